@@ -66,7 +66,7 @@ setup: .venv/installed
 
 # The tests of history from Prometheus run a real one, and skip without it.
 setup-tests: setup
-	-$(BIN)/python -m tests.telemetry.prometheus_program
+	-$(BIN)/python -m tests.monitor.prometheus_program
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -5,12 +5,12 @@ import socket
 import tempfile
 import time
 
-from kuberay_nb.core.errors import Error
-from kuberay_nb.kube.client import Client
-from kuberay_nb.kube.credentials import find_target
-from kuberay_nb.sandbox.control_plane import ControlPlane
-from kuberay_nb.sandbox.credentials import LOOPBACK, USER, Credentials
-from kuberay_nb.sandbox.home import Home
+from kuberay_nb._core.errors import Error
+from kuberay_nb._kube.auth import find_target
+from kuberay_nb._kube.client import Client
+from kuberay_nb._sandbox.control_plane import ControlPlane
+from kuberay_nb._sandbox.credentials import LOOPBACK, USER, Credentials
+from kuberay_nb._sandbox.home import Home
 
 
 @contextlib.contextmanager

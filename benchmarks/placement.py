@@ -6,10 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import kuberay_nb as kn
 from benchmarks.api_server import api_server
-from kuberay_nb.core import labels
-from kuberay_nb.core.capacity import Capacity
-from kuberay_nb.doctor.placement.place import place
-from kuberay_nb.kube import capacity, paths
+from kuberay_nb._core import labels
+from kuberay_nb._core.capacity import Capacity
+from kuberay_nb._doctor.placement.place import place
+from kuberay_nb._kube import capacity, paths
 
 SIZES, PODS_PER_NODE, ROUNDS = (500, 5000), 4, 7
 TPU = kn.Slice("v6e", "4x4")

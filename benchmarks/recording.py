@@ -17,13 +17,12 @@ from functools import partial
 from pathlib import Path
 from statistics import median
 
-from kuberay_nb.core.quantities import GIB
-from kuberay_nb.core.records import ChipReading, Pod, SpillReading
-from kuberay_nb.core.state import Group, State
-from kuberay_nb.recording import replay
-from kuberay_nb.telemetry import history
-from kuberay_nb.telemetry.recordings import writer
-from kuberay_nb.telemetry.recordings.samples import FAN
+from kuberay_nb._api.recording import replay
+from kuberay_nb._core.quantities import GIB
+from kuberay_nb._core.records import ChipReading, Group, Pod, SpillReading, State
+from kuberay_nb._monitor import history
+from kuberay_nb._monitor.recording import writer
+from kuberay_nb._monitor.recording.tables import FAN
 
 WEEK = 7 * 24 * 3600
 START = 1_790_000_000.0

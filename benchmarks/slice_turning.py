@@ -10,9 +10,9 @@ from pathlib import Path
 
 from playwright.sync_api import sync_playwright
 
-from tests.browser.chromium import find_chromium
-from tests.browser.lab import Lab
-from tests.browser.server import running_server
+from tests.widgets.browser.chromium import find_chromium
+from tests.widgets.browser.lab import Lab
+from tests.widgets.browser.server import running_server
 
 FRAMES = 300
 CELL = "import kuberay_widgets as kw; kw.SliceDesigner('v5p 16x16x24')"

@@ -2,6 +2,6 @@
 
 import sys
 
-from kuberay_nb.cli.main import main
+from kuberay_nb._cli.main import main
 
 sys.exit(main())

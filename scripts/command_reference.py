@@ -2,7 +2,7 @@
 
 import argparse
 
-from kuberay_nb.cli.main import build_parser
+from kuberay_nb._cli.main import build_parser
 from scripts.rule_table import cell
 
 INTRO = """# Command line

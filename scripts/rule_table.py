@@ -1,9 +1,9 @@
 """docs/rules.md, from the doctor's rules."""
 
-from kuberay_nb.doctor.check import DESIGN_RULES
-from kuberay_nb.doctor.diagnose import LIVE_RULES
-from kuberay_nb.doctor.insights import INSIGHT_RULES
-from kuberay_nb.doctor.preflight import PREFLIGHT_RULES
+from kuberay_nb._doctor.check import DESIGN_RULES
+from kuberay_nb._doctor.diagnose import LIVE_RULES
+from kuberay_nb._doctor.insights import INSIGHT_RULES
+from kuberay_nb._doctor.preflight_rules import PREFLIGHT_RULES
 
 INTRO = """# The doctor's rules
 

@@ -6,11 +6,11 @@ from pathlib import Path
 
 from playwright.sync_api import expect, sync_playwright
 
-from kuberay_nb.sandbox import lifecycle
-from tests.browser.chromium import find_chromium
-from tests.browser.lab import Lab
-from tests.browser.server import running_server
-from tests.waiting import eventually
+from kuberay_nb._sandbox import lifecycle
+from tests.support.waiting import eventually
+from tests.widgets.browser.chromium import find_chromium
+from tests.widgets.browser.lab import Lab
+from tests.widgets.browser.server import running_server
 
 ROOT = Path(__file__).parents[1]
 IMAGES = ROOT / "docs" / "images"

@@ -7,10 +7,10 @@ import uuid
 import pytest
 
 import kuberay_nb as kn
-from kuberay_nb.sandbox import lifecycle
-from tests.no_metadata import metadata_attempts, no_metadata
-from tests.shared import CRDS
-from tests.waiting import eventually
+from kuberay_nb._sandbox import lifecycle
+from tests.support.no_metadata import metadata_attempts, no_metadata
+from tests.support.shared import CRDS
+from tests.support.waiting import eventually
 
 __all__ = ["metadata_attempts", "no_metadata"]
 
@@ -19,7 +19,7 @@ __all__ = ["metadata_attempts", "no_metadata"]
 def pytest_collection_modifyitems(config, items):
     for item in items:
         # A folder's tests stay in one process, since they may share a cluster or a server.
-        folder = item.path.relative_to(config.rootpath / "tests").parts[0]
+        folder = item.path.parent.relative_to(config.rootpath).as_posix()
         item.add_marker(pytest.mark.xdist_group(folder))
         if "sandbox" in getattr(item, "fixturenames", ()):
             item.add_marker(pytest.mark.sandbox)

@@ -9,17 +9,19 @@ from pathlib import Path
 import pytest
 
 import kuberay_nb as kn
-from kuberay_nb.cli.main import build_parser
-from kuberay_nb.cloud import gke_clusters, live, outcome, plan_rows, queued_listing
-from kuberay_nb.core.capacity import Capacity
-from kuberay_nb.core.state import State
-from kuberay_nb.design.candidates import Candidates
-from kuberay_nb.doctor.diagnose import RULES
-from kuberay_nb.operations.submissions_frame import submissions_frame
-from kuberay_nb.selfcheck.results import CODES
-from kuberay_nb.telemetry import frames, serve_frames
-from kuberay_nb.telemetry.capacity_frame import capacity_frame
-from kuberay_nb.telemetry.history_frame import history_frame
+from kuberay_nb._api.self_check import CODES
+from kuberay_nb._cli.main import build_parser
+from kuberay_nb._core.capacity import Capacity
+from kuberay_nb._core.records import State
+from kuberay_nb._doctor.diagnose import RULES
+from kuberay_nb._sizing.candidates import Candidates
+from kuberay_nb._views import frames
+from kuberay_nb._views.frames import capacity_frame, history_frame, submissions_frame
+from kuberay_nb.cloud import _apply as outcome
+from kuberay_nb.cloud import _login as gke_clusters
+from kuberay_nb.cloud import _plan as plan_rows
+from kuberay_nb.cloud import _pools as live
+from kuberay_nb.cloud import _queued_resources as queued_listing
 from scripts.api_reference import PACKAGES, RETURNED, arguments, exports, members
 
 PROMISED = Path(__file__).with_name("public_surface.txt")
@@ -54,11 +56,11 @@ def columns():
     for name in ("pods", "events", "spill", "tpu"):
         yield f"{name}(): {' '.join(getattr(frames, f'{name}_frame')(state))}"
     yield f"clusters(): {' '.join(frames.clusters_frame([]))}"
-    yield f"jobs(), services(): {' '.join(frames.makers_frame([]))}"
+    yield f"jobs(), services(): {' '.join(frames.workloads_frame([]))}"
     yield f"history(): {' '.join(history_frame(state))}"
     yield f"submissions(): {' '.join(submissions_frame([]))}"
     for name in ("applications", "replicas", "requests"):
-        yield f"Service {name}: {' '.join(getattr(serve_frames, f'{name}_frame')([]))}"
+        yield f"Service {name}: {' '.join(getattr(frames, f'{name}_frame')([]))}"
     yield f"capacity(): {' '.join(capacity_frame(Capacity()))}"
     report = kn.preflight(
         kn.ClusterSpec("a"), kn.Inventory({"cpu": {"machine_type": "n2-standard-8"}})

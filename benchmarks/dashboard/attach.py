@@ -9,8 +9,8 @@ import psutil
 
 from benchmarks.dashboard.bench import Row, seconds
 from benchmarks.dashboard.fleets import NAME, SELECTOR
-from kuberay_nb.kube.client import Client
-from kuberay_nb.sandbox import programs
+from kuberay_nb._kube.client import Client
+from kuberay_nb._sandbox import programs
 
 
 def attach_seconds(fleet):

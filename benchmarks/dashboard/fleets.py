@@ -9,12 +9,12 @@ from kubernetes import client as typed
 from kubernetes import config
 
 import kuberay_nb as kn
-from kuberay_nb.core import labels
-from kuberay_nb.kube import paths
-from kuberay_nb.sandbox.admission.tpu_webhook import mutate_pod
-from kuberay_nb.sandbox.crd_schemas import built_in_crds
-from tests.sandbox.building import build_pod
-from tests.waiting import eventually
+from kuberay_nb._core import labels
+from kuberay_nb._kube import paths
+from kuberay_nb._sandbox.admission import mutate_pod
+from kuberay_nb._sandbox.crds import built_in_crds
+from tests.sandbox.operator.building import build_pod
+from tests.support.waiting import eventually
 
 NAME = "train"
 SELECTOR = f"{labels.RAY_CLUSTER}={NAME}"

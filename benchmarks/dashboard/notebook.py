@@ -8,9 +8,9 @@ from playwright.sync_api import expect, sync_playwright
 
 from benchmarks.dashboard import replayed_ray
 from benchmarks.dashboard.fleets import NAME
-from tests.browser.chromium import find_chromium
-from tests.browser.lab import Lab
-from tests.browser.server import running_server
+from tests.widgets.browser.chromium import find_chromium
+from tests.widgets.browser.lab import Lab
+from tests.widgets.browser.server import running_server
 
 _SHOW = """
 import kuberay_nb as kn, kuberay_widgets as kw

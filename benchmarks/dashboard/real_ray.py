@@ -5,9 +5,9 @@ import shlex
 from typing import NamedTuple
 
 import kuberay_nb as kn
-from kuberay_nb.sandbox import lifecycle
-from kuberay_nb.telemetry import summary
-from tests.waiting import eventually
+from kuberay_nb._ray import metrics
+from kuberay_nb._sandbox import lifecycle
+from tests.support.waiting import eventually
 
 _SPILL = """
 import time, ray
@@ -20,7 +20,7 @@ ray.get(spill.remote())
 
 
 class Answers(NamedTuple):
-    summary: dict
+    metrics: dict
     """With the TPU host alone."""
     scrape: bytes
 
@@ -34,13 +34,13 @@ def capture(home):
             cluster = k8s.launch(kn.ClusterSpec("real", workers=[tpu]))
             cluster.wait(quiet=True)
             cluster.submit(f"python -c {shlex.quote(_SPILL)}")
-            return eventually(lambda: _answers(cluster._feed))
+            return eventually(lambda: _answers(cluster._monitor))
     finally:
         lifecycle.down(home=home)
 
 
 def _answers(feed):
-    reply = json.loads(feed.ray.request("GET", summary.PATH))
+    reply = json.loads(feed.ray.request("GET", metrics.PATH))
     reply["data"]["summary"] = hosts = [
         node
         for node in reply["data"]["summary"]

@@ -48,7 +48,7 @@ class Redirect:
     def __init__(self, cluster, url):
         self._url, self._rounds, self._began = url, 0, threading.Condition()
         self._direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        cluster._feed.ray.request, cluster._feed.ray.scrape = self._request, self._scrape
+        cluster._monitor.ray.request, cluster._monitor.ray.scrape = self._request, self._scrape
 
     def wait(self, rounds):
         """Returns as the last of that many more rounds begins."""

@@ -5,7 +5,7 @@ import time
 from prometheus_client.parser import text_string_to_metric_families
 
 from benchmarks.dashboard.bench import Row, seconds
-from kuberay_nb.telemetry.metrics import read_spill_metrics
+from kuberay_nb._ray.metrics import read_spill_metrics
 
 
 def measure(bench):

@@ -6,7 +6,7 @@ import time
 from benchmarks.dashboard import replayed_ray
 from benchmarks.dashboard.bench import Row, seconds
 from benchmarks.dashboard.fleets import NAME
-from kuberay_nb.telemetry.summary import decode_summary
+from kuberay_nb._ray.metrics import decode_summary
 
 SETTLING_ROUNDS, MEASURED_ROUNDS = 3, 4
 
@@ -41,13 +41,13 @@ def _polling(bench, fleet):
         cluster = k8s.cluster(NAME)
         ray = replayed_ray.Redirect(cluster, url)
         # A first subscriber also starts one diagnosis, which is not polling.
-        cluster._feed.current()
-        cluster._feed.examine(now=True)
-        cluster._feed.subscribe(lambda state: None)
+        cluster._monitor.current()
+        cluster._monitor.examine(now=True)
+        cluster._monitor.subscribe(lambda state: None)
         ray.wait(SETTLING_ROUNDS)
         cpu, wall = time.process_time(), time.monotonic()
         ray.wait(MEASURED_ROUNDS)
         cpu, wall = time.process_time() - cpu, time.monotonic() - wall
-        history = cluster._feed.state.history
+        history = cluster._monitor.state.history
         assert all(len(history[name]) > MEASURED_ROUNDS for name in fleet.pods)
     return cpu, wall

@@ -13,7 +13,7 @@ from benchmarks.dashboard.bare_watch import bare_watch
 from benchmarks.dashboard.bench import Row, bytes_kept
 from benchmarks.dashboard.fleets import NAME, SELECTOR
 from benchmarks.dashboard.scaling import attached_bytes
-from tests.waiting import eventually
+from tests.support.waiting import eventually
 
 EVENTS_PER_ROUND = 60
 EVENT_GAP_SECONDS = 0.002
@@ -69,7 +69,7 @@ def _cpu_per_event(fleet, follow):
 @contextlib.contextmanager
 def _store(fleet):
     with fleet.connect() as k8s:
-        feed = k8s.cluster(NAME)._feed
+        feed = k8s.cluster(NAME)._monitor
         feed.current()
         yield lambda events, unready: feed.state.ready_pods == len(fleet.pods) - unready
 

@@ -6,8 +6,8 @@ import sys
 import time
 
 from benchmarks.dashboard.bench import Row
-from kuberay_nb.core.records import ChipReading, SpillReading
-from kuberay_nb.telemetry import history
+from kuberay_nb._core.records import ChipReading, SpillReading
+from kuberay_nb._monitor import history
 
 STEP, DAY, DAYS = 2, 86_400, 7
 START = 1_800_000_000.0

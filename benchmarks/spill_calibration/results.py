@@ -9,8 +9,8 @@ from pathlib import Path
 
 from benchmarks.spill_calibration.grids import PATTERN_OF, Case
 from benchmarks.spill_calibration.meter import Use
-from kuberay_nb.core.quantities import MIB
-from kuberay_nb.design.spill_plan import DISK_THRESHOLD, plan_spill
+from kuberay_nb._core.quantities import MIB
+from kuberay_nb._sizing.spill import DISK_THRESHOLD, plan_spill
 
 RECORDED = Path(__file__).parent
 Peaks = Mapping[Case, Use]

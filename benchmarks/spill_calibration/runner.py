@@ -18,11 +18,10 @@ import psutil
 
 from benchmarks.spill_calibration.grids import Case
 from benchmarks.spill_calibration.meter import Use, disk_use
-from kuberay_nb.core.quantities import MIB
-from kuberay_nb.sandbox.node.containers import Log
-from kuberay_nb.sandbox.node.ray_process import lay_out, running_ray
-from kuberay_nb.sandbox.node.ray_settings import PORT_NAMES, RaySettings
-from kuberay_nb.sandbox.node.start_line import StartLine
+from kuberay_nb._core.quantities import MIB
+from kuberay_nb._sandbox.kubelet.containers import Log
+from kuberay_nb._sandbox.kubelet.ray_nodes import lay_out, running_ray
+from kuberay_nb._sandbox.kubelet.ray_settings import PORT_NAMES, RaySettings, StartLine
 
 _SAMPLE_SECONDS = 0.03
 _RUN_SECONDS = 600

@@ -1,15 +1,19 @@
 """Google Cloud: GKE clusters, node pools and queued TPU requests. Its libraries load on use."""
 
-from kuberay_nb.cloud.failures import QuotaExceeded, StockOut
-from kuberay_nb.cloud.gke_clusters import clusters
-from kuberay_nb.cloud.live import pools
-from kuberay_nb.cloud.outcome import Outcome
-from kuberay_nb.cloud.planning import plan
-from kuberay_nb.cloud.plans import Plan
-from kuberay_nb.cloud.queued import QueuedResource, queued_resource, request_tpu
-from kuberay_nb.cloud.queued_listing import queued_resources
-from kuberay_nb.cloud.queued_status import QueuedStatus
-from kuberay_nb.cloud.removal import teardown
+from kuberay_nb.cloud._apply import Outcome
+from kuberay_nb.cloud._errors import QuotaExceeded, StockOut
+from kuberay_nb.cloud._login import clusters
+from kuberay_nb.cloud._plan import Plan
+from kuberay_nb.cloud._planning import plan
+from kuberay_nb.cloud._pools import pools
+from kuberay_nb.cloud._queued_records import QueuedStatus
+from kuberay_nb.cloud._queued_resources import (
+    QueuedResource,
+    queued_resource,
+    queued_resources,
+    request_tpu,
+)
+from kuberay_nb.cloud._teardown import teardown
 
 __all__ = [
     "Outcome",

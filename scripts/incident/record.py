@@ -17,7 +17,7 @@ from datetime import timedelta
 from pathlib import Path
 
 import kuberay_nb as kn
-from kuberay_nb.sandbox import lifecycle
+from kuberay_nb._sandbox import lifecycle
 
 HERE = Path(__file__).resolve().parent
 SHIPPED = HERE.parents[1] / "kuberay_nb" / "course" / "incident.sqlite"

@@ -9,7 +9,7 @@ import pytest
 from benchmarks.spill_calibration import results
 from benchmarks.spill_calibration.grids import GRIDS, Case
 from benchmarks.spill_calibration.meter import Use, disk_use
-from kuberay_nb.core.quantities import MIB
+from kuberay_nb._core.quantities import MIB
 
 
 @pytest.mark.parametrize("grid", GRIDS)

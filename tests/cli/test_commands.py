@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from kuberay_nb.cli.main import main
+from kuberay_nb._cli.main import main
 
 
 def test_lab_opens_the_quickstart_and_never_overwrites_an_edit(tmp_path, monkeypatch):

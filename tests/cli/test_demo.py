@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import kuberay_nb as kn
-from kuberay_nb.cli.main import main
+from kuberay_nb._cli.main import main
 
 DOCS = Path(__file__).parents[2] / "docs"
 # The sandbox cannot pull it, so no Ray starts.

@@ -1,8 +1,8 @@
 import threading
 
 import kuberay_nb as kn
-from kuberay_nb.cli.main import main
-from tests.waiting import eventually
+from kuberay_nb._cli.main import main
+from tests.support.waiting import eventually
 
 
 def test_record_ends_with_its_cluster_and_refuses_the_next_of_that_name(k8s, tmp_path, capsys):

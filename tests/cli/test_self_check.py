@@ -13,13 +13,13 @@ import pytest
 import websocket
 
 import kuberay_nb as kn
-from kuberay_nb.cli.main import main
-from kuberay_nb.cloud import identity
-from kuberay_nb.operations.access.jupyter import Server
-from kuberay_nb.selfcheck import kernel, run
-from kuberay_nb.selfcheck.results import CODES
-from tests.browser.server import running_server
+from kuberay_nb._actions.jupyter import Server
+from kuberay_nb._api import self_check
+from kuberay_nb._api.self_check import CODES
+from kuberay_nb._cli.main import main
+from kuberay_nb.cloud import _client as identity
 from tests.cloud.conftest import google  # noqa: F401
+from tests.widgets.browser.server import running_server
 
 MANAGER = "lab/extensions/@jupyter-widgets/jupyterlab-manager/package.json"
 
@@ -30,7 +30,7 @@ def bare_machine(tmp_path, monkeypatch):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("CLOUDSDK_CONFIG", str(tmp_path))
     monkeypatch.setenv("KUBECONFIG", str(tmp_path / "kubeconfig"))
-    monkeypatch.setattr(run, "find_server", lambda: None)
+    monkeypatch.setattr(self_check, "find_server", lambda: None)
 
 
 @pytest.fixture
@@ -39,7 +39,7 @@ def serve(tmp_path, monkeypatch):
     server = HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path))
     threading.Thread(target=server.serve_forever, args=(0.01,)).start()
     found = Server(psutil.Process(), f"http://127.0.0.1:{server.server_port}/base/", "/base/")
-    monkeypatch.setattr(run, "find_server", lambda: found)
+    monkeypatch.setattr(self_check, "find_server", lambda: found)
 
     def put(path, text):
         (tmp_path / "base" / path).parent.mkdir(parents=True, exist_ok=True)
@@ -55,14 +55,14 @@ def found(**options):
 
 
 def pretend(monkeypatch, versions):
-    real = kernel.metadata.version
+    real = self_check.metadata.version
 
     def version(name):
         if versions.get(name, "") is None:
-            raise kernel.metadata.PackageNotFoundError(name)
+            raise self_check.metadata.PackageNotFoundError(name)
         return versions.get(name) or real(name)
 
-    monkeypatch.setattr(kernel.metadata, "version", version)
+    monkeypatch.setattr(self_check.metadata, "version", version)
 
 
 def test_a_kernel_sees_what_its_real_server_lacks(tmp_path):
@@ -117,7 +117,7 @@ def test_packages_that_are_missing_old_or_changed(monkeypatch):
         "google-cloud-monitoring>=2.19; extra == 'gcp'",
         "absent>=1; extra == 'dev'",
     ]
-    monkeypatch.setattr(kernel.metadata, "requires", lambda name: declared)
+    monkeypatch.setattr(self_check.metadata, "requires", lambda name: declared)
     pretend(
         monkeypatch,
         {"pathspec": None, "pandas": "1.1", "ray": "2.9", "google-cloud-monitoring": None},

@@ -2,7 +2,7 @@
 
 import pytest
 
-from kuberay_nb.cloud import apis
+from kuberay_nb.cloud import _client as apis
 from tests.cloud.gke_server import GkeServer
 from tests.cloud.google_server import GoogleServer
 

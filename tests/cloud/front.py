@@ -6,8 +6,8 @@ from types import SimpleNamespace
 
 import yaml
 
-from kuberay_nb.sandbox.home import Home
-from tests.faults.proxy import Proxy
+from kuberay_nb._sandbox.home import Home
+from tests.monitor.faults.proxy import Proxy
 
 _BEARER = re.compile(rb"(?i)(?<=authorization: Bearer )\S+")
 

@@ -3,11 +3,11 @@
 import dataclasses
 
 import kuberay_nb as kn
-from kuberay_nb.core import labels
-from kuberay_nb.design.catalog.pools import name_nodes
-from kuberay_nb.design.hardware import MACHINES
-from kuberay_nb.kube import paths
-from kuberay_nb.sandbox.pools import node_manifest
+from kuberay_nb._core import labels
+from kuberay_nb._hardware.tpus import MACHINES
+from kuberay_nb._kube import paths
+from kuberay_nb._profiles.pools import name_nodes
+from kuberay_nb._sandbox.nodes import node_manifest
 from tests.cloud.google_server import PROJECT
 
 

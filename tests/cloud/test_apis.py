@@ -9,7 +9,8 @@ import pytest
 
 import kuberay_nb as kn
 from kuberay_nb import cloud
-from kuberay_nb.cloud import apis, failures
+from kuberay_nb.cloud import _client as apis
+from kuberay_nb.cloud import _errors as failures
 from tests.cloud.google_server import ACCOUNT, PROJECT, Refusal, denied, disabled
 
 CLUSTERS = "/v1/projects/{project}/locations/-/clusters"

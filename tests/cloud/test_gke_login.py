@@ -8,14 +8,14 @@ import pytest
 
 import kuberay_nb as kn
 import kuberay_widgets as kw
-from kuberay_nb.cli.main import main
-from kuberay_nb.kube import watch
-from kuberay_nb.kube.gke_name import GkeName
-from kuberay_nb.kube.tunnel import Tunnel
+from kuberay_nb._cli.main import main
+from kuberay_nb._kube import watch
+from kuberay_nb._kube.gke_name import GkeName
+from kuberay_nb._kube.port_forward import Tunnel
 from tests.cloud.front import GkeFront
 from tests.cloud.google_server import PROJECT, denied
-from tests.faults.proxy import refuse
-from tests.waiting import eventually
+from tests.monitor.faults.proxy import refuse
+from tests.support.waiting import eventually
 
 GKE = f"{PROJECT}/us-east5/tpus"
 

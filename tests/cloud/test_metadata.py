@@ -12,7 +12,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from tests.cloud.google_server import ACCOUNT, PROJECT
-from tests.no_metadata import guarded
+from tests.support.no_metadata import guarded
 
 SCRIPT = """
 import importlib, pkgutil, sys, threading

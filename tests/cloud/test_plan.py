@@ -10,10 +10,10 @@ import pytest
 
 import kuberay_nb as kn
 from kuberay_nb import cloud
-from kuberay_nb.cloud.steps import NodePool
-from kuberay_nb.core import labels
-from kuberay_nb.design.hardware import GENERATIONS
-from kuberay_nb.design.slices import legal_slices
+from kuberay_nb._core import labels
+from kuberay_nb._hardware.slices import legal_slices
+from kuberay_nb._hardware.tpus import GENERATIONS
+from kuberay_nb.cloud._steps import NodePool
 
 WHERE = {"project": "demo-project", "gke_cluster": "ray", "zone": "us-east5-a"}
 V6E = kn.Slice("v6e", "4x4")

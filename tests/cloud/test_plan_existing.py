@@ -6,7 +6,7 @@ import pytest
 
 import kuberay_nb as kn
 from kuberay_nb import cloud
-from kuberay_nb.cloud.steps import NodePool
+from kuberay_nb.cloud._steps import NodePool
 from tests.cloud.google_server import denied
 from tests.cloud.test_plan import WHERE, design, planned, pools
 

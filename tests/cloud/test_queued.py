@@ -9,9 +9,9 @@ import pytest
 
 import kuberay_nb as kn
 from kuberay_nb import cloud
-from kuberay_nb.cloud import queued_steps
-from kuberay_nb.cloud.failures import QuotaExceeded, StockOut
-from kuberay_nb.core.progress import Progress
+from kuberay_nb._core.progress import Progress
+from kuberay_nb.cloud import _queued_resources as queued_steps
+from kuberay_nb.cloud._errors import QuotaExceeded, StockOut
 from tests.cloud.google_server import PROJECT, Refusal, denied
 from tests.cloud.tpu_api import ZONE, TpuApi
 

@@ -9,12 +9,12 @@ import pytest
 import kuberay_nb as kn
 import kuberay_widgets as kw
 from kuberay_nb import cloud
-from kuberay_nb.cloud import queued_steps
-from kuberay_widgets.studio import cloud_watch
+from kuberay_nb.cloud import _queued_resources as queued_steps
+from kuberay_widgets._studio import cloud_watch
 from tests.cloud.gke_server import LOCATION, QUOTA, STOCKOUT, ZONE
 from tests.cloud.google_server import PROJECT, denied
 from tests.cloud.tpu_api import TpuApi
-from tests.waiting import eventually
+from tests.support.waiting import eventually
 from tests.widgets.studio_driver import (
     button,
     control,

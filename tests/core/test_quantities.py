@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kuberay_nb.core.errors import InvalidSpec
-from kuberay_nb.core.quantities import (
+from kuberay_nb._core.errors import InvalidSpec
+from kuberay_nb._core.quantities import (
     GIB,
     MIB,
     TIB,
@@ -15,7 +15,7 @@ from kuberay_nb.core.quantities import (
     quantity_or_none,
     to_quantity,
 )
-from tests.seeding import seeded
+from tests.support.seeding import seeded
 
 
 @pytest.mark.parametrize(

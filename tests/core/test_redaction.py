@@ -1,6 +1,6 @@
 import pytest
 
-from kuberay_nb.core.redaction import MASK, masked
+from kuberay_nb._core.redaction import MASK, masked
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,9 @@
 import msgspec
 import pytest
 
-from kuberay_nb.core.quantities import GIB
-from kuberay_nb.core.trim import trim_event, trim_pod
-from kuberay_nb.core.wire import WireEvent, WirePod
+from kuberay_nb._core.pod_status import trim_event, trim_pod
+from kuberay_nb._core.quantities import GIB
+from kuberay_nb._core.wire import WireEvent, WirePod
 
 TPU = {"containers": [{"resources": {"limits": {"google.com/tpu": "4"}}}]}
 

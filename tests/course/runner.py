@@ -9,7 +9,7 @@ from pathlib import Path
 import nbformat
 from nbformat.v4 import new_code_cell
 
-from kuberay_nb.cli.lab import shipped_notebooks
+from kuberay_nb._cli.lab import shipped_notebooks
 
 LESSONS = sorted(path.name for path in shipped_notebooks().glob("*.ipynb"))
 

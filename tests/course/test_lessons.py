@@ -2,7 +2,7 @@
 
 import pytest
 
-from kuberay_nb.cli.lab import copy_notebooks
+from kuberay_nb._cli.lab import copy_notebooks
 from tests.course import runner
 
 IN_SANDBOX = [name for name in runner.LESSONS if runner.needs_sandbox(runner.read(name))]

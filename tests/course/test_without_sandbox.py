@@ -16,15 +16,15 @@ BARE = f"import runpy, sys\nrunpy.run_path({str(Path(__file__).with_name('bare_m
 
 # The Studio names the sandbox among the places to connect to, which takes only its path.
 NO_SANDBOX = """
-import pkgutil, kuberay_nb.sandbox
-for each in pkgutil.iter_modules(kuberay_nb.sandbox.__path__):
-    if each.name not in ("home", "folders"):
-        sys.modules[f"kuberay_nb.sandbox.{each.name}"] = None
+import pkgutil, kuberay_nb._sandbox
+for each in pkgutil.iter_modules(kuberay_nb._sandbox.__path__):
+    if each.name != "home":
+        sys.modules[f"kuberay_nb._sandbox.{each.name}"] = None
 """
 # IPython carries on after a start-up file that fails.
 STILL_BARE = """
 import pytest
-for module in ("ray", "fcntl", "kuberay_nb.sandbox.lifecycle"):
+for module in ("ray", "fcntl", "kuberay_nb._sandbox.lifecycle"):
     with pytest.raises(ImportError):
         exec(f"import {module}")
 """

@@ -5,7 +5,7 @@ import shlex
 
 import pytest
 
-from kuberay_nb.cli.main import build_parser
+from kuberay_nb._cli.main import build_parser
 from tests.docs.pages import PAGES, ROOT, blocks, spans
 
 COMMAND = re.compile(r"(?:^|\$\(|&& |bin/)kuberay-nb ([^#)|&>\n]+)", re.M)

@@ -14,12 +14,13 @@ import pytest
 
 import kuberay_nb as kn
 from kuberay_nb import course
-from kuberay_nb.cloud import patience, queued_steps
-from tests import parked
+from kuberay_nb.cloud import _gke as patience
+from kuberay_nb.cloud import _queued_resources as queued_steps
 from tests.cloud.conftest import gke, google
 from tests.cloud.tpu_api import TpuApi
 from tests.docs.names import MODULES
 from tests.docs.pages import PAGES, ROOT, blocks
+from tests.support import parked
 
 __all__ = ["gke", "google"]
 

@@ -6,12 +6,10 @@ import pytest
 from msgspec.structs import replace as changed
 
 import kuberay_nb as kn
-from kuberay_nb.core.quantities import GIB, MIB
-from kuberay_nb.core.records import ChipReading, Pod, Sample, SpillReading
-from kuberay_nb.core.state import State
-from kuberay_nb.design.layout import groups_of
-from kuberay_nb.doctor.insights import INSIGHT_RULES, insights
-from kuberay_nb.doctor.trends import seconds_until_full
+from kuberay_nb._core.quantities import GIB, MIB
+from kuberay_nb._core.records import ChipReading, Pod, Sample, SpillReading, State
+from kuberay_nb._doctor.insights import INSIGHT_RULES, insights, seconds_until_full
+from kuberay_nb._spec.layout import groups_of
 
 SPEC = kn.ClusterSpec("demo", workers=[kn.WorkerGroup("tpu", accelerator=kn.Slice("v6e", "4x4"))])
 

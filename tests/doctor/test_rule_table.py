@@ -1,16 +1,16 @@
 from collections import Counter
 from pathlib import Path
 
-from kuberay_nb.doctor.check import DESIGN_RULES
-from kuberay_nb.doctor.diagnose import HOLDING_BACK, LIVE_RULES, PERMANENT
-from kuberay_nb.doctor.insights import INSIGHT_RULES
-from kuberay_nb.doctor.preflight import PREFLIGHT_RULES
+from kuberay_nb._doctor.check import DESIGN_RULES
+from kuberay_nb._doctor.diagnose import BLOCKING, LIVE_RULES, PERMANENT
+from kuberay_nb._doctor.insights import INSIGHT_RULES
+from kuberay_nb._doctor.preflight_rules import PREFLIGHT_RULES
 
 
 def test_each_code_belongs_to_one_rule():
     codes = Counter(rule.code for rule in (*DESIGN_RULES, *LIVE_RULES, *INSIGHT_RULES))
     assert [code for code, count in codes.items() if count > 1] == []
-    assert codes.keys() >= PERMANENT | HOLDING_BACK
+    assert codes.keys() >= PERMANENT | BLOCKING
 
 
 def test_rules_run_in_the_listed_order():
@@ -22,7 +22,7 @@ def test_rules_run_in_the_listed_order():
         "insight": INSIGHT_RULES,
     }
     order = [
-        f"{kind} {rule.code}" + " blocking" * (kind == "live" and rule.code in HOLDING_BACK)
+        f"{kind} {rule.code}" + " blocking" * (kind == "live" and rule.code in BLOCKING)
         for kind, rules in kinds.items()
         for rule in rules
     ]

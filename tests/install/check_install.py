@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect
 
-from tests.browser.lab import Lab
 from tests.install.build import PROJECT
 from tests.install.user import USER_IDS, User
+from tests.widgets.browser.lab import Lab
 
 LAB = ("kuberay-nb", "lab", "--")
 INSTALLED_AS = {

@@ -3,8 +3,8 @@
 import pytest
 from playwright.sync_api import expect
 
-from kuberay_nb.cli.lab import copy_notebooks
-from tests.browser.lab import Lab
+from kuberay_nb._cli.lab import copy_notebooks
+from tests.widgets.browser.lab import Lab
 
 
 @pytest.fixture

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from kuberay_nb.sandbox.programs import cache_folder
-from tests.browser.conftest import chromium_path, page, screenshots
+from kuberay_nb._sandbox.programs import cache_folder
 from tests.install.user import User
+from tests.widgets.browser.conftest import chromium_path, page, screenshots
 
 __all__ = ["chromium_path", "page", "screenshots"]
 

@@ -8,8 +8,8 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
-from tests.browser.server import Server
-from tests.waiting import eventually
+from tests.support.waiting import eventually
+from tests.widgets.browser.server import Server
 
 USER_IDS = (61001, 61002)
 KEPT = ("SSL_CERT_DIR", "SSL_CERT_FILE", "HTTPS_PROXY", "https_proxy", "NO_GCE_CHECK")

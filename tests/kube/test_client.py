@@ -5,9 +5,9 @@ import pytest
 from kubernetes.client import Configuration
 
 import kuberay_nb as kn
-from kuberay_nb.kube.client import Client
-from kuberay_nb.kube.credentials import Login, Target
-from tests.fake_api import fake_api
+from kuberay_nb._kube.auth import Login, Target
+from kuberay_nb._kube.client import Client
+from tests.support.fake_api import fake_api
 
 
 @contextlib.contextmanager

@@ -8,11 +8,11 @@ from urllib.parse import urlsplit
 import pytest
 
 import kuberay_nb as kn
-from kuberay_nb import connection
-from kuberay_nb.kube import credentials, exec_plugin
-from kuberay_nb.kube.kubeconfig import Kubeconfig
-from tests.fake_api import fake_api, status, write_kubeconfig
-from tests.waiting import eventually
+from kuberay_nb._api import connection
+from kuberay_nb._kube import auth
+from kuberay_nb._kube.kubeconfig import Kubeconfig
+from tests.support.fake_api import fake_api, status, write_kubeconfig
+from tests.support.waiting import eventually
 
 
 @pytest.fixture
@@ -85,7 +85,7 @@ def test_the_service_account_is_used_inside_a_pod(server, token, namespace, tmp_
     (tmp_path / "ca.crt").write_bytes(authority)
     (tmp_path / "token").write_text(token + "\n")
     (tmp_path / "namespace").write_text(namespace)
-    monkeypatch.setattr(credentials, "SERVICE_ACCOUNT", tmp_path)
+    monkeypatch.setattr(auth, "SERVICE_ACCOUNT", tmp_path)
     monkeypatch.setenv("KUBECONFIG", str(tmp_path / "absent"))
     monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
     monkeypatch.setenv("KUBERNETES_SERVICE_PORT", str(urlsplit(server["server"]).port))
@@ -154,7 +154,7 @@ def test_a_plugin_that_fails_is_quoted(tmp_path, user, words):
 
 
 def test_a_plugin_that_hangs_is_ended(tmp_path, monkeypatch):
-    monkeypatch.setattr(exec_plugin, "TIMEOUT_SECONDS", 0.2)
+    monkeypatch.setattr(auth, "TIMEOUT_SECONDS", 0.2)
     user = plugin("import time; time.sleep(600)")
     config = write_kubeconfig(tmp_path / "config", {"server": "http://127.0.0.1:1"}, user)
     with pytest.raises(kn.Unauthorized, match="waiting for you to log in"):

@@ -4,8 +4,8 @@ import pytest
 import yaml
 
 import kuberay_nb as kn
-from kuberay_nb.kube.credentials import find_target
-from kuberay_nb.kube.kubeconfig import Kubeconfig, find_files
+from kuberay_nb._kube.auth import find_target
+from kuberay_nb._kube.kubeconfig import Kubeconfig, find_files
 
 FIRST = """\
 current-context: a

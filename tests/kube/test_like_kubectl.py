@@ -13,10 +13,10 @@ import pytest
 from urllib3.exceptions import InsecureRequestWarning
 
 import kuberay_nb as kn
-from kuberay_nb.kube.client import Client
-from kuberay_nb.kube.credentials import find_target
-from kuberay_nb.kube.tunnel import Tunnel
-from tests.fake_api import fake_api, write_kubeconfig
+from kuberay_nb._kube.auth import find_target
+from kuberay_nb._kube.client import Client
+from kuberay_nb._kube.port_forward import Tunnel
+from tests.support.fake_api import fake_api, write_kubeconfig
 
 # Never dialled: these tests either end at their proxy, or make no request.
 SERVER = "https://127.0.0.1:1"

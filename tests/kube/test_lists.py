@@ -1,7 +1,7 @@
 import msgspec
 import pytest
 
-from kuberay_nb.kube.lists import Listing
+from kuberay_nb._kube.watch import Listing
 
 TRAPS = ['},{"metadata":{', '"items":[', [{"metadata": {}}, {"metadata": {}}]]
 ITEMS = [{"metadata": {"name": f"p{n}"}, "spec": {"items": TRAPS * (n % 3)}} for n in range(20)]

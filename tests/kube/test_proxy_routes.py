@@ -5,10 +5,10 @@ import contextlib
 import pytest
 
 import kuberay_nb as kn
-from kuberay_nb.kube.client import Client
-from kuberay_nb.kube.credentials import find_target
-from kuberay_nb.kube.pod_http import Address, PodHttp, Request
-from tests.fake_api import fake_api, status, write_kubeconfig
+from kuberay_nb._kube.auth import find_target
+from kuberay_nb._kube.client import Client
+from kuberay_nb._kube.pod_http import Address, PodHttp, Request
+from tests.support.fake_api import fake_api, status, write_kubeconfig
 
 HEAD = Address("head", 8265, service="head-svc")
 POD_PROXY = "/api/v1/namespaces/ml/pods/head:8265/proxy"

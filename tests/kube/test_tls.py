@@ -11,9 +11,9 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 import kuberay_nb as kn
-from kuberay_nb.kube.client import Client
-from kuberay_nb.kube.credentials import find_target
-from tests.fake_api import fake_api, write_kubeconfig
+from kuberay_nb._kube.auth import find_target
+from kuberay_nb._kube.client import Client
+from tests.support.fake_api import fake_api, write_kubeconfig
 
 PEM = serialization.Encoding.PEM
 

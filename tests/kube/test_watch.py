@@ -5,13 +5,13 @@ from urllib.parse import parse_qs, urlsplit
 import pytest
 
 import kuberay_nb as kn
-from kuberay_nb.core.wire import WirePod
-from kuberay_nb.kube import watch as watch_module
-from kuberay_nb.kube.client import Client
-from kuberay_nb.kube.credentials import find_target
-from kuberay_nb.kube.watch import Watch
-from tests.fake_api import fake_api, status, write_kubeconfig
-from tests.waiting import eventually
+from kuberay_nb._core.wire import WirePod
+from kuberay_nb._kube import watch as watch_module
+from kuberay_nb._kube.auth import find_target
+from kuberay_nb._kube.client import Client
+from kuberay_nb._kube.watch import Watch
+from tests.support.fake_api import fake_api, status, write_kubeconfig
+from tests.support.waiting import eventually
 
 
 class Names(set):
@@ -78,7 +78,7 @@ def error_event(code):
     return lines(("ERROR", status(code, "no")[1]))
 
 
-def test_one_failure_is_mended_without_a_word(tmp_path):
+def test_one_failure_is_fixed_without_a_word(tmp_path):
     script = [listing("5", "a"), status(503, "away"), lines(("ADDED", pod("b", "6")))]
     names, asked = follow(tmp_path, script)
     assert (names, names.errors) == ({"a", "b"}, [])

@@ -2,7 +2,7 @@
 
 import json
 
-from kuberay_nb.core import labels
+from kuberay_nb._core import labels
 
 # Pods that no node takes start no Ray, so a test of the operator alone stays cheap.
 NOWHERE = {"example.com/nowhere": "true"}

@@ -2,11 +2,11 @@ import json
 
 import pytest
 
-from kuberay_nb.core import labels
-from kuberay_nb.sandbox.admission.tpu_webhook import mutate_pod
-from kuberay_nb.sandbox.objects import env_value
-from tests.sandbox.building import build_pod
+from kuberay_nb._core import labels
+from kuberay_nb._sandbox.admission import mutate_pod
+from kuberay_nb._sandbox.api import env_value
 from tests.sandbox.manifests import cluster, dry_run, stored, tpu_template, tpu_workers
+from tests.sandbox.operator.building import build_pod
 
 MULTISLICE = [{"name": "MEGASCALE_NUM_SLICES", "value": "2"}]
 

@@ -2,10 +2,9 @@ import json
 
 import pytest
 
-from kuberay_nb.core.errors import InvalidSpec
-from kuberay_nb.sandbox.crd_schemas import built_in_crds
-from kuberay_nb.sandbox.crds import read_crds
-from tests.shared import CRDS, needs_public_files
+from kuberay_nb._core.errors import InvalidSpec
+from kuberay_nb._sandbox.crds import built_in_crds, read_crds
+from tests.support.shared import CRDS, needs_public_files
 
 
 def outline(schema, path=()):

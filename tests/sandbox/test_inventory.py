@@ -5,10 +5,10 @@ from pathlib import Path
 import pytest
 
 import kuberay_nb as kn
-from kuberay_nb.cli.main import main
-from kuberay_nb.sandbox import lifecycle
+from kuberay_nb._cli.main import main
+from kuberay_nb._sandbox import lifecycle
 
-FILE = Path(__file__).parents[1] / "design" / "catalog" / "format-1.yaml"
+FILE = Path(__file__).parents[1] / "profiles" / "format-1.yaml"
 
 
 @pytest.fixture

@@ -13,12 +13,12 @@ from http.client import HTTPConnection, HTTPSConnection
 import psutil
 import pytest
 
-from kuberay_nb.cli.sandbox import register
-from kuberay_nb.core.errors import Conflict, Error
-from kuberay_nb.sandbox import lifecycle
-from kuberay_nb.sandbox.usage import Usage
+from kuberay_nb._cli.sandbox import register
+from kuberay_nb._core.errors import Conflict, Error
+from kuberay_nb._sandbox import lifecycle
+from kuberay_nb._sandbox.control_plane import Usage
 from tests.sandbox.manifests import cluster, dry_run, template, workers
-from tests.waiting import eventually
+from tests.support.waiting import eventually
 
 
 def command(*words):
@@ -70,7 +70,7 @@ def started(tmp_path_factory):
     lifecycle.fetch()
     home = tmp_path_factory.mktemp("start") / ("my long sandbox, é " * 7).strip()
     script = (
-        "import sys; from kuberay_nb.sandbox.lifecycle import up, status;"
+        "import sys; from kuberay_nb._sandbox.lifecycle import up, status;"
         "up(home=sys.argv[1]); print(status(home=sys.argv[1]).pid)"
     )
     with socket.socket() as closed, pytest.MonkeyPatch.context() as patch:

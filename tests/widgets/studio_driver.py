@@ -5,7 +5,7 @@ import re
 
 import ipywidgets
 
-from tests.waiting import eventually
+from tests.support.waiting import eventually
 
 
 def visible(widget):

@@ -4,7 +4,7 @@ import pytest
 
 import kuberay_nb as kn
 import kuberay_widgets as kw
-from tests.waiting import eventually
+from tests.support.waiting import eventually
 from tests.widgets.studio_driver import errors, press, sees, words
 
 INVENTORY = kn.Inventory(

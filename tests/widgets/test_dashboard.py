@@ -9,13 +9,13 @@ from msgspec.structs import replace as changed
 
 import kuberay_nb as kn
 import kuberay_widgets as kw
-from kuberay_nb.core.errors import InvalidSpec
-from kuberay_nb.core.state import Source
-from kuberay_widgets.dashboard import following, panel_view, presence, replaying
-from kuberay_widgets.plot import Plot
-from tests.figures.page import having, parse, text
-from tests.figures.states import MARKUP, FedCluster, event, running, stuck, write_recording
-from tests.waiting import eventually
+from kuberay_nb._core.errors import InvalidSpec
+from kuberay_nb._core.records import Source
+from kuberay_widgets._dashboard import following, panel_view, presence, replaying
+from kuberay_widgets._plot import Plot
+from tests.support.waiting import eventually
+from tests.views.page import having, parse, text
+from tests.views.states import MARKUP, FedCluster, event, running, stuck, write_recording
 from tests.widgets.looking import field, panes, parts, shown
 
 

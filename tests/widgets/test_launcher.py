@@ -2,7 +2,7 @@ import pytest
 
 import kuberay_nb as kn
 import kuberay_widgets as kw
-from tests.waiting import eventually
+from tests.support.waiting import eventually
 from tests.widgets.looking import field, shown
 
 # It asks for a node that does not exist, so that no Ray starts.

@@ -3,8 +3,8 @@ from types import SimpleNamespace
 
 import kuberay_nb as kn
 import kuberay_widgets as kw
-from tests.figures.page import having, text
-from tests.waiting import eventually
+from tests.support.waiting import eventually
+from tests.views.page import having, text
 from tests.widgets.looking import field, live_widgets, send_file, shown
 
 GPT_2 = {"model_type": "gpt2", "n_embd": 768, "n_head": 12, "n_layer": 12, "vocab_size": 50257}

@@ -9,9 +9,9 @@ import ipywidgets
 import pytest
 
 import kuberay_widgets as kw
-from kuberay_widgets.dashboard import logs
-from tests.parked import SECRET, design, launched, stored, user
-from tests.waiting import eventually
+from kuberay_widgets._dashboard import logs
+from tests.support.parked import SECRET, design, launched, stored, user
+from tests.support.waiting import eventually
 from tests.widgets.looking import parts
 from tests.widgets.studio_driver import button, enter, errors, labelled, press, sees, words
 

@@ -7,8 +7,8 @@ from IPython.core.formatters import DisplayFormatter
 
 import kuberay_nb as kn
 import kuberay_widgets as kw
-from kuberay_nb.design.hardware import GENERATIONS
-from tests.waiting import eventually
+from kuberay_nb._hardware.tpus import GENERATIONS
+from tests.support.waiting import eventually
 from tests.widgets.looking import field, shown
 
 

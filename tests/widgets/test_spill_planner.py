@@ -6,11 +6,11 @@ from IPython.core.formatters import DisplayFormatter
 
 import kuberay_nb as kn
 import kuberay_widgets as kw
-from kuberay_nb.core.quantities import GIB
-from kuberay_nb.design.prices import Prices
-from kuberay_nb.design.storage_classes import StorageClass
-from tests.figures.page import having, text
-from tests.waiting import eventually
+from kuberay_nb._core.quantities import GIB
+from kuberay_nb._hardware.disks import StorageClass
+from kuberay_nb._hardware.prices import Prices
+from tests.support.waiting import eventually
+from tests.views.page import having, text
 from tests.widgets.looking import field, parts, shown
 
 V6E = kn.Slice("v6e", "4x4")

@@ -5,7 +5,7 @@ import yaml
 
 import kuberay_nb as kn
 import kuberay_widgets as kw
-from tests.shared import SAMPLES, needs_public_files
+from tests.support.shared import SAMPLES, needs_public_files
 from tests.widgets.looking import live_widgets, parts, send_file
 from tests.widgets.studio_driver import (
     button,

@@ -6,9 +6,14 @@ import pytest
 
 import kuberay_nb as kn
 import kuberay_widgets as kw
-from kuberay_widgets.sources import Sources
-from tests.plugin import MODEL_LABEL, RESOURCE, installed, installed_plugin  # noqa: F401
-from tests.waiting import eventually
+from kuberay_widgets._sources import Sources
+from tests.support.plugin import (
+    MODEL_LABEL,
+    RESOURCE,
+    installed,
+    installed_plugin,  # noqa: F401
+)
+from tests.support.waiting import eventually
 from tests.widgets.studio_driver import button, control, enter, errors, labelled, press, sees, words
 
 POOLS = {

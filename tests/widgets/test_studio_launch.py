@@ -5,10 +5,10 @@ import yaml
 
 import kuberay_nb as kn
 import kuberay_widgets as kw
-from kuberay_nb.design.storage_classes import GKE_DISKS
-from kuberay_nb.operations.contexts import list_contexts
-from tests.fake_api import write_kubeconfig
-from tests.waiting import eventually
+from kuberay_nb._actions.contexts import list_contexts
+from kuberay_nb._hardware.disks import GKE_DISKS
+from tests.support.fake_api import write_kubeconfig
+from tests.support.waiting import eventually
 from tests.widgets.studio_driver import button, control, enter, errors, press, sees, words
 
 PARKED = kn.ClusterSpec("parked", head=kn.Head(run_tasks=True, node_selector={"pool": "absent"}))

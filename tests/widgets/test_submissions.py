@@ -2,9 +2,9 @@
 
 import pytest
 
-from kuberay_widgets.dashboard import submissions
-from tests.test_outages import cluster, k8s, server  # noqa: F401
-from tests.waiting import eventually
+from kuberay_widgets._dashboard import submissions
+from tests.api.test_outages import cluster, k8s, server  # noqa: F401
+from tests.support.waiting import eventually
 from tests.widgets.looking import field, shown
 
 # ruff: noqa: F811 - fixtures are imported

@@ -1,13 +1,13 @@
 """Jupyter widgets for kuberay_nb. They need no Lab extension other than ipywidgets' own."""
 
-from kuberay_widgets.capacity_view import CapacityView
-from kuberay_widgets.dashboard import Dashboard
-from kuberay_widgets.launcher import Launcher
-from kuberay_widgets.model_fit import ModelFitter
-from kuberay_widgets.request_panel import RequestPanel
-from kuberay_widgets.slice_designer import SliceDesigner
-from kuberay_widgets.spill_planner import SpillPlanner
-from kuberay_widgets.studio.widget import Studio
+from kuberay_widgets._capacity_view import CapacityView
+from kuberay_widgets._dashboard import Dashboard
+from kuberay_widgets._launcher import Launcher
+from kuberay_widgets._model_fitter import ModelFitter
+from kuberay_widgets._request_panel import RequestPanel
+from kuberay_widgets._slice_designer import SliceDesigner
+from kuberay_widgets._spill_planner import SpillPlanner
+from kuberay_widgets._studio.widget import Studio
 
 __all__ = [
     "CapacityView",

@@ -2,8 +2,8 @@
 
 import copy
 
-from kuberay_nb.design.editing import put
-from kuberay_nb.doctor.resource import CLUSTER_PATHS
+from kuberay_nb._core.manifest import put
+from kuberay_nb._doctor.resource import CLUSTER_PATHS
 
 IMAGE = "rayproject/ray:2.56.0-py311"
 TPU = "google.com/tpu"

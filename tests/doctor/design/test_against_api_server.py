@@ -3,12 +3,12 @@
 import pytest
 
 import kuberay_nb as kn
-from kuberay_nb.kube import paths
+from kuberay_nb._kube import paths
 from tests.doctor.design.lookalikes import LOOKALIKES
 from tests.doctor.design.manifests import changed
 from tests.doctor.design.scenarios import SCENARIOS
-from tests.sandbox.building import build_pod
-from tests.shared import needs_public_files
+from tests.sandbox.operator.building import build_pod
+from tests.support.shared import needs_public_files
 
 
 def refusal(k8s, manifest, kind):

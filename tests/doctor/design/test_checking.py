@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 import kuberay_nb as kn
-from kuberay_nb.cli.main import main
+from kuberay_nb._cli.main import main
 from tests.doctor.design.changes import env
 from tests.doctor.design.manifests import changed, valid
 
@@ -55,7 +55,7 @@ def test_a_manifest_without_a_kind_is_told_so(saved):
     assert (finding.code, finding.field) == ("missing-field", "kind")
 
 
-def test_repair_mends_only_the_findings_it_is_given():
+def test_repair_fixes_only_the_findings_it_is_given():
     spec = kn.ClusterSpec.from_manifest(changed({**WRONG, "workers replicas": "1"}))
     first, second = kn.check(spec)
     repair = kn.repair(spec, findings=[second])

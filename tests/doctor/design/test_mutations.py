@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import kuberay_nb as kn
 from tests.doctor.design.scenarios import SCENARIOS
-from tests.seeding import seeded
+from tests.support.seeding import seeded
 
 REMOVED = object()
 ODD_VALUES = [

@@ -6,12 +6,12 @@ import pytest
 import yaml
 
 import kuberay_nb as kn
-from kuberay_nb.design.files.documents import read_documents
-from kuberay_nb.design.hardware import GENERATIONS
-from kuberay_nb.design.slices import legal_slices
-from kuberay_nb.doctor.resource import CLUSTER_PATHS
-from kuberay_nb.doctor.shape import schema_of
-from tests.shared import CRDS, SAMPLES, needs_public_files
+from kuberay_nb._doctor.resource import CLUSTER_PATHS
+from kuberay_nb._doctor.schema import schema_of
+from kuberay_nb._hardware.slices import legal_slices
+from kuberay_nb._hardware.tpus import GENERATIONS
+from kuberay_nb._spec.files.documents import read_documents
+from tests.support.shared import CRDS, SAMPLES, needs_public_files
 
 V6E = kn.Slice("v6e", "4x4")
 SPILLS = [

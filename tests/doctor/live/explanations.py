@@ -196,7 +196,7 @@ EXPLANATIONS = [
     ([o.cluster(), head_with("istio-proxy", terminated={"reason": "OOMKilled"})],
      "reason", "proxyMemoryLimit"),
     (on_arm(0), "exitCode", "arm64"),
-    (on_arm(30), "exitCode", "Mend what its log names"),
+    (on_arm(30), "exitCode", "Fix what its log names"),
     (DRAINED, "reason", "do-not-disrupt"),
     ([*BASE, o.pod(n=1), o.event("ScaleDown")], "reason", "safe-to-evict"),
     ([o.cluster(), changed(HEAD, reason="Evicted"), o.operator(image="kuberay/operator:v1.1.1")],

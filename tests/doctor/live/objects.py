@@ -3,8 +3,8 @@
 from datetime import datetime, timedelta, timezone
 
 import kuberay_nb as kn
-from kuberay_nb.core import labels
-from kuberay_nb.doctor.snapshot import record
+from kuberay_nb._core import labels
+from kuberay_nb._doctor.snapshot import record
 
 NOW = datetime(2026, 9, 1, 12, tzinfo=timezone.utc)
 OLD = 1200

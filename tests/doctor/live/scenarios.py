@@ -1,6 +1,6 @@
 """Clusters in trouble and not, each with all the findings that it must get, in order."""
 
-from kuberay_nb.core import labels
+from kuberay_nb._core import labels
 from tests.doctor.live import objects as o
 from tests.doctor.live.situations import (
     BACKING_OFF,
@@ -79,7 +79,7 @@ SCENARIOS = {
     "old events": ("", [
         *HEALTHY, o.event("FailedMount"), o.event("Evicted", age=5000), o.event("NodeNotReady"),
         o.event("FailedToCreateWorkerPod", "exceeded quota: q, cpu", about=OWN)]),
-    "a mended spec": ("", [
+    "a fixed spec": ("", [
         *HEALTHY, o.event("InvalidRayClusterSpec", about=OWN, age=90),
         o.event("CreatedHeadPod", about=OWN)]),
     "both flags": ("operator-scheduler-flags operator-down", [
@@ -184,7 +184,7 @@ SCENARIOS = {
     "a job's slice on 1.3": ("operator-too-old operator-too-old:warning", [SLICE_JOB, V1_3]),
     "an old webhook": ("tpu-webhook-missing", [o.cluster(), NEW_HEAD, o.pod(spec=OLD_PEERS)]),
     "an old webhook and its operator": ("", [*BASE, o.pod(spec=OLD_PEERS)]),
-    "a mended image, an old Pod": ("pods-outdated image-pull pods-outdated:warning", [
+    "a fixed image, an old Pod": ("pods-outdated image-pull pods-outdated:warning", [
         EDITED, HEAD, o.pod(state=NO_IMAGE)]),
     "an edited parameter": ("pods-outdated:warning", started_with(4)),
     "the same parameter": ("", started_with(2)),

@@ -8,11 +8,11 @@ from types import SimpleNamespace
 import pytest
 
 import kuberay_nb as kn
-from kuberay_nb.cli.main import main
-from kuberay_nb.kube.kubeconfig import Kubeconfig
-from kuberay_nb.telemetry import examiner
-from tests.fake_api import write_kubeconfig
-from tests.waiting import eventually
+from kuberay_nb._cli.main import main
+from kuberay_nb._kube.kubeconfig import Kubeconfig
+from kuberay_nb._monitor import monitor
+from tests.support.fake_api import write_kubeconfig
+from tests.support.waiting import eventually
 
 MARKER = "planted9marker"
 
@@ -60,7 +60,7 @@ def test_faults_are_named_live_and_from_a_snapshot_while_the_head_is_down(k8s, t
 
 def test_findings_reach_the_dashboards_state_and_the_waits_error(k8s):
     cluster, states = stuck(k8s), []
-    cluster._feed.subscribe(states.append)
+    cluster._monitor.subscribe(states.append)
     eventually(lambda: states and "pod-too-large" in codes(states[-1].findings))
     with pytest.raises(kn.WaitTimeout, match="would fit on no node") as raised:
         cluster.wait(timeout=0, quiet=True)
@@ -116,17 +116,17 @@ def test_no_planted_value_reaches_a_snapshot_or_a_finding(k8s, kubectl, capsys, 
 
 
 def test_a_ready_and_quiet_cluster_is_examined_once(k8s, monkeypatch):
-    feed = stuck(k8s)._feed
+    feed = stuck(k8s)._monitor
     warning = kn.Finding(
         code="no-memory-limit", severity="warning", object="", field="", message="", fix=""
     )
     state = dataclasses.replace(feed.state, phase="ready", findings=(warning,))
     store, snapshots = SimpleNamespace(state=state, set_findings=list), []
-    monkeypatch.setattr(examiner, "_RECHECK_SECONDS", 0)
-    monkeypatch.setattr(examiner, "_LEAST_GAP_SECONDS", 0)
-    monkeypatch.setattr(examiner, "_REST_PER_SECOND_OF_WORK", 0)
-    quiet = examiner.Examiner(None, store)
-    quiet.snapshot = lambda: snapshots.append(1) or feed.examiner.snapshot()
+    monkeypatch.setattr(monitor, "_RECHECK_SECONDS", 0)
+    monkeypatch.setattr(monitor, "_LEAST_GAP_SECONDS", 0)
+    monkeypatch.setattr(monitor, "_REST_PER_SECOND_OF_WORK", 0)
+    quiet = monitor.DiagnosisLoop(None, store)
+    quiet.snapshot = lambda: snapshots.append(1) or feed.diagnosis.snapshot()
     for _ in range(3):
         quiet.examine_if_due()
     assert len(snapshots) == 1

@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 
 import kuberay_nb as kn
-from kuberay_nb.doctor.diagnose import LIVE_RULES, diagnose
-from kuberay_nb.doctor.sanitise import sanitise
-from kuberay_nb.doctor.snapshot import Snapshot
+from kuberay_nb._doctor.diagnose import LIVE_RULES, diagnose
+from kuberay_nb._doctor.redaction import sanitise
+from kuberay_nb._doctor.snapshot import Snapshot
 from tests.doctor.live import objects as o
 from tests.doctor.live.explanations import EXPLANATIONS
 from tests.doctor.live.scenarios import SNAPSHOTS

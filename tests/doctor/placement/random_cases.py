@@ -4,7 +4,7 @@ import random
 from dataclasses import dataclass, field
 
 import kuberay_nb as kn
-from kuberay_nb.core import labels
+from kuberay_nb._core import labels
 
 # No kubelet can pull it, so Pods are scheduled and no Ray starts.
 IMAGE = "registry.invalid/ray:2.61.0"

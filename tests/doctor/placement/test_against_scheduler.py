@@ -5,13 +5,13 @@ import os
 from collections import Counter, defaultdict
 from dataclasses import replace
 
-from kuberay_nb.core import labels
-from kuberay_nb.core.capacity import Capacity
-from kuberay_nb.doctor.placement.place import place
-from kuberay_nb.kube import paths
-from kuberay_nb.kube.capacity import decode_nodes, decode_tenants, read_capacity
+from kuberay_nb._core import labels
+from kuberay_nb._core.capacity import Capacity
+from kuberay_nb._doctor.placement.place import place
+from kuberay_nb._kube import paths
+from kuberay_nb._kube.capacity import decode_nodes, decode_tenants, read_capacity
 from tests.doctor.placement.random_cases import CASE, random_case
-from tests.waiting import eventually
+from tests.support.waiting import eventually
 
 CASES = int(os.environ.get("KUBERAY_NB_CASES", 30))
 BATCH = 30

@@ -4,8 +4,8 @@ import random
 from collections import Counter
 from functools import cache
 
-from kuberay_nb.doctor.placement import packing
-from kuberay_nb.doctor.placement.packing import Bin, Item, Verdict, arrange, judge
+from kuberay_nb._doctor.placement import packing
+from kuberay_nb._doctor.placement.packing import Bin, Item, Verdict, arrange, judge
 
 
 def by_brute_force(items, bins):

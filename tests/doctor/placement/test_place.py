@@ -4,11 +4,11 @@ from fractions import Fraction
 import pytest
 
 import kuberay_nb as kn
-from kuberay_nb.core import labels
-from kuberay_nb.core.capacity import CORDON, Capacity, Node, Taint, Tenant
-from kuberay_nb.core.quantities import GIB
-from kuberay_nb.doctor.placement.nearest import nearest
-from kuberay_nb.doctor.placement.place import place
+from kuberay_nb._core import labels
+from kuberay_nb._core.capacity import CORDON, Capacity, Node, Taint, Tenant
+from kuberay_nb._core.quantities import GIB
+from kuberay_nb._doctor.placement.nearest import nearest
+from kuberay_nb._doctor.placement.place import place
 
 V6E = kn.Slice("v6e", "4x4")
 CHIPS = {labels.TPU_RESOURCE: Fraction(4)}

@@ -1,0 +1,1 @@
+"""The steps behind the handles' methods: check, preflight, launch, edit, wait and delete."""

@@ -1,0 +1,146 @@
+"""Checking a design with no cluster, and applying the fixes that are mechanical."""
+
+from __future__ import annotations
+
+import dataclasses
+import difflib
+import os
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeVar, cast
+
+from kuberay_nb._core import arguments
+from kuberay_nb._core.errors import InvalidSpec
+from kuberay_nb._core.findings import Finding
+from kuberay_nb._core.manifest import plain_copy
+from kuberay_nb._doctor.check import apply_fix, by_severity, check_manifest
+from kuberay_nb._doctor.diagnose import RULES, diagnose
+from kuberay_nb._doctor.redaction import masked_design
+from kuberay_nb._doctor.resource import CLUSTER_PATHS, ray_kind
+from kuberay_nb._doctor.snapshot import Snapshot
+from kuberay_nb._spec.files.documents import read_documents
+from kuberay_nb._spec.files.yaml_text import dump
+from kuberay_nb._spec.kinds import Spec
+from kuberay_nb._views.findings import findings_html
+
+T = TypeVar("T")
+
+# Fixing one field can uncover the next.
+_REPAIR_ROUNDS = 200
+
+
+class Findings(list[Finding]):
+    """A list of findings, errors first and the root cause at the top."""
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self)) or "No findings."
+
+    def _repr_html_(self) -> str:
+        return findings_html(self)
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Repair:
+    """What `repair` made: the fixed `spec`, and the `diff` of its YAML with secrets hidden."""
+
+    spec: Spec
+    diff: str
+
+    def __repr__(self) -> str:
+        return self.diff or "Nothing to repair."
+
+
+def check(
+    spec: Spec | Mapping[str, Any] | str | os.PathLike[str],
+    *,
+    ignore: Iterable[str] = (),
+    values: Mapping[str, Any] | None = None,
+) -> Findings:
+    """Find the mistakes in a spec, a manifest, or a file of them or a snapshot, with no cluster.
+
+    `ignore` silences codes. `values` fills a file's placeholders, as in `load`.
+    """
+    silenced = known_codes(ignore)
+    if isinstance(spec, str | os.PathLike):
+        return _check_file(spec, silenced, values)
+    if values is not None:
+        raise InvalidSpec("values= fills a file's placeholders. Pass it to kn.load instead.")
+    manifest = spec.to_manifest() if isinstance(spec, Spec) else plain_copy(spec)
+    if not (isinstance(spec, Spec) or ray_kind(manifest)):
+        raise InvalidSpec(
+            f"check takes a spec, a file's path, or a manifest of {', '.join(CLUSTER_PATHS)}."
+        )
+    return Findings(check_manifest(manifest, ignore=silenced))
+
+
+def repair(spec: Spec, *, findings: Iterable[Finding] | None = None) -> Repair:
+    """Apply the fix of each `fixable` finding of a spec, or only of those in `findings`."""
+    if not isinstance(spec, Spec):
+        raise InvalidSpec(
+            "repair takes a ClusterSpec, JobSpec or ServiceSpec. For a file, pass kn.load(path)."
+        )
+    chosen = _listed(findings, Finding, "findings")
+    wanted = None if findings is None else {(each.code, each.field) for each in chosen}
+    before, manifest = spec.to_manifest(), spec.to_manifest()
+    tried: set[tuple[str, str]] = set()
+    for _ in range(_REPAIR_ROUNDS):
+        # Checked afresh each time, so that no edit is aimed at a field that has moved.
+        fixable = {(f.code, f.field): f for f in check_manifest(manifest) if f.fixable}
+        key = next((k for k in fixable if k not in tried and (wanted is None or k in wanted)), None)
+        if key is None:
+            break
+        tried.add(key)
+        manifest = apply_fix(manifest, fixable[key])
+    old, new = (dump(masked_design(each)).splitlines(keepends=True) for each in (before, manifest))
+    diff = "".join(difflib.unified_diff(old, new, "before", "after"))
+    return Repair(spec._with_manifest(manifest), diff)
+
+
+def refuse_errors(spec: Spec) -> None:
+    if errors := [finding for finding in check(spec) if finding.severity == "error"]:
+        raise InvalidSpec(
+            f"{spec.name} was not launched. Fix it, or pass check=False to launch it as it is.",
+            findings=errors,
+        )
+
+
+def known_codes(codes: Iterable[str]) -> set[str]:
+    given = _listed(codes, str, "ignore")
+    return {arguments.choice(code, RULES, "finding code") for code in given}
+
+
+def _listed(value: object, kind: type[T], what: str) -> list[T]:
+    """One item, several, or None for none."""
+    if value is None:
+        return []
+    is_several = isinstance(value, Iterable) and not isinstance(value, kind)
+    items: list[Any] = list(cast(Iterable[Any], value)) if is_several else [value]
+    for item in items:
+        if not isinstance(item, kind):
+            raise InvalidSpec(
+                f"{what} takes a list of {kind.__name__}, not of {type(item).__name__}."
+            )
+    return items
+
+
+def _check_file(
+    path: str | os.PathLike[str], ignore: set[str], values: Mapping[str, Any] | None
+) -> Findings:
+    documents = read_documents(path, values=values)
+    snapshot = Snapshot(each.content for each in documents)
+    if not (any(ray_kind(each.content) for each in documents) or snapshot.clusters_with_pods):
+        raise InvalidSpec(f"{os.fspath(path)} holds no {' or '.join(CLUSTER_PATHS)}.")
+    source = {id(each.content): each for each in documents}
+
+    def located(finding: Finding) -> Finding:
+        # A cluster that is known only from its Pods has no place in the file.
+        if (document := source.get(id(finding._source))) is None:
+            return finding
+        return dataclasses.replace(
+            finding, file=document.file, line=document.line_of(finding._path)
+        )
+
+    findings = diagnose(snapshot, ignore=ignore)
+    for manifest in (each.content for each in documents):
+        if ray_kind(manifest) not in (None, manifest.get("kind")):
+            findings += check_manifest(manifest, ignore=ignore)
+    return Findings(map(located, by_severity(findings)))

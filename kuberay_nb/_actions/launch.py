@@ -1,0 +1,154 @@
+"""Creating a resource once, however often the cell is run."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import hashlib
+import json
+import re
+from collections.abc import Sequence
+
+from kuberay_nb._actions.configmaps import check_configmaps, ensure_configmaps
+from kuberay_nb._core import labels
+from kuberay_nb._core.errors import Conflict, Error, InvalidSpec, NotFound
+from kuberay_nb._core.manifest import dig, dig_text
+from kuberay_nb._kube import paths
+from kuberay_nb._kube.client import Client, Object
+
+_API = "authentication.k8s.io/v1"
+
+
+def with_owner(client: Client, body: Object) -> Object:
+    """Unchanged where the API server does not say who is asking, as before Kubernetes 1.28."""
+    try:
+        question = {"apiVersion": _API, "kind": "SelfSubjectReview"}
+        answer = client.create(f"/apis/{_API}/selfsubjectreviews", question)
+    except Error:
+        return body
+    if not (user := dig_text(answer, "status", "userInfo", "username")):
+        return body
+    annotations = {**body["metadata"].get("annotations", {}), labels.OWNER: user}
+    return {**body, "metadata": {**body["metadata"], "annotations": annotations}}
+
+
+_SERVER_METADATA = (
+    "creationTimestamp",
+    "deletionGracePeriodSeconds",
+    "deletionTimestamp",
+    "finalizers",
+    "generation",
+    "managedFields",
+    "ownerReferences",
+    "resourceVersion",
+    "selfLink",
+    "uid",
+)
+_STALE_ANNOTATIONS = (
+    labels.SPEC_HASH,
+    labels.OWNER,
+    "kubectl.kubernetes.io/last-applied-configuration",
+)
+
+
+def prepare(manifest: Object, *, namespace: str) -> Object:
+    """The manifest as it is sent: without what a server added, and with its hash."""
+    body = copy.deepcopy({key: value for key, value in manifest.items() if key != "status"})
+    if not isinstance(dig(body, "metadata", "name"), str):
+        raise InvalidSpec("The manifest has no metadata.name. Give one: spec.replace(name=...).")
+    metadata = body["metadata"]
+    named = metadata.pop("namespace", None)
+    if named and named != namespace:
+        raise InvalidSpec(
+            f"The manifest names the namespace {named!r}, but this connection uses {namespace!r}. "
+            f"Connect with namespace={named!r}, or take the namespace out of the manifest."
+        )
+    for key in _SERVER_METADATA:
+        metadata.pop(key, None)
+    annotations = metadata.pop("annotations", None) or {}
+    if not isinstance(annotations, dict):
+        raise InvalidSpec("metadata.annotations must map names to text.")
+    metadata["annotations"] = {k: v for k, v in annotations.items() if k not in _STALE_ANNOTATIONS}
+    canonical = json.dumps(json.loads(json.dumps(body, default=str)), sort_keys=True)
+    metadata["annotations"][labels.SPEC_HASH] = hashlib.sha256(canonical.encode()).hexdigest()[:32]
+    return body
+
+
+def find_same(client: Client, body: Object, *, namespace: str) -> Object | None:
+    """The running resource of this name if it has this design; None if the name is free."""
+    name = body["metadata"]["name"]
+    try:
+        existing = client.get(f"{_collection(body, namespace)}/{name}")
+    except NotFound:
+        return None
+    noun = _noun(body)
+    where = f"A {noun} named {name!r} in namespace {namespace!r}"
+    if dig(existing, "metadata", "deletionTimestamp"):
+        raise Conflict(f"{where} is still being deleted. Launch again when it has gone.")
+    # What kubectl prints of it has the server's defaults too, and so another hash than at launch.
+    if _hash(body) not in (_hash(existing), _hash(prepare(existing, namespace=namespace))):
+        how = "with a different design" if _hash(existing) else "and was made by another tool"
+        raise Conflict(
+            f"{where} exists {how}. It was left as it is. Attach to it with "
+            f"k8s.{noun}({name!r}), delete it with k8s.{noun}({name!r}).delete(), or launch "
+            "under another name: spec.replace(name=...)."
+        )
+    return existing
+
+
+def create(
+    client: Client, body: Object, *, namespace: str, configmaps: Sequence[Object] = ()
+) -> Object:
+    """The resource comes first, so that its configmaps have an owner from their first moment."""
+    check_configmaps(client, configmaps, namespace=namespace)
+    try:
+        created = _create(client, body, namespace)
+    except Conflict:
+        # Another notebook got there first, perhaps with the same design.
+        if existing := find_same(client, body, namespace=namespace):
+            ensure_configmaps(client, existing, configmaps)
+            return existing
+        raise
+    try:
+        ensure_configmaps(client, created, configmaps)
+    except Error as error:
+        raise type(error)(f"{error} {_withdraw(client, created)}") from None
+    return created
+
+
+def _withdraw(client: Client, created: Object) -> str:
+    """Without its files it could not start, but its Pods would hold their nodes."""
+    metadata = created["metadata"]
+    name, path = metadata["name"], _collection(created, metadata["namespace"])
+    with contextlib.suppress(Error):
+        client.delete(f"{path}/{name}", uid=metadata["uid"])
+        return f"{name} was not launched."
+    return f"{name} exists without its files: launch it again, or delete it."
+
+
+def _create(client: Client, body: Object, namespace: str) -> Object:
+    try:
+        return client.create(_collection(body, namespace), with_owner(client, body))
+    except NotFound as error:
+        raise NotFound(f"{error} Create that namespace, or connect with another.") from None
+    except InvalidSpec as error:
+        if not re.search(r'unknown field "spec(\.\w+)?\.authOptions"', str(error)):
+            raise
+        raise InvalidSpec(
+            "This cluster's KubeRay is too old for token auth: its CRDs have no "
+            "authOptions. Upgrade KubeRay and its CRDs to v1.5.1 or later, or run Ray with no "
+            "token: spec.replace(auth=None)."
+        ) from None
+
+
+def _noun(body: Object) -> str:
+    return {"RayJob": "job", "RayService": "service"}.get(body.get("kind", ""), "cluster")
+
+
+def _collection(body: Object, namespace: str) -> str:
+    return paths.ray(namespace, f"ray{_noun(body)}s")
+
+
+def _hash(resource: Object) -> str | None:
+    value: str | None = dig(resource, "metadata", "annotations", labels.SPEC_HASH)
+    return value

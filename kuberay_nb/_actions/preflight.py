@@ -1,0 +1,389 @@
+"""Whether a design will be admitted and scheduled, found out before anything is created."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, TypeVar
+
+from kuberay_nb._actions import launch
+from kuberay_nb._actions.check import Findings, check, known_codes
+from kuberay_nb._core import labels
+from kuberay_nb._core.capacity import Capacity
+from kuberay_nb._core.errors import Conflict, Error, Forbidden, InvalidSpec, NotFound, Unreachable
+from kuberay_nb._doctor import preflight_rules
+from kuberay_nb._doctor.admission import Reference, Right, first_pod, needs, references
+from kuberay_nb._doctor.field import Field
+from kuberay_nb._doctor.placement.nearest import Alternative, nearest
+from kuberay_nb._doctor.placement.place import Placement, place, without_own_pods
+from kuberay_nb._doctor.preflight_rules import (
+    DryRun,
+    Fit,
+    PreflightContext,
+    PreflightInputs,
+    joined,
+    judge,
+)
+from kuberay_nb._doctor.resource import Resource
+from kuberay_nb._doctor.scheduling import requests_of
+from kuberay_nb._hardware import registry
+from kuberay_nb._kube import paths
+from kuberay_nb._kube.capacity import storage_classes
+from kuberay_nb._kube.client import Client, Object
+from kuberay_nb._kube.errors import servers_words
+from kuberay_nb._profiles.inventory import Inventory, as_inventory
+from kuberay_nb._spec.base import name_of
+from kuberay_nb._spec.cluster import ClusterSpec
+from kuberay_nb._spec.kinds import Spec
+from kuberay_nb._views.frames import placement_frame
+from kuberay_nb._views.preflight import FIT_CODES, FIT_WORDS, preflight_html, verdict
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Answer = TypeVar("Answer")
+
+_AT_ONCE = 16
+_CLAIM = "PersistentVolumeClaim"
+_REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
+_AS_TABLE = {"Accept": "application/json;as=Table;v=v1;g=meta.k8s.io"}
+
+
+def survey(
+    client: Client, resource: Resource, *, namespace: str, configmaps: Sequence[Object] = ()
+) -> PreflightInputs:
+    """Raises only if the cluster cannot be reached, or refuses the credentials."""
+    asker = _Asker(client, namespace)
+    needed = needs(resource, has_files=bool(configmaps))
+    rights = {right for wanted in needed.values() for each in wanted for right in each}
+    groups = resource.groups_with_pods
+    brought = {Reference("ConfigMap", name_of(each)): each for each in configmaps}
+    has_disks = any(v["ephemeral"] for group in resource.groups for v in group.pod["volumes"].items)
+    try:
+        body = launch.prepare(dict(resource.top.root), namespace=namespace)
+    except InvalidSpec:
+        body = None
+        asker.unread[f"a dry run of the {resource.kind}"] = "its metadata must be fixed first"
+    with ThreadPoolExecutor(_AT_ONCE, "kuberay-nb preflight") as pool:
+        ask = pool.submit
+        namesake = ask(asker.namesake, body)
+        own_run = ask(asker.dry_run, paths.ray(namespace, resource.plural), body) if body else None
+        pods = paths.core(namespace, "pods")
+        pod_runs = {each.spec.path: ask(asker.dry_run, pods, first_pod(each)) for each in groups}
+        config_maps = paths.core(namespace, "configmaps")
+        companion_runs = {
+            key.name: ask(asker.dry_run, config_maps, _bare(each)) for key, each in brought.items()
+        }
+        quotas, ranges = ask(asker.items, "ResourceQuota"), ask(asker.items, "LimitRange")
+        classes = (
+            ask(asker.attempt, "StorageClasses", lambda: storage_classes(client))
+            if has_disks
+            else None
+        )
+        allowed = {right: ask(asker.may, right) for right in rights}
+        looked_up = [
+            ask(asker.look_up, each) for each in references(resource) if each not in brought
+        ]
+        running, clash = namesake.result()
+        has_pods = running and groups and quotas.result()
+        held = asker.held(_cluster_name(running)) if has_pods else ()
+        for each in looked_up:
+            each.result()
+    return PreflightInputs(
+        namespace=namespace,
+        denied={right for right, answer in allowed.items() if answer.result() is False},
+        name_clash=clash,
+        is_running=bool(running),
+        held=held,
+        dry_run=own_run.result() if own_run else DryRun(),
+        pod_dry_runs={path: run.result() for path, run in pod_runs.items()},
+        companion_dry_runs={name: run.result() for name, run in companion_runs.items()},
+        quotas=quotas.result(),
+        limit_ranges=ranges.result() or (),
+        storage_classes=classes.result() if classes else None,
+        claims=asker.claims,
+        missing=asker.missing,
+        unread=asker.unread,
+    )
+
+
+def survey_storage(client: Client, resource: Resource, *, namespace: str) -> PreflightInputs:
+    """Only the storage classes, and the claims that the design names."""
+    asker = _Asker(client, namespace)
+    classes = asker.attempt("StorageClasses", lambda: storage_classes(client))
+    for each in references(resource):
+        if each.kind == _CLAIM:
+            asker.look_up(each)
+    return PreflightInputs(namespace=namespace, storage_classes=classes, claims=asker.claims)
+
+
+def _bare(config_map: Object) -> Object:
+    return {**config_map, "metadata": {"name": name_of(config_map)}}
+
+
+def _cluster_name(running: Object | None) -> str:
+    status = Field.of(running or {})["status"]
+    holders = (status, status["activeServiceStatus"], status["pendingServiceStatus"])
+    names = (each["rayClusterName"].text for each in holders)
+    return next(filter(None, names), name_of(running or {}))
+
+
+class _Asker:
+    def __init__(self, client: Client, namespace: str) -> None:
+        self._client, self._namespace = client, namespace
+        self.claims: dict[str, Field] = {}
+        self.missing: set[Reference] = set()
+        self.unread: dict[str, str] = {}
+
+    def attempt(self, what: str, read: Callable[[], Answer]) -> Answer | None:
+        try:
+            return read()
+        except Error as error:
+            self.unread[what] = "no right" if isinstance(error, Forbidden) else "no answer"
+            return None
+
+    def namesake(self, body: Object | None) -> tuple[Object | None, str | None]:
+        """This design, if it runs already; or else what holds its name, if anything does."""
+        if body is None:
+            self._client.get(paths.RAY_API)
+            return None, None
+        try:
+            return launch.find_same(self._client, body, namespace=self._namespace), None
+        except Conflict as conflict:
+            return None, str(conflict)
+        except (Forbidden, InvalidSpec) as error:
+            why = "no right" if isinstance(error, Forbidden) else "no valid name"
+            self.unread["whether the name is free"] = why
+            return None, None
+
+    def may(self, right: Right) -> bool | None:
+        resource, _, subresource = right.resource.partition("/")
+        asked = {**right._asdict(), "resource": resource, "subresource": subresource}
+        review = {"spec": {"resourceAttributes": {**asked, "namespace": self._namespace}}}
+        answer = self.attempt("your rights", lambda: self._client.create(_REVIEWS, review))
+        return Field.of(answer)["status", "allowed"].is_true if answer else None
+
+    def dry_run(self, path: str, body: Object) -> DryRun:
+        what = (
+            "dry runs of Pods" if path.endswith("/pods") else f"a dry run of the {body.get('kind')}"
+        )
+        try:
+            return DryRun(admitted=Field.of(self._client.create(path, body, dryRun="All")))
+        except Conflict:
+            return DryRun()  # only the store objects, so it has passed admission
+        except Error as error:
+            refusal = servers_words(error)
+            is_silence = isinstance(error, Unreachable) and "webhook" not in refusal
+            if " cannot create resource " in refusal:
+                self.unread[what] = "no right"
+            elif is_silence or "status unknown for quota" in refusal:
+                self.unread[what] = "no answer"
+            else:
+                return DryRun(refusal=refusal)
+        return DryRun()
+
+    def items(self, kind: str, *, selector: str = "") -> list[Field] | None:
+        read = partial(self._client.get, self._path(kind), labelSelector=selector)
+        listing = self.attempt(f"{kind}s", read)
+        if listing is None:
+            return None
+        return [Field.of({"kind": kind, **item}) for item in listing.get("items") or ()]
+
+    def look_up(self, reference: Reference) -> None:
+        def read() -> None:
+            path = self._path(*reference)
+            try:
+                if reference.kind == _CLAIM:
+                    self.claims[reference.name] = Field.of(self._client.get(path))
+                else:
+                    # A bare table row: even metadata can hold values, in kubectl's annotation.
+                    row = {"includeObject": "None"}
+                    self._client.request("GET", path, params=row, headers=_AS_TABLE)
+            except NotFound:
+                self.missing.add(reference)
+
+        self.attempt(f"{reference.kind} {reference.name!r}", read)
+
+    def held(self, cluster: str) -> list[Field] | None:
+        """The Pods of a running cluster that count against quota, and their own claims."""
+        pods = self.items("Pod", selector=f"{labels.RAY_CLUSTER}={cluster}")
+        if pods is None:
+            self.unread["what the running cluster leaves of the quota"] = self.unread.pop("Pods")
+            return None
+        own = {
+            f"{pod['metadata', 'name'].text}-{volume['name'].text}"
+            for pod in pods
+            for volume in pod["spec", "volumes"].items
+            if volume["ephemeral"]
+        }
+        if (claims := self.items(_CLAIM) if own else []) is None:
+            return None
+        live = [pod for pod in pods if pod["status", "phase"].text not in ("Succeeded", "Failed")]
+        return [*live, *(claim for claim in claims if claim["metadata", "name"].text in own)]
+
+    def _path(self, kind: str, *name: str) -> str:
+        if kind == "RayCluster":
+            return paths.ray(self._namespace, "rayclusters", *name)
+        return paths.core(self._namespace, f"{kind.lower()}s", *name)
+
+
+# A missing claim is not among them: its Pods start as soon as someone creates it.
+_RULES = (
+    preflight_rules.storage_class_missing,
+    preflight_rules.disk_not_attachable,
+    preflight_rules.claim_not_shareable,
+)
+
+
+def check_storage(client: Client, spec: Spec, *, namespace: str, verb: str = "launched") -> None:
+    resource = Resource(spec.to_manifest())
+    context = PreflightContext(resource, survey_storage(client, resource, namespace=namespace))
+    if findings := judge(context, rules=_RULES):
+        raise InvalidSpec(
+            f"{spec.name} was not {verb}, as its volumes cannot work here.", findings=findings
+        )
+
+
+_NEED_A_CLUSTER = ("admission", "quotas", "rights", "storage")
+
+
+class Preflight:
+    """What `preflight` found. It describes the cluster at that moment, and reserves nothing."""
+
+    def __init__(
+        self, spec: Spec, surveyed: PreflightInputs, capacity: Capacity, ignore: set[str]
+    ) -> None:
+        resource, placement = Resource(spec.to_manifest()), _place(spec, surveyed, capacity)
+        self._name, self._capacity, self._placement = resource.name.text, capacity, placement
+        self._spec = spec
+        self._alternative = _nearest(spec, surveyed, capacity) if placement.unplaced else None
+        fit = Fit(
+            fits=placement.fits,
+            reason=placement.reason,
+            unplaced=placement.unplaced,
+            uses_planned=placement.uses_planned,
+            may_grow=bool(capacity.autoscaler and placement.unplaced),
+            nearest=self._alternative.changes if self._alternative else (),
+        )
+        design = check(spec, ignore=ignore)
+        mistakes = [finding for finding in design if finding.severity == "error"]
+        context = PreflightContext(resource, surveyed, fit, mistakes, registry.broken())
+        self._findings = joined(design, judge(context, ignore=ignore), context)
+
+    @property
+    def findings(self) -> Findings:
+        """Errors first. The note `not-checked` lists what could not be seen."""
+        return Findings(self._findings)
+
+    @property
+    def ok(self) -> bool:
+        """Whether no finding is an error."""
+        return all(finding.severity != "error" for finding in self._findings)
+
+    @property
+    def fits(self) -> bool | None:
+        """Whether the nodes have room for the starting replicas; None if that cannot be known."""
+        return self._placement.fits
+
+    @property
+    def reason(self) -> str:
+        """Why `fits` is what it is."""
+        return self._placement.reason
+
+    @property
+    def placement(self) -> pd.DataFrame:
+        """A row per group and node pool: whether the pool is a `candidate`, or the `reason` not.
+
+        `room` is how many replicas it could take, and `pods` how many Pods one possible
+        arrangement puts there.
+        """
+        return placement_frame(self._placement)
+
+    @property
+    def nearest(self) -> Spec | None:
+        """Where today's nodes cannot hold the design, the nearest one that they can, if any."""
+        if self._alternative is None:
+            return None
+        cluster = self._alternative.spec
+        return (
+            cluster if isinstance(self._spec, ClusterSpec) else self._spec.replace(cluster=cluster)
+        )
+
+    def __repr__(self) -> str:
+        changes = self._alternative.changes if self._alternative else ()
+        return "\n".join(
+            [
+                f"Preflight of {self._name}: {verdict(self._findings).lower()}",
+                f"{FIT_WORDS[self.fits]}. {self.reason}",
+                *(["Nearest design that fits (.nearest):"] if changes else []),
+                *(f"  {change}" for change in changes),
+                *(str(finding) for finding in self._findings if finding.code not in FIT_CODES),
+            ]
+        )
+
+    def _repr_html_(self) -> str:
+        return preflight_html(self._name, self._findings, self._placement, self._alternative)
+
+
+def preflight(
+    spec: Spec, inventory: Inventory | str | os.PathLike[str], *, ignore: Iterable[str] = ()
+) -> Preflight:
+    """Check a design and place it on an inventory's nodes, with no cluster.
+
+    `ignore` silences finding codes. With a cluster, use `Connection.preflight`.
+    """
+    _require_spec(spec)
+    unseen = PreflightInputs(unread=dict.fromkeys(_NEED_A_CLUSTER, "no cluster"))
+    capacity = Capacity(nodes=as_inventory(inventory)._nodes())
+    return Preflight(spec, unseen, capacity, known_codes(ignore))
+
+
+def preflight_on(
+    client: Client,
+    spec: Spec,
+    read_capacity: Callable[[], Capacity],
+    *,
+    namespace: str,
+    ignore: Iterable[str],
+) -> Preflight:
+    _require_spec(spec)
+    silenced = known_codes(ignore)
+    with ThreadPoolExecutor(1, "kuberay-nb preflight") as pool:
+        reading = pool.submit(read_capacity)
+        resource = Resource(spec.to_manifest())
+        surveyed = survey(client, resource, namespace=namespace, configmaps=spec._configmaps())
+        capacity = reading.result()
+    hidden = {"Nodes": capacity.unread_nodes, "Pods of other namespaces": capacity.unread_pods}
+    unread = {**surveyed.unread, **{what: "no right" for what, why in hidden.items() if why}}
+    return Preflight(spec, replace(surveyed, unread=unread), capacity, silenced)
+
+
+def _place(spec: Spec, surveyed: PreflightInputs, capacity: Capacity) -> Placement:
+    manifest = spec.to_manifest()
+    pods = PreflightContext(Resource(manifest), surveyed).pods
+    names = [group.name for group in pods]
+    requests = {g.name: requests_of(pod) for g, pod in pods.items() if names.count(g.name) == 1}
+    return place(manifest, capacity, namespace=surveyed.namespace, requests=requests)
+
+
+def _nearest(spec: Spec, surveyed: PreflightInputs, capacity: Capacity) -> Alternative | None:
+    if (cluster := spec if isinstance(spec, ClusterSpec) else spec.cluster) is None:
+        return None
+    capacity = without_own_pods(capacity, Resource(spec.to_manifest()), surveyed.namespace)
+    found = nearest(cluster, capacity, namespace=surveyed.namespace)
+    # The search knows nothing of the namespace's default requests.
+    defaults = PreflightInputs(namespace=surveyed.namespace, limit_ranges=surveyed.limit_ranges)
+    if found and defaults.limit_ranges and _place(found.spec, defaults, capacity).unplaced:
+        return None
+    return found
+
+
+def _require_spec(spec: object) -> None:
+    if not isinstance(spec, Spec):
+        raise InvalidSpec(
+            f"preflight takes a ClusterSpec, JobSpec or ServiceSpec, not {type(spec).__name__}. "
+            "For a file, pass kn.load(path); for a manifest, its class's from_manifest."
+        )

@@ -1,0 +1,77 @@
+"""Save reports and snapshots without harm to other files."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from pathlib import Path
+
+from kuberay_nb._core import arguments
+from kuberay_nb._core.arguments import local_path
+from kuberay_nb._core.errors import Conflict, Forbidden, InvalidSpec, NotFound, shown
+from kuberay_nb._doctor.resource import CLUSTER_PATHS
+from kuberay_nb._doctor.snapshot import Snapshot
+from kuberay_nb._kube.client import Client
+from kuberay_nb._monitor.snapshots import take_snapshot
+from kuberay_nb._spec.files.documents import read_documents
+from kuberay_nb._spec.files.text import write_atomically
+from kuberay_nb._spec.files.yaml_text import dump, dump_json
+from kuberay_nb._views.report import GENERATOR
+
+
+def save_report(page: str, path: str | os.PathLike[str]) -> Path:
+    if not isinstance(path, str | os.PathLike) or (file := local_path(path)).is_dir():
+        raise InvalidSpec(f"path must name a file, such as 'report.html', not {shown(path)}.")
+    if file.exists() and not _is_replaceable(file):
+        raise Conflict(f"{file} exists and is not a report, so it was kept. Choose another name.")
+    write_atomically(file, page.encode(errors="replace"))
+    return file
+
+
+def _is_replaceable(file: Path) -> bool:
+    if not (file.is_file() and os.access(file, os.R_OK)):
+        return False
+    with file.open("rb") as stream:
+        start = stream.read(256)
+    return not start or GENERATOR.encode() in start
+
+
+def find_and_snapshot(client: Client, namespace: str, name: str) -> Snapshot:
+    """`name` may start with its kind, as for kubectl; otherwise each kind is tried."""
+    prefix, _, name = name.rpartition("/")
+    kind = prefix.partition(".")[0].removesuffix("s")
+    kinds = [arguments.choice(kind, CLUSTER_PATHS, "kind")] if prefix else list(CLUSTER_PATHS)
+    name = arguments.object_name(name, "name")
+    refusal = ""
+    for each in kinds:
+        try:
+            return take_snapshot(client, namespace, name, kind=each)
+        except NotFound:
+            continue
+        except Forbidden as error:
+            if each == kinds[0]:
+                raise
+            refusal = f" {error}"
+    raise NotFound(
+        f"There is no {' or '.join(kinds)} {name!r} in namespace {namespace!r} of context "
+        f"{client.context!r}. Check the name, --namespace and --context.{refusal}"
+    )
+
+
+def save_snapshot(snapshot: Snapshot, path: str | os.PathLike[str]) -> Path:
+    """Replaces an earlier snapshot, but no other file."""
+    if not isinstance(path, str | os.PathLike):
+        raise InvalidSpec(f"path must name a file, such as 'snapshot.yaml', not {shown(path)}.")
+    file = local_path(path)
+    if file.is_file() and file.stat().st_size and not _holds_snapshot(file):
+        raise Conflict(f"{file} exists and is not a snapshot, so it was kept. Choose another name.")
+    listing = {"apiVersion": "v1", "kind": "List", "items": snapshot.objects}
+    text = dump_json(listing, indent="  ") if file.suffix.lower() == ".json" else dump(listing)
+    write_atomically(file, text.encode())
+    return file
+
+
+def _holds_snapshot(file: Path) -> bool:
+    with contextlib.suppress(InvalidSpec):
+        return Snapshot(each.content for each in read_documents(file)).has_record
+    return False

@@ -1,0 +1,276 @@
+"""Edit a RayService, and tell when it runs its latest spec."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from kuberay_nb._actions.apply import metadata_operations
+from kuberay_nb._actions.configmaps import check_configmaps, ensure_configmaps
+from kuberay_nb._actions.edit import Change, design_of, same, write
+from kuberay_nb._actions.launch import prepare
+from kuberay_nb._actions.workload import WorkloadRef
+from kuberay_nb._core import labels
+from kuberay_nb._core.errors import (
+    Conflict,
+    Error,
+    Forbidden,
+    InvalidSpec,
+    NotFound,
+    Unauthorized,
+    Unreachable,
+)
+from kuberay_nb._core.manifest import (
+    CONTAINER,
+    dig,
+    dig_int,
+    dig_items,
+    dig_mapping,
+    hosts_per_replica,
+    resource_of,
+    wanted_replicas,
+)
+from kuberay_nb._core.redaction import with_hidden_restored
+from kuberay_nb._core.wording import counted, duration
+from kuberay_nb._kube import paths
+from kuberay_nb._kube.client import Client, Object
+from kuberay_nb._ray.serve import serve_config
+from kuberay_nb._sizing.cost import Cost, cost_of
+from kuberay_nb._spec.diff import makes_new_clusters, upgrade_for
+from kuberay_nb._spec.service import ServiceSpec
+from kuberay_nb._spec.service_status import (
+    Deployment,
+    ServiceStatus,
+    deployments_of,
+    said,
+    service_status,
+    summary,
+    worst,
+)
+
+_COMPARED = ("import_path", "args", "runtime_env", "deployments")
+_REASON_CHARACTERS = 3000
+
+
+def look_at(
+    resource: Object, read_serve: Callable[[str], Object | None], *, edited_at: int, rebuilt_at: int
+) -> tuple[bool, str]:
+    """The two generations are those of this handle's last edit, and last edit of the cluster."""
+    status, name = service_status(resource), resource["metadata"]["name"]
+    observed = dig_int(resource, "status", "observedGeneration", default=0)
+    cluster = status.pending_cluster or status.active_cluster
+    unseen = False, "Waiting for KubeRay's operator to take up the edit."
+    if status.state == "failed" and not worst(list(status._deployments)):
+        # A refusal comes with no generation, so it may be of the spec before the edit.
+        if edited_at <= observed:
+            raise InvalidSpec(f"{name} cannot start. {status.message} Nothing was deleted.")
+        return False, status.message
+    if not cluster or status.state in ("suspended", "deleting"):
+        return False, status.message
+    if observed < rebuilt_at:
+        return unseen
+    deployments = list(status._deployments)
+    try:
+        serve = read_serve(cluster)
+    except (Unreachable, NotFound) as outage:  # the operator may have just replaced that cluster
+        _raise_if_failed(name, status, deployments if observed >= edited_at else [])
+        return False, str(outage) if status.state == "running" else status.message
+    except (Forbidden, Unauthorized):
+        serve = None  # for a user who may not reach Ray, the operator's word must do
+    if applications := dig_mapping(serve, "applications"):
+        # The operator writes its status only when that differs, so the generation can lag.
+        is_seen = observed >= resource["metadata"]["generation"]
+        if not (is_seen or has_config(applications, serve_config(resource))):
+            return unseen
+        deployments = list(deployments_of(applications, cluster, ""))
+    elif observed < edited_at:
+        return unseen
+    _raise_if_failed(name, status, deployments)
+    obstacle = _obstacle(status, deployments, is_empty=serve is not None and not applications)
+    return obstacle is None, obstacle or f"{name} is running."
+
+
+def _obstacle(
+    status: ServiceStatus, deployments: list[Deployment], *, is_empty: bool
+) -> str | None:
+    if status.state != "running":
+        return status.message
+    if trouble := worst(deployments):
+        return summary(trouble)
+    return f"Waiting for Ray Serve on {status.active_cluster}." if is_empty else None
+
+
+def refused_config(client: Client, resource: Object) -> str | None:
+    """When Serve refuses a config, only an event says so. It may be of the edit before."""
+    metadata = resource["metadata"]
+    selector = f"involvedObject.uid={metadata['uid']}"
+    try:
+        listing = client.get(paths.core(metadata["namespace"], "events"), fieldSelector=selector)
+    except Error:
+        return None
+    events = [e for e in dig_items(listing, "items") if "ServeApplications" in e.get("reason", "")]
+    last = max(events, key=_last_seen, default=None)
+    if last is None or last.get("type") != "Warning":
+        return None
+    reason = " ".join((said(last) or "").split()).rstrip(".")
+    return f"Serve did not take the last config that it was sent. {reason}."
+
+
+def _last_seen(event: Mapping[str, Any]) -> str:
+    times = dig(event, "series", "lastObservedTime"), event.get("lastTimestamp")
+    return str(next(filter(None, times), event.get("eventTime")))
+
+
+def has_config(applications: Mapping[str, Any], config: Object) -> bool:
+    wanted = {each.get("name", "default"): each for each in dig_items(config, "applications")}
+    return wanted.keys() == applications.keys() and all(
+        _compared(each) == _compared(dig_mapping(applications, name, "deployed_app_config"))
+        for name, each in wanted.items()
+    )
+
+
+def _compared(application: Mapping[str, Any]) -> list[object]:
+    return [application.get("route_prefix", "/"), *(dig(application, k) or None for k in _COMPARED)]
+
+
+def _raise_if_failed(name: str, status: ServiceStatus, deployments: list[Deployment]) -> None:
+    """Serve has stopped trying by then."""
+    trouble = worst(deployments)
+    if trouble and trouble.status == "DEPLOY_FAILED":
+        is_upgrade = status.active_cluster and status.pending_cluster
+        serving = f" {status.active_cluster} still takes the requests." if is_upgrade else ""
+        raise Error(
+            f"The application {trouble.application!r} of {name} failed to deploy.{serving} Nothing "
+            "was deleted: apply() a fixed spec, or delete() it.\n"
+            f"{(trouble.message or '')[-_REASON_CHARACTERS:]}"
+        )
+
+
+_CLUSTER = ("spec", "rayClusterConfig")
+
+
+@dataclass(frozen=True)
+class ServicePlan:
+    uid: str
+    operations: Sequence[Object]
+    configmaps: Sequence[Object]
+    spec: ServiceSpec
+    needs_new_cluster: bool
+
+
+def plan_edit(parent: WorkloadRef, spec: ServiceSpec) -> Change:
+    if spec.name != parent.name:
+        raise InvalidSpec(
+            f"This spec is named {spec.name!r}, and a service cannot be renamed. Use "
+            f"spec.replace(name={parent.name!r}), or launch it as a service of its own."
+        )
+    before = _current(parent)
+    manifest = with_hidden_restored(spec.to_manifest(), before)
+    body = prepare(manifest, namespace=parent.namespace)
+    operations = [
+        same("/metadata/uid", parent.uid),
+        same("/metadata/generation", before["metadata"]["generation"]),
+        write("/spec", body.get("spec")),
+        *metadata_operations(body, before, keep_hash=manifest == design_of(before)),
+    ]
+    # The server judges it, and adds its defaults, which would otherwise show as differences.
+    after = parent.client.patch(parent.path, operations, dryRun="All")
+    upgrade = upgrade_for(dig_mapping(before, *_CLUSTER), dig_mapping(after, *_CLUSTER))
+    is_new = upgrade == "new cluster" and makes_new_clusters(after["spec"])
+    reaches_cluster = is_new or upgrade == "groups added"
+    priced = after if reaches_cluster else {**before, "spec": _suspended_as(after, before)}
+    return Change(
+        f"Edit {parent.name}",
+        design_of(before),
+        design_of(after),
+        costs=(_cost(before), _cost(priced)),
+        warnings=consequences(before, after),
+        plan=ServicePlan(parent.uid, operations, spec._configmaps(), spec, is_new),
+    )
+
+
+def commit_edit(parent: WorkloadRef, plan: ServicePlan) -> Object:
+    """The files come first, so that no Pod waits for them."""
+    resource = _current(parent)
+    check_configmaps(parent.client, plan.configmaps, namespace=parent.namespace)
+    parent.client.patch(parent.path, plan.operations, dryRun="All")
+    ensure_configmaps(parent.client, resource, plan.configmaps)
+    try:
+        return parent.patch(plan.operations)
+    except Unreachable as error:
+        raise Unreachable(f"{error} The edit may or may not have been made.") from None
+
+
+def consequences(before: Object, after: Object) -> Iterator[str]:
+    old, new = dig_mapping(before, *_CLUSTER), dig_mapping(after, *_CLUSTER)
+    upgrade = upgrade_for(old, new)
+    if dig(after, "spec", "suspend") and not dig(before, "spec", "suspend"):
+        yield "Suspending deletes its clusters, and it answers no request until it is resumed."
+    elif upgrade == "new cluster" and not makes_new_clusters(after["spec"]):
+        yield (
+            "Its upgradeStrategy is None, so the edit of its cluster or files does not reach the "
+            "running cluster. Delete the service and launch it again for that."
+        )
+    elif upgrade == "new cluster":
+        yield _doubling(before, after)
+    elif upgrade == "groups added":
+        yield "The new worker groups join the running cluster, and every count is set as written."
+    elif old != new:
+        yield (
+            "KubeRay does not pass an edit of replica counts or tolerations alone to the running "
+            "cluster. It takes effect with the next new cluster."
+        )
+    is_edited = dig(before, "spec", "serveConfigV2") != dig(after, "spec", "serveConfigV2")
+    if is_edited and not (upgrade == "new cluster" and makes_new_clusters(after["spec"])):
+        yield (
+            "Serve updates the applications in place. New code, arguments or resources restart "
+            "their replicas, and a lone replica answers nothing meanwhile."
+        )
+
+
+def _doubling(before: Object, after: Object) -> str:
+    delay = dig_int(after, "spec", "rayClusterDeletionDelaySeconds", default=60)
+    old, new = _chips(before), _chips(after)
+    need = "the nodes of both"
+    if old and new:
+        both = counted(old + new, "chip")
+        need = f"twice the TPUs ({both})" if old == new else f"the TPUs of both ({both})"
+    return (
+        f"An edit of the cluster or its files builds a second cluster. Until {duration(delay)} "
+        f"after the switch you need, and pay for, {need}. If there is no room the new cluster "
+        "waits, and the old one goes on serving."
+    )
+
+
+def _chips(resource: Object) -> int:
+    return sum(
+        wanted_replicas(group)
+        * hosts_per_replica(group)
+        * int(resource_of(dig(group, *CONTAINER), labels.TPU_RESOURCE) or 0)
+        for group in dig_items(resource, *_CLUSTER, "workerGroupSpecs")
+    )
+
+
+def _suspended_as(after: Object, before: Object) -> Object:
+    return {**before["spec"], "suspend": dig(after, "spec", "suspend")}
+
+
+def _cost(resource: Object) -> Cost | None:
+    is_suspended = dig(resource, "spec", "suspend")
+    return None if is_suspended else cost_of(ServiceSpec.from_manifest(resource).cluster)
+
+
+def _current(parent: WorkloadRef) -> Object:
+    try:
+        resource = parent.client.get(parent.path)
+    except NotFound:
+        raise NotFound(f"{parent.name} has gone, so nothing was changed.") from None
+    if resource["metadata"]["uid"] != parent.uid:
+        raise Conflict(
+            f"The name {parent.name} now belongs to another service, so nothing was changed. "
+            f"Attach to that one with k8s.service({parent.name!r})."
+        )
+    if dig(resource, "metadata", "deletionTimestamp"):
+        raise NotFound(f"{parent.name} is being deleted, so nothing was changed.")
+    return resource

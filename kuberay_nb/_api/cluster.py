@@ -1,0 +1,295 @@
+"""The handle of one RayCluster."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+from kuberay_nb._actions.apply import Editor
+from kuberay_nb._actions.billing import billing_reminder, warn_still_billing
+from kuberay_nb._actions.check import Findings, known_codes
+from kuberay_nb._actions.edit import Change, design_of, owner_of
+from kuberay_nb._actions.save import save_snapshot
+from kuberay_nb._actions.scale import plan_removal, plan_scale, plan_suspension
+from kuberay_nb._actions.wait import wait_until_gone
+from kuberay_nb._api.cluster_reader import ClusterReader
+from kuberay_nb._api.interactive import DashboardLink, Interactive, RaySession
+from kuberay_nb._api.recording import Recorder
+from kuberay_nb._api.submission import Submission
+from kuberay_nb._core import arguments
+from kuberay_nb._core.errors import Conflict, Error, NotFound
+from kuberay_nb._core.progress import Progress
+from kuberay_nb._core.records import State
+from kuberay_nb._doctor.check import by_severity
+from kuberay_nb._doctor.diagnose import diagnose
+from kuberay_nb._kube import paths
+from kuberay_nb._kube.client import Client, Object
+from kuberay_nb._kube.logs import follow_log, read_log
+from kuberay_nb._monitor.monitor import ClusterMonitor
+from kuberay_nb._monitor.recording.database import file_path
+from kuberay_nb._ray.jobs import list_submissions, read_submission, submit_job
+from kuberay_nb._spec.cluster import ClusterSpec
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from kuberay_nb._monitor.sources.interface import TelemetrySource
+
+_DELETE_SECONDS = 300
+_REPORTED_LOGS, _REPORTED_LINES = 4, 20
+
+
+class Cluster(ClusterReader):
+    """A RayCluster, from `Connection.launch` or `Connection.cluster`.
+
+    The handle stays with this one: a cluster made later under the same name is another.
+    """
+
+    def __init__(self, client: Client, resource: Object) -> None:
+        self._client = client
+        self._monitor = ClusterMonitor(client, resource)
+        self._editor = Editor(client, self._monitor)
+        self._interactive = Interactive(client, self._monitor)
+        self._recorders: dict[Path, Recorder] = {}
+
+    @property
+    def name(self) -> str:
+        """The RayCluster's name."""
+        return self._monitor.store.name
+
+    @property
+    def namespace(self) -> str:
+        """The namespace that it runs in."""
+        return self._monitor.store.namespace
+
+    @property
+    def spec(self) -> ClusterSpec:
+        """The design as the API server has it now, with its defaults. Edit it for `apply`."""
+        return ClusterSpec.from_manifest(design_of(self._editor.live().resource))
+
+    def wait(self, *, timeout: float | None = 600, quiet: bool = False) -> None:
+        """Return when every Pod is ready, showing progress and the current obstacle meanwhile.
+
+        After an edit, the Pods that it takes away must have gone too; after `suspend`, only that.
+        Raises `WaitTimeout` after `timeout` seconds, and sooner only for what cannot fix itself.
+        Neither that nor an interrupt deletes anything.
+        """
+        self._editor.wait(timeout=timeout, progress=Progress(quiet=quiet))
+
+    def scale(
+        self,
+        group: str,
+        replicas: int | None = None,
+        *,
+        min_replicas: int | None = None,
+        max_replicas: int | None = None,
+    ) -> Change:
+        """Set a group's replicas, which are whole slices, and return at once.
+
+        Its bounds move as far as they must. Where Ray's autoscaler owns the count, give the bounds.
+        """
+        counts = {"replicas": replicas, "min_replicas": min_replicas, "max_replicas": max_replicas}
+        return self._editor.make(plan_scale(self._editor.live(), group, **counts))
+
+    def remove_workers(self, pods: str | Iterable[str]) -> Change:
+        """Shrink their groups by these worker Pods. A host takes its whole slice with it."""
+        return self._editor.make(plan_removal(self._editor.live(), pods))
+
+    def suspend(self) -> None:
+        """Delete every Pod, with its spill volume, but keep the cluster. Returns at once."""
+        self._editor.make(plan_suspension(self._editor.live(), suspend=True))
+
+    def resume(self) -> None:
+        """Start a suspended cluster's Pods anew, without waiting for them to be ready."""
+        self._editor.make(plan_suspension(self._editor.live(), suspend=False))
+
+    def diff(self, spec: ClusterSpec, *, check: bool = True) -> Change:
+        """What `apply` would do, with the Pods that must restart and the price. Changes nothing.
+
+        `check=False` skips our checks, never the API server's.
+        """
+        return self._editor.diff(spec, check=arguments.flag(check, "check"))
+
+    def apply(
+        self, spec: ClusterSpec | Change, *, restart: bool = False, check: bool = True
+    ) -> Change:
+        """Make the cluster match a spec, or make a change from `diff`, and return at once.
+
+        Running Pods keep their old settings unless `restart`. A removed group's Pods are deleted.
+        Raises `Conflict` if the cluster was edited since the `diff`.
+        """
+        restart = arguments.flag(restart, "restart")
+        change = spec if isinstance(spec, Change) else self.diff(spec, check=check)
+        return self._editor.make(change, restart=restart)
+
+    def logs(
+        self,
+        pod: str,
+        *,
+        container: str | None = None,
+        previous: bool = False,
+        tail: int | None = None,
+    ) -> str:
+        """A Pod's log, with credentials hidden. `container` is by default Ray's.
+
+        `previous` gives the log from before the last restart, and `tail` only that many lines.
+        """
+        state = self._monitor.current()
+        return read_log(self._client, state, pod, container=container, previous=previous, tail=tail)
+
+    def follow_logs(
+        self, pod: str, *, container: str | None = None, tail: int | None = 100
+    ) -> None:
+        """Print a Pod's log as it is written, until its container ends or you interrupt."""
+        lines = follow_log(
+            self._client, self._monitor.current(), pod, container=container, tail=tail
+        )
+        with contextlib.closing(lines), contextlib.suppress(KeyboardInterrupt):
+            for text in lines:
+                print(text, end="", flush=True)
+
+    def record(self, path: str | os.PathLike[str]) -> Recorder:
+        """Start writing Pods, events and readings to a file for `kn.replay`, and return at once.
+
+        It appends to a recording of this cluster, and raises `Conflict` for any other file. If this
+        handle records to that file already, returns that recorder.
+        """
+        file = file_path(path)
+        recorder = self._recorders.get(file)
+        if recorder is None or not recorder._is_running():
+            recorder = self._recorders[file] = Recorder(self._monitor, file)
+        return recorder
+
+    def add_source(self, source: TelemetrySource) -> None:
+        """Read history from a `Prometheus`, `CloudMonitoring` or your own `TelemetrySource`.
+
+        Returns when its history is in, and raises if it cannot be read. A source that stays
+        current then also gives the TPU readings that Ray and the device plugin do not.
+        """
+        self._monitor.add_source(source)
+
+    def diagnose(self, *, ignore: Iterable[str] = ()) -> Findings:
+        """Why the cluster is stuck or was hurt, the root cause first. `ignore` silences codes.
+
+        Once readings have a history, as under a dashboard, it includes the `insights`.
+        """
+        silenced = known_codes(ignore)
+        found = diagnose(self._monitor.diagnosis.snapshot(), ignore=silenced)
+        if self._monitor.state.history:
+            found += [each for each in self.insights() if each.code not in silenced]
+        return Findings(by_severity(found))
+
+    def snapshot(self, path: str | os.PathLike[str] | None = None) -> Path:
+        """Write what `diagnose` reads, less secrets, for a bug report or `kn.check`.
+
+        Returns the file's path, by default `<name>-snapshot.yaml`.
+        """
+        return save_snapshot(
+            self._monitor.diagnosis.snapshot(), path or f"{self.name}-snapshot.yaml"
+        )
+
+    def submit(
+        self,
+        command: str,
+        *,
+        working_dir: str | os.PathLike[str] | None = None,
+        runtime_env: Mapping[str, Any] | None = None,
+        on: str | None = None,
+        slice: int | Literal["all"] | None = None,
+    ) -> Submission:
+        """Start a shell command as a Ray job, and return at once.
+
+        `working_dir` is uploaded, less what `.gitignore` lists. `runtime_env` is Ray's. It runs on
+        the head, or with `on`, a TPU group's name, once on every host of a slice, holding its
+        chips. That is the first free slice, unless `slice` gives its number or "all".
+        """
+        job_id = submit_job(
+            self._monitor,
+            command,
+            working_dir=working_dir,
+            runtime_env=runtime_env,
+            on=on,
+            slice=slice,
+        )
+        return Submission(self._monitor, job_id)
+
+    def submissions(self) -> pd.DataFrame:
+        """The jobs that were submitted to this cluster, by anyone, the newest first."""
+        from kuberay_nb._views.frames import submissions_frame
+
+        return submissions_frame(list_submissions(self._monitor))
+
+    def submission(self, id: str) -> Submission:
+        """Attach to a job that `submissions()` lists, as after a kernel restart."""
+        return Submission(self._monitor, read_submission(self._monitor, id).id)
+
+    def ray(
+        self, *, runtime_env: Mapping[str, Any] | None = None, namespace: str | None = None
+    ) -> RaySession:
+        """Connect this kernel to the cluster with Ray Client, for a `with` block or until closed.
+
+        `runtime_env` and `namespace` are Ray's. Raises `Conflict`, with the way to fix it, if the
+        versions of Ray or Python differ. Called again alike, it returns the open session.
+        """
+        return self._interactive.session(runtime_env, namespace)
+
+    def ray_dashboard(self) -> DashboardLink:
+        """A link to Ray's own dashboard, which also works behind Jupyter's proxy.
+
+        It listens on loopback until it is closed, or the cluster or the connection ends.
+        """
+        return self._interactive.shared_link()
+
+    def delete(self, *, wait: bool = True) -> None:
+        """Delete the cluster, with its Pods and their spill volumes. Harmless if it has gone.
+
+        With `wait`, return only when the Pods have gone. On GKE, names the pools that still bill.
+        """
+        arguments.flag(wait, "wait")
+        if owner_of(self._monitor.store.resource):
+            self._editor.refuse_if_remade()
+        path = paths.ray(self.namespace, "rayclusters", self.name)
+        # A conflict means that the name now belongs to another cluster, so this one has gone.
+        with contextlib.suppress(NotFound, Conflict), warn_still_billing(self._billing_reminder()):
+            self._client.delete(path, uid=self._monitor.store.uid)
+        self._interactive.close()
+        if wait:
+            wait_until_gone(self._monitor, timeout=_DELETE_SECONDS)
+
+    def __repr__(self) -> str:
+        return f"<Cluster {self.name} in {self.namespace} on {self._client.context}>"
+
+    def _billing_reminder(self) -> str | None:
+        return billing_reminder(self._client, self._monitor.store.resource)
+
+    def _close(self) -> None:
+        self._interactive.close()
+        for recorder in list(self._recorders.values()):
+            recorder._end()
+        self._monitor.close()
+
+    def _with_pods(self) -> State:
+        return self._monitor.current()
+
+    def _with_events(self) -> State:
+        state = self._monitor.current()
+        self._monitor.store.events.raise_error()
+        return state
+
+    def _with_readings(self) -> State:
+        return self._monitor.with_readings()
+
+    def _logs_to_report(self, state: State) -> dict[str, str]:
+        """The last lines of a few Pods that restarted, or that have a node but are not ready."""
+        troubled = [pod for pod in state.pods if pod.restarts or (pod.node and not pod.ready)]
+        logs = {}
+        for pod in troubled[:_REPORTED_LOGS]:
+            title = f"{pod.name}, before its last restart" if pod.restarts else pod.name
+            try:
+                logs[title] = self.logs(pod.name, previous=pod.restarts > 0, tail=_REPORTED_LINES)
+            except Error as error:
+                logs[title] = f"Not read. {error}"
+        return logs

@@ -1,0 +1,206 @@
+"""This kernel's ways into one cluster's Ray: a Ray Client session, and a link to its dashboard."""
+
+from __future__ import annotations
+
+import copy
+import threading
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+from kuberay_nb._actions.jupyter import proxy_to
+from kuberay_nb._core.errors import Conflict, InvalidSpec
+from kuberay_nb._kube.client import Client
+from kuberay_nb._monitor.monitor import ClusterMonitor
+from kuberay_nb._ray.dashboard_relay import DashboardRelay, has_ended, has_lost_head
+from kuberay_nb._ray.listener import HOST
+from kuberay_nb._ray.ray_client import RayClient, check_versions, open_client_relay
+from kuberay_nb._spec.runtime_env import spelt_runtime_env
+from kuberay_nb._views.markup import Markup, caption, muted, standalone, tag
+
+_INSTALL = "pip install jupyter-server-proxy"
+
+
+def ray_link(cluster: str, *, direct: str, proxied: str | None) -> Markup:
+    install = [tag("code", _INSTALL), " where Jupyter itself runs, and restart Jupyter."]
+    if proxied:
+        on_this_machine = _anchor(direct, direct)
+        hint = [
+            "On the kernel's machine, ",
+            on_this_machine,
+            " works too. If Jupyter says 404, run ",
+        ]
+    else:
+        hint = ["It opens in a browser on the kernel's machine. From elsewhere, run "]
+    main = _anchor(tag("b", f"Open Ray's dashboard for {cluster}"), proxied or direct)
+    return tag("div", tag("div", main), caption(hint, install), style="margin-top: 8px")
+
+
+def _anchor(text: str, url: str) -> Markup:
+    style = "color: var(--jp-content-link-color, LinkText); text-decoration: underline"
+    return tag("a", text, href=url, target="_blank", rel="noopener noreferrer", style=style)
+
+
+class RaySession:
+    """This kernel's connection to a cluster's Ray, from `Cluster.ray`. Works in `with`.
+
+    It also ends at `ray.shutdown()`, and with the head Pod, the cluster or the connection.
+    """
+
+    def __init__(self, client: Client, monitor: ClusterMonitor, options: dict[str, Any]) -> None:
+        self._monitor, self._options = monitor, options
+        self._ray = RayClient()
+        check_versions(monitor.ray, self._ray.version)
+        head = monitor.ray.current_head()
+        self._head = head.address
+        self._lock = threading.Lock()
+        self._is_connected = self._closed = False
+        self._listener = open_client_relay(client, monitor, head.address.pod, self._close_if_lost)
+        self._listener.start()
+        try:
+            self._ray.connect(
+                f"{HOST}:{self._listener.port}",
+                head.headers.get("X-Ray-Authorization"),
+                **options,
+            )
+        except BaseException:
+            self.close()
+            raise
+        self._is_connected = True
+
+    @property
+    def closed(self) -> bool:
+        """Whether it has ended."""
+        return self._closed or self._ray.has_ended
+
+    def close(self) -> None:
+        """Disconnect. Ray frees the session's objects, and its actors unless they are detached."""
+        try:
+            with self._lock:
+                if not self._closed:
+                    try:
+                        self._ray.disconnect()
+                    finally:
+                        self._closed = True
+        finally:
+            self._listener.close()
+
+    def __enter__(self) -> RaySession:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        state = "closed" if self.closed else "connected"
+        return f"<RaySession on {self._monitor.store.name}: {state}>"
+
+    def _close_if_lost(self) -> None:
+        monitor = self._monitor
+        is_lost = has_ended(monitor) or has_lost_head(monitor, self._head) or self._ray.has_ended
+        if is_lost and self._is_connected:
+            self.close()
+
+
+class DashboardLink:
+    """A link to Ray's own dashboard, from `Cluster.ray_dashboard`. Works in `with`.
+
+    It holds no credential, and opens only for the account that runs this kernel. It follows a
+    replaced head, and ends with the cluster or the connection.
+    """
+
+    def __init__(self, client: Client, monitor: ClusterMonitor) -> None:
+        monitor.current()
+        monitor.ray.request("GET", "/api/version")  # so that a refusal raises here, not in a tab
+        self._name = monitor.store.name
+        self._relay = DashboardRelay(client, monitor)
+        proxy = proxy_to(self._relay.listener.port)
+        self._proxied = proxy.path if proxy and not proxy.is_missing else None
+
+    @property
+    def url(self) -> str:
+        """The address on the kernel's machine."""
+        return f"http://{HOST}:{self._relay.listener.port}/"
+
+    @property
+    def proxy_url(self) -> str | None:
+        """The path on the Jupyter server. None outside Jupyter, or if it has no proxy."""
+        return self._proxied
+
+    @property
+    def closed(self) -> bool:
+        """Whether it has ended."""
+        return self._relay.listener.closed
+
+    def close(self) -> None:
+        """Stop listening. Open tabs stop updating."""
+        self._relay.close()
+
+    def __enter__(self) -> DashboardLink:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<DashboardLink to {self._name}: {'closed' if self.closed else self.url}>"
+
+    def _repr_html_(self) -> str:
+        return str(standalone(self._figure()))
+
+    def _figure(self) -> Markup:
+        if self.closed:
+            return muted(f"The link to Ray's dashboard for {self._name} is closed.")
+        return ray_link(self._name, direct=self.url, proxied=self._proxied)
+
+
+class Interactive:
+    """Opens them on request for one cluster's handle, and closes them with it."""
+
+    # Ray is global to a process, and so is this.
+    _session: ClassVar[RaySession | None] = None
+    _connecting = threading.Lock()
+
+    def __init__(self, client: Client, monitor: ClusterMonitor) -> None:
+        self._client, self._monitor = client, monitor
+        self._lock = threading.RLock()
+        self._links: list[DashboardLink] = []
+        self._shared_link: DashboardLink | None = None
+
+    def session(self, runtime_env: Mapping[str, Any] | None, namespace: str | None) -> RaySession:
+        if namespace is not None and not (isinstance(namespace, str) and namespace):
+            raise InvalidSpec(f"namespace must be a name, such as 'training', not {namespace!r}.")
+        env = copy.deepcopy(spelt_runtime_env(runtime_env))
+        options = {"runtime_env": env or None, "namespace": namespace}
+        self._monitor.current()
+        with self._connecting:
+            if last := Interactive._session:
+                last._close_if_lost()
+            if last is None or last.closed:
+                last = Interactive._session = RaySession(self._client, self._monitor, options)
+            elif last._monitor is not self._monitor or last._options != options:
+                how = " with other arguments" if last._monitor is self._monitor else ""
+                raise Conflict(
+                    f"This kernel is connected to cluster {last._monitor.store.name}{how}, and Ray "
+                    "takes one session at a time. End it first with close() or ray.shutdown(), "
+                    "which frees its objects and actors."
+                )
+            return last
+
+    def shared_link(self) -> DashboardLink:
+        """The same one while it is open, so that running a cell again opens no more ports."""
+        with self._lock:
+            if self._shared_link is None or self._shared_link.closed:
+                self._shared_link = self.new_link()
+            return self._shared_link
+
+    def new_link(self) -> DashboardLink:
+        with self._lock:
+            link = DashboardLink(self._client, self._monitor)
+            self._links = [*(each for each in self._links if not each.closed), link]
+            return link
+
+    def close(self) -> None:
+        for link in self._links:
+            link.close()
+        if (session := Interactive._session) and session._monitor is self._monitor:
+            session.close()

@@ -1,0 +1,185 @@
+"""The handle of one RayJob."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+from urllib.parse import quote
+
+from kuberay_nb._api.workload import Workload
+from kuberay_nb._core import arguments
+from kuberay_nb._core.errors import Conflict, Error, InvalidSpec, JobFailed, NotFound
+from kuberay_nb._core.manifest import dig, dig_text
+from kuberay_nb._kube.client import Object
+from kuberay_nb._kube.logs import job_output, submitter_log
+from kuberay_nb._spec.job_status import (
+    ENDED,
+    LOG_IN_MESSAGE,
+    JobStatus,
+    has_own_cluster,
+    job_status,
+    queue_of,
+)
+from kuberay_nb._spec.secrets import rayjob_hider
+
+if TYPE_CHECKING:
+    from kuberay_nb._views.markup import Markup
+
+_LOG_LINES_IN_ERROR = 30
+_SUSPEND_SECONDS = 300
+
+
+class Job(Workload):
+    """A RayJob, from `Connection.launch` or `Connection.job`. It runs on when the kernel ends.
+
+    The handle stays with this one: a job made later under the same name is another.
+    """
+
+    _kind = "RayJob"
+
+    def status(self) -> JobStatus:
+        """How far it has come."""
+        return job_status(self._ref.read())
+
+    def wait(self, *, timeout: float | None = None, quiet: bool = False) -> None:
+        """Return when the job has succeeded, showing progress and the current obstacle meanwhile.
+
+        Raises `JobFailed`, with the end of the log, if it is stopped or its last attempt fails.
+        Neither `WaitTimeout` nor an interrupt stops the job.
+        """
+
+        def look(resource: Object) -> tuple[bool, str]:
+            status = job_status(resource)
+            if status.state in ("failed", "stopped"):
+                raise self._failure(resource)
+            return status.state == "succeeded", self._sentence(status)
+
+        self._wait(look, timeout=timeout, quiet=quiet)
+
+    def logs(self, *, tail: int | None = None) -> str:
+        """What this attempt has printed so far, or its last `tail` lines, with credentials hidden.
+
+        Once the cluster has gone it comes from the submitter's Pod, and raises `NotFound` without.
+        """
+        count = None if tail is None else arguments.count(tail, "tail")
+        return _last_lines(self._log(self._ref.read()), count)
+
+    def suspend(self, *, wait: bool = True) -> None:
+        """End the job's command and remove its cluster and log. `resume` starts it afresh.
+
+        With `wait`, return only when KubeRay has suspended it.
+        """
+        arguments.flag(wait, "wait")
+        self._set_suspended(True)
+
+        def look(resource: Object) -> tuple[bool, str]:
+            status = job_status(resource)
+            if status.state in ENDED or not dig(resource, "spec", "suspend"):
+                raise Conflict(f"{self.name} was not suspended. {self._sentence(status)}")
+            return status.state == "suspended", self._sentence(status)
+
+        if wait:
+            self._wait(look, timeout=_SUSPEND_SECONDS, quiet=True)
+
+    def resume(self) -> None:
+        """Run a suspended job from its start, on a new cluster, and return at once."""
+        self._set_suspended(False)
+
+    def _cluster_name(self, resource: Object) -> str | None:
+        return job_status(resource).cluster
+
+    def _figure(self, resource: Object) -> Markup:
+        from kuberay_nb._views.workloads import job_panel
+
+        retries = dig(resource, "spec", "backoffLimit", default=0)
+        deadline = dig(resource, "spec", "activeDeadlineSeconds")
+        is_queued = bool(queue_of(resource))
+        return job_panel(job_status(resource), retries=retries, deadline=deadline, queue=is_queued)
+
+    def _sentence(self, status: JobStatus) -> str:
+        attempt = f" (attempt {status.attempt})" if status.attempt > 1 else ""
+        return f"Job {self.name}: {status.state}{attempt}. {status.message}"
+
+    def _why_not_switchable(self, resource: Object) -> str | None:
+        if (state := job_status(resource).state) in (*ENDED, "deleting"):
+            return f"its state is {state}. To run it again, delete() it and launch it."
+        if queue_of(resource):
+            return "Kueue decides when it runs. To take it out of the queue, delete() it."
+        # KubeRay would take the switch for an invalid spec, and never act on the job again.
+        if not (has_own_cluster(resource) and dig(resource, "spec", "shutdownAfterJobFinishes")):
+            return "KubeRay allows that only if it removes the job's cluster. delete() ends it."
+        return None
+
+    def _set_suspended(self, suspended: bool) -> None:
+        if reason := self._why_not_switchable(self._ref.read()):
+            verb = "suspended" if suspended else "resumed"
+            raise InvalidSpec(f"{self.name} cannot be {verb}: {reason}")
+        self._ref.patch([{"op": "add", "path": "/spec/suspend", "value": suspended}])
+
+    def _log(self, resource: Object) -> str:
+        status = job_status(resource)
+        if not dig(resource, "status", "dashboardURL") and status.state not in ENDED:
+            return ""
+        readers = [self._log_from_ray, self._log_from_submitter]
+        if status.state in ENDED and dig(resource, "spec", "shutdownAfterJobFinishes"):
+            readers.reverse()
+        refusal: Error | None = None
+        for read in readers:
+            try:
+                if (log := read(resource)) is not None:
+                    return self._hider(resource)(log)
+            except NotFound:
+                continue
+            except Error as error:
+                refusal = refusal or error
+        if refusal:
+            raise refusal
+        if status.state not in ENDED and not dig(resource, "status", "jobStatus"):
+            return ""
+        raise NotFound(
+            f"{self.name} has no log: its command never ran, or the log went with its cluster and "
+            "no submitter's Pod holds a copy. keep_cluster=True keeps Ray's own."
+        )
+
+    def _hider(self, resource: Object) -> Callable[[str], str]:
+        cluster = None
+        with contextlib.suppress(Error):
+            cluster = self._cluster_of(resource)
+        return rayjob_hider(resource, cluster._monitor if cluster else None)
+
+    def _log_from_ray(self, resource: Object) -> str | None:
+        job_id, cluster = dig_text(resource, "status", "jobId"), self._cluster_of(resource)
+        if not (job_id and cluster and dig(resource, "status", "dashboardURL")):
+            return None
+        cluster._monitor.current()
+        answer = cluster._monitor.ray.json("GET", f"/api/jobs/{quote(job_id, safe='')}/logs")
+        return str(answer["logs"])
+
+    def _log_from_submitter(self, resource: Object) -> str | None:
+        log = submitter_log(self._client, resource)
+        output = None if log is None else job_output(log)
+        # If it could not hand the job over, its own words say why.
+        return log if output is None and job_status(resource).state in ENDED else output
+
+    def _failure(self, resource: Object) -> JobFailed:
+        status = job_status(resource)
+        reason = f" ({status.reason})" if status.reason else ""
+        attempts = f" after {status.attempt} attempts" if status.attempt > 1 else ""
+        outcome = "failed" if status.state == "failed" else "did not finish"
+        told = f"Job {self.name} {outcome}{attempts}{reason}. {status.message}"
+        if not dig(resource, "status", "dashboardURL"):
+            return JobFailed(f"{told} Its command never ran.")
+        try:
+            log = self._log(resource)
+        except Error as error:
+            said = (dig_text(resource, "status", "message") or "").partition(LOG_IN_MESSAGE)[2]
+            if not (log := self._hider(resource)(said.partition("\n")[2])):
+                return JobFailed(f"{told}\nIts log cannot be read: {error}")
+        tail = _last_lines(log, _LOG_LINES_IN_ERROR).rstrip()
+        return JobFailed(f"{told}\nIts log ends:\n{tail}" if tail else told)
+
+
+def _last_lines(text: str, count: int | None) -> str:
+    lines = text.splitlines(keepends=True)
+    return text if count is None else "".join(lines[max(len(lines) - count, 0) :])

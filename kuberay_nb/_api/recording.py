@@ -1,0 +1,221 @@
+"""Record a cluster to a file, and read the recording with no cluster."""
+
+from __future__ import annotations
+
+import logging
+import math
+import numbers
+import os
+import threading
+import time
+from datetime import datetime, timedelta, timezone
+from pathlib import Path
+from types import TracebackType
+
+from kuberay_nb._api.cluster_reader import ClusterReader
+from kuberay_nb._core.errors import Error, InvalidSpec, shown
+from kuberay_nb._core.records import State
+from kuberay_nb._core.timing import parse_time
+from kuberay_nb._core.wording import counted
+from kuberay_nb._kube.errors import unexpected
+from kuberay_nb._monitor.monitor import ClusterMonitor
+from kuberay_nb._monitor.recording.database import file_path
+from kuberay_nb._monitor.recording.reader import Reader
+from kuberay_nb._monitor.recording.writer import Writer
+from kuberay_nb._monitor.store import deleted
+from kuberay_nb._views.markup import caption, clock, standalone
+from kuberay_nb._views.overview import overview
+
+_TICK_SECONDS = 1.0
+
+log = logging.getLogger(__name__)
+
+
+class Recorder:
+    """Writes a cluster to a file in the background, from `Cluster.record`. Works in a `with` block.
+
+    It ends at `stop()`, when its connection closes, or when the cluster has gone.
+    """
+
+    def __init__(self, monitor: ClusterMonitor, file: Path) -> None:
+        self._monitor = monitor
+        self._fault: Error | None = None
+        self._stopping = threading.Event()
+        self._state = state = monitor.current()
+        if state.phase == "deleted":
+            raise deleted(state.name)
+        self._writer = Writer(file, state, uid=monitor.store.uid)
+        try:
+            self._writer.write(state, time.time())
+            # Ray is polled only for a subscriber. Writing has its own thread, to hold up no view.
+            self._unsubscribe = monitor.subscribe(lambda state: None)
+        except BaseException:
+            self._writer.close()
+            raise
+        self._thread = threading.Thread(target=self._run, name="kuberay-nb recorder", daemon=True)
+        self._thread.start()
+
+    @property
+    def path(self) -> Path:
+        """The file, for `kn.replay`."""
+        return self._writer.file
+
+    def stop(self) -> None:
+        """Write a last tick and close the file. Raises the fault, if one ended the recording."""
+        self._end()
+        if self._fault:
+            raise type(self._fault)(*self._fault.args)
+
+    def __enter__(self) -> Recorder:
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        # The block's own exception matters more, and the fault has been logged.
+        if error is None:
+            self.stop()
+        else:
+            self._end()
+
+    def __repr__(self) -> str:
+        status = "recording" if self._is_running() else "stopped"
+        status = f"failed: {self._fault}" if self._fault else status
+        return f"<Recorder of {self._state.name} to {self.path}, {status}>"
+
+    def _is_running(self) -> bool:
+        return self._thread.is_alive()
+
+    def _end(self) -> None:
+        self._stopping.set()
+        self._thread.join()
+
+    def _run(self) -> None:
+        try:
+            self._record()
+        except Exception as error:
+            self._fault = error if isinstance(error, Error) else unexpected(error, "Recording")
+            log.error("The recording of %s has stopped. %s", self._state.name, self._fault)
+        finally:
+            self._unsubscribe()
+            self._writer.close()
+
+    def _record(self) -> None:
+        last, was_written = False, True
+        while not last:
+            stopping = self._stopping.wait(_TICK_SECONDS)
+            state, closed = self._monitor.state, self._monitor.closed
+            # That our own connection was closed is no part of the cluster's story.
+            if not closed or state.phase == "deleted":
+                self._state = state
+            last = stopping or closed
+            written = self._writer.write(self._state, time.time(), last=last)
+            if was_written and not written:
+                log.warning("Nothing is recorded while another program locks %s.", self.path)
+            was_written = written
+
+
+_STAMP = "%Y-%m-%d %H:%M:%S %Z"
+# A datetime holds no more than microseconds, so `at(recording.end)` may miss the tick by that.
+_ROUNDING_SECONDS = 1e-5
+
+
+def replay(path: str | os.PathLike[str]) -> Recording:
+    """Open a file from `Cluster.record` or `kuberay-nb record`. It needs no cluster.
+
+    A file that is still being written opens up to its latest tick.
+    """
+    reader = Reader(file_path(path))
+    return Recording(reader, reader.times[-1])
+
+
+class Recording(ClusterReader):
+    """A cluster's past, from `replay`. It reads as of its end; `at` gives another moment."""
+
+    def __init__(self, reader: Reader, time: float) -> None:
+        self._reader, self._time = reader, time
+        self._times, self._gaps = reader.times, reader.gaps
+
+    @property
+    def name(self) -> str:
+        """The RayCluster's name."""
+        return self._reader.blank.name
+
+    @property
+    def namespace(self) -> str:
+        """The namespace that it ran in."""
+        return self._reader.blank.namespace
+
+    @property
+    def start(self) -> datetime:
+        """The time of the first tick, in UTC."""
+        return datetime.fromtimestamp(self._times[0], timezone.utc)
+
+    @property
+    def end(self) -> datetime:
+        """The time of the last tick, in UTC."""
+        return datetime.fromtimestamp(self._times[-1], timezone.utc)
+
+    def at(self, time: datetime | timedelta | str | float) -> Recording:
+        """The same recording, read as of another moment.
+
+        `time` is a datetime or its ISO text (local time unless it names a zone), seconds since the
+        epoch, or a timedelta from the start.
+        """
+        first, last = self._times[0], self._times[-1]
+        seconds = _seconds(time, first)
+        if not first - _ROUNDING_SECONDS <= seconds <= last + _ROUNDING_SECONDS:
+            raise InvalidSpec(
+                f"{time} is outside the recording, which runs {self._span()}. Pass a time "
+                "between its start and end, or a timedelta from its start."
+            )
+        near = (each for each in self._times if abs(each - seconds) <= _ROUNDING_SECONDS)
+        return Recording(self._reader, next(near, seconds))
+
+    def __repr__(self) -> str:
+        moment = "" if self._time == self._times[-1] else f", at {clock(self._time, _STAMP)}"
+        return f"<Recording of {self.name} {self._span()}{moment}>"
+
+    def _repr_html_(self) -> str:
+        gaps = f", with {counted(len(self._gaps), 'gap')}" if self._gaps else ""
+        about = caption(
+            f"Recorded {self._span()}{gaps}. Shown as of {clock(self._time, _STAMP)}. "
+            "kw.Dashboard(recording) has a time slider."
+        )
+        return standalone(about, overview(self._with_readings()))
+
+    def _span(self) -> str:
+        return f"from {clock(self._times[0], _STAMP)} to {clock(self._times[-1], _STAMP)}"
+
+    def _state_at(self, time: float) -> State:
+        return self._reader.state_at(time)
+
+    def _with_readings(self) -> State:
+        return self._state_at(self._time)
+
+    def _with_history(self) -> State:
+        return self._reader.state_at(self._time, whole=True)
+
+    _with_events = _with_history
+
+
+def _seconds(time: object, start: float) -> float:
+    try:
+        if isinstance(time, str):
+            time = parse_time(time.strip())
+        if isinstance(time, datetime):
+            # pandas would take a Timestamp with no zone for UTC.
+            return datetime.timestamp(time)
+        if isinstance(time, timedelta):
+            return start + time.total_seconds()
+        if isinstance(time, numbers.Real) and math.isfinite(time):
+            return float(time)
+    except (ValueError, OverflowError, OSError):
+        pass
+    raise InvalidSpec(
+        "time must be a datetime, text such as '2026-03-01 14:30', seconds since the epoch, or a "
+        f"timedelta from the start, not {shown(time)}."
+    )

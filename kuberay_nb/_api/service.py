@@ -1,0 +1,242 @@
+"""The handle of one RayService."""
+
+from __future__ import annotations
+
+import contextlib
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from kuberay_nb._actions.check import check as check_spec
+from kuberay_nb._actions.edit import Change, design_of
+from kuberay_nb._actions.serve import ServicePlan, commit_edit, look_at, plan_edit, refused_config
+from kuberay_nb._api.workload import Workload
+from kuberay_nb._core import arguments
+from kuberay_nb._core.errors import Conflict, Error, InvalidSpec, Unreachable
+from kuberay_nb._core.progress import Progress
+from kuberay_nb._core.wording import counted
+from kuberay_nb._kube.client import Client, Object
+from kuberay_nb._kube.pod_http import PodHttp
+from kuberay_nb._ray.serve import (
+    Call,
+    Replica,
+    Reply,
+    Volley,
+    batches_of,
+    build_call,
+    build_calls,
+    endpoints,
+    refusal_in,
+    replicas_of,
+    send,
+)
+from kuberay_nb._spec.service import ServiceSpec
+from kuberay_nb._spec.service_status import ServiceStatus, service_status
+from kuberay_nb._views import frames
+from kuberay_nb._views.workloads import service_panel
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from kuberay_nb._api.cluster import Cluster
+    from kuberay_nb._views.markup import Markup
+
+_SERVE = "/api/serve/applications/"
+
+
+class Service(Workload):
+    """A RayService, from `Connection.launch` or `Connection.service`.
+
+    The handle stays with this one: a service made later under the same name is another.
+    """
+
+    _kind = "RayService"
+
+    def __init__(
+        self, client: Client, resource: Object, attach: Callable[[Object], Cluster]
+    ) -> None:
+        super().__init__(client, resource, attach)
+        self._edits = {"edited_at": 0, "rebuilt_at": 0}
+
+    @property
+    def spec(self) -> ServiceSpec:
+        """Its design as Kubernetes has it now, to edit and `apply`."""
+        return ServiceSpec.from_manifest(design_of(self._ref.read()))
+
+    def status(self) -> ServiceStatus:
+        """Its state with the reason, and its clusters, as KubeRay's operator reports them."""
+        return service_status(self._ref.read())
+
+    def wait(self, *, timeout: float | None = 1200, quiet: bool = False) -> None:
+        """Return when every application runs the latest spec and takes requests.
+
+        Raises with Serve's reason if one fails to deploy, and `WaitTimeout` after `timeout`
+        seconds. Neither deletes anything.
+        """
+        self._wait(self._look, timeout=timeout, quiet=quiet)
+
+    def applications(self) -> pd.DataFrame:
+        """A row for each deployment of each application, with the reason for a failure."""
+        return frames.applications_frame(self.status()._deployments)
+
+    def replicas(self) -> pd.DataFrame:
+        """A row for each replica, from Serve itself, with its Pod and rough mean batch size."""
+        status = self.status()
+        rows = list(self._replicas(status.active_cluster))
+        # A cluster that is still being built has none yet.
+        with contextlib.suppress(Unreachable):
+            rows += self._replicas(status.pending_cluster)
+        return frames.replicas_frame(rows)
+
+    def diff(self, spec: ServiceSpec) -> Change:
+        """What `apply` would change, and whether that needs a second cluster. Changes nothing."""
+        if not isinstance(spec, ServiceSpec):
+            raise InvalidSpec(
+                f"This needs a ServiceSpec, not {type(spec).__name__}. Start from service.spec."
+            )
+        return plan_edit(self._ref, spec)
+
+    def apply(self, spec: ServiceSpec | Change, *, check: bool = True) -> Change:
+        """Edit it to match a spec, or make a change from `diff`, and return at once.
+
+        An edit of the cluster or the files builds a second cluster, and warns: that needs twice
+        the TPUs for a while. Raises `Conflict` if someone else edited it since the `diff`, and
+        refuses a spec with an error finding unless `check=False`.
+        """
+        change = spec if isinstance(spec, Change) else self.diff(spec)
+        plan = change._plan
+        if not isinstance(plan, ServicePlan) or plan.uid != self._ref.uid:
+            raise Conflict(f"This change was not planned for this {self.name}. Call diff() again.")
+        findings = check_spec(plan.spec) if arguments.flag(check, "check") else ()
+        if errors := [finding for finding in findings if finding.severity == "error"]:
+            raise InvalidSpec(
+                f"{self.name} was not changed. Fix the spec, or pass check=False.", findings=errors
+            )
+        if plan.needs_new_cluster and change is not spec:
+            warnings.warn(change.warnings[0], stacklevel=2)
+        generation = commit_edit(self._ref, plan)["metadata"]["generation"]
+        if change:
+            self._edits["edited_at"] = generation
+        if plan.needs_new_cluster:
+            self._edits["rebuilt_at"] = generation
+        return change
+
+    def request(
+        self,
+        path: str = "/",
+        *,
+        params: Mapping[str, Any] | None = None,
+        json: Any = None,
+        data: bytes | str | None = None,
+        method: str | None = None,
+        headers: Mapping[str, str] | None = None,
+        timeout: float = 60,
+    ) -> Reply:
+        """Call the application once: a GET, or a POST if there is a body. Raises unless 2xx."""
+        call = build_call(
+            path,
+            params=params,
+            json=json,
+            data=data,
+            method=method,
+            headers=headers,
+            timeout=timeout,
+        )
+        address = endpoints(self._client, self._ref.read())[0]
+        with contextlib.closing(PodHttp(self._client, self.namespace)) as http:
+            reply = send(http, address, call)
+        if refusal := refusal_in(reply):
+            raise Error(f"{self.name} answered {refusal}")
+        return reply
+
+    def request_many(
+        self,
+        path: str = "/",
+        *,
+        params: Mapping[str, Any] | Iterable[Mapping[str, Any]] | None = None,
+        json: Any = None,
+        data: bytes | str | Iterable[bytes | str] | None = None,
+        count: int | None = None,
+        concurrency: int = 8,
+        method: str | None = None,
+        headers: Mapping[str, str] | None = None,
+        timeout: float = 60,
+        quiet: bool = False,
+    ) -> pd.DataFrame:
+        """Send requests, `concurrency` at a time, and return a row for each with its latency.
+
+        A list as `params`, `json` or `data` has an item for each request, and repeats up to
+        `count`. A request that fails does not raise: its row has an `error`.
+        """
+        calls = build_calls(
+            path,
+            params=params,
+            json=json,
+            data=data,
+            method=method,
+            headers=headers,
+            timeout=timeout,
+        )
+        volley, progress = self._volley(calls, count, concurrency), Progress(quiet=quiet)
+
+        def show() -> None:
+            outcomes = volley.outcomes
+            failed = sum(each.error is not None for each in outcomes)
+            progress.show(
+                f"{len(outcomes)} of {counted(volley.count, 'request')}, {failed} failed."
+            )
+
+        volley.run(show)
+        show()
+        return frames.requests_frame(volley.outcomes)
+
+    def _look(self, resource: Object) -> tuple[bool, str]:
+        is_over, line = look_at(resource, self._serve, **self._edits)
+        return is_over, line if is_over else refused_config(self._client, resource) or line
+
+    def _volley(self, calls: Sequence[Call], count: int | None, concurrency: int) -> Volley:
+        return Volley(
+            self._client,
+            self.namespace,
+            lambda: endpoints(self._client, self._ref.read()),
+            calls,
+            count=count,
+            concurrency=concurrency,
+        )
+
+    def _cluster_name(self, resource: Object) -> str | None:
+        status = service_status(resource)
+        return status.active_cluster or status.pending_cluster
+
+    def _figure(self, resource: Object) -> Markup:
+        return service_panel(service_status(resource))
+
+    def _serve(self, cluster_name: str) -> Object:
+        return _serve_details(self._existing(cluster_name))
+
+    def _existing(self, cluster_name: str) -> Cluster:
+        if (cluster := self._cluster_named(cluster_name)) is None:
+            raise Unreachable(
+                f"The cluster {cluster_name} is not there. wait() returns when it is."
+            )
+        return cluster
+
+    def _replicas(self, cluster_name: str | None) -> Iterator[Replica]:
+        if cluster_name is None:
+            return
+        cluster = self._existing(cluster_name)
+        pods = {pod.name: pod for pod in cluster._with_pods().pods}
+        rows = list(replicas_of(_serve_details(cluster), cluster_name, [*pods.values()]))
+        scrapes = {}
+        for name in {row.pod for row in rows if row.pod and row.state == "RUNNING"}:
+            with contextlib.suppress(Error):  # its batches are then missing
+                scrapes[name] = cluster._monitor.ray.scrape(pods[name])
+        for row in rows:
+            count, mean = batches_of(scrapes.get(row.pod or "", b""), row.replica or "")
+            yield replace(row, batches=count, mean_batch_size=mean)
+
+
+def _serve_details(cluster: Cluster) -> Object:
+    cluster._monitor.current()
+    return cluster._monitor.ray.json("GET", _SERVE)

@@ -1,0 +1,168 @@
+"""The handle of one job on a running cluster."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import TypeVar
+
+from kuberay_nb._core import arguments
+from kuberay_nb._core.errors import Error, InvalidSpec, JobFailed, Unreachable, WaitTimeout
+from kuberay_nb._core.progress import Progress
+from kuberay_nb._core.timing import Deadline
+from kuberay_nb._monitor.monitor import ClusterMonitor
+from kuberay_nb._ray.jobs import (
+    NOTE,
+    VERDICT,
+    LogReader,
+    Submitted,
+    job_path,
+    of_host,
+    read_submission,
+)
+
+_LOG_LINES_IN_ERROR = 30
+_OUTAGE_SECONDS = 60
+
+T = TypeVar("T")
+
+
+class Submission:
+    """A job on a running cluster, from `Cluster.submit`. It runs on when the kernel ends."""
+
+    def __init__(self, monitor: ClusterMonitor, job_id: str) -> None:
+        self._monitor, self._id = monitor, job_id
+
+    @property
+    def id(self) -> str:
+        """Ray's submission id, by which `Cluster.submission` attaches again."""
+        return self._id
+
+    def status(self) -> str:
+        """`PENDING`, `RUNNING`, `SUCCEEDED`, `FAILED` or `STOPPED`."""
+        return self._read().status
+
+    def logs(self, *, host: int | None = None, tail: int | None = None) -> str:
+        """What the job has printed so far, with credentials and runtime env values hidden.
+
+        `host` picks one host of a job on a slice, from 0, and `tail` only that many last lines.
+        """
+        job = self._read()
+        host, reader = _host(job, host), LogReader(self._monitor.ray, self._id)
+        if tail is not None:
+            count = arguments.count(tail, "tail")
+            lines = reader.tail(count, host) if count else []
+        else:
+            lines = of_host(reader.read(final=True), host)
+            while reader.is_behind:
+                lines += of_host(reader.read(final=True), host)
+        return job.hide("".join(f"{line}\n" for line in lines))
+
+    def follow(self, *, host: int | None = None) -> Iterator[str]:
+        """The log's lines from the first, as they are printed, until the job ends in any way.
+
+        `wait(logs=True)` prints them, and raises if the job fails.
+        """
+        host = _host(self._read(), host)
+        return (line for _, lines in self._watch(Deadline(None), True, host) for line in lines)
+
+    def stop(self) -> None:
+        """Ask Ray to end the job, on all of its hosts. Does nothing if it has ended."""
+        self._monitor.current()
+        self._monitor.ray.json("POST", f"{job_path(self._id)}/stop")
+
+    def wait(
+        self, *, timeout: float | None = None, quiet: bool = False, logs: bool = False
+    ) -> None:
+        """Return when the job has succeeded; raise `JobFailed` if it fails or is stopped.
+
+        With `logs`, print its log meanwhile. Neither `WaitTimeout` nor an interrupt stops the job.
+        """
+        deadline, progress = Deadline(timeout), Progress(quiet=quiet)
+        obstacle: str | None = None if arguments.flag(logs, "logs") else ""
+        for job, lines in self._watch(deadline, logs, None):
+            if lines:
+                print("\n".join(lines), flush=True)
+            if obstacle is not None:
+                obstacle = self._obstacle() if job.hosts and not job.is_over else None
+            progress.show(f"Job {self.id}: {job.status}{obstacle or ''}")
+            if deadline.passed and not job.is_over:
+                raise WaitTimeout(
+                    f"Job {self.id} is still {job.status} after {timeout:g} s, and keeps running"
+                    f"{obstacle or '.'} See logs(), then wait() again or stop() it."
+                )
+        if job.status != "SUCCEEDED":
+            raise self._failure(job)
+
+    def _read(self) -> Submitted:
+        return read_submission(self._monitor, self._id)
+
+    def _watch(
+        self, deadline: Deadline, logs: bool, host: int | None
+    ) -> Iterator[tuple[Submitted, list[str]]]:
+        """The job and its new lines. The log is read second, so an ended job's is whole."""
+        reader = LogReader(self._monitor.ray, self._id)
+        while True:
+            job = _patiently(self._read, deadline)
+            read = partial(reader.read, final=job.is_over)
+            lines = of_host(_patiently(read, deadline), host) if logs else []
+            yield job, job.hide("\n".join(lines)).split("\n") if lines else []
+            if not reader.is_behind:
+                if job.is_over:
+                    return
+                time.sleep(deadline.tick)
+
+    def _obstacle(self) -> str | None:
+        """Why a job has no slice yet, if it has said. None once it has one."""
+        with contextlib.suppress(Error):
+            for line in reversed(self.logs(tail=5).splitlines()):
+                if line.startswith(f"{NOTE}Waiting"):
+                    return f". {line.removeprefix(NOTE)}"
+                if line.startswith((NOTE, "[host ")):
+                    return None
+        return ""
+
+    def _failure(self, job: Submitted) -> JobFailed:
+        reason, whose, host = job.message, "Its", None
+        failed_on_slice = job.hosts and job.status == "FAILED"
+        try:
+            if failed_on_slice and (verdict := VERDICT.search(self.logs(tail=_LOG_LINES_IN_ERROR))):
+                reason = verdict[3]
+                if verdict[1]:
+                    host, whose = int(verdict[2]), f"Host {verdict[2]}'s"
+                    others = " The other hosts were stopped." if job.hosts != 1 else ""
+                    reason = f"Host {host} {reason}{others}"
+            tail = self.logs(host=host, tail=_LOG_LINES_IN_ERROR).rstrip("\n")
+            log = f"\n{whose} log ends:\n{tail}" if tail else ""
+        except Error as error:
+            # What killed the job may have taken its log too.
+            log = f"\n{whose} log cannot be read: {error}"
+        return JobFailed(f"Job {self.id} ended as {job.status}. {reason}{log}")
+
+    def __repr__(self) -> str:
+        return f"<Submission {self.id}>"
+
+
+def _host(job: Submitted, host: object) -> int | None:
+    if host is None:
+        return None
+    number = arguments.count(host, "host")
+    if not job.hosts:
+        raise InvalidSpec(f"Job {job.id} has one log, as it was not given on=. Leave host out.")
+    if number >= job.hosts:
+        raise InvalidSpec(f"Job {job.id} has hosts 0 to {job.hosts - 1}, so no host {number}.")
+    return number
+
+
+def _patiently(read: Callable[[], T], deadline: Deadline) -> T:
+    """Rides out a short outage, which a wait of hours is bound to meet."""
+    outage = Deadline(_OUTAGE_SECONDS)
+    while True:
+        try:
+            return read()
+        except Unreachable:
+            if outage.passed or deadline.passed:
+                raise
+            time.sleep(deadline.tick)

@@ -1,0 +1,1 @@
+"""What every other package shares: errors, findings, quantities, records and redaction."""

@@ -1,0 +1,144 @@
+"""A cluster's nodes, and the Pods that take up room on them."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import cached_property
+
+from kuberay_nb._core import labels
+
+Amounts = Mapping[str, Fraction]
+LabelTerm = tuple[tuple[str, tuple[str, ...]], ...]
+"""Keys that a Pod must have, each with one of these values, or with any if there are none."""
+NO_POOL = "(no pool)"
+
+
+@dataclass(frozen=True)
+class Taint:
+    key: str
+    value: str
+    effect: str
+
+    def __str__(self) -> str:
+        return f"{self.key}{'=' if self.value else ''}{self.value}:{self.effect}"
+
+
+CORDON = Taint("node.kubernetes.io/unschedulable", "", "NoSchedule")
+
+
+def barring(taints: Iterable[Taint], *, cordoned: bool) -> tuple[Taint, ...]:
+    """Of a Node's taints, those that keep Pods away, once each and a cordon first."""
+    hard = [taint for taint in taints if taint.effect != "PreferNoSchedule"]
+    return tuple(dict.fromkeys([CORDON, *hard] if cordoned else hard))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Node:
+    name: str
+    labels: Mapping[str, str]
+    taints: tuple[Taint, ...]
+    """Those that keep Pods away. A cordon counts as one."""
+    allocatable: Amounts
+    in_cloud: bool = False
+    """Whether a cloud provider made it, so that an autoscaler may make more."""
+    is_down: bool = False
+    is_planned: bool = False
+    """Whether it stands only in an inventory."""
+
+    @property
+    def pool(self) -> str | None:
+        return self.labels.get(labels.NODE_POOL)
+
+    @property
+    def is_autopilot(self) -> bool:
+        return self.name.startswith("gk3-")
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Tenant:
+    """A Pod that has a node and has not ended."""
+
+    namespace: str
+    name: str
+    node: str
+    owner: str
+    """`Kind/name` of its controller, or of itself."""
+    requests: Amounts
+    in_slice: bool = False
+    """Whether it is a host of a multi-host slice, which keeps other slices out of its pool."""
+    may_leave: bool = False
+    """Whether it is being deleted, or has so low a priority that any Pod preempts it."""
+    repels: tuple[LabelTerm, ...] = ()
+    """The Pods that its anti-affinity keeps away."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Capacity:
+    nodes: tuple[Node, ...] = ()
+    tenants: tuple[Tenant, ...] = ()
+    unread_nodes: str | None = None
+    """Why live Nodes are missing from `nodes`."""
+    unread_pods: str | None = None
+    """Why Pods of other namespaces are missing from `tenants`."""
+    autoscaler: str | None = None
+    """What may add nodes, such as `GKE Autopilot`."""
+
+    @cached_property
+    def pools(self) -> Mapping[str, tuple[Node, ...]]:
+        pools = defaultdict(list)
+        for node in self.nodes:
+            pools[node.pool or NO_POOL].append(node)
+        return {name: tuple(nodes) for name, nodes in sorted(pools.items())}
+
+    def tenants_of(self, node: Node) -> list[Tenant]:
+        return self._tenants.get(node.name, [])
+
+    def free(self, node: Node) -> Amounts:
+        """What is left of each resource, `pods` included. It may be negative."""
+        if node.name not in self._free:
+            tenants = self.tenants_of(node)
+            used = {**total(each.requests for each in tenants), "pods": Fraction(len(tenants))}
+            room = node.allocatable.items()
+            self._free[node.name] = {name: amount - used.get(name, 0) for name, amount in room}
+        return self._free[node.name]
+
+    @cached_property
+    def _free(self) -> dict[str, Amounts]:
+        return {}
+
+    @cached_property
+    def _tenants(self) -> Mapping[str, list[Tenant]]:
+        by_node = defaultdict(list)
+        for tenant in self.tenants:
+            by_node[tenant.node].append(tenant)
+        return by_node
+
+
+def total(amounts: Iterable[Amounts]) -> dict[str, Fraction]:
+    summed: dict[str, Fraction] = {}
+    for each in amounts:
+        for name, amount in each.items():
+            summed[name] = summed[name] + amount if name in summed else amount
+    return summed
+
+
+def pod_requests(
+    containers: Iterable[Amounts], inits: Iterable[tuple[Amounts, bool]], overhead: Amounts
+) -> dict[str, Fraction]:
+    """Containers and sidecars together, or the largest init step if that is more.
+
+    Each of `inits` comes with whether it is a sidecar, which keeps running.
+    """
+    sidecars: Amounts = {}
+    steps = []
+    for requests, is_sidecar in inits:
+        steps.append(total([sidecars, requests]))
+        if is_sidecar:
+            sidecars = steps[-1]
+    peak = total([*containers, sidecars])
+    for step in steps:
+        peak.update({name: n for name, n in step.items() if n > peak.get(name, 0)})
+    return {name: amount for name, amount in total([peak, overhead]).items() if amount > 0}

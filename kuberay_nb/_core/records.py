@@ -1,0 +1,181 @@
+"""Immutable records of Pods, events and readings, and the `State` that holds one moment's."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from msgspec import Struct
+
+from kuberay_nb._core.findings import Finding
+
+
+class Pod(Struct, frozen=True, kw_only=True, gc=False):
+    name: str
+    uid: str
+    group: str
+    is_head: bool
+    status: str
+    """The word that `kubectl get pods` prints."""
+    ready: bool
+    restarts: int = 0
+    created: float | None = None
+    slice: int | None = None
+    """Which replica of its group; TPU Pods only."""
+    host: int | None = None
+    """Which host of its slice; TPU Pods only."""
+    node: str | None = None
+    ip: str | None = None
+    message: str | None = None
+    """Why it is not running, in the scheduler's or kubelet's words."""
+    chips: int = 0
+    tpu_accelerator: str | None = None
+    tpu_topology: str | None = None
+    volume_capacity_bytes: int | None = None
+    """Size of the volume that takes its spill."""
+    volume_claim: str | None = None
+    """The existing claim that takes its spill, whose size the Pod does not state."""
+    simulated: bool = False
+    note: str | None = None
+
+
+class Event(Struct, frozen=True, kw_only=True, gc=False):
+    uid: str
+    time: float
+    """When it was last seen."""
+    type: str
+    """`Normal` or `Warning`."""
+    reason: str
+    kind: str
+    name: str
+    """With `kind`, the object that it is about."""
+    message: str
+    count: int = 1
+
+
+class SpillReading(Struct, frozen=True, kw_only=True, gc=False):
+    """One Pod's object store and spilling at one time."""
+
+    time: float
+    node_id: str
+    """Ray's id for the node. The totals start again when it changes."""
+    store_used_bytes: int | None = None
+    store_capacity_bytes: int | None = None
+    spilled_total_bytes: int | None = None
+    """Written since the node started, including what has been deleted since."""
+    restored_total_bytes: int | None = None
+    spilled_live_bytes: int | None = None
+    """Spilled objects that are still referenced."""
+    volume_used_bytes: int | None = None
+    volume_used_is_lower_bound: bool = False
+    """True when `volume_used_bytes` is only the live objects, so the disk holds at least that."""
+
+
+class ChipReading(Struct, frozen=True, kw_only=True, gc=False):
+    """One TPU chip at one time."""
+
+    time: float
+    chip: int
+    """Index on its host, from 0."""
+    tensorcore_pct: float | None = None
+    duty_cycle_pct: float | None = None
+    hbm_bandwidth_pct: float | None = None
+    hbm_used_bytes: int | None = None
+    hbm_total_bytes: int | None = None
+    source: str = "ray"
+    """`ray`, `device plugin` or an added source's name; `simulated` where the Pod says so."""
+
+
+class Sample(Struct, frozen=True, kw_only=True, gc=False):
+    """One point of a Pod's history. Where old points were merged, each value is their peak."""
+
+    time: float
+    after_gap: bool = False
+    """Nothing was read for a while before this point, so no line leads to it."""
+    store_used_bytes: int | None = None
+    spilled_total_bytes: int | None = None
+    restored_total_bytes: int | None = None
+    spill_bytes_per_second: float | None = None
+    """Since the point before. None after a gap, or when the totals started again."""
+    restore_bytes_per_second: float | None = None
+    volume_used_bytes: int | None = None
+    volume_used_is_lower_bound: bool = False
+    tensorcore_pct: float | None = None
+    """Mean over the Pod's chips."""
+    chip_tensorcore_pct: tuple[float | None, ...] = ()
+    """By chip."""
+    hbm_used_bytes: int | None = None
+    """On the Pod's fullest chip."""
+    simulated: bool = False
+    """Whether the TPU readings are."""
+
+
+Phase = Literal["starting", "ready", "suspended", "deleted"]
+Topic = Literal["cluster", "pods", "events", "spill", "tpu"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Group:
+    """What the manifest asks of the head or of one worker group."""
+
+    name: str
+    replicas: int
+    hosts: int = 1
+    """Pods per replica."""
+    chips_per_host: int = 0
+    tpu_accelerator: str | None = None
+    tpu_topology: str | None = None
+    price_per_chip_hour: float | None = None
+    """In US dollars, at the list price on demand."""
+
+    @property
+    def pods(self) -> int:
+        return self.replicas * self.hosts
+
+
+@dataclass(frozen=True, kw_only=True)
+class Source:
+    """Where a topic's data came from."""
+
+    name: str
+    """Such as `Kubernetes watch` or `Ray's node summary`."""
+    time: float | None = None
+    """When it was last known to be current. None while a watch keeps it so."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class State:
+    """A part that has not changed is the same object as in the state before, so `is` compares."""
+
+    name: str
+    namespace: str
+    context: str
+    time: float
+    phase: Phase = "starting"
+    """Judged from the Pods: `ready` means that every wanted Pod is ready now."""
+    groups: tuple[Group, ...] = ()
+    """The head first."""
+    pods: tuple[Pod, ...] = ()
+    """The head first, then by group, slice, host and name."""
+    events: tuple[Event, ...] = ()
+    """Oldest first."""
+    spill: Mapping[str, SpillReading] = field(default_factory=dict)
+    """The latest reading, by Pod name."""
+    chips: Mapping[str, tuple[ChipReading, ...]] = field(default_factory=dict)
+    """The latest readings, by Pod name."""
+    history: Mapping[str, Sequence[Sample]] = field(default_factory=dict)
+    """By Pod name, oldest first, bounded in length. The Pods that left last are still in it."""
+    missing: Mapping[Topic, str] = field(default_factory=dict)
+    """Why a topic is absent or stale, with the fix."""
+    sources: Mapping[Topic, Source] = field(default_factory=dict)
+    findings: tuple[Finding, ...] = ()
+    """What is in the cluster's way, the root cause first."""
+
+    @property
+    def wanted_pods(self) -> int:
+        return sum(group.pods for group in self.groups)
+
+    @property
+    def ready_pods(self) -> int:
+        return sum(pod.ready for pod in self.pods)

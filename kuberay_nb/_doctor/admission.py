@@ -1,0 +1,377 @@
+"""What the operator would create for a design, and the limits, quotas and rights it meets."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from fractions import Fraction
+from typing import Any, NamedTuple
+
+from kuberay_nb._core import labels
+from kuberay_nb._core.capacity import Amounts, pod_requests, total
+from kuberay_nb._core.manifest import dig_items, dig_mapping, plain_copy
+from kuberay_nb._doctor.field import Field
+from kuberay_nb._doctor.resource import Group, Resource
+from kuberay_nb._doctor.scheduling import amounts, format_amount
+
+
+def with_defaults(pod: Mapping[str, Any], limit_ranges: Iterable[Field]) -> dict[str, Any]:
+    """A container's own limit is its request. Defaults fill only the gaps that remain."""
+    filled: dict[str, Any] = plain_copy(pod)
+    items = [item for each in limit_ranges for item in each["spec", "limits"].items]
+    defaults = [item.value for item in items if item["type"].text == "Container"]
+    for container in (each.value for each in containers_of(Field.of(filled)["spec"])):
+        limits = dig_mapping(container, "resources", "limits")
+        requests = {**limits, **dig_mapping(container, "resources", "requests")}
+        for item in defaults:
+            limits = {**dig_mapping(item, "default"), **limits}
+            requests = {**dig_mapping(item, "defaultRequest"), **requests}
+        container["resources"] = {"requests": requests, "limits": limits}
+    return filled
+
+
+def containers_of(pod: Field) -> list[Field]:
+    return [
+        each
+        for kind in ("containers", "initContainers")
+        for each in pod[kind].items
+        if each.entries
+    ]
+
+
+def pod_total(pod: Field, side: str) -> Amounts:
+    """Of `requests` or `limits`, in a Pod's spec whose defaults are filled in."""
+    inits = pod["initContainers"].items
+    return pod_requests(
+        (amounts(each["resources", side]) for each in pod["containers"].items),
+        ((amounts(e["resources", side]), e["restartPolicy"].text == "Always") for e in inits),
+        amounts(pod["overhead"]),
+    )
+
+
+def shown(resource: str, amount: Fraction) -> str:
+    """An amount of what a LimitRange or a quota calls `resource`, such as `limits.memory`."""
+    is_size = resource.endswith(("memory", "storage")) or "hugepages-" in resource
+    return format_amount("memory" if is_size else resource, amount)
+
+
+def breaches(item: Field, pod: Field) -> Iterator[tuple[Field, str]]:
+    """Each bound in one item of a LimitRange that a Pod breaks, with how it does."""
+    kind = item["type"].text
+    if kind == "Container":
+        for container in containers_of(pod):
+            sides = (amounts(container["resources", side]) for side in ("requests", "limits"))
+            yield from _breaches(item, f"container {container['name'].text!r}", *sides)
+    elif kind == "Pod":
+        yield from _breaches(item, "each Pod", pod_total(pod, "requests"), pod_total(pod, "limits"))
+    elif kind == "PersistentVolumeClaim":
+        for volume in pod["volumes"].items:
+            if claim := volume["ephemeral", "volumeClaimTemplate", "spec"]:
+                size = amounts(claim["resources", "requests"])
+                yield from _breaches(item, f"volume {volume['name'].text!r}", size, size)
+
+
+def _breaches(
+    item: Field, who: str, requests: Amounts, limits: Amounts
+) -> Iterator[tuple[Field, str]]:
+    for name, least in amounts(item["min"]).items():
+        if (asked := requests.get(name, Fraction(0))) < least:
+            yield item["min", name], f"{who} asks for {shown(name, asked)}"
+    for name, most in amounts(item["max"]).items():
+        if name not in limits:
+            yield item["max", name], f"{who} has no limit"
+        elif (asked := max(limits[name], requests.get(name, Fraction(0)))) > most:
+            yield item["max", name], f"{who} asks for {shown(name, asked)}"
+    for name, ratio in amounts(item["maxLimitRequestRatio"]).items():
+        bound = item["maxLimitRequestRatio", name]
+        if not (requests.get(name) and limits.get(name)):
+            yield bound, f"{who} lacks a request or a limit"
+        elif (times := limits[name] / requests[name]) > ratio:
+            yield bound, f"{who} has a limit of {float(times):.3g} times its request"
+    for name, default in amounts(item["default"]).items():
+        asked = requests.get(name, Fraction(0))
+        if limits.get(name) == default < asked <= amounts(item["max"]).get(name, asked):
+            yield item["default", name], f"{who} gets that limit but requests {shown(name, asked)}"
+
+
+_MAX_PREFIX = 50
+_INHERITED_BY_INIT = ("image", "imagePullPolicy", "securityContext")
+_AUTOSCALER_OPTIONS = ("image", "imagePullPolicy", "resources", "securityContext")
+
+
+def first_pod(group: Group) -> dict[str, Any]:
+    """It names no ServiceAccount or Secret that the operator has yet to make."""
+    spec = plain_copy(dig_mapping(group.pod.value))
+    containers = spec["containers"] = dig_items(spec, "containers")
+    ray = dig_mapping(containers, 0)
+    if not group.is_head:
+        wait = {key: plain_copy(ray[key]) for key in _INHERITED_BY_INIT if key in ray}
+        wait.update(name="wait-gcs-ready", resources=_guaranteed("200m", "256Mi"))
+        spec["initContainers"] = [*dig_items(spec, "initContainers"), wait]
+    elif group.resource.autoscaled:
+        options = dig_mapping(group.resource.cluster.value, "autoscalerOptions")
+        chosen = {key: plain_copy(options[key]) for key in _AUTOSCALER_OPTIONS if options.get(key)}
+        usual = {"image": ray.get("image"), "resources": _guaranteed("500m", "512Mi")}
+        containers.append({"name": "autoscaler", **usual, **chosen})
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": _metadata(group), "spec": spec}
+
+
+def submitter_pod(job: Resource) -> dict[str, Any]:
+    """The Pod that hands a RayJob's command to Ray, as far as a quota counts it."""
+    resources = {
+        "requests": {"cpu": "500m", "memory": "200Mi"},
+        "limits": {"cpu": "1", "memory": "1Gi"},
+    }
+    usual = {"containers": [{"name": "ray-job-submitter", "resources": resources}]}
+    return {
+        "spec": plain_copy(dig_mapping(job.spec.value, "submitterPodTemplate", "spec")) or usual
+    }
+
+
+def _metadata(group: Group) -> dict[str, Any]:
+    cluster = group.resource.name.text
+    node_type = "head" if group.is_head else "worker"
+    prefix = cluster if group.is_head else f"{cluster}-{group.name}"
+    place = {} if group.is_head else {labels.RAY_REPLICA_INDEX: "0"}
+    if group.hosts > 1:
+        place |= {labels.RAY_REPLICA_NAME: f"{group.name[:57]}-00000", labels.RAY_HOST_INDEX: "0"}
+    return {
+        "generateName": f"{prefix[:_MAX_PREFIX]}-{node_type}-".lower(),
+        "annotations": dict(dig_mapping(group.spec.value, "template", "metadata", "annotations")),
+        "labels": {
+            "ray.io/is-ray-node": "yes",
+            "app.kubernetes.io/name": "kuberay",
+            "app.kubernetes.io/created-by": "kuberay-operator",
+            **dig_mapping(group.spec.value, "template", "metadata", "labels"),
+            **dig_mapping(group.spec.value, "labels"),
+            labels.RAY_CLUSTER: cluster,
+            labels.RAY_NODE_TYPE: node_type,
+            labels.RAY_GROUP: group.name,
+            **place,
+        },
+    }
+
+
+def _guaranteed(cpu: str, memory: str) -> dict[str, Any]:
+    return {side: {"cpu": cpu, "memory": memory} for side in ("requests", "limits")}
+
+
+_ONE = Fraction(1)
+_DEFAULT_HEAD_PORTS = 5
+_RBAC = "rbac.authorization.k8s.io"
+# A quota on one of these refuses any container that does not state it.
+_MUST_BE_STATED = {
+    "cpu": ("requests", "cpu"),
+    "memory": ("requests", "memory"),
+    **{f"{s}.{name}": (s, name) for s in ("requests", "limits") for name in ("cpu", "memory")},
+}
+
+
+def pod_usage(quota: Field, pod: Field) -> Amounts:
+    """Of a Pod's spec, without its claims."""
+    if not covers(quota, pod):
+        return {}
+    usage = {"pods": _ONE, "count/pods": _ONE}
+    for name, amount in pod_total(pod, "requests").items():
+        usage[f"requests.{name}"] = amount
+        if "/" not in name:
+            usage[name] = amount
+    for name, amount in pod_total(pod, "limits").items():
+        # Kubernetes counts a device only under `requests.`.
+        if "/" not in name:
+            usage[f"limits.{name}"] = amount
+    return usage
+
+
+def claim_usage(quota: Field, claim: Field, *, default_class: str | None = None) -> Amounts:
+    """Of a claim's spec."""
+    named = {"VolumeAttributesClass": claim["volumeAttributesClassName"].text}
+    if not all(scope in named and _holds(test, named[scope]) for scope, test in _scopes(quota)):
+        return {}
+    size = claim["resources", "requests", "storage"].quantity or Fraction(0)
+    usage = {"persistentvolumeclaims": _ONE, "requests.storage": size}
+    if name := claim["storageClassName"].text if claim["storageClassName"] else default_class:
+        usage |= {f"{name}.storageclass.storage.k8s.io/{key}": n for key, n in usage.items()}
+    return {**usage, "count/persistentvolumeclaims": _ONE}
+
+
+def claims_usage(quota: Field, pod: Field, *, default_class: str | None) -> Amounts:
+    """Of the claims that are made for a Pod's ephemeral volumes."""
+    claims = (each["ephemeral", "volumeClaimTemplate", "spec"] for each in pod["volumes"].items)
+    return total(claim_usage(quota, each, default_class=default_class) for each in claims if each)
+
+
+def companion_usage(quota: Field, resource: Resource) -> Amounts:
+    """Of the resource itself, and what the operator makes beside its Pods."""
+    if _scopes(quota):
+        return {}
+    head = resource.head
+    services = 1 + any(group.hosts > 1 for group in resource.workers)
+    services += resource.annotations["ray.io/enable-serve-service"].text == "true"
+    exposure = head.spec["headService", "spec", "type"].text or head.spec["serviceType"].text
+    declared = {port["name"].text for port in head.container["ports"].items}
+    ports = len(declared | {"metrics"}) if declared else _DEFAULT_HEAD_PORTS
+    secrets = int(makes_token_secret(resource))
+    services += {"RayJob": 1, "RayService": 2}.get(resource.kind, 0)
+    of_cluster = {
+        "count/rayclusters.ray.io": 1,
+        "services": services,
+        "count/services": services,
+        "services.loadbalancers": int(exposure == "LoadBalancer"),
+        "services.nodeports": ports if exposure in ("LoadBalancer", "NodePort") else 0,
+        "secrets": secrets,
+        "count/secrets": secrets,
+        "count/serviceaccounts": int(resource.autoscaled and not head.pod["serviceAccountName"]),
+        f"count/roles.{_RBAC}": int(resource.autoscaled),
+        f"count/rolebindings.{_RBAC}": int(resource.autoscaled),
+    }
+    counts = {
+        **({} if resource.borrowed else of_cluster),
+        f"count/{resource.plural}.ray.io": 1,
+        "count/jobs.batch": int(resource.has_submitter),
+    }
+    return {name: Fraction(count) for name, count in counts.items()}
+
+
+def makes_token_secret(resource: Resource) -> bool:
+    auth = resource.cluster["authOptions"]
+    is_elsewhere = auth["secretName"].text or auth["enableK8sTokenAuth"].is_true
+    return auth["mode"].text == "token" and not is_elsewhere
+
+
+def unstated(quota: Field, pod: Field) -> Iterator[tuple[str, str]]:
+    """Each amount that the quota wants stated, with a container that leaves it out."""
+    for name in quota["spec", "hard"].entries if covers(quota, pod) else ():
+        for container in containers_of(pod) if name in _MUST_BE_STATED else ():
+            if not container["resources"][_MUST_BE_STATED[name]]:
+                yield name, container["name"].text
+
+
+def covers(quota: Field, pod: Field) -> bool:
+    stated = {*pod_total(pod, "requests"), *pod_total(pod, "limits")}
+    best_effort, ends = not stated & {"cpu", "memory"}, bool(pod["activeDeadlineSeconds"])
+    holding = {
+        "Terminating": ends,
+        "NotTerminating": not ends,
+        "BestEffort": best_effort,
+        "NotBestEffort": not best_effort,
+        "CrossNamespacePodAffinity": _looks_across_namespaces(pod),
+    }
+    priority = pod["priorityClassName"].text
+    return all(
+        _holds(test, priority) if scope == "PriorityClass" else holding.get(scope, False)
+        for scope, test in _scopes(quota)
+    )
+
+
+def _scopes(quota: Field) -> list[tuple[str, Field]]:
+    plain = [(each.text, each) for each in quota["spec", "scopes"].items]
+    tests = quota["spec", "scopeSelector", "matchExpressions"].items
+    return [*plain, *((each["scopeName"].text, each) for each in tests)]
+
+
+def _holds(test: Field, name: str) -> bool:
+    listed = name in [each.text for each in test["values"].items]
+    outcomes = {"In": listed, "NotIn": not listed, "DoesNotExist": not name}
+    return outcomes.get(test["operator"].text, bool(name))
+
+
+def _looks_across_namespaces(pod: Field) -> bool:
+    kinds = (pod["affinity", kind] for kind in ("podAffinity", "podAntiAffinity"))
+    listed = (item for kind in kinds for terms in kind.entries.values() for item in terms.items)
+    terms = (item["podAffinityTerm"] or item for item in listed)
+    return any(term["namespaceSelector"] or term["namespaces"].items for term in terms)
+
+
+_KIND_BY_FIELD = {
+    **dict.fromkeys(["secret", "secretRef", "secretKeyRef"], "Secret"),
+    **dict.fromkeys(["configMap", "configMapRef", "configMapKeyRef"], "ConfigMap"),
+}
+
+
+class Reference(NamedTuple):
+    kind: str
+    name: str
+
+
+def references(resource: Resource) -> dict[Reference, Field]:
+    """Each with the first field that names it. Optional ones are left out."""
+    found: dict[Reference, Field] = {}
+    for kind, name in _named(resource):
+        if name.text:
+            found.setdefault(Reference(kind, name.text), name)
+    if makes_token_secret(resource):
+        found.pop(Reference("Secret", resource.name.text), None)
+    return found
+
+
+def _named(resource: Resource) -> Iterator[tuple[str, Field]]:
+    pods = [group.pod for group in resource.groups_with_pods]
+    if resource.has_submitter:
+        pods.append(resource.spec["submitterPodTemplate", "spec"])
+    yield "RayCluster", resource.borrowed
+    yield "Secret", resource.cluster["authOptions", "secretName"]
+    yield from _inside(resource.cluster["gcsFaultToleranceOptions"])
+    if resource.autoscaled:
+        yield from _inside(resource.cluster["autoscalerOptions"])
+    for pod in pods:
+        yield from _inside(pod)
+        yield "ServiceAccount", pod["serviceAccountName"] or pod["serviceAccount"]
+        for volume in pod["volumes"].items:
+            yield "PersistentVolumeClaim", volume["persistentVolumeClaim", "claimName"]
+    # Last, since a Pod may start without one.
+    yield from (("Secret", each["name"]) for pod in pods for each in pod["imagePullSecrets"].items)
+
+
+def _inside(field: Field) -> Iterator[tuple[str, Field]]:
+    for child in [*field.entries.values(), *field.items]:
+        if child.key not in _KIND_BY_FIELD:
+            yield from _inside(child)
+        elif not child["optional"].is_true:
+            yield _KIND_BY_FIELD[child.key], child["secretName"] or child["name"]
+
+
+LAUNCH = "launch it"
+
+
+class Right(NamedTuple):
+    verb: str
+    resource: str
+    """As a Role writes it, such as `pods/portforward`."""
+    group: str = ""
+    name: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.verb} {self.resource}{'.' if self.group else ''}{self.group}"
+
+
+def needs(resource: Resource, *, has_files: bool = False) -> dict[str, list[tuple[Right, ...]]]:
+    """For each purpose, what it takes. Any one right of a tuple will do."""
+
+    def own(verb: str, name: str = "") -> tuple[Right]:
+        return (Right(verb, resource.plural, "ray.io", name),)
+
+    name = resource.name.text
+    token = resource.cluster["authOptions", "secretName"].text
+    secrets = [(Right("get", "secrets", name=token),)] if token else []
+    is_cluster = resource.kind == "RayCluster"
+    if makes_token_secret(resource):
+        # It is named like the cluster, which in a job or service gets a random name.
+        secrets = [(Right("get", "secrets", name=name if is_cluster else ""),)]
+    inner = [] if is_cluster else [(Right(v, "rayclusters", "ray.io"),) for v in ("get", "watch")]
+    files = [(Right(verb, "configmaps"),) for verb in ("get", "create") if has_files]
+    routes = ("pods/portforward", "pods/proxy", "services/proxy")
+    return {
+        LAUNCH: [own("get", name), own("create"), *files],
+        "watch it": [
+            own("watch", name),
+            *inner,
+            (Right("list", "pods"),),
+            (Right("watch", "pods"),),
+        ],
+        "see its events": [(Right("list", "events"),), (Right("watch", "events"),)],
+        "reach Ray": [
+            tuple(Right("get", route) for route in routes),
+            *secrets,
+        ],
+        "delete it": [own("delete", name)],
+    }

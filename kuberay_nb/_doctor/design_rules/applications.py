@@ -1,0 +1,328 @@
+"""What Ray is asked to run: runtime envs, the Serve config, and their resource demands."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections import Counter
+from collections.abc import Iterator
+from fractions import Fraction
+from typing import NamedTuple
+
+from kuberay_nb._core.redaction import MASK
+from kuberay_nb._doctor.design_rules.network import LOOPBACK, SERVE_PORT
+from kuberay_nb._doctor.field import Field, Problem, json_mapping, shell_word, whole_number
+from kuberay_nb._doctor.resource import Group, Resource
+from kuberay_nb._doctor.rule import rule
+from kuberay_nb._spec.runtime_env import meant_field, yaml_mapping
+
+_REMOTE = ("s3://", "gs://", "https://", "azure://", "abfss://")
+_CAMEL_CASE = re.compile("[a-z]+([A-Z][a-z]*)+")
+_IMAGE_FIELDS = ("container", "image_uri")
+_MISPLACED = {
+    **dict.fromkeys(("num_cpus", "num_gpus", "resources", "runtime_env"), "ray_actor_options"),
+    **dict.fromkeys(("min_replicas", "max_replicas"), "autoscaling_config"),
+}
+_RETIRED_BY = (2, 40)
+_RETIRED = {
+    "route_prefix": "Move it to the application.",
+    "max_concurrent_queries": "Write max_ongoing_requests.",
+    "target_num_ongoing_requests_per_replica": "Write target_ongoing_requests.",
+}
+_ARCHIVE = re.compile(r"\.(zip|whl|tgz|tar(\.\w+)?)([?#]|$)")
+
+
+@rule("embedded-yaml", "error", "Fix the YAML inside this field.")
+def embedded_yaml(resource: Resource) -> Iterator[Problem]:
+    """`runtimeEnvYAML` or `serveConfigV2` does not parse."""
+    for field in (resource.spec["runtimeEnvYAML"], resource.spec["serveConfigV2"]):
+        if yaml_mapping(field.text) is None:
+            yield field.problem(f"{field.key} is not a YAML mapping.")
+
+
+@rule("serve-config", "error", "List each under `applications`, with a name and an import_path.")
+def serve_config(resource: Resource) -> Iterator[Problem]:
+    """A RayService has no application to serve, or its applications clash."""
+    if resource.kind != "RayService" or not resource.spec.entries:
+        return
+    config, applications = resource.spec["serveConfigV2"], applications_of(resource)
+    if not applications or not all(each["import_path"] for each in applications):
+        yield config.problem("The service needs applications that each have an import_path.")
+    for key, default in (("name", "default"), ("route_prefix", "/")):
+        # An explicit null is no route at all.
+        values = [each[key].text if key in each.entries else default for each in applications]
+        if repeated := [value for value in values if value and values.count(value) > 1]:
+            message = f"Two applications have the {key} {repeated[0]!r}, which Serve refuses."
+            yield config.problem(message, f"Give each its own {key}.")
+    for application in applications:
+        yield from _refused_by_serve(config, application)
+
+
+@rule("runtime-env", "error", "Put the code in the image, or give a remote zip's URI.")
+def runtime_env(resource: Resource) -> Iterator[Problem]:
+    """A runtime env names a folder that nothing uploads, or has settings that Ray refuses."""
+    of_job, of_service = resource.spec["runtimeEnvYAML"], resource.spec["serveConfigV2"]
+    envs = [(of_service, each["runtime_env"]) for each in applications_of(resource)]
+    envs.append((of_job, parsed(of_job)))
+    for field, env in envs:
+        for name, value in env["env_vars"].entries.items():
+            if not isinstance(value.value, str):
+                message = f"The value of {name} in env_vars is not text, which Ray refuses."
+                yield field.problem(message, "Put it in quotes.")
+        for image in (key for key in _IMAGE_FIELDS if env[key].value):
+            others = {key for key in env.entries if env[key]} - {image, "config", "env_vars"}
+            if others:
+                message = f"Ray refuses a runtime env that has both {image} and {min(others)}."
+                yield field.problem(message, "Put the code and the packages in that image.")
+        # A submitter uploads its own folders; the operator has none.
+        uploads = field is of_job and resource.spec["submissionMode"].text != "HTTPMode"
+        paths = (each.text for each in (env["working_dir"], *env["py_modules"].items))
+        for path in filter(_is_literal, paths):
+            if "://" not in path and not uploads:
+                yield field.problem(f"{path!r} is not a URI, and nothing uploads it.")
+            elif path.startswith(_REMOTE) and not _ARCHIVE.search(path):
+                message = f"Ray fetches only an archive, and {path.partition('?')[0]!r} is none."
+                yield field.problem(message, "Zip the folder, and give the .zip file's URI.")
+
+
+@rule("setting-ignored", "warning", "Spell the key as Ray does, in snake_case.")
+def setting_ignored(resource: Resource) -> Iterator[Problem]:
+    """Ray ignores a misspelt, misplaced or retired key of a Serve config or a runtime env."""
+    of_job, of_service = resource.spec["runtimeEnvYAML"], resource.spec["serveConfigV2"]
+    envs, holders = [(of_job, parsed(of_job))], [(of_service, parsed(of_service))]
+    for application in applications_of(resource):
+        envs.append((of_service, application["runtime_env"]))
+        holders.append((of_service, application))
+        for each in application["deployments"].items:
+            parts = (each, each["ray_actor_options"], each["autoscaling_config"])
+            holders += [(of_service, part) for part in parts]
+            yield from _unread_keys(resource, each)
+    for field, env in envs:
+        for key in env.entries:
+            if not _CAMEL_CASE.fullmatch(key) and (known := meant_field(key)):
+                yield field.problem(f"A runtime env has no field {key}.", f"Write {known}.")
+    for field, holder in (*envs, *holders):
+        for key in filter(_CAMEL_CASE.fullmatch, holder.entries):
+            meant = re.sub("[A-Z]", r"_\g<0>", key).lower()
+            yield field.problem(f"Ray has no setting {key}.", f"Write {meant}.")
+
+
+def _unread_keys(resource: Resource, deployment: Field) -> Iterator[Problem]:
+    config, who = resource.spec["serveConfigV2"], f"the deployment {deployment['name'].text}"
+    for key, home in _MISPLACED.items():
+        if deployment[key]:
+            yield config.problem(f"Ray ignores {key} directly under {who}.", f"Move it to {home}.")
+    for key, fix in _RETIRED.items() if resource.ray_is_at_least(_RETIRED_BY) else ():
+        if deployment[key] or deployment["autoscaling_config", key]:
+            yield config.problem(f"Ray {resource.ray_version} no longer reads {key} in {who}.", fix)
+
+
+def _refused_by_serve(config: Field, application: Field) -> Iterator[Problem]:
+    path, route = application["import_path"].text, application["route_prefix"].text
+    if _is_literal(path) and not re.fullmatch(r"[^:]+[:.][^:]+", path):
+        message = f"The import_path {path!r} does not name both a module and an application."
+        yield config.problem(message, "Write it as module:application.")
+    if _is_literal(route) and not re.fullmatch(r"/(.*[^/])?", route):
+        message = f"Serve refuses the route_prefix {route!r}."
+        yield config.problem(message, "Start it with a slash, and end it without one.")
+    for deployment in application["deployments"].items:
+        if deployment["num_replicas"].integer is not None and deployment["autoscaling_config"]:
+            yield config.problem(
+                f"The deployment {deployment['name'].text} has both a fixed num_replicas and an "
+                "autoscaling_config, which Serve refuses.",
+                "Remove num_replicas, or make it auto.",
+            )
+        least, most = (deployment["autoscaling_config", f"{n}_replicas"] for n in ("min", "max"))
+        if most.integer is not None and (least.integer or 0) > most.integer:
+            message = f"min_replicas of the deployment {deployment['name'].text} is too high."
+            yield config.problem(message, "Keep it at or below max_replicas.")
+
+
+def _is_literal(text: str) -> bool:
+    return bool(text) and "$" not in text and MASK not in text
+
+
+def applications_of(resource: Resource) -> list[Field]:
+    return parsed(resource.spec["serveConfigV2"])["applications"].items
+
+
+def parsed(field: Field) -> Field:
+    return Field.of(yaml_mapping(field.text) or {})
+
+
+_GRPC_PORT = 9000
+
+
+@rule(
+    "workers-never-ready", "warning", "Use proxy_location: EveryNode, or your own readinessProbe."
+)
+def workers_never_ready(resource: Resource) -> Iterator[Problem]:
+    """A RayService's workers are probed through a Serve proxy that they do not run."""
+    config = resource.spec["serveConfigV2"]
+    location = parsed(config)["proxy_location"].text
+    probed = [g for g in resource.workers if g.most_replicas and not g.container["readinessProbe"]]
+    if location in ("HeadOnly", "Disabled") and probed:
+        yield config.problem(
+            f"With proxy_location {location}, {probed[0]} runs no Serve proxy. The operator's "
+            "readiness probe asks that proxy, so its Pods never become ready."
+        )
+
+
+@rule("serve-unreachable", "warning", "Give the port named serve the number in http_options.")
+def serve_unreachable(resource: Resource) -> Iterator[Problem]:
+    """Serve listens on a host or a port that the serve Service does not lead to."""
+    config, head = resource.spec["serveConfigV2"], resource.head
+    # A sidecar may stand between the Service and Serve.
+    if not config or len(head.pod["containers"].items) != 1:
+        return
+    http, grpc = (parsed(config)[f"{kind}_options"] for kind in ("http", "grpc"))
+    if (host := http["host"].text) in LOOPBACK:
+        message = f"Serve listens only on {host}, so no request reaches it through a Service."
+        yield config.problem(message, "Remove host from http_options.")
+    listens = http["port"].integer if http["port"] else SERVE_PORT
+    for group in resource.groups_with_pods:
+        asked = group.container["ports"].named("serve")["containerPort"]
+        is_probed = group.is_head or not group.container["readinessProbe"]
+        if is_probed and listens and listens != (number := asked.integer or SERVE_PORT):
+            yield (asked or group.container["ports"]).problem(
+                f"Serve listens on port {listens}, but the operator checks port {number} of "
+                f"{group}, so it sends no requests there."
+            )
+    wanted, ports = grpc["port"].integer or _GRPC_PORT, head.container["ports"]
+    name = ports.named(wanted, key="containerPort")["name"].text
+    is_carried = name.partition("-")[0] == "serve" or resource.spec["serveService"]
+    if grpc["grpc_servicer_functions"].items and not is_carried:
+        yield ports.problem(
+            f"The serve Service leaves out gRPC's port {wanted}, as it takes only the head's "
+            "ports named serve or serve-….",
+            f"List port {wanted} with the name serve-grpc.",
+            severity="note" if name else None,  # the head's own Service has it
+        )
+
+
+# Ray finds these on a node by itself.
+_DETECTED = re.compile(r".*:.*|TPU-.*|[A-Z_]+|neuron_cores|memory")
+
+
+class _Demand(NamedTuple):
+    field: Field
+    who: str
+    name: str
+    amount: Fraction
+    """Of one Pod."""
+    times: int = 1
+
+
+@rule("no-group-has-gpus", "warning", "Give a group a limit of nvidia.com/gpu, or ask for none.")
+def no_group_has_gpus(resource: Resource) -> Iterator[Problem]:
+    """A job or a Serve deployment asks for GPUs that its cluster will never have."""
+    if not resource.groups or any(g.gpus or g.announced_gpus for g in resource.groups):
+        return
+    for field, who, name, *_ in _demands(resource):
+        if name == "GPU":
+            yield field.problem(f"{who} waits for a GPU, and no group has one.")
+
+
+@rule("no-pod-is-enough", "warning", "Ask for less, or give one group's Pods that much.")
+def no_pod_is_enough(resource: Resource) -> Iterator[Problem]:
+    """A job's entrypoint or a Serve replica asks for more than any one Pod has."""
+    for field, who, name, wanted, _ in _demands(resource):
+        offers = [_offer(group, name) for group in resource.groups_with_pods]
+        if not offers or None in offers:
+            continue
+        most = max(filter(None, offers), default=0)
+        if wanted > most and (most or name != "GPU"):
+            has = f"no Pod has more than {float(most):g}" if most else "no Pod has any"
+            yield field.problem(
+                f"{who} needs {float(wanted):g} of {name} on one Pod, but {has}, so it never "
+                "starts."
+            )
+
+
+@rule("cluster-too-small", "warning", "Ask for less, or allow more workers.")
+def cluster_too_small(resource: Resource) -> Iterator[Problem]:
+    """Serve's replicas together ask for more than the cluster has at its largest."""
+    config, groups = resource.spec["serveConfigV2"], resource.groups_with_pods
+    if not config or parsed(config)["target_capacity"]:
+        return
+    demands = list(_demands(resource))
+    for name in dict.fromkeys(each.name for each in demands):
+        asked = [each for each in demands if each.name == name]
+        offers = [_offer(group, name) for group in groups]
+        # One that fits no Pod has a finding already.
+        if None in offers or max(d.amount for d in asked) > max(filter(None, offers), default=0):
+            continue
+        wanted = sum(each.amount * each.times for each in asked)
+        most = sum(
+            (n or 0) * g.most_replicas * g.hosts for n, g in zip(offers, groups, strict=True)
+        )
+        if wanted > most:
+            limit = "at maxReplicas" if resource.autoscaled else "and no autoscaler"
+            yield config.problem(
+                f"Serve's replicas need {float(wanted):g} of {name} in all, but the cluster has "
+                f"{float(most):g} {limit}, so some never start."
+            )
+
+
+def _demands(resource: Resource) -> Iterator[_Demand]:
+    spec, groups = resource.spec, resource.groups_with_pods
+    for name, key in (("CPU", "entrypointNumCpus"), ("GPU", "entrypointNumGpus")):
+        if amount := spec[key].quantity:
+            yield _Demand(spec[key], "The entrypoint", name, amount)
+    custom, config = spec["entrypointResources"], spec["serveConfigV2"]
+    for name, wanted in Field.of(json_mapping(custom.text) or {}).entries.items():
+        if wanted.quantity:
+            yield _Demand(custom, "The entrypoint", name, wanted.quantity)
+    for application in applications_of(resource):
+        for each in application["deployments"].items:
+            who = f"The deployment {each['name'].text}"
+            for (name, amount), times in _of_replica(each).items():
+                yield _Demand(config, who, name, amount, times * _least_replicas(each))
+        # Without GPUs, a model may be meant for TPUs or CPUs.
+        if any(g.gpus for g in groups) and not any(g.chips for g in groups):
+            for model in application["args", "llm_configs"].items:
+                yield _Demand(config, "A model", "GPU", Fraction(1), _gpus_of_model(model))
+
+
+def _of_replica(deployment: Field) -> Counter[tuple[str, Fraction]]:
+    """A replica that has bundles runs inside one of them."""
+    options = deployment["ray_actor_options"]
+    own = {**options["resources"].entries, "CPU": options["num_cpus"], "GPU": options["num_gpus"]}
+    bundles = [each.entries for each in deployment["placement_group_bundles"].items] or [own]
+    return Counter((k, v.quantity) for each in bundles for k, v in each.items() if v.quantity)
+
+
+def _gpus_of_model(model: Field) -> int:
+    """Ray Serve LLM takes one for each shard, unless it is given bundles."""
+    if any(model[key] for key in ("placement_group_config", "resources_per_bundle", "use_cpu")):
+        return 0
+    sizes = (model["engine_kwargs", f"{kind}_parallel_size"] for kind in ("tensor", "pipeline"))
+    shards = math.prod(size.integer or 1 for size in sizes)
+    return shards * _least_replicas(model["deployment_config"])
+
+
+def _least_replicas(deployment: Field) -> int:
+    stated = (deployment["num_replicas"], deployment["autoscaling_config", "min_replicas"])
+    return next((each.integer for each in stated if each.integer is not None), 1)
+
+
+def _offer(group: Group, name: str) -> Fraction | int | None:
+    """What a Pod tells Ray that it has, or None if the manifest does not settle that."""
+    if "ray start" in group.command or group.env("RAY_OVERRIDE_RESOURCES"):
+        return None
+    if stated := group.spec["resources", name]:
+        return stated.quantity
+    if name in ("CPU", "GPU") and (param := group.params[f"num-{name.lower()}s"]):
+        return whole_number(param.text)
+    if name == "CPU":
+        cpus = group.limit("cpu").quantity
+        return math.ceil(cpus) if cpus else None
+    if name == "GPU":
+        return group.gpus
+    param = group.params["resources"]
+    custom = json_mapping(shell_word(param.text)) if param else {}
+    if custom is None or name in custom:
+        return Field.of(custom or {})[name].quantity
+    if name == "TPU":
+        return group.chips
+    return None if _DETECTED.fullmatch(name) else 0

@@ -1,0 +1,374 @@
+"""What the operator validates in a RayCluster: names, replica counts and options."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Iterator
+
+from kuberay_nb._core import labels
+from kuberay_nb._core.arguments import DNS_LABEL, is_label
+from kuberay_nb._core.manifest import replica_bounds
+from kuberay_nb._doctor.field import Field, Problem, json_mapping, shell_word
+from kuberay_nb._doctor.resource import Group, Resource
+from kuberay_nb._doctor.rule import group_rule, rule
+from kuberay_nb._spec import images
+from kuberay_nb._spec.spill_volume import RAY_TEMP_DIR
+
+_LONGEST = {"RayCluster": 53, "RayJob": 47, "RayService": 47}
+# The TPU webhook cuts "<name>-headless" to 50 characters; a job's cluster has a suffix of 6.
+_LONGEST_MULTI_HOST = {"RayCluster": 41, "RayJob": 35, "RayService": 35}
+_LONGEST_LABEL = 63
+
+
+@rule("invalid-name", "error", "Use lower-case letters, digits and hyphens, with a letter first.")
+def invalid_name(resource: Resource) -> Iterator[Problem]:
+    """The name of the resource, its namespace or a group cannot go into other names."""
+    name, namespace = resource.name, resource.top["metadata", "namespace"]
+    if not name and not resource.top["metadata", "generateName"]:
+        yield name.problem(f"The {resource.kind} has no name.")
+    elif name and not (re.fullmatch(DNS_LABEL, name.text) and name.text[0].isalpha()):
+        yield name.problem(f"{name.text!r} is not a DNS-1035 label, so KubeRay creates nothing.")
+    if namespace.text and not is_dns_label(namespace.text):
+        yield namespace.problem(f"No namespace can be named {namespace.text!r}.")
+    for group in resource.workers:
+        # The operator lower-cases Pod names, but the webhook does not lower-case host names.
+        if group.is_multi_host_slice:
+            derived = f"{group.name}-0-{group.hosts - 1}"
+        else:
+            derived = group.name.lower().replace(".", "-")
+        if group.name and not is_dns_label(derived):
+            yield group.spec["groupName"].problem(f"No Pod can be made for {group}, by its name.")
+
+
+@rule("name-too-long", "error", "Shorten the name.")
+def name_too_long(resource: Resource) -> Iterator[Problem]:
+    """The name is too long for the objects that are named after it, or for a slice's hosts."""
+    has_slice = any(group.is_multi_host_slice for group in resource.workers)
+    longest, length = _LONGEST[resource.kind], len(resource.name.text)
+    limit = _LONGEST_MULTI_HOST[resource.kind] if has_slice else longest
+    if length > longest:
+        why = f"KubeRay creates nothing for a {resource.kind} with more than {longest}."
+    else:
+        why = (
+            "The TPU webhook shortens <name>-headless and the operator does not, so "
+            "TPU_WORKER_HOSTNAMES names no Service, and JAX cannot reach the slice's other hosts."
+        )
+    if length > limit:
+        message = f"The name is too long: it has {length} characters. {why}"
+        yield resource.name.problem(message, f"Shorten it to {limit} characters.")
+
+
+@rule("duplicate-group-name", "error", "Give each worker group a unique groupName.")
+def duplicate_group_name(resource: Resource) -> Iterator[Problem]:
+    """Two groups share a name, so the operator creates and deletes their Pods without end."""
+    seen = {labels.HEAD_GROUP}
+    for group in resource.workers:
+        if group.name in seen:
+            yield group.spec["groupName"].problem(
+                f"Another group has the same name, {group.name!r}, so each counts the other's Pods "
+                "as its own."
+            )
+        seen.add(group.name or labels.HEAD_GROUP)
+
+
+@rule("invalid-label", "error", "Use at most 63 letters and digits, with - _ or . between them.")
+def invalid_label(resource: Resource) -> Iterator[Problem]:
+    """A label or node selector is malformed."""
+    maps = [resource.labels]
+    for group in resource.groups:
+        maps += [group.spec["labels"], group.spec["template", "metadata", "labels"], group.selector]
+    for key, value in (entry for each in maps for entry in each.entries.items()):
+        if not is_label(key, value.text):
+            yield value.problem(f"{key}: {value.text!r} is not a valid Kubernetes label.")
+
+
+def is_dns_label(text: str) -> bool:
+    return len(text) <= _LONGEST_LABEL and bool(re.fullmatch(DNS_LABEL, text))
+
+
+_V2_SWITCH = "RAY_enable_autoscaler_v2"
+_FIRST_WITH_PRIORITY = (2, 56)
+_READS_REQUESTS = (2, 41)
+
+
+@group_rule("replica-bounds", "error", "Keep 0 ≤ minReplicas ≤ replicas ≤ maxReplicas.")
+def replica_bounds_conflict(group: Group) -> Iterator[Problem]:
+    """`minReplicas` is above `maxReplicas`, or a count is too low to mean anything."""
+    for name in ("minReplicas", "maxReplicas"):
+        if (group.spec[name].integer or 0) < 0:
+            yield group.spec[name].problem(f"{name} of {group} is negative.")
+    if (hosts := group.spec["numOfHosts"]).integer is not None and hosts.value < 1:
+        yield hosts.problem(
+            f"numOfHosts is below 1, so {group} gets no Pods.", "Make it 1 or more."
+        )
+    least, most = replica_bounds(group.spec.value)
+    if least > most >= 0:
+        yield group.spec["minReplicas"].problem(
+            f"minReplicas of {group} is {least}, above its maxReplicas of {most}. KubeRay creates "
+            "nothing, or before 1.6 quietly uses the maximum."
+        )
+
+
+@group_rule("replicas-clamped", "warning", "Move replicas between the bounds, or widen them.")
+def replicas_clamped(group: Group) -> Iterator[Problem]:
+    """`replicas` is outside its bounds, so the operator silently uses another count."""
+    replicas, (least, most) = group.spec["replicas"], replica_bounds(group.spec.value)
+    if replicas.integer is not None and least <= most and not least <= replicas.integer <= most:
+        used = min(max(replicas.integer, least), most)
+        yield replicas.problem(
+            f"replicas of {group} is {replicas.integer}, but its bounds make that {used}.",
+            edits=[replicas.set_to(used)],
+        )
+
+
+@rule("autoscaler-off", "warning", "Set enableInTreeAutoscaling: true.")
+def autoscaler_off(resource: Resource) -> Iterator[Problem]:
+    """The design counts on the autoscaler, but does not turn it on."""
+    switch = resource.cluster["enableInTreeAutoscaling"]
+    if not switch and resource.cluster["autoscalerOptions"].entries:
+        yield switch.problem("autoscalerOptions has no effect, as the autoscaler is off.")
+    for group in resource.workers if not resource.autoscaled else ():
+        stated = (group.spec[name] for name in ("replicas", "suspend"))
+        if group.spec.entries and not group.replicas and not any(stated):
+            yield group.spec["replicas"].problem(
+                f"Without replicas or the autoscaler, {group} never gets a Pod.",
+                "Set replicas, or enableInTreeAutoscaling: true.",
+            )
+        elif not switch and group.spec["maxReplicas"].integer and _has_no_cpus(resource):
+            yield group.spec["replicas"].problem(
+                f"Nothing scales {group} up from 0, as the autoscaler is off, and the head has "
+                f"num-cpus 0, so the {resource.kind}'s tasks wait for ever.",
+                "Set replicas, or enableInTreeAutoscaling: true.",
+            )
+
+
+@group_rule("autoscaler-crashes", "error", "Set a CPU limit, or num-cpus in rayStartParams.")
+def autoscaler_crashes(group: Group) -> Iterator[Problem]:
+    """The autoscaler cannot work out a group's CPUs or custom resources."""
+    if not (group.resource.autoscaled and group.container):
+        return
+    resources, own = group.container["resources"], group.resource.cluster["autoscalerOptions"]
+    stated = group.params["num-cpus"] or group.spec["resources", "CPU"]
+    version = images.image_ray_version(
+        (own["image"] or group.resource.head.container["image"]).text
+    )
+    if not (stated or group.limit("cpu")):
+        yield resources.problem(
+            f"The autoscaler cannot tell how many CPUs a Pod of {group} has, as it has neither "
+            "CPU limits nor num-cpus, so its container in the head Pod crashes."
+        )
+    elif not (stated or resources["limits", "cpu"]) and images.is_before(version, _READS_REQUESTS):
+        yield resources["limits", "cpu"].problem(
+            f"The autoscaler of Ray {version} does not read requests, and {group} has neither a "
+            "CPU limit nor num-cpus, so its container in the head Pod crashes.",
+            edits=[resources["limits", "cpu"].set_to(group.limit("cpu").value)],
+        )
+    custom = group.params["resources"]
+    if any(type(n) is not int for n in (json_mapping(shell_word(custom.text)) or {}).values()):
+        message = "The autoscaler takes only whole amounts of a custom resource."
+        yield custom.problem(message, "Write whole numbers, without quotes.")
+
+
+@rule("autoscaler-cut-off", "warning", "Leave this setting at its default.")
+def autoscaler_cut_off(resource: Resource) -> Iterator[Problem]:
+    """The head changes a port or a folder that the autoscaler's container relies on."""
+    head, options = resource.head, resource.cluster["autoscalerOptions"]
+    if not resource.autoscaled or options["command"] or options["args"]:
+        return
+    if (port := head.params["port"]).text not in ("", "6379"):
+        yield port.problem(f"The autoscaler looks for Ray on port 6379, not on {port.text}.")
+    own, its = (
+        container["volumeMounts"].named(RAY_TEMP_DIR, key="mountPath")["name"]
+        for container in (head.container, options)
+    )
+    if own and own.text != (shared := its.text or "ray-logs"):
+        yield own.problem(
+            f"The autoscaler mounts {shared} at {RAY_TEMP_DIR} and Ray mounts {own.text}, so the "
+            "autoscaler's logs and events reach neither the dashboard nor a driver.",
+            f"Name the volume {shared}.",
+        )
+
+
+@rule("autoscaler-conflict", "error", "Remove the setting, or enable what it needs.")
+def autoscaler_conflict(resource: Resource) -> Iterator[Problem]:
+    """Autoscaler settings that the operator rejects."""
+    options, switch = resource.cluster["autoscalerOptions"], resource.head.env(_V2_SWITCH)
+    switched_on = switch["value"].text in ("1", "true")
+    if switched_on and not resource.autoscaled:
+        yield switch.problem(f"{_V2_SWITCH} is set, but enableInTreeAutoscaling is not.")
+    if switch and options["version"] and resource.autoscaled:
+        yield switch.problem(
+            f"Both {_V2_SWITCH} and autoscalerOptions.version are set.", "Remove the variable."
+        )
+    if reserved := options["env"].named("KUBERAY_GEN_AUTOSCALER_START_CMD"):
+        yield reserved.problem("KUBERAY_GEN_AUTOSCALER_START_CMD is the operator's.", "Remove it.")
+    for holder in (options, *(group.spec for group in resource.workers)):
+        if (holder["idleTimeoutSeconds"].integer or 0) < 0:
+            yield holder["idleTimeoutSeconds"].problem(
+                "The timeout is negative.", "Make it 0 or more."
+            )
+    for group in resource.groups:
+        yield from _group_conflicts(group, v2=switched_on or options["version"].text == "v2")
+
+
+def _has_no_cpus(resource: Resource) -> bool:
+    """For a job or a service; a plain cluster may be parked at zero on purpose."""
+    is_idle = resource.kind != "RayCluster" and not any(g.replicas for g in resource.workers)
+    return is_idle and resource.head.params["num-cpus"].text == "0"
+
+
+def _group_conflicts(group: Group, *, v2: bool) -> Iterator[Problem]:
+    resource, policy = group.resource, group.pod["restartPolicy"]
+    use_v2 = "Set autoscalerOptions.version: v2, or remove it."
+    if group.spec["suspend"].is_true and resource.autoscaled:
+        yield group.spec["suspend"].problem(
+            "A group cannot be suspended while the autoscaler is on.", "Set maxReplicas: 0 instead."
+        )
+    if group.spec["idleTimeoutSeconds"] and not v2:
+        message = "A group's own idleTimeoutSeconds needs autoscaler v2."
+        yield group.spec["idleTimeoutSeconds"].problem(message, use_v2)
+    declared = images.version_tuple(resource.cluster["rayVersion"].text) or (0, 0)
+    if group.spec["priority"].integer and (not v2 or declared < _FIRST_WITH_PRIORITY):
+        message = "A group's priority needs autoscaler v2, and a rayVersion of 2.56.0 or later."
+        yield group.spec["priority"].problem(message)
+    by_option = resource.cluster["autoscalerOptions", "version"].text == "v2"
+    if (
+        (by_option or not group.is_head)
+        and resource.autoscaled
+        and policy.text not in ("", "Never")
+    ):
+        which = "Autoscaler v2" if by_option else "The autoscaler"
+        yield policy.problem(
+            f"{which} needs restartPolicy Never, but {group} has {policy.text}.",
+            "Write restartPolicy: Never.",
+            severity=None if by_option else "warning",  # which the operator lets pass
+            edits=[policy.set_to("Never")],
+        )
+
+
+_GATES = {
+    "networkPolicy": "RayClusterNetworkPolicy",
+    "tlsOptions": "RayClusterMTLS",
+    "historyServerOptions": "RayClusterHistoryServer",
+}
+_TLS_ENV = ("RAY_USE_TLS", "RAY_TLS_SERVER_CERT", "RAY_TLS_SERVER_KEY", "RAY_TLS_CA_CERT")
+_ROCKSDB_ENV = ("RAY_gcs_storage", "RAY_gcs_storage_path")
+_COLLECTOR = "ray-history-collector"
+_COLLECTOR_ENV = (
+    *("POD_IP", "FQ_RAY_IP", "RAY_CLUSTER_NAME", "RAY_CLUSTER_NAMESPACE"),
+    *("RAY_ROLE", "OWNER_KIND", "OWNER_NAME", "EVENTS_PORT"),
+)
+_REDIS_FIELDS = ("redisAddress", "redisUsername", "redisPassword", "externalStorageNamespace")
+_UNRESTRICTED = {"DenyAllEgress": "ingressRules", "DenyAllIngress": "egressRules"}
+
+
+@rule("fault-tolerance-conflict", "error", "Keep all of it in gcsFaultToleranceOptions.")
+def fault_tolerance_conflict(resource: Resource) -> Iterator[Problem]:
+    """GCS fault tolerance is set up in two ways at once, or in half of one."""
+    head, options = resource.head, resource.cluster["gcsFaultToleranceOptions"]
+    switch, address = resource.annotations["ray.io/ft-enabled"], head.env("RAY_REDIS_ADDRESS")
+    namespace = resource.annotations["ray.io/external-storage-namespace"]
+    older = [each for each in (switch, namespace, head.params["redis-password"]) if each.text]
+    older += [each["name"] for each in (head.env("REDIS_PASSWORD"), address) if each]
+    for setting in older if options else ():
+        name = setting.text if setting.key == "name" else setting.key
+        yield setting.problem(f"{name} cannot be used together with gcsFaultToleranceOptions.")
+    if address and not options and switch.text.lower() != "true":
+        yield address.problem("RAY_REDIS_ADDRESS is set, but fault tolerance is off.")
+    wanted = switch if switch.text.lower() == "true" else options
+    has_store = address or options["redisAddress"].text or options["backend"].text == "rocksdb"
+    if wanted and not (has_store or head.container["envFrom"] or (any(older) and options)):
+        yield wanted.problem(
+            "Fault tolerance is on, but no Redis address is given, so a restarted head loses "
+            "all state.",
+            "Set gcsFaultToleranceOptions.redisAddress, and drop the annotation if there is one.",
+            severity="warning",
+        )
+    if user := head.params["redis-username"] or head.env("REDIS_USERNAME"):
+        yield user.problem("The Redis user belongs in gcsFaultToleranceOptions.redisUsername.")
+    if options["backend"].text == "rocksdb":
+        yield from _rocksdb_conflicts(resource, options)
+    elif options["storage"]:
+        yield options["storage"].problem("storage is only for the rocksdb backend.", "Remove it.")
+
+
+@rule("option-conflict", "error", "Remove the setting.")
+def option_conflict(resource: Resource) -> Iterator[Problem]:
+    """The upgrade, TLS, network policy or history server options clash with other settings."""
+    cluster = resource.cluster
+    if cluster["upgradeStrategy", "type"] and resource.kind != "RayCluster":
+        strategy = cluster["upgradeStrategy"]
+        message = f"The cluster of a {resource.kind} cannot have its own upgradeStrategy."
+        yield strategy.problem(message, edits=[strategy.set_to(None)])
+    if cluster["tlsOptions", "enabled"].is_true:
+        for container in [*(g.container for g in resource.groups), cluster["autoscalerOptions"]]:
+            yield from _reserved(container, "tlsOptions", _TLS_ENV, ("ray-tls", "/etc/ray/tls"))
+    yield from _network_conflicts(resource, cluster["networkPolicy"])
+    if cluster["historyServerOptions"]:
+        yield from _collector_conflicts(resource)
+
+
+@rule("needs-feature-gate", "note", "Check that the operator runs with that gate on.")
+def needs_feature_gate(resource: Resource) -> Iterator[Problem]:
+    """An alpha option is used; without its gate the operator creates nothing."""
+    if resource.top["status"].entries:
+        return
+    for name, gate in _GATES.items():
+        if option := resource.cluster[name]:
+            yield option.problem(f"{name} needs KubeRay 1.7 with the feature gate {gate}.")
+    if (backend := resource.cluster["gcsFaultToleranceOptions", "backend"]).text == "rocksdb":
+        yield backend.problem(
+            "rocksdb needs KubeRay 1.7 with the feature gate GCSFaultToleranceEmbeddedStorage."
+        )
+
+
+def _reserved(
+    container: Field, option: str, variables: Collection[str], mount: Collection[str] = ()
+) -> Iterator[Problem]:
+    """`mount` holds the name and the path of a volume that the operator adds."""
+    taken = [each["name"] for each in container["env"].items if each["name"].text in variables]
+    for each in container["volumeMounts"].items:
+        taken += [each[key] for key in ("name", "mountPath") if each[key].text in mount][:1]
+    for field in taken:
+        yield field.problem(f"With {option}, the operator sets up {field.text}.", "Remove yours.")
+
+
+def _rocksdb_conflicts(resource: Resource, options: Field) -> Iterator[Problem]:
+    for name in _REDIS_FIELDS:
+        if options[name].value:
+            yield options[name].problem(f"{name} is only for the redis backend.", "Remove it.")
+    storage = options["storage"]
+    of_a_new_claim = (storage[name] for name in ("size", "storageClassName", "accessModes"))
+    if storage["claimName"] and any(of_a_new_claim):
+        yield storage["claimName"].problem(
+            "An existing claim has its own size, class and access modes.",
+            "Keep either claimName or the rest.",
+        )
+    head = resource.head
+    yield from _reserved(head.container, "rocksdb", _ROCKSDB_ENV, ("gcs-storage", "/data/gcs"))
+    if volume := head.pod["volumes"].named("gcs-storage"):
+        yield volume.problem("With rocksdb, the operator adds gcs-storage.", "Rename yours.")
+
+
+def _network_conflicts(resource: Resource, policy: Field) -> Iterator[Problem]:
+    mode, by_group = policy["mode"].text, policy["workerGroups"].items
+    for holder in (policy["head"], policy["worker"], *by_group) if mode in _UNRESTRICTED else ():
+        if (rules := holder[_UNRESTRICTED[mode]]).items:
+            yield rules.problem(f"{mode} leaves this direction open, so it takes no {rules.key}.")
+    for name in (each["groupName"] for each in by_group):
+        if all(group.name != name.text for group in resource.workers):
+            yield name.problem(f"There is no worker group {name.text!r}.", "Correct the name.")
+
+
+def _collector_conflicts(resource: Resource) -> Iterator[Problem]:
+    collector = resource.cluster["historyServerOptions", "collectorOptions"]
+    if not collector["image"].text:
+        yield collector["image"].problem("The collector has no image.", "Add its image.")
+    elif not collector["env"].named("STORAGE_BACKEND")["value"].text:
+        yield collector["env"].problem(
+            "The collector has nowhere to store.", "Give STORAGE_BACKEND a literal value."
+        )
+    yield from _reserved(collector, "historyServerOptions", _COLLECTOR_ENV)
+    for group in resource.groups:
+        if own := group.pod["containers"].named(_COLLECTOR):
+            yield own["name"].problem(f"The operator adds {_COLLECTOR}.", "Rename yours.")

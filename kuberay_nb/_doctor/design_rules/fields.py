@@ -1,0 +1,195 @@
+"""The manifest against the schema: unknown, misplaced, missing and mistyped fields."""
+
+from __future__ import annotations
+
+import difflib
+import json
+import shlex
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+
+from kuberay_nb._core.redaction import is_secret_name
+from kuberay_nb._core.wording import counted
+from kuberay_nb._doctor.field import Field, Problem
+from kuberay_nb._doctor.resource import Resource
+from kuberay_nb._doctor.rule import rule
+from kuberay_nb._doctor.schema import TYPES, Place, homes_of, near_miss, places_in, strangers
+from kuberay_nb._spec import schema
+from kuberay_nb._spec.files.placeholders import placeholders_in
+
+_API_VERSION = "ray.io/v1"
+_ONLY_OF_WORKERS = ("groupName", "replicas", "minReplicas", "maxReplicas", "numOfHosts")
+_ONLY_OF_THE_HEAD = ("serviceType", "headService", "enableIngress")
+# Free text, where a dollar sign may be meant.
+_FREE_TEXT = {"value", "annotations", "serveConfigV2", "runtimeEnvYAML"}
+
+
+@rule("unfilled-placeholder", "error", "Write the value, or pass it: kn.load(path, values={...}).")
+def unfilled_placeholder(resource: Resource) -> Iterator[Problem]:
+    """A `$NAME` or `${NAME}` from a tutorial was never filled in."""
+    places: dict[str, list[Field]] = defaultdict(list)
+    for path, name in placeholders_in(resource.top.root):
+        field = resource.top[tuple(step if type(step) is int else str(step) for step in path)]
+        holds_secret = any(map(is_secret_name, (field.key, field.parent["name"].text)))
+        if holds_secret and field.text.strip("${}") != name:
+            continue  # most likely a password with a dollar sign in it
+        places[name].append(field)
+    for name, fields in places.items():
+        broken = [field for field in fields if _FREE_TEXT.isdisjoint(field.path)]
+        others = f" It is in {counted(len(fields) - 1, 'other place')} too." if fields[1:] else ""
+        yield (broken or fields)[0].problem(
+            f"The placeholder ${name} is not filled in, and Kubernetes will not fill it.{others}",
+            severity=None if broken else "warning",
+            covers=broken,
+        )
+
+
+@rule("api-version", "error", f"Write apiVersion: {_API_VERSION}.")
+def api_version(resource: Resource) -> Iterator[Problem]:
+    """The `apiVersion` is old, missing or misspelt."""
+    version = resource.top["apiVersion"]
+    if version.value == _API_VERSION:
+        return
+    if version.value == "ray.io/v1alpha1":
+        message = (
+            "apiVersion ray.io/v1alpha1 is deprecated, and lacks fields such as numOfHosts. "
+            f"kuberay-nb launches only {_API_VERSION}."
+        )
+    elif version:
+        message = f"apiVersion {version.text!r} is not KubeRay's."
+    else:
+        message = "There is no apiVersion."
+    yield version.problem(message, edits=[version.set_to(_API_VERSION)])
+
+
+@rule("misspelt-field", "error", "Correct the field's name.")
+def misspelt_field(resource: Resource) -> Iterator[Problem]:
+    """A field's name is nearly that of a known one."""
+    for field, parent in strangers(resource):
+        if meant := near_miss(field, parent):
+            yield field.problem(
+                f"There is no field {field.key} here, so it has no effect.",
+                f"Write {meant.field.key}.",
+                edits=meant.taking(field),
+            )
+
+
+@rule("misplaced-field", "error", "Move the field; its indentation is probably wrong.")
+def misplaced_field(resource: Resource) -> Iterator[Problem]:
+    """A known field is at the wrong level, where it is dropped or refused."""
+    for group in resource.groups:
+        other = "a worker group" if group.is_head else "the head"
+        for name in _ONLY_OF_WORKERS if group.is_head else _ONLY_OF_THE_HEAD:
+            if field := group.spec[name]:
+                message = f"Only {other} has {name}, so it has no effect on {group}."
+                yield field.problem(message, "Remove it.", edits=[field.set_to(None)])
+    for field, parent in strangers(resource):
+        if homes := homes_of(resource, field, parent):
+            # Which of several groups was meant is not ours to guess.
+            groups = {home.field.path[: len(resource.cluster.path) + 2] for home in homes}
+            is_clear = len(groups) == 1 or "template" not in homes[0].field.path
+            yield field.problem(
+                f"{field.key} does not belong here, so it has no effect.",
+                f"Move it to {homes[0].field.dotted}"
+                + ("." if is_clear else ", or to another group."),
+                edits=homes[0].taking(field) if is_clear else [],
+            )
+
+
+@rule("unknown-field", "warning", "Remove it, unless your KubeRay or Kubernetes is newer.")
+def unknown_field(resource: Resource) -> Iterator[Problem]:
+    """A field is unknown to KubeRay 1.7."""
+    for field, parent in strangers(resource):
+        if parent.known:
+            yield field.problem(f"{field.key} is not a field that KubeRay 1.7 knows here.")
+
+
+@rule("wrong-type", "error", "Write a value of the type that the field takes.")
+def wrong_type(resource: Resource) -> Iterator[Problem]:
+    """A value has the wrong type, such as an unquoted number where text is wanted."""
+    for place in places_in(resource):
+        if place.is_mistyped:
+            field, (types, wanted) = place.field, TYPES[place.expected.get("type")]
+            found = (words for kinds, words in TYPES.values() if type(field.value) in kinds)
+            message = f"{_label(field)} must be {wanted}, but it is {next(found, 'empty')}."
+            fix, meant = _retyped(field, types) or (f"Write {wanted}.", None)
+            fits = meant is not None and not _has_mistyped(field, meant, place)
+            yield field.problem(message, fix, edits=[field.set_to(meant)] if fits else [])
+
+
+@rule("invalid-value", "error", "Write one of the values that the field takes.")
+def invalid_value(resource: Resource) -> Iterator[Problem]:
+    """A value is not one of a field's choices, is out of range, or is no quantity."""
+    for place in places_in(resource):
+        field, expected = place.field, place.expected
+        text, choices = (
+            field.text,
+            {each.lower(): each for each in expected.get("enum", ()) if each},
+        )
+        if choices and text and text not in choices.values():
+            close = difflib.get_close_matches(text.lower(), choices, n=1, cutoff=0.85)
+            yield field.problem(
+                f"{_label(field)} cannot be {text!r}.",
+                f"Write {' or '.join(choices.values())}.",
+                edits=[field.set_to(choices[each]) for each in close],
+            )
+        elif expected is schema.QUANTITY and isinstance(field.value, str):
+            if field.quantity is None or text != text.strip():
+                yield field.problem(
+                    f"{_label(field)} is {text!r}, which is not a Kubernetes quantity.",
+                    "Write it like 4, 500m or 16Gi: no space, and no B.",
+                )
+        elif expected.get("format") == "int32" and (number := field.integer) is not None:
+            least = expected.get("minimum", -(2**31))
+            if number < least:
+                yield field.problem(f"{_label(field)} is too small.", f"Make it {least} or more.")
+            elif number >= 2**31:
+                yield field.problem(f"{_label(field)} is too large.", f"Keep it below {2**31}.")
+
+
+@rule("missing-field", "error", "Add the field.")
+def missing_field(resource: Resource) -> Iterator[Problem]:
+    """A required field is absent."""
+    for place in places_in(resource):
+        required = place.expected.get("required", ())
+        for child in map(place.child, required if isinstance(place.field.value, Mapping) else ()):
+            if not child.field and "default" not in child.expected:
+                yield child.field.problem(
+                    f"{child.field.key} is required.", f"Add {child.field.key}."
+                )
+
+
+def _retyped(field: Field, types: tuple[type, ...]) -> tuple[str, object] | None:
+    """The fix, and the value that its writer most likely meant."""
+    value = field.value
+    if str in types and isinstance(value, bool | int | float):
+        return "Put it in quotes.", json.dumps(value)
+    if field.path[-2:-1] == ("rayStartParams",) and isinstance(value, dict):
+        as_json = json.dumps(value, default=str, skipkeys=True)
+        return "Write it as JSON inside literal single quotes.", shlex.quote(as_json)
+    if list in types and isinstance(value, dict):
+        return "Start the item with '- '.", [value]
+    if type(meant := _unquoted(field.text)) in types:
+        return "Take the quotes away.", meant
+    return None
+
+
+def _has_mistyped(field: Field, value: object, place: Place) -> bool:
+    """A mapping such as `{A: b}` under env does not become right by being put in a list."""
+    return any(
+        each.is_mistyped or (each.known and not each.field.entries.keys() <= each.known.keys())
+        for each in Place(Field(value, field.path, field.root), place.expected).walk()
+    )
+
+
+def _label(field: Field) -> str:
+    if isinstance(field.path[-1], int):
+        return f"This item of {field.parent.key}"
+    owner = field.parent["name"].text
+    return f"The value of {owner}" if field.key == "value" and owner else field.key
+
+
+def _unquoted(text: str) -> bool | int | None:
+    if text.isdecimal() and len(text) < 19:
+        return int(text)
+    return {"true": True, "false": False}.get(text.lower())

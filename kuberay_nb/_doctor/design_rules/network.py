@@ -1,0 +1,193 @@
+"""Ports and addresses: whether workers and the operator can reach the head."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from kuberay_nb._doctor.field import Problem, shell_word, whole_number
+from kuberay_nb._doctor.resource import Group, Resource
+from kuberay_nb._doctor.rule import group_rule, rule
+
+_USUAL_PORTS = {
+    "port": 6379,
+    "dashboard-port": 8265,
+    "ray-client-server-port": 10001,
+    "metrics-export-port": 8080,
+    "dashboard-agent-listen-port": 52365,
+}
+_WORKER_RANGE = {"min-worker-port": 10002, "max-worker-port": 19999}
+_USE_TLS = "RAY_USE_TLS"
+_TLS_PATHS = ("RAY_TLS_SERVER_CERT", "RAY_TLS_SERVER_KEY", "RAY_TLS_CA_CERT")
+_OF_THE_HEAD = ("port", "dashboard-port", "ray-client-server-port")
+_SERVICE_TYPES = ("ClusterIP", "NodePort", "LoadBalancer")
+SERVE_PORT = 8000
+LOOPBACK = ("localhost", "127.0.0.1", "::1")
+
+
+@rule("invalid-service-type", "error", f"Write {' or '.join(_SERVICE_TYPES)}.")
+def invalid_service_type(resource: Resource) -> Iterator[Problem]:
+    """A Service's type passes the CRD, but makes no Service that leads to Ray."""
+    head = resource.head.spec
+    services = (head["headService"], resource.spec["serveService"])
+    for kind in (head["serviceType"], *(each["spec", "type"] for each in services)):
+        if kind.text and kind.text not in _SERVICE_TYPES:
+            meant = [each for each in _SERVICE_TYPES if each.lower() == kind.text.lower()]
+            message = f"There is no type of Service {kind.text!r} that leads to Pods."
+            yield kind.problem(message, edits=[kind.set_to(each) for each in meant])
+
+
+@rule("head-port-missing", "error", "List the port by name, or list no ports to get the defaults.")
+def head_port_missing(resource: Resource) -> Iterator[Problem]:
+    """The head lists ports, which turns off the defaults, and leaves out one that is needed."""
+    ports = resource.head.container["ports"]
+    if not (ports.items and (missing := _missing_ports(resource))):
+        return
+    edits, end = [], len(ports.items)
+    for name, number in missing.items():
+        if not (port := ports.named(number, key="containerPort")):
+            port, end = ports[end], end + 1
+        edits += [port["containerPort"].set_to(number), port["name"].set_to(name)]
+    yield ports.problem(
+        f"The head lists its ports, which turns off the defaults, so its Service has no port named "
+        f"{' or '.join(missing)} and the {resource.kind} never starts.",
+        f"List {' and '.join(f'port {n} with the name {name}' for name, n in missing.items())}.",
+        edits=edits,
+    )
+
+
+@rule("port-mismatch", "warning", "Make the port and its start parameter agree.")
+def port_mismatch(resource: Resource) -> Iterator[Problem]:
+    """The head's Service, or a worker's `metrics` port, leads to where Ray does not listen."""
+    head = resource.head
+    for name, param in (("dashboard", "dashboard-port"), ("metrics", "metrics-export-port")):
+        port = head.container["ports"].named(name)["containerPort"]
+        served, listens = port.integer or _USUAL_PORTS[param], _listens_on(head, param)
+        # A sidecar may stand between the Service and Ray.
+        if listens and served != listens and len(head.pod["containers"].items) == 1:
+            is_needed = name == "dashboard" and resource.kind != "RayCluster"
+            effect = f", so the {resource.kind} never starts" if is_needed else ""
+            yield (port or head.params[param]).problem(
+                f"The Service leads {name} to port {served}, but Ray listens on {listens}{effect}.",
+                severity="error" if is_needed else None,
+            )
+    for group in resource.workers:
+        param = "metrics-export-port"
+        port = group.container["ports"].named("metrics")["containerPort"]
+        named, listens = port.integer or _USUAL_PORTS[param], _listens_on(group, param)
+        is_plain = len(group.pod["containers"].items) == 1 and "ray start" not in group.command
+        if listens and named != listens and is_plain:
+            yield (port or group.params[param]).problem(
+                f"The port named metrics of {group} is {named}, but Ray listens on {listens}, so "
+                "a PodMonitor scrapes nothing.",
+                f"List port {listens} with the name metrics, or set {param} to {named}.",
+            )
+
+
+@group_rule("port-clash", "error", "Give each of Ray's ports its own number.")
+def port_clash(group: Group) -> Iterator[Problem]:
+    """Two of Ray's components are given the same port."""
+    params = [key for key in _USUAL_PORTS if group.is_head or key not in _OF_THE_HEAD]
+    params += ["node-manager-port", "object-manager-port", "dashboard-agent-grpc-port"]
+    params += ["runtime-env-agent-port"]
+    of_workers = _worker_ports(group)
+    users: dict[int, str] = {}
+    for param in sorted(params, key=lambda key: bool(group.params[key])):
+        number = _listens_on(group, param)
+        if number and users.setdefault(number, param) != param:
+            message = f"{param} and {users[number]} are both {number}, so ray start fails."
+            yield group.params[param].problem(message)
+        elif number and of_workers and number in of_workers:
+            yield (group.params[param] or group.params["min-worker-port"]).problem(
+                f"{param} is {number}, inside the range that Ray keeps for its workers, "
+                f"{of_workers[0]} to {of_workers[-1]}, so ray start fails.",
+                "Choose a port outside that range, or move min-worker-port and max-worker-port.",
+            )
+
+
+@group_rule("too-few-ports", "warning", "Widen the range to several ports for each CPU.")
+def too_few_ports(group: Group) -> Iterator[Problem]:
+    """Each of Ray's worker processes needs a port, and the range has fewer than the CPUs."""
+    ports = _worker_ports(group)
+    cpus = whole_number(group.params["num-cpus"].text) or group.limit("cpu").quantity
+    if ports is not None and cpus and ports.stop - ports.start < cpus:
+        yield (group.params["max-worker-port"] or group.params["min-worker-port"]).problem(
+            f"Ports {ports.start} to {ports.stop - 1} are too few for the CPUs of {group}, so "
+            "Ray cannot start its workers."
+        )
+
+
+@rule("tls-incomplete", "warning", "Set RAY_USE_TLS and the three RAY_TLS_ paths in every group.")
+def tls_incomplete(resource: Resource) -> Iterator[Problem]:
+    """TLS is on in only some groups, or lacks a certificate's path."""
+    secured = [g for g in resource.groups if g.env(_USE_TLS)["value"].text.lower() in ("1", "true")]
+    for group in resource.groups if secured and not resource.cluster["tlsOptions"] else ():
+        missing = [name for name in (_USE_TLS, *_TLS_PATHS) if not group.env(name)]
+        if missing and not group.container["envFrom"]:
+            yield group.container["env"].problem(
+                f"TLS is on, but {group} lacks {', '.join(missing)}, so the cluster cannot form "
+                "unless the image sets that."
+            )
+            return
+
+
+@rule("dashboard-closed", "error", "Remove the parameter; the operator's default is right.")
+def dashboard_closed(resource: Resource) -> Iterator[Problem]:
+    """The dashboard, which also takes jobs, is off or listens only inside the head's Pod."""
+    head = resource.head
+    host, switch = head.params["dashboard-host"], head.params["include-dashboard"]
+    has_sidecar = len(head.pod["containers"].items) > 1
+    if switch.text.lower() == "false":
+        param, what = switch, "is off"
+    elif shell_word(host.text) in LOOPBACK and not has_sidecar:
+        param, what = host, f"listens only on {host.text}"
+    else:
+        return
+    yield param.problem(
+        f"The dashboard {what}, so no job or Serve config reaches it through the head's Service.",
+        severity="warning" if resource.kind == "RayCluster" else None,
+        edits=[param.set_to(None)],
+    )
+
+
+@group_rule("no-cluster-dns", "warning", "Set dnsPolicy: ClusterFirstWithHostNet.")
+def no_cluster_dns(group: Group) -> Iterator[Problem]:
+    """Workers use their node's DNS, which does not know the head's Service."""
+    policy, on_host = group.pod["dnsPolicy"], group.pod["hostNetwork"].is_true
+    of_node = policy.text == "Default" or (on_host and policy.text in ("", "ClusterFirst"))
+    if of_node and not group.is_head:
+        cause = "hostNetwork" if on_host else "dnsPolicy Default"
+        yield policy.problem(
+            f"With {cause}, {group} uses the node's DNS, which does not resolve the head's "
+            "Service, so its Pods wait in wait-gcs-ready.",
+            edits=[policy.set_to("ClusterFirstWithHostNet")],
+        )
+
+
+def _worker_ports(group: Group) -> range | None:
+    """None if the ports are listed, random or unknown."""
+    least, most = (_listens_on(group, f"{end}-worker-port") for end in ("min", "max"))
+    is_other = group.params["worker-port-list"] or "ray start" in group.command
+    return range(least, most + 1) if least and most and not is_other else None
+
+
+def _listens_on(group: Group, param: str) -> int | None:
+    given = group.params[param]
+    return whole_number(given.text) if given else (_USUAL_PORTS | _WORKER_RANGE).get(param)
+
+
+def _missing_ports(resource: Resource) -> dict[str, int]:
+    head, missing = resource.head, {}
+    service, listed = head.spec["headService", "spec"], head.container["ports"].items
+    ports = [*listed, *service["ports"].items]
+    has_dashboard = any(port["name"].text == "dashboard" for port in ports)
+    if resource.kind != "RayCluster" and not has_dashboard:
+        missing["dashboard"] = _listens_on(head, "dashboard-port")
+    serves = any(port["name"].text.partition("-")[0] == "serve" for port in listed)
+    if resource.kind == "RayService" and not (serves or resource.spec["serveService"]):
+        missing["serve"] = SERVE_PORT
+    # A headless Service passes every port; one with an address passes only those that it lists.
+    gcs, kind = _listens_on(head, "port"), head.spec["serviceType"].text or service["type"].text
+    numbers = [(port["containerPort"] or port["port"]).value for port in ports]
+    if kind in ("NodePort", "LoadBalancer") and resource.workers and gcs not in numbers:
+        missing["gcs-server"] = gcs
+    return {name: number for name, number in missing.items() if number}

@@ -1,0 +1,193 @@
+"""Pod templates that pass the CRD, but from which no Pod is made, or none that starts."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+
+from kuberay_nb._doctor.design_rules.cluster import is_dns_label
+from kuberay_nb._doctor.field import Field, Problem
+from kuberay_nb._doctor.resource import Group
+from kuberay_nb._doctor.rule import group_rule
+
+_IMAGE = re.compile(
+    r"([\w.-]+(:\d+)?/)?[a-z0-9][a-z0-9._/-]*(:\w[\w.-]{0,127})?(@\w+:[0-9a-f]{32,})?", re.ASCII
+)
+_PORT_NAME = re.compile(r"(?=.*[a-z])(?!.*--)[a-z0-9]([-a-z0-9]{0,13}[a-z0-9])?")
+_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+_POD_FIELDS = ("status.podIP", "status.hostIP", "spec.nodeName", "spec.serviceAccountName")
+_PROBE_ACTIONS = ("exec", "httpGet", "tcpSocket", "grpc")
+
+
+@group_rule("invalid-image", "error", "Write an image such as rayproject/ray:2.56.0-py311.")
+def invalid_image(group: Group) -> Iterator[Problem]:
+    """A container has no image, or a malformed one."""
+    for image in (container["image"] for container in group.containers if container.entries):
+        if not image.text:
+            yield image.problem(f"A container of {group} has no image.")
+        elif not _IMAGE.fullmatch(image.text):
+            yield image.problem(f"{image.text!r} is not an image's name, so it cannot be pulled.")
+
+
+@group_rule("invalid-pod-template", "error", "Fix the template; no Pod can be made from it.")
+def invalid_pod_template(group: Group) -> Iterator[Problem]:
+    """Containers, volumes, mounts, ports, probes or tolerations that no Pod may have."""
+    containers, volumes = group.pod["containers"], group.pod["volumes"].items
+    if group.spec["template"] and not containers.items:
+        yield containers.problem(f"There is no container in {group}.", "Add Ray's container.")
+    for name in (each["name"] for each in (*group.containers, *volumes)):
+        if name and not is_dns_label(name.text):
+            fix = "Use at most 63 lower-case letters, digits and hyphens."
+            yield name.problem(f"{name.text!r} cannot name a container or a volume.", fix)
+    if group.is_head and group.resource.autoscaled and (own := containers.named("autoscaler")):
+        fix = "Rename yours, or change the operator's through autoscalerOptions."
+        yield own["name"].problem("The operator adds a container named autoscaler.", fix)
+    yield from _repeats(group.containers, "name", "container")
+    yield from _repeats(volumes, "name", "volume")
+    yield from _mount_faults(group)
+    for volume in volumes:
+        yield from _volume_faults(volume)
+    for container in group.containers:
+        yield from _container_faults(container)
+    for toleration in group.pod["tolerations"].items:
+        yield from _toleration_faults(toleration)
+    required = group.pod["affinity", "nodeAffinity", _REQUIRED, "nodeSelectorTerms"]
+    for each in (one for term in required.items for one in term["matchExpressions"].items):
+        operator = each["operator"].text
+        if operator in ("In", "NotIn") and not each["values"].items:
+            yield each["values"].problem(f"{operator} needs values.", "List them, or use Exists.")
+        elif operator.endswith("Exists") and each["values"].items:
+            yield each["values"].problem(f"{operator} takes no values.", "Remove them, or use In.")
+
+
+@group_rule("root-forbidden", "error", "Use runAsUser: 1000, as Ray's images do, or allow root.")
+def root_forbidden(group: Group) -> Iterator[Problem]:
+    """A container must run as root and must not, so the kubelet never starts it."""
+    for container in group.containers:
+        user, forbidden = (
+            container["securityContext", key] or group.pod["securityContext", key]
+            for key in ("runAsUser", "runAsNonRoot")
+        )
+        if user.integer == 0 and forbidden.is_true:
+            yield user.problem(
+                f"The container {container['name'].text} of {group} has runAsUser: 0 under "
+                "runAsNonRoot: true, so it never starts."
+            )
+
+
+def submitter_faults(template: Field) -> Iterator[Problem]:
+    """A job's own template replaces the operator's, and nothing in it is filled in."""
+    pod = template["spec"]
+    if template and pod["restartPolicy"].text not in ("Never", "OnFailure"):
+        yield pod["restartPolicy"].problem(
+            "The submitter runs as a Kubernetes Job, which is refused unless its restartPolicy is "
+            "Never or OnFailure.",
+            "Write restartPolicy: Never.",
+            edits=[pod["restartPolicy"].set_to("Never")],
+        )
+    if template and not (image := pod["containers", 0, "image"]).text:
+        yield image.problem("The submitter has no image.", "Give it a container with Ray's image.")
+    known = {each["name"].text for each in pod["volumes"].items}
+    yield from _unknown_mounts(pod["containers"].items, known, "the submitter")
+
+
+def _mount_faults(group: Group) -> Iterator[Problem]:
+    resource, containers = group.resource, list(group.containers)
+    known = {each["name"].text for each in group.pod["volumes"].items}
+    # A template may mount what the operator adds, without declaring it.
+    has_own_shm = group.container["volumeMounts"].named("/dev/shm", key="mountPath")
+    if not (has_own_shm or group.params["plasma-directory"]):
+        known.add("shared-mem")
+    if group.is_head and resource.autoscaled:
+        containers.append(resource.cluster["autoscalerOptions"])
+        known.add("ray-logs")
+    if resource.cluster["historyServerOptions"]:
+        known.add("ray-logs")
+    if resource.cluster["tlsOptions"]:
+        known.add("ray-tls")
+    yield from _unknown_mounts(containers, known, str(group))
+
+
+def _unknown_mounts(containers: Sequence[Field], known: set[str], owner: str) -> Iterator[Problem]:
+    for mounts in (container["volumeMounts"].items for container in containers):
+        yield from _repeats(mounts, "mountPath", "mount")
+        for name in (mount["name"] for mount in mounts):
+            if name.text and name.text not in known:
+                fix = "Add the volume, or correct the mount's name."
+                yield name.problem(f"There is no volume {name.text!r} in {owner}.", fix)
+
+
+def _container_faults(container: Field) -> Iterator[Problem]:
+    for variable in container["env"].items:
+        if variable["value"].text and variable["valueFrom"]:
+            message = f"{variable['name'].text} has both value and valueFrom."
+            yield variable.problem(message, "Keep one of them.")
+        path = variable["valueFrom", "fieldRef", "fieldPath"]
+        if close := [each for each in _POD_FIELDS if path.text != each and _alike(path.text, each)]:
+            message, fix = f"A Pod has no field {path.text}.", f"Write {close[0]}."
+            yield path.problem(message, fix, edits=[path.set_to(close[0])])
+    for path in (mount["subPath"] for mount in container["volumeMounts"].items):
+        if path.text.startswith("/") or ".." in path.text.split("/"):
+            yield path.problem("subPath must lie inside its volume.", "Write a relative path.")
+    security = container["securityContext"]
+    if security["privileged"].is_true and security["allowPrivilegeEscalation"].value is False:
+        message = "A privileged container cannot have allowPrivilegeEscalation: false."
+        yield security["allowPrivilegeEscalation"].problem(message, "Remove one of them.")
+    yield from _repeats(container["ports"].items, "name", "port")
+    for port in container["ports"].items:
+        number, name = port["containerPort"], port["name"]
+        if number.integer is not None and not 0 < number.integer < 2**16:
+            yield number.problem("There is no port with this number.", "Use 1 to 65535.")
+        if name.text and not _PORT_NAME.fullmatch(name.text):
+            fix = "Use at most 15 lower-case letters, digits and hyphens."
+            yield name.problem(f"{name.text!r} cannot name a port.", fix)
+    for probe in (container[f"{kind}Probe"] for kind in ("liveness", "readiness", "startup")):
+        if probe and sum(bool(probe[action]) for action in _PROBE_ACTIONS) != 1:
+            yield probe.problem(
+                f"{probe.key} replaces the operator's whole probe, so it needs an action.",
+                f"Give it exactly one of {', '.join(_PROBE_ACTIONS)}.",
+            )
+
+
+def _alike(one: str, other: str) -> bool:
+    return one.lower().replace("_", "") == other.lower()
+
+
+def _repeats(items: Sequence[Field], key: str, what: str) -> Iterator[Problem]:
+    seen = set()
+    for value in (item[key] for item in items):
+        if value.text and value.text in seen:
+            yield value.problem(
+                f"Two {what}s have the {key} {value.text!r}.", "Change one of them."
+            )
+        seen.add(value.text)
+
+
+def _volume_faults(volume: Field) -> Iterator[Problem]:
+    sources = [key for key, source in volume.entries.items() if isinstance(source.value, dict)]
+    if len(sources) > 1:
+        yield volume.problem(f"This volume is both {' and '.join(sources)}.", "Keep one of them.")
+    claim = volume["ephemeral", "volumeClaimTemplate", "spec"]
+    if volume["ephemeral"] and not claim["accessModes"].items:
+        modes = claim["accessModes"]
+        fix, edits = "Add accessModes: [ReadWriteOnce].", [modes.set_to(["ReadWriteOnce"])]
+        yield modes.problem("The claim has no access mode.", fix, edits=edits)
+    if volume["ephemeral"] and not (size := claim["resources", "requests", "storage"]):
+        yield size.problem("The claim has no size.", "Add resources.requests.storage.")
+
+
+def _toleration_faults(toleration: Field) -> Iterator[Problem]:
+    operator = toleration["operator"].text or "Equal"
+    if operator not in ("Equal", "Exists", "Gt", "Lt"):
+        yield toleration["operator"].problem(
+            f"{operator!r} is no operator.", "Write Equal or Exists."
+        )
+    elif operator == "Exists" and toleration["value"].text:
+        value = toleration["value"]
+        yield value.problem("Exists takes no value.", "Remove it.", edits=[value.set_to(None)])
+    elif operator == "Equal" and toleration.entries and not toleration["key"].text:
+        yield toleration.problem("This toleration has no key.", "Add one, or use operator: Exists.")
+    elif toleration["tolerationSeconds"] and toleration["effect"].text != "NoExecute":
+        seconds = toleration["tolerationSeconds"]
+        message = "tolerationSeconds goes only with the effect NoExecute."
+        yield seconds.problem(message, "Remove it.", edits=[seconds.set_to(None)])

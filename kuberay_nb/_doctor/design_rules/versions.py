@@ -1,0 +1,115 @@
+"""Ray and Python versions, and the token that newer versions of Ray insist on."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from kuberay_nb._doctor.field import Problem
+from kuberay_nb._doctor.resource import Group, Resource
+from kuberay_nb._doctor.rule import group_rule, rule
+from kuberay_nb._spec import images
+from kuberay_nb._spec.cluster import FIRST_WITH_TOKEN
+from kuberay_nb._spec.options.container import AUTH_MODE_ENV, AUTH_TOKEN_ENV
+
+_FIRST_WITH_K8S_TOKEN, _FIRST_TO_INSIST = (2, 55), (2, 61)
+_PYTHON = re.compile(r"-py3(\d+)\b")
+
+
+@group_rule("version-mismatch", "error", "Use the same Ray and Python versions in every group.")
+def version_mismatch(group: Group) -> Iterator[Problem]:
+    """A worker's Ray or Python differs from the head's, so it cannot join."""
+    image, heads = group.container["image"], group.resource.head.container["image"].text
+    ray, python = (
+        (read(image.text), read(heads)) for read in (images.image_ray_version, _python_of)
+    )
+    fixed = images.retagged(image.text, *ray)
+    if all(python):
+        fixed = _PYTHON.sub(f"-py{python[1]}".replace(".", ""), fixed)
+    for what, (own, head) in (("Ray", ray), ("Python", python)):
+        if own and head and own != head:
+            is_fixed = fixed != image.text and images.image_ray_version(fixed) == ray[1]
+            yield image.problem(
+                f"The head runs {what} {head} and {group} runs {own}. Ray refuses to join a "
+                "cluster with a different version.",
+                edits=[image.set_to(fixed)] if is_fixed else [],
+            )
+
+
+@rule("auth-conflict", "error", "Correct authOptions.")
+def auth_conflict(resource: Resource) -> Iterator[Problem]:
+    """Token settings that the operator rejects, or that this Ray does not have."""
+    options, declared = resource.cluster["authOptions"], resource.cluster["rayVersion"]
+    version, is_token = images.version_tuple(declared.text), options["mode"].text == "token"
+    is_too_old = (version or (0, 0)) < FIRST_WITH_TOKEN or resource.ray_is_before(FIRST_WITH_TOKEN)
+    if is_token and is_too_old:
+        yield declared.problem(
+            "Token auth needs Ray 2.52.0 or later, and a rayVersion that says so.",
+            "State the image's version, or upgrade Ray, or remove authOptions.",
+        )
+    k8s = options["enableK8sTokenAuth"]
+    if k8s.is_true and not (
+        is_token
+        and not options["secretName"]
+        and resource.kind == "RayCluster"
+        and (version or (0, 0)) >= _FIRST_WITH_K8S_TOKEN
+    ):
+        yield k8s.problem(
+            "enableK8sTokenAuth works only in a RayCluster with mode: token, no secretName and "
+            "rayVersion 2.55.0 or later."
+        )
+
+
+@rule("ray-version-field", "warning", "Set rayVersion to the version in the image.")
+def ray_version_field(resource: Resource) -> Iterator[Problem]:
+    """`rayVersion` differs from the image, and the operator chooses probes by it."""
+    declared, real = resource.cluster["rayVersion"], resource.ray_version
+    if declared.text and real and images.version_tuple(declared.text) != images.version_tuple(real):
+        message = f"rayVersion says {declared.text}, but the head's image has Ray {real}."
+        yield declared.problem(message, edits=[declared.set_to(real)])
+
+
+@group_rule("floating-image-tag", "warning", "Pin the image to a version, such as 2.56.0-py311.")
+def floating_image_tag(group: Group) -> Iterator[Problem]:
+    """With `latest` or `nightly`, Pods made at different times can run different versions."""
+    image = group.container["image"]
+    if re.fullmatch(
+        r"(.*/)?rayproject/ray[\w-]*(:(latest|nightly)(-py\d+)?(-[a-z]+\d*)?)?", image.text
+    ):
+        yield image.problem(f"{image.text} changes over time, so a replaced Pod may not rejoin.")
+
+
+@rule(
+    "auth-unset",
+    "error",
+    f"Set authOptions.mode: token, or {AUTH_MODE_ENV}=disabled in every group.",
+)
+def auth_unset(resource: Resource) -> Iterator[Problem]:
+    """Ray 2.61 or later starts only with a token, or with auth turned off."""
+    mode = resource.cluster["authOptions", "mode"]
+    if not resource.ray_is_at_least(_FIRST_TO_INSIST) or mode.text == "token":
+        return
+    silent = [group for group in resource.groups if group.container and not _settles_auth(group)]
+    if silent:
+        everywhere = len(silent) == len(resource.groups)
+        declared = resource.cluster["rayVersion"]
+        edits = [mode.set_to("token"), declared.set_to(resource.ray_version)]
+        yield (mode.parent if everywhere else silent[0].container["env"]).problem(
+            f"Ray {resource.ray_version} starts only with a token or {AUTH_MODE_ENV}=disabled, "
+            f"and {silent[0]} has neither.",
+            # The variable may be in a ConfigMap or Secret that cannot be seen from here.
+            severity="warning" if all(group.container["envFrom"] for group in silent) else None,
+            edits=edits if everywhere else [],
+        )
+
+
+def _settles_auth(group: Group) -> bool:
+    mode = group.env(AUTH_MODE_ENV)
+    tokens = (AUTH_TOKEN_ENV, "RAY_AUTH_TOKEN_PATH", "RAY_ENABLE_K8S_TOKEN_AUTH")
+    turned_off = mode["value"].text.lower() == "disabled" or bool(mode["valueFrom"])
+    return turned_off or any(map(group.env, tokens))
+
+
+def _python_of(image: str) -> str | None:
+    match = _PYTHON.search(image) if images.image_ray_version(image) else None
+    return f"3.{match[1]}" if match else None

@@ -1,0 +1,270 @@
+"""Mistakes in a RayJob, in a RayService, and in the labels that put either in a queue."""
+
+from __future__ import annotations
+
+import re
+import shlex
+from collections.abc import Iterator
+
+from kuberay_nb._core import labels
+from kuberay_nb._core.redaction import MASK
+from kuberay_nb._doctor.design_rules.pods import submitter_faults
+from kuberay_nb._doctor.field import Field, Problem, json_mapping, shell_word
+from kuberay_nb._doctor.resource import Resource
+from kuberay_nb._doctor.rule import rule
+from kuberay_nb._spec.scheduler import GANG_LABEL, NAME_LABEL, OF_THE_OPERATOR, QUEUE_LABELS
+
+_MODES = ("K8sJobMode", "HTTPMode", "InteractiveMode", "SidecarMode")
+_DELETION_ORDER = ("DeleteWorkers", "DeleteCluster", "DeleteSelf")
+# What bash takes as part of a word: escapes, quotes, substitutions and the & of a redirection.
+_INERT = re.compile(r"""\\.|'[^']*'|"(?:[^"\\]|\\.)*"|\$\([^()]*\)|`[^`]*`|[<>]&|&>""", re.DOTALL)
+_OPERATOR = re.compile(r"&&|\|\||[;&|\n(]")
+_LEAST = {"ttlSecondsAfterFinished": 0, "backoffLimit": 0, "activeDeadlineSeconds": 1}
+
+
+@rule("invalid-job", "error", "Remove the setting.")
+def invalid_job(resource: Resource) -> Iterator[Problem]:
+    """A RayJob lacks a cluster or a command, or has settings that the operator rejects."""
+    if resource.kind != "RayJob" or not resource.spec.entries:
+        return
+    for name, least in _LEAST.items():
+        if (number := resource.spec[name].integer) is not None and number < least:
+            yield resource.spec[name].problem(f"{name} is {number}.", f"Make it {least} or more.")
+    yield from _cluster_faults(resource)
+    yield from _submission_faults(resource)
+    if resource.has_submitter:
+        yield from submitter_faults(resource.spec["submitterPodTemplate"])
+    yield from _deletion_faults(resource)
+
+
+@rule("job-shutdown", "error", "Set shutdownAfterJobFinishes: true.")
+def job_shutdown(resource: Resource) -> Iterator[Problem]:
+    """A TTL or `suspend` works only on a job that shuts its cluster down."""
+    spec = resource.spec
+    shutdown, ttl = spec["shutdownAfterJobFinishes"], spec["ttlSecondsAfterFinished"]
+    if resource.kind != "RayJob" or shutdown.is_true:
+        return
+    edits = [] if spec["deletionStrategy"] else [shutdown.set_to(True)]
+    if (ttl.integer or 0) > 0:
+        yield shutdown.problem(
+            "ttlSecondsAfterFinished needs shutdownAfterJobFinishes. KubeRay fails the job, or "
+            "before 1.4 keeps its cluster for ever.",
+            edits=edits,
+        )
+    elif spec["suspend"].is_true and not spec["clusterSelector"].entries:
+        message = "suspend needs shutdownAfterJobFinishes, or KubeRay fails the job."
+        yield shutdown.problem(message, edits=edits)
+
+
+@rule("entrypoint-split", "warning", "Wrap the whole entrypoint in bash -c '…'.")
+def entrypoint_split(resource: Resource) -> Iterator[Problem]:
+    """A shell splits the entrypoint wrongly: into commands that miss Ray, or not at all."""
+    spec, entrypoint = resource.spec, resource.spec["entrypoint"]
+    # A path may have a space in it.
+    if re.match(r"[\w.-]+ ", word := shell_word(entrypoint.text) or ""):
+        yield entrypoint.problem(
+            "The whole entrypoint is in quotes, so the shell looks for one program of that name.",
+            "Remove the outer quotes.",
+            edits=[] if _OPERATOR.search(_INERT.sub("", word)) else [entrypoint.set_to(word)],
+        )
+    is_pasted = resource.has_submitter or spec["submissionMode"].text == "SidecarMode"
+    if not is_pasted or spec["submitterPodTemplate", "spec", "containers", 0, "command"]:
+        return
+    if found := _OPERATOR.search(_INERT.sub("", entrypoint.text.replace(MASK, "").strip())):
+        effect = (
+            "an unquoted ( is a syntax error"
+            if found[0] == "("
+            else f"what follows {found[0]!r} runs in the submitter, and not on the cluster"
+        )
+        yield entrypoint.problem(
+            f"KubeRay 1.3 and later paste the entrypoint into the submitter's shell, so {effect}.",
+            edits=[entrypoint.set_to(f"bash -c {shlex.quote(entrypoint.text.strip())}")],
+        )
+
+
+@rule("job-keeps-cluster", "warning", "Set shutdownAfterJobFinishes: true.")
+def job_keeps_cluster(resource: Resource) -> Iterator[Problem]:
+    """A RayJob's accelerators keep billing after it ends, which is KubeRay's default."""
+    shutdown = resource.spec["shutdownAfterJobFinishes"]
+    costly = any(group.chips or group.gpus for group in resource.groups)
+    if resource.kind == "RayJob" and costly and not (shutdown or resource.spec["deletionStrategy"]):
+        message = "The job's cluster, with its accelerators, keeps running after the job ends."
+        yield shutdown.problem(message, edits=[shutdown.set_to(True)])
+
+
+def _cluster_faults(job: Resource) -> Iterator[Problem]:
+    selector, suspend, retries = (
+        job.spec[n] for n in ("clusterSelector", "suspend", "backoffLimit")
+    )
+    if not selector.entries:
+        if not job.cluster:
+            fix = "Add rayClusterSpec or clusterSelector."
+            yield job.cluster.problem("The job has no cluster.", fix)
+        return
+    if not selector[labels.RAY_CLUSTER].text:
+        fix = "Name the cluster under that key."
+        yield selector.problem(f"clusterSelector lacks {labels.RAY_CLUSTER}.", fix)
+    if suspend.is_true:
+        yield suspend.problem("A job on an existing cluster cannot be suspended.")
+    if retries.integer:
+        yield retries.problem("A job on an existing cluster cannot be retried.")
+    if job.cluster:
+        message = "With a clusterSelector, no cluster is made from rayClusterSpec."
+        yield selector.problem(message, "Keep one of them.", severity="warning")
+
+
+def _submission_faults(job: Resource) -> Iterator[Problem]:
+    spec, mode = job.spec, job.spec["submissionMode"]
+    if mode.text and mode.text not in _MODES:
+        yield mode.problem(f"There is no mode {mode.text!r}.", f"Write one of {', '.join(_MODES)}.")
+    if mode.text == "InteractiveMode":
+        if spec["backoffLimit"].integer:
+            yield spec["backoffLimit"].problem("A job in InteractiveMode cannot be retried.")
+    elif not (spec["entrypoint"].text or spec["submitterPodTemplate"]):
+        yield spec["entrypoint"].problem("The job has nothing to run.", "Add an entrypoint.")
+    if (wanted := spec["entrypointResources"]).text and json_mapping(wanted.text) is None:
+        yield wanted.problem("entrypointResources is not JSON.", 'Write it like {"TPU": 4}.')
+    if mode.text != "SidecarMode":
+        return
+    for name in ("clusterSelector", "submitterPodTemplate", "submitterConfig"):
+        if spec[name].entries:
+            yield spec[name].problem(f"SidecarMode excludes {name}.")
+    if (policy := job.head.pod["restartPolicy"]).text not in ("", "Never"):
+        message = "SidecarMode needs the head never to restart."
+        yield policy.problem(message, "Write restartPolicy: Never.", edits=[policy.set_to("Never")])
+
+
+def _deletion_faults(job: Resource) -> Iterator[Problem]:
+    strategy, shutdown = job.spec["deletionStrategy"], job.spec["shutdownAfterJobFinishes"].is_true
+    if not strategy:
+        return
+    rules, ends = strategy["deletionRules"].items, [strategy["onSuccess"], strategy["onFailure"]]
+    if any(ends) if rules else not all(end["policy"] for end in ends):
+        yield strategy.problem(
+            "deletionStrategy is incomplete, or mixes its two forms.",
+            "Give a policy in both onSuccess and onFailure, or give deletionRules alone.",
+        )
+    if rules and shutdown:
+        yield strategy.problem("deletionRules excludes shutdownAfterJobFinishes.", "Remove one.")
+    excluded = {
+        "DeleteWorkers": "autoscaling" if job.autoscaled else None,
+        "DeleteNone": "shutdownAfterJobFinishes" if shutdown else None,
+    }
+    if job.spec["clusterSelector"].entries:
+        excluded.update(DeleteWorkers="clusterSelector", DeleteCluster="clusterSelector")
+    for policy in (each["policy"] for each in (*rules, *ends)):
+        if other := excluded.get(policy.text):
+            yield policy.problem(f"{policy.text} excludes {other}.", "Choose another policy.")
+    yield from _rule_faults(rules)
+
+
+def _rule_faults(rules: list[Field]) -> Iterator[Problem]:
+    ttls: dict[str, dict[str, int]] = {}
+    for each in rules:
+        condition, policy = each["condition"], each["policy"].text
+        statuses = [
+            condition[name] for name in ("jobStatus", "jobDeploymentStatus") if condition[name]
+        ]
+        if len(statuses) != 1:
+            yield condition.problem("A rule needs exactly one status.", "Keep one.")
+            continue
+        same_status = ttls.setdefault(f"{statuses[0].key}={statuses[0].text}", {})
+        if policy in same_status:
+            yield each.problem("Another rule has the same policy and status.", "Remove one.")
+        same_status[policy] = condition["ttlSeconds"].integer or 0
+        ordered = [same_status[name] for name in _DELETION_ORDER if name in same_status]
+        if ordered != sorted(ordered):
+            fix = "Let the TTLs grow in that order."
+            yield condition.problem("Workers go first, then the cluster, then the job.", fix)
+
+
+_INCREMENTAL = "NewClusterWithIncrementalUpgrade"
+_UPGRADES = ("NewCluster", "None", _INCREMENTAL)
+_DURATION = re.compile(r"\d+|(\d+(\.\d+)?(ns|us|µs|ms|s|m|h))+")
+
+
+@rule("invalid-service", "error", "Correct the upgrade's options, or use type: NewCluster.")
+def invalid_service(resource: Resource) -> Iterator[Problem]:
+    """A RayService has settings that the operator rejects."""
+    if resource.kind != "RayService":
+        return
+    if (name := resource.head.spec["headService", "metadata", "name"]).text:
+        message = "KubeRay 1.3 and later reject a RayService that names its head Service."
+        yield name.problem(message, "Remove the name.", edits=[name.set_to(None)])
+    timeout = resource.annotations["ray.io/initializing-timeout"]
+    is_positive = _DURATION.fullmatch(timeout.text) and re.search("[1-9]", timeout.text)
+    if timeout.text and not is_positive:
+        message = f"{timeout.text!r} is not a positive duration."
+        yield timeout.problem(message, "Write it like 30m or 1800.")
+    kind = resource.spec["upgradeStrategy", "type"]
+    if kind.text and kind.text not in _UPGRADES:
+        message = f"There is no upgrade type {kind.text!r}."
+        yield kind.problem(message, f"Write one of {', '.join(_UPGRADES)}.")
+    elif kind.text == _INCREMENTAL and not _can_upgrade_in_steps(resource):
+        yield kind.problem(
+            "An incremental upgrade needs the autoscaler, a gatewayClassName, intervalSeconds "
+            "above 0, and 0 ≤ stepSizePercent ≤ maxSurgePercent ≤ 100."
+        )
+
+
+def _can_upgrade_in_steps(service: Resource) -> bool:
+    options = service.spec["upgradeStrategy", "clusterUpgradeOptions"]
+    step, surge = options["stepSizePercent"].integer or 0, options["maxSurgePercent"].integer
+    return (
+        service.autoscaled
+        and bool(options["gatewayClassName"].text)
+        and (options["intervalSeconds"].integer or 0) > 0
+        and 0 <= step <= (100 if surge is None else surge) <= 100
+    )
+
+
+_MOST_KUEUE_GROUPS = 17
+
+
+@rule(
+    "scheduler-label",
+    "warning",
+    "The operator's --batch-scheduler flag chooses; correct or remove the label.",
+)
+def scheduler_label(resource: Resource) -> Iterator[Problem]:
+    """A scheduler label names no scheduler, or does not mean what it seems to."""
+    name, gang = resource.labels[NAME_LABEL], resource.labels[GANG_LABEL]
+    if name and name.text not in (*OF_THE_OPERATOR, "default"):
+        yield name.problem(
+            f"{NAME_LABEL} is {name.text!r}, which is none of {', '.join(OF_THE_OPERATOR)}. Since "
+            "KubeRay 1.2 the label is ignored without a word."
+        )
+    if gang.text.lower() == "false":
+        yield gang.problem(
+            f"{GANG_LABEL} counts by its presence, so this turns gang scheduling on.",
+            "Remove the label.",
+            edits=[gang.set_to(None)],
+        )
+
+
+@rule("kueue-refuses", "error", "Change that setting, or take the resource out of Kueue.")
+def kueue_refuses(resource: Resource) -> Iterator[Problem]:
+    """Settings that Kueue's webhook refuses."""
+    if not resource.labels[QUEUE_LABELS["kueue"]]:
+        return
+    for group in resource.workers:
+        if group.name == "head":
+            yield group.spec["groupName"].problem(
+                "Kueue keeps the name head for the head.", "Rename the group."
+            )
+    if len(resource.workers) > _MOST_KUEUE_GROUPS:
+        yield resource.cluster["workerGroupSpecs"].problem(
+            f"Kueue takes at most {_MOST_KUEUE_GROUPS} groups."
+        )
+    if resource.autoscaled and resource.annotations["kueue.x-k8s.io/elastic-job"].text != "true":
+        yield resource.cluster["enableInTreeAutoscaling"].problem(
+            "Kueue refuses autoscaling, unless the job is elastic.",
+            'Turn autoscaling off, or annotate it kueue.x-k8s.io/elastic-job: "true".',
+        )
+    shutdown = resource.spec["shutdownAfterJobFinishes"]
+    if resource.kind == "RayJob" and resource.cluster and not shutdown.is_true:
+        yield shutdown.problem(
+            "Kueue refuses a RayJob that keeps its cluster.",
+            "Set shutdownAfterJobFinishes: true.",
+            edits=[shutdown.set_to(True)],
+        )

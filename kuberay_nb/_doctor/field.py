@@ -1,0 +1,151 @@
+"""A value that knows where it is in a manifest. Reading it never raises."""
+
+from __future__ import annotations
+
+import json
+import re
+import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Any
+
+from kuberay_nb._core.findings import Edit, FieldPath, Severity
+from kuberay_nb._core.manifest import dig
+from kuberay_nb._core.quantities import quantity_or_none
+
+
+@dataclass(frozen=True)
+class Problem:
+    """What a rule yields. `fix` and `severity` are given only to override the rule's own."""
+
+    at: Field
+    message: str
+    fix: str | None = None
+    severity: Severity | None = None
+    edits: tuple[Edit, ...] = ()
+    covers: tuple[Field, ...] = ()
+    """All the fields that it breaks, where one finding speaks for them."""
+
+
+@dataclass(frozen=True, eq=False)
+class Field:
+    """An absent field is false, and so are all its children. A wrong type reads as absent."""
+
+    value: Any
+    path: FieldPath
+    root: Mapping[str, Any]
+
+    @classmethod
+    def of(cls, resource: Mapping[str, Any]) -> Field:
+        return cls(resource, (), resource)
+
+    def __getitem__(self, steps: str | int | FieldPath) -> Field:
+        steps = steps if isinstance(steps, tuple) else (steps,)
+        return Field(dig(self.value, *steps), (*self.path, *steps), self.root)
+
+    def __bool__(self) -> bool:
+        return self.value is not None
+
+    __iter__ = None  # or Python would loop over `__getitem__` for ever
+
+    @property
+    def key(self) -> str:
+        return str(self.path[-1])
+
+    @property
+    def parent(self) -> Field:
+        return Field.of(self.root)[self.path[:-1]]
+
+    @property
+    def text(self) -> str:
+        return self.value if isinstance(self.value, str) else ""
+
+    @property
+    def integer(self) -> int | None:
+        return self.value if type(self.value) is int else None
+
+    @property
+    def is_true(self) -> bool:
+        return self.value is True
+
+    @property
+    def quantity(self) -> Fraction | None:
+        return quantity_or_none(self.value)
+
+    @property
+    def items(self) -> list[Field]:
+        return [self[i] for i in range(len(self.value))] if isinstance(self.value, list) else []
+
+    @property
+    def entries(self) -> dict[str, Field]:
+        keys = self.value if isinstance(self.value, Mapping) else ()
+        return {str(key): Field(self.value[key], (*self.path, str(key)), self.root) for key in keys}
+
+    @property
+    def object(self) -> str:
+        """`Kind/name` of the object that holds it."""
+        top = Field.of(self.root)
+        return f"{top['kind'].text or '?'}/{top['metadata', 'name'].text or '?'}"
+
+    @property
+    def dotted(self) -> str:
+        steps = [_step(step) for step in self.path]
+        # A condition's position means nothing, so it goes by its type.
+        if self.path[:2] == ("status", "conditions") and len(steps) > 2:
+            steps[2] = f"[{Field.of(self.root)[self.path[:3]]['type'].text or self.path[2]}]"
+        return "".join(steps).removeprefix(".")
+
+    def named(self, name: Any, *, key: str = "name") -> Field:
+        """The last item of this list with that name, as with env; else the place for a new one."""
+        items = self.items
+        return next((each for each in reversed(items) if each[key].value == name), self[len(items)])
+
+    def set_to(self, value: Any) -> Edit:
+        return Edit(self.path, value)
+
+    def moved_to(self, other: Field) -> list[Edit]:
+        """No edit if something is there already."""
+        return [] if other else [other.set_to(self.value), self.set_to(None)]
+
+    def problem(
+        self,
+        message: str,
+        fix: str | None = None,
+        *,
+        severity: Severity | None = None,
+        edits: Sequence[Edit] = (),
+        covers: Sequence[Field] = (),
+    ) -> Problem:
+        return Problem(self, message, fix, severity, tuple(edits), tuple(covers))
+
+
+def _step(step: str | int) -> str:
+    if isinstance(step, int):
+        return f"[{step}]"
+    return f".{step}" if re.fullmatch(r"[\w-]+", step) else f"[{json.dumps(step)}]"
+
+
+def shell_word(text: str) -> str | None:
+    """What bash makes of it, if that is one word."""
+    lexer = shlex.shlex(text, posix=True, punctuation_chars=True)
+    lexer.whitespace_split, lexer.commenters = True, ""
+    try:
+        words = list(lexer)
+    except ValueError:
+        return None
+    return "".join(words) if len(words) <= 1 else None
+
+
+def whole_number(text: str) -> int | None:
+    """What `ray start` makes of a flag's value."""
+    word = shell_word(text) or ""
+    return int(word) if re.fullmatch(r"\+?[0-9](_?[0-9]){0,29}", word) else None
+
+
+def json_mapping(text: str | None) -> dict[str, Any] | None:
+    try:
+        value = json.loads(text or "")
+    except (ValueError, RecursionError):
+        return None
+    return value if isinstance(value, dict) else None

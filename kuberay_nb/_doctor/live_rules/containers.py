@@ -1,0 +1,263 @@
+"""Containers that keep dying."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+
+from kuberay_nb._core.findings import Severity
+from kuberay_nb._core.wording import counted
+from kuberay_nb._doctor.field import Field, Problem
+from kuberay_nb._doctor.live_rules.readiness import (
+    GCS_WAIT,
+    PROBE_FIX,
+    failed_probe,
+    follows_head,
+    probe_fix,
+)
+from kuberay_nb._doctor.log_errors import error_lines, known_fix
+from kuberay_nb._doctor.resource_snapshot import LivePod, ResourceSnapshot
+from kuberay_nb._doctor.rule import rule
+from kuberay_nb._doctor.snapshot import Event, sentence
+
+RECENT_SECONDS = 3600
+# A container that has died this often, and again just now, is only between two deaths.
+LOOP_RESTARTS, LOOP_SECONDS = 3, 600
+_ALONE = re.compile(r"Deleted (?P<role>head|worker) Pod \S*/(?P<pod>\S+);")
+# Each host of a slice gets an event, which names the host that ended.
+_WITH_SLICE = re.compile(r"for group (?P<group>\S+): .{0,30}?(?P<role>worker) Pod (?P<pod>\S+) ")
+_ENDING = re.compile(r"ExitCode:(?P<code>[1-9]\d{0,2}),Signal:\d+,Reason:(?P<reason>\w+)")
+
+
+@dataclass(frozen=True)
+class Replacement:
+    event: Event
+    role: str
+    pod: str
+    deaths: float
+    """How many the event stands for."""
+    code: int | None
+    """Of a slice's host that has reached the phase Failed, the operator does not tell it."""
+    reason: str
+
+
+def replacements(live: ResourceSnapshot, reason: str) -> Iterator[tuple[Replacement, bool]]:
+    """For the head and for workers: the last such death, and whether it keeps them all down."""
+    lost = {event.name for event in live.pod_events if event.reason in ("Evicted", "Preempted")}
+    found = [
+        each
+        for event in live.own_events
+        if live.wants_pods and live.since(event) < RECENT_SECONDS
+        if (each := _replacement(live, event)) and each.reason == reason and each.pod not in lost
+    ]
+    for role in ("head", "worker"):
+        if alike := [each for each in found if each.role == role]:
+            fresh = sum(each.deaths for each in alike if live.since(each.event) < LOOP_SECONDS)
+            yield alike[-1], fresh >= LOOP_RESTARTS and _is_down(live, role)
+
+
+def _replacement(live: ResourceSnapshot, event: Event) -> Replacement | None:
+    said = _ALONE.match(event.message) or _WITH_SLICE.search(event.message)
+    if said is None or not event.reason.startswith("Deleted"):
+        return None
+    name = said.groupdict().get("group")
+    hosts = max([1, *(group.hosts for group in live.resource.workers if group.name == name)])
+    known = event, said["role"], said["pod"], event.count / hosts
+    if ending := _ENDING.search(event.message):
+        return Replacement(*known, int(ending["code"]), ending["reason"])
+    return Replacement(*known, None, "Error") if name and " is Failed" in event.message else None
+
+
+def _is_down(live: ResourceSnapshot, role: str) -> bool:
+    """Workers that only follow their head down do not count."""
+    if live.head is None or not live.head.record.ready:
+        return role == "head" and live.snapshot.knows("Pod")
+    is_wanted = role == "worker" and any(group.replicas for group in live.resource.workers)
+    return is_wanted and not any(pod.record.ready for pod in live.pods if pod is not live.head)
+
+
+_SUBMITTER = "ray-job-submitter"
+_NOT_FOUND, _NOT_EXECUTABLE = 127, 126
+_OOM_FIXES = {
+    "autoscaler": "Raise the memory in spec.autoscalerOptions.resources.",
+    _SUBMITTER: "Raise the submitter's memory limit in submitterPodTemplate.",
+    "gke-gcsfuse-sidecar": "Raise the Pod's annotation gke-gcsfuse/memory-limit, and delete the "
+    "Pod: its bucket stays disconnected until then.",
+    "istio-proxy": "Raise the Pod's annotation sidecar.istio.io/proxyMemoryLimit. The proxy holds "
+    "every port of every Service, so a lower max-worker-port helps too.",
+    GCS_WAIT: "The operator fixes that limit. Use a lighter image, or run the operator with "
+    "ENABLE_INIT_CONTAINER_INJECTION=false.",
+}
+_FOLLOW_SECONDS = 180
+_FOLLOW_LOG = "A Pod's log is deleted with it, so follow the next one's: kubectl logs -f POD"
+_INSTALL_RAY = "Install Ray in the image, and put it on the PATH of a non-login bash."
+_EXIT_CODES = {
+    2: "That is a usage error, as for a wrong flag or quoting in rayStartParams.",
+    132: "That is SIGILL: the image needs instructions that the node's processor lacks.",
+    137: "That is SIGKILL, most often for lack of memory or from a liveness probe.",
+    139: "That is a segmentation fault.",
+}
+
+
+@dataclass(frozen=True)
+class _Death:
+    pod: LivePod
+    status: Field
+    ending: Field
+
+    @property
+    def name(self) -> str:
+        return self.status["name"].text
+
+    @property
+    def is_oom(self) -> bool:
+        return self.ending["reason"].text == "OOMKilled"
+
+    @property
+    def restarts(self) -> str:
+        count = self.status["restartCount"].integer
+        return f", and has restarted {counted(count, 'time')}" if count else ""
+
+    def severity(self, live: ResourceSnapshot) -> Severity | None:
+        is_fresh = live.snapshot.age(self.ending["finishedAt"]) < LOOP_SECONDS
+        if is_fresh and (self.status["restartCount"].integer or 0) >= LOOP_RESTARTS:
+            return None
+        is_back = self.status["state", "running"] and self.status["restartCount"].integer == 1
+        return "warning" if self.pod.record.ready or is_back else None
+
+
+@rule(
+    "oom-killed", "error", "Raise the memory limit, or shrink the object store or the work per Pod."
+)
+def oom_killed(live: ResourceSnapshot) -> Iterator[Problem]:
+    """A container was killed at its memory limit. If it has recovered, this is a warning."""
+    for pod, who, death in live.per_group(partial(_death, live, oom=True)):
+        spec = pod.field["spec"]
+        container = spec["containers"].named(death.name) or spec["initContainers"].named(death.name)
+        limit = container["resources", "limits", "memory"]
+        at = f"its limit of {limit.value}" if limit else "the node's capacity"
+        yield death.ending["reason"].problem(
+            f"{who} ran out of memory: {death.name} was OOM-killed at {at}{death.restarts}.",
+            _OOM_FIXES.get(death.name),
+            severity=death.severity(live) if pod.record.ready else None,
+        )
+    for last, is_loop in replacements(live, "OOMKilled"):
+        message = f"Pod {last.pod} was OOM-killed, and the operator deleted it."
+        yield last.event.field["reason"].problem(message, severity=None if is_loop else "warning")
+
+
+@rule("crash-loop", "error", "Fix what its log names: kubectl logs POD --previous")
+def crash_loop(live: ResourceSnapshot) -> Iterator[Problem]:
+    """A container keeps exiting. If it has recovered, this is a warning."""
+    for pod, who, death in live.per_group(partial(_death, live, oom=False)):
+        code = death.ending["exitCode"]
+        said = sentence(error_lines(death.ending["message"].text or pod.log_tail), keep_end=True)
+        why, fix = _explanation(live, death, said)
+        parts = [f"{who} crashed: {death.name} exited with code {code.value}{death.restarts}.", why]
+        if said:
+            parts.append(f"Its log ends: {said}")
+        yield code.problem(" ".join(filter(None, parts)), fix, severity=death.severity(live))
+    yield from _dying_pods(live)
+
+
+def _death(live: ResourceSnapshot, pod: LivePod, *, oom: bool) -> _Death | None:
+    # A Pod with a reason of its own was evicted or shut down, and its containers with it.
+    if pod.field["status", "reason"].text:
+        return None
+    for status in pod.statuses:
+        if ending := status["state", "terminated"] or status["lastState", "terminated"]:
+            death = _Death(pod, status, ending)
+            if death.is_oom == oom and _matters(live, death):
+                return death
+    return None
+
+
+def _dying_pods(live: ResourceSnapshot) -> Iterator[Problem]:
+    for last, is_loop in replacements(live, "Error"):
+        if is_loop:
+            how = f"exited with code {last.code}" if last.code else "failed, and took its slice"
+            # A worker that the autoscaler lets go can exit with 1 too.
+            is_doubtful = last.role == "worker" and last.code in (1, None)
+            yield last.event.field["reason"].problem(
+                f"Its {last.role} Pods keep dying, and the operator replaces each: Ray's "
+                f"container in {last.pod} {how}.",
+                _INSTALL_RAY if last.code in (_NOT_FOUND, _NOT_EXECUTABLE) else _FOLLOW_LOG,
+                severity="warning" if is_doubtful else None,
+            )
+
+
+def _matters(live: ResourceSnapshot, death: _Death) -> bool:
+    pod, ended_well = death.pod, death.ending["exitCode"].integer == 0
+    if pod.record.ready and live.snapshot.age(death.ending["finishedAt"]) > RECENT_SECONDS:
+        return False
+    if death.name == _SUBMITTER or not pod.record.group:
+        # A submitter exits with its job's result, and a failed one is tried again.
+        job = (live.owner or live.top)["status", "jobStatus"].text
+        retried = not live.is_cluster and any(each.record.ready for each in live.pods)
+        return not (ended_well or retried or job in ("SUCCEEDED", "FAILED", "STOPPED"))
+    if ended_well and death.status.parent.key == "initContainerStatuses":
+        return False
+    return death.is_oom or not (follows_head(live, pod) or _died_with_head(live, death))
+
+
+def _died_with_head(live: ResourceSnapshot, death: _Death) -> bool:
+    """A worker exits about a minute after it loses the head, which may be back by then."""
+    if live.head is None or death.pod is live.head:
+        return False
+    head = live.head.ray_status
+    ends = (head["lastState", "terminated", "finishedAt"], death.ending["finishedAt"])
+    if not all(ends) or (death.status["restartCount"].integer or 0) > (
+        head["restartCount"].integer or 0
+    ):
+        return False
+    return 0 <= live.snapshot.age(ends[0]) - live.snapshot.age(ends[1]) <= _FOLLOW_SECONDS
+
+
+def _explanation(live: ResourceSnapshot, death: _Death, said: str) -> tuple[str, str | None]:
+    pod, code = death.pod, death.ending["exitCode"].integer
+    if "exec format error" in said:
+        return "The image is for another processor.", "Build it for the nodes' architecture."
+    if not said and _ended_at_once_on_arm(live, death):
+        why = "It ended at once on an arm64 node, as an image for amd64 does."
+        return why, "If its log says exec format error, use an image for arm64 (Ray's: -aarch64)."
+    if code in (_NOT_FOUND, _NOT_EXECUTABLE):
+        why = "That means a command was not found or cannot run"
+        if death.name not in (pod.ray_status["name"].text, GCS_WAIT, _SUBMITTER, "autoscaler"):
+            return f"{why}.", "Correct the container's command, or add it to the image."
+        return f"{why}, most likely ray itself.", _INSTALL_RAY
+    if hook := pod.latest("FailedPostStartHook"):
+        why = f"The kubelet killed it when its postStart hook failed: {hook.message}"
+        return why, "Fix lifecycle.postStart. It runs at once, before Ray is up."
+    killed = any("failed liveness probe" in event.message for event in pod.events)
+    # The readiness probe runs the same check, so its words serve when the others have expired.
+    probe = failed_probe(pod, "Liveness", "Startup") or (killed and failed_probe(pod, "Readiness"))
+    if probe and (killed or code in (137, 143)):
+        return f"The kubelet killed it: {probe.message}", probe_fix(pod, probe)
+    if killed:
+        return "The kubelet killed it for failing its liveness probe.", PROBE_FIX
+    if code == 0:
+        return "Its command ended by itself.", "Keep it running, as ray start --block does."
+    previous = " --previous" if death.ending.parent.key == "lastState" else ""
+    command = f"kubectl logs -n {live.namespace} {pod.record.name} -c {death.name}{previous}"
+    is_rays = death.name == pod.ray_status["name"].text and pod.record.group
+    why = _EXIT_CODES.get(code or 0, "") if is_rays and not said else ""
+    fix = known_fix(f"{said} {pod.log_tail}") or f"Fix what its log names: {command}"
+    if death.name == _SUBMITTER and not previous and _is_initializing(live):
+        why = "So the head is never ready, and the RayJob stays Initializing with its cluster."
+        fix = f"The RayJob must be deleted and submitted again. {fix}"
+    return why, fix
+
+
+def _ended_at_once_on_arm(live: ResourceSnapshot, death: _Death) -> bool:
+    node, ending = live.snapshot.nodes.get(death.pod.record.node or ""), death.ending
+    if node is None or node.labels.get("kubernetes.io/arch") != "arm64" or not ending["startedAt"]:
+        return False
+    lasted = live.snapshot.age(ending["startedAt"]) - live.snapshot.age(ending["finishedAt"])
+    return lasted <= 1 and ending["exitCode"].integer in (1, 255)
+
+
+def _is_initializing(live: ResourceSnapshot) -> bool:
+    job = live.owner
+    return job is not None and job["status", "jobDeploymentStatus"].text == "Initializing"

@@ -1,0 +1,103 @@
+"""Pods that run, but are not what the spec or JAX needs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from kuberay_nb._doctor.field import Problem
+from kuberay_nb._doctor.resource_snapshot import LivePod, ResourceSnapshot
+from kuberay_nb._doctor.rule import rule
+from kuberay_nb._spec.images import version_tuple
+
+_MADE_BY = "ray.io/kuberay-version"
+_FIRST_WITH_SHORT_SERVICE = (1, 4)
+
+
+@rule(
+    "tpu-webhook-missing",
+    "error",
+    "Install KubeRay's TPU webhook or GKE's Ray add-on, then recreate the Pods.",
+)
+def tpu_webhook_missing(live: ResourceSnapshot) -> Iterator[Problem]:
+    """The hosts of a slice were not told about each other, so JAX cannot start."""
+    for pod, who, _ in live.per_group(_lacks_peers):
+        yield pod.field["spec", "containers", 0, "env"].problem(
+            f"{who} got no TPU_WORKER_HOSTNAMES or host name: the TPU webhook did not run, so JAX "
+            "cannot find the other hosts."
+        )
+    # A cluster from before the operator's upgrade keeps its old Service.
+    made_by = live.head.field["metadata", "annotations", _MADE_BY].text if live.head else ""
+    if (version_tuple(made_by) or (0, 0)) >= _FIRST_WITH_SHORT_SERVICE:
+        for pod, who, _ in live.per_group(_has_old_subdomain):
+            yield pod.field["spec", "subdomain"].problem(
+                f"{who} got TPU_WORKER_HOSTNAMES under a headless Service that KubeRay 1.4 "
+                "renamed: the TPU webhook is too old, so JAX cannot find the other hosts.",
+                "Upgrade the TPU webhook to 1.2.5 or later, then recreate the Pods.",
+            )
+    yield from _shared_worker_ids(live)
+
+
+@rule("slice-split", "error", "Delete the slice's Pods, with the TPU webhook running.")
+def slice_split(live: ResourceSnapshot) -> Iterator[Problem]:
+    """The Pods of one slice are in different node pools."""
+    for (group, index), pods in live.slices.items():
+        nodes = (live.snapshot.nodes.get(pod.record.node or "") for pod in pods)
+        pools = sorted({node.pool for node in nodes if node and node.pool})
+        if len(pools) > 1:
+            yield (
+                pods[0]
+                .field["spec", "affinity"]
+                .problem(
+                    f"Slice {index} of group {group!r} is split over the node pools "
+                    f"{', '.join(pools)}. Only one pool's hosts are wired together."
+                )
+            )
+
+
+@rule("several-heads", "error", "Delete the extra head Pod.")
+def several_heads(live: ResourceSnapshot) -> Iterator[Problem]:
+    """With two head Pods, the operator stops managing the cluster."""
+    heads = [pod for pod in live.pods if pod.record.is_head]
+    if len(heads) > 1:
+        yield heads[-1].field.problem(
+            f"There are {len(heads)} head Pods, so the operator does nothing."
+        )
+
+
+@rule("group-removed", "warning", "Delete those Pods; the operator never will.")
+def group_removed(live: ResourceSnapshot) -> Iterator[Problem]:
+    """Pods of a group that was removed or renamed keep running, and billing."""
+    for pod, who, _ in () if live.is_stand_in else live.per_group(_is_orphan):
+        yield pod.field.problem(f"{who} outlived the group, which the spec no longer has.")
+
+
+def _lacks_peers(pod: LivePod) -> bool:
+    spec = pod.field["spec"]
+    variables = (each["env"].named("TPU_WORKER_HOSTNAMES") for each in spec["containers"].items)
+    return pod.is_slice_host and not (spec["subdomain"] or any(variables))
+
+
+def _shared_worker_ids(live: ResourceSnapshot) -> Iterator[Problem]:
+    """Hosts go by the peers that they were told of, which is what JAX sees."""
+    seen: dict[tuple[str, str], LivePod] = {}
+    for pod in live.pods:
+        env = pod.field["spec", "containers", 0, "env"]
+        number, peers = env.named("TPU_WORKER_ID"), env.named("TPU_WORKER_HOSTNAMES")["value"].text
+        is_own = pod.group is not None and pod.group.env("TPU_WORKER_ID")
+        if is_own or not (pod.record.ready and "," in peers and number["value"].text.isdecimal()):
+            continue
+        if (twin := seen.setdefault((peers, number["value"].text), pod)) is not pod:
+            yield number.problem(
+                f"Pods {twin.record.name} and {pod.record.name} of one slice both got "
+                f"TPU_WORKER_ID={number['value'].text}, so JAX waits for a host that never comes.",
+                "Delete the slice's Pods. The TPU webhook did this before 1.2.1: upgrade it.",
+            )
+            return
+
+
+def _has_old_subdomain(pod: LivePod) -> bool:
+    return pod.field["spec", "subdomain"].text.endswith("-headless-worker-svc")
+
+
+def _is_orphan(pod: LivePod) -> bool:
+    return bool(pod.record.group) and pod.group is None

@@ -1,0 +1,362 @@
+"""Why Pods get no node, from kube-scheduler or from a batch scheduler."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from fractions import Fraction
+from functools import partial
+
+from kuberay_nb._core import labels
+from kuberay_nb._core.capacity import CORDON, Node
+from kuberay_nb._core.wording import counted
+from kuberay_nb._doctor.field import Field, Problem
+from kuberay_nb._doctor.pending import PROVISION_SECONDS, Pending, pending_groups, scale_ups
+from kuberay_nb._doctor.resource_snapshot import LivePod, ResourceSnapshot
+from kuberay_nb._doctor.rule import rule
+from kuberay_nb._doctor.scheduling import format_amount
+from kuberay_nb._doctor.snapshot import Event, condition, name_of, sentence
+from kuberay_nb._spec.scheduler import APP_ID_LABEL, QUEUE_LABELS
+
+_QUOTA_FIX = "Request more Compute Engine quota for this machine type and region."
+_SCALE_UP_CAUSES = (
+    ("quota", "the project's quota", _QUOTA_FIX),
+    ("out of resources|stock.?out|POOL_EXHAUSTED|capacity", "a stock-out", None),
+    ("IP.space", "a lack of IP addresses", "Add an address range to the cluster's subnet."),
+    ("reservation", "the reservation", "Check the reservation's name, zone and free capacity."),
+    ("", "a failed scale-up", "See the cluster autoscaler's log: quota or a stock-out is usual."),
+)
+_NO_ROOM = re.compile("Insufficient|Too many pods")
+_MOST_LISTED = 6
+# The scheduler's words, with the field of the Pod spec that they are about and its fix.
+_OTHER_REFUSALS = (
+    ("anti-affinity|pod affinity", "affinity", "Loosen the Pod affinity, or add nodes."),
+    ("topology spread", "topologySpreadConstraints", "Loosen the constraints, or add nodes."),
+    ("free ports", "hostNetwork", "Pods that use their node's ports need a node each: add nodes."),
+    (
+        "volume node affinity|PersistentVolume's node affinity|volume zone",
+        "volumes",
+        "The disk is in another zone than the nodes: use a class with WaitForFirstConsumer.",
+    ),
+)
+# Where the Nodes cannot be read. Of those that match, the last got furthest through the scheduler.
+_WITHOUT_NODES = (
+    ("node affinity/selector", "nodeSelector", "Select labels that nodes have, or add such nodes."),
+    ("untolerated taint|didn't tolerate", "tolerations", "Add a toleration, or add other nodes."),
+    (
+        "(?=.*node affinity/selector).*taint",
+        "nodeSelector",
+        "If the tainted nodes are the ones meant, add a toleration. If not, correct the selector.",
+    ),
+    (
+        _NO_ROOM.pattern,
+        "resources",
+        "Request no more than one node can allocate, ask for fewer replicas, or add nodes.",
+    ),
+)
+
+
+@rule("scale-up-failed", "error", "Try another zone, Spot or flex-start, or a reservation.")
+def scale_up_failed(live: ResourceSnapshot) -> Iterator[Problem]:
+    """GKE tried to add nodes, and ran into a quota or a stock-out."""
+    verdicts = scale_ups(live)
+    failures = {pod: each.failed for pod, each in verdicts.items()}
+    for pod, who, event in live.per_group(failures.get):
+        said = event.message
+        _, cause, fix = next(each for each in _SCALE_UP_CAUSES if re.search(each[0], said, re.I))
+        message = f"{who} cannot get nodes, because of {cause}: {said}"
+        if verdicts[pod].under_way:
+            yield pod.field.problem(f"{message} It is being tried again.", fix, severity="warning")
+        else:
+            yield pod.field.problem(message, fix)
+
+
+@rule("scale-up-under-way", "note", "Wait: new nodes take a few minutes, and TPU slices longer.")
+def scale_up_under_way(live: ResourceSnapshot) -> Iterator[Problem]:
+    """GKE is adding nodes for Pending Pods. If they are overdue, this is a warning."""
+    coming = {pod: each.under_way for pod, each in scale_ups(live).items() if not each.failed}
+    for pod, who, event in live.per_group(coming.get):
+        if (waited := live.since(event)) < 2 * PROVISION_SECONDS:
+            yield pod.field.problem(f"{who} must wait while nodes are added: {event.message}")
+        else:
+            yield pod.field.problem(
+                f"{who} got no node from a scale-up {waited / 60:.0f} min ago: {event.message}",
+                "See the node pool's status: it may be waiting for capacity.",
+                severity="warning",
+            )
+
+
+@rule("no-matching-node", "error", "Select what the cluster has, or add a node pool that matches.")
+def no_matching_node(live: ResourceSnapshot) -> Iterator[Problem]:
+    """No node has the labels that a group selects."""
+    for group in pending_groups(live):
+        if group.selected or not group.known:
+            continue
+        start, spec = f"{group.who} cannot be scheduled", group.pod.template
+        key, nearest = _unmatched_label(group)
+        if key is None:
+            message = f"{start}: no node meets the node affinity."
+            yield group.problem(spec["affinity", "nodeAffinity"], message)
+            continue
+        others = sorted({node.labels[key] for node in nearest if key in node.labels})
+        instead = f"have {', '.join(others[:_MOST_LISTED])}" if others else "lack that label"
+        yield group.problem(
+            spec["nodeSelector", key],
+            f"{start}: no suitable node has {key}={group.demand.selector[key]}; the nearest nodes "
+            f"{instead}. The scheduler says: {group.said}",
+        )
+
+
+@rule("taint-not-tolerated", "error", "Add a toleration for it, or select other nodes.")
+def taint_not_tolerated(live: ResourceSnapshot) -> Iterator[Problem]:
+    """The only nodes that would do are tainted, cordoned or unhealthy."""
+    for group in pending_groups(live):
+        if group.selected and not group.large_enough and (barred := _barred_nodes(group)):
+            taints = Counter(group.demand.untolerated(node)[0] for node in barred)
+            taint = taints.most_common(1)[0][0]
+            state = "cordoned" if taint == CORDON else f"tainted, as with {taint}"
+            is_about_health = taint.key.startswith("node.kubernetes.io/")
+            yield group.problem(
+                group.pod.template["tolerations"],
+                f"{group.who} cannot be scheduled: every node that would do is {state}.",
+                "Uncordon or repair the nodes, or add others." if is_about_health else None,
+            )
+
+
+@rule("pod-too-large", "error", "Request less, or add nodes of a larger machine type.")
+def pod_too_large(live: ResourceSnapshot) -> Iterator[Problem]:
+    """A Pod requests more than any matching node can allocate, even when empty."""
+    for group in pending_groups(live):
+        if not group.tolerated or group.large_enough or _barred_nodes(group):
+            continue
+        wanted, room = group.demand.requests, _closest_in_size(group).allocatable
+        short = group.demand.shortfalls(room)
+        gaps = " and ".join(
+            f"{format_amount(name, wanted[name])} of {name} against "
+            f"{format_amount(name, room.get(name, Fraction(0)))}"
+            for name in short
+        )
+        devices = [name for name in short if "/" in name and not room.get(name)]
+        fix = f"Add nodes that offer {', '.join(devices)}, or check their device plugin."
+        yield group.problem(
+            group.pod.template["containers", 0, "resources", "requests"],
+            f"{group.who} would fit on no node, even an empty one: the request is more than the "
+            f"best one's allocatable, {gaps}.",
+            fix if devices else None,
+        )
+
+
+@rule(
+    "slice-incomplete", "error", "Each slice needs a whole node pool of its own: add or free nodes."
+)
+def slice_incomplete(live: ResourceSnapshot) -> Iterator[Problem]:
+    """Some of a slice's hosts are placed and hold their chips, while the rest cannot be."""
+    for group in pending_groups(live):
+        for index, mates in _partial_slices(live, group):
+            placed = [pod.record.node for pod in mates if pod.record.node]
+            hosts = group.pod.group.hosts if group.pod.group else len(mates)
+            waiting = next(pod for pod in mates if pod.is_unscheduled)
+            yield group.problem(
+                condition(waiting.field, "PodScheduled"),
+                f"{len(placed)} of the {hosts} hosts of slice {index} of group "
+                f"{waiting.record.group!r} are placed; "
+                f"{_pool_trouble(group, live.snapshot.nodes.get(placed[0]), hosts)}",
+            )
+
+
+@rule("upgrade-needs-room", "error", "Add that much room, or set upgradeStrategy.type to None.")
+def upgrade_needs_room(live: ResourceSnapshot) -> Iterator[Problem]:
+    """A RayService upgrades by starting a second whole cluster, and there is no room for it."""
+    for group in filter(_lacks_room, pending_groups(live)):
+        if live.owner and _is_upgrade(live):
+            yield group.problem(
+                live.owner["spec", "upgradeStrategy"],
+                f"{group.who} cannot be scheduled. They belong to {live.name}, a second cluster "
+                "that must be ready before the old one goes, so the upgrade needs twice the "
+                f"resources, TPUs and GPUs included. The scheduler says: {group.said}",
+            )
+
+
+@rule("unschedulable", "error", "Wait for room, ask for fewer replicas, or add nodes.")
+def unschedulable(live: ResourceSnapshot) -> Iterator[Problem]:
+    """The scheduler finds no node with room, or refuses for a reason of its own."""
+    for group in pending_groups(live):
+        explained = _partial_slices(live, group) or (_is_upgrade(live) and _lacks_room(group))
+        if explained or group.pod.batch_scheduler or (group.known and not group.large_enough):
+            continue
+        why = ""
+        if group.large_enough and _lacks_room(group):
+            why = f": no room is left on {counted(len(group.large_enough), 'matching node')}"
+        at, fix = condition(group.pod.field, "PodScheduled"), None
+        refusals = _OTHER_REFUSALS if group.known else (*_WITHOUT_NODES, *_OTHER_REFUSALS)
+        for words, key, advice in () if why else refusals:
+            if re.search(words, group.said):
+                at, fix = group.pod.template[key] or at, advice
+        message = f"{group.who} cannot be scheduled{why}. The scheduler says: {group.said}"
+        yield group.problem(at, message, fix)
+
+
+def _unmatched_label(group: Pending) -> tuple[str | None, list[Node]]:
+    """The selector most likely to be wrong, and the nodes that come closest but for it."""
+    misses = [(node, group.demand.unmatched_labels(node)) for node in group.known]
+    fewest = min(len(keys) for _, keys in misses)
+    nearest = [(node, keys) for node, keys in misses if len(keys) == fewest]
+    keys = list(dict.fromkeys(key for _, keys in nearest for key in keys))
+    # The topology is the likeliest slip, unless the accelerator is wrong as well.
+    if labels.TPU_TOPOLOGY in keys:
+        keys.remove(labels.TPU_TOPOLOGY)
+        keys.insert(0 if fewest == 1 else len(keys), labels.TPU_TOPOLOGY)
+    key = next(iter(keys), None)
+    return key, [node for node, keys in nearest if key in keys]
+
+
+def _barred_nodes(group: Pending) -> Sequence[Node]:
+    """Where no tolerated node is large enough: those that only a taint keeps the Pods from."""
+    if not group.tolerated:
+        return group.selected
+    return [node for node in group.selected if not group.demand.shortfalls(node.allocatable)]
+
+
+def _closest_in_size(group: Pending) -> Node:
+    def shortfall(node: Node) -> float:
+        wanted, room = group.demand.requests, node.allocatable
+        return sum(float(1 - room.get(n, 0) / wanted[n]) for n in group.demand.shortfalls(room))
+
+    return min(group.tolerated, key=shortfall)
+
+
+def _partial_slices(live: ResourceSnapshot, group: Pending) -> list[tuple[int, list[LivePod]]]:
+    return [
+        (index, mates)
+        for (name, index), mates in live.slices.items()
+        if name == group.pod.record.group
+        and any(pod.is_unscheduled for pod in mates)
+        and any(pod.record.node for pod in mates)
+    ]
+
+
+def _pool_trouble(group: Pending, member: Node | None, hosts: int) -> str:
+    if member is None or member.pool is None:
+        return f"the scheduler says: {group.said}"
+    size = sum(node.pool == member.pool for node in group.known)
+    usable = sum(node.pool == member.pool for node in group.large_enough)
+    if size < hosts:
+        return f"the pool {member.pool} has {counted(size, 'node')}."
+    if usable < hosts:
+        return f"the pool {member.pool} has {counted(size - usable, 'cordoned or unhealthy node')}."
+    return f"other Pods hold the rest of the pool {member.pool}. The scheduler says: {group.said}"
+
+
+def _lacks_room(group: Pending) -> bool:
+    return bool(_NO_ROOM.search(group.said) and (group.large_enough or not group.known))
+
+
+def _is_upgrade(live: ResourceSnapshot) -> bool:
+    if live.owner is None:
+        return False
+    status = live.owner["status"]
+    is_new = status["pendingServiceStatus", "rayClusterName"].text == live.name
+    return is_new and bool(status["activeServiceStatus", "rayClusterName"].text)
+
+
+_PATIENCE_SECONDS = 120
+# Where Volcano and KAI note a Pod's gang.
+_GANG_NAMES = ("scheduling.k8s.io/group-name", "pod-group-name")
+_FIXES = {
+    r"(?i)queue.{0,60}(not exist|not found)": "Create that queue, or correct the queue's label.",
+    "resource gap": "The nodes have no room for the whole gang at once: add some, or ask for less.",
+}
+
+
+@rule("gang-waiting", "error", "Wait for room, ask for less, or have the queue's capacity raised.")
+def gang_waiting(live: ResourceSnapshot) -> Iterator[Problem]:
+    """A batch scheduler cannot place the whole gang. At first, this is a note."""
+    if live.is_over or live.is_suspended:
+        return
+    if any(each.under_way or each.failed for each in scale_ups(live).values()):
+        return
+    for gang in filter(_is_held, live.children("PodGroup")):
+        stuck, phase = condition(gang, "Unschedulable"), gang["status", "phase"]
+        events = live.events_of("PodGroup", name_of(gang))[-2:]
+        words = [sentence(stuck["message"].text), *(each.message for each in events)]
+        said = " ".join(filter(None, dict.fromkeys(words)))
+        size, queue = gang["spec", "minMember"].value, gang["spec", "queue"].text or "default"
+        is_early = live.snapshot.is_recent(gang["metadata", "creationTimestamp"], _PATIENCE_SECONDS)
+        yield (stuck or phase).problem(
+            f"The gang (PodGroup) of {size} Pods is {phase.text} in queue {queue!r}. {said}",
+            _fix(said),
+            severity="note" if is_early or not said else None,
+        )
+    if any(map(_is_held, _gangs(live))):
+        return
+    for pod, who, _ in live.per_group(_has_timed_out, cause=bool):
+        yield pod.field["status", "reason"].problem(
+            f"{who} failed, as YuniKorn timed out while it reserved room for the whole gang. It "
+            "does not take that application again.",
+            f"Make room or ask for less, then launch it again with a new {APP_ID_LABEL}.",
+        )
+    # Without a PodGroup's status, only events and the Pods say why.
+    for pod, who, said in live.per_group(partial(_last_word, live), cause=bool):
+        queue = live.resource.labels[QUEUE_LABELS.get(pod.batch_scheduler or "", "")].text
+        where = f" in queue {queue!r}" if queue else ""
+        yield pod.field["spec", "schedulerName"].problem(
+            f"{who} cannot be placed{where} by {pod.batch_scheduler}, which says: {said}",
+            _fix(said),
+            severity="note" if live.is_young(pod, _PATIENCE_SECONDS) else None,
+        )
+
+
+@rule("scheduler-absent", "error", "Install or restart that scheduler, or stop asking for it.")
+def scheduler_absent(live: ResourceSnapshot) -> Iterator[Problem]:
+    """Pods name a scheduler that has not looked at them."""
+    if any(gang["status", "phase"] for gang in _gangs(live)):
+        return
+    for pod, who, name in live.per_group(partial(_unanswered, live), cause=str):
+        if not live.is_young(pod, _PATIENCE_SECONDS):
+            message = f"{who} went to the scheduler {name!r}, which has not answered."
+            yield pod.field["spec", "schedulerName"].problem(message)
+
+
+def _gangs(live: ResourceSnapshot) -> list[Field]:
+    """A RayJob's gang includes its cluster's Pods."""
+    of_owner = (
+        ResourceSnapshot(live.snapshot, live.owner).children("PodGroup") if live.owner else []
+    )
+    return [*live.children("PodGroup"), *of_owner]
+
+
+def _is_held(gang: Field) -> bool:
+    return gang["status", "phase"].text in ("Pending", "Inqueue", "Unschedulable", "Unknown")
+
+
+def _fix(said: str) -> str | None:
+    return next((fix for words, fix in _FIXES.items() if re.search(words, said)), None)
+
+
+def _has_timed_out(pod: LivePod) -> bool:
+    return pod.field["status", "reason"].text == "ResourceReservationTimeout"
+
+
+def _gang_events(live: ResourceSnapshot, pod: LivePod) -> list[Event]:
+    """By the name of the Pod's PodGroup, which the snapshot need not have."""
+    if not pod.batch_scheduler:
+        return []
+    noted = [pod.field["metadata", "annotations", key].text for key in _GANG_NAMES]
+    usual = [f"ray-{name_of(each)}-pg" for each in (live.top, live.owner) if each]
+    return next(filter(None, (live.events_of("PodGroup", name) for name in (*noted, *usual))), [])
+
+
+def _last_word(live: ResourceSnapshot, pod: LivePod) -> str:
+    if not (pod.is_unscheduled and pod.batch_scheduler) or pod.field["spec", "schedulingGates"]:
+        return ""
+    events = [*_gang_events(live, pod)[-2:], *pod.events[-2:]]
+    words = [sentence(pod.record.message or ""), *(each.message for each in events)]
+    return " ".join(filter(None, dict.fromkeys(words)))
+
+
+def _unanswered(live: ResourceSnapshot, pod: LivePod) -> str:
+    answered = condition(pod.field, "PodScheduled") or pod.events or _gang_events(live, pod)
+    if not pod.is_unscheduled or answered or pod.field["spec", "schedulingGates"]:
+        return ""
+    return pod.field["spec", "schedulerName"].text or "default-scheduler"

@@ -1,0 +1,146 @@
+"""What Kueue, a scheduling gate or a suspension holds back, and why."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from operator import attrgetter
+
+from kuberay_nb._doctor.field import Field, Problem
+from kuberay_nb._doctor.resource_snapshot import LivePod, ResourceSnapshot
+from kuberay_nb._doctor.rule import rule
+from kuberay_nb._doctor.snapshot import Event, condition, sentence
+from kuberay_nb._spec import scheduler as schedulers
+
+_QUEUE = schedulers.QUEUE_LABELS["kueue"]
+_NEVER_ADMITTED = re.compile(
+    "maximum capacity|n't exist|is inactive|is stopped|unavailable in|n't match|untolerated"
+)
+# One flavor that is merely busy is enough, whatever is wrong with the others.
+_BUSY = re.compile("insufficient unused quota|Pending the preemption")
+_FIXES = {
+    "unavailable in": "Have that resource added to the ClusterQueue's coveredResources, with a "
+    "quota, or stop requesting it.",
+    "n't exist": "Have that queue created, or correct the queue's label.",
+    "is inactive": "See the ClusterQueue's Active condition: it may lack a flavor or a check.",
+}
+_PATIENCE_SECONDS = 60
+_GATE_SECONDS = 300
+
+
+@rule("kueue-waiting", "error", "Ask for less, choose another queue, or have its quota raised.")
+def kueue_waiting(live: ResourceSnapshot) -> Iterator[Problem]:
+    """Kueue holds the resource. An ordinary wait for its turn is a warning."""
+    queue = live.resource.labels[_QUEUE]
+    if queue and live.is_suspended and _is_left_suspended(live):
+        yield queue.problem(
+            "Its RayJob was admitted, but Kueue holds the job's cluster too, by this label.",
+            "Upgrade Kueue, which then leaves a job's cluster alone.",
+        )
+    if live.owner or live.is_over or not (live.is_suspended or any(map(_gates, live.pods))):
+        return
+    if workload := _workload(live):
+        yield from _kueue_reason(live, workload)
+    elif not (queue and live.is_suspended):
+        return
+    elif not live.snapshot.knows("Workload") and (event := _last_refusal(live)):
+        yield _unreserved(queue, queue.text, event.message)
+    elif not live.snapshot.knows("Workload"):
+        message = f"It is suspended in Kueue's queue {queue.text!r}. Only its Workload says why."
+        yield queue.problem(message, "See: kubectl describe workloads", severity="warning")
+    elif live.age > _PATIENCE_SECONDS:
+        fix = "Check that Kueue runs, with its Ray integration on."
+        yield queue.problem("It waits for Kueue, but Kueue has made no Workload for it.", fix)
+
+
+@rule("scheduling-gated", "error", "Check the controller that the gate names: only it lifts it.")
+def scheduling_gated(live: ResourceSnapshot) -> Iterator[Problem]:
+    """A scheduling gate keeps Pods from the scheduler. At first this is a note."""
+    for pod, who, gates in live.per_group(_gates, cause=str):
+        is_queued = "kueue" in gates and any(kueue_waiting.find(live))
+        yield pod.field["spec", "schedulingGates"].problem(
+            f"{who} cannot be scheduled until the scheduling gate {gates} is lifted.",
+            severity="note" if is_queued or live.is_young(pod, _GATE_SECONDS) else None,
+        )
+
+
+@rule("suspended", "note", "Set spec.suspend to false, as resume() does; do not just remove it.")
+def suspended(live: ResourceSnapshot) -> Iterator[Problem]:
+    """The resource is suspended, so it has no Pods."""
+    switch = live.resource.spec["suspend"]
+    if live.is_suspended and not (live.resource.labels[_QUEUE] or _workload(live)):
+        yield switch.problem("It is suspended, so it has no Pods.")
+    elif not switch and condition(live.top, "RayClusterSuspended")["status"].text == "True":
+        yield switch.problem("suspend was removed, which leaves it suspended.", severity="error")
+
+
+def _is_left_suspended(live: ResourceSnapshot) -> bool:
+    job = live.owner
+    if job is None or job["spec", "suspend"].is_true or live.age <= _PATIENCE_SECONDS:
+        return False
+    return job["status", "jobDeploymentStatus"].text == "Initializing"
+
+
+def _gates(pod: LivePod) -> str:
+    return ", ".join(each["name"].text for each in pod.field["spec", "schedulingGates"].items)
+
+
+def _workload(live: ResourceSnapshot) -> Field | None:
+    """The newest that has not finished: an elastic job gets one for each change of size."""
+    current = [
+        each
+        for each in live.children("Workload")
+        if condition(each, "Finished")["status"].text != "True"
+    ]
+    return max(current, key=lambda each: each["metadata", "creationTimestamp"].text, default=None)
+
+
+def _last_refusal(live: ResourceSnapshot) -> Event | None:
+    """From the events of its Workload, which Kueue names after it."""
+    own = re.compile(rf"{live.resource.kind.lower()}-{re.escape(live.name)}-\w{{5}}")
+    events = (
+        event
+        for kind, name in live.snapshot.events_in(live.namespace)
+        if kind == "Workload" and own.fullmatch(name)
+        for event in live.events_of(kind, name)
+    )
+    last = max(events, key=attrgetter("time"), default=None)
+    return last if last and last.reason in ("Pending", "Inadmissible") else None
+
+
+def _unreserved(at: Field, queue: str, said: str) -> Problem:
+    message = f"Kueue has reserved no quota for it in queue {queue!r}. {sentence(said)}".strip()
+    if _NEVER_ADMITTED.search(said) and not _BUSY.search(said):
+        return at.problem(message, next((f for words, f in _FIXES.items() if words in said), None))
+    fix = "Wait for its turn, or ask for less."
+    return at.problem(message, fix, severity="warning" if said else "note")
+
+
+def _kueue_reason(live: ResourceSnapshot, workload: Field) -> Iterator[Problem]:
+    reserved, active = condition(workload, "QuotaReserved"), workload["spec", "active"]
+    admitted, evicted = condition(workload, "Admitted"), condition(workload, "Evicted")
+    checks = [c for c in workload["status", "admissionChecks"].items if c["state"].text != "Ready"]
+    if active.value is False:
+        said = sentence(evicted["message"].text)
+        fix = "Set the Workload's spec.active to true."
+        yield active.problem(f"Kueue has deactivated it. {said}".strip(), fix)
+    elif evicted["status"].text == "True" and evicted["reason"].text == "PodsReadyTimeout":
+        said = sentence(reserved["message"].text)
+        yield evicted.problem(
+            f"Kueue admitted it, then queued it again as its Pods were not ready in time. {said}",
+            "Fix what the Pods' events name. If nodes or images are only slow, have Kueue's "
+            "waitForPodsReady.timeout raised.",
+            severity="warning",
+        )
+    elif reserved["status"].text != "True":
+        yield _unreserved(reserved, workload["spec", "queueName"].text, reserved["message"].text)
+    elif checks:
+        check, said = checks[0], sentence(checks[0]["message"].text)
+        yield check.problem(
+            f"Kueue has reserved quota, and waits for the check {check['name'].text}. {said}",
+            "Wait; such a check usually ends when nodes have been provisioned.",
+            severity=None if check["state"].text == "Rejected" else "warning",
+        )
+    elif live.is_suspended and live.snapshot.age(admitted["lastTransitionTime"]) > _GATE_SECONDS:
+        fix = "See Kueue's log: a webhook may refuse its update."
+        yield admitted.problem("Kueue admitted it minutes ago, but has not resumed it.", fix)

@@ -1,0 +1,96 @@
+"""Containers that cannot be created: their image, their settings or their Pod's network."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator
+
+from kuberay_nb._doctor.field import Field, Problem
+from kuberay_nb._doctor.resource_snapshot import LivePod, ResourceSnapshot
+from kuberay_nb._doctor.rule import rule
+from kuberay_nb._doctor.snapshot import Event, sentence
+
+_PULL_FIXES = {
+    "no space left": "The image does not fit on the node's boot disk: use a larger disk.",
+    "no match for platform": "Use an image built for the nodes' architecture.",
+    "toomanyrequests|rate limit|QPS": "The registry limits pulls: log in to it, or use a mirror.",
+    r"denied|unauthorized|\b40[13]\b|forbidden": (
+        "Check the image's name, and let the nodes read its registry or add an imagePullSecret."
+    ),
+    "not found|manifest unknown": "Correct the image's name or tag: the registry does not have it.",
+    "timeout|no such host": "The nodes cannot reach the registry: check its name, NAT and DNS.",
+}
+_CREATE_FIXES = {
+    "runAsNonRoot": "Set securityContext.runAsUser to a number; Ray's images use 1000.",
+    "secret|configmap": "Create the Secret, ConfigMap or key that it names.",
+}
+_PATIENCE_SECONDS = 120
+
+
+@rule("invalid-image-name", "error", "Correct the image's name, and launch it again.")
+def invalid_image_name(live: ResourceSnapshot) -> Iterator[Problem]:
+    """The kubelet cannot even parse an image's name."""
+    for _, who, status in live.per_group(_waiting_for("InvalidImageName"), cause=_image):
+        yield _reason(status).problem(f"{who} cannot pull {_image(status)!r}: it is no image name.")
+
+
+@rule("image-pull", "error", "Check the image's name and tag, and that the nodes may pull it.")
+def image_pull(live: ResourceSnapshot) -> Iterator[Problem]:
+    """An image cannot be pulled."""
+    failing = _waiting_for("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull")
+    for pod, who, status in live.per_group(failing, cause=_image):
+        # The back-off's own message often leaves the cause out.
+        failures = [e.message for e in pod.events if e.message.startswith("Failed to pull")]
+        said = failures[-1] if failures else _said(status)
+        fixes = (fix for words, fix in _PULL_FIXES.items() if re.search(words, said, re.I))
+        message = f"{who} cannot pull the image {_image(status)}. {said}"
+        yield _reason(status).problem(message, next(fixes, None))
+
+
+@rule("container-not-created", "error", "Fix what the message names.")
+def container_not_created(live: ResourceSnapshot) -> Iterator[Problem]:
+    """A container or its Pod's network cannot be made, often for want of a Secret or ConfigMap."""
+    failing = _waiting_for(
+        "CreateContainerConfigError", "CreateContainerError", "RunContainerError"
+    )
+    for _, who, status in live.per_group(failing, cause=_said):
+        fixes = (
+            fix for words, fix in _CREATE_FIXES.items() if re.search(words, _said(status), re.I)
+        )
+        yield _reason(status).problem(
+            f"{who} cannot create the container {status['name'].text}: {_said(status)}",
+            next(fixes, None),
+        )
+    for pod, who, event in live.per_group(_setup_failure):
+        # A new node's network plugin is often a little late.
+        yield pod.field["status"].problem(
+            f"{who} cannot be set up on the node ({event.reason}): {event.message}",
+            "Have the node's network plugin, free IP addresses and container runtime checked.",
+            severity="note" if live.is_young(pod, _PATIENCE_SECONDS) else None,
+        )
+
+
+def _waiting_for(*reasons: str) -> Callable[[LivePod], Field | None]:
+    def status_of(pod: LivePod) -> Field | None:
+        return next((each for each in pod.statuses if _reason(each).text in reasons), None)
+
+    return status_of
+
+
+def _setup_failure(pod: LivePod) -> Event | None:
+    event = pod.latest("FailedCreatePodSandBox", "NetworkNotReady")
+    return event if event and pod.is_being_set_up else None
+
+
+def _reason(status: Field) -> Field:
+    return status["state", "waiting", "reason"]
+
+
+def _said(status: Field) -> str:
+    return sentence(status["state", "waiting", "message"].text)
+
+
+def _image(status: Field) -> str:
+    kind = "initContainers" if status.parent.key == "initContainerStatuses" else "containers"
+    container = Field.of(status.root)["spec", kind].named(status["name"].text)
+    return status["image"].text or container["image"].text

@@ -1,0 +1,157 @@
+"""Claims that are missing or unbound, and disks that do not attach or mount."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from functools import partial
+
+from kuberay_nb._core.manifest import pods_per_claim
+from kuberay_nb._doctor.field import Field, Problem
+from kuberay_nb._doctor.pending import ABOUT_CLAIMS
+from kuberay_nb._doctor.resource_snapshot import LivePod, ResourceSnapshot
+from kuberay_nb._doctor.rule import rule
+from kuberay_nb._doctor.snapshot import Event, latest, name_of, sentence
+from kuberay_nb._hardware.tpus import HYPERDISK
+
+_CLAIM = "PersistentVolumeClaim"
+_WRONG_DISK_TYPE = re.compile("disk type cannot be used|features are not compatible")
+# Other failures to attach or mount often pass, as while a new node's driver starts.
+_LASTING = re.compile(r'" not found|non-existent|PermissionDenied|Unauthenticated|NotFound')
+_PATIENCE_SECONDS = 120
+_QUOTA_FIX = "Ask for a smaller volume, delete unused claims, or have that quota raised."
+_MOUNT_FIXES = {
+    "failed to find the sidecar container": 'Annotate the Pod with gke-gcsfuse/volumes: "true".',
+    "bucket doesn't exist": "Correct the bucket's name, which has no gs:// before it.",
+    "ResourceExhausted.{0,20}sidecar": "Raise the Pod's annotation gke-gcsfuse/memory-limit.",
+    "(PermissionDenied|Unauthenticated).{0,200}(?i:bucket|storage service)": (
+        "Give the Pod's service account a role on the bucket, such as roles/storage.objectUser, "
+        "through Workload Identity. If it acts as a Google service account, it needs "
+        "roles/iam.workloadIdentityUser on that one."
+    ),
+    "list of registered CSI drivers|csi.sock: connect": (
+        "The volume's CSI driver is not running on that node: enable it, or see why its Pod there "
+        "is down. On a new node it takes a few minutes."
+    ),
+}
+
+
+@rule("claim-missing", "error", "Create the claim in this namespace, or correct its name.")
+def claim_missing(live: ResourceSnapshot) -> Iterator[Problem]:
+    """A group mounts a claim that does not exist."""
+    said = " ".join(pod.record.message or "" for pod in live.pods)
+    for name in _named_claims(live):
+        absent = live.snapshot.knows(_CLAIM) and not _claim(live, name.text)
+        if absent or f'persistentvolumeclaim "{name.text}" not found' in said:
+            yield name.problem(
+                f"There is no claim {name.text!r}, so Pods that mount it stay Pending."
+            )
+
+
+@rule("claim-not-shareable", "error", "Give each Pod its own volume, as kn.SpillVolume(size) does.")
+def claim_not_shareable(live: ResourceSnapshot) -> Iterator[Problem]:
+    """Several Pods mount one ReadWriteOnce claim, which serves a single node."""
+    users = pods_per_claim(live.top.root)
+    events = filter(None, map(_volume_event, live.pods))
+    stuck = any("Multi-Attach" in event.message for event in events)
+    for name in _named_claims(live):
+        claim = _claim(live, name.text)
+        modes = [mode.text for mode in claim["spec", "accessModes"].items] if claim else []
+        exclusive = not any(mode.endswith("Many") for mode in modes) if modes else stuck
+        if exclusive and users[name.text] > 1:
+            nodes = {pod.record.node for pod in live.pods if name.text in _claims_of(pod)}
+            yield name.problem(
+                f"The claim {name.text!r} is ReadWriteOnce, but {users[name.text]} Pods mount it. "
+                "Only those on one node can start.",
+                severity=None if stuck or len(nodes) > 1 else "warning",
+            )
+
+
+@rule("claim-unbound", "error", "Name a storage class that exists and can make this volume.")
+def claim_unbound(live: ResourceSnapshot) -> Iterator[Problem]:
+    """No volume is made for a claim."""
+    for pod, who, (claim, why) in live.per_group(partial(_unbound, live)):
+        yield (claim["spec", "storageClassName"] if claim else pod.field).problem(
+            f"{who} cannot start, as a claim has no volume: {why}",
+            _QUOTA_FIX if re.search("(?i)quota", why) else None,
+        )
+
+
+@rule("disk-attach-refused", "error", f"Launch it again with a class of type {HYPERDISK}.")
+def disk_attach_refused(live: ResourceSnapshot) -> Iterator[Problem]:
+    """The machine type cannot attach this type of disk."""
+    for pod, who, event in live.per_group(_volume_event):
+        if _WRONG_DISK_TYPE.search(event.message):
+            message = f"{who} cannot attach a disk of this type: {event.message}"
+            yield pod.template["volumes"].problem(message)
+
+
+@rule("volume-not-ready", "error", "Create what the volume refers to, or fix its driver or rights.")
+def volume_not_ready(live: ResourceSnapshot) -> Iterator[Problem]:
+    """A volume does not attach or mount."""
+    shared = any(count > 1 for count in pods_per_claim(live.top.root).values())
+    for pod, who, event in live.per_group(_volume_event):
+        said = event.message
+        if _WRONG_DISK_TYPE.search(said) or (shared and "Multi-Attach" in said):
+            continue
+        may_pass = live.is_young(pod, _PATIENCE_SECONDS) and not _LASTING.search(said)
+        fix = next((fix for words, fix in _MOUNT_FIXES.items() if re.search(words, said)), None)
+        yield pod.field["spec", "volumes"].problem(
+            f"{who} cannot get a volume: {said}", fix, severity="note" if may_pass else None
+        )
+
+
+def _named_claims(live: ResourceSnapshot) -> list[Field]:
+    groups = [group for group in live.resource.groups if live.wants_pods and group.replicas]
+    specs = [*(pod.template for pod in live.pods if live.is_stand_in), *(g.pod for g in groups)]
+    names = (v["persistentVolumeClaim", "claimName"] for s in specs for v in s["volumes"].items)
+    return list({name.text: name for name in names if name.text}.values())
+
+
+def _claims_of(pod: LivePod) -> Iterator[str]:
+    for volume in pod.field["spec", "volumes"].items:
+        if volume["ephemeral"]:
+            yield f"{name_of(pod.field)}-{volume['name'].text}"
+        elif name := volume["persistentVolumeClaim", "claimName"].text:
+            yield name
+
+
+def _claim(live: ResourceSnapshot, name: str) -> Field | None:
+    return live.snapshot.find(_CLAIM, name, namespace=live.namespace)
+
+
+def _volume_event(pod: LivePod) -> Event | None:
+    """Only while it still holds: no container starts before all volumes are there."""
+    if not pod.is_being_set_up:
+        return None
+    attach = pod.latest("FailedAttachVolume", "SuccessfulAttachVolume")
+    failed = attach is not None and attach.reason == "FailedAttachVolume"
+    return attach if failed else pod.latest("FailedMount")
+
+
+def _unbound(live: ResourceSnapshot, pod: LivePod) -> tuple[Field | None, str] | None:
+    if not pod.is_unscheduled:
+        return None
+    for name in _claims_of(pod):
+        claim = _claim(live, name)
+        event = latest(live.events_of(_CLAIM, name), "ProvisioningFailed", "FailedBinding")
+        if event and not (claim and claim["status", "phase"].text == "Bound"):
+            return claim, event.message
+    if event := pod.latest("FailedBinding"):
+        return None, event.message
+    said = pod.record.message or ""
+    is_unbound = ABOUT_CLAIMS.search(said) and '" not found' not in said
+    if is_unbound and not live.is_young(pod, _PATIENCE_SECONDS):
+        claims = filter(None, (_claim(live, name) for name in _claims_of(pod)))
+        if claim := next((c for c in claims if c["status", "phase"].text != "Bound"), None):
+            return claim, _class_trouble(live, claim["spec", "storageClassName"].text)
+        return None, f"the scheduler says: {sentence(said.partition(' preemption:')[0])}"
+    return None
+
+
+def _class_trouble(live: ResourceSnapshot, name: str) -> str:
+    if not name:
+        return "it names no storage class, and no default class has made one."
+    if live.snapshot.knows("StorageClass") and not live.snapshot.find("StorageClass", name):
+        return f"there is no storage class {name!r}."
+    return f"the storage class {name!r} has made none, or does not exist."

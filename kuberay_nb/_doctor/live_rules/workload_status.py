@@ -1,0 +1,121 @@
+"""What a RayJob or a RayService reports of its own work."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from kuberay_nb._core import labels
+from kuberay_nb._doctor.field import Field, Problem
+from kuberay_nb._doctor.log_errors import known_fix
+from kuberay_nb._doctor.resource_snapshot import ResourceSnapshot
+from kuberay_nb._doctor.rule import rule
+from kuberay_nb._doctor.snapshot import condition, latest, sentence
+
+_ABOUT_THE_CONFIG = (
+    *("FailedToUpdateServeApplications", "WaitForServeDeploymentReady"),
+    *("UpdatedServeApplications", "SubmittedServeDeployment", "Running"),
+)
+# The operator tries every few seconds, but repeats of an event are recorded only now and then.
+_STALE_SECONDS = 1800
+_SUBMITTER_SECONDS = 60
+# Large models take many minutes to load.
+_DEPLOY_SECONDS = 900
+_JOB_FIXES = {
+    "SubmissionFailed": "See the submitter's log: it could not hand the job to Ray.",
+    "DeadlineExceeded": "Raise activeDeadlineSeconds; it includes the wait for nodes.",
+    "PreRunningDeadlineExceeded": "Fix what held its cluster back, or raise the deadline.",
+    "JobStatusCheckTimeoutExceeded": "See the head's log: Ray's dashboard stopped answering.",
+}
+
+
+@rule(
+    "job-failed", "error", "Read the job's log, fix the code or its environment, and run it again."
+)
+def job_failed(live: ResourceSnapshot) -> Iterator[Problem]:
+    """A RayJob has failed."""
+    status = live.top["status"]
+    reason, stage = status["reason"].text, status["jobDeploymentStatus"].text
+    said = sentence(status["message"].text, keep_end=True)
+    has_just_ended = live.snapshot.is_recent(status["rayJobInfo", "endTime"], _SUBMITTER_SECONDS)
+    if stage == "Failed" and reason != "ValidationFailed":
+        fix = _JOB_FIXES.get(reason) or known_fix(said)
+        yield status["reason"].problem(f"The job failed ({reason}). {said}", fix)
+    elif stage == "Running" and status["jobStatus"].text == "FAILED" and not has_just_ended:
+        yield status["jobStatus"].problem(
+            f"The job failed, but the RayJob stays Running until its submitter ends. {said}",
+            f"{known_fix(said) or job_failed.fix} If it stays so, delete the RayJob.",
+        )
+
+
+@rule("job-cluster-missing", "error", "Create that cluster, or correct clusterSelector.")
+def job_cluster_missing(live: ResourceSnapshot) -> Iterator[Problem]:
+    """A RayJob selects a cluster that does not exist."""
+    events, snapshot = live.own_events, live.snapshot
+    selector = live.resource.spec["clusterSelector"]
+    name = selector[labels.RAY_CLUSTER].text
+    if events and events[-1].reason == "RayClusterNotFound":
+        yield selector.problem(f"Its cluster is missing: {events[-1].message}")
+    elif name and snapshot.of("RayCluster") and not (live.is_over or snapshot.has_record):
+        is_waiting = live.top["status", "jobDeploymentStatus"].text in ("", "Initializing")
+        if is_waiting and not snapshot.find("RayCluster", name, namespace=live.namespace):
+            yield selector.problem(f"There is no RayCluster {name!r} in {live.namespace}.")
+
+
+@rule(
+    "serve-unhealthy",
+    "error",
+    "Fix the application's import path, code or resources in serveConfigV2.",
+)
+def serve_unhealthy(live: ResourceSnapshot) -> Iterator[Problem]:
+    """A RayService's application failed or is slow to deploy, is unhealthy, or lacks resources."""
+    for side in ("pendingServiceStatus", "activeServiceStatus"):
+        for name, application in live.top["status", side, "applicationStatuses"].entries.items():
+            deployments = application["serveDeploymentStatuses"].entries.values()
+            said = " ".join(each["message"].text for each in (application, *deployments)).strip()
+            state, quote = application["status"].text, sentence(said, keep_end=True)
+            if state in ("DEPLOY_FAILED", "UNHEALTHY") or "to be scheduled" in said:
+                yield application.problem(
+                    f"The application {name!r} is {state}. {quote}",
+                    known_fix(said),
+                    severity="warning" if state == "DEPLOYING" else None,
+                )
+            elif state == "DEPLOYING" and _is_overdue(live, live.top["status", side]):
+                yield application.problem(
+                    f"The application {name!r} is still DEPLOYING, though its head has been ready "
+                    f"for over {_DEPLOY_SECONDS // 60} min. {quote}".strip(),
+                    "Unless it is slow to load, see the logs of Serve's controller and of the "
+                    "runtime env's setup, in /tmp/ray/session_latest/logs.",
+                    severity="warning",
+                )
+    yield from _config_refused(live)
+
+
+def _is_overdue(live: ResourceSnapshot, side: Field) -> bool:
+    """A cluster that serves already may have been given a new config just now."""
+    ready = condition(live.top, "Ready")
+    is_first = ready["reason"].text == "Initializing"
+    cluster = live.snapshot.find(
+        "RayCluster", side["rayClusterName"].text, namespace=live.namespace
+    )
+    if cluster is None or not (is_first or side.key == "pendingServiceStatus"):
+        return False
+    head = condition(cluster, "HeadPodReady")
+    is_up = head["status"].text == "True"
+    return is_up and live.snapshot.age(head["lastTransitionTime"]) > _DEPLOY_SECONDS
+
+
+def _config_refused(live: ResourceSnapshot) -> Iterator[Problem]:
+    """A config that Serve does not take leaves no application's status, only an event."""
+    event = latest(live.own_events, *_ABOUT_THE_CONFIG)
+    if event is None or live.since(event) > _STALE_SECONDS:
+        return
+    text = event.field["message"].text or event.field["note"].text
+    if answer := re.search(r"UpdateDeployments fail: (\d{3}).*", text, re.DOTALL):
+        is_absent = answer[1] in ("404", "501")
+        yield live.resource.spec["serveConfigV2"].problem(
+            f"Ray does not take the Serve config. {sentence(answer[0], keep_end=True)}",
+            "Use an image with ray[serve], of Ray 2.8 or later." if is_absent else None,
+            # A head that has just started may answer 5xx for a moment.
+            severity=None if is_absent or answer[1] == "400" else "warning",
+        )

@@ -1,0 +1,149 @@
+"""The least change to a design that makes it fit on the nodes that are known."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from fractions import Fraction
+from itertools import islice
+from typing import Any
+
+from kuberay_nb._core import labels
+from kuberay_nb._core.capacity import Capacity, Node
+from kuberay_nb._core.errors import InvalidSpec
+from kuberay_nb._core.quantities import GIB
+from kuberay_nb._doctor.check import check_manifest
+from kuberay_nb._doctor.placement.place import Fitting, without_own_pods
+from kuberay_nb._doctor.placement.pool_capacity import Want, want_of
+from kuberay_nb._doctor.resource import Resource
+from kuberay_nb._hardware.slices import Slice, slice_of_node
+from kuberay_nb._spec.cluster import ClusterSpec
+
+# Each try surveys every node.
+_MOST_TRIES = 24
+_MOST_SHAPES = 6
+
+Change = tuple[str, dict[str, Any]]
+"""In words, and as keywords for `replace_group`."""
+
+
+@dataclass(frozen=True)
+class Alternative:
+    spec: ClusterSpec
+    changes: tuple[str, ...]
+
+
+def nearest(spec: ClusterSpec, capacity: Capacity, *, namespace: str) -> Alternative | None:
+    """None if it fits as it is, or if no small change makes it fit in any order."""
+    capacity = without_own_pods(capacity, Resource(spec.to_manifest()), namespace)
+    fitting, changes = _fitting(spec, capacity), []
+    while fitting.doubts:
+        if (step := _improved(spec, fitting, capacity)) is None:
+            return None
+        words, spec, fitting = step
+        changes.append(words)
+    return Alternative(spec, tuple(changes)) if changes else None
+
+
+def _fitting(spec: ClusterSpec, capacity: Capacity) -> Fitting:
+    groups = Resource(spec.to_manifest()).groups
+    return Fitting([want_of(group, None) for group in groups], capacity)
+
+
+def _trouble(fitting: Fitting) -> int:
+    worst = {doubt.want: doubt.verdict for doubt in reversed(fitting.doubts)}
+    return sum(worst.values())
+
+
+def _errors(spec: ClusterSpec) -> int:
+    return sum(finding.severity == "error" for finding in check_manifest(spec.to_manifest()))
+
+
+def _improved(
+    spec: ClusterSpec, fitting: Fitting, capacity: Capacity
+) -> tuple[str, ClusterSpec, Fitting] | None:
+    """The first change that settles its group, or else the first that helps at all."""
+    helpful, errors = None, _errors(spec)
+    # The head last: shrinking it is the likeliest to hurt.
+    doubted = sorted(dict.fromkeys(d.want for d in fitting.doubts), key=lambda w: w.group.is_head)
+    for want in doubted:
+        for words, keywords in islice(_changes(spec, want, fitting, capacity), _MOST_TRIES):
+            try:
+                changed = spec.replace_group(want.group.name, **keywords)
+            except InvalidSpec:
+                continue
+            after = _fitting(changed, capacity)
+            if _trouble(after) < _trouble(fitting) and _errors(changed) <= errors:
+                step = f"For {want.group}: {words}.", changed, after
+                if all(doubt.want.group.name != want.group.name for doubt in after.doubts):
+                    return step
+                helpful = helpful or step
+    return helpful
+
+
+def _changes(
+    spec: ClusterSpec, want: Want, fitting: Fitting, capacity: Capacity
+) -> Iterator[Change]:
+    """The mildest first."""
+    group = spec.head if want.group.is_head else spec.group(want.group.name)
+    candidates = [each for each in fitting.surveys[want] if each.room]
+    if want.is_slice and want.group.replicas == 1 and candidates:
+        selector = {**group.node_selector, labels.NODE_POOL: candidates[0].pool}
+        yield f"only in the pool {candidates[0].pool}", {"node_selector": selector}
+    if group.spot:
+        yield "on demand instead of Spot", {"spot": False}
+    if group.reservation:
+        yield f"without the reservation {group.reservation}", {"reservation": None}
+    for key in group.node_selector:
+        others = {name: value for name, value in group.node_selector.items() if name != key}
+        yield f"without the selector {key}", {"node_selector": others}
+    replicas = want.group.replicas
+    for fewer in _fewer(min(replicas - 1, sum(each.room for each in candidates))):
+        yield f"{fewer:,} replica{'s' * (fewer > 1)} instead of {replicas:,}", {"replicas": fewer}
+    yield from _smaller_pods(want, capacity)
+    if isinstance(tpu := getattr(group, "accelerator", None), Slice):
+        yield from _other_slices(tpu, replicas, capacity)
+
+
+def _fewer(most: int) -> list[int]:
+    counts = (most, most - 1, most - 2, most * 3 // 4, most // 2, most // 4, min(most, 1))
+    return sorted({count for count in counts if count > 0}, reverse=True)
+
+
+def _smaller_pods(want: Want, capacity: Capacity) -> Iterator[Change]:
+    demand = want.demand
+    rooms = [
+        capacity.free(node)
+        for node in capacity.nodes
+        if not (demand.unmatched_labels(node) or demand.untolerated(node))
+        and demand.meets_affinity(node)
+    ]
+    asked = {name: want.requests.get(name, Fraction(0)) for name in ("cpu", "memory")}
+    for share in (1, 2, 4) if rooms else ():
+        keywords: dict[str, Any] = {}
+        cpus = math.floor(max(room.get("cpu", 0) for room in rooms) / share)
+        gibibytes = math.floor(max(room.get("memory", 0) for room in rooms) / share / GIB)
+        if 0 < cpus < asked["cpu"]:
+            keywords["cpu"] = cpus
+        if 0 < gibibytes < asked["memory"] / GIB:
+            keywords["memory"] = f"{gibibytes}Gi"
+        if keywords:
+            yield (
+                f"{' and '.join(f'{name} {value}' for name, value in keywords.items())} for "
+                "each Pod",
+                keywords,
+            )
+
+
+def _other_slices(tpu: Slice, replicas: int, capacity: Capacity) -> Iterator[Change]:
+    def distance(other: Slice) -> float:
+        # Another generation counts as much as half or twice the chips.
+        return abs(math.log2(other.chips / tpu.chips)) + 1.01 * (other.generation != tpu.generation)
+
+    firsts: list[Node] = [nodes[0] for nodes in capacity.pools.values()]
+    shapes = [each for each in dict.fromkeys(map(slice_of_node, firsts)) if each and each != tpu]
+    for other in sorted(shapes, key=distance)[:_MOST_SHAPES]:
+        for count in dict.fromkeys((replicas, max(replicas // 2, 1), 1)):
+            keywords = {"accelerator": other, **({"replicas": count} if count != replicas else {})}
+            yield f"{count} × {other} instead of {replicas} × {tpu}", keywords

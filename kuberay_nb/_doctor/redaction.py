@@ -1,0 +1,209 @@
+"""Making objects fit to attach to a bug report. Values are dropped unless known to be harmless."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from kuberay_nb._core import labels
+from kuberay_nb._core.errors import InvalidSpec
+from kuberay_nb._core.manifest import dig_text
+from kuberay_nb._core.redaction import MASK, is_secret_name, masked, masked_text
+from kuberay_nb._doctor.operator import CONFIG_KEYS
+from kuberay_nb._spec.files.documents import parse_documents
+
+# The usual mask would read as a redirection to a shell, and so to the rules.
+PLAIN_MASK = "HIDDEN"
+
+_WORD = re.compile(r"[^\s;&|()<>'\"`=,\\]+")
+_KEPT_WORD = re.compile(
+    r"--[a-z][a-z_-]*|-[A-Za-z]{0,4}-?|\d{1,5}|\$\{?\w*(:-\d+)?\}?|[{}\[\]!:.]+"
+    r"|/(bin|usr|opt|home|tmp|dev|etc|mnt|var)/[\w./-]*|[\w./-]+\.(py|sh)"
+    r"|https?://localhost:\d+[\w/-]*|KUBERAY_\w+"
+    r"|(ba)?sh|ray|start|stop|job|submit|health-check|kuberay-autoscaler|serve|run|python3?|pip|uv"
+    r"|install|ulimit|eval|exec|export|source|echo|cd|sleep|infinity|inf|tail|wget|curl|grep"
+    r"|success|true|false|while|until|do|done|if|then|else|fi|break"
+)
+_START_LINE = re.compile(r"(ray start [^;&|\n]*)")
+_FLAG = re.compile(r"""--([\w-]+)[= ](?!-)('[^']*'|"(?:[^"\\]|\\.)*"|\S+)""")
+_KEPT_PARAM = re.compile(
+    r"(.*-)?(ports?|port-list|address|host|dir|directory|memory|cpus?|gpus|path|name|style)"
+    r"|resources|labels|system-config|storage"
+)
+_HARMLESS_VALUE = re.compile(r"(?i)true|false|\$[({]?\w+[)}]?|")
+
+
+def masked_command(command: Any) -> Any:
+    """A command as one text, or as a list of words."""
+    hidden = masked(command)
+    if isinstance(hidden, list):
+        return [_masked_line(each) if isinstance(each, str) else each for each in hidden]
+    return _masked_line(hidden) if isinstance(hidden, str) else hidden
+
+
+def masked_start_param(name: str, value: str) -> str:
+    if _HARMLESS_VALUE.fullmatch(value):
+        return value
+    if is_secret_name(name) or not (_KEPT_PARAM.fullmatch(name) or value.isdecimal()):
+        return PLAIN_MASK
+    return re.sub(r"\?[^\s'\"]*", "", masked_text(value)).replace(MASK, PLAIN_MASK)
+
+
+def _masked_line(line: str) -> str:
+    parts = _START_LINE.split(line.replace(MASK, PLAIN_MASK))
+    parts[::2] = [_WORD.sub(_masked_word, part) for part in parts[::2]]
+    parts[1::2] = [_FLAG.sub(_masked_flag, part) for part in parts[1::2]]
+    return "".join(parts)
+
+
+def _masked_word(word: re.Match[str]) -> str:
+    return word[0] if _KEPT_WORD.fullmatch(word[0]) else PLAIN_MASK
+
+
+def _masked_flag(flag: re.Match[str]) -> str:
+    return flag[0].removesuffix(flag[2]) + masked_start_param(flag[1], flag[2])
+
+
+_KEPT_ENV = re.compile(
+    r"RAY_(AUTH_MODE|ADDRESS|PORT|IP|USAGE_STATS_\w+|enable_autoscaler_v2|object_spilling_\w+"
+    r"|DASHBOARD_ENABLE_K8S_DISK_USAGE|ENABLE_K8S_TOKEN_AUTH|TMPDIR|OBJECT_STORE_\w+)|FQ_RAY_IP"
+    r"|TPU_(NAME|WORKER_ID|WORKER_HOSTNAMES|DEVICE_PLUGIN_ADDR|PROCESS_ADDRESSES|PROCESS_PORT)"
+    r"|MEGASCALE_(NUM_SLICES|SLICE_ID|PORT|COORDINATOR_ADDRESS)|CLUSTER_DOMAIN|WATCH_NAMESPACE"
+    r"|ENABLE_(WEBHOOKS|LOGIN_SHELL|RANDOM_POD_DELETE|PROBES_INJECTION|INIT_CONTAINER_INJECTION)"
+    r"|JAX_PLATFORMS|TMPDIR|RAY_USE_TLS|RAY_JOB_SUBMISSION_ID"
+)
+_KEPT_ANNOTATION = re.compile(
+    r"(([\w.-]+\.)?(ray\.io|kueue\.x-k8s\.io|volcano\.sh|scheduling\.k8s\.io|yunikorn\.apache\.org)"
+    r"|kuberay-nb|gke-gcsfuse)/"
+)
+# Within a runtime env or a Serve config, the text that is kept. Numbers and switches always are.
+_KEPT_SETTINGS = {
+    *("name", "import_path", "route_prefix", "proxy_location"),
+    *("working_dir", "py_modules", "pip"),
+}
+_FREE_FORM = {"env_vars", "user_config", "args"}
+_EMBEDDED = ("runtimeEnvYAML", "serveConfigV2")
+_COMMANDS = ("command", "args", "entrypoint")
+_DROPPED = ("managedFields", "images", "selfLink")
+# Where a program or the API server may have repeated a value.
+_FREE_TEXT = ("message", labels.LOG_TAIL, *_COMMANDS)
+_NAMES = ("name", "namespace", "image", "claimName", "mountPath")
+_SHORTEST_ECHO = 6
+
+
+def sanitise(objects: Iterable[Mapping[str, Any]]) -> list[dict[str, Any]]:
+    cleaner = _Cleaner()
+    cleaned = [cleaner.clean_object(each) for each in objects]
+    echoes = sorted(cleaner.echoes(), key=len, reverse=True)
+    pattern = re.compile("|".join(map(re.escape, echoes)) or r"(?!)")
+    return [_without(each, pattern) for each in cleaned]
+
+
+def masked_design(manifest: Mapping[str, Any]) -> Any:
+    """A design to show: without secret-looking values, or those of its runtime envs."""
+    shown = masked(manifest)
+    for key in _EMBEDDED:
+        if text := dig_text(manifest, "spec", key):
+            shown["spec"][key] = _Cleaner()._embedded(text)
+    return shown
+
+
+class _Cleaner:
+    """Remembers what it drops, since a log or a message may repeat it."""
+
+    def __init__(self) -> None:
+        self._dropped: set[str] = set()
+        self._names: set[str] = set()
+        self._seen: dict[tuple[str, str], str] = {}
+        self._keeps_commands = False
+
+    def echoes(self) -> set[str]:
+        return {each for each in self._dropped - self._names if len(each) >= _SHORTEST_ECHO}
+
+    def clean_object(self, resource: Mapping[str, Any]) -> Any:
+        # The operator's flags are the evidence for several rules.
+        self._keeps_commands = resource.get("kind") == "Deployment"
+        is_config = resource.get("kind") == "ConfigMap"
+        return self._clean(_known_settings(resource) if is_config else resource, "")
+
+    def _clean(self, value: Any, key: str) -> Any:
+        if key in _COMMANDS:
+            return masked(value) if self._keeps_commands else masked_command(value)
+        if isinstance(value, str):
+            return self._text(value, key)
+        if isinstance(value, list):
+            return [self._clean(item, key) for item in value]
+        return self._mapping(value, key) if isinstance(value, Mapping) else value
+
+    def _text(self, text: str, key: str) -> str:
+        if key in _EMBEDDED:
+            return self._embedded(text)
+        if key in _NAMES:
+            self._names.add(text)
+        if (key, text) not in self._seen:  # Pods and Nodes are much alike
+            self._seen[key, text] = self._drop(text) if is_secret_name(key) else masked_text(text)
+        return self._seen[key, text]
+
+    def _mapping(self, value: Mapping[str, Any], key: str) -> dict[str, Any]:
+        if key == "annotations":
+            return {
+                name: self._clean(item, name) if _KEPT_ANNOTATION.match(name) else MASK
+                for name, item in value.items()
+            }
+        if key == "rayStartParams":
+            return {name: self._start_param(name, item) for name, item in value.items()}
+        is_variable = key in ("env", "httpHeaders", "redisPassword", "redisUsername")
+        if is_variable and value.get("value") and not _KEPT_ENV.fullmatch(str(value.get("name"))):
+            return {**value, "value": self._drop(value["value"])}
+        return {k: self._clean(v, k) for k, v in value.items() if k not in _DROPPED}
+
+    def _start_param(self, name: str, value: object) -> object:
+        if not isinstance(value, str):
+            return value
+        if (shown := masked_start_param(name, value)) == PLAIN_MASK:
+            self._drop(value)
+        return shown
+
+    def _embedded(self, text: str) -> str:
+        if not text.strip():
+            return text
+        try:
+            content = parse_documents(text, name="")[0].content
+        except (InvalidSpec, IndexError):
+            return f"{{{MASK}"  # what did not parse must still not parse, for the finding's sake
+        return json.dumps(self._settings(content, "", free_form=False), default=str)
+
+    def _settings(self, value: Any, key: str, *, free_form: bool) -> Any:
+        free_form = free_form or key in _FREE_FORM or is_secret_name(key)
+        if isinstance(value, Mapping):
+            return {k: self._settings(v, k, free_form=free_form) for k, v in value.items()}
+        if isinstance(value, list):
+            return [self._settings(item, key, free_form=free_form) for item in value]
+        if not isinstance(value, str):
+            return 0 if free_form and type(value) in (int, float) else value
+        # A signed URL carries its credential in the query.
+        is_kept = key in _KEPT_SETTINGS and not free_form
+        return masked_text(value.partition("?")[0]) if is_kept else self._drop(value)
+
+    def _drop(self, value: object) -> str:
+        self._dropped.add(str(value))
+        return MASK
+
+
+def _known_settings(config: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Of the operator's ConfigMap, only the settings that rules read."""
+    lines = "\n".join(config.get("data", {}).values()).splitlines()
+    kept = [line for line in lines if line.partition(":")[0] in CONFIG_KEYS.values()]
+    return {**config, "binaryData": {}, "data": {"config.yaml": "\n".join(kept)}}
+
+
+def _without(value: Any, echoes: re.Pattern[str], key: str = "") -> Any:
+    if isinstance(value, dict):
+        return {k: _without(v, echoes, k) for k, v in value.items()}
+    if isinstance(value, list):
+        return [_without(item, echoes, key) for item in value]
+    if isinstance(value, str) and key in _FREE_TEXT:
+        return echoes.sub(PLAIN_MASK if key in _COMMANDS else MASK, value)
+    return value

@@ -1,0 +1,184 @@
+"""A RayCluster, RayJob or RayService, with the ways into it that rules keep needing."""
+
+from __future__ import annotations
+
+import difflib
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import cached_property
+from typing import Any
+from unicodedata import normalize
+
+from kuberay_nb._core import labels
+from kuberay_nb._core.manifest import (
+    dig,
+    dig_text,
+    hosts_per_replica,
+    replica_bounds,
+    wanted_replicas,
+)
+from kuberay_nb._doctor.field import Field, whole_number
+from kuberay_nb._spec import images
+
+CLUSTER_PATHS = {
+    "RayCluster": ("spec",),
+    "RayJob": ("spec", "rayClusterSpec"),
+    "RayService": ("spec", "rayClusterConfig"),
+}
+
+
+def ray_kind(manifest: object) -> str | None:
+    """The kind that a manifest is, or is meant to be if its `kind` is misspelt or absent."""
+    typed = dig_text(manifest, "kind")
+    if typed is None:
+        is_rays = str(dig(manifest, "apiVersion")).startswith("ray.io/")
+        held = (kind for kind, path in reversed(CLUSTER_PATHS.items()) if dig(manifest, *path))
+        return next(held, None) if is_rays else None
+    kinds = {kind.lower(): kind for kind in CLUSTER_PATHS}
+    close = difflib.get_close_matches(normalize("NFKC", typed).lower(), kinds, n=1, cutoff=0.85)
+    return kinds[close[0]] if close else None
+
+
+class Resource:
+    def __init__(self, manifest: Mapping[str, Any]) -> None:
+        self.top = Field.of(manifest)
+        self.kind = ray_kind(manifest) or "RayCluster"
+        self.name = self.top["metadata", "name"]
+        self.labels = self.top["metadata", "labels"]
+        self.annotations = self.top["metadata", "annotations"]
+        self.spec = self.top["spec"]
+        self.cluster = self.top[CLUSTER_PATHS[self.kind]]
+        self.borrowed = self.spec["clusterSelector", labels.RAY_CLUSTER]
+        """The name of the running cluster that a RayJob uses, in place of one of its own."""
+        self.plural = f"{self.kind.lower()}s"
+        self.autoscaled = self.cluster["enableInTreeAutoscaling"].is_true
+        self.head = Group(self, self.cluster["headGroupSpec"], is_head=True)
+        workers = self.cluster["workerGroupSpecs"].items
+        self.workers = [Group(self, each, is_head=False) for each in workers]
+        self.groups = [group for group in (self.head, *self.workers) if group.spec.entries]
+
+    @property
+    def silenced(self) -> set[str]:
+        return set(self.annotations[labels.IGNORE].text.replace(",", " ").split())
+
+    @property
+    def groups_with_pods(self) -> list[Group]:
+        return [] if self.borrowed else [group for group in self.groups if group.most_replicas]
+
+    @property
+    def has_submitter(self) -> bool:
+        return self.kind == "RayJob" and self.spec["submissionMode"].text in ("", "K8sJobMode")
+
+    def makes_cluster(self, name: str) -> bool:
+        """Whether KubeRay would give this name to its RayCluster."""
+        suffix = "" if self.kind == "RayCluster" else "(-raycluster)?-[a-z0-9]{5}"
+        return bool(re.fullmatch(re.escape(self.name.text) + suffix, name))
+
+    @property
+    def ray_version(self) -> str | None:
+        """What really runs: the head image's version, where its tag gives one."""
+        declared = self.cluster["rayVersion"].text
+        known = declared if images.version_tuple(declared) else None
+        return images.image_ray_version(self.head.container["image"].text) or known
+
+    def ray_is_before(self, release: tuple[int, int]) -> bool:
+        return images.is_before(self.ray_version, release)
+
+    def ray_is_at_least(self, release: tuple[int, int]) -> bool:
+        return self.ray_version is not None and not self.ray_is_before(release)
+
+
+@dataclass(frozen=True, eq=False)
+class Group:
+    """The head, or one worker group."""
+
+    resource: Resource
+    spec: Field
+    is_head: bool
+
+    @property
+    def name(self) -> str:
+        return labels.HEAD_GROUP if self.is_head else self.spec["groupName"].text
+
+    def __str__(self) -> str:
+        return "the head" if self.is_head else f"group {self.name!r}"
+
+    @cached_property
+    def pod(self) -> Field:
+        return self.spec["template", "spec"]
+
+    @cached_property
+    def container(self) -> Field:
+        """Ray's: the first, whatever its name."""
+        return self.pod["containers", 0]
+
+    @cached_property
+    def containers(self) -> list[Field]:
+        return [*self.pod["containers"].items, *self.pod["initContainers"].items]
+
+    @property
+    def params(self) -> Field:
+        return self.spec["rayStartParams"]
+
+    @property
+    def selector(self) -> Field:
+        return self.pod["nodeSelector"]
+
+    @property
+    def hosts(self) -> int:
+        return 1 if self.is_head else hosts_per_replica(self.spec.value)
+
+    @property
+    def replicas(self) -> int:
+        return 1 if self.is_head else wanted_replicas(self.spec.value)
+
+    @property
+    def most_replicas(self) -> int:
+        scales = self.resource.autoscaled and not self.is_head
+        return replica_bounds(self.spec.value)[1] if scales else self.replicas
+
+    @property
+    def chips(self) -> Fraction:
+        """TPU chips for each Pod; tpu7x may split them between containers."""
+        amounts = (limit_of(each, labels.TPU_RESOURCE) for each in self.pod["containers"].items)
+        return sum(filter(None, (amount.quantity for amount in amounts)), Fraction(0))
+
+    @property
+    def is_multi_host_slice(self) -> bool:
+        return bool(self.chips) and self.hosts > 1
+
+    @property
+    def gpus(self) -> Fraction:
+        """Those of Ray's container, of any make or MIG profile."""
+        limits = self.container["resources", "limits"].entries
+        amounts = (limits[key] for key in limits if "gpu" in key.lower() or "/mig-" in key)
+        return sum(filter(None, (amount.quantity for amount in amounts)), Fraction(0))
+
+    @property
+    def announced_gpus(self) -> bool:
+        """Whether the manifest itself tells Ray of GPUs."""
+        stated = self.spec["resources", "GPU"].quantity
+        return bool(stated or whole_number(self.params["num-gpus"].text))
+
+    @property
+    def command_parts(self) -> list[Field]:
+        return [*self.container["command"].items, *self.container["args"].items]
+
+    @property
+    def command(self) -> str:
+        """Joined as the operator joins them."""
+        return " ".join(part.text for part in self.command_parts)
+
+    def env(self, name: str) -> Field:
+        return self.container["env"].named(name)
+
+    def limit(self, resource: str) -> Field:
+        return limit_of(self.container, resource)
+
+
+def limit_of(container: Field, resource: str) -> Field:
+    """A container's limit, or else its request."""
+    limit, request = (container["resources", side, resource] for side in ("limits", "requests"))
+    return request if request and not limit else limit

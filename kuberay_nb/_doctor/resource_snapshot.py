@@ -1,0 +1,258 @@
+"""One Ray resource inside a snapshot, with its Pods, their events and its operator."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from operator import attrgetter
+from typing import TypeVar
+
+from kuberay_nb._core import labels
+from kuberay_nb._core.pod_status import trim_pod
+from kuberay_nb._core.records import Pod
+from kuberay_nb._core.wire import WirePod
+from kuberay_nb._core.wording import counted
+from kuberay_nb._doctor.field import Field
+from kuberay_nb._doctor.operator import Operator, operators_in
+from kuberay_nb._doctor.resource import Group, Resource
+from kuberay_nb._doctor.snapshot import (
+    Event,
+    Snapshot,
+    decoded,
+    latest,
+    name_of,
+    namespace_of,
+    seconds,
+)
+from kuberay_nb._spec.layout import is_child_name
+from kuberay_nb._spec.scheduler import OF_THE_OPERATOR
+
+Evidence = TypeVar("Evidence")
+
+# The random letters that end a Pod's name.
+_SUFFIX = 5
+
+
+@dataclass(frozen=True, eq=False)
+class LivePod:
+    field: Field
+    record: Pod
+    group: Group | None
+    """None for a job's submitter, and for a group that was removed from the spec."""
+    events: Sequence[Event]
+
+    @cached_property
+    def statuses(self) -> list[Field]:
+        status = self.field["status"]
+        return [*status["initContainerStatuses"].items, *status["containerStatuses"].items]
+
+    @property
+    def ray_status(self) -> Field:
+        """Found by name, since the kubelet sorts statuses."""
+        name = self.field["spec", "containers", 0, "name"].value
+        return self.field["status", "containerStatuses"].named(name)
+
+    @property
+    def template(self) -> Field:
+        """The Pod spec that a user would edit."""
+        return self.group.pod if self.group else self.field["spec"]
+
+    @property
+    def batch_scheduler(self) -> str | None:
+        name = self.field["spec", "schedulerName"].text
+        return name if name.startswith(OF_THE_OPERATOR) else None
+
+    @property
+    def is_slice_host(self) -> bool:
+        has_mates = self.field["metadata", "labels", labels.RAY_HOST_INDEX].text
+        return bool(self.record.chips and (self.group.hosts > 1 if self.group else has_mates))
+
+    @cached_property
+    def is_unscheduled(self) -> bool:
+        return self.record.node is None and self.field["status", "phase"].text in ("", "Pending")
+
+    @cached_property
+    def is_being_set_up(self) -> bool:
+        """It has a node, and waits for its volumes and network: no container was tried yet."""
+        if self.record.node is None or self.field["status", "phase"].text not in ("", "Pending"):
+            return False
+        reasons = {each["state", "waiting", "reason"].text for each in self.statuses}
+        pulling = self.latest("Pulling", "Pulled")
+        return reasons <= {"ContainerCreating", "PodInitializing"} and not pulling
+
+    @property
+    def log_tail(self) -> str:
+        return self.field["metadata", "annotations", labels.LOG_TAIL].text
+
+    def latest(self, *reasons: str) -> Event | None:
+        return latest(self.events, *reasons)
+
+
+class ResourceSnapshot:
+    def __init__(self, snapshot: Snapshot, top: Field, *, is_stand_in: bool = False) -> None:
+        self.snapshot, self.top, self.is_stand_in = snapshot, top, is_stand_in
+        self.resource = Resource(top.root)
+        self.name, self.namespace = name_of(top), namespace_of(top)
+        self.uid = top["metadata", "uid"].text
+        self.is_cluster = self.resource.kind == "RayCluster"
+        self.is_suspended = self.resource.spec["suspend"].is_true
+        finished = top["status", "jobDeploymentStatus"].text in ("Complete", "Failed")
+        self.is_over = finished or bool(top["metadata", "deletionTimestamp"])
+        self.wants_pods = self.is_cluster and not (self.is_suspended or self.is_over)
+        self._created = seconds(top["metadata", "creationTimestamp"].text) or 0
+
+    @property
+    def age(self) -> float:
+        return self.snapshot.age(self.top["metadata", "creationTimestamp"])
+
+    @cached_property
+    def owner(self) -> Field | None:
+        """The RayJob or RayService that made this cluster, if the snapshot has it."""
+        owner = self.top["metadata", "ownerReferences", 0]
+        if owner["kind"].text not in ("RayJob", "RayService"):
+            return None
+        return self.snapshot.find(owner["kind"].text, owner["name"].text, namespace=self.namespace)
+
+    @cached_property
+    def all_pods(self) -> list[LivePod]:
+        """The head first."""
+        groups = {group.name: group for group in self.resource.groups} if self.is_cluster else {}
+        pods = []
+        for field in self.snapshot.pods_of(self.resource.kind, self.name, namespace=self.namespace):
+            if self._is_own(field) and (wire := decoded(field.value, WirePod)):
+                record = trim_pod(wire)
+                events = self.events_of("Pod", record.name, uid=record.uid)
+                pods.append(LivePod(field, record, groups.get(record.group), events))
+        return sorted(pods, key=lambda pod: not pod.record.is_head)
+
+    @cached_property
+    def pods(self) -> list[LivePod]:
+        """Without those that are being deleted."""
+        return [pod for pod in self.all_pods if not pod.field["metadata", "deletionTimestamp"]]
+
+    @cached_property
+    def head(self) -> LivePod | None:
+        return next((pod for pod in self.pods[:1] if pod.record.is_head), None)
+
+    @cached_property
+    def slices(self) -> dict[tuple[str, int], list[LivePod]]:
+        """The Pods of each multi-host slice, by group and index, where that can be told."""
+        found = defaultdict(list)
+        for pod in self.pods:
+            is_only_slice = pod.group is not None and pod.group.replicas == 1
+            if pod.is_slice_host and (pod.record.slice is not None or is_only_slice):
+                found[pod.record.group, pod.record.slice or 0].append(pod)
+        return dict(found)
+
+    @cached_property
+    def operators(self) -> list[Operator]:
+        return operators_in(self.snapshot)
+
+    @cached_property
+    def operator(self) -> Operator | None:
+        """The one that serves this namespace; for a child cluster, its owner reports on it."""
+        serving = [each for each in self.operators if each.watches(self.namespace)]
+        return None if self.owner else max(serving, key=attrgetter("is_available"), default=None)
+
+    @cached_property
+    def own_events(self) -> list[Event]:
+        return self.events_of(self.resource.kind, self.name, uid=self.uid)
+
+    @cached_property
+    def pod_events(self) -> list[Event]:
+        """Oldest first, including those of Pods that are gone."""
+        if not (self.is_cluster and self.name):
+            return []
+        known = {pod.record.name for pod in self.all_pods}
+        found = (
+            event
+            for kind, name in self.snapshot.events_in(self.namespace)
+            if kind == "Pod" and (name in known or self._may_have_made(name))
+            for event in self.events_of(kind, name)
+        )
+        return sorted(found, key=attrgetter("time"))
+
+    @property
+    def lacks_pods(self) -> bool:
+        wanted = sum(group.replicas * group.hosts for group in self.resource.groups)
+        return self.wants_pods and len(self.pods) < wanted
+
+    def events_of(self, kind: str, name: str, *, uid: str = "") -> list[Event]:
+        """Without those about an earlier object of the same name."""
+        events = self.snapshot.events_in(self.namespace).get((kind, name), [])
+        return [e for e in events if e.time >= self._created and (not uid or e.uid in ("", uid))]
+
+    def children(self, kind: str) -> list[Field]:
+        """Its Workloads or PodGroups."""
+        return list(filter(self._is_parent_of, self.snapshot.of(kind, namespace=self.namespace)))
+
+    def since(self, event: Event) -> float:
+        return self.snapshot.now - event.time
+
+    def created_something_after(self, event: Event) -> bool:
+        return any(e.reason.startswith("Created") and e.time > event.time for e in self.own_events)
+
+    def is_young(self, pod: LivePod, patience: float) -> bool:
+        return self.snapshot.is_recent(pod.field["metadata", "creationTimestamp"], patience)
+
+    def per_group(
+        self,
+        evidence: Callable[[LivePod], Evidence | None],
+        *,
+        cause: Callable[[Evidence], Hashable] | None = None,
+    ) -> Iterator[tuple[LivePod, str, Evidence]]:
+        """For each group in which Pods give evidence: the first, words for them all, and its own.
+
+        With `cause`, Pods go together by that instead, whatever their groups.
+        """
+        found: dict[Hashable, list[tuple[LivePod, Evidence]]] = defaultdict(list)
+        for pod in self.pods:
+            if item := evidence(pod):
+                found[cause(item) if cause else pod.record.group].append((pod, item))
+        for alike in found.values():
+            first, item = alike[0]
+            yield first, describe([pod for pod, _ in alike]), item
+
+    def _may_have_made(self, pod: str) -> bool:
+        if self.is_stand_in:
+            return pod.startswith(tuple(each.record.name[:-_SUFFIX] for each in self.all_pods))
+        return is_child_name(self.top.root, pod)
+
+    def _is_parent_of(self, child: Field) -> bool:
+        owners = child["metadata", "ownerReferences"].items
+        uids = [child["metadata", "labels", "kueue.x-k8s.io/job-uid"], *(o["uid"] for o in owners)]
+        if self.uid and any(uids):
+            return any(uid.text == self.uid for uid in uids)
+        names = {name_of(child), *(owner["name"].text for owner in owners)}
+        return self.name in names or f"ray-{self.name}-pg" in names
+
+    def _is_own(self, pod: Field) -> bool:
+        owner = pod["metadata", "ownerReferences", 0, "uid"].text
+        return not (self.is_cluster and owner and self.uid) or owner == self.uid
+
+
+def clusters_from_pods(snapshot: Snapshot) -> list[ResourceSnapshot]:
+    """For a file with Ray Pods and no RayCluster: a bare cluster for each that the Pods name."""
+    if snapshot.has_record or snapshot.of("RayCluster"):
+        return []
+    found = []
+    for namespace, name in snapshot.clusters_with_pods:
+        metadata: dict[str, object] = {"name": name, "namespace": namespace}
+        pods = snapshot.pods_of("RayCluster", name, namespace=namespace)
+        if any(pod["metadata", "labels", "ray.io/serve"] for pod in pods):
+            metadata["ownerReferences"] = [{"kind": "RayService"}]
+        top = Field.of({"kind": "RayCluster", "metadata": metadata})
+        found.append(ResourceSnapshot(snapshot, top, is_stand_in=True))
+    return found
+
+
+def describe(pods: Sequence[LivePod]) -> str:
+    """Starts a sentence. Follow it with a verb that serves one Pod or many, such as "cannot"."""
+    special = {labels.HEAD_GROUP: "the head Pod", "": "the job's submitter"}
+    text = " and ".join(
+        special.get(group, f"{counted(count, 'Pod')} of group {group!r}")
+        for group, count in Counter(pod.record.group for pod in pods).items()
+    )
+    return text[:1].upper() + text[1:]

@@ -1,0 +1,290 @@
+"""Check a manifest against the CRD schema, and suggest names for unknown fields."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cache
+
+from kuberay_nb._core.findings import Edit
+from kuberay_nb._doctor.field import Field
+from kuberay_nb._doctor.resource import Resource
+from kuberay_nb._spec import schema
+from kuberay_nb._spec.schema import Schema
+
+_SCALARS: dict[str, Schema] = {
+    "text": schema.TEXT,
+    "int": schema.INTEGER,
+    "long": {"type": "integer"},
+    "flag": schema.FLAG,
+    "port": schema.INT_OR_TEXT,
+    "quantity": schema.QUANTITY,
+    "quantities": {"type": "object", "additionalProperties": schema.QUANTITY},
+    "map": schema.TEXT_MAP,
+    "any": schema.ANY,
+}
+_RARE_VOLUMES = """awsElasticBlockStore azureDisk azureFile cephfs cinder downwardAPI fc flexVolume
+    flocker gcePersistentDisk gitRepo glusterfs image iscsi photonPersistentDisk portworxVolume
+    projected quobyte rbd scaleIO storageos vsphereVolume"""
+_SECURITY = """appArmorProfile:any runAsGroup:long runAsNonRoot:flag runAsUser:long
+    seLinuxOptions:any seccompProfile:any windowsOptions:any"""
+_TYPES = {
+    "ObjectMeta": """name namespace labels:map annotations:map finalizers:[text] generateName uid
+        resourceVersion generation:long creationTimestamp deletionTimestamp selfLink
+        deletionGracePeriodSeconds:long ownerReferences:[any] managedFields:[any]""",
+    "Meta": "name namespace labels:map annotations:map finalizers:[text]",
+    "PodTemplateSpec": "metadata:Meta spec:PodSpec",
+    "PodSpec": """containers!:[Container] initContainers:[Container] ephemeralContainers:[any]
+        volumes:[Volume] nodeSelector:map nodeName affinity:Affinity tolerations:[Toleration]
+        topologySpreadConstraints:[any] schedulerName schedulingGates:[any] schedulingGroup:any
+        priority:int priorityClassName preemptionPolicy runtimeClassName overhead:quantities
+        resources:ResourceRequirements resourceClaims:[any] restartPolicy:Always|OnFailure|Never
+        activeDeadlineSeconds:long terminationGracePeriodSeconds:long readinessGates:[any] os:any
+        serviceAccount serviceAccountName automountServiceAccountToken:flag imagePullSecrets:[Name]
+        securityContext:PodSecurityContext hostIPC:flag hostNetwork:flag hostPID:flag
+        hostUsers:flag shareProcessNamespace:flag hostname hostnameOverride subdomain
+        setHostnameAsFQDN:flag hostAliases:[any] dnsConfig:any enableServiceLinks:flag
+        dnsPolicy:ClusterFirst|ClusterFirstWithHostNet|Default|None""",
+    "Container": """name! image imagePullPolicy:Always|IfNotPresent|Never command:[text] args:[text]
+        workingDir env:[EnvVar] envFrom:[EnvFromSource] ports:[Port] resources:ResourceRequirements
+        resizePolicy:[any] restartPolicy restartPolicyRules:[any] volumeMounts:[VolumeMount]
+        volumeDevices:[any] livenessProbe:Probe readinessProbe:Probe startupProbe:Probe
+        lifecycle:Lifecycle securityContext:SecurityContext stdin:flag stdinOnce:flag tty:flag
+        terminationMessagePath terminationMessagePolicy""",
+    "Name": "name",
+    "EnvVar": "name! value valueFrom:EnvVarSource",
+    "EnvVarSource": """secretKeyRef:Key configMapKeyRef:Key fieldRef:FieldRef fileKeyRef:any
+        resourceFieldRef:any""",
+    "Key": "name key! optional:flag",
+    "FieldRef": "apiVersion fieldPath!",
+    "EnvFromSource": "prefix configMapRef:Source secretRef:Source",
+    "Source": "name optional:flag",
+    "Port": "containerPort!:int name protocol:TCP|UDP|SCTP hostIP hostPort:int",
+    "ResourceRequirements": "requests:quantities limits:quantities claims:[any]",
+    "VolumeMount": """name! mountPath! readOnly:flag recursiveReadOnly subPath subPathExpr
+        mountPropagation""",
+    "Probe": """exec:Exec httpGet:HttpGet tcpSocket:any grpc:any initialDelaySeconds:int
+        periodSeconds:int timeoutSeconds:int successThreshold:int failureThreshold:int
+        terminationGracePeriodSeconds:long""",
+    "Exec": "command:[text]",
+    "HttpGet": "host path port!:port scheme httpHeaders:[any]",
+    "Lifecycle": "postStart:Hook preStop:Hook stopSignal",
+    "Hook": "exec:Exec httpGet:HttpGet tcpSocket:any sleep:any",
+    "SecurityContext": f"""{_SECURITY} allowPrivilegeEscalation:flag capabilities:any procMount
+        privileged:flag readOnlyRootFilesystem:flag""",
+    "PodSecurityContext": f"""{_SECURITY} fsGroup:long fsGroupChangePolicy seLinuxChangePolicy
+        supplementalGroups:[long] supplementalGroupsPolicy sysctls:[any]""",
+    "Toleration": """key operator value effect:NoSchedule|PreferNoSchedule|NoExecute|
+        tolerationSeconds:long""",
+    "Affinity": "nodeAffinity:NodeAffinity podAffinity:PodAffinity podAntiAffinity:PodAffinity",
+    "NodeAffinity": """requiredDuringSchedulingIgnoredDuringExecution:NodeSelector
+        preferredDuringSchedulingIgnoredDuringExecution:[any]""",
+    "NodeSelector": "nodeSelectorTerms!:[NodeTerm]",
+    "NodeTerm": "matchExpressions:[Requirement] matchFields:[Requirement]",
+    "Requirement": "key! operator!:In|NotIn|Exists|DoesNotExist|Gt|Lt values:[text]",
+    "PodAffinity": """requiredDuringSchedulingIgnoredDuringExecution:[any]
+        preferredDuringSchedulingIgnoredDuringExecution:[any]""",
+    "Volume": """name! emptyDir:EmptyDir ephemeral:Ephemeral persistentVolumeClaim:ClaimSource
+        configMap:ConfigMapSource secret:SecretSource csi:Csi hostPath:HostPath nfs:Nfs """
+    + " ".join(f"{name}:any" for name in _RARE_VOLUMES.split()),
+    "EmptyDir": "medium sizeLimit:quantity",
+    "Ephemeral": "volumeClaimTemplate:ClaimTemplate",
+    "ClaimTemplate": "metadata:Meta spec!:ClaimSpec",
+    "ClaimSpec": """accessModes:[ReadWriteOnce|ReadOnlyMany|ReadWriteMany|ReadWriteOncePod]
+        resources:ClaimResources storageClassName volumeMode volumeName selector:any dataSource:any
+        dataSourceRef:any volumeAttributesClassName""",
+    "ClaimResources": "requests:quantities limits:quantities",
+    "ClaimSource": "claimName! readOnly:flag",
+    "ConfigMapSource": "name defaultMode:int items:[any] optional:flag",
+    "SecretSource": "secretName defaultMode:int items:[any] optional:flag",
+    "Csi": "driver! fsType readOnly:flag volumeAttributes:map nodePublishSecretRef:Name",
+    "HostPath": "path! type",
+    "Nfs": "server! path! readOnly:flag",
+    "Service": "apiVersion kind metadata:Meta spec:any status:any",
+}
+
+
+@cache
+def core_type(name: str) -> Schema:
+    if name.startswith("["):
+        return {"type": "array", "items": core_type(name[1:-1])}
+    if "|" in name:
+        return {**schema.TEXT, "enum": name.split("|")}
+    if name in _SCALARS:
+        return _SCALARS[name]
+    entries = [entry.partition(":") for entry in _TYPES[name].split()]
+    return schema.fields(
+        *(field[:-1] for field, _, _ in entries if field.endswith("!")),
+        **{field.rstrip("!"): core_type(kind or "text") for field, _, kind in entries},
+    )
+
+
+TYPES: dict[str | None, tuple[tuple[type, ...], str]] = {
+    "string": ((str,), "text"),
+    "integer": ((int,), "a whole number"),
+    "number": ((int, float), "a number"),
+    "boolean": ((bool,), "true or false"),
+    "array": ((list,), "a list"),
+    "object": ((dict,), "a mapping"),
+    None: ((str, int), "text or a whole number"),
+}
+# Names from older KubeRay, from its Helm chart or from a neighbouring type.
+_MISTAKEN_FOR = {
+    "name": ("groupName", "secretName", "claimName"),
+    "head": ("headGroupSpec",),
+    "headGroup": ("headGroupSpec",),
+    "workerGroups": ("workerGroupSpecs",),
+    "rayClusterSpec": ("rayClusterConfig",),
+    "rayClusterConfig": ("rayClusterSpec",),
+    "rayStartParameters": ("rayStartParams",),
+    "enableAutoscaling": ("enableInTreeAutoscaling",),
+    "runtimeEnv": ("runtimeEnvYAML",),
+    "storageClass": ("storageClassName",),
+}
+_COUNTS = ("replicas", "minReplicas", "maxReplicas", "numOfHosts")
+
+
+@dataclass(frozen=True)
+class Place:
+    """A field, written or not, and what the schema expects there."""
+
+    field: Field
+    expected: Schema
+
+    @property
+    def known(self) -> Mapping[str, Schema]:
+        known: Mapping[str, Schema] = self.expected.get("properties", {})
+        return known
+
+    @property
+    def is_mistyped(self) -> bool:
+        """The API server drops a null from a mapping, but refuses one in a list."""
+        if not self.field:
+            return isinstance(self.field.path[-1], int)
+        return type(self.field.value) not in TYPES[self.expected.get("type")][0]
+
+    def child(self, name: str) -> Place:
+        inner = self.known.get(name, self.expected.get("additionalProperties", {}))
+        return Place(self.field[name], inner)
+
+    def walk(self) -> Iterator[Place]:
+        yield self
+        for item in self.field.items if "items" in self.expected else ():
+            yield from Place(item, self.expected["items"]).walk()
+        for name in self.field.entries:
+            if (child := self.child(name)).expected:
+                yield from child.walk()
+
+    def taking(self, stray: Field) -> list[Edit]:
+        """The edits that move a field here, if the place is free and the value suits it."""
+        moved = Place(stray, self.expected).walk()
+        return [] if any(each.is_mistyped for each in moved) else stray.moved_to(self.field)
+
+
+def places_in(resource: Resource) -> Iterator[Place]:
+    return Place(resource.top, schema_of(resource.kind)).walk()
+
+
+@cache
+def schema_of(kind: str) -> Schema:
+    return schema.fields(
+        "kind",
+        "metadata",
+        "spec",
+        apiVersion=schema.TEXT,
+        kind={**schema.TEXT, "enum": [kind]},
+        metadata=core_type("ObjectMeta"),
+        spec=schema.spec_schemas(core_type)[kind],
+        status=schema.ANY,
+    )
+
+
+def strangers(resource: Resource) -> Iterator[tuple[Field, Place]]:
+    """Each field that its parent does not have, with that parent."""
+    for place in places_in(resource):
+        for name, child in place.field.entries.items():
+            # The API server ignores a null, such as the creationTimestamp that Go programs write.
+            unknown = place.known and name not in place.known
+            if child and (unknown or _is_swallowed(child, place)):
+                yield child, place
+
+
+def near_miss(stray: Field, parent: Place) -> Place | None:
+    def letters(name: str) -> str:
+        return "".join(filter(str.isalnum, name.lower()))
+
+    by_letters, typed = {letters(name): name for name in parent.known}, letters(stray.key)
+    # A longer name that contains a known one, such as rayVersionPolicy, is more likely new.
+    close = difflib.get_close_matches(typed, by_letters, cutoff=0.8)
+    names = [name for name in _MISTAKEN_FOR.get(stray.key, ()) if name in parent.known]
+    names += [by_letters[name] for name in close if abs(len(name) - len(typed)) <= 2]
+    return parent.child(names[0]) if names else None
+
+
+def homes_of(resource: Resource, stray: Field, parent: Place) -> list[Place]:
+    """The nearest places that take a field of this name and shape, the likeliest first."""
+    if home := _map_for(stray, parent):
+        return [home.child(stray.key)]
+
+    def shared_steps(place: Place) -> int:
+        pairs = zip(place.field.path, stray.path, strict=False)
+        return next((i for i, (a, b) in enumerate(pairs) if a != b), len(place.field.path))
+
+    own = next((group.spec for group in resource.groups if is_inside(stray, group.spec)), None)
+    others = [group.spec for group in resource.groups if own and group.spec is not own]
+    homes = [
+        home
+        for place in places_in(resource)
+        if isinstance(place.field.value, Mapping)
+        and not any(is_inside(place.field, other) for other in others)
+        for home in _homes_in(place, stray)
+        if not is_inside(home.field, stray)
+    ]
+    nearest = max(map(shared_steps, homes), default=0)
+    # A Pod may have resources of its own, but the operator reads only its container's.
+    return sorted(
+        (home for home in homes if shared_steps(home) == nearest),
+        key=lambda home: (_is_of_whole_pod(home.field), len(home.field.path)),
+    )
+
+
+def is_inside(field: Field, outer: Field) -> bool:
+    return field.path[: len(outer.path)] == outer.path
+
+
+def _is_of_whole_pod(field: Field) -> bool:
+    return ("template", "spec", "resources") in (field.path[-3:], field.path[-4:-1])
+
+
+def _homes_in(place: Place, stray: Field, depth: int = 0) -> Iterator[Place]:
+    """In this mapping, or in a child or grandchild that is not written yet."""
+    for child in map(place.child, place.known):
+        is_nested = child.expected.get("type") in ("object", "array")
+        if child.field.key == stray.key and is_nested == isinstance(stray.value, dict | list):
+            yield child
+        elif not child.field and depth < 2:
+            yield from _homes_in(child, stray, depth + 1)
+
+
+def _is_swallowed(entry: Field, parent: Place) -> bool:
+    """Whether a field is indented so far that it became an entry of the map above it."""
+    if "additionalProperties" not in parent.expected:
+        return False
+    is_nested = isinstance(entry.value, dict | list)
+    if parent.field.key == "rayStartParams":
+        return entry.key in _COUNTS or (is_nested and entry.key == "template")
+    return is_nested
+
+
+def _map_for(stray: Field, parent: Place) -> Place | None:
+    """The map that an entry fell out of, by being indented too little."""
+    if isinstance(stray.value, dict | list):
+        return None
+    is_qualified = "/" in stray.key
+    belongs = {
+        "limits": is_qualified or stray.key in ("cpu", "memory", "ephemeral-storage"),
+        "nodeSelector": is_qualified,
+        "rayStartParams": "-" in stray.key and not is_qualified,
+    }
+    return next((parent.child(name) for name in parent.known if belongs.get(name)), None)

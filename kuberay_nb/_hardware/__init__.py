@@ -1,0 +1,1 @@
+"""The hardware catalog: TPUs, GPUs, machines, disks, prices and accelerator plugins."""

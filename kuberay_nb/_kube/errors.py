@@ -1,0 +1,111 @@
+"""Turning the API server's refusals, and its silence, into errors that say what to do."""
+
+from __future__ import annotations
+
+import msgspec
+
+from kuberay_nb._core.errors import (
+    Conflict,
+    Error,
+    Forbidden,
+    InvalidSpec,
+    NotFound,
+    Unauthorized,
+    Unreachable,
+)
+
+_CUT = ("connection aborted", "connection reset", "broken pipe", "eof occurred", "host was lost")
+
+
+class Status(msgspec.Struct):
+    kind: str = ""
+    code: int = 0
+    message: str = ""
+
+
+class Expired(Unreachable):
+    """The API server no longer has the changes since a resource version."""
+
+
+def read_status(body: bytes) -> Status | None:
+    """The API server's own answer, or None if the body came from something else."""
+    try:
+        status = msgspec.json.decode(body, type=Status)
+    except msgspec.DecodeError:
+        return None
+    return status if status.kind == "Status" else None
+
+
+def api_error(code: int, body: bytes, *, context: str) -> Error:
+    status = read_status(body)
+    said = (status.message if status else body[:300].decode(errors="replace")).strip().rstrip(".")
+    error = _explained(code, said, context)
+    error._said = None if code == 401 else said
+    return error
+
+
+def servers_words(error: Error) -> str:
+    """What the API server said, without our sentence and advice. Else the whole message."""
+    return str(error).removesuffix(".") if error._said is None else error._said
+
+
+def _explained(code: int, said: str, context: str) -> Error:
+    if code == 401:
+        return Unauthorized(
+            f"The API server of context {context!r} refused the credentials: they are expired or "
+            "wrong. Log in again (on GKE: `gcloud auth login`, then `gcloud container clusters "
+            "get-credentials`)."
+        )
+    if code in (400, 413, 422) or "admission webhook" in said:
+        return InvalidSpec(f"The API server refused it: {said}.")
+    if code == 403:
+        fix = (
+            "Ask the cluster's administrator for that right, or choose another namespace."
+            if " cannot " in said
+            else "Ask the cluster's administrator about that rule."
+        )
+        return Forbidden(f"Context {context!r} is not allowed to do that: {said}. {fix}")
+    if known := {404: NotFound, 409: Conflict, 410: Expired}.get(code):
+        return known(f"{said}.")
+    return Unreachable(
+        f"The API server of context {context!r} answered {code}: {said}. Try again shortly."
+    )
+
+
+def unexpected(error: Exception, doing: str) -> Error:
+    """For a background thread, which must report a fault and go on. Its text may hold anything."""
+    return Error(f"{doing} failed with {type(error).__name__}. It will be tried again.")
+
+
+def header_value(credential: str, whose: str) -> str:
+    """`http.client` would refuse a broken one too, but quote it in the error."""
+    value = credential.strip()
+    if not (value.isascii() and value.isprintable()):
+        raise Unauthorized(
+            f"The token of {whose} has a line break or another stray character. Set it again."
+        )
+    return value
+
+
+def connection_error(error: BaseException, *, server: str, context: str) -> Error:
+    text = f"{type(error).__name__} {error}".lower()
+    if "proxy" in type(error).__name__.lower():
+        cause = f"the proxy before it failed ({error.args[-1] if error.args else 'no reason'})"
+        fix = "Check the kubeconfig's proxy-url, or $HTTPS_PROXY and $NO_PROXY."
+    elif "certificate_verify_failed" in text or ("match" in text and "hostname" in text):
+        cause = "its certificate is not the one that the kubeconfig trusts"
+        fix = "If the cluster was made again, fetch its credentials again."
+    elif "alert" in text and "certificate" in text:
+        return api_error(401, b"", context=context)
+    elif "resolve" in text or "not known" in text or "name resolution" in text:
+        cause, fix = "its name does not resolve", "Check the kubeconfig's server and your DNS."
+    elif "refused" in text:
+        cause, fix = "the connection was refused", "Check that the cluster is still running."
+    elif "timed out" in text or "timeout" in text:
+        cause = "it did not answer in time"
+        fix = "Check your VPN or proxy, and a private cluster's authorized networks."
+    elif any(words in text for words in _CUT):
+        cause, fix = "the connection was cut", "Check your VPN or proxy, and try again."
+    else:
+        cause, fix = f"the connection failed ({error})", "Check your network and try again."
+    return Unreachable(f"Cannot reach {server} (context {context!r}): {cause}. {fix}")

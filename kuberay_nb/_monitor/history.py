@@ -1,0 +1,264 @@
+"""Pods' readings over time, in bounded memory. Each function returns a new history."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from itertools import chain, groupby, zip_longest
+from typing import TypeVar, overload
+
+from msgspec import Struct, structs
+
+from kuberay_nb._core.records import ChipReading, Sample, SpillReading
+
+# Ray's default. It is assumed only for a first jump, which has no earlier one to be timed from.
+REFRESH_SECONDS = 15.0
+# Long enough that seeing a jump one poll late hardly matters.
+WINDOW_SECONDS = 30.0
+_OVERDUE_REFRESHES = 1.5
+
+
+class Meter(Struct, frozen=True, gc=False):
+    total: int
+    per_second: float | None
+    stands_until: float = 0.0
+    jumps: tuple[tuple[float, int], ...] = ()
+    """Time and total, over the last window of steady growth."""
+
+
+def metered(meter: Meter | None, total: int | None, time: float, step: float) -> Meter | None:
+    """The meter after a reading that came `step` seconds after the one before."""
+    if total is None:
+        return None
+    if meter is None or total < meter.total:
+        return Meter(total, None, time + REFRESH_SECONDS * _OVERDUE_REFRESHES if total else time)
+    if total == meter.total:
+        if meter.per_second == 0 or time <= meter.stands_until:
+            return meter
+        return Meter(total, 0.0, jumps=meter.jumps[-1:])
+    jumps, longest = meter.jumps, REFRESH_SECONDS * _OVERDUE_REFRESHES
+    if not jumps or time - jumps[-1][0] > longest + step:
+        period = max(REFRESH_SECONDS, step)
+        return Meter(total, (total - meter.total) / period, time + longest, ((time, total),))
+    while len(jumps) > 1 and time - jumps[1][0] >= WINDOW_SECONDS:
+        jumps = jumps[1:]
+    since, before = jumps[0]
+    period = (time - since) / len(jumps)
+    stands_until = time + period * _OVERDUE_REFRESHES
+    return Meter(total, (total - before) / (time - since), stands_until, (*jumps, (time, total)))
+
+
+DENSE_SECONDS = 600
+DENSE_STEP_SECONDS = 10
+_POINTS_PER_DOUBLING_OF_AGE = 16
+
+Number = TypeVar("Number", int, float)
+
+
+def thinned(samples: Sequence[Sample], *, now: float, limit: int) -> tuple[Sample, ...]:
+    """The first point stays as it is, so that the span does."""
+    density: float = _POINTS_PER_DOUBLING_OF_AGE
+    while True:
+        groups = groupby(samples[1:], lambda each: _bucket(each.time, now, density))  # noqa: B023
+        samples = (*samples[:1], *[_peak(list(group)) for _, group in groups])
+        if len(samples) <= limit:
+            return samples
+        density *= 0.75
+
+
+def _bucket(time: float, now: float, density: float) -> tuple[int, float]:
+    """Widths double and are aligned, so each bucket later falls wholly into a wider one."""
+    age = now - time
+    if age <= DENSE_SECONDS:
+        return 0, time // DENSE_STEP_SECONDS
+    doublings = math.frexp(age / density / DENSE_STEP_SECONDS)[1] - 1
+    return doublings, time // math.ldexp(DENSE_STEP_SECONDS, doublings)
+
+
+def _peak(group: Sequence[Sample]) -> Sample:
+    if len(group) == 1:
+        return group[0]
+    fullest = max(group, key=lambda each: each.volume_used_bytes or 0)
+    by_chip = zip_longest(*[each.chip_tensorcore_pct for each in group])
+    return Sample(
+        time=group[-1].time,
+        after_gap=any(each.after_gap for each in group),
+        store_used_bytes=highest([each.store_used_bytes for each in group]),
+        spilled_total_bytes=highest([each.spilled_total_bytes for each in group]),
+        restored_total_bytes=highest([each.restored_total_bytes for each in group]),
+        spill_bytes_per_second=highest([each.spill_bytes_per_second for each in group]),
+        restore_bytes_per_second=highest([each.restore_bytes_per_second for each in group]),
+        volume_used_bytes=highest([each.volume_used_bytes for each in group]),
+        volume_used_is_lower_bound=fullest.volume_used_is_lower_bound,
+        tensorcore_pct=highest([each.tensorcore_pct for each in group]),
+        chip_tensorcore_pct=tuple(map(highest, by_chip)),
+        hbm_used_bytes=highest([each.hbm_used_bytes for each in group]),
+        simulated=any(each.simulated for each in group),
+    )
+
+
+def highest(values: Iterable[Number | None]) -> Number | None:
+    peak = None
+    for value in values:
+        if value is not None and (peak is None or value > peak):
+            peak = value
+    return peak
+
+
+MAX_SAMPLES = 280
+MAX_DEPARTED_PODS = 16
+
+# The newest points are kept as they were read, and are thinned a batch at a time.
+_RECENT, _BATCH = 60, 40
+_MAX_OLDER = MAX_SAMPLES - _RECENT - _BATCH
+
+# Polling slows with the cluster's size, so a gap is judged against the step before it.
+_GAP_STEPS, _SHORTEST_GAP_SECONDS, _UNKNOWN_STEP_SECONDS = 3, 15.0, 30.0
+
+History = Mapping[str, Sequence[Sample]]
+
+
+class _Pace(Struct, frozen=True, gc=False):
+    """What the next point's gap and rates are judged by."""
+
+    step: float = _UNKNOWN_STEP_SECONDS
+    node_id: str | None = None
+    spilled: Meter | None = None
+    restored: Meter | None = None
+
+
+_AFRESH = _Pace()
+
+
+class _Series(Sequence[Sample]):
+    """Immutable, and in two parts so that appending copies only the short one."""
+
+    __slots__ = ("older", "pace", "recent")
+
+    def __init__(self, older: tuple[Sample, ...], recent: tuple[Sample, ...], pace: _Pace) -> None:
+        if len(recent) > _RECENT + _BATCH:
+            older = thinned(older + recent[:-_RECENT], now=recent[-1].time, limit=_MAX_OLDER)
+            recent = recent[-_RECENT:]
+        self.older, self.recent, self.pace = older, recent, pace
+
+    def __len__(self) -> int:
+        return len(self.older) + len(self.recent)
+
+    @overload
+    def __getitem__(self, index: int) -> Sample: ...
+    @overload
+    def __getitem__(self, index: slice) -> tuple[Sample, ...]: ...
+    def __getitem__(self, index: int | slice) -> Sample | tuple[Sample, ...]:
+        if isinstance(index, slice):
+            return (self.older + self.recent)[index]
+        older, recent = self.older, self.recent
+        if index < 0:
+            return recent[index] if -index <= len(recent) else older[index + len(recent)]
+        return older[index] if index < len(older) else recent[index - len(older)]
+
+    def __iter__(self) -> Iterator[Sample]:
+        return chain(self.older, self.recent)
+
+    def __reversed__(self) -> Iterator[Sample]:
+        return chain(reversed(self.recent), reversed(self.older))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Sequence) and tuple(self) == tuple(other)
+
+    def __repr__(self) -> str:
+        return repr(tuple(self))
+
+
+def with_readings(
+    by_pod: History,
+    spill: Mapping[str, SpillReading],
+    chips: Mapping[str, Sequence[ChipReading]],
+    *,
+    after_gap: bool = False,
+) -> History:
+    """After one round of readings. A long silence is marked as a gap without being told."""
+    if not spill and not chips:
+        return by_pod
+    longer = dict(by_pod)
+    for name in {**spill, **chips}:
+        own, host = spill.get(name), chips.get(name, ())
+        if own or host:
+            longer[name] = extended(by_pod.get(name, ()), own, host, after_gap=after_gap)
+    return longer
+
+
+def extended(
+    samples: Sequence[Sample],
+    spill: SpillReading | None,
+    chips: Sequence[ChipReading] = (),
+    *,
+    after_gap: bool = False,
+) -> Sequence[Sample]:
+    """One Pod's history with one more point, unless that is no later than its last."""
+    series = samples if type(samples) is _Series else _Series((), tuple(samples), _AFRESH)
+    spill = spill or SpillReading(time=chips[0].time, node_id="")
+    time, pace = spill.time, series.pace
+    step = time - series.recent[-1].time if series.recent else None
+    if step is not None and step <= 0:
+        return samples
+    after_gap = step is not None and (after_gap or _is_gap(step, pace.step))
+    if step is None or after_gap:
+        step, pace = _UNKNOWN_STEP_SECONDS, _AFRESH
+    elif spill.node_id != pace.node_id:
+        pace = _AFRESH
+    spilled = metered(pace.spilled, spill.spilled_total_bytes, time, step)
+    restored = metered(pace.restored, spill.restored_total_bytes, time, step)
+    by_chip = _by_chip(chips)
+    loads = [load for load in by_chip if load is not None]
+    sample = Sample(
+        time=time,
+        after_gap=after_gap,
+        store_used_bytes=spill.store_used_bytes,
+        spilled_total_bytes=spill.spilled_total_bytes,
+        restored_total_bytes=spill.restored_total_bytes,
+        spill_bytes_per_second=spilled.per_second if spilled else None,
+        restore_bytes_per_second=restored.per_second if restored else None,
+        volume_used_bytes=spill.volume_used_bytes,
+        volume_used_is_lower_bound=spill.volume_used_is_lower_bound,
+        tensorcore_pct=sum(loads) / len(loads) if loads else None,
+        chip_tensorcore_pct=by_chip,
+        hbm_used_bytes=highest([chip.hbm_used_bytes for chip in chips]),
+        simulated="simulated" in [chip.source for chip in chips],
+    )
+    pace = _Pace(step, spill.node_id, spilled, restored)
+    return _Series(series.older, (*series.recent, sample), pace)
+
+
+def backfilled(by_pod: History, earlier: History) -> History:
+    """With those of the `earlier` points in front that are older than what each Pod has."""
+    longer = dict(by_pod)
+    for name, points in earlier.items():
+        own = by_pod.get(name, ())
+        front = [each for each in points if not own or each.time < own[0].time]
+        if not front:
+            continue
+        rest = list(own)
+        step = front[-1].time - front[-2].time if len(front) > 1 else _UNKNOWN_STEP_SECONDS
+        if rest and _is_gap(rest[0].time - front[-1].time, step):
+            rest[0] = structs.replace(rest[0], after_gap=True)
+        pace = own.pace if isinstance(own, _Series) else _Pace(step)
+        longer[name] = _Series((), (*front, *rest), pace)
+    return longer
+
+
+def pruned(by_pod: History, present: Collection[str]) -> History:
+    """An evicted Pod's history is the one that explains the eviction, so the latest few stay."""
+    gone = [name for name in by_pod if name not in present]
+    if len(gone) <= MAX_DEPARTED_PODS:
+        return by_pod
+    dropped = set(sorted(gone, key=lambda name: by_pod[name][-1].time)[:-MAX_DEPARTED_PODS])
+    return {name: samples for name, samples in by_pod.items() if name not in dropped}
+
+
+def _is_gap(step: float, step_before: float) -> bool:
+    return step > _SHORTEST_GAP_SECONDS and step > _GAP_STEPS * step_before
+
+
+def _by_chip(chips: Sequence[ChipReading]) -> tuple[float | None, ...]:
+    loads = {chip.chip: chip.tensorcore_pct for chip in chips}
+    return tuple(map(loads.get, range(max(loads) + 1))) if loads else ()

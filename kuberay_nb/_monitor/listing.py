@@ -1,0 +1,154 @@
+"""One line about each cluster, job and service of a namespace."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+from kuberay_nb._core import labels
+from kuberay_nb._core.errors import Forbidden
+from kuberay_nb._core.manifest import dig, dig_items, dig_text
+from kuberay_nb._core.pod_status import trim_pod
+from kuberay_nb._core.records import Pod
+from kuberay_nb._core.wire import Metadata, WirePod
+from kuberay_nb._hardware.prices import LIST_PRICES, Prices
+from kuberay_nb._kube import paths
+from kuberay_nb._kube.client import Client, Object
+from kuberay_nb._sizing.cost import cost_of
+from kuberay_nb._spec.cluster import ClusterSpec
+from kuberay_nb._spec.job_status import job_status
+from kuberay_nb._spec.layout import groups_of, phase_of
+from kuberay_nb._spec.service_status import service_status
+
+
+@dataclass(frozen=True, kw_only=True)
+class Listed:
+    kind: str
+    name: str
+    uid: str
+    status: str | None
+    """None where it cannot be known without a right that is missing."""
+    owner: str | None
+    created: float | None
+    chips: int
+    price_per_hour: float | None
+    """Of what it asks for now. None if a part has no price."""
+    part_of: str | None = None
+    """The job or service that made this cluster, as `Kind/name`."""
+    ready_pods: int | None = None
+    wanted_pods: int | None = None
+    ray_version: str | None = None
+    cluster: str | None = None
+    """The one that a job or service runs on."""
+    message: str | None = None
+
+
+class _Pods(msgspec.Struct):
+    items: list[WirePod]
+
+
+def list_clusters(client: Client, namespace: str, prices: Prices = LIST_PRICES) -> list[Listed]:
+    resources = _read(client, namespace, "rayclusters")
+    pods = _pods_by_owner(client, namespace) if resources else None
+    return [
+        _cluster(each, None if pods is None else pods[each["metadata"]["uid"]], prices)
+        for each in resources
+    ]
+
+
+def list_jobs(client: Client, namespace: str, prices: Prices = LIST_PRICES) -> list[Listed]:
+    return _list_makers(client, namespace, "rayjobs", _job, prices)
+
+
+def list_services(client: Client, namespace: str, prices: Prices = LIST_PRICES) -> list[Listed]:
+    return _list_makers(client, namespace, "rayservices", _service, prices)
+
+
+def _read(client: Client, namespace: str, plural: str) -> list[Object]:
+    items: list[Object] = client.get(paths.ray(namespace, plural))["items"]
+    return items
+
+
+def _list_makers(
+    client: Client,
+    namespace: str,
+    plural: str,
+    describe: Callable[[Object, Sequence[Object], Prices], Listed],
+    prices: Prices,
+) -> list[Listed]:
+    """A job or service pays for the clusters that it has now: none, one, or two in an upgrade."""
+    resources = _read(client, namespace, plural)
+    made = defaultdict(list)
+    for cluster in _read(client, namespace, "rayclusters") if resources else ():
+        made[dig(_maker(cluster), "uid")].append(cluster)
+    return [describe(each, made[each["metadata"]["uid"]], prices) for each in resources]
+
+
+def _pods_by_owner(client: Client, namespace: str) -> dict[str, list[Pod]] | None:
+    try:
+        body = client.read(paths.core(namespace, "pods"), {"labelSelector": labels.RAY_CLUSTER})
+    except Forbidden:
+        return None
+    pods = defaultdict(list)
+    for pod in msgspec.json.decode(body, type=_Pods).items:
+        for owner in pod.metadata.owner_references:
+            pods[owner.uid].append(trim_pod(pod))
+    return pods
+
+
+def _cluster(resource: Object, pods: list[Pod] | None, prices: Prices) -> Listed:
+    groups, maker = groups_of(resource), _maker(resource)
+    return _listed(
+        resource,
+        [resource],
+        prices,
+        status=None if pods is None else phase_of(resource, groups, pods),
+        part_of=f"{maker['kind']}/{maker['name']}" if maker else None,
+        ready_pods=None if pods is None else sum(pod.ready for pod in pods),
+        wanted_pods=sum(group.pods for group in groups),
+        ray_version=dig_text(resource, "spec", "rayVersion"),
+    )
+
+
+def _job(resource: Object, clusters: Sequence[Object], prices: Prices) -> Listed:
+    job = job_status(resource)
+    return _listed(
+        resource, clusters, prices, status=job.state, cluster=job.cluster, message=job.message
+    )
+
+
+def _service(resource: Object, clusters: Sequence[Object], prices: Prices) -> Listed:
+    service = service_status(resource)
+    cluster = service.active_cluster or service.pending_cluster
+    return _listed(
+        resource, clusters, prices, status=service.state, cluster=cluster, message=service.message
+    )
+
+
+def _listed(
+    resource: Object, clusters: Sequence[Object], prices: Prices, *, status: str | None, **rest: Any
+) -> Listed:
+    metadata = msgspec.convert(resource["metadata"], Metadata)
+    running = [each for each in clusters if dig(each, "spec", "suspend") is not True]
+    costs = [cost_of(ClusterSpec.from_manifest(each), prices) for each in running]
+    is_priced = not any(line.scale.count for cost in costs for line in cost.not_priced)
+    return Listed(
+        kind=resource["kind"],
+        name=metadata.name,
+        uid=metadata.uid,
+        status="deleting" if metadata.deletion_timestamp else status,
+        owner=dig_text(resource, "metadata", "annotations", labels.OWNER),
+        created=metadata.created,
+        chips=sum(g.pods * g.chips_per_host for each in running for g in groups_of(each)),
+        price_per_hour=sum(cost.per_hour for cost in costs) if is_priced else None,
+        **rest,
+    )
+
+
+def _maker(cluster: Object) -> Mapping[str, Any] | None:
+    owners = dig_items(cluster, "metadata", "ownerReferences")
+    return next((each for each in owners if each.get("controller")), None)

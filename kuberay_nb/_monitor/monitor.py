@@ -1,0 +1,341 @@
+"""Keeps one cluster's store current, and tells subscribers when it changes."""
+
+from __future__ import annotations
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import TYPE_CHECKING
+
+from kuberay_nb._core import labels
+from kuberay_nb._core.errors import Error, Forbidden, NotFound, Unreachable
+from kuberay_nb._core.manifest import dig
+from kuberay_nb._core.records import State
+from kuberay_nb._core.wire import WireEvent, WirePod
+from kuberay_nb._doctor.diagnose import LIVE_RULES, diagnose
+from kuberay_nb._doctor.snapshot import Snapshot, name_of
+from kuberay_nb._kube import paths
+from kuberay_nb._kube.client import CONNECT_SECONDS, READ_SECONDS, Client, Object
+from kuberay_nb._kube.watch import Watch
+from kuberay_nb._monitor.poller import Poller
+from kuberay_nb._monitor.snapshots import take_snapshot
+from kuberay_nb._monitor.store import Store, WireCluster, deleted
+from kuberay_nb._ray.client import RayApi
+
+if TYPE_CHECKING:
+    from kuberay_nb._monitor.sources.interface import TelemetrySource
+
+_LEAST_GAP_SECONDS = 2.0
+_REST_PER_SECOND_OF_WORK = 10
+# Some faults are only a matter of time having passed, or are in objects that are not watched.
+_RECHECK_SECONDS = 30.0
+# A cluster that is as it was asked to be, with a finding that stays, is looked at ever less often.
+_LAST_RECHECK_SECONDS = 600.0
+_MAY_PASS = {rule.code for rule in LIVE_RULES}
+
+
+class DiagnosisLoop:
+    def __init__(self, client: Client, store: Store) -> None:
+        self._client, self._store = client, store
+        self._lock = threading.Lock()
+        self._examined: object = None
+        self._ended = self._rest = 0.0
+        self._recheck = _RECHECK_SECONDS
+
+    def snapshot(self) -> Snapshot:
+        store = self._store
+        try:
+            snapshot = take_snapshot(self._client, store.namespace, store.name)
+        except NotFound:
+            raise deleted(store.name) from None
+        clusters = (each for each in snapshot.of("RayCluster") if name_of(each) == store.name)
+        if next(clusters)["metadata", "uid"].text != store.uid:
+            raise NotFound(f"This {store.name} was deleted. Attach to the new one of that name.")
+        return snapshot
+
+    def examine_if_due(self, *, now: bool = False) -> None:
+        """A ready cluster in which nothing happens costs no request."""
+        with self._lock:
+            state, started = self._store.state, time.monotonic()
+            signs, idle = _signs(state), started - self._ended
+            starting, changed = state.phase == "starting", signs != self._examined
+            unsettled = starting or any(each.code in _MAY_PASS for each in state.findings)
+            stale = changed or (unsettled and idle > self._recheck)
+            if state.phase == "deleted" or not (now or (stale and idle > self._rest)):
+                return
+            try:
+                findings = diagnose(self.snapshot())
+                self._examined = signs
+            except Error:
+                findings = []  # the watches report the outage, or the deletion
+            if state.phase == "ready":
+                findings = [each for each in findings if each.severity != "note"]
+            self._store.set_findings(findings)
+            later = min(self._recheck * 2, _LAST_RECHECK_SECONDS)
+            self._recheck = _RECHECK_SECONDS if starting or changed else later
+            self._ended = time.monotonic()
+            work = self._ended - started
+            self._rest = max(work * _REST_PER_SECOND_OF_WORK, _LEAST_GAP_SECONDS)
+
+
+def _signs(state: State) -> object:
+    warnings = {
+        event.uid for event in state.events if event.type == "Warning" or "ScaleUp" in event.reason
+    }
+    return state.phase, state.groups, state.pods, warnings
+
+
+Subscriber = Callable[[State], None]
+
+# Changes that come in a burst share one drawing, and the cheaper that is, the sooner it comes.
+_LEAST_PUBLISH_GAP_SECONDS = 0.05
+_MOST_PUBLISH_GAP_SECONDS = 0.2
+_REST_PER_SECOND_OF_PUBLISHING = 2
+_UNVIEWED_GAP_SECONDS = 0.5
+_EXAMINE_GAP_SECONDS = 0.5
+_EXAMINE_AFTER_FAULT_SECONDS = 30.0
+_IDLE_SECONDS = 120.0
+_CLOSED = "This cluster's connection is closed. Call kn.connect() again."
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class _Run:
+    """The threads of one spell of use."""
+
+    watches: list[Watch]
+    threads: list[threading.Thread] = field(default_factory=list)
+    stopped: threading.Event = field(default_factory=threading.Event)
+
+
+class ClusterMonitor:
+    """Watches start on use and stop when idle. Ray is polled for a subscriber, or on request."""
+
+    def __init__(self, client: Client, resource: Object) -> None:
+        self._client = client
+        self.store = store = Store(resource, context=client.context)
+        self.ray = RayApi(client, store)
+        self.diagnosis = DiagnosisLoop(client, store)
+        self._poller = Poller(client, store, self.ray)
+        self._tables = store.clusters, store.pods, store.events
+        self._delivered: dict[Subscriber, State | None] = {}
+        # Apart from the store's condition, so that a change wakes no thread while nobody looks.
+        self._viewed = threading.Condition()
+        self._run: _Run | None = None
+        self._used = self._examine_after = 0.0
+        self._closed = False
+
+    @property
+    def state(self) -> State:
+        """The latest, without waiting for anything."""
+        return self.store.state
+
+    @property
+    def closed(self) -> bool:
+        return self._closed
+
+    def current(self, *, timeout: float = READ_SECONDS) -> State:
+        """The state once the first lists are in. Raises if the Pods cannot be known."""
+        self._start()
+        store = self.store
+        with store.changed:
+            settled = store.changed.wait_for(
+                lambda: self.closed or all(each.listed or each.error for each in self._tables),
+                timeout,
+            )
+            if self.closed and not self._is_over():
+                raise Error(_CLOSED)
+            if not settled:
+                raise Unreachable("The API server did not list the Pods in time. Try again.")
+            store.pods.raise_error()
+            store.clusters.raise_error()
+            return store.state
+
+    def is_up_to_date(self) -> bool:
+        """Asks the API server, since a watch lags behind a change that was just made."""
+        store = self.store
+        try:
+            path = paths.ray(store.namespace, "rayclusters", store.name)
+            live = self._client.get(path, timeout=CONNECT_SECONDS)
+        except (NotFound, Unreachable):
+            return False
+        is_same = dig(live, "metadata", "uid") == store.uid
+        is_leaving = dig(live, "metadata", "deletionTimestamp")
+        return is_same and not is_leaving and live.get("spec") == store.resource.get("spec")
+
+    def examine(self, *, now: bool = False) -> None:
+        """Findings only explain, so a fault in making them ends no wait and no thread."""
+        if time.monotonic() < self._examine_after:
+            return
+        try:
+            self.diagnosis.examine_if_due(now=now)
+        except Exception:
+            if not self._examine_after:
+                log.exception("Examining cluster %s failed", self.store.name)
+            self._examine_after = time.monotonic() + _EXAMINE_AFTER_FAULT_SECONDS
+
+    def with_readings(self) -> State:
+        self.current()
+        self._poller.poll_if_due()
+        return self.state
+
+    def add_source(self, source: TelemetrySource) -> None:
+        self.current()
+        self._poller.add_source(source)
+
+    def next_state(self, seen: State, *, timeout: float) -> State:
+        """Returns when the state is no longer `seen`, or at the timeout."""
+        with self.store.changed:
+            self.store.changed.wait_for(lambda: self.closed or self.state is not seen, timeout)
+            return self.state
+
+    def subscribe(self, subscriber: Subscriber) -> Callable[[], None]:
+        """Calls it on the feed's thread, at once and on changes. Returns the way to stop."""
+
+        def unsubscribe() -> None:
+            with self.store.changed:
+                self._delivered.pop(subscriber, None)
+                self._used = time.monotonic()
+                self.store.changed.notify_all()
+
+        with self.store.changed:
+            self._delivered[subscriber] = None
+            self._wake()
+        if self.closed:
+            subscriber(self.state)
+        self._start()
+        return unsubscribe
+
+    def close(self) -> None:
+        with self.store.changed:
+            if not (self._closed or self._is_over()):
+                # So that no view takes the last state for the present.
+                self.store.pods.set_error(Error(_CLOSED))
+            self._closed = True
+            run = self._detach()
+        self.ray.close()
+        self._poller.close()
+        self._end(run)
+
+    def _start(self) -> None:
+        with self.store.changed:
+            self._used = time.monotonic()
+            if self._run or self.closed:
+                return
+            for table in self._tables:
+                table.listed, table.error = False, None
+            self._run = run = _Run(self._new_watches())
+            run.threads = [
+                threading.Thread(target=work, args=[run], name="kuberay-nb feed", daemon=True)
+                for work in (
+                    self._publish,
+                    partial(self._repeat, self._poller.poll_if_due),
+                    partial(self._repeat, self._examine),
+                )
+            ]
+            for watch in run.watches:
+                watch.start()
+            for thread in run.threads:
+                thread.start()
+
+    def _new_watches(self) -> list[Watch]:
+        client, store, namespace = self._client, self.store, self.store.namespace
+        by_name = {"fieldSelector": f"metadata.name={store.name}"}
+        by_label = {"labelSelector": f"{labels.RAY_CLUSTER}={store.name}"}
+        clusters = paths.ray(namespace, "rayclusters")
+        return [
+            Watch(client, clusters, by_name, WireCluster, store.clusters),
+            Watch(client, paths.core(namespace, "pods"), by_label, WirePod, store.pods),
+            Watch(client, paths.core(namespace, "events"), {}, WireEvent, store.events),
+        ]
+
+    def _detach(self) -> _Run | None:
+        """With the store's lock held. `_end` must follow without it, since it joins threads."""
+        run, self._run = self._run, None
+        if run:
+            run.stopped.set()
+        self._wake()
+        return run
+
+    def _wake(self) -> None:
+        self.store.changed.notify_all()
+        with self._viewed:
+            self._viewed.notify_all()
+
+    def _until_viewed(self, run: _Run, timeout: float | None = None) -> None:
+        with self._viewed:
+            self._viewed.wait_for(lambda: run.stopped.is_set() or self._delivered, timeout)
+
+    def _end(self, run: _Run | None) -> None:
+        if run:
+            for watch in run.watches:
+                watch.stop()
+            self._client.in_flight.end(run.threads)
+        self._poller.settle()
+        self.ray.close_idle()
+
+    def _is_over(self) -> bool:
+        clusters, pods = self.store.clusters, self.store.pods
+        if not clusters.listed or clusters.rows or clusters.error:
+            return False
+        if pods.error:
+            return isinstance(pods.error, Forbidden)
+        return pods.listed and not pods.rows
+
+    def _publish(self, run: _Run) -> None:
+        while True:
+            self._until_viewed(run, _UNVIEWED_GAP_SECONDS)
+            with self.store.changed:
+                self.store.changed.wait_for(
+                    lambda: (
+                        run.stopped.is_set()
+                        or not self._delivered
+                        or self._is_over()
+                        or self._due()
+                    )
+                )
+                started = time.monotonic()
+                due, over = self._due(), self._is_over()
+                states = dict.fromkeys(due, self.state) if due else {}
+                self._delivered.update(states)
+                stopped = run.stopped.is_set()
+                if not (stopped or self._delivered) and started - self._used > _IDLE_SECONDS:
+                    self._detach()
+                    break
+            for subscriber, state in states.items():
+                try:
+                    subscriber(state)
+                except Exception:
+                    log.exception("A subscriber of cluster %s failed", state.name)
+            if stopped:
+                return
+            if over:
+                self.close()
+            if due:
+                self.ray.abandon_lost_head()
+                rest = (time.monotonic() - started) * _REST_PER_SECOND_OF_PUBLISHING
+                run.stopped.wait(
+                    min(max(rest, _LEAST_PUBLISH_GAP_SECONDS), _MOST_PUBLISH_GAP_SECONDS)
+                )
+        self._end(run)
+
+    def _due(self) -> list[Subscriber]:
+        return [each for each, seen in self._delivered.items() if seen is not self.state]
+
+    def _examine(self) -> float:
+        self.examine()
+        return _EXAMINE_GAP_SECONDS
+
+    def _repeat(self, work: Callable[[], float], run: _Run) -> None:
+        """While someone is subscribed. `work` returns the seconds until it is next due."""
+        while not run.stopped.is_set():
+            self._until_viewed(run)
+            with self.store.changed:
+                self.store.changed.wait_for(lambda: run.stopped.is_set() or self.store.pods.listed)
+            if self._delivered and not run.stopped.is_set():
+                run.stopped.wait(work())
+        self.ray.close_idle()

@@ -1,0 +1,217 @@
+"""One round of readings: Ray's summary, then a few scrapes for what the summary lacks."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+import time
+import warnings
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import msgspec
+
+from kuberay_nb._core.errors import Error, InvalidSpec
+from kuberay_nb._core.manifest import dig
+from kuberay_nb._core.quantities import quantity_or_none
+from kuberay_nb._core.records import Pod, Source, SpillReading, Topic
+from kuberay_nb._kube import paths
+from kuberay_nb._kube.client import Client
+from kuberay_nb._kube.errors import unexpected
+from kuberay_nb._monitor import scrape_pool
+from kuberay_nb._monitor.scrape_pool import Outcome, ScrapePool
+from kuberay_nb._monitor.sources import series
+from kuberay_nb._monitor.sources.device_plugin import Chips, TpuFallback
+from kuberay_nb._monitor.sources.interface import TelemetrySource
+from kuberay_nb._monitor.store import Store
+from kuberay_nb._ray import metrics
+from kuberay_nb._ray.client import RayApi
+from kuberay_nb._ray.metrics import SpillMetrics, StaleAgentDetector, read_spill_metrics
+
+MIN_INTERVAL_SECONDS = 2.0
+MAX_INTERVAL_SECONDS = 60.0
+# The user's head builds each summary, so it spends at most a twentieth of its time on us.
+_REST_PER_SECOND_OF_WORK = 20
+# Under a twentieth of a core here, with room for rounds that differ.
+_REST_PER_SECOND_OF_CPU = 24
+_PATIENCE_SECONDS = 1.0
+_SETTLE_SECONDS = 2.0
+_OLDEST_SCRAPE_SECONDS = 300.0
+# A source has had time to sample a cluster that is older than this.
+_YOUNG_SECONDS = 300
+
+_SUMMARY = "Ray's node summary"
+_NO_TPU_READINGS = (
+    "Ray has no TPU readings for {lacking} of {hosts} hosts. They need Ray 2.48 or later with "
+    "TPU_DEVICE_PLUGIN_ADDR set. Ray stops asking after one failed or hung attempt; restarting "
+    "the Pod fixes that."
+)
+
+
+class Poller:
+    def __init__(self, client: Client, store: Store, ray: RayApi) -> None:
+        self._client, self._store, self._ray = client, store, ray
+        self._lock = threading.Lock()
+        self._due = 0.0
+        self._reply_seconds: list[float] = []
+        self._silence = StaleAgentDetector()
+        self._fallback = TpuFallback(client, store)
+        self._scrapes: ScrapePool[SpillMetrics] = ScrapePool("Scraping Ray", tidy=ray.close_idle)
+
+    def poll_if_due(self) -> float:
+        """Returns the seconds until the next round."""
+        with self._lock:
+            if time.monotonic() >= self._due:
+                before = time.thread_time()
+                rest = self._try_round()
+                cpu = time.thread_time() - before
+                cpu += sum(each.take_cpu_seconds() for each in self._scrape_pool())
+                self._due = time.monotonic() + max(rest, cpu * _REST_PER_SECOND_OF_CPU)
+            return max(self._due - time.monotonic(), 0)
+
+    def add_source(self, source: TelemetrySource) -> None:
+        """Reads its history now, so that a wrong address or login is raised to the caller."""
+        if not isinstance(source, TelemetrySource):
+            raise InvalidSpec(
+                "A source is a kn.Prometheus(url), a kn.CloudMonitoring(...) or another "
+                f"kn.TelemetrySource, not {type(source).__name__}."
+            )
+        query = series.history_query(self._client, self._store)
+        history = series.read_history(source, query, self._store)
+        self._store.backfill(history)
+        self._fallback.add(source)
+        if not history and query.end - query.start > _YOUNG_SECONDS:
+            warnings.warn(
+                f"{source.name} has no readings of Pods named {query.pod_prefix}* in namespace "
+                f"{query.namespace}. Check that it collects them, and under which labels.",
+                stacklevel=4,  # the caller of `Cluster.add_source`
+            )
+
+    def settle(self) -> None:
+        """Polling has stopped. A read that hangs on closes its own tunnel when it times out."""
+        running = [thread for each in self._scrape_pool() for thread in each.settle()]
+        scrape_pool.join(running, seconds=_SETTLE_SECONDS)
+        self._fallback.close_idle()
+
+    def close(self) -> None:
+        """Fails the reads of the device plugin that are in flight, and all later ones."""
+        self._fallback.close()
+
+    def _scrape_pool(self) -> list[ScrapePool[Any]]:
+        return [self._scrapes, *self._fallback.scrape_pool]
+
+    def _try_round(self) -> float:
+        started = time.monotonic()
+        try:
+            return self._round()
+        except Exception as error:
+            reason = str(error if isinstance(error, Error) else unexpected(error, "Reading Ray"))
+        self._without_ray(reason)
+        # A head that is too busy to answer gets a rest too.
+        return min(max(time.monotonic() - started, MIN_INTERVAL_SECONDS / 2), MAX_INTERVAL_SECONDS)
+
+    def _round(self) -> float:
+        nodes = self._summary()
+        self._size_claims()
+        now, pods = time.time(), self._store.state.pods
+        node_of = self._silence.without_frozen(metrics.nodes_by_pod(nodes, pods))
+        joined = [(pod, node_of[pod.name]) for pod in pods if pod.name in node_of]
+        spill = [(pod, metrics.spill_reading(node, pod, time=now)) for pod, node in joined]
+        hosts = [
+            (pod, metrics.chip_readings(node, pod, time=now)) for pod, node in joined if pod.chips
+        ]
+        silent = [pod for pod, readings in hosts if not readings]
+        reads = {
+            each.node_id: partial(self._scrape, pod)
+            for pod, each in spill
+            if each.spilled_live_bytes is None
+        }
+        started = self._scrapes.start(reads) + self._fallback.start(silent, with_plugin=True)
+        scrape_pool.join(started, seconds=_PATIENCE_SECONDS)
+
+        scrapes, found = self._scrapes.outcomes(), self._fallback.found(silent)
+        missing: dict[Topic, str] = {}
+        if unscraped := _unscraped(spill, scrapes):
+            missing["spill"] = unscraped
+        lacking = [pod for pod in silent if pod.name not in found.chips]
+        if any(self._silence.is_overdue(node_of[pod.name]) for pod in lacking):
+            cause = _NO_TPU_READINGS.format(lacking=len(lacking), hosts=len(hosts))
+            missing["tpu"] = " ".join([cause, *found.reasons])
+        chips = {pod.name: readings for pod, readings in hosts if readings}
+        names = [_SUMMARY, *found.names] if chips else found.names
+        chips.update(found.chips)
+        self._store.set_readings(
+            {pod.name: _completed(each, scrapes.get(each.node_id)) for pod, each in spill},
+            chips,
+            missing=missing,
+            sources={"spill": Source(name=_SUMMARY, time=now), **_tpu_source(names, chips)},
+        )
+        # The quickest of the last few, so that one slow reply does not freeze the view.
+        rest = min(self._reply_seconds) * _REST_PER_SECOND_OF_WORK
+        return min(max(rest, MIN_INTERVAL_SECONDS), MAX_INTERVAL_SECONDS)
+
+    def _without_ray(self, reason: str) -> None:
+        """Added sources need no head, so their readings go on."""
+        hosts = [pod for pod in self._store.state.pods if pod.chips and pod.ready]
+        scrape_pool.join(self._fallback.start(hosts, with_plugin=False), seconds=_PATIENCE_SECONDS)
+        found = self._fallback.found(hosts)
+        missing: dict[Topic, str] = {"spill": reason}
+        if not hosts or len(found.chips) < len(hosts):
+            missing["tpu"] = reason
+        sources = _tpu_source(found.names, found.chips)
+        self._store.set_readings({}, found.chips, missing=missing, sources=sources)
+
+    def _summary(self) -> list[metrics.Node]:
+        started = time.monotonic()
+        nodes = metrics.decode_summary(self._ray.request("GET", metrics.PATH))
+        took = time.monotonic() - started
+        # The first reply also pays for the tunnel and the token.
+        self._reply_seconds = [*self._reply_seconds[-4:], took] if self._reply_seconds else [0.0]
+        return nodes
+
+    def _size_claims(self) -> None:
+        pods = self._store.state.pods
+        unsized = {pod.volume_claim for pod in pods if pod.volume_capacity_bytes is None}
+        for claim in filter(None, unsized):
+            # Without the right to read claims, the capacity stays unknown.
+            with contextlib.suppress(Error):
+                path = paths.core(self._store.namespace, "persistentvolumeclaims", claim)
+                size = dig(self._client.get(path), "status", "capacity", "storage")
+                if size_bytes := quantity_or_none(size):
+                    self._store.set_claim_size(claim, int(size_bytes))
+
+    def _scrape(self, pod: Pod) -> SpillMetrics:
+        return read_spill_metrics(self._ray.scrape(pod))
+
+
+def _completed(reading: SpillReading, scrape: Outcome[SpillMetrics] | None) -> SpillReading:
+    if scrape and scrape.value and time.monotonic() - scrape.ended < _OLDEST_SCRAPE_SECONDS:
+        reading = scrape.value.fill(reading)
+    if reading.volume_used_bytes is not None or reading.spilled_live_bytes is None:
+        return reading
+    return msgspec.structs.replace(
+        reading, volume_used_bytes=reading.spilled_live_bytes, volume_used_is_lower_bound=True
+    )
+
+
+def _unscraped(
+    spill: Sequence[tuple[Pod, SpillReading]], scrapes: Mapping[str, Outcome[SpillMetrics]]
+) -> str | None:
+    """Only of Pods that have spilled: one that is starting has no metrics port yet."""
+    errors = [
+        scrape.error
+        for _, each in spill
+        if each.spilled_total_bytes and (scrape := scrapes.get(each.node_id)) and scrape.error
+    ]
+    if not errors:
+        return None
+    return f"Live spilled bytes are missing for {len(errors)} of {len(spill)} Pods. {errors[0]}"
+
+
+def _tpu_source(names: Sequence[str], chips: Chips) -> dict[Topic, Source]:
+    """As old as its oldest reading. With no reading the last source stands, and ages."""
+    if not chips:
+        return {}
+    oldest = min(readings[0].time for readings in chips.values())
+    return {"tpu": Source(name=" and ".join(names), time=oldest)}

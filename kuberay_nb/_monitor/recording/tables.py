@@ -1,0 +1,251 @@
+"""A `State` as the tables of a recording: its changes, and history at several resolutions."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import lru_cache
+from itertools import accumulate, pairwise, zip_longest
+from typing import Any, TypeVar, overload
+
+import msgspec
+
+from kuberay_nb._core.findings import Finding
+from kuberay_nb._core.records import ChipReading, Group, Pod, Sample, Source, SpillReading, State
+from kuberay_nb._core.redaction import masked_text
+
+Table = Mapping[str, list[Any]]
+"""Columns of equal length by name. The column `key` names the rows."""
+
+EMPTY: Table = {"key": []}
+
+
+def rows_of(table: Table) -> Iterator[dict[str, Any]]:
+    """Without the nulls, so that a record's own defaults stand for what a file lacks."""
+    for values in zip(*table.values(), strict=True):
+        yield {name: value for name, value in zip(table, values, strict=True) if value is not None}
+
+
+def difference(old: Table, new: Table) -> dict[str, Any]:
+    """Empty when the two are the same."""
+    keys = new["key"]
+    change: dict[str, Any] = {} if keys == old["key"] else {"keys": keys}
+    old = _aligned(old, keys)
+    columns = {
+        name: _column_difference(before, values)
+        for name, values in new.items()
+        if (before := old.get(name) or [None] * len(keys)) != values
+    }
+    return {**change, "columns": columns} if columns else change
+
+
+def applied(old: Table, change: Mapping[str, Any]) -> Table:
+    table = _aligned(old, change.get("keys", old["key"]))
+    for name, edit in change.get("columns", {}).items():
+        column = table[name] = list(table.get(name) or [None] * len(table["key"]))
+        rows = accumulate(edit["steps"])
+        if "add" in edit:
+            for row, amount in zip(rows, edit["add"], strict=True):
+                column[row] += amount
+        else:
+            for row, value in zip(rows, edit["set"], strict=True):
+                column[row] = value
+    return table
+
+
+def _aligned(table: Table, keys: list[str]) -> dict[str, list[Any]]:
+    if keys == table["key"]:
+        return dict(table)
+    row_of = {key: row for row, key in enumerate(table["key"])}
+    rows = [row_of.get(key) for key in keys]
+    moved = {
+        name: [None if row is None else column[row] for row in rows]
+        for name, column in table.items()
+    }
+    return {**moved, "key": keys}
+
+
+def _column_difference(old: list[Any], new: list[Any]) -> dict[str, list[Any]]:
+    rows = [row for row, value in enumerate(new) if value != old[row]]
+    steps = [row - before for before, row in pairwise([0, *rows])]
+    if all(type(old[row]) is type(new[row]) is int for row in rows):
+        return {"steps": steps, "add": [new[row] - old[row] for row in rows]}
+    return {"steps": steps, "set": [new[row] for row in rows]}
+
+
+Record = TypeVar("Record")
+
+COLUMNS = {
+    "cluster": "phase",
+    "groups": "name replicas hosts chips_per_host tpu_accelerator tpu_topology price_per_chip_hour",
+    "pods": "name uid group is_head status ready restarts created slice host node ip message chips "
+    "tpu_accelerator tpu_topology volume_capacity_bytes volume_claim simulated note",
+    "findings": "code severity object field message fix",
+    "sources": "name time",
+    "spill": "time node_id store_used_bytes store_capacity_bytes spilled_total_bytes "
+    "restored_total_bytes spilled_live_bytes volume_used_bytes volume_used_is_lower_bound",
+    "chips": "time chip tensorcore_pct duty_cycle_pct hbm_bandwidth_pct hbm_used_bytes "
+    "hbm_total_bytes source",
+    "samples": "time after_gap store_used_bytes spilled_total_bytes restored_total_bytes "
+    "spill_bytes_per_second restore_bytes_per_second volume_used_bytes volume_used_is_lower_bound "
+    "tensorcore_pct chip_tensorcore_pct hbm_used_bytes simulated",
+}
+_PROSE = {"message", "note", "fix"}
+
+masked = lru_cache(maxsize=4096)(masked_text)
+
+
+def table_of(name: str, records: Mapping[str, object]) -> Table:
+    columns = {
+        column: _stored(column, [getattr(record, column) for record in records.values()])
+        for column in COLUMNS[name].split()
+    }
+    return {"key": list(records), **columns}
+
+
+def object_tables(state: State) -> dict[str, Table]:
+    return {
+        "cluster": table_of("cluster", {state.name: state}),
+        "groups": table_of("groups", _numbered(state.groups)),
+        "pods": table_of("pods", {pod.name: pod for pod in state.pods}),
+        "findings": table_of("findings", _numbered(state.findings)),
+        "missing": {"key": [*state.missing], "reason": [*map(masked, state.missing.values())]},
+    }
+
+
+def reading_tables(state: State) -> dict[str, Table]:
+    chips = {f"{pod}/{each.chip}": each for pod, host in state.chips.items() for each in host}
+    sources = {
+        str(topic): replace(source, name=masked(source.name))
+        for topic, source in state.sources.items()
+    }
+    return {
+        "sources": table_of("sources", sources),
+        "spill": table_of("spill", state.spill),
+        "chips": table_of("chips", chips),
+    }
+
+
+def state_of(tables: Mapping[str, Table], blank: State) -> State:
+    def records(name: str, kind: type[Record]) -> dict[Any, Record]:
+        table = tables.get(name, EMPTY)
+        known = {each: table[each] for each in ("key", *COLUMNS[name].split()) if each in table}
+        return {row["key"]: msgspec.convert(row, kind) for row in rows_of(known)}
+
+    pods = records("pods", Pod)
+    chips = defaultdict(list)
+    for key, reading in records("chips", ChipReading).items():
+        chips[key.rpartition("/")[0]].append(reading)
+    return replace(
+        blank,
+        phase=tables["cluster"]["phase"][0],
+        groups=tuple(records("groups", Group).values()),
+        pods=tuple(pods.values()),
+        findings=tuple(records("findings", Finding).values()),
+        missing={row["key"]: row["reason"] for row in rows_of(tables.get("missing", EMPTY))},
+        sources=records("sources", Source),
+        spill={pod: each for pod, each in records("spill", SpillReading).items() if pod in pods},
+        chips={pod: tuple(host) for pod, host in chips.items() if pod in pods},
+    )
+
+
+def _numbered(records: Iterable[object]) -> dict[str, object]:
+    return {str(number): record for number, record in enumerate(records)}
+
+
+def _stored(column: str, values: list[Any]) -> list[Any]:
+    """Digits that mean nothing would be most of the file."""
+    if column in _PROSE:
+        return [value and masked(value) for value in values]
+    if column.endswith("_pct"):
+        return [_tenths(value) for value in values]
+    if column.endswith("_per_second"):
+        return [value and float(f"{value:.3g}") for value in values]
+    return values
+
+
+def _tenths(value: Any) -> Any:
+    if isinstance(value, tuple | list):
+        return [_tenths(each) for each in value]
+    return value and round(float(value), 1)
+
+
+FAN = 8
+
+
+def peak(values: Iterable[Any]) -> Any:
+    known = [value for value in values if value is not None]
+    if known and isinstance(known[0], tuple | list):
+        return [peak(each) for each in zip_longest(*known)]
+    return max(known, default=None)
+
+
+def peaks(tables: Sequence[Table], columns: Iterable[str]) -> Table:
+    """A row for each key that is in any of the tables."""
+    keys = list(dict.fromkeys(key for table in tables for key in table["key"]))
+    merged = {"key": keys}
+    for name in columns:
+        found = [dict(zip(each["key"], each[name], strict=True)) for each in tables if name in each]
+        merged[name] = [peak([each.get(key) for each in found]) for key in keys]
+    return merged
+
+
+def cover(rounds: int, *, detail: int) -> list[tuple[int, int]]:
+    """The level and number of rows that span the first `rounds` once, oldest first.
+
+    Each level gives at least `detail` rows before the next, coarser one takes over.
+    """
+    rows: list[tuple[int, int]] = []
+    level, end = 0, rounds
+    while end:
+        start = 0 if end <= 2 * detail else (end - detail) // FAN * FAN
+        rows[:0] = [(level, number) for number in range(start, end)]
+        level, end = level + 1, start // FAN
+    return rows
+
+
+class Round:
+    """One row of `samples`."""
+
+    def __init__(self, table: Table) -> None:
+        self._columns = list(table.items())
+        self.rows: dict[str, int] = {pod: row for row, pod in enumerate(table["key"])}
+        self._made: dict[str, Sample] = {}
+
+    def sample(self, pod: str) -> Sample:
+        if pod not in self._made:
+            row = self.rows[pod]
+            fields = {name: each[row] for name, each in self._columns if each[row] is not None}
+            self._made[pod] = msgspec.convert(fields, Sample)
+        return self._made[pod]
+
+
+class Samples(Sequence[Sample]):
+    """One Pod's, made when asked for: a view reads few of a large cluster's."""
+
+    def __init__(self, pod: str, rounds: Sequence[Round]) -> None:
+        self._pod = pod
+        self._rounds = [each for each in rounds if pod in each.rows]
+
+    def __len__(self) -> int:
+        return len(self._rounds)
+
+    def __iter__(self) -> Iterator[Sample]:
+        return (each.sample(self._pod) for each in self._rounds)
+
+    @overload
+    def __getitem__(self, index: int) -> Sample: ...
+    @overload
+    def __getitem__(self, index: slice) -> Sequence[Sample]: ...
+    def __getitem__(self, index: int | slice) -> Sample | Sequence[Sample]:
+        if isinstance(index, slice):
+            return tuple(each.sample(self._pod) for each in self._rounds[index])
+        return self._rounds[index].sample(self._pod)
+
+
+def history_of(rounds: Sequence[Round]) -> Mapping[str, Sequence[Sample]]:
+    pods: dict[str, int] = {}
+    for each in rounds:
+        pods.update(each.rows)
+    return {pod: Samples(pod, rounds) for pod in pods}

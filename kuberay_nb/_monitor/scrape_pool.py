@@ -1,0 +1,99 @@
+"""Slow reads on their own threads, so that a hung one holds up neither a round nor the rest."""
+
+from __future__ import annotations
+
+import math
+import threading
+import time
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from kuberay_nb._core.errors import Error
+from kuberay_nb._kube.errors import unexpected
+
+T = TypeVar("T")
+
+# Fewer than the tunnels that may be busy, so that hung Pods leave the head its turn.
+MOST_AT_ONCE = 12
+_RETRY_SECONDS = 15.0
+
+
+@dataclass(frozen=True)
+class Outcome(Generic[T]):
+    ended: float
+    """On the monotonic clock."""
+    value: T | None = None
+    error: Error | None = None
+
+
+class ScrapePool(Generic[T]):
+    """One kind of read, by key. A few start each round, those that waited longest first."""
+
+    def __init__(self, doing: str, *, every: float = 0, tidy: Callable[[], None] | None = None):
+        """`tidy` closes what a read leaves open when it ends after `settle`."""
+        self._doing, self._every, self._tidy = doing, every, tidy
+        self._lock = threading.Lock()
+        self._outcomes: dict[str, Outcome[T]] = {}
+        self._running: dict[str, threading.Thread] = {}
+        self._cpu_seconds = 0.0
+        self._settled = False
+
+    def start(self, reads: Mapping[str, Callable[[], T]]) -> list[threading.Thread]:
+        """Forgets every key that is not in `reads`. Returns the threads worth waiting for."""
+        now, hopeful = time.monotonic(), []
+        with self._lock:
+            self._settled = False
+            self._outcomes = {key: each for key, each in self._outcomes.items() if key in reads}
+            due = [key for key in reads if key not in self._running and self._due(key) <= now]
+            for key in sorted(due, key=self._due)[: MOST_AT_ONCE - len(self._running)]:
+                thread = self._running[key] = threading.Thread(
+                    target=self._run, args=[key, reads[key]], name="kuberay-nb scrape", daemon=True
+                )
+                thread.start()
+                if key not in self._outcomes or not self._outcomes[key].error:
+                    hopeful.append(thread)
+        return hopeful
+
+    def outcomes(self) -> dict[str, Outcome[T]]:
+        with self._lock:
+            return dict(self._outcomes)
+
+    def take_cpu_seconds(self) -> float:
+        """What the reads have used since this was last called."""
+        with self._lock:
+            used, self._cpu_seconds = self._cpu_seconds, 0.0
+        return used
+
+    def settle(self) -> list[threading.Thread]:
+        """Polling has stopped. Returns the threads that still run."""
+        with self._lock:
+            self._settled = True
+            return list(self._running.values())
+
+    def _due(self, key: str) -> float:
+        if (last := self._outcomes.get(key)) is None:
+            return -math.inf
+        return last.ended + (max(self._every, _RETRY_SECONDS) if last.error else self._every)
+
+    def _run(self, key: str, read: Callable[[], T]) -> None:
+        value, error = None, None
+        try:
+            value = read()
+        except Exception as fault:
+            # A copy, since a traceback would keep the reply alive.
+            is_ours = isinstance(fault, Error)
+            error = Error(str(fault)) if is_ours else unexpected(fault, self._doing)
+        with self._lock:
+            self._outcomes[key] = Outcome(time.monotonic(), value, error)
+            self._cpu_seconds += time.thread_time()
+            del self._running[key]
+            settled = self._settled
+        if settled and self._tidy:
+            self._tidy()
+
+
+def join(threads: Iterable[threading.Thread], *, seconds: float) -> None:
+    deadline = time.monotonic() + seconds
+    for thread in threads:
+        thread.join(max(deadline - time.monotonic(), 0))

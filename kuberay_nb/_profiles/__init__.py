@@ -1,0 +1,1 @@
+"""Profiles and inventories, and the file format that holds both."""

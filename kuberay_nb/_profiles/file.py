@@ -1,0 +1,221 @@
+"""Find, read and save the file of profiles and inventories, with each value's line for errors."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeVar
+
+from kuberay_nb._core import arguments
+from kuberay_nb._core.errors import Conflict, InvalidSpec
+from kuberay_nb._core.manifest import KeyPath, Tree, dig, plain_copy, put
+from kuberay_nb._core.redaction import masked_text
+from kuberay_nb._spec.files import syntax
+from kuberay_nb._spec.files.documents import Document, objects_in, parse_roots
+from kuberay_nb._spec.files.save import Target
+from kuberay_nb._spec.files.syntax import field_name
+from kuberay_nb._spec.files.text import FilePath, read_text
+
+T = TypeVar("T")
+
+_TEXT_MAPPINGS = ("labels", "annotations", "node_selector", "selector", "env")
+_TEXT_KEYS = ("value", "folder")
+
+
+class InvalidEntry(InvalidSpec):
+    """An error that names its place already."""
+
+
+@dataclass(frozen=True)
+class Entry:
+    value: Any = field(repr=False)
+    path: KeyPath = ()
+    document: Document | None = None
+    """None for a value that was given in Python."""
+
+    def __bool__(self) -> bool:
+        return self.value is not None
+
+    def __getitem__(self, key: str) -> Entry:
+        return Entry(self._mapping().get(key), (*self.path, key), self.document)
+
+    def entries(self) -> dict[str, Entry]:
+        return {key: self[key] for key in self._mapping()}
+
+    def items(self) -> list[Entry]:
+        """A list's items. A single value stands for a list of one."""
+        if not isinstance(self.value, list):
+            return [self] if self else []
+        return [Entry(v, (*self.path, at), self.document) for at, v in enumerate(self.value)]
+
+    def allow(self, keys: Collection[str]) -> None:
+        for key, child in self.entries().items():
+            if key not in keys:
+                snake = "".join(f"_{c.lower()}" if c.isupper() else c for c in key)
+                word = key.lower() if key.isupper() or key.istitle() else snake
+                raise child.error(f"there is no such key. {arguments.suggestion(word, keys)}")
+
+    def one_of(self, *keys: str) -> str:
+        """The only one of these keys that it has."""
+        given = [key for key in keys if key in self._mapping()]
+        if len(given) != 1:
+            choices = " or ".join(f"'{key}:'" for key in keys)
+            raise self.error(f"give {'only ' * bool(given)}one of {choices}.")
+        return given[0]
+
+    def read(self, convert: Callable[..., T], *more: Any, **keywords: Any) -> T:
+        """`convert(value, ...)`, with this place added to its error."""
+        with self.blamed():
+            return convert(self.value, *more, **keywords)
+
+    def text(self) -> str:
+        """A scalar as it was typed, so that `2.10` and `no` are not `2.1` and `false`."""
+        if self.document and not isinstance(self.value, str | dict | list | None):
+            root = self.document.root
+            place = root.place().nearest((*self.document.path, *self.path))
+            typed = root.source.text[place.start : place.end]
+            if place.style == "alias":
+                anchored = rf"&{re.escape(typed[1:])}\s+([^\s,\]}}]+)"
+                typed = [typed, *re.findall(anchored, root.source.text[: place.start])][-1]
+            typed = re.sub(r"^&\S+\s+", "", typed)
+            if syntax.resolve(typed) == self.value:
+                return typed
+        return self.read(arguments.scalar_text, "This")
+
+    def texts(self) -> dict[str, str]:
+        return {key: child.text() for key, child in self.entries().items()}
+
+    def as_typed(self) -> Any:
+        """A copy to write elsewhere, in which text that YAML took for a number stays as it was."""
+        if isinstance(self.value, list):
+            return [item.as_typed() for item in self.items()]
+        if isinstance(self.value, dict):
+            return {key: child.as_typed() for key, child in self.entries().items()}
+        is_text = self.path[-2] in _TEXT_MAPPINGS or self.path[-1] in _TEXT_KEYS
+        is_kubernetes = "manifest" in self.path[2:3] or "pod_template" in self.path[3:4]
+        return self.text() if self and is_text and not is_kubernetes else self.value
+
+    def count(self) -> int:
+        """A count of at least one, which is also the default."""
+        with self.blamed():
+            return arguments.count(self.unquoted(), "This", least=1) if self else 1
+
+    def flag(self) -> bool:
+        with self.blamed():
+            return bool(self) and arguments.flag(self.unquoted(), "This")
+
+    def unquoted(self) -> Any:
+        """The number or truth value that someone put in quotes."""
+        return syntax.resolve(self.value.strip()) if isinstance(self.value, str) else self.value
+
+    @contextlib.contextmanager
+    def blamed(self) -> Iterator[None]:
+        try:
+            yield
+        except InvalidEntry:
+            raise
+        except InvalidSpec as error:
+            raise self.error(str(error)) from None
+
+    def error(self, problem: str) -> InvalidSpec:
+        where = [field_name(self.path)] if self.path else []
+        if self.document:
+            where[:0] = [self.document.file, f"line {self.document.line_of(self.path)}"]
+        return InvalidEntry(f"{', '.join(where)}: {masked_text(problem)}")
+
+    def _mapping(self) -> dict[str, Any]:
+        if self.value is None:
+            return {}
+        if not isinstance(self.value, dict) or not all(isinstance(k, str) for k in self.value):
+            raise self.error("expected indented 'key: value' lines here.")
+        return self.value
+
+
+VERSION = 1
+PROFILES, INVENTORY = "profiles", "inventory"
+
+
+def read_section(path: FilePath, section: str) -> dict[str, Entry]:
+    """The profiles or the pools of a file, by name, from all its documents."""
+    named: dict[str, Entry] = {}
+    for document in objects_in(parse_roots(read_text(path), name=os.fspath(path))):
+        for name, entry in _checked(document)[section].entries().items():
+            if name in named:
+                raise entry.error("an earlier document of the file has this name too. Keep one.")
+            named[name] = entry
+    return named
+
+
+def save_at(path: FilePath, place: KeyPath, value: Any, *, replace: bool) -> None:
+    """Put a value at one place of a file, which is made if it is not there."""
+    target = Target(
+        path, example="kuberay-nb.yaml", check=lambda each: _checked(each)[str(place[0])].entries()
+    )
+    draft, documents, name = target.draft, target.documents, os.fspath(path)
+    holders = [each for each in documents if dig(each.content, *place) is not None]
+    if len(holders) > 1:
+        raise InvalidSpec(
+            f"Nothing was saved: several documents of {name} have '{place[-1]}:'. Join them, or "
+            "choose another path."
+        )
+    if holders and not replace and dig(holders[0].content, *place) not in (value, {}):
+        raise Conflict(
+            f"Nothing was saved: {name} has another {'.'.join(map(str, place))} on line "
+            f"{holders[0].line_of(place)}. Pass replace=True to take its place."
+        )
+    slot = next(iter(holders or documents), None)
+    content: Tree = plain_copy(slot.content) if slot else {"version": VERSION}
+    put(content, place, value)
+    if slot:
+        text = draft.with_object(slot, content)
+    else:
+        text = draft.with_another(content, as_json=target.is_json)
+    target.write(text)
+
+
+def _checked(document: Document) -> Entry:
+    top = Entry(document.content, (), document)
+    if top["kind"]:
+        raise top["kind"].error(
+            "this is a Kubernetes manifest, not a file of profiles or an inventory. Those start "
+            f"with 'version: {VERSION}'."
+        )
+    version = top["version"].unquoted()
+    # Before the keys: a later version may have others.
+    if type(version) is int and version > VERSION:
+        raise top["version"].error(
+            f"the file has version {version} of the format, and this kuberay-nb reads version "
+            f"{VERSION}. Run `pip install --upgrade kuberay-nb`."
+        )
+    top.allow(("version", PROFILES, INVENTORY))
+    if type(version) is not int or version != VERSION:
+        raise top["version"].error(f"the file must state its format. Write 'version: {VERSION}'.")
+    return top
+
+
+_PROJECT_FILES = ("kuberay-nb.yaml", "kuberay-nb.yml")
+
+
+def config_files() -> list[Path]:
+    home = os.environ.get("XDG_CONFIG_HOME") or "~/.config"
+    folder = Path(home, "kuberay-nb").expanduser()
+    found = [*folder.glob("*.yaml"), *folder.glob("*.yml")]
+    # Editors and archives leave hidden twins, such as `.#team.yaml` and `._team.yaml`.
+    return sorted(file for file in found if not file.name.startswith("."))
+
+
+def project_files() -> list[Path]:
+    """Nearest first. Outside a repository, a parent folder may be anyone's, so it is not read."""
+    here = Path.cwd()
+    upward = [here, *here.parents]
+    root = next((at for at, folder in enumerate(upward) if os.path.lexists(folder / ".git")), 0)
+    files = (folder / name for folder in upward[: root + 1] for name in _PROJECT_FILES)
+    return [file for file in files if os.path.lexists(file)]
+
+
+def file_to_save() -> Path:
+    return next(iter(project_files()), Path.cwd() / _PROJECT_FILES[0])

@@ -1,0 +1,234 @@
+"""Named worker groups and requests, and where they are looked for."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, Protocol
+
+from kuberay_nb._core import arguments
+from kuberay_nb._core.capacity import Capacity
+from kuberay_nb._core.errors import InvalidSpec, NotFound
+from kuberay_nb._core.manifest import CONTAINER, Tree, dig, plain_copy
+from kuberay_nb._profiles import file as folders
+from kuberay_nb._profiles.file import PROFILES, VERSION, Entry, read_section, save_at
+from kuberay_nb._profiles.groups import describe_group, read_keywords, secret_fields, without_device
+from kuberay_nb._profiles.inventory import Inventory, as_inventory
+from kuberay_nb._sizing.candidates import candidates
+from kuberay_nb._sizing.request import REQUEST_KEYWORDS, Request
+from kuberay_nb._spec.files import yaml_text
+from kuberay_nb._spec.files.text import FilePath, as_path
+from kuberay_nb._spec.groups import LONGEST_GROUP_NAME, WorkerGroup
+from kuberay_nb._spec.inheritance import Shared
+
+_KINDS = ("group", "request", "manifest")
+
+
+class _Live(Protocol):
+    def _capacity(self) -> Capacity: ...
+
+
+class Profile:
+    """A `WorkerGroup` or a `Request` under a name, to save and share. `profiles()` finds them.
+
+    It leaves out what the group took from its cluster: the image, service account and token.
+    """
+
+    def __init__(self, name: str, design: WorkerGroup | Request, *, description: str = "") -> None:
+        if not isinstance(description, str):
+            raise InvalidSpec(f"description must be text, not {type(description).__name__}.")
+        if isinstance(design, WorkerGroup):
+            body = describe_group(design)
+        elif isinstance(design, Request):
+            given = {key: value for key in REQUEST_KEYWORDS if (value := getattr(design, key))}
+            body = {"request": plain_copy(given)}
+        else:
+            raise InvalidSpec(
+                f"A profile holds a WorkerGroup or a Request, not {type(design).__name__}."
+            )
+        name = _checked_name(name)
+        self._read(name, Entry({"description": description, **body}, (PROFILES, name)), "unsaved")
+
+    @property
+    def name(self) -> str:
+        """Its key in the file, and the default name of its group."""
+        return self._name
+
+    @property
+    def description(self) -> str:
+        """What it is for. May be empty."""
+        return self._description
+
+    @property
+    def source(self) -> str:
+        """The path of the file that it was read from, or `built in`, or `unsaved`."""
+        return self._source
+
+    @property
+    def request(self) -> Request | None:
+        """None if it holds a group."""
+        return self._request
+
+    def group(
+        self,
+        name: str | None = None,
+        *,
+        k8s: _Live | None = None,
+        inventory: Inventory | FilePath | None = None,
+    ) -> WorkerGroup:
+        """Its worker group, named after the profile by default.
+
+        A request gives its first candidate among the nodes of the connection `k8s` and the
+        inventory, so it needs at least one of them.
+        """
+        name = self._name if name is None else name
+        if self._request is not None:
+            return self._first_candidate(self._request, name, k8s, inventory)
+        if "manifest" in self._body:
+            manifest = {"groupName": self._name, **plain_copy(self._body["manifest"])}
+            return WorkerGroup._view(manifest, Shared()).replace(name=name)
+        return WorkerGroup(name, **self._keywords)
+
+    def save(self, path: FilePath | None = None, *, replace: bool = False) -> Path:
+        """Add it to a file, by default the project's `kuberay-nb.yaml`, and return the file's path.
+
+        If the file has another profile of this name, raises `Conflict` unless `replace`.
+        """
+        file = folders.file_to_save() if path is None else as_path(path)
+        entry = self._shareable()
+        save_at(file, (PROFILES, self._name), entry, replace=arguments.flag(replace, "replace"))
+        return file
+
+    def to_yaml(self) -> str:
+        """The text of a file that holds only this profile."""
+        return yaml_text.dump({"version": VERSION, PROFILES: {self._name: self._shareable()}})
+
+    def __repr__(self) -> str:
+        about = f": {self._description}" if self._description else ""
+        return f"<Profile {self._name} ({self._source}){about}>"
+
+    @classmethod
+    def _from_entry(cls, name: str, entry: Entry, source: str) -> Profile:
+        profile = cls.__new__(cls)
+        with entry.blamed():
+            profile._read(_checked_name(name), entry, source)
+        return profile
+
+    def _read(self, name: str, entry: Entry, source: str) -> None:
+        entry.allow(("description", *_KINDS))
+        kind = entry.one_of(*_KINDS)
+        self._name, self._source = name, source
+        self._description = entry["description"].text().strip() if entry["description"] else ""
+        self._body: Tree = {kind: entry[kind].as_typed() or {}}
+        self._request = _read_request(entry[kind]) if kind == "request" else None
+        self._keywords = read_keywords(entry[kind]) if kind == "group" else {}
+        if kind == "manifest":
+            entry[kind].entries()
+            self._body[kind] = {k: v for k, v in self._body[kind].items() if k != "groupName"}
+            if not isinstance(dig(self._body[kind], *CONTAINER), dict):
+                raise entry[kind].error("give one item of workerGroupSpecs, with its 'template:'.")
+
+    def _shareable(self) -> Tree:
+        described = {"description": self._description} if self._description else {}
+        contents = self._body
+        if "group" in contents:
+            # In the file's own words, a Secret's name would pass for its value.
+            contents = WorkerGroup("group", **without_device(self._keywords)).to_manifest()
+        if names := dict.fromkeys(secret_fields({**contents, **described})):
+            raise InvalidSpec(
+                f"Profiles are for sharing, and in {self._name!r} the value of "
+                f"{', '.join(names)} looks like a credential. Put it in a Kubernetes Secret, and "
+                "name that in env: kn.Secret('name', 'key')."
+            )
+        return described | self._body
+
+    def _first_candidate(
+        self, request: Request, name: str, k8s: _Live | None, inventory: Inventory | FilePath | None
+    ) -> WorkerGroup:
+        if k8s is None and inventory is None:
+            raise InvalidSpec(
+                f"The profile {self._name!r} is a request, so it needs nodes to choose from. "
+                "Pass k8s= or inventory=."
+            )
+        if k8s is not None and not hasattr(k8s, "_capacity"):
+            raise InvalidSpec(f"k8s must come from kn.connect(), not be a {type(k8s).__name__}.")
+        capacity = Capacity() if k8s is None else k8s._capacity()
+        if inventory is not None:
+            capacity = as_inventory(inventory)._beside(capacity)
+        found = candidates(request, capacity)
+        if not found:
+            raise NotFound(
+                f"No hardware meets the profile {self._name!r}, a {request!r}. {found.reason}"
+            )
+        return next(iter(found)).group(name)
+
+
+def _checked_name(name: object) -> str:
+    return arguments.object_name(name, "profile name", longest=LONGEST_GROUP_NAME, dots=False)
+
+
+def _read_request(entry: Entry) -> Request:
+    entry.allow(REQUEST_KEYWORDS)
+    keywords: dict[str, Any] = {}
+    for key, child in entry.entries().items():
+        keywords[key] = child.unquoted() if key == "chips" else child.value
+        with child.blamed():
+            Request(**keywords)
+    return Request(**keywords)
+
+
+_BUILT_IN = Path(__file__).with_name("built_in.yaml")
+
+
+def profiles(*, path: FilePath | None = None) -> Mapping[str, Profile]:
+    """The profiles by name: the project's, then your config folder's, then the built-in ones.
+
+    Of two with one name, the nearer wins. `path` reads that file and no other.
+    """
+    if path is not None:
+        return _Profiles(_read(path))
+    found: dict[str, Profile] = {}
+    problems = []
+    for file in (*folders.project_files(), *folders.config_files()):
+        try:
+            found |= {name: each for name, each in _read(file).items() if name not in found}
+        except InvalidSpec as error:
+            problems.append(str(error))
+    if problems:
+        # Skipping the file would hand out a farther profile under the name of one of its own.
+        raise InvalidSpec("\n".join(problems))
+    built_in = _read(_BUILT_IN, source="built in")
+    return _Profiles(found | {name: each for name, each in built_in.items() if name not in found})
+
+
+def _read(path: FilePath, *, source: str | None = None) -> dict[str, Profile]:
+    entries = read_section(path, PROFILES).items()
+    read = (Profile._from_entry(name, entry, source or os.fspath(path)) for name, entry in entries)
+    return {profile.name: profile for profile in read}
+
+
+class UnknownProfile(NotFound, KeyError):
+    """A KeyError too, so that `in` and `get` work."""
+
+    __str__ = Exception.__str__
+
+
+class _Profiles(Mapping[str, Profile]):
+    def __init__(self, by_name: dict[str, Profile]) -> None:
+        self._by_name = by_name
+
+    def __getitem__(self, name: str) -> Profile:
+        if name not in self._by_name:
+            hint = arguments.suggestion(name, self) if self else "The file has none."
+            raise UnknownProfile(f"There is no profile {name!r}. {hint}")
+        return self._by_name[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._by_name)
+
+    def __len__(self) -> int:
+        return len(self._by_name)
+
+    def __repr__(self) -> str:
+        return "\n".join(map(repr, self.values())) or "No profiles."

@@ -1,0 +1,136 @@
+"""Serves Ray's dashboard to this user's browser, adding the token on the way to the head."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+import socket
+from collections.abc import Callable
+from http.server import BaseHTTPRequestHandler
+from typing import Any
+from urllib.parse import unquote
+
+from kuberay_nb._core.errors import Error
+from kuberay_nb._kube.client import Client
+from kuberay_nb._kube.pod_http import Address, PodHttp, Reply, Request
+from kuberay_nb._monitor.monitor import ClusterMonitor
+from kuberay_nb._ray import listener
+from kuberay_nb._ray.client import run_of
+from kuberay_nb._ray.listener import HOST, Listener
+
+
+def has_ended(monitor: ClusterMonitor) -> bool:
+    """Whether the cluster has gone, or its connection. Asking keeps the watches running."""
+    with contextlib.suppress(Error):
+        monitor.current(timeout=0)
+    return monitor.closed or monitor.state.phase == "deleted"
+
+
+def has_lost_head(monitor: ClusterMonitor, head: Address) -> bool:
+    pod = monitor.store.head()
+    return pod is None or run_of(pod) != head.run
+
+
+# Nothing else passes: behind Jupyter's proxy, a request carries Jupyter's own credentials.
+_ASKED_WITH = ("accept", "if-modified-since", "if-none-match")
+_ANSWERED_WITH = (
+    *("content-type", "content-disposition", "location"),
+    *("cache-control", "etag", "last-modified"),
+)
+_LOOPBACK_NAMES = (HOST, "localhost", "[::1]")
+# Profiles and log downloads take a while.
+_REPLY_SECONDS = 330
+_IDLE_SECONDS = 60
+
+
+class DashboardRelay:
+    def __init__(self, client: Client, monitor: ClusterMonitor) -> None:
+        self._monitor = monitor
+        # Tunnels of its own, so that a slow page does not hold up readings and jobs.
+        self._http = PodHttp(client, monitor.store.namespace)
+        self._head: Address | None = None
+        self.listener = Listener(client.in_flight, serve=self._serve, tick=self._tick)
+        self.listener.start()
+
+    def close(self) -> None:
+        self._http.close()
+        self.listener.close()
+
+    def _serve(self, connection: socket.socket) -> None:
+        _Visit(connection, self._fetch)
+
+    def _fetch(self, path: str, headers: dict[str, str]) -> Reply:
+        try:
+            head = self._monitor.ray.current_head()
+            self._head = head.address
+            request = Request("GET", path, {**headers, **head.headers}, timeout=_REPLY_SECONDS)
+            return self._http.send(head.address, request)
+        except Error as error:
+            return _text(503, str(error))
+
+    def _tick(self) -> None:
+        if has_ended(self._monitor):
+            self.close()
+        elif (head := self._head) and has_lost_head(self._monitor, head):
+            self._http.abandon(head)
+
+
+class _Visit(BaseHTTPRequestHandler):
+    """One connection. It has only GET, as Ray itself lets a browser change nothing."""
+
+    protocol_version = "HTTP/1.1"
+    timeout = _IDLE_SECONDS
+
+    def __init__(
+        self, connection: socket.socket, fetch: Callable[[str, dict[str, str]], Reply]
+    ) -> None:
+        self._fetch = fetch
+        self._is_welcome = listener.is_this_user(connection)
+        no_server: Any = None
+        super().__init__(connection, connection.getpeername(), no_server)
+
+    def do_GET(self) -> None:
+        if refusal := self._refusal():
+            self.close_connection = True
+            reply = _text(403, refusal)
+        else:
+            asked = {name: self.headers[name] for name in _ASKED_WITH if name in self.headers}
+            reply = self._fetch(self.path, asked)
+        self.send_response(reply.status)
+        for name in _ANSWERED_WITH:
+            if name in reply.headers:
+                self.send_header(name, reply.headers[name])
+        self.send_header("X-Content-Type-Options", "nosniff")
+        if reply.status not in (204, 304):
+            self.send_header("Content-Length", str(len(reply.body)))
+        self.end_headers()
+        self.wfile.write(reply.body)
+
+    def log_message(self, format: str, *args: Any) -> None:
+        """It would be printed under whichever cell is running."""
+
+    def _refusal(self) -> str | None:
+        if not self._is_welcome:
+            return "This link opens only for the account that runs the notebook's kernel."
+        # Jupyter's proxy passes on its own public name. A page that points its name at loopback
+        # can send any header that the proxy does, so only the process tells them apart.
+        name = re.sub(r":\d+$", "", self.headers.get("Host", ""))
+        if name not in _LOOPBACK_NAMES and not listener.is_an_ancestor(self.connection):
+            return f"Open this link at {HOST}, or through the Jupyter server that runs the kernel."
+        is_foreign = self.headers.get("Sec-Fetch-Site") in ("cross-site", "same-site")
+        if is_foreign and (self.path, self.headers.get("Sec-Fetch-Dest")) != ("/", "document"):
+            return "Another site may link only to the dashboard's first page."
+        if not _is_plain(self.path):
+            return "That is not a page of Ray's dashboard."
+        return None
+
+
+def _is_plain(target: str) -> bool:
+    """On the proxy routes the path is added to one of Kubernetes', which it must not leave."""
+    steps = unquote(target.partition("?")[0]).split("/")
+    return target.startswith("/") and target.isascii() and ".." not in steps
+
+
+def _text(status: int, message: str) -> Reply:
+    headers = {"content-type": "text/plain; charset=utf-8", "cache-control": "no-store"}
+    return Reply(status, message.encode(), headers)

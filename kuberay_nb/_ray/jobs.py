@@ -1,0 +1,310 @@
+"""Ray's Jobs API: submit a job, list jobs, and read a job's log."""
+
+from __future__ import annotations
+
+import codecs
+import io
+import json
+import os
+import re
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+from kuberay_nb._core import arguments
+from kuberay_nb._core.arguments import local_path
+from kuberay_nb._core.errors import Error, InvalidSpec, NotFound, Unreachable, shown
+from kuberay_nb._core.manifest import dig
+from kuberay_nb._core.quantities import MIB
+from kuberay_nb._core.records import State
+from kuberay_nb._core.timing import Deadline
+from kuberay_nb._kube.client import Object
+from kuberay_nb._monitor.monitor import ClusterMonitor
+from kuberay_nb._ray.client import RayApi
+from kuberay_nb._ray.on_slice import COMMAND, GROUP, HOSTS, on_slice
+from kuberay_nb._ray.working_dir import pack
+from kuberay_nb._spec.runtime_env import spelt_runtime_env
+from kuberay_nb._spec.secrets import hider
+
+# The driver's last word on a job that failed on a slice.
+VERDICT = re.compile(r"^\[slice\] Failed: (host (\d+) )?(.*)", re.MULTILINE)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Submitted:
+    id: str
+    status: str
+    command: str
+    group: str | None
+    hosts: int | None
+    """With `group`, only for a job on a slice."""
+    started: float | None
+    ended: float | None
+    message: str
+    hide: Callable[[str], str] = field(repr=False, compare=False)
+    """Makes what the job printed fit to show."""
+
+    @property
+    def is_over(self) -> bool:
+        return self.status in ("SUCCEEDED", "FAILED", "STOPPED")
+
+
+def job_path(job_id: str) -> str:
+    return f"/api/jobs/{quote(job_id, safe='')}"
+
+
+def list_submissions(monitor: ClusterMonitor) -> list[Submitted]:
+    """The newest first. Ray also lists drivers that nobody submitted, such as a Ray Client's."""
+    monitor.current()
+    jobs = [job for job in monitor.ray.items("/api/jobs/") if job.get("submission_id")]
+    found = (_submitted(monitor, job["submission_id"], job) for job in jobs)
+    return sorted(found, key=lambda job: -(job.started or 0))
+
+
+def read_submission(monitor: ClusterMonitor, job_id: str) -> Submitted:
+    if not isinstance(job_id, str) or not job_id.strip(". "):
+        raise InvalidSpec(f"A job's id is text, as submissions() lists it, not {shown(job_id)}.")
+    state = monitor.current()  # an idle feed does not know where the head is now
+    try:
+        job = monitor.ray.json("GET", job_path(job_id))
+    except NotFound:
+        if state.phase == "deleted":
+            raise
+        raise NotFound(
+            f"Cluster {state.name} has no job {job_id!r}. submissions() lists those that it has. "
+            "Ray forgets its jobs when the head restarts."
+        ) from None
+    return _submitted(monitor, job.get("submission_id") or job_id, job)
+
+
+def _submitted(monitor: ClusterMonitor, job_id: str, job: Object) -> Submitted:
+    hide, metadata = hider(monitor, job.get("runtime_env")), job.get("metadata") or {}
+    hosts = str(metadata.get(HOSTS))
+    # Ray's message repeats the end of the log.
+    message, _, log = (job.get("message") or "").partition(", last available logs")
+    if hosts.isdecimal() and (verdict := VERDICT.search(log)):
+        message = f"{(verdict[1] or '').capitalize()}{verdict[3]}"
+    return Submitted(
+        id=job_id,
+        status=job["status"],
+        command=hide(metadata.get(COMMAND) or job.get("entrypoint") or ""),
+        group=metadata.get(GROUP),
+        hosts=int(hosts) if hosts.isdecimal() else None,
+        started=_seconds(job.get("start_time")),
+        ended=_seconds(job.get("end_time")),
+        message=hide(message.strip()),
+        hide=hide,
+    )
+
+
+def _seconds(milliseconds: int | None) -> float | None:
+    return milliseconds / 1000 if milliseconds else None
+
+
+PIECE_BYTES = 4 * MIB
+TAIL_BYTES = (2**16, MIB, 16 * MIB)
+# The most that following costs where only the whole log can be had.
+WHOLE_BYTES_PER_SECOND = 100_000
+
+# How the driver of a job on a slice starts its own lines.
+NOTE = "[slice] "
+_LOADER_LINE = re.compile(r"Running entrypoint for job \S+: exec python -c .*KUBERAY_NB_DRIVER")
+
+
+class LogReader:
+    """Gives each line once. A read that fails consumes nothing, so it can be tried again.
+
+    It asks the head's agent for the bytes after the last. Where that is out of reach, as through
+    the Service proxy, it asks the job API for all of the log, and less often as that grows.
+    """
+
+    def __init__(self, ray: RayApi, job_id: str) -> None:
+        self._ray, self._id = ray, job_id
+        self._file = f"job-driver-{job_id}.log"
+        self._by_range: bool | None = None
+        self._position, self._unfinished, self._not_before = 0, "", 0.0
+        # Ray's job API also takes a progress bar's carriage return for a new line.
+        text = codecs.getincrementaldecoder("utf-8")("replace")
+        self._decoder = io.IncrementalNewlineDecoder(text, translate=True)
+        self.is_behind = False
+
+    def read(self, *, final: bool) -> list[str]:
+        """`final` says that no more is awaited, so a last line needs no line break."""
+        *lines, self._unfinished = (self._unfinished + self._next(final)).split("\n")
+        if final and not self.is_behind:
+            lines += (self._unfinished + self._decoder.decode(b"", True)).splitlines()
+            self._unfinished = ""
+        return lines
+
+    def tail(self, count: int, host: int | None) -> list[str]:
+        """The last lines, looked for in the last 16 MiB at most."""
+        for size in TAIL_BYTES:
+            try:
+                data = self._ray.log_bytes(self._file, f"-{size}")
+            except Error:
+                return of_host(_lines(self._whole()), host)[-count:]
+            is_all = len(data) < size
+            lines = of_host(_lines(data.decode(errors="replace"))[0 if is_all else 1 :], host)
+            if is_all or len(lines) >= count:
+                break
+        return lines[-count:]
+
+    def _next(self, final: bool) -> str:
+        if self._by_range is None:
+            return self._first()
+        if self._by_range:
+            return self._piece()
+        return self._rest(self._whole()) if final or time.monotonic() >= self._not_before else ""
+
+    def _first(self) -> str:
+        try:
+            return self._piece()
+        except Error:
+            whole = self._whole()
+        if not whole:
+            return ""
+        try:
+            return self._piece()  # the file may have appeared just now
+        except Error:
+            self._by_range = False
+            return self._rest(whole)
+
+    def _piece(self) -> str:
+        span = f"{self._position}-{self._position + PIECE_BYTES - 1}"
+        data = self._ray.log_bytes(self._file, span)
+        self._by_range, self.is_behind = True, len(data) == PIECE_BYTES
+        self._position += len(data)
+        return self._decoder.decode(data)
+
+    def _rest(self, whole: str) -> str:
+        self._not_before = time.monotonic() + len(whole) / WHOLE_BYTES_PER_SECOND
+        rest = whole[self._position :]
+        self._position += len(rest)
+        return rest
+
+    def _whole(self) -> str:
+        return str(self._ray.json("GET", f"{job_path(self._id)}/logs", timeout=120)["logs"])
+
+
+def of_host(lines: list[str], host: int | None) -> list[str]:
+    """One host's lines as it printed them, or all but Ray's echo of the driver's loader."""
+    if host is None:
+        return [line for line in lines if not _LOADER_LINE.match(line)]
+    prefix = f"[host {host}] "
+    return [line[len(prefix) :] for line in lines if line.startswith(prefix)]
+
+
+def _lines(text: str) -> list[str]:
+    return [line.removesuffix("\n") for line in io.StringIO(text, newline=None)]
+
+
+_UPLOAD_SECONDS = 300
+# The first job on a cluster waits for the head's agent.
+_SUBMIT_SECONDS = 120
+_CATCH_UP_SECONDS = 5
+
+
+def submit_job(
+    monitor: ClusterMonitor,
+    command: str,
+    *,
+    working_dir: str | os.PathLike[str] | None,
+    runtime_env: Mapping[str, Any] | None,
+    on: str | None,
+    slice: int | str | None,
+) -> str:
+    """Returns the job's id."""
+    if not isinstance(command, str) or not command.strip() or "\0" in command:
+        raise InvalidSpec("The command must be one line of shell, such as 'python train.py'.")
+    env = _runtime_env(spelt_runtime_env(runtime_env), working_dir)
+    state, ray = _caught_up(monitor), monitor.ray
+    body: dict[str, Any] = {"entrypoint": command, "runtime_env": env}
+    if on is not None:
+        body = on_slice(body, state, monitor.store.resource, on=on, slice=slice)
+    elif slice is not None:
+        raise InvalidSpec("slice needs the name of its TPU group too, as in on='tpu'.")
+    env = body["runtime_env"]
+    if "working_dir" in env and "://" not in env["working_dir"]:
+        env["working_dir"] = _upload(ray, Path(env["working_dir"]), env.pop("excludes", []))
+    ray.current_head()  # what fails here has started no job
+    try:
+        answer = ray.json("POST", "/api/jobs/", body=body, timeout=_SUBMIT_SECONDS)
+    except Error as error:
+        # Ray quotes a runtime env that it refuses.
+        said = hider(monitor, env)(str(error))
+        if isinstance(error, Unreachable):
+            said += " The job may have started all the same: see submissions() before you retry."
+        raise type(error)(said) from None
+    return str(answer["submission_id"])
+
+
+def _caught_up(monitor: ClusterMonitor) -> State:
+    """The watch lags behind a `scale` or `suspend` on the line before."""
+    deadline, state = Deadline(_CATCH_UP_SECONDS), monitor.current()
+    while not (state.phase == "deleted" or deadline.passed or monitor.is_up_to_date()):
+        state = monitor.next_state(state, timeout=deadline.tick)
+    return monitor.current()
+
+
+def _runtime_env(
+    runtime_env: Mapping[str, Any], working_dir: str | os.PathLike[str] | None
+) -> dict[str, Any]:
+    if working_dir is not None and "working_dir" in runtime_env:
+        raise InvalidSpec("working_dir is given twice. Take it out of runtime_env.")
+    try:
+        given = {"working_dir": working_dir} if working_dir is not None else {}
+        env: dict[str, Any] = json.loads(json.dumps({**runtime_env, **given}, default=os.fspath))
+    except TypeError:
+        raise InvalidSpec("runtime_env must be a dict of text, numbers, lists and dicts.") from None
+    env = {key: value for key, value in env.items() if value is not None}
+    if not isinstance(folder := env.get("working_dir", "."), str) or not folder:
+        raise InvalidSpec(f"working_dir must be a folder's path, such as '.', not {folder!r}.")
+    for key in ("excludes", "py_modules"):
+        items = env.get(key, [])
+        if not isinstance(items, list) or not all(isinstance(each, str) for each in items):
+            raise InvalidSpec(f"runtime_env[{key!r}] must be a list of text, even for one item.")
+    for name, value in arguments.mapping(env.get("env_vars"), "runtime_env['env_vars']").items():
+        if not isinstance(value, str):
+            raise InvalidSpec(f"runtime_env['env_vars'][{name!r}] must be text: put it in quotes.")
+    if local := [each for each in env.get("py_modules", []) if "://" not in each]:
+        raise InvalidSpec(
+            f"py_modules names {local[0]!r}, which the cluster cannot see. Put the module inside "
+            "working_dir, or give a remote URI."
+        )
+    return _with_files_read(env)
+
+
+def _with_files_read(env: dict[str, Any]) -> dict[str, Any]:
+    """Ray would look for these files on the head."""
+    for key in ("pip", "uv"):
+        if isinstance(env.get(key), str):
+            env[key] = _requirements(Path(env[key]), key)
+        elif isinstance(file := dig(env, key, "packages"), str):
+            env[key]["packages"] = _requirements(Path(file), key)
+    if str(env.get("conda")).endswith((".yml", ".yaml")):
+        raise InvalidSpec("runtime_env['conda'] names a file. Give its content, as a dict.")
+    return env
+
+
+def _requirements(file: Path, key: str) -> list[str]:
+    try:
+        lines = [line.strip() for line in local_path(file).read_text("utf-8-sig").splitlines()]
+    except (OSError, UnicodeError):
+        raise InvalidSpec(
+            f"runtime_env[{key!r}] must be a list of packages or a requirements file in UTF-8; "
+            f"{str(file)!r} is neither."
+        ) from None
+    return [line for line in lines if line and not line.startswith("#")]
+
+
+def _upload(ray: RayApi, folder: Path, excludes: list[str]) -> str:
+    package = pack(folder, excludes=excludes)
+    path = f"/api/packages/gcs/{package.name}"
+    try:
+        ray.request("GET", path)
+    except NotFound:
+        ray.request("PUT", path, body=package.content, timeout=_UPLOAD_SECONDS)
+    return f"gcs://{package.name}"

@@ -1,0 +1,166 @@
+"""A port on loopback that knows who connects to it, and leaves nothing when closed."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import selectors
+import socket
+import sys
+import threading
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+import psutil
+
+from kuberay_nb._core.errors import Error
+from kuberay_nb._kube.in_flight import InFlight
+
+_ESTABLISHED = "01"
+# gRPC and others reach an IPv4 address from an IPv6 socket.
+_MAPPED = "::ffff:"
+
+
+def is_this_process(connection: socket.socket) -> bool:
+    return _is_held_by([psutil.Process()], connection)
+
+
+def is_an_ancestor(connection: socket.socket) -> bool:
+    """Such as the Jupyter server that started this kernel."""
+    return _is_held_by(psutil.Process().parents(), connection)
+
+
+def is_this_user(connection: socket.socket) -> bool:
+    """Or root, from whom nothing can be kept, and as whom WSL forwards a browser."""
+    if sys.platform == "linux":
+        # A browser hides its descriptors from other processes, but not its sockets' owner.
+        return _linux_owner(connection) in (os.geteuid(), 0)
+    user = psutil.Process().username()
+    own = (each for each in psutil.process_iter(["username"]) if each.info["username"] == user)
+    return _is_held_by(own, connection)
+
+
+def _is_held_by(processes: Iterable[psutil.Process], connection: socket.socket) -> bool:
+    ends = connection.getpeername(), connection.getsockname()
+    for process in processes:
+        # psutil 6 renamed it.
+        listed = getattr(process, "net_connections", None) or process.connections  # type: ignore[attr-defined,unused-ignore]
+        with contextlib.suppress(psutil.Error):
+            connected = (each for each in listed("tcp") if each.raddr)
+            if any((_as_ipv4(each.laddr), _as_ipv4(each.raddr)) == ends for each in connected):
+                return True
+    return False
+
+
+def _as_ipv4(address: tuple[str, int]) -> tuple[str, int]:
+    return address[0].removeprefix(_MAPPED), address[1]
+
+
+def _linux_owner(connection: socket.socket) -> int | None:
+    ends = connection.getpeername(), connection.getsockname()
+    for table, family, prefix in (
+        ("tcp", socket.AF_INET, ""),
+        ("tcp6", socket.AF_INET6, _MAPPED),
+    ):
+        wanted = [_as_listed(family, prefix + host, port) for host, port in ends]
+        with contextlib.suppress(FileNotFoundError), Path("/proc/net", table).open() as rows:
+            for fields in map(str.split, rows):
+                # A socket that is closing may be listed as root's, whoever opened it.
+                if fields[1:4] == [*wanted, _ESTABLISHED]:
+                    return int(fields[7])
+    return None
+
+
+def _as_listed(family: int, host: str, port: int) -> str:
+    words = memoryview(socket.inet_pton(family, host)).cast("I")
+    return "".join(f"{word:08X}" for word in words) + f":{port:04X}"
+
+
+HOST = "127.0.0.1"
+_MAX_CONNECTIONS = 64
+_TICK_SECONDS = 0.5
+
+
+class Listener:
+    """`serve` gets each connection. `tick` runs twice a second, and may close the listener."""
+
+    def __init__(
+        self,
+        in_flight: InFlight,
+        *,
+        serve: Callable[[socket.socket], None],
+        tick: Callable[[], None],
+    ) -> None:
+        self._in_flight, self._serve, self._tick = in_flight, serve, tick
+        self._lock = threading.Lock()
+        self._served: dict[threading.Thread, socket.socket] = {}
+        self._closed = False
+        try:
+            self._socket = socket.create_server((HOST, 0))
+        except OSError as error:
+            raise Error(f"This kernel cannot listen on {HOST}: {error}") from None
+        self._socket.setblocking(False)
+        self.port: int = self._socket.getsockname()[1]
+        self._woken, self._waker = socket.socketpair()
+        self._thread = _thread(self._listen)
+
+    @property
+    def closed(self) -> bool:
+        return self._closed
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            self._waker.close()
+        if threading.current_thread() is not self._thread:
+            self._thread.join()
+
+    def _listen(self) -> None:
+        try:
+            with self._socket, self._woken, selectors.DefaultSelector() as selector:
+                selector.register(self._socket, selectors.EVENT_READ)
+                selector.register(self._woken, selectors.EVENT_READ)
+                while not self._closed:
+                    if selector.select(_TICK_SECONDS):
+                        self._accept()
+                    self._tick()
+        finally:
+            self.close()
+            self._end_connections()
+
+    def _accept(self) -> None:
+        with contextlib.suppress(OSError), self._lock:
+            connection, _ = self._socket.accept()
+            if self._closed or len(self._served) >= _MAX_CONNECTIONS:
+                connection.close()
+                return
+            thread = _thread(lambda: self._run(connection))
+            self._served[thread] = connection
+            thread.start()
+
+    def _run(self, connection: socket.socket) -> None:
+        try:
+            # Whoever connected sees a failure as the connection's end.
+            with contextlib.suppress(OSError, Error):
+                connection.setblocking(True)
+                connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                self._serve(connection)
+        finally:
+            self._in_flight.leave()
+            with self._lock:
+                self._served.pop(threading.current_thread()).close()
+
+    def _end_connections(self) -> None:
+        with self._lock:
+            threads = list(self._served)
+            for connection in self._served.values():
+                with contextlib.suppress(OSError):
+                    connection.shutdown(socket.SHUT_RDWR)
+        self._in_flight.end(threads)
+
+
+def _thread(work: Callable[[], None]) -> threading.Thread:
+    return threading.Thread(target=work, name="kuberay-nb listener", daemon=True)

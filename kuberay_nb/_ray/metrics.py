@@ -1,0 +1,247 @@
+"""Decode Ray's node summary and `/metrics`, and tell when a node's agent has gone stale."""
+
+from __future__ import annotations
+
+import math
+import re
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+import msgspec
+from msgspec import Struct, structs
+
+from kuberay_nb._core.errors import Unreachable
+from kuberay_nb._core.records import ChipReading, Pod, SpillReading
+
+
+class SpillMetrics(msgspec.Struct, frozen=True):
+    store_used_bytes: int | None
+    store_capacity_bytes: int | None
+    spilled_total_bytes: int | None
+    restored_total_bytes: int | None
+    spilled_live_bytes: int | None
+
+    def fill(self, reading: SpillReading) -> SpillReading:
+        """The reading, with what it lacks taken from this scrape."""
+        lacking = [name for name in self.__struct_fields__ if getattr(reading, name) is None]
+        # A scrape can be ahead of the summary, and the live bytes would then exceed the total.
+        if (self.spilled_total_bytes or 0) > (reading.spilled_total_bytes or 0):
+            lacking.append("spilled_total_bytes")
+        return msgspec.structs.replace(reading, **{name: getattr(self, name) for name in lacking})
+
+
+def read_spill_metrics(scrape: bytes) -> SpillMetrics:
+    text = b"\n" + scrape
+    used = _total(text, b"ray_object_store_used_memory")
+    free = _total(text, b"ray_object_store_available_memory")
+    fallback = _total(text, b"ray_object_store_fallback_memory") or 0
+    restored = _total(text, b"ray_spill_manager_objects_bytes", b'State="Restored"')
+    restored_objects = _total(text, b"ray_spill_manager_request_total", b'Type="Restored"')
+    return SpillMetrics(
+        store_used_bytes=used,
+        # The two add up to the capacity only while nothing has fallen back to disk.
+        store_capacity_bytes=None if used is None or free is None or fallback else used + free,
+        spilled_total_bytes=_total(text, b"ray_spill_manager_objects_bytes", b'State="Spilled"'),
+        # Old versions of Ray put the number of objects in the series of bytes.
+        restored_total_bytes=None if restored and restored == restored_objects else restored,
+        spilled_live_bytes=_total(text, b"ray_object_store_memory", b'Location="SPILLED"'),
+    )
+
+
+def _total(text: bytes, name: bytes, label: bytes = b"") -> int | None:
+    values = [value for labels, value in samples(text, name) if label in labels]
+    return int(sum(values)) if values else None
+
+
+def samples(text: bytes, name: bytes) -> Iterator[tuple[bytes, float]]:
+    """The labels and value of each line of one series. `text` must begin with a line break."""
+    prefix = b"\n" + name + b"{"
+    start = text.find(prefix)
+    # A last line with no end was cut short, and so may its number be.
+    while start >= 0 and (end := text.find(b"\n", start + 1)) >= 0:
+        labels, _, rest = text[start:end].rpartition(b"}")
+        try:
+            value = float(rest.split()[0])
+        except (IndexError, ValueError):
+            value = math.nan
+        if math.isfinite(value):
+            yield labels, value
+        start = text.find(prefix, end)
+
+
+PATH = "/nodes?view=summary"
+
+# A filesystem is a little smaller than the disk it is made on.
+_SMALLEST_FILESYSTEM_SHARE = 0.93
+
+
+class _Camel(msgspec.Struct, rename="camel", gc=False):
+    pass
+
+
+class _Store(_Camel):
+    """Ray leaves out fields that are zero."""
+
+    object_store_bytes_used: int = 0
+    object_store_bytes_avail: int = 0
+    spilled_bytes_total: int = 0
+    restored_bytes_total: int = 0
+
+
+class _Raylet(_Camel):
+    node_id: str = ""
+    state: str = ""
+    instance_id: str = ""
+    node_manager_address: str = ""
+    start_time_ms: int = 0
+    store_stats: _Store | None = None
+
+
+class _Disk(_Camel):
+    total: int = 0
+    used: int = 0
+
+
+class _Tpu(_Camel):
+    index: int = 0
+    tensorcore_utilization: float | None = None
+    hbm_utilization: float | None = None
+    duty_cycle: float | None = None
+    memory_used: float | None = None
+    memory_total: float | None = None
+
+
+class Node(_Camel):
+    raylet: _Raylet = msgspec.field(default_factory=_Raylet)
+    now: float | None = None
+    """When the node's agent last reported its disks and TPUs, by the node's clock."""
+    disk: dict[str, _Disk] | None = None
+    tpus: list[_Tpu] | None = None
+
+
+class _Data(_Camel):
+    summary: list[Node]
+
+
+class _Reply(_Camel):
+    data: _Data
+
+
+# Not strict, since Ray writes 64-bit integers as strings.
+_DECODER = msgspec.json.Decoder(_Reply, strict=False)
+# Python writes these, though JSON has no such values. One gauge must not hide every node.
+_NOT_A_NUMBER = re.compile(rb"(?<=[ :,\[])(NaN|-?Infinity)(?=[,}\]])")
+
+
+def decode_summary(body: bytes) -> list[Node]:
+    try:
+        return _DECODER.decode(body).data.summary
+    except msgspec.DecodeError as error:
+        if (fixed := _NOT_A_NUMBER.sub(b"null", body)) != body:
+            return decode_summary(fixed)
+        raise Unreachable(f"Ray's node summary cannot be read ({error}).") from None
+
+
+def nodes_by_pod(nodes: Iterable[Node], pods: Sequence[Pod]) -> dict[str, Node]:
+    """Live nodes only: Ray keeps dead ones, under the name of a Pod that may have restarted."""
+    name_at = {pod.ip: pod.name for pod in pods}
+    named = {
+        node.raylet.instance_id or name_at.get(node.raylet.node_manager_address): node
+        # For some seconds after a restart both are alive, and the later one counts.
+        for node in sorted(nodes, key=lambda node: node.raylet.start_time_ms)
+        if node.raylet.state == "ALIVE"
+    }
+    return {pod.name: named[pod.name] for pod in pods if pod.name in named}
+
+
+def spill_reading(node: Node, pod: Pod, *, time: float) -> SpillReading:
+    store, used = node.raylet.store_stats, _volume_used(node, pod)
+    if store is None or not store.object_store_bytes_avail:
+        return SpillReading(time=time, node_id=node.raylet.node_id, volume_used_bytes=used)
+    return SpillReading(
+        time=time,
+        node_id=node.raylet.node_id,
+        store_used_bytes=store.object_store_bytes_used,
+        store_capacity_bytes=store.object_store_bytes_avail,
+        spilled_total_bytes=store.spilled_bytes_total,
+        restored_total_bytes=store.restored_bytes_total,
+        spilled_live_bytes=None if store.spilled_bytes_total else 0,
+        volume_used_bytes=used,
+    )
+
+
+def chip_readings(node: Node, pod: Pod, *, time: float) -> tuple[ChipReading, ...]:
+    tpus = sorted(node.tpus or [], key=lambda tpu: tpu.index)
+    # Before Ray 2.56 the runtime series, numbered across the slice, come as extra chips.
+    hosts = [tpu for tpu in tpus if tpu.index < pod.chips]
+    runtimes = [tpu for tpu in tpus if tpu.memory_total]
+    if len(tpus) == len(hosts):
+        runtime_of = {tpu.index: tpu for tpu in runtimes}
+    else:
+        runtime_of = dict(enumerate(runtimes)) if len(runtimes) == len(hosts) else {}
+    readings = []
+    for host in hosts:
+        # With no process on the chip Ray reports zeros, which are not readings.
+        runtime = runtime_of.get(host.index, _Tpu())
+        readings.append(
+            ChipReading(
+                time=time,
+                chip=host.index,
+                tensorcore_pct=host.tensorcore_utilization,
+                hbm_bandwidth_pct=host.hbm_utilization,
+                duty_cycle_pct=runtime.duty_cycle,
+                hbm_used_bytes=None if runtime.memory_used is None else int(runtime.memory_used),
+                hbm_total_bytes=int(runtime.memory_total) if runtime.memory_total else None,
+                source="simulated" if pod.simulated else "ray",
+            )
+        )
+    return tuple(readings)
+
+
+def _volume_used(node: Node, pod: Pod) -> int | None:
+    """Ray reports the disk under its temp folder, which is the volume only if the sizes agree."""
+    capacity, disks = pod.volume_capacity_bytes or 0, node.disk or {}
+    # The folder may be on the boot disk, whose usual 100 GB would pass for a volume of 100Gi.
+    boot = disks["/"].total if "/" in disks else None
+    for disk in disks.values():
+        if disk.total != boot and capacity * _SMALLEST_FILESYSTEM_SHARE < disk.total <= capacity:
+            return disk.used
+    return None
+
+
+# An agent reports every 5 seconds, and a node's first TPU readings take a few such cycles.
+FROZEN_SECONDS = 30.0
+GRACE_SECONDS = 20.0
+
+
+class _Seen(Struct, frozen=True, gc=False):
+    first: float
+    changed: float
+    report: float | None
+
+
+class StaleAgentDetector:
+    """Compares a node's clock only with itself, since it need not agree with ours."""
+
+    def __init__(self) -> None:
+        self._seen: dict[str, _Seen] = {}  # by Ray's node id
+
+    def without_frozen(self, nodes: Mapping[str, Node]) -> dict[str, Node]:
+        """Ray asks the device plugin with no timeout, and its head repeats a hung agent's last
+        report for ever. Such a node loses its TPUs and disks; its store comes another way."""
+        now, seen, current = time.monotonic(), {}, {}
+        for name, node in nodes.items():
+            last = self._seen.get(node.raylet.node_id) or _Seen(now, now, node.now)
+            if node.now != last.report:
+                last = _Seen(last.first, now, node.now)
+            seen[node.raylet.node_id] = last
+            is_frozen = node.now is not None and now - last.changed > FROZEN_SECONDS
+            current[name] = structs.replace(node, tpus=None, disk=None) if is_frozen else node
+        self._seen = seen
+        return current
+
+    def is_overdue(self, node: Node) -> bool:
+        """Whether it has been up for long enough to have TPU readings."""
+        started = node.raylet.start_time_ms / 1000
+        age = node.now - started if node.now and started else 0
+        return max(age, time.monotonic() - self._seen[node.raylet.node_id].first) > GRACE_SECONDS

@@ -1,0 +1,137 @@
+"""Turning a job for the head into one that `driver.py` runs on a slice."""
+
+from __future__ import annotations
+
+import base64
+import json
+import shlex
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from kuberay_nb._core import arguments, labels
+from kuberay_nb._core.errors import InvalidSpec, shown
+from kuberay_nb._core.manifest import dig, named
+from kuberay_nb._core.records import Group, State
+from kuberay_nb._core.wording import counted
+from kuberay_nb._hardware.slices import Slice
+from kuberay_nb._spec.layout import group_specs
+from kuberay_nb._spec.options.accelerator import read_accelerator
+
+# Keys of a job's metadata, which later releases must go on reading.
+COMMAND, GROUP, HOSTS = "kuberay-nb/command", "kuberay-nb/group", "kuberay-nb/hosts"
+
+_PAYLOAD = "KUBERAY_NB_DRIVER"
+_LOADER = (
+    "import base64, json, os, sys, zlib; "
+    f'job = json.loads(zlib.decompress(base64.b64decode(os.environ["{_PAYLOAD}"]))); '
+    'exec(job["driver"]); main(sys.argv[1], job["plan"])'
+)
+_DEFAULTS = {
+    # So that Ray leaves the device plugin's variables as they are.
+    "RAY_EXPERIMENTAL_NOSET_TPU_VISIBLE_CHIPS": "1",
+    # Longer than the driver takes to stop its hosts.
+    "RAY_JOB_STOP_WAIT_TIME_S": "15",
+}
+
+Manifest = Mapping[str, Any]
+
+
+def on_slice(
+    job: Manifest, state: State, cluster: Manifest, *, on: object, slice: object
+) -> dict[str, Any]:
+    """`job` and the result are bodies for Ray's job API."""
+    command, variables = job["entrypoint"], job["runtime_env"].get("env_vars", {})
+    plan = make_plan(state, cluster, on=on, slice=slice)
+    plan.update(guard=_source("guard.py"), sets_threads="OMP_NUM_THREADS" in variables)
+    payload = json.dumps({"driver": _source("driver.py"), "plan": plan}).encode()
+    # Encoded, since Ray expands what looks like a variable in a variable.
+    packed = base64.b64encode(zlib.compress(payload)).decode()
+    hosts = plan["hosts"] * plan["count"]
+    return {
+        "entrypoint": f"exec python -c {shlex.quote(_LOADER)} {shlex.quote(command)}",
+        "runtime_env": {
+            **job["runtime_env"],
+            "env_vars": {**_DEFAULTS, **variables, _PAYLOAD: packed},
+        },
+        "metadata": {COMMAND: command, GROUP: plan["group"], HOSTS: str(hosts)},
+    }
+
+
+def make_plan(state: State, cluster: Manifest, *, on: object, slice: object) -> dict[str, Any]:
+    groups = {g.name: g for g in state.groups if g.chips_per_host and g.name != labels.HEAD_GROUP}
+    group = _group(state, groups, on)
+    spec = group_specs(cluster)[group.name]
+    pods = [pod for pod in state.pods if pod.group == group.name]
+    joined = _joined_slices(spec, group)
+    number = None if slice in (None, "all") else arguments.count(slice, 'slice, unless "all",')
+    count = 1 if number is not None else joined or (max(group.replicas, 1) if slice else 1)
+    autoscales = dig(cluster, "spec", "enableInTreeAutoscaling") is True
+    most = dig(spec, "maxReplicas", default=2**31) if autoscales else group.replicas
+    if spec.get("suspend") is True:
+        raise InvalidSpec(f"Group {group.name!r} is suspended, so it has no hosts to run on.")
+    if most < count:
+        raise InvalidSpec(
+            f"The job needs {counted(count, 'slice')}, but group {group.name!r} "
+            f"{'may have at most' if autoscales else 'has'} {most}. "
+            f"Call scale({group.name!r}, {count}) first."
+        )
+    numbers = {pod.slice for pod in pods if pod.slice is not None}
+    if len(numbers) < max(group.replicas, 1):
+        numbers.update(range(max(group.replicas, 1)))
+    if number is not None and number not in numbers:
+        raise InvalidSpec(
+            f"Group {group.name!r} has no slice {number}. Choose from "
+            f"{', '.join(map(str, sorted(numbers)))}, or leave slice out for the first free one."
+        )
+    # A slice that the autoscaler adds would not be the one that was asked for by number.
+    may_grow = autoscales and (number is None or not group.replicas)
+    return {
+        "group": group.name,
+        "groups": list(groups),
+        "hosts": group.hosts,
+        "count": count,
+        "slice": None if number is None else f"{group.name}-{number}",
+        "pods": {
+            pod.name: None if pod.slice is None else f"{pod.group}-{pod.slice}" for pod in pods
+        },
+        "demand": _demand(group, spec, alone=len(groups) == 1) * count if may_grow else [],
+        # One slice of a multislice group would wait for the others for ever.
+        "unset": [_PAYLOAD, *(["MEGASCALE_"] if joined and number is not None else [])],
+    }
+
+
+def _group(state: State, tpu_groups: Mapping[str, Group], on: object) -> Group:
+    if isinstance(on, str) and on in tpu_groups:
+        return tpu_groups[on]
+    exists = any(group.name == on for group in state.groups)
+    if on == "tpu" and not exists and len(tpu_groups) == 1:
+        return next(iter(tpu_groups.values()))
+    problem = "has no TPUs" if exists else "does not exist"
+    others = arguments.suggestion(on, tpu_groups) if tpu_groups else "No group has TPUs."
+    raise InvalidSpec(
+        f"on= names a TPU group, and group {shown(on)} {problem}. {others} Without on=, the "
+        "command runs on the head, from where Ray tasks reach any CPU or GPU."
+    )
+
+
+def _joined_slices(spec: Manifest, group: Group) -> int:
+    """How many slices JAX expects to meet; 0 unless the group is a multislice one."""
+    variable = named(spec, "template", "spec", "containers", 0, "env", name="MEGASCALE_NUM_SLICES")
+    if variable is None:
+        return 0
+    value = str(variable.get("value"))
+    return int(value) if value.isdecimal() else group.replicas
+
+
+def _demand(group: Group, spec: Manifest, *, alone: bool) -> list[dict[str, int]]:
+    """Bundles that make Ray's autoscaler add one slice to this group, and not to another."""
+    tpu = read_accelerator(dict(spec))
+    if not alone and isinstance(tpu, Slice):
+        return [{"TPU": group.chips_per_host, f"TPU-{tpu.ray_pod_type}-head": 1}]
+    return [{"TPU": group.chips_per_host}] * group.hosts
+
+
+def _source(name: str) -> str:
+    return (Path(__file__).with_name("remote") / name).read_text(encoding="utf-8")

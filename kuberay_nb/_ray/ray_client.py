@@ -1,0 +1,215 @@
+"""Ray Client in this process: the version check, the relay to the head, and Ray's internals."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import importlib
+import logging
+import os
+import platform
+import socket
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from kuberay_nb._core.errors import Conflict, Error, Forbidden, InvalidSpec, NotFound, Unreachable
+from kuberay_nb._core.manifest import dig
+from kuberay_nb._core.redaction import masked_text
+from kuberay_nb._kube.client import Client
+from kuberay_nb._kube.port_forward import Tunnel
+from kuberay_nb._monitor.monitor import ClusterMonitor
+from kuberay_nb._ray import listener
+from kuberay_nb._ray.client import RayApi
+from kuberay_nb._ray.listener import Listener
+from kuberay_nb._spec.images import default_image
+
+
+@dataclass(frozen=True)
+class Versions:
+    ray: str
+    python: str | None
+    """Major and minor. None if the cluster does not say, which leaves the check to Ray."""
+
+    def __str__(self) -> str:
+        return f"Ray {self.ray}" + (f" on Python {self.python}" if self.python else "")
+
+
+def check_versions(ray: RayApi, kernel_ray: str) -> None:
+    if "RAY_IGNORE_VERSION_MISMATCH" in os.environ:  # Ray's own switch
+        return
+    kernel = Versions(kernel_ray, _minor(platform.python_version()))
+    cluster = of_cluster(ray)
+    if cluster.python not in (None, kernel.python):
+        here = f'use a kernel with Python {cluster.python} and "ray[client]=={cluster.ray}"'
+    elif cluster.ray != kernel.ray:
+        here = f'run %pip install "ray[default,client]=={cluster.ray}" and restart the kernel'
+    else:
+        return
+    raise Conflict(
+        f"The cluster runs {cluster} and this kernel {kernel}, but Ray Client needs them to agree. "
+        f'Either {here}, or launch the cluster with ray_version="{kernel.ray}", '
+        f'image="{default_image(kernel.ray)}". submit() works as they are.'
+    )
+
+
+def of_cluster(ray: RayApi) -> Versions:
+    python = None
+    with contextlib.suppress(NotFound):
+        python = dig(ray.json("GET", "/api/v0/cluster_metadata"), "data", "pythonVersion")
+    return Versions(str(ray.json("GET", "/api/version").get("ray_version")), _minor(python))
+
+
+def _minor(version: object) -> str | None:
+    return ".".join(version.split(".")[:2]) if isinstance(version, str) else None
+
+
+_CLIENT_PORT = 10001
+_SILENCE_SECONDS = 120
+# A head is ready a moment before this port is.
+_STARTUP_SECONDS = 15
+_RETRY_SECONDS = 0.5
+# HTTP/2's greeting and an empty SETTINGS frame, which any gRPC server answers.
+_GREETING = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\4\0\0\0\0\0"
+
+
+def open_client_relay(
+    client: Client, monitor: ClusterMonitor, pod: str, tick: Callable[[], None]
+) -> Listener:
+    """Not yet started. It tries the way first, as gRPC would hide why it is shut."""
+    head = monitor.store.head()
+    group = monitor.store.group_spec(head.group) if head else {}
+    given = str(dig(group, "rayStartParams", "ray-client-server-port"))
+    port = int(given) if given.isdecimal() else _CLIENT_PORT
+
+    def tunnel() -> contextlib.closing[Tunnel]:
+        namespace = monitor.store.namespace
+        return contextlib.closing(Tunnel(client, namespace, pod, port, timeout=_SILENCE_SECONDS))
+
+    def serve(connection: socket.socket) -> None:
+        if listener.is_this_process(connection):
+            with tunnel() as opened:
+                opened.settimeout(_SILENCE_SECONDS)
+                opened.relay(connection)
+
+    try:
+        _greet(tunnel, f"Port {port} of Pod {pod}")
+    except Forbidden:
+        raise Forbidden(
+            f"Ray Client needs a port-forward, which context {client.context!r} may not open. Ask "
+            "the cluster's administrator for get and create on pods/portforward in namespace "
+            f"{monitor.store.namespace!r}, or use submit()."
+        ) from None
+    finally:
+        client.in_flight.leave()
+    return Listener(client.in_flight, serve=serve, tick=tick)
+
+
+def _greet(tunnel: Callable[[], contextlib.closing[Tunnel]], where: str) -> None:
+    deadline = time.monotonic() + _STARTUP_SECONDS
+    while time.monotonic() < deadline:
+        with tunnel() as opened, contextlib.suppress(OSError):
+            opened.sendall(_GREETING)
+            if opened.recv(1):
+                return
+        time.sleep(_RETRY_SECONDS)
+    raise Unreachable(
+        f'{where} has no Ray Client server. The head\'s image needs "ray[client]"; '
+        "submit() works without it."
+    )
+
+
+# With token auth on, its default from 2.61, Ray refuses to connect unless the process has a token,
+# and then sends that one to every cluster. It has no switch but an environment variable.
+_OWN_TOKEN = (
+    ("authentication_token_setup", "ensure_token_if_auth_enabled"),
+    ("grpc_authentication_client_interceptor", "_get_authentication_metadata_tuple"),
+)
+_SET_BY_IMPORT = "RAY_CLIENT_MODE"
+# The head forks a server for each client, and a race in gRPC kills some of those forks.
+_DIED_AT_START = "Starting Ray client server failed"
+_TRIES = 4
+
+
+class RayClient:
+    """One connection. Making it imports Ray, and raises if Ray is in use."""
+
+    def __init__(self) -> None:
+        mode = os.environ.get(_SET_BY_IMPORT)
+        try:
+            import grpc  # type: ignore[import-untyped,unused-ignore]  # noqa: F401
+            import ray
+            import ray.util.client
+        except ImportError as error:
+            raise Error(
+                f'Ray Client cannot be imported: {error}. Run %pip install "ray[client]" and '
+                "restart the kernel."
+            ) from None
+        finally:
+            if mode is None:
+                os.environ.pop(_SET_BY_IMPORT, None)
+            else:
+                os.environ[_SET_BY_IMPORT] = mode
+        if ray.is_initialized():
+            raise Conflict(
+                "Ray is already running or connected in this kernel. Call ray.shutdown() first."
+            )
+        self._ray = ray
+        self.version: str = ray.__version__
+        self._worker: Any = None
+        self._undo = contextlib.ExitStack()
+
+    @property
+    def has_ended(self) -> bool:
+        """By `ray.shutdown()`, or because Ray gave up reconnecting."""
+        return bool(getattr(self._worker, "_in_shutdown", False))
+
+    def connect(self, address: str, authorization: str | None, **options: Any) -> None:
+        metadata = [("authorization", authorization)] if authorization else None
+        self._set_own_token_aside()
+        # It would report, in red, arguments that the user never gave.
+        chatter = logging.getLogger("ray.client_builder")
+        self._undo.callback(chatter.setLevel, chatter.level)
+        chatter.setLevel(logging.WARNING)
+        try:
+            self._init(f"ray://{address}", {"_metadata": metadata, **options})
+        except Exception as error:
+            said = masked_text(str(error).strip())[-1500:]
+            if isinstance(error, ValueError | TypeError):
+                raise InvalidSpec(f"Ray refused the runtime_env: {said}") from None
+            raise Unreachable(f"Ray Client could not connect: {said}") from None
+        self._worker = self._current_worker()
+
+    def disconnect(self) -> None:
+        """Leaves alone a connection that the user has made since."""
+        with self._undo:
+            current = self._current_worker()
+            if self._worker is None or current is self._worker:
+                self._ray.util.client.ray.disconnect()
+
+    def _init(self, url: str, options: dict[str, Any]) -> None:
+        for tries_left in reversed(range(_TRIES)):
+            try:
+                self._ray.init(url, **copy.deepcopy(options))  # Ray edits a runtime env
+                return
+            except ConnectionAbortedError as error:
+                if not tries_left or _DIED_AT_START not in str(error):
+                    raise
+                self._ray.util.client.ray.disconnect()
+
+    def _current_worker(self) -> Any:
+        return self._ray.util.client.ray.get_context().client_worker
+
+    def _set_own_token_aside(self) -> None:
+        """For the whole connection, as Ray looks for its token at every call."""
+        for module_name, name in _OWN_TOKEN:
+            with contextlib.suppress(ImportError, AttributeError):  # a Ray from before tokens
+                module = importlib.import_module(f"ray._private.authentication.{module_name}")
+                original = getattr(module, name)
+                self._undo.callback(setattr, module, name, original)
+                setattr(module, name, partial(self._once_ended, original))
+
+    def _once_ended(self, original: Callable[..., Any], *args: Any, **options: Any) -> Any:
+        return original(*args, **options) if self.has_ended else ()

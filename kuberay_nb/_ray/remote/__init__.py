@@ -1,0 +1,1 @@
+"""Programs that run inside the cluster. They import only Ray and the standard library."""

@@ -1,0 +1,363 @@
+"""A container as a kubelet keeps it: its environment, image, state and log, status and events."""
+
+from __future__ import annotations
+
+import base64
+import logging
+import math
+import re
+import secrets
+import time
+from collections import deque
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass
+from datetime import datetime, timezone
+
+import aiohttp
+
+from kuberay_nb._core.quantities import parse_quantity
+from kuberay_nb._sandbox.api import Api, ApiError, Object
+
+Read = Callable[[str, str], Awaitable[Object | None]]
+"""Gives an object of the Pod's namespace by plural and name, or None if there is none."""
+
+
+class ConfigError(Exception):
+    """The container names a Secret, a ConfigMap or a key that is not there."""
+
+
+def expand(text: str, variables: Mapping[str, str]) -> str:
+    """Kubernetes' own substitution: `$(NAME)` if it is known, and `$$` for a dollar sign."""
+    return re.sub(
+        r"\$\$|\$\(([^)]*)\)", lambda m: "$" if m[1] is None else variables.get(m[1], m[0]), text
+    )
+
+
+async def resolve(pod: Object, container: Object, read: Read) -> dict[str, str]:
+    variables: dict[str, str] = {}
+    for source in container.get("envFrom", []):
+        kind = "Secret" if "secretRef" in source else "ConfigMap"
+        data = await _data(kind, source.get("secretRef") or source["configMapRef"], read)
+        variables.update({source.get("prefix", "") + key: value for key, value in data.items()})
+    for entry in container.get("env", []):
+        if "valueFrom" not in entry:
+            variables[entry["name"]] = expand(entry.get("value", ""), variables)
+        elif (value := await _referenced(entry["valueFrom"], pod, container, read)) is not None:
+            variables[entry["name"]] = value
+    return variables
+
+
+async def _referenced(source: Object, pod: Object, container: Object, read: Read) -> str | None:
+    if "fieldRef" in source:
+        return _field(pod, source["fieldRef"]["fieldPath"])
+    if "resourceFieldRef" in source:
+        return _resource(container, source["resourceFieldRef"])
+    kind = "Secret" if "secretKeyRef" in source else "ConfigMap"
+    reference = source.get("secretKeyRef") or source.get("configMapKeyRef")
+    if reference is None:
+        return None
+    value = (await _data(kind, reference, read)).get(reference["key"])
+    if value is None and not reference.get("optional"):
+        where = f"{pod['metadata']['namespace']}/{reference['name']}"
+        raise ConfigError(f"couldn't find key {reference['key']} in {kind} {where}")
+    return value
+
+
+async def _data(kind: str, reference: Object, read: Read) -> dict[str, str]:
+    found = await read(f"{kind.lower()}s", reference["name"])
+    if found is None and not reference.get("optional"):
+        raise ConfigError(f'{kind.lower()} "{reference["name"]}" not found')
+    data: dict[str, str] = (found or {}).get("data", {})
+    if kind == "Secret":
+        return {key: base64.b64decode(text).decode(errors="replace") for key, text in data.items()}
+    return data
+
+
+def _field(pod: Object, path: str) -> str:
+    if entry := re.fullmatch(r"metadata\.(labels|annotations)\['(.*)'\]", path):
+        return str(pod["metadata"].get(entry[1], {}).get(entry[2], ""))
+    section, _, key = path.partition(".")
+    value = pod[section].get(key, "")
+    return ",".join(item["ip"] for item in value) if isinstance(value, list) else str(value)
+
+
+def _resource(container: Object, reference: Object) -> str:
+    section, _, name = reference["resource"].partition(".")
+    amount = parse_quantity(container.get("resources", {}).get(section, {}).get(name, 0))
+    return str(math.ceil(amount / (parse_quantity(reference.get("divisor", 1)) or 1)))
+
+
+_PART = r"[a-z0-9]+(?:(?:[._]|__|-+)[a-z0-9]+)*"
+_REFERENCE = re.compile(
+    r"(?:(?P<registry>(?:localhost|[A-Za-z0-9-]+(?:\.[A-Za-z0-9-]+)+)(?::\d+)?|[\w-]+:\d+)/)?"
+    rf"(?P<path>{_PART}(?:/{_PART})*)(?::(?P<tag>\w[\w.-]{{0,127}}))?(?:@sha256:[0-9a-f]{{64}})?",
+    re.ASCII,
+)
+_RESERVED_HOST = re.compile(r"(.*\.)?(invalid|example|test|example\.(com|net|org))", re.IGNORECASE)
+_RAY_TAG = re.compile(
+    r"(latest|nightly(\.[0-9a-f.]+)?|[12]\.\d{1,2}\.\d(\.[0-9a-f]{6})?)"
+    r"(-py3\d{1,2})?(-(cpu|gpu|tpu|cu\d+))?(-aarch64)?"
+)
+
+
+def is_valid_name(image: str) -> bool:
+    return _REFERENCE.fullmatch(image) is not None
+
+
+def pull_error(image: str) -> str | None:
+    """What the container runtime would say of a well-formed name that cannot be pulled."""
+    name = _REFERENCE.fullmatch(image)
+    if name is None:
+        return None
+    registry, tag = name["registry"] or "docker.io", name["tag"] or "latest"
+    full = f"{registry}/{name['path']}:{tag}"
+    failed = f'failed to pull and unpack image "{full}": failed to resolve reference "{full}"'
+    host = registry.partition(":")[0]
+    if _RESERVED_HOST.fullmatch(host):
+        return f"{failed}: failed to do request: dial tcp: lookup {host}: no such host"
+    if (registry, name["path"]) == ("docker.io", "rayproject/ray") and not _RAY_TAG.fullmatch(tag):
+        return f"rpc error: code = NotFound desc = {failed}: {full}: not found"
+    return None
+
+
+_KEPT_LINES = 10_000
+
+
+def timestamp() -> str:
+    return datetime.now(timezone.utc).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+@dataclass(frozen=True)
+class Exit:
+    code: int
+    reason: str | None = None
+
+
+class Crash(Exception):
+    """A container's program ends at once; the message is its last output."""
+
+    def __init__(self, output: str, *, code: int = 1, reason: str | None = None) -> None:
+        super().__init__(output)
+        self.exit = Exit(code, reason)
+
+
+class Log:
+    """The output of one run of a container."""
+
+    def __init__(self) -> None:
+        self.written = 0
+        self.closed = False
+        self._lines: deque[tuple[datetime, str]] = deque(maxlen=_KEPT_LINES)
+
+    def write(self, text: str) -> None:
+        for line in text.splitlines():
+            self._lines.append((datetime.now(timezone.utc), line))
+            self.written += 1
+
+    def after(self, count: int) -> list[tuple[datetime, str]]:
+        """The lines that came after the first `count`, each with its time."""
+        return list(self._lines)[max(0, len(self._lines) - (self.written - count)) :]
+
+
+class Container:
+    def __init__(self, spec: Object, *, is_init: bool, waiting: str) -> None:
+        self.spec = spec
+        self.name: str = spec["name"]
+        self.is_init = is_init
+        self.ready = False
+        self.state: Object = {"waiting": {"reason": waiting}}
+        self.log: Log | None = None
+        self.previous_log: Log | None = None
+        self._last_state: Object = {}
+        self._runs = 0
+        self._id = ""
+
+    @property
+    def is_sidecar(self) -> bool:
+        return self.is_init and self.spec.get("restartPolicy") == "Always"
+
+    @property
+    def field_path(self) -> str:
+        return f"spec.{'initContainers' if self.is_init else 'containers'}{{{self.name}}}"
+
+    @property
+    def has_run(self) -> bool:
+        return self._runs > 0
+
+    @property
+    def exit_code(self) -> int | None:
+        code: int | None = self.state.get("terminated", {}).get("exitCode")
+        return code
+
+    def wait(self, reason: str, message: str) -> None:
+        self._enter({"waiting": {"reason": reason, "message": message}})
+
+    def start(self) -> Log:
+        self._enter({"running": {"startedAt": timestamp()}})
+        self._runs += 1
+        self._id = f"containerd://{secrets.token_hex(32)}"
+        self.log = Log()
+        return self.log
+
+    def terminate(self, result: Exit) -> None:
+        if self.log is None or "running" not in self.state:
+            return
+        self.log.closed = True
+        self.ready = self.is_init and not self.is_sidecar and result.code == 0
+        self.state = {
+            "terminated": {
+                "exitCode": result.code,
+                "reason": result.reason or ("Error" if result.code else "Completed"),
+                "startedAt": self.state["running"]["startedAt"],
+                "finishedAt": timestamp(),
+                "containerID": self._id,
+            }
+        }
+
+    def status(self) -> Object:
+        return {
+            "name": self.name,
+            "image": self.spec["image"],
+            "imageID": "",
+            "ready": self.ready,
+            "started": "running" in self.state,
+            "restartCount": max(0, self._runs - 1),
+            "state": self.state,
+            "lastState": self._last_state,
+            **({"containerID": self._id} if self._id else {}),
+        }
+
+    def _enter(self, state: Object) -> None:
+        if "terminated" in self.state:
+            self._last_state, self.previous_log = self.state, self.log
+        self.state = state
+
+
+HOST_IP = "127.0.0.1"
+
+
+class PodStatus:
+    def __init__(self, spec: Object) -> None:
+        waiting = "PodInitializing" if spec.get("initContainers") else "ContainerCreating"
+        self.init, self.main = (
+            [Container(c, is_init=is_init, waiting=waiting) for c in spec.get(key, [])]
+            for key, is_init in (("initContainers", True), ("containers", False))
+        )
+        self.ip: str | None = None
+        self.eviction: tuple[str, str] | None = None
+        """The reason and message, if the kubelet ended the Pod."""
+        self.finished = False
+        self._started = timestamp()
+        self._transitions: dict[str, tuple[bool, str]] = {}
+
+    @property
+    def containers(self) -> list[Container]:
+        return [*self.init, *self.main]
+
+    @property
+    def phase(self) -> str:
+        if self.finished:
+            succeeded = not self.eviction and all(c.exit_code == 0 for c in self.main)
+            return "Succeeded" if succeeded else "Failed"
+        return "Running" if all(c.has_run for c in self.main) else "Pending"
+
+    def to_object(self) -> Object:
+        status: Object = {
+            "phase": self.phase,
+            "conditions": self._conditions(),
+            "hostIP": HOST_IP,
+            "hostIPs": [{"ip": HOST_IP}],
+            "startTime": self._started,
+            "initContainerStatuses": [c.status() for c in self.init],
+            "containerStatuses": [c.status() for c in self.main],
+        }
+        if self.ip:
+            status.update(podIP=self.ip, podIPs=[{"ip": self.ip}])
+        if self.eviction:
+            status.update(reason=self.eviction[0], message=self.eviction[1])
+        return status
+
+    def _conditions(self) -> list[Object]:
+        incomplete = " ".join(c.name for c in self.init if not (c.ready or c.exit_code == 0))
+        unready = " ".join(c.name for c in self.main if not c.ready)
+        not_initialized = {
+            "reason": "ContainersNotInitialized",
+            "message": f"containers with incomplete status: [{incomplete}]",
+        }
+        not_ready = {
+            "reason": "ContainersNotReady",
+            "message": f"containers with unready status: [{unready}]",
+        }
+        if self.finished:
+            not_ready = {"reason": "PodFailed" if self.phase == "Failed" else "PodCompleted"}
+        return [
+            self._condition("PodReadyToStartContainers", bool(self.ip) and not self.finished, {}),
+            self._condition("Initialized", not incomplete, not_initialized),
+            self._condition("Ready", not unready, not_ready),
+            self._condition("ContainersReady", not unready, not_ready),
+            self._condition("PodScheduled", True, {}),
+        ]
+
+    def _condition(self, kind: str, holds: bool, why_not: dict[str, str]) -> Object:
+        if kind not in self._transitions or self._transitions[kind][0] != holds:
+            self._transitions[kind] = (holds, timestamp())
+        return {
+            "type": kind,
+            "status": str(holds),
+            "lastTransitionTime": self._transitions[kind][1],
+            "reason": None,  # a patch removes what is null
+            "message": None,
+            **({} if holds else why_not),
+        }
+
+
+log = logging.getLogger(__name__)
+
+
+class Recorder:
+    """Writes the events of one object."""
+
+    def __init__(self, api: Api, kind: str, subject: Object, *, component: str) -> None:
+        self._api = api
+        self._component = component
+        self._host = subject["spec"].get("nodeName")
+        self._subject = {key: subject["metadata"][key] for key in ("name", "namespace", "uid")}
+        self._subject.update(apiVersion="v1", kind=kind)
+        self._seen: dict[tuple[str, str, str], tuple[str, int]] = {}
+
+    async def record(
+        self,
+        reason: str,
+        message: str,
+        *,
+        warning: bool = False,
+        field: str = "",
+        component: str | None = None,
+    ) -> None:
+        path = f"/api/v1/namespaces/{self._subject['namespace']}/events"
+        key, now = (reason, message, field), timestamp()
+        name, count = self._seen.pop(key, (f"{self._subject['name'][:230]}.{time.time_ns():x}", 0))
+        source = {"component": component} if component else self._own_source()
+        event = {
+            "metadata": {"name": name},
+            "involvedObject": {**self._subject, "fieldPath": field},
+            "type": "Warning" if warning else "Normal",
+            "reason": reason,
+            "message": message,
+            "source": source,
+            "reportingComponent": source["component"],
+            "firstTimestamp": now,
+            "lastTimestamp": now,
+            "count": 1,
+        }
+        try:
+            if count:
+                await self._api.patch(f"{path}/{name}", {"count": count + 1, "lastTimestamp": now})
+            else:
+                await self._api.create(path, event)
+            self._seen[key] = (name, count + 1)
+        except (ApiError, aiohttp.ClientError) as error:  # it expired, or its namespace is going
+            log.info("event %s was not recorded: %s", reason, error)
+
+    def _own_source(self) -> Object:
+        return {"component": self._component, "host": self._host}

@@ -1,0 +1,307 @@
+"""The life of one Pod on its node, from volumes and images to restarts and deletion."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import logging
+import re
+import time
+from collections.abc import Awaitable, Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+from urllib.parse import quote
+
+import aiohttp
+
+from kuberay_nb._core import labels
+from kuberay_nb._sandbox.api import Api, ApiError, Object, first_of
+from kuberay_nb._sandbox.home import remove_folder
+from kuberay_nb._sandbox.kubelet import containers
+from kuberay_nb._sandbox.kubelet.containers import Container, Crash, Exit, Log, PodStatus, Recorder
+from kuberay_nb._sandbox.kubelet.device_plugin import Chips
+from kuberay_nb._sandbox.kubelet.ray_nodes import RayNode, RayNodes
+from kuberay_nb._sandbox.kubelet.ray_settings import read_start_line, script_of
+from kuberay_nb._sandbox.kubelet.submitter import Submitter, is_submitter
+from kuberay_nb._sandbox.kubelet.volumes import Attacher, Mounts, VolumeError
+from kuberay_nb._sandbox.operator import deployment
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+
+_HEALTH_CHECK = re.compile(r"ray health-check\s+--address[ =]([^\s;]+)")
+_RETRY_SECONDS = 2
+_STABLE_SECONDS = 600
+
+
+def back_offs() -> Iterator[int]:
+    """A kubelet's pauses between attempts, in seconds."""
+    yield from (10, 20, 40, 80, 160)
+    while True:
+        yield 300
+
+
+@dataclass(frozen=True)
+class Host:
+    """What all Pods share."""
+
+    api: Api
+    attacher: Attacher
+    rays: RayNodes
+    folder: Path
+    addresses: Iterator[str]
+
+
+class PodRunner:
+    def __init__(self, pod: Object, node: Object, host: Host) -> None:
+        self.pod = pod
+        self.status = PodStatus(pod["spec"])
+        self.ray: RayNode | None = None
+        self._node = node
+        self._host = host
+        self._namespace = f"/api/v1/namespaces/{pod['metadata']['namespace']}"
+        self._path = f"{self._namespace}/pods/{pod['metadata']['name']}"
+        self._uid: str = pod["metadata"]["uid"]
+        self._folder = host.folder / self._uid
+        self._events = Recorder(host.api, "Pod", pod, component="kubelet")
+        self._deleting = asyncio.Event()
+        self.node_shutdown = asyncio.Event()
+        self._publishing = asyncio.Lock()
+
+    def update(self, pod: Object, *, deleted: bool) -> None:
+        self.pod = pod
+        if deleted or "deletionTimestamp" in pod["metadata"]:
+            self._deleting.set()
+            if self.ray:
+                self.ray.is_leaving = True
+
+    async def run(self) -> None:
+        """Returns once the Pod is deleted."""
+        try:
+            await first_of(self._live(), self._until_stopped(), self._until_node_shutdown())
+            for container in self.status.containers:
+                container.terminate(Exit(137 if self.status.eviction else 0))
+            self.status.finished = True
+            await self._publish()
+        finally:
+            self._host.attacher.detach(self.pod)
+            await asyncio.to_thread(remove_folder, self._folder)
+        await self._deleting.wait()
+        options = {"gracePeriodSeconds": 0, "preconditions": {"uid": self._uid}}
+        await _persist(lambda: self._host.api.delete(self._path, **options))
+
+    async def _until_stopped(self) -> None:
+        await self._deleting.wait()
+        for container in self.status.containers:
+            if "running" in container.state:
+                await self._event(container, "Killing", f"Stopping container {container.name}")
+        if self.ray and self.ray.process:
+            grace = self.pod["metadata"].get("deletionGracePeriodSeconds", 0)
+            await self.ray.process.stop_gracefully(grace)
+
+    async def _until_node_shutdown(self) -> None:
+        await self.node_shutdown.wait()
+        await self._events.record(
+            "NodeNotReady", "Node is not ready", warning=True, component="node-controller"
+        )
+        message = "Pod was terminated in response to imminent node shutdown."
+        self.status.eviction = "Terminated", message
+
+    async def _live(self) -> None:
+        await self._publish()
+        mounts = await self._mount()
+        self.status.ip = next(self._host.addresses)
+        await first_of(self._run_containers(mounts), self._until_evicted(mounts))
+
+    async def _mount(self) -> Mounts:
+        attacher, own = self._host.attacher, self._folder / "volumes"
+        while True:
+            try:
+                volumes = await attacher.attach(self.pod, self._node, own, self._read)
+                return Mounts(self.pod["spec"], volumes, self._folder / "root")
+            except VolumeError as error:
+                await self._events.record(
+                    error.reason, str(error), warning=True, component=error.component
+                )
+            except (ApiError, aiohttp.ClientError, asyncio.TimeoutError) as error:
+                log.warning("volumes of %s: %s", self._path, error)
+            await asyncio.sleep(_RETRY_SECONDS)
+
+    async def _until_evicted(self, mounts: Mounts) -> None:
+        reason = None
+        while reason is None:
+            await asyncio.sleep(_RETRY_SECONDS)
+            if self.ray:  # nothing else writes
+                reason = await asyncio.to_thread(mounts.overflow)
+        self.status.eviction = "Evicted", reason
+        await self._events.record("Evicted", reason, warning=True)
+
+    async def _run_containers(self, mounts: Mounts) -> None:
+        for container in self.status.init:
+            await self._keep_running(container, mounts)
+            if container.exit_code:
+                return
+        await asyncio.gather(*(self._keep_running(c, mounts) for c in self.status.main))
+
+    async def _keep_running(self, container: Container, mounts: Mounts) -> None:
+        await self._pull(container)
+        policy, pauses, pause = self.pod["spec"]["restartPolicy"], back_offs(), 0
+        while True:
+            variables = await self._configure(container)
+            started, output = time.monotonic(), container.start()
+            await self._event(container, "Created", f"Created container: {container.name}")
+            await self._event(container, "Started", f"Started container {container.name}")
+            if container.is_sidecar:
+                container.ready = True
+                return
+            await self._publish()
+            result = await self._run_once(container, variables, mounts, output)
+            container.terminate(result)
+            await self._publish()
+            is_done = result.code == 0 and (container.is_init or policy == "OnFailure")
+            if is_done or policy == "Never" or self._deleting.is_set():
+                return
+            if time.monotonic() - started > _STABLE_SECONDS:
+                pauses, pause = back_offs(), 0
+            if pause:
+                await self._back_off(container, pause)
+            pause = next(pauses)
+
+    async def _back_off(self, container: Container, seconds: int) -> None:
+        metadata = self.pod["metadata"]
+        pod = f"{metadata['name']}_{metadata['namespace']}({self._uid})"
+        pause = f"{seconds // 60}m{seconds % 60}s".removeprefix("0m")
+        container.wait(
+            "CrashLoopBackOff",
+            f"back-off {pause} restarting failed container={container.name} pod={pod}",
+        )
+        message = f"Back-off restarting failed container {container.name} in pod {pod}"
+        await self._event(container, "BackOff", message, warning=True)
+        await self._publish()
+        await asyncio.sleep(seconds)
+
+    async def _pull(self, container: Container) -> None:
+        pauses = back_offs()
+        while True:
+            # A Pod's image is one of the few things that may be edited in place.
+            specs = self.pod["spec"]["initContainers" if container.is_init else "containers"]
+            container.spec = next(spec for spec in specs if spec["name"] == container.name)
+            image = container.spec["image"]
+            if not containers.is_valid_name(image):
+                message = f'Failed to apply default image tag "{image}": invalid reference format'
+                await self._fail(container, "InvalidImageName", message, event="InspectFailed")
+            elif error := containers.pull_error(image):
+                await self._event(container, "Pulling", f'Pulling image "{image}"')
+                message = f'Failed to pull image "{image}": {error}'
+                await self._fail(container, "ErrImagePull", message)
+                message = f'Back-off pulling image "{image}": ErrImagePull: {error}'
+                await self._fail(container, "ImagePullBackOff", message, event="BackOff")
+            else:
+                message = f'Container image "{image}" already present on machine'
+                await self._event(container, "Pulled", message)
+                return
+            await asyncio.sleep(next(pauses))
+
+    async def _configure(self, container: Container) -> dict[str, str]:
+        while True:
+            pod = {**self.pod, "status": self.status.to_object()}
+            try:
+                return await containers.resolve(pod, container.spec, self._read)
+            except containers.ConfigError as error:
+                await self._fail(container, "CreateContainerConfigError", str(error))
+
+    async def _fail(
+        self, container: Container, reason: str, message: str, *, event: str = "Failed"
+    ) -> None:
+        container.wait(reason, message)
+        text = f"Error: {message}" if reason == "CreateContainerConfigError" else message
+        await self._event(container, event, text, warning=event != "BackOff")
+        await self._publish()
+        await asyncio.sleep(_RETRY_SECONDS)
+
+    async def _run_once(
+        self, container: Container, variables: dict[str, str], mounts: Mounts, output: Log
+    ) -> Exit:
+        try:
+            if container.is_init:
+                return await self._run_init(container, variables, output)
+            return await self._run_main(container, variables, mounts, output)
+        except Crash as crash:
+            output.write(str(crash))
+            return crash.exit
+        except (OSError, ValueError) as error:  # such as a null byte in a variable, or a full disk
+            output.write(f"The container could not start: {error}")
+            return Exit(128, "StartError")
+
+    async def _run_init(self, container: Container, variables: dict[str, str], output: Log) -> Exit:
+        if check := _HEALTH_CHECK.search(script_of(container.spec, variables)):
+            output.write("Waiting for GCS to be ready.")
+            namespace = self.pod["metadata"]["namespace"]
+            await self._host.rays.until_head(check[1], namespace, self._read)
+            output.write("GCS is ready.")
+        else:
+            output.write("The sandbox does not run this container's command.")
+        return Exit(0)
+
+    async def _run_main(
+        self, container: Container, variables: dict[str, str], mounts: Mounts, output: Log
+    ) -> Exit:
+        async def on_ready() -> None:
+            container.ready = True
+            await self._publish()
+
+        async def annotate(note: str) -> None:
+            notes = {labels.NOTE: note, labels.SIMULATED: "true" if chips else None}
+            patch = {"metadata": {"uid": self._uid, "annotations": notes}}
+            await _persist(lambda: self._host.api.patch(self._path, patch))
+
+        chips = Chips.allocate(self.pod, container.spec, self._node)
+        is_first = container is self.status.main[0]
+        if is_submitter(container.spec, variables):
+            await on_ready()
+            submitter = Submitter(self.pod, container.spec, variables, mounts)
+            return await submitter.run(self._host.rays.network, self._read, output)
+        if is_first and (line := read_start_line(container.spec, variables)):
+            self.ray = RayNode(self.pod, container.spec, line, variables, mounts, chips)
+            return await self._host.rays.run(
+                self.ray, output, self._read, annotate=annotate, on_ready=on_ready
+            )
+        if deployment.is_operator(container.spec):
+            served = await _persist(lambda: self._host.api.get("/apis")) or {}
+            groups = [each["name"] for each in served.get("groups", [])]
+            if error := deployment.start_error(container.spec, groups):
+                raise Crash(error)
+        output.write("The sandbox does not run this container's command.")
+        if is_first and labels.RAY_CLUSTER in self.pod["metadata"].get("labels", {}):
+            await annotate("Runs no Ray, because its command has no `ray start`.")
+        await on_ready()
+        return await asyncio.Future[Exit]()
+
+    async def _event(
+        self, container: Container, reason: str, message: str, *, warning: bool = False
+    ) -> None:
+        await self._events.record(reason, message, warning=warning, field=container.field_path)
+
+    async def _read(self, plural: str, name: str) -> Object | None:
+        path = f"{self._namespace}/{plural}/{quote(name, safe='')}"
+        return await _persist(lambda: self._host.api.get(path)) if name else None
+
+    async def _publish(self) -> None:
+        async with self._publishing:
+            patch = {"metadata": {"uid": self._uid}, "status": self.status.to_object()}
+            api, path = self._host.api, f"{self._path}/status"
+            await _persist(lambda: api.patch(path, patch, kind="strategic-merge"))
+
+
+async def _persist(call: Callable[[], Awaitable[T]]) -> T | None:
+    """Repeat a call while the API server is in trouble. None if it refuses, as for a lost Pod."""
+    while True:
+        with contextlib.suppress(aiohttp.ClientError, asyncio.TimeoutError):
+            try:
+                return await call()
+            except ApiError as error:
+                if error.status < 500 and error.status != 429:
+                    log.log(logging.DEBUG if error.status == 404 else logging.WARNING, "%s", error)
+                    return None
+        await asyncio.sleep(1)

@@ -1,0 +1,304 @@
+"""The real Ray nodes of all Pods: their processes, ports and health, and whose head is whose."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import json
+import os
+import random
+import secrets
+import shlex
+import shutil
+import socket
+import sys
+import tempfile
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import aiohttp
+
+from kuberay_nb._sandbox.api import Object
+from kuberay_nb._sandbox.kubelet.containers import Crash, Exit, Log, Read
+from kuberay_nb._sandbox.kubelet.device_plugin import Chips, DevicePlugin
+from kuberay_nb._sandbox.kubelet.ray_settings import (
+    INSIDE,
+    PORT_NAMES,
+    SERVE_PORT,
+    RaySettings,
+    StartLine,
+    check_memory,
+)
+from kuberay_nb._sandbox.kubelet.volumes import Mounts
+from kuberay_nb._sandbox.network import Network
+
+# Long enough for a worker to tell its head that it is leaving.
+_GRACE_SECONDS = 5
+
+
+def lay_out(links: Path, targets: Mapping[str, Path]) -> None:
+    """Fill `links` with a link to each target, and a `python` that is this interpreter."""
+    for name, target in targets.items():
+        target.mkdir(parents=True, exist_ok=True)
+        (links / name).symlink_to(target)
+    # With this file, Ray does not ask a metadata server which cloud it is on.
+    (links / "home" / "ray_bootstrap_config.yaml").write_text("{}")
+    (links / "bin").mkdir()
+    for name in ("python", "python3"):
+        program = links / "bin" / name
+        program.write_text(f'#!/bin/sh\nexec {shlex.quote(sys.executable)} "$@"\n')
+        program.chmod(0o700)
+
+
+class RayProcess:
+    def __init__(self, settings: RaySettings, guard: asyncio.subprocess.Process) -> None:
+        self._settings = settings
+        self._guard = guard
+
+    async def wait(self) -> int:
+        return await self._guard.wait()
+
+    async def until_healthy(self) -> bool:
+        """Whether Ray came to answer KubeRay's probes; False if it exited first."""
+        line, ports = self._settings.line, self._settings.ports
+        probes = [f"{ports['dashboard-agent-listen-port']}/api/healthz"]
+        if line.is_head and (line.value("include-dashboard") or "").lower() != "false":
+            probes.append(f"{ports['dashboard-port']}/api/gcs_healthz")
+        async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=10)) as session:
+            while probes and self._guard.returncode is None:
+                with contextlib.suppress(aiohttp.ClientError, asyncio.TimeoutError):
+                    async with session.get(f"http://127.0.0.1:{probes[0]}") as response:
+                        if response.ok:
+                            del probes[0]
+                            continue
+                await asyncio.sleep(0.2)
+        return not probes
+
+    async def stop_gracefully(self, seconds: float) -> None:
+        with contextlib.suppress(ProcessLookupError, asyncio.TimeoutError):
+            self._guard.terminate()
+            await asyncio.wait_for(self.wait(), min(seconds, _GRACE_SECONDS))
+
+
+@contextlib.asynccontextmanager
+async def running_ray(
+    settings: RaySettings, environment: Mapping[str, str], log: Log, *, held_file: Path | None
+) -> AsyncIterator[RayProcess]:
+    """Start Ray in folders that are laid out. When the block ends, all its processes have."""
+    links = settings.links
+    launch = {
+        "asked": settings.line.words,
+        "flags": settings.flags(own_spill_directory=(links / "spill").exists()),
+        "raylet_port": settings.ports["node-manager-port"],
+        "held_chips": held_file and str(held_file),
+    }
+    (links / "launch.json").write_text(json.dumps(launch))
+    command = [sys.executable, str(INSIDE / "sandbox_launcher.py"), str(links / "launch.json")]
+    async with guarded(command, links, environment, log) as guard:
+        yield RayProcess(settings, guard)
+
+
+@contextlib.asynccontextmanager
+async def guarded(
+    command: Sequence[str], links: Path, environment: Mapping[str, str], log: Log
+) -> AsyncIterator[asyncio.subprocess.Process]:
+    guard = await asyncio.create_subprocess_exec(
+        *(sys.executable, INSIDE / "sandbox_guard.py", links),
+        *command,
+        stdin=asyncio.subprocess.PIPE,
+        stdout=asyncio.subprocess.PIPE,
+        stderr=asyncio.subprocess.STDOUT,
+        env=environment,
+        cwd=links / "work",
+        start_new_session=True,
+    )
+    assert guard.stdin and guard.stdout
+    copying = asyncio.create_task(_copy(guard.stdout, log))
+    try:
+        yield guard
+    finally:
+        guard.stdin.close()
+        await asyncio.wait([copying, asyncio.create_task(guard.wait())], timeout=30)
+
+
+async def _copy(output: asyncio.StreamReader, log: Log) -> None:
+    while not output.at_eof():
+        with contextlib.suppress(ValueError):  # a line beyond the reader's limit is dropped
+            log.write((await output.readline()).decode(errors="replace"))
+
+
+MOST_RAY_PODS = 12
+# Below the ports that the system hands out, so none is taken between choosing and binding.
+_PORT_RANGE = (20_000, 32_000)
+
+
+@dataclass(eq=False)
+class RayNode:
+    """One run of a container that starts Ray."""
+
+    pod: Object
+    container: Object
+    line: StartLine
+    variables: Mapping[str, str]
+    mounts: Mounts
+    chips: Chips | None
+    is_up: bool = False
+    is_leaving: bool = False
+    ports: dict[str, int] = field(default_factory=dict)  # empty if it runs no Ray
+    pod_ports: dict[int, int] = field(default_factory=dict)
+    process: RayProcess | None = None
+
+
+class RayNodes:
+    def __init__(self, plugin: DevicePlugin, network: Network) -> None:
+        self._plugin, self.network = plugin, network
+        self._nodes: set[RayNode] = set()
+        self._spare_token = secrets.token_urlsafe(32)
+        self._starting = asyncio.Semaphore(max(4, os.cpu_count() or 1))
+
+    async def until_head(self, address: str, namespace: str, read: Read) -> RayNode:
+        """Wait for the head that a worker's `service:port` leads to."""
+        host, _, port = address.partition(":")
+        while True:
+            heads = [
+                node
+                for node in self._nodes
+                if node.is_up
+                and not node.is_leaving
+                and node.line.is_head
+                and node.pod["metadata"]["namespace"] == namespace
+                and str(node.line.number("port", 6379)) == port
+            ]
+            service = await read("services", host.partition(".")[0]) if heads else None
+            selector = (service or {}).get("spec", {}).get("selector")
+            for head in heads:
+                if selector and selector.items() <= head.pod["metadata"].get("labels", {}).items():
+                    return head
+            await asyncio.sleep(1 if heads and not service else 0.2)
+
+    async def run(
+        self,
+        node: RayNode,
+        log: Log,
+        read: Read,
+        *,
+        annotate: Callable[[str], Awaitable[None]],
+        on_ready: Callable[[], Awaitable[None]],
+    ) -> Exit:
+        """Run a container's Ray until it exits. Cancelling ends every process of it."""
+        check_memory(node.line, node.container)
+        head = node if node.line.is_head else await self._head_of(node, read)
+        folders = _folders(node, head)
+        why_not = self._why_no_ray(node, head)
+        self._nodes.add(node)
+        try:
+            if why_not:
+                log.write(why_not)
+                await annotate(why_not)
+                node.is_up = True
+                await on_ready()
+                return await asyncio.Future[Exit]()
+            self._choose_ports(node)
+            async with contextlib.AsyncExitStack() as stack:
+                async with self._starting:
+                    started = self._started(node, head, folders, log, annotate)
+                    process = await stack.enter_async_context(started)
+                    node.is_up = await process.until_healthy()
+                if node.is_up:
+                    await on_ready()
+                return Exit(await process.wait())
+        finally:
+            self._nodes.discard(node)
+
+    async def _head_of(self, worker: RayNode, read: Read) -> RayNode:
+        address = worker.line.value("address")
+        if not address:
+            raise Crash("`--address` is a required flag unless starting a head node with `--head`.")
+        try:
+            waiting = self.until_head(address, worker.pod["metadata"]["namespace"], read)
+            return await asyncio.wait_for(waiting, 120)
+        except asyncio.TimeoutError:
+            raise Crash(f"ConnectionError: Failed to connect to GCS at {address}.") from None
+
+    def _why_no_ray(self, node: RayNode, head: RayNode) -> str | None:
+        if head is not node and not head.ports:
+            return "Runs no Ray, because its head runs none."
+        if sum(bool(n.ports) and not n.is_leaving for n in self._nodes) >= MOST_RAY_PODS:
+            return f"Runs no Ray, because the sandbox runs it in {MOST_RAY_PODS} Pods at most."
+        return None
+
+    def _choose_ports(self, node: RayNode) -> None:
+        for name in PORT_NAMES:
+            taken = {port for other in self._nodes for port in other.ports.values()}
+            while (port := random.randrange(*_PORT_RANGE)) in taken or not _is_free(port):
+                pass
+            node.ports[name] = port
+
+    @contextlib.asynccontextmanager
+    async def _started(
+        self,
+        node: RayNode,
+        head: RayNode,
+        folders: Mapping[str, Path],
+        log: Log,
+        annotate: Callable[[str], Awaitable[None]],
+    ) -> AsyncIterator[RayProcess]:
+        async with contextlib.AsyncExitStack() as stack:
+            # Not the usual temporary folder, whose path may be too long for a socket.
+            links = Path(tempfile.mkdtemp(prefix="knb-", dir="/tmp"))
+            stack.callback(shutil.rmtree, links, ignore_errors=True)
+            lay_out(links, folders)
+            mounted = node.mounts.link_files(node.container, links)
+            named = {p.get("name"): p["containerPort"] for p in head.container.get("ports", [])}
+            settings = RaySettings(
+                node.line,
+                node.ports,
+                head.ports["port"],
+                links,
+                mounted,
+                named.get("serve", SERVE_PORT),
+            )
+            variables = {**(node.chips.variables() if node.chips else {}), **node.variables}
+            held_file = None
+            is_polled = variables.pop("TPU_DEVICE_PLUGIN_ADDR", None)
+            if node.chips:
+                held_file = folders["tmp"] / "held-chips.json"
+                worker_id = variables.get("TPU_WORKER_ID", "")
+                index = int(worker_id) if worker_id.isdecimal() else 0
+                serving = self._plugin.serving(node.chips, host_index=index, held_file=held_file)
+                address = stack.enter_context(serving)
+                if is_polled:
+                    variables["TPU_DEVICE_PLUGIN_ADDR"] = address
+            environment = settings.environment(
+                variables, spare_token=self._spare_token, dead_end=self._plugin.address
+            )
+            running = running_ray(settings, environment, log, held_file=held_file)
+            node.process = await stack.enter_async_context(running)
+            node.pod_ports = settings.pod_ports
+            stack.callback(node.pod_ports.clear)
+            stack.enter_context(self.network.listening(node.pod, node.pod_ports))
+            await annotate(settings.note)
+            yield node.process
+
+
+def _folders(node: RayNode, head: RayNode) -> dict[str, Path]:
+    """The folder behind each of a node's links. A worker inherits its head's paths, as in Ray."""
+    paths = {"ray": node.line.value("temp-dir") or head.line.value("temp-dir") or "/tmp/ray"}
+    spill = node.line.spill_directory(node.variables) or head.line.spill_directory(head.variables)
+    if spill:
+        paths["spill"] = spill
+    for path in paths.values():
+        if error := node.mounts.write_error(node.container, path):
+            raise Crash(error)
+    own = node.mounts.own_folders(node.container)
+    return own | {name: node.mounts.locate(node.container, path) for name, path in paths.items()}
+
+
+def _is_free(port: int) -> bool:
+    with socket.socket() as probe:
+        try:
+            probe.bind(("127.0.0.1", port))
+        except OSError:
+            return False
+    return True

@@ -1,0 +1,234 @@
+"""Starts, finds and stops the sandbox."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from importlib import metadata
+from pathlib import Path
+
+import psutil
+from filelock import FileLock
+
+from kuberay_nb._core.errors import Conflict, Error, InvalidSpec, WaitTimeout
+from kuberay_nb._profiles.inventory import Inventory, as_inventory
+from kuberay_nb._sandbox import programs
+from kuberay_nb._sandbox.home import Home, last_lines
+from kuberay_nb._spec.files.text import FilePath
+
+IDLE_SECONDS = 2 * 3600
+_OLDEST_RAY = (2, 61)
+_START_SECONDS = 240
+_STOP_SECONDS = 30
+
+
+@dataclass(frozen=True, kw_only=True)
+class Status:
+    """A running sandbox. `crds` is the folder that its CRDs came from, if not the built-in ones."""
+
+    pid: int
+    server: str
+    kubeconfig: Path
+    logs: Path
+    crds: Path | None
+
+
+def fetch() -> dict[str, Path]:
+    """Download the sandbox's programs unless they are here. Returns their paths, by name."""
+    return programs.locate()
+
+
+def up(
+    *,
+    home: Path | str | None = None,
+    crds: Path | None = None,
+    inventory: Inventory | FilePath | None = None,
+    idle_seconds: float = IDLE_SECONDS,
+) -> Path:
+    """Start the sandbox, or find the one that runs, and return its kubeconfig's path."""
+    programs.require_platform()
+    place = Home.find(home)
+    if crds is not None:
+        crds = Path(crds).expanduser().resolve()
+        if not crds.is_dir():
+            raise InvalidSpec(f"{crds} is not a folder. Name the one that holds KubeRay's CRDs.")
+    wanted = None if inventory is None else as_inventory(inventory)
+    with _turn(place):
+        running = status(home=place.path) or _start(place, crds, wanted, idle_seconds)
+        if wanted is not None and (built := Inventory.load(place.inventory)) != wanted:
+            raise Conflict(
+                f"The sandbox already runs with other nodes: {built._summary()}. Run `kuberay-nb "
+                "sandbox down` first, which deletes everything in it, or set KUBERAY_NB_HOME to "
+                "start a second one."
+            )
+    if crds is not None and running.crds != crds:
+        raise Conflict(
+            f"The sandbox already runs with other CRDs ({running.crds or 'the built-in ones'}). "
+            "Run `kuberay-nb sandbox down` first, which deletes everything in it."
+        )
+    return running.kubeconfig
+
+
+def status(*, home: Path | str | None = None) -> Status | None:
+    """The running sandbox, or None."""
+    place = Home.find(home)
+    record = place.read_record()
+    if record is None or record.server is None or _supervisor(place) is None:
+        return None
+    return Status(
+        pid=record.pid,
+        server=record.server,
+        kubeconfig=place.kubeconfig,
+        logs=place.logs,
+        crds=Path(record.crds) if record.crds else None,
+    )
+
+
+def down(*, home: Path | str | None = None) -> None:
+    """Stop the sandbox, if it runs, and delete everything in it."""
+    place = Home.find(home)
+    if place.alive_lock.exists():
+        with _turn(place):
+            _stop(place)
+            place.clear()
+
+
+@contextlib.contextmanager
+def _turn(home: Home) -> Iterator[None]:
+    lock = FileLock(home.turn_lock, mode=0o600)
+    try:
+        home.claim()
+        lock.acquire()
+    except OSError as error:
+        raise Error(
+            f"The sandbox cannot keep its state in {home.path}: {error}. "
+            "Set KUBERAY_NB_HOME to a folder of your own."
+        ) from error
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def _start(
+    home: Home, crds: Path | None, inventory: Inventory | None, idle_seconds: float
+) -> Status:
+    require_ray()
+    programs.locate()
+
+    def settled() -> bool:
+        return status(home=home.path) is not None or _supervisor(home) is None
+
+    # One may still be starting for a caller that was interrupted, or be on its way out.
+    _wait_until(settled, _START_SECONDS)
+    if running := status(home=home.path):
+        return running
+    _stop(home)
+    _spawn(home, crds, inventory, idle_seconds)
+    in_time = _wait_until(settled, _START_SECONDS)
+    if running := status(home=home.path):
+        return running
+    _stop(home)
+    if not in_time:
+        raise WaitTimeout(f"The sandbox did not start in {_START_SECONDS} s. See {home.logs}.")
+    cause = home.failure if home.failure.exists() else home.logs / "supervisor.log"
+    raise Error(f"The sandbox did not start. {last_lines(cause)}\nIts logs are in {home.logs}.")
+
+
+def require_ray() -> None:
+    try:
+        version = metadata.version("ray")
+    except metadata.PackageNotFoundError:
+        version = "none"
+    if tuple(map(int, re.findall(r"\d+", version)[:2])) < _OLDEST_RAY:
+        oldest = ".".join(map(str, _OLDEST_RAY))
+        raise Error(
+            f"The sandbox needs Ray {oldest} or later, and this Python has {version}. Run "
+            f"`pip install 'ray[default]>={oldest}'`; if pip finds none, use a newer Python to run "
+            "`kuberay-nb sandbox up`, and connect from here again. Real clusters work with the Ray "
+            "you have."
+        )
+
+
+def _spawn(home: Home, crds: Path | None, inventory: Inventory | None, idle_seconds: float) -> None:
+    import fcntl
+
+    from kuberay_nb._sandbox.nodes import DEFAULT_INVENTORY
+
+    home.renew()
+    (inventory or DEFAULT_INVENTORY).save(home.inventory)
+    command = [sys.executable, "-m", "kuberay_nb._sandbox.supervisor", str(home.path)]
+    command += [f"--idle-seconds={idle_seconds}", *([f"--crds={crds}"] if crds else [])]
+    env = {name: value for name, value in os.environ.items() if not name.lower().endswith("_proxy")}
+    with home.alive_lock.open() as lock, (home.logs / "supervisor.log").open("wb") as log:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        # Returns once the supervisor has detached and written its record.
+        subprocess.run(
+            [*command, f"--lock-fd={lock.fileno()}"],
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            cwd=home.control_plane,
+            env=env,
+            pass_fds=[lock.fileno()],
+            start_new_session=True,
+            check=False,
+        )
+
+
+def _stop(home: Home) -> None:
+    if supervisor := _supervisor(home):
+        family = [supervisor]
+        with contextlib.suppress(psutil.NoSuchProcess):
+            family += supervisor.children(recursive=True)
+            supervisor.terminate()
+        _wait_until(lambda: not _is_alive(supervisor), _STOP_SECONDS)
+        for process in family:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.kill()
+        _wait_until(lambda: not any(map(_is_alive, family)), _STOP_SECONDS)
+    record = home.read_record()
+    if record and record.programs_group and home.is_occupied():
+        # Their guard was killed too. The held lock shows that the group's id is still theirs.
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(record.programs_group, signal.SIGKILL)
+    if not _wait_until(lambda: not home.is_occupied(), _STOP_SECONDS):
+        raise Conflict(
+            f"A sandbox that cannot be stopped from here is using {home.path}, perhaps on another "
+            "machine that shares the folder. Stop it there, or set KUBERAY_NB_HOME to another."
+        )
+
+
+def _supervisor(home: Home) -> psutil.Process | None:
+    record = home.read_record()
+    if record is None or not home.is_occupied():
+        return None
+    try:
+        process = psutil.Process(record.pid)
+        # A dead supervisor's id may have gone to another process.
+        return process if str(home.path) in process.cmdline() else None
+    except psutil.Error:
+        return None
+
+
+def _is_alive(process: psutil.Process) -> bool:
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def _wait_until(condition: Callable[[], bool], seconds: float) -> bool:
+    deadline = time.monotonic() + seconds
+    while not condition():
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(0.05)
+    return True

@@ -1,0 +1,365 @@
+"""The Pod that KubeRay makes from a group's template, with its `ray start` line and token."""
+
+from __future__ import annotations
+
+import base64
+import copy
+import hashlib
+import json
+import math
+import re
+import secrets
+from collections.abc import Mapping
+
+from kuberay_nb._core import labels
+from kuberay_nb._core.quantities import quantity_or_none
+from kuberay_nb._sandbox.api import (
+    Object,
+    add_env,
+    annotations_of,
+    env_value,
+    field_ref,
+    find_env,
+    labels_of,
+    resource_of,
+)
+from kuberay_nb._sandbox.operator.raycluster import (
+    KUBERAY_VERSION,
+    MAX_PREFIX,
+    Group,
+    RayCluster,
+    shorten,
+)
+
+METRICS_PORT = 8080
+AGENT_PORT = 52365
+
+_TAKE_A_BOOLEAN = {"log-color", "include-dashboard", "include-log-monitor"}
+_GPU = re.compile(r".*gpu|nvidia\.com/mig-\d+g\.\d+gb")
+_ACCELERATORS = {labels.TPU_RESOURCE: "TPU", "aws.amazon.com/neuroncore": "neuron_cores"}
+
+
+def start_command(cluster: RayCluster, group: Group) -> str:
+    """Values are not quoted, as in KubeRay, so bash splits what the user left bare."""
+    flags = []
+    for key, value in sorted(start_params(cluster, group).items()):
+        if key in _TAKE_A_BOOLEAN or value.lower() not in ("true", "false"):
+            flags.append(f" --{key}={value} ")
+        elif value.lower() == "true":
+            flags.append(f" --{key} ")
+    return f"ray start {'--head ' if group.is_head else ''}{''.join(flags)}"
+
+
+def start_params(cluster: RayCluster, group: Group) -> dict[str, str]:
+    container = group.container
+    params = {
+        "metrics-export-port": str(METRICS_PORT),
+        "dashboard-agent-listen-port": str(AGENT_PORT),
+        **group.params,
+        **_from_group_fields(group),
+        "block": "true",
+    }
+    if not group.is_head:
+        params.setdefault("address", f"{cluster.head_host}:{cluster.gcs_port}")
+    else:
+        params.setdefault("dashboard-host", "0.0.0.0")
+        if cluster.autoscaled:
+            params["no-monitor"] = "true"
+    if cpus := _whole(resource_of(container, "cpu", "limits", "requests")):
+        params.setdefault("num-cpus", str(cpus))
+    if memory := _whole(resource_of(container, "memory", "limits")):
+        params.setdefault("memory", str(memory))
+    _add_accelerators(params, container.get("resources", {}).get("limits", {}))
+    return params
+
+
+def _from_group_fields(group: Group) -> dict[str, str]:
+    params, custom = {}, {}
+    for name, quantity in sorted(group.spec.get("resources", {}).items()):
+        amount = quantity_or_none(quantity)
+        if amount is None:
+            continue
+        if name.lower() in ("cpu", "memory"):
+            params["num-cpus" if name.lower() == "cpu" else "memory"] = str(math.ceil(amount))
+        elif _GPU.fullmatch(name.lower()):
+            params["num-gpus"] = str(math.ceil(amount))
+        else:
+            custom[name] = int(amount) if amount.denominator == 1 else float(amount)
+    if custom:
+        params["resources"] = _quoted_json(custom)
+    if node_labels := group.spec.get("labels"):
+        params["labels"] = ",".join(f"{key}={value}" for key, value in sorted(node_labels.items()))
+    return params
+
+
+def _add_accelerators(params: dict[str, str], limits: Object) -> None:
+    try:
+        custom = json.loads(params.get("resources", "{}").strip("'\"`"))
+    except ValueError:
+        return  # KubeRay then adds neither TPUs nor GPUs, and only logs it
+    if not isinstance(custom, dict):
+        return
+    for name, quantity in sorted(limits.items()):
+        count = _whole(quantity)
+        if count and _GPU.fullmatch(name):
+            params.setdefault("num-gpus", str(count))
+        elif count and name in _ACCELERATORS and _ACCELERATORS[name] not in custom:
+            params["resources"] = _quoted_json({**custom, _ACCELERATORS[name]: count})
+
+
+def _quoted_json(resources: Object) -> str:
+    return f"'{json.dumps(resources, separators=(',', ':'), sort_keys=True)}'"
+
+
+def _whole(quantity: object) -> int:
+    return math.ceil(quantity_or_none(quantity) or 0)
+
+
+_KEY = "auth_token"
+
+
+def build_token_secret(cluster: RayCluster) -> Object | None:
+    """None when the manifest brings its own token."""
+    if _own_secret(cluster) or all(_sets_token(group) for group in cluster.groups):
+        return None
+    return {
+        "metadata": cluster.owned(name=_secret_name(cluster)),
+        "stringData": {_KEY: base64.b64encode(secrets.token_bytes(32)).decode()},
+    }
+
+
+def add_token(cluster: RayCluster, group: Group, container: Object) -> None:
+    token: Object = {"secretKeyRef": {"name": _secret_name(cluster), "key": _KEY}}
+    if own := _sets_token(group):
+        token = own.get("valueFrom") or own["value"]
+    container["env"] = [
+        entry
+        for entry in container.get("env", [])
+        if entry["name"] not in ("RAY_AUTH_MODE", "RAY_AUTH_TOKEN")
+    ]
+    add_env(container, "RAY_AUTH_MODE", "token")
+    add_env(container, "RAY_AUTH_TOKEN", token)
+
+
+def _sets_token(group: Group) -> Object | None:
+    """The group's `RAY_AUTH_TOKEN`, if it turns the token on by hand."""
+    entry = find_env(group.container, "RAY_AUTH_TOKEN") or {}
+    is_on = env_value(group.container, "RAY_AUTH_MODE").lower() == "token"
+    return entry if is_on and (entry.get("valueFrom") or entry.get("value")) else None
+
+
+def _asks_for_secret(cluster: RayCluster) -> bool:
+    is_token = cluster.option("authOptions", "mode") == "token"
+    return is_token and not cluster.option("authOptions", "enableK8sTokenAuth")
+
+
+def _own_secret(cluster: RayCluster) -> str | None:
+    return cluster.option("authOptions", "secretName") if _asks_for_secret(cluster) else None
+
+
+def _secret_name(cluster: RayCluster) -> str:
+    if not _asks_for_secret(cluster):
+        return f"{cluster.name}-sandbox-token"
+    return _own_secret(cluster) or shorten(cluster.name)
+
+
+RECREATE_HASH = "ray.io/upgrade-strategy-recreate-hash"
+_OVERWRITE_COMMAND = "ray.io/overwrite-container-cmd"
+_BASH = ("/bin/bash", "-c", "--")
+_SCALING_FIELDS = {"replicas", "minReplicas", "maxReplicas", "scaleStrategy"}
+
+
+def index_labels(group: Group, *, replica: int, host: int, suffix: str) -> dict[str, str]:
+    if group.is_head:
+        return {}
+    place = {labels.RAY_REPLICA_INDEX: str(replica)}
+    if group.hosts > 1:
+        place[labels.RAY_REPLICA_NAME] = f"{group.name[:57]}-{suffix}"
+        place[labels.RAY_HOST_INDEX] = str(host)
+    return place
+
+
+def build_group_pod(cluster: RayCluster, group: Group, place: Mapping[str, str]) -> Object:
+    spec = copy.deepcopy(group.pod_spec)
+    ray = spec["containers"][0]
+    add_token(cluster, group, ray)
+    if not group.is_head:
+        spec.setdefault("initContainers", []).append(_wait_for_gcs(cluster, ray))
+        for container in [*spec["initContainers"], ray]:
+            add_env(container, "FQ_RAY_IP", cluster.head_host)
+            add_env(container, "RAY_IP", cluster.head_service)
+    if all(port.get("name") != "metrics" for port in ray.setdefault("ports", [])):
+        ray["ports"].append({"name": "metrics", "containerPort": METRICS_PORT})
+    if "plasma-directory" not in group.params:
+        size = resource_of(ray, "memory", "limits", "requests")
+        memory = {"medium": "Memory", **({"sizeLimit": size} if size else {})}
+        _mount_empty_dir(spec, ray, "shared-mem", "/dev/shm", memory)
+    if cluster.autoscaled:
+        _add_autoscaling(cluster, group, spec)
+    _set_command(cluster, group, ray)
+    _add_ray_env(cluster, group, ray)
+    _add_probes(cluster, group, ray)
+    metadata = _metadata(cluster, group, place)
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
+
+
+def recreate_hash(cluster: RayCluster) -> str:
+    """Changes with every edit that the `Recreate` upgrade strategy acts on."""
+    spec = copy.deepcopy(cluster.spec)
+    spec.pop("upgradeStrategy", None)
+    for group in [spec["headGroupSpec"], *spec.get("workerGroupSpecs", [])]:
+        for field in _SCALING_FIELDS:
+            group.pop(field, None)
+        for field in ("tolerations", "schedulingGates"):
+            group["template"]["spec"].pop(field, None)
+    return hashlib.sha256(json.dumps(spec, sort_keys=True).encode()).hexdigest()[:32]
+
+
+def _metadata(cluster: RayCluster, group: Group, place: Mapping[str, str]) -> Object:
+    template = group.spec["template"]
+    annotations = dict(annotations_of(template))
+    if _overwrites_command(cluster):
+        annotations[_OVERWRITE_COMMAND] = "true"
+    if group.is_head:
+        annotations["ray.io/ft-enabled"] = str(is_fault_tolerant(cluster)).lower()
+        annotations["ray.io/kuberay-version"] = KUBERAY_VERSION
+        annotations[RECREATE_HASH] = recreate_hash(cluster)
+    prefix = cluster.name if group.is_head else f"{cluster.name}-{group.name}"
+    return cluster.owned(
+        generateName=f"{prefix[:MAX_PREFIX]}-{group.node_type}-".lower(),
+        annotations=annotations,
+        labels={
+            "ray.io/is-ray-node": "yes",
+            **cluster.identity_labels(group.node_type),
+            **labels_of(template),
+            **group.spec.get("labels", {}),
+            labels.RAY_CLUSTER: cluster.name,
+            labels.RAY_NODE_TYPE: group.node_type,
+            labels.RAY_GROUP: group.name,
+            **place,
+        },
+    )
+
+
+def is_fault_tolerant(cluster: RayCluster) -> bool:
+    by_annotation = annotations_of(cluster.manifest).get("ray.io/ft-enabled", "").lower() == "true"
+    return by_annotation or "gcsFaultToleranceOptions" in cluster.spec
+
+
+def _overwrites_command(cluster: RayCluster) -> bool:
+    return annotations_of(cluster.manifest).get(_OVERWRITE_COMMAND, "").lower() == "true"
+
+
+def _set_command(cluster: RayCluster, group: Group, ray: Object) -> None:
+    own = " ".join([*ray.get("command", []), *ray.get("args", [])])
+    if _overwrites_command(cluster) or "ray start" in own:
+        return
+    line = f"ulimit -n ${{RAY_START_ULIMIT_OPEN_FILES:-65536}}; {start_command(cluster, group)}"
+    ray.update(command=list(_BASH), args=[f"{own} && {line}" if own else line])
+
+
+def _add_ray_env(cluster: RayCluster, group: Group, ray: Object) -> None:
+    host = "127.0.0.1" if group.is_head else cluster.head_host
+    env: Object = {
+        "RAY_CLUSTER_NAME": _label_ref(labels.RAY_CLUSTER),
+        "RAY_CLUSTER_NAMESPACE": field_ref("metadata.namespace"),
+        "RAY_CLOUD_INSTANCE_ID": field_ref("metadata.name"),
+        "RAY_NODE_TYPE_NAME": _label_ref(labels.RAY_GROUP),
+        "KUBERAY_GEN_RAY_START_CMD": start_command(cluster, group),
+        "RAY_PORT": cluster.gcs_port,
+        "RAY_ADDRESS": f"{host}:{cluster.gcs_port}",
+        "RAY_USAGE_STATS_KUBERAY_IN_USE": "1",
+        "RAY_DASHBOARD_ENABLE_K8S_DISK_USAGE": "1",
+    }
+    if group.is_head:
+        tags = f"kuberay_version={KUBERAY_VERSION};kuberay_crd=RayCluster"
+        env["RAY_USAGE_STATS_EXTRA_TAGS"] = tags
+    elif is_fault_tolerant(cluster):
+        env["RAY_gcs_rpc_server_reconnect_timeout_s"] = "600"
+    for name, value in env.items():
+        add_env(ray, name, value)
+
+
+def _wait_for_gcs(cluster: RayCluster, ray: Object) -> Object:
+    check = f"ray health-check --address {cluster.head_host}:{cluster.gcs_port}"
+    inherited = ("image", "imagePullPolicy", "env", "volumeMounts", "securityContext")
+    return {
+        "name": "wait-gcs-ready",
+        **{key: copy.deepcopy(ray[key]) for key in inherited if key in ray},
+        "command": list(_BASH),
+        "args": [f'until {check}; do sleep 5; done; echo "GCS is ready."'],
+        "resources": _guaranteed(cpu="200m", memory="256Mi"),
+    }
+
+
+def _add_probes(cluster: RayCluster, group: Group, ray: Object) -> None:
+    params = start_params(cluster, group)
+    agent = params["dashboard-agent-listen-port"]
+    timeout = 5 if group.is_head else 2
+    if cluster.ray_is_at_least(2, 53):
+        port = int(agent) if agent.isdecimal() else AGENT_PORT
+        action: Object = {"httpGet": {"path": "/api/healthz", "port": port}}
+    else:
+        targets = [f"{agent}/api/local_raylet_healthz"]
+        if group.is_head:
+            targets.append(f"{params.get('dashboard-port', 8265)}/api/gcs_healthz")
+        checks = [f"wget -T {timeout} -q -O- http://localhost:{t} | grep success" for t in targets]
+        action = {"exec": {"command": ["bash", "-c", " && ".join(checks)]}}
+    for name, delay, failures in (("readinessProbe", 10, 10), ("livenessProbe", 30, 120)):
+        timing = {"initialDelaySeconds": delay, "periodSeconds": 5, "timeoutSeconds": timeout}
+        ray.setdefault(name, {**action, **timing, "failureThreshold": failures})
+
+
+def _add_autoscaling(cluster: RayCluster, group: Group, spec: Object) -> None:
+    is_v2 = cluster.option("autoscalerOptions", "version") == "v2"
+    if is_v2:
+        spec["restartPolicy"] = "Never"
+    if not group.is_head:
+        return
+    ray, sidecar = spec["containers"][0], _autoscaler(cluster)
+    if is_v2:
+        add_env(ray, "RAY_enable_autoscaler_v2", "true")
+    spec.setdefault("serviceAccountName", cluster.name)
+    spec["containers"].append(sidecar)
+    for container in (ray, sidecar):
+        _mount_empty_dir(spec, container, "ray-logs", "/tmp/ray", {})
+
+
+def _autoscaler(cluster: RayCluster) -> Object:
+    options = copy.deepcopy(cluster.spec.get("autoscalerOptions", {}))
+    for not_of_a_container in ("idleTimeoutSeconds", "upscalingMode", "version"):
+        options.pop(not_of_a_container, None)
+    sidecar: Object = {
+        "name": "autoscaler",
+        "image": cluster.head.container.get("image"),
+        "imagePullPolicy": "IfNotPresent",
+        "command": list(_BASH),
+        "args": [
+            "ray kuberay-autoscaler --cluster-name $(RAY_CLUSTER_NAME) "
+            "--cluster-namespace $(RAY_CLUSTER_NAMESPACE)"
+        ],
+        "resources": _guaranteed(cpu="500m", memory="512Mi"),
+        **options,
+    }
+    add_env(sidecar, "RAY_CLUSTER_NAME", _label_ref(labels.RAY_CLUSTER))
+    add_env(sidecar, "RAY_CLUSTER_NAMESPACE", field_ref("metadata.namespace"))
+    add_env(sidecar, "RAY_HEAD_POD_NAME", field_ref("metadata.name"))
+    add_env(sidecar, "KUBERAY_CRD_VER", "v1")
+    add_token(cluster, cluster.head, sidecar)
+    return sidecar
+
+
+def _mount_empty_dir(spec: Object, container: Object, name: str, path: str, source: Object) -> None:
+    if any(mount["mountPath"] == path for mount in container.get("volumeMounts", [])):
+        return
+    container.setdefault("volumeMounts", []).append({"name": name, "mountPath": path})
+    if all(volume["name"] != name for volume in spec.setdefault("volumes", [])):
+        spec["volumes"].append({"name": name, "emptyDir": source})
+
+
+def _label_ref(label: str) -> Object:
+    return field_ref(f"metadata.labels['{label}']")
+
+
+def _guaranteed(**amounts: str) -> Object:
+    return {"requests": dict(amounts), "limits": dict(amounts)}

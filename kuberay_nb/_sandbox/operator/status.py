@@ -1,0 +1,192 @@
+"""A RayCluster's status as KubeRay computes it, with the same blind spots."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from fractions import Fraction
+
+from kuberay_nb._core import labels
+from kuberay_nb._core.quantities import quantity_or_none, to_quantity
+from kuberay_nb._sandbox.api import Object, labels_of, now
+from kuberay_nb._sandbox.operator.raycluster import RayCluster
+
+SUSPENDING = "RayClusterSuspending"
+SUSPENDED = "RayClusterSuspended"
+_PROVISIONED = "RayClusterProvisioned"
+_INT32_MAX = 2**31 - 1
+# A change in these alone is not written, so they can lag.
+_INCIDENTAL = {
+    "desiredCPU",
+    "desiredGPU",
+    "desiredMemory",
+    "desiredTPU",
+    "lastUpdateTime",
+    "observedGeneration",
+}
+
+
+class PassFailed(Exception):
+    """Ends a pass early. `replica_failure` is the condition's reason, if a Pod was at fault."""
+
+    def __init__(self, message: str, *, replica_failure: str | None = None) -> None:
+        super().__init__(message)
+        self.replica_failure = replica_failure
+
+
+def holds(item: Object, condition_type: str) -> bool:
+    return _condition(item, condition_type).get("status") == "True"
+
+
+def next_status(
+    cluster: RayCluster, pods: list[Object], service: Object, failure: PassFailed | None
+) -> Object | None:
+    """The status to write, or None if the stored one will do."""
+    old = cluster.manifest.get("status", {})
+    head = next((pod for pod in pods if labels_of(pod).get(labels.RAY_NODE_TYPE) == "head"), None)
+    counts = _counts(cluster, pods)
+    all_ready = bool(pods) and all(_is_running(pod) and holds(pod, "Ready") for pod in pods)
+    state = old.get("state")
+    if cluster.spec.get("suspend") and not pods:
+        state = "suspended"
+    elif all_ready and not failure and len(pods) == counts["desiredWorkerReplicas"] + 1:
+        state = "ready"
+    times = old.get("stateTransitionTimes", {})
+    status = {
+        "state": state,
+        "stateTransitionTimes": times if state == old.get("state") else {**times, state: now()},
+        **counts,
+        **_desired_resources(cluster),
+        "head": _head(head, service),
+        "endpoints": {
+            port["name"]: str(port.get("nodePort") or port["targetPort"])
+            for port in service["spec"]["ports"]
+        },
+        "conditions": [
+            _stamped(cluster, *condition)
+            for condition in [
+                ("HeadPodReady", *_head_readiness(head)),
+                *_progress(cluster, has_pods=bool(pods), all_ready=all_ready),
+                *_replica_failure(cluster, failure),
+            ]
+        ],
+        "lastUpdateTime": now(),
+        "observedGeneration": cluster.manifest["metadata"]["generation"],
+    }
+    status = {key: value for key, value in status.items() if value}
+    changed = {key for key in {*old, *status} if old.get(key) != status.get(key)}
+    return status if changed - _INCIDENTAL else None
+
+
+def _counts(cluster: RayCluster, pods: list[Object]) -> dict[str, int]:
+    groups = [group for group in cluster.workers if not group.spec.get("suspend")]
+    workers = [pod for pod in pods if labels_of(pod).get(labels.RAY_NODE_TYPE) == "worker"]
+    counts = {
+        "desiredWorkerReplicas": sum(group.wanted_replicas * group.hosts for group in groups),
+        "minWorkerReplicas": sum(group.spec["minReplicas"] * group.hosts for group in groups),
+        "maxWorkerReplicas": sum(group.spec["maxReplicas"] * group.hosts for group in groups),
+        "availableWorkerReplicas": sum(map(_is_running, workers)),
+        "readyWorkerReplicas": sum(_is_running(pod) and holds(pod, "Ready") for pod in workers),
+    }
+    return {name: min(count, _INT32_MAX) for name, count in counts.items()}
+
+
+def _desired_resources(cluster: RayCluster) -> dict[str, str]:
+    def total(matches: Callable[[str], bool]) -> Fraction:
+        amount = Fraction(0)
+        for group in cluster.groups:
+            pods = 0 if group.spec.get("suspend") else group.spec.get("replicas", 1) * group.hosts
+            for container in group.pod_spec["containers"]:
+                resources = container.get("resources", {})
+                asked = {**resources.get("limits", {}), **resources.get("requests", {})}
+                amount += pods * sum(
+                    quantity_or_none(asked[n]) or 0 for n in filter(matches, asked)
+                )
+        return amount
+
+    millicores = math.ceil(total(lambda name: name == "cpu") * 1000)
+    return {
+        "desiredCPU": f"{millicores}m" if millicores % 1000 else str(millicores // 1000),
+        "desiredMemory": to_quantity(math.ceil(total(lambda name: name == "memory"))),
+        "desiredGPU": str(math.ceil(total(lambda name: name.endswith("gpu")))),
+        "desiredTPU": str(math.ceil(total(lambda name: name == labels.TPU_RESOURCE))),
+    }
+
+
+def _head(pod: Object | None, service: Object) -> dict[str, str]:
+    pod_ip = pod["status"].get("podIP") if pod else None
+    service_ip = service["spec"].get("clusterIP")
+    head = {
+        "podName": pod["metadata"]["name"] if pod else None,
+        "podIP": pod_ip,
+        "serviceName": service["metadata"]["name"],
+        "serviceIP": pod_ip if service_ip == "None" else service_ip,
+    }
+    return {key: value for key, value in head.items() if value}
+
+
+def _head_readiness(pod: Object | None) -> tuple[bool, str, str]:
+    if pod is None:
+        return False, "HeadPodNotFound", "Head Pod not found"
+    if holds(pod, "Ready"):
+        return True, "HeadPodRunningAndReady", ""
+    ready = _condition(pod, "Ready")
+    states = [
+        container.get("state", {}) for container in pod["status"].get("containerStatuses", [])
+    ]
+    stuck = [state[key] for state in states for key in ("waiting", "terminated") if key in state]
+    cause = stuck[0] if ready and stuck else ready
+    return False, cause.get("reason") or "Unknown", cause.get("message", "")
+
+
+def _progress(
+    cluster: RayCluster, *, has_pods: bool, all_ready: bool
+) -> list[tuple[str, bool, str, str]]:
+    asked = bool(cluster.spec.get("suspend"))
+    was_suspending = holds(cluster.manifest, SUSPENDING)
+    was_suspended = holds(cluster.manifest, SUSPENDED)
+    suspending = has_pods if was_suspending else asked and not was_suspended
+    resumed = cluster.spec.get("suspend") is False  # removing the field is not enough
+    suspended = not has_pods if was_suspending else was_suspended and not resumed
+    if suspended:
+        provisioned = (False, "RayClusterPodsProvisioning", "RayCluster has been suspended")
+    elif all_ready or holds(cluster.manifest, _PROVISIONED):
+        provisioned = (True, "AllPodRunningAndReadyFirstTime", "All Ray Pods have been ready")
+    else:
+        provisioned = (False, "RayClusterPodsProvisioning", "Ray Pods are being provisioned")
+    return [
+        (_PROVISIONED, *provisioned),
+        (SUSPENDED, suspended, SUSPENDED, ""),
+        (SUSPENDING, suspending, SUSPENDING, ""),
+    ]
+
+
+def _replica_failure(
+    cluster: RayCluster, failure: PassFailed | None
+) -> list[tuple[str, bool, str, str]]:
+    """Only a clean pass removes the condition."""
+    if failure and (reason := failure.replica_failure):
+        return [("ReplicaFailure", True, reason, f"{reason}\n{failure}")]
+    old = _condition(cluster.manifest, "ReplicaFailure")
+    return [("ReplicaFailure", True, old["reason"], old["message"])] if failure and old else []
+
+
+def _stamped(cluster: RayCluster, kind: str, is_true: bool, reason: str, message: str) -> Object:
+    old = _condition(cluster.manifest, kind)
+    since = old["lastTransitionTime"] if old.get("status") == str(is_true) else now()
+    return {
+        "type": kind,
+        "status": str(is_true),
+        "reason": reason,
+        "message": message,
+        "lastTransitionTime": since,
+    }
+
+
+def _condition(item: Object, kind: str) -> Object:
+    conditions = item.get("status", {}).get("conditions", [])
+    return next((condition for condition in conditions if condition["type"] == kind), {})
+
+
+def _is_running(pod: Object) -> bool:
+    return bool(pod["status"].get("phase") == "Running")

@@ -1,0 +1,124 @@
+"""Finds etcd and the Kubernetes programs, fetching them from conda-forge the first time."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import platform
+import shutil
+import sys
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from filelock import FileLock
+
+from kuberay_nb._core.errors import Error, Unreachable
+
+KUBERNETES_VERSION = "1.34"
+_PACKAGES = (
+    "etcd",
+    f"kubernetes-server {KUBERNETES_VERSION}.*",
+    f"kubernetes-client {KUBERNETES_VERSION}.*",
+)
+_SERVERS = ("etcd", "kube-apiserver", "kube-scheduler", "kube-controller-manager")
+_STILL_WORKS = "Designing, checking and connecting to a real cluster work without it."
+
+
+def require_platform() -> None:
+    if sys.platform not in ("linux", "darwin"):
+        raise Error(
+            f"The sandbox does not run on {platform.system()}, which has no Kubernetes API server. "
+            f"Use Linux, or WSL on Windows. {_STILL_WORKS}"
+        )
+
+
+def find() -> dict[str, Path]:
+    """Each program's path by name, or nothing. `kubectl` counts only beside the API server."""
+    return _search(os.environ.get("PATH", "")) or _search(str(_fetched() / "bin"))
+
+
+def locate() -> dict[str, Path]:
+    """Like `find`, but fetches what is not here."""
+    require_platform()
+    return find() or _fetch()
+
+
+def _search(path: str) -> dict[str, Path]:
+    found = {
+        name: Path(at).absolute() for name in _SERVERS if (at := shutil.which(name, path=path))
+    }
+    if len(found) < len(_SERVERS):
+        return {}
+    # Any other kubectl may be a wrapper or of a distant version.
+    kubectl = found["kube-apiserver"].with_name("kubectl")
+    return {**found, "kubectl": kubectl} if kubectl.exists() else found
+
+
+def cache_folder(name: str) -> Path:
+    default = "~/Library/Caches" if sys.platform == "darwin" else "~/.cache"
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or default).expanduser().absolute()
+    return cache / "kuberay-nb" / f"{name}-{platform.machine()}"
+
+
+def install(packages: Sequence[str], target: Path) -> None:
+    """Put conda-forge's `packages` in `target`, whole or not at all. Hold a lock on it."""
+    staging = target.with_name(f"{target.name}.partial")
+    for leftover in (staging, target):
+        shutil.rmtree(leftover, ignore_errors=True)
+    # A thread of its own, since a notebook's already runs an event loop.
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(asyncio.run, _install(packages, staging)).result()
+    (staging / "prefix").rename(target)
+    shutil.rmtree(staging)
+
+
+def _fetched() -> Path:
+    return cache_folder(f"kubernetes-{KUBERNETES_VERSION}")
+
+
+def _fetch() -> dict[str, Path]:
+    from rattler.exceptions import SolverError
+
+    target = _fetched()
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(f"{target}.lock"):
+            if not _search(str(target / "bin")):
+                print(
+                    f"Fetching etcd and Kubernetes {KUBERNETES_VERSION} from conda-forge, once, "
+                    f"into {target} (about 150 MB)...",
+                    file=sys.stderr,
+                    flush=True,
+                )
+                install(_PACKAGES, target)
+    except OSError as error:
+        raise Error(
+            f"The sandbox's programs cannot be stored in {target.parent}: {error}. "
+            "Make room there, or set XDG_CACHE_HOME to another folder."
+        ) from error
+    except SolverError as error:
+        raise Error(
+            f"conda-forge has no etcd and Kubernetes {KUBERNETES_VERSION} for {platform.system()} "
+            f"on {platform.machine()}. Put {', '.join(_SERVERS)} on PATH. {_STILL_WORKS}"
+        ) from error
+    except Exception as error:  # rattler's errors share no base class
+        raise Unreachable(
+            f"The sandbox's programs could not be fetched from conda-forge: {error}\n"
+            f"Check the network and try again, or put {', '.join(_SERVERS)} on PATH. {_STILL_WORKS}"
+        ) from error
+    return _search(str(target / "bin"))
+
+
+async def _install(packages: Sequence[str], staging: Path) -> None:
+    import rattler
+
+    records = await rattler.solve(
+        ["conda-forge"],
+        packages,
+        gateway=rattler.Gateway(cache_dir=staging / "index"),
+        virtual_packages=rattler.VirtualPackage.detect(),
+    )
+    await rattler.install(
+        records, staging / "prefix", cache_dir=staging / "packages", show_progress=True
+    )

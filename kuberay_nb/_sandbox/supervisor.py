@@ -1,0 +1,165 @@
+"""The detached process that runs one sandbox: its control plane, and every stand-in as a task."""
+
+from __future__ import annotations
+
+import argparse
+import asyncio
+import contextlib
+import logging
+import os
+import signal
+import socket
+from collections.abc import Coroutine
+from pathlib import Path
+from typing import Any
+
+import aiohttp
+from msgspec.structs import replace
+
+from kuberay_nb._core.errors import Error
+from kuberay_nb._profiles.inventory import Inventory
+from kuberay_nb._sandbox.admission import register_webhooks, serve_webhooks
+from kuberay_nb._sandbox.api import Api, ApiError
+from kuberay_nb._sandbox.control_plane import ControlPlane
+from kuberay_nb._sandbox.crds import install_crds, read_crds
+from kuberay_nb._sandbox.credentials import LOOPBACK, STAND_INS, USER, Credentials
+from kuberay_nb._sandbox.home import Home, Record
+from kuberay_nb._sandbox.kubelet.service import serve_nodes
+from kuberay_nb._sandbox.network import Network
+from kuberay_nb._sandbox.nodes import install_nodes, install_storage_classes
+from kuberay_nb._sandbox.operator.manager import Operator
+
+log = logging.getLogger(__name__)
+
+
+class Supervisor:
+    def __init__(self, home: Home, *, crds: Path | None, idle_seconds: float, lock_fd: int) -> None:
+        self._home = home
+        self._crds = read_crds(crds) if crds else None
+        self._idle_seconds = idle_seconds
+        self._credentials = Credentials(home.control_plane)
+        api_port, self._kubelet_port, self._webhook_port = _free_ports(3)
+        self._plane = ControlPlane(home, self._credentials, port=api_port, lock_fd=lock_fd)
+        self._record = Record(
+            pid=os.getpid(), programs_group=self._plane.group, crds=str(crds) if crds else None
+        )
+        self._tasks: list[asyncio.Task[None]] = []
+
+    async def run(self) -> None:
+        self._home.write_record(self._record)
+        stop = asyncio.Event()
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, stop.set)
+        async with aiohttp.ClientSession(
+            self._plane.server,
+            connector=aiohttp.TCPConnector(ssl=self._credentials.client_tls()),
+            headers={"Authorization": f"Bearer {self._credentials.tokens[STAND_INS]}"},
+        ) as session:
+            starting = self._spawn(self._start(session))
+            try:
+                while not stop.is_set():
+                    await asyncio.sleep(0.2)
+                    self._check()
+                    if starting.done() and self._plane.usage.idle_seconds > self._idle_seconds:
+                        log.info("stopping: unused for %.0f s", self._idle_seconds)
+                        stop.set()
+            finally:
+                await self._shut_down()
+
+    async def _start(self, session: aiohttp.ClientSession) -> None:
+        api, tls = Api(session), self._credentials.server_tls()
+        self._plane.start_etcd()
+        self._plane.start_api_server()
+        await _until_served(session, "/readyz")
+        self._plane.start_scheduler()
+        self._spawn(serve_webhooks(port=self._webhook_port, tls=tls))
+        await register_webhooks(api, port=self._webhook_port, ca_bundle=self._credentials.ca_bundle)
+        await install_crds(api, self._crds)
+        # After the CRDs, or the garbage collector would not learn of them for half a minute.
+        self._plane.start_controllers()
+        await install_storage_classes(api)
+        inventory = Inventory.load(self._home.inventory)
+        await install_nodes(api, inventory, kubelet_port=self._kubelet_port)
+        network = Network()
+        self._spawn(Operator(api, network).run())
+        self._spawn(
+            serve_nodes(api, network, folder=self._home.nodes, port=self._kubelet_port, tls=tls)
+        )
+        await _until_served(session, "/api/v1/namespaces/default/serviceaccounts/default")
+        server = self._plane.server
+        self._credentials.write_kubeconfig(self._home.kubeconfig, server=server, user=USER)
+        self._plane.usage.touch()
+        self._home.write_record(replace(self._record, server=server))
+        log.info("ready at %s", server)
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        self._tasks.append(asyncio.create_task(work))
+        return self._tasks[-1]
+
+    def _check(self) -> None:
+        """Raise if any part has failed: half a sandbox would only mislead."""
+        self._plane.check()
+        for task in self._tasks:
+            if task.done():
+                task.result()
+
+    async def _shut_down(self) -> None:
+        with contextlib.suppress(OSError):  # the folder may have been deleted
+            self._home.write_record(self._record)
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+        self._plane.stop()
+
+
+async def _until_served(session: aiohttp.ClientSession, path: str) -> None:
+    while True:
+        with contextlib.suppress(aiohttp.ClientError):
+            async with session.get(path) as response:
+                if response.ok:
+                    return
+        await asyncio.sleep(0.1)
+
+
+def _free_ports(count: int) -> list[int]:
+    with contextlib.ExitStack() as stack:
+        listeners = [stack.enter_context(socket.create_server((LOOPBACK, 0))) for _ in range(count)]
+        return [listener.getsockname()[1] for listener in listeners]
+
+
+def _detach(home: Home) -> None:
+    """Go on as a grandchild of the starter, out of reach of a kernel that ends its children."""
+    recorded, done = os.pipe()
+    if pid := os.fork():
+        home.write_record(Record(pid=pid))
+        os._exit(0)
+    os.close(done)
+    os.read(recorded, 1)
+    os.close(recorded)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser()
+    parser.add_argument("home", type=Path)
+    parser.add_argument("--crds", type=Path)
+    parser.add_argument("--idle-seconds", type=float, required=True)
+    parser.add_argument("--lock-fd", type=int, required=True)
+    args = parser.parse_args()
+    home = Home(args.home)
+    _detach(home)
+    os.set_inheritable(args.lock_fd, False)
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(name)s: %(message)s")
+    try:
+        supervisor = Supervisor(
+            home, crds=args.crds, idle_seconds=args.idle_seconds, lock_fd=args.lock_fd
+        )
+        asyncio.run(supervisor.run())
+    except (Error, ApiError, OSError) as error:
+        home.failure.write_text(str(error))
+        raise
+    finally:
+        home.clear()
+
+
+if __name__ == "__main__":
+    main()

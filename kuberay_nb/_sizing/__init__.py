@@ -1,0 +1,1 @@
+"""What a workload needs and costs: model memory, spill volumes, hardware and prices. Pure."""

@@ -1,0 +1,182 @@
+"""The base classes of specs and groups: an immutable manifest with attributes read from it."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Generic, NoReturn, TypeVar, overload
+
+from kuberay_nb._core import arguments
+from kuberay_nb._core.errors import InvalidSpec
+from kuberay_nb._core.manifest import Tree, dig, dig_text, plain_copy
+from kuberay_nb._spec.options.cluster import LABELS
+from kuberay_nb._spec.options.placement import text_entries
+from kuberay_nb._spec.scheduler import Scheduler, scheduler_in
+
+
+@dataclass(frozen=True)
+class Origin:
+    name: str
+    namespace: str | None
+    values: Mapping[str, str] = field(repr=False)
+    """What its placeholders were filled with."""
+    real_path: str | None = None
+    seen: set[str] = field(default_factory=set, repr=False, compare=False)
+    """Digests of its object as loaded, and as saved since. Edited copies of the spec share it."""
+
+    @classmethod
+    def of(cls, manifest: Tree, values: Mapping[str, str] | None = None) -> Origin:
+        return cls(name_of(manifest), dig_text(manifest, "metadata", "namespace"), values or {})
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """What a user may call it. The most exact is last."""
+        return (self.name, f"{self.namespace}/{self.name}") if self.namespace else (self.name,)
+
+
+def digest_of(written: object) -> str:
+    return hashlib.sha256(json.dumps(written, sort_keys=True).encode()).hexdigest()
+
+
+def name_of(manifest: Tree) -> str:
+    return str(dig(manifest, "metadata", "name", default=""))
+
+
+T = TypeVar("T")
+V = TypeVar("V", bound="ManifestView")
+
+
+class ManifestView:
+    _manifest: Tree
+
+    def to_manifest(self) -> dict[str, Any]:
+        """The manifest, as a copy that is yours to change."""
+        manifest: Tree = plain_copy(self._manifest)
+        return manifest
+
+    def _with_manifest(self: V, manifest: Tree) -> V:
+        """Another manifest, with all else that this one remembers."""
+        view = type(self).__new__(type(self))
+        vars(view).update(vars(self), _manifest=manifest)
+        return view
+
+    def _configmaps(self) -> tuple[Tree, ...]:
+        """The manifests to create before this one."""
+        return ()
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and self._manifest == vars(other)["_manifest"]
+
+    def __hash__(self) -> int:
+        return hash((type(self), getattr(self, "name", None)))
+
+    def __setattr__(self, name: str, value: object) -> NoReturn:
+        raise AttributeError(
+            f"A {type(self).__name__} is immutable. replace({name}=...) returns a changed copy."
+        )
+
+    def __delattr__(self, name: str) -> NoReturn:
+        self.__setattr__(name, None)
+
+
+class Option(Generic[T]):
+    """One keyword of a group: how to read it from the manifest, and how to write it there."""
+
+    def __init__(
+        self, read: Callable[[Tree], T], write: Callable[[Tree, Any], None], doc: str
+    ) -> None:
+        self.read, self.write, self.__doc__ = read, write, doc
+
+    @overload
+    def __get__(self, view: None, owner: type) -> Option[T]: ...
+    @overload
+    def __get__(self, view: ManifestView, owner: type) -> T: ...
+    def __get__(self, view: ManifestView | None, owner: type) -> Option[T] | T:
+        return self if view is None else self.read(view._manifest)
+
+
+def refuse_unknown(owner: type, given: Mapping[str, object], known: Collection[str]) -> None:
+    for keyword in given:
+        if keyword not in known:
+            raise InvalidSpec(
+                f"{owner.__name__} has no option {keyword!r}. "
+                f"{arguments.suggestion(keyword, known)}"
+            )
+
+
+R = TypeVar("R", bound="ResourceSpec")
+
+
+class ResourceSpec(ManifestView):
+    _KIND: ClassVar[str]
+    _origin: Origin | None = None
+
+    @classmethod
+    def from_manifest(cls: type[R], manifest: Mapping[str, Any]) -> R:
+        """Hold a manifest as it is, with its unknown fields and its wrong values."""
+        if not isinstance(manifest, Mapping):
+            raise InvalidSpec(
+                f"A manifest is a mapping, not {type(manifest).__name__}. Parse the YAML first."
+            )
+        if (kind := manifest.get("kind", "RayCluster")) != cls._KIND:
+            said = f"'s kind is {kind!r}" if "kind" in manifest else " has no kind"
+            raise InvalidSpec(f"This manifest{said}. Pass a {cls._KIND}.")
+        return cls._view(plain_copy(manifest))
+
+    def to_yaml(self) -> str:
+        """The manifest, then the ConfigMap of any files, for `kubectl apply` or a repository."""
+        from kuberay_nb._spec.files.yaml_text import dump
+
+        return "---\n".join(map(dump, (self._manifest, *self._configmaps())))
+
+    def save(
+        self, path: str | os.PathLike[str], *, replace: str | None = None, add: bool = False
+    ) -> None:
+        """Write it to a YAML or `.json` file, whose other objects and comments stay.
+
+        It takes the place of the object that it was loaded from, or that has its kind and name. If
+        the file holds only others, name the one to `replace`, or `add` this one beside them. The
+        ConfigMap of any files is written with it.
+        """
+        from kuberay_nb._spec.files.save import save
+
+        beside = self._configmaps()
+        save(self._manifest, path, origin=self._origin, replace=replace, add=add, beside=beside)
+
+    @property
+    def name(self) -> str:
+        """The resource's name."""
+        return dig_text(self._manifest, "metadata", "name") or ""
+
+    @property
+    def namespace(self) -> str | None:
+        """None leaves the namespace to the connection."""
+        return dig_text(self._manifest, "metadata", "namespace")
+
+    @property
+    def labels(self) -> dict[str, str]:
+        """Its own labels. KubeRay copies a job's or service's to its cluster, but none to Pods."""
+        return text_entries(self._manifest, LABELS)
+
+    @property
+    def scheduler(self) -> Scheduler | None:
+        """The batch scheduler or queue that its labels ask for."""
+        return scheduler_in(self.labels)
+
+    @classmethod
+    def _view(cls: type[R], manifest: Tree) -> R:
+        spec = cls.__new__(cls)
+        vars(spec)["_manifest"] = manifest
+        return spec
+
+    def _refuse_new_faults(self, old: ResourceSpec) -> None:
+        """A loaded manifest's own faults must not stop other edits; `check` reports them."""
+        for fault in self._faults():
+            if fault not in old._faults():
+                raise InvalidSpec(fault)
+
+    def _faults(self) -> list[str]:
+        raise NotImplementedError

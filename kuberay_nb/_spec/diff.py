@@ -1,0 +1,102 @@
+"""What differs between two manifests, and whether KubeRay builds a new cluster for it."""
+
+from __future__ import annotations
+
+import copy
+import difflib
+from collections.abc import Iterator, Mapping
+from typing import Any, Literal, NamedTuple
+
+from kuberay_nb._core.manifest import dig, dig_text
+from kuberay_nb._core.redaction import masked
+
+_HIDDEN_CHANGE = "~ a hidden value changes"
+
+
+class Difference(NamedTuple):
+    field: str
+    lines: tuple[str, ...]
+    """Each starts with `-`, `+`, `~` or, for context, a space."""
+
+
+class _Side(NamedTuple):
+    """Values are compared as they are, and shown as masked in their whole manifest."""
+
+    value: Any
+    shown: Any
+
+    def at(self, step: str | int | None) -> _Side:
+        if step is None:
+            return _Side(None, None)
+        return _Side(dig(self.value, step), dig(self.shown, step))
+
+
+def differences(before: Mapping[str, Any], after: Mapping[str, Any]) -> tuple[Difference, ...]:
+    return tuple(_walk("", _Side(before, masked(before)), _Side(after, masked(after))))
+
+
+def _walk(field: str, old: _Side, new: _Side) -> Iterator[Difference]:
+    if old.value == new.value:
+        return
+    if isinstance(old.value, Mapping) and isinstance(new.value, Mapping):
+        for key in {**old.value, **new.value}:
+            yield from _walk(f"{field}.{key}" if field else key, old.at(key), new.at(key))
+        return
+    was, now = _positions(old.value), _positions(new.value)
+    if was and now and [n for n in was if n in now] == [n for n in now if n in was]:
+        for name in {**was, **now}:
+            yield from _walk(f"{field}[{name}]", old.at(was.get(name)), new.at(now.get(name)))
+        return
+    compared = list(difflib.unified_diff(_lines(old.shown), _lines(new.shown), n=2))[2:]
+    lines = [" …" if line.startswith("@@") else line for line in compared[1:]]
+    yield Difference(field, tuple(f"{x[0]} {x[1:]}" for x in lines) or (_HIDDEN_CHANGE,))
+
+
+def _positions(items: object) -> dict[str, int]:
+    """By name, if this is a list whose items all have names of their own."""
+    if not isinstance(items, list):
+        return {}
+    names = [dig_text(item, "groupName") or dig_text(item, "name") for item in items]
+    found = {name: position for position, name in enumerate(names) if name}
+    return found if len(found) == len(items) else {}
+
+
+def _lines(value: object) -> list[str]:
+    from kuberay_nb._spec.files.yaml_text import dump
+
+    if value is None:
+        return []
+    if isinstance(value, str):
+        return value.splitlines() or ["''"]
+    return dump(value).removesuffix("...\n").splitlines()
+
+
+Upgrade = Literal["ignored", "groups added", "new cluster"]
+
+_COUNTS = ("replicas", "minReplicas", "maxReplicas", "scaleStrategy")
+_INJECTED = ("tolerations", "schedulingGates")
+
+
+def compared_part(config: Mapping[str, Any], *, groups: int | None = None) -> dict[str, Any]:
+    """What KubeRay hashes of a cluster's spec, with only the first `groups` worker groups."""
+    part = copy.deepcopy(dict(config))
+    part.pop("upgradeStrategy", None)
+    workers = part["workerGroupSpecs"] = (part.get("workerGroupSpecs") or [])[:groups]
+    for group in [part.get("headGroupSpec") or {}, *workers]:
+        for name in _COUNTS:
+            group.pop(name, None)
+        for name in _INJECTED:
+            (dig(group, "template", "spec") or {}).pop(name, None)
+    return part
+
+
+def upgrade_for(old: Mapping[str, Any], new: Mapping[str, Any]) -> Upgrade:
+    before = compared_part(old)
+    if before == compared_part(new):
+        return "ignored"
+    is_appended = before == compared_part(new, groups=len(before["workerGroupSpecs"]))
+    return "groups added" if is_appended else "new cluster"
+
+
+def makes_new_clusters(service_spec: Mapping[str, Any]) -> bool:
+    return bool(dig(service_spec, "upgradeStrategy", "type") != "None")

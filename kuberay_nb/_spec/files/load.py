@@ -1,0 +1,131 @@
+"""Opens a design from a file."""
+
+from __future__ import annotations
+
+import dataclasses
+import difflib
+import os
+import unicodedata
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from kuberay_nb._core import arguments
+from kuberay_nb._core.errors import InvalidSpec
+from kuberay_nb._core.manifest import Tree, dig_mapping, dig_text, plain_copy
+from kuberay_nb._spec.base import Origin, digest_of, name_of
+from kuberay_nb._spec.files.documents import Document, parse_documents
+from kuberay_nb._spec.files.placeholders import value_texts
+from kuberay_nb._spec.files.text import FilePath, as_path, decode, read_text
+from kuberay_nb._spec.kinds import SPEC_TYPES, Spec, spec_of
+from kuberay_nb._spec.workload import WorkloadSpec
+
+
+def load(
+    path: FilePath, *, name: str | None = None, values: Mapping[str, Any] | None = None
+) -> Spec:
+    """The RayCluster, RayJob or RayService in a YAML or JSON file, with every field kept.
+
+    `name`, `"namespace/name"` or `"RayJob/name"` picks one among several; otherwise a RayCluster
+    goes before the other kinds. `values` fills `$NAME` and `${NAME}`; the others stay as text.
+    """
+    return _load(read_text(path), os.fspath(path), name, values, os.path.realpath(as_path(path)))
+
+
+def load_text(
+    text: str | bytes,
+    *,
+    file: str = "The text",
+    name: str | None = None,
+    values: Mapping[str, Any] | None = None,
+) -> Spec:
+    """Like `load`, for a file's contents. `file` stands for it in errors."""
+    text = text if isinstance(text, str) else decode(bytes(text), name=file)
+    return _load(text, file, name, values, None)
+
+
+def _load(
+    text: str, file: str, name: str | None, values: Mapping[str, Any] | None, real_path: str | None
+) -> Spec:
+    documents = parse_documents(text, name=file, values=values)
+    document = _choose(documents, file, name)
+    spec = spec_of(document.content)
+    if isinstance(spec, WorkloadSpec):
+        spec._keep_mounted(_config_maps(documents, spec.namespace))
+    origin = Origin.of(document.content, value_texts(values or {}))
+    origin.seen.add(digest_of(document.written))
+    vars(spec)["_origin"] = dataclasses.replace(origin, real_path=real_path)
+    return spec
+
+
+def _config_maps(documents: list[Document], namespace: str | None) -> Iterator[Tree]:
+    for each in documents:
+        own = Origin.of(each.content).namespace
+        if _kind(each) == "ConfigMap" and (own == namespace or None in (own, namespace)):
+            yield plain_copy(each.content)
+
+
+def _choose(documents: list[Document], file: str, name: str | None) -> Document:
+    name = None if name is None else arguments.text(name, "name")
+    designs = [each for each in documents if _kind(each) in SPEC_TYPES]
+    if not designs:
+        raise _no_design(documents, file)
+    chosen = [each for each in designs if name in (None, *_names(each), _name_with_kind(each))]
+    if not chosen:
+        kinds = " or ".join(dict.fromkeys(map(_kind, designs)))
+        known = dict.fromkeys(name_of(each.content) for each in designs)
+        raise InvalidSpec(f"{file} has no {kinds} {name!r}. {arguments.suggestion(name, known)}")
+    chosen = [each for each in chosen if _kind(each) == "RayCluster"] or chosen
+    if len(chosen) > 1:
+        is_mixed = len(set(map(_kind, chosen))) > 1
+        names = {each: _name_with_kind(each) if is_mixed else _names(each)[-1] for each in chosen}
+        listed = ", ".join(f"{names[each]!r} (line {each.line_of()})" for each in chosen[:10])
+        fix = "Pick one with name=." if len({*names.values()}) > 1 else "Give each its own name."
+        kinds = "designs" if is_mixed else f"{_kind(chosen[0])}s"
+        raise InvalidSpec(f"{file} holds {len(chosen)} {kinds}: {listed}. {fix}")
+    return chosen[0]
+
+
+def _kind(document: Document) -> str:
+    return dig_text(document.content, "kind") or ""
+
+
+def _names(document: Document) -> tuple[str, ...]:
+    return Origin.of(document.content).names
+
+
+def _name_with_kind(document: Document) -> str:
+    return f"{_kind(document)}/{name_of(document.content)}"
+
+
+def _no_design(documents: list[Document], file: str) -> InvalidSpec:
+    kinds = [dig_text(each.content, "kind") for each in documents]
+    for document, kind in zip(documents, kinds, strict=True):
+        where = f"{file}, line {document.line_of(('kind',))}"
+        if kind and (meant := _resembled_kind(kind)):
+            return InvalidSpec(f"{where}, kind: this is misspelt. Write exactly {meant}.")
+        if kind is None:
+            return InvalidSpec(f"{where}: {_without_kind(document)}")
+    held = ", ".join(sorted({kind for kind in kinds if kind and kind.isalnum()})) or "other things"
+    held = held if kinds else "an empty list"
+    return InvalidSpec(f"{file} holds no RayCluster, RayJob or RayService, only {held}.")
+
+
+def _resembled_kind(kind: str) -> str | None:
+    letters = unicodedata.normalize("NFKC", kind[:30]).lower()
+    known = {each.lower(): each for each in SPEC_TYPES}
+    close = difflib.get_close_matches(letters, known, n=1, cutoff=0.851)
+    return known[close[0]] if close else None
+
+
+def _without_kind(document: Document) -> str:
+    keys = document.content.keys()
+    if {"head", "worker"} <= keys:
+        return "these are values for a Helm chart. Render them first, with `helm template`."
+    if {"cluster_name", "provider"} <= keys:
+        return "this is a config for `ray up`, not for KubeRay. Pass a RayCluster manifest."
+    if "nbformat" in keys:
+        return "this is a notebook. Pass a RayCluster manifest."
+    inside = dig_mapping(document.content, "spec")
+    marks = {"rayClusterSpec": "RayJob", "entrypoint": "RayJob", "rayClusterConfig": "RayService"}
+    kind = next((kind for key, kind in marks.items() if key in inside), "RayCluster")
+    return f"this object has no kind. Add 'kind: {kind}' at its top level."

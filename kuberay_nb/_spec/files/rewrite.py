@@ -1,0 +1,173 @@
+"""Changes a document's text as little as it can, so that comments, quotes and layout stay."""
+
+from __future__ import annotations
+
+import difflib
+import json
+import re
+from typing import Any, NamedTuple
+
+from kuberay_nb._core.manifest import Tree, identity
+from kuberay_nb._spec.files import yaml_text
+from kuberay_nb._spec.files.syntax import Place
+
+
+class Edit(NamedTuple):
+    start: int
+    end: int
+    text: str
+
+
+def same(left: Any, right: Any) -> bool:
+    """Equality in which true is not 1."""
+    return json.dumps(left, sort_keys=True) == json.dumps(right, sort_keys=True)
+
+
+class Rewriter:
+    """Each method gives the edits for one value, or None if its parent must write it anew."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+
+    def document(self, old: Any, new: Any, place: Place) -> list[Edit]:
+        edits = self._value(old, new, place, in_flow=False)
+        return self.whole(new, place) if edits is None else edits
+
+    def whole(self, new: Any, place: Place) -> list[Edit]:
+        if place.style == "flow":
+            return [self._as_json(new, place)]
+        block = _block(new, self._column(place.start)).lstrip(" ")
+        return [Edit(place.start, self._line_end(place), block)]
+
+    def _value(self, old: Any, new: Any, place: Place, *, in_flow: bool) -> list[Edit] | None:
+        if same(old, new):
+            return []
+        if place.style == "block":
+            if type(old) is not type(new) or not new:
+                return None
+            return (self._mapping if isinstance(new, dict) else self._list)(old, new, place)
+        if place.style == "flow" and (old or in_flow):
+            return self._flow(old, new, place)
+        if in_flow:
+            return [self._as_json(new, place)]
+        return self._scalar(new, place)
+
+    def _scalar(self, new: Any, place: Place) -> list[Edit] | None:
+        has_room = place.style not in ("|", ">") and place.start < place.end
+        if not has_room or (new and isinstance(new, dict | list)) or "\n" in str(new):
+            return None
+        text = yaml_text.dump([new])[2:].rstrip("\n")
+        if isinstance(new, str) and place.style == '"':
+            text = yaml_text.dump_json(new)
+        elif isinstance(new, str) and place.style == "'" and text == new:
+            text = "'" + new.replace("'", "''") + "'"
+        return None if "\n" in text else [Edit(self._after_anchor(place), place.end, text)]
+
+    def _flow(self, old: Any, new: Any, place: Place) -> list[Edit]:
+        steps = _steps(old)
+        if type(old) is not type(new) or set(steps) != set(_steps(new)) or place.shared:
+            return [self._as_json(new, place)]
+        return [
+            edit
+            for step in steps
+            for edit in self._value(old[step], new[step], place.children[step], in_flow=True) or ()
+        ]
+
+    def _mapping(self, old: Tree, new: Tree, place: Place) -> list[Edit] | None:
+        # Keys that came by `<<` stand elsewhere. They can be overridden, but not removed.
+        own = {k: at for k, at in place.children.items() if place.start <= at.key_start < place.end}
+        if not own or old.keys() - new.keys() - own.keys():
+            return None
+        if any(self._is_explicit_key(child.key_start) for child in own.values()):
+            return None
+        column = min(self._column(child.key_start) for child in own.values())
+        edits, additions = [], []
+        after = self._line_end(place)
+        for key, value in new.items():
+            if key in own:
+                edits += self._entry(old[key], value, own[key], column)
+                after = after if place.shared else self._line_end(own[key])
+            elif key not in old or not same(old[key], value):
+                additions.append(Edit(after, after, "\n" + _block({key: value}, column)))
+        removals = [self._removal(own[key].key_start, own[key]) for key in old if key not in new]
+        return _joined(edits, additions, removals)
+
+    def _entry(self, old: Any, new: Any, place: Place, column: int) -> list[Edit]:
+        edits = self._value(old, new, place, in_flow=False)
+        if edits is not None:
+            return edits
+        block = _block({"k": new}, column).lstrip(" ").removeprefix("k")
+        return [Edit(place.key_end, self._line_end(place), block)]
+
+    def _list(self, old: list[Any], new: list[Any], place: Place) -> list[Edit] | None:
+        items = place.children
+        dashes = [self.text.rfind("-", 0, item.start) for item in items]
+        column = self._column(dashes[0])
+        if not self._starts_line(dashes[0]):
+            return None
+        matcher = difflib.SequenceMatcher(None, [*map(identity, old)], [*map(identity, new)], False)
+        edits, additions, removals = [], [], []
+        for _, first, stop, new_first, new_stop in matcher.get_opcodes():
+            paired = min(stop - first, new_stop - new_first)
+            for at, value in enumerate(new[new_first : new_first + paired], first):
+                inner = self._value(old[at], value, items[at], in_flow=False)
+                anew = Edit(dashes[at], self._line_end(items[at]), _block([value], column).lstrip())
+                edits += [anew] if inner is None else inner
+            removals += [self._removal(dashes[at], items[at]) for at in range(first + paired, stop)]
+            if added := new[new_first + paired : new_stop]:
+                after = self._line_end(items[stop - 1]) if stop else dashes[0] - column - 1
+                additions.append(Edit(after, after, "\n" + _block(added, column)))
+        return _joined(edits, additions, removals)
+
+    def _removal(self, start: int, place: Place) -> Edit | None:
+        if not self._starts_line(start):
+            return None
+        return Edit(start - self._column(start) - 1, self._line_end(place), "")
+
+    def _as_json(self, new: Any, place: Place) -> Edit:
+        start = self._after_anchor(place)
+        line = self.text[start - self._column(start) : start]
+        margin = line[: len(line) - len(line.lstrip())]
+        inner = re.compile(r"\n([ \t]*)\S").search(self.text, start, place.end)
+        indent = (inner[1][len(margin) :] or "  ") if inner else None
+        text = yaml_text.dump_json(new, indent=indent).replace("\n", "\n" + margin)
+        return Edit(start, place.end, text)
+
+    def _after_anchor(self, place: Place) -> int:
+        anchor = re.compile(r"&\S+\s+").match(self.text, place.start, place.end)
+        return anchor.end() if anchor else place.start
+
+    def _column(self, offset: int) -> int:
+        return offset - self.text.rfind("\n", 0, offset) - 1
+
+    def _is_explicit_key(self, offset: int) -> bool:
+        """`? key`, as YAML writes a key that is empty, very long or of several lines."""
+        return self.text[offset - self._column(offset) : offset].rstrip().endswith("?")
+
+    def _starts_line(self, offset: int) -> bool:
+        start = offset - self._column(offset)
+        return start > 0 and not self.text[start:offset].strip()
+
+    def _line_end(self, place: Place) -> int:
+        """The end of a value's last line. A block of text counts the blank lines after it."""
+        end = place.end
+        while end > place.key_start and self.text[end - 1] in " \n":
+            end -= 1
+        found = self.text.find("\n", end)
+        return len(self.text) if found < 0 else found
+
+
+def _joined(
+    edits: list[Edit], additions: list[Edit], removals: list[Edit | None]
+) -> list[Edit] | None:
+    """Where a child and its parent both add a line at one offset, the child's comes first."""
+    return None if None in removals else [*edits, *additions, *filter(None, removals)]
+
+
+def _block(value: Any, column: int) -> str:
+    text = yaml_text.dump(value).removesuffix("...\n").removesuffix("\n")
+    return re.sub(r"^(?=.)", " " * column, text, flags=re.M)
+
+
+def _steps(value: Any) -> list[Any]:
+    return list(range(len(value)) if isinstance(value, list) else value)

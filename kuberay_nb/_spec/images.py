@@ -1,0 +1,71 @@
+"""Ray versions, and the images that the Ray project publishes for them."""
+
+from __future__ import annotations
+
+import re
+import sys
+
+from kuberay_nb._core.errors import InvalidSpec
+
+_STOCK = "rayproject/ray"
+_DEFAULT_FORM = re.compile(rf"({_STOCK}:[\w.]+-py\d+)(-gpu)?")
+
+
+def version_tuple(version: object) -> tuple[int, int] | None:
+    """Major and minor of a Ray version, or None if it is not one."""
+    match = re.match(r"v?(\d{1,4})\.(\d{1,4})(\.|$)", version) if isinstance(version, str) else None
+    return (int(match[1]), int(match[2])) if match else None
+
+
+def is_before(version: object, release: tuple[int, int]) -> bool:
+    """Whether a version is known to be older than a release."""
+    return (version_tuple(version) or release) < release
+
+
+def clean_version(version: object) -> str:
+    pattern = r"v?(\d{1,4}\.\d{1,4})(\.\d+[\w.]*)?"
+    match = re.fullmatch(pattern, version.strip()) if isinstance(version, str) else None
+    if match is None:
+        raise InvalidSpec(f"{version!r} is not a Ray version. Write it as text, like '2.52.0'.")
+    return match[1] + (match[2] or ".0")
+
+
+def kernel_ray_version() -> str:
+    """The Ray that is installed here, found without importing it."""
+    from importlib import metadata
+
+    try:
+        return metadata.version("ray").partition("+")[0]
+    except metadata.PackageNotFoundError:
+        raise InvalidSpec(
+            "Ray is not installed here, so there is no version to match. Pass ray_version=."
+        ) from None
+
+
+def default_image(ray_version: str) -> str:
+    """Ray's own image with this kernel's Python, which `ray://` and pickled code need."""
+    return f"{_STOCK}:{_tag(ray_version)}-py{sys.version_info.major}{sys.version_info.minor}"
+
+
+def image_ray_version(image: str | None) -> str | None:
+    """The version in the tag of one of Ray's images, or of a mirror of one."""
+    match = re.search(r"(?:^|/)ray(?:-ml|-llm)?:(2\.\d+\.\d+)(?![0-9a-z])", image or "")
+    return match[1] if match else None
+
+
+def with_cuda(image: str, wanted: bool) -> str:
+    """A default image with or without CUDA. Any other image is returned as it is."""
+    match = _DEFAULT_FORM.fullmatch(image)
+    return match[1] + "-gpu" * wanted if match else image
+
+
+def retagged(image: str, old_version: str | None, new_version: str | None) -> str:
+    """Ray's own image of the old version, moved to the new. Any other is returned as it is."""
+    prefix = f"{_STOCK}:{_tag(str(old_version))}"
+    if new_version and "@" not in image and f"{image}-".startswith(f"{prefix}-"):
+        return f"{_STOCK}:{_tag(new_version)}{image.removeprefix(prefix)}"
+    return image
+
+
+def _tag(ray_version: str) -> str:
+    return "nightly" if "dev" in ray_version else ray_version

@@ -1,0 +1,155 @@
+"""A RayJob design."""
+
+from __future__ import annotations
+
+import datetime
+import re
+import shlex
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from kuberay_nb._core import arguments
+from kuberay_nb._core.errors import InvalidSpec
+from kuberay_nb._core.labels import RAY_CLUSTER
+from kuberay_nb._core.manifest import dig, dig_int, dig_mapping, dig_text, put
+from kuberay_nb._core.redaction import masked_text
+from kuberay_nb._spec.cluster import ClusterSpec
+from kuberay_nb._spec.code_files import Files
+from kuberay_nb._spec.files import yaml_text
+from kuberay_nb._spec.runtime_env import clean_runtime_env, yaml_mapping
+from kuberay_nb._spec.scheduler import Scheduler
+from kuberay_nb._spec.workload import COMMON_KEYWORDS, WorkloadSpec
+
+_SELECTOR = ("spec", "clusterSelector")
+_SHUTDOWN = ("spec", "shutdownAfterJobFinishes")
+_MODE = ("spec", "submissionMode")
+_PLAIN_WORDS = re.compile(r"[\w @%+=:,./-]+")
+
+
+class JobSpec(WorkloadSpec):
+    """An immutable RayJob manifest: one command, on a cluster that is made for it and then removed.
+
+    `cluster` is a `ClusterSpec`, or the name of a running cluster to use and leave. `files` are
+    paths, or contents by name, of at most 1 MiB; the command runs in their read-only folder.
+    `deadline` is seconds or like `"2h"`, and includes waiting for nodes. Each of `retries` gets a
+    new cluster. `scheduler` names a queue.
+    """
+
+    _KIND = "RayJob"
+    _CLUSTER = ("spec", "rayClusterSpec")
+    _KEYWORDS = (*COMMON_KEYWORDS, "command", "runtime_env", "deadline", "retries", "keep_cluster")
+
+    def __init__(
+        self,
+        name: str,
+        command: str,
+        *,
+        cluster: ClusterSpec | str,
+        files: Files | None = None,
+        runtime_env: Mapping[str, Any] | None = None,
+        deadline: int | str | datetime.timedelta | None = None,
+        retries: int = 0,
+        keep_cluster: bool = False,
+        scheduler: Scheduler | None = None,
+        namespace: str | None = None,
+        labels: Mapping[str, str] | None = None,
+        **unknown: object,
+    ) -> None:
+        self._build(locals(), required=("name", "command", "cluster", "keep_cluster"))
+
+    @property
+    def command(self) -> str:
+        """The shell command that Ray runs."""
+        entrypoint = dig_text(self._manifest, "spec", "entrypoint") or ""
+        with suppress(ValueError, IndexError):
+            if _as_entrypoint(inner := shlex.split(entrypoint)[-1]) == entrypoint:
+                return inner
+        return entrypoint
+
+    @property
+    def cluster(self) -> ClusterSpec | None:
+        """Its cluster, named like the job and without the files. None on a running one."""
+        return self._cluster_view() if self._body() and not self._selector() else None
+
+    @property
+    def runtime_env(self) -> dict[str, Any]:
+        """Ray's runtime env."""
+        return yaml_mapping(dig_text(self._manifest, "spec", "runtimeEnvYAML") or "") or {}
+
+    @property
+    def deadline(self) -> int | None:
+        """Seconds after which KubeRay fails the job."""
+        return dig_int(self._manifest, "spec", "activeDeadlineSeconds", default=0) or None
+
+    @property
+    def retries(self) -> int:
+        """How often a failed job starts again."""
+        return dig_int(self._manifest, "spec", "backoffLimit", default=0)
+
+    @property
+    def keep_cluster(self) -> bool:
+        """Whether the cluster stays when the job ends, unless a `deletionStrategy` removes it."""
+        return bool(self._selector()) or dig(self._manifest, *_SHUTDOWN) is not True
+
+    def __repr__(self) -> str:
+        shown = {name: getattr(self, name) for name in ("deadline", "retries", "keep_cluster")}
+        # A runtime env may hold credentials anywhere, so only its fields' names show.
+        shown["runtime_env"] = list(self.runtime_env)
+        shown["cluster"] = self.cluster or self._selector().get(RAY_CLUSTER)
+        return self._describe(repr(masked_text(self.command)), shown)
+
+    def _selector(self) -> Mapping[str, Any]:
+        return dig_mapping(self._manifest, *_SELECTOR)
+
+    def _write_cluster(self, cluster: object) -> None:
+        if isinstance(cluster, str):
+            name = arguments.object_name(cluster, "cluster's name")
+            put(self._manifest, _SELECTOR, {RAY_CLUSTER: name})
+            put(self._manifest, self._CLUSTER, None)
+        else:
+            super()._write_cluster(cluster)
+            put(self._manifest, _SELECTOR, None)
+
+    def _write_own(self, changes: Mapping[str, Any], old: JobSpec) -> None:
+        manifest = self._manifest
+        if "command" in changes:
+            if not (command := arguments.text(changes["command"], "command").strip()):
+                raise InvalidSpec("command is empty. Give one, such as 'python train.py'.")
+            if command != self.command:
+                put(manifest, ("spec", "entrypoint"), _as_entrypoint(command))
+        if "runtime_env" in changes:
+            env = clean_runtime_env(changes["runtime_env"])
+            put(manifest, ("spec", "runtimeEnvYAML"), yaml_text.dump(env) if env else None)
+        if "deadline" in changes:
+            given = changes["deadline"]
+            deadline = None if given is None else arguments.seconds(given, "deadline", least=1)
+            put(manifest, ("spec", "activeDeadlineSeconds"), deadline)
+        if "retries" in changes:
+            retries = arguments.count(changes["retries"], "retries")
+            put(manifest, ("spec", "backoffLimit"), retries or None)
+        if "keep_cluster" in changes or self._selector() != old._selector():
+            keep = arguments.flag(changes.get("keep_cluster", False), "keep_cluster")
+            put(manifest, _SHUTDOWN, None if self._selector() else not keep)
+        is_kai, was_kai = (
+            each is not None and each.name == "kai-scheduler"
+            for each in (self.scheduler, old.scheduler)
+        )
+        if is_kai and self.scheduler != old.scheduler and not dig(manifest, *_MODE):
+            put(manifest, _MODE, "HTTPMode")  # KubeRay refuses it a submitter Pod
+        elif was_kai and not is_kai and dig(manifest, *_MODE) == "HTTPMode":
+            put(manifest, _MODE, None)
+        # What a reader looks for first goes before the long cluster.
+        if not old._body() and self._body():
+            manifest["spec"]["rayClusterSpec"] = manifest["spec"].pop("rayClusterSpec")
+
+    def _faults(self) -> list[str]:
+        faults = super()._faults()
+        if self._selector() and self.retries:
+            faults.append("KubeRay cannot retry a job on a running cluster. Leave retries out.")
+        return faults
+
+
+def _as_entrypoint(command: str) -> str:
+    """KubeRay pastes it into its submitter's own shell line, where `a && b` would run `b`."""
+    return command if _PLAIN_WORDS.fullmatch(command) else f"bash -c {shlex.quote(command)}"

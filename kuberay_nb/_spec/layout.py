@@ -1,0 +1,73 @@
+"""What a RayCluster asks for, group by group, and whether its Pods amount to that."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from kuberay_nb._core import labels
+from kuberay_nb._core.manifest import dig, dig_items, hosts_per_replica, wanted_replicas
+from kuberay_nb._core.quantities import quantity_or_none
+from kuberay_nb._core.records import Group, Phase, Pod
+from kuberay_nb._hardware.prices import LIST_PRICES
+from kuberay_nb._hardware.slices import Slice
+from kuberay_nb._spec.options.accelerator import read_accelerator
+
+Manifest = Mapping[str, Any]
+
+_POD_PREFIX_LENGTH = 50  # where the operator cuts a Pod's name
+# Five random characters end a Pod's name; its ephemeral claims add their volume's name.
+_POD_SUFFIX = re.compile(r"-?[a-z0-9]{5}(-.+)?")
+
+
+def group_specs(cluster: Manifest) -> dict[str, Manifest]:
+    """By group name, the head first."""
+    workers = dig_items(cluster, "spec", "workerGroupSpecs")
+    return {
+        labels.HEAD_GROUP: dig(cluster, "spec", "headGroupSpec", default={}),
+        **{str(dig(group, "groupName")): group for group in workers},
+    }
+
+
+def groups_of(cluster: Manifest) -> tuple[Group, ...]:
+    return tuple(_group(name, spec) for name, spec in group_specs(cluster).items())
+
+
+def phase_of(cluster: Manifest, groups: Iterable[Group], pods: Iterable[Pod]) -> Phase:
+    """From the Pods, since `status.state` stays `ready` whatever happens later."""
+    if dig(cluster, "spec", "suspend") is True:
+        return "suspended"
+    ready = Counter(pod.group for pod in pods if pod.ready)
+    return "ready" if all(ready[group.name] >= group.pods for group in groups) else "starting"
+
+
+def is_child_name(cluster: Manifest, name: str) -> bool:
+    """Whether the operator would give this name to one of the cluster's Pods or their claims."""
+    own = cluster["metadata"]["name"]
+    if not name.startswith(own[:_POD_PREFIX_LENGTH]):
+        return False
+    stems = ["head"]
+    for group in list(group_specs(cluster))[1:]:
+        stems += [f"{group}-worker", f"worker-{group}"]
+    prefixes = (f"{own}-{stem}"[:_POD_PREFIX_LENGTH].lower() for stem in stems)
+    return name == f"{own}-head" or any(
+        name.startswith(prefix) and _POD_SUFFIX.fullmatch(name, len(prefix)) for prefix in prefixes
+    )
+
+
+def _group(name: str, spec: Manifest) -> Group:
+    pod = dig(spec, "template", "spec", default={})
+    containers = dig(pod, "containers", default=[])
+    limits = (dig(each, "resources", "limits", labels.TPU_RESOURCE) for each in containers)
+    tpu = read_accelerator(dict(spec))
+    return Group(
+        name=name,
+        replicas=1 if name == labels.HEAD_GROUP else wanted_replicas(spec),
+        hosts=hosts_per_replica(spec),
+        chips_per_host=int(sum(quantity_or_none(limit) or 0 for limit in limits)),
+        tpu_accelerator=dig(pod, "nodeSelector", labels.TPU_ACCELERATOR),
+        tpu_topology=dig(pod, "nodeSelector", labels.TPU_TOPOLOGY),
+        price_per_chip_hour=LIST_PRICES.tpu.get(tpu.generation) if isinstance(tpu, Slice) else None,
+    )

@@ -1,0 +1,198 @@
+"""Python that rebuilds a spec: constructor calls where they give an equal one, else a literal."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import datetime
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from kuberay_nb._core.errors import InvalidSpec
+from kuberay_nb._core.manifest import CONTAINER, Tree, dig, dig_items, put
+from kuberay_nb._core.pod_template import patch_between
+from kuberay_nb._spec.cluster import ClusterSpec
+from kuberay_nb._spec.files.yaml_text import not_plain
+from kuberay_nb._spec.groups import Group, WorkerGroup
+from kuberay_nb._spec.inheritance import Shared, inherit
+from kuberay_nb._spec.options.container import ENV
+from kuberay_nb._spec.options.spill import unpoint
+from kuberay_nb._spec.references import Bucket, Claim, Secret
+
+_WIDTH = 88
+_INDENT = "    "
+
+
+@dataclasses.dataclass(frozen=True)
+class Call:
+    """A call of one of the package's public names, which can be both made and shown."""
+
+    function: Callable[..., Any]
+    arguments: tuple[Any, ...]
+    keywords: dict[str, Any]
+
+    def build(self) -> Any:
+        keywords = {keyword: _built(value) for keyword, value in self.keywords.items()}
+        return self.function(*self.arguments, **keywords)
+
+    def types(self) -> set[type]:
+        """The types of all the values in it."""
+        return set(_types(self))
+
+
+def render(value: Any, *, prefix: str = "", margin: str = "") -> str:
+    """On one line if it fits, or else with a line for each part."""
+    line = margin + prefix + _one_line(value)
+    opening, parts, closing = _parts(value)
+    if len(line) < _WIDTH or not parts:
+        return line
+    comma = "" if isinstance(value, str) else ","
+    lines = [render(part, prefix=label, margin=margin + _INDENT) + comma for label, part in parts]
+    return "\n".join([margin + prefix + opening, *lines, margin + closing])
+
+
+def _one_line(value: Any) -> str:
+    if not isinstance(value, Call | dict | list | tuple):
+        return _literal(value)
+    opening, parts, closing = _parts(value)
+    return opening + ", ".join(label + _one_line(part) for label, part in parts) + closing
+
+
+def _parts(value: Any) -> tuple[str, list[tuple[str, Any]], str]:
+    if isinstance(value, Call):
+        parts = [("", argument) for argument in value.arguments]
+        parts += [(f"{keyword}=", given) for keyword, given in value.keywords.items()]
+        # A class method is named after the class that it is called on, not the one it is from.
+        owner = getattr(value.function, "__self__", None)
+        prefix = f"kn.{owner.__name__}" if owner else "kn"
+        return f"{prefix}.{value.function.__name__}(", parts, ")"
+    if isinstance(value, dict):
+        return "{", [(f"{_literal(key)}: ", item) for key, item in value.items()], "}"
+    if isinstance(value, list | tuple):
+        return "[", [("", item) for item in value], "]"
+    lines = value.splitlines(keepends=True) if isinstance(value, str) else []
+    return "(", [("", line) for line in lines if len(lines) > 1], ")"
+
+
+def _literal(value: Any) -> str:
+    if isinstance(value, str):
+        text = str.__repr__(value)
+        return text if '"' in value else f'"{text[1:-1]}"'
+    if isinstance(value, float):
+        return float.__repr__(value) if math.isfinite(value) else f'float("{value}")'
+    if value is None or isinstance(value, bool | bytes | datetime.date):
+        return repr(value)
+    if isinstance(value, int):
+        return int.__repr__(value)
+    if isinstance(value, Bucket | Claim | Secret):
+        return _one_line(_reference_call(value))
+    if type(value).__module__.startswith("kuberay_nb."):
+        # Slices, GPUs and spill volumes: their reprs are calls, with checked names for text.
+        return "kn." + repr(value).replace("'", '"')
+    raise not_plain(value)
+
+
+def _reference_call(reference: Bucket | Claim | Secret) -> Call:
+    given = [(field, getattr(reference, field.name)) for field in dataclasses.fields(reference)]
+    arguments = tuple(value for field, value in given if not field.kw_only)
+    keywords = {field.name: value for field, value in given if field.kw_only and value}
+    return Call(type(reference), arguments, keywords)
+
+
+def _built(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_built(item) for item in value]
+    return value.build() if isinstance(value, Call) else value
+
+
+def _types(value: Any) -> Iterator[type]:
+    yield type(value)
+    if isinstance(value, dict):
+        yield from map(type, value)
+    for _, part in _parts(value)[1]:
+        yield from _types(part)
+
+
+# Their defaults come from the kernel, and the code may run on another.
+_ALWAYS_GIVEN = ("ray_version", "image")
+_CLUSTER_KEYWORDS = (
+    *("namespace", *_ALWAYS_GIVEN, "auth", "autoscaling", "service_account", "labels"),
+)
+_BOUNDS = ("min_replicas", "max_replicas")
+
+
+def to_python(spec: ClusterSpec) -> str:
+    call = Call(ClusterSpec.from_manifest, (spec.to_manifest(),), {})
+    with contextlib.suppress(InvalidSpec):
+        call = _constructor_call(spec) or call
+    code = render(call, prefix="spec = ")
+    dates = "import datetime\n\n" if any("datetime" in t.__module__ for t in call.types()) else ""
+    return f"{dates}import kuberay_nb as kn\n\n{code}\n"
+
+
+def _constructor_call(spec: ClusterSpec) -> Call | None:
+    if not (spec.ray_version and spec.image):
+        return None
+    keywords = {keyword: getattr(spec, keyword) for keyword in _CLUSTER_KEYWORDS}
+    keywords["autoscaling"] = dig(spec._manifest, "spec", "enableInTreeAutoscaling")
+    if not all(group.service_account for group in spec.workers):
+        keywords["service_account"] = None
+    shared = dataclasses.replace(spec.head._shared, service_account=keywords["service_account"])
+    head, *workers = (group_call(group, shared) for group in (spec.head, *spec.workers))
+    call = Call(ClusterSpec, (spec.name,), {**keywords, "head": head, "workers": workers})
+    return _shortest(call, lambda built: built == spec, keep=_ALWAYS_GIVEN)
+
+
+def group_call(group: Group, shared: Shared) -> Call | None:
+    group = without_claim_settings(group)
+
+    def is_equal(built: Group) -> bool:
+        manifest = without_claim_settings(built)._manifest
+        inherit(manifest, built._shared, shared)
+        return manifest == group._manifest
+
+    keywords = {
+        keyword: value
+        for keyword in group._KEYWORDS
+        if keyword not in ("name", "pod_template")
+        and (value := getattr(group, keyword)) is not None
+    }
+    call = Call(type(group), (group.name,) if isinstance(group, WorkerGroup) else (), keywords)
+    built = call.build()
+    is_ours = dig(built._manifest, *CONTAINER, "name") == dig(group._manifest, *CONTAINER, "name")
+    if is_ours and not is_equal(built):
+        keywords["pod_template"] = patch_between(built.pod_template, _own_template(group))
+    # A range reads best with both its ends.
+    has_range = isinstance(group, WorkerGroup) and group.min_replicas < group.max_replicas
+    return _shortest(call, is_equal, keep=_BOUNDS if has_range else ())
+
+
+def without_claim_settings(group: Group) -> Group:
+    """A copy without the spill settings that the cluster will write again."""
+    manifest = group.to_manifest()
+    unpoint(manifest)
+    return group._view(manifest, group._shared)
+
+
+def _own_template(group: Group) -> Tree:
+    """The template without the env that the cluster will append to it."""
+    manifest, appended = group.to_manifest(), list(group._shared.auth_env)
+    env = dig_items(manifest, *ENV)
+    if appended and env[-len(appended) :] == appended:
+        put(manifest, ENV, env[: -len(appended)] or None)
+    template: Tree = manifest["template"]
+    return template
+
+
+def _shortest(call: Call, is_equal: Callable[[Any], bool], *, keep: tuple[str, ...]) -> Call | None:
+    """The call without the keywords that change nothing, or None if it builds something else."""
+    if not is_equal(call.build()):
+        return None
+    for keyword in reversed(call.keywords):
+        rest = {key: value for key, value in call.keywords.items() if key != keyword}
+        shorter = Call(call.function, call.arguments, rest)
+        with contextlib.suppress(InvalidSpec):
+            if keyword not in keep and is_equal(shorter.build()):
+                call = shorter
+    return call

@@ -1,0 +1,69 @@
+"""Hiding the values that a job was given, in whatever comes back from it."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+from kuberay_nb._core.manifest import dig, dig_items, dig_mapping, dig_text
+from kuberay_nb._core.redaction import MASK, is_secret_name, masked_text
+from kuberay_nb._spec.layout import group_specs
+from kuberay_nb._spec.runtime_env import yaml_mapping
+
+if TYPE_CHECKING:
+    from kuberay_nb._monitor.monitor import ClusterMonitor
+
+# Hiding every "1" or "true" would make a log useless, and would give the value away.
+_SHORTEST, _SHORTEST_SECRET = 8, 4
+
+
+def hider(monitor: ClusterMonitor, runtime_env: object) -> Callable[[str], str]:
+    """Hides credentials, the runtime env's variables, and the Pods' secret-looking ones."""
+    return _hider(
+        [*monitor.ray.secrets(), *_of_job(runtime_env), *_of_pods(monitor.store.resource)]
+    )
+
+
+def rayjob_hider(
+    resource: Mapping[str, Any], monitor: ClusterMonitor | None
+) -> Callable[[str], str]:
+    """The same for a RayJob. `feed` is its cluster's, which its log may outlive."""
+    runtime_env = yaml_mapping(dig_text(resource, "spec", "runtimeEnvYAML") or "")
+    design = {"spec": dig(resource, "spec", "rayClusterSpec")}
+    values = [*_of_job(runtime_env), *_of_pods(design)]
+    return _hider(
+        [*values, *monitor.ray.secrets(), *_of_pods(monitor.store.resource)] if monitor else values
+    )
+
+
+def _hider(values: list[str]) -> Callable[[str], str]:
+    # A log is read by the line, and Ray quotes a runtime env as JSON or as Python.
+    lines = {line for value in values for line in value.splitlines() if len(line) >= _SHORTEST}
+    forms = {
+        form
+        for each in {*values, *lines}
+        for form in (each, json.dumps(each)[1:-1], repr(each)[1:-1])
+    }
+    known = re.compile("|".join(map(re.escape, sorted(forms, key=len, reverse=True))))
+    return lambda text: masked_text(known.sub(MASK, text) if forms else text)
+
+
+def _of_job(runtime_env: object) -> Iterator[str]:
+    for name, value in dig_mapping(runtime_env, "env_vars").items():
+        if len(str(value)) >= (_SHORTEST_SECRET if is_secret_name(name) else _SHORTEST):
+            yield str(value)
+    modules = dig(runtime_env, "py_modules")
+    for uri in [dig(runtime_env, "working_dir"), *(modules if isinstance(modules, list) else ())]:
+        if len(signature := str(uri).partition("?")[2]) >= _SHORTEST:
+            yield signature
+
+
+def _of_pods(cluster: Mapping[str, Any]) -> Iterator[str]:
+    for group in group_specs(cluster).values():
+        for container in dig_items(group, "template", "spec", "containers"):
+            for variable in dig_items(container, "env"):
+                value = str(variable.get("value", ""))
+                if is_secret_name(variable.get("name")) and len(value) >= _SHORTEST:
+                    yield value

@@ -1,0 +1,1 @@
+"""Pure views: records in; HTML, SVG, plotly figures and DataFrames out."""

@@ -1,0 +1,169 @@
+"""Build HTML and SVG so that text stays text, and the small pieces that views are made of."""
+
+from __future__ import annotations
+
+import html
+import time
+from collections.abc import Iterable
+from functools import cache
+from pathlib import Path
+from typing import Literal, Union
+
+from kuberay_nb._core.records import State, Topic
+
+
+class Markup(str):
+    """Finished HTML or SVG. Every other string is escaped when it is put in an element."""
+
+
+Content = Union[str, int, None, Iterable["Content"]]  # noqa: UP007 - a forward reference
+Attribute = str | float | None
+
+
+def join(*content: Content) -> Markup:
+    return Markup("".join(map(_render, content)))
+
+
+def tag(name: str, /, *content: Content, **attributes: Attribute) -> Markup:
+    """An element. `tag("p.a.b", data_x=1)` has classes a and b, and leaves out what is None."""
+    name, *classes = name.split(".")
+    written = "".join(
+        f' {key.replace("_", "-")}="{_attribute(value)}"'
+        for key, value in {"class": " ".join(classes) or None, **attributes}.items()
+        if value is not None
+    )
+    return Markup(f"<{name}{written}>{_render(content)}</{name}>")
+
+
+def svg(width: float, height: float, label: str, *content: Content) -> Markup:
+    """A picture that shrinks to fit, described by `label` for screen readers."""
+    return tag(
+        "svg.krn-picture",
+        content,
+        viewBox=f"0 0 {width:g} {height:g}",
+        width=width,
+        height=height,
+        role="img",
+        aria_label=label,
+    )
+
+
+def scoped(*content: Content) -> Markup:
+    """Content inside the element that the stylesheet applies to, and that MathJax skips."""
+    return tag("div.krn.tex2jax_ignore.mathjax_ignore", content)
+
+
+@cache
+def stylesheet() -> Markup:
+    # The shared rules come first, so that a figure's own can override them.
+    sheets = sorted(Path(__file__).parent.rglob("*.css"), key=lambda f: (f.name != "style.css", f))
+    css = "".join(sheet.read_text(encoding="utf-8") for sheet in sheets)
+    return tag("style", Markup(" ".join(css.split())))
+
+
+def standalone(*content: Content) -> Markup:
+    """Content with the stylesheet, ready to be a cell's `text/html`."""
+    return join(stylesheet(), scoped(content))
+
+
+def clock(seconds: float, pattern: str = "%H:%M:%S") -> str:
+    return time.strftime(pattern, time.localtime(seconds))
+
+
+def _render(content: Content) -> str:
+    if content is None:
+        return ""
+    if isinstance(content, Markup):
+        return content
+    if isinstance(content, str | int):
+        return html.escape(str(content))
+    return "".join(map(_render, content))
+
+
+def _attribute(value: str | float) -> str:
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, float):
+        return f"{round(value, 2):g}"
+    return html.escape(str(value))
+
+
+Tone = Literal["good", "busy", "warn", "bad", "info", "idle"]
+
+# Each tone has a shape as well as a colour.
+_GLYPHS: dict[Tone, str] = {
+    "good": "✓",
+    "busy": "◔",
+    "warn": "▲",
+    "bad": "✕",
+    "info": "●",
+    "idle": "○",
+}
+
+
+def badge(text: str, tone: Tone) -> Markup:
+    return tag(f"span.krn-badge.krn-{tone}", tag("i", _GLYPHS[tone], aria_hidden=True), text)
+
+
+def simulated_label() -> Markup:
+    return tag("span.krn-simulated", "simulated", title="These readings do not come from a TPU.")
+
+
+def notice(*content: Content, tone: Tone = "info", **attributes: Attribute) -> Markup:
+    glyph = tag("i", _GLYPHS[tone], aria_hidden=True)
+    return tag(f"div.krn-notice.krn-{tone}", glyph, tag("div", content), **attributes)
+
+
+def missing_notice(state: State, topic: Topic) -> Markup | None:
+    reason = state.missing.get(topic)
+    return notice(reason, tone="warn", data_missing=topic) if reason else None
+
+
+def caption(*content: Content) -> Markup:
+    return tag("div.krn-caption", content)
+
+
+def muted(*content: Content) -> Markup:
+    return tag("span.krn-muted", content)
+
+
+def unknown() -> Markup:
+    return tag("span.krn-muted", "–", title="Not reported")
+
+
+def heading(title: str, *aside: Content) -> Markup:
+    return tag("div.krn-heading", tag("b", title, role="heading", aria_level=3), aside)
+
+
+def section(title: str, *content: Content, aside: Content = None) -> Markup:
+    return tag("div.krn-section", heading(title, aside), content)
+
+
+def stat(label: str, value: Content, detail: Content = None, **attributes: Attribute) -> Markup:
+    return tag(
+        "div.krn-stat",
+        tag("div.krn-label", label),
+        tag("div", tag("b", value), " ", muted(detail) if detail else None),
+        **attributes,
+    )
+
+
+def table(columns: Iterable[str], rows: Content) -> Markup:
+    """A column whose title starts with `>` holds numbers, and is aligned to the right."""
+    titles = (
+        tag("th.krn-number" if title.startswith(">") else "th", title.lstrip(">"), scope="col")
+        for title in columns
+    )
+    return tag("div.krn-table", tag("table", tag("thead", tag("tr", titles)), tag("tbody", rows)))
+
+
+def gauge(fraction: float, text: Content, *, limit: float | None = None) -> Markup:
+    """A bar under its reading, with a mark at `limit`."""
+    near_limit = limit is not None and fraction >= 0.9 * limit
+    bar = tag(
+        "div.krn-bar.krn-bad" if near_limit else "div.krn-bar",
+        tag("span", style=f"width:{min(max(fraction, 0), 1):.1%}"),
+        None if limit is None else tag("u", style=f"left:{limit:.0%}"),
+    )
+    warning = badge("nearly full", "bad") if near_limit else None
+    return tag("div.krn-gauge", tag("div", text), bar, warning)

@@ -1,0 +1,197 @@
+"""A model on a slice: one chip's HBM as a stacked bar, the arithmetic, and the other slices."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable
+
+from kuberay_nb._core.quantities import format_bytes
+from kuberay_nb._core.wording import counted
+from kuberay_nb._hardware.prices import Prices, money
+from kuberay_nb._hardware.slices import Slice
+from kuberay_nb._hardware.tpus import GENERATIONS
+from kuberay_nb._sizing.memory import TASKS, Part, Workload
+from kuberay_nb._sizing.models import Architecture, format_count
+from kuberay_nb._views.markup import (
+    Content,
+    Markup,
+    badge,
+    caption,
+    gauge,
+    heading,
+    join,
+    muted,
+    notice,
+    section,
+    svg,
+    table,
+    tag,
+)
+
+_COLUMNS = ("Chips", "HBM, with headroom", "Peak bf16", "An hour", "")
+_NAMES = {
+    "weights": "Weights",
+    "gradients": "Gradients",
+    "optimizer": "Optimizer",
+    "activations": "Activations",
+    "logits": "Logits",
+    "gathered_layer": "Gathered layer",
+    "kv_cache": "KV cache",
+    "headroom": "Headroom",
+}
+_WIDTH, _TOP, _BAR = 760, 22, 46
+_LETTER = 7
+
+
+def model_summary(work: Workload) -> Markup:
+    model = work.model
+    return caption(
+        tag("b", f"{format_count(model.parameters)} parameters", data_parameters=model.parameters),
+        f" · {' · '.join(_dimensions(model))}",
+    )
+
+
+def chip_memory(work: Workload, tpu: Slice) -> Markup:
+    """The bar, and each part's arithmetic. A part too narrow for its name shows its number."""
+    parts, needed, capacity = work.parts(tpu), work.needed(tpu), tpu.hbm_bytes_per_chip
+    verdict = badge("fits", "good") if needed <= capacity else badge("does not fit", "bad")
+    reading = f"about {format_bytes(needed)} of {format_bytes(capacity)}, with headroom"
+    rows = (
+        tag(
+            "tr",
+            tag("td.krn-tight", tag(f"span.krn-fit-key.krn-fit-{p.key}", n), _NAMES[p.key]),
+            tag("td.krn-muted", p.arithmetic),
+            tag("td.krn-number", format_bytes(p.bytes_per_chip)),
+        )
+        for n, p in enumerate(parts, 1)
+    )
+    caveat = work.caveat(tpu)
+    return section(
+        f"Each chip of {tpu}",
+        _bar(parts, capacity, f"HBM on each chip of {tpu}: {reading}"),
+        table(("Part", "Arithmetic", ">A chip"), rows),
+        notice(caveat, tone="warn") if caveat else None,
+        caption("An estimate. ", " ".join(work.assumptions())),
+        aside=(verdict, muted(reading)),
+    )
+
+
+def nothing_fits(work: Workload) -> Markup:
+    ways = (
+        "a lower precision, a smaller batch or shorter sequences"
+        if work.task == "serve"
+        else "a smaller batch with gradient accumulation, remat, or a lighter optimizer"
+    )
+    return notice(f"No single slice holds this. Try {ways}.", tone="bad", data_fits="none")
+
+
+def offers_heading() -> Markup:
+    """Goes above `offer_row`s, each of which has a button on its left."""
+    titles = (tag("span", title) for title in ("Slice", *_COLUMNS))
+    return tag("div.krn-section", _offers_title(), tag("div.krn-fit-titles.krn-label", titles))
+
+
+def offer_row(work: Workload, tpu: Slice, prices: Prices, marks: Collection[str]) -> Markup:
+    cells = (tag("div", cell) for cell in _cells(work, tpu, prices, marks))
+    return tag("div.krn-fit-cells", cells, data_offer=str(tpu))
+
+
+def offers_caption(offers: Iterable[Slice], prices: Prices) -> Markup:
+    offered = {tpu.generation for tpu in offers}
+    too_small = [name for name in GENERATIONS if name not in offered]
+    return caption(
+        f"No slice of {', '.join(too_small)} is large enough. " if too_small else None,
+        f"From {prices.source}. The cheapest hour may not make the cheapest run: compare FLOPs.",
+    )
+
+
+def offers_table(work: Workload, offers: dict[Slice, list[str]], prices: Prices) -> Markup:
+    """The same rows where there are no buttons."""
+    rows = (
+        tag("tr", (tag("td", c) for c in (tag("b", str(tpu)), *_cells(work, tpu, prices, marks))))
+        for tpu, marks in offers.items()
+    )
+    return tag("div.krn-section", _offers_title(), table(("Slice", *_COLUMNS), rows))
+
+
+def workload_caption(work: Workload) -> Markup:
+    return caption(
+        f"{TASKS[work.task]}: {work.model.name} in {work.precision}, with "
+        f"{counted(work.batch, 'sequence')} of {counted(work.sequence_length, 'token')}."
+    )
+
+
+def _offers_title() -> Markup:
+    return heading("Slices that fit", muted("the smallest of each generation, cheapest first"))
+
+
+def _dimensions(model: Architecture) -> list[str]:
+    heads = "latent attention" if model.latent else counted(model.kv_heads, "KV head")
+    words = [counted(model.layers, "layer"), f"width {model.width:,}", heads]
+    if model.experts:
+        words.append(f"{model.experts.active} of {model.experts.count} experts for each token")
+    return [*words, "shape guessed"] if model.stated_parameters else words
+
+
+def _cells(work: Workload, tpu: Slice, prices: Prices, marks: Collection[str]) -> list[Content]:
+    needed, capacity = work.needed(tpu), tpu.hbm_bytes_per_chip
+    price = prices.slice_per_hour(tpu)
+    petaflops = GENERATIONS[tpu.generation].bf16_flops * tpu.chips / 1e15
+    return [
+        join(f"{tpu.chips:,}", muted(f" on {counted(tpu.hosts, 'host')}")),
+        gauge(needed / capacity, f"{needed / capacity:.0%} of {format_bytes(capacity)}"),
+        f"{petaflops:,.{1 if petaflops < 100 else 0}f} PFLOP/s",
+        muted("not priced") if price is None else tag("b", money(price)),
+        [badge(mark, "good" if mark == "has nodes" else "info") for mark in marks],
+    ]
+
+
+def _bar(parts: list[Part], capacity: int, label: str) -> Markup:
+    needed = sum(part.bytes_per_chip for part in parts)
+    scale = (_WIDTH - 2) / max(needed, capacity)
+    segments, left = [], 1.0
+    for number, part in enumerate(parts, 1):
+        segments.append(_segment(number, part, left, part.bytes_per_chip * scale))
+        left += part.bytes_per_chip * scale
+    edge = 1 + capacity * scale
+    free = None
+    if edge - left > 8 * _LETTER:
+        free = _lines((left + edge) / 2, "Free", format_bytes(capacity - needed))
+    return tag(
+        "div.krn-fit-bar",
+        svg(
+            _WIDTH,
+            _TOP + _BAR + 6,
+            label,
+            tag("rect.krn-fit-chip", x=1, y=_TOP, width=edge - 1, height=_BAR),
+            segments,
+            tag("g.krn-fit-free", free),
+            tag("path.krn-fit-limit", d=f"M{edge:.1f} 4V{_TOP + _BAR + 5}"),
+            tag(
+                "text.krn-strong",
+                f"{format_bytes(capacity)} of HBM",
+                x=edge - 7 if edge > 130 else edge + 7,
+                y=14,
+                text_anchor="end" if edge > 130 else "start",
+            ),
+        ),
+    )
+
+
+def _segment(number: int, part: Part, left: float, width: float) -> Markup:
+    name, size = _NAMES[part.key], format_bytes(part.bytes_per_chip)
+    if width >= _LETTER * (max(len(name), len(size)) + 1):
+        text = _lines(left + width / 2, name, size)
+    else:
+        text = _lines(left + width / 2, str(number)) if width >= 1.3 * _LETTER else Markup()
+    return tag(
+        f"g.krn-fit-part.krn-fit-{part.key}",
+        tag("title", f"{_NAMES[part.key]}: {size}"),
+        tag("rect", x=left, y=_TOP, width=width, height=_BAR),
+        text,
+        data_part=part.key,
+    )
+
+
+def _lines(x: float, *lines: str) -> Markup:
+    top = _TOP + _BAR / 2 + 4 - 7.5 * (len(lines) - 1)
+    return join(tag("text", line, x=x, y=top + 15 * row) for row, line in enumerate(lines))

@@ -1,0 +1,122 @@
+"""A preflight report: the verdict, what was found, and where each group could go."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from itertools import groupby
+
+from kuberay_nb._core import labels
+from kuberay_nb._core.findings import Finding
+from kuberay_nb._core.wording import counted
+from kuberay_nb._doctor.placement.nearest import Alternative
+from kuberay_nb._doctor.placement.place import Option, Placement
+from kuberay_nb._views.findings import findings_list
+from kuberay_nb._views.markup import (
+    Markup,
+    Tone,
+    badge,
+    caption,
+    join,
+    muted,
+    notice,
+    section,
+    standalone,
+    table,
+    tag,
+)
+
+FIT_WORDS = {True: "Fits", False: "Does not fit", None: "Cannot tell if it fits"}
+# The summary says these in its own way.
+FIT_CODES = ("does-not-fit", "fit-unknown")
+_FIT_TONES: dict[bool | None, Tone] = {True: "good", False: "bad", None: "warn"}
+_MOST_POOLS = 12
+
+
+def verdict(findings: Sequence[Finding]) -> str:
+    counts = Counter(finding.severity for finding in findings)
+    return ", ".join(
+        [counted(counts["error"], "error") if counts["error"] else "No errors"]
+        + ([counted(counts["warning"], "warning")] if counts["warning"] else [])
+    )
+
+
+def preflight_html(
+    name: str, findings: Sequence[Finding], placement: Placement, alternative: Alternative | None
+) -> str:
+    found = {finding.severity for finding in findings}
+    tone: Tone = "bad" if "error" in found else "warn" if "warning" in found else "good"
+    others = [finding for finding in findings if finding.code not in FIT_CODES]
+    return standalone(
+        tag(
+            "div.krn-card",
+            tag("div.krn-title", tag("b", f"Preflight of {name}"), badge(verdict(findings), tone)),
+            findings_list(others),
+            section("Placement", preflight_summary(placement, alternative)),
+        )
+    )
+
+
+def preflight_summary(placement: Placement, alternative: Alternative | None) -> Markup:
+    """Whether it fits and why, the nearest design that does, and each group's pools."""
+    fits = placement.fits
+    answer = notice(
+        tag("b.krn-toned", f"{FIT_WORDS[fits]}."),
+        f" {placement.reason}",
+        tone=_FIT_TONES[fits],
+        data_fits="unknown" if fits is None else fits,
+    )
+    nearest = _nearest(alternative) if alternative else None
+    by_group = [list(each) for _, each in groupby(placement.options, lambda option: option.group)]
+    candidates = [[each for each in options if not each.reason] for options in by_group]
+    ruled_out = [[each for each in options if each.reason] for options in by_group]
+    return join(answer, nearest, _candidates(candidates), map(_ruled_out, ruled_out, candidates))
+
+
+def _nearest(alternative: Alternative) -> Markup:
+    changes = (tag("div", change) for change in alternative.changes)
+    return notice(tag("b", "Nearest design that fits"), changes, data_nearest=True)
+
+
+def _candidates(by_group: Sequence[Sequence[Option]]) -> Markup | None:
+    rows = [
+        tag(
+            "tr",
+            tag("td", _group(option)),
+            tag("td.krn-mono", option.pool),
+            (tag("td.krn-number", f"{number:,}") for number in (option.room, option.pods)),
+        )
+        for options in by_group
+        for option in sorted(options, key=lambda each: -each.pods)[:_MOST_POOLS]
+    ]
+    if not rows:
+        return None
+    columns = ["Group", "Candidate pool", ">Room, in replicas", ">Pods laid there"]
+    return join(table(columns, rows), map(_more, by_group))
+
+
+def _ruled_out(options: Sequence[Option], candidates: Sequence[Option]) -> Markup | None:
+    if not options:
+        return None
+    rows = (
+        tag("tr", tag("td.krn-mono.krn-tight", option.pool), tag("td", option.reason))
+        for option in options[:_MOST_POOLS]
+    )
+    return tag(
+        "details",
+        tag("summary", muted(f"{_group(options[0])}: {counted(len(options), 'pool')} ruled out")),
+        table(["Pool", "Why not"], rows),
+        _more(options),
+        open=None if candidates else "",
+    )
+
+
+def _more(options: Sequence[Option]) -> Markup | None:
+    hidden = len(options) - _MOST_POOLS
+    if hidden <= 0:
+        return None
+    return caption(f"{counted(hidden, 'more pool')} for {_group(options[0])}: see .placement.")
+
+
+def _group(option: Option) -> str:
+    return "head" if option.group == labels.HEAD_GROUP else option.group

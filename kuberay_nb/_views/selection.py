@@ -1,0 +1,87 @@
+"""Which part of a large cluster a panel shows: filtering, paging, and grouping by slice."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+from kuberay_nb._core.records import Pod, State
+from kuberay_nb._views.markup import Content, Markup, tag
+
+Row = TypeVar("Row")
+_SLICE_TERM = re.compile(r"([^/]+)/(\d*)")
+
+
+@dataclass
+class Selection:
+    """What the reader chose. Drawing fills in how many pages there are."""
+
+    query: str = ""
+    page: int = 0
+    seconds: float | None = None
+    """How far back the time charts reach."""
+    pages: int = 1
+
+    @property
+    def terms(self) -> list[str]:
+        return self.query.lower().split()
+
+    def pods(self, state: State) -> Sequence[Pod]:
+        """Those that match every term. `tpu/3` is a slice, and `tpu/` a whole group."""
+        pods: Sequence[Pod] = state.pods
+        for term in self.terms:
+            if place := _SLICE_TERM.fullmatch(term):
+                group, index = place.groups()
+                pods = [p for p in pods if p.group.lower() == group and index in ("", str(p.slice))]
+            else:
+                pods = [p for p in pods if term in f"{p.name} {p.status} {p.node or ''}".lower()]
+        return pods
+
+    def departed(self, state: State) -> list[str]:
+        """The Pods that have gone but still have a history, where their names match."""
+        present, terms = {pod.name for pod in state.pods}, self.terms
+        return [
+            name
+            for name, samples in state.history.items()
+            if name not in present and samples and all(term in name for term in terms)
+        ]
+
+    def cut(self, rows: Sequence[Row], size: int) -> Sequence[Row]:
+        self.pages = max(math.ceil(len(rows) / size), 1)
+        self.page = min(max(self.page, 0), self.pages - 1)
+        return rows[self.page * size : (self.page + 1) * size]
+
+
+@dataclass(frozen=True)
+class Unit:
+    """A multi-host slice, or a whole group where it has none."""
+
+    group: str
+    slice: int | None
+    pods: list[Pod]
+
+    @property
+    def title(self) -> str:
+        return self.group if self.slice is None else f"{self.group} › slice {self.slice}"
+
+    @property
+    def link(self) -> Markup:
+        term = f"{self.group}/{'' if self.slice is None else self.slice}"
+        return tag("b", self.title, data_filter=term)
+
+
+def units(state: State, pods: Iterable[Pod]) -> list[Unit]:
+    # A group of single-host slices would otherwise be a unit for every Pod.
+    single = {group.name for group in state.groups if group.hosts == 1}
+    members: dict[tuple[str, int | None], list[Pod]] = {}
+    for pod in pods:
+        members.setdefault((pod.group, None if pod.group in single else pod.slice), []).append(pod)
+    return [Unit(group, index, pods) for (group, index), pods in members.items()]
+
+
+def pod_link(pod: str, text: Content) -> Markup:
+    """Where the dashboard is live, a click on it opens the Pod."""
+    return tag("span.krn-mono", text, title=pod, data_inspect=pod)

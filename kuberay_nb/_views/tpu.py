@@ -1,0 +1,262 @@
+"""TPU use, drawn on each slice."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from statistics import fmean
+
+from kuberay_nb._core.errors import InvalidSpec
+from kuberay_nb._core.records import ChipReading, Group, Pod, State
+from kuberay_nb._core.wording import counted
+from kuberay_nb._doctor.insights import is_busy
+from kuberay_nb._hardware.slices import Slice
+from kuberay_nb._views.markup import (
+    Attribute,
+    Content,
+    Markup,
+    caption,
+    join,
+    missing_notice,
+    muted,
+    notice,
+    simulated_label,
+    svg,
+    table,
+    tag,
+    unknown,
+)
+from kuberay_nb._views.pods import nothing, short_name, why_no_reading
+from kuberay_nb._views.selection import Selection, Unit
+from kuberay_nb._views.slice_picture import MAX_CHIPS, Square, chip_layers, host_layers
+from kuberay_nb._views.spill import usage
+
+
+@dataclass(frozen=True)
+class Host:
+    index: int
+    pod: Pod | None
+    chips: Mapping[int, ChipReading]
+
+    @cached_property
+    def tensorcore_pct(self) -> float | None:
+        return mean(chip.tensorcore_pct for chip in self.chips.values())
+
+    @property
+    def is_simulated(self) -> bool:
+        return any(chip.source == "simulated" for chip in self.chips.values())
+
+    def describe(self, percent: float | None) -> str:
+        if percent is None:
+            return "TensorCore use not reported" if self.chips else why_no_reading(self.pod)
+        return f"TensorCore {percent:.0f}%{' (simulated)' if self.is_simulated else ''}"
+
+
+def slices_of(state: State, group: Group) -> list[tuple[int, list[Pod]]]:
+    """Each slice's Pods, with an empty slice for every replica that has none yet."""
+    slices: dict[int, list[Pod]] = {}
+    pods = [pod for pod in state.pods if pod.group == group.name]
+    for position, pod in enumerate(pods):
+        index = position // max(group.hosts, 1) if pod.slice is None else pod.slice
+        slices.setdefault(index, []).append(pod)
+    absent = [index for index in range(group.replicas) if index not in slices]
+    slices |= {index: [] for index in absent[: max(group.replicas - len(slices), 0)]}
+    return sorted(slices.items())
+
+
+def hosts_of(state: State, group: Group, pods: list[Pod]) -> list[Host]:
+    # While a Pod is replaced, two claim one place; the one that is leaving gives way.
+    ranked = sorted(pods, key=lambda pod: (pod.status != "Terminating", pod.ready))
+    placed = {pod.host: pod for pod in ranked if pod.host is not None}
+    unplaced = (pod for pod in pods if pod.host is None)
+    hosts = []
+    for index in range(group.hosts):
+        pod = placed.get(index) or next(unplaced, None)
+        readings = state.chips.get(pod.name, ()) if pod else ()
+        hosts.append(Host(index, pod, {reading.chip: reading for reading in readings}))
+    return hosts
+
+
+def mean(values: Iterable[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return fmean(known) if known else None
+
+
+MAX_PICTURES = 4
+MAX_SLICE_ROWS = 8
+MAX_HOST_ROWS = 8
+_MAX_PICTURED_HOSTS = 256
+_STRIP_HOSTS = 16
+_COLUMNS = (">TensorCore", ">Duty\u00a0cycle", "HBM")
+
+_Placed = tuple[Group, int, list[Host]]
+
+
+def tpu_panel(state: State, selection: Selection | None = None) -> Markup:
+    selection = selection or Selection()
+    groups = [group for group in state.groups if group.chips_per_host]
+    matching = {pod.uid for pod in selection.pods(state)}
+    slices = [
+        (group, index, hosts_of(state, group, pods))
+        for group in groups
+        for index, pods in slices_of(state, group)
+        if not selection.terms or any(pod.uid in matching for pod in pods)
+    ]
+    stale = missing_notice(state, "tpu")
+    if not slices:
+        return join(stale, nothing("slices", selection)) if groups else Markup()
+    hosts = sum(group.hosts for group, _, _ in slices)
+    chips = sum(group.hosts * group.chips_per_host for group, _, _ in slices)
+    is_pictured = len(slices) == 1 or (len(slices) <= MAX_PICTURES and hosts <= _MAX_PICTURED_HOSTS)
+    if is_pictured:
+        body = join(_slice(state, *each, chips) for each in slices)
+    else:
+        body = _slice_table(slices, selection)
+    simulated = any(chip.source == "simulated" for host in state.chips.values() for chip in host)
+    return join(
+        stale,
+        tag("div.krn-stale" if stale and state.chips else "div", body),
+        _legend(by_host=chips > MAX_CHIPS or not is_pictured, simulated=simulated),
+    )
+
+
+def _slice_table(slices: Sequence[_Placed], selection: Selection) -> Markup:
+    # By steps, so that rows do not trade places with every reading.
+    ranked = sorted(slices, key=lambda each: min(map(_use, each[2])) // 20)
+    rows = (_slice_row(*each) for each in selection.cut(ranked, MAX_SLICE_ROWS))
+    return join(
+        table(("Slice", "Least busy hosts", *_COLUMNS), rows),
+        caption(f"{len(slices):,} slices, those with the least busy host first. tpu() has all."),
+    )
+
+
+def _slice_row(group: Group, index: int, hosts: list[Host]) -> Markup:
+    least = sorted(sorted(hosts, key=_use)[:_STRIP_HOSTS], key=lambda host: host.index)
+    squares = (_host_square(Square(1 + 16 * at, 1, 14), host) for at, host in enumerate(least))
+    return tag(
+        "tr",
+        tag("td.krn-tight", Unit(group.name, index, []).link),
+        tag("td", svg(16 * len(least), 16, f"The least busy hosts of slice {index}", squares)),
+        _readings(hosts),
+        data_group=group.name,
+        data_slice=index,
+    )
+
+
+def _use(host: Host) -> float:
+    return -1 if host.tensorcore_pct is None else host.tensorcore_pct
+
+
+def _slice(state: State, group: Group, index: int, hosts: list[Host], on_page: int) -> Markup:
+    try:
+        tpu = Slice._from_labels(
+            group.tpu_accelerator or "",
+            group.tpu_topology or "",
+            chips_per_host=group.chips_per_host,
+        )
+        if tpu.hosts != len(hosts):
+            raise InvalidSpec(
+                f"{tpu} has {counted(tpu.hosts, 'host')}; numOfHosts is {len(hosts)}."
+            )
+        name, picture = str(tpu), _picture(tpu, hosts, on_page)
+    except InvalidSpec as error:
+        name, picture = "", notice(f"This slice cannot be drawn. {error}")
+    listed = sorted(hosts, key=_use)[:MAX_HOST_ROWS]
+    is_read = any(host.tensorcore_pct is not None for host in hosts)
+    which = f"{MAX_HOST_ROWS} least busy" if is_read else f"first {MAX_HOST_ROWS}"
+    least = f" · listing its {which} hosts" if len(hosts) > len(listed) else None
+    rows = (_row(state, host) for host in sorted(listed, key=lambda host: host.index))
+    return tag(
+        "div",
+        caption(tag("b", f"{group.name} › slice {index}"), f" {name}", least),
+        tag("div.krn-row", picture, table(("Host", *_COLUMNS), rows)),
+        data_group=group.name,
+        data_slice=index,
+    )
+
+
+def _picture(tpu: Slice, hosts: list[Host], on_page: int) -> Markup:
+    def chip(square: Square, host_index: int, index: int) -> Content:
+        host = hosts[host_index]
+        percent = host.chips[index].tensorcore_pct if index in host.chips else None
+        number = tag(
+            "text.krn-reading.krn-on-blue" if (percent or 0) >= 85 else "text.krn-reading",
+            "?" if percent is None else f"{percent:.0f}",
+            x=square.x + square.size // 2,
+            y=square.y + square.size // 2,
+        )
+        return tag(
+            "g",
+            tag("title", f"Host {host.index}, chip {index}: {host.describe(percent)}"),
+            square.rect("krn-chip", style=f"--krn-use:{_clamp(percent):.0f}%"),
+            number,
+            font_size=5 + square.size // 5,
+            data_chip=index,
+            **_hooks(host, percent),
+        )
+
+    if on_page > MAX_CHIPS:
+        return host_layers(tpu, lambda square, index: _host_square(square, hosts[index]))
+    return chip_layers(tpu, chip, on_page=on_page)
+
+
+def _host_square(square: Square, host: Host) -> Markup:
+    percent = host.tensorcore_pct
+    level = square.size * _clamp(percent) / 100
+    top = square.y + square.size - level
+    return tag(
+        "g",
+        tag("title", f"Host {host.index}: {host.describe(percent)}"),
+        square.rect("krn-chip", style="--krn-use:0%"),
+        tag("rect.krn-level", x=square.x, y=top, width=square.size, height=level),
+        **_hooks(host, percent),
+    )
+
+
+def _hooks(host: Host, percent: float | None) -> dict[str, Attribute]:
+    return {
+        "data_host": host.index,
+        "data_inspect": host.pod.name if host.pod else None,
+        "data_busy": "unknown" if percent is None else is_busy(percent),
+    }
+
+
+def _row(state: State, host: Host) -> Markup:
+    pod = short_name(state, host.pod.name) if host.pod else None
+    return tag("tr", tag("td.krn-tight", tag("b", host.index), " ", pod), _readings([host]))
+
+
+def _readings(hosts: Sequence[Host]) -> Markup:
+    chips = [chip for host in hosts for chip in host.chips.values()]
+    if not chips:
+        return tag("td.krn-muted", hosts[0].describe(None), colspan=len(_COLUMNS))
+    hbm = [
+        (chip.hbm_used_bytes, chip.hbm_total_bytes)
+        for chip in chips
+        if chip.hbm_used_bytes is not None and chip.hbm_total_bytes
+    ]
+    percents = mean(c.tensorcore_pct for c in chips), mean(c.duty_cycle_pct for c in chips)
+    return join(
+        (tag("td.krn-number", unknown() if each is None else f"{each:.0f}%") for each in percents),
+        tag("td.krn-tight", usage(*map(sum, zip(*hbm, strict=True))) if hbm else unknown()),
+    )
+
+
+def _legend(*, by_host: bool, simulated: bool) -> Markup:
+    def keys() -> Iterator[Content]:
+        if simulated:
+            yield simulated_label()
+        if by_host:
+            yield "One square a host, filled to its mean TensorCore use"
+        else:
+            yield "TensorCore use 0", tag("span.krn-scale"), "100%"
+        sample = tag("g", Square(1, 1, 12).rect("krn-chip"), data_key="unknown")
+        yield tag("svg", sample, width=14, height=14), "no reading"
+        yield muted("Placement of hosts is schematic.")
+
+    return tag("div.krn-legend", (tag("span", key) for key in keys()))
+
+
+def _clamp(percent: float | None) -> float:
+    return min(max(percent or 0, 0), 100)

@@ -1,0 +1,162 @@
+"""A RayJob's or RayService's progress, and the questions that the dashboard's buttons ask."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from kuberay_nb._core.wording import duration
+from kuberay_nb._views.markup import (
+    Content,
+    Markup,
+    Tone,
+    badge,
+    caption,
+    muted,
+    notice,
+    section,
+    stat,
+    table,
+    tag,
+    unknown,
+)
+from kuberay_nb._views.studio import introduction, whereabouts
+
+if TYPE_CHECKING:
+    from kuberay_nb._spec.job_status import JobStatus
+    from kuberay_nb._spec.service_status import Deployment, ServiceStatus
+
+
+def change_question(title: str, context: str, namespace: str, change: Content) -> Markup:
+    where = muted("In ", whereabouts(context, namespace))
+    return tag("div", introduction(f"{title}?", where), change, role="alert", data_question=title)
+
+
+def accepted_notice(title: str) -> Markup:
+    return notice(
+        f"{title}: accepted. The Pods below show its progress.", tone="good", role="status"
+    )
+
+
+def deleted_notice(name: str) -> Markup:
+    words = f"Deleted {name}, with its Pods. Node pools bill until they scale down."
+    return notice(words, tone="good", role="status")
+
+
+_CONSEQUENCES = {
+    "Delete": "Whatever it runs is ended, and its own clusters, files and logs are deleted.",
+    "Suspend": "Its command is ended, and its cluster and log are deleted. Resuming starts afresh.",
+    "Resume": "It runs from the start on a new cluster, which costs money.",
+}
+
+
+def managed_title(kind: str, name: str, context: str, namespace: str, *, deleted: bool) -> Markup:
+    where: Content = ("context ", tag("b", context), " · namespace ", tag("b", namespace))
+    return tag(
+        "div.krn-title",
+        tag("b", name, role="heading", aria_level=2),
+        tag("span", badge("Deleted", "bad"), data_deleted=True) if deleted else None,
+        muted(kind, " · ", where),
+    )
+
+
+def managed_question(verb: str, kind: str, name: str, context: str, namespace: str) -> Markup:
+    consequence = tag("div", _CONSEQUENCES[verb])
+    return change_question(f"{verb} the {kind} {name}", context, namespace, consequence)
+
+
+_JOB_TONES: dict[str, Tone] = {
+    "succeeded": "good",
+    "failed": "bad",
+    "stopped": "warn",
+    "retrying": "warn",
+    "suspended": "idle",
+}
+_STEPS = {"queued": "Queue", "starting": "Cluster", "running": "Command", "succeeded": "Done"}
+
+
+def job_panel(status: JobStatus, *, retries: int, deadline: int | None, queue: bool) -> Markup:
+    tone = _JOB_TONES.get(status.state, "busy")
+    said = (f"{status.reason}: " if status.reason else None, status.message)
+    return section(
+        "Progress",
+        tag("div.krn-stats", _steps(status, queue), _stats(status, retries, deadline)),
+        notice(said, tone=tone) if tone in ("bad", "warn") else caption(said),
+        aside=tag("span", badge(status.state.title(), tone), data_job_state=status.state),
+    )
+
+
+def _steps(status: JobStatus, queue: bool) -> Markup | None:
+    states = [state for state in _STEPS if queue or state != "queued"]
+    if status.state not in states:
+        return None
+    reached = len(states) if status.state == "succeeded" else states.index(status.state)
+    badges = (
+        (
+            muted(" → ") if place else None,
+            badge(
+                _STEPS[state], "good" if place < reached else "idle" if place > reached else "busy"
+            ),
+        )
+        for place, state in enumerate(states)
+    )
+    return tag("div.krn-stat", tag("div.krn-label", "Steps"), tag("div", badges))
+
+
+def _stats(status: JobStatus, retries: int, deadline: int | None) -> Iterator[Markup]:
+    if status.started:
+        end = status.ended.timestamp() if status.ended else time.time()
+        limit = f"of {duration(deadline)} at most" if deadline else None
+        label = "Took" if status.ended else "Elapsed"
+        yield stat(label, duration(end - status.started.timestamp()), limit)
+    if retries:
+        yield stat("Attempt", status.attempt, f"of {retries + 1}")
+
+
+_MOST_CHARACTERS = 3000
+_SERVICE_TONES: dict[str, Tone] = {
+    "running": "good",
+    "healthy": "good",
+    "unhealthy": "warn",
+    "failed": "bad",
+    "deploy_failed": "bad",
+    "suspended": "idle",
+    "not_started": "idle",
+}
+
+
+def service_panel(status: ServiceStatus) -> Markup:
+    tone = _tone(status.state)
+    is_doubled = status.active_cluster and status.pending_cluster
+    doubled = " Two clusters hold their chips until the switch." if is_doubled else None
+    rows = [_rows(each) for each in status._deployments]
+    return section(
+        "Service",
+        None if status.state == "running" else notice(status.message, doubled, tone=tone),
+        table(["Application", "", "Deployment", "", "Cluster"], rows) if rows else None,
+        aside=tag("span", badge(status.state, tone), data_service_state=status.state),
+    )
+
+
+def _tone(word: str) -> Tone:
+    return _SERVICE_TONES.get(word.lower(), "busy")
+
+
+def _badge(word: str | None) -> Content:
+    return badge(word.lower().replace("_", " "), _tone(word)) if word else None
+
+
+def _rows(each: Deployment) -> Content:
+    cells = (
+        each.application,
+        _badge(each.status),
+        each.deployment or unknown(),
+        _badge(each.deployment_status),
+        [each.cluster, " ", muted(each.role)],
+    )
+    row = tag("tr", (tag("td", cell) for cell in cells), data_application=each.application)
+    if not each.message:
+        return row
+    reason = tag("div.krn-mono.krn-reply-text", each.message[-_MOST_CHARACTERS:], tabindex=0)
+    return [row, tag("tr.krn-reason", tag("td", reason, colspan=len(cells)))]

@@ -1,0 +1,84 @@
+"""A GKE cluster's pools and its project's queued requests, as last read."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import dataclass, replace
+
+from kuberay_nb._core.errors import Error
+from kuberay_nb._hardware.prices import Prices
+from kuberay_nb.cloud._pools import LiveCluster, LivePool, read_cluster
+from kuberay_nb.cloud._queued_records import QueuedStatus
+from kuberay_nb.cloud._queued_resources import list_requests
+from kuberay_nb.cloud._steps import Target
+
+BillableResource = LivePool | QueuedStatus
+
+
+@dataclass(frozen=True)
+class Reading:
+    """When a list was last read, and why the latest try failed if it did."""
+
+    time: float | None = None
+    failure: str | None = None
+
+
+@dataclass(frozen=True)
+class BillableResources:
+    """A failed read keeps what was known, since that may still bill."""
+
+    target: Target
+    cluster: LiveCluster | None = None
+    requests: tuple[QueuedStatus, ...] = ()
+    pools_read: Reading = Reading()
+    requests_read: Reading = Reading()
+    awaited: frozenset[tuple[str, str]] = frozenset()
+    """What was waiting to bill at some time since the user last saw the lists."""
+
+    @property
+    def pools(self) -> tuple[LivePool, ...]:
+        return self.cluster.pools if self.cluster else ()
+
+    @property
+    def pending(self) -> list[BillableResource]:
+        """What may start billing by itself, or has done so unseen."""
+        held: list[BillableResource] = [*self.pools, *self.requests]
+        return [
+            each
+            for each in held
+            if each.billing == "later"
+            or (each.billing in ("now", "unknown") and key_of(each) in self.awaited)
+        ]
+
+    @property
+    def is_stale(self) -> bool:
+        """Whether a list that was once read could not be read again."""
+        return any(read.time and read.failure for read in (self.pools_read, self.requests_read))
+
+    def refreshed(self, prices: Prices, *, on_show: bool) -> BillableResources:
+        """The two lists come from two APIs, of which a project may have only one turned on."""
+        awaited = frozenset(() if on_show else map(key_of, self.pending))
+        return replace(self._with_pools(prices)._with_requests(prices), awaited=awaited)
+
+    def _with_pools(self, prices: Prices) -> BillableResources:
+        target = self.target
+        try:
+            cluster = read_cluster(target.project, target.location, target.cluster, prices=prices)
+        except Error as error:
+            return replace(self, pools_read=replace(self.pools_read, failure=str(error)))
+        return replace(self, cluster=cluster, pools_read=Reading(time.time()))
+
+    def _with_requests(self, prices: Prices) -> BillableResources:
+        try:
+            listing = list_requests(self.target.project, prices=prices)
+        except Error as error:
+            return replace(self, requests_read=replace(self.requests_read, failure=str(error)))
+        silent = [zone.rpartition("/")[2] for zone in listing.unreachable]
+        kept = [each for each in self.requests if each.zone in silent]
+        failure = f"No answer from {', '.join(silent)}, so requests there may have changed."
+        read = Reading(time.time(), failure if silent else None)
+        return replace(self, requests=(*listing.requests, *kept), requests_read=read)
+
+
+def key_of(held: BillableResource) -> tuple[str, str]:
+    return held.zone if isinstance(held, QueuedStatus) else "", held.name

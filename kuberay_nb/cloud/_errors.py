@@ -1,0 +1,195 @@
+"""Turning Google's refusals into errors that name the missing role, API, quota or capacity."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from kuberay_nb._core.errors import (
+    Conflict,
+    Error,
+    Forbidden,
+    InvalidSpec,
+    NotFound,
+    Unauthorized,
+    Unreachable,
+)
+from kuberay_nb._core.redaction import masked_text
+
+Shortage = Literal["quota", "stockout"]
+
+LOG_IN = (
+    "Run `gcloud auth application-default login`, or set GOOGLE_APPLICATION_CREDENTIALS to a "
+    "credentials file."
+)
+_MESSAGE_LENGTH = 600
+_STOCKOUT = re.compile(
+    r"stockout|RESOURCE_POOL_EXHAUSTED|lack of capacity|no more capacity|insufficient capacity"
+    r"|does not have enough resources",
+    re.IGNORECASE,
+)
+_QUOTA = re.compile(r"(?<![a-z0-9-])quota(?![a-z0-9-])|quotaExceeded", re.IGNORECASE)
+_RATE = re.compile(r"rate.?limit|per.?(minute|second|100 seconds)", re.IGNORECASE)
+_PERMISSION = re.compile(r"\b(?:compute|container|iam|monitoring|serviceusage|tpu)\.\w+\.\w+\b")
+# Permissions and the predefined role that grants them. The first match wins.
+_ROLES = (
+    (r"container\.clusters\.(get|list|connect)$", "container.clusterViewer"),
+    (r"container\.(clusters|operations)\.", "container.clusterAdmin"),
+    (r"container\.", "container.developer"),
+    (r"compute\.\w+\.(get|list)$", "compute.viewer"),
+    (r"compute\.subnetworks\.use", "compute.networkUser"),
+    (r"compute\.", "compute.instanceAdmin.v1"),
+    (r"iam\.serviceAccounts\.actAs$", "iam.serviceAccountUser"),
+    (r"monitoring\.", "monitoring.viewer"),
+    (r"serviceusage\.services\.use$", "serviceusage.serviceUsageConsumer"),
+    (r"tpu\.\w+\.(get|list)$", "tpu.viewer"),
+    (r"tpu\.", "tpu.admin"),
+)
+_HTTP_OF_RPC = {3: 400, 5: 404, 6: 409, 7: 403, 8: 429, 9: 400, 10: 409, 11: 400, 16: 401}
+
+
+class QuotaExceeded(Error):
+    """The project's quota is too low. Waiting does not help: ask Google for more, or free some."""
+
+
+class StockOut(Error):
+    """Google has no such hardware free in that zone now. More quota does not help."""
+
+
+def shortage(said: str) -> Shortage | None:
+    """What a message of Google's says is lacking. A limit on calls per minute is neither."""
+    if _STOCKOUT.search(said):
+        return "stockout"
+    return "quota" if _QUOTA.search(said) and not _RATE.search(said) else None
+
+
+def is_passing(error: Any) -> bool:
+    """Whether a `GoogleAPICallError` is a rate limit or a brief outage."""
+    words = _words(error)
+    if error.code == 403:  # Compute Engine's status for a rate limit
+        return bool(_RATE.search(words))
+    return error.code in (429, 503) and shortage(words) is None
+
+
+def failed_operation(code: int, said: str, *, doing: str, project: str) -> Error:
+    """The error of an operation that ended badly. `code` is google.rpc's, or an HTTP status."""
+    head = f"Google could not {doing} in project {project!r}: {_quoted(said)}."
+    if lacking := _shortage_error(said, head, project):
+        return lacking
+    kinds = {400: InvalidSpec, 403: Forbidden, 404: NotFound, 409: Conflict}
+    return kinds.get(_HTTP_OF_RPC.get(code, code), Error)(head)
+
+
+def refusal(error: Any, *, doing: str, project: str, service: str, role: str, who: str) -> Error:
+    """For a `GoogleAPICallError`. `role` is named when Google names no permission."""
+    code, words = error.code, _words(error)
+    said = _said(error)
+    head = f"Google refused to {doing} in project {project!r}: {_quoted(said)}."
+    if code == 401:
+        return Unauthorized(f"Google refused the credentials of {who}: expired or wrong. {LOG_IN}")
+    if code == 403 and (denied := _not_set_up(error, head, project, service)):
+        return denied
+    if is_passing(error):
+        return Unreachable(
+            f"{head} Google is busy, or limits the rate of calls. Try again shortly."
+        )
+    denial = code == 403 and "permission" in said.lower()
+    if not denial and code not in (404, 409) and (lacking := _shortage_error(words, head, project)):
+        return lacking
+    if "iam.serviceAccountUser" in said:  # GKE says this with a 400
+        return Forbidden(f"{head} {grant('roles/iam.serviceAccountUser', project, who)}")
+    if code == 403:
+        return Forbidden(f"{head} {grant(_role_for(words) or role, project, who)}")
+    if known := {400: InvalidSpec, 404: NotFound, 409: Conflict, 412: Conflict}.get(code):
+        return known(head)
+    return Unreachable(f"{head} Try again shortly.")
+
+
+def _not_set_up(error: Any, head: str, project: str, service: str) -> Error | None:
+    """A 403 that no role would fix."""
+    words = _words(error)
+    if "SCOPE_INSUFFICIENT" in words or "insufficient authentication scopes" in words:
+        return Forbidden(
+            f"{head} The token lacks the cloud-platform scope, whatever its roles. Stop this VM, "
+            "run `gcloud compute instances set-service-account VM --zone ZONE "
+            "--service-account ACCOUNT --scopes cloud-platform`, and start it; or run "
+            "`gcloud auth application-default login`."
+        )
+    if "requires a quota project" in words:
+        return Forbidden(
+            f"{head} Run `gcloud auth application-default set-quota-project {project}`."
+        )
+    if re.search("SERVICE_DISABLED|accessNotConfigured|has not been used in project", words):
+        # It is the credentials' quota project that must have the API, and that may be another.
+        facts = _metadata(error)
+        service = facts.get("service", service)
+        consumer = facts.get("consumer", project).removeprefix("projects/")
+        return Forbidden(
+            f"The API {service} is disabled in project {consumer!r}. Run `gcloud services enable "
+            f"{service} --project {consumer}`, wait a minute, and try again."
+        )
+    if "BILLING_DISABLED" in words or "requires billing" in words:
+        return Forbidden(
+            f"{head} Run `gcloud billing projects link {project} --billing-account ACCOUNT`."
+        )
+    if "CONSUMER_INVALID" in words:
+        return NotFound(f"{head} Check the project's id, which may differ from its name.")
+    if "VPC_SERVICE_CONTROLS" in words or "organization's policy" in words:
+        return Forbidden(f"{head} Ask your organization's administrator about that policy.")
+    return None
+
+
+def _shortage_error(words: str, head: str, project: str) -> Error | None:
+    lacking = shortage(words)
+    if lacking == "stockout":
+        return StockOut(
+            f"{head} This is a stock-out, so more quota will not help. Try another zone, a smaller "
+            "slice, flex-start or a reservation, or try later."
+        )
+    if lacking == "quota":
+        return QuotaExceeded(
+            f"{head} This is the project's quota, so waiting will not help. Delete what you no "
+            "longer use, or ask for more at "
+            f"https://console.cloud.google.com/iam-admin/quotas?project={project}"
+        )
+    return None
+
+
+def _role_for(words: str) -> str | None:
+    for permission in _PERMISSION.findall(words):
+        for pattern, role in _ROLES:
+            if ".googleapis." not in permission and re.match(pattern, permission):
+                return f"roles/{role}"
+    return None
+
+
+def grant(role: str, project: str, who: str) -> str:
+    member = f"serviceAccount:{who}" if "@" in who else "user:YOUR_EMAIL"
+    return (
+        f"An owner of the project can grant {role}: `gcloud projects add-iam-policy-binding "
+        f"{project} --member {member} --role {role}`."
+    )
+
+
+def _metadata(error: Any) -> Mapping[str, str]:
+    # Older clients' `error.metadata` fails on the dicts of a REST reply.
+    details = [each for each in error.details if isinstance(each, dict) and "reason" in each]
+    return details[0].get("metadata", {}) if details else {}
+
+
+def _said(error: Any) -> str:
+    """Google's message, without the URL that the client puts before it."""
+    return re.sub(r"^[A-Z]+ https?://\S+: ", "", str(error.message))
+
+
+def _words(error: Any) -> str:
+    """The message and the machine-readable reasons."""
+    parts = [each for each in (*error.details, *error.errors) if isinstance(each, dict)]
+    reasons = [(each.get("reason"), each.get("metadata", {}).get("permission")) for each in parts]
+    return f"{_said(error)} {json.dumps(reasons)}"
+
+
+def _quoted(said: str) -> str:
+    return masked_text(" ".join(said.split()))[:_MESSAGE_LENGTH].rstrip(".") or "no reason given"

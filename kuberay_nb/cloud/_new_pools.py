@@ -1,0 +1,290 @@
+"""The node pools that a design needs beyond those that exist, each on its smallest machine."""
+
+from __future__ import annotations
+
+import hashlib
+import itertools
+import json
+import math
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from fractions import Fraction
+from typing import Any
+
+from kuberay_nb._core import labels
+from kuberay_nb._core.capacity import Amounts, Capacity, Node, Taint, Tenant, total
+from kuberay_nb._core.errors import InvalidSpec
+from kuberay_nb._core.quantities import GIB
+from kuberay_nb._doctor.placement.pool_capacity import survey
+from kuberay_nb._doctor.scheduling import format_amount
+from kuberay_nb._hardware.disks import DEFAULT_BOOT_DISK_BYTES, LARGEST_DISK_BYTES, boot_disk_bytes
+from kuberay_nb._hardware.gpus import GPU
+from kuberay_nb._profiles.inventory import Inventory
+from kuberay_nb.cloud._node_requirements import (
+    DISK,
+    POLICY_NAME,
+    RESOURCE_NAME,
+    Need,
+    boot_disk_type,
+    machines_for,
+)
+from kuberay_nb.cloud._pools import LivePool
+from kuberay_nb.cloud._steps import NodePool
+
+Entry = dict[str, Any]
+
+_PROVISIONING_VALUES = {"spot": "spot", "on-demand": "standard", "reserved": "standard"}
+
+
+def entry_of(pool: NodePool) -> Entry:
+    gpu = {"gpu": pool.gpu.type, "gpus_per_node": pool.gpu.count} if pool.gpu else {}
+    return {**_entry(pool, pool.provisioning, pool.zone, pool.max_nodes), **gpu}
+
+
+def live_entry(pool: LivePool) -> Entry | None:
+    """None for a pool that has no nodes and will get none."""
+    nodes = pool.max_nodes or pool.nodes
+    if not nodes or pool.state in ("stopping", "error"):
+        return None
+    entry = _entry(pool, pool.capacity, next(iter(pool.zones), None), nodes)
+    if pool.gpu:
+        entry |= {"gpu": pool.gpu.type, "gpus_per_node": pool.gpu.count}
+    return entry
+
+
+def node_of(name: str, entry: Mapping[str, Any]) -> Node:
+    return Inventory({name: {**entry, "nodes": 1}})._nodes()[0]
+
+
+def _entry(pool: NodePool | LivePool, provisioning: str, zone: str | None, nodes: int) -> Entry:
+    implied = {
+        labels.PROVISIONING: _PROVISIONING_VALUES.get(provisioning),
+        labels.FLEX_START: "true" if provisioning == "flex-start" else None,
+        POLICY_NAME: pool.policy,
+    }
+    entry = {
+        "tpu": pool.tpu and f"{pool.tpu.generation} {pool.tpu.topology}",
+        "machine_type": pool.machine_type,
+        "nodes": nodes,
+        "zone": zone,
+        "boot_disk": pool.disk_gib and f"{pool.disk_gib}Gi",
+        "spot": provisioning == "spot",
+        "reservation": pool.reservation,
+        "labels": {**{k: v for k, v in implied.items() if v}, **pool.node_labels},
+        "taints": [str(taint) for taint in pool.taints],
+    }
+    return {key: value for key, value in entry.items() if value}
+
+
+# An allowance for GKE's DaemonSets: logging, metrics, networking and device plugins.
+DAEMONS: Amounts = {"cpu": Fraction(1, 2), "memory": Fraction(GIB), "pods": Fraction(16)}
+_SET_BY_GKE = re.compile(r"(^|\.)(kubernetes\.io|k8s\.io|gke\.io|cloud\.google\.com)/")
+_SPOT_TAINT = Taint(labels.SPOT, "true", "NoSchedule")
+_POOL_NAME = r"[a-z]([-a-z0-9]{0,38}[a-z0-9])?"
+
+
+def pods_on(room: Amounts, pod: Amounts) -> int:
+    return max(0, min(room.get(name, 0) // amount for name, amount in pod.items()))
+
+
+def beside_daemons(node: Node) -> Amounts:
+    return {name: amount - DAEMONS.get(name, 0) for name, amount in node.allocatable.items()}
+
+
+def node_for(need: Need, zone: str) -> tuple[NodePool, int]:
+    """A pool of one node, and how many of the group's Pods that node holds."""
+    pod = {name: amount for name, amount in need.footprint.items() if name != DISK}
+    for machine_type, gpu in machines_for(need):
+        pool = _pool(need, zone, machine_type, gpu)
+        try:
+            node = node_of(pool.name, entry_of(pool))
+        except InvalidSpec as error:
+            raise need.refusal(str(error)) from None
+        room = beside_daemons(node)
+        if pods := min(pods_on(room, pod), need.replicas * need.group.hosts):
+            _require_landing(need, node)
+            return replace(pool, disk_gib=_disk_gib(need, pods)), pods
+    short = next(name for name, amount in pod.items() if amount > room.get(name, 0))
+    raise need.refusal(
+        f"a Pod asks for {format_amount(short, pod[short])} of {short}, and {machine_type} has "
+        f"{format_amount(short, room.get(short, Fraction(0)))} beside GKE's own Pods. Ask for "
+        "less, or make that pool yourself."
+    )
+
+
+def policy_for(need: Need) -> str | None:
+    if not (need.tpu and need.tpu.generation == "tpu7x" and need.tpu.hosts > 1):
+        return None
+    return _selected_name(need, POLICY_NAME, RESOURCE_NAME) or f"ray-tpu7x-{need.tpu.topology}"
+
+
+def _pool(need: Need, zone: str, machine_type: str, gpu: GPU | None) -> NodePool:
+    pool = NodePool(
+        name=_selected_name(need, labels.NODE_POOL, _POOL_NAME) or "unnamed",
+        zone=zone,
+        machine_type=machine_type,
+        min_nodes=0,
+        max_nodes=1,
+        disk_type=boot_disk_type(machine_type),
+        disk_gib=DEFAULT_BOOT_DISK_BYTES // GIB,
+        groups=(need.group.name,),
+        tpu=need.tpu,
+        gpu=gpu,
+        provisioning=need.provisioning,
+        reservation=need.reservation,
+        policy=policy_for(need),
+        node_labels={k: v for k, v in sorted(need.selector.items()) if not _SET_BY_GKE.search(k)},
+        workload_identity=need.mounts_buckets,
+    )
+    # The taint keeps Pods that did not ask for Spot VMs, above all a head, off them.
+    tainted = Node(name="", labels={}, taints=(_SPOT_TAINT,), allocatable={})
+    if need.provisioning == "spot" and not need.want.demand.untolerated(tainted):
+        return replace(pool, taints=tainted.taints)
+    return pool
+
+
+def _selected_name(need: Need, key: str, pattern: str) -> str | None:
+    name = need.selector.get(key)
+    if name is not None and not re.fullmatch(pattern, name):
+        raise need.refusal(
+            f"Google would refuse the name {name!r} that {key} selects. Use a short one of "
+            "lower-case letters, digits and '-'."
+        )
+    return name
+
+
+def _require_landing(need: Need, node: Node) -> None:
+    demand = need.want.demand
+    if missed := demand.unmatched_labels(node):
+        raise need.refusal(
+            f"its nodes would not have the label {missed[0]}={demand.selector[missed[0]]}. "
+            "Remove that selector, or make that pool yourself."
+        )
+    if not demand.meets_affinity(node):
+        raise need.refusal("its nodes would not meet its node affinity. Use a node selector.")
+    for taint in demand.untolerated(node):
+        # GKE adds this toleration to a Pod that selects Arm.
+        if taint.key not in demand.selector:
+            raise need.refusal(f"its nodes would have the taint {taint}. Add a toleration.")
+
+
+def _disk_gib(need: Need, pods: int) -> int:
+    needed = boot_disk_bytes(math.ceil(need.footprint.get(DISK, 0) * pods))
+    if needed > LARGEST_DISK_BYTES:
+        raise need.refusal("no boot disk is large enough for its emptyDirs. Ask for less.")
+    return max(needed, DEFAULT_BOOT_DISK_BYTES) // GIB
+
+
+_MOST_NODES_IN_POOL = 1000
+_MOST_NODES = 15_000
+
+
+class PoolPlanner:
+    """Gives each group what room there is, and then new pools for the rest."""
+
+    def __init__(self, capacity: Capacity, taken: Iterable[str], *, from_zero: bool) -> None:
+        self._capacity, self._from_zero = capacity, from_zero
+        self._taken = {*taken, *capacity.pools}
+        self._selected: set[str] = set()
+        self._head: Need | None = None
+        self.pools: list[NodePool] = []
+        self.reused: list[str] = []
+
+    def claim(self, need: Need) -> int:
+        """Take room on the nodes that exist. Returns how many slices, or else Pods, found none."""
+        want, group = need.want, need.group
+        left = need.units
+        tenants = []
+        for pool in survey(want, self._capacity):
+            if not (left and pool.room):
+                continue
+            pods = group.hosts if want.is_slice else min(left, sum(pool.open_nodes.values()))
+            left -= 1 if want.is_slice else pods
+            self.reused.append(pool.pool)
+            places = (node for node, room in pool.open_nodes.items() for _ in range(room))
+            tenants += [_tenant(need, node) for node in itertools.islice(places, pods)]
+        self._capacity = replace(self._capacity, tenants=(*self._capacity.tenants, *tenants))
+        return left
+
+    def add(self, need: Need, missing: int, zone: str) -> None:
+        """Plan pools for the slices, or else Pods, that `claim` left over."""
+        pool, pods_each = node_for(need, zone)
+        hosts = need.group.hosts
+        later = need.replicas - need.group.replicas
+        starts_empty = self._from_zero or need.provisioning == "flex-start"
+        twin = None
+        if need.want.is_slice:
+            most, starting, size = missing * hosts, (missing - later) * hosts, hosts
+        else:
+            twin = self._take_twin(need, pool)
+            most = math.ceil(missing / pods_each)
+            if not (twin and labels.HEAD_GROUP in twin.groups):
+                most += self._spare(need, pool, pods_each)
+            starting, size = math.ceil((missing - later * hosts) / pods_each), _MOST_NODES_IN_POOL
+        starting = 0 if starts_empty else max(0, starting)
+        if twin:
+            pool = replace(pool, groups=twin.groups + pool.groups)
+            most, starting = most + twin.max_nodes, starting + twin.min_nodes
+        if most + sum(each.max_nodes for each in self.pools) > _MOST_NODES:
+            raise need.refusal(f"a plan has at most {_MOST_NODES:,} nodes. Lower max_replicas.")
+        for first in range(0, most, size):
+            least = max(0, min(size, starting - first))
+            sized = replace(pool, min_nodes=least, max_nodes=min(size, most - first))
+            self.pools.append(replace(sized, name=self._name(need, sized)))
+        if need.group.is_head:
+            self._head = need
+
+    def _take_twin(self, need: Need, pool: NodePool) -> NodePool | None:
+        """Withdraw a planned pool of the very same nodes, so that one pool serves both groups."""
+        for each in self.pools:
+            is_named = labels.NODE_POOL in need.selector or each.name in self._selected
+            name = each.name if is_named else pool.name
+            if replace(each, name=name, groups=pool.groups, min_nodes=0, max_nodes=1) == pool:
+                self.pools.remove(each)
+                self._taken.remove(each.name)
+                return each
+        return None
+
+    def _spare(self, need: Need, pool: NodePool, pods_each: int) -> int:
+        """One more node, if the head could land in this pool and crowd a worker out."""
+        if self._head is None or need.tpu:
+            return 0
+        node, demand = node_of(pool.name, entry_of(pool)), self._head.want.demand
+        room, head = beside_daemons(node), self._head.footprint
+        repels = demand.unmatched_labels(node) or demand.untolerated(node)
+        if repels or not pods_on(node.allocatable, self._head.want.requests):
+            return 0
+        return int(not pods_on(room, total([head, *[need.footprint] * pods_each])))
+
+    def _name(self, need: Need, pool: NodePool) -> str:
+        if labels.NODE_POOL in need.selector:
+            if pool.name in self._taken:
+                raise need.refusal(
+                    f"it selects the pool {pool.name!r}, which cannot hold all of its Pods. "
+                    "Remove that selector, or ask for less."
+                )
+            name = pool.name
+            self._selected.add(name)
+        else:
+            name = next(name for name in _names(pool) if name not in self._taken)
+        self._taken.add(name)
+        return name
+
+
+def _names(pool: NodePool) -> Iterator[str]:
+    """The same pool gets the same names in every plan, and a different pool gets others."""
+    kind = f"{pool.tpu.generation}-{pool.tpu.topology}" if pool.tpu else pool.machine_type
+    digest = hashlib.sha256(json.dumps(pool.body, sort_keys=True).encode()).hexdigest()[:5]
+    return (f"ray-{kind[:24].rstrip('-')}-{digest}-{number}" for number in itertools.count(1))
+
+
+def _tenant(need: Need, node: str) -> Tenant:
+    return Tenant(
+        namespace="",
+        name=need.group.name,
+        node=node,
+        owner=need.group.name,
+        requests=need.want.requests,
+        in_slice=need.want.is_slice,
+    )

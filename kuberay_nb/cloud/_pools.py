@@ -1,0 +1,355 @@
+"""Read a GKE cluster and its node pools, with their sizes, ages and prices."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, Literal
+
+from kuberay_nb._core.capacity import Taint
+from kuberay_nb._core.columns import TIME, columns_of, frame_of
+from kuberay_nb._core.errors import Error, InvalidSpec, NotFound
+from kuberay_nb._core.quantities import GIB
+from kuberay_nb._core.timing import parse_time
+from kuberay_nb._core.wording import counted
+from kuberay_nb._hardware.gpus import GPU
+from kuberay_nb._hardware.machines import size_of
+from kuberay_nb._hardware.prices import LIST_PRICES, Prices, money, prices_or_list
+from kuberay_nb._hardware.slices import Slice, legal_slices
+from kuberay_nb._hardware.tpus import MACHINES
+from kuberay_nb.cloud._errors import shortage
+from kuberay_nb.cloud._gke import Gke, checked_target, words_of
+from kuberay_nb.cloud._steps import POOL_LABEL, NodePool, Provisioning, is_ours
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Billing = Literal["now", "later", "idle", "unknown"]
+Problem = Literal["quota", "stockout", "other"]
+
+# GKE leaves a pool that did not get its machines in either state.
+FAILED = ("error", "running_with_error")
+MAY_BILL_LATER = (
+    "The pool may stay queued, and start billing by itself when Google finds the machines. Tear it "
+    "down to cancel the request."
+)
+_PROBLEMS = {"quota": "Out of quota", "stockout": "The zone is out of stock", "other": "GKE says"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class LivePool:
+    name: str
+    state: str
+    machine_type: str
+    topology: str | None = None
+    """Multi-host TPU pools only."""
+    policy: str | None = None
+    tpu: Slice | None = None
+    gpu: GPU | None = None
+    zones: tuple[str, ...] = ()
+    capacity: str = "on-demand"
+    reservation: str | None = None
+    disk_gib: int | None = None
+    node_labels: Mapping[str, str] = field(default_factory=dict)
+    taints: tuple[Taint, ...] = ()
+    nodes: int | None = None
+    """How many its instance groups ask for now."""
+    min_nodes: int | None = None
+    max_nodes: int | None = None
+    """Both None without the autoscaler."""
+    created: float | None = None
+    price_per_hour: float | None = None
+    full_price_per_hour: float | None = None
+    ours: bool = False
+    billing: Billing = "unknown"
+    """`later`: queued, and may start by itself. `idle`: no nodes until a Pod asks for one."""
+    problem: Problem | None = None
+    message: str = ""
+
+    def __str__(self) -> str:
+        size = "" if self.nodes is None else f", {counted(self.nodes, 'node')}"
+        price = f", {money(self.price_per_hour)} an hour" if self.price_per_hour else ""
+        what = self.tpu or self.machine_type
+        parts = [f"{self.name} ({what}): {self.state.replace('_', ' ')}{size}{price}."]
+        if self.problem:
+            parts.append(f"{_PROBLEMS[self.problem]}: {self.message.rstrip('.')}.")
+        if self.billing == "later":
+            parts.append(MAY_BILL_LATER)
+        return " ".join(parts)
+
+
+@dataclass(frozen=True, kw_only=True)
+class LiveCluster:
+    project: str
+    location: str
+    name: str
+    state: str = "running"
+    autopilot: bool = False
+    ray_operator: bool = False
+    workload_identity: bool = False
+    bucket_mounts: bool = False
+    ours: bool = False
+    created: float | None = None
+    pools: tuple[LivePool, ...] = ()
+
+    def pool(self, name: str) -> LivePool | None:
+        return next((pool for pool in self.pools if pool.name == name), None)
+
+
+CLUSTER_FEE = 0.10
+"""What GKE charges for an hour of any cluster."""
+
+
+def node_per_hour(
+    machine_type: str,
+    *,
+    gpu: GPU | None = None,
+    provisioning: str = "on-demand",
+    disk_type: str | None = None,
+    disk_gib: int | None = None,
+    prices: Prices | None = None,
+) -> float | None:
+    """An hour of one node, with its boot disk if given. None if a part has no price."""
+    prices = prices or LIST_PRICES
+    machine = _machine_per_hour(machine_type, gpu, prices)
+    disk = prices._disk_per_hour(disk_type, disk_gib * GIB) if disk_type and disk_gib else 0.0
+    if machine is None or disk is None:
+        return None
+    discount = prices.spot_discount if provisioning == "spot" else None
+    return machine * (1 - (discount or 0)) + disk
+
+
+def pool_per_hour(pool: NodePool, nodes: int, prices: Prices) -> float | None:
+    each = node_per_hour(
+        pool.machine_type,
+        gpu=pool.gpu,
+        provisioning=pool.provisioning,
+        disk_type=pool.disk_type,
+        disk_gib=pool.disk_gib,
+        prices=prices,
+    )
+    if not nodes:
+        return 0.0
+    return None if each is None else each * nodes
+
+
+def _machine_per_hour(machine_type: str, gpu: GPU | None, prices: Prices) -> float | None:
+    if host := MACHINES.get(machine_type):
+        chip = prices.tpu.get(host.generation)
+        return None if chip is None else chip * host.chips
+    if (size := size_of(machine_type)) is None:
+        return None
+    machine = size.vcpus * prices.cpu + size.memory_bytes / GIB * prices.memory
+    if (gpu := gpu or size.gpu) is None:
+        return machine
+    each = prices.gpu.get(gpu.type or "")
+    return None if each is None else machine + each * gpu.count
+
+
+SYSTEM_POOL = "default-pool"
+
+_EFFECTS = {"NO_SCHEDULE": "NoSchedule", "NO_EXECUTE": "NoExecute"}
+_COLUMNS = {
+    **dict.fromkeys(("name", "state", "machine_type", "tpu", "zones", "capacity"), "string"),
+    **dict.fromkeys(("nodes", "max_nodes"), "Int64"),
+    "created": TIME,
+    **dict.fromkeys(("price_per_hour", "full_price_per_hour"), "Float64"),
+    **dict.fromkeys(("billing", "problem", "message"), "string"),
+    "ours": "bool",
+}
+
+
+def pools(
+    *, project: str, gke_cluster: str, location: str, prices: Prices | None = None
+) -> pd.DataFrame:
+    """Every node pool of a GKE cluster, with its state, age and price, and whether it is ours."""
+    import pandas as pd
+
+    cluster = read_cluster(project, location, gke_cluster, prices=prices)
+    if cluster is None:
+        raise NotFound(
+            f"{project} has no GKE cluster {gke_cluster} in {location}. See cloud.clusters()."
+        )
+    columns = columns_of(cluster.pools, _COLUMNS)
+    columns["tpu"] = [pool.tpu and str(pool.tpu) for pool in cluster.pools], "string"
+    columns["zones"] = [", ".join(pool.zones) for pool in cluster.pools], "string"
+    frame = frame_of(columns)
+    age = pd.Timestamp(int(time.time()), unit="s", tz="UTC") - frame["created"]
+    frame.insert(list(frame.columns).index("created") + 1, "age", age)
+    return frame
+
+
+def read_cluster(
+    project: str, location: str, name: str, *, prices: Prices | None = None
+) -> LiveCluster | None:
+    """None if there is no such cluster."""
+    prices = prices_or_list(prices)
+    gke = Gke(checked_target(project, location, name))
+    found = gke.cluster()
+    return None if found is None else described(gke, found, prices)
+
+
+def described(gke: Gke, cluster: Any, prices: Prices) -> LiveCluster:
+    """What Compute Engine will not tell is left unknown, with the reason."""
+    ours, unread = is_ours(cluster.resource_labels), ""
+    # Autopilot's machines are hidden from Compute Engine, and it bills by Pod.
+    found = [] if cluster.autopilot.enabled else list(cluster.node_pools)
+    try:
+        groups = gke.instance_groups([url for pool in found for url in pool.instance_group_urls])
+    except Error as error:
+        groups, unread = {}, f"Its size was not read. {error}"
+    topologies = {}
+    for policy in {pool.placement_policy.policy_name for pool in found} - {""}:
+        with contextlib.suppress(Error):
+            if read := gke.policy(policy):
+                topologies[policy] = read.workload_policy.accelerator_topology
+    listed = [_sized(pool, _pool(pool, ours, topologies), groups, prices) for pool in found]
+    return LiveCluster(
+        project=gke.target.project,
+        location=gke.target.location,
+        name=cluster.name,
+        state=state_of(cluster),
+        autopilot=cluster.autopilot.enabled,
+        ray_operator=cluster.addons_config.ray_operator_config.enabled,
+        workload_identity=bool(cluster.workload_identity_config.workload_pool),
+        bucket_mounts=cluster.addons_config.gcs_fuse_csi_driver_config.enabled,
+        ours=ours,
+        created=_seconds(cluster.create_time),
+        pools=tuple(replace(pool, message=f"{pool.message} {unread}".strip()) for pool in listed),
+    )
+
+
+def pool_is_ours(pool: Any, *, in_our_cluster: bool) -> bool:
+    found = pool.config.resource_labels
+    if in_our_cluster and pool.name == SYSTEM_POOL:
+        return True  # gcloud gives the first pool only its cluster's labels
+    return is_ours(found) and found.get(POOL_LABEL) == pool.name
+
+
+def state_of(found: Any) -> str:
+    name = getattr(found.status, "name", "")  # a state newer than the client is a plain number
+    return "unknown" if name in ("", "STATUS_UNSPECIFIED") else name.lower()
+
+
+def complaint_of(found: Any) -> str:
+    """What GKE says is wrong with a cluster or a pool."""
+    failed = state_of(found) in (*FAILED, "degraded")
+    return words_of(found.conditions) or (found.status_message if failed else "")
+
+
+def provisioning_of(config: Any) -> Provisioning:
+    if config.spot or config.preemptible:
+        return "spot"
+    if config.flex_start:
+        return "flex-start"
+    return "reserved" if config.reservation_affinity.values else "on-demand"
+
+
+def _pool(pool: Any, in_our_cluster: bool, topologies: Mapping[str, str]) -> LivePool:
+    config, placement, scaling = pool.config, pool.placement_policy, pool.autoscaling
+    topology = placement.tpu_topology or topologies.get(placement.policy_name) or None
+    zones, message = len(pool.locations) or 1, complaint_of(pool)
+    least = scaling.total_min_node_count or scaling.min_node_count * zones
+    most = scaling.total_max_node_count or scaling.max_node_count * zones
+    return LivePool(
+        name=pool.name,
+        state=state_of(pool),
+        machine_type=config.machine_type,
+        topology=topology,
+        policy=placement.policy_name or None,
+        tpu=None if placement.policy_name and not topology else _tpu(config.machine_type, topology),
+        gpu=_gpu(config),
+        zones=tuple(pool.locations),
+        capacity=provisioning_of(config),
+        reservation=next(iter(config.reservation_affinity.values), None),
+        disk_gib=config.disk_size_gb or None,
+        node_labels=dict(config.labels),
+        taints=tuple(
+            Taint(taint.key, taint.value, effect)
+            for taint in config.taints
+            if (effect := _EFFECTS.get(getattr(taint.effect, "name", "")))
+        ),
+        min_nodes=least if scaling.enabled else None,
+        max_nodes=most if scaling.enabled else None,
+        ours=pool_is_ours(pool, in_our_cluster=in_our_cluster),
+        problem=(shortage(message) or "other") if message else None,
+        message=message,
+    )
+
+
+def _sized(found: Any, pool: LivePool, known: Mapping[str, Any], prices: Prices) -> LivePool:
+    each = _node_price(found.config, prices)
+    groups = [known.get(url) for url in found.instance_group_urls]
+    nodes = running = created = None
+    if groups and all(group is not None for group in groups):
+        nodes, running, created = _totals(groups)
+    most = nodes if pool.max_nodes is None else pool.max_nodes
+    return replace(
+        pool,
+        nodes=nodes,
+        created=created,
+        price_per_hour=_times(each, running),
+        full_price_per_hour=_times(each, most),
+        billing=_billing(pool, nodes, running),
+    )
+
+
+def _totals(groups: Sequence[Any]) -> tuple[int, int, float | None]:
+    wanted = sum(group.target_size for group in groups)
+    actions = [group.current_actions for group in groups]
+    unmade = sum(each.creating + each.creating_without_retries for each in actions)
+    dates = [date for group in groups if (date := _seconds(group.creation_timestamp))]
+    return wanted, max(wanted - unmade, 0), min(dates, default=None)
+
+
+def _billing(pool: LivePool, nodes: int | None, running: int | None) -> Billing:
+    if running:
+        return "now"
+    if pool.state == "stopping":
+        return "unknown" if nodes is None else "idle"
+    # An instance group goes on trying for the machines that it lacks.
+    if nodes or pool.problem == "stockout":
+        return "later"
+    return "unknown" if nodes is None else "idle"
+
+
+def _times(each: float | None, count: int | None) -> float | None:
+    if count == 0:
+        return 0.0
+    return None if each is None or count is None else each * count
+
+
+def _gpu(config: Any) -> GPU | None:
+    attached = (each for each in config.accelerators if each.accelerator_count)
+    return next((GPU(each.accelerator_type, each.accelerator_count) for each in attached), None)
+
+
+def _node_price(config: Any, prices: Prices) -> float | None:
+    return node_per_hour(
+        config.machine_type,
+        gpu=_gpu(config),
+        provisioning=provisioning_of(config),
+        disk_type=config.disk_type or "pd-balanced",
+        disk_gib=config.disk_size_gb or 100,
+        prices=prices,
+    )
+
+
+def _tpu(machine_type: str, topology: str | None) -> Slice | None:
+    if (machine := MACHINES.get(machine_type)) is None:
+        return None
+    whole_host = (s.topology for s in legal_slices(machine.generation) if s.chips == machine.chips)
+    try:
+        shape = topology or next(whole_host, "")
+        return Slice(machine.generation, shape, machine_type=machine_type)
+    except InvalidSpec:
+        return None
+
+
+def _seconds(rfc3339: str) -> float | None:
+    try:
+        return parse_time(rfc3339).timestamp()
+    except ValueError:
+        return None

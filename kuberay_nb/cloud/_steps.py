@@ -1,0 +1,354 @@
+"""The things that a plan makes, as bodies for Google's Python clients and as gcloud lines."""
+
+from __future__ import annotations
+
+import json
+import re
+import shlex
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Literal
+
+from kuberay_nb._core.capacity import Taint
+from kuberay_nb._hardware.disks import GKE_DISKS
+from kuberay_nb._hardware.gpus import GPU
+from kuberay_nb._hardware.slices import Slice
+from kuberay_nb._hardware.tpus import HYPERDISK
+
+OUR_LABEL = {"managed-by": "kuberay-nb"}
+"""Among the resource labels of a cluster or node pool, and the labels of a storage class."""
+POOL_LABEL = "kuberay-nb-pool"
+OUR_DESCRIPTION = "managed-by=kuberay-nb"
+"""A workload policy has no labels, so its description says this."""
+RESERVATION_KEY = "compute.googleapis.com/reservation-name"
+# What gcloud calls gke-default. With no scopes, nodes could not pull from Artifact Registry.
+NODE_SCOPES = tuple(
+    f"https://www.googleapis.com/auth/{scope}"
+    for scope in (
+        *("devstorage.read_only", "logging.write", "monitoring"),
+        *("service.management.readonly", "servicecontrol", "trace.append"),
+    )
+)
+
+Provisioning = Literal["on-demand", "spot", "reserved", "flex-start"]
+Feature = Literal["ray-operator", "workload-identity", "bucket-mounts"]
+
+_ADD_ONS = {"ray-operator": "ray_operator_config", "bucket-mounts": "gcs_fuse_csi_driver_config"}
+
+
+def is_ours(found: Mapping[str, str]) -> bool:
+    return all(found.get(key) == value for key, value in OUR_LABEL.items())
+
+
+def pool_labels(name: str) -> dict[str, str]:
+    """A cluster's labels reach all of its pools, so a pool of ours also bears its own name."""
+    return {**OUR_LABEL, POOL_LABEL: name}
+
+
+def region_of(location: str) -> str:
+    """`us-east5` for both `us-east5` and `us-east5-a`."""
+    return re.sub(r"(?<=\d)-[a-z0-9]+$", "", location)
+
+
+@dataclass(frozen=True)
+class Target:
+    """The GKE cluster that a plan is for. `location` is its control plane's zone or region."""
+
+    project: str
+    location: str
+    cluster: str
+
+    @property
+    def parent(self) -> str:
+        return f"projects/{self.project}/locations/{self.location}"
+
+    @property
+    def path(self) -> str:
+        return f"{self.parent}/clusters/{self.cluster}"
+
+    @property
+    def region(self) -> str:
+        return region_of(self.location)
+
+    @property
+    def workload_pool(self) -> str:
+        # A domain-scoped project, example.com:name, is written name.example.com here.
+        return f"{'.'.join(reversed(self.project.split(':')))}.svc.id.goog"
+
+
+@dataclass(frozen=True, kw_only=True)
+class NodePool:
+    """Identical nodes in one zone. It autoscales from `min_nodes`, which is where it starts."""
+
+    kind: ClassVar[str] = "node pool"
+    name: str
+    zone: str
+    machine_type: str
+    min_nodes: int
+    max_nodes: int
+    disk_type: str
+    disk_gib: int
+    groups: tuple[str, ...] = ()
+    """The design's groups that it is for."""
+    tpu: Slice | None = None
+    gpu: GPU | None = None
+    provisioning: Provisioning = "on-demand"
+    reservation: str | None = None
+    policy: str | None = None
+    """The name of its workload policy."""
+    node_labels: Mapping[str, str] = field(default_factory=dict)
+    """Those that the design selects and that GKE does not set by itself."""
+    taints: tuple[Taint, ...] = ()
+    """Beyond those that GKE puts on nodes with accelerators. All are `NoSchedule`."""
+    workload_identity: bool = False
+
+    @property
+    def is_slice(self) -> bool:
+        """Whether it is one multi-host slice, which has all of its nodes or none."""
+        return self.tpu is not None and self.tpu.hosts > 1
+
+    @property
+    def autoscales(self) -> bool:
+        return self.min_nodes < self.max_nodes
+
+    @property
+    def body(self) -> dict[str, Any]:
+        """A `container_v1.NodePool`."""
+        body: dict[str, Any] = {
+            "name": self.name,
+            "locations": [self.zone],
+            "initial_node_count": self.min_nodes,
+            "config": self._config(),
+            "management": {"auto_upgrade": True, "auto_repair": self.provisioning != "flex-start"},
+        }
+        if self.autoscales:
+            body["autoscaling"] = {
+                "enabled": True,
+                "min_node_count": self.min_nodes,
+                "max_node_count": self.max_nodes,
+                "location_policy": "ANY",
+            }
+        if self.policy:
+            body["placement_policy"] = {"policy_name": self.policy}
+        elif self.tpu and self.is_slice:
+            body["placement_policy"] = {"type_": "COMPACT", "tpu_topology": self.tpu.topology}
+        return body
+
+    def _config(self) -> dict[str, Any]:
+        config: dict[str, Any] = {
+            "machine_type": self.machine_type,
+            "disk_type": self.disk_type,
+            "disk_size_gb": self.disk_gib,
+            "oauth_scopes": list(NODE_SCOPES),
+            "resource_labels": pool_labels(self.name),
+        }
+        if self.node_labels:
+            config["labels"] = dict(self.node_labels)
+        if self.taints:
+            config["taints"] = [
+                {"key": each.key, "value": each.value, "effect": "NO_SCHEDULE"}
+                for each in self.taints
+            ]
+        if self.workload_identity:
+            config["workload_metadata_config"] = {"mode": "GKE_METADATA"}
+        if self.gpu:
+            config["accelerators"] = [
+                {
+                    "accelerator_type": self.gpu.type,
+                    "accelerator_count": self.gpu.count,
+                    "gpu_driver_installation_config": {"gpu_driver_version": "DEFAULT"},
+                }
+            ]
+        if self.provisioning == "spot":
+            config["spot"] = True
+        elif self.provisioning == "flex-start":
+            config["flex_start"] = True
+            config["reservation_affinity"] = {"consume_reservation_type": "NO_RESERVATION"}
+        elif self.reservation:
+            config["reservation_affinity"] = {
+                "consume_reservation_type": "SPECIFIC_RESERVATION",
+                "key": RESERVATION_KEY,
+                "values": [self.reservation],
+            }
+        return config
+
+
+@dataclass(frozen=True, kw_only=True)
+class GkeCluster:
+    """A Standard cluster with the Ray operator add-on and Workload Identity."""
+
+    kind: ClassVar[str] = "GKE cluster"
+    target: Target
+    system_pool: NodePool
+    """Made with the cluster, for GKE's own Pods."""
+    bucket_mounts: bool = False
+    network: str | None = None
+    subnetwork: str | None = None
+
+    @property
+    def name(self) -> str:
+        return self.target.cluster
+
+    @property
+    def body(self) -> dict[str, Any]:
+        """A `container_v1.Cluster`."""
+        features = ["ray-operator", *["bucket-mounts"] * self.bucket_mounts]
+        add_ons = ["gce_persistent_disk_csi_driver_config", *map(_ADD_ONS.__getitem__, features)]
+        networks = {"network": self.network, "subnetwork": self.subnetwork}
+        return {
+            "name": self.name,
+            "locations": [self.system_pool.zone],
+            "node_pools": [self.system_pool.body],
+            "resource_labels": dict(OUR_LABEL),
+            "release_channel": {"channel": "REGULAR"},
+            "ip_allocation_policy": {"use_ip_aliases": True},
+            "addons_config": {name: {"enabled": True} for name in add_ons},
+            "workload_identity_config": {"workload_pool": self.target.workload_pool},
+            **{key: value for key, value in networks.items() if value},
+        }
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClusterFeature:
+    """Something to turn on in an existing cluster. GKE takes one change in each update."""
+
+    kind: ClassVar[str] = "cluster feature"
+    target: Target
+    name: Feature
+
+    @property
+    def body(self) -> dict[str, Any]:
+        """A `container_v1.ClusterUpdate`."""
+        if self.name == "workload-identity":
+            config = {"workload_pool": self.target.workload_pool}
+            return {"desired_workload_identity_config": config}
+        return {"desired_addons_config": {_ADD_ONS[self.name]: {"enabled": True}}}
+
+    def is_on(self, cluster: Any) -> bool:
+        """Whether a `container_v1.Cluster` has it already."""
+        if self.name == "workload-identity":
+            return bool(cluster.workload_identity_config.workload_pool)
+        return bool(getattr(cluster.addons_config, _ADD_ONS[self.name]).enabled)
+
+
+@dataclass(frozen=True, kw_only=True)
+class WorkloadPolicy:
+    """Gives multi-host tpu7x pools their topology. Pools of one topology share it."""
+
+    kind: ClassVar[str] = "workload policy"
+    name: str
+    region: str
+    topology: str
+
+    @property
+    def body(self) -> dict[str, Any]:
+        """A `compute_v1.ResourcePolicy`."""
+        return {
+            "name": self.name,
+            "description": OUR_DESCRIPTION,
+            "workload_policy": {"type_": "HIGH_THROUGHPUT", "accelerator_topology": self.topology},
+        }
+
+
+@dataclass(frozen=True, kw_only=True)
+class SpillClass:
+    """A storage class of Hyperdisk Balanced."""
+
+    kind: ClassVar[str] = "storage class"
+    name: str = HYPERDISK
+
+    @property
+    def body(self) -> dict[str, Any]:
+        """A Kubernetes manifest."""
+        return {
+            "apiVersion": "storage.k8s.io/v1",
+            "kind": "StorageClass",
+            "metadata": {"name": self.name, "labels": dict(OUR_LABEL)},
+            "provisioner": GKE_DISKS,
+            "parameters": {"type": HYPERDISK},
+            "volumeBindingMode": "WaitForFirstConsumer",
+            "allowVolumeExpansion": True,
+        }
+
+
+Step = GkeCluster | ClusterFeature | WorkloadPolicy | NodePool | SpillClass
+
+_ADD_ON_FLAGS = {"ray-operator": "RayOperator", "bucket-mounts": "GcsFuseCsiDriver"}
+# Naming any add-on turns the two default ones off, unless they are named too.
+_DEFAULT_ADD_ONS = ("HttpLoadBalancing", "HorizontalPodAutoscaling")
+
+
+def lines_for(step: Step, target: Target) -> list[str]:
+    project = f"--project={target.project}"
+    where = [project, f"--location={target.location}"]
+    if isinstance(step, GkeCluster):
+        words = ["container", "clusters", "create", step.name, *where, *_cluster(step)]
+    elif isinstance(step, ClusterFeature):
+        words = ["container", "clusters", "update", target.cluster, *where, _feature(step)]
+    elif isinstance(step, NodePool):
+        words = ["container", "node-pools", "create", step.name, *where]
+        words += [f"--cluster={target.cluster}", *_nodes(step), *_pool(step)]
+    elif isinstance(step, WorkloadPolicy):
+        words = ["compute", "resource-policies", "create", "workload-policy", step.name, project]
+        words += [f"--region={step.region}", "--type=HIGH_THROUGHPUT"]
+        words += [f"--accelerator-topology={step.topology}", f"--description={OUR_DESCRIPTION}"]
+    else:
+        login = ["gcloud", "container", "clusters", "get-credentials", target.cluster, *where]
+        context = f"--context=gke_{target.project}_{target.location}_{target.cluster}"
+        pipe = (["echo", json.dumps(step.body)], ["kubectl", context, "apply", "-f", "-"])
+        return [shlex.join(login), " | ".join(map(shlex.join, pipe))]
+    return [shlex.join(["gcloud", *words])]
+
+
+def _cluster(cluster: GkeCluster) -> Iterator[str]:
+    yield from _nodes(cluster.system_pool)
+    add_ons = [*_DEFAULT_ADD_ONS, "GcePersistentDiskCsiDriver", _ADD_ON_FLAGS["ray-operator"]]
+    add_ons += [_ADD_ON_FLAGS["bucket-mounts"]] * cluster.bucket_mounts
+    yield f"--addons={','.join(add_ons)}"
+    yield f"--workload-pool={cluster.target.workload_pool}"
+    yield from ("--release-channel=regular", "--enable-ip-alias", f"--labels={_pairs(OUR_LABEL)}")
+    if cluster.network:
+        yield f"--network={cluster.network}"
+    if cluster.subnetwork:
+        yield f"--subnetwork={cluster.subnetwork}"
+
+
+def _feature(feature: ClusterFeature) -> str:
+    if feature.name == "workload-identity":
+        return f"--workload-pool={feature.target.workload_pool}"
+    return f"--update-addons={_ADD_ON_FLAGS[feature.name]}=ENABLED"
+
+
+def _nodes(pool: NodePool) -> Iterator[str]:
+    yield from (f"--node-locations={pool.zone}", f"--machine-type={pool.machine_type}")
+    yield from (f"--disk-type={pool.disk_type}", f"--disk-size={pool.disk_gib}")
+    yield f"--num-nodes={pool.min_nodes}"
+
+
+def _pool(pool: NodePool) -> Iterator[str]:
+    if pool.autoscales:
+        yield from ("--enable-autoscaling", "--location-policy=ANY")
+        yield from (f"--min-nodes={pool.min_nodes}", f"--max-nodes={pool.max_nodes}")
+    if pool.policy:
+        yield f"--placement-policy={pool.policy}"
+    elif pool.tpu and pool.is_slice:
+        yield from ("--placement-type=COMPACT", f"--tpu-topology={pool.tpu.topology}")
+    if gpu := pool.gpu:
+        yield f"--accelerator=type={gpu.type},count={gpu.count},gpu-driver-version=default"
+    if pool.provisioning == "spot":
+        yield "--spot"
+    elif pool.provisioning == "flex-start":
+        yield from ("--flex-start", "--reservation-affinity=none", "--no-enable-autorepair")
+    elif pool.reservation:
+        yield from ("--reservation-affinity=specific", f"--reservation={pool.reservation}")
+    if pool.workload_identity:
+        yield "--workload-metadata=GKE_METADATA"
+    if pool.node_labels:
+        yield f"--node-labels={_pairs(pool.node_labels)}"
+    if pool.taints:
+        yield f"--node-taints={','.join(map(str, pool.taints))}"
+    yield f"--labels={_pairs(pool_labels(pool.name))}"
+
+
+def _pairs(labels: Mapping[str, str]) -> str:
+    return ",".join(f"{key}={value}" for key, value in labels.items())

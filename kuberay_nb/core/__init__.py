@@ -1,1 +1,0 @@
-"""Errors, findings, quantities and records that every other part shares."""

@@ -1,0 +1,212 @@
+"""The drills' scenarios: how each fault comes about in the sandbox, and when it is fixed."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from kuberay_nb._core import labels
+from kuberay_nb._hardware.slices import Slice
+from kuberay_nb._spec.groups import WorkerGroup
+from kuberay_nb._spec.spill_volume import SpillVolume
+
+if TYPE_CHECKING:
+    from kuberay_nb._api.cluster import Cluster
+    from kuberay_nb.course._namespace import DrillNamespace
+
+# A shape that the sandbox's usual nodes lack, so that only a drill's own can take it.
+_SLICE = Slice("v4", "2x2x2")
+_POOL = {"tpu": "v4 2x2x2"}
+_WORKING_PCT = 40
+_SHUFFLE = """\
+import time, ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+@ray.remote(max_retries=-1)
+def living_node():  # Ray takes a while to notice that a Pod has gone
+    return ray.get_runtime_context().get_node_id()
+
+@ray.remote(max_retries=0)
+def shuffle():
+    blocks = [ray.put(bytes(20 * 2**20)) for _ in range(15)]
+    time.sleep(5)  # working on them
+    return len(blocks)
+
+there = NodeAffinitySchedulingStrategy(ray.get(living_node.remote()), soft=False)
+print(ray.get(shuffle.options(scheduling_strategy=there).remote()), "blocks shuffled")
+"""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scenario:
+    story: str
+    """What a colleague would report, and the goal."""
+    codes: set[str]
+    """What the doctor finds once the trouble is complete."""
+    hints: tuple[str, ...]
+    """The last gives the repair away."""
+    begin: Callable[[DrillNamespace], None]
+    workers: int = 1
+    """Pods that must be ready in the end."""
+    chips: int = 0
+    job: str | None = None
+    job_group: str | None = None
+    unmet: Callable[[Cluster], str | None] = lambda cluster: None
+    """What else is still wrong, once the Pods are ready."""
+
+
+def _add(stage: DrillNamespace, group: WorkerGroup) -> Cluster:
+    cluster = stage.cluster
+    cluster.apply(cluster.spec.replace(workers=[group]), check=False)
+    return cluster
+
+
+def _add_and_wait(stage: DrillNamespace, group: WorkerGroup) -> None:
+    _add(stage, group).wait(quiet=True)
+
+
+def _bad_image(stage: DrillNamespace) -> None:
+    _add(stage, WorkerGroup("workers", image=f"{stage.cluster.spec.image}-cpuu"))
+
+
+def _oom_kill(stage: DrillNamespace) -> None:
+    _add(stage, WorkerGroup("workers", memory="300Mi"))
+
+
+def _preempted_host(stage: DrillNamespace) -> None:
+    spot = {**_POOL, "spot": True, "taints": [f"{labels.SPOT}=true:NoSchedule"]}
+    stage.add_pools({"drill-spot": spot, "drill-on-demand": _POOL})
+    _add_and_wait(stage, WorkerGroup("tpu", accelerator=_SLICE, spot=True))
+    stage.preempt("drill-spot-1")
+
+
+def _spill_overflow(stage: DrillNamespace) -> None:
+    volume = SpillVolume("100Mi", kind="emptyDir")
+    _add_and_wait(stage, WorkerGroup("workers", object_store="100Mi", spill=volume))
+
+
+def _quota(stage: DrillNamespace) -> None:
+    stage.set_quota({"requests.cpu": "8"})
+    _add(stage, WorkerGroup("workers", replicas=2, cpu=4))
+
+
+def _lagging_host(stage: DrillNamespace) -> None:
+    from kuberay_nb._sandbox.kubelet.device_plugin import THROTTLED
+
+    stage.add_pools({"drill-a": _POOL, "drill-b": _POOL})
+    stage.label("drill-a-1", THROTTLED)
+    pinned = {labels.NODE_POOL: "drill-a"}
+    _add_and_wait(stage, WorkerGroup("tpu", accelerator=_SLICE, node_selector=pinned))
+
+
+def _operator_crash(stage: DrillNamespace) -> None:
+    stage.run_operator(["--enable-batch-scheduler"])
+    _add(stage, WorkerGroup("workers"))
+
+
+def _shuffle_unfinished(cluster: Cluster) -> str | None:
+    jobs = cluster.submissions()
+    own = jobs[jobs.command.str.contains("blocks shuffled")]
+    if own.empty or own.status.iloc[0] != "SUCCEEDED":
+        return "The job's latest run has not succeeded. Run it again: drill.run_job().wait()."
+    return None
+
+
+def _chips_not_working(cluster: Cluster) -> str | None:
+    loads = cluster.tpu().tensorcore_pct.fillna(0)
+    if not loads.any():
+        return "No chip is working. Start the job with drill.run_job(), and give it a moment."
+    if slow := int((loads < _WORKING_PCT).sum()):
+        return f"{slow} of {len(loads)} chips are far below full pace. See cluster.tpu()."
+    return None
+
+
+def _apply(edit: str) -> str:
+    return f"cluster.apply(cluster.spec.replace_group({edit}), restart=True), then cluster.wait()"
+
+
+SCENARIOS = {
+    "bad-image": Scenario(
+        story="The head is up, but the worker never starts. Get one worker ready.",
+        codes={"image-pull"},
+        hints=(
+            "Read the worker's status in cluster.pods(), then cluster.diagnose().",
+            "Compare the images of the head and the worker. An edit reaches only new Pods.",
+            _apply('"workers", image=cluster.spec.image'),
+        ),
+        begin=_bad_image,
+    ),
+    "oom-kill": Scenario(
+        story="The worker starts, dies and starts again, with an empty log. Get one worker ready.",
+        codes={"oom-killed"},
+        hints=(
+            "A process that the kernel kills cannot log why. cluster.diagnose() knows.",
+            "Ray needs memory before any task runs. What is the worker's limit?",
+            _apply('"workers", memory="2Gi"'),
+        ),
+        begin=_oom_kill,
+    ),
+    "preempted-host": Scenario(
+        story="A TPU slice was ready a moment ago, and nobody touched it. Get all 8 chips back.",
+        codes={"pod-lost", "slice-incomplete"},
+        hints=(
+            "cluster.events() has what happened, and cluster.diagnose() why both hosts went.",
+            "The Spot machine is not coming back. What else does drill.k8s.capacity() list?",
+            _apply('"tpu", spot=False'),
+        ),
+        begin=_preempted_host,
+        workers=2,
+        chips=8,
+    ),
+    "spill-overflow": Scenario(
+        story="A job that holds 300 MiB dies, yet every Pod soon looks well. Make the job succeed.",
+        codes={"evicted"},
+        hints=(
+            "The worker is younger than the job. cluster.diagnose() remembers the one before.",
+            "What does not fit the 100 MiB object store goes to the spill volume. How large is it?",
+            _apply('"workers", spill=kn.SpillVolume("1Gi")') + " and drill.run_job().wait()",
+        ),
+        begin=_spill_overflow,
+        job=f"python -c {shlex.quote(_SHUFFLE)}",
+        unmet=_shuffle_unfinished,
+    ),
+    "quota": Scenario(
+        story="Two workers were asked for. There is one, and none is Pending. Get both ready.",
+        codes={"quota-exceeded"},
+        hints=(
+            "A Pod that is refused never exists, so cluster.pods() cannot say why. Try diagnose().",
+            "The quota will not be raised. The head counts against it too.",
+            _apply('"workers", cpu=3'),
+        ),
+        begin=_quota,
+        workers=2,
+    ),
+    "lagging-host": Scenario(
+        story="Every Pod is ready and the job runs, but slowly. Get all 8 chips to full pace.",
+        codes={"lagging-host"},
+        hints=(
+            "Compare the hosts in cluster.tpu(), whose readings are simulated, or ask diagnose().",
+            "The work is even, so suspect the node. drill.k8s.capacity() lists a second pool.",
+            _apply(f'"tpu", node_selector={{"{labels.NODE_POOL}": "drill-b"}}')
+            + " and drill.run_job()",
+        ),
+        begin=_lagging_host,
+        workers=2,
+        chips=8,
+        job="sleep 86400",
+        job_group="tpu",
+        unmet=_chips_not_working,
+    ),
+    "operator-crash": Scenario(
+        story="A worker was added, and nothing happened: no Pod, no event. Get it ready.",
+        codes={"podgroup-crd-missing"},
+        hints=(
+            "Who turns a RayCluster into Pods? cluster.diagnose() looks there too.",
+            "No edit of the cluster helps. You are the administrator: drill.set_operator_flags.",
+            "drill.set_operator_flags([]), then cluster.wait()",
+        ),
+        begin=_operator_crash,
+    ),
+}

@@ -1,1 +1,0 @@
-"""Slices, spill volumes and cluster specs. Pure: nothing here makes a call."""

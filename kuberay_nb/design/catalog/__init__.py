@@ -1,1 +1,0 @@
-"""The file format that holds profiles and inventories."""

@@ -1,1 +1,0 @@
-"""Whether a language model fits a TPU slice."""

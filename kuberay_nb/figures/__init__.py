@@ -1,1 +1,0 @@
-"""Pure pictures: data in, SVG, HTML or a plotly figure out."""

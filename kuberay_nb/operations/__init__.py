@@ -1,1 +1,0 @@
-"""The steps behind the handles' methods: launching, waiting, packing a folder."""

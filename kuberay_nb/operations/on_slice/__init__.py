@@ -1,1 +1,0 @@
-"""Running a command once on every host of a TPU slice."""

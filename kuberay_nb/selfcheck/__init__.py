@@ -1,1 +1,0 @@
-"""What is missing in this kernel and its Jupyter server."""

@@ -1,0 +1,55 @@
+"""The report, from an inventory alone."""
+
+import pytest
+
+import kuberay_nb as kn
+from tests.actions.preflight.cases import V6E, design, edited
+
+INVENTORY = kn.Inventory(
+    {"cpu": {"machine_type": "n2-standard-8"}, "tpu": {"tpu": "v6e 4x4"}},
+)
+TOO_MANY = design(accelerator=V6E, replicas=2)
+
+
+def test_a_design_that_fits_says_what_needs_a_cluster(tmp_path):
+    INVENTORY.save(tmp_path / "inventory.yaml")
+    report = kn.preflight(design(accelerator=V6E), tmp_path / "inventory.yaml")
+    assert (report.ok, report.fits, report.nearest) == (True, True, None)
+    assert "quotas, rights, storage (no cluster)" in report.findings[-1].message
+    rows = report.placement.set_index(["group", "pool"])
+    assert list(rows) == ["candidate", "room", "pods", "reason"]
+    assert rows.loc["g", "tpu"].tolist()[:3] == [True, 1, 4]
+    assert rows.candidate.tolist() == rows.reason.isna().tolist()
+
+
+def test_a_design_that_does_not_fit_offers_one_that_does():
+    report = kn.preflight(TOO_MANY, INVENTORY)
+    assert (report.ok, report.fits, report.findings[0].message) == (False, False, report.reason)
+    assert report.nearest.workers[0].replicas == 1
+    assert kn.preflight(report.nearest, INVENTORY).fits is True
+    for shown in (repr(report), report._repr_html_()):
+        assert "1 error" in shown and "Does not fit." in shown
+        assert shown.count("1 of the 2 whole slices") == shown.count("Nearest design") == 1
+
+
+def test_a_code_is_silenced_by_argument_or_annotation_and_a_misspelt_one_is_refused():
+    marks = {"kuberay-nb/ignore": "does-not-fit"}
+    marked = edited(TOO_MANY, lambda m: m["metadata"].update(annotations=marks))
+    silenced = kn.preflight(TOO_MANY, INVENTORY, ignore=["does-not-fit"])
+    assert (silenced.ok, silenced.fits) == (True, False)
+    assert kn.preflight(marked, INVENTORY).ok
+    with pytest.raises(kn.InvalidSpec, match="does-not-fit"):
+        kn.preflight(TOO_MANY, INVENTORY, ignore=["doesnt-fit"])
+
+
+def test_a_path_is_refused_with_the_way_to_load_it():
+    with pytest.raises(kn.InvalidSpec, match=r"kn\.load"):
+        kn.preflight("cluster.yaml", INVENTORY)
+
+
+def test_names_stay_text():
+    def rename(manifest):
+        manifest["metadata"]["name"] = manifest["spec"]["workerGroupSpecs"][0]["groupName"] = "<q>"
+
+    page = kn.preflight(edited(design(), rename), INVENTORY)._repr_html_()
+    assert "&lt;q&gt;" in page and "<q>" not in page

@@ -1,0 +1,206 @@
+"""Operations on the real API server and the sandbox's operator. No Ray starts here."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import kuberay_nb as kn
+from kuberay_nb._actions.scale import plan_scale
+from kuberay_nb._kube import paths
+from tests.support.parked import SECRET, design, edit_pod, launched, make_ready, names, stored, user
+from tests.support.waiting import eventually
+
+
+def counts(cluster, name):
+    group = cluster.spec.group(name)
+    return group.replicas, group.min_replicas, group.max_replicas
+
+
+def test_scaling_is_by_slices_and_wait_outlasts_the_pods_that_go(k8s):
+    cluster = launched(k8s)
+    make_ready(k8s, cluster)
+    cluster.wait(quiet=True)
+    held = names(cluster, "tpu")
+    for pod in held:
+        edit_pod(k8s, pod, "/metadata/finalizers", ["test.example/hold"])
+    change = cluster.scale("tpu", 1)
+    assert change.price_before - change.price_after == pytest.approx(8 * 4.2, rel=0.1)
+    with pytest.raises(kn.WaitTimeout, match="has not taken effect"):
+        cluster.wait(timeout=0.5, quiet=True)
+    for pod in held:
+        edit_pod(k8s, pod, "/metadata/finalizers", [])
+    cluster.wait(quiet=True)
+    assert len(names(cluster, "tpu")) == 2
+
+    cluster.scale("tpu", 3)
+    with pytest.raises(kn.WaitTimeout, match="of 9 Pods"):
+        cluster.wait(timeout=1, quiet=True)
+    assert counts(cluster, "tpu") == (3, 3, 3)
+    assert k8s.launch(design()) is cluster
+    assert not cluster.scale("tpu", 3)
+    with pytest.raises(kn.InvalidSpec, match="Did you mean 'tpu'"):
+        cluster.scale("tpus", 1)
+
+
+def test_two_users_may_scale_different_groups_at_once_but_not_the_same(k8s):
+    ours = launched(k8s)
+    with kn.connect(sandbox=True, namespace=k8s.namespace) as other:
+        theirs = other.cluster("demo")
+        plans = [
+            (ours, plan_scale(ours._editor.live(), "tpu", replicas=1)),
+            (theirs, plan_scale(theirs._editor.live(), "cpu", replicas=3)),
+        ]
+        late = plan_scale(theirs._editor.live(), "tpu", replicas=5)
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(lambda pair: pair[0].apply(pair[1]), plans))
+        with pytest.raises(kn.Conflict, match="changed or replaced meanwhile"):
+            theirs.apply(late)
+    assert [group.replicas for group in ours.spec.workers] == [1, 3]
+
+
+def test_with_the_autoscaler_only_bounds_move(k8s):
+    cluster = k8s.launch(design().replace_group("cpu", min_replicas=0, max_replicas=4))
+    with pytest.raises(kn.InvalidSpec, match="min_replicas=3"):
+        cluster.scale("cpu", 3)
+    cluster.scale("cpu", min_replicas=3)
+    assert counts(cluster, "cpu") == (3, 3, 4)
+    cluster.scale("cpu", min_replicas=0, max_replicas=1)
+    assert counts(cluster, "cpu") == (3, 0, 1)
+    cluster.apply(design().replace_group("cpu", replicas=0, min_replicas=0, max_replicas=9))
+    assert counts(cluster, "cpu") == (3, 0, 9)
+
+
+def test_a_host_takes_its_slice_and_stale_names_are_cleared(k8s):
+    cluster = launched(k8s)
+    tpu, cpu = names(cluster, "tpu"), names(cluster, "cpu")
+    with pytest.raises(kn.InvalidSpec, match="is the head"):
+        cluster.remove_workers([cpu[0], *names(cluster, "headgroup")])
+    change = cluster.remove_workers([tpu[1], cpu[0]])
+    assert set(change.removals) == {*tpu[:2], cpu[0]}
+    eventually(lambda: (names(cluster, "tpu"), names(cluster, "cpu")) == (tpu[2:], cpu[1:]))
+    with pytest.raises(kn.NotFound, match="nothing was removed"):
+        cluster.remove_workers(cpu[0])
+    cluster.remove_workers(cpu[1])
+    group = stored(k8s)["spec"]["workerGroupSpecs"][1]
+    assert (group["replicas"], group["scaleStrategy"]) == (0, {"workersToDelete": cpu[1:]})
+
+
+def test_suspend_and_resume_replace_every_pod_even_back_to_back(k8s):
+    cluster = launched(k8s)
+    first = set(cluster.pods().pod)
+    cluster.suspend()
+    cluster.resume()
+    assert not first & set(cluster.pods().query("status != 'Terminating'").pod)
+    eventually(lambda: len(pods := set(cluster.pods().pod)) == 7 and not first & pods)
+    cluster.suspend()
+    cluster.wait(quiet=True)
+    assert cluster.pods().empty
+    with kn.connect(sandbox=True, namespace=k8s.namespace) as restarted:
+        again = restarted.cluster("demo")
+        again.suspend()
+        again.wait(timeout=5, quiet=True)
+    assert cluster.apply(design().replace_group("cpu", replicas=1)).price_after == 0
+    assert stored(k8s)["spec"]["suspend"] is True
+
+
+def test_what_kueue_or_an_owner_decides_is_refused(k8s):
+    cluster = k8s.launch(design(labels={"kueue.x-k8s.io/queue-name": "team"}), check=False)
+    with pytest.raises(kn.Conflict, match="Kueue decides"):
+        cluster.suspend()
+    # The garbage collector leaves alone an owner whose kind it cannot look up.
+    owner = {"apiVersion": "absent.example/v1", "kind": "RayService", "name": "app", "uid": "1"}
+    adopt = {"op": "add", "path": "/metadata/ownerReferences", "value": [owner]}
+    k8s._client.patch(paths.ray(k8s.namespace, "rayclusters", "demo"), [adopt])
+    owned = kn.Cluster(k8s._client, stored(k8s))
+    for act in (owned.suspend, owned.delete, lambda: owned.apply(design())):
+        with pytest.raises(kn.Conflict, match=r"k8s.service\('app'\)"):
+            act()
+    assert "suspend" not in stored(k8s)["spec"]
+
+
+def test_apply_shows_then_restarts_only_what_it_must(k8s):
+    cluster = launched(k8s)
+    tpu, cpu = names(cluster, "tpu"), names(cluster, "cpu")
+    assert not cluster.diff(design())
+    assert not cluster.apply(cluster.spec)
+    assert k8s.launch(design()) is cluster
+
+    edited = design().replace_group("cpu", memory="9Gi", env={"HF_TOKEN": "another-credential"})
+    change = cluster.diff(edited)
+    assert set(change.restarts) == set(cpu)
+    assert "+ 9Gi" in change.diff
+    assert "a hidden value changes" in change.diff
+    for text in (repr(change), change._repr_html_()):
+        assert SECRET not in text
+        assert "another-credential" not in text
+    cluster.apply(change)
+    assert names(cluster, "cpu") == cpu
+    assert k8s.launch(edited) is cluster
+    with pytest.raises(kn.Conflict, match="different design"):
+        k8s.launch(design())
+    with pytest.raises(kn.Conflict, match="meanwhile"):
+        cluster.apply(change)
+
+    cluster.apply(edited, restart=True)
+    eventually(lambda: len(set(names(cluster, "cpu")) - set(cpu)) == 2)
+    assert names(cluster, "tpu") == tpu
+    assert "pods-outdated" not in [finding.code for finding in cluster.diagnose()]
+    assert len(cluster.diff(edited.replace_group("head", memory="9Gi")).restarts) == 7
+
+    assert set(cluster.apply(edited.replace(workers=edited.workers[1:])).removals) == set(tpu)
+    eventually(lambda: not names(cluster, "tpu"))
+
+
+def test_a_bad_spec_changes_nothing(k8s):
+    cluster = k8s.launch(design())
+    manifest = design().to_manifest()
+    manifest["spec"]["workerGroupSpecs"][0]["numOfHost"] = 2
+    for check in (True, False):
+        with pytest.raises(kn.InvalidSpec, match="numOfHost"):
+            cluster.apply(kn.ClusterSpec.from_manifest(manifest), check=check)
+    volume = kn.SpillVolume("8Gi", storage_class="absent")
+    with pytest.raises(kn.InvalidSpec, match="was not changed, as its volumes"):
+        cluster.apply(design().replace_group("cpu", spill=volume))
+    with pytest.raises(kn.InvalidSpec, match="renamed"):
+        cluster.apply(design(name="other"))
+    assert stored(k8s)["metadata"]["generation"] == 1
+
+
+def test_the_recreate_strategy_restarts_everything_unasked(k8s):
+    manifest = design().to_manifest()
+    manifest["spec"]["upgradeStrategy"] = {"type": "Recreate"}
+    spec = kn.ClusterSpec.from_manifest(manifest)
+    cluster = launched(k8s, spec)
+    assert not cluster.diff(spec.replace_group("cpu", replicas=3)).restarts
+    change = cluster.apply(spec.replace_group("cpu", memory="9Gi"))
+    assert len(change.restarts) == 7
+    eventually(lambda: not set(change.restarts) & set(cluster.pods().pod))
+
+
+def test_nothing_meant_for_an_old_cluster_reaches_a_new_one(k8s):
+    old = launched(k8s)
+    change = old.diff(design().replace_group("cpu", replicas=1))
+    live = old._editor.live()
+    old.delete()
+    new = k8s.launch(design())
+    for act in (old.suspend, lambda: old.scale("cpu", 1), lambda: old.apply(change)):
+        with pytest.raises(kn.Conflict, match="another cluster"):
+            act()
+    old._editor.live = lambda: live  # as if it were replaced between the read and the patch
+    with pytest.raises(kn.Conflict, match="replaced"):
+        old.suspend()
+    with pytest.raises(kn.InvalidSpec, match="another cluster"):
+        new.apply(change)
+    assert stored(k8s)["metadata"]["generation"] == 1
+
+
+def test_a_missing_right_raises_before_anything_is_half_done(k8s, kubectl, sandbox, tmp_path):
+    launched(k8s)
+    verbs = "get,list,watch,patch"
+    with user(k8s, kubectl, sandbox, tmp_path, cluster_verbs=verbs) as limited:
+        cluster = limited.cluster("demo")
+        with pytest.raises(kn.Forbidden, match="must delete Pods"):
+            cluster.apply(design().replace_group("cpu", memory="9Gi"), restart=True)
+        with pytest.raises(kn.Forbidden, match="cannot delete"):
+            cluster.delete()
+    assert stored(k8s)["metadata"]["generation"] == 1

@@ -1,0 +1,52 @@
+import pytest
+
+import kuberay_nb as kn
+from kuberay_nb._core.redaction import masked, with_hidden_restored
+from kuberay_nb._kube.logs import whole_lines
+from kuberay_nb._spec.diff import differences
+
+ORIGINAL = {
+    "env": [{"name": "A_TOKEN", "value": "one"}, {"name": "B_TOKEN", "value": "two"}],
+    "args": ["--token", "three", "--api-key", "four"],
+    "command": "run --password five",
+}
+
+
+def test_hidden_values_come_back_by_name_wherever_they_moved():
+    edited = masked(ORIGINAL)
+    edited["env"].reverse()
+    edited["args"].append("--fast")
+    assert with_hidden_restored(edited, ORIGINAL) == {
+        **ORIGINAL,
+        "env": ORIGINAL["env"][::-1],
+        "args": [*ORIGINAL["args"], "--fast"],
+    }
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        {"env": [{"name": "C_TOKEN", "value": "<hidden>"}]},
+        {"args": ["--api-key", "<hidden>", "--token", "<hidden>"]},
+        {"command": "walk --password <hidden>"},
+        {"new": ["<hidden>"]},
+    ],
+)
+def test_a_mask_that_cannot_be_traced_is_refused(edit):
+    with pytest.raises(kn.InvalidSpec, match="cannot be put back"):
+        with_hidden_restored({**masked(ORIGINAL), **edit}, ORIGINAL)
+
+
+def test_a_difference_names_the_field_and_hides_the_value():
+    env = [{"name": "A_TOKEN", "value": "six"}, {"name": "C_TOKEN", "value": "seven"}]
+    assert dict(differences(ORIGINAL, {**ORIGINAL, "env": env})) == {
+        "env[A_TOKEN].value": ("~ a hidden value changes",),
+        "env[B_TOKEN]": ("- name: B_TOKEN", "- value: <hidden>"),
+        "env[C_TOKEN]": ("+ name: C_TOKEN", "+ value: <hidden>"),
+    }
+
+
+def test_a_followed_log_is_never_cut_inside_a_credential():
+    key = [b"-----BEGIN PRIVATE KEY-----\n", b"abc\n", b"-----END PRIVATE KEY-----\n"]
+    chunks = [b"a\nTOK", b"EN=x\n", *key, b"end"]
+    assert list(whole_lines(chunks)) == [b"a\n", b"TOKEN=x\n", b"".join(key), b"end"]

@@ -1,0 +1,97 @@
+"""Jobs on real Ray: on the head, and on every host of a slice."""
+
+import re
+
+import psutil
+import pytest
+
+import kuberay_nb as kn
+from kuberay_nb._ray.jobs import LogReader
+from tests.support.waiting import eventually
+
+MARKER = "planted-4f1c9e27"
+# Starts one child that ignores its parent's end, and one that leaves its session.
+SPAWN = "sleep 600 & echo child $!; setsid sleep 600 & echo child $!"
+
+
+def children(job):
+    return [int(pid) for pid in re.findall(r"child (\d+)", job.logs())]
+
+
+def is_alive(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def test_a_failed_job_is_followed_listed_and_found_again(cluster, capsys):
+    variables = {"WHAT": "naïve", "PLAIN": MARKER}
+    command = r'echo "<$WHAT>" $PLAIN $RAY_AUTH_TOKEN; printf "\377 end\n"; exit 3'
+    job = cluster.submit(command, runtime_env={"env_vars": variables})
+    with pytest.raises(
+        kn.JobFailed, match=r"(?s)exit code 3.*<naïve> <hidden> <hidden>\n.*\ufffd end"
+    ):
+        job.wait(timeout=120, logs=True)
+    assert capsys.readouterr().out == job.logs()
+
+    with kn.connect(sandbox=True) as k8s:
+        again = k8s.cluster(cluster.name)
+        listed = again.submissions()
+        assert list(listed.iloc[0][["id", "status", "command"]]) == [job.id, "FAILED", command]
+        assert list(again.submission(job.id).follow()) == job.logs().splitlines()
+        assert MARKER not in listed.to_csv() + again.submission(job.id).logs()
+        with pytest.raises(kn.NotFound, match="no job 'other'"):
+            again.submission("other")
+    reader = LogReader(cluster._monitor.ray, job.id)
+    assert reader.read(final=True)
+    assert reader._by_range
+    assert reader.read(final=True) == []
+
+
+def test_a_slice_is_held_by_one_job_until_it_is_stopped(cluster, tmp_path):
+    (tmp_path / "told.sh").write_text('echo "$TPU_WORKER_ID $TPU_WORKER_HOSTNAMES $N" "$@"')
+    with kn.connect(sandbox=True) as k8s:
+        first_id = k8s.cluster(cluster.name).submit(f"{SPAWN}; wait", on="tpu").id
+    first = cluster.submission(first_id)
+    try:
+        eventually(lambda: len(children(first)) == 4)
+        second = cluster.submit(
+            "sh told.sh '${N} \"é\"'",
+            working_dir=tmp_path,
+            runtime_env={"env_vars": {"N": "7"}},
+            on="tpu",
+            slice=0,
+        )
+        eventually(lambda: "Waiting" in second.logs())
+        with pytest.raises(kn.WaitTimeout, match=r"keeps running.*other work holds its chips"):
+            second.wait(timeout=0)
+        assert all(map(is_alive, children(first)))
+    finally:
+        first.stop()
+    with pytest.raises(kn.JobFailed, match="STOPPED"):
+        first.wait(timeout=120)
+    assert not any(map(is_alive, children(first)))
+
+    second.wait(timeout=120)
+    peers = "tpu-0-0.running-headless,tpu-0-1.running-headless"
+    for host in 0, 1:
+        assert second.logs(host=host) == f'{host} {peers} 7 ${{N}} "é"\n'
+    assert list(cluster.submissions().iloc[0][["group", "hosts"]]) == ["tpu", 2]
+
+
+def test_one_failed_host_stops_the_others(cluster, tmp_path):
+    up = tmp_path / "up"
+    job = cluster.submit(
+        f"if [ $TPU_WORKER_ID = 0 ]; then {SPAWN}; touch {up}; wait; fi; "
+        f"until [ -e {up} ]; do sleep 0.1; done; echo out of memory >&2; exit 5",
+        on="tpu",
+    )
+    with pytest.raises(kn.JobFailed) as raised:
+        job.wait(timeout=120)
+    pod = cluster.pods().set_index("host").pod[1]
+    assert f"Host 1 (Pod {pod}) exited with code 5." in str(raised.value)
+    assert str(raised.value).endswith("log ends:\nout of memory")
+    assert cluster.submissions().message[0] == f"Host 1 (Pod {pod}) exited with code 5."
+    assert len(children(job)) == 2
+    assert not any(map(is_alive, children(job)))

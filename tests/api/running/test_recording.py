@@ -1,0 +1,48 @@
+import signal
+import subprocess
+import sys
+import threading
+from dataclasses import replace
+
+from msgspec.structs import replace as changed
+
+import kuberay_nb as kn
+from tests.support.waiting import eventually
+
+
+def test_a_recording_of_real_ray_reads_as_the_cluster_does(cluster, tmp_path):
+    file = tmp_path / "run.sqlite"
+    with kn.connect(sandbox=True) as k8s:
+        live = k8s.cluster(cluster.name)
+        recorder = live.record(file)
+        assert live.record(str(file)) is recorder
+        eventually(lambda: kn.replay(file).tpu()["tensorcore_pct"].notna().all())
+        pods, columns = live.pods(), list(live.history().columns)
+        assert cluster.name in live.report(tmp_path / "live.html").read_text()
+    assert repr(recorder).endswith("stopped>")
+    assert "kuberay-nb recorder" not in [thread.name for thread in threading.enumerate()]
+    recording = kn.replay(file)
+    assert recording.pods().equals(pods)
+    assert recording._state_at(recording._times[-1]).missing == {}
+    assert set(recording.tpu()["source"]) == {"simulated"}
+    assert list(recording.history().columns) == columns
+    assert set(recording.history()["pod"]) == set(pods["pod"])
+    assert not recording.events().empty
+
+    command = [sys.executable, "-m", "kuberay_nb", "record", cluster.name, file, "--sandbox"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as child:
+        started = child.stdout.readline()
+        child.send_signal(signal.SIGTERM)
+        assert child.wait() == 0
+    assert started.startswith(f"Recording {cluster.name}")
+    assert [start for start, _ in kn.replay(file)._gaps] == [recording._times[-1]]
+
+
+def test_a_report_takes_the_logs_of_troubled_pods_only(cluster):
+    state = cluster._monitor.current()
+    head, first, second = (changed(pod, restarts=0) for pod in state.pods)
+    pods = (head, changed(first, ready=False), changed(second, restarts=1))
+    logs = cluster._logs_to_report(replace(state, pods=pods))
+    assert list(logs) == [first.name, f"{second.name}, before its last restart"]
+    assert 0 < len(logs[first.name].splitlines()) <= 20
+    assert not logs[first.name].startswith("Not read")

@@ -1,0 +1,148 @@
+"""Each drill from trouble to repair. They follow each other on one head, as a student's would."""
+
+import json
+
+import pytest
+
+import kuberay_nb as kn
+from kuberay_nb import course
+from kuberay_nb.course._namespace import NAMESPACE, DrillNamespace
+from tests.support.waiting import eventually
+
+POOL = "cloud.google.com/gke-nodepool"
+TO_REAL_CLUSTER = "clusters: [{name: a, cluster: {server: 'https://127.0.0.1:1'}}]\n"
+
+
+def contents(kubectl):
+    """What a drill could add or harm. Other tests' namespaces may still be on their way out."""
+    nodes = json.loads(kubectl("get", "nodes", "-ojson"))["items"]
+    states = {n["metadata"]["name"]: (n["metadata"]["labels"], n["spec"]) for n in nodes}
+    return states, NAMESPACE in kubectl("get", "namespaces")
+
+
+@pytest.fixture(scope="module", autouse=True)
+def untouched(kubectl, tmp_path_factory):
+    """The sandbox before any drill. The user's kubeconfig is one that no drill could work with."""
+    config = tmp_path_factory.mktemp("user") / "config"
+    config.write_text(TO_REAL_CLUSTER)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("KUBECONFIG", str(config))
+        yield contents(kubectl)
+    stage = DrillNamespace()
+    with stage.k8s:
+        stage.remove()
+
+
+@pytest.fixture
+def start():
+    started = []
+    yield lambda name: started.append(course.drill(name)) or started[-1]
+    for each in started:
+        each.k8s.close()
+
+
+@pytest.fixture
+def verdict(capsys):
+    def read(drill):
+        capsys.readouterr()
+        drill.check()
+        return capsys.readouterr().out.strip()
+
+    return read
+
+
+def edit(drill, group, **changes):
+    cluster = drill.cluster
+    cluster.apply(cluster.spec.replace_group(group, **changes), restart=True)
+    cluster.wait(timeout=200)
+
+
+def bad_image(drill):
+    edit(drill, "workers", image=drill.cluster.spec.image)
+
+
+def oom_kill(drill):
+    edit(drill, "workers", memory="2Gi")
+
+
+def preempted_host(drill):
+    assert drill.cluster.pods().query("group == 'tpu'").node.notna().sum() == 1
+    edit(drill, "tpu", spot=False)
+
+
+def spill_overflow(drill):
+    # An edit restarts only the Pods that exist, so the evicted one's successor must be there.
+    drill.cluster.wait(timeout=200, quiet=True)
+    edit(drill, "workers", spill=kn.SpillVolume("1Gi"))
+    drill.run_job().wait(timeout=200)
+
+
+def quota(drill):
+    edit(drill, "workers", cpu=3)
+
+
+def lagging_host(drill):
+    edit(drill, "tpu", node_selector={POOL: "drill-b"})
+    drill.run_job()
+
+
+def operator_crash(drill):
+    eventually(lambda: "CrashLoopBackOff" in str(drill.cluster.diagnose()))
+    assert len(drill.cluster.pods()) == 1
+    drill.set_operator_flags([])
+    drill.cluster.wait(timeout=200)
+
+
+CASES = {
+    "bad-image": (bad_image, "image-pull", "-cpuu"),
+    "preempted-host": (preempted_host, "pod-lost", "takes its whole slice down"),
+    "spill-overflow": (spill_overflow, "evicted", "Spilling is the usual cause"),
+    "quota": (quota, "quota-exceeded", "requests.cpu"),
+    "lagging-host": (lagging_host, "lagging-host", "on node drill-a-1"),
+    "operator-crash": (operator_crash, "podgroup-crd-missing", "--enable-batch-scheduler"),
+    "oom-kill": (oom_kill, "oom-killed", "300Mi"),
+}
+
+
+def test_every_drill_is_tried_and_an_unknown_one_is_refused():
+    assert CASES.keys() == course.drills().keys()
+    with pytest.raises(kn.InvalidSpec, match="bad-image"):
+        course.drill("bad-imag")
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_the_doctor_names_the_cause_and_only_a_repair_passes(name, start, verdict):
+    repair, code, words = CASES[name]
+    drill = start(name)
+    found = {each.code: each.message for each in drill.cluster.diagnose()}
+    assert words in found[code]
+    assert not found.keys() & {other for _, other, _ in CASES.values()} - {code}
+    assert verdict(drill).startswith("Not yet")
+    repair(drill)
+    eventually(lambda: verdict(drill) == "Correct.")
+
+
+def test_a_new_kernel_resumes_no_short_cut_passes_and_reset_restores(
+    start, verdict, kubectl, untouched, capsys
+):
+    before = start("oom-kill")
+    before.cluster.scale("workers", 0)
+    before.cluster.wait(timeout=200)
+    before._stage.add_pools({"drill-left": {"tpu": "v4 2x2x2"}})
+    drill = start("oom-kill")
+    assert drill.cluster.spec.group("workers").replicas == 0
+    assert "0 of 1 worker Pods" in verdict(drill)
+    for _ in range(4):
+        drill.hint()
+    assert capsys.readouterr().out.count('memory="2Gi"') == 2
+    with pytest.raises(kn.InvalidSpec, match="has no job"):
+        drill.run_job()
+    with pytest.raises(kn.InvalidSpec, match="list of flags"):
+        drill.set_operator_flags("--batch-scheduler=volcano")
+    drill.cluster.delete()
+    assert "Not yet. This drill's cluster was deleted" in verdict(drill)
+
+    assert contents(kubectl) != untouched
+    drill.reset()
+    assert contents(kubectl) == untouched
+    drill.reset()

@@ -1,0 +1,37 @@
+"""How often a cluster is listed for its findings, on a clock that the test moves."""
+
+from dataclasses import replace
+from types import SimpleNamespace
+
+import pytest
+
+from kuberay_nb._core.records import State
+from kuberay_nb._monitor import monitor
+
+
+@pytest.fixture
+def examinations(monkeypatch):
+    def run(*, seconds, **parts):
+        clock, times = SimpleNamespace(now=0), []
+        store = SimpleNamespace(set_findings=lambda found: None)
+        monkeypatch.setattr(monitor, "time", SimpleNamespace(monotonic=lambda: 100 + clock.now))
+        monkeypatch.setattr(monitor, "diagnose", lambda snapshot: [])
+        subject = monitor.DiagnosisLoop(None, store)
+        subject.snapshot = lambda: times.append(clock.now)
+        ready = State(name="a", namespace="b", context="c", time=0, phase="ready")
+        store.state = replace(ready, **parts)
+        for clock.now in range(seconds):
+            subject.examine_if_due()
+        return times
+
+    return run
+
+
+@pytest.mark.parametrize("phase", ["ready", "suspended"])
+def test_a_settled_cluster_is_examined_once(examinations, phase):
+    assert examinations(seconds=1000, phase=phase) == [0]
+
+
+def test_a_finding_that_stays_is_checked_ever_less_often(examinations):
+    finding = SimpleNamespace(code=min(monitor._MAY_PASS))
+    assert examinations(seconds=300, findings=(finding,)) == [0, 31, 92, 213]

@@ -1,0 +1,226 @@
+import re
+from dataclasses import replace
+
+import pytest
+from msgspec.structs import replace as changed
+
+from kuberay_nb._core.findings import Finding
+from kuberay_nb._core.quantities import GIB
+from kuberay_nb._core.records import ChipReading, Sample, Source, SpillReading, State
+from kuberay_nb._views.charts import series_plotly, series_svg
+from kuberay_nb._views.findings import findings_html
+from kuberay_nb._views.overview import header, overview
+from kuberay_nb._views.pods import events_panel, pods_panel
+from kuberay_nb._views.report import report_html
+from kuberay_nb._views.selection import Selection
+from kuberay_nb._views.series import timeline
+from kuberay_nb._views.spill import spill_panel
+from kuberay_nb._views.tpu import tpu_panel
+from tests.views.page import having, parse, text
+from tests.views.states import MARKUP, NO_NODES, NOTE, NOW, event, running, stuck
+
+
+def test_pods_show_status_and_say_a_shared_reason_or_note_once():
+    panel = pods_panel(stuck())
+    assert [row.get("data-status") for row in having(panel, "data-pod")] == [
+        "Running",
+        *["Pending"] * 4,
+    ]
+    assert text(panel).count(NO_NODES) == 1
+    assert "0 of 4 ready" in text(panel)
+    assert text(pods_panel(running())).count(NOTE) == 1
+
+
+def test_a_long_pod_table_keeps_the_troubled_pod():
+    state = running("v6e-16x16")
+    crashed = changed(state.pods[-1], status="CrashLoopBackOff", ready=False)
+    panel = pods_panel(replace(state, pods=(*state.pods[:-1], crashed)))
+    assert len(having(panel, "data-pod")) == 2
+    assert len(having(panel, "data-status", "CrashLoopBackOff")) == 1
+    assert "63 of 64 ready" in text(panel)
+
+
+@pytest.mark.parametrize(("pod", "last"), [("gone", "Evicted"), ("demo-head-x7k2p", "Pulled")])
+def test_routine_events_hide_a_warning_only_once_its_pod_is_well(pod, last):
+    routine = [event("p", "Pulled", f"image {n}", time=NOW + n) for n in range(1, 30)]
+    state = replace(running(), events=(event(pod, "Evicted", "full", type="Warning"), *routine))
+    reasons = [row.get("data-event") for row in having(events_panel(state), "data-event")]
+    assert reasons == [*["Pulled"] * 5, last]
+
+
+def test_the_same_event_of_several_pods_takes_one_row():
+    events = tuple(event(f"p{n}", "FailedScheduling", "no nodes", type="Warning") for n in range(8))
+    [row] = having(events_panel(replace(running(), events=events)), "data-event")
+    assert "p7 +7" in text(row)
+
+
+@pytest.mark.parametrize(
+    ("reading", "cells"),
+    [
+        ({}, ["–", "–", "–", "–", "– of 200 GiB"]),
+        (
+            {
+                "spilled_total_bytes": 9 * GIB,
+                "spilled_live_bytes": GIB,
+                "volume_used_bytes": 3 * GIB,
+            },
+            ["–", "9 GiB", "–", "1 GiB", "3 of 200 GiB"],
+        ),
+        (
+            {"volume_used_bytes": GIB // 2, "volume_used_is_lower_bound": True},
+            ["–", "–", "–", "–", "at least 512 MiB of 200 GiB"],
+        ),
+        ({"volume_used_bytes": 180 * GIB}, ["–", "–", "–", "–", "180 of 200 GiB✕nearly full"]),
+    ],
+)
+def test_each_spill_figure_keeps_to_its_own_column(reading, cells):
+    state = running()
+    pod = state.pods[1].name
+    state = replace(state, history={}, spill={pod: SpillReading(time=NOW, node_id="n", **reading)})
+    [row] = having(spill_panel(state), "data-spill-pod", pod)
+    assert [text(cell) for cell in row][1:-1] == cells
+
+
+def test_chips_are_busy_idle_or_unknown_with_the_reason():
+    state = running()
+    readings = tuple(
+        ChipReading(time=NOW, chip=chip, tensorcore_pct=percent)
+        for chip, percent in enumerate([90, 0, None])
+    )
+    state = replace(state, chips={state.pods[3].name: readings})
+    panel = tpu_panel(state)
+    chips = [chip for chip in having(panel, "data-chip") if chip.get("data-host") == "2"]
+    assert [chip.get("data-busy") for chip in chips] == ["true", "false", "unknown", "unknown"]
+    assert [chip.findtext("text") for chip in chips] == ["90", "0", "?", "?"]
+    assert "no reading yet" in text(panel)
+    assert "simulated" not in text(panel)
+    assert "1 of 16 (14 unread)" in text(header(state))
+    assert "Pod is Pending" in text(tpu_panel(stuck()))
+
+
+@pytest.mark.parametrize("draw", [header, tpu_panel, lambda s: series_svg(timeline(s))])
+def test_simulated_readings_are_labelled_wherever_they_show(draw):
+    assert "simulated" in text(draw(running()))
+
+
+def test_pods_without_slice_labels_still_fill_the_slice():
+    state = running(slices=2)
+    state = replace(state, pods=tuple(changed(pod, slice=None, host=None) for pod in state.pods))
+    assert len(having(tpu_panel(state), "data-busy", "true")) == 32
+
+
+@pytest.mark.parametrize(
+    "wrong", [{"tpu_accelerator": "tpu-v9"}, {"tpu_topology": None}, {"hosts": 3}]
+)
+def test_a_slice_that_cannot_be_drawn_still_lists_its_readings(wrong):
+    state = running()
+    state = replace(state, groups=(state.groups[0], replace(state.groups[1], **wrong)))
+    assert "cannot be drawn" in text(tpu_panel(state))
+    assert "84 of 128 GiB" in text(tpu_panel(state))
+
+
+def test_a_large_slice_is_drawn_by_host():
+    panel = tpu_panel(running("v5p-8x8x8", ticks=10))
+    assert (len(having(panel, "data-host")), len(having(panel, "data-chip"))) == (128, 0)
+
+
+def test_missing_topics_give_their_reason_and_no_zero():
+    reasons = {
+        topic: f"no {topic} today" for topic in ("cluster", "pods", "events", "spill", "tpu")
+    }
+    page = text(overview(replace(stuck(), missing=reasons)))
+    assert all(page.count(reason) == 1 for reason in reasons.values())
+    assert "0 B" not in page
+
+
+def test_a_cluster_with_an_error_is_not_said_to_be_starting():
+    assert "Not ready" in text(header(stuck()))
+    assert "Starting" in text(header(replace(stuck(), findings=())))
+
+
+def test_a_state_with_nothing_in_it_draws():
+    assert "No Pods." in text(overview(State(name="a", namespace="b", context="c", time=NOW)))
+
+
+def test_cluster_text_stays_text():
+    state = running()
+    fields = dict.fromkeys(("name", "status", "node", "message", "note"), MARKUP)
+    pod = changed(state.pods[1], ready=False, **fields)
+    finding = Finding(
+        severity="note", **dict.fromkeys(("code", "object", "field", "message", "fix"), MARKUP)
+    )
+    state = replace(
+        state,
+        name=MARKUP,
+        context=MARKUP,
+        groups=(*state.groups, replace(state.groups[1], name=MARKUP, tpu_topology=MARKUP)),
+        pods=(pod,),
+        events=(event(MARKUP, MARKUP, MARKUP),),
+        sources={"pods": Source(name=MARKUP)},
+        history={MARKUP: (Sample(time=NOW, store_used_bytes=1),)},
+        missing={"tpu": MARKUP},
+        findings=(finding,),
+    )
+    assert parse(overview(state)).find(".//em") is None
+    assert len(having(overview(state), "data-pod")) == 1
+    assert MARKUP in text(overview(state))
+    for page in (report_html(state, title=MARKUP), findings_html([finding]), series_plotly(state)):
+        assert "<em" not in str(page)
+
+
+def test_the_report_is_one_page_that_loads_nothing():
+    page = report_html(running(), title="A {run}")
+    assert "<title>A {run}</title>" in page
+    assert page.count('data-busy="true"') == 16
+    assert not re.search(r"<script|<link|src=|href=|url\(|@import|https?:", page)
+
+
+def test_every_theme_variable_has_a_default():
+    assert not re.search(r"var\(--jp-[\w-]+\)", report_html(running(), title=""))
+
+
+def test_the_spill_table_gives_rates_and_the_time_until_full():
+    state = running()
+    [head, first, *_] = having(spill_panel(state), "data-spill-pod")
+    assert [text(cell) for cell in first][2:4] == ["86 GiB410 MiB/s", "17.2 GiB81.9 MiB/s"]
+    # 64.5 GiB of the usable 190, growing by 0.3 GiB a second.
+    assert (text(first[-1]), text(head[-1])) == ("▲7 min", "–")
+
+
+def test_at_scale_rows_are_slices_and_the_troubled_one_comes_first():
+    state = running(slices=30, ticks=20)
+    pod = state.pods[-1]
+    state = replace(
+        state,
+        pods=(*state.pods[:-1], changed(pod, restarts=1)),
+        chips={**state.chips, pod.name: (ChipReading(time=NOW, chip=0, tensorcore_pct=0),)},
+        spill={**state.spill, pod.name: changed(state.spill[pod.name], volume_used_bytes=99 * GIB)},
+    )
+    for panel, place in ((pods_panel, 1), (tpu_panel, 0), (spill_panel, 0)):
+        seen, selection = [], Selection()
+        while len(seen) < selection.pages:
+            selection.page = len(seen)
+            rows = having(panel(state, selection), "data-filter")
+            seen.append([row.get("data-filter") for row in rows])
+        assert len(seen) > 1
+        assert seen[0][place] == "tpu/29"
+        assert {f"tpu/{n}" for n in range(30)} <= {term for page in seen for term in page}
+    assert len(having(tpu_panel(state, Selection("tpu/2")), "data-chip")) == 16
+
+
+def test_the_spill_table_does_not_promise_that_ray_stops_on_every_volume():
+    assert "95% mark, except on an emptyDir" in text(spill_panel(running()))
+
+
+def test_hosts_that_were_never_read_are_neither_dimmed_as_stale_nor_called_least_busy():
+    read = replace(running("v6e-8x8"), missing={"tpu": "Ray is not up."})
+    assert "krn-stale" in tpu_panel(read)
+    assert "8 least busy hosts" in text(tpu_panel(read))
+    unread = tpu_panel(replace(read, chips={}))
+    assert "krn-stale" not in unread
+    assert "first 8 hosts" in text(unread)
+
+
+def test_links_are_drawn_under_the_names_of_hosts():
+    panel = tpu_panel(running("v6e-8x8"))
+    assert panel.rindex("krn-link") < panel.index("krn-host-name")

@@ -1,0 +1,78 @@
+"""The quickstart, as a newcomer goes through it."""
+
+import pytest
+from playwright.sync_api import expect
+
+from kuberay_nb._cli.lab import copy_notebooks
+from tests.support.waiting import eventually
+
+pytestmark = pytest.mark.browser
+
+
+def test_pick_a_slice_launch_and_watch(sandbox, sandbox_home, lab_server, lab):
+    copy_notebooks(lab_server.notebooks)
+    lab.open(lab_server.notebooks / "01-quickstart.ipynb", env={"KUBERAY_NB_HOME": sandbox_home})
+    lab.run("import kuberay_nb", "kw.SliceDesigner")
+    designer = lab.output("kw.SliceDesigner")
+    for name, chips in (("Grow y", 32), ("Shrink y", 16)):
+        designer.get_by_role("button", name=name).click()
+        expect(designer.locator("[data-chip]")).to_have_count(chips)
+
+    lab.run("kw.SpillPlanner", "kn.ClusterSpec", "k8s.preflight", "kw.Launcher", "kw.Dashboard")
+    expect(lab.output("k8s.preflight")).to_contain_text("There is room for all 5 Pods")
+    expect(lab.output("kw.Launcher")).to_contain_text("Launched quickstart")
+    dashboard = lab.output("kw.Dashboard")
+    lab.start("cluster.wait")
+    expect(dashboard.locator("[data-pod][data-ready=true]")).to_have_count(5, timeout=300_000)
+    lab.wait("cluster.wait")
+    expect(dashboard.locator("[data-chip][data-busy=false]")).to_have_count(16)
+
+    def spilled():
+        name = "data-total-spilled-bytes"
+        return int(dashboard.locator(f"[{name}]").get_attribute(name))
+
+    assert spilled() == 0
+    lab.start("cluster.submit")
+    expect(dashboard.locator("[data-chip][data-busy=true]")).to_have_count(16)
+    eventually(lambda: spilled() > 2**29)
+    expect(dashboard).to_contain_text("simulated", ignore_case=True)
+    expect(dashboard.locator(".js-plotly-plot")).to_contain_text(
+        "mean of a Pod’s chips (simulated)"
+    )
+    lab.screenshot("main-job", of=dashboard)
+    lab.wait("cluster.submit", timeout=300)
+
+    lab.screenshot("quickstart-light", of=dashboard)
+    lab.set_theme("dark")
+    lab.screenshot("quickstart-dark", of=dashboard)
+
+    lab.run("spill = ", "# your answer", "course.check")
+    expect(lab.output("course.check")).to_contain_text("Not yet")
+    lab.run("cluster.delete")
+    expect(dashboard.locator("[data-phase]")).to_have_attribute("data-phase", "deleted")
+    expect(dashboard).to_contain_text("mean of a Pod’s chips (simulated)")
+    expect(dashboard.get_by_role("alert")).to_have_count(0)
+    assert lab.console_errors == []
+    assert lab.outside_requests == []
+
+
+def test_a_launch_waits_for_the_click(k8s, sandbox_home, lab):
+    lab.open(
+        [
+            "import kuberay_nb as kn, kuberay_widgets as kw\n"
+            f"k8s = kn.connect(sandbox=True, namespace={k8s.namespace!r})\n"
+            "kw.Launcher(k8s, kn.ClusterSpec('asked'))"
+        ],
+        env={"KUBERAY_NB_HOME": sandbox_home},
+    )
+    lab.run(0)
+    launcher = lab.output(0)
+    expect(launcher).to_contain_text(k8s.namespace)
+    lab.screenshot("launcher-light", of=launcher)
+    lab.set_theme("dark")
+    lab.screenshot("launcher-dark", of=launcher)
+    launcher.get_by_role("button", name="Cancel").click()
+    launcher.get_by_role("button", name="Launch…").click()
+    launcher.get_by_role("button", name="Launch asked").click()
+    expect(launcher).to_contain_text("Launched asked")
+    lab.screenshot("launcher-done", of=launcher)

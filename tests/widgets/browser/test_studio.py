@@ -1,0 +1,189 @@
+"""The Studio in real JupyterLab, 900 px wide."""
+
+import re
+from pathlib import Path
+
+import pytest
+from playwright.sync_api import expect
+
+import kuberay_nb as kn
+
+pytestmark = pytest.mark.browser
+
+IMPORTS = "import kuberay_nb as kn, kuberay_widgets as kw\n"
+CONNECTED = "k8s = kn.connect(sandbox=True, namespace={!r})\n"
+
+
+def open_narrow(lab, cells, tmp_path, **env):
+    lab.page.set_viewport_size({"width": 900, "height": 2200})
+    lab.open(cells, env={"KUBECONFIG": tmp_path / "no-kubeconfig", **env})
+
+
+def button(within, name):
+    return within.get_by_role("button", name=name, exact=isinstance(name, str))
+
+
+def type_in(within, label, text):
+    field = within.get_by_role("textbox", name=label, exact=True)
+    field.fill(text)
+    field.press("Enter")
+
+
+def test_from_a_70b_model_and_a_2_tib_shuffle_to_a_running_cluster(
+    k8s, sandbox_home, lab, tmp_path
+):
+    cells = [IMPORTS + "kw.Studio()"]
+    open_narrow(lab, cells, tmp_path, KUBERAY_NB_HOME=sandbox_home)
+    lab.run(0)
+    studio = lab.output(0).locator(".krn-studio")
+
+    def look(name):
+        assert studio.evaluate("card => card.scrollWidth <= card.clientWidth"), f"{name} overflows"
+        lab.screenshot(f"studio-{name}", of=studio)
+
+    type_in(studio, "Namespace", k8s.namespace)
+    button(studio, "Connect").last.click()
+    expect(studio).to_contain_text(f"Connected to context sandbox · namespace {k8s.namespace}")
+    look("connect")
+
+    button(studio, "Next: Design").click()
+    type_in(studio, "Cluster name", "llama")
+    button(studio, "Model fit").click()
+    expect(studio.get_by_label("Model", exact=True)).to_have_value("llama-3-70b")
+    studio.get_by_label("Task").select_option("LoRA fine-tuning")
+    button(studio, re.compile(r"^\S+ v5p 2x2x2$")).click()
+    expect(studio.locator("[data-group=tpu]")).to_contain_text("1 v5p 2x2x2 slice on 2 Pods")
+    look("model")
+    button(studio, "Find hardware").click()
+    type_in(studio, "Chips, at least", "8")
+    button(studio, "Find").click()
+    expect(studio.locator("[data-candidate='1 v5p 2x2x2 slice']")).to_contain_text("room for 1")
+    look("hardware")
+
+    lab.set_theme("dark")
+    button(studio, "Spill volume").click()
+    type_in(studio, "Data size", "2 TiB")
+    studio.get_by_label("Pattern").select_option("shuffle")
+    button(studio, re.compile("^Give each Pod")).click()
+    expect(studio.locator("[data-group=tpu]")).to_contain_text("spills to")
+    look("spill")
+
+    button(studio, "Next: Review").click()
+    expect(studio.locator("[data-fits]")).to_have_attribute("data-fits", "true")
+    expect(studio.locator("[data-pool=v5p-2x2x2] [data-groups]")).to_have_count(2)
+    button(studio, "Launch…").click()
+    question = studio.locator("[data-question]")
+    expect(question).to_contain_text(re.compile(rf"sandbox.*{k8s.namespace}.*8 TPU chips.*\$\d"))
+    expect(studio.locator("[data-severity=error]")).to_have_count(0)
+    assert k8s.clusters().empty
+    look("review")
+
+    button(studio, "Launch llama").dblclick()
+    lab.set_theme("light")
+    expect(studio.locator("[data-pod][data-ready=true]")).to_have_count(3, timeout=300_000)
+    expect(studio.locator(".js-plotly-plot .scatterlayer .trace").first).to_be_attached()
+    look("dashboard")
+    [group] = kn.ClusterSpec.from_manifest(k8s._resource("llama")).workers
+    assert group.accelerator == kn.Slice("v5p", "2x2x2")
+    assert group.spill.size_bytes * group.pods > 2 * 2**41
+
+    button(studio, "Clusters").click()
+    expect(studio.locator("[data-cluster=llama]")).to_contain_text("3 of 3 Pods ready")
+    button(studio, "Delete…").click()
+    expect(question).to_contain_text(re.compile(rf"Delete llama.*{k8s.namespace}.*\$\d"))
+    look("delete")
+    button(studio, "Delete llama").click()
+    expect(studio).to_contain_text("Deleted llama")
+    expect(studio.locator("[data-cluster]")).to_have_count(0)
+    assert k8s.clusters().empty
+    expect(studio.get_by_role("alert")).to_have_count(0)
+    assert lab.console_errors == []
+    assert lab.outside_requests == []
+
+
+def test_the_keyboard_alone_reaches_the_confirmation(k8s, sandbox_home, lab, tmp_path):
+    cell = IMPORTS + CONNECTED.format(k8s.namespace) + "kw.Studio(k8s)"
+    open_narrow(lab, [cell], tmp_path, KUBERAY_NB_HOME=sandbox_home)
+    lab.run(0)
+    studio, keys = lab.output(0), lab.page.keyboard
+
+    def tab_to(control):
+        expect(control).to_be_visible()
+        for _ in range(80):
+            keys.press("Tab")
+            if control.evaluate("element => element === document.activeElement"):
+                return
+        pytest.fail(f"Tab does not reach {control}")
+
+    button(studio, "Design").focus()
+    tab_to(studio.get_by_label("Cluster name"))
+    keys.type("typed\n")
+    tab_to(button(studio, "+ GPU group"))
+    keys.press("Enter")
+    expect(studio.get_by_label("Group name")).to_have_value("gpu")
+    tab_to(studio.get_by_label("Replicas"))
+    keys.type("3\n")
+    expect(studio.locator("[data-group=gpu]")).to_contain_text("3 Pods")
+    lab.screenshot("studio-gpu", of=studio)
+    tab_to(button(studio, "Next: Review"))
+    keys.press("Enter")
+    expect(button(studio, "Review")).to_be_focused()
+    expect(studio.locator("[data-fits]")).to_have_attribute("data-fits", "false")
+    tab_to(button(studio, "Check again"))
+    lab.screenshot("studio-no-room", of=studio)
+    tab_to(button(studio, "Launch…"))
+    keys.press("Space")
+    expect(studio.locator("[data-question]")).to_contain_text(re.compile("Launch typed.*8 Pods"))
+    tab_to(button(studio, "Launch typed"))
+    keys.press("Shift+Tab")
+    keys.press("Enter")
+    expect(studio.locator("[data-question]")).to_have_count(0)
+    expect(button(studio, "Launch…")).to_be_focused()
+    assert k8s.clusters().empty
+    assert lab.console_errors == []
+
+
+def test_every_widget_works_on_a_server_without_anywidget(lab_without_anywidget, tmp_path):
+    lab = lab_without_anywidget
+    cells = [
+        IMPORTS + "from tests.views.states import FedCluster, running",
+        *(f"kw.{name}()" for name in ("SliceDesigner", "ModelFitter", "SpillPlanner", "Studio")),
+        "kw.Dashboard(FedCluster(running()))",
+    ]
+    open_narrow(lab, cells, tmp_path, PYTHONPATH=Path(__file__).parents[3])
+    lab.run(*range(len(cells)))
+    designer, fitter, planner, studio, dashboard = map(lab.output, range(1, len(cells)))
+
+    designer.get_by_label("Generation").select_option("v5p")
+    expect(designer.locator("[data-slice]").first).to_have_attribute("data-slice", "v5p 2x2x4")
+    fitter.get_by_label("Task").select_option("Serving")
+    expect(fitter.get_by_label("KV cache")).to_be_visible()
+    type_in(planner, "Data size", "1,5 TB")
+    expect(planner.get_by_role("alert")).to_contain_text("ambiguous")
+    expect(dashboard.locator("[data-chip][data-busy=true]")).to_have_count(16)
+
+    mine = tmp_path / "mine.yaml"
+    group = kn.WorkerGroup("mine", accelerator=kn.Slice("v5e", "2x2"))
+    text = kn.ClusterSpec("team", workers=[group]).to_yaml()
+    mine.write_text(text.replace("team", "$TEAM").replace("numOfHosts: 1", "numOfHosts: 4"))
+    button(studio, "Open and save").click()
+    with lab.page.expect_file_chooser() as chooser:
+        button(studio, re.compile("Upload")).click()
+    chooser.value.set_files(mine)
+    studio.get_by_label("TEAM").fill("vision")
+    lab.screenshot("studio-open", of=studio)
+    button(studio, "Open this cluster").click()
+    expect(studio.get_by_label("Cluster name")).to_have_value("vision")
+    expect(studio.locator("[data-chip]")).to_have_count(4)
+    lab.screenshot("studio-slice", of=studio)
+    button(studio, "Next: Review").click()
+    button(studio, "Fix…").first.click()
+    expect(studio.get_by_role("region", name="The change")).to_contain_text("numOfHosts: 1")
+    lab.screenshot("studio-fix", of=studio)
+    button(studio, "Apply the fix").click()
+    expect(studio.get_by_role("region", name="YAML")).to_contain_text("numOfHosts: 1")
+
+    expect(studio.get_by_role("alert")).to_have_count(0)
+    expect(lab.page.locator(".jupyter-widgets-error-widget")).to_have_count(0)
+    # The probes that find anywidget missing are never displayed, but the console logs them.
+    assert [error for error in lab.console_errors if "anywidget" not in error.lower()] == []

@@ -1,0 +1,133 @@
+"""A cluster's pools, what is free in them, and where a design would go."""
+
+from __future__ import annotations
+
+import os
+import threading
+import time
+from typing import Any
+
+import ipywidgets
+import traitlets
+
+import kuberay_nb as kn
+from kuberay_nb._core.errors import InvalidSpec
+from kuberay_nb._profiles.inventory import as_inventory
+from kuberay_nb._views.capacity import capacity_figure, verdict
+from kuberay_nb._views.markup import Content, Markup, clock, join, muted, notice, tag
+from kuberay_nb._views.studio import whereabouts
+from kuberay_widgets._card import Card, Pane
+from kuberay_widgets._sources import Sources
+
+_ACTION = "read the capacity"
+_FIRST_READING_SECONDS = 3
+
+
+class CapacityView(Card):
+    """Pools and slices: what is used, what is free, and by whom. It creates nothing.
+
+    Give a connection, an `inventory` (or its path), or both. `spec` is a design to lay over the
+    pools, and can be set later. The view reads when it is made, and again on Refresh.
+    """
+
+    spec: kn.ClusterSpec | None = traitlets.Any()  # type: ignore[assignment]
+
+    def __init__(
+        self,
+        k8s: kn.Connection | None = None,
+        *,
+        spec: kn.ClusterSpec | None = None,
+        inventory: kn.Inventory | str | os.PathLike[str] | None = None,
+    ) -> None:
+        self._sources = Sources(k8s, None if inventory is None else as_inventory(inventory))
+        if not isinstance(k8s, kn.Connection | None) or not self._sources:
+            raise InvalidSpec(
+                "CapacityView needs nodes to show. Write CapacityView(kn.connect()), "
+                "or CapacityView(inventory=path)."
+            )
+        _as_spec(spec)
+        super().__init__()
+        self.spec = spec
+        self._lock = threading.Lock()
+        self._answered = threading.Event()
+        self._reading = object()
+        self._shown: Content = None
+        self._title, self._figure = Pane(), Pane()
+        self._title.layout.flex = "1 1 0"
+        refresh = ipywidgets.Button(description="Refresh", tooltip="Read again")
+        refresh.add_class("krn-refresh")
+        top = ipywidgets.HBox([self._title, refresh])
+        top.add_class("krn-capacity-top")
+        self._fill(top, self._banner, self._figure)
+        self._on_click(refresh, "refresh", self._refresh)
+        self._watch(self, "spec", "show the design", self._start_over)
+        self._start_over()
+
+    def __repr__(self) -> str:
+        return f"CapacityView({self._sources.k8s or 'an inventory'})"
+
+    @traitlets.validate("spec")
+    def _check_spec(self, proposal: Any) -> kn.ClusterSpec | None:
+        return _as_spec(proposal["value"])
+
+    def _start_over(self) -> None:
+        self._refresh(keep=False)
+
+    def _refresh(self, *, keep: bool = True) -> None:
+        with self._lock:
+            this = self._reading = object()
+            self._answered.clear()
+            self._title.show(self._heading("reading…"))
+            if not keep:
+                self._shown = None
+                self._figure.show(notice("Reading nodes and Pods…", tone="busy", role="status"))
+        spec = self.spec
+        self._in_background("refresh", lambda: self._read(this, spec))
+
+    def _read(self, this: object, spec: kn.ClusterSpec | None) -> None:
+        started, figure, failure = time.time(), None, None
+        try:
+            figure = self._draw(spec)
+        except Exception as error:
+            failure = error
+        with self._lock:
+            if self._reading is not this:
+                return
+            title = self._heading("not read" if failure else f"read {clock(started, '%d %b %X')}")
+            self._shown = title, figure
+            self._title.show(title)
+            self._figure.show(figure)
+            with self._banner.catching(_ACTION):
+                if failure:
+                    raise failure
+            self._answered.set()
+
+    def _draw(self, spec: kn.ClusterSpec | None) -> Markup:
+        if spec is None:
+            return capacity_figure(self._sources.capacity())
+        report = self._sources.preflight(spec)
+        figure = capacity_figure(report._capacity, layout=report._placement.layout)
+        return join(verdict(report.fits, report.reason), figure)
+
+    def _heading(self, age: str) -> Markup:
+        k8s = self._sources.k8s
+        where = whereabouts(k8s.context, k8s.namespace) if k8s else "an inventory alone"
+        name = f"Capacity for {self.spec.name}" if self.spec else "Capacity"
+        return tag(
+            "div.krn-title", tag("b", name, role="heading", aria_level=2), muted(where, " · ", age)
+        )
+
+    def _static(self) -> Markup:
+        # An exported notebook keeps only this, so it is worth a short wait.
+        self._answered.wait(_FIRST_READING_SECONDS)
+        waiting = notice("The nodes had not been read yet. k8s.capacity() waits for them.")
+        return tag("div.krn-card", self._shown or waiting, Markup(self._banner.value))
+
+
+def _as_spec(value: object) -> kn.ClusterSpec | None:
+    if not isinstance(value, kn.ClusterSpec | None):
+        raise InvalidSpec(
+            f"spec is a ClusterSpec or None, not a {type(value).__name__}. "
+            "Read a file with kn.load(path)."
+        )
+    return value

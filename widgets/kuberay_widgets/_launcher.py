@@ -1,0 +1,131 @@
+"""Launching a design after a confirming click."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import ipywidgets
+
+from kuberay_nb._api.cluster import Cluster
+from kuberay_nb._api.connection import Connection
+from kuberay_nb._api.job import Job
+from kuberay_nb._api.service import Service
+from kuberay_nb._core import arguments
+from kuberay_nb._core.errors import Error, InvalidSpec
+from kuberay_nb._hardware.prices import LIST_PRICES, Prices
+from kuberay_nb._sizing.cost import cost_of
+from kuberay_nb._spec.cluster import ClusterSpec
+from kuberay_nb._spec.job import JobSpec
+from kuberay_nb._spec.kinds import Spec
+from kuberay_nb._views.change import cost_phrase
+from kuberay_nb._views.markup import Markup, caption, join, muted, notice
+from kuberay_nb._views.studio import launch_question, question, whereabouts
+from kuberay_widgets._asking import Question
+from kuberay_widgets._boxes import row
+from kuberay_widgets._card import Card, Pane, reveal
+
+_ACTION = "launch"
+
+
+class Launcher(Card):
+    """Names the context, the namespace and the price of a design, and launches it on a click.
+
+    `spec` is a `ClusterSpec`, `JobSpec` or `ServiceSpec`. With `confirm=False` it launches at
+    once, and raises as `k8s.launch` does. `prices` replace the list prices.
+    """
+
+    def __init__(
+        self, k8s: Connection, spec: Spec, *, confirm: bool = True, prices: Prices | None = None
+    ) -> None:
+        if not isinstance(k8s, Connection) or not isinstance(spec, Spec):
+            raise InvalidSpec(
+                "Launcher takes a connection and then a ClusterSpec, JobSpec or ServiceSpec, not "
+                f"{type(k8s).__name__} and {type(spec).__name__}."
+            )
+        if not isinstance(prices, Prices | None):
+            raise InvalidSpec(f"prices must be a kn.Prices, not {type(prices).__name__}.")
+        launched = None if arguments.flag(confirm, "confirm") else k8s.launch(spec)
+        super().__init__()
+        self.add_class("krn-studio")
+        self._k8s, self._spec, self._prices = k8s, spec, prices or LIST_PRICES
+        self._launched: Cluster | Job | Service | None = launched
+        self._launching = False
+        self._status, self._question = Pane(), Question(self._button)
+        self._status.add_class("krn-studio-grow")
+        self._again = self._button("Launch…", "ask", self._ask, "primary")
+        self._fill(row(self._status, self._again), self._question, self._banner)
+        self._question.observe(lambda _change: self._draw(), "_dom_classes")
+        if confirm:
+            self._ask()
+        self._draw()
+
+    @property
+    def launched(self) -> Cluster | Job | Service:
+        """What `k8s.launch` returned. Raises until the design is launched."""
+        if self._launched is not None:
+            return self._launched
+        if self._launching:
+            raise Error(f"{self._spec.name} is being launched. Run this cell again in a moment.")
+        raise Error(
+            f"{self._spec.name} is not launched yet. Click Launch above, then go on from this cell."
+        )
+
+    def __repr__(self) -> str:
+        state = "not launched" if self._launched is None else "launched"
+        return f"<Launcher for {self._spec.name}: {state}>"
+
+    def _button(
+        self, label: str, action: str, callback: Callable[[], None], look: str
+    ) -> ipywidgets.Button:
+        button = ipywidgets.Button(description=label)
+        button.add_class("krn-studio-button").add_class(f"krn-studio-{look}")
+        self._on_click(button, action, callback)
+        return button
+
+    def _ask(self) -> None:
+        if self._launched is None and not self._launching:
+            answer = f"Launch {self._spec.name}"
+            self._question.ask(self._terms(), answer, self._start, asked_by=self._again)
+
+    def _start(self) -> None:
+        def launch() -> None:
+            try:
+                self._launched = self._k8s.launch(self._spec)
+            finally:
+                self._launching = False
+                self._draw()
+
+        self._launching = True
+        self._draw()
+        self._in_background(_ACTION, launch)
+
+    def _draw(self) -> None:
+        busy = self._launching or self._question.is_open
+        reveal(self._again, self._launched is None and not busy)
+        self._status.show(None if self._question.is_open else self._static())
+
+    def _cluster(self) -> ClusterSpec | None:
+        return self._spec if isinstance(self._spec, ClusterSpec) else self._spec.cluster
+
+    def _terms(self) -> Markup:
+        spec, cluster = self._spec, self._cluster()
+        context, namespace = self._k8s.context, self._k8s.namespace
+        if cluster is None:
+            note = "It runs on a cluster that exists already, and starts none of its own."
+            facts = {"Context": context, "Namespace": namespace}
+            return question(f"Launch {spec.name}?", note, facts)
+        asked = launch_question(cluster, context, namespace, cost_of(cluster, self._prices))
+        ends = isinstance(spec, JobSpec) and not spec.keep_cluster
+        return join(
+            asked, caption("A job's cluster also goes when the job ends.") if ends else None
+        )
+
+    def _static(self) -> Markup:
+        name, cluster = self._spec.name, self._cluster()
+        where = whereabouts(self._k8s.context, self._k8s.namespace)
+        if self._launching:
+            return notice(f"Launching {name}…", tone="busy", role="status")
+        if self._launched is None:
+            return muted(f"{name} is not launched. It would go to ", where, ".")
+        price = f" In a cloud: {cost_phrase(cost_of(cluster, self._prices))}." if cluster else None
+        return notice(f"Launched {name} in ", where, ".", price, tone="good", role="status")

@@ -1,0 +1,256 @@
+"""Finding the slice that holds a model."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Mapping
+
+import ipywidgets
+import traitlets
+
+from kuberay_nb._api.connection import Connection
+from kuberay_nb._hardware.prices import Prices
+from kuberay_nb._hardware.slices import Slice
+from kuberay_nb._sizing.memory import OPTIMIZERS, PRECISIONS, TASKS, ModelFit, fit_model
+from kuberay_nb._sizing.models import Architecture, parse_config
+from kuberay_nb._sizing.presets import PRESETS, Model, find_model
+from kuberay_nb._spec.files.text import decode
+from kuberay_nb._views import model_fit as figures
+from kuberay_nb._views.markup import Markup, tag
+from kuberay_widgets._card import Card, Pane, form, reveal, title
+from kuberay_widgets._sources import require_connection
+
+_TITLE = "Model fit"
+_READ, _ESTIMATE = "read the model", "estimate the memory"
+
+
+class ModelFitter(Card):
+    """See which TPU slices hold a model, and choose one. The arguments are `fit_model`'s.
+
+    `value` is the chosen `Slice`: the cheapest until another is chosen, and None if none fits. It
+    can be observed but not set. With `k8s`, the slices that the cluster has nodes for are offered
+    and marked. While an input is wrong, the widget says why and keeps the last good value.
+    """
+
+    value: Slice | None = traitlets.Any(read_only=True)  # type: ignore[assignment]
+
+    def __init__(
+        self,
+        model: Model = "llama-3-70b",
+        *,
+        task: str = "train",
+        precision: str = "bf16",
+        batch: int = 32,
+        sequence_length: int = 4096,
+        optimizer: str = "adamw",
+        remat: bool = True,
+        kv_precision: str = "bf16",
+        k8s: Connection | None = None,
+        prices: Prices | None = None,
+    ) -> None:
+        require_connection(k8s, "_slices_with_nodes")
+        self._fit = fit_model(
+            model,
+            task=task,
+            precision=precision,
+            batch=batch,
+            sequence_length=sequence_length,
+            optimizer=optimizer,
+            remat=remat,
+            kv_precision=kv_precision,
+            prices=prices,
+        )
+        super().__init__()
+        self._lock = threading.RLock()
+        self._chosen: Slice | None = None
+        self._with_nodes: Mapping[Slice, int] = {}
+        self._rows: list[_Row] = []
+        self._summary, self._top, self._bottom = Pane(), Pane(), Pane()
+        self._table = ipywidgets.VBox()
+        self._results = ipywidgets.VBox([self._summary, self._top, self._table, self._bottom])
+        heading = Pane()
+        heading.show(title(_TITLE))
+        self._fill(heading, self._model_form(), self._options_form(), self._banner, self._results)
+        self._draw()
+        if k8s is not None:
+            self._in_background("list the cluster's TPU nodes", lambda: self._look_at(k8s))
+
+    @property
+    def fit(self) -> ModelFit:
+        """The estimate behind `value`."""
+        return self._fit
+
+    def __repr__(self) -> str:
+        return f"ModelFitter(value={self.value!r})"
+
+    def _model_form(self) -> ipywidgets.Box:
+        model = self._fit._workload.model
+        self._models = {**PRESETS, model.name: model}
+        self._listing = False
+        self._model = ipywidgets.Dropdown(
+            description="Model", options=[*self._models], value=model.name
+        )
+        self._other = ipywidgets.Text(
+            description="Or a parameter count, or a path to config.json",
+            placeholder="13B",
+            continuous_update=False,
+        )
+        self._upload = ipywidgets.FileUpload(description="Upload config.json", accept=".json")
+        self._upload.add_class("krn-fit-upload")
+        self._watch(self._model, "value", _ESTIMATE, self._take_listed)
+        self._watch(self._other, "value", _READ, self._take_typed)
+        self._watch(self._upload, "value", _READ, self._take_upload)
+        row = form(self._model, self._other)
+        self._other.add_class("krn-wide")
+        row.children += (self._upload,)
+        return row
+
+    def _options_form(self) -> ipywidgets.Box:
+        work = self._fit._workload
+
+        def menu(label: str, options: object, value: object) -> ipywidgets.Dropdown:
+            return ipywidgets.Dropdown(description=label, options=options, value=value)
+
+        self._inputs = {
+            "task": menu("Task", [(label, task) for task, label in TASKS.items()], work.task),
+            "precision": menu("Precision", [*PRECISIONS], work.precision),
+            "optimizer": menu("Optimizer", [*OPTIMIZERS], work.optimizer),
+            "remat": menu("Remat", [("each layer", True), ("none", False)], work.remat),
+            "kv_precision": menu("KV cache", [*PRECISIONS], work.kv_precision),
+            "batch": ipywidgets.IntText(work.batch, description="Batch"),
+            "sequence_length": ipywidgets.IntText(
+                work.sequence_length, description="Sequence length"
+            ),
+        }
+        for field in self._inputs.values():
+            self._watch(field, "value", _ESTIMATE, self._refit)
+        self._show_relevant_inputs()
+        row = form(*self._inputs.values())
+        row.add_class("krn-fit-options")
+        return row
+
+    def _show_relevant_inputs(self) -> None:
+        serving = self._inputs["task"].value == "serve"
+        shown = {"optimizer": not serving, "remat": not serving, "kv_precision": serving}
+        for name, relevant in shown.items():
+            reveal(self._inputs[name], relevant)
+
+    def _take_listed(self) -> None:
+        if not self._listing:
+            self._other.value = ""
+            self._banner._report(_READ, None)
+            self._refit()
+
+    def _take_typed(self) -> None:
+        if self._other.value.strip():
+            self._take(find_model(self._other.value))
+
+    def _take_upload(self) -> None:
+        files = self._upload.value
+        if isinstance(files, Mapping):  # ipywidgets 7
+            files = [{"name": name, **file} for name, file in files.items()]
+        for file in files:
+            self._other.value = ""
+            name = file["name"]
+            self._take(parse_config(decode(bytes(file["content"]), name=name), name))
+
+    def _take(self, model: Architecture) -> None:
+        """List a model and select it. One of the same name is replaced."""
+        self._models[model.name] = model
+        # New options select the first of them, which observers of `value` should not see.
+        self._listing = True
+        self._model.options = [*self._models]
+        self._model.value = model.name
+        self._listing = False
+        with self._banner.catching(_ESTIMATE):
+            self._refit()
+
+    def _refit(self) -> None:
+        self._show_relevant_inputs()
+        self._results.add_class("krn-stale")
+        options = {name: field.value for name, field in self._inputs.items()}
+        self._fit = fit_model(self._models[self._model.value], prices=self._fit._prices, **options)
+        self._results.remove_class("krn-stale")
+        self._draw()
+
+    def _look_at(self, k8s: Connection) -> None:
+        self._with_nodes = k8s._slices_with_nodes()
+        self._draw()
+
+    def _choose(self, tpu: Slice) -> None:
+        self._chosen = tpu
+        self._draw()
+
+    def _offers(self) -> dict[Slice, list[str]]:
+        """The slices on offer, cheapest first, each with its marks."""
+        fit = self._fit
+        present = list(filter(fit.fits, self._with_nodes))
+        slices = fit._by_price(dict.fromkeys([*fit.slices, *present]))
+        cheapest = next((s for s in slices if fit._prices.slice_per_hour(s) is not None), None)
+        return {
+            tpu: ["cheapest"] * (tpu == cheapest) + ["has nodes"] * (tpu in present)
+            for tpu in slices
+        }
+
+    def _selected(self, offers: list[Slice]) -> Slice | None:
+        """A choice that no longer fits, or is no longer the smallest, keeps its generation."""
+        chosen = self._chosen
+        if chosen in offers:
+            return chosen
+        kin = [tpu for tpu in offers if chosen and tpu.generation == chosen.generation]
+        return next(iter(kin or offers), None)
+
+    def _draw(self) -> None:
+        with self._lock:
+            work, prices, offers = self._fit._workload, self._fit._prices, self._offers()
+            selected = self._selected([*offers])
+            # Rows are reused, so that a button keeps the keyboard's focus.
+            while len(self._rows) < len(offers):
+                self._rows.append(_Row(self, self._choose))
+            for row, (tpu, marks) in zip(self._rows, offers.items(), strict=False):
+                row.offer(tpu, figures.offer_row(work, tpu, prices, marks), chosen=tpu == selected)
+            for row in self._rows[len(offers) :]:
+                row.withdraw()
+            self._table.children = tuple(self._rows)
+            self._summary.show(figures.model_summary(work))
+            self._top.show(figures.offers_heading() if offers else figures.nothing_fits(work))
+            self._bottom.show(self._detail(offers, selected))
+            self.set_trait("value", selected)
+
+    def _detail(self, offers: Mapping[Slice, object], selected: Slice | None) -> list[Markup]:
+        chip = figures.chip_memory(self._fit._workload, selected or self._fit._roomiest())
+        return [figures.offers_caption(offers, self._fit._prices), chip] if offers else [chip]
+
+    def _static(self) -> Markup:
+        work, offers = self._fit._workload, self._offers()
+        table = figures.offers_table(work, offers, self._fit._prices)
+        return tag(
+            "div.krn-card",
+            title(_TITLE),
+            figures.workload_caption(work),
+            figures.model_summary(work),
+            table if offers else figures.nothing_fits(work),
+            self._detail(offers, self.value),
+        )
+
+
+class _Row(ipywidgets.HBox):
+    """A slice on offer: the button that chooses it, and its figures."""
+
+    def __init__(self, card: Card, choose: Callable[[Slice], None]) -> None:
+        self._button, self._cells = ipywidgets.Button(), Pane()
+        super().__init__([self._button, self._cells])
+        self.add_class("krn-fit-row")
+        card._on_click(self._button, "choose the slice", lambda: choose(self._tpu))
+
+    def offer(self, tpu: Slice, cells: Markup, *, chosen: bool) -> None:
+        self._tpu = tpu
+        self._button.description = f"{'✓' if chosen else 'Use'} {tpu}"
+        self._cells.show(cells)
+        (self.add_class if chosen else self.remove_class)("krn-fit-chosen")
+        self.layout.display = None
+
+    def withdraw(self) -> None:
+        self._button.description = ""
+        self._cells.show(None)
+        self.layout.display = "none"

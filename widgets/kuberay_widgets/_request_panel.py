@@ -1,0 +1,182 @@
+"""Sending requests to a service by clicks."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+import ipywidgets
+
+from kuberay_nb._api.service import Service
+from kuberay_nb._core import arguments
+from kuberay_nb._core.errors import InvalidSpec
+from kuberay_nb._ray.serve import Call, Volley, build_calls
+from kuberay_nb._views import requests as figures
+from kuberay_nb._views.frames import requests_frame
+from kuberay_nb._views.markup import Markup, caption, join
+from kuberay_widgets._card import Card, Pane, form, title
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_ACTION = "send the requests"
+_MODES = {
+    "Query parameter (GET)": "query",
+    "JSON field (POST)": "field",
+    "JSON body (POST)": "body",
+}
+
+
+class RequestPanel(Card):
+    """Sends requests to a `Service`, some at a time, and shows latency, failures and replies.
+
+    Each of `prompts` makes one request, and they repeat up to `count`. `send_as` is `query` or
+    `field`, for a query parameter or a JSON field named `parameter`, or `body` if each prompt is
+    a whole JSON body. `headers` never reach the browser. Nothing is sent before a click.
+    """
+
+    def __init__(
+        self,
+        service: Service,
+        *,
+        path: str = "/",
+        prompts: Iterable[str] = (),
+        parameter: str = "prompt",
+        send_as: str = "query",
+        count: int | None = None,
+        concurrency: int = 8,
+        headers: dict[str, str] | None = None,
+        timeout: float = 60,
+    ) -> None:
+        if not isinstance(service, Service):
+            raise InvalidSpec(
+                f"RequestPanel needs a Service, not {type(service).__name__}. Get one from "
+                "k8s.launch(service_spec) or k8s.service(name)."
+            )
+        lines = _lines(prompts)
+        build_calls(path, headers=headers, timeout=timeout)
+        mode = arguments.choice(send_as, list(_MODES.values()), "send_as")
+        count = len(lines) or 8 if count is None else arguments.count(count, "count", least=1)
+        concurrency = arguments.count(concurrency, "concurrency", least=1)
+        parameter = arguments.text(parameter, "parameter")
+        super().__init__()
+        self.add_class("krn-requests")
+        self._service, self._options = service, {"headers": headers, "timeout": timeout}
+        self._volley: Volley | None = None
+        self._state = "done"
+        self._path = ipywidgets.Text(path, description="Path")
+        self._mode = ipywidgets.Dropdown(options=_MODES, value=mode, description="Send each as")
+        self._parameter = ipywidgets.Text(parameter, description="Named", disabled=mode == "body")
+        self._prompts = ipywidgets.Textarea(
+            "\n".join(lines), description="Prompts, one a line", rows=4
+        )
+        self._count = ipywidgets.IntText(count, description="Requests")
+        self._concurrency = ipywidgets.IntText(concurrency, description="At a time")
+        self._send_button = ipywidgets.Button(description="Send", button_style="primary")
+        self._stop_button = ipywidgets.Button(description="Stop", disabled=True)
+        self._progress, self._measures, self._replies = Pane(), Pane(), Pane()
+        self._lay_out()
+        self._on_click(self._send_button, _ACTION, self._start)
+        self._on_click(self._stop_button, "stop the requests", self._halt)
+        self._watch(self._mode, "value", "change the form", self._show_mode)
+
+    @property
+    def results(self) -> pd.DataFrame:
+        """The last run so far, as `Service.request_many` returns it."""
+        return requests_frame(self._volley.outcomes if self._volley else [])
+
+    def close(self) -> None:
+        """Stop sending, and remove the widget."""
+        if hasattr(self, "_volley"):
+            self._halt()
+        super().close()
+
+    def __repr__(self) -> str:
+        return f"<RequestPanel for {self._service.name}>"
+
+    def _lay_out(self) -> None:
+        heading, last_row = Pane(), form(self._count, self._concurrency)
+        heading.show(self._title())
+        last_row.children += (self._send_button, self._stop_button)
+        first_row = form(self._path, self._mode, self._parameter)
+        results = self._progress, self._measures, self._replies
+        self._fill(heading, first_row, form(self._prompts), last_row, self._banner, *results)
+
+    def _title(self) -> Markup:
+        return title(f"Requests to {self._service.name}")
+
+    def _show_mode(self) -> None:
+        self._parameter.disabled = self._mode.value == "body"
+
+    def _calls(self) -> list[Call]:
+        prompts = [line.strip() for line in self._prompts.value.split("\n") if line.strip()]
+        mode, name = self._mode.value, self._parameter.value.strip()
+        options: dict[str, Any] = {**self._options, "method": "GET" if mode == "query" else "POST"}
+        if prompts and mode == "body":
+            options["json"] = [_parsed(each, number) for number, each in enumerate(prompts, 1)]
+        elif prompts and not name:
+            raise InvalidSpec("Name the parameter that carries a prompt, such as prompt.")
+        elif prompts:
+            options["params" if mode == "query" else "json"] = [{name: each} for each in prompts]
+        calls = build_calls(self._path.value, **options)
+        return [call.labelled(each) for call, each in zip(calls, prompts, strict=False)] or calls
+
+    def _start(self) -> None:
+        if self._state == "sending":
+            return
+        count, concurrency = self._count.value, self._concurrency.value
+        volley = self._volley = self._service._volley(self._calls(), count, concurrency)
+        self._enter("sending", volley)
+        # Not the click's own action, whose success would clear this one's error.
+        self._in_background("reach the service", lambda: self._run(volley))
+
+    def _run(self, volley: Volley) -> None:
+        try:
+            volley.run(lambda: self._show(volley))
+        finally:
+            self._enter("done" if len(volley.outcomes) == volley.count else "stopped", volley)
+
+    def _halt(self) -> None:
+        if self._volley is not None:
+            self._volley.stop()
+
+    def _enter(self, state: str, volley: Volley) -> None:
+        self._state = state
+        self._send_button.disabled, self._stop_button.disabled = (
+            state == "sending",
+            state != "sending",
+        )
+        self._show(volley)
+
+    def _show(self, volley: Volley) -> None:
+        outcomes = volley.outcomes
+        self._measures.show(figures.measures(outcomes))
+        self._replies.show(figures.replies(outcomes))
+        self._progress.show(figures.progress(outcomes, volley.count, self._state))
+
+    def _static(self) -> Markup:
+        if self._volley is None:
+            return join(self._title(), caption("Run this cell to send requests."))
+        outcomes = self._volley.outcomes
+        return join(self._title(), figures.measures(outcomes), figures.replies(outcomes))
+
+
+def _lines(prompts: object) -> list[str]:
+    if isinstance(prompts, str):
+        return [line for line in prompts.splitlines() if line.strip()]
+    if not isinstance(prompts, Iterable):
+        raise InvalidSpec(f"prompts must be a list of texts, not {type(prompts).__name__}.")
+    lines = [arguments.text(each, "A prompt").strip() for each in prompts]
+    if any("\n" in line for line in lines):
+        raise InvalidSpec("The panel takes one prompt a line. Use request_many() for longer ones.")
+    return lines
+
+
+def _parsed(line: str, number: int) -> object:
+    try:
+        return json.loads(line)
+    except ValueError as error:
+        raise InvalidSpec(
+            f'Prompt {number} is not JSON: {error}. Write it like {{"prompt": "a lake"}}.'
+        ) from None

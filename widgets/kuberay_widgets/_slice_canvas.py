@@ -1,0 +1,37 @@
+"""A 3-D slice on a canvas, which the browser turns without asking the kernel."""
+
+from __future__ import annotations
+
+from importlib.resources import files
+
+import anywidget
+import traitlets
+
+from kuberay_nb._hardware.slices import Slice
+from kuberay_nb._views import slice_picture
+from kuberay_nb._views.slice_picture import copy_names, slice_scene
+
+_FRAME = {
+    "pixels": slice_picture.HEIGHT,
+    "margin": slice_picture.MARGIN,
+    "maxUnit": slice_picture.MAX_UNIT,
+    "pitches": slice_picture.PITCH_RANGE,
+}
+
+
+class SliceCanvas(anywidget.AnyWidget):
+    _esm = files("kuberay_widgets").joinpath("slice_canvas.js").read_text(encoding="utf-8")
+
+    scene = traitlets.Dict().tag(sync=True)
+    view = traitlets.List(traitlets.Float()).tag(sync=True)
+
+    def show(self, tpu: Slice, slices: int, view: slice_picture.View) -> None:
+        scene = slice_scene(tpu)
+        self.view = [*view]
+        self.scene = {
+            "pieces": [piece._asdict() for piece in scene.pieces],
+            "rims": scene.rims,
+            "names": copy_names(tpu, slices),
+            "label": slice_picture.describe(tpu),
+            "frame": _FRAME,
+        }

@@ -1,0 +1,190 @@
+"""Choosing a TPU slice by sight."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Mapping
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import ipywidgets
+import traitlets
+
+from kuberay_nb._core.arguments import count
+from kuberay_nb._core.errors import Error, InvalidSpec
+from kuberay_nb._core.wording import counted
+from kuberay_nb._hardware.prices import Prices, prices_or_list
+from kuberay_nb._hardware.slices import Slice, counterpart, legal_slices
+from kuberay_nb._hardware.tpus import GENERATIONS
+from kuberay_nb._views.markup import Content, Markup, badge, muted, tag
+from kuberay_nb._views.slice_design import nodes_verdict, slice_facts
+from kuberay_widgets._card import Card, Pane, close_parts, form, title
+from kuberay_widgets._slice_stage import SliceStage
+from kuberay_widgets._sources import require_connection
+
+if TYPE_CHECKING:
+    from kuberay_nb._api.connection import Connection
+
+_MAX_SLICES = 2**31 - 1
+
+
+class SliceDesigner(Card):
+    """Pick a TPU generation, then grow or shrink the slice. Only legal shapes can be reached.
+
+    `value` is the chosen `Slice`, v6e 4x4 unless given, and `slices` is how many stand side by
+    side. Observe them, or set them to move the form. With `k8s`, shapes that the cluster has nodes
+    for are marked. `prices` replaces the list prices.
+    """
+
+    value: Slice = traitlets.Any()  # type: ignore[assignment]
+    slices: int = traitlets.Any(1)  # type: ignore[assignment]
+
+    def __init__(
+        self,
+        value: Slice | str | None = None,
+        *,
+        slices: int = 1,
+        k8s: Connection | None = None,
+        prices: Prices | None = None,
+    ) -> None:
+        first = Slice("v6e", "4x4") if value is None else _as_slice(value)
+        slices = count(slices, "slices", least=1)
+        require_connection(k8s, "_slices_with_nodes")
+        prices = prices_or_list(prices)
+        super().__init__()
+        self.value, self.slices = first, slices
+        self._k8s, self._prices = k8s, prices
+        self._with_nodes: Mapping[Slice, int] = {}
+        self._why_unknown: Content = muted("Looking at its nodes…")
+        self._lock = threading.RLock()
+        self._showing = False
+        self._lay_out()
+        self._show()
+        for name in ("value", "slices"):
+            self._watch(self, name, "draw the slice", self._show)
+        if k8s is not None:
+            self._look_at_nodes()
+
+    def __repr__(self) -> str:
+        several = f", slices={self.slices}" if self.slices > 1 else ""
+        return f"SliceDesigner({self.value!r}{several})"
+
+    @traitlets.validate("value")
+    def _check_value(self, proposal: Any) -> Slice:
+        return _as_slice(proposal["value"])
+
+    @traitlets.validate("slices")
+    def _check_slices(self, proposal: Any) -> int:
+        return count(proposal["value"], "slices", least=1)
+
+    def _lay_out(self) -> None:
+        self._generation = ipywidgets.Dropdown(description="Generation", options=[*GENERATIONS])
+        self._shape = ipywidgets.Dropdown(description="Shape")
+        self._shape.add_class("krn-widest")
+        self._count = ipywidgets.BoundedIntText(1, min=1, max=_MAX_SLICES, description="Slices")
+        fields = (self._generation, self._shape, self._count)
+        for field in fields:
+            self._watch(field, "value", "change the slice", partial(self._read, field))
+        self._stage = SliceStage(self, self.value, self._choose)
+        heading, self._facts, self._nodes = Pane(), Pane(), Pane()
+        heading.show(title("TPU slice"))
+        self._picks = ipywidgets.HBox()
+        self._picks.add_class("krn-tools").add_class("krn-picks")
+        if self._k8s is not None:
+            self._picks.children = (ipywidgets.Button(description="Look again"),)
+            self._on_click(self._picks.children[0], "look at the nodes", self._look_at_nodes)
+        parts = (self._banner, self._stage, self._facts, self._nodes, self._picks)
+        self._fill(heading, form(*fields), *parts)
+
+    def _choose(self, tpu: Slice) -> None:
+        self.value = tpu
+
+    def _read(self, field: ipywidgets.Widget) -> None:
+        entered = field.value
+        with self._lock:
+            if self._showing:
+                return
+        if field is self._count:
+            self.slices = entered
+        else:
+            self.value = entered if field is self._shape else counterpart(self.value, entered)
+
+    def _show(self) -> None:
+        with self._lock:
+            self._show_form()
+            self._stage.show(self.value, self.slices)
+            self._facts.show(slice_facts(self.value, self.slices, self._prices))
+
+    def _show_form(self) -> None:
+        tpu = self.value
+        # A shape that is legal but undocumented is listed only while it is the value.
+        choices = dict.fromkeys([*legal_slices(tpu.generation), tpu])
+        options = tuple((self._label(choice), choice) for choice in choices)
+        self._showing = True
+        try:
+            self._generation.value = tpu.generation
+            if options != self._shape.options:
+                self._shape.options = options
+            self._shape.value = tpu
+            self._count.value = self.slices
+        finally:
+            self._showing = False
+        self._nodes.show(self._cluster_line())
+
+    def _label(self, tpu: Slice) -> str:
+        mark = " · ✓ has nodes" if self._with_nodes.get(tpu) else ""
+        return (
+            f"{tpu.topology} · {counted(tpu.chips, 'chip')} on {counted(tpu.hosts, 'host')}{mark}"
+        )
+
+    def _cluster_line(self) -> Markup | None:
+        if self._k8s is None:
+            return None
+        available = self._with_nodes.get(self.value, 0)
+        verdict = self._why_unknown or nodes_verdict(self.value, self.slices, available)
+        return tag("div.krn-details", tag("div.krn-label", "Your cluster"), tag("div", verdict))
+
+    def _look_at_nodes(self) -> None:
+        self._in_background("look at the nodes", self._count_nodes)
+
+    def _count_nodes(self) -> None:
+        assert self._k8s is not None
+        try:
+            self._adopt(self._k8s._slices_with_nodes(), None)
+        except Exception as error:
+            reason = str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"
+            self._adopt({}, [badge("nodes unknown", "warn"), muted(" ", reason)])
+
+    def _adopt(self, with_nodes: Mapping[Slice, int], why_unknown: Content) -> None:
+        with self._lock:
+            if self.comm is None:
+                return
+            self._with_nodes, self._why_unknown = with_nodes, why_unknown
+            *stale, again = self._picks.children
+            found = sorted(with_nodes, key=lambda tpu: (tpu.generation, tpu.chips, tpu.hosts))
+            self._picks.children = (*(self._pick(tpu) for tpu in found if with_nodes[tpu]), again)
+            for button in stale:
+                close_parts(button)
+                button.close()
+            self._show_form()
+
+    def _pick(self, tpu: Slice) -> ipywidgets.Button:
+        unusual = "" if tpu == Slice(tpu.generation, tpu.shape) else f" on {tpu.hosts} hosts"
+        button = ipywidgets.Button(
+            description=f"✓ {tpu}{unusual}",
+            tooltip=f"The cluster has nodes for {counted(self._with_nodes[tpu], 'slice')}",
+        )
+        self._on_click(button, "change the slice", partial(self._choose, tpu))
+        return button
+
+    def _static(self) -> Markup:
+        facts = slice_facts(self.value, self.slices, self._prices)
+        return tag("div.krn-card", title(f"TPU slice {self.value}"), self._stage.static(), facts)
+
+
+def _as_slice(value: object) -> Slice:
+    if isinstance(value, str):
+        return Slice.parse(value)
+    if not isinstance(value, Slice):
+        raise InvalidSpec(f"{value!r} is not a slice. Give one such as kn.Slice('v6e', '4x4').")
+    return value

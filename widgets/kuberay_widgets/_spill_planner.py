@@ -1,0 +1,277 @@
+"""Sizing a spill volume by sight."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+import ipywidgets
+import traitlets
+
+from kuberay_nb._core import arguments
+from kuberay_nb._core.errors import InvalidSpec
+from kuberay_nb._core.quantities import Size, format_bytes, to_quantity
+from kuberay_nb._hardware import disks
+from kuberay_nb._hardware.gpus import GPU
+from kuberay_nb._hardware.prices import Prices, prices_or_list
+from kuberay_nb._hardware.slices import Slice
+from kuberay_nb._hardware.tpus import MACHINES, Machine
+from kuberay_nb._sizing.spill import (
+    DEFAULT_BLOCK_BYTES,
+    PATTERNS,
+    SpillPlan,
+    default_object_store,
+    plan_spill,
+)
+from kuberay_nb._spec.spill_volume import SpillVolume
+from kuberay_nb._views.markup import Markup, caption, join, section, tag
+from kuberay_nb._views.spill_design import KIND_NAMES, pattern_caption, spill_design, spill_kinds
+from kuberay_widgets._card import Card, Pane, form, reveal, title
+from kuberay_widgets._sources import require_connection
+from kuberay_widgets._storage_class_choice import StorageClassChoice
+
+if TYPE_CHECKING:
+    from kuberay_nb._api.connection import Connection
+
+_ACTION = "plan the volume"
+
+
+class SpillPlanner(Card):
+    """Size each Pod's spill volume as `plan_spill` does, and choose its kind and storage class.
+
+    `memory` is each Pod's. `accelerator` decides which disks a Pod's machine can attach. With
+    `k8s`, the storage classes on offer are that cluster's. `prices` replaces the list prices.
+
+    `value` is the `SpillVolume`, which can be observed but not set. While an input is wrong, the
+    widget says why and keeps the last good value.
+    """
+
+    value: SpillVolume = traitlets.Any(read_only=True)  # type: ignore[assignment]
+    _is_stale = traitlets.Bool(False)
+
+    def __init__(
+        self,
+        data: Size = "2Ti",
+        *,
+        pattern: str = "shuffle",
+        pods: int = 4,
+        object_store: Size = "60Gi",
+        skew: float = 0.0,
+        memory: Size | None = None,
+        accelerator: Slice | GPU | None = None,
+        k8s: Connection | None = None,
+        prices: Prices | None = None,
+    ) -> None:
+        plan = plan_spill(data, pattern=pattern, pods=pods, object_store=object_store, skew=skew)
+        _memory_bytes(memory, plan)
+        require_connection(k8s, "_storage_classes")
+        machine, prices = _machine_of(accelerator), prices_or_list(prices)
+        super().__init__()
+        self._machine, self._prices = machine, prices
+        self._plan = plan
+        self._is_editing = False
+        self._lock = threading.RLock()  # the cluster's classes arrive on another thread
+
+        self._data = _size_input("Data size", data)
+        self._pattern = ipywidgets.Dropdown(
+            description="Pattern", options=[*PATTERNS], value=plan.pattern
+        )
+        self._skew = ipywidgets.BoundedFloatText(
+            round(plan.skew * 100, 10), max=100, description="Skew: commonest key, % of rows"
+        )
+        self._block = _size_input("Block size", plan.block_bytes)
+        self._pods = ipywidgets.IntText(pods, description="Pods")
+        self._memory = _size_input("Memory per Pod", memory, placeholder="optional")
+        self._store = _size_input("Object store per Pod", object_store)
+        self._kind = ipywidgets.RadioButtons(options=[(n, kind) for kind, n in KIND_NAMES.items()])
+        self._class = StorageClassChoice()
+        self._claim = ipywidgets.Text("ray-spill", description="Claim", continuous_update=False)
+        self._lay_out()
+        self._replan()
+        if k8s is not None:
+            self._in_background("list the storage classes", lambda: self._list_classes(k8s))
+
+    @property
+    def plan(self) -> SpillPlan:
+        """The plan behind `value`, with each term of the arithmetic."""
+        return self._plan
+
+    def __repr__(self) -> str:
+        return f"SpillPlanner(value={self.value!r})"
+
+    def _serve(
+        self,
+        *,
+        pods: int,
+        memory_bytes: int | None,
+        object_store_bytes: int | None,
+        accelerator: Slice | GPU | None,
+    ) -> None:
+        """Follow a group that is edited elsewhere. A store of None is Ray's default."""
+        if object_store_bytes is None and memory_bytes is not None:
+            object_store_bytes = default_object_store(memory_bytes)
+        with self._banner.catching(_ACTION):
+            with self._editing():
+                self._machine = _machine_of(accelerator)
+                self._pods.value = max(pods, 1)
+                self._memory.value = _size_text(memory_bytes)
+                self._store.value = _size_text(object_store_bytes) or self._store.value
+                self._pods.disabled = self._memory.disabled = True
+                self._store.disabled = object_store_bytes is not None
+            self._replan()
+
+    def _lay_out(self) -> None:
+        heading, self._picture, self._kinds, self._notes = Pane(), Pane(), Pane(), Pane()
+        heading.show(title("Spill volume"))
+        question = Pane()
+        question.show(section("Where it lives"))
+        choice = ipywidgets.Box([self._kinds, self._kind])
+        choice.add_class("krn-kind-choice")
+        workload = (self._data, self._pattern, self._skew, self._block)
+        pod = (self._pods, self._memory, self._store)
+        details = (self._class.field, self._claim)
+        for field in details:
+            field.add_class("krn-kind-detail")
+        self._fill(
+            *(heading, form(*workload), form(*pod), self._banner, self._picture),
+            *(question, choice, form(*details), self._notes),
+        )
+        for field in (*workload, *pod, self._kind, self._claim):
+            self._watch(field, "value", _ACTION, self._replan)
+        self._watch(self._class.field, "value", _ACTION, self._choose_class)
+
+    def _list_classes(self, k8s: Connection) -> None:
+        self._class.classes = k8s._storage_classes()
+        with self._banner.catching(_ACTION):
+            self._replan()
+
+    def _choose_class(self) -> None:
+        with self._lock:
+            if not self._is_editing:
+                self._class.wanted = self._class.field.value
+        self._replan()
+
+    @contextmanager
+    def _editing(self) -> Iterator[None]:
+        """Set fields without planning for each half-made state."""
+        with self._lock:
+            self._is_editing = True
+            try:
+                yield
+            finally:
+                self._is_editing = False
+
+    def _replan(self) -> None:
+        with self._lock:
+            if self._is_editing:
+                return
+            was_on_head = self._plan.on_head
+            self._show_fields_that_apply()
+            try:
+                self._adopt(self._read_plan())
+            except InvalidSpec:
+                self._mark_stale(True)
+                raise
+        # Observers run with the lock free, since they may hold locks of their own.
+        if self._volume != self.value:
+            self.set_trait("value", self._volume)
+        elif self._plan.on_head != was_on_head:  # the same volume, for another Pod
+            self._notify_trait("value", self.value, self.value)
+
+    def _adopt(self, plan: SpillPlan) -> None:
+        memory_bytes = _memory_bytes(self._memory.value.strip() or None, plan)
+        machine = None if plan.on_head else self._machine
+        with self._editing():
+            self._class.offer(machine)
+        self._plan, self._volume = plan, self._read_volume(plan)
+        self._draw(memory_bytes, machine)
+
+    def _show_fields_that_apply(self) -> None:
+        pattern, kind = PATTERNS[self._pattern.value], self._kind.value
+        for field, applies in [
+            (self._skew, pattern.key_copies > 0),
+            (self._block, pattern.copies is None),
+            (self._pods, not pattern.on_head),
+            (self._class.field, kind == "ephemeral"),
+            (self._claim, kind == "claim"),
+        ]:
+            reveal(field, applies)
+
+    def _read_plan(self) -> SpillPlan:
+        """A hidden field is not read, since nobody could fix it."""
+        pattern = PATTERNS[self._pattern.value]
+        return plan_spill(
+            self._data.value,
+            pattern=self._pattern.value,
+            pods=1 if pattern.on_head else self._pods.value,
+            object_store=self._store.value,
+            block=self._block.value if pattern.copies is None else DEFAULT_BLOCK_BYTES,
+            skew=self._skew.value / 100 if pattern.key_copies else 0.0,
+        )
+
+    def _read_volume(self, plan: SpillPlan) -> SpillVolume:
+        if self._kind.value == "claim":
+            return SpillVolume(claim=self._claim.value)
+        if self._kind.value == "emptyDir":
+            return SpillVolume(plan.volume.size, kind="emptyDir")
+        return SpillVolume(plan.volume.size, storage_class=self._class.name_to_write)
+
+    def _draw(self, memory_bytes: int | None, machine: Machine | None) -> None:
+        plan, kind = self._plan, self._kind.value
+        size = plan.volume.size_bytes or 0
+        own = disks.own_disk(size, self._class.chosen, machine, self._prices)
+        boot = disks.boot_disk(size, machine, self._prices)
+        picture = join(pattern_caption(plan), spill_design(plan, memory_bytes=memory_bytes))
+        kinds = spill_kinds(plan, own=own, boot=boot, chosen=kind)
+        notes = join(
+            self._class.note() if kind == "ephemeral" else None,
+            caption(
+                "Estimates. The time is for writing the fullest Pod’s objects once, at the disk’s "
+                f"top speed. Costs are from {self._prices.source}."
+            ),
+        )
+        self._picture.show(picture)
+        self._kinds.show(kinds)
+        self._notes.show(notes)
+        self._figure = join(picture, section("Where it lives", kinds), notes)
+        self._mark_stale(False)
+
+    def _mark_stale(self, is_stale: bool) -> None:
+        self._is_stale = is_stale
+        for pane in (self._picture, self._kinds):
+            (pane.add_class if is_stale else pane.remove_class)("krn-stale")
+
+    def _static(self) -> Markup:
+        return tag("div.krn-card", title("Spill volume"), self._figure)
+
+
+def _machine_of(accelerator: object) -> Machine | None:
+    if not isinstance(accelerator, Slice | GPU | None):
+        raise InvalidSpec(
+            f"accelerator must be a Slice or a GPU, such as kn.Slice('v6e', '4x4'), "
+            f"not {accelerator!r}."
+        )
+    return MACHINES[accelerator.machine_type] if isinstance(accelerator, Slice) else None
+
+
+def _memory_bytes(memory: Size | None, plan: SpillPlan) -> int | None:
+    size_bytes = None if memory is None else arguments.capacity(memory, "memory")
+    if size_bytes is not None and size_bytes <= plan.object_store_bytes:
+        raise InvalidSpec(
+            f"The object store ({format_bytes(plan.object_store_bytes)}) is part of the Pod's "
+            f"memory ({format_bytes(size_bytes)}), so it must be smaller. Ray's default is 30%."
+        )
+    return size_bytes
+
+
+def _size_text(size: Size | None) -> str:
+    return to_quantity(size) if isinstance(size, int) else str(size or "")
+
+
+def _size_input(description: str, size: Size | None, *, placeholder: str = "") -> ipywidgets.Text:
+    # Half-typed sizes, such as the 2 of 2Ti, are valid and would be planned for.
+    return ipywidgets.Text(
+        _size_text(size), description=description, placeholder=placeholder, continuous_update=False
+    )

@@ -1,0 +1,173 @@
+"""Choosing a context and a namespace."""
+
+from __future__ import annotations
+
+import ipywidgets
+
+from kuberay_nb._actions.contexts import (
+    ContextChoice,
+    list_contexts,
+    list_namespaces,
+    sandbox_context,
+)
+from kuberay_nb._api.connection import Connection, connect
+from kuberay_nb._kube.gke_name import GkeName
+from kuberay_nb._kube.kubeconfig import find_files
+from kuberay_nb._views.markup import Markup, caption, notice
+from kuberay_nb._views.studio import introduction, whereabouts
+from kuberay_nb.cloud._login import ClusterRow
+from kuberay_widgets._boxes import pane
+from kuberay_widgets._card import Pane, form, reveal
+from kuberay_widgets._studio.gke_finder import GkeFinder
+from kuberay_widgets._studio.part import Part, text_input
+from kuberay_widgets._studio.session import Session
+
+_MOST_NAMES = 8
+
+
+class ConnectStep(Part):
+    """No cluster is contacted, and no credential plugin runs, until the user presses Connect."""
+
+    def __init__(self, session: Session) -> None:
+        super().__init__(session)
+        self._sandbox = sandbox_context()
+        self._given_files = session.k8s._kubeconfig_files if session.k8s else ()
+        self._namespaces: dict[ContextChoice, list[str] | None] = {}
+        self._contexts: list[ContextChoice] = []
+        self._found: dict[ContextChoice, ClusterRow] = {}
+        self._finder = GkeFinder(session, self._offer_found)
+        self._context = ipywidgets.Dropdown(description="Context")
+        self._context.add_class("krn-wide")
+        self._namespace = text_input("Namespace")
+        self._known = ipywidgets.Dropdown(description="Namespace")
+        self._status = Pane()
+        self._showing = False
+        inputs = form(self._context, self._namespace, self._known)
+        inputs.children += (self._button("Connect", "connect", self._connect, "primary"),)
+        about = introduction(
+            "Where should it run?",
+            "Choose a context from your kubeconfig, or the sandbox: a Kubernetes cluster on this "
+            "machine, with real Ray and simulated TPUs, that costs nothing.",
+        )
+        outcome = self._progress, self._banner, self._status
+        self.children = (pane(about), inputs, *outcome, self._finder)
+        self._watch(self._context, "value", "choose the context", self._context_chosen)
+        self._watch(self._known, "value", "choose the namespace", self._namespace_chosen)
+        self._watch(self._namespace, "value", "choose the namespace", self.draw)
+
+    def enter(self) -> None:
+        k8s = self._session.k8s
+        choices = [_choice_of(k8s)] if k8s else []
+        for files in (self._given_files, find_files(None)):
+            with self._banner.catching(f"read the kubeconfig {' '.join(map(str, files))}"):
+                choices = [*list_contexts(files), *choices] if files or not k8s else choices
+        self._contexts = choices
+        self._offer(_choice_of(k8s) if k8s else None)
+        self._context_chosen()
+        self._finder.enter()
+        if k8s is not None and _choice_of(k8s) not in self._namespaces:
+            self._in_background("list the namespaces", lambda: self._list_namespaces(k8s))
+
+    def draw(self) -> None:
+        k8s, chosen = self._session.k8s, self._context.value
+        typed = self._namespace.value.strip() or (chosen and chosen.namespace)
+        names = self._namespaces.get(chosen) or []
+        # The list takes the place of typing once it is known, which needs a connection.
+        reveal(self._known, typed in names)
+        reveal(self._namespace, typed not in names)
+        self._showing = True
+        try:
+            if list(self._known.options) != names:
+                self._known.options = names
+            self._known.value = typed if typed in names else None
+        finally:
+            self._showing = False
+        if k8s is None:
+            self._status.show(caption("You can design now, and connect when it is time to launch."))
+        elif (chosen, typed) == (_choice_of(k8s), k8s.namespace):
+            self._status.show(_connected(k8s, names))
+        else:
+            where = whereabouts(k8s.context, k8s.namespace)
+            words = "Still connected to ", where, ". Press Connect to move."
+            self._status.show(notice(words, tone="warn"))
+
+    def _offer(self, chosen: ContextChoice | None) -> None:
+        choices = list(dict.fromkeys([*self._contexts, *self._found, self._sandbox]))
+        self._context.options = [(self._label(each, choices), each) for each in choices]
+        self._context.value = chosen if chosen in choices else choices[0]
+
+    def _offer_found(self, rows: list[ClusterRow]) -> None:
+        """The list may arrive at any moment, so what is chosen and typed stays."""
+        chosen, typed = self._context.value, self._namespace.value
+        self._found = {ContextChoice(GkeName.parse(row.gke).context, ()): row for row in rows}
+        if chosen is not None and _gke_of(chosen) and chosen not in self._found:
+            self._contexts.append(chosen)
+        self._offer(chosen)
+        self._namespace.value = typed
+
+    def _label(self, choice: ContextChoice, choices: list[ContextChoice]) -> str:
+        if choice == self._sandbox:
+            return "The sandbox (local, free)"
+        if gke := _gke_of(choice):
+            row = self._found.get(choice)
+            state = f", {row.state}" if row and row.state != "running" else ""
+            return f"{gke.name} (GKE, {gke.project}, {gke.location}{state})"
+        has_twin = sum(each.name == choice.name for each in choices) > 1
+        return f"{choice.name} ({choice.files[0]})" if has_twin and choice.files else choice.name
+
+    def _context_chosen(self) -> None:
+        k8s, chosen = self._session.k8s, self._context.value
+        if chosen is not None:
+            is_current = k8s is not None and chosen == _choice_of(k8s)
+            self._namespace.value = k8s.namespace if k8s and is_current else chosen.namespace
+            self._namespace.placeholder = chosen.namespace
+        self.draw()
+
+    def _namespace_chosen(self) -> None:
+        if not self._showing:
+            self._namespace.value = self._known.value
+
+    def _connect(self) -> None:
+        chosen, namespace = self._context.value, self._namespace.value.strip() or None
+
+        def work() -> None:
+            if chosen == self._sandbox:
+                k8s = connect(sandbox=True, namespace=namespace)
+            elif gke := _gke_of(chosen):
+                before = self._session.k8s
+                same = before if before and _choice_of(before) == chosen else None
+                endpoint = same._client._target.endpoint if same else None
+                k8s = connect(gke=str(gke), endpoint=endpoint, namespace=namespace)
+            else:
+                context = chosen.name if chosen.files else None
+                k8s = connect(context=context, kubeconfig=chosen.files, namespace=namespace)
+            self._session.adopt(k8s)
+            self._list_namespaces(k8s)
+
+        is_local = chosen == self._sandbox
+        doing = "Starting the sandbox. The first time, it downloads its programs…"
+        self._work("connect", doing if is_local else f"Connecting to {chosen.name}…", work)
+
+    def _list_namespaces(self, k8s: Connection) -> None:
+        names = list_namespaces(k8s._client)
+        with self._session.lock:
+            self._namespaces[_choice_of(k8s)] = names
+            self.draw()
+
+
+def _connected(k8s: Connection, namespaces: list[str]) -> Markup:
+    """`namespaces` is empty where they could not be listed."""
+    words = "Connected to ", whereabouts(k8s.context, k8s.namespace)
+    if not namespaces or k8s.namespace in namespaces:
+        return notice(words, ".", tone="good")
+    others = ", ".join(namespaces[:_MOST_NAMES]) + (", …" if namespaces[_MOST_NAMES:] else ".")
+    return notice(words, f", but there is no such namespace. The cluster has {others}", tone="warn")
+
+
+def _gke_of(choice: ContextChoice) -> GkeName | None:
+    """The cluster, if it is reached with Google's credentials and not through a kubeconfig."""
+    return None if choice.files else GkeName.of_context(choice.name)
+
+
+def _choice_of(k8s: Connection) -> ContextChoice:
+    return ContextChoice(k8s.context, k8s._kubeconfig_files, k8s.namespace)

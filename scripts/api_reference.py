@@ -3,6 +3,9 @@
 import importlib
 import inspect
 import re
+from pathlib import Path
+
+from scripts import command_reference
 
 PACKAGES = {
     "kn": "kuberay_nb",
@@ -17,17 +20,27 @@ RETURNED = {
     *("QueuedResource", "QueuedStatus", "RaySession", "Recorder", "Recording", "Repair"),
     *("Reply", "Service", "ServiceStatus", "SpillPlan", "Submission"),
 }
-INTRO = """# API
-
-Made by `make docs` from the code's signatures and docstrings. A name that is not here is \
-internal. Arguments after `*` are keywords only, and the packages ship their type annotations.
+# Those of them that users mostly just read. Each gets one line.
+RESULTS = {
+    *("Candidate", "Change", "DashboardLink", "Finding", "Findings", "JobStatus", "ModelFit"),
+    *("Outcome", "Preflight", "Query", "QueuedStatus", "RaySession", "Recorder", "Repair"),
+    *("Reply", "ServiceStatus", "SpillPlan"),
+}
+SURFACE = Path(__file__).parents[1] / "tests" / "public_surface.txt"
+INTRO = """# API and commands
 
 ```python
 import kuberay_nb as kn
 import kuberay_widgets as kw
 from kuberay_nb import cloud, course
 ```
-"""
+
+Made by `make docs` from the code. Each entry has the first sentence of its docstring, and \
+`help(kn.Cluster)` and the like show the rest. A name that is not here is internal.
+
+Contents: [kn](#kuberay_nb), [cloud](#kuberay_nbcloud), [course](#kuberay_nbcourse), \
+[kw](#kuberay_widgets), [results](#results), [exceptions](#exceptions), [columns](#columns), \
+[command line](#command-line)."""
 
 
 def exports(alias):
@@ -72,49 +85,87 @@ def members(cls):
         yield name, next(filter(None, texts), "")
 
 
-def prose(docstring):
-    """Markdown would take a `<word>` outside backticks for a tag."""
-    parts = re.split(r"(`[^`]*`)", inspect.cleandoc(docstring or ""))
+def summary(docstring):
+    """The first sentence. Markdown would take a `<word>` outside backticks for a tag."""
+    paragraph = " ".join(inspect.cleandoc(docstring or "").split("\n\n")[0].split())
+    sentence = re.match(r"(?:`[^`]*`|.)*?(?:\.(?= [A-Z`])|$)", paragraph)[0]
+    parts = re.split(r"(`[^`]*`)", sentence)
     return "".join(part if part.startswith("`") else part.replace("<", "&lt;") for part in parts)
 
 
+def is_method(cls, name):
+    found = getattr(cls, name, None)
+    return inspect.isfunction(found) or inspect.ismethod(found)
+
+
+def label(cls, name):
+    if not is_method(cls, name):
+        return f"`{name}`"
+    method = getattr(cls, name)
+    return f"`{name}{arguments(method)}`{returns(method, cls)}"
+
+
 def class_body(cls):
-    rows, bare = [], []
-    for name, docstring in members(cls):
-        found = getattr(cls, name, None)
-        label = f"`{name}`"
-        if inspect.isfunction(found) or inspect.ismethod(found):
-            label = f"`{name}{arguments(found)}`{returns(found, cls)}"
-        elif not docstring:
-            bare.append(label)
-            continue
-        rows.append(f"- {label}: {' '.join(prose(docstring).split())}".rstrip(": "))
-    if bare:
-        yield f"Attributes: {', '.join(bare)}."
-    if rows:
-        yield "\n".join(rows)
+    attributes = [label(cls, name) for name, _ in members(cls) if not is_method(cls, name)]
+    if attributes:
+        yield f"Attributes: {', '.join(attributes)}."
+    yield "\n".join(
+        f"- {label(cls, name)}: {summary(docstring)}".rstrip(": ")
+        for name, docstring in members(cls)
+        if is_method(cls, name)
+    )
 
 
 def entry(alias, name, value):
     yield f"### {alias}.{name}"
     is_class = inspect.isclass(value)
-    if is_class and issubclass(value, Exception):
-        yield f"Derives from {' and '.join(f'`{base.__name__}`' for base in value.__bases__)}."
-    elif name not in RETURNED:
+    if name not in RETURNED:
         yield f"`{alias}.{name}{arguments(value)}`{'' if is_class else returns(value)}"
-    yield prose(value.__doc__)
+    yield summary(value.__doc__)
     if is_class:
         yield from class_body(value)
 
 
-def section(alias):
-    found = exports(alias)
+def is_exception(value):
+    return inspect.isclass(value) and issubclass(value, Exception)
+
+
+def package_section(alias):
     yield f"## {PACKAGES[alias]}"
-    yield ", ".join(f"[{name}](#{alias}{name.lower()})" for name in found)
-    for name, value in found.items():
-        yield from entry(alias, name, value)
+    for name, value in exports(alias).items():
+        if name not in RESULTS and not is_exception(value):
+            yield from entry(alias, name, value)
+
+
+def result_line(name, cls):
+    listed = ", ".join(label(cls, member) for member, _ in members(cls))
+    return f"- **{name}**: {summary(cls.__doc__)}" + (listed and f" Has {listed}.")
+
+
+def exception_line(name, cls):
+    bases = ", ".join(f"`{base.__name__}`" for base in cls.__bases__)
+    return result_line(name, cls).replace("**: ", f"** ({bases}): ", 1)
+
+
+def columns_section():
+    """The columns of each DataFrame, from the list that a test holds the code to."""
+    frames = re.findall(r"^([^:=\n]+): (?!a list)(.+)", SURFACE.read_text(), re.MULTILINE)
+    lines = [f"- **{name}**: `{'`, `'.join(columns.split())}`" for name, columns in frames]
+    return ["## Columns", "\n".join(lines)]
 
 
 def page():
-    parts = [part for alias in PACKAGES for part in section(alias) if part]
-    return "\n\n".join([INTRO.rstrip(), *parts]) + "\n"
+    public = {
+        f"{alias}.{name}": value for alias in PACKAGES for name, value in exports(alias).items()
+    }
+    results = [result_line(name, cls) for name, cls in public.items() if cls.__name__ in RESULTS]
+    exceptions = [exception_line(name, cls) for name, cls in public.items() if is_exception(cls)]
+    parts = [
+        INTRO,
+        *(part for alias in PACKAGES for part in package_section(alias)),
+        *("## Results", "\n".join(results)),
+        *("## Exceptions", "\n".join(exceptions)),
+        *columns_section(),
+        *command_reference.sections(),
+    ]
+    return "\n\n".join(filter(None, parts)) + "\n"

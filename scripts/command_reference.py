@@ -1,21 +1,16 @@
-"""docs/command-line.md, from the parser of `kuberay-nb`."""
+"""The commands in docs/api.md, from the parser of `kuberay-nb`."""
 
 import argparse
 
 from kuberay_nb._cli.main import build_parser
-from scripts.rule_table import cell
 
-INTRO = """# Command line
+INTRO = """## Command line
 
-Made by `make docs` from the parser itself. Every command takes `--help`, and \
-`kuberay-nb --version` prints the version. `python -m kuberay_nb` is the same program.
+`--help` explains each command's arguments, and `kuberay-nb --version` prints the version. \
+`python -m kuberay_nb` is the same program.
 
-| Exit code | Means |
-|---|---|
-| 0 | Done |
-| 1 | The answer is no: a finding is an error, the sandbox is not running, or you declined |
-| 2 | It could not be done, or the arguments are wrong |
-| 130 | Interrupted |"""
+The exit code is 0 when done, 2 on a failure or wrong arguments, and 130 when interrupted. It is \
+1 when the answer is no: a finding is an error, the sandbox is not running, or you declined."""
 
 
 def commands(parser, summary=None):
@@ -37,22 +32,21 @@ def spelling(action):
     value = "|".join(action.choices) if action.choices else action.metavar or action.dest.upper()
     if not action.option_strings:
         return value + ("..." if action.nargs in ("*", "+") else "")
-    return ", ".join(action.option_strings) + ("" if action.nargs == 0 else f" {value}")
-
-
-def row(action):
-    meaning = cell(sentence((action.help or "") % vars(action)))
-    return f"| `{cell(spelling(action))}` | {meaning} |"
+    return "[" + "|".join(action.option_strings) + ("]" if action.nargs == 0 else f" {value}]")
 
 
 def section(parser, summary):
-    yield f"## {parser.prog}"
+    shown = [
+        action
+        for action in parser._actions
+        if action.dest != "help" and action.help != argparse.SUPPRESS
+    ]
+    yield f"### {parser.prog}"
+    yield " ".join(f"`{spelling(action)}`" for action in shown)
     yield sentence(parser.description or summary).removesuffix(".") + "."
-    shown = [x for x in parser._actions if x.dest != "help" and x.help != argparse.SUPPRESS]
-    if shown:
-        yield "\n".join(["| Argument | Meaning |", "|---|---|", *map(row, shown)])
 
 
-def page():
-    parts = [part for command in commands(build_parser()) for part in section(*command)]
-    return "\n\n".join([INTRO, *parts]) + "\n"
+def sections():
+    yield INTRO
+    for command in commands(build_parser()):
+        yield from section(*command)

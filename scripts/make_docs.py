@@ -2,12 +2,11 @@
 
 from pathlib import Path
 
-from scripts import api_reference, command_reference, rule_table
+from scripts import api_reference, rule_table
 
 DOCS = Path(__file__).parents[1] / "docs"
 PAGES = {
     "api.md": api_reference.page,
-    "command-line.md": command_reference.page,
     "rules.md": rule_table.page,
 }
 

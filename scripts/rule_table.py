@@ -5,24 +5,25 @@ from kuberay_nb._doctor.diagnose import LIVE_RULES
 from kuberay_nb._doctor.insights import INSIGHT_RULES
 from kuberay_nb._doctor.preflight_rules import PREFLIGHT_RULES
 
-INTRO = """# The doctor's rules
+INTRO = """# Finding codes
 
-Made by `make docs` from the rules themselves. The severity and the fix are the usual ones: a \
-finding gives those that suit its case. See [the doctor](doctor.md) for how to run and silence them.
+Made by `make docs` from the rules. A finding carries its own fix, and its severity can differ \
+from the usual one listed here. [Troubleshoot](troubleshoot.md) says how to run and silence the \
+rules, and [Install](install.md#self-check) has the self-check's codes.
 """
 
 
-def cell(text):
-    return " ".join(text.split()).replace("|", r"\|").replace("<", "&lt;")
-
-
-def table(title, rules):
-    rows = [
-        f"| `{rule.code}` | {rule.severity} | {cell(rule.summary)} | {cell(rule.fix)} |"
+def section(title, rules):
+    """A heading for each code, so that `rules.md#CODE` leads to it."""
+    entries = [
+        f"\n### {rule.code}\n\n*{rule.severity.capitalize()}.* {plain(rule.summary)}\n"
         for rule in rules
     ]
-    head = ["", f"## {title}", "", "| Code | Severity | Finds | Fix |", "|---|---|---|---|"]
-    return "\n".join([*head, *rows, ""])
+    return f"\n## {title}\n" + "".join(entries)
+
+
+def plain(text):
+    return " ".join(text.split()).replace("<", "&lt;")
 
 
 def page():
@@ -32,4 +33,4 @@ def page():
         "On a live cluster": LIVE_RULES,
         "From readings": INSIGHT_RULES,
     }
-    return INTRO + "".join(table(title, rules) for title, rules in sections.items())
+    return INTRO + "".join(section(title, rules) for title, rules in sections.items())

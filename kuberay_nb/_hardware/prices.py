@@ -1,4 +1,4 @@
-"""What hardware costs, in US dollars. docs/prices.md says where each list price comes from."""
+"""What hardware costs, in US dollars. docs/slices.md says where each list price comes from."""
 
 from __future__ import annotations
 

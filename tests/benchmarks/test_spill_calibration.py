@@ -21,7 +21,7 @@ def test_no_recorded_run_is_under_sized_and_the_median_is_under_twice(grid):
 
 def test_the_manual_gives_todays_figure():
     peaks = results.read(results.RECORDED / "held-out.csv")
-    manual = results.RECORDED.parents[1] / "docs" / "spill-planner.md"
+    manual = results.RECORDED.parents[1] / "docs" / "benchmarks.md"
     assert results.summary(peaks) in manual.read_text(encoding="utf-8")
 
 

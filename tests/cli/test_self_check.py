@@ -174,6 +174,6 @@ def test_with_no_file_it_looks_no_further(on_google, code, monkeypatch):
 
 
 def test_the_docs_list_every_code():
-    page = (Path(__file__).parents[2] / "docs/workbench.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/install.md").read_text()
     listed = dict(re.findall(r"^\| `(\S+)` \| (error|warning|note) \|", page, re.MULTILINE))
     assert listed == {code: severity for code, (severity, _) in CODES.items()}

@@ -50,7 +50,7 @@ def workspace(tmp_path, monkeypatch):
     (tmp_path / "cluster.yaml").write_text(
         parked.design(service_account="ksa").to_yaml().replace("ksa", "$KSA_NAME")
     )
-    example = blocks(ROOT / "docs" / "profiles.md", "yaml")[0].source
+    example = blocks(ROOT / "docs" / "specs.md", "yaml")[0].source
     for name in ("kuberay-nb.yaml", "inventory.yaml"):
         (tmp_path / name).write_text(example)
 

@@ -119,7 +119,7 @@ def test_a_plugins_trait_is_enforced_by_selectors(installed_plugin):
 
 
 def test_the_example_in_the_docs_works(tmp_path):
-    page = (Path(__file__).parents[2] / "docs" / "plugins.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[2] / "docs" / "extend.md").read_text(encoding="utf-8")
     with installed(tmp_path, re.search(r"```python\n(.*?)```", page, re.DOTALL)[1]):
         spec = spec_of(kn.WorkerGroup("npu", accelerator=registry.device_of(plugin_node())))
         assert [line.per_hour for line in cost_of(spec).lines if "acme" in line.item] == [6]

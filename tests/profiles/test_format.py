@@ -150,7 +150,7 @@ def test_what_is_read_can_be_saved_elsewhere(format_1, tmp_path, write, start, n
 
 
 def test_the_manual_s_examples_are_read(write):
-    manual = (Path(__file__).parents[2] / "docs" / "profiles.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs" / "specs.md").read_text()
     blocks = re.findall(r"```yaml\n(.*?)```", manual, re.S)
     assert all(read(write(blocks[0])))
 

@@ -1,4 +1,4 @@
-"""The estimate, against published worked examples. docs/model-fit.md cites them."""
+"""The estimate, against published worked examples. docs/benchmarks.md cites them."""
 
 import math
 

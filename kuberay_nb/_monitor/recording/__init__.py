@@ -1,1 +1,1 @@
-"""The file that holds a recording. docs/formats.md describes its format."""
+"""The file that holds a recording. docs/security.md describes its format."""

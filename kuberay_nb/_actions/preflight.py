@@ -33,7 +33,7 @@ from kuberay_nb._hardware import registry
 from kuberay_nb._kube import paths
 from kuberay_nb._kube.capacity import storage_classes
 from kuberay_nb._kube.client import Client, Object
-from kuberay_nb._kube.errors import servers_words
+from kuberay_nb._kube.errors import server_message
 from kuberay_nb._profiles.inventory import Inventory, as_inventory
 from kuberay_nb._spec.base import name_of
 from kuberay_nb._spec.cluster import ClusterSpec
@@ -175,7 +175,7 @@ class _Asker:
         except Conflict:
             return DryRun()  # only the store objects, so it has passed admission
         except Error as error:
-            refusal = servers_words(error)
+            refusal = server_message(error)
             is_silence = isinstance(error, Unreachable) and "webhook" not in refusal
             if " cannot create resource " in refusal:
                 self.unread[what] = "no right"

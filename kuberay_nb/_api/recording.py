@@ -17,7 +17,7 @@ from kuberay_nb._core.errors import Error, InvalidSpec, shown
 from kuberay_nb._core.records import State
 from kuberay_nb._core.timing import parse_time
 from kuberay_nb._core.wording import counted
-from kuberay_nb._kube.errors import unexpected
+from kuberay_nb._kube.errors import unexpected_error
 from kuberay_nb._monitor.monitor import ClusterMonitor
 from kuberay_nb._monitor.recording.database import file_path
 from kuberay_nb._monitor.recording.reader import Reader
@@ -97,7 +97,9 @@ class Recorder:
         try:
             self._record()
         except Exception as error:
-            self._fault = error if isinstance(error, Error) else unexpected(error, "Recording")
+            self._fault = (
+                error if isinstance(error, Error) else unexpected_error(error, "Recording")
+            )
             log.error("The recording of %s has stopped. %s", self._state.name, self._fault)
         finally:
             self._unsubscribe()

@@ -10,7 +10,7 @@ from kuberay_nb._core.findings import Finding
 class Error(Exception):
     """The base of all kuberay-nb errors. `findings` holds the diagnosis, where there is one."""
 
-    _said: str | None = None  # see kube.failures.servers_words
+    _server_message: str | None = None  # see _kube.errors.server_message
 
     def __init__(self, message: str, *, findings: Iterable[Finding] = ()) -> None:
         self.findings = tuple(findings)

@@ -131,7 +131,7 @@ class Login:
 
 
 @dataclass(frozen=True)
-class Target:
+class ConnectionTarget:
     context: str
     namespace: str
     log_in: Callable[[], Login]
@@ -146,7 +146,7 @@ class Target:
 
 def find_target(
     *, kubeconfig: PathLike | Sequence[PathLike] | None = None, context: str | None = None
-) -> Target:
+) -> ConnectionTarget:
     """A kubeconfig's context or, where there is no kubeconfig, this Pod's service account."""
     files = find_files(kubeconfig)
     if files:
@@ -156,10 +156,10 @@ def find_target(
             # Read again, for a user who has logged in since; the server must not change under us.
             return log_in_to(replace(chosen, user=Kubeconfig(files).context(chosen.name).user))
 
-        return Target(chosen.name, chosen.namespace, log_in, tuple(files))
+        return ConnectionTarget(chosen.name, chosen.namespace, log_in, tuple(files))
     if context is None and os.environ.get("KUBERNETES_SERVICE_HOST"):
         account = _service_account()
-        return Target(account.name, account.namespace, lambda: log_in_to(account))
+        return ConnectionTarget(account.name, account.namespace, lambda: log_in_to(account))
     raise NotFound(
         "There is no kubeconfig in $KUBECONFIG or ~/.kube/config. For GKE, pass "
         "gke='PROJECT/LOCATION/NAME' or run `gcloud container clusters get-credentials NAME "

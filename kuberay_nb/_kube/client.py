@@ -16,7 +16,7 @@ from kubernetes.client import ApiClient
 from urllib3._collections import HTTPHeaderDict  # public only from urllib3 2
 
 from kuberay_nb._core.errors import Conflict, Error, InvalidSpec
-from kuberay_nb._kube.auth import Login, Target
+from kuberay_nb._kube.auth import ConnectionTarget, Login
 from kuberay_nb._kube.errors import api_error, connection_error, header_value, read_status
 from kuberay_nb._kube.in_flight import InFlight
 from kuberay_nb._kube.kubeconfig import accept_older_certificates
@@ -36,7 +36,7 @@ _PATCH_DOES_NOT_APPLY = ("rejected our request due to an error in our request", 
 class Client:
     """Safe to share between threads."""
 
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: ConnectionTarget) -> None:
         self.context = target.context
         self.in_flight = InFlight()
         self._target = target

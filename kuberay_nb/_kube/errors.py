@@ -17,7 +17,7 @@ from kuberay_nb._core.errors import (
 _CUT = ("connection aborted", "connection reset", "broken pipe", "eof occurred", "host was lost")
 
 
-class Status(msgspec.Struct):
+class ApiStatus(msgspec.Struct):
     kind: str = ""
     code: int = 0
     message: str = ""
@@ -27,10 +27,10 @@ class Expired(Unreachable):
     """The API server no longer has the changes since a resource version."""
 
 
-def read_status(body: bytes) -> Status | None:
+def read_status(body: bytes) -> ApiStatus | None:
     """The API server's own answer, or None if the body came from something else."""
     try:
-        status = msgspec.json.decode(body, type=Status)
+        status = msgspec.json.decode(body, type=ApiStatus)
     except msgspec.DecodeError:
         return None
     return status if status.kind == "Status" else None
@@ -40,13 +40,13 @@ def api_error(code: int, body: bytes, *, context: str) -> Error:
     status = read_status(body)
     said = (status.message if status else body[:300].decode(errors="replace")).strip().rstrip(".")
     error = _explained(code, said, context)
-    error._said = None if code == 401 else said
+    error._server_message = None if code == 401 else said
     return error
 
 
-def servers_words(error: Error) -> str:
+def server_message(error: Error) -> str:
     """What the API server said, without our sentence and advice. Else the whole message."""
-    return str(error).removesuffix(".") if error._said is None else error._said
+    return str(error).removesuffix(".") if error._server_message is None else error._server_message
 
 
 def _explained(code: int, said: str, context: str) -> Error:
@@ -72,7 +72,7 @@ def _explained(code: int, said: str, context: str) -> Error:
     )
 
 
-def unexpected(error: Exception, doing: str) -> Error:
+def unexpected_error(error: Exception, doing: str) -> Error:
     """For a background thread, which must report a fault and go on. Its text may hold anything."""
     return Error(f"{doing} failed with {type(error).__name__}. It will be tried again.")
 

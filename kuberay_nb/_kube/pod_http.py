@@ -39,18 +39,18 @@ class Address:
 
 
 @dataclass(frozen=True)
-class Request:
+class PodRequest:
     method: str
     path: str
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
     body: bytes | None = field(default=None, repr=False)
     timeout: float = 30
-    most_bytes: int | None = None
+    max_bytes: int | None = None
     """A longer reply raises, also if it is only longer once unpacked."""
 
 
 @dataclass(frozen=True)
-class Reply:
+class PodReply:
     status: int
     body: bytes = field(repr=False)
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
@@ -72,8 +72,8 @@ class PodHttp:
         self._idle: list[tuple[Address, Tunnel]] = []
         self._forbidden: set[str] = set()
 
-    def send(self, address: Address, request: Request) -> Reply:
-        routes: dict[str, Callable[[], Reply]] = {
+    def send(self, address: Address, request: PodRequest) -> PodReply:
+        routes: dict[str, Callable[[], PodReply]] = {
             "pods/portforward": lambda: self._by_tunnel(address, request),
             "pods/proxy": lambda: self._by_proxy("pods", address.pod, address.port, request),
         }
@@ -135,7 +135,7 @@ class PodHttp:
                 del self._busy[threading.current_thread()]
                 self._lock.notify_all()
 
-    def _by_proxy(self, resource: str, name: str, port: int, request: Request) -> Reply:
+    def _by_proxy(self, resource: str, name: str, port: int, request: PodRequest) -> PodReply:
         if "authorization" in _lowered(request.headers.items()):
             raise Forbidden("On this route the header would replace the Kubernetes credential.")
         response = self._client.request(
@@ -144,26 +144,26 @@ class PodHttp:
             headers={"Accept-Encoding": "gzip", **request.headers},
             body=request.body,
             timeout=request.timeout,
-            stream=request.most_bytes is not None,
+            stream=request.max_bytes is not None,
             proxied=True,
         )
         headers = _lowered(response.headers.items())
         # The client has read a refusal already, to see whose it is.
-        if request.most_bytes is None or response.status >= 400:
-            return Reply(response.status, _within(response.data, request.most_bytes), headers)
+        if request.max_bytes is None or response.status >= 400:
+            return PodReply(response.status, _within(response.data, request.max_bytes), headers)
         try:
             body = bytearray()
             for piece in response.stream(decode_content=True):
                 body += piece
-                _within(body, request.most_bytes)
-            return Reply(response.status, bytes(body), headers)
+                _within(body, request.max_bytes)
+            return PodReply(response.status, bytes(body), headers)
         except urllib3.exceptions.HTTPError as error:
             raise _no_answer(Address(name, port), error) from None
         finally:
             response.close()
             response.release_conn()
 
-    def _by_tunnel(self, address: Address, request: Request) -> Reply:
+    def _by_tunnel(self, address: Address, request: PodRequest) -> PodReply:
         # A kept tunnel may have died unseen, and only a GET is safe to send twice.
         kept = self._take(address) if request.method == "GET" else None
         try:
@@ -181,7 +181,7 @@ class PodHttp:
         except (OSError, http.client.HTTPException) as error:
             raise _no_answer(address, error) from None
 
-    def _exchange(self, tunnel: Tunnel, address: Address, request: Request) -> Reply:
+    def _exchange(self, tunnel: Tunnel, address: Address, request: PodRequest) -> PodReply:
         reusable = False
         try:
             self._client.in_flight.enter(tunnel)
@@ -192,9 +192,9 @@ class PodHttp:
             connection.sock = tunnel
             connection.request(request.method, request.path, request.body, headers)
             with connection.getresponse() as response:
-                body = _body(response, request.most_bytes)
+                body = _body(response, request.max_bytes)
                 reusable = not response.will_close
-                return Reply(response.status, body, _lowered(response.getheaders()))
+                return PodReply(response.status, body, _lowered(response.getheaders()))
         finally:
             if reusable:
                 self._keep(address, tunnel)

@@ -14,7 +14,7 @@ import urllib3
 
 from kuberay_nb._core.errors import Error, Unauthorized, Unreachable
 from kuberay_nb._kube.client import READ_SECONDS, Client
-from kuberay_nb._kube.errors import Expired, Status, api_error, unexpected
+from kuberay_nb._kube.errors import ApiStatus, Expired, api_error, unexpected_error
 
 T = TypeVar("T")
 
@@ -32,7 +32,7 @@ class _Body(msgspec.Struct, Generic[T]):
     items: list[T]
 
 
-class Listing:
+class StreamedList:
     """Gives its items once, as they arrive. It has a `version` when the last has been taken."""
 
     def __init__(self, chunks: Iterable[bytes], kind: Any) -> None:
@@ -136,7 +136,7 @@ class Watch:
         try:
             with self._open(self._params, {"Accept-Encoding": "gzip"}, READ_SECONDS) as response:
                 chunks = response.stream(_LIST_CHUNK_BYTES, decode_content=True)
-                listing = Listing(self._unless_stopped(chunks), self._kind)
+                listing = StreamedList(self._unless_stopped(chunks), self._kind)
                 self._sink.replace(listing)
             self._version = listing.version
             self._faults, self._reported = 0, False
@@ -146,7 +146,7 @@ class Watch:
         except Error as error:
             failure = error
         except Exception as error:
-            failure = unexpected(error, f"Listing {self._path}")
+            failure = unexpected_error(error, f"Listing {self._path}")
         self._report(failure)
 
     def _unless_stopped(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
@@ -226,7 +226,7 @@ class Watch:
         self._version = msgspec.json.decode(notice.object, type=_Notice).metadata.resource_version
 
     def _failure(self, status: bytes) -> Error:
-        code = msgspec.json.decode(status, type=Status).code
+        code = msgspec.json.decode(status, type=ApiStatus).code
         if code != 429:
             if self._failed_at == self._version:
                 return Expired("The API server cannot go on from this version.")

@@ -18,7 +18,7 @@ from kuberay_nb._core.quantities import quantity_or_none
 from kuberay_nb._core.records import Pod, Source, SpillReading, Topic
 from kuberay_nb._kube import paths
 from kuberay_nb._kube.client import Client
-from kuberay_nb._kube.errors import unexpected
+from kuberay_nb._kube.errors import unexpected_error
 from kuberay_nb._monitor import scrape_pool
 from kuberay_nb._monitor.scrape_pool import Outcome, ScrapePool
 from kuberay_nb._monitor.sources import series
@@ -106,7 +106,9 @@ class Poller:
         try:
             return self._round()
         except Exception as error:
-            reason = str(error if isinstance(error, Error) else unexpected(error, "Reading Ray"))
+            reason = str(
+                error if isinstance(error, Error) else unexpected_error(error, "Reading Ray")
+            )
         self._without_ray(reason)
         # A head that is too busy to answer gets a rest too.
         return min(max(time.monotonic() - started, MIN_INTERVAL_SECONDS / 2), MAX_INTERVAL_SECONDS)

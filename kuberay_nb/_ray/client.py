@@ -16,7 +16,7 @@ from kuberay_nb._core.redaction import masked_text
 from kuberay_nb._kube import paths
 from kuberay_nb._kube.client import Client, Object
 from kuberay_nb._kube.errors import header_value
-from kuberay_nb._kube.pod_http import Address, PodHttp, Reply, Request
+from kuberay_nb._kube.pod_http import Address, PodHttp, PodReply, PodRequest
 from kuberay_nb._monitor.store import Store
 
 _DASHBOARD_PORT = 8265
@@ -45,7 +45,7 @@ class RayApi:
         self, method: str, path: str, *, body: bytes | None = None, timeout: float = 30
     ) -> bytes:
         head = self.current_head()
-        request = Request(method, path, head.headers, body, timeout)
+        request = PodRequest(method, path, head.headers, body, timeout)
         return self._checked(self._http.send(head.address, request), path)
 
     def json(self, method: str, path: str, *, body: object = None, timeout: float = 30) -> Object:
@@ -68,7 +68,7 @@ class RayApi:
         port = _port(dig(start, "dashboard-agent-listen-port"), _AGENT_PORT)
         headers = {**head.headers, "Range": f"bytes={span}", "Accept-Encoding": "identity"}
         address = Address(head.address.pod, port, run=head.address.run)
-        reply = self._http.send(address, Request("GET", path, headers))
+        reply = self._http.send(address, PodRequest("GET", path, headers))
         if reply.status == 416:  # nothing there yet
             return b""
         body = self._checked(reply, path)
@@ -83,7 +83,9 @@ class RayApi:
 
     def scrape(self, pod: Pod) -> bytes:
         start = dig(self._store.group_spec(pod.group), "rayStartParams", "metrics-export-port")
-        request = Request("GET", "/metrics", self.current_head().headers, timeout=_SCRAPE_SECONDS)
+        request = PodRequest(
+            "GET", "/metrics", self.current_head().headers, timeout=_SCRAPE_SECONDS
+        )
         address = Address(pod.name, _port(start, _METRICS_PORT), run=run_of(pod))
         reply = self._http.send(address, request)
         return self._checked(reply, "/metrics")
@@ -127,7 +129,7 @@ class RayApi:
         service = dig(self._store.resource, "status", "head", "serviceName")
         address = Address(pod.name, _port(port, _DASHBOARD_PORT), service, run_of(pod))
         # Ray refuses a token that it did not ask for. Versions without tokens answer 404.
-        reply = self._http.send(address, Request("GET", _MODE_PATH, timeout=10))
+        reply = self._http.send(address, PodRequest("GET", _MODE_PATH, timeout=10))
         mode = {} if reply.status == 404 else _decoded(self._checked(reply, _MODE_PATH), _MODE_PATH)
         if mode.get("authentication_mode", "disabled") == "disabled":
             return Head(address, {})
@@ -158,7 +160,7 @@ class RayApi:
             ) from None
         return base64.b64decode(dig(secret, "data", key, default="")).decode(errors="replace")
 
-    def _checked(self, reply: Reply, path: str) -> bytes:
+    def _checked(self, reply: PodReply, path: str) -> bytes:
         if reply.status < 300:
             return reply.body
         if reply.status in (401, 403):

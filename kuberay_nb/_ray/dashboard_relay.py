@@ -12,7 +12,7 @@ from urllib.parse import unquote
 
 from kuberay_nb._core.errors import Error
 from kuberay_nb._kube.client import Client
-from kuberay_nb._kube.pod_http import Address, PodHttp, Reply, Request
+from kuberay_nb._kube.pod_http import Address, PodHttp, PodReply, PodRequest
 from kuberay_nb._monitor.monitor import ClusterMonitor
 from kuberay_nb._ray import listener
 from kuberay_nb._ray.client import run_of
@@ -59,11 +59,11 @@ class DashboardRelay:
     def _serve(self, connection: socket.socket) -> None:
         _Visit(connection, self._fetch)
 
-    def _fetch(self, path: str, headers: dict[str, str]) -> Reply:
+    def _fetch(self, path: str, headers: dict[str, str]) -> PodReply:
         try:
             head = self._monitor.ray.current_head()
             self._head = head.address
-            request = Request("GET", path, {**headers, **head.headers}, timeout=_REPLY_SECONDS)
+            request = PodRequest("GET", path, {**headers, **head.headers}, timeout=_REPLY_SECONDS)
             return self._http.send(head.address, request)
         except Error as error:
             return _text(503, str(error))
@@ -82,7 +82,7 @@ class _Visit(BaseHTTPRequestHandler):
     timeout = _IDLE_SECONDS
 
     def __init__(
-        self, connection: socket.socket, fetch: Callable[[str, dict[str, str]], Reply]
+        self, connection: socket.socket, fetch: Callable[[str, dict[str, str]], PodReply]
     ) -> None:
         self._fetch = fetch
         self._is_welcome = listener.is_this_user(connection)
@@ -131,6 +131,6 @@ def _is_plain(target: str) -> bool:
     return target.startswith("/") and target.isascii() and ".." not in steps
 
 
-def _text(status: int, message: str) -> Reply:
+def _text(status: int, message: str) -> PodReply:
     headers = {"content-type": "text/plain; charset=utf-8", "cache-control": "no-store"}
-    return Reply(status, message.encode(), headers)
+    return PodReply(status, message.encode(), headers)

@@ -27,7 +27,7 @@ from kuberay_nb._core.records import Pod
 from kuberay_nb._core.redaction import masked_text
 from kuberay_nb._kube import paths
 from kuberay_nb._kube.client import Client, Object
-from kuberay_nb._kube.pod_http import Address, PodHttp, Request
+from kuberay_nb._kube.pod_http import Address, PodHttp, PodRequest
 from kuberay_nb._ray.metrics import samples
 from kuberay_nb._spec.service_status import said, service_status
 
@@ -151,7 +151,7 @@ _HEADER = re.compile(r"[\w!#$%&'*+.^`|~-]+:[\t -~]*", re.ASCII)
 
 @dataclass(frozen=True)
 class Call:
-    request: Request
+    request: PodRequest
     label: str = ""
 
     def labelled(self, text: str) -> Call:
@@ -178,7 +178,7 @@ def build_call(
     if json is not None and "content-type" not in map(str.lower, sent):
         sent["Content-Type"] = "application/json"
     verb = arguments.choice(method or ("GET" if body is None else "POST"), METHODS, "method")
-    request = Request(verb, target, sent, body, float(timeout), most_bytes=MOST_REPLY_BYTES)
+    request = PodRequest(verb, target, sent, body, float(timeout), max_bytes=MOST_REPLY_BYTES)
     route, _, query = target.partition("?")
     label = body.decode() if body and json is not None else unquote_plus(query) or unquote(route)
     return Call(request).labelled(label)

@@ -16,7 +16,7 @@ from kuberay_nb._core.errors import (
     Unreachable,
     shown,
 )
-from kuberay_nb._kube.auth import Login, Target, log_in_to
+from kuberay_nb._kube.auth import ConnectionTarget, Login, log_in_to
 from kuberay_nb._kube.gke_name import GkeName
 from kuberay_nb._kube.kubeconfig import Context
 from kuberay_nb.cloud import _client as apis
@@ -35,7 +35,7 @@ _ENABLING = {
 }
 
 
-def gke_target(name: GkeName, endpoint: str | None = None) -> Target:
+def gke_target(name: GkeName, endpoint: str | None = None) -> ConnectionTarget:
     if endpoint is not None and endpoint not in ENDPOINTS:
         raise InvalidSpec(f"endpoint must be 'dns', 'public' or 'private', not {shown(endpoint)}.")
     cluster = _read(name)
@@ -56,7 +56,7 @@ def gke_target(name: GkeName, endpoint: str | None = None) -> Target:
         return replace(log_in_to(context), expires=expires)
 
     advice = _advice(name, cluster, endpoint)
-    return Target(name.context, "default", log_in, endpoint=endpoint, advice=advice)
+    return ConnectionTarget(name.context, "default", log_in, endpoint=endpoint, advice=advice)
 
 
 def endpoints(cluster: Any) -> dict[str, str]:

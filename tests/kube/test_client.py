@@ -5,7 +5,7 @@ import pytest
 from kubernetes.client import Configuration
 
 import kuberay_nb as kn
-from kuberay_nb._kube.auth import Login, Target
+from kuberay_nb._kube.auth import ConnectionTarget, Login
 from kuberay_nb._kube.client import Client
 from tests.support.fake_api import fake_api
 
@@ -19,7 +19,10 @@ def client_of(answer, *, expires=None):
         logins[-1].proxy = None
         return Login(logins[-1], expires)
 
-    with fake_api(answer) as url, contextlib.closing(Client(Target("t", "ml", log_in))) as client:
+    with (
+        fake_api(answer) as url,
+        contextlib.closing(Client(ConnectionTarget("t", "ml", log_in))) as client,
+    ):
         yield client, logins
 
 

@@ -7,7 +7,7 @@ import pytest
 import kuberay_nb as kn
 from kuberay_nb._kube.auth import find_target
 from kuberay_nb._kube.client import Client
-from kuberay_nb._kube.pod_http import Address, PodHttp, Request
+from kuberay_nb._kube.pod_http import Address, PodHttp, PodRequest
 from tests.support.fake_api import fake_api, status, write_kubeconfig
 
 HEAD = Address("head", 8265, service="head-svc")
@@ -31,7 +31,7 @@ def allowing(prefix, tmp_path, reply=(200, b"ok")):
 
 @pytest.mark.parametrize("prefix", [POD_PROXY, SERVICE_PROXY])
 def test_the_allowed_route_is_found_once(tmp_path, prefix):
-    request = Request("POST", "/api/jobs/?a=b", {"X-Ray-Authorization": "Bearer ray"}, b"{}")
+    request = PodRequest("POST", "/api/jobs/?a=b", {"X-Ray-Authorization": "Bearer ray"}, b"{}")
     with allowing(prefix, tmp_path) as (http, seen):
         assert http.send(HEAD, request).body == b"ok"
         seen.clear()
@@ -44,10 +44,10 @@ def test_the_allowed_route_is_found_once(tmp_path, prefix):
 
 def test_rays_own_refusal_is_not_taken_for_a_missing_right(tmp_path):
     with allowing(POD_PROXY, tmp_path, (403, b"Forbidden: wrong token")) as (http, _):
-        assert http.send(HEAD, Request("GET", "/")).status == 403
+        assert http.send(HEAD, PodRequest("GET", "/")).status == 403
 
 
 def test_with_no_route_the_rights_are_named(tmp_path):
     rights = "pods/portforward, pods/proxy, services/proxy"
     with allowing("/nothing", tmp_path) as (http, _), pytest.raises(kn.Forbidden, match=rights):
-        http.send(HEAD, Request("GET", "/"))
+        http.send(HEAD, PodRequest("GET", "/"))

@@ -15,7 +15,7 @@ from kuberay_nb._core.manifest import dig
 from kuberay_nb._core.records import ChipReading, Pod
 from kuberay_nb._kube import paths
 from kuberay_nb._kube.client import Client
-from kuberay_nb._kube.pod_http import Address, PodHttp, Request
+from kuberay_nb._kube.pod_http import Address, PodHttp, PodRequest
 from kuberay_nb._monitor.scrape_pool import ScrapePool
 from kuberay_nb._monitor.sources import series as assembly
 from kuberay_nb._monitor.sources.interface import CHIP_MEASURES, Query, Series, TelemetrySource
@@ -69,7 +69,7 @@ class DevicePlugin:
     def _page(self, node: str) -> bytes:
         # Kept only after a good reply, since the plugin's Pod may have been replaced.
         name = self._pod_on.pop(node, None) or self._find(node)
-        request = Request("GET", "/metrics", timeout=_TIMEOUT_SECONDS)
+        request = PodRequest("GET", "/metrics", timeout=_TIMEOUT_SECONDS)
         reply = self._http.send(Address(name, _PORT), request)
         if reply.status != 200:
             raise Unreachable(

@@ -30,7 +30,7 @@ from kuberay_nb._core.redaction import MASK
 from kuberay_nb._kube import paths
 from kuberay_nb._kube.client import CONNECT_SECONDS, READ_SECONDS, Client, Object
 from kuberay_nb._kube.errors import header_value
-from kuberay_nb._kube.pod_http import Address, PodHttp, Request
+from kuberay_nb._kube.pod_http import Address, PodHttp, PodRequest
 from kuberay_nb._monitor.sources.interface import Query, Series, TelemetrySource
 
 Get = Callable[[str, Mapping[str, object]], tuple[int, bytes]]
@@ -136,7 +136,9 @@ class Endpoint:
                 address = Address(name, self._port)
                 if host["kind"] == "svc":
                     address = _behind_service(client, namespace, name, self._port)
-                reply = http.send(address, Request("GET", path, self._headers, None, READ_SECONDS))
+                reply = http.send(
+                    address, PodRequest("GET", path, self._headers, None, READ_SECONDS)
+                )
             except Forbidden:
                 if host["kind"] != "svc":
                     raise

@@ -6,7 +6,7 @@ import pytest
 
 import kuberay_nb as kn
 from kuberay_nb._kube import pod_http
-from kuberay_nb._kube.pod_http import Address, PodHttp, Request
+from kuberay_nb._kube.pod_http import Address, PodHttp, PodRequest
 from tests.monitor.faults.proxy import HANG
 from tests.support.waiting import eventually
 
@@ -21,10 +21,10 @@ def test_hung_tunnels_are_capped_and_end_on_closing(k8s, proxy, pods, opened):
     proxy.rule = lambda request: HANG
     addresses = [Address(f"pod-{index % pods}", 8080) for index in range(20)]
     with ThreadPoolExecutor(len(addresses)) as pool:
-        sent = [pool.submit(http.send, each, Request("GET", "/")) for each in addresses]
+        sent = [pool.submit(http.send, each, PodRequest("GET", "/")) for each in addresses]
         eventually(lambda: len(proxy.carrying("portforward")) == opened)
         with pytest.raises(kn.Unreachable, match="still waiting"):
-            http.send(addresses[0], Request("GET", "/", timeout=0.1))
+            http.send(addresses[0], PodRequest("GET", "/", timeout=0.1))
         http.close()
         assert all(isinstance(each.exception(timeout=5), kn.Unreachable) for each in sent)
     assert proxy.count("portforward") == opened

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import numbers
 import time
+from collections.abc import Iterator
 from datetime import datetime
 
 from kuberay_nb._core.errors import InvalidSpec
+
+_TICK_SECONDS = 0.5
 
 
 def parse_time(text: str) -> datetime:
@@ -15,10 +19,9 @@ def parse_time(text: str) -> datetime:
     return datetime.fromisoformat(text.replace("Z", "+00:00"))
 
 
-_TICK_SECONDS = 0.5
-
-
 class Deadline:
+    """The end of a timeout in seconds, on the monotonic clock. None never ends."""
+
     def __init__(self, timeout: float | None) -> None:
         is_number = isinstance(timeout, numbers.Real) and not isinstance(timeout, bool)
         if timeout is not None and not (is_number and timeout >= 0):
@@ -41,3 +44,40 @@ class Deadline:
         pause = Deadline(seconds)
         while not (pause.passed or self.passed):
             time.sleep(min(pause.tick, self.tick))
+
+
+class Throttle:
+    """Spaces out repeated work: after each run, wait `factor` times as long as that run took.
+
+    The wait is kept between `least` and `most` seconds. A new throttle is due at once.
+    """
+
+    def __init__(self, factor: float, *, least: float = 0, most: float = math.inf) -> None:
+        self._factor, self._least, self._most = factor, least, most
+        self._due = -math.inf
+
+    @property
+    def remaining(self) -> float:
+        """The seconds until the next run is due."""
+        return max(self._due - time.monotonic(), 0)
+
+    @property
+    def is_due(self) -> bool:
+        return self.remaining == 0
+
+    @contextlib.contextmanager
+    def timed(self) -> Iterator[None]:
+        """Time the block as one run, whether or not it raises."""
+        started = time.monotonic()
+        try:
+            yield
+        finally:
+            self.record(time.monotonic() - started)
+
+    def record(self, seconds: float) -> None:
+        """Start the wait that follows a run of this many seconds."""
+        self._due = time.monotonic() + min(max(seconds * self._factor, self._least), self._most)
+
+    def reset(self) -> None:
+        """Make the next run due now."""
+        self._due = -math.inf

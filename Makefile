@@ -4,11 +4,11 @@ BIN := .venv/bin
 INSTALLER ?= pip
 
 WAYS ?= wheel sdist git conda users
-FAST_FOLDERS ?= cli cloud core design doctor figures kube operations preflight recording telemetry widgets
+FAST_FOLDERS ?= actions cli cloud core doctor hardware kube monitor profiles ray sizing spec views widgets
 # A command to run the checks under once they have installed, such as one that cuts the network.
 OFFLINE ?=
 
-.PHONY: lab demo test test-install test-oldest test-oldest-fast lint setup setup-tests
+.PHONY: lab demo test test-slow test-all test-install test-oldest test-oldest-fast lint setup setup-tests
 .PHONY: docs screenshots incident bench bench-placement bench-spill
 
 # Installs in the given ways, into a folder that lasts until the recipe's line ends.
@@ -23,7 +23,13 @@ demo: setup
 	$(BIN)/kuberay-nb demo $(ARGS)
 
 test: setup-tests
-	$(OFFLINE) $(BIN)/pytest -n 2 --dist loadgroup $(ARGS)
+	$(OFFLINE) $(BIN)/pytest -n 2 --dist loadgroup -m "not slow" $(ARGS)
+
+test-slow: setup-tests
+	$(OFFLINE) $(BIN)/pytest -n 2 --dist loadgroup -m slow $(ARGS)
+
+test-all: WAYS = wheel
+test-all: test test-slow test-install
 
 test-install: setup
 	$(call install,$(WAYS)) && $(OFFLINE) $(BIN)/pytest tests/install/check_install.py \
@@ -34,7 +40,7 @@ test-oldest: setup
 
 test-oldest-fast: .venv/installed
 	$(call install,kernel) && $(OFFLINE) "$$KUBERAY_NB_INSTALLS/kernel/bin/pytest" \
-		-m "not sandbox and not browser" $(addprefix tests/,$(FAST_FOLDERS)) $(ARGS)
+		-m "not sandbox and not slow" $(addprefix tests/,$(FAST_FOLDERS ?= actions cli cloud core doctor hardware kube monitor profiles ray sizing spec views widgets
 
 lint: .venv/installed
 	$(BIN)/ruff check .

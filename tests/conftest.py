@@ -1,5 +1,6 @@
 """One sandbox for the whole test session, and a fresh namespace for each test that wants one."""
 
+import contextlib
 import os
 import subprocess
 import uuid
@@ -7,22 +8,32 @@ import uuid
 import pytest
 
 import kuberay_nb as kn
+from kuberay_nb._kube import paths
+from kuberay_nb._kube.auth import find_target
+from kuberay_nb._kube.client import Client
 from kuberay_nb._sandbox import lifecycle
 from tests.support.no_metadata import metadata_attempts, no_metadata
 from tests.support.shared import CRDS
-from tests.support.waiting import eventually
 
 __all__ = ["metadata_attempts", "no_metadata"]
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
+    """Mark each test's tier, and group the tests that must run in one process."""
     for item in items:
-        # A folder's tests stay in one process, since they may share a cluster or a server.
-        folder = item.path.parent.relative_to(config.rootpath).as_posix()
-        item.add_marker(pytest.mark.xdist_group(folder))
-        if "sandbox" in getattr(item, "fixturenames", ()):
+        if "sandbox" in item.fixturenames:
             item.add_marker(pytest.mark.sandbox)
+        if item.get_closest_marker("browser"):
+            item.add_marker(pytest.mark.slow)
+        path = item.path.relative_to(config.rootpath)
+        if item.get_closest_marker("slow"):
+            group = path.parent  # they may share a Ray cluster or a Jupyter server
+        elif item.get_closest_marker("sandbox"):
+            group = "sandbox"  # so that the fast tier starts one control plane
+        else:
+            group = path
+        item.add_marker(pytest.mark.xdist_group(str(group)))
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -67,16 +78,26 @@ def kubectl(sandbox, kubectl_for):
     return kubectl_for(sandbox)
 
 
+@pytest.fixture(scope="session")
+def admin(sandbox):
+    """A client of the sandbox's API server. Unlike kubectl, it starts no process for a call."""
+    with contextlib.closing(Client(find_target(kubeconfig=sandbox))) as client:
+        yield client
+
+
 @pytest.fixture
-def namespace(kubectl):
+def namespace(admin):
     name = f"test-{uuid.uuid4().hex[:8]}"
-    kubectl("create", "namespace", name)
-    eventually(lambda: kubectl("get", "serviceaccount", "default", "-n", name))
+    admin.create("/api/v1/namespaces", {"metadata": {"name": name}})
+    with contextlib.suppress(kn.Conflict):  # the controller manager makes it too
+        admin.create(paths.core(name, "serviceaccounts"), {"metadata": {"name": "default"}})
     yield name
+    with contextlib.suppress(kn.NotFound, kn.Conflict):  # the test may have deleted it
+        admin.request("DELETE", paths.core(name))
     # Pods go now rather than with the namespace, so that the next test finds the nodes free.
-    kubectl("delete", "namespace", name, "--wait=false", "--ignore-not-found")
-    kubectl("delete", "rayjobs,rayservices", "--all", "-n", name, "--wait=false")
-    kubectl("delete", "rayclusters,pods", "--all", "-n", name, "--grace-period=0", "--force")
+    for plural in ("rayjobs", "rayservices", "rayclusters"):
+        admin.request("DELETE", paths.ray(name, plural))
+    admin.request("DELETE", paths.core(name, "pods"), params={"gracePeriodSeconds": "0"})
 
 
 @pytest.fixture

@@ -1,9 +1,13 @@
 """A cluster that we did not design or launch."""
 
+import pytest
+
 import kuberay_widgets as kw
 from tests.support.shared import SAMPLES, needs_public_files
 from tests.support.waiting import eventually
 from tests.widgets.looking import shown
+
+pytestmark = pytest.mark.slow
 
 
 @needs_public_files

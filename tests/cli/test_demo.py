@@ -46,6 +46,7 @@ def left(kubectl, namespace):
     return lambda: kubectl("get", "rayclusters,pods", "-oname", "-n", namespace).split()
 
 
+@pytest.mark.slow
 def test_the_documented_role_is_enough_for_the_main_job(
     demo, left, user, kubectl_for, namespace, tmp_path, capsys
 ):

@@ -65,6 +65,7 @@ def pretend(monkeypatch, versions):
     monkeypatch.setattr(self_check.metadata, "version", version)
 
 
+@pytest.mark.slow
 def test_a_kernel_sees_what_its_real_server_lacks(tmp_path):
     code = "import kuberay_nb as kn; print(kn.self_check(), flush=True)"
     with running_server(tmp_path, only_ipywidgets=True) as server:

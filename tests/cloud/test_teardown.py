@@ -191,6 +191,7 @@ def test_deleting_a_job_names_the_pool_of_its_accelerator(gke, nodes, k8s, capsy
     assert len(gke.google.calls) == calls
 
 
+@pytest.mark.slow
 def test_from_no_nodes_to_a_running_cluster_and_back(gke, nodes, namespace, kubectl, capsys):
     def inside():
         return kubectl("get", "nodes,storageclasses", "-oname")

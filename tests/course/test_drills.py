@@ -9,6 +9,8 @@ from kuberay_nb import course
 from kuberay_nb.course._namespace import NAMESPACE, DrillNamespace
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.slow
+
 POOL = "cloud.google.com/gke-nodepool"
 TO_REAL_CLUSTER = "clusters: [{name: a, cluster: {server: 'https://127.0.0.1:1'}}]\n"
 

@@ -10,6 +10,7 @@ KINDS = "rayclusters,rayjobs,rayservices"
 
 
 @pytest.mark.parametrize("name", IN_SANDBOX)
+@pytest.mark.slow
 def test_it_runs_in_the_sandbox_and_cleans_up(name, kubectl, tmp_path):
     def running():
         return set(kubectl("get", KINDS, "-n", "default", "-o", "name").split())

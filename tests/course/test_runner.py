@@ -1,8 +1,11 @@
 """The runner fails when it should."""
 
+import pytest
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
 
 from tests.course import runner
+
+pytestmark = pytest.mark.slow
 
 
 def exercise(blank, solution):

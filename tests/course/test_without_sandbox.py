@@ -35,6 +35,7 @@ def test_the_design_doctor_and_replay_lessons_need_no_sandbox():
 
 
 @pytest.mark.parametrize("name", LESSONS)
+@pytest.mark.slow
 def test_the_lesson_runs(name, tmp_path):
     startup = tmp_path / "ipython/profile_default/startup"
     startup.mkdir(parents=True)

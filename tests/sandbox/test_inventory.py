@@ -18,7 +18,7 @@ def home(tmp_path, monkeypatch):
     lifecycle.down()
 
 
-@pytest.mark.sandbox
+@pytest.mark.slow
 def test_the_sandbox_builds_an_inventory_and_exports_the_same(home, tmp_path, capsys):
     exported, other = tmp_path / "exported.yaml", tmp_path / "other.yaml"
     assert main(["sandbox", "up", "--inventory", str(FILE)]) == 0

@@ -87,7 +87,7 @@ def started(tmp_path_factory):
             lifecycle.down(home=home)
 
 
-@pytest.mark.sandbox
+@pytest.mark.slow
 class TestOneHome:
     @pytest.fixture
     def home(self, started):
@@ -158,7 +158,7 @@ class TestOneHome:
         assert [path.name for path in home.iterdir() if path.suffix != ".lock"] == ["logs"]
 
 
-@pytest.mark.sandbox
+@pytest.mark.slow
 def test_it_stops_by_itself_when_unused(home):
     lifecycle.up(idle_seconds=3)
     eventually(lambda: "unused" in (home / "logs" / "supervisor.log").read_text())
@@ -174,7 +174,7 @@ def test_an_open_request_counts_as_use():
     eventually(lambda: usage.idle_seconds > 0)
 
 
-@pytest.mark.sandbox
+@pytest.mark.slow
 def test_a_failed_start_says_why(home, tmp_path):
     with pytest.raises(Error, match=r"defines rayclusters\.ray\.io"):
         lifecycle.up(crds=tmp_path)

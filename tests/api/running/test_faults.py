@@ -18,6 +18,8 @@ from tests.monitor.faults.checks import assert_equals_a_fresh_list
 from tests.monitor.faults.proxy import HANG, Proxy
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.slow
+
 SPILL = """
 import ray
 

@@ -16,6 +16,8 @@ from tests.api.test_outages import Server
 from tests.support.fake_api import fake_api, write_kubeconfig
 from tests.widgets.browser import conftest as browser
 
+pytestmark = pytest.mark.slow
+
 chromium_path, page, screenshots = browser.chromium_path, browser.page, browser.screenshots
 lab_server, lab = browser.lab_server, browser.lab
 

@@ -9,6 +9,8 @@ import kuberay_nb as kn
 from kuberay_nb._ray.jobs import LogReader
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.slow
+
 MARKER = "planted-4f1c9e27"
 # Starts one child that ignores its parent's end, and one that leaves its session.
 SPAWN = "sleep 600 & echo child $!; setsid sleep 600 & echo child $!"

@@ -2,6 +2,8 @@ import pytest
 
 import kuberay_nb as kn
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_pods_log_is_its_ray_containers(cluster, kubectl):
     pod = cluster.pods().pod.iloc[0]

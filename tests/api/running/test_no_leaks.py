@@ -8,9 +8,12 @@ from pathlib import Path
 
 import nbclient
 import nbformat
+import pytest
 import yaml
 
 from tests.api.running.conftest import PLANTED
+
+pytestmark = pytest.mark.slow
 
 IN_RUNTIME_ENV = "planted-in-a-job-93be"
 CELLS = """

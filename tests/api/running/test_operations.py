@@ -1,5 +1,9 @@
+import pytest
+
 import kuberay_nb as kn
 from kuberay_nb._kube.logs import follow_log
+
+pytestmark = pytest.mark.slow
 
 
 def test_a_worker_joins_real_ray_restarts_and_leaves(cluster, capsys):

@@ -4,10 +4,13 @@ import sys
 import threading
 from dataclasses import replace
 
+import pytest
 from msgspec.structs import replace as changed
 
 import kuberay_nb as kn
 from tests.support.waiting import eventually
+
+pytestmark = pytest.mark.slow
 
 
 def test_a_recording_of_real_ray_reads_as_the_cluster_does(cluster, tmp_path):

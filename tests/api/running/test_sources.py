@@ -6,6 +6,8 @@ import kuberay_nb as kn
 from kuberay_nb._ray import metrics
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.slow
+
 
 def test_ray_names_its_source_and_its_agents_clock(cluster):
     state = eventually(lambda: (state := cluster._monitor.with_readings()).chips and state)

@@ -1,6 +1,10 @@
+import pytest
+
 import kuberay_widgets as kw
 from tests.support.waiting import eventually
 from tests.widgets.looking import shown
+
+pytestmark = pytest.mark.slow
 
 
 def test_the_dashboard_has_the_service_above_its_cluster(service):

@@ -10,6 +10,8 @@ from kuberay_nb._ray.serve import raster
 from tests.api.serving.designs import APPLICATIONS, PROMPTS, images
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.slow
+
 
 def test_eight_prompts_give_eight_images_in_batches(service):
     results = service.request_many("/imagine", params=[{"prompt": each} for each in PROMPTS])

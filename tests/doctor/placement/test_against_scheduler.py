@@ -5,6 +5,8 @@ import os
 from collections import Counter, defaultdict
 from dataclasses import replace
 
+import pytest
+
 from kuberay_nb._core import labels
 from kuberay_nb._core.capacity import Capacity
 from kuberay_nb._doctor.placement.place import place
@@ -81,6 +83,7 @@ def has_rivals(placement):
     return max(groups.values(), default=0) > 1
 
 
+@pytest.mark.slow
 def test_fits_is_never_contradicted(k8s):
     cases = [random_case(seed) for seed in range(CASES)]
     batches = (cases[start : start + BATCH] for start in range(0, CASES, BATCH))

@@ -10,7 +10,7 @@ from kuberay_nb._kube.pod_http import Address, PodHttp, PodRequest
 from tests.monitor.faults.proxy import HANG
 from tests.support.waiting import eventually
 
-pytestmark = pytest.mark.sandbox
+pytestmark = pytest.mark.slow
 
 
 @pytest.mark.parametrize(

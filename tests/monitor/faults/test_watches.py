@@ -14,7 +14,7 @@ from tests.monitor.faults.proxy import DROP, HANG, refuse, reply
 from tests.support.fake_api import status
 from tests.support.waiting import eventually
 
-pytestmark = pytest.mark.sandbox
+pytestmark = pytest.mark.slow
 
 WATCHED = {"cluster", "pods", "events"}
 

@@ -7,6 +7,8 @@ import pytest
 from tests.sandbox.kubelet import pods
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def here(kubectl, sandbox, namespace):

@@ -14,7 +14,7 @@ from kuberay_nb._sandbox import lifecycle
 from tests.sandbox.kubelet import pods
 from tests.support.waiting import eventually
 
-pytestmark = pytest.mark.sandbox
+pytestmark = pytest.mark.slow
 
 HOLD_AND_SPILL = """
 import os, time, ray

@@ -28,7 +28,7 @@ from ._core.errors import Unauthorized as Unauthorized
 from ._core.errors import Unreachable as Unreachable
 from ._core.errors import WaitTimeout as WaitTimeout
 from ._core.findings import Finding as Finding
-from ._hardware.gpus import GPU as GPU
+from ._hardware.machines import GPU as GPU
 from ._hardware.plugins import AcceleratorPlugin as AcceleratorPlugin
 from ._hardware.plugins import Device as Device
 from ._hardware.prices import Prices as Prices
@@ -54,9 +54,9 @@ from ._spec.groups import Head as Head
 from ._spec.groups import WorkerGroup as WorkerGroup
 from ._spec.job import JobSpec as JobSpec
 from ._spec.job_status import JobStatus as JobStatus
-from ._spec.references import Bucket as Bucket
-from ._spec.references import Claim as Claim
-from ._spec.references import Secret as Secret
+from ._spec.options.container import Secret as Secret
+from ._spec.options.mounts import Bucket as Bucket
+from ._spec.options.mounts import Claim as Claim
 from ._spec.scheduler import Scheduler as Scheduler
 from ._spec.service import ServiceSpec as ServiceSpec
 from ._spec.service_status import ServiceStatus as ServiceStatus

@@ -14,7 +14,7 @@ from kuberay_nb._monitor.monitor import ClusterMonitor
 from kuberay_nb._ray.dashboard_relay import DashboardRelay, has_ended, has_lost_head
 from kuberay_nb._ray.listener import HOST
 from kuberay_nb._ray.ray_client import RayClient, check_versions, open_client_relay
-from kuberay_nb._spec.runtime_env import spelt_runtime_env
+from kuberay_nb._spec.runtime_env import checked_runtime_env
 from kuberay_nb._views.markup import Markup, caption, muted, standalone, tag
 
 _INSTALL = "pip install jupyter-server-proxy"
@@ -169,7 +169,7 @@ class Interactive:
     def session(self, runtime_env: Mapping[str, Any] | None, namespace: str | None) -> RaySession:
         if namespace is not None and not (isinstance(namespace, str) and namespace):
             raise InvalidSpec(f"namespace must be a name, such as 'training', not {namespace!r}.")
-        env = copy.deepcopy(spelt_runtime_env(runtime_env))
+        env = copy.deepcopy(checked_runtime_env(runtime_env))
         options = {"runtime_env": env or None, "namespace": namespace}
         self._monitor.current()
         with self._connecting:

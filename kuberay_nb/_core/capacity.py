@@ -29,7 +29,7 @@ class Taint:
 CORDON = Taint("node.kubernetes.io/unschedulable", "", "NoSchedule")
 
 
-def barring(taints: Iterable[Taint], *, cordoned: bool) -> tuple[Taint, ...]:
+def hard_taints(taints: Iterable[Taint], *, cordoned: bool) -> tuple[Taint, ...]:
     """Of a Node's taints, those that keep Pods away, once each and a cordon first."""
     hard = [taint for taint in taints if taint.effect != "PreferNoSchedule"]
     return tuple(dict.fromkeys([CORDON, *hard] if cordoned else hard))
@@ -58,7 +58,7 @@ class Node:
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
-class Tenant:
+class BoundPod:
     """A Pod that has a node and has not ended."""
 
     namespace: str
@@ -78,11 +78,11 @@ class Tenant:
 @dataclass(frozen=True, kw_only=True)
 class Capacity:
     nodes: tuple[Node, ...] = ()
-    tenants: tuple[Tenant, ...] = ()
+    pods: tuple[BoundPod, ...] = ()
     unread_nodes: str | None = None
     """Why live Nodes are missing from `nodes`."""
     unread_pods: str | None = None
-    """Why Pods of other namespaces are missing from `tenants`."""
+    """Why Pods of other namespaces are missing from `pods`."""
     autoscaler: str | None = None
     """What may add nodes, such as `GKE Autopilot`."""
 
@@ -93,14 +93,14 @@ class Capacity:
             pools[node.pool or NO_POOL].append(node)
         return {name: tuple(nodes) for name, nodes in sorted(pools.items())}
 
-    def tenants_of(self, node: Node) -> list[Tenant]:
-        return self._tenants.get(node.name, [])
+    def pods_on(self, node: Node) -> list[BoundPod]:
+        return self._pods_by_node.get(node.name, [])
 
     def free(self, node: Node) -> Amounts:
         """What is left of each resource, `pods` included. It may be negative."""
         if node.name not in self._free:
-            tenants = self.tenants_of(node)
-            used = {**total(each.requests for each in tenants), "pods": Fraction(len(tenants))}
+            pods = self.pods_on(node)
+            used = {**total(each.requests for each in pods), "pods": Fraction(len(pods))}
             room = node.allocatable.items()
             self._free[node.name] = {name: amount - used.get(name, 0) for name, amount in room}
         return self._free[node.name]
@@ -110,10 +110,10 @@ class Capacity:
         return {}
 
     @cached_property
-    def _tenants(self) -> Mapping[str, list[Tenant]]:
+    def _pods_by_node(self) -> Mapping[str, list[BoundPod]]:
         by_node = defaultdict(list)
-        for tenant in self.tenants:
-            by_node[tenant.node].append(tenant)
+        for pod in self.pods:
+            by_node[pod.node].append(pod)
         return by_node
 
 

@@ -1,13 +1,19 @@
-"""The fields of Pods and events that are in use. Decoding skips the rest, which is most of it."""
+"""Decode the API server's Pods and events, and trim them to records with kubectl's status word."""
 
 from __future__ import annotations
 
+import re
+import sys
 from datetime import datetime
+from functools import lru_cache
+from pathlib import PurePosixPath
 from typing import Any
 
 from msgspec import Struct, field
 
 from kuberay_nb._core import labels
+from kuberay_nb._core.quantities import quantity_or_none
+from kuberay_nb._core.records import Event, Pod
 
 
 class _Wire(Struct, rename="camel", frozen=True, gc=False):
@@ -61,7 +67,7 @@ class Mount(_Wire, frozen=True):
     mount_path: str = ""
 
 
-class Container(_Wire, frozen=True):
+class _Container(_Wire, frozen=True):
     resources: Resources = Resources()
     volume_mounts: tuple[Mount, ...] = ()
     args: tuple[str, ...] = ()
@@ -72,7 +78,7 @@ class InitContainer(_Wire, frozen=True):
     restart_policy: str = ""
 
 
-class Volume(_Wire, frozen=True):
+class _Volume(_Wire, frozen=True):
     name: str = ""
     empty_dir: dict[str, Any] | None = None
     ephemeral: dict[str, Any] | None = None
@@ -85,9 +91,9 @@ class Selector(_Wire, frozen=True):
 
 
 class PodSpec(_Wire, frozen=True):
-    containers: tuple[Container, ...] = ()
+    containers: tuple[_Container, ...] = ()
     init_containers: tuple[InitContainer, ...] = ()
-    volumes: tuple[Volume, ...] = ()
+    volumes: tuple[_Volume, ...] = ()
     node_selector: Selector = Selector()
     node_name: str | None = None
     hostname: str = ""
@@ -121,7 +127,7 @@ class Condition(_Wire, frozen=True):
     message: str = ""
 
 
-class PodStatus(_Wire, frozen=True):
+class _PodStatus(_Wire, frozen=True):
     phase: str = "Pending"
     reason: str = ""
     message: str = ""
@@ -134,10 +140,10 @@ class PodStatus(_Wire, frozen=True):
 class WirePod(_Wire, frozen=True):
     metadata: Metadata = Metadata()
     spec: PodSpec = PodSpec()
-    status: PodStatus = PodStatus()
+    status: _PodStatus = _PodStatus()
 
 
-class Series(_Wire, frozen=True):
+class _EventSeries(_Wire, frozen=True):
     count: int = 1
     last_observed_time: datetime | None = None
 
@@ -151,4 +157,198 @@ class WireEvent(_Wire, frozen=True):
     count: int = 1
     last_timestamp: datetime | None = None
     event_time: datetime | None = None
-    series: Series | None = None
+    series: _EventSeries | None = None
+
+
+_NO_CONDITION = Condition()
+
+
+def condition(pod: WirePod, name: str) -> Condition:
+    for each in pod.status.conditions:
+        if each.type == name:
+            return each
+    return _NO_CONDITION
+
+
+def is_ready(pod: WirePod) -> bool:
+    return condition(pod, "Ready").status == "True" and pod.metadata.deletion_timestamp is None
+
+
+def status_word(pod: WirePod) -> str:
+    status = pod.status
+    if pod.metadata.deletion_timestamp is not None:
+        if status.reason == "NodeLost":
+            return "Unknown"
+        if status.phase not in ("Succeeded", "Failed"):
+            return "Terminating"
+    word = status.reason or status.phase
+    if condition(pod, "PodScheduled").reason == "SchedulingGated":
+        word = "SchedulingGated"
+    initializing = _init_word(pod)
+    if initializing and condition(pod, "Initialized").status != "True":
+        return initializing
+    return _container_word(pod) or initializing or word
+
+
+def restart_count(pod: WirePod) -> int:
+    inits = pod.status.init_container_statuses
+    for each in inits + pod.status.container_statuses:
+        if each.restart_count:
+            break
+    else:
+        return 0
+    if _init_word(pod) and condition(pod, "Initialized").status != "True":
+        return sum(each.restart_count for each in inits)
+    sidecars = _sidecars(pod)
+    counted = [*pod.status.container_statuses, *(each for each in inits if each.name in sidecars)]
+    return sum(each.restart_count for each in counted)
+
+
+def obstacle_message(pod: WirePod) -> str | None:
+    scheduled = condition(pod, "PodScheduled")
+    if scheduled.status == "False" and scheduled.message:
+        return scheduled.message
+    for each in (*pod.status.init_container_statuses, *pod.status.container_statuses):
+        if each.state.waiting and each.state.waiting.message:
+            return each.state.waiting.message
+    return pod.status.message or None
+
+
+def _sidecars(pod: WirePod) -> set[str]:
+    return {each.name for each in pod.spec.init_containers if each.restart_policy == "Always"}
+
+
+def _init_word(pod: WirePod) -> str | None:
+    for index, each in enumerate(pod.status.init_container_statuses):
+        ended, waiting = each.state.terminated, each.state.waiting
+        if (ended and ended.exit_code == 0) or (each.started and each.name in _sidecars(pod)):
+            continue
+        if ended:
+            return f"Init:{_ending(ended)}"
+        if waiting and waiting.reason not in ("", "PodInitializing"):
+            return f"Init:{waiting.reason}"
+        return f"Init:{index}/{len(pod.spec.init_containers)}"
+    return None
+
+
+def _container_word(pod: WirePod) -> str | None:
+    word, any_running = None, False
+    for each in pod.status.container_statuses:
+        if each.state.waiting and each.state.waiting.reason:
+            word = word or each.state.waiting.reason
+        elif each.state.terminated:
+            word = word or _ending(each.state.terminated)
+        elif each.ready and each.state.running:
+            any_running = True
+    if word == "Completed" and any_running:
+        return "Running" if condition(pod, "Ready").status == "True" else "NotReady"
+    return word
+
+
+def _ending(state: StateDetail) -> str:
+    if state.reason:
+        return state.reason
+    return f"Signal:{state.signal}" if state.signal else f"ExitCode:{state.exit_code}"
+
+
+_SPILL_FLAG = re.compile(r"--object-spilling-directory=(\S+)")
+
+
+def trim_pod(pod: WirePod) -> Pod:
+    metadata, spec = pod.metadata, pod.spec
+    chips = sum(_whole(each.resources.limits.tpu) or 0 for each in spec.containers)
+    slice_index, host = _position(pod) if chips else (None, None)
+    volume = _spill_volume(spec)
+    accelerator, topology = spec.node_selector.accelerator, spec.node_selector.topology
+    return Pod(
+        name=metadata.name,
+        uid=metadata.uid,
+        group=sys.intern(metadata.labels.group),
+        is_head=metadata.labels.node_type == "head",
+        status=sys.intern(status_word(pod)),
+        ready=is_ready(pod),
+        restarts=restart_count(pod),
+        created=metadata.created,
+        slice=slice_index,
+        host=host,
+        node=spec.node_name,
+        ip=pod.status.pod_ip,
+        message=obstacle_message(pod),
+        chips=chips,
+        tpu_accelerator=accelerator and sys.intern(accelerator),
+        tpu_topology=topology and sys.intern(topology),
+        volume_capacity_bytes=_capacity(volume),
+        volume_claim=(volume.persistent_volume_claim or {}).get("claimName"),
+        simulated=metadata.annotations.simulated == "true",
+        note=metadata.annotations.note,
+    )
+
+
+def trim_event(event: WireEvent) -> Event:
+    # The newer events API fills `series` and `eventTime`; the older, `count` and `lastTimestamp`.
+    series = event.series
+    seen = (
+        (series and series.last_observed_time)
+        or event.last_timestamp
+        or event.event_time
+        or event.metadata.creation_timestamp
+    )
+    return Event(
+        uid=event.metadata.uid,
+        time=seen.timestamp() if seen else 0.0,
+        type=event.type,
+        reason=event.reason,
+        kind=event.involved_object.kind,
+        name=event.involved_object.name,
+        message=event.message,
+        count=series.count if series else event.count,
+    )
+
+
+def _position(pod: WirePod) -> tuple[int | None, int | None]:
+    """From the operator's labels or, before it had them, the TPU webhook's label and hostname."""
+    labels = pod.metadata.labels
+    replica = _last_number(labels.replica_index or labels.webhook_replica)
+    if replica is None:
+        return None, None
+    return replica, _last_number(labels.host_index or pod.spec.hostname) or 0
+
+
+def _last_number(text: str) -> int | None:
+    digits = text.rpartition("-")[2]
+    return int(digits) if digits.isdecimal() else None
+
+
+def _spill_volume(spec: PodSpec) -> _Volume:
+    if spec.containers:
+        ray = spec.containers[0]
+        flag = _SPILL_FLAG.search(" ".join(ray.args))
+        name = _mount_holding(flag[1] if flag else "/tmp/ray", ray.volume_mounts)
+        for volume in spec.volumes:
+            if volume.name == name:
+                return volume
+    return _Volume()
+
+
+def _mount_holding(directory: str, mounts: tuple[Mount, ...]) -> str | None:
+    holding = [each for each in mounts if _is_under(directory, each.mount_path)]
+    return max(holding, key=lambda each: len(each.mount_path)).name if holding else None
+
+
+@lru_cache(maxsize=256)
+def _is_under(directory: str, mount_path: str) -> bool:
+    """Cached by path, since each Pod has a mount with a name of its own."""
+    return PurePosixPath(directory).is_relative_to(mount_path)
+
+
+def _capacity(volume: _Volume) -> int | None:
+    if volume.ephemeral:
+        claim = volume.ephemeral.get("volumeClaimTemplate", {}).get("spec", {})
+        return _whole(claim.get("resources", {}).get("requests", {}).get("storage"))
+    return _whole((volume.empty_dir or {}).get("sizeLimit"))
+
+
+@lru_cache(maxsize=256)
+def _whole(quantity: str | int | None) -> int | None:
+    value = quantity_or_none(quantity)
+    return None if value is None else int(value)

@@ -10,9 +10,8 @@ from operator import attrgetter
 from typing import TypeVar
 
 from kuberay_nb._core import labels
-from kuberay_nb._core.pod_status import trim_pod
 from kuberay_nb._core.records import Pod
-from kuberay_nb._core.wire import WirePod
+from kuberay_nb._core.wire import WirePod, trim_pod
 from kuberay_nb._core.wording import counted
 from kuberay_nb._doctor.field import Field
 from kuberay_nb._doctor.operator import Operator, operators_in

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from fractions import Fraction
 
-from kuberay_nb._core.capacity import Amounts, Node, Taint, barring, pod_requests
+from kuberay_nb._core.capacity import Amounts, Node, Taint, hard_taints, pod_requests
 from kuberay_nb._core.quantities import format_bytes
 from kuberay_nb._doctor.field import Field
 
@@ -19,7 +19,7 @@ def node_of(node: Field) -> Node:
     return Node(
         name=node["metadata", "name"].text,
         labels=_texts(node["metadata", "labels"]),
-        taints=barring(taints, cordoned=node["spec", "unschedulable"].is_true),
+        taints=hard_taints(taints, cordoned=node["spec", "unschedulable"].is_true),
         allocatable=amounts(node["status", "allocatable"]),
         in_cloud=bool(node["spec", "providerID"].text),
         is_down=ready["status"].text in ("False", "Unknown"),

@@ -16,8 +16,7 @@ import msgspec
 from kuberay_nb._core import labels
 from kuberay_nb._core.capacity import Node
 from kuberay_nb._core.errors import InvalidSpec
-from kuberay_nb._core.pod_status import trim_event
-from kuberay_nb._core.wire import WireEvent
+from kuberay_nb._core.wire import WireEvent, trim_event
 from kuberay_nb._doctor.field import Field
 from kuberay_nb._doctor.scheduling import node_of
 

@@ -12,7 +12,6 @@ from kuberay_nb._core.quantities import GIB, MIB
 
 Shape = tuple[int, ...]
 
-LARGEST_DISK_BYTES = 65_536 * GIB
 HYPERDISK = "hyperdisk-balanced"
 _TERA = 10**12
 

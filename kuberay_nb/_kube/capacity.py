@@ -13,12 +13,12 @@ import msgspec
 from kuberay_nb._core import labels
 from kuberay_nb._core.capacity import (
     Amounts,
+    BoundPod,
     Capacity,
     LabelTerm,
     Node,
     Taint,
-    Tenant,
-    barring,
+    hard_taints,
     pod_requests,
 )
 from kuberay_nb._core.errors import Forbidden, NotFound
@@ -132,7 +132,7 @@ def read_capacity(client: Client, namespace: str) -> Capacity:
     lacks = f"Context {client.context!r} may not list"
     return Capacity(
         nodes=nodes,
-        tenants=decode_tenants(pod_list) if pod_list else (),
+        pods=decode_tenants(pod_list) if pod_list else (),
         unread_nodes=None if node_list else f"{lacks} Nodes.",
         unread_pods=None if all_pods else f"{lacks} the Pods of other namespaces.",
         autoscaler=_autoscaler(client, nodes) if node_list else None,
@@ -143,7 +143,7 @@ def decode_nodes(listing: bytes) -> tuple[Node, ...]:
     return tuple(map(_node, msgspec.json.decode(listing, type=_Nodes).items))
 
 
-def decode_tenants(listing: bytes) -> tuple[Tenant, ...]:
+def decode_tenants(listing: bytes) -> tuple[BoundPod, ...]:
     return tuple(map(_tenant, msgspec.json.decode(listing, type=_Pods).items))
 
 
@@ -173,20 +173,20 @@ def _node(node: _Node) -> Node:
     return Node(
         name=node.metadata.name,
         labels=node.metadata.labels,
-        taints=barring(taints, cordoned=node.spec.unschedulable),
+        taints=hard_taints(taints, cordoned=node.spec.unschedulable),
         allocatable=_amounts(bytes(node.status.allocatable)),
         in_cloud=bool(node.spec.provider_id),
         is_down=any(c.type == "Ready" and c.status != "True" for c in node.status.conditions),
     )
 
 
-def _tenant(pod: _Pod) -> Tenant:
+def _tenant(pod: _Pod) -> BoundPod:
     metadata, spec = pod.metadata, pod.spec
     owner = metadata.owner_references[0] if metadata.owner_references else None
     found = metadata.labels
     in_slice = found is not None and bool(found.replica or found.webhook_replica)
     apart = spec.affinity.pod_anti_affinity if spec.affinity and not in_slice else None
-    return Tenant(
+    return BoundPod(
         namespace=metadata.namespace,
         name=metadata.name,
         node=spec.node_name,

@@ -12,9 +12,8 @@ import msgspec
 from kuberay_nb._core import labels
 from kuberay_nb._core.errors import Forbidden
 from kuberay_nb._core.manifest import dig, dig_items, dig_text
-from kuberay_nb._core.pod_status import trim_pod
 from kuberay_nb._core.records import Pod
-from kuberay_nb._core.wire import Metadata, WirePod
+from kuberay_nb._core.wire import Metadata, WirePod, trim_pod
 from kuberay_nb._hardware.prices import LIST_PRICES, Prices
 from kuberay_nb._kube import paths
 from kuberay_nb._kube.client import Client, Object

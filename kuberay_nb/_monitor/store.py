@@ -14,7 +14,6 @@ import msgspec
 from kuberay_nb._core import labels
 from kuberay_nb._core.errors import Error, NotFound
 from kuberay_nb._core.findings import Finding
-from kuberay_nb._core.pod_status import trim_event, trim_pod
 from kuberay_nb._core.records import (
     ChipReading,
     Event,
@@ -27,7 +26,7 @@ from kuberay_nb._core.records import (
     State,
     Topic,
 )
-from kuberay_nb._core.wire import Metadata, WireEvent, WirePod
+from kuberay_nb._core.wire import Metadata, WireEvent, WirePod, trim_event, trim_pod
 from kuberay_nb._kube.client import Object
 from kuberay_nb._monitor import history
 from kuberay_nb._spec.layout import group_specs, groups_of, is_child_name, phase_of

@@ -14,11 +14,11 @@ from kuberay_nb._core import arguments
 from kuberay_nb._core.errors import Conflict, InvalidSpec
 from kuberay_nb._core.manifest import KeyPath, Tree, dig, plain_copy, put
 from kuberay_nb._core.redaction import masked_text
-from kuberay_nb._spec.files import syntax
+from kuberay_nb._spec.files import yaml_text
 from kuberay_nb._spec.files.documents import Document, objects_in, parse_roots
-from kuberay_nb._spec.files.save import Target
-from kuberay_nb._spec.files.syntax import field_name
+from kuberay_nb._spec.files.save import SaveTarget
 from kuberay_nb._spec.files.text import FilePath, read_text
+from kuberay_nb._spec.files.yaml_text import field_name
 
 T = TypeVar("T")
 
@@ -82,7 +82,7 @@ class Entry:
                 anchored = rf"&{re.escape(typed[1:])}\s+([^\s,\]}}]+)"
                 typed = [typed, *re.findall(anchored, root.source.text[: place.start])][-1]
             typed = re.sub(r"^&\S+\s+", "", typed)
-            if syntax.resolve(typed) == self.value:
+            if yaml_text.resolve(typed) == self.value:
                 return typed
         return self.read(arguments.scalar_text, "This")
 
@@ -110,7 +110,7 @@ class Entry:
 
     def unquoted(self) -> Any:
         """The number or truth value that someone put in quotes."""
-        return syntax.resolve(self.value.strip()) if isinstance(self.value, str) else self.value
+        return yaml_text.resolve(self.value.strip()) if isinstance(self.value, str) else self.value
 
     @contextlib.contextmanager
     def blamed(self) -> Iterator[None]:
@@ -152,7 +152,7 @@ def read_section(path: FilePath, section: str) -> dict[str, Entry]:
 
 def save_at(path: FilePath, place: KeyPath, value: Any, *, replace: bool) -> None:
     """Put a value at one place of a file, which is made if it is not there."""
-    target = Target(
+    target = SaveTarget(
         path, example="kuberay-nb.yaml", check=lambda each: _checked(each)[str(place[0])].entries()
     )
     draft, documents, name = target.draft, target.documents, os.fspath(path)

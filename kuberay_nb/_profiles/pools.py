@@ -15,8 +15,7 @@ from kuberay_nb._core.errors import InvalidSpec
 from kuberay_nb._core.manifest import Tree
 from kuberay_nb._core.quantities import GIB, KIB, parse_quantity, to_quantity
 from kuberay_nb._hardware.disks import DEFAULT_BOOT_DISK_BYTES
-from kuberay_nb._hardware.gpus import GPU
-from kuberay_nb._hardware.machines import ARM_FAMILIES, MachineSize, size_of
+from kuberay_nb._hardware.machines import ARM_FAMILIES, GPU, MachineSize, size_of
 from kuberay_nb._hardware.slices import Slice
 from kuberay_nb._hardware.tpus import MACHINES, allocatable_cpu, allocatable_memory
 from kuberay_nb._profiles.file import Entry

@@ -26,7 +26,7 @@ from kuberay_nb._monitor.monitor import ClusterMonitor
 from kuberay_nb._ray.client import RayApi
 from kuberay_nb._ray.on_slice import COMMAND, GROUP, HOSTS, on_slice
 from kuberay_nb._ray.working_dir import pack
-from kuberay_nb._spec.runtime_env import spelt_runtime_env
+from kuberay_nb._spec.runtime_env import checked_runtime_env
 from kuberay_nb._spec.secrets import hider
 
 # The driver's last word on a job that failed on a slice.
@@ -219,7 +219,7 @@ def submit_job(
     """Returns the job's id."""
     if not isinstance(command, str) or not command.strip() or "\0" in command:
         raise InvalidSpec("The command must be one line of shell, such as 'python train.py'.")
-    env = _runtime_env(spelt_runtime_env(runtime_env), working_dir)
+    env = _runtime_env(checked_runtime_env(runtime_env), working_dir)
     state, ray = _caught_up(monitor), monitor.ray
     body: dict[str, Any] = {"entrypoint": command, "runtime_env": env}
     if on is not None:

@@ -19,7 +19,7 @@ from kuberay_nb._hardware.plugins import SPOT
 from kuberay_nb._hardware.prices import Prices, money, prices_or_list
 from kuberay_nb._hardware.slices import Slice
 from kuberay_nb._sizing.cost import machines_per_hour
-from kuberay_nb._sizing.request import Host, Offer, Request, offers, refuse_misspelt
+from kuberay_nb._sizing.request import NodeInfo, Offer, Request, offers, refuse_unknown_traits
 from kuberay_nb._spec.groups import WorkerGroup
 from kuberay_nb._spec.options.accelerator import (
     HOST_CPU_SHARE,
@@ -110,9 +110,9 @@ def candidates(request: Request, capacity: Capacity, *, prices: Prices | None = 
     if not isinstance(request, Request):
         raise InvalidSpec(f"Give a request, such as kn.Request(chips=16), not {request!r}.")
     prices = prices_or_list(prices)
-    everyone = [Host.of(node) for node in capacity.nodes]
+    everyone = [NodeInfo.of(node) for node in capacity.nodes]
     if everyone:
-        refuse_misspelt(request, everyone)
+        refuse_unknown_traits(request, everyone)
     objections = {host: _objection(request, host) for host in everyone}
     matching = [host for host, objection in objections.items() if objection is None]
     found = Candidates()
@@ -130,7 +130,7 @@ def candidates(request: Request, capacity: Capacity, *, prices: Prices | None = 
     return found
 
 
-def _objection(request: Request, host: Host) -> str | None:
+def _objection(request: Request, host: NodeInfo) -> str | None:
     room = host.node.allocatable
     if any(taint.key.startswith(_CONTROL_PLANE_TAINTS) for taint in host.lasting_taints):
         return "kept for the cluster's own Pods"
@@ -147,7 +147,7 @@ def _objection(request: Request, host: Host) -> str | None:
     return None
 
 
-def _device_objection(request: Request, host: Host) -> str | None:
+def _device_objection(request: Request, host: NodeInfo) -> str | None:
     device, node, wants_chips = host.device, host.node, request.chips or request.hbm
     if device is None:
         resources = (labels.TPU_RESOURCE, labels.GPU_RESOURCE, *node.allocatable)
@@ -200,7 +200,7 @@ def _candidate(request: Request, offer: Offer, capacity: Capacity, prices: Price
 
 
 def _size(
-    request: Request, accelerator: Accelerator, hosts: Sequence[Host], share: Fraction
+    request: Request, accelerator: Accelerator, hosts: Sequence[NodeInfo], share: Fraction
 ) -> tuple[float, str]:
     """As asked; or else the default, cut down to the Pod's share of the node."""
     usual_cpu, usual_memory = default_size(accelerator)
@@ -214,7 +214,7 @@ def _size(
     return request.cpu or fitting_cpu, request.memory or to_quantity(fitting_memory)
 
 
-def _least(hosts: Iterable[Host], resource: str) -> Fraction:
+def _least(hosts: Iterable[NodeInfo], resource: str) -> Fraction:
     return min(host.node.allocatable.get(resource, Fraction(0)) for host in hosts)
 
 
@@ -233,7 +233,7 @@ def _placed(group: WorkerGroup, offer: Offer) -> WorkerGroup:
     return group.replace(node_selector=selector, tolerations=tolerations)
 
 
-def _free(hosts: Sequence[Host], needs: Amounts, size: int, capacity: Capacity) -> int | None:
+def _free(hosts: Sequence[NodeInfo], needs: Amounts, size: int, capacity: Capacity) -> int | None:
     """`size` is the Pods of a replica. A pool holds one slice of several hosts, or none."""
     if capacity.unread_pods and not all(host.node.is_planned for host in hosts):
         return None
@@ -244,7 +244,7 @@ def _free(hosts: Sequence[Host], needs: Amounts, size: int, capacity: Capacity) 
             room[host.node.pool] += max(0, min(free.get(name, 0) // n for name, n in needs.items()))
     if size == 1:
         return sum(room.values())
-    tenants = ((host.node.pool, each) for host in hosts for each in capacity.tenants_of(host.node))
+    tenants = ((host.node.pool, each) for host in hosts for each in capacity.pods_on(host.node))
     taken = {None, *(pool for pool, tenant in tenants if tenant.in_slice)}
     return sum(pods >= size for pool, pods in room.items() if pool not in taken)
 
@@ -255,7 +255,7 @@ def _rank(candidate: Candidate) -> tuple[object, ...]:
     return price is None, price or 0, is_full, SPOT not in candidate.traits, candidate.pools
 
 
-def _reason(objections: Mapping[Host, str | None], capacity: Capacity) -> str:
+def _reason(objections: Mapping[NodeInfo, str | None], capacity: Capacity) -> str:
     pools = defaultdict(set)
     for host, objection in objections.items():
         if objection:

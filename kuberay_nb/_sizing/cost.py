@@ -21,12 +21,12 @@ from kuberay_nb._core.manifest import (
 )
 from kuberay_nb._core.quantities import GIB, format_bytes
 from kuberay_nb._hardware.disks import USUAL_CLASSES
-from kuberay_nb._hardware.gpus import GPU
+from kuberay_nb._hardware.machines import GPU
 from kuberay_nb._hardware.plugins import Device
 from kuberay_nb._hardware.prices import LIST_PRICES, Prices
 from kuberay_nb._hardware.slices import Slice
 from kuberay_nb._spec.cluster import ClusterSpec
-from kuberay_nb._spec.groups import Group, WorkerGroup
+from kuberay_nb._spec.groups import GroupSpec, WorkerGroup
 from kuberay_nb._spec.options.accelerator import read_accelerator
 
 # None is a claim that names no class.
@@ -52,7 +52,7 @@ class Scale:
 
 
 @dataclass(frozen=True)
-class Line:
+class CostLine:
     """Some identical things that one group pays for."""
 
     group: str
@@ -72,7 +72,7 @@ class Line:
 class Cost:
     """Sums are of the lines that have a price; `not_priced` has the others."""
 
-    lines: tuple[Line, ...]
+    lines: tuple[CostLine, ...]
     source: str
 
     @property
@@ -91,7 +91,7 @@ class Cost:
         return sum((line.each_per_hour or 0) * (line.scale.most or 0) for line in self.lines)
 
     @property
-    def not_priced(self) -> tuple[Line, ...]:
+    def not_priced(self) -> tuple[CostLine, ...]:
         """Lines without a price, of which there may come to be at least one."""
         return tuple(x for x in self.lines if x.each_per_hour is None and x.scale.most != 0)
 
@@ -101,9 +101,9 @@ def cost_of(
 ) -> Cost:
     """`disk_types` gives the disk type of storage classes other than GKE's own."""
     types = dict([*_GKE_DISK_TYPES.items(), *(disk_types or {}).items()])
-    groups: list[tuple[str, Group, Scale]] = [("head", spec.head, Scale(1, 1, 1))]
+    groups: list[tuple[str, GroupSpec, Scale]] = [("head", spec.head, Scale(1, 1, 1))]
     groups += [(g.name, g, _replicas(g.to_manifest(), spec.autoscaling)) for g in spec.workers]
-    lines: list[Line] = []
+    lines: list[CostLine] = []
     for name, group, replicas in groups:
         manifest = group.to_manifest()
         pods = replicas.times(hosts_per_replica(manifest))
@@ -114,7 +114,7 @@ def cost_of(
                 note = _spot_note(prices)
             elif each is not None and group.reservation:
                 note = "Reserved: billed whether or not it runs, at your reservation's rate."
-            lines.append(Line(name, item, scale, each, note, full_price))
+            lines.append(CostLine(name, item, scale, each, note, full_price))
         lines += _disks(name, manifest, pods, prices, types)
     return Cost(tuple(lines), prices.source)
 
@@ -182,7 +182,7 @@ def _machines(
 
 def _disks(
     name: str, group: Tree, pods: Scale, prices: Prices, types: Mapping[str | None, str | None]
-) -> Iterator[Line]:
+) -> Iterator[CostLine]:
     """The disks that come and go with Pods. Claims and buckets are billed with or without them."""
     for volume in dig_items(group, *POD, "volumes"):
         claim = dig(volume, "ephemeral", "volumeClaimTemplate", "spec")
@@ -193,11 +193,11 @@ def _disks(
         disk_type = str(storage_class if own_price else types.get(storage_class, storage_class))
         size = int(resource_of(claim, "storage") or 0)
         if size <= 0:
-            yield Line(name, f"{disk_type} disk", pods, None, "It has no size.")
+            yield CostLine(name, f"{disk_type} disk", pods, None, "It has no size.")
             continue
         each = prices._disk_per_hour(disk_type, size)
         note = _how_to_price("disk", disk_type) if each is None else None
-        yield Line(name, f"{format_bytes(size)} {disk_type} disk", pods, each, note)
+        yield CostLine(name, f"{format_bytes(size)} {disk_type} disk", pods, each, note)
 
 
 def _how_to_price(keyword: str, name: str) -> str:

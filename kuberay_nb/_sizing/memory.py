@@ -12,8 +12,7 @@ from kuberay_nb._core.quantities import format_bytes
 from kuberay_nb._hardware.prices import Prices, money, prices_or_list
 from kuberay_nb._hardware.slices import Slice, checked_slice, legal_slices
 from kuberay_nb._hardware.tpus import GENERATIONS
-from kuberay_nb._sizing.models import Architecture, format_count
-from kuberay_nb._sizing.presets import Model, find_model
+from kuberay_nb._sizing.models import Architecture, Model, find_model, format_count
 
 TASKS = {"train": "Training", "lora": "LoRA fine-tuning", "serve": "Serving"}
 PRECISIONS = {"fp32": 4, "bf16": 2, "fp8": 1, "int8": 1, "int4": 0.5}
@@ -30,14 +29,14 @@ _TWO_DEVICES = ("v3", "tpu7x")
 
 
 @dataclass(frozen=True)
-class Part:
+class MemoryPart:
     key: str
     arithmetic: str
     bytes_per_chip: int
 
 
 @dataclass(frozen=True, kw_only=True)
-class Workload:
+class ModelRun:
     model: Architecture
     task: str
     precision: str
@@ -47,14 +46,14 @@ class Workload:
     remat: bool
     kv_precision: str
 
-    def parts(self, tpu: Slice) -> list[Part]:
+    def parts(self, tpu: Slice) -> list[MemoryPart]:
         count, size = self.model.parameters, PRECISIONS[self.precision]
         weights = f"{format_count(count)} parameters × {_bytes(size)}"
         share = f"{HEADROOM:.0%} of HBM, for the runtime, XLA's buffers and fragmentation"
         return [
             _split("weights", weights, count * size, tpu.chips),
             *(self._serving(tpu) if self.task == "serve" else self._training(tpu)),
-            Part("headroom", share, math.ceil(HEADROOM * tpu.hbm_bytes_per_chip)),
+            MemoryPart("headroom", share, math.ceil(HEADROOM * tpu.hbm_bytes_per_chip)),
         ]
 
     def needed(self, tpu: Slice) -> int:
@@ -110,7 +109,7 @@ class Workload:
         values = self.batch * self.sequence_length * self.model.layers * self.model.cached_per_layer
         return values * PRECISIONS[self.kv_precision]
 
-    def _cache(self, tpu: Slice) -> Part:
+    def _cache(self, tpu: Slice) -> MemoryPart:
         model = self.model
         arithmetic = (
             f"{self._tokens} × {model.layers} layers × {model.cached_per_layer:,} values × "
@@ -119,7 +118,7 @@ class Workload:
         chips = min(tpu.chips, model.cached_heads * self.batch)
         return _split("kv_cache", arithmetic, self._cache_bytes, chips)
 
-    def _serving(self, tpu: Slice) -> list[Part]:
+    def _serving(self, tpu: Slice) -> list[MemoryPart]:
         model, size, length = self.model, self._value_bytes, self.sequence_length
         arithmetic = (
             f"{length:,} tokens × {model.activations_per_layer:,} values × {_bytes(size)} + "
@@ -128,7 +127,7 @@ class Workload:
         total = length * model.activations_per_layer * size + self.batch * model.vocabulary * _FP32
         return [self._cache(tpu), _split("activations", arithmetic, total, tpu.chips)]
 
-    def _training(self, tpu: Slice) -> list[Part]:
+    def _training(self, tpu: Slice) -> list[MemoryPart]:
         model, size, lora = self.model, self._value_bytes, self.task == "lora"
         count = model.adapter_parameters(LORA_RANK) if lora else model.parameters
         trained = format_count(count) + (f" of rank-{LORA_RANK} adapters" if lora else "")
@@ -146,7 +145,7 @@ class Workload:
             *self._gathered(tpu),
         ]
 
-    def _saved_activations(self, tpu: Slice) -> Part:
+    def _saved_activations(self, tpu: Slice) -> MemoryPart:
         model, layer = self.model, self.model.activations_per_layer
         if self.remat:
             values = model.layers * model.width + layer
@@ -157,22 +156,22 @@ class Workload:
         arithmetic = f"{self._tokens} × {words} × {_bytes(self._value_bytes)}"
         return _split("activations", arithmetic, total, tpu.chips)
 
-    def _gathered(self, tpu: Slice) -> list[Part]:
+    def _gathered(self, tpu: Slice) -> list[MemoryPart]:
         """FSDP puts one whole layer on every device, with its gradient or the next layer."""
         if tpu.chips * _devices(tpu) == 1:
             return []
         count, size, copies = self.model.layer_parameters, self._value_bytes, 2 * _devices(tpu)
         arithmetic = f"{copies} copies × {format_count(count)} × {_bytes(size)}, on every chip"
-        return [Part("gathered_layer", arithmetic, copies * count * size)]
+        return [MemoryPart("gathered_layer", arithmetic, copies * count * size)]
 
 
 def _devices(tpu: Slice) -> int:
     return 2 if tpu.generation in _TWO_DEVICES else 1
 
 
-def _split(key: str, arithmetic: str, total: float, chips: int) -> Part:
+def _split(key: str, arithmetic: str, total: float, chips: int) -> MemoryPart:
     shared = f" = {format_bytes(total)} over {chips:,} chips" if chips > 1 else ""
-    return Part(key, arithmetic + shared, math.ceil(total / chips))
+    return MemoryPart(key, arithmetic + shared, math.ceil(total / chips))
 
 
 def _bytes(size: float) -> str:
@@ -189,7 +188,7 @@ _SYNONYMS = {
 class ModelFit:
     """An estimate of the HBM that a model needs, made by `fit_model`. Its repr shows the sums."""
 
-    _workload: Workload
+    _workload: ModelRun
     _prices: Prices
 
     @property
@@ -275,7 +274,7 @@ def fit_model(
     `optimizer` (`adamw`, `adamw-8bit`, `lion`, `sgd`, `adafactor`) and `remat`, which recomputes
     each layer in the backward pass, apply to training. `kv_precision` applies to serving.
     """
-    workload = Workload(
+    workload = ModelRun(
         model=find_model(model),
         task=_choice(task, TASKS, "task"),
         precision=_choice(precision, PRECISIONS, "precision"),

@@ -131,7 +131,7 @@ _TELLING_LABELS = (labels.PROVISIONING, labels.MACHINE_TYPE, labels.ACCELERATOR_
 
 
 @dataclass(frozen=True, eq=False)
-class Host:
+class NodeInfo:
     """A node with what the plugins see in it."""
 
     node: Node
@@ -139,7 +139,7 @@ class Host:
     traits: frozenset[str]
 
     @classmethod
-    def of(cls, node: Node) -> Host:
+    def of(cls, node: Node) -> NodeInfo:
         return cls(node, registry.device_of(node), registry.traits_of(node))
 
     @property
@@ -161,11 +161,11 @@ class Host:
 
 @dataclass(frozen=True)
 class Offer:
-    hosts: Sequence[Host]
+    hosts: Sequence[NodeInfo]
     selector: dict[str, str]
 
 
-def refuse_misspelt(request: Request, hosts: Sequence[Host]) -> None:
+def refuse_unknown_traits(request: Request, hosts: Sequence[NodeInfo]) -> None:
     """A misspelt trait, if forbidden, would silently forbid nothing."""
     known = known_traits().union(*(host.traits for host in hosts))
     keys = {plugins.ZONE, plugins.FAMILY, *_PURCHASE_LABELS, *_TELLING_LABELS, labels.NODE_POOL}
@@ -192,13 +192,13 @@ def refuse_misspelt(request: Request, hosts: Sequence[Host]) -> None:
 
 
 def offers(
-    request: Request, matching: Sequence[Host], everyone: Sequence[Host], *, may_grow: bool
+    request: Request, matching: Sequence[NodeInfo], everyone: Sequence[NodeInfo], *, may_grow: bool
 ) -> Iterator[Offer]:
     """`may_grow` says that an autoscaler may add nodes of kinds that are not here."""
     asked = [key for trait in (*request.require, *request.forbid) for key in _keys_behind(trait)]
     keys = (*_PURCHASE_LABELS, *asked)
 
-    def kind(host: Host) -> Hashable:
+    def kind(host: NodeInfo) -> Hashable:
         found = host.node.labels
         words = frozenset(trait for trait in host.traits if "=" not in trait)
         # Nodes of one machine type differ by a few bytes of memory.
@@ -215,10 +215,10 @@ def offers(
 
 
 def _confined(
-    hosts: Sequence[Host],
+    hosts: Sequence[NodeInfo],
     selector: dict[str, str],
-    everyone: Sequence[Host],
-    wanted: set[Host],
+    everyone: Sequence[NodeInfo],
+    wanted: set[NodeInfo],
     *,
     pin: bool,
 ) -> Iterator[Offer]:
@@ -233,7 +233,7 @@ def _confined(
         and (device is None or host.node.allocatable.get(device.resource))
     ]
 
-    def narrowed(keys: Iterable[str], strangers: list[Host]) -> list[Host]:
+    def narrowed(keys: Iterable[str], strangers: list[NodeInfo]) -> list[NodeInfo]:
         for key in keys:
             left = [host for host in strangers if host.node.labels.get(key) == shared.get(key)]
             if key in shared and len(left) < len(strangers):
@@ -261,13 +261,13 @@ def _confined(
         yield from _confined(part, dict(selector), everyone, wanted, pin=pin)
 
 
-def _split(hosts: Sequence[Host], label: str) -> list[list[Host]]:
+def _split(hosts: Sequence[NodeInfo], label: str) -> list[list[NodeInfo]]:
     """The hosts by their value of a label. Nothing if they all agree."""
     parts = _grouped(hosts, lambda host: host.node.labels.get(label))
     return parts if len(parts) > 1 else []
 
 
-def _settles(selector: dict[str, str], request: Request, host: Host) -> bool:
+def _settles(selector: dict[str, str], request: Request, host: NodeInfo) -> bool:
     """Whether the selector also decides each trait for nodes that do not exist yet."""
 
     def settles(trait: str) -> bool:
@@ -288,7 +288,9 @@ def _rough_size(node: Node) -> tuple[int, int]:
     return round(node.allocatable.get("cpu", 0)), round(node.allocatable.get("memory", 0) / GIB)
 
 
-def _grouped(hosts: Iterable[Host], key: Callable[[Host], Hashable]) -> list[list[Host]]:
+def _grouped(
+    hosts: Iterable[NodeInfo], key: Callable[[NodeInfo], Hashable]
+) -> list[list[NodeInfo]]:
     groups = defaultdict(list)
     for host in hosts:
         groups[key(host)].append(host)

@@ -13,7 +13,7 @@ from kuberay_nb._core import arguments
 from kuberay_nb._core.errors import InvalidSpec
 from kuberay_nb._core.quantities import GIB, KIB, MIB, Size, format_bytes
 from kuberay_nb._core.wording import counted
-from kuberay_nb._hardware.tpus import LARGEST_DISK_BYTES
+from kuberay_nb._hardware.disks import LARGEST_DISK_BYTES
 from kuberay_nb._spec.spill_volume import SpillVolume
 
 

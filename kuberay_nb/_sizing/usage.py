@@ -25,7 +25,7 @@ class Hardware(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Usage:
+class ResourceUsage:
     """Of one resource. Only an `open` node has any free."""
 
     total: Fraction
@@ -57,13 +57,13 @@ def state_of(node: Node, capacity: Capacity) -> NodeState:
     return "unread" if capacity.unread_pods else "open"
 
 
-def usage_of(nodes: Iterable[Node], resource: str, capacity: Capacity) -> Usage:
+def usage_of(nodes: Iterable[Node], resource: str, capacity: Capacity) -> ResourceUsage:
     total = used = free = _NOTHING
     is_known = True
     owners: Counter[str] = Counter()
     for node in nodes:
         room, taken = node.allocatable.get(resource, _NOTHING), _NOTHING
-        for tenant in capacity.tenants_of(node):
+        for tenant in capacity.pods_on(node):
             if amount := tenant.requests.get(resource):
                 taken += amount
                 owners[f"{tenant.namespace}/{tenant.owner}"] += amount  # type: ignore[assignment]
@@ -71,10 +71,10 @@ def usage_of(nodes: Iterable[Node], resource: str, capacity: Capacity) -> Usage:
         is_known = is_known and (node.is_planned or not capacity.unread_pods)
         if state_of(node, capacity) == "open":
             free += max(room - taken, _NOTHING)
-    return Usage(total, used, free, is_known, owners)
+    return ResourceUsage(total, used, free, is_known, owners)
 
 
-def crowding(node: Node, resource: str, capacity: Capacity) -> Usage | None:
+def crowding(node: Node, resource: str, capacity: Capacity) -> ResourceUsage | None:
     """What Pods with none of a node's devices take of its CPUs or memory, if that is much.
 
     Its devices then count as free, though a Pod that is sized for the whole node will not fit.

@@ -82,7 +82,7 @@ class ManifestView:
         self.__setattr__(name, None)
 
 
-class Option(Generic[T]):
+class GroupOption(Generic[T]):
     """One keyword of a group: how to read it from the manifest, and how to write it there."""
 
     def __init__(
@@ -91,10 +91,10 @@ class Option(Generic[T]):
         self.read, self.write, self.__doc__ = read, write, doc
 
     @overload
-    def __get__(self, view: None, owner: type) -> Option[T]: ...
+    def __get__(self, view: None, owner: type) -> GroupOption[T]: ...
     @overload
     def __get__(self, view: ManifestView, owner: type) -> T: ...
-    def __get__(self, view: ManifestView | None, owner: type) -> Option[T] | T:
+    def __get__(self, view: ManifestView | None, owner: type) -> GroupOption[T] | T:
         return self if view is None else self.read(view._manifest)
 
 

@@ -12,9 +12,9 @@ from kuberay_nb._core.labels import HEAD_GROUP
 from kuberay_nb._core.manifest import Tree, add_item, dig, dig_text, drop_items, put
 from kuberay_nb._spec import images
 from kuberay_nb._spec.base import ResourceSpec, refuse_unknown
-from kuberay_nb._spec.groups import Group, Head, WorkerGroup
-from kuberay_nb._spec.inheritance import Shared, inherit
+from kuberay_nb._spec.groups import GroupSpec, Head, WorkerGroup
 from kuberay_nb._spec.options import cluster, replicas
+from kuberay_nb._spec.options.cluster import Inherited, inherit
 from kuberay_nb._spec.options.spill import claim_settings, point_at_claims
 from kuberay_nb._spec.scheduler import Scheduler
 
@@ -84,12 +84,14 @@ class ClusterSpec(ResourceSpec):
     @property
     def head(self) -> Head:
         """The head, with what it took from the cluster."""
-        return Head._view(dig(self._manifest, *cluster.HEAD, default={}), Shared.of(self._manifest))
+        return Head._view(
+            dig(self._manifest, *cluster.HEAD, default={}), Inherited.of(self._manifest)
+        )
 
     @property
     def workers(self) -> tuple[WorkerGroup, ...]:
         """The worker groups, with what they took from the cluster."""
-        groups, shared = dig(self._manifest, *_WORKERS), Shared.of(self._manifest)
+        groups, shared = dig(self._manifest, *_WORKERS), Inherited.of(self._manifest)
         return (
             tuple(WorkerGroup._view(g, shared) for g in groups) if isinstance(groups, list) else ()
         )
@@ -163,7 +165,7 @@ class ClusterSpec(ResourceSpec):
             raise InvalidSpec(f"{self.name} has no worker group {name!r}. {hint}")
         return names.index(name)
 
-    def _write_groups(self, changes: Mapping[str, Any], shared: Shared) -> None:
+    def _write_groups(self, changes: Mapping[str, Any], shared: Inherited) -> None:
         head, workers = changes.get("head", self.head), changes.get("workers", self.workers)
         head = Head() if head is None else head
         if not isinstance(head, Head):
@@ -178,7 +180,7 @@ class ClusterSpec(ResourceSpec):
             put(self._manifest, _WORKERS, groups or None)
 
     def _write_autoscaler(
-        self, changes: Mapping[str, Any], old: ClusterSpec, shared: Shared
+        self, changes: Mapping[str, Any], old: ClusterSpec, shared: Inherited
     ) -> None:
         if changes.get("autoscaling") is not None:
             put(
@@ -237,7 +239,7 @@ class ClusterSpec(ResourceSpec):
         return faults + replicas.timeout_faults(self._manifest)
 
 
-def _adopt(group: Group, shared: Shared) -> Tree:
+def _adopt(group: GroupSpec, shared: Inherited) -> Tree:
     manifest = group.to_manifest()
     inherit(manifest, group._shared, shared)
     return manifest

@@ -16,22 +16,22 @@ from kuberay_nb._core.errors import InvalidSpec
 from kuberay_nb._core.manifest import Tree, dig_text, hosts_per_replica, put, wanted_replicas
 from kuberay_nb._core.pod_template import merge_pod_template, read_pod_template
 from kuberay_nb._core.quantities import Size
-from kuberay_nb._hardware.gpus import GPU
+from kuberay_nb._hardware.machines import GPU
 from kuberay_nb._hardware.plugins import Device
 from kuberay_nb._hardware.slices import Slice
-from kuberay_nb._spec.base import ManifestView, Option, refuse_unknown
-from kuberay_nb._spec.inheritance import Shared, take_image
+from kuberay_nb._spec.base import GroupOption, ManifestView, refuse_unknown
 from kuberay_nb._spec.options import accelerator as accelerators
 from kuberay_nb._spec.options import container, placement
 from kuberay_nb._spec.options import replicas as idle
-from kuberay_nb._spec.options.mounts import read_mounts, write_mounts
+from kuberay_nb._spec.options.cluster import Inherited, take_image
+from kuberay_nb._spec.options.container import Secret
+from kuberay_nb._spec.options.mounts import Bucket, Claim, read_mounts, write_mounts
 from kuberay_nb._spec.options.replicas import FIELDS as COUNTS
 from kuberay_nb._spec.options.replicas import read_counts, write_counts
 from kuberay_nb._spec.options.spill import read_spill, write_spill
-from kuberay_nb._spec.references import Bucket, Claim, Secret
 from kuberay_nb._spec.spill_volume import SpillVolume
 
-G = TypeVar("G", bound="Group")
+G = TypeVar("G", bound="GroupSpec")
 T = TypeVar("T")
 
 # A multi-host Pod's hostname is "<group>-<replica>-<host>", within 63 characters.
@@ -45,7 +45,7 @@ _COMMON = (
 
 def _beside_device(
     read: Callable[[Tree], T], write: Callable[[Tree, Any], None], doc: str
-) -> Option[T]:
+) -> GroupOption[T]:
     """An option that neither shows nor drops the entries that a plugin's device put there."""
 
     def read_own(group: Tree) -> Any:
@@ -63,33 +63,33 @@ def _beside_device(
             value = [*added, *(value or ())]
         write(group, value)
 
-    return Option(read_own, write_own, doc)
+    return GroupOption(read_own, write_own, doc)
 
 
-class Group(ManifestView):
+class GroupSpec(ManifestView):
     """What the head and worker groups share. A wrong value in a manifest reads as absent."""
 
     _KEYWORDS: ClassVar[tuple[str, ...]]
     """In the order in which they are written."""
-    _shared: Shared
+    _shared: Inherited
     """The settings of the cluster that this group was read from."""
 
-    cpu = Option(container.read_cpu, container.write_cpu, "CPUs for each Pod.")
-    memory = Option(container.read_memory, container.write_memory, "Memory for each Pod.")
-    object_store = Option(
+    cpu = GroupOption(container.read_cpu, container.write_cpu, "CPUs for each Pod.")
+    memory = GroupOption(container.read_memory, container.write_memory, "Memory for each Pod.")
+    object_store = GroupOption(
         container.read_object_store,
         container.write_object_store,
         "The object store's part of the memory. None leaves it to Ray: 30%, up to 200 GB.",
     )
-    image = Option(container.read_image, container.write_image, "None takes the cluster's.")
-    spill = Option(read_spill, write_spill, "Each Pod's volume for spilled objects.")
+    image = GroupOption(container.read_image, container.write_image, "None takes the cluster's.")
+    spill = GroupOption(read_spill, write_spill, "Each Pod's volume for spilled objects.")
     mounts = _beside_device(read_mounts, write_mounts, "Buckets and claims, by path.")
     env = _beside_device(container.read_env, container.write_env, "Text and secrets, by variable.")
-    service_account = Option(
+    service_account = GroupOption(
         placement.read_service_account, placement.write_service_account, "The Pods' account."
     )
-    spot = Option(placement.read_spot, placement.write_spot, "Whether it runs on Spot VMs.")
-    reservation = Option(
+    spot = GroupOption(placement.read_spot, placement.write_spot, "Whether it runs on Spot VMs.")
+    reservation = GroupOption(
         placement.read_reservation,
         placement.write_reservation,
         "A reservation's name, or `projects/PROJECT/reservations/NAME` for a shared one.",
@@ -108,12 +108,12 @@ class Group(ManifestView):
     annotations = _beside_device(
         placement.read_annotations, placement.write_annotations, "The Pods' annotations."
     )
-    ray_start_params = Option(
+    ray_start_params = GroupOption(
         container.read_start_params,
         container.write_start_params,
         "Flags for `ray start`, beyond those that other options set.",
     )
-    pod_template = Option(
+    pod_template = GroupOption(
         read_pod_template, merge_pod_template, "The whole Pod template. One given is merged last."
     )
 
@@ -127,7 +127,7 @@ class Group(ManifestView):
         return group
 
     @classmethod
-    def _view(cls: type[G], manifest: Tree, shared: Shared) -> G:
+    def _view(cls: type[G], manifest: Tree, shared: Inherited) -> G:
         group = cls.__new__(cls)
         vars(group).update(_manifest=manifest, _shared=shared)
         return group
@@ -136,7 +136,7 @@ class Group(ManifestView):
         refuse_unknown(type(self), keywords["unknown"], self._KEYWORDS)
         template = {"spec": {"containers": [{"name": container_name}]}}
         manifest = {**base, "rayStartParams": {}, "template": template}
-        vars(self).update(_manifest=manifest, _shared=Shared())
+        vars(self).update(_manifest=manifest, _shared=Inherited())
         cpu, memory = accelerators.default_size(None)
         self._apply({"cpu": cpu, "memory": memory})
         self._apply({name: keywords[name] for name in self._KEYWORDS if keywords[name] is not None})
@@ -144,7 +144,7 @@ class Group(ManifestView):
     def _apply(self, changes: Mapping[str, Any]) -> None:
         for keyword in self._KEYWORDS:
             option = getattr(type(self), keyword)
-            if keyword in changes and isinstance(option, Option):
+            if keyword in changes and isinstance(option, GroupOption):
                 option.write(self._manifest, changes[keyword])
         if changes.keys() & {"spot", "reservation"} and self.spot and self.reservation:
             raise InvalidSpec("Spot VMs cannot use a reservation. Choose spot or reservation.")
@@ -161,12 +161,12 @@ class Group(ManifestView):
         )
 
 
-class Head(Group):
+class Head(GroupSpec):
     """The head Pod. It has 2 CPUs and 8Gi by default, and runs no tasks unless `run_tasks`."""
 
     _KEYWORDS = ("run_tasks", *_COMMON)
 
-    run_tasks = Option(
+    run_tasks = GroupOption(
         container.read_run_tasks, container.write_run_tasks, "Whether Ray may use the head's CPUs."
     )
 
@@ -205,7 +205,7 @@ def _write_name(group: Tree, value: object) -> None:
     put(group, ("groupName",), name)
 
 
-class WorkerGroup(Group):
+class WorkerGroup(GroupSpec):
     """Identical worker Pods. With a `Slice`, one replica is a whole slice: a Pod on each host.
 
     CPU and memory default to most of a TPU host, a share for each GPU, or else 2 CPUs and 8Gi.
@@ -216,16 +216,16 @@ class WorkerGroup(Group):
 
     _KEYWORDS = ("name", "accelerator", *COUNTS, "idle_timeout", "multislice", *_COMMON)
 
-    name = Option(lambda group: dig_text(group, "groupName") or "", _write_name, "Its name.")
-    accelerator = Option(
+    name = GroupOption(lambda group: dig_text(group, "groupName") or "", _write_name, "Its name.")
+    accelerator = GroupOption(
         accelerators.read_accelerator,
         accelerators.write_accelerator,
         "A `Slice`, a `GPU`, a plugin's `Device`, or None.",
     )
-    idle_timeout = Option(
+    idle_timeout = GroupOption(
         idle.read_idle_timeout, idle.write_idle_timeout, "Seconds until an idle replica is removed."
     )
-    multislice = Option(
+    multislice = GroupOption(
         accelerators.read_multislice,
         accelerators.write_multislice,
         "Whether its slices are joined into one job.",

@@ -14,18 +14,18 @@ from kuberay_nb._core.manifest import CONTAINER, Tree, dig, dig_items, put
 from kuberay_nb._core.pod_template import patch_between
 from kuberay_nb._spec.cluster import ClusterSpec
 from kuberay_nb._spec.files.yaml_text import not_plain
-from kuberay_nb._spec.groups import Group, WorkerGroup
-from kuberay_nb._spec.inheritance import Shared, inherit
-from kuberay_nb._spec.options.container import ENV
+from kuberay_nb._spec.groups import GroupSpec, WorkerGroup
+from kuberay_nb._spec.options.cluster import Inherited, inherit
+from kuberay_nb._spec.options.container import ENV, Secret
+from kuberay_nb._spec.options.mounts import Bucket, Claim
 from kuberay_nb._spec.options.spill import unpoint
-from kuberay_nb._spec.references import Bucket, Claim, Secret
 
 _WIDTH = 88
 _INDENT = "    "
 
 
 @dataclasses.dataclass(frozen=True)
-class Call:
+class PythonCall:
     """A call of one of the package's public names, which can be both made and shown."""
 
     function: Callable[..., Any]
@@ -53,14 +53,14 @@ def render(value: Any, *, prefix: str = "", margin: str = "") -> str:
 
 
 def _one_line(value: Any) -> str:
-    if not isinstance(value, Call | dict | list | tuple):
+    if not isinstance(value, PythonCall | dict | list | tuple):
         return _literal(value)
     opening, parts, closing = _parts(value)
     return opening + ", ".join(label + _one_line(part) for label, part in parts) + closing
 
 
 def _parts(value: Any) -> tuple[str, list[tuple[str, Any]], str]:
-    if isinstance(value, Call):
+    if isinstance(value, PythonCall):
         parts = [("", argument) for argument in value.arguments]
         parts += [(f"{keyword}=", given) for keyword, given in value.keywords.items()]
         # A class method is named after the class that it is called on, not the one it is from.
@@ -93,17 +93,17 @@ def _literal(value: Any) -> str:
     raise not_plain(value)
 
 
-def _reference_call(reference: Bucket | Claim | Secret) -> Call:
+def _reference_call(reference: Bucket | Claim | Secret) -> PythonCall:
     given = [(field, getattr(reference, field.name)) for field in dataclasses.fields(reference)]
     arguments = tuple(value for field, value in given if not field.kw_only)
     keywords = {field.name: value for field, value in given if field.kw_only and value}
-    return Call(type(reference), arguments, keywords)
+    return PythonCall(type(reference), arguments, keywords)
 
 
 def _built(value: Any) -> Any:
     if isinstance(value, list):
         return [_built(item) for item in value]
-    return value.build() if isinstance(value, Call) else value
+    return value.build() if isinstance(value, PythonCall) else value
 
 
 def _types(value: Any) -> Iterator[type]:
@@ -123,7 +123,7 @@ _BOUNDS = ("min_replicas", "max_replicas")
 
 
 def to_python(spec: ClusterSpec) -> str:
-    call = Call(ClusterSpec.from_manifest, (spec.to_manifest(),), {})
+    call = PythonCall(ClusterSpec.from_manifest, (spec.to_manifest(),), {})
     with contextlib.suppress(InvalidSpec):
         call = _constructor_call(spec) or call
     code = render(call, prefix="spec = ")
@@ -131,7 +131,7 @@ def to_python(spec: ClusterSpec) -> str:
     return f"{dates}import kuberay_nb as kn\n\n{code}\n"
 
 
-def _constructor_call(spec: ClusterSpec) -> Call | None:
+def _constructor_call(spec: ClusterSpec) -> PythonCall | None:
     if not (spec.ray_version and spec.image):
         return None
     keywords = {keyword: getattr(spec, keyword) for keyword in _CLUSTER_KEYWORDS}
@@ -140,14 +140,14 @@ def _constructor_call(spec: ClusterSpec) -> Call | None:
         keywords["service_account"] = None
     shared = dataclasses.replace(spec.head._shared, service_account=keywords["service_account"])
     head, *workers = (group_call(group, shared) for group in (spec.head, *spec.workers))
-    call = Call(ClusterSpec, (spec.name,), {**keywords, "head": head, "workers": workers})
+    call = PythonCall(ClusterSpec, (spec.name,), {**keywords, "head": head, "workers": workers})
     return _shortest(call, lambda built: built == spec, keep=_ALWAYS_GIVEN)
 
 
-def group_call(group: Group, shared: Shared) -> Call | None:
+def group_call(group: GroupSpec, shared: Inherited) -> PythonCall | None:
     group = without_claim_settings(group)
 
-    def is_equal(built: Group) -> bool:
+    def is_equal(built: GroupSpec) -> bool:
         manifest = without_claim_settings(built)._manifest
         inherit(manifest, built._shared, shared)
         return manifest == group._manifest
@@ -158,7 +158,9 @@ def group_call(group: Group, shared: Shared) -> Call | None:
         if keyword not in ("name", "pod_template")
         and (value := getattr(group, keyword)) is not None
     }
-    call = Call(type(group), (group.name,) if isinstance(group, WorkerGroup) else (), keywords)
+    call = PythonCall(
+        type(group), (group.name,) if isinstance(group, WorkerGroup) else (), keywords
+    )
     built = call.build()
     is_ours = dig(built._manifest, *CONTAINER, "name") == dig(group._manifest, *CONTAINER, "name")
     if is_ours and not is_equal(built):
@@ -168,14 +170,14 @@ def group_call(group: Group, shared: Shared) -> Call | None:
     return _shortest(call, is_equal, keep=_BOUNDS if has_range else ())
 
 
-def without_claim_settings(group: Group) -> Group:
+def without_claim_settings(group: GroupSpec) -> GroupSpec:
     """A copy without the spill settings that the cluster will write again."""
     manifest = group.to_manifest()
     unpoint(manifest)
     return group._view(manifest, group._shared)
 
 
-def _own_template(group: Group) -> Tree:
+def _own_template(group: GroupSpec) -> Tree:
     """The template without the env that the cluster will append to it."""
     manifest, appended = group.to_manifest(), list(group._shared.auth_env)
     env = dig_items(manifest, *ENV)
@@ -185,13 +187,15 @@ def _own_template(group: Group) -> Tree:
     return template
 
 
-def _shortest(call: Call, is_equal: Callable[[Any], bool], *, keep: tuple[str, ...]) -> Call | None:
+def _shortest(
+    call: PythonCall, is_equal: Callable[[Any], bool], *, keep: tuple[str, ...]
+) -> PythonCall | None:
     """The call without the keywords that change nothing, or None if it builds something else."""
     if not is_equal(call.build()):
         return None
     for keyword in reversed(call.keywords):
         rest = {key: value for key, value in call.keywords.items() if key != keyword}
-        shorter = Call(call.function, call.arguments, rest)
+        shorter = PythonCall(call.function, call.arguments, rest)
         with contextlib.suppress(InvalidSpec):
             if keyword not in keep and is_equal(shorter.build()):
                 call = shorter

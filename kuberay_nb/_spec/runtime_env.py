@@ -36,7 +36,7 @@ def meant_field(key: str) -> str | None:
     return _MEANT.get(key.lower()) or next(iter(close), None)
 
 
-def spelt_runtime_env(given: object) -> Tree:
+def checked_runtime_env(given: object) -> Tree:
     env = arguments.mapping(given, "runtime_env")
     for key in env:
         if meant := meant_field(key):
@@ -49,7 +49,7 @@ def spelt_runtime_env(given: object) -> Tree:
 
 def clean_runtime_env(given: object) -> Tree:
     """Refuses what only this machine has. Errors name the field, since a value may be secret."""
-    env: Tree = plain_copy(spelt_runtime_env(given))
+    env: Tree = plain_copy(checked_runtime_env(given))
     if "env_vars" in env:
         env["env_vars"] = arguments.text_mapping(env["env_vars"], "runtime_env's env_vars")
     for field in ("working_dir", "py_modules"):

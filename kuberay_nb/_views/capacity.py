@@ -16,7 +16,7 @@ from kuberay_nb._core.wording import counted
 from kuberay_nb._sizing.usage import (
     Hardware,
     NodeState,
-    Usage,
+    ResourceUsage,
     by_hardware,
     crowding,
     state_of,
@@ -121,7 +121,7 @@ class Tiles:
         ], muted(f"and {rest:,} more") if rest else None
 
     def _about(self, node: Node) -> str:
-        owners = list(dict.fromkeys(each.owner for each in self._capacity.tenants_of(node)))
+        owners = list(dict.fromkeys(each.owner for each in self._capacity.pods_on(node)))
         if not owners:
             return node.name
         return f"{node.name} (runs {', '.join(owners[:3])}{', …' if owners[3:] else ''})"
@@ -252,7 +252,7 @@ def _pool_note(nodes: Sequence[Node]) -> str | None:
     return "Spot" if nodes[0].labels.get(labels.SPOT) == "true" else None
 
 
-def _gauge(usage: Usage, resource: str) -> Markup:
+def _gauge(usage: ResourceUsage, resource: str) -> Markup:
     whole = _amount(usage.total, resource)
     if not usage.is_known:
         return tag("div.krn-gauge", whole, muted(", use unknown"))
@@ -266,13 +266,13 @@ def _gauge(usage: Usage, resource: str) -> Markup:
     return tag("div.krn-gauge", reading, tag("div.krn-bar", parts))
 
 
-def _memory(usage: Usage) -> Markup | None:
+def _memory(usage: ResourceUsage) -> Markup | None:
     if not usage.free:
         return None
     return tag("div.krn-label", f"{format_bytes(float(usage.free))} of memory free")
 
 
-def _owners(usage: Usage, resource: str) -> Markup | None:
+def _owners(usage: ResourceUsage, resource: str) -> Markup | None:
     if not usage.owners:
         return None
     named: list[Content] = []

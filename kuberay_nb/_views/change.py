@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from kuberay_nb._core.wording import counted
 from kuberay_nb._hardware.prices import HOURS_PER_MONTH, money
-from kuberay_nb._sizing.cost import Cost, Line
+from kuberay_nb._sizing.cost import Cost, CostLine
 from kuberay_nb._spec.diff import Difference
 from kuberay_nb._views.markup import Markup, badge, caption, join, muted, notice, table, tag
 
@@ -53,7 +53,7 @@ def _scaling(cost: Cost) -> str | None:
     return None if least == most else f"{money(least)} to {money(most)} as it autoscales"
 
 
-def _row(line: Line) -> Markup:
+def _row(line: CostLine) -> Markup:
     scale, each, total = line.scale, line.each_per_hour, line.per_hour
     most = "any" if scale.most is None else f"{scale.most:,}"
     bounds = None if scale.least == scale.most else muted(f" ({scale.least:,} to {most})")

@@ -9,7 +9,7 @@ from kuberay_nb._core.wording import counted
 from kuberay_nb._hardware.prices import Prices, money
 from kuberay_nb._hardware.slices import Slice
 from kuberay_nb._hardware.tpus import GENERATIONS
-from kuberay_nb._sizing.memory import TASKS, Part, Workload
+from kuberay_nb._sizing.memory import TASKS, MemoryPart, ModelRun
 from kuberay_nb._sizing.models import Architecture, format_count
 from kuberay_nb._views.markup import (
     Content,
@@ -42,7 +42,7 @@ _WIDTH, _TOP, _BAR = 760, 22, 46
 _LETTER = 7
 
 
-def model_summary(work: Workload) -> Markup:
+def model_summary(work: ModelRun) -> Markup:
     model = work.model
     return caption(
         tag("b", f"{format_count(model.parameters)} parameters", data_parameters=model.parameters),
@@ -50,7 +50,7 @@ def model_summary(work: Workload) -> Markup:
     )
 
 
-def chip_memory(work: Workload, tpu: Slice) -> Markup:
+def chip_memory(work: ModelRun, tpu: Slice) -> Markup:
     """The bar, and each part's arithmetic. A part too narrow for its name shows its number."""
     parts, needed, capacity = work.parts(tpu), work.needed(tpu), tpu.hbm_bytes_per_chip
     verdict = badge("fits", "good") if needed <= capacity else badge("does not fit", "bad")
@@ -75,7 +75,7 @@ def chip_memory(work: Workload, tpu: Slice) -> Markup:
     )
 
 
-def nothing_fits(work: Workload) -> Markup:
+def nothing_fits(work: ModelRun) -> Markup:
     ways = (
         "a lower precision, a smaller batch or shorter sequences"
         if work.task == "serve"
@@ -90,7 +90,7 @@ def offers_heading() -> Markup:
     return tag("div.krn-section", _offers_title(), tag("div.krn-fit-titles.krn-label", titles))
 
 
-def offer_row(work: Workload, tpu: Slice, prices: Prices, marks: Collection[str]) -> Markup:
+def offer_row(work: ModelRun, tpu: Slice, prices: Prices, marks: Collection[str]) -> Markup:
     cells = (tag("div", cell) for cell in _cells(work, tpu, prices, marks))
     return tag("div.krn-fit-cells", cells, data_offer=str(tpu))
 
@@ -104,7 +104,7 @@ def offers_caption(offers: Iterable[Slice], prices: Prices) -> Markup:
     )
 
 
-def offers_table(work: Workload, offers: dict[Slice, list[str]], prices: Prices) -> Markup:
+def offers_table(work: ModelRun, offers: dict[Slice, list[str]], prices: Prices) -> Markup:
     """The same rows where there are no buttons."""
     rows = (
         tag("tr", (tag("td", c) for c in (tag("b", str(tpu)), *_cells(work, tpu, prices, marks))))
@@ -113,7 +113,7 @@ def offers_table(work: Workload, offers: dict[Slice, list[str]], prices: Prices)
     return tag("div.krn-section", _offers_title(), table(("Slice", *_COLUMNS), rows))
 
 
-def workload_caption(work: Workload) -> Markup:
+def workload_caption(work: ModelRun) -> Markup:
     return caption(
         f"{TASKS[work.task]}: {work.model.name} in {work.precision}, with "
         f"{counted(work.batch, 'sequence')} of {counted(work.sequence_length, 'token')}."
@@ -132,7 +132,7 @@ def _dimensions(model: Architecture) -> list[str]:
     return [*words, "shape guessed"] if model.stated_parameters else words
 
 
-def _cells(work: Workload, tpu: Slice, prices: Prices, marks: Collection[str]) -> list[Content]:
+def _cells(work: ModelRun, tpu: Slice, prices: Prices, marks: Collection[str]) -> list[Content]:
     needed, capacity = work.needed(tpu), tpu.hbm_bytes_per_chip
     price = prices.slice_per_hour(tpu)
     petaflops = GENERATIONS[tpu.generation].bf16_flops * tpu.chips / 1e15
@@ -145,7 +145,7 @@ def _cells(work: Workload, tpu: Slice, prices: Prices, marks: Collection[str]) -
     ]
 
 
-def _bar(parts: list[Part], capacity: int, label: str) -> Markup:
+def _bar(parts: list[MemoryPart], capacity: int, label: str) -> Markup:
     needed = sum(part.bytes_per_chip for part in parts)
     scale = (_WIDTH - 2) / max(needed, capacity)
     segments, left = [], 1.0
@@ -177,7 +177,7 @@ def _bar(parts: list[Part], capacity: int, label: str) -> Markup:
     )
 
 
-def _segment(number: int, part: Part, left: float, width: float) -> Markup:
+def _segment(number: int, part: MemoryPart, left: float, width: float) -> Markup:
     name, size = _NAMES[part.key], format_bytes(part.bytes_per_chip)
     if width >= _LETTER * (max(len(name), len(size)) + 1):
         text = _lines(left + width / 2, name, size)

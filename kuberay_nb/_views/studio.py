@@ -10,15 +10,16 @@ from typing import TYPE_CHECKING
 from kuberay_nb._core.quantities import format_bytes, parse_size
 from kuberay_nb._core.redaction import masked
 from kuberay_nb._core.wording import counted, duration
-from kuberay_nb._hardware.gpus import GPU
+from kuberay_nb._hardware.machines import GPU
 from kuberay_nb._hardware.plugins import Device
 from kuberay_nb._hardware.prices import money
 from kuberay_nb._hardware.slices import Slice
 from kuberay_nb._sizing.cost import Cost
 from kuberay_nb._spec.cluster import ClusterSpec
-from kuberay_nb._spec.groups import Group, Head, WorkerGroup
+from kuberay_nb._spec.groups import GroupSpec, Head, WorkerGroup
 from kuberay_nb._spec.options.accelerator import device_for
-from kuberay_nb._spec.references import Bucket, Claim, Secret
+from kuberay_nb._spec.options.container import Secret
+from kuberay_nb._spec.options.mounts import Bucket, Claim
 from kuberay_nb._spec.spill_volume import SpillVolume
 from kuberay_nb._views.change import cost_phrase, cost_table
 from kuberay_nb._views.markup import (
@@ -62,7 +63,7 @@ def volume_phrase(volume: SpillVolume) -> str:
     return f"{format_bytes(volume.size_bytes)} of {medium}"
 
 
-def group_line(group: Group) -> Markup:
+def group_line(group: GroupSpec) -> Markup:
     return tag(
         "div.krn-studio-line",
         tag("div", tag("b", _name(group))),
@@ -71,7 +72,7 @@ def group_line(group: Group) -> Markup:
     )
 
 
-def group_heading(group: Group) -> Markup:
+def group_heading(group: GroupSpec) -> Markup:
     if not isinstance(group, WorkerGroup):
         return introduction("The head", "It runs Ray's control plane, and your jobs' drivers.")
     unit = f"a whole slice: {counted(group.hosts, 'Pod')}" if _slice(group) else "one Pod"
@@ -201,7 +202,7 @@ def _entry(name: str, value: str) -> Markup:
     return tag("div.krn-studio-line.krn-mono", tag("div", name), tag("div", muted(value)))
 
 
-def _name(group: Group) -> str:
+def _name(group: GroupSpec) -> str:
     return group.name if isinstance(group, WorkerGroup) else "head"
 
 
@@ -209,7 +210,7 @@ def _slice(group: WorkerGroup) -> Slice | None:
     return group.accelerator if isinstance(group.accelerator, Slice) else None
 
 
-def _machines(group: Group) -> str:
+def _machines(group: GroupSpec) -> str:
     spot = ", on Spot VMs" if group.spot else ""
     if not isinstance(group, WorkerGroup):
         runs_tasks = isinstance(group, Head) and group.run_tasks
@@ -226,7 +227,7 @@ def _machines(group: Group) -> str:
     return words + spot
 
 
-def _size(group: Group) -> str:
+def _size(group: GroupSpec) -> str:
     facts = (
         group.cpu and f"{group.cpu:g} CPU{'s' * (group.cpu != 1)}",
         group.memory and f"{format_bytes(parse_size(group.memory))} of memory",

@@ -13,13 +13,13 @@ from fractions import Fraction
 from typing import Any
 
 from kuberay_nb._core import labels
-from kuberay_nb._core.capacity import Amounts, Capacity, Node, Taint, Tenant, total
+from kuberay_nb._core.capacity import Amounts, BoundPod, Capacity, Node, Taint, total
 from kuberay_nb._core.errors import InvalidSpec
 from kuberay_nb._core.quantities import GIB
 from kuberay_nb._doctor.placement.pool_capacity import survey
 from kuberay_nb._doctor.scheduling import format_amount
 from kuberay_nb._hardware.disks import DEFAULT_BOOT_DISK_BYTES, LARGEST_DISK_BYTES, boot_disk_bytes
-from kuberay_nb._hardware.gpus import GPU
+from kuberay_nb._hardware.machines import GPU
 from kuberay_nb._profiles.inventory import Inventory
 from kuberay_nb.cloud._node_requirements import (
     DISK,
@@ -204,7 +204,7 @@ class PoolPlanner:
             self.reused.append(pool.pool)
             places = (node for node, room in pool.open_nodes.items() for _ in range(room))
             tenants += [_tenant(need, node) for node in itertools.islice(places, pods)]
-        self._capacity = replace(self._capacity, tenants=(*self._capacity.tenants, *tenants))
+        self._capacity = replace(self._capacity, pods=(*self._capacity.pods, *tenants))
         return left
 
     def add(self, need: Need, missing: int, zone: str) -> None:
@@ -279,8 +279,8 @@ def _names(pool: NodePool) -> Iterator[str]:
     return (f"ray-{kind[:24].rstrip('-')}-{digest}-{number}" for number in itertools.count(1))
 
 
-def _tenant(need: Need, node: str) -> Tenant:
-    return Tenant(
+def _tenant(need: Need, node: str) -> BoundPod:
+    return BoundPod(
         namespace="",
         name=need.group.name,
         node=node,

@@ -17,8 +17,7 @@ from kuberay_nb._core.manifest import MAX_REPLICAS
 from kuberay_nb._core.quantities import GIB, MIB
 from kuberay_nb._doctor.placement.pool_capacity import Want, want_of
 from kuberay_nb._doctor.resource import Group, Resource
-from kuberay_nb._hardware.gpus import GPU
-from kuberay_nb._hardware.machines import GPU_MACHINES, size_of
+from kuberay_nb._hardware.machines import GPU, GPU_MACHINES, size_of
 from kuberay_nb._hardware.plugins import QUEUED
 from kuberay_nb._hardware.slices import Slice
 from kuberay_nb._hardware.tpus import GENERATIONS, HYPERDISK, MACHINES

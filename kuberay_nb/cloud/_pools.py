@@ -14,8 +14,7 @@ from kuberay_nb._core.errors import Error, InvalidSpec, NotFound
 from kuberay_nb._core.quantities import GIB
 from kuberay_nb._core.timing import parse_time
 from kuberay_nb._core.wording import counted
-from kuberay_nb._hardware.gpus import GPU
-from kuberay_nb._hardware.machines import size_of
+from kuberay_nb._hardware.machines import GPU, size_of
 from kuberay_nb._hardware.prices import LIST_PRICES, Prices, money, prices_or_list
 from kuberay_nb._hardware.slices import Slice, legal_slices
 from kuberay_nb._hardware.tpus import MACHINES

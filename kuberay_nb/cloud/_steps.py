@@ -11,7 +11,7 @@ from typing import Any, ClassVar, Literal
 
 from kuberay_nb._core.capacity import Taint
 from kuberay_nb._hardware.disks import GKE_DISKS
-from kuberay_nb._hardware.gpus import GPU
+from kuberay_nb._hardware.machines import GPU
 from kuberay_nb._hardware.slices import Slice
 from kuberay_nb._hardware.tpus import HYPERDISK
 

@@ -4,8 +4,7 @@ import json
 
 import msgspec
 
-from kuberay_nb._core.pod_status import trim_pod
-from kuberay_nb._core.wire import WirePod
+from kuberay_nb._core.wire import WirePod, trim_pod
 
 
 def container(name, restarts=0, ready=False, started=False, **state):

@@ -1,9 +1,8 @@
 import msgspec
 import pytest
 
-from kuberay_nb._core.pod_status import trim_event, trim_pod
 from kuberay_nb._core.quantities import GIB
-from kuberay_nb._core.wire import WireEvent, WirePod
+from kuberay_nb._core.wire import WireEvent, WirePod, trim_event, trim_pod
 
 TPU = {"containers": [{"resources": {"limits": {"google.com/tpu": "4"}}}]}
 

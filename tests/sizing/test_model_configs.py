@@ -4,8 +4,7 @@ import json
 import pytest
 
 import kuberay_nb as kn
-from kuberay_nb._sizing.models import format_count
-from kuberay_nb._sizing.presets import PRESETS, find_model
+from kuberay_nb._sizing.models import PRESETS, find_model, format_count
 
 
 def config(family, layers, width, heads, kv_heads, mlp_width, vocabulary, **rest):

@@ -7,7 +7,7 @@ import pytest
 import kuberay_nb as kn
 from kuberay_nb._core.quantities import GIB, KIB
 from kuberay_nb._hardware.slices import legal_slices
-from kuberay_nb._sizing.presets import PRESETS
+from kuberay_nb._sizing.models import PRESETS
 
 ONE_CHIP, V5P_64 = kn.Slice("v6e", "1x1"), kn.Slice("v5p", "4x4x4")
 GPT_2_XL = {"model_type": "gpt2", "n_embd": 1600, "n_head": 25, "n_layer": 48, "vocab_size": 50257}

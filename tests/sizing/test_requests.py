@@ -6,7 +6,7 @@ import pytest
 
 import kuberay_nb as kn
 from kuberay_nb._core import labels
-from kuberay_nb._core.capacity import CORDON, Capacity, Tenant
+from kuberay_nb._core.capacity import CORDON, BoundPod, Capacity
 from kuberay_nb._doctor.field import Field
 from kuberay_nb._doctor.placement.place import place
 from kuberay_nb._doctor.scheduling import Demand
@@ -103,11 +103,11 @@ def test_only_whole_open_slices_are_free():
 
     def tenant(**requests):
         amounts = {name: Fraction(amount) for name, amount in requests.items()}
-        return Tenant(namespace="n", name="p", node=first.name, owner="Pod/p", requests=amounts)
+        return BoundPod(namespace="n", name="p", node=first.name, owner="Pod/p", requests=amounts)
 
-    assert free(tenants=(tenant(cpu=1),)) == 2
-    assert free(tenants=(tenant(cpu=100),)) == 1
-    assert free(tenants=(tenant(**{labels.TPU_RESOURCE: 4}),)) == 1
+    assert free(pods=(tenant(cpu=1),)) == 2
+    assert free(pods=(tenant(cpu=100),)) == 1
+    assert free(pods=(tenant(**{labels.TPU_RESOURCE: 4}),)) == 1
     assert free(replace(first, taints=(CORDON, *first.taints))) == 1
     assert free(replace(first, is_down=True)) == 1
     assert free(replace(first, is_planned=False), unread_pods="No right.") is None

@@ -2,11 +2,12 @@
 
 import json
 
-from kuberay_nb._hardware.gpus import GPU
+from kuberay_nb._hardware.machines import GPU
 from kuberay_nb._hardware.slices import Slice
 from kuberay_nb._spec.cluster import ClusterSpec
 from kuberay_nb._spec.groups import Head, WorkerGroup
-from kuberay_nb._spec.references import Bucket, Claim, Secret
+from kuberay_nb._spec.options.container import Secret
+from kuberay_nb._spec.options.mounts import Bucket, Claim
 from kuberay_nb._spec.spill_volume import SpillVolume
 from tests.hardware.shapes import CONFIRMED, slice_of
 from tests.sandbox.operator.building import build_pod

@@ -10,7 +10,7 @@ import yaml
 
 from kuberay_nb._core.errors import InvalidSpec
 from kuberay_nb._core.manifest import CONTAINER, dig, env_value
-from kuberay_nb._hardware.gpus import GPU
+from kuberay_nb._hardware.machines import GPU
 from kuberay_nb._hardware.slices import Slice
 from kuberay_nb._spec.cluster import ClusterSpec
 from kuberay_nb._spec.groups import Head, WorkerGroup

@@ -5,11 +5,12 @@ import pytest
 from kuberay_nb._core.errors import InvalidSpec
 from kuberay_nb._core.manifest import CONTAINER, POD, dig, env_value
 from kuberay_nb._core.quantities import GIB, parse_quantity
-from kuberay_nb._hardware.gpus import GPU
+from kuberay_nb._hardware.machines import GPU
 from kuberay_nb._hardware.slices import Slice
 from kuberay_nb._hardware.tpus import MACHINES, allocatable_cpu, allocatable_memory
 from kuberay_nb._spec.groups import Head, WorkerGroup
-from kuberay_nb._spec.references import Bucket, Claim, Secret
+from kuberay_nb._spec.options.container import Secret
+from kuberay_nb._spec.options.mounts import Bucket, Claim
 from kuberay_nb._spec.spill_volume import SpillVolume
 from tests.hardware.shapes import CONFIRMED, row_id, slice_of
 

@@ -8,11 +8,12 @@ from hypothesis import strategies as st
 
 from kuberay_nb._core.errors import InvalidSpec
 from kuberay_nb._core.manifest import dig, wanted_replicas
-from kuberay_nb._hardware.gpus import GPU
+from kuberay_nb._hardware.machines import GPU
 from kuberay_nb._hardware.slices import Slice
 from kuberay_nb._spec.cluster import ClusterSpec
 from kuberay_nb._spec.groups import Head, WorkerGroup
-from kuberay_nb._spec.references import Bucket, Claim, Secret
+from kuberay_nb._spec.options.container import Secret
+from kuberay_nb._spec.options.mounts import Bucket, Claim
 from kuberay_nb._spec.spill_volume import SpillVolume
 from tests.support.seeding import seeded
 from tests.support.shared import SAMPLES, needs_public_files

@@ -6,7 +6,7 @@ from kuberay_nb._core.manifest import CONTAINER, POD, dig, env_value, pods_per_c
 from kuberay_nb._hardware.slices import Slice
 from kuberay_nb._spec.cluster import ClusterSpec
 from kuberay_nb._spec.groups import Head, WorkerGroup
-from kuberay_nb._spec.references import Claim
+from kuberay_nb._spec.options.mounts import Claim
 from kuberay_nb._spec.spill_volume import SpillVolume, spill_volume_of
 
 DISK = SpillVolume("200Gi")

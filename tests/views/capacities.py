@@ -3,7 +3,7 @@
 from fractions import Fraction
 
 from kuberay_nb._core import labels
-from kuberay_nb._core.capacity import CORDON, Capacity, Node, Tenant
+from kuberay_nb._core.capacity import CORDON, BoundPod, Capacity, Node
 
 TPU, GPU = labels.TPU_RESOURCE, labels.GPU_RESOURCE
 V6E = {labels.TPU_ACCELERATOR: "tpu-v6e-slice", labels.TPU_TOPOLOGY: "4x4"}
@@ -28,7 +28,7 @@ def v6e(pool, **state):
 
 
 def tenant(on, owner, requests, namespace="vision"):
-    return Tenant(namespace=namespace, name=on, node=on, owner=owner, requests=amounts(requests))
+    return BoundPod(namespace=namespace, name=on, node=on, owner=owner, requests=amounts(requests))
 
 
 def mixed(**gaps):
@@ -46,7 +46,7 @@ def mixed(**gaps):
         tenant("l4-0", "Job/embed", {GPU: 1}),
         *(tenant(f"cpu-{n}", "ReplicaSet/web", {"cpu": 1 + n % 8}) for n in range(16)),
     ]
-    return Capacity(nodes=tuple(nodes), tenants=tuple(tenants), **gaps)
+    return Capacity(nodes=tuple(nodes), pods=tuple(tenants), **gaps)
 
 
 LAYOUT = {"cpu-1": {labels.HEAD_GROUP: 1}, **{f"v6e-c-{host}": {"tpu": 1} for host in range(4)}}

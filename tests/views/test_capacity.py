@@ -35,12 +35,12 @@ def test_a_host_with_free_chips_is_not_free_if_a_neighbour_takes_its_cpus():
         tenant("slice-1", "DaemonSet/logs", {"cpu": 1}),
         tenant("slice-2", "RayCluster/train", {TPU: 4, "cpu": cpus / 2}),
     )
-    figure = capacity_figure(Capacity(nodes=hosts, tenants=tenants))
+    figure = capacity_figure(Capacity(nodes=hosts, pods=tenants))
     assert [use for use, _ in tiles(figure, "slice")] == ["partly used", "free", "full", "free"]
     assert "The chips of 1 node are free but may be out of reach: RayCluster neigh" in text(figure)
     assert "and others" not in text(figure)
     tenants += (tenant("slice-3", "Job/build", {"cpu": cpus / 2}),)
-    assert "and others take CPUs" in text(capacity_figure(Capacity(nodes=hosts, tenants=tenants)))
+    assert "and others take CPUs" in text(capacity_figure(Capacity(nodes=hosts, pods=tenants)))
 
 
 def test_the_table_has_the_same_numbers():
@@ -73,7 +73,7 @@ def test_five_thousand_nodes_stay_light_and_keep_the_design_in_sight():
     nodes += [node(f"cpu-{n}", "cpu") for n in range(1000)]
     tenants = [tenant(f"slice-{n:03}-0", f"Job/{n}", {TPU: 4}) for n in range(900)]
     layout = {f"slice-999-{host}": {"tpu": 1} for host in range(4)}
-    figure = capacity_figure(Capacity(nodes=tuple(nodes), tenants=tuple(tenants)), layout=layout)
+    figure = capacity_figure(Capacity(nodes=tuple(nodes), pods=tuple(tenants)), layout=layout)
     assert len(figure) < 20_000
     assert tiles(figure, "slice-999") == [("free", "A")] * 4
     for words in ("12,400 of 16,000 chips free", "and 991 more pools", "×1,000", "897 more"):
@@ -82,7 +82,7 @@ def test_five_thousand_nodes_stay_light_and_keep_the_design_in_sight():
 
 def test_the_clusters_text_stays_text():
     odd = '"><x>&'
-    capacity = Capacity(nodes=(node(odd, odd),), tenants=(tenant(odd, f"Job/{odd}", {"cpu": 1}),))
+    capacity = Capacity(nodes=(node(odd, odd),), pods=(tenant(odd, f"Job/{odd}", {"cpu": 1}),))
     figure = capacity_figure(capacity, layout={odd: {odd: 1}})
     assert odd not in figure
     assert text(figure).count(odd) == 3

@@ -12,8 +12,7 @@ from kuberay_nb._api.connection import Connection
 from kuberay_nb._hardware.prices import Prices
 from kuberay_nb._hardware.slices import Slice
 from kuberay_nb._sizing.memory import OPTIMIZERS, PRECISIONS, TASKS, ModelFit, fit_model
-from kuberay_nb._sizing.models import Architecture, parse_config
-from kuberay_nb._sizing.presets import PRESETS, Model, find_model
+from kuberay_nb._sizing.models import PRESETS, Architecture, Model, find_model, parse_config
 from kuberay_nb._spec.files.text import decode
 from kuberay_nb._views import model_fit as figures
 from kuberay_nb._views.markup import Markup, tag

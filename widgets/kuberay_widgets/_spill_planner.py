@@ -14,7 +14,7 @@ from kuberay_nb._core import arguments
 from kuberay_nb._core.errors import InvalidSpec
 from kuberay_nb._core.quantities import Size, format_bytes, to_quantity
 from kuberay_nb._hardware import disks
-from kuberay_nb._hardware.gpus import GPU
+from kuberay_nb._hardware.machines import GPU
 from kuberay_nb._hardware.prices import Prices, prices_or_list
 from kuberay_nb._hardware.slices import Slice
 from kuberay_nb._hardware.tpus import MACHINES, Machine

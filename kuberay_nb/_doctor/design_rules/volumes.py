@@ -8,7 +8,8 @@ from kuberay_nb._core.quantities import format_bytes
 from kuberay_nb._doctor.field import Problem
 from kuberay_nb._doctor.resource import Group
 from kuberay_nb._doctor.rule import group_rule
-from kuberay_nb._hardware.tpus import HYPERDISK, LARGEST_DISK_BYTES
+from kuberay_nb._hardware.disks import LARGEST_DISK_BYTES
+from kuberay_nb._hardware.tpus import HYPERDISK
 from kuberay_nb._spec.options.spill import default_storage_class
 
 _GKE_PD_CLASSES = ("standard", "standard-rwo", "premium-rwo")

@@ -208,10 +208,8 @@ def without_own_pods(capacity: Capacity, resource: Resource, namespace: str) -> 
             return resource.makes_cluster(name)
         return (kind, name) == (resource.kind, resource.name.text)
 
-    others = tuple(
-        t for t in capacity.tenants if not (t.namespace == namespace and is_own(t.owner))
-    )
-    return capacity if len(others) == len(capacity.tenants) else replace(capacity, tenants=others)
+    others = tuple(t for t in capacity.pods if not (t.namespace == namespace and is_own(t.owner)))
+    return capacity if len(others) == len(capacity.pods) else replace(capacity, pods=others)
 
 
 def _answer(
@@ -239,9 +237,9 @@ def _hopes(wants: Sequence[Want], capacity: Capacity) -> Iterator[str]:
         yield capacity.unread_nodes
     for want in wants:
         yield from (_not_modelled(want, what) for what in unmodelled_powers(want))
-    staying = tuple(each for each in capacity.tenants if not each.may_leave)
-    if len(staying) < len(capacity.tenants):
-        later = Fitting(wants, replace(capacity, tenants=staying))
+    staying = tuple(each for each in capacity.pods if not each.may_leave)
+    if len(staying) < len(capacity.pods):
+        later = Fitting(wants, replace(capacity, pods=staying))
         if later.verdict != Verdict.NEVER:
             yield "Pods that are ending, or that have a low priority, may make room."
 

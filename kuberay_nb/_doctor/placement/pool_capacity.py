@@ -62,7 +62,7 @@ def unmodelled_limits(want: Want, capacity: Capacity) -> Iterator[str]:
     ):
         yield "a claim, which may be tied to one zone"
     own = first_pod(group)["metadata"]["labels"]
-    terms = {term for tenant in capacity.tenants for term in tenant.repels}
+    terms = {term for tenant in capacity.pods for term in tenant.repels}
     if any(_matches(term, own) for term in terms):
         yield "labels that another Pod's anti-affinity repels"
 
@@ -195,7 +195,7 @@ class _Surveyor:
         owners = Counter(
             f"{tenant.owner} in {tenant.namespace}"
             for node in nodes
-            for tenant in self._capacity.tenants_of(node)
+            for tenant in self._capacity.pods_on(node)
             if tenant.in_slice or not (only_slices or tenant.owner.startswith("DaemonSet/"))
         )
         named = " and ".join(owner for owner, _ in owners.most_common(_MOST_OWNERS))

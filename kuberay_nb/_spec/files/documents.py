@@ -14,10 +14,10 @@ from typing import Any
 
 from kuberay_nb._core.errors import InvalidSpec
 from kuberay_nb._core.manifest import KeyPath, Tree, dig
-from kuberay_nb._spec.files import placeholders, syntax
+from kuberay_nb._spec.files import placeholders, yaml_text
 from kuberay_nb._spec.files.parser import MAX_DEPTH, line_problem, parse_yaml
-from kuberay_nb._spec.files.syntax import Place, Source
 from kuberay_nb._spec.files.text import FilePath, read_text, refuse_oversize, unify_line_ends
+from kuberay_nb._spec.files.yaml_text import SourceText, Span
 
 _NOT_SPACE = re.compile(r"\S")
 
@@ -27,8 +27,8 @@ class Root:
     """One whole YAML document or JSON value. JSON's places are found only when they are needed."""
 
     value: Any = field(repr=False)
-    place: Callable[[], Place]
-    source: Source
+    place: Callable[[], Span]
+    source: SourceText
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,19 +74,19 @@ def parse_documents(
 def parse_roots(text: str, *, name: str) -> list[Root]:
     """The documents that are not empty. Their offsets are those of `text`."""
     try:
-        return _parse(Source(syntax.unwrap(text), name))
+        return _parse(SourceText(yaml_text.unwrap(text), name))
     except InvalidSpec:
         # Only a file that fails as it is has its no-break spaces taken for plain ones.
-        if (plain := syntax.with_plain_spaces(text)) == text:
+        if (plain := yaml_text.with_plain_spaces(text)) == text:
             raise
-    return _parse(Source(syntax.unwrap(plain), name))
+    return _parse(SourceText(yaml_text.unwrap(plain), name))
 
 
 def objects_in(roots: list[Root]) -> list[Document]:
     return [document for root in roots for document in _flatten(root, root.value, (), {})]
 
 
-def _parse(source: Source) -> list[Root]:
+def _parse(source: SourceText) -> list[Root]:
     if re.match(r"\s*[\[{]", source.text):
         # YAML reads nearly all JSON too, only slower, and its errors have lines and fields.
         with contextlib.suppress(ValueError, RecursionError):
@@ -98,11 +98,11 @@ def _parse(source: Source) -> list[Root]:
     ]
 
 
-def _itself(place: Place) -> Place:
+def _itself(place: Span) -> Span:
     return place
 
 
-def _json_roots(source: Source) -> Iterator[Root]:
+def _json_roots(source: SourceText) -> Iterator[Root]:
     decoder = json.JSONDecoder(
         object_pairs_hook=_json_object, parse_float=_json_number, parse_constant=_json_number
     )
@@ -123,7 +123,7 @@ def _json_object(pairs: list[tuple[str, Any]]) -> Tree:
 def _json_number(text: str) -> float:
     if not math.isfinite(number := float(text)):
         raise ValueError
-    return syntax.whole_if_possible(number)
+    return yaml_text.whole_if_possible(number)
 
 
 def _too_deep(value: Any) -> bool:
@@ -138,15 +138,15 @@ def _too_deep(value: Any) -> bool:
     return bool(level)
 
 
-def _json_place(source: Source, start: int, end: int) -> Place:
+def _json_place(source: SourceText, start: int, end: int) -> Span:
     """Read one JSON value as YAML, with what YAML rejects masked and its offsets unchanged."""
     text = source.text[start:end].replace("\t", " ")
     text = re.sub(r"(?<=\\u)[dD](?=[89a-fA-F])", "4", text)
     text = re.sub("[\x7f-\x9f\u2028\u2029\ud800-\udfff\ufffe\uffff]", "_", text)
     try:
-        return parse_yaml(Source(" " * start + text, source.name))[0][1]
+        return parse_yaml(SourceText(" " * start + text, source.name))[0][1]
     except InvalidSpec:
-        return Place(start, end, "flow")
+        return Span(start, end, "flow")
 
 
 def _flatten(root: Root, value: Any, path: KeyPath, implied: Tree) -> Iterator[Document]:

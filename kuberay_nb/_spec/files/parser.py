@@ -12,8 +12,8 @@ import yaml
 
 from kuberay_nb._core.errors import InvalidSpec
 from kuberay_nb._core.manifest import KeyPath, plain_copy
-from kuberay_nb._spec.files import syntax
-from kuberay_nb._spec.files.syntax import Place, Source
+from kuberay_nb._spec.files import yaml_text
+from kuberay_nb._spec.files.yaml_text import SourceText, Span
 
 MAX_DEPTH = 64
 TOO_DEEP = f"this nests more than {MAX_DEPTH} levels deep, the limit. Look for a stray bracket."
@@ -54,7 +54,7 @@ _BY_COMPLAINT = (
 _OTHERWISE = "this does not line up with the lines above. Check its indentation and its quotes."
 
 
-def explain(error: yaml.MarkedYAMLError, source: Source, path: KeyPath) -> InvalidSpec:
+def explain(error: yaml.MarkedYAMLError, source: SourceText, path: KeyPath) -> InvalidSpec:
     at = error.problem_mark.index if error.problem_mark else 0
     opened = error.context_mark.index if error.context_mark else at
     complaint = f"{error.context} {error.problem}"
@@ -78,7 +78,9 @@ def line_problem(line: str) -> str | None:
     """What is visibly wrong with a line that did not parse."""
     code = re.sub(r"(^|\s)#.*", "", line)
     known = (problem for pattern, problem in _BY_LINE.items() if re.search(pattern, line))
-    return syntax.template_problem(code) or syntax.character_problem(code) or next(known, None)
+    return (
+        yaml_text.template_problem(code) or yaml_text.character_problem(code) or next(known, None)
+    )
 
 
 MAX_ALIASED_VALUES = 100_000
@@ -97,7 +99,7 @@ class _Open:
     """A dict or list that is being filled."""
 
     value: Any
-    place: Place
+    place: Span
     anchor: str | None
     key: Any = None
     key_start: int = 0
@@ -105,20 +107,20 @@ class _Open:
     merged: set[str] | None = None
 
 
-def parse_yaml(source: Source) -> list[tuple[Any, Place]]:
+def parse_yaml(source: SourceText) -> list[tuple[Any, Span]]:
     """The value and place of each document."""
     return _Builder(source).build()
 
 
 class _Builder:
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: SourceText) -> None:
         self.source = source
-        self.documents: list[tuple[Any, Place]] = []
+        self.documents: list[tuple[Any, Span]] = []
         self.open: list[_Open] = []
-        self.anchors: dict[str, tuple[Any, Place]] = {}
+        self.anchors: dict[str, tuple[Any, Span]] = {}
         self.aliased_values = self.aliased_characters = 0
 
-    def build(self) -> list[tuple[Any, Place]]:
+    def build(self) -> list[tuple[Any, Span]]:
         handlers: dict[type, Any] = {
             yaml.ScalarEvent: self._scalar,
             yaml.AliasEvent: self._alias,
@@ -128,7 +130,7 @@ class _Builder:
             yaml.SequenceEndEvent: self._end,
             yaml.DocumentEndEvent: lambda _: self.anchors.clear(),
         }
-        syntax.refuse_control_characters(self.source)
+        yaml_text.refuse_control_characters(self.source)
         try:
             for event in yaml.parse(_BRACED.sub("$\ue000\\1\ue001", self.source.text), _Loader):
                 if handler := handlers.get(type(event)):
@@ -139,10 +141,10 @@ class _Builder:
 
     def _scalar(self, event: Any) -> None:
         value = event.value
-        place = Place(event.start_mark.index, event.end_mark.index, event.style or "")
+        place = Span(event.start_mark.index, event.end_mark.index, event.style or "")
         if not value.isascii():
             value = _MASKED.sub(r"${\1}", value)
-            if problem := syntax.scalar_problem(value, plain=not event.style):
+            if problem := yaml_text.scalar_problem(value, plain=not event.style):
                 raise self._error(place.start, problem)
         in_flow = self.open and self.open[-1].place.style == "flow"
         if in_flow and not event.style and FOREIGN_COMMENT.search(value):
@@ -150,12 +152,12 @@ class _Builder:
         if event.tag:
             value = self._tagged(event.tag, value, place)
         elif not event.style:
-            value = _MERGE if value == "<<" and self._wants_key() else syntax.resolve(value)
+            value = _MERGE if value == "<<" and self._wants_key() else yaml_text.resolve(value)
         if type(value) is float and not math.isfinite(value):
             raise self._error(place.start, "JSON has no such number. Put it in quotes.")
         self._add(value, place, event.anchor)
 
-    def _tagged(self, tag: str, text: str, place: Place) -> Any:
+    def _tagged(self, tag: str, text: str, place: Span) -> Any:
         kind = tag.removeprefix(_STANDARD_TAG)
         if kind in ("str", "timestamp", "!"):
             return text
@@ -167,7 +169,7 @@ class _Builder:
             except ValueError:
                 raise self._error(place.start, "this is not base64. Remove its tag.") from None
         if kind in ("int", "float", "bool", "null"):
-            if isinstance(value := syntax.resolve(text), str):
+            if isinstance(value := yaml_text.resolve(text), str):
                 raise self._error(place.start, f"this is not of type !!{kind}. Remove the tag.")
             return value
         raise self._unknown_tag(place.start)
@@ -182,7 +184,7 @@ class _Builder:
             )
         value, original = self.anchors[event.anchor]
         self._charge(value, start, len(self.open))
-        place = Place(start, event.end_mark.index, "alias", original.children)
+        place = Span(start, event.end_mark.index, "alias", original.children)
         self._add(plain_copy(value), place, None)
 
     def _charge(self, value: Any, offset: int, depth: int) -> None:
@@ -211,7 +213,7 @@ class _Builder:
         if event.tag and event.tag.removeprefix(_STANDARD_TAG) not in ("map", "seq", "!"):
             raise self._unknown_tag(start)
         kind = dict if type(event) is yaml.MappingStartEvent else list
-        place = Place(start, start, "flow" if event.flow_style else "block", kind())
+        place = Span(start, start, "flow" if event.flow_style else "block", kind())
         self.open.append(_Open(kind(), place, event.anchor))
 
     def _end(self, event: Any) -> None:
@@ -220,7 +222,7 @@ class _Builder:
             done.place.end = event.end_mark.index
         self._add(done.value, done.place, done.anchor)
 
-    def _add(self, value: Any, place: Place, anchor: str | None) -> None:
+    def _add(self, value: Any, place: Span, anchor: str | None) -> None:
         if anchor:
             self.anchors[anchor] = value, place
             place.shared = True
@@ -245,11 +247,13 @@ class _Builder:
                 parent.value[parent.key], parent.place.children[parent.key] = value, place
             parent.key = None
 
-    def _key(self, value: Any, place: Place) -> Any:
+    def _key(self, value: Any, place: Span) -> Any:
         if value is None or isinstance(value, dict | list):
-            template = syntax.template_problem(self.source.line(self.source.line_at(place.start)))
+            template = yaml_text.template_problem(
+                self.source.line(self.source.line_at(place.start))
+            )
             raise self._error(place.start, template or "a key must be text. Put it in quotes.")
-        return value if value is _MERGE else syntax.as_text(value)
+        return value if value is _MERGE else yaml_text.as_text(value)
 
     def _repeat(self, parent: _Open, value: Any) -> None:
         if parent.merged and parent.key in parent.merged:
@@ -260,7 +264,7 @@ class _Builder:
             problem = f"this key has another value on line {first}. Keep one, or {fix}."
             raise self._error(parent.key_start, problem)
 
-    def _merge(self, parent: _Open, value: Any, place: Place) -> None:
+    def _merge(self, parent: _Open, value: Any, place: Span) -> None:
         """As in kubectl, `<<` overrides the keys above it, and in a list the first one wins."""
         parts = zip(value, place.children, strict=True) if type(value) is list else [(value, place)]
         for part, part_place in reversed(list(parts)):

@@ -13,8 +13,8 @@ import yaml
 from kuberay_nb._core import arguments
 from kuberay_nb._core.errors import InvalidSpec
 from kuberay_nb._core.manifest import KeyPath, dig, identity
-from kuberay_nb._spec.files import syntax
-from kuberay_nb._spec.files.syntax import field_name
+from kuberay_nb._spec.files import yaml_text
+from kuberay_nb._spec.files.yaml_text import field_name
 
 _PLACEHOLDER = re.compile(r"(?<![$\\])\$(?:\{([A-Za-z_]\w*)\}|([A-Za-z_]\w*))", re.ASCII)
 _EMBEDDED_YAML = ("serveConfigV2", "runtimeEnvYAML")
@@ -79,7 +79,7 @@ def substitute(value: Any, texts: Mapping[str, str], path: KeyPath = ()) -> Any:
         return value
     if path and path[-1] in _EMBEDDED_YAML:
         _refuse_new_structure(value, texts, path)
-    typed = text if _wants_text(path) else syntax.resolve(text.strip())
+    typed = text if _wants_text(path) else yaml_text.resolve(text.strip())
     return typed if isinstance(typed, int | float) and math.isfinite(typed) else text
 
 

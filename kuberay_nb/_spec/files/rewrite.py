@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 from kuberay_nb._core.manifest import Tree, identity
 from kuberay_nb._spec.files import yaml_text
-from kuberay_nb._spec.files.syntax import Place
+from kuberay_nb._spec.files.yaml_text import Span
 
 
-class Edit(NamedTuple):
+class TextEdit(NamedTuple):
     start: int
     end: int
     text: str
@@ -29,17 +29,17 @@ class Rewriter:
     def __init__(self, text: str) -> None:
         self.text = text
 
-    def document(self, old: Any, new: Any, place: Place) -> list[Edit]:
+    def document(self, old: Any, new: Any, place: Span) -> list[TextEdit]:
         edits = self._value(old, new, place, in_flow=False)
         return self.whole(new, place) if edits is None else edits
 
-    def whole(self, new: Any, place: Place) -> list[Edit]:
+    def whole(self, new: Any, place: Span) -> list[TextEdit]:
         if place.style == "flow":
             return [self._as_json(new, place)]
         block = _block(new, self._column(place.start)).lstrip(" ")
-        return [Edit(place.start, self._line_end(place), block)]
+        return [TextEdit(place.start, self._line_end(place), block)]
 
-    def _value(self, old: Any, new: Any, place: Place, *, in_flow: bool) -> list[Edit] | None:
+    def _value(self, old: Any, new: Any, place: Span, *, in_flow: bool) -> list[TextEdit] | None:
         if same(old, new):
             return []
         if place.style == "block":
@@ -52,7 +52,7 @@ class Rewriter:
             return [self._as_json(new, place)]
         return self._scalar(new, place)
 
-    def _scalar(self, new: Any, place: Place) -> list[Edit] | None:
+    def _scalar(self, new: Any, place: Span) -> list[TextEdit] | None:
         has_room = place.style not in ("|", ">") and place.start < place.end
         if not has_room or (new and isinstance(new, dict | list)) or "\n" in str(new):
             return None
@@ -61,9 +61,9 @@ class Rewriter:
             text = yaml_text.dump_json(new)
         elif isinstance(new, str) and place.style == "'" and text == new:
             text = "'" + new.replace("'", "''") + "'"
-        return None if "\n" in text else [Edit(self._after_anchor(place), place.end, text)]
+        return None if "\n" in text else [TextEdit(self._after_anchor(place), place.end, text)]
 
-    def _flow(self, old: Any, new: Any, place: Place) -> list[Edit]:
+    def _flow(self, old: Any, new: Any, place: Span) -> list[TextEdit]:
         steps = _steps(old)
         if type(old) is not type(new) or set(steps) != set(_steps(new)) or place.shared:
             return [self._as_json(new, place)]
@@ -73,7 +73,7 @@ class Rewriter:
             for edit in self._value(old[step], new[step], place.children[step], in_flow=True) or ()
         ]
 
-    def _mapping(self, old: Tree, new: Tree, place: Place) -> list[Edit] | None:
+    def _mapping(self, old: Tree, new: Tree, place: Span) -> list[TextEdit] | None:
         # Keys that came by `<<` stand elsewhere. They can be overridden, but not removed.
         own = {k: at for k, at in place.children.items() if place.start <= at.key_start < place.end}
         if not own or old.keys() - new.keys() - own.keys():
@@ -88,18 +88,18 @@ class Rewriter:
                 edits += self._entry(old[key], value, own[key], column)
                 after = after if place.shared else self._line_end(own[key])
             elif key not in old or not same(old[key], value):
-                additions.append(Edit(after, after, "\n" + _block({key: value}, column)))
+                additions.append(TextEdit(after, after, "\n" + _block({key: value}, column)))
         removals = [self._removal(own[key].key_start, own[key]) for key in old if key not in new]
         return _joined(edits, additions, removals)
 
-    def _entry(self, old: Any, new: Any, place: Place, column: int) -> list[Edit]:
+    def _entry(self, old: Any, new: Any, place: Span, column: int) -> list[TextEdit]:
         edits = self._value(old, new, place, in_flow=False)
         if edits is not None:
             return edits
         block = _block({"k": new}, column).lstrip(" ").removeprefix("k")
-        return [Edit(place.key_end, self._line_end(place), block)]
+        return [TextEdit(place.key_end, self._line_end(place), block)]
 
-    def _list(self, old: list[Any], new: list[Any], place: Place) -> list[Edit] | None:
+    def _list(self, old: list[Any], new: list[Any], place: Span) -> list[TextEdit] | None:
         items = place.children
         dashes = [self.text.rfind("-", 0, item.start) for item in items]
         column = self._column(dashes[0])
@@ -111,29 +111,31 @@ class Rewriter:
             paired = min(stop - first, new_stop - new_first)
             for at, value in enumerate(new[new_first : new_first + paired], first):
                 inner = self._value(old[at], value, items[at], in_flow=False)
-                anew = Edit(dashes[at], self._line_end(items[at]), _block([value], column).lstrip())
+                anew = TextEdit(
+                    dashes[at], self._line_end(items[at]), _block([value], column).lstrip()
+                )
                 edits += [anew] if inner is None else inner
             removals += [self._removal(dashes[at], items[at]) for at in range(first + paired, stop)]
             if added := new[new_first + paired : new_stop]:
                 after = self._line_end(items[stop - 1]) if stop else dashes[0] - column - 1
-                additions.append(Edit(after, after, "\n" + _block(added, column)))
+                additions.append(TextEdit(after, after, "\n" + _block(added, column)))
         return _joined(edits, additions, removals)
 
-    def _removal(self, start: int, place: Place) -> Edit | None:
+    def _removal(self, start: int, place: Span) -> TextEdit | None:
         if not self._starts_line(start):
             return None
-        return Edit(start - self._column(start) - 1, self._line_end(place), "")
+        return TextEdit(start - self._column(start) - 1, self._line_end(place), "")
 
-    def _as_json(self, new: Any, place: Place) -> Edit:
+    def _as_json(self, new: Any, place: Span) -> TextEdit:
         start = self._after_anchor(place)
         line = self.text[start - self._column(start) : start]
         margin = line[: len(line) - len(line.lstrip())]
         inner = re.compile(r"\n([ \t]*)\S").search(self.text, start, place.end)
         indent = (inner[1][len(margin) :] or "  ") if inner else None
         text = yaml_text.dump_json(new, indent=indent).replace("\n", "\n" + margin)
-        return Edit(start, place.end, text)
+        return TextEdit(start, place.end, text)
 
-    def _after_anchor(self, place: Place) -> int:
+    def _after_anchor(self, place: Span) -> int:
         anchor = re.compile(r"&\S+\s+").match(self.text, place.start, place.end)
         return anchor.end() if anchor else place.start
 
@@ -148,7 +150,7 @@ class Rewriter:
         start = offset - self._column(offset)
         return start > 0 and not self.text[start:offset].strip()
 
-    def _line_end(self, place: Place) -> int:
+    def _line_end(self, place: Span) -> int:
         """The end of a value's last line. A block of text counts the blank lines after it."""
         end = place.end
         while end > place.key_start and self.text[end - 1] in " \n":
@@ -158,8 +160,8 @@ class Rewriter:
 
 
 def _joined(
-    edits: list[Edit], additions: list[Edit], removals: list[Edit | None]
-) -> list[Edit] | None:
+    edits: list[TextEdit], additions: list[TextEdit], removals: list[TextEdit | None]
+) -> list[TextEdit] | None:
     """Where a child and its parent both add a line at one offset, the child's comes first."""
     return None if None in removals else [*edits, *additions, *filter(None, removals)]
 

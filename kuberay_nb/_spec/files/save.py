@@ -16,8 +16,7 @@ from kuberay_nb._spec.base import Origin, digest_of, name_of
 from kuberay_nb._spec.code_files import is_packed
 from kuberay_nb._spec.files import placeholders, yaml_text
 from kuberay_nb._spec.files.documents import Document, Root, objects_in, parse_roots
-from kuberay_nb._spec.files.rewrite import Edit, Rewriter, same
-from kuberay_nb._spec.files.syntax import Source
+from kuberay_nb._spec.files.rewrite import Rewriter, TextEdit, same
 from kuberay_nb._spec.files.text import (
     LINE_END,
     FilePath,
@@ -27,6 +26,7 @@ from kuberay_nb._spec.files.text import (
     unify_line_ends,
     write_atomically,
 )
+from kuberay_nb._spec.files.yaml_text import SourceText
 
 # An edit under an anchor changes its aliases too, which the next round puts back.
 _ROUNDS = 6
@@ -53,7 +53,7 @@ def save(
         )
     if arguments.flag(add, "add") and replace is not None:
         raise InvalidSpec("replace= and add=True contradict each other. Give one.")
-    target = Target(path, example="cluster.yaml")
+    target = SaveTarget(path, example="cluster.yaml")
     draft, documents = target.draft, target.documents
     # As it will read back: a date in the manifest becomes text.
     manifest = parse_roots(yaml_text.dump(manifest), name="The manifest")[0].value
@@ -127,7 +127,7 @@ def _packed_in(value: object) -> set[str]:
     return {name} if is_packed(name) else _packed_in(list(value.values()))
 
 
-class Target:
+class SaveTarget:
     """The file that a save goes into, as it is now. One that is not there reads as empty."""
 
     def __init__(
@@ -237,7 +237,7 @@ class Draft:
             addition = yaml_text.dump_json(manifest, indent="  ") + "\n"
         else:
             addition = yaml_text.dump(manifest)
-        draft = self._edited([Edit(len(self.text), len(self.text), gap + addition)])
+        draft = self._edited([TextEdit(len(self.text), len(self.text), gap + addition)])
         if draft and draft._says([*self._values(), manifest]):
             return draft.exact
         raise self._refusal()
@@ -258,8 +258,8 @@ class Draft:
             return draft.exact
         raise self._refusal()
 
-    def _edited(self, edits: list[Edit]) -> Draft | None:
-        source, ends = Source(self.text, self.name), list(LINE_END.finditer(self.exact))
+    def _edited(self, edits: list[TextEdit]) -> Draft | None:
+        source, ends = SourceText(self.text, self.name), list(LINE_END.finditer(self.exact))
         starts = [len(self.exact) - len(self.exact.lstrip("\ufeff")), *(end.end() for end in ends)]
         newline = Counter(end[0] for end in ends).most_common(1)[0][0] if ends else "\n"
 

@@ -26,7 +26,7 @@ from kuberay_nb._core.manifest import (
 )
 from kuberay_nb._core.quantities import GIB, to_quantity
 from kuberay_nb._hardware import plugins, registry
-from kuberay_nb._hardware.gpus import GPU
+from kuberay_nb._hardware.machines import GPU
 from kuberay_nb._hardware.plugins import PLUGIN_ADDRESS_ENV, Device, gpu_device
 from kuberay_nb._hardware.slices import Slice
 from kuberay_nb._hardware.tpus import MACHINES, allocatable_cpu, allocatable_memory

@@ -1,18 +1,89 @@
-"""A cluster's own keywords: its metadata, Ray's version and the way of auth."""
+"""A cluster's own keywords, and what its groups inherit: image, service account and auth."""
 
 from __future__ import annotations
 
 import dataclasses
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any, Literal
 
-from kuberay_nb._core import arguments
+from kuberay_nb._core import arguments, labels
 from kuberay_nb._core.errors import InvalidSpec
-from kuberay_nb._core.manifest import CONTAINER, Tree, dig, env_value, put, put_entries
+from kuberay_nb._core.manifest import (
+    CONTAINER,
+    Tree,
+    dig,
+    dig_items,
+    dig_text,
+    drop_items,
+    env_value,
+    named,
+    plain_copy,
+    put,
+    put_entries,
+    put_item,
+    resource_of,
+)
 from kuberay_nb._spec import images, scheduler
-from kuberay_nb._spec.inheritance import Shared
-from kuberay_nb._spec.options.container import AUTH_MODE_ENV
+from kuberay_nb._spec.options import container, placement
+from kuberay_nb._spec.options.container import AUTH_MODE_ENV, AUTH_TOKEN_ENV, ENV
 from kuberay_nb._spec.options.placement import text_entries
+
+
+@dataclass(frozen=True, kw_only=True)
+class Inherited:
+    """The settings that a cluster's groups have in common. The default is those of no cluster."""
+
+    ray_version: str | None = None
+    image: str | None = None
+    service_account: str | None = None
+    auth_env: tuple[Tree, ...] = ()
+
+    @classmethod
+    def of(cls, cluster: Tree) -> Inherited:
+        """A manifest has no place for these but its groups, so the head speaks for them."""
+        head = dig(cluster, "spec", "headGroupSpec")
+        auth = [
+            e for e in dig_items(head, *ENV) if e.get("name") in (AUTH_MODE_ENV, AUTH_TOKEN_ENV)
+        ]
+        return cls(
+            ray_version=dig_text(cluster, "spec", "rayVersion"),
+            image=container.read_image(head),
+            service_account=placement.read_service_account(head),
+            auth_env=tuple(plain_copy(auth)),
+        )
+
+
+def inherit(group: Tree, before: Inherited, after: Inherited) -> None:
+    """Move a group from one set of shared settings to another. What it set for itself stays."""
+    _inherit_image(group, before, after)
+    account = placement.read_service_account(group)
+    if account == before.service_account != after.service_account:
+        placement.write_service_account(group, after.service_account)
+    if before.auth_env != after.auth_env:
+        drop_items(group, ENV, lambda entry: entry in before.auth_env)
+        for entry in after.auth_env:
+            if not named(group, *ENV, name=entry["name"]):
+                put_item(group, ENV, plain_copy(entry))
+
+
+def take_image(group: Tree, shared: Inherited) -> None:
+    if shared.image:
+        container.write_image(group, images.with_cuda(shared.image, _has_gpus(group)))
+
+
+def _inherit_image(group: Tree, before: Inherited, after: Inherited) -> None:
+    image = container.read_image(group)
+    old_default = before.image and images.with_cuda(before.image, _has_gpus(group))
+    if before.image != after.image and image in (None, before.image, old_default):
+        take_image(group, after)
+    elif image and before.ray_version != after.ray_version:
+        container.write_image(group, images.retagged(image, before.ray_version, after.ray_version))
+
+
+def _has_gpus(group: Tree) -> bool:
+    return bool(resource_of(dig(group, *CONTAINER), labels.GPU_RESOURCE))
+
 
 LONGEST_NAME = 53
 HEAD = ("spec", "headGroupSpec")
@@ -61,9 +132,9 @@ def read_auth(cluster: Tree) -> Literal["token"] | None:
     return "token" if mode == "token" else None
 
 
-def write_shared(cluster: Tree, changes: Mapping[str, Any]) -> Shared:
+def write_shared(cluster: Tree, changes: Mapping[str, Any]) -> Inherited:
     """Write the version and the way of auth, and return what the groups are to share."""
-    shared = Shared.of(cluster)
+    shared = Inherited.of(cluster)
     image, version = shared.image, shared.ray_version
     if "image" in changes and changes["image"] is not None:
         image = arguments.word(changes["image"], "image")
@@ -92,7 +163,7 @@ def write_shared(cluster: Tree, changes: Mapping[str, Any]) -> Shared:
     )
 
 
-def _write_auth(cluster: Tree, auth: object, shared: Shared) -> tuple[Tree, ...]:
+def _write_auth(cluster: Tree, auth: object, shared: Inherited) -> tuple[Tree, ...]:
     if auth is None:
         put(cluster, ("spec", "authOptions"), None)
         return (dict(AUTH_DISABLED),)

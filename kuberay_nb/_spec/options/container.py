@@ -1,4 +1,4 @@
-"""The Ray container: its size, image, env and start parameters."""
+"""The Ray container: its size, image, env, Secrets and start parameters."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import math
 import re
 import shlex
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from kuberay_nb._core import arguments
@@ -28,8 +29,32 @@ from kuberay_nb._core.manifest import (
 )
 from kuberay_nb._core.quantities import MIB, quantity_or_none, to_quantity
 from kuberay_nb._hardware.plugins import PLUGIN_ADDRESS_ENV
-from kuberay_nb._spec.references import Secret
 from kuberay_nb._spec.spill_volume import CLAIM_SPILL_DIR, SPILL_CONFIG_ENV, SPILL_PARAM
+
+
+@dataclass(frozen=True)
+class Secret:
+    """One key of a Kubernetes Secret, as an env value. The spec never holds the value itself."""
+
+    name: str
+    key: str
+
+    def __post_init__(self) -> None:
+        # Neither is echoed, in case someone passed the credential itself.
+        try:
+            vars(self)["name"] = arguments.object_name(self.name, "Secret")
+        except InvalidSpec:
+            raise InvalidSpec(
+                "Secret takes the name of a Kubernetes Secret (lower-case letters, digits and "
+                "hyphens), not its value. Write it like Secret('hf', 'token')."
+            ) from None
+        vars(self)["key"] = arguments.plain(self.key)
+        if not (isinstance(self.key, str) and re.fullmatch(r"[-._a-zA-Z0-9]{1,253}", self.key)):
+            raise InvalidSpec(
+                "A Secret's key has only letters, digits, '-', '_' and '.'. "
+                "Write it like Secret('hf', 'token')."
+            )
+
 
 ENV = (*CONTAINER, "env")
 AUTH_MODE_ENV = "RAY_AUTH_MODE"

@@ -6,6 +6,7 @@ import itertools
 import posixpath
 import re
 from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, cast
 
 from kuberay_nb._core import arguments
@@ -23,8 +24,51 @@ from kuberay_nb._core.manifest import (
     put_item,
 )
 from kuberay_nb._spec.options.placement import ANNOTATIONS, FUSE_ANNOTATION
-from kuberay_nb._spec.references import Bucket, Claim
 from kuberay_nb._spec.spill_volume import CLAIM_SPILL_DIR, RAY_TEMP_DIR
+
+
+@dataclass(frozen=True)
+class Bucket:
+    """A Cloud Storage bucket to mount: `Bucket("b")`, or one folder, `Bucket("gs://b/data")`.
+
+    The cluster needs GKE's Cloud Storage FUSE driver, and the Pods' service account needs access.
+    """
+
+    name: str
+    _: KW_ONLY
+    folder: str | None = None
+    read_only: bool = False
+
+    def __post_init__(self) -> None:
+        name, _, folder = arguments.word(self.name, "bucket").removeprefix("gs://").partition("/")
+        if not re.fullmatch(r"[a-z0-9]([-_.a-z0-9]{0,220}[a-z0-9])?", name):
+            raise InvalidSpec(
+                f"{self.name!r} is not a Cloud Storage bucket. Write it like my-bucket or "
+                "gs://my-bucket/folder."
+            )
+        parts = [folder, "" if self.folder is None else arguments.word(self.folder, "folder")]
+        folder = "/".join(step for part in parts for step in part.split("/") if step)
+        if "," in folder:
+            raise InvalidSpec(
+                f"The folder {folder!r} has a comma, which would end the mount option. "
+                "Mount the folder above it."
+            )
+        read_only = arguments.flag(self.read_only, "read_only")
+        vars(self).update(name=name, folder=folder or None, read_only=read_only)
+
+
+@dataclass(frozen=True)
+class Claim:
+    """An existing PersistentVolumeClaim to mount. Several Pods cannot share a ReadWriteOnce one."""
+
+    name: str
+    _: KW_ONLY
+    read_only: bool = False
+
+    def __post_init__(self) -> None:
+        vars(self)["read_only"] = arguments.flag(self.read_only, "read_only")
+        vars(self)["name"] = arguments.object_name(self.name, "claim")
+
 
 MOUNTS = (*CONTAINER, "volumeMounts")
 VOLUMES = (*POD, "volumes")

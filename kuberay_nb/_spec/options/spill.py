@@ -32,6 +32,7 @@ from kuberay_nb._spec.options.container import ENV
 from kuberay_nb._spec.options.mounts import (
     MOUNTS,
     VOLUMES,
+    Claim,
     add_volume,
     own_disks,
     read_mounts,
@@ -39,7 +40,6 @@ from kuberay_nb._spec.options.mounts import (
     unmount,
 )
 from kuberay_nb._spec.options.placement import SELECTOR
-from kuberay_nb._spec.references import Claim
 from kuberay_nb._spec.spill_volume import (
     CLAIM_SPILL_DIR,
     RAY_TEMP_DIR,

@@ -103,7 +103,7 @@ def test_the_full_set_of_cases_is_hard_and_mostly_answered():
     for case in map(random_case, range(300)):
         pods = [{**pod, "metadata": {**pod["metadata"], "namespace": "ml"}} for pod in case.tenants]
         nodes, tenants = (json.dumps({"items": items}).encode() for items in (case.nodes, pods))
-        capacity = Capacity(nodes=decode_nodes(nodes), tenants=decode_tenants(tenants))
+        capacity = Capacity(nodes=decode_nodes(nodes), pods=decode_tenants(tenants))
         placement = place(case.spec.to_manifest(), capacity, namespace="ml")
         answers[placement.fits] += 1
         contested += case.has_partly_used_slice or has_rivals(placement)

@@ -5,7 +5,7 @@ import pytest
 
 import kuberay_nb as kn
 from kuberay_nb._core import labels
-from kuberay_nb._core.capacity import CORDON, Capacity, Node, Taint, Tenant
+from kuberay_nb._core.capacity import CORDON, BoundPod, Capacity, Node, Taint
 from kuberay_nb._core.quantities import GIB
 from kuberay_nb._doctor.placement.nearest import nearest
 from kuberay_nb._doctor.placement.place import place
@@ -36,7 +36,7 @@ def slice_pool(name, count=4):
 
 
 def tenant(node, requests=CHIPS, owner="RayCluster/other", **more):
-    return Tenant(
+    return BoundPod(
         namespace="ml", name=f"on-{node}", node=node, owner=owner, requests=requests, **more
     )
 
@@ -70,7 +70,7 @@ def test_each_slice_gets_a_pool_and_every_other_pool_a_reason():
 
 def test_free_hosts_in_two_pools_make_no_slice():
     halves = tuple(tenant(node, in_slice=True) for node in ("a-0", "a-1", "b-0", "b-1"))
-    placement = placed(design(accelerator=V6E), replace(TWO_SLICES, tenants=halves))
+    placement = placed(design(accelerator=V6E), replace(TWO_SLICES, pods=halves))
     assert placement.fits is False
     assert reasons(placement)["a"] == "it holds a slice of RayCluster/other in ml"
 
@@ -79,7 +79,7 @@ def test_a_cluster_does_not_compete_with_its_own_pods():
     own = tuple(
         tenant(f"{p}-{n}", owner="RayCluster/demo", in_slice=True) for p in "ab" for n in range(4)
     )
-    assert placed(design(accelerator=V6E), replace(TWO_SLICES, tenants=own)).fits is True
+    assert placed(design(accelerator=V6E), replace(TWO_SLICES, pods=own)).fits is True
 
 
 def test_a_broken_pool_beside_a_whole_one_is_a_gamble_that_a_selector_ends():
@@ -139,9 +139,9 @@ AVERSE = (tenant("cpu-0", {}, repels=((("team", ("a",)),),)),)
         ({"pod_template": SPREAD, "cpu": 99}, {}, False, "even when empty"),
         ({"pod_template": {"spec": {"priorityClassName": "p"}}, "cpu": 99}, {}, None, "preempt"),
         ({"cluster": {"scheduler": kn.Scheduler("volcano")}}, {}, None, "scheduler volcano"),
-        ({}, {"tenants": FULL}, None, "may make room"),
-        ({"labels": {"team": "a"}}, {"tenants": AVERSE}, None, "anti-affinity"),
-        ({"labels": {"team": "b"}}, {"tenants": AVERSE}, True, "room"),
+        ({}, {"pods": FULL}, None, "may make room"),
+        ({"labels": {"team": "a"}}, {"pods": AVERSE}, None, "anti-affinity"),
+        ({"labels": {"team": "b"}}, {"pods": AVERSE}, True, "room"),
     ],
 )
 def test_what_cannot_be_known_is_none_only_where_it_matters(group, capacity, fits, words):

@@ -2,8 +2,7 @@
 
 import msgspec
 
-from kuberay_nb._core.pod_status import trim_pod
-from kuberay_nb._core.wire import WirePod
+from kuberay_nb._core.wire import WirePod, trim_pod
 from kuberay_nb._kube import paths
 from tests.support.waiting import eventually
 

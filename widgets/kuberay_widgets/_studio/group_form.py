@@ -8,7 +8,7 @@ from typing import Any
 import ipywidgets
 
 from kuberay_nb._hardware import registry
-from kuberay_nb._hardware.gpus import GPU
+from kuberay_nb._hardware.machines import GPU
 from kuberay_nb._hardware.plugins import Device
 from kuberay_nb._hardware.slices import Slice
 from kuberay_nb._spec.groups import WorkerGroup

@@ -9,7 +9,7 @@ from typing import Any
 
 from kuberay_nb._core.errors import InvalidSpec
 from kuberay_nb._spec.cluster import ClusterSpec
-from kuberay_nb._spec.groups import Group, WorkerGroup
+from kuberay_nb._spec.groups import GroupSpec, WorkerGroup
 from kuberay_widgets._studio.session import Session
 
 Key = tuple[str, int] | None
@@ -18,8 +18,8 @@ Key = tuple[str, int] | None
 _LONGEST_STEM = 48
 
 
-def groups_by_key(spec: ClusterSpec) -> dict[Key, Group]:
-    groups: dict[Key, Group] = {None: spec.head}
+def groups_by_key(spec: ClusterSpec) -> dict[Key, GroupSpec]:
+    groups: dict[Key, GroupSpec] = {None: spec.head}
     seen: Counter[str] = Counter()
     for group in spec.workers:
         groups[group.name, seen[group.name]] = group
@@ -40,7 +40,7 @@ class GroupPlace:
         self._session, self.key = session, key
 
     @property
-    def group(self) -> Group:
+    def group(self) -> GroupSpec:
         group = groups_by_key(self._session.spec).get(self.key)
         if group is None:
             raise InvalidSpec("That group is no longer in the design. Choose another.")

@@ -71,7 +71,7 @@ def columns():
         "cloud.pools(), with age": live._COLUMNS,
         "cloud.queued_resources()": queued_listing._COLUMNS,
         "Plan.steps": plan_rows.COLUMNS,
-        "Outcome.to_frame()": outcome.Item._fields,
+        "Outcome.to_frame()": outcome.OutcomeRow._fields,
     }.items():
         yield f"{name}: {' '.join(names)}"
     yield f"candidates(): a list with {' '.join(member_names(Candidates))}"

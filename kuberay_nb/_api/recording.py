@@ -24,7 +24,7 @@ from kuberay_nb._monitor.recording.reader import Reader
 from kuberay_nb._monitor.recording.writer import Writer
 from kuberay_nb._monitor.store import deleted
 from kuberay_nb._views.markup import caption, clock, standalone
-from kuberay_nb._views.overview import overview
+from kuberay_nb._views.panels import overview
 
 _TICK_SECONDS = 1.0
 

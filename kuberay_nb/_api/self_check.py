@@ -23,7 +23,7 @@ from kuberay_nb._core.errors import Error
 from kuberay_nb._core.findings import Finding, Severity
 from kuberay_nb._kube.kubeconfig import Kubeconfig, find_files
 from kuberay_nb._sandbox import lifecycle, programs
-from kuberay_nb.cloud import _client as identity
+from kuberay_nb.cloud import _credentials
 
 CODES: dict[str, tuple[Severity, str]] = {
     "package-missing": ("error", "kernel"),
@@ -94,7 +94,7 @@ def check_kubeconfig() -> Iterator[Finding]:
 
 
 def check_google(*, online: bool) -> Iterator[Finding]:
-    file, named = identity.credentials_file(), bool(os.environ.get(_VARIABLE))
+    file, named = _credentials.credentials_file(), bool(os.environ.get(_VARIABLE))
     if file and not _holds_credentials(file):
         # The variable is not quoted, since a common mistake is to put the key itself there.
         yield result(
@@ -104,11 +104,11 @@ def check_google(*, online: bool) -> Iterator[Finding]:
         )
     elif online:
         try:
-            identity.access_token()
+            _credentials.access_token()
         except Error as error:
             message = "Application Default Credentials gave no token."
             yield result("google-credentials-unusable", message, str(error))
-    elif not identity.credentials_expected():
+    elif not _credentials.credentials_expected():
         message = "There are no Application Default Credentials. Only Google's APIs need them."
         yield result("google-credentials-missing", message, _LOG_IN)
     elif not file:

@@ -40,7 +40,7 @@ _MOST_TILES = 16
 _MOST_KEYS = 12
 
 
-class Look(NamedTuple):
+class _Tile(NamedTuple):
     state: NodeState
     quarters: int = 0
     """How much of it is used. Only an empty node has 0, and only a full one 4."""
@@ -53,12 +53,12 @@ class Look(NamedTuple):
         return "full" if self.quarters == 4 else "partly used"
 
 
-class Tiles:
+class _PoolPainter:
     """Draws pools, and then a legend of just what it drew."""
 
     def __init__(self, capacity: Capacity, layout: Layout) -> None:
         self._capacity, self._layout = capacity, layout
-        self._drawn: set[Look] = set()
+        self._drawn: set[_Tile] = set()
         workers = sorted({group for pods in layout.values() for group in pods} - {HEAD_GROUP})
         self._letters = {HEAD_GROUP: "H", **dict(zip(workers, _LETTERS, strict=False))}
 
@@ -80,20 +80,20 @@ class Tiles:
         )
 
     def legend(self) -> Markup:
-        keys = [Look("open", quarters) for quarters in (0, 2, 4)]
-        keys += [Look(state) for state in STATE_WORDS if state != "open"]
+        keys = [_Tile("open", quarters) for quarters in (0, 2, 4)]
+        keys += [_Tile(state) for state in STATE_WORDS if state != "open"]
         uses = {look.use for look in self._drawn if look.state != "open" or not look.groups}
         entries = [(look, look.use) for look in keys if look.use in uses]
         for group in list(self._letters)[:_MOST_KEYS]:
             if pods := sum(laid.get(group, 0) for laid in self._layout.values()):
                 words = f"{_group_name(group)}, {counted(pods, 'Pod')}"
-                entries.append((Look("open", 0, (group,)), words))
+                entries.append((_Tile("open", 0, (group,)), words))
         return tag(
             "div.krn-legend",
             (tag("span", self._square(look, aria_hidden="true"), words) for look, words in entries),
         )
 
-    def _look(self, node: Node, resource: str) -> Look:
+    def _look(self, node: Node, resource: str) -> _Tile:
         crowd = crowding(node, resource, self._capacity)
         usage = crowd or usage_of([node], resource, self._capacity)
         if not usage.used:
@@ -103,10 +103,10 @@ class Tiles:
         else:
             quarters = min(max(round(4 * usage.used / usage.total), 1), 3)
         groups = tuple(sorted(self._layout.get(node.name, ())))
-        return Look(state_of(node, self._capacity), quarters, groups)
+        return _Tile(state_of(node, self._capacity), quarters, groups)
 
-    def _counted_tiles(self, looks: Iterable[tuple[Look, Node]]) -> Content:
-        counts: dict[Look, int] = defaultdict(int)
+    def _counted_tiles(self, looks: Iterable[tuple[_Tile, Node]]) -> Content:
+        counts: dict[_Tile, int] = defaultdict(int)
         for look, _node in looks:
             counts[look] += 1
         order = sorted(counts, key=lambda look: (not look.groups, look))
@@ -126,14 +126,14 @@ class Tiles:
             return node.name
         return f"{node.name} (runs {', '.join(owners[:3])}{', …' if owners[3:] else ''})"
 
-    def _tile(self, look: Look, about: str) -> Markup:
+    def _tile(self, look: _Tile, about: str) -> Markup:
         self._drawn.add(look)
         words = f"{about}: {look.use}"
         if look.groups:
             words += f"; would take {', '.join(map(_group_name, look.groups))}"
         return self._square(look, role="img", title=words, data_node=look.use)
 
-    def _square(self, look: Look, **attributes: str) -> Markup:
+    def _square(self, look: _Tile, **attributes: str) -> Markup:
         letters = [self._letters.get(group, "+") for group in look.groups]
         marks = "".join(letters) if len(letters) < 4 else f"{letters[0]}+"
         return tag(
@@ -164,7 +164,7 @@ def verdict(fits: bool | None, reason: str) -> Markup:
 
 def capacity_figure(capacity: Capacity, *, layout: Layout | None = None) -> Markup:
     """A row for each kind of hardware, those that the design uses first."""
-    tiles = Tiles(capacity, layout or {})
+    tiles = _PoolPainter(capacity, layout or {})
     kinds = sorted(
         by_hardware(capacity.nodes).items(),
         key=lambda kind: (not tiles.has_design(kind[1]), not kind[0].accelerator, str(kind[0])),
@@ -197,7 +197,9 @@ def _gaps(capacity: Capacity) -> Content:
     return None
 
 
-def _kind(hardware: Hardware, nodes: Sequence[Node], capacity: Capacity, tiles: Tiles) -> Markup:
+def _kind(
+    hardware: Hardware, nodes: Sequence[Node], capacity: Capacity, tiles: _PoolPainter
+) -> Markup:
     pools = defaultdict(list)
     for node in nodes:
         pools[node.pool or NO_POOL].append(node)

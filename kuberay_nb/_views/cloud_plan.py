@@ -11,7 +11,7 @@ from kuberay_nb._views.markup import Content, Markup, caption, join, muted, noti
 
 
 @dataclass(frozen=True)
-class Row:
+class PlanRow:
     kind: str
     name: str
     details: str
@@ -33,13 +33,13 @@ def price_text(usd: float | None) -> str:
     return "no price" if usd is None else money(usd)
 
 
-def nodes_text(row: Row) -> str:
+def nodes_text(row: PlanRow) -> str:
     ends = dict.fromkeys(each for each in (row.min_nodes, row.max_nodes) if each is not None)
     return " to ".join(f"{each:,}" for each in ends)
 
 
 def plan_figure(
-    rows: Sequence[Row],
+    rows: Sequence[PlanRow],
     totals: Sequence[float | None],
     *,
     basis: str,
@@ -70,7 +70,7 @@ def plan_figure(
     )
 
 
-def _row(row: Row) -> Markup:
+def _row(row: PlanRow) -> Markup:
     where = f"{row.provisioning} in {row.zone}" if row.zone else None
     prices = (row.idle_price_per_hour, row.price_per_hour)
     return tag(

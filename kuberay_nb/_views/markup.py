@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import html
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import cache
 from pathlib import Path
 from typing import Literal, Union
 
+from kuberay_nb._core.quantities import format_bytes
 from kuberay_nb._core.records import State, Topic
 
 
@@ -167,3 +168,36 @@ def gauge(fraction: float, text: Content, *, limit: float | None = None) -> Mark
     )
     warning = badge("nearly full", "bad") if near_limit else None
     return tag("div.krn-gauge", tag("div", text), bar, warning)
+
+
+def bytes_gauge(
+    used: int | None, capacity: int | None, *, at_least: bool = False, limit: float | None = None
+) -> Content:
+    """A gauge where both numbers are known, and otherwise whichever of them is."""
+    of = muted(f" of {format_bytes(capacity)}") if capacity else None
+    if used is None:
+        return unknown(), of
+    text = ("at least " if at_least else "") + format_bytes(used)
+    if not capacity:
+        return text
+    shared_unit = " " + format_bytes(capacity).split()[-1]
+    return gauge(used / capacity, (text.removesuffix(shared_unit), of), limit=limit)
+
+
+def context_and_namespace(context: str, namespace: str) -> Markup:
+    return join("context ", tag("b", context), " · namespace ", tag("b", namespace))
+
+
+def introduction(title: str, text: Content) -> Markup:
+    return tag("div.krn-studio-about", tag("b", title, role="heading", aria_level=3), muted(text))
+
+
+def question(title: str, note: str, facts: Mapping[str, str]) -> Markup:
+    cells = (join(muted(label), tag("b", value)) for label, value in facts.items())
+    return tag(
+        "div",
+        introduction(title, note),
+        tag("div.krn-studio-facts", cells),
+        role="alert",
+        data_question=title,
+    )

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from kuberay_nb._core.records import State
 from kuberay_nb._views.markup import caption, clock, join, scoped, section, stylesheet, tag
-from kuberay_nb._views.overview import overview
+from kuberay_nb._views.panels import overview
 
 GENERATOR = '<meta name="generator" content="kuberay-nb">'
 

@@ -1,4 +1,4 @@
-"""Which part of a large cluster a panel shows: filtering, paging, and grouping by slice."""
+"""What the panels share: filtering, paging, grouping by slice, and links to Pods."""
 
 from __future__ import annotations
 
@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from kuberay_nb._core.records import Pod, State
-from kuberay_nb._views.markup import Content, Markup, tag
+from kuberay_nb._views.markup import Content, Markup, caption, tag
 
-Row = TypeVar("Row")
+_Row = TypeVar("_Row")
 _SLICE_TERM = re.compile(r"([^/]+)/(\d*)")
 
 
@@ -49,14 +49,14 @@ class Selection:
             if name not in present and samples and all(term in name for term in terms)
         ]
 
-    def cut(self, rows: Sequence[Row], size: int) -> Sequence[Row]:
+    def cut(self, rows: Sequence[_Row], size: int) -> Sequence[_Row]:
         self.pages = max(math.ceil(len(rows) / size), 1)
         self.page = min(max(self.page, 0), self.pages - 1)
         return rows[self.page * size : (self.page + 1) * size]
 
 
 @dataclass(frozen=True)
-class Unit:
+class SliceOrGroup:
     """A multi-host slice, or a whole group where it has none."""
 
     group: str
@@ -73,15 +73,33 @@ class Unit:
         return tag("b", self.title, data_filter=term)
 
 
-def units(state: State, pods: Iterable[Pod]) -> list[Unit]:
+def by_slice_or_group(state: State, pods: Iterable[Pod]) -> list[SliceOrGroup]:
     # A group of single-host slices would otherwise be a unit for every Pod.
     single = {group.name for group in state.groups if group.hosts == 1}
     members: dict[tuple[str, int | None], list[Pod]] = {}
     for pod in pods:
         members.setdefault((pod.group, None if pod.group in single else pod.slice), []).append(pod)
-    return [Unit(group, index, pods) for (group, index), pods in members.items()]
+    return [SliceOrGroup(group, index, pods) for (group, index), pods in members.items()]
 
 
 def pod_link(pod: str, text: Content) -> Markup:
     """Where the dashboard is live, a click on it opens the Pod."""
     return tag("span.krn-mono", text, title=pod, data_inspect=pod)
+
+
+def empty_caption(what: str, selection: Selection) -> Markup:
+    return caption(f"No {what} match the filter." if selection.terms else f"No {what}.")
+
+
+def short_pod_link(state: State, pod: str) -> Markup:
+    """A Pod's name without its cluster's, for where room is tight."""
+    return pod_link(pod, pod.removeprefix(f"{state.name}-"))
+
+
+def why_no_reading(pod: Pod | None) -> str:
+    """What the Pod itself says about a reading that is absent."""
+    if pod is None:
+        return "no Pod yet"
+    if pod.ready:
+        return "no reading yet"
+    return "Pod is not ready" if pod.status == "Running" else f"Pod is {pod.status}"

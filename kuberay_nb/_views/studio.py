@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from kuberay_nb._core.quantities import format_bytes, parse_size
@@ -27,8 +26,11 @@ from kuberay_nb._views.markup import (
     Markup,
     Tone,
     badge,
+    context_and_namespace,
+    introduction,
     join,
     muted,
+    question,
     section,
     stat,
     table,
@@ -44,16 +46,8 @@ _KEY = re.compile(r"(\s*(?:- )*)([\w./-]+(?=:( |$)|=))?(.*)")
 
 
 def studio_title(connection: tuple[str, str] | None) -> Markup:
-    where = muted(whereabouts(*connection)) if connection else muted("not connected")
+    where = muted(context_and_namespace(*connection)) if connection else muted("not connected")
     return tag("div.krn-title", tag("b", "Ray Studio", role="heading", aria_level=2), where)
-
-
-def whereabouts(context: str, namespace: str) -> Markup:
-    return join("context ", tag("b", context), " · namespace ", tag("b", namespace))
-
-
-def introduction(title: str, text: Content) -> Markup:
-    return tag("div.krn-studio-about", tag("b", title, role="heading", aria_level=3), muted(text))
 
 
 def volume_phrase(volume: SpillVolume) -> str:
@@ -181,17 +175,6 @@ def _question(
         "Price": cost_phrase(cost),
     }
     return question(title, note, facts)
-
-
-def question(title: str, note: str, facts: Mapping[str, str]) -> Markup:
-    cells = (join(muted(label), tag("b", value)) for label, value in facts.items())
-    return tag(
-        "div",
-        introduction(title, note),
-        tag("div.krn-studio-facts", cells),
-        role="alert",
-        data_question=title,
-    )
 
 
 def _code(lines: Content, label: str) -> Markup:

@@ -13,6 +13,8 @@ from kuberay_nb._views.markup import (
     Tone,
     badge,
     caption,
+    context_and_namespace,
+    introduction,
     muted,
     notice,
     section,
@@ -21,7 +23,6 @@ from kuberay_nb._views.markup import (
     tag,
     unknown,
 )
-from kuberay_nb._views.studio import introduction, whereabouts
 
 if TYPE_CHECKING:
     from kuberay_nb._spec.job_status import JobStatus
@@ -29,7 +30,7 @@ if TYPE_CHECKING:
 
 
 def change_question(title: str, context: str, namespace: str, change: Content) -> Markup:
-    where = muted("In ", whereabouts(context, namespace))
+    where = muted("In ", context_and_namespace(context, namespace))
     return tag("div", introduction(f"{title}?", where), change, role="alert", data_question=title)
 
 
@@ -51,7 +52,7 @@ _CONSEQUENCES = {
 }
 
 
-def managed_title(kind: str, name: str, context: str, namespace: str, *, deleted: bool) -> Markup:
+def workload_title(kind: str, name: str, context: str, namespace: str, *, deleted: bool) -> Markup:
     where: Content = ("context ", tag("b", context), " · namespace ", tag("b", namespace))
     return tag(
         "div.krn-title",
@@ -61,7 +62,7 @@ def managed_title(kind: str, name: str, context: str, namespace: str, *, deleted
     )
 
 
-def managed_question(verb: str, kind: str, name: str, context: str, namespace: str) -> Markup:
+def workload_question(verb: str, kind: str, name: str, context: str, namespace: str) -> Markup:
     consequence = tag("div", _CONSEQUENCES[verb])
     return change_question(f"{verb} the {kind} {name}", context, namespace, consequence)
 

@@ -3,12 +3,11 @@
 from kuberay_nb.cloud._apply import Outcome
 from kuberay_nb.cloud._errors import QuotaExceeded, StockOut
 from kuberay_nb.cloud._login import clusters
-from kuberay_nb.cloud._plan import Plan
-from kuberay_nb.cloud._planning import plan
+from kuberay_nb.cloud._plan import Plan, plan
 from kuberay_nb.cloud._pools import pools
-from kuberay_nb.cloud._queued_records import QueuedStatus
 from kuberay_nb.cloud._queued_resources import (
     QueuedResource,
+    QueuedStatus,
     queued_resource,
     queued_resources,
     request_tpu,

@@ -10,26 +10,25 @@ from kuberay_nb._core.columns import columns_of, frame_of
 from kuberay_nb._core.errors import Conflict, Error, NotFound
 from kuberay_nb._core.manifest import dig
 from kuberay_nb._kube.client import Client
-from kuberay_nb.cloud._errors import StockOut
-from kuberay_nb.cloud._gke import Gke, Operation, OperationWaiter, Report, with_advice
-from kuberay_nb.cloud._in_cluster import InClusterResources
+from kuberay_nb._kube.gke_name import GkeName
+from kuberay_nb.cloud._errors import StockOut, with_advice
+from kuberay_nb.cloud._gke import Gke, InClusterResources, Operation, OperationWaiter, Report
 from kuberay_nb.cloud._pools import (
     FAILED,
     MAY_BILL_LATER,
-    SYSTEM_POOL,
-    complaint_of,
+    error_text,
     pool_is_ours,
     provisioning_of,
     state_of,
 )
 from kuberay_nb.cloud._steps import (
     OUR_DESCRIPTION,
+    SYSTEM_POOL,
     ClusterFeature,
     GkeCluster,
     NodePool,
     SpillClass,
     Step,
-    Target,
     WorkloadPolicy,
     is_ours,
 )
@@ -42,7 +41,7 @@ Result = Literal[
 ]
 
 
-class Item(NamedTuple):
+class OutcomeRow(NamedTuple):
     kind: str
     name: str
     result: Result
@@ -55,12 +54,12 @@ class Item(NamedTuple):
 class Outcome:
     """What an apply or a teardown made, found, deleted or left, and why."""
 
-    def __init__(self, items: Iterable[Item]) -> None:
+    def __init__(self, items: Iterable[OutcomeRow]) -> None:
         self._items = tuple(items)
 
     def to_frame(self) -> pd.DataFrame:
         """One row for each thing: `kind`, `name`, `result` and `reason`."""
-        return frame_of(columns_of(self._items, dict.fromkeys(Item._fields, "string")))
+        return frame_of(columns_of(self._items, dict.fromkeys(OutcomeRow._fields, "string")))
 
     def __repr__(self) -> str:
         return "\n".join(map(str, self._items)) or "There was nothing to do."
@@ -69,7 +68,7 @@ class Outcome:
 Made = GkeCluster | NodePool | WorkloadPolicy | SpillClass
 
 
-def refuse(step: Made, found: Any) -> None:
+def _raise_on_conflict(step: Made, found: Any) -> None:
     """Raises `Conflict` if `found`, which may be None, differs or is someone else's hardware."""
     if found is None:
         return
@@ -145,7 +144,7 @@ def _last(path: str) -> str:
     return path.rpartition("/")[2]
 
 
-_UNSETTLED = ("provisioning", "stopping")
+_IN_PROGRESS = ("provisioning", "stopping")
 _IF_LATE = (
     "Google carries on, and what it makes will bill. Apply again to go on waiting, or tear down."
 )
@@ -154,22 +153,22 @@ _IF_LATE = (
 def apply_steps(
     steps: Sequence[Step],
     *,
-    target: Target,
+    target: GkeName,
     kube: Client | None = None,
     timeout: float | None = 3600,
     progress: Report | None = None,
 ) -> Outcome:
     """Raising from `progress` stops it. Without `kube`, it logs in to the cluster if it must."""
     patience = OperationWaiter(timeout=timeout, progress=progress, if_late=_IF_LATE)
-    items: list[Item] = []
+    items: list[OutcomeRow] = []
     with contextlib.closing(InClusterResources(target, kube)) as inside:
-        work = _Work(Gke(target), inside, patience)
+        work = _Applier(Gke(target), inside, patience)
         patience.say("Looking at what is there")
         before = work.read_cluster()
         work.refuse_clashes(steps, before)
         for step in steps:
             try:
-                items.append(Item(step.kind, step.name, work.ensure(step)))
+                items.append(OutcomeRow(step.kind, step.name, work.ensure(step)))
             except Error as error:
                 if made := [f"{i.kind} {i.name}" for i in items if i.result == "created"]:
                     with_advice(error, f"Made before that, and still there: {', '.join(made)}.")
@@ -178,7 +177,7 @@ def apply_steps(
     return Outcome([*items, *_earlier_pools(steps, before)])
 
 
-def _earlier_pools(steps: Sequence[Step], cluster: Any) -> Iterator[Item]:
+def _earlier_pools(steps: Sequence[Step], cluster: Any) -> Iterator[OutcomeRow]:
     """A plan for a new cluster saw none of them, and an edited design gets pools of other names."""
     if cluster is None or not any(isinstance(step, GkeCluster) for step in steps):
         return
@@ -186,10 +185,10 @@ def _earlier_pools(steps: Sequence[Step], cluster: Any) -> Iterator[Item]:
     for pool in cluster.node_pools:
         if pool.name not in planned and pool_is_ours(pool, in_our_cluster=False):
             reason = "It is from another plan, and bills while it has nodes."
-            yield Item(NodePool.kind, pool.name, "left", reason)
+            yield OutcomeRow(NodePool.kind, pool.name, "left", reason)
 
 
-class _Work:
+class _Applier:
     def __init__(self, gke: Gke, inside: InClusterResources, patience: OperationWaiter) -> None:
         self._gke, self._inside, self._patience = gke, inside, patience
 
@@ -199,15 +198,17 @@ class _Work:
     def refuse_clashes(self, steps: Sequence[Step], cluster: Any) -> None:
         for step in steps:
             if isinstance(step, WorkloadPolicy):
-                refuse(step, self._patience.call("Reading policies", self._finder(step)))
+                _raise_on_conflict(
+                    step, self._patience.call("Reading policies", self._finder(step))
+                )
             elif cluster is None:
                 continue
             elif isinstance(step, GkeCluster):
-                refuse(step, cluster)
+                _raise_on_conflict(step, cluster)
             elif isinstance(step, NodePool):
-                refuse(step, _pool_in(cluster, step.name))
-            elif isinstance(step, SpillClass) and state_of(cluster) not in (*_UNSETTLED, "error"):
-                refuse(step, self._inside.storage_class(step.name))
+                _raise_on_conflict(step, _pool_in(cluster, step.name))
+            elif isinstance(step, SpillClass) and state_of(cluster) not in (*_IN_PROGRESS, "error"):
+                _raise_on_conflict(step, self._inside.storage_class(step.name))
 
     def ensure(self, step: Step) -> Result:
         if isinstance(step, ClusterFeature):
@@ -215,7 +216,7 @@ class _Work:
         if isinstance(step, SpillClass):
             self._patience.say(f"Creating {step.kind} {step.name}")
             is_new = self._inside.create_storage_class(step.body)
-            refuse(step, self._inside.storage_class(step.name))
+            _raise_on_conflict(step, self._inside.storage_class(step.name))
             return "created" if is_new else "already there"
         result = self._create(step)
         if isinstance(step, GkeCluster) and step.bucket_mounts:  # another plan may have made it
@@ -239,17 +240,17 @@ class _Work:
                 result = "created"
                 found = self._patience.call(f"Reading {title}", self._finder(step))
         if found and not isinstance(step, WorkloadPolicy) and state_of(found) in FAILED:
-            raise self._failed(step, self._gke.failure(f"create {title}", complaint_of(found)))
+            raise self._failed(step, self._gke.failure(f"create {title}", error_text(found)))
         return result
 
     def _settled(self, step: GkeCluster | NodePool | WorkloadPolicy) -> Any:
         def is_settled(found: Any) -> bool:
-            refuse(step, found)
+            _raise_on_conflict(step, found)
             if found is None:
                 return True
             if isinstance(step, WorkloadPolicy):
                 return found.status not in ("CREATING", "DELETING")
-            return state_of(found) not in _UNSETTLED
+            return state_of(found) not in _IN_PROGRESS
 
         doing = f"Waiting for {step.kind} {step.name}, on which Google is still at work"
         return self._patience.until(doing, self._finder(step), is_settled)
@@ -286,7 +287,7 @@ class _Work:
         if (cluster := self._gke.cluster()) is None:
             target = self._gke.target
             raise NotFound(
-                f"{target.project} has no GKE cluster {target.cluster} in {target.location}. See "
+                f"{target.project} has no GKE cluster {target.name} in {target.location}. See "
                 "cloud.clusters(), or plan without k8s= to have one made."
             )
         return cluster

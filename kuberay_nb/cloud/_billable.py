@@ -7,16 +7,15 @@ from dataclasses import dataclass, replace
 
 from kuberay_nb._core.errors import Error
 from kuberay_nb._hardware.prices import Prices
+from kuberay_nb._kube.gke_name import GkeName
 from kuberay_nb.cloud._pools import LiveCluster, LivePool, read_cluster
-from kuberay_nb.cloud._queued_records import QueuedStatus
-from kuberay_nb.cloud._queued_resources import list_requests
-from kuberay_nb.cloud._steps import Target
+from kuberay_nb.cloud._queued_resources import QueuedStatus, list_requests
 
 BillableResource = LivePool | QueuedStatus
 
 
 @dataclass(frozen=True)
-class Reading:
+class LastRead:
     """When a list was last read, and why the latest try failed if it did."""
 
     time: float | None = None
@@ -27,11 +26,11 @@ class Reading:
 class BillableResources:
     """A failed read keeps what was known, since that may still bill."""
 
-    target: Target
+    target: GkeName
     cluster: LiveCluster | None = None
     requests: tuple[QueuedStatus, ...] = ()
-    pools_read: Reading = Reading()
-    requests_read: Reading = Reading()
+    pools_read: LastRead = LastRead()
+    requests_read: LastRead = LastRead()
     awaited: frozenset[tuple[str, str]] = frozenset()
     """What was waiting to bill at some time since the user last saw the lists."""
 
@@ -63,10 +62,10 @@ class BillableResources:
     def _with_pools(self, prices: Prices) -> BillableResources:
         target = self.target
         try:
-            cluster = read_cluster(target.project, target.location, target.cluster, prices=prices)
+            cluster = read_cluster(target.project, target.location, target.name, prices=prices)
         except Error as error:
             return replace(self, pools_read=replace(self.pools_read, failure=str(error)))
-        return replace(self, cluster=cluster, pools_read=Reading(time.time()))
+        return replace(self, cluster=cluster, pools_read=LastRead(time.time()))
 
     def _with_requests(self, prices: Prices) -> BillableResources:
         try:
@@ -76,7 +75,7 @@ class BillableResources:
         silent = [zone.rpartition("/")[2] for zone in listing.unreachable]
         kept = [each for each in self.requests if each.zone in silent]
         failure = f"No answer from {', '.join(silent)}, so requests there may have changed."
-        read = Reading(time.time(), failure if silent else None)
+        read = LastRead(time.time(), failure if silent else None)
         return replace(self, requests=(*listing.requests, *kept), requests_read=read)
 
 

@@ -65,15 +65,15 @@ def shortage(said: str) -> Shortage | None:
     return "quota" if _QUOTA.search(said) and not _RATE.search(said) else None
 
 
-def is_passing(error: Any) -> bool:
+def is_transient(error: Any) -> bool:
     """Whether a `GoogleAPICallError` is a rate limit or a brief outage."""
-    words = _words(error)
+    words = _message_and_reasons(error)
     if error.code == 403:  # Compute Engine's status for a rate limit
         return bool(_RATE.search(words))
     return error.code in (429, 503) and shortage(words) is None
 
 
-def failed_operation(code: int, said: str, *, doing: str, project: str) -> Error:
+def operation_error(code: int, said: str, *, doing: str, project: str) -> Error:
     """The error of an operation that ended badly. `code` is google.rpc's, or an HTTP status."""
     head = f"Google could not {doing} in project {project!r}: {_quoted(said)}."
     if lacking := _shortage_error(said, head, project):
@@ -82,16 +82,16 @@ def failed_operation(code: int, said: str, *, doing: str, project: str) -> Error
     return kinds.get(_HTTP_OF_RPC.get(code, code), Error)(head)
 
 
-def refusal(error: Any, *, doing: str, project: str, service: str, role: str, who: str) -> Error:
+def api_error(error: Any, *, doing: str, project: str, service: str, role: str, who: str) -> Error:
     """For a `GoogleAPICallError`. `role` is named when Google names no permission."""
-    code, words = error.code, _words(error)
-    said = _said(error)
+    code, words = error.code, _message_and_reasons(error)
+    said = _message(error)
     head = f"Google refused to {doing} in project {project!r}: {_quoted(said)}."
     if code == 401:
         return Unauthorized(f"Google refused the credentials of {who}: expired or wrong. {LOG_IN}")
     if code == 403 and (denied := _not_set_up(error, head, project, service)):
         return denied
-    if is_passing(error):
+    if is_transient(error):
         return Unreachable(
             f"{head} Google is busy, or limits the rate of calls. Try again shortly."
         )
@@ -99,9 +99,9 @@ def refusal(error: Any, *, doing: str, project: str, service: str, role: str, wh
     if not denial and code not in (404, 409) and (lacking := _shortage_error(words, head, project)):
         return lacking
     if "iam.serviceAccountUser" in said:  # GKE says this with a 400
-        return Forbidden(f"{head} {grant('roles/iam.serviceAccountUser', project, who)}")
+        return Forbidden(f"{head} {grant_advice('roles/iam.serviceAccountUser', project, who)}")
     if code == 403:
-        return Forbidden(f"{head} {grant(_role_for(words) or role, project, who)}")
+        return Forbidden(f"{head} {grant_advice(_role_for(words) or role, project, who)}")
     if known := {400: InvalidSpec, 404: NotFound, 409: Conflict, 412: Conflict}.get(code):
         return known(head)
     return Unreachable(f"{head} Try again shortly.")
@@ -109,7 +109,7 @@ def refusal(error: Any, *, doing: str, project: str, service: str, role: str, wh
 
 def _not_set_up(error: Any, head: str, project: str, service: str) -> Error | None:
     """A 403 that no role would fix."""
-    words = _words(error)
+    words = _message_and_reasons(error)
     if "SCOPE_INSUFFICIENT" in words or "insufficient authentication scopes" in words:
         return Forbidden(
             f"{head} The token lacks the cloud-platform scope, whatever its roles. Stop this VM, "
@@ -165,7 +165,7 @@ def _role_for(words: str) -> str | None:
     return None
 
 
-def grant(role: str, project: str, who: str) -> str:
+def grant_advice(role: str, project: str, who: str) -> str:
     member = f"serviceAccount:{who}" if "@" in who else "user:YOUR_EMAIL"
     return (
         f"An owner of the project can grant {role}: `gcloud projects add-iam-policy-binding "
@@ -179,17 +179,22 @@ def _metadata(error: Any) -> Mapping[str, str]:
     return details[0].get("metadata", {}) if details else {}
 
 
-def _said(error: Any) -> str:
+def _message(error: Any) -> str:
     """Google's message, without the URL that the client puts before it."""
     return re.sub(r"^[A-Z]+ https?://\S+: ", "", str(error.message))
 
 
-def _words(error: Any) -> str:
+def _message_and_reasons(error: Any) -> str:
     """The message and the machine-readable reasons."""
     parts = [each for each in (*error.details, *error.errors) if isinstance(each, dict)]
     reasons = [(each.get("reason"), each.get("metadata", {}).get("permission")) for each in parts]
-    return f"{_said(error)} {json.dumps(reasons)}"
+    return f"{_message(error)} {json.dumps(reasons)}"
 
 
 def _quoted(said: str) -> str:
     return masked_text(" ".join(said.split()))[:_MESSAGE_LENGTH].rstrip(".") or "no reason given"
+
+
+def with_advice(error: Error, advice: str) -> Error:
+    error.args = (f"{error} {advice}",)
+    return error

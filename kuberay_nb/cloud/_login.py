@@ -19,9 +19,9 @@ from kuberay_nb._core.errors import (
 from kuberay_nb._kube.auth import ConnectionTarget, Login, log_in_to
 from kuberay_nb._kube.gke_name import GkeName
 from kuberay_nb._kube.kubeconfig import Context
-from kuberay_nb.cloud import _client as apis
-from kuberay_nb.cloud import _client as identity
-from kuberay_nb.cloud._errors import LOG_IN, grant
+from kuberay_nb.cloud import _credentials
+from kuberay_nb.cloud._client import gke_api
+from kuberay_nb.cloud._errors import LOG_IN, grant_advice
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -51,7 +51,7 @@ def gke_target(name: GkeName, endpoint: str | None = None) -> ConnectionTarget:
     def log_in() -> Login:
         # A second call means that the last token is nearly over, or was refused.
         nonlocal last
-        last, expires = identity.access_token(refused=last)
+        last, expires = _credentials.access_token(refused=last)
         context = Context(name.context, "default", cluster=server, user={"token": last})
         return replace(log_in_to(context), expires=expires)
 
@@ -82,7 +82,7 @@ def state_of(cluster: Any) -> str:
 def _read(name: GkeName) -> Any:
     doing = f"read cluster {name.name!r}"
     try:
-        return apis.gke(name.project).call("get_cluster", {"name": name.path}, doing=doing)
+        return gke_api(name.project).call("get_cluster", {"name": name.path}, doing=doing)
     except NotFound as error:
         raise NotFound(
             f"{error} kuberay_nb.cloud.clusters({name.project!r}) lists those that exist."
@@ -104,7 +104,7 @@ def _advice(name: GkeName, cluster: Any, endpoint: str) -> dict[type[Error], str
         Unreachable: _way_in(name, cluster, endpoint),
         Unauthorized: f"This connection uses Application Default Credentials. {LOG_IN}",
         Forbidden: "On GKE, a RoleBinding in the namespace gives that right, and so does IAM. "
-        + grant("roles/container.developer", name.project, identity.account()),
+        + grant_advice("roles/container.developer", name.project, _credentials.account()),
     }
 
 
@@ -160,7 +160,7 @@ def clusters(project: str | None = None) -> pd.DataFrame:
     Pass a value of the column `gke` to `kn.connect(gke=...)`. `ray_operator` is GKE's add-on, and
     `endpoint` the one that `connect` would choose. It warns of zones that did not answer.
     """
-    rows, gap = list_clusters(identity.project_id(project))
+    rows, gap = list_clusters(_credentials.project_id(project))
     if gap:
         warnings.warn(gap, stacklevel=2)
     return frame_of(columns_of(rows, _COLUMNS))
@@ -169,7 +169,7 @@ def clusters(project: str | None = None) -> pd.DataFrame:
 def list_clusters(project: str) -> tuple[list[ClusterRow], str | None]:
     """The clusters, and a sentence if some may be missing. Google sends them all on one page."""
     request = {"parent": f"projects/{project}/locations/-"}
-    reply = apis.gke(project).call("list_clusters", request, doing="list the GKE clusters")
+    reply = gke_api(project).call("list_clusters", request, doing="list the GKE clusters")
     rows = sorted((_row(project, each) for each in reply.clusters), key=lambda row: row.name)
     silent = ", ".join(reply.missing_zones)
     return (

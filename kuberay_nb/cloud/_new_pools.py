@@ -25,7 +25,7 @@ from kuberay_nb.cloud._node_requirements import (
     DISK,
     POLICY_NAME,
     RESOURCE_NAME,
-    Need,
+    NodeRequirements,
     boot_disk_type,
     machines_for,
 )
@@ -92,7 +92,7 @@ def beside_daemons(node: Node) -> Amounts:
     return {name: amount - DAEMONS.get(name, 0) for name, amount in node.allocatable.items()}
 
 
-def node_for(need: Need, zone: str) -> tuple[NodePool, int]:
+def node_for(need: NodeRequirements, zone: str) -> tuple[NodePool, int]:
     """A pool of one node, and how many of the group's Pods that node holds."""
     pod = {name: amount for name, amount in need.footprint.items() if name != DISK}
     for machine_type, gpu in machines_for(need):
@@ -113,13 +113,13 @@ def node_for(need: Need, zone: str) -> tuple[NodePool, int]:
     )
 
 
-def policy_for(need: Need) -> str | None:
+def policy_for(need: NodeRequirements) -> str | None:
     if not (need.tpu and need.tpu.generation == "tpu7x" and need.tpu.hosts > 1):
         return None
     return _selected_name(need, POLICY_NAME, RESOURCE_NAME) or f"ray-tpu7x-{need.tpu.topology}"
 
 
-def _pool(need: Need, zone: str, machine_type: str, gpu: GPU | None) -> NodePool:
+def _pool(need: NodeRequirements, zone: str, machine_type: str, gpu: GPU | None) -> NodePool:
     pool = NodePool(
         name=_selected_name(need, labels.NODE_POOL, _POOL_NAME) or "unnamed",
         zone=zone,
@@ -144,7 +144,7 @@ def _pool(need: Need, zone: str, machine_type: str, gpu: GPU | None) -> NodePool
     return pool
 
 
-def _selected_name(need: Need, key: str, pattern: str) -> str | None:
+def _selected_name(need: NodeRequirements, key: str, pattern: str) -> str | None:
     name = need.selector.get(key)
     if name is not None and not re.fullmatch(pattern, name):
         raise need.refusal(
@@ -154,7 +154,7 @@ def _selected_name(need: Need, key: str, pattern: str) -> str | None:
     return name
 
 
-def _require_landing(need: Need, node: Node) -> None:
+def _require_landing(need: NodeRequirements, node: Node) -> None:
     demand = need.want.demand
     if missed := demand.unmatched_labels(node):
         raise need.refusal(
@@ -169,7 +169,7 @@ def _require_landing(need: Need, node: Node) -> None:
             raise need.refusal(f"its nodes would have the taint {taint}. Add a toleration.")
 
 
-def _disk_gib(need: Need, pods: int) -> int:
+def _disk_gib(need: NodeRequirements, pods: int) -> int:
     needed = boot_disk_bytes(math.ceil(need.footprint.get(DISK, 0) * pods))
     if needed > LARGEST_DISK_BYTES:
         raise need.refusal("no boot disk is large enough for its emptyDirs. Ask for less.")
@@ -187,11 +187,11 @@ class PoolPlanner:
         self._capacity, self._from_zero = capacity, from_zero
         self._taken = {*taken, *capacity.pools}
         self._selected: set[str] = set()
-        self._head: Need | None = None
+        self._head: NodeRequirements | None = None
         self.pools: list[NodePool] = []
         self.reused: list[str] = []
 
-    def claim(self, need: Need) -> int:
+    def claim(self, need: NodeRequirements) -> int:
         """Take room on the nodes that exist. Returns how many slices, or else Pods, found none."""
         want, group = need.want, need.group
         left = need.units
@@ -207,7 +207,7 @@ class PoolPlanner:
         self._capacity = replace(self._capacity, pods=(*self._capacity.pods, *tenants))
         return left
 
-    def add(self, need: Need, missing: int, zone: str) -> None:
+    def add(self, need: NodeRequirements, missing: int, zone: str) -> None:
         """Plan pools for the slices, or else Pods, that `claim` left over."""
         pool, pods_each = node_for(need, zone)
         hosts = need.group.hosts
@@ -235,7 +235,7 @@ class PoolPlanner:
         if need.group.is_head:
             self._head = need
 
-    def _take_twin(self, need: Need, pool: NodePool) -> NodePool | None:
+    def _take_twin(self, need: NodeRequirements, pool: NodePool) -> NodePool | None:
         """Withdraw a planned pool of the very same nodes, so that one pool serves both groups."""
         for each in self.pools:
             is_named = labels.NODE_POOL in need.selector or each.name in self._selected
@@ -246,7 +246,7 @@ class PoolPlanner:
                 return each
         return None
 
-    def _spare(self, need: Need, pool: NodePool, pods_each: int) -> int:
+    def _spare(self, need: NodeRequirements, pool: NodePool, pods_each: int) -> int:
         """One more node, if the head could land in this pool and crowd a worker out."""
         if self._head is None or need.tpu:
             return 0
@@ -257,7 +257,7 @@ class PoolPlanner:
             return 0
         return int(not pods_on(room, total([head, *[need.footprint] * pods_each])))
 
-    def _name(self, need: Need, pool: NodePool) -> str:
+    def _name(self, need: NodeRequirements, pool: NodePool) -> str:
         if labels.NODE_POOL in need.selector:
             if pool.name in self._taken:
                 raise need.refusal(
@@ -279,7 +279,7 @@ def _names(pool: NodePool) -> Iterator[str]:
     return (f"ray-{kind[:24].rstrip('-')}-{digest}-{number}" for number in itertools.count(1))
 
 
-def _tenant(need: Need, node: str) -> BoundPod:
+def _tenant(need: NodeRequirements, node: str) -> BoundPod:
     return BoundPod(
         namespace="",
         name=need.group.name,

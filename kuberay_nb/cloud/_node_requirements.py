@@ -23,7 +23,7 @@ from kuberay_nb._hardware.slices import Slice
 from kuberay_nb._hardware.tpus import GENERATIONS, HYPERDISK, MACHINES
 from kuberay_nb._kube.gke_name import GkeName
 from kuberay_nb._spec.options import placement
-from kuberay_nb.cloud._steps import Provisioning, Target, region_of
+from kuberay_nb.cloud._steps import Provisioning, region_of
 
 POLICY_NAME = "cloud.google.com/placement-policy-name"
 DISK = "ephemeral-storage"
@@ -36,7 +36,7 @@ _NOT_SOLD = {"spot": ("v3",), "flex-start": ("v3", "v4")}
 
 
 @dataclass(frozen=True, eq=False)
-class Need:
+class NodeRequirements:
     want: Want
 
     @property
@@ -141,9 +141,9 @@ class Need:
         return {name: amount for name, amount in taken.items() if amount > 0}
 
 
-def needs_of(resource: Resource) -> Iterator[Need]:
+def requirements_of(resource: Resource) -> Iterator[NodeRequirements]:
     """The choosiest first, so that they get the first pick of the nodes that exist."""
-    needs = [Need(want_of(group, None)) for group in resource.groups_with_pods]
+    needs = [NodeRequirements(want_of(group, None)) for group in resource.groups_with_pods]
     yield from sorted(needs, key=lambda need: (not need.group.chips, not need.gpu))
 
 
@@ -178,7 +178,7 @@ _ONLY_SPOT_OR_FLEX = ("a3-highgpu-1g", "a3-highgpu-2g", "a3-highgpu-4g")
 _ONLY_HYPERDISK = ("n4-", "c4-", "c4a-", "a3-ultragpu-", "a4-")
 
 
-def machines_for(need: Need) -> Sequence[tuple[str, GPU | None]]:
+def machines_for(need: NodeRequirements) -> Sequence[tuple[str, GPU | None]]:
     """Each with the GPUs that it would have."""
     if need.tpu:
         return [(need.tpu.machine_type, None)]
@@ -205,7 +205,7 @@ def boot_disk_type(machine_type: str) -> str:
     return HYPERDISK if only_hyperdisk else "pd-balanced"
 
 
-def _families(need: Need) -> tuple[str, ...]:
+def _families(need: NodeRequirements) -> tuple[str, ...]:
     if family := need.selector.get(_FAMILY):
         if family not in _VCPUS:
             raise need.refusal(f"select one of the machine families {', '.join(_VCPUS)}.")
@@ -220,7 +220,7 @@ def _of_family(family: str) -> Iterator[str]:
     return (name for name in names if name not in _MACHINES_NOT_SOLD and size_of(name))
 
 
-def _with_gpus(need: Need, kind: str, least: int) -> Iterator[tuple[str, GPU]]:
+def _with_gpus(need: NodeRequirements, kind: str, least: int) -> Iterator[tuple[str, GPU]]:
     is_interruptible = need.provisioning in ("spot", "flex-start")
     for name, size in GPU_MACHINES.items():
         is_sold = is_interruptible or name not in _ONLY_SPOT_OR_FLEX
@@ -244,7 +244,7 @@ _FORMS = {
 }
 
 
-def checked(value: object, what: str) -> str:
+def checked_argument(value: object, what: str) -> str:
     pattern, example = _FORMS[what]
     if not (isinstance(value, str) and re.fullmatch(pattern, value)):
         raise InvalidSpec(
@@ -259,7 +259,7 @@ def _standard(zone: str) -> str:
     return re.sub(r"(?<=\d-)ai\d+(?=[a-z]$)", "", zone)
 
 
-def target_of(context: str | None, zone: str | None, **given: str | None) -> Target:
+def target_of(context: str | None, zone: str | None, **given: str | None) -> GkeName:
     """From `project`, `location` and `gke_cluster`, or from a context named as gcloud does."""
     gke = GkeName.of_context(context or "")
     named = (
@@ -274,7 +274,9 @@ def target_of(context: str | None, zone: str | None, **given: str | None) -> Tar
             f"A plan needs {', '.join(f'{what}=' for what in missing)}, such as "
             f"{missing[0]}={_FORMS[missing[0]][1]!r}, or k8s= with a connection to a GKE cluster."
         )
-    target = Target(*(checked(found[key], key) for key in ("project", "location", "gke_cluster")))
+    target = GkeName(
+        *(checked_argument(found[key], key) for key in ("project", "location", "gke_cluster"))
+    )
     if (parent := _standard(target.location)) != target.location:
         raise InvalidSpec(
             f"An AI zone cannot hold a control plane. Pass location={parent!r} and "
@@ -287,12 +289,17 @@ class Zones:
     """A group's selector decides, then `zone`, then where the cluster is and its TPUs are sold."""
 
     def __init__(
-        self, target: Target, zone: str | None, needs: Sequence[Need], capacity: Capacity
+        self,
+        target: GkeName,
+        zone: str | None,
+        needs: Sequence[NodeRequirements],
+        capacity: Capacity,
     ) -> None:
         self._target, self._given, self._needs = target, zone, needs
+        self._region = region_of(target.location)
         used = Counter(node.labels.get(labels.ZONE, "") for node in capacity.nodes)
         near = [target.location, *(each for each, _ in used.most_common())]
-        self._near = [each for each in near if region_of(each) == target.region != each]
+        self._near = [each for each in near if region_of(each) == self._region != each]
         self.notes: list[str] = []
 
     def usual(self) -> str:
@@ -303,28 +310,26 @@ class Zones:
         if wishful:
             return _standard(self.of(wishful))
         if not self._near:
-            raise InvalidSpec(f"Say which zone of {self._target.region} gets the nodes: zone=.")
+            raise InvalidSpec(f"Say which zone of {self._region} gets the nodes: zone=.")
         return _standard(self._near[0])
 
     def of_system_pool(self) -> str:
         """GKE refuses a zonal cluster whose first pool leaves out the cluster's own zone."""
         location = self._target.location
-        return self.usual() if location == self._target.region else location
+        return self.usual() if location == self._region else location
 
-    def of(self, need: Need) -> str:
+    def of(self, need: NodeRequirements) -> str:
         if need.tpu is None:
             return self._within_region(need.zone) if need.zone else self.usual()
         zone = need.zone or self._given
         generation = GENERATIONS[need.tpu.generation]
         listed = f"It is listed in {', '.join(generation.zones)}."
         # Zones such as us-central1-ai1a must be enabled for a project first.
-        local = sorted(
-            (z for z in generation.zones if region_of(z) == self._target.region), key=len
-        )
+        local = sorted((z for z in generation.zones if region_of(z) == self._region), key=len)
         zone = zone or next(iter([z for z in self._near if z in local] or local), None)
         if zone is None:
             raise InvalidSpec(
-                f"No zone of {self._target.region} is known to have {generation.name}. {listed} "
+                f"No zone of {self._region} is known to have {generation.name}. {listed} "
                 "Choose one of those, or pass zone= if you know of another."
             )
         if zone not in generation.zones:
@@ -332,9 +337,9 @@ class Zones:
         return self._within_region(zone)
 
     def _within_region(self, zone: str) -> str:
-        if region_of(checked(zone, "zone")) != self._target.region:
+        if region_of(checked_argument(zone, "zone")) != self._region:
             raise InvalidSpec(
                 f"A cluster in {self._target.location} cannot have nodes in {zone}. Choose a zone "
-                f"of {self._target.region}, or a cluster in {region_of(zone)}."
+                f"of {self._region}, or a cluster in {region_of(zone)}."
             )
         return zone

@@ -1,35 +1,232 @@
-"""What must exist in Google Cloud for a design."""
+"""Plan what must exist in Google Cloud for a design, given what the GKE cluster already has."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Protocol
 
-from kuberay_nb._core import labels
+from kuberay_nb._core import arguments, labels
+from kuberay_nb._core.capacity import Capacity
 from kuberay_nb._core.columns import columns_of, frame_of
+from kuberay_nb._core.errors import Error, Forbidden, InvalidSpec, NotFound
 from kuberay_nb._core.progress import Progress
-from kuberay_nb._hardware.prices import LIST_PRICES, Prices
+from kuberay_nb._core.wording import counted
+from kuberay_nb._doctor.placement.place import without_own_pods
+from kuberay_nb._doctor.resource import Resource
+from kuberay_nb._hardware.disks import StorageClass
+from kuberay_nb._hardware.prices import LIST_PRICES, Prices, prices_or_list
+from kuberay_nb._hardware.tpus import HYPERDISK
+from kuberay_nb._kube.client import Client
+from kuberay_nb._kube.gke_name import GkeName
 from kuberay_nb._profiles.inventory import Inventory
-from kuberay_nb._views.cloud_plan import NOTHING_TO_MAKE, Row, nodes_text, plan_figure, price_text
+from kuberay_nb._spec.kinds import Spec
+from kuberay_nb._views.cloud_plan import (
+    NOTHING_TO_MAKE,
+    PlanRow,
+    nodes_text,
+    plan_figure,
+    price_text,
+)
 from kuberay_nb._views.markup import Markup, muted, standalone, tag
 from kuberay_nb.cloud._apply import Outcome, apply_steps
-from kuberay_nb.cloud._new_pools import Entry, entry_of
-from kuberay_nb.cloud._pools import CLUSTER_FEE, pool_per_hour
+from kuberay_nb.cloud._new_pools import (
+    Entry,
+    PoolPlanner,
+    entry_of,
+    live_entry,
+    node_of,
+    policy_for,
+)
+from kuberay_nb.cloud._node_requirements import (
+    POLICY_NAME,
+    NodeRequirements,
+    Zones,
+    checked_argument,
+    requirements_of,
+    target_of,
+)
+from kuberay_nb.cloud._pools import CLUSTER_FEE, FAILED, LiveCluster, pool_per_hour, read_cluster
 from kuberay_nb.cloud._steps import (
+    SYSTEM_POOL,
     ClusterFeature,
+    Feature,
     GkeCluster,
     NodePool,
+    SpillClass,
     Step,
-    Target,
     WorkloadPolicy,
-    lines_for,
+    gcloud_lines,
+    region_of,
 )
 from kuberay_nb.cloud._teardown import tear_down
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from kuberay_nb.cloud._in_cluster import Connected
+
+def plan(
+    spec: Spec,
+    *,
+    project: str | None = None,
+    gke_cluster: str | None = None,
+    location: str | None = None,
+    zone: str | None = None,
+    k8s: Connected | None = None,
+    existing: bool = False,
+    scale_from_zero: bool = True,
+    network: str | None = None,
+    subnetwork: str | None = None,
+    prices: Prices | None = None,
+) -> Plan:
+    """What must exist in Google Cloud for a design at its full size. Creates nothing.
+
+    By itself it plans a new cluster, and needs no credentials. `location` is the control plane's
+    region or zone, and `zone` that of the nodes; one of them is usually enough. `k8s`, a
+    connection, leaves out what is there and supplies the names. `existing` does so from Google's
+    API alone, for a cluster that has no KubeRay yet. Without `scale_from_zero`, the starting
+    replicas' nodes are always on. `network` and `subnetwork` are a new cluster's.
+    """
+    if not isinstance(spec, Spec):
+        raise InvalidSpec(
+            f"plan takes a ClusterSpec, JobSpec or ServiceSpec, not {type(spec).__name__}. For a "
+            "file, pass kn.load(path)."
+        )
+    if k8s is not None and not hasattr(k8s, "_capacity"):
+        raise InvalidSpec(f"k8s must come from kn.connect(), and not be a {type(k8s).__name__}.")
+    rates, from_zero = prices_or_list(prices), arguments.flag(scale_from_zero, "scale_from_zero")
+    zone, network, subnetwork = (
+        None if value is None else checked_argument(value, what)
+        for what, value in {"zone": zone, "network": network, "subnetwork": subnetwork}.items()
+    )
+    context = k8s.context if k8s else None
+    target = target_of(context, zone, project=project, gke_cluster=gke_cluster, location=location)
+    resource = Resource(spec.to_manifest())
+    needs = list(requirements_of(resource))
+    if not (resource.groups or resource.borrowed):
+        raise InvalidSpec("This design has no head or workers. kn.check(spec) says what it lacks.")
+    is_live = arguments.flag(existing, "existing") or k8s is not None
+    if resource.borrowed:
+        note = f"It runs on the Ray cluster {resource.borrowed.text}. Plan for that one's design."
+        return Plan(target, (), k8s=k8s, prices=rates, notes=[note])
+    found = read_existing(target, k8s) if is_live else Existing()
+    if k8s:
+        found.capacity = without_own_pods(found.capacity, resource, k8s.namespace)
+
+    zones = Zones(target, zone, needs, found.capacity)
+    planner = _plan_pools(needs, found, zones, from_zero=from_zero)
+    steps: list[Step] = list(_features(target, needs, found))
+    if not found.has_cluster:
+        cluster = GkeCluster(
+            target=target,
+            system_pool=_system_pool(zones.of_system_pool()),
+            bucket_mounts=any(need.mounts_buckets for need in needs),
+            network=network,
+            subnetwork=subnetwork,
+        )
+        steps = [cluster]
+    steps += [*_policies(target, needs, planner.pools, found), *planner.pools]
+    if any(need.uses_hyperdisk for need in needs) and HYPERDISK not in found.storage_classes:
+        steps.append(SpillClass())
+    notes = [*zones.notes, *found.notes, *_notes(resource, needs, found, planner)]
+    return Plan(target, steps, k8s=k8s, prices=rates, notes=notes, existing=found.entries)
+
+
+def _plan_pools(
+    needs: Sequence[NodeRequirements], found: Existing, zones: Zones, *, from_zero: bool
+) -> PoolPlanner:
+    planner = PoolPlanner(found.capacity, found.pool_names, from_zero=from_zero)
+    for need in () if found.autopilot else needs:
+        if labels.COMPUTE_CLASS in need.selector:
+            continue
+        # Turning Workload Identity on does not reach the pools that exist.
+        if need.mounts_buckets and "workload-identity" not in found.features:
+            missing = need.units
+        else:
+            missing = planner.claim(need)
+        if missing:
+            planner.add(need, missing, zones.of(need))
+    return planner
+
+
+def _system_pool(zone: str) -> NodePool:
+    return NodePool(
+        name=SYSTEM_POOL,
+        zone=zone,
+        machine_type="e2-standard-4",
+        min_nodes=1,
+        max_nodes=1,
+        disk_type="pd-balanced",
+        disk_gib=100,
+    )
+
+
+def _features(
+    target: GkeName, needs: Sequence[NodeRequirements], found: Existing
+) -> Iterator[ClusterFeature]:
+    wanted: list[Feature] = ["ray-operator"]
+    if any(need.mounts_buckets for need in needs) and not found.autopilot:
+        wanted += ["workload-identity", "bucket-mounts"]
+    return (ClusterFeature(target=target, name=f) for f in wanted if f not in found.features)
+
+
+def _policies(
+    target: GkeName, needs: Sequence[NodeRequirements], pools: Sequence[NodePool], found: Existing
+) -> Iterator[WorkloadPolicy]:
+    used = {pool.policy for pool in pools}
+    topologies: dict[str, str] = {}
+    for need in needs:
+        name = policy_for(need)
+        if not (need.tpu and name and (found.autopilot or name in used)):
+            continue
+        if topologies.setdefault(name, need.tpu.topology) != need.tpu.topology:
+            raise need.refusal(f"the policy {name} has another topology. Select another name.")
+    for name, topology in topologies.items():
+        if name not in found.policies:
+            yield WorkloadPolicy(name=name, region=region_of(target.location), topology=topology)
+
+
+def _notes(
+    resource: Resource, needs: Sequence[NodeRequirements], found: Existing, planner: PoolPlanner
+) -> Iterator[str]:
+    if found.autopilot:
+        yield "Autopilot makes nodes for the Pods, so it needs no pools. Those nodes bill."
+    if reused := list(dict.fromkeys(planner.reused)):
+        yield f"Left out, and not priced, since they have room already: {', '.join(reused)}."
+    if found.has_own_kuberay and any(need.want.is_slice for need in needs):
+        yield "KubeRay here is not GKE's add-on, so multi-host slices also need its TPU webhook."
+    planned = {group for pool in planner.pools for group in pool.groups}
+    for need in needs:
+        yield from _group_notes(need, found, is_planned=need.group.name in planned)
+    if resource.kind == "RayService":
+        yield "An upgrade runs a second cluster beside the first. These pools hold only one."
+
+
+def _group_notes(need: NodeRequirements, found: Existing, *, is_planned: bool) -> Iterator[str]:
+    who = str(need.group)
+    if found.autopilot:
+        if (policy := policy_for(need)) and POLICY_NAME not in need.selector:
+            yield f"Add the node selector {POLICY_NAME}: {policy} to {who}."
+    elif labels.COMPUTE_CLASS in need.selector:
+        yield f"No pool is planned for {who}, since GKE makes the nodes of its compute class."
+    elif need.is_unbounded:
+        yield f"With no max_replicas, {who} is planned for {counted(need.replicas, 'replica')}."
+    if need.mounts_buckets:
+        yield f"The service account of {who} also needs an IAM role on each bucket that it mounts."
+    if not is_planned:
+        return
+    if need.reservation:
+        yield (
+            f"The reservation {need.reservation} must have the pool's zone and machine type. It "
+            "bills even while the pool is empty."
+        )
+    if need.provisioning == "flex-start":
+        yield "Flex-start nodes may wait for capacity, and last for seven days at most."
+    if need.tpu and need.tpu.generation == "tpu7x" and need.provisioning in ("spot", "flex-start"):
+        yield f"Google must allow your project to use tpu7x as {need.provisioning}."
+    if need.gpu:
+        yield f"Whether the zone has the GPUs of {who} is not checked."
+
 
 COLUMNS = {
     **dict.fromkeys(("kind", "name", "details", "groups", "zone", "provisioning"), "string"),
@@ -43,7 +240,7 @@ _FEATURES = {
 }
 
 
-def row_of(step: Step, prices: Prices) -> Row:
+def row_of(step: Step, prices: Prices) -> PlanRow:
     if isinstance(step, NodePool):
         return _with_nodes(step, step, _hardware(step), prices, fee=0)
     if isinstance(step, GkeCluster):
@@ -51,16 +248,16 @@ def row_of(step: Step, prices: Prices) -> Row:
         details = f"{add_ons}, {step.system_pool.machine_type} for GKE's own Pods"
         return _with_nodes(step, step.system_pool, details, prices, fee=CLUSTER_FEE)
     if isinstance(step, ClusterFeature):
-        return Row(step.kind, step.name, _FEATURES[step.name])
+        return PlanRow(step.kind, step.name, _FEATURES[step.name])
     if isinstance(step, WorkloadPolicy):
-        return Row(step.kind, step.name, f"Topology {step.topology} in {step.region}")
-    return Row(step.kind, step.name, "Hyperdisk Balanced, for spill volumes")
+        return PlanRow(step.kind, step.name, f"Topology {step.topology} in {step.region}")
+    return PlanRow(step.kind, step.name, "Hyperdisk Balanced, for spill volumes")
 
 
-def _with_nodes(step: Step, pool: NodePool, details: str, prices: Prices, *, fee: float) -> Row:
+def _with_nodes(step: Step, pool: NodePool, details: str, prices: Prices, *, fee: float) -> PlanRow:
     idle, full = (pool_per_hour(pool, nodes, prices) for nodes in (pool.min_nodes, pool.max_nodes))
     groups = ["head" if each == labels.HEAD_GROUP else each for each in pool.groups]
-    return Row(
+    return PlanRow(
         step.kind,
         step.name,
         details,
@@ -85,7 +282,7 @@ class Plan:
 
     def __init__(
         self,
-        target: Target,
+        target: GkeName,
         steps: Iterable[Step],
         *,
         k8s: Connected | None = None,
@@ -106,7 +303,7 @@ class Plan:
     @property
     def commands(self) -> list[str]:
         """The same steps as `gcloud` lines, quoted for a POSIX shell."""
-        return [line for step in self._steps for line in lines_for(step, self._target)]
+        return [line for step in self._steps for line in gcloud_lines(step, self._target)]
 
     @property
     def notes(self) -> list[str]:
@@ -165,7 +362,7 @@ class Plan:
         )
 
     def __repr__(self) -> str:
-        lines = [f"Plan for {self._where()}"]
+        lines = [f"Plan for {self._target}"]
         for row in self._rows:
             nodes = f"; {row.provisioning} nodes in {row.zone}: {nodes_text(row)}"
             price = f"; at full size, {price_text(row.price_per_hour)}"
@@ -176,7 +373,7 @@ class Plan:
         return "\n".join([*lines, total if self._rows else NOTHING_TO_MAKE, *self._notes])
 
     def _repr_html_(self) -> str:
-        title = tag("div.krn-title", tag("b", "Cloud plan"), muted(self._where()))
+        title = tag("div.krn-title", tag("b", "Cloud plan"), muted(str(self._target)))
         return standalone(tag("div.krn-card", title, self._html()))
 
     def _html(self) -> Markup:
@@ -184,9 +381,6 @@ class Plan:
         return plan_figure(
             self._rows, totals, basis=self._basis(), notes=self._notes, commands=self.commands
         )
-
-    def _where(self) -> str:
-        return f"{self._target.project}/{self._target.location}/{self._target.cluster}"
 
     def _basis(self) -> str:
         ways = {row.provisioning for row in self._rows}
@@ -199,3 +393,112 @@ class Plan:
 
 def _sum(prices: list[float | None]) -> float | None:
     return None if None in prices else sum(filter(None, prices), 0.0)
+
+
+_METADATA_SERVER = "iam.gke.io/gke-metadata-server-enabled"
+
+
+class Connected(Protocol):
+    """A `kn.Connection`."""
+
+    _client: Client
+
+    @property
+    def context(self) -> str: ...
+    @property
+    def namespace(self) -> str: ...
+    def _capacity(self) -> Capacity: ...
+    def _storage_classes(self) -> tuple[StorageClass, ...]: ...
+
+
+@dataclass(kw_only=True)
+class Existing:
+    """By default, nothing."""
+
+    has_cluster: bool = False
+    autopilot: bool = False
+    has_own_kuberay: bool = False
+    features: set[Feature] = field(default_factory=set)
+    capacity: Capacity = field(default_factory=Capacity)
+    """With every pool at its full size."""
+    pool_names: tuple[str, ...] = ()
+    entries: dict[str, Entry] = field(default_factory=dict)
+    policies: set[str] = field(default_factory=set)
+    storage_classes: tuple[str, ...] = ()
+    notes: list[str] = field(default_factory=list)
+
+
+def read_existing(target: GkeName, k8s: Connected | None) -> Existing:
+    found = Existing(has_cluster=True)
+    if k8s:
+        _add_kubernetes(found, k8s)
+    try:
+        cluster = read_cluster(target.project, target.location, target.name)
+    except Error as error:
+        if k8s is None:
+            raise
+        if found.capacity.unread_nodes:
+            raise Forbidden(
+                f"What the cluster has cannot be seen. {found.capacity.unread_nodes} {error}"
+            ) from None
+        found.notes.append(
+            "Google's API could not be read, so only today's Nodes count, and a pool that is "
+            f"scaled to zero may be planned again. {error}"
+        )
+        return found
+    if cluster is None:
+        raise NotFound(
+            f"There is no GKE cluster {target.path}. Check the names, or plan a new cluster by "
+            "leaving out k8s= and existing=."
+        )
+    _add_google(found, cluster)
+    return found
+
+
+def _add_kubernetes(found: Existing, k8s: Connected) -> None:
+    found.capacity = k8s._capacity()
+    nodes = found.capacity.nodes
+    found.autopilot = any(node.is_autopilot for node in nodes)
+    # A connection exists only where KubeRay does, and the add-on would clash with another copy.
+    found.features.add("ray-operator")
+    if any(_METADATA_SERVER in node.labels for node in nodes):
+        found.features.add("workload-identity")
+    try:
+        found.storage_classes = tuple(each.name for each in k8s._storage_classes())
+    except Forbidden:
+        found.notes.append("You may not list storage classes, so any that is planned may exist.")
+
+
+def _add_google(found: Existing, cluster: LiveCluster) -> None:
+    found.has_own_kuberay = "ray-operator" in found.features and not cluster.ray_operator
+    flags: dict[Feature, bool] = {
+        "ray-operator": cluster.ray_operator,
+        "workload-identity": cluster.workload_identity,
+        "bucket-mounts": cluster.bucket_mounts,
+    }
+    found.features |= {feature for feature, is_on in flags.items() if is_on}
+    found.autopilot = cluster.autopilot
+    found.pool_names = tuple(pool.name for pool in cluster.pools)
+    found.policies = {pool.policy for pool in cluster.pools if pool.policy}
+    if cluster.autopilot:
+        return
+    for pool in cluster.pools:
+        if pool.state in FAILED:
+            found.notes.append(f"There is already the pool {pool}")
+        elif pool.nodes is None and pool.max_nodes is None:
+            found.notes.append(
+                f"The pool {pool.name} counts only for the Nodes that can be seen, so it may be "
+                f"planned again. {pool.message}".rstrip()
+            )
+        if entry := live_entry(pool):
+            try:
+                node_of(pool.name, entry)
+            except InvalidSpec:
+                found.notes.append(
+                    f"The size of {pool.machine_type} is not known, so the pool {pool.name} "
+                    "counts only for the Nodes that can be seen."
+                )
+            else:
+                found.entries[pool.name] = entry
+    if found.entries:
+        found.capacity = Inventory(found.entries)._beside(found.capacity)

@@ -19,8 +19,8 @@ from kuberay_nb._hardware.prices import LIST_PRICES, Prices, money, prices_or_li
 from kuberay_nb._hardware.slices import Slice, legal_slices
 from kuberay_nb._hardware.tpus import MACHINES
 from kuberay_nb.cloud._errors import shortage
-from kuberay_nb.cloud._gke import Gke, checked_target, words_of
-from kuberay_nb.cloud._steps import POOL_LABEL, NodePool, Provisioning, is_ours
+from kuberay_nb.cloud._gke import Gke, checked_target, conditions_text
+from kuberay_nb.cloud._steps import POOL_LABEL, SYSTEM_POOL, NodePool, Provisioning, is_ours
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -147,8 +147,6 @@ def _machine_per_hour(machine_type: str, gpu: GPU | None, prices: Prices) -> flo
     return None if each is None else machine + each * gpu.count
 
 
-SYSTEM_POOL = "default-pool"
-
 _EFFECTS = {"NO_SCHEDULE": "NoSchedule", "NO_EXECUTE": "NoExecute"}
 _COLUMNS = {
     **dict.fromkeys(("name", "state", "machine_type", "tpu", "zones", "capacity"), "string"),
@@ -187,10 +185,10 @@ def read_cluster(
     prices = prices_or_list(prices)
     gke = Gke(checked_target(project, location, name))
     found = gke.cluster()
-    return None if found is None else described(gke, found, prices)
+    return None if found is None else describe_cluster(gke, found, prices)
 
 
-def described(gke: Gke, cluster: Any, prices: Prices) -> LiveCluster:
+def describe_cluster(gke: Gke, cluster: Any, prices: Prices) -> LiveCluster:
     """What Compute Engine will not tell is left unknown, with the reason."""
     ours, unread = is_ours(cluster.resource_labels), ""
     # Autopilot's machines are hidden from Compute Engine, and it bills by Pod.
@@ -232,10 +230,10 @@ def state_of(found: Any) -> str:
     return "unknown" if name in ("", "STATUS_UNSPECIFIED") else name.lower()
 
 
-def complaint_of(found: Any) -> str:
+def error_text(found: Any) -> str:
     """What GKE says is wrong with a cluster or a pool."""
     failed = state_of(found) in (*FAILED, "degraded")
-    return words_of(found.conditions) or (found.status_message if failed else "")
+    return conditions_text(found.conditions) or (found.status_message if failed else "")
 
 
 def provisioning_of(config: Any) -> Provisioning:
@@ -249,7 +247,7 @@ def provisioning_of(config: Any) -> Provisioning:
 def _pool(pool: Any, in_our_cluster: bool, topologies: Mapping[str, str]) -> LivePool:
     config, placement, scaling = pool.config, pool.placement_policy, pool.autoscaling
     topology = placement.tpu_topology or topologies.get(placement.policy_name) or None
-    zones, message = len(pool.locations) or 1, complaint_of(pool)
+    zones, message = len(pool.locations) or 1, error_text(pool)
     least = scaling.total_min_node_count or scaling.min_node_count * zones
     most = scaling.total_max_node_count or scaling.max_node_count * zones
     return LivePool(

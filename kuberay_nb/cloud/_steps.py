@@ -14,10 +14,13 @@ from kuberay_nb._hardware.disks import GKE_DISKS
 from kuberay_nb._hardware.machines import GPU
 from kuberay_nb._hardware.slices import Slice
 from kuberay_nb._hardware.tpus import HYPERDISK
+from kuberay_nb._kube.gke_name import GkeName
 
 OUR_LABEL = {"managed-by": "kuberay-nb"}
 """Among the resource labels of a cluster or node pool, and the labels of a storage class."""
 POOL_LABEL = "kuberay-nb-pool"
+SYSTEM_POOL = "default-pool"
+"""A cluster's first pool, as gcloud names it."""
 OUR_DESCRIPTION = "managed-by=kuberay-nb"
 """A workload policy has no labels, so its description says this."""
 RESERVATION_KEY = "compute.googleapis.com/reservation-name"
@@ -50,30 +53,10 @@ def region_of(location: str) -> str:
     return re.sub(r"(?<=\d)-[a-z0-9]+$", "", location)
 
 
-@dataclass(frozen=True)
-class Target:
-    """The GKE cluster that a plan is for. `location` is its control plane's zone or region."""
-
-    project: str
-    location: str
-    cluster: str
-
-    @property
-    def parent(self) -> str:
-        return f"projects/{self.project}/locations/{self.location}"
-
-    @property
-    def path(self) -> str:
-        return f"{self.parent}/clusters/{self.cluster}"
-
-    @property
-    def region(self) -> str:
-        return region_of(self.location)
-
-    @property
-    def workload_pool(self) -> str:
-        # A domain-scoped project, example.com:name, is written name.example.com here.
-        return f"{'.'.join(reversed(self.project.split(':')))}.svc.id.goog"
+def workload_pool(project: str) -> str:
+    """The project's Workload Identity pool."""
+    # A domain-scoped project, example.com:name, is written name.example.com here.
+    return f"{'.'.join(reversed(project.split(':')))}.svc.id.goog"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -178,7 +161,7 @@ class GkeCluster:
     """A Standard cluster with the Ray operator add-on and Workload Identity."""
 
     kind: ClassVar[str] = "GKE cluster"
-    target: Target
+    target: GkeName
     system_pool: NodePool
     """Made with the cluster, for GKE's own Pods."""
     bucket_mounts: bool = False
@@ -187,7 +170,7 @@ class GkeCluster:
 
     @property
     def name(self) -> str:
-        return self.target.cluster
+        return self.target.name
 
     @property
     def body(self) -> dict[str, Any]:
@@ -203,7 +186,7 @@ class GkeCluster:
             "release_channel": {"channel": "REGULAR"},
             "ip_allocation_policy": {"use_ip_aliases": True},
             "addons_config": {name: {"enabled": True} for name in add_ons},
-            "workload_identity_config": {"workload_pool": self.target.workload_pool},
+            "workload_identity_config": {"workload_pool": workload_pool(self.target.project)},
             **{key: value for key, value in networks.items() if value},
         }
 
@@ -213,14 +196,14 @@ class ClusterFeature:
     """Something to turn on in an existing cluster. GKE takes one change in each update."""
 
     kind: ClassVar[str] = "cluster feature"
-    target: Target
+    target: GkeName
     name: Feature
 
     @property
     def body(self) -> dict[str, Any]:
         """A `container_v1.ClusterUpdate`."""
         if self.name == "workload-identity":
-            config = {"workload_pool": self.target.workload_pool}
+            config = {"workload_pool": workload_pool(self.target.project)}
             return {"desired_workload_identity_config": config}
         return {"desired_addons_config": {_ADD_ONS[self.name]: {"enabled": True}}}
 
@@ -278,23 +261,23 @@ _ADD_ON_FLAGS = {"ray-operator": "RayOperator", "bucket-mounts": "GcsFuseCsiDriv
 _DEFAULT_ADD_ONS = ("HttpLoadBalancing", "HorizontalPodAutoscaling")
 
 
-def lines_for(step: Step, target: Target) -> list[str]:
+def gcloud_lines(step: Step, target: GkeName) -> list[str]:
     project = f"--project={target.project}"
     where = [project, f"--location={target.location}"]
     if isinstance(step, GkeCluster):
         words = ["container", "clusters", "create", step.name, *where, *_cluster(step)]
     elif isinstance(step, ClusterFeature):
-        words = ["container", "clusters", "update", target.cluster, *where, _feature(step)]
+        words = ["container", "clusters", "update", target.name, *where, _feature(step)]
     elif isinstance(step, NodePool):
         words = ["container", "node-pools", "create", step.name, *where]
-        words += [f"--cluster={target.cluster}", *_nodes(step), *_pool(step)]
+        words += [f"--cluster={target.name}", *_nodes(step), *_pool(step)]
     elif isinstance(step, WorkloadPolicy):
         words = ["compute", "resource-policies", "create", "workload-policy", step.name, project]
         words += [f"--region={step.region}", "--type=HIGH_THROUGHPUT"]
         words += [f"--accelerator-topology={step.topology}", f"--description={OUR_DESCRIPTION}"]
     else:
-        login = ["gcloud", "container", "clusters", "get-credentials", target.cluster, *where]
-        context = f"--context=gke_{target.project}_{target.location}_{target.cluster}"
+        login = ["gcloud", "container", "clusters", "get-credentials", target.name, *where]
+        context = f"--context={target.context}"
         pipe = (["echo", json.dumps(step.body)], ["kubectl", context, "apply", "-f", "-"])
         return [shlex.join(login), " | ".join(map(shlex.join, pipe))]
     return [shlex.join(["gcloud", *words])]
@@ -305,7 +288,7 @@ def _cluster(cluster: GkeCluster) -> Iterator[str]:
     add_ons = [*_DEFAULT_ADD_ONS, "GcePersistentDiskCsiDriver", _ADD_ON_FLAGS["ray-operator"]]
     add_ons += [_ADD_ON_FLAGS["bucket-mounts"]] * cluster.bucket_mounts
     yield f"--addons={','.join(add_ons)}"
-    yield f"--workload-pool={cluster.target.workload_pool}"
+    yield f"--workload-pool={workload_pool(cluster.target.project)}"
     yield from ("--release-channel=regular", "--enable-ip-alias", f"--labels={_pairs(OUR_LABEL)}")
     if cluster.network:
         yield f"--network={cluster.network}"
@@ -315,7 +298,7 @@ def _cluster(cluster: GkeCluster) -> Iterator[str]:
 
 def _feature(feature: ClusterFeature) -> str:
     if feature.name == "workload-identity":
-        return f"--workload-pool={feature.target.workload_pool}"
+        return f"--workload-pool={workload_pool(feature.target.project)}"
     return f"--update-addons={_ADD_ON_FLAGS[feature.name]}=ENABLED"
 
 

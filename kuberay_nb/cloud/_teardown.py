@@ -14,24 +14,25 @@ from kuberay_nb._core.progress import Progress
 from kuberay_nb._core.wording import counted
 from kuberay_nb._hardware.prices import LIST_PRICES
 from kuberay_nb._kube.client import Client
-from kuberay_nb.cloud._apply import Item, Outcome, Result
+from kuberay_nb._kube.gke_name import GkeName
+from kuberay_nb.cloud._apply import Outcome, OutcomeRow, Result
+from kuberay_nb.cloud._errors import with_advice
 from kuberay_nb.cloud._gke import (
     Gke,
+    InClusterResources,
     InUse,
     Operation,
     OperationWaiter,
     Report,
     checked_target,
-    with_advice,
 )
-from kuberay_nb.cloud._in_cluster import InClusterResources
-from kuberay_nb.cloud._pools import SYSTEM_POOL, LiveCluster, LivePool, described
+from kuberay_nb.cloud._pools import LiveCluster, LivePool, describe_cluster
 from kuberay_nb.cloud._steps import (
     OUR_DESCRIPTION,
+    SYSTEM_POOL,
     GkeCluster,
     NodePool,
     SpillClass,
-    Target,
     WorkloadPolicy,
     is_ours,
 )
@@ -78,7 +79,7 @@ def teardown(
 
 def tear_down(
     *,
-    target: Target,
+    target: GkeName,
     only: Names | None = None,
     kube: Client | None = None,
     force: bool = False,
@@ -92,7 +93,7 @@ def tear_down(
     with contextlib.closing(InClusterResources(target, kube)) as inside:
         patience.say("Looking at what is there")
         found = patience.call("Reading the cluster", gke.cluster)
-        cluster = None if found is None else described(gke, found, LIST_PRICES)
+        cluster = None if found is None else describe_cluster(gke, found, LIST_PRICES)
         removal = _Removal(gke, inside, patience, only, dry_run=dry_run)
         going = removal.choose_pools(cluster) if cluster else []
         if not force:
@@ -139,16 +140,18 @@ class _Removal:
             return list(cluster.pools)
         return [pool for pool in cluster.pools if self._may_go(pool)]
 
-    def in_cluster(self, cluster: LiveCluster | None, going: list[LivePool]) -> Iterator[Item]:
+    def in_cluster(
+        self, cluster: LiveCluster | None, going: list[LivePool]
+    ) -> Iterator[OutcomeRow]:
         if cluster is None:
             where = self._gke.target
             reason = f"{where.project} has none of that name in {where.location}."
-            yield Item(GkeCluster.kind, where.cluster, "not there", reason + self._namesakes())
+            yield OutcomeRow(GkeCluster.kind, where.name, "not there", reason + self._namesakes())
         elif self._takes(cluster):
             disks = self._disks_note() if cluster.state != "provisioning" else ""
             self._delete(GkeCluster.kind, cluster.name, self._gke.delete_cluster)
-            yield from (Item(NodePool.kind, pool.name, self._gone) for pool in going)
-            yield Item(GkeCluster.kind, cluster.name, self._gone, disks)
+            yield from (OutcomeRow(NodePool.kind, pool.name, self._gone) for pool in going)
+            yield OutcomeRow(GkeCluster.kind, cluster.name, self._gone, disks)
         else:
             yield from self._pools(cluster, going)
             staying = [pool for pool in cluster.pools if pool not in going]
@@ -157,9 +160,9 @@ class _Removal:
             if self._wants(GkeCluster.kind, cluster.name):
                 holds = f"It holds {', '.join(pool.name for pool in staying)}, and still bills."
                 reason = holds if cluster.ours else _NOT_OURS
-                yield Item(GkeCluster.kind, cluster.name, "left", reason)
+                yield OutcomeRow(GkeCluster.kind, cluster.name, "left", reason)
 
-    def policies(self, going: list[LivePool]) -> Iterator[Item]:
+    def policies(self, going: list[LivePool]) -> Iterator[OutcomeRow]:
         named = {pool.policy for pool in going if pool.policy}
         named |= {name for kind, name in self._only or () if kind == WorkloadPolicy.kind}
         if not named and self._only is not None:
@@ -170,27 +173,27 @@ class _Removal:
             near = self._gke.clusters_in_region
             clusters = self._patience.call("Listing clusters", near) if ours else []
         except Error as error:
-            yield Item(WorkloadPolicy.kind, "(any)", "left", f"They cost nothing. {error}")
+            yield OutcomeRow(WorkloadPolicy.kind, "(any)", "left", f"They cost nothing. {error}")
             return
         for name in sorted(each.name for each in found):
             if name in named and name not in ours:
-                yield Item(WorkloadPolicy.kind, name, "left", _NOT_OURS)
+                yield OutcomeRow(WorkloadPolicy.kind, name, "left", _NOT_OURS)
             elif name in named or (name in ours and self._only is None):
                 yield self._policy(name, self._need_for(name, clusters, going))
 
-    def _policy(self, name: str, need: str | None) -> Item:
+    def _policy(self, name: str, need: str | None) -> OutcomeRow:
         if need:
-            return Item(WorkloadPolicy.kind, name, "left", need)
+            return OutcomeRow(WorkloadPolicy.kind, name, "left", need)
         try:
             self._delete(WorkloadPolicy.kind, name, partial(self._gke.delete_policy, name))
         except InUse as error:
-            return Item(WorkloadPolicy.kind, name, "left", str(error))
-        return Item(WorkloadPolicy.kind, name, self._gone)
+            return OutcomeRow(WorkloadPolicy.kind, name, "left", str(error))
+        return OutcomeRow(WorkloadPolicy.kind, name, self._gone)
 
     def _need_for(self, policy: str, clusters: list[Any], going: list[LivePool]) -> str | None:
         target, gone = self._gke.target, {pool.name for pool in going}
         for cluster in clusters:
-            is_other = (cluster.name, cluster.location) != (target.cluster, target.location)
+            is_other = (cluster.name, cluster.location) != (target.name, target.location)
             for pool in cluster.node_pools:
                 stays = is_other or pool.name not in gone
                 if stays and pool.placement_policy.policy_name == policy:
@@ -208,26 +211,26 @@ class _Removal:
         return "".join(
             f" There is one in {each.location}, which was not touched and still bills."
             for each in found
-            if each.name == self._gke.target.cluster
+            if each.name == self._gke.target.name
         )
 
-    def _pools(self, cluster: LiveCluster, going: list[LivePool]) -> Iterator[Item]:
+    def _pools(self, cluster: LiveCluster, going: list[LivePool]) -> Iterator[OutcomeRow]:
         for pool in cluster.pools:
             if pool in going:
                 self._delete(NodePool.kind, pool.name, partial(self._gke.delete_pool, pool.name))
-                yield Item(NodePool.kind, pool.name, self._gone)
+                yield OutcomeRow(NodePool.kind, pool.name, self._gone)
             elif self._wants(NodePool.kind, pool.name):
                 reason = "It goes only with its cluster." if pool.ours else _NOT_OURS
-                yield Item(NodePool.kind, pool.name, "left", reason)
+                yield OutcomeRow(NodePool.kind, pool.name, "left", reason)
             elif pool.ours and pool.name != SYSTEM_POOL:
-                yield Item(
+                yield OutcomeRow(
                     NodePool.kind, pool.name, "left", "It was not named; see cloud.teardown()."
                 )
         for kind, name in sorted(self._only or ()):
             if kind == NodePool.kind and cluster.pool(name) is None:
-                yield Item(kind, name, "not there")
+                yield OutcomeRow(kind, name, "not there")
 
-    def _storage_classes(self, our_pools: list[str]) -> Iterator[Item]:
+    def _storage_classes(self, our_pools: list[str]) -> Iterator[OutcomeRow]:
         kind = SpillClass.kind
         if self._only is not None and all(each != kind for each, _ in self._only):
             return
@@ -236,22 +239,22 @@ class _Removal:
                 name = found["metadata"]["name"]
                 if not is_ours(dig(found, "metadata", "labels", default={})):
                     if self._only is not None and self._wants(kind, name):
-                        yield Item(kind, name, "left", _NOT_OURS)
+                        yield OutcomeRow(kind, name, "left", _NOT_OURS)
                 elif self._wants(kind, name):
                     yield self._storage_class(found, our_pools)
         except Error as error:  # the pools, which cost money, have gone by now
-            yield Item(kind, "(any)", "left", f"They cost nothing. {error}")
+            yield OutcomeRow(kind, "(any)", "left", f"They cost nothing. {error}")
 
-    def _storage_class(self, found: dict[str, Any], our_pools: list[str]) -> Item:
+    def _storage_class(self, found: dict[str, Any], our_pools: list[str]) -> OutcomeRow:
         kind, name = SpillClass.kind, found["metadata"]["name"]
         if claims := self._inside.claims_of(name):
             reason = f"It is used by {counted(len(claims), 'claim')}, such as {claims[0]}."
-            return Item(kind, name, "left", reason)
+            return OutcomeRow(kind, name, "left", reason)
         if our_pools:
-            return Item(kind, name, "left", f"{', '.join(our_pools)} may need it.")
+            return OutcomeRow(kind, name, "left", f"{', '.join(our_pools)} may need it.")
         if not self._dry_run:
             self._inside.delete_storage_class(found)
-        return Item(kind, name, self._gone)
+        return OutcomeRow(kind, name, self._gone)
 
     def _disks_note(self) -> str:
         try:

@@ -17,7 +17,7 @@ from kuberay_nb._actions.jupyter import Server
 from kuberay_nb._api import self_check
 from kuberay_nb._api.self_check import CODES
 from kuberay_nb._cli.main import main
-from kuberay_nb.cloud import _client as identity
+from kuberay_nb.cloud import _credentials
 from tests.cloud.conftest import google  # noqa: F401
 from tests.widgets.browser.server import running_server
 
@@ -169,8 +169,8 @@ def test_a_token_is_fetched_only_when_asked(google):  # noqa: F811
 
 @pytest.mark.parametrize(("on_google", "code"), [(True, "not-checked"), (False, "missing")])
 def test_with_no_file_it_looks_no_further(on_google, code, monkeypatch):
-    monkeypatch.setattr(identity, "credentials_expected", lambda: on_google)
-    monkeypatch.setattr(identity, "_found", lambda: pytest.fail("It looked for credentials."))
+    monkeypatch.setattr(_credentials, "credentials_expected", lambda: on_google)
+    monkeypatch.setattr(_credentials, "_found", lambda: pytest.fail("It looked for credentials."))
     assert f"google-credentials-{code}" in found()
 
 

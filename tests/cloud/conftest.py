@@ -2,7 +2,7 @@
 
 import pytest
 
-from kuberay_nb.cloud import _client as apis
+from kuberay_nb.cloud import _client
 from tests.cloud.gke_server import GkeServer
 from tests.cloud.google_server import GoogleServer
 
@@ -13,7 +13,7 @@ def google(tmp_path, monkeypatch):
     for name, value in server.environment(tmp_path).items():
         monkeypatch.setenv(name, value)
     monkeypatch.delenv("GOOGLE_CLOUD_PROJECT", raising=False)
-    monkeypatch.setattr(apis, "_PAUSES", (0.0,) * len(apis._PAUSES))
+    monkeypatch.setattr(_client, "_PAUSES", (0.0,) * len(_client._PAUSES))
     yield server
     server.close()
 

@@ -9,8 +9,9 @@ import pytest
 
 import kuberay_nb as kn
 from kuberay_nb import cloud
-from kuberay_nb.cloud import _client as apis
+from kuberay_nb.cloud import _client
 from kuberay_nb.cloud import _errors as failures
+from kuberay_nb.cloud._client import _endpoint
 from tests.cloud.google_server import ACCOUNT, PROJECT, Refusal, denied, disabled
 
 CLUSTERS = "/v1/projects/{project}/locations/-/clusters"
@@ -96,7 +97,7 @@ def test_rate_limits_and_outages_are_retried_for_a_while(google, listing, refusa
 
 def test_a_late_failure_tells_quota_from_a_stock_out():
     def kind(code, said):
-        return type(failures.failed_operation(code, said, doing="make it", project=PROJECT))
+        return type(failures.operation_error(code, said, doing="make it", project=PROJECT))
 
     assert kind(8, "Insufficient quota to satisfy the request") is cloud.QuotaExceeded
     assert kind(8, "[GCE_STOCKOUT]: Instance creation failed") is cloud.StockOut
@@ -104,7 +105,7 @@ def test_a_late_failure_tells_quota_from_a_stock_out():
 
 
 def test_a_call_has_a_deadline(google, monkeypatch):
-    monkeypatch.setattr(apis, "_CALL_SECONDS", 0.2)
+    monkeypatch.setattr(_client, "_CALL_SECONDS", 0.2)
     done = threading.Event()
     google.route("GET", CLUSTERS, lambda call, project: done.wait(30) and {})
     with pytest.raises(kn.Unreachable, match=r"Cannot reach .* to list the GKE clusters"):
@@ -143,7 +144,7 @@ def test_a_missing_extra_is_named(google, monkeypatch):
 def test_tokens_are_not_sent_in_the_clear(monkeypatch):
     monkeypatch.setenv("CLOUDSDK_API_ENDPOINT_OVERRIDES_TPU", "http://tpu.invalid/")
     with pytest.raises(kn.InvalidSpec, match="https://"):
-        apis._endpoint("tpu")
+        _endpoint("tpu")
 
 
 @pytest.mark.parametrize("project", ["", "My Project", "a/b", 7])

@@ -5,8 +5,9 @@ import pytest
 import kuberay_nb as kn
 from kuberay_nb import cloud
 from kuberay_nb._kube import paths
+from kuberay_nb._kube.gke_name import GkeName
 from kuberay_nb.cloud import _gke as patience
-from kuberay_nb.cloud._steps import ClusterFeature, SpillClass, Target
+from kuberay_nb.cloud._steps import ClusterFeature, SpillClass
 from tests.cloud.front import GkeFront
 from tests.cloud.gke_nodes import GkeNodes
 from tests.cloud.gke_plans import WHERE, plan_for, results, tpu_pools, tpus
@@ -14,7 +15,7 @@ from tests.cloud.gke_server import LOCATION, STOCKOUT, ZONE, GkeServer
 from tests.cloud.google_server import PROJECT, Refusal, denied
 from tests.support.waiting import eventually
 
-TARGET = Target(PROJECT, LOCATION, "ml")
+TARGET = GkeName(PROJECT, LOCATION, "ml")
 
 
 @pytest.fixture

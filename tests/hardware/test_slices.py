@@ -8,7 +8,7 @@ from kuberay_nb._core.errors import InvalidSpec
 from kuberay_nb._core.quantities import GIB, MIB
 from kuberay_nb._hardware.slices import Slice, legal_slices
 from kuberay_nb._hardware.tpus import GENERATIONS, MACHINES, allocatable_cpu, allocatable_memory
-from kuberay_nb._views.slice_picture import chips_of_host, host_of, wraps
+from kuberay_nb._views.slices import chips_of_host, host_of, wraps
 from tests.hardware.shapes import CONFIRMED, ROWS, row_id, slice_of
 
 

@@ -5,11 +5,10 @@ from plotly.graph_objects import Figure
 
 from kuberay_nb._core.quantities import GIB
 from kuberay_nb._core.records import Sample
-from kuberay_nb._views.charts import series_plotly, series_svg
-from kuberay_nb._views.inspection import pod_history
+from kuberay_nb._views.charts import MAX_POINTS, series_plotly, series_svg, timeline, timeline_of
+from kuberay_nb._views.panel_pods import pod_history
 from kuberay_nb._views.selection import Selection
-from kuberay_nb._views.series import MAX_POINTS, timeline, timeline_of
-from kuberay_nb._views.spill import peak_notice, spill_peak
+from kuberay_nb._views.spill_design import peak_notice, spill_peak
 from tests.views.page import having, text
 from tests.views.states import NOW, event, running
 

@@ -7,15 +7,14 @@ from msgspec.structs import replace as changed
 from kuberay_nb._core.findings import Finding
 from kuberay_nb._core.quantities import GIB
 from kuberay_nb._core.records import ChipReading, Sample, Source, SpillReading, State
-from kuberay_nb._views.charts import series_plotly, series_svg
+from kuberay_nb._views.charts import series_plotly, series_svg, timeline
 from kuberay_nb._views.findings import findings_html
-from kuberay_nb._views.overview import header, overview
-from kuberay_nb._views.pods import events_panel, pods_panel
+from kuberay_nb._views.panel_pods import events_panel, pods_panel
+from kuberay_nb._views.panel_spill import spill_panel
+from kuberay_nb._views.panel_tpu import tpu_panel
+from kuberay_nb._views.panels import header, overview
 from kuberay_nb._views.report import report_html
 from kuberay_nb._views.selection import Selection
-from kuberay_nb._views.series import timeline
-from kuberay_nb._views.spill import spill_panel
-from kuberay_nb._views.tpu import tpu_panel
 from tests.views.page import having, parse, text
 from tests.views.states import MARKUP, NO_NODES, NOTE, NOW, event, running, stuck
 

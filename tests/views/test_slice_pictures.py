@@ -4,8 +4,7 @@ import pytest
 
 from kuberay_nb._hardware.prices import LIST_PRICES, Prices
 from kuberay_nb._hardware.slices import Slice, legal_slices
-from kuberay_nb._views.slice_design import slice_facts
-from kuberay_nb._views.slice_picture import View, copy_names, slice_legend, slice_picture
+from kuberay_nb._views.slices import View, copy_names, slice_facts, slice_legend, slice_picture
 from tests.views.page import having, parse, text
 
 FRONT = View()

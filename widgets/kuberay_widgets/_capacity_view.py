@@ -14,8 +14,16 @@ import kuberay_nb as kn
 from kuberay_nb._core.errors import InvalidSpec
 from kuberay_nb._profiles.inventory import as_inventory
 from kuberay_nb._views.capacity import capacity_figure, verdict
-from kuberay_nb._views.markup import Content, Markup, clock, join, muted, notice, tag
-from kuberay_nb._views.studio import whereabouts
+from kuberay_nb._views.markup import (
+    Content,
+    Markup,
+    clock,
+    context_and_namespace,
+    join,
+    muted,
+    notice,
+    tag,
+)
 from kuberay_widgets._card import Card, Pane
 from kuberay_widgets._sources import Sources
 
@@ -111,7 +119,7 @@ class CapacityView(Card):
 
     def _heading(self, age: str) -> Markup:
         k8s = self._sources.k8s
-        where = whereabouts(k8s.context, k8s.namespace) if k8s else "an inventory alone"
+        where = context_and_namespace(k8s.context, k8s.namespace) if k8s else "an inventory alone"
         name = f"Capacity for {self.spec.name}" if self.spec else "Capacity"
         return tag(
             "div.krn-title", tag("b", name, role="heading", aria_level=2), muted(where, " · ", age)

@@ -18,8 +18,16 @@ from kuberay_nb._spec.cluster import ClusterSpec
 from kuberay_nb._spec.job import JobSpec
 from kuberay_nb._spec.kinds import Spec
 from kuberay_nb._views.change import cost_phrase
-from kuberay_nb._views.markup import Markup, caption, join, muted, notice
-from kuberay_nb._views.studio import launch_question, question, whereabouts
+from kuberay_nb._views.markup import (
+    Markup,
+    caption,
+    context_and_namespace,
+    join,
+    muted,
+    notice,
+    question,
+)
+from kuberay_nb._views.studio import launch_question
 from kuberay_widgets._asking import Question
 from kuberay_widgets._boxes import row
 from kuberay_widgets._card import Card, Pane, reveal
@@ -122,7 +130,7 @@ class Launcher(Card):
 
     def _static(self) -> Markup:
         name, cluster = self._spec.name, self._cluster()
-        where = whereabouts(self._k8s.context, self._k8s.namespace)
+        where = context_and_namespace(self._k8s.context, self._k8s.namespace)
         if self._launching:
             return notice(f"Launching {name}…", tone="busy", role="status")
         if self._launched is None:

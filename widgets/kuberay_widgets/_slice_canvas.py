@@ -8,14 +8,22 @@ import anywidget
 import traitlets
 
 from kuberay_nb._hardware.slices import Slice
-from kuberay_nb._views import slice_picture
-from kuberay_nb._views.slice_picture import copy_names, slice_scene
+from kuberay_nb._views.slices import (
+    HEIGHT,
+    MARGIN,
+    MAX_UNIT,
+    PITCH_RANGE,
+    View,
+    copy_names,
+    describe,
+    slice_scene,
+)
 
 _FRAME = {
-    "pixels": slice_picture.HEIGHT,
-    "margin": slice_picture.MARGIN,
-    "maxUnit": slice_picture.MAX_UNIT,
-    "pitches": slice_picture.PITCH_RANGE,
+    "pixels": HEIGHT,
+    "margin": MARGIN,
+    "maxUnit": MAX_UNIT,
+    "pitches": PITCH_RANGE,
 }
 
 
@@ -25,13 +33,13 @@ class SliceCanvas(anywidget.AnyWidget):
     scene = traitlets.Dict().tag(sync=True)
     view = traitlets.List(traitlets.Float()).tag(sync=True)
 
-    def show(self, tpu: Slice, slices: int, view: slice_picture.View) -> None:
+    def show(self, tpu: Slice, slices: int, view: View) -> None:
         scene = slice_scene(tpu)
         self.view = [*view]
         self.scene = {
             "pieces": [piece._asdict() for piece in scene.pieces],
             "rims": scene.rims,
             "names": copy_names(tpu, slices),
-            "label": slice_picture.describe(tpu),
+            "label": describe(tpu),
             "frame": _FRAME,
         }

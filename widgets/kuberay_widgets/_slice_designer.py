@@ -17,7 +17,7 @@ from kuberay_nb._hardware.prices import Prices, prices_or_list
 from kuberay_nb._hardware.slices import Slice, counterpart, legal_slices
 from kuberay_nb._hardware.tpus import GENERATIONS
 from kuberay_nb._views.markup import Content, Markup, badge, muted, tag
-from kuberay_nb._views.slice_design import nodes_verdict, slice_facts
+from kuberay_nb._views.slices import nodes_verdict, slice_facts
 from kuberay_widgets._card import Card, Pane, close_parts, form, title
 from kuberay_widgets._slice_stage import SliceStage
 from kuberay_widgets._sources import require_connection

@@ -9,7 +9,7 @@ import ipywidgets
 
 from kuberay_nb._hardware.slices import Direction, Slice, step
 from kuberay_nb._views.markup import Markup, muted, tag
-from kuberay_nb._views.slice_picture import View, is_solid, slice_legend, slice_picture
+from kuberay_nb._views.slices import View, is_solid, slice_legend, slice_picture
 from kuberay_widgets._card import Card, Pane, close_parts, reveal
 from kuberay_widgets._probe import Probe
 from kuberay_widgets._slice_canvas import SliceCanvas

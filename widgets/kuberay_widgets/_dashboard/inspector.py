@@ -9,9 +9,9 @@ import ipywidgets
 
 from kuberay_nb._actions.scale import plan_removal
 from kuberay_nb._core.records import State
-from kuberay_nb._views.inspection import pod_facts, pod_history, pod_named
 from kuberay_nb._views.markup import Markup
-from kuberay_nb._views.overview import Panel
+from kuberay_nb._views.panel_pods import pod_facts, pod_history, pod_named
+from kuberay_nb._views.panels import Panel
 from kuberay_nb._views.selection import Selection
 from kuberay_widgets._card import form, reveal
 from kuberay_widgets._dashboard.acting import Acting

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 import ipywidgets
 
 from kuberay_nb._core.errors import Error
-from kuberay_nb._views.inspection import log_text
 from kuberay_nb._views.markup import caption, clock, join, notice, section
+from kuberay_nb._views.panel_pods import log_text
 from kuberay_widgets._card import Pane, form
 from kuberay_widgets._dashboard.part import Part, tick
 

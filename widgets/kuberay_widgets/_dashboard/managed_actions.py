@@ -10,9 +10,9 @@ import ipywidgets
 
 from kuberay_nb._api.job import Job
 from kuberay_nb._core.manifest import dig
-from kuberay_nb._views.inspection import log_text
 from kuberay_nb._views.markup import caption, clock, notice
-from kuberay_nb._views.workloads import managed_question
+from kuberay_nb._views.panel_pods import log_text
+from kuberay_nb._views.workloads import workload_question
 from kuberay_widgets._asking import Question
 from kuberay_widgets._card import Pane, reveal
 from kuberay_widgets._dashboard.logs import TAIL_LINES
@@ -67,7 +67,7 @@ class ManagedActions(Part):
         def ask() -> None:
             where = parent.client.context, parent.namespace
             self._question.ask(
-                managed_question(verb, parent.kind, parent.name, *where),
+                workload_question(verb, parent.kind, parent.name, *where),
                 f"{verb} {parent.name}",
                 lambda: self._in_background(_ACT, work),
                 asked_by=button,

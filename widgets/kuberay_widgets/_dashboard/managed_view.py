@@ -14,8 +14,8 @@ from kuberay_nb._core.manifest import dig
 from kuberay_nb._doctor.diagnose import RULES
 from kuberay_nb._views.findings import findings_list
 from kuberay_nb._views.markup import Markup, caption, join
-from kuberay_nb._views.overview import MAX_FINDINGS, overview
-from kuberay_nb._views.workloads import managed_title
+from kuberay_nb._views.panels import MAX_FINDINGS, overview
+from kuberay_nb._views.workloads import workload_title
 from kuberay_widgets._boxes import refill
 from kuberay_widgets._card import Card, Pane
 from kuberay_widgets._dashboard.managed_actions import ManagedActions
@@ -68,7 +68,7 @@ class ManagedView(Part):
     def _summary(self) -> Markup:
         parent, deleted = self._ref, self._is_deleted
         where = parent.client.context, parent.namespace
-        title = managed_title(parent.kind, parent.name, *where, deleted=deleted)
+        title = workload_title(parent.kind, parent.name, *where, deleted=deleted)
         return join(title, None if deleted else self._managed._figure(parent.latest))
 
     def _refresh(self) -> None:

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 
 from kuberay_nb._core.records import State
-from kuberay_nb._views.overview import Panel, is_stale
+from kuberay_nb._views.panels import Panel, is_stale
 from kuberay_nb._views.selection import Selection
 from kuberay_widgets._card import Pane
 from kuberay_widgets._dashboard.clicks import ClickablePane

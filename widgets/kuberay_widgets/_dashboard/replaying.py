@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import ipywidgets
 
 from kuberay_nb._core.records import State
-from kuberay_nb._views.overview import gap_track, moment
+from kuberay_nb._views.panels import gap_track, moment
 from kuberay_widgets._card import Pane
 from kuberay_widgets._dashboard.part import Part, controls, styled
 

@@ -12,7 +12,7 @@ from kuberay_nb._core.quantities import MIB, to_quantity
 from kuberay_nb._core.records import Group, State
 from kuberay_nb._hardware.slices import Slice, known_slice
 from kuberay_nb._views.markup import notice
-from kuberay_nb._views.spill import Peak, peak_notice, spill_peak
+from kuberay_nb._views.spill_design import Peak, peak_notice, spill_peak
 from kuberay_widgets._card import Pane, reveal
 from kuberay_widgets._dashboard.part import Part, controls, styled
 from kuberay_widgets._spill_planner import SpillPlanner

@@ -12,8 +12,8 @@ import ipywidgets
 from kuberay_nb._api.submission import Submission
 from kuberay_nb._core.errors import Error
 from kuberay_nb._ray.jobs import Submitted, list_submissions
-from kuberay_nb._views.inspection import log_text
 from kuberay_nb._views.markup import Content, caption, clock, heading, notice
+from kuberay_nb._views.panel_pods import log_text
 from kuberay_nb._views.submissions import (
     failure_notice,
     job_label,

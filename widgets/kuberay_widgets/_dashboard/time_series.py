@@ -7,10 +7,9 @@ from collections.abc import Callable
 import ipywidgets
 
 from kuberay_nb._core.records import State
-from kuberay_nb._views.charts import series_svg, timeline_plotly
+from kuberay_nb._views.charts import legend, series_svg, timeline, timeline_plotly
 from kuberay_nb._views.markup import join
-from kuberay_nb._views.overview import Panel
-from kuberay_nb._views.series import legend, timeline
+from kuberay_nb._views.panels import Panel
 from kuberay_widgets._card import close_parts, reveal
 from kuberay_widgets._dashboard.panel_view import PanelView
 from kuberay_widgets._plot import Plot

@@ -13,7 +13,7 @@ from kuberay_nb._api.workload import Workload
 from kuberay_nb._core.errors import InvalidSpec
 from kuberay_nb._core.records import State
 from kuberay_nb._views.markup import Markup
-from kuberay_nb._views.overview import PANELS, overview
+from kuberay_nb._views.panels import PANELS, overview
 from kuberay_widgets._card import Card
 from kuberay_widgets._dashboard.clicks import Click, ClickRelay
 from kuberay_widgets._dashboard.following import Following

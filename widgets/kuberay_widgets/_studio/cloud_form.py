@@ -7,9 +7,10 @@ import ipywidgets
 from kuberay_nb._api.connection import Connection
 from kuberay_nb._hardware.slices import Slice
 from kuberay_nb._hardware.tpus import GENERATIONS
+from kuberay_nb._kube.gke_name import GkeName
 from kuberay_nb._spec.cluster import ClusterSpec
 from kuberay_nb._views.markup import caption
-from kuberay_nb.cloud._steps import Target, region_of
+from kuberay_nb.cloud._steps import region_of
 from kuberay_widgets._card import Pane, form, reveal
 from kuberay_widgets._studio.part import Part, text_input, tick
 from kuberay_widgets._studio.session import Destination, Session
@@ -47,14 +48,14 @@ class CloudForm(Part):
                 self._filled_from = k8s
                 self._connected.value = False
                 if known:
-                    values = known.project, known.location, known.cluster
+                    values = known.project, known.location, known.name
                     for field, value in zip(self._names, values, strict=True):
                         field.value = value
             # A context can be renamed, and then only the user knows which cluster it is.
             reveal(self._connected, k8s is not None and known is None)
             names = [field.value.strip() for field in self._names]
             self._offer_zones(location=names[1])
-            gke = Target(*names)
+            gke = GkeName(*names)
             connected = gke == known if known else self._connected.value
             zone, from_zero = self._zone.value.strip(), self._from_zero.value
             self._session.target = (
@@ -82,9 +83,8 @@ class CloudForm(Part):
         self._hint.show(caption(words) if generations else None)
 
 
-def _target_of(k8s: Connection | None) -> Target | None:
-    gke = k8s._gke if k8s else None
-    return Target(gke.project, gke.location, gke.name) if gke else None
+def _target_of(k8s: Connection | None) -> GkeName | None:
+    return k8s._gke if k8s else None
 
 
 def _zones_for(spec: ClusterSpec) -> tuple[str, list[str]]:

@@ -9,10 +9,11 @@ from functools import partial
 import ipywidgets
 
 from kuberay_nb import cloud
+from kuberay_nb._kube.gke_name import GkeName
 from kuberay_nb._views.markup import Content, caption, clock, heading, muted, notice, tag
-from kuberay_nb.cloud._billable import BillableResource, BillableResources, Reading, key_of
-from kuberay_nb.cloud._queued_records import HOLDS_QUOTA, IN_LINE, OUTSIDE_GKE, QueuedStatus
-from kuberay_nb.cloud._steps import NodePool, Target
+from kuberay_nb.cloud._billable import BillableResource, BillableResources, LastRead, key_of
+from kuberay_nb.cloud._queued_resources import HOLDS_QUOTA, IN_LINE, OUTSIDE_GKE, QueuedStatus
+from kuberay_nb.cloud._steps import NodePool
 from kuberay_nb.cloud._teardown import tear_down
 from kuberay_widgets._boxes import refill, row
 from kuberay_widgets._card import Pane, reveal
@@ -28,7 +29,7 @@ _REMOVAL_SECONDS = 3600
 class CloudLists(Part):
     """One target's lists. Rows outlast a refresh, so that it takes away no click or focus."""
 
-    def __init__(self, session: Session, target: Target) -> None:
+    def __init__(self, session: Session, target: GkeName) -> None:
         super().__init__(session)
         self._target = target
         self._title, self._pools_note, self._requests_note = Pane(), Pane(), Pane()
@@ -50,9 +51,9 @@ class CloudLists(Part):
 
     def show(self, held: BillableResources) -> None:
         target, cluster = self._target, held.cluster
-        self._title.show(heading(f"Node pools of {target.cluster}", _age(held.pools_read)))
+        self._title.show(heading(f"Node pools of {target.name}", _age(held.pools_read)))
         if cluster is None:
-            empty = f"{target.project} has no cluster {target.cluster} in {target.location}."
+            empty = f"{target.project} has no cluster {target.name} in {target.location}."
         else:
             empty = "Autopilot makes nodes as Pods need them." if cluster.autopilot else "None."
         self._pools_note.show(_note(held.pools_read, None if held.pools else empty))
@@ -157,11 +158,11 @@ class CloudLists(Part):
         self._in_background("remove it", run)
 
 
-def _age(read: Reading) -> Content:
+def _age(read: LastRead) -> Content:
     return muted(f"read {clock(read.time)}") if read.time else None
 
 
-def _note(read: Reading, words: str | None) -> Content:
+def _note(read: LastRead, words: str | None) -> Content:
     if read.failure:
         kept = " What shows is from the last reading." if read.time else ""
         return notice(read.failure, kept, tone="warn", role="status")

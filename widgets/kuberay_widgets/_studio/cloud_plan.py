@@ -75,7 +75,7 @@ class PlanPanel(Part):
             spec,
             project=target.gke.project,
             location=target.gke.location,
-            gke_cluster=target.gke.cluster,
+            gke_cluster=target.gke.name,
             zone=target.zone or None,
             prices=self._session.prices,
             scale_from_zero=target.from_zero,
@@ -99,7 +99,7 @@ class PlanPanel(Part):
         def compare() -> cloud.Plan:
             # A connection can compare without Google, but nothing can be applied without it.
             gke, needs_google = target.gke, ask or target.k8s is None
-            found = read_cluster(gke.project, gke.location, gke.cluster) if needs_google else None
+            found = read_cluster(gke.project, gke.location, gke.name) if needs_google else None
             return self._make(spec, target, k8s=target.k8s, existing=found is not None)
 
         def work() -> None:
@@ -156,7 +156,7 @@ class PlanPanel(Part):
         session = self._session
         spec, sources = session.spec, session.sources
         if target.k8s is None or target.k8s is not sources.k8s:
-            words = f"Connect to {target.gke.cluster} under Connect, and Review checks it again."
+            words = f"Connect to {target.gke.name} under Connect, and Review checks it again."
             self._fit.show(notice(words))
             reveal(self._after, True)
             return

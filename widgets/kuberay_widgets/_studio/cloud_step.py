@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import ipywidgets
 
-from kuberay_nb._views.markup import muted
-from kuberay_nb._views.studio import introduction
-from kuberay_nb.cloud._steps import Target
+from kuberay_nb._kube.gke_name import GkeName
+from kuberay_nb._views.markup import introduction, muted
 from kuberay_widgets._boxes import discard, pane, row
 from kuberay_widgets._card import reveal
 from kuberay_widgets._studio.cloud_form import CloudForm
@@ -26,7 +25,7 @@ class CloudStep(Part):
         words.add_class("krn-studio-grow")
         look = self._button("Show what exists", "list pools and requests", self._look)
         self._offer = row(words, look, look="offer")
-        self._lists: dict[Target, CloudLists] = {}
+        self._lists: dict[GkeName, CloudLists] = {}
         self._shown = ipywidgets.VBox()
         about = pane(introduction("Google Cloud", _ABOUT))
         self.children = (about, self._form, self._banner, self._plan, self._offer, self._shown)

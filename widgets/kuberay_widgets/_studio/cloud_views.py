@@ -7,16 +7,15 @@ from typing import TYPE_CHECKING
 
 from kuberay_nb._core.wording import counted, duration
 from kuberay_nb._hardware.prices import money
-from kuberay_nb._views.markup import Content, Markup, Tone, badge, muted, notice, tag
-from kuberay_nb._views.studio import question
+from kuberay_nb._views.markup import Content, Markup, Tone, badge, muted, notice, question, tag
 
 if TYPE_CHECKING:
-    from kuberay_nb.cloud._apply import Item
+    from kuberay_nb._kube.gke_name import GkeName
+    from kuberay_nb.cloud._apply import OutcomeRow
     from kuberay_nb.cloud._billable import BillableResource
     from kuberay_nb.cloud._plan import Plan
     from kuberay_nb.cloud._pools import LivePool
-    from kuberay_nb.cloud._queued_records import QueuedStatus
-    from kuberay_nb.cloud._steps import Target
+    from kuberay_nb.cloud._queued_resources import QueuedStatus
 
 _TONES: dict[str, Tone] = {
     **dict.fromkeys(("running", "active"), "good"),
@@ -48,7 +47,7 @@ def problem_notice(problem: str, *words: Content) -> Markup:
     return notice(title and (tag("b", title), " "), words, tone=tone, data_problem=problem)
 
 
-def pending_notice(target: Target, pending: Sequence[BillableResource], *, stale: bool) -> Markup:
+def pending_notice(target: GkeName, pending: Sequence[BillableResource], *, stale: bool) -> Markup:
     def names(*billing: str) -> str:
         return ", ".join(each.name for each in pending if each.billing in billing)
 
@@ -83,7 +82,7 @@ def apply_question(plan: Plan) -> Markup:
     return _about(plan._target, "Apply the plan?", note, facts)
 
 
-def teardown_question(target: Target, going: Iterable[Item]) -> Markup:
+def teardown_question(target: GkeName, going: Iterable[OutcomeRow]) -> Markup:
     facts = {"Deletes": ", ".join(f"{item.kind} {item.name}" for item in going)}
     note = "The nodes go, with whatever runs on them. Only what is named here is deleted."
     return _about(target, "Tear down?", note, facts)
@@ -100,13 +99,13 @@ def request_question(verb: str, request: QueuedStatus) -> Markup:
     return question(f"{verb} the request {request.name}?", notes[verb], facts)
 
 
-def outcome_notice(title: str, items: Iterable[Item]) -> Markup:
+def outcome_notice(title: str, items: Iterable[OutcomeRow]) -> Markup:
     lines = (tag("div", str(item)) for item in items)
     return notice(tag("b", title), lines, tone="good", role="status")
 
 
-def _about(target: Target, title: str, note: str, facts: Mapping[str, str]) -> Markup:
-    where = {"Project": target.project, "GKE cluster": f"{target.cluster} in {target.location}"}
+def _about(target: GkeName, title: str, note: str, facts: Mapping[str, str]) -> Markup:
+    where = {"Project": target.project, "GKE cluster": f"{target.name} in {target.location}"}
     return question(title, note, {**where, **facts})
 
 

@@ -12,8 +12,8 @@ from kuberay_nb._api.connection import Connection
 from kuberay_nb._core.errors import Forbidden, NotFound
 from kuberay_nb._core.wording import counted
 from kuberay_nb._monitor.listing import Listed, list_clusters, list_jobs, list_services
-from kuberay_nb._views.markup import clock
-from kuberay_nb._views.studio import introduction, listed_line
+from kuberay_nb._views.markup import clock, introduction
+from kuberay_nb._views.studio import listed_line
 from kuberay_widgets._boxes import pane, refill, row
 from kuberay_widgets._card import Pane, reveal
 from kuberay_widgets._dashboard import Dashboard

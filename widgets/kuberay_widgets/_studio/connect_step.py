@@ -13,8 +13,7 @@ from kuberay_nb._actions.contexts import (
 from kuberay_nb._api.connection import Connection, connect
 from kuberay_nb._kube.gke_name import GkeName
 from kuberay_nb._kube.kubeconfig import find_files
-from kuberay_nb._views.markup import Markup, caption, notice
-from kuberay_nb._views.studio import introduction, whereabouts
+from kuberay_nb._views.markup import Markup, caption, context_and_namespace, introduction, notice
 from kuberay_nb.cloud._login import ClusterRow
 from kuberay_widgets._boxes import pane
 from kuberay_widgets._card import Pane, form, reveal
@@ -87,7 +86,7 @@ class ConnectStep(Part):
         elif (chosen, typed) == (_choice_of(k8s), k8s.namespace):
             self._status.show(_connected(k8s, names))
         else:
-            where = whereabouts(k8s.context, k8s.namespace)
+            where = context_and_namespace(k8s.context, k8s.namespace)
             words = "Still connected to ", where, ". Press Connect to move."
             self._status.show(notice(words, tone="warn"))
 
@@ -157,7 +156,7 @@ class ConnectStep(Part):
 
 def _connected(k8s: Connection, namespaces: list[str]) -> Markup:
     """`namespaces` is empty where they could not be listed."""
-    words = "Connected to ", whereabouts(k8s.context, k8s.namespace)
+    words = "Connected to ", context_and_namespace(k8s.context, k8s.namespace)
     if not namespaces or k8s.namespace in namespaces:
         return notice(words, ".", tone="good")
     others = ", ".join(namespaces[:_MOST_NAMES]) + (", …" if namespaces[_MOST_NAMES:] else ".")

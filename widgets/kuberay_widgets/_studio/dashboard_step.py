@@ -5,8 +5,7 @@ from __future__ import annotations
 import ipywidgets
 
 from kuberay_nb._api.cluster import Cluster
-from kuberay_nb._views.markup import muted, tag
-from kuberay_nb._views.studio import introduction
+from kuberay_nb._views.markup import introduction, muted, tag
 from kuberay_widgets._boxes import pane, refill, row
 from kuberay_widgets._dashboard import Dashboard
 from kuberay_widgets._studio.part import Part

@@ -12,13 +12,8 @@ from kuberay_nb._core.errors import Conflict
 from kuberay_nb._spec.cluster import ClusterSpec
 from kuberay_nb._spec.files.save import EditedMeanwhile
 from kuberay_nb._spec.files.text import read_text
-from kuberay_nb._views.markup import notice
-from kuberay_nb._views.studio import (
-    edited_question,
-    introduction,
-    other_cluster_question,
-    overwrite_question,
-)
+from kuberay_nb._views.markup import introduction, notice
+from kuberay_nb._views.studio import edited_question, other_cluster_question, overwrite_question
 from kuberay_widgets._boxes import pane
 from kuberay_widgets._card import Pane, form
 from kuberay_widgets._studio.confirmation import Confirmation

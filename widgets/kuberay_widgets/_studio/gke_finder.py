@@ -7,7 +7,7 @@ from collections.abc import Callable
 from kuberay_nb._core.errors import Error
 from kuberay_nb._core.wording import counted
 from kuberay_nb._views.markup import caption, notice
-from kuberay_nb.cloud import _client as identity
+from kuberay_nb.cloud import _credentials
 from kuberay_nb.cloud._login import ClusterRow, list_clusters
 from kuberay_widgets._card import Pane, form, reveal
 from kuberay_widgets._studio.part import Part, text_input
@@ -28,8 +28,8 @@ class GkeFinder(Part):
         self.children = (inputs, self._progress, self._banner, self._result)
 
     def enter(self) -> None:
-        reveal(self, identity.credentials_expected())
-        if not self._has_looked and self._session.k8s is None and identity.credentials_known():
+        reveal(self, _credentials.credentials_expected())
+        if not self._has_looked and self._session.k8s is None and _credentials.credentials_known():
             self._find(asked=False)
 
     def _find(self, *, asked: bool = True) -> None:
@@ -38,7 +38,7 @@ class GkeFinder(Part):
         def work() -> None:
             self._result.show(None)
             try:
-                self._list(identity.project_id(typed))
+                self._list(_credentials.project_id(typed))
             except Error as error:
                 if asked:
                     raise

@@ -6,9 +6,9 @@ from kuberay_nb._actions.check import check
 from kuberay_nb._api.connection import Connection
 from kuberay_nb._core.wording import counted
 from kuberay_nb._spec.cluster import ClusterSpec
-from kuberay_nb._views.markup import Content, muted, notice, tag
+from kuberay_nb._views.markup import Content, context_and_namespace, muted, notice, tag
 from kuberay_nb._views.preflight import FIT_CODES
-from kuberay_nb._views.studio import launch_question, whereabouts
+from kuberay_nb._views.studio import launch_question
 from kuberay_widgets._boxes import focus, pane, row
 from kuberay_widgets._card import Pane, reveal
 from kuberay_widgets._studio.confirmation import Confirmation
@@ -50,7 +50,7 @@ class LaunchPanel(Part):
                 ["The design names namespace ", named, "; the connection, ", ours, "."]
             )
         else:
-            self._where.show(muted("To ", whereabouts(k8s.context, k8s.namespace)))
+            self._where.show(muted("To ", context_and_namespace(k8s.context, k8s.namespace)))
 
     def _leave(self) -> None:
         self._session.edit(lambda spec: spec.replace(namespace=None))
@@ -76,7 +76,7 @@ class LaunchPanel(Part):
     def _start(self, spec: ClusterSpec, k8s: Connection, *, checked: bool) -> None:
         def work() -> None:
             if not self._session.follow(k8s, k8s.launch(spec, check=checked)):
-                where = whereabouts(k8s.context, k8s.namespace)
+                where = context_and_namespace(k8s.context, k8s.namespace)
                 words = f"{spec.name} runs in ", where, ", which the Studio has since left."
                 self._outcome.show(notice(words, tone="warn"))
 

@@ -18,7 +18,7 @@ from kuberay_nb._spec.files.load import load, load_text
 from kuberay_nb._spec.files.placeholders import placeholders_in
 from kuberay_nb._spec.files.text import decode, read_text
 from kuberay_nb._spec.kinds import Spec
-from kuberay_nb._views.studio import introduction
+from kuberay_nb._views.markup import introduction
 from kuberay_widgets._boxes import mark, pane, refill, row
 from kuberay_widgets._card import Pane, form, reveal
 from kuberay_widgets._studio.part import Part, text_input

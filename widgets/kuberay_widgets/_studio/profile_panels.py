@@ -8,8 +8,8 @@ from pathlib import Path
 import ipywidgets
 
 import kuberay_nb as kn
-from kuberay_nb._views.markup import caption, notice
-from kuberay_nb._views.studio import introduction, profile_line
+from kuberay_nb._views.markup import caption, introduction, notice
+from kuberay_nb._views.studio import profile_line
 from kuberay_widgets._boxes import focus, pane, refill, row
 from kuberay_widgets._card import Pane, form
 from kuberay_widgets._studio.confirmation import Confirmation

@@ -14,11 +14,11 @@ from kuberay_nb._api.cluster import Cluster
 from kuberay_nb._api.connection import Connection
 from kuberay_nb._core.errors import InvalidSpec
 from kuberay_nb._hardware.prices import Prices
+from kuberay_nb._kube.gke_name import GkeName
 from kuberay_nb._sizing.cost import Cost, cost_of
 from kuberay_nb._spec.cluster import ClusterSpec
 from kuberay_nb._spec.workload import WorkloadSpec
 from kuberay_nb.cloud._billable import BillableResources
-from kuberay_nb.cloud._steps import Target
 from kuberay_widgets._sources import Sources
 
 if TYPE_CHECKING:
@@ -56,7 +56,7 @@ class Review:
 class Destination:
     """Where, and how, the Cloud step would get nodes."""
 
-    gke: Target
+    gke: GkeName
     zone: str
     from_zero: bool
     k8s: Connection | None
@@ -77,7 +77,7 @@ class Session(traitlets.HasTraits):
     target: Destination | None = traitlets.Any()  # type: ignore[assignment]
     teardowns: int = traitlets.Int()  # type: ignore[assignment]
     """Counted, since each outdates what a plan or an apply has said."""
-    holdings: Mapping[Target, BillableResources] = traitlets.Any({})  # type: ignore[assignment]
+    holdings: Mapping[GkeName, BillableResources] = traitlets.Any({})  # type: ignore[assignment]
     """Of every GKE cluster that the user has asked about. Google hears of no other."""
 
     def __init__(
@@ -88,7 +88,7 @@ class Session(traitlets.HasTraits):
         self.lock = threading.RLock()
         self.outdated = threading.Event()
         """Set to have `holdings` read again at once."""
-        self.unread: set[Target] = set()
+        self.unread: set[GkeName] = set()
         """To be read once on any step, since an apply may end after the user has moved on."""
         self.refused: dict[object, str] = {}
         """For each field whose entry the design did not take, the reason."""
@@ -131,7 +131,7 @@ class Session(traitlets.HasTraits):
                 self.cluster, self.step = cluster, "Dashboard"
             return k8s is self.k8s
 
-    def look_at(self, gke: Target) -> None:
+    def look_at(self, gke: GkeName) -> None:
         with self.lock:
             self.holdings = {gke: BillableResources(gke), **self.holdings}
             self.unread.add(gke)

@@ -1,4 +1,4 @@
-"""TPU use, drawn on each slice."""
+"""The TPU panel: TensorCore use and HBM, drawn on each slice."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ from kuberay_nb._views.markup import (
     Attribute,
     Content,
     Markup,
+    bytes_gauge,
     caption,
     join,
     missing_notice,
@@ -27,14 +28,18 @@ from kuberay_nb._views.markup import (
     tag,
     unknown,
 )
-from kuberay_nb._views.pods import nothing, short_name, why_no_reading
-from kuberay_nb._views.selection import Selection, Unit
-from kuberay_nb._views.slice_picture import MAX_CHIPS, Square, chip_layers, host_layers
-from kuberay_nb._views.spill import usage
+from kuberay_nb._views.selection import (
+    Selection,
+    SliceOrGroup,
+    empty_caption,
+    short_pod_link,
+    why_no_reading,
+)
+from kuberay_nb._views.slices import MAX_CHIPS, Square, chip_layers, host_layers
 
 
 @dataclass(frozen=True)
-class Host:
+class _HostUse:
     index: int
     pod: Pod | None
     chips: Mapping[int, ChipReading]
@@ -65,7 +70,7 @@ def slices_of(state: State, group: Group) -> list[tuple[int, list[Pod]]]:
     return sorted(slices.items())
 
 
-def hosts_of(state: State, group: Group, pods: list[Pod]) -> list[Host]:
+def hosts_of(state: State, group: Group, pods: list[Pod]) -> list[_HostUse]:
     # While a Pod is replaced, two claim one place; the one that is leaving gives way.
     ranked = sorted(pods, key=lambda pod: (pod.status != "Terminating", pod.ready))
     placed = {pod.host: pod for pod in ranked if pod.host is not None}
@@ -74,7 +79,7 @@ def hosts_of(state: State, group: Group, pods: list[Pod]) -> list[Host]:
     for index in range(group.hosts):
         pod = placed.get(index) or next(unplaced, None)
         readings = state.chips.get(pod.name, ()) if pod else ()
-        hosts.append(Host(index, pod, {reading.chip: reading for reading in readings}))
+        hosts.append(_HostUse(index, pod, {reading.chip: reading for reading in readings}))
     return hosts
 
 
@@ -90,7 +95,7 @@ _MAX_PICTURED_HOSTS = 256
 _STRIP_HOSTS = 16
 _COLUMNS = (">TensorCore", ">Duty\u00a0cycle", "HBM")
 
-_Placed = tuple[Group, int, list[Host]]
+_Placed = tuple[Group, int, list[_HostUse]]
 
 
 def tpu_panel(state: State, selection: Selection | None = None) -> Markup:
@@ -105,7 +110,7 @@ def tpu_panel(state: State, selection: Selection | None = None) -> Markup:
     ]
     stale = missing_notice(state, "tpu")
     if not slices:
-        return join(stale, nothing("slices", selection)) if groups else Markup()
+        return join(stale, empty_caption("slices", selection)) if groups else Markup()
     hosts = sum(group.hosts for group, _, _ in slices)
     chips = sum(group.hosts * group.chips_per_host for group, _, _ in slices)
     is_pictured = len(slices) == 1 or (len(slices) <= MAX_PICTURES and hosts <= _MAX_PICTURED_HOSTS)
@@ -131,12 +136,12 @@ def _slice_table(slices: Sequence[_Placed], selection: Selection) -> Markup:
     )
 
 
-def _slice_row(group: Group, index: int, hosts: list[Host]) -> Markup:
+def _slice_row(group: Group, index: int, hosts: list[_HostUse]) -> Markup:
     least = sorted(sorted(hosts, key=_use)[:_STRIP_HOSTS], key=lambda host: host.index)
     squares = (_host_square(Square(1 + 16 * at, 1, 14), host) for at, host in enumerate(least))
     return tag(
         "tr",
-        tag("td.krn-tight", Unit(group.name, index, []).link),
+        tag("td.krn-tight", SliceOrGroup(group.name, index, []).link),
         tag("td", svg(16 * len(least), 16, f"The least busy hosts of slice {index}", squares)),
         _readings(hosts),
         data_group=group.name,
@@ -144,11 +149,11 @@ def _slice_row(group: Group, index: int, hosts: list[Host]) -> Markup:
     )
 
 
-def _use(host: Host) -> float:
+def _use(host: _HostUse) -> float:
     return -1 if host.tensorcore_pct is None else host.tensorcore_pct
 
 
-def _slice(state: State, group: Group, index: int, hosts: list[Host], on_page: int) -> Markup:
+def _slice(state: State, group: Group, index: int, hosts: list[_HostUse], on_page: int) -> Markup:
     try:
         tpu = Slice._from_labels(
             group.tpu_accelerator or "",
@@ -176,7 +181,7 @@ def _slice(state: State, group: Group, index: int, hosts: list[Host], on_page: i
     )
 
 
-def _picture(tpu: Slice, hosts: list[Host], on_page: int) -> Markup:
+def _picture(tpu: Slice, hosts: list[_HostUse], on_page: int) -> Markup:
     def chip(square: Square, host_index: int, index: int) -> Content:
         host = hosts[host_index]
         percent = host.chips[index].tensorcore_pct if index in host.chips else None
@@ -201,7 +206,7 @@ def _picture(tpu: Slice, hosts: list[Host], on_page: int) -> Markup:
     return chip_layers(tpu, chip, on_page=on_page)
 
 
-def _host_square(square: Square, host: Host) -> Markup:
+def _host_square(square: Square, host: _HostUse) -> Markup:
     percent = host.tensorcore_pct
     level = square.size * _clamp(percent) / 100
     top = square.y + square.size - level
@@ -214,7 +219,7 @@ def _host_square(square: Square, host: Host) -> Markup:
     )
 
 
-def _hooks(host: Host, percent: float | None) -> dict[str, Attribute]:
+def _hooks(host: _HostUse, percent: float | None) -> dict[str, Attribute]:
     return {
         "data_host": host.index,
         "data_inspect": host.pod.name if host.pod else None,
@@ -222,12 +227,12 @@ def _hooks(host: Host, percent: float | None) -> dict[str, Attribute]:
     }
 
 
-def _row(state: State, host: Host) -> Markup:
-    pod = short_name(state, host.pod.name) if host.pod else None
+def _row(state: State, host: _HostUse) -> Markup:
+    pod = short_pod_link(state, host.pod.name) if host.pod else None
     return tag("tr", tag("td.krn-tight", tag("b", host.index), " ", pod), _readings([host]))
 
 
-def _readings(hosts: Sequence[Host]) -> Markup:
+def _readings(hosts: Sequence[_HostUse]) -> Markup:
     chips = [chip for host in hosts for chip in host.chips.values()]
     if not chips:
         return tag("td.krn-muted", hosts[0].describe(None), colspan=len(_COLUMNS))
@@ -239,7 +244,7 @@ def _readings(hosts: Sequence[Host]) -> Markup:
     percents = mean(c.tensorcore_pct for c in chips), mean(c.duty_cycle_pct for c in chips)
     return join(
         (tag("td.krn-number", unknown() if each is None else f"{each:.0f}%") for each in percents),
-        tag("td.krn-tight", usage(*map(sum, zip(*hbm, strict=True))) if hbm else unknown()),
+        tag("td.krn-tight", bytes_gauge(*map(sum, zip(*hbm, strict=True))) if hbm else unknown()),
     )
 
 

@@ -10,7 +10,7 @@ from kuberay_nb._core.quantities import format_bytes
 from kuberay_nb._core.records import Phase, Source, State, Topic
 from kuberay_nb._core.wording import counted, duration
 from kuberay_nb._doctor.insights import insights, is_busy
-from kuberay_nb._views.charts import series_svg
+from kuberay_nb._views.charts import legend, series_svg, timeline
 from kuberay_nb._views.findings import findings_list
 from kuberay_nb._views.markup import (
     Markup,
@@ -28,11 +28,10 @@ from kuberay_nb._views.markup import (
     tag,
     unknown,
 )
-from kuberay_nb._views.pods import events_panel, pods_panel
+from kuberay_nb._views.panel_pods import events_panel, pods_panel
+from kuberay_nb._views.panel_spill import spill_panel
+from kuberay_nb._views.panel_tpu import tpu_panel
 from kuberay_nb._views.selection import Selection
-from kuberay_nb._views.series import legend, timeline
-from kuberay_nb._views.spill import spill_panel
-from kuberay_nb._views.tpu import tpu_panel
 
 STALE_SECONDS = 150
 """Polling slows to once a minute at most, so this is more than two rounds."""

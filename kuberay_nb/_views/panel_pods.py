@@ -1,26 +1,39 @@
-"""The Pod table, by group and slice, and the Kubernetes events."""
+"""The Pods and Events panels, and the page for one Pod: its facts, history, events and log."""
 
 from __future__ import annotations
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import groupby
 
-from kuberay_nb._core.records import Event, Group, Pod, State
+from kuberay_nb._core.records import Event, Group, Pod, Sample, State
+from kuberay_nb._core.redaction import masked_text
 from kuberay_nb._core.wording import counted
+from kuberay_nb._views.charts import legend, series_svg, timeline_of
 from kuberay_nb._views.markup import (
     Markup,
     Tone,
     badge,
     caption,
     clock,
+    heading,
     join,
     missing_notice,
     muted,
+    notice,
     table,
     tag,
 )
-from kuberay_nb._views.selection import Selection, Unit, pod_link, units
+from kuberay_nb._views.selection import (
+    Selection,
+    SliceOrGroup,
+    by_slice_or_group,
+    empty_caption,
+    pod_link,
+    short_pod_link,
+)
 
 MAX_ROWS = 20
 _COLUMNS = ("Pod", "Status", ">Restarts", ">Host", "Node")
@@ -32,19 +45,21 @@ def pods_panel(state: State, selection: Selection | None = None) -> Markup:
     pods = selection.pods(state)
     is_long = len(pods) > MAX_ROWS
     is_folded = is_long and not selection.terms
-    listed = units(state, pods)
+    listed = by_slice_or_group(state, pods)
     if is_long:
-        listed.sort(key=lambda unit: min(map(_calm, unit.pods)))
+        listed.sort(key=lambda unit: min(map(_urgency, unit.pods)))
     if not selection.terms:
         created = {unit.group for unit in listed}
         listed += [
-            Unit(group.name, None, []) for group in state.groups if group.name not in created
+            SliceOrGroup(group.name, None, [])
+            for group in state.groups
+            if group.name not in created
         ]
-    entries: list[tuple[Unit, Pod | None]] = []
+    entries: list[tuple[SliceOrGroup, Pod | None]] = []
     for unit in listed:
-        members = [pod for pod in unit.pods if not (is_folded and all(_calm(pod)))]
+        members = [pod for pod in unit.pods if not (is_folded and all(_urgency(pod)))]
         if is_long:
-            members.sort(key=_calm)
+            members.sort(key=_urgency)
         entries += [(unit, pod) for pod in members] or [(unit, None)]
     groups = {group.name: group for group in state.groups}
     rows = [
@@ -54,28 +69,10 @@ def pods_panel(state: State, selection: Selection | None = None) -> Markup:
     folded = f"{len(pods):,} Pods by slice, with troubled ones listed first. pods() has all."
     return join(
         missing_notice(state, "pods"),
-        table(_COLUMNS, rows) if rows else nothing("Pods", selection),
+        table(_COLUMNS, rows) if rows else empty_caption("Pods", selection),
         caption(folded) if is_folded else None,
         _notes(state.pods),
     )
-
-
-def nothing(what: str, selection: Selection) -> Markup:
-    return caption(f"No {what} match the filter." if selection.terms else f"No {what}.")
-
-
-def short_name(state: State, pod: str) -> Markup:
-    """A Pod's name without its cluster's, for where room is tight."""
-    return pod_link(pod, pod.removeprefix(f"{state.name}-"))
-
-
-def why_no_reading(pod: Pod | None) -> str:
-    """What the Pod itself says about a reading that is absent."""
-    if pod is None:
-        return "no Pod yet"
-    if pod.ready:
-        return "no reading yet"
-    return "Pod is not ready" if pod.status == "Running" else f"Pod is {pod.status}"
 
 
 def status_badge(pod: Pod) -> Markup:
@@ -83,12 +80,12 @@ def status_badge(pod: Pod) -> Markup:
     return join(badge(pod.status, _tone(pod)), not_ready)
 
 
-def _calm(pod: Pod) -> tuple[bool, bool, bool]:
+def _urgency(pod: Pod) -> tuple[bool, bool, bool]:
     return (not pod.is_head, pod.ready, not pod.restarts)
 
 
 def _unit_rows(
-    unit: Unit, group: Group | None, listed: list[Pod], selection: Selection
+    unit: SliceOrGroup, group: Group | None, listed: list[Pod], selection: Selection
 ) -> Iterator[Markup]:
     size = len(unit.pods) if group is None else group.pods if unit.slice is None else group.hosts
     if not unit.pods:
@@ -159,7 +156,7 @@ def events_panel(state: State, selection: Selection | None = None) -> Markup:
     shown = [alike[at] for at in sorted(selection.cut(order, MAX_EVENTS))]
     notice = missing_notice(state, "events")
     if not shown:
-        return notice or nothing("events", selection)
+        return notice or empty_caption("events", selection)
     columns = (f"Time\u00a0({clock(shown[0][0].time, '%Z')})", "Reason", "Object", "Message")
     return join(
         notice,
@@ -192,7 +189,9 @@ def _event_row(state: State, alike: Sequence[Event]) -> Markup:
     event, others = alike[0], len({each.name for each in alike}) - 1
     is_old = state.time - event.time > 43200
     about = (
-        short_name(state, event.name) if event.kind == "Pod" else tag("span.krn-mono", event.name)
+        short_pod_link(state, event.name)
+        if event.kind == "Pod"
+        else tag("span.krn-mono", event.name)
     )
     return tag(
         "tr",
@@ -209,4 +208,71 @@ def _event_row(state: State, alike: Sequence[Event]) -> Markup:
         tag("td.krn-prose", event.message, muted(f" ×{event.count}") if event.count > 1 else None),
         data_event=event.reason,
         data_type=event.type,
+    )
+
+
+_TERMINAL_CODES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+_MAX_LOG_CHARACTERS = 100_000
+
+
+def pod_named(state: State, name: str) -> Pod | None:
+    return next((pod for pod in state.pods if pod.name == name), None)
+
+
+def pod_facts(state: State, name: str) -> Markup:
+    pod, title = pod_named(state, name), tag("b", name, role="heading", aria_level=3)
+    if pod is None:
+        return tag(
+            "div.krn-heading", title, badge("Not in the cluster", "idle"), data_inspected=name
+        )
+    facts = [
+        f"group {pod.group}",
+        None if pod.slice is None else f"slice {pod.slice}",
+        None if pod.host is None else f"host {pod.host}",
+        pod.node and f"node {pod.node}",
+        pod.ip,
+        counted(pod.restarts, "restart"),
+    ]
+    return join(
+        tag("div.krn-heading", title, status_badge(pod), data_inspected=name),
+        muted(" · ".join(filter(None, facts))),
+        notice(pod.message, tone="warn") if pod.message and not pod.ready else None,
+    )
+
+
+def pod_history(state: State, name: str, chip: int | None, selection: Selection) -> Markup:
+    """With `chip`, the TensorCore chart shows that chip beside the mean of its host."""
+    samples = list(state.history.get(name, ()))
+    events = tuple(event for event in state.events if event.name == name)
+    has_tpus = any(sample.tensorcore_pct is not None for sample in samples)
+    lines: dict[str, list[Sequence[Sample]]] = {"This Pod": [samples]} if samples else {}
+    if has_tpus and chip is not None:
+        lines[f"Chip {chip}"] = [[_of_chip(sample, chip) for sample in samples]]
+    drawn = timeline_of(state, lines, events, has_tpus=has_tpus, seconds=selection.seconds)
+    if len(lines) > 1:
+        *others, use = drawn.charts
+        use = replace(use, title=use.title.replace(", mean", f" of chip {chip}, and the mean"))
+        drawn = replace(drawn, charts=[use, *others])
+    return join(
+        legend(drawn) if len(lines) > 1 else None,
+        series_svg(drawn),
+        tag("div.krn-section", heading("Its events")),
+        events_panel(replace(state, events=events), selection),
+    )
+
+
+def log_text(text: str) -> Markup:
+    """Scrolled to its end, by the stylesheet."""
+    shown = masked_text(_TERMINAL_CODES.sub("", text))[-_MAX_LOG_CHARACTERS:]
+    if not shown.strip():
+        return caption("The log is empty.")
+    return tag("div.krn-log", tag("div.krn-mono", shown), tabindex=0, role="log", aria_label="Log")
+
+
+def _of_chip(sample: Sample, chip: int) -> Sample:
+    by_chip = sample.chip_tensorcore_pct
+    return Sample(
+        time=sample.time,
+        after_gap=sample.after_gap,
+        tensorcore_pct=by_chip[chip] if chip < len(by_chip) else None,
     )

@@ -1,0 +1,143 @@
+"""Find Application Default Credentials and their tokens, and import Google's libraries on use."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import importlib
+import os
+import re
+import threading
+import warnings
+from collections.abc import Iterator
+from datetime import timezone
+from pathlib import Path
+from typing import Any
+
+from kuberay_nb._core.errors import Error, InvalidSpec, Unauthorized, Unreachable, shown
+from kuberay_nb.cloud._errors import LOG_IN
+
+_SCOPES = (
+    "https://www.googleapis.com/auth/cloud-platform",
+    # Without it GKE knows a service account by number, and RBAC bindings to its email miss.
+    "https://www.googleapis.com/auth/userinfo.email",
+)
+_TOKEN_SECONDS = 20
+_PROJECT = re.compile(r"([a-z0-9.-]+:)?[a-z0-9][a-z0-9-]*")
+_WORKBENCH = Path("/opt/deeplearning")
+_lock = threading.Lock()
+
+
+def library(name: str) -> Any:
+    """One of Google's modules, such as `google.cloud.container_v1`."""
+    try:
+        return importlib.import_module(name)
+    except ImportError:
+        raise Error(
+            "This needs Google's client libraries. Run: pip install 'kuberay-nb[gcp]'"
+        ) from None
+
+
+def credentials_file() -> Path | None:
+    """The file that the credentials would come from. Without one, only a metadata server can."""
+    if named := os.environ.get("GOOGLE_APPLICATION_CREDENTIALS"):
+        return Path(named)
+    config = Path(os.environ.get("CLOUDSDK_CONFIG") or Path.home() / ".config/gcloud")
+    file = config / "application_default_credentials.json"
+    return file if file.is_file() else None
+
+
+def credentials_expected() -> bool:
+    """Whether there should be credentials here, judged from local files alone."""
+    if credentials_file():
+        return True
+    if os.environ.get("NO_GCE_CHECK", "").lower() == "true":  # google-auth's own switch
+        return False
+    try:
+        return Path("/sys/class/dmi/id/product_name").read_text().startswith("Google")
+    except OSError:
+        return False
+
+
+def credentials_known() -> bool:
+    """Whether they may be used unasked: there is a file, or this is a Workbench VM."""
+    return bool(credentials_file()) or (credentials_expected() and _WORKBENCH.is_dir())
+
+
+def credentials() -> Any:
+    """Google's credentials object. With no credentials file, this asks the metadata server."""
+    return _found()[0]
+
+
+def project_id(project: str | None) -> str:
+    """The given project, checked, or else that of the credentials."""
+    if project is None and (project := _found()[1]) is None:
+        raise InvalidSpec(
+            "Your Google credentials name no project. Pass project=, or set GOOGLE_CLOUD_PROJECT."
+        )
+    if not (isinstance(project, str) and _PROJECT.fullmatch(project)):
+        raise InvalidSpec(f"project must be an id such as 'my-project', not {shown(project)}.")
+    return project
+
+
+def account() -> str:
+    """The service account's email or, since a user's credentials hold none, "your account"."""
+    email = getattr(credentials(), "service_account_email", None) or ""
+    return email if "@" in email else "your account"
+
+
+def access_token(*, refused: str | None = None) -> tuple[str, float | None]:
+    """A token, and when it expires. It is new if the last is nearly over, or was `refused`."""
+    current = credentials()
+    with _lock, logging_in():
+        if not current.valid or current.token == refused:
+            request = library("google.auth.transport.requests").Request()
+            with request.session:
+                current.refresh(functools.partial(request, timeout=_TOKEN_SECONDS))
+        expiry = current.expiry and current.expiry.replace(tzinfo=timezone.utc).timestamp()
+        return current.token, expiry
+
+
+@contextlib.contextmanager
+def logging_in() -> Iterator[None]:
+    """Explains google-auth's errors. Their text is left out, since it may quote a credential."""
+    errors = library("google.auth.exceptions")
+    try:
+        yield
+    except errors.DefaultCredentialsError:
+        raise _no_credentials() from None
+    except errors.GoogleAuthError as error:
+        causes = (error, error.__cause__)
+        if error.retryable or any(isinstance(each, errors.TransportError) for each in causes):
+            raise Unreachable(
+                "Google's token server did not answer. Check your network, and try again."
+            ) from None
+        raise Unauthorized(f"Your Google credentials are expired or revoked. {LOG_IN}") from None
+
+
+def _no_credentials() -> Unauthorized:
+    # The variable's value is not shown, since people paste the key itself there.
+    is_named = os.environ.get("GOOGLE_APPLICATION_CREDENTIALS")
+    cause = ": GOOGLE_APPLICATION_CREDENTIALS is not the path of a valid file" if is_named else ""
+    return Unauthorized(f"There are no Google credentials here{cause}. {LOG_IN}")
+
+
+def _found() -> tuple[Any, str | None]:
+    file, written = credentials_file(), None
+    with contextlib.suppress(OSError):
+        written = file and file.stat().st_mtime_ns
+    with _lock:
+        return _load(file, written, os.environ.get("GOOGLE_CLOUD_PROJECT"))
+
+
+@functools.lru_cache(maxsize=1)
+def _load(*_source: object) -> tuple[Any, str | None]:
+    """Cached by its source, so that logging in again takes effect without a new kernel."""
+    with logging_in(), warnings.catch_warnings():
+        # That a user's credentials have no quota project; a call that needs one says so.
+        warnings.filterwarnings("ignore", "Your application has authenticated using end user")
+        try:
+            found, project = library("google.auth").default(scopes=_SCOPES)
+        except (AttributeError, OSError, ValueError):  # unreadable, or JSON of another shape
+            raise _no_credentials() from None
+    return found, project or getattr(found, "quota_project_id", None)

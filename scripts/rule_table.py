@@ -1,9 +1,6 @@
 """docs/rules.md, from the doctor's rules."""
 
-from kuberay_nb._doctor.check import DESIGN_RULES
-from kuberay_nb._doctor.diagnose import LIVE_RULES
-from kuberay_nb._doctor.insights import INSIGHT_RULES
-from kuberay_nb._doctor.preflight_rules import PREFLIGHT_RULES
+from kuberay_nb._doctor.all_rules import DESIGN_RULES, INSIGHT_RULES, LIVE_RULES, PREFLIGHT_RULES
 
 INTRO = """# Finding codes
 

@@ -13,7 +13,7 @@ from kuberay_nb._api.self_check import CODES
 from kuberay_nb._cli.main import build_parser
 from kuberay_nb._core.capacity import Capacity
 from kuberay_nb._core.records import State
-from kuberay_nb._doctor.diagnose import RULES
+from kuberay_nb._doctor.all_rules import RULES
 from kuberay_nb._sizing.candidates import Candidates
 from kuberay_nb._views import frames
 from kuberay_nb._views.frames import capacity_frame, history_frame, submissions_frame

@@ -26,7 +26,7 @@ from kuberay_nb._core.progress import Progress
 from kuberay_nb._core.records import State
 from kuberay_nb._core.redaction import with_hidden_restored
 from kuberay_nb._core.timing import Deadline
-from kuberay_nb._doctor.check import check_manifest
+from kuberay_nb._doctor.diagnose import check_manifest
 from kuberay_nb._kube.client import CONNECT_SECONDS, Client, Object
 from kuberay_nb._monitor.monitor import ClusterMonitor
 from kuberay_nb._spec.cluster import ClusterSpec

@@ -12,8 +12,8 @@ from kuberay_nb._core import arguments
 from kuberay_nb._core.errors import InvalidSpec
 from kuberay_nb._core.findings import Finding
 from kuberay_nb._core.manifest import plain_copy
-from kuberay_nb._doctor.check import apply_fix, by_severity, check_manifest
-from kuberay_nb._doctor.diagnose import RULES, diagnose
+from kuberay_nb._doctor.all_rules import RULES
+from kuberay_nb._doctor.diagnose import apply_fix, by_severity, check_manifest, diagnose
 from kuberay_nb._doctor.redaction import masked_design
 from kuberay_nb._doctor.resource import CLUSTER_PATHS, ray_kind
 from kuberay_nb._doctor.snapshot import Snapshot

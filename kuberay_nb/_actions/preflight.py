@@ -15,18 +15,12 @@ from kuberay_nb._core import labels
 from kuberay_nb._core.capacity import Capacity
 from kuberay_nb._core.errors import Conflict, Error, Forbidden, InvalidSpec, NotFound, Unreachable
 from kuberay_nb._doctor import preflight_rules
-from kuberay_nb._doctor.admission import Reference, Right, first_pod, needs, references
+from kuberay_nb._doctor.admission import Dependency, Right, dependencies, first_pod, rights_needed
+from kuberay_nb._doctor.diagnose import check_preflight, merge_findings
 from kuberay_nb._doctor.field import Field
 from kuberay_nb._doctor.placement.nearest import Alternative, nearest
 from kuberay_nb._doctor.placement.place import Placement, place, without_own_pods
-from kuberay_nb._doctor.preflight_rules import (
-    DryRun,
-    Fit,
-    PreflightContext,
-    PreflightInputs,
-    joined,
-    judge,
-)
+from kuberay_nb._doctor.preflight_rules import DryRun, Fit, PreflightContext, PreflightInputs
 from kuberay_nb._doctor.resource import Resource
 from kuberay_nb._doctor.scheduling import requests_of
 from kuberay_nb._hardware import registry
@@ -57,10 +51,10 @@ def survey(
 ) -> PreflightInputs:
     """Raises only if the cluster cannot be reached, or refuses the credentials."""
     asker = _Asker(client, namespace)
-    needed = needs(resource, has_files=bool(configmaps))
+    needed = rights_needed(resource, has_files=bool(configmaps))
     rights = {right for wanted in needed.values() for each in wanted for right in each}
     groups = resource.groups_with_pods
-    brought = {Reference("ConfigMap", name_of(each)): each for each in configmaps}
+    brought = {Dependency("ConfigMap", name_of(each)): each for each in configmaps}
     has_disks = any(v["ephemeral"] for group in resource.groups for v in group.pod["volumes"].items)
     try:
         body = launch.prepare(dict(resource.top.root), namespace=namespace)
@@ -85,7 +79,7 @@ def survey(
         )
         allowed = {right: ask(asker.may, right) for right in rights}
         looked_up = [
-            ask(asker.look_up, each) for each in references(resource) if each not in brought
+            ask(asker.look_up, each) for each in dependencies(resource) if each not in brought
         ]
         running, clash = namesake.result()
         has_pods = running and groups and quotas.result()
@@ -100,7 +94,7 @@ def survey(
         held=held,
         dry_run=own_run.result() if own_run else DryRun(),
         pod_dry_runs={path: run.result() for path, run in pod_runs.items()},
-        companion_dry_runs={name: run.result() for name, run in companion_runs.items()},
+        configmap_dry_runs={name: run.result() for name, run in companion_runs.items()},
         quotas=quotas.result(),
         limit_ranges=ranges.result() or (),
         storage_classes=classes.result() if classes else None,
@@ -114,7 +108,7 @@ def survey_storage(client: Client, resource: Resource, *, namespace: str) -> Pre
     """Only the storage classes, and the claims that the design names."""
     asker = _Asker(client, namespace)
     classes = asker.attempt("StorageClasses", lambda: storage_classes(client))
-    for each in references(resource):
+    for each in dependencies(resource):
         if each.kind == _CLAIM:
             asker.look_up(each)
     return PreflightInputs(namespace=namespace, storage_classes=classes, claims=asker.claims)
@@ -135,7 +129,7 @@ class _Asker:
     def __init__(self, client: Client, namespace: str) -> None:
         self._client, self._namespace = client, namespace
         self.claims: dict[str, Field] = {}
-        self.missing: set[Reference] = set()
+        self.missing: set[Dependency] = set()
         self.unread: dict[str, str] = {}
 
     def attempt(self, what: str, read: Callable[[], Answer]) -> Answer | None:
@@ -192,7 +186,7 @@ class _Asker:
             return None
         return [Field.of({"kind": kind, **item}) for item in listing.get("items") or ()]
 
-    def look_up(self, reference: Reference) -> None:
+    def look_up(self, reference: Dependency) -> None:
         def read() -> None:
             path = self._path(*reference)
             try:
@@ -241,7 +235,7 @@ _RULES = (
 def check_storage(client: Client, spec: Spec, *, namespace: str, verb: str = "launched") -> None:
     resource = Resource(spec.to_manifest())
     context = PreflightContext(resource, survey_storage(client, resource, namespace=namespace))
-    if findings := judge(context, rules=_RULES):
+    if findings := check_preflight(context, rules=_RULES):
         raise InvalidSpec(
             f"{spec.name} was not {verb}, as its volumes cannot work here.", findings=findings
         )
@@ -271,7 +265,7 @@ class Preflight:
         design = check(spec, ignore=ignore)
         mistakes = [finding for finding in design if finding.severity == "error"]
         context = PreflightContext(resource, surveyed, fit, mistakes, registry.broken())
-        self._findings = joined(design, judge(context, ignore=ignore), context)
+        self._findings = merge_findings(design, check_preflight(context, ignore=ignore), context)
 
     @property
     def findings(self) -> Findings:

@@ -7,7 +7,7 @@ from kuberay_nb._core.findings import Finding
 from kuberay_nb._core.progress import Progress
 from kuberay_nb._core.records import State
 from kuberay_nb._core.timing import Deadline
-from kuberay_nb._doctor.diagnose import BLOCKING, PERMANENT
+from kuberay_nb._doctor.all_rules import BLOCKING, PERMANENT
 from kuberay_nb._monitor.monitor import ClusterMonitor
 from kuberay_nb._monitor.store import deleted
 

@@ -20,7 +20,8 @@ from kuberay_nb._core.findings import Finding
 from kuberay_nb._core.manifest import dig
 from kuberay_nb._core.progress import Progress
 from kuberay_nb._core.timing import Deadline
-from kuberay_nb._doctor.diagnose import BLOCKING, PERMANENT, diagnose
+from kuberay_nb._doctor.all_rules import BLOCKING, PERMANENT
+from kuberay_nb._doctor.diagnose import diagnose
 from kuberay_nb._doctor.snapshot import Snapshot
 from kuberay_nb._kube import paths
 from kuberay_nb._kube.client import Client, Object

@@ -23,8 +23,7 @@ from kuberay_nb._core import arguments
 from kuberay_nb._core.errors import Conflict, Error, NotFound
 from kuberay_nb._core.progress import Progress
 from kuberay_nb._core.records import State
-from kuberay_nb._doctor.check import by_severity
-from kuberay_nb._doctor.diagnose import diagnose
+from kuberay_nb._doctor.diagnose import by_severity, diagnose
 from kuberay_nb._kube import paths
 from kuberay_nb._kube.client import Client, Object
 from kuberay_nb._kube.logs import follow_log, read_log

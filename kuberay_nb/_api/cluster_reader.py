@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from kuberay_nb._actions.check import Findings
 from kuberay_nb._actions.save import save_report
 from kuberay_nb._core.records import State
-from kuberay_nb._doctor.insights import insights
+from kuberay_nb._doctor.diagnose import insights
 from kuberay_nb._views import frames
 from kuberay_nb._views.charts import series_plotly
 from kuberay_nb._views.frames import history_frame

@@ -10,8 +10,45 @@ from kuberay_nb._core import labels
 from kuberay_nb._core.capacity import Amounts, pod_requests, total
 from kuberay_nb._core.manifest import dig_items, dig_mapping, plain_copy
 from kuberay_nb._doctor.field import Field
-from kuberay_nb._doctor.resource import Group, Resource
+from kuberay_nb._doctor.resource import RayGroup, Resource
 from kuberay_nb._doctor.scheduling import amounts, format_amount
+
+_MAX_PREFIX = 50
+_INHERITED_BY_INIT = ("image", "imagePullPolicy", "securityContext")
+_AUTOSCALER_OPTIONS = ("image", "imagePullPolicy", "resources", "securityContext")
+
+_ONE = Fraction(1)
+_DEFAULT_HEAD_PORTS = 5
+_RBAC = "rbac.authorization.k8s.io"
+# A quota on one of these refuses any container that does not state it.
+_MUST_BE_STATED = {
+    "cpu": ("requests", "cpu"),
+    "memory": ("requests", "memory"),
+    **{f"{s}.{name}": (s, name) for s in ("requests", "limits") for name in ("cpu", "memory")},
+}
+
+_KIND_BY_FIELD = {
+    **dict.fromkeys(["secret", "secretRef", "secretKeyRef"], "Secret"),
+    **dict.fromkeys(["configMap", "configMapRef", "configMapKeyRef"], "ConfigMap"),
+}
+
+LAUNCH = "launch it"
+
+
+class Dependency(NamedTuple):
+    kind: str
+    name: str
+
+
+class Right(NamedTuple):
+    verb: str
+    resource: str
+    """As a Role writes it, such as `pods/portforward`."""
+    group: str = ""
+    name: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.verb} {self.resource}{'.' if self.group else ''}{self.group}"
 
 
 def with_defaults(pod: Mapping[str, Any], limit_ranges: Iterable[Field]) -> dict[str, Any]:
@@ -70,35 +107,7 @@ def breaches(item: Field, pod: Field) -> Iterator[tuple[Field, str]]:
                 yield from _breaches(item, f"volume {volume['name'].text!r}", size, size)
 
 
-def _breaches(
-    item: Field, who: str, requests: Amounts, limits: Amounts
-) -> Iterator[tuple[Field, str]]:
-    for name, least in amounts(item["min"]).items():
-        if (asked := requests.get(name, Fraction(0))) < least:
-            yield item["min", name], f"{who} asks for {shown(name, asked)}"
-    for name, most in amounts(item["max"]).items():
-        if name not in limits:
-            yield item["max", name], f"{who} has no limit"
-        elif (asked := max(limits[name], requests.get(name, Fraction(0)))) > most:
-            yield item["max", name], f"{who} asks for {shown(name, asked)}"
-    for name, ratio in amounts(item["maxLimitRequestRatio"]).items():
-        bound = item["maxLimitRequestRatio", name]
-        if not (requests.get(name) and limits.get(name)):
-            yield bound, f"{who} lacks a request or a limit"
-        elif (times := limits[name] / requests[name]) > ratio:
-            yield bound, f"{who} has a limit of {float(times):.3g} times its request"
-    for name, default in amounts(item["default"]).items():
-        asked = requests.get(name, Fraction(0))
-        if limits.get(name) == default < asked <= amounts(item["max"]).get(name, asked):
-            yield item["default", name], f"{who} gets that limit but requests {shown(name, asked)}"
-
-
-_MAX_PREFIX = 50
-_INHERITED_BY_INIT = ("image", "imagePullPolicy", "securityContext")
-_AUTOSCALER_OPTIONS = ("image", "imagePullPolicy", "resources", "securityContext")
-
-
-def first_pod(group: Group) -> dict[str, Any]:
+def first_pod(group: RayGroup) -> dict[str, Any]:
     """It names no ServiceAccount or Secret that the operator has yet to make."""
     spec = plain_copy(dig_mapping(group.pod.value))
     containers = spec["containers"] = dig_items(spec, "containers")
@@ -125,45 +134,6 @@ def submitter_pod(job: Resource) -> dict[str, Any]:
     return {
         "spec": plain_copy(dig_mapping(job.spec.value, "submitterPodTemplate", "spec")) or usual
     }
-
-
-def _metadata(group: Group) -> dict[str, Any]:
-    cluster = group.resource.name.text
-    node_type = "head" if group.is_head else "worker"
-    prefix = cluster if group.is_head else f"{cluster}-{group.name}"
-    place = {} if group.is_head else {labels.RAY_REPLICA_INDEX: "0"}
-    if group.hosts > 1:
-        place |= {labels.RAY_REPLICA_NAME: f"{group.name[:57]}-00000", labels.RAY_HOST_INDEX: "0"}
-    return {
-        "generateName": f"{prefix[:_MAX_PREFIX]}-{node_type}-".lower(),
-        "annotations": dict(dig_mapping(group.spec.value, "template", "metadata", "annotations")),
-        "labels": {
-            "ray.io/is-ray-node": "yes",
-            "app.kubernetes.io/name": "kuberay",
-            "app.kubernetes.io/created-by": "kuberay-operator",
-            **dig_mapping(group.spec.value, "template", "metadata", "labels"),
-            **dig_mapping(group.spec.value, "labels"),
-            labels.RAY_CLUSTER: cluster,
-            labels.RAY_NODE_TYPE: node_type,
-            labels.RAY_GROUP: group.name,
-            **place,
-        },
-    }
-
-
-def _guaranteed(cpu: str, memory: str) -> dict[str, Any]:
-    return {side: {"cpu": cpu, "memory": memory} for side in ("requests", "limits")}
-
-
-_ONE = Fraction(1)
-_DEFAULT_HEAD_PORTS = 5
-_RBAC = "rbac.authorization.k8s.io"
-# A quota on one of these refuses any container that does not state it.
-_MUST_BE_STATED = {
-    "cpu": ("requests", "cpu"),
-    "memory": ("requests", "memory"),
-    **{f"{s}.{name}": (s, name) for s in ("requests", "limits") for name in ("cpu", "memory")},
-}
 
 
 def pod_usage(quota: Field, pod: Field) -> Amounts:
@@ -200,7 +170,7 @@ def claims_usage(quota: Field, pod: Field, *, default_class: str | None) -> Amou
     return total(claim_usage(quota, each, default_class=default_class) for each in claims if each)
 
 
-def companion_usage(quota: Field, resource: Resource) -> Amounts:
+def object_usage(quota: Field, resource: Resource) -> Amounts:
     """Of the resource itself, and what the operator makes beside its Pods."""
     if _scopes(quota):
         return {}
@@ -263,88 +233,20 @@ def covers(quota: Field, pod: Field) -> bool:
     )
 
 
-def _scopes(quota: Field) -> list[tuple[str, Field]]:
-    plain = [(each.text, each) for each in quota["spec", "scopes"].items]
-    tests = quota["spec", "scopeSelector", "matchExpressions"].items
-    return [*plain, *((each["scopeName"].text, each) for each in tests)]
-
-
-def _holds(test: Field, name: str) -> bool:
-    listed = name in [each.text for each in test["values"].items]
-    outcomes = {"In": listed, "NotIn": not listed, "DoesNotExist": not name}
-    return outcomes.get(test["operator"].text, bool(name))
-
-
-def _looks_across_namespaces(pod: Field) -> bool:
-    kinds = (pod["affinity", kind] for kind in ("podAffinity", "podAntiAffinity"))
-    listed = (item for kind in kinds for terms in kind.entries.values() for item in terms.items)
-    terms = (item["podAffinityTerm"] or item for item in listed)
-    return any(term["namespaceSelector"] or term["namespaces"].items for term in terms)
-
-
-_KIND_BY_FIELD = {
-    **dict.fromkeys(["secret", "secretRef", "secretKeyRef"], "Secret"),
-    **dict.fromkeys(["configMap", "configMapRef", "configMapKeyRef"], "ConfigMap"),
-}
-
-
-class Reference(NamedTuple):
-    kind: str
-    name: str
-
-
-def references(resource: Resource) -> dict[Reference, Field]:
+def dependencies(resource: Resource) -> dict[Dependency, Field]:
     """Each with the first field that names it. Optional ones are left out."""
-    found: dict[Reference, Field] = {}
+    found: dict[Dependency, Field] = {}
     for kind, name in _named(resource):
         if name.text:
-            found.setdefault(Reference(kind, name.text), name)
+            found.setdefault(Dependency(kind, name.text), name)
     if makes_token_secret(resource):
-        found.pop(Reference("Secret", resource.name.text), None)
+        found.pop(Dependency("Secret", resource.name.text), None)
     return found
 
 
-def _named(resource: Resource) -> Iterator[tuple[str, Field]]:
-    pods = [group.pod for group in resource.groups_with_pods]
-    if resource.has_submitter:
-        pods.append(resource.spec["submitterPodTemplate", "spec"])
-    yield "RayCluster", resource.borrowed
-    yield "Secret", resource.cluster["authOptions", "secretName"]
-    yield from _inside(resource.cluster["gcsFaultToleranceOptions"])
-    if resource.autoscaled:
-        yield from _inside(resource.cluster["autoscalerOptions"])
-    for pod in pods:
-        yield from _inside(pod)
-        yield "ServiceAccount", pod["serviceAccountName"] or pod["serviceAccount"]
-        for volume in pod["volumes"].items:
-            yield "PersistentVolumeClaim", volume["persistentVolumeClaim", "claimName"]
-    # Last, since a Pod may start without one.
-    yield from (("Secret", each["name"]) for pod in pods for each in pod["imagePullSecrets"].items)
-
-
-def _inside(field: Field) -> Iterator[tuple[str, Field]]:
-    for child in [*field.entries.values(), *field.items]:
-        if child.key not in _KIND_BY_FIELD:
-            yield from _inside(child)
-        elif not child["optional"].is_true:
-            yield _KIND_BY_FIELD[child.key], child["secretName"] or child["name"]
-
-
-LAUNCH = "launch it"
-
-
-class Right(NamedTuple):
-    verb: str
-    resource: str
-    """As a Role writes it, such as `pods/portforward`."""
-    group: str = ""
-    name: str = ""
-
-    def __str__(self) -> str:
-        return f"{self.verb} {self.resource}{'.' if self.group else ''}{self.group}"
-
-
-def needs(resource: Resource, *, has_files: bool = False) -> dict[str, list[tuple[Right, ...]]]:
+def rights_needed(
+    resource: Resource, *, has_files: bool = False
+) -> dict[str, list[tuple[Right, ...]]]:
     """For each purpose, what it takes. Any one right of a tuple will do."""
 
     def own(verb: str, name: str = "") -> tuple[Right]:
@@ -375,3 +277,99 @@ def needs(resource: Resource, *, has_files: bool = False) -> dict[str, list[tupl
         ],
         "delete it": [own("delete", name)],
     }
+
+
+def _breaches(
+    item: Field, who: str, requests: Amounts, limits: Amounts
+) -> Iterator[tuple[Field, str]]:
+    for name, least in amounts(item["min"]).items():
+        if (asked := requests.get(name, Fraction(0))) < least:
+            yield item["min", name], f"{who} asks for {shown(name, asked)}"
+    for name, most in amounts(item["max"]).items():
+        if name not in limits:
+            yield item["max", name], f"{who} has no limit"
+        elif (asked := max(limits[name], requests.get(name, Fraction(0)))) > most:
+            yield item["max", name], f"{who} asks for {shown(name, asked)}"
+    for name, ratio in amounts(item["maxLimitRequestRatio"]).items():
+        bound = item["maxLimitRequestRatio", name]
+        if not (requests.get(name) and limits.get(name)):
+            yield bound, f"{who} lacks a request or a limit"
+        elif (times := limits[name] / requests[name]) > ratio:
+            yield bound, f"{who} has a limit of {float(times):.3g} times its request"
+    for name, default in amounts(item["default"]).items():
+        asked = requests.get(name, Fraction(0))
+        if limits.get(name) == default < asked <= amounts(item["max"]).get(name, asked):
+            yield item["default", name], f"{who} gets that limit but requests {shown(name, asked)}"
+
+
+def _metadata(group: RayGroup) -> dict[str, Any]:
+    cluster = group.resource.name.text
+    node_type = "head" if group.is_head else "worker"
+    prefix = cluster if group.is_head else f"{cluster}-{group.name}"
+    place = {} if group.is_head else {labels.RAY_REPLICA_INDEX: "0"}
+    if group.hosts > 1:
+        place |= {labels.RAY_REPLICA_NAME: f"{group.name[:57]}-00000", labels.RAY_HOST_INDEX: "0"}
+    return {
+        "generateName": f"{prefix[:_MAX_PREFIX]}-{node_type}-".lower(),
+        "annotations": dict(dig_mapping(group.spec.value, "template", "metadata", "annotations")),
+        "labels": {
+            "ray.io/is-ray-node": "yes",
+            "app.kubernetes.io/name": "kuberay",
+            "app.kubernetes.io/created-by": "kuberay-operator",
+            **dig_mapping(group.spec.value, "template", "metadata", "labels"),
+            **dig_mapping(group.spec.value, "labels"),
+            labels.RAY_CLUSTER: cluster,
+            labels.RAY_NODE_TYPE: node_type,
+            labels.RAY_GROUP: group.name,
+            **place,
+        },
+    }
+
+
+def _guaranteed(cpu: str, memory: str) -> dict[str, Any]:
+    return {side: {"cpu": cpu, "memory": memory} for side in ("requests", "limits")}
+
+
+def _scopes(quota: Field) -> list[tuple[str, Field]]:
+    plain = [(each.text, each) for each in quota["spec", "scopes"].items]
+    tests = quota["spec", "scopeSelector", "matchExpressions"].items
+    return [*plain, *((each["scopeName"].text, each) for each in tests)]
+
+
+def _holds(test: Field, name: str) -> bool:
+    listed = name in [each.text for each in test["values"].items]
+    outcomes = {"In": listed, "NotIn": not listed, "DoesNotExist": not name}
+    return outcomes.get(test["operator"].text, bool(name))
+
+
+def _looks_across_namespaces(pod: Field) -> bool:
+    kinds = (pod["affinity", kind] for kind in ("podAffinity", "podAntiAffinity"))
+    listed = (item for kind in kinds for terms in kind.entries.values() for item in terms.items)
+    terms = (item["podAffinityTerm"] or item for item in listed)
+    return any(term["namespaceSelector"] or term["namespaces"].items for term in terms)
+
+
+def _named(resource: Resource) -> Iterator[tuple[str, Field]]:
+    pods = [group.pod for group in resource.groups_with_pods]
+    if resource.has_submitter:
+        pods.append(resource.spec["submitterPodTemplate", "spec"])
+    yield "RayCluster", resource.borrowed
+    yield "Secret", resource.cluster["authOptions", "secretName"]
+    yield from _inside(resource.cluster["gcsFaultToleranceOptions"])
+    if resource.autoscaled:
+        yield from _inside(resource.cluster["autoscalerOptions"])
+    for pod in pods:
+        yield from _inside(pod)
+        yield "ServiceAccount", pod["serviceAccountName"] or pod["serviceAccount"]
+        for volume in pod["volumes"].items:
+            yield "PersistentVolumeClaim", volume["persistentVolumeClaim", "claimName"]
+    # Last, since a Pod may start without one.
+    yield from (("Secret", each["name"]) for pod in pods for each in pod["imagePullSecrets"].items)
+
+
+def _inside(field: Field) -> Iterator[tuple[str, Field]]:
+    for child in [*field.entries.values(), *field.items]:
+        if child.key not in _KIND_BY_FIELD:
+            yield from _inside(child)
+        elif not child["optional"].is_true:
+            yield _KIND_BY_FIELD[child.key], child["secretName"] or child["name"]

@@ -1,91 +1,82 @@
-"""Running every rule over a snapshot."""
+"""Run the rules: on a manifest, in preflight, on a snapshot, or on a cluster's metrics."""
 
 from __future__ import annotations
 
-import dataclasses
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
-from kuberay_nb._core.findings import Finding
-from kuberay_nb._doctor.check import DESIGN_RULES, by_severity, run_rules
-from kuberay_nb._doctor.insights import INSIGHT_RULES
-from kuberay_nb._doctor.live_rules import (
-    containers,
-    creation,
-    drift,
-    edits,
-    evictions,
-    fallback,
-    nodes,
-    operator,
-    operator_version,
-    queues,
-    readiness,
-    startup,
-    volumes,
-    workload_status,
+from kuberay_nb._core.errors import InvalidSpec
+from kuberay_nb._core.findings import FieldPath, Finding
+from kuberay_nb._core.manifest import plain_copy, put
+from kuberay_nb._core.records import State
+from kuberay_nb._core.redaction import MASK
+from kuberay_nb._doctor.all_rules import (
+    BLOCKING,
+    DESIGN_RULES,
+    INSIGHT_RULES,
+    LIKELY_CAUSES,
+    LISTED_LAST,
+    LIVE_RULES,
+    PREFLIGHT_RULES,
+    RULES,
+    SCHEMA_GUESSES,
 )
-from kuberay_nb._doctor.preflight_rules import PREFLIGHT_RULES
+from kuberay_nb._doctor.preflight_rules import PreflightContext
 from kuberay_nb._doctor.resource import CLUSTER_PATHS, Resource
 from kuberay_nb._doctor.resource_snapshot import ResourceSnapshot, clusters_from_pods
-from kuberay_nb._doctor.rule import Rule, rules_in
+from kuberay_nb._doctor.rule import Rule, Subject
 from kuberay_nb._doctor.snapshot import Snapshot
 
-# In the order of a cluster's life, since a fault at one step causes those at the next.
-LIVE_RULES: tuple[Rule[ResourceSnapshot], ...] = rules_in(
-    [
-        operator,
-        queues,
-        creation,
-        evictions,
-        edits,
-        volumes,
-        nodes,
-        startup,
-        containers,
-        readiness,
-        drift,
-        operator_version,
-        workload_status,
-        fallback,
-    ]
-)
-# Preflight shares a code with another rule where it foresees the same fault.
-_ALL: tuple[Rule[Any], ...] = (*DESIGN_RULES, *LIVE_RULES, *PREFLIGHT_RULES, *INSIGHT_RULES)
-RULES = {rule.code: rule for rule in _ALL}
-# No amount of waiting fixes these.
-PERMANENT = frozenset({"operator-rejected", "disk-attach-refused", "invalid-image-name"})
-# Reasons to wait, even where they are not errors.
-BLOCKING = frozenset(each.code for each in rules_in([queues, volumes, nodes, startup]))
-# A server that runs the resource knows its fields better than we do.
-_SETTLED_BY_THE_SERVER = {"misplaced-field", "misspelt-field", "unknown-field"}
-# A warning about the design, once what it warns of has happened, is the likely cause.
-_LIKELY_CAUSES = {
-    "head-unreachable": ("no-cluster-dns", "tls-incomplete"),
-    "evicted": ("spill-outside-volume", "spill-directory-ignored", "spill-evicts"),
-    "oom-killed": ("spill-in-memory", "no-memory-limit"),
-    "crash-loop": (
-        *("ray-never-starts", "spill-needs-fsgroup", "tls-incomplete"),
-        *("undefined-variable", "unknown-start-param"),
-    ),
-    "job-failed": ("entrypoint-split", "setting-ignored"),
-    "serve-unhealthy": (
-        *("no-group-has-gpus", "no-pod-is-enough"),
-        *("cluster-too-small", "setting-ignored"),
-    ),
-}
-_STEP = {code: step for step, code in enumerate(RULES)}
+_MOST_TRIAL_FIXES = 10
+_SEVERITY_RANK = {"error": 0, "warning": 1, "note": 2}
+_RULE_RANK = {code: rank for rank, code in enumerate(RULES)}
+
+
+def check_manifest(manifest: Mapping[str, Any], *, ignore: Collection[str] = ()) -> list[Finding]:
+    """Run the design rules on one manifest."""
+    resource = Resource(manifest)
+    return _design_findings(resource, {*ignore, *resource.silenced})
+
+
+def check_preflight(
+    context: PreflightContext,
+    *,
+    rules: Sequence[Rule[PreflightContext]] = PREFLIGHT_RULES,
+    ignore: Collection[str] = (),
+) -> list[Finding]:
+    """Run the preflight rules, skipping the fields in which the design has an error already."""
+    silenced = {*ignore, *context.resource.silenced}
+    broken = {(error.object, error.field) for error in context.design_errors if error.field}
+    found = (rule.finding(problem) for rule in rules for problem in rule.find(context))
+    return [f for f in found if f.code not in silenced and (f.object, f.field) not in broken]
+
+
+def merge_findings(
+    design: Sequence[Finding], preflight: Sequence[Finding], context: PreflightContext
+) -> list[Finding]:
+    """Join design and preflight findings, without the design's guesses that preflight answers."""
+    answered = set()
+    if context.inputs.storage_classes is not None:
+        answered.add("disk-not-attachable")
+    if any(f.code == "creation-refused" and "unknown field" in f.message for f in preflight):
+        answered.add("unknown-field")
+    kept = [f for f in design if f.severity == "error" or f.code not in answered]
+    return by_severity([*kept, *preflight])
 
 
 def diagnose(snapshot: Snapshot, *, ignore: Collection[str] = ()) -> list[Finding]:
-    """For every Ray resource in it. One that no server has stored gets the design rules alone."""
+    """Run the design and live rules on every Ray resource in a snapshot.
+
+    A resource that no API server has stored gets only the design rules.
+    """
     findings: list[Finding] = []
-    for top in (each for kind in CLUSTER_PATHS for each in snapshot.of(kind)):
+    for top in (top for kind in CLUSTER_PATHS for top in snapshot.of(kind)):
         live = ResourceSnapshot(snapshot, top)
         silenced = {*ignore, *live.resource.silenced}
         if live.owner is None:
-            settled = _SETTLED_BY_THE_SERVER if live.uid and snapshot.knows("Pod") else ()
-            findings += run_rules(DESIGN_RULES, live.resource, ignore={*silenced, *settled})
+            guesses = SCHEMA_GUESSES if live.uid and snapshot.knows("Pod") else ()
+            findings += _design_findings(live.resource, {*silenced, *guesses})
         else:
             silenced |= Resource(live.owner.root).silenced
         if live.uid or top["metadata", "creationTimestamp"] or top["status"].entries:
@@ -95,28 +86,78 @@ def diagnose(snapshot: Snapshot, *, ignore: Collection[str] = ()) -> list[Findin
         findings += (f for f in _live_findings(live, ignore) if f._source is not live.top.root)
     # Resources that share an operator would each report its fault.
     unique = {(id(finding._source), finding): finding for finding in findings}
-    return by_severity(sorted(unique.values(), key=lambda finding: _STEP[finding.code]))
+    return by_severity(sorted(unique.values(), key=lambda finding: _RULE_RANK[finding.code]))
 
 
-def _live_findings(live: ResourceSnapshot, silenced: Collection[str]) -> list[Finding]:
-    found = list(run_rules(LIVE_RULES, live, ignore=()))
-    not_ready = fallback.not_ready.code
-    causes = (each for each in found if each.code != not_ready)
-    reasons = {*BLOCKING, readiness.init_stuck.code}
-    explained = any(each.severity == "error" or each.code in reasons for each in causes)
-    dropped = {*silenced, not_ready} if explained else silenced
-    kept = [each for each in found if each.code not in dropped]
-    if not any(each.code in _LIKELY_CAUSES for each in kept) or live.is_stand_in:
+def insights(state: State) -> list[Finding]:
+    """Run the insight rules on a running cluster's metrics."""
+    return by_severity(rule.finding(p) for rule in INSIGHT_RULES for p in rule.find(state))
+
+
+def apply_fix(manifest: Mapping[str, Any], finding: Finding) -> dict[str, Any]:
+    """Return a copy with all of a finding's edits, or with none if a wrong type is in their way."""
+    edited: dict[str, Any] = plain_copy(manifest)
+    try:
+        for edit in finding._edits:
+            put(edited, edit.path, plain_copy(edit.value))
+    except InvalidSpec:
+        edited = plain_copy(manifest)
+    return edited
+
+
+def by_severity(findings: Iterable[Finding]) -> list[Finding]:
+    """Sort errors first, then warnings, then notes, and otherwise keep the order."""
+    return sorted(findings, key=lambda f: (_SEVERITY_RANK[f.severity], f.code in LISTED_LAST))
+
+
+def _run(rules: Sequence[Rule[Subject]], subject: Subject) -> Iterator[Finding]:
+    """Run rules in order. A field with an error gets no second finding, nor do those inside it."""
+    broken: set[tuple[str, FieldPath]] = set()
+    for rule in rules:
+        for problem in rule.find(subject):
+            finding, path = rule.finding(problem), problem.at.path
+            if problem.at.text == MASK and isinstance(subject, Resource):
+                continue  # a snapshot hid the value, so nothing is known of it
+            around = ((finding.object, path[:end]) for end in range(1, len(path) + 1))
+            if not (problem.covers or broken.isdisjoint(around)):
+                continue
+            if finding.severity == "error":
+                broken.update((field.object, field.path) for field in (problem.at, *problem.covers))
+            yield finding
+
+
+def _design_findings(resource: Resource, ignore: Collection[str]) -> list[Finding]:
+    """Run the design rules, and drop each finding that fixing an earlier error would remove."""
+    left = by_severity(f for f in _run(DESIGN_RULES, resource) if f.code not in ignore)
+    kept: list[Finding] = []
+    trials = 0
+    while left:
+        kept.append(cause := left.pop(0))
+        if left and cause.severity == "error" and cause.fixable and trials < _MOST_TRIAL_FIXES:
+            trials += 1
+            after = _run(DESIGN_RULES, Resource(apply_fix(resource.top.root, cause)))
+            remaining = {(finding.code, finding.field) for finding in after}
+            left = [finding for finding in left if (finding.code, finding.field) in remaining]
+    return kept
+
+
+def _live_findings(live: ResourceSnapshot, ignore: Collection[str]) -> list[Finding]:
+    """Run the live rules. `not-ready` stays only if no other finding says why."""
+    found = list(_run(LIVE_RULES, live))
+    others, reasons = (f for f in found if f.code != "not-ready"), {*BLOCKING, "init-stuck"}
+    is_explained = any(f.severity == "error" or f.code in reasons for f in others)
+    dropped = {*ignore, "not-ready"} if is_explained else ignore
+    kept = [finding for finding in found if finding.code not in dropped]
+    if live.is_inferred or not any(finding.code in LIKELY_CAUSES for finding in kept):
         return kept
-    resource = Resource(live.owner.root) if live.owner else live.resource
-    warned = run_rules(DESIGN_RULES, resource, ignore=silenced)
-    return [_with_likely_cause(each, warned) for each in kept]
+    design = _design_findings(Resource(live.owner.root) if live.owner else live.resource, ignore)
+    return [_with_likely_cause(finding, design) for finding in kept]
 
 
-def _with_likely_cause(finding: Finding, warned: Sequence[Finding]) -> Finding:
-    codes = _LIKELY_CAUSES.get(finding.code, ())
-    causes = (each for each in warned if each.code in codes and each.severity == "warning")
-    if (cause := next(causes, None)) is None:
+def _with_likely_cause(finding: Finding, design: Sequence[Finding]) -> Finding:
+    codes = LIKELY_CAUSES.get(finding.code, ())
+    cause = next((f for f in design if f.code in codes and f.severity == "warning"), None)
+    if cause is None:
         return finding
     message = f"{finding.message} A possible cause is {cause.field}: {cause.message}"
-    return dataclasses.replace(finding, message=message, fix=f"{finding.fix} Also: {cause.fix}")
+    return replace(finding, message=message, fix=f"{finding.fix} Also: {cause.fix}")

@@ -15,19 +15,6 @@ from kuberay_nb._core.manifest import dig
 from kuberay_nb._core.quantities import quantity_or_none
 
 
-@dataclass(frozen=True)
-class Problem:
-    """What a rule yields. `fix` and `severity` are given only to override the rule's own."""
-
-    at: Field
-    message: str
-    fix: str | None = None
-    severity: Severity | None = None
-    edits: tuple[Edit, ...] = ()
-    covers: tuple[Field, ...] = ()
-    """All the fields that it breaks, where one finding speaks for them."""
-
-
 @dataclass(frozen=True, eq=False)
 class Field:
     """An absent field is false, and so are all its children. A wrong type reads as absent."""
@@ -120,10 +107,17 @@ class Field:
         return Problem(self, message, fix, severity, tuple(edits), tuple(covers))
 
 
-def _step(step: str | int) -> str:
-    if isinstance(step, int):
-        return f"[{step}]"
-    return f".{step}" if re.fullmatch(r"[\w-]+", step) else f"[{json.dumps(step)}]"
+@dataclass(frozen=True)
+class Problem:
+    """What a rule yields. `fix` and `severity` are given only to override the rule's own."""
+
+    at: Field
+    message: str
+    fix: str | None = None
+    severity: Severity | None = None
+    edits: tuple[Edit, ...] = ()
+    covers: tuple[Field, ...] = ()
+    """All the fields that it breaks, where one finding speaks for them."""
 
 
 def shell_word(text: str) -> str | None:
@@ -149,3 +143,9 @@ def json_mapping(text: str | None) -> dict[str, Any] | None:
     except (ValueError, RecursionError):
         return None
     return value if isinstance(value, dict) else None
+
+
+def _step(step: str | int) -> str:
+    if isinstance(step, int):
+        return f"[{step}]"
+    return f".{step}" if re.fullmatch(r"[\w-]+", step) else f"[{json.dumps(step)}]"

@@ -29,18 +29,6 @@ CLUSTER_PATHS = {
 }
 
 
-def ray_kind(manifest: object) -> str | None:
-    """The kind that a manifest is, or is meant to be if its `kind` is misspelt or absent."""
-    typed = dig_text(manifest, "kind")
-    if typed is None:
-        is_rays = str(dig(manifest, "apiVersion")).startswith("ray.io/")
-        held = (kind for kind, path in reversed(CLUSTER_PATHS.items()) if dig(manifest, *path))
-        return next(held, None) if is_rays else None
-    kinds = {kind.lower(): kind for kind in CLUSTER_PATHS}
-    close = difflib.get_close_matches(normalize("NFKC", typed).lower(), kinds, n=1, cutoff=0.85)
-    return kinds[close[0]] if close else None
-
-
 class Resource:
     def __init__(self, manifest: Mapping[str, Any]) -> None:
         self.top = Field.of(manifest)
@@ -54,9 +42,9 @@ class Resource:
         """The name of the running cluster that a RayJob uses, in place of one of its own."""
         self.plural = f"{self.kind.lower()}s"
         self.autoscaled = self.cluster["enableInTreeAutoscaling"].is_true
-        self.head = Group(self, self.cluster["headGroupSpec"], is_head=True)
+        self.head = RayGroup(self, self.cluster["headGroupSpec"], is_head=True)
         workers = self.cluster["workerGroupSpecs"].items
-        self.workers = [Group(self, each, is_head=False) for each in workers]
+        self.workers = [RayGroup(self, each, is_head=False) for each in workers]
         self.groups = [group for group in (self.head, *self.workers) if group.spec.entries]
 
     @property
@@ -64,7 +52,7 @@ class Resource:
         return set(self.annotations[labels.IGNORE].text.replace(",", " ").split())
 
     @property
-    def groups_with_pods(self) -> list[Group]:
+    def groups_with_pods(self) -> list[RayGroup]:
         return [] if self.borrowed else [group for group in self.groups if group.most_replicas]
 
     @property
@@ -91,7 +79,7 @@ class Resource:
 
 
 @dataclass(frozen=True, eq=False)
-class Group:
+class RayGroup:
     """The head, or one worker group."""
 
     resource: Resource
@@ -176,6 +164,18 @@ class Group:
 
     def limit(self, resource: str) -> Field:
         return limit_of(self.container, resource)
+
+
+def ray_kind(manifest: object) -> str | None:
+    """The kind that a manifest is, or is meant to be if its `kind` is misspelt or absent."""
+    typed = dig_text(manifest, "kind")
+    if typed is None:
+        is_rays = str(dig(manifest, "apiVersion")).startswith("ray.io/")
+        held = (kind for kind, path in reversed(CLUSTER_PATHS.items()) if dig(manifest, *path))
+        return next(held, None) if is_rays else None
+    kinds = {kind.lower(): kind for kind in CLUSTER_PATHS}
+    close = difflib.get_close_matches(normalize("NFKC", typed).lower(), kinds, n=1, cutoff=0.85)
+    return kinds[close[0]] if close else None
 
 
 def limit_of(container: Field, resource: str) -> Field:

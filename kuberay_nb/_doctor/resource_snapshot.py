@@ -15,9 +15,9 @@ from kuberay_nb._core.wire import WirePod, trim_pod
 from kuberay_nb._core.wording import counted
 from kuberay_nb._doctor.field import Field
 from kuberay_nb._doctor.operator import Operator, operators_in
-from kuberay_nb._doctor.resource import Group, Resource
+from kuberay_nb._doctor.resource import RayGroup, Resource
 from kuberay_nb._doctor.snapshot import (
-    Event,
+    LiveEvent,
     Snapshot,
     decoded,
     latest,
@@ -34,64 +34,9 @@ Evidence = TypeVar("Evidence")
 _SUFFIX = 5
 
 
-@dataclass(frozen=True, eq=False)
-class LivePod:
-    field: Field
-    record: Pod
-    group: Group | None
-    """None for a job's submitter, and for a group that was removed from the spec."""
-    events: Sequence[Event]
-
-    @cached_property
-    def statuses(self) -> list[Field]:
-        status = self.field["status"]
-        return [*status["initContainerStatuses"].items, *status["containerStatuses"].items]
-
-    @property
-    def ray_status(self) -> Field:
-        """Found by name, since the kubelet sorts statuses."""
-        name = self.field["spec", "containers", 0, "name"].value
-        return self.field["status", "containerStatuses"].named(name)
-
-    @property
-    def template(self) -> Field:
-        """The Pod spec that a user would edit."""
-        return self.group.pod if self.group else self.field["spec"]
-
-    @property
-    def batch_scheduler(self) -> str | None:
-        name = self.field["spec", "schedulerName"].text
-        return name if name.startswith(OF_THE_OPERATOR) else None
-
-    @property
-    def is_slice_host(self) -> bool:
-        has_mates = self.field["metadata", "labels", labels.RAY_HOST_INDEX].text
-        return bool(self.record.chips and (self.group.hosts > 1 if self.group else has_mates))
-
-    @cached_property
-    def is_unscheduled(self) -> bool:
-        return self.record.node is None and self.field["status", "phase"].text in ("", "Pending")
-
-    @cached_property
-    def is_being_set_up(self) -> bool:
-        """It has a node, and waits for its volumes and network: no container was tried yet."""
-        if self.record.node is None or self.field["status", "phase"].text not in ("", "Pending"):
-            return False
-        reasons = {each["state", "waiting", "reason"].text for each in self.statuses}
-        pulling = self.latest("Pulling", "Pulled")
-        return reasons <= {"ContainerCreating", "PodInitializing"} and not pulling
-
-    @property
-    def log_tail(self) -> str:
-        return self.field["metadata", "annotations", labels.LOG_TAIL].text
-
-    def latest(self, *reasons: str) -> Event | None:
-        return latest(self.events, *reasons)
-
-
 class ResourceSnapshot:
-    def __init__(self, snapshot: Snapshot, top: Field, *, is_stand_in: bool = False) -> None:
-        self.snapshot, self.top, self.is_stand_in = snapshot, top, is_stand_in
+    def __init__(self, snapshot: Snapshot, top: Field, *, is_inferred: bool = False) -> None:
+        self.snapshot, self.top, self.is_inferred = snapshot, top, is_inferred
         self.resource = Resource(top.root)
         self.name, self.namespace = name_of(top), namespace_of(top)
         self.uid = top["metadata", "uid"].text
@@ -156,11 +101,11 @@ class ResourceSnapshot:
         return None if self.owner else max(serving, key=attrgetter("is_available"), default=None)
 
     @cached_property
-    def own_events(self) -> list[Event]:
+    def own_events(self) -> list[LiveEvent]:
         return self.events_of(self.resource.kind, self.name, uid=self.uid)
 
     @cached_property
-    def pod_events(self) -> list[Event]:
+    def pod_events(self) -> list[LiveEvent]:
         """Oldest first, including those of Pods that are gone."""
         if not (self.is_cluster and self.name):
             return []
@@ -178,7 +123,7 @@ class ResourceSnapshot:
         wanted = sum(group.replicas * group.hosts for group in self.resource.groups)
         return self.wants_pods and len(self.pods) < wanted
 
-    def events_of(self, kind: str, name: str, *, uid: str = "") -> list[Event]:
+    def events_of(self, kind: str, name: str, *, uid: str = "") -> list[LiveEvent]:
         """Without those about an earlier object of the same name."""
         events = self.snapshot.events_in(self.namespace).get((kind, name), [])
         return [e for e in events if e.time >= self._created and (not uid or e.uid in ("", uid))]
@@ -187,10 +132,10 @@ class ResourceSnapshot:
         """Its Workloads or PodGroups."""
         return list(filter(self._is_parent_of, self.snapshot.of(kind, namespace=self.namespace)))
 
-    def since(self, event: Event) -> float:
+    def since(self, event: LiveEvent) -> float:
         return self.snapshot.now - event.time
 
-    def created_something_after(self, event: Event) -> bool:
+    def created_something_after(self, event: LiveEvent) -> bool:
         return any(e.reason.startswith("Created") and e.time > event.time for e in self.own_events)
 
     def is_young(self, pod: LivePod, patience: float) -> bool:
@@ -215,7 +160,7 @@ class ResourceSnapshot:
             yield first, describe([pod for pod, _ in alike]), item
 
     def _may_have_made(self, pod: str) -> bool:
-        if self.is_stand_in:
+        if self.is_inferred:
             return pod.startswith(tuple(each.record.name[:-_SUFFIX] for each in self.all_pods))
         return is_child_name(self.top.root, pod)
 
@@ -232,6 +177,61 @@ class ResourceSnapshot:
         return not (self.is_cluster and owner and self.uid) or owner == self.uid
 
 
+@dataclass(frozen=True, eq=False)
+class LivePod:
+    field: Field
+    record: Pod
+    group: RayGroup | None
+    """None for a job's submitter, and for a group that was removed from the spec."""
+    events: Sequence[LiveEvent]
+
+    @cached_property
+    def statuses(self) -> list[Field]:
+        status = self.field["status"]
+        return [*status["initContainerStatuses"].items, *status["containerStatuses"].items]
+
+    @property
+    def ray_status(self) -> Field:
+        """Found by name, since the kubelet sorts statuses."""
+        name = self.field["spec", "containers", 0, "name"].value
+        return self.field["status", "containerStatuses"].named(name)
+
+    @property
+    def template(self) -> Field:
+        """The Pod spec that a user would edit."""
+        return self.group.pod if self.group else self.field["spec"]
+
+    @property
+    def batch_scheduler(self) -> str | None:
+        name = self.field["spec", "schedulerName"].text
+        return name if name.startswith(OF_THE_OPERATOR) else None
+
+    @property
+    def is_slice_host(self) -> bool:
+        has_mates = self.field["metadata", "labels", labels.RAY_HOST_INDEX].text
+        return bool(self.record.chips and (self.group.hosts > 1 if self.group else has_mates))
+
+    @cached_property
+    def is_unscheduled(self) -> bool:
+        return self.record.node is None and self.field["status", "phase"].text in ("", "Pending")
+
+    @cached_property
+    def is_being_set_up(self) -> bool:
+        """It has a node, and waits for its volumes and network: no container was tried yet."""
+        if self.record.node is None or self.field["status", "phase"].text not in ("", "Pending"):
+            return False
+        reasons = {each["state", "waiting", "reason"].text for each in self.statuses}
+        pulling = self.latest("Pulling", "Pulled")
+        return reasons <= {"ContainerCreating", "PodInitializing"} and not pulling
+
+    @property
+    def log_tail(self) -> str:
+        return self.field["metadata", "annotations", labels.LOG_TAIL].text
+
+    def latest(self, *reasons: str) -> LiveEvent | None:
+        return latest(self.events, *reasons)
+
+
 def clusters_from_pods(snapshot: Snapshot) -> list[ResourceSnapshot]:
     """For a file with Ray Pods and no RayCluster: a bare cluster for each that the Pods name."""
     if snapshot.has_record or snapshot.of("RayCluster"):
@@ -243,7 +243,7 @@ def clusters_from_pods(snapshot: Snapshot) -> list[ResourceSnapshot]:
         if any(pod["metadata", "labels", "ray.io/serve"] for pod in pods):
             metadata["ownerReferences"] = [{"kind": "RayService"}]
         top = Field.of({"kind": "RayCluster", "metadata": metadata})
-        found.append(ResourceSnapshot(snapshot, top, is_stand_in=True))
+        found.append(ResourceSnapshot(snapshot, top, is_inferred=True))
     return found
 
 

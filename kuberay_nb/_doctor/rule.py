@@ -1,18 +1,25 @@
-"""A rule is a pure function with a stable code, a severity and a fix. Its docstring sums it up."""
+"""What a rule is: a pure function with a stable code, a severity, a fix and a one-line summary."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import wraps
 from types import ModuleType
 from typing import Any, Generic, TypeVar
 
 from kuberay_nb._core.findings import Finding, Severity
 from kuberay_nb._core.redaction import masked_text
 from kuberay_nb._doctor.field import Problem
-from kuberay_nb._doctor.resource import Group, Resource
+from kuberay_nb._doctor.resource import RayGroup, Resource
 
 Subject = TypeVar("Subject")
+Find = Callable[[Subject], Iterable[Problem]]
+
+# Recorded where a rule is defined, so that importing it elsewhere neither repeats nor moves it.
+_BY_MODULE: dict[str, dict[str, Rule[Any]]] = defaultdict(dict)
 
 
 @dataclass(frozen=True)
@@ -21,9 +28,10 @@ class Rule(Generic[Subject]):
     severity: Severity
     fix: str
     summary: str
-    find: Callable[[Subject], Iterable[Problem]]
+    find: Find[Subject]
 
     def finding(self, problem: Problem) -> Finding:
+        """Give a problem this rule's code and defaults, and mask any secret in its text."""
         return Finding(
             code=self.code,
             severity=problem.severity or self.severity,
@@ -37,28 +45,38 @@ class Rule(Generic[Subject]):
         )
 
 
-def rule(
-    code: str, severity: Severity, fix: str
-) -> Callable[[Callable[[Subject], Iterable[Problem]]], Rule[Subject]]:
-    return lambda find: Rule(code, severity, fix, find.__doc__ or "", find)
+def rule(code: str, severity: Severity, fix: str) -> Callable[[Find[Subject]], Rule[Subject]]:
+    """Make a rule of a function that yields problems. Its docstring is the rule's summary."""
 
-
-def group_rule(
-    code: str, severity: Severity, fix: str
-) -> Callable[[Callable[[Group], Iterable[Problem]]], Rule[Resource]]:
-    """A rule that looks at the head and at each worker group in turn."""
-
-    def define(find: Callable[[Group], Iterable[Problem]]) -> Rule[Resource]:
-        def in_each(resource: Resource) -> Iterator[Problem]:
-            for group in resource.groups:
-                yield from find(group)
-
-        return Rule(code, severity, fix, find.__doc__ or "", in_each)
+    def define(find: Find[Subject]) -> Rule[Subject]:
+        defined = Rule(code, severity, fix, find.__doc__ or "", find)
+        _BY_MODULE[find.__module__][find.__name__] = defined
+        return defined
 
     return define
 
 
-def rules_in(modules: Sequence[ModuleType]) -> tuple[Rule[Any], ...]:
-    """In the order that they are written, which puts causes before their symptoms."""
-    found = (value for module in modules for value in vars(module).values())
-    return tuple(value for value in found if isinstance(value, Rule))
+def group_rule(
+    code: str, severity: Severity, fix: str
+) -> Callable[[Find[RayGroup]], Rule[Resource]]:
+    """Make a design rule that checks the head and each worker group in turn."""
+
+    def define(find: Find[RayGroup]) -> Rule[Resource]:
+        @wraps(find)
+        def in_every_group(resource: Resource) -> Iterator[Problem]:
+            for group in resource.groups:
+                yield from find(group)
+
+        return rule(code, severity, fix)(in_every_group)
+
+    return define
+
+
+def rules_in(*modules: ModuleType) -> tuple[Rule[Any], ...]:
+    """List the rules that these modules define, in the order in which they are written."""
+    return tuple(rule for module in modules for rule in _BY_MODULE[module.__name__].values())
+
+
+def fix_for(message: str, fixes: Mapping[str, str], flags: int = 0) -> str | None:
+    """Return the first fix whose key, a regular expression, is found in the message."""
+    return next((fix for pattern, fix in fixes.items() if re.search(pattern, message, flags)), None)

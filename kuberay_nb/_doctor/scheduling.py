@@ -9,23 +9,6 @@ from kuberay_nb._core.quantities import format_bytes
 from kuberay_nb._doctor.field import Field
 
 
-def node_of(node: Field) -> Node:
-    """Lenient, since a snapshot may be any file. Live lists have a strict and faster decoder."""
-    taints = [
-        Taint(each["key"].text, each["value"].text, each["effect"].text)
-        for each in node["spec", "taints"].items
-    ]
-    ready = node["status", "conditions"].named("Ready", key="type")
-    return Node(
-        name=node["metadata", "name"].text,
-        labels=_texts(node["metadata", "labels"]),
-        taints=hard_taints(taints, cordoned=node["spec", "unschedulable"].is_true),
-        allocatable=amounts(node["status", "allocatable"]),
-        in_cloud=bool(node["spec", "providerID"].text),
-        is_down=ready["status"].text in ("False", "Unknown"),
-    )
-
-
 class Demand:
     """Of one Pod's spec, or a template's."""
 
@@ -64,6 +47,23 @@ class Demand:
         )
 
 
+def node_of(node: Field) -> Node:
+    """Lenient, since a snapshot may be any file. Live lists have a strict and faster decoder."""
+    taints = [
+        Taint(each["key"].text, each["value"].text, each["effect"].text)
+        for each in node["spec", "taints"].items
+    ]
+    ready = node["status", "conditions"].named("Ready", key="type")
+    return Node(
+        name=node["metadata", "name"].text,
+        labels=_texts(node["metadata", "labels"]),
+        taints=hard_taints(taints, cordoned=node["spec", "unschedulable"].is_true),
+        allocatable=amounts(node["status", "allocatable"]),
+        in_cloud=bool(node["spec", "providerID"].text),
+        is_down=ready["status"].text in ("False", "Unknown"),
+    )
+
+
 def requests_of(pod: Field) -> dict[str, Fraction]:
     inits = pod["initContainers"].items
     return pod_requests(
@@ -77,6 +77,10 @@ def format_amount(resource: str, amount: Fraction) -> str:
     if resource in ("memory", "ephemeral-storage") or resource.startswith("hugepages"):
         return format_bytes(float(amount))
     return f"{float(amount):g}"
+
+
+def amounts(mapping: Field) -> dict[str, Fraction]:
+    return {key: q for key, value in mapping.entries.items() if (q := value.quantity) is not None}
 
 
 def _container_requests(container: Field) -> Amounts:
@@ -108,7 +112,3 @@ def _holds(requirement: Field, found: str | None) -> bool:
 
 def _texts(mapping: Field) -> dict[str, str]:
     return {key: value.text for key, value in mapping.entries.items()}
-
-
-def amounts(mapping: Field) -> dict[str, Fraction]:
-    return {key: q for key, value in mapping.entries.items() if (q := value.quantity) is not None}

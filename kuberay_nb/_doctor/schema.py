@@ -104,22 +104,6 @@ _TYPES = {
     "Service": "apiVersion kind metadata:Meta spec:any status:any",
 }
 
-
-@cache
-def core_type(name: str) -> Schema:
-    if name.startswith("["):
-        return {"type": "array", "items": core_type(name[1:-1])}
-    if "|" in name:
-        return {**schema.TEXT, "enum": name.split("|")}
-    if name in _SCALARS:
-        return _SCALARS[name]
-    entries = [entry.partition(":") for entry in _TYPES[name].split()]
-    return schema.fields(
-        *(field[:-1] for field, _, _ in entries if field.endswith("!")),
-        **{field.rstrip("!"): core_type(kind or "text") for field, _, kind in entries},
-    )
-
-
 TYPES: dict[str | None, tuple[tuple[type, ...], str]] = {
     "string": ((str,), "text"),
     "integer": ((int,), "a whole number"),
@@ -146,7 +130,7 @@ _COUNTS = ("replicas", "minReplicas", "maxReplicas", "numOfHosts")
 
 
 @dataclass(frozen=True)
-class Place:
+class SchemaField:
     """A field, written or not, and what the schema expects there."""
 
     field: Field
@@ -164,26 +148,41 @@ class Place:
             return isinstance(self.field.path[-1], int)
         return type(self.field.value) not in TYPES[self.expected.get("type")][0]
 
-    def child(self, name: str) -> Place:
+    def child(self, name: str) -> SchemaField:
         inner = self.known.get(name, self.expected.get("additionalProperties", {}))
-        return Place(self.field[name], inner)
+        return SchemaField(self.field[name], inner)
 
-    def walk(self) -> Iterator[Place]:
+    def walk(self) -> Iterator[SchemaField]:
         yield self
         for item in self.field.items if "items" in self.expected else ():
-            yield from Place(item, self.expected["items"]).walk()
+            yield from SchemaField(item, self.expected["items"]).walk()
         for name in self.field.entries:
             if (child := self.child(name)).expected:
                 yield from child.walk()
 
     def taking(self, stray: Field) -> list[Edit]:
         """The edits that move a field here, if the place is free and the value suits it."""
-        moved = Place(stray, self.expected).walk()
+        moved = SchemaField(stray, self.expected).walk()
         return [] if any(each.is_mistyped for each in moved) else stray.moved_to(self.field)
 
 
-def places_in(resource: Resource) -> Iterator[Place]:
-    return Place(resource.top, schema_of(resource.kind)).walk()
+@cache
+def core_type(name: str) -> Schema:
+    if name.startswith("["):
+        return {"type": "array", "items": core_type(name[1:-1])}
+    if "|" in name:
+        return {**schema.TEXT, "enum": name.split("|")}
+    if name in _SCALARS:
+        return _SCALARS[name]
+    entries = [entry.partition(":") for entry in _TYPES[name].split()]
+    return schema.fields(
+        *(field[:-1] for field, _, _ in entries if field.endswith("!")),
+        **{field.rstrip("!"): core_type(kind or "text") for field, _, kind in entries},
+    )
+
+
+def schema_fields(resource: Resource) -> Iterator[SchemaField]:
+    return SchemaField(resource.top, schema_of(resource.kind)).walk()
 
 
 @cache
@@ -200,9 +199,9 @@ def schema_of(kind: str) -> Schema:
     )
 
 
-def strangers(resource: Resource) -> Iterator[tuple[Field, Place]]:
+def unknown_fields(resource: Resource) -> Iterator[tuple[Field, SchemaField]]:
     """Each field that its parent does not have, with that parent."""
-    for place in places_in(resource):
+    for place in schema_fields(resource):
         for name, child in place.field.entries.items():
             # The API server ignores a null, such as the creationTimestamp that Go programs write.
             unknown = place.known and name not in place.known
@@ -210,7 +209,7 @@ def strangers(resource: Resource) -> Iterator[tuple[Field, Place]]:
                 yield child, place
 
 
-def near_miss(stray: Field, parent: Place) -> Place | None:
+def similar_field(stray: Field, parent: SchemaField) -> SchemaField | None:
     def letters(name: str) -> str:
         return "".join(filter(str.isalnum, name.lower()))
 
@@ -222,12 +221,12 @@ def near_miss(stray: Field, parent: Place) -> Place | None:
     return parent.child(names[0]) if names else None
 
 
-def homes_of(resource: Resource, stray: Field, parent: Place) -> list[Place]:
+def right_locations(resource: Resource, stray: Field, parent: SchemaField) -> list[SchemaField]:
     """The nearest places that take a field of this name and shape, the likeliest first."""
     if home := _map_for(stray, parent):
         return [home.child(stray.key)]
 
-    def shared_steps(place: Place) -> int:
+    def shared_steps(place: SchemaField) -> int:
         pairs = zip(place.field.path, stray.path, strict=False)
         return next((i for i, (a, b) in enumerate(pairs) if a != b), len(place.field.path))
 
@@ -235,7 +234,7 @@ def homes_of(resource: Resource, stray: Field, parent: Place) -> list[Place]:
     others = [group.spec for group in resource.groups if own and group.spec is not own]
     homes = [
         home
-        for place in places_in(resource)
+        for place in schema_fields(resource)
         if isinstance(place.field.value, Mapping)
         and not any(is_inside(place.field, other) for other in others)
         for home in _homes_in(place, stray)
@@ -257,7 +256,7 @@ def _is_of_whole_pod(field: Field) -> bool:
     return ("template", "spec", "resources") in (field.path[-3:], field.path[-4:-1])
 
 
-def _homes_in(place: Place, stray: Field, depth: int = 0) -> Iterator[Place]:
+def _homes_in(place: SchemaField, stray: Field, depth: int = 0) -> Iterator[SchemaField]:
     """In this mapping, or in a child or grandchild that is not written yet."""
     for child in map(place.child, place.known):
         is_nested = child.expected.get("type") in ("object", "array")
@@ -267,7 +266,7 @@ def _homes_in(place: Place, stray: Field, depth: int = 0) -> Iterator[Place]:
             yield from _homes_in(child, stray, depth + 1)
 
 
-def _is_swallowed(entry: Field, parent: Place) -> bool:
+def _is_swallowed(entry: Field, parent: SchemaField) -> bool:
     """Whether a field is indented so far that it became an entry of the map above it."""
     if "additionalProperties" not in parent.expected:
         return False
@@ -277,7 +276,7 @@ def _is_swallowed(entry: Field, parent: Place) -> bool:
     return is_nested
 
 
-def _map_for(stray: Field, parent: Place) -> Place | None:
+def _map_for(stray: Field, parent: SchemaField) -> SchemaField | None:
     """The map that an entry fell out of, by being indented too little."""
     if isinstance(stray.value, dict | list):
         return None

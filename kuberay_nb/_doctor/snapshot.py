@@ -24,72 +24,6 @@ Wire = TypeVar("Wire")
 
 _LONGEST_QUOTE = 500
 
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Event:
-    field: Field
-    time: float
-    """When it was last seen."""
-    count: int
-    reason: str
-    message: str
-    kind: str
-    name: str
-    uid: str
-    """With `kind` and `name`, of the object that it is about."""
-
-    @classmethod
-    def of(cls, field: Field) -> Event | None:
-        value = field.value
-        # `kubectl get events.events.k8s.io` names some fields differently.
-        if field["regarding"]:
-            value = {
-                **value,
-                "involvedObject": value["regarding"],
-                "message": value.get("note"),
-                "lastTimestamp": value.get("deprecatedLastTimestamp"),
-            }
-        if (wire := decoded(value, WireEvent)) is None:
-            return None
-        about, trimmed = wire.involved_object, trim_event(wire)
-        return cls(
-            field=field,
-            time=trimmed.time,
-            count=trimmed.count or 1,
-            reason=wire.reason,
-            message=sentence(wire.message),
-            kind=about.kind,
-            name=about.name,
-            uid=about.uid,
-        )
-
-
-def latest(events: Sequence[Event], *reasons: str) -> Event | None:
-    return next((each for each in reversed(events) if each.reason in reasons), None)
-
-
-def sentence(text: str, *, keep_end: bool = False) -> str:
-    """On one line, and short enough to quote. Of a log or a traceback, the end says the most."""
-    line = " ".join(text.split()).rstrip(". ")
-    if len(line) <= _LONGEST_QUOTE:
-        return f"{line}." if line else ""
-    return f"…{line[-_LONGEST_QUOTE:]}." if keep_end else f"{line[:_LONGEST_QUOTE]}…"
-
-
-def decoded(value: object, kind: type[Wire]) -> Wire | None:
-    """None if it is too damaged to read."""
-    try:
-        return msgspec.convert(_without_nulls(value), kind)
-    except msgspec.ValidationError:
-        return None
-
-
-def _without_nulls(value: object) -> object:
-    if isinstance(value, dict):
-        return {key: _without_nulls(item) for key, item in value.items() if item is not None}
-    return list(map(_without_nulls, value)) if isinstance(value, list) else value
-
-
 FORMAT = 1
 # The record is an item of the List, so that the file is still what kubectl would print.
 _RECORD = "kuberay-nb-snapshot"
@@ -151,7 +85,7 @@ class Snapshot:
         """By their labels: a RayCluster's Ray Pods, or a RayJob's submitters."""
         return self._pods.get((namespace, kind, name), [])
 
-    def events_in(self, namespace: str) -> Mapping[tuple[str, str], list[Event]]:
+    def events_in(self, namespace: str) -> Mapping[tuple[str, str], list[LiveEvent]]:
         """By the kind and name of what they are about, oldest first."""
         return self._events.get(namespace, {})
 
@@ -179,11 +113,72 @@ class Snapshot:
         return found
 
     @cached_property
-    def _events(self) -> dict[str, dict[tuple[str, str], list[Event]]]:
-        found: dict[str, dict[tuple[str, str], list[Event]]] = defaultdict(dict)
-        for event in sorted(filter(None, map(Event.of, self.of("Event"))), key=attrgetter("time")):
+    def _events(self) -> dict[str, dict[tuple[str, str], list[LiveEvent]]]:
+        found: dict[str, dict[tuple[str, str], list[LiveEvent]]] = defaultdict(dict)
+        for event in sorted(
+            filter(None, map(LiveEvent.of, self.of("Event"))), key=attrgetter("time")
+        ):
             found[namespace_of(event.field)].setdefault((event.kind, event.name), []).append(event)
         return found
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class LiveEvent:
+    field: Field
+    time: float
+    """When it was last seen."""
+    count: int
+    reason: str
+    message: str
+    kind: str
+    name: str
+    uid: str
+    """With `kind` and `name`, of the object that it is about."""
+
+    @classmethod
+    def of(cls, field: Field) -> LiveEvent | None:
+        value = field.value
+        # `kubectl get events.events.k8s.io` names some fields differently.
+        if field["regarding"]:
+            value = {
+                **value,
+                "involvedObject": value["regarding"],
+                "message": value.get("note"),
+                "lastTimestamp": value.get("deprecatedLastTimestamp"),
+            }
+        if (wire := decoded(value, WireEvent)) is None:
+            return None
+        about, trimmed = wire.involved_object, trim_event(wire)
+        return cls(
+            field=field,
+            time=trimmed.time,
+            count=trimmed.count or 1,
+            reason=wire.reason,
+            message=sentence(wire.message),
+            kind=about.kind,
+            name=about.name,
+            uid=about.uid,
+        )
+
+
+def latest(events: Sequence[LiveEvent], *reasons: str) -> LiveEvent | None:
+    return next((each for each in reversed(events) if each.reason in reasons), None)
+
+
+def sentence(text: str, *, keep_end: bool = False) -> str:
+    """On one line, and short enough to quote. Of a log or a traceback, the end says the most."""
+    line = " ".join(text.split()).rstrip(". ")
+    if len(line) <= _LONGEST_QUOTE:
+        return f"{line}." if line else ""
+    return f"…{line[-_LONGEST_QUOTE:]}." if keep_end else f"{line[:_LONGEST_QUOTE]}…"
+
+
+def decoded(value: object, kind: type[Wire]) -> Wire | None:
+    """None if it is too damaged to read."""
+    try:
+        return msgspec.convert(_without_nulls(value), kind)
+    except msgspec.ValidationError:
+        return None
 
 
 def record(
@@ -219,6 +214,12 @@ def seconds(text: str) -> float | None:
         return msgspec.convert(text, datetime).timestamp()
     except (msgspec.ValidationError, OverflowError, ValueError):
         return None
+
+
+def _without_nulls(value: object) -> object:
+    if isinstance(value, dict):
+        return {key: _without_nulls(item) for key, item in value.items() if item is not None}
+    return list(map(_without_nulls, value)) if isinstance(value, list) else value
 
 
 def _times(value: object) -> Iterator[float]:

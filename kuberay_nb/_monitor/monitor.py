@@ -15,7 +15,8 @@ from kuberay_nb._core.errors import Error, Forbidden, NotFound, Unreachable
 from kuberay_nb._core.manifest import dig
 from kuberay_nb._core.records import State
 from kuberay_nb._core.wire import WireEvent, WirePod
-from kuberay_nb._doctor.diagnose import LIVE_RULES, diagnose
+from kuberay_nb._doctor.all_rules import LIVE_RULES
+from kuberay_nb._doctor.diagnose import diagnose
 from kuberay_nb._doctor.snapshot import Snapshot, name_of
 from kuberay_nb._kube import paths
 from kuberay_nb._kube.client import CONNECT_SECONDS, READ_SECONDS, Client, Object

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from kuberay_nb._core.quantities import format_bytes
 from kuberay_nb._core.records import Pod, State
 from kuberay_nb._core.wording import duration
-from kuberay_nb._doctor.insights import seconds_until_full
+from kuberay_nb._doctor.insight_rules import seconds_until_full
 from kuberay_nb._sizing.spill import DISK_THRESHOLD
 from kuberay_nb._views.markup import (
     Content,

@@ -10,7 +10,7 @@ from statistics import fmean
 from kuberay_nb._core.errors import InvalidSpec
 from kuberay_nb._core.records import ChipReading, Group, Pod, State
 from kuberay_nb._core.wording import counted
-from kuberay_nb._doctor.insights import is_busy
+from kuberay_nb._doctor.insight_rules import is_busy
 from kuberay_nb._hardware.slices import Slice
 from kuberay_nb._views.markup import (
     Attribute,

@@ -9,7 +9,8 @@ from kuberay_nb._core.findings import Finding
 from kuberay_nb._core.quantities import format_bytes
 from kuberay_nb._core.records import Phase, Source, State, Topic
 from kuberay_nb._core.wording import counted, duration
-from kuberay_nb._doctor.insights import insights, is_busy
+from kuberay_nb._doctor.diagnose import insights
+from kuberay_nb._doctor.insight_rules import is_busy
 from kuberay_nb._views.charts import legend, series_svg, timeline
 from kuberay_nb._views.findings import findings_list
 from kuberay_nb._views.markup import (

@@ -10,7 +10,7 @@ from kuberay_nb._core import labels
 from kuberay_nb._core.findings import Finding
 from kuberay_nb._core.wording import counted
 from kuberay_nb._doctor.placement.nearest import Alternative
-from kuberay_nb._doctor.placement.place import Option, Placement
+from kuberay_nb._doctor.placement.place import Placement, PoolOption
 from kuberay_nb._views.findings import findings_list
 from kuberay_nb._views.markup import (
     Markup,
@@ -78,7 +78,7 @@ def _nearest(alternative: Alternative) -> Markup:
     return notice(tag("b", "Nearest design that fits"), changes, data_nearest=True)
 
 
-def _candidates(by_group: Sequence[Sequence[Option]]) -> Markup | None:
+def _candidates(by_group: Sequence[Sequence[PoolOption]]) -> Markup | None:
     rows = [
         tag(
             "tr",
@@ -95,7 +95,7 @@ def _candidates(by_group: Sequence[Sequence[Option]]) -> Markup | None:
     return join(table(columns, rows), map(_more, by_group))
 
 
-def _ruled_out(options: Sequence[Option], candidates: Sequence[Option]) -> Markup | None:
+def _ruled_out(options: Sequence[PoolOption], candidates: Sequence[PoolOption]) -> Markup | None:
     if not options:
         return None
     rows = (
@@ -111,12 +111,12 @@ def _ruled_out(options: Sequence[Option], candidates: Sequence[Option]) -> Marku
     )
 
 
-def _more(options: Sequence[Option]) -> Markup | None:
+def _more(options: Sequence[PoolOption]) -> Markup | None:
     hidden = len(options) - _MOST_POOLS
     if hidden <= 0:
         return None
     return caption(f"{counted(hidden, 'more pool')} for {_group(options[0])}: see .placement.")
 
 
-def _group(option: Option) -> str:
+def _group(option: PoolOption) -> str:
     return "head" if option.group == labels.HEAD_GROUP else option.group

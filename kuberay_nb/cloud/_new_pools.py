@@ -16,7 +16,7 @@ from kuberay_nb._core import labels
 from kuberay_nb._core.capacity import Amounts, BoundPod, Capacity, Node, Taint, total
 from kuberay_nb._core.errors import InvalidSpec
 from kuberay_nb._core.quantities import GIB
-from kuberay_nb._doctor.placement.pool_capacity import survey
+from kuberay_nb._doctor.placement.pool_capacity import fit_by_pool
 from kuberay_nb._doctor.scheduling import format_amount
 from kuberay_nb._hardware.disks import DEFAULT_BOOT_DISK_BYTES, LARGEST_DISK_BYTES, boot_disk_bytes
 from kuberay_nb._hardware.machines import GPU
@@ -196,7 +196,7 @@ class PoolPlanner:
         want, group = need.want, need.group
         left = need.units
         tenants = []
-        for pool in survey(want, self._capacity):
+        for pool in fit_by_pool(want, self._capacity):
             if not (left and pool.room):
                 continue
             pods = group.hosts if want.is_slice else min(left, sum(pool.open_nodes.values()))

@@ -15,8 +15,8 @@ from kuberay_nb._core.capacity import Amounts, Capacity, total
 from kuberay_nb._core.errors import InvalidSpec, shown
 from kuberay_nb._core.manifest import MAX_REPLICAS
 from kuberay_nb._core.quantities import GIB, MIB
-from kuberay_nb._doctor.placement.pool_capacity import Want, want_of
-from kuberay_nb._doctor.resource import Group, Resource
+from kuberay_nb._doctor.placement.pool_capacity import GroupRequest, request_of
+from kuberay_nb._doctor.resource import RayGroup, Resource
 from kuberay_nb._hardware.machines import GPU, GPU_MACHINES, size_of
 from kuberay_nb._hardware.plugins import QUEUED
 from kuberay_nb._hardware.slices import Slice
@@ -37,10 +37,10 @@ _NOT_SOLD = {"spot": ("v3",), "flex-start": ("v3", "v4")}
 
 @dataclass(frozen=True, eq=False)
 class NodeRequirements:
-    want: Want
+    want: GroupRequest
 
     @property
-    def group(self) -> Group:
+    def group(self) -> RayGroup:
         return self.want.group
 
     def refusal(self, problem: str) -> InvalidSpec:
@@ -143,7 +143,7 @@ class NodeRequirements:
 
 def requirements_of(resource: Resource) -> Iterator[NodeRequirements]:
     """The choosiest first, so that they get the first pick of the nodes that exist."""
-    needs = [NodeRequirements(want_of(group, None)) for group in resource.groups_with_pods]
+    needs = [NodeRequirements(request_of(group, None)) for group in resource.groups_with_pods]
     yield from sorted(needs, key=lambda need: (not need.group.chips, not need.gpu))
 
 

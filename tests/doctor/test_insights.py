@@ -8,7 +8,9 @@ from msgspec.structs import replace as changed
 import kuberay_nb as kn
 from kuberay_nb._core.quantities import GIB, MIB
 from kuberay_nb._core.records import ChipReading, Pod, Sample, SpillReading, State
-from kuberay_nb._doctor.insights import INSIGHT_RULES, insights, seconds_until_full
+from kuberay_nb._doctor.all_rules import INSIGHT_RULES
+from kuberay_nb._doctor.diagnose import insights
+from kuberay_nb._doctor.insight_rules import seconds_until_full
 from kuberay_nb._spec.layout import groups_of
 
 SPEC = kn.ClusterSpec("demo", workers=[kn.WorkerGroup("tpu", accelerator=kn.Slice("v6e", "4x4"))])

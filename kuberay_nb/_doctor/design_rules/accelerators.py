@@ -14,7 +14,7 @@ from kuberay_nb._core.errors import InvalidSpec
 from kuberay_nb._core.findings import Edit
 from kuberay_nb._core.quantities import format_bytes
 from kuberay_nb._doctor.field import Field, Problem, json_mapping, shell_word
-from kuberay_nb._doctor.resource import Group, limit_of
+from kuberay_nb._doctor.resource import RayGroup, limit_of
 from kuberay_nb._doctor.rule import group_rule
 from kuberay_nb._hardware.slices import Slice, find_generation
 from kuberay_nb._hardware.tpus import MACHINES, allocatable_cpu, allocatable_memory
@@ -35,9 +35,12 @@ _MISNAMED_DEVICES = {
 }
 _SHARED_OR_PASSED_THROUGH = ("nvidia.com/vgpu", "nvidia.com/pgpu")
 
+_COORDINATOR = "MEGASCALE_COORDINATOR_ADDRESS"
+_APP_LABEL = "app.kubernetes.io/name"
+
 
 @group_rule("misspelt-selector", "error", "Correct the label's name.")
-def misspelt_selector(group: Group) -> Iterator[Problem]:
+def misspelt_selector(group: RayGroup) -> Iterator[Problem]:
     """A node selector or resource is nearly one of GKE's."""
     wanted = (labels.TPU_ACCELERATOR, labels.TPU_TOPOLOGY, labels.GPU_ACCELERATOR, labels.NODE_POOL)
     devices = (labels.TPU_RESOURCE, labels.GPU_RESOURCE)
@@ -56,7 +59,7 @@ def misspelt_selector(group: Group) -> Iterator[Problem]:
 
 
 @group_rule("unknown-accelerator", "error", "Use a value that GKE gives its nodes.")
-def unknown_accelerator(group: Group) -> Iterator[Problem]:
+def unknown_accelerator(group: RayGroup) -> Iterator[Problem]:
     """No node carries this TPU or GPU label. One that may be new is a warning."""
     for what, key, known, guess in (
         ("TPU", labels.TPU_ACCELERATOR, TPU_LABELS, _meant_tpu),
@@ -75,7 +78,7 @@ def unknown_accelerator(group: Group) -> Iterator[Problem]:
 
 
 @group_rule("accelerator-mismatch", "warning", "Set the container's limit; Ray is told from that.")
-def accelerator_mismatch(group: Group) -> Iterator[Problem]:
+def accelerator_mismatch(group: RayGroup) -> Iterator[Problem]:
     """Ray is told of other TPUs or GPUs than the Pod is given."""
     limit, count = (
         group.container["resources", "limits", labels.GPU_RESOURCE],
@@ -112,14 +115,162 @@ def accelerator_mismatch(group: Group) -> Iterator[Problem]:
         yield param.problem(message, "Remove TPU from resources: Ray is told from the limit.")
 
 
-def _most_devices(group: Group) -> int:
+@group_rule("tpu-selector-missing", "error", "Add both TPU node selectors, as kn.Slice does.")
+def tpu_selector_missing(group: RayGroup) -> Iterator[Problem]:
+    """A group asks for TPUs without selecting both an accelerator and a topology."""
+    if group.chips and not group.selector[labels.COMPUTE_CLASS]:
+        keys = (labels.TPU_ACCELERATOR, labels.TPU_TOPOLOGY)
+        if missing := [key for key in keys if not group.selector[key]]:
+            by_affinity = all(key in str(group.pod["affinity"].value) for key in missing)
+            yield group.selector.problem(
+                f"There are TPUs in {group}, but no node selector {' or '.join(missing)}. GKE and "
+                "the TPU webhook refuse such Pods.",
+                f"Add {' and '.join(missing)} to nodeSelector.",
+                severity="warning" if by_affinity else None,
+            )
+
+
+@group_rule("tpu-topology", "error", "Choose a shape that this generation has.")
+def tpu_topology(group: RayGroup) -> Iterator[Problem]:
+    """The generation has no slice of this shape, or GKE does not document it."""
+    label, topology = group.selector[labels.TPU_ACCELERATOR], group.selector[labels.TPU_TOPOLOGY]
+    if label.text in TPU_LABELS and topology.text:
+        try:
+            tpu = Slice._from_labels(label.text, topology.text)
+        except InvalidSpec as error:
+            yield topology.problem(str(error))
+        else:
+            if not tpu.confirmed:
+                message = f"{tpu} obeys the rule for shapes, but is beyond what GKE documents."
+                yield topology.problem(message, severity="warning")
+
+
+@group_rule("tpu-chips", "error", "Ask for all the chips of a host.")
+def tpu_chips(group: RayGroup) -> Iterator[Problem]:
+    """A Pod on a TPU node must take every chip of its host."""
+    forms = _forms(group)
+    if not forms or any(form.chips_per_host == group.chips for form in forms):
+        return
+    best = next((form for form in forms if form.hosts == group.hosts), forms[0])
+    resources = group.container["resources"]
+    limit, request = (resources[side, labels.TPU_RESOURCE] for side in ("limits", "requests"))
+    is_split = any(limit_of(each, labels.TPU_RESOURCE) for each in group.containers[1:])
+    yield limit.problem(
+        f"Each Pod of {group} asks for {group.chips} of {labels.TPU_RESOURCE}, but it must take "
+        f"all {best.chips_per_host} chips of its host.",
+        f"Set the request and the limit to {best.chips_per_host}.",
+        # A Pod that tolerates the taint may be meant to sit beside the one that has the chips.
+        severity="warning" if not group.chips and group.pod["tolerations"].items else None,
+        edits=[each.set_to(str(best.chips_per_host)) for each in (limit, request) if not is_split],
+    )
+
+
+@group_rule("head-on-tpu", "error", "Move the TPUs to a worker group, and the head to a CPU pool.")
+def head_on_tpu(group: RayGroup) -> Iterator[Problem]:
+    """The head asks for TPUs, which it cannot share out as a slice."""
+    if not (group.is_head and group.chips):
+        return
+    if (hosts := _hosts_needed(group) or 1) > 1:
+        yield group.selector.problem(f"The head is one Pod, but its slice has {hosts} hosts.")
+    else:
+        message = "The head holds a TPU host, so the chips bill for as long as the cluster exists."
+        yield group.limit(labels.TPU_RESOURCE).problem(message, severity="warning")
+
+
+@group_rule("tpu-host-count", "error", "Set numOfHosts to a slice's hosts; replicas counts slices.")
+def tpu_host_count(group: RayGroup) -> Iterator[Problem]:
+    """`numOfHosts` is not the number of hosts in the slice."""
+    hosts, count = _hosts_needed(group), group.spec["numOfHosts"]
+    if hosts and hosts != group.hosts and not group.is_head:
+        yield count.problem(
+            f"A {group.selector[labels.TPU_TOPOLOGY].text} slice with {group.chips} chips to a Pod "
+            f"needs numOfHosts {hosts}, but {group} has {group.hosts}. The TPU webhook refuses "
+            "that; without the webhook, JAX never starts.",
+            f"Set numOfHosts: {hosts}; replicas counts whole slices.",
+            edits=[count.set_to(hosts), *_counted_in_slices(group, hosts)],
+        )
+
+
+@group_rule("tpu-webhook-conflict", "warning", "Remove it from the template.")
+def tpu_webhook_conflict(group: RayGroup) -> Iterator[Problem]:
+    """A multi-host group hides its Pods from the TPU webhook, or sets what the webhook replaces."""
+    if not group.is_multi_host_slice:
+        return
+    for holder in (group.spec["labels"], group.spec["template", "metadata", "labels"]):
+        if (label := holder[_APP_LABEL]) and label.text != "kuberay":
+            yield label.problem(
+                f"The TPU webhook sees only Pods whose {_APP_LABEL} is kuberay, so the hosts of "
+                f"{group} get no TPU_WORKER_ID or TPU_WORKER_HOSTNAMES.",
+                edits=[label.set_to(None)],
+            )
+    if (number := group.env("TPU_WORKER_ID"))["value"].text.isdecimal():
+        yield number.problem(f"Every host of {group} gets the same TPU_WORKER_ID, so JAX hangs.")
+    if (affinity := group.pod["affinity"]).entries:
+        message = f"The TPU webhook replaces the affinity of {group} with its own."
+        yield affinity.problem(message, "Use nodeSelector instead.")
+
+
+@group_rule("exceeds-host", "error", "Ask for less, or leave CPU and memory to their defaults.")
+def exceeds_host(group: RayGroup) -> Iterator[Problem]:
+    """A Pod asks for more CPU or memory than its TPU host can give."""
+    if (tpu := _slice(group)) is None:
+        return
+    machine = MACHINES[tpu.machine_type]
+    cpus, memory = allocatable_cpu(machine.vcpus), allocatable_memory(machine.memory_bytes)
+    for name, room, words in (
+        ("cpu", cpus, f"{float(cpus):.1f}"),
+        ("memory", memory, format_bytes(memory)),
+    ):
+        asked = [_request(each, name) for each in group.pod["containers"].items]
+        if sum(each.quantity or 0 for each in asked) > room:
+            yield asked[0].problem(
+                f"A {machine.name} node can allocate about {words} of {name}, less than a Pod of "
+                f"{group} requests, so it stays Pending."
+            )
+
+
+@group_rule("multislice", "error", f"Set {SLICE_COUNT_ENV} to the number of slices in the job.")
+def multislice(group: RayGroup) -> Iterator[Problem]:
+    """The multislice count does not match the slices, or their hosts have no names."""
+    count = group.env(SLICE_COUNT_ENV)["value"]
+    if not (group.chips and count.text.isdecimal() and count.quantity and count.quantity > 1):
+        return
+    if group.env(_COORDINATOR):
+        return
+    joined = [each for each in group.resource.workers if each.env(SLICE_COUNT_ENV)]
+    slices = sum(each.most_replicas for each in joined)
+    if group.hosts == 1:
+        yield count.problem(
+            "Single-host Pods get no host names, so slices cannot find their coordinator.",
+            f"Use a multi-host slice, or set {_COORDINATOR} yourself.",
+            severity="warning",
+        )
+    elif 0 < slices < count.quantity:
+        yield count.problem(f"JAX waits for {count.text} slices, but there are at most {slices}.")
+
+
+@group_rule(
+    "capacity-conflict", "error", "Choose one of on-demand, Spot, flex-start and a reservation."
+)
+def capacity_conflict(group: RayGroup) -> Iterator[Problem]:
+    """The selectors ask for a kind of capacity that does not exist."""
+    spot, tpu = group.selector[labels.SPOT], _slice(group)
+    if spot.text == "true" and group.selector[labels.FLEX_START].text == "true":
+        yield spot.problem("No node is both Spot and flex-start.")
+    elif spot.text == "true" and group.selector[labels.RESERVATION_NAME]:
+        yield spot.problem("Spot VMs cannot use a reservation.")
+    elif spot.text == "true" and tpu and tpu.generation == "v3":
+        yield spot.problem("GKE has no Spot VMs for v3.", "Remove the selector.")
+
+
+def _most_devices(group: RayGroup) -> int:
     """For each chip: tpu7x may count two, and so may a generation that is not known."""
     label = group.selector[labels.TPU_ACCELERATOR].text
     is_single = label in TPU_LABELS and not label.startswith("tpu7")
     return 1 if is_single and not group.env("RAY_TPU_RESOURCE_PER_CHIP") else 2
 
 
-def _autoscaler_sees_gpus(group: Group) -> bool:
+def _autoscaler_sees_gpus(group: RayGroup) -> bool:
     """It also learns of them from a Pod that is running."""
     is_named = any(key.endswith("gpu") for key in group.container["resources", "limits"].entries)
     is_always_up = group.is_head or bool(group.spec["minReplicas"].integer)
@@ -164,159 +315,7 @@ def _meant_gpu(text: str) -> str | None:
     return next(iter(exact + sized), None)
 
 
-_COORDINATOR = "MEGASCALE_COORDINATOR_ADDRESS"
-_APP_LABEL = "app.kubernetes.io/name"
-
-
-@group_rule("tpu-selector-missing", "error", "Add both TPU node selectors, as kn.Slice does.")
-def tpu_selector_missing(group: Group) -> Iterator[Problem]:
-    """A group asks for TPUs without selecting both an accelerator and a topology."""
-    if group.chips and not group.selector[labels.COMPUTE_CLASS]:
-        keys = (labels.TPU_ACCELERATOR, labels.TPU_TOPOLOGY)
-        if missing := [key for key in keys if not group.selector[key]]:
-            by_affinity = all(key in str(group.pod["affinity"].value) for key in missing)
-            yield group.selector.problem(
-                f"There are TPUs in {group}, but no node selector {' or '.join(missing)}. GKE and "
-                "the TPU webhook refuse such Pods.",
-                f"Add {' and '.join(missing)} to nodeSelector.",
-                severity="warning" if by_affinity else None,
-            )
-
-
-@group_rule("tpu-topology", "error", "Choose a shape that this generation has.")
-def tpu_topology(group: Group) -> Iterator[Problem]:
-    """The generation has no slice of this shape, or GKE does not document it."""
-    label, topology = group.selector[labels.TPU_ACCELERATOR], group.selector[labels.TPU_TOPOLOGY]
-    if label.text in TPU_LABELS and topology.text:
-        try:
-            tpu = Slice._from_labels(label.text, topology.text)
-        except InvalidSpec as error:
-            yield topology.problem(str(error))
-        else:
-            if not tpu.confirmed:
-                message = f"{tpu} obeys the rule for shapes, but is beyond what GKE documents."
-                yield topology.problem(message, severity="warning")
-
-
-@group_rule("tpu-chips", "error", "Ask for all the chips of a host.")
-def tpu_chips(group: Group) -> Iterator[Problem]:
-    """A Pod on a TPU node must take every chip of its host."""
-    forms = _forms(group)
-    if not forms or any(form.chips_per_host == group.chips for form in forms):
-        return
-    best = next((form for form in forms if form.hosts == group.hosts), forms[0])
-    resources = group.container["resources"]
-    limit, request = (resources[side, labels.TPU_RESOURCE] for side in ("limits", "requests"))
-    is_split = any(limit_of(each, labels.TPU_RESOURCE) for each in group.containers[1:])
-    yield limit.problem(
-        f"Each Pod of {group} asks for {group.chips} of {labels.TPU_RESOURCE}, but it must take "
-        f"all {best.chips_per_host} chips of its host.",
-        f"Set the request and the limit to {best.chips_per_host}.",
-        # A Pod that tolerates the taint may be meant to sit beside the one that has the chips.
-        severity="warning" if not group.chips and group.pod["tolerations"].items else None,
-        edits=[each.set_to(str(best.chips_per_host)) for each in (limit, request) if not is_split],
-    )
-
-
-@group_rule("head-on-tpu", "error", "Move the TPUs to a worker group, and the head to a CPU pool.")
-def head_on_tpu(group: Group) -> Iterator[Problem]:
-    """The head asks for TPUs, which it cannot share out as a slice."""
-    if not (group.is_head and group.chips):
-        return
-    if (hosts := _hosts_needed(group) or 1) > 1:
-        yield group.selector.problem(f"The head is one Pod, but its slice has {hosts} hosts.")
-    else:
-        message = "The head holds a TPU host, so the chips bill for as long as the cluster exists."
-        yield group.limit(labels.TPU_RESOURCE).problem(message, severity="warning")
-
-
-@group_rule("tpu-host-count", "error", "Set numOfHosts to a slice's hosts; replicas counts slices.")
-def tpu_host_count(group: Group) -> Iterator[Problem]:
-    """`numOfHosts` is not the number of hosts in the slice."""
-    hosts, count = _hosts_needed(group), group.spec["numOfHosts"]
-    if hosts and hosts != group.hosts and not group.is_head:
-        yield count.problem(
-            f"A {group.selector[labels.TPU_TOPOLOGY].text} slice with {group.chips} chips to a Pod "
-            f"needs numOfHosts {hosts}, but {group} has {group.hosts}. The TPU webhook refuses "
-            "that; without the webhook, JAX never starts.",
-            f"Set numOfHosts: {hosts}; replicas counts whole slices.",
-            edits=[count.set_to(hosts), *_counted_in_slices(group, hosts)],
-        )
-
-
-@group_rule("tpu-webhook-conflict", "warning", "Remove it from the template.")
-def tpu_webhook_conflict(group: Group) -> Iterator[Problem]:
-    """A multi-host group hides its Pods from the TPU webhook, or sets what the webhook replaces."""
-    if not group.is_multi_host_slice:
-        return
-    for holder in (group.spec["labels"], group.spec["template", "metadata", "labels"]):
-        if (label := holder[_APP_LABEL]) and label.text != "kuberay":
-            yield label.problem(
-                f"The TPU webhook sees only Pods whose {_APP_LABEL} is kuberay, so the hosts of "
-                f"{group} get no TPU_WORKER_ID or TPU_WORKER_HOSTNAMES.",
-                edits=[label.set_to(None)],
-            )
-    if (number := group.env("TPU_WORKER_ID"))["value"].text.isdecimal():
-        yield number.problem(f"Every host of {group} gets the same TPU_WORKER_ID, so JAX hangs.")
-    if (affinity := group.pod["affinity"]).entries:
-        message = f"The TPU webhook replaces the affinity of {group} with its own."
-        yield affinity.problem(message, "Use nodeSelector instead.")
-
-
-@group_rule("exceeds-host", "error", "Ask for less, or leave CPU and memory to their defaults.")
-def exceeds_host(group: Group) -> Iterator[Problem]:
-    """A Pod asks for more CPU or memory than its TPU host can give."""
-    if (tpu := _slice(group)) is None:
-        return
-    machine = MACHINES[tpu.machine_type]
-    cpus, memory = allocatable_cpu(machine.vcpus), allocatable_memory(machine.memory_bytes)
-    for name, room, words in (
-        ("cpu", cpus, f"{float(cpus):.1f}"),
-        ("memory", memory, format_bytes(memory)),
-    ):
-        asked = [_request(each, name) for each in group.pod["containers"].items]
-        if sum(each.quantity or 0 for each in asked) > room:
-            yield asked[0].problem(
-                f"A {machine.name} node can allocate about {words} of {name}, less than a Pod of "
-                f"{group} requests, so it stays Pending."
-            )
-
-
-@group_rule("multislice", "error", f"Set {SLICE_COUNT_ENV} to the number of slices in the job.")
-def multislice(group: Group) -> Iterator[Problem]:
-    """The multislice count does not match the slices, or their hosts have no names."""
-    count = group.env(SLICE_COUNT_ENV)["value"]
-    if not (group.chips and count.text.isdecimal() and count.quantity and count.quantity > 1):
-        return
-    if group.env(_COORDINATOR):
-        return
-    joined = [each for each in group.resource.workers if each.env(SLICE_COUNT_ENV)]
-    slices = sum(each.most_replicas for each in joined)
-    if group.hosts == 1:
-        yield count.problem(
-            "Single-host Pods get no host names, so slices cannot find their coordinator.",
-            f"Use a multi-host slice, or set {_COORDINATOR} yourself.",
-            severity="warning",
-        )
-    elif 0 < slices < count.quantity:
-        yield count.problem(f"JAX waits for {count.text} slices, but there are at most {slices}.")
-
-
-@group_rule(
-    "capacity-conflict", "error", "Choose one of on-demand, Spot, flex-start and a reservation."
-)
-def capacity_conflict(group: Group) -> Iterator[Problem]:
-    """The selectors ask for a kind of capacity that does not exist."""
-    spot, tpu = group.selector[labels.SPOT], _slice(group)
-    if spot.text == "true" and group.selector[labels.FLEX_START].text == "true":
-        yield spot.problem("No node is both Spot and flex-start.")
-    elif spot.text == "true" and group.selector[labels.RESERVATION_NAME]:
-        yield spot.problem("Spot VMs cannot use a reservation.")
-    elif spot.text == "true" and tpu and tpu.generation == "v3":
-        yield spot.problem("GKE has no Spot VMs for v3.", "Remove the selector.")
-
-
-def _hosts_needed(group: Group) -> int | None:
+def _hosts_needed(group: RayGroup) -> int | None:
     """By the webhook's arithmetic; None if another mistake has to be fixed first."""
     topology = group.selector[labels.TPU_TOPOLOGY].text
     if not (group.chips >= 1 and re.fullmatch(r"[0-9]{1,4}(x[0-9]{1,4}){1,2}", topology)):
@@ -326,7 +325,7 @@ def _hosts_needed(group: Group) -> int | None:
     return max(math.prod(map(int, topology.split("x"))) // group.chips, 1)
 
 
-def _counted_in_slices(group: Group, hosts: int) -> list[Edit]:
+def _counted_in_slices(group: RayGroup, hosts: int) -> list[Edit]:
     """Where replicas were counting hosts, more hosts alone would multiply the bill."""
     if group.hosts > 1 or not group.replicas or group.replicas % hosts:
         return []
@@ -338,7 +337,7 @@ def _request(container: Field, name: str) -> Field:
     return container["resources", "requests", name] or container["resources", "limits", name]
 
 
-def _forms(group: Group) -> list[Slice]:
+def _forms(group: RayGroup) -> list[Slice]:
     """The slices that the selectors describe: 2x4 comes on two machine types."""
     label, topology = group.selector[labels.TPU_ACCELERATOR], group.selector[labels.TPU_TOPOLOGY]
     forms = []
@@ -350,5 +349,5 @@ def _forms(group: Group) -> list[Slice]:
     return forms
 
 
-def _slice(group: Group) -> Slice | None:
+def _slice(group: RayGroup) -> Slice | None:
     return next((form for form in _forms(group) if form.chips_per_host == group.chips), None)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from kuberay_nb._core.redaction import MASK
 from kuberay_nb._doctor.design_rules.network import LOOPBACK, SERVE_PORT
 from kuberay_nb._doctor.field import Field, Problem, json_mapping, shell_word, whole_number
-from kuberay_nb._doctor.resource import Group, Resource
+from kuberay_nb._doctor.resource import RayGroup, Resource
 from kuberay_nb._doctor.rule import rule
 from kuberay_nb._spec.runtime_env import meant_field, yaml_mapping
 
@@ -30,6 +30,20 @@ _RETIRED = {
     "target_num_ongoing_requests_per_replica": "Write target_ongoing_requests.",
 }
 _ARCHIVE = re.compile(r"\.(zip|whl|tgz|tar(\.\w+)?)([?#]|$)")
+
+_GRPC_PORT = 9000
+
+# Ray finds these on a node by itself.
+_DETECTED = re.compile(r".*:.*|TPU-.*|[A-Z_]+|neuron_cores|memory")
+
+
+class _Demand(NamedTuple):
+    field: Field
+    who: str
+    name: str
+    amount: Fraction
+    """Of one Pod."""
+    times: int = 1
 
 
 @rule("embedded-yaml", "error", "Fix the YAML inside this field.")
@@ -107,52 +121,6 @@ def setting_ignored(resource: Resource) -> Iterator[Problem]:
             yield field.problem(f"Ray has no setting {key}.", f"Write {meant}.")
 
 
-def _unread_keys(resource: Resource, deployment: Field) -> Iterator[Problem]:
-    config, who = resource.spec["serveConfigV2"], f"the deployment {deployment['name'].text}"
-    for key, home in _MISPLACED.items():
-        if deployment[key]:
-            yield config.problem(f"Ray ignores {key} directly under {who}.", f"Move it to {home}.")
-    for key, fix in _RETIRED.items() if resource.ray_is_at_least(_RETIRED_BY) else ():
-        if deployment[key] or deployment["autoscaling_config", key]:
-            yield config.problem(f"Ray {resource.ray_version} no longer reads {key} in {who}.", fix)
-
-
-def _refused_by_serve(config: Field, application: Field) -> Iterator[Problem]:
-    path, route = application["import_path"].text, application["route_prefix"].text
-    if _is_literal(path) and not re.fullmatch(r"[^:]+[:.][^:]+", path):
-        message = f"The import_path {path!r} does not name both a module and an application."
-        yield config.problem(message, "Write it as module:application.")
-    if _is_literal(route) and not re.fullmatch(r"/(.*[^/])?", route):
-        message = f"Serve refuses the route_prefix {route!r}."
-        yield config.problem(message, "Start it with a slash, and end it without one.")
-    for deployment in application["deployments"].items:
-        if deployment["num_replicas"].integer is not None and deployment["autoscaling_config"]:
-            yield config.problem(
-                f"The deployment {deployment['name'].text} has both a fixed num_replicas and an "
-                "autoscaling_config, which Serve refuses.",
-                "Remove num_replicas, or make it auto.",
-            )
-        least, most = (deployment["autoscaling_config", f"{n}_replicas"] for n in ("min", "max"))
-        if most.integer is not None and (least.integer or 0) > most.integer:
-            message = f"min_replicas of the deployment {deployment['name'].text} is too high."
-            yield config.problem(message, "Keep it at or below max_replicas.")
-
-
-def _is_literal(text: str) -> bool:
-    return bool(text) and "$" not in text and MASK not in text
-
-
-def applications_of(resource: Resource) -> list[Field]:
-    return parsed(resource.spec["serveConfigV2"])["applications"].items
-
-
-def parsed(field: Field) -> Field:
-    return Field.of(yaml_mapping(field.text) or {})
-
-
-_GRPC_PORT = 9000
-
-
 @rule(
     "workers-never-ready", "warning", "Use proxy_location: EveryNode, or your own readinessProbe."
 )
@@ -198,19 +166,6 @@ def serve_unreachable(resource: Resource) -> Iterator[Problem]:
             f"List port {wanted} with the name serve-grpc.",
             severity="note" if name else None,  # the head's own Service has it
         )
-
-
-# Ray finds these on a node by itself.
-_DETECTED = re.compile(r".*:.*|TPU-.*|[A-Z_]+|neuron_cores|memory")
-
-
-class _Demand(NamedTuple):
-    field: Field
-    who: str
-    name: str
-    amount: Fraction
-    """Of one Pod."""
-    times: int = 1
 
 
 @rule("no-group-has-gpus", "warning", "Give a group a limit of nvidia.com/gpu, or ask for none.")
@@ -264,6 +219,49 @@ def cluster_too_small(resource: Resource) -> Iterator[Problem]:
             )
 
 
+def applications_of(resource: Resource) -> list[Field]:
+    return parsed(resource.spec["serveConfigV2"])["applications"].items
+
+
+def parsed(field: Field) -> Field:
+    return Field.of(yaml_mapping(field.text) or {})
+
+
+def _unread_keys(resource: Resource, deployment: Field) -> Iterator[Problem]:
+    config, who = resource.spec["serveConfigV2"], f"the deployment {deployment['name'].text}"
+    for key, home in _MISPLACED.items():
+        if deployment[key]:
+            yield config.problem(f"Ray ignores {key} directly under {who}.", f"Move it to {home}.")
+    for key, fix in _RETIRED.items() if resource.ray_is_at_least(_RETIRED_BY) else ():
+        if deployment[key] or deployment["autoscaling_config", key]:
+            yield config.problem(f"Ray {resource.ray_version} no longer reads {key} in {who}.", fix)
+
+
+def _refused_by_serve(config: Field, application: Field) -> Iterator[Problem]:
+    path, route = application["import_path"].text, application["route_prefix"].text
+    if _is_literal(path) and not re.fullmatch(r"[^:]+[:.][^:]+", path):
+        message = f"The import_path {path!r} does not name both a module and an application."
+        yield config.problem(message, "Write it as module:application.")
+    if _is_literal(route) and not re.fullmatch(r"/(.*[^/])?", route):
+        message = f"Serve refuses the route_prefix {route!r}."
+        yield config.problem(message, "Start it with a slash, and end it without one.")
+    for deployment in application["deployments"].items:
+        if deployment["num_replicas"].integer is not None and deployment["autoscaling_config"]:
+            yield config.problem(
+                f"The deployment {deployment['name'].text} has both a fixed num_replicas and an "
+                "autoscaling_config, which Serve refuses.",
+                "Remove num_replicas, or make it auto.",
+            )
+        least, most = (deployment["autoscaling_config", f"{n}_replicas"] for n in ("min", "max"))
+        if most.integer is not None and (least.integer or 0) > most.integer:
+            message = f"min_replicas of the deployment {deployment['name'].text} is too high."
+            yield config.problem(message, "Keep it at or below max_replicas.")
+
+
+def _is_literal(text: str) -> bool:
+    return bool(text) and "$" not in text and MASK not in text
+
+
 def _demands(resource: Resource) -> Iterator[_Demand]:
     spec, groups = resource.spec, resource.groups_with_pods
     for name, key in (("CPU", "entrypointNumCpus"), ("GPU", "entrypointNumGpus")):
@@ -306,7 +304,7 @@ def _least_replicas(deployment: Field) -> int:
     return next((each.integer for each in stated if each.integer is not None), 1)
 
 
-def _offer(group: Group, name: str) -> Fraction | int | None:
+def _offer(group: RayGroup, name: str) -> Fraction | int | None:
     """What a Pod tells Ray that it has, or None if the manifest does not settle that."""
     if "ray start" in group.command or group.env("RAY_OVERRIDE_RESOURCES"):
         return None

@@ -9,7 +9,7 @@ from kuberay_nb._core import labels
 from kuberay_nb._core.arguments import DNS_LABEL, is_label
 from kuberay_nb._core.manifest import replica_bounds
 from kuberay_nb._doctor.field import Field, Problem, json_mapping, shell_word
-from kuberay_nb._doctor.resource import Group, Resource
+from kuberay_nb._doctor.resource import RayGroup, Resource
 from kuberay_nb._doctor.rule import group_rule, rule
 from kuberay_nb._spec import images
 from kuberay_nb._spec.spill_volume import RAY_TEMP_DIR
@@ -18,6 +18,25 @@ _LONGEST = {"RayCluster": 53, "RayJob": 47, "RayService": 47}
 # The TPU webhook cuts "<name>-headless" to 50 characters; a job's cluster has a suffix of 6.
 _LONGEST_MULTI_HOST = {"RayCluster": 41, "RayJob": 35, "RayService": 35}
 _LONGEST_LABEL = 63
+
+_V2_SWITCH = "RAY_enable_autoscaler_v2"
+_FIRST_WITH_PRIORITY = (2, 56)
+_READS_REQUESTS = (2, 41)
+
+_GATES = {
+    "networkPolicy": "RayClusterNetworkPolicy",
+    "tlsOptions": "RayClusterMTLS",
+    "historyServerOptions": "RayClusterHistoryServer",
+}
+_TLS_ENV = ("RAY_USE_TLS", "RAY_TLS_SERVER_CERT", "RAY_TLS_SERVER_KEY", "RAY_TLS_CA_CERT")
+_ROCKSDB_ENV = ("RAY_gcs_storage", "RAY_gcs_storage_path")
+_COLLECTOR = "ray-history-collector"
+_COLLECTOR_ENV = (
+    *("POD_IP", "FQ_RAY_IP", "RAY_CLUSTER_NAME", "RAY_CLUSTER_NAMESPACE"),
+    *("RAY_ROLE", "OWNER_KIND", "OWNER_NAME", "EVENTS_PORT"),
+)
+_REDIS_FIELDS = ("redisAddress", "redisUsername", "redisPassword", "externalStorageNamespace")
+_UNRESTRICTED = {"DenyAllEgress": "ingressRules", "DenyAllIngress": "egressRules"}
 
 
 @rule("invalid-name", "error", "Use lower-case letters, digits and hyphens, with a letter first.")
@@ -82,17 +101,8 @@ def invalid_label(resource: Resource) -> Iterator[Problem]:
             yield value.problem(f"{key}: {value.text!r} is not a valid Kubernetes label.")
 
 
-def is_dns_label(text: str) -> bool:
-    return len(text) <= _LONGEST_LABEL and bool(re.fullmatch(DNS_LABEL, text))
-
-
-_V2_SWITCH = "RAY_enable_autoscaler_v2"
-_FIRST_WITH_PRIORITY = (2, 56)
-_READS_REQUESTS = (2, 41)
-
-
 @group_rule("replica-bounds", "error", "Keep 0 ≤ minReplicas ≤ replicas ≤ maxReplicas.")
-def replica_bounds_conflict(group: Group) -> Iterator[Problem]:
+def replica_bounds_conflict(group: RayGroup) -> Iterator[Problem]:
     """`minReplicas` is above `maxReplicas`, or a count is too low to mean anything."""
     for name in ("minReplicas", "maxReplicas"):
         if (group.spec[name].integer or 0) < 0:
@@ -110,7 +120,7 @@ def replica_bounds_conflict(group: Group) -> Iterator[Problem]:
 
 
 @group_rule("replicas-clamped", "warning", "Move replicas between the bounds, or widen them.")
-def replicas_clamped(group: Group) -> Iterator[Problem]:
+def replicas_clamped(group: RayGroup) -> Iterator[Problem]:
     """`replicas` is outside its bounds, so the operator silently uses another count."""
     replicas, (least, most) = group.spec["replicas"], replica_bounds(group.spec.value)
     if replicas.integer is not None and least <= most and not least <= replicas.integer <= most:
@@ -143,7 +153,7 @@ def autoscaler_off(resource: Resource) -> Iterator[Problem]:
 
 
 @group_rule("autoscaler-crashes", "error", "Set a CPU limit, or num-cpus in rayStartParams.")
-def autoscaler_crashes(group: Group) -> Iterator[Problem]:
+def autoscaler_crashes(group: RayGroup) -> Iterator[Problem]:
     """The autoscaler cannot work out a group's CPUs or custom resources."""
     if not (group.resource.autoscaled and group.container):
         return
@@ -211,57 +221,6 @@ def autoscaler_conflict(resource: Resource) -> Iterator[Problem]:
         yield from _group_conflicts(group, v2=switched_on or options["version"].text == "v2")
 
 
-def _has_no_cpus(resource: Resource) -> bool:
-    """For a job or a service; a plain cluster may be parked at zero on purpose."""
-    is_idle = resource.kind != "RayCluster" and not any(g.replicas for g in resource.workers)
-    return is_idle and resource.head.params["num-cpus"].text == "0"
-
-
-def _group_conflicts(group: Group, *, v2: bool) -> Iterator[Problem]:
-    resource, policy = group.resource, group.pod["restartPolicy"]
-    use_v2 = "Set autoscalerOptions.version: v2, or remove it."
-    if group.spec["suspend"].is_true and resource.autoscaled:
-        yield group.spec["suspend"].problem(
-            "A group cannot be suspended while the autoscaler is on.", "Set maxReplicas: 0 instead."
-        )
-    if group.spec["idleTimeoutSeconds"] and not v2:
-        message = "A group's own idleTimeoutSeconds needs autoscaler v2."
-        yield group.spec["idleTimeoutSeconds"].problem(message, use_v2)
-    declared = images.version_tuple(resource.cluster["rayVersion"].text) or (0, 0)
-    if group.spec["priority"].integer and (not v2 or declared < _FIRST_WITH_PRIORITY):
-        message = "A group's priority needs autoscaler v2, and a rayVersion of 2.56.0 or later."
-        yield group.spec["priority"].problem(message)
-    by_option = resource.cluster["autoscalerOptions", "version"].text == "v2"
-    if (
-        (by_option or not group.is_head)
-        and resource.autoscaled
-        and policy.text not in ("", "Never")
-    ):
-        which = "Autoscaler v2" if by_option else "The autoscaler"
-        yield policy.problem(
-            f"{which} needs restartPolicy Never, but {group} has {policy.text}.",
-            "Write restartPolicy: Never.",
-            severity=None if by_option else "warning",  # which the operator lets pass
-            edits=[policy.set_to("Never")],
-        )
-
-
-_GATES = {
-    "networkPolicy": "RayClusterNetworkPolicy",
-    "tlsOptions": "RayClusterMTLS",
-    "historyServerOptions": "RayClusterHistoryServer",
-}
-_TLS_ENV = ("RAY_USE_TLS", "RAY_TLS_SERVER_CERT", "RAY_TLS_SERVER_KEY", "RAY_TLS_CA_CERT")
-_ROCKSDB_ENV = ("RAY_gcs_storage", "RAY_gcs_storage_path")
-_COLLECTOR = "ray-history-collector"
-_COLLECTOR_ENV = (
-    *("POD_IP", "FQ_RAY_IP", "RAY_CLUSTER_NAME", "RAY_CLUSTER_NAMESPACE"),
-    *("RAY_ROLE", "OWNER_KIND", "OWNER_NAME", "EVENTS_PORT"),
-)
-_REDIS_FIELDS = ("redisAddress", "redisUsername", "redisPassword", "externalStorageNamespace")
-_UNRESTRICTED = {"DenyAllEgress": "ingressRules", "DenyAllIngress": "egressRules"}
-
-
 @rule("fault-tolerance-conflict", "error", "Keep all of it in gcsFaultToleranceOptions.")
 def fault_tolerance_conflict(resource: Resource) -> Iterator[Problem]:
     """GCS fault tolerance is set up in two ways at once, or in half of one."""
@@ -319,6 +278,45 @@ def needs_feature_gate(resource: Resource) -> Iterator[Problem]:
     if (backend := resource.cluster["gcsFaultToleranceOptions", "backend"]).text == "rocksdb":
         yield backend.problem(
             "rocksdb needs KubeRay 1.7 with the feature gate GCSFaultToleranceEmbeddedStorage."
+        )
+
+
+def is_dns_label(text: str) -> bool:
+    return len(text) <= _LONGEST_LABEL and bool(re.fullmatch(DNS_LABEL, text))
+
+
+def _has_no_cpus(resource: Resource) -> bool:
+    """For a job or a service; a plain cluster may be parked at zero on purpose."""
+    is_idle = resource.kind != "RayCluster" and not any(g.replicas for g in resource.workers)
+    return is_idle and resource.head.params["num-cpus"].text == "0"
+
+
+def _group_conflicts(group: RayGroup, *, v2: bool) -> Iterator[Problem]:
+    resource, policy = group.resource, group.pod["restartPolicy"]
+    use_v2 = "Set autoscalerOptions.version: v2, or remove it."
+    if group.spec["suspend"].is_true and resource.autoscaled:
+        yield group.spec["suspend"].problem(
+            "A group cannot be suspended while the autoscaler is on.", "Set maxReplicas: 0 instead."
+        )
+    if group.spec["idleTimeoutSeconds"] and not v2:
+        message = "A group's own idleTimeoutSeconds needs autoscaler v2."
+        yield group.spec["idleTimeoutSeconds"].problem(message, use_v2)
+    declared = images.version_tuple(resource.cluster["rayVersion"].text) or (0, 0)
+    if group.spec["priority"].integer and (not v2 or declared < _FIRST_WITH_PRIORITY):
+        message = "A group's priority needs autoscaler v2, and a rayVersion of 2.56.0 or later."
+        yield group.spec["priority"].problem(message)
+    by_option = resource.cluster["autoscalerOptions", "version"].text == "v2"
+    if (
+        (by_option or not group.is_head)
+        and resource.autoscaled
+        and policy.text not in ("", "Never")
+    ):
+        which = "Autoscaler v2" if by_option else "The autoscaler"
+        yield policy.problem(
+            f"{which} needs restartPolicy Never, but {group} has {policy.text}.",
+            "Write restartPolicy: Never.",
+            severity=None if by_option else "warning",  # which the operator lets pass
+            edits=[policy.set_to("Never")],
         )
 
 

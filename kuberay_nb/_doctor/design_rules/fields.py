@@ -13,7 +13,14 @@ from kuberay_nb._core.wording import counted
 from kuberay_nb._doctor.field import Field, Problem
 from kuberay_nb._doctor.resource import Resource
 from kuberay_nb._doctor.rule import rule
-from kuberay_nb._doctor.schema import TYPES, Place, homes_of, near_miss, places_in, strangers
+from kuberay_nb._doctor.schema import (
+    TYPES,
+    SchemaField,
+    right_locations,
+    schema_fields,
+    similar_field,
+    unknown_fields,
+)
 from kuberay_nb._spec import schema
 from kuberay_nb._spec.files.placeholders import placeholders_in
 
@@ -65,8 +72,8 @@ def api_version(resource: Resource) -> Iterator[Problem]:
 @rule("misspelt-field", "error", "Correct the field's name.")
 def misspelt_field(resource: Resource) -> Iterator[Problem]:
     """A field's name is nearly that of a known one."""
-    for field, parent in strangers(resource):
-        if meant := near_miss(field, parent):
+    for field, parent in unknown_fields(resource):
+        if meant := similar_field(field, parent):
             yield field.problem(
                 f"There is no field {field.key} here, so it has no effect.",
                 f"Write {meant.field.key}.",
@@ -83,8 +90,8 @@ def misplaced_field(resource: Resource) -> Iterator[Problem]:
             if field := group.spec[name]:
                 message = f"Only {other} has {name}, so it has no effect on {group}."
                 yield field.problem(message, "Remove it.", edits=[field.set_to(None)])
-    for field, parent in strangers(resource):
-        if homes := homes_of(resource, field, parent):
+    for field, parent in unknown_fields(resource):
+        if homes := right_locations(resource, field, parent):
             # Which of several groups was meant is not ours to guess.
             groups = {home.field.path[: len(resource.cluster.path) + 2] for home in homes}
             is_clear = len(groups) == 1 or "template" not in homes[0].field.path
@@ -99,7 +106,7 @@ def misplaced_field(resource: Resource) -> Iterator[Problem]:
 @rule("unknown-field", "warning", "Remove it, unless your KubeRay or Kubernetes is newer.")
 def unknown_field(resource: Resource) -> Iterator[Problem]:
     """A field is unknown to KubeRay 1.7."""
-    for field, parent in strangers(resource):
+    for field, parent in unknown_fields(resource):
         if parent.known:
             yield field.problem(f"{field.key} is not a field that KubeRay 1.7 knows here.")
 
@@ -107,7 +114,7 @@ def unknown_field(resource: Resource) -> Iterator[Problem]:
 @rule("wrong-type", "error", "Write a value of the type that the field takes.")
 def wrong_type(resource: Resource) -> Iterator[Problem]:
     """A value has the wrong type, such as an unquoted number where text is wanted."""
-    for place in places_in(resource):
+    for place in schema_fields(resource):
         if place.is_mistyped:
             field, (types, wanted) = place.field, TYPES[place.expected.get("type")]
             found = (words for kinds, words in TYPES.values() if type(field.value) in kinds)
@@ -120,7 +127,7 @@ def wrong_type(resource: Resource) -> Iterator[Problem]:
 @rule("invalid-value", "error", "Write one of the values that the field takes.")
 def invalid_value(resource: Resource) -> Iterator[Problem]:
     """A value is not one of a field's choices, is out of range, or is no quantity."""
-    for place in places_in(resource):
+    for place in schema_fields(resource):
         field, expected = place.field, place.expected
         text, choices = (
             field.text,
@@ -150,7 +157,7 @@ def invalid_value(resource: Resource) -> Iterator[Problem]:
 @rule("missing-field", "error", "Add the field.")
 def missing_field(resource: Resource) -> Iterator[Problem]:
     """A required field is absent."""
-    for place in places_in(resource):
+    for place in schema_fields(resource):
         required = place.expected.get("required", ())
         for child in map(place.child, required if isinstance(place.field.value, Mapping) else ()):
             if not child.field and "default" not in child.expected:
@@ -174,11 +181,11 @@ def _retyped(field: Field, types: tuple[type, ...]) -> tuple[str, object] | None
     return None
 
 
-def _has_mistyped(field: Field, value: object, place: Place) -> bool:
+def _has_mistyped(field: Field, value: object, place: SchemaField) -> bool:
     """A mapping such as `{A: b}` under env does not become right by being put in a list."""
     return any(
         each.is_mistyped or (each.known and not each.field.entries.keys() <= each.known.keys())
-        for each in Place(Field(value, field.path, field.root), place.expected).walk()
+        for each in SchemaField(Field(value, field.path, field.root), place.expected).walk()
     )
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from kuberay_nb._doctor.field import Problem, shell_word, whole_number
-from kuberay_nb._doctor.resource import Group, Resource
+from kuberay_nb._doctor.resource import RayGroup, Resource
 from kuberay_nb._doctor.rule import group_rule, rule
 
 _USUAL_PORTS = {
@@ -84,7 +84,7 @@ def port_mismatch(resource: Resource) -> Iterator[Problem]:
 
 
 @group_rule("port-clash", "error", "Give each of Ray's ports its own number.")
-def port_clash(group: Group) -> Iterator[Problem]:
+def port_clash(group: RayGroup) -> Iterator[Problem]:
     """Two of Ray's components are given the same port."""
     params = [key for key in _USUAL_PORTS if group.is_head or key not in _OF_THE_HEAD]
     params += ["node-manager-port", "object-manager-port", "dashboard-agent-grpc-port"]
@@ -105,7 +105,7 @@ def port_clash(group: Group) -> Iterator[Problem]:
 
 
 @group_rule("too-few-ports", "warning", "Widen the range to several ports for each CPU.")
-def too_few_ports(group: Group) -> Iterator[Problem]:
+def too_few_ports(group: RayGroup) -> Iterator[Problem]:
     """Each of Ray's worker processes needs a port, and the range has fewer than the CPUs."""
     ports = _worker_ports(group)
     cpus = whole_number(group.params["num-cpus"].text) or group.limit("cpu").quantity
@@ -150,7 +150,7 @@ def dashboard_closed(resource: Resource) -> Iterator[Problem]:
 
 
 @group_rule("no-cluster-dns", "warning", "Set dnsPolicy: ClusterFirstWithHostNet.")
-def no_cluster_dns(group: Group) -> Iterator[Problem]:
+def no_cluster_dns(group: RayGroup) -> Iterator[Problem]:
     """Workers use their node's DNS, which does not know the head's Service."""
     policy, on_host = group.pod["dnsPolicy"], group.pod["hostNetwork"].is_true
     of_node = policy.text == "Default" or (on_host and policy.text in ("", "ClusterFirst"))
@@ -163,14 +163,14 @@ def no_cluster_dns(group: Group) -> Iterator[Problem]:
         )
 
 
-def _worker_ports(group: Group) -> range | None:
+def _worker_ports(group: RayGroup) -> range | None:
     """None if the ports are listed, random or unknown."""
     least, most = (_listens_on(group, f"{end}-worker-port") for end in ("min", "max"))
     is_other = group.params["worker-port-list"] or "ray start" in group.command
     return range(least, most + 1) if least and most and not is_other else None
 
 
-def _listens_on(group: Group, param: str) -> int | None:
+def _listens_on(group: RayGroup, param: str) -> int | None:
     given = group.params[param]
     return whole_number(given.text) if given else (_USUAL_PORTS | _WORKER_RANGE).get(param)
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from kuberay_nb._doctor.design_rules.cluster import is_dns_label
 from kuberay_nb._doctor.field import Field, Problem
-from kuberay_nb._doctor.resource import Group
+from kuberay_nb._doctor.resource import RayGroup
 from kuberay_nb._doctor.rule import group_rule
 
 _IMAGE = re.compile(
@@ -20,7 +20,7 @@ _PROBE_ACTIONS = ("exec", "httpGet", "tcpSocket", "grpc")
 
 
 @group_rule("invalid-image", "error", "Write an image such as rayproject/ray:2.56.0-py311.")
-def invalid_image(group: Group) -> Iterator[Problem]:
+def invalid_image(group: RayGroup) -> Iterator[Problem]:
     """A container has no image, or a malformed one."""
     for image in (container["image"] for container in group.containers if container.entries):
         if not image.text:
@@ -30,7 +30,7 @@ def invalid_image(group: Group) -> Iterator[Problem]:
 
 
 @group_rule("invalid-pod-template", "error", "Fix the template; no Pod can be made from it.")
-def invalid_pod_template(group: Group) -> Iterator[Problem]:
+def invalid_pod_template(group: RayGroup) -> Iterator[Problem]:
     """Containers, volumes, mounts, ports, probes or tolerations that no Pod may have."""
     containers, volumes = group.pod["containers"], group.pod["volumes"].items
     if group.spec["template"] and not containers.items:
@@ -61,7 +61,7 @@ def invalid_pod_template(group: Group) -> Iterator[Problem]:
 
 
 @group_rule("root-forbidden", "error", "Use runAsUser: 1000, as Ray's images do, or allow root.")
-def root_forbidden(group: Group) -> Iterator[Problem]:
+def root_forbidden(group: RayGroup) -> Iterator[Problem]:
     """A container must run as root and must not, so the kubelet never starts it."""
     for container in group.containers:
         user, forbidden = (
@@ -91,7 +91,7 @@ def submitter_faults(template: Field) -> Iterator[Problem]:
     yield from _unknown_mounts(pod["containers"].items, known, "the submitter")
 
 
-def _mount_faults(group: Group) -> Iterator[Problem]:
+def _mount_faults(group: RayGroup) -> Iterator[Problem]:
     resource, containers = group.resource, list(group.containers)
     known = {each["name"].text for each in group.pod["volumes"].items}
     # A template may mount what the operator adds, without declaring it.

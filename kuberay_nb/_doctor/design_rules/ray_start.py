@@ -11,7 +11,7 @@ from collections.abc import Iterator
 
 from kuberay_nb._core.redaction import MASK, is_secret_name
 from kuberay_nb._doctor.field import Field, Problem, json_mapping, shell_word, whole_number
-from kuberay_nb._doctor.resource import Group
+from kuberay_nb._doctor.resource import RayGroup
 from kuberay_nb._doctor.rule import group_rule
 
 # The flags of Ray 2.61, by the kind of value that they take.
@@ -58,9 +58,23 @@ _GROUP_RESOURCES = ("num-cpus", "num-gpus", "memory", "resources")
 _LONGEST_TEMP_DIR = 107 - len("/session_2026-01-01_00-00-00_000000_1/sockets/plasma_store")
 _BUILT_IN_RESOURCES = {"CPU", "GPU", "memory", "object_store_memory"}
 
+_GENERATED = "KUBERAY_GEN_RAY_START_CMD"
+_RAY_HOME = "/home/ray/anaconda3"
+_OVERWRITE = "ray.io/overwrite-container-cmd"
+_BARE_EXPANSION = re.compile(rf"(^|[;&|\n]\s*)(?:exec\s+)?\$\{{?{_GENERATED}\b\}}?")
+_BLOCKS = re.compile(r"\b(sleep inf(inity)?|tail -f|while (true|:)(?!.*\bbreak\b))", re.I | re.S)
+_IN_BACKGROUND = re.compile(r"[^&>]&(?![&>])(?!\s*wait)")
+# Once joined with spaces, `bash -c` takes only the next word as its script.
+_INNER_SHELL = re.compile(r"\S*sh\s+-l?c\s+(--\s+)?[^\s;&|'\"]+[ \t]+[^\s;&|][^;&|\n]*")
+_SIDECAR_IMAGE = re.compile(
+    r"(.*/)?(fluent-?bit|fluentd|busybox|nginx|redis|(oauth2?|cloud-?sql|kube-rbac)-proxy)([:@].*)?"
+)
+_BASE_IMAGE = re.compile(r"(docker\.io/)?(library/)?(python|ubuntu|debian|nvidia/cuda)([:@].*)?")
+_SET_ELSEWHERE = re.compile(r"HOME|HOSTNAME|PWD|(FQ_)?RAY_\w+|TPU_\w+|\w+_SERVICE_\w+")
+
 
 @group_rule("unknown-start-param", "error", "Use a flag that `ray start --help` lists.")
-def unknown_start_param(group: Group) -> Iterator[Problem]:
+def unknown_start_param(group: RayGroup) -> Iterator[Problem]:
     """`ray start` does not have a flag, and exits. A flag that may be new is a warning."""
     for key, param in _passed(group):
         typed = key.lstrip("-").replace("_", "-").lower()
@@ -80,7 +94,7 @@ def unknown_start_param(group: Group) -> Iterator[Problem]:
 
 
 @group_rule("start-param-conflict", "error", "Remove it from rayStartParams.")
-def start_param_conflict(group: Group) -> Iterator[Problem]:
+def start_param_conflict(group: RayGroup) -> Iterator[Problem]:
     """A parameter is for the head only, or clashes with the group's own fields."""
     for key, param in _passed(group):
         if key == "labels":
@@ -100,7 +114,7 @@ def start_param_conflict(group: Group) -> Iterator[Problem]:
 
 
 @group_rule("start-param-quoting", "error", "Put the whole value inside literal single quotes.")
-def start_param_quoting(group: Group) -> Iterator[Problem]:
+def start_param_quoting(group: RayGroup) -> Iterator[Problem]:
     """A value is pasted into a bash line, which splits it or strips its quotes."""
     for key, param in _passed(group):
         text = param.text.strip()
@@ -122,7 +136,7 @@ def start_param_quoting(group: Group) -> Iterator[Problem]:
 
 
 @group_rule("start-param-value", "error", "Write a plain whole number, in quotes.")
-def start_param_value(group: Group) -> Iterator[Problem]:
+def start_param_value(group: RayGroup) -> Iterator[Problem]:
     """A parameter's value is not of the kind that its flag takes."""
     for key, param in _passed(group):
         text, custom = param.text, json_mapping(shell_word(param.text)) or {}
@@ -142,48 +156,8 @@ def start_param_value(group: Group) -> Iterator[Problem]:
             yield param.problem(f"Ray refuses {min(own)} as a custom resource.", fix)
 
 
-def _temp_dir_faults(param: Field) -> Iterator[Problem]:
-    path = shell_word(param.text) or "/"
-    if path[0] not in "/~":
-        yield param.problem("--temp-dir takes only an absolute path.", "Start it with a slash.")
-    elif len(path.rstrip("/")) > _LONGEST_TEMP_DIR:
-        message = "--temp-dir is too long for the sockets that Ray makes under it."
-        yield param.problem(message, "Use a path of at most 35 characters.")
-
-
-def _is_another_head(group: Group, address: str) -> bool:
-    """As when a manifest was copied and renamed. A job's or service's cluster gets a new name."""
-    found = re.match(r"(localhost|127\.0\.0\.1|[\w-]+-head-svc)(?![\w-])", address)
-    resource = group.resource
-    own = resource.head.spec["headService", "metadata", "name"].text
-    names = (own, f"{resource.name.text}-head-svc")
-    return found is not None and not group.is_head and found[1] not in names
-
-
-def _passed(group: Group) -> Iterator[tuple[str, Field]]:
-    """The operator leaves out a parameter that is false, unless its flag takes that word."""
-    for key, param in group.params.entries.items():
-        if param and (param.text.lower() != "false" or key in _TRUE_OR_FALSE):
-            yield key, param
-
-
-_GENERATED = "KUBERAY_GEN_RAY_START_CMD"
-_RAY_HOME = "/home/ray/anaconda3"
-_OVERWRITE = "ray.io/overwrite-container-cmd"
-_BARE_EXPANSION = re.compile(rf"(^|[;&|\n]\s*)(?:exec\s+)?\$\{{?{_GENERATED}\b\}}?")
-_BLOCKS = re.compile(r"\b(sleep inf(inity)?|tail -f|while (true|:)(?!.*\bbreak\b))", re.I | re.S)
-_IN_BACKGROUND = re.compile(r"[^&>]&(?![&>])(?!\s*wait)")
-# Once joined with spaces, `bash -c` takes only the next word as its script.
-_INNER_SHELL = re.compile(r"\S*sh\s+-l?c\s+(--\s+)?[^\s;&|'\"]+[ \t]+[^\s;&|][^;&|\n]*")
-_SIDECAR_IMAGE = re.compile(
-    r"(.*/)?(fluent-?bit|fluentd|busybox|nginx|redis|(oauth2?|cloud-?sql|kube-rbac)-proxy)([:@].*)?"
-)
-_BASE_IMAGE = re.compile(r"(docker\.io/)?(library/)?(python|ubuntu|debian|nvidia/cuda)([:@].*)?")
-_SET_ELSEWHERE = re.compile(r"HOME|HOSTNAME|PWD|(FQ_)?RAY_\w+|TPU_\w+|\w+_SERVICE_\w+")
-
-
 @group_rule("ray-never-starts", "error", "Remove the command, or let it end so that Ray follows.")
-def ray_never_starts(group: Group) -> Iterator[Problem]:
+def ray_never_starts(group: RayGroup) -> Iterator[Problem]:
     """The first container's image, mounts or command keep Ray from starting, or from staying up."""
     image, command = group.container["image"], group.command
     where = group.container["args"] or group.container["command"]
@@ -223,7 +197,7 @@ def ray_never_starts(group: Group) -> Iterator[Problem]:
 
 
 @group_rule("command-split", "error", f'Write eval "${_GENERATED}".')
-def command_split(group: Group) -> Iterator[Problem]:
+def command_split(group: RayGroup) -> Iterator[Problem]:
     """A command loses its quoting, so bash splits it into other words than were meant."""
     has_quotes = group.chips or any(
         re.search("['\"]", p.text) for p in group.params.entries.values()
@@ -246,7 +220,7 @@ def command_split(group: Group) -> Iterator[Problem]:
 
 
 @group_rule("undefined-variable", "warning", "Define the variable in env, above where it is used.")
-def undefined_variable(group: Group) -> Iterator[Problem]:
+def undefined_variable(group: RayGroup) -> Iterator[Problem]:
     """A variable is used where it has no value, so it stays as written or comes out empty."""
     for container in group.containers:
         names = [variable["name"].text for variable in container["env"].items]
@@ -275,13 +249,38 @@ def undefined_variable(group: Group) -> Iterator[Problem]:
                 yield param.problem(message, "Add it to env, unless the image sets it.")
 
 
-def _mount_over_ray(group: Group) -> Field | None:
+def _temp_dir_faults(param: Field) -> Iterator[Problem]:
+    path = shell_word(param.text) or "/"
+    if path[0] not in "/~":
+        yield param.problem("--temp-dir takes only an absolute path.", "Start it with a slash.")
+    elif len(path.rstrip("/")) > _LONGEST_TEMP_DIR:
+        message = "--temp-dir is too long for the sockets that Ray makes under it."
+        yield param.problem(message, "Use a path of at most 35 characters.")
+
+
+def _is_another_head(group: RayGroup, address: str) -> bool:
+    """As when a manifest was copied and renamed. A job's or service's cluster gets a new name."""
+    found = re.match(r"(localhost|127\.0\.0\.1|[\w-]+-head-svc)(?![\w-])", address)
+    resource = group.resource
+    own = resource.head.spec["headService", "metadata", "name"].text
+    names = (own, f"{resource.name.text}-head-svc")
+    return found is not None and not group.is_head and found[1] not in names
+
+
+def _passed(group: RayGroup) -> Iterator[tuple[str, Field]]:
+    """The operator leaves out a parameter that is false, unless its flag takes that word."""
+    for key, param in group.params.entries.items():
+        if param and (param.text.lower() != "false" or key in _TRUE_OR_FALSE):
+            yield key, param
+
+
+def _mount_over_ray(group: RayGroup) -> Field | None:
     if "rayproject/" not in group.container["image"].text:
         return None
     paths = (mount["mountPath"] for mount in group.container["volumeMounts"].items)
     return next((p for p in paths if p.text.rstrip("/") in ("/home", "/home/ray", _RAY_HOME)), None)
 
 
-def _is_overwritten(group: Group) -> bool:
+def _is_overwritten(group: RayGroup) -> bool:
     holders = (group.resource.annotations, group.spec["template", "metadata", "annotations"])
     return any(annotations[_OVERWRITE].text.lower() == "true" for annotations in holders)

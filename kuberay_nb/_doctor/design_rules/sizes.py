@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from kuberay_nb._core import labels
 from kuberay_nb._core.quantities import GIB, MIB, format_bytes
 from kuberay_nb._doctor.field import Field, Problem, whole_number
-from kuberay_nb._doctor.resource import Group
+from kuberay_nb._doctor.resource import RayGroup
 from kuberay_nb._doctor.rule import group_rule
 
 _BYTE_RESOURCES = ("memory", "ephemeral-storage")
@@ -26,7 +26,7 @@ _SAFE_STORE_SHARE = 0.8
 
 
 @group_rule("size-unit", "error", "Write the unit as Mi or Gi.")
-def size_unit(group: Group) -> Iterator[Problem]:
+def size_unit(group: RayGroup) -> Iterator[Problem]:
     """A size is only a few bytes by its unit, or a CPU count has a unit of bytes."""
     for name, amount in _amounts(group):
         if name == "cpu" and amount.quantity and re.search("[kKMGTPE]i?$", amount.text):
@@ -55,7 +55,7 @@ def size_unit(group: Group) -> Iterator[Problem]:
 
 
 @group_rule("invalid-resources", "error", "Correct the container's requests and limits.")
-def invalid_resources(group: Group) -> Iterator[Problem]:
+def invalid_resources(group: RayGroup) -> Iterator[Problem]:
     """A request is above its limit, or a resource's name or amount is invalid."""
     for name, amount in _amounts(group):
         quantity, limit = amount.quantity, amount.parent.parent["limits", name]
@@ -90,7 +90,7 @@ def invalid_resources(group: Group) -> Iterator[Problem]:
 
 
 @group_rule("memory-too-small", "error", "Give the head 8Gi or more, and a worker at least 1Gi.")
-def memory_too_small(group: Group) -> Iterator[Problem]:
+def memory_too_small(group: RayGroup) -> Iterator[Problem]:
     """The memory limit is below what an idle Ray takes, or what Ray is told that it has."""
     limit = group.container["resources", "limits", "memory"]
     idle = _IDLE_HEAD if group.is_head else _IDLE_WORKER
@@ -115,7 +115,7 @@ def memory_too_small(group: Group) -> Iterator[Problem]:
 
 
 @group_rule("no-memory-limit", "warning", "Set a memory limit equal to the request.")
-def no_memory_limit(group: Group) -> Iterator[Problem]:
+def no_memory_limit(group: RayGroup) -> Iterator[Problem]:
     """Without a memory limit, Ray sizes itself for the whole node."""
     limit, request = (
         group.container["resources", side, "memory"] for side in ("limits", "requests")
@@ -129,7 +129,7 @@ def no_memory_limit(group: Group) -> Iterator[Problem]:
 
 
 @group_rule("object-store-size", "error", "Keep the object store to about a third of the memory.")
-def object_store_size(group: Group) -> Iterator[Problem]:
+def object_store_size(group: RayGroup) -> Iterator[Problem]:
     """The object store does not fit in the Pod's memory, or is below Ray's minimum."""
     (store, size), limit = _store(group), group.container["resources", "limits", "memory"]
     if size is None:
@@ -147,7 +147,7 @@ def object_store_size(group: Group) -> Iterator[Problem]:
 
 
 @group_rule("shm-too-small", "error", "Remove the /dev/shm mount: the operator adds a fitting one.")
-def shm_too_small(group: Group) -> Iterator[Problem]:
+def shm_too_small(group: RayGroup) -> Iterator[Problem]:
     """The Pod's `/dev/shm` cannot hold the object store, or is not memory."""
     if group.params["plasma-directory"]:
         return
@@ -174,7 +174,7 @@ def shm_too_small(group: Group) -> Iterator[Problem]:
             yield limit.problem(f"{start}, so Ray keeps objects on disk.", fix, severity="warning")
 
 
-def _store(group: Group) -> tuple[Field, int | None]:
+def _store(group: RayGroup) -> tuple[Field, int | None]:
     """The setting that sizes the object store, and its bytes."""
     for part in group.command_parts:
         if flag := _STORE_IN_COMMAND.search(part.text):
@@ -188,7 +188,7 @@ def _store(group: Group) -> tuple[Field, int | None]:
     return share, int(share.quantity * memory) if share.quantity and memory else None
 
 
-def _amounts(group: Group) -> Iterator[tuple[str, Field]]:
+def _amounts(group: RayGroup) -> Iterator[tuple[str, Field]]:
     for container in group.containers:
         for side in ("limits", "requests"):
             yield from container["resources", side].entries.items()

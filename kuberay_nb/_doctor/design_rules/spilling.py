@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from kuberay_nb._core.quantities import format_bytes
 from kuberay_nb._doctor.field import Field, Problem, json_mapping, shell_word
-from kuberay_nb._doctor.resource import Group
+from kuberay_nb._doctor.resource import RayGroup
 from kuberay_nb._doctor.rule import group_rule
 from kuberay_nb._doctor.schema import is_inside
 from kuberay_nb._spec.spill_volume import (
@@ -30,7 +30,7 @@ _IN_JSON = re.compile(r'directory_path\\*"\s*:\s*\[?\s*\\*"(/[^"\\]*)')
 @group_rule(
     "spill-config", "error", 'Write {"type": "filesystem", "params": {"directory_path": "/…"}}.'
 )
-def spill_config(group: Group) -> Iterator[Problem]:
+def spill_config(group: RayGroup) -> Iterator[Problem]:
     """A spill setting is not in the form that Ray expects, or names a bucket."""
     config, system = group.env(SPILL_CONFIG_ENV)["value"], group.params["system-config"]
     if config.text and not config.text.startswith("$") and (fault := _config_fault(config.text)):
@@ -72,7 +72,7 @@ def spill_config(group: Group) -> Iterator[Problem]:
 @group_rule(
     "spill-directory-ignored", "warning", "Mount the volume at /tmp/ray, and set no directory."
 )
-def spill_directory_ignored(group: Group) -> Iterator[Problem]:
+def spill_directory_ignored(group: RayGroup) -> Iterator[Problem]:
     """Before Ray 2.55, workers spill to the head's path and not to their own."""
     setting, own = _own_directory(group)
     used = _directory(group)[1]
@@ -86,7 +86,7 @@ def spill_directory_ignored(group: Group) -> Iterator[Problem]:
 @group_rule(
     "spill-outside-volume", "warning", "Point the spill directory inside the volume's mount."
 )
-def spill_outside_volume(group: Group) -> Iterator[Problem]:
+def spill_outside_volume(group: RayGroup) -> Iterator[Problem]:
     """The spill directory is on the node's boot disk, not on a volume."""
     setting, directory = _directory(group)
     if not setting or _spill_volume(group):
@@ -109,7 +109,7 @@ def spill_outside_volume(group: Group) -> Iterator[Problem]:
 @group_rule(
     "spill-in-memory", "error", "Spill to a disk: remove medium: Memory, or use a SpillVolume."
 )
-def spill_in_memory(group: Group) -> Iterator[Problem]:
+def spill_in_memory(group: RayGroup) -> Iterator[Problem]:
     """Objects spill to RAM that counts against the Pod, which is then OOM-killed."""
     medium, (setting, directory) = _spill_volume(group)["emptyDir", "medium"], _directory(group)
     own_setting, own = _own_directory(group)
@@ -137,7 +137,7 @@ def spill_in_memory(group: Group) -> Iterator[Problem]:
 
 
 @group_rule("spill-read-only", "error", "Mount the volume writable.")
-def spill_read_only(group: Group) -> Iterator[Problem]:
+def spill_read_only(group: RayGroup) -> Iterator[Problem]:
     """The spill directory cannot be written."""
     volume = _spill_volume(group)
     root = group.container["securityContext", "readOnlyRootFilesystem"]
@@ -163,7 +163,7 @@ def spill_read_only(group: Group) -> Iterator[Problem]:
 @group_rule(
     "spill-needs-fsgroup", "warning", f"Set securityContext.fsGroup: {_RAY_GROUP_ID} on the Pod."
 )
-def spill_needs_fsgroup(group: Group) -> Iterator[Problem]:
+def spill_needs_fsgroup(group: RayGroup) -> Iterator[Problem]:
     """A new disk belongs to root, and Ray's images do not run as root."""
     owner = group.pod["securityContext", "fsGroup"]
     user = (
@@ -185,7 +185,7 @@ def spill_needs_fsgroup(group: Group) -> Iterator[Problem]:
 @group_rule(
     "spill-evicts", "warning", "Raise the ephemeral-storage limit, or use a disk of its own."
 )
-def spill_evicts(group: Group) -> Iterator[Problem]:
+def spill_evicts(group: RayGroup) -> Iterator[Problem]:
     """The Pod is evicted at its `ephemeral-storage` limit, before its spill volume is full."""
     size = _spill_volume(group)["emptyDir", "sizeLimit"].quantity
     limits = [c["resources", "limits", "ephemeral-storage"] for c in group.pod["containers"].items]
@@ -209,7 +209,7 @@ def _config_fault(text: str) -> str | None:
     return None if config["params", needed] else f"lacks params.{needed}"
 
 
-def _own_directory(group: Group) -> tuple[Field, str | None]:
+def _own_directory(group: RayGroup) -> tuple[Field, str | None]:
     """The setting that names this group's spill directory, in Ray's order of precedence."""
     for setting, is_json in (
         (group.params[SPILL_PARAM], False),
@@ -227,7 +227,7 @@ def _own_directory(group: Group) -> tuple[Field, str | None]:
     return group.params[SPILL_PARAM], None
 
 
-def _directory(group: Group) -> tuple[Field, str]:
+def _directory(group: RayGroup) -> tuple[Field, str]:
     """Where the group really spills, and the setting that says so (absent for the default)."""
     head = group.resource.head
     ignored = group.resource.ray_is_before(_FIRST_WITH_WORKER_DIRECTORY)
@@ -238,12 +238,12 @@ def _directory(group: Group) -> tuple[Field, str]:
     return Field(None, group.params["temp-dir"].path, group.spec.root), temp or RAY_TEMP_DIR
 
 
-def _spill_volume(group: Group) -> Field:
+def _spill_volume(group: RayGroup) -> Field:
     mount = spill_mount_of(group.pod.value, directory=_directory(group)[1])
     return _volume(group, str(mount.get("name")) if mount else "")
 
 
-def _volume(group: Group, name: str) -> Field:
+def _volume(group: RayGroup, name: str) -> Field:
     return group.pod["volumes"].named(name)
 
 

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 
 from kuberay_nb._doctor.field import Problem
-from kuberay_nb._doctor.resource import Group, Resource
+from kuberay_nb._doctor.resource import RayGroup, Resource
 from kuberay_nb._doctor.rule import group_rule, rule
 from kuberay_nb._spec import images
 from kuberay_nb._spec.cluster import FIRST_WITH_TOKEN
@@ -17,7 +17,7 @@ _PYTHON = re.compile(r"-py3(\d+)\b")
 
 
 @group_rule("version-mismatch", "error", "Use the same Ray and Python versions in every group.")
-def version_mismatch(group: Group) -> Iterator[Problem]:
+def version_mismatch(group: RayGroup) -> Iterator[Problem]:
     """A worker's Ray or Python differs from the head's, so it cannot join."""
     image, heads = group.container["image"], group.resource.head.container["image"].text
     ray, python = (
@@ -70,7 +70,7 @@ def ray_version_field(resource: Resource) -> Iterator[Problem]:
 
 
 @group_rule("floating-image-tag", "warning", "Pin the image to a version, such as 2.56.0-py311.")
-def floating_image_tag(group: Group) -> Iterator[Problem]:
+def floating_image_tag(group: RayGroup) -> Iterator[Problem]:
     """With `latest` or `nightly`, Pods made at different times can run different versions."""
     image = group.container["image"]
     if re.fullmatch(
@@ -103,7 +103,7 @@ def auth_unset(resource: Resource) -> Iterator[Problem]:
         )
 
 
-def _settles_auth(group: Group) -> bool:
+def _settles_auth(group: RayGroup) -> bool:
     mode = group.env(AUTH_MODE_ENV)
     tokens = (AUTH_TOKEN_ENV, "RAY_AUTH_TOKEN_PATH", "RAY_ENABLE_K8S_TOKEN_AUTH")
     turned_off = mode["value"].text.lower() == "disabled" or bool(mode["valueFrom"])

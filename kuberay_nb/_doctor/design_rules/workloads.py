@@ -21,6 +21,12 @@ _INERT = re.compile(r"""\\.|'[^']*'|"(?:[^"\\]|\\.)*"|\$\([^()]*\)|`[^`]*`|[<>]&
 _OPERATOR = re.compile(r"&&|\|\||[;&|\n(]")
 _LEAST = {"ttlSecondsAfterFinished": 0, "backoffLimit": 0, "activeDeadlineSeconds": 1}
 
+_INCREMENTAL = "NewClusterWithIncrementalUpgrade"
+_UPGRADES = ("NewCluster", "None", _INCREMENTAL)
+_DURATION = re.compile(r"\d+|(\d+(\.\d+)?(ns|us|µs|ms|s|m|h))+")
+
+_MOST_KUEUE_GROUPS = 17
+
 
 @rule("invalid-job", "error", "Remove the setting.")
 def invalid_job(resource: Resource) -> Iterator[Problem]:
@@ -90,6 +96,79 @@ def job_keeps_cluster(resource: Resource) -> Iterator[Problem]:
     if resource.kind == "RayJob" and costly and not (shutdown or resource.spec["deletionStrategy"]):
         message = "The job's cluster, with its accelerators, keeps running after the job ends."
         yield shutdown.problem(message, edits=[shutdown.set_to(True)])
+
+
+@rule("invalid-service", "error", "Correct the upgrade's options, or use type: NewCluster.")
+def invalid_service(resource: Resource) -> Iterator[Problem]:
+    """A RayService has settings that the operator rejects."""
+    if resource.kind != "RayService":
+        return
+    if (name := resource.head.spec["headService", "metadata", "name"]).text:
+        message = "KubeRay 1.3 and later reject a RayService that names its head Service."
+        yield name.problem(message, "Remove the name.", edits=[name.set_to(None)])
+    timeout = resource.annotations["ray.io/initializing-timeout"]
+    is_positive = _DURATION.fullmatch(timeout.text) and re.search("[1-9]", timeout.text)
+    if timeout.text and not is_positive:
+        message = f"{timeout.text!r} is not a positive duration."
+        yield timeout.problem(message, "Write it like 30m or 1800.")
+    kind = resource.spec["upgradeStrategy", "type"]
+    if kind.text and kind.text not in _UPGRADES:
+        message = f"There is no upgrade type {kind.text!r}."
+        yield kind.problem(message, f"Write one of {', '.join(_UPGRADES)}.")
+    elif kind.text == _INCREMENTAL and not _can_upgrade_in_steps(resource):
+        yield kind.problem(
+            "An incremental upgrade needs the autoscaler, a gatewayClassName, intervalSeconds "
+            "above 0, and 0 ≤ stepSizePercent ≤ maxSurgePercent ≤ 100."
+        )
+
+
+@rule(
+    "scheduler-label",
+    "warning",
+    "The operator's --batch-scheduler flag chooses; correct or remove the label.",
+)
+def scheduler_label(resource: Resource) -> Iterator[Problem]:
+    """A scheduler label names no scheduler, or does not mean what it seems to."""
+    name, gang = resource.labels[NAME_LABEL], resource.labels[GANG_LABEL]
+    if name and name.text not in (*OF_THE_OPERATOR, "default"):
+        yield name.problem(
+            f"{NAME_LABEL} is {name.text!r}, which is none of {', '.join(OF_THE_OPERATOR)}. Since "
+            "KubeRay 1.2 the label is ignored without a word."
+        )
+    if gang.text.lower() == "false":
+        yield gang.problem(
+            f"{GANG_LABEL} counts by its presence, so this turns gang scheduling on.",
+            "Remove the label.",
+            edits=[gang.set_to(None)],
+        )
+
+
+@rule("kueue-refuses", "error", "Change that setting, or take the resource out of Kueue.")
+def kueue_refuses(resource: Resource) -> Iterator[Problem]:
+    """Settings that Kueue's webhook refuses."""
+    if not resource.labels[QUEUE_LABELS["kueue"]]:
+        return
+    for group in resource.workers:
+        if group.name == "head":
+            yield group.spec["groupName"].problem(
+                "Kueue keeps the name head for the head.", "Rename the group."
+            )
+    if len(resource.workers) > _MOST_KUEUE_GROUPS:
+        yield resource.cluster["workerGroupSpecs"].problem(
+            f"Kueue takes at most {_MOST_KUEUE_GROUPS} groups."
+        )
+    if resource.autoscaled and resource.annotations["kueue.x-k8s.io/elastic-job"].text != "true":
+        yield resource.cluster["enableInTreeAutoscaling"].problem(
+            "Kueue refuses autoscaling, unless the job is elastic.",
+            'Turn autoscaling off, or annotate it kueue.x-k8s.io/elastic-job: "true".',
+        )
+    shutdown = resource.spec["shutdownAfterJobFinishes"]
+    if resource.kind == "RayJob" and resource.cluster and not shutdown.is_true:
+        yield shutdown.problem(
+            "Kueue refuses a RayJob that keeps its cluster.",
+            "Set shutdownAfterJobFinishes: true.",
+            edits=[shutdown.set_to(True)],
+        )
 
 
 def _cluster_faults(job: Resource) -> Iterator[Problem]:
@@ -178,35 +257,6 @@ def _rule_faults(rules: list[Field]) -> Iterator[Problem]:
             yield condition.problem("Workers go first, then the cluster, then the job.", fix)
 
 
-_INCREMENTAL = "NewClusterWithIncrementalUpgrade"
-_UPGRADES = ("NewCluster", "None", _INCREMENTAL)
-_DURATION = re.compile(r"\d+|(\d+(\.\d+)?(ns|us|µs|ms|s|m|h))+")
-
-
-@rule("invalid-service", "error", "Correct the upgrade's options, or use type: NewCluster.")
-def invalid_service(resource: Resource) -> Iterator[Problem]:
-    """A RayService has settings that the operator rejects."""
-    if resource.kind != "RayService":
-        return
-    if (name := resource.head.spec["headService", "metadata", "name"]).text:
-        message = "KubeRay 1.3 and later reject a RayService that names its head Service."
-        yield name.problem(message, "Remove the name.", edits=[name.set_to(None)])
-    timeout = resource.annotations["ray.io/initializing-timeout"]
-    is_positive = _DURATION.fullmatch(timeout.text) and re.search("[1-9]", timeout.text)
-    if timeout.text and not is_positive:
-        message = f"{timeout.text!r} is not a positive duration."
-        yield timeout.problem(message, "Write it like 30m or 1800.")
-    kind = resource.spec["upgradeStrategy", "type"]
-    if kind.text and kind.text not in _UPGRADES:
-        message = f"There is no upgrade type {kind.text!r}."
-        yield kind.problem(message, f"Write one of {', '.join(_UPGRADES)}.")
-    elif kind.text == _INCREMENTAL and not _can_upgrade_in_steps(resource):
-        yield kind.problem(
-            "An incremental upgrade needs the autoscaler, a gatewayClassName, intervalSeconds "
-            "above 0, and 0 ≤ stepSizePercent ≤ maxSurgePercent ≤ 100."
-        )
-
-
 def _can_upgrade_in_steps(service: Resource) -> bool:
     options = service.spec["upgradeStrategy", "clusterUpgradeOptions"]
     step, surge = options["stepSizePercent"].integer or 0, options["maxSurgePercent"].integer
@@ -216,55 +266,3 @@ def _can_upgrade_in_steps(service: Resource) -> bool:
         and (options["intervalSeconds"].integer or 0) > 0
         and 0 <= step <= (100 if surge is None else surge) <= 100
     )
-
-
-_MOST_KUEUE_GROUPS = 17
-
-
-@rule(
-    "scheduler-label",
-    "warning",
-    "The operator's --batch-scheduler flag chooses; correct or remove the label.",
-)
-def scheduler_label(resource: Resource) -> Iterator[Problem]:
-    """A scheduler label names no scheduler, or does not mean what it seems to."""
-    name, gang = resource.labels[NAME_LABEL], resource.labels[GANG_LABEL]
-    if name and name.text not in (*OF_THE_OPERATOR, "default"):
-        yield name.problem(
-            f"{NAME_LABEL} is {name.text!r}, which is none of {', '.join(OF_THE_OPERATOR)}. Since "
-            "KubeRay 1.2 the label is ignored without a word."
-        )
-    if gang.text.lower() == "false":
-        yield gang.problem(
-            f"{GANG_LABEL} counts by its presence, so this turns gang scheduling on.",
-            "Remove the label.",
-            edits=[gang.set_to(None)],
-        )
-
-
-@rule("kueue-refuses", "error", "Change that setting, or take the resource out of Kueue.")
-def kueue_refuses(resource: Resource) -> Iterator[Problem]:
-    """Settings that Kueue's webhook refuses."""
-    if not resource.labels[QUEUE_LABELS["kueue"]]:
-        return
-    for group in resource.workers:
-        if group.name == "head":
-            yield group.spec["groupName"].problem(
-                "Kueue keeps the name head for the head.", "Rename the group."
-            )
-    if len(resource.workers) > _MOST_KUEUE_GROUPS:
-        yield resource.cluster["workerGroupSpecs"].problem(
-            f"Kueue takes at most {_MOST_KUEUE_GROUPS} groups."
-        )
-    if resource.autoscaled and resource.annotations["kueue.x-k8s.io/elastic-job"].text != "true":
-        yield resource.cluster["enableInTreeAutoscaling"].problem(
-            "Kueue refuses autoscaling, unless the job is elastic.",
-            'Turn autoscaling off, or annotate it kueue.x-k8s.io/elastic-job: "true".',
-        )
-    shutdown = resource.spec["shutdownAfterJobFinishes"]
-    if resource.kind == "RayJob" and resource.cluster and not shutdown.is_true:
-        yield shutdown.problem(
-            "Kueue refuses a RayJob that keeps its cluster.",
-            "Set shutdownAfterJobFinishes: true.",
-            edits=[shutdown.set_to(True)],
-        )

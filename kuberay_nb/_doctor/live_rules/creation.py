@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from kuberay_nb._core.findings import FieldPath
 from kuberay_nb._doctor.field import Field, Problem
-from kuberay_nb._doctor.resource import Group
+from kuberay_nb._doctor.resource import RayGroup
 from kuberay_nb._doctor.resource_snapshot import ResourceSnapshot
 from kuberay_nb._doctor.rule import rule
 from kuberay_nb._doctor.snapshot import condition, sentence
@@ -132,7 +132,7 @@ def _suspect(live: ResourceSnapshot, said: str, where: Field) -> Field:
     return group.spec[path]
 
 
-def _refused_group(live: ResourceSnapshot, said: str) -> Group | None:
+def _refused_group(live: ResourceSnapshot, said: str) -> RayGroup | None:
     """By the refused Pod's name, or the only group that the TPU webhook can mean."""
     if named := re.search(r'(?:pods "|Pod/[\w-]+/|<Pod> <)([\w.-]+)', said):
         tail = named[1].removeprefix(live.name)

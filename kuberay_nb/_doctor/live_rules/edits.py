@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 
 from kuberay_nb._doctor.field import Field, Problem
-from kuberay_nb._doctor.resource import Group
+from kuberay_nb._doctor.resource import RayGroup
 from kuberay_nb._doctor.resource_snapshot import LivePod, ResourceSnapshot
 from kuberay_nb._doctor.rule import rule
 
@@ -60,7 +60,7 @@ def _first_difference(pod: LivePod) -> Field | None:
     return _changed_number(pod.group, found)
 
 
-def _changed_number(group: Group, container: Field) -> Field | None:
+def _changed_number(group: RayGroup, container: Field) -> Field | None:
     """Only numbers are compared, since a snapshot hides most other start parameters."""
     line = " ".join(each.text for each in container["args"].items)
     if group.command or "ray start" not in line:

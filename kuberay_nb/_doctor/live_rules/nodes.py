@@ -3,21 +3,33 @@
 from __future__ import annotations
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from fractions import Fraction
 from functools import partial
+from operator import attrgetter
+from weakref import WeakKeyDictionary
 
 from kuberay_nb._core import labels
 from kuberay_nb._core.capacity import CORDON, Node
+from kuberay_nb._core.findings import Severity
 from kuberay_nb._core.wording import counted
 from kuberay_nb._doctor.field import Field, Problem
-from kuberay_nb._doctor.pending import PROVISION_SECONDS, Pending, pending_groups, scale_ups
-from kuberay_nb._doctor.resource_snapshot import LivePod, ResourceSnapshot
+from kuberay_nb._doctor.resource_snapshot import LivePod, ResourceSnapshot, describe
 from kuberay_nb._doctor.rule import rule
-from kuberay_nb._doctor.scheduling import format_amount
-from kuberay_nb._doctor.snapshot import Event, condition, name_of, sentence
+from kuberay_nb._doctor.scheduling import Demand, format_amount
+from kuberay_nb._doctor.snapshot import LiveEvent, condition, latest, name_of, sentence
 from kuberay_nb._spec.scheduler import APP_ID_LABEL, QUEUE_LABELS
+
+_SCALE_UP = ("TriggeredScaleUp", "NotTriggerScaleUp", "FailedScaleUp")
+ABOUT_CLAIMS = re.compile(r"persistentvolumeclaim|ephemeral volume|VolumeBinding", re.IGNORECASE)
+_ON_DEMAND = (labels.COMPUTE_CLASS, labels.FLEX_START, "cloud.google.com/gke-queued")
+_FIRST_WORD_SECONDS = 180
+# The cluster autoscaler gives a node this long to appear.
+PROVISION_SECONDS = 900
+
+_FOUND: WeakKeyDictionary[ResourceSnapshot, list[Pending]] = WeakKeyDictionary()
 
 _QUOTA_FIX = "Request more Compute Engine quota for this machine type and region."
 _SCALE_UP_CAUSES = (
@@ -55,6 +67,54 @@ _WITHOUT_NODES = (
         "Request no more than one node can allocate, ask for fewer replicas, or add nodes.",
     ),
 )
+
+_PATIENCE_SECONDS = 120
+# Where Volcano and KAI note a Pod's gang.
+_GANG_NAMES = ("scheduling.k8s.io/group-name", "pod-group-name")
+_FIXES = {
+    r"(?i)queue.{0,60}(not exist|not found)": "Create that queue, or correct the queue's label.",
+    "resource gap": "The nodes have no room for the whole gang at once: add some, or ask for less.",
+}
+
+
+@dataclass(frozen=True)
+class ScaleUp:
+    """What the cluster autoscaler's events add up to."""
+
+    under_way: LiveEvent | None = None
+    failed: LiveEvent | None = None
+    declined: LiveEvent | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pending:
+    """One group's unscheduled Pods, and how far each of the scheduler's tests narrows the nodes."""
+
+    pod: LivePod
+    who: str
+    said: str
+    demand: Demand
+    known: Sequence[Node]
+    selected: Sequence[Node]
+    tolerated: Sequence[Node]
+    large_enough: Sequence[Node]
+    declined: LiveEvent | None
+    severity: Severity | None
+    """Lower than an error while an autoscaler may still act."""
+
+    def problem(self, at: Field, message: str, fix: str | None = None) -> Problem:
+        if not self.pod.record.group:
+            message += " It takes only its image from the head: see submitterPodTemplate."
+        if self.declined:
+            message += f" The cluster autoscaler will add no node: {self.declined.message}"
+            is_full = "max node group size" in self.declined.message
+            if is_full and self.large_enough:
+                fix = "Raise the node pool's maximum size, or ask for fewer replicas."
+            elif is_full and not self.known:
+                fix = f"If the Pod suits the full pool, raise its maximum size. {fix or ''}".strip()
+        elif self.severity:
+            message += " An autoscaler may still add nodes."
+        return at.problem(message, fix, severity=self.severity)
 
 
 @rule("scale-up-failed", "error", "Try another zone, Spot or flex-start, or a reservation.")
@@ -197,6 +257,143 @@ def unschedulable(live: ResourceSnapshot) -> Iterator[Problem]:
         yield group.problem(at, message, fix)
 
 
+@rule("gang-waiting", "error", "Wait for room, ask for less, or have the queue's capacity raised.")
+def gang_waiting(live: ResourceSnapshot) -> Iterator[Problem]:
+    """A batch scheduler cannot place the whole gang. At first, this is a note."""
+    if live.is_over or live.is_suspended:
+        return
+    if any(each.under_way or each.failed for each in scale_ups(live).values()):
+        return
+    for gang in filter(_is_held, live.children("PodGroup")):
+        stuck, phase = condition(gang, "Unschedulable"), gang["status", "phase"]
+        events = live.events_of("PodGroup", name_of(gang))[-2:]
+        words = [sentence(stuck["message"].text), *(each.message for each in events)]
+        said = " ".join(filter(None, dict.fromkeys(words)))
+        size, queue = gang["spec", "minMember"].value, gang["spec", "queue"].text or "default"
+        is_early = live.snapshot.is_recent(gang["metadata", "creationTimestamp"], _PATIENCE_SECONDS)
+        yield (stuck or phase).problem(
+            f"The gang (PodGroup) of {size} Pods is {phase.text} in queue {queue!r}. {said}",
+            _fix(said),
+            severity="note" if is_early or not said else None,
+        )
+    if any(map(_is_held, _gangs(live))):
+        return
+    for pod, who, _ in live.per_group(_has_timed_out, cause=bool):
+        yield pod.field["status", "reason"].problem(
+            f"{who} failed, as YuniKorn timed out while it reserved room for the whole gang. It "
+            "does not take that application again.",
+            f"Make room or ask for less, then launch it again with a new {APP_ID_LABEL}.",
+        )
+    # Without a PodGroup's status, only events and the Pods say why.
+    for pod, who, said in live.per_group(partial(_last_word, live), cause=bool):
+        queue = live.resource.labels[QUEUE_LABELS.get(pod.batch_scheduler or "", "")].text
+        where = f" in queue {queue!r}" if queue else ""
+        yield pod.field["spec", "schedulerName"].problem(
+            f"{who} cannot be placed{where} by {pod.batch_scheduler}, which says: {said}",
+            _fix(said),
+            severity="note" if live.is_young(pod, _PATIENCE_SECONDS) else None,
+        )
+
+
+@rule("scheduler-absent", "error", "Install or restart that scheduler, or stop asking for it.")
+def scheduler_absent(live: ResourceSnapshot) -> Iterator[Problem]:
+    """Pods name a scheduler that has not looked at them."""
+    if any(gang["status", "phase"] for gang in _gangs(live)):
+        return
+    for pod, who, name in live.per_group(partial(_unanswered, live), cause=str):
+        if not live.is_young(pod, _PATIENCE_SECONDS):
+            message = f"{who} went to the scheduler {name!r}, which has not answered."
+            yield pod.field["spec", "schedulerName"].problem(message)
+
+
+def pending_groups(live: ResourceSnapshot) -> list[Pending]:
+    """Those that the autoscaler is not acting on. Several rules ask, so the answer is kept."""
+    if live not in _FOUND:
+        found: dict[str, list[tuple[LivePod, ScaleUp]]] = defaultdict(list)
+        for pod, scale_up in scale_ups(live).items():
+            if _scheduler_message(pod) and not (scale_up.under_way or scale_up.failed):
+                found[pod.record.group].append((pod, scale_up))
+        _FOUND[live] = [_pending(live, *zip(*each, strict=True)) for each in found.values()]
+    return _FOUND[live]
+
+
+def scale_ups(live: ResourceSnapshot) -> dict[LivePod, ScaleUp]:
+    """For each unscheduled Pod. The autoscaler may write on only some Pods of a group."""
+    own = {
+        pod: [event for event in pod.events if event.reason in _SCALE_UP]
+        for pod in live.pods
+        if pod.is_unscheduled
+    }
+    of_group: dict[str, list[LiveEvent]] = defaultdict(list)
+    for pod, events in own.items():
+        of_group[pod.record.group] += events
+    shared = {group: _verdict(live, events) for group, events in of_group.items()}
+    return {
+        pod: _verdict(live, events) if events else shared[pod.record.group]
+        for pod, events in own.items()
+    }
+
+
+def _verdict(live: ResourceSnapshot, events: Sequence[LiveEvent]) -> ScaleUp:
+    if not (events := sorted(events, key=attrgetter("time"))):
+        return ScaleUp()
+    last, failed = events[-1], latest(events, "FailedScaleUp")
+    attempt = latest(events, "TriggeredScaleUp", "FailedScaleUp")
+    if last.reason == "TriggeredScaleUp":
+        is_retry = failed is not None and live.since(failed) < PROVISION_SECONDS
+        return ScaleUp(under_way=last, failed=failed if is_retry else None)
+    # After a failure it backs off, and then only says that it will add nothing.
+    if attempt is failed and failed:
+        return ScaleUp(failed=failed)
+    if re.search("backoff after failed|quota exceeded", last.message):
+        return ScaleUp(failed=failed or last)
+    # A pool that is growing to its maximum counts as full already.
+    if attempt and "max node group size" in last.message:
+        growing = live.since(attempt) < PROVISION_SECONDS
+        return ScaleUp(under_way=attempt) if growing else ScaleUp(declined=last)
+    return ScaleUp(declined=last)
+
+
+def _pending(
+    live: ResourceSnapshot, pods: Sequence[LivePod], scale_ups: Sequence[ScaleUp]
+) -> Pending:
+    pod, declined = pods[0], scale_ups[0].declined
+    demand, known = Demand(pod.field["spec"]), list(live.snapshot.nodes.values())
+    selected = [n for n in known if not demand.unmatched_labels(n) and demand.meets_affinity(n)]
+    tolerated = [node for node in selected if not demand.untolerated(node)]
+    return Pending(
+        pod=pod,
+        who=describe(pods),
+        said=_scheduler_message(pod),
+        demand=demand,
+        known=known,
+        selected=selected,
+        tolerated=tolerated,
+        large_enough=[node for node in tolerated if not demand.shortfalls(node.allocatable)],
+        declined=declined,
+        severity=None if declined else _severity(live, pod, demand, known),
+    )
+
+
+def _severity(
+    live: ResourceSnapshot, pod: LivePod, demand: Demand, known: Sequence[Node]
+) -> Severity | None:
+    """While no autoscaler has spoken."""
+    if any(key in demand.selector for key in _ON_DEMAND) or any(n.is_autopilot for n in known):
+        waited = live.snapshot.age(pod.field["metadata", "creationTimestamp"])
+        return "note" if waited < PROVISION_SECONDS else "warning"
+    may_grow = not known or any(node.in_cloud for node in known)
+    return "note" if may_grow and live.is_young(pod, _FIRST_WORD_SECONDS) else None
+
+
+def _scheduler_message(pod: LivePod) -> str:
+    event = pod.latest("FailedScheduling")
+    said = pod.record.message or (event.message if event else "")
+    if pod.field["spec", "schedulingGates"].items or ABOUT_CLAIMS.search(said):
+        return ""
+    return sentence(re.split(r" (no new claims|preemption:)", said)[0])
+
+
 def _unmatched_label(group: Pending) -> tuple[str | None, list[Node]]:
     """The selector most likely to be wrong, and the nodes that come closest but for it."""
     misses = [(node, group.demand.unmatched_labels(node)) for node in group.known]
@@ -260,64 +457,6 @@ def _is_upgrade(live: ResourceSnapshot) -> bool:
     return is_new and bool(status["activeServiceStatus", "rayClusterName"].text)
 
 
-_PATIENCE_SECONDS = 120
-# Where Volcano and KAI note a Pod's gang.
-_GANG_NAMES = ("scheduling.k8s.io/group-name", "pod-group-name")
-_FIXES = {
-    r"(?i)queue.{0,60}(not exist|not found)": "Create that queue, or correct the queue's label.",
-    "resource gap": "The nodes have no room for the whole gang at once: add some, or ask for less.",
-}
-
-
-@rule("gang-waiting", "error", "Wait for room, ask for less, or have the queue's capacity raised.")
-def gang_waiting(live: ResourceSnapshot) -> Iterator[Problem]:
-    """A batch scheduler cannot place the whole gang. At first, this is a note."""
-    if live.is_over or live.is_suspended:
-        return
-    if any(each.under_way or each.failed for each in scale_ups(live).values()):
-        return
-    for gang in filter(_is_held, live.children("PodGroup")):
-        stuck, phase = condition(gang, "Unschedulable"), gang["status", "phase"]
-        events = live.events_of("PodGroup", name_of(gang))[-2:]
-        words = [sentence(stuck["message"].text), *(each.message for each in events)]
-        said = " ".join(filter(None, dict.fromkeys(words)))
-        size, queue = gang["spec", "minMember"].value, gang["spec", "queue"].text or "default"
-        is_early = live.snapshot.is_recent(gang["metadata", "creationTimestamp"], _PATIENCE_SECONDS)
-        yield (stuck or phase).problem(
-            f"The gang (PodGroup) of {size} Pods is {phase.text} in queue {queue!r}. {said}",
-            _fix(said),
-            severity="note" if is_early or not said else None,
-        )
-    if any(map(_is_held, _gangs(live))):
-        return
-    for pod, who, _ in live.per_group(_has_timed_out, cause=bool):
-        yield pod.field["status", "reason"].problem(
-            f"{who} failed, as YuniKorn timed out while it reserved room for the whole gang. It "
-            "does not take that application again.",
-            f"Make room or ask for less, then launch it again with a new {APP_ID_LABEL}.",
-        )
-    # Without a PodGroup's status, only events and the Pods say why.
-    for pod, who, said in live.per_group(partial(_last_word, live), cause=bool):
-        queue = live.resource.labels[QUEUE_LABELS.get(pod.batch_scheduler or "", "")].text
-        where = f" in queue {queue!r}" if queue else ""
-        yield pod.field["spec", "schedulerName"].problem(
-            f"{who} cannot be placed{where} by {pod.batch_scheduler}, which says: {said}",
-            _fix(said),
-            severity="note" if live.is_young(pod, _PATIENCE_SECONDS) else None,
-        )
-
-
-@rule("scheduler-absent", "error", "Install or restart that scheduler, or stop asking for it.")
-def scheduler_absent(live: ResourceSnapshot) -> Iterator[Problem]:
-    """Pods name a scheduler that has not looked at them."""
-    if any(gang["status", "phase"] for gang in _gangs(live)):
-        return
-    for pod, who, name in live.per_group(partial(_unanswered, live), cause=str):
-        if not live.is_young(pod, _PATIENCE_SECONDS):
-            message = f"{who} went to the scheduler {name!r}, which has not answered."
-            yield pod.field["spec", "schedulerName"].problem(message)
-
-
 def _gangs(live: ResourceSnapshot) -> list[Field]:
     """A RayJob's gang includes its cluster's Pods."""
     of_owner = (
@@ -338,7 +477,7 @@ def _has_timed_out(pod: LivePod) -> bool:
     return pod.field["status", "reason"].text == "ResourceReservationTimeout"
 
 
-def _gang_events(live: ResourceSnapshot, pod: LivePod) -> list[Event]:
+def _gang_events(live: ResourceSnapshot, pod: LivePod) -> list[LiveEvent]:
     """By the name of the Pod's PodGroup, which the snapshot need not have."""
     if not pod.batch_scheduler:
         return []

@@ -19,6 +19,19 @@ _FIRST_TO_IGNORE_THE_LABEL, _FIRST_WITH_JOB_GANGS = (1, 2), (1, 5)
 _NO_CRD = re.compile("no matches for kind .{0,2}PodGroup|podGroup CRD is required")
 _NO_RIGHT = re.compile(r"podgroups\S* .{0,80}forbidden")
 
+_PATIENCE_SECONDS = 60
+_KUEUE_REASONS = ("CreatedWorkload", "Suspended", "Started", "Stopped")
+_SURVEYED = ("CustomResourceDefinition", "Deployment", "Node")
+_OWN_MANAGER = ("", "ray.io/kuberay-operator")
+
+# The operator gives Redis' clean-up five minutes.
+_RESOURCE_SECONDS, _POD_SECONDS = 360, 120
+_REDIS_FINALIZER = "ray.io/gcs-ft-redis-cleanup-finalizer"
+_REDIS_FIX = (
+    "See why its redis-cleanup Job cannot start or reach Redis. Removing the finalizer ends the "
+    "wait, and leaves the cluster's keys in Redis."
+)
+
 
 @rule("operator-scheduler-flags", "error", "Run the operator with one --batch-scheduler=NAME.")
 def operator_scheduler_flags(live: ResourceSnapshot) -> Iterator[Problem]:
@@ -150,42 +163,6 @@ def gang_unsupported(live: ResourceSnapshot) -> Iterator[Problem]:
         yield mode.problem("KAI cannot gang-schedule a RayJob in K8sJobMode.", fix)
 
 
-def _roles_of(operator: Operator) -> list[Field]:
-    """Through its account's bindings or, in a snapshot that has none, by the chart's name."""
-    snapshot = operator.snapshot
-    if any("Role" in kind for kind in snapshot.unread):
-        return []
-    bound = {
-        binding["roleRef", "name"].text
-        for binding in (*snapshot.of("ClusterRoleBinding"), *snapshot.of("RoleBinding"))
-        if binding["subjects"].named(operator.account)
-    } or {name_of(operator.deployment)}
-    return [
-        role
-        for role in (*snapshot.of("ClusterRole"), *snapshot.of("Role"))
-        if name_of(role) in bound
-    ]
-
-
-def _knows(operator: Operator, scheduler: str) -> bool:
-    is_known = scheduler in (*schedulers.OF_THE_OPERATOR, "default")
-    return is_known and not _is_before(operator, _SINCE.get(scheduler, (0, 0)))
-
-
-def _includes(names: Field, name: str) -> bool:
-    return any(each.text in (name, "*") for each in names.items)
-
-
-def _is_before(operator: Operator, version: tuple[int, int]) -> bool:
-    return (operator.version or version) < version
-
-
-_PATIENCE_SECONDS = 60
-_KUEUE_REASONS = ("CreatedWorkload", "Suspended", "Started", "Stopped")
-_SURVEYED = ("CustomResourceDefinition", "Deployment", "Node")
-_OWN_MANAGER = ("", "ray.io/kuberay-operator")
-
-
 @rule("operator-watches-elsewhere", "error", "Add the namespace to the operator's watchNamespace.")
 def operator_watches_elsewhere(live: ResourceSnapshot) -> Iterator[Problem]:
     """No operator watches the resource's namespace."""
@@ -264,6 +241,60 @@ def managed_elsewhere(live: ResourceSnapshot) -> Iterator[Problem]:
         yield manager.problem(f"It is managed by {manager.text}, so no Pods are made here.")
 
 
+@rule("deletion-stuck", "error", "Fix what the finalizer waits for or, as a last step, remove it.")
+def deletion_stuck(live: ResourceSnapshot) -> Iterator[Problem]:
+    """A finalizer or a lost node keeps a resource or a Pod Terminating."""
+    if _is_overdue(live, live.top, _RESOURCE_SECONDS) and (holders := _finalizers(live.top)):
+        event = latest(live.own_events, "FailedToCreateRedisCleanupJob")
+        message = f"It was deleted, but is held by the finalizer {holders}."
+        yield live.top["metadata", "finalizers"].problem(
+            f"{message} {event.message}" if event else message,
+            _REDIS_FIX if _REDIS_FINALIZER in holders else None,
+        )
+    if stuck := [pod for pod in live.all_pods if _is_overdue(live, pod.field, _POD_SECONDS)]:
+        pod = stuck[0]
+        start = f"{describe(stuck)} cannot finish Terminating, and the operator replaces none"
+        if holders := _finalizers(pod.field):
+            message = f"{start}: the finalizer {holders} holds on."
+            yield pod.field["metadata", "finalizers"].problem(message)
+        else:
+            yield pod.field["metadata", "deletionTimestamp"].problem(
+                f"{start}: the node {pod.record.node} has not confirmed it, and may be down.",
+                f"If the node is gone: kubectl delete pod -n {live.namespace} {pod.record.name} "
+                "--force",
+            )
+
+
+def _roles_of(operator: Operator) -> list[Field]:
+    """Through its account's bindings or, in a snapshot that has none, by the chart's name."""
+    snapshot = operator.snapshot
+    if any("Role" in kind for kind in snapshot.unread):
+        return []
+    bound = {
+        binding["roleRef", "name"].text
+        for binding in (*snapshot.of("ClusterRoleBinding"), *snapshot.of("RoleBinding"))
+        if binding["subjects"].named(operator.account)
+    } or {name_of(operator.deployment)}
+    return [
+        role
+        for role in (*snapshot.of("ClusterRole"), *snapshot.of("Role"))
+        if name_of(role) in bound
+    ]
+
+
+def _knows(operator: Operator, scheduler: str) -> bool:
+    is_known = scheduler in (*schedulers.OF_THE_OPERATOR, "default")
+    return is_known and not _is_before(operator, _SINCE.get(scheduler, (0, 0)))
+
+
+def _includes(names: Field, name: str) -> bool:
+    return any(each.text in (name, "*") for each in names.items)
+
+
+def _is_before(operator: Operator, version: tuple[int, int]) -> bool:
+    return (operator.version or version) < version
+
+
 def _failing_pods(live: ResourceSnapshot) -> list[Field]:
     """Without its Deployment, only neglect shows that this operator is the one that serves it."""
     if live.operators or _was_acted_on(live) or _managed_elsewhere(live.resource):
@@ -310,39 +341,6 @@ def _was_acted_on(live: ResourceSnapshot) -> bool:
 
 def _managed_elsewhere(resource: Resource) -> bool:
     return resource.spec["managedBy"].text not in _OWN_MANAGER
-
-
-# The operator gives Redis' clean-up five minutes.
-_RESOURCE_SECONDS, _POD_SECONDS = 360, 120
-_REDIS_FINALIZER = "ray.io/gcs-ft-redis-cleanup-finalizer"
-_REDIS_FIX = (
-    "See why its redis-cleanup Job cannot start or reach Redis. Removing the finalizer ends the "
-    "wait, and leaves the cluster's keys in Redis."
-)
-
-
-@rule("deletion-stuck", "error", "Fix what the finalizer waits for or, as a last step, remove it.")
-def deletion_stuck(live: ResourceSnapshot) -> Iterator[Problem]:
-    """A finalizer or a lost node keeps a resource or a Pod Terminating."""
-    if _is_overdue(live, live.top, _RESOURCE_SECONDS) and (holders := _finalizers(live.top)):
-        event = latest(live.own_events, "FailedToCreateRedisCleanupJob")
-        message = f"It was deleted, but is held by the finalizer {holders}."
-        yield live.top["metadata", "finalizers"].problem(
-            f"{message} {event.message}" if event else message,
-            _REDIS_FIX if _REDIS_FINALIZER in holders else None,
-        )
-    if stuck := [pod for pod in live.all_pods if _is_overdue(live, pod.field, _POD_SECONDS)]:
-        pod = stuck[0]
-        start = f"{describe(stuck)} cannot finish Terminating, and the operator replaces none"
-        if holders := _finalizers(pod.field):
-            message = f"{start}: the finalizer {holders} holds on."
-            yield pod.field["metadata", "finalizers"].problem(message)
-        else:
-            yield pod.field["metadata", "deletionTimestamp"].problem(
-                f"{start}: the node {pod.record.node} has not confirmed it, and may be down.",
-                f"If the node is gone: kubectl delete pod -n {live.namespace} {pod.record.name} "
-                "--force",
-            )
 
 
 def _is_overdue(live: ResourceSnapshot, resource: Field, patience: float) -> bool:

@@ -9,7 +9,7 @@ from operator import attrgetter
 from kuberay_nb._doctor.field import Field, Problem
 from kuberay_nb._doctor.resource_snapshot import LivePod, ResourceSnapshot
 from kuberay_nb._doctor.rule import rule
-from kuberay_nb._doctor.snapshot import Event, condition, sentence
+from kuberay_nb._doctor.snapshot import LiveEvent, condition, sentence
 from kuberay_nb._spec import scheduler as schedulers
 
 _QUEUE = schedulers.QUEUE_LABELS["kueue"]
@@ -95,7 +95,7 @@ def _workload(live: ResourceSnapshot) -> Field | None:
     return max(current, key=lambda each: each["metadata", "creationTimestamp"].text, default=None)
 
 
-def _last_refusal(live: ResourceSnapshot) -> Event | None:
+def _last_refusal(live: ResourceSnapshot) -> LiveEvent | None:
     """From the events of its Workload, which Kueue names after it."""
     own = re.compile(rf"{live.resource.kind.lower()}-{re.escape(live.name)}-\w{{5}}")
     events = (

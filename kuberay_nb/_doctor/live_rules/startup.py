@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from kuberay_nb._doctor.field import Field, Problem
 from kuberay_nb._doctor.resource_snapshot import LivePod, ResourceSnapshot
 from kuberay_nb._doctor.rule import rule
-from kuberay_nb._doctor.snapshot import Event, sentence
+from kuberay_nb._doctor.snapshot import LiveEvent, sentence
 
 _PULL_FIXES = {
     "no space left": "The image does not fit on the node's boot disk: use a larger disk.",
@@ -77,7 +77,7 @@ def _waiting_for(*reasons: str) -> Callable[[LivePod], Field | None]:
     return status_of
 
 
-def _setup_failure(pod: LivePod) -> Event | None:
+def _setup_failure(pod: LivePod) -> LiveEvent | None:
     event = pod.latest("FailedCreatePodSandBox", "NetworkNotReady")
     return event if event and pod.is_being_set_up else None
 

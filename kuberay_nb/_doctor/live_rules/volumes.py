@@ -8,10 +8,10 @@ from functools import partial
 
 from kuberay_nb._core.manifest import pods_per_claim
 from kuberay_nb._doctor.field import Field, Problem
-from kuberay_nb._doctor.pending import ABOUT_CLAIMS
+from kuberay_nb._doctor.live_rules.nodes import ABOUT_CLAIMS
 from kuberay_nb._doctor.resource_snapshot import LivePod, ResourceSnapshot
 from kuberay_nb._doctor.rule import rule
-from kuberay_nb._doctor.snapshot import Event, latest, name_of, sentence
+from kuberay_nb._doctor.snapshot import LiveEvent, latest, name_of, sentence
 from kuberay_nb._hardware.tpus import HYPERDISK
 
 _CLAIM = "PersistentVolumeClaim"
@@ -103,7 +103,7 @@ def volume_not_ready(live: ResourceSnapshot) -> Iterator[Problem]:
 
 def _named_claims(live: ResourceSnapshot) -> list[Field]:
     groups = [group for group in live.resource.groups if live.wants_pods and group.replicas]
-    specs = [*(pod.template for pod in live.pods if live.is_stand_in), *(g.pod for g in groups)]
+    specs = [*(pod.template for pod in live.pods if live.is_inferred), *(g.pod for g in groups)]
     names = (v["persistentVolumeClaim", "claimName"] for s in specs for v in s["volumes"].items)
     return list({name.text: name for name in names if name.text}.values())
 
@@ -120,7 +120,7 @@ def _claim(live: ResourceSnapshot, name: str) -> Field | None:
     return live.snapshot.find(_CLAIM, name, namespace=live.namespace)
 
 
-def _volume_event(pod: LivePod) -> Event | None:
+def _volume_event(pod: LivePod) -> LiveEvent | None:
     """Only while it still holds: no container starts before all volumes are there."""
     if not pod.is_being_set_up:
         return None

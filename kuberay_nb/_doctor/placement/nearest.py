@@ -13,9 +13,9 @@ from kuberay_nb._core import labels
 from kuberay_nb._core.capacity import Capacity, Node
 from kuberay_nb._core.errors import InvalidSpec
 from kuberay_nb._core.quantities import GIB
-from kuberay_nb._doctor.check import check_manifest
-from kuberay_nb._doctor.placement.place import Fitting, without_own_pods
-from kuberay_nb._doctor.placement.pool_capacity import Want, want_of
+from kuberay_nb._doctor.diagnose import check_manifest
+from kuberay_nb._doctor.placement.place import Simulation, without_own_pods
+from kuberay_nb._doctor.placement.pool_capacity import GroupRequest, request_of
 from kuberay_nb._doctor.resource import Resource
 from kuberay_nb._hardware.slices import Slice, slice_of_node
 from kuberay_nb._spec.cluster import ClusterSpec
@@ -46,12 +46,12 @@ def nearest(spec: ClusterSpec, capacity: Capacity, *, namespace: str) -> Alterna
     return Alternative(spec, tuple(changes)) if changes else None
 
 
-def _fitting(spec: ClusterSpec, capacity: Capacity) -> Fitting:
+def _fitting(spec: ClusterSpec, capacity: Capacity) -> Simulation:
     groups = Resource(spec.to_manifest()).groups
-    return Fitting([want_of(group, None) for group in groups], capacity)
+    return Simulation([request_of(group, None) for group in groups], capacity)
 
 
-def _trouble(fitting: Fitting) -> int:
+def _trouble(fitting: Simulation) -> int:
     worst = {doubt.want: doubt.verdict for doubt in reversed(fitting.doubts)}
     return sum(worst.values())
 
@@ -61,8 +61,8 @@ def _errors(spec: ClusterSpec) -> int:
 
 
 def _improved(
-    spec: ClusterSpec, fitting: Fitting, capacity: Capacity
-) -> tuple[str, ClusterSpec, Fitting] | None:
+    spec: ClusterSpec, fitting: Simulation, capacity: Capacity
+) -> tuple[str, ClusterSpec, Simulation] | None:
     """The first change that settles its group, or else the first that helps at all."""
     helpful, errors = None, _errors(spec)
     # The head last: shrinking it is the likeliest to hurt.
@@ -83,7 +83,7 @@ def _improved(
 
 
 def _changes(
-    spec: ClusterSpec, want: Want, fitting: Fitting, capacity: Capacity
+    spec: ClusterSpec, want: GroupRequest, fitting: Simulation, capacity: Capacity
 ) -> Iterator[Change]:
     """The mildest first."""
     group = spec.head if want.group.is_head else spec.group(want.group.name)
@@ -111,7 +111,7 @@ def _fewer(most: int) -> list[int]:
     return sorted({count for count in counts if count > 0}, reverse=True)
 
 
-def _smaller_pods(want: Want, capacity: Capacity) -> Iterator[Change]:
+def _smaller_pods(want: GroupRequest, capacity: Capacity) -> Iterator[Change]:
     demand = want.demand
     rooms = [
         capacity.free(node)

@@ -41,15 +41,11 @@ class Bin:
     """The positions of the items that may go in."""
 
 
-class _OutOfBudget(Exception):
-    pass
-
-
 def slots(room: Vector, size: Vector) -> int:
     return max(0, min(free // needed for free, needed in zip(room, size, strict=True) if needed))
 
 
-def judge(items: Sequence[Item], bins: Iterable[Bin]) -> list[Verdict]:
+def verdicts_for(items: Sequence[Item], bins: Iterable[Bin]) -> list[Verdict]:
     """A verdict for each item. Items that compete for bins share theirs."""
     kinds = Counter(bins)
     verdicts = [Verdict.ALWAYS] * len(items)
@@ -82,16 +78,8 @@ def arrange(items: Sequence[Item], bins: Sequence[Bin]) -> list[Counter[int]]:
     return loads
 
 
-def _rivalries(count: int, bins: Iterable[Bin]) -> list[list[int]]:
-    sets = [{index} for index in range(count)]
-    for takes in {each.takes for each in bins if each.takes}:
-        joined = set().union(*(each for each in sets if each & takes))
-        sets = [*(each for each in sets if not each & takes), joined]
-    return [sorted(each) for each in sets]
-
-
-def _less(room: Vector, size: Vector, times: int) -> Vector:
-    return tuple(free - needed * times for free, needed in zip(room, size, strict=True))
+class _OutOfBudget(Exception):
+    pass
 
 
 class _Contest:
@@ -192,3 +180,15 @@ class _Contest:
         self._steps += steps
         if self._steps > _BUDGET:
             raise _OutOfBudget
+
+
+def _rivalries(count: int, bins: Iterable[Bin]) -> list[list[int]]:
+    sets = [{index} for index in range(count)]
+    for takes in {each.takes for each in bins if each.takes}:
+        joined = set().union(*(each for each in sets if each & takes))
+        sets = [*(each for each in sets if not each & takes), joined]
+    return [sorted(each) for each in sets]
+
+
+def _less(room: Vector, size: Vector, times: int) -> Vector:
+    return tuple(free - needed * times for free, needed in zip(room, size, strict=True))

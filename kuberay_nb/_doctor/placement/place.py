@@ -9,32 +9,113 @@ from functools import cached_property
 from typing import Any
 
 from kuberay_nb._core.capacity import NO_POOL, Amounts, Capacity
-from kuberay_nb._doctor.placement.packing import Bin, Item, Vector, Verdict, arrange, judge
+from kuberay_nb._doctor.placement.packing import Bin, Item, Vector, Verdict, arrange, verdicts_for
 from kuberay_nb._doctor.placement.pool_capacity import (
     TAINT,
-    PoolSurvey,
-    Want,
-    survey,
+    GroupRequest,
+    PoolFit,
+    fit_by_pool,
+    request_of,
     unmodelled_limits,
-    unmodelled_powers,
-    want_of,
+    unmodelled_scheduling,
 )
 from kuberay_nb._doctor.resource import Resource
 
+_FEW = {1: "the head", 2: "both Pods"}
+
 
 @dataclass(frozen=True)
-class Doubt:
+class PoolOption:
+    """One pool for one group."""
+
+    group: str
+    pool: str
+    room: int
+    """Replicas that it could take, if no other group of the design were there."""
+    pods: int
+    """Pods that the layout puts there."""
+    reason: str | None
+    """Why it is ruled out; None for a candidate."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Placement:
+    fits: bool | None
+    reason: str
+    unplaced: Mapping[str, str]
+    """The groups that the known nodes cannot hold, and why."""
+    layout: Mapping[str, Mapping[str, int]]
+    """Pods by node and group, in one possible arrangement."""
+    options: tuple[PoolOption, ...]
+    uses_planned: bool
+
+
+def place(
+    manifest: Mapping[str, Any],
+    capacity: Capacity,
+    *,
+    namespace: str,
+    requests: Mapping[str, Amounts] | None = None,
+) -> Placement:
+    """For the starting replicas. `requests` is by group, for Pods that admission adds to."""
+    resource = Resource(manifest)
+    if name := resource.borrowed.text:
+        reason = f"It runs on the cluster {name}, and has no Ray Pods of its own."
+        return Placement(
+            fits=True, reason=reason, unplaced={}, layout={}, options=(), uses_planned=False
+        )
+    wants = [request_of(group, (requests or {}).get(group.name)) for group in resource.groups]
+    capacity = without_own_pods(capacity, resource, namespace)
+    fitting = Simulation(wants, capacity)
+    failed = [doubt.want for doubt in fitting.doubts if doubt.verdict == Verdict.NEVER]
+    unplaced = {want.group.name: _why_not(want, failed, fitting) for want in failed}
+    fits, reason = _answer([want for want in wants if want.pods], fitting, capacity, unplaced)
+    nodes = {node.name: node for node in capacity.nodes}
+    laid: Counter[tuple[str, str]] = Counter()
+    for node, groups in fitting.layout.items():
+        laid.update({(name, nodes[node].pool or NO_POOL): pods for name, pods in groups.items()})
+    return Placement(
+        fits=fits,
+        reason=reason,
+        unplaced=unplaced,
+        layout=fitting.layout,
+        options=tuple(
+            PoolOption(
+                want.group.name, each.pool, each.room, laid[want.group.name, each.pool], each.reason
+            )
+            for want, surveys in fitting.surveys.items()
+            for each in sorted(surveys, key=lambda each: (-each.stage, each.distance))
+        ),
+        uses_planned=any(nodes[node].is_planned for node in fitting.layout),
+    )
+
+
+def without_own_pods(capacity: Capacity, resource: Resource, namespace: str) -> Capacity:
+    """A cluster that already runs under this name does not compete with itself."""
+
+    def is_own(owner: str) -> bool:
+        kind, _, name = owner.partition("/")
+        if kind == "RayCluster":
+            return resource.makes_cluster(name)
+        return (kind, name) == (resource.kind, resource.name.text)
+
+    others = tuple(t for t in capacity.pods if not (t.namespace == namespace and is_own(t.owner)))
+    return capacity if len(others) == len(capacity.pods) else replace(capacity, pods=others)
+
+
+@dataclass(frozen=True)
+class Obstacle:
     """Why a group may not fit, or will not."""
 
-    want: Want
+    want: GroupRequest
     verdict: Verdict
-    trap: PoolSurvey | None = None
+    trap: PoolFit | None = None
 
 
-class Fitting:
-    def __init__(self, wants: Sequence[Want], capacity: Capacity) -> None:
+class Simulation:
+    def __init__(self, wants: Sequence[GroupRequest], capacity: Capacity) -> None:
         self._capacity = capacity
-        self.surveys = {want: list(survey(want, capacity)) for want in wants}
+        self.surveys = {want: list(fit_by_pool(want, capacity)) for want in wants}
         self._slices = [want for want in wants if want.is_slice and want.pods]
         self._loose = [want for want in wants if not want.is_slice and want.pods]
         self._nodes = {node.name: node for node in capacity.nodes}
@@ -43,18 +124,20 @@ class Fitting:
         self._node_items = [Item(self._vector(want.requests), want.pods) for want in self._loose]
 
     @cached_property
-    def doubts(self) -> list[Doubt]:
+    def doubts(self) -> list[Obstacle]:
         """The worst first. None at all means that it fits in any order."""
         verdicts = [
-            *judge(self._pool_items, self._pool_bins.values()),
-            *judge(self._node_items, self._node_bins.values()),
+            *verdicts_for(self._pool_items, self._pool_bins.values()),
+            *verdicts_for(self._node_items, self._node_bins.values()),
         ]
         wants = [*self._slices, *self._loose]
-        found = [Doubt(w, v) for w, v in zip(wants, verdicts, strict=True) if v != Verdict.ALWAYS]
+        found = [
+            Obstacle(w, v) for w, v in zip(wants, verdicts, strict=True) if v != Verdict.ALWAYS
+        ]
         for want in self._slices:
             if trap := next((each for each in self.surveys[want] if each.is_trap), None):
-                found.append(Doubt(want, Verdict.DEPENDS, trap))
-            found += [Doubt(each, Verdict.DEPENDS) for each in self._crowding(want)]
+                found.append(Obstacle(want, Verdict.DEPENDS, trap))
+            found += [Obstacle(each, Verdict.DEPENDS) for each in self._crowding(want)]
         return sorted(found, key=lambda doubt: -doubt.verdict)
 
     @property
@@ -81,7 +164,7 @@ class Fitting:
         return dict(layout)
 
     @cached_property
-    def _by_pool(self) -> dict[Want, dict[str, PoolSurvey]]:
+    def _by_pool(self) -> dict[GroupRequest, dict[str, PoolFit]]:
         return {want: {each.pool: each for each in self.surveys[want]} for want in self._slices}
 
     @cached_property
@@ -105,7 +188,7 @@ class Fitting:
         live_first = sorted(takes, key=lambda node: self._nodes[node].is_planned)
         return {node: Bin(self._room(node), frozenset(takes[node])) for node in live_first}
 
-    def _crowding(self, tpu: Want) -> Iterator[Want]:
+    def _crowding(self, tpu: GroupRequest) -> Iterator[GroupRequest]:
         """The slice and the groups that could use up the room that its hosts need, if any could."""
         host = self._vector(tpu.requests)
         for node in (name for each in self.surveys[tpu] if each.room for name in each.open_nodes):
@@ -130,90 +213,11 @@ class Fitting:
         return tuple(-(-each.numerator * 1000 // each.denominator) for each in found)
 
 
-_FEW = {1: "the head", 2: "both Pods"}
-
-
-@dataclass(frozen=True)
-class Option:
-    """One pool for one group."""
-
-    group: str
-    pool: str
-    room: int
-    """Replicas that it could take, if no other group of the design were there."""
-    pods: int
-    """Pods that the layout puts there."""
-    reason: str | None
-    """Why it is ruled out; None for a candidate."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class Placement:
-    fits: bool | None
-    reason: str
-    unplaced: Mapping[str, str]
-    """The groups that the known nodes cannot hold, and why."""
-    layout: Mapping[str, Mapping[str, int]]
-    """Pods by node and group, in one possible arrangement."""
-    options: tuple[Option, ...]
-    uses_planned: bool
-
-
-def place(
-    manifest: Mapping[str, Any],
-    capacity: Capacity,
-    *,
-    namespace: str,
-    requests: Mapping[str, Amounts] | None = None,
-) -> Placement:
-    """For the starting replicas. `requests` is by group, for Pods that admission adds to."""
-    resource = Resource(manifest)
-    if name := resource.borrowed.text:
-        reason = f"It runs on the cluster {name}, and has no Ray Pods of its own."
-        return Placement(
-            fits=True, reason=reason, unplaced={}, layout={}, options=(), uses_planned=False
-        )
-    wants = [want_of(group, (requests or {}).get(group.name)) for group in resource.groups]
-    capacity = without_own_pods(capacity, resource, namespace)
-    fitting = Fitting(wants, capacity)
-    failed = [doubt.want for doubt in fitting.doubts if doubt.verdict == Verdict.NEVER]
-    unplaced = {want.group.name: _why_not(want, failed, fitting) for want in failed}
-    fits, reason = _answer([want for want in wants if want.pods], fitting, capacity, unplaced)
-    nodes = {node.name: node for node in capacity.nodes}
-    laid: Counter[tuple[str, str]] = Counter()
-    for node, groups in fitting.layout.items():
-        laid.update({(name, nodes[node].pool or NO_POOL): pods for name, pods in groups.items()})
-    return Placement(
-        fits=fits,
-        reason=reason,
-        unplaced=unplaced,
-        layout=fitting.layout,
-        options=tuple(
-            Option(
-                want.group.name, each.pool, each.room, laid[want.group.name, each.pool], each.reason
-            )
-            for want, surveys in fitting.surveys.items()
-            for each in sorted(surveys, key=lambda each: (-each.stage, each.distance))
-        ),
-        uses_planned=any(nodes[node].is_planned for node in fitting.layout),
-    )
-
-
-def without_own_pods(capacity: Capacity, resource: Resource, namespace: str) -> Capacity:
-    """A cluster that already runs under this name does not compete with itself."""
-
-    def is_own(owner: str) -> bool:
-        kind, _, name = owner.partition("/")
-        if kind == "RayCluster":
-            return resource.makes_cluster(name)
-        return (kind, name) == (resource.kind, resource.name.text)
-
-    others = tuple(t for t in capacity.pods if not (t.namespace == namespace and is_own(t.owner)))
-    return capacity if len(others) == len(capacity.pods) else replace(capacity, pods=others)
-
-
 def _answer(
-    wants: Sequence[Want], fitting: Fitting, capacity: Capacity, unplaced: Mapping[str, str]
+    wants: Sequence[GroupRequest],
+    fitting: Simulation,
+    capacity: Capacity,
+    unplaced: Mapping[str, str],
 ) -> tuple[bool | None, str]:
     if capacity.unread_nodes and not capacity.nodes:
         return None, capacity.unread_nodes
@@ -229,34 +233,34 @@ def _answer(
     return True, f"There is room for {_FEW.get(pods, f'all {pods:,} Pods')}."
 
 
-def _hopes(wants: Sequence[Want], capacity: Capacity) -> Iterator[str]:
+def _hopes(wants: Sequence[GroupRequest], capacity: Capacity) -> Iterator[str]:
     """What may yet make room."""
     if capacity.autoscaler:
         yield f"{capacity.autoscaler} may add nodes."
     if capacity.unread_nodes:
         yield capacity.unread_nodes
     for want in wants:
-        yield from (_not_modelled(want, what) for what in unmodelled_powers(want))
+        yield from (_not_modelled(want, what) for what in unmodelled_scheduling(want))
     staying = tuple(each for each in capacity.pods if not each.may_leave)
     if len(staying) < len(capacity.pods):
-        later = Fitting(wants, replace(capacity, pods=staying))
+        later = Simulation(wants, replace(capacity, pods=staying))
         if later.verdict != Verdict.NEVER:
             yield "Pods that are ending, or that have a low priority, may make room."
 
 
-def _fears(wants: Sequence[Want], capacity: Capacity) -> Iterator[str]:
+def _fears(wants: Sequence[GroupRequest], capacity: Capacity) -> Iterator[str]:
     """What may yet take the room away."""
     yield from filter(None, [capacity.unread_nodes, capacity.unread_pods])
     for want in wants:
-        for what in (*unmodelled_powers(want), *unmodelled_limits(want, capacity)):
+        for what in (*unmodelled_scheduling(want), *unmodelled_limits(want, capacity)):
             yield _not_modelled(want, what)
 
 
-def _not_modelled(want: Want, what: str) -> str:
+def _not_modelled(want: GroupRequest, what: str) -> str:
     return f"Placement does not model what {want.group} uses: {what}."
 
 
-def _why_not(want: Want, failed: Sequence[Want], fitting: Fitting) -> str:
+def _why_not(want: GroupRequest, failed: Sequence[GroupRequest], fitting: Simulation) -> str:
     surveys, group = fitting.surveys[want], want.group
     if not _is_short(want, fitting):
         rivals = _listed([each for each in failed if not _is_short(each, fitting)])
@@ -277,7 +281,7 @@ def _why_not(want: Want, failed: Sequence[Want], fitting: Fitting) -> str:
     return f"{said} The nearest miss is the pool {nearest.pool}: {nearest.reason}."
 
 
-def _why_unsure(doubts: Sequence[Doubt]) -> str:
+def _why_unsure(doubts: Sequence[Obstacle]) -> str:
     first = doubts[0]
     if first.trap:
         return (
@@ -290,15 +294,15 @@ def _why_unsure(doubts: Sequence[Doubt]) -> str:
     return f"It depends on the order in which Pods are placed, since {rivals} compete for nodes."
 
 
-def _room(want: Want, fitting: Fitting) -> int:
+def _room(want: GroupRequest, fitting: Simulation) -> int:
     surveys = fitting.surveys[want]
     return sum(each.room if want.is_slice else sum(each.open_nodes.values()) for each in surveys)
 
 
-def _is_short(want: Want, fitting: Fitting) -> bool:
+def _is_short(want: GroupRequest, fitting: Simulation) -> bool:
     return _room(want, fitting) < (want.group.replicas if want.is_slice else want.pods)
 
 
-def _listed(wants: Sequence[Want]) -> str:
+def _listed(wants: Sequence[GroupRequest]) -> str:
     *others, last = dict.fromkeys(str(want.group) for want in wants)
     return f"{', '.join(others)} and {last}" if others else last

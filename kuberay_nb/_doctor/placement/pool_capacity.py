@@ -11,17 +11,21 @@ from kuberay_nb._core import labels
 from kuberay_nb._core.capacity import CORDON, NO_POOL, Amounts, Capacity, LabelTerm, Node
 from kuberay_nb._doctor.admission import first_pod
 from kuberay_nb._doctor.field import Field
-from kuberay_nb._doctor.resource import Group
+from kuberay_nb._doctor.resource import RayGroup
 from kuberay_nb._doctor.scheduling import Demand, format_amount, requests_of
 from kuberay_nb._spec.scheduler import scheduler_in
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _POD_FIELDS = ("nodeName", "runtimeClassName", "schedulingGates", "resourceClaims", "resources")
 
+_MOST_OWNERS = 2
+# The scheduler's tests, in order. A pool that passes more of them is a nearer miss.
+SELECTOR, AFFINITY, TAINT, SIZE, IN_USE, PARTIAL, OPEN = range(7)
+
 
 @dataclass(frozen=True, eq=False)
-class Want:
-    group: Group
+class GroupRequest:
+    group: RayGroup
     demand: Demand
     requests: Amounts
     """Of one Pod, with one of the node's `pods`."""
@@ -35,65 +39,8 @@ class Want:
         return self.group.replicas * self.group.hosts
 
 
-def want_of(group: Group, requests: Amounts | None) -> Want:
-    spec = {key: each.value for key, each in group.pod.entries.items()}
-    if group.is_multi_host_slice:
-        spec.pop("affinity", None)  # the TPU webhook replaces it with its own
-    demand = Demand(Field.of(spec))
-    asked = requests_of(Field.of(first_pod(group))["spec"]) if requests is None else requests
-    return Want(group, demand, {**{k: v for k, v in asked.items() if v > 0}, "pods": Fraction(1)})
-
-
-def unmodelled_limits(want: Want, capacity: Capacity) -> Iterator[str]:
-    """What could keep its Pods off nodes that we take to be open to them."""
-    group, pod = want.group, want.group.pod
-    yield from (name for name in _POD_FIELDS if pod[name].value)
-    for name in ("podAffinity", "podAntiAffinity"):
-        if pod["affinity", name, _REQUIRED].items and not want.is_slice:
-            yield name
-    spreads = pod["topologySpreadConstraints"].items
-    if any(each["whenUnsatisfiable"].text != "ScheduleAnyway" for each in spreads):
-        yield "topologySpreadConstraints"
-    ports = (port for container in group.containers for port in container["ports"].items)
-    if pod["hostNetwork"].is_true or any(port["hostPort"].integer for port in ports):
-        yield "host ports"
-    if any(volume["persistentVolumeClaim"] for volume in pod["volumes"].items) and (
-        len({node.labels.get(labels.ZONE) for node in capacity.nodes}) > 1
-    ):
-        yield "a claim, which may be tied to one zone"
-    own = first_pod(group)["metadata"]["labels"]
-    terms = {term for tenant in capacity.pods for term in tenant.repels}
-    if any(_matches(term, own) for term in terms):
-        yield "labels that another Pod's anti-affinity repels"
-
-
-def unmodelled_powers(want: Want) -> Iterator[str]:
-    """What could win its Pods room that we do not see, as well as deny it."""
-    group = want.group
-    if group.pod["priorityClassName"].text:
-        yield "a priority, with which it may preempt other Pods"
-    if group.selector[labels.COMPUTE_CLASS]:
-        yield "a compute class, for which GKE makes nodes"
-    asked = scheduler_in({key: each.text for key, each in group.resource.labels.entries.items()})
-    name = asked.name if asked else group.pod["schedulerName"].text
-    if name not in ("", "default-scheduler"):
-        yield f"the scheduler {name}"
-
-
-def _matches(term: LabelTerm, own: Mapping[str, str]) -> bool:
-    return all(
-        (not values or own[key] in values) if key in own else key.startswith("ray.io/")
-        for key, values in term
-    )
-
-
-_MOST_OWNERS = 2
-# The scheduler's tests, in order. A pool that passes more of them is a nearer miss.
-SELECTOR, AFFINITY, TAINT, SIZE, IN_USE, PARTIAL, OPEN = range(7)
-
-
 @dataclass(frozen=True)
-class PoolSurvey:
+class PoolFit:
     pool: str
     open_nodes: Mapping[str, int]
     """For each node that has room, the Pods that it could take."""
@@ -110,16 +57,11 @@ class PoolSurvey:
         return bool(self.open_nodes) and not self.room
 
 
-def survey(want: Want, capacity: Capacity) -> Iterator[PoolSurvey]:
-    surveyor = _Surveyor(want, capacity)
-    return (surveyor.pool(name, nodes) for name, nodes in capacity.pools.items())
-
-
 class _Surveyor:
-    def __init__(self, want: Want, capacity: Capacity) -> None:
+    def __init__(self, want: GroupRequest, capacity: Capacity) -> None:
         self._want, self._capacity = want, capacity
 
-    def pool(self, name: str, nodes: Sequence[Node]) -> PoolSurvey:
+    def pool(self, name: str, nodes: Sequence[Node]) -> PoolFit:
         want = self._want
         tested = [(node, *self._test(node)) for node in nodes]
         stage = max(reached for _, reached, _ in tested)
@@ -127,18 +69,18 @@ class _Surveyor:
         nearest = next(node for node, reached, _ in tested if reached == stage)
         if stage < IN_USE:
             distance = len(want.demand.unmatched_labels(nearest))
-            return PoolSurvey(name, {}, 0, stage, self._why_closed(nearest, stage), distance)
+            return PoolFit(name, {}, 0, stage, self._why_closed(nearest, stage), distance)
         if want.is_slice and (holders := self._owners(nodes, only_slices=True)):
-            return PoolSurvey(name, {}, 0, IN_USE, f"it holds a slice of {holders}")
+            return PoolFit(name, {}, 0, IN_USE, f"it holds a slice of {holders}")
         if stage == IN_USE:
-            return PoolSurvey(name, {}, 0, stage, self._why_full(nodes, nearest))
+            return PoolFit(name, {}, 0, stage, self._why_full(nodes, nearest))
         pods, hosts = sum(open_nodes.values()), want.group.hosts
         if not want.is_slice:
-            return PoolSurvey(name, open_nodes, -(-pods // hosts), OPEN, None)
+            return PoolFit(name, open_nodes, -(-pods // hosts), OPEN, None)
         if name == NO_POOL:
-            return PoolSurvey(name, {}, 0, PARTIAL, "a slice needs nodes with a node pool label")
+            return PoolFit(name, {}, 0, PARTIAL, "a slice needs nodes with a node pool label")
         if pods >= hosts:
-            return PoolSurvey(name, open_nodes, 1, OPEN, None)
+            return PoolFit(name, open_nodes, 1, OPEN, None)
         closed = [(node, reached) for node, reached, _ in tested if reached != OPEN]
         why = f"it has only {len(nodes)} of the {hosts} nodes of a slice"
         if closed and len(nodes) >= hosts:
@@ -149,7 +91,7 @@ class _Surveyor:
                 else self._why_closed(node, reached)
             )
             why = f"only {pods} of a slice's {hosts} hosts are open; on {node.name}, {cause}"
-        return PoolSurvey(name, open_nodes, 0, PARTIAL, why)
+        return PoolFit(name, open_nodes, 0, PARTIAL, why)
 
     def _test(self, node: Node) -> tuple[int, int]:
         """The stage that it reaches, and how many Pods it has room for."""
@@ -202,3 +144,62 @@ class _Surveyor:
         if len(owners) > _MOST_OWNERS:
             return f"{named} among others"
         return named or ("" if only_slices else "DaemonSets")
+
+
+def request_of(group: RayGroup, requests: Amounts | None) -> GroupRequest:
+    spec = {key: each.value for key, each in group.pod.entries.items()}
+    if group.is_multi_host_slice:
+        spec.pop("affinity", None)  # the TPU webhook replaces it with its own
+    demand = Demand(Field.of(spec))
+    asked = requests_of(Field.of(first_pod(group))["spec"]) if requests is None else requests
+    return GroupRequest(
+        group, demand, {**{k: v for k, v in asked.items() if v > 0}, "pods": Fraction(1)}
+    )
+
+
+def unmodelled_limits(want: GroupRequest, capacity: Capacity) -> Iterator[str]:
+    """What could keep its Pods off nodes that we take to be open to them."""
+    group, pod = want.group, want.group.pod
+    yield from (name for name in _POD_FIELDS if pod[name].value)
+    for name in ("podAffinity", "podAntiAffinity"):
+        if pod["affinity", name, _REQUIRED].items and not want.is_slice:
+            yield name
+    spreads = pod["topologySpreadConstraints"].items
+    if any(each["whenUnsatisfiable"].text != "ScheduleAnyway" for each in spreads):
+        yield "topologySpreadConstraints"
+    ports = (port for container in group.containers for port in container["ports"].items)
+    if pod["hostNetwork"].is_true or any(port["hostPort"].integer for port in ports):
+        yield "host ports"
+    if any(volume["persistentVolumeClaim"] for volume in pod["volumes"].items) and (
+        len({node.labels.get(labels.ZONE) for node in capacity.nodes}) > 1
+    ):
+        yield "a claim, which may be tied to one zone"
+    own = first_pod(group)["metadata"]["labels"]
+    terms = {term for tenant in capacity.pods for term in tenant.repels}
+    if any(_matches(term, own) for term in terms):
+        yield "labels that another Pod's anti-affinity repels"
+
+
+def unmodelled_scheduling(want: GroupRequest) -> Iterator[str]:
+    """What could win its Pods room that we do not see, as well as deny it."""
+    group = want.group
+    if group.pod["priorityClassName"].text:
+        yield "a priority, with which it may preempt other Pods"
+    if group.selector[labels.COMPUTE_CLASS]:
+        yield "a compute class, for which GKE makes nodes"
+    asked = scheduler_in({key: each.text for key, each in group.resource.labels.entries.items()})
+    name = asked.name if asked else group.pod["schedulerName"].text
+    if name not in ("", "default-scheduler"):
+        yield f"the scheduler {name}"
+
+
+def fit_by_pool(want: GroupRequest, capacity: Capacity) -> Iterator[PoolFit]:
+    surveyor = _Surveyor(want, capacity)
+    return (surveyor.pool(name, nodes) for name, nodes in capacity.pools.items())
+
+
+def _matches(term: LabelTerm, own: Mapping[str, str]) -> bool:
+    return all(
+        (not values or own[key] in values) if key in own else key.startswith("ray.io/")
+        for key, values in term
+    )

@@ -63,9 +63,9 @@ def test_a_quota_counts_the_submitter(k8s, kubectl):
 
 @pytest.mark.parametrize(("spec", "plural"), [(JOB, "rayjobs"), (SERVICE, "rayservices")])
 def test_launching_takes_rights_to_its_own_kind_and_its_files(spec, plural):
-    from kuberay_nb._doctor.admission import LAUNCH, needs
+    from kuberay_nb._doctor.admission import LAUNCH, rights_needed
     from kuberay_nb._doctor.resource import Resource
 
-    wanted = needs(Resource(spec.to_manifest()), has_files=True)[LAUNCH]
+    wanted = rights_needed(Resource(spec.to_manifest()), has_files=True)[LAUNCH]
     created = [right.resource for (right,) in wanted if right.verb == "create"]
     assert created == [plural, "configmaps"]

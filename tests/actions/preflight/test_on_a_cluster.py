@@ -6,7 +6,7 @@ import pytest
 
 import kuberay_nb as kn
 from kuberay_nb._core.quantities import parse_quantity
-from kuberay_nb._doctor.preflight_rules import PREFLIGHT_RULES
+from kuberay_nb._doctor.all_rules import PREFLIGHT_RULES
 from kuberay_nb._hardware import registry
 from kuberay_nb._kube import paths
 from kuberay_nb._kube.client import Client

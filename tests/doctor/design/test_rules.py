@@ -3,7 +3,7 @@
 import pytest
 
 import kuberay_nb as kn
-from kuberay_nb._doctor.check import DESIGN_RULES
+from kuberay_nb._doctor.all_rules import DESIGN_RULES
 from kuberay_nb._doctor.resource import CLUSTER_PATHS
 from tests.doctor.design.changes import env, everywhere
 from tests.doctor.design.lookalikes import LOOKALIKES

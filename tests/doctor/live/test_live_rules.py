@@ -5,7 +5,8 @@ from pathlib import Path
 import pytest
 
 import kuberay_nb as kn
-from kuberay_nb._doctor.diagnose import LIVE_RULES, diagnose
+from kuberay_nb._doctor.all_rules import LIVE_RULES
+from kuberay_nb._doctor.diagnose import diagnose
 from kuberay_nb._doctor.redaction import sanitise
 from kuberay_nb._doctor.snapshot import Snapshot
 from tests.doctor.live import objects as o

@@ -5,7 +5,7 @@ from collections import Counter
 from functools import cache
 
 from kuberay_nb._doctor.placement import packing
-from kuberay_nb._doctor.placement.packing import Bin, Item, Verdict, arrange, judge
+from kuberay_nb._doctor.placement.packing import Bin, Item, Verdict, arrange, verdicts_for
 
 
 def by_brute_force(items, bins):
@@ -47,7 +47,7 @@ def test_it_agrees_with_brute_force():
             for _ in range(rng.randint(2, 4))
         ]
         expected = by_brute_force(items, bins)
-        assert max(judge(items, bins)) == expected, (items, bins)
+        assert max(verdicts_for(items, bins)) == expected, (items, bins)
         if expected == Verdict.ALWAYS:
             assert sum(arrange(items, bins), Counter()) == {i: x.count for i, x in enumerate(items)}
         seen[expected] += 1
@@ -57,6 +57,6 @@ def test_it_agrees_with_brute_force():
 def test_large_easy_contests_need_no_search(monkeypatch):
     monkeypatch.setattr(packing, "_BUDGET", 0)
     bins = [Bin((16,), frozenset({0, 1}))] * 1000
-    assert judge([Item((2,), 1), Item((4,), 3999)], bins) == [Verdict.ALWAYS] * 2
-    assert judge([Item((2,), 1), Item((4,), 4000)], bins) == [Verdict.NEVER] * 2
-    assert judge([Item((3,), 2600), Item((5,), 1600)], bins) == [Verdict.TOO_HARD] * 2
+    assert verdicts_for([Item((2,), 1), Item((4,), 3999)], bins) == [Verdict.ALWAYS] * 2
+    assert verdicts_for([Item((2,), 1), Item((4,), 4000)], bins) == [Verdict.NEVER] * 2
+    assert verdicts_for([Item((3,), 2600), Item((5,), 1600)], bins) == [Verdict.TOO_HARD] * 2

@@ -11,7 +11,7 @@ import ipywidgets
 
 from kuberay_nb._actions.workload import Obstacles
 from kuberay_nb._core.manifest import dig
-from kuberay_nb._doctor.diagnose import RULES
+from kuberay_nb._doctor.all_rules import RULES
 from kuberay_nb._views.findings import findings_list
 from kuberay_nb._views.markup import Markup, caption, join
 from kuberay_nb._views.panels import MAX_FINDINGS, overview

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from kuberay_nb._core.quantities import format_bytes
 from kuberay_nb._doctor.field import Problem
-from kuberay_nb._doctor.resource import Group
+from kuberay_nb._doctor.resource import RayGroup
 from kuberay_nb._doctor.rule import group_rule
 from kuberay_nb._hardware.disks import LARGEST_DISK_BYTES
 from kuberay_nb._hardware.tpus import HYPERDISK
@@ -16,7 +16,7 @@ _GKE_PD_CLASSES = ("standard", "standard-rwo", "premium-rwo")
 
 
 @group_rule("disk-not-attachable", "error", f"Use a storage class of type {HYPERDISK}.")
-def disk_not_attachable(group: Group) -> Iterator[Problem]:
+def disk_not_attachable(group: RayGroup) -> Iterator[Problem]:
     """v6e and tpu7x hosts cannot attach the disks of GKE's own storage classes."""
     if default_storage_class(group.spec.value) != HYPERDISK:
         return
@@ -33,7 +33,7 @@ def disk_not_attachable(group: Group) -> Iterator[Problem]:
 
 
 @group_rule("disk-too-large", "error", "Spread the data over more Pods, each with a smaller disk.")
-def disk_too_large(group: Group) -> Iterator[Problem]:
+def disk_too_large(group: RayGroup) -> Iterator[Problem]:
     """A volume is larger than any disk that GKE makes."""
     for volume in group.pod["volumes"].items:
         claim = volume["ephemeral", "volumeClaimTemplate", "spec"]
@@ -51,7 +51,7 @@ def disk_too_large(group: Group) -> Iterator[Problem]:
 @group_rule(
     "bucket-needs-annotation", "error", 'Annotate the Pod with gke-gcsfuse/volumes: "true".'
 )
-def bucket_needs_annotation(group: Group) -> Iterator[Problem]:
+def bucket_needs_annotation(group: RayGroup) -> Iterator[Problem]:
     """A bucket is mounted without the annotation that adds its sidecar."""
     switch = group.spec["template", "metadata", "annotations", "gke-gcsfuse/volumes"]
     drivers = [volume["csi", "driver"].text for volume in group.pod["volumes"].items]

@@ -40,7 +40,7 @@ def capture(home):
 
 
 def _answers(feed):
-    reply = json.loads(feed.ray.request("GET", metrics.PATH))
+    reply = json.loads(feed.ray.request("GET", metrics.SUMMARY_PATH))
     reply["data"]["summary"] = hosts = [
         node
         for node in reply["data"]["summary"]

@@ -51,7 +51,7 @@ class Cluster(ClusterReader):
         self._client = client
         self._monitor = ClusterMonitor(client, resource)
         self._editor = Editor(client, self._monitor)
-        self._interactive = Interactive(client, self._monitor)
+        self._interactive = Interactive(self._monitor)
         self._recorders: dict[Path, Recorder] = {}
 
     @property
@@ -205,8 +205,9 @@ class Cluster(ClusterReader):
         the head, or with `on`, a TPU group's name, once on every host of a slice, holding its
         chips. That is the first free slice, unless `slice` gives its number or "all".
         """
+        self._monitor.catch_up()  # with a scale() or suspend() on the line before
         job_id = submit_job(
-            self._monitor,
+            self._monitor.current_ray(),
             command,
             working_dir=working_dir,
             runtime_env=runtime_env,
@@ -219,11 +220,11 @@ class Cluster(ClusterReader):
         """The jobs that were submitted to this cluster, by anyone, the newest first."""
         from kuberay_nb._views.frames import submissions_frame
 
-        return submissions_frame(list_submissions(self._monitor))
+        return submissions_frame(list_submissions(self._monitor.current_ray()))
 
     def submission(self, id: str) -> Submission:
         """Attach to a job that `submissions()` lists, as after a kernel restart."""
-        return Submission(self._monitor, read_submission(self._monitor, id).id)
+        return Submission(self._monitor, read_submission(self._monitor.current_ray(), id).id)
 
     def ray(
         self, *, runtime_env: Mapping[str, Any] | None = None, namespace: str | None = None

@@ -9,9 +9,8 @@ from typing import Any, ClassVar
 
 from kuberay_nb._actions.jupyter import proxy_to
 from kuberay_nb._core.errors import Conflict, InvalidSpec
-from kuberay_nb._kube.client import Client
 from kuberay_nb._monitor.monitor import ClusterMonitor
-from kuberay_nb._ray.dashboard_relay import DashboardRelay, has_ended, has_lost_head
+from kuberay_nb._ray.dashboard_relay import DashboardRelay
 from kuberay_nb._ray.listener import HOST
 from kuberay_nb._ray.ray_client import RayClient, check_versions, open_client_relay
 from kuberay_nb._spec.runtime_env import checked_runtime_env
@@ -46,7 +45,7 @@ class RaySession:
     It also ends at `ray.shutdown()`, and with the head Pod, the cluster or the connection.
     """
 
-    def __init__(self, client: Client, monitor: ClusterMonitor, options: dict[str, Any]) -> None:
+    def __init__(self, monitor: ClusterMonitor, options: dict[str, Any]) -> None:
         self._monitor, self._options = monitor, options
         self._ray = RayClient()
         check_versions(monitor.ray, self._ray.version)
@@ -54,7 +53,7 @@ class RaySession:
         self._head = head.address
         self._lock = threading.Lock()
         self._is_connected = self._closed = False
-        self._listener = open_client_relay(client, monitor, head.address.pod, self._close_if_lost)
+        self._listener = open_client_relay(monitor.ray, head.address.pod, self._close_if_lost)
         self._listener.start()
         try:
             self._ray.connect(
@@ -96,7 +95,7 @@ class RaySession:
 
     def _close_if_lost(self) -> None:
         monitor = self._monitor
-        is_lost = has_ended(monitor) or has_lost_head(monitor, self._head) or self._ray.has_ended
+        is_lost = monitor.has_ended() or monitor.ray.has_lost(self._head) or self._ray.has_ended
         if is_lost and self._is_connected:
             self.close()
 
@@ -108,11 +107,10 @@ class DashboardLink:
     replaced head, and ends with the cluster or the connection.
     """
 
-    def __init__(self, client: Client, monitor: ClusterMonitor) -> None:
-        monitor.current()
-        monitor.ray.request("GET", "/api/version")  # so that a refusal raises here, not in a tab
+    def __init__(self, monitor: ClusterMonitor) -> None:
+        monitor.current_ray().version()  # so that a refusal raises here, not in a tab
         self._name = monitor.store.name
-        self._relay = DashboardRelay(client, monitor)
+        self._relay = DashboardRelay(monitor.ray, monitor.has_ended)
         proxy = proxy_to(self._relay.listener.port)
         self._proxied = proxy.path if proxy and not proxy.is_missing else None
 
@@ -160,8 +158,8 @@ class Interactive:
     _session: ClassVar[RaySession | None] = None
     _connecting = threading.Lock()
 
-    def __init__(self, client: Client, monitor: ClusterMonitor) -> None:
-        self._client, self._monitor = client, monitor
+    def __init__(self, monitor: ClusterMonitor) -> None:
+        self._monitor = monitor
         self._lock = threading.RLock()
         self._links: list[DashboardLink] = []
         self._shared_link: DashboardLink | None = None
@@ -176,7 +174,7 @@ class Interactive:
             if last := Interactive._session:
                 last._close_if_lost()
             if last is None or last.closed:
-                last = Interactive._session = RaySession(self._client, self._monitor, options)
+                last = Interactive._session = RaySession(self._monitor, options)
             elif last._monitor is not self._monitor or last._options != options:
                 how = " with other arguments" if last._monitor is self._monitor else ""
                 raise Conflict(
@@ -195,7 +193,7 @@ class Interactive:
 
     def new_link(self) -> DashboardLink:
         with self._lock:
-            link = DashboardLink(self._client, self._monitor)
+            link = DashboardLink(self._monitor)
             self._links = [*(each for each in self._links if not each.closed), link]
             return link
 

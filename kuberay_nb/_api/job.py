@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable
 from typing import TYPE_CHECKING
-from urllib.parse import quote
 
 from kuberay_nb._api.workload import Workload
 from kuberay_nb._core import arguments
@@ -13,6 +12,7 @@ from kuberay_nb._core.errors import Conflict, Error, InvalidSpec, JobFailed, Not
 from kuberay_nb._core.manifest import dig, dig_text
 from kuberay_nb._kube.client import Object
 from kuberay_nb._kube.logs import job_output, submitter_log
+from kuberay_nb._ray.jobs import read_job_log
 from kuberay_nb._spec.job_status import (
     ENDED,
     LOG_IN_MESSAGE,
@@ -146,15 +146,13 @@ class Job(Workload):
         cluster = None
         with contextlib.suppress(Error):
             cluster = self._cluster_of(resource)
-        return rayjob_hider(resource, cluster._monitor if cluster else None)
+        return rayjob_hider(resource, cluster._monitor.ray.secrets() if cluster else ())
 
     def _log_from_ray(self, resource: Object) -> str | None:
         job_id, cluster = dig_text(resource, "status", "jobId"), self._cluster_of(resource)
         if not (job_id and cluster and dig(resource, "status", "dashboardURL")):
             return None
-        cluster._monitor.current()
-        answer = cluster._monitor.ray.json("GET", f"/api/jobs/{quote(job_id, safe='')}/logs")
-        return str(answer["logs"])
+        return read_job_log(cluster._monitor.current_ray(), job_id)
 
     def _log_from_submitter(self, resource: Object) -> str | None:
         log = submitter_log(self._client, resource)

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from kuberay_nb._actions.check import check as check_spec
@@ -18,17 +17,18 @@ from kuberay_nb._core.progress import Progress
 from kuberay_nb._core.wording import counted
 from kuberay_nb._kube.client import Client, Object
 from kuberay_nb._kube.pod_http import PodHttp
+from kuberay_nb._ray.client import RayApi
 from kuberay_nb._ray.serve import (
     Call,
     Replica,
     Reply,
     Volley,
-    batches_of,
     build_call,
     build_calls,
     endpoints,
+    read_replicas,
+    read_serve,
     refusal_in,
-    replicas_of,
     send,
 )
 from kuberay_nb._spec.service import ServiceSpec
@@ -41,8 +41,6 @@ if TYPE_CHECKING:
 
     from kuberay_nb._api.cluster import Cluster
     from kuberay_nb._views.markup import Markup
-
-_SERVE = "/api/serve/applications/"
 
 
 class Service(Workload):
@@ -83,7 +81,7 @@ class Service(Workload):
     def replicas(self) -> pd.DataFrame:
         """A row for each replica, from Serve itself, with its Pod and rough mean batch size."""
         status = self.status()
-        rows = list(self._replicas(status.active_cluster))
+        rows = self._replicas(status.active_cluster)
         # A cluster that is still being built has none yet.
         with contextlib.suppress(Unreachable):
             rows += self._replicas(status.pending_cluster)
@@ -213,30 +211,14 @@ class Service(Workload):
         return service_panel(service_status(resource))
 
     def _serve(self, cluster_name: str) -> Object:
-        return _serve_details(self._existing(cluster_name))
+        return read_serve(self._ray(cluster_name))
 
-    def _existing(self, cluster_name: str) -> Cluster:
+    def _replicas(self, cluster_name: str | None) -> list[Replica]:
+        return list(read_replicas(self._ray(cluster_name))) if cluster_name else []
+
+    def _ray(self, cluster_name: str) -> RayApi:
         if (cluster := self._cluster_named(cluster_name)) is None:
             raise Unreachable(
                 f"The cluster {cluster_name} is not there. wait() returns when it is."
             )
-        return cluster
-
-    def _replicas(self, cluster_name: str | None) -> Iterator[Replica]:
-        if cluster_name is None:
-            return
-        cluster = self._existing(cluster_name)
-        pods = {pod.name: pod for pod in cluster._with_pods().pods}
-        rows = list(replicas_of(_serve_details(cluster), cluster_name, [*pods.values()]))
-        scrapes = {}
-        for name in {row.pod for row in rows if row.pod and row.state == "RUNNING"}:
-            with contextlib.suppress(Error):  # its batches are then missing
-                scrapes[name] = cluster._monitor.ray.scrape(pods[name])
-        for row in rows:
-            count, mean = batches_of(scrapes.get(row.pod or "", b""), row.replica or "")
-            yield replace(row, batches=count, mean_batch_size=mean)
-
-
-def _serve_details(cluster: Cluster) -> Object:
-    cluster._monitor.current()
-    return cluster._monitor.ray.json("GET", _SERVE)
+        return cluster._monitor.current_ray()

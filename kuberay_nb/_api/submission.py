@@ -18,9 +18,9 @@ from kuberay_nb._ray.jobs import (
     VERDICT,
     LogReader,
     Submitted,
-    job_path,
     of_host,
     read_submission,
+    stop_job,
 )
 
 _LOG_LINES_IN_ERROR = 30
@@ -70,8 +70,7 @@ class Submission:
 
     def stop(self) -> None:
         """Ask Ray to end the job, on all of its hosts. Does nothing if it has ended."""
-        self._monitor.current()
-        self._monitor.ray.json("POST", f"{job_path(self._id)}/stop")
+        stop_job(self._monitor.current_ray(), self._id)
 
     def wait(
         self, *, timeout: float | None = None, quiet: bool = False, logs: bool = False
@@ -97,7 +96,7 @@ class Submission:
             raise self._failure(job)
 
     def _read(self) -> Submitted:
-        return read_submission(self._monitor, self._id)
+        return read_submission(self._monitor.current_ray(), self._id)
 
     def _watch(
         self, deadline: Deadline, logs: bool, host: int | None

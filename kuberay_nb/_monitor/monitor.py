@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import logging
 import threading
 import time
@@ -14,6 +15,7 @@ from kuberay_nb._core import labels
 from kuberay_nb._core.errors import Error, Forbidden, NotFound, Unreachable
 from kuberay_nb._core.manifest import dig
 from kuberay_nb._core.records import State
+from kuberay_nb._core.timing import Deadline, Throttle
 from kuberay_nb._core.wire import WireEvent, WirePod
 from kuberay_nb._doctor.all_rules import LIVE_RULES
 from kuberay_nb._doctor.diagnose import diagnose
@@ -29,8 +31,6 @@ from kuberay_nb._ray.client import RayApi
 if TYPE_CHECKING:
     from kuberay_nb._monitor.sources.interface import TelemetrySource
 
-_LEAST_GAP_SECONDS = 2.0
-_REST_PER_SECOND_OF_WORK = 10
 # Some faults are only a matter of time having passed, or are in objects that are not watched.
 _RECHECK_SECONDS = 30.0
 # A cluster that is as it was asked to be, with a finding that stays, is looked at ever less often.
@@ -43,7 +43,8 @@ class DiagnosisLoop:
         self._client, self._store = client, store
         self._lock = threading.Lock()
         self._examined: object = None
-        self._ended = self._rest = 0.0
+        self._ended = 0.0
+        self._throttle = Throttle(10, least=2)
         self._recheck = _RECHECK_SECONDS
 
     def snapshot(self) -> Snapshot:
@@ -65,7 +66,7 @@ class DiagnosisLoop:
             starting, changed = state.phase == "starting", signs != self._examined
             unsettled = starting or any(each.code in _MAY_PASS for each in state.findings)
             stale = changed or (unsettled and idle > self._recheck)
-            if state.phase == "deleted" or not (now or (stale and idle > self._rest)):
+            if state.phase == "deleted" or not (now or (stale and self._throttle.is_due)):
                 return
             try:
                 findings = diagnose(self.snapshot())
@@ -78,8 +79,7 @@ class DiagnosisLoop:
             later = min(self._recheck * 2, _LAST_RECHECK_SECONDS)
             self._recheck = _RECHECK_SECONDS if starting or changed else later
             self._ended = time.monotonic()
-            work = self._ended - started
-            self._rest = max(work * _REST_PER_SECOND_OF_WORK, _LEAST_GAP_SECONDS)
+            self._throttle.record(self._ended - started)
 
 
 def _signs(state: State) -> object:
@@ -91,14 +91,11 @@ def _signs(state: State) -> object:
 
 Subscriber = Callable[[State], None]
 
-# Changes that come in a burst share one drawing, and the cheaper that is, the sooner it comes.
-_LEAST_PUBLISH_GAP_SECONDS = 0.05
-_MOST_PUBLISH_GAP_SECONDS = 0.2
-_REST_PER_SECOND_OF_PUBLISHING = 2
 _UNVIEWED_GAP_SECONDS = 0.5
 _EXAMINE_GAP_SECONDS = 0.5
 _EXAMINE_AFTER_FAULT_SECONDS = 30.0
 _IDLE_SECONDS = 120.0
+_CATCH_UP_SECONDS = 5
 _CLOSED = "This cluster's connection is closed. Call kn.connect() again."
 
 log = logging.getLogger(__name__)
@@ -155,6 +152,23 @@ class ClusterMonitor:
             store.pods.raise_error()
             store.clusters.raise_error()
             return store.state
+
+    def current_ray(self) -> RayApi:
+        """The Ray client, once the watches know where the head is now."""
+        self.current()
+        return self.ray
+
+    def has_ended(self) -> bool:
+        """Whether the cluster has gone, or its connection. Asking keeps the watches running."""
+        with contextlib.suppress(Error):
+            self.current(timeout=0)
+        return self.closed or self.state.phase == "deleted"
+
+    def catch_up(self) -> None:
+        """Wait briefly for the watch to show an edit that was just made."""
+        deadline, state = Deadline(_CATCH_UP_SECONDS), self.current()
+        while not (state.phase == "deleted" or deadline.passed or self.is_up_to_date()):
+            state = self.next_state(state, timeout=deadline.tick)
 
     def is_up_to_date(self) -> bool:
         """Asks the API server, since a watch lags behind a change that was just made."""
@@ -288,6 +302,8 @@ class ClusterMonitor:
         return pods.listed and not pods.rows
 
     def _publish(self, run: _Run) -> None:
+        # Changes in a burst share one drawing, and the cheaper that is, the sooner it comes.
+        throttle = Throttle(2, least=0.05, most=0.2)
         while True:
             self._until_viewed(run, _UNVIEWED_GAP_SECONDS)
             with self.store.changed:
@@ -318,10 +334,8 @@ class ClusterMonitor:
                 self.close()
             if due:
                 self.ray.abandon_lost_head()
-                rest = (time.monotonic() - started) * _REST_PER_SECOND_OF_PUBLISHING
-                run.stopped.wait(
-                    min(max(rest, _LEAST_PUBLISH_GAP_SECONDS), _MOST_PUBLISH_GAP_SECONDS)
-                )
+                throttle.record(time.monotonic() - started)
+                run.stopped.wait(throttle.remaining)
         self._end(run)
 
     def _due(self) -> list[Subscriber]:

@@ -16,6 +16,7 @@ from kuberay_nb._core.errors import Error, InvalidSpec
 from kuberay_nb._core.manifest import dig
 from kuberay_nb._core.quantities import quantity_or_none
 from kuberay_nb._core.records import Pod, Source, SpillReading, Topic
+from kuberay_nb._core.timing import Throttle
 from kuberay_nb._kube import paths
 from kuberay_nb._kube.client import Client
 from kuberay_nb._kube.errors import unexpected_error
@@ -31,10 +32,6 @@ from kuberay_nb._ray.metrics import SpillMetrics, StaleAgentDetector, read_spill
 
 MIN_INTERVAL_SECONDS = 2.0
 MAX_INTERVAL_SECONDS = 60.0
-# The user's head builds each summary, so it spends at most a twentieth of its time on us.
-_REST_PER_SECOND_OF_WORK = 20
-# Under a twentieth of a core here, with room for rounds that differ.
-_REST_PER_SECOND_OF_CPU = 24
 _PATIENCE_SECONDS = 1.0
 _SETTLE_SECONDS = 2.0
 _OLDEST_SCRAPE_SECONDS = 300.0
@@ -53,22 +50,27 @@ class Poller:
     def __init__(self, client: Client, store: Store, ray: RayApi) -> None:
         self._client, self._store, self._ray = client, store, ray
         self._lock = threading.Lock()
-        self._due = 0.0
+        # The user's head builds each summary, so it spends at most a twentieth of its time on us.
+        self._head_load = Throttle(20, least=MIN_INTERVAL_SECONDS, most=MAX_INTERVAL_SECONDS)
+        # Under a twentieth of a core here, with room for rounds that differ.
+        self._cpu_load = Throttle(24)
+        # A head that is too busy to answer is left alone for as long again.
+        self._failures = Throttle(1, least=MIN_INTERVAL_SECONDS / 2, most=MAX_INTERVAL_SECONDS)
+        self._throttles = self._head_load, self._cpu_load, self._failures
         self._reply_seconds: list[float] = []
         self._silence = StaleAgentDetector()
         self._fallback = TpuFallback(client, store)
         self._scrapes: ScrapePool[SpillMetrics] = ScrapePool("Scraping Ray", tidy=ray.close_idle)
 
     def poll_if_due(self) -> float:
-        """Returns the seconds until the next round."""
+        """Take a round of readings if one is due, and return the seconds until the next."""
         with self._lock:
-            if time.monotonic() >= self._due:
+            if all(throttle.is_due for throttle in self._throttles):
                 before = time.thread_time()
-                rest = self._try_round()
-                cpu = time.thread_time() - before
-                cpu += sum(each.take_cpu_seconds() for each in self._scrape_pool())
-                self._due = time.monotonic() + max(rest, cpu * _REST_PER_SECOND_OF_CPU)
-            return max(self._due - time.monotonic(), 0)
+                self._try_round()
+                scrapes = sum(pool.take_cpu_seconds() for pool in self._scrape_pool())
+                self._cpu_load.record(time.thread_time() - before + scrapes)
+            return max(throttle.remaining for throttle in self._throttles)
 
     def add_source(self, source: TelemetrySource) -> None:
         """Reads its history now, so that a wrong address or login is raised to the caller."""
@@ -101,19 +103,16 @@ class Poller:
     def _scrape_pool(self) -> list[ScrapePool[Any]]:
         return [self._scrapes, *self._fallback.scrape_pool]
 
-    def _try_round(self) -> float:
+    def _try_round(self) -> None:
         started = time.monotonic()
         try:
-            return self._round()
+            self._round()
         except Exception as error:
-            reason = str(
-                error if isinstance(error, Error) else unexpected_error(error, "Reading Ray")
-            )
-        self._without_ray(reason)
-        # A head that is too busy to answer gets a rest too.
-        return min(max(time.monotonic() - started, MIN_INTERVAL_SECONDS / 2), MAX_INTERVAL_SECONDS)
+            reason = error if isinstance(error, Error) else unexpected_error(error, "Reading Ray")
+            self._without_ray(str(reason))
+            self._failures.record(time.monotonic() - started)
 
-    def _round(self) -> float:
+    def _round(self) -> None:
         nodes = self._summary()
         self._size_claims()
         now, pods = time.time(), self._store.state.pods
@@ -150,8 +149,7 @@ class Poller:
             sources={"spill": Source(name=_SUMMARY, time=now), **_tpu_source(names, chips)},
         )
         # The quickest of the last few, so that one slow reply does not freeze the view.
-        rest = min(self._reply_seconds) * _REST_PER_SECOND_OF_WORK
-        return min(max(rest, MIN_INTERVAL_SECONDS), MAX_INTERVAL_SECONDS)
+        self._head_load.record(min(self._reply_seconds))
 
     def _without_ray(self, reason: str) -> None:
         """Added sources need no head, so their readings go on."""
@@ -166,7 +164,7 @@ class Poller:
 
     def _summary(self) -> list[metrics.Node]:
         started = time.monotonic()
-        nodes = metrics.decode_summary(self._ray.request("GET", metrics.PATH))
+        nodes = metrics.read_summary(self._ray)
         took = time.monotonic() - started
         # The first reply also pays for the tunnel and the token.
         self._reply_seconds = [*self._reply_seconds[-4:], took] if self._reply_seconds else [0.0]

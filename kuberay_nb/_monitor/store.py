@@ -29,7 +29,7 @@ from kuberay_nb._core.records import (
 from kuberay_nb._core.wire import Metadata, WireEvent, WirePod, trim_event, trim_pod
 from kuberay_nb._kube.client import Object
 from kuberay_nb._monitor import history
-from kuberay_nb._spec.layout import group_specs, groups_of, is_child_name, phase_of
+from kuberay_nb._spec.layout import groups_of, is_child_name, phase_of
 
 # Past this many, sorting every row again is quicker than placing each.
 _MAX_EDITS = 128
@@ -156,13 +156,6 @@ class Store:
             if self.clusters.dirty or self.pods.dirty or self.events.dirty:
                 self._state = self._rebuilt()
             return self._state
-
-    def head(self) -> Pod | None:
-        heads = [pod for pod in self.state.pods[:2] if pod.is_head]
-        return max(heads, key=lambda pod: pod.ready, default=None)
-
-    def group_spec(self, name: str) -> Mapping[str, Any]:
-        return group_specs(self.resource).get(name, {})
 
     def set_claim_size(self, claim: str, size_bytes: int) -> None:
         with self.changed:

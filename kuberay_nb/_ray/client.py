@@ -6,18 +6,20 @@ import base64
 import json
 import threading
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 from urllib.parse import quote
 
+from kuberay_nb._core import labels
 from kuberay_nb._core.errors import Error, Forbidden, NotFound, Unauthorized, Unreachable
 from kuberay_nb._core.manifest import dig
-from kuberay_nb._core.records import Pod
+from kuberay_nb._core.records import Pod, State
 from kuberay_nb._core.redaction import masked_text
 from kuberay_nb._kube import paths
 from kuberay_nb._kube.client import Client, Object
 from kuberay_nb._kube.errors import header_value
 from kuberay_nb._kube.pod_http import Address, PodHttp, PodReply, PodRequest
-from kuberay_nb._monitor.store import Store
+from kuberay_nb._spec.layout import group_specs
+from kuberay_nb._spec.secrets import pod_secrets
 
 _DASHBOARD_PORT = 8265
 _METRICS_PORT = 8080
@@ -26,20 +28,36 @@ _SCRAPE_SECONDS = 5
 _MODE_PATH = "/api/authentication_mode"
 
 
+class ClusterSource(Protocol):
+    """Where the client learns of the head: the RayCluster and its Pods, as last seen."""
+
+    @property
+    def resource(self) -> Object: ...
+
+    @property
+    def state(self) -> State: ...
+
+
 @dataclass(frozen=True)
-class Head:
+class HeadEndpoint:
+    """The address of the head's dashboard, and the headers that carry its token."""
+
     address: Address
     headers: dict[str, str] = field(repr=False)
 
 
 class RayApi:
-    """The token stays in here, never in `os.environ`, so clusters do not mix theirs up."""
+    """The HTTP client of one cluster's Ray.
 
-    def __init__(self, client: Client, store: Store) -> None:
-        self._client, self._store = client, store
-        self._http = PodHttp(client, store.namespace)
+    The token stays in here, never in `os.environ`, so clusters do not mix theirs up.
+    """
+
+    def __init__(self, client: Client, cluster: ClusterSource) -> None:
+        self.client, self.cluster = client, cluster
+        self.namespace = cluster.state.namespace
+        self._http = PodHttp(client, self.namespace)
         self._lock = threading.Lock()
-        self._head: Head | None = None
+        self._head: HeadEndpoint | None = None
 
     def request(
         self, method: str, path: str, *, body: bytes | None = None, timeout: float = 30
@@ -57,15 +75,22 @@ class RayApi:
         items: list[Object] = _decoded(self.request("GET", path), path, list)
         return items
 
+    def version(self) -> str:
+        """The version of Ray that the head runs."""
+        return str(self.json("GET", "/api/version").get("ray_version"))
+
+    def port(self, parameter: str, default: int, group: str = labels.HEAD_GROUP) -> int:
+        """The port that a group's `rayStartParams` give under this name."""
+        value = str(dig(group_specs(self.cluster.resource), group, "rayStartParams", parameter))
+        return int(value) if value.isdecimal() else default
+
     def log_bytes(self, file: str, span: str) -> bytes:
         """An HTTP range, such as `100-199` or `-100`, of a log file on the head.
 
         Only the head's agent serves ranges, and no Service leads to it.
         """
         head, path = self.current_head(), f"/logs/{quote(file, safe='')}"
-        pod = self._store.head()
-        start = self._store.group_spec(pod.group).get("rayStartParams") if pod else None
-        port = _port(dig(start, "dashboard-agent-listen-port"), _AGENT_PORT)
+        port = self.port("dashboard-agent-listen-port", _AGENT_PORT)
         headers = {**head.headers, "Range": f"bytes={span}", "Accept-Encoding": "identity"}
         address = Address(head.address.pod, port, run=head.address.run)
         reply = self._http.send(address, PodRequest("GET", path, headers))
@@ -79,23 +104,28 @@ class RayApi:
     def secrets(self) -> list[str]:
         """What must be hidden in whatever this Ray prints."""
         head = self._head
-        return [value.removeprefix("Bearer ") for value in head.headers.values()] if head else []
+        tokens = [value.removeprefix("Bearer ") for value in head.headers.values()] if head else []
+        return [*tokens, *pod_secrets(self.cluster.resource)]
 
     def scrape(self, pod: Pod) -> bytes:
-        start = dig(self._store.group_spec(pod.group), "rayStartParams", "metrics-export-port")
+        """A Pod's page of Prometheus metrics."""
+        port = self.port("metrics-export-port", _METRICS_PORT, pod.group)
         request = PodRequest(
             "GET", "/metrics", self.current_head().headers, timeout=_SCRAPE_SECONDS
         )
-        address = Address(pod.name, _port(start, _METRICS_PORT), run=run_of(pod))
+        address = Address(pod.name, port, run=_run_of(pod))
         reply = self._http.send(address, request)
         return self._checked(reply, "/metrics")
 
+    def has_lost(self, head: Address) -> bool:
+        """Whether the head at this address has since gone or restarted."""
+        pod = head_pod(self.cluster.state)
+        return pod is None or _run_of(pod) != head.run
+
     def abandon_lost_head(self) -> None:
-        """So that no request waits out its time on a head that was replaced."""
-        if (head := self._head) is not None:
-            pod = self._store.head()
-            if pod is None or run_of(pod) != head.address.run:
-                self._http.abandon(head.address)
+        """Fail the requests to a head that was replaced, so that none waits out its timeout."""
+        if (head := self._head) and self.has_lost(head.address):
+            self._http.abandon(head.address)
 
     def close_idle(self) -> None:
         self._http.close_idle()
@@ -103,8 +133,10 @@ class RayApi:
     def close(self) -> None:
         self._http.close()
 
-    def current_head(self) -> Head:
-        name, phase = self._store.name, self._store.state.phase
+    def current_head(self) -> HeadEndpoint:
+        """The head that is ready now. Raises, with the reason, if there is none."""
+        state = self.cluster.state
+        name, phase = state.name, state.phase
         if phase == "deleted":
             raise NotFound(f"The cluster {name} was deleted, and its jobs with it.")
         # Its head may answer for a moment longer, and would take a job that is then lost.
@@ -112,7 +144,7 @@ class RayApi:
             raise Unreachable(
                 f"Ray is not up: {name} is suspended. resume() it, unless a queue holds it back."
             )
-        pod = self._store.head()
+        pod = head_pod(state)
         if pod is None or not pod.ready:
             where = f"is not ready ({pod.status})" if pod else "does not exist yet"
             raise Unreachable(
@@ -120,24 +152,24 @@ class RayApi:
             )
         with self._lock:
             head = self._head  # a refused request may forget it at any moment
-            if head is None or head.address.run != run_of(pod):
-                head = self._head = self._meet(pod)
+            if head is None or head.address.run != _run_of(pod):
+                head = self._head = self._connect(pod)
             return head
 
-    def _meet(self, pod: Pod) -> Head:
-        port = dig(self._store.group_spec(pod.group), "rayStartParams", "dashboard-port")
-        service = dig(self._store.resource, "status", "head", "serviceName")
-        address = Address(pod.name, _port(port, _DASHBOARD_PORT), service, run_of(pod))
+    def _connect(self, pod: Pod) -> HeadEndpoint:
+        port = self.port("dashboard-port", _DASHBOARD_PORT)
+        service = dig(self.cluster.resource, "status", "head", "serviceName")
+        address = Address(pod.name, port, service, _run_of(pod))
         # Ray refuses a token that it did not ask for. Versions without tokens answer 404.
         reply = self._http.send(address, PodRequest("GET", _MODE_PATH, timeout=10))
         mode = {} if reply.status == 404 else _decoded(self._checked(reply, _MODE_PATH), _MODE_PATH)
         if mode.get("authentication_mode", "disabled") == "disabled":
-            return Head(address, {})
+            return HeadEndpoint(address, {})
         # `Authorization` belongs to Kubernetes on the proxy routes.
-        return Head(address, {"X-Ray-Authorization": f"Bearer {self._token(pod)}"})
+        return HeadEndpoint(address, {"X-Ray-Authorization": f"Bearer {self._token(pod)}"})
 
     def _token(self, pod: Pod) -> str:
-        whole = self._client.get(paths.core(self._store.namespace, "pods", pod.name))
+        whole = self.client.get(paths.core(self.namespace, "pods", pod.name))
         container = whole["spec"]["containers"][0]
         for variable in reversed(container.get("env", [])):
             if variable["name"] == "RAY_AUTH_TOKEN":
@@ -152,10 +184,10 @@ class RayApi:
     def _secret(self, reference: Object) -> str:
         name, key = reference["name"], reference["key"]
         try:
-            secret = self._client.get(paths.core(self._store.namespace, "secrets", name))
+            secret = self.client.get(paths.core(self.namespace, "secrets", name))
         except Forbidden:
             raise Forbidden(
-                f"Ray's token is in the Secret {name!r}, which context {self._client.context!r} "
+                f"Ray's token is in the Secret {name!r}, which context {self.client.context!r} "
                 "may not read. Ask the cluster's administrator for get on that Secret."
             ) from None
         return base64.b64decode(dig(secret, "data", key, default="")).decode(errors="replace")
@@ -169,12 +201,18 @@ class RayApi:
                 "Ray refused its own token. If the token's Secret was changed, the head still has "
                 "the old one: restart the head Pod."
             )
-        said = masked_text(reply.body.decode(errors="replace")).strip()[-600:]
+        detail = masked_text(reply.body.decode(errors="replace")).strip()[-600:]
         kind = NotFound if reply.status == 404 else Unreachable if reply.status > 500 else Error
-        raise kind(f"Ray answered {reply.status} to {path}: {said}")
+        raise kind(f"Ray answered {reply.status} to {path}: {detail}")
 
 
-def run_of(pod: Pod) -> str:
+def head_pod(state: State) -> Pod | None:
+    """The head's Pod: the ready one, while an old one is still going."""
+    heads = [pod for pod in state.pods[:2] if pod.is_head]  # heads sort first
+    return max(heads, key=lambda pod: pod.ready, default=None)
+
+
+def _run_of(pod: Pod) -> str:
     return f"{pod.uid}/{pod.restarts}"
 
 
@@ -189,7 +227,3 @@ def _decoded(body: bytes, path: str, kind: type = dict) -> Any:
             "proxy stands in front of it."
         )
     return decoded
-
-
-def _port(value: object, default: int) -> int:
-    return int(str(value)) if str(value).isdecimal() else default

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import re
 import socket
 from collections.abc import Callable
@@ -11,25 +10,10 @@ from typing import Any
 from urllib.parse import unquote
 
 from kuberay_nb._core.errors import Error
-from kuberay_nb._kube.client import Client
 from kuberay_nb._kube.pod_http import Address, PodHttp, PodReply, PodRequest
-from kuberay_nb._monitor.monitor import ClusterMonitor
 from kuberay_nb._ray import listener
-from kuberay_nb._ray.client import run_of
+from kuberay_nb._ray.client import RayApi
 from kuberay_nb._ray.listener import HOST, Listener
-
-
-def has_ended(monitor: ClusterMonitor) -> bool:
-    """Whether the cluster has gone, or its connection. Asking keeps the watches running."""
-    with contextlib.suppress(Error):
-        monitor.current(timeout=0)
-    return monitor.closed or monitor.state.phase == "deleted"
-
-
-def has_lost_head(monitor: ClusterMonitor, head: Address) -> bool:
-    pod = monitor.store.head()
-    return pod is None or run_of(pod) != head.run
-
 
 # Nothing else passes: behind Jupyter's proxy, a request carries Jupyter's own credentials.
 _ASKED_WITH = ("accept", "if-modified-since", "if-none-match")
@@ -44,12 +28,14 @@ _IDLE_SECONDS = 60
 
 
 class DashboardRelay:
-    def __init__(self, client: Client, monitor: ClusterMonitor) -> None:
-        self._monitor = monitor
+    """Listens on loopback and forwards to the head, until closed or `has_ended` says so."""
+
+    def __init__(self, ray: RayApi, has_ended: Callable[[], bool]) -> None:
+        self._ray, self._has_ended = ray, has_ended
         # Tunnels of its own, so that a slow page does not hold up readings and jobs.
-        self._http = PodHttp(client, monitor.store.namespace)
+        self._http = PodHttp(ray.client, ray.namespace)
         self._head: Address | None = None
-        self.listener = Listener(client.in_flight, serve=self._serve, tick=self._tick)
+        self.listener = Listener(ray.client.in_flight, serve=self._serve, tick=self._tick)
         self.listener.start()
 
     def close(self) -> None:
@@ -61,7 +47,7 @@ class DashboardRelay:
 
     def _fetch(self, path: str, headers: dict[str, str]) -> PodReply:
         try:
-            head = self._monitor.ray.current_head()
+            head = self._ray.current_head()
             self._head = head.address
             request = PodRequest("GET", path, {**headers, **head.headers}, timeout=_REPLY_SECONDS)
             return self._http.send(head.address, request)
@@ -69,9 +55,9 @@ class DashboardRelay:
             return _text(503, str(error))
 
     def _tick(self) -> None:
-        if has_ended(self._monitor):
+        if self._has_ended():
             self.close()
-        elif (head := self._head) and has_lost_head(self._monitor, head):
+        elif (head := self._head) and self._ray.has_lost(head):
             self._http.abandon(head)
 
 

@@ -19,10 +19,7 @@ from kuberay_nb._core.arguments import local_path
 from kuberay_nb._core.errors import Error, InvalidSpec, NotFound, Unreachable, shown
 from kuberay_nb._core.manifest import dig
 from kuberay_nb._core.quantities import MIB
-from kuberay_nb._core.records import State
-from kuberay_nb._core.timing import Deadline
 from kuberay_nb._kube.client import Object
-from kuberay_nb._monitor.monitor import ClusterMonitor
 from kuberay_nb._ray.client import RayApi
 from kuberay_nb._ray.on_slice import COMMAND, GROUP, HOSTS, on_slice
 from kuberay_nb._ray.working_dir import pack
@@ -52,24 +49,23 @@ class Submitted:
         return self.status in ("SUCCEEDED", "FAILED", "STOPPED")
 
 
-def job_path(job_id: str) -> str:
+def _job_path(job_id: str) -> str:
     return f"/api/jobs/{quote(job_id, safe='')}"
 
 
-def list_submissions(monitor: ClusterMonitor) -> list[Submitted]:
+def list_submissions(ray: RayApi) -> list[Submitted]:
     """The newest first. Ray also lists drivers that nobody submitted, such as a Ray Client's."""
-    monitor.current()
-    jobs = [job for job in monitor.ray.items("/api/jobs/") if job.get("submission_id")]
-    found = (_submitted(monitor, job["submission_id"], job) for job in jobs)
+    jobs = [job for job in ray.items("/api/jobs/") if job.get("submission_id")]
+    found = (_submitted(ray, job["submission_id"], job) for job in jobs)
     return sorted(found, key=lambda job: -(job.started or 0))
 
 
-def read_submission(monitor: ClusterMonitor, job_id: str) -> Submitted:
+def read_submission(ray: RayApi, job_id: str) -> Submitted:
     if not isinstance(job_id, str) or not job_id.strip(". "):
         raise InvalidSpec(f"A job's id is text, as submissions() lists it, not {shown(job_id)}.")
-    state = monitor.current()  # an idle feed does not know where the head is now
+    state = ray.cluster.state
     try:
-        job = monitor.ray.json("GET", job_path(job_id))
+        job = ray.json("GET", _job_path(job_id))
     except NotFound:
         if state.phase == "deleted":
             raise
@@ -77,11 +73,20 @@ def read_submission(monitor: ClusterMonitor, job_id: str) -> Submitted:
             f"Cluster {state.name} has no job {job_id!r}. submissions() lists those that it has. "
             "Ray forgets its jobs when the head restarts."
         ) from None
-    return _submitted(monitor, job.get("submission_id") or job_id, job)
+    return _submitted(ray, job.get("submission_id") or job_id, job)
 
 
-def _submitted(monitor: ClusterMonitor, job_id: str, job: Object) -> Submitted:
-    hide, metadata = hider(monitor, job.get("runtime_env")), job.get("metadata") or {}
+def read_job_log(ray: RayApi, job_id: str) -> str:
+    """A job's whole log, with nothing hidden."""
+    return str(ray.json("GET", f"{_job_path(job_id)}/logs", timeout=_LOG_SECONDS)["logs"])
+
+
+def stop_job(ray: RayApi, job_id: str) -> None:
+    ray.json("POST", f"{_job_path(job_id)}/stop")
+
+
+def _submitted(ray: RayApi, job_id: str, job: Object) -> Submitted:
+    hide, metadata = hider(job.get("runtime_env"), ray.secrets()), job.get("metadata") or {}
     hosts = str(metadata.get(HOSTS))
     # Ray's message repeats the end of the log.
     message, _, log = (job.get("message") or "").partition(", last available logs")
@@ -145,7 +150,7 @@ class LogReader:
             try:
                 data = self._ray.log_bytes(self._file, f"-{size}")
             except Error:
-                return of_host(_lines(self._whole()), host)[-count:]
+                return of_host(_lines(read_job_log(self._ray, self._id)), host)[-count:]
             is_all = len(data) < size
             lines = of_host(_lines(data.decode(errors="replace"))[0 if is_all else 1 :], host)
             if is_all or len(lines) >= count:
@@ -157,13 +162,17 @@ class LogReader:
             return self._first()
         if self._by_range:
             return self._piece()
-        return self._rest(self._whole()) if final or time.monotonic() >= self._not_before else ""
+        return (
+            self._rest(read_job_log(self._ray, self._id))
+            if final or time.monotonic() >= self._not_before
+            else ""
+        )
 
     def _first(self) -> str:
         try:
             return self._piece()
         except Error:
-            whole = self._whole()
+            whole = read_job_log(self._ray, self._id)
         if not whole:
             return ""
         try:
@@ -185,9 +194,6 @@ class LogReader:
         self._position += len(rest)
         return rest
 
-    def _whole(self) -> str:
-        return str(self._ray.json("GET", f"{job_path(self._id)}/logs", timeout=120)["logs"])
-
 
 def of_host(lines: list[str], host: int | None) -> list[str]:
     """One host's lines as it printed them, or all but Ray's echo of the driver's loader."""
@@ -201,14 +207,14 @@ def _lines(text: str) -> list[str]:
     return [line.removesuffix("\n") for line in io.StringIO(text, newline=None)]
 
 
+_LOG_SECONDS = 120
 _UPLOAD_SECONDS = 300
 # The first job on a cluster waits for the head's agent.
 _SUBMIT_SECONDS = 120
-_CATCH_UP_SECONDS = 5
 
 
 def submit_job(
-    monitor: ClusterMonitor,
+    ray: RayApi,
     command: str,
     *,
     working_dir: str | os.PathLike[str] | None,
@@ -220,10 +226,9 @@ def submit_job(
     if not isinstance(command, str) or not command.strip() or "\0" in command:
         raise InvalidSpec("The command must be one line of shell, such as 'python train.py'.")
     env = _runtime_env(checked_runtime_env(runtime_env), working_dir)
-    state, ray = _caught_up(monitor), monitor.ray
     body: dict[str, Any] = {"entrypoint": command, "runtime_env": env}
     if on is not None:
-        body = on_slice(body, state, monitor.store.resource, on=on, slice=slice)
+        body = on_slice(body, ray.cluster.state, ray.cluster.resource, on=on, slice=slice)
     elif slice is not None:
         raise InvalidSpec("slice needs the name of its TPU group too, as in on='tpu'.")
     env = body["runtime_env"]
@@ -234,19 +239,11 @@ def submit_job(
         answer = ray.json("POST", "/api/jobs/", body=body, timeout=_SUBMIT_SECONDS)
     except Error as error:
         # Ray quotes a runtime env that it refuses.
-        said = hider(monitor, env)(str(error))
+        said = hider(env, ray.secrets())(str(error))
         if isinstance(error, Unreachable):
             said += " The job may have started all the same: see submissions() before you retry."
         raise type(error)(said) from None
     return str(answer["submission_id"])
-
-
-def _caught_up(monitor: ClusterMonitor) -> State:
-    """The watch lags behind a `scale` or `suspend` on the line before."""
-    deadline, state = Deadline(_CATCH_UP_SECONDS), monitor.current()
-    while not (state.phase == "deleted" or deadline.passed or monitor.is_up_to_date()):
-        state = monitor.next_state(state, timeout=deadline.tick)
-    return monitor.current()
 
 
 def _runtime_env(

@@ -12,6 +12,7 @@ from msgspec import Struct, structs
 
 from kuberay_nb._core.errors import Unreachable
 from kuberay_nb._core.records import ChipReading, Pod, SpillReading
+from kuberay_nb._ray.client import RayApi
 
 
 class SpillMetrics(msgspec.Struct, frozen=True):
@@ -69,7 +70,7 @@ def samples(text: bytes, name: bytes) -> Iterator[tuple[bytes, float]]:
         start = text.find(prefix, end)
 
 
-PATH = "/nodes?view=summary"
+SUMMARY_PATH = "/nodes?view=summary"
 
 # A filesystem is a little smaller than the disk it is made on.
 _SMALLEST_FILESYSTEM_SHARE = 0.93
@@ -131,6 +132,11 @@ class _Reply(_Camel):
 _DECODER = msgspec.json.Decoder(_Reply, strict=False)
 # Python writes these, though JSON has no such values. One gauge must not hide every node.
 _NOT_A_NUMBER = re.compile(rb"(?<=[ :,\[])(NaN|-?Infinity)(?=[,}\]])")
+
+
+def read_summary(ray: RayApi) -> list[Node]:
+    """Every node that Ray knows of, dead ones too."""
+    return decode_summary(ray.request("GET", SUMMARY_PATH))
 
 
 def decode_summary(body: bytes) -> list[Node]:

@@ -18,9 +18,7 @@ from typing import Any
 from kuberay_nb._core.errors import Conflict, Error, Forbidden, InvalidSpec, NotFound, Unreachable
 from kuberay_nb._core.manifest import dig
 from kuberay_nb._core.redaction import masked_text
-from kuberay_nb._kube.client import Client
 from kuberay_nb._kube.port_forward import Tunnel
-from kuberay_nb._monitor.monitor import ClusterMonitor
 from kuberay_nb._ray import listener
 from kuberay_nb._ray.client import RayApi
 from kuberay_nb._ray.listener import Listener
@@ -59,7 +57,7 @@ def of_cluster(ray: RayApi) -> Versions:
     python = None
     with contextlib.suppress(NotFound):
         python = dig(ray.json("GET", "/api/v0/cluster_metadata"), "data", "pythonVersion")
-    return Versions(str(ray.json("GET", "/api/version").get("ray_version")), _minor(python))
+    return Versions(ray.version(), _minor(python))
 
 
 def _minor(version: object) -> str | None:
@@ -75,17 +73,15 @@ _RETRY_SECONDS = 0.5
 _GREETING = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\4\0\0\0\0\0"
 
 
-def open_client_relay(
-    client: Client, monitor: ClusterMonitor, pod: str, tick: Callable[[], None]
-) -> Listener:
-    """Not yet started. It tries the way first, as gRPC would hide why it is shut."""
-    head = monitor.store.head()
-    group = monitor.store.group_spec(head.group) if head else {}
-    given = str(dig(group, "rayStartParams", "ray-client-server-port"))
-    port = int(given) if given.isdecimal() else _CLIENT_PORT
+def open_client_relay(ray: RayApi, pod: str, tick: Callable[[], None]) -> Listener:
+    """A listener, not yet started, that relays this process to the head's Ray Client port.
+
+    It tries the port-forward first, since gRPC would hide why that fails.
+    """
+    client, namespace = ray.client, ray.namespace
+    port = ray.port("ray-client-server-port", _CLIENT_PORT)
 
     def tunnel() -> contextlib.closing[Tunnel]:
-        namespace = monitor.store.namespace
         return contextlib.closing(Tunnel(client, namespace, pod, port, timeout=_SILENCE_SECONDS))
 
     def serve(connection: socket.socket) -> None:
@@ -100,7 +96,7 @@ def open_client_relay(
         raise Forbidden(
             f"Ray Client needs a port-forward, which context {client.context!r} may not open. Ask "
             "the cluster's administrator for get and create on pods/portforward in namespace "
-            f"{monitor.store.namespace!r}, or use submit()."
+            f"{namespace!r}, or use submit()."
         ) from None
     finally:
         client.in_flight.leave()

@@ -13,7 +13,7 @@ import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 from urllib.parse import quote, unquote, unquote_plus, urlencode
 
@@ -28,6 +28,7 @@ from kuberay_nb._core.redaction import masked_text
 from kuberay_nb._kube import paths
 from kuberay_nb._kube.client import Client, Object
 from kuberay_nb._kube.pod_http import Address, PodHttp, PodRequest
+from kuberay_nb._ray.client import RayApi
 from kuberay_nb._ray.metrics import samples
 from kuberay_nb._spec.service_status import said, service_status
 
@@ -426,7 +427,26 @@ class Replica:
     mean_batch_size: float | None = None
 
 
-def replicas_of(serve: Mapping[str, Any], cluster: str, pods: Sequence[Pod]) -> Iterator[Replica]:
+def read_serve(ray: RayApi) -> Object:
+    """Serve's own account of its applications, deployments and replicas."""
+    return ray.json("GET", "/api/serve/applications/")
+
+
+def read_replicas(ray: RayApi) -> Iterator[Replica]:
+    """A cluster's replicas, each with the batches that its Pod's metrics count."""
+    state = ray.cluster.state
+    pods = {pod.name: pod for pod in state.pods}
+    replicas = list(_replicas_of(read_serve(ray), state.name, state.pods))
+    scrapes = {}
+    for name in {row.pod for row in replicas if row.pod and row.state == "RUNNING"}:
+        with contextlib.suppress(Error):  # its batches are then missing
+            scrapes[name] = ray.scrape(pods[name])
+    for row in replicas:
+        count, mean = batches_of(scrapes.get(row.pod or "", b""), row.replica or "")
+        yield replace(row, batches=count, mean_batch_size=mean)
+
+
+def _replicas_of(serve: Mapping[str, Any], cluster: str, pods: Sequence[Pod]) -> Iterator[Replica]:
     """A deployment in trouble also gives its last dead replicas, or else one row with none."""
     names, by_ip = {pod.name for pod in pods}, {pod.ip: pod.name for pod in pods if pod.ip}
     for application, details in sorted(dig_mapping(serve, "applications").items()):

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Literal
+from typing import Any, Literal
 
 from kuberay_nb._core import labels
 from kuberay_nb._core.manifest import dig, dig_int, dig_text
 from kuberay_nb._core.timing import parse_time
-from kuberay_nb._kube.client import Object
 from kuberay_nb._spec.scheduler import QUEUE_LABELS
 from kuberay_nb._spec.secrets import rayjob_hider
 
@@ -64,7 +64,7 @@ class JobStatus:
     ended: datetime | None
 
 
-def job_status(resource: Object) -> JobStatus:
+def job_status(resource: Mapping[str, Any]) -> JobStatus:
     state, failures = _state(resource), dig_int(resource, "status", "failed", default=0)
     is_counted = state in ("failed", "retrying")
     is_under_way = state not in ("queued", "suspended")
@@ -79,16 +79,16 @@ def job_status(resource: Object) -> JobStatus:
     )
 
 
-def queue_of(resource: Object) -> str | None:
+def queue_of(resource: Mapping[str, Any]) -> str | None:
     """Kueue's queue, whose jobs Kueue suspends and resumes."""
     return dig_text(resource, "metadata", "labels", QUEUE_LABELS["kueue"])
 
 
-def has_own_cluster(resource: Object) -> bool:
+def has_own_cluster(resource: Mapping[str, Any]) -> bool:
     return not dig(resource, "spec", "clusterSelector", labels.RAY_CLUSTER)
 
 
-def _state(resource: Object) -> JobState:
+def _state(resource: Mapping[str, Any]) -> JobState:
     phase = _field(resource, "jobDeploymentStatus")
     if phase in ("Failed", "ValidationFailed"):
         return "failed"
@@ -105,10 +105,10 @@ def _state(resource: Object) -> JobState:
     return states.get(phase, "starting")
 
 
-def _message(resource: Object, state: JobState) -> str:
+def _message(resource: Mapping[str, Any], state: JobState) -> str:
     if state == "failed":
         said = (_field(resource, "message") or "").partition(LOG_IN_MESSAGE)[0].strip()
-        hide = rayjob_hider(resource, None)  # Ray may quote the runtime env
+        hide = rayjob_hider(resource)  # Ray may quote the runtime env
         return f"{hide(said).rstrip('.')}." if said else "KubeRay does not say why."
     if state == "queued":
         return f"It waits for its turn in Kueue's queue {queue_of(resource)!r}."
@@ -125,7 +125,7 @@ def _message(resource: Object, state: JobState) -> str:
     return "It waits for KubeRay's operator."
 
 
-def _field(resource: Object, name: str) -> str | None:
+def _field(resource: Mapping[str, Any], name: str) -> str | None:
     return dig_text(resource, "status", name) or None
 
 

@@ -4,38 +4,28 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Callable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
 
 from kuberay_nb._core.manifest import dig, dig_items, dig_mapping, dig_text
 from kuberay_nb._core.redaction import MASK, is_secret_name, masked_text
 from kuberay_nb._spec.layout import group_specs
 from kuberay_nb._spec.runtime_env import yaml_mapping
 
-if TYPE_CHECKING:
-    from kuberay_nb._monitor.monitor import ClusterMonitor
-
 # Hiding every "1" or "true" would make a log useless, and would give the value away.
 _SHORTEST, _SHORTEST_SECRET = 8, 4
 
 
-def hider(monitor: ClusterMonitor, runtime_env: object) -> Callable[[str], str]:
-    """Hides credentials, the runtime env's variables, and the Pods' secret-looking ones."""
-    return _hider(
-        [*monitor.ray.secrets(), *_of_job(runtime_env), *_of_pods(monitor.store.resource)]
-    )
+def hider(runtime_env: object, secrets: Iterable[str]) -> Callable[[str], str]:
+    """A function that hides credentials, the runtime env's variables and `secrets` in text."""
+    return _hider([*secrets, *_of_job(runtime_env)])
 
 
-def rayjob_hider(
-    resource: Mapping[str, Any], monitor: ClusterMonitor | None
-) -> Callable[[str], str]:
-    """The same for a RayJob. `feed` is its cluster's, which its log may outlive."""
+def rayjob_hider(resource: Mapping[str, Any], secrets: Iterable[str] = ()) -> Callable[[str], str]:
+    """The same for a RayJob, from its own runtime env and the design of its Pods."""
     runtime_env = yaml_mapping(dig_text(resource, "spec", "runtimeEnvYAML") or "")
     design = {"spec": dig(resource, "spec", "rayClusterSpec")}
-    values = [*_of_job(runtime_env), *_of_pods(design)]
-    return _hider(
-        [*values, *monitor.ray.secrets(), *_of_pods(monitor.store.resource)] if monitor else values
-    )
+    return hider(runtime_env, [*secrets, *pod_secrets(design)])
 
 
 def _hider(values: list[str]) -> Callable[[str], str]:
@@ -60,7 +50,8 @@ def _of_job(runtime_env: object) -> Iterator[str]:
             yield signature
 
 
-def _of_pods(cluster: Mapping[str, Any]) -> Iterator[str]:
+def pod_secrets(cluster: Mapping[str, Any]) -> Iterator[str]:
+    """The values of a RayCluster's variables whose names look secret."""
     for group in group_specs(cluster).values():
         for container in dig_items(group, "template", "spec", "containers"):
             for variable in dig_items(container, "env"):

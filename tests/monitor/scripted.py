@@ -42,7 +42,8 @@ class Cluster:
 
     def poll(self):
         """One round, due or not."""
-        self.poller._due = 0
+        for throttle in self.poller._throttles:
+            throttle.reset()
         self.rest = self.poller.poll_if_due()
         return self.store.state
 

@@ -14,7 +14,7 @@ def test_ray_names_its_source_and_its_agents_clock(cluster):
     assert state.sources["spill"].name == "Ray's node summary"
 
     def nodes():
-        return metrics.decode_summary(cluster._monitor.ray.request("GET", metrics.PATH))
+        return metrics.read_summary(cluster._monitor.ray)
 
     # What a frozen agent is told by.
     first = eventually(lambda: nodes()[0].now and nodes()[0])

@@ -5,6 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from kuberay_nb._core import timing
 from kuberay_nb._core.records import State
 from kuberay_nb._monitor import monitor
 
@@ -14,7 +15,8 @@ def examinations(monkeypatch):
     def run(*, seconds, **parts):
         clock, times = SimpleNamespace(now=0), []
         store = SimpleNamespace(set_findings=lambda found: None)
-        monkeypatch.setattr(monitor, "time", SimpleNamespace(monotonic=lambda: 100 + clock.now))
+        for module in monitor, timing:
+            monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: 100 + clock.now))
         monkeypatch.setattr(monitor, "diagnose", lambda snapshot: [])
         subject = monitor.DiagnosisLoop(None, store)
         subject.snapshot = lambda: times.append(clock.now)

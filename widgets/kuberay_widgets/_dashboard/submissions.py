@@ -85,7 +85,7 @@ class Submissions(Part):
     def _poll(self) -> None:
         started = time.monotonic()
         try:
-            self._show_jobs(list_submissions(self._monitor))
+            self._show_jobs(list_submissions(self._monitor.current_ray()))
             self._show_log()
         except Error as error:
             self._list.show(notice(str(error), tone="warn"))

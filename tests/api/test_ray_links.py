@@ -16,6 +16,7 @@ import pytest
 
 import kuberay_nb as kn
 from kuberay_nb._actions.jupyter import proxy_to
+from kuberay_nb._api.protocols import ClusterControls
 from kuberay_nb._ray import listener
 from kuberay_nb._spec.images import default_image, kernel_ray_version
 from kuberay_widgets._dashboard.ray_link import RayLink
@@ -157,7 +158,7 @@ def test_a_link_opens_on_request_and_leaves_nothing(server, k8s, cluster, owner)
 
 
 def test_the_button_opens_a_link_that_closes_with_the_widget(server, cluster):
-    part = RayLink(cluster)
+    part = RayLink(ClusterControls(cluster))
     server.answers["/api/version"] = 503, b"starting"
     part.button.click()
     eventually(lambda: "starting" in part._banner.value, timeout=20)

@@ -48,11 +48,11 @@ def _forget_verdicts(cell):
 
 
 def _watch_banners():
-    report = Banner._report
+    report = Banner.report
 
     def noting(banner, action, error):
         if error is not None:
             _problems.append(f"A widget's banner showed: {error}")
         report(banner, action, error)
 
-    Banner._report = noting
+    Banner.report = noting

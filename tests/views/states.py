@@ -3,11 +3,10 @@
 import math
 import threading
 from dataclasses import replace
-from types import SimpleNamespace
 
 from msgspec.structs import replace as changed
 
-from kuberay_nb._core.errors import NotFound
+from kuberay_nb._core.errors import Forbidden, NotFound
 from kuberay_nb._core.findings import Finding
 from kuberay_nb._core.quantities import GIB
 from kuberay_nb._core.records import (
@@ -183,16 +182,23 @@ def write_recording(path):
     return path
 
 
+class ForbiddenControls:
+    """The `ClusterControls` of a user who may only watch."""
+
+    is_owned = is_queued = False
+
+    def __getattr__(self, name):
+        def refuse(*_args, **_options):
+            raise Forbidden(f"This cluster allows no {name}.")
+
+        return refuse
+
+
 class FedCluster:
-    """Has the `_monitor` of a real cluster: callbacks come on another thread."""
+    """A `StateSource` whose states are pushed by hand. Callbacks come on another thread."""
 
     def __init__(self, state):
-        self._monitor = self
-        self.state = state
-        self.subscribers = []
-        self.name, self.namespace = state.name, state.namespace
-        self._client = SimpleNamespace(context=state.context)
-        self.store = SimpleNamespace(resource={})
+        self.state, self.controls, self.subscribers = state, ForbiddenControls(), []
 
     def logs(self, pod, *, container=None, previous=False, tail=None):
         if container:

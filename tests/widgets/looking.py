@@ -1,5 +1,7 @@
 """Looking into a widget as a user would: by labels, and at what it shows."""
 
+from types import SimpleNamespace
+
 import ipywidgets
 
 IS_VERSION_7 = ipywidgets.__version__.startswith("7.")
@@ -35,3 +37,8 @@ def send_file(upload, name, content):
         upload.set_state({"metadata": [file], "data": [content], "_counter": upload._counter + 1})
     else:
         upload.set_state({"value": [{**file, "last_modified": 0, "content": content}]})
+
+
+def fake_nodes(*, slices_with_nodes=dict, storage_classes=tuple):
+    """A `NodeSource`, for a designer's `k8s=`."""
+    return SimpleNamespace(slices_with_nodes=slices_with_nodes, storage_classes=storage_classes)

@@ -1,11 +1,10 @@
 import json
-from types import SimpleNamespace
 
 import kuberay_nb as kn
 import kuberay_widgets as kw
 from tests.support.waiting import eventually
 from tests.views.page import having, text
-from tests.widgets.looking import field, live_widgets, send_file, shown
+from tests.widgets.looking import fake_nodes, field, live_widgets, send_file, shown
 
 GPT_2 = {"model_type": "gpt2", "n_embd": 768, "n_head": 12, "n_layer": 12, "vocab_size": 50257}
 
@@ -73,7 +72,7 @@ def test_when_nothing_fits_there_is_no_value_and_no_offer():
 
 def test_slices_with_nodes_are_offered_if_they_fit():
     large, small = kn.Slice("v6e", "8x16"), kn.Slice("v6e", "2x2")
-    fitter = kw.ModelFitter(k8s=SimpleNamespace(_slices_with_nodes=lambda: {large: 1, small: 1}))
+    fitter = kw.ModelFitter(k8s=fake_nodes(slices_with_nodes=lambda: {large: 1, small: 1}))
     eventually(lambda: "has nodes" in shown(fitter))
     offers = having(shown(fitter), "data-offer")
     assert [row.get("data-offer") for row in offers if "has nodes" in text(row)] == ["v6e 8x16"]
@@ -83,7 +82,7 @@ def test_a_refused_node_list_shows_and_the_rest_works():
     def refuse():
         raise kn.Forbidden("You may not list nodes.")
 
-    fitter = kw.ModelFitter(k8s=SimpleNamespace(_slices_with_nodes=refuse))
+    fitter = kw.ModelFitter(k8s=fake_nodes(slices_with_nodes=refuse))
     eventually(lambda: "may not list nodes" in shown(fitter))
     assert fitter.value == fitter.fit.cheapest
 

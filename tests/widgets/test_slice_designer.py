@@ -1,5 +1,4 @@
 import threading
-from types import SimpleNamespace
 
 import ipywidgets
 import pytest
@@ -9,7 +8,7 @@ import kuberay_nb as kn
 import kuberay_widgets as kw
 from kuberay_nb._hardware.tpus import GENERATIONS
 from tests.support.waiting import eventually
-from tests.widgets.looking import field, shown
+from tests.widgets.looking import fake_nodes, field, shown
 
 
 def values_of(widget):
@@ -113,14 +112,14 @@ def test_a_slow_refusal_holds_nothing_up_and_shows_its_reason():
         answer.wait()
         raise kn.Forbidden("You may not list <nodes>.")
 
-    k8s = SimpleNamespace(_slices_with_nodes=refuse)
+    k8s = fake_nodes(slices_with_nodes=refuse)
     designer = kw.SliceDesigner(k8s=k8s)
     assert "Looking at its nodes" in shown(designer)
     answer.set()
     eventually(lambda: "You may not list &lt;nodes&gt;." in shown(designer))
     assert "has no nodes" not in shown(designer)
 
-    k8s._slices_with_nodes = lambda: {kn.Slice("v6e", "2x2"): 1}
+    k8s.slices_with_nodes = lambda: {kn.Slice("v6e", "2x2"): 1}
     field(designer, "Look again").click()
     eventually(lambda: "has no nodes for v6e 4x4" in shown(designer))
     assert marked(designer) == [kn.Slice("v6e", "2x2")]

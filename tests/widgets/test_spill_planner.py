@@ -18,12 +18,14 @@ BALANCED = StorageClass("standard-rwo", "pd-balanced", is_default=True)
 
 
 class Classes:
-    """A connection whose answer a test holds back."""
+    """A `NodeSource` whose answer a test holds back."""
+
+    slices_with_nodes = dict
 
     def __init__(self, *classes):
         self.classes, self.may_answer = classes, threading.Event()
 
-    def _storage_classes(self):
+    def storage_classes(self):
         self.may_answer.wait()
         return self.classes
 
@@ -134,8 +136,8 @@ def test_a_cluster_with_no_class_that_suits_says_so():
 
 
 def test_classes_that_cannot_be_listed_leave_the_usual_ones():
-    class Refusing:
-        def _storage_classes(self):
+    class Refusing(Classes):
+        def storage_classes(self):
             raise kn.Forbidden("You may not list storageclasses.")
 
     planner = kw.SpillPlanner(k8s=Refusing())

@@ -6,7 +6,7 @@ import pytest
 
 import kuberay_nb as kn
 import kuberay_widgets as kw
-from kuberay_widgets._sources import Sources
+from kuberay_nb._api.protocols import CapacitySource
 from tests.support.plugin import (
     MODEL_LABEL,
     RESOURCE,
@@ -55,7 +55,7 @@ def test_the_nearest_design_is_taken_only_for_the_design_that_it_was_found_for(s
 
 
 def test_a_slow_answer_about_an_earlier_design_is_never_shown(studio, monkeypatch):
-    first, release, slow, preflight = studio.value, threading.Event(), [], Sources.preflight
+    first, release, slow, preflight = studio.value, threading.Event(), [], CapacitySource.preflight
 
     def held_back(sources, spec):
         if spec == first:
@@ -63,7 +63,7 @@ def test_a_slow_answer_about_an_earlier_design_is_never_shown(studio, monkeypatc
             release.wait(60)
         return preflight(sources, spec)
 
-    monkeypatch.setattr(Sources, "preflight", held_back)
+    monkeypatch.setattr(CapacitySource, "preflight", held_back)
     press(studio, "Review")
     sees(studio, "Checking…")
     [thread] = eventually(lambda: slow)
@@ -78,7 +78,7 @@ def test_a_preflight_that_fails_leaves_the_offline_check(studio, monkeypatch):
     def unreachable(_sources, _spec):
         raise kn.Unreachable("No answer.")
 
-    monkeypatch.setattr(Sources, "preflight", unreachable)
+    monkeypatch.setattr(CapacitySource, "preflight", unreachable)
     studio.value = studio.value.replace_group("head", memory="2Gi", object_store="4Gi")
     press(studio, "Review")
     sees(studio, "Cannot tell if it fits. Preflight failed. No answer.")

@@ -2,6 +2,7 @@
 
 import pytest
 
+from kuberay_nb._api.protocols import ClusterControls
 from kuberay_widgets._dashboard import submissions
 from tests.api.test_outages import cluster, k8s, server  # noqa: F401
 from tests.support.waiting import eventually
@@ -28,7 +29,7 @@ def part(server, cluster, monkeypatch):
     server.answers["/api/jobs/"] = 200, [job("old", 1000), {"type": "DRIVER", "status": "RUNNING"}]
     server.answers["/api/jobs/old"] = 200, job("old", 1000)
     server.answers["/job-driver-old.log"] = 206, f"step 1 {MARKER}\n".encode()
-    part = submissions.Submissions(cluster)
+    part = submissions.Submissions(ClusterControls(cluster))
     yield part
     part.close()
 

@@ -10,8 +10,8 @@ from typing import Any
 import ipywidgets
 import traitlets
 
-import kuberay_nb as kn
-from kuberay_nb._core.errors import InvalidSpec
+from kuberay_nb import ClusterSpec, Connection, InvalidSpec, Inventory
+from kuberay_nb._api.protocols import CapacitySource, PreflightAdapter
 from kuberay_nb._profiles.inventory import as_inventory
 from kuberay_nb._views.capacity import capacity_figure, verdict
 from kuberay_nb._views.markup import (
@@ -25,7 +25,6 @@ from kuberay_nb._views.markup import (
     tag,
 )
 from kuberay_widgets._card import Card, Pane
-from kuberay_widgets._sources import Sources
 
 _ACTION = "read the capacity"
 _FIRST_READING_SECONDS = 3
@@ -38,17 +37,17 @@ class CapacityView(Card):
     pools, and can be set later. The view reads when it is made, and again on Refresh.
     """
 
-    spec: kn.ClusterSpec | None = traitlets.Any()  # type: ignore[assignment]
+    spec: ClusterSpec | None = traitlets.Any()  # type: ignore[assignment]
 
     def __init__(
         self,
-        k8s: kn.Connection | None = None,
+        k8s: Connection | None = None,
         *,
-        spec: kn.ClusterSpec | None = None,
-        inventory: kn.Inventory | str | os.PathLike[str] | None = None,
+        spec: ClusterSpec | None = None,
+        inventory: Inventory | str | os.PathLike[str] | None = None,
     ) -> None:
-        self._sources = Sources(k8s, None if inventory is None else as_inventory(inventory))
-        if not isinstance(k8s, kn.Connection | None) or not self._sources:
+        self._sources = CapacitySource(k8s, None if inventory is None else as_inventory(inventory))
+        if not isinstance(k8s, Connection | None) or not self._sources:
             raise InvalidSpec(
                 "CapacityView needs nodes to show. Write CapacityView(kn.connect()), "
                 "or CapacityView(inventory=path)."
@@ -75,7 +74,7 @@ class CapacityView(Card):
         return f"CapacityView({self._sources.k8s or 'an inventory'})"
 
     @traitlets.validate("spec")
-    def _check_spec(self, proposal: Any) -> kn.ClusterSpec | None:
+    def _check_spec(self, proposal: Any) -> ClusterSpec | None:
         return _as_spec(proposal["value"])
 
     def _start_over(self) -> None:
@@ -92,7 +91,7 @@ class CapacityView(Card):
         spec = self.spec
         self._in_background("refresh", lambda: self._read(this, spec))
 
-    def _read(self, this: object, spec: kn.ClusterSpec | None) -> None:
+    def _read(self, this: object, spec: ClusterSpec | None) -> None:
         started, figure, failure = time.time(), None, None
         try:
             figure = self._draw(spec)
@@ -110,11 +109,11 @@ class CapacityView(Card):
                     raise failure
             self._answered.set()
 
-    def _draw(self, spec: kn.ClusterSpec | None) -> Markup:
+    def _draw(self, spec: ClusterSpec | None) -> Markup:
         if spec is None:
             return capacity_figure(self._sources.capacity())
         report = self._sources.preflight(spec)
-        figure = capacity_figure(report._capacity, layout=report._placement.layout)
+        figure = PreflightAdapter(report).capacity_figure()
         return join(verdict(report.fits, report.reason), figure)
 
     def _heading(self, age: str) -> Markup:
@@ -132,8 +131,8 @@ class CapacityView(Card):
         return tag("div.krn-card", self._shown or waiting, Markup(self._banner.value))
 
 
-def _as_spec(value: object) -> kn.ClusterSpec | None:
-    if not isinstance(value, kn.ClusterSpec | None):
+def _as_spec(value: object) -> ClusterSpec | None:
+    if not isinstance(value, ClusterSpec | None):
         raise InvalidSpec(
             f"spec is a ClusterSpec or None, not a {type(value).__name__}. "
             "Read a file with kn.load(path)."

@@ -10,7 +10,7 @@ from typing import Any
 
 import ipywidgets
 
-from kuberay_nb._core.errors import Error
+from kuberay_nb import Error
 from kuberay_nb._views.markup import Content, Markup, notice, scoped, standalone, stylesheet, tag
 
 _VIEW = "application/vnd.jupyter.widget-view+json"
@@ -39,16 +39,16 @@ class Banner(Pane):
         try:
             yield
         except Error as error:
-            self._report(action, str(error))
+            self.report(action, str(error))
         except Exception as error:
-            self._report(action, f"Could not {action}. {type(error).__name__}: {error}")
+            self.report(action, f"Could not {action}. {type(error).__name__}: {error}")
         else:
             with self._lock:
                 # A click that only starts a thread may end after that thread has failed.
                 if self._failures[action] == failures:
-                    self._report(action, None)
+                    self.report(action, None)
 
-    def _report(self, action: str, error: str | None) -> None:
+    def report(self, action: str, error: str | None) -> None:
         with self._lock:
             if error is None:
                 self._errors.pop(action, None)

@@ -6,16 +6,20 @@ from collections.abc import Callable
 
 import ipywidgets
 
-from kuberay_nb._api.cluster import Cluster
-from kuberay_nb._api.connection import Connection
-from kuberay_nb._api.job import Job
-from kuberay_nb._api.service import Service
+from kuberay_nb import (
+    Cluster,
+    ClusterSpec,
+    Connection,
+    Error,
+    InvalidSpec,
+    Job,
+    JobSpec,
+    Prices,
+    Service,
+)
 from kuberay_nb._core import arguments
-from kuberay_nb._core.errors import Error, InvalidSpec
-from kuberay_nb._hardware.prices import LIST_PRICES, Prices
+from kuberay_nb._hardware.prices import LIST_PRICES
 from kuberay_nb._sizing.cost import cost_of
-from kuberay_nb._spec.cluster import ClusterSpec
-from kuberay_nb._spec.job import JobSpec
 from kuberay_nb._spec.kinds import Spec
 from kuberay_nb._views.change import cost_phrase
 from kuberay_nb._views.markup import (

@@ -8,16 +8,14 @@ from collections.abc import Callable, Mapping
 import ipywidgets
 import traitlets
 
-from kuberay_nb._api.connection import Connection
-from kuberay_nb._hardware.prices import Prices
-from kuberay_nb._hardware.slices import Slice
-from kuberay_nb._sizing.memory import OPTIMIZERS, PRECISIONS, TASKS, ModelFit, fit_model
+from kuberay_nb import Connection, ModelFit, Prices, Slice, fit_model
+from kuberay_nb._api.protocols import ModelFitAdapter, NodeSource, node_source
+from kuberay_nb._sizing.memory import OPTIMIZERS, PRECISIONS, TASKS
 from kuberay_nb._sizing.models import PRESETS, Architecture, Model, find_model, parse_config
 from kuberay_nb._spec.files.text import decode
 from kuberay_nb._views import model_fit as figures
 from kuberay_nb._views.markup import Markup, tag
 from kuberay_widgets._card import Card, Pane, form, reveal, title
-from kuberay_widgets._sources import require_connection
 
 _TITLE = "Model fit"
 _READ, _ESTIMATE = "read the model", "estimate the memory"
@@ -47,8 +45,8 @@ class ModelFitter(Card):
         k8s: Connection | None = None,
         prices: Prices | None = None,
     ) -> None:
-        require_connection(k8s, "_slices_with_nodes")
-        self._fit = fit_model(
+        nodes = node_source(k8s)
+        fit = fit_model(
             model,
             task=task,
             precision=precision,
@@ -60,6 +58,7 @@ class ModelFitter(Card):
             prices=prices,
         )
         super().__init__()
+        self._fit = ModelFitAdapter(fit)
         self._lock = threading.RLock()
         self._chosen: Slice | None = None
         self._with_nodes: Mapping[Slice, int] = {}
@@ -71,19 +70,19 @@ class ModelFitter(Card):
         heading.show(title(_TITLE))
         self._fill(heading, self._model_form(), self._options_form(), self._banner, self._results)
         self._draw()
-        if k8s is not None:
-            self._in_background("list the cluster's TPU nodes", lambda: self._look_at(k8s))
+        if nodes is not None:
+            self._in_background("list the cluster's TPU nodes", lambda: self._read_nodes(nodes))
 
     @property
     def fit(self) -> ModelFit:
         """The estimate behind `value`."""
-        return self._fit
+        return self._fit.fit
 
     def __repr__(self) -> str:
         return f"ModelFitter(value={self.value!r})"
 
     def _model_form(self) -> ipywidgets.Box:
-        model = self._fit._workload.model
+        model = self._fit.workload.model
         self._models = {**PRESETS, model.name: model}
         self._listing = False
         self._model = ipywidgets.Dropdown(
@@ -105,7 +104,7 @@ class ModelFitter(Card):
         return row
 
     def _options_form(self) -> ipywidgets.Box:
-        work = self._fit._workload
+        work = self._fit.workload
 
         def menu(label: str, options: object, value: object) -> ipywidgets.Dropdown:
             return ipywidgets.Dropdown(description=label, options=options, value=value)
@@ -137,7 +136,7 @@ class ModelFitter(Card):
     def _take_listed(self) -> None:
         if not self._listing:
             self._other.value = ""
-            self._banner._report(_READ, None)
+            self._banner.report(_READ, None)
             self._refit()
 
     def _take_typed(self) -> None:
@@ -168,12 +167,13 @@ class ModelFitter(Card):
         self._show_relevant_inputs()
         self._results.add_class("krn-stale")
         options = {name: field.value for name, field in self._inputs.items()}
-        self._fit = fit_model(self._models[self._model.value], prices=self._fit._prices, **options)
+        fit = fit_model(self._models[self._model.value], prices=self._fit.prices, **options)
+        self._fit = ModelFitAdapter(fit)
         self._results.remove_class("krn-stale")
         self._draw()
 
-    def _look_at(self, k8s: Connection) -> None:
-        self._with_nodes = k8s._slices_with_nodes()
+    def _read_nodes(self, nodes: NodeSource) -> None:
+        self._with_nodes = nodes.slices_with_nodes()
         self._draw()
 
     def _choose(self, tpu: Slice) -> None:
@@ -182,10 +182,10 @@ class ModelFitter(Card):
 
     def _offers(self) -> dict[Slice, list[str]]:
         """The slices on offer, cheapest first, each with its marks."""
-        fit = self._fit
+        fit, prices = self._fit.fit, self._fit.prices
         present = list(filter(fit.fits, self._with_nodes))
-        slices = fit._by_price(dict.fromkeys([*fit.slices, *present]))
-        cheapest = next((s for s in slices if fit._prices.slice_per_hour(s) is not None), None)
+        slices = self._fit.by_price(dict.fromkeys([*fit.slices, *present]))
+        cheapest = next((s for s in slices if prices.slice_per_hour(s) is not None), None)
         return {
             tpu: ["cheapest"] * (tpu == cheapest) + ["has nodes"] * (tpu in present)
             for tpu in slices
@@ -201,7 +201,7 @@ class ModelFitter(Card):
 
     def _draw(self) -> None:
         with self._lock:
-            work, prices, offers = self._fit._workload, self._fit._prices, self._offers()
+            work, prices, offers = self._fit.workload, self._fit.prices, self._offers()
             selected = self._selected([*offers])
             # Rows are reused, so that a button keeps the keyboard's focus.
             while len(self._rows) < len(offers):
@@ -217,12 +217,12 @@ class ModelFitter(Card):
             self.set_trait("value", selected)
 
     def _detail(self, offers: Mapping[Slice, object], selected: Slice | None) -> list[Markup]:
-        chip = figures.chip_memory(self._fit._workload, selected or self._fit._roomiest())
-        return [figures.offers_caption(offers, self._fit._prices), chip] if offers else [chip]
+        chip = figures.chip_memory(self._fit.workload, selected or self._fit.roomiest())
+        return [figures.offers_caption(offers, self._fit.prices), chip] if offers else [chip]
 
     def _static(self) -> Markup:
-        work, offers = self._fit._workload, self._offers()
-        table = figures.offers_table(work, offers, self._fit._prices)
+        work, offers = self._fit.workload, self._offers()
+        table = figures.offers_table(work, offers, self._fit.prices)
         return tag(
             "div.krn-card",
             title(_TITLE),

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 import ipywidgets
 
-from kuberay_nb._api.service import Service
+from kuberay_nb import InvalidSpec, Service
+from kuberay_nb._api.protocols import prepare_requests
 from kuberay_nb._core import arguments
-from kuberay_nb._core.errors import InvalidSpec
 from kuberay_nb._ray.serve import Call, Volley, build_calls
 from kuberay_nb._views import requests as figures
 from kuberay_nb._views.frames import requests_frame
@@ -126,7 +126,10 @@ class RequestPanel(Card):
         if self._state == "sending":
             return
         count, concurrency = self._count.value, self._concurrency.value
-        volley = self._volley = self._service._volley(self._calls(), count, concurrency)
+        volley = prepare_requests(
+            self._service, self._calls(), count=count, concurrency=concurrency
+        )
+        self._volley = volley
         self._enter("sending", volley)
         # Not the click's own action, whose success would clear this one's error.
         self._in_background("reach the service", lambda: self._run(volley))

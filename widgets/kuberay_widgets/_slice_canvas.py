@@ -7,7 +7,7 @@ from importlib.resources import files
 import anywidget
 import traitlets
 
-from kuberay_nb._hardware.slices import Slice
+from kuberay_nb import Slice
 from kuberay_nb._views.slices import (
     HEIGHT,
     MARGIN,

@@ -5,25 +5,22 @@ from __future__ import annotations
 import threading
 from collections.abc import Mapping
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import ipywidgets
 import traitlets
 
+from kuberay_nb import Connection, Error, InvalidSpec, Prices, Slice
+from kuberay_nb._api.protocols import node_source
 from kuberay_nb._core.arguments import count
-from kuberay_nb._core.errors import Error, InvalidSpec
 from kuberay_nb._core.wording import counted
-from kuberay_nb._hardware.prices import Prices, prices_or_list
-from kuberay_nb._hardware.slices import Slice, counterpart, legal_slices
+from kuberay_nb._hardware.prices import prices_or_list
+from kuberay_nb._hardware.slices import counterpart, legal_slices
 from kuberay_nb._hardware.tpus import GENERATIONS
 from kuberay_nb._views.markup import Content, Markup, badge, muted, tag
 from kuberay_nb._views.slices import nodes_verdict, slice_facts
 from kuberay_widgets._card import Card, Pane, close_parts, form, title
 from kuberay_widgets._slice_stage import SliceStage
-from kuberay_widgets._sources import require_connection
-
-if TYPE_CHECKING:
-    from kuberay_nb._api.connection import Connection
 
 _MAX_SLICES = 2**31 - 1
 
@@ -49,11 +46,11 @@ class SliceDesigner(Card):
     ) -> None:
         first = Slice("v6e", "4x4") if value is None else _as_slice(value)
         slices = count(slices, "slices", least=1)
-        require_connection(k8s, "_slices_with_nodes")
+        node_reader = node_source(k8s)
         prices = prices_or_list(prices)
         super().__init__()
         self.value, self.slices = first, slices
-        self._k8s, self._prices = k8s, prices
+        self._k8s, self._prices = node_reader, prices
         self._with_nodes: Mapping[Slice, int] = {}
         self._why_unknown: Content = muted("Looking at its nodes…")
         self._lock = threading.RLock()
@@ -150,7 +147,7 @@ class SliceDesigner(Card):
     def _count_nodes(self) -> None:
         assert self._k8s is not None
         try:
-            self._adopt(self._k8s._slices_with_nodes(), None)
+            self._adopt(self._k8s.slices_with_nodes(), None)
         except Exception as error:
             reason = str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"
             self._adopt({}, [badge("nodes unknown", "warn"), muted(" ", reason)])

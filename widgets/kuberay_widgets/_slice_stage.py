@@ -7,7 +7,8 @@ from functools import partial
 
 import ipywidgets
 
-from kuberay_nb._hardware.slices import Direction, Slice, step
+from kuberay_nb import Slice
+from kuberay_nb._hardware.slices import Direction, step
 from kuberay_nb._views.markup import Markup, muted, tag
 from kuberay_nb._views.slices import View, is_solid, slice_legend, slice_picture
 from kuberay_widgets._card import Card, Pane, close_parts, reveal

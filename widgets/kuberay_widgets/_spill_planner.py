@@ -5,35 +5,31 @@ from __future__ import annotations
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
 
 import ipywidgets
 import traitlets
 
-from kuberay_nb._core import arguments
-from kuberay_nb._core.errors import InvalidSpec
-from kuberay_nb._core.quantities import Size, format_bytes, to_quantity
-from kuberay_nb._hardware import disks
-from kuberay_nb._hardware.machines import GPU
-from kuberay_nb._hardware.prices import Prices, prices_or_list
-from kuberay_nb._hardware.slices import Slice
-from kuberay_nb._hardware.tpus import MACHINES, Machine
-from kuberay_nb._sizing.spill import (
-    DEFAULT_BLOCK_BYTES,
-    PATTERNS,
+from kuberay_nb import (
+    GPU,
+    Connection,
+    InvalidSpec,
+    Prices,
+    Slice,
     SpillPlan,
-    default_object_store,
+    SpillVolume,
     plan_spill,
 )
-from kuberay_nb._spec.spill_volume import SpillVolume
+from kuberay_nb._api.protocols import NodeSource, node_source
+from kuberay_nb._core import arguments
+from kuberay_nb._core.quantities import Size, format_bytes, to_quantity
+from kuberay_nb._hardware import disks
+from kuberay_nb._hardware.prices import prices_or_list
+from kuberay_nb._hardware.tpus import MACHINES, Machine
+from kuberay_nb._sizing.spill import DEFAULT_BLOCK_BYTES, PATTERNS, default_object_store
 from kuberay_nb._views.markup import Markup, caption, join, section, tag
 from kuberay_nb._views.spill_design import KIND_NAMES, pattern_caption, spill_design, spill_kinds
 from kuberay_widgets._card import Card, Pane, form, reveal, title
-from kuberay_widgets._sources import require_connection
 from kuberay_widgets._storage_class_choice import StorageClassChoice
-
-if TYPE_CHECKING:
-    from kuberay_nb._api.connection import Connection
 
 _ACTION = "plan the volume"
 
@@ -66,7 +62,7 @@ class SpillPlanner(Card):
     ) -> None:
         plan = plan_spill(data, pattern=pattern, pods=pods, object_store=object_store, skew=skew)
         _memory_bytes(memory, plan)
-        require_connection(k8s, "_storage_classes")
+        nodes = node_source(k8s)
         machine, prices = _machine_of(accelerator), prices_or_list(prices)
         super().__init__()
         self._machine, self._prices = machine, prices
@@ -90,8 +86,8 @@ class SpillPlanner(Card):
         self._claim = ipywidgets.Text("ray-spill", description="Claim", continuous_update=False)
         self._lay_out()
         self._replan()
-        if k8s is not None:
-            self._in_background("list the storage classes", lambda: self._list_classes(k8s))
+        if nodes is not None:
+            self._in_background("list the storage classes", lambda: self._list_classes(nodes))
 
     @property
     def plan(self) -> SpillPlan:
@@ -142,8 +138,8 @@ class SpillPlanner(Card):
             self._watch(field, "value", _ACTION, self._replan)
         self._watch(self._class.field, "value", _ACTION, self._choose_class)
 
-    def _list_classes(self, k8s: Connection) -> None:
-        self._class.classes = k8s._storage_classes()
+    def _list_classes(self, nodes: NodeSource) -> None:
+        self._class.classes = nodes.storage_classes()
         with self._banner.catching(_ACTION):
             self._replan()
 

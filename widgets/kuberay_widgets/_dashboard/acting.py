@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 import ipywidgets
 
-from kuberay_nb._actions.edit import Change
+from kuberay_nb import ClusterSpec
+from kuberay_nb._api.protocols import Proposal, StateSource
 from kuberay_nb._core.wording import counted
 from kuberay_nb._sizing.cost import cost_of
-from kuberay_nb._spec.cluster import ClusterSpec
 from kuberay_nb._views.markup import Content, notice
 from kuberay_nb._views.studio import delete_question
 from kuberay_nb._views.workloads import accepted_notice, change_question, deleted_notice
@@ -19,9 +19,6 @@ from kuberay_widgets._asking import Question
 from kuberay_widgets._card import Pane
 from kuberay_widgets._dashboard.part import Part, tick
 from kuberay_widgets._studio.cloud_views import reminder_notice
-
-if TYPE_CHECKING:
-    from kuberay_nb._api.cluster import Cluster
 
 Found = TypeVar("Found")
 
@@ -31,7 +28,7 @@ _PLAN, _MAKE = "prepare the operation", "change the cluster"
 class Acting(Part):
     """What is confirmed is the very change that was shown, so a later edit is a conflict."""
 
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(self, cluster: StateSource) -> None:
         super().__init__()
         self._cluster = cluster
         self._lock, self._turn = threading.RLock(), object()
@@ -40,7 +37,7 @@ class Acting(Part):
 
     @property
     def _where(self) -> tuple[str, str]:
-        return self._cluster._client.context, self._cluster.namespace
+        return self._cluster.state.context, self._cluster.state.namespace
 
     def clear(self) -> object:
         """Withdraws the question, and any that is still being prepared. Returns the new turn."""
@@ -49,34 +46,34 @@ class Acting(Part):
             self._question.withdraw()
             self._outcome.show(None)
             for action in (_PLAN, _MAKE):
-                self._banner._report(action, None)
+                self._banner.report(action, None)
             return self._turn
 
     def propose(
         self,
-        plan: Callable[[], Change],
+        plan: Callable[[], Proposal],
         answer: str,
         *,
         asked_by: ipywidgets.Widget,
         look: str = "primary",
         on_made: Callable[[], None] = lambda: None,
     ) -> None:
-        def show(change: Change) -> None:
+        def show(change: Proposal) -> None:
             if not change:
                 self._outcome.show(notice("That would change nothing.", role="status"))
                 return
-            optional = change._plan.outdated.keys() - change._plan.leaving.keys()
-            ticks = [tick(f"Restart {counted(len(optional), 'Pod')} now")] if optional else []
+            optional = change.optional_restarts
+            ticks = [tick(f"Restart {counted(optional, 'Pod')} now")] if optional else []
 
             def make() -> Content:
-                self._cluster.apply(change, restart=any(box.value for box in ticks))
+                change.apply(restart=any(box.value for box in ticks))
                 on_made()
-                return accepted_notice(change._title)
+                return accepted_notice(change.title)
 
             self._question.ask(
-                change_question(change._title, *self._where, change._html()),
+                change_question(change.title, *self._where, change.figure),
                 answer,
-                lambda: self._make(f"{change._title}…", make),
+                lambda: self._make(f"{change.title}…", make),
                 asked_by=asked_by,
                 look=look,
                 inputs=ticks,
@@ -85,24 +82,22 @@ class Acting(Part):
         self._prepare(plan, show)
 
     def propose_deletion(self, *, asked_by: ipywidgets.Widget) -> None:
-        cluster = self._cluster
+        name, controls = self._cluster.state.name, self._cluster.controls
 
         def delete() -> Content:
-            cluster._editor.live()  # raises if there is nothing left for us to delete
-            reminder = cluster._billing_reminder()
-            cluster.delete()
-            return deleted_notice(cluster.name), reminder_notice(reminder)
+            reminder = controls.delete()
+            return deleted_notice(name), reminder_notice(reminder)
 
         def show(spec: ClusterSpec) -> None:
             self._question.ask(
                 delete_question(spec, *self._where, cost_of(spec)),
-                f"Delete {cluster.name}",
-                lambda: self._make(f"Deleting {cluster.name}…", delete),
+                f"Delete {name}",
+                lambda: self._make(f"Deleting {name}…", delete),
                 asked_by=asked_by,
                 look="danger",
             )
 
-        self._prepare(lambda: cluster.spec, show)
+        self._prepare(controls.read_spec, show)
 
     def _prepare(self, find: Callable[[], Found], show: Callable[[Found], None]) -> None:
         turn = self.clear()

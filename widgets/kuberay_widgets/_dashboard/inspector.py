@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 import ipywidgets
 
-from kuberay_nb._actions.scale import plan_removal
+from kuberay_nb._api.protocols import StateSource
 from kuberay_nb._core.records import State
 from kuberay_nb._views.markup import Markup
 from kuberay_nb._views.panel_pods import pod_facts, pod_history, pod_named
@@ -19,9 +18,6 @@ from kuberay_widgets._dashboard.logs import Logs
 from kuberay_widgets._dashboard.panel_view import PanelView
 from kuberay_widgets._dashboard.part import Part, controls, styled
 
-if TYPE_CHECKING:
-    from kuberay_nb._api.cluster import Cluster
-
 _ACTION = "open the Pod"
 _ALL_CHIPS = -1
 
@@ -29,7 +25,7 @@ _ALL_CHIPS = -1
 class Inspector(Part):
     """Its `views` are drawn with the dashboard's other panels."""
 
-    def __init__(self, latest: Callable[[], State], cluster: Cluster | None) -> None:
+    def __init__(self, latest: Callable[[], State], cluster: StateSource | None) -> None:
         super().__init__()
         self._latest, self._cluster = latest, cluster
         self._pod: str | None = None
@@ -78,7 +74,7 @@ class Inspector(Part):
     def _ask_to_remove(self) -> None:
         if (cluster := self._cluster) and self._acting and (pod := self._pod):
             self._acting.propose(
-                lambda: plan_removal(cluster._editor.live(), pod),
+                lambda: cluster.controls.plan_removal(pod),
                 "Remove",
                 asked_by=self._remove,
                 look="danger",

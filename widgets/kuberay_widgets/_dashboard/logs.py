@@ -5,18 +5,15 @@ from __future__ import annotations
 import math
 import threading
 import time
-from typing import TYPE_CHECKING
 
 import ipywidgets
 
-from kuberay_nb._core.errors import Error
+from kuberay_nb import Error
+from kuberay_nb._api.protocols import StateSource
 from kuberay_nb._views.markup import caption, clock, join, notice, section
 from kuberay_nb._views.panel_pods import log_text
 from kuberay_widgets._card import Pane, form
 from kuberay_widgets._dashboard.part import Part, tick
-
-if TYPE_CHECKING:
-    from kuberay_nb._api.cluster import Cluster
 
 TAIL_LINES = 200
 _FOLLOW_GAP_SECONDS = 2.0
@@ -26,7 +23,7 @@ _ACTION = "ask for the log"
 class Logs(Part):
     """`cluster` is None in a replay."""
 
-    def __init__(self, cluster: Cluster | None) -> None:
+    def __init__(self, cluster: StateSource | None) -> None:
         super().__init__()
         self._cluster, self._pod = cluster, ""
         self._lock, self._request = threading.Lock(), object()

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 import ipywidgets
 
-from kuberay_nb._api.job import Job
-from kuberay_nb._core.manifest import dig
+from kuberay_nb import Job
+from kuberay_nb._api.protocols import WorkloadAdapter
 from kuberay_nb._views.markup import caption, clock, notice
 from kuberay_nb._views.panel_pods import log_text
 from kuberay_nb._views.workloads import workload_question
@@ -19,21 +18,17 @@ from kuberay_widgets._dashboard.logs import TAIL_LINES
 from kuberay_widgets._dashboard.part import Part, controls, styled
 from kuberay_widgets._studio.cloud_views import reminder_notice
 
-if TYPE_CHECKING:
-    from kuberay_nb._api.workload import Workload
-    from kuberay_nb._kube.client import Object
-
 _ASK, _ACT, _READ = "ask", "do that", "read the log"
 
 
 class ManagedActions(Part):
-    def __init__(self, managed: Workload) -> None:
+    def __init__(self, managed: WorkloadAdapter) -> None:
         super().__init__()
         self._managed = managed
         self._question, self._outcome, self._log = Question(self._button), Pane(), Pane()
         self._reminder = Pane()
         buttons = [styled(self._asking("Delete", self._delete), "krn-apart")]
-        if isinstance(job := managed, Job):
+        if job := managed.job:
             self._suspend = self._asking("Suspend", job.suspend)
             self._resume = self._asking("Resume", job.resume)
             log = self._button(
@@ -43,32 +38,30 @@ class ManagedActions(Part):
         self._row = styled(controls(*buttons), "krn-operations")
         results = self._outcome, self._reminder, self._log
         self.children = (self._row, self._question, self._banner, *results)
-        self.refresh(managed._ref.latest)
+        self.refresh()
 
-    def refresh(self, resource: Object | None) -> None:
-        """`resource` is None once it has been deleted."""
-        reveal(self._row, resource is not None)
-        if resource and isinstance(self._managed, Job):
-            may_switch = not self._managed._why_not_switchable(resource)
-            is_suspended = bool(dig(resource, "spec", "suspend"))
-            reveal(self._suspend, may_switch and not is_suspended)
-            reveal(self._resume, may_switch and is_suspended)
+    def refresh(self) -> None:
+        workload = self._managed
+        reveal(self._row, not workload.is_deleted)
+        if workload.job and not workload.is_deleted:
+            reveal(self._suspend, workload.can_suspend_or_resume and not workload.is_suspended)
+            reveal(self._resume, workload.can_suspend_or_resume and workload.is_suspended)
 
     def _asking(self, verb: str, act: Callable[[], None]) -> ipywidgets.Button:
-        parent = self._managed._ref
+        workload = self._managed
 
         def work() -> None:
-            self._outcome.show(notice(f"{verb} {parent.name}…", tone="busy", role="status"))
+            self._outcome.show(notice(f"{verb} {workload.name}…", tone="busy", role="status"))
             try:
                 act()
             finally:
                 self._outcome.show(None)
 
         def ask() -> None:
-            where = parent.client.context, parent.namespace
+            where = workload.context, workload.namespace
             self._question.ask(
-                workload_question(verb, parent.kind, parent.name, *where),
-                f"{verb} {parent.name}",
+                workload_question(verb, workload.kind, workload.name, *where),
+                f"{verb} {workload.name}",
                 lambda: self._in_background(_ACT, work),
                 asked_by=button,
                 look="primary" if verb == "Resume" else "danger",
@@ -78,10 +71,7 @@ class ManagedActions(Part):
         return button
 
     def _delete(self) -> None:
-        self._managed._ref.read()  # raises if there is nothing left for us to delete
-        reminder = self._managed._billing_reminder()
-        self._managed.delete()
-        self._reminder.show(reminder_notice(reminder))
+        self._reminder.show(reminder_notice(self._managed.delete()))
 
     def _read_log(self, job: Job) -> None:
         self._log.show(None)

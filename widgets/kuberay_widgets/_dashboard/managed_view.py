@@ -5,12 +5,12 @@ from __future__ import annotations
 import threading
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 import ipywidgets
 
-from kuberay_nb._actions.workload import Obstacles
-from kuberay_nb._core.manifest import dig
+from kuberay_nb import Cluster, Finding
+from kuberay_nb._api.protocols import ClusterAdapter, WorkloadAdapter
+from kuberay_nb._core.records import State
 from kuberay_nb._doctor.all_rules import RULES
 from kuberay_nb._views.findings import findings_list
 from kuberay_nb._views.markup import Markup, caption, join
@@ -21,12 +21,6 @@ from kuberay_widgets._card import Card, Pane
 from kuberay_widgets._dashboard.managed_actions import ManagedActions
 from kuberay_widgets._dashboard.part import Part, styled
 
-if TYPE_CHECKING:
-    from kuberay_nb._api.cluster import Cluster
-    from kuberay_nb._api.workload import Workload
-    from kuberay_nb._core.findings import Finding
-    from kuberay_nb._kube.client import Object
-
 _POLL_SECONDS = 1.0
 _SAID_BY_THE_FIGURE = ("job-failed", "serve-unhealthy")
 
@@ -34,13 +28,12 @@ _SAID_BY_THE_FIGURE = ("job-failed", "serve-unhealthy")
 class ManagedView(Part):
     """A cluster that was removed stays on show, for its charts, until another comes."""
 
-    def __init__(self, managed: Workload, dashboard_of: Callable[[Cluster], Card]) -> None:
+    def __init__(self, managed: WorkloadAdapter, dashboard_of: Callable[[Cluster], Card]) -> None:
         self._lock = threading.RLock()
         super().__init__()
         self._managed, self._dashboard_of = managed, dashboard_of
-        self._ref, self._obstacles = managed._ref, Obstacles(managed._ref)
         self._cluster: Cluster | None = None
-        self._is_deleted, self._due = False, 0.0
+        self._due = 0.0
         self._top, self._findings, self._note = Pane(), Pane(), Pane()
         self._actions, self._below = ManagedActions(managed), ipywidgets.VBox()
         parts = (self._top, self._banner, self._actions, self._findings, self._note, self._below)
@@ -52,42 +45,43 @@ class ManagedView(Part):
             super().close()
 
     def tick(self) -> None:
-        if self._is_deleted or time.monotonic() < self._due:
+        if self._managed.is_deleted or time.monotonic() < self._due:
             return
-        with self._banner.catching(f"read the {self._ref.kind}"):
+        with self._banner.catching(f"read the {self._managed.kind}"):
             try:
                 self._refresh()
             finally:
                 self._due = time.monotonic() + _POLL_SECONDS
 
-    def _static(self) -> Markup:
-        return join(
-            self._summary(), overview(self._cluster._monitor.state) if self._cluster else None
-        )
+    def static(self) -> Markup:
+        state = self._cluster_state()
+        return join(self._summary(), overview(state) if state else None)
+
+    def _cluster_state(self) -> State | None:
+        return ClusterAdapter(self._cluster).state if self._cluster else None
 
     def _summary(self) -> Markup:
-        parent, deleted = self._ref, self._is_deleted
-        where = parent.client.context, parent.namespace
-        title = workload_title(parent.kind, parent.name, *where, deleted=deleted)
-        return join(title, None if deleted else self._managed._figure(parent.latest))
+        workload, deleted = self._managed, self._managed.is_deleted
+        where = workload.context, workload.namespace
+        title = workload_title(workload.kind, workload.name, *where, deleted=deleted)
+        return join(title, None if deleted else workload.figure())
 
     def _refresh(self) -> None:
-        resource = self._ref.find()
-        self._is_deleted = resource is None
+        self._managed.refresh()
         self._top.show(self._summary())
-        self._actions.refresh(resource)
-        if resource is None:
+        self._actions.refresh()
+        if self._managed.is_deleted:
             self._findings.show(None)
             self._note.show(None)
         else:
-            self._follow_cluster(resource)
-            self._explain(resource)
+            self._follow_cluster()
+            self._explain()
 
-    def _follow_cluster(self, resource: Object) -> None:
-        name, shown = self._managed._cluster_name(resource), self._cluster
-        if shown and shown.name == name and shown._monitor.state.phase != "deleted":
+    def _follow_cluster(self) -> None:
+        shown, state = self._cluster, self._cluster_state()
+        if state and state.name == self._managed.cluster_name and state.phase != "deleted":
             return
-        current = self._managed._cluster_named(name)
+        current = self._managed.find_cluster()
         with self._lock:
             if current and current is not shown and self.comm is not None:
                 self._cluster = current
@@ -95,14 +89,15 @@ class ManagedView(Part):
         kept = " Below is the last one, which was removed." if shown else ""
         self._note.show(None if current else caption(f"It has no cluster now.{kept}"))
 
-    def _explain(self, resource: Object) -> None:
-        words = ("jobDeploymentStatus", "jobStatus", "serviceStatus")
-        progress = [self._cluster, *(dig(resource, "status", word) for word in words)]
-        found = self._obstacles.at([*progress, dig(resource, "metadata", "generation")])
-        below = self._cluster._monitor.state.findings if self._cluster else ()
-        said = {each.code for each in below}
-        rest = [each for each in found if each.code not in said and _adds_to_the_figure(each)]
-        self._findings.show(findings_list(rest[:MAX_FINDINGS]) if rest else None)
+    def _explain(self) -> None:
+        state = self._cluster_state()
+        shown_below = {finding.code for finding in state.findings} if state else set()
+        news = [
+            finding
+            for finding in self._managed.obstacles(self._cluster)
+            if finding.code not in shown_below and _adds_to_the_figure(finding)
+        ]
+        self._findings.show(findings_list(news[:MAX_FINDINGS]) if news else None)
 
 
 def _adds_to_the_figure(finding: Finding) -> bool:

@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 import ipywidgets
 
-from kuberay_nb._actions.edit import Change
-from kuberay_nb._actions.scale import plan_scale
-from kuberay_nb._core.errors import InvalidSpec
+from kuberay_nb import ClusterSpec, InvalidSpec
+from kuberay_nb._api.protocols import ClusterControls, Proposal
 from kuberay_nb._core.redaction import MASK, masked
 from kuberay_nb._core.wording import counted
-from kuberay_nb._spec.cluster import ClusterSpec
 from kuberay_nb._spec.files.load import load_text
 from kuberay_nb._spec.files.yaml_text import dump
 from kuberay_nb._views.markup import caption
@@ -20,18 +17,19 @@ from kuberay_widgets._card import Pane, form, reveal
 from kuberay_widgets._dashboard.acting import Acting
 from kuberay_widgets._dashboard.part import Part, controls, styled
 
-if TYPE_CHECKING:
-    from kuberay_nb._api.cluster import Cluster
-
 
 class Form(Part):
     """Starts from `spec`. An edit of a field withdraws the question about its earlier value."""
 
     def __init__(
-        self, cluster: Cluster, spec: ClusterSpec, acting: Acting, on_done: Callable[[], None]
+        self,
+        cluster: ClusterControls,
+        spec: ClusterSpec,
+        acting: Acting,
+        on_done: Callable[[], None],
     ) -> None:
         super().__init__()
-        self._cluster, self._spec, self._acting, self._on_done = cluster, spec, acting, on_done
+        self._controls, self._spec, self._acting, self._on_done = cluster, spec, acting, on_done
         self._review = self._button("Review…", "review the change", self._propose)
         self._buttons = self._review, self._button("Discard", "close the form", self._discard)
         for field in self._lay_out():
@@ -41,7 +39,7 @@ class Form(Part):
         """Returns the fields."""
         raise NotImplementedError
 
-    def _plan(self) -> Change:
+    def _plan(self) -> Proposal:
         raise NotImplementedError
 
     def _propose(self) -> None:
@@ -79,10 +77,10 @@ class ScaleForm(Form):
         owner = " Ray's autoscaler sets the count within these bounds." if autoscaled else ""
         self._hint.show(caption(f"A replica is {unit}.{owner}"))
 
-    def _plan(self) -> Change:
+    def _plan(self) -> Proposal:
         keys = ("min_replicas", "max_replicas") if self._spec.autoscaling else ("replicas",)
         counts = {key: self._counts[key].value for key in keys}
-        return plan_scale(self._cluster._editor.live(), self._group.value, **counts)
+        return self._controls.plan_scale(self._group.value, counts)
 
 
 class SpecForm(Form):
@@ -100,14 +98,8 @@ class SpecForm(Form):
         self.children = (form(styled(self._text, "krn-editor")), footer, self._banner)
         return [self._text]
 
-    def _plan(self) -> Change:
+    def _plan(self) -> Proposal:
         edited = load_text(self._text.value, file="The spec")
         if not isinstance(edited, ClusterSpec):
             raise InvalidSpec("The spec's kind must stay RayCluster.")
-        change = self._cluster.diff(edited)
-        if self._cluster.spec != self._spec:
-            change._warnings += (
-                "The cluster was edited after you opened this text. The difference above includes "
-                "undoing that.",
-            )
-        return change
+        return self._controls.plan_edit(edited, original=self._spec)

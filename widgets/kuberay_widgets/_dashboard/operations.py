@@ -4,14 +4,11 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 import ipywidgets
 
-from kuberay_nb._actions.edit import owner_of
-from kuberay_nb._actions.scale import plan_suspension
+from kuberay_nb._api.protocols import StateSource
 from kuberay_nb._core.records import State
-from kuberay_nb._spec.job_status import queue_of
 from kuberay_widgets._boxes import refill
 from kuberay_widgets._card import reveal
 from kuberay_widgets._dashboard.acting import Acting
@@ -19,18 +16,15 @@ from kuberay_widgets._dashboard.operation_forms import Form, ScaleForm, SpecForm
 from kuberay_widgets._dashboard.part import Part, controls, styled
 from kuberay_widgets._dashboard.ray_link import RayLink
 
-if TYPE_CHECKING:
-    from kuberay_nb._api.cluster import Cluster
-
 _OPEN = "open the form"
 
 
 class Operations(Part):
     """It offers nothing that a RayJob, a RayService or Kueue would undo."""
 
-    def __init__(self, cluster: Cluster, latest: Callable[[], State]) -> None:
+    def __init__(self, cluster: StateSource, latest: Callable[[], State]) -> None:
         super().__init__()
-        self._cluster, self._latest = cluster, latest
+        self._controls, self._latest = cluster.controls, latest
         self._lock, self._opening = threading.RLock(), object()
         self._acting, self._form = Acting(cluster), ipywidgets.VBox()
         self._scale = self._button("Scale…", _OPEN, lambda: self._open(ScaleForm))
@@ -39,16 +33,15 @@ class Operations(Part):
         self._suspend = self._button("Suspend…", "suspend", lambda: self._ask_to_suspend(True))
         self._resume = self._button("Resume…", "resume", lambda: self._ask_to_suspend(False))
         self._delete = styled(self._button("Delete…", "delete", self._ask_to_delete), "krn-apart")
-        link = RayLink(cluster)
+        link = RayLink(cluster.controls)
         buttons = (self._scale, self._edit, self._suspend, self._resume, link.button, self._delete)
         self._row = styled(controls(*buttons), "krn-operations")
         self.children = (self._row, link, self._banner, self._form, self._acting)
         self.refresh()
 
     def refresh(self) -> None:
-        phase, resource = self._latest().phase, self._cluster._monitor.store.resource
-        is_ours = owner_of(resource) is None
-        may_suspend = is_ours and queue_of(resource) is None
+        phase, is_ours = self._latest().phase, not self._controls.is_owned
+        may_suspend = is_ours and not self._controls.is_queued
         reveal(self._row, phase != "deleted")
         reveal(self._edit, is_ours)
         reveal(self._delete, is_ours)
@@ -60,10 +53,10 @@ class Operations(Part):
         opening = self._close_form()
 
         def work() -> None:
-            spec = self._cluster.spec
+            spec = self._controls.read_spec()
             with self._lock:
                 if opening is self._opening:
-                    refill(self._form, [kind(self._cluster, spec, self._acting, done)])
+                    refill(self._form, [kind(self._controls, spec, self._acting, done)])
 
         def done() -> None:
             with self._lock:
@@ -81,8 +74,8 @@ class Operations(Part):
     def _ask_to_suspend(self, suspend: bool) -> None:
         self._close_form()
         self._acting.propose(
-            lambda: plan_suspension(self._cluster._editor.live(), suspend=suspend),
-            f"{'Suspend' if suspend else 'Resume'} {self._cluster.name}",
+            lambda: self._controls.plan_suspension(suspend=suspend),
+            f"{'Suspend' if suspend else 'Resume'} {self._latest().name}",
             asked_by=self._suspend if suspend else self._resume,
             look="danger" if suspend else "primary",
         )

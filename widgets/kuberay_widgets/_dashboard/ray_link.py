@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 import threading
-from typing import TYPE_CHECKING
 
+from kuberay_nb import DashboardLink
+from kuberay_nb._api.protocols import ClusterControls
 from kuberay_widgets._card import Pane
 from kuberay_widgets._dashboard.part import Part
-
-if TYPE_CHECKING:
-    from kuberay_nb._api.cluster import Cluster
-    from kuberay_nb._api.interactive import DashboardLink
 
 _OPEN, _CLOSE = "Ray dashboard", "Close Ray link"
 _ACTION = "open Ray's dashboard"
@@ -19,7 +16,7 @@ _ACTION = "open Ray's dashboard"
 class RayLink(Part):
     """Shows the link and its errors. Its `button` goes in a row elsewhere."""
 
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(self, cluster: ClusterControls) -> None:
         self._lock = threading.Lock()
         self._link: DashboardLink | None = None
         super().__init__()
@@ -42,11 +39,12 @@ class RayLink(Part):
             if link := self._link:
                 self._link = None
                 link.close()
+                self._pane.show(None)
             else:
-                self._link = link = self._cluster._interactive.new_link()
+                self._link, figure = self._cluster.open_link()
+                self._pane.show(figure)
                 if self.comm is None:
-                    link.close()
-            self._pane.show(self._link._figure() if self._link else None)
+                    self._link.close()
             self.button.description = _CLOSE if self._link else _OPEN
         finally:
             self._lock.release()

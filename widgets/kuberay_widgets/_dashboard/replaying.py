@@ -5,17 +5,14 @@ from __future__ import annotations
 import math
 import threading
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 import ipywidgets
 
+from kuberay_nb._api.protocols import RecordingAdapter
 from kuberay_nb._core.records import State
 from kuberay_nb._views.panels import gap_track, moment
 from kuberay_widgets._card import Pane
 from kuberay_widgets._dashboard.part import Part, controls, styled
-
-if TYPE_CHECKING:
-    from kuberay_nb._api.recording import Recording
 
 _FRAMES = 100
 _FRAME_SECONDS = 0.4
@@ -25,12 +22,14 @@ _KEY_STEPS = 1000
 class Replaying(Part):
     """The slider counts seconds from the recording's start."""
 
-    def __init__(self, recording: Recording, on_moment: Callable[[State, float], None]) -> None:
+    def __init__(
+        self, recording: RecordingAdapter, on_moment: Callable[[State, float], None]
+    ) -> None:
         super().__init__()
         self._recording, self._on_moment = recording, on_moment
-        self._start, self._end = recording._times[0], recording._times[-1]
+        self._start, self._end = recording.start, recording.end
         self._loading = threading.Lock()
-        self._loaded = recording._time
+        self._loaded = recording.time
         self._stopped: threading.Event | None = None
         seconds = max(math.ceil(self._end - self._start), 1)
         step = math.ceil(seconds / _KEY_STEPS)
@@ -41,8 +40,8 @@ class Replaying(Part):
         )
         self._play = self._button("Play", "start or pause", self._toggle)
         self._moment, track = Pane(), Pane()
-        self._moment.show(moment(self._loaded, recording._gaps))
-        track.show(gap_track(self._start, self._end, recording._gaps))
+        self._moment.show(moment(self._loaded, recording.gaps))
+        track.show(gap_track(self._start, self._end, recording.gaps))
         rail = styled(ipywidgets.VBox([self._slider, track]), "krn-grow")
         self.children = (controls(self._play, rail), self._moment, self._banner)
         styled(self, "krn-replay")
@@ -67,8 +66,8 @@ class Replaying(Part):
         with self._loading:
             time = min(self._start + self._slider.value, self._end)
             if time != self._loaded:
-                self._on_moment(self._recording._state_at(time), time)
-                self._moment.show(moment(time, self._recording._gaps))
+                self._on_moment(self._recording.state_at(time), time)
+                self._moment.show(moment(time, self._recording.gaps))
                 self._loaded = time
 
     def _toggle(self) -> None:

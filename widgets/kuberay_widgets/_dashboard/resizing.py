@@ -8,9 +8,10 @@ from collections.abc import Callable
 
 import ipywidgets
 
+from kuberay_nb import Slice
 from kuberay_nb._core.quantities import MIB, to_quantity
 from kuberay_nb._core.records import Group, State
-from kuberay_nb._hardware.slices import Slice, known_slice
+from kuberay_nb._hardware.slices import known_slice
 from kuberay_nb._views.markup import notice
 from kuberay_nb._views.spill_design import Peak, peak_notice, spill_peak
 from kuberay_widgets._card import Pane, reveal

@@ -5,13 +5,12 @@ from __future__ import annotations
 import math
 import threading
 import time
-from typing import TYPE_CHECKING
 
 import ipywidgets
 
-from kuberay_nb._api.submission import Submission
-from kuberay_nb._core.errors import Error
-from kuberay_nb._ray.jobs import Submitted, list_submissions
+from kuberay_nb import Error
+from kuberay_nb._api.protocols import ClusterControls
+from kuberay_nb._ray.jobs import Submitted
 from kuberay_nb._views.markup import Content, caption, clock, heading, notice
 from kuberay_nb._views.panel_pods import log_text
 from kuberay_nb._views.submissions import (
@@ -24,9 +23,6 @@ from kuberay_widgets._asking import Question
 from kuberay_widgets._card import Pane, form, reveal
 from kuberay_widgets._dashboard.part import Part, controls, styled
 
-if TYPE_CHECKING:
-    from kuberay_nb._api.cluster import Cluster
-
 POLL_SECONDS = 2.0
 TAIL_LINES = 200
 # A slow cluster, or a long log, is read for at most a fifth of the time.
@@ -38,9 +34,9 @@ _READ, _STOP = "read the jobs", "stop the job"
 class Submissions(Part):
     """It reads only while it is open, and while the dashboard calls `tick`."""
 
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(self, cluster: ClusterControls) -> None:
         super().__init__()
-        self._monitor = cluster._monitor
+        self._cluster = cluster
         self._lock = threading.RLock()
         self._is_open = self._is_reading = self._is_listing = False
         self._due = 0.0
@@ -85,7 +81,7 @@ class Submissions(Part):
     def _poll(self) -> None:
         started = time.monotonic()
         try:
-            self._show_jobs(list_submissions(self._monitor.current_ray()))
+            self._show_jobs(self._cluster.submissions())
             self._show_log()
         except Error as error:
             self._list.show(notice(str(error), tone="warn"))
@@ -124,7 +120,7 @@ class Submissions(Part):
         host = None if wanted[1] == _ALL_HOSTS else wanted[1]
         shown: Content
         try:
-            text = Submission(self._monitor, job.id).logs(host=host, tail=TAIL_LINES)
+            text = self._cluster.submission(job.id).logs(host=host, tail=TAIL_LINES)
             when = f"Up to the last {TAIL_LINES} lines, as of {clock(time.time())}."
             rest = f" cluster.submission({job.id!r}).logs() has all."
             shown, is_final = (log_text(text), caption(when, rest)), job.is_over
@@ -160,7 +156,7 @@ class Submissions(Part):
             return
 
         def stop() -> None:
-            Submission(self._monitor, job.id).stop()
+            self._cluster.submission(job.id).stop()
             self._outcome.show(notice(f"Ray was asked to stop {job.id}.", role="status"))
             self._due = 0
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import ipywidgets
 
-from kuberay_nb._core.errors import NotFound
+from kuberay_nb import NotFound
 from kuberay_nb._core.records import State
 from kuberay_nb._views.selection import Selection
 from kuberay_widgets._card import form

@@ -5,12 +5,11 @@ from __future__ import annotations
 import time
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, cast
 
 import ipywidgets
 
-from kuberay_nb._api.workload import Workload
-from kuberay_nb._core.errors import InvalidSpec
+from kuberay_nb import Cluster, InvalidSpec, Job, Recording, Service
+from kuberay_nb._api.protocols import ClusterAdapter, RecordingAdapter, StateSource, WorkloadAdapter
 from kuberay_nb._core.records import State
 from kuberay_nb._views.markup import Markup
 from kuberay_nb._views.panels import PANELS, overview
@@ -27,12 +26,6 @@ from kuberay_widgets._dashboard.submissions import Submissions
 from kuberay_widgets._dashboard.time_series import TimeSeries
 from kuberay_widgets._dashboard.toolbar import Toolbar
 
-if TYPE_CHECKING:
-    from kuberay_nb._api.cluster import Cluster
-    from kuberay_nb._api.job import Job
-    from kuberay_nb._api.recording import Recording
-    from kuberay_nb._api.service import Service
-
 # Cheap at any size, so drawn as each state arrives. The others follow as they have rested.
 _PROMPT = ("header", "pods", "findings")
 _FILTERED = ("pods", "tpu", "spill", "series", "events")
@@ -47,7 +40,7 @@ class Dashboard(Card):
     """
 
     def __init__(self, cluster: Cluster | Job | Service | Recording) -> None:
-        if not any(hasattr(cluster, name) for name in ("_monitor", "_ref", "_state_at")):
+        if not isinstance(cluster, Cluster | Job | Service | Recording | StateSource):
             raise InvalidSpec(
                 "Dashboard shows a cluster, a job, a service or a recording, not a "
                 f"{type(cluster).__name__}. Give it what k8s.launch(spec), k8s.cluster(name) or "
@@ -55,10 +48,12 @@ class Dashboard(Card):
             )
         self._managed: ManagedView | None = None
         self._driver: Following | Replaying
-        if isinstance(cluster, Workload):
-            self._show_managed(cluster)
+        if isinstance(cluster, Job | Service):
+            self._show_managed(WorkloadAdapter(cluster))
+        elif isinstance(cluster, Recording):
+            self._show_recording(RecordingAdapter(cluster))
         else:
-            self._show_cluster(cluster)
+            self._show_cluster(ClusterAdapter(cluster) if isinstance(cluster, Cluster) else cluster)
         self.add_class("krn-dashboard")
         # The browser counts views only once this is a number. Its count can arrive long after the
         # display, behind running cells, so the dashboard starts without waiting for it.
@@ -78,28 +73,33 @@ class Dashboard(Card):
 
     def _static(self) -> Markup:
         if self._managed:
-            return self._managed._static()
-        return overview(self._cluster._monitor.state if self._cluster else self._state)
+            return self._managed.static()
+        return overview(self._cluster.state if self._cluster else self._state)
 
-    def _show_managed(self, managed: Workload) -> None:
+    def _show_managed(self, managed: WorkloadAdapter) -> None:
         self._name = managed.name
         super().__init__()
         self._managed = ManagedView(managed, Dashboard)
         self._driver = Following(on_tick=self._managed.tick)
         self._fill(self._driver, self._banner, self._managed)
 
-    def _show_cluster(self, cluster: Cluster | Recording) -> None:
-        self._cluster = live = cast("Cluster", cluster) if hasattr(cluster, "_monitor") else None
-        recording = cast("Recording", cluster)
-        self._replayed_time = None if live else recording._time
-        self._state: State = live._monitor.state if live else recording._state_at(recording._time)
+    def _show_cluster(self, cluster: StateSource) -> None:
+        self._cluster: StateSource | None = cluster
+        self._replayed_time: float | None = None
+        self._state = cluster.state
         self._name = self._state.name
         super().__init__()
-        if live:
-            subscribe = partial(live._monitor.subscribe, self._state_arrived)
-            self._driver = Following(subscribe=subscribe, on_tick=self._tick)
-        else:
-            self._driver = Replaying(recording, self._moment_chosen)
+        subscribe = partial(cluster.subscribe, self._state_arrived)
+        self._driver = Following(subscribe=subscribe, on_tick=self._tick)
+        self._lay_out()
+        self._draw_all()
+
+    def _show_recording(self, recording: RecordingAdapter) -> None:
+        self._cluster, self._replayed_time = None, recording.time
+        self._state = recording.state_at(recording.time)
+        self._name = self._state.name
+        super().__init__()
+        self._driver = Replaying(recording, self._moment_chosen)
         self._lay_out()
         self._draw_all()
 
@@ -124,7 +124,7 @@ class Dashboard(Card):
         if self._cluster:
             operations = Operations(self._cluster, latest)
             under["header"].append(operations)
-            submissions = Submissions(self._cluster)
+            submissions = Submissions(self._cluster.controls)
             under["pods"] = [submissions]
             self._refreshers = [operations.refresh, self._inspector.refresh, submissions.tick]
         # The slider comes first, so that nothing that changes in height moves it during a drag.

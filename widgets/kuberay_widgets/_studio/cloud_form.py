@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import ipywidgets
 
-from kuberay_nb._api.connection import Connection
-from kuberay_nb._hardware.slices import Slice
+from kuberay_nb import ClusterSpec, Connection, Slice
+from kuberay_nb._api.protocols import ConnectionAdapter
 from kuberay_nb._hardware.tpus import GENERATIONS
 from kuberay_nb._kube.gke_name import GkeName
-from kuberay_nb._spec.cluster import ClusterSpec
 from kuberay_nb._views.markup import caption
 from kuberay_nb.cloud._steps import region_of
 from kuberay_widgets._card import Pane, form, reveal
@@ -84,7 +83,7 @@ class CloudForm(Part):
 
 
 def _target_of(k8s: Connection | None) -> GkeName | None:
-    return k8s._gke if k8s else None
+    return ConnectionAdapter(k8s).gke if k8s else None
 
 
 def _zones_for(spec: ClusterSpec) -> tuple[str, list[str]]:

@@ -9,6 +9,7 @@ from functools import partial
 import ipywidgets
 
 from kuberay_nb import cloud
+from kuberay_nb._api.protocols import ConnectionAdapter, outcome_items
 from kuberay_nb._kube.gke_name import GkeName
 from kuberay_nb._views.markup import Content, caption, clock, heading, muted, notice, tag
 from kuberay_nb.cloud._billable import BillableResource, BillableResources, LastRead, key_of
@@ -94,7 +95,7 @@ class CloudLists(Part):
     ) -> None:
         session, gke, chosen = self._session, self._target, self._session.target
         k8s = chosen.k8s if chosen and chosen.gke == gke else None
-        remove = partial(tear_down, target=gke, kube=k8s._client if k8s else None)
+        remove = partial(tear_down, target=gke, kube=ConnectionAdapter(k8s).client if k8s else None)
 
         def work(named: set[tuple[str, str]]) -> Content:
             try:
@@ -102,10 +103,10 @@ class CloudLists(Part):
             finally:
                 with session.lock:
                     session.teardowns += 1
-            return figures.outcome_notice("Torn down.", done._items)
+            return figures.outcome_notice("Torn down.", outcome_items(done))
 
         def look() -> None:
-            items = remove(only=only, dry_run=True)._items
+            items = outcome_items(remove(only=only, dry_run=True))
             going = [item for item in items if item.result == "would be deleted"]
             if not going:
                 self._outcome.show(figures.outcome_notice("Nothing to tear down.", items))

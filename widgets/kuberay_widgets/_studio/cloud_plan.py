@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from kuberay_nb import cloud
-from kuberay_nb._core.errors import Error
-from kuberay_nb._spec.cluster import ClusterSpec
+from kuberay_nb import ClusterSpec, Error, cloud
+from kuberay_nb._api.protocols import ConnectionAdapter, PlanAdapter, outcome_items
 from kuberay_nb._views.markup import muted, notice
 from kuberay_nb.cloud._apply import apply_steps
 from kuberay_nb.cloud._errors import QuotaExceeded, StockOut
@@ -84,11 +83,11 @@ class PlanPanel(Part):
 
     def _show(self, plan: cloud.Plan, *, compared: bool) -> None:
         self._shown = plan
-        self._plan.show(plan._html())
+        self._plan.show(PlanAdapter(plan).figure())
         basis = "This plan is for an empty project."
         self._basis.show(muted("What exists is left out." if compared else basis))
         reveal(self._bar, True)
-        self._apply.disabled = not plan._steps
+        self._apply.disabled = not PlanAdapter(plan).steps
 
     def _read(self, *, ask: bool) -> None:
         session = self._session
@@ -111,7 +110,7 @@ class PlanPanel(Part):
                 if (spec, target) != (session.spec, session.target) or self._working.locked():
                     return
                 self._show(plan, compared=True)
-                if ask and plan._steps:
+                if ask and PlanAdapter(plan).steps:
                     self._confirmation.ask(
                         apply_question(plan),
                         f"Apply in {target.gke.project}",
@@ -130,9 +129,9 @@ class PlanPanel(Part):
         def work() -> None:
             try:
                 outcome = apply_steps(
-                    plan._steps,
+                    PlanAdapter(plan).steps,
                     target=gke,
-                    kube=target.k8s._client if target.k8s else None,
+                    kube=ConnectionAdapter(target.k8s).client if target.k8s else None,
                     progress=self._report,
                 )
             except (QuotaExceeded, StockOut) as error:
@@ -144,7 +143,7 @@ class PlanPanel(Part):
             with session.lock:
                 if self._shown is plan:
                     self._basis.show(muted("This plan has been applied."))
-            self._outcome.show(outcome_notice(f"Applied in {gke.project}.", outcome._items))
+            self._outcome.show(outcome_notice(f"Applied in {gke.project}.", outcome_items(outcome)))
             self._check_again(target)
 
         self._outcome.show(None)

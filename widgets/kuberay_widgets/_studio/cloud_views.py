@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
+from kuberay_nb._api.protocols import PlanAdapter
 from kuberay_nb._core.wording import counted, duration
 from kuberay_nb._hardware.prices import money
 from kuberay_nb._views.markup import Content, Markup, Tone, badge, muted, notice, question, tag
@@ -72,14 +73,15 @@ def apply_question(plan: Plan) -> Markup:
     price = "not known" if full is None else f"about {money(full)} an hour"
     if idle is not None and idle != full:
         price += f" at full size, {money(idle)} with no Ray Pods"
-    zones = {zone for step in plan._steps if (zone := getattr(step, "zone", None))}
+    steps = PlanAdapter(plan).steps
+    zones = {zone for step in steps if (zone := getattr(step, "zone", None))}
     facts = {
         **({"Zone": ", ".join(sorted(zones))} if zones else {}),
-        "Makes": ", ".join(f"{step.kind} {step.name}" for step in plan._steps),
+        "Makes": ", ".join(f"{step.kind} {step.name}" for step in steps),
         "Price": price,
     }
     note = "What it makes stays, and its nodes bill, until you tear it down."
-    return _about(plan._target, "Apply the plan?", note, facts)
+    return _about(PlanAdapter(plan).target, "Apply the plan?", note, facts)
 
 
 def teardown_question(target: GkeName, going: Iterable[OutcomeRow]) -> Markup:

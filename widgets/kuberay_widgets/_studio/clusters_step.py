@@ -8,10 +8,10 @@ from collections import Counter
 
 import ipywidgets
 
-from kuberay_nb._api.connection import Connection
-from kuberay_nb._core.errors import Forbidden, NotFound
+from kuberay_nb import Connection
+from kuberay_nb._api.protocols import ConnectionAdapter
 from kuberay_nb._core.wording import counted
-from kuberay_nb._monitor.listing import Listed, list_clusters, list_jobs, list_services
+from kuberay_nb._monitor.listing import Listed
 from kuberay_nb._views.markup import clock, introduction
 from kuberay_nb._views.studio import listed_line
 from kuberay_widgets._boxes import pane, refill, row
@@ -60,16 +60,7 @@ class ClustersStep(Part):
             self.enter()
 
     def _fetch(self, k8s: Connection, request: int) -> None:
-        where = k8s._client, k8s.namespace, self._session.prices
-        clusters, makers, unread = list_clusters(*where), list[Listed](), []
-        for noun, read in (("jobs", list_jobs), ("services", list_services)):
-            try:
-                makers += read(*where)
-            except (Forbidden, NotFound):
-                unread.append(noun)
-        # A job's or service's line stands for its clusters.
-        shown = {f"{each.kind}/{each.name}" for each in makers}
-        listed = makers + [each for each in clusters if each.part_of not in shown]
+        listed, unread = ConnectionAdapter(k8s).list_resources(self._session.prices)
         newest = sorted(listed, key=lambda each: each.created or 0, reverse=True)[:_MOST_ROWS]
         kinds = Counter(each.kind.removeprefix("Ray").lower() for each in listed)
         counts = ", ".join(counted(kinds[kind], kind) for kind in sorted({"cluster", *kinds}))

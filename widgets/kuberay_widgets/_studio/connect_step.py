@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import ipywidgets
 
+from kuberay_nb import Connection, connect
 from kuberay_nb._actions.contexts import (
     ContextChoice,
     list_contexts,
-    list_namespaces,
     sandbox_context,
 )
-from kuberay_nb._api.connection import Connection, connect
+from kuberay_nb._api.protocols import ConnectionAdapter
 from kuberay_nb._kube.gke_name import GkeName
 from kuberay_nb._kube.kubeconfig import find_files
 from kuberay_nb._views.markup import Markup, caption, context_and_namespace, introduction, notice
@@ -30,7 +30,7 @@ class ConnectStep(Part):
     def __init__(self, session: Session) -> None:
         super().__init__(session)
         self._sandbox = sandbox_context()
-        self._given_files = session.k8s._kubeconfig_files if session.k8s else ()
+        self._given_files = ConnectionAdapter(session.k8s).kubeconfig_files if session.k8s else ()
         self._namespaces: dict[ContextChoice, list[str] | None] = {}
         self._contexts: list[ContextChoice] = []
         self._found: dict[ContextChoice, ClusterRow] = {}
@@ -135,7 +135,7 @@ class ConnectStep(Part):
             elif gke := _gke_of(chosen):
                 before = self._session.k8s
                 same = before if before and _choice_of(before) == chosen else None
-                endpoint = same._client._target.endpoint if same else None
+                endpoint = ConnectionAdapter(same).endpoint if same else None
                 k8s = connect(gke=str(gke), endpoint=endpoint, namespace=namespace)
             else:
                 context = chosen.name if chosen.files else None
@@ -148,7 +148,7 @@ class ConnectStep(Part):
         self._work("connect", doing if is_local else f"Connecting to {chosen.name}…", work)
 
     def _list_namespaces(self, k8s: Connection) -> None:
-        names = list_namespaces(k8s._client)
+        names = ConnectionAdapter(k8s).namespaces()
         with self._session.lock:
             self._namespaces[_choice_of(k8s)] = names
             self.draw()
@@ -169,4 +169,4 @@ def _gke_of(choice: ContextChoice) -> GkeName | None:
 
 
 def _choice_of(k8s: Connection) -> ContextChoice:
-    return ContextChoice(k8s.context, k8s._kubeconfig_files, k8s.namespace)
+    return ContextChoice(k8s.context, ConnectionAdapter(k8s).kubeconfig_files, k8s.namespace)

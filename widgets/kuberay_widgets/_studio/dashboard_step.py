@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ipywidgets
 
-from kuberay_nb._api.cluster import Cluster
+from kuberay_nb import Cluster
 from kuberay_nb._views.markup import introduction, muted, tag
 from kuberay_widgets._boxes import pane, refill, row
 from kuberay_widgets._dashboard import Dashboard

@@ -6,10 +6,8 @@ from collections.abc import Callable
 
 import ipywidgets
 
-from kuberay_nb._api.connection import Connection
-from kuberay_nb._core.errors import Conflict, NotFound
-from kuberay_nb._kube.client import Object
-from kuberay_nb._spec.cluster import ClusterSpec
+from kuberay_nb import ClusterSpec, Connection
+from kuberay_nb._api.protocols import ConnectionAdapter
 from kuberay_nb._views.markup import notice
 from kuberay_nb._views.studio import delete_question
 from kuberay_nb._views.workloads import deleted_notice
@@ -31,19 +29,16 @@ class Deletion(Part):
         self.children = (self._confirmation, self._progress, self._banner, self._outcome)
         session.observe(lambda _change: self._forget(), ["k8s", "cluster"])
 
-    def ask(
-        self, k8s: Connection, name: str, *, asked_by: ipywidgets.Widget, uid: str | None = None
-    ) -> None:
+    def ask(self, k8s: Connection, name: str, *, asked_by: ipywidgets.Widget, uid: str) -> None:
         def look() -> None:
-            resource = _still_there(k8s, name, uid)
-            spec, found = ClusterSpec.from_manifest(resource), resource["metadata"]
+            spec = ClusterSpec.from_manifest(ConnectionAdapter(k8s).read_cluster(name, uid))
             cost = self._session.cost(spec)
             with self._session.lock:
                 if k8s is self._session.k8s:
                     self._confirmation.ask(
                         delete_question(spec, k8s.context, k8s.namespace, cost),
                         f"Delete {name}",
-                        lambda: self._start(k8s, name, found["uid"]),
+                        lambda: self._start(k8s, name, uid),
                         asked_by=asked_by,
                         look="danger",
                     )
@@ -59,9 +54,7 @@ class Deletion(Part):
     def _start(self, k8s: Connection, name: str, uid: str) -> None:
         def work() -> None:
             try:
-                cluster = k8s._handle(_still_there(k8s, name, uid))
-                reminder = cluster._billing_reminder()
-                cluster.delete()
+                reminder = ConnectionAdapter(k8s).delete_cluster(name, uid)
                 self._outcome.show([deleted_notice(name), reminder_notice(reminder)])
             except BaseException:
                 self._outcome.show(None)
@@ -72,16 +65,3 @@ class Deletion(Part):
         # Not through `_work`, since one cluster's Pods may take minutes while another is deleted.
         self._outcome.show(notice(f"Deleting {name}…", tone="busy", role="status"))
         self._in_background("delete the cluster", work)
-
-
-def _still_there(k8s: Connection, name: str, uid: str | None) -> Object:
-    try:
-        resource = k8s._resource(name)
-    except NotFound:
-        raise NotFound(f"{name} has gone already, so nothing was deleted.") from None
-    if uid not in (None, resource["metadata"]["uid"]):
-        raise Conflict(
-            f"The name {name} now belongs to another cluster, so nothing was deleted. "
-            "Look at that one under Clusters."
-        )
-    return resource

@@ -7,8 +7,8 @@ from typing import Any
 
 import ipywidgets
 
+from kuberay_nb import WorkerGroup
 from kuberay_nb._hardware import registry
-from kuberay_nb._spec.groups import WorkerGroup
 from kuberay_nb._views.markup import heading, notice
 from kuberay_nb._views.studio import group_line
 from kuberay_widgets._boxes import discard, focus, mark, pane, refill, row

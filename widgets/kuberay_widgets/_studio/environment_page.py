@@ -8,9 +8,7 @@ from typing import Any
 
 import ipywidgets
 
-from kuberay_nb._core.errors import InvalidSpec
-from kuberay_nb._spec.options.container import Secret
-from kuberay_nb._spec.options.mounts import Bucket, Claim
+from kuberay_nb import Bucket, Claim, InvalidSpec, Secret
 from kuberay_nb._views.markup import Markup
 from kuberay_nb._views.studio import mount_line, variable_line
 from kuberay_widgets._boxes import focus, pane, refill, row

@@ -9,8 +9,7 @@ from typing import Any
 
 import ipywidgets
 
-from kuberay_nb._core.errors import Error
-from kuberay_nb._spec.groups import Head, WorkerGroup
+from kuberay_nb import Error, Head, WorkerGroup
 from kuberay_widgets._boxes import discard, mark
 from kuberay_widgets._card import form, reveal
 from kuberay_widgets._studio.part import Part
@@ -112,7 +111,7 @@ class Fields(Part):
                 f"An entry {_whose(self._subject())} was not taken. {reason}"
             )
         mark(field.widget, "refused", reason is not None)
-        self._banner._report(f"set field {id(field)}", reason)
+        self._banner.report(f"set field {id(field)}", reason)
 
 
 def _whose(subject: object) -> str:

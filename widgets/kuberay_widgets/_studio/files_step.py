@@ -8,8 +8,7 @@ from typing import Any
 
 import ipywidgets
 
-from kuberay_nb._core.errors import Conflict
-from kuberay_nb._spec.cluster import ClusterSpec
+from kuberay_nb import ClusterSpec, Conflict
 from kuberay_nb._spec.files.save import EditedMeanwhile
 from kuberay_nb._spec.files.text import read_text
 from kuberay_nb._views.markup import introduction, notice

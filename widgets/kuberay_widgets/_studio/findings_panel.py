@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import ipywidgets
 
-from kuberay_nb._actions.check import check, repair
-from kuberay_nb._core.findings import Finding
+from kuberay_nb import Finding, check, repair
 from kuberay_nb._core.wording import counted
 from kuberay_nb._views.findings import findings_list
 from kuberay_nb._views.markup import notice, section

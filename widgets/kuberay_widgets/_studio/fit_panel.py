@@ -6,14 +6,12 @@ import time
 
 import ipywidgets
 
-import kuberay_nb as kn
-from kuberay_nb._core.errors import Error
-from kuberay_nb._views.capacity import capacity_figure, verdict
+from kuberay_nb import ClusterSpec, Error, Preflight
+from kuberay_nb._api.protocols import CapacitySource, PreflightAdapter
+from kuberay_nb._views.capacity import verdict
 from kuberay_nb._views.markup import Content, clock, heading, muted, notice, section
-from kuberay_nb._views.preflight import preflight_summary
 from kuberay_widgets._boxes import focus, refill, row
 from kuberay_widgets._card import Pane, reveal
-from kuberay_widgets._sources import Sources
 from kuberay_widgets._studio.part import Part
 from kuberay_widgets._studio.session import Review, Session, as_cluster_spec
 
@@ -57,11 +55,11 @@ class FitPanel(Part):
         age = muted(f"read {clock(review.time)}") if review and review.time else None
         self._heading.show(heading("Will it fit?", age))
         reveal(self._again, review is not None)
-        reveal(self._get, bool(report and report._placement.unplaced))
+        reveal(self._get, bool(report and PreflightAdapter(report).lacks_nodes))
         refill(self._offer, [self._nearest(report)] if report and report.nearest else [])
         self._answer.show(_answer(report) if report else fit_notice(review))
 
-    def _nearest(self, report: kn.Preflight) -> ipywidgets.Button:
+    def _nearest(self, report: Preflight) -> ipywidgets.Button:
         def take() -> None:
             # A click can wait behind a busy cell until the design is another.
             if self._session.review and self._session.review.report is report:
@@ -71,7 +69,7 @@ class FitPanel(Part):
         return self._button("Use the nearest design", "use the nearest design", take)
 
 
-def review_of(spec: kn.ClusterSpec, sources: Sources) -> Review:
+def review_of(spec: ClusterSpec, sources: CapacitySource) -> Review:
     started = time.time()
     try:
         return Review(started, report=sources.preflight(spec))
@@ -80,9 +78,9 @@ def review_of(spec: kn.ClusterSpec, sources: Sources) -> Review:
         return Review(started, failure=f"Preflight failed. {kind}{error}")
 
 
-def _answer(report: kn.Preflight) -> Content:
-    figure = capacity_figure(report._capacity, layout=report._placement.layout)
-    return preflight_summary(report._placement, report._alternative), section("Capacity", figure)
+def _answer(report: Preflight) -> Content:
+    parts = PreflightAdapter(report)
+    return parts.summary(), section("Capacity", parts.capacity_figure())
 
 
 def fit_notice(review: Review | None) -> Content:

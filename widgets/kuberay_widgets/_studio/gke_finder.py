@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from kuberay_nb._core.errors import Error
+from kuberay_nb import Error
 from kuberay_nb._core.wording import counted
 from kuberay_nb._views.markup import caption, notice
 from kuberay_nb.cloud import _credentials

@@ -7,11 +7,8 @@ from typing import Any
 
 import ipywidgets
 
+from kuberay_nb import GPU, Device, Slice, WorkerGroup
 from kuberay_nb._hardware import registry
-from kuberay_nb._hardware.machines import GPU
-from kuberay_nb._hardware.plugins import Device
-from kuberay_nb._hardware.slices import Slice
-from kuberay_nb._spec.groups import WorkerGroup
 from kuberay_nb._spec.options.accelerator import accelerator_of
 from kuberay_nb._views.studio import group_heading
 from kuberay_widgets._card import Pane

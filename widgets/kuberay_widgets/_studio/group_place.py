@@ -7,9 +7,8 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
-from kuberay_nb._core.errors import InvalidSpec
-from kuberay_nb._spec.cluster import ClusterSpec
-from kuberay_nb._spec.groups import GroupSpec, WorkerGroup
+from kuberay_nb import ClusterSpec, InvalidSpec, WorkerGroup
+from kuberay_nb._spec.groups import GroupSpec
 from kuberay_widgets._studio.session import Session
 
 Key = tuple[str, int] | None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ipywidgets
 
-import kuberay_nb as kn
+from kuberay_nb import Candidate, Request
 from kuberay_nb._core.wording import counted
 from kuberay_nb._sizing.candidates import Candidates, candidates
 from kuberay_nb._views.markup import caption, notice, tag
@@ -47,7 +47,7 @@ class HardwarePage(Part):
         self._forgive("search")
         self._note.show(None)
         chips = self._chips.value.strip()
-        request = kn.Request(
+        request = Request(
             chips=int(chips) if chips.isdecimal() else chips or None,
             hbm=self._hbm.value.strip() or None,
             require=_words(self._require.value),
@@ -79,7 +79,7 @@ class HardwarePage(Part):
         ruled_out = found.reason and tag("div", "Not offered: ", found.reason)
         self._note.show(caption("Cheapest first, by estimated price. ", more, ruled_out))
 
-    def _row(self, candidate: kn.Candidate) -> ipywidgets.HBox:
+    def _row(self, candidate: Candidate) -> ipywidgets.HBox:
         words = pane(candidate_line(candidate))
         words.add_class("krn-studio-grow")
         use = self._button(

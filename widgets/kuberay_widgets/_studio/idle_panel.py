@@ -6,8 +6,7 @@ from functools import partial
 
 import ipywidgets
 
-from kuberay_nb._hardware.slices import Slice
-from kuberay_nb._spec.cluster import ClusterSpec
+from kuberay_nb import ClusterSpec, Slice
 from kuberay_nb._views.markup import notice
 from kuberay_widgets._boxes import pane, refill, row
 from kuberay_widgets._studio.part import Part

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from kuberay_nb._actions.check import check
-from kuberay_nb._api.connection import Connection
+from kuberay_nb import ClusterSpec, Connection, check
 from kuberay_nb._core.wording import counted
-from kuberay_nb._spec.cluster import ClusterSpec
 from kuberay_nb._views.markup import Content, context_and_namespace, muted, notice, tag
 from kuberay_nb._views.preflight import FIT_CODES
 from kuberay_nb._views.studio import launch_question

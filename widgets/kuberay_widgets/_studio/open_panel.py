@@ -8,13 +8,13 @@ from typing import Any
 
 import ipywidgets
 
-from kuberay_nb._core.errors import InvalidSpec
+from kuberay_nb import InvalidSpec, load
 from kuberay_nb._core.manifest import dig_text
 from kuberay_nb._core.redaction import is_secret_name
 from kuberay_nb._core.wording import counted
 from kuberay_nb._spec.base import name_of
 from kuberay_nb._spec.files.documents import Document, parse_documents
-from kuberay_nb._spec.files.load import load, load_text
+from kuberay_nb._spec.files.load import load_text
 from kuberay_nb._spec.files.placeholders import placeholders_in
 from kuberay_nb._spec.files.text import decode, read_text
 from kuberay_nb._spec.kinds import Spec

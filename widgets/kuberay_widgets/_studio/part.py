@@ -67,7 +67,7 @@ class Part(Card):
         self._progress.show(notice(progress, tone="busy", role="status"))
 
     def _forgive(self, action: str) -> None:
-        self._banner._report(action, None)
+        self._banner.report(action, None)
 
 
 class Tabs(Part):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import ipywidgets
 
-import kuberay_nb as kn
+from kuberay_nb import Conflict, InvalidSpec, Profile, WorkerGroup, profiles
 from kuberay_nb._views.markup import caption, introduction, notice
 from kuberay_nb._views.studio import profile_line
 from kuberay_widgets._boxes import focus, pane, refill, row
@@ -21,7 +21,7 @@ from kuberay_widgets._studio.session import Session
 class ProfileList(Part):
     """Empty until it is opened, when it reads the files anew."""
 
-    def __init__(self, session: Session, add: Callable[[kn.WorkerGroup], None]) -> None:
+    def __init__(self, session: Session, add: Callable[[WorkerGroup], None]) -> None:
         super().__init__(session)
         self._add = add
         self._list = ipywidgets.VBox()
@@ -32,20 +32,20 @@ class ProfileList(Part):
 
     def _toggle(self) -> None:
         self._forgive("add the profile")
-        refill(self._list, [] if self._list.children else map(self._row, kn.profiles().values()))
+        refill(self._list, [] if self._list.children else map(self._row, profiles().values()))
 
-    def _row(self, profile: kn.Profile) -> ipywidgets.HBox:
+    def _row(self, profile: Profile) -> ipywidgets.HBox:
         words = pane(profile_line(profile))
         words.add_class("krn-studio-grow")
         add = self._button("Add group", "add the profile", lambda: self._take(profile), "quiet")
         add.tooltip = f"Add {profile.name}"
         return row(words, add, look="item")
 
-    def _take(self, profile: kn.Profile) -> None:
+    def _take(self, profile: Profile) -> None:
         session, k8s = self._session, self._session.k8s
 
         if profile.request is not None and not session.sources:
-            raise kn.InvalidSpec(
+            raise InvalidSpec(
                 f"{profile.name} is a request, so it needs nodes to choose from. "
                 "Connect, or give the Studio an inventory."
             )
@@ -84,20 +84,20 @@ class SaveProfilePage(Part):
         self._name.placeholder = self._group.name
 
     @property
-    def _group(self) -> kn.WorkerGroup:
+    def _group(self) -> WorkerGroup:
         group = self._place.group
-        assert isinstance(group, kn.WorkerGroup)
+        assert isinstance(group, WorkerGroup)
         return group
 
     def _ask(self) -> None:
         self._outcome.show(None)
         self._confirmation.withdraw()
         name, typed = self._name.value.strip() or self._group.name, self._path.value.strip()
-        profile = kn.Profile(name, self._group, description=self._description.value.strip())
+        profile = Profile(name, self._group, description=self._description.value.strip())
         path = Path(typed).expanduser() if typed else None
         try:
             self._write(profile, path, replace=False)
-        except kn.Conflict:
+        except Conflict:
             self._confirmation.ask(
                 introduction(f"The file has another profile {name}", "Its other profiles stay."),
                 "Replace it",
@@ -105,6 +105,6 @@ class SaveProfilePage(Part):
                 asked_by=self._save,
             )
 
-    def _write(self, profile: kn.Profile, path: Path | None, *, replace: bool) -> None:
+    def _write(self, profile: Profile, path: Path | None, *, replace: bool) -> None:
         words = f"Saved {profile.name} to {profile.save(path, replace=replace)}."
         self._outcome.show(notice(words, tone="good", role="status"))

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from kuberay_nb import ClusterSpec
 from kuberay_nb._core.redaction import MASK, masked
-from kuberay_nb._spec.cluster import ClusterSpec
 from kuberay_nb._views.change import cost_table
 from kuberay_nb._views.markup import caption, section
 from kuberay_nb._views.studio import code_block, totals

@@ -10,16 +10,11 @@ from typing import TYPE_CHECKING
 
 import traitlets
 
-from kuberay_nb._api.cluster import Cluster
-from kuberay_nb._api.connection import Connection
-from kuberay_nb._core.errors import InvalidSpec
-from kuberay_nb._hardware.prices import Prices
+from kuberay_nb import Cluster, ClusterSpec, Connection, InvalidSpec, JobSpec, Prices, ServiceSpec
+from kuberay_nb._api.protocols import CapacitySource
 from kuberay_nb._kube.gke_name import GkeName
 from kuberay_nb._sizing.cost import Cost, cost_of
-from kuberay_nb._spec.cluster import ClusterSpec
-from kuberay_nb._spec.workload import WorkloadSpec
 from kuberay_nb.cloud._billable import BillableResources
-from kuberay_widgets._sources import Sources
 
 if TYPE_CHECKING:
     from kuberay_nb import Inventory, Preflight
@@ -29,9 +24,10 @@ _UNDO_DEPTH = 100
 
 def as_cluster_spec(value: object) -> ClusterSpec:
     """Taking only a job's cluster would drop its command and files, so the user does that."""
-    if isinstance(value, WorkloadSpec):
+    if isinstance(value, JobSpec | ServiceSpec):
+        kind = "RayJob" if isinstance(value, JobSpec) else "RayService"
         raise InvalidSpec(
-            f"{value.name} is a {value._KIND}, and the Studio designs only clusters. To edit its "
+            f"{value.name} is a {kind}, and the Studio designs only clusters. To edit its "
             "cluster here, run spec = kn.load(path) and studio.value = spec.cluster. "
             "Then spec.replace(cluster=studio.value).save(path) keeps the rest of it."
         )
@@ -99,8 +95,8 @@ class Session(traitlets.HasTraits):
         self.observe(self._forget, ["spec", "k8s"])
 
     @property
-    def sources(self) -> Sources:
-        return Sources(self.k8s, self.inventory)
+    def sources(self) -> CapacitySource:
+        return CapacitySource(self.k8s, self.inventory)
 
     def cost(self, spec: ClusterSpec) -> Cost:
         return cost_of(spec, self.prices, disk_types=self.disk_types)

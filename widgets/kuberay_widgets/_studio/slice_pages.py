@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from kuberay_nb._hardware.slices import Slice
-from kuberay_nb._spec.groups import WorkerGroup
+from kuberay_nb import Slice, WorkerGroup
 from kuberay_nb._views.markup import badge
 from kuberay_widgets._boxes import mark, row
 from kuberay_widgets._card import Pane

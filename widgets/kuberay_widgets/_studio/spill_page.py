@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import ipywidgets
 
+from kuberay_nb import WorkerGroup
 from kuberay_nb._core.quantities import parse_size
-from kuberay_nb._spec.groups import WorkerGroup
 from kuberay_nb._views.markup import badge, notice
 from kuberay_nb._views.studio import volume_phrase
 from kuberay_widgets._boxes import focus, mark, row

@@ -11,13 +11,19 @@ from typing import Any
 import ipywidgets
 import traitlets
 
-from kuberay_nb._api.cluster import Cluster
-from kuberay_nb._api.connection import Connection
-from kuberay_nb._core.errors import Error, InvalidSpec
-from kuberay_nb._hardware.prices import Prices, prices_or_list
-from kuberay_nb._profiles.inventory import Inventory, as_inventory
-from kuberay_nb._spec.cluster import ClusterSpec
-from kuberay_nb._spec.groups import WorkerGroup
+from kuberay_nb import (
+    Cluster,
+    ClusterSpec,
+    Connection,
+    Error,
+    InvalidSpec,
+    Inventory,
+    Prices,
+    WorkerGroup,
+)
+from kuberay_nb._api.protocols import ConnectionAdapter
+from kuberay_nb._hardware.prices import prices_or_list
+from kuberay_nb._profiles.inventory import as_inventory
 from kuberay_nb._views.markup import Markup
 from kuberay_nb._views.studio import design_overview, running_total, studio_title
 from kuberay_widgets._boxes import discard, focus, mark, row
@@ -107,7 +113,8 @@ class Frame(Part):
         def work(k8s: Connection) -> None:
             # Without the right to list them, a custom class shows as not priced.
             with contextlib.suppress(Error):
-                types = {c.name: c.disk_type for c in k8s._storage_classes() if c.disk_type}
+                classes = ConnectionAdapter(k8s).storage_classes()
+                types = {c.name: c.disk_type for c in classes if c.disk_type}
                 with session.lock:
                     if k8s is session.k8s:
                         session.disk_types = types

@@ -35,8 +35,15 @@ _SPELLINGS = {
 class Slice:
     """TPU chips wired together, such as `Slice("v6e", "4x4")`.
 
-    `machine_type` settles v5e and v6e 2x4, which is one 8-chip host (the default) or two 4-chip
-    hosts. An illegal shape raises `InvalidSpec`, naming the nearest legal ones.
+    Google's accelerator types work too, as in `parse`. Their number counts TensorCores: one to a
+    chip on v5e and v6e, two on the others. `machine_type` chooses for v5e and v6e 2x4, which is one
+    8-chip host (the default) or two 4-chip hosts. An illegal shape raises `InvalidSpec`, naming the
+    nearest legal ones.
+
+    Example:
+        kn.Slice("v6e", "4x4").hosts  # 4
+        kn.Slice("v6e-16").chips  # 16
+        kn.Slice("v5p-128").chips  # 64
     """
 
     generation: str
@@ -44,8 +51,15 @@ class Slice:
     machine_type: str
 
     def __init__(
-        self, generation: str, topology: str | Sequence[int], *, machine_type: str | None = None
+        self,
+        generation: str,
+        topology: str | Sequence[int] | None = None,
+        *,
+        machine_type: str | None = None,
     ) -> None:
+        if topology is None:
+            named = Slice.parse(generation)
+            generation, topology = named.generation, named.shape
         family = find_generation(generation)
         shape = parse_topology(topology)
         if not _is_legal(family, shape):
@@ -70,7 +84,7 @@ class Slice:
         """
         match = re.fullmatch(r"(.+?)[-_:\s]+(\d{1,6}(?:\s*[x×*]\s*\d{1,6})*)", _typed(name))
         if match is None:
-            raise InvalidSpec(f"{name!r} names no slice. Write it like v6e-16 or v6e-4x4.")
+            raise InvalidSpec(f"{name!r} names no slice. Give a size, like v6e-16 or v6e-4x4.")
         if not match[2].isdigit():
             return cls(match[1], match[2])
         family, cores = find_generation(match[1]), int(match[2])
@@ -202,7 +216,7 @@ def find_generation(name: str) -> Generation:
     family = _SPELLINGS.get(spelling) or _SPELLINGS.get(spelling.removeprefix("tpu"))
     if family is None:
         sized = re.search(r"-\d+$", _typed(name))
-        hint = f" For a name with a size, call Slice.parse({name!r})." if sized else ""
+        hint = f" For a name with a size, write Slice({name!r}) alone." if sized else ""
         raise InvalidSpec(
             f"{name!r} is not a TPU generation. Use one of {', '.join(GENERATIONS)}.{hint}"
         )

@@ -20,6 +20,7 @@ from pathspec import GitIgnoreSpec
 from kuberay_nb._core.arguments import local_path
 from kuberay_nb._core.errors import InvalidSpec
 from kuberay_nb._core.quantities import MIB, format_bytes
+from kuberay_nb._spec.files.text import UNICODE, read_text
 
 # Ray's dashboard refuses larger uploads.
 MAX_BYTES = 100 * MIB
@@ -110,15 +111,10 @@ def _exact(line: str) -> str | None:
 
 def _own_rules(folder: Path) -> list[_Rules]:
     return [
-        _Rules(rank, folder, _patterns(_decoded((folder / name).read_bytes()).splitlines()))
+        _Rules(rank, folder, _patterns(read_text(folder / name, encodings=UNICODE).splitlines()))
         for rank, name in enumerate(_IGNORE_FILES)
         if (folder / name).is_file()
     ]
-
-
-def _decoded(text: bytes) -> str:
-    is_utf16 = text[:2] in (b"\xff\xfe", b"\xfe\xff")
-    return text.decode("utf-16" if is_utf16 else "utf-8-sig", errors="replace")
 
 
 def _inherited_rules(folder: Path) -> list[_Rules]:

@@ -98,13 +98,26 @@ class GroupOption(Generic[T]):
         return self if view is None else self.read(view._manifest)
 
 
+_ACCELERATOR_GUESSES = {
+    **dict.fromkeys(("tpu", "tpus", "num_tpus", "slice", "topology"), "Slice('v6e', '4x4')"),
+    **dict.fromkeys(("gpu", "gpus", "num_gpus"), "GPU('nvidia-l4', 2)"),
+}
+
+
 def refuse_unknown(owner: type, given: Mapping[str, object], known: Collection[str]) -> None:
+    """Raise `InvalidSpec` for a keyword that is not `known`, and say what to write instead."""
     for keyword in given:
-        if keyword not in known:
-            raise InvalidSpec(
-                f"{owner.__name__} has no option {keyword!r}. "
-                f"{arguments.suggestion(keyword, known)}"
-            )
+        if keyword in known:
+            continue
+        hint = arguments.suggestion(keyword, known)
+        if example := _ACCELERATOR_GUESSES.get(keyword.lower()):
+            if "accelerator" in known:
+                hint = f"Write accelerator=kn.{example}."
+            elif "chips" in known:
+                hint = "Write it like chips=16, require=['tpu'] or require=['gpu']."
+            else:
+                hint = f"Give a WorkerGroup accelerator=kn.{example}."
+        raise InvalidSpec(f"{owner.__name__} has no option {keyword!r}. {hint}")
 
 
 R = TypeVar("R", bound="ResourceSpec")

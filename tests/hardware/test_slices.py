@@ -79,7 +79,7 @@ def test_parse(name, expected):
         (lambda: Slice("v6e", "0x4"), "not a topology"),
         (lambda: Slice("v6e", 16), "not a topology"),
         (lambda: Slice("v9", "4x4"), "v3, v4, v5e"),
-        (lambda: Slice("v6e-16", "4x4"), "Slice.parse"),
+        (lambda: Slice("v6e-16", "4x4"), "Slice('v6e-16') alone"),
         (lambda: Slice("v6e", "4x4", machine_type="ct6e-standard-8t"), "ct6e-standard-4t"),
         (lambda: Slice.parse("v5p-4"), "v5p-8 (2x2x1)"),
         (lambda: Slice.parse("v6e"), "v6e-16"),
@@ -122,3 +122,29 @@ def test_what_gke_leaves_to_pods():
 
 def test_only_v6e_and_tpu7x_need_hyperdisk():
     assert {m.generation for m in MACHINES.values() if m.needs_hyperdisk} == {"v6e", "tpu7x"}
+
+
+@pytest.mark.parametrize(
+    ("name", "generation", "topology", "chips"),
+    [
+        ("v3-32", "v3", "4x4", 16),
+        ("v4-8", "v4", "2x2x1", 4),
+        ("v5litepod-16", "v5e", "4x4", 16),
+        ("v5e-8", "v5e", "2x4", 8),
+        ("v5p-128", "v5p", "4x4x4", 64),
+        ("v6e-16", "v6e", "4x4", 16),
+        ("v6e 4x8", "v6e", "4x8", 32),
+        ("tpu7x-16", "tpu7x", "2x2x2", 8),
+    ],
+)
+def test_the_constructor_takes_an_accelerator_type(name, generation, topology, chips):
+    assert Slice(name) == Slice(generation, topology)
+    assert Slice(name).chips == chips
+
+
+def test_an_accelerator_type_takes_a_machine_type_and_needs_a_size():
+    assert Slice("v6e-8", machine_type="ct6e-standard-4t").hosts == 2
+    with pytest.raises(InvalidSpec, match="like v6e-16"):
+        Slice("v6e")
+    with pytest.raises(InvalidSpec, match=r"nearest are .*v6e-16"):
+        Slice("v6e-17")

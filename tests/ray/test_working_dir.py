@@ -50,6 +50,12 @@ def test_an_ignore_file_saved_on_windows(tmp_path, encoding):
     assert packed(tmp_path) == {"a"}
 
 
+@pytest.mark.parametrize("rule", ["*\n", "*€uro*\n"])
+def test_a_tiny_ignore_file_is_never_taken_for_another_encoding(tmp_path, rule):
+    write(tmp_path, {"a": "", "b/.gitignore": rule.encode(), "b/€uro": ""})
+    assert "b/€uro" not in packed(tmp_path)
+
+
 def test_links_that_loop_or_dangle_are_passed_over(tmp_path):
     write(tmp_path, {"lib/a.py": ""})
     (tmp_path / "lib" / "up").symlink_to(tmp_path)

@@ -163,7 +163,7 @@ def test_a_pod_template_is_merged_last_and_by_name():
         ({"replicas": "2"}, "whole number"),
         ({"replicas": -1}, "from 0"),
         ({"replicas": 5, "max_replicas": 2}, "replicas <= max_replicas"),
-        ({"accelerator": "v6e-16"}, "Slice.parse"),
+        ({"accelerator": "v6e-16"}, "Slice('v6e-16')"),
         ({"cpu": 0}, "positive"),
         ({"cpu": "4Gi"}, "positive"),
         ({"memory": 16}, "'16Gi'"),

@@ -117,3 +117,17 @@ def test_a_manifest_in_the_wrong_place_is_not_echoed(form, keyword):
         with pytest.raises(kn.InvalidSpec) as error:
             call()
         assert "hunter2" not in str(error.value)
+
+
+@pytest.mark.parametrize(("keyword", "example"), [("tpu", "Slice"), ("gpu", "GPU")])
+def test_tpu_and_gpu_point_to_accelerator(keyword, example):
+    for make in (
+        lambda **guess: kn.WorkerGroup("a", **guess),
+        lambda **guess: kn.ClusterSpec("a", **guess),
+        kn.WorkerGroup("a").replace,
+        kn.Head,
+    ):
+        with pytest.raises(kn.InvalidSpec, match=f"accelerator=kn.{example}"):
+            make(**{keyword: 4})
+    with pytest.raises(kn.InvalidSpec, match="chips="):
+        kn.Request(**{keyword: 4})

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import re
 from collections import Counter
@@ -22,6 +21,7 @@ from kuberay_nb._spec.files.text import (
     FilePath,
     as_path,
     decode_exactly,
+    encode,
     read_bytes,
     unify_line_ends,
     write_atomically,
@@ -153,7 +153,7 @@ class SaveTarget:
             ) from None
 
     def write(self, text: str) -> None:
-        if (after := encode_like(text, self._encoding)) != self._before:
+        if (after := encode(text, self._encoding)) != self._before:
             write_atomically(self._file, after)
 
 
@@ -202,16 +202,6 @@ def _matching(peers: Mapping[Document, Origin], wanted: Origin) -> list[Document
     named = {each: peer.namespace for each, peer in peers.items() if peer.name == wanted.name}
     exact = [each for each, namespace in named.items() if namespace == wanted.namespace]
     return exact or [each for each, space in named.items() if None in (space, wanted.namespace)]
-
-
-def encode_like(text: str, encoding: str) -> bytes:
-    if encoding == "cp1252":
-        with contextlib.suppress(UnicodeError, InvalidSpec):
-            data = text.encode(encoding)
-            if decode_exactly(data, name="")[0] == text:
-                return data
-        encoding = "utf-8"
-    return text.encode(encoding)
 
 
 class Draft:

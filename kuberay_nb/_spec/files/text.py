@@ -4,11 +4,15 @@ from __future__ import annotations
 
 import codecs
 import contextlib
+import math
 import os
 import re
 import secrets
 import stat
+from collections.abc import Sequence
 from pathlib import Path
+
+import charset_normalizer
 
 from kuberay_nb._core import arguments
 from kuberay_nb._core.errors import InvalidSpec
@@ -19,8 +23,11 @@ FilePath = str | os.PathLike[str]
 MAX_BYTES = 128 * MIB
 LINE_END = re.compile("\r{0,2}\n|\r")
 
-# UTF-32's little-endian mark starts with UTF-16's, so it comes first.
-_MARKED = ("utf-32-le", "utf-32-be", "utf-8", "utf-16-le", "utf-16-be")
+UNICODE = ("utf_8", "utf_16", "utf_32")
+"""Told apart by the byte order mark alone, so even a file of two bytes is read right."""
+ENCODINGS = ("ascii", *UNICODE, "utf_16_le", "utf_16_be", "utf_32_le", "utf_32_be", "cp1252")
+"""Left to guess among all that it knows, charset-normalizer takes Windows-1252 for 1250."""
+
 _NOT_TEXT = {
     b"\x1f\x8b": "is compressed with gzip. Unpack it first.",
     b"PK\x03\x04": "is a zip archive or an office document. Save the YAML as plain text.",
@@ -29,14 +36,14 @@ _NOT_TEXT = {
 }
 
 
-def read_text(path: FilePath) -> str:
-    """The text, with no byte order mark and with `\\n` for every line end."""
-    return decode(read_bytes(path), name=os.fspath(path))
+def read_text(path: FilePath, *, encodings: Sequence[str] = ENCODINGS) -> str:
+    """Read a text file, with no byte order mark and with `\\n` for every line end."""
+    return decode(read_bytes(path), name=os.fspath(path), encodings=encodings)
 
 
-def decode(data: bytes, *, name: str) -> str:
+def decode(data: bytes, *, name: str, encodings: Sequence[str] = ENCODINGS) -> str:
     """Like `read_text`, for bytes. `name` stands for the file in errors."""
-    return unify_line_ends(decode_exactly(data, name=name)[0].lstrip("\ufeff"))
+    return unify_line_ends(decode_exactly(data, name=name, encodings=encodings)[0].lstrip("\ufeff"))
 
 
 def unify_line_ends(text: str) -> str:
@@ -67,48 +74,39 @@ def read_bytes(path: FilePath) -> bytes:
         raise InvalidSpec(f"Cannot read {path}: {error.strerror}.") from None
 
 
-def decode_exactly(data: bytes, *, name: str) -> tuple[str, str]:
+def decode_exactly(
+    data: bytes, *, name: str, encodings: Sequence[str] = ENCODINGS
+) -> tuple[str, str]:
     """The text with its mark and line ends, and the encoding that turns it back into `data`."""
     refuse_oversize(len(data), name=name)
     for start, problem in _NOT_TEXT.items():
         if data.startswith(start):
             raise InvalidSpec(f"{name} {problem}")
-    declared = _declared_encoding(data)
-    try:
-        text, encoding = data.decode(declared or "utf-8"), declared or "utf-8"
-    except UnicodeDecodeError as error:
-        if declared or not _looks_western(data):
-            before = data[: error.start].decode(error.encoding, "replace")
-            line = unify_line_ends(before).count("\n") + 1
-            raise InvalidSpec(
-                f"{name}, line {line}: this is not valid {error.encoding.upper()}. The file has "
-                "another encoding, mixes two, or is not text. Save it as UTF-8."
-            ) from None
-        text, encoding = data.decode("cp1252"), "cp1252"
-    if "\0" in text:
-        raise InvalidSpec(f"{name} holds NUL bytes, so it is not text. Save it as UTF-8.")
-    return text, encoding
+    # YAML and JSON are too full of punctuation for the default threshold, which is for prose. A
+    # `charset: ...` inside a manifest is about something else, so it is no hint.
+    match = charset_normalizer.from_bytes(
+        data, cp_isolation=list(encodings), threshold=math.inf, preemptive_behaviour=False
+    ).best()
+    if match is None or "\0" in str(match):
+        raise InvalidSpec(f"{name} has an unknown encoding, or is not text. Save it as UTF-8.")
+    encoding = match.encoding
+    if encoding in ("utf_16", "utf_32"):  # saving must keep the byte order
+        encoding += "_le" if data.startswith(codecs.BOM_LE) else "_be"
+    return data.decode(encoding), encoding
+
+
+def encode(text: str, encoding: str) -> bytes:
+    """Encode text for a file of this encoding, or as UTF-8 if it would not read back the same."""
+    with contextlib.suppress(UnicodeError, InvalidSpec):
+        data = text.encode(encoding)
+        if decode_exactly(data, name="")[0] == text:
+            return data
+    return text.encode()
 
 
 def refuse_oversize(size: int, *, name: str) -> None:
     if size > MAX_BYTES:
         raise InvalidSpec(f"{name} is larger than {format_bytes(MAX_BYTES)}, the limit. Split it.")
-
-
-def _declared_encoding(data: bytes) -> str | None:
-    """What the byte order mark says, or else the zero bytes of a first ASCII character."""
-    for encoding in _MARKED:
-        if data.startswith(codecs.encode("\ufeff", encoding)):
-            return encoding
-    zeros = "".join("x" if byte else "0" for byte in data[:4])
-    unmarked = {"x000": "utf-32-le", "000x": "utf-32-be"}
-    return unmarked.get(zeros) or {"x0": "utf-16-le", "0x": "utf-16-be"}.get(zeros[:2])
-
-
-def _looks_western(data: bytes) -> bool:
-    """Whether Windows-1252 is a safe guess. Other scripts and UTF-8 have runs of high bytes."""
-    runs = rb"[\x80-\x9f\xa1-\xff]{3}|[\xc2\xc3][\x80-\xbf]|[\x81\x8d\x8f\x90\x9d]"
-    return re.search(runs, data) is None
 
 
 def _where_to_look(file: Path) -> str:

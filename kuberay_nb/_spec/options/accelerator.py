@@ -134,7 +134,7 @@ def _checked(value: object) -> Accelerator:
     if not isinstance(value, Slice | GPU | Device | None):
         raise InvalidSpec(
             f"accelerator must be a Slice or a GPU, or a plugin's Device, not {shown(value)}. "
-            "Write it like Slice('v6e', '4x4'), Slice.parse('v6e-16') or GPU('nvidia-l4', 2)."
+            "Write it like Slice('v6e', '4x4'), Slice('v6e-16') or GPU('nvidia-l4', 2)."
         )
     if not isinstance(value, Device):
         return value

@@ -36,13 +36,41 @@ def test_encodings_and_line_ends(encoding, mark, newline):
     assert text.decode((mark + clean).replace("\n", newline).encode(encoding), name="f") == clean
 
 
-def test_windows_1252_is_read_but_other_legacy_encodings_are_not_guessed():
-    assert text.decode(CONFIG_MAP.encode("cp1252"), name="f") == CONFIG_MAP
-    for data in ["a: 1\nb: привет".encode("cp1251"), "a: é\nb: ".encode() + b"\xe9"]:
-        with pytest.raises(kn.InvalidSpec, match=r"f, line 2: .*Save it as UTF-8"):
-            text.decode(data, name="f")
-    with pytest.raises(kn.InvalidSpec, match="gzip"):
-        text.decode(gzip.compress(b"a: 1"), name="f")
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "cp1252"])
+@pytest.mark.parametrize("letter", "éèñøüßÅœ€×’")
+def test_a_single_accented_letter(letter, encoding):
+    for source in (
+        CLUSTER.replace("team", f"t{letter}am"),
+        f"# {letter}\n{CLUSTER}",
+        f"version: 1\nprofiles:\n  a: {{description: Ren{letter}, group: {{}}}}\n",
+    ):
+        for padded in (source, source + "\n"):  # an even length could also be UTF-16
+            assert text.decode(padded.encode(encoding), name="f") == padded
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
+@pytest.mark.parametrize("source", ["", "\n", "a", "{}", "a: 1", "a: é", "# é\n", "a: 日本\n"])
+def test_tiny_files(source, encoding):
+    assert text.decode(source.encode(encoding), name="f") == source
+
+
+def test_a_charset_that_the_manifest_mentions_is_not_its_own():
+    source = f"# charset: cp1252\n{CONFIG_MAP}"
+    assert text.decode(source.encode(), name="f") == source
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        (gzip.compress(b"a: 1"), "gzip"),
+        (b"a: \x81\x8d", "Save it as UTF-8"),
+        (CLUSTER.encode("utf-16")[:-1], "Save it as UTF-8"),
+    ],
+    ids=["gzip", "unknown", "cut short"],
+)
+def test_what_is_not_text_is_refused(data, cause):
+    with pytest.raises(kn.InvalidSpec, match=cause):
+        text.decode(data, name="f")
 
 
 @pytest.mark.parametrize(

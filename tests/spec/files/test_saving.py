@@ -30,10 +30,14 @@ def names(path):
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
-def test_only_the_edited_bytes_change(file, encoding, newline):
+@pytest.mark.parametrize(
+    ("encoding", "mark"),
+    [("cp1252", "")]
+    + [(f"utf-{n}", m) for n in ("8", "16-le", "16-be", "32-le", "32-be") for m in ("", "\ufeff")],
+)
+def test_only_the_edited_bytes_change(file, encoding, mark, newline):
     def saved(cluster):
-        return f"{CONFIG_MAP}---\n{cluster}---\n{CONFIG_MAP}".replace("\n", newline).encode(
+        return f"{mark}{CONFIG_MAP}---\n{cluster}---\n{CONFIG_MAP}".replace("\n", newline).encode(
             encoding
         )
 
@@ -41,6 +45,14 @@ def test_only_the_edited_bytes_change(file, encoding, newline):
     kn.load(file).replace_group("cpu", replicas=3).replace(name="new", namespace="a").save(file)
     expected = CLUSTER.replace("replicas: 2", "replicas: 3").replace("demo", "new")
     assert file.read_bytes() == saved(expected.replace("short\n", "short\n  namespace: a\n"))
+
+
+@pytest.mark.parametrize("value", ["é", "Ã©", "日本語"])
+@pytest.mark.parametrize("before", [b"", b"# \xe9\n"], ids=["ascii", "cp1252"])
+def test_text_that_the_files_encoding_may_lack_is_saved_whole(file, before, value):
+    file.write_bytes(before + CLUSTER.encode())
+    kn.load(file).replace_group("cpu", env={"A": value}).save(file)
+    assert kn.load(file).group("cpu").env == {"A": value}
 
 
 def test_groups_come_and_go_and_comments_stay(file):

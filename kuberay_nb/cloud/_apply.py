@@ -1,9 +1,10 @@
-"""Carry out a plan. Each step looks first, so a second run makes only what is missing."""
+"""Apply a plan. Each step reads first, so a second run creates only what is missing."""
 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from kuberay_nb._core.columns import columns_of, frame_of
@@ -11,15 +12,15 @@ from kuberay_nb._core.errors import Conflict, Error, NotFound
 from kuberay_nb._core.manifest import dig
 from kuberay_nb._kube.client import Client
 from kuberay_nb._kube.gke_name import GkeName
+from kuberay_nb.cloud._client import Pending, Report, state_of
 from kuberay_nb.cloud._errors import StockOut, with_advice
-from kuberay_nb.cloud._gke import Gke, InClusterResources, Operation, OperationWaiter, Report
+from kuberay_nb.cloud._gke import Gke, InClusterResources, Operation, OperationWaiter
 from kuberay_nb.cloud._pools import (
     FAILED,
     MAY_BILL_LATER,
     error_text,
     pool_is_ours,
     provisioning_of,
-    state_of,
 )
 from kuberay_nb.cloud._steps import (
     OUR_DESCRIPTION,
@@ -36,12 +37,22 @@ from kuberay_nb.cloud._steps import (
 if TYPE_CHECKING:
     import pandas as pd
 
+
 Result = Literal[
     "created", "enabled", "already there", "deleted", "would be deleted", "left", "not there"
 ]
 
+_Created = GkeCluster | NodePool | WorkloadPolicy | SpillClass
+
+_IN_PROGRESS = ("provisioning", "stopping")
+_IF_LATE = (
+    "Google carries on, and what it makes will bill. Apply again to go on waiting, or tear down."
+)
+
 
 class OutcomeRow(NamedTuple):
+    """What became of one cluster, pool, policy, feature or storage class."""
+
     kind: str
     name: str
     result: Result
@@ -65,11 +76,151 @@ class Outcome:
         return "\n".join(map(str, self._items)) or "There was nothing to do."
 
 
-Made = GkeCluster | NodePool | WorkloadPolicy | SpillClass
+def apply_steps(
+    steps: Sequence[Step],
+    *,
+    target: GkeName,
+    kube: Client | None = None,
+    timeout: float | None = 3600,
+    progress: Report | None = None,
+) -> Outcome:
+    """Create or enable each step in order. Raising from `progress` stops it.
+
+    Without `kube`, it logs in to the cluster if a step needs that.
+    """
+    waiter = OperationWaiter(timeout=timeout, progress=progress, if_late=_IF_LATE)
+    items: list[OutcomeRow] = []
+    with contextlib.closing(InClusterResources(target, kube)) as in_cluster:
+        gke = Gke(target)
+        applier = _Applier(gke, in_cluster, waiter)
+        waiter.report("Reading what exists")
+        before = waiter.call("Reading the cluster", gke.cluster)
+        applier.check_conflicts(steps, before)
+        for step in steps:
+            try:
+                items.append(OutcomeRow(step.kind, step.name, applier.ensure(step)))
+            except Error as error:
+                if made := [f"{i.kind} {i.name}" for i in items if i.result == "created"]:
+                    with_advice(error, f"Made before that, and still there: {', '.join(made)}.")
+                raise
+    waiter.report("Applied")
+    return Outcome([*items, *_earlier_pools(steps, before)])
 
 
-def _raise_on_conflict(step: Made, found: Any) -> None:
-    """Raises `Conflict` if `found`, which may be None, differs or is someone else's hardware."""
+class _Applier:
+    def __init__(self, gke: Gke, in_cluster: InClusterResources, waiter: OperationWaiter) -> None:
+        self._gke, self._in_cluster, self._waiter = gke, in_cluster, waiter
+
+    def check_conflicts(self, steps: Sequence[Step], cluster: Any) -> None:
+        """Raise `Conflict` before anything is made, if a name is taken by something else."""
+        for step in steps:
+            if isinstance(step, WorkloadPolicy):
+                _raise_on_conflict(
+                    step, self._waiter.call("Reading policies", partial(self._read, step))
+                )
+            elif cluster is None:
+                continue
+            elif isinstance(step, GkeCluster):
+                _raise_on_conflict(step, cluster)
+            elif isinstance(step, NodePool):
+                _raise_on_conflict(step, _pool_in(cluster, step.name))
+            elif isinstance(step, SpillClass) and state_of(cluster) not in (*_IN_PROGRESS, "error"):
+                _raise_on_conflict(step, self._in_cluster.storage_class(step.name))
+
+    def ensure(self, step: Step) -> Result:
+        if isinstance(step, ClusterFeature):
+            return self._enable(step)
+        if isinstance(step, SpillClass):
+            self._waiter.report(f"Creating {step.kind} {step.name}")
+            is_new = self._in_cluster.create_storage_class(step.body)
+            _raise_on_conflict(step, self._in_cluster.storage_class(step.name))
+            return "created" if is_new else "already there"
+        result = self._create(step)
+        if isinstance(step, GkeCluster) and step.bucket_mounts:  # another plan may have made it
+            self._enable(ClusterFeature(target=step.target, name="bucket-mounts"))
+        return result
+
+    def _create(self, step: GkeCluster | NodePool | WorkloadPolicy) -> Result:
+        title = f"{step.kind} {step.name}"
+        result: Result = "already there"
+        found = self._read_when_idle(step)
+        if found is None:
+            try:
+                failure = self._waiter.change(f"Creating {title}", partial(self._start, step))
+            except Conflict:  # an earlier request, whose answer was lost, got there first
+                if (found := self._read_when_idle(step)) is None:
+                    raise
+            else:
+                if failure:
+                    raise self._failed(step, failure)
+                # An operation can end well and leave a pool that lacks its machines.
+                result = "created"
+                found = self._waiter.call(f"Reading {title}", partial(self._read, step))
+        if found and not isinstance(step, WorkloadPolicy) and state_of(found) in FAILED:
+            raise self._failed(step, self._gke.failure(f"create {title}", error_text(found)))
+        return result
+
+    def _read_when_idle(self, step: GkeCluster | NodePool | WorkloadPolicy) -> Any:
+        """Read it once Google is neither creating nor deleting it. None if it does not exist."""
+
+        def read() -> Any:
+            found = self._read(step)
+            _raise_on_conflict(step, found)
+            if found is not None and _is_in_progress(step, found):
+                raise Pending
+            return found
+
+        doing = f"Waiting for {step.kind} {step.name}, on which Google is still at work"
+        return self._waiter.call(doing, read)
+
+    def _enable(self, step: ClusterFeature) -> Result:
+        doing, is_new = f"Turning on {step.name}", False
+
+        def start() -> Operation | None:
+            nonlocal is_new
+            if step.is_on(self._cluster()):
+                return None
+            operation, is_new = self._gke.update_cluster(step.body), True
+            return operation
+
+        if failure := self._waiter.change(doing, start):
+            raise failure
+        return "enabled" if is_new else "already there"
+
+    def _read(self, step: GkeCluster | NodePool | WorkloadPolicy) -> Any:
+        if isinstance(step, GkeCluster):
+            return self._gke.cluster()
+        if isinstance(step, NodePool):
+            return _pool_in(self._cluster(), step.name)
+        return self._gke.policy(step.name)
+
+    def _start(self, step: GkeCluster | NodePool | WorkloadPolicy) -> Operation:
+        if isinstance(step, GkeCluster):
+            return self._gke.create_cluster(step.body)
+        if isinstance(step, NodePool):
+            return self._gke.create_pool(step.body)
+        return self._gke.create_policy(step.body)
+
+    def _cluster(self) -> Any:
+        if (cluster := self._gke.cluster()) is None:
+            target = self._gke.target
+            raise NotFound(
+                f"{target.project} has no GKE cluster {target.name} in {target.location}. See "
+                "cloud.clusters(), or plan without k8s= to have one made."
+            )
+        return cluster
+
+    def _failed(self, step: Step, failure: Error) -> Error:
+        if isinstance(step, WorkloadPolicy):
+            return failure
+        if isinstance(failure, StockOut) and isinstance(step, NodePool):
+            return with_advice(failure, MAY_BILL_LATER)
+        again = f"Tear the failed {step.kind} down before you apply again: part of it may bill."
+        return with_advice(failure, again)
+
+
+def _raise_on_conflict(step: _Created, found: Any) -> None:
+    """Raise `Conflict` if `found` differs from the step, or is someone else's cluster or pool."""
     if found is None:
         return
     if isinstance(step, GkeCluster | NodePool) and not _is_ours(step, found):
@@ -94,7 +245,7 @@ def _raise_on_conflict(step: Made, found: Any) -> None:
         )
 
 
-def _is_ours(step: Made, found: Any) -> bool:
+def _is_ours(step: _Created, found: Any) -> bool:
     if isinstance(step, GkeCluster):
         return is_ours(found.resource_labels)
     if isinstance(step, NodePool):
@@ -104,7 +255,8 @@ def _is_ours(step: Made, found: Any) -> bool:
     return is_ours(dig(found, "metadata", "labels", default={}))
 
 
-def _compared(step: Made, found: Any) -> Iterator[tuple[str, object, object]]:
+def _compared(step: _Created, found: Any) -> Iterator[tuple[str, object, object]]:
+    """Each setting that must match: its name, its value and the planned value."""
     if isinstance(step, GkeCluster):
         yield "mode", "Autopilot" if found.autopilot.enabled else "Standard", "Standard"
         for what in ("network", "subnetwork"):
@@ -144,41 +296,8 @@ def _last(path: str) -> str:
     return path.rpartition("/")[2]
 
 
-_IN_PROGRESS = ("provisioning", "stopping")
-_IF_LATE = (
-    "Google carries on, and what it makes will bill. Apply again to go on waiting, or tear down."
-)
-
-
-def apply_steps(
-    steps: Sequence[Step],
-    *,
-    target: GkeName,
-    kube: Client | None = None,
-    timeout: float | None = 3600,
-    progress: Report | None = None,
-) -> Outcome:
-    """Raising from `progress` stops it. Without `kube`, it logs in to the cluster if it must."""
-    patience = OperationWaiter(timeout=timeout, progress=progress, if_late=_IF_LATE)
-    items: list[OutcomeRow] = []
-    with contextlib.closing(InClusterResources(target, kube)) as inside:
-        work = _Applier(Gke(target), inside, patience)
-        patience.say("Looking at what is there")
-        before = work.read_cluster()
-        work.refuse_clashes(steps, before)
-        for step in steps:
-            try:
-                items.append(OutcomeRow(step.kind, step.name, work.ensure(step)))
-            except Error as error:
-                if made := [f"{i.kind} {i.name}" for i in items if i.result == "created"]:
-                    with_advice(error, f"Made before that, and still there: {', '.join(made)}.")
-                raise
-    patience.say("Applied")
-    return Outcome([*items, *_earlier_pools(steps, before)])
-
-
 def _earlier_pools(steps: Sequence[Step], cluster: Any) -> Iterator[OutcomeRow]:
-    """A plan for a new cluster saw none of them, and an edited design gets pools of other names."""
+    """Our pools that an earlier plan made, and that this plan for a new cluster does not name."""
     if cluster is None or not any(isinstance(step, GkeCluster) for step in steps):
         return
     planned = {SYSTEM_POOL, *(step.name for step in steps if isinstance(step, NodePool))}
@@ -188,117 +307,10 @@ def _earlier_pools(steps: Sequence[Step], cluster: Any) -> Iterator[OutcomeRow]:
             yield OutcomeRow(NodePool.kind, pool.name, "left", reason)
 
 
-class _Applier:
-    def __init__(self, gke: Gke, inside: InClusterResources, patience: OperationWaiter) -> None:
-        self._gke, self._inside, self._patience = gke, inside, patience
-
-    def read_cluster(self) -> Any:
-        return self._patience.call("Reading the cluster", self._gke.cluster)
-
-    def refuse_clashes(self, steps: Sequence[Step], cluster: Any) -> None:
-        for step in steps:
-            if isinstance(step, WorkloadPolicy):
-                _raise_on_conflict(
-                    step, self._patience.call("Reading policies", self._finder(step))
-                )
-            elif cluster is None:
-                continue
-            elif isinstance(step, GkeCluster):
-                _raise_on_conflict(step, cluster)
-            elif isinstance(step, NodePool):
-                _raise_on_conflict(step, _pool_in(cluster, step.name))
-            elif isinstance(step, SpillClass) and state_of(cluster) not in (*_IN_PROGRESS, "error"):
-                _raise_on_conflict(step, self._inside.storage_class(step.name))
-
-    def ensure(self, step: Step) -> Result:
-        if isinstance(step, ClusterFeature):
-            return self._enable(step)
-        if isinstance(step, SpillClass):
-            self._patience.say(f"Creating {step.kind} {step.name}")
-            is_new = self._inside.create_storage_class(step.body)
-            _raise_on_conflict(step, self._inside.storage_class(step.name))
-            return "created" if is_new else "already there"
-        result = self._create(step)
-        if isinstance(step, GkeCluster) and step.bucket_mounts:  # another plan may have made it
-            self._enable(ClusterFeature(target=step.target, name="bucket-mounts"))
-        return result
-
-    def _create(self, step: GkeCluster | NodePool | WorkloadPolicy) -> Result:
-        title = f"{step.kind} {step.name}"
-        result: Result = "already there"
-        found = self._settled(step)
-        if found is None:
-            try:
-                failure = self._patience.change(f"Creating {title}", self._starter(step))
-            except Conflict:  # an earlier request, whose answer was lost, got there first
-                if (found := self._settled(step)) is None:
-                    raise
-            else:
-                if failure:
-                    raise self._failed(step, failure)
-                # An operation can end well and leave a pool that lacks its machines.
-                result = "created"
-                found = self._patience.call(f"Reading {title}", self._finder(step))
-        if found and not isinstance(step, WorkloadPolicy) and state_of(found) in FAILED:
-            raise self._failed(step, self._gke.failure(f"create {title}", error_text(found)))
-        return result
-
-    def _settled(self, step: GkeCluster | NodePool | WorkloadPolicy) -> Any:
-        def is_settled(found: Any) -> bool:
-            _raise_on_conflict(step, found)
-            if found is None:
-                return True
-            if isinstance(step, WorkloadPolicy):
-                return found.status not in ("CREATING", "DELETING")
-            return state_of(found) not in _IN_PROGRESS
-
-        doing = f"Waiting for {step.kind} {step.name}, on which Google is still at work"
-        return self._patience.until(doing, self._finder(step), is_settled)
-
-    def _enable(self, step: ClusterFeature) -> Result:
-        doing, is_new = f"Turning on {step.name}", False
-
-        def start() -> Operation | None:
-            nonlocal is_new
-            if step.is_on(self._cluster()):
-                return None
-            operation, is_new = self._gke.update_cluster(step.body), True
-            return operation
-
-        if failure := self._patience.change(doing, start):
-            raise failure
-        return "enabled" if is_new else "already there"
-
-    def _finder(self, step: GkeCluster | NodePool | WorkloadPolicy) -> Callable[[], Any]:
-        if isinstance(step, GkeCluster):
-            return self._gke.cluster
-        if isinstance(step, NodePool):
-            return lambda: _pool_in(self._cluster(), step.name)
-        return lambda: self._gke.policy(step.name)
-
-    def _starter(self, step: GkeCluster | NodePool | WorkloadPolicy) -> Callable[[], Operation]:
-        if isinstance(step, GkeCluster):
-            return lambda: self._gke.create_cluster(step.body)
-        if isinstance(step, NodePool):
-            return lambda: self._gke.create_pool(step.body)
-        return lambda: self._gke.create_policy(step.body)
-
-    def _cluster(self) -> Any:
-        if (cluster := self._gke.cluster()) is None:
-            target = self._gke.target
-            raise NotFound(
-                f"{target.project} has no GKE cluster {target.name} in {target.location}. See "
-                "cloud.clusters(), or plan without k8s= to have one made."
-            )
-        return cluster
-
-    def _failed(self, step: Step, failure: Error) -> Error:
-        if isinstance(step, WorkloadPolicy):
-            return failure
-        if isinstance(failure, StockOut) and isinstance(step, NodePool):
-            return with_advice(failure, MAY_BILL_LATER)
-        again = f"Tear the failed {step.kind} down before you apply again: part of it may bill."
-        return with_advice(failure, again)
+def _is_in_progress(step: Step, found: Any) -> bool:
+    if isinstance(step, WorkloadPolicy):
+        return found.status in ("CREATING", "DELETING")
+    return state_of(found) in _IN_PROGRESS
 
 
 def _pool_in(cluster: Any, name: str) -> Any:

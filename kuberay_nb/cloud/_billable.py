@@ -24,7 +24,7 @@ class LastRead:
 
 @dataclass(frozen=True)
 class BillableResources:
-    """A failed read keeps what was known, since that may still bill."""
+    """What may bill for one cluster. A failed read keeps what was known, which may still bill."""
 
     target: GkeName
     cluster: LiveCluster | None = None
@@ -43,10 +43,10 @@ class BillableResources:
         """What may start billing by itself, or has done so unseen."""
         held: list[BillableResource] = [*self.pools, *self.requests]
         return [
-            each
-            for each in held
-            if each.billing == "later"
-            or (each.billing in ("now", "unknown") and key_of(each) in self.awaited)
+            resource
+            for resource in held
+            if resource.billing == "later"
+            or (resource.billing in ("now", "unknown") and key_of(resource) in self.awaited)
         ]
 
     @property
@@ -55,7 +55,7 @@ class BillableResources:
         return any(read.time and read.failure for read in (self.pools_read, self.requests_read))
 
     def refreshed(self, prices: Prices, *, on_show: bool) -> BillableResources:
-        """The two lists come from two APIs, of which a project may have only one turned on."""
+        """Read both lists again. Each may fail alone, as a project may have only one API on."""
         awaited = frozenset(() if on_show else map(key_of, self.pending))
         return replace(self._with_pools(prices)._with_requests(prices), awaited=awaited)
 
@@ -72,12 +72,13 @@ class BillableResources:
             listing = list_requests(self.target.project, prices=prices)
         except Error as error:
             return replace(self, requests_read=replace(self.requests_read, failure=str(error)))
-        silent = [zone.rpartition("/")[2] for zone in listing.unreachable]
-        kept = [each for each in self.requests if each.zone in silent]
-        failure = f"No answer from {', '.join(silent)}, so requests there may have changed."
-        read = LastRead(time.time(), failure if silent else None)
+        unreachable = listing.unreachable
+        kept = [request for request in self.requests if request.zone in unreachable]
+        failure = f"No answer from {', '.join(unreachable)}, so requests there may have changed."
+        read = LastRead(time.time(), failure if unreachable else None)
         return replace(self, requests=(*listing.requests, *kept), requests_read=read)
 
 
 def key_of(held: BillableResource) -> tuple[str, str]:
+    """What identifies a pool or a request from one read to the next."""
     return held.zone if isinstance(held, QueuedStatus) else "", held.name

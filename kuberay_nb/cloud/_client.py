@@ -1,21 +1,30 @@
-"""Call Google's APIs."""
+"""Call Google's APIs and poll for slow changes. Retries and back-off are google-api-core's."""
 
 from __future__ import annotations
 
 import ipaddress
+import itertools
+import math
 import os
-import random
 import time
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, TypeVar, cast
 from urllib.parse import urlsplit
 
-from kuberay_nb._core.errors import InvalidSpec, Unreachable
-from kuberay_nb.cloud import _errors as failures
+from kuberay_nb._core.errors import InvalidSpec, Unreachable, WaitTimeout
+from kuberay_nb._core.timing import Deadline
 from kuberay_nb.cloud._credentials import account, credentials, library, logging_in
+from kuberay_nb.cloud._errors import api_error, is_transient
+
+T = TypeVar("T")
+Report = Callable[[str], None]
+"""Shows a line of progress. Raising from it ends the wait."""
 
 _CALL_SECONDS = 60.0
-_PAUSES = (1.0, 2.0, 4.0, 8.0)
+_RETRIES = 4
+# Upper bounds in seconds: each pause is random, and the bound doubles.
+_FIRST_RETRY_PAUSE, _LONGEST_RETRY_PAUSE = 2.0, 8.0
+_FIRST_POLL_PAUSE = 0.25
 _ROLES = {  # to read, and to change
     "container": ("roles/container.clusterViewer", "roles/container.clusterAdmin"),
     "compute": ("roles/compute.viewer", "roles/compute.instanceAdmin.v1"),
@@ -23,20 +32,22 @@ _ROLES = {  # to read, and to change
 }
 
 
-def gke_api(project: str) -> Api:
-    return Api("container", "container_v1", "ClusterManagerClient", project)
+def gke_api(project: str) -> GoogleApi:
+    """The Kubernetes Engine API."""
+    return GoogleApi("container", "container_v1", "ClusterManagerClient", project)
 
 
-def tpu_api(project: str) -> Api:
-    return Api("tpu", "tpu_v2", "TpuClient", project)
+def tpu_api(project: str) -> GoogleApi:
+    """The Cloud TPU API."""
+    return GoogleApi("tpu", "tpu_v2", "TpuClient", project)
 
 
-def compute_api(client: str, project: str) -> Api:
-    """`client` is a class of `compute_v1`, such as "ResourcePoliciesClient"."""
-    return Api("compute", "compute_v1", client, project)
+def compute_api(client: str, project: str) -> GoogleApi:
+    """Compute Engine's API. `client` is a class of `compute_v1`, as "ResourcePoliciesClient"."""
+    return GoogleApi("compute", "compute_v1", client, project)
 
 
-class Api:
+class GoogleApi:
     """One client of Google's, for one project. It holds no connection between calls."""
 
     def __init__(self, service: str, module: str, client: str, project: str) -> None:
@@ -45,27 +56,38 @@ class Api:
         self._client_class = getattr(self.types, client)
 
     def call(self, method: str, request: Any, *, doing: str) -> Any:
-        """`doing` completes "Google refused to ...". A retried create may raise `Conflict`."""
-        errors = library("google.api_core.exceptions")
+        """Call a method of the client, and retry rate limits and brief outages.
+
+        `doing` completes "Google refused to ...". A call that got no answer is not retried here.
+        A retried create that had arrived raises `Conflict`, since its name is then taken.
+        """
+        refused = library("google.api_core.exceptions").GoogleAPICallError
         reads = method.startswith(("get", "list", "aggregated_list"))
-        pauses = iter(_PAUSES)
-        while True:
-            try:
-                with logging_in(), self._client() as client:
-                    return getattr(client, method)(request, retry=None, timeout=_CALL_SECONDS)
-            except errors.GoogleAPICallError as error:
-                if not (failures.is_transient(error) and (pause := next(pauses, None)) is not None):
-                    raise failures.api_error(
-                        error,
-                        doing=doing,
-                        project=self._project,
-                        service=f"{self._service}.googleapis.com",
-                        role=_ROLES[self._service][not reads],
-                        who=account(),
-                    ) from None
-            except OSError as error:  # the base of all that `requests` raises
-                raise self._silence(error, doing, reads=reads) from None
-            time.sleep(pause * random.uniform(0.5, 1))
+        retries = itertools.count()
+
+        def may_retry(error: Exception) -> bool:
+            return isinstance(error, refused) and is_transient(error) and next(retries) < _RETRIES
+
+        def send() -> Any:
+            with logging_in(), self._client() as client:
+                return getattr(client, method)(request, retry=None, timeout=_CALL_SECONDS)
+
+        retry = library("google.api_core.retry").Retry(
+            may_retry, initial=_FIRST_RETRY_PAUSE, maximum=_LONGEST_RETRY_PAUSE, timeout=None
+        )
+        try:
+            return retry(send)()
+        except refused as error:
+            raise api_error(
+                error,
+                doing=doing,
+                project=self._project,
+                service=f"{self._service}.googleapis.com",
+                role=_ROLES[self._service][not reads],
+                who=account(),
+            ) from None
+        except OSError as error:  # the base of all that `requests` raises
+            raise self._connection_error(error, doing, reads=reads) from None
 
     def pages(self, method: str, request: Mapping[str, Any], *, doing: str) -> Iterator[Any]:
         """Each page of a list. The clients' own pagers may drop the deadline after the first."""
@@ -81,12 +103,49 @@ class Api:
         host = _endpoint(self._service)
         return self._client_class(transport=transport(host=host, credentials=credentials()))
 
-    def _silence(self, error: OSError, doing: str, *, reads: bool) -> Unreachable:
+    def _connection_error(self, error: OSError, doing: str, *, reads: bool) -> Unreachable:
         doubt = "" if reads else " The request may have arrived all the same."
         return Unreachable(
             f"Cannot reach {_endpoint(self._service)} to {doing} ({type(error).__name__}).{doubt} "
             "Check your network or proxy. A VM with no external IP needs Private Google Access."
         )
+
+
+class Pending(Exception):
+    """Raised by a check that should be repeated. Its text says what is being waited for."""
+
+
+class Poller:
+    """Repeats checks, ever more slowly, within one timeout. `if_late` ends a timeout's message."""
+
+    def __init__(
+        self, timeout: float | None, report: Report, *, longest_pause: float, if_late: str = ""
+    ) -> None:
+        self._deadline = Deadline(timeout)
+        self._end = time.monotonic() + (math.inf if timeout is None else timeout)
+        self.report, self._longest_pause, self._if_late = report, longest_pause, if_late
+
+    def poll(self, check: Callable[[], T]) -> T:
+        """Call `check` until it does not raise `Pending`, for the last time at the deadline."""
+        retry = library("google.api_core.retry")
+        # Google's own timeout gives up early, as soon as the next pause would pass it.
+        pauses = (
+            max(0, min(pause, self._end - time.monotonic()))
+            for pause in retry.exponential_sleep_generator(_FIRST_POLL_PAUSE, self._longest_pause)
+        )
+        is_pending = retry.if_exception_type(Pending)
+        return cast(T, retry.retry_target(check, is_pending, pauses, None, self._on_pending))
+
+    def _on_pending(self, pending: Pending) -> None:
+        if self._deadline.passed:
+            raise WaitTimeout(f"Out of time. {str(pending).rstrip('.')}. {self._if_late}") from None
+        self.report(str(pending))
+
+
+def state_of(resource: Any) -> str:
+    """The state of a GKE cluster or node pool, in lower case."""
+    name = getattr(resource.status, "name", "")  # a state newer than the client is a plain number
+    return "unknown" if name in ("", "STATUS_UNSPECIFIED") else name.lower()
 
 
 def _endpoint(service: str) -> str:

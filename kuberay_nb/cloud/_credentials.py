@@ -29,7 +29,7 @@ _lock = threading.Lock()
 
 
 def library(name: str) -> Any:
-    """One of Google's modules, such as `google.cloud.container_v1`."""
+    """Import one of Google's modules, such as `google.cloud.container_v1`."""
     try:
         return importlib.import_module(name)
     except ImportError:
@@ -60,18 +60,18 @@ def credentials_expected() -> bool:
 
 
 def credentials_known() -> bool:
-    """Whether they may be used unasked: there is a file, or this is a Workbench VM."""
+    """Whether credentials may be used unasked: there is a file, or this is a Workbench VM."""
     return bool(credentials_file()) or (credentials_expected() and _WORKBENCH.is_dir())
 
 
 def credentials() -> Any:
     """Google's credentials object. With no credentials file, this asks the metadata server."""
-    return _found()[0]
+    return _default_credentials()[0]
 
 
 def project_id(project: str | None) -> str:
     """The given project, checked, or else that of the credentials."""
-    if project is None and (project := _found()[1]) is None:
+    if project is None and (project := _default_credentials()[1]) is None:
         raise InvalidSpec(
             "Your Google credentials name no project. Pass project=, or set GOOGLE_CLOUD_PROJECT."
         )
@@ -100,7 +100,7 @@ def access_token(*, refused: str | None = None) -> tuple[str, float | None]:
 
 @contextlib.contextmanager
 def logging_in() -> Iterator[None]:
-    """Explains google-auth's errors. Their text is left out, since it may quote a credential."""
+    """Turn google-auth's errors into ours, without their text, which may quote a credential."""
     errors = library("google.auth.exceptions")
     try:
         yield
@@ -108,7 +108,7 @@ def logging_in() -> Iterator[None]:
         raise _no_credentials() from None
     except errors.GoogleAuthError as error:
         causes = (error, error.__cause__)
-        if error.retryable or any(isinstance(each, errors.TransportError) for each in causes):
+        if error.retryable or any(isinstance(cause, errors.TransportError) for cause in causes):
             raise Unreachable(
                 "Google's token server did not answer. Check your network, and try again."
             ) from None
@@ -122,7 +122,7 @@ def _no_credentials() -> Unauthorized:
     return Unauthorized(f"There are no Google credentials here{cause}. {LOG_IN}")
 
 
-def _found() -> tuple[Any, str | None]:
+def _default_credentials() -> tuple[Any, str | None]:
     file, written = credentials_file(), None
     with contextlib.suppress(OSError):
         written = file and file.stat().st_mtime_ns
@@ -132,7 +132,7 @@ def _found() -> tuple[Any, str | None]:
 
 @functools.lru_cache(maxsize=1)
 def _load(*_source: object) -> tuple[Any, str | None]:
-    """Cached by its source, so that logging in again takes effect without a new kernel."""
+    """Load the credentials. Cached by their source, so a new login needs no new kernel."""
     with logging_in(), warnings.catch_warnings():
         # That a user's credentials have no quota project; a call that needs one says so.
         warnings.filterwarnings("ignore", "Your application has authenticated using end user")

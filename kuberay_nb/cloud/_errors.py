@@ -1,4 +1,4 @@
-"""Turning Google's refusals into errors that name the missing role, API, quota or capacity."""
+"""Turn Google's errors into ours, which name the missing role, API, quota or capacity."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from kuberay_nb._core.errors import (
 )
 from kuberay_nb._core.redaction import masked_text
 
-Shortage = Literal["quota", "stockout"]
+_Shortage = Literal["quota", "stockout"]
 
 LOG_IN = (
     "Run `gcloud auth application-default login`, or set GOOGLE_APPLICATION_CREDENTIALS to a "
@@ -58,35 +58,11 @@ class StockOut(Error):
     """Google has no such hardware free in that zone now. More quota does not help."""
 
 
-def shortage(said: str) -> Shortage | None:
-    """What a message of Google's says is lacking. A limit on calls per minute is neither."""
-    if _STOCKOUT.search(said):
-        return "stockout"
-    return "quota" if _QUOTA.search(said) and not _RATE.search(said) else None
-
-
-def is_transient(error: Any) -> bool:
-    """Whether a `GoogleAPICallError` is a rate limit or a brief outage."""
-    words = _message_and_reasons(error)
-    if error.code == 403:  # Compute Engine's status for a rate limit
-        return bool(_RATE.search(words))
-    return error.code in (429, 503) and shortage(words) is None
-
-
-def operation_error(code: int, said: str, *, doing: str, project: str) -> Error:
-    """The error of an operation that ended badly. `code` is google.rpc's, or an HTTP status."""
-    head = f"Google could not {doing} in project {project!r}: {_quoted(said)}."
-    if lacking := _shortage_error(said, head, project):
-        return lacking
-    kinds = {400: InvalidSpec, 403: Forbidden, 404: NotFound, 409: Conflict}
-    return kinds.get(_HTTP_OF_RPC.get(code, code), Error)(head)
-
-
 def api_error(error: Any, *, doing: str, project: str, service: str, role: str, who: str) -> Error:
-    """For a `GoogleAPICallError`. `role` is named when Google names no permission."""
-    code, words = error.code, _message_and_reasons(error)
-    said = _message(error)
-    head = f"Google refused to {doing} in project {project!r}: {_quoted(said)}."
+    """Our error for a `GoogleAPICallError`. It suggests `role` if Google names no permission."""
+    code, text = error.code, _message_and_reasons(error)
+    message = _message(error)
+    head = f"Google refused to {doing} in project {project!r}: {_quoted(message)}."
     if code == 401:
         return Unauthorized(f"Google refused the credentials of {who}: expired or wrong. {LOG_IN}")
     if code == 403 and (denied := _not_set_up(error, head, project, service)):
@@ -95,33 +71,76 @@ def api_error(error: Any, *, doing: str, project: str, service: str, role: str, 
         return Unreachable(
             f"{head} Google is busy, or limits the rate of calls. Try again shortly."
         )
-    denial = code == 403 and "permission" in said.lower()
-    if not denial and code not in (404, 409) and (lacking := _shortage_error(words, head, project)):
-        return lacking
-    if "iam.serviceAccountUser" in said:  # GKE says this with a 400
+    denial = code == 403 and "permission" in message.lower()
+    if (
+        not denial
+        and code not in (404, 409)
+        and (shortage_error := _shortage_error(text, head, project))
+    ):
+        return shortage_error
+    if "iam.serviceAccountUser" in message:  # GKE says this with a 400
         return Forbidden(f"{head} {grant_advice('roles/iam.serviceAccountUser', project, who)}")
     if code == 403:
-        return Forbidden(f"{head} {grant_advice(_role_for(words) or role, project, who)}")
+        return Forbidden(f"{head} {grant_advice(_role_for(text) or role, project, who)}")
     if known := {400: InvalidSpec, 404: NotFound, 409: Conflict, 412: Conflict}.get(code):
         return known(head)
     return Unreachable(f"{head} Try again shortly.")
 
 
+def operation_error(code: int, message: str, *, doing: str, project: str) -> Error:
+    """The error of an operation that ended badly. `code` is google.rpc's, or an HTTP status."""
+    head = f"Google could not {doing} in project {project!r}: {_quoted(message)}."
+    if shortage_error := _shortage_error(message, head, project):
+        return shortage_error
+    kinds = {400: InvalidSpec, 403: Forbidden, 404: NotFound, 409: Conflict}
+    return kinds.get(_HTTP_OF_RPC.get(code, code), Error)(head)
+
+
+def is_transient(error: Any) -> bool:
+    """Whether a `GoogleAPICallError` is a rate limit or a brief outage."""
+    text = _message_and_reasons(error)
+    if error.code == 403:  # Compute Engine's status for a rate limit
+        return bool(_RATE.search(text))
+    return error.code in (429, 503) and shortage(text) is None
+
+
+def shortage(message: str) -> _Shortage | None:
+    """Whether a message reports low quota or a stock-out. A rate limit is neither."""
+    if _STOCKOUT.search(message):
+        return "stockout"
+    return "quota" if _QUOTA.search(message) and not _RATE.search(message) else None
+
+
+def grant_advice(role: str, project: str, who: str) -> str:
+    """A sentence with the command that grants `role` to `who`."""
+    member = f"serviceAccount:{who}" if "@" in who else "user:YOUR_EMAIL"
+    return (
+        f"An owner of the project can grant {role}: `gcloud projects add-iam-policy-binding "
+        f"{project} --member {member} --role {role}`."
+    )
+
+
+def with_advice(error: Error, advice: str) -> Error:
+    """Add a sentence to an error's message, and return that error."""
+    error.args = (f"{error} {advice}",)
+    return error
+
+
 def _not_set_up(error: Any, head: str, project: str, service: str) -> Error | None:
-    """A 403 that no role would fix."""
-    words = _message_and_reasons(error)
-    if "SCOPE_INSUFFICIENT" in words or "insufficient authentication scopes" in words:
+    """The error for a 403 that no role would fix, or None."""
+    text = _message_and_reasons(error)
+    if "SCOPE_INSUFFICIENT" in text or "insufficient authentication scopes" in text:
         return Forbidden(
             f"{head} The token lacks the cloud-platform scope, whatever its roles. Stop this VM, "
             "run `gcloud compute instances set-service-account VM --zone ZONE "
             "--service-account ACCOUNT --scopes cloud-platform`, and start it; or run "
             "`gcloud auth application-default login`."
         )
-    if "requires a quota project" in words:
+    if "requires a quota project" in text:
         return Forbidden(
             f"{head} Run `gcloud auth application-default set-quota-project {project}`."
         )
-    if re.search("SERVICE_DISABLED|accessNotConfigured|has not been used in project", words):
+    if re.search("SERVICE_DISABLED|accessNotConfigured|has not been used in project", text):
         # It is the credentials' quota project that must have the API, and that may be another.
         facts = _metadata(error)
         service = facts.get("service", service)
@@ -130,19 +149,19 @@ def _not_set_up(error: Any, head: str, project: str, service: str) -> Error | No
             f"The API {service} is disabled in project {consumer!r}. Run `gcloud services enable "
             f"{service} --project {consumer}`, wait a minute, and try again."
         )
-    if "BILLING_DISABLED" in words or "requires billing" in words:
+    if "BILLING_DISABLED" in text or "requires billing" in text:
         return Forbidden(
             f"{head} Run `gcloud billing projects link {project} --billing-account ACCOUNT`."
         )
-    if "CONSUMER_INVALID" in words:
+    if "CONSUMER_INVALID" in text:
         return NotFound(f"{head} Check the project's id, which may differ from its name.")
-    if "VPC_SERVICE_CONTROLS" in words or "organization's policy" in words:
+    if "VPC_SERVICE_CONTROLS" in text or "organization's policy" in text:
         return Forbidden(f"{head} Ask your organization's administrator about that policy.")
     return None
 
 
-def _shortage_error(words: str, head: str, project: str) -> Error | None:
-    lacking = shortage(words)
+def _shortage_error(text: str, head: str, project: str) -> Error | None:
+    lacking = shortage(text)
     if lacking == "stockout":
         return StockOut(
             f"{head} This is a stock-out, so more quota will not help. Try another zone, a smaller "
@@ -157,25 +176,19 @@ def _shortage_error(words: str, head: str, project: str) -> Error | None:
     return None
 
 
-def _role_for(words: str) -> str | None:
-    for permission in _PERMISSION.findall(words):
+def _role_for(text: str) -> str | None:
+    for permission in _PERMISSION.findall(text):
         for pattern, role in _ROLES:
             if ".googleapis." not in permission and re.match(pattern, permission):
                 return f"roles/{role}"
     return None
 
 
-def grant_advice(role: str, project: str, who: str) -> str:
-    member = f"serviceAccount:{who}" if "@" in who else "user:YOUR_EMAIL"
-    return (
-        f"An owner of the project can grant {role}: `gcloud projects add-iam-policy-binding "
-        f"{project} --member {member} --role {role}`."
-    )
-
-
 def _metadata(error: Any) -> Mapping[str, str]:
     # Older clients' `error.metadata` fails on the dicts of a REST reply.
-    details = [each for each in error.details if isinstance(each, dict) and "reason" in each]
+    details = [
+        detail for detail in error.details if isinstance(detail, dict) and "reason" in detail
+    ]
     return details[0].get("metadata", {}) if details else {}
 
 
@@ -186,15 +199,10 @@ def _message(error: Any) -> str:
 
 def _message_and_reasons(error: Any) -> str:
     """The message and the machine-readable reasons."""
-    parts = [each for each in (*error.details, *error.errors) if isinstance(each, dict)]
-    reasons = [(each.get("reason"), each.get("metadata", {}).get("permission")) for each in parts]
+    parts = [part for part in (*error.details, *error.errors) if isinstance(part, dict)]
+    reasons = [(part.get("reason"), part.get("metadata", {}).get("permission")) for part in parts]
     return f"{_message(error)} {json.dumps(reasons)}"
 
 
-def _quoted(said: str) -> str:
-    return masked_text(" ".join(said.split()))[:_MESSAGE_LENGTH].rstrip(".") or "no reason given"
-
-
-def with_advice(error: Error, advice: str) -> Error:
-    error.args = (f"{error} {advice}",)
-    return error
+def _quoted(message: str) -> str:
+    return masked_text(" ".join(message.split()))[:_MESSAGE_LENGTH].rstrip(".") or "no reason given"

@@ -1,12 +1,11 @@
-"""The calls to GKE and Compute Engine for one cluster, and waiting for their operations."""
+"""Read and change one GKE cluster: through Google's APIs, and through its Kubernetes API."""
 
 from __future__ import annotations
 
 import contextlib
 import re
-import time
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import Any
 
 from kuberay_nb._core import labels
 from kuberay_nb._core.errors import (
@@ -19,63 +18,34 @@ from kuberay_nb._core.errors import (
     shown,
 )
 from kuberay_nb._core.manifest import dig
-from kuberay_nb._core.timing import Deadline
 from kuberay_nb._hardware.disks import GKE_DISKS
 from kuberay_nb._kube import paths
 from kuberay_nb._kube.capacity import RUNNING_PODS, decode_nodes
 from kuberay_nb._kube.client import Client, Object
 from kuberay_nb._kube.gke_name import GkeName
-from kuberay_nb.cloud._client import Api, compute_api, gke_api
+from kuberay_nb.cloud._client import GoogleApi, Pending, Poller, Report, T, compute_api, gke_api
 from kuberay_nb.cloud._errors import operation_error, with_advice
+from kuberay_nb.cloud._login import gke_target
 from kuberay_nb.cloud._steps import SYSTEM_POOL, region_of
 
 # GKE has worded this refusal, a 400, in several ways.
 _BUSY = re.compile(r"incompatible operation|is currently [a-z]+ing|wait and try again", re.I)
 _GROUP_URL = re.compile(r"/projects/([^/]+)/zones/([^/]+)/instanceGroupManagers/([^/]+)$")
 
+Operation = Callable[[], Error | None]
+"""Checks a long-running operation: raises `Pending` while it runs, then returns its failure."""
 
-class Busy(Conflict):
-    """GKE runs another operation on the cluster."""
+_LONGEST_PAUSE = 3.0  # progress is reported, and can stop a wait, only between pauses
+_ATTEMPTS = 3  # each of which waits out rate limits by itself
 
 
 class InUse(Conflict):
     """Compute Engine will not delete what something else refers to."""
 
 
-class Status(NamedTuple):
-    done: bool
-    detail: str = ""
-    failure: Error | None = None
-
-
-Operation = Callable[[], Status]
-"""Asks Google how far it has got."""
-
-
-def checked_target(project: str, location: str, cluster: str) -> GkeName:
-    try:
-        if not all(isinstance(part, str) for part in (project, location, cluster)):
-            raise InvalidSpec("not text")
-        return GkeName.parse(f"{project}/{location}/{cluster}")
-    except InvalidSpec:
-        raise InvalidSpec(
-            "project, location and gke_cluster must be like 'my-project', 'us-east5' and 'ml', not "
-            f"{shown(project)}, {shown(location)} and {shown(cluster)}. See cloud.clusters()."
-        ) from None
-
-
-def conditions_text(conditions: Iterable[Any]) -> str:
-    """GKE's `StatusCondition`s as text, with the codes that tell quota from stock-out."""
-    parts = []
-    for condition in conditions:
-        code = getattr(condition.code, "name", "")
-        is_news = code.startswith("GCE_") and code not in condition.message
-        meaning = code.removeprefix("GCE_").replace("_", " ").capitalize()
-        parts.append(f"{meaning}: {condition.message}" if is_news else condition.message)
-    return " ".join(parts)
-
-
 class Gke:
+    """One cluster's calls to GKE and Compute Engine. Each change returns its `Operation`."""
+
     def __init__(self, target: GkeName) -> None:
         self.target = target
         self._api = gke_api(target.project)
@@ -96,7 +66,9 @@ class Gke:
 
     def clusters_in_region(self) -> list[Any]:
         return [
-            each for each in self.clusters() if region_of(each.location) == self._region["region"]
+            cluster
+            for cluster in self.clusters()
+            if region_of(cluster.location) == self._region["region"]
         ]
 
     def create_cluster(self, body: Mapping[str, Any]) -> Operation:
@@ -127,7 +99,9 @@ class Gke:
             api = compute_api("InstanceGroupManagersClient", self.target.project)
             request = {"project": project, "zone": zone}
             for page in api.pages("list", request, doing="list the pools' instance groups"):
-                found.update({wanted.get((project, zone, each.name)): each for each in page.items})
+                found.update(
+                    {wanted.get((project, zone, group.name)): group for group in page.items}
+                )
         return {url: group for url, group in found.items() if url}
 
     def policy(self, name: str) -> Any:
@@ -155,7 +129,7 @@ class Gke:
                 raise InUse(str(error)) from None
             raise
 
-    def _policies(self) -> Api:
+    def _policies(self) -> GoogleApi:
         return compute_api("ResourcePoliciesClient", self.target.project)
 
     def _change(self, method: str, request: Mapping[str, Any], doing: str) -> Operation:
@@ -163,118 +137,94 @@ class Gke:
             started = self._api.call(method, request, doing=doing)
         except (InvalidSpec, Conflict) as error:
             if _BUSY.search(str(error)):
-                raise Busy(str(error)) from None
+                raise Pending("waiting for another operation on the cluster") from None
             raise
         name = f"{self._parent}/operations/{started.name}"
 
-        def status() -> Status:
+        def check() -> Error | None:
             now = self._api.call("get_operation", {"name": name}, doing=f"follow {started.name}")
             if now.status != self._api.types.Operation.Status.DONE:
-                return Status(False, now.detail)
+                raise Pending(now.detail)
             if not (now.error.code or now.error.message or now.status_message):
-                return Status(True)
-            said = now.error.message or now.status_message
+                return None
+            message = now.error.message or now.status_message
             more = conditions_text([*now.nodepool_conditions, *now.cluster_conditions])
-            said = more if said in more else f"{said} {more}"
-            return Status(True, failure=self.failure(doing, said, code=now.error.code))
+            message = more if message in more else f"{message} {more}"
+            return self.failure(doing, message, code=now.error.code)
 
-        return status
+        return check
 
     def _change_policy(self, method: str, fields: Mapping[str, Any], doing: str) -> Operation:
         started = self._policies().call(method, {**self._region, **fields}, doing=doing)
         api = compute_api("RegionOperationsClient", self.target.project)
 
-        def status() -> Status:
+        def check() -> Error | None:
             request = {**self._region, "operation": started.name}
             now = api.call("get", request, doing=f"follow {started.name}")
             if now.status != api.types.Operation.Status.DONE:
-                return Status(False)
+                raise Pending
             if not now.error.errors:
-                return Status(True)
-            said = " ".join(f"{each.code}: {each.message}" for each in now.error.errors)
-            failure = self.failure(doing, said, code=now.http_error_status_code)
-            return Status(True, failure=InUse(str(failure)) if "IN_USE" in said else failure)
+                return None
+            message = " ".join(f"{error.code}: {error.message}" for error in now.error.errors)
+            failure = self.failure(doing, message, code=now.http_error_status_code)
+            return InUse(str(failure)) if "IN_USE" in message else failure
 
-        return status
+        return check
 
-    def failure(self, doing: str, said: str, *, code: int = 0) -> Error:
-        return operation_error(code, said, doing=doing, project=self.target.project)
-
-
-T = TypeVar("T")
-Report = Callable[[str], None]
-
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 5.0
-_ATTEMPTS = 3  # each of which waits out rate limits by itself
+    def failure(self, doing: str, message: str, *, code: int = 0) -> Error:
+        return operation_error(code, message, doing=doing, project=self.target.project)
 
 
-class OperationWaiter:
+class OperationWaiter(Poller):
+    """Makes the calls of one apply or teardown, and waits for their operations."""
+
     def __init__(self, *, timeout: float | None, progress: Report | None, if_late: str) -> None:
-        self._deadline, self._if_late = Deadline(timeout), if_late
-        self.say: Report = progress or (lambda text: None)
+        report = progress or (lambda text: None)
+        super().__init__(timeout, report, longest_pause=_LONGEST_PAUSE, if_late=if_late)
 
     def call(self, doing: str, request: Callable[[], T]) -> T:
-        """Repeating a change is safe: Google refuses a second thing of the same name."""
-        pauses, failures = _pauses(), 0
-        while True:
+        """Call `request`, again while it raises `Pending`, and a few times if Google is down.
+
+        Repeating a create is safe: Google refuses a second thing of the same name.
+        """
+        failures = 0
+
+        def attempt() -> T:
+            nonlocal failures
             try:
                 return request()
-            except Busy:
-                failures = 0
-                self._pause(f"{doing}: waiting for another operation on the cluster", next(pauses))
+            except Pending as pending:
+                failures, detail = 0, str(pending)
             except Unreachable:
                 if (failures := failures + 1) == _ATTEMPTS:
                     raise
-                self._pause(f"{doing}: no answer from Google, trying again", 4 * next(pauses))
+                detail = "no answer from Google, trying again"
+            raise Pending(f"{doing}: {detail}" if detail else doing)
 
-    def until(self, doing: str, look: Callable[[], T], settled: Callable[[T], bool]) -> T:
-        pauses = _pauses()
-        while not settled(found := self.call(doing, look)):
-            self._pause(doing, next(pauses))
-        return found
+        return self.poll(attempt)
 
     def change(self, doing: str, start: Callable[[], Operation | None]) -> Error | None:
-        """Starts an operation, if one is needed, and follows it. Returns its late failure."""
-        self.say(doing)
-        operation, pauses = self.call(doing, start), _pauses()
-        if operation is None:
+        """Start an operation, if one is needed, and wait for it. Returns its failure, if any."""
+        self.report(doing)
+        if (operation := self.call(doing, start)) is None:
             return None
-        while not (status := self._follow(doing, operation)).done:
-            self._pause(f"{doing}: {status.detail}" if status.detail else doing, next(pauses))
-        return status.failure
-
-    def _follow(self, doing: str, operation: Operation) -> Status:
-        """Losing sight of an operation neither stops it nor shows that it has ended."""
+        # Failing to read an operation does not stop it, so each error says that it goes on.
         try:
             return self.call(doing, operation)
         except WaitTimeout:
             raise
-        except NotFound as error:  # a caller would take it for word of the thing itself
+        except NotFound as error:  # a caller would take this to mean that the thing is gone
             raise Unreachable(f"{error} {self._if_late}") from None
         except Error as error:
             with_advice(error, self._if_late)
             raise
 
-    def _pause(self, text: str, seconds: float) -> None:
-        pause = Deadline(seconds)
-        while True:
-            if self._deadline.passed:
-                raise WaitTimeout(f"Out of time. {text.rstrip('.')}. {self._if_late}")
-            self.say(text)
-            time.sleep(min(pause.tick, self._deadline.tick))
-            if pause.passed:
-                return
-
-
-def _pauses() -> Iterator[float]:
-    pause = _FIRST_PAUSE
-    while True:
-        yield pause
-        pause = min(2 * pause, _LONGEST_PAUSE)
-
 
 class InClusterResources:
-    """Without a client it logs in at first need, since the cluster may be yet to be made."""
+    """Reads and changes objects inside the cluster.
+
+    Without a client it logs in on first use, since the cluster may not exist yet.
+    """
 
     def __init__(self, target: GkeName, client: Client | None) -> None:
         self._target, self._given = target, client
@@ -296,7 +246,7 @@ class InClusterResources:
         return next((c for c in self.storage_classes() if c["metadata"]["name"] == name), None)
 
     def create_storage_class(self, manifest: Mapping[str, Any]) -> bool:
-        """False if one of that name is there."""
+        """Create it. Returns False if one of that name exists."""
         if self.storage_class(manifest["metadata"]["name"]):
             return False
         try:
@@ -314,13 +264,14 @@ class InClusterResources:
         return [
             f"{claim['metadata']['namespace']}/{claim['metadata']['name']}"
             for claim in self._list("/api/v1/persistentvolumeclaims")
-            if dig(claim, "spec", "storageClassName") == storage_class and _stays(claim)
+            if dig(claim, "spec", "storageClassName") == storage_class
+            and _is_not_terminating(claim)
         ]
 
     def disks(self) -> list[str]:
         """The Compute Engine disks behind its persistent volumes."""
         sources = [dig(volume, "spec", "csi") for volume in self._list("/api/v1/persistentvolumes")]
-        handles = [each["volumeHandle"] for each in sources if dig(each, "driver") == GKE_DISKS]
+        handles = [csi["volumeHandle"] for csi in sources if dig(csi, "driver") == GKE_DISKS]
         return [handle.rpartition("/")[2] for handle in handles]
 
     def ray_clusters_on(self, pools: Collection[str]) -> dict[str, set[str]]:
@@ -340,7 +291,7 @@ class InClusterResources:
             return {}
         users: dict[str, set[str]] = {}
         for pod in self._list(paths.ALL_PODS, labelSelector=labels.RAY_CLUSTER, **RUNNING_PODS):
-            if (pool := pool_of.get(pod["spec"]["nodeName"])) and _stays(pod):
+            if (pool := pool_of.get(pod["spec"]["nodeName"])) and _is_not_terminating(pod):
                 metadata = pod["metadata"]
                 cluster = f"{metadata['namespace']}/{metadata['labels'][labels.RAY_CLUSTER]}"
                 users.setdefault(pool, set()).add(cluster)
@@ -350,13 +301,35 @@ class InClusterResources:
         return list(self._client().get(path, **params)["items"])
 
     def _client(self) -> Client:
-        from kuberay_nb.cloud._login import gke_target
-
         if self._given:
             return self._given
         self._own = self._own or Client(gke_target(self._target))
         return self._own
 
 
-def _stays(found: Object) -> bool:
+def checked_target(project: str, location: str, cluster: str) -> GkeName:
+    """The GKE cluster that a user's arguments name. Raises `InvalidSpec` if one is malformed."""
+    try:
+        if not all(isinstance(part, str) for part in (project, location, cluster)):
+            raise InvalidSpec("not text")
+        return GkeName.parse(f"{project}/{location}/{cluster}")
+    except InvalidSpec:
+        raise InvalidSpec(
+            "project, location and gke_cluster must be like 'my-project', 'us-east5' and 'ml', not "
+            f"{shown(project)}, {shown(location)} and {shown(cluster)}. See cloud.clusters()."
+        ) from None
+
+
+def conditions_text(conditions: Iterable[Any]) -> str:
+    """GKE's `StatusCondition`s as text, with the codes that tell quota from stock-out."""
+    parts = []
+    for condition in conditions:
+        code = getattr(condition.code, "name", "")
+        is_news = code.startswith("GCE_") and code not in condition.message
+        meaning = code.removeprefix("GCE_").replace("_", " ").capitalize()
+        parts.append(f"{meaning}: {condition.message}" if is_news else condition.message)
+    return " ".join(parts)
+
+
+def _is_not_terminating(found: Object) -> bool:
     return "deletionTimestamp" not in found["metadata"]

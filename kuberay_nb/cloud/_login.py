@@ -20,115 +20,20 @@ from kuberay_nb._kube.auth import ConnectionTarget, Login, log_in_to
 from kuberay_nb._kube.gke_name import GkeName
 from kuberay_nb._kube.kubeconfig import Context
 from kuberay_nb.cloud import _credentials
-from kuberay_nb.cloud._client import gke_api
+from kuberay_nb.cloud._client import gke_api, state_of
 from kuberay_nb.cloud._errors import LOG_IN, grant_advice
 
 if TYPE_CHECKING:
     import pandas as pd
 
+
 # In order of choice: the DNS endpoint answers from anywhere, whatever the authorized networks.
-ENDPOINTS = ("dns", "public", "private")
+_ENDPOINTS = ("dns", "public", "private")
 _ENABLING = {
     "dns": "--enable-dns-access",
     "public": "--enable-ip-access --no-enable-private-endpoint",
     "private": "--enable-ip-access",
 }
-
-
-def gke_target(name: GkeName, endpoint: str | None = None) -> ConnectionTarget:
-    if endpoint is not None and endpoint not in ENDPOINTS:
-        raise InvalidSpec(f"endpoint must be 'dns', 'public' or 'private', not {shown(endpoint)}.")
-    cluster = _read(name)
-    addresses = endpoints(cluster)
-    endpoint = endpoint or next(iter(addresses), "dns")
-    if endpoint not in addresses:
-        raise _no_endpoint(name, cluster, endpoint)
-    server = {"server": f"https://{addresses[endpoint]}"}
-    if endpoint != "dns":  # whose certificate is a public one
-        server["certificate-authority-data"] = cluster.master_auth.cluster_ca_certificate
-    last: str | None = None
-
-    def log_in() -> Login:
-        # A second call means that the last token is nearly over, or was refused.
-        nonlocal last
-        last, expires = _credentials.access_token(refused=last)
-        context = Context(name.context, "default", cluster=server, user={"token": last})
-        return replace(log_in_to(context), expires=expires)
-
-    advice = _advice(name, cluster, endpoint)
-    return ConnectionTarget(name.context, "default", log_in, endpoint=endpoint, advice=advice)
-
-
-def endpoints(cluster: Any) -> dict[str, str]:
-    """The addresses that take users' requests, the best first."""
-    config, older = cluster.control_plane_endpoints_config, cluster.private_cluster_config
-    dns, ip = config.dns_endpoint_config, config.ip_endpoints_config
-    found = {"dns": dns.endpoint if dns.allow_external_traffic else ""}
-    if "enabled" not in ip:
-        found["public"] = "" if older.enable_private_endpoint else cluster.endpoint
-        found["private"] = older.private_endpoint
-    elif ip.enabled:
-        is_off = "enable_public_endpoint" in ip and not ip.enable_public_endpoint
-        found["public"] = "" if is_off else ip.public_endpoint
-        found["private"] = ip.private_endpoint
-    return {kind: address for kind, address in found.items() if address}
-
-
-def state_of(cluster: Any) -> str:
-    """A state that is newer than the client library arrives as a bare number."""
-    return str(getattr(cluster.status, "name", "unknown")).lower()
-
-
-def _read(name: GkeName) -> Any:
-    doing = f"read cluster {name.name!r}"
-    try:
-        return gke_api(name.project).call("get_cluster", {"name": name.path}, doing=doing)
-    except NotFound as error:
-        raise NotFound(
-            f"{error} kuberay_nb.cloud.clusters({name.project!r}) lists those that exist."
-        ) from None
-
-
-def _no_endpoint(name: GkeName, cluster: Any, endpoint: str) -> Error:
-    if state_of(cluster) == "provisioning":
-        return Unreachable(f"Cluster {name} is still being created. Try again in a few minutes.")
-    others = " or ".join(f"endpoint={each!r}" for each in endpoints(cluster))
-    return Unreachable(
-        f"Cluster {name} has no {endpoint} endpoint that takes your requests. Run "
-        f"`{name.update_command(_ENABLING[endpoint])}`{f', or pass {others}' if others else ''}."
-    )
-
-
-def _advice(name: GkeName, cluster: Any, endpoint: str) -> dict[type[Error], str]:
-    return {
-        Unreachable: _way_in(name, cluster, endpoint),
-        Unauthorized: f"This connection uses Application Default Credentials. {LOG_IN}",
-        Forbidden: "On GKE, a RoleBinding in the namespace gives that right, and so does IAM. "
-        + grant_advice("roles/container.developer", name.project, _credentials.account()),
-    }
-
-
-def _way_in(name: GkeName, cluster: Any, endpoint: str) -> str:
-    if (state := state_of(cluster)) in ("provisioning", "stopping", "error"):
-        return f"The cluster's state is {state}."
-    if endpoint == "dns":
-        return "This is its DNS endpoint, which needs a route to Google's APIs, at *.gke.goog."
-    by_dns = "pass endpoint='dns'"
-    if "dns" not in endpoints(cluster):
-        by_dns = f"run `{name.update_command(_ENABLING['dns'])}` and connect again"
-    if endpoint == "private":
-        return (
-            f"This is its private endpoint, which answers only inside network {cluster.network!r} "
-            f"and, without global access, only in its region. From elsewhere, {by_dns}."
-        )
-    allowed = cluster.control_plane_endpoints_config.ip_endpoints_config.authorized_networks_config
-    if allowed.enabled or cluster.master_authorized_networks_config.enabled:
-        return (
-            "Its public endpoint answers only its authorized networks. Have this machine's address "
-            f"added to them, or {by_dns}."
-        )
-    return f"This is its public endpoint. From a VM with no route to the internet, {by_dns}."
-
 
 _COLUMNS = {
     "name": "string",
@@ -144,6 +49,8 @@ _COLUMNS = {
 
 @dataclass(frozen=True)
 class ClusterRow:
+    """One row of `clusters()`."""
+
     name: str
     location: str
     state: str
@@ -170,12 +77,103 @@ def list_clusters(project: str) -> tuple[list[ClusterRow], str | None]:
     """The clusters, and a sentence if some may be missing. Google sends them all on one page."""
     request = {"parent": f"projects/{project}/locations/-"}
     reply = gke_api(project).call("list_clusters", request, doing="list the GKE clusters")
-    rows = sorted((_row(project, each) for each in reply.clusters), key=lambda row: row.name)
-    silent = ", ".join(reply.missing_zones)
+    rows = sorted((_row(project, cluster) for cluster in reply.clusters), key=lambda row: row.name)
+    missing = ", ".join(reply.missing_zones)
     return (
         rows,
-        f"Google had no answer from {silent}, so clusters may be missing." if silent else None,
+        f"Google had no answer from {missing}, so clusters may be missing." if missing else None,
     )
+
+
+def gke_target(name: GkeName, endpoint: str | None = None) -> ConnectionTarget:
+    """How to connect to a GKE cluster's API server, through `endpoint` or else its best one."""
+    if endpoint is not None and endpoint not in _ENDPOINTS:
+        raise InvalidSpec(f"endpoint must be 'dns', 'public' or 'private', not {shown(endpoint)}.")
+    cluster = _read(name)
+    addresses = _endpoints(cluster)
+    endpoint = endpoint or next(iter(addresses), "dns")
+    if endpoint not in addresses:
+        raise _no_endpoint(name, cluster, endpoint)
+    server = {"server": f"https://{addresses[endpoint]}"}
+    if endpoint != "dns":  # whose certificate is a public one
+        server["certificate-authority-data"] = cluster.master_auth.cluster_ca_certificate
+    last: str | None = None
+
+    def log_in() -> Login:
+        # A second call means that the last token is nearly over, or was refused.
+        nonlocal last
+        last, expires = _credentials.access_token(refused=last)
+        context = Context(name.context, "default", cluster=server, user={"token": last})
+        return replace(log_in_to(context), expires=expires)
+
+    advice = _advice(name, cluster, endpoint)
+    return ConnectionTarget(name.context, "default", log_in, endpoint=endpoint, advice=advice)
+
+
+def _endpoints(cluster: Any) -> dict[str, str]:
+    """The addresses that take users' requests, the best first."""
+    config, older = cluster.control_plane_endpoints_config, cluster.private_cluster_config
+    dns, ip = config.dns_endpoint_config, config.ip_endpoints_config
+    found = {"dns": dns.endpoint if dns.allow_external_traffic else ""}
+    if "enabled" not in ip:
+        found["public"] = "" if older.enable_private_endpoint else cluster.endpoint
+        found["private"] = older.private_endpoint
+    elif ip.enabled:
+        is_off = "enable_public_endpoint" in ip and not ip.enable_public_endpoint
+        found["public"] = "" if is_off else ip.public_endpoint
+        found["private"] = ip.private_endpoint
+    return {kind: address for kind, address in found.items() if address}
+
+
+def _read(name: GkeName) -> Any:
+    doing = f"read cluster {name.name!r}"
+    try:
+        return gke_api(name.project).call("get_cluster", {"name": name.path}, doing=doing)
+    except NotFound as error:
+        raise NotFound(
+            f"{error} kuberay_nb.cloud.clusters({name.project!r}) lists those that exist."
+        ) from None
+
+
+def _no_endpoint(name: GkeName, cluster: Any, endpoint: str) -> Error:
+    if state_of(cluster) == "provisioning":
+        return Unreachable(f"Cluster {name} is still being created. Try again in a few minutes.")
+    others = " or ".join(f"endpoint={other!r}" for other in _endpoints(cluster))
+    return Unreachable(
+        f"Cluster {name} has no {endpoint} endpoint that takes your requests. Run "
+        f"`{name.update_command(_ENABLING[endpoint])}`{f', or pass {others}' if others else ''}."
+    )
+
+
+def _advice(name: GkeName, cluster: Any, endpoint: str) -> dict[type[Error], str]:
+    return {
+        Unreachable: _unreachable_advice(name, cluster, endpoint),
+        Unauthorized: f"This connection uses Application Default Credentials. {LOG_IN}",
+        Forbidden: "On GKE, a RoleBinding in the namespace gives that right, and so does IAM. "
+        + grant_advice("roles/container.developer", name.project, _credentials.account()),
+    }
+
+
+def _unreachable_advice(name: GkeName, cluster: Any, endpoint: str) -> str:
+    if (state := state_of(cluster)) in ("provisioning", "stopping", "error"):
+        return f"The cluster's state is {state}."
+    if endpoint == "dns":
+        return "This is its DNS endpoint, which needs a route to Google's APIs, at *.gke.goog."
+    by_dns = "pass endpoint='dns'"
+    if "dns" not in _endpoints(cluster):
+        by_dns = f"run `{name.update_command(_ENABLING['dns'])}` and connect again"
+    if endpoint == "private":
+        return (
+            f"This is its private endpoint, which answers only inside network {cluster.network!r} "
+            f"and, without global access, only in its region. From elsewhere, {by_dns}."
+        )
+    allowed = cluster.control_plane_endpoints_config.ip_endpoints_config.authorized_networks_config
+    if allowed.enabled or cluster.master_authorized_networks_config.enabled:
+        return (
+            "Its public endpoint answers only its authorized networks. Have this machine's address "
+            f"added to them, or {by_dns}."
+        )
+    return f"This is its public endpoint. From a VM with no route to the internet, {by_dns}."
 
 
 def _row(project: str, cluster: Any) -> ClusterRow:
@@ -186,6 +184,6 @@ def _row(project: str, cluster: Any) -> ClusterRow:
         version=cluster.current_master_version,
         autopilot=cluster.autopilot.enabled,
         ray_operator=cluster.addons_config.ray_operator_config.enabled,
-        endpoint=next(iter(endpoints(cluster)), None),
+        endpoint=next(iter(_endpoints(cluster)), None),
         gke=str(GkeName(project, cluster.location, cluster.name)),
     )

@@ -36,25 +36,134 @@ Entry = dict[str, Any]
 
 _PROVISIONING_VALUES = {"spot": "spot", "on-demand": "standard", "reserved": "standard"}
 
+# An allowance for GKE's DaemonSets: logging, metrics, networking and device plugins.
+_DAEMONS: Amounts = {"cpu": Fraction(1, 2), "memory": Fraction(GIB), "pods": Fraction(16)}
+_SET_BY_GKE = re.compile(r"(^|\.)(kubernetes\.io|k8s\.io|gke\.io|cloud\.google\.com)/")
+_SPOT_TAINT = Taint(labels.SPOT, "true", "NoSchedule")
+_POOL_NAME = r"[a-z]([-a-z0-9]{0,38}[a-z0-9])?"
+
+_MOST_NODES_IN_POOL = 1000
+_MOST_NODES = 15_000
+
+
+class PoolPlanner:
+    """Gives each group what room there is, and then new pools for the rest."""
+
+    def __init__(self, capacity: Capacity, taken: Iterable[str], *, from_zero: bool) -> None:
+        self._capacity, self._from_zero = capacity, from_zero
+        self._taken = {*taken, *capacity.pools}
+        self._selected: set[str] = set()
+        self._head: NodeRequirements | None = None
+        self.pools: list[NodePool] = []
+        self.reused: list[str] = []
+
+    def claim(self, need: NodeRequirements) -> int:
+        """Take room on the nodes that exist. Returns how many slices, or else Pods, found none."""
+        want, group = need.want, need.group
+        left = need.units
+        bound = []
+        for pool in fit_by_pool(want, self._capacity):
+            if not (left and pool.room):
+                continue
+            pods = group.hosts if want.is_slice else min(left, sum(pool.open_nodes.values()))
+            left -= 1 if want.is_slice else pods
+            self.reused.append(pool.pool)
+            places = (node for node, room in pool.open_nodes.items() for _ in range(room))
+            bound += [_bound_pod(need, node) for node in itertools.islice(places, pods)]
+        self._capacity = replace(self._capacity, pods=(*self._capacity.pods, *bound))
+        return left
+
+    def add(self, need: NodeRequirements, missing: int, zone: str) -> None:
+        """Plan pools for the slices, or else Pods, that `claim` left over."""
+        pool, pods_per_node = _node_for(need, zone)
+        hosts = need.group.hosts
+        later = need.replicas - need.group.replicas
+        starts_empty = self._from_zero or need.provisioning == "flex-start"
+        identical = None
+        if need.want.is_slice:
+            most, starting, size = missing * hosts, (missing - later) * hosts, hosts
+        else:
+            identical = self._take_identical(need, pool)
+            most = math.ceil(missing / pods_per_node)
+            if not (identical and labels.HEAD_GROUP in identical.groups):
+                most += self._spare(need, pool, pods_per_node)
+            starting, size = (
+                math.ceil((missing - later * hosts) / pods_per_node),
+                _MOST_NODES_IN_POOL,
+            )
+        starting = 0 if starts_empty else max(0, starting)
+        if identical:
+            pool = replace(pool, groups=identical.groups + pool.groups)
+            most, starting = most + identical.max_nodes, starting + identical.min_nodes
+        if most + sum(planned.max_nodes for planned in self.pools) > _MOST_NODES:
+            raise need.refusal(f"a plan has at most {_MOST_NODES:,} nodes. Lower max_replicas.")
+        for first in range(0, most, size):
+            least = max(0, min(size, starting - first))
+            sized = replace(pool, min_nodes=least, max_nodes=min(size, most - first))
+            self.pools.append(replace(sized, name=self._name(need, sized)))
+        if need.group.is_head:
+            self._head = need
+
+    def _take_identical(self, need: NodeRequirements, pool: NodePool) -> NodePool | None:
+        """Withdraw a planned pool of the very same nodes, so that one pool serves both groups."""
+        for planned in self.pools:
+            is_named = labels.NODE_POOL in need.selector or planned.name in self._selected
+            name = planned.name if is_named else pool.name
+            if replace(planned, name=name, groups=pool.groups, min_nodes=0, max_nodes=1) == pool:
+                self.pools.remove(planned)
+                self._taken.remove(planned.name)
+                return planned
+        return None
+
+    def _spare(self, need: NodeRequirements, pool: NodePool, pods_per_node: int) -> int:
+        """One more node, if the head could land in this pool and crowd a worker out."""
+        if self._head is None or need.tpu:
+            return 0
+        node, demand = node_of(pool.name, entry_of(pool)), self._head.want.demand
+        room, head = _beside_daemons(node), self._head.footprint
+        repels = demand.unmatched_labels(node) or demand.untolerated(node)
+        if repels or not _pods_on(node.allocatable, self._head.want.requests):
+            return 0
+        return int(not _pods_on(room, total([head, *[need.footprint] * pods_per_node])))
+
+    def _name(self, need: NodeRequirements, pool: NodePool) -> str:
+        if labels.NODE_POOL in need.selector:
+            if pool.name in self._taken:
+                raise need.refusal(
+                    f"it selects the pool {pool.name!r}, which cannot hold all of its Pods. "
+                    "Remove that selector, or ask for less."
+                )
+            name = pool.name
+            self._selected.add(name)
+        else:
+            name = next(name for name in _names(pool) if name not in self._taken)
+        self._taken.add(name)
+        return name
+
 
 def entry_of(pool: NodePool) -> Entry:
-    gpu = {"gpu": pool.gpu.type, "gpus_per_node": pool.gpu.count} if pool.gpu else {}
-    return {**_entry(pool, pool.provisioning, pool.zone, pool.max_nodes), **gpu}
+    """A planned pool at its full size, as an entry of an `Inventory`."""
+    return _entry(pool, pool.provisioning, pool.zone, pool.max_nodes)
 
 
 def live_entry(pool: LivePool) -> Entry | None:
-    """None for a pool that has no nodes and will get none."""
+    """An existing pool as an entry of an `Inventory`. None if it will never have nodes."""
     nodes = pool.max_nodes or pool.nodes
     if not nodes or pool.state in ("stopping", "error"):
         return None
-    entry = _entry(pool, pool.capacity, next(iter(pool.zones), None), nodes)
-    if pool.gpu:
-        entry |= {"gpu": pool.gpu.type, "gpus_per_node": pool.gpu.count}
-    return entry
+    return _entry(pool, pool.capacity, next(iter(pool.zones), None), nodes)
 
 
 def node_of(name: str, entry: Mapping[str, Any]) -> Node:
+    """One Node of such an entry."""
     return Inventory({name: {**entry, "nodes": 1}})._nodes()[0]
+
+
+def policy_for(need: NodeRequirements) -> str | None:
+    """The name of the workload policy that the group needs. Only multi-host tpu7x does."""
+    if not (need.tpu and need.tpu.generation == "tpu7x" and need.tpu.hosts > 1):
+        return None
+    return _selected_name(need, POLICY_NAME, RESOURCE_NAME) or f"ray-tpu7x-{need.tpu.topology}"
 
 
 def _entry(pool: NodePool | LivePool, provisioning: str, zone: str | None, nodes: int) -> Entry:
@@ -73,26 +182,21 @@ def _entry(pool: NodePool | LivePool, provisioning: str, zone: str | None, nodes
         "reservation": pool.reservation,
         "labels": {**{k: v for k, v in implied.items() if v}, **pool.node_labels},
         "taints": [str(taint) for taint in pool.taints],
+        "gpu": pool.gpu and pool.gpu.type,
+        "gpus_per_node": pool.gpu and pool.gpu.count,
     }
     return {key: value for key, value in entry.items() if value}
 
 
-# An allowance for GKE's DaemonSets: logging, metrics, networking and device plugins.
-DAEMONS: Amounts = {"cpu": Fraction(1, 2), "memory": Fraction(GIB), "pods": Fraction(16)}
-_SET_BY_GKE = re.compile(r"(^|\.)(kubernetes\.io|k8s\.io|gke\.io|cloud\.google\.com)/")
-_SPOT_TAINT = Taint(labels.SPOT, "true", "NoSchedule")
-_POOL_NAME = r"[a-z]([-a-z0-9]{0,38}[a-z0-9])?"
-
-
-def pods_on(room: Amounts, pod: Amounts) -> int:
+def _pods_on(room: Amounts, pod: Amounts) -> int:
     return max(0, min(room.get(name, 0) // amount for name, amount in pod.items()))
 
 
-def beside_daemons(node: Node) -> Amounts:
-    return {name: amount - DAEMONS.get(name, 0) for name, amount in node.allocatable.items()}
+def _beside_daemons(node: Node) -> Amounts:
+    return {name: amount - _DAEMONS.get(name, 0) for name, amount in node.allocatable.items()}
 
 
-def node_for(need: NodeRequirements, zone: str) -> tuple[NodePool, int]:
+def _node_for(need: NodeRequirements, zone: str) -> tuple[NodePool, int]:
     """A pool of one node, and how many of the group's Pods that node holds."""
     pod = {name: amount for name, amount in need.footprint.items() if name != DISK}
     for machine_type, gpu in machines_for(need):
@@ -101,9 +205,9 @@ def node_for(need: NodeRequirements, zone: str) -> tuple[NodePool, int]:
             node = node_of(pool.name, entry_of(pool))
         except InvalidSpec as error:
             raise need.refusal(str(error)) from None
-        room = beside_daemons(node)
-        if pods := min(pods_on(room, pod), need.replicas * need.group.hosts):
-            _require_landing(need, node)
+        room = _beside_daemons(node)
+        if pods := min(_pods_on(room, pod), need.replicas * need.group.hosts):
+            _require_schedulable(need, node)
             return replace(pool, disk_gib=_disk_gib(need, pods)), pods
     short = next(name for name, amount in pod.items() if amount > room.get(name, 0))
     raise need.refusal(
@@ -111,12 +215,6 @@ def node_for(need: NodeRequirements, zone: str) -> tuple[NodePool, int]:
         f"{format_amount(short, room.get(short, Fraction(0)))} beside GKE's own Pods. Ask for "
         "less, or make that pool yourself."
     )
-
-
-def policy_for(need: NodeRequirements) -> str | None:
-    if not (need.tpu and need.tpu.generation == "tpu7x" and need.tpu.hosts > 1):
-        return None
-    return _selected_name(need, POLICY_NAME, RESOURCE_NAME) or f"ray-tpu7x-{need.tpu.topology}"
 
 
 def _pool(need: NodeRequirements, zone: str, machine_type: str, gpu: GPU | None) -> NodePool:
@@ -154,7 +252,7 @@ def _selected_name(need: NodeRequirements, key: str, pattern: str) -> str | None
     return name
 
 
-def _require_landing(need: NodeRequirements, node: Node) -> None:
+def _require_schedulable(need: NodeRequirements, node: Node) -> None:
     demand = need.want.demand
     if missed := demand.unmatched_labels(node):
         raise need.refusal(
@@ -176,110 +274,14 @@ def _disk_gib(need: NodeRequirements, pods: int) -> int:
     return max(needed, DEFAULT_BOOT_DISK_BYTES) // GIB
 
 
-_MOST_NODES_IN_POOL = 1000
-_MOST_NODES = 15_000
-
-
-class PoolPlanner:
-    """Gives each group what room there is, and then new pools for the rest."""
-
-    def __init__(self, capacity: Capacity, taken: Iterable[str], *, from_zero: bool) -> None:
-        self._capacity, self._from_zero = capacity, from_zero
-        self._taken = {*taken, *capacity.pools}
-        self._selected: set[str] = set()
-        self._head: NodeRequirements | None = None
-        self.pools: list[NodePool] = []
-        self.reused: list[str] = []
-
-    def claim(self, need: NodeRequirements) -> int:
-        """Take room on the nodes that exist. Returns how many slices, or else Pods, found none."""
-        want, group = need.want, need.group
-        left = need.units
-        tenants = []
-        for pool in fit_by_pool(want, self._capacity):
-            if not (left and pool.room):
-                continue
-            pods = group.hosts if want.is_slice else min(left, sum(pool.open_nodes.values()))
-            left -= 1 if want.is_slice else pods
-            self.reused.append(pool.pool)
-            places = (node for node, room in pool.open_nodes.items() for _ in range(room))
-            tenants += [_tenant(need, node) for node in itertools.islice(places, pods)]
-        self._capacity = replace(self._capacity, pods=(*self._capacity.pods, *tenants))
-        return left
-
-    def add(self, need: NodeRequirements, missing: int, zone: str) -> None:
-        """Plan pools for the slices, or else Pods, that `claim` left over."""
-        pool, pods_each = node_for(need, zone)
-        hosts = need.group.hosts
-        later = need.replicas - need.group.replicas
-        starts_empty = self._from_zero or need.provisioning == "flex-start"
-        twin = None
-        if need.want.is_slice:
-            most, starting, size = missing * hosts, (missing - later) * hosts, hosts
-        else:
-            twin = self._take_twin(need, pool)
-            most = math.ceil(missing / pods_each)
-            if not (twin and labels.HEAD_GROUP in twin.groups):
-                most += self._spare(need, pool, pods_each)
-            starting, size = math.ceil((missing - later * hosts) / pods_each), _MOST_NODES_IN_POOL
-        starting = 0 if starts_empty else max(0, starting)
-        if twin:
-            pool = replace(pool, groups=twin.groups + pool.groups)
-            most, starting = most + twin.max_nodes, starting + twin.min_nodes
-        if most + sum(each.max_nodes for each in self.pools) > _MOST_NODES:
-            raise need.refusal(f"a plan has at most {_MOST_NODES:,} nodes. Lower max_replicas.")
-        for first in range(0, most, size):
-            least = max(0, min(size, starting - first))
-            sized = replace(pool, min_nodes=least, max_nodes=min(size, most - first))
-            self.pools.append(replace(sized, name=self._name(need, sized)))
-        if need.group.is_head:
-            self._head = need
-
-    def _take_twin(self, need: NodeRequirements, pool: NodePool) -> NodePool | None:
-        """Withdraw a planned pool of the very same nodes, so that one pool serves both groups."""
-        for each in self.pools:
-            is_named = labels.NODE_POOL in need.selector or each.name in self._selected
-            name = each.name if is_named else pool.name
-            if replace(each, name=name, groups=pool.groups, min_nodes=0, max_nodes=1) == pool:
-                self.pools.remove(each)
-                self._taken.remove(each.name)
-                return each
-        return None
-
-    def _spare(self, need: NodeRequirements, pool: NodePool, pods_each: int) -> int:
-        """One more node, if the head could land in this pool and crowd a worker out."""
-        if self._head is None or need.tpu:
-            return 0
-        node, demand = node_of(pool.name, entry_of(pool)), self._head.want.demand
-        room, head = beside_daemons(node), self._head.footprint
-        repels = demand.unmatched_labels(node) or demand.untolerated(node)
-        if repels or not pods_on(node.allocatable, self._head.want.requests):
-            return 0
-        return int(not pods_on(room, total([head, *[need.footprint] * pods_each])))
-
-    def _name(self, need: NodeRequirements, pool: NodePool) -> str:
-        if labels.NODE_POOL in need.selector:
-            if pool.name in self._taken:
-                raise need.refusal(
-                    f"it selects the pool {pool.name!r}, which cannot hold all of its Pods. "
-                    "Remove that selector, or ask for less."
-                )
-            name = pool.name
-            self._selected.add(name)
-        else:
-            name = next(name for name in _names(pool) if name not in self._taken)
-        self._taken.add(name)
-        return name
-
-
 def _names(pool: NodePool) -> Iterator[str]:
-    """The same pool gets the same names in every plan, and a different pool gets others."""
+    """Names for a pool, from a hash of its settings, so that every plan gives it the same."""
     kind = f"{pool.tpu.generation}-{pool.tpu.topology}" if pool.tpu else pool.machine_type
     digest = hashlib.sha256(json.dumps(pool.body, sort_keys=True).encode()).hexdigest()[:5]
     return (f"ray-{kind[:24].rstrip('-')}-{digest}-{number}" for number in itertools.count(1))
 
 
-def _tenant(need: NodeRequirements, node: str) -> BoundPod:
+def _bound_pod(need: NodeRequirements, node: str) -> BoundPod:
     return BoundPod(
         namespace="",
         name=need.group.name,

@@ -27,16 +27,59 @@ from kuberay_nb.cloud._steps import Provisioning, region_of
 
 POLICY_NAME = "cloud.google.com/placement-policy-name"
 DISK = "ephemeral-storage"
-ZONE_KEYS = (labels.ZONE, "topology.gke.io/zone")
+_ZONE_KEYS = (labels.ZONE, "topology.gke.io/zone")
 
 _REQUIRED = ("affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution")
 # What GKE adds to a Pod that mounts a bucket.
 _FUSE_SIDECAR = {"cpu": Fraction(1, 4), "memory": Fraction(256 * MIB), DISK: Fraction(5 * GIB)}
 _NOT_SOLD = {"spot": ("v3",), "flex-start": ("v3", "v4")}
 
+_ANY_GPU = "nvidia-l4"
+
+_FAMILY, _ARCH = "cloud.google.com/machine-family", "kubernetes.io/arch"
+_KINDS = ("highcpu", "standard", "highmem")
+_TO_48 = (2, 4, 8, 16, 32, 48)
+_VCPUS = {
+    "e2": (2, 4, 8, 16, 32),
+    "n1": (2, 4, 8, 16, 32, 64, 96),
+    "n2": (*_TO_48, 64, 80, 96, 128),
+    "n2d": (*_TO_48, 64, 80, 96),
+    "n4": (*_TO_48, 64, 80),
+    "c2": (4, 8, 16, 30, 60),
+    "c2d": (2, 4, 8, 16, 32, 56, 112),
+    "c3": (4, 8, 22, 44, 88, 176),
+    "c4": (*_TO_48, 96, 192),
+    "c4a": (*_TO_48, 64, 72),
+    "t2a": _TO_48,
+    "t2d": (*_TO_48, 60),
+}
+_MACHINES_NOT_SOLD = ("e2-highmem-32", "n2-highcpu-128")
+# GPUs that attach to N1 machines: for each count, the most vCPUs.
+_ATTACHED = {
+    "nvidia-tesla-t4": {1: 48, 2: 48, 4: 96},
+    "nvidia-tesla-p4": {1: 24, 2: 48, 4: 96},
+    "nvidia-tesla-p100": {1: 16, 2: 32, 4: 64},
+    "nvidia-tesla-v100": {1: 12, 2: 24, 4: 48, 8: 96},
+}
+_ONLY_SPOT_OR_FLEX = ("a3-highgpu-1g", "a3-highgpu-2g", "a3-highgpu-4g")
+_ONLY_HYPERDISK = ("n4-", "c4-", "c4a-", "a3-ultragpu-", "a4-")
+
+_REGION = r"[a-z]+-[a-z]+[0-9]+"
+RESOURCE_NAME = r"[a-z]([-a-z0-9]{0,61}[a-z0-9])?"
+_FORMS = {
+    "project": (r"([a-z0-9][-a-z0-9.]*:)?[a-z][-a-z0-9]{0,29}(?<!-)", "my-project"),
+    "gke_cluster": (r"[a-z][-a-z0-9]{0,39}(?<!-)", "ray"),
+    "location": (rf"{_REGION}(-[a-z0-9]+)?", "us-east5"),
+    "zone": (rf"{_REGION}-[a-z0-9]+", "us-east5-a"),
+    "network": (RESOURCE_NAME, "default"),
+    "subnetwork": (RESOURCE_NAME, "default"),
+}
+
 
 @dataclass(frozen=True, eq=False)
 class NodeRequirements:
+    """What one group's Pods require of their nodes."""
+
     want: GroupRequest
 
     @property
@@ -60,7 +103,7 @@ class NodeRequirements:
 
     @property
     def zone(self) -> str | None:
-        return next((self.selector[key] for key in ZONE_KEYS if key in self.selector), None)
+        return next((self.selector[key] for key in _ZONE_KEYS if key in self.selector), None)
 
     @property
     def is_unbounded(self) -> bool:
@@ -134,7 +177,9 @@ class NodeRequirements:
     def footprint(self) -> Amounts:
         """What one Pod takes: its requests, its emptyDirs when full, and GKE's sidecar."""
         folders = [volume["emptyDir"] for volume in self.group.pod["volumes"].items]
-        sizes = (each["sizeLimit"].quantity or 0 for each in folders if not each["medium"].text)
+        sizes = (
+            folder["sizeLimit"].quantity or 0 for folder in folders if not folder["medium"].text
+        )
         disk = max(self.want.requests.get(DISK, 0), sum(sizes))
         own = {**self.want.requests, DISK: Fraction(disk)}
         taken = total([own, _FUSE_SIDECAR if self.mounts_buckets else {}])
@@ -142,44 +187,13 @@ class NodeRequirements:
 
 
 def requirements_of(resource: Resource) -> Iterator[NodeRequirements]:
-    """The choosiest first, so that they get the first pick of the nodes that exist."""
+    """Each group's requirements: TPU groups first, then GPU, so that they pick nodes first."""
     needs = [NodeRequirements(request_of(group, None)) for group in resource.groups_with_pods]
     yield from sorted(needs, key=lambda need: (not need.group.chips, not need.gpu))
 
 
-ANY_GPU = "nvidia-l4"
-
-_FAMILY, _ARCH = "cloud.google.com/machine-family", "kubernetes.io/arch"
-_KINDS = ("highcpu", "standard", "highmem")
-_TO_48 = (2, 4, 8, 16, 32, 48)
-_VCPUS = {
-    "e2": (2, 4, 8, 16, 32),
-    "n1": (2, 4, 8, 16, 32, 64, 96),
-    "n2": (*_TO_48, 64, 80, 96, 128),
-    "n2d": (*_TO_48, 64, 80, 96),
-    "n4": (*_TO_48, 64, 80),
-    "c2": (4, 8, 16, 30, 60),
-    "c2d": (2, 4, 8, 16, 32, 56, 112),
-    "c3": (4, 8, 22, 44, 88, 176),
-    "c4": (*_TO_48, 96, 192),
-    "c4a": (*_TO_48, 64, 72),
-    "t2a": _TO_48,
-    "t2d": (*_TO_48, 60),
-}
-_MACHINES_NOT_SOLD = ("e2-highmem-32", "n2-highcpu-128")
-# GPUs that attach to N1 machines: for each count, the most vCPUs.
-_ATTACHED = {
-    "nvidia-tesla-t4": {1: 48, 2: 48, 4: 96},
-    "nvidia-tesla-p4": {1: 24, 2: 48, 4: 96},
-    "nvidia-tesla-p100": {1: 16, 2: 32, 4: 64},
-    "nvidia-tesla-v100": {1: 12, 2: 24, 4: 48, 8: 96},
-}
-_ONLY_SPOT_OR_FLEX = ("a3-highgpu-1g", "a3-highgpu-2g", "a3-highgpu-4g")
-_ONLY_HYPERDISK = ("n4-", "c4-", "c4a-", "a3-ultragpu-", "a4-")
-
-
 def machines_for(need: NodeRequirements) -> Sequence[tuple[str, GPU | None]]:
-    """Each with the GPUs that it would have."""
+    """The machine types that could serve a group, smallest first, each with its GPUs."""
     if need.tpu:
         return [(need.tpu.machine_type, None)]
     named = need.selector.get(labels.MACHINE_TYPE)
@@ -189,10 +203,10 @@ def machines_for(need: NodeRequirements) -> Sequence[tuple[str, GPU | None]]:
     if named and size and (size.gpu or not need.gpu):
         return [(named, size.gpu)]
     if need.gpu:
-        found = list(_with_gpus(need, need.gpu.type or ANY_GPU, need.gpu.count))
-        if not (found := [each for each in found if named in (None, each[0])]):
+        found = list(_with_gpus(need, need.gpu.type or _ANY_GPU, need.gpu.count))
+        if not (found := [machine for machine in found if named in (None, machine[0])]):
             raise need.refusal(
-                f"no known machine has {need.gpu.count} of {need.gpu.type or ANY_GPU}. Ask for "
+                f"no known machine has {need.gpu.count} of {need.gpu.type or _ANY_GPU}. Ask for "
                 "fewer or other GPUs, or make that pool yourself."
             )
         return found
@@ -200,6 +214,7 @@ def machines_for(need: NodeRequirements) -> Sequence[tuple[str, GPU | None]]:
 
 
 def boot_disk_type(machine_type: str) -> str:
+    """Balanced persistent disk, or Hyperdisk for a machine type that takes nothing else."""
     host = MACHINES.get(machine_type)
     only_hyperdisk = host.needs_hyperdisk if host else machine_type.startswith(_ONLY_HYPERDISK)
     return HYPERDISK if only_hyperdisk else "pd-balanced"
@@ -229,22 +244,11 @@ def _with_gpus(need: NodeRequirements, kind: str, least: int) -> Iterator[tuple[
     for count, most in _ATTACHED.get(kind, {}).items():
         for vcpus in _VCPUS["n1"]:
             if count >= least and vcpus <= most:
-                yield from ((f"n1-{each}-{vcpus}", GPU(kind, count)) for each in _KINDS[1:])
-
-
-_REGION = r"[a-z]+-[a-z]+[0-9]+"
-RESOURCE_NAME = r"[a-z]([-a-z0-9]{0,61}[a-z0-9])?"
-_FORMS = {
-    "project": (r"([a-z0-9][-a-z0-9.]*:)?[a-z][-a-z0-9]{0,29}(?<!-)", "my-project"),
-    "gke_cluster": (r"[a-z][-a-z0-9]{0,39}(?<!-)", "ray"),
-    "location": (rf"{_REGION}(-[a-z0-9]+)?", "us-east5"),
-    "zone": (rf"{_REGION}-[a-z0-9]+", "us-east5-a"),
-    "network": (RESOURCE_NAME, "default"),
-    "subnetwork": (RESOURCE_NAME, "default"),
-}
+                yield from ((f"n1-{shape}-{vcpus}", GPU(kind, count)) for shape in _KINDS[1:])
 
 
 def checked_argument(value: object, what: str) -> str:
+    """Return `value` if it has the form of `what`, such as a zone. Else raise `InvalidSpec`."""
     pattern, example = _FORMS[what]
     if not (isinstance(value, str) and re.fullmatch(pattern, value)):
         raise InvalidSpec(
@@ -255,12 +259,12 @@ def checked_argument(value: object, what: str) -> str:
 
 
 def _standard(zone: str) -> str:
-    """An AI zone, such as us-south1-ai1b, is for TPUs only. Its parent is us-south1-b."""
+    """The standard zone of an AI zone, which has only TPUs: us-south1-b for us-south1-ai1b."""
     return re.sub(r"(?<=\d-)ai\d+(?=[a-z]$)", "", zone)
 
 
 def target_of(context: str | None, zone: str | None, **given: str | None) -> GkeName:
-    """From `project`, `location` and `gke_cluster`, or from a context named as gcloud does."""
+    """The cluster to plan for, from the arguments or from a context named as gcloud does."""
     gke = GkeName.of_context(context or "")
     named = (
         {"project": gke.project, "location": gke.location, "gke_cluster": gke.name} if gke else {}
@@ -277,16 +281,16 @@ def target_of(context: str | None, zone: str | None, **given: str | None) -> Gke
     target = GkeName(
         *(checked_argument(found[key], key) for key in ("project", "location", "gke_cluster"))
     )
-    if (parent := _standard(target.location)) != target.location:
+    if (standard := _standard(target.location)) != target.location:
         raise InvalidSpec(
-            f"An AI zone cannot hold a control plane. Pass location={parent!r} and "
+            f"An AI zone cannot hold a control plane. Pass location={standard!r} and "
             f"zone={target.location!r}."
         )
     return target
 
 
 class Zones:
-    """A group's selector decides, then `zone`, then where the cluster is and its TPUs are sold."""
+    """Chooses zones: by a group's selector, then `zone`, then the cluster's and its TPUs' zones."""
 
     def __init__(
         self,
@@ -298,23 +302,23 @@ class Zones:
         self._target, self._given, self._needs = target, zone, needs
         self._region = region_of(target.location)
         used = Counter(node.labels.get(labels.ZONE, "") for node in capacity.nodes)
-        near = [target.location, *(each for each, _ in used.most_common())]
-        self._near = [each for each in near if region_of(each) == self._region != each]
+        near = [target.location, *(place for place, _ in used.most_common())]
+        self._near = [place for place in near if region_of(place) == self._region != place]
         self.notes: list[str] = []
 
     def usual(self) -> str:
-        """For what has no wish of its own: beside the TPUs, since traffic between zones costs."""
+        """The zone of groups that select none: beside the TPUs, as traffic between zones costs."""
         if self._given:
             return _standard(self._within_region(self._given))
-        wishful = next((need for need in self._needs if need.tpu or need.zone), None)
-        if wishful:
-            return _standard(self.of(wishful))
+        pinned = next((need for need in self._needs if need.tpu or need.zone), None)
+        if pinned:
+            return _standard(self.of(pinned))
         if not self._near:
             raise InvalidSpec(f"Say which zone of {self._region} gets the nodes: zone=.")
         return _standard(self._near[0])
 
     def of_system_pool(self) -> str:
-        """GKE refuses a zonal cluster whose first pool leaves out the cluster's own zone."""
+        """The first pool's zone. In a zonal cluster GKE requires the cluster's own."""
         location = self._target.location
         return self.usual() if location == self._region else location
 

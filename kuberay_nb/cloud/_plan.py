@@ -65,6 +65,20 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
+COLUMNS = {
+    **dict.fromkeys(("kind", "name", "details", "groups", "zone", "provisioning"), "string"),
+    **dict.fromkeys(("min_nodes", "max_nodes"), "Int64"),
+    **dict.fromkeys(("idle_price_per_hour", "price_per_hour"), "Float64"),
+}
+_FEATURES = {
+    "ray-operator": "The Ray operator add-on",
+    "workload-identity": "Workload Identity, for buckets",
+    "bucket-mounts": "The Cloud Storage FUSE add-on, for buckets",
+}
+
+_METADATA_SERVER = "iam.gke.io/gke-metadata-server-enabled"
+
+
 def plan(
     spec: Spec,
     *,
@@ -79,13 +93,18 @@ def plan(
     subnetwork: str | None = None,
     prices: Prices | None = None,
 ) -> Plan:
-    """What must exist in Google Cloud for a design at its full size. Creates nothing.
+    """Plan what must exist in Google Cloud for a design at its full size. Creates nothing.
 
     By itself it plans a new cluster, and needs no credentials. `location` is the control plane's
     region or zone, and `zone` that of the nodes; one of them is usually enough. `k8s`, a
     connection, leaves out what is there and supplies the names. `existing` does so from Google's
     API alone, for a cluster that has no KubeRay yet. Without `scale_from_zero`, the starting
     replicas' nodes are always on. `network` and `subnetwork` are a new cluster's.
+
+    Example:
+        plan = cloud.plan(spec, project="my-project", gke_cluster="ml", zone="us-east5-a")
+        plan.price_per_hour
+        plan.apply()
     """
     if not isinstance(spec, Spec):
         raise InvalidSpec(
@@ -109,7 +128,7 @@ def plan(
     if resource.borrowed:
         note = f"It runs on the Ray cluster {resource.borrowed.text}. Plan for that one's design."
         return Plan(target, (), k8s=k8s, prices=rates, notes=[note])
-    found = read_existing(target, k8s) if is_live else Existing()
+    found = _read_existing(target, k8s) if is_live else _Existing()
     if k8s:
         found.capacity = without_own_pods(found.capacity, resource, k8s.namespace)
 
@@ -132,151 +151,6 @@ def plan(
     return Plan(target, steps, k8s=k8s, prices=rates, notes=notes, existing=found.entries)
 
 
-def _plan_pools(
-    needs: Sequence[NodeRequirements], found: Existing, zones: Zones, *, from_zero: bool
-) -> PoolPlanner:
-    planner = PoolPlanner(found.capacity, found.pool_names, from_zero=from_zero)
-    for need in () if found.autopilot else needs:
-        if labels.COMPUTE_CLASS in need.selector:
-            continue
-        # Turning Workload Identity on does not reach the pools that exist.
-        if need.mounts_buckets and "workload-identity" not in found.features:
-            missing = need.units
-        else:
-            missing = planner.claim(need)
-        if missing:
-            planner.add(need, missing, zones.of(need))
-    return planner
-
-
-def _system_pool(zone: str) -> NodePool:
-    return NodePool(
-        name=SYSTEM_POOL,
-        zone=zone,
-        machine_type="e2-standard-4",
-        min_nodes=1,
-        max_nodes=1,
-        disk_type="pd-balanced",
-        disk_gib=100,
-    )
-
-
-def _features(
-    target: GkeName, needs: Sequence[NodeRequirements], found: Existing
-) -> Iterator[ClusterFeature]:
-    wanted: list[Feature] = ["ray-operator"]
-    if any(need.mounts_buckets for need in needs) and not found.autopilot:
-        wanted += ["workload-identity", "bucket-mounts"]
-    return (ClusterFeature(target=target, name=f) for f in wanted if f not in found.features)
-
-
-def _policies(
-    target: GkeName, needs: Sequence[NodeRequirements], pools: Sequence[NodePool], found: Existing
-) -> Iterator[WorkloadPolicy]:
-    used = {pool.policy for pool in pools}
-    topologies: dict[str, str] = {}
-    for need in needs:
-        name = policy_for(need)
-        if not (need.tpu and name and (found.autopilot or name in used)):
-            continue
-        if topologies.setdefault(name, need.tpu.topology) != need.tpu.topology:
-            raise need.refusal(f"the policy {name} has another topology. Select another name.")
-    for name, topology in topologies.items():
-        if name not in found.policies:
-            yield WorkloadPolicy(name=name, region=region_of(target.location), topology=topology)
-
-
-def _notes(
-    resource: Resource, needs: Sequence[NodeRequirements], found: Existing, planner: PoolPlanner
-) -> Iterator[str]:
-    if found.autopilot:
-        yield "Autopilot makes nodes for the Pods, so it needs no pools. Those nodes bill."
-    if reused := list(dict.fromkeys(planner.reused)):
-        yield f"Left out, and not priced, since they have room already: {', '.join(reused)}."
-    if found.has_own_kuberay and any(need.want.is_slice for need in needs):
-        yield "KubeRay here is not GKE's add-on, so multi-host slices also need its TPU webhook."
-    planned = {group for pool in planner.pools for group in pool.groups}
-    for need in needs:
-        yield from _group_notes(need, found, is_planned=need.group.name in planned)
-    if resource.kind == "RayService":
-        yield "An upgrade runs a second cluster beside the first. These pools hold only one."
-
-
-def _group_notes(need: NodeRequirements, found: Existing, *, is_planned: bool) -> Iterator[str]:
-    who = str(need.group)
-    if found.autopilot:
-        if (policy := policy_for(need)) and POLICY_NAME not in need.selector:
-            yield f"Add the node selector {POLICY_NAME}: {policy} to {who}."
-    elif labels.COMPUTE_CLASS in need.selector:
-        yield f"No pool is planned for {who}, since GKE makes the nodes of its compute class."
-    elif need.is_unbounded:
-        yield f"With no max_replicas, {who} is planned for {counted(need.replicas, 'replica')}."
-    if need.mounts_buckets:
-        yield f"The service account of {who} also needs an IAM role on each bucket that it mounts."
-    if not is_planned:
-        return
-    if need.reservation:
-        yield (
-            f"The reservation {need.reservation} must have the pool's zone and machine type. It "
-            "bills even while the pool is empty."
-        )
-    if need.provisioning == "flex-start":
-        yield "Flex-start nodes may wait for capacity, and last for seven days at most."
-    if need.tpu and need.tpu.generation == "tpu7x" and need.provisioning in ("spot", "flex-start"):
-        yield f"Google must allow your project to use tpu7x as {need.provisioning}."
-    if need.gpu:
-        yield f"Whether the zone has the GPUs of {who} is not checked."
-
-
-COLUMNS = {
-    **dict.fromkeys(("kind", "name", "details", "groups", "zone", "provisioning"), "string"),
-    **dict.fromkeys(("min_nodes", "max_nodes"), "Int64"),
-    **dict.fromkeys(("idle_price_per_hour", "price_per_hour"), "Float64"),
-}
-_FEATURES = {
-    "ray-operator": "The Ray operator add-on",
-    "workload-identity": "Workload Identity, for buckets",
-    "bucket-mounts": "The Cloud Storage FUSE add-on, for buckets",
-}
-
-
-def row_of(step: Step, prices: Prices) -> PlanRow:
-    if isinstance(step, NodePool):
-        return _with_nodes(step, step, _hardware(step), prices, fee=0)
-    if isinstance(step, GkeCluster):
-        add_ons = "Ray operator and FUSE add-ons" if step.bucket_mounts else "Ray operator add-on"
-        details = f"{add_ons}, {step.system_pool.machine_type} for GKE's own Pods"
-        return _with_nodes(step, step.system_pool, details, prices, fee=CLUSTER_FEE)
-    if isinstance(step, ClusterFeature):
-        return PlanRow(step.kind, step.name, _FEATURES[step.name])
-    if isinstance(step, WorkloadPolicy):
-        return PlanRow(step.kind, step.name, f"Topology {step.topology} in {step.region}")
-    return PlanRow(step.kind, step.name, "Hyperdisk Balanced, for spill volumes")
-
-
-def _with_nodes(step: Step, pool: NodePool, details: str, prices: Prices, *, fee: float) -> PlanRow:
-    idle, full = (pool_per_hour(pool, nodes, prices) for nodes in (pool.min_nodes, pool.max_nodes))
-    groups = ["head" if each == labels.HEAD_GROUP else each for each in pool.groups]
-    return PlanRow(
-        step.kind,
-        step.name,
-        details,
-        groups=", ".join(groups) or None,
-        zone=pool.zone,
-        provisioning=pool.provisioning,
-        min_nodes=pool.min_nodes,
-        max_nodes=pool.max_nodes,
-        idle_price_per_hour=None if idle is None else idle + fee,
-        price_per_hour=None if full is None else full + fee,
-    )
-
-
-def _hardware(pool: NodePool) -> str:
-    device = pool.tpu or (pool.gpu and f"{pool.gpu.count} {pool.gpu.type}")
-    machine = f"{device} on {pool.machine_type}" if device else pool.machine_type
-    return f"{machine}, {pool.disk_gib:,} GiB {pool.disk_type}"
-
-
 class Plan:
     """The steps that give a design its nodes. Nothing is made, or billed, until `apply`."""
 
@@ -293,7 +167,7 @@ class Plan:
         self._target, self._steps, self._k8s = target, tuple(steps), k8s
         self._prices, self._existing = prices, existing or {}
         self._notes = tuple(dict.fromkeys(notes))
-        self._rows = [row_of(step, prices) for step in self._steps]
+        self._rows = [_row_of(step, prices) for step in self._steps]
 
     @property
     def steps(self) -> pd.DataFrame:
@@ -391,13 +265,6 @@ class Plan:
         return f"An estimate from {self._prices.source}, without spill volumes or traffic.{caveat}"
 
 
-def _sum(prices: list[float | None]) -> float | None:
-    return None if None in prices else sum(filter(None, prices), 0.0)
-
-
-_METADATA_SERVER = "iam.gke.io/gke-metadata-server-enabled"
-
-
 class Connected(Protocol):
     """A `kn.Connection`."""
 
@@ -412,8 +279,8 @@ class Connected(Protocol):
 
 
 @dataclass(kw_only=True)
-class Existing:
-    """By default, nothing."""
+class _Existing:
+    """What the cluster already has. By default, nothing."""
 
     has_cluster: bool = False
     autopilot: bool = False
@@ -428,8 +295,9 @@ class Existing:
     notes: list[str] = field(default_factory=list)
 
 
-def read_existing(target: GkeName, k8s: Connected | None) -> Existing:
-    found = Existing(has_cluster=True)
+def _read_existing(target: GkeName, k8s: Connected | None) -> _Existing:
+    """Read what the cluster has from Google's API and, given a connection, from Kubernetes."""
+    found = _Existing(has_cluster=True)
     if k8s:
         _add_kubernetes(found, k8s)
     try:
@@ -455,7 +323,7 @@ def read_existing(target: GkeName, k8s: Connected | None) -> Existing:
     return found
 
 
-def _add_kubernetes(found: Existing, k8s: Connected) -> None:
+def _add_kubernetes(found: _Existing, k8s: Connected) -> None:
     found.capacity = k8s._capacity()
     nodes = found.capacity.nodes
     found.autopilot = any(node.is_autopilot for node in nodes)
@@ -464,12 +332,14 @@ def _add_kubernetes(found: Existing, k8s: Connected) -> None:
     if any(_METADATA_SERVER in node.labels for node in nodes):
         found.features.add("workload-identity")
     try:
-        found.storage_classes = tuple(each.name for each in k8s._storage_classes())
+        found.storage_classes = tuple(
+            storage_class.name for storage_class in k8s._storage_classes()
+        )
     except Forbidden:
         found.notes.append("You may not list storage classes, so any that is planned may exist.")
 
 
-def _add_google(found: Existing, cluster: LiveCluster) -> None:
+def _add_google(found: _Existing, cluster: LiveCluster) -> None:
     found.has_own_kuberay = "ray-operator" in found.features and not cluster.ray_operator
     flags: dict[Feature, bool] = {
         "ray-operator": cluster.ray_operator,
@@ -502,3 +372,140 @@ def _add_google(found: Existing, cluster: LiveCluster) -> None:
                 found.entries[pool.name] = entry
     if found.entries:
         found.capacity = Inventory(found.entries)._beside(found.capacity)
+
+
+def _plan_pools(
+    needs: Sequence[NodeRequirements], found: _Existing, zones: Zones, *, from_zero: bool
+) -> PoolPlanner:
+    planner = PoolPlanner(found.capacity, found.pool_names, from_zero=from_zero)
+    for need in () if found.autopilot else needs:
+        if labels.COMPUTE_CLASS in need.selector:
+            continue
+        # Turning Workload Identity on does not reach the pools that exist.
+        if need.mounts_buckets and "workload-identity" not in found.features:
+            missing = need.units
+        else:
+            missing = planner.claim(need)
+        if missing:
+            planner.add(need, missing, zones.of(need))
+    return planner
+
+
+def _system_pool(zone: str) -> NodePool:
+    return NodePool(
+        name=SYSTEM_POOL,
+        zone=zone,
+        machine_type="e2-standard-4",
+        min_nodes=1,
+        max_nodes=1,
+        disk_type="pd-balanced",
+        disk_gib=100,
+    )
+
+
+def _features(
+    target: GkeName, needs: Sequence[NodeRequirements], found: _Existing
+) -> Iterator[ClusterFeature]:
+    wanted: list[Feature] = ["ray-operator"]
+    if any(need.mounts_buckets for need in needs) and not found.autopilot:
+        wanted += ["workload-identity", "bucket-mounts"]
+    return (ClusterFeature(target=target, name=f) for f in wanted if f not in found.features)
+
+
+def _policies(
+    target: GkeName, needs: Sequence[NodeRequirements], pools: Sequence[NodePool], found: _Existing
+) -> Iterator[WorkloadPolicy]:
+    used = {pool.policy for pool in pools}
+    topologies: dict[str, str] = {}
+    for need in needs:
+        name = policy_for(need)
+        if not (need.tpu and name and (found.autopilot or name in used)):
+            continue
+        if topologies.setdefault(name, need.tpu.topology) != need.tpu.topology:
+            raise need.refusal(f"the policy {name} has another topology. Select another name.")
+    for name, topology in topologies.items():
+        if name not in found.policies:
+            yield WorkloadPolicy(name=name, region=region_of(target.location), topology=topology)
+
+
+def _notes(
+    resource: Resource, needs: Sequence[NodeRequirements], found: _Existing, planner: PoolPlanner
+) -> Iterator[str]:
+    if found.autopilot:
+        yield "Autopilot makes nodes for the Pods, so it needs no pools. Those nodes bill."
+    if reused := list(dict.fromkeys(planner.reused)):
+        yield f"Left out, and not priced, since they have room already: {', '.join(reused)}."
+    if found.has_own_kuberay and any(need.want.is_slice for need in needs):
+        yield "KubeRay here is not GKE's add-on, so multi-host slices also need its TPU webhook."
+    planned = {group for pool in planner.pools for group in pool.groups}
+    for need in needs:
+        yield from _group_notes(need, found, is_planned=need.group.name in planned)
+    if resource.kind == "RayService":
+        yield "An upgrade runs a second cluster beside the first. These pools hold only one."
+
+
+def _group_notes(need: NodeRequirements, found: _Existing, *, is_planned: bool) -> Iterator[str]:
+    who = str(need.group)
+    if found.autopilot:
+        if (policy := policy_for(need)) and POLICY_NAME not in need.selector:
+            yield f"Add the node selector {POLICY_NAME}: {policy} to {who}."
+    elif labels.COMPUTE_CLASS in need.selector:
+        yield f"No pool is planned for {who}, since GKE makes the nodes of its compute class."
+    elif need.is_unbounded:
+        yield f"With no max_replicas, {who} is planned for {counted(need.replicas, 'replica')}."
+    if need.mounts_buckets:
+        yield f"The service account of {who} also needs an IAM role on each bucket that it mounts."
+    if not is_planned:
+        return
+    if need.reservation:
+        yield (
+            f"The reservation {need.reservation} must have the pool's zone and machine type. It "
+            "bills even while the pool is empty."
+        )
+    if need.provisioning == "flex-start":
+        yield "Flex-start nodes may wait for capacity, and last for seven days at most."
+    if need.tpu and need.tpu.generation == "tpu7x" and need.provisioning in ("spot", "flex-start"):
+        yield f"Google must allow your project to use tpu7x as {need.provisioning}."
+    if need.gpu:
+        yield f"Whether the zone has the GPUs of {who} is not checked."
+
+
+def _row_of(step: Step, prices: Prices) -> PlanRow:
+    if isinstance(step, NodePool):
+        return _with_nodes(step, step, _hardware(step), prices, fee=0)
+    if isinstance(step, GkeCluster):
+        add_ons = "Ray operator and FUSE add-ons" if step.bucket_mounts else "Ray operator add-on"
+        details = f"{add_ons}, {step.system_pool.machine_type} for GKE's own Pods"
+        return _with_nodes(step, step.system_pool, details, prices, fee=CLUSTER_FEE)
+    if isinstance(step, ClusterFeature):
+        return PlanRow(step.kind, step.name, _FEATURES[step.name])
+    if isinstance(step, WorkloadPolicy):
+        return PlanRow(step.kind, step.name, f"Topology {step.topology} in {step.region}")
+    return PlanRow(step.kind, step.name, "Hyperdisk Balanced, for spill volumes")
+
+
+def _with_nodes(step: Step, pool: NodePool, details: str, prices: Prices, *, fee: float) -> PlanRow:
+    idle, full = (pool_per_hour(pool, nodes, prices) for nodes in (pool.min_nodes, pool.max_nodes))
+    groups = ["head" if group == labels.HEAD_GROUP else group for group in pool.groups]
+    return PlanRow(
+        step.kind,
+        step.name,
+        details,
+        groups=", ".join(groups) or None,
+        zone=pool.zone,
+        provisioning=pool.provisioning,
+        min_nodes=pool.min_nodes,
+        max_nodes=pool.max_nodes,
+        idle_price_per_hour=None if idle is None else idle + fee,
+        price_per_hour=None if full is None else full + fee,
+    )
+
+
+def _hardware(pool: NodePool) -> str:
+    device = pool.tpu or (pool.gpu and f"{pool.gpu.count} {pool.gpu.type}")
+    machine = f"{device} on {pool.machine_type}" if device else pool.machine_type
+    return f"{machine}, {pool.disk_gib:,} GiB {pool.disk_type}"
+
+
+def _sum(prices: list[float | None]) -> float | None:
+    return None if None in prices else sum(filter(None, prices), 0.0)

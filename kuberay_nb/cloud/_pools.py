@@ -15,9 +15,10 @@ from kuberay_nb._core.quantities import GIB
 from kuberay_nb._core.timing import parse_time
 from kuberay_nb._core.wording import counted
 from kuberay_nb._hardware.machines import GPU, size_of
-from kuberay_nb._hardware.prices import LIST_PRICES, Prices, money, prices_or_list
+from kuberay_nb._hardware.prices import Prices, money, prices_or_list
 from kuberay_nb._hardware.slices import Slice, legal_slices
 from kuberay_nb._hardware.tpus import MACHINES
+from kuberay_nb.cloud._client import state_of
 from kuberay_nb.cloud._errors import shortage
 from kuberay_nb.cloud._gke import Gke, checked_target, conditions_text
 from kuberay_nb.cloud._steps import POOL_LABEL, SYSTEM_POOL, NodePool, Provisioning, is_ours
@@ -25,8 +26,9 @@ from kuberay_nb.cloud._steps import POOL_LABEL, SYSTEM_POOL, NodePool, Provision
 if TYPE_CHECKING:
     import pandas as pd
 
-Billing = Literal["now", "later", "idle", "unknown"]
-Problem = Literal["quota", "stockout", "other"]
+
+_Billing = Literal["now", "later", "idle", "unknown"]
+_Problem = Literal["quota", "stockout", "other"]
 
 # GKE leaves a pool that did not get its machines in either state.
 FAILED = ("error", "running_with_error")
@@ -36,14 +38,27 @@ MAY_BILL_LATER = (
 )
 _PROBLEMS = {"quota": "Out of quota", "stockout": "The zone is out of stock", "other": "GKE says"}
 
+CLUSTER_FEE = 0.10
+"""What GKE charges for an hour of any cluster."""
+
+_EFFECTS = {"NO_SCHEDULE": "NoSchedule", "NO_EXECUTE": "NoExecute"}
+_COLUMNS = {
+    **dict.fromkeys(("name", "state", "machine_type", "tpu", "zones", "capacity"), "string"),
+    **dict.fromkeys(("nodes", "max_nodes"), "Int64"),
+    "created": TIME,
+    **dict.fromkeys(("price_per_hour", "full_price_per_hour"), "Float64"),
+    **dict.fromkeys(("billing", "problem", "message"), "string"),
+    "ours": "bool",
+}
+
 
 @dataclass(frozen=True, kw_only=True)
 class LivePool:
+    """A node pool that exists, as GKE and Compute Engine report it."""
+
     name: str
     state: str
     machine_type: str
-    topology: str | None = None
-    """Multi-host TPU pools only."""
     policy: str | None = None
     tpu: Slice | None = None
     gpu: GPU | None = None
@@ -62,9 +77,9 @@ class LivePool:
     price_per_hour: float | None = None
     full_price_per_hour: float | None = None
     ours: bool = False
-    billing: Billing = "unknown"
+    billing: _Billing = "unknown"
     """`later`: queued, and may start by itself. `idle`: no nodes until a Pod asks for one."""
-    problem: Problem | None = None
+    problem: _Problem | None = None
     message: str = ""
 
     def __str__(self) -> str:
@@ -81,8 +96,8 @@ class LivePool:
 
 @dataclass(frozen=True, kw_only=True)
 class LiveCluster:
-    project: str
-    location: str
+    """A GKE cluster that exists, with its node pools."""
+
     name: str
     state: str = "running"
     autopilot: bool = False
@@ -90,72 +105,10 @@ class LiveCluster:
     workload_identity: bool = False
     bucket_mounts: bool = False
     ours: bool = False
-    created: float | None = None
     pools: tuple[LivePool, ...] = ()
 
     def pool(self, name: str) -> LivePool | None:
         return next((pool for pool in self.pools if pool.name == name), None)
-
-
-CLUSTER_FEE = 0.10
-"""What GKE charges for an hour of any cluster."""
-
-
-def node_per_hour(
-    machine_type: str,
-    *,
-    gpu: GPU | None = None,
-    provisioning: str = "on-demand",
-    disk_type: str | None = None,
-    disk_gib: int | None = None,
-    prices: Prices | None = None,
-) -> float | None:
-    """An hour of one node, with its boot disk if given. None if a part has no price."""
-    prices = prices or LIST_PRICES
-    machine = _machine_per_hour(machine_type, gpu, prices)
-    disk = prices._disk_per_hour(disk_type, disk_gib * GIB) if disk_type and disk_gib else 0.0
-    if machine is None or disk is None:
-        return None
-    discount = prices.spot_discount if provisioning == "spot" else None
-    return machine * (1 - (discount or 0)) + disk
-
-
-def pool_per_hour(pool: NodePool, nodes: int, prices: Prices) -> float | None:
-    each = node_per_hour(
-        pool.machine_type,
-        gpu=pool.gpu,
-        provisioning=pool.provisioning,
-        disk_type=pool.disk_type,
-        disk_gib=pool.disk_gib,
-        prices=prices,
-    )
-    if not nodes:
-        return 0.0
-    return None if each is None else each * nodes
-
-
-def _machine_per_hour(machine_type: str, gpu: GPU | None, prices: Prices) -> float | None:
-    if host := MACHINES.get(machine_type):
-        chip = prices.tpu.get(host.generation)
-        return None if chip is None else chip * host.chips
-    if (size := size_of(machine_type)) is None:
-        return None
-    machine = size.vcpus * prices.cpu + size.memory_bytes / GIB * prices.memory
-    if (gpu := gpu or size.gpu) is None:
-        return machine
-    each = prices.gpu.get(gpu.type or "")
-    return None if each is None else machine + each * gpu.count
-
-
-_EFFECTS = {"NO_SCHEDULE": "NoSchedule", "NO_EXECUTE": "NoExecute"}
-_COLUMNS = {
-    **dict.fromkeys(("name", "state", "machine_type", "tpu", "zones", "capacity"), "string"),
-    **dict.fromkeys(("nodes", "max_nodes"), "Int64"),
-    "created": TIME,
-    **dict.fromkeys(("price_per_hour", "full_price_per_hour"), "Float64"),
-    **dict.fromkeys(("billing", "problem", "message"), "string"),
-    "ours": "bool",
-}
 
 
 def pools(
@@ -181,7 +134,7 @@ def pools(
 def read_cluster(
     project: str, location: str, name: str, *, prices: Prices | None = None
 ) -> LiveCluster | None:
-    """None if there is no such cluster."""
+    """Read a GKE cluster and its pools. None if there is no such cluster."""
     prices = prices_or_list(prices)
     gke = Gke(checked_target(project, location, name))
     found = gke.cluster()
@@ -189,7 +142,7 @@ def read_cluster(
 
 
 def describe_cluster(gke: Gke, cluster: Any, prices: Prices) -> LiveCluster:
-    """What Compute Engine will not tell is left unknown, with the reason."""
+    """Describe a `container_v1.Cluster`. Sizes that cannot be read are None, with the reason."""
     ours, unread = is_ours(cluster.resource_labels), ""
     # Autopilot's machines are hidden from Compute Engine, and it bills by Pod.
     found = [] if cluster.autopilot.enabled else list(cluster.node_pools)
@@ -204,8 +157,6 @@ def describe_cluster(gke: Gke, cluster: Any, prices: Prices) -> LiveCluster:
                 topologies[policy] = read.workload_policy.accelerator_topology
     listed = [_sized(pool, _pool(pool, ours, topologies), groups, prices) for pool in found]
     return LiveCluster(
-        project=gke.target.project,
-        location=gke.target.location,
         name=cluster.name,
         state=state_of(cluster),
         autopilot=cluster.autopilot.enabled,
@@ -213,21 +164,16 @@ def describe_cluster(gke: Gke, cluster: Any, prices: Prices) -> LiveCluster:
         workload_identity=bool(cluster.workload_identity_config.workload_pool),
         bucket_mounts=cluster.addons_config.gcs_fuse_csi_driver_config.enabled,
         ours=ours,
-        created=_seconds(cluster.create_time),
         pools=tuple(replace(pool, message=f"{pool.message} {unread}".strip()) for pool in listed),
     )
 
 
 def pool_is_ours(pool: Any, *, in_our_cluster: bool) -> bool:
+    """Whether kuberay-nb made a `container_v1.NodePool`."""
     found = pool.config.resource_labels
     if in_our_cluster and pool.name == SYSTEM_POOL:
         return True  # gcloud gives the first pool only its cluster's labels
     return is_ours(found) and found.get(POOL_LABEL) == pool.name
-
-
-def state_of(found: Any) -> str:
-    name = getattr(found.status, "name", "")  # a state newer than the client is a plain number
-    return "unknown" if name in ("", "STATUS_UNSPECIFIED") else name.lower()
 
 
 def error_text(found: Any) -> str:
@@ -237,11 +183,43 @@ def error_text(found: Any) -> str:
 
 
 def provisioning_of(config: Any) -> Provisioning:
+    """How the nodes of a `container_v1.NodeConfig` are bought."""
     if config.spot or config.preemptible:
         return "spot"
     if config.flex_start:
         return "flex-start"
     return "reserved" if config.reservation_affinity.values else "on-demand"
+
+
+def pool_per_hour(pool: NodePool, nodes: int, prices: Prices) -> float | None:
+    """An hour of a planned pool with that many nodes. None if a part has no price."""
+    price = _node_per_hour(pool, pool.provisioning, pool.disk_type, pool.disk_gib, prices)
+    return _times(price, nodes)
+
+
+def _node_per_hour(
+    pool: NodePool | LivePool, provisioning: str, disk_type: str, disk_gib: int, prices: Prices
+) -> float | None:
+    """An hour of one node with its boot disk. None if a part has no price."""
+    machine = _machine_per_hour(pool.machine_type, pool.gpu, prices)
+    disk = prices._disk_per_hour(disk_type, disk_gib * GIB)
+    if machine is None or disk is None:
+        return None
+    discount = prices.spot_discount if provisioning == "spot" else None
+    return machine * (1 - (discount or 0)) + disk
+
+
+def _machine_per_hour(machine_type: str, gpu: GPU | None, prices: Prices) -> float | None:
+    if host := MACHINES.get(machine_type):
+        chip = prices.tpu.get(host.generation)
+        return None if chip is None else chip * host.chips
+    if (size := size_of(machine_type)) is None:
+        return None
+    machine = size.vcpus * prices.cpu + size.memory_bytes / GIB * prices.memory
+    if (gpu := gpu or size.gpu) is None:
+        return machine
+    price = prices.gpu.get(gpu.type or "")
+    return None if price is None else machine + price * gpu.count
 
 
 def _pool(pool: Any, in_our_cluster: bool, topologies: Mapping[str, str]) -> LivePool:
@@ -254,7 +232,6 @@ def _pool(pool: Any, in_our_cluster: bool, topologies: Mapping[str, str]) -> Liv
         name=pool.name,
         state=state_of(pool),
         machine_type=config.machine_type,
-        topology=topology,
         policy=placement.policy_name or None,
         tpu=None if placement.policy_name and not topology else _tpu(config.machine_type, topology),
         gpu=_gpu(config),
@@ -277,7 +254,9 @@ def _pool(pool: Any, in_our_cluster: bool, topologies: Mapping[str, str]) -> Liv
 
 
 def _sized(found: Any, pool: LivePool, known: Mapping[str, Any], prices: Prices) -> LivePool:
-    each = _node_price(found.config, prices)
+    """The pool with its size, age and price, from its instance groups."""
+    disk_type = found.config.disk_type or "pd-balanced"
+    price = _node_per_hour(pool, pool.capacity, disk_type, pool.disk_gib or 100, prices)
     groups = [known.get(url) for url in found.instance_group_urls]
     nodes = running = created = None
     if groups and all(group is not None for group in groups):
@@ -287,8 +266,8 @@ def _sized(found: Any, pool: LivePool, known: Mapping[str, Any], prices: Prices)
         pool,
         nodes=nodes,
         created=created,
-        price_per_hour=_times(each, running),
-        full_price_per_hour=_times(each, most),
+        price_per_hour=_times(price, running),
+        full_price_per_hour=_times(price, most),
         billing=_billing(pool, nodes, running),
     )
 
@@ -296,12 +275,12 @@ def _sized(found: Any, pool: LivePool, known: Mapping[str, Any], prices: Prices)
 def _totals(groups: Sequence[Any]) -> tuple[int, int, float | None]:
     wanted = sum(group.target_size for group in groups)
     actions = [group.current_actions for group in groups]
-    unmade = sum(each.creating + each.creating_without_retries for each in actions)
+    unmade = sum(action.creating + action.creating_without_retries for action in actions)
     dates = [date for group in groups if (date := _seconds(group.creation_timestamp))]
     return wanted, max(wanted - unmade, 0), min(dates, default=None)
 
 
-def _billing(pool: LivePool, nodes: int | None, running: int | None) -> Billing:
+def _billing(pool: LivePool, nodes: int | None, running: int | None) -> _Billing:
     if running:
         return "now"
     if pool.state == "stopping":
@@ -312,26 +291,15 @@ def _billing(pool: LivePool, nodes: int | None, running: int | None) -> Billing:
     return "unknown" if nodes is None else "idle"
 
 
-def _times(each: float | None, count: int | None) -> float | None:
+def _times(price: float | None, count: int | None) -> float | None:
     if count == 0:
         return 0.0
-    return None if each is None or count is None else each * count
+    return None if price is None or count is None else price * count
 
 
 def _gpu(config: Any) -> GPU | None:
-    attached = (each for each in config.accelerators if each.accelerator_count)
-    return next((GPU(each.accelerator_type, each.accelerator_count) for each in attached), None)
-
-
-def _node_price(config: Any, prices: Prices) -> float | None:
-    return node_per_hour(
-        config.machine_type,
-        gpu=_gpu(config),
-        provisioning=provisioning_of(config),
-        disk_type=config.disk_type or "pd-balanced",
-        disk_gib=config.disk_size_gb or 100,
-        prices=prices,
-    )
+    attached = (gpu for gpu in config.accelerators if gpu.accelerator_count)
+    return next((GPU(gpu.accelerator_type, gpu.accelerator_count) for gpu in attached), None)
 
 
 def _tpu(machine_type: str, topology: str | None) -> Slice | None:

@@ -1,4 +1,4 @@
-"""A queued resource's request, status, price and start-up lines. Pure."""
+"""Queued resources: request, follow and delete TPU VMs outside GKE, with the Cloud TPU API."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import time
 import uuid
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -27,13 +27,12 @@ from kuberay_nb._core.errors import (
 )
 from kuberay_nb._core.progress import Progress
 from kuberay_nb._core.redaction import masked_text
-from kuberay_nb._core.timing import Deadline
 from kuberay_nb._core.wording import duration
 from kuberay_nb._hardware.prices import Prices, money, prices_or_list
 from kuberay_nb._hardware.slices import Slice, checked_slice
 from kuberay_nb._spec.images import clean_version, kernel_ray_version
 from kuberay_nb.cloud import _credentials
-from kuberay_nb.cloud._client import tpu_api
+from kuberay_nb.cloud._client import Pending, Poller, tpu_api
 from kuberay_nb.cloud._errors import operation_error, shortage, with_advice
 from kuberay_nb.cloud._node_requirements import RESOURCE_NAME, checked_argument
 from kuberay_nb.cloud._steps import OUR_LABEL, is_ours, region_of
@@ -41,184 +40,10 @@ from kuberay_nb.cloud._steps import OUR_LABEL, is_ours, region_of
 if TYPE_CHECKING:
     import pandas as pd
 
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 15.0
+
+_LONGEST_PAUSE = 20.0
 _QUEUEING_SECONDS = 300
 _BETWEEN_STATES = ("creating", "provisioning", "suspending", "deleting")
-
-
-class Steps:
-    def __init__(self, name: str, project: str, zone: str, prices: Prices) -> None:
-        self.name, self.project, self.zone, self._prices = name, project, zone, prices
-        self.last: QueuedStatus | None = None
-        """As last read; None once it is known to be gone."""
-        self._api = tpu_api(project)
-        self._ref = f"projects/{project}/locations/{zone}"
-        self._path = f"{self._ref}/queuedResources/{name}"
-        self._again = f"cloud.queued_resource({name!r}, project={project!r}, zone={zone!r})"
-        self._maybe_sent = f"It may be in line, and bill later: see {self._again}."
-
-    def read(self) -> tuple[Any, QueuedStatus]:
-        doing = f"read the queued resource {self.name!r}"
-        try:
-            found = self._api.call("get_queued_resource", {"name": self._path}, doing=doing)
-        except NotFound:
-            self.last = None
-            raise NotFound(
-                f"There is no queued resource {self.name!r} in {self.zone} of project "
-                f"{self.project!r}. It may have been deleted: see cloud.queued_resources()."
-            ) from None
-        self.last = status_of(found, project=self.project, prices=self._prices)
-        return found, self.last
-
-    def node(self, name: str) -> Any:
-        request = {"name": f"{self._ref}/nodes/{name}"}
-        return self._api.call("get_node", request, doing=f"read the TPU VMs {name!r}")
-
-    def create(self, body: dict[str, Any], fingerprint: str, progress: Progress) -> None:
-        try:
-            found, status = self.read()
-        except NotFound:
-            with _saying_on_interrupt(progress, self._maybe_sent):
-                self._send(body, progress)
-            found, status = self.read()
-            if status.state == "failed":
-                raise self._ending(found, status) from None
-        if {spec.node.labels.get(FINGERPRINT) for spec in found.tpu.node_spec} != {fingerprint}:
-            raise Conflict(
-                f"A different request has this name. {status} Choose another name, or attach "
-                f"with {self._again} and delete() it."
-            )
-        if status.state in ENDED:
-            raise Conflict(f"{status} To ask again, first run {self._again}.delete().")
-
-    def wait(self, timeout: float | None, progress: Progress) -> None:
-        with _saying_on_interrupt(progress, f"{self.name} stays: wait(), cancel() or delete() it."):
-            for _ in _rounds(Deadline(timeout)):
-                try:
-                    found, status = self.read()
-                except Unreachable as error:
-                    progress.show(seen := str(error))
-                    continue
-                progress.show(seen := str(status))
-                if status.state == "active":
-                    return
-                if status.state in ENDED:
-                    raise self._ending(found, status)
-        raise WaitTimeout(
-            f"After {timeout:g} s: {seen} Nothing was deleted: wait() again, cancel() or delete()."
-        )
-
-    def remove(self, *, with_vms: bool, timeout: float | None, progress: Progress) -> None:
-        """Google refuses between states, so this waits for one in which it will not."""
-        deadline = Deadline(timeout)
-        unfinished = f"{self.name} may still be there, and bill: call delete() again."
-        with _saying_on_interrupt(progress, unfinished), _saying_on_outage(unfinished):
-            for _ in _rounds(deadline):
-                if (status := self._status_if_there()) is None:
-                    break
-                has_vms = status.state not in (*IN_LINE, *ENDED)
-                if has_vms and not with_vms:
-                    raise Conflict(f"Too late to cancel: {status} delete() deletes its VMs too.")
-                if status.state in _BETWEEN_STATES:
-                    progress.show(f"{status} Waiting until it can be deleted, or is gone.")
-                else:
-                    self._delete(status, deadline, progress, force=has_vms)
-            if self.last and self._status_if_there():
-                raise WaitTimeout(f"After {timeout:g} s: {self.last} Call delete() again.")
-        progress.show(f"{self.name} is deleted, and holds no quota.")
-
-    def _send(self, body: dict[str, Any], progress: Progress) -> None:
-        doing = f"queue the request {self.name!r}"
-        request = {"parent": self._ref, "queued_resource_id": self.name}
-        request["request_id"] = str(uuid.uuid4())
-        try:
-            sent = self._api.call(
-                "create_queued_resource", {**request, "queued_resource": body}, doing=doing
-            )
-            self._finish(sent.operation, doing, Deadline(_QUEUEING_SECONDS), progress)
-        except Error as error:
-            try:
-                self.read()
-            except Error:
-                if isinstance(error, Unreachable):  # it may have arrived all the same
-                    with_advice(error, self._maybe_sent)
-                raise error from None
-            # With these two, another kernel sent it first, or only the reply was lost.
-            if not isinstance(error, Conflict | Unreachable):
-                raise type(error)(f"{error} {self._leftover}") from None
-
-    def _delete(
-        self, status: QueuedStatus, deadline: Deadline, progress: Progress, *, force: bool
-    ) -> None:
-        doing = f"delete the queued resource {self.name!r}"
-        request = {"name": self._path, "force": force}
-        try:
-            sent = self._api.call("delete_queued_resource", request, doing=doing)
-            self._finish(sent.operation, doing, deadline, progress)
-        except (InvalidSpec, Conflict, NotFound):
-            now = self._status_if_there()
-            if now and now.state == status.state:  # otherwise it moved on since it was read
-                raise
-
-    def _finish(self, operation: Any, doing: str, deadline: Deadline, progress: Progress) -> None:
-        """Follow an operation until it ends or time is up. Callers then read the state."""
-        for _ in _rounds(deadline):
-            progress.show(f"Waiting for Google to {doing}.")
-            if not operation.done:
-                operation = self._api.call("get_operation", {"name": operation.name}, doing=doing)
-            if operation.error.code:
-                error = operation.error
-                raise operation_error(error.code, error.message, doing=doing, project=self.project)
-            if operation.done:
-                return
-
-    def _status_if_there(self) -> QueuedStatus | None:
-        try:
-            return self.read()[1]
-        except NotFound:
-            return None
-
-    def _ending(self, found: Any, status: QueuedStatus) -> Error:
-        if status.state == "deleting":
-            return NotFound(str(status))
-        if status.state != "failed":
-            return Error(f"{status} {self._leftover}")
-        code, doing = found.state.failed_data.error.code, f"serve the request {self.name!r}"
-        error = operation_error(code, status.message, doing=doing, project=self.project)
-        return type(error)(f"{error} {self._leftover}")
-
-    @property
-    def _leftover(self) -> str:
-        return f"{HOLDS_QUOTA} Run {self._again}.delete()."
-
-
-def _rounds(deadline: Deadline) -> Iterator[None]:
-    """Once at once, then ever more slowly, and a last time at the deadline."""
-    pause = _FIRST_PAUSE
-    yield
-    while not deadline.passed:
-        deadline.rest(pause)
-        pause = min(pause * 1.5, _LONGEST_PAUSE)
-        yield
-
-
-@contextmanager
-def _saying_on_interrupt(progress: Progress, what_remains: str) -> Iterator[None]:
-    try:
-        yield
-    except KeyboardInterrupt:
-        progress.show(f"Stopped waiting. {what_remains}")
-        raise
-
-
-@contextmanager
-def _saying_on_outage(what_remains: str) -> Iterator[None]:
-    try:
-        yield
-    except Unreachable as error:
-        with_advice(error, what_remains)
-        raise
-
 
 _COLUMNS = {
     "name": "string",
@@ -235,111 +60,41 @@ _COLUMNS = {
     "ours": "boolean",
 }
 
+# On a request's nodes: tells running the same cell twice from a different request.
+_FINGERPRINT = "kuberay-nb-request"
 
-@dataclass(frozen=True)
-class QueuedListing:
-    requests: tuple[QueuedStatus, ...]
-    unreachable: tuple[str, ...]
-    """Zones that did not answer, and may hold more."""
+# By generation: the name in AcceleratorConfig.Type, and the runtime version.
+_API_GENERATIONS = {
+    "v3": ("V3", "tpu-ubuntu2204-base"),
+    "v4": ("V4", "tpu-ubuntu2204-base"),
+    "v5e": ("V5LITE_POD", "v2-alpha-tpuv5-lite"),
+    "v5p": ("V5P", "v2-alpha-tpuv5"),
+    "v6e": ("V6E", "v2-alpha-tpuv6e"),
+}
+_CUBE_CHIPS = 64
+_PROJECT = r"[a-z0-9][-a-z0-9.:]*"
 
+OUTSIDE_GKE = "These are TPU VMs outside GKE, which KubeRay cannot use."
+HOLDS_QUOTA = "A request holds quota in every state until it is deleted."
 
-def list_requests(
-    project: str | None, *, zone: str | None = None, prices: Prices | None = None
-) -> QueuedListing:
-    location = "-" if zone is None else checked_argument(zone, "zone")
-    prices, project = prices_or_list(prices), _credentials.project_id(project)
-    request = {"parent": f"projects/{project}/locations/{location}"}
-    api = tpu_api(project)
-    pages = list(api.pages("list_queued_resources", request, doing="list queued resources"))
-    found = [
-        status_of(each, project=project, prices=prices)
-        for page in pages
-        for each in page.queued_resources
-    ]
-    silent = {each.rpartition("/")[2] for page in pages for each in page.unreachable}
-    return QueuedListing(
-        tuple(sorted(found, key=lambda s: (s.zone, s.name))), tuple(sorted(silent))
-    )
+IN_LINE = ("creating", "accepted", "waiting_for_resources")
+_ENDED = ("failed", "suspending", "suspended", "deleting")
+_PHRASES = {
+    "creating": "is being checked",
+    "accepted": "is waiting in line",
+    "waiting_for_resources": "is waiting in line",
+    "provisioning": "is getting its VMs",
+    "active": "is active",
+    "suspending": "is losing its VMs",
+    "suspended": "is suspended: its VMs are gone and will not return",
+    "failed": "has failed",
+    "deleting": "is being deleted",
+    "unknown": "is in a state that this version does not know",
+}
 
-
-def queued_resources(
-    *, project: str | None = None, zone: str | None = None, prices: Prices | None = None
-) -> pd.DataFrame:
-    """Requests for TPU VMs outside GKE, in every zone by default. Each holds quota until deleted.
-
-    `billing` is `now`, `later` (it may start by itself) or `no`.
-    """
-    listing = list_requests(project, zone=zone, prices=prices)
-    if listing.unreachable:
-        warnings.warn(
-            f"Google could not reach {', '.join(listing.unreachable)}. Requests there are not "
-            "listed, and may be billing: list again later.",
-            stacklevel=2,
-        )
-    return frame_of(columns_of(listing.requests, _COLUMNS))
-
-
-class QueuedResource:
-    """A request for TPU VMs outside GKE, which KubeRay cannot use. It holds quota until deleted.
-
-    Get one from `request_tpu` or `queued_resource`.
-    """
-
-    def __init__(self, steps: Steps) -> None:
-        self._steps = steps
-
-    @property
-    def name(self) -> str:
-        """The request's name in its zone."""
-        return self._steps.name
-
-    def status(self) -> QueuedStatus:
-        """Ask Google for its state, and whether it bills now or may later."""
-        return self._steps.read()[1]
-
-    def wait(self, *, timeout: float | None = None, quiet: bool = False) -> QueuedResource:
-        """Show its states until the VMs are ready, or raise the reason why they never will be.
-
-        Interrupt and the timeout end only the wait: the request stays, and may bill later.
-        """
-        self._steps.wait(timeout, Progress(quiet=quiet))
-        return self
-
-    def cancel(self, *, timeout: float | None = 600, quiet: bool = False) -> None:
-        """Delete it only if it has no VMs. If it has, or is getting them, raise `Conflict`."""
-        self._steps.remove(with_vms=False, timeout=timeout, progress=Progress(quiet=quiet))
-
-    def delete(self, *, timeout: float | None = None, quiet: bool = False) -> None:
-        """Delete its VMs, with all that is on them, and then the request, which frees its quota.
-
-        Google refuses while VMs are being made, so this waits for that to end.
-        """
-        self._steps.remove(with_vms=True, timeout=timeout, progress=Progress(quiet=quiet))
-
-    def ray_commands(self, *, ray_version: str | None = None) -> list[str]:
-        """Shell lines that install and start Ray on its VMs, with a token that none of them shows.
-
-        The request must be active. `ray_version` defaults to this kernel's.
-        """
-        steps = self._steps
-        version = kernel_ray_version() if ray_version is None else clean_version(ray_version)
-        found, status = steps.read()
-        if status.state != "active":
-            raise Conflict(f"{status} Only an active request has VMs to start Ray on: wait().")
-        slices = []
-        for name in node_names(found):
-            node = steps.node(name)
-            addresses = [host.ip_address for host in node.network_endpoints]
-            if not addresses:
-                raise Conflict(f"The TPU VMs {name!r} have no addresses now. Try again shortly.")
-            external = node.network_config.enable_external_ips
-            slices.append(SliceVms(name, addresses, external))
-        return _ray_commands(slices, project=steps.project, zone=steps.zone, ray_version=version)
-
-    def __repr__(self) -> str:
-        if self._steps.last is None:
-            return f"The queued resource {self.name} is deleted."
-        return f"When last read: {self._steps.last}\n{OUTSIDE_GKE} {HOLDS_QUOTA}"
+_PORT = 6379
+# pip puts `ray` in a folder that ssh's shell does not search.
+_RAY_START = 'PATH="$HOME/.local/bin:$PATH" RAY_AUTH_MODE=token ray start'
 
 
 def request_tpu(
@@ -365,9 +120,14 @@ def request_tpu(
     They start and bill whenever Google finds room within `max_wait`, and run until deleted. The
     request holds quota until deleted. The same call again attaches and makes nothing; a different
     request of the same name raises `Conflict`.
+
+    Example:
+        request = cloud.request_tpu("train", kn.Slice("v6e", "4x4"), zone="us-east5-a")
+        request.wait()
+        request.delete()
     """
     name, tpu, zone = (
-        checked_name(name, new=True),
+        _checked_name(name, new=True),
         checked_slice(tpu),
         checked_argument(zone, "zone"),
     )
@@ -392,39 +152,318 @@ def request_tpu(
         reservation=reservation,
         max_wait=max_wait,
     )
-    steps, progress = Steps(name, project, zone, prices), Progress(quiet=quiet)
-    steps.create(body, fingerprint, progress)
-    progress.show(f"{steps.last} {OUTSIDE_GKE} {HOLDS_QUOTA}")
-    return QueuedResource(steps)
+    request, progress = QueuedResource(name, project, zone, prices), Progress(quiet=quiet)
+    request._create(body, fingerprint, progress)
+    progress.show(f"{request._last} {OUTSIDE_GKE} {HOLDS_QUOTA}")
+    return request
 
 
 def queued_resource(
     name: str, *, zone: str, project: str | None = None, prices: Prices | None = None
 ) -> QueuedResource:
     """Attach to an existing request for TPU VMs outside GKE, whoever made it."""
-    name, zone = checked_name(name, new=False), checked_argument(zone, "zone")
-    steps = Steps(name, _credentials.project_id(project), zone, prices_or_list(prices))
-    steps.read()
-    return QueuedResource(steps)
+    name, zone = _checked_name(name, new=False), checked_argument(zone, "zone")
+    request = QueuedResource(name, _credentials.project_id(project), zone, prices_or_list(prices))
+    request._read()
+    return request
 
 
-# On a request's nodes: tells running the same cell twice from a different request.
-FINGERPRINT = "kuberay-nb-request"
+def queued_resources(
+    *, project: str | None = None, zone: str | None = None, prices: Prices | None = None
+) -> pd.DataFrame:
+    """Requests for TPU VMs outside GKE, in every zone by default. Each holds quota until deleted.
 
-# By generation: the name in AcceleratorConfig.Type, and the runtime version.
-API_GENERATIONS = {
-    "v3": ("V3", "tpu-ubuntu2204-base"),
-    "v4": ("V4", "tpu-ubuntu2204-base"),
-    "v5e": ("V5LITE_POD", "v2-alpha-tpuv5-lite"),
-    "v5p": ("V5P", "v2-alpha-tpuv5"),
-    "v6e": ("V6E", "v2-alpha-tpuv6e"),
-}
-_CUBE_CHIPS = 64
-_PROJECT = r"[a-z0-9][-a-z0-9.:]*"
+    `billing` is `now`, `later` (it may start by itself) or `no`.
+    """
+    listing = list_requests(project, zone=zone, prices=prices)
+    if listing.unreachable:
+        warnings.warn(
+            f"Google could not reach {', '.join(listing.unreachable)}. Requests there are not "
+            "listed, and may be billing: list again later.",
+            stacklevel=2,
+        )
+    return frame_of(columns_of(listing.requests, _COLUMNS))
 
 
-def checked_name(name: object, *, new: bool) -> str:
-    """Other tools may have used any name that the API takes; ours suits a host name too."""
+@dataclass(frozen=True)
+class QueuedListing:
+    """The queued resources that were listed."""
+
+    requests: tuple[QueuedStatus, ...]
+    unreachable: tuple[str, ...]
+    """Zones that did not answer, and may hold more."""
+
+
+def list_requests(
+    project: str | None, *, zone: str | None = None, prices: Prices | None = None
+) -> QueuedListing:
+    """List a project's queued resources, in one zone or in all."""
+    location = "-" if zone is None else checked_argument(zone, "zone")
+    prices, project = prices_or_list(prices), _credentials.project_id(project)
+    request = {"parent": f"projects/{project}/locations/{location}"}
+    api = tpu_api(project)
+    pages = list(api.pages("list_queued_resources", request, doing="list queued resources"))
+    found = [
+        _status_of(resource, project=project, prices=prices)
+        for page in pages
+        for resource in page.queued_resources
+    ]
+    unreachable = {path.rpartition("/")[2] for page in pages for path in page.unreachable}
+    return QueuedListing(
+        tuple(sorted(found, key=lambda s: (s.zone, s.name))), tuple(sorted(unreachable))
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class QueuedStatus:
+    """A queued resource at one moment. `price_per_hour` is what it costs while it runs."""
+
+    name: str
+    project: str
+    zone: str
+    state: str
+    accelerator_type: str
+    tpu: Slice | None
+    slices: int
+    capacity: Literal["on-demand", "spot", "reserved"]
+    created: float | None
+    price_per_hour: float | None
+    billing: Literal["now", "later", "no"]
+    problem: Literal["quota", "stockout", "other"] | None
+    message: str
+    ours: bool
+
+    def __str__(self) -> str:
+        what = f"{self.slices} × " * (self.slices > 1) + self.accelerator_type
+        age = "" if self.created is None else f", {duration(time.time() - self.created)} old"
+        head = f"{self.name} ({what}, {self.capacity}, {self.zone}{age}) {_PHRASES[self.state]}."
+        price = ""
+        if self.price_per_hour is not None:
+            about = "about" if self.capacity == "on-demand" else "up to"
+            price = f" {about} {money(self.price_per_hour)} an hour"
+        bill = {"now": f"It is billing{price}.", "later": f"It may start billing{price}."}
+        return " ".join(filter(None, [head, self.message, bill.get(self.billing)]))
+
+
+class QueuedResource:
+    """A request for TPU VMs outside GKE, which KubeRay cannot use. It holds quota until deleted.
+
+    Get one from `request_tpu` or `queued_resource`.
+    """
+
+    def __init__(self, name: str, project: str, zone: str, prices: Prices) -> None:
+        self._name, self._project, self._zone, self._prices = name, project, zone, prices
+        self._last: QueuedStatus | None = None  # None once it is known to be gone
+        self._api = tpu_api(project)
+        self._location = f"projects/{project}/locations/{zone}"
+        self._path = f"{self._location}/queuedResources/{name}"
+        self._attach = f"cloud.queued_resource({name!r}, project={project!r}, zone={zone!r})"
+        self._maybe_sent = f"It may be in line, and bill later: see {self._attach}."
+
+    @property
+    def name(self) -> str:
+        """The request's name in its zone."""
+        return self._name
+
+    def status(self) -> QueuedStatus:
+        """Ask Google for its state, and whether it bills now or may later."""
+        return self._read()[1]
+
+    def wait(self, *, timeout: float | None = None, quiet: bool = False) -> QueuedResource:
+        """Show its states until the VMs are ready, or raise the reason why they never will be.
+
+        Interrupt and the timeout end only the wait: the request stays, and may bill later.
+        """
+        progress = Progress(quiet=quiet)
+
+        def check() -> None:
+            try:
+                found, status = self._read()
+            except Unreachable as error:
+                raise Pending(error) from None
+            if status.state not in ("active", *_ENDED):
+                raise Pending(status)
+            progress.show(str(status))
+            if status.state != "active":
+                raise self._ended_error(found, status)
+
+        if_late = "Nothing was deleted: wait() again, cancel() or delete()."
+        with _on_interrupt(progress, f"{self.name} stays: wait(), cancel() or delete() it."):
+            _poller(timeout, progress, if_late).poll(check)
+        return self
+
+    def cancel(self, *, timeout: float | None = 600, quiet: bool = False) -> None:
+        """Delete it only if it has no VMs. If it has, or is getting them, raise `Conflict`."""
+        self._remove(with_vms=False, timeout=timeout, progress=Progress(quiet=quiet))
+
+    def delete(self, *, timeout: float | None = None, quiet: bool = False) -> None:
+        """Delete its VMs, with all that is on them, and then the request, which frees its quota.
+
+        Google refuses while VMs are being made, so this waits for that to end.
+        """
+        self._remove(with_vms=True, timeout=timeout, progress=Progress(quiet=quiet))
+
+    def ray_commands(self, *, ray_version: str | None = None) -> list[str]:
+        """Shell lines that install and start Ray on its VMs, with a token that none of them shows.
+
+        The request must be active. `ray_version` defaults to this kernel's.
+        """
+        version = kernel_ray_version() if ray_version is None else clean_version(ray_version)
+        found, status = self._read()
+        if status.state != "active":
+            raise Conflict(f"{status} Only an active request has VMs to start Ray on: wait().")
+        slices = []
+        for name in _node_names(found):
+            request = {"name": f"{self._location}/nodes/{name}"}
+            node = self._api.call("get_node", request, doing=f"read the TPU VMs {name!r}")
+            addresses = [host.ip_address for host in node.network_endpoints]
+            if not addresses:
+                raise Conflict(f"The TPU VMs {name!r} have no addresses now. Try again shortly.")
+            external = node.network_config.enable_external_ips
+            slices.append(_SliceVms(name, addresses, external))
+        return _ray_commands(slices, project=self._project, zone=self._zone, ray_version=version)
+
+    def __repr__(self) -> str:
+        if self._last is None:
+            return f"The queued resource {self.name} is deleted."
+        return f"When last read: {self._last}\n{OUTSIDE_GKE} {HOLDS_QUOTA}"
+
+    def _read(self) -> tuple[Any, QueuedStatus]:
+        doing = f"read the queued resource {self.name!r}"
+        try:
+            found = self._api.call("get_queued_resource", {"name": self._path}, doing=doing)
+        except NotFound:
+            self._last = None
+            raise NotFound(
+                f"There is no queued resource {self.name!r} in {self._zone} of project "
+                f"{self._project!r}. It may have been deleted: see cloud.queued_resources()."
+            ) from None
+        self._last = _status_of(found, project=self._project, prices=self._prices)
+        return found, self._last
+
+    def _status_if_there(self) -> QueuedStatus | None:
+        try:
+            return self._read()[1]
+        except NotFound:
+            return None
+
+    def _create(self, body: dict[str, Any], fingerprint: str, progress: Progress) -> None:
+        """Send the request unless the same one exists. Raise `Conflict` if another has its name."""
+        try:
+            found, status = self._read()
+        except NotFound:
+            with _on_interrupt(progress, self._maybe_sent):
+                self._send_create(body, progress)
+            found, status = self._read()
+            if status.state == "failed":
+                raise self._ended_error(found, status) from None
+        if {spec.node.labels.get(_FINGERPRINT) for spec in found.tpu.node_spec} != {fingerprint}:
+            raise Conflict(
+                f"A different request has this name. {status} Choose another name, or attach "
+                f"with {self._attach} and delete() it."
+            )
+        if status.state in _ENDED:
+            raise Conflict(f"{status} To ask again, first run {self._attach}.delete().")
+
+    def _send_create(self, body: dict[str, Any], progress: Progress) -> None:
+        doing = f"queue the request {self.name!r}"
+        request = {"parent": self._location, "queued_resource_id": self.name}
+        request["request_id"] = str(uuid.uuid4())
+        try:
+            sent = self._api.call(
+                "create_queued_resource", {**request, "queued_resource": body}, doing=doing
+            )
+            with suppress(WaitTimeout):  # the caller reads its state next
+                self._follow(sent.operation, doing, _poller(_QUEUEING_SECONDS, progress))
+        except Error as error:
+            try:
+                self._read()
+            except Error:
+                if isinstance(error, Unreachable):  # it may have arrived all the same
+                    with_advice(error, self._maybe_sent)
+                raise error from None
+            # With these two, another kernel sent it first, or only the reply was lost.
+            if not isinstance(error, Conflict | Unreachable):
+                raise type(error)(f"{error} {self._delete_advice}") from None
+
+    def _remove(self, *, with_vms: bool, timeout: float | None, progress: Progress) -> None:
+        """Delete the request, once it is in a state in which Google allows that."""
+        unfinished = f"{self.name} may still be there, and bill: call delete() again."
+        poller = _poller(timeout, progress, unfinished)
+
+        def attempt() -> None:
+            if (status := self._status_if_there()) is None:
+                return
+            has_vms = status.state not in (*IN_LINE, *_ENDED)
+            if has_vms and not with_vms:
+                raise Conflict(f"Too late to cancel: {status} delete() deletes its VMs too.")
+            if status.state not in _BETWEEN_STATES:
+                self._send_delete(status, poller, force=has_vms)
+                status = self._status_if_there()
+            if status:
+                raise Pending(f"{status} Waiting until it can be deleted, or is gone.")
+
+        with _on_interrupt(progress, unfinished):
+            try:
+                poller.poll(attempt)
+            except Unreachable as error:
+                with_advice(error, unfinished)
+                raise
+        progress.show(f"{self.name} is deleted, and holds no quota.")
+
+    def _send_delete(self, status: QueuedStatus, poller: Poller, *, force: bool) -> None:
+        doing = f"delete the queued resource {self.name!r}"
+        request = {"name": self._path, "force": force}
+        try:
+            sent = self._api.call("delete_queued_resource", request, doing=doing)
+            self._follow(sent.operation, doing, poller)
+        except (InvalidSpec, Conflict, NotFound):
+            now = self._status_if_there()
+            if now and now.state == status.state:  # otherwise it moved on since it was read
+                raise
+
+    def _follow(self, started: Any, doing: str, poller: Poller) -> None:
+        """Wait for a long-running operation, and raise its failure."""
+
+        def check() -> None:
+            request = {"name": started.name}
+            now = started if started.done else self._api.call("get_operation", request, doing=doing)
+            if code := now.error.code:
+                raise operation_error(code, now.error.message, doing=doing, project=self._project)
+            if not now.done:
+                raise Pending(f"Waiting for Google to {doing}.")
+
+        poller.poll(check)
+
+    def _ended_error(self, found: Any, status: QueuedStatus) -> Error:
+        if status.state == "deleting":
+            return NotFound(str(status))
+        if status.state != "failed":
+            return Error(f"{status} {self._delete_advice}")
+        code, doing = found.state.failed_data.error.code, f"serve the request {self.name!r}"
+        error = operation_error(code, status.message, doing=doing, project=self._project)
+        return type(error)(f"{error} {self._delete_advice}")
+
+    @property
+    def _delete_advice(self) -> str:
+        return f"{HOLDS_QUOTA} Run {self._attach}.delete()."
+
+
+@contextmanager
+def _on_interrupt(progress: Progress, what_remains: str) -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        progress.show(f"Stopped waiting. {what_remains}")
+        raise
+
+
+def _poller(timeout: float | None, progress: Progress, if_late: str = "") -> Poller:
+    return Poller(timeout, progress.show, longest_pause=_LONGEST_PAUSE, if_late=if_late)
+
+
+def _checked_name(name: object, *, new: bool) -> str:
+    """Check a request's name. A `new` one must also be a valid host name."""
     return _matching(
         name, RESOURCE_NAME if new else r"[A-Za-z0-9_][A-Za-z0-9_.~+-]*", "name", "train-1"
     )
@@ -444,7 +483,7 @@ def _node_body(
     """The fields of a `tpu_v2.Node`, which is a whole slice."""
     node = _accelerator(tpu)
     node["runtime_version"] = (
-        API_GENERATIONS[tpu.generation][1]
+        _API_GENERATIONS[tpu.generation][1]
         if runtime_version is None
         else arguments.word(runtime_version, "runtime_version")
     )
@@ -495,12 +534,12 @@ def _request_body(
         seconds = arguments.seconds(max_wait, "max_wait", least=1)
         request["queueing_policy"] = {"valid_until_duration": {"seconds": seconds}}
     fingerprint = hashlib.sha256(json.dumps(request, sort_keys=True).encode()).hexdigest()[:16]
-    spec["node"] = {**node, "labels": {**OUR_LABEL, FINGERPRINT: fingerprint}}
+    spec["node"] = {**node, "labels": {**OUR_LABEL, _FINGERPRINT: fingerprint}}
     return request, fingerprint
 
 
 def _accelerator(tpu: Slice) -> dict[str, Any]:
-    if tpu.generation not in API_GENERATIONS:
+    if tpu.generation not in _API_GENERATIONS:
         raise InvalidSpec(
             f"The Cloud TPU API does not offer {tpu.generation}: Google added no generation to it "
             "after v6e. Get this slice as a GKE node pool, with cloud.plan(spec, ...)."
@@ -511,7 +550,7 @@ def _accelerator(tpu: Slice) -> dict[str, Any]:
             f"Ask for {usual!r}, or use a GKE node pool."
         )
     if len(tpu.shape) == 3 and tpu.chips > _CUBE_CHIPS:  # several shapes share such a name
-        kind = API_GENERATIONS[tpu.generation][0]
+        kind = _API_GENERATIONS[tpu.generation][0]
         return {"accelerator_config": {"type_": kind, "topology": tpu.topology}}
     return {"accelerator_type": tpu.accelerator_type}
 
@@ -524,7 +563,7 @@ def _network(
             f"With network={shown(network)}, pass subnetwork= too: Google would look for one "
             "named 'default'. In an auto mode network it has the network's name."
         )
-    network, subnetwork = ("default" if each is None else each for each in (network, subnetwork))
+    network, subnetwork = ("default" if name is None else name for name in (network, subnetwork))
     return {
         "network": _path(network, "global/networks", project, "network"),
         "subnetwork": _path(subnetwork, f"regions/{region}/subnetworks", project, "subnetwork"),
@@ -547,58 +586,8 @@ def _matching(value: object, pattern: str, what: str, example: str) -> str:
     return text.strip()
 
 
-OUTSIDE_GKE = "These are TPU VMs outside GKE, which KubeRay cannot use."
-HOLDS_QUOTA = "A request holds quota in every state until it is deleted."
-
-IN_LINE = ("creating", "accepted", "waiting_for_resources")
-ENDED = ("failed", "suspending", "suspended", "deleting")
-_PHRASES = {
-    "creating": "is being checked",
-    "accepted": "is waiting in line",
-    "waiting_for_resources": "is waiting in line",
-    "provisioning": "is getting its VMs",
-    "active": "is active",
-    "suspending": "is losing its VMs",
-    "suspended": "is suspended: its VMs are gone and will not return",
-    "failed": "has failed",
-    "deleting": "is being deleted",
-    "unknown": "is in a state that this version does not know",
-}
-
-
-@dataclass(frozen=True, kw_only=True)
-class QueuedStatus:
-    """A queued resource at one moment. `price_per_hour` is what it costs while it runs."""
-
-    name: str
-    project: str
-    zone: str
-    state: str
-    accelerator_type: str
-    tpu: Slice | None
-    slices: int
-    capacity: Literal["on-demand", "spot", "reserved"]
-    created: float | None
-    price_per_hour: float | None
-    billing: Literal["now", "later", "no"]
-    problem: Literal["quota", "stockout", "other"] | None
-    message: str
-    ours: bool
-
-    def __str__(self) -> str:
-        what = f"{self.slices} × " * (self.slices > 1) + self.accelerator_type
-        age = "" if self.created is None else f", {duration(time.time() - self.created)} old"
-        head = f"{self.name} ({what}, {self.capacity}, {self.zone}{age}) {_PHRASES[self.state]}."
-        price = ""
-        if self.price_per_hour is not None:
-            about = "about" if self.capacity == "on-demand" else "up to"
-            price = f" {about} {money(self.price_per_hour)} an hour"
-        bill = {"now": f"It is billing{price}.", "later": f"It may start billing{price}."}
-        return " ".join(filter(None, [head, self.message, bill.get(self.billing)]))
-
-
-def status_of(found: Any, *, project: str, prices: Prices) -> QueuedStatus:
-    """`found` is a `tpu_v2.QueuedResource`."""
+def _status_of(found: Any, *, project: str, prices: Prices) -> QueuedStatus:
+    """The status of a `tpu_v2.QueuedResource`."""
     *_, zone, _, name = found.name.split("/")
     state = getattr(found.state.state, "name", "").lower()  # a newer state is a bare number
     state = state if state in _PHRASES else "unknown"
@@ -625,14 +614,14 @@ def status_of(found: Any, *, project: str, prices: Prices) -> QueuedStatus:
         capacity=capacity,
         created=found.create_time.timestamp() if found.create_time else None,
         price_per_hour=price,
-        billing="now" if state == "active" else "no" if state in ENDED else "later",
+        billing="now" if state == "active" else "no" if state in _ENDED else "later",
         problem=(shortage(message) or "other") if state == "failed" else None,
         message=message,
         ours=bool(specs) and all(is_ours(spec.node.labels) for spec in specs),
     )
 
 
-def node_names(found: Any) -> list[str]:
+def _node_names(found: Any) -> list[str]:
     names = []
     for spec in found.tpu.node_spec:
         many = spec.multislice_params
@@ -644,7 +633,7 @@ def node_names(found: Any) -> list[str]:
 def _slice(node: Any) -> Slice | None:
     config = node.accelerator_config
     try:
-        for generation, (kind, _) in API_GENERATIONS.items():
+        for generation, (kind, _) in _API_GENERATIONS.items():
             if kind == getattr(config.type_, "name", None):
                 return Slice(generation, config.topology)
         return Slice.parse(node.accelerator_type)
@@ -654,9 +643,9 @@ def _slice(node: Any) -> Slice | None:
 
 def _capacity(found: Any) -> Literal["on-demand", "spot", "reserved"]:
     scheduling = [spec.node.scheduling_config for spec in found.tpu.node_spec]
-    if "spot" in found or any(each.spot or each.preemptible for each in scheduling):
+    if "spot" in found or any(config.spot or config.preemptible for config in scheduling):
         return "spot"
-    reserved = found.reservation_name or any(each.reserved for each in scheduling)
+    reserved = found.reservation_name or any(config.reserved for config in scheduling)
     return "reserved" if reserved else "on-demand"
 
 
@@ -673,17 +662,12 @@ def _message(found: Any, state: str) -> str:
     by_google = getattr(found.state.state_initiator, "name", None) == "SERVICE"
     if by_google and state in ("suspending", "suspended"):
         return "Google took the VMs back."
-    said = masked_text(" ".join(found.state.failed_data.error.message.split()))
-    return said and f"{said.rstrip('.')}."
-
-
-_PORT = 6379
-# pip puts `ray` in a folder that ssh's shell does not search.
-_RAY_START = 'PATH="$HOME/.local/bin:$PATH" RAY_AUTH_MODE=token ray start'
+    message = masked_text(" ".join(found.state.failed_data.error.message.split()))
+    return message and f"{message.rstrip('.')}."
 
 
 @dataclass(frozen=True)
-class SliceVms:
+class _SliceVms:
     """One node of the Cloud TPU API, with the internal address of each host in worker order."""
 
     name: str
@@ -692,16 +676,16 @@ class SliceVms:
 
 
 def _ray_commands(
-    slices: Sequence[SliceVms], *, project: str, zone: str, ray_version: str
+    slices: Sequence[_SliceVms], *, project: str, zone: str, ray_version: str
 ) -> list[str]:
-    """The first host is the head. The token travels as a file, so no line or log holds it."""
+    """Shell lines that start Ray, with the first host as head and the token copied as a file."""
 
-    def gcloud(vms: SliceVms, workers: str, verb: str, *words: str) -> str:
+    def gcloud(vms: _SliceVms, workers: str, verb: str, *words: str) -> str:
         flags = [f"--project={project}", f"--zone={zone}", f"--worker={workers}"]
         flags += [] if vms.external_ips else ["--internal-ip"]
         return f"gcloud compute tpus tpu-vm {verb} {' '.join(words)} {shlex.join(flags)}"
 
-    def ssh(vms: SliceVms, workers: str, command: str) -> str:
+    def ssh(vms: _SliceVms, workers: str, command: str) -> str:
         line = gcloud(vms, workers, "ssh", shlex.quote(vms.name))
         return f"{line} --command={shlex.quote(command)}"
 

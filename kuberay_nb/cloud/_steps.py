@@ -23,9 +23,9 @@ SYSTEM_POOL = "default-pool"
 """A cluster's first pool, as gcloud names it."""
 OUR_DESCRIPTION = "managed-by=kuberay-nb"
 """A workload policy has no labels, so its description says this."""
-RESERVATION_KEY = "compute.googleapis.com/reservation-name"
+_RESERVATION_KEY = "compute.googleapis.com/reservation-name"
 # What gcloud calls gke-default. With no scopes, nodes could not pull from Artifact Registry.
-NODE_SCOPES = tuple(
+_NODE_SCOPES = tuple(
     f"https://www.googleapis.com/auth/{scope}"
     for scope in (
         *("devstorage.read_only", "logging.write", "monitoring"),
@@ -38,13 +38,18 @@ Feature = Literal["ray-operator", "workload-identity", "bucket-mounts"]
 
 _ADD_ONS = {"ray-operator": "ray_operator_config", "bucket-mounts": "gcs_fuse_csi_driver_config"}
 
+_ADD_ON_FLAGS = {"ray-operator": "RayOperator", "bucket-mounts": "GcsFuseCsiDriver"}
+# Naming any add-on turns the two default ones off, unless they are named too.
+_DEFAULT_ADD_ONS = ("HttpLoadBalancing", "HorizontalPodAutoscaling")
+
 
 def is_ours(found: Mapping[str, str]) -> bool:
+    """Whether these labels mark something that kuberay-nb made."""
     return all(found.get(key) == value for key, value in OUR_LABEL.items())
 
 
-def pool_labels(name: str) -> dict[str, str]:
-    """A cluster's labels reach all of its pools, so a pool of ours also bears its own name."""
+def _pool_labels(name: str) -> dict[str, str]:
+    """A pool's resource labels. They include its name, since it also inherits its cluster's."""
     return {**OUR_LABEL, POOL_LABEL: name}
 
 
@@ -122,15 +127,15 @@ class NodePool:
             "machine_type": self.machine_type,
             "disk_type": self.disk_type,
             "disk_size_gb": self.disk_gib,
-            "oauth_scopes": list(NODE_SCOPES),
-            "resource_labels": pool_labels(self.name),
+            "oauth_scopes": list(_NODE_SCOPES),
+            "resource_labels": _pool_labels(self.name),
         }
         if self.node_labels:
             config["labels"] = dict(self.node_labels)
         if self.taints:
             config["taints"] = [
-                {"key": each.key, "value": each.value, "effect": "NO_SCHEDULE"}
-                for each in self.taints
+                {"key": taint.key, "value": taint.value, "effect": "NO_SCHEDULE"}
+                for taint in self.taints
             ]
         if self.workload_identity:
             config["workload_metadata_config"] = {"mode": "GKE_METADATA"}
@@ -150,7 +155,7 @@ class NodePool:
         elif self.reservation:
             config["reservation_affinity"] = {
                 "consume_reservation_type": "SPECIFIC_RESERVATION",
-                "key": RESERVATION_KEY,
+                "key": _RESERVATION_KEY,
                 "values": [self.reservation],
             }
         return config
@@ -256,12 +261,9 @@ class SpillClass:
 
 Step = GkeCluster | ClusterFeature | WorkloadPolicy | NodePool | SpillClass
 
-_ADD_ON_FLAGS = {"ray-operator": "RayOperator", "bucket-mounts": "GcsFuseCsiDriver"}
-# Naming any add-on turns the two default ones off, unless they are named too.
-_DEFAULT_ADD_ONS = ("HttpLoadBalancing", "HorizontalPodAutoscaling")
-
 
 def gcloud_lines(step: Step, target: GkeName) -> list[str]:
+    """The shell commands that carry out a step."""
     project = f"--project={target.project}"
     where = [project, f"--location={target.location}"]
     if isinstance(step, GkeCluster):
@@ -330,7 +332,7 @@ def _pool(pool: NodePool) -> Iterator[str]:
         yield f"--node-labels={_pairs(pool.node_labels)}"
     if pool.taints:
         yield f"--node-taints={','.join(map(str, pool.taints))}"
-    yield f"--labels={_pairs(pool_labels(pool.name))}"
+    yield f"--labels={_pairs(_pool_labels(pool.name))}"
 
 
 def _pairs(labels: Mapping[str, str]) -> str:

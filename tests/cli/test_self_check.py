@@ -170,7 +170,9 @@ def test_a_token_is_fetched_only_when_asked(google):  # noqa: F811
 @pytest.mark.parametrize(("on_google", "code"), [(True, "not-checked"), (False, "missing")])
 def test_with_no_file_it_looks_no_further(on_google, code, monkeypatch):
     monkeypatch.setattr(_credentials, "credentials_expected", lambda: on_google)
-    monkeypatch.setattr(_credentials, "_found", lambda: pytest.fail("It looked for credentials."))
+    monkeypatch.setattr(
+        _credentials, "_default_credentials", lambda: pytest.fail("It looked for credentials.")
+    )
     assert f"google-credentials-{code}" in found()
 
 

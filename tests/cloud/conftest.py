@@ -13,7 +13,8 @@ def google(tmp_path, monkeypatch):
     for name, value in server.environment(tmp_path).items():
         monkeypatch.setenv(name, value)
     monkeypatch.delenv("GOOGLE_CLOUD_PROJECT", raising=False)
-    monkeypatch.setattr(_client, "_PAUSES", (0.0,) * len(_client._PAUSES))
+    monkeypatch.setattr(_client, "_FIRST_RETRY_PAUSE", 0)
+    monkeypatch.setattr(_client, "_FIRST_POLL_PAUSE", 0)
     yield server
     server.close()
 

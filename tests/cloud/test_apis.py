@@ -10,8 +10,8 @@ import pytest
 import kuberay_nb as kn
 from kuberay_nb import cloud
 from kuberay_nb.cloud import _client
-from kuberay_nb.cloud import _errors as failures
 from kuberay_nb.cloud._client import _endpoint
+from kuberay_nb.cloud._errors import operation_error
 from tests.cloud.google_server import ACCOUNT, PROJECT, Refusal, denied, disabled
 
 CLUSTERS = "/v1/projects/{project}/locations/-/clusters"
@@ -96,8 +96,8 @@ def test_rate_limits_and_outages_are_retried_for_a_while(google, listing, refusa
 
 
 def test_a_late_failure_tells_quota_from_a_stock_out():
-    def kind(code, said):
-        return type(failures.operation_error(code, said, doing="make it", project=PROJECT))
+    def kind(code, message):
+        return type(operation_error(code, message, doing="make it", project=PROJECT))
 
     assert kind(8, "Insufficient quota to satisfy the request") is cloud.QuotaExceeded
     assert kind(8, "[GCE_STOCKOUT]: Instance creation failed") is cloud.StockOut
@@ -111,6 +111,17 @@ def test_a_call_has_a_deadline(google, monkeypatch):
     with pytest.raises(kn.Unreachable, match=r"Cannot reach .* to list the GKE clusters"):
         cloud.clusters()
     done.set()
+
+
+def test_no_pause_outlasts_the_deadline(monkeypatch):
+    monkeypatch.setattr(_client, "_FIRST_POLL_PAUSE", 1e9)
+    poller = _client.Poller(0.05, lambda text: None, longest_pause=1e9, if_late="It goes on.")
+
+    def check():
+        raise _client.Pending("Creating it")
+
+    with pytest.raises(kn.WaitTimeout, match=r"Creating it\. It goes on"):
+        poller.poll(check)
 
 
 def test_revoked_credentials_are_named_and_a_new_login_takes_effect(google, listing):

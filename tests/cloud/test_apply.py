@@ -7,17 +7,11 @@ import pytest
 
 import kuberay_nb as kn
 from kuberay_nb import cloud
-from kuberay_nb.cloud import _gke as patience
 from kuberay_nb.cloud._apply import apply_steps
 from kuberay_nb.cloud._node_requirements import POLICY_NAME
 from tests.cloud.gke_plans import WHERE, plan_for, results, tpu_pools, tpus
 from tests.cloud.gke_server import QUOTA, STOCKOUT
 from tests.cloud.google_server import Refusal, denied
-
-
-@pytest.fixture(autouse=True)
-def no_pauses(monkeypatch):
-    monkeypatch.setattr(patience, "_FIRST_PAUSE", 0)
 
 
 def test_an_empty_project_gets_each_thing_once(gke, capsys):
@@ -78,9 +72,9 @@ def test_a_lost_answer_makes_nothing_twice(gke, google):
 def test_another_operation_is_waited_out(gke):
     plan_for().apply(quiet=True)
     gke.occupy("ml", polls=12)
-    plan, said = plan_for(tpus()), []
-    apply_steps(plan._steps, target=plan._target, progress=said.append)
-    assert any("waiting for another operation" in line for line in said)
+    plan, lines = plan_for(tpus()), []
+    apply_steps(plan._steps, target=plan._target, progress=lines.append)
+    assert any("waiting for another operation" in line for line in lines)
     assert tpu_pools(plan)[-1] in gke.pools("ml")
 
 

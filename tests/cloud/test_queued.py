@@ -10,7 +10,6 @@ import pytest
 import kuberay_nb as kn
 from kuberay_nb import cloud
 from kuberay_nb._core.progress import Progress
-from kuberay_nb.cloud import _queued_resources as queued_steps
 from kuberay_nb.cloud._errors import QuotaExceeded, StockOut
 from tests.cloud.google_server import PROJECT, Refusal, denied
 from tests.cloud.tpu_api import ZONE, TpuApi
@@ -21,8 +20,7 @@ QUOTA = "Quota limit 'TPUV6EPerProjectPerZoneForTPUAPI' has been exceeded. Limit
 
 
 @pytest.fixture
-def api(google, monkeypatch):
-    monkeypatch.setattr(queued_steps, "_FIRST_PAUSE", 0)
+def api(google):
     return TpuApi(google)
 
 
@@ -139,6 +137,8 @@ def test_a_lost_reply_makes_nothing_twice(api, code):
     api.google.fail("POST", "queuedResources", Refusal(code, "Try again"), after=True)
     assert ask().status().billing == "later"
     assert list(api.requests) == [(ZONE, "train")]
+    request_ids = [call.query["requestId"] for call in sent(api, "POST")]
+    assert request_ids == request_ids[:1] * (1 if code == 500 else 2)
 
 
 def test_losing_the_race_for_a_name_conflicts(api):

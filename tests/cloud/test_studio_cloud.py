@@ -9,7 +9,6 @@ import pytest
 import kuberay_nb as kn
 import kuberay_widgets as kw
 from kuberay_nb import cloud
-from kuberay_nb.cloud import _queued_resources as queued_steps
 from kuberay_widgets._studio import cloud_watch
 from tests.cloud.gke_server import LOCATION, QUOTA, STOCKOUT, ZONE
 from tests.cloud.google_server import PROJECT, denied
@@ -38,7 +37,6 @@ def tpus(google):
 def studio(gke, tpus, tmp_path, monkeypatch):
     monkeypatch.setenv("KUBECONFIG", str(tmp_path / "absent"))
     monkeypatch.setattr(cloud_watch, "REFRESH_SECONDS", 0.2)
-    monkeypatch.setattr(queued_steps, "_FIRST_PAUSE", 0)
     gke.polls = 1
     gke.add_cluster("ray")
     gke.add_pool("ray", "theirs", "n2-standard-16")

@@ -6,7 +6,6 @@ import kuberay_nb as kn
 from kuberay_nb import cloud
 from kuberay_nb._kube import paths
 from kuberay_nb._kube.gke_name import GkeName
-from kuberay_nb.cloud import _gke as patience
 from kuberay_nb.cloud._steps import ClusterFeature, SpillClass
 from tests.cloud.front import GkeFront
 from tests.cloud.gke_nodes import GkeNodes
@@ -20,7 +19,6 @@ TARGET = GkeName(PROJECT, LOCATION, "ml")
 
 @pytest.fixture
 def gke(google, sandbox, monkeypatch):
-    monkeypatch.setattr(patience, "_FIRST_PAUSE", 0)
     front = GkeFront(google, sandbox)
     yield GkeServer(google, fields=front.fields)
     front.close()

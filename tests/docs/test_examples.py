@@ -14,8 +14,6 @@ import pytest
 
 import kuberay_nb as kn
 from kuberay_nb import course
-from kuberay_nb.cloud import _gke as patience
-from kuberay_nb.cloud import _queued_resources as queued_steps
 from tests.cloud.conftest import gke, google
 from tests.cloud.tpu_api import TpuApi
 from tests.docs.names import MODULES
@@ -61,8 +59,6 @@ def run(workspace, request, monkeypatch):
 
     def run_page(page, **given):
         if mentions(page, r"\bcloud\."):
-            monkeypatch.setattr(patience, "_FIRST_PAUSE", 0)
-            monkeypatch.setattr(queued_steps, "_FIRST_PAUSE", 0)
             TpuApi(request.getfixturevalue("gke").google).script = ["PROVISIONING", "ACTIVE"]
         scope.update(given)
         for block in runnable(page):

@@ -22,12 +22,12 @@ from kuberay_nb._sizing.usage import (
     state_of,
     usage_of,
 )
-from kuberay_nb._views.markup import Content, Markup, Tone, caption, join, muted, notice, tag
-from kuberay_nb._views.preflight import FIT_WORDS
+from kuberay_nb._views.markup import Content, Markup, caption, join, muted, notice, tag
+from kuberay_nb._views.preflight import fit_verdict
 
-Layout = Mapping[str, Mapping[str, int]]
+_Layout = Mapping[str, Mapping[str, int]]
 
-STATE_WORDS: dict[NodeState, str] = {
+_STATE_WORDS: dict[NodeState, str] = {
     "open": "free",
     "cordoned": "cordoned",
     "down": "down",
@@ -39,8 +39,43 @@ _LETTERS = ascii_uppercase.replace("H", "")
 _MOST_TILES = 16
 _MOST_KEYS = 12
 
+_MOST_KINDS = 12
+_MOST_POOLS = 9
+_MOST_OWNERS = 3
+_UNITS = {labels.TPU_RESOURCE: "chip", labels.GPU_RESOURCE: "GPU", "cpu": "CPU"}
+
+
+def capacity_figure(capacity: Capacity, *, layout: _Layout | None = None) -> Markup:
+    """A row for each kind of hardware, those that the design uses first."""
+    painter = _PoolPainter(capacity, layout or {})
+    kinds = sorted(
+        by_hardware(capacity.nodes).items(),
+        key=lambda kind: (not painter.has_design(kind[1]), not kind[0].accelerator, str(kind[0])),
+    )
+    rows = [_kind(hardware, nodes, capacity, painter) for hardware, nodes in kinds[:_MOST_KINDS]]
+    hidden = [node for _hardware, nodes in kinds[_MOST_KINDS:] for node in nodes]
+    notes = (
+        hidden and f"{counted(len(hidden), 'node')} of other kinds are in k8s.capacity().",
+        rows and "Use is what Pods request, whether or not they are busy.",
+        layout and "The design is shown in one arrangement that the scheduler could choose.",
+        capacity.autoscaler and f"{capacity.autoscaler} may add nodes.",
+    )
+    return tag(
+        "div.krn-capacity",
+        _gaps(capacity),
+        [tag("div.krn-hardware-list", rows), painter.legend()] if rows else None,
+        caption(" ".join(note for note in notes if isinstance(note, str))),
+    )
+
+
+def verdict(fits: bool | None, reason: str) -> Markup:
+    """Whether the design fits, as a status that screen readers announce."""
+    return fit_verdict(fits, reason, role="status")
+
 
 class _Tile(NamedTuple):
+    """What the square of one node shows."""
+
     state: NodeState
     quarters: int = 0
     """How much of it is used. Only an empty node has 0, and only a full one 4."""
@@ -49,14 +84,14 @@ class _Tile(NamedTuple):
     @property
     def use(self) -> str:
         if self.state != "open" or not self.quarters:
-            return STATE_WORDS[self.state]
+            return _STATE_WORDS[self.state]
         return "full" if self.quarters == 4 else "partly used"
 
 
 class _PoolPainter:
     """Draws pools, and then a legend of just what it drew."""
 
-    def __init__(self, capacity: Capacity, layout: Layout) -> None:
+    def __init__(self, capacity: Capacity, layout: _Layout) -> None:
         self._capacity, self._layout = capacity, layout
         self._drawn: set[_Tile] = set()
         workers = sorted({group for pods in layout.values() for group in pods} - {HEAD_GROUP})
@@ -66,34 +101,36 @@ class _PoolPainter:
         return any(self._layout.get(node.name) for node in nodes)
 
     def pool(self, name: str, nodes: Sequence[Node], resource: str, note: str | None) -> Markup:
-        looks = [(self._look(node, resource), node) for node in nodes]
+        tiles = [(self._tile_of(node, resource), node) for node in nodes]
         if len(nodes) <= _MOST_TILES:
-            tiles: Content = [self._tile(look, self._about(node)) for look, node in looks]
+            squares: Content = [
+                self._described_square(tile, self._about(node)) for tile, node in tiles
+            ]
         else:
-            tiles = self._counted_tiles(looks)
+            squares = self._counted_squares(tiles)
         return tag(
             "div.krn-pool",
             tag("div.krn-label", tag("b", name), note and f" · {note}"),
-            tag("div.krn-nodes", tiles),
+            tag("div.krn-nodes", squares),
             data_pool=name,
             data_laid=self.has_design(nodes),
         )
 
     def legend(self) -> Markup:
         keys = [_Tile("open", quarters) for quarters in (0, 2, 4)]
-        keys += [_Tile(state) for state in STATE_WORDS if state != "open"]
-        uses = {look.use for look in self._drawn if look.state != "open" or not look.groups}
-        entries = [(look, look.use) for look in keys if look.use in uses]
+        keys += [_Tile(state) for state in _STATE_WORDS if state != "open"]
+        uses = {tile.use for tile in self._drawn if tile.state != "open" or not tile.groups}
+        entries = [(tile, tile.use) for tile in keys if tile.use in uses]
         for group in list(self._letters)[:_MOST_KEYS]:
             if pods := sum(laid.get(group, 0) for laid in self._layout.values()):
                 words = f"{_group_name(group)}, {counted(pods, 'Pod')}"
                 entries.append((_Tile("open", 0, (group,)), words))
         return tag(
             "div.krn-legend",
-            (tag("span", self._square(look, aria_hidden="true"), words) for look, words in entries),
+            (tag("span", self._square(tile, aria_hidden="true"), words) for tile, words in entries),
         )
 
-    def _look(self, node: Node, resource: str) -> _Tile:
+    def _tile_of(self, node: Node, resource: str) -> _Tile:
         crowd = crowding(node, resource, self._capacity)
         usage = crowd or usage_of([node], resource, self._capacity)
         if not usage.used:
@@ -105,84 +142,47 @@ class _PoolPainter:
         groups = tuple(sorted(self._layout.get(node.name, ())))
         return _Tile(state_of(node, self._capacity), quarters, groups)
 
-    def _counted_tiles(self, looks: Iterable[tuple[_Tile, Node]]) -> Content:
-        counts: dict[_Tile, int] = defaultdict(int)
-        for look, _node in looks:
-            counts[look] += 1
-        order = sorted(counts, key=lambda look: (not look.groups, look))
-        rest = sum(counts[look] for look in order[_MOST_TILES:])
+    def _counted_squares(self, tiles: Iterable[tuple[_Tile, Node]]) -> Content:
+        counts = Counter(tile for tile, _node in tiles)
+        order = sorted(counts, key=lambda tile: (not tile.groups, tile))
+        rest = sum(counts[tile] for tile in order[_MOST_TILES:])
         return [
             tag(
                 "span.krn-alike",
-                self._tile(look, counted(counts[look], "node")),
-                muted(f"×{counts[look]:,}"),
+                self._described_square(tile, counted(counts[tile], "node")),
+                muted(f"×{counts[tile]:,}"),
             )
-            for look in order[:_MOST_TILES]
+            for tile in order[:_MOST_TILES]
         ], muted(f"and {rest:,} more") if rest else None
 
     def _about(self, node: Node) -> str:
-        owners = list(dict.fromkeys(each.owner for each in self._capacity.pods_on(node)))
+        owners = list(dict.fromkeys(pod.owner for pod in self._capacity.pods_on(node)))
         if not owners:
             return node.name
         return f"{node.name} (runs {', '.join(owners[:3])}{', …' if owners[3:] else ''})"
 
-    def _tile(self, look: _Tile, about: str) -> Markup:
-        self._drawn.add(look)
-        words = f"{about}: {look.use}"
-        if look.groups:
-            words += f"; would take {', '.join(map(_group_name, look.groups))}"
-        return self._square(look, role="img", title=words, data_node=look.use)
+    def _described_square(self, tile: _Tile, about: str) -> Markup:
+        self._drawn.add(tile)
+        words = f"{about}: {tile.use}"
+        if tile.groups:
+            words += f"; would take {', '.join(map(_group_name, tile.groups))}"
+        return self._square(tile, role="img", title=words, data_node=tile.use)
 
-    def _square(self, look: _Tile, **attributes: str) -> Markup:
-        letters = [self._letters.get(group, "+") for group in look.groups]
+    def _square(self, tile: _Tile, **attributes: str) -> Markup:
+        letters = [self._letters.get(group, "+") for group in tile.groups]
         marks = "".join(letters) if len(letters) < 4 else f"{letters[0]}+"
         return tag(
             "span.krn-node",
-            marks or _GLYPHS.get(look.state),
-            data_state=look.state,
+            marks or _GLYPHS.get(tile.state),
+            data_state=tile.state,
             data_groups=marks or None,
-            style=f"--krn-use:{look.quarters * 25}%" if look.quarters else None,
+            style=f"--krn-use:{tile.quarters * 25}%" if tile.quarters else None,
             **attributes,
         )
 
 
 def _group_name(group: str) -> str:
     return "the head" if group == HEAD_GROUP else f"group {group}"
-
-
-_MOST_KINDS = 12
-_MOST_POOLS = 9
-_MOST_OWNERS = 3
-_UNITS = {labels.TPU_RESOURCE: "chip", labels.GPU_RESOURCE: "GPU", "cpu": "CPU"}
-_TONES: dict[bool | None, Tone] = {True: "good", False: "bad", None: "warn"}
-
-
-def verdict(fits: bool | None, reason: str) -> Markup:
-    words = tag("b.krn-toned", f"{FIT_WORDS[fits]}.")
-    return notice(words, " ", reason, tone=_TONES[fits], role="status")
-
-
-def capacity_figure(capacity: Capacity, *, layout: Layout | None = None) -> Markup:
-    """A row for each kind of hardware, those that the design uses first."""
-    tiles = _PoolPainter(capacity, layout or {})
-    kinds = sorted(
-        by_hardware(capacity.nodes).items(),
-        key=lambda kind: (not tiles.has_design(kind[1]), not kind[0].accelerator, str(kind[0])),
-    )
-    rows = [_kind(hardware, nodes, capacity, tiles) for hardware, nodes in kinds[:_MOST_KINDS]]
-    hidden = [node for _hardware, nodes in kinds[_MOST_KINDS:] for node in nodes]
-    notes = (
-        hidden and f"{counted(len(hidden), 'node')} of other kinds are in k8s.capacity().",
-        rows and "Use is what Pods request, whether or not they are busy.",
-        layout and "The design is shown in one arrangement that the scheduler could choose.",
-        capacity.autoscaler and f"{capacity.autoscaler} may add nodes.",
-    )
-    return tag(
-        "div.krn-capacity",
-        _gaps(capacity),
-        [tag("div.krn-hardware-list", rows), tiles.legend()] if rows else None,
-        caption(" ".join(note for note in notes if isinstance(note, str))),
-    )
 
 
 def _gaps(capacity: Capacity) -> Content:
@@ -198,18 +198,18 @@ def _gaps(capacity: Capacity) -> Content:
 
 
 def _kind(
-    hardware: Hardware, nodes: Sequence[Node], capacity: Capacity, tiles: _PoolPainter
+    hardware: Hardware, nodes: Sequence[Node], capacity: Capacity, painter: _PoolPainter
 ) -> Markup:
     pools = defaultdict(list)
     for node in nodes:
         pools[node.pool or NO_POOL].append(node)
-    names = sorted(pools, key=lambda name: (not tiles.has_design(pools[name]), name))
+    names = sorted(pools, key=lambda name: (not painter.has_design(pools[name]), name))
     boxes = [
-        tiles.pool(name, pools[name], hardware.resource, _pool_note(pools[name]))
+        painter.pool(name, pools[name], hardware.resource, _pool_note(pools[name]))
         for name in names[:_MOST_POOLS]
     ]
     if rest := names[_MOST_POOLS:]:
-        laid = sum(tiles.has_design(pools[name]) for name in rest)
+        laid = sum(painter.has_design(pools[name]) for name in rest)
         more = f"and {counted(len(rest), 'more pool')}"
         boxes.append(muted(more, f", {laid:,} with the design" if laid else None))
     live = [node for node in nodes if not node.is_planned]
@@ -247,7 +247,7 @@ def _planned(nodes: Sequence[Node], resource: str, capacity: Capacity) -> Markup
     if not nodes:
         return None
     amount = _amount(usage_of(nodes, resource, capacity).total, resource)
-    return tag("div.krn-label", f"{amount}, {STATE_WORDS['planned']}")
+    return tag("div.krn-label", f"{amount}, {_STATE_WORDS['planned']}")
 
 
 def _pool_note(nodes: Sequence[Node]) -> str | None:
@@ -260,8 +260,8 @@ def _gauge(usage: ResourceUsage, resource: str) -> Markup:
         return tag("div.krn-gauge", whole, muted(", use unknown"))
     withheld = max(usage.total - usage.used - usage.free, Fraction(0))
     parts = (
-        tag(f"span.krn-{look}", style=f"width:{float(amount / usage.total):.1%}")
-        for look, amount in (("taken", usage.used), ("withheld", withheld))
+        tag(f"span.krn-{css}", style=f"width:{float(amount / usage.total):.1%}")
+        for css, amount in (("taken", usage.used), ("withheld", withheld))
         if amount and usage.total
     )
     reading = tag("div", tag("b", _number(usage.free)), f" of {whole} free")

@@ -10,10 +10,15 @@ from kuberay_nb._sizing.cost import Cost, CostLine
 from kuberay_nb._spec.diff import Difference
 from kuberay_nb._views.markup import Markup, badge, caption, join, muted, notice, table, tag
 
+_PODS_NAMED = 6
+_DIFF_TAGS = {"-": "div.krn-change-old", "+": "div.krn-change-new"}
+
 
 def cost_phrase(cost: Cost) -> str:
-    """Such as `about $43.60 an hour`, followed by whatever qualifies that."""
-    unpriced = " and ".join(dict.fromkeys(f"{x.item}s of {x.group}" for x in cost.not_priced))
+    """A cost in words, such as `about $43.60 an hour`, with any caveats."""
+    unpriced = " and ".join(
+        dict.fromkeys(f"{line.item}s of {line.group}" for line in cost.not_priced)
+    )
     if all(line.each_per_hour is None for line in cost.lines):
         return f"an unknown amount (not priced: {unpriced})"
     phrase = f"about {money(cost.per_hour)} an hour"
@@ -54,7 +59,7 @@ def _scaling(cost: Cost) -> str | None:
 
 
 def _row(line: CostLine) -> Markup:
-    scale, each, total = line.scale, line.each_per_hour, line.per_hour
+    scale, price, total = line.scale, line.each_per_hour, line.per_hour
     most = "any" if scale.most is None else f"{scale.most:,}"
     bounds = None if scale.least == scale.most else muted(f" ({scale.least:,} to {most})")
     return tag(
@@ -62,17 +67,13 @@ def _row(line: CostLine) -> Markup:
         tag("td", line.group),
         tag("td", line.item, tag("div.krn-label", line.note) if line.note else None),
         tag("td.krn-number", f"{scale.count:,}", bounds),
-        tag("td.krn-number", None if each is None else money(each)),
+        tag("td.krn-number", None if price is None else money(price)),
         tag("td.krn-number", badge("not priced", "warn") if total is None else money(total)),
     )
 
 
-_PODS_NAMED = 6
-_LOOKS = {"-": "div.krn-change-old", "+": "div.krn-change-new"}
-
-
 def price_sentence(before: Cost | None, after: Cost | None) -> str:
-    """None is the cost of what is suspended or gone."""
+    """How an edit changes the price. A cost is None while suspended or deleted."""
     was, now = (cost_phrase(cost) if cost else "nothing" for cost in (before, after))
     if before is None and after is None:
         return "It runs no Pods before or after this, so the price does not change yet."
@@ -84,11 +85,13 @@ def price_sentence(before: Cost | None, after: Cost | None) -> str:
 
 
 def pod_sentences(restarts: Sequence[str], removals: Sequence[str]) -> list[str]:
+    """Which Pods an edit restarts, and which it deletes."""
     lists = (("Needs a restart of", restarts), ("Deletes", removals))
     return [f"{verb} {counted(len(pods), 'Pod')}: {some_of(pods)}." for verb, pods in lists if pods]
 
 
 def some_of(pods: Sequence[str]) -> str:
+    """The first few names, and how many more there are."""
     rest = len(pods) - _PODS_NAMED
     return ", ".join(pods[:_PODS_NAMED]) + (f" and {rest:,} more" if rest > 0 else "")
 
@@ -96,9 +99,13 @@ def some_of(pods: Sequence[str]) -> str:
 def change_html(
     differences: Sequence[Difference], pods: Sequence[str], warnings: Sequence[str], price: str
 ) -> Markup:
+    """An edit: the fields that differ, its effect on Pods, its warnings and its price."""
     fields = [
-        (tag("b", each.field), [tag(_LOOKS.get(line[0], "div"), line) for line in each.lines])
-        for each in differences
+        (
+            tag("b", difference.field),
+            [tag(_DIFF_TAGS.get(line[0], "div"), line) for line in difference.lines],
+        )
+        for difference in differences
     ]
     return tag(
         "div.krn-change",

@@ -18,7 +18,7 @@ from kuberay_nb._views.markup import Markup, caption, clock, join, tag
 from kuberay_nb._views.selection import Selection, by_slice_or_group
 
 # Colours that read on white and on black, each with its own dashes.
-PENS = (
+_PENS = (
     ("#2f7de1", None),
     ("#e8830c", "7,3"),
     ("#12a17b", "2,3"),
@@ -29,7 +29,7 @@ PENS = (
     ("#a89a16", "6,2,2,2,2,2"),
 )
 MAX_POINTS = 280
-_MAX_PODS_A_LINE = 32
+_MAX_PODS_PER_LINE = 32
 """Bounds the work of a drawing, whatever the size of a slice."""
 _EVENT_COLUMNS = 60
 _TENSORCORE = "tensorcore_pct"
@@ -42,7 +42,13 @@ _MEASURES = {
 }
 _TIME = attrgetter("time")
 
-Histories = Sequence[Sequence[Sample]]
+_Histories = Sequence[Sequence[Sample]]
+
+_WIDTH, _HEIGHT = 400, 48
+_TICK_SECONDS = (2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21600, 43200, 86400)
+
+_GREY, _GRID = "#80868b", "rgba(128,134,139,.25)"
+_ROW_HEIGHT, _LANE_HEIGHT = 84, 44
 
 
 @dataclass(frozen=True)
@@ -58,7 +64,7 @@ class Chart:
     measure: str
     title: str
     lines: Sequence[Curve]
-    """In the order of `PENS`."""
+    """In the order of `_PENS`."""
 
     @property
     def is_percent(self) -> bool:
@@ -93,6 +99,8 @@ class EventMark:
 
 @dataclass(frozen=True)
 class Timeline:
+    """Charts that share one time axis, and the events along it."""
+
     start: float
     end: float
     charts: Sequence[Chart]
@@ -104,21 +112,27 @@ class Timeline:
         return [line.name for line in self.charts[0].lines]
 
 
+def over_time_panel(state: State, selection: Selection) -> Markup:
+    """The dashboard's charts in SVG, with their legend."""
+    drawn = timeline(state, selection)
+    return join(legend(drawn), series_svg(drawn))
+
+
 def timeline(state: State, selection: Selection | None = None) -> Timeline:
-    """A line for each Pod, or for each slice where the Pods outnumber the pens."""
+    """A line for each Pod, or for each slice if there are more Pods than line styles."""
     selection = selection or Selection()
     candidates, by_slice = _candidates(state, selection)
     ranked = sorted(candidates, key=lambda name: -_spilled(candidates[name]))
-    shown = set(selection.cut(ranked, len(PENS)))
+    shown = set(selection.cut(ranked, len(_PENS)))
     lines = {
-        name: sorted(histories, key=lambda each: -_spilled([each]))[:_MAX_PODS_A_LINE]
+        name: sorted(histories, key=lambda history: -_spilled([history]))[:_MAX_PODS_PER_LINE]
         for name, histories in candidates.items()
         if name in shown
     }
-    is_partial = any(len(candidates[name]) > _MAX_PODS_A_LINE for name in shown)
+    is_partial = any(len(candidates[name]) > _MAX_PODS_PER_LINE for name in shown)
     notes = [
         "A slice’s line is its highest Pod; for TensorCore use, its mean." if by_slice else "",
-        f"It covers the {_MAX_PODS_A_LINE} Pods that spilled most." if is_partial else "",
+        f"It covers the {_MAX_PODS_PER_LINE} Pods that spilled most." if is_partial else "",
         f"These {len(shown)} of {len(ranked):,}, by most spilled." if selection.pages > 1 else "",
     ]
     events = state.events
@@ -137,19 +151,20 @@ def timeline(state: State, selection: Selection | None = None) -> Timeline:
 
 def timeline_of(
     state: State,
-    lines: Mapping[str, Histories],
+    lines: Mapping[str, _Histories],
     events: Sequence[Event],
     *,
     has_tpus: bool,
     seconds: float | None = None,
     note: str | None = None,
 ) -> Timeline:
-    histories = [history for each in lines.values() for history in each]
+    """A `Timeline` with these lines, each of which sums up the histories of some Pods."""
+    histories = [history for line in lines.values() for history in line]
     end = max([state.time, *(history[-1].time for history in histories)])
     start = min((history[0].time for history in histories), default=end)
     start = max(start, end - seconds) if seconds else start
     end = max(end, start + 10)
-    columns = {name: _columns(each, start, end) for name, each in lines.items()}
+    columns = {name: _columns(line, start, end) for name, line in lines.items()}
     latest = [history[-1] for history in histories]
     remarks = {
         "volume_used_bytes": " (at least)" * any(s.volume_used_is_lower_bound for s in latest),
@@ -159,7 +174,7 @@ def timeline_of(
         Chart(
             measure,
             title + remarks.get(measure, ""),
-            [_line(name, each, measure) for name, each in columns.items()],
+            [_line(name, points, measure) for name, points in columns.items()],
         )
         for measure, title in _MEASURES.items()
         if has_tpus or measure != _TENSORCORE
@@ -179,20 +194,20 @@ def legend(drawn: Timeline) -> Markup:
             ),
             name,
         )
-        for name, (colour, dashes) in zip(drawn.names, PENS, strict=False)
+        for name, (colour, dashes) in zip(drawn.names, _PENS, strict=False)
     )
     return tag("div", tag("div.krn-legend", keys), caption(drawn.note) if drawn.note else None)
 
 
-def _candidates(state: State, selection: Selection) -> tuple[dict[str, Histories], bool]:
+def _candidates(state: State, selection: Selection) -> tuple[dict[str, _Histories], bool]:
     history = state.history
     pods = [pod for pod in selection.pods(state) if history.get(pod.name)]
     gone = selection.departed(state)
     slices = by_slice_or_group(state, pods)
-    if len(pods) <= len(PENS) or (selection.terms and len(slices) == 1):
+    if len(pods) <= len(_PENS) or (selection.terms and len(slices) == 1):
         names = [*(pod.name for pod in pods), *gone]
         return {name.removeprefix(f"{state.name}-"): [history[name]] for name in names}, False
-    lines: dict[str, Histories] = {
+    lines: dict[str, _Histories] = {
         unit.title: [history[pod.name] for pod in unit.pods] for unit in slices
     }
     if gone:
@@ -200,20 +215,20 @@ def _candidates(state: State, selection: Selection) -> tuple[dict[str, Histories
     return lines, True
 
 
-def _spilled(histories: Histories) -> int:
+def _spilled(histories: _Histories) -> int:
     return max(history[-1].spilled_total_bytes or 0 for history in histories)
 
 
-def _is_simulated(state: State, histories: Histories) -> bool:
+def _is_simulated(state: State, histories: _Histories) -> bool:
     return any(pod.simulated and pod.chips for pod in state.pods) or any(
         sample.simulated for history in histories for sample in history
     )
 
 
-def _columns(histories: Histories, start: float, end: float) -> list[tuple[float, list[Sample]]]:
+def _columns(histories: _Histories, start: float, end: float) -> list[tuple[float, list[Sample]]]:
     """The samples behind each point of a line. A point with none is a gap."""
     by_time: dict[float, list[Sample]] = defaultdict(list)
-    spells = []
+    spans = []
     for history in histories:
         samples = list(history)
         del samples[: bisect_left(samples, start, key=_TIME)]
@@ -222,29 +237,29 @@ def _columns(histories: Histories, start: float, end: float) -> list[tuple[float
         since = last = samples[0].time
         for sample in samples:
             if sample.after_gap:
-                spells.append((since, last))
+                spans.append((since, last))
                 since = sample.time
             last = sample.time
             by_time[last].append(sample)
-        spells.append((since, last))
-    resumed = _resumptions(spells)
+        spans.append((since, last))
+    resumed = _resumptions(spans)
     width = (end - start) / MAX_POINTS if len(by_time) > MAX_POINTS else 0
     columns: list[tuple[float, list[Sample]]] = []
-    for _, spell in groupby(sorted(by_time), key=lambda time: bisect_right(resumed, time)):
+    for _, span_times in groupby(sorted(by_time), key=lambda time: bisect_right(resumed, time)):
         if columns:
             columns.append((columns[-1][0], []))
         for _, column in groupby(
-            spell, key=lambda time: (time - start) // width if width else time
+            span_times, key=lambda time: (time - start) // width if width else time
         ):
             times = list(column)
             columns.append((times[-1], [sample for time in times for sample in by_time[time]]))
     return columns
 
 
-def _resumptions(spells: Iterable[tuple[float, float]]) -> list[float]:
+def _resumptions(spans: Iterable[tuple[float, float]]) -> list[float]:
     """When readings began again, after a time in which no Pod had any."""
     times, read_until = [], -math.inf
-    for since, until in sorted(spells):
+    for since, until in sorted(spans):
         if since > read_until:
             times.append(since)
         read_until = max(read_until, until)
@@ -277,11 +292,8 @@ def _marks(events: Iterable[Event], start: float, end: float) -> list[EventMark]
     return marks
 
 
-_WIDTH, _HEIGHT = 400, 48
-_TICK_SECONDS = (2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21600, 43200, 86400)
-
-
 def series_svg(drawn: Timeline) -> Markup:
+    """Draw a `Timeline` in SVG."""
     if not drawn.names:
         return caption("No readings yet.")
     start, span = drawn.start, drawn.end - drawn.start
@@ -320,7 +332,7 @@ def _chart(chart: Chart, start: float, span: float) -> Markup:
         tag(
             "path.krn-line", tag("title", line.name), d=path, stroke=colour, stroke_dasharray=dashes
         )
-        for line, (colour, dashes) in zip(chart.lines, PENS, strict=False)
+        for line, (colour, dashes) in zip(chart.lines, _PENS, strict=False)
         if (path := "".join(_strokes(line, start, span, top)))
     ]
     plot = (
@@ -372,17 +384,13 @@ def _axis(start: float, span: float) -> Markup:
     return tag("svg", labels, height=14, text_anchor="middle", aria_hidden=True)
 
 
-_GREY, _GRID = "#80868b", "rgba(128,134,139,.25)"
-_ROW_HEIGHT, _LANE_HEIGHT = 84, 44
-
-
 def series_plotly(state: State) -> dict[str, Any]:
-    """What `plotly.graph_objects.Figure` takes."""
+    """A state's charts, as the dict that `plotly.graph_objects.Figure` takes."""
     return timeline_plotly(timeline(state))
 
 
 def timeline_plotly(shown: Timeline) -> dict[str, Any]:
-    """The last two traces are the events."""
+    """Draw a `Timeline` as a plotly figure's dict. The last two traces are the events."""
     drawn = shown.charts
     height = _ROW_HEIGHT * len(drawn) + _LANE_HEIGHT
     layout: dict[str, Any] = {
@@ -436,7 +444,7 @@ def timeline_plotly(shown: Timeline) -> dict[str, Any]:
 
 
 def _local(seconds: float) -> str:
-    """Text, since a live figure that is given numbers turns its axis into a numeric one."""
+    """Local time as text: a live figure that is given numbers makes its axis numeric."""
     return clock(seconds, "%Y-%m-%d %H:%M:%S")
 
 
@@ -478,7 +486,7 @@ def _title(text: str, y: float) -> dict[str, Any]:
 
 
 def _trace(chart: Chart, row: int, pen: int) -> dict[str, Any]:
-    colour, dashes = PENS[pen]
+    colour, dashes = _PENS[pen]
     dash = dashes.replace(",", "px,") + "px" if dashes else "solid"
     line = chart.lines[pen]
     return {

@@ -9,9 +9,15 @@ from kuberay_nb._core.wording import counted
 from kuberay_nb._hardware.prices import money
 from kuberay_nb._views.markup import Content, Markup, caption, join, muted, notice, table, tag
 
+NOTHING_TO_MAKE = "There is nothing to make."
+_IDLE_MEANS = "Idle is with no Ray Pods: a Pod that does nothing still keeps its node."
+_MOST_ROWS = 24
+
 
 @dataclass(frozen=True)
 class PlanRow:
+    """One step of a plan, as a row of `Plan.steps`."""
+
     kind: str
     name: str
     details: str
@@ -24,18 +30,14 @@ class PlanRow:
     price_per_hour: float | None = 0.0
 
 
-NOTHING_TO_MAKE = "There is nothing to make."
-_IDLE_MEANS = "Idle is with no Ray Pods: a Pod that does nothing still keeps its node."
-_MOST_ROWS = 24
-
-
 def price_text(usd: float | None) -> str:
     return "no price" if usd is None else money(usd)
 
 
 def nodes_text(row: PlanRow) -> str:
-    ends = dict.fromkeys(each for each in (row.min_nodes, row.max_nodes) if each is not None)
-    return " to ".join(f"{each:,}" for each in ends)
+    """A step's node count, such as `4` or `0 to 4`."""
+    ends = dict.fromkeys(count for count in (row.min_nodes, row.max_nodes) if count is not None)
+    return " to ".join(f"{count:,}" for count in ends)
 
 
 def plan_figure(
@@ -46,14 +48,14 @@ def plan_figure(
     notes: Sequence[str],
     commands: Sequence[str],
 ) -> Markup:
-    """`totals` are the prices of an hour when idle and at full size."""
-    said = [notice(note) for note in notes]
+    """A plan's table, notes and commands. `totals` are an hour's price idle and at full size."""
+    notices = [notice(note) for note in notes]
     if not rows:
-        return join(notice(NOTHING_TO_MAKE, tone="good"), said)
+        return join(notice(NOTHING_TO_MAKE, tone="good"), notices)
     total = tag(
         "tr",
         tag("td", tag("b", "In all"), colspan=4),
-        (tag("td.krn-number", tag("b", price_text(each))) for each in totals),
+        (tag("td.krn-number", tag("b", price_text(price))) for price in totals),
     )
     columns = ["To make", "What", "For", ">Nodes", ">Idle / hour", ">Full / hour"]
     hidden = len(rows[_MOST_ROWS:])
@@ -61,7 +63,7 @@ def plan_figure(
         table(columns, [*map(_row, rows[:_MOST_ROWS]), total]),
         caption(f"{counted(hidden, 'more step')} in the total: see .steps.") if hidden else None,
         caption(_IDLE_MEANS, " ", basis),
-        said,
+        notices,
         tag(
             "details",
             tag("summary", muted("As gcloud commands")),
@@ -79,7 +81,7 @@ def _row(row: PlanRow) -> Markup:
         _cell(row.details, where),
         tag("td", row.groups),
         tag("td.krn-number", nodes_text(row)),
-        (tag("td.krn-number", price_text(each) if row.zone else None) for each in prices),
+        (tag("td.krn-number", price_text(price) if row.zone else None) for price in prices),
     )
 
 

@@ -56,6 +56,60 @@ _CHIP = {
     "time": TIME,
 }
 
+_CAPACITY = {
+    **dict.fromkeys(["pool", "accelerator", "machine_type"], "string"),
+    **dict.fromkeys(["nodes", "nodes_cordoned", "nodes_down", "nodes_planned"], "Int64"),
+    **dict.fromkeys(["devices", "devices_used", "devices_free"], "Int64"),
+    **dict.fromkeys(["cpus", "cpus_used", "cpus_free"], "Float64"),
+    **dict.fromkeys(["memory_bytes", "memory_used_bytes", "memory_free_bytes"], "Int64"),
+    "used_by": "object",
+    "missing": "string",
+}
+
+_READINGS = {
+    "store_used_bytes": "Int64",
+    "spilled_total_bytes": "Int64",
+    "restored_total_bytes": "Int64",
+    "spill_bytes_per_second": "Float64",
+    "restore_bytes_per_second": "Float64",
+    "volume_used_bytes": "Int64",
+    "volume_used_is_lower_bound": "bool",
+    "tensorcore_pct": "Float64",
+    "chip_tensorcore_pct": "object",
+    "hbm_used_bytes": "Int64",
+    "simulated": "bool",
+    "after_gap": "bool",
+}
+
+_SUBMISSION = {
+    **dict.fromkeys(["id", "status", "command", "group"], "string"),
+    "hosts": "Int64",
+    "started": TIME,
+    "ended": TIME,
+    "message": "string",
+}
+
+_APPLICATIONS = dict.fromkeys(
+    ("application", "status", "deployment", "deployment_status", "message", "cluster", "role"),
+    "string",
+)
+_REPLICAS = {
+    **dict.fromkeys(("application", "deployment", "replica", "state", "pod"), "string"),
+    "batches": "Int64",
+    "mean_batch_size": "Float64",
+    "message": "string",
+    "cluster": "string",
+}
+_REQUESTS = {
+    "label": "string",
+    "status": "Int64",
+    "latency_seconds": "Float64",
+    "error": "string",
+    "reply": "object",
+    "start_seconds": "Float64",
+    "pod": "string",
+}
+
 
 def pods_frame(state: State) -> pd.DataFrame:
     return frame_of({**_positions(state.pods), **columns_of(state.pods, _POD)})
@@ -80,7 +134,7 @@ def spill_frame(state: State) -> pd.DataFrame:
     reasons = [
         None
         if reading and reading.spilled_total_bytes is not None
-        else _reason(state, pod, "spill")
+        else _why_missing(state, pod, "spill")
         for pod, reading in zip(state.pods, readings, strict=True)
     ]
     return frame_of(
@@ -96,10 +150,12 @@ def spill_frame(state: State) -> pd.DataFrame:
 
 def tpu_frame(state: State) -> pd.DataFrame:
     chips = [(pod, chip) for pod in state.pods for chip in range(pod.chips)]
-    known = {(name, each.chip): each for name, host in state.chips.items() for each in host}
+    known = {
+        (name, reading.chip): reading for name, host in state.chips.items() for reading in host
+    }
     readings = [known.get((pod.name, chip)) for pod, chip in chips]
     reasons = [
-        _reason(state, pod, "tpu")
+        _why_missing(state, pod, "tpu")
         if reading is None
         else "Duty cycle and memory are reported only while a process uses the chip."
         if reading.hbm_total_bytes is None
@@ -124,14 +180,6 @@ def workloads_frame(jobs_or_services: Sequence[Listed]) -> pd.DataFrame:
     return _listing_frame(jobs_or_services, _JOB_OR_SERVICE)
 
 
-def _listing_frame(listed: Sequence[Listed], own: Mapping[str, str]) -> pd.DataFrame:
-    first = {"name": "string", "status": "string", "owner": "string"}
-    size = {"chips": "int64", "price_per_hour": "Float64"}
-    frame = frame_of(columns_of(listed, {**first, **size, **own, "created": TIME}))
-    frame.insert(len(first), "age", pd.Timestamp.now(tz="UTC").floor("s") - frame["created"])
-    return frame
-
-
 def placement_frame(placement: Placement) -> pd.DataFrame:
     options = placement.options
     return frame_of(
@@ -143,13 +191,68 @@ def placement_frame(placement: Placement) -> pd.DataFrame:
     )
 
 
+def capacity_frame(capacity: Capacity) -> pd.DataFrame:
+    rows = []
+    for pool, nodes in capacity.pools.items():
+        # Nodes that are in no pool can differ, and chips do not add up with GPUs.
+        for hardware, alike in by_hardware(nodes).items():
+            rows.append({"pool": pool, **_capacity_row(hardware, alike, capacity)})
+    if capacity.unread_nodes and not rows:
+        rows.append({"missing": capacity.unread_nodes})
+    return frame_of(
+        {name: ([row.get(name) for row in rows], dtype) for name, dtype in _CAPACITY.items()}
+    )
+
+
+def history_frame(state: State) -> pd.DataFrame:
+    """A row for each sample. A Pod that has gone keeps its rows, with no group, slice or host."""
+    rows = [(name, sample) for name, samples in state.history.items() for sample in samples]
+    rows.sort(key=lambda row: row[1].time)
+    by_name = {pod.name: pod for pod in state.pods}
+    pods = [by_name.get(name) for name, _ in rows]
+    samples = [sample for _, sample in rows]
+    return frame_of(
+        {
+            **columns_of(samples, {"time": TIME}),
+            "pod": ([name for name, _ in rows], "string"),
+            **columns_of(pods, {"group": "string", "slice": "Int64", "host": "Int64"}),
+            **columns_of(samples, _READINGS),
+        }
+    )
+
+
+def submissions_frame(jobs: Sequence[Submitted]) -> pd.DataFrame:
+    return frame_of(columns_of(jobs, _SUBMISSION))
+
+
+def applications_frame(deployments: Sequence[Deployment]) -> pd.DataFrame:
+    return frame_of(columns_of(deployments, _APPLICATIONS))
+
+
+def replicas_frame(replicas: Sequence[Replica]) -> pd.DataFrame:
+    return frame_of(columns_of(replicas, _REPLICAS))
+
+
+def requests_frame(outcomes: Sequence[Outcome]) -> pd.DataFrame:
+    ordered = sorted(outcomes, key=lambda outcome: outcome.number)
+    return frame_of(columns_of(ordered, _REQUESTS))
+
+
+def _listing_frame(listed: Sequence[Listed], own: Mapping[str, str]) -> pd.DataFrame:
+    first = {"name": "string", "status": "string", "owner": "string"}
+    size = {"chips": "int64", "price_per_hour": "Float64"}
+    frame = frame_of(columns_of(listed, {**first, **size, **own, "created": TIME}))
+    frame.insert(len(first), "age", pd.Timestamp.now(tz="UTC").floor("s") - frame["created"])
+    return frame
+
+
 def _positions(pods: Sequence[Pod | None]) -> Columns:
     columns = columns_of(pods, {"name": "string", "group": "string"})
     numbers = columns_of(pods, {"slice": "Int64", "host": "Int64"})
     return {"pod": columns["name"], "group": columns["group"], **numbers}
 
 
-def _reason(state: State, pod: Pod, topic: Topic) -> str:
+def _why_missing(state: State, pod: Pod, topic: Topic) -> str:
     if not pod.ready:
         return f"The Pod is {pod.status} and not ready."
     if pod.name not in state.spill and "spill" not in state.missing:
@@ -160,34 +263,9 @@ def _reason(state: State, pod: Pod, topic: Topic) -> str:
     return state.missing.get(topic, "Ray has not reported this reading yet.")
 
 
-_CAPACITY = {
-    **dict.fromkeys(["pool", "accelerator", "machine_type"], "string"),
-    **dict.fromkeys(["nodes", "nodes_cordoned", "nodes_down", "nodes_planned"], "Int64"),
-    **dict.fromkeys(["devices", "devices_used", "devices_free"], "Int64"),
-    **dict.fromkeys(["cpus", "cpus_used", "cpus_free"], "Float64"),
-    **dict.fromkeys(["memory_bytes", "memory_used_bytes", "memory_free_bytes"], "Int64"),
-    "used_by": "object",
-    "missing": "string",
-}
-
-
-def capacity_frame(capacity: Capacity) -> pd.DataFrame:
-    rows = []
-    for pool, nodes in capacity.pools.items():
-        # Nodes that are in no pool can differ, and chips do not add up with GPUs.
-        for hardware, alike in by_hardware(nodes).items():
-            rows.append({"pool": pool, **_row(hardware, alike, capacity)})
-    if capacity.unread_nodes and not rows:
-        rows.append({"missing": capacity.unread_nodes})
-    return pd.DataFrame(
-        {
-            name: pd.Series([row.get(name) for row in rows], dtype=dtype)
-            for name, dtype in _CAPACITY.items()
-        }
-    )
-
-
-def _row(hardware: Hardware, nodes: Sequence[Node], capacity: Capacity) -> dict[str, object]:
+def _capacity_row(
+    hardware: Hardware, nodes: Sequence[Node], capacity: Capacity
+) -> dict[str, object]:
     states = Counter(state_of(node, capacity) for node in nodes)
     machines = sorted({node.labels.get(labels.MACHINE_TYPE, "") for node in nodes} - {""})
     row: dict[str, object] = {
@@ -210,84 +288,3 @@ def _row(hardware: Hardware, nodes: Sequence[Node], capacity: Capacity) -> dict[
             row["used_by"] = tuple(owner for owner, _ in usage.owners.most_common())
     row["missing"] = capacity.unread_nodes if usage.is_known else capacity.unread_pods
     return row
-
-
-_READINGS = {
-    "store_used_bytes": "Int64",
-    "spilled_total_bytes": "Int64",
-    "restored_total_bytes": "Int64",
-    "spill_bytes_per_second": "Float64",
-    "restore_bytes_per_second": "Float64",
-    "volume_used_bytes": "Int64",
-    "volume_used_is_lower_bound": "bool",
-    "tensorcore_pct": "Float64",
-    "chip_tensorcore_pct": "object",
-    "hbm_used_bytes": "Int64",
-    "simulated": "bool",
-    "after_gap": "bool",
-}
-
-
-def history_frame(state: State) -> pd.DataFrame:
-    """A Pod that has left keeps its rows, with no group, slice or host."""
-    rows = [(name, sample) for name, samples in state.history.items() for sample in samples]
-    rows.sort(key=lambda row: row[1].time)
-    by_name = {pod.name: pod for pod in state.pods}
-    pods = [by_name.get(name) for name, _ in rows]
-    samples = [sample for _, sample in rows]
-    return frame_of(
-        {
-            **columns_of(samples, {"time": TIME}),
-            "pod": ([name for name, _ in rows], "string"),
-            **columns_of(pods, {"group": "string", "slice": "Int64", "host": "Int64"}),
-            **columns_of(samples, _READINGS),
-        }
-    )
-
-
-_SUBMISSION = {
-    **dict.fromkeys(["id", "status", "command", "group"], "string"),
-    "hosts": "Int64",
-    "started": TIME,
-    "ended": TIME,
-    "message": "string",
-}
-
-
-def submissions_frame(jobs: Sequence[Submitted]) -> pd.DataFrame:
-    return frame_of(columns_of(jobs, _SUBMISSION))
-
-
-_APPLICATIONS = dict.fromkeys(
-    ("application", "status", "deployment", "deployment_status", "message", "cluster", "role"),
-    "string",
-)
-_REPLICAS = {
-    **dict.fromkeys(("application", "deployment", "replica", "state", "pod"), "string"),
-    "batches": "Int64",
-    "mean_batch_size": "Float64",
-    "message": "string",
-    "cluster": "string",
-}
-_REQUESTS = {
-    "label": "string",
-    "status": "Int64",
-    "latency_seconds": "Float64",
-    "error": "string",
-    "reply": "object",
-    "start_seconds": "Float64",
-    "pod": "string",
-}
-
-
-def applications_frame(deployments: Sequence[Deployment]) -> pd.DataFrame:
-    return frame_of(columns_of(deployments, _APPLICATIONS))
-
-
-def replicas_frame(replicas: Sequence[Replica]) -> pd.DataFrame:
-    return frame_of(columns_of(replicas, _REPLICAS))
-
-
-def requests_frame(outcomes: Sequence[Outcome]) -> pd.DataFrame:
-    ordered = sorted(outcomes, key=lambda each: each.number)
-    return frame_of(columns_of(ordered, _REQUESTS))

@@ -12,16 +12,28 @@ from typing import Literal, Union
 from kuberay_nb._core.quantities import format_bytes
 from kuberay_nb._core.records import State, Topic
 
+Content = Union[str, int, None, Iterable["Content"]]  # noqa: UP007 - a forward reference
+Attribute = str | float | None
+
+Tone = Literal["good", "busy", "warn", "bad", "info", "idle"]
+
+# Each tone has a shape as well as a colour.
+_GLYPHS: dict[Tone, str] = {
+    "good": "✓",
+    "busy": "◔",
+    "warn": "▲",
+    "bad": "✕",
+    "info": "●",
+    "idle": "○",
+}
+
 
 class Markup(str):
     """Finished HTML or SVG. Every other string is escaped when it is put in an element."""
 
 
-Content = Union[str, int, None, Iterable["Content"]]  # noqa: UP007 - a forward reference
-Attribute = str | float | None
-
-
 def join(*content: Content) -> Markup:
+    """Concatenate content, escaping every string that is not `Markup`."""
     return Markup("".join(map(_render, content)))
 
 
@@ -56,6 +68,7 @@ def scoped(*content: Content) -> Markup:
 
 @cache
 def stylesheet() -> Markup:
+    """One `<style>` element with every file in `css/`."""
     # The shared rules come first, so that a figure's own can override them.
     sheets = sorted(Path(__file__).parent.rglob("*.css"), key=lambda f: (f.name != "style.css", f))
     css = "".join(sheet.read_text(encoding="utf-8") for sheet in sheets)
@@ -68,41 +81,17 @@ def standalone(*content: Content) -> Markup:
 
 
 def clock(seconds: float, pattern: str = "%H:%M:%S") -> str:
+    """Format seconds since the epoch in the kernel's time zone."""
     return time.strftime(pattern, time.localtime(seconds))
 
 
-def _render(content: Content) -> str:
-    if content is None:
-        return ""
-    if isinstance(content, Markup):
-        return content
-    if isinstance(content, str | int):
-        return html.escape(str(content))
-    return "".join(map(_render, content))
-
-
-def _attribute(value: str | float) -> str:
-    if isinstance(value, bool):
-        return str(value).lower()
-    if isinstance(value, float):
-        return f"{round(value, 2):g}"
-    return html.escape(str(value))
-
-
-Tone = Literal["good", "busy", "warn", "bad", "info", "idle"]
-
-# Each tone has a shape as well as a colour.
-_GLYPHS: dict[Tone, str] = {
-    "good": "✓",
-    "busy": "◔",
-    "warn": "▲",
-    "bad": "✕",
-    "info": "●",
-    "idle": "○",
-}
+def short_clock(seconds: float, now: float) -> str:
+    """The time of day, with the date if it was over twelve hours ago."""
+    return clock(seconds, "%b %d %H:%M" if now - seconds > 12 * 3600 else "%H:%M:%S")
 
 
 def badge(text: str, tone: Tone) -> Markup:
+    """A status word, with its tone's colour and shape."""
     return tag(f"span.krn-badge.krn-{tone}", tag("i", _GLYPHS[tone], aria_hidden=True), text)
 
 
@@ -111,11 +100,13 @@ def simulated_label() -> Markup:
 
 
 def notice(*content: Content, tone: Tone = "info", **attributes: Attribute) -> Markup:
+    """A message in a box, with its tone's colour and shape."""
     glyph = tag("i", _GLYPHS[tone], aria_hidden=True)
     return tag(f"div.krn-notice.krn-{tone}", glyph, tag("div", content), **attributes)
 
 
 def missing_notice(state: State, topic: Topic) -> Markup | None:
+    """Why a topic could not be read, or None if it was read."""
     reason = state.missing.get(topic)
     return notice(reason, tone="warn", data_missing=topic) if reason else None
 
@@ -129,7 +120,13 @@ def muted(*content: Content) -> Markup:
 
 
 def unknown() -> Markup:
+    """The dash that stands for a missing reading."""
     return tag("span.krn-muted", "–", title="Not reported")
+
+
+def title_bar(title: str, *aside: Content, **attributes: Attribute) -> Markup:
+    """The first line of a card."""
+    return tag("div.krn-title", tag("b", title, role="heading", aria_level=2), aside, **attributes)
 
 
 def heading(title: str, *aside: Content) -> Markup:
@@ -141,6 +138,7 @@ def section(title: str, *content: Content, aside: Content = None) -> Markup:
 
 
 def stat(label: str, value: Content, detail: Content = None, **attributes: Attribute) -> Markup:
+    """A labelled figure, for a row of them in `div.krn-stats`."""
     return tag(
         "div.krn-stat",
         tag("div.krn-label", label),
@@ -150,7 +148,7 @@ def stat(label: str, value: Content, detail: Content = None, **attributes: Attri
 
 
 def table(columns: Iterable[str], rows: Content) -> Markup:
-    """A column whose title starts with `>` holds numbers, and is aligned to the right."""
+    """A table. A column whose title starts with `>` holds numbers, and is right-aligned."""
     titles = (
         tag("th.krn-number" if title.startswith(">") else "th", title.lstrip(">"), scope="col")
         for title in columns
@@ -189,10 +187,12 @@ def context_and_namespace(context: str, namespace: str) -> Markup:
 
 
 def introduction(title: str, text: Content) -> Markup:
+    """A heading with a line of explanation."""
     return tag("div.krn-studio-about", tag("b", title, role="heading", aria_level=3), muted(text))
 
 
 def question(title: str, note: str, facts: Mapping[str, str]) -> Markup:
+    """What a confirming click agrees to: a title, a consequence and a list of facts."""
     cells = (join(muted(label), tag("b", value)) for label, value in facts.items())
     return tag(
         "div",
@@ -201,3 +201,21 @@ def question(title: str, note: str, facts: Mapping[str, str]) -> Markup:
         role="alert",
         data_question=title,
     )
+
+
+def _render(content: Content) -> str:
+    if content is None:
+        return ""
+    if isinstance(content, Markup):
+        return content
+    if isinstance(content, str | int):
+        return html.escape(str(content))
+    return "".join(map(_render, content))
+
+
+def _attribute(value: str | float) -> str:
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, float):
+        return f"{round(value, 2):g}"
+    return html.escape(str(value))

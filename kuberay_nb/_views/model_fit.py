@@ -42,17 +42,17 @@ _WIDTH, _TOP, _BAR = 760, 22, 46
 _LETTER = 7
 
 
-def model_summary(work: ModelRun) -> Markup:
-    model = work.model
+def model_summary(run: ModelRun) -> Markup:
+    model = run.model
     return caption(
         tag("b", f"{format_count(model.parameters)} parameters", data_parameters=model.parameters),
         f" · {' · '.join(_dimensions(model))}",
     )
 
 
-def chip_memory(work: ModelRun, tpu: Slice) -> Markup:
-    """The bar, and each part's arithmetic. A part too narrow for its name shows its number."""
-    parts, needed, capacity = work.parts(tpu), work.needed(tpu), tpu.hbm_bytes_per_chip
+def chip_memory(run: ModelRun, tpu: Slice) -> Markup:
+    """One chip's HBM as a stacked bar, with the arithmetic of each part."""
+    parts, needed, capacity = run.parts(tpu), run.needed(tpu), tpu.hbm_bytes_per_chip
     verdict = badge("fits", "good") if needed <= capacity else badge("does not fit", "bad")
     reading = f"about {format_bytes(needed)} of {format_bytes(capacity)}, with headroom"
     rows = (
@@ -64,34 +64,35 @@ def chip_memory(work: ModelRun, tpu: Slice) -> Markup:
         )
         for n, p in enumerate(parts, 1)
     )
-    caveat = work.caveat(tpu)
+    caveat = run.caveat(tpu)
     return section(
         f"Each chip of {tpu}",
         _bar(parts, capacity, f"HBM on each chip of {tpu}: {reading}"),
         table(("Part", "Arithmetic", ">A chip"), rows),
         notice(caveat, tone="warn") if caveat else None,
-        caption("An estimate. ", " ".join(work.assumptions())),
+        caption("An estimate. ", " ".join(run.assumptions())),
         aside=(verdict, muted(reading)),
     )
 
 
-def nothing_fits(work: ModelRun) -> Markup:
+def nothing_fits(run: ModelRun) -> Markup:
     ways = (
         "a lower precision, a smaller batch or shorter sequences"
-        if work.task == "serve"
+        if run.task == "serve"
         else "a smaller batch with gradient accumulation, remat, or a lighter optimizer"
     )
     return notice(f"No single slice holds this. Try {ways}.", tone="bad", data_fits="none")
 
 
 def offers_heading() -> Markup:
-    """Goes above `offer_row`s, each of which has a button on its left."""
+    """The column titles above the `offer_row`s, which each have a button on their left."""
     titles = (tag("span", title) for title in ("Slice", *_COLUMNS))
     return tag("div.krn-section", _offers_title(), tag("div.krn-fit-titles.krn-label", titles))
 
 
-def offer_row(work: ModelRun, tpu: Slice, prices: Prices, marks: Collection[str]) -> Markup:
-    cells = (tag("div", cell) for cell in _cells(work, tpu, prices, marks))
+def offer_row(run: ModelRun, tpu: Slice, prices: Prices, marks: Collection[str]) -> Markup:
+    """A slice that fits: its chips, HBM use, FLOPs and price, with `marks` as badges."""
+    cells = (tag("div", cell) for cell in _cells(run, tpu, prices, marks))
     return tag("div.krn-fit-cells", cells, data_offer=str(tpu))
 
 
@@ -104,19 +105,19 @@ def offers_caption(offers: Iterable[Slice], prices: Prices) -> Markup:
     )
 
 
-def offers_table(work: ModelRun, offers: dict[Slice, list[str]], prices: Prices) -> Markup:
-    """The same rows where there are no buttons."""
+def offers_table(run: ModelRun, offers: dict[Slice, list[str]], prices: Prices) -> Markup:
+    """The slices that fit as a plain table, for a page with no buttons."""
     rows = (
-        tag("tr", (tag("td", c) for c in (tag("b", str(tpu)), *_cells(work, tpu, prices, marks))))
+        tag("tr", (tag("td", c) for c in (tag("b", str(tpu)), *_cells(run, tpu, prices, marks))))
         for tpu, marks in offers.items()
     )
     return tag("div.krn-section", _offers_title(), table(("Slice", *_COLUMNS), rows))
 
 
-def workload_caption(work: ModelRun) -> Markup:
+def workload_caption(run: ModelRun) -> Markup:
     return caption(
-        f"{TASKS[work.task]}: {work.model.name} in {work.precision}, with "
-        f"{counted(work.batch, 'sequence')} of {counted(work.sequence_length, 'token')}."
+        f"{TASKS[run.task]}: {run.model.name} in {run.precision}, with "
+        f"{counted(run.batch, 'sequence')} of {counted(run.sequence_length, 'token')}."
     )
 
 
@@ -132,8 +133,8 @@ def _dimensions(model: Architecture) -> list[str]:
     return [*words, "shape guessed"] if model.stated_parameters else words
 
 
-def _cells(work: ModelRun, tpu: Slice, prices: Prices, marks: Collection[str]) -> list[Content]:
-    needed, capacity = work.needed(tpu), tpu.hbm_bytes_per_chip
+def _cells(run: ModelRun, tpu: Slice, prices: Prices, marks: Collection[str]) -> list[Content]:
+    needed, capacity = run.needed(tpu), tpu.hbm_bytes_per_chip
     price = prices.slice_per_hour(tpu)
     petaflops = GENERATIONS[tpu.generation].bf16_flops * tpu.chips / 1e15
     return [

@@ -23,6 +23,7 @@ from kuberay_nb._views.markup import (
     missing_notice,
     muted,
     notice,
+    short_clock,
     table,
     tag,
 )
@@ -35,19 +36,25 @@ from kuberay_nb._views.selection import (
     short_pod_link,
 )
 
-MAX_ROWS = 20
+_MAX_ROWS = 20
 _COLUMNS = ("Pod", "Status", ">Restarts", ">Host", "Node")
 _UNDER_WAY = {"Pending", "ContainerCreating", "PodInitializing", "Running", "SchedulingGated"}
 
+_MAX_EVENTS = 6
+
+_TERMINAL_CODES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+_MAX_LOG_CHARACTERS = 100_000
+
 
 def pods_panel(state: State, selection: Selection | None = None) -> Markup:
+    """A table of Pods by slice or group. A long one lists only the head and troubled Pods."""
     selection = selection or Selection()
     pods = selection.pods(state)
-    is_long = len(pods) > MAX_ROWS
+    is_long = len(pods) > _MAX_ROWS
     is_folded = is_long and not selection.terms
     listed = by_slice_or_group(state, pods)
     if is_long:
-        listed.sort(key=lambda unit: min(map(_urgency, unit.pods)))
+        listed.sort(key=lambda unit: min(map(_sort_key, unit.pods)))
     if not selection.terms:
         created = {unit.group for unit in listed}
         listed += [
@@ -57,14 +64,14 @@ def pods_panel(state: State, selection: Selection | None = None) -> Markup:
         ]
     entries: list[tuple[SliceOrGroup, Pod | None]] = []
     for unit in listed:
-        members = [pod for pod in unit.pods if not (is_folded and all(_urgency(pod)))]
+        members = [pod for pod in unit.pods if not (is_folded and all(_sort_key(pod)))]
         if is_long:
-            members.sort(key=_urgency)
+            members.sort(key=_sort_key)
         entries += [(unit, pod) for pod in members] or [(unit, None)]
     groups = {group.name: group for group in state.groups}
     rows = [
         _unit_rows(unit, groups.get(unit.group), [pod for _, pod in page if pod], selection)
-        for unit, page in groupby(selection.cut(entries, MAX_ROWS), key=lambda entry: entry[0])
+        for unit, page in groupby(selection.cut(entries, _MAX_ROWS), key=lambda entry: entry[0])
     ]
     folded = f"{len(pods):,} Pods by slice, with troubled ones listed first. pods() has all."
     return join(
@@ -75,12 +82,93 @@ def pods_panel(state: State, selection: Selection | None = None) -> Markup:
     )
 
 
-def status_badge(pod: Pod) -> Markup:
+def events_panel(state: State, selection: Selection | None = None) -> Markup:
+    """The newest events, one row for those that are alike, keeping open warnings in sight."""
+    selection = selection or Selection()
+    alike = list(_alike(_matching(state, selection)).values())
+    # Routine events must not push a warning out of sight, unless its Pod has got over it.
+    healthy = {pod.name for pod in state.pods if pod.ready and not pod.restarts}
+    unresolved = [
+        at
+        for at, events in enumerate(alike)
+        if events[0].type == "Warning" and any(event.name not in healthy for event in events)
+    ]
+    pinned = unresolved[: _MAX_EVENTS // 2]
+    order = [*pinned, *(at for at in range(len(alike)) if at not in pinned)]
+    shown = [alike[at] for at in sorted(selection.cut(order, _MAX_EVENTS))]
+    missing = missing_notice(state, "events")
+    if not shown:
+        return missing or empty_caption("events", selection)
+    columns = (f"Time\u00a0({clock(shown[0][0].time, '%Z')})", "Reason", "Object", "Message")
+    return join(
+        missing,
+        table(columns, (_event_row(state, events) for events in shown)),
+        caption(f"events() has all {len(state.events):,}.") if selection.pages > 1 else None,
+    )
+
+
+def pod_named(state: State, name: str) -> Pod | None:
+    return next((pod for pod in state.pods if pod.name == name), None)
+
+
+def pod_facts(state: State, name: str) -> Markup:
+    """One Pod's status, place and restarts."""
+    pod, title = pod_named(state, name), tag("b", name, role="heading", aria_level=3)
+    if pod is None:
+        return tag(
+            "div.krn-heading", title, badge("Not in the cluster", "idle"), data_inspected=name
+        )
+    facts = [
+        f"group {pod.group}",
+        None if pod.slice is None else f"slice {pod.slice}",
+        None if pod.host is None else f"host {pod.host}",
+        pod.node and f"node {pod.node}",
+        pod.ip,
+        counted(pod.restarts, "restart"),
+    ]
+    return join(
+        tag("div.krn-heading", title, _status_badge(pod), data_inspected=name),
+        muted(" · ".join(filter(None, facts))),
+        notice(pod.message, tone="warn") if pod.message and not pod.ready else None,
+    )
+
+
+def pod_history(state: State, name: str, chip: int | None, selection: Selection) -> Markup:
+    """One Pod's charts and events. With `chip`, that chip's use is shown beside the mean."""
+    samples = list(state.history.get(name, ()))
+    events = tuple(event for event in state.events if event.name == name)
+    has_tpus = any(sample.tensorcore_pct is not None for sample in samples)
+    lines: dict[str, list[Sequence[Sample]]] = {"This Pod": [samples]} if samples else {}
+    if has_tpus and chip is not None:
+        lines[f"Chip {chip}"] = [[_of_chip(sample, chip) for sample in samples]]
+    drawn = timeline_of(state, lines, events, has_tpus=has_tpus, seconds=selection.seconds)
+    if len(lines) > 1:
+        *others, use = drawn.charts
+        use = replace(use, title=use.title.replace(", mean", f" of chip {chip}, and the mean"))
+        drawn = replace(drawn, charts=[use, *others])
+    return join(
+        legend(drawn) if len(lines) > 1 else None,
+        series_svg(drawn),
+        tag("div.krn-section", heading("Its events")),
+        events_panel(replace(state, events=events), selection),
+    )
+
+
+def log_text(text: str) -> Markup:
+    """The end of a log, without secrets or terminal codes."""
+    shown = masked_text(_TERMINAL_CODES.sub("", text))[-_MAX_LOG_CHARACTERS:]
+    if not shown.strip():
+        return caption("The log is empty.")
+    return tag("div.krn-log", tag("div.krn-mono", shown), tabindex=0, role="log", aria_label="Log")
+
+
+def _status_badge(pod: Pod) -> Markup:
     not_ready = muted(" not ready") if pod.status == "Running" and not pod.ready else None
     return join(badge(pod.status, _tone(pod)), not_ready)
 
 
-def _urgency(pod: Pod) -> tuple[bool, bool, bool]:
+def _sort_key(pod: Pod) -> tuple[bool, bool, bool]:
+    """Sorts the head first, then Pods that are not ready, then those that restarted."""
     return (not pod.is_head, pod.ready, not pod.restarts)
 
 
@@ -112,7 +200,7 @@ def _row(pod: Pod) -> Markup:
     return tag(
         "tr",
         tag("td.krn-tight", pod_link(pod.name, pod.name)),
-        tag("td.krn-tight", status_badge(pod)),
+        tag("td.krn-tight", _status_badge(pod)),
         tag("td.krn-number", badge(str(pod.restarts), "warn") if pod.restarts else muted(0)),
         tag("td.krn-number", pod.host),
         tag("td.krn-mono.krn-muted", pod.node or "–"),
@@ -138,33 +226,6 @@ def _notes(pods: Sequence[Pod]) -> Iterator[Markup]:
         )
 
 
-MAX_EVENTS = 6
-
-
-def events_panel(state: State, selection: Selection | None = None) -> Markup:
-    selection = selection or Selection()
-    alike = list(_alike(_matching(state, selection)).values())
-    # Routine events must not push a warning out of sight, unless its Pod has got over it.
-    healthy = {pod.name for pod in state.pods if pod.ready and not pod.restarts}
-    unresolved = [
-        at
-        for at, events in enumerate(alike)
-        if events[0].type == "Warning" and any(each.name not in healthy for each in events)
-    ]
-    pinned = unresolved[: MAX_EVENTS // 2]
-    order = [*pinned, *(at for at in range(len(alike)) if at not in pinned)]
-    shown = [alike[at] for at in sorted(selection.cut(order, MAX_EVENTS))]
-    notice = missing_notice(state, "events")
-    if not shown:
-        return notice or empty_caption("events", selection)
-    columns = (f"Time\u00a0({clock(shown[0][0].time, '%Z')})", "Reason", "Object", "Message")
-    return join(
-        notice,
-        table(columns, (_event_row(state, events) for events in shown)),
-        caption(f"events() has all {len(state.events):,}.") if selection.pages > 1 else None,
-    )
-
-
 def _matching(state: State, selection: Selection) -> Sequence[Event]:
     if not (terms := selection.terms):
         return state.events
@@ -178,7 +239,7 @@ def _matching(state: State, selection: Selection) -> Sequence[Event]:
 
 
 def _alike(events: Sequence[Event]) -> dict[tuple[str, str], list[Event]]:
-    """Newest first. The hosts of a slice tend to report the same thing, which takes one row."""
+    """Group events by reason and message, newest first. A slice's hosts often share them."""
     found = defaultdict(list)
     for event in reversed(events):
         found[event.reason, event.message].append(event)
@@ -186,8 +247,7 @@ def _alike(events: Sequence[Event]) -> dict[tuple[str, str], list[Event]]:
 
 
 def _event_row(state: State, alike: Sequence[Event]) -> Markup:
-    event, others = alike[0], len({each.name for each in alike}) - 1
-    is_old = state.time - event.time > 43200
+    event, others = alike[0], len({other.name for other in alike}) - 1
     about = (
         short_pod_link(state, event.name)
         if event.kind == "Pod"
@@ -195,7 +255,7 @@ def _event_row(state: State, alike: Sequence[Event]) -> Markup:
     )
     return tag(
         "tr",
-        tag("td.krn-muted.krn-tight", clock(event.time, "%b %d %H:%M" if is_old else "%H:%M:%S")),
+        tag("td.krn-muted.krn-tight", short_clock(event.time, state.time)),
         tag(
             "td.krn-tight", badge(event.reason, "warn") if event.type == "Warning" else event.reason
         ),
@@ -209,64 +269,6 @@ def _event_row(state: State, alike: Sequence[Event]) -> Markup:
         data_event=event.reason,
         data_type=event.type,
     )
-
-
-_TERMINAL_CODES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
-_MAX_LOG_CHARACTERS = 100_000
-
-
-def pod_named(state: State, name: str) -> Pod | None:
-    return next((pod for pod in state.pods if pod.name == name), None)
-
-
-def pod_facts(state: State, name: str) -> Markup:
-    pod, title = pod_named(state, name), tag("b", name, role="heading", aria_level=3)
-    if pod is None:
-        return tag(
-            "div.krn-heading", title, badge("Not in the cluster", "idle"), data_inspected=name
-        )
-    facts = [
-        f"group {pod.group}",
-        None if pod.slice is None else f"slice {pod.slice}",
-        None if pod.host is None else f"host {pod.host}",
-        pod.node and f"node {pod.node}",
-        pod.ip,
-        counted(pod.restarts, "restart"),
-    ]
-    return join(
-        tag("div.krn-heading", title, status_badge(pod), data_inspected=name),
-        muted(" · ".join(filter(None, facts))),
-        notice(pod.message, tone="warn") if pod.message and not pod.ready else None,
-    )
-
-
-def pod_history(state: State, name: str, chip: int | None, selection: Selection) -> Markup:
-    """With `chip`, the TensorCore chart shows that chip beside the mean of its host."""
-    samples = list(state.history.get(name, ()))
-    events = tuple(event for event in state.events if event.name == name)
-    has_tpus = any(sample.tensorcore_pct is not None for sample in samples)
-    lines: dict[str, list[Sequence[Sample]]] = {"This Pod": [samples]} if samples else {}
-    if has_tpus and chip is not None:
-        lines[f"Chip {chip}"] = [[_of_chip(sample, chip) for sample in samples]]
-    drawn = timeline_of(state, lines, events, has_tpus=has_tpus, seconds=selection.seconds)
-    if len(lines) > 1:
-        *others, use = drawn.charts
-        use = replace(use, title=use.title.replace(", mean", f" of chip {chip}, and the mean"))
-        drawn = replace(drawn, charts=[use, *others])
-    return join(
-        legend(drawn) if len(lines) > 1 else None,
-        series_svg(drawn),
-        tag("div.krn-section", heading("Its events")),
-        events_panel(replace(state, events=events), selection),
-    )
-
-
-def log_text(text: str) -> Markup:
-    """Scrolled to its end, by the stylesheet."""
-    shown = masked_text(_TERMINAL_CODES.sub("", text))[-_MAX_LOG_CHARACTERS:]
-    if not shown.strip():
-        return caption("The log is empty.")
-    return tag("div.krn-log", tag("div.krn-mono", shown), tabindex=0, role="log", aria_label="Log")
 
 
 def _of_chip(sample: Sample, chip: int) -> Sample:

@@ -29,22 +29,23 @@ from kuberay_nb._views.selection import (
     why_no_reading,
 )
 
-MAX_ROWS = 12
+_MAX_ROWS = 12
 _SOON_SECONDS = 3600
 _COLUMNS = ("Object store", ">Spilled", ">Restored", ">Live", "On disk", ">Full\u00a0in")
 
 
 def spill_panel(state: State, selection: Selection | None = None) -> Markup:
+    """A row for each Pod, or for each slice if there are many, with the fullest first."""
     selection = selection or Selection()
-    notice = missing_notice(state, "spill")
+    missing = missing_notice(state, "spill")
     if not state.spill:
-        return notice or caption("No readings yet: they start once Ray is running.")
+        return missing or caption("No readings yet: they start once Ray is running.")
     pods = selection.pods(state)
     slices = by_slice_or_group(state, pods)
-    by_slice = len(pods) > MAX_ROWS and (len(slices) > 1 or not selection.terms)
+    by_slice = len(pods) > _MAX_ROWS and (len(slices) > 1 or not selection.terms)
     members = [unit.pods for unit in slices] if by_slice else [[pod] for pod in pods]
     order = list(range(len(members)))
-    if len(order) > MAX_ROWS:
+    if len(order) > _MAX_ROWS:
         order.sort(key=lambda at: max(_pressure(state, pod) for pod in members[at]), reverse=True)
     rows = [
         _row(
@@ -52,14 +53,14 @@ def spill_panel(state: State, selection: Selection | None = None) -> Markup:
             slices[at].link if by_slice else short_pod_link(state, pods[at].name),
             members[at],
         )
-        for at in selection.cut(order, MAX_ROWS)
+        for at in selection.cut(order, _MAX_ROWS)
     ]
     if not rows:
-        return join(notice, empty_caption("Pods", selection))
+        return join(missing, empty_caption("Pods", selection))
     columns = ("Slice" if by_slice else "Pod", *_COLUMNS)
     return join(
-        notice,
-        tag("div.krn-stale" if notice else "div", table(columns, rows)),
+        missing,
+        tag("div.krn-stale" if missing else "div", table(columns, rows)),
         caption(
             "Totals run from Ray’s start, with the rate under them; live objects are still in use. "
             f"Ray stops spilling at the {float(DISK_THRESHOLD):.0%} mark, except on an emptyDir: "

@@ -37,6 +37,13 @@ from kuberay_nb._views.selection import (
 )
 from kuberay_nb._views.slices import MAX_CHIPS, Square, chip_layers, host_layers
 
+_MAX_PICTURES = 4
+_MAX_SLICE_ROWS = 8
+_MAX_HOST_ROWS = 8
+_MAX_PICTURED_HOSTS = 256
+_STRIP_HOSTS = 16
+_COLUMNS = (">TensorCore", ">Duty\u00a0cycle", "HBM")
+
 
 @dataclass(frozen=True)
 class _HostUse:
@@ -46,7 +53,7 @@ class _HostUse:
 
     @cached_property
     def tensorcore_pct(self) -> float | None:
-        return mean(chip.tensorcore_pct for chip in self.chips.values())
+        return _mean(chip.tensorcore_pct for chip in self.chips.values())
 
     @property
     def is_simulated(self) -> bool:
@@ -58,7 +65,38 @@ class _HostUse:
         return f"TensorCore {percent:.0f}%{' (simulated)' if self.is_simulated else ''}"
 
 
-def slices_of(state: State, group: Group) -> list[tuple[int, list[Pod]]]:
+def tpu_panel(state: State, selection: Selection | None = None) -> Markup:
+    """A picture of each slice, or a table of slices if there are many. Empty without TPUs."""
+    selection = selection or Selection()
+    groups = [group for group in state.groups if group.chips_per_host]
+    matching = {pod.uid for pod in selection.pods(state)}
+    slices = [
+        (group, index, _hosts_of(state, group, pods))
+        for group in groups
+        for index, pods in _slices_of(state, group)
+        if not selection.terms or any(pod.uid in matching for pod in pods)
+    ]
+    stale = missing_notice(state, "tpu")
+    if not slices:
+        return join(stale, empty_caption("slices", selection)) if groups else Markup()
+    hosts = sum(group.hosts for group, _, _ in slices)
+    chips = sum(group.hosts * group.chips_per_host for group, _, _ in slices)
+    is_pictured = len(slices) == 1 or (
+        len(slices) <= _MAX_PICTURES and hosts <= _MAX_PICTURED_HOSTS
+    )
+    if is_pictured:
+        body = join(_slice(state, *placed, chips) for placed in slices)
+    else:
+        body = _slice_table(slices, selection)
+    simulated = any(chip.source == "simulated" for host in state.chips.values() for chip in host)
+    return join(
+        stale,
+        tag("div.krn-stale" if stale and state.chips else "div", body),
+        _legend(by_host=chips > MAX_CHIPS or not is_pictured, simulated=simulated),
+    )
+
+
+def _slices_of(state: State, group: Group) -> list[tuple[int, list[Pod]]]:
     """Each slice's Pods, with an empty slice for every replica that has none yet."""
     slices: dict[int, list[Pod]] = {}
     pods = [pod for pod in state.pods if pod.group == group.name]
@@ -70,7 +108,7 @@ def slices_of(state: State, group: Group) -> list[tuple[int, list[Pod]]]:
     return sorted(slices.items())
 
 
-def hosts_of(state: State, group: Group, pods: list[Pod]) -> list[_HostUse]:
+def _hosts_of(state: State, group: Group, pods: list[Pod]) -> list[_HostUse]:
     # While a Pod is replaced, two claim one place; the one that is leaving gives way.
     ranked = sorted(pods, key=lambda pod: (pod.status != "Terminating", pod.ready))
     placed = {pod.host: pod for pod in ranked if pod.host is not None}
@@ -83,53 +121,18 @@ def hosts_of(state: State, group: Group, pods: list[Pod]) -> list[_HostUse]:
     return hosts
 
 
-def mean(values: Iterable[float | None]) -> float | None:
+def _mean(values: Iterable[float | None]) -> float | None:
     known = [value for value in values if value is not None]
     return fmean(known) if known else None
 
 
-MAX_PICTURES = 4
-MAX_SLICE_ROWS = 8
-MAX_HOST_ROWS = 8
-_MAX_PICTURED_HOSTS = 256
-_STRIP_HOSTS = 16
-_COLUMNS = (">TensorCore", ">Duty\u00a0cycle", "HBM")
-
 _Placed = tuple[Group, int, list[_HostUse]]
-
-
-def tpu_panel(state: State, selection: Selection | None = None) -> Markup:
-    selection = selection or Selection()
-    groups = [group for group in state.groups if group.chips_per_host]
-    matching = {pod.uid for pod in selection.pods(state)}
-    slices = [
-        (group, index, hosts_of(state, group, pods))
-        for group in groups
-        for index, pods in slices_of(state, group)
-        if not selection.terms or any(pod.uid in matching for pod in pods)
-    ]
-    stale = missing_notice(state, "tpu")
-    if not slices:
-        return join(stale, empty_caption("slices", selection)) if groups else Markup()
-    hosts = sum(group.hosts for group, _, _ in slices)
-    chips = sum(group.hosts * group.chips_per_host for group, _, _ in slices)
-    is_pictured = len(slices) == 1 or (len(slices) <= MAX_PICTURES and hosts <= _MAX_PICTURED_HOSTS)
-    if is_pictured:
-        body = join(_slice(state, *each, chips) for each in slices)
-    else:
-        body = _slice_table(slices, selection)
-    simulated = any(chip.source == "simulated" for host in state.chips.values() for chip in host)
-    return join(
-        stale,
-        tag("div.krn-stale" if stale and state.chips else "div", body),
-        _legend(by_host=chips > MAX_CHIPS or not is_pictured, simulated=simulated),
-    )
 
 
 def _slice_table(slices: Sequence[_Placed], selection: Selection) -> Markup:
     # By steps, so that rows do not trade places with every reading.
-    ranked = sorted(slices, key=lambda each: min(map(_use, each[2])) // 20)
-    rows = (_slice_row(*each) for each in selection.cut(ranked, MAX_SLICE_ROWS))
+    ranked = sorted(slices, key=lambda placed: min(map(_use, placed[2])) // 20)
+    rows = (_slice_row(*placed) for placed in selection.cut(ranked, _MAX_SLICE_ROWS))
     return join(
         table(("Slice", "Least busy hosts", *_COLUMNS), rows),
         caption(f"{len(slices):,} slices, those with the least busy host first. tpu() has all."),
@@ -167,9 +170,9 @@ def _slice(state: State, group: Group, index: int, hosts: list[_HostUse], on_pag
         name, picture = str(tpu), _picture(tpu, hosts, on_page)
     except InvalidSpec as error:
         name, picture = "", notice(f"This slice cannot be drawn. {error}")
-    listed = sorted(hosts, key=_use)[:MAX_HOST_ROWS]
+    listed = sorted(hosts, key=_use)[:_MAX_HOST_ROWS]
     is_read = any(host.tensorcore_pct is not None for host in hosts)
-    which = f"{MAX_HOST_ROWS} least busy" if is_read else f"first {MAX_HOST_ROWS}"
+    which = f"{_MAX_HOST_ROWS} least busy" if is_read else f"first {_MAX_HOST_ROWS}"
     least = f" · listing its {which} hosts" if len(hosts) > len(listed) else None
     rows = (_row(state, host) for host in sorted(listed, key=lambda host: host.index))
     return tag(
@@ -241,9 +244,9 @@ def _readings(hosts: Sequence[_HostUse]) -> Markup:
         for chip in chips
         if chip.hbm_used_bytes is not None and chip.hbm_total_bytes
     ]
-    percents = mean(c.tensorcore_pct for c in chips), mean(c.duty_cycle_pct for c in chips)
+    percents = _mean(c.tensorcore_pct for c in chips), _mean(c.duty_cycle_pct for c in chips)
     return join(
-        (tag("td.krn-number", unknown() if each is None else f"{each:.0f}%") for each in percents),
+        (tag("td.krn-number", unknown() if pct is None else f"{pct:.0f}%") for pct in percents),
         tag("td.krn-tight", bytes_gauge(*map(sum, zip(*hbm, strict=True))) if hbm else unknown()),
     )
 

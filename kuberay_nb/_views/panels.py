@@ -1,8 +1,19 @@
-"""The dashboard's header, the order and headings of its panels, and a replay's track."""
+"""The dashboard's panels, in the order that the dashboard, replays and reports show them.
+
+To add a panel:
+
+1. In a new `panel_NAME.py`, write a pure function of a `State` and a `Selection` that returns
+   `Markup`. Build it with `markup.tag`, which escapes text. Empty markup hides the panel.
+   `panel_spill.py` is a short example.
+2. Add it to `PANELS` below.
+3. Put its styles, if any, in `css/`, and test it on the states in `tests/views/states.py`.
+
+This module also draws what surrounds the panels: the header, the headings and a replay's track.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from kuberay_nb._core.findings import Finding
@@ -11,7 +22,7 @@ from kuberay_nb._core.records import Phase, Source, State, Topic
 from kuberay_nb._core.wording import counted, duration
 from kuberay_nb._doctor.diagnose import insights
 from kuberay_nb._doctor.insight_rules import is_busy
-from kuberay_nb._views.charts import legend, series_svg, timeline
+from kuberay_nb._views.charts import over_time_panel
 from kuberay_nb._views.findings import findings_list
 from kuberay_nb._views.markup import (
     Markup,
@@ -19,6 +30,7 @@ from kuberay_nb._views.markup import (
     badge,
     caption,
     clock,
+    context_and_namespace,
     heading,
     join,
     missing_notice,
@@ -27,6 +39,7 @@ from kuberay_nb._views.markup import (
     simulated_label,
     stat,
     tag,
+    title_bar,
     unknown,
 )
 from kuberay_nb._views.panel_pods import events_panel, pods_panel
@@ -34,49 +47,110 @@ from kuberay_nb._views.panel_spill import spill_panel
 from kuberay_nb._views.panel_tpu import tpu_panel
 from kuberay_nb._views.selection import Selection
 
-STALE_SECONDS = 150
+_STALE_SECONDS = 150
 """Polling slows to once a minute at most, so this is more than two rounds."""
-TPU_STALE_SECONDS = 360
+_TPU_STALE_SECONDS = 360
 """Cloud Monitoring's readings are minutes old when they arrive."""
 _FRESH_SECONDS = 10
-_STALE_FIX = (
-    "Check that this kernel can reach the cluster and that its head is running; "
-    "cluster.diagnose() looks for the cause."
+_STALE_ADVICE = (
+    "Nothing new has arrived. Check that this kernel can reach the cluster and that its head is "
+    "running; cluster.diagnose() looks for the cause."
 )
+
+MAX_FINDINGS = 4
+_PHASE_TONES: dict[Phase, Tone] = {
+    "starting": "busy",
+    "ready": "good",
+    "suspended": "idle",
+    "deleted": "bad",
+}
+
+_READINGS = ("groups", "pods", "spill", "chips", "history", "missing")
+
+_MOMENT = "%b %d %H:%M:%S"
+
+_Gaps = Sequence[tuple[float, float]]
+
+
+@dataclass(frozen=True)
+class Panel:
+    """How to draw one panel, and when to draw it again."""
+
+    draw: Callable[[State, Selection], Markup]
+    reads: tuple[str, ...]
+    """The fields of `State` that it shows. It is redrawn only when one of them changes."""
+    title: str | None = None
+    topics: tuple[Topic, ...] = ()
+    """The keys of `State.sources` whose names and ages its heading shows."""
+
+    def heading(self, state: State, now: float, *, live: bool) -> Markup | None:
+        """Its title and sources. `live` is false in a replay or report, which gives no advice."""
+        if self.title is None:
+            return None
+        topics = self.topics
+        sources = [state.sources[topic] for topic in topics if topic in state.sources]
+        texts = dict.fromkeys(f"{source.name}, {_when(source, now, live)}" for source in sources)
+        stale = is_stale(state, topics, now)
+        origin = tag(
+            "span.krn-source.krn-muted",
+            (badge("stale", "warn"), " ") if stale else None,
+            " · ".join(texts),
+            data_stale=stale,
+        )
+        # A panel that draws on several topics leaves the advice to each topic's own.
+        is_unexplained = stale and live and len(topics) == 1 and topics[0] not in state.missing
+        return tag(
+            "div.krn-section",
+            heading(self.title, origin if sources else None),
+            notice(_STALE_ADVICE, tone="warn") if is_unexplained else None,
+        )
+
+
+def _findings(findings: Sequence[Finding], selection: Selection) -> Markup:
+    shown = selection.cut(findings, MAX_FINDINGS)
+    left_out = caption(f"{len(shown)} of {len(findings):,}.") if selection.pages > 1 else None
+    return join(findings_list(shown), left_out)
+
+
+def _insights(state: State, selection: Selection) -> Markup:
+    if not state.history:
+        return Markup()
+    is_read = state.spill or state.chips
+    calm = "Nothing in the readings stands out." if is_read else "No current readings to judge."
+    return _findings(insights(state), selection) or caption(calm)
+
+
+PANELS = {
+    "header": Panel(lambda state, _: header(state), ("phase", "findings", *_READINGS)),
+    "findings": Panel(lambda state, chosen: _findings(state.findings, chosen), ("findings",)),
+    "insights": Panel(_insights, _READINGS, "Insights", ("spill", "tpu")),
+    "pods": Panel(pods_panel, ("groups", "pods", "missing"), "Pods", ("pods",)),
+    "tpu": Panel(tpu_panel, ("groups", "pods", "chips", "missing"), "TPU use", ("tpu",)),
+    "spill": Panel(spill_panel, _READINGS, "Object store and spilling", ("spill",)),
+    "series": Panel(
+        over_time_panel, ("groups", "history", "events"), "Over time", ("spill", "tpu")
+    ),
+    "events": Panel(events_panel, ("events", "pods", "missing"), "Events", ("events",)),
+}
+
+
+def overview(state: State) -> Markup:
+    """Every panel, as the dashboard would show it at this moment."""
+    panels = (
+        (panel.heading(state, state.time, live=False), body)
+        for panel in PANELS.values()
+        if (body := panel.draw(state, Selection()))
+    )
+    return tag("div.krn-card", panels)
 
 
 def is_stale(state: State, topics: Sequence[Topic], now: float) -> bool:
+    """Whether any of these topics was last read too long ago."""
     return any(
-        _age(state.sources[topic], now) > (TPU_STALE_SECONDS if topic == "tpu" else STALE_SECONDS)
+        _age(state.sources[topic], now) > (_TPU_STALE_SECONDS if topic == "tpu" else _STALE_SECONDS)
         for topic in topics
         if topic in state.sources
     )
-
-
-def sourced_heading(
-    title: str, state: State, topics: Sequence[Topic], now: float, *, live: bool
-) -> Markup:
-    """`live` is false for a moment of the past, whose watches are over and need no fixing."""
-    sources = _sources(state, topics)
-    texts = dict.fromkeys(f"{each.name}, {_when(each, now, live)}" for each in sources)
-    stale = is_stale(state, topics, now)
-    origin = tag(
-        "span.krn-source.krn-muted",
-        (badge("stale", "warn"), " ") if stale else None,
-        " · ".join(texts),
-        data_stale=stale,
-    )
-    # A panel that draws on several topics leaves the advice to each topic's own.
-    is_unexplained = stale and live and len(topics) == 1 and topics[0] not in state.missing
-    return tag(
-        "div.krn-section",
-        heading(title, origin if sources else None),
-        notice(f"Nothing new has arrived. {_STALE_FIX}", tone="warn") if is_unexplained else None,
-    )
-
-
-def _sources(state: State, topics: Sequence[Topic]) -> list[Source]:
-    return [state.sources[topic] for topic in topics if topic in state.sources]
 
 
 def _age(source: Source, now: float) -> float:
@@ -92,39 +166,10 @@ def _when(source: Source, now: float, live: bool) -> str:
     return "live" if source.time is None else f"under {_FRESH_SECONDS} s old"
 
 
-MAX_FINDINGS = 4
-_PHASE_TONES: dict[Phase, Tone] = {
-    "starting": "busy",
-    "ready": "good",
-    "suspended": "idle",
-    "deleted": "bad",
-}
-
-
-@dataclass(frozen=True)
-class Panel:
-    draw: Callable[[State, Selection], Markup]
-    reads: tuple[str, ...]
-    """The fields of `State` whose change calls for drawing it again."""
-    title: str | None = None
-    topics: tuple[Topic, ...] = ()
-    """Whose sources its heading names."""
-
-    def heading(self, state: State, now: float, *, live: bool) -> Markup | None:
-        if self.title is None:
-            return None
-        return sourced_heading(self.title, state, self.topics, now, live=live)
-
-
 def header(state: State) -> Markup:
-    where = ("context ", tag("b", state.context), " · namespace ", tag("b", state.namespace))
-    title = tag(
-        "div.krn-title",
-        tag("b", state.name, role="heading", aria_level=2),
-        _phase_badge(state),
-        muted(where),
-        data_phase=state.phase,
-    )
+    """The cluster's name and phase, and its totals."""
+    where = muted(context_and_namespace(state.context, state.namespace))
+    title = title_bar(state.name, _phase_badge(state), where, data_phase=state.phase)
     pods = stat(
         "Pods ready",
         state.ready_pods,
@@ -137,7 +182,7 @@ def header(state: State) -> Markup:
 
 def _phase_badge(state: State) -> Markup:
     # "Starting" would promise that waiting is enough.
-    if state.phase == "starting" and any(each.severity == "error" for each in state.findings):
+    if state.phase == "starting" and any(finding.severity == "error" for finding in state.findings):
         return badge("Not ready", "bad")
     return badge(state.phase.title(), _PHASE_TONES[state.phase])
 
@@ -182,56 +227,8 @@ def _spilled_stat(state: State) -> Markup:
     )
 
 
-def _findings(findings: Sequence[Finding], selection: Selection) -> Markup:
-    shown = selection.cut(findings, MAX_FINDINGS)
-    left_out = caption(f"{len(shown)} of {len(findings):,}.") if selection.pages > 1 else None
-    return join(findings_list(shown), left_out)
-
-
-def _insights(state: State, selection: Selection) -> Markup:
-    if not state.history:
-        return Markup()
-    is_read = state.spill or state.chips
-    calm = "Nothing in the readings stands out." if is_read else "No current readings to judge."
-    return _findings(insights(state), selection) or caption(calm)
-
-
-def _over_time(state: State, selection: Selection) -> Markup:
-    drawn = timeline(state, selection)
-    return join(legend(drawn), series_svg(drawn))
-
-
-_READINGS = ("groups", "pods", "spill", "chips", "history", "missing")
-PANELS = {
-    "header": Panel(lambda state, _: header(state), ("phase", "findings", *_READINGS)),
-    "findings": Panel(lambda state, chosen: _findings(state.findings, chosen), ("findings",)),
-    "insights": Panel(_insights, _READINGS, "Insights", ("spill", "tpu")),
-    "pods": Panel(pods_panel, ("groups", "pods", "missing"), "Pods", ("pods",)),
-    "tpu": Panel(tpu_panel, ("groups", "pods", "chips", "missing"), "TPU use", ("tpu",)),
-    "spill": Panel(spill_panel, _READINGS, "Object store and spilling", ("spill",)),
-    "series": Panel(_over_time, ("groups", "history", "events"), "Over time", ("spill", "tpu")),
-    "events": Panel(events_panel, ("events", "pods", "missing"), "Events", ("events",)),
-}
-
-
-def overview(state: State) -> Markup:
-    """Every panel, as the dashboard would show it at this moment."""
-
-    def panels() -> Iterator[Markup]:
-        for panel in PANELS.values():
-            if body := panel.draw(state, Selection()):
-                yield join(panel.heading(state, state.time, live=False), body)
-
-    return tag("div.krn-card", panels())
-
-
-_MOMENT = "%b %d %H:%M:%S"
-
-Gaps = Sequence[tuple[float, float]]
-
-
-def gap_track(start: float, end: float, gaps: Gaps) -> Markup:
-    """Lies under the slider."""
+def gap_track(start: float, end: float, gaps: _Gaps) -> Markup:
+    """A replay's time span with its gaps marked, to go under the slider."""
     span = max(end - start, 1)
     marks = (
         tag(
@@ -247,7 +244,8 @@ def gap_track(start: float, end: float, gaps: Gaps) -> Markup:
     return join(tag("div.krn-track", marks), tag("div.krn-track-ends", ends))
 
 
-def moment(time: float, gaps: Gaps) -> Markup:
+def moment(time: float, gaps: _Gaps) -> Markup:
+    """The time that a replay shows, with a warning if nothing was recorded then."""
     now = tag("b", clock(time, "%Y-%m-%d %H:%M:%S %Z"))
     inside = (
         notice(

@@ -13,6 +13,7 @@ from kuberay_nb._doctor.placement.nearest import Alternative
 from kuberay_nb._doctor.placement.place import Placement, PoolOption
 from kuberay_nb._views.findings import findings_list
 from kuberay_nb._views.markup import (
+    Attribute,
     Markup,
     Tone,
     badge,
@@ -34,6 +35,7 @@ _MOST_POOLS = 12
 
 
 def verdict(findings: Sequence[Finding]) -> str:
+    """Count the errors and warnings, as in `No errors, 2 warnings`."""
     counts = Counter(finding.severity for finding in findings)
     return ", ".join(
         [counted(counts["error"], "error") if counts["error"] else "No errors"]
@@ -41,9 +43,16 @@ def verdict(findings: Sequence[Finding]) -> str:
     )
 
 
+def fit_verdict(fits: bool | None, reason: str, **attributes: Attribute) -> Markup:
+    """Whether a design fits, and why."""
+    words = tag("b.krn-toned", f"{FIT_WORDS[fits]}.")
+    return notice(words, " ", reason, tone=_FIT_TONES[fits], **attributes)
+
+
 def preflight_html(
     name: str, findings: Sequence[Finding], placement: Placement, alternative: Alternative | None
 ) -> str:
+    """The whole report with its stylesheet, for a `_repr_html_`."""
     found = {finding.severity for finding in findings}
     tone: Tone = "bad" if "error" in found else "warn" if "warning" in found else "good"
     others = [finding for finding in findings if finding.code not in FIT_CODES]
@@ -60,16 +69,13 @@ def preflight_html(
 def preflight_summary(placement: Placement, alternative: Alternative | None) -> Markup:
     """Whether it fits and why, the nearest design that does, and each group's pools."""
     fits = placement.fits
-    answer = notice(
-        tag("b.krn-toned", f"{FIT_WORDS[fits]}."),
-        f" {placement.reason}",
-        tone=_FIT_TONES[fits],
-        data_fits="unknown" if fits is None else fits,
-    )
+    answer = fit_verdict(fits, placement.reason, data_fits="unknown" if fits is None else fits)
     nearest = _nearest(alternative) if alternative else None
-    by_group = [list(each) for _, each in groupby(placement.options, lambda option: option.group)]
-    candidates = [[each for each in options if not each.reason] for options in by_group]
-    ruled_out = [[each for each in options if each.reason] for options in by_group]
+    by_group = [
+        list(options) for _, options in groupby(placement.options, lambda option: option.group)
+    ]
+    candidates = [[option for option in options if not option.reason] for options in by_group]
+    ruled_out = [[option for option in options if option.reason] for options in by_group]
     return join(answer, nearest, _candidates(candidates), map(_ruled_out, ruled_out, candidates))
 
 
@@ -87,7 +93,7 @@ def _candidates(by_group: Sequence[Sequence[PoolOption]]) -> Markup | None:
             (tag("td.krn-number", f"{number:,}") for number in (option.room, option.pods)),
         )
         for options in by_group
-        for option in sorted(options, key=lambda each: -each.pods)[:_MOST_POOLS]
+        for option in sorted(options, key=lambda option: -option.pods)[:_MOST_POOLS]
     ]
     if not rows:
         return None

@@ -33,8 +33,8 @@ _GRID_BYTES = 2 * MOST_SHOWN_BYTES
 
 
 def progress(outcomes: Sequence[Outcome], count: int, state: str) -> Markup:
-    """`state` is `sending`, `stopped` or `done`."""
-    done, failed = len(outcomes), sum(each.error is not None for each in outcomes)
+    """A bar of requests that succeeded and failed. `state` is `sending`, `stopped` or `done`."""
+    done, failed = len(outcomes), sum(outcome.error is not None for outcome in outcomes)
     bar = tag(
         "div.krn-request-bar",
         tag("span", style=f"width:{(done - failed) / count:.1%}"),
@@ -49,11 +49,12 @@ def progress(outcomes: Sequence[Outcome], count: int, state: str) -> Markup:
 
 
 def measures(outcomes: Sequence[Outcome]) -> Markup | None:
+    """Counts, latencies and the reasons for failures."""
     if not outcomes:
         return None
-    times = sorted(each.latency_seconds for each in outcomes if each.error is None)
+    times = sorted(outcome.latency_seconds for outcome in outcomes if outcome.error is None)
     failed = len(outcomes) - len(times)
-    elapsed = max(each.start_seconds + each.latency_seconds for each in outcomes)
+    elapsed = max(outcome.start_seconds + outcome.latency_seconds for outcome in outcomes)
     stats = tag(
         "div.krn-stats",
         stat("Succeeded", f"{len(times):,}", data_succeeded=len(times)),
@@ -66,8 +67,10 @@ def measures(outcomes: Sequence[Outcome]) -> Markup | None:
 
 
 def replies(outcomes: Sequence[Outcome]) -> Markup | None:
-    """The first successes to arrive, so that the grid stops changing once it is full."""
-    successes = [(each, each.reply) for each in outcomes if each.reply and not each.error]
+    """A grid of the first successful replies, which stops changing once it is full."""
+    successes = [
+        (outcome, outcome.reply) for outcome in outcomes if outcome.reply and not outcome.error
+    ]
     sizes = (len(reply.body) if raster(reply.body) else 0 for _, reply in successes[:MOST_TILES])
     shown = successes[: sum(total <= _GRID_BYTES for total in itertools.accumulate(sizes))]
     if not shown:
@@ -87,15 +90,15 @@ def _percentile(ordered: Sequence[float], percent: int) -> Content:
 
 
 def _latencies(outcomes: Sequence[Outcome]) -> Markup:
-    latest = sorted(outcomes[-_MOST_BARS:], key=lambda each: each.number)
-    longest = max(each.latency_seconds for each in latest) or 1
+    latest = sorted(outcomes[-_MOST_BARS:], key=lambda outcome: outcome.number)
+    longest = max(outcome.latency_seconds for outcome in latest) or 1
     bars = (
         tag(
-            "span.krn-bad" if each.error else "span",
-            style=f"height:{each.latency_seconds / longest:.1%}",
-            title=f"{each.number}: {_seconds(each.latency_seconds)}{', failed' * bool(each.error)}",
+            "span.krn-bad" if sent.error else "span",
+            style=f"height:{sent.latency_seconds / longest:.1%}",
+            title=f"{sent.number}: {_seconds(sent.latency_seconds)}{', failed' * bool(sent.error)}",
         )
-        for each in latest
+        for sent in latest
     )
     which = f"the last {len(latest)} requests" if len(latest) < len(outcomes) else "each request"
     return section(
@@ -107,7 +110,7 @@ def _latencies(outcomes: Sequence[Outcome]) -> Markup:
 
 
 def _failures(outcomes: Sequence[Outcome]) -> Markup | None:
-    reasons = Counter(each.error for each in outcomes if each.error)
+    reasons = Counter(outcome.error for outcome in outcomes if outcome.error)
     rows = [
         tag("tr", tag("td.krn-prose", reason), tag("td.krn-number", f"{count:,}"))
         for reason, count in reasons.most_common(_MOST_FAILURES)

@@ -30,7 +30,7 @@ class Selection:
         return self.query.lower().split()
 
     def pods(self, state: State) -> Sequence[Pod]:
-        """Those that match every term. `tpu/3` is a slice, and `tpu/` a whole group."""
+        """The Pods that match every term. `tpu/3` is a slice, and `tpu/` a whole group."""
         pods: Sequence[Pod] = state.pods
         for term in self.terms:
             if place := _SLICE_TERM.fullmatch(term):
@@ -50,6 +50,7 @@ class Selection:
         ]
 
     def cut(self, rows: Sequence[_Row], size: int) -> Sequence[_Row]:
+        """The current page of `rows`. Also sets `pages`, and keeps `page` within it."""
         self.pages = max(math.ceil(len(rows) / size), 1)
         self.page = min(max(self.page, 0), self.pages - 1)
         return rows[self.page * size : (self.page + 1) * size]
@@ -74,6 +75,7 @@ class SliceOrGroup:
 
 
 def by_slice_or_group(state: State, pods: Iterable[Pod]) -> list[SliceOrGroup]:
+    """Group Pods by multi-host slice, and the rest by worker group."""
     # A group of single-host slices would otherwise be a unit for every Pod.
     single = {group.name for group in state.groups if group.hosts == 1}
     members: dict[tuple[str, int | None], list[Pod]] = {}
@@ -83,11 +85,12 @@ def by_slice_or_group(state: State, pods: Iterable[Pod]) -> list[SliceOrGroup]:
 
 
 def pod_link(pod: str, text: Content) -> Markup:
-    """Where the dashboard is live, a click on it opens the Pod."""
+    """A Pod's name, which opens that Pod when clicked in a live dashboard."""
     return tag("span.krn-mono", text, title=pod, data_inspect=pod)
 
 
 def empty_caption(what: str, selection: Selection) -> Markup:
+    """Says that there is no `what`, or that none matches the filter."""
     return caption(f"No {what} match the filter." if selection.terms else f"No {what}.")
 
 
@@ -97,7 +100,7 @@ def short_pod_link(state: State, pod: str) -> Markup:
 
 
 def why_no_reading(pod: Pod | None) -> str:
-    """What the Pod itself says about a reading that is absent."""
+    """Why a Pod has no reading, judged from its status."""
     if pod is None:
         return "no Pod yet"
     if pod.ready:

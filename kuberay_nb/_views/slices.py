@@ -17,9 +17,83 @@ from kuberay_nb._hardware.slices import Slice
 from kuberay_nb._hardware.tpus import GENERATIONS, MACHINES, Shape
 from kuberay_nb._views.markup import Content, Markup, badge, muted, notice, stat, svg, tag
 
+_Coordinate = tuple[int, ...]
+
+_BLOCKS = {1: (1, 1, 1), 4: (2, 2, 1), 8: (2, 4, 1)}
+
+MAX_CHIPS = 256
+"""Past this, a picture of every chip is too heavy to redraw and too fine to read."""
+_WRAP_REACH = 12
+_HOST_CELL = 14
+
+_Point = Sequence[float]
+_Kind = Literal["core", "trace", "board", "chip", "die", "link", "wrap", "length", "height"]
+
+_MAX_OPEN_CHIPS = 64
+"""Past this, boards hide one another, so the slice is drawn as a block with only its surface."""
+_UP = (0, 0, 1)
+_NORMALS = ((1, 0, 0), (-1, 0, 0), (0, 1, 0), (0, -1, 0), _UP)
+_ARC_STEPS = 24
+
+HEIGHT = 340
+PITCH_RANGE = (8, 80)
+MAX_UNIT = 84
+MARGIN = (36, 8)
+"""Room for labels, across and down."""
+
+_MAX_COPIES = 4
+_MAX_CHIPS_IN_COPIES = 1024
+_CHIP_SIZES = {1: 84, 2: 66, 4: 48, 8: 24, 16: 14, 32: 8}
+"""By how many chips lie down the page."""
+
+
+@dataclass(frozen=True)
+class Square:
+    """Where a chip or a host is drawn."""
+
+    x: int
+    y: int
+    size: int
+
+    def rect(self, css: str, *, inset: int = 0, style: str | None = None) -> Markup:
+        side = self.size - 2 * inset
+        x, y = self.x + inset, self.y + inset
+        return tag(f"rect.{css}", x=x, y=y, width=side, height=side, rx=side // 6, style=style)
+
+
+class View(NamedTuple):
+    """The camera's angle, in degrees around the z axis and above the horizon."""
+
+    yaw: float = 32
+    pitch: float = 20
+
+    def turned(self, yaw: float, pitch: float) -> View:
+        lowest, highest = PITCH_RANGE
+        return View((self.yaw + yaw) % 360, min(max(self.pitch + pitch, lowest), highest))
+
+
+class Piece(NamedTuple):
+    """A polygon, a line, or a label with the places where it may stand."""
+
+    kind: _Kind
+    points: Sequence[_Point]
+    normal: _Point = _UP
+    """Turned away from the eye, a polygon is hidden and a line goes behind everything."""
+    text: str = ""
+    host: int | None = None
+
+
+@dataclass(frozen=True)
+class Scene:
+    """Pieces in painting order, around the z axis."""
+
+    pieces: tuple[Piece, ...]
+    rims: tuple[tuple[float, float], ...]
+    """The radius and z of circles that hold the pieces however they turn, to frame them by."""
+
 
 def slice_facts(tpu: Slice, slices: int, prices: Prices) -> Markup:
-    """Totals are for all the slices."""
+    """Chips, hosts, HBM, FLOPs and price for all the slices together, and their zones."""
     family, machine = GENERATIONS[tpu.generation], MACHINES[tpu.machine_type]
     chips, hbm = tpu.chips * slices, tpu.hbm_bytes_per_chip
     stats = tag(
@@ -44,7 +118,7 @@ def slice_facts(tpu: Slice, slices: int, prices: Prices) -> Markup:
 
 
 def nodes_verdict(tpu: Slice, slices: int, available: int) -> Markup:
-    """`available` counts the whole slices of this kind that the cluster has nodes for."""
+    """Whether the cluster has the nodes, given how many such slices it has `available`."""
     if available >= slices:
         return badge(f"has nodes for {counted(available, 'slice')} of {tpu}", "good")
     hint = muted(" The rest stay Pending" if available else " Its Pods stay Pending")
@@ -54,6 +128,106 @@ def nodes_verdict(tpu: Slice, slices: int, available: int) -> Markup:
         else badge(f"has no nodes for {tpu}", "idle")
     )
     return tag("span", shortfall, hint, muted(" until nodes are added."))
+
+
+def slice_picture(tpu: Slice, slices: int, view: View) -> Markup:
+    """The designer's picture of `slices` slices, flat or solid."""
+    picture = _slice_solid(tpu, view) if is_solid(tpu) else _plane(tpu)
+    copies = (
+        tag("div.krn-copy", picture, tag("div.krn-label", name)) for name in copy_names(tpu, slices)
+    )
+    return tag("div.krn-copies", copies)
+
+
+def slice_legend(tpu: Slice, slices: int) -> Markup:
+    return tag("div.krn-legend.krn-slice-legend", _keys(tpu, slices))
+
+
+def copy_names(tpu: Slice, slices: int) -> list[str]:
+    """A caption for each slice that is drawn. A lone slice needs none."""
+    drawn = min(slices, _MAX_COPIES, max(2, _MAX_CHIPS_IN_COPIES // tpu.chips))
+    names = [f"slice {index}" for index in range(drawn)] if slices > 1 else [""]
+    if slices > drawn:
+        names[-1] += f", and {slices - drawn:,} more"
+    return names
+
+
+def is_solid(tpu: Slice) -> bool:
+    """Whether the slice has three axes."""
+    return len(tpu.shape) == 3
+
+
+def describe(tpu: Slice) -> str:
+    """A solid's label for screen readers."""
+    return f"TPU slice {tpu}, a solid of {tpu.chips:,} chips"
+
+
+@lru_cache(maxsize=4)
+def slice_scene(tpu: Slice) -> Scene:
+    """A 3-D slice as pieces, which both the SVG and the widget's canvas draw."""
+    space = _Space(tpu)
+    body = space.boards() if _shows_boards(tpu) else space.block()
+    pieces = (*body, *space.wraparound(), *space.labels())
+    radii: dict[float, float] = {}
+    for x, y, z in {(*point,) for piece in pieces for point in piece.points}:
+        radii[z] = max(radii.get(z, 0), round(math.hypot(x, y), 2))
+    return Scene(pieces, tuple((radius, z) for z, radius in radii.items()))
+
+
+def chip_layers(tpu: Slice, draw: _DrawChip, *, on_page: int) -> Markup:
+    """Draw every chip, layer by layer. The more chips are `on_page`, the smaller each is."""
+    size = 42 if on_page <= 16 else 30 if on_page <= 64 else 20
+    # The longer axis runs across, as a notebook is wider than it is tall. Else y does, as in
+    # the designer.
+    order = (1, 0) if tpu.shape[1] >= tpu.shape[0] else (0, 1)
+    across, down = _axes(tpu, order, size)
+    return _stack(tpu, lambda hosts: _chip_layer(tpu, hosts, across, down, draw))
+
+
+def host_layers(tpu: Slice, draw: Callable[[Square, int], Content]) -> Markup:
+    """One square for each host, for slices with too many chips to draw."""
+    columns, rows = _host_grid(tpu)[:2]
+    pitch = _HOST_CELL + 2
+
+    def layer(hosts: range) -> Markup:
+        squares = (
+            draw(Square(1 + at % columns * pitch, 1 + at // columns * pitch, _HOST_CELL), host)
+            for at, host in enumerate(hosts)
+        )
+        return svg(columns * pitch, rows * pitch, _describe(tpu, hosts), squares)
+
+    return _stack(tpu, layer)
+
+
+def host_of(tpu: Slice, coordinate: _Coordinate) -> int:
+    """The host that owns the chip at `coordinate`."""
+    if len(coordinate) != len(tpu.shape) or not all(
+        0 <= at < axis for at, axis in zip(coordinate, tpu.shape, strict=True)
+    ):
+        raise InvalidSpec(f"{tpu} has no chip at {coordinate}. Each axis counts from 0.")
+    host, stride = 0, 1
+    for at, edge, hosts in zip(coordinate, _host_block(tpu), _host_grid(tpu), strict=True):
+        host += at // edge * stride
+        stride *= hosts
+    return host
+
+
+def chips_of_host(tpu: Slice, host: int) -> list[_Coordinate]:
+    """The coordinates of a host's chips, x fastest."""
+    if not 0 <= host < tpu.hosts:
+        raise InvalidSpec(f"{tpu} has no host {host}. Its hosts are 0 to {tpu.hosts - 1}.")
+    spans = []
+    for edge, hosts in zip(_host_block(tpu), _host_grid(tpu), strict=True):
+        host, position = divmod(host, hosts)
+        spans.append(range(position * edge, (position + 1) * edge))
+    return [chip[::-1] for chip in itertools.product(*reversed(spans))]
+
+
+def wraps(tpu: Slice) -> tuple[bool, ...]:
+    """For each axis, whether its last chip links back to its first."""
+    if len(tpu.shape) == 3:
+        return (min(tpu.shape) >= 4,) * 3
+    return tuple(axis == 16 and tpu.generation != "v3" for axis in tpu.shape)
 
 
 def _price(tpu: Slice, slices: int, prices: Prices) -> Markup:
@@ -77,71 +251,17 @@ def _flops(per_second: float) -> str:
     return f"{digits} {prefix}FLOP/s"
 
 
-Coordinate = tuple[int, ...]
-
-_BLOCKS = {1: (1, 1, 1), 4: (2, 2, 1), 8: (2, 4, 1)}
-
-
-def host_block(tpu: Slice) -> Shape:
+def _host_block(tpu: Slice) -> Shape:
     """The block of chips that one host owns."""
     return _BLOCKS[tpu.chips_per_host][: len(tpu.shape)]
 
 
-def host_grid(tpu: Slice) -> Shape:
+def _host_grid(tpu: Slice) -> Shape:
     """How many hosts lie along each axis."""
-    return tuple(axis // edge for axis, edge in zip(tpu.shape, host_block(tpu), strict=True))
+    return tuple(axis // edge for axis, edge in zip(tpu.shape, _host_block(tpu), strict=True))
 
 
-def host_of(tpu: Slice, coordinate: Coordinate) -> int:
-    """The host that owns the chip at `coordinate`."""
-    if len(coordinate) != len(tpu.shape) or not all(
-        0 <= at < axis for at, axis in zip(coordinate, tpu.shape, strict=True)
-    ):
-        raise InvalidSpec(f"{tpu} has no chip at {coordinate}. Each axis counts from 0.")
-    host, stride = 0, 1
-    for at, edge, hosts in zip(coordinate, host_block(tpu), host_grid(tpu), strict=True):
-        host += at // edge * stride
-        stride *= hosts
-    return host
-
-
-def chips_of_host(tpu: Slice, host: int) -> list[Coordinate]:
-    """The coordinates of a host's chips, x fastest."""
-    if not 0 <= host < tpu.hosts:
-        raise InvalidSpec(f"{tpu} has no host {host}. Its hosts are 0 to {tpu.hosts - 1}.")
-    spans = []
-    for edge, hosts in zip(host_block(tpu), host_grid(tpu), strict=True):
-        host, position = divmod(host, hosts)
-        spans.append(range(position * edge, (position + 1) * edge))
-    return [chip[::-1] for chip in itertools.product(*reversed(spans))]
-
-
-def wraps(tpu: Slice) -> tuple[bool, ...]:
-    """For each axis, whether its last chip links back to its first."""
-    if len(tpu.shape) == 3:
-        return (min(tpu.shape) >= 4,) * 3
-    return tuple(axis == 16 and tpu.generation != "v3" for axis in tpu.shape)
-
-
-MAX_CHIPS = 256
-"""Past this, a picture of every chip is too heavy to redraw and too fine to read."""
-_WRAP_REACH = 12
-_HOST_CELL = 14
-
-
-@dataclass(frozen=True)
-class Square:
-    x: int
-    y: int
-    size: int
-
-    def rect(self, css: str, *, inset: int = 0, style: str | None = None) -> Markup:
-        side = self.size - 2 * inset
-        x, y = self.x + inset, self.y + inset
-        return tag(f"rect.{css}", x=x, y=y, width=side, height=side, rx=side // 6, style=style)
-
-
-DrawChip = Callable[[Square, int, int], Content]
+_DrawChip = Callable[[Square, int, int], Content]
 """Draws a chip, given its place, its host and its index on that host."""
 
 
@@ -181,53 +301,28 @@ class _Axis:
         return self.start(self.chips - 1) + self.size + self.pad + self.margin
 
 
-def chip_layers(tpu: Slice, draw: DrawChip, *, on_page: int) -> Markup:
-    """`on_page` counts the chips that share the page, and sets their size."""
-    size = 42 if on_page <= 16 else 30 if on_page <= 64 else 20
-    # The longer axis runs across, as a notebook is wider than it is tall. Else y does, as in
-    # the designer.
-    order = (1, 0) if tpu.shape[1] >= tpu.shape[0] else (0, 1)
-    across, down = _axes(tpu, order, size)
-    return _stack(tpu, lambda hosts: _chip_layer(tpu, hosts, across, down, draw))
-
-
-def chip_plane(tpu: Slice, draw: DrawChip, *, size: int) -> Markup:
+def _chip_plane(tpu: Slice, draw: _DrawChip, *, size: int) -> Markup:
     """A 2-D slice with y always across, so that growing an axis never swaps the two."""
     across, down = _axes(tpu, (1, 0), size)
     return _chip_layer(tpu, range(tpu.hosts), across, down, draw)
 
 
-def host_layers(tpu: Slice, draw: Callable[[Square, int], Content]) -> Markup:
-    """One square for each host, for slices with too many chips to draw."""
-    columns, rows = host_grid(tpu)[:2]
-    pitch = _HOST_CELL + 2
-
-    def layer(hosts: range) -> Markup:
-        squares = (
-            draw(Square(1 + at % columns * pitch, 1 + at // columns * pitch, _HOST_CELL), host)
-            for at, host in enumerate(hosts)
-        )
-        return svg(columns * pitch, rows * pitch, _describe(tpu, hosts), squares)
-
-    return _stack(tpu, layer)
-
-
 def _axes(tpu: Slice, order: tuple[int, int], size: int) -> Iterator[_Axis]:
     for axis, label_room in zip(order, (0, 12 if size >= 30 else 0), strict=True):
         yield _Axis(
-            axis, tpu.shape[axis], host_block(tpu)[axis], wraps(tpu)[axis], size, label_room
+            axis, tpu.shape[axis], _host_block(tpu)[axis], wraps(tpu)[axis], size, label_room
         )
 
 
 def _stack(tpu: Slice, layer: Callable[[range], Markup]) -> Markup:
     depth = tpu.shape[2] if len(tpu.shape) == 3 else 1
-    each = tpu.hosts // depth
+    per_layer = tpu.hosts // depth
     return tag(
         "div.krn-layers",
         (
             tag(
                 "div",
-                layer(range(z * each, (z + 1) * each)),
+                layer(range(z * per_layer, (z + 1) * per_layer)),
                 tag("div.krn-label", muted(f"z = {z}")) if depth > 1 else None,
             )
             for z in range(depth)
@@ -239,7 +334,7 @@ def _describe(tpu: Slice, hosts: range) -> str:
     return f"TPU slice {tpu}, hosts {hosts[0]} to {hosts[-1]}"
 
 
-def _chip_layer(tpu: Slice, hosts: range, across: _Axis, down: _Axis, draw: DrawChip) -> Markup:
+def _chip_layer(tpu: Slice, hosts: range, across: _Axis, down: _Axis, draw: _DrawChip) -> Markup:
     boards: list[Content] = []
     names: list[Content] = []
     chips: list[Content] = []
@@ -270,64 +365,23 @@ def _links(across: _Axis, down: _Axis) -> Iterator[Markup]:
         yield tag("path.krn-wrap", d="".join(stubs))
 
 
-Point = Sequence[float]
-Kind = Literal["core", "trace", "board", "chip", "die", "link", "wrap", "length", "height"]
-
-_MAX_OPEN_CHIPS = 64
-"""Past this, boards hide one another, so the slice is drawn as a block with only its surface."""
-_UP = (0, 0, 1)
-_NORMALS = ((1, 0, 0), (-1, 0, 0), (0, 1, 0), (0, -1, 0), _UP)
-_ARC_STEPS = 24
-
-
-class Piece(NamedTuple):
-    """A polygon, a line, or a label with the places where it may stand."""
-
-    kind: Kind
-    points: Sequence[Point]
-    normal: Point = _UP
-    """Turned away from the eye, a polygon is hidden and a line goes behind everything."""
-    text: str = ""
-    host: int | None = None
-
-
-@dataclass(frozen=True)
-class Scene:
-    """Pieces in painting order, around the z axis."""
-
-    pieces: tuple[Piece, ...]
-    rims: tuple[tuple[float, float], ...]
-    """The radius and z of circles that hold the pieces however they turn, to frame them by."""
-
-
-def chip_name(chip: Coordinate, host: int) -> str:
+def _chip_name(chip: _Coordinate, host: int) -> str:
     return f"Chip {chip} on host {host}"
 
 
-def is_open(tpu: Slice) -> bool:
+def _shows_boards(tpu: Slice) -> bool:
     return tpu.chips <= _MAX_OPEN_CHIPS
 
 
-@lru_cache(maxsize=4)
-def slice_scene(tpu: Slice) -> Scene:
-    space = _Space(tpu)
-    body = space.boards() if is_open(tpu) else space.block()
-    pieces = (*body, *space.wraparound(), *space.labels())
-    radii: dict[float, float] = {}
-    for x, y, z in {(*point,) for piece in pieces for point in piece.points}:
-        radii[z] = max(radii.get(z, 0), round(math.hypot(x, y), 2))
-    return Scene(pieces, tuple((radius, z) for z, radius in radii.items()))
-
-
 class _Space:
-    """Lengths are in chips. A host's chips huddle together, which leaves a gap between hosts."""
+    """Lays out a 3-D slice. Lengths are in chips, with a small gap between hosts."""
 
     def __init__(self, tpu: Slice) -> None:
         self.tpu = tpu
-        self.block_shape = host_block(tpu)
-        self.pitch = (1, 1, 1.35 if is_open(tpu) else 1)
+        self.block_shape = _host_block(tpu)
+        self.pitch = (1, 1, 1.35 if _shows_boards(tpu) else 1)
         self.half = [edge * pitch / 2 for edge, pitch in zip(tpu.shape, self.pitch, strict=True)]
-        if is_open(tpu):
+        if _shows_boards(tpu):
             self.half[2] -= self.pitch[2] / 2
 
     def centre(self, chip: Sequence[int]) -> list[float]:
@@ -341,9 +395,11 @@ class _Space:
     def boards(self) -> Iterator[Piece]:
         """Every chip on its host's board, layer upon layer."""
         columns, rows, layers = self.tpu.shape
-        each = self.tpu.hosts // layers
+        per_layer = self.tpu.hosts // layers
         for z in range(layers):
-            hosts = {h: chips_of_host(self.tpu, h) for h in range(z * each, (z + 1) * each)}
+            hosts = {
+                h: chips_of_host(self.tpu, h) for h in range(z * per_layer, (z + 1) * per_layer)
+            }
             for host, chips in hosts.items():
                 corners = zip(self.centre(chips[0]), self.centre(chips[-1]), strict=True)
                 middle = [(first + last) / 2 for first, last in corners]
@@ -353,7 +409,7 @@ class _Space:
             layer = [(chip, host) for host, chips in hosts.items() for chip in chips]
             for normal, (chip, host) in itertools.product(_NORMALS, layer):
                 face = _face(self.centre(chip), (0.26, 0.26, 0.07), normal)
-                yield Piece("chip", face, normal, chip_name(chip, host), host)
+                yield Piece("chip", face, normal, _chip_name(chip, host), host)
             for (x, y, _), _host in layer:
                 yield Piece("die", _face(self.centre((x, y, z)), (0.13, 0.13, 0.07), _UP))
                 if z + 1 < layers:
@@ -375,10 +431,10 @@ class _Space:
             reach = [0 if side else 0.42 for side in normal]
             for chip, at in surface.items():
                 host = host_of(self.tpu, chip)
-                yield Piece("chip", _face(at, reach, normal), normal, chip_name(chip, host), host)
+                yield Piece("chip", _face(at, reach, normal), normal, _chip_name(chip, host), host)
 
     def wraparound(self) -> Iterator[Piece]:
-        """Every row is a ring. To draw them all would hide the slice, so a few stand in."""
+        """A few of the wraparound links. Drawing every row's would hide the slice."""
         if not any(wraps(self.tpu)):
             return
         x, y, _ = self.centre([edge - 1 for edge in self.tpu.shape])
@@ -400,21 +456,21 @@ class _Space:
             x, y = (edge + _bulge(2 * z) / math.sqrt(2) for edge in self._corner())
         yield Piece("height", _face((0, 0, 0), (x, y, 0), _UP), text=f"z: {layers}")
 
-    def _corner(self) -> Point:
+    def _corner(self) -> _Point:
         """Where an upright edge's links begin."""
         last = self.centre([edge - 1 for edge in self.tpu.shape])
-        return (last if is_open(self.tpu) else self.half)[:2]
+        return (last if _shows_boards(self.tpu) else self.half)[:2]
 
-    def _on_surface(self, chip: Coordinate, normal: Point) -> Point:
+    def _on_surface(self, chip: _Coordinate, normal: _Point) -> _Point:
         places = zip(self.centre(chip), self.half, normal, strict=True)
         return _rounded([half * side if side else at for at, half, side in places])
 
-    def _link(self, first: Coordinate, last: Coordinate, *, lift: float = 0) -> Piece:
+    def _link(self, first: _Coordinate, last: _Coordinate, *, lift: float = 0) -> Piece:
         x, y, z = self.centre(first)
         return Piece("link", [_rounded((x, y, z + lift)), _rounded(self.centre(last))])
 
 
-def _face(centre: Point, half: Point, normal: Point) -> list[Point]:
+def _face(centre: _Point, half: _Point, normal: _Point) -> list[_Point]:
     """One side of a box."""
     corners = []
     for pair in ((-1, -1), (1, -1), (1, 1), (-1, 1)):
@@ -424,10 +480,10 @@ def _face(centre: Point, half: Point, normal: Point) -> list[Point]:
     return corners
 
 
-def _arc(start: Point, end: Point, outward: Point) -> Piece:
+def _arc(start: _Point, end: _Point, outward: _Point) -> Piece:
     bulge = _bulge(math.dist(start, end))
 
-    def at(angle: float) -> Point:
+    def at(angle: float) -> _Point:
         along, out = (1 - math.cos(angle)) / 2, bulge * math.sin(angle)
         ends = zip(start, end, outward, strict=True)
         return _rounded([a + (b - a) * along + side * out for a, b, side in ends])
@@ -439,26 +495,8 @@ def _bulge(span: float) -> float:
     return 0.6 + span / 12
 
 
-def _rounded(point: Point) -> Point:
+def _rounded(point: _Point) -> _Point:
     return tuple(round(value, 2) for value in point)
-
-
-HEIGHT = 340
-PITCH_RANGE = (8, 80)
-MAX_UNIT = 84
-MARGIN = (36, 8)
-"""Room for labels, across and down."""
-
-
-class View(NamedTuple):
-    """Degrees around the z axis, and above the horizon."""
-
-    yaw: float = 32
-    pitch: float = 20
-
-    def turned(self, yaw: float, pitch: float) -> View:
-        lowest, highest = PITCH_RANGE
-        return View((self.yaw + yaw) % 360, min(max(self.pitch + pitch, lowest), highest))
 
 
 class _Camera:
@@ -475,7 +513,7 @@ class _Camera:
         self.width = round(2 * (max(scene.rims)[0] * self.unit + MARGIN[0]))
         self.horizon = (HEIGHT + (above - below) * self.unit) / 2
 
-    def project(self, point: Point) -> tuple[float, float]:
+    def project(self, point: _Point) -> tuple[float, float]:
         return (
             self.width / 2 + _dot(point, self.right) * self.unit,
             self.horizon + _dot(point, self.down) * self.unit,
@@ -485,16 +523,12 @@ class _Camera:
         return _dot(piece.normal, self.eye) > 0
 
 
-def slice_solid(tpu: Slice, view: View) -> Markup:
+def _slice_solid(tpu: Slice, view: View) -> Markup:
     scene = slice_scene(tpu)
     camera = _Camera(scene, view)
     behind = [piece for piece in scene.pieces if piece.kind == "wrap" and not camera.faces(piece)]
     pieces = (_draw(piece, camera) for piece in (*behind, *filter(camera.faces, scene.pieces)))
     return svg(camera.width, HEIGHT, describe(tpu), tag("g.krn-solid", pieces))
-
-
-def describe(tpu: Slice) -> str:
-    return f"TPU slice {tpu}, a solid of {tpu.chips:,} chips"
 
 
 def _draw(piece: Piece, camera: _Camera) -> Markup:
@@ -515,46 +549,15 @@ def _draw(piece: Piece, camera: _Camera) -> Markup:
     return tag("path", tag("title", piece.text), d=outline + "z", fill=fill)
 
 
-def _dot(one: Point, other: Point) -> float:
+def _dot(one: _Point, other: _Point) -> float:
     return one[0] * other[0] + one[1] * other[1] + one[2] * other[2]
-
-
-_MAX_COPIES = 4
-_MAX_CHIPS_IN_COPIES = 1024
-_CHIP_SIZES = {1: 84, 2: 66, 4: 48, 8: 24, 16: 14, 32: 8}
-"""By how many chips lie down the page."""
-
-
-def is_solid(tpu: Slice) -> bool:
-    return len(tpu.shape) == 3
-
-
-def copy_names(tpu: Slice, slices: int) -> list[str]:
-    """A caption for each slice that is drawn. A lone slice needs none."""
-    drawn = min(slices, _MAX_COPIES, max(2, _MAX_CHIPS_IN_COPIES // tpu.chips))
-    names = [f"slice {index}" for index in range(drawn)] if slices > 1 else [""]
-    if slices > drawn:
-        names[-1] += f", and {slices - drawn:,} more"
-    return names
-
-
-def slice_picture(tpu: Slice, slices: int, view: View) -> Markup:
-    picture = slice_solid(tpu, view) if is_solid(tpu) else _plane(tpu)
-    copies = (
-        tag("div.krn-copy", picture, tag("div.krn-label", name)) for name in copy_names(tpu, slices)
-    )
-    return tag("div.krn-copies", copies)
-
-
-def slice_legend(tpu: Slice, slices: int) -> Markup:
-    return tag("div.krn-legend.krn-slice-legend", _keys(tpu, slices))
 
 
 def _plane(tpu: Slice) -> Markup:
     def chip(square: Square, host: int, index: int) -> Content:
         return tag(
             "g",
-            tag("title", chip_name(chips_of_host(tpu, host)[index], host)),
+            tag("title", _chip_name(chips_of_host(tpu, host)[index], host)),
             square.rect("krn-chip"),
             square.rect("krn-die", inset=square.size // 4) if square.size >= 20 else None,
             data_chip=index,
@@ -564,7 +567,7 @@ def _plane(tpu: Slice) -> Markup:
     return tag(
         "div.krn-plane",
         tag("span.krn-rule.krn-down", tag("span", f"x: {rows}")),
-        chip_plane(tpu, chip, size=_CHIP_SIZES[rows]),
+        _chip_plane(tpu, chip, size=_CHIP_SIZES[rows]),
         tag("span.krn-rule.krn-across", tag("span", f"y: {columns}")),
     )
 
@@ -574,7 +577,7 @@ def _keys(tpu: Slice, slices: int) -> Iterator[Markup]:
         return tag("span", tag("svg", sample, width=14, height=14, aria_hidden=True), text)
 
     yield key(Square(1, 1, 12).rect("krn-chip"), "chip")
-    if is_solid(tpu) and not is_open(tpu):
+    if is_solid(tpu) and not _shows_boards(tpu):
         yield tag("span", "wide seams part the hosts")
     else:
         yield key(Square(1, 1, 12).rect("krn-host"), "host")

@@ -38,15 +38,30 @@ _NARROWEST_LABELLED = 0.17
 # Drawn to scale, the room for logs would hide everything else on a small volume.
 _WIDEST_LOGS = 0.24
 
+KIND_NAMES: Mapping[str, str] = MappingProxyType(
+    {"ephemeral": "A new disk", "emptyDir": "The node’s boot disk", "claim": "An existing claim"}
+)
 
-class _Term(NamedTuple):
-    css: str
-    name: str
-    why: str
-    size_bytes: int
+# The last reading before a volume fills falls a little short of Ray's limit.
+_FULL = float(DISK_THRESHOLD) - 0.02
+
+
+@dataclass(frozen=True, kw_only=True)
+class Peak:
+    """The most that any Pod's spill volume held."""
+
+    pod: str
+    time: float
+    used_bytes: int
+    is_live_objects_only: bool
+    filled_volume: bool
+    on_head: bool
+    group: Group | None
+    store_bytes: int | None
 
 
 def spill_design(plan: SpillPlan, *, memory_bytes: int | None = None) -> Markup:
+    """A plan's totals, a picture of the Pod's memory and volume, and the arithmetic."""
     size = plan.volume.size_bytes or 0
     terms = _terms(plan)
     spare = size - sum(term.size_bytes for term in terms)
@@ -77,6 +92,106 @@ def pattern_caption(plan: SpillPlan) -> Markup:
     pattern = PATTERNS[plan.pattern]
     skew = " Rows that share a key end up on one Pod."
     return caption(pattern.summary, skew if pattern.key_copies else None)
+
+
+def spill_kinds(plan: SpillPlan, *, own: Disk, boot: Disk, chosen: str) -> Markup:
+    """A card for each kind of volume, with its speed and cost."""
+    total = format_bytes(own.size_bytes * plan.pods)
+    cards = {
+        "ephemeral": (
+            "Made for each Pod, and deleted with it.",
+            _facts(plan, own, "Each disk"),
+            _too_large(own),
+        ),
+        "emptyDir": (
+            "An emptyDir. A Pod that outgrows it is evicted.",
+            _facts(plan, boot, "Boot disk"),
+            _too_large(boot) or _needs_larger_boot_disk(boot),
+        ),
+        "claim": (
+            "Storage that you have, such as Filestore.",
+            _list(
+                ("Space needed", total),
+                ("Type", muted("the claim’s")),
+                ("Writes", muted("not known")),
+                ("Time to spill", muted("not known")),
+                ("Added cost", "none"),
+            ),
+            badge("Must be ReadWriteMany", "warn") if plan.pods > 1 else None,
+        ),
+    }
+    return tag(
+        "div.krn-kinds",
+        (
+            tag(
+                "div.krn-kind",
+                tag("div.krn-kind-name", KIND_NAMES[kind], " (chosen)" if kind == chosen else None),
+                tag("div.krn-kind-summary", summary),
+                facts,
+                warning,
+                data_kind=kind,
+                data_chosen=kind == chosen,
+            )
+            for kind, (summary, facts, warning) in cards.items()
+        ),
+    )
+
+
+def spill_peak(state: State) -> Peak | None:
+    """Find the peak in a state's history. None if no volume was read, or nothing spilled."""
+    used, name, sample = 0, "", None
+    for pod_name, history in state.history.items():
+        # A disk that took no spill holds only logs.
+        if all(point.spilled_total_bytes == 0 for point in reversed(history)):
+            continue
+        for point in history:
+            if (point.volume_used_bytes or 0) > used:
+                used, name, sample = point.volume_used_bytes or 0, pod_name, point
+    if sample is None:
+        return None
+    # A Pod that has gone is known by its siblings, whose names differ only in their last part.
+    stem = name.rpartition("-")[0]
+    alike = [pod for pod in state.pods if pod.name == name] or [
+        pod for pod in state.pods if pod.name.rpartition("-")[0] == stem
+    ]
+    pod = alike[0] if alike else None
+    reading = state.spill.get(pod.name) if pod else None
+    capacity = pod.volume_capacity_bytes if pod else None
+    return Peak(
+        pod=name,
+        time=sample.time,
+        used_bytes=used,
+        is_live_objects_only=sample.volume_used_is_lower_bound,
+        filled_volume=capacity is not None and used >= _FULL * capacity,
+        on_head=pod is not None and pod.is_head,
+        group=next((group for group in state.groups if pod and group.name == pod.group), None),
+        store_bytes=reading.store_capacity_bytes if reading else None,
+    )
+
+
+def peak_notice(peak: Peak) -> Markup:
+    doubts = [
+        "only the live objects could be counted" if peak.is_live_objects_only else "",
+        "the volume filled, so the job may have needed more" if peak.filled_volume else "",
+    ]
+    doubt = ", and ".join(filter(None, doubts))
+    return notice(
+        tag("b", f"Measured peak: {'at least ' if doubt else ''}{format_bytes(peak.used_bytes)}"),
+        f" on {peak.pod}, at {clock(peak.time, '%b %d %H:%M:%S')}. ",
+        f"This is only a lower bound: {doubt}. " if doubt else None,
+        f"The plan has {'the head' if peak.on_head else 'every Pod'} hold that, plus margins. ",
+        "Set the object store’s size, which was not read. " if peak.store_bytes is None else None,
+        "The running cluster is not changed.",
+        tone="warn" if doubt else "info",
+        data_peak_bytes=peak.used_bytes,
+    )
+
+
+class _Term(NamedTuple):
+    css: str
+    name: str
+    why: str
+    size_bytes: int
 
 
 def _advice(plan: SpillPlan) -> Markup | None:
@@ -172,53 +287,6 @@ def _part(css: str, share: float, name: str, size: str) -> Markup:
     return tag(f"span.{css}", label, style=f"width:{share:.2%}", title=f"{name}: {size}")
 
 
-KIND_NAMES: Mapping[str, str] = MappingProxyType(
-    {"ephemeral": "A new disk", "emptyDir": "The node’s boot disk", "claim": "An existing claim"}
-)
-
-
-def spill_kinds(plan: SpillPlan, *, own: Disk, boot: Disk, chosen: str) -> Markup:
-    total = format_bytes(own.size_bytes * plan.pods)
-    cards = {
-        "ephemeral": (
-            "Made for each Pod, and deleted with it.",
-            _facts(plan, own, "Each disk"),
-            _too_large(own),
-        ),
-        "emptyDir": (
-            "An emptyDir. A Pod that outgrows it is evicted.",
-            _facts(plan, boot, "Boot disk"),
-            _too_large(boot) or _needs_larger_boot_disk(boot),
-        ),
-        "claim": (
-            "Storage that you have, such as Filestore.",
-            _list(
-                ("Space needed", total),
-                ("Type", muted("the claim’s")),
-                ("Writes", muted("not known")),
-                ("Time to spill", muted("not known")),
-                ("Added cost", "none"),
-            ),
-            badge("Must be ReadWriteMany", "warn") if plan.pods > 1 else None,
-        ),
-    }
-    return tag(
-        "div.krn-kinds",
-        (
-            tag(
-                "div.krn-kind",
-                tag("div.krn-kind-name", KIND_NAMES[kind], " (chosen)" if kind == chosen else None),
-                tag("div.krn-kind-summary", summary),
-                facts,
-                warning,
-                data_kind=kind,
-                data_chosen=kind == chosen,
-            )
-            for kind, (summary, facts, warning) in cards.items()
-        ),
-    )
-
-
 def _facts(plan: SpillPlan, disk: Disk, name: str) -> Markup:
     speed, unknown = disk.bytes_per_second, muted("not known")
     cap = muted(" machine’s limit") if disk.capped_by else None
@@ -257,69 +325,3 @@ def _needs_larger_boot_disk(disk: Disk) -> Markup | None:
     if disk.size_bytes <= DEFAULT_BOOT_DISK_BYTES:
         return None
     return badge(f"The default is {format_bytes(DEFAULT_BOOT_DISK_BYTES)}", "warn")
-
-
-# The last reading before a volume fills falls a little short of Ray's limit.
-_FULL = float(DISK_THRESHOLD) - 0.02
-
-
-@dataclass(frozen=True, kw_only=True)
-class Peak:
-    pod: str
-    time: float
-    used_bytes: int
-    is_live_objects_only: bool
-    filled_volume: bool
-    on_head: bool
-    group: Group | None
-    store_bytes: int | None
-
-
-def spill_peak(state: State) -> Peak | None:
-    """None if no volume was read, or nothing has spilled."""
-    used, name, sample = 0, "", None
-    for each, history in state.history.items():
-        # A disk that took no spill holds only logs.
-        if all(point.spilled_total_bytes == 0 for point in reversed(history)):
-            continue
-        for point in history:
-            if (point.volume_used_bytes or 0) > used:
-                used, name, sample = point.volume_used_bytes or 0, each, point
-    if sample is None:
-        return None
-    # A Pod that has gone is known by its siblings, whose names differ only in their last part.
-    stem = name.rpartition("-")[0]
-    alike = [pod for pod in state.pods if pod.name == name] or [
-        pod for pod in state.pods if pod.name.rpartition("-")[0] == stem
-    ]
-    pod = alike[0] if alike else None
-    reading = state.spill.get(pod.name) if pod else None
-    capacity = pod.volume_capacity_bytes if pod else None
-    return Peak(
-        pod=name,
-        time=sample.time,
-        used_bytes=used,
-        is_live_objects_only=sample.volume_used_is_lower_bound,
-        filled_volume=capacity is not None and used >= _FULL * capacity,
-        on_head=pod is not None and pod.is_head,
-        group=next((group for group in state.groups if pod and group.name == pod.group), None),
-        store_bytes=reading.store_capacity_bytes if reading else None,
-    )
-
-
-def peak_notice(peak: Peak) -> Markup:
-    doubts = [
-        "only the live objects could be counted" if peak.is_live_objects_only else "",
-        "the volume filled, so the job may have needed more" if peak.filled_volume else "",
-    ]
-    doubt = ", and ".join(filter(None, doubts))
-    return notice(
-        tag("b", f"Measured peak: {'at least ' if doubt else ''}{format_bytes(peak.used_bytes)}"),
-        f" on {peak.pod}, at {clock(peak.time, '%b %d %H:%M:%S')}. ",
-        f"This is only a lower bound: {doubt}. " if doubt else None,
-        f"The plan has {'the head' if peak.on_head else 'every Pod'} hold that, plus margins. ",
-        "Set the object store’s size, which was not read. " if peak.store_bytes is None else None,
-        "The running cluster is not changed.",
-        tone="warn" if doubt else "info",
-        data_peak_bytes=peak.used_bytes,
-    )

@@ -35,6 +35,7 @@ from kuberay_nb._views.markup import (
     stat,
     table,
     tag,
+    title_bar,
 )
 
 if TYPE_CHECKING:
@@ -42,12 +43,23 @@ if TYPE_CHECKING:
     from kuberay_nb._profiles.profile import Profile
     from kuberay_nb._sizing.candidates import Candidate
 
+
 _KEY = re.compile(r"(\s*(?:- )*)([\w./-]+(?=:( |$)|=))?(.*)")
+
+_MOST_POOLS = 3
+
+_TONES: dict[str, Tone] = {
+    **dict.fromkeys(("ready", "running", "succeeded"), "good"),
+    **dict.fromkeys(("starting", "updating", "upgrading", "retrying"), "busy"),
+    **dict.fromkeys(("deleting", "unhealthy"), "warn"),
+    "failed": "bad",
+}
 
 
 def studio_title(connection: tuple[str, str] | None) -> Markup:
+    """The title, with the context and namespace if there is a connection."""
     where = muted(context_and_namespace(*connection)) if connection else muted("not connected")
-    return tag("div.krn-title", tag("b", "Ray Studio", role="heading", aria_level=2), where)
+    return title_bar("Ray Studio", where)
 
 
 def volume_phrase(volume: SpillVolume) -> str:
@@ -58,12 +70,8 @@ def volume_phrase(volume: SpillVolume) -> str:
 
 
 def group_line(group: GroupSpec) -> Markup:
-    return tag(
-        "div.krn-studio-line",
-        tag("div", tag("b", _name(group))),
-        tag("div", tag("div", _machines(group)), tag("div.krn-label", _size(group))),
-        data_group=_name(group),
-    )
+    """A group's name, hardware and Pod size, as a line of a list."""
+    return _line(tag("b", _name(group)), _machines(group), _size(group), data_group=_name(group))
 
 
 def group_heading(group: GroupSpec) -> Markup:
@@ -74,6 +82,7 @@ def group_heading(group: GroupSpec) -> Markup:
 
 
 def variable_line(name: str, value: str | Secret) -> Markup:
+    """An environment variable, with its value masked if it looks secret."""
     if isinstance(value, Secret):
         return _entry(name, f"from Secret {value.name}, key {value.key}")
     return _entry(name, masked({"name": name, "value": value})["value"])
@@ -88,10 +97,12 @@ def mount_line(path: str, source: Bucket | Claim) -> Markup:
 
 
 def running_total(spec: ClusterSpec, cost: Cost) -> Markup:
+    """The design's size and price in one line."""
     return tag("div", tag("b", _extent(spec)), muted(" · ", cost_phrase(cost)), role="status")
 
 
 def totals(spec: ClusterSpec) -> Markup:
+    """The design's Pods, chips, GPUs and spill volumes."""
     groups = [(1, spec.head), *((group.pods, group) for group in spec.workers)]
     spill = sum(pods * (group.spill.size_bytes or 0) for pods, group in groups if group.spill)
     claims = any(group.spill and group.spill.claim for _pods, group in groups)
@@ -115,7 +126,7 @@ def design_overview(spec: ClusterSpec, cost: Cost) -> Markup:
     )
     return tag(
         "div.krn-card",
-        tag("div.krn-title", tag("b", "Ray Studio", role="heading", aria_level=2)),
+        title_bar("Ray Studio"),
         totals(spec),
         section("Groups", table(["Group", "Runs on", "Each Pod"], rows)),
         section("Price", cost_table(cost)),
@@ -123,6 +134,8 @@ def design_overview(spec: ClusterSpec, cost: Cost) -> Markup:
 
 
 def code_block(text: str, label: str) -> Markup:
+    """YAML or Python, with its keys highlighted."""
+
     def line(source: str) -> Content:
         match = _KEY.match(source)
         assert match is not None
@@ -132,9 +145,10 @@ def code_block(text: str, label: str) -> Markup:
 
 
 def fix_question(code: str, diff: str) -> Markup:
-    looks = {"+": "span.krn-studio-added", "-": "span.krn-studio-removed", "@": "span.krn-muted"}
+    """Asks whether to apply a finding's fix, and shows its diff."""
+    tags = {"+": "span.krn-studio-added", "-": "span.krn-studio-removed", "@": "span.krn-muted"}
     lines = (
-        tag(looks.get(line[:1], "span"), line, "\n")
+        tag(tags.get(line[:1], "span"), line, "\n")
         for line in diff.splitlines()
         if not line.startswith(("--- ", "+++ "))
     )
@@ -144,12 +158,12 @@ def fix_question(code: str, diff: str) -> Markup:
 
 def launch_question(spec: ClusterSpec, context: str, namespace: str, cost: Cost) -> Markup:
     note = "It runs until you delete it, even with the notebook closed. In a cloud, it bills."
-    return _question(f"Launch {spec.name}?", spec, context, namespace, cost, note)
+    return _cluster_question(f"Launch {spec.name}?", spec, context, namespace, cost, note)
 
 
 def delete_question(spec: ClusterSpec, context: str, namespace: str, cost: Cost) -> Markup:
     note = "Its jobs stop, and what is in its object store and its own spill volumes is lost."
-    return _question(f"Delete {spec.name}?", spec, context, namespace, cost, note)
+    return _cluster_question(f"Delete {spec.name}?", spec, context, namespace, cost, note)
 
 
 def overwrite_question(name: str, path: str) -> Markup:
@@ -157,6 +171,7 @@ def overwrite_question(name: str, path: str) -> Markup:
 
 
 def edited_question(name: str, path: str) -> Markup:
+    """Says that the file changed on disk after it was opened."""
     keep = "Nothing was saved. To keep that change, open the file again or save to another."
     return introduction(f"{name} in {path} has changed since you opened it", keep)
 
@@ -165,7 +180,50 @@ def other_cluster_question(name: str, path: str) -> Markup:
     return introduction(f"{path} holds another cluster", f"Choose where {name} goes.")
 
 
-def _question(
+def profile_line(profile: Profile) -> Markup:
+    kind = "a group" if profile.request is None else "a request, for the cheapest match"
+    detail = f"{kind} · {profile.source}"
+    return _line(tag("b", profile.name), profile.description, detail, data_profile=profile.name)
+
+
+def candidate_line(candidate: Candidate) -> Markup:
+    """Hardware that meets a request: its price, pools and room."""
+    price, free, pools = candidate.price_per_hour, candidate.free, candidate.pools
+    if free is None:
+        room = badge("room unknown", "idle")
+    elif free >= candidate.replicas:
+        room = badge(f"room for {free:,}", "good")
+    else:
+        room = badge(f"room for {free:,} now" if free else "no room now", "warn")
+    more = f" and {len(pools) - _MOST_POOLS:,} more" if pools[_MOST_POOLS:] else ""
+    traits = sorted(trait for trait in candidate.traits if not trait.startswith("machine-family="))
+    about = f"in {', '.join(pools[:_MOST_POOLS])}{more} · {', '.join(traits)}"
+    cost = muted("not priced") if price is None else (tag("b", money(price)), muted(" an hour"))
+    hardware = _hardware(candidate)
+    return _line(cost, (tag("b", hardware), " ", room), about, data_candidate=hardware)
+
+
+def listed_line(listed: Listed, *, now: float) -> Markup:
+    """A RayCluster, RayJob or RayService, as a line of the Studio's list."""
+    status = listed.status or "unknown"
+    facts = (
+        _listed_pods(listed),
+        counted(listed.chips, "TPU chip") if listed.chips else None,
+        "not priced" if listed.price_per_hour is None else f"{money(listed.price_per_hour)}/h",
+        listed.ray_version and f"Ray {listed.ray_version}",
+        listed.owner and f"by {listed.owner}",
+        listed.created and f"{duration(now - listed.created)} old",
+    )
+    heading = tag("b", listed.name), badge(status.title(), _TONES.get(status, "idle"))
+    return tag(
+        "div",
+        tag("div.krn-heading", heading, muted(listed.kind)),
+        tag("div.krn-label", " · ".join(fact for fact in facts if fact)),
+        data_cluster=listed.name,
+    )
+
+
+def _cluster_question(
     title: str, spec: ClusterSpec, context: str, namespace: str, cost: Cost, note: str
 ) -> Markup:
     facts = {
@@ -179,6 +237,11 @@ def _question(
 
 def _code(lines: Content, label: str) -> Markup:
     return tag("div.krn-studio-code.krn-mono", lines, tabindex=0, role="region", aria_label=label)
+
+
+def _line(lead: Content, text: Content, detail: Content, **attributes: str) -> Markup:
+    body = tag("div", tag("div", text), tag("div.krn-label", detail))
+    return tag("div.krn-studio-line", tag("div", lead), body, **attributes)
 
 
 def _entry(name: str, value: str) -> Markup:
@@ -227,8 +290,8 @@ def _pods(spec: ClusterSpec) -> int:
 def _accelerators(spec: ClusterSpec) -> tuple[int, int]:
     kinds = [(group.pods, group.accelerator) for group in spec.workers]
     return (
-        sum(pods * each.chips_per_host for pods, each in kinds if isinstance(each, Slice)),
-        sum(pods * each.count for pods, each in kinds if isinstance(each, GPU)),
+        sum(pods * kind.chips_per_host for pods, kind in kinds if isinstance(kind, Slice)),
+        sum(pods * kind.count for pods, kind in kinds if isinstance(kind, GPU)),
     )
 
 
@@ -241,47 +304,6 @@ def _extent(spec: ClusterSpec) -> str:
     return ", ".join(counted(count, noun) for noun, count in counts.items() if count)
 
 
-_MOST_POOLS = 3
-
-
-def profile_line(profile: Profile) -> Markup:
-    kind = "a group" if profile.request is None else "a request, for the cheapest match"
-    return tag(
-        "div.krn-studio-line",
-        tag("div", tag("b", profile.name)),
-        tag(
-            "div",
-            tag("div", profile.description),
-            tag("div.krn-label", f"{kind} · {profile.source}"),
-        ),
-        data_profile=profile.name,
-    )
-
-
-def candidate_line(candidate: Candidate) -> Markup:
-    price, free, pools = candidate.price_per_hour, candidate.free, candidate.pools
-    if free is None:
-        room = badge("room unknown", "idle")
-    elif free >= candidate.replicas:
-        room = badge(f"room for {free:,}", "good")
-    else:
-        room = badge(f"room for {free:,} now" if free else "no room now", "warn")
-    more = f" and {len(pools) - _MOST_POOLS:,} more" if pools[_MOST_POOLS:] else ""
-    traits = sorted(each for each in candidate.traits if not each.startswith("machine-family="))
-    about = f"in {', '.join(pools[:_MOST_POOLS])}{more} · {', '.join(traits)}"
-    cost = muted("not priced") if price is None else (tag("b", money(price)), muted(" an hour"))
-    return tag(
-        "div.krn-studio-line",
-        tag("div", cost),
-        tag(
-            "div",
-            tag("div", tag("b", _hardware(candidate)), " ", room),
-            tag("div.krn-label", about),
-        ),
-        data_candidate=_hardware(candidate),
-    )
-
-
 def _hardware(candidate: Candidate) -> str:
     accelerator, pods = candidate.accelerator, counted(candidate.replicas, "Pod")
     if accelerator is None:
@@ -290,33 +312,6 @@ def _hardware(candidate: Candidate) -> str:
         return counted(candidate.replicas, f"{accelerator} slice")
     device = device_for(accelerator)
     return f"{pods} with {device.count} × {device.name}"
-
-
-_TONES: dict[str, Tone] = {
-    **dict.fromkeys(("ready", "running", "succeeded"), "good"),
-    **dict.fromkeys(("starting", "updating", "upgrading", "retrying"), "busy"),
-    **dict.fromkeys(("deleting", "unhealthy"), "warn"),
-    "failed": "bad",
-}
-
-
-def listed_line(listed: Listed, *, now: float) -> Markup:
-    status = listed.status or "unknown"
-    facts = (
-        _listed_pods(listed),
-        counted(listed.chips, "TPU chip") if listed.chips else None,
-        "not priced" if listed.price_per_hour is None else f"{money(listed.price_per_hour)}/h",
-        listed.ray_version and f"Ray {listed.ray_version}",
-        listed.owner and f"by {listed.owner}",
-        listed.created and f"{duration(now - listed.created)} old",
-    )
-    heading = tag("b", listed.name), badge(status.title(), _TONES.get(status, "idle"))
-    return tag(
-        "div",
-        tag("div.krn-heading", heading, muted(listed.kind)),
-        tag("div.krn-label", " · ".join(fact for fact in facts if fact)),
-        data_cluster=listed.name,
-    )
 
 
 def _listed_pods(listed: Listed) -> str | None:

@@ -14,6 +14,7 @@ from kuberay_nb._views.markup import (
     clock,
     join,
     notice,
+    short_clock,
     table,
     tag,
     unknown,
@@ -22,23 +23,24 @@ from kuberay_nb._views.markup import (
 if TYPE_CHECKING:
     from kuberay_nb._ray.jobs import Submitted
 
-MAX_ROWS = 10
+_MAX_ROWS = 10
 _TONES: dict[str, Tone] = {"RUNNING": "busy", "SUCCEEDED": "good", "FAILED": "bad"}
 
 
 def submissions_table(jobs: Sequence[Submitted], now: float) -> Markup:
-    """Those that still run come first, however old."""
+    """A table of Ray jobs, with those that still run first."""
     if not jobs:
         return caption('No job yet. cluster.submit("python train.py", working_dir=".") starts one.')
-    shown = sorted(jobs, key=lambda job: job.is_over)[:MAX_ROWS]
+    shown = sorted(jobs, key=lambda job: job.is_over)[:_MAX_ROWS]
     columns = ("Job", "Status", "Command", "Where", f"Started\u00a0({clock(now, '%Z')})", ">Time")
     return join(
         table(columns, (_row(job, now) for job in shown)),
-        caption(f"submissions() has all {len(jobs):,}.") if len(jobs) > MAX_ROWS else None,
+        caption(f"submissions() has all {len(jobs):,}.") if len(jobs) > _MAX_ROWS else None,
     )
 
 
 def job_label(job: Submitted) -> str:
+    """A job's id and the start of its command, for a menu."""
     return f"{job.id} · {_shortened(job.command, 40)}"
 
 
@@ -57,14 +59,13 @@ def failure_notice(job: Submitted) -> Markup | None:
 
 def _row(job: Submitted, now: float) -> Markup:
     started = job.started
-    pattern = "%b %d %H:%M" if started and now - started > 43200 else "%H:%M:%S"
     return tag(
         "tr",
         tag("td.krn-tight", tag("span.krn-mono", job.id)),
         tag("td.krn-tight", badge(job.status.capitalize(), _TONES.get(job.status, "idle"))),
         tag("td.krn-prose", tag("span.krn-mono", _shortened(job.command, 80))),
         tag("td.krn-tight", f"{job.group}, {counted(job.hosts, 'host')}" if job.hosts else "head"),
-        tag("td.krn-muted.krn-tight", clock(started, pattern) if started else unknown()),
+        tag("td.krn-muted.krn-tight", short_clock(started, now) if started else unknown()),
         tag("td.krn-number.krn-tight", _time(job, now)),
         data_job=job.id,
         data_status=job.status,

@@ -35,7 +35,7 @@ _GROUP_URL = re.compile(r"/projects/([^/]+)/zones/([^/]+)/instanceGroupManagers/
 Operation = Callable[[], Error | None]
 """Checks a long-running operation: raises `Pending` while it runs, then returns its failure."""
 
-_LONGEST_PAUSE = 3.0  # progress is reported, and can stop a wait, only between pauses
+_LONGEST_PAUSE = 5.0
 _ATTEMPTS = 3  # each of which waits out rate limits by itself
 
 

@@ -9,8 +9,9 @@ from kuberay_nb._core.errors import Error
 from kuberay_nb._kube.auth import find_target
 from kuberay_nb._kube.client import Client
 from kuberay_nb._sandbox.control_plane import ControlPlane
-from kuberay_nb._sandbox.credentials import LOOPBACK, USER, Credentials
+from kuberay_nb._sandbox.credentials import USER, Credentials
 from kuberay_nb._sandbox.home import Home
+from kuberay_nb._sandbox.network import LOOPBACK
 
 
 @contextlib.contextmanager

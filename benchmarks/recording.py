@@ -142,7 +142,7 @@ def measure(hosts: int, *, busy: bool) -> str:
         opening = median(_seconds(partial(replay, file)) for _ in range(3))
         recording, rng = replay(file), random.Random(0)
         times = [START + rng.random() * WEEK for _ in range(9)]
-        seek = median(_seconds(partial(recording._state_at, each)) for each in times)
+        seek = median(_seconds(partial(recording._state_at, moment)) for moment in times)
         return (
             f"| {hosts:,} hosts, {'busy' if busy else 'idle'} | {file.stat().st_size / 1e6:,.0f} MB"
             f" | {share:.1%} | {opening:.2f} s | {seek:.2f} s |"

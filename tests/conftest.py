@@ -11,7 +11,7 @@ import kuberay_nb as kn
 from kuberay_nb._kube import paths
 from kuberay_nb._kube.auth import find_target
 from kuberay_nb._kube.client import Client
-from kuberay_nb._sandbox import lifecycle
+from kuberay_nb._sandbox import lifecycle, programs
 from tests.support.no_metadata import metadata_attempts, no_metadata
 from tests.support.shared import CRDS
 
@@ -57,7 +57,7 @@ def sandbox(sandbox_home):
 @pytest.fixture(scope="session")
 def kubectl_for(tmp_path_factory):
     """Makes a `kubectl` for any kubeconfig."""
-    program = lifecycle.fetch().get("kubectl", "kubectl")
+    program = programs.locate().get("kubectl", "kubectl")
     env = {**os.environ, "KUBECACHEDIR": str(tmp_path_factory.mktemp("kubectl"))}
 
     def bind(kubeconfig):

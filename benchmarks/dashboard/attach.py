@@ -79,7 +79,7 @@ def measure(bench):
 
 def _cpu_seconds(fleet):
     """Where one attach's work is done."""
-    (server,) = (each for each in psutil.Process().children() if each.name() == "kube-apiserver")
+    (server,) = (child for child in psutil.Process().children() if child.name() == "kube-apiserver")
     theirs, own = sum(server.cpu_times()[:2]), time.process_time()
     attach_seconds(fleet)
     return sum(server.cpu_times()[:2]) - theirs, time.process_time() - own

@@ -55,7 +55,7 @@ class Bench:
             for name in names[first:] + names[:first]:
                 gc.collect()
                 figures[name].append(contenders[name]())
-        return {name: statistics.median(each) for name, each in figures.items()}
+        return {name: statistics.median(values) for name, values in figures.items()}
 
 
 def seconds(work, *arguments, clock=time.perf_counter):

@@ -48,7 +48,7 @@ class Fleet:
         with ThreadPoolExecutor(4) as pool:
             self.pods = list(
                 pool.map(
-                    lambda each: self._create_pod(resource, each[0], *each[1]),
+                    lambda host: self._create_pod(resource, host[0], *host[1]),
                     enumerate([(labels.HEAD_GROUP, 0, 0), *places]),
                 )
             )
@@ -110,10 +110,12 @@ def _running(spec, ip):
         "podIPs": [{"ip": ip}],
         "startTime": _STARTED,
         "initContainerStatuses": [
-            _container(each, {"terminated": ended}) for each in spec.get("initContainers", [])
+            _container(container, {"terminated": ended})
+            for container in spec.get("initContainers", [])
         ],
         "containerStatuses": [
-            _container(each, {"running": {"startedAt": _STARTED}}) for each in spec["containers"]
+            _container(container, {"running": {"startedAt": _STARTED}})
+            for container in spec["containers"]
         ],
     }
 

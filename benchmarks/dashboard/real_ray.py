@@ -39,8 +39,8 @@ def capture(home):
         lifecycle.down(home=home)
 
 
-def _answers(feed):
-    reply = json.loads(feed.ray.request("GET", metrics.SUMMARY_PATH))
+def _answers(monitor):
+    reply = json.loads(monitor.ray.request("GET", metrics.SUMMARY_PATH))
     reply["data"]["summary"] = hosts = [
         node
         for node in reply["data"]["summary"]
@@ -48,5 +48,5 @@ def _answers(feed):
     ]
     if not hosts:
         return None
-    scrape = feed.ray.scrape(feed.state.pods[-1])
+    scrape = monitor.ray.scrape(monitor.state.pods[-1])
     return Answers(reply, scrape) if b'State="Spilled"' in scrape else None

@@ -18,7 +18,7 @@ with (
     mock.patch.object(ray, "_get", wraps=ray._get) as asked,
 ):
     ray.wait({ROUNDS})
-calls = [(each.args[1], each.kwargs.get("params") or {{}}) for each in kubernetes.call_args_list]
+calls = [(call.args[1], call.kwargs.get("params") or {{}}) for call in kubernetes.call_args_list]
 print(json.dumps([asked.call_count, [path for path, params in calls if "watch" not in params]]))
 """
 

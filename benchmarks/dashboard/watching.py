@@ -23,7 +23,7 @@ def measure(bench):
     fleet = bench.fleet(500)
     attach_seconds(fleet)
     own, theirs, floor = bench.medians(
-        {each: partial(_cpu_per_event, fleet, each) for each in (_store, _informer, _bare)}
+        {watcher: partial(_cpu_per_event, fleet, watcher) for watcher in (_store, _informer, _bare)}
     ).values()
     yield Row(
         "CPU per watch event",
@@ -69,9 +69,9 @@ def _cpu_per_event(fleet, follow):
 @contextlib.contextmanager
 def _store(fleet):
     with fleet.connect() as k8s:
-        feed = k8s.cluster(NAME)._monitor
-        feed.current()
-        yield lambda events, unready: feed.state.ready_pods == len(fleet.pods) - unready
+        monitor = k8s.cluster(NAME)._monitor
+        monitor.current()
+        yield lambda events, unready: monitor.state.ready_pods == len(fleet.pods) - unready
 
 
 @contextlib.contextmanager
@@ -102,4 +102,4 @@ def _stop(informer):
 
 
 def _cpu(threads):
-    return sum(time.clock_gettime(time.pthread_getcpuclockid(each.ident)) for each in threads)
+    return sum(time.clock_gettime(time.pthread_getcpuclockid(thread.ident)) for thread in threads)

@@ -34,7 +34,7 @@ def measure(_):
         "levels off",
         last <= 1.05 * middle,
     )
-    survived = max(each.store_used_bytes for each in samples) == SPIKE_BYTES
+    survived = max(sample.store_used_bytes for sample in samples) == SPIKE_BYTES
     measured = f"a spike of one reading on the first day is {'kept' if survived else 'lost'}"
     yield Row("A week of readings: peaks", measured, "survive", survived)
 

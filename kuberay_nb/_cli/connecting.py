@@ -37,6 +37,6 @@ def connect(args: argparse.Namespace) -> kn.Connection:
 
 
 def _with_flags(message: str) -> str:
-    """The advice names `connect`'s keywords, which are of no use in a terminal."""
+    """Replace `kn.connect`'s keywords in an error's advice by the command's flags."""
     message = _SANDBOX.sub("--sandbox", message)
     return _KEYWORD.sub(lambda found: f"--{found[1]} {found[2] or ''}".rstrip(), message)

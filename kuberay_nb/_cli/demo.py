@@ -24,96 +24,11 @@ from kuberay_nb._sandbox import lifecycle
 if TYPE_CHECKING:
     from kuberay_nb._core.records import State
 
+
 # SIGHUP is a closed terminal. Windows has none.
-_STOPS = [
+_STOP_SIGNALS = [
     getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)
 ]
-
-
-def state_price(k8s: kn.Connection, spec: kn.ClusterSpec) -> None:
-    from kuberay_nb._hardware.prices import money
-    from kuberay_nb._sizing.cost import cost_of
-
-    cost = cost_of(spec)
-    unpriced = ", ".join(line.item for line in cost.not_priced)
-    price = f"about {money(cost.per_hour)} an hour"
-    if unpriced:
-        price = f"unknown for {unpriced}; the rest is {price}"
-    print(f"Context:   {k8s.context}\nNamespace: {k8s.namespace}\nCluster:   {spec.name}")
-    print(f"Price:     {price} ({cost.source})")
-    print("It is deleted at the end. Nodes that are added for it bill until they scale down.")
-
-
-def agrees() -> bool:
-    if not sys.stdin.isatty():
-        raise kn.InvalidSpec("Nothing was launched: there is no terminal to ask in. Pass --yes.")
-    try:
-        return input("Launch it? [y/N] ").strip().lower() in ("y", "yes")
-    except EOFError:
-        return False
-
-
-@contextlib.contextmanager
-def launched(k8s: kn.Connection, spec: kn.ClusterSpec) -> Iterator[kn.Cluster]:
-    """The cluster, for the length of a block. Its name must be one that nobody else would use."""
-    cluster: kn.Cluster | None = None
-    may_exist = False
-    with _on_stop(signal.default_int_handler):
-        try:
-            with _stops_deferred():
-                try:
-                    cluster = k8s.launch(spec)
-                except kn.Unreachable:
-                    may_exist = True  # the request may have arrived, and only its answer not
-                    raise
-            yield cluster
-        finally:
-            if cluster or may_exist:
-                _delete(k8s, spec.name, cluster)
-
-
-def _delete(k8s: kn.Connection, name: str, cluster: kn.Cluster | None) -> None:
-    try:
-        # Before anything is printed, since the terminal may have gone.
-        with _stops_deferred():
-            cluster = cluster or k8s.cluster(name)
-            cluster.delete(wait=False)
-    except kn.NotFound:
-        return
-    except kn.Error as error:
-        command = shlex.join(["kubectl", "delete", "raycluster", name, "-n", k8s.namespace])
-        raise kn.Error(
-            f"{name} could not be deleted, and may still cost money. {error}\n"
-            f"In context {k8s.context!r}, run: {command}"
-        ) from error
-    from kuberay_nb._actions.wait import wait_until_gone
-
-    print(f"\n==> Deleted {name}; waiting for its Pods to go", flush=True)
-    wait_until_gone(cluster._monitor, timeout=300)
-
-
-@contextlib.contextmanager
-def _stops_deferred() -> Iterator[None]:
-    """A request that is cut off leaves its outcome unknown, so Ctrl-C waits for the block's end."""
-    received = []
-    with _on_stop(lambda number, frame: received.append(number)):
-        yield
-    if received:
-        raise KeyboardInterrupt
-
-
-@contextlib.contextmanager
-def _on_stop(handler: Callable[..., object]) -> Iterator[None]:
-    is_main = threading.current_thread() is threading.main_thread()
-    # What is ignored, as under nohup, stays so.
-    stops = [stop for stop in _STOPS if is_main and signal.getsignal(stop) is not signal.SIG_IGN]
-    before = {stop: signal.signal(stop, handler) for stop in stops}
-    try:
-        yield
-    finally:
-        for stop, earlier in before.items():
-            signal.signal(stop, earlier)
-
 
 _HOST_MIB, _STORE = 384, "100Mi"
 _JOB_SECONDS = 600
@@ -216,11 +131,11 @@ def _main_job(k8s: kn.Connection, spec: kn.ClusterSpec, args: argparse.Namespace
         return 1
     _step(f"Launch {spec.name}")
     if not args.sandbox:
-        state_price(k8s, spec)
-        if not (args.yes or agrees()):
+        _print_price(k8s, spec)
+        if not (args.yes or _confirm()):
             print("Nothing was launched.")
             return 1
-    with launched(k8s, spec) as cluster:
+    with _launched(k8s, spec) as cluster:
         cluster.wait(timeout=args.timeout)
         pods = cluster.pods()
         print(pods[["pod", "slice", "host", "status", "node"]].to_string(index=False))
@@ -234,7 +149,7 @@ def _main_job(k8s: kn.Connection, spec: kn.ClusterSpec, args: argparse.Namespace
 
 
 def _run_job(cluster: kn.Cluster, *, hosts: int, cpu: bool) -> State:
-    """Returns the state at the job's height."""
+    """Run the demo's job, and return the state in which the cluster was busiest."""
     _step("Run a job that holds the hosts, and more data than their object stores do")
     command = f"python hold_and_spill.py --data-mib {hosts * _HOST_MIB}{' --cpu' if cpu else ''}"
     states: list[State] = []
@@ -278,3 +193,90 @@ def _spilled_bytes(state: State) -> int:
 
 def _step(text: str) -> None:
     print(f"\n==> {text}", flush=True)
+
+
+def _print_price(k8s: kn.Connection, spec: kn.ClusterSpec) -> None:
+    from kuberay_nb._hardware.prices import money
+    from kuberay_nb._sizing.cost import cost_of
+
+    cost = cost_of(spec)
+    unpriced = ", ".join(line.item for line in cost.not_priced)
+    price = f"about {money(cost.per_hour)} an hour"
+    if unpriced:
+        price = f"unknown for {unpriced}; the rest is {price}"
+    print(f"Context:   {k8s.context}\nNamespace: {k8s.namespace}\nCluster:   {spec.name}")
+    print(f"Price:     {price} ({cost.source})")
+    print("It is deleted at the end. Nodes that are added for it bill until they scale down.")
+
+
+def _confirm() -> bool:
+    if not sys.stdin.isatty():
+        raise kn.InvalidSpec("Nothing was launched: there is no terminal to ask in. Pass --yes.")
+    try:
+        return input("Launch it? [y/N] ").strip().lower() in ("y", "yes")
+    except EOFError:
+        return False
+
+
+@contextlib.contextmanager
+def _launched(k8s: kn.Connection, spec: kn.ClusterSpec) -> Iterator[kn.Cluster]:
+    """Launch a cluster for the length of a block, then delete it. Its name must be unique."""
+    cluster: kn.Cluster | None = None
+    may_exist = False
+    with _on_stop(signal.default_int_handler):
+        try:
+            with _stops_deferred():
+                try:
+                    cluster = k8s.launch(spec)
+                except kn.Unreachable:
+                    may_exist = True  # the request may have arrived, and only its answer not
+                    raise
+            yield cluster
+        finally:
+            if cluster or may_exist:
+                _delete(k8s, spec.name, cluster)
+
+
+def _delete(k8s: kn.Connection, name: str, cluster: kn.Cluster | None) -> None:
+    try:
+        # Before anything is printed, since the terminal may have gone.
+        with _stops_deferred():
+            cluster = cluster or k8s.cluster(name)
+            cluster.delete(wait=False)
+    except kn.NotFound:
+        return
+    except kn.Error as error:
+        command = shlex.join(["kubectl", "delete", "raycluster", name, "-n", k8s.namespace])
+        raise kn.Error(
+            f"{name} could not be deleted, and may still cost money. {error}\n"
+            f"In context {k8s.context!r}, run: {command}"
+        ) from error
+    from kuberay_nb._actions.wait import wait_until_gone
+
+    print(f"\n==> Deleted {name}; waiting for its Pods to go", flush=True)
+    wait_until_gone(cluster._monitor, timeout=300)
+
+
+@contextlib.contextmanager
+def _stops_deferred() -> Iterator[None]:
+    """Hold Ctrl-C until the block ends, as a request cut off leaves its outcome unknown."""
+    received = []
+    with _on_stop(lambda number, frame: received.append(number)):
+        yield
+    if received:
+        raise KeyboardInterrupt
+
+
+@contextlib.contextmanager
+def _on_stop(handler: Callable[..., object]) -> Iterator[None]:
+    is_main = threading.current_thread() is threading.main_thread()
+    # What is ignored, as under nohup, stays so.
+    stops = [
+        stop for stop in _STOP_SIGNALS if is_main and signal.getsignal(stop) is not signal.SIG_IGN
+    ]
+    before = {stop: signal.signal(stop, handler) for stop in stops}
+    try:
+        yield
+    finally:
+        for stop, earlier in before.items():
+            signal.signal(stop, earlier)

@@ -31,17 +31,18 @@ def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> N
 
 
 def shipped_notebooks() -> Path:
-    """Inside the package when it is installed, beside it in a checkout."""
+    """Find the lessons: inside the package when it is installed, beside it in a checkout."""
     installed = _PACKAGE / "notebooks"
     return installed if installed.is_dir() else _PACKAGE.parent / "notebooks"
 
 
 def copy_notebooks(folder: Path) -> None:
+    """Copy the lessons and their files to a folder, skipping those that are there already."""
     source = shipped_notebooks()
     for file in source.rglob("*"):
         relative = file.relative_to(source)
-        is_litter = any(part.startswith((".", "__")) for part in relative.parts)
-        if file.is_file() and not is_litter and not (folder / relative).exists():
+        is_hidden = any(part.startswith((".", "__")) for part in relative.parts)
+        if file.is_file() and not is_hidden and not (folder / relative).exists():
             (folder / relative).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(file, folder / relative)
 

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Sequence
 from importlib.metadata import version
 
-from kuberay_nb._cli import check, demo, inventory, lab, record, sandbox
+from kuberay_nb._cli import check, demo, export, lab, sandbox
 from kuberay_nb._core.errors import Error
 
 _INTERRUPTED = 130
@@ -20,7 +20,7 @@ def build_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=version("kuberay-nb"))
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
-    for command in (lab, demo, check, record, inventory, sandbox):
+    for command in (lab, demo, check, export, sandbox):
         command.register(commands)
     return parser
 

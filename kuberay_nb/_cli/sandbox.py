@@ -37,7 +37,7 @@ def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> N
 
 
 def _fetch(_: argparse.Namespace) -> int:
-    for path in lifecycle.fetch().values():
+    for path in programs.locate().values():
         print(path)
     return 0
 

@@ -6,9 +6,23 @@ RAY_NODE_TYPE = "ray.io/node-type"
 RAY_REPLICA_INDEX = "ray.io/worker-group-replica-index"
 RAY_REPLICA_NAME = "ray.io/worker-group-replica-name"
 RAY_HOST_INDEX = "ray.io/replica-host-index"
+RAY_NODE = "ray.io/is-ray-node"
+RAY_SERVE = "ray.io/serve"
+# On what a RayJob or RayService owns: its name and its kind.
+RAY_ORIGIN_NAME = "ray.io/originated-from-cr-name"
+RAY_ORIGIN_KIND = "ray.io/originated-from-crd"
+APP_NAME = "app.kubernetes.io/name"
+APP_CREATED_BY = "app.kubernetes.io/created-by"
 HEAD_GROUP = "headgroup"
 # Set by the TPU webhook, as "<group>-<replica>", when the operator's index labels are absent.
 WEBHOOK_REPLICA = "replicaIndex"
+
+# Annotations that KubeRay reads or writes.
+KUBERAY_VERSION = "ray.io/kuberay-version"
+FT_ENABLED = "ray.io/ft-enabled"
+STORAGE_NAMESPACE = "ray.io/external-storage-namespace"
+OVERWRITE_COMMAND = "ray.io/overwrite-container-cmd"
+ENABLE_SERVE_SERVICE = "ray.io/enable-serve-service"
 
 TPU_RESOURCE = "google.com/tpu"
 GPU_RESOURCE = "nvidia.com/gpu"
@@ -38,6 +52,8 @@ IGNORE = "kuberay-nb/ignore"
 LOG_TAIL = "kuberay-nb/log-tail"
 # On a Pod, "true": its TPU readings come from a model, not from hardware.
 SIMULATED = "kuberay-nb/simulated"
+# On a Node of the sandbox: its simulated chips are faulty, and do a part of their work.
+THROTTLED = "kuberay-nb/throttled"
 # On a Pod: a sentence to show beside it, such as how its Ray was scaled down.
 NOTE = "kuberay-nb/note"
 # How that sentence starts for a Pod that will never have readings.

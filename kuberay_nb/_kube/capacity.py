@@ -122,7 +122,7 @@ class _Pods(_Camel):
 
 
 def read_capacity(client: Client, namespace: str) -> Capacity:
-    """A missing right is noted in the result, not raised."""
+    """Read the Nodes and the Pods on them. A missing right is noted in the result, not raised."""
     with ThreadPoolExecutor(2, "kuberay-nb capacity") as pool:
         listing_nodes = pool.submit(_read, client, paths.NODES, {})
         listing_pods = pool.submit(_read, client, paths.ALL_PODS, RUNNING_PODS)
@@ -169,7 +169,7 @@ def _autoscaler(client: Client, nodes: tuple[Node, ...]) -> str | None:
 
 
 def _node(node: _Node) -> Node:
-    taints = (Taint(each.key, each.value, each.effect) for each in node.spec.taints)
+    taints = (Taint(taint.key, taint.value, taint.effect) for taint in node.spec.taints)
     return Node(
         name=node.metadata.name,
         labels=node.metadata.labels,
@@ -192,7 +192,7 @@ def _tenant(pod: _Pod) -> BoundPod:
         node=spec.node_name,
         owner=f"{owner.kind}/{owner.name}" if owner else f"Pod/{metadata.name}",
         requests=_requests(
-            tuple(bytes(each.resources.requests) for each in spec.containers),
+            tuple(bytes(container.resources.requests) for container in spec.containers),
             tuple(
                 (bytes(c.resources.requests), c.restart_policy == "Always")
                 for c in spec.init_containers
@@ -207,12 +207,12 @@ def _tenant(pod: _Pod) -> BoundPod:
 
 
 def _label_term(term: Mapping[str, Any]) -> LabelTerm:
-    """Only what a Pod must have to match, so this errs towards matching."""
+    """Keep only the labels that a Pod must have to match, which errs towards matching."""
     selector = term.get("labelSelector") or {}
     wanted = {key: (value,) for key, value in selector.get("matchLabels", {}).items()}
-    for each in selector.get("matchExpressions", ()):
-        if each["operator"] in ("In", "Exists"):
-            wanted[each["key"]] = tuple(each.get("values", ()))
+    for expression in selector.get("matchExpressions", ()):
+        if expression["operator"] in ("In", "Exists"):
+            wanted[expression["key"]] = tuple(expression.get("values", ()))
     return tuple(wanted.items())
 
 

@@ -1,4 +1,4 @@
-"""Requests to the API server, over the official client's credentials and transport."""
+"""Send requests to the API server, over the official client's credentials and transport."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ _PATCH_DOES_NOT_APPLY = ("rejected our request due to an error in our request", 
 
 
 class Client:
-    """Safe to share between threads."""
+    """A connection to one API server, which renews its login. Safe to share between threads."""
 
     def __init__(self, target: ConnectionTarget) -> None:
         self.context = target.context
@@ -61,7 +61,7 @@ class Client:
         headers: Mapping[str, str] | None = None,
         timeout: float,
     ) -> Iterator[urllib3.HTTPResponse]:
-        """A GET whose body is read as it arrives. It is in flight until the block ends."""
+        """Send a GET whose body is read as it arrives. It is in flight until the block ends."""
         response = None
         try:
             response = self.request(
@@ -78,7 +78,7 @@ class Client:
         return self._write("POST", path, body, {"fieldValidation": "Strict", **params})
 
     def patch(self, path: str, operations: Sequence[Object], **params: str) -> Object:
-        """A JSON Patch, all of it or none. Raises `Conflict` if one of its `test`s fails."""
+        """Apply a JSON Patch, all of it or none. Raises `Conflict` if one of its `test`s fails."""
         try:
             return self._write("PATCH", path, operations, {"fieldValidation": "Strict", **params})
         except InvalidSpec as error:
@@ -91,7 +91,7 @@ class Client:
             ) from None
 
     def delete(self, path: str, *, uid: str, dry_run: bool = False) -> None:
-        """The uid keeps a late delete from removing a newer object of the same name."""
+        """Delete an object, unless a newer one with another uid has taken its name."""
         options = {"preconditions": {"uid": uid}, "propagationPolicy": "Background"}
         self._write("DELETE", path, {**options, "dryRun": ["All"]} if dry_run else options, {})
 
@@ -107,7 +107,10 @@ class Client:
         stream: bool = False,
         proxied: bool = False,
     ) -> urllib3.HTTPResponse:
-        """Raises for any refusal; with `proxied`, only for those of the API server itself."""
+        """Send a request, retrying after a 401 or a 429, and raise for an error status.
+
+        With `proxied`, only the API server's own errors raise, and not those of the Pod behind it.
+        """
         url = f"{path}?{urlencode(params)}" if params else path
         for attempt in range(1, _ATTEMPTS + 1):
             response = self._send(method, url, headers or {}, body, timeout, stream)
@@ -130,6 +133,7 @@ class Client:
         return login.configuration, [*self._authorization(login).items(), *login.impersonation]
 
     def forget_login(self) -> None:
+        """Drop the credentials and connections, so that the next request logs in again."""
         with self._lock:
             self._drop_session()
 
@@ -185,7 +189,7 @@ class Client:
 
     def _authorization(self, login: Login) -> dict[str, str]:
         whose, settings = f"context {self.context!r}", login.configuration.auth_settings().values()
-        return {each["key"]: header_value(each["value"], whose) for each in settings}
+        return {setting["key"]: header_value(setting["value"], whose) for setting in settings}
 
     def _current(self) -> tuple[Login, Any]:
         with self._lock:
@@ -214,7 +218,7 @@ class Client:
 
 
 def _renewal_time(expires: float | None) -> float:
-    """A plugin may give its cached token again until the last seconds, so do not keep asking."""
+    """Choose when to log in again. A plugin may return its cached token until the very end."""
     if expires is None:
         return math.inf
     return expires - min(_RENEW_BEFORE_SECONDS, abs(expires - time.time()) / 2)

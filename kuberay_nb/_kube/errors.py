@@ -1,4 +1,4 @@
-"""Turning the API server's refusals, and its silence, into errors that say what to do."""
+"""Turn the API server's error statuses and failed connections into errors that name the fix."""
 
 from __future__ import annotations
 
@@ -18,6 +18,8 @@ _CUT = ("connection aborted", "connection reset", "broken pipe", "eof occurred",
 
 
 class ApiStatus(msgspec.Struct):
+    """The `Status` object with which the API server reports an error."""
+
     kind: str = ""
     code: int = 0
     message: str = ""
@@ -27,67 +29,19 @@ class Expired(Unreachable):
     """The API server no longer has the changes since a resource version."""
 
 
-def read_status(body: bytes) -> ApiStatus | None:
-    """The API server's own answer, or None if the body came from something else."""
-    try:
-        status = msgspec.json.decode(body, type=ApiStatus)
-    except msgspec.DecodeError:
-        return None
-    return status if status.kind == "Status" else None
-
-
 def api_error(code: int, body: bytes, *, context: str) -> Error:
+    """Build the error for an HTTP error status."""
     status = read_status(body)
-    said = (status.message if status else body[:300].decode(errors="replace")).strip().rstrip(".")
-    error = _explained(code, said, context)
-    error._server_message = None if code == 401 else said
+    message = (
+        (status.message if status else body[:300].decode(errors="replace")).strip().rstrip(".")
+    )
+    error = _error_for(code, message, context)
+    error._server_message = None if code == 401 else message
     return error
 
 
-def server_message(error: Error) -> str:
-    """What the API server said, without our sentence and advice. Else the whole message."""
-    return str(error).removesuffix(".") if error._server_message is None else error._server_message
-
-
-def _explained(code: int, said: str, context: str) -> Error:
-    if code == 401:
-        return Unauthorized(
-            f"The API server of context {context!r} refused the credentials: they are expired or "
-            "wrong. Log in again (on GKE: `gcloud auth login`, then `gcloud container clusters "
-            "get-credentials`)."
-        )
-    if code in (400, 413, 422) or "admission webhook" in said:
-        return InvalidSpec(f"The API server refused it: {said}.")
-    if code == 403:
-        fix = (
-            "Ask the cluster's administrator for that right, or choose another namespace."
-            if " cannot " in said
-            else "Ask the cluster's administrator about that rule."
-        )
-        return Forbidden(f"Context {context!r} is not allowed to do that: {said}. {fix}")
-    if known := {404: NotFound, 409: Conflict, 410: Expired}.get(code):
-        return known(f"{said}.")
-    return Unreachable(
-        f"The API server of context {context!r} answered {code}: {said}. Try again shortly."
-    )
-
-
-def unexpected_error(error: Exception, doing: str) -> Error:
-    """For a background thread, which must report a fault and go on. Its text may hold anything."""
-    return Error(f"{doing} failed with {type(error).__name__}. It will be tried again.")
-
-
-def header_value(credential: str, whose: str) -> str:
-    """`http.client` would refuse a broken one too, but quote it in the error."""
-    value = credential.strip()
-    if not (value.isascii() and value.isprintable()):
-        raise Unauthorized(
-            f"The token of {whose} has a line break or another stray character. Set it again."
-        )
-    return value
-
-
 def connection_error(error: BaseException, *, server: str, context: str) -> Error:
+    """Build the error for a request that got no answer."""
     text = f"{type(error).__name__} {error}".lower()
     if "proxy" in type(error).__name__.lower():
         cause = f"the proxy before it failed ({error.args[-1] if error.args else 'no reason'})"
@@ -109,3 +63,55 @@ def connection_error(error: BaseException, *, server: str, context: str) -> Erro
     else:
         cause, fix = f"the connection failed ({error})", "Check your network and try again."
     return Unreachable(f"Cannot reach {server} (context {context!r}): {cause}. {fix}")
+
+
+def unexpected_error(error: Exception, doing: str) -> Error:
+    """Report a background thread's exception by its type, as its text may hold a secret."""
+    return Error(f"{doing} failed with {type(error).__name__}. It will be tried again.")
+
+
+def server_message(error: Error) -> str:
+    """Return the API server's own message without our advice, or else the whole error."""
+    return str(error).removesuffix(".") if error._server_message is None else error._server_message
+
+
+def read_status(body: bytes) -> ApiStatus | None:
+    """Decode the API server's `Status`. None if the body came from something else."""
+    try:
+        status = msgspec.json.decode(body, type=ApiStatus)
+    except msgspec.DecodeError:
+        return None
+    return status if status.kind == "Status" else None
+
+
+def header_value(credential: str, whose: str) -> str:
+    """Check that a credential fits a header. `http.client` would quote it in its error."""
+    value = credential.strip()
+    if not (value.isascii() and value.isprintable()):
+        raise Unauthorized(
+            f"The token of {whose} has a line break or another stray character. Set it again."
+        )
+    return value
+
+
+def _error_for(code: int, message: str, context: str) -> Error:
+    if code == 401:
+        return Unauthorized(
+            f"The API server of context {context!r} refused the credentials: they are expired or "
+            "wrong. Log in again (on GKE: `gcloud auth login`, then `gcloud container clusters "
+            "get-credentials`)."
+        )
+    if code in (400, 413, 422) or "admission webhook" in message:
+        return InvalidSpec(f"The API server refused it: {message}.")
+    if code == 403:
+        fix = (
+            "Ask the cluster's administrator for that right, or choose another namespace."
+            if " cannot " in message
+            else "Ask the cluster's administrator about that rule."
+        )
+        return Forbidden(f"Context {context!r} is not allowed to do that: {message}. {fix}")
+    if known := {404: NotFound, 409: Conflict, 410: Expired}.get(code):
+        return known(f"{message}.")
+    return Unreachable(
+        f"The API server of context {context!r} answered {code}: {message}. Try again shortly."
+    )

@@ -25,6 +25,7 @@ class GkeName:
 
     @classmethod
     def parse(cls, text: object) -> GkeName:
+        """Read `PROJECT/LOCATION/NAME`, a resource path, or a context name that gcloud made."""
         for form in _FORMS:
             if isinstance(text, str) and (match := re.fullmatch(form, text.strip())):
                 return cls(*match.groups())

@@ -1,4 +1,4 @@
-"""Ending requests from another thread, so that closing does not wait for a silent server."""
+"""Cancel requests from another thread, so that closing does not wait for a silent server."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ _JOIN_SECONDS = 2.0
 
 
 class InFlight:
-    """Knows which connection each thread waits on. A connection is anything with a `sock`."""
+    """Tracks the connection that each thread waits on. A connection is anything with a `sock`."""
 
     def __init__(self) -> None:
         self._changed = threading.Condition()
@@ -35,24 +35,25 @@ class InFlight:
             self._connections.pop(threading.current_thread(), None)
 
     def sleep(self, seconds: float) -> None:
+        """Sleep, unless this thread is ended or the client is closed first."""
         with self._changed:
             self._changed.wait_for(self._is_ended, seconds)
 
     def cut(self, threads: Collection[threading.Thread]) -> None:
-        """Fails the requests that these threads are making now."""
+        """Fail the requests that these threads are making now."""
         with self._changed:
             for thread in threads:
                 _shut_down(self._connections.get(thread))
 
     def end(self, threads: Collection[threading.Thread]) -> None:
-        """Fails their later requests too, and waits for them. They must have been told to stop."""
-        others = [each for each in threads if each is not threading.current_thread()]
+        """Fail these threads' present and later requests, and join them. Signal them first."""
+        others = [thread for thread in threads if thread is not threading.current_thread()]
         with self._changed:
             self._ended.update(others)
             self._changed.notify_all()
         deadline = time.monotonic() + _JOIN_SECONDS
         # Again and again, since one that is still connecting has no socket yet.
-        while (alive := [each for each in others if each.is_alive()]) and (
+        while (alive := [thread for thread in others if thread.is_alive()]) and (
             time.monotonic() < deadline
         ):
             self.cut(alive)
@@ -65,7 +66,7 @@ class InFlight:
             self._changed.notify_all()
 
     def track(self, pools: Any) -> None:
-        """Makes the connections of a urllib3 `PoolManager` enter. Whoever uses one must leave."""
+        """Make a urllib3 `PoolManager`'s connections call `enter`. Their user calls `leave`."""
         pools.pool_classes_by_scheme = {
             scheme: type(pool.__name__, (pool,), {"ConnectionCls": self._tracked(pool)})
             for scheme, pool in pools.pool_classes_by_scheme.items()
@@ -85,7 +86,7 @@ class InFlight:
 
 
 def _shut_down(connection: Any) -> None:
-    """`close` would wait for the blocked read. This goes beneath TLS, which the reader is in."""
+    """Shut a socket down beneath TLS, since `close` would wait for the blocked read."""
     sock = getattr(connection, "sock", None)
     sock = getattr(sock, "socket", sock)  # TLS within a proxy's TLS
     if isinstance(sock, socket.socket):

@@ -26,32 +26,17 @@ Entry = dict[str, Any]
 _SECTIONS = ("context", "cluster", "user")
 _PATH_KEYS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
 
+_PROXY_SCHEMES = ("http", "https", "socks5", "socks5h", "socks4", "socks4a")
+
 
 @dataclass(frozen=True)
 class Context:
+    """A kubeconfig's context, with its cluster and user looked up."""
+
     name: str
     namespace: str
     cluster: Entry = field(repr=False)
     user: Entry = field(repr=False)
-
-
-def find_files(kubeconfig: PathLike | Sequence[PathLike] | None) -> list[Path]:
-    """The files to read. Those named by the caller must exist; defaults need not."""
-    named = kubeconfig or os.environ.get("KUBECONFIG") or "~/.kube/config"
-    if isinstance(named, str):
-        named = [part for part in named.split(os.pathsep) if part]
-    elif isinstance(named, os.PathLike):
-        named = [named]
-    if not isinstance(named, Sequence) or not all(isinstance(p, str | os.PathLike) for p in named):
-        # A parsed kubeconfig holds credentials, so the value is not shown.
-        raise InvalidSpec(
-            f"kubeconfig must be a file's path or a list of them, not a {type(named).__name__}."
-        )
-    paths = [Path(path).expanduser().absolute() for path in named]
-    present = [path for path in paths if path.is_file()]
-    if kubeconfig and not present:
-        raise NotFound(f"There is no kubeconfig at {', '.join(map(str, paths))}. Check the path.")
-    return present
 
 
 class Kubeconfig:
@@ -89,6 +74,68 @@ class Kubeconfig:
             )
         user = self._entries["user"].get(str(context.get("user")), {})
         return Context(str(name), str(context.get("namespace") or "default"), cluster, user)
+
+
+def find_files(kubeconfig: PathLike | Sequence[PathLike] | None) -> list[Path]:
+    """List the kubeconfig files to read. Those that the caller names must exist."""
+    named = kubeconfig or os.environ.get("KUBECONFIG") or "~/.kube/config"
+    if isinstance(named, str):
+        named = [part for part in named.split(os.pathsep) if part]
+    elif isinstance(named, os.PathLike):
+        named = [named]
+    if not isinstance(named, Sequence) or not all(isinstance(p, str | os.PathLike) for p in named):
+        # A parsed kubeconfig holds credentials, so the value is not shown.
+        raise InvalidSpec(
+            f"kubeconfig must be a file's path or a list of them, not a {type(named).__name__}."
+        )
+    paths = [Path(path).expanduser().absolute() for path in named]
+    present = [path for path in paths if path.is_file()]
+    if kubeconfig and not present:
+        raise NotFound(f"There is no kubeconfig at {', '.join(map(str, paths))}. Check the path.")
+    return present
+
+
+def set_proxy(configuration: Any, context: Context) -> None:
+    """Give a `Configuration` the context's proxy-url, or else the environment's proxy."""
+    given = context.cluster.get("proxy-url") or _environment_proxy(configuration.host)
+    # NO_PROXY is applied already, and does not override a kubeconfig's proxy.
+    configuration.proxy = configuration.no_proxy = None
+    if not given:
+        return
+    url = _proxy_url(str(given), context)
+    configuration.proxy = url.geturl()
+    if url.scheme.startswith("socks"):
+        if not all(map(importlib.util.find_spec, ("socks", "python_socks"))):
+            raise Error(
+                f"Context {context.name!r} uses a SOCKS proxy. "
+                "Run: pip install PySocks python-socks"
+            )
+    elif url.username:
+        # urllib3 ignores a user and password in the URL.
+        login = f"{unquote(url.username)}:{unquote(url.password or '')}"
+        value = urllib3.make_headers(proxy_basic_auth=login)["proxy-authorization"]
+        configuration.proxy_headers = {"Proxy-Authorization": value}
+
+
+def accept_older_certificates(pools: Any) -> None:
+    """Accept certificates without key identifiers, which urllib3 requires from Python 3.13.
+
+    Older clusters' certificates lack them. The signature, dates and host name are still checked.
+    """
+    pool = pools.pool_classes_by_scheme["https"]
+    base = pool.ConnectionCls
+
+    def connect(connection: Any) -> None:
+        # One for each connection, since urllib3 loads the certificates into it.
+        connection.ssl_context = create_urllib3_context()
+        connection.ssl_context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+        base.connect(connection)
+
+    lenient = {"ConnectionCls": type(base.__name__, (base,), {"connect": connect})}
+    pools.pool_classes_by_scheme = {
+        **pools.pool_classes_by_scheme,
+        "https": type(pool.__name__, (pool,), lenient),
+    }
 
 
 def _read(file: Path) -> Entry:
@@ -132,34 +179,10 @@ def _with_absolute_paths(entry: Entry, folder: Path) -> Entry:
     return entry
 
 
-_SCHEMES = ("http", "https", "socks5", "socks5h", "socks4", "socks4a")
-
-
-def set_proxy(configuration: Any, context: Context) -> None:
-    given = context.cluster.get("proxy-url") or _ambient_proxy(configuration.host)
-    # NO_PROXY has had its say, and has none over a kubeconfig's proxy.
-    configuration.proxy = configuration.no_proxy = None
-    if not given:
-        return
-    url = _checked(str(given), context)
-    configuration.proxy = url.geturl()
-    if url.scheme.startswith("socks"):
-        if not all(map(importlib.util.find_spec, ("socks", "python_socks"))):
-            raise Error(
-                f"Context {context.name!r} uses a SOCKS proxy. "
-                "Run: pip install PySocks python-socks"
-            )
-    elif url.username:
-        # urllib3 ignores a user and password in the URL.
-        login = f"{unquote(url.username)}:{unquote(url.password or '')}"
-        value = urllib3.make_headers(proxy_basic_auth=login)["proxy-authorization"]
-        configuration.proxy_headers = {"Proxy-Authorization": value}
-
-
-def _checked(text: str, context: Context) -> SplitResult:
+def _proxy_url(text: str, context: Context) -> SplitResult:
     with contextlib.suppress(ValueError):
         url = urlsplit(text if "://" in text else f"http://{text}")
-        if url.scheme in _SCHEMES and url.hostname and url.port != 0:
+        if url.scheme in _PROXY_SCHEMES and url.hostname and url.port != 0:
             return url
     # It may hold a password, so it is not shown.
     raise InvalidSpec(
@@ -168,12 +191,12 @@ def _checked(text: str, context: Context) -> SplitResult:
     )
 
 
-def _ambient_proxy(server: str) -> str | None:
+def _environment_proxy(server: str) -> str | None:
     """The environment's proxy for a server. Loopback never goes through one."""
     url, proxies = urlsplit(server), urllib.request.getproxies()
     host = url.hostname or ""
     exempt = ["127.0.0.0/8", "::1", *proxies.get("no", "").split(",")]
-    if host == "localhost" or any(_is_in(host, each.strip()) for each in exempt):
+    if host == "localhost" or any(_is_in(host, network.strip()) for network in exempt):
         return None
     if urllib.request.proxy_bypass(host) or urllib.request.proxy_bypass(url.netloc):
         return None
@@ -185,24 +208,3 @@ def _is_in(host: str, network: str) -> bool:
         return ipaddress.ip_address(host) in ipaddress.ip_network(network, strict=False)
     except ValueError:
         return False
-
-
-def accept_older_certificates(pools: Any) -> None:
-    """From Python 3.13, urllib3 wants key identifiers, which older clusters' certificates lack.
-
-    The signature, the dates and the host's name are checked as before.
-    """
-    pool = pools.pool_classes_by_scheme["https"]
-    base = pool.ConnectionCls
-
-    def connect(connection: Any) -> None:
-        # One for each connection, since urllib3 loads the certificates into it.
-        connection.ssl_context = create_urllib3_context()
-        connection.ssl_context.verify_flags &= ~ssl.VERIFY_X509_STRICT
-        base.connect(connection)
-
-    lenient = {"ConnectionCls": type(base.__name__, (base,), {"connect": connect})}
-    pools.pool_classes_by_scheme = {
-        **pools.pool_classes_by_scheme,
-        "https": type(pool.__name__, (pool,), lenient),
-    }

@@ -20,6 +20,10 @@ _PODS_NAMED = 8
 _LONGEST_SILENCE_SECONDS = 24 * 3600
 _LONGEST_KEY_BYTES = 2**14
 
+_RAY_CLI_LINE = re.compile(
+    r"\d{4}-\d\d-\d\d [\d:,]+\s+[A-Z]+ (?:cli\.py:\d+ -- |sdk\.py:\d+ -- (?=WebSocket))(.*)\n?"
+)
+
 
 def read_log(
     client: Client,
@@ -30,6 +34,7 @@ def read_log(
     previous: bool,
     tail: int | None,
 ) -> str:
+    """Read a container's log, with credentials masked."""
     params = _params(client, state, pod, container, tail)
     if arguments.flag(previous, "previous"):
         params["previous"] = "true"
@@ -43,7 +48,7 @@ def read_log(
 def follow_log(
     client: Client, state: State, pod: str, *, container: str | None, tail: int | None
 ) -> Generator[str, None, None]:
-    """Whole lines as they are written, until the container ends."""
+    """Yield a container's log in whole, masked lines, until the container ends."""
     params = {**_params(client, state, pod, container, tail), "follow": "true"}
     path = paths.core(state.namespace, "pods", pod, "log")
     try:
@@ -57,7 +62,7 @@ def follow_log(
 
 
 def whole_lines(chunks: Iterable[bytes]) -> Iterator[bytes]:
-    """A credential is recognised only in one piece, so a private key is held back until its end."""
+    """Regroup chunks into whole lines and whole private keys, so that masking finds them."""
     held = b""
     for chunk in chunks:
         held += chunk
@@ -71,38 +76,11 @@ def whole_lines(chunks: Iterable[bytes]) -> Iterator[bytes]:
         yield held
 
 
-def _params(
-    client: Client, state: State, pod: str, container: str | None, tail: int | None
-) -> dict[str, str]:
-    params = {"container": _container(client, state, pod, container)}
-    return params if tail is None else {**params, "tailLines": str(arguments.count(tail, "tail"))}
-
-
-def _container(client: Client, state: State, pod: str, wanted: str | None) -> str:
-    pods = [each.name for each in state.pods]
-    if not isinstance(pod, str):
-        raise InvalidSpec(
-            f"pod must be one Pod's name, such as pods().pod.iloc[0], not a {type(pod).__name__}."
-        )
-    if pod not in pods:
-        raise NotFound(
-            f"Cluster {state.name} has no Pod {pod!r}, and a deleted Pod's log goes with it. "
-            f"pods() lists those that it has, such as: {', '.join(pods[:_PODS_NAMED]) or 'none'}."
-        )
-    whole = client.get(paths.core(state.namespace, "pods", pod))
-    kinds = ("containers", "initContainers")
-    names: list[str] = [each["name"] for kind in kinds for each in dig_items(whole, "spec", kind)]
-    # KubeRay takes the first container for Ray's.
-    return names[0] if wanted is None else arguments.choice(wanted, names, "container")
-
-
-_RAYS_OWN = re.compile(
-    r"\d{4}-\d\d-\d\d [\d:,]+\s+[A-Z]+ (?:cli\.py:\d+ -- |sdk\.py:\d+ -- (?=WebSocket))(.*)\n?"
-)
-
-
 def submitter_log(client: Client, resource: Object) -> str | None:
-    """None if no submitter has one. Of several, the later ones may have found Ray gone."""
+    """Read the log of a RayJob's submitter, or None if none has one.
+
+    Of several, it takes the fullest, since the later ones may have found Ray gone.
+    """
     metadata = resource["metadata"]
     path = paths.core(metadata["namespace"], "pods")
     listing = client.get(path, labelSelector=f"job-name={metadata['name']}")
@@ -119,9 +97,9 @@ def submitter_log(client: Client, resource: Object) -> str | None:
 
 
 def job_output(log: str) -> str | None:
-    """What `ray job logs` printed between its own lines. None if it never came to run."""
+    """Cut the job's output out of a submitter's log. None if `ray job logs` never ran."""
     # Its next line starts where the job's output ends, which need not be at a line break.
-    own = [(found, uncoloured(found[1])) for found in _RAYS_OWN.finditer(log)]
+    own = [(found, uncoloured(found[1])) for found in _RAY_CLI_LINE.finditer(log)]
     starts = [
         found.end() for found, text in own if text.startswith("Job submission server address")
     ]
@@ -130,6 +108,31 @@ def job_output(log: str) -> str | None:
         return None
     end = next((found.start() for found, _ in own if found.start() >= starts[-1]), None)
     return log[starts[-1] : end] if was_submitted or end is not None else None
+
+
+def _params(
+    client: Client, state: State, pod: str, container: str | None, tail: int | None
+) -> dict[str, str]:
+    params = {"container": _container(client, state, pod, container)}
+    return params if tail is None else {**params, "tailLines": str(arguments.count(tail, "tail"))}
+
+
+def _container(client: Client, state: State, pod: str, wanted: str | None) -> str:
+    pods = [known.name for known in state.pods]
+    if not isinstance(pod, str):
+        raise InvalidSpec(
+            f"pod must be one Pod's name, such as pods().pod.iloc[0], not a {type(pod).__name__}."
+        )
+    if pod not in pods:
+        raise NotFound(
+            f"Cluster {state.name} has no Pod {pod!r}, and a deleted Pod's log goes with it. "
+            f"pods() lists those that it has, such as: {', '.join(pods[:_PODS_NAMED]) or 'none'}."
+        )
+    whole = client.get(paths.core(state.namespace, "pods", pod))
+    kinds = ("containers", "initContainers")
+    names: list[str] = [spec["name"] for kind in kinds for spec in dig_items(whole, "spec", kind)]
+    # KubeRay takes the first container for Ray's.
+    return names[0] if wanted is None else arguments.choice(wanted, names, "container")
 
 
 def _is_of_this_attempt(pod: Object, resource: Object) -> bool:

@@ -22,7 +22,7 @@ from kuberay_nb._kube.port_forward import Tunnel
 
 MAX_IDLE_TUNNELS = 16
 MAX_BUSY_TUNNELS = 16
-# So that a hung Pod cannot take every turn.
+# So that a hung Pod cannot take every tunnel.
 MAX_BUSY_PER_PORT = 4
 
 _Bytes = TypeVar("_Bytes", bytes, bytearray)
@@ -30,6 +30,8 @@ _Bytes = TypeVar("_Bytes", bytes, bytearray)
 
 @dataclass(frozen=True)
 class Address:
+    """A port of a Pod."""
+
     pod: str
     port: int
     service: str | None = None
@@ -62,7 +64,7 @@ class PodReply:
 
 
 class PodHttp:
-    """Keeps a few tunnels open between requests. Safe to share between threads."""
+    """Sends requests to Pods, and keeps a few tunnels open. Safe to share between threads."""
 
     def __init__(self, client: Client, namespace: str) -> None:
         self._client, self._namespace = client, namespace
@@ -73,6 +75,7 @@ class PodHttp:
         self._forbidden: set[str] = set()
 
     def send(self, address: Address, request: PodRequest) -> PodReply:
+        """Send a request by port-forward, Pod proxy or Service proxy, whichever is allowed."""
         routes: dict[str, Callable[[], PodReply]] = {
             "pods/portforward": lambda: self._by_tunnel(address, request),
             "pods/proxy": lambda: self._by_proxy("pods", address.pod, address.port, request),
@@ -84,7 +87,7 @@ class PodHttp:
         # Refused routes go last, not away: the right may have been granted since.
         for right in sorted(routes, key=self._forbidden.__contains__):
             try:
-                with self._turn(address, request.timeout):
+                with self._slot(address, request.timeout):
                     return routes[right]()
             except Forbidden:
                 self._forbidden.add(right)
@@ -101,14 +104,14 @@ class PodHttp:
             tunnel.close()
 
     def abandon(self, address: Address) -> None:
-        """For a Pod that has gone, perhaps with its node and so without closing anything."""
+        """Fail the requests to a Pod that has gone, perhaps without closing its connections."""
         with self._lock:
-            waiting = [thread for thread, each in self._busy.items() if each == address]
+            waiting = [thread for thread, target in self._busy.items() if target == address]
             self._client.in_flight.cut(waiting)
-        self._close_kept(address)
+        self._close_idle_to(address)
 
     def close(self) -> None:
-        """Also fails the requests in flight, and all later ones."""
+        """Close the tunnels, and fail the requests in flight and all later ones."""
         with self._lock:
             self._closed = True
             self._client.in_flight.cut(self._busy)
@@ -116,7 +119,9 @@ class PodHttp:
         self.close_idle()
 
     @contextlib.contextmanager
-    def _turn(self, address: Address, timeout: float) -> Iterator[None]:
+    def _slot(self, address: Address, timeout: float) -> Iterator[None]:
+        """Wait until fewer than the maximum of requests are in flight, then count this one."""
+
         def is_free() -> bool:
             busy = list(self._busy.values())
             return len(busy) < MAX_BUSY_TUNNELS and busy.count(address) < MAX_BUSY_PER_PORT
@@ -171,7 +176,7 @@ class PodHttp:
                 try:
                     return self._exchange(kept, address, request)
                 except (OSError, http.client.HTTPException) as error:
-                    self._close_kept(address)
+                    self._close_idle_to(address)
                     if self._closed or isinstance(error, TimeoutError):
                         raise
             tunnel = Tunnel(
@@ -192,7 +197,7 @@ class PodHttp:
             connection.sock = tunnel
             connection.request(request.method, request.path, request.body, headers)
             with connection.getresponse() as response:
-                body = _body(response, request.max_bytes)
+                body = _read_body(response, request.max_bytes)
                 reusable = not response.will_close
                 return PodReply(response.status, body, _lowered(response.getheaders()))
         finally:
@@ -208,7 +213,7 @@ class PodHttp:
                     return self._idle.pop(index)[1]
         return None
 
-    def _close_kept(self, address: Address) -> None:
+    def _close_idle_to(self, address: Address) -> None:
         while tunnel := self._take(address):
             tunnel.close()
 
@@ -221,22 +226,22 @@ class PodHttp:
             surplus.close()
 
 
-def _body(response: http.client.HTTPResponse, most: int | None) -> bytes:
-    enough = None if most is None else most + 1
-    body = _within(response.read(enough), most)
+def _read_body(response: http.client.HTTPResponse, max_bytes: int | None) -> bytes:
+    enough = None if max_bytes is None else max_bytes + 1
+    body = _within(response.read(enough), max_bytes)
     if response.length:
         raise http.client.IncompleteRead(body, response.length)
     if response.getheader("Content-Encoding") != "gzip":
         return body
     try:
-        return _within(gzip.GzipFile(fileobj=io.BytesIO(body)).read(enough or -1), most)
+        return _within(gzip.GzipFile(fileobj=io.BytesIO(body)).read(enough or -1), max_bytes)
     except (EOFError, zlib.error) as error:
         raise http.client.HTTPException(f"its gzip is damaged ({error})") from None
 
 
-def _within(body: _Bytes, most: int | None) -> _Bytes:
-    if most is not None and len(body) > most:
-        raise Error(f"The reply is longer than {format_bytes(most)}, and was not read.")
+def _within(body: _Bytes, max_bytes: int | None) -> _Bytes:
+    if max_bytes is not None and len(body) > max_bytes:
+        raise Error(f"The reply is longer than {format_bytes(max_bytes)}, and was not read.")
     return body
 
 
@@ -253,4 +258,4 @@ def _no_answer(address: Address, cause: object) -> Unreachable:
 
 class _Connection(http.client.HTTPConnection):
     def close(self) -> None:
-        """The base class would close the tunnel before a `Connection: close` reply is read."""
+        """Leave the tunnel open, so that a `Connection: close` reply can still be read."""

@@ -25,7 +25,7 @@ _FRAME_BYTES = 2**16
 
 
 class Tunnel:
-    """As much of a socket as `http.client` uses. Opening it enters `client.in_flight`."""
+    """A port-forward with the socket methods that `http.client` uses. It enters `in_flight`."""
 
     def __init__(
         self, client: Client, namespace: str, pod: str, port: int, *, timeout: float
@@ -62,7 +62,7 @@ class Tunnel:
         self._socket.shutdown()
 
     def relay(self, local: socket.socket) -> None:
-        """Copies both ways until one side ends. On one thread, as TLS is not safe on two."""
+        """Copy both ways until one side ends. It uses one thread, as TLS is not safe on two."""
         remote: Any = self.sock
         with selectors.DefaultSelector() as selector:
             selector.register(local, selectors.EVENT_READ)
@@ -85,7 +85,7 @@ class Tunnel:
         return data or b""
 
     def _next_frame(self) -> bytes | None:
-        """The Pod's bytes in one frame, which may be none. None at the end."""
+        """Read one frame, and return the Pod's bytes in it, if any. None at the end."""
         try:
             opcode, frame = self._socket.recv_data(control_frame=True)
         except websocket.WebSocketTimeoutException:
@@ -107,7 +107,7 @@ class Tunnel:
 
 
 class _Reader(io.RawIOBase):
-    """Closing it leaves the tunnel open for the next reply."""
+    """Reads from a tunnel. Closing it leaves the tunnel open for the next reply."""
 
     def __init__(self, tunnel: Tunnel) -> None:
         self._tunnel = tunnel

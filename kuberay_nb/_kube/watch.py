@@ -1,4 +1,4 @@
-"""List once, then watch from that list's resource version, for as long as it takes."""
+"""Keep a copy of a collection: list it once, then watch it from that list's resource version."""
 
 from __future__ import annotations
 
@@ -22,41 +22,6 @@ _ITEMS = b'"items":['
 # Only a guess at where an item ends: a cut anywhere else leaves JSON that does not decode.
 _BETWEEN_ITEMS = b'},{"metadata":{'
 
-
-class Version(msgspec.Struct, rename="camel"):
-    resource_version: str = ""
-
-
-class _Body(msgspec.Struct, Generic[T]):
-    metadata: Version
-    items: list[T]
-
-
-class StreamedList:
-    """Gives its items once, as they arrive. It has a `version` when the last has been taken."""
-
-    def __init__(self, chunks: Iterable[bytes], kind: Any) -> None:
-        self._chunks, self._kind = chunks, kind
-        self.version: str | None = None
-
-    def __iter__(self) -> Iterator[Any]:
-        kind = self._kind
-        batches = msgspec.json.Decoder(list[kind])  # type: ignore[valid-type]
-        rest, first = bytearray(), None
-        for chunk in self._chunks:
-            searched = len(rest)
-            rest += chunk
-            if first is None and (found := rest.find(_ITEMS)) >= 0:
-                first = found + len(_ITEMS)
-            if first is not None and (cut := rest.rfind(_BETWEEN_ITEMS, max(first, searched))) >= 0:
-                with contextlib.suppress(msgspec.DecodeError):
-                    yield from batches.decode(rest[first - 1 : cut + 1] + b"]")
-                    del rest[first : cut + 2]
-        last = msgspec.json.decode(rest, type=_Body[kind])  # type: ignore[valid-type]
-        yield from last.items
-        self.version = last.metadata.resource_version
-
-
 T_contra = TypeVar("T_contra", contravariant=True)
 
 # The server ends each watch after this long, so silence for longer means a dead connection.
@@ -73,25 +38,14 @@ _LAST_BACKOFF_SECONDS = 15.0
 
 
 class Sink(Protocol[T_contra]):
+    """Receives what a `Watch` sees."""
+
     def replace(self, items: Iterable[T_contra]) -> None:
-        """The items are still arriving. If taking them raises, nothing may have changed."""
+        """Replace everything. The items are still arriving; if they raise, change nothing."""
 
     def change(self, item: T_contra, *, deleted: bool) -> None: ...
     def set_error(self, error: Error | None) -> None:
-        """An error stands until the next `replace`, or until None is set."""
-
-
-class _Notice(msgspec.Struct):
-    metadata: Version = msgspec.field(default_factory=Version)
-
-
-class _Change(msgspec.Struct, Generic[T]):
-    type: str
-    object: T
-
-
-class WentSilent(Unreachable):
-    pass
+        """Report an error, which stands until the next `replace` or until None is set."""
 
 
 class Watch:
@@ -155,15 +109,15 @@ class Watch:
             raise Error("The watch was stopped.")  # its sink may be another watch's by now
 
     def _resume(self) -> bool:
-        """One watch. It forgets the version only if no later watch could go on from there."""
+        """Watch once, and return whether it ended cleanly. A lost version causes a new list."""
         try:
             self._follow(_CATCH_UP_SECONDS if self._faults else WATCH_SECONDS)
         except Expired:
             self._version = None
         except (Unreachable, Unauthorized) as error:
             self._faults += 1
-            # A cut that is fixed at the first try is not worth a word.
-            if self._faults > 1 or isinstance(error, WentSilent):
+            # If the first reconnect succeeds, nothing is reported.
+            if self._faults > 1 or isinstance(error, _WentSilent):
                 self._report(error)
         except Exception:
             # A change may have been lost. The next list fixes that, or says what is wrong; and a
@@ -204,7 +158,7 @@ class Watch:
                 yield response
         except urllib3.exceptions.TimeoutError:
             client.forget_login()  # with its kept connections, which are likely as dead
-            raise WentSilent(f"{whose} went silent. Check your VPN or proxy.") from None
+            raise _WentSilent(f"{whose} went silent. Check your VPN or proxy.") from None
         except urllib3.exceptions.HTTPError:
             raise Unreachable(f"{whose} keeps being cut. Check your VPN or proxy.") from None
 
@@ -234,14 +188,64 @@ class Watch:
         return api_error(code, status, context=self._client.context)
 
 
+class Version(msgspec.Struct, rename="camel"):
+    resource_version: str = ""
+
+
+class _Body(msgspec.Struct, Generic[T]):
+    metadata: Version
+    items: list[T]
+
+
+class StreamedList:
+    """Decodes a list's items as its chunks arrive. `version` is set after the last item."""
+
+    def __init__(self, chunks: Iterable[bytes], kind: Any) -> None:
+        self._chunks, self._kind = chunks, kind
+        self.version: str | None = None
+
+    def __iter__(self) -> Iterator[Any]:
+        kind = self._kind
+        batches = msgspec.json.Decoder(list[kind])  # type: ignore[valid-type]
+        buffer, first = bytearray(), None
+        for chunk in self._chunks:
+            searched = len(buffer)
+            buffer += chunk
+            if first is None and (found := buffer.find(_ITEMS)) >= 0:
+                first = found + len(_ITEMS)
+            if (
+                first is not None
+                and (cut := buffer.rfind(_BETWEEN_ITEMS, max(first, searched))) >= 0
+            ):
+                with contextlib.suppress(msgspec.DecodeError):
+                    yield from batches.decode(buffer[first - 1 : cut + 1] + b"]")
+                    del buffer[first : cut + 2]
+        last = msgspec.json.decode(buffer, type=_Body[kind])  # type: ignore[valid-type]
+        yield from last.items
+        self.version = last.metadata.resource_version
+
+
+class _Notice(msgspec.Struct):
+    metadata: Version = msgspec.field(default_factory=Version)
+
+
+class _Change(msgspec.Struct, Generic[T]):
+    type: str
+    object: T
+
+
+class _WentSilent(Unreachable):
+    pass
+
+
 def _lines(response: urllib3.HTTPResponse, stopped: threading.Event) -> Iterator[bytes]:
-    rest, asked = b"", time.monotonic()
+    buffer, asked = b"", time.monotonic()
     for chunk in response.stream(2**20):
-        *lines, rest = (rest + chunk).split(b"\n")
+        *lines, buffer = (buffer + chunk).split(b"\n")
         # A chunk that came at once was in a buffer, where more may be waiting.
         blocked = time.monotonic() - asked > _BLOCKED_SECONDS
         yield from filter(None, lines)
-        if rest:
+        if buffer:
             continue
         if blocked and _is_drained(response):
             stopped.wait(_GATHER_SECONDS)

@@ -1,15 +1,18 @@
-"""The stand-ins' asyncio client for the API server, with helpers for objects and tasks."""
+"""What the sandbox's operator and kubelet share: an asyncio client, conditions and tasks."""
 
 from __future__ import annotations
 
 import asyncio
-import datetime
 import json
 import logging
+import time
 from collections.abc import Callable, Collection, Coroutine, Mapping
+from datetime import datetime, timezone
 from typing import Any
 
 import aiohttp
+
+from kuberay_nb._core.manifest import dig_items
 
 Object = dict[str, Any]
 
@@ -17,13 +20,18 @@ log = logging.getLogger(__name__)
 
 
 class ApiError(Exception):
+    """The API server answered with an error."""
+
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message)
         self.status = status
 
 
-class Api:
-    """`session` carries the server's address, CA and an administrator's credential."""
+REQUEST_ERRORS = (ApiError, aiohttp.ClientError, asyncio.TimeoutError)
+
+
+class AsyncClient:
+    """Calls the API server. `session` carries its address, CA and an administrator's token."""
 
     def __init__(self, session: aiohttp.ClientSession) -> None:
         self._session = session
@@ -38,7 +46,7 @@ class Api:
         return await self._request("PUT", path, json=body)
 
     async def patch(self, path: str, body: Mapping[str, Any], *, kind: str = "merge") -> Object:
-        """`kind` is `merge` or `strategic-merge`."""
+        """Patch an object. `kind` is `merge` or `strategic-merge`."""
         headers = {"Content-Type": f"application/{kind}-patch+json"}
         return await self._request("PATCH", path, data=json.dumps(body), headers=headers)
 
@@ -61,7 +69,7 @@ class Api:
                     on_change(item, False)
                 version = listing["metadata"]["resourceVersion"]
                 await self._watch(path, {**params, "resourceVersion": version}, known, on_change)
-            except (ApiError, aiohttp.ClientError, asyncio.TimeoutError) as error:
+            except REQUEST_ERRORS as error:
                 log.warning("watch of %s broke: %s", path, error)
                 await asyncio.sleep(0.5)
 
@@ -100,42 +108,33 @@ class Api:
             return result
 
 
-def now(*, microseconds: bool = False) -> str:
-    moment = datetime.datetime.now(datetime.timezone.utc)
+def timestamp(seconds: float | None = None, *, microseconds: bool = False) -> str:
+    """Format a Unix time, or the present, as Kubernetes does."""
+    moment = datetime.fromtimestamp(time.time() if seconds is None else seconds, timezone.utc)
     return moment.strftime("%Y-%m-%dT%H:%M:%S.%fZ" if microseconds else "%Y-%m-%dT%H:%M:%SZ")
 
 
-def labels_of(item: Object) -> dict[str, str]:
-    return item.get("metadata", {}).get("labels") or {}
+def find_condition(status: Object | None, kind: str) -> Mapping[str, Any]:
+    """Return a status's condition of this type, or an empty one."""
+    return next((found for found in dig_items(status, "conditions") if found["type"] == kind), {})
 
 
-def annotations_of(item: Object) -> dict[str, str]:
-    return item.get("metadata", {}).get("annotations") or {}
+def has_condition(item: Object, kind: str) -> bool:
+    """Whether an object's condition of this type is True."""
+    return find_condition(item.get("status"), kind).get("status") == "True"
 
 
-def find_env(container: Object, name: str) -> Object | None:
-    return next((entry for entry in container.get("env", []) if entry["name"] == name), None)
-
-
-def env_value(container: Object, name: str) -> str:
-    return str((find_env(container, name) or {}).get("value", ""))
-
-
-def add_env(container: Object, name: str, value: str | Object) -> None:
-    """Set a variable unless the container has it. A mapping is its `valueFrom`."""
-    if find_env(container, name) is None:
-        key = "value" if isinstance(value, str) else "valueFrom"
-        container.setdefault("env", []).append({"name": name, key: value})
-
-
-def field_ref(path: str) -> Object:
-    return {"fieldRef": {"fieldPath": path}}
-
-
-def resource_of(container: Object, name: str, *sections: str) -> str | int | None:
-    """A resource's quantity, from the first of `limits` and `requests` named that has it."""
-    resources = container.get("resources", {})
-    return next((resources[s][name] for s in sections if name in resources.get(s, {})), None)
+def new_condition(status: Object, kind: str, value: object, reason: str, message: str) -> Object:
+    """Build a condition, keeping the transition time from `status` if its value is unchanged."""
+    old = find_condition(status, kind)
+    since = old["lastTransitionTime"] if old.get("status") == str(value) else timestamp()
+    return {
+        "type": kind,
+        "status": str(value),
+        "reason": reason,
+        "message": message,
+        "lastTransitionTime": since,
+    }
 
 
 async def cancel_all(tasks: Collection[asyncio.Task[Any]]) -> None:

@@ -1,4 +1,4 @@
-"""Runs the real etcd, API server, scheduler and controller manager."""
+"""Run the real etcd, API server, scheduler and controller manager."""
 
 from __future__ import annotations
 
@@ -12,10 +12,11 @@ from collections.abc import Iterable
 
 from kuberay_nb._core.errors import Error
 from kuberay_nb._sandbox import programs
-from kuberay_nb._sandbox.credentials import CONTROLLERS, LOOPBACK, SCHEDULER, STAND_INS, Credentials
+from kuberay_nb._sandbox.credentials import CONTROLLERS, SCHEDULER, STAND_INS, Credentials
 from kuberay_nb._sandbox.home import Home, last_lines
+from kuberay_nb._sandbox.network import LOOPBACK
 
-AUDIT_POLICY = {
+_AUDIT_POLICY = {
     "apiVersion": "audit.k8s.io/v1",
     "kind": "Policy",
     "omitStages": ["ResponseStarted"],
@@ -24,34 +25,6 @@ AUDIT_POLICY = {
         {"level": "Metadata", "userGroups": ["system:authenticated"]},
     ],
 }
-
-
-class Usage:
-    """A client's request is use for as long as it is open, as a watch or a port-forward stays."""
-
-    def __init__(self) -> None:
-        self._open: set[str] = set()
-        self._last = time.monotonic()
-
-    def touch(self) -> None:
-        self._last = time.monotonic()
-
-    def read(self, audit_stream: Iterable[bytes]) -> None:
-        for line in audit_stream:
-            try:
-                event = json.loads(line)
-            except ValueError:
-                continue  # the API server blocks if its stream goes unread
-            self.touch()
-            if event["stage"] == "RequestReceived":
-                self._open.add(event["auditID"])
-            else:
-                self._open.discard(event["auditID"])
-
-    @property
-    def idle_seconds(self) -> float:
-        return 0 if self._open else time.monotonic() - self._last
-
 
 # Unix sockets named relative to the private working folder, whose own path may be too long for one.
 _ETCD_CLIENTS, _ETCD_PEERS = "unix://client:0", "unix://peer:0"
@@ -77,11 +50,14 @@ _CONTROLLERS = (
 
 
 class ControlPlane:
-    """The programs share a process group with a guard, which kills it when this process ends."""
+    """Starts and stops the programs.
+
+    They share a process group with a guard, which kills the group when this process ends.
+    """
 
     def __init__(self, home: Home, credentials: Credentials, *, port: int, lock_fd: int) -> None:
         self.server = f"https://{LOOPBACK}:{port}"
-        self.usage = Usage()
+        self.usage = IdleTracker()
         self._home = home
         self._credentials = credentials
         self._port = port
@@ -111,7 +87,7 @@ class ControlPlane:
 
     def start_api_server(self) -> None:
         folder = self._home.control_plane
-        (folder / "audit.json").write_text(json.dumps(AUDIT_POLICY))
+        (folder / "audit.json").write_text(json.dumps(_AUDIT_POLICY))
         process = self._run(
             "kube-apiserver",
             f"--etcd-servers={_ETCD_CLIENTS}",
@@ -163,7 +139,7 @@ class ControlPlane:
                 raise Error(f"{name} ended with status {process.returncode}:\n{log}")
 
     def stop(self) -> None:
-        """No grace is needed: the data is thrown away."""
+        """Kill the programs. They need no grace period, as their data is thrown away."""
         os.killpg(self.group, signal.SIGKILL)
         for process in (*self._running.values(), self._guard):
             process.wait()
@@ -211,3 +187,30 @@ class ControlPlane:
                 preexec_fn=lambda: os.setpgid(0, self.group),
             )
         return self._running[name]
+
+
+class IdleTracker:
+    """Tells from the audit log how long no client has had a request open, such as a watch."""
+
+    def __init__(self) -> None:
+        self._open: set[str] = set()
+        self._last = time.monotonic()
+
+    def touch(self) -> None:
+        self._last = time.monotonic()
+
+    def read(self, audit_stream: Iterable[bytes]) -> None:
+        for line in audit_stream:
+            try:
+                event = json.loads(line)
+            except ValueError:
+                continue  # the API server blocks if its stream goes unread
+            self.touch()
+            if event["stage"] == "RequestReceived":
+                self._open.add(event["auditID"])
+            else:
+                self._open.discard(event["auditID"])
+
+    @property
+    def idle_seconds(self) -> float:
+        return 0 if self._open else time.monotonic() - self._last

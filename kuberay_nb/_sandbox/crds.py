@@ -1,4 +1,4 @@
-"""Installs the ray.io CRDs: the built-in ones, or KubeRay's own from a folder."""
+"""Install the ray.io CRDs: the built-in ones, or KubeRay's own from a folder."""
 
 from __future__ import annotations
 
@@ -9,7 +9,8 @@ from pathlib import Path
 import yaml
 
 from kuberay_nb._core.errors import InvalidSpec
-from kuberay_nb._sandbox.api import Api, Object
+from kuberay_nb._core.manifest import dig
+from kuberay_nb._sandbox.api import AsyncClient, Object, has_condition
 from kuberay_nb._spec.schema import (
     ANY,
     INT_OR_TEXT,
@@ -23,8 +24,36 @@ from kuberay_nb._spec.schema import (
 
 _KEPT_KEYS = ("type", "format", "required", "x-kubernetes-list-type", "x-kubernetes-list-map-keys")
 
+_PATH = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
+
+
+async def install_crds(api: AsyncClient, crds: list[Object] | None) -> None:
+    """Create these CRDs, or the built-in ones, and wait until they are served."""
+    if crds is None:
+        core = await api.get("/openapi/v3/api/v1")
+        crds = built_in_crds(core["components"]["schemas"])
+    await asyncio.gather(*(_install(api, crd) for crd in crds))
+
+
+def read_crds(folder: Path) -> list[Object]:
+    """Read every CRD in a folder's YAML files, which must include RayCluster."""
+    loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+    crds: list[Object] = []
+    for file in sorted([*folder.glob("*.yaml"), *folder.glob("*.yml")]):
+        try:
+            crds += filter(_is_crd, yaml.load_all(file.read_bytes(), loader))
+        except yaml.YAMLError as error:
+            raise InvalidSpec(f"{file} is not valid YAML: {error}") from error
+    if not any(dig(crd, "metadata", "name") == "rayclusters.ray.io" for crd in crds):
+        raise InvalidSpec(
+            f"No YAML file in {folder} defines rayclusters.ray.io. "
+            "Name the folder ray-operator/config/crd/bases of a KubeRay release."
+        )
+    return crds
+
 
 def built_in_crds(openapi_schemas: Mapping[str, Object]) -> list[Object]:
+    """Build the three CRDs from our schemas and the API server's own core/v1 types."""
     specs = spec_schemas(_CoreTypes(openapi_schemas))
     age = _column("age", ".metadata.creationTimestamp", "date")
     cluster_columns = [
@@ -111,42 +140,12 @@ def _column(name: str, path: str, kind: str = "string", *, wide: bool = False) -
     return {"name": name, "jsonPath": path, "type": kind, "priority": int(wide)}
 
 
-_PATH = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
-
-
-async def install_crds(api: Api, crds: list[Object] | None) -> None:
-    if crds is None:
-        core = await api.get("/openapi/v3/api/v1")
-        crds = built_in_crds(core["components"]["schemas"])
-    await asyncio.gather(*(_install(api, crd) for crd in crds))
-
-
-def read_crds(folder: Path) -> list[Object]:
-    """Every CRD in a folder's YAML files, which must include RayCluster."""
-    loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
-    crds: list[Object] = []
-    for file in sorted([*folder.glob("*.yaml"), *folder.glob("*.yml")]):
-        try:
-            crds += filter(_is_crd, yaml.load_all(file.read_bytes(), loader))
-        except yaml.YAMLError as error:
-            raise InvalidSpec(f"{file} is not valid YAML: {error}") from error
-    if not any(crd.get("metadata", {}).get("name") == "rayclusters.ray.io" for crd in crds):
-        raise InvalidSpec(
-            f"No YAML file in {folder} defines rayclusters.ray.io. "
-            "Name the folder ray-operator/config/crd/bases of a KubeRay release."
-        )
-    return crds
-
-
 def _is_crd(document: object) -> bool:
     return isinstance(document, dict) and document.get("kind") == "CustomResourceDefinition"
 
 
-async def _install(api: Api, crd: Object) -> None:
+async def _install(api: AsyncClient, crd: Object) -> None:
     crd = await api.create(_PATH, crd)
-    while not any(
-        (condition["type"], condition["status"]) == ("Established", "True")
-        for condition in crd["status"].get("conditions") or []
-    ):
+    while not has_condition(crd, "Established"):
         await asyncio.sleep(0.1)
         crd = await api.get(f"{_PATH}/{crd['metadata']['name']}")

@@ -6,6 +6,7 @@ import base64
 import datetime
 import ipaddress
 import json
+import os
 import secrets
 import ssl
 from pathlib import Path
@@ -16,9 +17,8 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
-from kuberay_nb._sandbox.home import write_private
+from kuberay_nb._sandbox.network import LOOPBACK
 
-LOOPBACK = "127.0.0.1"
 USER = "sandbox-user"
 STAND_INS = "sandbox-stand-ins"
 SCHEDULER = "system:kube-scheduler"
@@ -41,8 +41,8 @@ class Credentials:
             user: secrets.token_hex(32) for user in (USER, STAND_INS, SCHEDULER, CONTROLLERS)
         }
         rows = [f"{token},{user},{user},system:masters\n" for user, token in self.tokens.items()]
-        write_private(folder / "tokens.csv", "".join(rows).encode())
-        write_private(folder / "ca.crt", self._authority)
+        _write_private(folder / "tokens.csv", "".join(rows).encode())
+        _write_private(folder / "ca.crt", self._authority)
         self._write_key("accounts")
         self._issue("server", ExtendedKeyUsageOID.SERVER_AUTH)
         self._issue("client", ExtendedKeyUsageOID.CLIENT_AUTH)
@@ -74,15 +74,16 @@ class Credentials:
             "contexts": [{"name": "sandbox", "context": context}],
             "users": [{"name": user, "user": {"token": self.tokens[user]}}],
         }
-        write_private(path, yaml.safe_dump(config).encode())
+        _write_private(path, yaml.safe_dump(config).encode())
 
     def write_webhook_kubeconfig(self, path: Path) -> None:
+        """Write the kubeconfig that gives the API server its certificate for calling webhooks."""
         user = {
             "client-certificate": str(self._folder / "client.crt"),
             "client-key": str(self._folder / "client.key"),
         }
         config = {"apiVersion": "v1", "kind": "Config", "users": [{"name": "*", "user": user}]}
-        write_private(path, json.dumps(config).encode())
+        _write_private(path, json.dumps(config).encode())
 
     def _write_key(self, name: str) -> ec.EllipticCurvePublicKey:
         key = ec.generate_private_key(ec.SECP256R1())
@@ -91,7 +92,7 @@ class Credentials:
             serialization.PrivateFormat.TraditionalOpenSSL,
             serialization.NoEncryption(),
         )
-        write_private(self._folder / f"{name}.key", pem)
+        _write_private(self._folder / f"{name}.key", pem)
         return key.public_key()
 
     def _sign_authority(self) -> bytes:
@@ -116,7 +117,7 @@ class Credentials:
             x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address(LOOPBACK))]),
             x509.ExtendedKeyUsage([purpose]),
         )
-        write_private(self._folder / f"{name}.crt", certificate)
+        _write_private(self._folder / f"{name}.crt", certificate)
 
     def _sign(
         self, subject: x509.Name, key: ec.EllipticCurvePublicKey, *extensions: x509.ExtensionType
@@ -138,3 +139,8 @@ class Credentials:
             critical = isinstance(extension, x509.BasicConstraints | x509.KeyUsage)
             builder = builder.add_extension(extension, critical=critical)
         return builder.sign(self._key, hashes.SHA256()).public_bytes(serialization.Encoding.PEM)
+
+
+def _write_private(path: Path, content: bytes) -> None:
+    with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+        file.write(content)

@@ -14,28 +14,15 @@ import msgspec
 from kuberay_nb._core.errors import Error
 
 
-def remove_folder(folder: Path) -> None:
-    for parent, _, _ in os.walk(folder):
-        with contextlib.suppress(OSError):
-            Path(parent).chmod(0o700)
-    shutil.rmtree(folder, ignore_errors=True)
-
-
-class Record(msgspec.Struct, frozen=True, kw_only=True):
-    """What a supervisor says of itself. `server` is set only while it is ready for clients."""
-
-    pid: int
-    programs_group: int | None = None
-    server: str | None = None
-    crds: str | None = None
-
-
 @dataclass(frozen=True)
 class Home:
+    """The paths of one sandbox's files."""
+
     path: Path
 
     @classmethod
     def find(cls, path: Path | str | None = None) -> Home:
+        """The given folder, or else `$KUBERAY_NB_HOME`, or else the user's state folder."""
         default = "~/Library/Application Support" if sys.platform == "darwin" else "~/.local/state"
         state = Path(os.environ.get("XDG_STATE_HOME") or default, "kuberay-nb")
         return cls(Path(path or os.environ.get("KUBERAY_NB_HOME") or state).expanduser().resolve())
@@ -67,7 +54,7 @@ class Home:
         return self.logs / "failure.txt"
 
     @property
-    def turn_lock(self) -> Path:
+    def control_lock(self) -> Path:
         """Held by whoever is starting or stopping the sandbox."""
         return self.path / "sandbox-turn.lock"
 
@@ -99,15 +86,17 @@ class Home:
             remove_folder(folder)
 
     def renew(self) -> None:
+        """Empty the folder for a new start."""
         self.clear()
         shutil.rmtree(self.logs, ignore_errors=True)
         for folder in (self.control_plane, self.nodes, self.logs):
             folder.mkdir(mode=0o700, exist_ok=True)
 
     def is_occupied(self) -> bool:
+        """Whether a supervisor or one of its programs is still alive."""
         if not self.alive_lock.exists():
             return False
-        import fcntl
+        import fcntl  # not on Windows, where this module must still load
 
         with self.alive_lock.open() as lock:
             try:
@@ -116,21 +105,33 @@ class Home:
                 return True
         return False
 
-    def read_record(self) -> Record | None:
+    def read_record(self) -> SupervisorRecord | None:
         try:
-            return msgspec.json.decode(self._record.read_bytes(), type=Record)
+            return msgspec.json.decode(self._record.read_bytes(), type=SupervisorRecord)
         except (FileNotFoundError, msgspec.DecodeError):
             return None
 
-    def write_record(self, record: Record) -> None:
+    def write_record(self, record: SupervisorRecord) -> None:
         draft = self._record.with_suffix(".draft")
         draft.write_bytes(msgspec.json.encode(record))
         draft.replace(self._record)
 
 
-def write_private(path: Path, content: bytes) -> None:
-    with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
-        file.write(content)
+def remove_folder(folder: Path) -> None:
+    """Delete a folder, even if it holds read-only ones."""
+    for parent, _, _ in os.walk(folder):
+        with contextlib.suppress(OSError):
+            Path(parent).chmod(0o700)
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+class SupervisorRecord(msgspec.Struct, frozen=True, kw_only=True):
+    """A supervisor's state file. `server` is set only while it is ready for clients."""
+
+    pid: int
+    programs_group: int | None = None
+    server: str | None = None
+    crds: str | None = None
 
 
 def last_lines(log: Path) -> str:

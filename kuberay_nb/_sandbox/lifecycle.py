@@ -1,4 +1,4 @@
-"""Starts, finds and stops the sandbox."""
+"""Start, find and stop the sandbox."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ _STOP_SECONDS = 30
 
 
 @dataclass(frozen=True, kw_only=True)
-class Status:
+class SandboxStatus:
     """A running sandbox. `crds` is the folder that its CRDs came from, if not the built-in ones."""
 
     pid: int
@@ -38,11 +38,6 @@ class Status:
     kubeconfig: Path
     logs: Path
     crds: Path | None
-
-
-def fetch() -> dict[str, Path]:
-    """Download the sandbox's programs unless they are here. Returns their paths, by name."""
-    return programs.locate()
 
 
 def up(
@@ -54,15 +49,15 @@ def up(
 ) -> Path:
     """Start the sandbox, or find the one that runs, and return its kubeconfig's path."""
     programs.require_platform()
-    place = Home.find(home)
+    folder = Home.find(home)
     if crds is not None:
         crds = Path(crds).expanduser().resolve()
         if not crds.is_dir():
             raise InvalidSpec(f"{crds} is not a folder. Name the one that holds KubeRay's CRDs.")
     wanted = None if inventory is None else as_inventory(inventory)
-    with _turn(place):
-        running = status(home=place.path) or _start(place, crds, wanted, idle_seconds)
-        if wanted is not None and (built := Inventory.load(place.inventory)) != wanted:
+    with _locked(folder):
+        running = status(home=folder.path) or _start(folder, crds, wanted, idle_seconds)
+        if wanted is not None and (built := Inventory.load(folder.inventory)) != wanted:
             raise Conflict(
                 f"The sandbox already runs with other nodes: {built._summary()}. Run `kuberay-nb "
                 "sandbox down` first, which deletes everything in it, or set KUBERAY_NB_HOME to "
@@ -76,33 +71,50 @@ def up(
     return running.kubeconfig
 
 
-def status(*, home: Path | str | None = None) -> Status | None:
-    """The running sandbox, or None."""
-    place = Home.find(home)
-    record = place.read_record()
-    if record is None or record.server is None or _supervisor(place) is None:
+def status(*, home: Path | str | None = None) -> SandboxStatus | None:
+    """Return the running sandbox's status, or None."""
+    folder = Home.find(home)
+    record = folder.read_record()
+    if record is None or record.server is None or _supervisor(folder) is None:
         return None
-    return Status(
+    return SandboxStatus(
         pid=record.pid,
         server=record.server,
-        kubeconfig=place.kubeconfig,
-        logs=place.logs,
+        kubeconfig=folder.kubeconfig,
+        logs=folder.logs,
         crds=Path(record.crds) if record.crds else None,
     )
 
 
 def down(*, home: Path | str | None = None) -> None:
     """Stop the sandbox, if it runs, and delete everything in it."""
-    place = Home.find(home)
-    if place.alive_lock.exists():
-        with _turn(place):
-            _stop(place)
-            place.clear()
+    folder = Home.find(home)
+    if folder.alive_lock.exists():
+        with _locked(folder):
+            _stop(folder)
+            folder.clear()
+
+
+def require_ray() -> None:
+    """Raise unless this Python has a Ray that the sandbox can run."""
+    try:
+        version = metadata.version("ray")
+    except metadata.PackageNotFoundError:
+        version = "none"
+    if tuple(map(int, re.findall(r"\d+", version)[:2])) < _OLDEST_RAY:
+        oldest = ".".join(map(str, _OLDEST_RAY))
+        raise Error(
+            f"The sandbox needs Ray {oldest} or later, and this Python has {version}. Run "
+            f"`pip install 'ray[default]>={oldest}'`; if pip finds none, use a newer Python to run "
+            "`kuberay-nb sandbox up`, and connect from here again. Real clusters work with the Ray "
+            "you have."
+        )
 
 
 @contextlib.contextmanager
-def _turn(home: Home) -> Iterator[None]:
-    lock = FileLock(home.turn_lock, mode=0o600)
+def _locked(home: Home) -> Iterator[None]:
+    """Hold the lock under which one process at a time starts or stops the sandbox."""
+    lock = FileLock(home.control_lock, mode=0o600)
     try:
         home.claim()
         lock.acquire()
@@ -119,20 +131,20 @@ def _turn(home: Home) -> Iterator[None]:
 
 def _start(
     home: Home, crds: Path | None, inventory: Inventory | None, idle_seconds: float
-) -> Status:
+) -> SandboxStatus:
     require_ray()
     programs.locate()
 
-    def settled() -> bool:
+    def is_ready_or_gone() -> bool:
         return status(home=home.path) is not None or _supervisor(home) is None
 
     # One may still be starting for a caller that was interrupted, or be on its way out.
-    _wait_until(settled, _START_SECONDS)
+    _wait_until(is_ready_or_gone, _START_SECONDS)
     if running := status(home=home.path):
         return running
     _stop(home)
     _spawn(home, crds, inventory, idle_seconds)
-    in_time = _wait_until(settled, _START_SECONDS)
+    in_time = _wait_until(is_ready_or_gone, _START_SECONDS)
     if running := status(home=home.path):
         return running
     _stop(home)
@@ -140,21 +152,6 @@ def _start(
         raise WaitTimeout(f"The sandbox did not start in {_START_SECONDS} s. See {home.logs}.")
     cause = home.failure if home.failure.exists() else home.logs / "supervisor.log"
     raise Error(f"The sandbox did not start. {last_lines(cause)}\nIts logs are in {home.logs}.")
-
-
-def require_ray() -> None:
-    try:
-        version = metadata.version("ray")
-    except metadata.PackageNotFoundError:
-        version = "none"
-    if tuple(map(int, re.findall(r"\d+", version)[:2])) < _OLDEST_RAY:
-        oldest = ".".join(map(str, _OLDEST_RAY))
-        raise Error(
-            f"The sandbox needs Ray {oldest} or later, and this Python has {version}. Run "
-            f"`pip install 'ray[default]>={oldest}'`; if pip finds none, use a newer Python to run "
-            "`kuberay-nb sandbox up`, and connect from here again. Real clusters work with the Ray "
-            "you have."
-        )
 
 
 def _spawn(home: Home, crds: Path | None, inventory: Inventory | None, idle_seconds: float) -> None:
@@ -185,15 +182,15 @@ def _spawn(home: Home, crds: Path | None, inventory: Inventory | None, idle_seco
 
 def _stop(home: Home) -> None:
     if supervisor := _supervisor(home):
-        family = [supervisor]
+        processes = [supervisor]
         with contextlib.suppress(psutil.NoSuchProcess):
-            family += supervisor.children(recursive=True)
+            processes += supervisor.children(recursive=True)
             supervisor.terminate()
         _wait_until(lambda: not _is_alive(supervisor), _STOP_SECONDS)
-        for process in family:
+        for process in processes:
             with contextlib.suppress(psutil.NoSuchProcess):
                 process.kill()
-        _wait_until(lambda: not any(map(_is_alive, family)), _STOP_SECONDS)
+        _wait_until(lambda: not any(map(_is_alive, processes)), _STOP_SECONDS)
     record = home.read_record()
     if record and record.programs_group and home.is_occupied():
         # Their guard was killed too. The held lock shows that the group's id is still theirs.
@@ -207,6 +204,7 @@ def _stop(home: Home) -> None:
 
 
 def _supervisor(home: Home) -> psutil.Process | None:
+    """Find the supervisor's process by its record and the home in its command line."""
     record = home.read_record()
     if record is None or not home.is_occupied():
         return None

@@ -1,19 +1,28 @@
-"""The Pod network: which loopback port stands for a port of a Pod or of a Service."""
+"""The sandbox's network: every server is on loopback, where a port stands for a Pod's port."""
 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Mapping
+import ssl
+from collections.abc import AsyncIterator, Iterator, Mapping
 
-from kuberay_nb._sandbox.api import Object, labels_of
+from aiohttp import web
+
+from kuberay_nb._core.manifest import dig_mapping
+from kuberay_nb._sandbox.api import Object
+
+LOOPBACK = "127.0.0.1"
 
 
 class Network:
+    """Maps the ports of the Pods that run Ray to real ones."""
+
     def __init__(self) -> None:
         self._listening: dict[str, tuple[Object, Mapping[int, int]]] = {}
 
     @contextlib.contextmanager
     def listening(self, pod: Object, ports: Mapping[int, int]) -> Iterator[None]:
+        """Register a Pod's ports for the length of a block."""
         uid = pod["metadata"]["uid"]
         self._listening[uid] = pod, ports
         try:
@@ -22,15 +31,34 @@ class Network:
             del self._listening[uid]
 
     def pod_url(self, pod: Object, port: int) -> str | None:
-        """None if the Pod runs no Ray, or Ray has no such port."""
+        """The real URL of a Pod's port. None if the Pod runs no Ray, or Ray has no such port."""
         _, ports = self._listening.get(pod["metadata"]["uid"], (pod, {}))
-        return f"http://127.0.0.1:{ports[port]}" if port in ports else None
+        return f"http://{LOOPBACK}:{ports[port]}" if port in ports else None
 
     def pod_behind(self, service: Object) -> Object | None:
-        """A Pod that runs Ray and that the Service selects."""
-        selector, namespace = service["spec"].get("selector"), service["metadata"]["namespace"]
+        """Find a Pod that runs Ray and that the Service selects."""
+        namespace = service["metadata"]["namespace"]
         for pod, _ in self._listening.values():
-            is_selected = selector and selector.items() <= labels_of(pod).items()
-            if is_selected and pod["metadata"]["namespace"] == namespace:
+            if pod["metadata"]["namespace"] == namespace and selects(service, pod):
                 return pod
         return None
+
+
+def selects(service: Object | None, pod: Object) -> bool:
+    """Whether a Service's selector matches a Pod's labels. An empty one matches nothing."""
+    selector = dig_mapping(service, "spec", "selector")
+    return bool(selector) and selector.items() <= dig_mapping(pod, "metadata", "labels").items()
+
+
+@contextlib.asynccontextmanager
+async def serving(
+    app: web.Application, *, port: int = 0, tls: ssl.SSLContext | None = None
+) -> AsyncIterator[str]:
+    """Serve an application on loopback for the length of a block. Yields its `host:port`."""
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1)
+    await runner.setup()
+    try:
+        await web.TCPSite(runner, LOOPBACK, port, ssl_context=tls).start()
+        yield f"{LOOPBACK}:{runner.addresses[0][1]}"
+    finally:
+        await runner.cleanup()

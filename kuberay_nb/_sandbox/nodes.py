@@ -6,10 +6,11 @@ import asyncio
 import dataclasses
 
 from kuberay_nb._core.capacity import CORDON, Amounts, Node
+from kuberay_nb._hardware.disks import GKE_DISKS
 from kuberay_nb._profiles.inventory import Inventory
 from kuberay_nb._profiles.pools import exact_quantity, name_nodes
-from kuberay_nb._sandbox.api import Api, Object, now
-from kuberay_nb._sandbox.credentials import LOOPBACK
+from kuberay_nb._sandbox.api import AsyncClient, Object, timestamp
+from kuberay_nb._sandbox.network import LOOPBACK
 from kuberay_nb._sandbox.programs import KUBERNETES_VERSION
 
 _ZONE = "us-east5-a"
@@ -26,8 +27,11 @@ DEFAULT_INVENTORY = Inventory(
     }
 )
 
+_DEFAULT_CLASS = "standard-rwo"
+_DISK_TYPES = {_DEFAULT_CLASS: "pd-balanced", "hyperdisk-balanced": "hyperdisk-balanced"}
 
-async def install_nodes(api: Api, inventory: Inventory, *, kubelet_port: int) -> None:
+
+async def install_nodes(api: AsyncClient, inventory: Inventory, *, kubelet_port: int) -> None:
     waiting = name_nodes(inventory._pools)
 
     async def install() -> None:
@@ -40,14 +44,27 @@ async def install_nodes(api: Api, inventory: Inventory, *, kubelet_port: int) ->
     await asyncio.gather(*(install() for _ in range(_AT_ONCE)))
 
 
+async def install_storage_classes(api: AsyncClient) -> None:
+    for name, disk_type in _DISK_TYPES.items():
+        default = {"storageclass.kubernetes.io/is-default-class": "true"}
+        storage_class = {
+            "metadata": {"name": name, "annotations": default if name == _DEFAULT_CLASS else {}},
+            "provisioner": GKE_DISKS,
+            "parameters": {"type": disk_type},
+            "volumeBindingMode": "WaitForFirstConsumer",
+            "allowVolumeExpansion": True,
+        }
+        await api.create("/apis/storage.k8s.io/v1/storageclasses", storage_class)
+
+
 def node_manifest(node: Node, capacity: Amounts, kubelet_port: int) -> Object:
     ready = {
         "type": "Ready",
         "status": "True",
         "reason": "KubeletReady",
         "message": "kubelet is posting ready status",
-        "lastHeartbeatTime": now(),
-        "lastTransitionTime": now(),
+        "lastHeartbeatTime": timestamp(),
+        "lastTransitionTime": timestamp(),
     }
     return {
         "metadata": {"name": node.name, "labels": node.labels},
@@ -72,20 +89,3 @@ def node_manifest(node: Node, capacity: Amounts, kubelet_port: int) -> Object:
 
 def _quantities(amounts: Amounts) -> dict[str, str]:
     return {resource: exact_quantity(resource, amount) for resource, amount in amounts.items()}
-
-
-_DEFAULT = "standard-rwo"
-_DISK_TYPES = {_DEFAULT: "pd-balanced", "hyperdisk-balanced": "hyperdisk-balanced"}
-
-
-async def install_storage_classes(api: Api) -> None:
-    for name, disk_type in _DISK_TYPES.items():
-        default = {"storageclass.kubernetes.io/is-default-class": "true"}
-        storage_class = {
-            "metadata": {"name": name, "annotations": default if name == _DEFAULT else {}},
-            "provisioner": "pd.csi.storage.gke.io",
-            "parameters": {"type": disk_type},
-            "volumeBindingMode": "WaitForFirstConsumer",
-            "allowVolumeExpansion": True,
-        }
-        await api.create("/apis/storage.k8s.io/v1/storageclasses", storage_class)

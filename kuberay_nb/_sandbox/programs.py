@@ -1,4 +1,4 @@
-"""Finds etcd and the Kubernetes programs, fetching them from conda-forge the first time."""
+"""Find etcd and the Kubernetes programs, fetching them from conda-forge the first time."""
 
 from __future__ import annotations
 
@@ -25,6 +25,17 @@ _SERVERS = ("etcd", "kube-apiserver", "kube-scheduler", "kube-controller-manager
 _STILL_WORKS = "Designing, checking and connecting to a real cluster work without it."
 
 
+def locate() -> dict[str, Path]:
+    """Like `find`, but fetches what is not here."""
+    require_platform()
+    return find() or _fetch()
+
+
+def find() -> dict[str, Path]:
+    """Return each program's path by name, or nothing. `kubectl` must be beside the servers."""
+    return _search(os.environ.get("PATH", "")) or _search(str(_cached_prefix() / "bin"))
+
+
 def require_platform() -> None:
     if sys.platform not in ("linux", "darwin"):
         raise Error(
@@ -33,15 +44,22 @@ def require_platform() -> None:
         )
 
 
-def find() -> dict[str, Path]:
-    """Each program's path by name, or nothing. `kubectl` counts only beside the API server."""
-    return _search(os.environ.get("PATH", "")) or _search(str(_fetched() / "bin"))
+def cache_folder(name: str) -> Path:
+    default = "~/Library/Caches" if sys.platform == "darwin" else "~/.cache"
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or default).expanduser().absolute()
+    return cache / "kuberay-nb" / f"{name}-{platform.machine()}"
 
 
-def locate() -> dict[str, Path]:
-    """Like `find`, but fetches what is not here."""
-    require_platform()
-    return find() or _fetch()
+def install(packages: Sequence[str], target: Path) -> None:
+    """Put conda-forge's `packages` in `target`, whole or not at all. The caller must lock it."""
+    staging = target.with_name(f"{target.name}.partial")
+    for leftover in (staging, target):
+        shutil.rmtree(leftover, ignore_errors=True)
+    # A thread of its own, since a notebook's already runs an event loop.
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(asyncio.run, _install(packages, staging)).result()
+    (staging / "prefix").rename(target)
+    shutil.rmtree(staging)
 
 
 def _search(path: str) -> dict[str, Path]:
@@ -55,32 +73,14 @@ def _search(path: str) -> dict[str, Path]:
     return {**found, "kubectl": kubectl} if kubectl.exists() else found
 
 
-def cache_folder(name: str) -> Path:
-    default = "~/Library/Caches" if sys.platform == "darwin" else "~/.cache"
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or default).expanduser().absolute()
-    return cache / "kuberay-nb" / f"{name}-{platform.machine()}"
-
-
-def install(packages: Sequence[str], target: Path) -> None:
-    """Put conda-forge's `packages` in `target`, whole or not at all. Hold a lock on it."""
-    staging = target.with_name(f"{target.name}.partial")
-    for leftover in (staging, target):
-        shutil.rmtree(leftover, ignore_errors=True)
-    # A thread of its own, since a notebook's already runs an event loop.
-    with ThreadPoolExecutor(1) as thread:
-        thread.submit(asyncio.run, _install(packages, staging)).result()
-    (staging / "prefix").rename(target)
-    shutil.rmtree(staging)
-
-
-def _fetched() -> Path:
+def _cached_prefix() -> Path:
     return cache_folder(f"kubernetes-{KUBERNETES_VERSION}")
 
 
 def _fetch() -> dict[str, Path]:
     from rattler.exceptions import SolverError
 
-    target = _fetched()
+    target = _cached_prefix()
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(f"{target}.lock"):

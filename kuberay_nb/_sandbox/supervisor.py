@@ -19,20 +19,43 @@ from msgspec.structs import replace
 from kuberay_nb._core.errors import Error
 from kuberay_nb._profiles.inventory import Inventory
 from kuberay_nb._sandbox.admission import register_webhooks, serve_webhooks
-from kuberay_nb._sandbox.api import Api, ApiError
+from kuberay_nb._sandbox.api import ApiError, AsyncClient
 from kuberay_nb._sandbox.control_plane import ControlPlane
 from kuberay_nb._sandbox.crds import install_crds, read_crds
-from kuberay_nb._sandbox.credentials import LOOPBACK, STAND_INS, USER, Credentials
-from kuberay_nb._sandbox.home import Home, Record
-from kuberay_nb._sandbox.kubelet.service import serve_nodes
-from kuberay_nb._sandbox.network import Network
+from kuberay_nb._sandbox.credentials import STAND_INS, USER, Credentials
+from kuberay_nb._sandbox.home import Home, SupervisorRecord
+from kuberay_nb._sandbox.kubelet.kubelet import serve_nodes
+from kuberay_nb._sandbox.network import LOOPBACK, Network
 from kuberay_nb._sandbox.nodes import install_nodes, install_storage_classes
-from kuberay_nb._sandbox.operator.manager import Operator
+from kuberay_nb._sandbox.operator.manager import OperatorManager
 
 log = logging.getLogger(__name__)
 
 
-class Supervisor:
+def main() -> None:
+    parser = argparse.ArgumentParser()
+    parser.add_argument("home", type=Path)
+    parser.add_argument("--crds", type=Path)
+    parser.add_argument("--idle-seconds", type=float, required=True)
+    parser.add_argument("--lock-fd", type=int, required=True)
+    args = parser.parse_args()
+    home = Home(args.home)
+    _detach(home)
+    os.set_inheritable(args.lock_fd, False)
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(name)s: %(message)s")
+    try:
+        supervisor = _Supervisor(
+            home, crds=args.crds, idle_seconds=args.idle_seconds, lock_fd=args.lock_fd
+        )
+        asyncio.run(supervisor.run())
+    except (Error, ApiError, OSError) as error:
+        home.failure.write_text(str(error))
+        raise
+    finally:
+        home.clear()
+
+
+class _Supervisor:
     def __init__(self, home: Home, *, crds: Path | None, idle_seconds: float, lock_fd: int) -> None:
         self._home = home
         self._crds = read_crds(crds) if crds else None
@@ -40,7 +63,7 @@ class Supervisor:
         self._credentials = Credentials(home.control_plane)
         api_port, self._kubelet_port, self._webhook_port = _free_ports(3)
         self._plane = ControlPlane(home, self._credentials, port=api_port, lock_fd=lock_fd)
-        self._record = Record(
+        self._record = SupervisorRecord(
             pid=os.getpid(), programs_group=self._plane.group, crds=str(crds) if crds else None
         )
         self._tasks: list[asyncio.Task[None]] = []
@@ -67,7 +90,7 @@ class Supervisor:
                 await self._shut_down()
 
     async def _start(self, session: aiohttp.ClientSession) -> None:
-        api, tls = Api(session), self._credentials.server_tls()
+        api, tls = AsyncClient(session), self._credentials.server_tls()
         self._plane.start_etcd()
         self._plane.start_api_server()
         await _until_served(session, "/readyz")
@@ -81,7 +104,7 @@ class Supervisor:
         inventory = Inventory.load(self._home.inventory)
         await install_nodes(api, inventory, kubelet_port=self._kubelet_port)
         network = Network()
-        self._spawn(Operator(api, network).run())
+        self._spawn(OperatorManager(api, network).run())
         self._spawn(
             serve_nodes(api, network, folder=self._home.nodes, port=self._kubelet_port, tls=tls)
         )
@@ -128,37 +151,14 @@ def _free_ports(count: int) -> list[int]:
 
 
 def _detach(home: Home) -> None:
-    """Go on as a grandchild of the starter, out of reach of a kernel that ends its children."""
+    """Fork and leave the starter, so that a kernel that ends its children spares the sandbox."""
     recorded, done = os.pipe()
     if pid := os.fork():
-        home.write_record(Record(pid=pid))
+        home.write_record(SupervisorRecord(pid=pid))
         os._exit(0)
     os.close(done)
     os.read(recorded, 1)
     os.close(recorded)
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser()
-    parser.add_argument("home", type=Path)
-    parser.add_argument("--crds", type=Path)
-    parser.add_argument("--idle-seconds", type=float, required=True)
-    parser.add_argument("--lock-fd", type=int, required=True)
-    args = parser.parse_args()
-    home = Home(args.home)
-    _detach(home)
-    os.set_inheritable(args.lock_fd, False)
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(name)s: %(message)s")
-    try:
-        supervisor = Supervisor(
-            home, crds=args.crds, idle_seconds=args.idle_seconds, lock_fd=args.lock_fd
-        )
-        asyncio.run(supervisor.run())
-    except (Error, ApiError, OSError) as error:
-        home.failure.write_text(str(error))
-        raise
-    finally:
-        home.clear()
 
 
 if __name__ == "__main__":

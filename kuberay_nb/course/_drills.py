@@ -1,4 +1,4 @@
-"""Putting the sandbox in trouble, for a student to diagnose and repair."""
+"""Drills: break a cluster in the sandbox, for a student to diagnose and fix."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from kuberay_nb._core import arguments
 from kuberay_nb._core.errors import Conflict, Error, InvalidSpec
 from kuberay_nb._core.progress import Progress
-from kuberay_nb.course import _exercises as exercises
+from kuberay_nb.course._exercises import check
 from kuberay_nb.course._scenarios import SCENARIOS
 
 if TYPE_CHECKING:
@@ -20,50 +20,60 @@ if TYPE_CHECKING:
 
 
 def drills() -> dict[str, str]:
-    """The name of each drill, with its symptom and its goal. Starts nothing."""
-    return {name: trouble.story for name, trouble in SCENARIOS.items()}
+    """List the drills by name, each with its symptom and its goal. Starts nothing.
+
+    Example:
+        course.drills()["bad-image"]
+    """
+    return {name: scenario.story for name, scenario in SCENARIOS.items()}
 
 
 def drill(name: str) -> Drill:
-    """Put the sandbox, and never another cluster, in trouble. Returns once the trouble shows.
+    """Break a cluster in the sandbox, and never elsewhere. Returns once the fault shows.
 
     It takes the place of any other drill. If this one is under way, as after a kernel restart,
     it is returned as it stands.
+
+    Example:
+        drill = course.drill("bad-image")
+        drill.cluster.diagnose()
+        drill.check()
+        drill.reset()
     """
     name = arguments.choice(name, SCENARIOS, "drill")
     # The sandbox does not import on every platform.
     from kuberay_nb.course._namespace import DrillNamespace
 
-    stage = DrillNamespace()
+    namespace = DrillNamespace()
     try:
-        started = Drill(name, stage)
+        started = Drill(name, namespace)
         started._begin()
     except BaseException:
-        stage.k8s.close()
+        namespace.k8s.close()
         raise
     return started
 
 
 class Drill:
-    """A cluster in trouble, from `drill`."""
+    """A broken cluster to practise on, from `drill`."""
 
-    def __init__(self, name: str, stage: DrillNamespace) -> None:
-        self._name, self._stage, self._trouble = name, stage, SCENARIOS[name]
-        *first, last = self._trouble.hints
+    def __init__(self, name: str, namespace: DrillNamespace) -> None:
+        self._name, self._namespace, self._scenario = name, namespace, SCENARIOS[name]
+        *first, last = self._scenario.hints
         self._hints = itertools.chain(first, itertools.repeat(last))
 
     @property
     def cluster(self) -> Cluster:
-        """The cluster to diagnose and repair."""
-        return self._stage.cluster
+        """The cluster to diagnose and fix."""
+        return self._namespace.cluster
 
     @property
     def k8s(self) -> Connection:
         """The connection to the drill's own namespace in the sandbox."""
-        return self._stage.k8s
+        return self._namespace.k8s
 
     def hint(self) -> None:
-        """Print the next hint. The third gives the repair away."""
+        """Print the next hint. The third gives the fix away."""
         print(next(self._hints))
 
     def check(self) -> None:
@@ -72,62 +82,61 @@ class Drill:
             unmet = self._unmet()
         except Error as error:
             unmet = str(error)
-        exercises.check(unmet is None, unmet or "")
+        check(unmet is None, unmet or "")
 
     def run_job(self) -> Submission:
         """Submit the drill's job again, in a drill that has one."""
-        if self._trouble.job is None:
+        if self._scenario.job is None:
             raise InvalidSpec(f"The drill {self._name} has no job. Get its Pods ready.")
-        return self.cluster.submit(self._trouble.job, on=self._trouble.job_group)
+        return self.cluster.submit(self._scenario.job, on=self._scenario.job_group)
 
     def set_operator_flags(self, flags: Sequence[str]) -> None:
         """As the administrator, restart KubeRay's operator for this namespace with these flags."""
-        is_list = isinstance(flags, list | tuple) and all(isinstance(each, str) for each in flags)
+        is_list = isinstance(flags, list | tuple) and all(isinstance(flag, str) for flag in flags)
         if not is_list:
             raise InvalidSpec('Pass a list of flags, such as ["--batch-scheduler=volcano"] or [].')
         self._refuse_if_over()
-        self._stage.run_operator(flags)
+        self._namespace.run_operator(flags)
 
     def reset(self) -> None:
         """Remove all that any drill added to the sandbox. Harmless if there is nothing."""
-
         from kuberay_nb.course._namespace import DrillNamespace
 
         self.k8s.close()
-        stage = DrillNamespace()
-        with stage.k8s:
-            stage.remove()
+        namespace = DrillNamespace()
+        with namespace.k8s:
+            namespace.remove()
 
     def __repr__(self) -> str:
-        return f"Drill {self._name}: {self._trouble.story}"
+        return f"Drill {self._name}: {self._scenario.story}"
 
     def _begin(self) -> None:
-        from kuberay_nb.course._namespace import until
+        from kuberay_nb.course._namespace import wait_until
 
-        stage, trouble, progress = self._stage, self._trouble, Progress(quiet=False)
-        is_new = stage.drill != self._name
+        namespace, scenario, progress = self._namespace, self._scenario, Progress(quiet=False)
+        is_new = namespace.drill != self._name
         if is_new:
             progress.show("Starting a healthy cluster.")
-            stage.clear()
-            progress.show("Making trouble.")
-            trouble.begin(stage)
-            if trouble.job:
+            namespace.clear()
+            progress.show("Injecting the fault.")
+            scenario.inject(namespace)
+            if scenario.job:
                 self.run_job()
         cluster = self.cluster
-        if trouble.job_group:
-            # A trend needs a history, which grows only while something looks.
+        if scenario.job_group:
+            # A trend needs a history, which grows only while something subscribes.
             cluster._monitor.subscribe(lambda state: None)
         if is_new:
 
             def shows() -> bool:
-                return trouble.codes <= {each.code for each in cluster.diagnose()}
+                return scenario.codes <= {finding.code for finding in cluster.diagnose()}
 
-            until(shows, "its trouble to show", every=1)
-            stage.remember(self._name)
-            progress.show("The cluster is in trouble.")
+            wait_until(shows, "its fault to show", every=1)
+            namespace.set_drill(self._name)
+            progress.show("The drill is ready: the cluster is broken.")
 
     def _refuse_if_over(self) -> None:
-        if self._stage.drill != self._name:
+        if self._namespace.drill != self._name:
             raise Conflict(
                 "This drill's cluster was deleted, or another drill has it. Start again with "
                 f"course.drill({self._name!r})."
@@ -135,16 +144,16 @@ class Drill:
 
     def _unmet(self) -> str | None:
         self._refuse_if_over()
-        cluster, trouble = self.cluster, self._trouble
+        cluster, scenario = self.cluster, self._scenario
         state = cluster._with_pods()
         ready = [pod for pod in state.pods if pod.ready and not pod.is_head]
-        if len(ready) < trouble.workers:
+        if len(ready) < scenario.workers:
             return (
-                f"{len(ready)} of {trouble.workers} worker Pods are ready. See cluster.diagnose(); "
-                "after a repair, cluster.wait()."
+                f"{len(ready)} of {scenario.workers} worker Pods are ready. "
+                "See cluster.diagnose(); after a fix, cluster.wait()."
             )
-        if (chips := sum(pod.chips for pod in ready)) < trouble.chips:
-            return f"The workers have {chips} TPU chips, and the goal is {trouble.chips}."
+        if (chips := sum(pod.chips for pod in ready)) < scenario.chips:
+            return f"The workers have {chips} TPU chips, and the goal is {scenario.chips}."
         if state.phase != "ready" or not cluster._monitor.is_up_to_date():
             return "Not every Pod of the cluster is ready. See cluster.pods()."
-        return trouble.unmet(cluster)
+        return scenario.unmet(cluster)

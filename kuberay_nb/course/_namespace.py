@@ -9,6 +9,7 @@ from typing import Any
 from kuberay_nb._actions.edit import write
 from kuberay_nb._api.cluster import Cluster
 from kuberay_nb._api.connection import connect
+from kuberay_nb._core import labels
 from kuberay_nb._core.errors import Conflict, NotFound, WaitTimeout
 from kuberay_nb._core.manifest import dig
 from kuberay_nb._core.timing import Deadline
@@ -18,22 +19,22 @@ from kuberay_nb._profiles.inventory import Inventory
 from kuberay_nb._profiles.pools import name_nodes
 from kuberay_nb._sandbox.kubelet.kubelet import SHUTTING_DOWN
 from kuberay_nb._sandbox.nodes import node_manifest
-from kuberay_nb._sandbox.operator.raycluster import KUBERAY_VERSION
+from kuberay_nb._sandbox.operator.cluster import KUBERAY_VERSION
 from kuberay_nb._spec.cluster import ClusterSpec
 
 NAMESPACE, CLUSTER = "kuberay-nb-drills", "practice"
 
-_MARK = "kuberay-nb/drill"
+_DRILL_KEY = "kuberay-nb/drill"
 _NAMESPACES = "/api/v1/namespaces"
-_HOME = f"{_NAMESPACES}/{NAMESPACE}"
+_NAMESPACE_PATH = f"{_NAMESPACES}/{NAMESPACE}"
 _QUOTAS = paths.core(NAMESPACE, "resourcequotas")
 _DEPLOYMENTS = paths.namespaced("/apis/apps/v1", NAMESPACE, "deployments")
 _OPERATOR = "kuberay-operator"
-_PATIENCE_SECONDS = 300
+_TIMEOUT_SECONDS = 300
 
 
 class DrillNamespace:
-    """It takes no connection and makes its own, so that it cannot be aimed at a real cluster."""
+    """The drills' namespace. It makes its own connection, so it cannot reach a real cluster."""
 
     def __init__(self) -> None:
         self.k8s = connect(sandbox=True, namespace=NAMESPACE)
@@ -45,50 +46,55 @@ class DrillNamespace:
 
     @property
     def drill(self) -> str | None:
-        """The one that is set up. The sandbox remembers it, since a kernel may be restarted."""
+        """The drill that is set up. An annotation holds it, so it outlives a kernel."""
         if not self._find(paths.ray(NAMESPACE, "rayclusters", CLUSTER)):
             return None
-        name: str | None = dig(self._find(_HOME), "metadata", "annotations", _MARK)
+        name: str | None = dig(self._find(_NAMESPACE_PATH), "metadata", "annotations", _DRILL_KEY)
         return name
 
-    def remember(self, drill: str | None) -> None:
-        self._client.patch(_HOME, [write("/metadata/annotations", {_MARK: drill} if drill else {})])
+    def set_drill(self, drill: str | None) -> None:
+        self._client.patch(
+            _NAMESPACE_PATH, [write("/metadata/annotations", {_DRILL_KEY: drill} if drill else {})]
+        )
 
     def clear(self) -> None:
-        """Leaves only a ready head. That of the drill before is kept, unless it was changed."""
-        if dig(self._find(_HOME), "metadata", "deletionTimestamp"):
+        """Leave only a ready head, keeping the previous drill's unless it was changed."""
+        if dig(self._find(_NAMESPACE_PATH), "metadata", "deletionTimestamp"):
             self.remove()
         with contextlib.suppress(Conflict):
             self._client.create(_NAMESPACES, {"metadata": {"name": NAMESPACE}})
-        self.remember(None)
+        self.set_drill(None)
         self._delete_all(_DEPLOYMENTS)
         self._delete_all(_QUOTAS)
-        until(lambda: self._find(f"{_HOME}/serviceaccounts/default"), "the namespace")
+        wait_until(
+            lambda: self._find(f"{_NAMESPACE_PATH}/serviceaccounts/default"), "the namespace"
+        )
         with contextlib.suppress(NotFound):
-            self._strip(self.cluster)
+            self._remove_workers(self.cluster)
         if not self._find(paths.ray(NAMESPACE, "rayclusters", CLUSTER)):
             self.k8s.launch(ClusterSpec(CLUSTER))
-        self.cluster.wait(timeout=_PATIENCE_SECONDS, quiet=True)
-        self._delete_all(paths.NODES, selector=_MARK)
+        self.cluster.wait(timeout=_TIMEOUT_SECONDS, quiet=True)
+        self._delete_all(paths.NODES, selector=_DRILL_KEY)
         # Or the doctor would still name what the drill before did.
         self._client.request("DELETE", paths.core(NAMESPACE, "events"))
 
     def remove(self) -> None:
-        if home := self._find(_HOME):
+        """Delete the namespace and the drills' Nodes."""
+        if namespace := self._find(_NAMESPACE_PATH):
             with contextlib.suppress(NotFound):
                 self.cluster.delete()
             with contextlib.suppress(NotFound, Conflict):  # it is going already
-                self._client.delete(_HOME, uid=home["metadata"]["uid"])
-        self._delete_all(paths.NODES, selector=_MARK)
-        until(lambda: not self._find(_HOME), "the namespace to go")
+                self._client.delete(_NAMESPACE_PATH, uid=namespace["metadata"]["uid"])
+        self._delete_all(paths.NODES, selector=_DRILL_KEY)
+        wait_until(lambda: not self._find(_NAMESPACE_PATH), "the namespace to go")
 
     def add_pools(self, pools: Mapping[str, Mapping[str, Any]]) -> None:
-        """Nodes of the drill's own, so that none that other clusters use comes to harm."""
+        """Add Nodes for the drill alone, so that other clusters' Nodes come to no harm."""
         existing = self._client.get(paths.NODES, limit="1")["items"][0]
         port = existing["status"]["daemonEndpoints"]["kubeletEndpoint"]["Port"]
         for node, pool in name_nodes(Inventory(pools)._pools):
             manifest = node_manifest(node, pool.capacity, port)
-            manifest["metadata"]["labels"] = {**node.labels, _MARK: "true"}
+            manifest["metadata"]["labels"] = {**node.labels, _DRILL_KEY: "true"}
             self._client.create(paths.NODES, manifest)
             # Admission has added a not-ready taint, which no controller here would lift.
             self._client.patch(f"{paths.NODES}/{node.name}", [write("/spec", manifest["spec"])])
@@ -98,7 +104,7 @@ class DrillNamespace:
         self._client.patch(f"{paths.NODES}/{node}", [write(pointer, "true")])
 
     def preempt(self, node: str) -> None:
-        """Leaves a Node as its kubelet and the node controller do when its VM is reclaimed."""
+        """Mark a Node as its kubelet and the node controller do when its VM is reclaimed."""
         taint = {"key": "node.kubernetes.io/not-ready", "effect": "NoSchedule"}
         self._client.patch(f"{paths.NODES}/{node}", [write("/spec/taints/-", taint)])
         ready = {"status": "False", "reason": "KubeletNotReady", "message": SHUTTING_DOWN}
@@ -107,19 +113,19 @@ class DrillNamespace:
 
     def set_quota(self, hard: Mapping[str, str]) -> None:
         self._client.create(_QUOTAS, {"metadata": {"name": "team"}, "spec": {"hard": hard}})
-        until(lambda: dig(self._find(f"{_QUOTAS}/team"), "status", "used"), "the quota")
+        wait_until(lambda: dig(self._find(f"{_QUOTAS}/team"), "status", "used"), "the quota")
 
     def run_operator(self, flags: Sequence[str]) -> None:
-        """Gives this namespace, and no other, an operator of its own with these flags."""
-        marks = {"app.kubernetes.io/name": _OPERATOR}
+        """Give this namespace, and no other, an operator of its own with these flags."""
+        pod_labels = {labels.APP_NAME: _OPERATOR}
         container = {
             "name": _OPERATOR,
             "image": f"quay.io/kuberay/operator:{KUBERAY_VERSION}",
             "args": [*flags, f"--watch-namespace={NAMESPACE}"],
         }
-        template = {"metadata": {"labels": marks}, "spec": {"containers": [container]}}
+        template = {"metadata": {"labels": pod_labels}, "spec": {"containers": [container]}}
         spec = {
-            "selector": {"matchLabels": marks},
+            "selector": {"matchLabels": pod_labels},
             "strategy": {"type": "Recreate"},
             "template": template,
         }
@@ -127,12 +133,14 @@ class DrillNamespace:
         if self._find(path):
             self._client.patch(path, [write("/spec", spec)])
         else:
-            metadata = {"name": _OPERATOR, "labels": marks}
+            metadata = {"name": _OPERATOR, "labels": pod_labels}
             self._client.create(_DEPLOYMENTS, {"metadata": metadata, "spec": spec})
-        until(lambda: dig(self._find(path), "status", "conditions"), "the operator's Deployment")
+        wait_until(
+            lambda: dig(self._find(path), "status", "conditions"), "the operator's Deployment"
+        )
 
-    def _strip(self, cluster: Cluster) -> None:
-        """Takes its workers away, or deletes it if its head is not a plain, running one."""
+    def _remove_workers(self, cluster: Cluster) -> None:
+        """Remove a cluster's workers, or the cluster if its head is changed or not ready."""
         bare, spec = ClusterSpec(CLUSTER), cluster.spec
         is_up = any(pod.is_head and pod.ready for pod in cluster._with_pods().pods)
         is_suspended = dig(spec.to_manifest(), "spec", "suspend")
@@ -151,18 +159,19 @@ class DrillNamespace:
             return None
 
     def _delete_all(self, path: str, *, selector: str = "") -> None:
-        for each in self._client.get(path, labelSelector=selector)["items"]:
+        for item in self._client.get(path, labelSelector=selector)["items"]:
             with contextlib.suppress(NotFound):
-                metadata = each["metadata"]
+                metadata = item["metadata"]
                 self._client.delete(f"{path}/{metadata['name']}", uid=metadata["uid"])
 
 
-def until(condition: Callable[[], object], what: str, *, every: float = 0.2) -> None:
-    deadline = Deadline(_PATIENCE_SECONDS)
+def wait_until(condition: Callable[[], object], what: str, *, every: float = 0.2) -> None:
+    """Poll a condition, and raise `WaitTimeout` naming `what` if it takes too long."""
+    deadline = Deadline(_TIMEOUT_SECONDS)
     while not condition():
         if deadline.passed:
             raise WaitTimeout(
-                f"The drill waited {_PATIENCE_SECONDS} s for {what}. Start it again; if that "
+                f"The drill waited {_TIMEOUT_SECONDS} s for {what}. Start it again; if that "
                 "fails too, run `kuberay-nb sandbox down` first."
             )
         deadline.rest(every)

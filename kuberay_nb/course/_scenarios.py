@@ -41,13 +41,15 @@ print(ray.get(shuffle.options(scheduling_strategy=there).remote()), "blocks shuf
 
 @dataclass(frozen=True, kw_only=True)
 class Scenario:
+    """One drill: how its fault is injected, and what counts as fixed."""
+
     story: str
     """What a colleague would report, and the goal."""
     codes: set[str]
-    """What the doctor finds once the trouble is complete."""
+    """What the doctor finds once the fault shows."""
     hints: tuple[str, ...]
-    """The last gives the repair away."""
-    begin: Callable[[DrillNamespace], None]
+    """The last gives the fix away."""
+    inject: Callable[[DrillNamespace], None]
     workers: int = 1
     """Pods that must be ready in the end."""
     chips: int = 0
@@ -57,53 +59,51 @@ class Scenario:
     """What else is still wrong, once the Pods are ready."""
 
 
-def _add(stage: DrillNamespace, group: WorkerGroup) -> Cluster:
-    cluster = stage.cluster
+def _add(namespace: DrillNamespace, group: WorkerGroup) -> Cluster:
+    cluster = namespace.cluster
     cluster.apply(cluster.spec.replace(workers=[group]), check=False)
     return cluster
 
 
-def _add_and_wait(stage: DrillNamespace, group: WorkerGroup) -> None:
-    _add(stage, group).wait(quiet=True)
+def _add_and_wait(namespace: DrillNamespace, group: WorkerGroup) -> None:
+    _add(namespace, group).wait(quiet=True)
 
 
-def _bad_image(stage: DrillNamespace) -> None:
-    _add(stage, WorkerGroup("workers", image=f"{stage.cluster.spec.image}-cpuu"))
+def _bad_image(namespace: DrillNamespace) -> None:
+    _add(namespace, WorkerGroup("workers", image=f"{namespace.cluster.spec.image}-cpuu"))
 
 
-def _oom_kill(stage: DrillNamespace) -> None:
-    _add(stage, WorkerGroup("workers", memory="300Mi"))
+def _oom_kill(namespace: DrillNamespace) -> None:
+    _add(namespace, WorkerGroup("workers", memory="300Mi"))
 
 
-def _preempted_host(stage: DrillNamespace) -> None:
+def _preempted_host(namespace: DrillNamespace) -> None:
     spot = {**_POOL, "spot": True, "taints": [f"{labels.SPOT}=true:NoSchedule"]}
-    stage.add_pools({"drill-spot": spot, "drill-on-demand": _POOL})
-    _add_and_wait(stage, WorkerGroup("tpu", accelerator=_SLICE, spot=True))
-    stage.preempt("drill-spot-1")
+    namespace.add_pools({"drill-spot": spot, "drill-on-demand": _POOL})
+    _add_and_wait(namespace, WorkerGroup("tpu", accelerator=_SLICE, spot=True))
+    namespace.preempt("drill-spot-1")
 
 
-def _spill_overflow(stage: DrillNamespace) -> None:
+def _spill_overflow(namespace: DrillNamespace) -> None:
     volume = SpillVolume("100Mi", kind="emptyDir")
-    _add_and_wait(stage, WorkerGroup("workers", object_store="100Mi", spill=volume))
+    _add_and_wait(namespace, WorkerGroup("workers", object_store="100Mi", spill=volume))
 
 
-def _quota(stage: DrillNamespace) -> None:
-    stage.set_quota({"requests.cpu": "8"})
-    _add(stage, WorkerGroup("workers", replicas=2, cpu=4))
+def _quota(namespace: DrillNamespace) -> None:
+    namespace.set_quota({"requests.cpu": "8"})
+    _add(namespace, WorkerGroup("workers", replicas=2, cpu=4))
 
 
-def _lagging_host(stage: DrillNamespace) -> None:
-    from kuberay_nb._sandbox.kubelet.device_plugin import THROTTLED
-
-    stage.add_pools({"drill-a": _POOL, "drill-b": _POOL})
-    stage.label("drill-a-1", THROTTLED)
+def _lagging_host(namespace: DrillNamespace) -> None:
+    namespace.add_pools({"drill-a": _POOL, "drill-b": _POOL})
+    namespace.label("drill-a-1", labels.THROTTLED)
     pinned = {labels.NODE_POOL: "drill-a"}
-    _add_and_wait(stage, WorkerGroup("tpu", accelerator=_SLICE, node_selector=pinned))
+    _add_and_wait(namespace, WorkerGroup("tpu", accelerator=_SLICE, node_selector=pinned))
 
 
-def _operator_crash(stage: DrillNamespace) -> None:
-    stage.run_operator(["--enable-batch-scheduler"])
-    _add(stage, WorkerGroup("workers"))
+def _operator_crash(namespace: DrillNamespace) -> None:
+    namespace.run_operator(["--enable-batch-scheduler"])
+    _add(namespace, WorkerGroup("workers"))
 
 
 def _shuffle_unfinished(cluster: Cluster) -> str | None:
@@ -136,7 +136,7 @@ SCENARIOS = {
             "Compare the images of the head and the worker. An edit reaches only new Pods.",
             _apply('"workers", image=cluster.spec.image'),
         ),
-        begin=_bad_image,
+        inject=_bad_image,
     ),
     "oom-kill": Scenario(
         story="The worker starts, dies and starts again, with an empty log. Get one worker ready.",
@@ -146,7 +146,7 @@ SCENARIOS = {
             "Ray needs memory before any task runs. What is the worker's limit?",
             _apply('"workers", memory="2Gi"'),
         ),
-        begin=_oom_kill,
+        inject=_oom_kill,
     ),
     "preempted-host": Scenario(
         story="A TPU slice was ready a moment ago, and nobody touched it. Get all 8 chips back.",
@@ -156,7 +156,7 @@ SCENARIOS = {
             "The Spot machine is not coming back. What else does drill.k8s.capacity() list?",
             _apply('"tpu", spot=False'),
         ),
-        begin=_preempted_host,
+        inject=_preempted_host,
         workers=2,
         chips=8,
     ),
@@ -168,7 +168,7 @@ SCENARIOS = {
             "What does not fit the 100 MiB object store goes to the spill volume. How large is it?",
             _apply('"workers", spill=kn.SpillVolume("1Gi")') + " and drill.run_job().wait()",
         ),
-        begin=_spill_overflow,
+        inject=_spill_overflow,
         job=f"python -c {shlex.quote(_SHUFFLE)}",
         unmet=_shuffle_unfinished,
     ),
@@ -180,7 +180,7 @@ SCENARIOS = {
             "The quota will not be raised. The head counts against it too.",
             _apply('"workers", cpu=3'),
         ),
-        begin=_quota,
+        inject=_quota,
         workers=2,
     ),
     "lagging-host": Scenario(
@@ -192,7 +192,7 @@ SCENARIOS = {
             _apply(f'"tpu", node_selector={{"{labels.NODE_POOL}": "drill-b"}}')
             + " and drill.run_job()",
         ),
-        begin=_lagging_host,
+        inject=_lagging_host,
         workers=2,
         chips=8,
         job="sleep 86400",
@@ -207,6 +207,6 @@ SCENARIOS = {
             "No edit of the cluster helps. You are the administrator: drill.set_operator_flags.",
             "drill.set_operator_flags([]), then cluster.wait()",
         ),
-        begin=_operator_crash,
+        inject=_operator_crash,
     ),
 }

@@ -56,7 +56,7 @@ def flaws_of_story(path):
         return
     seconds = int((evictions["time"].iloc[0] - recording.start).total_seconds())
     moments = (recording.at(timedelta(seconds=second)) for second in range(seconds))
-    for code in WARNINGS - {finding.code for each in moments for finding in each.insights()}:
+    for code in WARNINGS - {finding.code for moment in moments for finding in moment.insights()}:
         yield f"{code} did not fire before the eviction."
 
 

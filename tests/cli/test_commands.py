@@ -28,5 +28,5 @@ def test_advice_on_connecting_names_flags(flags, advice, tmp_path, monkeypatch, 
     monkeypatch.setenv("KUBECONFIG", str(tmp_path / "absent"))
     monkeypatch.delenv("KUBERNETES_SERVICE_HOST", raising=False)
     assert main(["doctor", "demo", *flags]) == 2
-    said = capsys.readouterr().err
-    assert [each for each in advice if each not in said] == []
+    message = capsys.readouterr().err
+    assert [words for words in advice if words not in message] == []

@@ -121,7 +121,7 @@ def test_on_the_sandbox_it_stops_at_a_failed_preflight(left, namespace, tmp_path
 
 
 @pytest.mark.parametrize(
-    ("flags", "said"),
+    ("flags", "message"),
     [
         (["--report", "."], "is a folder"),
         (["--context", "mine"], "--cpu, or a slice"),
@@ -130,6 +130,6 @@ def test_on_the_sandbox_it_stops_at_a_failed_preflight(left, namespace, tmp_path
         (["--timeout", "nan"], "more than 0"),
     ],
 )
-def test_bad_flags_are_refused_before_it_connects(flags, said, capsys):
+def test_bad_flags_are_refused_before_it_connects(flags, message, capsys):
     assert main(["demo", *flags]) == 2
-    assert said in capsys.readouterr().err
+    assert message in capsys.readouterr().err

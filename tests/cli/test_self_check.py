@@ -132,7 +132,7 @@ def test_packages_that_are_missing_old_or_changed(monkeypatch):
 
 def test_outside_jupyter_nothing_is_an_error(capsys):
     assert main(["self-check", "--format", "json"]) == 0
-    codes = {each["code"] for each in json.loads(capsys.readouterr().out)}
+    codes = {finding["code"] for finding in json.loads(capsys.readouterr().out)}
     assert {"server-not-checked", "kubeconfig-missing", "versions"} <= codes
 
 

@@ -1,4 +1,4 @@
-"""Each drill from trouble to repair. They follow each other on one head, as a student's would."""
+"""Each drill from fault to fix. They follow each other on one head, as a student's would."""
 
 import json
 
@@ -30,17 +30,17 @@ def untouched(kubectl, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("KUBECONFIG", str(config))
         yield contents(kubectl)
-    stage = DrillNamespace()
-    with stage.k8s:
-        stage.remove()
+    namespace = DrillNamespace()
+    with namespace.k8s:
+        namespace.remove()
 
 
 @pytest.fixture
 def start():
     started = []
     yield lambda name: started.append(course.drill(name)) or started[-1]
-    for each in started:
-        each.k8s.close()
+    for drill in started:
+        drill.k8s.close()
 
 
 @pytest.fixture
@@ -116,7 +116,7 @@ def test_every_drill_is_tried_and_an_unknown_one_is_refused():
 def test_the_doctor_names_the_cause_and_only_a_repair_passes(name, start, verdict):
     repair, code, words = CASES[name]
     drill = start(name)
-    found = {each.code: each.message for each in drill.cluster.diagnose()}
+    found = {finding.code: finding.message for finding in drill.cluster.diagnose()}
     assert words in found[code]
     assert not found.keys() & {other for _, other, _ in CASES.values()} - {code}
     assert verdict(drill).startswith("Not yet")
@@ -130,7 +130,7 @@ def test_a_new_kernel_resumes_no_short_cut_passes_and_reset_restores(
     before = start("oom-kill")
     before.cluster.scale("workers", 0)
     before.cluster.wait(timeout=200)
-    before._stage.add_pools({"drill-left": {"tpu": "v4 2x2x2"}})
+    before._namespace.add_pools({"drill-left": {"tpu": "v4 2x2x2"}})
     drill = start("oom-kill")
     assert drill.cluster.spec.group("workers").replicas == 0
     assert "0 of 1 worker Pods" in verdict(drill)

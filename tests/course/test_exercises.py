@@ -4,7 +4,7 @@ from kuberay_nb import course
 
 
 @pytest.mark.parametrize(
-    ("condition", "said"),
+    ("condition", "message"),
     [
         (True, "Correct."),
         (lambda: 1, "Correct."),
@@ -13,6 +13,6 @@ from kuberay_nb import course
         (lambda: {}["answer"], "Not yet. Add. (KeyError: 'answer')"),
     ],
 )
-def test_a_check_gives_a_verdict_and_never_raises(condition, said, capsys):
+def test_a_check_gives_a_verdict_and_never_raises(condition, message, capsys):
     course.check(condition, "Add.")
-    assert capsys.readouterr().out.strip() == said
+    assert capsys.readouterr().out.strip() == message

@@ -17,9 +17,9 @@ BARE = f"import runpy, sys\nrunpy.run_path({str(Path(__file__).with_name('bare_m
 # The Studio names the sandbox among the places to connect to, which takes only its path.
 NO_SANDBOX = """
 import pkgutil, kuberay_nb._sandbox
-for each in pkgutil.iter_modules(kuberay_nb._sandbox.__path__):
-    if each.name != "home":
-        sys.modules[f"kuberay_nb._sandbox.{each.name}"] = None
+for module in pkgutil.iter_modules(kuberay_nb._sandbox.__path__):
+    if module.name != "home":
+        sys.modules[f"kuberay_nb._sandbox.{module.name}"] = None
 """
 # IPython carries on after a start-up file that fails.
 STILL_BARE = """
@@ -45,7 +45,7 @@ def test_the_lesson_runs(name, tmp_path):
     env = {"IPYTHONDIR": str(tmp_path / "ipython"), "KUBERAY_NB_HOME": str(tmp_path / "home")}
     done = runner.run(notebook, tmp_path, env=env)
     assert done.returncode == 0, done.stdout + done.stderr
-    assert {each.name for each in tmp_path.glob("[!._]*")} == {"ipython", "worked.ipynb"}
+    assert {path.name for path in tmp_path.glob("[!._]*")} == {"ipython", "worked.ipynb"}
 
 
 def test_every_public_name_and_the_commands_load():

@@ -21,7 +21,9 @@ PEM = serialization.Encoding.PEM
 def signed(name, key, signer, extension):
     """With no key identifiers, as older clusters have them."""
     now, day = datetime.datetime.now(datetime.timezone.utc), datetime.timedelta(days=1)
-    issuer, subject = (x509.Name.from_rfc4514_string(f"CN={each}") for each in ("ca", name))
+    issuer, subject = (
+        x509.Name.from_rfc4514_string(f"CN={common_name}") for common_name in ("ca", name)
+    )
     builder = x509.CertificateBuilder(issuer, subject, key.public_key(), 1, now - day, now + day)
     return builder.add_extension(extension, True).sign(signer, hashes.SHA256()).public_bytes(PEM)
 

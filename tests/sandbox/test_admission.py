@@ -3,8 +3,8 @@ import json
 import pytest
 
 from kuberay_nb._core import labels
+from kuberay_nb._core.manifest import env_value
 from kuberay_nb._sandbox.admission import mutate_pod
-from kuberay_nb._sandbox.api import env_value
 from tests.sandbox.manifests import cluster, dry_run, stored, tpu_template, tpu_workers
 from tests.sandbox.operator.building import build_pod
 

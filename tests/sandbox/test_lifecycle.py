@@ -15,8 +15,8 @@ import pytest
 
 from kuberay_nb._cli.sandbox import register
 from kuberay_nb._core.errors import Conflict, Error
-from kuberay_nb._sandbox import lifecycle
-from kuberay_nb._sandbox.control_plane import Usage
+from kuberay_nb._sandbox import lifecycle, programs
+from kuberay_nb._sandbox.control_plane import IdleTracker
 from tests.sandbox.manifests import cluster, dry_run, template, workers
 from tests.support.waiting import eventually
 
@@ -67,7 +67,7 @@ def home(tmp_path, monkeypatch):
 @pytest.fixture(scope="class")
 def started(tmp_path_factory):
     """Started by two processes at once, behind a proxy that does not answer."""
-    lifecycle.fetch()
+    programs.locate()
     home = tmp_path_factory.mktemp("start") / ("my long sandbox, é " * 7).strip()
     script = (
         "import sys; from kuberay_nb._sandbox.lifecycle import up, status;"
@@ -167,7 +167,7 @@ def test_it_stops_by_itself_when_unused(home):
 
 
 def test_an_open_request_counts_as_use():
-    usage = Usage()
+    usage = IdleTracker()
     usage.read([b'{"auditID": "a", "stage": "RequestReceived"}', b"noise"])
     assert usage.idle_seconds == 0
     usage.read([b'{"auditID": "a", "stage": "ResponseComplete"}'])

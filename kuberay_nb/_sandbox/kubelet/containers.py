@@ -1,25 +1,37 @@
-"""A container as a kubelet keeps it: its environment, image, state and log, status and events."""
+"""A container as a kubelet keeps it: its environment, image, state, log and status."""
 
 from __future__ import annotations
 
 import base64
-import logging
 import math
 import re
 import secrets
-import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from datetime import datetime, timezone
 
-import aiohttp
-
+from kuberay_nb._core.manifest import dig
 from kuberay_nb._core.quantities import parse_quantity
-from kuberay_nb._sandbox.api import Api, ApiError, Object
+from kuberay_nb._sandbox.api import Object, timestamp
+from kuberay_nb._sandbox.network import LOOPBACK
 
 Read = Callable[[str, str], Awaitable[Object | None]]
 """Gives an object of the Pod's namespace by plural and name, or None if there is none."""
+
+_PART = r"[a-z0-9]+(?:(?:[._]|__|-+)[a-z0-9]+)*"
+_REFERENCE = re.compile(
+    r"(?:(?P<registry>(?:localhost|[A-Za-z0-9-]+(?:\.[A-Za-z0-9-]+)+)(?::\d+)?|[\w-]+:\d+)/)?"
+    rf"(?P<path>{_PART}(?:/{_PART})*)(?::(?P<tag>\w[\w.-]{{0,127}}))?(?:@sha256:[0-9a-f]{{64}})?",
+    re.ASCII,
+)
+_RESERVED_HOST = re.compile(r"(.*\.)?(invalid|example|test|example\.(com|net|org))", re.IGNORECASE)
+_RAY_TAG = re.compile(
+    r"(latest|nightly(\.[0-9a-f.]+)?|[12]\.\d{1,2}\.\d(\.[0-9a-f]{6})?)"
+    r"(-py3\d{1,2})?(-(cpu|gpu|tpu|cu\d+))?(-aarch64)?"
+)
+
+_KEPT_LINES = 10_000
 
 
 class ConfigError(Exception):
@@ -27,13 +39,14 @@ class ConfigError(Exception):
 
 
 def expand(text: str, variables: Mapping[str, str]) -> str:
-    """Kubernetes' own substitution: `$(NAME)` if it is known, and `$$` for a dollar sign."""
+    """Substitute variables as Kubernetes does: `$(NAME)` if it is known, and `$$` for `$`."""
     return re.sub(
         r"\$\$|\$\(([^)]*)\)", lambda m: "$" if m[1] is None else variables.get(m[1], m[0]), text
     )
 
 
-async def resolve(pod: Object, container: Object, read: Read) -> dict[str, str]:
+async def resolve_env(pod: Object, container: Object, read: Read) -> dict[str, str]:
+    """Compute a container's variables. Raises `ConfigError` for a missing source or key."""
     variables: dict[str, str] = {}
     for source in container.get("envFrom", []):
         kind = "Secret" if "secretRef" in source else "ConfigMap"
@@ -67,7 +80,7 @@ async def _data(kind: str, reference: Object, read: Read) -> dict[str, str]:
     found = await read(f"{kind.lower()}s", reference["name"])
     if found is None and not reference.get("optional"):
         raise ConfigError(f'{kind.lower()} "{reference["name"]}" not found')
-    data: dict[str, str] = (found or {}).get("data", {})
+    data: dict[str, str] = dig(found, "data", default={})
     if kind == "Secret":
         return {key: base64.b64decode(text).decode(errors="replace") for key, text in data.items()}
     return data
@@ -75,7 +88,7 @@ async def _data(kind: str, reference: Object, read: Read) -> dict[str, str]:
 
 def _field(pod: Object, path: str) -> str:
     if entry := re.fullmatch(r"metadata\.(labels|annotations)\['(.*)'\]", path):
-        return str(pod["metadata"].get(entry[1], {}).get(entry[2], ""))
+        return str(dig(pod, "metadata", entry[1], entry[2], default=""))
     section, _, key = path.partition(".")
     value = pod[section].get(key, "")
     return ",".join(item["ip"] for item in value) if isinstance(value, list) else str(value)
@@ -83,29 +96,16 @@ def _field(pod: Object, path: str) -> str:
 
 def _resource(container: Object, reference: Object) -> str:
     section, _, name = reference["resource"].partition(".")
-    amount = parse_quantity(container.get("resources", {}).get(section, {}).get(name, 0))
+    amount = parse_quantity(dig(container, "resources", section, name, default=0))
     return str(math.ceil(amount / (parse_quantity(reference.get("divisor", 1)) or 1)))
 
 
-_PART = r"[a-z0-9]+(?:(?:[._]|__|-+)[a-z0-9]+)*"
-_REFERENCE = re.compile(
-    r"(?:(?P<registry>(?:localhost|[A-Za-z0-9-]+(?:\.[A-Za-z0-9-]+)+)(?::\d+)?|[\w-]+:\d+)/)?"
-    rf"(?P<path>{_PART}(?:/{_PART})*)(?::(?P<tag>\w[\w.-]{{0,127}}))?(?:@sha256:[0-9a-f]{{64}})?",
-    re.ASCII,
-)
-_RESERVED_HOST = re.compile(r"(.*\.)?(invalid|example|test|example\.(com|net|org))", re.IGNORECASE)
-_RAY_TAG = re.compile(
-    r"(latest|nightly(\.[0-9a-f.]+)?|[12]\.\d{1,2}\.\d(\.[0-9a-f]{6})?)"
-    r"(-py3\d{1,2})?(-(cpu|gpu|tpu|cu\d+))?(-aarch64)?"
-)
-
-
-def is_valid_name(image: str) -> bool:
+def is_valid_image(image: str) -> bool:
     return _REFERENCE.fullmatch(image) is not None
 
 
 def pull_error(image: str) -> str | None:
-    """What the container runtime would say of a well-formed name that cannot be pulled."""
+    """The container runtime's error for a well-formed image name, if it cannot be pulled."""
     name = _REFERENCE.fullmatch(image)
     if name is None:
         return None
@@ -120,15 +120,10 @@ def pull_error(image: str) -> str | None:
     return None
 
 
-_KEPT_LINES = 10_000
-
-
-def timestamp() -> str:
-    return datetime.now(timezone.utc).strftime("%Y-%m-%dT%H:%M:%SZ")
-
-
 @dataclass(frozen=True)
 class Exit:
+    """How a container ended."""
+
     code: int
     reason: str | None = None
 
@@ -159,7 +154,9 @@ class Log:
         return list(self._lines)[max(0, len(self._lines) - (self.written - count)) :]
 
 
-class Container:
+class KubeletContainer:
+    """One container of a Pod, across its restarts."""
+
     def __init__(self, spec: Object, *, is_init: bool, waiting: str) -> None:
         self.spec = spec
         self.name: str = spec["name"]
@@ -186,7 +183,7 @@ class Container:
 
     @property
     def exit_code(self) -> int | None:
-        code: int | None = self.state.get("terminated", {}).get("exitCode")
+        code: int | None = dig(self.state, "terminated", "exitCode")
         return code
 
     def wait(self, reason: str, message: str) -> None:
@@ -233,14 +230,13 @@ class Container:
         self.state = state
 
 
-HOST_IP = "127.0.0.1"
+class PodStatusTracker:
+    """Holds a Pod's containers, and derives its `status` from them."""
 
-
-class PodStatus:
     def __init__(self, spec: Object) -> None:
         waiting = "PodInitializing" if spec.get("initContainers") else "ContainerCreating"
         self.init, self.main = (
-            [Container(c, is_init=is_init, waiting=waiting) for c in spec.get(key, [])]
+            [KubeletContainer(c, is_init=is_init, waiting=waiting) for c in spec.get(key, [])]
             for key, is_init in (("initContainers", True), ("containers", False))
         )
         self.ip: str | None = None
@@ -251,7 +247,7 @@ class PodStatus:
         self._transitions: dict[str, tuple[bool, str]] = {}
 
     @property
-    def containers(self) -> list[Container]:
+    def containers(self) -> list[KubeletContainer]:
         return [*self.init, *self.main]
 
     @property
@@ -265,8 +261,8 @@ class PodStatus:
         status: Object = {
             "phase": self.phase,
             "conditions": self._conditions(),
-            "hostIP": HOST_IP,
-            "hostIPs": [{"ip": HOST_IP}],
+            "hostIP": LOOPBACK,
+            "hostIPs": [{"ip": LOOPBACK}],
             "startTime": self._started,
             "initContainerStatuses": [c.status() for c in self.init],
             "containerStatuses": [c.status() for c in self.main],
@@ -309,55 +305,3 @@ class PodStatus:
             "message": None,
             **({} if holds else why_not),
         }
-
-
-log = logging.getLogger(__name__)
-
-
-class Recorder:
-    """Writes the events of one object."""
-
-    def __init__(self, api: Api, kind: str, subject: Object, *, component: str) -> None:
-        self._api = api
-        self._component = component
-        self._host = subject["spec"].get("nodeName")
-        self._subject = {key: subject["metadata"][key] for key in ("name", "namespace", "uid")}
-        self._subject.update(apiVersion="v1", kind=kind)
-        self._seen: dict[tuple[str, str, str], tuple[str, int]] = {}
-
-    async def record(
-        self,
-        reason: str,
-        message: str,
-        *,
-        warning: bool = False,
-        field: str = "",
-        component: str | None = None,
-    ) -> None:
-        path = f"/api/v1/namespaces/{self._subject['namespace']}/events"
-        key, now = (reason, message, field), timestamp()
-        name, count = self._seen.pop(key, (f"{self._subject['name'][:230]}.{time.time_ns():x}", 0))
-        source = {"component": component} if component else self._own_source()
-        event = {
-            "metadata": {"name": name},
-            "involvedObject": {**self._subject, "fieldPath": field},
-            "type": "Warning" if warning else "Normal",
-            "reason": reason,
-            "message": message,
-            "source": source,
-            "reportingComponent": source["component"],
-            "firstTimestamp": now,
-            "lastTimestamp": now,
-            "count": 1,
-        }
-        try:
-            if count:
-                await self._api.patch(f"{path}/{name}", {"count": count + 1, "lastTimestamp": now})
-            else:
-                await self._api.create(path, event)
-            self._seen[key] = (name, count + 1)
-        except (ApiError, aiohttp.ClientError) as error:  # it expired, or its namespace is going
-            log.info("event %s was not recorded: %s", reason, error)
-
-    def _own_source(self) -> Object:
-        return {"component": self._component, "host": self._host}

@@ -1,4 +1,4 @@
-"""The device plugin's own Pods in kube-system, by which clients reach its port as on GKE."""
+"""Simulate GKE's TPU device plugin: the chips of each Pod, their metrics, and the plugin's Pods."""
 
 from __future__ import annotations
 
@@ -12,25 +12,35 @@ import socket
 import time
 import zlib
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-import aiohttp
 from aiohttp import web
 
 from kuberay_nb._core import labels
 from kuberay_nb._core.errors import InvalidSpec
+from kuberay_nb._core.manifest import dig, dig_mapping
 from kuberay_nb._core.quantities import parse_quantity
 from kuberay_nb._hardware.slices import Slice
-from kuberay_nb._sandbox.api import Api, ApiError, Object
+from kuberay_nb._sandbox.api import REQUEST_ERRORS, ApiError, AsyncClient, Object
+
+log = logging.getLogger(__name__)
 
 PORT = 2112
-THROTTLED = "kuberay-nb/throttled"
-"""A Node with this label has faulty chips, which do a part of their work."""
 
 _THROTTLED_PACE = 0.3
 _HOST_BLOCKS = {1: (1, 1, 1), 4: (2, 2, 1), 8: (2, 4, 1)}
+
+_NAME, _NAMESPACE = "tpu-device-plugin", "kube-system"
+_LABELS = {"k8s-app": _NAME}
+_PODS = f"/api/v1/namespaces/{_NAMESPACE}/pods"
+_DAEMON_SETS = f"/apis/apps/v1/namespaces/{_NAMESPACE}/daemonsets"
+_SPEC = {
+    "hostNetwork": True,
+    "automountServiceAccountToken": False,
+    "tolerations": [{"operator": "Exists"}],
+    "containers": [{"name": _NAME, "image": _NAME, "ports": [{"containerPort": PORT}]}],
+}
 
 
 @dataclass(frozen=True)
@@ -47,11 +57,12 @@ class Chips:
 
     @classmethod
     def allocate(cls, pod: Object, container: Object, node: Object) -> Chips | None:
-        limits = container.get("resources", {}).get("limits", {})
-        count = int(parse_quantity(limits.get(labels.TPU_RESOURCE, 0)))
+        """Give a container the chips that it asks for. None if it asks for none."""
+        limit = dig(container, "resources", "limits", labels.TPU_RESOURCE, default=0)
+        count = int(parse_quantity(limit))
         if not count:
             return None
-        node_labels = node["metadata"].get("labels", {})
+        node_labels = dig_mapping(node, "metadata", "labels")
         try:
             shape = Slice._from_labels(
                 node_labels.get(labels.TPU_ACCELERATOR, ""),
@@ -61,10 +72,11 @@ class Chips:
         except InvalidSpec:  # a Node that someone added, and that is no TPU host of GKE's
             return None
         names = (pod["metadata"]["namespace"], pod["metadata"]["name"], container["name"])
-        pace = _THROTTLED_PACE if THROTTLED in node_labels else 1
+        pace = _THROTTLED_PACE if labels.THROTTLED in node_labels else 1
         return cls(shape, count, node["metadata"]["name"], *names, pace)
 
     def variables(self) -> dict[str, str]:
+        """The environment that the device plugin gives the container."""
         axes = [*map(int, self.slice.topology.split("x")), 1][:3]
         block = _HOST_BLOCKS[self.slice.chips_per_host]
         return {
@@ -76,7 +88,7 @@ class Chips:
         }
 
     def metrics(self, held: Collection[int], *, host_index: int, now: float) -> str:
-        """The plugin's page. Runtime series cover every chip or none, as Ray requires."""
+        """Render the plugin's page. Runtime series cover every chip or none, as Ray requires."""
         instance = zlib.crc32(self.node.encode())
         total = self.slice.hbm_bytes_per_chip
         series: dict[str, list[str]] = {}
@@ -104,51 +116,46 @@ class Chips:
 
 
 def _load(now: float, *, seed: int) -> float:
-    """Between 0.7 and 1: a swell that a slice shares, as in training, and each chip's ripple."""
+    """Simulate a load from 0.7 to 1: a slow wave that a slice shares, plus one for each chip."""
     return 0.85 + 0.1 * math.sin(now / 4) + 0.05 * math.sin(now * 0.9 + seed * 2.4)
 
 
-class DevicePlugin:
+class TpuDevicePlugin:
     """Serves each Pod's readings under a secret path, as Ray can send no other credential."""
 
     def __init__(self) -> None:
         self.address = ""
+        """Where `application` is served."""
         self.changed = asyncio.Event()
         """Set when `nodes` may have changed."""
         self._pods: dict[str, tuple[Chips, int, Path]] = {}
-        application = web.Application()
-        application.router.add_get("/{secret}/metrics", self._metrics)
-        self._runner = web.AppRunner(application, access_log=None, shutdown_timeout=0.1)
+        self.application = web.Application()
+        self.application.router.add_get("/{secret}/metrics", self._metrics)
 
     @property
     def nodes(self) -> set[str]:
         return {chips.node for chips, _, _ in self._pods.values()}
 
     async def connect(self, node: str) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
-        """A connection to one Node's port. Nothing listens, so only a port-forward leads here."""
+        """Connect to one Node's port. Nothing listens, so only a port-forward leads here."""
 
         async def answer(request: web.BaseRequest) -> web.Response:
             if request.path != "/metrics":
                 return web.Response(status=404)
-            pods = [each for each in self._pods.values() if each[0].node == node]
-            return web.Response(text="".join(_page(*each) for each in pods))
+            pods = [pod for pod in self._pods.values() if pod[0].node == node]
+            return web.Response(text="".join(_page(*pod) for pod in pods))
 
         near, far = socket.socketpair()
         server = web.Server(answer, access_log=None)
         await asyncio.get_running_loop().connect_accepted_socket(server, far)
         return await asyncio.open_connection(sock=near)
 
-    async def start(self) -> None:
-        await self._runner.setup()
-        await web.TCPSite(self._runner, "127.0.0.1", 0).start()
-        self.address = f"127.0.0.1:{self._runner.addresses[0][1]}"
-
-    async def stop(self) -> None:
-        await self._runner.cleanup()
-
-    @contextmanager
+    @contextlib.contextmanager
     def serving(self, chips: Chips, *, host_index: int, held_file: Path) -> Iterator[str]:
-        """Yields the value for TPU_DEVICE_PLUGIN_ADDR. `held_file` lists the chips in use."""
+        """Serve a Pod's readings for the length of a block, and yield TPU_DEVICE_PLUGIN_ADDR.
+
+        `held_file` lists the chips in use.
+        """
         secret = secrets.token_urlsafe(24)
         held_file.write_text("[]")
         self._pods[secret] = (chips, host_index, held_file)
@@ -170,28 +177,17 @@ def _page(chips: Chips, host_index: int, held_file: Path) -> str:
     return chips.metrics(held, host_index=host_index, now=time.time())
 
 
-log = logging.getLogger(__name__)
-
-_NAME, _NAMESPACE = "tpu-device-plugin", "kube-system"
-_LABELS = {"k8s-app": _NAME}
-_PODS = f"/api/v1/namespaces/{_NAMESPACE}/pods"
-_DAEMON_SETS = f"/apis/apps/v1/namespaces/{_NAMESPACE}/daemonsets"
-_SPEC = {
-    "hostNetwork": True,
-    "automountServiceAccountToken": False,
-    "tolerations": [{"operator": "Exists"}],
-    "containers": [{"name": _NAME, "image": _NAME, "ports": [{"containerPort": PORT}]}],
-}
-
-
 def is_plugin(pod: Object) -> bool:
     metadata = pod["metadata"]
-    is_labelled = _LABELS.items() <= metadata.get("labels", {}).items()
+    is_labelled = _LABELS.items() <= dig_mapping(metadata, "labels").items()
     return bool(is_labelled and metadata["namespace"] == _NAMESPACE)
 
 
-async def keep_plugin_pods(api: Api, plugin: DevicePlugin) -> None:
-    """One on each Node whose chips a Ray holds, so that a large, empty inventory costs nothing."""
+async def keep_plugin_pods(api: AsyncClient, plugin: TpuDevicePlugin) -> None:
+    """Keep a plugin Pod in kube-system on each Node whose chips a Ray holds.
+
+    Clients reach the plugin through it, as on GKE. Idle Nodes get none, so they cost nothing.
+    """
     made: set[str] = set()
     while True:
         await plugin.changed.wait()
@@ -204,21 +200,21 @@ async def keep_plugin_pods(api: Api, plugin: DevicePlugin) -> None:
                 with contextlib.suppress(ApiError):  # someone else deleted it
                     await api.delete(f"{_PODS}/{_pod_name(node)}", gracePeriodSeconds=0)
                 made.remove(node)
-        except (ApiError, aiohttp.ClientError, asyncio.TimeoutError) as error:
+        except REQUEST_ERRORS as error:
             log.warning("the device plugin's Pods: %s", error)
             plugin.changed.set()
             await asyncio.sleep(2)
 
 
-async def _daemon_set(api: Api) -> Object:
-    """No controller acts on it. Its Pods need an owner to count as a DaemonSet's."""
+async def _daemon_set(api: AsyncClient) -> Object:
+    """Create or find the DaemonSet that owns the plugin's Pods. No controller acts on it."""
     template = {"metadata": {"labels": _LABELS}, "spec": _SPEC}
     spec = {"selector": {"matchLabels": _LABELS}, "template": template}
     await _create(api, _DAEMON_SETS, {"metadata": {"name": _NAME}, "spec": spec})
     return await api.get(f"{_DAEMON_SETS}/{_NAME}")
 
 
-async def _create(api: Api, path: str, manifest: Object) -> None:
+async def _create(api: AsyncClient, path: str, manifest: Object) -> None:
     try:
         await api.create(path, manifest)
     except ApiError as error:

@@ -3,20 +3,49 @@
 from __future__ import annotations
 
 import asyncio
+import ipaddress
 import logging
+import ssl
+from pathlib import Path
 
-from kuberay_nb._sandbox.api import Object, cancel_all, first_of
-from kuberay_nb._sandbox.kubelet.pod import Host, PodRunner
+from kuberay_nb._core.manifest import dig, dig_items
+from kuberay_nb._sandbox.api import AsyncClient, Object, cancel_all, first_of
+from kuberay_nb._sandbox.kubelet import streams
+from kuberay_nb._sandbox.kubelet.device_plugin import TpuDevicePlugin, keep_plugin_pods
+from kuberay_nb._sandbox.kubelet.pod import KubeletContext, PodRunner
+from kuberay_nb._sandbox.kubelet.ray_nodes import RayNodes
+from kuberay_nb._sandbox.kubelet.volumes import Attacher, Provisioner
+from kuberay_nb._sandbox.network import Network, serving
 
 log = logging.getLogger(__name__)
 
 SHUTTING_DOWN = "node is shutting down"
-"""The message of a Node's Ready condition once its machine has been told to stop."""
+"""The message of a Node's Ready condition once its machine begins to stop."""
 
 
-class Kubelet:
-    def __init__(self, host: Host, *, port: int) -> None:
-        self._host = host
+# Only for show: nothing listens on a Pod's address.
+_POD_ADDRESSES = ipaddress.ip_network("127.64.0.0/10")
+
+
+async def serve_nodes(
+    api: AsyncClient, network: Network, *, folder: Path, port: int, tls: ssl.SSLContext
+) -> None:
+    """Be the kubelet of every Node whose endpoint is `port`. Cancelling ends every Ray."""
+    plugin, volumes = TpuDevicePlugin(), folder / "volumes"
+    addresses = map(str, _POD_ADDRESSES.hosts())
+    async with serving(plugin.application) as plugin.address:
+        rays = RayNodes(plugin, network)
+        context = KubeletContext(api, Attacher(api, volumes), rays, folder / "pods", addresses)
+        kubelet = _Kubelet(context, port=port)
+        async with serving(streams.application(kubelet.find, plugin), port=port, tls=tls):
+            await first_of(
+                kubelet.run(), Provisioner(api, volumes).run(), keep_plugin_pods(api, plugin)
+            )
+
+
+class _Kubelet:
+    def __init__(self, context: KubeletContext, *, port: int) -> None:
+        self._context = context
         self._port = port
         self._nodes: dict[str, Object] = {}
         self._runners: dict[str, PodRunner] = {}
@@ -24,7 +53,7 @@ class Kubelet:
         self._tasks: set[asyncio.Task[None]] = set()
 
     async def run(self) -> None:
-        api = self._host.api
+        api = self._context.api
         try:
             await first_of(
                 api.follow("/api/v1/nodes", self._on_node),
@@ -42,14 +71,13 @@ class Kubelet:
 
     def _on_node(self, node: Object, deleted: bool) -> None:
         name = node["metadata"]["name"]
-        endpoint = node["status"].get("daemonEndpoints", {}).get("kubeletEndpoint", {})
-        if deleted or endpoint.get("Port") != self._port:
+        port = dig(node, "status", "daemonEndpoints", "kubeletEndpoint", "Port")
+        if deleted or port != self._port:
             self._nodes.pop(name, None)
             return
         self._nodes[name] = node
-        if any(
-            each.get("message") == SHUTTING_DOWN for each in node["status"].get("conditions", [])
-        ):
+        conditions = dig_items(node, "status", "conditions")
+        if any(condition.get("message") == SHUTTING_DOWN for condition in conditions):
             for runner in self._runners.values():
                 if runner.pod["spec"]["nodeName"] == name:
                     runner.node_shutdown.set()
@@ -64,7 +92,7 @@ class Kubelet:
             if node is None:
                 self._waiting[uid] = pod
                 return
-            self._runners[uid] = PodRunner(pod, node, self._host)
+            self._runners[uid] = PodRunner(pod, node, self._context)
             task = asyncio.create_task(self._runners[uid].run(), name=pod["metadata"]["name"])
             self._tasks.add(task)
             task.add_done_callback(self._on_done)

@@ -1,4 +1,4 @@
-"""The life of one Pod on its node, from volumes and images to restarts and deletion."""
+"""Run one Pod on its Node, from volumes and images to restarts and deletion."""
 
 from __future__ import annotations
 
@@ -16,10 +16,18 @@ from urllib.parse import quote
 import aiohttp
 
 from kuberay_nb._core import labels
-from kuberay_nb._sandbox.api import Api, ApiError, Object, first_of
+from kuberay_nb._core.manifest import dig_mapping
+from kuberay_nb._sandbox.api import REQUEST_ERRORS, ApiError, AsyncClient, Object, first_of
+from kuberay_nb._sandbox.events import CoreEventRecorder
 from kuberay_nb._sandbox.home import remove_folder
 from kuberay_nb._sandbox.kubelet import containers
-from kuberay_nb._sandbox.kubelet.containers import Container, Crash, Exit, Log, PodStatus, Recorder
+from kuberay_nb._sandbox.kubelet.containers import (
+    Crash,
+    Exit,
+    KubeletContainer,
+    Log,
+    PodStatusTracker,
+)
 from kuberay_nb._sandbox.kubelet.device_plugin import Chips
 from kuberay_nb._sandbox.kubelet.ray_nodes import RayNode, RayNodes
 from kuberay_nb._sandbox.kubelet.ray_settings import read_start_line, script_of
@@ -28,25 +36,18 @@ from kuberay_nb._sandbox.kubelet.volumes import Attacher, Mounts, VolumeError
 from kuberay_nb._sandbox.operator import deployment
 
 log = logging.getLogger(__name__)
-T = TypeVar("T")
+_T = TypeVar("_T")
 
 _HEALTH_CHECK = re.compile(r"ray health-check\s+--address[ =]([^\s;]+)")
 _RETRY_SECONDS = 2
 _STABLE_SECONDS = 600
 
 
-def back_offs() -> Iterator[int]:
-    """A kubelet's pauses between attempts, in seconds."""
-    yield from (10, 20, 40, 80, 160)
-    while True:
-        yield 300
-
-
 @dataclass(frozen=True)
-class Host:
+class KubeletContext:
     """What all Pods share."""
 
-    api: Api
+    api: AsyncClient
     attacher: Attacher
     rays: RayNodes
     folder: Path
@@ -54,17 +55,19 @@ class Host:
 
 
 class PodRunner:
-    def __init__(self, pod: Object, node: Object, host: Host) -> None:
+    """Does for one Pod what a kubelet would, and publishes its status and events."""
+
+    def __init__(self, pod: Object, node: Object, context: KubeletContext) -> None:
         self.pod = pod
-        self.status = PodStatus(pod["spec"])
+        self.status = PodStatusTracker(pod["spec"])
         self.ray: RayNode | None = None
         self._node = node
-        self._host = host
+        self._context = context
         self._namespace = f"/api/v1/namespaces/{pod['metadata']['namespace']}"
         self._path = f"{self._namespace}/pods/{pod['metadata']['name']}"
         self._uid: str = pod["metadata"]["uid"]
-        self._folder = host.folder / self._uid
-        self._events = Recorder(host.api, "Pod", pod, component="kubelet")
+        self._folder = context.folder / self._uid
+        self._events = CoreEventRecorder(context.api, "Pod", pod, component="kubelet")
         self._deleting = asyncio.Event()
         self.node_shutdown = asyncio.Event()
         self._publishing = asyncio.Lock()
@@ -77,19 +80,21 @@ class PodRunner:
                 self.ray.is_leaving = True
 
     async def run(self) -> None:
-        """Returns once the Pod is deleted."""
+        """Run the Pod, and return once it is deleted."""
         try:
-            await first_of(self._live(), self._until_stopped(), self._until_node_shutdown())
+            await first_of(
+                self._start_and_run(), self._until_stopped(), self._until_node_shutdown()
+            )
             for container in self.status.containers:
                 container.terminate(Exit(137 if self.status.eviction else 0))
             self.status.finished = True
             await self._publish()
         finally:
-            self._host.attacher.detach(self.pod)
+            self._context.attacher.detach(self.pod)
             await asyncio.to_thread(remove_folder, self._folder)
         await self._deleting.wait()
         options = {"gracePeriodSeconds": 0, "preconditions": {"uid": self._uid}}
-        await _persist(lambda: self._host.api.delete(self._path, **options))
+        await _with_retries(lambda: self._context.api.delete(self._path, **options))
 
     async def _until_stopped(self) -> None:
         await self._deleting.wait()
@@ -108,14 +113,14 @@ class PodRunner:
         message = "Pod was terminated in response to imminent node shutdown."
         self.status.eviction = "Terminated", message
 
-    async def _live(self) -> None:
+    async def _start_and_run(self) -> None:
         await self._publish()
         mounts = await self._mount()
-        self.status.ip = next(self._host.addresses)
+        self.status.ip = next(self._context.addresses)
         await first_of(self._run_containers(mounts), self._until_evicted(mounts))
 
     async def _mount(self) -> Mounts:
-        attacher, own = self._host.attacher, self._folder / "volumes"
+        attacher, own = self._context.attacher, self._folder / "volumes"
         while True:
             try:
                 volumes = await attacher.attach(self.pod, self._node, own, self._read)
@@ -124,7 +129,7 @@ class PodRunner:
                 await self._events.record(
                     error.reason, str(error), warning=True, component=error.component
                 )
-            except (ApiError, aiohttp.ClientError, asyncio.TimeoutError) as error:
+            except REQUEST_ERRORS as error:
                 log.warning("volumes of %s: %s", self._path, error)
             await asyncio.sleep(_RETRY_SECONDS)
 
@@ -144,9 +149,9 @@ class PodRunner:
                 return
         await asyncio.gather(*(self._keep_running(c, mounts) for c in self.status.main))
 
-    async def _keep_running(self, container: Container, mounts: Mounts) -> None:
+    async def _keep_running(self, container: KubeletContainer, mounts: Mounts) -> None:
         await self._pull(container)
-        policy, pauses, pause = self.pod["spec"]["restartPolicy"], back_offs(), 0
+        policy, pauses, pause = self.pod["spec"]["restartPolicy"], _back_offs(), 0
         while True:
             variables = await self._configure(container)
             started, output = time.monotonic(), container.start()
@@ -163,12 +168,12 @@ class PodRunner:
             if is_done or policy == "Never" or self._deleting.is_set():
                 return
             if time.monotonic() - started > _STABLE_SECONDS:
-                pauses, pause = back_offs(), 0
+                pauses, pause = _back_offs(), 0
             if pause:
                 await self._back_off(container, pause)
             pause = next(pauses)
 
-    async def _back_off(self, container: Container, seconds: int) -> None:
+    async def _back_off(self, container: KubeletContainer, seconds: int) -> None:
         metadata = self.pod["metadata"]
         pod = f"{metadata['name']}_{metadata['namespace']}({self._uid})"
         pause = f"{seconds // 60}m{seconds % 60}s".removeprefix("0m")
@@ -181,14 +186,14 @@ class PodRunner:
         await self._publish()
         await asyncio.sleep(seconds)
 
-    async def _pull(self, container: Container) -> None:
-        pauses = back_offs()
+    async def _pull(self, container: KubeletContainer) -> None:
+        pauses = _back_offs()
         while True:
             # A Pod's image is one of the few things that may be edited in place.
             specs = self.pod["spec"]["initContainers" if container.is_init else "containers"]
             container.spec = next(spec for spec in specs if spec["name"] == container.name)
             image = container.spec["image"]
-            if not containers.is_valid_name(image):
+            if not containers.is_valid_image(image):
                 message = f'Failed to apply default image tag "{image}": invalid reference format'
                 await self._fail(container, "InvalidImageName", message, event="InspectFailed")
             elif error := containers.pull_error(image):
@@ -203,16 +208,16 @@ class PodRunner:
                 return
             await asyncio.sleep(next(pauses))
 
-    async def _configure(self, container: Container) -> dict[str, str]:
+    async def _configure(self, container: KubeletContainer) -> dict[str, str]:
         while True:
             pod = {**self.pod, "status": self.status.to_object()}
             try:
-                return await containers.resolve(pod, container.spec, self._read)
+                return await containers.resolve_env(pod, container.spec, self._read)
             except containers.ConfigError as error:
                 await self._fail(container, "CreateContainerConfigError", str(error))
 
     async def _fail(
-        self, container: Container, reason: str, message: str, *, event: str = "Failed"
+        self, container: KubeletContainer, reason: str, message: str, *, event: str = "Failed"
     ) -> None:
         container.wait(reason, message)
         text = f"Error: {message}" if reason == "CreateContainerConfigError" else message
@@ -221,7 +226,7 @@ class PodRunner:
         await asyncio.sleep(_RETRY_SECONDS)
 
     async def _run_once(
-        self, container: Container, variables: dict[str, str], mounts: Mounts, output: Log
+        self, container: KubeletContainer, variables: dict[str, str], mounts: Mounts, output: Log
     ) -> Exit:
         try:
             if container.is_init:
@@ -234,18 +239,20 @@ class PodRunner:
             output.write(f"The container could not start: {error}")
             return Exit(128, "StartError")
 
-    async def _run_init(self, container: Container, variables: dict[str, str], output: Log) -> Exit:
+    async def _run_init(
+        self, container: KubeletContainer, variables: dict[str, str], output: Log
+    ) -> Exit:
         if check := _HEALTH_CHECK.search(script_of(container.spec, variables)):
             output.write("Waiting for GCS to be ready.")
             namespace = self.pod["metadata"]["namespace"]
-            await self._host.rays.until_head(check[1], namespace, self._read)
+            await self._context.rays.until_head(check[1], namespace, self._read)
             output.write("GCS is ready.")
         else:
             output.write("The sandbox does not run this container's command.")
         return Exit(0)
 
     async def _run_main(
-        self, container: Container, variables: dict[str, str], mounts: Mounts, output: Log
+        self, container: KubeletContainer, variables: dict[str, str], mounts: Mounts, output: Log
     ) -> Exit:
         async def on_ready() -> None:
             container.ready = True
@@ -254,48 +261,55 @@ class PodRunner:
         async def annotate(note: str) -> None:
             notes = {labels.NOTE: note, labels.SIMULATED: "true" if chips else None}
             patch = {"metadata": {"uid": self._uid, "annotations": notes}}
-            await _persist(lambda: self._host.api.patch(self._path, patch))
+            await _with_retries(lambda: self._context.api.patch(self._path, patch))
 
         chips = Chips.allocate(self.pod, container.spec, self._node)
         is_first = container is self.status.main[0]
         if is_submitter(container.spec, variables):
             await on_ready()
             submitter = Submitter(self.pod, container.spec, variables, mounts)
-            return await submitter.run(self._host.rays.network, self._read, output)
+            return await submitter.run(self._context.rays.network, self._read, output)
         if is_first and (line := read_start_line(container.spec, variables)):
             self.ray = RayNode(self.pod, container.spec, line, variables, mounts, chips)
-            return await self._host.rays.run(
+            return await self._context.rays.run(
                 self.ray, output, self._read, annotate=annotate, on_ready=on_ready
             )
         if deployment.is_operator(container.spec):
-            served = await _persist(lambda: self._host.api.get("/apis")) or {}
-            groups = [each["name"] for each in served.get("groups", [])]
+            served = await _with_retries(lambda: self._context.api.get("/apis")) or {}
+            groups = [group["name"] for group in served.get("groups", [])]
             if error := deployment.start_error(container.spec, groups):
                 raise Crash(error)
         output.write("The sandbox does not run this container's command.")
-        if is_first and labels.RAY_CLUSTER in self.pod["metadata"].get("labels", {}):
-            await annotate("Runs no Ray, because its command has no `ray start`.")
+        if is_first and labels.RAY_CLUSTER in dig_mapping(self.pod, "metadata", "labels"):
+            await annotate(f"{labels.NO_RAY}, because its command has no `ray start`.")
         await on_ready()
         return await asyncio.Future[Exit]()
 
     async def _event(
-        self, container: Container, reason: str, message: str, *, warning: bool = False
+        self, container: KubeletContainer, reason: str, message: str, *, warning: bool = False
     ) -> None:
         await self._events.record(reason, message, warning=warning, field=container.field_path)
 
     async def _read(self, plural: str, name: str) -> Object | None:
         path = f"{self._namespace}/{plural}/{quote(name, safe='')}"
-        return await _persist(lambda: self._host.api.get(path)) if name else None
+        return await _with_retries(lambda: self._context.api.get(path)) if name else None
 
     async def _publish(self) -> None:
         async with self._publishing:
             patch = {"metadata": {"uid": self._uid}, "status": self.status.to_object()}
-            api, path = self._host.api, f"{self._path}/status"
-            await _persist(lambda: api.patch(path, patch, kind="strategic-merge"))
+            api, path = self._context.api, f"{self._path}/status"
+            await _with_retries(lambda: api.patch(path, patch, kind="strategic-merge"))
 
 
-async def _persist(call: Callable[[], Awaitable[T]]) -> T | None:
-    """Repeat a call while the API server is in trouble. None if it refuses, as for a lost Pod."""
+def _back_offs() -> Iterator[int]:
+    """A kubelet's pauses between attempts, in seconds."""
+    yield from (10, 20, 40, 80, 160)
+    while True:
+        yield 300
+
+
+async def _with_retries(call: Callable[[], Awaitable[_T]]) -> _T | None:
+    """Retry a call while the API server is unavailable. None if it refuses the call."""
     while True:
         with contextlib.suppress(aiohttp.ClientError, asyncio.TimeoutError):
             try:

@@ -1,4 +1,4 @@
-"""The real Ray nodes of all Pods: their processes, ports and health, and whose head is whose."""
+"""Run a real Ray node for each Pod: choose its ports, find its head, and guard its processes."""
 
 from __future__ import annotations
 
@@ -13,15 +13,16 @@ import shutil
 import socket
 import sys
 import tempfile
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import aiohttp
 
+from kuberay_nb._core import labels
 from kuberay_nb._sandbox.api import Object
 from kuberay_nb._sandbox.kubelet.containers import Crash, Exit, Log, Read
-from kuberay_nb._sandbox.kubelet.device_plugin import Chips, DevicePlugin
+from kuberay_nb._sandbox.kubelet.device_plugin import Chips, TpuDevicePlugin
 from kuberay_nb._sandbox.kubelet.ray_settings import (
     INSIDE,
     PORT_NAMES,
@@ -31,104 +32,12 @@ from kuberay_nb._sandbox.kubelet.ray_settings import (
     check_memory,
 )
 from kuberay_nb._sandbox.kubelet.volumes import Mounts
-from kuberay_nb._sandbox.network import Network
+from kuberay_nb._sandbox.network import LOOPBACK, Network, selects
 
 # Long enough for a worker to tell its head that it is leaving.
 _GRACE_SECONDS = 5
 
-
-def lay_out(links: Path, targets: Mapping[str, Path]) -> None:
-    """Fill `links` with a link to each target, and a `python` that is this interpreter."""
-    for name, target in targets.items():
-        target.mkdir(parents=True, exist_ok=True)
-        (links / name).symlink_to(target)
-    # With this file, Ray does not ask a metadata server which cloud it is on.
-    (links / "home" / "ray_bootstrap_config.yaml").write_text("{}")
-    (links / "bin").mkdir()
-    for name in ("python", "python3"):
-        program = links / "bin" / name
-        program.write_text(f'#!/bin/sh\nexec {shlex.quote(sys.executable)} "$@"\n')
-        program.chmod(0o700)
-
-
-class RayProcess:
-    def __init__(self, settings: RaySettings, guard: asyncio.subprocess.Process) -> None:
-        self._settings = settings
-        self._guard = guard
-
-    async def wait(self) -> int:
-        return await self._guard.wait()
-
-    async def until_healthy(self) -> bool:
-        """Whether Ray came to answer KubeRay's probes; False if it exited first."""
-        line, ports = self._settings.line, self._settings.ports
-        probes = [f"{ports['dashboard-agent-listen-port']}/api/healthz"]
-        if line.is_head and (line.value("include-dashboard") or "").lower() != "false":
-            probes.append(f"{ports['dashboard-port']}/api/gcs_healthz")
-        async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=10)) as session:
-            while probes and self._guard.returncode is None:
-                with contextlib.suppress(aiohttp.ClientError, asyncio.TimeoutError):
-                    async with session.get(f"http://127.0.0.1:{probes[0]}") as response:
-                        if response.ok:
-                            del probes[0]
-                            continue
-                await asyncio.sleep(0.2)
-        return not probes
-
-    async def stop_gracefully(self, seconds: float) -> None:
-        with contextlib.suppress(ProcessLookupError, asyncio.TimeoutError):
-            self._guard.terminate()
-            await asyncio.wait_for(self.wait(), min(seconds, _GRACE_SECONDS))
-
-
-@contextlib.asynccontextmanager
-async def running_ray(
-    settings: RaySettings, environment: Mapping[str, str], log: Log, *, held_file: Path | None
-) -> AsyncIterator[RayProcess]:
-    """Start Ray in folders that are laid out. When the block ends, all its processes have."""
-    links = settings.links
-    launch = {
-        "asked": settings.line.words,
-        "flags": settings.flags(own_spill_directory=(links / "spill").exists()),
-        "raylet_port": settings.ports["node-manager-port"],
-        "held_chips": held_file and str(held_file),
-    }
-    (links / "launch.json").write_text(json.dumps(launch))
-    command = [sys.executable, str(INSIDE / "sandbox_launcher.py"), str(links / "launch.json")]
-    async with guarded(command, links, environment, log) as guard:
-        yield RayProcess(settings, guard)
-
-
-@contextlib.asynccontextmanager
-async def guarded(
-    command: Sequence[str], links: Path, environment: Mapping[str, str], log: Log
-) -> AsyncIterator[asyncio.subprocess.Process]:
-    guard = await asyncio.create_subprocess_exec(
-        *(sys.executable, INSIDE / "sandbox_guard.py", links),
-        *command,
-        stdin=asyncio.subprocess.PIPE,
-        stdout=asyncio.subprocess.PIPE,
-        stderr=asyncio.subprocess.STDOUT,
-        env=environment,
-        cwd=links / "work",
-        start_new_session=True,
-    )
-    assert guard.stdin and guard.stdout
-    copying = asyncio.create_task(_copy(guard.stdout, log))
-    try:
-        yield guard
-    finally:
-        guard.stdin.close()
-        await asyncio.wait([copying, asyncio.create_task(guard.wait())], timeout=30)
-
-
-async def _copy(output: asyncio.StreamReader, log: Log) -> None:
-    while not output.at_eof():
-        with contextlib.suppress(ValueError):  # a line beyond the reader's limit is dropped
-            log.write((await output.readline()).decode(errors="replace"))
-
-
-MOST_RAY_PODS = 12
+_MAX_RAY_PODS = 12
 # Below the ports that the system hands out, so none is taken between choosing and binding.
 _PORT_RANGE = (20_000, 32_000)
 
@@ -151,7 +60,9 @@ class RayNode:
 
 
 class RayNodes:
-    def __init__(self, plugin: DevicePlugin, network: Network) -> None:
+    """All the Ray nodes of the sandbox."""
+
+    def __init__(self, plugin: TpuDevicePlugin, network: Network) -> None:
         self._plugin, self.network = plugin, network
         self._nodes: set[RayNode] = set()
         self._spare_token = secrets.token_urlsafe(32)
@@ -171,9 +82,8 @@ class RayNodes:
                 and str(node.line.number("port", 6379)) == port
             ]
             service = await read("services", host.partition(".")[0]) if heads else None
-            selector = (service or {}).get("spec", {}).get("selector")
             for head in heads:
-                if selector and selector.items() <= head.pod["metadata"].get("labels", {}).items():
+                if selects(service, head.pod):
                     return head
             await asyncio.sleep(1 if heads and not service else 0.2)
 
@@ -223,9 +133,9 @@ class RayNodes:
 
     def _why_no_ray(self, node: RayNode, head: RayNode) -> str | None:
         if head is not node and not head.ports:
-            return "Runs no Ray, because its head runs none."
-        if sum(bool(n.ports) and not n.is_leaving for n in self._nodes) >= MOST_RAY_PODS:
-            return f"Runs no Ray, because the sandbox runs it in {MOST_RAY_PODS} Pods at most."
+            return f"{labels.NO_RAY}, because its head runs none."
+        if sum(bool(n.ports) and not n.is_leaving for n in self._nodes) >= _MAX_RAY_PODS:
+            return f"{labels.NO_RAY}, because the sandbox runs it in {_MAX_RAY_PODS} Pods at most."
         return None
 
     def _choose_ports(self, node: RayNode) -> None:
@@ -245,10 +155,7 @@ class RayNodes:
         annotate: Callable[[str], Awaitable[None]],
     ) -> AsyncIterator[RayProcess]:
         async with contextlib.AsyncExitStack() as stack:
-            # Not the usual temporary folder, whose path may be too long for a socket.
-            links = Path(tempfile.mkdtemp(prefix="knb-", dir="/tmp"))
-            stack.callback(shutil.rmtree, links, ignore_errors=True)
-            lay_out(links, folders)
+            links = stack.enter_context(temporary_links(folders))
             mounted = node.mounts.link_files(node.container, links)
             named = {p.get("name"): p["containerPort"] for p in head.container.get("ports", [])}
             settings = RaySettings(
@@ -266,8 +173,8 @@ class RayNodes:
                 held_file = folders["tmp"] / "held-chips.json"
                 worker_id = variables.get("TPU_WORKER_ID", "")
                 index = int(worker_id) if worker_id.isdecimal() else 0
-                serving = self._plugin.serving(node.chips, host_index=index, held_file=held_file)
-                address = stack.enter_context(serving)
+                readings = self._plugin.serving(node.chips, host_index=index, held_file=held_file)
+                address = stack.enter_context(readings)
                 if is_polled:
                     variables["TPU_DEVICE_PLUGIN_ADDR"] = address
             environment = settings.environment(
@@ -298,7 +205,113 @@ def _folders(node: RayNode, head: RayNode) -> dict[str, Path]:
 def _is_free(port: int) -> bool:
     with socket.socket() as probe:
         try:
-            probe.bind(("127.0.0.1", port))
+            probe.bind((LOOPBACK, port))
         except OSError:
             return False
     return True
+
+
+class RayProcess:
+    """A running `ray start`."""
+
+    def __init__(self, settings: RaySettings, guard: asyncio.subprocess.Process) -> None:
+        self._settings = settings
+        self._guard = guard
+
+    async def wait(self) -> int:
+        return await self._guard.wait()
+
+    async def until_healthy(self) -> bool:
+        """Wait until Ray answers KubeRay's probes. False if it exits first."""
+        line, ports = self._settings.line, self._settings.ports
+        probes = [f"{ports['dashboard-agent-listen-port']}/api/healthz"]
+        if line.is_head and (line.value("include-dashboard") or "").lower() != "false":
+            probes.append(f"{ports['dashboard-port']}/api/gcs_healthz")
+        async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=10)) as session:
+            while probes and self._guard.returncode is None:
+                with contextlib.suppress(aiohttp.ClientError, asyncio.TimeoutError):
+                    async with session.get(f"http://{LOOPBACK}:{probes[0]}") as response:
+                        if response.ok:
+                            del probes[0]
+                            continue
+                await asyncio.sleep(0.2)
+        return not probes
+
+    async def stop_gracefully(self, seconds: float) -> None:
+        with contextlib.suppress(ProcessLookupError, asyncio.TimeoutError):
+            self._guard.terminate()
+            await asyncio.wait_for(self.wait(), min(seconds, _GRACE_SECONDS))
+
+
+@contextlib.asynccontextmanager
+async def running_ray(
+    settings: RaySettings, environment: Mapping[str, str], log: Log, *, held_file: Path | None
+) -> AsyncIterator[RayProcess]:
+    """Run Ray in `settings.links` for the length of a block, then end all its processes."""
+    links = settings.links
+    launch = {
+        "asked": settings.line.words,
+        "flags": settings.flags(own_spill_directory=(links / "spill").exists()),
+        "raylet_port": settings.ports["node-manager-port"],
+        "held_chips": held_file and str(held_file),
+    }
+    (links / "launch.json").write_text(json.dumps(launch))
+    command = [sys.executable, str(INSIDE / "sandbox_launcher.py"), str(links / "launch.json")]
+    async with guarded(command, links, environment, log) as guard:
+        yield RayProcess(settings, guard)
+
+
+@contextlib.asynccontextmanager
+async def guarded(
+    command: Sequence[str], links: Path, environment: Mapping[str, str], log: Log
+) -> AsyncIterator[asyncio.subprocess.Process]:
+    """Run a command for the length of a block, under a guard that kills all that it starts."""
+    guard = await asyncio.create_subprocess_exec(
+        *(sys.executable, INSIDE / "sandbox_guard.py", links),
+        *command,
+        stdin=asyncio.subprocess.PIPE,
+        stdout=asyncio.subprocess.PIPE,
+        stderr=asyncio.subprocess.STDOUT,
+        env=environment,
+        cwd=links / "work",
+        start_new_session=True,
+    )
+    assert guard.stdin and guard.stdout
+    copying = asyncio.create_task(_copy(guard.stdout, log))
+    try:
+        yield guard
+    finally:
+        guard.stdin.close()
+        await asyncio.wait([copying, asyncio.create_task(guard.wait())], timeout=30)
+
+
+@contextlib.contextmanager
+def temporary_links(targets: Mapping[str, Path]) -> Iterator[Path]:
+    """Lay out a temporary folder of links, for the length of a block."""
+    # Not the usual temporary folder, whose path may have spaces or be too long for a socket.
+    links = Path(tempfile.mkdtemp(prefix="knb-", dir="/tmp"))
+    try:
+        lay_out(links, targets)
+        yield links
+    finally:
+        shutil.rmtree(links, ignore_errors=True)
+
+
+def lay_out(links: Path, targets: Mapping[str, Path]) -> None:
+    """Fill `links` with a link to each target, and a `python` that is this interpreter."""
+    for name, target in targets.items():
+        target.mkdir(parents=True, exist_ok=True)
+        (links / name).symlink_to(target)
+    # With this file, Ray does not ask a metadata server which cloud it is on.
+    (links / "home" / "ray_bootstrap_config.yaml").write_text("{}")
+    (links / "bin").mkdir()
+    for name in ("python", "python3"):
+        program = links / "bin" / name
+        program.write_text(f'#!/bin/sh\nexec {shlex.quote(sys.executable)} "$@"\n')
+        program.chmod(0o700)
+
+
+async def _copy(output: asyncio.StreamReader, log: Log) -> None:
+    while not output.at_eof():
+        with contextlib.suppress(ValueError):  # a line beyond the reader's limit is dropped
+            log.write((await output.readline()).decode(errors="replace"))

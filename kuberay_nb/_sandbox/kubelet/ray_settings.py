@@ -1,4 +1,4 @@
-"""What a Pod's Ray really starts with: its manifest's wishes, scaled down and kept on loopback."""
+"""Read a Pod's `ray start` line, and turn it into settings that are scaled down and on loopback."""
 
 from __future__ import annotations
 
@@ -15,110 +15,22 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
+from kuberay_nb._core.manifest import dig
 from kuberay_nb._core.quantities import MIB, format_bytes, quantity_or_none
 from kuberay_nb._sandbox.api import Object
 from kuberay_nb._sandbox.kubelet.containers import Crash, expand
 from kuberay_nb._sandbox.kubelet.inside.sandbox_mounts import relocated
+from kuberay_nb._sandbox.network import LOOPBACK
 
 _GENERATED = "KUBERAY_GEN_RAY_START_CMD"
 _RAY_START = re.compile(r"(?<![\w-])ray\s+start\b")
 _VARIABLE = re.compile(r"'[^']*'|\$(\w+)|\$\{(\w+)(?::-([^}]*))?\}")
 _OPERATORS = ";&|<>\n"
 
-
-@dataclass(frozen=True)
-class StartLine:
-    """`words` are the arguments after `ray start`, as a shell would pass them."""
-
-    words: tuple[str, ...]
-
-    @property
-    def is_head(self) -> bool:
-        return "--head" in self.words
-
-    def value(self, flag: str) -> str | None:
-        """The last value given for a flag, in either spelling."""
-        found = None
-        for word, following in zip(self.words, [*self.words[1:], None], strict=False):
-            if word == f"--{flag}":
-                found = following
-            elif word.startswith(f"--{flag}="):
-                found = word.partition("=")[2]
-        return found
-
-    def number(self, flag: str, default: int) -> int:
-        """A value that is no integer gives the default: Ray itself will refuse it."""
-        try:
-            return int(self.value(flag) or "")
-        except ValueError:
-            return default
-
-    @property
-    def system_config(self) -> Object:
-        return _json_object(self.value("system-config"))
-
-    def spill_directory(self, variables: Mapping[str, str]) -> str | None:
-        """Where this node is told to spill, by Ray's order of precedence."""
-        config = self.system_config
-        document = config.get("object_spilling_config") or variables.get(
-            "RAY_object_spilling_config"
-        )
-        directory: Any = (
-            self.value("object-spilling-directory")
-            or config.get("object_spilling_directory")
-            or variables.get("RAY_object_spilling_directory")
-            or _json_object(_json_object(document).get("params")).get("directory_path")
-        )
-        if directory and isinstance(directory, list):
-            directory = directory[0]
-        return str(directory) if directory else None
-
-
-def script_of(container: Object, variables: Mapping[str, str]) -> str:
-    """A container's command and arguments as one piece of shell."""
-    words = [expand(w, variables) for w in container.get("command", []) + container.get("args", [])]
-    is_shell = any(re.fullmatch(r"-[a-z]*c", word) for word in words)
-    return " ".join(words) if is_shell else shlex.join(words)
-
-
-def read_start_line(container: Object, variables: Mapping[str, str]) -> StartLine | None:
-    """None if the container does not start Ray."""
-    script = script_of(container, variables).replace("\\\n", " ")
-    use = re.search(rf"(eval\s+\"?|-l?c\s+\")?\$\{{?{_GENERATED}", script)
-    if use and not _RAY_START.search(script):
-        script = variables.get(_GENERATED, "")
-        if not use[1]:  # a bare variable is split at spaces, and its quotes stay in the words
-            script = shlex.join(script.split())
-    start = _RAY_START.search(script)
-    return StartLine(_split(script[start.end() :], variables)) if start else None
-
-
-def _split(text: str, variables: Mapping[str, str]) -> tuple[str, ...]:
-    def substitute(match: re.Match[str]) -> str:
-        name = match[1] or match[2]
-        return (variables.get(name) or match[3] or "") if name else match[0]
-
-    text = re.sub(r"\s\d>", " >", _VARIABLE.sub(substitute, text))
-    lexer = shlex.shlex(text, posix=True, punctuation_chars=_OPERATORS)
-    lexer.whitespace, lexer.whitespace_split, lexer.commenters = " \t\r", True, ""
-    try:
-        return tuple(takewhile(lambda word: not word or word.strip(_OPERATORS), lexer))
-    except ValueError:
-        message = "/bin/bash: -c: line 1: unexpected EOF while looking for matching quote"
-        raise Crash(message, code=2) from None
-
-
-def _json_object(value: object) -> Object:
-    if isinstance(value, str):
-        with contextlib.suppress(ValueError):
-            value = json.loads(value)
-    return value if isinstance(value, dict) else {}
-
-
 INSIDE = Path(__file__).with_name("inside")
-DEFAULT_STORE, LARGEST_STORE = 100 * MIB, 512 * MIB
+_DEFAULT_STORE, _LARGEST_STORE = 100 * MIB, 512 * MIB
 # What an idle Ray node takes, so a container with a lower limit cannot survive.
-HEAD_MEMORY, WORKER_MEMORY = 880 * MIB, 335 * MIB
+_HEAD_MEMORY, _WORKER_MEMORY = 880 * MIB, 335 * MIB
 
 # Every port is chosen beforehand: a raylet that must wait to learn one gives up on a busy machine.
 _NODE_PORT_FLAGS = (
@@ -149,13 +61,14 @@ _FOREIGN = re.compile(
     r"|PYTHON(HOME|USERBASE)|BASH_ENV|KUBERNETES_SERVICE_HOST",
     re.IGNORECASE,
 )
+_PROGRAM_FOLDERS = (str(Path(sys.executable).parent), "/usr/local/bin", "/usr/bin", "/bin")
 _DEFAULTS = {
     "PYTHONUNBUFFERED": "1",
     # Readings that move while someone watches.
     "RAY_metrics_report_interval_ms": "2000",
     "REPORTER_UPDATE_INTERVAL_MS": "1000",
     "NODE_STATS_UPDATE_INTERVAL_SECONDS": "1",
-    # Patience, since many nodes share a few cores.
+    # Long timeouts, since many nodes share a few cores.
     "RAY_agent_register_timeout_ms": "300000",
     "RAY_worker_register_timeout_seconds": "300",
     "RAY_health_check_failure_threshold": "10",
@@ -175,23 +88,12 @@ _DEFAULTS = {
 }
 
 
-def check_memory(line: StartLine, container: Object) -> None:
-    """Crash as the real container would under its memory limit."""
-    limit = quantity_or_none(container.get("resources", {}).get("limits", {}).get("memory"))
-    if not limit:
-        return
-    if line.number("object-store-memory", 0) > limit:
-        raise Crash(
-            "ValueError: The requested object store memory size is greater than the total "
-            "available memory."
-        )
-    if limit < (HEAD_MEMORY if line.is_head else WORKER_MEMORY):
-        raise Crash("", code=137, reason="OOMKilled")
-
-
 @dataclass(frozen=True)
 class RaySettings:
-    """`ports` are real ones by name; `links` is a folder with a short path, for Ray's sockets."""
+    """The flags and environment with which a Pod's Ray really starts.
+
+    `ports` are real ones by name; `links` is a folder with a short path, for Ray's sockets.
+    """
 
     line: StartLine
     ports: Mapping[str, int]
@@ -206,7 +108,7 @@ class RaySettings:
 
     @property
     def store_bytes(self) -> int:
-        return min(LARGEST_STORE, self.line.number("object-store-memory", DEFAULT_STORE))
+        return min(_LARGEST_STORE, self.line.number("object-store-memory", _DEFAULT_STORE))
 
     @property
     def note(self) -> str:
@@ -225,7 +127,7 @@ class RaySettings:
         values: dict[str, object] = {
             **{flag: line.value(flag) for flag in _KEPT_FLAGS},
             **{flag: self.ports[flag] for flag in port_flags},
-            "node-ip-address": "127.0.0.1",
+            "node-ip-address": LOOPBACK,
             "min-worker-port": 0,
             "max-worker-port": 0,
             "num-cpus": self.cpus,
@@ -233,8 +135,8 @@ class RaySettings:
             "object-store-memory": self.store_bytes,
             "temp-dir": self.links / "ray",
             "object-spilling-directory": self.links / "spill" if own_spill_directory else None,
-            "dashboard-host": "127.0.0.1" if line.is_head else None,
-            "address": None if line.is_head else f"127.0.0.1:{self.gcs_port}",
+            "dashboard-host": LOOPBACK if line.is_head else None,
+            "address": None if line.is_head else f"{LOOPBACK}:{self.gcs_port}",
         }
         if config := line.system_config:
             kept = {key: config[key] for key in config if not _FOREIGN.fullmatch(f"RAY_{key}")}
@@ -246,11 +148,14 @@ class RaySettings:
     def environment(
         self, variables: Mapping[str, str], *, spare_token: str, dead_end: str
     ) -> dict[str, str]:
-        """`variables` are the Pod's; `dead_end` is a loopback address that stores nothing."""
+        """Build Ray's environment from the Pod's `variables`.
+
+        `dead_end` is a loopback address that stores nothing.
+        """
         return {
             **_DEFAULTS,
             **process_environment(variables, self.links, self.mounted),
-            "RAY_ADDRESS": f"127.0.0.1:{self.gcs_port}",
+            "RAY_ADDRESS": f"{LOOPBACK}:{self.gcs_port}",
             "RAY_AUTH_MODE": "token",
             "RAY_AUTH_TOKEN": variables.get("RAY_AUTH_TOKEN") or spare_token,
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
@@ -262,16 +167,97 @@ class RaySettings:
         }
 
 
+@dataclass(frozen=True)
+class StartLine:
+    """The arguments after `ray start`, as a shell would pass them."""
+
+    words: tuple[str, ...]
+
+    @property
+    def is_head(self) -> bool:
+        return "--head" in self.words
+
+    def value(self, flag: str) -> str | None:
+        """The last value given for a flag, in either spelling."""
+        found = None
+        for word, following in zip(self.words, [*self.words[1:], None], strict=False):
+            if word == f"--{flag}":
+                found = following
+            elif word.startswith(f"--{flag}="):
+                found = word.partition("=")[2]
+        return found
+
+    def number(self, flag: str, default: int) -> int:
+        """A flag's integer value. Anything else gives the default, and Ray will refuse it."""
+        try:
+            return int(self.value(flag) or "")
+        except ValueError:
+            return default
+
+    @property
+    def system_config(self) -> Object:
+        return _json_object(self.value("system-config"))
+
+    def spill_directory(self, variables: Mapping[str, str]) -> str | None:
+        """The directory that this node spills to, by Ray's order of precedence."""
+        config = self.system_config
+        document = config.get("object_spilling_config") or variables.get(
+            "RAY_object_spilling_config"
+        )
+        directory: Any = (
+            self.value("object-spilling-directory")
+            or config.get("object_spilling_directory")
+            or variables.get("RAY_object_spilling_directory")
+            or _json_object(_json_object(document).get("params")).get("directory_path")
+        )
+        if directory and isinstance(directory, list):
+            directory = directory[0]
+        return str(directory) if directory else None
+
+
+def read_start_line(container: Object, variables: Mapping[str, str]) -> StartLine | None:
+    """Find `ray start` in a container's command. None if it does not start Ray."""
+    script = script_of(container, variables).replace("\\\n", " ")
+    use = re.search(rf"(eval\s+\"?|-l?c\s+\")?\$\{{?{_GENERATED}", script)
+    if use and not _RAY_START.search(script):
+        script = variables.get(_GENERATED, "")
+        if not use[1]:  # a bare variable is split at spaces, and its quotes stay in the words
+            script = shlex.join(script.split())
+    start = _RAY_START.search(script)
+    return StartLine(_split(script[start.end() :], variables)) if start else None
+
+
+def script_of(container: Object, variables: Mapping[str, str]) -> str:
+    """A container's command and arguments as one piece of shell."""
+    words = [expand(w, variables) for w in container.get("command", []) + container.get("args", [])]
+    is_shell = any(re.fullmatch(r"-[a-z]*c", word) for word in words)
+    return " ".join(words) if is_shell else shlex.join(words)
+
+
+def check_memory(line: StartLine, container: Object) -> None:
+    """Crash as the real container would under its memory limit."""
+    limit = quantity_or_none(dig(container, "resources", "limits", "memory"))
+    if not limit:
+        return
+    if line.number("object-store-memory", 0) > limit:
+        raise Crash(
+            "ValueError: The requested object store memory size is greater than the total "
+            "available memory."
+        )
+    if limit < (_HEAD_MEMORY if line.is_head else _WORKER_MEMORY):
+        raise Crash("", code=137, reason="OOMKilled")
+
+
 def process_environment(
     variables: Mapping[str, str], links: Path, mounted: Mapping[str, str]
 ) -> dict[str, str]:
-    """For any program of a Pod. Of its PYTHONPATH, only mounted files are here."""
+    """Build the environment of any program of a Pod, less what points outside the sandbox."""
     own = {k: relocated(v, mounted) for k, v in variables.items() if not _FOREIGN.fullmatch(k)}
     imports = [path for path in own.get("PYTHONPATH", "").split(":") if path.startswith(str(links))]
     return {
         "LANG": "C.UTF-8",
         **own,
-        "PATH": os.pathsep.join([str(links / "bin"), *_program_folders()]),
+        "PATH": os.pathsep.join([str(links / "bin"), *_PROGRAM_FOLDERS]),
         "PYTHONPATH": os.pathsep.join([str(INSIDE), *imports]),
         "PYTHONUSERBASE": site.getuserbase(),  # Ray may be installed there
         "HOME": str(links / "home"),
@@ -282,5 +268,23 @@ def process_environment(
     }
 
 
-def _program_folders() -> list[str]:
-    return [str(Path(sys.executable).parent), "/usr/local/bin", "/usr/bin", "/bin"]
+def _split(text: str, variables: Mapping[str, str]) -> tuple[str, ...]:
+    def substitute(match: re.Match[str]) -> str:
+        name = match[1] or match[2]
+        return (variables.get(name) or match[3] or "") if name else match[0]
+
+    text = re.sub(r"\s\d>", " >", _VARIABLE.sub(substitute, text))
+    lexer = shlex.shlex(text, posix=True, punctuation_chars=_OPERATORS)
+    lexer.whitespace, lexer.whitespace_split, lexer.commenters = " \t\r", True, ""
+    try:
+        return tuple(takewhile(lambda word: not word or word.strip(_OPERATORS), lexer))
+    except ValueError:
+        message = "/bin/bash: -c: line 1: unexpected EOF while looking for matching quote"
+        raise Crash(message, code=2) from None
+
+
+def _json_object(value: object) -> Object:
+    if isinstance(value, str):
+        with contextlib.suppress(ValueError):
+            value = json.loads(value)
+    return value if isinstance(value, dict) else {}

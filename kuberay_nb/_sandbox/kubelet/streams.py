@@ -4,28 +4,30 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import datetime, timedelta, timezone
 
 from aiohttp import WSMsgType, web
 
 from kuberay_nb._core.timing import parse_time
 from kuberay_nb._sandbox.api import first_of
-from kuberay_nb._sandbox.kubelet.containers import Container, Log
-from kuberay_nb._sandbox.kubelet.device_plugin import PORT, DevicePlugin, is_plugin
-from kuberay_nb._sandbox.kubelet.kubelet import Kubelet
+from kuberay_nb._sandbox.kubelet.containers import KubeletContainer, Log
+from kuberay_nb._sandbox.kubelet.device_plugin import PORT, TpuDevicePlugin, is_plugin
 from kuberay_nb._sandbox.kubelet.pod import PodRunner
+from kuberay_nb._sandbox.network import LOOPBACK
 
-_KUBELET = web.AppKey("kubelet", Kubelet)
-_PLUGIN = web.AppKey("plugin", DevicePlugin)
+_FindPod = Callable[[str, str], PodRunner | None]
+_FIND_POD: web.AppKey[_FindPod] = web.AppKey("find_pod")
+_PLUGIN = web.AppKey("plugin", TpuDevicePlugin)
 _DATA, _ERROR = b"\x00", b"\x01"
 
 _Connection = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
 
-def application(kubelet: Kubelet, plugin: DevicePlugin) -> web.Application:
+def application(find_pod: _FindPod, plugin: TpuDevicePlugin) -> web.Application:
+    """Build the kubelet's HTTP API. `find_pod` takes a namespace and a name."""
     app = web.Application()
-    app[_KUBELET], app[_PLUGIN] = kubelet, plugin
+    app[_FIND_POD], app[_PLUGIN] = find_pod, plugin
     app.router.add_get("/containerLogs/{namespace}/{pod}/{container}", _logs)
     app.router.add_route("*", "/portForward/{namespace}/{pod}", _port_forward)
     app.router.add_route("*", "/{verb:exec|attach}/{rest:.*}", _refuse_commands)
@@ -34,7 +36,7 @@ def application(kubelet: Kubelet, plugin: DevicePlugin) -> web.Application:
 
 def _runner(request: web.Request) -> PodRunner:
     name = request.match_info["pod"]
-    runner = request.app[_KUBELET].find(request.match_info["namespace"], name)
+    runner = request.app[_FIND_POD](request.match_info["namespace"], name)
     if runner is None:
         raise web.HTTPNotFound(text=f'pod "{name}" does not exist')
     return runner
@@ -44,7 +46,7 @@ async def _refuse_commands(request: web.Request) -> web.Response:
     raise web.HTTPBadRequest(text="The sandbox has no containers to run a command in.")
 
 
-def _choose_log(container: Container, pod: str, *, previous: bool) -> Log:
+def _choose_log(container: KubeletContainer, pod: str, *, previous: bool) -> Log:
     log = container.previous_log if previous else container.log
     if log is not None:
         return log
@@ -117,13 +119,13 @@ async def _port_forward(request: web.Request) -> web.StreamResponse:
     return socket
 
 
-async def _connect(runner: PodRunner, port: int, plugin: DevicePlugin) -> _Connection | None:
-    """None if nothing listens."""
+async def _connect(runner: PodRunner, port: int, plugin: TpuDevicePlugin) -> _Connection | None:
+    """Connect to a Pod's port. None if nothing listens."""
     if port == PORT and is_plugin(runner.pod):
         return await plugin.connect(runner.pod["spec"]["nodeName"])
     if runner.ray and port in runner.ray.pod_ports:
         with contextlib.suppress(OSError):
-            return await asyncio.open_connection("127.0.0.1", runner.ray.pod_ports[port])
+            return await asyncio.open_connection(LOOPBACK, runner.ray.pod_ports[port])
     return None
 
 

@@ -1,19 +1,17 @@
-"""Runs a RayJob's submitter for real: its own shell line, with Ray's own command line."""
+"""Run a RayJob's submitter for real: its own shell line, with Ray's own command line."""
 
 from __future__ import annotations
 
 import asyncio
 import re
 import shlex
-import shutil
-import tempfile
 from collections.abc import Mapping
-from pathlib import Path
+from dataclasses import dataclass
 
 from kuberay_nb._sandbox.api import Object
 from kuberay_nb._sandbox.kubelet.containers import Exit, Log, Read, expand
 from kuberay_nb._sandbox.kubelet.inside.sandbox_mounts import relocated
-from kuberay_nb._sandbox.kubelet.ray_nodes import guarded, lay_out
+from kuberay_nb._sandbox.kubelet.ray_nodes import guarded, temporary_links
 from kuberay_nb._sandbox.kubelet.ray_settings import process_environment, script_of
 from kuberay_nb._sandbox.kubelet.volumes import Mounts
 from kuberay_nb._sandbox.network import Network
@@ -26,43 +24,40 @@ def is_submitter(container: Object, variables: Mapping[str, str]) -> bool:
     return _ADDRESS in variables and "ray job submit" in script_of(container, variables)
 
 
+@dataclass(frozen=True)
 class Submitter:
-    def __init__(
-        self, pod: Object, container: Object, variables: Mapping[str, str], mounts: Mounts
-    ) -> None:
-        self._pod, self._container = pod, container
-        self._variables, self._mounts = variables, mounts
+    """A submitter container, whose dashboard address is rewritten to the real one."""
+
+    pod: Object
+    container: Object
+    variables: Mapping[str, str]
+    mounts: Mounts
 
     async def run(self, network: Network, read: Read, log: Log) -> Exit:
         while not (url := await self._dashboard(network, read)):
             await asyncio.sleep(0.5)
         address = url.removeprefix("http://")
-        # Not the usual temporary folder, whose path may have spaces.
-        links = Path(tempfile.mkdtemp(prefix="knb-", dir="/tmp"))
-        try:
-            lay_out(links, self._mounts.own_folders(self._container))
-            mounted = self._mounts.link_files(self._container, links)
-            environment = process_environment(self._variables, links, mounted)
+        with temporary_links(self.mounts.own_folders(self.container)) as links:
+            mounted = self.mounts.link_files(self.container, links)
+            environment = process_environment(self.variables, links, mounted)
             environment[_ADDRESS] = address
             command = ["/bin/bash", "-ce", "--", relocated(self._script(address), mounted)]
             async with guarded(command, links, environment, log) as process:
                 return Exit(await process.wait())
-        finally:
-            shutil.rmtree(links, ignore_errors=True)
 
     def _script(self, address: str) -> str:
-        words = [*self._container.get("command", []), *self._container.get("args", [])]
+        words = [*self.container.get("command", []), *self.container.get("args", [])]
         is_shell = any(re.fullmatch(r"-[a-z]*c[a-z]*", word) for word in words)
-        script = expand(words[-1] if is_shell else shlex.join(words), self._variables)
-        if named := self._variables[_ADDRESS]:
+        script = expand(words[-1] if is_shell else shlex.join(words), self.variables)
+        if named := self.variables[_ADDRESS]:
             return script.replace(named, address)
         return _OWN_DASHBOARD.sub(address, script)
 
     async def _dashboard(self, network: Network, read: Read) -> str | None:
-        host, _, port = self._variables[_ADDRESS].partition(":")
+        host, _, port = self.variables[_ADDRESS].partition(":")
         if not host:  # a sidecar of the head
-            own = _OWN_DASHBOARD.search(script_of(self._container, self._variables))
-            return network.pod_url(self._pod, int(own[1])) if own else None
+            own = _OWN_DASHBOARD.search(script_of(self.container, self.variables))
+            return network.pod_url(self.pod, int(own[1])) if own else None
         service = await read("services", host.partition(".")[0])
         head = network.pod_behind(service) if service else None
         return network.pod_url(head, int(port)) if head else None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable
 
+from kuberay_nb._core.manifest import dig
 from kuberay_nb._sandbox.api import Object
 
 _SCHEDULERS = ("", "default", "volcano", "yunikorn", "kai-scheduler", "scheduler-plugins")
@@ -29,9 +30,12 @@ def start_error(container: Object, api_groups: Collection[str]) -> str | None:
 
 
 def is_served(namespace: str, deployments: Iterable[Object]) -> bool:
-    """With no Deployment for it, a namespace has the sandbox's own operator, which is always up."""
-    own = [each for each in deployments if _watches(each, namespace)]
-    return not own or any(each.get("status", {}).get("availableReplicas") for each in own)
+    """Whether an operator is up for a namespace.
+
+    One that no Deployment watches has the sandbox's own operator, which always is.
+    """
+    own = [deployment for deployment in deployments if _watches(deployment, namespace)]
+    return not own or any(dig(deployment, "status", "availableReplicas") for deployment in own)
 
 
 def _watches(deployment: Object, namespace: str) -> bool:
@@ -41,7 +45,7 @@ def _watches(deployment: Object, namespace: str) -> bool:
 
 
 def _flags(container: Object) -> dict[str, str]:
-    """Written `--flag=value`, as two items, or bare for true."""
+    """Parse flags written `--flag=value`, as two items, or bare for true."""
     flags, name = {}, ""
     for word in container.get("args", []):
         if word.startswith("-"):

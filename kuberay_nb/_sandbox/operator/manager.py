@@ -1,4 +1,4 @@
-"""Runs a pass over a Ray resource whenever it, or something that it owns, changes."""
+"""Reconcile a Ray resource whenever it, or something that it owns, changes."""
 
 from __future__ import annotations
 
@@ -8,45 +8,51 @@ import logging
 from functools import partial
 
 from kuberay_nb._core import labels
-from kuberay_nb._sandbox.api import Api, ApiError, Object, labels_of
+from kuberay_nb._core.manifest import dig
+from kuberay_nb._sandbox.api import ApiError, AsyncClient, Object
+from kuberay_nb._sandbox.events import EventRecorder
 from kuberay_nb._sandbox.network import Network
 from kuberay_nb._sandbox.operator.deployment import is_served
-from kuberay_nb._sandbox.operator.events import Recorder
-from kuberay_nb._sandbox.operator.raycluster import RayCluster
-from kuberay_nb._sandbox.operator.rayjob import RayJobPass
-from kuberay_nb._sandbox.operator.rayservice import RayServicePass
-from kuberay_nb._sandbox.operator.reconcile import Pass
-from kuberay_nb._sandbox.operator.status import PassFailed
-from kuberay_nb._sandbox.operator.workload import DashboardError, OwnerPass
+from kuberay_nb._sandbox.operator.raycluster import RayClusterReconciler
+from kuberay_nb._sandbox.operator.rayjob import RayJobReconciler
+from kuberay_nb._sandbox.operator.rayservice import RayServiceReconciler
+from kuberay_nb._sandbox.operator.reconciler import DashboardError, Reconciler
+from kuberay_nb._sandbox.operator.status import ReconcileError
 
 log = logging.getLogger(__name__)
 
-_PASSES: tuple[type[OwnerPass], ...] = (RayJobPass, RayServicePass)
-_OWNERS = {each.kind: each for each in _PASSES}
+_RECONCILERS: dict[str, type[Reconciler]] = {
+    "RayCluster": RayClusterReconciler,
+    "RayJob": RayJobReconciler,
+    "RayService": RayServiceReconciler,
+}
 _RETRY_SECONDS = 2
-# Lets a burst of changes share one pass.
+# Lets a burst of changes share one reconcile.
 _PAUSE_SECONDS = 0.1
 
 _Key = tuple[str, str, str]  # kind, namespace and name
 
 
-class Operator:
-    def __init__(self, api: Api, network: Network) -> None:
+class OperatorManager:
+    """Watches the API server, and keeps one reconcile loop for each Ray resource."""
+
+    def __init__(self, api: AsyncClient, network: Network) -> None:
         self._api, self._network = api, network
         self._due: dict[_Key, asyncio.Event] = {}
         self._tasks: dict[_Key, asyncio.Task[None]] = {}
         self._deployments: dict[str, Object] = {}
 
     async def run(self) -> None:
-        """Until cancelled."""
+        """Run until cancelled."""
         follow = self._api.follow
         # A folder of CRDs need only have RayCluster.
-        served = {each["kind"] for each in (await self._api.get("/apis/ray.io/v1"))["resources"]}
+        resources = (await self._api.get("/apis/ray.io/v1"))["resources"]
+        served = {resource["kind"] for resource in resources}
         try:
             await asyncio.gather(
                 *(
                     follow(f"/apis/ray.io/v1/{kind.lower()}s", partial(self._on_resource, kind))
-                    for kind in {"RayCluster", *(served & _OWNERS.keys())}
+                    for kind in {"RayCluster", *(served & _RECONCILERS.keys())}
                 ),
                 follow("/api/v1/pods", self._on_owned, labelSelector=labels.RAY_CLUSTER),
                 follow("/api/v1/services", self._on_owned),
@@ -67,13 +73,13 @@ class Operator:
             return
         if key not in self._tasks:
             self._due[key] = asyncio.Event()
-            self._tasks[key] = asyncio.create_task(self._tend(*key, self._due[key]))
+            self._tasks[key] = asyncio.create_task(self._reconcile_loop(*key, self._due[key]))
         self._due[key].set()
 
     def _on_owned(self, item: Object, _deleted: bool) -> None:
         metadata = item["metadata"]
-        owners = [(each["kind"], each["name"]) for each in metadata.get("ownerReferences", [])]
-        for kind, name in (*owners, ("RayCluster", labels_of(item).get(labels.RAY_CLUSTER, ""))):
+        owners = [(ref["kind"], ref["name"]) for ref in metadata.get("ownerReferences", [])]
+        for kind, name in (*owners, ("RayCluster", dig(metadata, "labels", labels.RAY_CLUSTER))):
             if due := self._due.get((kind, metadata["namespace"], name)):
                 due.set()
 
@@ -84,24 +90,23 @@ class Operator:
         for due in self._due.values():
             due.set()
 
-    async def _tend(self, kind: str, namespace: str, name: str, due: asyncio.Event) -> None:
-        recorder = Recorder(self._api, f"{kind.lower()}-controller")
+    async def _reconcile_loop(
+        self, kind: str, namespace: str, name: str, due: asyncio.Event
+    ) -> None:
+        recorder = EventRecorder(self._api, f"{kind.lower()}-controller")
         path = f"/apis/ray.io/v1/namespaces/{namespace}/{kind.lower()}s/{name}"
-        owner = _OWNERS.get(kind)
+        reconciler = _RECONCILERS[kind]
         while True:
             with contextlib.suppress(asyncio.TimeoutError):
-                await asyncio.wait_for(due.wait(), owner.poll_seconds if owner else None)
+                await asyncio.wait_for(due.wait(), reconciler.poll_seconds)
             due.clear()
             if not is_served(namespace, self._deployments.values()):
                 continue
             try:
                 manifest = await self._api.get(path)
-                if owner:
-                    await owner(self._api, recorder, self._network, manifest).run()
-                else:
-                    await Pass(self._api, recorder, RayCluster(manifest)).run()
+                await reconciler(self._api, recorder, self._network, manifest).run()
             except Exception as error:  # one odd manifest must not stop the sandbox
-                expected = isinstance(error, PassFailed | ApiError | DashboardError)
+                expected = isinstance(error, ReconcileError | ApiError | DashboardError)
                 log.warning("%s %s/%s: %s", kind, namespace, name, error, exc_info=not expected)
                 due.set()
                 await asyncio.sleep(_RETRY_SECONDS)

@@ -1,4 +1,4 @@
-"""The Pod that KubeRay makes from a group's template, with its `ray start` line and token."""
+"""Build the Pod that KubeRay makes from a group's template, with its `ray start` line and token."""
 
 from __future__ import annotations
 
@@ -10,39 +10,156 @@ import math
 import re
 import secrets
 from collections.abc import Mapping
+from typing import Any
 
 from kuberay_nb._core import labels
+from kuberay_nb._core.manifest import dig, dig_mapping, named, resource_of
 from kuberay_nb._core.quantities import quantity_or_none
-from kuberay_nb._sandbox.api import (
-    Object,
-    add_env,
-    annotations_of,
-    env_value,
-    field_ref,
-    find_env,
-    labels_of,
-    resource_of,
-)
-from kuberay_nb._sandbox.operator.raycluster import (
+from kuberay_nb._sandbox.api import Object
+from kuberay_nb._sandbox.operator.cluster import (
     KUBERAY_VERSION,
     MAX_PREFIX,
-    Group,
+    GroupSpec,
     RayCluster,
     shorten,
 )
 
 METRICS_PORT = 8080
-AGENT_PORT = 52365
+_AGENT_PORT = 52365
 
 _TAKE_A_BOOLEAN = {"log-color", "include-dashboard", "include-log-monitor"}
 _GPU = re.compile(r".*gpu|nvidia\.com/mig-\d+g\.\d+gb")
 _ACCELERATORS = {labels.TPU_RESOURCE: "TPU", "aws.amazon.com/neuroncore": "neuron_cores"}
 
+_TOKEN_KEY = "auth_token"
 
-def start_command(cluster: RayCluster, group: Group) -> str:
-    """Values are not quoted, as in KubeRay, so bash splits what the user left bare."""
+RECREATE_HASH = "ray.io/upgrade-strategy-recreate-hash"
+_BASH = ("/bin/bash", "-c", "--")
+_SCALING_FIELDS = {"replicas", "minReplicas", "maxReplicas", "scaleStrategy"}
+
+
+def build_group_pod(cluster: RayCluster, group: GroupSpec, indices: Mapping[str, str]) -> Object:
+    """Build one Pod of a group. `indices` comes from `index_labels`."""
+    spec = copy.deepcopy(group.pod_spec)
+    ray = spec["containers"][0]
+    add_token(cluster, group, ray)
+    if not group.is_head:
+        spec.setdefault("initContainers", []).append(_wait_for_gcs(cluster, ray))
+        for container in [*spec["initContainers"], ray]:
+            add_env(container, "FQ_RAY_IP", cluster.head_host)
+            add_env(container, "RAY_IP", cluster.head_service)
+    if all(port.get("name") != "metrics" for port in ray.setdefault("ports", [])):
+        ray["ports"].append({"name": "metrics", "containerPort": METRICS_PORT})
+    if "plasma-directory" not in group.params:
+        request = dig(ray, "resources", "requests", "memory")
+        size = dig(ray, "resources", "limits", "memory", default=request)
+        memory = {"medium": "Memory", **({"sizeLimit": size} if size else {})}
+        _mount_empty_dir(spec, ray, "shared-mem", "/dev/shm", memory)
+    if cluster.autoscaled:
+        _add_autoscaling(cluster, group, spec)
+    _set_command(cluster, group, ray)
+    _add_ray_env(cluster, group, ray)
+    _add_probes(cluster, group, ray)
+    metadata = _metadata(cluster, group, indices)
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
+
+
+def index_labels(group: GroupSpec, *, replica: int, host: int, suffix: str) -> dict[str, str]:
+    """The labels that give a worker's replica, and its host within that replica."""
+    if group.is_head:
+        return {}
+    indices = {labels.RAY_REPLICA_INDEX: str(replica)}
+    if group.hosts > 1:
+        indices[labels.RAY_REPLICA_NAME] = f"{group.name[:57]}-{suffix}"
+        indices[labels.RAY_HOST_INDEX] = str(host)
+    return indices
+
+
+def recreate_hash(cluster: RayCluster) -> str:
+    """Hash the parts of a spec whose edit the `Recreate` upgrade strategy acts on."""
+    spec = copy.deepcopy(cluster.spec)
+    spec.pop("upgradeStrategy", None)
+    for group in [spec["headGroupSpec"], *spec.get("workerGroupSpecs", [])]:
+        for field in _SCALING_FIELDS:
+            group.pop(field, None)
+        for field in ("tolerations", "schedulingGates"):
+            group["template"]["spec"].pop(field, None)
+    return hashlib.sha256(json.dumps(spec, sort_keys=True).encode()).hexdigest()[:32]
+
+
+def build_token_secret(cluster: RayCluster) -> Object | None:
+    """Build the Secret with Ray's token. None when the manifest brings its own token."""
+    if _own_secret(cluster) or all(_own_token(group) for group in cluster.groups):
+        return None
+    return {
+        "metadata": cluster.owned(name=_secret_name(cluster)),
+        "stringData": {_TOKEN_KEY: base64.b64encode(secrets.token_bytes(32)).decode()},
+    }
+
+
+def add_token(cluster: RayCluster, group: GroupSpec, container: Object) -> None:
+    """Turn Ray's token on in a container, as the sandbox does for every cluster."""
+    token: Object = {"secretKeyRef": {"name": _secret_name(cluster), "key": _TOKEN_KEY}}
+    if own := _own_token(group):
+        token = own.get("valueFrom") or own["value"]
+    container["env"] = [
+        entry
+        for entry in container.get("env", [])
+        if entry["name"] not in ("RAY_AUTH_MODE", "RAY_AUTH_TOKEN")
+    ]
+    add_env(container, "RAY_AUTH_MODE", "token")
+    add_env(container, "RAY_AUTH_TOKEN", token)
+
+
+def add_env(container: Object, name: str, value: str | Object) -> None:
+    """Set a variable unless the container has it. A mapping is its `valueFrom`."""
+    if named(container, "env", name=name) is None:
+        key = "value" if isinstance(value, str) else "valueFrom"
+        container.setdefault("env", []).append({"name": name, key: value})
+
+
+def field_ref(path: str) -> Object:
+    return {"fieldRef": {"fieldPath": path}}
+
+
+def _metadata(cluster: RayCluster, group: GroupSpec, indices: Mapping[str, str]) -> Object:
+    template = group.spec["template"]
+    annotations = dict(dig_mapping(template, "metadata", "annotations"))
+    if _overwrites_command(cluster):
+        annotations[labels.OVERWRITE_COMMAND] = "true"
+    if group.is_head:
+        annotations[labels.FT_ENABLED] = str(cluster.is_fault_tolerant).lower()
+        annotations[labels.KUBERAY_VERSION] = KUBERAY_VERSION
+        annotations[RECREATE_HASH] = recreate_hash(cluster)
+    prefix = cluster.name if group.is_head else f"{cluster.name}-{group.name}"
+    return cluster.owned(
+        generateName=f"{prefix[:MAX_PREFIX]}-{group.node_type}-".lower(),
+        annotations=annotations,
+        labels={
+            labels.RAY_NODE: "yes",
+            **cluster.identity_labels(group.node_type),
+            **dig_mapping(template, "metadata", "labels"),
+            **group.spec.get("labels", {}),
+            labels.RAY_CLUSTER: cluster.name,
+            labels.RAY_NODE_TYPE: group.node_type,
+            labels.RAY_GROUP: group.name,
+            **indices,
+        },
+    )
+
+
+def _set_command(cluster: RayCluster, group: GroupSpec, ray: Object) -> None:
+    own = " ".join([*ray.get("command", []), *ray.get("args", [])])
+    if _overwrites_command(cluster) or "ray start" in own:
+        return
+    line = f"ulimit -n ${{RAY_START_ULIMIT_OPEN_FILES:-65536}}; {_start_command(cluster, group)}"
+    ray.update(command=list(_BASH), args=[f"{own} && {line}" if own else line])
+
+
+def _start_command(cluster: RayCluster, group: GroupSpec) -> str:
+    """Build `ray start`. As in KubeRay, values are not quoted, so bash may split them."""
     flags = []
-    for key, value in sorted(start_params(cluster, group).items()):
+    for key, value in sorted(_start_params(cluster, group).items()):
         if key in _TAKE_A_BOOLEAN or value.lower() not in ("true", "false"):
             flags.append(f" --{key}={value} ")
         elif value.lower() == "true":
@@ -50,11 +167,11 @@ def start_command(cluster: RayCluster, group: Group) -> str:
     return f"ray start {'--head ' if group.is_head else ''}{''.join(flags)}"
 
 
-def start_params(cluster: RayCluster, group: Group) -> dict[str, str]:
+def _start_params(cluster: RayCluster, group: GroupSpec) -> dict[str, str]:
     container = group.container
     params = {
         "metrics-export-port": str(METRICS_PORT),
-        "dashboard-agent-listen-port": str(AGENT_PORT),
+        "dashboard-agent-listen-port": str(_AGENT_PORT),
         **group.params,
         **_from_group_fields(group),
         "block": "true",
@@ -65,15 +182,15 @@ def start_params(cluster: RayCluster, group: Group) -> dict[str, str]:
         params.setdefault("dashboard-host", "0.0.0.0")
         if cluster.autoscaled:
             params["no-monitor"] = "true"
-    if cpus := _whole(resource_of(container, "cpu", "limits", "requests")):
+    if cpus := math.ceil(resource_of(container, "cpu") or 0):
         params.setdefault("num-cpus", str(cpus))
-    if memory := _whole(resource_of(container, "memory", "limits")):
+    if memory := _whole(dig(container, "resources", "limits", "memory")):
         params.setdefault("memory", str(memory))
-    _add_accelerators(params, container.get("resources", {}).get("limits", {}))
+    _add_accelerators(params, dig_mapping(container, "resources", "limits"))
     return params
 
 
-def _from_group_fields(group: Group) -> dict[str, str]:
+def _from_group_fields(group: GroupSpec) -> dict[str, str]:
     params, custom = {}, {}
     for name, quantity in sorted(group.spec.get("resources", {}).items()):
         amount = quantity_or_none(quantity)
@@ -92,7 +209,7 @@ def _from_group_fields(group: Group) -> dict[str, str]:
     return params
 
 
-def _add_accelerators(params: dict[str, str], limits: Object) -> None:
+def _add_accelerators(params: dict[str, str], limits: Mapping[str, object]) -> None:
     try:
         custom = json.loads(params.get("resources", "{}").strip("'\"`"))
     except ValueError:
@@ -115,46 +232,20 @@ def _whole(quantity: object) -> int:
     return math.ceil(quantity_or_none(quantity) or 0)
 
 
-_KEY = "auth_token"
-
-
-def build_token_secret(cluster: RayCluster) -> Object | None:
-    """None when the manifest brings its own token."""
-    if _own_secret(cluster) or all(_sets_token(group) for group in cluster.groups):
-        return None
-    return {
-        "metadata": cluster.owned(name=_secret_name(cluster)),
-        "stringData": {_KEY: base64.b64encode(secrets.token_bytes(32)).decode()},
-    }
-
-
-def add_token(cluster: RayCluster, group: Group, container: Object) -> None:
-    token: Object = {"secretKeyRef": {"name": _secret_name(cluster), "key": _KEY}}
-    if own := _sets_token(group):
-        token = own.get("valueFrom") or own["value"]
-    container["env"] = [
-        entry
-        for entry in container.get("env", [])
-        if entry["name"] not in ("RAY_AUTH_MODE", "RAY_AUTH_TOKEN")
-    ]
-    add_env(container, "RAY_AUTH_MODE", "token")
-    add_env(container, "RAY_AUTH_TOKEN", token)
-
-
-def _sets_token(group: Group) -> Object | None:
+def _own_token(group: GroupSpec) -> Mapping[str, Any] | None:
     """The group's `RAY_AUTH_TOKEN`, if it turns the token on by hand."""
-    entry = find_env(group.container, "RAY_AUTH_TOKEN") or {}
-    is_on = env_value(group.container, "RAY_AUTH_MODE").lower() == "token"
+    entry = group.env("RAY_AUTH_TOKEN")
+    is_on = group.env("RAY_AUTH_MODE").get("value", "").lower() == "token"
     return entry if is_on and (entry.get("valueFrom") or entry.get("value")) else None
 
 
 def _asks_for_secret(cluster: RayCluster) -> bool:
-    is_token = cluster.option("authOptions", "mode") == "token"
-    return is_token and not cluster.option("authOptions", "enableK8sTokenAuth")
+    is_token = dig(cluster.spec, "authOptions", "mode") == "token"
+    return is_token and not dig(cluster.spec, "authOptions", "enableK8sTokenAuth")
 
 
 def _own_secret(cluster: RayCluster) -> str | None:
-    return cluster.option("authOptions", "secretName") if _asks_for_secret(cluster) else None
+    return dig(cluster.spec, "authOptions", "secretName") if _asks_for_secret(cluster) else None
 
 
 def _secret_name(cluster: RayCluster) -> str:
@@ -163,109 +254,18 @@ def _secret_name(cluster: RayCluster) -> str:
     return _own_secret(cluster) or shorten(cluster.name)
 
 
-RECREATE_HASH = "ray.io/upgrade-strategy-recreate-hash"
-_OVERWRITE_COMMAND = "ray.io/overwrite-container-cmd"
-_BASH = ("/bin/bash", "-c", "--")
-_SCALING_FIELDS = {"replicas", "minReplicas", "maxReplicas", "scaleStrategy"}
-
-
-def index_labels(group: Group, *, replica: int, host: int, suffix: str) -> dict[str, str]:
-    if group.is_head:
-        return {}
-    place = {labels.RAY_REPLICA_INDEX: str(replica)}
-    if group.hosts > 1:
-        place[labels.RAY_REPLICA_NAME] = f"{group.name[:57]}-{suffix}"
-        place[labels.RAY_HOST_INDEX] = str(host)
-    return place
-
-
-def build_group_pod(cluster: RayCluster, group: Group, place: Mapping[str, str]) -> Object:
-    spec = copy.deepcopy(group.pod_spec)
-    ray = spec["containers"][0]
-    add_token(cluster, group, ray)
-    if not group.is_head:
-        spec.setdefault("initContainers", []).append(_wait_for_gcs(cluster, ray))
-        for container in [*spec["initContainers"], ray]:
-            add_env(container, "FQ_RAY_IP", cluster.head_host)
-            add_env(container, "RAY_IP", cluster.head_service)
-    if all(port.get("name") != "metrics" for port in ray.setdefault("ports", [])):
-        ray["ports"].append({"name": "metrics", "containerPort": METRICS_PORT})
-    if "plasma-directory" not in group.params:
-        size = resource_of(ray, "memory", "limits", "requests")
-        memory = {"medium": "Memory", **({"sizeLimit": size} if size else {})}
-        _mount_empty_dir(spec, ray, "shared-mem", "/dev/shm", memory)
-    if cluster.autoscaled:
-        _add_autoscaling(cluster, group, spec)
-    _set_command(cluster, group, ray)
-    _add_ray_env(cluster, group, ray)
-    _add_probes(cluster, group, ray)
-    metadata = _metadata(cluster, group, place)
-    return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
-
-
-def recreate_hash(cluster: RayCluster) -> str:
-    """Changes with every edit that the `Recreate` upgrade strategy acts on."""
-    spec = copy.deepcopy(cluster.spec)
-    spec.pop("upgradeStrategy", None)
-    for group in [spec["headGroupSpec"], *spec.get("workerGroupSpecs", [])]:
-        for field in _SCALING_FIELDS:
-            group.pop(field, None)
-        for field in ("tolerations", "schedulingGates"):
-            group["template"]["spec"].pop(field, None)
-    return hashlib.sha256(json.dumps(spec, sort_keys=True).encode()).hexdigest()[:32]
-
-
-def _metadata(cluster: RayCluster, group: Group, place: Mapping[str, str]) -> Object:
-    template = group.spec["template"]
-    annotations = dict(annotations_of(template))
-    if _overwrites_command(cluster):
-        annotations[_OVERWRITE_COMMAND] = "true"
-    if group.is_head:
-        annotations["ray.io/ft-enabled"] = str(is_fault_tolerant(cluster)).lower()
-        annotations["ray.io/kuberay-version"] = KUBERAY_VERSION
-        annotations[RECREATE_HASH] = recreate_hash(cluster)
-    prefix = cluster.name if group.is_head else f"{cluster.name}-{group.name}"
-    return cluster.owned(
-        generateName=f"{prefix[:MAX_PREFIX]}-{group.node_type}-".lower(),
-        annotations=annotations,
-        labels={
-            "ray.io/is-ray-node": "yes",
-            **cluster.identity_labels(group.node_type),
-            **labels_of(template),
-            **group.spec.get("labels", {}),
-            labels.RAY_CLUSTER: cluster.name,
-            labels.RAY_NODE_TYPE: group.node_type,
-            labels.RAY_GROUP: group.name,
-            **place,
-        },
-    )
-
-
-def is_fault_tolerant(cluster: RayCluster) -> bool:
-    by_annotation = annotations_of(cluster.manifest).get("ray.io/ft-enabled", "").lower() == "true"
-    return by_annotation or "gcsFaultToleranceOptions" in cluster.spec
-
-
 def _overwrites_command(cluster: RayCluster) -> bool:
-    return annotations_of(cluster.manifest).get(_OVERWRITE_COMMAND, "").lower() == "true"
+    return cluster.annotations.get(labels.OVERWRITE_COMMAND, "").lower() == "true"
 
 
-def _set_command(cluster: RayCluster, group: Group, ray: Object) -> None:
-    own = " ".join([*ray.get("command", []), *ray.get("args", [])])
-    if _overwrites_command(cluster) or "ray start" in own:
-        return
-    line = f"ulimit -n ${{RAY_START_ULIMIT_OPEN_FILES:-65536}}; {start_command(cluster, group)}"
-    ray.update(command=list(_BASH), args=[f"{own} && {line}" if own else line])
-
-
-def _add_ray_env(cluster: RayCluster, group: Group, ray: Object) -> None:
+def _add_ray_env(cluster: RayCluster, group: GroupSpec, ray: Object) -> None:
     host = "127.0.0.1" if group.is_head else cluster.head_host
     env: Object = {
         "RAY_CLUSTER_NAME": _label_ref(labels.RAY_CLUSTER),
         "RAY_CLUSTER_NAMESPACE": field_ref("metadata.namespace"),
         "RAY_CLOUD_INSTANCE_ID": field_ref("metadata.name"),
         "RAY_NODE_TYPE_NAME": _label_ref(labels.RAY_GROUP),
-        "KUBERAY_GEN_RAY_START_CMD": start_command(cluster, group),
+        "KUBERAY_GEN_RAY_START_CMD": _start_command(cluster, group),
         "RAY_PORT": cluster.gcs_port,
         "RAY_ADDRESS": f"{host}:{cluster.gcs_port}",
         "RAY_USAGE_STATS_KUBERAY_IN_USE": "1",
@@ -274,7 +274,7 @@ def _add_ray_env(cluster: RayCluster, group: Group, ray: Object) -> None:
     if group.is_head:
         tags = f"kuberay_version={KUBERAY_VERSION};kuberay_crd=RayCluster"
         env["RAY_USAGE_STATS_EXTRA_TAGS"] = tags
-    elif is_fault_tolerant(cluster):
+    elif cluster.is_fault_tolerant:
         env["RAY_gcs_rpc_server_reconnect_timeout_s"] = "600"
     for name, value in env.items():
         add_env(ray, name, value)
@@ -292,12 +292,12 @@ def _wait_for_gcs(cluster: RayCluster, ray: Object) -> Object:
     }
 
 
-def _add_probes(cluster: RayCluster, group: Group, ray: Object) -> None:
-    params = start_params(cluster, group)
+def _add_probes(cluster: RayCluster, group: GroupSpec, ray: Object) -> None:
+    params = _start_params(cluster, group)
     agent = params["dashboard-agent-listen-port"]
     timeout = 5 if group.is_head else 2
     if cluster.ray_is_at_least(2, 53):
-        port = int(agent) if agent.isdecimal() else AGENT_PORT
+        port = int(agent) if agent.isdecimal() else _AGENT_PORT
         action: Object = {"httpGet": {"path": "/api/healthz", "port": port}}
     else:
         targets = [f"{agent}/api/local_raylet_healthz"]
@@ -310,8 +310,8 @@ def _add_probes(cluster: RayCluster, group: Group, ray: Object) -> None:
         ray.setdefault(name, {**action, **timing, "failureThreshold": failures})
 
 
-def _add_autoscaling(cluster: RayCluster, group: Group, spec: Object) -> None:
-    is_v2 = cluster.option("autoscalerOptions", "version") == "v2"
+def _add_autoscaling(cluster: RayCluster, group: GroupSpec, spec: Object) -> None:
+    is_v2 = dig(cluster.spec, "autoscalerOptions", "version") == "v2"
     if is_v2:
         spec["restartPolicy"] = "Never"
     if not group.is_head:

@@ -1,145 +1,345 @@
-"""A RayCluster as the API server returns it, and the names that KubeRay derives from it."""
+"""Reconcile one RayCluster: its Services, Secret and RBAC objects, and its Pods."""
 
 from __future__ import annotations
 
-import re
+import contextlib
+import itertools
+from collections import defaultdict
+from collections.abc import AsyncIterator, Iterator
 from dataclasses import dataclass
-from typing import Any
 
 from kuberay_nb._core import labels
-from kuberay_nb._sandbox.api import Object
+from kuberay_nb._core.manifest import dig, dig_mapping, named
+from kuberay_nb._sandbox.api import ApiError, Object, has_condition
+from kuberay_nb._sandbox.operator.cluster import GroupSpec, RayCluster, first_fault
+from kuberay_nb._sandbox.operator.pods import (
+    METRICS_PORT,
+    RECREATE_HASH,
+    build_group_pod,
+    build_token_secret,
+    index_labels,
+    recreate_hash,
+)
+from kuberay_nb._sandbox.operator.reconciler import Reconciler, is_terminating, random_suffix
+from kuberay_nb._sandbox.operator.status import (
+    SUSPENDED,
+    SUSPENDING,
+    ReconcileError,
+    next_status,
+    with_label,
+)
 
-KUBERAY_VERSION = "v1.7.0"
-MAX_PREFIX = 50
+_DEFAULT_PORTS = {"client": 10001, "dashboard": 8265, "gcs-server": 6379, "serve": 8000}
+_RBAC = "rbac.authorization.k8s.io"
+
+_SCALE_DOWN_REQUEST = "autoscaler scale-down request"
+
+
+class RayClusterReconciler(Reconciler):
+    kind = "RayCluster"
+
+    @property
+    def _cluster(self) -> RayCluster:
+        return RayCluster(self.manifest)
+
+    async def run(self) -> None:
+        cluster = self._cluster
+        if self.is_managed_elsewhere or is_terminating(self.manifest):
+            return
+        if fault := first_fault(cluster):
+            await self.event(*fault, warning=True)
+            return
+        try:
+            await self._require_autoscaler_account()
+            for wanted in build_owned_objects(cluster):
+                await self._ensure(wanted)
+            await self._reconcile_pods()
+        except ReconcileError as failure:
+            await self._update_status(failure)
+            raise
+        await self._update_status(None)
+
+    async def _require_autoscaler_account(self) -> None:
+        account = self._cluster.head.pod_spec.get("serviceAccountName")
+        if self._cluster.autoscaled and account and not await self.find("ServiceAccount", account):
+            note = f"The head's ServiceAccount {self.namespace}/{account} does not exist"
+            await self.event("AutoscalerServiceAccountNotFound", note, warning=True)
+            raise ReconcileError(note)
+
+    async def _ensure(self, wanted: Object) -> None:
+        kind, name = wanted["kind"], wanted["metadata"]["name"]
+        if existing := await self.find(kind, name):
+            owner = existing["metadata"].get("ownerReferences", [{}])[0]
+            if owner.get("name") == self.name and owner["uid"] != self._cluster.uid:
+                raise ReconcileError(f"{kind} {name} of an earlier cluster is yet to be collected")
+            return
+        what = f"{kind} {self.namespace}/{name}"
+        async with self._reporting(f"FailedToCreate{kind}", f"Failed to create {what}"):
+            await self.api.create(self.path(kind), wanted)
+        await self.event(f"Created{kind}", f"Created {what}")
+
+    async def _reconcile_pods(self) -> None:
+        cluster, pods = self._cluster, await self.labelled("Pod", labels.RAY_CLUSTER, self.name)
+        heads = with_label(pods, labels.RAY_NODE_TYPE, "head")
+        if has_condition(cluster.manifest, SUSPENDING):
+            await self._delete_all(pods, "suspension")
+        elif cluster.spec.get("suspend") or has_condition(cluster.manifest, SUSPENDED):
+            return  # the conditions change first
+        elif len(heads) > 1:
+            raise ReconcileError(f"{len(heads)} head Pods found; delete the extra ones")
+        elif heads and self._is_outdated(heads[0]):
+            await self._delete_all(pods, "the Recreate upgrade strategy")
+        else:
+            workers = with_label(pods, labels.RAY_NODE_TYPE, "worker")
+            await self._reconcile_group(cluster.head, heads)
+            for group in cluster.workers:
+                own = with_label(workers, labels.RAY_GROUP, group.name)
+                await self._reconcile_group(group, own)
+
+    def _is_outdated(self, head: Object) -> bool:
+        if dig(self.spec, "upgradeStrategy", "type") != "Recreate":
+            return False
+        made_from: str | None = dig(head, "metadata", "annotations", RECREATE_HASH)
+        return made_from != recreate_hash(self._cluster)
+
+    async def _reconcile_group(self, group: GroupSpec, pods: list[Object]) -> None:
+        plan = plan_group(group, pods, autoscaled=self._cluster.autoscaled)
+        thing, words = f"{group.node_type.title()}Pod", f"{group.node_type} Pod"
+        for pod, why in plan.delete:
+            what = f"{words} {self._full_name(pod)}"
+            async with self._reporting(
+                f"FailedToDelete{thing}", f"Failed to delete {what}", f"FailedDelete{thing}"
+            ):
+                await self._delete(pod)
+            await self.event(f"Deleted{thing}", deletion_note(group, pod, why))
+        for replica in plan.create:
+            suffix = random_suffix()
+            for host in range(group.hosts):
+                indices = index_labels(group, replica=replica, host=host, suffix=suffix)
+                async with self._reporting(
+                    f"FailedToCreate{thing}", f"Failed to create {words}", f"FailedCreate{thing}"
+                ):
+                    pod = build_group_pod(self._cluster, group, indices)
+                    pod = await self.api.create(self.path("Pod"), pod)
+                await self.event(f"Created{thing}", f"Created {words} {self._full_name(pod)}")
+
+    async def _delete_all(self, pods: list[Object], why: str) -> None:
+        living = [pod for pod in pods if not is_terminating(pod)]
+        async with self._reporting(
+            "FailedToDeletePodCollection", "Failed to delete Pods", "FailedDeleteAllPods"
+        ):
+            for pod in living:
+                await self._delete(pod)
+        if living:
+            name = self._full_name(self.manifest)
+            await self.event("DeletedPod", f"Deleted Pods for RayCluster {name} due to {why}")
+
+    async def _update_status(self, failure: ReconcileError | None) -> None:
+        if service := await self.find("Service", self._cluster.head_service):
+            pods = await self.labelled("Pod", labels.RAY_CLUSTER, self.name)
+            if status := next_status(self._cluster, pods, service, failure):
+                await self.write_status(status)
+
+    @contextlib.asynccontextmanager
+    async def _reporting(
+        self, reason: str, note: str, replica_failure: str | None = None
+    ) -> AsyncIterator[None]:
+        """Turn a refused request into a Warning event and a `ReconcileError`."""
+        try:
+            yield
+        except ApiError as error:
+            await self.event(reason, f"{note}, {error}", warning=True)
+            raise ReconcileError(str(error), replica_failure=replica_failure) from error
+
+    async def _delete(self, pod: Object) -> None:
+        try:
+            await self.api.delete(self.path("Pod", pod["metadata"]["name"]))
+        except ApiError as error:
+            if error.status != 404:
+                raise
+
+    def _full_name(self, item: Object) -> str:
+        return f"{self.namespace}/{item['metadata']['name']}"
 
 
 @dataclass(frozen=True)
-class Group:
-    """`headGroupSpec`, or one of `workerGroupSpecs`."""
+class GroupPlan:
+    """The Pods of one group to delete and to create."""
 
-    spec: Object
+    delete: list[tuple[Object, str]]
+    """Each Pod with the reason."""
+    create: list[int]
+    """The indices of new replicas."""
 
-    @property
-    def is_head(self) -> bool:
-        return "groupName" not in self.spec
 
-    @property
-    def name(self) -> str:
-        return str(self.spec.get("groupName", labels.HEAD_GROUP))
+def plan_group(group: GroupSpec, pods: list[Object], *, autoscaled: bool) -> GroupPlan:
+    """Decide which of a group's Pods to delete and which replicas to create.
 
-    @property
-    def node_type(self) -> str:
-        return "head" if self.is_head else "worker"
+    A replica is atomic. Its Pods count until they are gone, so a new one waits for the old.
+    """
+    replicas: dict[str, list[Object]] = defaultdict(list)
+    for pod in sorted(pods, key=_replica_index):
+        metadata = pod["metadata"]
+        replica = dig(metadata, "labels", labels.RAY_REPLICA_NAME, default=metadata["name"])
+        replicas[replica].append(pod)
+    wanted = 1 if group.is_head else group.wanted_replicas
+    delete, kept = [], 0
+    for members in replicas.values():
+        why = _reason_to_delete(group, members)
+        # With the autoscaler, only it says which Pods are surplus.
+        if why is None and kept >= wanted and not autoscaled:
+            why = "scaling down"
+        if why is None:
+            kept += 1
+        else:
+            delete += [(pod, why) for pod in members if not is_terminating(pod)]
+    taken = {_replica_index(pod) for pod in pods}
+    free = (index for index in itertools.count() if index not in taken)
+    return GroupPlan(delete, list(itertools.islice(free, max(0, wanted - len(replicas)))))
 
-    @property
-    def pod_spec(self) -> Object:
-        return self.spec["template"].get("spec") or {}
 
-    @property
-    def container(self) -> Object:
-        """The one that runs Ray."""
-        first: Object = self.pod_spec["containers"][0]
-        return first
+def _reason_to_delete(group: GroupSpec, members: list[Object]) -> str | None:
+    to_delete = dig(group.spec, "scaleStrategy", "workersToDelete", default=[])
+    if len(members) < group.hosts or any(map(is_terminating, members)):
+        return "cleanup of incomplete multi-host group"
+    if any(pod["metadata"]["name"] in to_delete for pod in members):
+        return _SCALE_DOWN_REQUEST
+    ended = next(filter(_has_ended, members), None)
+    return _why_ended(ended) if ended else None
 
-    @property
-    def params(self) -> dict[str, str]:
-        return self.spec.get("rayStartParams") or {}
 
-    @property
-    def hosts(self) -> int:
-        return int(self.spec.get("numOfHosts", 1))
+def _replica_index(pod: Object) -> int:
+    index = dig(pod, "metadata", "labels", labels.RAY_REPLICA_INDEX, default="")
+    return int(index) if index.isdecimal() else -1
 
-    @property
-    def wanted_replicas(self) -> int:
-        if self.spec.get("suspend"):
-            return 0
-        clamped = max(
-            self.spec["minReplicas"], min(self.spec["replicas"], self.spec["maxReplicas"])
+
+def deletion_note(group: GroupSpec, pod: Object, why: str) -> str:
+    """Word a deleted Pod's event, in KubeRay's form for a host, a surplus or a dead Pod."""
+    name = "{namespace}/{name}".format_map(pod["metadata"])
+    if group.hosts > 1:
+        return f"Deleted worker Pod {name} for group {group.name}: {why}"
+    if not _has_ended(pod):
+        return f"Deleted {'pod' if why == _SCALE_DOWN_REQUEST else 'Pod'} {name}"
+    facts = {
+        "Pod status": _phase(pod),
+        "Pod restart policy": pod["spec"].get("restartPolicy", "Always"),
+        "Ray container terminated status": _as_go_prints(_terminated(pod)),
+    }
+    listed = "; ".join(f"{label}: {value}" for label, value in facts.items())
+    return f"Deleted {group.node_type} Pod {name}; {listed}"
+
+
+def _has_ended(pod: Object) -> bool:
+    stays_down = _terminated(pod) is not None and pod["spec"].get("restartPolicy") == "Never"
+    return _phase(pod) in ("Failed", "Succeeded") or (_phase(pod) == "Running" and stays_down)
+
+
+def _why_ended(pod: Object) -> str:
+    """Say why a slice's host ended. As in KubeRay, a finished Pod gets no exit code."""
+    which = f"worker Pod {pod['metadata']['name']}"
+    if _phase(pod) == "Running":
+        return (
+            f"The {which} is Running, but Ray will not restart: {_as_go_prints(_terminated(pod))}"
         )
-        return int(clamped)
+    return f"The {which} status is {_phase(pod)}, which is final"
 
 
-@dataclass(frozen=True)
-class RayCluster:
-    manifest: Object
-
-    @property
-    def name(self) -> str:
-        return str(self.manifest["metadata"]["name"])
-
-    @property
-    def namespace(self) -> str:
-        return str(self.manifest["metadata"]["namespace"])
-
-    @property
-    def uid(self) -> str:
-        return str(self.manifest["metadata"]["uid"])
-
-    @property
-    def spec(self) -> Object:
-        return self.manifest.get("spec") or {}
-
-    @property
-    def head(self) -> Group:
-        return Group(self.spec.get("headGroupSpec", {"template": {}}))
-
-    @property
-    def workers(self) -> list[Group]:
-        return [Group(spec) for spec in self.spec.get("workerGroupSpecs", [])]
-
-    @property
-    def groups(self) -> list[Group]:
-        return [self.head, *self.workers]
-
-    @property
-    def autoscaled(self) -> bool:
-        return bool(self.spec.get("enableInTreeAutoscaling"))
-
-    @property
-    def head_service(self) -> str:
-        custom = self.head.spec.get("headService", {}).get("metadata", {}).get("name")
-        return custom or f"{self.name}-head-svc"
-
-    @property
-    def head_host(self) -> str:
-        return f"{self.head_service}.{self.namespace}.svc.cluster.local"
-
-    @property
-    def gcs_port(self) -> str:
-        return self.head.params.get("port", "6379")
-
-    @property
-    def reference(self) -> Object:
-        return {"apiVersion": "ray.io/v1", "kind": "RayCluster", "name": self.name, "uid": self.uid}
-
-    def option(self, section: str, name: str) -> Any:
-        return self.spec.get(section, {}).get(name)
-
-    def ray_is_at_least(self, major: int, minor: int) -> bool:
-        """False also when `rayVersion` is missing or unreadable."""
-        match = re.match(r"v?(\d+)\.(\d+)", self.spec.get("rayVersion", ""))
-        return match is not None and (int(match[1]), int(match[2])) >= (major, minor)
-
-    def identity_labels(self, node_type: str) -> dict[str, str]:
-        return {
-            labels.RAY_CLUSTER: self.name,
-            labels.RAY_NODE_TYPE: node_type,
-            "ray.io/identifier": f"{self.name}-{node_type}",
-            "app.kubernetes.io/name": "kuberay",
-            "app.kubernetes.io/created-by": "kuberay-operator",
-        }
-
-    def owned(self, **metadata: Any) -> Object:
-        """Metadata for an object that the garbage collector deletes with this cluster."""
-        owner = {**self.reference, "controller": True, "blockOwnerDeletion": True}
-        return {
-            "labels": {labels.RAY_CLUSTER: self.name},
-            **metadata,
-            "namespace": self.namespace,
-            "ownerReferences": [owner],
-        }
+def _phase(pod: Object) -> str:
+    return str(dig(pod, "status", "phase", default=""))
 
 
-def shorten(name: str) -> str:
-    """KubeRay's way: keep the end, and make it start with a letter."""
-    return re.sub("^[^a-zA-Z]", "r", name[-MAX_PREFIX:])
+def _terminated(pod: Object) -> Object | None:
+    """The Ray container's terminated state, if it has one."""
+    ray = named(pod, "status", "containerStatuses", name=pod["spec"]["containers"][0]["name"])
+    state: Object | None = dig(ray, "state", "terminated")
+    return state
+
+
+def _as_go_prints(terminated: Object | None) -> str:
+    if terminated is None:
+        return "nil"
+    fields = {"exitCode": 0, "signal": 0, "reason": "", "message": ""}
+    listed = (
+        f"{key[0].upper()}{key[1:]}:{terminated.get(key, zero)}," for key, zero in fields.items()
+    )
+    return f"&ContainerStateTerminated{{{''.join(listed)}}}"
+
+
+def build_owned_objects(cluster: RayCluster) -> Iterator[Object]:
+    """Build a cluster's RBAC objects, Secret and Services, in the order of creation."""
+    if cluster.autoscaled:
+        yield from _autoscaler_rbac(cluster)
+    if secret := build_token_secret(cluster):
+        yield {"apiVersion": "v1", "kind": "Secret", **secret}
+    yield _head_service(cluster)
+    if any(group.hosts > 1 for group in cluster.workers):
+        yield _headless_service(cluster)
+    if cluster.annotations.get(labels.ENABLE_SERVE_SERVICE) == "true":
+        ports = [port for port in _ports(cluster) if port["name"].partition("-")[0] == "serve"]
+        spec = {"selector": {labels.RAY_CLUSTER: cluster.name}, "ports": ports}
+        yield _service(cluster.owned(name=f"{cluster.name}-serve-svc"), spec)
+
+
+def _ports(cluster: RayCluster) -> list[Object]:
+    declared = {
+        port.get("name") or f"{port['containerPort']}-port": port["containerPort"]
+        for port in cluster.head.container.get("ports", [])
+    }
+    ports = {"metrics": METRICS_PORT, **(declared or _DEFAULT_PORTS)}
+    return [{"name": name, "port": ports[name], "appProtocol": "tcp"} for name in sorted(ports)]
+
+
+def _head_service(cluster: RayCluster) -> Object:
+    custom = cluster.head.spec.get("headService", {})
+    identity = cluster.identity_labels("head")
+    overrides = dig_mapping(cluster.head.spec, "template", "metadata", "labels")
+    selector = {
+        key: value if key.startswith("ray.io/") else overrides.get(key, value)
+        for key, value in identity.items()
+    }
+    spec = {"type": cluster.head.spec.get("serviceType") or "ClusterIP", **custom.get("spec", {})}
+    spec.update(selector=selector, ports=[*spec.get("ports", []), *_ports(cluster)])
+    if not custom and spec["type"] == "ClusterIP":
+        spec.update(clusterIP="None", publishNotReadyAddresses=True)
+    metadata = cluster.owned(
+        name=cluster.head_service,
+        labels={**dig_mapping(custom, "metadata", "labels"), **selector},
+        annotations={
+            **dig_mapping(custom, "metadata", "annotations"),
+            **cluster.spec.get("headServiceAnnotations", {}),
+        },
+    )
+    return _service(metadata, spec)
+
+
+def _headless_service(cluster: RayCluster) -> Object:
+    metadata = cluster.owned(
+        name=f"{cluster.name}-headless", labels={"ray.io/headless-worker-svc": cluster.name}
+    )
+    selector = {labels.RAY_CLUSTER: cluster.name, labels.RAY_NODE_TYPE: "worker"}
+    return _service(
+        metadata, {"clusterIP": "None", "publishNotReadyAddresses": True, "selector": selector}
+    )
+
+
+def _service(metadata: Object, spec: Object) -> Object:
+    return {"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": spec}
+
+
+def _autoscaler_rbac(cluster: RayCluster) -> Iterator[Object]:
+    metadata = cluster.owned(name=cluster.name)
+    account = cluster.head.pod_spec.get("serviceAccountName")
+    if not account:
+        yield {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata}
+    rules = [
+        {"apiGroups": [""], "resources": ["pods"], "verbs": ["get", "list", "watch", "patch"]},
+        {"apiGroups": ["ray.io"], "resources": ["rayclusters"], "verbs": ["get", "patch"]},
+    ]
+    yield {"apiVersion": f"{_RBAC}/v1", "kind": "Role", "metadata": metadata, "rules": rules}
+    yield {
+        "apiVersion": f"{_RBAC}/v1",
+        "kind": "RoleBinding",
+        "metadata": metadata,
+        "subjects": [{"kind": "ServiceAccount", "name": account or cluster.name}],
+        "roleRef": {"apiGroup": _RBAC, "kind": "Role", "name": cluster.name},
+    }

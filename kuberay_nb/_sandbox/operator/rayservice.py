@@ -6,7 +6,6 @@ import asyncio
 import hashlib
 import importlib.util
 import json
-import re
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -16,12 +15,20 @@ import aiohttp
 import yaml
 
 from kuberay_nb._core import labels
-from kuberay_nb._core.manifest import dig, dig_int, dig_items, named
-from kuberay_nb._sandbox.api import Object, annotations_of, labels_of, now
-from kuberay_nb._sandbox.operator.raycluster import KUBERAY_VERSION, RayCluster
-from kuberay_nb._sandbox.operator.status import holds
-from kuberay_nb._sandbox.operator.validation import spec_faults
-from kuberay_nb._sandbox.operator.workload import Dashboard, DashboardError, OwnerPass
+from kuberay_nb._core.manifest import dig, dig_int, dig_items, dig_mapping, named
+from kuberay_nb._sandbox.api import Object, has_condition, new_condition, timestamp
+from kuberay_nb._sandbox.operator.cluster import (
+    DNS1035_LABEL,
+    KUBERAY_VERSION,
+    RayCluster,
+    spec_faults,
+)
+from kuberay_nb._sandbox.operator.reconciler import (
+    DashboardClient,
+    DashboardError,
+    WorkloadReconciler,
+    is_terminating,
+)
 from kuberay_nb._spec.diff import Upgrade, compared_part, makes_new_clusters
 
 _HASH = "ray.io/hash-without-replicas-and-workers-to-delete"
@@ -30,75 +37,236 @@ _MAX_NAME = 47
 _STRATEGIES = (None, "NewCluster", "None", "NewClusterWithIncrementalUpgrade")
 _SIDES = ("activeServiceStatus", "pendingServiceStatus")
 
-
-def faults(service: Object) -> Iterator[tuple[str, str]]:
-    """The reason of the Warning event and its message, for each."""
-    name, spec = service["metadata"]["name"], service.get("spec") or {}
-    if len(name) > _MAX_NAME or not re.fullmatch("[a-z]([-a-z0-9]*[a-z0-9])?", name):
-        message = f"RayService name should be a DNS1035 label of at most {_MAX_NAME} characters"
-        yield "InvalidRayServiceMetadata", message
-    config, invalid = spec.get("rayClusterConfig") or {}, "InvalidRayServiceSpec"
-    for fault in spec_faults(RayCluster({"metadata": service["metadata"], "spec": config})):
-        yield invalid, fault
-    if dig(config, "authOptions", "enableK8sTokenAuth"):
-        yield invalid, "a RayService does not support enableK8sTokenAuth"
-    if dig(config, "headGroupSpec", "headService", "metadata", "name"):
-        yield invalid, "headService.metadata.name should not be set"
-    if (strategy := dig(spec, "upgradeStrategy", "type")) not in _STRATEGIES:
-        yield invalid, f"upgradeStrategy.type {strategy} is invalid"
-    if spec.get("rayClusterDeletionDelaySeconds", 0) < 0:
-        yield invalid, "rayClusterDeletionDelaySeconds should not be negative"
+_SERVE_PATH = "/api/serve/applications/"
+_DELETION_DELAY_SECONDS = 60
+_NO_SERVE = (
+    "The sandbox runs Ray Serve from the Python that kuberay-nb is installed in, which lacks it. "
+    "Run `pip install 'ray[serve]'` there, then delete this service and launch it again."
+)
 
 
-def cluster_annotations(config: Object) -> dict[str, str]:
-    return {
-        _HASH: _hash(config),
-        _GROUPS: str(len(config.get("workerGroupSpecs", []))),
-        "ray.io/kuberay-version": KUBERAY_VERSION,
-    }
+@dataclass
+class _ClusterCache:
+    """What the operator keeps about a cluster in memory only, as KubeRay does."""
+
+    sent_config: str | None = None
+    delete_at: float | None = None
+
+
+class RayServiceReconciler(WorkloadReconciler):
+    kind = "RayService"
+    poll_seconds = 2
+    _caches: ClassVar[dict[str, _ClusterCache]] = {}
+
+    async def run(self) -> None:
+        is_deleted = is_terminating(self.manifest)
+        if is_deleted:
+            await self._delete_old_clusters(keep=(), delay=0)
+        await self.set_finalizer(present=not is_deleted)
+        if is_deleted:
+            return
+        if fault := next(_faults(self.manifest), None):
+            refused = _with_condition(self._status, "Ready", False, "ValidationFailed", fault[1])
+            if refused != self._status:
+                await self.event(*fault, warning=True)
+                await self.write_status(refused)
+        elif self.spec.get("suspend"):
+            await self._suspend()
+        else:
+            await self._reconcile()
+
+    @property
+    def _status(self) -> Object:
+        return self.manifest.get("status") or {}
+
+    def _cache(self, cluster: Object) -> _ClusterCache:
+        return self._caches.setdefault(cluster["metadata"]["uid"], _ClusterCache())
+
+    async def _reconcile(self) -> None:
+        active_name, pending_name = (
+            dig(self._status, f"{role}ServiceStatus", "rayClusterName")
+            for role in ("active", "pending")
+        )
+        delay = self.spec.get("rayClusterDeletionDelaySeconds", _DELETION_DELAY_SECONDS)
+        await self._delete_old_clusters(keep=(active_name, pending_name), delay=delay)
+        active = await self.find("RayCluster", active_name)
+        pending = await self.find("RayCluster", pending_name)
+        if pending_name and not pending:
+            config = self.spec["rayClusterConfig"]
+            pending = await self.create_cluster(
+                pending_name, config, annotations=self._annotations()
+            )
+        newest = pending or active
+        upgrade = upgrade_of(newest, self.spec) if newest else "new cluster"
+        applications: Object = {}
+        if newest and upgrade == "groups added":
+            await self._add_groups(newest)
+        if newest and upgrade != "new cluster":
+            applications = await self._deploy(newest)
+        if newest and _all_running(applications):
+            await self._point_services_at(newest)
+            active, pending = newest, None
+        # The name is written first, so that a failed write leaves no stray cluster.
+        waiting = {"rayClusterName": self.new_name()} if upgrade == "new cluster" else None
+        if pending:
+            await self._label_proxies(pending)
+        await self._write(
+            next_status(
+                self._status,
+                active=_cluster_status(active, {} if pending else applications),
+                pending=waiting or _cluster_status(pending, applications),
+                endpoints=await self._label_proxies(active) if active else 0,
+            )
+        )
+
+    async def _write(self, status: Object) -> None:
+        if _is_worth_writing(self._status, status):
+            generation = self.manifest["metadata"]["generation"]
+            stamps = {"observedGeneration": generation, "lastUpdateTime": timestamp()}
+            await self.write_status({**status, **stamps})
+
+    def _annotations(self) -> dict[str, str]:
+        own = cluster_annotations(self.spec["rayClusterConfig"])
+        return {**dig_mapping(self.manifest, "metadata", "annotations"), **own}
+
+    async def _delete_old_clusters(self, *, keep: tuple[str | None, ...], delay: float) -> bool:
+        """Delete the clusters not in `keep`, after `delay` seconds. True if there is none."""
+        uid = self.manifest["metadata"]["uid"]
+        others = [
+            cluster
+            for cluster in await self.labelled("RayCluster", labels.RAY_ORIGIN_NAME, self.name)
+            if cluster["metadata"]["name"] not in keep
+            and dig(cluster, "metadata", "ownerReferences", 0, "uid") == uid
+        ]
+        for cluster in others:
+            cache = self._cache(cluster)
+            cache.delete_at = cache.delete_at or time.monotonic() + delay
+            if not delay or time.monotonic() >= cache.delete_at:
+                await self.delete("RayCluster", cluster["metadata"]["name"])
+                del self._caches[cluster["metadata"]["uid"]]
+        return not others
+
+    async def _suspend(self) -> None:
+        is_done = await self._delete_old_clusters(keep=(), delay=0)
+        for name in (f"{self.name}-head-svc", self._serve_service):
+            await self.delete("Service", name)
+        reason = "SuspendComplete" if is_done else "SuspendInProgress"
+        status = {"conditions": self._status.get("conditions", [])}
+        for kind, value in (("Ready", False), ("Suspending", not is_done), ("Suspended", is_done)):
+            status = _with_condition(status, kind, value, reason, "spec.suspend is true")
+        await self._write(status)
+
+    async def _add_groups(self, cluster: Object) -> None:
+        name = cluster["metadata"]["name"]
+        metadata = {**cluster["metadata"], "annotations": self._annotations()}
+        edited = {**cluster, "metadata": metadata, "spec": self.spec["rayClusterConfig"]}
+        await self.api.put(self.path("RayCluster", name), edited)
+        await self.event("UpdatedRayCluster", f"Updated RayCluster {self.namespace}/{name}")
+
+    async def _deploy(self, cluster: Object) -> Object:
+        """Send the Serve config if needed. Returns the applications' statuses from before."""
+        if not has_condition(cluster, "HeadPodReady"):
+            return {}
+        if not all(map(importlib.util.find_spec, ("fastapi", "starlette", "uvicorn"))):
+            return {self.name: {"status": "DEPLOY_FAILED", "message": _NO_SERVE}}
+        dashboard = await self.dashboard(cluster)
+        applications = _application_statuses(await dashboard.call("GET", _SERVE_PATH))
+        config = self.spec.get("serveConfigV2", "")
+        # A head that restarted has forgotten its applications.
+        if not applications or self._cache(cluster).sent_config != config:
+            await self._send(dashboard, cluster["metadata"]["name"], config)
+            self._cache(cluster).sent_config = config
+        return applications
+
+    async def _send(self, dashboard: DashboardClient, name: str, config: str) -> None:
+        what = f"serve applications to the RayCluster {self.namespace}/{name}"
+        try:
+            await dashboard.call("PUT", _SERVE_PATH, yaml.safe_load(config) or {})
+        except (DashboardError, yaml.YAMLError) as error:
+            note = f"Failed to update {what}: {error}"
+            await self.event("FailedToUpdateServeApplications", note, warning=True)
+            raise DashboardError(note) from error
+        await self.event("UpdatedServeApplications", f"Updated {what}")
+
+    async def _label_proxies(self, cluster: Object) -> int:
+        """Label the Pods whose Serve proxy answers, and return how many take requests.
+
+        KubeRay labels only the head so; a worker with no proxy fails its readiness probe instead.
+        """
+        serving = 0
+        for pod in await self.labelled("Pod", labels.RAY_CLUSTER, cluster["metadata"]["name"]):
+            name, pod_labels = pod["metadata"]["name"], pod["metadata"]["labels"]
+            is_head = pod_labels[labels.RAY_NODE_TYPE] == "head"
+            is_left_out = is_head and self.spec.get("excludeHeadPodFromServeSvc")
+            serves = not is_left_out and await self._has_proxy(pod)
+            serving += serves and has_condition(pod, "Ready")
+            if pod_labels.get(labels.RAY_SERVE) != (word := str(serves).lower()):
+                change = {"metadata": {"labels": {labels.RAY_SERVE: word}}}
+                await self.api.patch(self.path("Pod", name), change)
+                if is_head:
+                    note = f"Updated the serve label to {word} for Pod {self.namespace}/{name}"
+                    await self.event("UpdatedHeadPodServeLabel", note)
+        return serving
+
+    async def _has_proxy(self, pod: Object) -> bool:
+        declared = named(pod, "spec", "containers", 0, "ports", name="serve")
+        if not (url := self.network.pod_url(pod, dig_int(declared, "containerPort", default=8000))):
+            return False
+        try:
+            timeout = aiohttp.ClientTimeout(total=10)
+            async with aiohttp.request("GET", f"{url}/-/healthz", timeout=timeout) as response:
+                return response.ok
+        except (aiohttp.ClientError, asyncio.TimeoutError):
+            return False
+
+    @property
+    def _serve_service(self) -> str:
+        return str(dig(self.spec, "serveService", "metadata", "name") or f"{self.name}-serve-svc")
+
+    async def _point_services_at(self, cluster: Object) -> None:
+        head = await self.api.get(self.path("Service", RayCluster(cluster).head_service))
+        ports = [
+            {"name": port["name"], "port": port["port"]}
+            for port in dig_items(head, "spec", "ports")
+        ]
+        serve = [port for port in ports if port["name"].partition("-")[0] == "serve"]
+        if not serve:
+            raise DashboardError("the head container declares ports, but none named serve")
+        selector = {labels.RAY_CLUSTER: cluster["metadata"]["name"], labels.RAY_SERVE: "true"}
+        for name, spec in (
+            (f"{self.name}-head-svc", {"selector": head["spec"]["selector"], "ports": ports}),
+            (self._serve_service, {"selector": selector, "ports": serve}),
+        ):
+            await self.point_service(name, spec, updating=["selector", "ports"])
 
 
 def upgrade_of(cluster: Object, spec: Object) -> Upgrade:
-    """By the cluster's annotations, since the autoscaler and others edit its spec."""
-    notes, config = annotations_of(cluster), spec["rayClusterConfig"]
-    if notes[_HASH] == _hash(config):
+    """Decide what a spec means for a cluster.
+
+    It goes by the cluster's annotations, since the autoscaler and others edit its spec.
+    """
+    annotations, config = cluster["metadata"]["annotations"], spec["rayClusterConfig"]
+    if annotations[_HASH] == _hash(config):
         return "ignored"
-    if notes[_HASH] == _hash(config, int(notes[_GROUPS])):
+    if annotations[_HASH] == _hash(config, int(annotations[_GROUPS])):
         return "groups added"
     return "new cluster" if makes_new_clusters(spec) else "ignored"
 
 
-def application_statuses(serve: Object) -> Object:
-    def brief(item: Object) -> Object:
-        return {key: item[key] for key in ("status", "message") if item.get(key)}
-
+def cluster_annotations(config: Object) -> dict[str, str]:
+    """The annotations that record which config a service's cluster was made from."""
     return {
-        name: {
-            **brief(application),
-            "serveDeploymentStatuses": {
-                part: brief(deployment) for part, deployment in application["deployments"].items()
-            },
-        }
-        for name, application in (serve.get("applications") or {}).items()
+        _HASH: _hash(config),
+        _GROUPS: str(len(config.get("workerGroupSpecs", []))),
+        labels.KUBERAY_VERSION: KUBERAY_VERSION,
     }
 
 
-def all_running(applications: Object) -> bool:
-    return {each["status"] for each in applications.values()} == {"RUNNING"}
-
-
-def with_condition(status: Object, kind: str, value: object, reason: str, message: str) -> Object:
-    conditions = {each["type"]: each for each in status.get("conditions", [])}
-    old = conditions.get(kind, {})
-    since = old["lastTransitionTime"] if old.get("status") == str(value) else now()
-    new = {"status": str(value), "reason": reason, "message": message, "lastTransitionTime": since}
-    return {**status, "conditions": list({**conditions, kind: {"type": kind, **new}}.values())}
-
-
 def next_status(old: Object, *, active: Object, pending: Object, endpoints: int) -> Object:
+    """Compute a RayService's status from those of its active and pending clusters."""
     status: Object = {"conditions": old.get("conditions", [])}
     status.update(activeServiceStatus=active, pendingServiceStatus=pending)
-    reasons = {each["type"]: each["reason"] for each in status["conditions"]}
+    reasons = {condition["type"]: condition["reason"] for condition in status["conditions"]}
     starting = False, "Initializing", "RayService is initializing"
     ready: tuple[object, str, str] = starting
     if endpoints:
@@ -114,12 +282,58 @@ def next_status(old: Object, *, active: Object, pending: Object, endpoints: int)
     elif ready != starting:
         upgrading = "Unknown", "NoActiveCluster", "There is no active cluster"
     if reasons.get("Suspended") in ("SuspendComplete", "SuspendInProgress"):
-        status = with_condition(status, "Suspended", False, "RayServiceResumed", "It was resumed")
-    return with_condition(with_condition(status, "Ready", *ready), "UpgradeInProgress", *upgrading)
+        status = _with_condition(status, "Suspended", False, "RayServiceResumed", "It was resumed")
+    return _with_condition(
+        _with_condition(status, "Ready", *ready), "UpgradeInProgress", *upgrading
+    )
 
 
-def is_worth_writing(old: Object, new: Object) -> bool:
-    """KubeRay ignores the rest, so `observedGeneration` and a cluster's status can lag."""
+def _faults(service: Object) -> Iterator[tuple[str, str]]:
+    """List what KubeRay refuses in a RayService, as the reasons and messages of Warning events."""
+    name, spec = service["metadata"]["name"], service.get("spec") or {}
+    if len(name) > _MAX_NAME or not DNS1035_LABEL.fullmatch(name):
+        message = f"RayService name should be a DNS1035 label of at most {_MAX_NAME} characters"
+        yield "InvalidRayServiceMetadata", message
+    config, invalid = spec.get("rayClusterConfig") or {}, "InvalidRayServiceSpec"
+    for fault in spec_faults(RayCluster({"metadata": service["metadata"], "spec": config})):
+        yield invalid, fault
+    if dig(config, "authOptions", "enableK8sTokenAuth"):
+        yield invalid, "a RayService does not support enableK8sTokenAuth"
+    if dig(config, "headGroupSpec", "headService", "metadata", "name"):
+        yield invalid, "headService.metadata.name should not be set"
+    if (strategy := dig(spec, "upgradeStrategy", "type")) not in _STRATEGIES:
+        yield invalid, f"upgradeStrategy.type {strategy} is invalid"
+    if spec.get("rayClusterDeletionDelaySeconds", 0) < 0:
+        yield invalid, "rayClusterDeletionDelaySeconds should not be negative"
+
+
+def _application_statuses(serve: Object) -> Object:
+    def brief(item: Object) -> Object:
+        return {key: item[key] for key in ("status", "message") if item.get(key)}
+
+    return {
+        name: {
+            **brief(application),
+            "serveDeploymentStatuses": {
+                part: brief(deployment) for part, deployment in application["deployments"].items()
+            },
+        }
+        for name, application in (serve.get("applications") or {}).items()
+    }
+
+
+def _all_running(applications: Object) -> bool:
+    return {application["status"] for application in applications.values()} == {"RUNNING"}
+
+
+def _with_condition(status: Object, kind: str, value: object, reason: str, message: str) -> Object:
+    conditions = {condition["type"]: condition for condition in status.get("conditions", [])}
+    conditions[kind] = new_condition(status, kind, value, reason, message)
+    return {**status, "conditions": list(conditions.values())}
+
+
+def _is_worth_writing(old: Object, new: Object) -> bool:
+    """Compare what KubeRay compares, so `observedGeneration` and a cluster's status lag."""
 
     def compared(status: Object) -> list[object]:
         keys = ("rayClusterName", "applicationStatuses")
@@ -134,216 +348,7 @@ def _hash(config: Object, groups: int | None = None) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:32]
 
 
-_SERVE = "/api/serve/applications/"
-_SERVING = "ray.io/serve"
-_DELETION_DELAY_SECONDS = 60
-_NO_SERVE = (
-    "The sandbox runs Ray Serve from the Python that kuberay-nb is installed in, which lacks it. "
-    "Run `pip install 'ray[serve]'` there, then delete this service and launch it again."
-)
-
-
-@dataclass
-class _Memory:
-    """What KubeRay too keeps of a cluster only in its process."""
-
-    sent_config: str | None = None
-    delete_at: float | None = None
-
-
-class RayServicePass(OwnerPass):
-    kind = "RayService"
-    poll_seconds = 2
-    _memories: ClassVar[dict[str, _Memory]] = {}
-
-    async def run(self) -> None:
-        is_deleted = "deletionTimestamp" in self.manifest["metadata"]
-        if is_deleted:
-            await self._retire(keep=(), delay=0)
-        await self.set_finalizer(present=not is_deleted)
-        if is_deleted:
-            return
-        if fault := next(faults(self.manifest), None):
-            refused = with_condition(self._status, "Ready", False, "ValidationFailed", fault[1])
-            if refused != self._status:
-                await self.event(*fault, warning=True)
-                await self.write_status(refused)
-        elif self.spec.get("suspend"):
-            await self._suspend()
-        else:
-            await self._reconcile()
-
-    @property
-    def _status(self) -> Object:
-        return self.manifest.get("status") or {}
-
-    def _memory(self, cluster: Object) -> _Memory:
-        return self._memories.setdefault(cluster["metadata"]["uid"], _Memory())
-
-    async def _reconcile(self) -> None:
-        active_name, pending_name = (
-            dig(self._status, f"{role}ServiceStatus", "rayClusterName")
-            for role in ("active", "pending")
-        )
-        delay = self.spec.get("rayClusterDeletionDelaySeconds", _DELETION_DELAY_SECONDS)
-        await self._retire(keep=(active_name, pending_name), delay=delay)
-        active = await self.find("RayCluster", active_name)
-        pending = await self.find("RayCluster", pending_name)
-        if pending_name and not pending:
-            config = self.spec["rayClusterConfig"]
-            pending = await self.create_cluster(pending_name, config, annotations=self._notes())
-        newest = pending or active
-        upgrade = upgrade_of(newest, self.spec) if newest else "new cluster"
-        applications: Object = {}
-        if newest and upgrade == "groups added":
-            await self._add_groups(newest)
-        if newest and upgrade != "new cluster":
-            applications = await self._deploy(newest)
-        if newest and all_running(applications):
-            await self._point_services_at(newest)
-            active, pending = newest, None
-        # The name is written first, so that a failed write leaves no stray cluster.
-        waiting = {"rayClusterName": self.new_name()} if upgrade == "new cluster" else None
-        if pending:
-            await self._label_proxies(pending)
-        await self._write(
-            next_status(
-                self._status,
-                active=_side(active, {} if pending else applications),
-                pending=waiting or _side(pending, applications),
-                endpoints=await self._label_proxies(active) if active else 0,
-            )
-        )
-
-    async def _write(self, status: Object) -> None:
-        if is_worth_writing(self._status, status):
-            generation = self.manifest["metadata"]["generation"]
-            stamps = {"observedGeneration": generation, "lastUpdateTime": now()}
-            await self.write_status({**status, **stamps})
-
-    def _notes(self) -> dict[str, str]:
-        own = cluster_annotations(self.spec["rayClusterConfig"])
-        return {**annotations_of(self.manifest), **own}
-
-    async def _retire(self, *, keep: tuple[str | None, ...], delay: float) -> bool:
-        """Deletes its other clusters, `delay` after first seeing them so. True if there is none."""
-        selector = f"ray.io/originated-from-cr-name={self.name}"
-        listing = await self.api.get(self.path("RayCluster"), labelSelector=selector)
-        uid = self.manifest["metadata"]["uid"]
-        others = [
-            cluster
-            for cluster in listing["items"]
-            if cluster["metadata"]["name"] not in keep
-            and dig(cluster, "metadata", "ownerReferences", 0, "uid") == uid
-        ]
-        for cluster in others:
-            memory = self._memory(cluster)
-            memory.delete_at = memory.delete_at or time.monotonic() + delay
-            if not delay or time.monotonic() >= memory.delete_at:
-                await self.delete("RayCluster", cluster["metadata"]["name"])
-                del self._memories[cluster["metadata"]["uid"]]
-        return not others
-
-    async def _suspend(self) -> None:
-        is_done = await self._retire(keep=(), delay=0)
-        for name in (f"{self.name}-head-svc", self._serve_service):
-            await self.delete("Service", name)
-        reason = "SuspendComplete" if is_done else "SuspendInProgress"
-        status = {"conditions": self._status.get("conditions", [])}
-        for kind, value in (("Ready", False), ("Suspending", not is_done), ("Suspended", is_done)):
-            status = with_condition(status, kind, value, reason, "spec.suspend is true")
-        await self._write(status)
-
-    async def _add_groups(self, cluster: Object) -> None:
-        name = cluster["metadata"]["name"]
-        metadata = {**cluster["metadata"], "annotations": self._notes()}
-        edited = {**cluster, "metadata": metadata, "spec": self.spec["rayClusterConfig"]}
-        await self.api.put(self.path("RayCluster", name), edited)
-        await self.event("UpdatedRayCluster", f"Updated RayCluster {self.namespace}/{name}")
-
-    async def _deploy(self, cluster: Object) -> Object:
-        """Returns the applications' statuses from before any new config was sent."""
-        if not holds(cluster, "HeadPodReady"):
-            return {}
-        if not all(map(importlib.util.find_spec, ("fastapi", "starlette", "uvicorn"))):
-            return {self.name: {"status": "DEPLOY_FAILED", "message": _NO_SERVE}}
-        dashboard = await self.dashboard(cluster)
-        applications = application_statuses(await dashboard.call("GET", _SERVE))
-        config = self.spec.get("serveConfigV2", "")
-        # A head that restarted has forgotten its applications.
-        if not applications or self._memory(cluster).sent_config != config:
-            await self._send(dashboard, cluster["metadata"]["name"], config)
-            self._memory(cluster).sent_config = config
-        return applications
-
-    async def _send(self, dashboard: Dashboard, name: str, config: str) -> None:
-        what = f"serve applications to the RayCluster {self.namespace}/{name}"
-        try:
-            await dashboard.call("PUT", _SERVE, yaml.safe_load(config) or {})
-        except (DashboardError, yaml.YAMLError) as error:
-            note = f"Failed to update {what}: {error}"
-            await self.event("FailedToUpdateServeApplications", note, warning=True)
-            raise DashboardError(note) from error
-        await self.event("UpdatedServeApplications", f"Updated {what}")
-
-    async def _label_proxies(self, cluster: Object) -> int:
-        """Returns how many Pods take requests.
-
-        KubeRay labels only the head so; a worker with no proxy fails its readiness probe instead.
-        """
-        selector = f"{labels.RAY_CLUSTER}={cluster['metadata']['name']}"
-        serving = 0
-        for pod in (await self.api.get(self.path("Pod"), labelSelector=selector))["items"]:
-            name, is_head = pod["metadata"]["name"], labels_of(pod)[labels.RAY_NODE_TYPE] == "head"
-            is_left_out = is_head and self.spec.get("excludeHeadPodFromServeSvc")
-            serves = not is_left_out and await self._has_proxy(pod)
-            serving += serves and holds(pod, "Ready")
-            if labels_of(pod).get(_SERVING) != (word := str(serves).lower()):
-                change = {"metadata": {"labels": {_SERVING: word}}}
-                await self.api.patch(self.path("Pod", name), change)
-                if is_head:
-                    note = f"Updated the serve label to {word} for Pod {self.namespace}/{name}"
-                    await self.event("UpdatedHeadPodServeLabel", note)
-        return serving
-
-    async def _has_proxy(self, pod: Object) -> bool:
-        declared = named(pod, "spec", "containers", 0, "ports", name="serve")
-        if not (url := self.network.pod_url(pod, dig_int(declared, "containerPort", default=8000))):
-            return False
-        try:
-            patience = aiohttp.ClientTimeout(total=10)
-            async with aiohttp.request("GET", f"{url}/-/healthz", timeout=patience) as response:
-                return response.ok
-        except (aiohttp.ClientError, asyncio.TimeoutError):
-            return False
-
-    @property
-    def _serve_service(self) -> str:
-        return str(dig(self.spec, "serveService", "metadata", "name") or f"{self.name}-serve-svc")
-
-    async def _point_services_at(self, cluster: Object) -> None:
-        head = await self.api.get(self.path("Service", RayCluster(cluster).head_service))
-        ports = [
-            {"name": each["name"], "port": each["port"]}
-            for each in dig_items(head, "spec", "ports")
-        ]
-        serve = [port for port in ports if port["name"].partition("-")[0] == "serve"]
-        if not serve:
-            raise DashboardError("the head container declares ports, but none named serve")
-        selector = {labels.RAY_CLUSTER: cluster["metadata"]["name"], _SERVING: "true"}
-        await self._point(f"{self.name}-head-svc", head["spec"]["selector"], ports)
-        await self._point(self._serve_service, selector, serve)
-
-    async def _point(self, name: str, selector: Object, ports: list[Object]) -> None:
-        spec = {"selector": selector, "ports": ports}
-        if (service := await self.find("Service", name)) is None:
-            await self.create("Service", {"metadata": self.owned(name), "spec": spec})
-        elif service["spec"]["selector"] != selector:
-            await self.api.patch(self.path("Service", name), {"spec": spec})
-            await self.event("UpdatedService", f"Updated Service {self.namespace}/{name}")
-
-
-def _side(cluster: Object | None, applications: Object) -> Object:
+def _cluster_status(cluster: Object | None, applications: Object) -> Object:
     if cluster is None:
         return {}
     side = {

@@ -1,4 +1,4 @@
-"""A RayCluster's status as KubeRay computes it, with the same blind spots."""
+"""Compute a RayCluster's status as KubeRay does, with the same blind spots."""
 
 from __future__ import annotations
 
@@ -7,14 +7,14 @@ from collections.abc import Callable
 from fractions import Fraction
 
 from kuberay_nb._core import labels
+from kuberay_nb._core.manifest import MAX_REPLICAS, dig, dig_items, dig_mapping
 from kuberay_nb._core.quantities import quantity_or_none, to_quantity
-from kuberay_nb._sandbox.api import Object, labels_of, now
-from kuberay_nb._sandbox.operator.raycluster import RayCluster
+from kuberay_nb._sandbox.api import Object, find_condition, has_condition, new_condition, timestamp
+from kuberay_nb._sandbox.operator.cluster import RayCluster
 
 SUSPENDING = "RayClusterSuspending"
 SUSPENDED = "RayClusterSuspended"
 _PROVISIONED = "RayClusterProvisioned"
-_INT32_MAX = 2**31 - 1
 # A change in these alone is not written, so they can lag.
 _INCIDENTAL = {
     "desiredCPU",
@@ -26,26 +26,22 @@ _INCIDENTAL = {
 }
 
 
-class PassFailed(Exception):
-    """Ends a pass early. `replica_failure` is the condition's reason, if a Pod was at fault."""
+class ReconcileError(Exception):
+    """Ends a reconcile early. `replica_failure` is the reason, if a Pod was at fault."""
 
     def __init__(self, message: str, *, replica_failure: str | None = None) -> None:
         super().__init__(message)
         self.replica_failure = replica_failure
 
 
-def holds(item: Object, condition_type: str) -> bool:
-    return _condition(item, condition_type).get("status") == "True"
-
-
 def next_status(
-    cluster: RayCluster, pods: list[Object], service: Object, failure: PassFailed | None
+    cluster: RayCluster, pods: list[Object], service: Object, failure: ReconcileError | None
 ) -> Object | None:
-    """The status to write, or None if the stored one will do."""
+    """Return the status to write, or None if the stored one will do."""
     old = cluster.manifest.get("status", {})
-    head = next((pod for pod in pods if labels_of(pod).get(labels.RAY_NODE_TYPE) == "head"), None)
+    head = next(iter(with_label(pods, labels.RAY_NODE_TYPE, "head")), None)
     counts = _counts(cluster, pods)
-    all_ready = bool(pods) and all(_is_running(pod) and holds(pod, "Ready") for pod in pods)
+    all_ready = bool(pods) and all(_is_running(pod) and has_condition(pod, "Ready") for pod in pods)
     state = old.get("state")
     if cluster.spec.get("suspend") and not pods:
         state = "suspended"
@@ -54,7 +50,9 @@ def next_status(
     times = old.get("stateTransitionTimes", {})
     status = {
         "state": state,
-        "stateTransitionTimes": times if state == old.get("state") else {**times, state: now()},
+        "stateTransitionTimes": times
+        if state == old.get("state")
+        else {**times, state: timestamp()},
         **counts,
         **_desired_resources(cluster),
         "head": _head(head, service),
@@ -63,14 +61,14 @@ def next_status(
             for port in service["spec"]["ports"]
         },
         "conditions": [
-            _stamped(cluster, *condition)
+            new_condition(old, *condition)
             for condition in [
                 ("HeadPodReady", *_head_readiness(head)),
                 *_progress(cluster, has_pods=bool(pods), all_ready=all_ready),
                 *_replica_failure(cluster, failure),
             ]
         ],
-        "lastUpdateTime": now(),
+        "lastUpdateTime": timestamp(),
         "observedGeneration": cluster.manifest["metadata"]["generation"],
     }
     status = {key: value for key, value in status.items() if value}
@@ -78,17 +76,23 @@ def next_status(
     return status if changed - _INCIDENTAL else None
 
 
+def with_label(pods: list[Object], key: str, value: str) -> list[Object]:
+    return [pod for pod in pods if dig(pod, "metadata", "labels", key) == value]
+
+
 def _counts(cluster: RayCluster, pods: list[Object]) -> dict[str, int]:
     groups = [group for group in cluster.workers if not group.spec.get("suspend")]
-    workers = [pod for pod in pods if labels_of(pod).get(labels.RAY_NODE_TYPE) == "worker"]
+    workers = with_label(pods, labels.RAY_NODE_TYPE, "worker")
     counts = {
         "desiredWorkerReplicas": sum(group.wanted_replicas * group.hosts for group in groups),
         "minWorkerReplicas": sum(group.spec["minReplicas"] * group.hosts for group in groups),
         "maxWorkerReplicas": sum(group.spec["maxReplicas"] * group.hosts for group in groups),
         "availableWorkerReplicas": sum(map(_is_running, workers)),
-        "readyWorkerReplicas": sum(_is_running(pod) and holds(pod, "Ready") for pod in workers),
+        "readyWorkerReplicas": sum(
+            _is_running(pod) and has_condition(pod, "Ready") for pod in workers
+        ),
     }
-    return {name: min(count, _INT32_MAX) for name, count in counts.items()}
+    return {name: min(count, MAX_REPLICAS) for name, count in counts.items()}
 
 
 def _desired_resources(cluster: RayCluster) -> dict[str, str]:
@@ -128,11 +132,11 @@ def _head(pod: Object | None, service: Object) -> dict[str, str]:
 def _head_readiness(pod: Object | None) -> tuple[bool, str, str]:
     if pod is None:
         return False, "HeadPodNotFound", "Head Pod not found"
-    if holds(pod, "Ready"):
+    if has_condition(pod, "Ready"):
         return True, "HeadPodRunningAndReady", ""
-    ready = _condition(pod, "Ready")
+    ready = find_condition(pod["status"], "Ready")
     states = [
-        container.get("state", {}) for container in pod["status"].get("containerStatuses", [])
+        dig_mapping(status, "state") for status in dig_items(pod, "status", "containerStatuses")
     ]
     stuck = [state[key] for state in states for key in ("waiting", "terminated") if key in state]
     cause = stuck[0] if ready and stuck else ready
@@ -143,14 +147,14 @@ def _progress(
     cluster: RayCluster, *, has_pods: bool, all_ready: bool
 ) -> list[tuple[str, bool, str, str]]:
     asked = bool(cluster.spec.get("suspend"))
-    was_suspending = holds(cluster.manifest, SUSPENDING)
-    was_suspended = holds(cluster.manifest, SUSPENDED)
+    was_suspending = has_condition(cluster.manifest, SUSPENDING)
+    was_suspended = has_condition(cluster.manifest, SUSPENDED)
     suspending = has_pods if was_suspending else asked and not was_suspended
     resumed = cluster.spec.get("suspend") is False  # removing the field is not enough
     suspended = not has_pods if was_suspending else was_suspended and not resumed
     if suspended:
         provisioned = (False, "RayClusterPodsProvisioning", "RayCluster has been suspended")
-    elif all_ready or holds(cluster.manifest, _PROVISIONED):
+    elif all_ready or has_condition(cluster.manifest, _PROVISIONED):
         provisioned = (True, "AllPodRunningAndReadyFirstTime", "All Ray Pods have been ready")
     else:
         provisioned = (False, "RayClusterPodsProvisioning", "Ray Pods are being provisioned")
@@ -162,30 +166,13 @@ def _progress(
 
 
 def _replica_failure(
-    cluster: RayCluster, failure: PassFailed | None
+    cluster: RayCluster, failure: ReconcileError | None
 ) -> list[tuple[str, bool, str, str]]:
-    """Only a clean pass removes the condition."""
+    """The ReplicaFailure condition, which only a successful reconcile removes."""
     if failure and (reason := failure.replica_failure):
         return [("ReplicaFailure", True, reason, f"{reason}\n{failure}")]
-    old = _condition(cluster.manifest, "ReplicaFailure")
+    old = find_condition(cluster.manifest.get("status"), "ReplicaFailure")
     return [("ReplicaFailure", True, old["reason"], old["message"])] if failure and old else []
-
-
-def _stamped(cluster: RayCluster, kind: str, is_true: bool, reason: str, message: str) -> Object:
-    old = _condition(cluster.manifest, kind)
-    since = old["lastTransitionTime"] if old.get("status") == str(is_true) else now()
-    return {
-        "type": kind,
-        "status": str(is_true),
-        "reason": reason,
-        "message": message,
-        "lastTransitionTime": since,
-    }
-
-
-def _condition(item: Object, kind: str) -> Object:
-    conditions = item.get("status", {}).get("conditions", [])
-    return next((condition for condition in conditions if condition["type"] == kind), {})
 
 
 def _is_running(pod: Object) -> bool:

@@ -9,7 +9,7 @@ import pytest
 import kuberay_nb as kn
 from kuberay_nb._actions.serve import consequences, look_at
 from kuberay_nb._sandbox.operator import rayservice as rules
-from kuberay_nb._sandbox.operator.rayservice import RayServicePass
+from kuberay_nb._sandbox.operator.rayservice import RayServiceReconciler
 from kuberay_nb._spec.diff import upgrade_for
 from kuberay_nb._spec.service_status import service_status
 from kuberay_nb._views.workloads import service_panel
@@ -128,9 +128,9 @@ def test_a_sandbox_without_serve_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "fastapi", None)
     cluster = {"status": {"conditions": [{"type": "HeadPodReady", "status": "True"}]}}
     applications = asyncio.run(
-        RayServicePass(None, None, None, {"metadata": {"name": "s", "namespace": "n"}})._deploy(
-            cluster
-        )
+        RayServiceReconciler(
+            None, None, None, {"metadata": {"name": "s", "namespace": "n"}}
+        )._deploy(cluster)
     )
     resource = images().to_manifest()
     resource["metadata"]["generation"] = 1

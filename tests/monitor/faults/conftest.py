@@ -12,7 +12,7 @@ import kuberay_nb as kn
 from kuberay_nb._kube import paths, watch
 from kuberay_nb._kube.auth import find_target
 from kuberay_nb._kube.client import Client
-from kuberay_nb._sandbox.api import Api
+from kuberay_nb._sandbox.api import AsyncClient
 from kuberay_nb._sandbox.control_plane import ControlPlane
 from kuberay_nb._sandbox.crds import install_crds
 from kuberay_nb._sandbox.credentials import USER, Credentials
@@ -53,7 +53,7 @@ class Server:
             connector=aiohttp.TCPConnector(ssl=self.credentials.client_tls()),
             headers={"Authorization": f"Bearer {self.credentials.tokens[USER]}"},
         ) as session:
-            await install_crds(Api(session), None)
+            await install_crds(AsyncClient(session), None)
 
 
 class Scene:

@@ -1,4 +1,4 @@
-"""Pods in trouble, as kubectl shows them."""
+"""Failing Pods, as kubectl shows them."""
 
 from pathlib import Path
 

@@ -9,8 +9,9 @@ from kuberay_nb._hardware.slices import Slice
 from kuberay_nb._sandbox.kubelet import containers
 from kuberay_nb._sandbox.kubelet.containers import Log
 from kuberay_nb._sandbox.kubelet.device_plugin import Chips
+from kuberay_nb._sandbox.kubelet.inside.sandbox_mounts import relocated
 from kuberay_nb._sandbox.kubelet.inside.sitecustomize import refusal
-from kuberay_nb._sandbox.kubelet.volumes import Mounts, Volume
+from kuberay_nb._sandbox.kubelet.volumes import MountedVolume, Mounts, files_of
 
 
 @pytest.mark.parametrize(
@@ -29,13 +30,13 @@ from kuberay_nb._sandbox.kubelet.volumes import Mounts, Volume
     ],
 )
 def test_which_images_pull(image, pulls):
-    assert containers.is_valid_name(image)
+    assert containers.is_valid_image(image)
     assert (containers.pull_error(image) is None) == pulls
 
 
 @pytest.mark.parametrize("image", ["Ray", "ray:", "<your image>", "a//b"])
 def test_malformed_image_names(image):
-    assert not containers.is_valid_name(image)
+    assert not containers.is_valid_image(image)
 
 
 def resolve(**container):
@@ -44,7 +45,7 @@ def resolve(**container):
         return secret if (plural, name) == ("secrets", "s") else None
 
     pod = {"metadata": {"namespace": "ml", "labels": {"a.b/c": "x"}}, "status": {"hostIP": "ip"}}
-    return asyncio.run(containers.resolve(pod, container, read))
+    return asyncio.run(containers.resolve_env(pod, container, read))
 
 
 def test_variables_resolve_in_order():
@@ -80,7 +81,7 @@ def test_a_missing_key_is_named():
     ],
 )
 def test_a_path_lies_in_its_deepest_mount_and_never_outside_the_pod(path, expected):
-    volumes = {"disk": Volume(Path("/disk")), "scratch": Volume(Path("/scratch"))}
+    volumes = {"disk": MountedVolume(Path("/disk")), "scratch": MountedVolume(Path("/scratch"))}
     container = {
         "volumeMounts": [
             {"name": "disk", "mountPath": "/spill/", "subPath": "sub"},
@@ -154,3 +155,16 @@ def test_a_long_log_keeps_its_end():
     assert log.after(0)[0][1] == "5"
     assert [text for _, text in log.after(10_003)] == ["10003", "10004"]
     assert log.after(log.written) == []
+
+
+def test_a_volume_has_only_the_listed_keys():
+    found = {"kind": "ConfigMap", "data": {"a": "1", "b": "2"}, "binaryData": {"c": "AA=="}}
+    assert files_of({}, found) == {"a": b"1", "b": b"2", "c": b"\0"}
+    assert files_of({"items": [{"key": "a", "path": "x/a.py"}]}, found) == {"x/a.py": b"1"}
+    with pytest.raises(KeyError):
+        files_of({"items": [{"key": "z", "path": "z"}]}, found)
+
+
+def test_only_whole_mount_paths_are_rewritten():
+    line = "PATH=/code:/code2 python /code/a.py /my/code ./code"
+    assert relocated(line, {"/code": "/x"}) == "PATH=/x:/code2 python /x/a.py /my/code ./code"

@@ -1,8 +1,8 @@
 """Pods as the operator's stand-in would make them, with no operator running."""
 
 from kuberay_nb._core import labels
+from kuberay_nb._sandbox.operator.cluster import RayCluster
 from kuberay_nb._sandbox.operator.pods import build_group_pod, index_labels
-from kuberay_nb._sandbox.operator.raycluster import RayCluster
 
 
 def build_pod(manifest, group_name=labels.HEAD_GROUP, *, replica=0, host=0):

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from kuberay_nb._core import labels
-from kuberay_nb._sandbox.operator.status import holds
+from kuberay_nb._sandbox.api import has_condition
 from tests.sandbox.manifests import cluster, template, tpu_workers, workers
 from tests.support.waiting import eventually
 
@@ -78,14 +78,14 @@ def test_scaling_suspending_and_resuming(demo):
     demo.patch("replace", "/spec/workerGroupSpecs/0/replicas", 1)
     demo.pods(2)
     demo.patch("add", "/spec/suspend", True)
-    eventually(lambda: holds(demo.stored, "RayClusterSuspended"))
+    eventually(lambda: has_condition(demo.stored, "RayClusterSuspended"))
     assert demo.stored["status"]["state"] == "suspended"
     assert not demo.get("pods")
 
     demo.patch("remove", "/spec/suspend")
     demo.patch("replace", "/spec/workerGroupSpecs/0/replicas", 2)
     eventually(lambda: demo.stored["status"]["desiredWorkerReplicas"] == 2)
-    assert holds(demo.stored, "RayClusterSuspended")
+    assert has_condition(demo.stored, "RayClusterSuspended")
     demo.patch("add", "/spec/suspend", False)
     demo.pods(3)
 
@@ -104,15 +104,22 @@ def test_an_invalid_cluster_gets_a_warning_and_nothing_else(demo):
     assert not demo.get("pods,services")
 
 
+def test_a_name_that_no_object_can_have_is_not_found(demo):
+    head = template()
+    head["spec"]["serviceAccountName"] = "a,b=c/d"
+    demo.create(cluster(head={"template": head}, enableInTreeAutoscaling=True))
+    assert "a,b=c/d does not exist" in demo.event("AutoscalerServiceAccountNotFound")["message"]
+
+
 def test_a_quota_shows_as_a_replica_failure_until_it_is_lifted(demo):
     demo.kubectl("create", "quota", "small", "--hard=pods=1")
     eventually(lambda: demo.get("quota")["small"]["status"].get("used"))
     demo.create(cluster(workers()))
     assert "exceeded quota" in demo.event("FailedToCreateWorkerPod")["message"]
-    eventually(lambda: holds(demo.stored, "ReplicaFailure"))
+    eventually(lambda: has_condition(demo.stored, "ReplicaFailure"))
     demo.kubectl("delete", "quota", "small")
     demo.pods(2)
-    eventually(lambda: not holds(demo.stored, "ReplicaFailure"))
+    eventually(lambda: not has_condition(demo.stored, "ReplicaFailure"))
 
 
 @pytest.mark.parametrize(

@@ -4,13 +4,13 @@ import pytest
 
 from kuberay_nb._doctor.diagnose import diagnose
 from kuberay_nb._doctor.snapshot import Snapshot
-from kuberay_nb._sandbox.operator.raycluster import Group
-from kuberay_nb._sandbox.operator.reconcile import deletion_note, plan_group
+from kuberay_nb._sandbox.operator.cluster import GroupSpec
+from kuberay_nb._sandbox.operator.raycluster import deletion_note, plan_group
 from tests.doctor.live import objects as o
 
-HEAD = Group({})
-WORKERS = Group({"groupName": "g", "replicas": 1, "minReplicas": 0, "maxReplicas": 1})
-SLICE = Group({**WORKERS.spec, "numOfHosts": 4})
+HEAD = GroupSpec({})
+WORKERS = GroupSpec({"groupName": "g", "replicas": 1, "minReplicas": 0, "maxReplicas": 1})
+SLICE = GroupSpec({**WORKERS.spec, "numOfHosts": 4})
 
 
 def notes(group, phase, **ending):
@@ -22,7 +22,8 @@ def notes(group, phase, **ending):
     state = {"terminated": ending} if ending else {}
     pods[-1]["status"] = {"phase": phase, "containerStatuses": [{"name": "ray", "state": state}]}
     return [
-        deletion_note(group, *each) for each in plan_group(group, pods, autoscaled=False).delete
+        deletion_note(group, *deletion)
+        for deletion in plan_group(group, pods, autoscaled=False).delete
     ]
 
 
@@ -44,7 +45,7 @@ def test_the_doctor_finds_a_death_in_its_events(group, phase, code, reason, word
     cluster = o.cluster(accelerator=o.V6E if group is SLICE else None)
     head = [] if group is HEAD else [o.pod("headgroup")]
     found = diagnose(Snapshot(o.snapshot([cluster, *head, *events])))
-    assert any(words in each.message for each in found)
+    assert any(words in finding.message for finding in found)
 
 
 def test_a_pod_that_never_ran_has_no_ending():
@@ -54,5 +55,5 @@ def test_a_pod_that_never_ran_has_no_ending():
 
 
 def test_a_surplus_pod_is_only_named():
-    surplus = Group({**WORKERS.spec, "replicas": 0})
+    surplus = GroupSpec({**WORKERS.spec, "replicas": 0})
     assert notes(surplus, "Running") == ["Deleted Pod default/demo-g-worker-00000"]

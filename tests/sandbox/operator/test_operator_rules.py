@@ -2,10 +2,10 @@
 
 import pytest
 
-from kuberay_nb._sandbox.operator.raycluster import Group, RayCluster
-from kuberay_nb._sandbox.operator.reconcile import plan_group
-from kuberay_nb._sandbox.operator.status import holds, next_status
-from kuberay_nb._sandbox.operator.validation import first_fault
+from kuberay_nb._sandbox.api import has_condition
+from kuberay_nb._sandbox.operator.cluster import GroupSpec, RayCluster, first_fault
+from kuberay_nb._sandbox.operator.raycluster import plan_group
+from kuberay_nb._sandbox.operator.status import next_status
 from tests.sandbox.manifests import stored, tpu_workers, workers
 from tests.sandbox.operator.building import build_pod
 
@@ -24,7 +24,7 @@ def pods_of(group, *replicas):
 
 
 def plan(group, pods, *, autoscaled=False):
-    result = plan_group(Group(group), pods, autoscaled=autoscaled)
+    result = plan_group(GroupSpec(group), pods, autoscaled=autoscaled)
     return [pod["metadata"]["name"] for pod, _ in result.delete], result.create
 
 
@@ -81,10 +81,10 @@ def test_ready_needs_every_pod_and_then_sticks():
         return manifest["status"]
 
     assert "state" not in write([head])
-    assert holds(manifest, "RayClusterProvisioned")  # it looks only at the Pods that exist
+    assert has_condition(manifest, "RayClusterProvisioned")  # it looks only at the Pods that exist
     status = write([head, *pods_of(group, 0)])
     assert (status["state"], status["readyWorkerReplicas"]) == ("ready", 4)
     assert status["desiredTPU"] == "16"
     assert write([])["state"] == "ready"
-    assert not holds(manifest, "HeadPodReady")
+    assert not has_condition(manifest, "HeadPodReady")
     assert write([]) is None

@@ -4,7 +4,7 @@ import shlex
 import pytest
 
 from kuberay_nb._core import labels
-from kuberay_nb._sandbox.api import env_value, find_env
+from kuberay_nb._core.manifest import env_value, named
 from tests.sandbox.manifests import stored, template, tpu_workers, workers
 from tests.sandbox.operator.building import build_pod
 
@@ -101,10 +101,16 @@ def test_every_ray_gets_a_token(options, mode, secret):
     pod = build_pod(stored(workers(template=template(env=env)), authOptions=options), "cpu")
     for container in (ray_of(pod), *pod["spec"]["initContainers"]):
         assert env_value(container, "RAY_AUTH_MODE") == "token"
-        assert find_env(container, "RAY_AUTH_TOKEN")["valueFrom"]["secretKeyRef"]["name"] == secret
+        assert (
+            named(container, "env", name="RAY_AUTH_TOKEN")["valueFrom"]["secretKeyRef"]["name"]
+            == secret
+        )
 
 
 def test_a_token_set_by_hand_is_kept():
     token = {"name": "RAY_AUTH_TOKEN", "valueFrom": {"secretKeyRef": {"name": "s", "key": "k"}}}
     head = template(env=[{"name": "RAY_AUTH_MODE", "value": "token"}, token])
-    assert find_env(ray_of(build_pod(stored(head={"template": head}))), "RAY_AUTH_TOKEN") == token
+    assert (
+        named(ray_of(build_pod(stored(head={"template": head}))), "env", name="RAY_AUTH_TOKEN")
+        == token
+    )

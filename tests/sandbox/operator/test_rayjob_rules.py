@@ -3,12 +3,11 @@
 import pytest
 
 import kuberay_nb as kn
-from kuberay_nb._sandbox.kubelet.inside.sandbox_mounts import relocated
-from kuberay_nb._sandbox.kubelet.volumes import files_of
-from kuberay_nb._sandbox.operator import rayjob as rules
-from kuberay_nb._sandbox.operator.rayjob import PHASE, SubmitterEnd, stamp
+from kuberay_nb._sandbox.api import timestamp
+from kuberay_nb._sandbox.operator import rayjob
+from kuberay_nb._sandbox.operator.rayjob import PHASE, SubmitterEnd
 
-RUNNING = {PHASE: "Running", "startTime": stamp(0)}
+RUNNING = {PHASE: "Running", "startTime": timestamp(0)}
 SELECTOR = {"clusterSelector": {"ray.io/cluster": "other"}}
 
 
@@ -21,17 +20,17 @@ SELECTOR = {"clusterSelector": {"ray.io/cluster": "other"}}
         ({"activeDeadlineSeconds": 9}, {}, 9, ("Failed", "DeadlineExceeded")),
         ({"activeDeadlineSeconds": 9}, {PHASE: "Initializing"}, 9, ("Failed", "DeadlineExceeded")),
         ({"preRunningDeadlineSeconds": 9}, {}, 99, None),
-        ({}, {"jobStatusCheckFailureStartTime": stamp(0)}, 299, None),
+        ({}, {"jobStatusCheckFailureStartTime": timestamp(0)}, 299, None),
         (
             {},
-            {"jobStatusCheckFailureStartTime": stamp(0)},
+            {"jobStatusCheckFailureStartTime": timestamp(0)},
             300,
             ("Failed", "JobStatusCheckTimeoutExceeded"),
         ),
     ],
 )
 def test_suspension_and_time_limits(spec, status, now, outcome):
-    after = rules.interrupted(spec, {**RUNNING, **status}, now)
+    after = rayjob.interrupted(spec, {**RUNNING, **status}, now)
     assert (after and (after[PHASE], after.get("reason"))) == outcome
 
 
@@ -46,18 +45,22 @@ def test_suspension_and_time_limits(spec, status, now, outcome):
     ],
 )
 def test_the_end_follows_ray_and_the_submitter(ray, awaits, phase, counts):
-    status = rules.settled({}, rules.mirrored(RUNNING, {"status": ray}, awaits_submitter=awaits), 5)
+    status = rayjob.count_attempt(
+        {}, rayjob.with_ray_status(RUNNING, {"status": ray}, awaits_submitter=awaits), 5
+    )
     assert (status[PHASE], (status["succeeded"], status["failed"])) == (phase, counts)
     assert ("endTime" in status) == (phase != "Running")
 
 
 def test_a_submitter_that_fails_or_ends_too_soon_fails_the_job():
-    assert rules.after_submitter(RUNNING, SubmitterEnd(stamp(0)), 29) is None
-    assert "GracePeriod" in rules.after_submitter(RUNNING, SubmitterEnd(stamp(0)), 30)["reason"]
-    broken = SubmitterEnd(stamp(0), "no")
-    assert rules.after_submitter(RUNNING, broken, 1)["reason"] == "SubmissionFailed"
+    assert rayjob.after_submitter(RUNNING, SubmitterEnd(timestamp(0)), 29) is None
+    assert (
+        "GracePeriod" in rayjob.after_submitter(RUNNING, SubmitterEnd(timestamp(0)), 30)["reason"]
+    )
+    broken = SubmitterEnd(timestamp(0), "no")
+    assert rayjob.after_submitter(RUNNING, broken, 1)["reason"] == "SubmissionFailed"
     ray_failed = {**RUNNING, "jobStatus": "FAILED"}
-    assert rules.after_submitter(ray_failed, broken, 1)["reason"] == "AppFailed"
+    assert rayjob.after_submitter(ray_failed, broken, 1)["reason"] == "AppFailed"
 
 
 @pytest.mark.parametrize(
@@ -65,8 +68,8 @@ def test_a_submitter_that_fails_or_ends_too_soon_fails_the_job():
     [("AppFailed", 1, "Retrying"), ("AppFailed", 2, "Failed"), ("DeadlineExceeded", 0, "Failed")],
 )
 def test_retries(reason, earlier, phase):
-    status = rules.failed({**RUNNING, "failed": earlier}, reason, "")
-    assert rules.settled({"backoffLimit": 2}, status, 0)[PHASE] == phase
+    status = rayjob.failed({**RUNNING, "failed": earlier}, reason, "")
+    assert rayjob.count_attempt({"backoffLimit": 2}, status, 0)[PHASE] == phase
 
 
 def rule(policy, **condition):
@@ -96,8 +99,8 @@ def rule(policy, **condition):
     ],
 )
 def test_what_is_deleted_ten_seconds_after_success(spec, due):
-    status = {PHASE: "Complete", "jobStatus": "SUCCEEDED", "endTime": stamp(0)}
-    assert rules.deletions(spec, status, 10) == due
+    status = {PHASE: "Complete", "jobStatus": "SUCCEEDED", "endTime": timestamp(0)}
+    assert rayjob.due_deletions(spec, status, 10) == due
 
 
 @pytest.mark.parametrize(
@@ -113,18 +116,5 @@ def test_what_is_deleted_ten_seconds_after_success(spec, due):
 )
 def test_invalid_jobs(change, words):
     spec = kn.JobSpec("job", "true", cluster=kn.ClusterSpec("job")).to_manifest()["spec"]
-    assert rules.first_fault("job", spec) is None
-    assert words in rules.first_fault("job", {**spec, **change})[1]
-
-
-def test_a_volume_has_only_the_listed_keys():
-    found = {"kind": "ConfigMap", "data": {"a": "1", "b": "2"}, "binaryData": {"c": "AA=="}}
-    assert files_of({}, found) == {"a": b"1", "b": b"2", "c": b"\0"}
-    assert files_of({"items": [{"key": "a", "path": "x/a.py"}]}, found) == {"x/a.py": b"1"}
-    with pytest.raises(KeyError):
-        files_of({"items": [{"key": "z", "path": "z"}]}, found)
-
-
-def test_only_whole_mount_paths_are_rewritten():
-    line = "PATH=/code:/code2 python /code/a.py /my/code ./code"
-    assert relocated(line, {"/code": "/x"}) == "PATH=/x:/code2 python /x/a.py /my/code ./code"
+    assert rayjob.first_fault("job", spec) is None
+    assert words in rayjob.first_fault("job", {**spec, **change})[1]

@@ -21,6 +21,22 @@ import psutil
 _PR_SET_CHILD_SUBREAPER = 36
 
 
+def main(links: str, *command: str) -> int:
+    if sys.platform == "linux":  # jobs start sessions of their own: adopt them when orphaned
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    try:
+        child = subprocess.Popen(command, stdin=subprocess.DEVNULL)
+        signal.signal(signal.SIGTERM, lambda *_: os.kill(child.pid, signal.SIGTERM))
+        while not select.select([sys.stdin], [], [], 0.2)[0]:
+            if (code := _reap().get(child.pid)) is not None:
+                return code if code >= 0 else 128 - code
+        return 128 + signal.SIGKILL
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        _kill_survivors()
+        shutil.rmtree(links, ignore_errors=True)
+
+
 def _reap() -> dict[int, int]:
     """The exit codes of the children that have ended since the last call, by process id."""
     codes = {}
@@ -47,22 +63,6 @@ def _kill_survivors() -> None:
                 os.kill(pid, signal.SIGKILL)
         time.sleep(0.02)
         _reap()
-
-
-def main(links: str, *command: str) -> int:
-    if sys.platform == "linux":  # jobs start sessions of their own: adopt them when orphaned
-        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-    try:
-        child = subprocess.Popen(command, stdin=subprocess.DEVNULL)
-        signal.signal(signal.SIGTERM, lambda *_: os.kill(child.pid, signal.SIGTERM))
-        while not select.select([sys.stdin], [], [], 0.2)[0]:
-            if (code := _reap().get(child.pid)) is not None:
-                return code if code >= 0 else 128 - code
-        return 128 + signal.SIGKILL
-    finally:
-        signal.signal(signal.SIGTERM, signal.SIG_IGN)
-        _kill_survivors()
-        shutil.rmtree(links, ignore_errors=True)
 
 
 if __name__ == "__main__":

@@ -32,6 +32,25 @@ _OTHER_COMMANDS = (
 _TPU_RESOURCE = re.compile(r"TPU(_group_\w+)?")
 
 
+def main(settings_file: str) -> None:
+    sys.modules.update(dict.fromkeys(_OTHER_COMMANDS))  # type: ignore[arg-type]
+    from ray.scripts import scripts
+
+    settings = json.loads(Path(settings_file).read_text())
+    try:  # Ray judges the manifest's own flags, though it runs with the sandbox's
+        scripts.start.make_context("ray start", settings["asked"])
+    except click.ClickException as error:
+        error.show()
+        sys.exit(error.exit_code)
+    if settings["held_chips"]:
+        arguments = (settings["raylet_port"], Path(settings["held_chips"]))
+        threading.Thread(target=_report_held_chips, args=arguments, daemon=True).start()
+    # The environment turns this off to keep Ray on loopback, but a worker refuses to start so.
+    ray_constants.ENABLE_RAY_CLUSTER = True
+    services.start_raylet = _announcing_ports(services.start_raylet)
+    scripts.cli(["start", *settings["flags"]], prog_name="ray")
+
+
 def _report_held_chips(raylet_port: int, report: Path) -> None:
     """Keep a file of the chips that this node's tasks and actors hold, for the device plugin."""
     import grpc  # type: ignore[import-untyped]
@@ -58,7 +77,7 @@ def _report_held_chips(raylet_port: int, report: Path) -> None:
 
 
 def _announcing_ports(start_raylet: Callable[..., object]) -> Callable[..., object]:
-    """A raylet crashes unless its agents write their ports within 15 s, so write them first."""
+    """Write the agents' ports before the raylet starts: it crashes if they take over 15 s."""
 
     def start(*args: object, **options: object) -> object:
         given = inspect.signature(start_raylet).bind(*args, **options).arguments
@@ -72,25 +91,6 @@ def _announcing_ports(start_raylet: Callable[..., object]) -> Callable[..., obje
         return start_raylet(*args, **options)
 
     return start
-
-
-def main(settings_file: str) -> None:
-    sys.modules.update(dict.fromkeys(_OTHER_COMMANDS))  # type: ignore[arg-type]
-    from ray.scripts import scripts
-
-    settings = json.loads(Path(settings_file).read_text())
-    try:  # Ray judges the manifest's own flags, though it runs with the sandbox's
-        scripts.start.make_context("ray start", settings["asked"])
-    except click.ClickException as error:
-        error.show()
-        sys.exit(error.exit_code)
-    if settings["held_chips"]:
-        arguments = (settings["raylet_port"], Path(settings["held_chips"]))
-        threading.Thread(target=_report_held_chips, args=arguments, daemon=True).start()
-    # The environment turns this off to keep Ray on loopback, but a worker refuses to start so.
-    ray_constants.ENABLE_RAY_CLUSTER = True
-    services.start_raylet = _announcing_ports(services.start_raylet)
-    scripts.cli(["start", *settings["flags"]], prog_name="ray")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Pods have no file system of their own, so a mount's path is rewritten where it is named."""
+"""Rewrite mount paths in commands and variables, since Pods have no file system of their own."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 
 def relocated(text: str, mounts: Mapping[str, str]) -> str:
-    """`mounts` gives the real path behind each mount path. Only whole paths are matched."""
+    """Replace each whole mount path in `text` by the real path that `mounts` gives for it."""
     if not mounts:
         return text
     paths = "|".join(map(re.escape, sorted(mounts, key=len, reverse=True)))

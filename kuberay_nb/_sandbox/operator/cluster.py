@@ -1,0 +1,291 @@
+"""A RayCluster as KubeRay reads it: its groups, the names derived from it, and its validation."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from kuberay_nb._core import labels
+from kuberay_nb._core.arguments import is_label
+from kuberay_nb._core.manifest import dig, dig_items, dig_mapping, named
+from kuberay_nb._sandbox.api import Object
+
+KUBERAY_VERSION = "v1.7.0"
+MAX_PREFIX = 50
+DNS1035_LABEL = re.compile("[a-z]([-a-z0-9]*[a-z0-9])?")
+
+_MAX_NAME = 53
+_V2_SWITCH = "RAY_enable_autoscaler_v2"
+_RESOURCE_PARAMS = {"num-cpus", "num-gpus", "memory", "resources"}
+_OLD_REDIS_SETTINGS = {
+    labels.FT_ENABLED,
+    labels.STORAGE_NAMESPACE,
+    "redis-password",
+    "REDIS_PASSWORD",
+    "RAY_REDIS_ADDRESS",
+}
+_GATES = {
+    "networkPolicy": "RayClusterNetworkPolicy",
+    "tlsOptions": "RayClusterMTLS",
+    "historyServerOptions": "RayClusterHistoryServer",
+}
+
+
+@dataclass(frozen=True)
+class GroupSpec:
+    """`headGroupSpec`, or one of `workerGroupSpecs`."""
+
+    spec: Object
+
+    @property
+    def is_head(self) -> bool:
+        return "groupName" not in self.spec
+
+    @property
+    def name(self) -> str:
+        return str(self.spec.get("groupName", labels.HEAD_GROUP))
+
+    @property
+    def node_type(self) -> str:
+        return "head" if self.is_head else "worker"
+
+    @property
+    def pod_spec(self) -> Object:
+        return self.spec["template"].get("spec") or {}
+
+    @property
+    def container(self) -> Object:
+        """The one that runs Ray."""
+        first: Object = self.pod_spec["containers"][0]
+        return first
+
+    @property
+    def params(self) -> dict[str, str]:
+        return self.spec.get("rayStartParams") or {}
+
+    def env(self, name: str) -> Mapping[str, Any]:
+        """The Ray container's first entry for a variable, which is the one that KubeRay reads."""
+        return next((var for var in dig_items(self.container, "env") if var["name"] == name), {})
+
+    @property
+    def hosts(self) -> int:
+        return int(self.spec.get("numOfHosts", 1))
+
+    @property
+    def wanted_replicas(self) -> int:
+        if self.spec.get("suspend"):
+            return 0
+        clamped = max(
+            self.spec["minReplicas"], min(self.spec["replicas"], self.spec["maxReplicas"])
+        )
+        return int(clamped)
+
+
+@dataclass(frozen=True)
+class RayCluster:
+    """A RayCluster as the API server returns it, with its defaults filled in."""
+
+    manifest: Object
+
+    @property
+    def name(self) -> str:
+        return str(self.manifest["metadata"]["name"])
+
+    @property
+    def namespace(self) -> str:
+        return str(self.manifest["metadata"]["namespace"])
+
+    @property
+    def uid(self) -> str:
+        return str(self.manifest["metadata"]["uid"])
+
+    @property
+    def spec(self) -> Object:
+        return self.manifest.get("spec") or {}
+
+    @property
+    def head(self) -> GroupSpec:
+        return GroupSpec(self.spec.get("headGroupSpec", {"template": {}}))
+
+    @property
+    def workers(self) -> list[GroupSpec]:
+        return [GroupSpec(spec) for spec in self.spec.get("workerGroupSpecs", [])]
+
+    @property
+    def groups(self) -> list[GroupSpec]:
+        return [self.head, *self.workers]
+
+    @property
+    def autoscaled(self) -> bool:
+        return bool(self.spec.get("enableInTreeAutoscaling"))
+
+    @property
+    def head_service(self) -> str:
+        custom = dig(self.head.spec, "headService", "metadata", "name")
+        return custom or f"{self.name}-head-svc"
+
+    @property
+    def head_host(self) -> str:
+        return f"{self.head_service}.{self.namespace}.svc.cluster.local"
+
+    @property
+    def gcs_port(self) -> str:
+        return self.head.params.get("port", "6379")
+
+    @property
+    def annotations(self) -> Mapping[str, str]:
+        return dig_mapping(self.manifest, "metadata", "annotations")
+
+    @property
+    def is_fault_tolerant(self) -> bool:
+        by_annotation = self.annotations.get(labels.FT_ENABLED, "").lower() == "true"
+        return by_annotation or "gcsFaultToleranceOptions" in self.spec
+
+    def ray_is_at_least(self, major: int, minor: int) -> bool:
+        """Compare `rayVersion`. False also when it is missing or unreadable."""
+        match = re.match(r"v?(\d+)\.(\d+)", self.spec.get("rayVersion", ""))
+        return match is not None and (int(match[1]), int(match[2])) >= (major, minor)
+
+    def identity_labels(self, node_type: str) -> dict[str, str]:
+        return {
+            labels.RAY_CLUSTER: self.name,
+            labels.RAY_NODE_TYPE: node_type,
+            "ray.io/identifier": f"{self.name}-{node_type}",
+            labels.APP_NAME: "kuberay",
+            labels.APP_CREATED_BY: "kuberay-operator",
+        }
+
+    def owned(self, **metadata: Any) -> Object:
+        """Metadata for an object that the garbage collector deletes with this cluster."""
+        return {
+            "labels": {labels.RAY_CLUSTER: self.name},
+            **metadata,
+            "namespace": self.namespace,
+            "ownerReferences": [owner_reference("RayCluster", self.manifest)],
+        }
+
+
+def owner_reference(kind: str, owner: Object) -> Object:
+    """Name a Ray resource as the controller of an object that it owns."""
+    identity = {key: owner["metadata"][key] for key in ("name", "uid")}
+    flags = {"controller": True, "blockOwnerDeletion": True}
+    return {"apiVersion": "ray.io/v1", "kind": kind, **identity, **flags}
+
+
+def shorten(name: str) -> str:
+    """Cut a name as KubeRay does: keep its end, and make it start with a letter."""
+    return re.sub("^[^a-zA-Z]", "r", name[-MAX_PREFIX:])
+
+
+def first_fault(cluster: RayCluster) -> tuple[str, str] | None:
+    """Validate a cluster. Returns the Warning event's reason and message if it is invalid."""
+    for part, faults in (("metadata", _name_faults), ("spec", spec_faults)):
+        if fault := next(faults(cluster), None):
+            where = f"{cluster.namespace}/{cluster.name}"
+            message = f"The RayCluster {part} is invalid {where}: {fault}"
+            return f"InvalidRayCluster{part.title()}", message
+    return None
+
+
+def _name_faults(cluster: RayCluster) -> Iterator[str]:
+    if len(cluster.name) > _MAX_NAME:
+        yield f"RayCluster name should be no more than {_MAX_NAME} characters"
+    if not DNS1035_LABEL.fullmatch(cluster.name):
+        yield "RayCluster name should be a valid DNS1035 label"
+
+
+def spec_faults(cluster: RayCluster) -> Iterator[str]:
+    """List what KubeRay refuses in a spec, although the API server has accepted it."""
+    for group in cluster.groups:
+        yield from _group_faults(group)
+    yield from _autoscaler_faults(cluster)
+    for group in cluster.workers:
+        yield from _worker_faults(cluster, group)
+    yield from _fault_tolerance_faults(cluster)
+    yield from _auth_faults(cluster)
+    for field, gate in _GATES.items():
+        if field in cluster.spec:
+            yield f"{field} needs the feature gate {gate}"
+
+
+def _group_faults(group: GroupSpec) -> Iterator[str]:
+    if not group.pod_spec.get("containers"):
+        yield f"{group.node_type}GroupSpec should have at least one container"
+    if group.spec.get("resources") and group.params.keys() & _RESOURCE_PARAMS:
+        yield f"group {group.name} sets resources both in rayStartParams and in its resources field"
+    if "labels" in group.params:
+        yield f"group {group.name} sets rayStartParams['labels']; use its labels field"
+    for key, value in group.spec.get("labels", {}).items():
+        if not is_label(key, value):
+            yield f"group {group.name} has the invalid label {key}={value}"
+
+
+def _worker_faults(cluster: RayCluster, group: GroupSpec) -> Iterator[str]:
+    who = f"worker group {group.name}"
+    least, most = group.spec["minReplicas"], group.spec["maxReplicas"]
+    if least < 0 or most < 0:
+        yield f"{who} has negative minReplicas or maxReplicas"
+    if least > most:
+        yield f"{who} has minReplicas {least} greater than maxReplicas {most}"
+    if group.spec.get("suspend") and cluster.autoscaled:
+        yield f"{who} cannot be suspended with the autoscaler enabled"
+    if group.spec.get("idleTimeoutSeconds", 0) < 0:
+        yield f"{who} has a negative idleTimeoutSeconds"
+    if "idleTimeoutSeconds" in group.spec and not _uses_v2(cluster):
+        yield f"{who} sets idleTimeoutSeconds, which needs autoscaler v2"
+    if group.spec.get("priority") and not (_uses_v2(cluster) and cluster.ray_is_at_least(2, 56)):
+        yield f"{who} sets priority, which needs autoscaler v2 and Ray 2.56.0 or later"
+
+
+def _switches_v2_on(cluster: RayCluster) -> bool:
+    return cluster.head.env(_V2_SWITCH).get("value", "").lower() in ("1", "true")
+
+
+def _uses_v2(cluster: RayCluster) -> bool:
+    return dig(cluster.spec, "autoscalerOptions", "version") == "v2" or _switches_v2_on(cluster)
+
+
+def _autoscaler_faults(cluster: RayCluster) -> Iterator[str]:
+    options = cluster.spec.get("autoscalerOptions", {})
+    if _switches_v2_on(cluster) and not cluster.autoscaled:
+        yield f"{_V2_SWITCH} is set, but enableInTreeAutoscaling is not"
+    if options.get("idleTimeoutSeconds", 0) < 0:
+        yield "autoscalerOptions.idleTimeoutSeconds is negative"
+    if not cluster.autoscaled:
+        return
+    if "version" in options and cluster.head.env(_V2_SWITCH):
+        yield f"both autoscalerOptions.version and {_V2_SWITCH} are set; use only the first"
+    if named(options, "env", name="KUBERAY_GEN_AUTOSCALER_START_CMD"):
+        yield "KUBERAY_GEN_AUTOSCALER_START_CMD is the operator's to set"
+    for group in cluster.groups:
+        restarts = group.pod_spec.get("restartPolicy", "Never") != "Never"
+        if restarts and options.get("version") == "v2":
+            yield f"restartPolicy of group {group.name} should be Never or unset with autoscaler v2"
+
+
+def _fault_tolerance_faults(cluster: RayCluster) -> Iterator[str]:
+    head = cluster.head
+    used = {*cluster.annotations, *head.params}
+    used.update(entry["name"] for entry in head.container.get("env", []))
+    if "gcsFaultToleranceOptions" in cluster.spec:
+        for setting in sorted(used & _OLD_REDIS_SETTINGS):
+            yield f"{setting} cannot be set together with gcsFaultToleranceOptions"
+    if "RAY_REDIS_ADDRESS" in used and not cluster.is_fault_tolerant:
+        yield "RAY_REDIS_ADDRESS is set, but GCS fault tolerance is off"
+    if used & {"redis-username", "REDIS_USERNAME"}:
+        yield "the Redis user name belongs in gcsFaultToleranceOptions.redisUsername"
+    if dig(cluster.spec, "gcsFaultToleranceOptions", "backend") == "rocksdb":
+        yield "backend rocksdb needs the feature gate GCSFaultToleranceEmbeddedStorage"
+
+
+def _auth_faults(cluster: RayCluster) -> Iterator[str]:
+    options = cluster.spec.get("authOptions", {})
+    is_token = options.get("mode") == "token"
+    if is_token and not cluster.ray_is_at_least(2, 52):
+        yield "authOptions.mode is 'token', which needs rayVersion 2.52.0 or later"
+    if options.get("enableK8sTokenAuth") and (
+        not is_token or "secretName" in options or not cluster.ray_is_at_least(2, 55)
+    ):
+        yield "enableK8sTokenAuth needs mode 'token', no secretName, and rayVersion 2.55.0 or later"

@@ -1,0 +1,190 @@
+"""What the reconcilers of a RayCluster, a RayJob and a RayService share."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+import re
+import secrets
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+import aiohttp
+
+from kuberay_nb._core import labels
+from kuberay_nb._core.manifest import dig, dig_mapping, named
+from kuberay_nb._sandbox.api import ApiError, AsyncClient, Object
+from kuberay_nb._sandbox.events import EventRecorder
+from kuberay_nb._sandbox.kubelet.containers import resolve_env
+from kuberay_nb._sandbox.network import Network
+from kuberay_nb._sandbox.operator.cluster import RayCluster, owner_reference
+
+_TIMEOUT = aiohttp.ClientTimeout(total=30)
+
+_NAME_ALPHABET = "bcdfghjklmnpqrstvwxz2456789"
+_RBAC_API = "/apis/rbac.authorization.k8s.io/v1"
+_APIS = {"Job": "/apis/batch/v1", "Role": _RBAC_API, "RoleBinding": _RBAC_API}
+
+
+class Reconciler:
+    """Reconciles one Ray resource once. If `run` raises, the manager runs it again soon."""
+
+    kind: ClassVar[str]
+    poll_seconds: ClassVar[float | None] = None
+    """How often to run although nothing has changed."""
+
+    def __init__(
+        self, api: AsyncClient, recorder: EventRecorder, network: Network, manifest: Object
+    ) -> None:
+        self.api, self.network, self.manifest = api, network, manifest
+        self._recorder = recorder
+        self.name: str = manifest["metadata"]["name"]
+        self.namespace: str = manifest["metadata"]["namespace"]
+        self.spec: Object = manifest.get("spec") or {}
+
+    async def run(self) -> None:
+        raise NotImplementedError
+
+    @property
+    def is_managed_elsewhere(self) -> bool:
+        return self.spec.get("managedBy") not in (None, "ray.io/kuberay-operator")
+
+    async def find(self, kind: str, name: str | None) -> Object | None:
+        """Find an object in this namespace. By selector, as a spec's name may not fit a URL."""
+        if not name:
+            return None
+        escaped = re.sub(r"[\\,=]", r"\\\g<0>", name)
+        listing = await self.api.get(self.path(kind), fieldSelector=f"metadata.name={escaped}")
+        return next(iter(listing["items"]), None)
+
+    async def labelled(self, kind: str, key: str, value: str) -> list[Object]:
+        return list((await self.api.get(self.path(kind), labelSelector=f"{key}={value}"))["items"])
+
+    def path(self, kind: str, name: str = "") -> str:
+        root = "/apis/ray.io/v1" if kind.startswith("Ray") else _APIS.get(kind, "/api/v1")
+        return f"{root}/namespaces/{self.namespace}/{kind.lower()}s/{name}".rstrip("/")
+
+    async def event(self, reason: str, note: str, *, warning: bool = False) -> None:
+        await self._recorder.record(self.manifest, reason, note, warning=warning)
+
+    async def write_status(self, status: Object) -> None:
+        if status != self.manifest.get("status"):
+            path = f"{self.path(self.kind, self.name)}/status"
+            self.manifest = await self.api.put(path, {**self.manifest, "status": status})
+
+
+class WorkloadReconciler(Reconciler):
+    """The base for a RayJob and a RayService, which own RayClusters and call their Ray."""
+
+    def new_name(self) -> str:
+        return f"{self.name}-{random_suffix()}"
+
+    def owned(self, name: str, **metadata: Any) -> Object:
+        """Metadata for an object that the garbage collector deletes with this resource."""
+        origin = {labels.RAY_ORIGIN_NAME: self.name, labels.RAY_ORIGIN_KIND: self.kind}
+        return {
+            **metadata,
+            "name": name,
+            "labels": {**metadata.get("labels", {}), **origin},
+            "ownerReferences": [owner_reference(self.kind, self.manifest)],
+        }
+
+    async def create(self, kind: str, body: Object, *, called: str | None = None) -> Object:
+        """Create an object and record an event, in which `called` replaces the kind."""
+        what = f"{kind} {self.namespace}/{body['metadata']['name']}"
+        try:
+            created = await self.api.create(self.path(kind), body)
+        except ApiError as error:
+            note = f"Failed to create {what}: {error}"
+            await self.event(f"FailedToCreate{called or kind}", note, warning=True)
+            raise
+        await self.event(f"Created{called or kind}", f"Created {what}")
+        return created
+
+    async def delete(self, kind: str, name: str | None, *, called: str | None = None) -> bool:
+        """Delete an object and record an event. Returns True once it has gone."""
+        found = await self.find(kind, name)
+        if name and found and not is_terminating(found):
+            await self.api.delete(self.path(kind, name), propagationPolicy="Background")
+            await self.event(f"Deleted{called or kind}", f"Deleted {kind} {self.namespace}/{name}")
+        return found is None
+
+    async def create_cluster(
+        self, name: str, spec: Object, *, annotations: Mapping[str, str]
+    ) -> Object:
+        inherited = dig_mapping(self.manifest, "metadata", "labels")
+        metadata = self.owned(name, labels=inherited, annotations=dict(annotations))
+        body = {"apiVersion": "ray.io/v1", "kind": "RayCluster", "metadata": metadata, "spec": spec}
+        return await self.create("RayCluster", body)
+
+    async def point_service(self, name: str, spec: Object, *, updating: Collection[str]) -> None:
+        """Create a Service, or update these fields of it if it has another selector."""
+        if (service := await self.find("Service", name)) is None:
+            await self.create("Service", {"metadata": self.owned(name), "spec": spec})
+        elif service["spec"]["selector"] != spec["selector"]:
+            change = {key: spec[key] for key in updating}
+            await self.api.patch(self.path("Service", name), {"spec": change})
+            await self.event("UpdatedService", f"Updated Service {self.namespace}/{name}")
+
+    async def dashboard(self, cluster: Object) -> DashboardClient:
+        """Find a cluster's dashboard as KubeRay does, by its Service's port name."""
+        name = RayCluster(cluster).head_service
+        service = await self.find("Service", name)
+        port = dig(named(service, "spec", "ports", name="dashboard"), "port")
+        head = self.network.pod_behind(service) if service else None
+        if not (port and head and (url := self.network.pod_url(head, port))):
+            raise DashboardError(f"nothing answers on a port named dashboard of Service {name}")
+        variables = await resolve_env(
+            head, head["spec"]["containers"][0], lambda plural, name: self.find(plural[:-1], name)
+        )
+        return DashboardClient(url, variables.get("RAY_AUTH_TOKEN", ""))
+
+    async def set_finalizer(self, *, present: bool) -> None:
+        ours = f"ray.io/{self.kind.lower()}-finalizer"
+        metadata = self.manifest["metadata"]
+        held = metadata.get("finalizers", [])
+        if (ours in held) != present:
+            wanted = [*held, ours] if present else [other for other in held if other != ours]
+            change = {"finalizers": wanted, "resourceVersion": metadata["resourceVersion"]}
+            path = self.path(self.kind, self.name)
+            self.manifest = await self.api.patch(path, {"metadata": change})
+
+
+@dataclass(frozen=True)
+class DashboardClient:
+    """Calls a Ray dashboard's HTTP API."""
+
+    url: str
+    token: str = field(repr=False)
+
+    async def call(self, method: str, path: str, body: object = None) -> Object:
+        headers = {"X-Ray-Authorization": f"Bearer {self.token}"}
+        try:
+            async with aiohttp.request(
+                method, self.url + path, json=body, headers=headers, timeout=_TIMEOUT
+            ) as response:
+                text = await response.text()
+        except (aiohttp.ClientError, asyncio.TimeoutError) as error:
+            raise DashboardError(f"{method} {path}: {error!r}") from error
+        if not response.ok:
+            raise DashboardError(f"{response.status} {response.reason} {text}", response.status)
+        answer: Object = json.loads(text or "{}")
+        return answer
+
+
+class DashboardError(Exception):
+    """A call to Ray's dashboard failed. `status` is None when Ray did not answer."""
+
+    def __init__(self, message: str, status: int | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+def random_suffix() -> str:
+    """Five characters, as Kubernetes adds to a generated name."""
+    return "".join(secrets.choice(_NAME_ALPHABET) for _ in range(5))
+
+
+def is_terminating(item: Object) -> bool:
+    return "deletionTimestamp" in item["metadata"]

@@ -1,4 +1,4 @@
-"""What the operator would create for a design, and the limits, quotas and rights it meets."""
+"""What a launch must get past the API server: its Pods, LimitRanges, quotas and RBAC rights."""
 
 from __future__ import annotations
 
@@ -7,11 +7,11 @@ from fractions import Fraction
 from typing import Any, NamedTuple
 
 from kuberay_nb._core import labels
-from kuberay_nb._core.capacity import Amounts, pod_requests, total
+from kuberay_nb._core.capacity import Amounts, total
 from kuberay_nb._core.manifest import dig_items, dig_mapping, plain_copy
 from kuberay_nb._doctor.field import Field
-from kuberay_nb._doctor.resource import RayGroup, Resource
-from kuberay_nb._doctor.scheduling import amounts, format_amount
+from kuberay_nb._doctor.resource import RayGroup, Resource, claim_template
+from kuberay_nb._doctor.scheduling import amounts, format_amount, pod_total
 
 _MAX_PREFIX = 50
 _INHERITED_BY_INIT = ("image", "imagePullPolicy", "securityContext")
@@ -36,11 +36,15 @@ LAUNCH = "launch it"
 
 
 class Dependency(NamedTuple):
+    """An object that a resource names and needs, such as a Secret."""
+
     kind: str
     name: str
 
 
 class Right(NamedTuple):
+    """An RBAC permission."""
+
     verb: str
     resource: str
     """As a Role writes it, such as `pods/portforward`."""
@@ -52,11 +56,11 @@ class Right(NamedTuple):
 
 
 def with_defaults(pod: Mapping[str, Any], limit_ranges: Iterable[Field]) -> dict[str, Any]:
-    """A container's own limit is its request. Defaults fill only the gaps that remain."""
+    """Fill in a Pod's requests and limits as the API server and the LimitRanges would."""
     filled: dict[str, Any] = plain_copy(pod)
-    items = [item for each in limit_ranges for item in each["spec", "limits"].items]
+    items = [item for limit_range in limit_ranges for item in limit_range["spec", "limits"].items]
     defaults = [item.value for item in items if item["type"].text == "Container"]
-    for container in (each.value for each in containers_of(Field.of(filled)["spec"])):
+    for container in (field.value for field in _containers_of(Field.of(filled)["spec"])):
         limits = dig_mapping(container, "resources", "limits")
         requests = {**limits, **dig_mapping(container, "resources", "requests")}
         for item in defaults:
@@ -66,49 +70,33 @@ def with_defaults(pod: Mapping[str, Any], limit_ranges: Iterable[Field]) -> dict
     return filled
 
 
-def containers_of(pod: Field) -> list[Field]:
-    return [
-        each
-        for kind in ("containers", "initContainers")
-        for each in pod[kind].items
-        if each.entries
-    ]
-
-
-def pod_total(pod: Field, side: str) -> Amounts:
-    """Of `requests` or `limits`, in a Pod's spec whose defaults are filled in."""
-    inits = pod["initContainers"].items
-    return pod_requests(
-        (amounts(each["resources", side]) for each in pod["containers"].items),
-        ((amounts(e["resources", side]), e["restartPolicy"].text == "Always") for e in inits),
-        amounts(pod["overhead"]),
-    )
-
-
-def shown(resource: str, amount: Fraction) -> str:
-    """An amount of what a LimitRange or a quota calls `resource`, such as `limits.memory`."""
+def format_quota(resource: str, amount: Fraction) -> str:
+    """Format an amount of what a LimitRange or a quota names, such as `limits.memory`."""
     is_size = resource.endswith(("memory", "storage")) or "hugepages-" in resource
     return format_amount("memory" if is_size else resource, amount)
 
 
 def breaches(item: Field, pod: Field) -> Iterator[tuple[Field, str]]:
-    """Each bound in one item of a LimitRange that a Pod breaks, with how it does."""
+    """Yield each bound of a LimitRange's item that a Pod breaks, and how it does."""
     kind = item["type"].text
     if kind == "Container":
-        for container in containers_of(pod):
+        for container in _containers_of(pod):
             sides = (amounts(container["resources", side]) for side in ("requests", "limits"))
             yield from _breaches(item, f"container {container['name'].text!r}", *sides)
     elif kind == "Pod":
         yield from _breaches(item, "each Pod", pod_total(pod, "requests"), pod_total(pod, "limits"))
     elif kind == "PersistentVolumeClaim":
         for volume in pod["volumes"].items:
-            if claim := volume["ephemeral", "volumeClaimTemplate", "spec"]:
+            if claim := claim_template(volume):
                 size = amounts(claim["resources", "requests"])
                 yield from _breaches(item, f"volume {volume['name'].text!r}", size, size)
 
 
 def first_pod(group: RayGroup) -> dict[str, Any]:
-    """It names no ServiceAccount or Secret that the operator has yet to make."""
+    """Build a group's first Pod as the operator would, for a dry run or to count its requests.
+
+    It names no ServiceAccount or Secret that the operator has yet to make.
+    """
     spec = plain_copy(dig_mapping(group.pod.value))
     containers = spec["containers"] = dig_items(spec, "containers")
     ray = dig_mapping(containers, 0)
@@ -125,7 +113,7 @@ def first_pod(group: RayGroup) -> dict[str, Any]:
 
 
 def submitter_pod(job: Resource) -> dict[str, Any]:
-    """The Pod that hands a RayJob's command to Ray, as far as a quota counts it."""
+    """Build as much of a RayJob's submitter Pod as a quota counts."""
     resources = {
         "requests": {"cpu": "500m", "memory": "200Mi"},
         "limits": {"cpu": "1", "memory": "1Gi"},
@@ -137,8 +125,8 @@ def submitter_pod(job: Resource) -> dict[str, Any]:
 
 
 def pod_usage(quota: Field, pod: Field) -> Amounts:
-    """Of a Pod's spec, without its claims."""
-    if not covers(quota, pod):
+    """Count a Pod's spec against a quota, without its claims."""
+    if not _quota_covers(quota, pod):
         return {}
     usage = {"pods": _ONE, "count/pods": _ONE}
     for name, amount in pod_total(pod, "requests").items():
@@ -153,9 +141,9 @@ def pod_usage(quota: Field, pod: Field) -> Amounts:
 
 
 def claim_usage(quota: Field, claim: Field, *, default_class: str | None = None) -> Amounts:
-    """Of a claim's spec."""
+    """Count a claim's spec against a quota."""
     named = {"VolumeAttributesClass": claim["volumeAttributesClassName"].text}
-    if not all(scope in named and _holds(test, named[scope]) for scope, test in _scopes(quota)):
+    if not all(scope in named and _selects(test, named[scope]) for scope, test in _scopes(quota)):
         return {}
     size = claim["resources", "requests", "storage"].quantity or Fraction(0)
     usage = {"persistentvolumeclaims": _ONE, "requests.storage": size}
@@ -165,13 +153,13 @@ def claim_usage(quota: Field, claim: Field, *, default_class: str | None = None)
 
 
 def claims_usage(quota: Field, pod: Field, *, default_class: str | None) -> Amounts:
-    """Of the claims that are made for a Pod's ephemeral volumes."""
-    claims = (each["ephemeral", "volumeClaimTemplate", "spec"] for each in pod["volumes"].items)
-    return total(claim_usage(quota, each, default_class=default_class) for each in claims if each)
+    """Count the claims of a Pod's ephemeral volumes against a quota."""
+    claims = filter(None, map(claim_template, pod["volumes"].items))
+    return total(claim_usage(quota, claim, default_class=default_class) for claim in claims)
 
 
 def object_usage(quota: Field, resource: Resource) -> Amounts:
-    """Of the resource itself, and what the operator makes beside its Pods."""
+    """Count the resource, and the Services and other objects made for it, against a quota."""
     if _scopes(quota):
         return {}
     head = resource.head
@@ -180,7 +168,7 @@ def object_usage(quota: Field, resource: Resource) -> Amounts:
     exposure = head.spec["headService", "spec", "type"].text or head.spec["serviceType"].text
     declared = {port["name"].text for port in head.container["ports"].items}
     ports = len(declared | {"metrics"}) if declared else _DEFAULT_HEAD_PORTS
-    secrets = int(makes_token_secret(resource))
+    secrets = int(_makes_token_secret(resource))
     services += {"RayJob": 1, "RayService": 2}.get(resource.kind, 0)
     of_cluster = {
         "count/rayclusters.ray.io": 1,
@@ -202,44 +190,21 @@ def object_usage(quota: Field, resource: Resource) -> Amounts:
     return {name: Fraction(count) for name, count in counts.items()}
 
 
-def makes_token_secret(resource: Resource) -> bool:
-    auth = resource.cluster["authOptions"]
-    is_elsewhere = auth["secretName"].text or auth["enableK8sTokenAuth"].is_true
-    return auth["mode"].text == "token" and not is_elsewhere
-
-
 def unstated(quota: Field, pod: Field) -> Iterator[tuple[str, str]]:
-    """Each amount that the quota wants stated, with a container that leaves it out."""
-    for name in quota["spec", "hard"].entries if covers(quota, pod) else ():
-        for container in containers_of(pod) if name in _MUST_BE_STATED else ():
+    """Yield each request or limit that the quota requires, with a container that lacks it."""
+    for name in quota["spec", "hard"].entries if _quota_covers(quota, pod) else ():
+        for container in _containers_of(pod) if name in _MUST_BE_STATED else ():
             if not container["resources"][_MUST_BE_STATED[name]]:
                 yield name, container["name"].text
 
 
-def covers(quota: Field, pod: Field) -> bool:
-    stated = {*pod_total(pod, "requests"), *pod_total(pod, "limits")}
-    best_effort, ends = not stated & {"cpu", "memory"}, bool(pod["activeDeadlineSeconds"])
-    holding = {
-        "Terminating": ends,
-        "NotTerminating": not ends,
-        "BestEffort": best_effort,
-        "NotBestEffort": not best_effort,
-        "CrossNamespacePodAffinity": _looks_across_namespaces(pod),
-    }
-    priority = pod["priorityClassName"].text
-    return all(
-        _holds(test, priority) if scope == "PriorityClass" else holding.get(scope, False)
-        for scope, test in _scopes(quota)
-    )
-
-
 def dependencies(resource: Resource) -> dict[Dependency, Field]:
-    """Each with the first field that names it. Optional ones are left out."""
+    """Map each object that the resource requires to the first field that names it."""
     found: dict[Dependency, Field] = {}
-    for kind, name in _named(resource):
+    for kind, name in _references(resource):
         if name.text:
             found.setdefault(Dependency(kind, name.text), name)
-    if makes_token_secret(resource):
+    if _makes_token_secret(resource):
         found.pop(Dependency("Secret", resource.name.text), None)
     return found
 
@@ -247,16 +212,19 @@ def dependencies(resource: Resource) -> dict[Dependency, Field]:
 def rights_needed(
     resource: Resource, *, has_files: bool = False
 ) -> dict[str, list[tuple[Right, ...]]]:
-    """For each purpose, what it takes. Any one right of a tuple will do."""
+    """Map each purpose to the rights that it takes. Any one right of a tuple will do."""
 
     def own(verb: str, name: str = "") -> tuple[Right]:
         return (Right(verb, resource.plural, "ray.io", name),)
+
+    def read(plural: str) -> list[tuple[Right, ...]]:
+        return [(Right(verb, plural),) for verb in ("list", "watch")]
 
     name = resource.name.text
     token = resource.cluster["authOptions", "secretName"].text
     secrets = [(Right("get", "secrets", name=token),)] if token else []
     is_cluster = resource.kind == "RayCluster"
-    if makes_token_secret(resource):
+    if _makes_token_secret(resource):
         # It is named like the cluster, which in a job or service gets a random name.
         secrets = [(Right("get", "secrets", name=name if is_cluster else ""),)]
     inner = [] if is_cluster else [(Right(v, "rayclusters", "ray.io"),) for v in ("get", "watch")]
@@ -264,19 +232,39 @@ def rights_needed(
     routes = ("pods/portforward", "pods/proxy", "services/proxy")
     return {
         LAUNCH: [own("get", name), own("create"), *files],
-        "watch it": [
-            own("watch", name),
-            *inner,
-            (Right("list", "pods"),),
-            (Right("watch", "pods"),),
-        ],
-        "see its events": [(Right("list", "events"),), (Right("watch", "events"),)],
-        "reach Ray": [
-            tuple(Right("get", route) for route in routes),
-            *secrets,
-        ],
+        "watch it": [own("watch", name), *inner, *read("pods")],
+        "see its events": read("events"),
+        "reach Ray": [tuple(Right("get", route) for route in routes), *secrets],
         "delete it": [own("delete", name)],
     }
+
+
+def _containers_of(pod: Field) -> list[Field]:
+    return [c for kind in ("containers", "initContainers") for c in pod[kind].items if c.entries]
+
+
+def _makes_token_secret(resource: Resource) -> bool:
+    auth = resource.cluster["authOptions"]
+    is_elsewhere = auth["secretName"].text or auth["enableK8sTokenAuth"].is_true
+    return auth["mode"].text == "token" and not is_elsewhere
+
+
+def _quota_covers(quota: Field, pod: Field) -> bool:
+    """Whether a Pod is within the quota's scopes."""
+    stated = {*pod_total(pod, "requests"), *pod_total(pod, "limits")}
+    best_effort, ends = not stated & {"cpu", "memory"}, bool(pod["activeDeadlineSeconds"])
+    holding = {
+        "Terminating": ends,
+        "NotTerminating": not ends,
+        "BestEffort": best_effort,
+        "NotBestEffort": not best_effort,
+        "CrossNamespacePodAffinity": _has_cross_namespace_affinity(pod),
+    }
+    priority = pod["priorityClassName"].text
+    return all(
+        _selects(test, priority) if scope == "PriorityClass" else holding.get(scope, False)
+        for scope, test in _scopes(quota)
+    )
 
 
 def _breaches(
@@ -284,12 +272,12 @@ def _breaches(
 ) -> Iterator[tuple[Field, str]]:
     for name, least in amounts(item["min"]).items():
         if (asked := requests.get(name, Fraction(0))) < least:
-            yield item["min", name], f"{who} asks for {shown(name, asked)}"
+            yield item["min", name], f"{who} asks for {format_quota(name, asked)}"
     for name, most in amounts(item["max"]).items():
         if name not in limits:
             yield item["max", name], f"{who} has no limit"
         elif (asked := max(limits[name], requests.get(name, Fraction(0)))) > most:
-            yield item["max", name], f"{who} asks for {shown(name, asked)}"
+            yield item["max", name], f"{who} asks for {format_quota(name, asked)}"
     for name, ratio in amounts(item["maxLimitRequestRatio"]).items():
         bound = item["maxLimitRequestRatio", name]
         if not (requests.get(name) and limits.get(name)):
@@ -299,7 +287,10 @@ def _breaches(
     for name, default in amounts(item["default"]).items():
         asked = requests.get(name, Fraction(0))
         if limits.get(name) == default < asked <= amounts(item["max"]).get(name, asked):
-            yield item["default", name], f"{who} gets that limit but requests {shown(name, asked)}"
+            yield (
+                item["default", name],
+                f"{who} gets that limit but requests {format_quota(name, asked)}",
+            )
 
 
 def _metadata(group: RayGroup) -> dict[str, Any]:
@@ -331,45 +322,47 @@ def _guaranteed(cpu: str, memory: str) -> dict[str, Any]:
 
 
 def _scopes(quota: Field) -> list[tuple[str, Field]]:
-    plain = [(each.text, each) for each in quota["spec", "scopes"].items]
+    plain = [(scope.text, scope) for scope in quota["spec", "scopes"].items]
     tests = quota["spec", "scopeSelector", "matchExpressions"].items
-    return [*plain, *((each["scopeName"].text, each) for each in tests)]
+    return [*plain, *((test["scopeName"].text, test) for test in tests)]
 
 
-def _holds(test: Field, name: str) -> bool:
-    listed = name in [each.text for each in test["values"].items]
+def _selects(test: Field, name: str) -> bool:
+    listed = name in [value.text for value in test["values"].items]
     outcomes = {"In": listed, "NotIn": not listed, "DoesNotExist": not name}
     return outcomes.get(test["operator"].text, bool(name))
 
 
-def _looks_across_namespaces(pod: Field) -> bool:
+def _has_cross_namespace_affinity(pod: Field) -> bool:
     kinds = (pod["affinity", kind] for kind in ("podAffinity", "podAntiAffinity"))
     listed = (item for kind in kinds for terms in kind.entries.values() for item in terms.items)
     terms = (item["podAffinityTerm"] or item for item in listed)
     return any(term["namespaceSelector"] or term["namespaces"].items for term in terms)
 
 
-def _named(resource: Resource) -> Iterator[tuple[str, Field]]:
+def _references(resource: Resource) -> Iterator[tuple[str, Field]]:
     pods = [group.pod for group in resource.groups_with_pods]
     if resource.has_submitter:
         pods.append(resource.spec["submitterPodTemplate", "spec"])
     yield "RayCluster", resource.borrowed
     yield "Secret", resource.cluster["authOptions", "secretName"]
-    yield from _inside(resource.cluster["gcsFaultToleranceOptions"])
+    yield from _references_under(resource.cluster["gcsFaultToleranceOptions"])
     if resource.autoscaled:
-        yield from _inside(resource.cluster["autoscalerOptions"])
+        yield from _references_under(resource.cluster["autoscalerOptions"])
     for pod in pods:
-        yield from _inside(pod)
+        yield from _references_under(pod)
         yield "ServiceAccount", pod["serviceAccountName"] or pod["serviceAccount"]
         for volume in pod["volumes"].items:
             yield "PersistentVolumeClaim", volume["persistentVolumeClaim", "claimName"]
     # Last, since a Pod may start without one.
-    yield from (("Secret", each["name"]) for pod in pods for each in pod["imagePullSecrets"].items)
+    yield from (
+        ("Secret", secret["name"]) for pod in pods for secret in pod["imagePullSecrets"].items
+    )
 
 
-def _inside(field: Field) -> Iterator[tuple[str, Field]]:
+def _references_under(field: Field) -> Iterator[tuple[str, Field]]:
     for child in [*field.entries.values(), *field.items]:
         if child.key not in _KIND_BY_FIELD:
-            yield from _inside(child)
+            yield from _references_under(child)
         elif not child["optional"].is_true:
             yield _KIND_BY_FIELD[child.key], child["secretName"] or child["name"]

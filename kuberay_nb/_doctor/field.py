@@ -1,4 +1,4 @@
-"""A value that knows where it is in a manifest. Reading it never raises."""
+"""Read a manifest through `Field`, which knows its own path and never raises."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from kuberay_nb._core.quantities import quantity_or_none
 
 @dataclass(frozen=True, eq=False)
 class Field:
-    """An absent field is false, and so are all its children. A wrong type reads as absent."""
+    """A value and its path in a manifest. It is false if absent, and a wrong type reads so too."""
 
     value: Any
     path: FieldPath
@@ -41,8 +41,12 @@ class Field:
         return str(self.path[-1])
 
     @property
+    def top(self) -> Field:
+        return Field.of(self.root)
+
+    @property
     def parent(self) -> Field:
-        return Field.of(self.root)[self.path[:-1]]
+        return self.top[self.path[:-1]]
 
     @property
     def text(self) -> str:
@@ -72,27 +76,30 @@ class Field:
     @property
     def object(self) -> str:
         """`Kind/name` of the object that holds it."""
-        top = Field.of(self.root)
-        return f"{top['kind'].text or '?'}/{top['metadata', 'name'].text or '?'}"
+        return f"{self.top['kind'].text or '?'}/{self.top['metadata', 'name'].text or '?'}"
 
     @property
     def dotted(self) -> str:
+        """The path as a finding shows it, such as `spec.workerGroupSpecs[0].replicas`."""
         steps = [_step(step) for step in self.path]
         # A condition's position means nothing, so it goes by its type.
         if self.path[:2] == ("status", "conditions") and len(steps) > 2:
-            steps[2] = f"[{Field.of(self.root)[self.path[:3]]['type'].text or self.path[2]}]"
+            steps[2] = f"[{self.top[self.path[:3]]['type'].text or self.path[2]}]"
         return "".join(steps).removeprefix(".")
 
     def named(self, name: Any, *, key: str = "name") -> Field:
-        """The last item of this list with that name, as with env; else the place for a new one."""
+        """Return this list's last item with that name, or an absent field at the list's end."""
         items = self.items
-        return next((each for each in reversed(items) if each[key].value == name), self[len(items)])
+        return next((item for item in reversed(items) if item[key].value == name), self[len(items)])
+
+    def is_inside(self, outer: Field) -> bool:
+        return self.path[: len(outer.path)] == outer.path
 
     def set_to(self, value: Any) -> Edit:
         return Edit(self.path, value)
 
     def moved_to(self, other: Field) -> list[Edit]:
-        """No edit if something is there already."""
+        """Return the edits that move this value to `other`; none if that holds a value."""
         return [] if other else [other.set_to(self.value), self.set_to(None)]
 
     def problem(
@@ -109,7 +116,7 @@ class Field:
 
 @dataclass(frozen=True)
 class Problem:
-    """What a rule yields. `fix` and `severity` are given only to override the rule's own."""
+    """What a rule yields. `fix` and `severity` override the rule's own."""
 
     at: Field
     message: str
@@ -117,11 +124,11 @@ class Problem:
     severity: Severity | None = None
     edits: tuple[Edit, ...] = ()
     covers: tuple[Field, ...] = ()
-    """All the fields that it breaks, where one finding speaks for them."""
+    """Other fields with the same error, which then get no finding of their own."""
 
 
 def shell_word(text: str) -> str | None:
-    """What bash makes of it, if that is one word."""
+    """Return the one word that bash makes of the text, or None if it makes several or fails."""
     lexer = shlex.shlex(text, posix=True, punctuation_chars=True)
     lexer.whitespace_split, lexer.commenters = True, ""
     try:
@@ -132,7 +139,7 @@ def shell_word(text: str) -> str | None:
 
 
 def whole_number(text: str) -> int | None:
-    """What `ray start` makes of a flag's value."""
+    """Parse a flag's value as an integer, as `ray start` does after bash has unquoted it."""
     word = shell_word(text) or ""
     return int(word) if re.fullmatch(r"\+?[0-9](_?[0-9]){0,29}", word) else None
 

@@ -1,4 +1,4 @@
-"""What a running cluster's readings say to do. Each rule judges only Pods that are read now."""
+"""Rules over a running cluster's metrics, and the trends behind them. Unread Pods are skipped."""
 
 from __future__ import annotations
 
@@ -15,12 +15,12 @@ from kuberay_nb._doctor.rule import rule
 from kuberay_nb._hardware.prices import money
 from kuberay_nb._sizing.spill import DISK_THRESHOLD
 
-BUSY_PCT = 5
-SHORT_SECONDS = 60
-LONG_SECONDS = 300
-# Ray refreshes its figures about every 15 seconds, so a shorter stretch shows no trend.
-LEAST_SECONDS = 30
-# Ray draws its line on the filesystem, and ext4 keeps 2 to 3% of a disk for itself.
+_BUSY_PCT = 5
+_SHORT_SECONDS = 60
+_LONG_SECONDS = 300
+# Ray refreshes its figures about every 15 seconds, so a shorter window shows no trend.
+_LEAST_SECONDS = 30
+# Ray's threshold is a share of the filesystem, and ext4 keeps 2 to 3% of a disk for itself.
 _FILESYSTEM_SHARE = 0.97
 
 _WARN_SECONDS = 3600
@@ -46,11 +46,10 @@ def volume_filling(state: State) -> Iterator[Problem]:
         if left is not None and left <= _WARN_SECONDS:
             filling.append((left, pod))
     if filling:
-        left, pod = min(filling, key=lambda each: each[0])
+        left, pod = min(filling, key=lambda case: case[0])
         last = state.history[pod.name][-1]
-        at_least, within = (
-            ("at least ", "within") if last.volume_used_is_lower_bound else ("", "in")
-        )
+        is_bound = last.volume_used_is_lower_bound
+        at_least, within = ("at least ", "within") if is_bound else ("", "in")
         outlook = f"will be full {within} about {duration(left)}" if left else "is full"
         yield _pod(pod).problem(
             f"The spill volume of {pod.name} {outlook}: it holds {at_least}"
@@ -72,14 +71,14 @@ def spill_thrashing(state: State) -> Iterator[Problem]:
     for pod in _read_pods(state):
         samples, store = state.history[pod.name], state.spill[pod.name].store_capacity_bytes
         if store and (samples[-1].restored_total_bytes or 0) >= store:
-            pace = per_second(_last_minute(samples), "restored_total_bytes")
-            if pace > 0 and (rereads := _rereads(samples, store)) >= _REREADS:
-                thrashing.append((rereads, pace, pod))
+            speed = _per_second(_recent(samples), "restored_total_bytes")
+            if speed > 0 and (rereads := _rereads(samples, store)) >= _REREADS:
+                thrashing.append((rereads, speed, pod))
     if thrashing:
-        rereads, pace, pod = max(thrashing, key=lambda each: each[0])
+        rereads, speed, pod = max(thrashing, key=lambda case: case[0])
         yield _pod(pod).problem(
             f"{pod.name} has read its spilled objects back {rereads:.1f} times over, and is "
-            f"reading {format_bytes(pace)}/s. What it works on does not fit its object store."
+            f"reading {format_bytes(speed)}/s. What it works on does not fit its object store."
             f"{_others(thrashing)}"
         )
 
@@ -93,14 +92,14 @@ def lagging_host(state: State) -> Iterator[Problem]:
     """One host uses its chips far less than the others of its slice."""
     lagging = []
     for hosts in _slices(state):
-        loads = {pod: mean_load(state.history[pod.name]) for pod in hosts}
+        loads = {pod: _mean_load(state.history[pod.name]) for pod in hosts}
         known = sorted(((x, pod) for pod, x in loads.items() if x is not None), key=lambda x: x[0])
         if len(known) > 1:
             (load, pod), usual = known[0], median(load for load, _ in known[1:])
             if usual >= _WORKING_PCT and load < usual * _LAGGING_SHARE:
                 lagging.append((load, usual, pod))
     if lagging:
-        load, usual, pod = min(lagging, key=lambda each: each[0] / each[1])
+        load, usual, pod = min(lagging, key=lambda case: case[0] / case[1])
         yield _pod(pod).problem(
             f"Host {pod.host} of slice {pod.slice} in group {pod.group} ({pod.name}, on node "
             f"{pod.node}) is at {load:.0f}% TensorCore use, and its peers at {usual:.0f}%"
@@ -115,11 +114,11 @@ def lagging_host(state: State) -> Iterator[Problem]:
 )
 def tpu_idle_while_spilling(state: State) -> Iterator[Problem]:
     """A slice's chips have been idle for a minute while data moves to or from disk."""
-    idle = [hosts for hosts in _slices(state) if _idle(state, hosts) >= SHORT_SECONDS]
-    if idle and (pace := _disk_traffic(state)) >= _SPILLING_BYTES_PER_SECOND:
+    idle = [hosts for hosts in _slices(state) if _idle(state, hosts) >= _SHORT_SECONDS]
+    if idle and (speed := _disk_traffic(state)) >= _SPILLING_BYTES_PER_SECOND:
         pods = [pod for hosts in idle for pod in hosts]
         yield _cluster(state).problem(
-            f"{_chips(pods)} idle{_label(pods)} while Ray moves {format_bytes(pace)}/s to and "
+            f"{_chips(pods)} idle{_label(pods)} while Ray moves {format_bytes(speed)}/s to and "
             f"from disk, so they may be waiting for data.{_price(state, pods)}"
         )
 
@@ -130,9 +129,9 @@ def tpu_idle_while_spilling(state: State) -> Iterator[Problem]:
     "Scale the group to zero or delete the cluster, if nothing is about to run.",
 )
 def chips_idle(state: State) -> Iterator[Problem]:
-    """A slice is held, and none of its chips has worked for ten minutes."""
-    spells = [(_idle(state, hosts), hosts) for hosts in _slices(state)]
-    idle = [(seconds, hosts) for seconds, hosts in spells if seconds >= _IDLE_SECONDS]
+    """None of a slice's chips has worked for ten minutes."""
+    idle_times = [(_idle(state, hosts), hosts) for hosts in _slices(state)]
+    idle = [(seconds, hosts) for seconds, hosts in idle_times if seconds >= _IDLE_SECONDS]
     if idle and _disk_traffic(state) < _SPILLING_BYTES_PER_SECOND:
         pods = [pod for _, hosts in idle for pod in hosts]
         groups = ", ".join(dict.fromkeys(pod.group for pod in pods))
@@ -143,52 +142,11 @@ def chips_idle(state: State) -> Iterator[Problem]:
 
 
 def is_busy(tensorcore_pct: float) -> bool:
-    return tensorcore_pct >= BUSY_PCT
-
-
-def recent(samples: Sequence[Sample], seconds: float) -> list[Sample]:
-    """The last stretch with no gap and no restart of Ray; empty if too short to judge by."""
-    tail: list[Sample] = []
-    for sample in reversed(samples):
-        if tail and (tail[0].time - tail[-1].time >= seconds or _breaks(sample, tail[-1])):
-            break
-        tail.append(sample)
-    return tail[::-1] if tail and tail[0].time - tail[-1].time >= LEAST_SECONDS else []
-
-
-def growth(stretch: Sequence[Sample], measure: str) -> int:
-    """From the first reading of a measure to the last."""
-    if not stretch:
-        return 0
-    first, last = getattr(stretch[0], measure), getattr(stretch[-1], measure)
-    return 0 if first is None or last is None else int(last - first)
-
-
-def per_second(stretch: Sequence[Sample], measure: str) -> float:
-    return growth(stretch, measure) / (stretch[-1].time - stretch[0].time) if stretch else 0
-
-
-def mean_load(samples: Sequence[Sample]) -> float | None:
-    """TensorCore use over the last minute."""
-    loads = [sample.tensorcore_pct for sample in recent(samples, SHORT_SECONDS)]
-    known = [load for load in loads if load is not None]
-    return fmean(known) if known and len(known) == len(loads) else None
-
-
-def idle_seconds(samples: Sequence[Sample]) -> float:
-    """For how long every chip of a Pod has been seen idle."""
-    since = None
-    for sample in reversed(samples):
-        if sample.tensorcore_pct is None or _any_chip_busy(sample):
-            break
-        since = sample.time
-        if sample.after_gap:
-            break
-    return 0 if since is None else samples[-1].time - since
+    return tensorcore_pct >= _BUSY_PCT
 
 
 def seconds_until_full(samples: Sequence[Sample], capacity_bytes: int | None) -> float | None:
-    """Until Ray stops spilling to the volume. None if it is not growing, or cannot be known."""
+    """Estimate when Ray stops spilling to a volume. None if it is not growing, or is unknown."""
     used = samples[-1].volume_used_bytes if samples else None
     if used is None or not capacity_bytes:
         return None
@@ -199,15 +157,56 @@ def seconds_until_full(samples: Sequence[Sample], capacity_bytes: int | None) ->
     if not used:
         return None
     # The step from a lower bound to an exact reading is not growth.
-    newest_first = reversed(recent(samples, LONG_SECONDS))
-    stretch = [*takewhile(lambda x: x.volume_used_is_lower_bound == is_bound, newest_first)][::-1]
-    stretch = recent(stretch, LONG_SECONDS)
-    if growth(recent(stretch, 2 * SHORT_SECONDS), "volume_used_bytes") <= 0:
+    newest_first = reversed(_recent(samples, _LONG_SECONDS))
+    window = [*takewhile(lambda x: x.volume_used_is_lower_bound == is_bound, newest_first)][::-1]
+    window = _recent(window, _LONG_SECONDS)
+    if _growth(_recent(window, 2 * _SHORT_SECONDS), "volume_used_bytes") <= 0:
         return None
-    # Spilling comes in bursts: the short stretch sees one begin, and the long one outlasts a lull.
-    stretches = recent(stretch, SHORT_SECONDS), stretch
-    pace = max(per_second(each, "volume_used_bytes") for each in stretches)
-    return room / pace if pace > 0 else None
+    # Spilling comes in bursts: the short window sees one begin, and the long one outlasts a lull.
+    windows = _recent(window), window
+    speed = max(_per_second(span, "volume_used_bytes") for span in windows)
+    return room / speed if speed > 0 else None
+
+
+def _recent(samples: Sequence[Sample], seconds: float = _SHORT_SECONDS) -> list[Sample]:
+    """Return the last samples with no gap and no restart of Ray; none if too few to judge by."""
+    tail: list[Sample] = []
+    for sample in reversed(samples):
+        if tail and (tail[0].time - tail[-1].time >= seconds or _breaks(sample, tail[-1])):
+            break
+        tail.append(sample)
+    return tail[::-1] if tail and tail[0].time - tail[-1].time >= _LEAST_SECONDS else []
+
+
+def _growth(window: Sequence[Sample], measure: str) -> int:
+    """Return a measure's last reading less its first."""
+    if not window:
+        return 0
+    first, last = getattr(window[0], measure), getattr(window[-1], measure)
+    return 0 if first is None or last is None else int(last - first)
+
+
+def _per_second(window: Sequence[Sample], measure: str) -> float:
+    return _growth(window, measure) / (window[-1].time - window[0].time) if window else 0
+
+
+def _mean_load(samples: Sequence[Sample]) -> float | None:
+    """Return the mean TensorCore use over the last minute."""
+    loads = [sample.tensorcore_pct for sample in _recent(samples)]
+    known = [load for load in loads if load is not None]
+    return fmean(known) if known and len(known) == len(loads) else None
+
+
+def _idle_seconds(samples: Sequence[Sample]) -> float:
+    """Return how long every chip of a Pod has been idle."""
+    since = None
+    for sample in reversed(samples):
+        if sample.tensorcore_pct is None or _any_chip_busy(sample):
+            break
+        since = sample.time
+        if sample.after_gap:
+            break
+    return 0 if since is None else samples[-1].time - since
 
 
 def _any_chip_busy(sample: Sample) -> bool:
@@ -224,7 +223,7 @@ def _read_pods(state: State) -> list[Pod]:
 
 
 def _slices(state: State) -> list[list[Pod]]:
-    """Those whose every host is read: an unread one may be the one that works."""
+    """List the slices whose hosts all have readings, since an unread host may be the busy one."""
     slices = defaultdict(list)
     for pod in state.pods:
         if pod.chips:
@@ -241,29 +240,25 @@ def _idle(state: State, hosts: Sequence[Pod]) -> float:
     duties = (chip.duty_cycle_pct or 0 for pod in hosts for chip in state.chips[pod.name])
     if any(map(is_busy, duties)):
         return 0
-    return min(idle_seconds(state.history[pod.name]) for pod in hosts)
+    return min(_idle_seconds(state.history[pod.name]) for pod in hosts)
 
 
 def _rereads(samples: Sequence[Sample], store_bytes: int) -> float:
-    """Ray writes an object once, so reading more than was there to read means reading again."""
-    last, stretch = samples[-1], recent(samples, LONG_SECONDS)
+    """Return how many times over a Pod has read back what it spilled."""
+    last, window = samples[-1], _recent(samples, _LONG_SECONDS)
     overall = (last.restored_total_bytes or 0) / max(last.spilled_total_bytes or 0, store_bytes)
-    held = stretch[0].volume_used_bytes
+    held = window[0].volume_used_bytes
     if held is None:
         return overall
-    there = held + growth(stretch, "spilled_total_bytes")
-    return max(overall, growth(stretch, "restored_total_bytes") / max(there, store_bytes))
+    there = held + _growth(window, "spilled_total_bytes")
+    return max(overall, _growth(window, "restored_total_bytes") / max(there, store_bytes))
 
 
 def _disk_traffic(state: State) -> float:
     histories = (state.history[pod.name] for pod in _read_pods(state))
-    stretches = [_last_minute(each) for each in histories if each[-1].spilled_total_bytes]
+    windows = [_recent(samples) for samples in histories if samples[-1].spilled_total_bytes]
     totals = ("spilled_total_bytes", "restored_total_bytes")
-    return sum(per_second(stretch, total) for stretch in stretches for total in totals)
-
-
-def _last_minute(samples: Sequence[Sample]) -> list[Sample]:
-    return recent(samples, SHORT_SECONDS)
+    return sum(_per_second(window, total) for window in windows for total in totals)
 
 
 def _price(state: State, pods: Sequence[Pod]) -> str:

@@ -1,9 +1,11 @@
-"""What a log or a failure's message says, and the fix where Ray's wording is a known one."""
+"""Pick the error out of a log, and give the fix for errors that Ray is known to print."""
 
 from __future__ import annotations
 
 import re
 from itertools import islice
+
+from kuberay_nb._doctor.rule import fix_for
 
 _FAULT = "(?i)error|exception|not found|check failed|fatal"
 _MOST_LINES = 6
@@ -86,11 +88,11 @@ _FIXES = {
 
 
 def known_fix(text: str) -> str | None:
-    return next((fix for words, fix in _FIXES.items() if re.search(words, text)), None)
+    return fix_for(text, _FIXES)
 
 
 def error_lines(log: str) -> str:
-    """The line in a known wording, and the last that tells of a fault, which may be another."""
+    """Quote a log's line with a known error, and its last line that looks like an error."""
     lines = [line for line in log.splitlines() if line.strip()]
     known = (n for words in _FIXES for n in _matching(words, lines)[-1:])
     chosen = {*islice(known, 1), *_matching(_FAULT, lines)[-1:]}

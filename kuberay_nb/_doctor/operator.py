@@ -24,6 +24,8 @@ CONFIG_KEYS = {
 
 @dataclass(frozen=True, eq=False)
 class Operator:
+    """A Deployment of KubeRay's operator, with its flags or its configuration file."""
+
     deployment: Field
     snapshot: Snapshot
 
@@ -58,7 +60,7 @@ class Operator:
         return [pod for pod in pods if self.owns(pod)]
 
     def owns(self, pod: Field) -> bool:
-        """Ray's own Pods carry the same application label."""
+        """Whether a Pod is the operator's. Ray's own Pods carry the same application label."""
         is_named = name_of(pod).startswith(f"{name_of(self.deployment)}-")
         return is_named and not pod["metadata", "labels", labels.RAY_CLUSTER]
 
@@ -79,24 +81,25 @@ class Operator:
 
     @property
     def namespaces(self) -> list[str]:
-        """Empty when it watches them all."""
+        """The namespaces that it watches; empty if it watches them all."""
         return (self.setting("watch-namespace") or "").replace(",", " ").split()
 
     def watches(self, namespace: str) -> bool:
         return not self.namespaces or namespace in self.namespaces or MASK in self.namespaces
 
     def setting(self, flag: str) -> str | None:
+        """Return a flag's value, from the configuration file if the operator has one."""
         if not self.has_config_file:
             return self._flag(flag)
         name, namespace = f"{name_of(self.deployment)}-config", namespace_of(self.deployment)
         config = self.snapshot.find("ConfigMap", name, namespace=namespace)
-        text = "\n".join(each.text for each in config["data"].entries.values()) if config else ""
+        text = "\n".join(file.text for file in config["data"].entries.values()) if config else ""
         found = re.search(rf"^{CONFIG_KEYS[flag]}:[ \t]*([^#\n]*)", text, re.MULTILINE)
         return found[1].strip("\"' ") if found else None
 
     def _flag(self, flag: str) -> str | None:
-        """Written `--flag=value`, as two items, or bare for true."""
-        words = [each.text for each in (*self.container["command"].items, *self.args.items)]
+        """Read a flag written as `--flag=value`, as two items, or bare for true."""
+        words = [word.text for word in (*self.container["command"].items, *self.args.items)]
         for word, following in zip(words, [*words[1:], "-"], strict=False):
             name, equals, value = word.lstrip("-").partition("=")
             if word.startswith("-") and name == flag:
@@ -111,19 +114,19 @@ class Operator:
 
 
 def operators_in(snapshot: Snapshot) -> list[Operator]:
-    """None are visible with GKE's add-on, where Google hosts the operator."""
+    """List the operator's Deployments. There are none with GKE's add-on, which Google hosts."""
     found = (Operator(deployment, snapshot) for deployment in snapshot.of("Deployment"))
     return list(filter(_is_operator, found))
 
 
 def operator_pods(snapshot: Snapshot) -> list[Field]:
-    """By their image, for a file that has no Deployment."""
+    """Find the operator's Pods by their image, for a file that has no Deployment."""
     pods = snapshot.of("Pod")
     return [pod for pod in pods if _IMAGE.search(pod["spec", "containers", 0, "image"].text)]
 
 
 def _is_operator(candidate: Operator) -> bool:
-    """KubeRay's API server and dashboard may share the operator's application label."""
+    """Tell the operator from KubeRay's API server and dashboard, which may share its label."""
     deployment, image = candidate.deployment, candidate.container["image"].text
     if _IMAGE.search(image):
         return True

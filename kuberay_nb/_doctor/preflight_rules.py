@@ -8,28 +8,17 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from kuberay_nb._core.capacity import total
 from kuberay_nb._core.findings import FieldPath, Finding
 from kuberay_nb._core.manifest import MAX_REPLICAS, pods_per_claim
 from kuberay_nb._doctor import admission
-from kuberay_nb._doctor.admission import (
-    LAUNCH,
-    Dependency,
-    Right,
-    breaches,
-    dependencies,
-    first_pod,
-    rights_needed,
-    shown,
-    submitter_pod,
-    with_defaults,
-)
+from kuberay_nb._doctor.admission import LAUNCH, Dependency, Right, format_quota
 from kuberay_nb._doctor.field import Field, Problem
-from kuberay_nb._doctor.live_rules.creation import ACCOUNT_REFUSAL, QUOTA_REFUSAL, SUSPECTS
-from kuberay_nb._doctor.resource import RayGroup, Resource
-from kuberay_nb._doctor.rule import rule
+from kuberay_nb._doctor.live_rules.creation import ACCOUNT_REFUSAL, QUOTA_REFUSAL, REFUSAL_CHECKS
+from kuberay_nb._doctor.resource import RayGroup, Resource, claim_template
+from kuberay_nb._doctor.rule import fix_for, rule
 from kuberay_nb._doctor.scheduling import amounts
 from kuberay_nb._doctor.snapshot import name_of
 from kuberay_nb._hardware.disks import GKE_DISKS, StorageClass
@@ -37,11 +26,11 @@ from kuberay_nb._hardware.slices import Slice
 from kuberay_nb._hardware.tpus import HYPERDISK, MACHINES, Machine
 from kuberay_nb._spec.options.accelerator import read_accelerator
 
-NO_NAMESPACE = re.compile(r'namespaces "[^"]+" not found|because it is being terminated')
+_NO_NAMESPACE = re.compile(r'namespaces "[^"]+" not found|because it is being terminated')
 
 _POD_NAME = re.compile(r'^(pods|Pod) "[^"]*" is (forbidden|invalid): ')
 _LIMIT_RANGE = re.compile("usage per|limit to request ratio|less than or equal to")
-# The cluster's own doing, so no mistake in the design explains it, and it is one for all groups.
+# Refusals by the cluster's policy: no design error explains them, and all groups share one finding.
 _POLICY = re.compile(r'violates PodSecurity "[^"]*"|no PriorityClass.*')
 _OLD_CRD = re.compile(r'unknown field "spec(\.\w+)?\.authOptions"')
 
@@ -68,7 +57,7 @@ _PLAN = "On GKE, cloud.plan(spec, k8s=k8s) gives the node pools to add."
 
 @dataclass(frozen=True)
 class DryRun:
-    """The object as the API server would store it, or its words of refusal."""
+    """A dry run's result: the object as the API server would store it, or why it refuses."""
 
     admitted: Field | None = None
     refusal: str = ""
@@ -76,18 +65,18 @@ class DryRun:
 
 @dataclass(frozen=True, kw_only=True)
 class PreflightInputs:
-    """What was read. None, and whatever a mapping lacks, is unknown; `unread` says why."""
+    """What preflight read from the cluster. None or a missing key is unknown; `unread` says why."""
 
     namespace: str = ""
     denied: Collection[Right] = ()
     name_clash: str | None = None
     is_running: bool = False
-    """Whether this very design runs already, so that launching it would only attach."""
+    """Whether the same design runs already, so that launching it would only attach."""
     held: Sequence[Field] | None = ()
     """The Pods and claims that it has, if it runs."""
     dry_run: DryRun = DryRun()
     pod_dry_runs: Mapping[FieldPath, DryRun] = field(default_factory=dict)
-    """By the place of each group, since two may share a name."""
+    """By the path of each group, since two may share a name."""
     configmap_dry_runs: Mapping[str, DryRun] = field(default_factory=dict)
     """By the name of each ConfigMap that launching would create."""
     quotas: Sequence[Field] | None = None
@@ -100,7 +89,7 @@ class PreflightInputs:
 
 @dataclass(frozen=True, kw_only=True)
 class Fit:
-    """What placement found, as far as findings tell it."""
+    """The part of a placement that the rules report."""
 
     fits: bool | None = True
     reason: str = ""
@@ -112,6 +101,8 @@ class Fit:
 
 @dataclass(frozen=True)
 class PreflightContext:
+    """What the preflight rules get: the design, what was read, and whether it fits."""
+
     resource: Resource
     inputs: PreflightInputs
     fit: Fit = Fit()
@@ -127,18 +118,21 @@ class PreflightContext:
     @property
     def default_class(self) -> str | None:
         classes = self.inputs.storage_classes or ()
-        return next((each.name for each in classes if each.is_default), None)
+        return next((sc.name for sc in classes if sc.is_default), None)
 
     def has_design_error(self, field: Field) -> bool:
         """Whether the design has an error at this field or inside it."""
-        return any(each._path[: len(field.path)] == field.path for each in self.design_errors)
+        return any(error._path[: len(field.path)] == field.path for error in self.design_errors)
+
+    def with_defaults(self, pod: Mapping[str, Any]) -> Field:
+        return Field.of(admission.with_defaults(pod, self.inputs.limit_ranges))
 
     def _pod(self, group: RayGroup) -> Field:
         admitted = self.inputs.pod_dry_runs.get(group.spec.path, DryRun()).admitted
-        return admitted or Field.of(with_defaults(first_pod(group), self.inputs.limit_ranges))
+        return admitted or self.with_defaults(admission.first_pod(group))
 
 
-class _Disk(NamedTuple):
+class _EphemeralVolume(NamedTuple):
     group: RayGroup
     at: Field
     class_name: str | None
@@ -155,21 +149,20 @@ def wrong_namespace(context: PreflightContext) -> Iterator[Problem]:
             f"The manifest names the namespace {named.text!r}, but this connection uses {used!r}.",
             f"Connect with namespace={named.text!r}, or take the namespace out of the manifest.",
         )
-    elif NO_NAMESPACE.search(context.inputs.dry_run.refusal):
+    elif _NO_NAMESPACE.search(context.inputs.dry_run.refusal):
         yield named.problem(f"The namespace {used!r} does not exist, or is being deleted.")
 
 
 @rule("right-missing", "error", "Ask the cluster's administrator for a Role with those rights.")
 def right_missing(context: PreflightContext) -> Iterator[Problem]:
-    """You may not launch here. A right that only watching or using a cluster takes is a warning."""
+    """You lack a right to launch. Lacking one to watch, use or delete the cluster is a warning."""
     inputs, top = context.inputs, context.resource.top
     lacking = {}
-    for purpose, wanted in rights_needed(
-        context.resource, has_files=bool(inputs.configmap_dry_runs)
-    ).items():
-        unmet = [each for each in wanted if all(right in inputs.denied for right in each)]
+    needed = admission.rights_needed(context.resource, has_files=bool(inputs.configmap_dry_runs))
+    for purpose, wanted in needed.items():
+        unmet = [choices for choices in wanted if all(right in inputs.denied for right in choices)]
         if unmet and not (purpose == LAUNCH and inputs.is_running):
-            lacking[purpose] = ", ".join(" or ".join(map(str, each)) for each in unmet)
+            lacking[purpose] = ", ".join(" or ".join(map(str, choices)) for choices in unmet)
     where = f"In namespace {inputs.namespace!r} you lack the rights to"
     if LAUNCH in lacking:
         yield top.problem(f"{where} {LAUNCH} ({lacking.pop(LAUNCH)}).")
@@ -189,37 +182,39 @@ def name_taken(context: PreflightContext) -> Iterator[Problem]:
 @rule("service-account-missing", "error", "Create that ServiceAccount, or name another.")
 def service_account_missing(context: PreflightContext) -> Iterator[Problem]:
     """A group names a service account that does not exist."""
-    told = set()
+    reported = set()
     for group in context.pods:
         named = group.pod["serviceAccountName"] or group.pod["serviceAccount"]
         name = named.text or "default"
         is_missing = Dependency("ServiceAccount", name) in context.inputs.missing
-        if (is_missing or ACCOUNT_REFUSAL.search(_refusal(context, group))) and name not in told:
-            told.add(name)
+        if (
+            is_missing or ACCOUNT_REFUSAL.search(_refusal(context, group))
+        ) and name not in reported:
+            reported.add(name)
             yield named.problem(f"There is no ServiceAccount {name!r}, so {group} gets no Pods.")
 
 
 @rule("creation-refused", "error", "Fix what the message names.")
 def creation_refused(context: PreflightContext) -> Iterator[Problem]:
     """In a dry run, validation or admission refuses the resource or a group's Pod."""
-    resource, said = context.resource, context.inputs.dry_run.refusal
-    is_refused = _is_news(said, has_error=bool(context.design_errors))
-    if is_refused and _OLD_CRD.search(said):
+    resource, refusal = context.resource, context.inputs.dry_run.refusal
+    is_refused = _is_unexplained(refusal, has_error=bool(context.design_errors))
+    if is_refused and _OLD_CRD.search(refusal):
         yield resource.cluster["authOptions"].problem(
             "This cluster's KubeRay is too old for token auth: its CRD has no authOptions.",
             "Upgrade KubeRay and its CRDs to v1.5.1 or later, or use spec.replace(auth=None).",
         )
     elif is_refused:
-        yield _refused(resource.top, f"this {resource.kind}", said)
+        yield _refused(resource.top, f"this {resource.kind}", refusal)
     for name, run in context.inputs.configmap_dry_runs.items():
-        if _is_news(run.refusal, has_error=context.has_design_error(resource.name)):
+        if _is_unexplained(run.refusal, has_error=context.has_design_error(resource.name)):
             yield _refused(resource.top, f"the ConfigMap {name}", run.refusal)
     by_cause: dict[str, list[RayGroup]] = {}
     for group in context.pods:
         of_pod = _refusal(context, group)
         has_error = any(map(context.has_design_error, (group.spec, resource.name)))
-        has_error |= is_refused and not _OLD_CRD.search(said)
-        if _is_news(of_pod, has_error=has_error) and not _is_outside_range(context, group):
+        has_error |= is_refused and not _OLD_CRD.search(refusal)
+        if _is_unexplained(of_pod, has_error=has_error) and not _is_outside_range(context, group):
             policy = _POLICY.search(of_pod)
             by_cause.setdefault(policy[0] if policy else of_pod, []).append(group)
     for groups in by_cause.values():
@@ -229,8 +224,8 @@ def creation_refused(context: PreflightContext) -> Iterator[Problem]:
 
 @rule("reference-missing", "error", "Create it in this namespace, or correct its name.")
 def reference_missing(context: PreflightContext) -> Iterator[Problem]:
-    """A Secret or ConfigMap that Pods need does not exist. One for pulling images is a warning."""
-    for reference, name in dependencies(context.resource).items():
+    """A Secret, ConfigMap or RayCluster that it names is missing. A pull secret is a warning."""
+    for reference, name in admission.dependencies(context.resource).items():
         if reference.kind == "RayCluster" and reference in context.inputs.missing:
             yield name.problem(f"There is no RayCluster {reference.name!r} for the job to run on.")
         elif reference.kind in ("Secret", "ConfigMap") and reference in context.inputs.missing:
@@ -249,7 +244,7 @@ def outside_limit_range(context: PreflightContext) -> Iterator[Problem]:
         for item in limit_range["spec", "limits"].items:
             broken = defaultdict(list)
             for group, pod in context.pods.items():
-                for bound, how in breaches(item, pod):
+                for bound, how in admission.breaches(item, pod):
                     broken[bound.parent.key, bound.key].append(f"in {group}, {how}")
             for (kind, name), hows in broken.items():
                 yield item[kind, name].problem(
@@ -264,24 +259,26 @@ def quota_exceeded(context: PreflightContext) -> Iterator[Problem]:
     inputs = context.inputs
     if inputs.held is None:
         return
-    found = [problem for quota in inputs.quotas or () for problem in _against(context, quota)]
+    found = [
+        problem for quota in inputs.quotas or () for problem in _quota_problems(context, quota)
+    ]
     yield from found
-    # The server's word covers a quota that could not be read, but counts a running design twice.
-    told = {name_of(Field.of(each.at.root)) for each in found if each.severity is None}
+    # A dry run's refusal covers a quota that could not be read, but counts a running design twice.
+    reported = {name_of(problem.at.top) for problem in found if problem.severity is None}
     runs = (inputs.dry_run, *inputs.configmap_dry_runs.values(), *inputs.pod_dry_runs.values())
     for run in () if inputs.is_running else runs:
-        if (said := QUOTA_REFUSAL.search(run.refusal)) and said[2] not in told:
-            told.add(said[2])
+        if (match := QUOTA_REFUSAL.search(run.refusal)) and match[2] not in reported:
+            reported.add(match[2])
             yield context.resource.top.problem(
-                f"The quota {said[2]} refuses this design: {said[3]}.",
-                _STATE_THEM if said[1] == "failed" else None,
+                f"The quota {match[2]} refuses this design: {match[3]}.",
+                _STATE_THEM if match[1] == "failed" else None,
             )
 
 
 @rule("storage-class-missing", "error", "Name a storage class that the cluster has, or add one.")
 def storage_class_missing(context: PreflightContext) -> Iterator[Problem]:
     """A volume's storage class does not exist, or it names none and there is no default."""
-    by_class: dict[str | None, list[_Disk]] = {}
+    by_class: dict[str | None, list[_EphemeralVolume]] = {}
     for disk in _disks(context):
         if disk.found is None and not context.has_design_error(disk.at):
             by_class.setdefault(disk.class_name, []).append(disk)
@@ -292,7 +289,9 @@ def storage_class_missing(context: PreflightContext) -> Iterator[Problem]:
             if name
             else "names no storage class, and the cluster has no default one"
         )
-        yield disks[0].at.problem(f"A volume of {whose} {problem}.", _fix(context, disks))
+        yield disks[0].at.problem(
+            f"A volume of {whose} {problem}.", _storage_class_fix(context, disks)
+        )
 
 
 @rule("disk-not-attachable", "error", "Name a storage class whose disks the hosts can attach.")
@@ -303,7 +302,7 @@ def disk_not_attachable(context: PreflightContext) -> Iterator[Problem]:
             yield disk.at.problem(
                 f"A volume of {disk.group} uses the storage class {disk.class_name!r}, whose "
                 f"disks {disk.machine.name} cannot attach.",
-                _fix(context, [disk]),
+                _storage_class_fix(context, [disk]),
             )
 
 
@@ -337,35 +336,29 @@ def does_not_fit(context: PreflightContext) -> Iterator[Problem]:
     """The nodes have no room for the starting replicas."""
     fit, resource = context.fit, context.resource
     unplaced = [group for group in resource.groups if group.name in fit.unplaced]
-    unexplained = [group for group in unplaced if not _asks_wrongly(context, group)]
+    unexplained = [group for group in unplaced if not _has_scheduling_error(context, group)]
     if fit.fits is False and unexplained:
         changes = " ".join(fit.nearest)
-        yield unexplained[0].spec.problem(
-            fit.reason,
-            f"Use the nearest design that fits, the report's .nearest. {changes} {_PLAN}"
-            if changes
-            else None,
-        )
+        fix = f"Use the nearest design that fits, the report's .nearest. {changes} {_PLAN}"
+        yield unexplained[0].spec.problem(fit.reason, fix if changes else None)
 
 
 @rule("fit-unknown", "warning", "After launch, cluster.wait() says what any Pod is waiting for.")
 def fit_unknown(context: PreflightContext) -> Iterator[Problem]:
-    """Placement cannot tell whether it fits. Where nodes may be added, this is a note."""
-    if context.fit.fits is None:
-        fit, top = context.fit, context.resource.top
-        fix = (
-            f"After launch, cluster.wait() says whether nodes come. {_PLAN}"
-            if fit.may_grow
-            else None
-        )
-        yield top.problem(fit.reason, fix, severity="note" if fit.may_grow else None)
+    """Placement cannot tell whether the design fits. Where nodes may be added, this is a note."""
+    fit, top = context.fit, context.resource.top
+    if fit.fits is None and fit.may_grow:
+        fix = f"After launch, cluster.wait() says whether nodes come. {_PLAN}"
+        yield top.problem(fit.reason, fix, severity="note")
+    elif fit.fits is None:
+        yield top.problem(fit.reason)
 
 
 @rule("planned-nodes", "note", "Make sure that those pools exist, or can scale up, before launch.")
 def planned_nodes(context: PreflightContext) -> Iterator[Problem]:
-    """Placement counts on nodes that stand only in the inventory."""
+    """Placement counts on nodes that exist only in the inventory."""
     if context.fit.uses_planned and context.fit.fits is not False:
-        message = "The placement counts on nodes that stand only in the inventory."
+        message = "The placement counts on nodes that exist only in the inventory."
         yield context.resource.top.problem(message)
 
 
@@ -390,28 +383,27 @@ def _refusal(context: PreflightContext, group: RayGroup) -> str:
     return _POD_NAME.sub("", context.inputs.pod_dry_runs.get(group.spec.path, DryRun()).refusal)
 
 
-def _is_news(said: str, *, has_error: bool) -> bool:
-    if not said or any(
-        each.search(said) for each in (NO_NAMESPACE, QUOTA_REFUSAL, ACCOUNT_REFUSAL)
-    ):
+def _is_unexplained(refusal: str, *, has_error: bool) -> bool:
+    """Whether there is a refusal that no other rule, and no error in the design, accounts for."""
+    of_other_rules = (_NO_NAMESPACE, QUOTA_REFUSAL, ACCOUNT_REFUSAL)
+    if not refusal or any(pattern.search(refusal) for pattern in of_other_rules):
         return False
-    return not has_error or bool(_POLICY.search(said))
+    return not has_error or bool(_POLICY.search(refusal))
 
 
 def _is_outside_range(context: PreflightContext, group: RayGroup) -> bool:
-    items = (item for each in context.inputs.limit_ranges for item in each["spec", "limits"].items)
-    is_breached = any(any(breaches(item, context.pods[group])) for item in items)
+    ranges = context.inputs.limit_ranges
+    items = (item for limit_range in ranges for item in limit_range["spec", "limits"].items)
+    is_breached = any(any(admission.breaches(item, context.pods[group])) for item in items)
     return is_breached and bool(_LIMIT_RANGE.search(_refusal(context, group)))
 
 
-def _refused(where: Field, what: str, said: str) -> Problem:
-    suspect = next((fix for fix, pattern in SUSPECTS.items() if re.search(pattern, said)), None)
-    return where.problem(
-        f"The API server refuses {what}: {said}.", f"Check {suspect}." if suspect else None
-    )
+def _refused(where: Field, what: str, refusal: str) -> Problem:
+    fix = fix_for(refusal, REFUSAL_CHECKS)
+    return where.problem(f"The API server refuses {what}: {refusal}.", fix)
 
 
-def _against(context: PreflightContext, quota: Field) -> Iterator[Problem]:
+def _quota_problems(context: PreflightContext, quota: Field) -> Iterator[Problem]:
     hard, name = quota["spec", "hard"], name_of(quota)
     unstated = [
         f"{amount} for container {container!r} of {group}"
@@ -433,6 +425,7 @@ def _against(context: PreflightContext, quota: Field) -> Iterator[Problem]:
 
 
 def _excess(context: PreflightContext, quota: Field, *, grown: bool) -> str:
+    """Describe what the design needs beyond the quota, at its start or `grown` to maxReplicas."""
     needed, held = _needed(context, quota, grown=grown), _held(context, quota)
     used, over = amounts(quota["status", "used"]), []
     for name, hard in amounts(quota["spec", "hard"]).items():
@@ -440,8 +433,8 @@ def _excess(context: PreflightContext, quota: Field, *, grown: bool) -> str:
         by_others = max(used.get(name, own), own) - own
         left = hard - min(by_others, hard)
         if need > max(left, own):
-            room = f"{shown(name, left)} of {shown(name, hard)} left"
-            over.append(f"{shown(name, need)} of {name} ({room})")
+            room = f"{format_quota(name, left)} of {format_quota(name, hard)} left"
+            over.append(f"{format_quota(name, need)} of {name} ({room})")
     return ", ".join(over)
 
 
@@ -449,56 +442,57 @@ def _needed(context: PreflightContext, quota: Field, *, grown: bool) -> dict[str
     is_running = context.inputs.is_running
     parts = [] if is_running else [admission.object_usage(quota, context.resource)]
     if context.resource.has_submitter and not is_running:
-        submitter = with_defaults(submitter_pod(context.resource), context.inputs.limit_ranges)
-        parts.append(admission.pod_usage(quota, Field.of(submitter)["spec"]))
+        submitter = context.with_defaults(admission.submitter_pod(context.resource))
+        parts.append(admission.pod_usage(quota, submitter["spec"]))
     for group, pod in context.pods.items():
         grows = grown and group.most_replicas < MAX_REPLICAS
         count = (group.most_replicas if grows else group.replicas) * group.hosts
         claims = admission.claims_usage(quota, pod, default_class=context.default_class)
-        each = total([admission.pod_usage(quota, pod), claims])
-        parts.append({name: amount * count for name, amount in each.items()})
+        per_pod = total([admission.pod_usage(quota, pod), claims])
+        parts.append({name: amount * count for name, amount in per_pod.items()})
     return total(parts)
 
 
 def _held(context: PreflightContext, quota: Field) -> dict[str, Fraction]:
+    """Count what the design uses of the quota already, if it is running."""
     return total(
-        admission.pod_usage(quota, each["spec"])
-        if each["kind"].text == "Pod"
-        else admission.claim_usage(quota, each["spec"])
-        for each in context.inputs.held or ()
+        admission.pod_usage(quota, held["spec"])
+        if held["kind"].text == "Pod"
+        else admission.claim_usage(quota, held["spec"])
+        for held in context.inputs.held or ()
     )
 
 
 def _claims(context: PreflightContext) -> list[tuple[Dependency, Field]]:
-    named = dependencies(context.resource).items()
-    return [(each, at) for each, at in named if each.kind == "PersistentVolumeClaim"]
+    named = admission.dependencies(context.resource).items()
+    return [(reference, at) for reference, at in named if reference.kind == "PersistentVolumeClaim"]
 
 
-def _disks(context: PreflightContext) -> Iterator[_Disk]:
+def _disks(context: PreflightContext) -> Iterator[_EphemeralVolume]:
     if context.inputs.storage_classes is None:
         return
-    classes = {each.name: each for each in context.inputs.storage_classes}
+    classes = {sc.name: sc for sc in context.inputs.storage_classes}
     for group in context.resource.groups:
         tpu = read_accelerator(group.spec.value)
         machine = MACHINES[tpu.machine_type] if isinstance(tpu, Slice) else None
         for volume in group.pod["volumes"].items:
-            at = volume["ephemeral", "volumeClaimTemplate", "spec", "storageClassName"]
+            at = claim_template(volume)["storageClassName"]
             # An empty name asks for a volume that was made by hand.
             if volume["ephemeral"] and at.value != "":
                 name = at.text or context.default_class
-                yield _Disk(group, at, name, classes.get(name or ""), machine)
+                yield _EphemeralVolume(group, at, name, classes.get(name or ""), machine)
 
 
-def _fix(context: PreflightContext, disks: list[_Disk]) -> str:
+def _storage_class_fix(context: PreflightContext, disks: list[_EphemeralVolume]) -> str:
     classes = context.inputs.storage_classes or ()
-    suitable = [each.name for each in classes if all(each.suits(disk.machine) for disk in disks)]
+    suitable = [sc.name for sc in classes if all(sc.suits(disk.machine) for disk in disks)]
     ways = [f"Pass storage_class= with one that suits: {', '.join(suitable)}."] if suitable else []
     needs_hyperdisk = any(disk.machine and disk.machine.needs_hyperdisk for disk in disks)
-    if needs_hyperdisk and all(each.name != HYPERDISK for each in classes):
+    if needs_hyperdisk and all(sc.name != HYPERDISK for sc in classes):
         ways.append(f"To add one that suits, apply this:\n\n{_HYPERDISK_CLASS}")
     return " ".join(ways) or "Ask the cluster's administrator for one, or use kind='emptyDir'."
 
 
-def _asks_wrongly(context: PreflightContext, group: RayGroup) -> bool:
+def _has_scheduling_error(context: PreflightContext, group: RayGroup) -> bool:
     asks = group.selector, group.container["resources"], group.spec["numOfHosts"]
     return any(map(context.has_design_error, asks))

@@ -1,4 +1,4 @@
-"""A RayCluster, RayJob or RayService, with the ways into it that rules keep needing."""
+"""A RayCluster, RayJob or RayService and its groups, as the rules read them."""
 
 from __future__ import annotations
 
@@ -30,6 +30,8 @@ CLUSTER_PATHS = {
 
 
 class Resource:
+    """The manifest of a RayCluster, RayJob or RayService, however malformed."""
+
     def __init__(self, manifest: Mapping[str, Any]) -> None:
         self.top = Field.of(manifest)
         self.kind = ray_kind(manifest) or "RayCluster"
@@ -44,11 +46,12 @@ class Resource:
         self.autoscaled = self.cluster["enableInTreeAutoscaling"].is_true
         self.head = RayGroup(self, self.cluster["headGroupSpec"], is_head=True)
         workers = self.cluster["workerGroupSpecs"].items
-        self.workers = [RayGroup(self, each, is_head=False) for each in workers]
+        self.workers = [RayGroup(self, worker, is_head=False) for worker in workers]
         self.groups = [group for group in (self.head, *self.workers) if group.spec.entries]
 
     @property
     def silenced(self) -> set[str]:
+        """The codes that the resource's annotation says to ignore."""
         return set(self.annotations[labels.IGNORE].text.replace(",", " ").split())
 
     @property
@@ -57,6 +60,7 @@ class Resource:
 
     @property
     def has_submitter(self) -> bool:
+        """Whether the operator starts a Kubernetes Job to submit this RayJob."""
         return self.kind == "RayJob" and self.spec["submissionMode"].text in ("", "K8sJobMode")
 
     def makes_cluster(self, name: str) -> bool:
@@ -66,7 +70,7 @@ class Resource:
 
     @property
     def ray_version(self) -> str | None:
-        """What really runs: the head image's version, where its tag gives one."""
+        """The head image's Ray version, or `rayVersion` if the tag gives none."""
         declared = self.cluster["rayVersion"].text
         known = declared if images.version_tuple(declared) else None
         return images.image_ray_version(self.head.container["image"].text) or known
@@ -99,7 +103,7 @@ class RayGroup:
 
     @cached_property
     def container(self) -> Field:
-        """Ray's: the first, whatever its name."""
+        """Ray's container, which is the first, whatever its name."""
         return self.pod["containers", 0]
 
     @cached_property
@@ -113,6 +117,10 @@ class RayGroup:
     @property
     def selector(self) -> Field:
         return self.pod["nodeSelector"]
+
+    @property
+    def limits(self) -> Field:
+        return self.container["resources", "limits"]
 
     @property
     def hosts(self) -> int:
@@ -130,7 +138,9 @@ class RayGroup:
     @property
     def chips(self) -> Fraction:
         """TPU chips for each Pod; tpu7x may split them between containers."""
-        amounts = (limit_of(each, labels.TPU_RESOURCE) for each in self.pod["containers"].items)
+        amounts = (
+            limit_of(container, labels.TPU_RESOURCE) for container in self.pod["containers"].items
+        )
         return sum(filter(None, (amount.quantity for amount in amounts)), Fraction(0))
 
     @property
@@ -139,8 +149,8 @@ class RayGroup:
 
     @property
     def gpus(self) -> Fraction:
-        """Those of Ray's container, of any make or MIG profile."""
-        limits = self.container["resources", "limits"].entries
+        """The GPUs of Ray's container, of any make or MIG profile."""
+        limits = self.limits.entries
         amounts = (limits[key] for key in limits if "gpu" in key.lower() or "/mig-" in key)
         return sum(filter(None, (amount.quantity for amount in amounts)), Fraction(0))
 
@@ -156,7 +166,7 @@ class RayGroup:
 
     @property
     def command(self) -> str:
-        """Joined as the operator joins them."""
+        """The container's command and args, joined as the operator joins them."""
         return " ".join(part.text for part in self.command_parts)
 
     def env(self, name: str) -> Field:
@@ -167,7 +177,7 @@ class RayGroup:
 
 
 def ray_kind(manifest: object) -> str | None:
-    """The kind that a manifest is, or is meant to be if its `kind` is misspelt or absent."""
+    """Return a manifest's kind, guessing if `kind` is misspelt or absent; None if not KubeRay's."""
     typed = dig_text(manifest, "kind")
     if typed is None:
         is_rays = str(dig(manifest, "apiVersion")).startswith("ray.io/")
@@ -182,3 +192,8 @@ def limit_of(container: Field, resource: str) -> Field:
     """A container's limit, or else its request."""
     limit, request = (container["resources", side, resource] for side in ("limits", "requests"))
     return request if request and not limit else limit
+
+
+def claim_template(volume: Field) -> Field:
+    """The spec of the claim that is made for an ephemeral volume."""
+    return volume["ephemeral", "volumeClaimTemplate", "spec"]

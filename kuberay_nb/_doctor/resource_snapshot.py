@@ -35,6 +35,11 @@ _SUFFIX = 5
 
 
 class ResourceSnapshot:
+    """What the live rules get: one RayCluster, RayJob or RayService, and the snapshot around it.
+
+    `is_inferred` marks a cluster that the snapshot lacks, and that only its Pods' labels name.
+    """
+
     def __init__(self, snapshot: Snapshot, top: Field, *, is_inferred: bool = False) -> None:
         self.snapshot, self.top, self.is_inferred = snapshot, top, is_inferred
         self.resource = Resource(top.root)
@@ -61,7 +66,7 @@ class ResourceSnapshot:
 
     @cached_property
     def all_pods(self) -> list[LivePod]:
-        """The head first."""
+        """The resource's Pods, the head first."""
         groups = {group.name: group for group in self.resource.groups} if self.is_cluster else {}
         pods = []
         for field in self.snapshot.pods_of(self.resource.kind, self.name, namespace=self.namespace):
@@ -73,7 +78,7 @@ class ResourceSnapshot:
 
     @cached_property
     def pods(self) -> list[LivePod]:
-        """Without those that are being deleted."""
+        """The resource's Pods that are not being deleted."""
         return [pod for pod in self.all_pods if not pod.field["metadata", "deletionTimestamp"]]
 
     @cached_property
@@ -96,8 +101,8 @@ class ResourceSnapshot:
 
     @cached_property
     def operator(self) -> Operator | None:
-        """The one that serves this namespace; for a child cluster, its owner reports on it."""
-        serving = [each for each in self.operators if each.watches(self.namespace)]
+        """The operator that serves it. None for a child cluster, whose owner reports on that."""
+        serving = [operator for operator in self.operators if operator.watches(self.namespace)]
         return None if self.owner else max(serving, key=attrgetter("is_available"), default=None)
 
     @cached_property
@@ -106,7 +111,7 @@ class ResourceSnapshot:
 
     @cached_property
     def pod_events(self) -> list[LiveEvent]:
-        """Oldest first, including those of Pods that are gone."""
+        """The events of its Pods, oldest first, including Pods that are gone."""
         if not (self.is_cluster and self.name):
             return []
         known = {pod.record.name for pod in self.all_pods}
@@ -124,12 +129,12 @@ class ResourceSnapshot:
         return self.wants_pods and len(self.pods) < wanted
 
     def events_of(self, kind: str, name: str, *, uid: str = "") -> list[LiveEvent]:
-        """Without those about an earlier object of the same name."""
+        """List an object's events, without those of an earlier object of the same name."""
         events = self.snapshot.events_in(self.namespace).get((kind, name), [])
         return [e for e in events if e.time >= self._created and (not uid or e.uid in ("", uid))]
 
     def children(self, kind: str) -> list[Field]:
-        """Its Workloads or PodGroups."""
+        """List the Workloads or PodGroups that belong to it."""
         return list(filter(self._is_parent_of, self.snapshot.of(kind, namespace=self.namespace)))
 
     def since(self, event: LiveEvent) -> float:
@@ -138,8 +143,8 @@ class ResourceSnapshot:
     def created_something_after(self, event: LiveEvent) -> bool:
         return any(e.reason.startswith("Created") and e.time > event.time for e in self.own_events)
 
-    def is_young(self, pod: LivePod, patience: float) -> bool:
-        return self.snapshot.is_recent(pod.field["metadata", "creationTimestamp"], patience)
+    def is_young(self, pod: LivePod, grace_seconds: float) -> bool:
+        return self.snapshot.is_recent(pod.field["metadata", "creationTimestamp"], grace_seconds)
 
     def per_group(
         self,
@@ -147,9 +152,10 @@ class ResourceSnapshot:
         *,
         cause: Callable[[Evidence], Hashable] | None = None,
     ) -> Iterator[tuple[LivePod, str, Evidence]]:
-        """For each group in which Pods give evidence: the first, words for them all, and its own.
+        """Yield once for each group in which `evidence` is true of some Pods.
 
-        With `cause`, Pods go together by that instead, whatever their groups.
+        Yields the first such Pod, a phrase that names them all, and the first Pod's evidence.
+        With `cause`, Pods are gathered by its result instead of by group.
         """
         found: dict[Hashable, list[tuple[LivePod, Evidence]]] = defaultdict(list)
         for pod in self.pods:
@@ -161,7 +167,7 @@ class ResourceSnapshot:
 
     def _may_have_made(self, pod: str) -> bool:
         if self.is_inferred:
-            return pod.startswith(tuple(each.record.name[:-_SUFFIX] for each in self.all_pods))
+            return pod.startswith(tuple(own.record.name[:-_SUFFIX] for own in self.all_pods))
         return is_child_name(self.top.root, pod)
 
     def _is_parent_of(self, child: Field) -> bool:
@@ -179,6 +185,8 @@ class ResourceSnapshot:
 
 @dataclass(frozen=True, eq=False)
 class LivePod:
+    """A Pod of the resource: its manifest, its parsed status, its group and its events."""
+
     field: Field
     record: Pod
     group: RayGroup | None
@@ -192,7 +200,7 @@ class LivePod:
 
     @property
     def ray_status(self) -> Field:
-        """Found by name, since the kubelet sorts statuses."""
+        """The status of Ray's container, found by name, since the kubelet sorts statuses."""
         name = self.field["spec", "containers", 0, "name"].value
         return self.field["status", "containerStatuses"].named(name)
 
@@ -208,8 +216,8 @@ class LivePod:
 
     @property
     def is_slice_host(self) -> bool:
-        has_mates = self.field["metadata", "labels", labels.RAY_HOST_INDEX].text
-        return bool(self.record.chips and (self.group.hosts > 1 if self.group else has_mates))
+        host_index = self.field["metadata", "labels", labels.RAY_HOST_INDEX].text
+        return bool(self.record.chips and (self.group.hosts > 1 if self.group else host_index))
 
     @cached_property
     def is_unscheduled(self) -> bool:
@@ -217,10 +225,10 @@ class LivePod:
 
     @cached_property
     def is_being_set_up(self) -> bool:
-        """It has a node, and waits for its volumes and network: no container was tried yet."""
+        """Whether it has a node, but still waits for its volumes or its network."""
         if self.record.node is None or self.field["status", "phase"].text not in ("", "Pending"):
             return False
-        reasons = {each["state", "waiting", "reason"].text for each in self.statuses}
+        reasons = {status["state", "waiting", "reason"].text for status in self.statuses}
         pulling = self.latest("Pulling", "Pulled")
         return reasons <= {"ContainerCreating", "PodInitializing"} and not pulling
 
@@ -233,7 +241,7 @@ class LivePod:
 
 
 def clusters_from_pods(snapshot: Snapshot) -> list[ResourceSnapshot]:
-    """For a file with Ray Pods and no RayCluster: a bare cluster for each that the Pods name."""
+    """Infer RayClusters from the labels of Pods, for a file that has Pods and no RayCluster."""
     if snapshot.has_record or snapshot.of("RayCluster"):
         return []
     found = []
@@ -248,7 +256,7 @@ def clusters_from_pods(snapshot: Snapshot) -> list[ResourceSnapshot]:
 
 
 def describe(pods: Sequence[LivePod]) -> str:
-    """Starts a sentence. Follow it with a verb that serves one Pod or many, such as "cannot"."""
+    """Name Pods at the start of a sentence. Use a verb that suits one or many, such as "cannot"."""
     special = {labels.HEAD_GROUP: "the head Pod", "": "the job's submitter"}
     text = " and ".join(
         special.get(group, f"{counted(count, 'Pod')} of group {group!r}")

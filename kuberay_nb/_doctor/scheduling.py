@@ -8,14 +8,16 @@ from kuberay_nb._core.capacity import Amounts, Node, Taint, hard_taints, pod_req
 from kuberay_nb._core.quantities import format_bytes
 from kuberay_nb._doctor.field import Field
 
+REQUIRED_AFFINITY = "requiredDuringSchedulingIgnoredDuringExecution"
+
 
 class Demand:
-    """Of one Pod's spec, or a template's."""
+    """What a Pod's spec requires of a node: labels, affinity, tolerated taints and resources."""
 
     def __init__(self, pod: Field) -> None:
         self.selector = _texts(pod["nodeSelector"])
         self.requests = requests_of(pod)
-        required = pod["affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution"]
+        required = pod["affinity", "nodeAffinity", REQUIRED_AFFINITY]
         self._terms = required["nodeSelectorTerms"].items if required else None
         self._tolerations = pod["tolerations"].items
         self._untolerated: dict[tuple[Taint, ...], list[Taint]] = {}
@@ -33,6 +35,7 @@ class Demand:
         return self._untolerated[node.taints]
 
     def shortfalls(self, room: Amounts) -> list[str]:
+        """List the resources of which the Pod requests more than `room` has."""
         return [name for name, amount in self.requests.items() if amount > room.get(name, 0)]
 
     def _tolerates(self, taint: Taint) -> bool:
@@ -40,18 +43,18 @@ class Demand:
         if "/" in taint.key and taint.key in self.requests and taint.effect == "NoSchedule":
             return True
         return any(
-            each["effect"].text in ("", taint.effect)
-            and each["key"].text in ("", taint.key)
-            and (each["operator"].text == "Exists" or each["value"].text == taint.value)
-            for each in self._tolerations
+            toleration["effect"].text in ("", taint.effect)
+            and toleration["key"].text in ("", taint.key)
+            and (toleration["operator"].text == "Exists" or toleration["value"].text == taint.value)
+            for toleration in self._tolerations
         )
 
 
 def node_of(node: Field) -> Node:
-    """Lenient, since a snapshot may be any file. Live lists have a strict and faster decoder."""
+    """Read a Node from a snapshot, which may be damaged. Live lists have a stricter decoder."""
     taints = [
-        Taint(each["key"].text, each["value"].text, each["effect"].text)
-        for each in node["spec", "taints"].items
+        Taint(taint["key"].text, taint["value"].text, taint["effect"].text)
+        for taint in node["spec", "taints"].items
     ]
     ready = node["status", "conditions"].named("Ready", key="type")
     return Node(
@@ -65,12 +68,18 @@ def node_of(node: Field) -> Node:
 
 
 def requests_of(pod: Field) -> dict[str, Fraction]:
-    inits = pod["initContainers"].items
-    return pod_requests(
-        map(_container_requests, pod["containers"].items),
-        ((_container_requests(each), each["restartPolicy"].text == "Always") for each in inits),
-        amounts(pod["overhead"]),
-    )
+    """Add up a Pod's requests. A container's limit stands in for a request that it lacks."""
+    return pod_total(pod, "limits", "requests")
+
+
+def pod_total(pod: Field, *sides: str) -> dict[str, Fraction]:
+    """Add up a Pod spec's `requests` or `limits`. Of several sides, the later overrides."""
+
+    def of(container: Field) -> Amounts:
+        return {k: n for side in sides for k, n in amounts(container["resources", side]).items()}
+
+    inits = ((of(c), c["restartPolicy"].text == "Always") for c in pod["initContainers"].items)
+    return pod_requests(map(of, pod["containers"].items), inits, amounts(pod["overhead"]))
 
 
 def format_amount(resource: str, amount: Fraction) -> str:
@@ -80,18 +89,14 @@ def format_amount(resource: str, amount: Fraction) -> str:
 
 
 def amounts(mapping: Field) -> dict[str, Fraction]:
+    """Parse a mapping of quantities, skipping any that is malformed."""
     return {key: q for key, value in mapping.entries.items() if (q := value.quantity) is not None}
 
 
-def _container_requests(container: Field) -> Amounts:
-    resources = container["resources"]
-    return {**amounts(resources["limits"]), **amounts(resources["requests"])}
-
-
 def _meets(term: Field, node: Node) -> bool:
-    tests = [(each, node.labels) for each in term["matchExpressions"].items]
-    tests += [(each, {"metadata.name": node.name}) for each in term["matchFields"].items]
-    return bool(tests) and all(_holds(each, found.get(each["key"].text)) for each, found in tests)
+    tests = [(test, node.labels) for test in term["matchExpressions"].items]
+    tests += [(test, {"metadata.name": node.name}) for test in term["matchFields"].items]
+    return bool(tests) and all(_holds(test, found.get(test["key"].text)) for test, found in tests)
 
 
 def _holds(requirement: Field, found: str | None) -> bool:

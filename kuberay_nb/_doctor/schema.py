@@ -29,7 +29,9 @@ _RARE_VOLUMES = """awsElasticBlockStore azureDisk azureFile cephfs cinder downwa
     projected quobyte rbd scaleIO storageos vsphereVolume"""
 _SECURITY = """appArmorProfile:any runAsGroup:long runAsNonRoot:flag runAsUser:long
     seLinuxOptions:any seccompProfile:any windowsOptions:any"""
-_TYPES = {
+# Kubernetes' own types. An entry is `name:type`, or `name` for text; `!` marks a required field,
+# `[type]` is a list, and `A|B` is a choice.
+_CORE_TYPES = {
     "ObjectMeta": """name namespace labels:map annotations:map finalizers:[text] generateName uid
         resourceVersion generation:long creationTimestamp deletionTimestamp selfLink
         deletionGracePeriodSeconds:long ownerReferences:[any] managedFields:[any]""",
@@ -143,7 +145,7 @@ class SchemaField:
 
     @property
     def is_mistyped(self) -> bool:
-        """The API server drops a null from a mapping, but refuses one in a list."""
+        """Whether the value has the wrong type. A null is wrong only in a list."""
         if not self.field:
             return isinstance(self.field.path[-1], int)
         return type(self.field.value) not in TYPES[self.expected.get("type")][0]
@@ -160,28 +162,14 @@ class SchemaField:
             if (child := self.child(name)).expected:
                 yield from child.walk()
 
-    def taking(self, stray: Field) -> list[Edit]:
-        """The edits that move a field here, if the place is free and the value suits it."""
-        moved = SchemaField(stray, self.expected).walk()
-        return [] if any(each.is_mistyped for each in moved) else stray.moved_to(self.field)
-
-
-@cache
-def core_type(name: str) -> Schema:
-    if name.startswith("["):
-        return {"type": "array", "items": core_type(name[1:-1])}
-    if "|" in name:
-        return {**schema.TEXT, "enum": name.split("|")}
-    if name in _SCALARS:
-        return _SCALARS[name]
-    entries = [entry.partition(":") for entry in _TYPES[name].split()]
-    return schema.fields(
-        *(field[:-1] for field, _, _ in entries if field.endswith("!")),
-        **{field.rstrip("!"): core_type(kind or "text") for field, _, kind in entries},
-    )
+    def edits_to_take(self, unknown: Field) -> list[Edit]:
+        """Return the edits that move a field here, if this is free and the value suits it."""
+        moved = SchemaField(unknown, self.expected).walk()
+        return [] if any(inner.is_mistyped for inner in moved) else unknown.moved_to(self.field)
 
 
 def schema_fields(resource: Resource) -> Iterator[SchemaField]:
+    """Yield every field of the manifest that the schema describes."""
     return SchemaField(resource.top, schema_of(resource.kind)).walk()
 
 
@@ -193,80 +181,93 @@ def schema_of(kind: str) -> Schema:
         "spec",
         apiVersion=schema.TEXT,
         kind={**schema.TEXT, "enum": [kind]},
-        metadata=core_type("ObjectMeta"),
-        spec=schema.spec_schemas(core_type)[kind],
+        metadata=_core_type("ObjectMeta"),
+        spec=schema.spec_schemas(_core_type)[kind],
         status=schema.ANY,
     )
 
 
 def unknown_fields(resource: Resource) -> Iterator[tuple[Field, SchemaField]]:
-    """Each field that its parent does not have, with that parent."""
+    """Yield each field that the schema does not allow where it is, with its parent."""
     for place in schema_fields(resource):
         for name, child in place.field.entries.items():
             # The API server ignores a null, such as the creationTimestamp that Go programs write.
-            unknown = place.known and name not in place.known
-            if child and (unknown or _is_swallowed(child, place)):
+            is_unknown = place.known and name not in place.known
+            if child and (is_unknown or _is_overindented(child, place)):
                 yield child, place
 
 
-def similar_field(stray: Field, parent: SchemaField) -> SchemaField | None:
+def similar_field(unknown: Field, parent: SchemaField) -> SchemaField | None:
+    """Return the known field that an unknown one is probably a misspelling of."""
+
     def letters(name: str) -> str:
         return "".join(filter(str.isalnum, name.lower()))
 
-    by_letters, typed = {letters(name): name for name in parent.known}, letters(stray.key)
+    by_letters, typed = {letters(name): name for name in parent.known}, letters(unknown.key)
     # A longer name that contains a known one, such as rayVersionPolicy, is more likely new.
     close = difflib.get_close_matches(typed, by_letters, cutoff=0.8)
-    names = [name for name in _MISTAKEN_FOR.get(stray.key, ()) if name in parent.known]
+    names = [name for name in _MISTAKEN_FOR.get(unknown.key, ()) if name in parent.known]
     names += [by_letters[name] for name in close if abs(len(name) - len(typed)) <= 2]
     return parent.child(names[0]) if names else None
 
 
-def right_locations(resource: Resource, stray: Field, parent: SchemaField) -> list[SchemaField]:
-    """The nearest places that take a field of this name and shape, the likeliest first."""
-    if home := _map_for(stray, parent):
-        return [home.child(stray.key)]
+def right_locations(resource: Resource, unknown: Field, parent: SchemaField) -> list[SchemaField]:
+    """List the nearest places that take a field of this name and shape, the likeliest first."""
+    if location := _map_for(unknown, parent):
+        return [location.child(unknown.key)]
 
     def shared_steps(place: SchemaField) -> int:
-        pairs = zip(place.field.path, stray.path, strict=False)
+        pairs = zip(place.field.path, unknown.path, strict=False)
         return next((i for i, (a, b) in enumerate(pairs) if a != b), len(place.field.path))
 
-    own = next((group.spec for group in resource.groups if is_inside(stray, group.spec)), None)
+    own = next((group.spec for group in resource.groups if unknown.is_inside(group.spec)), None)
     others = [group.spec for group in resource.groups if own and group.spec is not own]
-    homes = [
-        home
+    locations = [
+        location
         for place in schema_fields(resource)
         if isinstance(place.field.value, Mapping)
-        and not any(is_inside(place.field, other) for other in others)
-        for home in _homes_in(place, stray)
-        if not is_inside(home.field, stray)
+        and not any(place.field.is_inside(other) for other in others)
+        for location in _locations_in(place, unknown)
+        if not location.field.is_inside(unknown)
     ]
-    nearest = max(map(shared_steps, homes), default=0)
+    nearest = max(map(shared_steps, locations), default=0)
     # A Pod may have resources of its own, but the operator reads only its container's.
     return sorted(
-        (home for home in homes if shared_steps(home) == nearest),
-        key=lambda home: (_is_of_whole_pod(home.field), len(home.field.path)),
+        (location for location in locations if shared_steps(location) == nearest),
+        key=lambda location: (_is_of_whole_pod(location.field), len(location.field.path)),
     )
 
 
-def is_inside(field: Field, outer: Field) -> bool:
-    return field.path[: len(outer.path)] == outer.path
+@cache
+def _core_type(name: str) -> Schema:
+    if name.startswith("["):
+        return {"type": "array", "items": _core_type(name[1:-1])}
+    if "|" in name:
+        return {**schema.TEXT, "enum": name.split("|")}
+    if name in _SCALARS:
+        return _SCALARS[name]
+    entries = [entry.partition(":") for entry in _CORE_TYPES[name].split()]
+    return schema.fields(
+        *(field[:-1] for field, _, _ in entries if field.endswith("!")),
+        **{field.rstrip("!"): _core_type(kind or "text") for field, _, kind in entries},
+    )
 
 
 def _is_of_whole_pod(field: Field) -> bool:
     return ("template", "spec", "resources") in (field.path[-3:], field.path[-4:-1])
 
 
-def _homes_in(place: SchemaField, stray: Field, depth: int = 0) -> Iterator[SchemaField]:
-    """In this mapping, or in a child or grandchild that is not written yet."""
+def _locations_in(place: SchemaField, unknown: Field, depth: int = 0) -> Iterator[SchemaField]:
+    """Yield where a field could go: in this mapping, or up to two unwritten levels below it."""
     for child in map(place.child, place.known):
         is_nested = child.expected.get("type") in ("object", "array")
-        if child.field.key == stray.key and is_nested == isinstance(stray.value, dict | list):
+        if child.field.key == unknown.key and is_nested == isinstance(unknown.value, dict | list):
             yield child
         elif not child.field and depth < 2:
-            yield from _homes_in(child, stray, depth + 1)
+            yield from _locations_in(child, unknown, depth + 1)
 
 
-def _is_swallowed(entry: Field, parent: SchemaField) -> bool:
+def _is_overindented(entry: Field, parent: SchemaField) -> bool:
     """Whether a field is indented so far that it became an entry of the map above it."""
     if "additionalProperties" not in parent.expected:
         return False
@@ -276,14 +277,14 @@ def _is_swallowed(entry: Field, parent: SchemaField) -> bool:
     return is_nested
 
 
-def _map_for(stray: Field, parent: SchemaField) -> SchemaField | None:
-    """The map that an entry fell out of, by being indented too little."""
-    if isinstance(stray.value, dict | list):
+def _map_for(unknown: Field, parent: SchemaField) -> SchemaField | None:
+    """Return the map that an entry fell out of, by being indented too little."""
+    if isinstance(unknown.value, dict | list):
         return None
-    is_qualified = "/" in stray.key
+    is_qualified = "/" in unknown.key
     belongs = {
-        "limits": is_qualified or stray.key in ("cpu", "memory", "ephemeral-storage"),
+        "limits": is_qualified or unknown.key in ("cpu", "memory", "ephemeral-storage"),
         "nodeSelector": is_qualified,
-        "rayStartParams": "-" in stray.key and not is_qualified,
+        "rayStartParams": "-" in unknown.key and not is_qualified,
     }
     return next((parent.child(name) for name in parent.known if belongs.get(name)), None)

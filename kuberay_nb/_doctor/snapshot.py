@@ -31,13 +31,15 @@ _TIME_KEY = re.compile(r"(?<!deletion)Timestamp$|Time$|(started|finished)At$")
 
 
 class Snapshot:
+    """Kubernetes objects as read at one time, indexed by kind, name, cluster and event."""
+
     def __init__(self, objects: Iterable[Mapping[str, Any]]) -> None:
         self._by_kind: dict[str, list[Field]] = defaultdict(list)
         self._by_name: dict[tuple[str, str], list[Field]] = defaultdict(list)
         self.objects = list(objects)
-        for each in map(Field.of, self.objects):
-            self._by_kind[each["kind"].text].append(each)
-            self._by_name[each["kind"].text, name_of(each)].append(each)
+        for field in map(Field.of, self.objects):
+            self._by_kind[field["kind"].text].append(field)
+            self._by_name[field["kind"].text, name_of(field)].append(field)
         self._record = self.find("ConfigMap", _RECORD)
         self.has_record = self._record is not None
         data = self._record["data"] if self._record else Field.of({})
@@ -56,12 +58,12 @@ class Snapshot:
 
     @cached_property
     def now(self) -> float:
-        """When it was taken. For a file from elsewhere that is its latest time, or later."""
+        """When the snapshot was taken. For a file from kubectl, the latest time in it."""
         return max(_times(self._record.value if self._record else self.objects), default=0.0)
 
     @property
     def has_clock(self) -> bool:
-        """Of stuck objects, only events show time passing."""
+        """Whether `now` can be trusted. In a stuck cluster, only events show time passing."""
         return self.has_record or self.knows("Event")
 
     @cached_property
@@ -70,46 +72,51 @@ class Snapshot:
 
     @property
     def clusters_with_pods(self) -> list[tuple[str, str]]:
-        """Namespaces and names, by the Pods' labels alone."""
+        """The namespace and name of each RayCluster that Pods' labels name."""
         return [(space, name) for space, kind, name in self._pods if kind == "RayCluster"]
 
     def of(self, kind: str, *, namespace: str | None = None) -> list[Field]:
         found = self._by_kind.get(kind, [])
-        return [each for each in found if namespace is None or namespace_of(each) == namespace]
+        return [field for field in found if namespace is None or namespace_of(field) == namespace]
 
     def find(self, kind: str, name: str, *, namespace: str | None = None) -> Field | None:
         named = self._by_name.get((kind, name), ())
-        return next((each for each in named if namespace in (None, namespace_of(each))), None)
+        return next((field for field in named if namespace in (None, namespace_of(field))), None)
 
     def pods_of(self, kind: str, name: str, *, namespace: str) -> list[Field]:
-        """By their labels: a RayCluster's Ray Pods, or a RayJob's submitters."""
+        """List a RayCluster's Ray Pods, or a RayJob's submitters, by their labels."""
         return self._pods.get((namespace, kind, name), [])
 
     def events_in(self, namespace: str) -> Mapping[tuple[str, str], list[LiveEvent]]:
-        """By the kind and name of what they are about, oldest first."""
+        """Map the kind and name of each object to its events, oldest first."""
         return self._events.get(namespace, {})
 
     def knows(self, kind: str) -> bool:
-        """Whether the lack of such an object means that there is none."""
+        """Whether this kind was collected, so that an object that is absent does not exist."""
         return kind in self._collected and kind not in self.unread
 
     def age(self, time: Field) -> float:
         """Seconds from a timestamp to the snapshot's own latest time."""
         return self.now - (seconds(time.text) or self.now)
 
-    def is_recent(self, time: Field, patience: float) -> bool:
-        """Whether it is too early to worry."""
-        return self.has_clock and bool(time) and self.age(time) < patience
+    def is_recent(self, time: Field, grace_seconds: float) -> bool:
+        """Whether a timestamp is known to be less than `grace_seconds` old."""
+        return self.has_clock and bool(time) and self.age(time) < grace_seconds
 
     @cached_property
     def _pods(self) -> dict[tuple[str, str, str], list[Field]]:
         found = defaultdict(list)
         for pod in self.of("Pod"):
-            marks = pod["metadata", "labels"]
-            if job := marks["job-name"].text or marks["batch.kubernetes.io/job-name"].text:
+            pod_labels = pod["metadata", "labels"]
+            if (
+                job := pod_labels["job-name"].text
+                or pod_labels["batch.kubernetes.io/job-name"].text
+            ):
                 found[namespace_of(pod), "RayJob", job].append(pod)
-            elif marks[labels.RAY_GROUP].text:
-                found[namespace_of(pod), "RayCluster", marks[labels.RAY_CLUSTER].text].append(pod)
+            elif pod_labels[labels.RAY_GROUP].text:
+                found[namespace_of(pod), "RayCluster", pod_labels[labels.RAY_CLUSTER].text].append(
+                    pod
+                )
         return found
 
     @cached_property
@@ -124,6 +131,8 @@ class Snapshot:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class LiveEvent:
+    """A Kubernetes event, from either of the two event APIs."""
+
     field: Field
     time: float
     """When it was last seen."""
@@ -162,11 +171,12 @@ class LiveEvent:
 
 
 def latest(events: Sequence[LiveEvent], *reasons: str) -> LiveEvent | None:
-    return next((each for each in reversed(events) if each.reason in reasons), None)
+    """Return the last event that has one of these reasons."""
+    return next((event for event in reversed(events) if event.reason in reasons), None)
 
 
 def sentence(text: str, *, keep_end: bool = False) -> str:
-    """On one line, and short enough to quote. Of a log or a traceback, the end says the most."""
+    """Shorten text to one line that can be quoted. `keep_end` suits a log or a traceback."""
     line = " ".join(text.split()).rstrip(". ")
     if len(line) <= _LONGEST_QUOTE:
         return f"{line}." if line else ""
@@ -174,7 +184,7 @@ def sentence(text: str, *, keep_end: bool = False) -> str:
 
 
 def decoded(value: object, kind: type[Wire]) -> Wire | None:
-    """None if it is too damaged to read."""
+    """Convert an object to a struct, or return None if it is too damaged."""
     try:
         return msgspec.convert(_without_nulls(value), kind)
     except msgspec.ValidationError:
@@ -184,6 +194,7 @@ def decoded(value: object, kind: type[Wire]) -> Wire | None:
 def record(
     *, time: datetime, collected: Iterable[str], unread: Mapping[str, str]
 ) -> dict[str, Any]:
+    """Build the item that says when a snapshot was taken, and which kinds were read."""
     stamp = time.astimezone(timezone.utc).strftime("%Y-%m-%dT%H:%M:%SZ")
     return {
         "apiVersion": "v1",
@@ -210,6 +221,7 @@ def condition(resource: Field, name: str) -> Field:
 
 
 def seconds(text: str) -> float | None:
+    """Parse an RFC 3339 time to seconds since the epoch."""
     try:
         return msgspec.convert(text, datetime).timestamp()
     except (msgspec.ValidationError, OverflowError, ValueError):

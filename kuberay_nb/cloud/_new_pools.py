@@ -122,7 +122,7 @@ class PoolPlanner:
         node, demand = node_of(pool.name, entry_of(pool)), self._head.want.demand
         room, head = _beside_daemons(node), self._head.footprint
         repels = demand.unmatched_labels(node) or demand.untolerated(node)
-        if repels or not _pods_on(node.allocatable, self._head.want.requests):
+        if repels or not _pods_on(node.allocatable, self._head.want.per_pod):
             return 0
         return int(not _pods_on(room, total([head, *[need.footprint] * pods_per_node])))
 
@@ -287,6 +287,6 @@ def _bound_pod(need: NodeRequirements, node: str) -> BoundPod:
         name=need.group.name,
         node=node,
         owner=need.group.name,
-        requests=need.want.requests,
+        requests=need.want.per_pod,
         in_slice=need.want.is_slice,
     )

@@ -136,7 +136,7 @@ class NodeRequirements:
 
     @property
     def gpu(self) -> GPU | None:
-        count = math.ceil(self.want.requests.get(labels.GPU_RESOURCE, 0))
+        count = math.ceil(self.want.per_pod.get(labels.GPU_RESOURCE, 0))
         return GPU(self.selector.get(labels.GPU_ACCELERATOR), count) if count else None
 
     @property
@@ -180,8 +180,8 @@ class NodeRequirements:
         sizes = (
             folder["sizeLimit"].quantity or 0 for folder in folders if not folder["medium"].text
         )
-        disk = max(self.want.requests.get(DISK, 0), sum(sizes))
-        own = {**self.want.requests, DISK: Fraction(disk)}
+        disk = max(self.want.per_pod.get(DISK, 0), sum(sizes))
+        own = {**self.want.per_pod, DISK: Fraction(disk)}
         taken = total([own, _FUSE_SIDECAR if self.mounts_buckets else {}])
         return {name: amount for name, amount in taken.items() if amount > 0}
 

@@ -29,7 +29,7 @@ def test_the_first_finding_is_the_cause(row):
 
 @pytest.mark.parametrize("name", HEALTHY)
 def test_a_healthy_file_gets_no_error_or_warning(name):
-    assert [each for each in kn.check(CASES / name) if each.severity != "note"] == []
+    assert [finding for finding in kn.check(CASES / name) if finding.severity != "note"] == []
 
 
 def test_every_file_is_indexed_or_healthy():
@@ -41,7 +41,7 @@ def test_every_file_is_indexed_or_healthy():
 )
 def test_a_list_of_only_pods_is_enough(name, codes, tmp_path):
     items = yaml.safe_load((CASES / name).read_text(encoding="utf-8"))["items"]
-    pods = {"kind": "List", "items": [each for each in items if each["kind"] == "Pod"]}
+    pods = {"kind": "List", "items": [item for item in items if item["kind"] == "Pod"]}
     (tmp_path / "pods.yaml").write_text(yaml.safe_dump(pods))
     found = kn.check(tmp_path / "pods.yaml")
-    assert [each.code for each in found if each.severity != "note"] == codes
+    assert [finding.code for finding in found if finding.severity != "note"] == codes

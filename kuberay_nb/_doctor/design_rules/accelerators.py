@@ -20,7 +20,7 @@ from kuberay_nb._hardware.slices import Slice, find_generation
 from kuberay_nb._hardware.tpus import MACHINES, allocatable_cpu, allocatable_memory
 from kuberay_nb._spec.options.container import SLICE_COUNT_ENV
 
-TPU_LABELS = tuple(dict.fromkeys(machine.gke_accelerator for machine in MACHINES.values()))
+_TPU_LABELS = tuple(dict.fromkeys(machine.gke_accelerator for machine in MACHINES.values()))
 _GPU_LABELS = (
     *(f"nvidia-tesla-{model}" for model in ("k80", "p4", "p100", "v100", "t4", "a100")),
     *(f"nvidia-{model}" for model in ("l4", "a100-80gb", "h100-80gb", "h100-mega-80gb")),
@@ -41,7 +41,7 @@ _APP_LABEL = "app.kubernetes.io/name"
 
 @group_rule("misspelt-selector", "error", "Correct the label's name.")
 def misspelt_selector(group: RayGroup) -> Iterator[Problem]:
-    """A node selector or resource is nearly one of GKE's."""
+    """A node selector or a resource's name is a misspelling of one of GKE's."""
     wanted = (labels.TPU_ACCELERATOR, labels.TPU_TOPOLOGY, labels.GPU_ACCELERATOR, labels.NODE_POOL)
     devices = (labels.TPU_RESOURCE, labels.GPU_RESOURCE)
     resources = group.container["resources"]
@@ -60,9 +60,9 @@ def misspelt_selector(group: RayGroup) -> Iterator[Problem]:
 
 @group_rule("unknown-accelerator", "error", "Use a value that GKE gives its nodes.")
 def unknown_accelerator(group: RayGroup) -> Iterator[Problem]:
-    """No node carries this TPU or GPU label. One that may be new is a warning."""
+    """No node carries this TPU or GPU label. A label that may be new is a warning."""
     for what, key, known, guess in (
-        ("TPU", labels.TPU_ACCELERATOR, TPU_LABELS, _meant_tpu),
+        ("TPU", labels.TPU_ACCELERATOR, _TPU_LABELS, _meant_tpu),
         ("GPU", labels.GPU_ACCELERATOR, _GPU_LABELS, _meant_gpu),
     ):
         label = group.selector[key]
@@ -79,11 +79,8 @@ def unknown_accelerator(group: RayGroup) -> Iterator[Problem]:
 
 @group_rule("accelerator-mismatch", "warning", "Set the container's limit; Ray is told from that.")
 def accelerator_mismatch(group: RayGroup) -> Iterator[Problem]:
-    """Ray is told of other TPUs or GPUs than the Pod is given."""
-    limit, count = (
-        group.container["resources", "limits", labels.GPU_RESOURCE],
-        group.params["num-gpus"],
-    )
+    """The TPUs or GPUs that Ray is told of differ from those that the Pod gets."""
+    limit, count = group.limits[labels.GPU_RESOURCE], group.params["num-gpus"]
     if not (group.gpus or group.pod["resourceClaims"]):
         if group.announced_gpus:
             yield (count or limit).problem(f"Ray is told of GPUs, but {group} asks for none.")
@@ -134,7 +131,7 @@ def tpu_selector_missing(group: RayGroup) -> Iterator[Problem]:
 def tpu_topology(group: RayGroup) -> Iterator[Problem]:
     """The generation has no slice of this shape, or GKE does not document it."""
     label, topology = group.selector[labels.TPU_ACCELERATOR], group.selector[labels.TPU_TOPOLOGY]
-    if label.text in TPU_LABELS and topology.text:
+    if label.text in _TPU_LABELS and topology.text:
         try:
             tpu = Slice._from_labels(label.text, topology.text)
         except InvalidSpec as error:
@@ -147,27 +144,29 @@ def tpu_topology(group: RayGroup) -> Iterator[Problem]:
 
 @group_rule("tpu-chips", "error", "Ask for all the chips of a host.")
 def tpu_chips(group: RayGroup) -> Iterator[Problem]:
-    """A Pod on a TPU node must take every chip of its host."""
-    forms = _forms(group)
-    if not forms or any(form.chips_per_host == group.chips for form in forms):
+    """A Pod on a TPU node does not ask for exactly the chips of its host."""
+    slices = _matching_slices(group)
+    if not slices or any(tpu.chips_per_host == group.chips for tpu in slices):
         return
-    best = next((form for form in forms if form.hosts == group.hosts), forms[0])
+    best = next((tpu for tpu in slices if tpu.hosts == group.hosts), slices[0])
     resources = group.container["resources"]
     limit, request = (resources[side, labels.TPU_RESOURCE] for side in ("limits", "requests"))
-    is_split = any(limit_of(each, labels.TPU_RESOURCE) for each in group.containers[1:])
+    is_split = any(limit_of(container, labels.TPU_RESOURCE) for container in group.containers[1:])
     yield limit.problem(
         f"Each Pod of {group} asks for {group.chips} of {labels.TPU_RESOURCE}, but it must take "
         f"all {best.chips_per_host} chips of its host.",
         f"Set the request and the limit to {best.chips_per_host}.",
         # A Pod that tolerates the taint may be meant to sit beside the one that has the chips.
         severity="warning" if not group.chips and group.pod["tolerations"].items else None,
-        edits=[each.set_to(str(best.chips_per_host)) for each in (limit, request) if not is_split],
+        edits=[
+            amount.set_to(str(best.chips_per_host)) for amount in (limit, request) if not is_split
+        ],
     )
 
 
 @group_rule("head-on-tpu", "error", "Move the TPUs to a worker group, and the head to a CPU pool.")
 def head_on_tpu(group: RayGroup) -> Iterator[Problem]:
-    """The head asks for TPUs, which it cannot share out as a slice."""
+    """The head asks for TPUs. If its slice has only one host, this is a warning."""
     if not (group.is_head and group.chips):
         return
     if (hosts := _hosts_needed(group) or 1) > 1:
@@ -221,8 +220,8 @@ def exceeds_host(group: RayGroup) -> Iterator[Problem]:
         ("cpu", cpus, f"{float(cpus):.1f}"),
         ("memory", memory, format_bytes(memory)),
     ):
-        asked = [_request(each, name) for each in group.pod["containers"].items]
-        if sum(each.quantity or 0 for each in asked) > room:
+        asked = [_request(container, name) for container in group.pod["containers"].items]
+        if sum(request.quantity or 0 for request in asked) > room:
             yield asked[0].problem(
                 f"A {machine.name} node can allocate about {words} of {name}, less than a Pod of "
                 f"{group} requests, so it stays Pending."
@@ -231,14 +230,14 @@ def exceeds_host(group: RayGroup) -> Iterator[Problem]:
 
 @group_rule("multislice", "error", f"Set {SLICE_COUNT_ENV} to the number of slices in the job.")
 def multislice(group: RayGroup) -> Iterator[Problem]:
-    """The multislice count does not match the slices, or their hosts have no names."""
+    """The multislice count exceeds the slices, or single-host slices cannot find each other."""
     count = group.env(SLICE_COUNT_ENV)["value"]
     if not (group.chips and count.text.isdecimal() and count.quantity and count.quantity > 1):
         return
     if group.env(_COORDINATOR):
         return
-    joined = [each for each in group.resource.workers if each.env(SLICE_COUNT_ENV)]
-    slices = sum(each.most_replicas for each in joined)
+    joined = [worker for worker in group.resource.workers if worker.env(SLICE_COUNT_ENV)]
+    slices = sum(worker.most_replicas for worker in joined)
     if group.hosts == 1:
         yield count.problem(
             "Single-host Pods get no host names, so slices cannot find their coordinator.",
@@ -264,15 +263,15 @@ def capacity_conflict(group: RayGroup) -> Iterator[Problem]:
 
 
 def _most_devices(group: RayGroup) -> int:
-    """For each chip: tpu7x may count two, and so may a generation that is not known."""
+    """Return how many TPU resources Ray may count for a chip: two on tpu7x or if unknown."""
     label = group.selector[labels.TPU_ACCELERATOR].text
-    is_single = label in TPU_LABELS and not label.startswith("tpu7")
+    is_single = label in _TPU_LABELS and not label.startswith("tpu7")
     return 1 if is_single and not group.env("RAY_TPU_RESOURCE_PER_CHIP") else 2
 
 
 def _autoscaler_sees_gpus(group: RayGroup) -> bool:
-    """It also learns of them from a Pod that is running."""
-    is_named = any(key.endswith("gpu") for key in group.container["resources", "limits"].entries)
+    """Whether the autoscaler learns of a group's GPUs, from the manifest or a running Pod."""
+    is_named = any(key.endswith("gpu") for key in group.limits.entries)
     is_always_up = group.is_head or bool(group.spec["minReplicas"].integer)
     return is_named or is_always_up or group.announced_gpus
 
@@ -298,7 +297,7 @@ def _meant_tpu(text: str) -> str | None:
         return find_generation(stem).gke_accelerators[-1]
     except InvalidSpec:
         digits = re.findall(r"\d+[a-z]?", text)
-        close = difflib.get_close_matches(text, TPU_LABELS, n=1, cutoff=0.85)
+        close = difflib.get_close_matches(text, _TPU_LABELS, n=1, cutoff=0.85)
         return close[0] if close and re.findall(r"\d+[a-z]?", close[0]) == digits else None
 
 
@@ -316,17 +315,17 @@ def _meant_gpu(text: str) -> str | None:
 
 
 def _hosts_needed(group: RayGroup) -> int | None:
-    """By the webhook's arithmetic; None if another mistake has to be fixed first."""
+    """Count a slice's hosts as the TPU webhook does; None if another mistake comes first."""
     topology = group.selector[labels.TPU_TOPOLOGY].text
     if not (group.chips >= 1 and re.fullmatch(r"[0-9]{1,4}(x[0-9]{1,4}){1,2}", topology)):
         return None
-    if group.selector[labels.TPU_ACCELERATOR].text in TPU_LABELS and _slice(group) is None:
+    if group.selector[labels.TPU_ACCELERATOR].text in _TPU_LABELS and _slice(group) is None:
         return None
     return max(math.prod(map(int, topology.split("x"))) // group.chips, 1)
 
 
 def _counted_in_slices(group: RayGroup, hosts: int) -> list[Edit]:
-    """Where replicas were counting hosts, more hosts alone would multiply the bill."""
+    """Return edits that turn replicas that counted hosts into slices, to keep the Pod count."""
     if group.hosts > 1 or not group.replicas or group.replicas % hosts:
         return []
     counts = (group.spec[name] for name in ("replicas", "minReplicas", "maxReplicas"))
@@ -337,17 +336,17 @@ def _request(container: Field, name: str) -> Field:
     return container["resources", "requests", name] or container["resources", "limits", name]
 
 
-def _forms(group: RayGroup) -> list[Slice]:
-    """The slices that the selectors describe: 2x4 comes on two machine types."""
+def _matching_slices(group: RayGroup) -> list[Slice]:
+    """List the slices that the selectors describe: 2x4 comes on two machine types."""
     label, topology = group.selector[labels.TPU_ACCELERATOR], group.selector[labels.TPU_TOPOLOGY]
-    forms = []
+    slices = []
     for chips in (8, 4, 1):
         try:
-            forms.append(Slice._from_labels(label.text, topology.text, chips_per_host=chips))
+            slices.append(Slice._from_labels(label.text, topology.text, chips_per_host=chips))
         except InvalidSpec:
             continue
-    return forms
+    return slices
 
 
 def _slice(group: RayGroup) -> Slice | None:
-    return next((form for form in _forms(group) if form.chips_per_host == group.chips), None)
+    return next((tpu for tpu in _matching_slices(group) if tpu.chips_per_host == group.chips), None)

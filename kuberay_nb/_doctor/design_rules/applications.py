@@ -37,12 +37,12 @@ _GRPC_PORT = 9000
 _DETECTED = re.compile(r".*:.*|TPU-.*|[A-Z_]+|neuron_cores|memory")
 
 
-class _Demand(NamedTuple):
+class _RayDemand(NamedTuple):
     field: Field
     who: str
     name: str
     amount: Fraction
-    """Of one Pod."""
+    """What it needs on a single Pod."""
     times: int = 1
 
 
@@ -59,12 +59,12 @@ def serve_config(resource: Resource) -> Iterator[Problem]:
     """A RayService has no application to serve, or its applications clash."""
     if resource.kind != "RayService" or not resource.spec.entries:
         return
-    config, applications = resource.spec["serveConfigV2"], applications_of(resource)
-    if not applications or not all(each["import_path"] for each in applications):
+    config, applications = resource.spec["serveConfigV2"], _applications_of(resource)
+    if not applications or not all(app["import_path"] for app in applications):
         yield config.problem("The service needs applications that each have an import_path.")
     for key, default in (("name", "default"), ("route_prefix", "/")):
         # An explicit null is no route at all.
-        values = [each[key].text if key in each.entries else default for each in applications]
+        values = [app[key].text if key in app.entries else default for app in applications]
         if repeated := [value for value in values if value and values.count(value) > 1]:
             message = f"Two applications have the {key} {repeated[0]!r}, which Serve refuses."
             yield config.problem(message, f"Give each its own {key}.")
@@ -76,8 +76,8 @@ def serve_config(resource: Resource) -> Iterator[Problem]:
 def runtime_env(resource: Resource) -> Iterator[Problem]:
     """A runtime env names a folder that nothing uploads, or has settings that Ray refuses."""
     of_job, of_service = resource.spec["runtimeEnvYAML"], resource.spec["serveConfigV2"]
-    envs = [(of_service, each["runtime_env"]) for each in applications_of(resource)]
-    envs.append((of_job, parsed(of_job)))
+    envs = [(of_service, app["runtime_env"]) for app in _applications_of(resource)]
+    envs.append((of_job, _parsed(of_job)))
     for field, env in envs:
         for name, value in env["env_vars"].entries.items():
             if not isinstance(value.value, str):
@@ -90,7 +90,7 @@ def runtime_env(resource: Resource) -> Iterator[Problem]:
                 yield field.problem(message, "Put the code and the packages in that image.")
         # A submitter uploads its own folders; the operator has none.
         uploads = field is of_job and resource.spec["submissionMode"].text != "HTTPMode"
-        paths = (each.text for each in (env["working_dir"], *env["py_modules"].items))
+        paths = (uri.text for uri in (env["working_dir"], *env["py_modules"].items))
         for path in filter(_is_literal, paths):
             if "://" not in path and not uploads:
                 yield field.problem(f"{path!r} is not a URI, and nothing uploads it.")
@@ -103,14 +103,14 @@ def runtime_env(resource: Resource) -> Iterator[Problem]:
 def setting_ignored(resource: Resource) -> Iterator[Problem]:
     """Ray ignores a misspelt, misplaced or retired key of a Serve config or a runtime env."""
     of_job, of_service = resource.spec["runtimeEnvYAML"], resource.spec["serveConfigV2"]
-    envs, holders = [(of_job, parsed(of_job))], [(of_service, parsed(of_service))]
-    for application in applications_of(resource):
+    envs, holders = [(of_job, _parsed(of_job))], [(of_service, _parsed(of_service))]
+    for application in _applications_of(resource):
         envs.append((of_service, application["runtime_env"]))
         holders.append((of_service, application))
-        for each in application["deployments"].items:
-            parts = (each, each["ray_actor_options"], each["autoscaling_config"])
+        for deployment in application["deployments"].items:
+            parts = (deployment, deployment["ray_actor_options"], deployment["autoscaling_config"])
             holders += [(of_service, part) for part in parts]
-            yield from _unread_keys(resource, each)
+            yield from _unread_keys(resource, deployment)
     for field, env in envs:
         for key in env.entries:
             if not _CAMEL_CASE.fullmatch(key) and (known := meant_field(key)):
@@ -127,7 +127,7 @@ def setting_ignored(resource: Resource) -> Iterator[Problem]:
 def workers_never_ready(resource: Resource) -> Iterator[Problem]:
     """A RayService's workers are probed through a Serve proxy that they do not run."""
     config = resource.spec["serveConfigV2"]
-    location = parsed(config)["proxy_location"].text
+    location = _parsed(config)["proxy_location"].text
     probed = [g for g in resource.workers if g.most_replicas and not g.container["readinessProbe"]]
     if location in ("HeadOnly", "Disabled") and probed:
         yield config.problem(
@@ -143,7 +143,7 @@ def serve_unreachable(resource: Resource) -> Iterator[Problem]:
     # A sidecar may stand between the Service and Serve.
     if not config or len(head.pod["containers"].items) != 1:
         return
-    http, grpc = (parsed(config)[f"{kind}_options"] for kind in ("http", "grpc"))
+    http, grpc = (_parsed(config)[f"{kind}_options"] for kind in ("http", "grpc"))
     if (host := http["host"].text) in LOOPBACK:
         message = f"Serve listens only on {host}, so no request reaches it through a Service."
         yield config.problem(message, "Remove host from http_options.")
@@ -170,7 +170,7 @@ def serve_unreachable(resource: Resource) -> Iterator[Problem]:
 
 @rule("no-group-has-gpus", "warning", "Give a group a limit of nvidia.com/gpu, or ask for none.")
 def no_group_has_gpus(resource: Resource) -> Iterator[Problem]:
-    """A job or a Serve deployment asks for GPUs that its cluster will never have."""
+    """A job or a Serve deployment asks for GPUs, and no group has any."""
     if not resource.groups or any(g.gpus or g.announced_gpus for g in resource.groups):
         return
     for field, who, name, *_ in _demands(resource):
@@ -198,16 +198,16 @@ def no_pod_is_enough(resource: Resource) -> Iterator[Problem]:
 def cluster_too_small(resource: Resource) -> Iterator[Problem]:
     """Serve's replicas together ask for more than the cluster has at its largest."""
     config, groups = resource.spec["serveConfigV2"], resource.groups_with_pods
-    if not config or parsed(config)["target_capacity"]:
+    if not config or _parsed(config)["target_capacity"]:
         return
     demands = list(_demands(resource))
-    for name in dict.fromkeys(each.name for each in demands):
-        asked = [each for each in demands if each.name == name]
+    for name in dict.fromkeys(demand.name for demand in demands):
+        asked = [demand for demand in demands if demand.name == name]
         offers = [_offer(group, name) for group in groups]
         # One that fits no Pod has a finding already.
         if None in offers or max(d.amount for d in asked) > max(filter(None, offers), default=0):
             continue
-        wanted = sum(each.amount * each.times for each in asked)
+        wanted = sum(demand.amount * demand.times for demand in asked)
         most = sum(
             (n or 0) * g.most_replicas * g.hosts for n, g in zip(offers, groups, strict=True)
         )
@@ -219,19 +219,21 @@ def cluster_too_small(resource: Resource) -> Iterator[Problem]:
             )
 
 
-def applications_of(resource: Resource) -> list[Field]:
-    return parsed(resource.spec["serveConfigV2"])["applications"].items
+def _applications_of(resource: Resource) -> list[Field]:
+    return _parsed(resource.spec["serveConfigV2"])["applications"].items
 
 
-def parsed(field: Field) -> Field:
+def _parsed(field: Field) -> Field:
     return Field.of(yaml_mapping(field.text) or {})
 
 
 def _unread_keys(resource: Resource, deployment: Field) -> Iterator[Problem]:
     config, who = resource.spec["serveConfigV2"], f"the deployment {deployment['name'].text}"
-    for key, home in _MISPLACED.items():
+    for key, parent in _MISPLACED.items():
         if deployment[key]:
-            yield config.problem(f"Ray ignores {key} directly under {who}.", f"Move it to {home}.")
+            yield config.problem(
+                f"Ray ignores {key} directly under {who}.", f"Move it to {parent}."
+            )
     for key, fix in _RETIRED.items() if resource.ray_is_at_least(_RETIRED_BY) else ():
         if deployment[key] or deployment["autoscaling_config", key]:
             yield config.problem(f"Ray {resource.ray_version} no longer reads {key} in {who}.", fix)
@@ -262,36 +264,36 @@ def _is_literal(text: str) -> bool:
     return bool(text) and "$" not in text and MASK not in text
 
 
-def _demands(resource: Resource) -> Iterator[_Demand]:
+def _demands(resource: Resource) -> Iterator[_RayDemand]:
     spec, groups = resource.spec, resource.groups_with_pods
     for name, key in (("CPU", "entrypointNumCpus"), ("GPU", "entrypointNumGpus")):
         if amount := spec[key].quantity:
-            yield _Demand(spec[key], "The entrypoint", name, amount)
+            yield _RayDemand(spec[key], "The entrypoint", name, amount)
     custom, config = spec["entrypointResources"], spec["serveConfigV2"]
     for name, wanted in Field.of(json_mapping(custom.text) or {}).entries.items():
         if wanted.quantity:
-            yield _Demand(custom, "The entrypoint", name, wanted.quantity)
-    for application in applications_of(resource):
-        for each in application["deployments"].items:
-            who = f"The deployment {each['name'].text}"
-            for (name, amount), times in _of_replica(each).items():
-                yield _Demand(config, who, name, amount, times * _least_replicas(each))
+            yield _RayDemand(custom, "The entrypoint", name, wanted.quantity)
+    for application in _applications_of(resource):
+        for deployment in application["deployments"].items:
+            who = f"The deployment {deployment['name'].text}"
+            for (name, amount), times in _of_replica(deployment).items():
+                yield _RayDemand(config, who, name, amount, times * _least_replicas(deployment))
         # Without GPUs, a model may be meant for TPUs or CPUs.
         if any(g.gpus for g in groups) and not any(g.chips for g in groups):
             for model in application["args", "llm_configs"].items:
-                yield _Demand(config, "A model", "GPU", Fraction(1), _gpus_of_model(model))
+                yield _RayDemand(config, "A model", "GPU", Fraction(1), _gpus_of_model(model))
 
 
 def _of_replica(deployment: Field) -> Counter[tuple[str, Fraction]]:
-    """A replica that has bundles runs inside one of them."""
+    """Count what one Serve replica asks for. With bundles, it runs inside one of them."""
     options = deployment["ray_actor_options"]
     own = {**options["resources"].entries, "CPU": options["num_cpus"], "GPU": options["num_gpus"]}
-    bundles = [each.entries for each in deployment["placement_group_bundles"].items] or [own]
-    return Counter((k, v.quantity) for each in bundles for k, v in each.items() if v.quantity)
+    bundles = [bundle.entries for bundle in deployment["placement_group_bundles"].items] or [own]
+    return Counter((k, v.quantity) for bundle in bundles for k, v in bundle.items() if v.quantity)
 
 
 def _gpus_of_model(model: Field) -> int:
-    """Ray Serve LLM takes one for each shard, unless it is given bundles."""
+    """Count the GPUs that Ray Serve LLM takes: one for each shard, unless it is given bundles."""
     if any(model[key] for key in ("placement_group_config", "resources_per_bundle", "use_cpu")):
         return 0
     sizes = (model["engine_kwargs", f"{kind}_parallel_size"] for kind in ("tensor", "pipeline"))
@@ -301,11 +303,11 @@ def _gpus_of_model(model: Field) -> int:
 
 def _least_replicas(deployment: Field) -> int:
     stated = (deployment["num_replicas"], deployment["autoscaling_config", "min_replicas"])
-    return next((each.integer for each in stated if each.integer is not None), 1)
+    return next((count.integer for count in stated if count.integer is not None), 1)
 
 
 def _offer(group: RayGroup, name: str) -> Fraction | int | None:
-    """What a Pod tells Ray that it has, or None if the manifest does not settle that."""
+    """Return how much of a Ray resource a Pod has, or None if the manifest does not say."""
     if "ray start" in group.command or group.env("RAY_OVERRIDE_RESOURCES"):
         return None
     if stated := group.spec["resources", name]:

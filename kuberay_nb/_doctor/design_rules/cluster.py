@@ -41,7 +41,7 @@ _UNRESTRICTED = {"DenyAllEgress": "ingressRules", "DenyAllIngress": "egressRules
 
 @rule("invalid-name", "error", "Use lower-case letters, digits and hyphens, with a letter first.")
 def invalid_name(resource: Resource) -> Iterator[Problem]:
-    """The name of the resource, its namespace or a group cannot go into other names."""
+    """The name of the resource, its namespace or a group is missing, or is not a DNS label."""
     name, namespace = resource.name, resource.top["metadata", "namespace"]
     if not name and not resource.top["metadata", "generateName"]:
         yield name.problem(f"The {resource.kind} has no name.")
@@ -56,7 +56,7 @@ def invalid_name(resource: Resource) -> Iterator[Problem]:
         else:
             derived = group.name.lower().replace(".", "-")
         if group.name and not is_dns_label(derived):
-            yield group.spec["groupName"].problem(f"No Pod can be made for {group}, by its name.")
+            yield group.spec["groupName"].problem(f"The name of {group} is not valid for its Pods.")
 
 
 @rule("name-too-long", "error", "Shorten the name.")
@@ -96,14 +96,14 @@ def invalid_label(resource: Resource) -> Iterator[Problem]:
     maps = [resource.labels]
     for group in resource.groups:
         maps += [group.spec["labels"], group.spec["template", "metadata", "labels"], group.selector]
-    for key, value in (entry for each in maps for entry in each.entries.items()):
+    for key, value in (entry for mapping in maps for entry in mapping.entries.items()):
         if not is_label(key, value.text):
             yield value.problem(f"{key}: {value.text!r} is not a valid Kubernetes label.")
 
 
 @group_rule("replica-bounds", "error", "Keep 0 ≤ minReplicas ≤ replicas ≤ maxReplicas.")
 def replica_bounds_conflict(group: RayGroup) -> Iterator[Problem]:
-    """`minReplicas` is above `maxReplicas`, or a count is too low to mean anything."""
+    """`minReplicas` is above `maxReplicas`, a bound is negative, or `numOfHosts` is below 1."""
     for name in ("minReplicas", "maxReplicas"):
         if (group.spec[name].integer or 0) < 0:
             yield group.spec[name].problem(f"{name} of {group} is negative.")
@@ -201,7 +201,7 @@ def autoscaler_cut_off(resource: Resource) -> Iterator[Problem]:
 
 @rule("autoscaler-conflict", "error", "Remove the setting, or enable what it needs.")
 def autoscaler_conflict(resource: Resource) -> Iterator[Problem]:
-    """Autoscaler settings that the operator rejects."""
+    """The autoscaler's settings clash with others, so the operator rejects them."""
     options, switch = resource.cluster["autoscalerOptions"], resource.head.env(_V2_SWITCH)
     switched_on = switch["value"].text in ("1", "true")
     if switched_on and not resource.autoscaled:
@@ -211,24 +211,22 @@ def autoscaler_conflict(resource: Resource) -> Iterator[Problem]:
             f"Both {_V2_SWITCH} and autoscalerOptions.version are set.", "Remove the variable."
         )
     if reserved := options["env"].named("KUBERAY_GEN_AUTOSCALER_START_CMD"):
-        yield reserved.problem("KUBERAY_GEN_AUTOSCALER_START_CMD is the operator's.", "Remove it.")
+        yield reserved.problem(f"Only the operator may set {reserved['name'].text}.", "Remove it.")
     for holder in (options, *(group.spec for group in resource.workers)):
-        if (holder["idleTimeoutSeconds"].integer or 0) < 0:
-            yield holder["idleTimeoutSeconds"].problem(
-                "The timeout is negative.", "Make it 0 or more."
-            )
+        if ((timeout := holder["idleTimeoutSeconds"]).integer or 0) < 0:
+            yield timeout.problem("The timeout is negative.", "Make it 0 or more.")
     for group in resource.groups:
         yield from _group_conflicts(group, v2=switched_on or options["version"].text == "v2")
 
 
 @rule("fault-tolerance-conflict", "error", "Keep all of it in gcsFaultToleranceOptions.")
 def fault_tolerance_conflict(resource: Resource) -> Iterator[Problem]:
-    """GCS fault tolerance is set up in two ways at once, or in half of one."""
+    """GCS fault tolerance is set up in two ways at once, or only in part."""
     head, options = resource.head, resource.cluster["gcsFaultToleranceOptions"]
     switch, address = resource.annotations["ray.io/ft-enabled"], head.env("RAY_REDIS_ADDRESS")
     namespace = resource.annotations["ray.io/external-storage-namespace"]
-    older = [each for each in (switch, namespace, head.params["redis-password"]) if each.text]
-    older += [each["name"] for each in (head.env("REDIS_PASSWORD"), address) if each]
+    older = [field for field in (switch, namespace, head.params["redis-password"]) if field.text]
+    older += [variable["name"] for variable in (head.env("REDIS_PASSWORD"), address) if variable]
     for setting in older if options else ():
         name = setting.text if setting.key == "name" else setting.key
         yield setting.problem(f"{name} cannot be used together with gcsFaultToleranceOptions.")
@@ -286,7 +284,7 @@ def is_dns_label(text: str) -> bool:
 
 
 def _has_no_cpus(resource: Resource) -> bool:
-    """For a job or a service; a plain cluster may be parked at zero on purpose."""
+    """Whether a job or service has nowhere to run tasks. A RayCluster may be at zero on purpose."""
     is_idle = resource.kind != "RayCluster" and not any(g.replicas for g in resource.workers)
     return is_idle and resource.head.params["num-cpus"].text == "0"
 
@@ -306,11 +304,8 @@ def _group_conflicts(group: RayGroup, *, v2: bool) -> Iterator[Problem]:
         message = "A group's priority needs autoscaler v2, and a rayVersion of 2.56.0 or later."
         yield group.spec["priority"].problem(message)
     by_option = resource.cluster["autoscalerOptions", "version"].text == "v2"
-    if (
-        (by_option or not group.is_head)
-        and resource.autoscaled
-        and policy.text not in ("", "Never")
-    ):
+    restarts = policy.text not in ("", "Never")
+    if restarts and resource.autoscaled and (by_option or not group.is_head):
         which = "Autoscaler v2" if by_option else "The autoscaler"
         yield policy.problem(
             f"{which} needs restartPolicy Never, but {group} has {policy.text}.",
@@ -323,10 +318,14 @@ def _group_conflicts(group: RayGroup, *, v2: bool) -> Iterator[Problem]:
 def _reserved(
     container: Field, option: str, variables: Collection[str], mount: Collection[str] = ()
 ) -> Iterator[Problem]:
-    """`mount` holds the name and the path of a volume that the operator adds."""
-    taken = [each["name"] for each in container["env"].items if each["name"].text in variables]
-    for each in container["volumeMounts"].items:
-        taken += [each[key] for key in ("name", "mountPath") if each[key].text in mount][:1]
+    """Report variables, and a `mount` name or path, that the operator sets up for an option."""
+    taken = [
+        variable["name"]
+        for variable in container["env"].items
+        if variable["name"].text in variables
+    ]
+    for mounted in container["volumeMounts"].items:
+        taken += [mounted[key] for key in ("name", "mountPath") if mounted[key].text in mount][:1]
     for field in taken:
         yield field.problem(f"With {option}, the operator sets up {field.text}.", "Remove yours.")
 
@@ -353,7 +352,7 @@ def _network_conflicts(resource: Resource, policy: Field) -> Iterator[Problem]:
     for holder in (policy["head"], policy["worker"], *by_group) if mode in _UNRESTRICTED else ():
         if (rules := holder[_UNRESTRICTED[mode]]).items:
             yield rules.problem(f"{mode} leaves this direction open, so it takes no {rules.key}.")
-    for name in (each["groupName"] for each in by_group):
+    for name in (entry["groupName"] for entry in by_group):
         if all(group.name != name.text for group in resource.workers):
             yield name.problem(f"There is no worker group {name.text!r}.", "Correct the name.")
 
@@ -364,7 +363,7 @@ def _collector_conflicts(resource: Resource) -> Iterator[Problem]:
         yield collector["image"].problem("The collector has no image.", "Add its image.")
     elif not collector["env"].named("STORAGE_BACKEND")["value"].text:
         yield collector["env"].problem(
-            "The collector has nowhere to store.", "Give STORAGE_BACKEND a literal value."
+            "The collector has no storage backend.", "Give STORAGE_BACKEND a literal value."
         )
     yield from _reserved(collector, "historyServerOptions", _COLLECTOR_ENV)
     for group in resource.groups:

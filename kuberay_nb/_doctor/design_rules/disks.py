@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from kuberay_nb._core.quantities import format_bytes
 from kuberay_nb._doctor.field import Problem
-from kuberay_nb._doctor.resource import RayGroup
+from kuberay_nb._doctor.resource import RayGroup, claim_template
 from kuberay_nb._doctor.rule import group_rule
 from kuberay_nb._hardware.disks import LARGEST_DISK_BYTES
 from kuberay_nb._hardware.tpus import HYPERDISK
@@ -17,11 +17,11 @@ _GKE_PD_CLASSES = ("standard", "standard-rwo", "premium-rwo")
 
 @group_rule("disk-not-attachable", "error", f"Use a storage class of type {HYPERDISK}.")
 def disk_not_attachable(group: RayGroup) -> Iterator[Problem]:
-    """v6e and tpu7x hosts cannot attach the disks of GKE's own storage classes."""
+    """A volume on v6e or tpu7x hosts uses one of GKE's own storage classes, not Hyperdisk."""
     if default_storage_class(group.spec.value) != HYPERDISK:
         return
     for volume in group.pod["volumes"].items:
-        name = volume["ephemeral", "volumeClaimTemplate", "spec", "storageClassName"]
+        name = claim_template(volume)["storageClassName"]
         if volume["ephemeral"] and (not name or name.text in _GKE_PD_CLASSES):
             which = f"the storage class {name.text}" if name else "GKE's default storage class"
             yield name.problem(
@@ -36,7 +36,7 @@ def disk_not_attachable(group: RayGroup) -> Iterator[Problem]:
 def disk_too_large(group: RayGroup) -> Iterator[Problem]:
     """A volume is larger than any disk that GKE makes."""
     for volume in group.pod["volumes"].items:
-        claim = volume["ephemeral", "volumeClaimTemplate", "spec"]
+        claim = claim_template(volume)
         size = claim["resources", "requests", "storage"]
         if size.quantity and size.quantity > LARGEST_DISK_BYTES:
             # Another class, such as Filestore's, may not be a disk.

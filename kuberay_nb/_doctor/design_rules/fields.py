@@ -77,7 +77,7 @@ def misspelt_field(resource: Resource) -> Iterator[Problem]:
             yield field.problem(
                 f"There is no field {field.key} here, so it has no effect.",
                 f"Write {meant.field.key}.",
-                edits=meant.taking(field),
+                edits=meant.edits_to_take(field),
             )
 
 
@@ -91,15 +91,15 @@ def misplaced_field(resource: Resource) -> Iterator[Problem]:
                 message = f"Only {other} has {name}, so it has no effect on {group}."
                 yield field.problem(message, "Remove it.", edits=[field.set_to(None)])
     for field, parent in unknown_fields(resource):
-        if homes := right_locations(resource, field, parent):
+        if locations := right_locations(resource, field, parent):
             # Which of several groups was meant is not ours to guess.
-            groups = {home.field.path[: len(resource.cluster.path) + 2] for home in homes}
-            is_clear = len(groups) == 1 or "template" not in homes[0].field.path
+            groups = {home.field.path[: len(resource.cluster.path) + 2] for home in locations}
+            is_clear = len(groups) == 1 or "template" not in locations[0].field.path
             yield field.problem(
                 f"{field.key} does not belong here, so it has no effect.",
-                f"Move it to {homes[0].field.dotted}"
+                f"Move it to {locations[0].field.dotted}"
                 + ("." if is_clear else ", or to another group."),
-                edits=homes[0].taking(field) if is_clear else [],
+                edits=locations[0].edits_to_take(field) if is_clear else [],
             )
 
 
@@ -129,16 +129,14 @@ def invalid_value(resource: Resource) -> Iterator[Problem]:
     """A value is not one of a field's choices, is out of range, or is no quantity."""
     for place in schema_fields(resource):
         field, expected = place.field, place.expected
-        text, choices = (
-            field.text,
-            {each.lower(): each for each in expected.get("enum", ()) if each},
-        )
+        text = field.text
+        choices = {choice.lower(): choice for choice in expected.get("enum", ()) if choice}
         if choices and text and text not in choices.values():
             close = difflib.get_close_matches(text.lower(), choices, n=1, cutoff=0.85)
             yield field.problem(
                 f"{_label(field)} cannot be {text!r}.",
                 f"Write {' or '.join(choices.values())}.",
-                edits=[field.set_to(choices[each]) for each in close],
+                edits=[field.set_to(choices[match]) for match in close],
             )
         elif expected is schema.QUANTITY and isinstance(field.value, str):
             if field.quantity is None or text != text.strip():
@@ -167,7 +165,7 @@ def missing_field(resource: Resource) -> Iterator[Problem]:
 
 
 def _retyped(field: Field, types: tuple[type, ...]) -> tuple[str, object] | None:
-    """The fix, and the value that its writer most likely meant."""
+    """Return the fix for a mistyped value, and the value that was most likely meant."""
     value = field.value
     if str in types and isinstance(value, bool | int | float):
         return "Put it in quotes.", json.dumps(value)
@@ -182,10 +180,10 @@ def _retyped(field: Field, types: tuple[type, ...]) -> tuple[str, object] | None
 
 
 def _has_mistyped(field: Field, value: object, place: SchemaField) -> bool:
-    """A mapping such as `{A: b}` under env does not become right by being put in a list."""
+    """Whether a corrected value is still wrong, as `{A: b}` under env is when put in a list."""
     return any(
-        each.is_mistyped or (each.known and not each.field.entries.keys() <= each.known.keys())
-        for each in SchemaField(Field(value, field.path, field.root), place.expected).walk()
+        inner.is_mistyped or (inner.known and not inner.field.entries.keys() <= inner.known.keys())
+        for inner in SchemaField(Field(value, field.path, field.root), place.expected).walk()
     )
 
 

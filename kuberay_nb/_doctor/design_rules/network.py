@@ -29,16 +29,16 @@ def invalid_service_type(resource: Resource) -> Iterator[Problem]:
     """A Service's type passes the CRD, but makes no Service that leads to Ray."""
     head = resource.head.spec
     services = (head["headService"], resource.spec["serveService"])
-    for kind in (head["serviceType"], *(each["spec", "type"] for each in services)):
+    for kind in (head["serviceType"], *(service["spec", "type"] for service in services)):
         if kind.text and kind.text not in _SERVICE_TYPES:
-            meant = [each for each in _SERVICE_TYPES if each.lower() == kind.text.lower()]
+            meant = [name for name in _SERVICE_TYPES if name.lower() == kind.text.lower()]
             message = f"There is no type of Service {kind.text!r} that leads to Pods."
-            yield kind.problem(message, edits=[kind.set_to(each) for each in meant])
+            yield kind.problem(message, edits=[kind.set_to(name) for name in meant])
 
 
 @rule("head-port-missing", "error", "List the port by name, or list no ports to get the defaults.")
 def head_port_missing(resource: Resource) -> Iterator[Problem]:
-    """The head lists ports, which turns off the defaults, and leaves out one that is needed."""
+    """The head lists its ports, which turns off the defaults, and leaves out one that is needed."""
     ports = resource.head.container["ports"]
     if not (ports.items and (missing := _missing_ports(resource))):
         return
@@ -106,7 +106,7 @@ def port_clash(group: RayGroup) -> Iterator[Problem]:
 
 @group_rule("too-few-ports", "warning", "Widen the range to several ports for each CPU.")
 def too_few_ports(group: RayGroup) -> Iterator[Problem]:
-    """Each of Ray's worker processes needs a port, and the range has fewer than the CPUs."""
+    """The range of worker ports has fewer ports than the Pod has CPUs."""
     ports = _worker_ports(group)
     cpus = whole_number(group.params["num-cpus"].text) or group.limit("cpu").quantity
     if ports is not None and cpus and ports.stop - ports.start < cpus:
@@ -164,7 +164,7 @@ def no_cluster_dns(group: RayGroup) -> Iterator[Problem]:
 
 
 def _worker_ports(group: RayGroup) -> range | None:
-    """None if the ports are listed, random or unknown."""
+    """Return the range of Ray's worker ports, or None if they are listed, random or unknown."""
     least, most = (_listens_on(group, f"{end}-worker-port") for end in ("min", "max"))
     is_other = group.params["worker-port-list"] or "ray start" in group.command
     return range(least, most + 1) if least and most and not is_other else None

@@ -7,14 +7,14 @@ from collections.abc import Iterator, Sequence
 
 from kuberay_nb._doctor.design_rules.cluster import is_dns_label
 from kuberay_nb._doctor.field import Field, Problem
-from kuberay_nb._doctor.resource import RayGroup
+from kuberay_nb._doctor.resource import RayGroup, claim_template
 from kuberay_nb._doctor.rule import group_rule
+from kuberay_nb._doctor.scheduling import REQUIRED_AFFINITY
 
 _IMAGE = re.compile(
     r"([\w.-]+(:\d+)?/)?[a-z0-9][a-z0-9._/-]*(:\w[\w.-]{0,127})?(@\w+:[0-9a-f]{32,})?", re.ASCII
 )
 _PORT_NAME = re.compile(r"(?=.*[a-z])(?!.*--)[a-z0-9]([-a-z0-9]{0,13}[a-z0-9])?")
-_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _POD_FIELDS = ("status.podIP", "status.hostIP", "spec.nodeName", "spec.serviceAccountName")
 _PROBE_ACTIONS = ("exec", "httpGet", "tcpSocket", "grpc")
 
@@ -31,11 +31,11 @@ def invalid_image(group: RayGroup) -> Iterator[Problem]:
 
 @group_rule("invalid-pod-template", "error", "Fix the template; no Pod can be made from it.")
 def invalid_pod_template(group: RayGroup) -> Iterator[Problem]:
-    """Containers, volumes, mounts, ports, probes or tolerations that no Pod may have."""
+    """A container, volume, mount, port, probe, toleration or affinity is not valid in a Pod."""
     containers, volumes = group.pod["containers"], group.pod["volumes"].items
     if group.spec["template"] and not containers.items:
         yield containers.problem(f"There is no container in {group}.", "Add Ray's container.")
-    for name in (each["name"] for each in (*group.containers, *volumes)):
+    for name in (item["name"] for item in (*group.containers, *volumes)):
         if name and not is_dns_label(name.text):
             fix = "Use at most 63 lower-case letters, digits and hyphens."
             yield name.problem(f"{name.text!r} cannot name a container or a volume.", fix)
@@ -51,18 +51,18 @@ def invalid_pod_template(group: RayGroup) -> Iterator[Problem]:
         yield from _container_faults(container)
     for toleration in group.pod["tolerations"].items:
         yield from _toleration_faults(toleration)
-    required = group.pod["affinity", "nodeAffinity", _REQUIRED, "nodeSelectorTerms"]
-    for each in (one for term in required.items for one in term["matchExpressions"].items):
-        operator = each["operator"].text
-        if operator in ("In", "NotIn") and not each["values"].items:
-            yield each["values"].problem(f"{operator} needs values.", "List them, or use Exists.")
-        elif operator.endswith("Exists") and each["values"].items:
-            yield each["values"].problem(f"{operator} takes no values.", "Remove them, or use In.")
+    required = group.pod["affinity", "nodeAffinity", REQUIRED_AFFINITY, "nodeSelectorTerms"]
+    for test in (test for term in required.items for test in term["matchExpressions"].items):
+        operator, values = test["operator"].text, test["values"]
+        if operator in ("In", "NotIn") and not values.items:
+            yield values.problem(f"{operator} needs values.", "List them, or use Exists.")
+        elif operator.endswith("Exists") and values.items:
+            yield values.problem(f"{operator} takes no values.", "Remove them, or use In.")
 
 
 @group_rule("root-forbidden", "error", "Use runAsUser: 1000, as Ray's images do, or allow root.")
 def root_forbidden(group: RayGroup) -> Iterator[Problem]:
-    """A container must run as root and must not, so the kubelet never starts it."""
+    """A container has both `runAsUser: 0` and `runAsNonRoot`, so the kubelet never starts it."""
     for container in group.containers:
         user, forbidden = (
             container["securityContext", key] or group.pod["securityContext", key]
@@ -76,7 +76,7 @@ def root_forbidden(group: RayGroup) -> Iterator[Problem]:
 
 
 def submitter_faults(template: Field) -> Iterator[Problem]:
-    """A job's own template replaces the operator's, and nothing in it is filled in."""
+    """Check a RayJob's submitter template, which replaces the operator's and gets no defaults."""
     pod = template["spec"]
     if template and pod["restartPolicy"].text not in ("Never", "OnFailure"):
         yield pod["restartPolicy"].problem(
@@ -87,13 +87,13 @@ def submitter_faults(template: Field) -> Iterator[Problem]:
         )
     if template and not (image := pod["containers", 0, "image"]).text:
         yield image.problem("The submitter has no image.", "Give it a container with Ray's image.")
-    known = {each["name"].text for each in pod["volumes"].items}
+    known = {volume["name"].text for volume in pod["volumes"].items}
     yield from _unknown_mounts(pod["containers"].items, known, "the submitter")
 
 
 def _mount_faults(group: RayGroup) -> Iterator[Problem]:
     resource, containers = group.resource, list(group.containers)
-    known = {each["name"].text for each in group.pod["volumes"].items}
+    known = {volume["name"].text for volume in group.pod["volumes"].items}
     # A template may mount what the operator adds, without declaring it.
     has_own_shm = group.container["volumeMounts"].named("/dev/shm", key="mountPath")
     if not (has_own_shm or group.params["plasma-directory"]):
@@ -123,7 +123,9 @@ def _container_faults(container: Field) -> Iterator[Problem]:
             message = f"{variable['name'].text} has both value and valueFrom."
             yield variable.problem(message, "Keep one of them.")
         path = variable["valueFrom", "fieldRef", "fieldPath"]
-        if close := [each for each in _POD_FIELDS if path.text != each and _alike(path.text, each)]:
+        if close := [
+            known for known in _POD_FIELDS if path.text != known and _alike(path.text, known)
+        ]:
             message, fix = f"A Pod has no field {path.text}.", f"Write {close[0]}."
             yield path.problem(message, fix, edits=[path.set_to(close[0])])
     for path in (mount["subPath"] for mount in container["volumeMounts"].items):
@@ -167,7 +169,7 @@ def _volume_faults(volume: Field) -> Iterator[Problem]:
     sources = [key for key, source in volume.entries.items() if isinstance(source.value, dict)]
     if len(sources) > 1:
         yield volume.problem(f"This volume is both {' and '.join(sources)}.", "Keep one of them.")
-    claim = volume["ephemeral", "volumeClaimTemplate", "spec"]
+    claim = claim_template(volume)
     if volume["ephemeral"] and not claim["accessModes"].items:
         modes = claim["accessModes"]
         fix, edits = "Add accessModes: [ReadWriteOnce].", [modes.set_to(["ReadWriteOnce"])]
@@ -180,7 +182,7 @@ def _toleration_faults(toleration: Field) -> Iterator[Problem]:
     operator = toleration["operator"].text or "Equal"
     if operator not in ("Equal", "Exists", "Gt", "Lt"):
         yield toleration["operator"].problem(
-            f"{operator!r} is no operator.", "Write Equal or Exists."
+            f"{operator!r} is not an operator.", "Write Equal or Exists."
         )
     elif operator == "Exists" and toleration["value"].text:
         value = toleration["value"]

@@ -75,7 +75,7 @@ _SET_ELSEWHERE = re.compile(r"HOME|HOSTNAME|PWD|(FQ_)?RAY_\w+|TPU_\w+|\w+_SERVIC
 
 @group_rule("unknown-start-param", "error", "Use a flag that `ray start --help` lists.")
 def unknown_start_param(group: RayGroup) -> Iterator[Problem]:
-    """`ray start` does not have a flag, and exits. A flag that may be new is a warning."""
+    """A start parameter is not a flag of `ray start`. One that may be new is a warning."""
     for key, param in _passed(group):
         typed = key.lstrip("-").replace("_", "-").lower()
         if key in _SINCE and group.resource.ray_is_before(_SINCE[key][0]):
@@ -115,7 +115,7 @@ def start_param_conflict(group: RayGroup) -> Iterator[Problem]:
 
 @group_rule("start-param-quoting", "error", "Put the whole value inside literal single quotes.")
 def start_param_quoting(group: RayGroup) -> Iterator[Problem]:
-    """A value is pasted into a bash line, which splits it or strips its quotes."""
+    """A start parameter is not quoted for bash, which splits it or strips its quotes."""
     for key, param in _passed(group):
         text = param.text.strip()
         if not text or "$" in text or MASK in text:
@@ -259,7 +259,7 @@ def _temp_dir_faults(param: Field) -> Iterator[Problem]:
 
 
 def _is_another_head(group: RayGroup, address: str) -> bool:
-    """As when a manifest was copied and renamed. A job's or service's cluster gets a new name."""
+    """Whether a worker's address names another head, as after a manifest is copied and renamed."""
     found = re.match(r"(localhost|127\.0\.0\.1|[\w-]+-head-svc)(?![\w-])", address)
     resource = group.resource
     own = resource.head.spec["headService", "metadata", "name"].text
@@ -268,7 +268,7 @@ def _is_another_head(group: RayGroup, address: str) -> bool:
 
 
 def _passed(group: RayGroup) -> Iterator[tuple[str, Field]]:
-    """The operator leaves out a parameter that is false, unless its flag takes that word."""
+    """Yield the parameters that the operator passes on. It drops most that are false."""
     for key, param in group.params.entries.items():
         if param and (param.text.lower() != "false" or key in _TRUE_OR_FALSE):
             yield key, param

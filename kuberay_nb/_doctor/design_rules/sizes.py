@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from kuberay_nb._core import labels
 from kuberay_nb._core.quantities import GIB, MIB, format_bytes
 from kuberay_nb._doctor.field import Field, Problem, whole_number
-from kuberay_nb._doctor.resource import RayGroup
+from kuberay_nb._doctor.resource import RayGroup, claim_template
 from kuberay_nb._doctor.rule import group_rule
 
 _BYTE_RESOURCES = ("memory", "ephemeral-storage")
@@ -27,7 +27,7 @@ _SAFE_STORE_SHARE = 0.8
 
 @group_rule("size-unit", "error", "Write the unit as Mi or Gi.")
 def size_unit(group: RayGroup) -> Iterator[Problem]:
-    """A size is only a few bytes by its unit, or a CPU count has a unit of bytes."""
+    """A size has a unit that makes it only a few bytes, or a CPU count has a unit of bytes."""
     for name, amount in _amounts(group):
         if name == "cpu" and amount.quantity and re.search("[kKMGTPE]i?$", amount.text):
             meant = re.sub("Mi?$", "m", amount.text)
@@ -41,7 +41,7 @@ def size_unit(group: RayGroup) -> Iterator[Problem]:
         of_autoscaler = group.resource.cluster["autoscalerOptions", "resources"]
         sizes += [of_autoscaler[side, "memory"] for side in ("limits", "requests")]
     for volume in group.pod["volumes"].items:
-        claim = volume["ephemeral", "volumeClaimTemplate", "spec"]
+        claim = claim_template(volume)
         sizes += [volume["emptyDir", "sizeLimit"], claim["resources", "requests", "storage"]]
     for size in sizes:
         milli, is_deliberate = size.text.endswith("m"), size.text.endswith(("Ki", "k"))
@@ -92,7 +92,7 @@ def invalid_resources(group: RayGroup) -> Iterator[Problem]:
 @group_rule("memory-too-small", "error", "Give the head 8Gi or more, and a worker at least 1Gi.")
 def memory_too_small(group: RayGroup) -> Iterator[Problem]:
     """The memory limit is below what an idle Ray takes, or what Ray is told that it has."""
-    limit = group.container["resources", "limits", "memory"]
+    limit = group.limits["memory"]
     idle = _IDLE_HEAD if group.is_head else _IDLE_WORKER
     if limit.quantity and limit.quantity < idle:
         yield limit.problem(
@@ -104,10 +104,10 @@ def memory_too_small(group: RayGroup) -> Iterator[Problem]:
             f"The head's memory limit of {limit.value} leaves little beyond Ray's own services.",
             severity="warning",
         )
-    told = whole_number(group.params["memory"].text)
-    if told and limit.quantity and told > limit.quantity:
+    stated = whole_number(group.params["memory"].text)
+    if stated and limit.quantity and stated > limit.quantity:
         yield group.params["memory"].problem(
-            f"Ray is told of {format_bytes(told)} of memory, but the limit of {group} is "
+            f"Ray is told of {format_bytes(stated)} of memory, but the limit of {group} is "
             f"{limit.value}, so it places more work there than fits.",
             "Remove memory from rayStartParams: Ray is told from the limit.",
             severity="warning",
@@ -116,10 +116,8 @@ def memory_too_small(group: RayGroup) -> Iterator[Problem]:
 
 @group_rule("no-memory-limit", "warning", "Set a memory limit equal to the request.")
 def no_memory_limit(group: RayGroup) -> Iterator[Problem]:
-    """Without a memory limit, Ray sizes itself for the whole node."""
-    limit, request = (
-        group.container["resources", side, "memory"] for side in ("limits", "requests")
-    )
+    """Ray's container has no memory limit, so Ray sizes itself for the whole node."""
+    limit, request = group.limits["memory"], group.container["resources", "requests", "memory"]
     if group.container.entries and not limit:
         yield limit.problem(
             f"Ray's container in {group} has no memory limit, so Ray plans with the whole node's "
@@ -131,7 +129,7 @@ def no_memory_limit(group: RayGroup) -> Iterator[Problem]:
 @group_rule("object-store-size", "error", "Keep the object store to about a third of the memory.")
 def object_store_size(group: RayGroup) -> Iterator[Problem]:
     """The object store does not fit in the Pod's memory, or is below Ray's minimum."""
-    (store, size), limit = _store(group), group.container["resources", "limits", "memory"]
+    (store, size), limit = _store(group), group.limits["memory"]
     if size is None:
         return
     described = f"The object store of {group} is {format_bytes(size)}"
@@ -156,7 +154,7 @@ def shm_too_small(group: RayGroup) -> Iterator[Problem]:
     folder = group.pod["volumes"].named(shm["name"].text if shm else "shared-mem")["emptyDir"]
     # With no limit, the operator sizes its own by the request.
     limit, fix = folder["sizeLimit"], None
-    if not (shm or folder or group.container["resources", "limits", "memory"]):
+    if not (shm or folder or group.limits["memory"]):
         limit, fix = group.limit("memory"), "Set a memory limit above the store's size."
     size = _store(group)[1]
     if folder and folder["medium"].text != "Memory":
@@ -184,7 +182,7 @@ def _store(group: RayGroup) -> tuple[Field, int | None]:
         size = whole_number(param.text)
         return param, int(param.quantity) if size is None and param.quantity else size
     share = group.env("RAY_DEFAULT_OBJECT_STORE_MEMORY_PROPORTION")["value"]
-    memory = group.container["resources", "limits", "memory"].quantity
+    memory = group.limits["memory"].quantity
     return share, int(share.quantity * memory) if share.quantity and memory else None
 
 

@@ -10,7 +10,6 @@ from kuberay_nb._core.quantities import format_bytes
 from kuberay_nb._doctor.field import Field, Problem, json_mapping, shell_word
 from kuberay_nb._doctor.resource import RayGroup
 from kuberay_nb._doctor.rule import group_rule
-from kuberay_nb._doctor.schema import is_inside
 from kuberay_nb._spec.spill_volume import (
     RAY_TEMP_DIR,
     SPILL_CONFIG_ENV,
@@ -24,6 +23,7 @@ _NEEDED_PARAM = {"filesystem": "directory_path", "smart_open": "uri"}
 _DIRECTORY_ENV = "RAY_object_spilling_directory"
 _DISKS = ("ephemeral", "persistentVolumeClaim")
 _SMART_OPEN = re.compile(r'type\\*"\s*:\s*\\*"smart_open')
+_PLAIN_PATH = re.compile(r"^['\"]?(/[^'\"$]*)['\"]?$")
 _IN_JSON = re.compile(r'directory_path\\*"\s*:\s*\[?\s*\\*"(/[^"\\]*)')
 
 
@@ -73,7 +73,7 @@ def spill_config(group: RayGroup) -> Iterator[Problem]:
     "spill-directory-ignored", "warning", "Mount the volume at /tmp/ray, and set no directory."
 )
 def spill_directory_ignored(group: RayGroup) -> Iterator[Problem]:
-    """Before Ray 2.55, workers spill to the head's path and not to their own."""
+    """A worker sets its own spill directory, which Ray before 2.55 ignores for the head's."""
     setting, own = _own_directory(group)
     used = _directory(group)[1]
     if own and own != used and not _is_in_shm(own):
@@ -91,10 +91,9 @@ def spill_outside_volume(group: RayGroup) -> Iterator[Problem]:
     setting, directory = _directory(group)
     if not setting or _spill_volume(group):
         return
-    mounts = [
-        m for m in group.container["volumeMounts"].items if _is_disk(_volume(group, m["name"].text))
-    ]
-    is_own = is_inside(setting, group.spec)
+    volumes, mounts = group.pod["volumes"], group.container["volumeMounts"].items
+    mounts = [mount for mount in mounts if _is_disk(volumes.named(mount["name"].text))]
+    is_own = setting.is_inside(group.spec)
     where = setting if is_own else group.container["volumeMounts"]
     target = f"{mounts[0]['mountPath'].text.rstrip('/')}/spill" if len(mounts) == 1 else None
     unused = f", while the volume at {mounts[0]['mountPath'].text} stays empty" if mounts else ""
@@ -164,15 +163,15 @@ def spill_read_only(group: RayGroup) -> Iterator[Problem]:
     "spill-needs-fsgroup", "warning", f"Set securityContext.fsGroup: {_RAY_GROUP_ID} on the Pod."
 )
 def spill_needs_fsgroup(group: RayGroup) -> Iterator[Problem]:
-    """A new disk belongs to root, and Ray's images do not run as root."""
+    """A spill disk has no `fsGroup`, so only root may write to it, and Ray does not run as root."""
     owner = group.pod["securityContext", "fsGroup"]
     user = (
         group.container["securityContext", "runAsUser"] or group.pod["securityContext", "runAsUser"]
     )
     volume = _spill_volume(group)
     prepared = any(
-        each["volumeMounts"].named(volume["name"].text)
-        for each in group.pod["initContainers"].items
+        container["volumeMounts"].named(volume["name"].text)
+        for container in group.pod["initContainers"].items
     )
     if _is_disk(volume) and not owner and user.integer != 0 and not prepared:
         yield owner.problem(
@@ -211,18 +210,13 @@ def _config_fault(text: str) -> str | None:
 
 def _own_directory(group: RayGroup) -> tuple[Field, str | None]:
     """The setting that names this group's spill directory, in Ray's order of precedence."""
-    for setting, is_json in (
-        (group.params[SPILL_PARAM], False),
-        (group.params["system-config"], True),
-        (group.env(_DIRECTORY_ENV)["value"], False),
-        (group.env(SPILL_CONFIG_ENV)["value"], True),
+    for setting, pattern in (
+        (group.params[SPILL_PARAM], _PLAIN_PATH),
+        (group.params["system-config"], _IN_JSON),
+        (group.env(_DIRECTORY_ENV)["value"], _PLAIN_PATH),
+        (group.env(SPILL_CONFIG_ENV)["value"], _IN_JSON),
     ):
-        found = (
-            _IN_JSON.search(setting.text)
-            if is_json
-            else re.search(r"^['\"]?(/[^'\"$]*)['\"]?$", setting.text)
-        )
-        if found:
+        if found := pattern.search(setting.text):
             return setting, posixpath.normpath(found[1])
     return group.params[SPILL_PARAM], None
 
@@ -240,11 +234,7 @@ def _directory(group: RayGroup) -> tuple[Field, str]:
 
 def _spill_volume(group: RayGroup) -> Field:
     mount = spill_mount_of(group.pod.value, directory=_directory(group)[1])
-    return _volume(group, str(mount.get("name")) if mount else "")
-
-
-def _volume(group: RayGroup, name: str) -> Field:
-    return group.pod["volumes"].named(name)
+    return group.pod["volumes"].named(str(mount.get("name")) if mount else "")
 
 
 def _is_in_shm(directory: str) -> bool:

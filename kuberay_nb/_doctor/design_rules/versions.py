@@ -1,4 +1,4 @@
-"""Ray and Python versions, and the token that newer versions of Ray insist on."""
+"""Ray and Python versions, and the token that newer versions of Ray require."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from kuberay_nb._spec import images
 from kuberay_nb._spec.cluster import FIRST_WITH_TOKEN
 from kuberay_nb._spec.options.container import AUTH_MODE_ENV, AUTH_TOKEN_ENV
 
-_FIRST_WITH_K8S_TOKEN, _FIRST_TO_INSIST = (2, 55), (2, 61)
+_FIRST_WITH_K8S_TOKEN, _FIRST_TO_REQUIRE_AUTH = (2, 55), (2, 61)
 _PYTHON = re.compile(r"-py3(\d+)\b")
 
 
@@ -38,7 +38,7 @@ def version_mismatch(group: RayGroup) -> Iterator[Problem]:
 
 @rule("auth-conflict", "error", "Correct authOptions.")
 def auth_conflict(resource: Resource) -> Iterator[Problem]:
-    """Token settings that the operator rejects, or that this Ray does not have."""
+    """`authOptions` has settings that the operator rejects, or that this Ray does not have."""
     options, declared = resource.cluster["authOptions"], resource.cluster["rayVersion"]
     version, is_token = images.version_tuple(declared.text), options["mode"].text == "token"
     is_too_old = (version or (0, 0)) < FIRST_WITH_TOKEN or resource.ray_is_before(FIRST_WITH_TOKEN)
@@ -71,7 +71,7 @@ def ray_version_field(resource: Resource) -> Iterator[Problem]:
 
 @group_rule("floating-image-tag", "warning", "Pin the image to a version, such as 2.56.0-py311.")
 def floating_image_tag(group: RayGroup) -> Iterator[Problem]:
-    """With `latest` or `nightly`, Pods made at different times can run different versions."""
+    """An image is `latest` or `nightly`, so Pods made at different times can differ in version."""
     image = group.container["image"]
     if re.fullmatch(
         r"(.*/)?rayproject/ray[\w-]*(:(latest|nightly)(-py\d+)?(-[a-z]+\d*)?)?", image.text
@@ -85,25 +85,25 @@ def floating_image_tag(group: RayGroup) -> Iterator[Problem]:
     f"Set authOptions.mode: token, or {AUTH_MODE_ENV}=disabled in every group.",
 )
 def auth_unset(resource: Resource) -> Iterator[Problem]:
-    """Ray 2.61 or later starts only with a token, or with auth turned off."""
+    """Ray is 2.61 or later, and has neither a token nor auth turned off, so it does not start."""
     mode = resource.cluster["authOptions", "mode"]
-    if not resource.ray_is_at_least(_FIRST_TO_INSIST) or mode.text == "token":
+    if not resource.ray_is_at_least(_FIRST_TO_REQUIRE_AUTH) or mode.text == "token":
         return
-    silent = [group for group in resource.groups if group.container and not _settles_auth(group)]
-    if silent:
-        everywhere = len(silent) == len(resource.groups)
+    unset = [group for group in resource.groups if group.container and not _sets_auth(group)]
+    if unset:
+        everywhere = len(unset) == len(resource.groups)
         declared = resource.cluster["rayVersion"]
         edits = [mode.set_to("token"), declared.set_to(resource.ray_version)]
-        yield (mode.parent if everywhere else silent[0].container["env"]).problem(
+        yield (mode.parent if everywhere else unset[0].container["env"]).problem(
             f"Ray {resource.ray_version} starts only with a token or {AUTH_MODE_ENV}=disabled, "
-            f"and {silent[0]} has neither.",
+            f"and {unset[0]} has neither.",
             # The variable may be in a ConfigMap or Secret that cannot be seen from here.
-            severity="warning" if all(group.container["envFrom"] for group in silent) else None,
+            severity="warning" if all(group.container["envFrom"] for group in unset) else None,
             edits=edits if everywhere else [],
         )
 
 
-def _settles_auth(group: RayGroup) -> bool:
+def _sets_auth(group: RayGroup) -> bool:
     mode = group.env(AUTH_MODE_ENV)
     tokens = (AUTH_TOKEN_ENV, "RAY_AUTH_TOKEN_PATH", "RAY_ENABLE_K8S_TOKEN_AUTH")
     turned_off = mode["value"].text.lower() == "disabled" or bool(mode["valueFrom"])

@@ -45,7 +45,7 @@ def invalid_job(resource: Resource) -> Iterator[Problem]:
 
 @rule("job-shutdown", "error", "Set shutdownAfterJobFinishes: true.")
 def job_shutdown(resource: Resource) -> Iterator[Problem]:
-    """A TTL or `suspend` works only on a job that shuts its cluster down."""
+    """A RayJob has a TTL or `suspend` without `shutdownAfterJobFinishes`, which both need."""
     spec = resource.spec
     shutdown, ttl = spec["shutdownAfterJobFinishes"], spec["ttlSecondsAfterFinished"]
     if resource.kind != "RayJob" or shutdown.is_true:
@@ -64,7 +64,7 @@ def job_shutdown(resource: Resource) -> Iterator[Problem]:
 
 @rule("entrypoint-split", "warning", "Wrap the whole entrypoint in bash -c '…'.")
 def entrypoint_split(resource: Resource) -> Iterator[Problem]:
-    """A shell splits the entrypoint wrongly: into commands that miss Ray, or not at all."""
+    """The entrypoint's quoting makes part of it run in the submitter, or makes it one word."""
     spec, entrypoint = resource.spec, resource.spec["entrypoint"]
     # A path may have a space in it.
     if re.match(r"[\w.-]+ ", word := shell_word(entrypoint.text) or ""):
@@ -128,12 +128,12 @@ def invalid_service(resource: Resource) -> Iterator[Problem]:
     "The operator's --batch-scheduler flag chooses; correct or remove the label.",
 )
 def scheduler_label(resource: Resource) -> Iterator[Problem]:
-    """A scheduler label names no scheduler, or does not mean what it seems to."""
+    """A label names an unknown scheduler, or tries to turn gang scheduling off with `false`."""
     name, gang = resource.labels[NAME_LABEL], resource.labels[GANG_LABEL]
     if name and name.text not in (*OF_THE_OPERATOR, "default"):
         yield name.problem(
             f"{NAME_LABEL} is {name.text!r}, which is none of {', '.join(OF_THE_OPERATOR)}. Since "
-            "KubeRay 1.2 the label is ignored without a word."
+            "KubeRay 1.2 the label is silently ignored."
         )
     if gang.text.lower() == "false":
         yield gang.problem(
@@ -145,7 +145,7 @@ def scheduler_label(resource: Resource) -> Iterator[Problem]:
 
 @rule("kueue-refuses", "error", "Change that setting, or take the resource out of Kueue.")
 def kueue_refuses(resource: Resource) -> Iterator[Problem]:
-    """Settings that Kueue's webhook refuses."""
+    """The resource is in a Kueue queue, and has settings that Kueue's webhook refuses."""
     if not resource.labels[QUEUE_LABELS["kueue"]]:
         return
     for group in resource.workers:
@@ -172,9 +172,7 @@ def kueue_refuses(resource: Resource) -> Iterator[Problem]:
 
 
 def _cluster_faults(job: Resource) -> Iterator[Problem]:
-    selector, suspend, retries = (
-        job.spec[n] for n in ("clusterSelector", "suspend", "backoffLimit")
-    )
+    selector = job.spec["clusterSelector"]
     if not selector.entries:
         if not job.cluster:
             fix = "Add rayClusterSpec or clusterSelector."
@@ -183,9 +181,9 @@ def _cluster_faults(job: Resource) -> Iterator[Problem]:
     if not selector[labels.RAY_CLUSTER].text:
         fix = "Name the cluster under that key."
         yield selector.problem(f"clusterSelector lacks {labels.RAY_CLUSTER}.", fix)
-    if suspend.is_true:
+    if (suspend := job.spec["suspend"]).is_true:
         yield suspend.problem("A job on an existing cluster cannot be suspended.")
-    if retries.integer:
+    if (retries := job.spec["backoffLimit"]).integer:
         yield retries.problem("A job on an existing cluster cannot be retried.")
     if job.cluster:
         message = "With a clusterSelector, no cluster is made from rayClusterSpec."
@@ -231,30 +229,28 @@ def _deletion_faults(job: Resource) -> Iterator[Problem]:
     }
     if job.spec["clusterSelector"].entries:
         excluded.update(DeleteWorkers="clusterSelector", DeleteCluster="clusterSelector")
-    for policy in (each["policy"] for each in (*rules, *ends)):
+    for policy in (entry["policy"] for entry in (*rules, *ends)):
         if other := excluded.get(policy.text):
             yield policy.problem(f"{policy.text} excludes {other}.", "Choose another policy.")
-    yield from _rule_faults(rules)
+    yield from _deletion_rule_faults(rules)
 
 
-def _rule_faults(rules: list[Field]) -> Iterator[Problem]:
+def _deletion_rule_faults(rules: list[Field]) -> Iterator[Problem]:
     ttls: dict[str, dict[str, int]] = {}
-    for each in rules:
-        condition, policy = each["condition"], each["policy"].text
-        statuses = [
-            condition[name] for name in ("jobStatus", "jobDeploymentStatus") if condition[name]
-        ]
+    for entry in rules:
+        condition, policy = entry["condition"], entry["policy"].text
+        statuses = [*filter(None, (condition["jobStatus"], condition["jobDeploymentStatus"]))]
         if len(statuses) != 1:
             yield condition.problem("A rule needs exactly one status.", "Keep one.")
             continue
         same_status = ttls.setdefault(f"{statuses[0].key}={statuses[0].text}", {})
         if policy in same_status:
-            yield each.problem("Another rule has the same policy and status.", "Remove one.")
+            yield entry.problem("Another rule has the same policy and status.", "Remove one.")
         same_status[policy] = condition["ttlSeconds"].integer or 0
         ordered = [same_status[name] for name in _DELETION_ORDER if name in same_status]
         if ordered != sorted(ordered):
-            fix = "Let the TTLs grow in that order."
-            yield condition.problem("Workers go first, then the cluster, then the job.", fix)
+            message = "The TTLs must delete the workers first, then the cluster, then the job."
+            yield condition.problem(message, "Let the TTLs grow in that order.")
 
 
 def _can_upgrade_in_steps(service: Resource) -> bool:

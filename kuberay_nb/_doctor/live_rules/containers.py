@@ -1,4 +1,4 @@
-"""Containers that run, but never become ready."""
+"""Containers that keep dying, or that run but never become ready."""
 
 from __future__ import annotations
 
@@ -15,13 +15,15 @@ from kuberay_nb._doctor.resource_snapshot import LivePod, ResourceSnapshot
 from kuberay_nb._doctor.rule import rule
 from kuberay_nb._doctor.snapshot import LiveEvent, condition, name_of, sentence
 
-GCS_WAIT = "wait-gcs-ready"
-RECENT_SECONDS = 3600
+_GCS_WAIT = "wait-gcs-ready"
+_RECENT_SECONDS = 3600
 # A container that has died this often, and again just now, is only between two deaths.
-LOOP_RESTARTS, LOOP_SECONDS = 3, 600
-_ALONE = re.compile(r"Deleted (?P<role>head|worker) Pod \S*/(?P<pod>\S+);")
+_LOOP_RESTARTS, _LOOP_SECONDS = 3, 600
+_DELETED_ALONE = re.compile(r"Deleted (?P<role>head|worker) Pod \S*/(?P<pod>\S+);")
 # Each host of a slice gets an event, which names the host that ended.
-_WITH_SLICE = re.compile(r"for group (?P<group>\S+): .{0,30}?(?P<role>worker) Pod (?P<pod>\S+) ")
+_DELETED_WITH_SLICE = re.compile(
+    r"for group (?P<group>\S+): .{0,30}?(?P<role>worker) Pod (?P<pod>\S+) "
+)
 _ENDING = re.compile(r"ExitCode:(?P<code>[1-9]\d{0,2}),Signal:\d+,Reason:(?P<reason>\w+)")
 
 _SUBMITTER = "ray-job-submitter"
@@ -33,10 +35,10 @@ _OOM_FIXES = {
     "Pod: its bucket stays disconnected until then.",
     "istio-proxy": "Raise the Pod's annotation sidecar.istio.io/proxyMemoryLimit. The proxy holds "
     "every port of every Service, so a lower max-worker-port helps too.",
-    GCS_WAIT: "The operator fixes that limit. Use a lighter image, or run the operator with "
+    _GCS_WAIT: "The operator hard-codes that limit. Use a lighter image, or run the operator with "
     "ENABLE_INIT_CONTAINER_INJECTION=false.",
 }
-_FOLLOW_SECONDS = 180
+_AFTER_HEAD_SECONDS = 180
 _FOLLOW_LOG = "A Pod's log is deleted with it, so follow the next one's: kubectl logs -f POD"
 _INSTALL_RAY = "Install Ray in the image, and put it on the PATH of a non-login bash."
 _EXIT_CODES = {
@@ -46,27 +48,31 @@ _EXIT_CODES = {
     139: "That is a segmentation fault.",
 }
 
-PROBE_FIX = "See the Pod's log. Ray's health checks need ray[default] and CPU."
+_PROBE_FIX = "See the Pod's log. Ray's health checks need ray[default] and CPU."
 _PROBED_PORTS = {"dashboard-agent-listen-port": 52365, "dashboard-port": 8265}
 _MESH_PROXIES = ("istio-proxy", "linkerd-proxy")
-_PATIENCE_SECONDS = 180
+_READY_GRACE_SECONDS = 180
 _INIT_SECONDS = 600
 
 
 @dataclass(frozen=True)
-class Replacement:
+class _Replacement:
+    """A Pod that died, as known from the event in which the operator deleted it."""
+
     event: LiveEvent
     role: str
     pod: str
     deaths: float
     """How many the event stands for."""
     code: int | None
-    """Of a slice's host that has reached the phase Failed, the operator does not tell it."""
+    """The exit code. None for a slice's host in the phase Failed, whose event does not give it."""
     reason: str
 
 
 @dataclass(frozen=True)
 class _Death:
+    """A container that has exited, as known from its Pod's status."""
+
     pod: LivePod
     status: Field
     ending: Field
@@ -85,8 +91,8 @@ class _Death:
         return f", and has restarted {counted(count, 'time')}" if count else ""
 
     def severity(self, live: ResourceSnapshot) -> Severity | None:
-        is_fresh = live.snapshot.age(self.ending["finishedAt"]) < LOOP_SECONDS
-        if is_fresh and (self.status["restartCount"].integer or 0) >= LOOP_RESTARTS:
+        is_fresh = live.snapshot.age(self.ending["finishedAt"]) < _LOOP_SECONDS
+        if is_fresh and (self.status["restartCount"].integer or 0) >= _LOOP_RESTARTS:
             return None
         is_back = self.status["state", "running"] and self.status["restartCount"].integer == 1
         return "warning" if self.pod.record.ready or is_back else None
@@ -107,7 +113,7 @@ def oom_killed(live: ResourceSnapshot) -> Iterator[Problem]:
             _OOM_FIXES.get(death.name),
             severity=death.severity(live) if pod.record.ready else None,
         )
-    for last, is_loop in replacements(live, "OOMKilled"):
+    for last, is_loop in _replacements(live, "OOMKilled"):
         message = f"Pod {last.pod} was OOM-killed, and the operator deleted it."
         yield last.event.field["reason"].problem(message, severity=None if is_loop else "warning")
 
@@ -117,22 +123,22 @@ def crash_loop(live: ResourceSnapshot) -> Iterator[Problem]:
     """A container keeps exiting. If it has recovered, this is a warning."""
     for pod, who, death in live.per_group(partial(_death, live, oom=False)):
         code = death.ending["exitCode"]
-        said = sentence(error_lines(death.ending["message"].text or pod.log_tail), keep_end=True)
-        why, fix = _explanation(live, death, said)
+        log = sentence(error_lines(death.ending["message"].text or pod.log_tail), keep_end=True)
+        why, fix = _explanation(live, death, log)
         parts = [f"{who} crashed: {death.name} exited with code {code.value}{death.restarts}.", why]
-        if said:
-            parts.append(f"Its log ends: {said}")
+        if log:
+            parts.append(f"Its log ends: {log}")
         yield code.problem(" ".join(filter(None, parts)), fix, severity=death.severity(live))
     yield from _dying_pods(live)
 
 
-@rule("probe-failing", "error", PROBE_FIX)
+@rule("probe-failing", "error", _PROBE_FIX)
 def probe_failing(live: ResourceSnapshot) -> Iterator[Problem]:
     """A container runs, but has failed its readiness probe for minutes."""
     for pod, who, event in live.per_group(partial(_failing_probe, live)):
         probe = pod.field["spec", "containers", 0, "readinessProbe"]
-        said = event.message.replace("failed:.", "failed, with no output.")
-        message = f"{who} started, but did not become ready: {said}"
+        detail = event.message.replace("failed:.", "failed, with no output.")
+        message = f"{who} started, but did not become ready: {detail}"
         is_explained = _lacks_wget(event) or _moved_port(pod)
         if _checks_serve(live, pod) and not is_explained:
             yield probe.problem(
@@ -144,9 +150,9 @@ def probe_failing(live: ResourceSnapshot) -> Iterator[Problem]:
             fix = "The probe asks Serve's proxy: deploy an application, or probe only the raylet."
             yield probe.problem(message, fix)
         else:
-            yield probe.problem(message, probe_fix(pod, event))
+            yield probe.problem(message, _probe_fix(pod, event))
     for pod, who, status in live.per_group(partial(_unready_sidecar, live)):
-        failure = failed_probe(pod, "Readiness", "Startup")
+        failure = _failed_probe(pod, "Readiness", "Startup")
         yield status.problem(
             f"{who} cannot become ready: Ray is, but the container {status['name'].text} is not. "
             f"{failure.message if failure else ''}".strip(),
@@ -172,11 +178,11 @@ def init_stuck(live: ResourceSnapshot) -> Iterator[Problem]:
     "Check cluster DNS (the operator's CLUSTER_DOMAIN), network policies and service meshes.",
 )
 def head_unreachable(live: ResourceSnapshot) -> Iterator[Problem]:
-    """The head is ready, yet workers still wait to reach it."""
+    """The head is ready, but workers cannot reach it."""
     if live.head is None or not live.head.record.ready:
         return
     ready_since = condition(live.head.field, "Ready")["lastTransitionTime"]
-    if live.snapshot.is_recent(ready_since, _PATIENCE_SECONDS):
+    if live.snapshot.is_recent(ready_since, _READY_GRACE_SECONDS):
         return
     for pod, who, status in live.per_group(partial(_long_wait_for_head, live)):
         why, fix = "DNS, a network policy or a Ray version that differs can cause that.", None
@@ -186,61 +192,61 @@ def head_unreachable(live: ResourceSnapshot) -> Iterator[Problem]:
         elif policies := live.snapshot.of("NetworkPolicy", namespace=live.namespace):
             why += f" Network policies here: {', '.join(map(name_of, policies))}."
         yield status.problem(
-            f"{who} cannot reach the head, although it is ready: {GCS_WAIT} is still "
+            f"{who} cannot reach the head, although it is ready: {_GCS_WAIT} is still "
             f"waiting. {why}",
             fix,
         )
 
 
-def replacements(live: ResourceSnapshot, reason: str) -> Iterator[tuple[Replacement, bool]]:
-    """For the head and for workers: the last such death, and whether it keeps them all down."""
+def _replacements(live: ResourceSnapshot, reason: str) -> Iterator[tuple[_Replacement, bool]]:
+    """Yield the head's and the workers' last death for this reason, and whether it is a loop."""
     lost = {event.name for event in live.pod_events if event.reason in ("Evicted", "Preempted")}
     found = [
-        each
+        death
         for event in live.own_events
-        if live.wants_pods and live.since(event) < RECENT_SECONDS
-        if (each := _replacement(live, event)) and each.reason == reason and each.pod not in lost
+        if live.wants_pods and live.since(event) < _RECENT_SECONDS
+        if (death := _replacement(live, event)) and death.reason == reason and death.pod not in lost
     ]
     for role in ("head", "worker"):
-        if alike := [each for each in found if each.role == role]:
-            fresh = sum(each.deaths for each in alike if live.since(each.event) < LOOP_SECONDS)
-            yield alike[-1], fresh >= LOOP_RESTARTS and _is_down(live, role)
+        if alike := [death for death in found if death.role == role]:
+            fresh = sum(death.deaths for death in alike if live.since(death.event) < _LOOP_SECONDS)
+            yield alike[-1], fresh >= _LOOP_RESTARTS and _is_down(live, role)
 
 
-def follows_head(live: ResourceSnapshot, pod: LivePod) -> bool:
-    """Workers fail with their head."""
+def _head_is_down(live: ResourceSnapshot, pod: LivePod) -> bool:
+    """Whether this is a worker whose head is not ready, which makes the worker fail too."""
     return live.head is not None and pod is not live.head and not live.head.record.ready
 
 
-def failed_probe(pod: LivePod, *kinds: str) -> LiveEvent | None:
+def _failed_probe(pod: LivePod, *kinds: str) -> LiveEvent | None:
     starts = tuple(f"{kind} probe" for kind in kinds)
-    return next((each for each in reversed(pod.events) if each.message.startswith(starts)), None)
+    return next((event for event in reversed(pod.events) if event.message.startswith(starts)), None)
 
 
-def probe_fix(pod: LivePod, event: LiveEvent) -> str:
+def _probe_fix(pod: LivePod, event: LiveEvent) -> str:
     if _lacks_wget(event):
         return "Add wget to the image: the operator's probes use it."
     if fix := _moved_port(pod):
         return fix
     if re.search("timed out|deadline exceeded", event.message):
         return "Give the Pod more CPU, or set probes of your own with a longer timeoutSeconds."
-    return PROBE_FIX
+    return _PROBE_FIX
 
 
-def _replacement(live: ResourceSnapshot, event: LiveEvent) -> Replacement | None:
-    said = _ALONE.match(event.message) or _WITH_SLICE.search(event.message)
-    if said is None or not event.reason.startswith("Deleted"):
+def _replacement(live: ResourceSnapshot, event: LiveEvent) -> _Replacement | None:
+    match = _DELETED_ALONE.match(event.message) or _DELETED_WITH_SLICE.search(event.message)
+    if match is None or not event.reason.startswith("Deleted"):
         return None
-    name = said.groupdict().get("group")
+    name = match.groupdict().get("group")
     hosts = max([1, *(group.hosts for group in live.resource.workers if group.name == name)])
-    known = event, said["role"], said["pod"], event.count / hosts
+    known = event, match["role"], match["pod"], event.count / hosts
     if ending := _ENDING.search(event.message):
-        return Replacement(*known, int(ending["code"]), ending["reason"])
-    return Replacement(*known, None, "Error") if name and " is Failed" in event.message else None
+        return _Replacement(*known, int(ending["code"]), ending["reason"])
+    return _Replacement(*known, None, "Error") if name and " is Failed" in event.message else None
 
 
 def _is_down(live: ResourceSnapshot, role: str) -> bool:
-    """Workers that only follow their head down do not count."""
+    """Whether the head, or every worker, is down. Workers do not count while the head is down."""
     if live.head is None or not live.head.record.ready:
         return role == "head" and live.snapshot.knows("Pod")
     is_wanted = role == "worker" and any(group.replicas for group in live.resource.workers)
@@ -254,13 +260,13 @@ def _death(live: ResourceSnapshot, pod: LivePod, *, oom: bool) -> _Death | None:
     for status in pod.statuses:
         if ending := status["state", "terminated"] or status["lastState", "terminated"]:
             death = _Death(pod, status, ending)
-            if death.is_oom == oom and _matters(live, death):
+            if death.is_oom == oom and _is_worth_reporting(live, death):
                 return death
     return None
 
 
 def _dying_pods(live: ResourceSnapshot) -> Iterator[Problem]:
-    for last, is_loop in replacements(live, "Error"):
+    for last, is_loop in _replacements(live, "Error"):
         if is_loop:
             how = f"exited with code {last.code}" if last.code else "failed, and took its slice"
             # A worker that the autoscaler lets go can exit with 1 too.
@@ -273,22 +279,22 @@ def _dying_pods(live: ResourceSnapshot) -> Iterator[Problem]:
             )
 
 
-def _matters(live: ResourceSnapshot, death: _Death) -> bool:
+def _is_worth_reporting(live: ResourceSnapshot, death: _Death) -> bool:
     pod, ended_well = death.pod, death.ending["exitCode"].integer == 0
-    if pod.record.ready and live.snapshot.age(death.ending["finishedAt"]) > RECENT_SECONDS:
+    if pod.record.ready and live.snapshot.age(death.ending["finishedAt"]) > _RECENT_SECONDS:
         return False
     if death.name == _SUBMITTER or not pod.record.group:
         # A submitter exits with its job's result, and a failed one is tried again.
         job = (live.owner or live.top)["status", "jobStatus"].text
-        retried = not live.is_cluster and any(each.record.ready for each in live.pods)
+        retried = not live.is_cluster and any(other.record.ready for other in live.pods)
         return not (ended_well or retried or job in ("SUCCEEDED", "FAILED", "STOPPED"))
     if ended_well and death.status.parent.key == "initContainerStatuses":
         return False
-    return death.is_oom or not (follows_head(live, pod) or _died_with_head(live, death))
+    return death.is_oom or not (_head_is_down(live, pod) or _died_with_head(live, death))
 
 
 def _died_with_head(live: ResourceSnapshot, death: _Death) -> bool:
-    """A worker exits about a minute after it loses the head, which may be back by then."""
+    """Whether a worker exited because it lost the head, which it does about a minute later."""
     if live.head is None or death.pod is live.head:
         return False
     head = live.head.ray_status
@@ -297,19 +303,19 @@ def _died_with_head(live: ResourceSnapshot, death: _Death) -> bool:
         head["restartCount"].integer or 0
     ):
         return False
-    return 0 <= live.snapshot.age(ends[0]) - live.snapshot.age(ends[1]) <= _FOLLOW_SECONDS
+    return 0 <= live.snapshot.age(ends[0]) - live.snapshot.age(ends[1]) <= _AFTER_HEAD_SECONDS
 
 
-def _explanation(live: ResourceSnapshot, death: _Death, said: str) -> tuple[str, str | None]:
+def _explanation(live: ResourceSnapshot, death: _Death, log: str) -> tuple[str, str | None]:
     pod, code = death.pod, death.ending["exitCode"].integer
-    if "exec format error" in said:
+    if "exec format error" in log:
         return "The image is for another processor.", "Build it for the nodes' architecture."
-    if not said and _ended_at_once_on_arm(live, death):
+    if not log and _ended_at_once_on_arm(live, death):
         why = "It ended at once on an arm64 node, as an image for amd64 does."
         return why, "If its log says exec format error, use an image for arm64 (Ray's: -aarch64)."
     if code in (_NOT_FOUND, _NOT_EXECUTABLE):
         why = "That means a command was not found or cannot run"
-        if death.name not in (pod.ray_status["name"].text, GCS_WAIT, _SUBMITTER, "autoscaler"):
+        if death.name not in (pod.ray_status["name"].text, _GCS_WAIT, _SUBMITTER, "autoscaler"):
             return f"{why}.", "Correct the container's command, or add it to the image."
         return f"{why}, most likely ray itself.", _INSTALL_RAY
     if hook := pod.latest("FailedPostStartHook"):
@@ -317,18 +323,20 @@ def _explanation(live: ResourceSnapshot, death: _Death, said: str) -> tuple[str,
         return why, "Fix lifecycle.postStart. It runs at once, before Ray is up."
     killed = any("failed liveness probe" in event.message for event in pod.events)
     # The readiness probe runs the same check, so its words serve when the others have expired.
-    probe = failed_probe(pod, "Liveness", "Startup") or (killed and failed_probe(pod, "Readiness"))
+    probe = _failed_probe(pod, "Liveness", "Startup") or (
+        killed and _failed_probe(pod, "Readiness")
+    )
     if probe and (killed or code in (137, 143)):
-        return f"The kubelet killed it: {probe.message}", probe_fix(pod, probe)
+        return f"The kubelet killed it: {probe.message}", _probe_fix(pod, probe)
     if killed:
-        return "The kubelet killed it for failing its liveness probe.", PROBE_FIX
+        return "The kubelet killed it for failing its liveness probe.", _PROBE_FIX
     if code == 0:
         return "Its command ended by itself.", "Keep it running, as ray start --block does."
     previous = " --previous" if death.ending.parent.key == "lastState" else ""
     command = f"kubectl logs -n {live.namespace} {pod.record.name} -c {death.name}{previous}"
     is_rays = death.name == pod.ray_status["name"].text and pod.record.group
-    why = _EXIT_CODES.get(code or 0, "") if is_rays and not said else ""
-    fix = known_fix(f"{said} {pod.log_tail}") or f"Fix what its log names: {command}"
+    why = _EXIT_CODES.get(code or 0, "") if is_rays and not log else ""
+    fix = known_fix(f"{log} {pod.log_tail}") or f"Fix what its log names: {command}"
     if death.name == _SUBMITTER and not previous and _is_initializing(live):
         why = "So the head is never ready, and the RayJob stays Initializing with its cluster."
         fix = f"The RayJob must be deleted and submitted again. {fix}"
@@ -349,22 +357,22 @@ def _is_initializing(live: ResourceSnapshot) -> bool:
 
 
 def _failing_probe(live: ResourceSnapshot, pod: LivePod) -> LiveEvent | None:
-    if pod.record.ready or follows_head(live, pod):
+    if pod.record.ready or _head_is_down(live, pod):
         return None
-    event, status = failed_probe(pod, "Readiness", "Startup"), pod.ray_status
+    event, status = _failed_probe(pod, "Readiness", "Startup"), pod.ray_status
     if event is None or status["ready"].is_true or not status["state", "running"]:
         return None
     times = (
         status["state", "running", "startedAt"],
         condition(pod.field, "Ready")["lastTransitionTime"],
     )
-    is_early = any(live.snapshot.is_recent(time, _PATIENCE_SECONDS) for time in times)
+    is_early = any(live.snapshot.is_recent(time, _READY_GRACE_SECONDS) for time in times)
     return None if is_early and not _lacks_wget(event) else event
 
 
 def _unready_sidecar(live: ResourceSnapshot, pod: LivePod) -> Field | None:
     since = condition(pod.field, "Ready")["lastTransitionTime"]
-    if pod.record.ready or live.snapshot.is_recent(since, _PATIENCE_SECONDS):
+    if pod.record.ready or live.snapshot.is_recent(since, _READY_GRACE_SECONDS):
         return None
     for status in pod.field["status", "containerStatuses"].items:
         is_waiting = status["state", "running"] and status["ready"].value is False
@@ -378,15 +386,17 @@ def _long_init(live: ResourceSnapshot, pod: LivePod) -> Field | None:
         name, started = status["name"].text, status["state", "running", "startedAt"]
         is_sidecar = pod.field["spec", "initContainers"].named(name)["restartPolicy"]
         is_late = started and live.snapshot.age(started) > _INIT_SECONDS
-        if is_late and name != GCS_WAIT and not is_sidecar and not pod.record.ready:
+        if is_late and name != _GCS_WAIT and not is_sidecar and not pod.record.ready:
             return status
     return None
 
 
 def _long_wait_for_head(live: ResourceSnapshot, pod: LivePod) -> Field | None:
-    status = pod.field["status", "initContainerStatuses"].named(GCS_WAIT)
+    status = pod.field["status", "initContainerStatuses"].named(_GCS_WAIT)
     started = status["state", "running", "startedAt"]
-    return status if started and not live.snapshot.is_recent(started, _PATIENCE_SECONDS) else None
+    return (
+        status if started and not live.snapshot.is_recent(started, _READY_GRACE_SECONDS) else None
+    )
 
 
 def _checks_serve(live: ResourceSnapshot, pod: LivePod) -> bool:
@@ -399,7 +409,7 @@ def _lacks_wget(event: LiveEvent) -> bool:
 
 
 def _moved_port(pod: LivePod) -> str | None:
-    """What to do if a probe asks a usual port that a start parameter has moved."""
+    """Return the fix for a probe that asks a default port that a start parameter has moved."""
     container = pod.field["spec", "containers", 0]
     probes = str([container[kind].value for kind in ("readinessProbe", "livenessProbe")])
     for param, usual in _PROBED_PORTS.items():

@@ -6,27 +6,30 @@ import re
 from collections.abc import Iterator
 
 from kuberay_nb._core.findings import FieldPath
+from kuberay_nb._core.manifest import CONTAINER, POD
 from kuberay_nb._doctor.field import Field, Problem
 from kuberay_nb._doctor.resource import RayGroup
 from kuberay_nb._doctor.resource_snapshot import ResourceSnapshot
-from kuberay_nb._doctor.rule import rule
+from kuberay_nb._doctor.rule import fix_for, rule
 from kuberay_nb._doctor.snapshot import condition, sentence
 
 QUOTA_REFUSAL = re.compile(r"(exceeded|failed) quota: ([\w.-]+)[,:] (.*)")
 ACCOUNT_REFUSAL = re.compile(
     r'service ?account "?([\w./-]+)"? (not found|does not exist)', re.IGNORECASE
 )
-SUSPECTS = {
-    "numOfHosts": r"not equal to specified topology",
-    "the webhook's certificate, and that cert-manager runs to issue it": r"calling webhook.*x509",
-    "the webhook's Pod, which is down or unreachable": r"failed calling webhook",
-    "the Pod's securityContext, or the namespace's Pod Security level": r"violates PodSecurity",
-    "the sizes against the namespace's LimitRange": r"(maximum|minimum) \S+ usage per",
-    "the TPU selectors and chip count": r"tpu-accelerator-topology-constraints",
-    "the Pod against the limits of GKE Autopilot": r"autogke-",
-    "priorityClassName": r"no PriorityClass",
+REFUSAL_CHECKS = {
+    "not equal to specified topology": "Check numOfHosts.",
+    "calling webhook.*x509": "Check the webhook's certificate, and that cert-manager runs to issue "
+    "it.",
+    "failed calling webhook": "Check the webhook's Pod, which is down or unreachable.",
+    "violates PodSecurity": "Check the Pod's securityContext, or the namespace's Pod Security "
+    "level.",
+    r"(maximum|minimum) \S+ usage per": "Check the sizes against the namespace's LimitRange.",
+    "tpu-accelerator-topology-constraints": "Check the TPU selectors and chip count.",
+    "autogke-": "Check the Pod against the limits of GKE Autopilot.",
+    "no PriorityClass": "Check priorityClassName.",
 }
-# Where the words tell the very change. The first that match count.
+# Refusals that say exactly what to change. The first that matches counts.
 _FIXES = {
     r'PodSecurity.*"autoscaler"': "Set what it names in spec.autoscalerOptions.securityContext, "
     "and on any other container that it lists.",
@@ -50,21 +53,17 @@ _POLICY_FIXES = {
     "labels from the group's template, not from the resource.",
 }
 _OF_THE_SUBMITTER = re.compile("Error creating|Failed to create new Kubernetes Job")
-# Within the refused group.
-_SUSPECT_FIELDS: dict[str, FieldPath] = {
+# The field of the refused group that each refusal is about.
+_REFUSED_FIELDS: dict[str, FieldPath] = {
     "not equal to specified topology": ("numOfHosts",),
-    "violates PodSecurity": ("template", "spec", "containers", 0, "securityContext"),
-    r"usage per|quota: ": ("template", "spec", "containers", 0, "resources"),
-    "tpu-accelerator-topology-constraints|either node selector": (
-        "template",
-        "spec",
-        "nodeSelector",
-    ),
-    "no PriorityClass": ("template", "spec", "priorityClassName"),
-    r"RuntimeClass \S+ not found": ("template", "spec", "runtimeClassName"),
+    "violates PodSecurity": (*CONTAINER, "securityContext"),
+    r"usage per|quota: ": (*CONTAINER, "resources"),
+    "tpu-accelerator-topology-constraints|either node selector": (*POD, "nodeSelector"),
+    "no PriorityClass": (*POD, "priorityClassName"),
+    r"RuntimeClass \S+ not found": (*POD, "runtimeClassName"),
     _POLICY: ("template",),
 }
-_CONTAINER = re.compile(r'(?:containers? "| for: )([\w-]+)')
+_NAMED_CONTAINER = re.compile(r'(?:containers? "| for: )([\w-]+)')
 _REFUSED = (
     "FailedToCreate",
     "FailedCreate",
@@ -72,7 +71,7 @@ _REFUSED = (
     "PodReconciliationError",
 )
 # Races that the next try wins.
-_PASSING = re.compile("already exists|the object has been modified")
+_TRANSIENT = re.compile("already exists|the object has been modified")
 _CHURN = " A slice that fits only in part is deleted and made again without end."
 _STALE_SECONDS = 600
 
@@ -80,12 +79,12 @@ _STALE_SECONDS = 600
 @rule("quota-exceeded", "error", "Ask for less, free what else uses the quota, or have it raised.")
 def quota_exceeded(live: ResourceSnapshot) -> Iterator[Problem]:
     """The namespace's ResourceQuota refuses Pods, so they are missing and not Pending."""
-    for where, said in _refusals(live):
-        if found := QUOTA_REFUSAL.search(said):
+    for where, refusal in _refusals(live):
+        if found := QUOTA_REFUSAL.search(refusal):
             quota = live.snapshot.find("ResourceQuota", found[2], namespace=live.namespace)
             has_slices = any(group.hosts > 1 for group in live.resource.workers)
             churn = _CHURN if has_slices else ""
-            yield (quota or _suspect(live, said, where)).problem(
+            yield (quota or _field_to_change(live, refusal, where)).problem(
                 f"The quota {found[2]} refuses Pods of {live.name}: {found[3]}{churn}",
                 "Give every container those requests and limits." if found[1] == "failed" else None,
             )
@@ -94,78 +93,75 @@ def quota_exceeded(live: ResourceSnapshot) -> Iterator[Problem]:
 @rule("service-account-missing", "error", "Create that ServiceAccount, or name another.")
 def service_account_missing(live: ResourceSnapshot) -> Iterator[Problem]:
     """A group names a service account that does not exist."""
-    for where, said in _refusals(live):
-        if ACCOUNT_REFUSAL.search(said):
+    for where, refusal in _refusals(live):
+        if ACCOUNT_REFUSAL.search(refusal):
             named = (group.pod["serviceAccountName"] for group in live.resource.groups)
-            field = next((each for each in named if each.text and each.text in said), where)
-            yield field.problem(f"No Pod can be made without its service account: {said}")
+            field = next(
+                (account for account in named if account.text and account.text in refusal), where
+            )
+            yield field.problem(f"No Pod can be made without its service account: {refusal}")
 
 
 @rule("creation-refused", "error", "Fix what the message names, and launch it again.")
 def creation_refused(live: ResourceSnapshot) -> Iterator[Problem]:
     """Admission or validation refuses a Pod, a Service or a job's cluster."""
-    for where, said in _refusals(live):
-        if not (QUOTA_REFUSAL.search(said) or ACCOUNT_REFUSAL.search(said)):
-            yield _suspect(live, said, where).problem(
-                f"The API server refuses what the operator creates: {said}", _fix(said)
+    for where, refusal in _refusals(live):
+        if not (QUOTA_REFUSAL.search(refusal) or ACCOUNT_REFUSAL.search(refusal)):
+            yield _field_to_change(live, refusal, where).problem(
+                f"The API server refuses what the operator creates: {refusal}",
+                fix_for(refusal, _FIXES | REFUSAL_CHECKS | _POLICY_FIXES),
             )
 
 
-def _fix(said: str) -> str | None:
-    checks = {words: f"Check {what}." for what, words in SUSPECTS.items()}
-    fixes = _FIXES | checks | _POLICY_FIXES
-    return next((fix for words, fix in fixes.items() if re.search(words, said)), None)
-
-
-def _suspect(live: ResourceSnapshot, said: str, where: Field) -> Field:
-    """The field to change if the refusal tells it, or else where the refusal shows."""
-    if live.resource.kind == "RayJob" and _OF_THE_SUBMITTER.match(said):
+def _field_to_change(live: ResourceSnapshot, refusal: str, where: Field) -> Field:
+    """Return the field that a refusal is about, or `where` if it does not say."""
+    if live.resource.kind == "RayJob" and _OF_THE_SUBMITTER.match(refusal):
         return live.resource.spec["submitterPodTemplate"]
-    paths = (path for words, path in _SUSPECT_FIELDS.items() if re.search(words, said))
-    path, group = next(paths, None), _refused_group(live, said)
+    paths = (path for words, path in _REFUSED_FIELDS.items() if re.search(words, refusal))
+    path, group = next(paths, None), _refused_group(live, refusal)
     if path is None or group is None:
         return where
-    if "containers" in path and (named := _CONTAINER.search(said)):
+    if "containers" in path and (named := _NAMED_CONTAINER.search(refusal)):
         own = group.pod["containers"].named(named[1]) or group.pod["initContainers"].named(named[1])
         if own or named[1] == "autoscaler":
             return (own or live.resource.spec["autoscalerOptions"])[path[-1]]
     return group.spec[path]
 
 
-def _refused_group(live: ResourceSnapshot, said: str) -> RayGroup | None:
-    """By the refused Pod's name, or the only group that the TPU webhook can mean."""
-    if named := re.search(r'(?:pods "|Pod/[\w-]+/|<Pod> <)([\w.-]+)', said):
+def _refused_group(live: ResourceSnapshot, refusal: str) -> RayGroup | None:
+    """Find the group by the refused Pod's name, or as the only one with TPUs."""
+    if named := re.search(r'(?:pods "|Pod/[\w-]+/|<Pod> <)([\w.-]+)', refusal):
         tail = named[1].removeprefix(live.name)
         for group in live.resource.groups:
             stems = (f"-{group.name}-worker-", f"-worker-{group.name}-")
             if live.is_cluster and tail.startswith("-head" if group.is_head else stems):
                 return group
     with_chips = [group for group in live.resource.workers if group.chips]
-    return with_chips[0] if "topology" in said and len(with_chips) == 1 else None
+    return with_chips[0] if "topology" in refusal and len(with_chips) == 1 else None
 
 
 def _refusals(live: ResourceSnapshot) -> list[tuple[Field, str]]:
-    """The current refusal, if there is one. Events stay for an hour after theirs has ended."""
+    """Return the refusal that still holds, if any. Events stay for an hour after theirs ends."""
     if live.is_over or live.is_suspended:
         return []
     child = _unseen_cluster(live)
     copied = child["rayClusterStatus", "conditions"].named("ReplicaFailure", key="type")
     failure = condition(live.top, "ReplicaFailure") or copied
     if failure["status"].text == "True" and "Delete" not in failure["reason"].text:
-        said = sentence(failure["message"].text.split("\n", 1)[-1])
-        return [] if _PASSING.search(said) else [(failure, said)]
+        refusal = sentence(failure["message"].text.split("\n", 1)[-1])
+        return [] if _TRANSIENT.search(refusal) else [(failure, refusal)]
     # KubeRay 1.1 has no conditions.
     if (status := live.top["status"])["state"].text == "failed" and live.lacks_pods:
-        said = sentence(status["reason"].text)
-        if re.search("is forbidden|is invalid|webhook", said):
-            return [(status["reason"], said)]
+        refusal = sentence(status["reason"].text)
+        if re.search("is forbidden|is invalid|webhook", refusal):
+            return [(status["reason"], refusal)]
     events = live.own_events
     if live.resource.kind == "RayJob" and not live.pods:
         events = [*events, *live.events_of("Job", live.name)]
     of_child = live.events_of("RayCluster", child["rayClusterName"].text)
     events = [*of_child[-1:], *events]
-    last = next((each for each in reversed(events) if each.reason.startswith(_REFUSED)), None)
-    if last is None or _PASSING.search(last.message):
+    last = next((event for event in reversed(events) if event.reason.startswith(_REFUSED)), None)
+    if last is None or _TRANSIENT.search(last.message):
         return []
     # The operator's retries back off to many minutes, so an old refusal may still hold.
     holds = not live.created_something_after(last)
@@ -175,7 +171,7 @@ def _refusals(live: ResourceSnapshot) -> list[tuple[Field, str]]:
 
 
 def _unseen_cluster(live: ResourceSnapshot) -> Field:
-    """What a job or a service says of the cluster that it waits for, if the file lacks that."""
+    """Return a job's or service's copy of its cluster's status, if the file lacks the cluster."""
     status = live.top["status"]
     waits = status["jobDeploymentStatus"].text == "Initializing"
     side = status if waits else status["pendingServiceStatus"]

@@ -1,4 +1,4 @@
-"""What the release of the operator cannot do."""
+"""Clusters that run, but not as the spec says or JAX needs: Pods, webhook and operator version."""
 
 from __future__ import annotations
 
@@ -56,19 +56,16 @@ def slice_split(live: ResourceSnapshot) -> Iterator[Problem]:
         nodes = (live.snapshot.nodes.get(pod.record.node or "") for pod in pods)
         pools = sorted({node.pool for node in nodes if node and node.pool})
         if len(pools) > 1:
-            yield (
-                pods[0]
-                .field["spec", "affinity"]
-                .problem(
-                    f"Slice {index} of group {group!r} is split over the node pools "
-                    f"{', '.join(pools)}. Only one pool's hosts are wired together."
-                )
+            affinity = pods[0].field["spec", "affinity"]
+            yield affinity.problem(
+                f"Slice {index} of group {group!r} is split over the node pools "
+                f"{', '.join(pools)}. Only one pool's hosts are wired together."
             )
 
 
 @rule("several-heads", "error", "Delete the extra head Pod.")
 def several_heads(live: ResourceSnapshot) -> Iterator[Problem]:
-    """With two head Pods, the operator stops managing the cluster."""
+    """A cluster has two head Pods, so the operator stops managing it."""
     heads = [pod for pod in live.pods if pod.record.is_head]
     if len(heads) > 1:
         yield heads[-1].field.problem(
@@ -85,7 +82,7 @@ def group_removed(live: ResourceSnapshot) -> Iterator[Problem]:
 
 @rule("operator-too-old", "warning", "Upgrade KubeRay's operator, and its CRDs with it.")
 def operator_too_old(live: ResourceSnapshot) -> Iterator[Problem]:
-    """The operator ignores a newer field, or never calls a multi-host cluster ready."""
+    """The operator is too old for a field, or to mark a multi-host cluster as ready."""
     version, resource = live.operator and live.operator.version, live.resource
     if not version or live.is_over:
         return
@@ -111,12 +108,14 @@ def operator_too_old(live: ResourceSnapshot) -> Iterator[Problem]:
 
 def _lacks_peers(pod: LivePod) -> bool:
     spec = pod.field["spec"]
-    variables = (each["env"].named("TPU_WORKER_HOSTNAMES") for each in spec["containers"].items)
+    variables = (
+        container["env"].named("TPU_WORKER_HOSTNAMES") for container in spec["containers"].items
+    )
     return pod.is_slice_host and not (spec["subdomain"] or any(variables))
 
 
 def _shared_worker_ids(live: ResourceSnapshot) -> Iterator[Problem]:
-    """Hosts go by the peers that they were told of, which is what JAX sees."""
+    """Find two hosts with one TPU_WORKER_ID and the same peers, which is a slice as JAX sees it."""
     seen: dict[tuple[str, str], LivePod] = {}
     for pod in live.pods:
         env = pod.field["spec", "containers", 0, "env"]

@@ -13,32 +13,32 @@ from kuberay_nb._doctor.rule import rule
 
 @rule("pods-outdated", "warning", "Delete those Pods, or suspend and resume the cluster.")
 def pods_outdated(live: ResourceSnapshot) -> Iterator[Problem]:
-    """The template was edited after its Pods were made. If that keeps them stuck, an error."""
+    """Pods predate an edit of their template. If that keeps them stuck, this is an error."""
     for pod, who, changed in live.per_group(_first_difference):
         message = (
             f"{who} did not get an edit of {changed.key} in the template: an edit reaches only "
             "Pods that are made after it."
         )
-        if state := _stuck_for_want_of(changed, pod):
+        if state := _state_fixed_by(changed, pod):
             message += f" The operator does not replace an older Pod that is {state}."
         yield changed.problem(message, severity="error" if state else None)
 
 
-def _stuck_for_want_of(changed: Field, pod: LivePod) -> str | None:
+def _state_fixed_by(changed: Field, pod: LivePod) -> str | None:
     """The Pod's state, if it is one that this edit could fix."""
     if pod.is_unscheduled:
         is_refused = bool(pod.record.message) and not pod.field["spec", "schedulingGates"]
         places = {"resources", "nodeSelector", "tolerations"}
         return "Pending" if is_refused and places.intersection(changed.path) else None
     if changed.key == "image":
-        reasons = (each["state", "waiting", "reason"].text for each in pod.statuses)
-        return next((each for each in reasons if "Image" in each), None)
+        reasons = (status["state", "waiting", "reason"].text for status in pod.statuses)
+        return next((reason for reason in reasons if "Image" in reason), None)
     is_oom = pod.ray_status["lastState", "terminated", "reason"].text == "OOMKilled"
     return "OOMKilled" if is_oom and changed.key == "memory" and not pod.record.ready else None
 
 
 def _first_difference(pod: LivePod) -> Field | None:
-    """Only what the template states is compared, since admission adds much to a Pod."""
+    """Return the first field that the template states and the Pod does not match."""
     if pod.group is None or pod.group.resource.top["metadata", "generation"].integer == 1:
         return None
     wanted, found = pod.group.container, pod.field["spec", "containers", 0]
@@ -52,17 +52,17 @@ def _first_difference(pod: LivePod) -> Field | None:
         if value.text != pod.field["spec", "nodeSelector", key].text:
             return value
     for name in ("env", "volumeMounts"):
-        if any(not found[name].named(each["name"].text) for each in wanted[name].items):
+        if any(not found[name].named(item["name"].text) for item in wanted[name].items):
             return wanted[name]
     tolerations, held = pod.group.pod["tolerations"], pod.field["spec", "tolerations"]
-    if any(not held.named(each["key"].value, key="key") for each in tolerations.items):
+    if any(not held.named(toleration["key"].value, key="key") for toleration in tolerations.items):
         return tolerations
     return _changed_number(pod.group, found)
 
 
 def _changed_number(group: RayGroup, container: Field) -> Field | None:
-    """Only numbers are compared, since a snapshot hides most other start parameters."""
-    line = " ".join(each.text for each in container["args"].items)
+    """Return a numeric start parameter that differs. A snapshot hides most other values."""
+    line = " ".join(arg.text for arg in container["args"].items)
     if group.command or "ray start" not in line:
         return None
     started = dict(re.findall(r"--([\w-]+)=(\d+)(?!\S)", line))

@@ -1,4 +1,4 @@
-"""Pods that were taken away. The operator deletes them at once, so often only events remain."""
+"""Evicted and lost Pods. The operator deletes them at once, so often only events remain."""
 
 from __future__ import annotations
 
@@ -39,29 +39,29 @@ _SKEW_SECONDS = 30
 class _Loss:
     pod: str
     reason: Field
-    said: str
+    message: str
     age: float
 
 
 @rule("evicted", "error", "Request as much as the Pod uses, so that it is not the first to go.")
 def evicted(live: ResourceSnapshot) -> Iterator[Problem]:
-    """The kubelet evicted a Pod, often as spilling filled a disk. Later on, this is a warning."""
+    """The kubelet evicted a Pod, often for a full disk. After 30 minutes, this is a warning."""
     if losses := _losses(live, _EVICTED):
         last, cause, fix = losses[-1], "", None
-        if '"shared-mem"' in last.said:
+        if '"shared-mem"' in last.message:
             cause = " It filled /dev/shm, which holds the object store."
             fix = "Raise the memory limit or that volume's sizeLimit, or shrink the object store."
-        elif _DISK.search(last.said):
+        elif _DISK.search(last.message):
             cause = " Spilling is the usual cause."
             fix = "Give the group a spill volume that is large enough: see kn.plan_spill."
-            if full := _FULL_VOLUME.search(last.said):
+            if full := _FULL_VOLUME.search(last.message):
                 fix = f"Raise the sizeLimit of the volume {full[1]!r}; kn.plan_spill sizes spills."
         if _stays_evicted(live):
             cause += " KubeRay before 1.2 may leave an evicted head as it is."
             fix = f"Delete the head Pod, or upgrade KubeRay. {fix or evicted.fix}"
         yield last.reason.problem(
             f"Pod {last.pod} was evicted{_others(losses)}, and its objects were lost.{cause} "
-            f"The kubelet says: {last.said}",
+            f"The kubelet says: {last.message}",
             fix,
             severity="warning" if last.age > _FRESH_SECONDS else None,
         )
@@ -69,7 +69,7 @@ def evicted(live: ResourceSnapshot) -> Iterator[Problem]:
 
 @rule("pod-lost", "warning", "Checkpoint often, or use on-demand nodes and a higher priority.")
 def pod_lost(live: ResourceSnapshot) -> Iterator[Problem]:
-    """A Pod was preempted, or its node refused it or went away. While it is down, an error."""
+    """A Pod was preempted, or its node refused it or went away. A node that is down is an error."""
 
     def is_stranded(pod: LivePod) -> bool:
         node = live.snapshot.nodes.get(pod.record.node or "")
@@ -85,7 +85,7 @@ def pod_lost(live: ResourceSnapshot) -> Iterator[Problem]:
         )
     if not stranded and (losses := _losses(live, _TAKEN)):
         last = losses[-1]
-        message = f"Pod {last.pod} was lost ({last.reason.text}){_others(losses)}: {last.said}"
+        message = f"Pod {last.pod} was lost ({last.reason.text}){_others(losses)}: {last.message}"
         if any(g.hosts > 1 and f"-{g.name}-" in last.pod for g in live.resource.workers):
             message += " One lost host takes its whole slice down."
         yield last.reason.problem(message, _LOSS_FIXES.get(last.reason.text))
@@ -113,7 +113,7 @@ def _is_newer_than_its_job(live: ResourceSnapshot, head: LivePod) -> bool:
 
 
 def _losses(live: ResourceSnapshot, reasons: re.Pattern[str]) -> list[_Loss]:
-    """One for each Pod, the latest last."""
+    """List each Pod that was lost for one of these reasons, the latest last."""
     recovered = {pod.record.name for pod in live.pods if pod.record.ready}
     found: dict[str, _Loss] = {}
     for event in live.pod_events:

@@ -1,4 +1,4 @@
-"""What is amiss when no other rule can say why, and what could not be looked at."""
+"""What is wrong when no other rule can say why, and what could not be checked."""
 
 from __future__ import annotations
 
@@ -60,19 +60,19 @@ def not_checked(live: ResourceSnapshot) -> Iterator[Problem]:
 
 
 def _head_by_status(live: ResourceSnapshot) -> Iterator[Problem]:
-    """For a user or a file without Pods. A job or a service copies its cluster's status."""
+    """Report a failed head from the resource's status, for when its Pods cannot be seen."""
     top, child = live.top, live.top["status", "rayClusterName"].text
     if child and live.snapshot.find("RayCluster", child, namespace=live.namespace):
         return
     status = top["status", "rayClusterStatus"] or top["status"]
     head = status["conditions"].named("HeadPodReady", key="type")
     if head["status"].text == "False" and any(w in head["reason"].text for w in _HEAD_FAULT):
-        said = sentence(head["message"].text)
-        message = f"The head Pod is not ready ({head['reason'].text}). {said}"
+        detail = sentence(head["message"].text)
+        message = f"The head Pod is not ready ({head['reason'].text}). {detail}"
         yield head.problem(message, severity="error")
     elif status["state"].text == "failed":
-        said = sentence(status["reason"].text)
-        yield status["state"].problem(f"The operator reports failure. {said}", severity="error")
+        detail = sentence(status["reason"].text)
+        yield status["state"].problem(f"The operator reports failure. {detail}", severity="error")
 
 
 def _no_endpoints(live: ResourceSnapshot) -> Iterator[Problem]:

@@ -1,4 +1,4 @@
-"""Why Pods get no node, from kube-scheduler or from a batch scheduler."""
+"""Why Pods get no node, from kube-scheduler, the cluster autoscaler or a batch scheduler."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from kuberay_nb._core.findings import Severity
 from kuberay_nb._core.wording import counted
 from kuberay_nb._doctor.field import Field, Problem
 from kuberay_nb._doctor.resource_snapshot import LivePod, ResourceSnapshot, describe
-from kuberay_nb._doctor.rule import rule
+from kuberay_nb._doctor.rule import fix_for, rule
 from kuberay_nb._doctor.scheduling import Demand, format_amount
 from kuberay_nb._doctor.snapshot import LiveEvent, condition, latest, name_of, sentence
 from kuberay_nb._spec.scheduler import APP_ID_LABEL, QUEUE_LABELS
@@ -25,11 +25,11 @@ from kuberay_nb._spec.scheduler import APP_ID_LABEL, QUEUE_LABELS
 _SCALE_UP = ("TriggeredScaleUp", "NotTriggerScaleUp", "FailedScaleUp")
 ABOUT_CLAIMS = re.compile(r"persistentvolumeclaim|ephemeral volume|VolumeBinding", re.IGNORECASE)
 _ON_DEMAND = (labels.COMPUTE_CLASS, labels.FLEX_START, "cloud.google.com/gke-queued")
-_FIRST_WORD_SECONDS = 180
+_AUTOSCALER_GRACE_SECONDS = 180
 # The cluster autoscaler gives a node this long to appear.
-PROVISION_SECONDS = 900
+_PROVISION_SECONDS = 900
 
-_FOUND: WeakKeyDictionary[ResourceSnapshot, list[Pending]] = WeakKeyDictionary()
+_PENDING_GROUPS: WeakKeyDictionary[ResourceSnapshot, list[_PendingGroup]] = WeakKeyDictionary()
 
 _QUOTA_FIX = "Request more Compute Engine quota for this machine type and region."
 _SCALE_UP_CAUSES = (
@@ -68,17 +68,17 @@ _WITHOUT_NODES = (
     ),
 )
 
-_PATIENCE_SECONDS = 120
+_SCHEDULER_GRACE_SECONDS = 120
 # Where Volcano and KAI note a Pod's gang.
 _GANG_NAMES = ("scheduling.k8s.io/group-name", "pod-group-name")
-_FIXES = {
+_GANG_FIXES = {
     r"(?i)queue.{0,60}(not exist|not found)": "Create that queue, or correct the queue's label.",
     "resource gap": "The nodes have no room for the whole gang at once: add some, or ask for less.",
 }
 
 
 @dataclass(frozen=True)
-class ScaleUp:
+class _ScaleUp:
     """What the cluster autoscaler's events add up to."""
 
     under_way: LiveEvent | None = None
@@ -87,12 +87,16 @@ class ScaleUp:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Pending:
-    """One group's unscheduled Pods, and how far each of the scheduler's tests narrows the nodes."""
+class _PendingGroup:
+    """One group's unscheduled Pods, and the nodes that pass each of the scheduler's filters.
+
+    The scheduler's message names neither the label nor the taint at fault, but the Nodes do.
+    """
 
     pod: LivePod
     who: str
-    said: str
+    reason: str
+    """The scheduler's message."""
     demand: Demand
     known: Sequence[Node]
     selected: Sequence[Node]
@@ -100,7 +104,7 @@ class Pending:
     large_enough: Sequence[Node]
     declined: LiveEvent | None
     severity: Severity | None
-    """Lower than an error while an autoscaler may still act."""
+    """Set, to less than an error, while an autoscaler may still add nodes."""
 
     def problem(self, at: Field, message: str, fix: str | None = None) -> Problem:
         if not self.pod.record.group:
@@ -120,13 +124,13 @@ class Pending:
 @rule("scale-up-failed", "error", "Try another zone, Spot or flex-start, or a reservation.")
 def scale_up_failed(live: ResourceSnapshot) -> Iterator[Problem]:
     """GKE tried to add nodes, and ran into a quota or a stock-out."""
-    verdicts = scale_ups(live)
-    failures = {pod: each.failed for pod, each in verdicts.items()}
+    scale_ups = _scale_ups(live)
+    failures = {pod: scale_up.failed for pod, scale_up in scale_ups.items()}
     for pod, who, event in live.per_group(failures.get):
-        said = event.message
-        _, cause, fix = next(each for each in _SCALE_UP_CAUSES if re.search(each[0], said, re.I))
-        message = f"{who} cannot get nodes, because of {cause}: {said}"
-        if verdicts[pod].under_way:
+        detail = event.message
+        _, cause, fix = next(row for row in _SCALE_UP_CAUSES if re.search(row[0], detail, re.I))
+        message = f"{who} cannot get nodes, because of {cause}: {detail}"
+        if scale_ups[pod].under_way:
             yield pod.field.problem(f"{message} It is being tried again.", fix, severity="warning")
         else:
             yield pod.field.problem(message, fix)
@@ -135,9 +139,11 @@ def scale_up_failed(live: ResourceSnapshot) -> Iterator[Problem]:
 @rule("scale-up-under-way", "note", "Wait: new nodes take a few minutes, and TPU slices longer.")
 def scale_up_under_way(live: ResourceSnapshot) -> Iterator[Problem]:
     """GKE is adding nodes for Pending Pods. If they are overdue, this is a warning."""
-    coming = {pod: each.under_way for pod, each in scale_ups(live).items() if not each.failed}
+    coming = {
+        pod: scale_up.under_way for pod, scale_up in _scale_ups(live).items() if not scale_up.failed
+    }
     for pod, who, event in live.per_group(coming.get):
-        if (waited := live.since(event)) < 2 * PROVISION_SECONDS:
+        if (waited := live.since(event)) < 2 * _PROVISION_SECONDS:
             yield pod.field.problem(f"{who} must wait while nodes are added: {event.message}")
         else:
             yield pod.field.problem(
@@ -150,7 +156,7 @@ def scale_up_under_way(live: ResourceSnapshot) -> Iterator[Problem]:
 @rule("no-matching-node", "error", "Select what the cluster has, or add a node pool that matches.")
 def no_matching_node(live: ResourceSnapshot) -> Iterator[Problem]:
     """No node has the labels that a group selects."""
-    for group in pending_groups(live):
+    for group in _pending_groups(live):
         if group.selected or not group.known:
             continue
         start, spec = f"{group.who} cannot be scheduled", group.pod.template
@@ -164,16 +170,16 @@ def no_matching_node(live: ResourceSnapshot) -> Iterator[Problem]:
         yield group.problem(
             spec["nodeSelector", key],
             f"{start}: no suitable node has {key}={group.demand.selector[key]}; the nearest nodes "
-            f"{instead}. The scheduler says: {group.said}",
+            f"{instead}. The scheduler says: {group.reason}",
         )
 
 
 @rule("taint-not-tolerated", "error", "Add a toleration for it, or select other nodes.")
 def taint_not_tolerated(live: ResourceSnapshot) -> Iterator[Problem]:
     """The only nodes that would do are tainted, cordoned or unhealthy."""
-    for group in pending_groups(live):
-        if group.selected and not group.large_enough and (barred := _barred_nodes(group)):
-            taints = Counter(group.demand.untolerated(node)[0] for node in barred)
+    for group in _pending_groups(live):
+        if group.selected and not group.large_enough and (tainted := _tainted_nodes(group)):
+            taints = Counter(group.demand.untolerated(node)[0] for node in tainted)
             taint = taints.most_common(1)[0][0]
             state = "cordoned" if taint == CORDON else f"tainted, as with {taint}"
             is_about_health = taint.key.startswith("node.kubernetes.io/")
@@ -187,8 +193,8 @@ def taint_not_tolerated(live: ResourceSnapshot) -> Iterator[Problem]:
 @rule("pod-too-large", "error", "Request less, or add nodes of a larger machine type.")
 def pod_too_large(live: ResourceSnapshot) -> Iterator[Problem]:
     """A Pod requests more than any matching node can allocate, even when empty."""
-    for group in pending_groups(live):
-        if not group.tolerated or group.large_enough or _barred_nodes(group):
+    for group in _pending_groups(live):
+        if not group.tolerated or group.large_enough or _tainted_nodes(group):
             continue
         wanted, room = group.demand.requests, _closest_in_size(group).allocatable
         short = group.demand.shortfalls(room)
@@ -212,36 +218,36 @@ def pod_too_large(live: ResourceSnapshot) -> Iterator[Problem]:
 )
 def slice_incomplete(live: ResourceSnapshot) -> Iterator[Problem]:
     """Some of a slice's hosts are placed and hold their chips, while the rest cannot be."""
-    for group in pending_groups(live):
-        for index, mates in _partial_slices(live, group):
-            placed = [pod.record.node for pod in mates if pod.record.node]
-            hosts = group.pod.group.hosts if group.pod.group else len(mates)
-            waiting = next(pod for pod in mates if pod.is_unscheduled)
+    for group in _pending_groups(live):
+        for index, members in _partial_slices(live, group):
+            placed = [pod.record.node for pod in members if pod.record.node]
+            hosts = group.pod.group.hosts if group.pod.group else len(members)
+            waiting = next(pod for pod in members if pod.is_unscheduled)
             yield group.problem(
                 condition(waiting.field, "PodScheduled"),
                 f"{len(placed)} of the {hosts} hosts of slice {index} of group "
                 f"{waiting.record.group!r} are placed; "
-                f"{_pool_trouble(group, live.snapshot.nodes.get(placed[0]), hosts)}",
+                f"{_why_incomplete(group, live.snapshot.nodes.get(placed[0]), hosts)}",
             )
 
 
 @rule("upgrade-needs-room", "error", "Add that much room, or set upgradeStrategy.type to None.")
 def upgrade_needs_room(live: ResourceSnapshot) -> Iterator[Problem]:
     """A RayService upgrades by starting a second whole cluster, and there is no room for it."""
-    for group in filter(_lacks_room, pending_groups(live)):
+    for group in filter(_lacks_room, _pending_groups(live)):
         if live.owner and _is_upgrade(live):
             yield group.problem(
                 live.owner["spec", "upgradeStrategy"],
                 f"{group.who} cannot be scheduled. They belong to {live.name}, a second cluster "
                 "that must be ready before the old one goes, so the upgrade needs twice the "
-                f"resources, TPUs and GPUs included. The scheduler says: {group.said}",
+                f"resources, TPUs and GPUs included. The scheduler says: {group.reason}",
             )
 
 
 @rule("unschedulable", "error", "Wait for room, ask for fewer replicas, or add nodes.")
 def unschedulable(live: ResourceSnapshot) -> Iterator[Problem]:
-    """The scheduler finds no node with room, or refuses for a reason of its own."""
-    for group in pending_groups(live):
+    """The scheduler finds no node with room, or refuses the Pods for another reason."""
+    for group in _pending_groups(live):
         explained = _partial_slices(live, group) or (_is_upgrade(live) and _lacks_room(group))
         if explained or group.pod.batch_scheduler or (group.known and not group.large_enough):
             continue
@@ -251,9 +257,9 @@ def unschedulable(live: ResourceSnapshot) -> Iterator[Problem]:
         at, fix = condition(group.pod.field, "PodScheduled"), None
         refusals = _OTHER_REFUSALS if group.known else (*_WITHOUT_NODES, *_OTHER_REFUSALS)
         for words, key, advice in () if why else refusals:
-            if re.search(words, group.said):
+            if re.search(words, group.reason):
                 at, fix = group.pod.template[key] or at, advice
-        message = f"{group.who} cannot be scheduled{why}. The scheduler says: {group.said}"
+        message = f"{group.who} cannot be scheduled{why}. The scheduler says: {group.reason}"
         yield group.problem(at, message, fix)
 
 
@@ -262,19 +268,21 @@ def gang_waiting(live: ResourceSnapshot) -> Iterator[Problem]:
     """A batch scheduler cannot place the whole gang. At first, this is a note."""
     if live.is_over or live.is_suspended:
         return
-    if any(each.under_way or each.failed for each in scale_ups(live).values()):
+    if any(scale_up.under_way or scale_up.failed for scale_up in _scale_ups(live).values()):
         return
     for gang in filter(_is_held, live.children("PodGroup")):
         stuck, phase = condition(gang, "Unschedulable"), gang["status", "phase"]
         events = live.events_of("PodGroup", name_of(gang))[-2:]
-        words = [sentence(stuck["message"].text), *(each.message for each in events)]
-        said = " ".join(filter(None, dict.fromkeys(words)))
+        words = [sentence(stuck["message"].text), *(event.message for event in events)]
+        detail = " ".join(filter(None, dict.fromkeys(words)))
         size, queue = gang["spec", "minMember"].value, gang["spec", "queue"].text or "default"
-        is_early = live.snapshot.is_recent(gang["metadata", "creationTimestamp"], _PATIENCE_SECONDS)
+        is_early = live.snapshot.is_recent(
+            gang["metadata", "creationTimestamp"], _SCHEDULER_GRACE_SECONDS
+        )
         yield (stuck or phase).problem(
-            f"The gang (PodGroup) of {size} Pods is {phase.text} in queue {queue!r}. {said}",
-            _fix(said),
-            severity="note" if is_early or not said else None,
+            f"The gang (PodGroup) of {size} Pods is {phase.text} in queue {queue!r}. {detail}",
+            fix_for(detail, _GANG_FIXES),
+            severity="note" if is_early or not detail else None,
         )
     if any(map(_is_held, _gangs(live))):
         return
@@ -285,13 +293,13 @@ def gang_waiting(live: ResourceSnapshot) -> Iterator[Problem]:
             f"Make room or ask for less, then launch it again with a new {APP_ID_LABEL}.",
         )
     # Without a PodGroup's status, only events and the Pods say why.
-    for pod, who, said in live.per_group(partial(_last_word, live), cause=bool):
+    for pod, who, detail in live.per_group(partial(_batch_scheduler_message, live), cause=bool):
         queue = live.resource.labels[QUEUE_LABELS.get(pod.batch_scheduler or "", "")].text
         where = f" in queue {queue!r}" if queue else ""
         yield pod.field["spec", "schedulerName"].problem(
-            f"{who} cannot be placed{where} by {pod.batch_scheduler}, which says: {said}",
-            _fix(said),
-            severity="note" if live.is_young(pod, _PATIENCE_SECONDS) else None,
+            f"{who} cannot be placed{where} by {pod.batch_scheduler}, which says: {detail}",
+            fix_for(detail, _GANG_FIXES),
+            severity="note" if live.is_young(pod, _SCHEDULER_GRACE_SECONDS) else None,
         )
 
 
@@ -301,24 +309,26 @@ def scheduler_absent(live: ResourceSnapshot) -> Iterator[Problem]:
     if any(gang["status", "phase"] for gang in _gangs(live)):
         return
     for pod, who, name in live.per_group(partial(_unanswered, live), cause=str):
-        if not live.is_young(pod, _PATIENCE_SECONDS):
+        if not live.is_young(pod, _SCHEDULER_GRACE_SECONDS):
             message = f"{who} went to the scheduler {name!r}, which has not answered."
             yield pod.field["spec", "schedulerName"].problem(message)
 
 
-def pending_groups(live: ResourceSnapshot) -> list[Pending]:
-    """Those that the autoscaler is not acting on. Several rules ask, so the answer is kept."""
-    if live not in _FOUND:
-        found: dict[str, list[tuple[LivePod, ScaleUp]]] = defaultdict(list)
-        for pod, scale_up in scale_ups(live).items():
+def _pending_groups(live: ResourceSnapshot) -> list[_PendingGroup]:
+    """List the Pending groups that the autoscaler is not acting on. Cached, as many rules ask."""
+    if live not in _PENDING_GROUPS:
+        found: dict[str, list[tuple[LivePod, _ScaleUp]]] = defaultdict(list)
+        for pod, scale_up in _scale_ups(live).items():
             if _scheduler_message(pod) and not (scale_up.under_way or scale_up.failed):
                 found[pod.record.group].append((pod, scale_up))
-        _FOUND[live] = [_pending(live, *zip(*each, strict=True)) for each in found.values()]
-    return _FOUND[live]
+        _PENDING_GROUPS[live] = [
+            _pending(live, *zip(*rows, strict=True)) for rows in found.values()
+        ]
+    return _PENDING_GROUPS[live]
 
 
-def scale_ups(live: ResourceSnapshot) -> dict[LivePod, ScaleUp]:
-    """For each unscheduled Pod. The autoscaler may write on only some Pods of a group."""
+def _scale_ups(live: ResourceSnapshot) -> dict[LivePod, _ScaleUp]:
+    """Map each unscheduled Pod to its scale-up. A Pod without events takes its group's."""
     own = {
         pod: [event for event in pod.events if event.reason in _SCALE_UP]
         for pod in live.pods
@@ -327,44 +337,44 @@ def scale_ups(live: ResourceSnapshot) -> dict[LivePod, ScaleUp]:
     of_group: dict[str, list[LiveEvent]] = defaultdict(list)
     for pod, events in own.items():
         of_group[pod.record.group] += events
-    shared = {group: _verdict(live, events) for group, events in of_group.items()}
+    shared = {group: _scale_up(live, events) for group, events in of_group.items()}
     return {
-        pod: _verdict(live, events) if events else shared[pod.record.group]
+        pod: _scale_up(live, events) if events else shared[pod.record.group]
         for pod, events in own.items()
     }
 
 
-def _verdict(live: ResourceSnapshot, events: Sequence[LiveEvent]) -> ScaleUp:
+def _scale_up(live: ResourceSnapshot, events: Sequence[LiveEvent]) -> _ScaleUp:
     if not (events := sorted(events, key=attrgetter("time"))):
-        return ScaleUp()
+        return _ScaleUp()
     last, failed = events[-1], latest(events, "FailedScaleUp")
     attempt = latest(events, "TriggeredScaleUp", "FailedScaleUp")
     if last.reason == "TriggeredScaleUp":
-        is_retry = failed is not None and live.since(failed) < PROVISION_SECONDS
-        return ScaleUp(under_way=last, failed=failed if is_retry else None)
+        is_retry = failed is not None and live.since(failed) < _PROVISION_SECONDS
+        return _ScaleUp(under_way=last, failed=failed if is_retry else None)
     # After a failure it backs off, and then only says that it will add nothing.
     if attempt is failed and failed:
-        return ScaleUp(failed=failed)
+        return _ScaleUp(failed=failed)
     if re.search("backoff after failed|quota exceeded", last.message):
-        return ScaleUp(failed=failed or last)
+        return _ScaleUp(failed=failed or last)
     # A pool that is growing to its maximum counts as full already.
     if attempt and "max node group size" in last.message:
-        growing = live.since(attempt) < PROVISION_SECONDS
-        return ScaleUp(under_way=attempt) if growing else ScaleUp(declined=last)
-    return ScaleUp(declined=last)
+        growing = live.since(attempt) < _PROVISION_SECONDS
+        return _ScaleUp(under_way=attempt) if growing else _ScaleUp(declined=last)
+    return _ScaleUp(declined=last)
 
 
 def _pending(
-    live: ResourceSnapshot, pods: Sequence[LivePod], scale_ups: Sequence[ScaleUp]
-) -> Pending:
-    pod, declined = pods[0], scale_ups[0].declined
+    live: ResourceSnapshot, pods: Sequence[LivePod], attempts: Sequence[_ScaleUp]
+) -> _PendingGroup:
+    pod, declined = pods[0], attempts[0].declined
     demand, known = Demand(pod.field["spec"]), list(live.snapshot.nodes.values())
     selected = [n for n in known if not demand.unmatched_labels(n) and demand.meets_affinity(n)]
     tolerated = [node for node in selected if not demand.untolerated(node)]
-    return Pending(
+    return _PendingGroup(
         pod=pod,
         who=describe(pods),
-        said=_scheduler_message(pod),
+        reason=_scheduler_message(pod),
         demand=demand,
         known=known,
         selected=selected,
@@ -378,23 +388,23 @@ def _pending(
 def _severity(
     live: ResourceSnapshot, pod: LivePod, demand: Demand, known: Sequence[Node]
 ) -> Severity | None:
-    """While no autoscaler has spoken."""
+    """Return a lower severity if an autoscaler that has reported nothing may yet add nodes."""
     if any(key in demand.selector for key in _ON_DEMAND) or any(n.is_autopilot for n in known):
         waited = live.snapshot.age(pod.field["metadata", "creationTimestamp"])
-        return "note" if waited < PROVISION_SECONDS else "warning"
+        return "note" if waited < _PROVISION_SECONDS else "warning"
     may_grow = not known or any(node.in_cloud for node in known)
-    return "note" if may_grow and live.is_young(pod, _FIRST_WORD_SECONDS) else None
+    return "note" if may_grow and live.is_young(pod, _AUTOSCALER_GRACE_SECONDS) else None
 
 
 def _scheduler_message(pod: LivePod) -> str:
     event = pod.latest("FailedScheduling")
-    said = pod.record.message or (event.message if event else "")
-    if pod.field["spec", "schedulingGates"].items or ABOUT_CLAIMS.search(said):
+    detail = pod.record.message or (event.message if event else "")
+    if pod.field["spec", "schedulingGates"].items or ABOUT_CLAIMS.search(detail):
         return ""
-    return sentence(re.split(r" (no new claims|preemption:)", said)[0])
+    return sentence(re.split(r" (no new claims|preemption:)", detail)[0])
 
 
-def _unmatched_label(group: Pending) -> tuple[str | None, list[Node]]:
+def _unmatched_label(group: _PendingGroup) -> tuple[str | None, list[Node]]:
     """The selector most likely to be wrong, and the nodes that come closest but for it."""
     misses = [(node, group.demand.unmatched_labels(node)) for node in group.known]
     fewest = min(len(keys) for _, keys in misses)
@@ -408,14 +418,14 @@ def _unmatched_label(group: Pending) -> tuple[str | None, list[Node]]:
     return key, [node for node, keys in nearest if key in keys]
 
 
-def _barred_nodes(group: Pending) -> Sequence[Node]:
-    """Where no tolerated node is large enough: those that only a taint keeps the Pods from."""
+def _tainted_nodes(group: _PendingGroup) -> Sequence[Node]:
+    """List the nodes that only a taint rules out, given that no tolerated one is large enough."""
     if not group.tolerated:
         return group.selected
     return [node for node in group.selected if not group.demand.shortfalls(node.allocatable)]
 
 
-def _closest_in_size(group: Pending) -> Node:
+def _closest_in_size(group: _PendingGroup) -> Node:
     def shortfall(node: Node) -> float:
         wanted, room = group.demand.requests, node.allocatable
         return sum(float(1 - room.get(n, 0) / wanted[n]) for n in group.demand.shortfalls(room))
@@ -423,30 +433,32 @@ def _closest_in_size(group: Pending) -> Node:
     return min(group.tolerated, key=shortfall)
 
 
-def _partial_slices(live: ResourceSnapshot, group: Pending) -> list[tuple[int, list[LivePod]]]:
+def _partial_slices(
+    live: ResourceSnapshot, group: _PendingGroup
+) -> list[tuple[int, list[LivePod]]]:
     return [
-        (index, mates)
-        for (name, index), mates in live.slices.items()
+        (index, members)
+        for (name, index), members in live.slices.items()
         if name == group.pod.record.group
-        and any(pod.is_unscheduled for pod in mates)
-        and any(pod.record.node for pod in mates)
+        and any(pod.is_unscheduled for pod in members)
+        and any(pod.record.node for pod in members)
     ]
 
 
-def _pool_trouble(group: Pending, member: Node | None, hosts: int) -> str:
+def _why_incomplete(group: _PendingGroup, member: Node | None, hosts: int) -> str:
     if member is None or member.pool is None:
-        return f"the scheduler says: {group.said}"
+        return f"the scheduler says: {group.reason}"
     size = sum(node.pool == member.pool for node in group.known)
     usable = sum(node.pool == member.pool for node in group.large_enough)
     if size < hosts:
         return f"the pool {member.pool} has {counted(size, 'node')}."
     if usable < hosts:
         return f"the pool {member.pool} has {counted(size - usable, 'cordoned or unhealthy node')}."
-    return f"other Pods hold the rest of the pool {member.pool}. The scheduler says: {group.said}"
+    return f"other Pods hold the rest of the pool {member.pool}. The scheduler says: {group.reason}"
 
 
-def _lacks_room(group: Pending) -> bool:
-    return bool(_NO_ROOM.search(group.said) and (group.large_enough or not group.known))
+def _lacks_room(group: _PendingGroup) -> bool:
+    return bool(_NO_ROOM.search(group.reason) and (group.large_enough or not group.known))
 
 
 def _is_upgrade(live: ResourceSnapshot) -> bool:
@@ -458,7 +470,7 @@ def _is_upgrade(live: ResourceSnapshot) -> bool:
 
 
 def _gangs(live: ResourceSnapshot) -> list[Field]:
-    """A RayJob's gang includes its cluster's Pods."""
+    """List the resource's PodGroups and its owner's, since a RayJob's gang includes its cluster."""
     of_owner = (
         ResourceSnapshot(live.snapshot, live.owner).children("PodGroup") if live.owner else []
     )
@@ -469,28 +481,24 @@ def _is_held(gang: Field) -> bool:
     return gang["status", "phase"].text in ("Pending", "Inqueue", "Unschedulable", "Unknown")
 
 
-def _fix(said: str) -> str | None:
-    return next((fix for words, fix in _FIXES.items() if re.search(words, said)), None)
-
-
 def _has_timed_out(pod: LivePod) -> bool:
     return pod.field["status", "reason"].text == "ResourceReservationTimeout"
 
 
 def _gang_events(live: ResourceSnapshot, pod: LivePod) -> list[LiveEvent]:
-    """By the name of the Pod's PodGroup, which the snapshot need not have."""
+    """List the events of a Pod's PodGroup by its name, since the snapshot may lack the object."""
     if not pod.batch_scheduler:
         return []
     noted = [pod.field["metadata", "annotations", key].text for key in _GANG_NAMES]
-    usual = [f"ray-{name_of(each)}-pg" for each in (live.top, live.owner) if each]
+    usual = [f"ray-{name_of(top)}-pg" for top in (live.top, live.owner) if top]
     return next(filter(None, (live.events_of("PodGroup", name) for name in (*noted, *usual))), [])
 
 
-def _last_word(live: ResourceSnapshot, pod: LivePod) -> str:
+def _batch_scheduler_message(live: ResourceSnapshot, pod: LivePod) -> str:
     if not (pod.is_unscheduled and pod.batch_scheduler) or pod.field["spec", "schedulingGates"]:
         return ""
     events = [*_gang_events(live, pod)[-2:], *pod.events[-2:]]
-    words = [sentence(pod.record.message or ""), *(each.message for each in events)]
+    words = [sentence(pod.record.message or ""), *(event.message for event in events)]
     return " ".join(filter(None, dict.fromkeys(words)))
 
 

@@ -12,16 +12,22 @@ from kuberay_nb._doctor.resource import Resource
 from kuberay_nb._doctor.resource_snapshot import ResourceSnapshot, describe
 from kuberay_nb._doctor.rule import rule
 from kuberay_nb._doctor.snapshot import condition, latest, name_of, namespace_of, sentence
-from kuberay_nb._spec import scheduler as schedulers
+from kuberay_nb._spec.scheduler import (
+    GANG_LABEL,
+    NAME_LABEL,
+    OF_THE_OPERATOR,
+    POD_GROUP_APIS,
+    QUEUE_LABELS,
+)
 
 _SINCE = {"yunikorn": (1, 2), "scheduler-plugins": (1, 4), "kai-scheduler": (1, 5)}
 _FIRST_TO_IGNORE_THE_LABEL, _FIRST_WITH_JOB_GANGS = (1, 2), (1, 5)
 _NO_CRD = re.compile("no matches for kind .{0,2}PodGroup|podGroup CRD is required")
 _NO_RIGHT = re.compile(r"podgroups\S* .{0,80}forbidden")
 
-_PATIENCE_SECONDS = 60
+_GRACE_SECONDS = 60
 _KUEUE_REASONS = ("CreatedWorkload", "Suspended", "Started", "Stopped")
-_SURVEYED = ("CustomResourceDefinition", "Deployment", "Node")
+_CLUSTER_WIDE_KINDS = ("CustomResourceDefinition", "Deployment", "Node")
 _OWN_MANAGER = ("", "ray.io/kuberay-operator")
 
 # The operator gives Redis' clean-up five minutes.
@@ -60,7 +66,7 @@ def operator_scheduler_flags(live: ResourceSnapshot) -> Iterator[Problem]:
 def podgroup_crd_missing(live: ResourceSnapshot) -> Iterator[Problem]:
     """The operator's scheduler needs the PodGroup CRD, which is not installed."""
     operator, kind = live.operator, "CustomResourceDefinition"
-    if operator is None or (api := schedulers.POD_GROUP_APIS.get(operator.scheduler or "")) is None:
+    if operator is None or (api := POD_GROUP_APIS.get(operator.scheduler or "")) is None:
         return
     absent = live.snapshot.knows(kind) and not live.snapshot.find(kind, f"podgroups.{api}")
     if not (absent or _NO_CRD.search(operator.log)):
@@ -71,7 +77,7 @@ def podgroup_crd_missing(live: ResourceSnapshot) -> Iterator[Problem]:
         fix = "Install Volcano, or remove the flag. For another scheduler, use --batch-scheduler."
     if operator.scheduler == "volcano":
         effect = "the operator crashes"
-    elif live.resource.labels[schedulers.GANG_LABEL]:
+    elif live.resource.labels[GANG_LABEL]:
         effect = "no gang can be made"
     else:
         return
@@ -88,15 +94,15 @@ def podgroup_crd_missing(live: ResourceSnapshot) -> Iterator[Problem]:
 def podgroup_rights_missing(live: ResourceSnapshot) -> Iterator[Problem]:
     """The operator may not manage the PodGroups that its scheduler needs."""
     operator = live.operator
-    if operator is None or (api := schedulers.POD_GROUP_APIS.get(operator.scheduler or "")) is None:
+    if operator is None or (api := POD_GROUP_APIS.get(operator.scheduler or "")) is None:
         return
     roles = _roles_of(operator)
     granted = {
         verb.text
         for role in roles
-        for each in role["rules"].items
-        if _includes(each["apiGroups"], api) and _includes(each["resources"], "podgroups")
-        for verb in each["verbs"].items
+        for grant in role["rules"].items
+        if _includes(grant["apiGroups"], api) and _includes(grant["resources"], "podgroups")
+        for verb in grant["verbs"].items
     }
     lacking = [] if "*" in granted else sorted({"create", "get", "list", "watch"} - granted)
     # Pods that exist show that the rights come from a role that is not in the snapshot.
@@ -122,10 +128,10 @@ def scheduler_disagrees(live: ResourceSnapshot) -> Iterator[Problem]:
     operator, found = live.operator, live.resource.labels
     if operator is None or _is_before(operator, _FIRST_TO_IGNORE_THE_LABEL):
         return
-    asked = {found[schedulers.NAME_LABEL].text: found[schedulers.NAME_LABEL]}
-    for name, label in schedulers.QUEUE_LABELS.items():
+    asked = {found[NAME_LABEL].text: found[NAME_LABEL]}
+    for name, label in QUEUE_LABELS.items():
         asked.setdefault(name if found[label] else "", found[label])
-    for name in schedulers.OF_THE_OPERATOR:
+    for name in OF_THE_OPERATOR:
         if name in asked and name != operator.scheduler:
             yield asked[name].problem(
                 f"The label {asked[name].key} asks for {name}, but the operator uses "
@@ -196,7 +202,7 @@ def operator_down(live: ResourceSnapshot) -> Iterator[Problem]:
 
 @rule("operator-rejected", "error", "Fix what the message names, and launch it again.")
 def operator_rejected(live: ResourceSnapshot) -> Iterator[Problem]:
-    """The operator found the resource invalid, and does nothing with it."""
+    """The operator rejected the resource as invalid, and does nothing with it."""
     kind, status = live.resource.kind, live.top["status"]
     event = latest(live.own_events, f"Invalid{kind}Spec", f"Invalid{kind}Metadata")
     ready = condition(live.top, "Ready")
@@ -216,13 +222,13 @@ def operator_silent(live: ResourceSnapshot) -> Iterator[Problem]:
     explained = live.operators and not (live.operator and live.operator.is_available)
     if _was_acted_on(live) or explained or _failing_pods(live) or _managed_elsewhere(live.resource):
         return
-    snapshot, is_old = live.snapshot, live.age > _PATIENCE_SECONDS
+    snapshot, is_old = live.snapshot, live.age > _GRACE_SECONDS
     if not is_old and snapshot.has_clock:
         return
     # Where nothing happens there are no events, so a file cannot show how long that has lasted.
-    is_survey = not snapshot.has_record and any(map(snapshot.knows, _SURVEYED))
+    is_full_dump = not snapshot.has_record and any(map(snapshot.knows, _CLUSTER_WIDE_KINDS))
     severity: Severity | None = "warning" if is_old else "note"
-    if snapshot.knows("Event") or live.operator or is_survey:
+    if snapshot.knows("Event") or live.operator or is_full_dump:
         severity = None
     when = f"After {live.age / 60:.0f} min" if is_old else "So far"
     who = "is up, so see its log" if live.operator else "is not visible from here"
@@ -255,7 +261,7 @@ def deletion_stuck(live: ResourceSnapshot) -> Iterator[Problem]:
         pod = stuck[0]
         start = f"{describe(stuck)} cannot finish Terminating, and the operator replaces none"
         if holders := _finalizers(pod.field):
-            message = f"{start}: the finalizer {holders} holds on."
+            message = f"{start}: the finalizer {holders} is still set."
             yield pod.field["metadata", "finalizers"].problem(message)
         else:
             yield pod.field["metadata", "deletionTimestamp"].problem(
@@ -266,7 +272,7 @@ def deletion_stuck(live: ResourceSnapshot) -> Iterator[Problem]:
 
 
 def _roles_of(operator: Operator) -> list[Field]:
-    """Through its account's bindings or, in a snapshot that has none, by the chart's name."""
+    """Find the operator's roles by its account's bindings, or else by the Helm chart's name."""
     snapshot = operator.snapshot
     if any("Role" in kind for kind in snapshot.unread):
         return []
@@ -283,12 +289,12 @@ def _roles_of(operator: Operator) -> list[Field]:
 
 
 def _knows(operator: Operator, scheduler: str) -> bool:
-    is_known = scheduler in (*schedulers.OF_THE_OPERATOR, "default")
+    is_known = scheduler in (*OF_THE_OPERATOR, "default")
     return is_known and not _is_before(operator, _SINCE.get(scheduler, (0, 0)))
 
 
 def _includes(names: Field, name: str) -> bool:
-    return any(each.text in (name, "*") for each in names.items)
+    return any(item.text in (name, "*") for item in names.items)
 
 
 def _is_before(operator: Operator, version: tuple[int, int]) -> bool:
@@ -296,7 +302,7 @@ def _is_before(operator: Operator, version: tuple[int, int]) -> bool:
 
 
 def _failing_pods(live: ResourceSnapshot) -> list[Field]:
-    """Without its Deployment, only neglect shows that this operator is the one that serves it."""
+    """List failing operator Pods, for a file with no Deployment and a resource left untouched."""
     if live.operators or _was_acted_on(live) or _managed_elsewhere(live.resource):
         return []
     pods = operator_pods(live.snapshot)
@@ -320,22 +326,22 @@ def _why_down(live: ResourceSnapshot, operator: Field, pods: Sequence[Field]) ->
 
 
 def _reasons(pods: Sequence[Field]) -> list[str]:
-    statuses = [each for pod in pods for each in pod["status", "containerStatuses"].items]
-    reasons = [each["state", "waiting", "reason"].text for each in statuses]
-    reasons += [each["lastState", "terminated", "reason"].text for each in statuses]
+    statuses = [status for pod in pods for status in pod["status", "containerStatuses"].items]
+    reasons = [status["state", "waiting", "reason"].text for status in statuses]
+    reasons += [status["lastState", "terminated", "reason"].text for status in statuses]
     return list(filter(None, dict.fromkeys(reasons)))
 
 
 def _missing_crds(live: ResourceSnapshot) -> list[str]:
-    """Only a file from kubectl lists them all."""
-    names = {name_of(each) for each in live.snapshot.of("CustomResourceDefinition")}
+    """List KubeRay's CRDs that are absent. Only a file from kubectl would have them all."""
+    names = {name_of(crd) for crd in live.snapshot.of("CustomResourceDefinition")}
     if live.snapshot.has_record or "rayclusters.ray.io" not in names:
         return []
     return sorted({"rayjobs.ray.io", "rayservices.ray.io"} - names)
 
 
 def _was_acted_on(live: ResourceSnapshot) -> bool:
-    by_operator = (each for each in live.own_events if each.reason not in _KUEUE_REASONS)
+    by_operator = (event for event in live.own_events if event.reason not in _KUEUE_REASONS)
     return bool(live.top["status"].entries or any(by_operator) or live.pods)
 
 
@@ -343,9 +349,9 @@ def _managed_elsewhere(resource: Resource) -> bool:
     return resource.spec["managedBy"].text not in _OWN_MANAGER
 
 
-def _is_overdue(live: ResourceSnapshot, resource: Field, patience: float) -> bool:
-    return live.snapshot.age(resource["metadata", "deletionTimestamp"]) > patience
+def _is_overdue(live: ResourceSnapshot, resource: Field, grace_seconds: float) -> bool:
+    return live.snapshot.age(resource["metadata", "deletionTimestamp"]) > grace_seconds
 
 
 def _finalizers(resource: Field) -> str:
-    return ", ".join(each.text for each in resource["metadata", "finalizers"].items)
+    return ", ".join(finalizer.text for finalizer in resource["metadata", "finalizers"].items)

@@ -8,11 +8,11 @@ from operator import attrgetter
 
 from kuberay_nb._doctor.field import Field, Problem
 from kuberay_nb._doctor.resource_snapshot import LivePod, ResourceSnapshot
-from kuberay_nb._doctor.rule import rule
+from kuberay_nb._doctor.rule import fix_for, rule
 from kuberay_nb._doctor.snapshot import LiveEvent, condition, sentence
-from kuberay_nb._spec import scheduler as schedulers
+from kuberay_nb._spec.scheduler import QUEUE_LABELS
 
-_QUEUE = schedulers.QUEUE_LABELS["kueue"]
+_QUEUE = QUEUE_LABELS["kueue"]
 _NEVER_ADMITTED = re.compile(
     "maximum capacity|n't exist|is inactive|is stopped|unavailable in|n't match|untolerated"
 )
@@ -24,13 +24,13 @@ _FIXES = {
     "n't exist": "Have that queue created, or correct the queue's label.",
     "is inactive": "See the ClusterQueue's Active condition: it may lack a flavor or a check.",
 }
-_PATIENCE_SECONDS = 60
+_GRACE_SECONDS = 60
 _GATE_SECONDS = 300
 
 
 @rule("kueue-waiting", "error", "Ask for less, choose another queue, or have its quota raised.")
 def kueue_waiting(live: ResourceSnapshot) -> Iterator[Problem]:
-    """Kueue holds the resource. An ordinary wait for its turn is a warning."""
+    """Kueue has not admitted the resource. An ordinary wait for its turn is a warning."""
     queue = live.resource.labels[_QUEUE]
     if queue and live.is_suspended and _is_left_suspended(live):
         yield queue.problem(
@@ -48,7 +48,7 @@ def kueue_waiting(live: ResourceSnapshot) -> Iterator[Problem]:
     elif not live.snapshot.knows("Workload"):
         message = f"It is suspended in Kueue's queue {queue.text!r}. Only its Workload says why."
         yield queue.problem(message, "See: kubectl describe workloads", severity="warning")
-    elif live.age > _PATIENCE_SECONDS:
+    elif live.age > _GRACE_SECONDS:
         fix = "Check that Kueue runs, with its Ray integration on."
         yield queue.problem("It waits for Kueue, but Kueue has made no Workload for it.", fix)
 
@@ -76,27 +76,24 @@ def suspended(live: ResourceSnapshot) -> Iterator[Problem]:
 
 def _is_left_suspended(live: ResourceSnapshot) -> bool:
     job = live.owner
-    if job is None or job["spec", "suspend"].is_true or live.age <= _PATIENCE_SECONDS:
+    if job is None or job["spec", "suspend"].is_true or live.age <= _GRACE_SECONDS:
         return False
     return job["status", "jobDeploymentStatus"].text == "Initializing"
 
 
 def _gates(pod: LivePod) -> str:
-    return ", ".join(each["name"].text for each in pod.field["spec", "schedulingGates"].items)
+    return ", ".join(gate["name"].text for gate in pod.field["spec", "schedulingGates"].items)
 
 
 def _workload(live: ResourceSnapshot) -> Field | None:
-    """The newest that has not finished: an elastic job gets one for each change of size."""
-    current = [
-        each
-        for each in live.children("Workload")
-        if condition(each, "Finished")["status"].text != "True"
-    ]
-    return max(current, key=lambda each: each["metadata", "creationTimestamp"].text, default=None)
+    """Return the newest unfinished Workload. An elastic job gets one for each change of size."""
+    workloads = live.children("Workload")
+    current = [w for w in workloads if condition(w, "Finished")["status"].text != "True"]
+    return max(current, key=lambda w: w["metadata", "creationTimestamp"].text, default=None)
 
 
 def _last_refusal(live: ResourceSnapshot) -> LiveEvent | None:
-    """From the events of its Workload, which Kueue names after it."""
+    """Find Kueue's last refusal in the events of the Workload that it names after the resource."""
     own = re.compile(rf"{live.resource.kind.lower()}-{re.escape(live.name)}-\w{{5}}")
     events = (
         event
@@ -108,12 +105,12 @@ def _last_refusal(live: ResourceSnapshot) -> LiveEvent | None:
     return last if last and last.reason in ("Pending", "Inadmissible") else None
 
 
-def _unreserved(at: Field, queue: str, said: str) -> Problem:
-    message = f"Kueue has reserved no quota for it in queue {queue!r}. {sentence(said)}".strip()
-    if _NEVER_ADMITTED.search(said) and not _BUSY.search(said):
-        return at.problem(message, next((f for words, f in _FIXES.items() if words in said), None))
+def _unreserved(at: Field, queue: str, detail: str) -> Problem:
+    message = f"Kueue has reserved no quota for it in queue {queue!r}. {sentence(detail)}".strip()
+    if _NEVER_ADMITTED.search(detail) and not _BUSY.search(detail):
+        return at.problem(message, fix_for(detail, _FIXES))
     fix = "Wait for its turn, or ask for less."
-    return at.problem(message, fix, severity="warning" if said else "note")
+    return at.problem(message, fix, severity="warning" if detail else "note")
 
 
 def _kueue_reason(live: ResourceSnapshot, workload: Field) -> Iterator[Problem]:
@@ -121,13 +118,13 @@ def _kueue_reason(live: ResourceSnapshot, workload: Field) -> Iterator[Problem]:
     admitted, evicted = condition(workload, "Admitted"), condition(workload, "Evicted")
     checks = [c for c in workload["status", "admissionChecks"].items if c["state"].text != "Ready"]
     if active.value is False:
-        said = sentence(evicted["message"].text)
+        detail = sentence(evicted["message"].text)
         fix = "Set the Workload's spec.active to true."
-        yield active.problem(f"Kueue has deactivated it. {said}".strip(), fix)
+        yield active.problem(f"Kueue has deactivated it. {detail}".strip(), fix)
     elif evicted["status"].text == "True" and evicted["reason"].text == "PodsReadyTimeout":
-        said = sentence(reserved["message"].text)
+        detail = sentence(reserved["message"].text)
         yield evicted.problem(
-            f"Kueue admitted it, then queued it again as its Pods were not ready in time. {said}",
+            f"Kueue admitted it, then queued it again as its Pods were not ready in time. {detail}",
             "Fix what the Pods' events name. If nodes or images are only slow, have Kueue's "
             "waitForPodsReady.timeout raised.",
             severity="warning",
@@ -135,9 +132,9 @@ def _kueue_reason(live: ResourceSnapshot, workload: Field) -> Iterator[Problem]:
     elif reserved["status"].text != "True":
         yield _unreserved(reserved, workload["spec", "queueName"].text, reserved["message"].text)
     elif checks:
-        check, said = checks[0], sentence(checks[0]["message"].text)
+        check, detail = checks[0], sentence(checks[0]["message"].text)
         yield check.problem(
-            f"Kueue has reserved quota, and waits for the check {check['name'].text}. {said}",
+            f"Kueue has reserved quota, and waits for the check {check['name'].text}. {detail}",
             "Wait; such a check usually ends when nodes have been provisioned.",
             severity=None if check["state"].text == "Rejected" else "warning",
         )

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 
 from kuberay_nb._doctor.field import Field, Problem
 from kuberay_nb._doctor.resource_snapshot import LivePod, ResourceSnapshot
-from kuberay_nb._doctor.rule import rule
+from kuberay_nb._doctor.rule import fix_for, rule
 from kuberay_nb._doctor.snapshot import LiveEvent, sentence
 
 _PULL_FIXES = {
@@ -24,14 +24,14 @@ _CREATE_FIXES = {
     "runAsNonRoot": "Set securityContext.runAsUser to a number; Ray's images use 1000.",
     "secret|configmap": "Create the Secret, ConfigMap or key that it names.",
 }
-_PATIENCE_SECONDS = 120
+_GRACE_SECONDS = 120
 
 
 @rule("invalid-image-name", "error", "Correct the image's name, and launch it again.")
 def invalid_image_name(live: ResourceSnapshot) -> Iterator[Problem]:
-    """The kubelet cannot even parse an image's name."""
+    """The kubelet cannot parse an image's name."""
     for _, who, status in live.per_group(_waiting_for("InvalidImageName"), cause=_image):
-        yield _reason(status).problem(f"{who} cannot pull {_image(status)!r}: it is no image name.")
+        yield _reason(status).problem(f"{who} cannot pull {_image(status)!r}: the name is invalid.")
 
 
 @rule("image-pull", "error", "Check the image's name and tag, and that the nodes may pull it.")
@@ -41,38 +41,34 @@ def image_pull(live: ResourceSnapshot) -> Iterator[Problem]:
     for pod, who, status in live.per_group(failing, cause=_image):
         # The back-off's own message often leaves the cause out.
         failures = [e.message for e in pod.events if e.message.startswith("Failed to pull")]
-        said = failures[-1] if failures else _said(status)
-        fixes = (fix for words, fix in _PULL_FIXES.items() if re.search(words, said, re.I))
-        message = f"{who} cannot pull the image {_image(status)}. {said}"
-        yield _reason(status).problem(message, next(fixes, None))
+        detail = failures[-1] if failures else _message(status)
+        message = f"{who} cannot pull the image {_image(status)}. {detail}"
+        yield _reason(status).problem(message, fix_for(detail, _PULL_FIXES, re.IGNORECASE))
 
 
 @rule("container-not-created", "error", "Fix what the message names.")
 def container_not_created(live: ResourceSnapshot) -> Iterator[Problem]:
-    """A container or its Pod's network cannot be made, often for want of a Secret or ConfigMap."""
+    """A container or its Pod's network cannot be made, often for a missing Secret or ConfigMap."""
     failing = _waiting_for(
         "CreateContainerConfigError", "CreateContainerError", "RunContainerError"
     )
-    for _, who, status in live.per_group(failing, cause=_said):
-        fixes = (
-            fix for words, fix in _CREATE_FIXES.items() if re.search(words, _said(status), re.I)
-        )
+    for _, who, status in live.per_group(failing, cause=_message):
         yield _reason(status).problem(
-            f"{who} cannot create the container {status['name'].text}: {_said(status)}",
-            next(fixes, None),
+            f"{who} cannot create the container {status['name'].text}: {_message(status)}",
+            fix_for(_message(status), _CREATE_FIXES, re.IGNORECASE),
         )
     for pod, who, event in live.per_group(_setup_failure):
         # A new node's network plugin is often a little late.
         yield pod.field["status"].problem(
             f"{who} cannot be set up on the node ({event.reason}): {event.message}",
             "Have the node's network plugin, free IP addresses and container runtime checked.",
-            severity="note" if live.is_young(pod, _PATIENCE_SECONDS) else None,
+            severity="note" if live.is_young(pod, _GRACE_SECONDS) else None,
         )
 
 
 def _waiting_for(*reasons: str) -> Callable[[LivePod], Field | None]:
     def status_of(pod: LivePod) -> Field | None:
-        return next((each for each in pod.statuses if _reason(each).text in reasons), None)
+        return next((status for status in pod.statuses if _reason(status).text in reasons), None)
 
     return status_of
 
@@ -86,11 +82,11 @@ def _reason(status: Field) -> Field:
     return status["state", "waiting", "reason"]
 
 
-def _said(status: Field) -> str:
+def _message(status: Field) -> str:
     return sentence(status["state", "waiting", "message"].text)
 
 
 def _image(status: Field) -> str:
     kind = "initContainers" if status.parent.key == "initContainerStatuses" else "containers"
-    container = Field.of(status.root)["spec", kind].named(status["name"].text)
+    container = status.top["spec", kind].named(status["name"].text)
     return status["image"].text or container["image"].text

@@ -10,7 +10,7 @@ from kuberay_nb._core.manifest import pods_per_claim
 from kuberay_nb._doctor.field import Field, Problem
 from kuberay_nb._doctor.live_rules.nodes import ABOUT_CLAIMS
 from kuberay_nb._doctor.resource_snapshot import LivePod, ResourceSnapshot
-from kuberay_nb._doctor.rule import rule
+from kuberay_nb._doctor.rule import fix_for, rule
 from kuberay_nb._doctor.snapshot import LiveEvent, latest, name_of, sentence
 from kuberay_nb._hardware.tpus import HYPERDISK
 
@@ -18,7 +18,7 @@ _CLAIM = "PersistentVolumeClaim"
 _WRONG_DISK_TYPE = re.compile("disk type cannot be used|features are not compatible")
 # Other failures to attach or mount often pass, as while a new node's driver starts.
 _LASTING = re.compile(r'" not found|non-existent|PermissionDenied|Unauthenticated|NotFound')
-_PATIENCE_SECONDS = 120
+_GRACE_SECONDS = 120
 _QUOTA_FIX = "Ask for a smaller volume, delete unused claims, or have that quota raised."
 _MOUNT_FIXES = {
     "failed to find the sidecar container": 'Annotate the Pod with gke-gcsfuse/volumes: "true".',
@@ -39,10 +39,10 @@ _MOUNT_FIXES = {
 @rule("claim-missing", "error", "Create the claim in this namespace, or correct its name.")
 def claim_missing(live: ResourceSnapshot) -> Iterator[Problem]:
     """A group mounts a claim that does not exist."""
-    said = " ".join(pod.record.message or "" for pod in live.pods)
+    detail = " ".join(pod.record.message or "" for pod in live.pods)
     for name in _named_claims(live):
         absent = live.snapshot.knows(_CLAIM) and not _claim(live, name.text)
-        if absent or f'persistentvolumeclaim "{name.text}" not found' in said:
+        if absent or f'persistentvolumeclaim "{name.text}" not found' in detail:
             yield name.problem(
                 f"There is no claim {name.text!r}, so Pods that mount it stay Pending."
             )
@@ -69,7 +69,7 @@ def claim_not_shareable(live: ResourceSnapshot) -> Iterator[Problem]:
 
 @rule("claim-unbound", "error", "Name a storage class that exists and can make this volume.")
 def claim_unbound(live: ResourceSnapshot) -> Iterator[Problem]:
-    """No volume is made for a claim."""
+    """A claim stays unbound, as no volume is made for it."""
     for pod, who, (claim, why) in live.per_group(partial(_unbound, live)):
         yield (claim["spec", "storageClassName"] if claim else pod.field).problem(
             f"{who} cannot start, as a claim has no volume: {why}",
@@ -91,13 +91,13 @@ def volume_not_ready(live: ResourceSnapshot) -> Iterator[Problem]:
     """A volume does not attach or mount."""
     shared = any(count > 1 for count in pods_per_claim(live.top.root).values())
     for pod, who, event in live.per_group(_volume_event):
-        said = event.message
-        if _WRONG_DISK_TYPE.search(said) or (shared and "Multi-Attach" in said):
+        detail = event.message
+        if _WRONG_DISK_TYPE.search(detail) or (shared and "Multi-Attach" in detail):
             continue
-        may_pass = live.is_young(pod, _PATIENCE_SECONDS) and not _LASTING.search(said)
-        fix = next((fix for words, fix in _MOUNT_FIXES.items() if re.search(words, said)), None)
+        may_pass = live.is_young(pod, _GRACE_SECONDS) and not _LASTING.search(detail)
+        fix = fix_for(detail, _MOUNT_FIXES)
         yield pod.field["spec", "volumes"].problem(
-            f"{who} cannot get a volume: {said}", fix, severity="note" if may_pass else None
+            f"{who} cannot get a volume: {detail}", fix, severity="note" if may_pass else None
         )
 
 
@@ -121,7 +121,7 @@ def _claim(live: ResourceSnapshot, name: str) -> Field | None:
 
 
 def _volume_event(pod: LivePod) -> LiveEvent | None:
-    """Only while it still holds: no container starts before all volumes are there."""
+    """Return the event of a failed attach or mount, while the Pod still waits for it."""
     if not pod.is_being_set_up:
         return None
     attach = pod.latest("FailedAttachVolume", "SuccessfulAttachVolume")
@@ -139,17 +139,17 @@ def _unbound(live: ResourceSnapshot, pod: LivePod) -> tuple[Field | None, str] |
             return claim, event.message
     if event := pod.latest("FailedBinding"):
         return None, event.message
-    said = pod.record.message or ""
-    is_unbound = ABOUT_CLAIMS.search(said) and '" not found' not in said
-    if is_unbound and not live.is_young(pod, _PATIENCE_SECONDS):
+    detail = pod.record.message or ""
+    is_unbound = ABOUT_CLAIMS.search(detail) and '" not found' not in detail
+    if is_unbound and not live.is_young(pod, _GRACE_SECONDS):
         claims = filter(None, (_claim(live, name) for name in _claims_of(pod)))
         if claim := next((c for c in claims if c["status", "phase"].text != "Bound"), None):
-            return claim, _class_trouble(live, claim["spec", "storageClassName"].text)
-        return None, f"the scheduler says: {sentence(said.partition(' preemption:')[0])}"
+            return claim, _why_no_volume(live, claim["spec", "storageClassName"].text)
+        return None, f"the scheduler says: {sentence(detail.partition(' preemption:')[0])}"
     return None
 
 
-def _class_trouble(live: ResourceSnapshot, name: str) -> str:
+def _why_no_volume(live: ResourceSnapshot, name: str) -> str:
     if not name:
         return "it names no storage class, and no default class has made one."
     if live.snapshot.knows("StorageClass") and not live.snapshot.find("StorageClass", name):

@@ -35,16 +35,16 @@ _JOB_FIXES = {
 def job_failed(live: ResourceSnapshot) -> Iterator[Problem]:
     """A RayJob has failed."""
     status = live.top["status"]
-    reason, stage = status["reason"].text, status["jobDeploymentStatus"].text
-    said = sentence(status["message"].text, keep_end=True)
+    reason, state = status["reason"].text, status["jobDeploymentStatus"].text
+    detail = sentence(status["message"].text, keep_end=True)
     has_just_ended = live.snapshot.is_recent(status["rayJobInfo", "endTime"], _SUBMITTER_SECONDS)
-    if stage == "Failed" and reason != "ValidationFailed":
-        fix = _JOB_FIXES.get(reason) or known_fix(said)
-        yield status["reason"].problem(f"The job failed ({reason}). {said}", fix)
-    elif stage == "Running" and status["jobStatus"].text == "FAILED" and not has_just_ended:
+    if state == "Failed" and reason != "ValidationFailed":
+        fix = _JOB_FIXES.get(reason) or known_fix(detail)
+        yield status["reason"].problem(f"The job failed ({reason}). {detail}", fix)
+    elif state == "Running" and status["jobStatus"].text == "FAILED" and not has_just_ended:
         yield status["jobStatus"].problem(
-            f"The job failed, but the RayJob stays Running until its submitter ends. {said}",
-            f"{known_fix(said) or job_failed.fix} If it stays so, delete the RayJob.",
+            f"The job failed, but the RayJob stays Running until its submitter ends. {detail}",
+            f"{known_fix(detail) or job_failed.fix} If it stays so, delete the RayJob.",
         )
 
 
@@ -72,12 +72,12 @@ def serve_unhealthy(live: ResourceSnapshot) -> Iterator[Problem]:
     for side in ("pendingServiceStatus", "activeServiceStatus"):
         for name, application in live.top["status", side, "applicationStatuses"].entries.items():
             deployments = application["serveDeploymentStatuses"].entries.values()
-            said = " ".join(each["message"].text for each in (application, *deployments)).strip()
-            state, quote = application["status"].text, sentence(said, keep_end=True)
-            if state in ("DEPLOY_FAILED", "UNHEALTHY") or "to be scheduled" in said:
+            detail = " ".join(part["message"].text for part in (application, *deployments)).strip()
+            state, quote = application["status"].text, sentence(detail, keep_end=True)
+            if state in ("DEPLOY_FAILED", "UNHEALTHY") or "to be scheduled" in detail:
                 yield application.problem(
                     f"The application {name!r} is {state}. {quote}",
-                    known_fix(said),
+                    known_fix(detail),
                     severity="warning" if state == "DEPLOYING" else None,
                 )
             elif state == "DEPLOYING" and _is_overdue(live, live.top["status", side]):
@@ -92,7 +92,7 @@ def serve_unhealthy(live: ResourceSnapshot) -> Iterator[Problem]:
 
 
 def _is_overdue(live: ResourceSnapshot, side: Field) -> bool:
-    """A cluster that serves already may have been given a new config just now."""
+    """Whether a first deployment or an upgrade is late. An edit in place has no known start."""
     ready = condition(live.top, "Ready")
     is_first = ready["reason"].text == "Initializing"
     cluster = live.snapshot.find(
@@ -106,7 +106,7 @@ def _is_overdue(live: ResourceSnapshot, side: Field) -> bool:
 
 
 def _config_refused(live: ResourceSnapshot) -> Iterator[Problem]:
-    """A config that Serve does not take leaves no application's status, only an event."""
+    """Report a config that Serve refuses, which shows only in an event."""
     event = latest(live.own_events, *_ABOUT_THE_CONFIG)
     if event is None or live.since(event) > _STALE_SECONDS:
         return

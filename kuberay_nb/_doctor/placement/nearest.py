@@ -20,39 +20,41 @@ from kuberay_nb._doctor.resource import Resource
 from kuberay_nb._hardware.slices import Slice, slice_of_node
 from kuberay_nb._spec.cluster import ClusterSpec
 
-# Each try surveys every node.
+# Each try tests every node.
 _MOST_TRIES = 24
 _MOST_SHAPES = 6
 
-Change = tuple[str, dict[str, Any]]
-"""In words, and as keywords for `replace_group`."""
+_Change = tuple[str, dict[str, Any]]
+"""A change in words, and as keywords for `replace_group`."""
 
 
 @dataclass(frozen=True)
 class Alternative:
+    """A design that fits, and the changes that lead to it."""
+
     spec: ClusterSpec
     changes: tuple[str, ...]
 
 
 def nearest(spec: ClusterSpec, capacity: Capacity, *, namespace: str) -> Alternative | None:
-    """None if it fits as it is, or if no small change makes it fit in any order."""
+    """Find a small change that makes a design fit. None if it fits already, or if none does."""
     capacity = without_own_pods(capacity, Resource(spec.to_manifest()), namespace)
-    fitting, changes = _fitting(spec, capacity), []
-    while fitting.doubts:
-        if (step := _improved(spec, fitting, capacity)) is None:
+    simulation, changes = _simulate(spec, capacity), []
+    while simulation.obstacles:
+        if (step := _improved(spec, simulation, capacity)) is None:
             return None
-        words, spec, fitting = step
+        words, spec, simulation = step
         changes.append(words)
     return Alternative(spec, tuple(changes)) if changes else None
 
 
-def _fitting(spec: ClusterSpec, capacity: Capacity) -> Simulation:
+def _simulate(spec: ClusterSpec, capacity: Capacity) -> Simulation:
     groups = Resource(spec.to_manifest()).groups
     return Simulation([request_of(group, None) for group in groups], capacity)
 
 
-def _trouble(fitting: Simulation) -> int:
-    worst = {doubt.want: doubt.verdict for doubt in reversed(fitting.doubts)}
+def _badness(simulation: Simulation) -> int:
+    worst = {obstacle.request: obstacle.verdict for obstacle in reversed(simulation.obstacles)}
     return sum(worst.values())
 
 
@@ -61,34 +63,39 @@ def _errors(spec: ClusterSpec) -> int:
 
 
 def _improved(
-    spec: ClusterSpec, fitting: Simulation, capacity: Capacity
+    spec: ClusterSpec, simulation: Simulation, capacity: Capacity
 ) -> tuple[str, ClusterSpec, Simulation] | None:
-    """The first change that settles its group, or else the first that helps at all."""
+    """Make the first change with which its group fits, or else the first that helps at all."""
     helpful, errors = None, _errors(spec)
     # The head last: shrinking it is the likeliest to hurt.
-    doubted = sorted(dict.fromkeys(d.want for d in fitting.doubts), key=lambda w: w.group.is_head)
-    for want in doubted:
-        for words, keywords in islice(_changes(spec, want, fitting, capacity), _MOST_TRIES):
+    blocked = sorted(
+        dict.fromkeys(d.request for d in simulation.obstacles), key=lambda w: w.group.is_head
+    )
+    for request in blocked:
+        for words, keywords in islice(_changes(spec, request, simulation, capacity), _MOST_TRIES):
             try:
-                changed = spec.replace_group(want.group.name, **keywords)
+                changed = spec.replace_group(request.group.name, **keywords)
             except InvalidSpec:
                 continue
-            after = _fitting(changed, capacity)
-            if _trouble(after) < _trouble(fitting) and _errors(changed) <= errors:
-                step = f"For {want.group}: {words}.", changed, after
-                if all(doubt.want.group.name != want.group.name for doubt in after.doubts):
+            after = _simulate(changed, capacity)
+            if _badness(after) < _badness(simulation) and _errors(changed) <= errors:
+                step = f"For {request.group}: {words}.", changed, after
+                if all(
+                    obstacle.request.group.name != request.group.name
+                    for obstacle in after.obstacles
+                ):
                     return step
                 helpful = helpful or step
     return helpful
 
 
 def _changes(
-    spec: ClusterSpec, want: GroupRequest, fitting: Simulation, capacity: Capacity
-) -> Iterator[Change]:
-    """The mildest first."""
-    group = spec.head if want.group.is_head else spec.group(want.group.name)
-    candidates = [each for each in fitting.surveys[want] if each.room]
-    if want.is_slice and want.group.replicas == 1 and candidates:
+    spec: ClusterSpec, request: GroupRequest, simulation: Simulation, capacity: Capacity
+) -> Iterator[_Change]:
+    """Yield the changes to try on a group, the mildest first."""
+    group = spec.head if request.group.is_head else spec.group(request.group.name)
+    candidates = [fit for fit in simulation.fits[request] if fit.room]
+    if request.is_slice and request.group.replicas == 1 and candidates:
         selector = {**group.node_selector, labels.NODE_POOL: candidates[0].pool}
         yield f"only in the pool {candidates[0].pool}", {"node_selector": selector}
     if group.spot:
@@ -98,10 +105,10 @@ def _changes(
     for key in group.node_selector:
         others = {name: value for name, value in group.node_selector.items() if name != key}
         yield f"without the selector {key}", {"node_selector": others}
-    replicas = want.group.replicas
-    for fewer in _fewer(min(replicas - 1, sum(each.room for each in candidates))):
+    replicas = request.group.replicas
+    for fewer in _fewer(min(replicas - 1, sum(fit.room for fit in candidates))):
         yield f"{fewer:,} replica{'s' * (fewer > 1)} instead of {replicas:,}", {"replicas": fewer}
-    yield from _smaller_pods(want, capacity)
+    yield from _smaller_pods(request, capacity)
     if isinstance(tpu := getattr(group, "accelerator", None), Slice):
         yield from _other_slices(tpu, replicas, capacity)
 
@@ -111,15 +118,15 @@ def _fewer(most: int) -> list[int]:
     return sorted({count for count in counts if count > 0}, reverse=True)
 
 
-def _smaller_pods(want: GroupRequest, capacity: Capacity) -> Iterator[Change]:
-    demand = want.demand
+def _smaller_pods(request: GroupRequest, capacity: Capacity) -> Iterator[_Change]:
+    demand = request.demand
     rooms = [
         capacity.free(node)
         for node in capacity.nodes
         if not (demand.unmatched_labels(node) or demand.untolerated(node))
         and demand.meets_affinity(node)
     ]
-    asked = {name: want.requests.get(name, Fraction(0)) for name in ("cpu", "memory")}
+    asked = {name: request.per_pod.get(name, Fraction(0)) for name in ("cpu", "memory")}
     for share in (1, 2, 4) if rooms else ():
         keywords: dict[str, Any] = {}
         cpus = math.floor(max(room.get("cpu", 0) for room in rooms) / share)
@@ -129,20 +136,19 @@ def _smaller_pods(want: GroupRequest, capacity: Capacity) -> Iterator[Change]:
         if 0 < gibibytes < asked["memory"] / GIB:
             keywords["memory"] = f"{gibibytes}Gi"
         if keywords:
-            yield (
-                f"{' and '.join(f'{name} {value}' for name, value in keywords.items())} for "
-                "each Pod",
-                keywords,
-            )
+            sizes = " and ".join(f"{name} {value}" for name, value in keywords.items())
+            yield f"{sizes} for each Pod", keywords
 
 
-def _other_slices(tpu: Slice, replicas: int, capacity: Capacity) -> Iterator[Change]:
+def _other_slices(tpu: Slice, replicas: int, capacity: Capacity) -> Iterator[_Change]:
     def distance(other: Slice) -> float:
         # Another generation counts as much as half or twice the chips.
         return abs(math.log2(other.chips / tpu.chips)) + 1.01 * (other.generation != tpu.generation)
 
     firsts: list[Node] = [nodes[0] for nodes in capacity.pools.values()]
-    shapes = [each for each in dict.fromkeys(map(slice_of_node, firsts)) if each and each != tpu]
+    shapes = [
+        shape for shape in dict.fromkeys(map(slice_of_node, firsts)) if shape and shape != tpu
+    ]
     for other in sorted(shapes, key=distance)[:_MOST_SHAPES]:
         for count in dict.fromkeys((replicas, max(replicas // 2, 1), 1)):
             keywords = {"accelerator": other, **({"replicas": count} if count != replicas else {})}

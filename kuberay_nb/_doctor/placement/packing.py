@@ -1,4 +1,4 @@
-"""Items into bins, when someone else chooses the order and the bins.
+"""Bin packing in which the scheduler, not we, chooses the order and the bins.
 
 kube-scheduler places one Pod at a time and never moves one. So a design fits for certain only if
 no sequence of choices strands a Pod, and fails for certain only if no arrangement holds them all.
@@ -20,7 +20,7 @@ _BUDGET = 200_000
 
 
 class Verdict(IntEnum):
-    """The worst of several is their maximum."""
+    """Whether items fit in any order, in some, or in none. The worst of several is the maximum."""
 
     ALWAYS = 0
     DEPENDS = 1
@@ -41,37 +41,36 @@ class Bin:
     """The positions of the items that may go in."""
 
 
-def slots(room: Vector, size: Vector) -> int:
-    return max(0, min(free // needed for free, needed in zip(room, size, strict=True) if needed))
-
-
 def verdicts_for(items: Sequence[Item], bins: Iterable[Bin]) -> list[Verdict]:
-    """A verdict for each item. Items that compete for bins share theirs."""
+    """Return a verdict for each item. Items that compete for bins share theirs."""
     kinds = Counter(bins)
     verdicts = [Verdict.ALWAYS] * len(items)
-    for rivals in _rivalries(len(items), kinds):
+    for rivals in _competing_sets(len(items), kinds):
         contest = _Contest(items, rivals, kinds)
-        short = [each for each in rivals if contest.capacity(each) < items[each].count]
+        short = [index for index in rivals if contest.capacity(index) < items[index].count]
         verdict = Verdict.NEVER if short else contest.verdict()
-        for each in short or rivals:
-            verdicts[each] = verdict
+        for index in short or rivals:
+            verdicts[index] = verdict
     return verdicts
 
 
 def arrange(items: Sequence[Item], bins: Sequence[Bin]) -> list[Counter[int]]:
-    """One arrangement, as far as it goes: for each bin, how many of each item."""
-    rooms, loads = [each.room for each in bins], [Counter[int]() for _ in bins]
+    """Pack as many items as one greedy pass can. Returns how many of each item each bin holds."""
+    rooms, loads = [holder.room for holder in bins], [Counter[int]() for _ in bins]
 
     def spare(index: int) -> float:
-        open_bins = (each for each in bins if index in each.takes)
-        return sum(slots(each.room, items[index].size) for each in open_bins) / max(
-            items[index].count, 1
-        )
+        open_bins = (holder for holder in bins if index in holder.takes)
+        slots = sum(_slots(holder.room, items[index].size) for holder in open_bins)
+        return slots / max(items[index].count, 1)
 
     for index in sorted(range(len(items)), key=spare):
         size, left = items[index].size, items[index].count
-        for position, each in enumerate(bins):
-            if left and index in each.takes and (taken := min(left, slots(rooms[position], size))):
+        for position, holder in enumerate(bins):
+            if (
+                left
+                and index in holder.takes
+                and (taken := min(left, _slots(rooms[position], size)))
+            ):
                 rooms[position] = _less(rooms[position], size, taken)
                 loads[position][index] = taken
                 left -= taken
@@ -83,22 +82,26 @@ class _OutOfBudget(Exception):
 
 
 class _Contest:
-    """Items that share bins. Bounds settle most contests, and an exact search the rest."""
+    """Items that compete for bins. Bounds decide most contests, and an exact search the rest."""
 
     def __init__(self, items: Sequence[Item], rivals: list[int], kinds: Counter[Bin]) -> None:
         self._items, self._rivals = items, rivals
-        self._kinds = {each: n for each, n in kinds.items() if each.takes.intersection(rivals)}
-        self._counts = tuple(items[each].count for each in rivals)
+        self._kinds = {
+            holder: n for holder, n in kinds.items() if holder.takes.intersection(rivals)
+        }
+        self._counts = tuple(items[index].count for index in rivals)
         self._steps = 0
 
     def capacity(self, index: int) -> int:
         size = self._items[index].size
         return sum(
-            n * slots(each.room, size) for each, n in self._kinds.items() if index in each.takes
+            n * _slots(holder.room, size)
+            for holder, n in self._kinds.items()
+            if index in holder.takes
         )
 
     def verdict(self) -> Verdict:
-        exposed = [each for each in self._rivals if not self._is_safe(each)]
+        exposed = [index for index in self._rivals if not self._is_safe(index)]
         if not exposed:
             return Verdict.ALWAYS
         if self._exceeds_all_room():
@@ -111,24 +114,26 @@ class _Contest:
             return Verdict.TOO_HARD
 
     def _is_safe(self, index: int) -> bool:
-        """Even if each rival takes as many of its slots as one can."""
+        """Whether an item fits even if each rival takes as many of its slots as it can."""
         size, lost = self._items[index].size, 0
-        shared = [each for each in self._kinds if index in each.takes and len(each.takes) > 1]
+        shared = [
+            holder for holder in self._kinds if index in holder.takes and len(holder.takes) > 1
+        ]
         for rival in self._rivals:
             other = self._items[rival]
             most = max(
                 -(-theirs // own) for theirs, own in zip(other.size, size, strict=True) if own
             )
-            there = (slots(each.room, size) for each in shared if rival in each.takes)
+            there = (_slots(holder.room, size) for holder in shared if rival in holder.takes)
             lost += 0 if rival == index else other.count * min(most, max(there, default=0))
-        at_stake = sum(self._kinds[each] * slots(each.room, size) for each in shared)
+        at_stake = sum(self._kinds[holder] * _slots(holder.room, size) for holder in shared)
         return self.capacity(index) - min(lost, at_stake) >= self._items[index].count
 
     def _exceeds_all_room(self) -> bool:
-        items = [self._items[each] for each in self._rivals]
+        items = [self._items[index] for index in self._rivals]
         return any(
             sum(item.size[axis] * item.count for item in items)
-            > sum(max(each.room[axis], 0) * n for each, n in self._kinds.items())
+            > sum(max(holder.room[axis], 0) * n for holder, n in self._kinds.items())
             for axis in range(len(items[0].size))
         )
 
@@ -136,13 +141,13 @@ class _Contest:
         """Whether the others, with all but one of its own, can leave it no slot."""
         size = self._items[index].size
         limits = tuple(
-            n - (each == index) for each, n in zip(self._rivals, self._counts, strict=True)
+            n - (rival == index) for rival, n in zip(self._rivals, self._counts, strict=True)
         )
         totals = {(0,) * len(limits)}
-        for each, copies in self._kinds.items():
-            if index in each.takes:
+        for holder, copies in self._kinds.items():
+            if index in holder.takes:
                 blocking = [
-                    load for load, left in self._loads(each, limits) if not slots(left, size)
+                    load for load, left in self._loads(holder, limits) if not _slots(left, size)
                 ]
                 for _ in range(copies):
                     if not (totals := self._sums(totals, blocking, limits)):
@@ -151,8 +156,8 @@ class _Contest:
 
     def _can_all_fit(self) -> bool:
         totals = {(0,) * len(self._counts)}
-        for each, copies in self._kinds.items():
-            loads = [load for load, _ in self._loads(each, self._counts)]
+        for holder, copies in self._kinds.items():
+            loads = [load for load, _ in self._loads(holder, self._counts)]
             for _ in islice(range(copies), sum(self._counts)):
                 totals = self._sums(totals, loads, self._counts)
                 if self._counts in totals:
@@ -160,12 +165,12 @@ class _Contest:
         return False
 
     def _loads(self, holder: Bin, limits: Vector) -> Iterator[tuple[Vector, Vector]]:
-        """Every load that the bin can hold, with the room that it leaves."""
+        """List every load that the bin can hold, with the room that it leaves."""
         loads: list[tuple[Vector, Vector]] = [((), holder.room)]
         for index, limit in zip(self._rivals, limits, strict=True):
             size, grown = self._items[index].size, []
             for load, room in loads:
-                most = min(limit, slots(room, size)) if index in holder.takes else 0
+                most = min(limit, _slots(room, size)) if index in holder.takes else 0
                 self._spend(most + 1)
                 grown += [((*load, n), _less(room, size, n)) for n in range(most + 1)]
             loads = grown
@@ -174,7 +179,7 @@ class _Contest:
     def _sums(self, totals: set[Vector], loads: list[Vector], limits: Vector) -> set[Vector]:
         self._spend(len(totals) * len(loads))
         sums = {tuple(map(add, total, load)) for total in totals for load in loads}
-        return {each for each in sums if all(map(le, each, limits))}
+        return {load for load in sums if all(map(le, load, limits))}
 
     def _spend(self, steps: int) -> None:
         self._steps += steps
@@ -182,12 +187,16 @@ class _Contest:
             raise _OutOfBudget
 
 
-def _rivalries(count: int, bins: Iterable[Bin]) -> list[list[int]]:
+def _slots(room: Vector, size: Vector) -> int:
+    return max(0, min(free // needed for free, needed in zip(room, size, strict=True) if needed))
+
+
+def _competing_sets(count: int, bins: Iterable[Bin]) -> list[list[int]]:
     sets = [{index} for index in range(count)]
-    for takes in {each.takes for each in bins if each.takes}:
-        joined = set().union(*(each for each in sets if each & takes))
-        sets = [*(each for each in sets if not each & takes), joined]
-    return [sorted(each) for each in sets]
+    for takes in {holder.takes for holder in bins if holder.takes}:
+        joined = set().union(*(rivals for rivals in sets if rivals & takes))
+        sets = [*(rivals for rivals in sets if not rivals & takes), joined]
+    return [sorted(rivals) for rivals in sets]
 
 
 def _less(room: Vector, size: Vector, times: int) -> Vector:

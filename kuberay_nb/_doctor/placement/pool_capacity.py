@@ -12,23 +12,24 @@ from kuberay_nb._core.capacity import CORDON, NO_POOL, Amounts, Capacity, LabelT
 from kuberay_nb._doctor.admission import first_pod
 from kuberay_nb._doctor.field import Field
 from kuberay_nb._doctor.resource import RayGroup
-from kuberay_nb._doctor.scheduling import Demand, format_amount, requests_of
+from kuberay_nb._doctor.scheduling import REQUIRED_AFFINITY, Demand, format_amount, requests_of
 from kuberay_nb._spec.scheduler import scheduler_in
 
-_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _POD_FIELDS = ("nodeName", "runtimeClassName", "schedulingGates", "resourceClaims", "resources")
 
 _MOST_OWNERS = 2
-# The scheduler's tests, in order. A pool that passes more of them is a nearer miss.
+# The scheduler's filters, in order. A pool that passes more of them is a nearer miss.
 SELECTOR, AFFINITY, TAINT, SIZE, IN_USE, PARTIAL, OPEN = range(7)
 
 
 @dataclass(frozen=True, eq=False)
 class GroupRequest:
+    """What one group asks of the scheduler."""
+
     group: RayGroup
     demand: Demand
-    requests: Amounts
-    """Of one Pod, with one of the node's `pods`."""
+    per_pod: Amounts
+    """One Pod's requests, including one of its node's `pods`."""
 
     @property
     def is_slice(self) -> bool:
@@ -38,44 +39,104 @@ class GroupRequest:
     def pods(self) -> int:
         return self.group.replicas * self.group.hosts
 
+    @property
+    def units(self) -> int:
+        """How many things must be placed: whole slices, or else Pods."""
+        return self.group.replicas if self.is_slice else self.pods
+
 
 @dataclass(frozen=True)
 class PoolFit:
+    """How much of one group a node pool could take, or why it can take none."""
+
     pool: str
     open_nodes: Mapping[str, int]
     """For each node that has room, the Pods that it could take."""
     room: int
-    """Whole replicas."""
-    stage: int
+    """How many whole replicas it could take."""
+    reached: int
+    """The first of the scheduler's filters that its best node fails, or OPEN."""
     reason: str | None
     distance: int = 0
-    """Selectors that it misses."""
+    """How many node selectors it fails."""
 
     @property
     def is_trap(self) -> bool:
-        """A slice could start here, and then never be whole."""
+        """Whether the scheduler could start a slice here, but never complete it."""
         return bool(self.open_nodes) and not self.room
 
 
-class _Surveyor:
-    def __init__(self, want: GroupRequest, capacity: Capacity) -> None:
-        self._want, self._capacity = want, capacity
+def request_of(group: RayGroup, requests: Amounts | None) -> GroupRequest:
+    """Work out a group's request. `requests` overrides what each of its Pods asks for."""
+    spec = {key: field.value for key, field in group.pod.entries.items()}
+    if group.is_multi_host_slice:
+        spec.pop("affinity", None)  # the TPU webhook replaces it with its own
+    demand = Demand(Field.of(spec))
+    asked = requests_of(Field.of(first_pod(group))["spec"]) if requests is None else requests
+    per_pod = {name: amount for name, amount in asked.items() if amount > 0}
+    return GroupRequest(group, demand, {**per_pod, "pods": Fraction(1)})
+
+
+def unmodelled_limits(request: GroupRequest, capacity: Capacity) -> Iterator[str]:
+    """Yield the settings, ignored by placement, that could keep the Pods off a node."""
+    group, pod = request.group, request.group.pod
+    yield from (name for name in _POD_FIELDS if pod[name].value)
+    for name in ("podAffinity", "podAntiAffinity"):
+        if pod["affinity", name, REQUIRED_AFFINITY].items and not request.is_slice:
+            yield name
+    spreads = pod["topologySpreadConstraints"].items
+    if any(spread["whenUnsatisfiable"].text != "ScheduleAnyway" for spread in spreads):
+        yield "topologySpreadConstraints"
+    ports = (port for container in group.containers for port in container["ports"].items)
+    if pod["hostNetwork"].is_true or any(port["hostPort"].integer for port in ports):
+        yield "host ports"
+    has_claim = any(volume["persistentVolumeClaim"] for volume in pod["volumes"].items)
+    if has_claim and len({node.labels.get(labels.ZONE) for node in capacity.nodes}) > 1:
+        yield "a claim, which may be tied to one zone"
+    own = first_pod(group)["metadata"]["labels"]
+    terms = {term for other in capacity.pods for term in other.repels}
+    if any(_matches(term, own) for term in terms):
+        yield "labels that another Pod's anti-affinity repels"
+
+
+def unmodelled_scheduling(request: GroupRequest) -> Iterator[str]:
+    """Yield the settings, ignored by placement, that could give the Pods more room or less."""
+    group = request.group
+    if group.pod["priorityClassName"].text:
+        yield "a priority, with which it may preempt other Pods"
+    if group.selector[labels.COMPUTE_CLASS]:
+        yield "a compute class, for which GKE makes nodes"
+    asked = scheduler_in({key: label.text for key, label in group.resource.labels.entries.items()})
+    name = asked.name if asked else group.pod["schedulerName"].text
+    if name not in ("", "default-scheduler"):
+        yield f"the scheduler {name}"
+
+
+def fit_by_pool(request: GroupRequest, capacity: Capacity) -> Iterator[PoolFit]:
+    """Test a group against each node pool, as if no other group of the design were there."""
+    checker = _PoolChecker(request, capacity)
+    return (checker.pool(name, nodes) for name, nodes in capacity.pools.items())
+
+
+class _PoolChecker:
+    def __init__(self, request: GroupRequest, capacity: Capacity) -> None:
+        self._request, self._capacity = request, capacity
 
     def pool(self, name: str, nodes: Sequence[Node]) -> PoolFit:
-        want = self._want
+        request = self._request
         tested = [(node, *self._test(node)) for node in nodes]
-        stage = max(reached for _, reached, _ in tested)
+        furthest = max(reached for _, reached, _ in tested)
         open_nodes = {node.name: pods for node, _, pods in tested if pods}
-        nearest = next(node for node, reached, _ in tested if reached == stage)
-        if stage < IN_USE:
-            distance = len(want.demand.unmatched_labels(nearest))
-            return PoolFit(name, {}, 0, stage, self._why_closed(nearest, stage), distance)
-        if want.is_slice and (holders := self._owners(nodes, only_slices=True)):
+        nearest = next(node for node, reached, _ in tested if reached == furthest)
+        if furthest < IN_USE:
+            distance = len(request.demand.unmatched_labels(nearest))
+            return PoolFit(name, {}, 0, furthest, self._why_closed(nearest, furthest), distance)
+        if request.is_slice and (holders := self._owners(nodes, only_slices=True)):
             return PoolFit(name, {}, 0, IN_USE, f"it holds a slice of {holders}")
-        if stage == IN_USE:
-            return PoolFit(name, {}, 0, stage, self._why_full(nodes, nearest))
-        pods, hosts = sum(open_nodes.values()), want.group.hosts
-        if not want.is_slice:
+        if furthest == IN_USE:
+            return PoolFit(name, {}, 0, IN_USE, self._why_full(nodes, nearest))
+        pods, hosts = sum(open_nodes.values()), request.group.hosts
+        if not request.is_slice:
             return PoolFit(name, open_nodes, -(-pods // hosts), OPEN, None)
         if name == NO_POOL:
             return PoolFit(name, {}, 0, PARTIAL, "a slice needs nodes with a node pool label")
@@ -85,17 +146,14 @@ class _Surveyor:
         why = f"it has only {len(nodes)} of the {hosts} nodes of a slice"
         if closed and len(nodes) >= hosts:
             node, reached = closed[0]
-            cause = (
-                self._why_full([node], node)
-                if reached == IN_USE
-                else self._why_closed(node, reached)
-            )
+            is_full = reached == IN_USE
+            cause = self._why_full([node], node) if is_full else self._why_closed(node, reached)
             why = f"only {pods} of a slice's {hosts} hosts are open; on {node.name}, {cause}"
         return PoolFit(name, open_nodes, 0, PARTIAL, why)
 
     def _test(self, node: Node) -> tuple[int, int]:
-        """The stage that it reaches, and how many Pods it has room for."""
-        demand = self._want.demand
+        """Return the first filter that a node fails, or OPEN, and how many Pods it has room for."""
+        demand = self._request.demand
         if demand.unmatched_labels(node):
             return SELECTOR, 0
         if not demand.meets_affinity(node):
@@ -103,20 +161,20 @@ class _Surveyor:
         if demand.untolerated(node):
             return TAINT, 0
         free = self._capacity.free(node)
-        pods = min(free.get(name, 0) // amount for name, amount in self._want.requests.items())
+        pods = min(free.get(name, 0) // amount for name, amount in self._request.per_pod.items())
         if pods > 0:
             return OPEN, pods
         return SIZE if self._short(node.allocatable) else IN_USE, 0
 
-    def _why_closed(self, node: Node, stage: int) -> str:
-        demand = self._want.demand
-        if stage == SELECTOR:
+    def _why_closed(self, node: Node, reached: int) -> str:
+        demand = self._request.demand
+        if reached == SELECTOR:
             key = demand.unmatched_labels(node)[0]
             has = f"is {node.labels[key]}" if key in node.labels else "is absent"
             return f"its label {key} {has}, not {demand.selector[key]}"
-        if stage == AFFINITY:
+        if reached == AFFINITY:
             return "it does not meet the node affinity"
-        if stage == SIZE:
+        if reached == SIZE:
             return f"a Pod needs {self._gap(node.allocatable)} even when empty"
         taint = demand.untolerated(node)[0]
         return "it is cordoned" if taint == CORDON else f"its taint {taint} is not tolerated"
@@ -126,76 +184,24 @@ class _Surveyor:
         return f"it is in use by {self._owners(nodes)}: a Pod needs {gap} left"
 
     def _short(self, room: Amounts) -> list[str]:
-        return [name for name, amount in self._want.requests.items() if amount > room.get(name, 0)]
+        return [name for name, n in self._request.per_pod.items() if n > room.get(name, 0)]
 
     def _gap(self, room: Amounts) -> str:
         name = max(self._short(room), key=lambda name: "/" in name)
         has = format_amount(name, max(room.get(name, Fraction(0)), Fraction(0)))
-        return f"{format_amount(name, self._want.requests[name])} of {name}, and a node has {has}"
+        return f"{format_amount(name, self._request.per_pod[name])} of {name}, and a node has {has}"
 
     def _owners(self, nodes: Sequence[Node], *, only_slices: bool = False) -> str:
         owners = Counter(
-            f"{tenant.owner} in {tenant.namespace}"
+            f"{other.owner} in {other.namespace}"
             for node in nodes
-            for tenant in self._capacity.pods_on(node)
-            if tenant.in_slice or not (only_slices or tenant.owner.startswith("DaemonSet/"))
+            for other in self._capacity.pods_on(node)
+            if other.in_slice or not (only_slices or other.owner.startswith("DaemonSet/"))
         )
         named = " and ".join(owner for owner, _ in owners.most_common(_MOST_OWNERS))
         if len(owners) > _MOST_OWNERS:
             return f"{named} among others"
         return named or ("" if only_slices else "DaemonSets")
-
-
-def request_of(group: RayGroup, requests: Amounts | None) -> GroupRequest:
-    spec = {key: each.value for key, each in group.pod.entries.items()}
-    if group.is_multi_host_slice:
-        spec.pop("affinity", None)  # the TPU webhook replaces it with its own
-    demand = Demand(Field.of(spec))
-    asked = requests_of(Field.of(first_pod(group))["spec"]) if requests is None else requests
-    return GroupRequest(
-        group, demand, {**{k: v for k, v in asked.items() if v > 0}, "pods": Fraction(1)}
-    )
-
-
-def unmodelled_limits(want: GroupRequest, capacity: Capacity) -> Iterator[str]:
-    """What could keep its Pods off nodes that we take to be open to them."""
-    group, pod = want.group, want.group.pod
-    yield from (name for name in _POD_FIELDS if pod[name].value)
-    for name in ("podAffinity", "podAntiAffinity"):
-        if pod["affinity", name, _REQUIRED].items and not want.is_slice:
-            yield name
-    spreads = pod["topologySpreadConstraints"].items
-    if any(each["whenUnsatisfiable"].text != "ScheduleAnyway" for each in spreads):
-        yield "topologySpreadConstraints"
-    ports = (port for container in group.containers for port in container["ports"].items)
-    if pod["hostNetwork"].is_true or any(port["hostPort"].integer for port in ports):
-        yield "host ports"
-    if any(volume["persistentVolumeClaim"] for volume in pod["volumes"].items) and (
-        len({node.labels.get(labels.ZONE) for node in capacity.nodes}) > 1
-    ):
-        yield "a claim, which may be tied to one zone"
-    own = first_pod(group)["metadata"]["labels"]
-    terms = {term for tenant in capacity.pods for term in tenant.repels}
-    if any(_matches(term, own) for term in terms):
-        yield "labels that another Pod's anti-affinity repels"
-
-
-def unmodelled_scheduling(want: GroupRequest) -> Iterator[str]:
-    """What could win its Pods room that we do not see, as well as deny it."""
-    group = want.group
-    if group.pod["priorityClassName"].text:
-        yield "a priority, with which it may preempt other Pods"
-    if group.selector[labels.COMPUTE_CLASS]:
-        yield "a compute class, for which GKE makes nodes"
-    asked = scheduler_in({key: each.text for key, each in group.resource.labels.entries.items()})
-    name = asked.name if asked else group.pod["schedulerName"].text
-    if name not in ("", "default-scheduler"):
-        yield f"the scheduler {name}"
-
-
-def fit_by_pool(want: GroupRequest, capacity: Capacity) -> Iterator[PoolFit]:
-    surveyor = _Surveyor(want, capacity)
-    return (surveyor.pool(name, nodes) for name, nodes in capacity.pools.items())
 
 
 def _matches(term: LabelTerm, own: Mapping[str, str]) -> bool:

@@ -7,7 +7,7 @@ from kuberay_nb._doctor.resource import CLUSTER_PATHS
 
 IMAGE = "rayproject/ray:2.56.0-py311"
 TPU = "google.com/tpu"
-ACCELERATOR, TOPOLOGY = (f"cloud.google.com/gke-tpu-{each}" for each in ("accelerator", "topology"))
+ACCELERATOR, TOPOLOGY = (f"cloud.google.com/gke-tpu-{name}" for name in ("accelerator", "topology"))
 SERVE = "applications:\n- name: a\n  import_path: app:main\n"
 
 

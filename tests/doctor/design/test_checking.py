@@ -35,7 +35,7 @@ def test_a_code_is_silenced_by_argument_or_annotation(saved):
 
 def test_silencing_a_cause_shows_its_symptom():
     manifest = changed({"slice numOfHosts": None, "slice numOfHost": 4})
-    assert [each.code for each in kn.check(manifest, ignore=["misspelt-field"])] == [
+    assert [finding.code for finding in kn.check(manifest, ignore=["misspelt-field"])] == [
         "tpu-host-count"
     ]
 

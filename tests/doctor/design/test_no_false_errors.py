@@ -61,7 +61,7 @@ def test_the_only_errors_in_kuberays_samples_are_true():
     errors = {
         (path.name, finding.code, finding.field.rpartition(".")[2])
         for path in SAMPLES.rglob("*.yaml")
-        if any(each.content.get("kind") in CLUSTER_PATHS for each in read_documents(path))
+        if any(document.content.get("kind") in CLUSTER_PATHS for document in read_documents(path))
         for finding in kn.check(path)
         if finding.severity == "error"
     }
@@ -90,7 +90,7 @@ def disagreements(ours, real, path):
 def test_we_take_all_that_the_real_crd_takes(kind):
     text = (CRDS / f"ray.io_{kind.lower()}s.yaml").read_text()
     crd = yaml.load(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
-    version = next(each for each in crd["spec"]["versions"] if each["name"] == "v1")
+    version = next(version for version in crd["spec"]["versions"] if version["name"] == "v1")
     real = version["schema"]["openAPIV3Schema"]["properties"]["spec"]
     found = set(disagreements(schema_of(kind)["properties"]["spec"], real, "spec"))
     # The CRD lets it be left out, but the operator then finds no head container.

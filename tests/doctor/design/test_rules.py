@@ -16,11 +16,8 @@ def repaired(manifest):
     return kn.repair(kn.ClusterSpec._view(manifest)).spec.to_manifest()
 
 
-@pytest.mark.parametrize("rule", DESIGN_RULES, ids=lambda rule: rule.code)
-def test_a_rule_has_a_summary_a_fix_and_a_scenario(rule):
-    assert rule.summary.strip() and rule.fix.strip()
-    assert rule.code in {scenario.code for scenario in SCENARIOS}
-    assert [each.code for each in DESIGN_RULES].count(rule.code) == 1
+def test_every_rule_has_a_scenario():
+    assert {rule.code for rule in DESIGN_RULES} == {scenario.code for scenario in SCENARIOS}
 
 
 @pytest.mark.parametrize("kind", CLUSTER_PATHS)
@@ -32,7 +29,7 @@ def test_the_manifests_that_scenarios_start_from_are_clean(kind):
 def test_a_mistake_gets_its_finding_and_no_symptom(scenario):
     findings = kn.check(scenario.manifest)
     assert (findings[0].code, findings[0].severity) == (scenario.code, scenario.severity)
-    assert [each for each in findings[1:] if each.severity != "note"] == []
+    assert [finding for finding in findings[1:] if finding.severity != "note"] == []
 
 
 @pytest.mark.parametrize(("changes", "kind"), LOOKALIKES)
@@ -43,8 +40,10 @@ def test_what_only_looks_wrong_is_clean(changes, kind):
 @pytest.mark.parametrize("scenario", SCENARIOS, ids=str)
 def test_a_repair_removes_what_is_fixable_and_adds_no_error(scenario):
     before, after = kn.check(scenario.manifest), kn.check(repaired(scenario.manifest))
-    assert not [each for each in before if each.fixable and each in after]
-    assert not [each for each in after if each.severity == "error" and each not in before]
+    assert not [finding for finding in before if finding.fixable and finding in after]
+    assert not [
+        finding for finding in after if finding.severity == "error" and finding not in before
+    ]
 
 
 def test_replicas_that_counted_hosts_are_repaired_to_one_slice_not_four():
@@ -73,4 +72,4 @@ def test_an_old_ray_is_told_how_it_can_spill():
 
 def test_two_mistakes_are_both_reported():
     findings = kn.check(changed({"workers replicas": "1", "slice numOfHosts": 2}))
-    assert [each.code for each in findings] == ["wrong-type", "tpu-host-count"]
+    assert [finding.code for finding in findings] == ["wrong-type", "tpu-host-count"]

@@ -36,7 +36,7 @@ FAULTS = {
 
 
 def codes(findings):
-    return [each.code for each in findings]
+    return [finding.code for finding in findings]
 
 
 def stuck(k8s, name="demo"):
@@ -50,7 +50,9 @@ def test_faults_are_named_live_and_from_a_snapshot_while_the_head_is_down(k8s, t
 
     def is_named(cluster):
         live, saved = cluster.diagnose(), kn.check(cluster.snapshot(tmp_path / "saved.yaml"))
-        assert cluster.name in [each.code for each in live if each.severity == "error"], live
+        assert cluster.name in [finding.code for finding in live if finding.severity == "error"], (
+            live
+        )
         assert codes(saved) == codes(live)
         return True
 
@@ -75,7 +77,7 @@ def test_a_user_of_one_namespace_is_told_what_was_not_checked(k8s, kubectl, sand
     server, user = Kubeconfig([sandbox]).context(None).cluster, create("token", "default").strip()
     config = write_kubeconfig(tmp_path / "c", server, {"token": user}, namespace=k8s.namespace)
     with kn.connect(kubeconfig=config) as limited:
-        found = {each.code: each.message for each in limited.cluster("demo").diagnose()}
+        found = {finding.code: finding.message for finding in limited.cluster("demo").diagnose()}
     assert "Insufficient cpu" in found["unschedulable"]
     assert "Node (no right)" in found["not-checked"]
 

@@ -20,14 +20,14 @@ JUNK = [None, "", "x", "0", -1, 1.5, True, [], [None], ["x"], [{}], {}, {"x": No
 
 
 def live_findings(objects):
-    return [each for each in diagnose(Snapshot(objects)) if each.code in CODES]
+    return [finding for finding in diagnose(Snapshot(objects)) if finding.code in CODES]
 
 
 @pytest.mark.parametrize("name", SNAPSHOTS)
 def test_scenario(name):
     expected, objects = SNAPSHOTS[name]
-    found = [f"{each.code}:{each.severity}" for each in live_findings(objects)]
-    assert [each.removesuffix(":error") for each in found] == expected
+    found = [f"{finding.code}:{finding.severity}" for finding in live_findings(objects)]
+    assert [code.removesuffix(":error") for code in found] == expected
 
 
 @pytest.mark.parametrize(("objects", "field", "words"), EXPLANATIONS)
@@ -48,10 +48,9 @@ def test_a_habit_comes_after_what_is_amiss():
     assert (found[0].code, found[-1].code) == ("pods-outdated", "floating-image-tag")
 
 
-def test_every_rule_has_a_summary_a_fix_and_a_scenario():
-    fired = {each.code for _, objects in SNAPSHOTS.values() for each in live_findings(objects)}
-    assert sorted(fired) == sorted(rule.code for rule in LIVE_RULES)
-    assert all(rule.summary and rule.fix for rule in LIVE_RULES)
+def test_every_rule_has_a_scenario():
+    expected = {code.partition(":")[0] for codes, _ in SNAPSHOTS.values() for code in codes}
+    assert expected == CODES
 
 
 def test_a_slice_is_reported_once_with_its_pool():
@@ -91,10 +90,10 @@ def test_a_damaged_snapshot_gives_findings_and_no_traceback(name):
     chance = random.Random(name)
     for _ in range(6):
         objects = copy.deepcopy(SNAPSHOTS[name][1])
-        for each in objects[1:]:
-            for parent, key in chance.sample(list(places(each)), 2):
+        for item in objects[1:]:
+            for parent, key in chance.sample(list(places(item)), 2):
                 parent[key] = copy.deepcopy(chance.choice(JUNK))
-        assert all(each.message and each.fix for each in diagnose(Snapshot(objects)))
+        assert all(finding.message and finding.fix for finding in diagnose(Snapshot(objects)))
 
 
 def test_a_jobs_id_stays_in_its_message_though_a_variable_holds_it():

@@ -34,7 +34,9 @@ def outcomes(k8s, cases):
     """By case: True if all its Pods have nodes, False if the scheduler refused one, else None."""
     pods = defaultdict(list)
     for pod in k8s._client.get(paths.core(k8s.namespace, "pods"))["items"]:
-        conditions = {each["type"]: each for each in pod["status"].get("conditions", [])}
+        conditions = {
+            condition["type"]: condition for condition in pod["status"].get("conditions", [])
+        }
         refused = conditions.get("PodScheduled", {}).get("reason") == "Unschedulable"
         state = True if pod["spec"].get("nodeName") else False if refused else None
         pods[pod["metadata"].get("labels", {}).get(labels.RAY_CLUSTER)].append(state)

@@ -22,10 +22,10 @@ def by_brute_force(items, bins):
                 for rest in [tuple(a - b for a, b in zip(room, item.size, strict=True))]
                 if index in bins[at].takes and min(rest) >= 0
             ]
-            found |= set().union(*(endings(each, fewer) for each in after)) or {"stranded"}
+            found |= set().union(*(endings(verdict, fewer) for verdict in after)) or {"stranded"}
         return found
 
-    found = endings(tuple(each.room for each in bins), tuple(item.count for item in items))
+    found = endings(tuple(holder.room for holder in bins), tuple(item.count for item in items))
     return (
         Verdict.DEPENDS
         if len(found) == 2
@@ -51,7 +51,7 @@ def test_it_agrees_with_brute_force():
         if expected == Verdict.ALWAYS:
             assert sum(arrange(items, bins), Counter()) == {i: x.count for i, x in enumerate(items)}
         seen[expected] += 1
-    assert min(seen[each] for each in (Verdict.ALWAYS, Verdict.DEPENDS, Verdict.NEVER)) > 50
+    assert min(seen[verdict] for verdict in (Verdict.ALWAYS, Verdict.DEPENDS, Verdict.NEVER)) > 50
 
 
 def test_large_easy_contests_need_no_search(monkeypatch):

@@ -54,7 +54,7 @@ def placed(spec, capacity=TWO_SLICES):
 
 
 def reasons(placement):
-    return {each.pool: each.reason for each in placement.options if each.group == "g"}
+    return {option.pool: option.reason for option in placement.options if option.group == "g"}
 
 
 def test_each_slice_gets_a_pool_and_every_other_pool_a_reason():

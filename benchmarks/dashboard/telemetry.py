@@ -42,7 +42,7 @@ def _polling(bench, fleet):
         ray = replayed_ray.Redirect(cluster, url)
         # A first subscriber also starts one diagnosis, which is not polling.
         cluster._monitor.current()
-        cluster._monitor.examine(now=True)
+        cluster._monitor.diagnosis.run_if_due(now=True)
         cluster._monitor.subscribe(lambda state: None)
         ray.wait(SETTLING_ROUNDS)
         cpu, wall = time.process_time(), time.monotonic()

@@ -2,38 +2,34 @@
 
 from __future__ import annotations
 
-import time
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
 from kuberay_nb._actions import edit
-from kuberay_nb._actions.edit import GROUPS, Change, ClusterEdit, same, write
+from kuberay_nb._actions.edit import GROUPS, Change, ClusterEdit
 from kuberay_nb._actions.launch import prepare
 from kuberay_nb._actions.preflight import check_storage
-from kuberay_nb._actions.wait import wait_until_ready
+from kuberay_nb._actions.wait import WaitStatus, wait_for, wait_for_cluster
 from kuberay_nb._core import labels
 from kuberay_nb._core.errors import (
-    Conflict,
     Forbidden,
     InvalidSpec,
-    NotFound,
-    Unreachable,
     WaitTimeout,
 )
 from kuberay_nb._core.manifest import dig, dig_mapping, replica_bounds, wanted_replicas
 from kuberay_nb._core.progress import Progress
 from kuberay_nb._core.records import State
-from kuberay_nb._core.redaction import with_hidden_restored
 from kuberay_nb._core.timing import Deadline
 from kuberay_nb._doctor.diagnose import check_manifest
-from kuberay_nb._kube.client import CONNECT_SECONDS, Client, Object
+from kuberay_nb._kube.client import CONNECT_SECONDS, Object
 from kuberay_nb._monitor.monitor import ClusterMonitor
 from kuberay_nb._spec.cluster import ClusterSpec
 from kuberay_nb._spec.layout import group_specs
 from kuberay_nb._spec.options.replicas import read_counts
 from kuberay_nb._views.change import some_of
 
+_SUSPEND_SECONDS = 120
 _COUNTS = {"replicas", "minReplicas", "maxReplicas", "scaleStrategy"}
 _SERVICE_FIELDS = {"serviceType", "headService", "enableIngress"}
 # Fields of a group, and of the cluster, that no Pod is built from.
@@ -48,27 +44,16 @@ _READ_LIVE = {"idleTimeoutSeconds", "upscalingMode"}
 def plan_apply(
     live: ClusterEdit, spec: ClusterSpec, *, outdated: Collection[str], check: bool
 ) -> Change:
-    """`outdated` has the uids of Pods that an earlier edit has yet to reach."""
-    live.refuse_if_owned("edit")
-    if spec.name != live.name:
-        raise InvalidSpec(
-            f"This spec is named {spec.name!r}, and a cluster cannot be renamed. Use "
-            f"spec.replace(name={live.name!r}), or launch it as a cluster of its own."
-        )
+    """Plan to make the cluster match `spec`. An earlier edit has yet to reach `outdated` Pods."""
     before = live.resource
-    manifest = with_hidden_restored(spec.to_manifest(), before)
-    body = prepare(manifest, namespace=live.namespace)
+    edit.refuse_if_owned(before, "edit")
+    manifest = edit.manifest_for_edit(live.ref, spec, before)
+    body = prepare(manifest, namespace=live.ref.namespace)
     if check:
         _refuse_new_errors(live, manifest)
     warnings = list(_keep_what_others_own(body, before))
-    operations = [
-        same("/metadata/generation", live.generation),
-        write("/spec", body.get("spec")),
-        *metadata_operations(body, before, keep_hash=manifest == edit.design_of(before)),
-    ]
-    # The server judges it, and adds its defaults, which would otherwise show as differences.
-    guard = same("/metadata/uid", live.uid)
-    after = live.client.patch(live.path, [guard, *operations], dryRun="All")
+    is_unedited = manifest == edit.design_of(before)
+    operations, after = edit.plan_replacement(live.ref, before, body, keep_hash=is_unedited)
 
     old, new = group_specs(before), group_specs(after)
     # Also the Pods of a group that another tool removed.
@@ -113,7 +98,7 @@ def _refuse_new_errors(live: ClusterEdit, manifest: Object) -> None:
             f"{live.name} was not changed. Fix the spec, or pass check=False.", findings=errors
         )
     spec = ClusterSpec.from_manifest(manifest)
-    check_storage(live.client, spec, namespace=live.namespace, verb="changed")
+    check_storage(live.ref.client, spec, namespace=live.ref.namespace, verb="changed")
 
 
 def _keep_what_others_own(body: Object, before: Object) -> Iterator[str]:
@@ -141,22 +126,6 @@ def _keep_what_others_own(body: Object, before: Object) -> Iterator[str]:
     had, has = (dig_mapping(each, "metadata", "labels") for each in (before, body))
     if kept := had.keys() - has.keys():
         yield f"These labels stay, since another tool may need them: {', '.join(sorted(kept))}."
-
-
-def metadata_operations(body: Object, before: Object, *, keep_hash: bool) -> Iterator[Object]:
-    """The new hash makes `launch` attach for this spec, and refuse the one from before."""
-    for section in ("labels", "annotations"):
-        old, new = (dig_mapping(each, "metadata", section) for each in (before, body))
-        changed = {key: value for key, value in new.items() if old.get(key) != value}
-        if keep_hash:
-            changed.pop(labels.SPEC_HASH, None)
-        if changed and not old:
-            yield write(f"/metadata/{section}", changed)
-            continue
-        for key, value in changed.items():
-            path = f"/metadata/{section}/{str(key).replace('~', '~0').replace('/', '~1')}"
-            yield from [same(path, old[key])] if key in old else []
-            yield write(path, value)
 
 
 def _consequences(before: Object, after: Object) -> Iterator[str]:
@@ -196,28 +165,18 @@ def _recreated_by(resource: Object) -> Object:
     return {**rest, "groups": [_without(group, _COUNTS) for group in groups.values()]}
 
 
-_SUSPEND_SECONDS = 120
-
-
 class Editor:
-    def __init__(self, client: Client, monitor: ClusterMonitor) -> None:
-        self._client, self._monitor = client, monitor
+    """Edits one RayCluster, and remembers which Pods a later `wait` must see go."""
+
+    def __init__(self, monitor: ClusterMonitor) -> None:
+        self._monitor, self._ref = monitor, monitor.ref
         self._edited = self._suspended = False
         self._leaving: frozenset[str] = frozenset()
         self._outdated: frozenset[str] = frozenset()
 
-    def live(self) -> edit.ClusterEdit:
-        store = self._monitor.store
-        return edit.ClusterEdit(
-            self._client, namespace=store.namespace, name=store.name, uid=store.uid
-        )
-
-    def refuse_if_remade(self) -> None:
-        try:
-            live = self.live()
-        except (Conflict, NotFound):
-            return  # it has gone, or is going
-        live.refuse_if_remade()
+    def live(self) -> ClusterEdit:
+        """The cluster as it is now, to plan an edit on."""
+        return ClusterEdit(self._ref)
 
     def diff(self, spec: ClusterSpec, *, check: bool) -> Change:
         if not isinstance(spec, ClusterSpec):
@@ -226,75 +185,65 @@ class Editor:
             )
         return plan_apply(self.live(), spec, outdated=self._outdated, check=check)
 
-    def make(self, change: Change, *, restart: bool = False) -> Change:
+    def commit(self, change: Change, *, restart: bool = False) -> Change:
         plan = change._plan
-        if not isinstance(plan, edit.Plan) or plan.uid != self._monitor.store.uid:
+        if not isinstance(plan, edit.EditPlan) or plan.uid != self._ref.uid:
             raise InvalidSpec("This change is for another cluster. Call diff() on this one.")
-        resumes = edit.write("/spec/suspend", False) in plan.operations
+        resumes = edit.patch_add("/spec/suspend", False) in plan.operations
         if resumes:
-            self._let_suspension_begin()
-        going = edit.commit(self.live(), plan, restart=restart)
-        self._leaving |= frozenset(going)
+            self._wait_for_suspension()
+        edit.commit(self._ref, plan, restart=restart)
+        self._leaving |= {*plan.leaving, *plan.to_delete(restart=restart)}
         self._outdated |= frozenset(plan.outdated)
         self._edited = True
         if plan.suspends or resumes:
             self._suspended = plan.suspends
         return change
 
-    def wait(self, *, timeout: float | None, progress: Progress) -> None:
-        """Readiness alone would be that of the Pods which an edit is about to take away."""
+    def wait(self, deadline: Deadline, progress: Progress) -> None:
+        """Wait until the Pods that edits took away have gone, and then until the rest are ready."""
         if self._edited:
-            started = time.monotonic()
-            self._until(self._unsettled, timeout, progress)
+            self._wait_for_pods_to_go(self._surplus_pods, deadline, progress)
             if self._suspended and self._monitor.state.phase == "suspended":
-                progress.show(f"{self._monitor.state.name} is suspended, and its Pods have gone.")
+                progress.show(f"{self._ref.name} is suspended, and its Pods have gone.")
                 return
-            if timeout is not None:
-                timeout = max(timeout - int(time.monotonic() - started), 0)
-        wait_until_ready(self._monitor, timeout=timeout, progress=progress)
+        wait_for_cluster(self._monitor, deadline=deadline, progress=progress)
 
-    def _let_suspension_begin(self) -> None:
-        """Otherwise old Pods would look ready while KubeRay may still be about to delete them."""
+    def _wait_for_suspension(self) -> None:
+        """Hold a resume until KubeRay is deleting the old Pods, which would else look ready."""
 
         def running(state: State) -> list[str]:
             return [pod.name for pod in state.pods if pod.status not in ("Terminating", "Unknown")]
 
         try:
-            self._until(running, _SUSPEND_SECONDS, Progress(quiet=True))
+            self._wait_for_pods_to_go(running, Deadline(_SUSPEND_SECONDS), Progress(quiet=True))
         except Forbidden:
             return  # who may not see Pods cannot wait for them either
         except WaitTimeout as error:
             raise WaitTimeout(f"It was not resumed, as it is still suspending. {error}") from None
 
-    def _until(
-        self, in_the_way: Callable[[State], list[str]], timeout: float | None, progress: Progress
+    def _wait_for_pods_to_go(
+        self, pods_in: Callable[[State], list[str]], deadline: Deadline, progress: Progress
     ) -> None:
-        monitor, deadline = self._monitor, Deadline(timeout)
-        while True:
-            try:
-                state = monitor.current(timeout=CONNECT_SECONDS)
-            except Unreachable as error:
-                state, obstacle = monitor.state, str(error)
-            else:
-                if state.phase == "deleted":
-                    return
-                pods = in_the_way(state)
-                if not pods and monitor.is_up_to_date() and not in_the_way(monitor.state):
-                    return
-                obstacle = (
-                    f"Waiting for Pods of {state.name} to go, among: {some_of(pods)}."
-                    if pods
-                    else "Waiting for the API server to confirm the edit."
-                )
-            progress.show(obstacle)
-            if deadline.passed:
-                raise WaitTimeout(
-                    f"After {timeout:g} s the edit has not taken effect. {obstacle}",
-                    findings=state.findings,
-                )
-            monitor.next_state(state, timeout=deadline.tick)
+        monitor = self._monitor
 
-    def _unsettled(self, state: State) -> list[str]:
+        def check(is_last: bool) -> WaitStatus:
+            state = monitor.current(timeout=CONNECT_SECONDS)
+            if state.phase == "deleted":
+                return WaitStatus(True, "")
+            if pods := pods_in(state):
+                line = f"Waiting for Pods of {state.name} to go, among: {some_of(pods)}."
+                return WaitStatus(False, line, state.findings)
+            if monitor.is_up_to_date() and not pods_in(monitor.state):
+                return WaitStatus(True, "")
+            return WaitStatus(False, "Waiting for the API server to confirm the edit.")
+
+        advice = "The edit has not taken effect: wait() again."
+        wait_for(
+            self._ref, check, deadline=deadline, progress=progress, monitor=monitor, advice=advice
+        )
+
+    def _surplus_pods(self, state: State) -> list[str]:
         """The Pods that are to go, and those of groups that have too many."""
         resource = self._monitor.store.resource
         if state.phase == "suspended":

@@ -1,27 +1,31 @@
-"""What every edit of a running RayCluster shares: reading it afresh, guards, and making it."""
+"""Plan and commit an edit of a running resource. `apply`, `scale` and `serve` build on this."""
 
 from __future__ import annotations
 
 import contextlib
 import copy
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from kuberay_nb._actions.launch import prepare
+from kuberay_nb._actions.launch import check_configmaps, ensure_configmaps, prepare
 from kuberay_nb._core import arguments, labels
-from kuberay_nb._core.errors import Conflict, Error, Forbidden, InvalidSpec, NotFound, Unreachable
-from kuberay_nb._core.manifest import dig, dig_items
+from kuberay_nb._core.errors import Conflict, Error, Forbidden, InvalidSpec, NotFound
+from kuberay_nb._core.manifest import dig, dig_items, dig_mapping
+from kuberay_nb._core.redaction import with_hidden_restored
 from kuberay_nb._kube import paths
-from kuberay_nb._kube.client import Client, Object
-from kuberay_nb._monitor.store import deleted
+from kuberay_nb._kube.client import Object
+from kuberay_nb._kube.resource_ref import ResourceRef
 from kuberay_nb._sizing.cost import Cost, cost_of
 from kuberay_nb._spec.cluster import ClusterSpec
 from kuberay_nb._spec.diff import differences
-from kuberay_nb._spec.job_status import job_status, queue_of
+from kuberay_nb._spec.job_status import queue_of
+from kuberay_nb._spec.service import ServiceSpec
 from kuberay_nb._views.change import change_html, pod_sentences, price_sentence, some_of
 from kuberay_nb._views.markup import Markup, standalone, tag
+
+GROUPS = ("spec", "workerGroupSpecs")
 
 
 class Change:
@@ -97,59 +101,46 @@ class Change:
         return change_html(self._differences, pods, self._warnings, price_sentence(*self._costs))
 
 
-GROUPS = ("spec", "workerGroupSpecs")
-
-
 @dataclass(frozen=True)
-class Plan:
+class EditPlan:
     """How a `Change` is made. Pods are given as their names by uid."""
 
     uid: str
     operations: Sequence[Object]
-    leaving: Mapping[str, str]
+    leaving: Mapping[str, str] = field(default_factory=dict)
     """KubeRay deletes these."""
-    orphans: Mapping[str, str]
+    orphans: Mapping[str, str] = field(default_factory=dict)
     """Nothing but we would delete these."""
-    outdated: Mapping[str, str]
+    outdated: Mapping[str, str] = field(default_factory=dict)
     """These are deleted on request."""
     suspends: bool = False
     """Whether it is a request to suspend, even of a cluster that is suspended already."""
+    configmaps: Sequence[Object] = ()
+    """The files that the edited resource needs."""
+
+    def to_delete(self, *, restart: bool) -> dict[str, str]:
+        """The Pods that we delete ourselves."""
+        restarted = {uid: name for uid, name in self.outdated.items() if uid not in self.leaving}
+        return {**self.orphans, **(restarted if restart else {})}
 
 
 class ClusterEdit:
     """One cluster as the API server has it now. A watch may lag, so no edit is planned from one."""
 
-    def __init__(self, client: Client, *, namespace: str, name: str, uid: str) -> None:
-        self.client, self.namespace, self.name, self.uid = client, namespace, name, uid
-        self.path = paths.ray(namespace, "rayclusters", name)
-        try:
-            self.resource = client.get(self.path)
-        except NotFound:
-            raise deleted(name) from None
-        if self.resource["metadata"]["uid"] != uid:
-            raise Conflict(
-                f"The name {name} now belongs to another cluster, so nothing was changed. Attach "
-                f"to that one with k8s.cluster({name!r})."
-            )
-        if dig(self.resource, "metadata", "deletionTimestamp"):
-            raise NotFound(f"{name} is being deleted, so nothing was changed.")
+    def __init__(self, ref: ResourceRef) -> None:
+        self.ref, self.name, self.resource = ref, ref.name, ref.read_for_edit()
 
     @cached_property
     def pods(self) -> list[Object]:
-        """Those that are not on their way out."""
+        """Its Pods, but for those that are being deleted."""
         selector = f"{labels.RAY_CLUSTER}={self.name}"
-        found = self.client.get(paths.core(self.namespace, "pods"), labelSelector=selector)["items"]
+        path = paths.core(self.ref.namespace, "pods")
         return [
             pod
-            for pod in found
+            for pod in self.ref.client.get(path, labelSelector=selector)["items"]
             if not dig(pod, "metadata", "deletionTimestamp")
-            and self.uid in (each["uid"] for each in dig_items(pod, "metadata", "ownerReferences"))
+            and self.ref.uid in (o["uid"] for o in dig_items(pod, "metadata", "ownerReferences"))
         ]
-
-    @property
-    def generation(self) -> int:
-        """Changes with the spec, but not with the status."""
-        return int(self.resource["metadata"]["generation"])
 
     @property
     def autoscaled(self) -> bool:
@@ -166,27 +157,6 @@ class ClusterEdit:
             raise InvalidSpec(f"{self.name} has no worker group {group!r}. {hint}")
         return names.index(group)
 
-    def refuse_if_owned(self, verb: str) -> None:
-        if owner := owner_of(self.resource):
-            kind, name = owner
-            handle = f"k8s.{kind.removeprefix('Ray').lower()}({name!r})"
-            raise Conflict(
-                f"Cannot {verb} {self.name}: it belongs to the {kind} {name}, which decides that. "
-                f"Work with {handle} instead."
-            )
-
-    def refuse_if_remade(self) -> None:
-        """KubeRay makes a service's cluster again at once, and a job's until the job ends."""
-        owner = owner_of(self.resource)
-        if owner and owner[0] == "RayJob":
-            try:
-                status = job_status(self.client.get(paths.ray(self.namespace, "rayjobs", owner[1])))
-            except (Forbidden, NotFound):
-                return
-            if status.cluster != self.name or status.state not in ("starting", "running"):
-                return
-        self.refuse_if_owned("delete")
-
     def change(
         self,
         title: str,
@@ -199,8 +169,10 @@ class ClusterEdit:
         outdated: Mapping[str, str] | None = None,
         suspends: bool = False,
     ) -> Change:
-        """`leaving` Pods that are also `outdated` come back; the others do not."""
-        plan = Plan(self.uid, operations, leaving or {}, orphans or {}, outdated or {}, suspends)
+        """The `Change` that leads to `after`. `leaving` Pods come back only if also `outdated`."""
+        plan = EditPlan(
+            self.ref.uid, operations, leaving or {}, orphans or {}, outdated or {}, suspends
+        )
         gone = {**plan.leaving, **plan.orphans}
         return Change(
             title,
@@ -214,42 +186,76 @@ class ClusterEdit:
         )
 
 
-def commit(live: ClusterEdit, plan: Plan, *, restart: bool) -> dict[str, str]:
-    """Makes the edit, and returns the Pods that go because of it."""
-    restarted = {uid: name for uid, name in plan.outdated.items() if uid not in plan.leaving}
-    doomed = {**plan.orphans, **(restarted if restart else {})}
+def manifest_for_edit(ref: ResourceRef, spec: ClusterSpec | ServiceSpec, before: Object) -> Object:
+    """The spec's manifest, with the values that were hidden in it taken from `before`."""
+    if spec.name != ref.name:
+        raise InvalidSpec(
+            f"This spec is named {spec.name!r}, and a {ref.noun} cannot be renamed. Use "
+            f"spec.replace(name={ref.name!r}), or launch it as a {ref.noun} of its own."
+        )
+    manifest: Object = with_hidden_restored(spec.to_manifest(), before)
+    return manifest
+
+
+def plan_replacement(
+    ref: ResourceRef, before: Object, body: Object, *, keep_hash: bool
+) -> tuple[list[Object], Object]:
+    """The patch that replaces the spec of `before` with that of `body`, and its result."""
+    operations = [
+        generation_test(before),
+        patch_add("/spec", body.get("spec")),
+        *_metadata_operations(body, before, keep_hash=keep_hash),
+    ]
+    # The server judges it, and adds its defaults, which would otherwise show as differences.
+    return operations, ref.patch(operations, dry_run=True)
+
+
+def commit(ref: ResourceRef, plan: EditPlan, *, restart: bool = False) -> Object:
+    """Make the edit, and return the resource as it then is.
+
+    Every step is tried as a dry run first, so that a missing right leaves nothing half done.
+    """
+    resource = ref.read_for_edit()
+    doomed = plan.to_delete(restart=restart)
     if doomed:
         try:
-            _delete_pod(live, *next(iter(doomed.items())), dry_run=True)
+            _delete_pod(ref, *next(iter(doomed.items())), dry_run=True)
         except Forbidden as error:
             raise Forbidden(f"This edit must delete Pods, so it was not made. {error}") from None
+    if plan.configmaps:
+        check_configmaps(ref.client, plan.configmaps, namespace=ref.namespace)
+        ref.patch(plan.operations, dry_run=True)
+        # The files come first, so that no Pod waits for them.
+        ensure_configmaps(ref.client, resource, plan.configmaps)
     if plan.operations:
-        try:
-            live.client.patch(live.path, [same("/metadata/uid", plan.uid), *plan.operations])
-        except Unreachable as error:
-            raise Unreachable(f"{error} The edit may or may not have been made.") from None
+        resource = ref.patch(plan.operations)
     for done, (uid, name) in enumerate(doomed.items()):
         try:
-            _delete_pod(live, uid, name)
+            _delete_pod(ref, uid, name)
         except Error as error:
             left = some_of(list(doomed.values())[done:])
             raise type(error)(
                 f"The spec was changed, but these Pods were not deleted: {left}. suspend() and "
                 f"resume() clears them. {error}"
             ) from None
-    return {**plan.leaving, **doomed}
+    return resource
 
 
-def same(path: str, value: object) -> Object:
+def patch_test(path: str, value: object) -> Object:
     return {"op": "test", "path": path, "value": value}
 
 
-def write(path: str, value: object) -> Object:
+def patch_add(path: str, value: object) -> Object:
     return {"op": "add", "path": path, "value": value}
 
 
+def generation_test(resource: Object) -> Object:
+    """Fails a patch if the spec has changed since this was read. The status may have."""
+    return patch_test("/metadata/generation", resource["metadata"]["generation"])
+
+
 def design_of(resource: Object) -> Object:
-    """Without what the server, a launch or the removal of workers left in it."""
+    """The manifest without what the server, a launch or the removal of workers left in it."""
     design = prepare(resource, namespace=resource["metadata"]["namespace"])
     annotations = design["metadata"]["annotations"]
     del annotations[labels.SPEC_HASH]
@@ -265,16 +271,30 @@ def with_spec(resource: Object, **fields: Any) -> Object:
 
 
 def running_cost(resource: Object) -> Cost | None:
-    is_suspended = dig(resource, "spec", "suspend") is True
-    return None if is_suspended else cost_of(ClusterSpec.from_manifest(resource))
+    """What a RayCluster, or one cluster of a RayService, costs. None if it is suspended."""
+    if dig(resource, "spec", "suspend"):
+        return None
+    if resource["kind"] == "RayService":
+        return cost_of(ServiceSpec.from_manifest(resource).cluster)
+    return cost_of(ClusterSpec.from_manifest(resource))
 
 
-def owner_of(resource: Object) -> tuple[str, str] | None:
+def owner_of(resource: Object | None) -> tuple[str, str] | None:
     """The kind and name of the RayJob or RayService that made it."""
     for owner in dig_items(resource, "metadata", "ownerReferences"):
         if owner.get("kind") in ("RayJob", "RayService"):
             return owner["kind"], owner["name"]
     return None
+
+
+def refuse_if_owned(resource: Object, verb: str) -> None:
+    """Raise `Conflict` for a cluster that a RayJob or RayService owns."""
+    if owner := owner_of(resource):
+        kind, name = owner
+        raise Conflict(
+            f"Cannot {verb} {resource['metadata']['name']}: it belongs to the {kind} {name}, which "
+            f"decides that. Work with k8s.{kind.removeprefix('Ray').lower()}({name!r}) instead."
+        )
 
 
 def queue_warnings(resource: Object) -> list[str]:
@@ -295,7 +315,23 @@ def names_by_uid(pods: Iterable[Object]) -> dict[str, str]:
     return {pod["metadata"]["uid"]: pod["metadata"]["name"] for pod in pods}
 
 
-def _delete_pod(live: ClusterEdit, uid: str, name: str, *, dry_run: bool = False) -> None:
+def _metadata_operations(body: Object, before: Object, *, keep_hash: bool) -> Iterator[Object]:
+    """Patch the labels and annotations. A new hash makes `launch` attach for the new spec only."""
+    for section in ("labels", "annotations"):
+        old, new = (dig_mapping(each, "metadata", section) for each in (before, body))
+        changed = {key: value for key, value in new.items() if old.get(key) != value}
+        if keep_hash:
+            changed.pop(labels.SPEC_HASH, None)
+        if changed and not old:
+            yield patch_add(f"/metadata/{section}", changed)
+            continue
+        for key, value in changed.items():
+            path = f"/metadata/{section}/{str(key).replace('~', '~0').replace('/', '~1')}"
+            yield from [patch_test(path, old[key])] if key in old else []
+            yield patch_add(path, value)
+
+
+def _delete_pod(ref: ResourceRef, uid: str, name: str, *, dry_run: bool = False) -> None:
     # A conflict means that the name is another Pod's by now.
     with contextlib.suppress(NotFound, Conflict):
-        live.client.delete(paths.core(live.namespace, "pods", name), uid=uid, dry_run=dry_run)
+        ref.client.delete(paths.core(ref.namespace, "pods", name), uid=uid, dry_run=dry_run)

@@ -24,7 +24,7 @@ class Proxy:
 
 
 @dataclass(frozen=True)
-class Server:
+class JupyterServer:
     process: psutil.Process
     url: str
     base_url: str
@@ -39,13 +39,13 @@ def proxy_to(port: int) -> Proxy | None:
     return Proxy(path, is_missing=ask(address, path)[0] == 404)
 
 
-def find_server() -> Server | None:
+def find_server() -> JupyterServer | None:
     """The Jupyter server among this process's ancestors."""
     for parent in psutil.Process().parents():
         with contextlib.suppress(OSError, ValueError, KeyError):
             file = Path(jupyter_runtime_dir(), f"jpserver-{parent.pid}.json")
             record = json.loads(file.read_bytes())
-            return Server(parent, record["url"], record["base_url"])
+            return JupyterServer(parent, record["url"], record["base_url"])
     return None
 
 

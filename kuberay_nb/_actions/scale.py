@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 
 from kuberay_nb._actions import edit
-from kuberay_nb._actions.edit import GROUPS, Change, ClusterEdit, same, write
+from kuberay_nb._actions.edit import GROUPS, Change, ClusterEdit, patch_add, patch_test
 from kuberay_nb._core import arguments, labels
 from kuberay_nb._core.errors import Conflict, InvalidSpec, NotFound, shown
 from kuberay_nb._core.manifest import (
@@ -80,7 +80,7 @@ def plan_removal(live: ClusterEdit, pods: str | Iterable[str]) -> Change:
 
 def plan_suspension(live: ClusterEdit, *, suspend: bool) -> Change:
     verb = "suspend" if suspend else "resume"
-    live.refuse_if_owned(verb)
+    edit.refuse_if_owned(live.resource, verb)
     if queue := queue_of(live.resource):
         raise Conflict(
             f"Cannot {verb} {live.name}: Kueue decides when it runs, through the queue {queue}, "
@@ -91,11 +91,11 @@ def plan_suspension(live: ClusterEdit, *, suspend: bool) -> Change:
         return live.change(title, live.resource, [], suspends=suspend)
     lost = "Every Pod is deleted: jobs stop, and the object store and own spill volumes are lost."
     # What a resume costs depends on the whole spec. KubeRay resumes only for an explicit false.
-    guards = [] if suspend else [same("/metadata/generation", live.generation)]
+    guards = [] if suspend else [edit.generation_test(live.resource)]
     return live.change(
         title,
         edit.with_spec(live.resource, suspend=suspend),
-        [*guards, write("/spec/suspend", suspend)],
+        [*guards, patch_add("/spec/suspend", suspend)],
         warnings=[lost] if suspend else [],
         suspends=suspend,
     )
@@ -152,8 +152,8 @@ def _change(
         changed = [key for key in new if new[key] != old.get(key)]
         guards = {"groupName", *FIELDS.values(), *changed} if changed else set()
         at = f"/spec/workerGroupSpecs/{position}"
-        operations += [same(f"{at}/{key}", old[key]) for key in sorted(guards) if key in old]
-        operations += [write(f"{at}/{key}", new[key]) for key in changed]
+        operations += [patch_test(f"{at}/{key}", old[key]) for key in sorted(guards) if key in old]
+        operations += [patch_add(f"{at}/{key}", new[key]) for key in changed]
         retemplated += [new["groupName"]] if "template" in changed else []
     warnings = [*warnings, *edit.queue_warnings(after)] if operations else []
     if operations and (owner := edit.owner_of(after)):

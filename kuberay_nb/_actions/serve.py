@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from kuberay_nb._actions.apply import metadata_operations
-from kuberay_nb._actions.configmaps import check_configmaps, ensure_configmaps
-from kuberay_nb._actions.edit import Change, design_of, same, write
+from kuberay_nb._actions import edit
+from kuberay_nb._actions.edit import Change, design_of
 from kuberay_nb._actions.launch import prepare
-from kuberay_nb._actions.workload import WorkloadRef
 from kuberay_nb._core import labels
 from kuberay_nb._core.errors import (
-    Conflict,
     Error,
     Forbidden,
     InvalidSpec,
@@ -31,12 +28,11 @@ from kuberay_nb._core.manifest import (
     resource_of,
     wanted_replicas,
 )
-from kuberay_nb._core.redaction import with_hidden_restored
 from kuberay_nb._core.wording import counted, duration
 from kuberay_nb._kube import paths
 from kuberay_nb._kube.client import Client, Object
+from kuberay_nb._kube.resource_ref import ResourceRef
 from kuberay_nb._ray.serve import serve_config
-from kuberay_nb._sizing.cost import Cost, cost_of
 from kuberay_nb._spec.diff import makes_new_clusters, upgrade_for
 from kuberay_nb._spec.service import ServiceSpec
 from kuberay_nb._spec.service_status import (
@@ -53,7 +49,7 @@ _COMPARED = ("import_path", "args", "runtime_env", "deployments")
 _REASON_CHARACTERS = 3000
 
 
-def look_at(
+def check_service(
     resource: Object, read_serve: Callable[[str], Object | None], *, edited_at: int, rebuilt_at: int
 ) -> tuple[bool, str]:
     """The two generations are those of this handle's last edit, and last edit of the cluster."""
@@ -150,56 +146,34 @@ def _raise_if_failed(name: str, status: ServiceStatus, deployments: list[Deploym
 _CLUSTER = ("spec", "rayClusterConfig")
 
 
-@dataclass(frozen=True)
-class ServicePlan:
-    uid: str
-    operations: Sequence[Object]
-    configmaps: Sequence[Object]
+@dataclass(frozen=True, kw_only=True)
+class ServicePlan(edit.EditPlan):
+    """How a `Change` of a RayService is made."""
+
     spec: ServiceSpec
     needs_new_cluster: bool
 
 
-def plan_edit(parent: WorkloadRef, spec: ServiceSpec) -> Change:
-    if spec.name != parent.name:
-        raise InvalidSpec(
-            f"This spec is named {spec.name!r}, and a service cannot be renamed. Use "
-            f"spec.replace(name={parent.name!r}), or launch it as a service of its own."
-        )
-    before = _current(parent)
-    manifest = with_hidden_restored(spec.to_manifest(), before)
-    body = prepare(manifest, namespace=parent.namespace)
-    operations = [
-        same("/metadata/uid", parent.uid),
-        same("/metadata/generation", before["metadata"]["generation"]),
-        write("/spec", body.get("spec")),
-        *metadata_operations(body, before, keep_hash=manifest == design_of(before)),
-    ]
-    # The server judges it, and adds its defaults, which would otherwise show as differences.
-    after = parent.client.patch(parent.path, operations, dryRun="All")
+def plan_edit(ref: ResourceRef, spec: ServiceSpec) -> Change:
+    """Plan to make the RayService match `spec`."""
+    before = ref.read_for_edit()
+    manifest = edit.manifest_for_edit(ref, spec, before)
+    body, is_unedited = prepare(manifest, namespace=ref.namespace), manifest == design_of(before)
+    operations, after = edit.plan_replacement(ref, before, body, keep_hash=is_unedited)
     upgrade = upgrade_for(dig_mapping(before, *_CLUSTER), dig_mapping(after, *_CLUSTER))
     is_new = upgrade == "new cluster" and makes_new_clusters(after["spec"])
     reaches_cluster = is_new or upgrade == "groups added"
     priced = after if reaches_cluster else {**before, "spec": _suspended_as(after, before)}
     return Change(
-        f"Edit {parent.name}",
+        f"Edit {ref.name}",
         design_of(before),
         design_of(after),
-        costs=(_cost(before), _cost(priced)),
+        costs=(edit.running_cost(before), edit.running_cost(priced)),
         warnings=consequences(before, after),
-        plan=ServicePlan(parent.uid, operations, spec._configmaps(), spec, is_new),
+        plan=ServicePlan(
+            ref.uid, operations, configmaps=spec._configmaps(), spec=spec, needs_new_cluster=is_new
+        ),
     )
-
-
-def commit_edit(parent: WorkloadRef, plan: ServicePlan) -> Object:
-    """The files come first, so that no Pod waits for them."""
-    resource = _current(parent)
-    check_configmaps(parent.client, plan.configmaps, namespace=parent.namespace)
-    parent.client.patch(parent.path, plan.operations, dryRun="All")
-    ensure_configmaps(parent.client, resource, plan.configmaps)
-    try:
-        return parent.patch(plan.operations)
-    except Unreachable as error:
-        raise Unreachable(f"{error} The edit may or may not have been made.") from None
 
 
 def consequences(before: Object, after: Object) -> Iterator[str]:
@@ -254,23 +228,3 @@ def _chips(resource: Object) -> int:
 
 def _suspended_as(after: Object, before: Object) -> Object:
     return {**before["spec"], "suspend": dig(after, "spec", "suspend")}
-
-
-def _cost(resource: Object) -> Cost | None:
-    is_suspended = dig(resource, "spec", "suspend")
-    return None if is_suspended else cost_of(ServiceSpec.from_manifest(resource).cluster)
-
-
-def _current(parent: WorkloadRef) -> Object:
-    try:
-        resource = parent.client.get(parent.path)
-    except NotFound:
-        raise NotFound(f"{parent.name} has gone, so nothing was changed.") from None
-    if resource["metadata"]["uid"] != parent.uid:
-        raise Conflict(
-            f"The name {parent.name} now belongs to another service, so nothing was changed. "
-            f"Attach to that one with k8s.service({parent.name!r})."
-        )
-    if dig(resource, "metadata", "deletionTimestamp"):
-        raise NotFound(f"{parent.name} is being deleted, so nothing was changed.")
-    return resource

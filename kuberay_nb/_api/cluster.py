@@ -9,22 +9,23 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from kuberay_nb._actions.apply import Editor
-from kuberay_nb._actions.billing import billing_reminder, warn_still_billing
 from kuberay_nb._actions.check import Findings, known_codes
-from kuberay_nb._actions.edit import Change, design_of, owner_of
-from kuberay_nb._actions.save import save_snapshot
+from kuberay_nb._actions.delete import (
+    delete_resource,
+    wait_until_gone,
+)
+from kuberay_nb._actions.edit import Change, design_of
 from kuberay_nb._actions.scale import plan_removal, plan_scale, plan_suspension
-from kuberay_nb._actions.wait import wait_until_gone
-from kuberay_nb._api.cluster_reader import ClusterReader
+from kuberay_nb._api.base import ClusterReader, ResourceHandle
 from kuberay_nb._api.interactive import DashboardLink, Interactive, RaySession
 from kuberay_nb._api.recording import Recorder
 from kuberay_nb._api.submission import Submission
 from kuberay_nb._core import arguments
-from kuberay_nb._core.errors import Conflict, Error, NotFound
+from kuberay_nb._core.errors import Error
 from kuberay_nb._core.progress import Progress
 from kuberay_nb._core.records import State
-from kuberay_nb._doctor.diagnose import by_severity, diagnose
-from kuberay_nb._kube import paths
+from kuberay_nb._core.timing import Deadline
+from kuberay_nb._doctor.diagnose import by_severity
 from kuberay_nb._kube.client import Client, Object
 from kuberay_nb._kube.logs import follow_log, read_log
 from kuberay_nb._monitor.monitor import ClusterMonitor
@@ -37,37 +38,26 @@ if TYPE_CHECKING:
 
     from kuberay_nb._monitor.sources.interface import TelemetrySource
 
-_DELETE_SECONDS = 300
 _REPORTED_LOGS, _REPORTED_LINES = 4, 20
 
 
-class Cluster(ClusterReader):
+class Cluster(ResourceHandle, ClusterReader):
     """A RayCluster, from `Connection.launch` or `Connection.cluster`.
 
     The handle stays with this one: a cluster made later under the same name is another.
     """
 
     def __init__(self, client: Client, resource: Object) -> None:
-        self._client = client
         self._monitor = ClusterMonitor(client, resource)
-        self._editor = Editor(client, self._monitor)
+        super().__init__(self._monitor.ref)
+        self._editor = Editor(self._monitor)
         self._interactive = Interactive(self._monitor)
         self._recorders: dict[Path, Recorder] = {}
 
     @property
-    def name(self) -> str:
-        """The RayCluster's name."""
-        return self._monitor.store.name
-
-    @property
-    def namespace(self) -> str:
-        """The namespace that it runs in."""
-        return self._monitor.store.namespace
-
-    @property
     def spec(self) -> ClusterSpec:
         """The design as the API server has it now, with its defaults. Edit it for `apply`."""
-        return ClusterSpec.from_manifest(design_of(self._editor.live().resource))
+        return ClusterSpec.from_manifest(design_of(self._ref.read_for_edit()))
 
     def wait(self, *, timeout: float | None = 600, quiet: bool = False) -> None:
         """Return when every Pod is ready, showing progress and the current obstacle meanwhile.
@@ -76,7 +66,7 @@ class Cluster(ClusterReader):
         Raises `WaitTimeout` after `timeout` seconds, and sooner only for what cannot fix itself.
         Neither that nor an interrupt deletes anything.
         """
-        self._editor.wait(timeout=timeout, progress=Progress(quiet=quiet))
+        self._editor.wait(Deadline(timeout), Progress(quiet=quiet))
 
     def scale(
         self,
@@ -91,19 +81,19 @@ class Cluster(ClusterReader):
         Its bounds move as far as they must. Where Ray's autoscaler owns the count, give the bounds.
         """
         counts = {"replicas": replicas, "min_replicas": min_replicas, "max_replicas": max_replicas}
-        return self._editor.make(plan_scale(self._editor.live(), group, **counts))
+        return self._editor.commit(plan_scale(self._editor.live(), group, **counts))
 
     def remove_workers(self, pods: str | Iterable[str]) -> Change:
         """Shrink their groups by these worker Pods. A host takes its whole slice with it."""
-        return self._editor.make(plan_removal(self._editor.live(), pods))
+        return self._editor.commit(plan_removal(self._editor.live(), pods))
 
     def suspend(self) -> None:
         """Delete every Pod, with its spill volume, but keep the cluster. Returns at once."""
-        self._editor.make(plan_suspension(self._editor.live(), suspend=True))
+        self._editor.commit(plan_suspension(self._editor.live(), suspend=True))
 
     def resume(self) -> None:
         """Start a suspended cluster's Pods anew, without waiting for them to be ready."""
-        self._editor.make(plan_suspension(self._editor.live(), suspend=False))
+        self._editor.commit(plan_suspension(self._editor.live(), suspend=False))
 
     def diff(self, spec: ClusterSpec, *, check: bool = True) -> Change:
         """What `apply` would do, with the Pods that must restart and the price. Changes nothing.
@@ -122,7 +112,7 @@ class Cluster(ClusterReader):
         """
         restart = arguments.flag(restart, "restart")
         change = spec if isinstance(spec, Change) else self.diff(spec, check=check)
-        return self._editor.make(change, restart=restart)
+        return self._editor.commit(change, restart=restart)
 
     def logs(
         self,
@@ -176,19 +166,10 @@ class Cluster(ClusterReader):
         Once readings have a history, as under a dashboard, it includes the `insights`.
         """
         silenced = known_codes(ignore)
-        found = diagnose(self._monitor.diagnosis.snapshot(), ignore=silenced)
+        found = super().diagnose(ignore=silenced)
         if self._monitor.state.history:
             found += [each for each in self.insights() if each.code not in silenced]
         return Findings(by_severity(found))
-
-    def snapshot(self, path: str | os.PathLike[str] | None = None) -> Path:
-        """Write what `diagnose` reads, less secrets, for a bug report or `kn.check`.
-
-        Returns the file's path, by default `<name>-snapshot.yaml`.
-        """
-        return save_snapshot(
-            self._monitor.diagnosis.snapshot(), path or f"{self.name}-snapshot.yaml"
-        )
 
     def submit(
         self,
@@ -249,21 +230,10 @@ class Cluster(ClusterReader):
         With `wait`, return only when the Pods have gone. On GKE, names the pools that still bill.
         """
         arguments.flag(wait, "wait")
-        if owner_of(self._monitor.store.resource):
-            self._editor.refuse_if_remade()
-        path = paths.ray(self.namespace, "rayclusters", self.name)
-        # A conflict means that the name now belongs to another cluster, so this one has gone.
-        with contextlib.suppress(NotFound, Conflict), warn_still_billing(self._billing_reminder()):
-            self._client.delete(path, uid=self._monitor.store.uid)
+        delete_resource(self._ref)
         self._interactive.close()
         if wait:
-            wait_until_gone(self._monitor, timeout=_DELETE_SECONDS)
-
-    def __repr__(self) -> str:
-        return f"<Cluster {self.name} in {self.namespace} on {self._client.context}>"
-
-    def _billing_reminder(self) -> str | None:
-        return billing_reminder(self._client, self._monitor.store.resource)
+            wait_until_gone(self._ref, monitor=self._monitor)
 
     def _close(self) -> None:
         self._interactive.close()

@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, TypeVar, overload
 
 from kuberay_nb._actions import launch
 from kuberay_nb._actions.check import refuse_errors
-from kuberay_nb._actions.configmaps import ensure_configmaps
+from kuberay_nb._actions.launch import ensure_configmaps
 from kuberay_nb._actions.preflight import Preflight, check_storage, preflight_on
+from kuberay_nb._api.base import Workload
 from kuberay_nb._api.cluster import Cluster
 from kuberay_nb._api.job import Job
 from kuberay_nb._api.service import Service
-from kuberay_nb._api.workload import Workload
 from kuberay_nb._core import arguments
 from kuberay_nb._core.capacity import Capacity
 from kuberay_nb._core.errors import Error, InvalidSpec, NotFound
@@ -42,7 +42,7 @@ from kuberay_nb._views.frames import capacity_frame, clusters_frame, workloads_f
 if TYPE_CHECKING:
     import pandas as pd
 
-M = TypeVar("M", bound=Workload)
+W = TypeVar("W", bound=Workload)
 
 
 def connect(
@@ -101,7 +101,7 @@ class Connection:
         self._client, self._namespace = client, namespace
         self._lock = threading.Lock()
         self._clusters: dict[str, Cluster] = {}
-        self._jobs_and_services: dict[str, Workload] = {}
+        self._workloads: dict[str, Workload] = {}
 
     @property
     def context(self) -> str:
@@ -157,9 +157,9 @@ class Connection:
                 check_storage(client, spec, namespace=namespace)
             resource = launch.create(client, body, namespace=namespace, configmaps=configmaps)
         if isinstance(spec, JobSpec):
-            return self._managed(Job, resource)
+            return self._workload(Job, resource)
         if isinstance(spec, ServiceSpec):
-            return self._managed(Service, resource)
+            return self._workload(Service, resource)
         return self._handle(resource)
 
     def cluster(self, name: str) -> Cluster:
@@ -168,11 +168,11 @@ class Connection:
 
     def job(self, name: str) -> Job:
         """Attach to a RayJob, however it was made."""
-        return self._managed(Job, self._named("RayJob", name))
+        return self._workload(Job, self._named("RayJob", name))
 
     def service(self, name: str) -> Service:
         """Attach to a RayService, however it was made."""
-        return self._managed(Service, self._named("RayService", name))
+        return self._workload(Service, self._named("RayService", name))
 
     def clusters(self) -> pd.DataFrame:
         """A row per RayCluster in the namespace."""
@@ -215,9 +215,7 @@ class Connection:
         """End this connection's watches and tunnels. Its clusters keep running."""
         with self._lock:
             clusters, self._clusters = self._clusters, {}
-            managed, self._jobs_and_services = self._jobs_and_services, {}
-        for each in managed.values():
-            each._close()
+            self._workloads = {}
         for cluster in clusters.values():
             cluster._close()
         self._client.close()
@@ -270,12 +268,12 @@ class Connection:
                 f"{self.context!r}. It has: {', '.join(names) or 'none'}."
             ) from None
 
-    def _managed(self, kind: type[M], resource: Object) -> M:
+    def _workload(self, kind: type[W], resource: Object) -> W:
         with self._lock:
             uid = resource["metadata"]["uid"]
-            handle = self._jobs_and_services.get(uid)
+            handle = self._workloads.get(uid)
             if not isinstance(handle, kind):
-                handle = self._jobs_and_services[uid] = kind(self._client, resource, self._handle)
+                handle = self._workloads[uid] = kind(self._client, resource, self._handle)
             return handle
 
     def _probe(self) -> None:

@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from kuberay_nb._api.workload import Workload
+from kuberay_nb._api.base import Workload
 from kuberay_nb._core import arguments
 from kuberay_nb._core.errors import Conflict, Error, InvalidSpec, JobFailed, NotFound
 from kuberay_nb._core.manifest import dig, dig_text
@@ -36,8 +36,6 @@ class Job(Workload):
     The handle stays with this one: a job made later under the same name is another.
     """
 
-    _kind = "RayJob"
-
     def status(self) -> JobStatus:
         """How far it has come."""
         return job_status(self._ref.read())
@@ -49,13 +47,13 @@ class Job(Workload):
         Neither `WaitTimeout` nor an interrupt stops the job.
         """
 
-        def look(resource: Object) -> tuple[bool, str]:
+        def check(resource: Object) -> tuple[bool, str]:
             status = job_status(resource)
             if status.state in ("failed", "stopped"):
                 raise self._failure(resource)
             return status.state == "succeeded", self._sentence(status)
 
-        self._wait(look, timeout=timeout, quiet=quiet)
+        self._wait(check, timeout=timeout, quiet=quiet)
 
     def logs(self, *, tail: int | None = None) -> str:
         """What this attempt has printed so far, or its last `tail` lines, with credentials hidden.
@@ -73,14 +71,14 @@ class Job(Workload):
         arguments.flag(wait, "wait")
         self._set_suspended(True)
 
-        def look(resource: Object) -> tuple[bool, str]:
+        def check(resource: Object) -> tuple[bool, str]:
             status = job_status(resource)
             if status.state in ENDED or not dig(resource, "spec", "suspend"):
                 raise Conflict(f"{self.name} was not suspended. {self._sentence(status)}")
             return status.state == "suspended", self._sentence(status)
 
         if wait:
-            self._wait(look, timeout=_SUSPEND_SECONDS, quiet=True)
+            self._wait(check, timeout=_SUSPEND_SECONDS, quiet=True)
 
     def resume(self) -> None:
         """Run a suspended job from its start, on a new cluster, and return at once."""

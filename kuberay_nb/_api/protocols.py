@@ -14,7 +14,7 @@ from kuberay_nb._actions.contexts import list_namespaces
 from kuberay_nb._actions.edit import Change, owner_of
 from kuberay_nb._actions.preflight import Preflight, preflight
 from kuberay_nb._actions.scale import plan_removal, plan_scale, plan_suspension
-from kuberay_nb._actions.workload import Obstacles
+from kuberay_nb._actions.wait import Obstacles
 from kuberay_nb._api.cluster import Cluster
 from kuberay_nb._api.connection import Connection
 from kuberay_nb._api.interactive import DashboardLink
@@ -34,7 +34,7 @@ from kuberay_nb._kube.client import Object
 from kuberay_nb._monitor.listing import Listed, list_clusters, list_jobs, list_services
 from kuberay_nb._profiles.inventory import Inventory
 from kuberay_nb._ray.jobs import Submitted, list_submissions
-from kuberay_nb._ray.serve import Call, Volley
+from kuberay_nb._ray.serve import Call, RequestRun
 from kuberay_nb._sizing.memory import ModelFit
 from kuberay_nb._spec.cluster import ClusterSpec
 from kuberay_nb._spec.job_status import queue_of
@@ -337,9 +337,9 @@ def outcome_items(outcome: Outcome) -> Iterable[OutcomeRow]:
 
 def prepare_requests(
     service: Service, calls: Sequence[Call], *, count: int, concurrency: int
-) -> Volley:
+) -> RequestRun:
     """Requests to a service, which are sent at their `run`."""
-    return service._volley(calls, count, concurrency)
+    return service._request_run(calls, count, concurrency)
 
 
 def _delete(handle: Cluster | Job | Service) -> str | None:

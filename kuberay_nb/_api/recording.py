@@ -12,7 +12,7 @@ from datetime import datetime, timedelta, timezone
 from pathlib import Path
 from types import TracebackType
 
-from kuberay_nb._api.cluster_reader import ClusterReader
+from kuberay_nb._api.base import ClusterReader
 from kuberay_nb._core.errors import Error, InvalidSpec, shown
 from kuberay_nb._core.records import State
 from kuberay_nb._core.timing import parse_time
@@ -22,7 +22,6 @@ from kuberay_nb._monitor.monitor import ClusterMonitor
 from kuberay_nb._monitor.recording.database import file_path
 from kuberay_nb._monitor.recording.reader import Reader
 from kuberay_nb._monitor.recording.writer import Writer
-from kuberay_nb._monitor.store import deleted
 from kuberay_nb._views.markup import caption, clock, standalone
 from kuberay_nb._views.panels import overview
 
@@ -43,7 +42,7 @@ class Recorder:
         self._stopping = threading.Event()
         self._state = state = monitor.current()
         if state.phase == "deleted":
-            raise deleted(state.name)
+            raise monitor.ref.deleted()
         self._writer = Writer(file, state, uid=monitor.store.uid)
         try:
             self._writer.write(state, time.time())

@@ -17,7 +17,7 @@ import psutil
 from packaging.requirements import Requirement
 
 from kuberay_nb._actions.check import Findings
-from kuberay_nb._actions.jupyter import Server, ask, find_server
+from kuberay_nb._actions.jupyter import JupyterServer, ask, find_server
 from kuberay_nb._core import arguments
 from kuberay_nb._core.errors import Error
 from kuberay_nb._core.findings import Finding, Severity
@@ -203,7 +203,7 @@ _MANAGER = "@jupyter-widgets/jupyterlab-manager"
 _MANAGERS = {"7": ("3", "jupyterlab_widgets>=1,<2"), "8": ("5", "jupyterlab_widgets>=3,<4")}
 
 
-def check_server(server: Server | None) -> Iterator[Finding]:
+def check_server(server: JupyterServer | None) -> Iterator[Finding]:
     if server is None:
         yield result(
             "server-not-checked",
@@ -238,7 +238,7 @@ def check_server(server: Server | None) -> Iterator[Finding]:
         )
 
 
-def python_of(server: Server) -> str | None:
+def python_of(server: JupyterServer) -> str | None:
     """As it was started: the process's own executable is outside any virtual environment."""
     with contextlib.suppress(psutil.Error, IndexError):
         program = server.process.cmdline()[0]
@@ -249,7 +249,7 @@ def python_of(server: Server) -> str | None:
     return None
 
 
-def _check_widgets(server: Server, manager: bytes | None) -> Iterator[Finding]:
+def _check_widgets(server: JupyterServer, manager: bytes | None) -> Iterator[Finding]:
     ours = installed("ipywidgets") or ""
     wanted, package = _MANAGERS.get(ours.partition(".")[0], (None, "jupyterlab_widgets"))
     if manager is None:
@@ -276,13 +276,13 @@ def _check_widgets(server: Server, manager: bytes | None) -> Iterator[Finding]:
         )
 
 
-def _install(server: Server, package: str) -> str:
+def _install(server: JupyterServer, package: str) -> str:
     if python := python_of(server):
         return f"For the server, run {pip_install(package, python=python)}"
     return f"In the server's environment, run {pip_install(package, python='python')}"
 
 
-def _ask(server: Server, path: str) -> tuple[int | None, bytes]:
+def _ask(server: JupyterServer, path: str) -> tuple[int | None, bytes]:
     return ask(server.url, f"{server.base_url.rstrip('/')}/{path}")
 
 

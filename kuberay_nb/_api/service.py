@@ -8,9 +8,14 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from kuberay_nb._actions.check import check as check_spec
-from kuberay_nb._actions.edit import Change, design_of
-from kuberay_nb._actions.serve import ServicePlan, commit_edit, look_at, plan_edit, refused_config
-from kuberay_nb._api.workload import Workload
+from kuberay_nb._actions.edit import Change, commit, design_of
+from kuberay_nb._actions.serve import (
+    ServicePlan,
+    check_service,
+    plan_edit,
+    refused_config,
+)
+from kuberay_nb._api.base import Workload
 from kuberay_nb._core import arguments
 from kuberay_nb._core.errors import Conflict, Error, InvalidSpec, Unreachable
 from kuberay_nb._core.progress import Progress
@@ -22,7 +27,7 @@ from kuberay_nb._ray.serve import (
     Call,
     Replica,
     Reply,
-    Volley,
+    RequestRun,
     build_call,
     build_calls,
     endpoints,
@@ -49,8 +54,6 @@ class Service(Workload):
     The handle stays with this one: a service made later under the same name is another.
     """
 
-    _kind = "RayService"
-
     def __init__(
         self, client: Client, resource: Object, attach: Callable[[Object], Cluster]
     ) -> None:
@@ -72,7 +75,7 @@ class Service(Workload):
         Raises with Serve's reason if one fails to deploy, and `WaitTimeout` after `timeout`
         seconds. Neither deletes anything.
         """
-        self._wait(self._look, timeout=timeout, quiet=quiet)
+        self._wait(self._check, timeout=timeout, quiet=quiet)
 
     def applications(self) -> pd.DataFrame:
         """A row for each deployment of each application, with the reason for a failure."""
@@ -113,7 +116,7 @@ class Service(Workload):
             )
         if plan.needs_new_cluster and change is not spec:
             warnings.warn(change.warnings[0], stacklevel=2)
-        generation = commit_edit(self._ref, plan)["metadata"]["generation"]
+        generation = commit(self._ref, plan)["metadata"]["generation"]
         if change:
             self._edits["edited_at"] = generation
         if plan.needs_new_cluster:
@@ -176,25 +179,25 @@ class Service(Workload):
             headers=headers,
             timeout=timeout,
         )
-        volley, progress = self._volley(calls, count, concurrency), Progress(quiet=quiet)
+        run, progress = self._request_run(calls, count, concurrency), Progress(quiet=quiet)
 
         def show() -> None:
-            outcomes = volley.outcomes
+            outcomes = run.outcomes
             failed = sum(each.error is not None for each in outcomes)
-            progress.show(
-                f"{len(outcomes)} of {counted(volley.count, 'request')}, {failed} failed."
-            )
+            progress.show(f"{len(outcomes)} of {counted(run.count, 'request')}, {failed} failed.")
 
-        volley.run(show)
+        run.run(show)
         show()
-        return frames.requests_frame(volley.outcomes)
+        return frames.requests_frame(run.outcomes)
 
-    def _look(self, resource: Object) -> tuple[bool, str]:
-        is_over, line = look_at(resource, self._serve, **self._edits)
+    def _check(self, resource: Object) -> tuple[bool, str]:
+        is_over, line = check_service(resource, self._serve, **self._edits)
         return is_over, line if is_over else refused_config(self._client, resource) or line
 
-    def _volley(self, calls: Sequence[Call], count: int | None, concurrency: int) -> Volley:
-        return Volley(
+    def _request_run(
+        self, calls: Sequence[Call], count: int | None, concurrency: int
+    ) -> RequestRun:
+        return RequestRun(
             self._client,
             self.namespace,
             lambda: endpoints(self._client, self._ref.read()),

@@ -28,6 +28,7 @@ class Deadline:
             raise InvalidSpec(
                 f"timeout must be a number of seconds, such as 600, or None, not {timeout!r}."
             )
+        self.timeout = timeout
         self._end = math.inf if timeout is None else time.monotonic() + timeout
 
     @property
@@ -39,7 +40,7 @@ class Deadline:
         """How long to block: briefly, so that progress moves and Interrupt gets through."""
         return max(min(_TICK_SECONDS, self._end - time.monotonic()), 0)
 
-    def rest(self, seconds: float) -> None:
+    def sleep(self, seconds: float) -> None:
         """Sleep for that long, or until the deadline if it comes first."""
         pause = Deadline(seconds)
         while not (pause.passed or self.passed):

@@ -12,20 +12,20 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from kuberay_nb._core import labels
-from kuberay_nb._core.errors import Error, Forbidden, NotFound, Unreachable
+from kuberay_nb._core.errors import Error, Forbidden, Unreachable
 from kuberay_nb._core.manifest import dig
 from kuberay_nb._core.records import State
 from kuberay_nb._core.timing import Deadline, Throttle
 from kuberay_nb._core.wire import WireEvent, WirePod
 from kuberay_nb._doctor.all_rules import LIVE_RULES
 from kuberay_nb._doctor.diagnose import diagnose
-from kuberay_nb._doctor.snapshot import Snapshot, name_of
 from kuberay_nb._kube import paths
 from kuberay_nb._kube.client import CONNECT_SECONDS, READ_SECONDS, Client, Object
+from kuberay_nb._kube.resource_ref import ResourceRef
 from kuberay_nb._kube.watch import Watch
 from kuberay_nb._monitor.poller import Poller
-from kuberay_nb._monitor.snapshots import take_snapshot
-from kuberay_nb._monitor.store import Store, WireCluster, deleted
+from kuberay_nb._monitor.snapshots import snapshot_of
+from kuberay_nb._monitor.store import Store, WireCluster
 from kuberay_nb._ray.client import RayApi
 
 if TYPE_CHECKING:
@@ -39,27 +39,29 @@ _MAY_PASS = {rule.code for rule in LIVE_RULES}
 
 
 class DiagnosisLoop:
-    def __init__(self, client: Client, store: Store) -> None:
-        self._client, self._store = client, store
+    """Keeps the store's findings current. A ready cluster with no changes costs no request."""
+
+    def __init__(self, ref: ResourceRef, store: Store) -> None:
+        self._ref, self._store = ref, store
+        self._retry_at = 0.0
         self._lock = threading.Lock()
         self._examined: object = None
         self._ended = 0.0
         self._throttle = Throttle(10, least=2)
         self._recheck = _RECHECK_SECONDS
 
-    def snapshot(self) -> Snapshot:
-        store = self._store
+    def run_if_due(self, *, now: bool = False) -> None:
+        """Diagnose the cluster again if that is due, or `now`. Faults are logged, not raised."""
+        if time.monotonic() < self._retry_at:
+            return
         try:
-            snapshot = take_snapshot(self._client, store.namespace, store.name)
-        except NotFound:
-            raise deleted(store.name) from None
-        clusters = (each for each in snapshot.of("RayCluster") if name_of(each) == store.name)
-        if next(clusters)["metadata", "uid"].text != store.uid:
-            raise NotFound(f"This {store.name} was deleted. Attach to the new one of that name.")
-        return snapshot
+            self._run_if_due(now)
+        except Exception:
+            if not self._retry_at:
+                log.exception("Diagnosing cluster %s failed", self._ref.name)
+            self._retry_at = time.monotonic() + _RETRY_SECONDS
 
-    def examine_if_due(self, *, now: bool = False) -> None:
-        """A ready cluster in which nothing happens costs no request."""
+    def _run_if_due(self, now: bool) -> None:
         with self._lock:
             state, started = self._store.state, time.monotonic()
             signs, idle = _signs(state), started - self._ended
@@ -69,7 +71,7 @@ class DiagnosisLoop:
             if state.phase == "deleted" or not (now or (stale and self._throttle.is_due)):
                 return
             try:
-                findings = diagnose(self.snapshot())
+                findings = diagnose(snapshot_of(self._ref))
                 self._examined = signs
             except Error:
                 findings = []  # the watches report the outage, or the deletion
@@ -93,7 +95,7 @@ Subscriber = Callable[[State], None]
 
 _UNVIEWED_GAP_SECONDS = 0.5
 _EXAMINE_GAP_SECONDS = 0.5
-_EXAMINE_AFTER_FAULT_SECONDS = 30.0
+_RETRY_SECONDS = 30.0
 _IDLE_SECONDS = 120.0
 _CATCH_UP_SECONDS = 5
 _CLOSED = "This cluster's connection is closed. Call kn.connect() again."
@@ -115,16 +117,17 @@ class ClusterMonitor:
 
     def __init__(self, client: Client, resource: Object) -> None:
         self._client = client
+        self.ref = ResourceRef(client, resource)
         self.store = store = Store(resource, context=client.context)
         self.ray = RayApi(client, store)
-        self.diagnosis = DiagnosisLoop(client, store)
+        self.diagnosis = DiagnosisLoop(self.ref, store)
         self._poller = Poller(client, store, self.ray)
         self._tables = store.clusters, store.pods, store.events
         self._delivered: dict[Subscriber, State | None] = {}
         # Apart from the store's condition, so that a change wakes no thread while nobody looks.
         self._viewed = threading.Condition()
         self._run: _Run | None = None
-        self._used = self._examine_after = 0.0
+        self._used = 0.0
         self._closed = False
 
     @property
@@ -171,27 +174,14 @@ class ClusterMonitor:
             state = self.next_state(state, timeout=deadline.tick)
 
     def is_up_to_date(self) -> bool:
-        """Asks the API server, since a watch lags behind a change that was just made."""
-        store = self.store
+        """Whether the store has the spec that the API server has: a watch lags behind an edit."""
         try:
-            path = paths.ray(store.namespace, "rayclusters", store.name)
-            live = self._client.get(path, timeout=CONNECT_SECONDS)
-        except (NotFound, Unreachable):
+            live = self.ref.find(timeout=CONNECT_SECONDS)
+        except Unreachable:
             return False
-        is_same = dig(live, "metadata", "uid") == store.uid
-        is_leaving = dig(live, "metadata", "deletionTimestamp")
-        return is_same and not is_leaving and live.get("spec") == store.resource.get("spec")
-
-    def examine(self, *, now: bool = False) -> None:
-        """Findings only explain, so a fault in making them ends no wait and no thread."""
-        if time.monotonic() < self._examine_after:
-            return
-        try:
-            self.diagnosis.examine_if_due(now=now)
-        except Exception:
-            if not self._examine_after:
-                log.exception("Examining cluster %s failed", self.store.name)
-            self._examine_after = time.monotonic() + _EXAMINE_AFTER_FAULT_SECONDS
+        if live is None or dig(live, "metadata", "deletionTimestamp"):
+            return False
+        return live.get("spec") == self.store.resource.get("spec")
 
     def with_readings(self) -> State:
         self.current()
@@ -342,7 +332,7 @@ class ClusterMonitor:
         return [each for each, seen in self._delivered.items() if seen is not self.state]
 
     def _examine(self) -> float:
-        self.examine()
+        self.diagnosis.run_if_due()
         return _EXAMINE_GAP_SECONDS
 
     def _repeat(self, work: Callable[[], float], run: _Run) -> None:

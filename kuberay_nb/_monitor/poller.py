@@ -21,7 +21,7 @@ from kuberay_nb._kube import paths
 from kuberay_nb._kube.client import Client
 from kuberay_nb._kube.errors import unexpected_error
 from kuberay_nb._monitor import scrape_pool
-from kuberay_nb._monitor.scrape_pool import Outcome, ScrapePool
+from kuberay_nb._monitor.scrape_pool import Scrape, ScrapePool
 from kuberay_nb._monitor.sources import series
 from kuberay_nb._monitor.sources.device_plugin import Chips, TpuFallback
 from kuberay_nb._monitor.sources.interface import TelemetrySource
@@ -162,7 +162,7 @@ class Poller:
         sources = _tpu_source(found.names, found.chips)
         self._store.set_readings({}, found.chips, missing=missing, sources=sources)
 
-    def _summary(self) -> list[metrics.Node]:
+    def _summary(self) -> list[metrics.RayNode]:
         started = time.monotonic()
         nodes = metrics.read_summary(self._ray)
         took = time.monotonic() - started
@@ -185,7 +185,7 @@ class Poller:
         return read_spill_metrics(self._ray.scrape(pod))
 
 
-def _completed(reading: SpillReading, scrape: Outcome[SpillMetrics] | None) -> SpillReading:
+def _completed(reading: SpillReading, scrape: Scrape[SpillMetrics] | None) -> SpillReading:
     if scrape and scrape.value and time.monotonic() - scrape.ended < _OLDEST_SCRAPE_SECONDS:
         reading = scrape.value.fill(reading)
     if reading.volume_used_bytes is not None or reading.spilled_live_bytes is None:
@@ -196,7 +196,7 @@ def _completed(reading: SpillReading, scrape: Outcome[SpillMetrics] | None) -> S
 
 
 def _unscraped(
-    spill: Sequence[tuple[Pod, SpillReading]], scrapes: Mapping[str, Outcome[SpillMetrics]]
+    spill: Sequence[tuple[Pod, SpillReading]], scrapes: Mapping[str, Scrape[SpillMetrics]]
 ) -> str | None:
     """Only of Pods that have spilled: one that is starting has no metrics port yet."""
     errors = [

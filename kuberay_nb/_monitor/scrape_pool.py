@@ -20,7 +20,7 @@ _RETRY_SECONDS = 15.0
 
 
 @dataclass(frozen=True)
-class Outcome(Generic[T]):
+class Scrape(Generic[T]):
     ended: float
     """On the monotonic clock."""
     value: T | None = None
@@ -34,7 +34,7 @@ class ScrapePool(Generic[T]):
         """`tidy` closes what a read leaves open when it ends after `settle`."""
         self._doing, self._every, self._tidy = doing, every, tidy
         self._lock = threading.Lock()
-        self._outcomes: dict[str, Outcome[T]] = {}
+        self._outcomes: dict[str, Scrape[T]] = {}
         self._running: dict[str, threading.Thread] = {}
         self._cpu_seconds = 0.0
         self._settled = False
@@ -55,7 +55,7 @@ class ScrapePool(Generic[T]):
                     hopeful.append(thread)
         return hopeful
 
-    def outcomes(self) -> dict[str, Outcome[T]]:
+    def outcomes(self) -> dict[str, Scrape[T]]:
         with self._lock:
             return dict(self._outcomes)
 
@@ -85,7 +85,7 @@ class ScrapePool(Generic[T]):
             is_ours = isinstance(fault, Error)
             error = Error(str(fault)) if is_ours else unexpected_error(fault, self._doing)
         with self._lock:
-            self._outcomes[key] = Outcome(time.monotonic(), value, error)
+            self._outcomes[key] = Scrape(time.monotonic(), value, error)
             self._cpu_seconds += time.thread_time()
             del self._running[key]
             settled = self._settled

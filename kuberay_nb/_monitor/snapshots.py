@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timezone
@@ -16,6 +17,7 @@ from kuberay_nb._doctor.redaction import sanitise
 from kuberay_nb._doctor.snapshot import Snapshot, name_of, namespace_of, record
 from kuberay_nb._kube import paths
 from kuberay_nb._kube.client import Client, Object
+from kuberay_nb._kube.resource_ref import ResourceRef
 from kuberay_nb._spec.layout import is_child_name
 from kuberay_nb._spec.scheduler import POD_GROUP_APIS, QUEUE_LABELS
 
@@ -23,7 +25,7 @@ _TIMEOUT_SECONDS = 20
 _LOG_LINES, _LOG_CHARACTERS = 15, 4000
 
 
-class Reader:
+class _Collector:
     def __init__(self, client: Client) -> None:
         self._client = client
         self.collected: set[str] = set()
@@ -78,21 +80,21 @@ _SELECTOR = f"{APP_LABEL} in ({','.join(APP_NAMES)})"
 _CRD = "CustomResourceDefinition"
 
 
-def operator_objects(client: Client, reader: Reader, namespace: str) -> list[Object]:
+def operator_objects(client: Client, reader: _Collector, namespace: str) -> list[Object]:
     deployments = reader.items("Deployment", "/apis/apps/v1/deployments", selector=_SELECTOR)
     found: list[Object] = []
     for operator in operators_in(Snapshot(deployments)):
         found += [operator.deployment.value, *_configuration(reader, operator)]
         if not operator.is_available:
             # A reader of its own: without these Pods, the operator is still known to be down.
-            found += _pods(Reader(client), operator)
+            found += _pods(_Collector(client), operator)
     for operator in operators_in(Snapshot(found)):
         if operator.scheduler in POD_GROUP_APIS:
             found += _rights(reader, operator, namespace)
     return found
 
 
-def queue_objects(reader: Reader, namespace: str, family: list[Object]) -> list[Object]:
+def queue_objects(reader: _Collector, namespace: str, family: list[Object]) -> list[Object]:
     # Any user may read discovery, and few may list CRDs.
     groups = dig_items(reader.get(_CRD, "/apis"), "groups")
     served = {each["name"]: dig(each, "preferredVersion", "groupVersion") for each in groups}
@@ -125,14 +127,14 @@ def _may_be_queued(resource: Object) -> bool:
     return bool(queue or dig(resource, "spec", "suspend"))
 
 
-def _configuration(reader: Reader, operator: Operator) -> list[Object]:
+def _configuration(reader: _Collector, operator: Operator) -> list[Object]:
     name = f"{name_of(operator.deployment)}-config"
     path = paths.core(namespace_of(operator.deployment), "configmaps", name)
     config = reader.get("ConfigMap", path) if operator.has_config_file else None
     return [config] if config else []
 
 
-def _pods(reader: Reader, operator: Operator) -> list[Object]:
+def _pods(reader: _Collector, operator: Operator) -> list[Object]:
     path = paths.core(namespace_of(operator.deployment), "pods")
     listed = reader.items("Pod", path, selector=_SELECTOR)
     pods = [pod for pod in listed if operator.owns(Field.of(pod))]
@@ -141,7 +143,7 @@ def _pods(reader: Reader, operator: Operator) -> list[Object]:
     return pods
 
 
-def _rights(reader: Reader, operator: Operator, namespace: str) -> list[Object]:
+def _rights(reader: _Collector, operator: Operator, namespace: str) -> list[Object]:
     bindings = [
         *reader.items("ClusterRoleBinding", f"{_RBAC}/clusterrolebindings"),
         *reader.items("RoleBinding", paths.namespaced(_RBAC, namespace, "rolebindings")),
@@ -165,12 +167,21 @@ _POD_LABELS = {"RayCluster": labels.RAY_CLUSTER, "RayJob": "job-name"}
 _LONGEST_LABEL = 63
 
 
+def snapshot_of(ref: ResourceRef) -> Snapshot:
+    """The snapshot of that very resource. Raises `NotFound` if it has gone or been replaced."""
+    with contextlib.suppress(NotFound):
+        snapshot = take_snapshot(ref.client, ref.namespace, ref.name, kind=ref.kind)
+        if any(found["metadata", "uid"].text == ref.uid for found in snapshot.of(ref.kind)):
+            return snapshot
+    raise ref.deleted()
+
+
 def take_snapshot(
     client: Client, namespace: str, name: str, *, kind: str = "RayCluster"
 ) -> Snapshot:
     """Already free of secrets, so that a saved copy gives the same findings as the live cluster."""
     response = client.request("GET", paths.ray(namespace, f"{kind.lower()}s", name))
-    reader = Reader(client)
+    reader = _Collector(client)
     family = _family(reader, namespace, json.loads(response.data))
     with ThreadPoolExecutor(4, "kuberay-nb snapshot") as pool:
         readings = (_pods_and_nodes, _events, _claims_and_quotas, queue_objects)
@@ -184,7 +195,7 @@ def take_snapshot(
     return Snapshot([summary, *sanitise(objects)])
 
 
-def _family(reader: Reader, namespace: str, top: Object) -> list[Object]:
+def _family(reader: _Collector, namespace: str, top: Object) -> list[Object]:
     """With the job or service that made it, or the clusters that it made or uses."""
     if top["kind"] != "RayCluster":
         clusters = reader.items("RayCluster", paths.ray(namespace, "rayclusters"))
@@ -199,7 +210,7 @@ def _family(reader: Reader, namespace: str, top: Object) -> list[Object]:
     return [*filter(None, owners), top]
 
 
-def _pods_and_nodes(reader: Reader, namespace: str, family: list[Object]) -> list[Object]:
+def _pods_and_nodes(reader: _Collector, namespace: str, family: list[Object]) -> list[Object]:
     pods = []
     for each in family:
         if label := _POD_LABELS.get(each["kind"]):
@@ -234,7 +245,7 @@ def _trimmed_node(node: Object) -> Object:
     }
 
 
-def _events(reader: Reader, namespace: str, family: list[Object]) -> list[Object]:
+def _events(reader: _Collector, namespace: str, family: list[Object]) -> list[Object]:
     clusters = _clusters(family)
     names = {each["metadata"]["name"] for each in family}
     names |= {f"ray-{name}-pg" for name in names}
@@ -249,7 +260,7 @@ def _events(reader: Reader, namespace: str, family: list[Object]) -> list[Object
     ]
 
 
-def _claims_and_quotas(reader: Reader, namespace: str, family: list[Object]) -> list[Object]:
+def _claims_and_quotas(reader: _Collector, namespace: str, family: list[Object]) -> list[Object]:
     clusters = _clusters(family)
     named = {claim for cluster in clusters for claim in pods_per_claim(cluster)}
     path = paths.core(namespace, "persistentvolumeclaims")

@@ -12,7 +12,7 @@ from typing import Any, Generic, TypeVar
 import msgspec
 
 from kuberay_nb._core import labels
-from kuberay_nb._core.errors import Error, NotFound
+from kuberay_nb._core.errors import Error
 from kuberay_nb._core.findings import Finding
 from kuberay_nb._core.records import (
     ChipReading,
@@ -37,7 +37,7 @@ _MAX_EDITS = 128
 Kept = TypeVar("Kept")
 
 
-class Table(Generic[Kept]):
+class WatchCache(Generic[Kept]):
     """Rows by uid. `keep` trims an object, or gives None for another cluster's.
 
     With a `limit`, rows have a `time`, and the oldest go first.
@@ -127,10 +127,10 @@ class Store:
         self.resource = resource
         self._created = metadata.created or 0
         self.changed = threading.Condition()
-        self.clusters: Table[WireCluster] = Table(self._own, self.changed, None)
-        self.pods: Table[Pod] = Table(self._own_pod, self.changed, None)
-        self.events: Table[Event] = Table(self._own_event, self.changed, MAX_EVENTS)
-        self._tables: dict[Topic, Table[Any]] = {
+        self.clusters: WatchCache[WireCluster] = WatchCache(self._own, self.changed, None)
+        self.pods: WatchCache[Pod] = WatchCache(self._own_pod, self.changed, None)
+        self.events: WatchCache[Event] = WatchCache(self._own_event, self.changed, MAX_EVENTS)
+        self._tables: dict[Topic, WatchCache[Any]] = {
             "cluster": self.clusters,
             "pods": self.pods,
             "events": self.events,
@@ -309,7 +309,3 @@ def _only(by_pod: Mapping[str, Kept], names: set[str]) -> Mapping[str, Kept]:
 
 def _same_if_equal(old: Kept, new: Kept) -> Kept:
     return old if old == new else new
-
-
-def deleted(name: str) -> NotFound:
-    return NotFound(f"The cluster {name} was deleted. Launch it again.")

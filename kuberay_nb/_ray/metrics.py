@@ -112,7 +112,7 @@ class _Tpu(_Camel):
     memory_total: float | None = None
 
 
-class Node(_Camel):
+class RayNode(_Camel):
     raylet: _Raylet = msgspec.field(default_factory=_Raylet)
     now: float | None = None
     """When the node's agent last reported its disks and TPUs, by the node's clock."""
@@ -121,7 +121,7 @@ class Node(_Camel):
 
 
 class _Data(_Camel):
-    summary: list[Node]
+    summary: list[RayNode]
 
 
 class _Reply(_Camel):
@@ -134,12 +134,12 @@ _DECODER = msgspec.json.Decoder(_Reply, strict=False)
 _NOT_A_NUMBER = re.compile(rb"(?<=[ :,\[])(NaN|-?Infinity)(?=[,}\]])")
 
 
-def read_summary(ray: RayApi) -> list[Node]:
+def read_summary(ray: RayApi) -> list[RayNode]:
     """Every node that Ray knows of, dead ones too."""
     return decode_summary(ray.request("GET", SUMMARY_PATH))
 
 
-def decode_summary(body: bytes) -> list[Node]:
+def decode_summary(body: bytes) -> list[RayNode]:
     try:
         return _DECODER.decode(body).data.summary
     except msgspec.DecodeError as error:
@@ -148,7 +148,7 @@ def decode_summary(body: bytes) -> list[Node]:
         raise Unreachable(f"Ray's node summary cannot be read ({error}).") from None
 
 
-def nodes_by_pod(nodes: Iterable[Node], pods: Sequence[Pod]) -> dict[str, Node]:
+def nodes_by_pod(nodes: Iterable[RayNode], pods: Sequence[Pod]) -> dict[str, RayNode]:
     """Live nodes only: Ray keeps dead ones, under the name of a Pod that may have restarted."""
     name_at = {pod.ip: pod.name for pod in pods}
     named = {
@@ -160,7 +160,7 @@ def nodes_by_pod(nodes: Iterable[Node], pods: Sequence[Pod]) -> dict[str, Node]:
     return {pod.name: named[pod.name] for pod in pods if pod.name in named}
 
 
-def spill_reading(node: Node, pod: Pod, *, time: float) -> SpillReading:
+def spill_reading(node: RayNode, pod: Pod, *, time: float) -> SpillReading:
     store, used = node.raylet.store_stats, _volume_used(node, pod)
     if store is None or not store.object_store_bytes_avail:
         return SpillReading(time=time, node_id=node.raylet.node_id, volume_used_bytes=used)
@@ -176,7 +176,7 @@ def spill_reading(node: Node, pod: Pod, *, time: float) -> SpillReading:
     )
 
 
-def chip_readings(node: Node, pod: Pod, *, time: float) -> tuple[ChipReading, ...]:
+def chip_readings(node: RayNode, pod: Pod, *, time: float) -> tuple[ChipReading, ...]:
     tpus = sorted(node.tpus or [], key=lambda tpu: tpu.index)
     # Before Ray 2.56 the runtime series, numbered across the slice, come as extra chips.
     hosts = [tpu for tpu in tpus if tpu.index < pod.chips]
@@ -204,7 +204,7 @@ def chip_readings(node: Node, pod: Pod, *, time: float) -> tuple[ChipReading, ..
     return tuple(readings)
 
 
-def _volume_used(node: Node, pod: Pod) -> int | None:
+def _volume_used(node: RayNode, pod: Pod) -> int | None:
     """Ray reports the disk under its temp folder, which is the volume only if the sizes agree."""
     capacity, disks = pod.volume_capacity_bytes or 0, node.disk or {}
     # The folder may be on the boot disk, whose usual 100 GB would pass for a volume of 100Gi.
@@ -232,7 +232,7 @@ class StaleAgentDetector:
     def __init__(self) -> None:
         self._seen: dict[str, _Seen] = {}  # by Ray's node id
 
-    def without_frozen(self, nodes: Mapping[str, Node]) -> dict[str, Node]:
+    def without_frozen(self, nodes: Mapping[str, RayNode]) -> dict[str, RayNode]:
         """Ray asks the device plugin with no timeout, and its head repeats a hung agent's last
         report for ever. Such a node loses its TPUs and disks; its store comes another way."""
         now, seen, current = time.monotonic(), {}, {}
@@ -246,7 +246,7 @@ class StaleAgentDetector:
         self._seen = seen
         return current
 
-    def is_overdue(self, node: Node) -> bool:
+    def is_overdue(self, node: RayNode) -> bool:
         """Whether it has been up for long enough to have TPU readings."""
         started = node.raylet.start_time_ms / 1000
         age = node.now - started if node.now and started else 0

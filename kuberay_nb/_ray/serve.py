@@ -83,7 +83,7 @@ class Reply:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class RequestResult:
     """One request of many. `reply` is None if there was no answer, or if it was not kept."""
 
     number: int
@@ -304,7 +304,7 @@ def refusal_in(reply: Reply) -> str | None:
     return f"HTTP {reply.status}: {said}" if said else f"HTTP {reply.status}"
 
 
-class Volley:
+class RequestRun:
     """`count` requests, `concurrency` at a time, taking `calls` in turn."""
 
     def __init__(
@@ -330,14 +330,14 @@ class Volley:
         self._lock = threading.Lock()
         self._numbers = iter(range(self.count))
         self._addresses: list[Address] = []
-        self._outcomes: list[Outcome] = []
+        self._outcomes: list[RequestResult] = []
         self._kept_bytes = 0
         self._failure: Exception | None = None
         self._started = time.monotonic()
         self.stopped = False
 
     @property
-    def outcomes(self) -> list[Outcome]:
+    def outcomes(self) -> list[RequestResult]:
         with self._lock:
             return list(self._outcomes)
 
@@ -399,7 +399,7 @@ class Volley:
         with self._lock:
             self._kept_bytes += len(reply.body) if reply else 0
             kept = reply if self._kept_bytes <= MOST_KEPT_BYTES else None
-            outcome = Outcome(number, call.label, address.pod, *times, status, error, kept)
+            outcome = RequestResult(number, call.label, address.pod, *times, status, error, kept)
             self._outcomes.append(outcome)
         if reply is None:
             self._look_again()

@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from kuberay_nb._actions.edit import write
+from kuberay_nb._actions.edit import patch_add
 from kuberay_nb._api.cluster import Cluster
 from kuberay_nb._api.connection import connect
 from kuberay_nb._core import labels
@@ -54,7 +54,8 @@ class DrillNamespace:
 
     def set_drill(self, drill: str | None) -> None:
         self._client.patch(
-            _NAMESPACE_PATH, [write("/metadata/annotations", {_DRILL_KEY: drill} if drill else {})]
+            _NAMESPACE_PATH,
+            [patch_add("/metadata/annotations", {_DRILL_KEY: drill} if drill else {})],
         )
 
     def clear(self) -> None:
@@ -97,18 +98,18 @@ class DrillNamespace:
             manifest["metadata"]["labels"] = {**node.labels, _DRILL_KEY: "true"}
             self._client.create(paths.NODES, manifest)
             # Admission has added a not-ready taint, which no controller here would lift.
-            self._client.patch(f"{paths.NODES}/{node.name}", [write("/spec", manifest["spec"])])
+            self._client.patch(f"{paths.NODES}/{node.name}", [patch_add("/spec", manifest["spec"])])
 
     def label(self, node: str, label: str) -> None:
         pointer = f"/metadata/labels/{label.replace('/', '~1')}"
-        self._client.patch(f"{paths.NODES}/{node}", [write(pointer, "true")])
+        self._client.patch(f"{paths.NODES}/{node}", [patch_add(pointer, "true")])
 
     def preempt(self, node: str) -> None:
         """Mark a Node as its kubelet and the node controller do when its VM is reclaimed."""
         taint = {"key": "node.kubernetes.io/not-ready", "effect": "NoSchedule"}
-        self._client.patch(f"{paths.NODES}/{node}", [write("/spec/taints/-", taint)])
+        self._client.patch(f"{paths.NODES}/{node}", [patch_add("/spec/taints/-", taint)])
         ready = {"status": "False", "reason": "KubeletNotReady", "message": SHUTTING_DOWN}
-        edits = [write(f"/status/conditions/0/{key}", value) for key, value in ready.items()]
+        edits = [patch_add(f"/status/conditions/0/{key}", value) for key, value in ready.items()]
         self._client.patch(f"{paths.NODES}/{node}/status", edits)
 
     def set_quota(self, hard: Mapping[str, str]) -> None:
@@ -131,7 +132,7 @@ class DrillNamespace:
         }
         path = f"{_DEPLOYMENTS}/{_OPERATOR}"
         if self._find(path):
-            self._client.patch(path, [write("/spec", spec)])
+            self._client.patch(path, [patch_add("/spec", spec)])
         else:
             metadata = {"name": _OPERATOR, "labels": pod_labels}
             self._client.create(_DEPLOYMENTS, {"metadata": metadata, "spec": spec})
@@ -174,4 +175,4 @@ def wait_until(condition: Callable[[], object], what: str, *, every: float = 0.2
                 f"The drill waited {_TIMEOUT_SECONDS} s for {what}. Start it again; if that "
                 "fails too, run `kuberay-nb sandbox down` first."
             )
-        deadline.rest(every)
+        deadline.sleep(every)

@@ -180,13 +180,13 @@ def test_the_recreate_strategy_restarts_everything_unasked(k8s):
 def test_nothing_meant_for_an_old_cluster_reaches_a_new_one(k8s):
     old = launched(k8s)
     change = old.diff(design().replace_group("cpu", replicas=1))
-    live = old._editor.live()
+    before = stored(k8s)
     old.delete()
     new = k8s.launch(design())
     for act in (old.suspend, lambda: old.scale("cpu", 1), lambda: old.apply(change)):
         with pytest.raises(kn.Conflict, match="another cluster"):
             act()
-    old._editor.live = lambda: live  # as if it were replaced between the read and the patch
+    old._ref.read_for_edit = lambda: before  # as if it were replaced just before the patch
     with pytest.raises(kn.Conflict, match="replaced"):
         old.suspend()
     with pytest.raises(kn.InvalidSpec, match="another cluster"):

@@ -96,7 +96,7 @@ def test_an_interrupt_leaves_the_cluster_and_its_handle_working(k8s, monkeypatch
     monkeypatch.setattr(Progress, "show", show_then_interrupt)
     with pytest.raises(KeyboardInterrupt):
         cluster.wait()
-    assert "keeps starting" in capsys.readouterr().err
+    assert "Stopped waiting" in capsys.readouterr().err
     eventually(lambda: len(cluster.pods()) == 2)
 
 

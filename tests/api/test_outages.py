@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 import pytest
 
 import kuberay_nb as kn
-from kuberay_nb._api import cluster as cluster_module
+from kuberay_nb._actions import delete
 from kuberay_nb._kube import watch
 from kuberay_nb._monitor import monitor, poller, store
 from kuberay_nb._ray import metrics
@@ -119,7 +119,7 @@ def test_a_wait_does_not_return_ahead_of_a_change_just_made(server, cluster, par
     ("answer", "error", "words"),
     [
         (None, kn.WaitTimeout, "1 of its Pods"),
-        (AWAY, kn.WaitTimeout, "does not say"),
+        (AWAY, kn.WaitTimeout, "restarting.*not been seen to go"),
         (REFUSED, kn.Forbidden, "was deleted.*wait=False"),
     ],
 )
@@ -131,7 +131,8 @@ def test_delete_does_not_take_unlisted_pods_for_gone(
         return answer or (200, {"metadata": {}, "items": [HEAD]})
 
     server.answers["/pods"] = after_the_cluster
-    monkeypatch.setattr(cluster_module, "_DELETE_SECONDS", 0)
+    monkeypatch.setattr(delete, "_DELETE_SECONDS", 0)
+    monkeypatch.setattr(delete, "billing_reminder", lambda ref: None)  # it lists Pods too
     with pytest.raises(error, match=words):
         cluster.delete()
 
@@ -183,7 +184,7 @@ def test_a_surprise_in_the_poller_is_reported_and_outlived(server, cluster, monk
 
 def test_a_surprise_in_the_doctor_does_not_end_a_wait(server, cluster, monkeypatch):
     server.pods = []
-    monkeypatch.setattr(monitor.DiagnosisLoop, "snapshot", fail)
+    monkeypatch.setattr(monitor, "snapshot_of", fail)
     with pytest.raises(kn.WaitTimeout, match="0 of 1"):
         cluster.wait(timeout=0, quiet=True)
 

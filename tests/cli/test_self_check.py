@@ -13,7 +13,7 @@ import pytest
 import websocket
 
 import kuberay_nb as kn
-from kuberay_nb._actions.jupyter import Server
+from kuberay_nb._actions.jupyter import JupyterServer
 from kuberay_nb._api import self_check
 from kuberay_nb._api.self_check import CODES
 from kuberay_nb._cli.main import main
@@ -38,7 +38,9 @@ def serve(tmp_path, monkeypatch):
     """Puts a file on a stand-in for Jupyter, whose base URL is /base/."""
     server = HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path))
     threading.Thread(target=server.serve_forever, args=(0.01,)).start()
-    found = Server(psutil.Process(), f"http://127.0.0.1:{server.server_port}/base/", "/base/")
+    found = JupyterServer(
+        psutil.Process(), f"http://127.0.0.1:{server.server_port}/base/", "/base/"
+    )
     monkeypatch.setattr(self_check, "find_server", lambda: found)
 
     def put(path, text):

@@ -11,7 +11,7 @@ import ipywidgets
 from kuberay_nb import InvalidSpec, Service
 from kuberay_nb._api.protocols import prepare_requests
 from kuberay_nb._core import arguments
-from kuberay_nb._ray.serve import Call, Volley, build_calls
+from kuberay_nb._ray.serve import Call, RequestRun, build_calls
 from kuberay_nb._views import requests as figures
 from kuberay_nb._views.frames import requests_frame
 from kuberay_nb._views.markup import Markup, caption, join
@@ -63,7 +63,7 @@ class RequestPanel(Card):
         super().__init__()
         self.add_class("krn-requests")
         self._service, self._options = service, {"headers": headers, "timeout": timeout}
-        self._volley: Volley | None = None
+        self._volley: RequestRun | None = None
         self._state = "done"
         self._path = ipywidgets.Text(path, description="Path")
         self._mode = ipywidgets.Dropdown(options=_MODES, value=mode, description="Send each as")
@@ -134,7 +134,7 @@ class RequestPanel(Card):
         # Not the click's own action, whose success would clear this one's error.
         self._in_background("reach the service", lambda: self._run(volley))
 
-    def _run(self, volley: Volley) -> None:
+    def _run(self, volley: RequestRun) -> None:
         try:
             volley.run(lambda: self._show(volley))
         finally:
@@ -144,7 +144,7 @@ class RequestPanel(Card):
         if self._volley is not None:
             self._volley.stop()
 
-    def _enter(self, state: str, volley: Volley) -> None:
+    def _enter(self, state: str, volley: RequestRun) -> None:
         self._state = state
         self._send_button.disabled, self._stop_button.disabled = (
             state == "sending",
@@ -152,7 +152,7 @@ class RequestPanel(Card):
         )
         self._show(volley)
 
-    def _show(self, volley: Volley) -> None:
+    def _show(self, volley: RequestRun) -> None:
         outcomes = volley.outcomes
         self._measures.show(figures.measures(outcomes))
         self._replies.show(figures.replies(outcomes))

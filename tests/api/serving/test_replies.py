@@ -8,7 +8,7 @@ import pytest
 
 import kuberay_nb as kn
 import kuberay_widgets as kw
-from kuberay_nb._ray.serve import Outcome, build_call, build_calls, raster
+from kuberay_nb._ray.serve import RequestResult, build_call, build_calls, raster
 from kuberay_nb._views.requests import MOST_TILES, measures, replies
 from tests.support.fake_api import fake_api, status, write_kubeconfig
 from tests.support.waiting import eventually
@@ -19,7 +19,7 @@ def png(width, height):
 
 
 def outcome(body, content_type="image/png", number=0):
-    return Outcome(number, '"><i>', "pod", 0, 1, 200, None, kn.Reply(200, content_type, body))
+    return RequestResult(number, '"><i>', "pod", 0, 1, 200, None, kn.Reply(200, content_type, body))
 
 
 @pytest.mark.parametrize(
@@ -54,8 +54,8 @@ def test_anything_else_is_short_text(body):
 def test_the_grid_is_bounded_and_percentiles_leave_failures_out():
     many = [outcome(png(1, 1), number=number) for number in range(100)]
     assert replies(many).count("<img") == MOST_TILES
-    timed = [Outcome(n, "", "pod", 0, n / 1000, 200) for n in range(1, 101)]
-    shown = measures([*timed, *[Outcome(0, "", "pod", 0, 60, None, "<late>")] * 50])
+    timed = [RequestResult(n, "", "pod", 0, n / 1000, 200) for n in range(1, 101)]
+    shown = measures([*timed, *[RequestResult(0, "", "pod", 0, 60, None, "<late>")] * 50])
     assert all(text in shown for text in ("<b>50 ms", "<b>95 ms", "&lt;late&gt;"))
 
 

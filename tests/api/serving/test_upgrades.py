@@ -7,7 +7,7 @@ import sys
 import pytest
 
 import kuberay_nb as kn
-from kuberay_nb._actions.serve import consequences, look_at
+from kuberay_nb._actions.serve import check_service, consequences
 from kuberay_nb._sandbox.operator import rayservice as rules
 from kuberay_nb._sandbox.operator.rayservice import RayServiceReconciler
 from kuberay_nb._spec.diff import upgrade_for
@@ -99,7 +99,7 @@ def look(applications, *, status="RUNNING", observed=1, edited_at=2, rebuilt_at=
         details = {a["name"]: {"status": status, "deployed_app_config": a} for a in applications}
         return {"applications": details}
 
-    return look_at(resource, serve, edited_at=edited_at, rebuilt_at=rebuilt_at)[0]
+    return check_service(resource, serve, edited_at=edited_at, rebuilt_at=rebuilt_at)[0]
 
 
 def test_a_wait_believes_neither_the_success_nor_the_failure_of_an_earlier_spec():
@@ -141,4 +141,4 @@ def test_a_sandbox_without_serve_says_what_to_install(monkeypatch):
         raise kn.Unreachable("Ray answered 501")
 
     with pytest.raises(kn.Error, match=r"pip install 'ray\[serve\]'"):
-        look_at(resource, serve, edited_at=0, rebuilt_at=0)
+        check_service(resource, serve, edited_at=0, rebuilt_at=0)

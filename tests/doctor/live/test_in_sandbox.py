@@ -1,16 +1,13 @@
 """Faults on the real API server and scheduler. No Ray starts here."""
 
-import dataclasses
 import json
 from functools import partial
-from types import SimpleNamespace
 
 import pytest
 
 import kuberay_nb as kn
 from kuberay_nb._cli.main import main
 from kuberay_nb._kube.kubeconfig import Kubeconfig
-from kuberay_nb._monitor import monitor
 from tests.support.fake_api import write_kubeconfig
 from tests.support.waiting import eventually
 
@@ -115,20 +112,3 @@ def test_no_planted_value_reaches_a_snapshot_or_a_finding(k8s, kubectl, capsys, 
         main(["doctor", name, "--sandbox", "-n", k8s.namespace, "--format=json", f"--save={file}"])
         assert f"kind: {kind}" in file.read_text()
         assert MARKER not in file.read_text() + capsys.readouterr().out
-
-
-def test_a_ready_and_quiet_cluster_is_examined_once(k8s, monkeypatch):
-    feed = stuck(k8s)._monitor
-    warning = kn.Finding(
-        code="no-memory-limit", severity="warning", object="", field="", message="", fix=""
-    )
-    state = dataclasses.replace(feed.state, phase="ready", findings=(warning,))
-    store, snapshots = SimpleNamespace(state=state, set_findings=list), []
-    monkeypatch.setattr(monitor, "_RECHECK_SECONDS", 0)
-    monkeypatch.setattr(monitor, "_LEAST_GAP_SECONDS", 0)
-    monkeypatch.setattr(monitor, "_REST_PER_SECOND_OF_WORK", 0)
-    quiet = monitor.DiagnosisLoop(None, store)
-    quiet.snapshot = lambda: snapshots.append(1) or feed.diagnosis.snapshot()
-    for _ in range(3):
-        quiet.examine_if_due()
-    assert len(snapshots) == 1

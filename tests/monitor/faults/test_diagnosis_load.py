@@ -11,7 +11,7 @@ from kuberay_nb._monitor import monitor
 
 
 @pytest.fixture
-def examinations(monkeypatch):
+def diagnoses(monkeypatch):
     def run(*, seconds, **parts):
         clock, times = SimpleNamespace(now=0), []
         store = SimpleNamespace(set_findings=lambda found: None)
@@ -19,21 +19,25 @@ def examinations(monkeypatch):
             monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: 100 + clock.now))
         monkeypatch.setattr(monitor, "diagnose", lambda snapshot: [])
         subject = monitor.DiagnosisLoop(None, store)
-        subject.snapshot = lambda: times.append(clock.now)
+        monkeypatch.setattr(monitor, "snapshot_of", lambda ref: times.append(clock.now))
         ready = State(name="a", namespace="b", context="c", time=0, phase="ready")
         store.state = replace(ready, **parts)
         for clock.now in range(seconds):
-            subject.examine_if_due()
+            subject.run_if_due()
         return times
 
     return run
 
 
 @pytest.mark.parametrize("phase", ["ready", "suspended"])
-def test_a_settled_cluster_is_examined_once(examinations, phase):
-    assert examinations(seconds=1000, phase=phase) == [0]
+def test_a_quiet_cluster_is_diagnosed_once(diagnoses, phase):
+    assert diagnoses(seconds=1000, phase=phase) == [0]
 
 
-def test_a_finding_that_stays_is_checked_ever_less_often(examinations):
+def test_a_warning_about_the_design_is_not_checked_again(diagnoses):
+    assert diagnoses(seconds=1000, findings=(SimpleNamespace(code="no-memory-limit"),)) == [0]
+
+
+def test_a_finding_that_stays_is_checked_ever_less_often(diagnoses):
     finding = SimpleNamespace(code=min(monitor._MAY_PASS))
-    assert examinations(seconds=300, findings=(finding,)) == [0, 31, 92, 213]
+    assert diagnoses(seconds=300, findings=(finding,)) == [0, 31, 92, 213]

@@ -233,7 +233,7 @@ def replicas_frame(replicas: Sequence[Replica]) -> pd.DataFrame:
     return frame_of(columns_of(replicas, _REPLICAS))
 
 
-def requests_frame(outcomes: Sequence[Outcome]) -> pd.DataFrame:
+def requests_frame(outcomes: Sequence[RequestResult]) -> pd.DataFrame:
     ordered = sorted(outcomes, key=lambda outcome: outcome.number)
     return frame_of(columns_of(ordered, _REQUESTS))
 
@@ -288,87 +288,3 @@ def _capacity_row(
             row["used_by"] = tuple(owner for owner, _ in usage.owners.most_common())
     row["missing"] = capacity.unread_nodes if usage.is_known else capacity.unread_pods
     return row
-<<<<<<< HEAD
-=======
-
-
-_READINGS = {
-    "store_used_bytes": "Int64",
-    "spilled_total_bytes": "Int64",
-    "restored_total_bytes": "Int64",
-    "spill_bytes_per_second": "Float64",
-    "restore_bytes_per_second": "Float64",
-    "volume_used_bytes": "Int64",
-    "volume_used_is_lower_bound": "bool",
-    "tensorcore_pct": "Float64",
-    "chip_tensorcore_pct": "object",
-    "hbm_used_bytes": "Int64",
-    "simulated": "bool",
-    "after_gap": "bool",
-}
-
-
-def history_frame(state: State) -> pd.DataFrame:
-    """A Pod that has left keeps its rows, with no group, slice or host."""
-    rows = [(name, sample) for name, samples in state.history.items() for sample in samples]
-    rows.sort(key=lambda row: row[1].time)
-    by_name = {pod.name: pod for pod in state.pods}
-    pods = [by_name.get(name) for name, _ in rows]
-    samples = [sample for _, sample in rows]
-    return frame_of(
-        {
-            **columns_of(samples, {"time": TIME}),
-            "pod": ([name for name, _ in rows], "string"),
-            **columns_of(pods, {"group": "string", "slice": "Int64", "host": "Int64"}),
-            **columns_of(samples, _READINGS),
-        }
-    )
-
-
-_SUBMISSION = {
-    **dict.fromkeys(["id", "status", "command", "group"], "string"),
-    "hosts": "Int64",
-    "started": TIME,
-    "ended": TIME,
-    "message": "string",
-}
-
-
-def submissions_frame(jobs: Sequence[Submitted]) -> pd.DataFrame:
-    return frame_of(columns_of(jobs, _SUBMISSION))
-
-
-_APPLICATIONS = dict.fromkeys(
-    ("application", "status", "deployment", "deployment_status", "message", "cluster", "role"),
-    "string",
-)
-_REPLICAS = {
-    **dict.fromkeys(("application", "deployment", "replica", "state", "pod"), "string"),
-    "batches": "Int64",
-    "mean_batch_size": "Float64",
-    "message": "string",
-    "cluster": "string",
-}
-_REQUESTS = {
-    "label": "string",
-    "status": "Int64",
-    "latency_seconds": "Float64",
-    "error": "string",
-    "reply": "object",
-    "start_seconds": "Float64",
-    "pod": "string",
-}
-
-
-def applications_frame(deployments: Sequence[Deployment]) -> pd.DataFrame:
-    return frame_of(columns_of(deployments, _APPLICATIONS))
-
-
-def replicas_frame(replicas: Sequence[Replica]) -> pd.DataFrame:
-    return frame_of(columns_of(replicas, _REPLICAS))
-
-
-def requests_frame(outcomes: Sequence[RequestResult]) -> pd.DataFrame:
-    ordered = sorted(outcomes, key=lambda each: each.number)
-    return frame_of(columns_of(ordered, _REQUESTS))
->>>>>>> 06b98e1 (Wait for, edit, diagnose and delete all three Ray kinds one way)

@@ -32,15 +32,9 @@ _MOST_CHARACTERS = 2000
 _GRID_BYTES = 2 * MOST_SHOWN_BYTES
 
 
-<<<<<<< HEAD
-def progress(outcomes: Sequence[Outcome], count: int, state: str) -> Markup:
+def progress(outcomes: Sequence[RequestResult], count: int, state: str) -> Markup:
     """A bar of requests that succeeded and failed. `state` is `sending`, `stopped` or `done`."""
     done, failed = len(outcomes), sum(outcome.error is not None for outcome in outcomes)
-=======
-def progress(outcomes: Sequence[RequestResult], count: int, state: str) -> Markup:
-    """`state` is `sending`, `stopped` or `done`."""
-    done, failed = len(outcomes), sum(each.error is not None for each in outcomes)
->>>>>>> 06b98e1 (Wait for, edit, diagnose and delete all three Ray kinds one way)
     bar = tag(
         "div.krn-request-bar",
         tag("span", style=f"width:{(done - failed) / count:.1%}"),
@@ -54,12 +48,8 @@ def progress(outcomes: Sequence[RequestResult], count: int, state: str) -> Marku
     return tag("div.krn-request-progress", bar, text, data_requests=state)
 
 
-<<<<<<< HEAD
-def measures(outcomes: Sequence[Outcome]) -> Markup | None:
-    """Counts, latencies and the reasons for failures."""
-=======
 def measures(outcomes: Sequence[RequestResult]) -> Markup | None:
->>>>>>> 06b98e1 (Wait for, edit, diagnose and delete all three Ray kinds one way)
+    """Counts, latencies and the reasons for failures."""
     if not outcomes:
         return None
     times = sorted(outcome.latency_seconds for outcome in outcomes if outcome.error is None)
@@ -76,17 +66,11 @@ def measures(outcomes: Sequence[RequestResult]) -> Markup | None:
     return join(stats, _latencies(outcomes), _failures(outcomes))
 
 
-<<<<<<< HEAD
-def replies(outcomes: Sequence[Outcome]) -> Markup | None:
+def replies(outcomes: Sequence[RequestResult]) -> Markup | None:
     """A grid of the first successful replies, which stops changing once it is full."""
     successes = [
         (outcome, outcome.reply) for outcome in outcomes if outcome.reply and not outcome.error
     ]
-=======
-def replies(outcomes: Sequence[RequestResult]) -> Markup | None:
-    """The first successes to arrive, so that the grid stops changing once it is full."""
-    successes = [(each, each.reply) for each in outcomes if each.reply and not each.error]
->>>>>>> 06b98e1 (Wait for, edit, diagnose and delete all three Ray kinds one way)
     sizes = (len(reply.body) if raster(reply.body) else 0 for _, reply in successes[:MOST_TILES])
     shown = successes[: sum(total <= _GRID_BYTES for total in itertools.accumulate(sizes))]
     if not shown:
@@ -105,15 +89,9 @@ def _percentile(ordered: Sequence[float], percent: int) -> Content:
     return _seconds(ordered[math.ceil(len(ordered) * percent / 100) - 1]) if ordered else unknown()
 
 
-<<<<<<< HEAD
-def _latencies(outcomes: Sequence[Outcome]) -> Markup:
+def _latencies(outcomes: Sequence[RequestResult]) -> Markup:
     latest = sorted(outcomes[-_MOST_BARS:], key=lambda outcome: outcome.number)
     longest = max(outcome.latency_seconds for outcome in latest) or 1
-=======
-def _latencies(outcomes: Sequence[RequestResult]) -> Markup:
-    latest = sorted(outcomes[-_MOST_BARS:], key=lambda each: each.number)
-    longest = max(each.latency_seconds for each in latest) or 1
->>>>>>> 06b98e1 (Wait for, edit, diagnose and delete all three Ray kinds one way)
     bars = (
         tag(
             "span.krn-bad" if sent.error else "span",
@@ -131,13 +109,8 @@ def _latencies(outcomes: Sequence[RequestResult]) -> Markup:
     )
 
 
-<<<<<<< HEAD
-def _failures(outcomes: Sequence[Outcome]) -> Markup | None:
-    reasons = Counter(outcome.error for outcome in outcomes if outcome.error)
-=======
 def _failures(outcomes: Sequence[RequestResult]) -> Markup | None:
-    reasons = Counter(each.error for each in outcomes if each.error)
->>>>>>> 06b98e1 (Wait for, edit, diagnose and delete all three Ray kinds one way)
+    reasons = Counter(outcome.error for outcome in outcomes if outcome.error)
     rows = [
         tag("tr", tag("td.krn-prose", reason), tag("td.krn-number", f"{count:,}"))
         for reason, count in reasons.most_common(_MOST_FAILURES)

@@ -35,6 +35,7 @@ _UP = (0, 0, 1)
 _NORMALS = ((1, 0, 0), (-1, 0, 0), (0, 1, 0), (0, -1, 0), _UP)
 _ARC_STEPS = 24
 
+# The frame of a solid, which the widget's canvas shares.
 HEIGHT = 340
 PITCH_RANGE = (8, 80)
 MAX_UNIT = 84

@@ -126,11 +126,8 @@ def request_tpu(
         request.wait()
         request.delete()
     """
-    name, tpu, zone = (
-        _checked_name(name, new=True),
-        checked_slice(tpu),
-        checked_argument(zone, "zone"),
-    )
+    name, tpu = _checked_name(name, new=True), checked_slice(tpu)
+    zone = checked_argument(zone, "zone")
     prices, project = prices_or_list(prices), _credentials.project_id(project)
     node = _node_body(
         tpu,

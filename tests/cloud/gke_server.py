@@ -102,7 +102,9 @@ class GkeServer:
 
     def _list_clusters(self, call, location, **_):
         found = self.clusters.values()
-        return {"clusters": [each for each in found if location in ("-", each["location"])]}
+        return {
+            "clusters": [cluster for cluster in found if location in ("-", cluster["location"])]
+        }
 
     def _get_cluster(self, call, name, **_):
         self._advance(name)
@@ -218,7 +220,7 @@ class GkeServer:
 
     def _advance(self, cluster):
         """The names of the cluster's operations that still run."""
-        own = [name for name, each in self.operations.items() if each.cluster == cluster]
+        own = [name for name, operation in self.operations.items() if operation.cluster == cluster]
         return [name for name in own if self._get_operation(None, name)["status"] != "DONE"]
 
     def _get_operation(self, call, name, **_):

@@ -187,7 +187,7 @@ def test_commands_take_gke(front, tmp_path):
 def test_the_studio_offers_the_projects_clusters(front, google, monkeypatch, tmp_path):
     monkeypatch.setenv("KUBECONFIG", str(tmp_path / "none"))
     studio = kw.Studio()
-    step = next(each for each in walk(studio) if type(each).__name__ == "ConnectStep")
+    step = next(widget for widget in walk(studio) if type(widget).__name__ == "ConnectStep")
     label = f"tpus (GKE, {PROJECT}, us-east5)"
     eventually(lambda: label in dict(step._context.options) and step._finder._result.value)
     assert step._context.label.startswith("The sandbox")
@@ -227,4 +227,4 @@ def test_bad_arguments_are_refused_before_any_call(google, arguments):
 def test_a_cluster_is_known_by_each_of_its_names():
     name = GkeName("example.com:ml", "us-east5-a", "tpus")
     assert {GkeName.parse(text) for text in (str(name), name.path, name.context)} == {name}
-    assert [GkeName.of_context(each) for each in (name.context, "gke_mine")] == [name, None]
+    assert [GkeName.of_context(context) for context in (name.context, "gke_mine")] == [name, None]

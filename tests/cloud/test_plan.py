@@ -173,7 +173,7 @@ def test_hostile_text_in_a_manifest_stays_text():
 
 
 def random_group(name, rng):
-    tpus = [tpu for each in GENERATIONS for tpu in legal_slices(each) if tpu.hosts <= 8]
+    tpus = [tpu for family in GENERATIONS for tpu in legal_slices(family) if tpu.hosts <= 8]
     gpus = ["nvidia-l4", "nvidia-tesla-t4", "nvidia-tesla-a100", "nvidia-h100-80gb", None]
     size = {"cpu": rng.choice([0.5, 2, 15, 60]), "memory": f"{rng.choice([2, 8, 60, 400])}Gi"}
     tpu = rng.choice(tpus)

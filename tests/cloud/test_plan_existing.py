@@ -68,7 +68,7 @@ def test_without_googles_api_the_nodes_count(google, k8s):
     serve(google)
     google.fail("GET", ".*/clusters/ray", denied("container.clusters.get"))
     spec = design(kn.Slice("v6e", "16x16"))
-    (finding,) = [each for each in k8s.preflight(spec).findings if each.code == "does-not-fit"]
+    (finding,) = [found for found in k8s.preflight(spec).findings if found.code == "does-not-fit"]
     assert "cloud.plan" in finding.fix
     plan = cloud.plan(spec, k8s=k8s, **WHERE)
     assert [step.groups for step in plan._steps] == [("w",)]
@@ -81,7 +81,7 @@ def test_a_pool_that_is_out_of_stock_is_not_passed_over_in_silence(google, state
     stuck, head = bodies(planned(design()))
     stuck |= {"status": state, "conditions": [{"code": "GCE_STOCKOUT", "message": "No room."}]}
     serve(google, node_pools=[stuck, head], **RAY)
-    (note,) = [each for each in planned(design(), existing=True).notes if "No room" in each]
+    (note,) = [note for note in planned(design(), existing=True).notes if "No room" in note]
     assert stuck["name"] in note
     assert "start billing by itself" in note
 

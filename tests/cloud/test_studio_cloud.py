@@ -44,13 +44,13 @@ def studio(gke, tpus, tmp_path, monkeypatch):
     studio = kw.Studio(inventory=kn.Inventory({"cpu": {"machine_type": "n2-standard-16"}}))
     press(studio, "Review", "Get nodes…")
     enter(studio, Project=PROJECT, Location=LOCATION, GKE_cluster="ray")
-    settle(earlier)
+    drain(earlier)
     yield studio
     studio.close()
-    settle(earlier)
+    drain(earlier)
 
 
-def settle(earlier):
+def drain(earlier):
     def at_work():
         return [t for t in set(threading.enumerate()) - earlier if t.name.startswith("kuberay-nb:")]
 
@@ -111,16 +111,16 @@ def test_teardown_deletes_only_what_its_question_named(studio, gke):
 
 
 @pytest.mark.parametrize(
-    ("failure", "said", "unsaid"),
+    ("failure", "shown", "hidden"),
     [(QUOTA, "Out of quota.", "out of stock"), (STOCKOUT, "out of stock.", "Out of quota")],
 )
-def test_quota_and_stock_out_are_told_apart(studio, gke, failure, said, unsaid):
+def test_quota_and_stock_out_are_told_apart(studio, gke, failure, shown, hidden):
     where = {"project": PROJECT, "gke_cluster": "ray", "zone": ZONE}
     gke.late_failures = dict.fromkeys(cloud.plan(studio.value, **where).steps.name, failure)
     del gke.late_failures["ray"]
     press(studio, "Apply…", APPLY)
-    eventually(lambda: words(studio).count(said) == 2)  # by the apply, and on the pool's line
-    assert unsaid not in words(studio)
+    eventually(lambda: words(studio).count(shown) == 2)  # by the apply, and on the pool's line
+    assert hidden not in words(studio)
 
 
 def test_a_stock_out_after_the_user_has_moved_on_is_shown(studio, gke):
@@ -159,7 +159,7 @@ def test_requests_go_at_a_confirming_click_and_googles_words_stay_text(studio, t
     press(studio, "Show what exists")
     sees(studio, "<img src=x> no more capacity")
     assert "More quota will not help" in words(studio)
-    assert not any("<img" in str(getattr(each, "value", "")) for each in visible(studio))
+    assert not any("<img" in str(getattr(widget, "value", "")) for widget in visible(studio))
 
     press(studio, "Cancel…")
     assert tpus.deleted == []

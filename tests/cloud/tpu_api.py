@@ -88,16 +88,16 @@ class TpuApi:
         return found
 
     def _list(self, call, project, zone):
-        found = [each for (where, _), each in self.requests.items() if zone in ("-", where)]
+        found = [request for (where, _), request in self.requests.items() if zone in ("-", where)]
         return {**self.google.page(call, "queuedResources", found), "unreachable": self.unreachable}
 
     def _delete(self, call, project, zone, name):
         state = self._find(zone, name)["state"]["state"]
         if state not in DELETABLE and not (state == "ACTIVE" and call.query.get("force") == "true"):
-            said = f"DeleteQueuedResource is not supported when state is {state}"
+            message = f"DeleteQueuedResource is not supported when state is {state}"
             if self.refuses_at_once:
-                raise Refusal(400, said, status="FAILED_PRECONDITION")
-            return self._start(zone, lambda: {"error": {"code": 9, "message": said}})
+                raise Refusal(400, message, status="FAILED_PRECONDITION")
+            return self._start(zone, lambda: {"error": {"code": 9, "message": message}})
         self.move(name, "SUSPENDING" if state == "ACTIVE" else "DELETING", zone=zone)
 
         def end():

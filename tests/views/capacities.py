@@ -34,7 +34,7 @@ def tenant(on, owner, requests, namespace="vision"):
 def mixed(**gaps):
     l4 = {labels.GPU_ACCELERATOR: "nvidia-l4", labels.SPOT: "true"}
     nodes = [
-        *(each for pool in ("a", "b", "c") for each in v6e(f"v6e-{pool}")),
+        *(node for pool in ("a", "b", "c") for node in v6e(f"v6e-{pool}")),
         *v6e("repair", taints=(CORDON,)),
         *v6e("reserved", is_planned=True),
         *(node(f"l4-{n}", "l4", l4, {GPU: 2}, is_down=n == 2) for n in range(3)),

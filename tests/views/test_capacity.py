@@ -9,7 +9,7 @@ from tests.views.page import having, text
 
 def tiles(figure, pool):
     [box] = having(figure, "data-pool", pool)
-    return [(each.get("data-node"), text(each)) for each in box.findall(".//*[@data-node]")]
+    return [(node.get("data-node"), text(node)) for node in box.findall(".//*[@data-node]")]
 
 
 def test_only_live_schedulable_room_is_free_and_each_node_says_what_it_is():
@@ -69,7 +69,7 @@ def test_what_could_not_be_read_is_never_free():
 
 
 def test_five_thousand_nodes_stay_light_and_keep_the_design_in_sight():
-    nodes = [each for n in range(1000) for each in v6e(f"slice-{n:03}")]
+    nodes = [node for n in range(1000) for node in v6e(f"slice-{n:03}")]
     nodes += [node(f"cpu-{n}", "cpu") for n in range(1000)]
     tenants = [tenant(f"slice-{n:03}-0", f"Job/{n}", {TPU: 4}) for n in range(900)]
     layout = {f"slice-999-{host}": {"tpu": 1} for host in range(4)}

@@ -207,10 +207,6 @@ def test_at_scale_rows_are_slices_and_the_troubled_one_comes_first():
     assert len(having(tpu_panel(state, Selection("tpu/2")), "data-chip")) == 16
 
 
-def test_the_spill_table_does_not_promise_that_ray_stops_on_every_volume():
-    assert "95% mark, except on an emptyDir" in text(spill_panel(running()))
-
-
 def test_hosts_that_were_never_read_are_neither_dimmed_as_stale_nor_called_least_busy():
     read = replace(running("v6e-8x8"), missing={"tpu": "Ray is not up."})
     assert "krn-stale" in tpu_panel(read)

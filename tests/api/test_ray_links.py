@@ -19,7 +19,7 @@ from kuberay_nb._actions.jupyter import proxy_to
 from kuberay_nb._api.protocols import ClusterControls
 from kuberay_nb._ray import listener
 from kuberay_nb._spec.images import default_image, kernel_ray_version
-from kuberay_widgets._dashboard.ray_link import RayLink
+from kuberay_widgets._dashboard.operations import RayLink
 from tests.api import test_outages
 from tests.api.test_outages import HEAD, Server
 from tests.support.fake_api import fake_api

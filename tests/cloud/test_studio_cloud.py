@@ -9,7 +9,7 @@ import pytest
 import kuberay_nb as kn
 import kuberay_widgets as kw
 from kuberay_nb import cloud
-from kuberay_widgets._studio import cloud_watch
+from kuberay_widgets._studio import cloud_resources
 from tests.cloud.gke_server import LOCATION, QUOTA, STOCKOUT, ZONE
 from tests.cloud.google_server import PROJECT, denied
 from tests.cloud.tpu_api import TpuApi
@@ -36,7 +36,7 @@ def tpus(google):
 @pytest.fixture
 def studio(gke, tpus, tmp_path, monkeypatch):
     monkeypatch.setenv("KUBECONFIG", str(tmp_path / "absent"))
-    monkeypatch.setattr(cloud_watch, "REFRESH_SECONDS", 0.2)
+    monkeypatch.setattr(cloud_resources, "REFRESH_SECONDS", 0.2)
     gke.polls = 1
     gke.add_cluster("ray")
     gke.add_pool("ray", "theirs", "n2-standard-16")

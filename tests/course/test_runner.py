@@ -20,7 +20,7 @@ def exercise(blank, solution):
 
 def test_it_fails_on_what_jupyter_lets_pass(tmp_path):
     thread = "import threading\nt = threading.Thread(target=lambda: 1 / 0)\nt.start()\nt.join()"
-    banner = "from kuberay_widgets._card import Banner\nwith Banner().catching('draw'): [][0]"
+    banner = "from kuberay_widgets._base import Banner\nwith Banner().catching('draw'): [][0]"
     cells = [
         new_code_cell(thread),
         new_code_cell(banner),

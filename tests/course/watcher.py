@@ -4,7 +4,7 @@ import threading
 
 from IPython import get_ipython
 
-from kuberay_widgets._card import Banner
+from kuberay_widgets._base import Banner
 
 _problems = []
 _verdicts = []

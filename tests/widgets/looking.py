@@ -1,5 +1,6 @@
 """Looking into a widget as a user would: by labels, and at what it shows."""
 
+import threading
 from types import SimpleNamespace
 
 import ipywidgets
@@ -42,3 +43,10 @@ def send_file(upload, name, content):
 def fake_nodes(*, slices_with_nodes=dict, storage_classes=tuple):
     """A `NodeSource`, for a designer's `k8s=`."""
     return SimpleNamespace(slices_with_nodes=slices_with_nodes, storage_classes=storage_classes)
+
+
+def join_widget_threads():
+    """Wait for the reads that widgets have started in the background."""
+    for thread in threading.enumerate():
+        if thread.name.startswith("kuberay-nb: read the "):
+            thread.join()

@@ -1,5 +1,5 @@
 import kuberay_nb as kn
-from kuberay_widgets._card import Banner
+from kuberay_widgets._base import Banner
 
 
 def test_an_error_outlasts_the_click_that_started_its_work_but_not_a_later_success():

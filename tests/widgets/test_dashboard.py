@@ -11,20 +11,14 @@ import kuberay_nb as kn
 import kuberay_widgets as kw
 from kuberay_nb._core.errors import InvalidSpec
 from kuberay_nb._core.records import Source
-from kuberay_widgets._dashboard import following, panel_view, presence, replaying
-from kuberay_widgets._plot import Plot
+from kuberay_widgets import _browser
+from kuberay_widgets._dashboard.panels import Plot
 from tests.support.waiting import eventually
 from tests.views.page import having, parse, text
 from tests.views.states import MARKUP, FedCluster, event, running, stuck, write_recording
 from tests.widgets.looking import field, panes, parts, shown
 
-
-@pytest.fixture(autouse=True)
-def no_rests(monkeypatch):
-    monkeypatch.setattr(following, "_TICK_SECONDS", 0.01)
-    monkeypatch.setattr(panel_view, "_LONGEST_REST_SECONDS", 0)
-    monkeypatch.setattr(replaying, "_FRAME_SECONDS", 0)
-    monkeypatch.setattr(replaying, "_FRAMES", 4)
+pytestmark = pytest.mark.usefixtures("unthrottled")
 
 
 @pytest.fixture
@@ -188,9 +182,9 @@ def test_readings_turn_stale_with_no_new_state(cluster, dashboard, monkeypatch):
 
 def test_a_silent_browser_pauses_it_only_while_the_kernel_is_idle(cluster, dashboard, monkeypatch):
     asked, idle = [], []
-    monkeypatch.setattr(presence, "kernel_is_idle", lambda: asked.append(1) or bool(idle))
-    monkeypatch.setattr(presence, "PATIENCE_SECONDS", 0)
-    monkeypatch.setattr(presence, "ASK_SECONDS", 0)
+    monkeypatch.setattr(_browser, "kernel_is_idle", lambda: asked.append(1) or bool(idle))
+    monkeypatch.setattr(_browser, "ANSWER_TIMEOUT", 0)
+    monkeypatch.setattr(_browser, "ASK_SECONDS", 0)
     eventually(lambda: len(asked) > 3)
     assert cluster.subscribers
     idle.append(True)
@@ -198,7 +192,7 @@ def test_a_silent_browser_pauses_it_only_while_the_kernel_is_idle(cluster, dashb
     assert not cluster.subscribers
 
     idle.clear()
-    [beacon] = dashboard._driver._presence.children
+    [beacon] = dashboard._updates._presence.children
     beacon._view_count = 1
     assert cluster.subscribers
     assert "Paused" not in shown(dashboard)
@@ -222,7 +216,7 @@ def test_a_pod_change_sends_no_more_for_a_larger_cluster():
         state = running(slices=slices, ticks=2)
         cluster, sent = FedCluster(state), []
         dashboard = kw.Dashboard(cluster)
-        dashboard._driver.pause()
+        dashboard._updates.pause()
         for pane in panes(dashboard):
             pane.observe(lambda change: sent.append(len(change["new"])), "value")
         failed = changed(state.pods[-1], status="Error", ready=False)
@@ -248,6 +242,9 @@ def test_a_recording_has_a_slider_that_marks_gaps_and_plays(tmp_path):
     field(dashboard, "Inspect next Pod").click()
     assert "A recording holds no logs" in shown(dashboard)
 
+    slider.value = slider.max - 5
+    eventually(lambda: "Nothing was recorded from" not in shown(dashboard))
+    assert restarted not in shown(dashboard)
     play = field(dashboard, "Play")
     play.click()
     shows(dashboard, restarted)

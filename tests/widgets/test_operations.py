@@ -2,17 +2,16 @@
 
 import itertools
 import json
-import math
 from types import SimpleNamespace
 
 import ipywidgets
 import pytest
 
 import kuberay_widgets as kw
-from kuberay_widgets._dashboard import logs
+from kuberay_widgets._dashboard.inspector import PodLog
 from tests.support.parked import SECRET, design, launched, stored, user
 from tests.support.waiting import eventually
-from tests.widgets.looking import parts
+from tests.widgets.looking import join_widget_threads, parts
 from tests.widgets.studio_driver import button, enter, errors, labelled, press, sees, words
 
 
@@ -84,15 +83,15 @@ def test_a_refusal_shows_and_no_success_does(k8s, kubectl, sandbox, tmp_path, sh
         assert "Deleted demo" not in words(dashboard)
 
 
-def test_a_log_is_read_again_only_while_it_is_followed(monkeypatch):
-    monkeypatch.setattr(logs, "_FOLLOW_GAP_SECONDS", 0)
+def test_a_log_is_read_again_only_while_it_is_followed(unthrottled):
     reads = itertools.count(1)
-    part = logs.Logs(SimpleNamespace(logs=lambda pod, **_: f"read {next(reads)} of {pod}"))
-    part.show("head")
-    sees(part, "read 1 of head")
-    part.refresh()
-    assert part._due < math.inf  # no read is under way
-    enter(part, Follow=True)
-    eventually(lambda: part.refresh() or "read 1 of" not in words(part))
-    assert "of head" in words(part)
-    part.close()
+    log = PodLog(SimpleNamespace(logs=lambda pod, **_: f"read {next(reads)} of {pod}"))
+    log.show("head")
+    sees(log, "read 1 of head")
+    log.refresh()
+    join_widget_threads()
+    assert "read 1 of head" in words(log)
+    enter(log, Follow=True)
+    log.refresh()
+    sees(log, "read 2 of head")
+    log.close()

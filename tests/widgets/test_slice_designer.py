@@ -139,8 +139,8 @@ def test_closing_closes_every_part(monkeypatch):
     made = []
     monkeypatch.setattr(ipywidgets.Widget, "_widget_construction_callback", made.append)
     designer = kw.SliceDesigner("v5p 4x4x4")
-    designer._stage._view_count = 1
-    designer._stage._probe._handle_custom_msg("loaded", [])
+    designer._picture._view_count = 1
+    designer._picture._probe._handle_custom_msg("loaded", [])
     designer.close()
-    assert "SliceCanvas" in [type(widget).__name__ for widget in made]
+    assert "_SliceCanvas" in [type(widget).__name__ for widget in made]
     assert [widget for widget in made if widget.comm is not None] == []

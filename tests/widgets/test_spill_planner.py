@@ -9,6 +9,7 @@ import kuberay_widgets as kw
 from kuberay_nb._core.quantities import GIB
 from kuberay_nb._hardware.disks import StorageClass
 from kuberay_nb._hardware.prices import Prices
+from kuberay_widgets._spill_planner import GroupPlanner
 from tests.support.waiting import eventually
 from tests.views.page import having, text
 from tests.widgets.looking import field, parts, shown
@@ -154,14 +155,14 @@ def test_the_head_gets_the_volume_when_the_driver_holds_the_data():
 
 
 def test_a_group_is_followed_in_one_step():
-    planner = kw.SpillPlanner()
+    planner = GroupPlanner()
     field(planner, "Storage class").value = "premium-rwo"
     seen = values_of(planner)
-    planner._serve(pods=16, memory_bytes=100 * GIB, object_store_bytes=None, accelerator=V6E)
+    planner.follow(pods=16, memory_bytes=100 * GIB, object_store_bytes=None, accelerator=V6E)
     expected = kn.plan_spill("2Ti", pattern="shuffle", pods=16, object_store="30Gi")
     assert (planner.plan, seen) == (expected, [expected.volume])
     assert field(planner, "Pods").disabled
-    planner._serve(pods=0, memory_bytes=8 * GIB, object_store_bytes=GIB, accelerator=None)
+    planner.follow(pods=0, memory_bytes=8 * GIB, object_store_bytes=GIB, accelerator=None)
     assert (planner.plan.pods, planner.value.storage_class) == (1, "premium-rwo")
 
 

@@ -6,7 +6,7 @@ from kuberay_nb._api.protocols import ClusterControls
 from kuberay_widgets._dashboard import submissions
 from tests.api.test_outages import cluster, k8s, server  # noqa: F401
 from tests.support.waiting import eventually
-from tests.widgets.looking import field, shown
+from tests.widgets.looking import field, join_widget_threads, shown
 
 # ruff: noqa: F811 - fixtures are imported
 
@@ -24,8 +24,7 @@ def job(name, started):
 
 
 @pytest.fixture
-def part(server, cluster, monkeypatch):
-    monkeypatch.setattr(submissions, "POLL_SECONDS", 0)
+def part(server, cluster, unthrottled):
     server.answers["/api/jobs/"] = 200, [job("old", 1000), {"type": "DRIVER", "status": "RUNNING"}]
     server.answers["/api/jobs/old"] = 200, job("old", 1000)
     server.answers["/job-driver-old.log"] = 206, f"step 1 {MARKER}\n".encode()
@@ -38,19 +37,20 @@ def until_shown(part, words):
     eventually(lambda: part.tick() or words in shown(part), timeout=20)
 
 
-def test_nothing_is_read_while_it_is_shut(part):
+def test_nothing_is_read_while_it_is_shut(server, part):
     part.tick()
-    assert not part._is_reading
+    join_widget_threads()
     assert "old" not in shown(part)
     field(part, "Show jobs").click()
     until_shown(part, "step 1 &lt;hidden&gt;")
     assert "echo &lt;b&gt;" in shown(part)
     assert MARKER not in shown(part) + str(field(part, "Job").options)
     field(part, "Hide jobs").click()
-    eventually(lambda: not part._is_reading)
-    part._due = 0
+    join_widget_threads()
+    server.answers["/api/jobs/"] = 200, [job("new", 2000)]
     part.tick()
-    assert not part._is_reading
+    join_widget_threads()
+    assert 'data-job="new"' not in shown(part)
 
 
 def test_stop_asks_first_keeps_to_its_job_and_shows_a_refusal(server, part):

@@ -1,7 +1,7 @@
 """Jupyter widgets for kuberay_nb. They need no Lab extension other than ipywidgets' own."""
 
 from kuberay_widgets._capacity_view import CapacityView
-from kuberay_widgets._dashboard import Dashboard
+from kuberay_widgets._dashboard.widget import Dashboard
 from kuberay_widgets._launcher import Launcher
 from kuberay_widgets._model_fitter import ModelFitter
 from kuberay_widgets._request_panel import RequestPanel

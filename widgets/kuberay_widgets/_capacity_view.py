@@ -24,17 +24,26 @@ from kuberay_nb._views.markup import (
     notice,
     tag,
 )
-from kuberay_widgets._card import Card, Pane
+from kuberay_widgets._base import (
+    Component,
+    Pane,
+    busy,
+    styled,
+    title,
+)
 
-_ACTION = "read the capacity"
 _FIRST_READING_SECONDS = 3
 
 
-class CapacityView(Card):
+class CapacityView(Component):
     """Pools and slices: what is used, what is free, and by whom. It creates nothing.
 
     Give a connection, an `inventory` (or its path), or both. `spec` is a design to lay over the
     pools, and can be set later. The view reads when it is made, and again on Refresh.
+
+    Example:
+        view = kw.CapacityView(k8s)
+        view.spec = spec  # shows where its Pods would go
     """
 
     spec: ClusterSpec | None = traitlets.Any()  # type: ignore[assignment]
@@ -46,8 +55,8 @@ class CapacityView(Card):
         spec: ClusterSpec | None = None,
         inventory: Inventory | str | os.PathLike[str] | None = None,
     ) -> None:
-        self._sources = CapacitySource(k8s, None if inventory is None else as_inventory(inventory))
-        if not isinstance(k8s, Connection | None) or not self._sources:
+        self._nodes = CapacitySource(k8s, None if inventory is None else as_inventory(inventory))
+        if not isinstance(k8s, Connection | None) or not self._nodes:
             raise InvalidSpec(
                 "CapacityView needs nodes to show. Write CapacityView(kn.connect()), "
                 "or CapacityView(inventory=path)."
@@ -55,23 +64,20 @@ class CapacityView(Card):
         _as_spec(spec)
         super().__init__()
         self.spec = spec
-        self._lock = threading.Lock()
         self._answered = threading.Event()
         self._reading = object()
         self._shown: Content = None
         self._title, self._figure = Pane(), Pane()
         self._title.layout.flex = "1 1 0"
         refresh = ipywidgets.Button(description="Refresh", tooltip="Read again")
-        refresh.add_class("krn-refresh")
-        top = ipywidgets.HBox([self._title, refresh])
-        top.add_class("krn-capacity-top")
-        self._fill(top, self._banner, self._figure)
+        top = ipywidgets.HBox([self._title, styled(refresh, "krn-refresh")])
+        self._fill(styled(top, "krn-capacity-top"), self._banner, self._figure)
         self._on_click(refresh, "refresh", self._refresh)
         self._watch(self, "spec", "show the design", self._start_over)
         self._start_over()
 
     def __repr__(self) -> str:
-        return f"CapacityView({self._sources.k8s or 'an inventory'})"
+        return f"CapacityView({self._nodes.k8s or 'an inventory'})"
 
     @traitlets.validate("spec")
     def _check_spec(self, proposal: Any) -> ClusterSpec | None:
@@ -87,7 +93,7 @@ class CapacityView(Card):
             self._title.show(self._heading("reading…"))
             if not keep:
                 self._shown = None
-                self._figure.show(notice("Reading nodes and Pods…", tone="busy", role="status"))
+                self._figure.show(busy("Reading nodes and Pods…"))
         spec = self.spec
         self._in_background("refresh", lambda: self._read(this, spec))
 
@@ -100,29 +106,27 @@ class CapacityView(Card):
         with self._lock:
             if self._reading is not this:
                 return
-            title = self._heading("not read" if failure else f"read {clock(started, '%d %b %X')}")
-            self._shown = title, figure
-            self._title.show(title)
+            heading = self._heading("not read" if failure else f"read {clock(started, '%d %b %X')}")
+            self._shown = heading, figure
+            self._title.show(heading)
             self._figure.show(figure)
-            with self._banner.catching(_ACTION):
+            with self._banner.catching("read the capacity"):
                 if failure:
                     raise failure
             self._answered.set()
 
     def _draw(self, spec: ClusterSpec | None) -> Markup:
         if spec is None:
-            return capacity_figure(self._sources.capacity())
-        report = self._sources.preflight(spec)
+            return capacity_figure(self._nodes.capacity())
+        report = self._nodes.preflight(spec)
         figure = PreflightAdapter(report).capacity_figure()
         return join(verdict(report.fits, report.reason), figure)
 
     def _heading(self, age: str) -> Markup:
-        k8s = self._sources.k8s
+        k8s = self._nodes.k8s
         where = context_and_namespace(k8s.context, k8s.namespace) if k8s else "an inventory alone"
         name = f"Capacity for {self.spec.name}" if self.spec else "Capacity"
-        return tag(
-            "div.krn-title", tag("b", name, role="heading", aria_level=2), muted(where, " · ", age)
-        )
+        return title(name, muted(where, " · ", age))
 
     def _static(self) -> Markup:
         # An exported notebook keeps only this, so it is worth a short wait.

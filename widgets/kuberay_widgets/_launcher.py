@@ -2,10 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
-import ipywidgets
-
 from kuberay_nb import (
     Cluster,
     ClusterSpec,
@@ -32,19 +28,29 @@ from kuberay_nb._views.markup import (
     question,
 )
 from kuberay_nb._views.studio import launch_question
-from kuberay_widgets._asking import Question
-from kuberay_widgets._boxes import row
-from kuberay_widgets._card import Card, Pane, reveal
+from kuberay_widgets._base import (
+    Component,
+    Pane,
+    Question,
+    busy,
+    reveal,
+    row,
+)
 
-_ACTION = "launch"
 
-
-class Launcher(Card):
+class Launcher(Component):
     """Names the context, the namespace and the price of a design, and launches it on a click.
 
     `spec` is a `ClusterSpec`, `JobSpec` or `ServiceSpec`. With `confirm=False` it launches at
     once, and raises as `k8s.launch` does. `prices` replace the list prices.
+
+    Example:
+        launcher = kw.Launcher(k8s, spec)
+        launcher  # click Launch; then, in the next cell:
+        cluster = launcher.launched
     """
+
+    _button_class = "krn-studio-button"
 
     def __init__(
         self, k8s: Connection, spec: Spec, *, confirm: bool = True, prices: Prices | None = None
@@ -57,13 +63,11 @@ class Launcher(Card):
         if not isinstance(prices, Prices | None):
             raise InvalidSpec(f"prices must be a kn.Prices, not {type(prices).__name__}.")
         launched = None if arguments.flag(confirm, "confirm") else k8s.launch(spec)
-        super().__init__()
-        self.add_class("krn-studio")
+        super().__init__("krn-studio")
         self._k8s, self._spec, self._prices = k8s, spec, prices or LIST_PRICES
         self._launched: Cluster | Job | Service | None = launched
         self._launching = False
         self._status, self._question = Pane(), Question(self._button)
-        self._status.add_class("krn-studio-grow")
         self._again = self._button("Launch…", "ask", self._ask, "primary")
         self._fill(row(self._status, self._again), self._question, self._banner)
         self._question.observe(lambda _change: self._draw(), "_dom_classes")
@@ -86,14 +90,6 @@ class Launcher(Card):
         state = "not launched" if self._launched is None else "launched"
         return f"<Launcher for {self._spec.name}: {state}>"
 
-    def _button(
-        self, label: str, action: str, callback: Callable[[], None], look: str
-    ) -> ipywidgets.Button:
-        button = ipywidgets.Button(description=label)
-        button.add_class("krn-studio-button").add_class(f"krn-studio-{look}")
-        self._on_click(button, action, callback)
-        return button
-
     def _ask(self) -> None:
         if self._launched is None and not self._launching:
             answer = f"Launch {self._spec.name}"
@@ -109,11 +105,11 @@ class Launcher(Card):
 
         self._launching = True
         self._draw()
-        self._in_background(_ACTION, launch)
+        self._in_background("launch", launch)
 
     def _draw(self) -> None:
-        busy = self._launching or self._question.is_open
-        reveal(self._again, self._launched is None and not busy)
+        is_busy = self._launching or self._question.is_open
+        reveal(self._again, self._launched is None and not is_busy)
         self._status.show(None if self._question.is_open else self._static())
 
     def _cluster(self) -> ClusterSpec | None:
@@ -136,7 +132,7 @@ class Launcher(Card):
         name, cluster = self._spec.name, self._cluster()
         where = context_and_namespace(self._k8s.context, self._k8s.namespace)
         if self._launching:
-            return notice(f"Launching {name}…", tone="busy", role="status")
+            return busy(f"Launching {name}…")
         if self._launched is None:
             return muted(f"{name} is not launched. It would go to ", where, ".")
         price = f" In a cloud: {cost_phrase(cost_of(cluster, self._prices))}." if cluster else None

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Mapping
 
 import ipywidgets
@@ -15,18 +14,33 @@ from kuberay_nb._sizing.models import PRESETS, Architecture, Model, find_model, 
 from kuberay_nb._spec.files.text import decode
 from kuberay_nb._views import model_fit as figures
 from kuberay_nb._views.markup import Markup, tag
-from kuberay_widgets._card import Card, Pane, form, reveal, title
+from kuberay_widgets._base import (
+    Component,
+    Pane,
+    form,
+    reveal,
+    set_class,
+    styled,
+    text_input,
+    title,
+    uploaded_files,
+)
 
 _TITLE = "Model fit"
 _READ, _ESTIMATE = "read the model", "estimate the memory"
 
 
-class ModelFitter(Card):
+class ModelFitter(Component):
     """See which TPU slices hold a model, and choose one. The arguments are `fit_model`'s.
 
     `value` is the chosen `Slice`: the cheapest until another is chosen, and None if none fits. It
     can be observed but not set. With `k8s`, the slices that the cluster has nodes for are offered
     and marked. While an input is wrong, the widget says why and keeps the last good value.
+
+    Example:
+        fitter = kw.ModelFitter("llama-3-70b", task="serve", precision="int8")
+        fitter  # choose a slice; then, in the next cell:
+        kn.WorkerGroup("tpu", accelerator=fitter.value)
     """
 
     value: Slice | None = traitlets.Any(read_only=True)  # type: ignore[assignment]
@@ -59,15 +73,13 @@ class ModelFitter(Card):
         )
         super().__init__()
         self._fit = ModelFitAdapter(fit)
-        self._lock = threading.RLock()
         self._chosen: Slice | None = None
         self._with_nodes: Mapping[Slice, int] = {}
         self._rows: list[_Row] = []
         self._summary, self._top, self._bottom = Pane(), Pane(), Pane()
         self._table = ipywidgets.VBox()
         self._results = ipywidgets.VBox([self._summary, self._top, self._table, self._bottom])
-        heading = Pane()
-        heading.show(title(_TITLE))
+        heading = Pane(title(_TITLE))
         self._fill(heading, self._model_form(), self._options_form(), self._banner, self._results)
         self._draw()
         if nodes is not None:
@@ -84,24 +96,16 @@ class ModelFitter(Card):
     def _model_form(self) -> ipywidgets.Box:
         model = self._fit.workload.model
         self._models = {**PRESETS, model.name: model}
-        self._listing = False
         self._model = ipywidgets.Dropdown(
             description="Model", options=[*self._models], value=model.name
         )
-        self._other = ipywidgets.Text(
-            description="Or a parameter count, or a path to config.json",
-            placeholder="13B",
-            continuous_update=False,
-        )
+        self._other = text_input("Or a parameter count, or a path to config.json", "13B", wide=True)
         self._upload = ipywidgets.FileUpload(description="Upload config.json", accept=".json")
         self._upload.add_class("krn-fit-upload")
-        self._watch(self._model, "value", _ESTIMATE, self._take_listed)
-        self._watch(self._other, "value", _READ, self._take_typed)
-        self._watch(self._upload, "value", _READ, self._take_upload)
-        row = form(self._model, self._other)
-        self._other.add_class("krn-wide")
-        row.children += (self._upload,)
-        return row
+        self._on_input([self._model], _ESTIMATE, self._take_listed)
+        self._on_input([self._other], _READ, self._take_typed)
+        self._on_input([self._upload], _READ, self._take_upload)
+        return form(self._model, self._other, self._upload)
 
     def _options_form(self) -> ipywidgets.Box:
         work = self._fit.workload
@@ -120,12 +124,9 @@ class ModelFitter(Card):
                 work.sequence_length, description="Sequence length"
             ),
         }
-        for field in self._inputs.values():
-            self._watch(field, "value", _ESTIMATE, self._refit)
+        self._on_input(self._inputs.values(), _ESTIMATE, self._refit)
         self._show_relevant_inputs()
-        row = form(*self._inputs.values())
-        row.add_class("krn-fit-options")
-        return row
+        return styled(form(*self._inputs.values()), "krn-fit-options")
 
     def _show_relevant_inputs(self) -> None:
         serving = self._inputs["task"].value == "serve"
@@ -134,32 +135,26 @@ class ModelFitter(Card):
             reveal(self._inputs[name], relevant)
 
     def _take_listed(self) -> None:
-        if not self._listing:
-            self._other.value = ""
-            self._banner.report(_READ, None)
-            self._refit()
+        self._other.value = ""
+        self._banner.report(_READ, None)
+        self._refit()
 
     def _take_typed(self) -> None:
         if self._other.value.strip():
             self._take(find_model(self._other.value))
 
     def _take_upload(self) -> None:
-        files = self._upload.value
-        if isinstance(files, Mapping):  # ipywidgets 7
-            files = [{"name": name, **file} for name, file in files.items()]
-        for file in files:
+        for name, content in uploaded_files(self._upload):
             self._other.value = ""
-            name = file["name"]
-            self._take(parse_config(decode(bytes(file["content"]), name=name), name))
+            self._take(parse_config(decode(content, name=name), name))
 
     def _take(self, model: Architecture) -> None:
         """List a model and select it. One of the same name is replaced."""
         self._models[model.name] = model
         # New options select the first of them, which observers of `value` should not see.
-        self._listing = True
-        self._model.options = [*self._models]
-        self._model.value = model.name
-        self._listing = False
+        with self._muted():
+            self._model.options = [*self._models]
+            self._model.value = model.name
         with self._banner.catching(_ESTIMATE):
             self._refit()
 
@@ -192,12 +187,12 @@ class ModelFitter(Card):
         }
 
     def _selected(self, offers: list[Slice]) -> Slice | None:
-        """A choice that no longer fits, or is no longer the smallest, keeps its generation."""
+        """The chosen slice if it is on offer, else one of its generation, else the cheapest."""
         chosen = self._chosen
         if chosen in offers:
             return chosen
-        kin = [tpu for tpu in offers if chosen and tpu.generation == chosen.generation]
-        return next(iter(kin or offers), None)
+        same_generation = [tpu for tpu in offers if chosen and tpu.generation == chosen.generation]
+        return next(iter(same_generation or offers), None)
 
     def _draw(self) -> None:
         with self._lock:
@@ -205,11 +200,11 @@ class ModelFitter(Card):
             selected = self._selected([*offers])
             # Rows are reused, so that a button keeps the keyboard's focus.
             while len(self._rows) < len(offers):
-                self._rows.append(_Row(self, self._choose))
-            for row, (tpu, marks) in zip(self._rows, offers.items(), strict=False):
-                row.offer(tpu, figures.offer_row(work, tpu, prices, marks), chosen=tpu == selected)
-            for row in self._rows[len(offers) :]:
-                row.withdraw()
+                self._rows.append(_Row(self._on_click, self._choose))
+            for line, (tpu, marks) in zip(self._rows, offers.items(), strict=False):
+                line.offer(tpu, figures.offer_row(work, tpu, prices, marks), chosen=tpu == selected)
+            for line in self._rows[len(offers) :]:
+                line.withdraw()
             self._table.children = tuple(self._rows)
             self._summary.show(figures.model_summary(work))
             self._top.show(figures.offers_heading() if offers else figures.nothing_fits(work))
@@ -236,17 +231,17 @@ class ModelFitter(Card):
 class _Row(ipywidgets.HBox):
     """A slice on offer: the button that chooses it, and its figures."""
 
-    def __init__(self, card: Card, choose: Callable[[Slice], None]) -> None:
+    def __init__(self, on_click: Callable[..., None], choose: Callable[[Slice], None]) -> None:
         self._button, self._cells = ipywidgets.Button(), Pane()
         super().__init__([self._button, self._cells])
         self.add_class("krn-fit-row")
-        card._on_click(self._button, "choose the slice", lambda: choose(self._tpu))
+        on_click(self._button, "choose the slice", lambda: choose(self._tpu))
 
     def offer(self, tpu: Slice, cells: Markup, *, chosen: bool) -> None:
         self._tpu = tpu
         self._button.description = f"{'✓' if chosen else 'Use'} {tpu}"
         self._cells.show(cells)
-        (self.add_class if chosen else self.remove_class)("krn-fit-chosen")
+        set_class(self, "krn-fit-chosen", chosen)
         self.layout.display = None
 
     def withdraw(self) -> None:

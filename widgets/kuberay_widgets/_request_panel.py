@@ -15,12 +15,11 @@ from kuberay_nb._ray.serve import Call, RequestRun, build_calls
 from kuberay_nb._views import requests as figures
 from kuberay_nb._views.frames import requests_frame
 from kuberay_nb._views.markup import Markup, caption, join
-from kuberay_widgets._card import Card, Pane, form, title
+from kuberay_widgets._base import Component, Pane, form, title
 
 if TYPE_CHECKING:
     import pandas as pd
 
-_ACTION = "send the requests"
 _MODES = {
     "Query parameter (GET)": "query",
     "JSON field (POST)": "field",
@@ -28,12 +27,17 @@ _MODES = {
 }
 
 
-class RequestPanel(Card):
+class RequestPanel(Component):
     """Sends requests to a `Service`, some at a time, and shows latency, failures and replies.
 
     Each of `prompts` makes one request, and they repeat up to `count`. `send_as` is `query` or
     `field`, for a query parameter or a JSON field named `parameter`, or `body` if each prompt is
     a whole JSON body. `headers` never reach the browser. Nothing is sent before a click.
+
+    Example:
+        panel = kw.RequestPanel(service, path="/generate", prompts=["a lake", "a forest"])
+        panel  # click Send; then, in the next cell:
+        panel.results
     """
 
     def __init__(
@@ -60,10 +64,9 @@ class RequestPanel(Card):
         count = len(lines) or 8 if count is None else arguments.count(count, "count", least=1)
         concurrency = arguments.count(concurrency, "concurrency", least=1)
         parameter = arguments.text(parameter, "parameter")
-        super().__init__()
-        self.add_class("krn-requests")
+        super().__init__("krn-requests")
         self._service, self._options = service, {"headers": headers, "timeout": timeout}
-        self._volley: RequestRun | None = None
+        self._last_run: RequestRun | None = None
         self._state = "done"
         self._path = ipywidgets.Text(path, description="Path")
         self._mode = ipywidgets.Dropdown(options=_MODES, value=mode, description="Send each as")
@@ -77,31 +80,32 @@ class RequestPanel(Card):
         self._stop_button = ipywidgets.Button(description="Stop", disabled=True)
         self._progress, self._measures, self._replies = Pane(), Pane(), Pane()
         self._lay_out()
-        self._on_click(self._send_button, _ACTION, self._start)
-        self._on_click(self._stop_button, "stop the requests", self._halt)
-        self._watch(self._mode, "value", "change the form", self._show_mode)
+        self._on_click(self._send_button, "send the requests", self._start)
+        self._on_click(self._stop_button, "stop the requests", self._stop)
+        self._on_input([self._mode], "change the form", self._show_mode)
 
     @property
     def results(self) -> pd.DataFrame:
         """The last run so far, as `Service.request_many` returns it."""
-        return requests_frame(self._volley.outcomes if self._volley else [])
+        return requests_frame(self._last_run.outcomes if self._last_run else [])
 
     def close(self) -> None:
         """Stop sending, and remove the widget."""
-        if hasattr(self, "_volley"):
-            self._halt()
+        if self.comm is not None:
+            self._stop()
         super().close()
 
     def __repr__(self) -> str:
         return f"<RequestPanel for {self._service.name}>"
 
     def _lay_out(self) -> None:
-        heading, last_row = Pane(), form(self._count, self._concurrency)
-        heading.show(self._title())
-        last_row.children += (self._send_button, self._stop_button)
-        first_row = form(self._path, self._mode, self._parameter)
-        results = self._progress, self._measures, self._replies
-        self._fill(heading, first_row, form(self._prompts), last_row, self._banner, *results)
+        self._fill(
+            Pane(self._title()),
+            form(self._path, self._mode, self._parameter),
+            form(self._prompts),
+            form(self._count, self._concurrency, self._send_button, self._stop_button),
+            *(self._banner, self._progress, self._measures, self._replies),
+        )
 
     def _title(self) -> Markup:
         return title(f"Requests to {self._service.name}")
@@ -114,54 +118,50 @@ class RequestPanel(Card):
         mode, name = self._mode.value, self._parameter.value.strip()
         options: dict[str, Any] = {**self._options, "method": "GET" if mode == "query" else "POST"}
         if prompts and mode == "body":
-            options["json"] = [_parsed(each, number) for number, each in enumerate(prompts, 1)]
+            options["json"] = [_parsed(body, number) for number, body in enumerate(prompts, 1)]
         elif prompts and not name:
             raise InvalidSpec("Name the parameter that carries a prompt, such as prompt.")
         elif prompts:
-            options["params" if mode == "query" else "json"] = [{name: each} for each in prompts]
+            options["params" if mode == "query" else "json"] = [{name: text} for text in prompts]
         calls = build_calls(self._path.value, **options)
-        return [call.labelled(each) for call, each in zip(calls, prompts, strict=False)] or calls
+        return [call.labelled(text) for call, text in zip(calls, prompts, strict=False)] or calls
 
     def _start(self) -> None:
         if self._state == "sending":
             return
         count, concurrency = self._count.value, self._concurrency.value
-        volley = prepare_requests(
-            self._service, self._calls(), count=count, concurrency=concurrency
-        )
-        self._volley = volley
-        self._enter("sending", volley)
+        run = prepare_requests(self._service, self._calls(), count=count, concurrency=concurrency)
+        self._last_run = run
+        self._set_state("sending", run)
         # Not the click's own action, whose success would clear this one's error.
-        self._in_background("reach the service", lambda: self._run(volley))
+        self._in_background("reach the service", lambda: self._send(run))
 
-    def _run(self, volley: RequestRun) -> None:
+    def _send(self, run: RequestRun) -> None:
         try:
-            volley.run(lambda: self._show(volley))
+            run.run(lambda: self._show(run))
         finally:
-            self._enter("done" if len(volley.outcomes) == volley.count else "stopped", volley)
+            self._set_state("done" if len(run.outcomes) == run.count else "stopped", run)
 
-    def _halt(self) -> None:
-        if self._volley is not None:
-            self._volley.stop()
+    def _stop(self) -> None:
+        if self._last_run is not None:
+            self._last_run.stop()
 
-    def _enter(self, state: str, volley: RequestRun) -> None:
+    def _set_state(self, state: str, run: RequestRun) -> None:
         self._state = state
-        self._send_button.disabled, self._stop_button.disabled = (
-            state == "sending",
-            state != "sending",
-        )
-        self._show(volley)
+        self._send_button.disabled = state == "sending"
+        self._stop_button.disabled = state != "sending"
+        self._show(run)
 
-    def _show(self, volley: RequestRun) -> None:
-        outcomes = volley.outcomes
+    def _show(self, run: RequestRun) -> None:
+        outcomes = run.outcomes
         self._measures.show(figures.measures(outcomes))
         self._replies.show(figures.replies(outcomes))
-        self._progress.show(figures.progress(outcomes, volley.count, self._state))
+        self._progress.show(figures.progress(outcomes, run.count, self._state))
 
     def _static(self) -> Markup:
-        if self._volley is None:
+        if self._last_run is None:
             return join(self._title(), caption("Run this cell to send requests."))
-        outcomes = self._volley.outcomes
+        outcomes = self._last_run.outcomes
         return join(self._title(), figures.measures(outcomes), figures.replies(outcomes))
 
 
@@ -170,7 +170,7 @@ def _lines(prompts: object) -> list[str]:
         return [line for line in prompts.splitlines() if line.strip()]
     if not isinstance(prompts, Iterable):
         raise InvalidSpec(f"prompts must be a list of texts, not {type(prompts).__name__}.")
-    lines = [arguments.text(each, "A prompt").strip() for each in prompts]
+    lines = [arguments.text(prompt, "A prompt").strip() for prompt in prompts]
     if any("\n" in line for line in lines):
         raise InvalidSpec("The panel takes one prompt a line. Use request_many() for longer ones.")
     return lines

@@ -1,10 +1,6 @@
-"""Sizing a spill volume by sight."""
+"""Sizing a spill volume by sight, and choosing its kind and storage class."""
 
 from __future__ import annotations
-
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 import ipywidgets
 import traitlets
@@ -23,18 +19,18 @@ from kuberay_nb._api.protocols import NodeSource, node_source
 from kuberay_nb._core import arguments
 from kuberay_nb._core.quantities import Size, format_bytes, to_quantity
 from kuberay_nb._hardware import disks
+from kuberay_nb._hardware.disks import StorageClass
 from kuberay_nb._hardware.prices import prices_or_list
 from kuberay_nb._hardware.tpus import MACHINES, Machine
 from kuberay_nb._sizing.spill import DEFAULT_BLOCK_BYTES, PATTERNS, default_object_store
-from kuberay_nb._views.markup import Markup, caption, join, section, tag
+from kuberay_nb._views.markup import Markup, caption, join, notice, section, tag
 from kuberay_nb._views.spill_design import KIND_NAMES, pattern_caption, spill_design, spill_kinds
-from kuberay_widgets._card import Card, Pane, form, reveal, title
-from kuberay_widgets._storage_class_choice import StorageClassChoice
+from kuberay_widgets._base import Component, Pane, form, reveal, set_class, styled, title
 
-_ACTION = "plan the volume"
+_PLAN = "plan the volume"
 
 
-class SpillPlanner(Card):
+class SpillPlanner(Component):
     """Size each Pod's spill volume as `plan_spill` does, and choose its kind and storage class.
 
     `memory` is each Pod's. `accelerator` decides which disks a Pod's machine can attach. With
@@ -42,6 +38,11 @@ class SpillPlanner(Card):
 
     `value` is the `SpillVolume`, which can be observed but not set. While an input is wrong, the
     widget says why and keeps the last good value.
+
+    Example:
+        planner = kw.SpillPlanner("2Ti", pattern="shuffle", pods=4, object_store="60Gi")
+        planner  # adjust the plan; then, in the next cell:
+        kn.WorkerGroup("tpu", accelerator=kn.Slice("v6e", "4x4"), spill=planner.value)
     """
 
     value: SpillVolume = traitlets.Any(read_only=True)  # type: ignore[assignment]
@@ -67,8 +68,6 @@ class SpillPlanner(Card):
         super().__init__()
         self._machine, self._prices = machine, prices
         self._plan = plan
-        self._is_editing = False
-        self._lock = threading.RLock()  # the cluster's classes arrive on another thread
 
         self._data = _size_input("Data size", data)
         self._pattern = ipywidgets.Dropdown(
@@ -82,7 +81,7 @@ class SpillPlanner(Card):
         self._memory = _size_input("Memory per Pod", memory, placeholder="optional")
         self._store = _size_input("Object store per Pod", object_store)
         self._kind = ipywidgets.RadioButtons(options=[(n, kind) for kind, n in KIND_NAMES.items()])
-        self._class = StorageClassChoice()
+        self._class = _StorageClassChoice()
         self._claim = ipywidgets.Text("ray-spill", description="Claim", continuous_update=False)
         self._lay_out()
         self._replan()
@@ -97,72 +96,32 @@ class SpillPlanner(Card):
     def __repr__(self) -> str:
         return f"SpillPlanner(value={self.value!r})"
 
-    def _serve(
-        self,
-        *,
-        pods: int,
-        memory_bytes: int | None,
-        object_store_bytes: int | None,
-        accelerator: Slice | GPU | None,
-    ) -> None:
-        """Follow a group that is edited elsewhere. A store of None is Ray's default."""
-        if object_store_bytes is None and memory_bytes is not None:
-            object_store_bytes = default_object_store(memory_bytes)
-        with self._banner.catching(_ACTION):
-            with self._editing():
-                self._machine = _machine_of(accelerator)
-                self._pods.value = max(pods, 1)
-                self._memory.value = _size_text(memory_bytes)
-                self._store.value = _size_text(object_store_bytes) or self._store.value
-                self._pods.disabled = self._memory.disabled = True
-                self._store.disabled = object_store_bytes is not None
-            self._replan()
-
     def _lay_out(self) -> None:
-        heading, self._picture, self._kinds, self._notes = Pane(), Pane(), Pane(), Pane()
-        heading.show(title("Spill volume"))
-        question = Pane()
-        question.show(section("Where it lives"))
-        choice = ipywidgets.Box([self._kinds, self._kind])
-        choice.add_class("krn-kind-choice")
+        self._picture, self._kinds, self._notes = Pane(), Pane(), Pane()
+        heading, question = Pane(title("Spill volume")), Pane(section("Where it lives"))
+        choice = styled(ipywidgets.Box([self._kinds, self._kind]), "krn-kind-choice")
         workload = (self._data, self._pattern, self._skew, self._block)
         pod = (self._pods, self._memory, self._store)
-        details = (self._class.field, self._claim)
-        for field in details:
-            field.add_class("krn-kind-detail")
+        details = [styled(field, "krn-kind-detail") for field in (self._class.field, self._claim)]
         self._fill(
             *(heading, form(*workload), form(*pod), self._banner, self._picture),
             *(question, choice, form(*details), self._notes),
         )
-        for field in (*workload, *pod, self._kind, self._claim):
-            self._watch(field, "value", _ACTION, self._replan)
-        self._watch(self._class.field, "value", _ACTION, self._choose_class)
+        self._on_input((*workload, *pod, self._kind, self._claim), _PLAN, self._replan)
+        self._on_input([self._class.field], _PLAN, self._choose_class)
 
     def _list_classes(self, nodes: NodeSource) -> None:
         self._class.classes = nodes.storage_classes()
-        with self._banner.catching(_ACTION):
+        with self._banner.catching(_PLAN):
             self._replan()
 
     def _choose_class(self) -> None:
         with self._lock:
-            if not self._is_editing:
-                self._class.wanted = self._class.field.value
+            self._class.wanted = self._class.field.value
         self._replan()
-
-    @contextmanager
-    def _editing(self) -> Iterator[None]:
-        """Set fields without planning for each half-made state."""
-        with self._lock:
-            self._is_editing = True
-            try:
-                yield
-            finally:
-                self._is_editing = False
 
     def _replan(self) -> None:
         with self._lock:
-            if self._is_editing:
-                return
             was_on_head = self._plan.on_head
             self._show_fields_that_apply()
             try:
@@ -179,7 +138,7 @@ class SpillPlanner(Card):
     def _adopt(self, plan: SpillPlan) -> None:
         memory_bytes = _memory_bytes(self._memory.value.strip() or None, plan)
         machine = None if plan.on_head else self._machine
-        with self._editing():
+        with self._muted():
             self._class.offer(machine)
         self._plan, self._volume = plan, self._read_volume(plan)
         self._draw(memory_bytes, machine)
@@ -196,7 +155,7 @@ class SpillPlanner(Card):
             reveal(field, applies)
 
     def _read_plan(self) -> SpillPlan:
-        """A hidden field is not read, since nobody could fix it."""
+        """Plan from the fields on show. Nobody could fix a mistake in a hidden one."""
         pattern = PATTERNS[self._pattern.value]
         return plan_spill(
             self._data.value,
@@ -237,10 +196,35 @@ class SpillPlanner(Card):
     def _mark_stale(self, is_stale: bool) -> None:
         self._is_stale = is_stale
         for pane in (self._picture, self._kinds):
-            (pane.add_class if is_stale else pane.remove_class)("krn-stale")
+            set_class(pane, "krn-stale", is_stale)
 
     def _static(self) -> Markup:
         return tag("div.krn-card", title("Spill volume"), self._figure)
+
+
+class GroupPlanner(SpillPlanner):
+    """A planner whose Pods are those of a group that is edited elsewhere, as in the Studio."""
+
+    def follow(
+        self,
+        *,
+        pods: int,
+        memory_bytes: int | None,
+        object_store_bytes: int | None,
+        accelerator: Slice | GPU | None,
+    ) -> None:
+        """Plan for these Pods, in one step. A store of None is Ray's default."""
+        if object_store_bytes is None and memory_bytes is not None:
+            object_store_bytes = default_object_store(memory_bytes)
+        with self._banner.catching(_PLAN):
+            with self._lock, self._muted():
+                self._machine = _machine_of(accelerator)
+                self._pods.value = max(pods, 1)
+                self._memory.value = _size_text(memory_bytes)
+                self._store.value = _size_text(object_store_bytes) or self._store.value
+                self._pods.disabled = self._memory.disabled = True
+                self._store.disabled = object_store_bytes is not None
+            self._replan()
 
 
 def _machine_of(accelerator: object) -> Machine | None:
@@ -271,3 +255,60 @@ def _size_input(description: str, size: Size | None, *, placeholder: str = "") -
     return ipywidgets.Text(
         _size_text(size), description=description, placeholder=placeholder, continuous_update=False
     )
+
+
+class _StorageClassChoice:
+    """A list of the storage classes that suit a machine.
+
+    `classes` are the cluster's once they are known. `wanted` is the user's last choice.
+    """
+
+    def __init__(self) -> None:
+        self.field = ipywidgets.Dropdown(description="Storage class")
+        self.classes: tuple[StorageClass, ...] | None = None
+        self.wanted: str | None = None
+        self.chosen: StorageClass | None = None
+        self._machine: Machine | None = None
+
+    @property
+    def name_to_write(self) -> str | None:
+        """The chosen class, or None if a volume gets it anyway, which keeps a design portable."""
+        if self.chosen is None or self.chosen.name == self._implied:
+            return None
+        return self.chosen.name
+
+    def offer(self, machine: Machine | None) -> None:
+        self._machine = machine
+        suited = {known.name: known for known in self._known if known.suits(machine)}
+        preferred = (self.wanted, self._implied, *suited)
+        self.chosen = next((suited[name] for name in preferred if name and name in suited), None)
+        options = tuple((_label(suited[name]), name) for name in suited)
+        if self.field.options != options:
+            self.field.options = options
+        self.field.value = self.chosen and self.chosen.name
+        self.field.disabled = self.chosen is None
+
+    def note(self) -> Markup:
+        suits = f" that {self._machine.name} can attach" if self._machine else ""
+        if self.chosen is None:
+            return notice(
+                f"This cluster has no storage class{suits}. "
+                "Ask its administrator for one, or choose another kind of volume.",
+                tone="warn",
+            )
+        whose = "GKE’s usual" if self.classes is None else "this cluster’s"
+        return caption(f"These are {whose} storage classes{suits}.")
+
+    @property
+    def _known(self) -> tuple[StorageClass, ...]:
+        return disks.USUAL_CLASSES if self.classes is None else self.classes
+
+    @property
+    def _implied(self) -> str | None:
+        return disks.implied_class(self._known, self._machine)
+
+
+def _label(storage: StorageClass) -> str:
+    disk_type = storage.disk_type if storage.disk_type != storage.name else None
+    default = "default" if storage.is_default else None
+    return " · ".join(filter(None, [storage.name, disk_type, default]))

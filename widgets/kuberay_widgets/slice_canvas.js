@@ -1,4 +1,4 @@
-// Paints the scene of figures/slice_scene.py, projected as in figures/slice_solid.py.
+// Paints the `slice_scene` of kuberay_nb/_views/slices.py, projected as its SVG picture is.
 
 const DEGREES_PER_PIXEL = 0.5;
 const THEME_CHECK_MS = 300;
@@ -113,13 +113,13 @@ function paint(pen, shapes, camera, theme, hovered) {
 
 function render({ model, el }) {
   const root = element("div", "krn krn-canvas", el);
-  const stage = element("div", "krn-copies", root);
+  const surface = element("div", "krn-copies", root);
   element("div", "krn-hint krn-label", root).textContent = "Drag, or use the arrow keys";
   const tip = element("div", "krn-tip", root);
-  stage.tabIndex = 0;
-  stage.setAttribute("role", "application");
+  surface.tabIndex = 0;
+  surface.setAttribute("role", "application");
   // Otherwise JupyterLab takes the arrow keys, to move between cells.
-  stage.dataset.lmSuppressShortcuts = "true";
+  surface.dataset.lmSuppressShortcuts = "true";
 
   let view = model.get("view");
   let canvases = [];
@@ -146,7 +146,7 @@ function render({ model, el }) {
         paint(pen, shapes, camera, theme, hovered?.index === index ? hovered : undefined);
       }
     }
-    stage.dataset.view = view.map(Math.round).join(" ");
+    surface.dataset.view = view.map(Math.round).join(" ");
   }
 
   const redraw = () => (frame ??= requestAnimationFrame(draw));
@@ -154,10 +154,10 @@ function render({ model, el }) {
 
   function rebuild() {
     const { names, label, frame: sizes } = model.get("scene");
-    stage.replaceChildren();
-    stage.setAttribute("aria-label", `${label}. The arrow keys turn it.`);
+    surface.replaceChildren();
+    surface.setAttribute("aria-label", `${label}. The arrow keys turn it.`);
     canvases = names.map((name) => {
-      const copy = element("div", "krn-copy", stage);
+      const copy = element("div", "krn-copy", surface);
       const canvas = element("canvas", "", copy);
       canvas.style.height = `${sizes.pixels}px`;
       element("div", "krn-label", copy).textContent = name;
@@ -174,8 +174,8 @@ function render({ model, el }) {
     redraw();
   }
 
-  /** The kernel hears of a turn once it is over, so turning never waits for a busy cell. */
-  function settle() {
+  /** A turn is sent to the kernel once it is over, so turning never waits for a busy cell. */
+  function syncView() {
     dragFrom = undefined;
     model.set("view", view);
     model.save_changes();
@@ -196,26 +196,26 @@ function render({ model, el }) {
     }
   }
 
-  stage.onpointerdown = (event) => {
+  surface.onpointerdown = (event) => {
     if (event.button !== 0) return;
     dragFrom = event;
-    stage.setPointerCapture(event.pointerId);
+    surface.setPointerCapture(event.pointerId);
   };
-  stage.onpointermove = (event) => {
+  surface.onpointermove = (event) => {
     if (!dragFrom) return hover(event);
     const [dx, dy] = [event.clientX - dragFrom.clientX, event.clientY - dragFrom.clientY];
     dragFrom = event;
     turn(-dx * DEGREES_PER_PIXEL, dy * DEGREES_PER_PIXEL);
   };
-  stage.onlostpointercapture = settle;
-  stage.onpointerleave = () => hover();
-  stage.onkeydown = (event) => {
+  surface.onlostpointercapture = syncView;
+  surface.onpointerleave = () => hover();
+  surface.onkeydown = (event) => {
     if (!(event.key in KEY_TURNS)) return;
     event.preventDefault();
     event.stopPropagation();
     turn(...KEY_TURNS[event.key]);
   };
-  stage.onkeyup = (event) => event.key in KEY_TURNS && settle();
+  surface.onkeyup = (event) => event.key in KEY_TURNS && syncView();
 
   const follow = () => {
     view = model.get("view");
@@ -224,7 +224,7 @@ function render({ model, el }) {
   model.on("change:scene", rebuild);
   model.on("change:view", follow);
   const sizes = new ResizeObserver(redraw);
-  sizes.observe(stage);
+  sizes.observe(surface);
   // No event tells reliably when a new theme's colours have taken effect.
   const themeWatch = setInterval(() => readTheme().ink !== theme?.ink && redraw(), THEME_CHECK_MS);
   rebuild();

@@ -104,17 +104,17 @@ def test_dashboard_pauses_when_its_tab_is_closed(lab, tmp_path):
     answered, paused = tmp_path / "answered", tmp_path / "paused"
     hurry = f"""
 import threading
-from kuberay_widgets.dashboard import presence
+from kuberay_widgets import _browser
 def report():
     beacons = set()
     while cluster.subscribers:
-        beacons.update(dashboard._driver._presence.children)
+        beacons.update(dashboard._updates._presence.children)
         if len(beacons) > 2:
-            presence.PATIENCE_SECONDS = 1
+            _browser.ANSWER_TIMEOUT = 1
             pathlib.Path({str(answered)!r}).touch()
         time.sleep(0.05)
     pathlib.Path({str(paused)!r}).touch()
-presence.ASK_SECONDS = 0
+_browser.ASK_SECONDS = 0
 threading.Thread(target=report, daemon=True).start()
 """
     lab.open([SETUP, SHOW, hurry], env=ENV)

@@ -1,5 +1,1 @@
-"""The dashboard, of a running cluster or of a recording."""
-
-from kuberay_widgets._dashboard.widget import Dashboard
-
-__all__ = ["Dashboard"]
+"""The dashboard of a running cluster, a job, a service or a recording."""

@@ -1,42 +1,48 @@
-"""Lays out the dashboard's parts, and decides what is drawn when."""
+"""The dashboard: lays out the panels and the toolbar, and decides what is drawn when."""
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Callable
 from functools import partial
 
 import ipywidgets
 
-from kuberay_nb import Cluster, InvalidSpec, Job, Recording, Service
+from kuberay_nb import Cluster, InvalidSpec, Job, NotFound, Recording, Service, Slice
 from kuberay_nb._api.protocols import ClusterAdapter, RecordingAdapter, StateSource, WorkloadAdapter
-from kuberay_nb._core.records import State
-from kuberay_nb._views.markup import Markup
+from kuberay_nb._core.quantities import MIB, to_quantity
+from kuberay_nb._core.records import Group, State
+from kuberay_nb._hardware.slices import known_slice
+from kuberay_nb._views.markup import Markup, notice
 from kuberay_nb._views.panels import PANELS, overview
-from kuberay_widgets._card import Card
-from kuberay_widgets._dashboard.clicks import Click, ClickRelay
-from kuberay_widgets._dashboard.following import Following
+from kuberay_nb._views.selection import Selection
+from kuberay_nb._views.spill_design import Peak, peak_notice, spill_peak
+from kuberay_widgets._base import Component, Pane, controls, form, refill, reveal, styled
 from kuberay_widgets._dashboard.inspector import Inspector
-from kuberay_widgets._dashboard.managed_view import ManagedView
 from kuberay_widgets._dashboard.operations import Operations
-from kuberay_widgets._dashboard.panel_view import PanelView
-from kuberay_widgets._dashboard.replaying import Replaying
-from kuberay_widgets._dashboard.resizing import Resizing
+from kuberay_widgets._dashboard.panels import Click, ClickRelay, PanelView, TimeSeries
 from kuberay_widgets._dashboard.submissions import Submissions
-from kuberay_widgets._dashboard.time_series import TimeSeries
-from kuberay_widgets._dashboard.toolbar import Toolbar
+from kuberay_widgets._dashboard.updates import LiveUpdates, ReplayControls
+from kuberay_widgets._dashboard.workload import WorkloadView
+from kuberay_widgets._spill_planner import SpillPlanner
 
-# Cheap at any size, so drawn as each state arrives. The others follow as they have rested.
-_PROMPT = ("header", "pods", "findings")
+# Cheap at any size, so drawn as each state arrives. The others are throttled.
+_UNTHROTTLED = ("header", "pods", "findings")
 _FILTERED = ("pods", "tpu", "spill", "series", "events")
 
 
-class Dashboard(Card):
+class Dashboard(Component):
     """A cluster's Pods, TPU use, spilling and events, kept current while other cells run.
 
     It pauses while no browser shows it, resumes when shown again, and stops at `close()`.
     Given a job or a service, it has that one's progress on top, and follows its present cluster.
     Given a recording from `kn.replay`, it has a time slider.
+
+    Example:
+        cluster = k8s.launch(spec)
+        kw.Dashboard(cluster)
+        kw.Dashboard(kn.replay("run.db"))
     """
 
     def __init__(self, cluster: Cluster | Job | Service | Recording) -> None:
@@ -46,10 +52,10 @@ class Dashboard(Card):
                 f"{type(cluster).__name__}. Give it what k8s.launch(spec), k8s.cluster(name) or "
                 "kn.replay(path) returns."
             )
-        self._managed: ManagedView | None = None
-        self._driver: Following | Replaying
+        self._workload: WorkloadView | None = None
+        self._updates: LiveUpdates | ReplayControls
         if isinstance(cluster, Job | Service):
-            self._show_managed(WorkloadAdapter(cluster))
+            self._show_workload(WorkloadAdapter(cluster))
         elif isinstance(cluster, Recording):
             self._show_recording(RecordingAdapter(cluster))
         else:
@@ -59,29 +65,29 @@ class Dashboard(Card):
         # display, behind running cells, so the dashboard starts without waiting for it.
         self._view_count = 0
         self._watch(self, "_view_count", "follow the cluster", self._views_changed)
-        if isinstance(self._driver, Following):
-            self._driver.resume()
+        if isinstance(self._updates, LiveUpdates):
+            self._updates.resume()
 
     def close(self) -> None:
         """Stop following the cluster, and remove the widget. The cluster keeps running."""
         if self.comm is not None:
-            self._driver.close()
+            self._updates.close()
         super().close()
 
     def __repr__(self) -> str:
         return f"Dashboard({self._name!r})"
 
     def _static(self) -> Markup:
-        if self._managed:
-            return self._managed.static()
+        if self._workload:
+            return self._workload.static()
         return overview(self._cluster.state if self._cluster else self._state)
 
-    def _show_managed(self, managed: WorkloadAdapter) -> None:
-        self._name = managed.name
+    def _show_workload(self, workload: WorkloadAdapter) -> None:
+        self._name = workload.name
         super().__init__()
-        self._managed = ManagedView(managed, Dashboard)
-        self._driver = Following(on_tick=self._managed.tick)
-        self._fill(self._driver, self._banner, self._managed)
+        self._workload = WorkloadView(workload, Dashboard)
+        self._updates = LiveUpdates(on_tick=self._workload.tick)
+        self._fill(self._updates, self._banner, self._workload)
 
     def _show_cluster(self, cluster: StateSource) -> None:
         self._cluster: StateSource | None = cluster
@@ -90,7 +96,7 @@ class Dashboard(Card):
         self._name = self._state.name
         super().__init__()
         subscribe = partial(cluster.subscribe, self._state_arrived)
-        self._driver = Following(subscribe=subscribe, on_tick=self._tick)
+        self._updates = LiveUpdates(subscribe=subscribe, on_tick=self._tick)
         self._lay_out()
         self._draw_all()
 
@@ -99,7 +105,7 @@ class Dashboard(Card):
         self._state = recording.state_at(recording.time)
         self._name = self._state.name
         super().__init__()
-        self._driver = Replaying(recording, self._moment_chosen)
+        self._updates = ReplayControls(recording, self._moment_chosen)
         self._lay_out()
         self._draw_all()
 
@@ -114,11 +120,11 @@ class Dashboard(Card):
         }
         self._inspector = Inspector(latest, self._cluster)
         self._views = [*self._panels.values(), *self._inspector.views]
-        self._toolbar = Toolbar(latest, on_change=self._select, on_inspect=self._inspector.inspect)
+        self._toolbar = _Toolbar(latest, on_change=self._select, on_inspect=self._inspector.inspect)
         under: dict[str, list[ipywidgets.Widget]] = {
             "header": [self._banner, ClickRelay(self._clicked)],
             "insights": [self._toolbar, self._inspector],
-            "spill": [Resizing(latest)],
+            "spill": [_SpillResizer(latest)],
         }
         self._refreshers: list[Callable[[], None]] = []
         if self._cluster:
@@ -129,27 +135,27 @@ class Dashboard(Card):
             self._refreshers = [operations.refresh, self._inspector.refresh, submissions.tick]
         # The slider comes first, so that nothing that changes in height moves it during a drag.
         self._fill(
-            self._driver,
-            *(part for name, v in self._panels.items() for part in (v, *under.get(name, ()))),
+            self._updates,
+            *(part for name, view in self._panels.items() for part in (view, *under.get(name, ()))),
         )
 
     def _views_changed(self) -> None:
         if not self._view_count:
-            self._driver.pause()
+            self._updates.pause()
         elif self.comm is not None:
-            if not self._managed:
+            if not self._workload:
                 self._series.ask_browser()
-            if isinstance(self._driver, Following):
-                self._driver.resume()
+            if isinstance(self._updates, LiveUpdates):
+                self._updates.resume()
 
     def _state_arrived(self, state: State) -> None:
         self._state = state
-        for name in _PROMPT:
+        for name in _UNTHROTTLED:
             self._panels[name].update()
 
     def _tick(self) -> None:
         for view in self._views:
-            view.update_if_rested()
+            view.update_if_due()
         for refresh in self._refreshers:
             refresh()
         self._show_ages()
@@ -183,3 +189,108 @@ class Dashboard(Card):
             self._inspector.inspect(click.pod, click.chip)
         elif click.query is not None:
             self._toolbar.filter.value = click.query
+
+
+_RANGES = [
+    ("Whole run", 0),
+    ("Last 10 minutes", 600),
+    ("Last hour", 3600),
+    ("Last 6 hours", 21600),
+    ("Last day", 86400),
+]
+
+
+class _Toolbar(Component):
+    """The filter, the charts' range, and the keyboard's way to a Pod."""
+
+    def __init__(
+        self,
+        latest: Callable[[], State],
+        *,
+        on_change: Callable[[], None],
+        on_inspect: Callable[[str], None],
+    ) -> None:
+        super().__init__("krn-toolbar")
+        self._latest, self._on_inspect = latest, on_inspect
+        self._inspected: str | None = None
+        self.filter = ipywidgets.Text(
+            description="Filter", placeholder="Pod, status, node or group/0"
+        )
+        self.range = ipywidgets.Dropdown(description="Charts", options=_RANGES)
+        fields = form(
+            styled(self.filter, "krn-wide"),
+            self.range,
+            self._button("Show all", "clear the filter", self._clear),
+            self._button("Inspect next Pod", "open the Pod", self._inspect_next),
+        )
+        self.children = (fields, self._banner)
+        self._on_input((self.filter, self.range), "filter", on_change)
+
+    def _clear(self) -> None:
+        self.filter.value = ""
+
+    def _inspect_next(self) -> None:
+        """Step through the Pods that match, and then those that have gone."""
+        state, selection = self._latest(), Selection(self.filter.value)
+        names = [*(pod.name for pod in selection.pods(state)), *selection.departed(state)]
+        if not names:
+            raise NotFound("No Pod matches the filter. Change it, or choose Show all.")
+        after = names.index(self._inspected) + 1 if self._inspected in names else 0
+        self._inspected = names[after % len(names)]
+        self._on_inspect(self._inspected)
+
+
+_NO_PEAK = "There is no peak to plan from: no Pod has been seen with spilled objects on its disk."
+
+
+class _SpillResizer(Component):
+    """Opens the spill planner with the peak that a run measured."""
+
+    def __init__(self, latest: Callable[[], State]) -> None:
+        super().__init__()
+        self._latest = latest
+        self._notice, self._holder = Pane(), ipywidgets.VBox()
+        self._drawer = styled(ipywidgets.VBox([self._notice, self._holder]), "krn-drawer")
+        start = self._button(
+            "Resize from this run",
+            "plan from this run",
+            lambda: self._in_background("find the peak", self._plan),
+        )
+        self._dismiss = self._button(
+            "Close the planner", "plan from this run", lambda: self._hold(None)
+        )
+        self.children = (controls(start, self._dismiss), self._banner, self._drawer)
+        self._hold(None)
+
+    def _plan(self) -> None:
+        peak = spill_peak(self._latest())
+        self._notice.show(peak_notice(peak) if peak else notice(_NO_PEAK))
+        self._hold(_planner(peak) if peak else None, is_open=True)
+
+    def _hold(self, planner: SpillPlanner | None, *, is_open: bool = False) -> None:
+        with self._lock:
+            refill(self._holder, [planner] if planner else [])
+            for part in (self._drawer, self._dismiss):
+                reveal(part, is_open)
+
+
+def _planner(peak: Peak) -> SpillPlanner:
+    pods = 1 if peak.group is None else max(peak.group.pods, 1)
+    store = {"object_store": _whole_mib(peak.store_bytes)} if peak.store_bytes else {}
+    return SpillPlanner(
+        _whole_mib(peak.used_bytes * pods),
+        pattern="driver" if peak.on_head else "hold",
+        pods=pods,
+        accelerator=_slice_of(peak.group),
+        **store,  # type: ignore[arg-type]
+    )
+
+
+def _whole_mib(size_bytes: int) -> str:
+    return to_quantity(math.ceil(size_bytes / MIB) * MIB)
+
+
+def _slice_of(group: Group | None) -> Slice | None:
+    if group and group.tpu_accelerator and group.tpu_topology:
+        return known_slice(group.tpu_accelerator, group.tpu_topology, group.chips_per_host)
+    return None

@@ -1,19 +1,30 @@
-"""What the Studio's steps share: the design, the connection and the cluster on show."""
+"""The state that the Studio's steps share, and references to the groups of its design."""
 
 from __future__ import annotations
 
+import itertools
 import threading
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import traitlets
 
-from kuberay_nb import Cluster, ClusterSpec, Connection, InvalidSpec, JobSpec, Prices, ServiceSpec
+from kuberay_nb import (
+    Cluster,
+    ClusterSpec,
+    Connection,
+    InvalidSpec,
+    JobSpec,
+    Prices,
+    ServiceSpec,
+    WorkerGroup,
+)
 from kuberay_nb._api.protocols import CapacitySource
 from kuberay_nb._kube.gke_name import GkeName
 from kuberay_nb._sizing.cost import Cost, cost_of
+from kuberay_nb._spec.groups import GroupSpec
 from kuberay_nb.cloud._billable import BillableResources
 
 if TYPE_CHECKING:
@@ -23,7 +34,7 @@ _UNDO_DEPTH = 100
 
 
 def as_cluster_spec(value: object) -> ClusterSpec:
-    """Taking only a job's cluster would drop its command and files, so the user does that."""
+    """Check for a `ClusterSpec`. A job or a service would lose its command and files here."""
     if isinstance(value, JobSpec | ServiceSpec):
         kind = "RayJob" if isinstance(value, JobSpec) else "RayService"
         raise InvalidSpec(
@@ -60,21 +71,24 @@ class Destination:
 
 
 class Session(traitlets.HasTraits):
-    """Clicks, cells and threads all change it, so its traits are set only under `lock`."""
+    """What the steps share: the design, the connection and the cluster on show.
+
+    Clicks, cells and threads all change it, so its traits are set only under `lock`.
+    """
 
     spec: ClusterSpec = traitlets.Any()  # type: ignore[assignment]
     k8s: Connection | None = traitlets.Any()  # type: ignore[assignment]
     cluster: Cluster | None = traitlets.Any()  # type: ignore[assignment]
     step: str = traitlets.Unicode()  # type: ignore[assignment]
     review: Review | None = traitlets.Any()  # type: ignore[assignment]
-    """Always of the present design and connection."""
+    """The preflight of the present design and connection."""
     disk_types: Mapping[str, str] | None = traitlets.Any()  # type: ignore[assignment]
-    """Of the connection's storage classes, once they are read."""
+    """The disk type of each of the connection's storage classes, once they are read."""
     target: Destination | None = traitlets.Any()  # type: ignore[assignment]
     teardowns: int = traitlets.Int()  # type: ignore[assignment]
-    """Counted, since each outdates what a plan or an apply has said."""
-    holdings: Mapping[GkeName, BillableResources] = traitlets.Any({})  # type: ignore[assignment]
-    """Of every GKE cluster that the user has asked about. Google hears of no other."""
+    """How many teardowns have run. Each outdates the plan and the outcome on show."""
+    billable: Mapping[GkeName, BillableResources] = traitlets.Any({})  # type: ignore[assignment]
+    """The pools and requests of the GKE clusters that the user asked about, and no other."""
 
     def __init__(
         self, spec: ClusterSpec, k8s: Connection | None, prices: Prices, inventory: Inventory | None
@@ -83,9 +97,9 @@ class Session(traitlets.HasTraits):
         self.prices, self.inventory = prices, inventory
         self.lock = threading.RLock()
         self.outdated = threading.Event()
-        """Set to have `holdings` read again at once."""
+        """Set to have `billable` read again at once."""
         self.unread: set[GkeName] = set()
-        """To be read once on any step, since an apply may end after the user has moved on."""
+        """GKE clusters to read once on any step, as an apply may end after the user moves on."""
         self.refused: dict[object, str] = {}
         """For each field whose entry the design did not take, the reason."""
         self._earlier: deque[ClusterSpec] = deque(maxlen=_UNDO_DEPTH)
@@ -95,7 +109,7 @@ class Session(traitlets.HasTraits):
         self.observe(self._forget, ["spec", "k8s"])
 
     @property
-    def sources(self) -> CapacitySource:
+    def nodes(self) -> CapacitySource:
         return CapacitySource(self.k8s, self.inventory)
 
     def cost(self, spec: ClusterSpec) -> Cost:
@@ -127,16 +141,18 @@ class Session(traitlets.HasTraits):
                 self.cluster, self.step = cluster, "Dashboard"
             return k8s is self.k8s
 
-    def look_at(self, gke: GkeName) -> None:
+    def track(self, gke: GkeName) -> None:
+        """Start to read a GKE cluster's pools and requests."""
         with self.lock:
-            self.holdings = {gke: BillableResources(gke), **self.holdings}
+            self.billable = {gke: BillableResources(gke), **self.billable}
             self.unread.add(gke)
         self.outdated.set()
 
     def followed(self, *, on_show: bool) -> list[BillableResources]:
-        """Those that may start to bill and, while the Cloud step is on show, its target's."""
+        """What to keep fresh: all that may start to bill and, if `on_show`, the target's."""
         chosen = self.target.gke if on_show and self.target else None
-        return [held for held in self.holdings.values() if held.pending or held.target == chosen]
+        tracked = self.billable.values()
+        return [found for found in tracked if found.pending or found.target == chosen]
 
     def adopt(self, k8s: Connection) -> None:
         """Move to a connection that the Studio opened, and so must close."""
@@ -161,3 +177,80 @@ class Session(traitlets.HasTraits):
             finished, self._opened = self._opened, None
         if finished is not None:
             finished.close()
+
+
+GroupKey = tuple[str, int] | None
+"""A worker group's name and which of that name it is, since a file may repeat one; or the head."""
+
+_LONGEST_STEM = 48
+
+
+def groups_by_key(spec: ClusterSpec) -> dict[GroupKey, GroupSpec]:
+    """The head and the worker groups, in order."""
+    groups: dict[GroupKey, GroupSpec] = {None: spec.head}
+    seen: Counter[str] = Counter()
+    for group in spec.workers:
+        groups[group.name, seen[group.name]] = group
+        seen[group.name] += 1
+    return groups
+
+
+def free_name(spec: ClusterSpec, stem: str) -> str:
+    """`stem`, with a number added if a group has that name."""
+    taken = {group.name for group in spec.workers}
+    numbered = (f"{stem[:_LONGEST_STEM]}-{number}" for number in itertools.count(2))
+    return next(name for name in itertools.chain([stem], numbered) if name not in taken)
+
+
+class GroupRef:
+    """One group of the session's design. It follows the group when its own form renames it."""
+
+    def __init__(self, session: Session, key: GroupKey) -> None:
+        self._session, self.key = session, key
+
+    @property
+    def group(self) -> GroupSpec:
+        group = groups_by_key(self._session.spec).get(self.key)
+        if group is None:
+            raise InvalidSpec("That group is no longer in the design. Choose another.")
+        return group
+
+    @property
+    def worker_group(self) -> WorkerGroup:
+        group = self.group
+        assert isinstance(group, WorkerGroup)
+        return group
+
+    def replace(self, **changes: Any) -> None:
+        def changed(spec: ClusterSpec) -> ClusterSpec:
+            group = self.group.replace(**changes)
+            if not isinstance(group, WorkerGroup):
+                return spec.replace(head=group)
+            spec = self._spliced(spec, group)
+            if "name" in changes:
+                self.key = group.name, 0
+            return spec
+
+        self._session.edit(changed)
+
+    def change(self, change: Callable[[WorkerGroup], WorkerGroup]) -> None:
+        self._session.edit(lambda spec: self._spliced(spec, change(self.worker_group)))
+
+    def copy(self) -> GroupKey:
+        group = self.worker_group
+        name = free_name(self._session.spec, group.name or "workers")
+        self._session.edit(lambda spec: self._spliced(spec, group, group.replace(name=name)))
+        return name, 0
+
+    def remove(self) -> None:
+        self._session.edit(self._spliced)
+
+    def _spliced(self, spec: ClusterSpec, *groups: WorkerGroup) -> ClusterSpec:
+        """The spec with `groups` in place of this one."""
+        keys = [key for key in groups_by_key(spec) if key is not None]
+        workers = [
+            group
+            for key, old in zip(keys, spec.workers, strict=True)
+            for group in (groups if key == self.key else [old])
+        ]
+        return spec.replace(workers=workers)

@@ -1,4 +1,4 @@
-"""The cluster that was launched or opened."""
+"""The Dashboard step: the cluster that was launched or opened."""
 
 from __future__ import annotations
 
@@ -6,13 +6,19 @@ import ipywidgets
 
 from kuberay_nb import Cluster
 from kuberay_nb._views.markup import introduction, muted, tag
-from kuberay_widgets._boxes import pane, refill, row
-from kuberay_widgets._dashboard import Dashboard
-from kuberay_widgets._studio.part import Part
+from kuberay_widgets._base import (
+    Pane,
+    refill,
+    row,
+)
+from kuberay_widgets._dashboard.widget import Dashboard
+from kuberay_widgets._studio.parts import SessionView
 from kuberay_widgets._studio.session import Session
 
 
-class DashboardStep(Part):
+class DashboardStep(SessionView):
+    """Holds a `Dashboard` of the session's cluster."""
+
     def __init__(self, session: Session) -> None:
         super().__init__(session)
         self._bar, self._body = ipywidgets.VBox(), ipywidgets.VBox()
@@ -29,11 +35,10 @@ class DashboardStep(Part):
         if cluster is None or k8s is None:
             empty = "No cluster is open", "Launch one under Review, or open one under Clusters."
             refill(self._bar, [])
-            refill(self._body, [pane(introduction(*empty))])
+            refill(self._body, [Pane(introduction(*empty))])
             return
 
         call = tag("span.krn-mono", 'studio.cluster.submit("python train.py", working_dir=".")')
-        hint = pane(muted("Run work from a cell: ", call))
-        hint.add_class("krn-studio-grow")
-        refill(self._bar, [row(hint, look="offer")])
+        hint = Pane(muted("Run work from a cell: ", call))
+        refill(self._bar, [row(hint, style="offer")])
         refill(self._body, [Dashboard(cluster)])

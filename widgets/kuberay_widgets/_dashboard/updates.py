@@ -1,4 +1,4 @@
-"""Moving through a recording: the time slider, and playing."""
+"""Where a dashboard's next state comes from: a running cluster, or a recording's slider."""
 
 from __future__ import annotations
 
@@ -10,25 +10,80 @@ import ipywidgets
 
 from kuberay_nb._api.protocols import RecordingAdapter
 from kuberay_nb._core.records import State
+from kuberay_nb._views.markup import notice
 from kuberay_nb._views.panels import gap_track, moment
-from kuberay_widgets._card import Pane
-from kuberay_widgets._dashboard.part import Part, controls, styled
+from kuberay_widgets._base import Component, Pane, controls, styled
+from kuberay_widgets._browser import Presence
+
+Subscribe = Callable[[], Callable[[], None]]
+
+_TICK_SECONDS = 0.25
+_PAUSED = "Paused, as no browser seemed to show this dashboard. To resume, display it again."
+
+
+class LiveUpdates(Component):
+    """Follows a running cluster for as long as a browser shows it.
+
+    `subscribe` returns the way to stop. `on_tick` runs on a thread of its own.
+    """
+
+    def __init__(
+        self, *, on_tick: Callable[[], None], subscribe: Subscribe = lambda: lambda: None
+    ) -> None:
+        super().__init__()
+        self._subscribe, self._on_tick = subscribe, on_tick
+        self._running: tuple[Callable[[], None], threading.Event] | None = None
+        self._notice, self._presence = Pane(), Presence(on_answer=self.resume)
+        self.children = (self._notice, self._banner, self._presence)
+
+    def resume(self) -> None:
+        with self._lock:
+            if self.comm is None:
+                return
+            self._presence.note_view()
+            if self._running is None:
+                stopped = threading.Event()
+                self._running = self._subscribe(), stopped
+                self._notice.show(None)
+                self._in_background("follow the cluster", lambda: self._tick_until(stopped))
+
+    def pause(self) -> None:
+        with self._lock:
+            if self._running is not None:
+                (unsubscribe, stopped), self._running = self._running, None
+                stopped.set()
+                unsubscribe()
+
+    def close(self) -> None:
+        if self.comm is not None:
+            with self._lock:
+                self.pause()
+                super().close()
+
+    def _tick_until(self, stopped: threading.Event) -> None:
+        while not stopped.wait(_TICK_SECONDS):
+            with self._banner.catching("refresh the dashboard"):
+                self._on_tick()
+            with self._lock:
+                if not stopped.is_set() and self._presence.is_gone():
+                    self.pause()
+                    self._notice.show(notice(_PAUSED, tone="warn", data_paused=True))
+
 
 _FRAMES = 100
 _FRAME_SECONDS = 0.4
 _KEY_STEPS = 1000
 
 
-class Replaying(Part):
-    """The slider counts seconds from the recording's start."""
+class ReplayControls(Component):
+    """A recording's Play button and time slider, which counts seconds from its start."""
 
     def __init__(
         self, recording: RecordingAdapter, on_moment: Callable[[State, float], None]
     ) -> None:
-        super().__init__()
+        super().__init__("krn-replay")
         self._recording, self._on_moment = recording, on_moment
         self._start, self._end = recording.start, recording.end
-        self._loading = threading.Lock()
         self._loaded = recording.time
         self._stopped: threading.Event | None = None
         seconds = max(math.ceil(self._end - self._start), 1)
@@ -39,13 +94,11 @@ class Replaying(Part):
             at, max=last, step=step, readout=False, description="Time"
         )
         self._play = self._button("Play", "start or pause", self._toggle)
-        self._moment, track = Pane(), Pane()
-        self._moment.show(moment(self._loaded, recording.gaps))
-        track.show(gap_track(self._start, self._end, recording.gaps))
+        self._moment = Pane(moment(self._loaded, recording.gaps))
+        track = Pane(gap_track(self._start, self._end, recording.gaps))
         rail = styled(ipywidgets.VBox([self._slider, track]), "krn-grow")
         self.children = (controls(self._play, rail), self._moment, self._banner)
-        styled(self, "krn-replay")
-        self._watch(self._slider, "value", "move in time", self._moved)
+        self._on_input([self._slider], "move in time", self._moved)
 
     def pause(self) -> None:
         stopped, self._stopped = self._stopped, None
@@ -62,8 +115,8 @@ class Replaying(Part):
         self._in_background("read the recording", self._load)
 
     def _load(self) -> None:
-        """Whatever the slider says by now, so that a drag skips the moments that it passed."""
-        with self._loading:
+        """Show the moment that the slider is at by now, so a drag skips those that it passed."""
+        with self._lock:
             time = min(self._start + self._slider.value, self._end)
             if time != self._loaded:
                 self._on_moment(self._recording.state_at(time), time)

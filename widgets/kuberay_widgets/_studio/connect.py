@@ -1,31 +1,32 @@
-"""Choosing a context and a namespace."""
+"""The Connect step: choosing a context or a GKE cluster, and a namespace."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import ipywidgets
 
-from kuberay_nb import Connection, connect
-from kuberay_nb._actions.contexts import (
-    ContextChoice,
-    list_contexts,
-    sandbox_context,
-)
+from kuberay_nb import Connection, Error, connect
+from kuberay_nb._actions.contexts import ContextChoice, list_contexts, sandbox_context
 from kuberay_nb._api.protocols import ConnectionAdapter
+from kuberay_nb._core.wording import counted
 from kuberay_nb._kube.gke_name import GkeName
 from kuberay_nb._kube.kubeconfig import find_files
 from kuberay_nb._views.markup import Markup, caption, context_and_namespace, introduction, notice
-from kuberay_nb.cloud._login import ClusterRow
-from kuberay_widgets._boxes import pane
-from kuberay_widgets._card import Pane, form, reveal
-from kuberay_widgets._studio.gke_finder import GkeFinder
-from kuberay_widgets._studio.part import Part, text_input
+from kuberay_nb.cloud import _credentials
+from kuberay_nb.cloud._login import ClusterRow, list_clusters
+from kuberay_widgets._base import Pane, form, reveal, styled, text_input
+from kuberay_widgets._studio.parts import SessionView
 from kuberay_widgets._studio.session import Session
 
 _MOST_NAMES = 8
 
 
-class ConnectStep(Part):
-    """No cluster is contacted, and no credential plugin runs, until the user presses Connect."""
+class ConnectStep(SessionView):
+    """The choice of a context and a namespace.
+
+    No cluster is contacted, and no credential plugin runs, until the user presses Connect.
+    """
 
     def __init__(self, session: Session) -> None:
         super().__init__(session)
@@ -34,25 +35,23 @@ class ConnectStep(Part):
         self._namespaces: dict[ContextChoice, list[str] | None] = {}
         self._contexts: list[ContextChoice] = []
         self._found: dict[ContextChoice, ClusterRow] = {}
-        self._finder = GkeFinder(session, self._offer_found)
-        self._context = ipywidgets.Dropdown(description="Context")
-        self._context.add_class("krn-wide")
+        self._finder = _GkeFinder(session, self._offer_found)
+        self._context = styled(ipywidgets.Dropdown(description="Context"), "krn-wide")
         self._namespace = text_input("Namespace")
         self._known = ipywidgets.Dropdown(description="Namespace")
         self._status = Pane()
-        self._showing = False
-        inputs = form(self._context, self._namespace, self._known)
-        inputs.children += (self._button("Connect", "connect", self._connect, "primary"),)
+        button = self._button("Connect", "connect", self._connect, "primary")
+        inputs = form(self._context, self._namespace, self._known, button)
         about = introduction(
             "Where should it run?",
             "Choose a context from your kubeconfig, or the sandbox: a Kubernetes cluster on this "
             "machine, with real Ray and simulated TPUs, that costs nothing.",
         )
         outcome = self._progress, self._banner, self._status
-        self.children = (pane(about), inputs, *outcome, self._finder)
-        self._watch(self._context, "value", "choose the context", self._context_chosen)
-        self._watch(self._known, "value", "choose the namespace", self._namespace_chosen)
-        self._watch(self._namespace, "value", "choose the namespace", self.draw)
+        self.children = (Pane(about), inputs, *outcome, self._finder)
+        self._on_input([self._context], "choose the context", self._context_chosen)
+        self._on_input([self._known], "choose the namespace", self._namespace_chosen)
+        self._on_input([self._namespace], "choose the namespace", self.draw)
 
     def enter(self) -> None:
         k8s = self._session.k8s
@@ -74,13 +73,10 @@ class ConnectStep(Part):
         # The list takes the place of typing once it is known, which needs a connection.
         reveal(self._known, typed in names)
         reveal(self._namespace, typed not in names)
-        self._showing = True
-        try:
+        with self._muted():
             if list(self._known.options) != names:
                 self._known.options = names
             self._known.value = typed if typed in names else None
-        finally:
-            self._showing = False
         if k8s is None:
             self._status.show(caption("You can design now, and connect when it is time to launch."))
         elif (chosen, typed) == (_choice_of(k8s), k8s.namespace):
@@ -92,13 +88,15 @@ class ConnectStep(Part):
 
     def _offer(self, chosen: ContextChoice | None) -> None:
         choices = list(dict.fromkeys([*self._contexts, *self._found, self._sandbox]))
-        self._context.options = [(self._label(each, choices), each) for each in choices]
+        self._context.options = [(self._label(choice, choices), choice) for choice in choices]
         self._context.value = chosen if chosen in choices else choices[0]
 
     def _offer_found(self, rows: list[ClusterRow]) -> None:
-        """The list may arrive at any moment, so what is chosen and typed stays."""
+        """Add GKE clusters to the list, and keep what the user has chosen and typed meanwhile."""
         chosen, typed = self._context.value, self._namespace.value
-        self._found = {ContextChoice(GkeName.parse(row.gke).context, ()): row for row in rows}
+        self._found = {
+            ContextChoice(GkeName.parse(cluster.gke).context, ()): cluster for cluster in rows
+        }
         if chosen is not None and _gke_of(chosen) and chosen not in self._found:
             self._contexts.append(chosen)
         self._offer(chosen)
@@ -108,10 +106,10 @@ class ConnectStep(Part):
         if choice == self._sandbox:
             return "The sandbox (local, free)"
         if gke := _gke_of(choice):
-            row = self._found.get(choice)
-            state = f", {row.state}" if row and row.state != "running" else ""
+            cluster = self._found.get(choice)
+            state = f", {cluster.state}" if cluster and cluster.state != "running" else ""
             return f"{gke.name} (GKE, {gke.project}, {gke.location}{state})"
-        has_twin = sum(each.name == choice.name for each in choices) > 1
+        has_twin = sum(other.name == choice.name for other in choices) > 1
         return f"{choice.name} ({choice.files[0]})" if has_twin and choice.files else choice.name
 
     def _context_chosen(self) -> None:
@@ -123,8 +121,7 @@ class ConnectStep(Part):
         self.draw()
 
     def _namespace_chosen(self) -> None:
-        if not self._showing:
-            self._namespace.value = self._known.value
+        self._namespace.value = self._known.value
 
     def _connect(self) -> None:
         chosen, namespace = self._context.value, self._namespace.value.strip() or None
@@ -155,7 +152,7 @@ class ConnectStep(Part):
 
 
 def _connected(k8s: Connection, namespaces: list[str]) -> Markup:
-    """`namespaces` is empty where they could not be listed."""
+    """The notice of a connection. `namespaces` is empty where they could not be listed."""
     words = "Connected to ", context_and_namespace(k8s.context, k8s.namespace)
     if not namespaces or k8s.namespace in namespaces:
         return notice(words, ".", tone="good")
@@ -170,3 +167,51 @@ def _gke_of(choice: ContextChoice) -> GkeName | None:
 
 def _choice_of(k8s: Connection) -> ContextChoice:
     return ContextChoice(k8s.context, ConnectionAdapter(k8s).kubeconfig_files, k8s.namespace)
+
+
+class _GkeFinder(SessionView):
+    """Lists a project's GKE clusters for `offer`, where Google credentials are likely."""
+
+    def __init__(self, session: Session, offer: Callable[[list[ClusterRow]], None]) -> None:
+        super().__init__(session)
+        self._offer = offer
+        self._has_searched = False
+        self._project = text_input("Google Cloud project", "that of your credentials")
+        self._result = Pane()
+        inputs = form(
+            self._project, self._button("Find GKE clusters", "find GKE clusters", self._find)
+        )
+        self.children = (inputs, self._progress, self._banner, self._result)
+
+    def enter(self) -> None:
+        reveal(self, _credentials.credentials_expected())
+        if (
+            not self._has_searched
+            and self._session.k8s is None
+            and _credentials.credentials_known()
+        ):
+            self._find(asked=False)
+
+    def _find(self, *, asked: bool = True) -> None:
+        typed, self._has_searched = self._project.value.strip() or None, True
+
+        def work() -> None:
+            self._result.show(None)
+            try:
+                self._list(_credentials.project_id(typed))
+            except Error as error:
+                if asked:
+                    raise
+                # No alarm, since the user may have no use for Google Cloud.
+                self._result.show(caption(f"No GKE clusters are listed. {error}"))
+
+        self._work("find GKE clusters", "Looking for GKE clusters…", work)
+
+    def _list(self, project: str) -> None:
+        self._project.placeholder = project
+        rows, gap = list_clusters(project)
+        with self._session.lock:
+            self._offer(rows)
+        found = f"Choose under Context from the {counted(len(rows), 'GKE cluster')} of {project}."
+        words = found if rows else f"Project {project} has no GKE cluster yet."
+        self._result.show([caption(words), *([notice(gap, tone="warn")] if gap else [])])

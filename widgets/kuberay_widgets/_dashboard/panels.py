@@ -1,0 +1,231 @@
+"""Showing a panel of `_views.panels`: drawing it when due, its pages, its charts and its clicks."""
+
+from __future__ import annotations
+
+import json
+import operator
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib.resources import files
+from typing import Any
+
+import anywidget
+import ipywidgets
+import traitlets
+
+from kuberay_nb._core.records import State
+from kuberay_nb._core.timing import Throttle
+from kuberay_nb._views.charts import legend, series_svg, timeline, timeline_plotly
+from kuberay_nb._views.markup import Content, join, muted, tag
+from kuberay_nb._views.panels import Panel, is_stale
+from kuberay_nb._views.selection import Selection
+from kuberay_widgets._base import Component, Pane, controls, reveal, set_class, styled
+from kuberay_widgets._browser import AnywidgetProbe
+
+# So that a panel takes at most a fiftieth of a core, however large the cluster.
+_DRAW_FACTOR = 50
+
+
+class PanelView(Component):
+    """One panel on show: its heading, its figure and its pager.
+
+    Any thread may draw it. Each draws the latest state, so none can put back an older one.
+    """
+
+    def __init__(self, name: str, panel: Panel, latest: Callable[[], State]) -> None:
+        super().__init__()
+        self.selection = Selection()
+        self._name, self._panel, self._latest = name, panel, latest
+        self._drawn_from: list[object] | None = None
+        self._throttle = Throttle(_DRAW_FACTOR, most=30)
+        self._is_empty = False
+        self._heading, self._figure = Pane(), ClickablePane()
+        self._pager = _Pager(self.selection, self.redraw)
+        self.children = (self._heading, self._banner, self._figure, self._pager)
+
+    def redraw(self) -> None:
+        with self._lock, self._banner.catching(f"draw the {self._name} panel"):
+            started, state = time.thread_time(), self._latest()
+            self._drawn_from = self._inputs(state)
+            self._draw(state)
+            self._pager.refresh()
+            cpu_seconds = time.thread_time() - started
+            self._throttle.record(max(cpu_seconds, self._least_interval() / _DRAW_FACTOR))
+
+    def invalidate(self) -> None:
+        """Make the next `update` draw, as after a change of the selection."""
+        self._drawn_from = None
+
+    def update(self) -> None:
+        """Draw it if what it reads has changed."""
+        with self._lock:
+            inputs, before = self._inputs(self._latest()), self._drawn_from
+            if before is None or any(map(operator.is_not, inputs, before)):
+                self.redraw()
+
+    def update_if_due(self) -> None:
+        if self._throttle.is_due:
+            self.update()
+
+    def show_age(self, now: float, *, live: bool) -> None:
+        state, panel = self._latest(), self._panel
+        self._heading.show(None if self._is_empty else panel.heading(state, now, live=live))
+        is_dimmed = len(panel.topics) == 1 and is_stale(state, panel.topics, now)
+        set_class(self._figure, "krn-stale", is_dimmed)
+
+    def _inputs(self, state: State) -> list[object]:
+        return [getattr(state, field) for field in self._panel.reads]
+
+    def _draw(self, state: State) -> None:
+        figure = self._panel.draw(state, self.selection)
+        self._is_empty = not figure
+        self._figure.show(figure)
+
+    def _least_interval(self) -> float:
+        """The seconds to leave between two draws, however cheap they are."""
+        return 0
+
+
+class _Pager(Component):
+    """Turns the pages of a selection. It shows only while there are several."""
+
+    def __init__(self, selection: Selection, redraw: Callable[[], None]) -> None:
+        super().__init__()
+        self._selection, self._redraw, self._place = selection, redraw, Pane()
+        back = self._button("Previous", "turn the page", lambda: self._turn(-1))
+        forward = self._button("Next", "turn the page", lambda: self._turn(1))
+        self.children = (styled(controls(self._place, back, forward), "krn-pager"), self._banner)
+        self.refresh()
+
+    def refresh(self) -> None:
+        selection = self._selection
+        reveal(self, selection.pages > 1)
+        self._place.show(muted(f"Page {selection.page + 1:,} of {selection.pages:,}"))
+
+    def _turn(self, step: int) -> None:
+        # Round the ends, since a button that was disabled there would drop the keyboard's focus.
+        self._selection.page = (self._selection.page + step) % self._selection.pages
+        self._in_background("draw the page", self._redraw)
+
+
+_PIXELS = 800
+
+
+class TimeSeries(PanelView):
+    """The time charts: SVG at first, and plotly once the browser can run it."""
+
+    _probe: AnywidgetProbe | None = None
+
+    def __init__(self, name: str, panel: Panel, latest: Callable[[], State]) -> None:
+        super().__init__(name, panel, latest)
+        self._holder = ipywidgets.VBox()
+        self.children = (*self.children[:-1], self._holder, self._pager)
+        self._plot: Plot | None = None
+        self._span = 0.0
+        self._browser_runs_anywidget = self._is_upgrading = False
+
+    def ask_browser(self) -> None:
+        """Ask whether the browser can run plotly. Call it once there is a view."""
+        self._probe = self._probe or self._own(AnywidgetProbe(self._probe_loaded))
+
+    def close(self) -> None:
+        if self.comm is not None:
+            with self._lock:
+                super().close()
+
+    def _draw(self, state: State) -> None:
+        drawn = timeline(state, self.selection)
+        self._span = drawn.end - drawn.start
+        is_plotted = self._plot is not None and bool(drawn.names)
+        self._figure.show(join(legend(drawn), None if is_plotted else series_svg(drawn)))
+        if self._plot is not None:
+            reveal(self._holder, is_plotted)
+            self._plot.figure = timeline_plotly(drawn)
+        self._start_upgrade()
+
+    def _least_interval(self) -> float:
+        # A chart of a week does not change visibly with each reading.
+        return self._span / _PIXELS
+
+    def _probe_loaded(self) -> None:
+        with self._lock:
+            self._browser_runs_anywidget = True
+            self._start_upgrade()
+
+    def _start_upgrade(self) -> None:
+        """Move to plotly once, and only when there is something to plot: it costs 5 MB."""
+        if self._browser_runs_anywidget and self._latest().history and not self._is_upgrading:
+            self._is_upgrading = True
+            self._in_background("load the interactive charts", self._upgrade)
+
+    def _upgrade(self) -> None:
+        with self._lock:
+            if self.comm is not None:
+                self._plot = Plot(timeline_plotly(timeline(self._latest(), self.selection)))
+                self._holder.children = (self._plot,)
+                self.redraw()
+
+
+class Plot(anywidget.AnyWidget):
+    """A plotly figure that follows one synced value.
+
+    plotly's own FigureWidget sends changes as messages, and loses those that come while the browser
+    still loads its script or after the page is reloaded.
+    """
+
+    # plotly.js stays out of this module: anywidget drops every update for a widget whose module
+    # took over two seconds to load, as 5 MB do on a busy machine.
+    _esm = files("kuberay_widgets._dashboard").joinpath("plot.js").read_text(encoding="utf-8")
+    _library = traitlets.Unicode().tag(sync=True)
+    figure = traitlets.Dict().tag(sync=True)
+
+    def __init__(self, figure: dict[str, Any]) -> None:
+        library = files("plotly").joinpath("package_data/plotly.min.js")
+        super().__init__(figure=figure, _library=library.read_text(encoding="utf-8"))
+
+
+# On the press, because a figure may be replaced before the button comes up again.
+_HANDLER = (
+    "const hit = event.target.closest('[data-inspect],[data-filter]');"
+    "if (!hit || event.button) return;"
+    "event.preventDefault();"
+    "const card = this.closest('.krn-dashboard'), box = card.querySelector('.krn-relay input');"
+    "box.value = JSON.stringify({...hit.dataset, at: Date.now()});"
+    "box.dispatchEvent(new Event('change', {bubbles: true}));"
+    "card.querySelector(hit.dataset.inspect ? '.krn-inspector' : '.krn-toolbar')"
+    ".scrollIntoView({behavior: 'smooth', block: hit.dataset.inspect ? 'start' : 'nearest'});"
+)
+
+
+@dataclass(frozen=True)
+class Click:
+    """What was clicked: a Pod or a chip to inspect, or a query to filter by."""
+
+    pod: str | None
+    chip: int | None
+    query: str | None
+
+
+class ClickablePane(Pane):
+    def show(self, content: Content) -> None:
+        super().show(tag("div", content, onmousedown=_HANDLER) if content else None)
+
+
+class ClickRelay(Component):
+    """Reports clicks on a `ClickablePane`, with core ipywidgets alone.
+
+    An HTML widget reports no clicks. So a fixed handler writes what was clicked into a hidden text
+    box, which does report. Names reach it as data attributes, never as script.
+    """
+
+    def __init__(self, on_click: Callable[[Click], None]) -> None:
+        super().__init__()
+        self._box = styled(ipywidgets.Text(), "krn-relay", "krn-unseen")
+        self.children = (self._box, self._banner)
+        self._on_input([self._box], "follow the click", lambda: on_click(self._click()))
+
+    def _click(self) -> Click:
+        hit = json.loads(self._box.value)
+        chip = int(hit["chip"]) if "chip" in hit else None
+        return Click(hit.get("inspect"), chip, hit.get("filter"))

@@ -1,0 +1,315 @@
+"""The Cloud step: planning and making the nodes that the design needs in Google Cloud."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import ipywidgets
+
+from kuberay_nb import ClusterSpec, Connection, Error, Slice, cloud
+from kuberay_nb._api.protocols import ConnectionAdapter, PlanAdapter, outcome_items
+from kuberay_nb._hardware.prices import money
+from kuberay_nb._hardware.tpus import GENERATIONS
+from kuberay_nb._kube.gke_name import GkeName
+from kuberay_nb._views.markup import Markup, caption, introduction, muted, notice
+from kuberay_nb.cloud._apply import apply_steps
+from kuberay_nb.cloud._errors import QuotaExceeded, StockOut
+from kuberay_nb.cloud._pools import read_cluster
+from kuberay_nb.cloud._steps import region_of
+from kuberay_widgets._base import Pane, checkbox, form, reveal, row, text_input
+from kuberay_widgets._studio.cloud_resources import (
+    CloudLists,
+    gke_question,
+    outcome_notice,
+    problem_notice,
+)
+from kuberay_widgets._studio.parts import Confirmation, SessionView
+from kuberay_widgets._studio.review import fit_notice, review_of
+from kuberay_widgets._studio.session import Destination, Session
+
+if TYPE_CHECKING:
+    from kuberay_nb.cloud._plan import Plan
+
+_ABOUT = "The nodes that the design needs. This step contacts Google only at a click."
+
+
+class CloudStep(SessionView):
+    """The form, the plan, and the lists of each GKE cluster that is followed."""
+
+    def __init__(self, session: Session) -> None:
+        super().__init__(session)
+        self._form, self._plan = _CloudForm(session), _PlanPanel(session)
+        words = Pane(muted("Node pools and queued requests, with their state, age and price."))
+        show = self._button("Show what exists", "list pools and requests", self._show_existing)
+        self._offer = row(words, show, style="offer")
+        self._lists: dict[GkeName, CloudLists] = {}
+        self._shown = ipywidgets.VBox()
+        about = Pane(introduction("Google Cloud", _ABOUT))
+        self.children = (about, self._form, self._banner, self._plan, self._offer, self._shown)
+        self._watch(session, "target", "draw the plan", self._plan.draw)
+        self._watch(session, "target billable", "draw the lists", self._draw_lists)
+
+    def enter(self) -> None:
+        self._session.outdated.set()
+
+    def draw(self) -> None:
+        self._form.draw()
+        self._plan.draw()
+        self._draw_lists()
+
+    def _show_existing(self) -> None:
+        if self._session.target:
+            self._session.track(self._session.target.gke)
+
+    def _draw_lists(self) -> None:
+        session = self._session
+        reveal(self._offer, bool(session.target and session.target.gke not in session.billable))
+        shown = session.followed(on_show=True)
+        for billable in shown:
+            if billable.target not in self._lists:
+                self._lists[billable.target] = self._own(CloudLists(session, billable.target))
+            self._lists[billable.target].show(billable)
+        self._shown.children = [self._lists[billable.target] for billable in shown]
+
+
+class _CloudForm(SessionView):
+    """Where the nodes are to be. Sets the session's `target` once all three names are given."""
+
+    def __init__(self, session: Session) -> None:
+        super().__init__(session, "krn-studio-fields")
+        self._names = (
+            text_input("Project", "its ID"),
+            text_input("Location", "a region or zone"),
+            text_input("GKE cluster", "new or existing"),
+        )
+        self._zone = ipywidgets.Combobox(description="Zone", continuous_update=False)
+        self._from_zero = checkbox("Scale from zero")
+        self._from_zero.value = True
+        self._connected = checkbox("This is the cluster that I am connected to")
+        self._hint = Pane()
+        self._filled_from: Connection | None = None
+        self._suggested = ""
+        ticks = form(self._from_zero, self._connected)
+        self.children = (form(*self._names, self._zone), self._hint, ticks, self._banner)
+        self._on_input(
+            (*self._names, self._zone, self._from_zero, self._connected),
+            "change the target",
+            self.draw,
+        )
+
+    def draw(self) -> None:
+        with self._session.lock:
+            k8s = self._session.k8s
+            known = ConnectionAdapter(k8s).gke if k8s else None
+            if k8s is not self._filled_from:
+                self._filled_from = k8s
+                self._connected.value = False
+                if known:
+                    values = known.project, known.location, known.name
+                    for field, value in zip(self._names, values, strict=True):
+                        field.value = value
+            # A context can be renamed, and then only the user knows which cluster it is.
+            reveal(self._connected, k8s is not None and known is None)
+            names = [field.value.strip() for field in self._names]
+            self._offer_zones(location=names[1])
+            gke = GkeName(*names)
+            connected = gke == known if known else self._connected.value
+            zone, from_zero = self._zone.value.strip(), self._from_zero.value
+            self._session.target = (
+                Destination(gke, zone, from_zero, k8s if connected else None)
+                if all(names)
+                else None
+            )
+
+    def _offer_zones(self, location: str) -> None:
+        generations, zones = _zones_for(self._session.spec)
+        near = [zone for zone in zones if region_of(zone) == region_of(location)]
+        self._zone.options = tuple(near or zones)
+        is_zone = location != region_of(location)
+        suits = is_zone and (location in near or not generations)
+        # The shortest, since zones such as us-central1-ai1a must be enabled for a project first.
+        suggestion = location if suits else min(near, key=len, default="")
+        typed, earlier, self._suggested = self._zone.value, self._suggested, suggestion
+        if suggestion != earlier and typed in ("", earlier):
+            self._zone.value = suggestion
+        if near or not location:
+            words = f"Zones known to have {generations}: {', '.join(near or zones) or 'none'}."
+        else:
+            elsewhere = f" Try {', '.join(zones)}." if zones else ""
+            words = f"No zone of {region_of(location)} is known to have {generations}.{elsewhere}"
+        self._hint.show(caption(words) if generations else None)
+
+
+def _zones_for(spec: ClusterSpec) -> tuple[str, list[str]]:
+    """The design's TPU generations in words, and the zones that have them all."""
+    slices = (group.accelerator for group in spec.workers)
+    names = sorted({tpu.generation for tpu in slices if isinstance(tpu, Slice)})
+    offered = [set(GENERATIONS[name].zones) for name in names]
+    return " and ".join(names), sorted(set.intersection(*offered)) if offered else []
+
+
+# No button's action: the click's success would clear an error that the work reports at once.
+_APPLY = "apply the plan"
+
+
+class _PlanPanel(SessionView):
+    """What Google Cloud must make for the design, and the click that makes it.
+
+    The plan is drawn from the design alone. Google is first asked at a click.
+    """
+
+    def __init__(self, session: Session) -> None:
+        super().__init__(session)
+        self._plan, self._basis, self._outcome, self._fit = Pane(), Pane(), Pane(), Pane()
+        self._compare = self._button(
+            "Leave out what exists", "compare with the cluster", lambda: self._read(ask=False)
+        )
+        self._apply = self._button(
+            "Apply…", "ask to apply", lambda: self._read(ask=True), "primary"
+        )
+        self._bar = row(self._basis, self._compare, self._apply, style="offer")
+        self._review = self._button("Back to Review", "go to Review", lambda: session.go("Review"))
+        self._after = row(self._fit, self._review, style="finding")
+        reveal(self._after, False)
+        self._confirmation = Confirmation(session, "spec", "k8s", "target")
+        self._drawn: object = None
+        self._shown: cloud.Plan | None = None
+        below = self._confirmation, self._progress, self._banner, self._outcome, self._after
+        self.children = (self._bar, *below, self._plan)
+        session.observe(lambda _change: reveal(self._after, False), ["spec", "k8s"])
+        self._watch(session, "teardowns", "draw the plan", self._start_over)
+
+    def draw(self) -> None:
+        spec, target = self._session.spec, self._session.target
+        if (spec, target) == self._drawn:
+            return
+        self._drawn = spec, target
+        reveal(self._bar, False)
+        if target is None:
+            self._plan.show(notice("Give a project, a location and a cluster, to see the plan."))
+            return
+        try:
+            self._show(self._make(spec, target), compared=False)
+        except Error as error:
+            self._plan.show(notice(str(error), tone="warn", role="status"))
+
+    def _start_over(self) -> None:
+        self._confirmation.withdraw()
+        self._outcome.show(None)
+        reveal(self._after, False)
+        self._drawn = None
+        self.draw()
+
+    def _make(self, spec: ClusterSpec, target: Destination, **live: Any) -> cloud.Plan:
+        return cloud.plan(
+            spec,
+            project=target.gke.project,
+            location=target.gke.location,
+            gke_cluster=target.gke.name,
+            zone=target.zone or None,
+            prices=self._session.prices,
+            scale_from_zero=target.from_zero,
+            **live,
+        )
+
+    def _show(self, plan: cloud.Plan, *, compared: bool) -> None:
+        self._shown = plan
+        self._plan.show(PlanAdapter(plan).figure())
+        basis = "This plan is for an empty project."
+        self._basis.show(muted("What exists is left out." if compared else basis))
+        reveal(self._bar, True)
+        self._apply.disabled = not PlanAdapter(plan).steps
+
+    def _read(self, *, ask: bool) -> None:
+        session = self._session
+        spec, target = session.spec, session.target
+        if target is None or self._working.locked():
+            return
+
+        def compare() -> cloud.Plan:
+            # A connection can compare without Google, but nothing can be applied without it.
+            gke, needs_google = target.gke, ask or target.k8s is None
+            found = read_cluster(gke.project, gke.location, gke.name) if needs_google else None
+            return self._make(spec, target, k8s=target.k8s, existing=found is not None)
+
+        def work() -> None:
+            try:
+                plan = compare()
+            finally:
+                self._progress.show(None)
+            with session.lock:
+                if (spec, target) != (session.spec, session.target) or self._working.locked():
+                    return
+                self._show(plan, compared=True)
+                if ask and PlanAdapter(plan).steps:
+                    self._confirmation.ask(
+                        apply_question(plan),
+                        f"Apply in {target.gke.project}",
+                        lambda: self._start(plan, target),
+                        asked_by=self._apply,
+                    )
+
+        self._confirmation.withdraw()
+        # Not through `_work`, which would drop an answer that came before this thread had ended.
+        self._show_progress("Comparing the plan with what exists…")
+        self._in_background(_APPLY, work)
+
+    def _start(self, plan: cloud.Plan, target: Destination) -> None:
+        session, gke = self._session, target.gke
+
+        def work() -> None:
+            try:
+                outcome = apply_steps(
+                    PlanAdapter(plan).steps,
+                    target=gke,
+                    kube=ConnectionAdapter(target.k8s).client if target.k8s else None,
+                    progress=self._show_progress,
+                )
+            except (QuotaExceeded, StockOut) as error:
+                problem = "quota" if isinstance(error, QuotaExceeded) else "stockout"
+                self._outcome.show(problem_notice(problem, str(error)))
+                return
+            finally:
+                session.track(gke)
+            with session.lock:
+                if self._shown is plan:
+                    self._basis.show(muted("This plan has been applied."))
+            self._outcome.show(outcome_notice(f"Applied in {gke.project}.", outcome_items(outcome)))
+            self._check_again(target)
+
+        self._outcome.show(None)
+        reveal(self._after, False)
+        session.track(gke)
+        self._work(_APPLY, "Applying…", work)
+
+    def _check_again(self, target: Destination) -> None:
+        session = self._session
+        spec, nodes = session.spec, session.nodes
+        if target.k8s is None or target.k8s is not nodes.k8s:
+            words = f"Connect to {target.gke.name} under Connect, and Review checks it again."
+            self._fit.show(notice(words))
+            reveal(self._after, True)
+            return
+        self._show_progress("Running preflight again…")
+        review = review_of(spec, nodes)
+        with session.lock:
+            if (spec, nodes) == (session.spec, session.nodes):
+                session.review = review
+                self._fit.show(fit_notice(review))
+                reveal(self._after, True)
+
+
+def apply_question(plan: Plan) -> Markup:
+    full, idle = plan.price_per_hour, plan.idle_price_per_hour
+    price = "not known" if full is None else f"about {money(full)} an hour"
+    if idle is not None and idle != full:
+        price += f" at full size, {money(idle)} with no Ray Pods"
+    steps = PlanAdapter(plan).steps
+    zones = {zone for step in steps if (zone := getattr(step, "zone", None))}
+    facts = {
+        **({"Zone": ", ".join(sorted(zones))} if zones else {}),
+        "Makes": ", ".join(f"{step.kind} {step.name}" for step in steps),
+        "Price": price,
+    }
+    note = "What it makes stays, and its nodes bill, until you tear it down."
+    return gke_question(PlanAdapter(plan).target, "Apply the plan?", note, facts)

@@ -1,0 +1,148 @@
+"""The Clusters step: the clusters, jobs and services in the connection's namespace."""
+
+from __future__ import annotations
+
+import time
+from collections import Counter
+from collections.abc import Callable
+
+import ipywidgets
+
+from kuberay_nb import ClusterSpec, Connection
+from kuberay_nb._api.protocols import ConnectionAdapter
+from kuberay_nb._core.wording import counted
+from kuberay_nb._monitor.listing import Listed
+from kuberay_nb._views.markup import clock, introduction
+from kuberay_nb._views.studio import delete_question, listed_line
+from kuberay_nb._views.workloads import deleted_notice
+from kuberay_widgets._base import Pane, busy, list_box, refill, reminder_notice, reveal, row
+from kuberay_widgets._dashboard.widget import Dashboard
+from kuberay_widgets._studio.parts import Confirmation, SessionView
+from kuberay_widgets._studio.session import Session
+
+_MOST_ROWS = 50
+
+
+class ClustersStep(SessionView):
+    """Lists what runs in the namespace, to open or delete it."""
+
+    def __init__(self, session: Session) -> None:
+        super().__init__(session)
+        self._heading = Pane()
+        self._refresh = self._button("Refresh", "refresh the list", self.enter)
+        self._list = list_box()
+        self._deletion = _Deletion(session, on_deleted=self.enter)
+        self._request = object()
+        self._listed_for: Connection | None = None
+        bar = row(self._heading, self._refresh)
+        self._opened = ipywidgets.VBox()
+        self.children = (bar, self._banner, self._list, self._deletion, self._opened)
+
+    def enter(self) -> None:
+        with self._session.lock:
+            k8s = self._session.k8s
+            request = self._request = object()
+            reveal(self._refresh, k8s is not None)
+            if k8s is None:
+                self._heading.show(introduction("Clusters", "Connect first, to see what runs."))
+                return
+            if k8s is not self._listed_for:
+                self._listed_for = k8s
+                self._heading.show(introduction("Clusters", "Listing…"))
+                refill(self._list, [])
+                refill(self._opened, [])
+        self._in_background("list the clusters", lambda: self._fetch(k8s, request))
+
+    def draw(self) -> None:
+        if self._session.k8s is not self._listed_for:
+            self.enter()
+
+    def _fetch(self, k8s: Connection, request: object) -> None:
+        listed, unread = ConnectionAdapter(k8s).list_resources(self._session.prices)
+        newest = sorted(listed, key=lambda item: item.created or 0, reverse=True)[:_MOST_ROWS]
+        kinds = Counter(item.kind.removeprefix("Ray").lower() for item in listed)
+        counts = ", ".join(counted(kinds[kind], kind) for kind in sorted({"cluster", *kinds}))
+        found = f"{counts} in {k8s.namespace} at {clock(time.time())}."
+        if len(newest) < len(listed):
+            found += f" These are the newest {len(newest)}; k8s.clusters() has all."
+        if unread:
+            found += f" You cannot list {' or '.join(unread)} here."
+        with self._session.lock:
+            if request is self._request and self.comm is not None:
+                refill(self._list, (self._row(k8s, item) for item in newest))
+                self._heading.show(introduction("Clusters", found))
+
+    def _row(self, k8s: Connection, listed: Listed) -> ipywidgets.HBox:
+        name = listed.name
+
+        def attach() -> None:
+            if listed.kind == "RayCluster":
+                self._session.follow(k8s, k8s.cluster(name))
+                return
+            handle = k8s.job(name) if listed.kind == "RayJob" else k8s.service(name)
+            with self._session.lock:
+                if k8s is self._listed_for and self.comm is not None:
+                    refill(self._opened, [Dashboard(handle)])
+
+        show = self._button(
+            "Dashboard", f"open {name}", lambda: self._in_background("open it", attach), "quiet"
+        )
+        line = Pane(listed_line(listed, now=time.time()))
+        delete: ipywidgets.Button = self._button(
+            "Delete…",
+            f"delete {name}",
+            lambda: self._deletion.ask(k8s, name, asked_by=delete, uid=listed.uid),
+            "quiet",
+        )
+        # A job or service is deleted from its dashboard. The gap keeps the buttons in line.
+        delete.layout.visibility = None if listed.kind == "RayCluster" else "hidden"
+        return row(line, show, delete, style="item")
+
+
+class _Deletion(SessionView):
+    """Deletes a cluster after a question. It goes by uid, so a later one of that name is safe."""
+
+    def __init__(self, session: Session, on_deleted: Callable[[], None]) -> None:
+        super().__init__(session)
+        self._on_deleted = on_deleted
+        self._confirmation = Confirmation(session, "k8s", "cluster")
+        self._outcome = Pane()
+        self.children = (self._confirmation, self._progress, self._banner, self._outcome)
+        session.observe(lambda _change: self._forget(), ["k8s", "cluster"])
+
+    def ask(self, k8s: Connection, name: str, *, asked_by: ipywidgets.Widget, uid: str) -> None:
+        def read() -> None:
+            spec = ClusterSpec.from_manifest(ConnectionAdapter(k8s).read_cluster(name, uid))
+            cost = self._session.cost(spec)
+            with self._session.lock:
+                if k8s is self._session.k8s:
+                    self._confirmation.ask(
+                        delete_question(spec, k8s.context, k8s.namespace, cost),
+                        f"Delete {name}",
+                        lambda: self._start(k8s, name, uid),
+                        asked_by=asked_by,
+                        style="danger",
+                    )
+
+        self._forget()
+        self._confirmation.withdraw()
+        self._in_background("delete the cluster", read)
+
+    def _forget(self) -> None:
+        self._banner.report("delete the cluster", None)
+        self._outcome.show(None)
+
+    def _start(self, k8s: Connection, name: str, uid: str) -> None:
+        def work() -> None:
+            try:
+                reminder = ConnectionAdapter(k8s).delete_cluster(name, uid)
+                self._outcome.show([deleted_notice(name), reminder_notice(reminder)])
+            except BaseException:
+                self._outcome.show(None)
+                raise
+            finally:
+                self._on_deleted()
+
+        # Not through `_work`, since one cluster's Pods may take minutes while another is deleted.
+        self._outcome.show(busy(f"Deleting {name}…"))
+        self._in_background("delete the cluster", work)

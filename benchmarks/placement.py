@@ -72,7 +72,7 @@ def one_round(client, manifest):
     started = time.perf_counter()
     nodes, pods = client.read(paths.NODES, {}), client.read(paths.ALL_PODS, capacity.RUNNING_PODS)
     downloaded = time.perf_counter()
-    read = Capacity(nodes=capacity.decode_nodes(nodes), pods=capacity.decode_tenants(pods))
+    read = Capacity(nodes=capacity.decode_nodes(nodes), pods=capacity.decode_pods(pods))
     decoded = time.perf_counter()
     placement = place(manifest, read, namespace="ml")
     ended = time.perf_counter()

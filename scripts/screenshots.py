@@ -14,7 +14,7 @@ from tests.widgets.browser.server import running_server
 
 ROOT = Path(__file__).parents[1]
 IMAGES = ROOT / "docs" / "images"
-PATIENCE_MS = 180_000
+TIMEOUT_MS = 180_000
 SPILLED = "data-total-spilled-bytes"
 CELLS = [
     """
@@ -90,8 +90,8 @@ def main(scratch):
             shutil.copytree(ROOT / "notebooks" / "jobs", server.notebooks / "jobs")
             browser = playwright.chromium.launch(executable_path=chromium)
             page = browser.new_page(viewport={"width": 1100, "height": 2600})
-            page.set_default_timeout(PATIENCE_MS)
-            expect.set_options(timeout=PATIENCE_MS)
+            page.set_default_timeout(TIMEOUT_MS)
+            expect.set_options(timeout=TIMEOUT_MS)
             lab = Lab(server, page, IMAGES)
             lab.open(CELLS, env={"KUBERAY_NB_HOME": home, "KUBECONFIG": scratch / "none"})
             take_all(lab)

@@ -20,7 +20,7 @@ ray.get(spill.remote())
 
 
 class Answers(NamedTuple):
-    metrics: dict
+    summary: dict
     """With the TPU host alone."""
     scrape: bytes
 

@@ -8,7 +8,7 @@ from benchmarks.dashboard.bench import Row, seconds
 from benchmarks.dashboard.fleets import NAME
 from kuberay_nb._ray.metrics import decode_summary
 
-SETTLING_ROUNDS, MEASURED_ROUNDS = 3, 4
+WARM_UP_ROUNDS, MEASURED_ROUNDS = 3, 4
 
 
 def measure(bench):
@@ -44,7 +44,7 @@ def _polling(bench, fleet):
         cluster._monitor.current()
         cluster._monitor.diagnosis.run_if_due(now=True)
         cluster._monitor.subscribe(lambda state: None)
-        ray.wait(SETTLING_ROUNDS)
+        ray.wait(WARM_UP_ROUNDS)
         cpu, wall = time.process_time(), time.monotonic()
         ray.wait(MEASURED_ROUNDS)
         cpu, wall = time.process_time() - cpu, time.monotonic() - wall

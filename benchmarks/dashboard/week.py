@@ -23,7 +23,7 @@ def measure(_):
         cpu += time.thread_time() - started
         if second % DAY == 0:
             kept.append(0)
-        # Thinning comes in batches, so a day's figure is the most of its last 100 readings.
+        # Downsampling comes in batches, so a day's figure is the most of its last 100 readings.
         if DAY - second % DAY <= 100 * STEP:
             kept[-1] = max(kept[-1], _deep_size(samples))
     first, middle, last = (kept[day] / 1e3 for day in (0, 3, -1))
@@ -64,10 +64,10 @@ def _readings(second, chance):
 def _deep_size(root):
     sizes, pending = {}, [root]
     while pending:
-        each = pending.pop()
-        if id(each) not in sizes and not isinstance(each, type):
-            sizes[id(each)] = sys.getsizeof(each)
+        item = pending.pop()
+        if id(item) not in sizes and not isinstance(item, type):
+            sizes[id(item)] = sys.getsizeof(item)
             # The collector does not see into the records.
-            fields = [getattr(each, name) for name in getattr(each, "__struct_fields__", ())]
-            pending += fields or gc.get_referents(each)
+            fields = [getattr(item, name) for name in getattr(item, "__struct_fields__", ())]
+            pending += fields or gc.get_referents(item)
     return sum(sizes.values())

@@ -20,7 +20,7 @@ from benchmarks.spill_calibration.grids import Case
 from benchmarks.spill_calibration.meter import Use, disk_use
 from kuberay_nb._core.quantities import MIB
 from kuberay_nb._sandbox.kubelet.containers import Log
-from kuberay_nb._sandbox.kubelet.ray_nodes import lay_out, running_ray
+from kuberay_nb._sandbox.kubelet.ray_nodes import running_ray, temporary_links
 from kuberay_nb._sandbox.kubelet.ray_settings import PORT_NAMES, RaySettings, StartLine
 
 _SAMPLE_SECONDS = 0.03
@@ -103,8 +103,8 @@ async def _driver(head: Node, log: Path) -> AsyncIterator[asyncio.subprocess.Pro
 async def _start(
     stack: contextlib.AsyncExitStack, folder: Path, store_mib: int, head: Node | None
 ) -> Node:
-    links = Path(tempfile.mkdtemp(prefix="knb-", dir="/tmp"))  # short, for Ray's sockets
-    lay_out(links, {name: folder / name for name in ("ray", "spill", "home", "tmp", "work")})
+    folders = {name: folder / name for name in ("ray", "spill", "home", "tmp", "work")}
+    links = stack.enter_context(temporary_links(folders))
     words = [f"--object-store-memory={store_mib * MIB}", "--include-log-monitor=false"]
     if head is None:
         words += ["--head", "--include-dashboard=false"]

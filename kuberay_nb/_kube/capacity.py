@@ -132,7 +132,7 @@ def read_capacity(client: Client, namespace: str) -> Capacity:
     lacks = f"Context {client.context!r} may not list"
     return Capacity(
         nodes=nodes,
-        pods=decode_tenants(pod_list) if pod_list else (),
+        pods=decode_pods(pod_list) if pod_list else (),
         unread_nodes=None if node_list else f"{lacks} Nodes.",
         unread_pods=None if all_pods else f"{lacks} the Pods of other namespaces.",
         autoscaler=_autoscaler(client, nodes) if node_list else None,
@@ -143,8 +143,8 @@ def decode_nodes(listing: bytes) -> tuple[Node, ...]:
     return tuple(map(_node, msgspec.json.decode(listing, type=_Nodes).items))
 
 
-def decode_tenants(listing: bytes) -> tuple[BoundPod, ...]:
-    return tuple(map(_tenant, msgspec.json.decode(listing, type=_Pods).items))
+def decode_pods(listing: bytes) -> tuple[BoundPod, ...]:
+    return tuple(map(_bound_pod, msgspec.json.decode(listing, type=_Pods).items))
 
 
 def _read(client: Client, path: str, params: Mapping[str, str]) -> bytes | None:
@@ -180,7 +180,7 @@ def _node(node: _Node) -> Node:
     )
 
 
-def _tenant(pod: _Pod) -> BoundPod:
+def _bound_pod(pod: _Pod) -> BoundPod:
     metadata, spec = pod.metadata, pod.spec
     owner = metadata.owner_references[0] if metadata.owner_references else None
     found = metadata.labels

@@ -125,11 +125,11 @@ def test_packages_that_are_missing_old_or_changed(monkeypatch):
         monkeypatch,
         {"pathspec": None, "pandas": "1.1", "ray": "2.9", "google-cloud-monitoring": None},
     )
-    each = found()
-    assert f"{sys.executable} -m pip install 'pathspec>=" in each["package-missing"].fix
-    assert "pandas is 1.1" in each["package-too-old"].message
-    assert "google-cloud-monitoring>=" in each["gcp-extra-missing"].fix
-    assert {"kernel-needs-restart", "sandbox-unavailable"} < each.keys()
+    findings = found()
+    assert f"{sys.executable} -m pip install 'pathspec>=" in findings["package-missing"].fix
+    assert "pandas is 1.1" in findings["package-too-old"].message
+    assert "google-cloud-monitoring>=" in findings["gcp-extra-missing"].fix
+    assert {"kernel-needs-restart", "sandbox-unavailable"} < findings.keys()
 
 
 def test_outside_jupyter_nothing_is_an_error(capsys):

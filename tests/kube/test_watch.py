@@ -78,7 +78,7 @@ def error_event(code):
     return lines(("ERROR", status(code, "no")[1]))
 
 
-def test_one_failure_is_fixed_without_a_word(tmp_path):
+def test_one_failure_that_a_reconnect_fixes_is_not_reported(tmp_path):
     script = [listing("5", "a"), status(503, "away"), lines(("ADDED", pod("b", "6")))]
     names, asked = follow(tmp_path, script)
     assert (names, names.errors) == ({"a", "b"}, [])

@@ -1,6 +1,5 @@
 """Starting and stopping, in homes of their own. Each start costs seconds, so there are few."""
 
-import argparse
 import contextlib
 import json
 import socket
@@ -13,7 +12,7 @@ from http.client import HTTPConnection, HTTPSConnection
 import psutil
 import pytest
 
-from kuberay_nb._cli.sandbox import register
+from kuberay_nb._cli.main import main
 from kuberay_nb._core.errors import Conflict, Error
 from kuberay_nb._sandbox import lifecycle, programs
 from kuberay_nb._sandbox.control_plane import IdleTracker
@@ -22,10 +21,7 @@ from tests.support.waiting import eventually
 
 
 def command(*words):
-    parser = argparse.ArgumentParser()
-    register(parser.add_subparsers())
-    args = parser.parse_args(["sandbox", *words])
-    return args.run(args)
+    return main(["sandbox", *words])
 
 
 def family(home):

@@ -287,28 +287,23 @@ async def guarded(
 
 @contextlib.contextmanager
 def temporary_links(targets: Mapping[str, Path]) -> Iterator[Path]:
-    """Lay out a temporary folder of links, for the length of a block."""
+    """Yield a temporary folder with a link to each target, and a `python` that is this one."""
     # Not the usual temporary folder, whose path may have spaces or be too long for a socket.
     links = Path(tempfile.mkdtemp(prefix="knb-", dir="/tmp"))
     try:
-        lay_out(links, targets)
+        for name, target in targets.items():
+            target.mkdir(parents=True, exist_ok=True)
+            (links / name).symlink_to(target)
+        # With this file, Ray does not ask a metadata server which cloud it is on.
+        (links / "home" / "ray_bootstrap_config.yaml").write_text("{}")
+        (links / "bin").mkdir()
+        for name in ("python", "python3"):
+            program = links / "bin" / name
+            program.write_text(f'#!/bin/sh\nexec {shlex.quote(sys.executable)} "$@"\n')
+            program.chmod(0o700)
         yield links
     finally:
         shutil.rmtree(links, ignore_errors=True)
-
-
-def lay_out(links: Path, targets: Mapping[str, Path]) -> None:
-    """Fill `links` with a link to each target, and a `python` that is this interpreter."""
-    for name, target in targets.items():
-        target.mkdir(parents=True, exist_ok=True)
-        (links / name).symlink_to(target)
-    # With this file, Ray does not ask a metadata server which cloud it is on.
-    (links / "home" / "ray_bootstrap_config.yaml").write_text("{}")
-    (links / "bin").mkdir()
-    for name in ("python", "python3"):
-        program = links / "bin" / name
-        program.write_text(f'#!/bin/sh\nexec {shlex.quote(sys.executable)} "$@"\n')
-        program.chmod(0o700)
 
 
 async def _copy(output: asyncio.StreamReader, log: Log) -> None:

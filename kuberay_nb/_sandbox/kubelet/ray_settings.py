@@ -19,7 +19,7 @@ from kuberay_nb._core.manifest import dig
 from kuberay_nb._core.quantities import MIB, format_bytes, quantity_or_none
 from kuberay_nb._sandbox.api import Object
 from kuberay_nb._sandbox.kubelet.containers import Crash, expand
-from kuberay_nb._sandbox.kubelet.inside.sandbox_mounts import relocated
+from kuberay_nb._sandbox.kubelet.inside.sitecustomize import relocated
 from kuberay_nb._sandbox.network import LOOPBACK
 
 _GENERATED = "KUBERAY_GEN_RAY_START_CMD"

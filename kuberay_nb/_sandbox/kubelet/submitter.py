@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from kuberay_nb._sandbox.api import Object
 from kuberay_nb._sandbox.kubelet.containers import Exit, Log, Read, expand
-from kuberay_nb._sandbox.kubelet.inside.sandbox_mounts import relocated
+from kuberay_nb._sandbox.kubelet.inside.sitecustomize import relocated
 from kuberay_nb._sandbox.kubelet.ray_nodes import guarded, temporary_links
 from kuberay_nb._sandbox.kubelet.ray_settings import process_environment, script_of
 from kuberay_nb._sandbox.kubelet.volumes import Mounts

@@ -73,15 +73,6 @@ class GroupSpec:
     def hosts(self) -> int:
         return int(self.spec.get("numOfHosts", 1))
 
-    @property
-    def wanted_replicas(self) -> int:
-        if self.spec.get("suspend"):
-            return 0
-        clamped = max(
-            self.spec["minReplicas"], min(self.spec["replicas"], self.spec["maxReplicas"])
-        )
-        return int(clamped)
-
 
 @dataclass(frozen=True)
 class RayCluster:
@@ -96,10 +87,6 @@ class RayCluster:
     @property
     def namespace(self) -> str:
         return str(self.manifest["metadata"]["namespace"])
-
-    @property
-    def uid(self) -> str:
-        return str(self.manifest["metadata"]["uid"])
 
     @property
     def spec(self) -> Object:

@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator, Iterator
 from dataclasses import dataclass
 
 from kuberay_nb._core import labels
-from kuberay_nb._core.manifest import dig, dig_mapping, named
+from kuberay_nb._core.manifest import dig, dig_mapping, named, wanted_replicas
 from kuberay_nb._sandbox.api import ApiError, Object, has_condition
 from kuberay_nb._sandbox.operator.cluster import GroupSpec, RayCluster, first_fault
 from kuberay_nb._sandbox.operator.pods import (
@@ -70,7 +70,7 @@ class RayClusterReconciler(Reconciler):
         kind, name = wanted["kind"], wanted["metadata"]["name"]
         if existing := await self.find(kind, name):
             owner = existing["metadata"].get("ownerReferences", [{}])[0]
-            if owner.get("name") == self.name and owner["uid"] != self._cluster.uid:
+            if owner.get("name") == self.name and owner["uid"] != self.manifest["metadata"]["uid"]:
                 raise ReconcileError(f"{kind} {name} of an earlier cluster is yet to be collected")
             return
         what = f"{kind} {self.namespace}/{name}"
@@ -182,7 +182,7 @@ def plan_group(group: GroupSpec, pods: list[Object], *, autoscaled: bool) -> Gro
         metadata = pod["metadata"]
         replica = dig(metadata, "labels", labels.RAY_REPLICA_NAME, default=metadata["name"])
         replicas[replica].append(pod)
-    wanted = 1 if group.is_head else group.wanted_replicas
+    wanted = 1 if group.is_head else wanted_replicas(group.spec)
     delete, kept = [], 0
     for members in replicas.values():
         why = _reason_to_delete(group, members)

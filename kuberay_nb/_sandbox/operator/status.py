@@ -7,7 +7,7 @@ from collections.abc import Callable
 from fractions import Fraction
 
 from kuberay_nb._core import labels
-from kuberay_nb._core.manifest import MAX_REPLICAS, dig, dig_items, dig_mapping
+from kuberay_nb._core.manifest import MAX_REPLICAS, dig, dig_items, dig_mapping, wanted_replicas
 from kuberay_nb._core.quantities import quantity_or_none, to_quantity
 from kuberay_nb._sandbox.api import Object, find_condition, has_condition, new_condition, timestamp
 from kuberay_nb._sandbox.operator.cluster import RayCluster
@@ -84,7 +84,7 @@ def _counts(cluster: RayCluster, pods: list[Object]) -> dict[str, int]:
     groups = [group for group in cluster.workers if not group.spec.get("suspend")]
     workers = with_label(pods, labels.RAY_NODE_TYPE, "worker")
     counts = {
-        "desiredWorkerReplicas": sum(group.wanted_replicas * group.hosts for group in groups),
+        "desiredWorkerReplicas": sum(wanted_replicas(group.spec) * group.hosts for group in groups),
         "minWorkerReplicas": sum(group.spec["minReplicas"] * group.hosts for group in groups),
         "maxWorkerReplicas": sum(group.spec["maxReplicas"] * group.hosts for group in groups),
         "availableWorkerReplicas": sum(map(_is_running, workers)),

@@ -9,8 +9,7 @@ from kuberay_nb._hardware.slices import Slice
 from kuberay_nb._sandbox.kubelet import containers
 from kuberay_nb._sandbox.kubelet.containers import Log
 from kuberay_nb._sandbox.kubelet.device_plugin import Chips
-from kuberay_nb._sandbox.kubelet.inside.sandbox_mounts import relocated
-from kuberay_nb._sandbox.kubelet.inside.sitecustomize import refusal
+from kuberay_nb._sandbox.kubelet.inside.sitecustomize import refusal, relocated
 from kuberay_nb._sandbox.kubelet.volumes import MountedVolume, Mounts, files_of
 
 

@@ -9,9 +9,10 @@ import gc
 import importlib.util
 import json
 import os
+import re
 import socket
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from importlib.machinery import ModuleSpec
 from typing import Any
 
@@ -38,6 +39,18 @@ def refusal(field: str, value: object) -> str | None:
                     f"`{field}`. Give a local folder instead, which is uploaded."
                 )
     return None
+
+
+def relocated(text: str, mounts: Mapping[str, str]) -> str:
+    """Replace each whole mount path in `text` by the real path that `mounts` gives for it.
+
+    Pods have no file system of their own, so a path is rewritten wherever it is named.
+    """
+    if not mounts:
+        return text
+    paths = "|".join(map(re.escape, sorted(mounts, key=len, reverse=True)))
+    whole = rf"(?:(?<=file://)|(?<![\w./~-]))(?:{paths})(?![\w.-])"
+    return re.sub(whole, lambda match: mounts[match[0]], text)
 
 
 def _in_pod(method: Callable[..., Any]) -> Callable[..., Any]:
@@ -84,7 +97,8 @@ def _refuse_downloads(plugins: Any) -> None:
 
 
 def _relocated(text: str) -> str:
-    return str(importlib.import_module("sandbox_mounts").relocated(text, _MOUNTS))
+    """Relocate by this process's mounts. Pickled callers find it by name, in their own Pod."""
+    return relocated(text, _MOUNTS)
 
 
 def _relocate_entrypoint(supervisors: Any) -> None:

@@ -287,10 +287,8 @@ def _breaches(
     for name, default in amounts(item["default"]).items():
         asked = requests.get(name, Fraction(0))
         if limits.get(name) == default < asked <= amounts(item["max"]).get(name, asked):
-            yield (
-                item["default", name],
-                f"{who} gets that limit but requests {format_quota(name, asked)}",
-            )
+            how = f"{who} gets that limit but requests {format_quota(name, asked)}"
+            yield item["default", name], how
 
 
 def _metadata(group: RayGroup) -> dict[str, Any]:
@@ -355,9 +353,8 @@ def _references(resource: Resource) -> Iterator[tuple[str, Field]]:
         for volume in pod["volumes"].items:
             yield "PersistentVolumeClaim", volume["persistentVolumeClaim", "claimName"]
     # Last, since a Pod may start without one.
-    yield from (
-        ("Secret", secret["name"]) for pod in pods for secret in pod["imagePullSecrets"].items
-    )
+    for pod in pods:
+        yield from (("Secret", secret["name"]) for secret in pod["imagePullSecrets"].items)
 
 
 def _references_under(field: Field) -> Iterator[tuple[str, Field]]:

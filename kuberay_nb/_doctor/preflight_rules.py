@@ -187,9 +187,8 @@ def service_account_missing(context: PreflightContext) -> Iterator[Problem]:
         named = group.pod["serviceAccountName"] or group.pod["serviceAccount"]
         name = named.text or "default"
         is_missing = Dependency("ServiceAccount", name) in context.inputs.missing
-        if (
-            is_missing or ACCOUNT_REFUSAL.search(_refusal(context, group))
-        ) and name not in reported:
+        is_refused = ACCOUNT_REFUSAL.search(_refusal(context, group))
+        if (is_missing or is_refused) and name not in reported:
             reported.add(name)
             yield named.problem(f"There is no ServiceAccount {name!r}, so {group} gets no Pods.")
 
@@ -259,9 +258,7 @@ def quota_exceeded(context: PreflightContext) -> Iterator[Problem]:
     inputs = context.inputs
     if inputs.held is None:
         return
-    found = [
-        problem for quota in inputs.quotas or () for problem in _quota_problems(context, quota)
-    ]
+    found = [p for quota in inputs.quotas or () for p in _quota_problems(context, quota)]
     yield from found
     # A dry run's refusal covers a quota that could not be read, but counts a running design twice.
     reported = {name_of(problem.at.top) for problem in found if problem.severity is None}

@@ -138,9 +138,7 @@ class RayGroup:
     @property
     def chips(self) -> Fraction:
         """TPU chips for each Pod; tpu7x may split them between containers."""
-        amounts = (
-            limit_of(container, labels.TPU_RESOURCE) for container in self.pod["containers"].items
-        )
+        amounts = (limit_of(c, labels.TPU_RESOURCE) for c in self.pod["containers"].items)
         return sum(filter(None, (amount.quantity for amount in amounts)), Fraction(0))
 
     @property

@@ -107,16 +107,11 @@ class Snapshot:
     def _pods(self) -> dict[tuple[str, str, str], list[Field]]:
         found = defaultdict(list)
         for pod in self.of("Pod"):
-            pod_labels = pod["metadata", "labels"]
-            if (
-                job := pod_labels["job-name"].text
-                or pod_labels["batch.kubernetes.io/job-name"].text
-            ):
-                found[namespace_of(pod), "RayJob", job].append(pod)
-            elif pod_labels[labels.RAY_GROUP].text:
-                found[namespace_of(pod), "RayCluster", pod_labels[labels.RAY_CLUSTER].text].append(
-                    pod
-                )
+            namespace, own = namespace_of(pod), pod["metadata", "labels"]
+            if job := own["job-name"].text or own["batch.kubernetes.io/job-name"].text:
+                found[namespace, "RayJob", job].append(pod)
+            elif own[labels.RAY_GROUP].text:
+                found[namespace, "RayCluster", own[labels.RAY_CLUSTER].text].append(pod)
         return found
 
     @cached_property

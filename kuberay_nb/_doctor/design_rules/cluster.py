@@ -319,11 +319,7 @@ def _reserved(
     container: Field, option: str, variables: Collection[str], mount: Collection[str] = ()
 ) -> Iterator[Problem]:
     """Report variables, and a `mount` name or path, that the operator sets up for an option."""
-    taken = [
-        variable["name"]
-        for variable in container["env"].items
-        if variable["name"].text in variables
-    ]
+    taken = [env["name"] for env in container["env"].items if env["name"].text in variables]
     for mounted in container["volumeMounts"].items:
         taken += [mounted[key] for key in ("name", "mountPath") if mounted[key].text in mount][:1]
     for field in taken:

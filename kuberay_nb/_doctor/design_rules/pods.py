@@ -123,9 +123,7 @@ def _container_faults(container: Field) -> Iterator[Problem]:
             message = f"{variable['name'].text} has both value and valueFrom."
             yield variable.problem(message, "Keep one of them.")
         path = variable["valueFrom", "fieldRef", "fieldPath"]
-        if close := [
-            known for known in _POD_FIELDS if path.text != known and _alike(path.text, known)
-        ]:
+        if close := [name for name in _POD_FIELDS if path.text != name and _alike(path.text, name)]:
             message, fix = f"A Pod has no field {path.text}.", f"Write {close[0]}."
             yield path.problem(message, fix, edits=[path.set_to(close[0])])
     for path in (mount["subPath"] for mount in container["volumeMounts"].items):

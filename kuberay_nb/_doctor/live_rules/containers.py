@@ -51,7 +51,7 @@ _EXIT_CODES = {
 _PROBE_FIX = "See the Pod's log. Ray's health checks need ray[default] and CPU."
 _PROBED_PORTS = {"dashboard-agent-listen-port": 52365, "dashboard-port": 8265}
 _MESH_PROXIES = ("istio-proxy", "linkerd-proxy")
-_READY_GRACE_SECONDS = 180
+_GRACE_SECONDS = 180
 _INIT_SECONDS = 600
 
 
@@ -182,7 +182,7 @@ def head_unreachable(live: ResourceSnapshot) -> Iterator[Problem]:
     if live.head is None or not live.head.record.ready:
         return
     ready_since = condition(live.head.field, "Ready")["lastTransitionTime"]
-    if live.snapshot.is_recent(ready_since, _READY_GRACE_SECONDS):
+    if live.snapshot.is_recent(ready_since, _GRACE_SECONDS):
         return
     for pod, who, status in live.per_group(partial(_long_wait_for_head, live)):
         why, fix = "DNS, a network policy or a Ray version that differs can cause that.", None
@@ -323,9 +323,8 @@ def _explanation(live: ResourceSnapshot, death: _Death, log: str) -> tuple[str, 
         return why, "Fix lifecycle.postStart. It runs at once, before Ray is up."
     killed = any("failed liveness probe" in event.message for event in pod.events)
     # The readiness probe runs the same check, so its words serve when the others have expired.
-    probe = _failed_probe(pod, "Liveness", "Startup") or (
-        killed and _failed_probe(pod, "Readiness")
-    )
+    probe = _failed_probe(pod, "Liveness", "Startup")
+    probe = probe or (_failed_probe(pod, "Readiness") if killed else None)
     if probe and (killed or code in (137, 143)):
         return f"The kubelet killed it: {probe.message}", _probe_fix(pod, probe)
     if killed:
@@ -366,13 +365,13 @@ def _failing_probe(live: ResourceSnapshot, pod: LivePod) -> LiveEvent | None:
         status["state", "running", "startedAt"],
         condition(pod.field, "Ready")["lastTransitionTime"],
     )
-    is_early = any(live.snapshot.is_recent(time, _READY_GRACE_SECONDS) for time in times)
+    is_early = any(live.snapshot.is_recent(time, _GRACE_SECONDS) for time in times)
     return None if is_early and not _lacks_wget(event) else event
 
 
 def _unready_sidecar(live: ResourceSnapshot, pod: LivePod) -> Field | None:
     since = condition(pod.field, "Ready")["lastTransitionTime"]
-    if pod.record.ready or live.snapshot.is_recent(since, _READY_GRACE_SECONDS):
+    if pod.record.ready or live.snapshot.is_recent(since, _GRACE_SECONDS):
         return None
     for status in pod.field["status", "containerStatuses"].items:
         is_waiting = status["state", "running"] and status["ready"].value is False
@@ -394,9 +393,7 @@ def _long_init(live: ResourceSnapshot, pod: LivePod) -> Field | None:
 def _long_wait_for_head(live: ResourceSnapshot, pod: LivePod) -> Field | None:
     status = pod.field["status", "initContainerStatuses"].named(_GCS_WAIT)
     started = status["state", "running", "startedAt"]
-    return (
-        status if started and not live.snapshot.is_recent(started, _READY_GRACE_SECONDS) else None
-    )
+    return status if started and not live.snapshot.is_recent(started, _GRACE_SECONDS) else None
 
 
 def _checks_serve(live: ResourceSnapshot, pod: LivePod) -> bool:

@@ -96,9 +96,7 @@ def service_account_missing(live: ResourceSnapshot) -> Iterator[Problem]:
     for where, refusal in _refusals(live):
         if ACCOUNT_REFUSAL.search(refusal):
             named = (group.pod["serviceAccountName"] for group in live.resource.groups)
-            field = next(
-                (account for account in named if account.text and account.text in refusal), where
-            )
+            field = next((name for name in named if name.text and name.text in refusal), where)
             yield field.problem(f"No Pod can be made without its service account: {refusal}")
 
 

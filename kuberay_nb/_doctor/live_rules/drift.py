@@ -108,9 +108,7 @@ def operator_too_old(live: ResourceSnapshot) -> Iterator[Problem]:
 
 def _lacks_peers(pod: LivePod) -> bool:
     spec = pod.field["spec"]
-    variables = (
-        container["env"].named("TPU_WORKER_HOSTNAMES") for container in spec["containers"].items
-    )
+    variables = (c["env"].named("TPU_WORKER_HOSTNAMES") for c in spec["containers"].items)
     return pod.is_slice_host and not (spec["subdomain"] or any(variables))
 
 

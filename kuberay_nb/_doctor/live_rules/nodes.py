@@ -29,7 +29,7 @@ _AUTOSCALER_GRACE_SECONDS = 180
 # The cluster autoscaler gives a node this long to appear.
 _PROVISION_SECONDS = 900
 
-_PENDING_GROUPS: WeakKeyDictionary[ResourceSnapshot, list[_PendingGroup]] = WeakKeyDictionary()
+_PENDING_CACHE: WeakKeyDictionary[ResourceSnapshot, list[_PendingGroup]] = WeakKeyDictionary()
 
 _QUOTA_FIX = "Request more Compute Engine quota for this machine type and region."
 _SCALE_UP_CAUSES = (
@@ -68,7 +68,7 @@ _WITHOUT_NODES = (
     ),
 )
 
-_SCHEDULER_GRACE_SECONDS = 120
+_GRACE_SECONDS = 120
 # Where Volcano and KAI note a Pod's gang.
 _GANG_NAMES = ("scheduling.k8s.io/group-name", "pod-group-name")
 _GANG_FIXES = {
@@ -276,9 +276,7 @@ def gang_waiting(live: ResourceSnapshot) -> Iterator[Problem]:
         words = [sentence(stuck["message"].text), *(event.message for event in events)]
         detail = " ".join(filter(None, dict.fromkeys(words)))
         size, queue = gang["spec", "minMember"].value, gang["spec", "queue"].text or "default"
-        is_early = live.snapshot.is_recent(
-            gang["metadata", "creationTimestamp"], _SCHEDULER_GRACE_SECONDS
-        )
+        is_early = live.snapshot.is_recent(gang["metadata", "creationTimestamp"], _GRACE_SECONDS)
         yield (stuck or phase).problem(
             f"The gang (PodGroup) of {size} Pods is {phase.text} in queue {queue!r}. {detail}",
             fix_for(detail, _GANG_FIXES),
@@ -299,7 +297,7 @@ def gang_waiting(live: ResourceSnapshot) -> Iterator[Problem]:
         yield pod.field["spec", "schedulerName"].problem(
             f"{who} cannot be placed{where} by {pod.batch_scheduler}, which says: {detail}",
             fix_for(detail, _GANG_FIXES),
-            severity="note" if live.is_young(pod, _SCHEDULER_GRACE_SECONDS) else None,
+            severity="note" if live.is_young(pod, _GRACE_SECONDS) else None,
         )
 
 
@@ -309,22 +307,20 @@ def scheduler_absent(live: ResourceSnapshot) -> Iterator[Problem]:
     if any(gang["status", "phase"] for gang in _gangs(live)):
         return
     for pod, who, name in live.per_group(partial(_unanswered, live), cause=str):
-        if not live.is_young(pod, _SCHEDULER_GRACE_SECONDS):
+        if not live.is_young(pod, _GRACE_SECONDS):
             message = f"{who} went to the scheduler {name!r}, which has not answered."
             yield pod.field["spec", "schedulerName"].problem(message)
 
 
 def _pending_groups(live: ResourceSnapshot) -> list[_PendingGroup]:
     """List the Pending groups that the autoscaler is not acting on. Cached, as many rules ask."""
-    if live not in _PENDING_GROUPS:
+    if live not in _PENDING_CACHE:
         found: dict[str, list[tuple[LivePod, _ScaleUp]]] = defaultdict(list)
         for pod, scale_up in _scale_ups(live).items():
             if _scheduler_message(pod) and not (scale_up.under_way or scale_up.failed):
                 found[pod.record.group].append((pod, scale_up))
-        _PENDING_GROUPS[live] = [
-            _pending(live, *zip(*rows, strict=True)) for rows in found.values()
-        ]
-    return _PENDING_GROUPS[live]
+        _PENDING_CACHE[live] = [_pending(live, *zip(*rows, strict=True)) for rows in found.values()]
+    return _PENDING_CACHE[live]
 
 
 def _scale_ups(live: ResourceSnapshot) -> dict[LivePod, _ScaleUp]:

@@ -10,7 +10,7 @@ from itertools import islice
 from typing import Any
 
 from kuberay_nb._core import labels
-from kuberay_nb._core.capacity import Capacity, Node
+from kuberay_nb._core.capacity import Capacity
 from kuberay_nb._core.errors import InvalidSpec
 from kuberay_nb._core.quantities import GIB
 from kuberay_nb._doctor.diagnose import check_manifest
@@ -68,10 +68,8 @@ def _improved(
     """Make the first change with which its group fits, or else the first that helps at all."""
     helpful, errors = None, _errors(spec)
     # The head last: shrinking it is the likeliest to hurt.
-    blocked = sorted(
-        dict.fromkeys(d.request for d in simulation.obstacles), key=lambda w: w.group.is_head
-    )
-    for request in blocked:
+    blocked = dict.fromkeys(obstacle.request for obstacle in simulation.obstacles)
+    for request in sorted(blocked, key=lambda request: request.group.is_head):
         for words, keywords in islice(_changes(spec, request, simulation, capacity), _MOST_TRIES):
             try:
                 changed = spec.replace_group(request.group.name, **keywords)
@@ -80,10 +78,7 @@ def _improved(
             after = _simulate(changed, capacity)
             if _badness(after) < _badness(simulation) and _errors(changed) <= errors:
                 step = f"For {request.group}: {words}.", changed, after
-                if all(
-                    obstacle.request.group.name != request.group.name
-                    for obstacle in after.obstacles
-                ):
+                if request.group.name not in {o.request.group.name for o in after.obstacles}:
                     return step
                 helpful = helpful or step
     return helpful
@@ -145,10 +140,8 @@ def _other_slices(tpu: Slice, replicas: int, capacity: Capacity) -> Iterator[_Ch
         # Another generation counts as much as half or twice the chips.
         return abs(math.log2(other.chips / tpu.chips)) + 1.01 * (other.generation != tpu.generation)
 
-    firsts: list[Node] = [nodes[0] for nodes in capacity.pools.values()]
-    shapes = [
-        shape for shape in dict.fromkeys(map(slice_of_node, firsts)) if shape and shape != tpu
-    ]
+    of_pools = dict.fromkeys(slice_of_node(nodes[0]) for nodes in capacity.pools.values())
+    shapes = [shape for shape in of_pools if shape and shape != tpu]
     for other in sorted(shapes, key=distance)[:_MOST_SHAPES]:
         for count in dict.fromkeys((replicas, max(replicas // 2, 1), 1)):
             keywords = {"accelerator": other, **({"replicas": count} if count != replicas else {})}

@@ -66,11 +66,8 @@ def arrange(items: Sequence[Item], bins: Sequence[Bin]) -> list[Counter[int]]:
     for index in sorted(range(len(items)), key=spare):
         size, left = items[index].size, items[index].count
         for position, holder in enumerate(bins):
-            if (
-                left
-                and index in holder.takes
-                and (taken := min(left, _slots(rooms[position], size)))
-            ):
+            is_open = left and index in holder.takes
+            if is_open and (taken := min(left, _slots(rooms[position], size))):
                 rooms[position] = _less(rooms[position], size, taken)
                 loads[position][index] = taken
                 left -= taken
@@ -116,17 +113,15 @@ class _Contest:
     def _is_safe(self, index: int) -> bool:
         """Whether an item fits even if each rival takes as many of its slots as it can."""
         size, lost = self._items[index].size, 0
-        shared = [
-            holder for holder in self._kinds if index in holder.takes and len(holder.takes) > 1
-        ]
+        shared = [kind for kind in self._kinds if index in kind.takes and len(kind.takes) > 1]
         for rival in self._rivals:
             other = self._items[rival]
             most = max(
                 -(-theirs // own) for theirs, own in zip(other.size, size, strict=True) if own
             )
-            there = (_slots(holder.room, size) for holder in shared if rival in holder.takes)
+            there = (_slots(kind.room, size) for kind in shared if rival in kind.takes)
             lost += 0 if rival == index else other.count * min(most, max(there, default=0))
-        at_stake = sum(self._kinds[holder] * _slots(holder.room, size) for holder in shared)
+        at_stake = sum(self._kinds[kind] * _slots(kind.room, size) for kind in shared)
         return self.capacity(index) - min(lost, at_stake) >= self._items[index].count
 
     def _exceeds_all_room(self) -> bool:

@@ -69,9 +69,7 @@ def place(
     asked = [request_of(group, (requests or {}).get(group.name)) for group in resource.groups]
     capacity = without_own_pods(capacity, resource, namespace)
     simulation = Simulation(asked, capacity)
-    failed = [
-        obstacle.request for obstacle in simulation.obstacles if obstacle.verdict == Verdict.NEVER
-    ]
+    failed = [o.request for o in simulation.obstacles if o.verdict == Verdict.NEVER]
     unplaced = {request.group.name: _why_not(request, failed, simulation) for request in failed}
     fits, reason = _answer(
         [request for request in asked if request.pods], simulation, capacity, unplaced
@@ -130,9 +128,7 @@ class Simulation:
         self._nodes = {node.name: node for node in capacity.nodes}
         self._resources = sorted({name for request in requests for name in request.per_pod})
         self._pool_items = [Item((1,), request.group.replicas) for request in self._slices]
-        self._node_items = [
-            Item(self._vector(request.per_pod), request.pods) for request in self._others
-        ]
+        self._node_items = [Item(self._vector(r.per_pod), r.pods) for r in self._others]
 
     @cached_property
     def obstacles(self) -> list[Obstacle]:

@@ -5,9 +5,9 @@ from __future__ import annotations
 import contextlib
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 from kuberay_nb._actions.check import Findings, known_codes
 from kuberay_nb._actions.delete import (
@@ -23,6 +23,7 @@ from kuberay_nb._actions.wait import (
 )
 from kuberay_nb._core import arguments
 from kuberay_nb._core.errors import NotFound
+from kuberay_nb._core.guesses import Discoverable
 from kuberay_nb._core.progress import Progress
 from kuberay_nb._core.records import State
 from kuberay_nb._core.timing import Deadline
@@ -46,7 +47,7 @@ if TYPE_CHECKING:
 _READ_SECONDS = 10
 
 
-class ClusterReader(ABC):
+class ClusterReader(Discoverable, ABC):
     """The readers that `Cluster` and `Recording` share."""
 
     def pods(self) -> pd.DataFrame:
@@ -107,7 +108,7 @@ class ClusterReader(ABC):
         return {}
 
 
-class ResourceHandle:
+class ResourceHandle(Discoverable):
     """The handle of a RayCluster, a RayJob or a RayService."""
 
     def __init__(self, ref: ResourceRef) -> None:
@@ -144,6 +145,11 @@ class ResourceHandle:
 
 class Workload(ResourceHandle, ABC):
     """The handle of a RayJob or a RayService, whose clusters KubeRay makes and removes."""
+
+    _hints: ClassVar[Mapping[str, str]] = {
+        name: f"Its cluster has that: use .cluster.{name}()."
+        for name in ("pods", "events", "spill", "tpu", "history", "ray_dashboard")
+    }
 
     def __init__(
         self, client: Client, resource: Object, attach: Callable[[Object], Cluster]

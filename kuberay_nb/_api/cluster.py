@@ -6,7 +6,7 @@ import contextlib
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from kuberay_nb._actions.apply import Editor
 from kuberay_nb._actions.check import Findings, known_codes
@@ -21,7 +21,8 @@ from kuberay_nb._api.interactive import DashboardLink, Interactive, RaySession
 from kuberay_nb._api.recording import Recorder
 from kuberay_nb._api.submission import Submission
 from kuberay_nb._core import arguments
-from kuberay_nb._core.errors import Error
+from kuberay_nb._core.errors import Error, NotFound
+from kuberay_nb._core.guesses import keyword_hints
 from kuberay_nb._core.progress import Progress
 from kuberay_nb._core.records import State
 from kuberay_nb._core.timing import Deadline
@@ -30,6 +31,7 @@ from kuberay_nb._kube.client import Client, Object
 from kuberay_nb._kube.logs import follow_log, read_log
 from kuberay_nb._monitor.monitor import ClusterMonitor
 from kuberay_nb._monitor.recording.database import file_path
+from kuberay_nb._ray.client import head_pod
 from kuberay_nb._ray.jobs import list_submissions, read_submission, submit_job
 from kuberay_nb._spec.cluster import ClusterSpec
 
@@ -38,6 +40,7 @@ if TYPE_CHECKING:
 
     from kuberay_nb._monitor.sources.interface import TelemetrySource
 
+_ENV_HINT = 'Pass variables as runtime_env={"env_vars": {"NAME": "value"}}.'
 _REPORTED_LOGS, _REPORTED_LINES = 4, 20
 
 
@@ -46,6 +49,12 @@ class Cluster(ResourceHandle, ClusterReader):
 
     The handle stays with this one: a cluster made later under the same name is another.
     """
+
+    _hints: ClassVar[Mapping[str, str]] = {
+        "status": "pods() has each Pod's status, wait() returns when all are ready, and diagnose() "
+        "says why they are not.",
+        "dashboard": "Use kuberay_widgets.Dashboard(cluster), or ray_dashboard() for Ray's own.",
+    }
 
     def __init__(self, client: Client, resource: Object) -> None:
         self._monitor = ClusterMonitor(client, resource)
@@ -122,20 +131,25 @@ class Cluster(ResourceHandle, ClusterReader):
         previous: bool = False,
         tail: int | None = None,
     ) -> str:
-        """A Pod's log, with credentials hidden. `container` is by default Ray's.
+        """A Pod's log, with credentials hidden. `pod` is its name, or "head".
 
-        `previous` gives the log from before the last restart, and `tail` only that many lines.
+        `container` is by default Ray's. `previous` gives the log from before the last restart, and
+        `tail` only that many lines.
         """
         state = self._monitor.current()
+        pod = _pod_name(state, pod)
         return read_log(self._client, state, pod, container=container, previous=previous, tail=tail)
 
     def follow_logs(
         self, pod: str, *, container: str | None = None, tail: int | None = 100
     ) -> None:
-        """Print a Pod's log as it is written, until its container ends or you interrupt."""
-        lines = follow_log(
-            self._client, self._monitor.current(), pod, container=container, tail=tail
-        )
+        """Print a Pod's log as it is written, until its container ends or you interrupt.
+
+        `pod` is its name, or "head".
+        """
+        state = self._monitor.current()
+        pod = _pod_name(state, pod)
+        lines = follow_log(self._client, state, pod, container=container, tail=tail)
         with contextlib.closing(lines), contextlib.suppress(KeyboardInterrupt):
             for text in lines:
                 print(text, end="", flush=True)
@@ -171,6 +185,9 @@ class Cluster(ResourceHandle, ClusterReader):
             found += [each for each in self.insights() if each.code not in silenced]
         return Findings(by_severity(found))
 
+    @keyword_hints(
+        env=_ENV_HINT, env_vars=_ENV_HINT, pip='Pass packages as runtime_env={"pip": ["jax"]}.'
+    )
     def submit(
         self,
         command: str,
@@ -263,3 +280,12 @@ class Cluster(ResourceHandle, ClusterReader):
             except Error as error:
                 logs[title] = f"Not read. {error}"
         return logs
+
+
+def _pod_name(state: State, pod: str) -> str:
+    """The head Pod's name for "head". Anything else is returned as it is."""
+    if not (isinstance(pod, str) and pod == "head"):
+        return pod
+    if head := head_pod(state):
+        return head.name
+    raise NotFound(f"{state.name} has no head Pod now. diagnose() says why.")

@@ -20,6 +20,7 @@ from kuberay_nb._api.service import Service
 from kuberay_nb._core import arguments
 from kuberay_nb._core.capacity import Capacity
 from kuberay_nb._core.errors import Error, InvalidSpec, NotFound
+from kuberay_nb._core.guesses import Discoverable
 from kuberay_nb._hardware.disks import StorageClass
 from kuberay_nb._hardware.prices import Prices
 from kuberay_nb._hardware.slices import Slice
@@ -94,7 +95,7 @@ def connect(
     return connection
 
 
-class Connection:
+class Connection(Discoverable):
     """One namespace of one cluster, from `connect`. Works in a `with` block."""
 
     def __init__(self, client: Client, namespace: str) -> None:

@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 
 from kuberay_nb._actions.jupyter import proxy_to
 from kuberay_nb._core.errors import Conflict, InvalidSpec
+from kuberay_nb._core.guesses import Discoverable
 from kuberay_nb._monitor.monitor import ClusterMonitor
 from kuberay_nb._ray.dashboard_relay import DashboardRelay
 from kuberay_nb._ray.listener import HOST
@@ -39,7 +40,7 @@ def _anchor(text: str, url: str) -> Markup:
     return tag("a", text, href=url, target="_blank", rel="noopener noreferrer", style=style)
 
 
-class RaySession:
+class RaySession(Discoverable):
     """This kernel's connection to a cluster's Ray, from `Cluster.ray`. Works in `with`.
 
     It also ends at `ray.shutdown()`, and with the head Pod, the cluster or the connection.
@@ -100,7 +101,7 @@ class RaySession:
             self.close()
 
 
-class DashboardLink:
+class DashboardLink(Discoverable):
     """A link to Ray's own dashboard, from `Cluster.ray_dashboard`. Works in `with`.
 
     It holds no credential, and opens only for the account that runs this kernel. It follows a

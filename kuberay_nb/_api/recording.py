@@ -14,6 +14,7 @@ from types import TracebackType
 
 from kuberay_nb._api.base import ClusterReader
 from kuberay_nb._core.errors import Error, InvalidSpec, shown
+from kuberay_nb._core.guesses import Discoverable
 from kuberay_nb._core.records import State
 from kuberay_nb._core.timing import parse_time
 from kuberay_nb._core.wording import counted
@@ -30,7 +31,7 @@ _TICK_SECONDS = 1.0
 log = logging.getLogger(__name__)
 
 
-class Recorder:
+class Recorder(Discoverable):
     """Writes a cluster to a file in the background, from `Cluster.record`. Works in a `with` block.
 
     It ends at `stop()`, when its connection closes, or when the cluster has gone.

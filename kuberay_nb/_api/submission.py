@@ -10,6 +10,7 @@ from typing import TypeVar
 
 from kuberay_nb._core import arguments
 from kuberay_nb._core.errors import Error, InvalidSpec, JobFailed, Unreachable, WaitTimeout
+from kuberay_nb._core.guesses import Discoverable
 from kuberay_nb._core.progress import Progress
 from kuberay_nb._core.timing import Deadline
 from kuberay_nb._monitor.monitor import ClusterMonitor
@@ -29,7 +30,7 @@ _OUTAGE_SECONDS = 60
 T = TypeVar("T")
 
 
-class Submission:
+class Submission(Discoverable):
     """A job on a running cluster, from `Cluster.submit`. It runs on when the kernel ends."""
 
     def __init__(self, monitor: ClusterMonitor, job_id: str) -> None:

@@ -1,4 +1,4 @@
-"""Paths on this machine, as a user typed them."""
+"""Check what users pass as arguments, and return it clean. `what` names it in the error."""
 
 from __future__ import annotations
 
@@ -107,7 +107,7 @@ def capacity(value: Any, what: str, *, least: int = MIB, most: int = _MAX_INT64)
 
 
 def text(value: object, what: str) -> str:
-    """Any text."""
+    """Check that a value is text."""
     if not isinstance(found := plain(value), str):
         raise InvalidSpec(f"{what} must be text, not {type(value).__name__}.")
     return found
@@ -158,10 +158,12 @@ def scalar_text(value: object, what: str) -> str:
 
 
 def text_mapping(value: object, what: str) -> dict[str, str]:
+    """A dict whose scalar values are turned into text."""
     return {key: scalar_text(v, f"{what}[{key!r}]") for key, v in mapping(value, what).items()}
 
 
 def is_label(key: str, text: str) -> bool:
+    """Whether Kubernetes accepts this label key and value."""
     pattern = rf"({_SUBDOMAIN}/)?{_LABEL_PART}=({_LABEL_PART})?"
     return bool(re.fullmatch(pattern, f"{key}={text}", re.ASCII))
 
@@ -183,7 +185,7 @@ def _letters(text: object) -> str:
 
 
 def local_path(path: str | os.PathLike[str]) -> Path:
-    """It need not exist, but asking about it will not raise."""
+    """Expand `~` and check that the system can look the path up. It need not exist."""
     try:
         found = Path(path).expanduser()
         with contextlib.suppress(FileNotFoundError):

@@ -37,6 +37,8 @@ def hard_taints(taints: Iterable[Taint], *, cordoned: bool) -> tuple[Taint, ...]
 
 @dataclass(frozen=True, kw_only=True)
 class Node:
+    """What the scheduler needs to know of a Kubernetes Node."""
+
     name: str
     labels: Mapping[str, str]
     taints: tuple[Taint, ...]
@@ -46,7 +48,7 @@ class Node:
     """Whether a cloud provider made it, so that an autoscaler may make more."""
     is_down: bool = False
     is_planned: bool = False
-    """Whether it stands only in an inventory."""
+    """Whether it is only listed in an inventory."""
 
     @property
     def pool(self) -> str | None:
@@ -77,6 +79,8 @@ class BoundPod:
 
 @dataclass(frozen=True, kw_only=True)
 class Capacity:
+    """A cluster's Nodes and the Pods on them, as far as they could be read."""
+
     nodes: tuple[Node, ...] = ()
     pods: tuple[BoundPod, ...] = ()
     unread_nodes: str | None = None
@@ -100,7 +104,7 @@ class Capacity:
         """What is left of each resource, `pods` included. It may be negative."""
         if node.name not in self._free:
             pods = self.pods_on(node)
-            used = {**total(each.requests for each in pods), "pods": Fraction(len(pods))}
+            used = {**total(pod.requests for pod in pods), "pods": Fraction(len(pods))}
             room = node.allocatable.items()
             self._free[node.name] = {name: amount - used.get(name, 0) for name, amount in room}
         return self._free[node.name]
@@ -118,9 +122,10 @@ class Capacity:
 
 
 def total(amounts: Iterable[Amounts]) -> dict[str, Fraction]:
+    """Add up amounts, resource by resource."""
     summed: dict[str, Fraction] = {}
-    for each in amounts:
-        for name, amount in each.items():
+    for requests in amounts:
+        for name, amount in requests.items():
             summed[name] = summed[name] + amount if name in summed else amount
     return summed
 
@@ -128,7 +133,7 @@ def total(amounts: Iterable[Amounts]) -> dict[str, Fraction]:
 def pod_requests(
     containers: Iterable[Amounts], inits: Iterable[tuple[Amounts, bool]], overhead: Amounts
 ) -> dict[str, Fraction]:
-    """Containers and sidecars together, or the largest init step if that is more.
+    """What a Pod requests: its containers and sidecars, or its largest init step if more.
 
     Each of `inits` comes with whether it is a sidecar, which keeps running.
     """

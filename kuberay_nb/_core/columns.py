@@ -16,12 +16,13 @@ Columns = dict[str, tuple[Sequence[Any], str]]
 def columns_of(records: Sequence[object], types: Mapping[str, str]) -> Columns:
     """The named attributes of each record. A record that is None gives a row of NA."""
     return {
-        name: ([None if each is None else getattr(each, name) for each in records], dtype)
+        name: ([None if record is None else getattr(record, name) for record in records], dtype)
         for name, dtype in types.items()
     }
 
 
 def frame_of(columns: Columns) -> pd.DataFrame:
+    """Build a DataFrame from each column's values and dtype."""
     import pandas as pd
 
     def series(values: Sequence[Any], dtype: str) -> pd.Series[Any]:

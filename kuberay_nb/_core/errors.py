@@ -50,7 +50,7 @@ class JobFailed(Error):
 
 
 def shown(value: object) -> str:
-    """A wrong argument, for a message. A manifest, parsed or not, may hold credentials."""
+    """Format a wrong argument for a message. Manifests are elided: they may hold credentials."""
     if isinstance(value, Mapping):
         return "{...}"
     if isinstance(value, list | tuple) and any(isinstance(item, Mapping) for item in value):

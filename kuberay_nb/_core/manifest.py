@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from fractions import Fraction
 from typing import Any
 
 from kuberay_nb._core.arguments import plain
 from kuberay_nb._core.errors import InvalidSpec
+from kuberay_nb._core.findings import FieldPath
 from kuberay_nb._core.quantities import quantity_or_none
 
 MAX_REPLICAS = 2**31 - 1
@@ -16,6 +17,10 @@ MAX_REPLICAS = 2**31 - 1
 # Paths from a head or worker group. The Ray container is the first, whatever its name.
 POD = ("template", "spec")
 CONTAINER = (*POD, "containers", 0)
+
+Tree = dict[str, Any]
+
+_MAX_DEPTH = 100
 
 
 def dig(mapping: object, *path: str | int, default: Any = None) -> Any:
@@ -44,6 +49,12 @@ def dig_int(mapping: object, *path: str | int, default: int) -> int:
 def dig_mapping(mapping: object, *path: str | int) -> Mapping[str, Any]:
     value = dig(mapping, *path)
     return value if isinstance(value, Mapping) else {}
+
+
+def dig_texts(mapping: object, *path: str | int, without: Collection[str] = ()) -> dict[str, str]:
+    """The entries of the mapping at a path whose values are text, such as labels."""
+    entries = dig_mapping(mapping, *path).items()
+    return {key: value for key, value in entries if isinstance(value, str) and key not in without}
 
 
 def dig_items(mapping: object, *path: str | int) -> list[Mapping[str, Any]]:
@@ -101,12 +112,6 @@ def pods_per_claim(cluster: object) -> Counter[str]:
     return pods
 
 
-Tree = dict[str, Any]
-KeyPath = tuple[str | int, ...]
-
-_MAX_DEPTH = 100
-
-
 def plain_copy(value: Any, depth: int = 0) -> Any:
     """A deep copy in dicts and lists. Parts that YAML anchors shared become separate."""
     if type(value) is str:
@@ -123,7 +128,7 @@ def plain_copy(value: Any, depth: int = 0) -> Any:
     return plain(value)
 
 
-def put(tree: Tree, path: KeyPath, value: object) -> None:
+def put(tree: Tree, path: FieldPath, value: object) -> None:
     """Set the value at a path, making what is missing. None removes it."""
     if value is None:
         _remove(tree, path)
@@ -142,7 +147,7 @@ def put(tree: Tree, path: KeyPath, value: object) -> None:
         parent = parent[step]
 
 
-def put_item(tree: Tree, path: KeyPath, item: Tree, *, key: str = "name") -> None:
+def put_item(tree: Tree, path: FieldPath, item: Tree, *, key: str = "name") -> None:
     """Replace the list's items that have the same `key`, or else append."""
     items = _list_at(tree, path)
     same = [dig(old, key) == item[key] for old in items]
@@ -150,13 +155,13 @@ def put_item(tree: Tree, path: KeyPath, item: Tree, *, key: str = "name") -> Non
     put(tree, path, replaced if any(same) else [*items, item])
 
 
-def add_item(tree: Tree, path: KeyPath, item: Tree, *, key: str = "name") -> None:
+def add_item(tree: Tree, path: FieldPath, item: Tree, *, key: str = "name") -> None:
     """Append to a list, unless it has an item with the same `key`."""
     if all(dig(old, key) != item[key] for old in _list_at(tree, path)):
         put_item(tree, path, item, key=key)
 
 
-def drop_items(tree: Tree, path: KeyPath, unwanted: Callable[[Any], bool]) -> None:
+def drop_items(tree: Tree, path: FieldPath, unwanted: Callable[[Any], bool]) -> None:
     """Remove some of a list's items, and the list with the last of them."""
     items = _list_at(tree, path)
     kept = [item for item in items if not unwanted(item)]
@@ -164,11 +169,14 @@ def drop_items(tree: Tree, path: KeyPath, unwanted: Callable[[Any], bool]) -> No
         put(tree, path, kept or None)
 
 
-def drop_named(tree: Tree, path: KeyPath, *names: object, key: str = "name") -> None:
+def drop_named(tree: Tree, path: FieldPath, *names: object, key: str = "name") -> None:
+    """Remove the list's items that have any of these names."""
     drop_items(tree, path, lambda item: dig(item, key) in names)
 
 
-def put_entries(tree: Tree, path: KeyPath, old: Mapping[str, Any], new: Mapping[str, Any]) -> None:
+def put_entries(
+    tree: Tree, path: FieldPath, old: Mapping[str, Any], new: Mapping[str, Any]
+) -> None:
     """Turn the entries `old` of a mapping into `new`. Its other entries stay."""
     for key in {**new, **old}:
         if old.get(key) != new.get(key):
@@ -176,18 +184,18 @@ def put_entries(tree: Tree, path: KeyPath, old: Mapping[str, Any], new: Mapping[
 
 
 def put_resource(group: Tree, resource: str, quantity: str | None) -> None:
-    """Request equals limit: Ray sizes itself from the limit, the scheduler from the request."""
+    """Set the Ray container's request and limit alike: Ray reads one, the scheduler the other."""
     for side in ("requests", "limits"):
         put(group, (*CONTAINER, "resources", side, resource), quantity)
 
 
 def identity(item: object) -> str:
-    """What tells a list's item from its neighbours, even after an edit."""
+    """A key that identifies a list's item across edits: its name or mount path, or else itself."""
     names = (dig(item, key) for key in ("groupName", "mountPath", "name"))
     return repr(next(filter(None, names), item))
 
 
-def _remove(tree: Tree, path: KeyPath) -> None:
+def _remove(tree: Tree, path: FieldPath) -> None:
     parent = dig(tree, *path[:-1])
     if isinstance(parent, dict) and path[-1] in parent:
         del parent[path[-1]]
@@ -196,14 +204,14 @@ def _remove(tree: Tree, path: KeyPath) -> None:
             _remove(tree, path[:-1])
 
 
-def _list_at(tree: Tree, path: KeyPath) -> list[Any]:
+def _list_at(tree: Tree, path: FieldPath) -> list[Any]:
     items = dig(tree, *path, default=[])
     if not isinstance(items, list):
         raise _wrong_type(path, "list")
     return items
 
 
-def _wrong_type(path: KeyPath, expected: str) -> InvalidSpec:
+def _wrong_type(path: FieldPath, expected: str) -> InvalidSpec:
     field = ".".join(map(str, path)) or "the group"
     return InvalidSpec(
         f"Cannot make this edit, because {field} is not a {expected}. Fix the manifest first."

@@ -8,10 +8,10 @@ from typing import Any, cast
 
 from kuberay_nb._core import arguments
 from kuberay_nb._core.errors import InvalidSpec
+from kuberay_nb._core.findings import FieldPath
 from kuberay_nb._core.manifest import (
     CONTAINER,
     POD,
-    KeyPath,
     Tree,
     add_item,
     dig,
@@ -23,7 +23,7 @@ from kuberay_nb._core.manifest import (
     put,
 )
 
-MERGE_KEYS = {
+_MERGE_KEYS = {
     "containers": "name",
     "initContainers": "name",
     "env": "name",
@@ -35,6 +35,10 @@ MERGE_KEYS = {
 # Each item of these has one source, so a mixture of two items would be invalid.
 _REPLACED_WHOLE = ("env", "volumes")
 
+_CONTAINERS = (*POD, "containers")
+_LISTS = (*_MERGE_KEYS, "tolerations")
+_MAPPINGS = ("metadata", "spec", "labels", "annotations", "nodeSelector", "resources")
+
 
 def read_pod_template(group: Tree) -> Tree:
     template: Tree = plain_copy(dig_mapping(group, "template"))
@@ -42,6 +46,7 @@ def read_pod_template(group: Tree) -> Tree:
 
 
 def merge_pod_template(group: Tree, value: object) -> None:
+    """Apply `pod_template=` to a group as a strategic merge patch."""
     patch = plain_copy(arguments.mapping(value, "pod_template"))
     for key in patch:
         if key not in ("metadata", "spec"):
@@ -71,12 +76,12 @@ def patch_between(base: Any, wanted: Any, field: str = "") -> Any:
         return wanted
     if field == "tolerations":
         return [item for item in wanted if item not in base]
-    return _items_between(base, wanted, field) if field in MERGE_KEYS else wanted
+    return _items_between(base, wanted, field) if field in _MERGE_KEYS else wanted
 
 
 def _items_between(base: list[Any], wanted: list[Any], field: str) -> list[Any]:
     """Items that are out of order are deleted, and added again at the end."""
-    key, patch, rest = MERGE_KEYS[field], [], list(wanted)
+    key, patch, rest = _MERGE_KEYS[field], [], list(wanted)
     for old in base:
         if not rest or dig(rest[0], key) != old[key]:
             patch.append({key: old[key], "$patch": "delete"})
@@ -100,11 +105,11 @@ def _merge(base: Any, patch: Any, field: str) -> Any:
     items = list(base) if isinstance(base, list) else []
     if field == "tolerations":
         return items + [item for item in patch if item not in items]
-    return _merge_items(items, patch, field) if field in MERGE_KEYS else patch
+    return _merge_items(items, patch, field) if field in _MERGE_KEYS else patch
 
 
 def _merge_items(items: list[Any], patch: list[Any], field: str) -> list[Any]:
-    key = MERGE_KEYS[field]
+    key = _MERGE_KEYS[field]
     for item in patch:
         if dig(item, key) is None:
             raise InvalidSpec(f"An item of {field!r} in the pod_template has no {key!r}. Add one.")
@@ -115,13 +120,8 @@ def _merge_items(items: list[Any], patch: list[Any], field: str) -> list[Any]:
     return items
 
 
-_CONTAINERS = (*POD, "containers")
-_LISTS = (*MERGE_KEYS, "tolerations")
-_MAPPINGS = ("metadata", "spec", "labels", "annotations", "nodeSelector", "resources")
-
-
 def checked(template: object) -> Tree:
-    """A plain copy of a plugin's template, if it can be both added and removed."""
+    """Validate a plugin's template, and return a plain copy that `add` and `remove` accept."""
     plain = json.loads(json.dumps(plain_copy(template), allow_nan=False))
     if not isinstance(plain, dict) or plain.keys() - {"metadata", "spec"}:
         raise InvalidSpec("a Pod template is a dict that holds only 'metadata' and 'spec'")
@@ -130,21 +130,24 @@ def checked(template: object) -> Tree:
 
 
 def bare_group() -> Tree:
+    """A group with only an empty Ray container."""
     return {"template": {"spec": {"containers": [{"name": "ray-worker"}]}}}
 
 
 def add(group: Tree, template: Tree) -> None:
+    """Add a plugin's template to a group. Values that the group has already stay."""
     for path, value, is_item in _leaves(("template",), template):
         if not is_item:
             if dig(group, *path) is None:
                 put(group, path, plain_copy(value))
-        elif key := MERGE_KEYS.get(str(path[-1])):
+        elif key := _MERGE_KEYS.get(str(path[-1])):
             add_item(group, path, plain_copy(value), key=key)
         elif value not in (items := dig(group, *path, default=[])):
             put(group, path, [*items, plain_copy(value)])
 
 
 def remove(group: Tree, template: Tree) -> None:
+    """Undo `add`. Values that were changed since stay."""
     for path, value, is_item in _leaves(("template",), template):
         if is_item:
             drop_items(group, path, lambda item, added=value: item == added)  # type: ignore[misc]
@@ -152,7 +155,7 @@ def remove(group: Tree, template: Tree) -> None:
             put(group, path, None)
 
 
-def _leaves(path: KeyPath, value: Any) -> Iterator[tuple[KeyPath, Any, bool]]:
+def _leaves(path: FieldPath, value: Any) -> Iterator[tuple[FieldPath, Any, bool]]:
     """Each value with its path, and whether it is one item of the list there."""
     field = str(path[-1])
     if field in _LISTS:
@@ -161,8 +164,8 @@ def _leaves(path: KeyPath, value: Any) -> Iterator[tuple[KeyPath, Any, bool]]:
         for item in value:
             if path == _CONTAINERS and "name" not in item:
                 yield from _leaves(CONTAINER, item)
-            elif field in MERGE_KEYS and MERGE_KEYS[field] not in item:
-                raise InvalidSpec(f"an item of {field} has no {MERGE_KEYS[field]}")
+            elif field in _MERGE_KEYS and _MERGE_KEYS[field] not in item:
+                raise InvalidSpec(f"an item of {field} has no {_MERGE_KEYS[field]}")
             elif field in ("containers", "initContainers") and "image" not in item:
                 raise InvalidSpec("a container with a name needs an image; Ray's has no name")
             else:

@@ -8,6 +8,8 @@ from typing import Any
 
 
 class Progress:
+    """Shows a wait's status with the elapsed time, unless `quiet`."""
+
     def __init__(self, *, quiet: bool) -> None:
         self._quiet = quiet
         self._started = time.monotonic()

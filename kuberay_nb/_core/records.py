@@ -10,8 +10,13 @@ from msgspec import Struct
 
 from kuberay_nb._core.findings import Finding
 
+Phase = Literal["starting", "ready", "suspended", "deleted"]
+Topic = Literal["cluster", "pods", "events", "spill", "tpu"]
+
 
 class Pod(Struct, frozen=True, kw_only=True, gc=False):
+    """One Ray Pod, trimmed to what is shown and diagnosed."""
+
     name: str
     uid: str
     group: str
@@ -41,6 +46,8 @@ class Pod(Struct, frozen=True, kw_only=True, gc=False):
 
 
 class Event(Struct, frozen=True, kw_only=True, gc=False):
+    """One Kubernetes event."""
+
     uid: str
     time: float
     """When it was last seen."""
@@ -111,10 +118,6 @@ class Sample(Struct, frozen=True, kw_only=True, gc=False):
     """Whether the TPU readings are."""
 
 
-Phase = Literal["starting", "ready", "suspended", "deleted"]
-Topic = Literal["cluster", "pods", "events", "spill", "tpu"]
-
-
 @dataclass(frozen=True, kw_only=True)
 class Group:
     """What the manifest asks of the head or of one worker group."""
@@ -146,7 +149,10 @@ class Source:
 
 @dataclass(frozen=True, kw_only=True)
 class State:
-    """A part that has not changed is the same object as in the state before, so `is` compares."""
+    """Everything known about a cluster at one moment.
+
+    A part that has not changed is the same object as in the state before, so `is` compares.
+    """
 
     name: str
     namespace: str

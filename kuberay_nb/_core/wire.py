@@ -12,8 +12,11 @@ from typing import Any
 from msgspec import Struct, field
 
 from kuberay_nb._core import labels
+from kuberay_nb._core.manifest import dig
 from kuberay_nb._core.quantities import quantity_or_none
 from kuberay_nb._core.records import Event, Pod
+
+_SPILL_FLAG = re.compile(r"--object-spilling-directory=(\S+)")
 
 
 class _Wire(Struct, rename="camel", frozen=True, gc=False):
@@ -26,12 +29,12 @@ class Reference(_Wire, frozen=True):
     uid: str = ""
 
 
-class Annotations(_Wire, frozen=True):
+class _Annotations(_Wire, frozen=True):
     simulated: str = field(name=labels.SIMULATED, default="")
     note: str | None = field(name=labels.NOTE, default=None)
 
 
-class Labels(_Wire, frozen=True):
+class _Labels(_Wire, frozen=True):
     group: str = field(name=labels.RAY_GROUP, default="")
     node_type: str = field(name=labels.RAY_NODE_TYPE, default="")
     replica_index: str = field(name=labels.RAY_REPLICA_INDEX, default="")
@@ -45,8 +48,8 @@ class Metadata(_Wire, frozen=True):
     resource_version: str = ""
     creation_timestamp: datetime | None = None
     deletion_timestamp: datetime | None = None
-    labels: Labels = Labels()
-    annotations: Annotations = Annotations()
+    labels: _Labels = _Labels()
+    annotations: _Annotations = _Annotations()
     owner_references: tuple[Reference, ...] = ()
 
     @property
@@ -54,26 +57,26 @@ class Metadata(_Wire, frozen=True):
         return self.creation_timestamp.timestamp() if self.creation_timestamp else None
 
 
-class Limits(_Wire, frozen=True):
+class _Limits(_Wire, frozen=True):
     tpu: str | int = field(name=labels.TPU_RESOURCE, default=0)
 
 
-class Resources(_Wire, frozen=True):
-    limits: Limits = Limits()
+class _Resources(_Wire, frozen=True):
+    limits: _Limits = _Limits()
 
 
-class Mount(_Wire, frozen=True):
+class _Mount(_Wire, frozen=True):
     name: str = ""
     mount_path: str = ""
 
 
 class _Container(_Wire, frozen=True):
-    resources: Resources = Resources()
-    volume_mounts: tuple[Mount, ...] = ()
+    resources: _Resources = _Resources()
+    volume_mounts: tuple[_Mount, ...] = ()
     args: tuple[str, ...] = ()
 
 
-class InitContainer(_Wire, frozen=True):
+class _InitContainer(_Wire, frozen=True):
     name: str = ""
     restart_policy: str = ""
 
@@ -85,39 +88,39 @@ class _Volume(_Wire, frozen=True):
     persistent_volume_claim: dict[str, Any] | None = None
 
 
-class Selector(_Wire, frozen=True):
+class _Selector(_Wire, frozen=True):
     accelerator: str | None = field(name=labels.TPU_ACCELERATOR, default=None)
     topology: str | None = field(name=labels.TPU_TOPOLOGY, default=None)
 
 
-class PodSpec(_Wire, frozen=True):
+class _PodSpec(_Wire, frozen=True):
     containers: tuple[_Container, ...] = ()
-    init_containers: tuple[InitContainer, ...] = ()
+    init_containers: tuple[_InitContainer, ...] = ()
     volumes: tuple[_Volume, ...] = ()
-    node_selector: Selector = Selector()
+    node_selector: _Selector = _Selector()
     node_name: str | None = None
     hostname: str = ""
 
 
-class StateDetail(_Wire, frozen=True):
+class _StateDetail(_Wire, frozen=True):
     reason: str = ""
     message: str = ""
     exit_code: int = 0
     signal: int = 0
 
 
-class ContainerState(_Wire, frozen=True):
-    waiting: StateDetail | None = None
-    running: StateDetail | None = None
-    terminated: StateDetail | None = None
+class _ContainerState(_Wire, frozen=True):
+    waiting: _StateDetail | None = None
+    running: _StateDetail | None = None
+    terminated: _StateDetail | None = None
 
 
-class ContainerStatus(_Wire, frozen=True):
+class _ContainerStatus(_Wire, frozen=True):
     name: str = ""
     ready: bool = False
     started: bool | None = None
     restart_count: int = 0
-    state: ContainerState = ContainerState()
+    state: _ContainerState = _ContainerState()
 
 
 class Condition(_Wire, frozen=True):
@@ -133,13 +136,13 @@ class _PodStatus(_Wire, frozen=True):
     message: str = ""
     pod_ip: str | None = field(name="podIP", default=None)
     conditions: tuple[Condition, ...] = ()
-    container_statuses: tuple[ContainerStatus, ...] = ()
-    init_container_statuses: tuple[ContainerStatus, ...] = ()
+    container_statuses: tuple[_ContainerStatus, ...] = ()
+    init_container_statuses: tuple[_ContainerStatus, ...] = ()
 
 
 class WirePod(_Wire, frozen=True):
     metadata: Metadata = Metadata()
-    spec: PodSpec = PodSpec()
+    spec: _PodSpec = _PodSpec()
     status: _PodStatus = _PodStatus()
 
 
@@ -164,17 +167,18 @@ _NO_CONDITION = Condition()
 
 
 def condition(pod: WirePod, name: str) -> Condition:
-    for each in pod.status.conditions:
-        if each.type == name:
-            return each
+    """The Pod's condition of this type, or an empty one."""
+    for found in pod.status.conditions:
+        if found.type == name:
+            return found
     return _NO_CONDITION
 
 
-def is_ready(pod: WirePod) -> bool:
+def _is_ready(pod: WirePod) -> bool:
     return condition(pod, "Ready").status == "True" and pod.metadata.deletion_timestamp is None
 
 
-def status_word(pod: WirePod) -> str:
+def _status_word(pod: WirePod) -> str:
     status = pod.status
     if pod.metadata.deletion_timestamp is not None:
         if status.reason == "NodeLost":
@@ -190,38 +194,42 @@ def status_word(pod: WirePod) -> str:
     return _container_word(pod) or initializing or word
 
 
-def restart_count(pod: WirePod) -> int:
+def _restart_count(pod: WirePod) -> int:
     inits = pod.status.init_container_statuses
-    for each in inits + pod.status.container_statuses:
-        if each.restart_count:
-            break
-    else:
+    if not any(status.restart_count for status in inits + pod.status.container_statuses):
         return 0
     if _init_word(pod) and condition(pod, "Initialized").status != "True":
-        return sum(each.restart_count for each in inits)
+        return sum(status.restart_count for status in inits)
     sidecars = _sidecars(pod)
-    counted = [*pod.status.container_statuses, *(each for each in inits if each.name in sidecars)]
-    return sum(each.restart_count for each in counted)
+    counted = [
+        *pod.status.container_statuses,
+        *(status for status in inits if status.name in sidecars),
+    ]
+    return sum(status.restart_count for status in counted)
 
 
-def obstacle_message(pod: WirePod) -> str | None:
+def _obstacle_message(pod: WirePod) -> str | None:
     scheduled = condition(pod, "PodScheduled")
     if scheduled.status == "False" and scheduled.message:
         return scheduled.message
-    for each in (*pod.status.init_container_statuses, *pod.status.container_statuses):
-        if each.state.waiting and each.state.waiting.message:
-            return each.state.waiting.message
+    for status in (*pod.status.init_container_statuses, *pod.status.container_statuses):
+        if status.state.waiting and status.state.waiting.message:
+            return status.state.waiting.message
     return pod.status.message or None
 
 
 def _sidecars(pod: WirePod) -> set[str]:
-    return {each.name for each in pod.spec.init_containers if each.restart_policy == "Always"}
+    return {
+        container.name
+        for container in pod.spec.init_containers
+        if container.restart_policy == "Always"
+    }
 
 
 def _init_word(pod: WirePod) -> str | None:
-    for index, each in enumerate(pod.status.init_container_statuses):
-        ended, waiting = each.state.terminated, each.state.waiting
-        if (ended and ended.exit_code == 0) or (each.started and each.name in _sidecars(pod)):
+    for index, status in enumerate(pod.status.init_container_statuses):
+        ended, waiting = status.state.terminated, status.state.waiting
+        if (ended and ended.exit_code == 0) or (status.started and status.name in _sidecars(pod)):
             continue
         if ended:
             return f"Init:{_ending(ended)}"
@@ -233,30 +241,28 @@ def _init_word(pod: WirePod) -> str | None:
 
 def _container_word(pod: WirePod) -> str | None:
     word, any_running = None, False
-    for each in pod.status.container_statuses:
-        if each.state.waiting and each.state.waiting.reason:
-            word = word or each.state.waiting.reason
-        elif each.state.terminated:
-            word = word or _ending(each.state.terminated)
-        elif each.ready and each.state.running:
+    for status in pod.status.container_statuses:
+        if status.state.waiting and status.state.waiting.reason:
+            word = word or status.state.waiting.reason
+        elif status.state.terminated:
+            word = word or _ending(status.state.terminated)
+        elif status.ready and status.state.running:
             any_running = True
     if word == "Completed" and any_running:
         return "Running" if condition(pod, "Ready").status == "True" else "NotReady"
     return word
 
 
-def _ending(state: StateDetail) -> str:
+def _ending(state: _StateDetail) -> str:
     if state.reason:
         return state.reason
     return f"Signal:{state.signal}" if state.signal else f"ExitCode:{state.exit_code}"
 
 
-_SPILL_FLAG = re.compile(r"--object-spilling-directory=(\S+)")
-
-
 def trim_pod(pod: WirePod) -> Pod:
+    """Reduce a decoded Pod to its record."""
     metadata, spec = pod.metadata, pod.spec
-    chips = sum(_whole(each.resources.limits.tpu) or 0 for each in spec.containers)
+    chips = sum(_whole(container.resources.limits.tpu) or 0 for container in spec.containers)
     slice_index, host = _position(pod) if chips else (None, None)
     volume = _spill_volume(spec)
     accelerator, topology = spec.node_selector.accelerator, spec.node_selector.topology
@@ -265,26 +271,27 @@ def trim_pod(pod: WirePod) -> Pod:
         uid=metadata.uid,
         group=sys.intern(metadata.labels.group),
         is_head=metadata.labels.node_type == "head",
-        status=sys.intern(status_word(pod)),
-        ready=is_ready(pod),
-        restarts=restart_count(pod),
+        status=sys.intern(_status_word(pod)),
+        ready=_is_ready(pod),
+        restarts=_restart_count(pod),
         created=metadata.created,
         slice=slice_index,
         host=host,
         node=spec.node_name,
         ip=pod.status.pod_ip,
-        message=obstacle_message(pod),
+        message=_obstacle_message(pod),
         chips=chips,
         tpu_accelerator=accelerator and sys.intern(accelerator),
         tpu_topology=topology and sys.intern(topology),
         volume_capacity_bytes=_capacity(volume),
-        volume_claim=(volume.persistent_volume_claim or {}).get("claimName"),
+        volume_claim=dig(volume.persistent_volume_claim, "claimName"),
         simulated=metadata.annotations.simulated == "true",
         note=metadata.annotations.note,
     )
 
 
 def trim_event(event: WireEvent) -> Event:
+    """Reduce a decoded event to its record."""
     # The newer events API fills `series` and `eventTime`; the older, `count` and `lastTimestamp`.
     series = event.series
     seen = (
@@ -306,7 +313,7 @@ def trim_event(event: WireEvent) -> Event:
 
 
 def _position(pod: WirePod) -> tuple[int | None, int | None]:
-    """From the operator's labels or, before it had them, the TPU webhook's label and hostname."""
+    """A Pod's slice and host index, from the operator's labels or else the TPU webhook's."""
     labels = pod.metadata.labels
     replica = _last_number(labels.replica_index or labels.webhook_replica)
     if replica is None:
@@ -319,7 +326,7 @@ def _last_number(text: str) -> int | None:
     return int(digits) if digits.isdecimal() else None
 
 
-def _spill_volume(spec: PodSpec) -> _Volume:
+def _spill_volume(spec: _PodSpec) -> _Volume:
     if spec.containers:
         ray = spec.containers[0]
         flag = _SPILL_FLAG.search(" ".join(ray.args))
@@ -330,22 +337,22 @@ def _spill_volume(spec: PodSpec) -> _Volume:
     return _Volume()
 
 
-def _mount_holding(directory: str, mounts: tuple[Mount, ...]) -> str | None:
-    holding = [each for each in mounts if _is_under(directory, each.mount_path)]
-    return max(holding, key=lambda each: len(each.mount_path)).name if holding else None
+def _mount_holding(directory: str, mounts: tuple[_Mount, ...]) -> str | None:
+    holding = [mount for mount in mounts if _is_under(directory, mount.mount_path)]
+    return max(holding, key=lambda mount: len(mount.mount_path)).name if holding else None
 
 
 @lru_cache(maxsize=256)
 def _is_under(directory: str, mount_path: str) -> bool:
-    """Cached by path, since each Pod has a mount with a name of its own."""
+    """Whether a mount holds a directory. Cached by path, since mount names differ by Pod."""
     return PurePosixPath(directory).is_relative_to(mount_path)
 
 
 def _capacity(volume: _Volume) -> int | None:
     if volume.ephemeral:
-        claim = volume.ephemeral.get("volumeClaimTemplate", {}).get("spec", {})
-        return _whole(claim.get("resources", {}).get("requests", {}).get("storage"))
-    return _whole((volume.empty_dir or {}).get("sizeLimit"))
+        claim = dig(volume.ephemeral, "volumeClaimTemplate", "spec")
+        return _whole(dig(claim, "resources", "requests", "storage"))
+    return _whole(dig(volume.empty_dir, "sizeLimit"))
 
 
 @lru_cache(maxsize=256)

@@ -1,4 +1,4 @@
-"""Numbers in sentences, and a program's words made plain."""
+"""Format counts and durations for sentences, and strip colour codes."""
 
 from __future__ import annotations
 
@@ -8,10 +8,12 @@ _COLOURS = re.compile(r"\x1b\[[\d;]*m")
 
 
 def counted(number: int, noun: str) -> str:
+    """Such as `1 Pod` or `1,200 Pods`."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def duration(seconds: float) -> str:
+    """Such as `45 s`, `12 min` or `3.5 h`."""
     if seconds < 90:
         return f"{max(seconds, 1):.0f} s"
     if seconds < 90 * 60:

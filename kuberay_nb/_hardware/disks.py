@@ -15,9 +15,24 @@ from kuberay_nb._hardware.tpus import HYPERDISK, Machine
 GKE_DISKS = "pd.csi.storage.gke.io"
 _DEFAULT = "storageclass.kubernetes.io/is-default-class"
 
+LARGEST_DISK_BYTES = 64 * TIB
+DEFAULT_BOOT_DISK_BYTES = 100 * GIB
+
+# Writes in MiB/s: at any size, for each GiB, and at most.
+_THROUGHPUT = {
+    "pd-standard": (0, 0.12, 400),
+    "pd-balanced": (140, 0.28, 1200),
+    "pd-ssd": (240, 0.48, 1200),
+    HYPERDISK: (140, 1.5, 2400),
+}
+# In MiB/s. The other TPU machines that attach Hyperdisk keep up with one volume.
+_SLOWER_MACHINES = {"ct4p-hightpu-4t": 1200, "ct6e-standard-1t": 1200}
+
 
 @dataclass(frozen=True)
 class StorageClass:
+    """A Kubernetes StorageClass, and the type of disk that it makes."""
+
     name: str
     disk_type: str | None
     """Such as `pd-balanced`; None if it makes something other than Compute Engine disks."""
@@ -34,14 +49,13 @@ class StorageClass:
         )
 
     def suits(self, machine: Machine | None) -> bool:
+        """Whether this machine can attach its disks, as far as is known."""
         # A `dynamic` class picks whichever type the node attaches.
         if machine is None or self.disk_type is None or self.disk_type == "dynamic":
             return True
         return machine.attaches(self.disk_type)
 
 
-LARGEST_DISK_BYTES = 64 * TIB
-DEFAULT_BOOT_DISK_BYTES = 100 * GIB
 USUAL_CLASSES = (
     StorageClass("standard-rwo", "pd-balanced", is_default=True),
     StorageClass("premium-rwo", "pd-ssd"),
@@ -49,16 +63,6 @@ USUAL_CLASSES = (
     StorageClass(HYPERDISK, HYPERDISK),
 )
 """GKE's own classes, and the one that manifests name for machines that need Hyperdisk."""
-
-# Writes in MiB/s: at any size, for each GiB, and at most.
-_THROUGHPUT = {
-    "pd-standard": (0, 0.12, 400),
-    "pd-balanced": (140, 0.28, 1200),
-    "pd-ssd": (240, 0.48, 1200),
-    HYPERDISK: (140, 1.5, 2400),
-}
-# In MiB/s. The other TPU machines that attach Hyperdisk keep up with one volume.
-_SLOWER_MACHINES = {"ct4p-hightpu-4t": 1200, "ct6e-standard-1t": 1200}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -103,7 +107,7 @@ def implied_class(classes: Sequence[StorageClass], machine: Machine | None) -> s
     """The class that a volume gets if it names none."""
     if machine and machine.needs_hyperdisk:
         return HYPERDISK
-    return next((each.name for each in classes if each.is_default), None)
+    return next((storage_class.name for storage_class in classes if storage_class.is_default), None)
 
 
 def _disk(
@@ -125,9 +129,10 @@ def _disk(
 
 
 def boot_disk_bytes(allocatable_bytes: int) -> int:
-    """GKE keeps the lesser of 35% + 6 GiB and 100 GiB, and a tenth against eviction.
+    """The boot disk size that leaves this much ephemeral storage to Pods.
 
-    About another 6% goes to the file system and the node's image.
+    GKE keeps the lesser of 35% + 6 GiB and 100 GiB, and a tenth against eviction. About another 6%
+    goes to the file system and the node's image.
     """
     wanted = allocatable_bytes / GIB
     return math.ceil(min((wanted + 6) / (0.84 - 0.35), (wanted + 100) / 0.84)) * GIB

@@ -10,29 +10,6 @@ from kuberay_nb._core import arguments, labels
 from kuberay_nb._core.quantities import GIB, MIB
 from kuberay_nb._hardware.tpus import MACHINES
 
-
-@dataclass(frozen=True, repr=False)
-class GPU:
-    """GPUs for each Pod of a group, such as `GPU("nvidia-l4", 2)`.
-
-    `type` is the value of the node label `cloud.google.com/gke-accelerator`. None takes any NVIDIA
-    GPU, which also suits clusters other than GKE.
-    """
-
-    type: str | None
-    count: int = 1
-
-    def __post_init__(self) -> None:
-        vars(self)["count"] = arguments.count(self.count, "The GPU count", least=1)
-        if self.type is not None:
-            label = arguments.word(self.type, "GPU type").lower()
-            arguments.labels({labels.GPU_ACCELERATOR: label}, "The GPU's selector")
-            vars(self)["type"] = label
-
-    def __repr__(self) -> str:
-        return f"GPU({self.type!r}, {self.count})"
-
-
 ARM_FAMILIES = ("t2a", "c4a")
 
 # GiB for each vCPU.
@@ -58,6 +35,28 @@ _GPU_SERIES = {
 }
 
 
+@dataclass(frozen=True, repr=False)
+class GPU:
+    """GPUs for each Pod of a group, such as `GPU("nvidia-l4", 2)`.
+
+    `type` is the value of the node label `cloud.google.com/gke-accelerator`. None takes any NVIDIA
+    GPU, which also suits clusters other than GKE.
+    """
+
+    type: str | None
+    count: int = 1
+
+    def __post_init__(self) -> None:
+        vars(self)["count"] = arguments.count(self.count, "The GPU count", least=1)
+        if self.type is not None:
+            label = arguments.word(self.type, "GPU type").lower()
+            arguments.labels({labels.GPU_ACCELERATOR: label}, "The GPU's selector")
+            vars(self)["type"] = label
+
+    def __repr__(self) -> str:
+        return f"GPU({self.type!r}, {self.count})"
+
+
 class MachineSize(NamedTuple):
     vcpus: int
     memory_bytes: int
@@ -80,7 +79,7 @@ GPU_MACHINES = {name: size for name, size in _LISTED.items() if size.gpu}
 
 
 def size_of(machine_type: str) -> MachineSize | None:
-    """None for a name that does not tell. Whether Google sells that size is not checked."""
+    """A machine type's size, or None if unknown. Whether Google sells that size is not checked."""
     if machine_type in _LISTED:
         return _LISTED[machine_type]
     custom = r"(?:(?:e2|n1|n2|n2d|n4)-)?custom-([1-9]\d{0,2})-([1-9]\d{2,6})(?:-ext)?"

@@ -22,6 +22,49 @@ from kuberay_nb._hardware.prices import checked_price
 from kuberay_nb._hardware.slices import Slice, known_slice
 from kuberay_nb._hardware.tpus import GENERATIONS
 
+TRAIT_WORD = r"[a-z0-9][-_.a-z0-9]{0,62}"
+SPOT, FLEX_START, RESERVED, ON_DEMAND = PURCHASES = ("spot", "flex-start", "reserved", "on-demand")
+ZONE, FAMILY = "zone", "machine-family"
+
+PREEMPTIBLE = "cloud.google.com/gke-preemptible"
+QUEUED = "cloud.google.com/gke-queued"
+FAMILY_LABEL = "cloud.google.com/machine-family"
+
+# The labels that give each trait. Preemptible VMs are Spot's forerunner, and vanish alike.
+_TRAIT_LABELS = {
+    SPOT: {names.SPOT: "true", PREEMPTIBLE: "true", names.PROVISIONING: "spot"},
+    FLEX_START: {names.FLEX_START: "true", QUEUED: "true"},
+}
+
+PLUGIN_ADDRESS_ENV = "TPU_DEVICE_PLUGIN_ADDR"
+
+# As Compute Engine lists them.
+_MEMORY_GIB = {
+    "nvidia-tesla-p4": 8,
+    "nvidia-tesla-t4": 16,
+    "nvidia-tesla-p100": 16,
+    "nvidia-tesla-v100": 16,
+    "nvidia-l4": 24,
+    "nvidia-tesla-a100": 40,
+    "nvidia-a100-80gb": 80,
+    "nvidia-h100-80gb": 80,
+    "nvidia-h100-mega-80gb": 80,
+    "nvidia-rtx-pro-6000": 96,
+    "nvidia-h200-141gb": 141,
+    "nvidia-b200": 180,
+    "nvidia-gb200": 186,
+}
+# On such a node, one unit of the resource is only part of a GPU.
+_SHARING_LABELS = (
+    "cloud.google.com/gke-gpu-partition-size",
+    "cloud.google.com/gke-gpu-sharing-strategy",
+)
+
+HOST_IP_ENV = "TPU_DEVICE_PLUGIN_HOST_IP"
+PORTS = {"tpu-metrics": 8431, "tpu-peers": 8471}
+
+_slice = lru_cache(maxsize=256)(known_slice)
+
 
 @dataclass(frozen=True, init=False, repr=False)
 class Device:
@@ -118,23 +161,9 @@ class AcceleratorPlugin:
         return ()
 
 
-TRAIT_WORD = r"[a-z0-9][-_.a-z0-9]{0,62}"
-SPOT, FLEX_START, RESERVED, ON_DEMAND = PURCHASES = ("spot", "flex-start", "reserved", "on-demand")
-ZONE, FAMILY = "zone", "machine-family"
-
-PREEMPTIBLE = "cloud.google.com/gke-preemptible"
-QUEUED = "cloud.google.com/gke-queued"
-FAMILY_LABEL = "cloud.google.com/machine-family"
-
-# The labels that give each trait. Preemptible VMs are Spot's forerunner, and vanish alike.
-MARKS = {
-    SPOT: {names.SPOT: "true", PREEMPTIBLE: "true", names.PROVISIONING: "spot"},
-    FLEX_START: {names.FLEX_START: "true", QUEUED: "true"},
-}
-
-
 def label_traits(labels: Mapping[str, str]) -> frozenset[str]:
-    found = {trait for trait, marks in MARKS.items() if marks.items() & labels.items()}
+    """The traits that any node's labels give: how it is bought, its zone and machine family."""
+    found = {trait for trait, wanted in _TRAIT_LABELS.items() if wanted.items() & labels.items()}
     if labels.get(names.RESERVATION_NAME):
         found.add(RESERVED)
     found = found or {ON_DEMAND}
@@ -145,31 +174,6 @@ def label_traits(labels: Mapping[str, str]) -> frozenset[str]:
     return frozenset(found)
 
 
-PLUGIN_ADDRESS_ENV = "TPU_DEVICE_PLUGIN_ADDR"
-
-# As Compute Engine lists them.
-_MEMORY_GIB = {
-    "nvidia-tesla-p4": 8,
-    "nvidia-tesla-t4": 16,
-    "nvidia-tesla-p100": 16,
-    "nvidia-tesla-v100": 16,
-    "nvidia-l4": 24,
-    "nvidia-tesla-a100": 40,
-    "nvidia-a100-80gb": 80,
-    "nvidia-h100-80gb": 80,
-    "nvidia-h100-mega-80gb": 80,
-    "nvidia-rtx-pro-6000": 96,
-    "nvidia-h200-141gb": 141,
-    "nvidia-b200": 180,
-    "nvidia-gb200": 186,
-}
-# On such a node, one unit of the resource is only part of a GPU.
-_SHARING_LABELS = (
-    "cloud.google.com/gke-gpu-partition-size",
-    "cloud.google.com/gke-gpu-sharing-strategy",
-)
-
-
 class NvidiaPlugin(AcceleratorPlugin):
     def recognize(
         self, labels: Mapping[str, str], allocatable: Mapping[str, float]
@@ -178,7 +182,7 @@ class NvidiaPlugin(AcceleratorPlugin):
         if count < 1:
             return None
         is_valid = arguments.is_label(GPU_ACCELERATOR, label or "")
-        is_shared = any(each in labels for each in _SHARING_LABELS)
+        is_shared = any(key in labels for key in _SHARING_LABELS)
         return gpu_device(label if is_valid else None, count, is_shared=is_shared)
 
     def traits(self, labels: Mapping[str, str], allocatable: Mapping[str, float]) -> Iterable[str]:
@@ -191,6 +195,7 @@ class NvidiaPlugin(AcceleratorPlugin):
 
 @lru_cache(maxsize=256)
 def gpu_device(label: str | None, count: int, *, is_shared: bool = False) -> Device:
+    """The `Device` for `count` GPUs of a GKE type, or of any type if `label` is None."""
     gibibytes = None if is_shared else _MEMORY_GIB.get(label or "")
     return Device(
         label or "gpu",
@@ -199,10 +204,6 @@ def gpu_device(label: str | None, count: int, *, is_shared: bool = False) -> Dev
         selector={GPU_ACCELERATOR: label} if label else None,
         hbm=gibibytes and gibibytes * GIB,
     )
-
-
-HOST_IP_ENV = "TPU_DEVICE_PLUGIN_HOST_IP"
-PORTS = {"tpu-metrics": 8431, "tpu-peers": 8471}
 
 
 class TpuPlugin(AcceleratorPlugin):
@@ -243,6 +244,7 @@ class TpuPlugin(AcceleratorPlugin):
 
 @lru_cache(maxsize=256)
 def device_of_slice(tpu: Slice) -> Device:
+    """The `Device` for one host of a slice."""
     return Device(
         f"{tpu.generation}-{tpu.topology}",
         tpu.chips_per_host,
@@ -256,6 +258,3 @@ def slice_of(device: Device) -> Slice | None:
     """The slice that has such hosts, if there is one."""
     selector = device.selector
     return _slice(selector.get(TPU_ACCELERATOR), selector.get(TPU_TOPOLOGY), device.count)
-
-
-_slice = lru_cache(maxsize=256)(known_slice)

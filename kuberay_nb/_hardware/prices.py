@@ -51,6 +51,10 @@ class Prices:
     and hour, without its host. `cpu` is for a vCPU and hour, and `memory` for a GiB and hour.
     `disk` is by disk type or storage class, for a GiB and month. `spot_discount` is what Spot VMs
     save, such as 0.6; without it they are priced on demand, and marked so.
+
+    Example:
+        prices = kn.Prices(tpu={"v6e": 1.89}, spot_discount=0.6)
+        prices.slice_per_hour(kn.Slice("v6e-16"))  # 30.24
     """
 
     tpu: Mapping[str, float]

@@ -1,4 +1,4 @@
-"""Finds the plugins, and is the only caller of them, so that a broken one harms nothing else."""
+"""Load accelerator plugins and call them, so that a broken one harms nothing else."""
 
 from __future__ import annotations
 
@@ -28,12 +28,12 @@ _BUILT_IN = {"tpu": TpuPlugin(), "nvidia": NvidiaPlugin()}
 _LONGEST_CAUSE = 200
 
 _log = logging.getLogger(__name__)
-_faults: dict[tuple[str, str], str] = {}
+_failures: dict[tuple[str, str], str] = {}
 
 
 @cache
 def plugins() -> Mapping[str, AcceleratorPlugin]:
-    """Those that loaded, by name, in the order in which they are asked: the built-in ones first."""
+    """The plugins that loaded, by name, in the order in which they are asked: built-in first."""
     from importlib import metadata
 
     found: dict[str, AcceleratorPlugin] = dict(_BUILT_IN)
@@ -60,21 +60,22 @@ def forget() -> None:
     """Look for plugins anew at the next use."""
     for cached in (plugins, catalog, _template):
         cached.cache_clear()
-    _faults.clear()
+    _failures.clear()
 
 
 def broken() -> tuple[str, ...]:
     """A sentence for each way in which a plugin has failed so far."""
     catalog()
-    return tuple(_faults.values())
+    return tuple(_failures.values())
 
 
 def device_of(node: Node) -> Device | None:
+    """The first device that a plugin recognizes on a node."""
     return next(devices_in(node.labels, node.allocatable), None)
 
 
 def traits_of(node: Node) -> frozenset[str]:
-    """Its named traits. Each of its labels is a trait too, as `key=value`."""
+    """A node's named traits. Each of its labels is a trait too, as `key=value`."""
     return label_traits(node.labels) | plugin_traits(node.labels, node.allocatable)
 
 
@@ -87,6 +88,7 @@ def devices_in(labels: Mapping[str, str], amounts: Amounts) -> Iterator[Device]:
 
 
 def plugin_traits(labels: Mapping[str, str], amounts: Amounts) -> frozenset[str]:
+    """The traits that the plugins give a node with these labels and resources."""
     found: set[str] = set()
     for name, plugin in plugins().items():
         with _guard(name, "traits()"):
@@ -166,11 +168,11 @@ def _guard(name: str, step: str) -> Iterator[None]:
     try:
         yield
     except (Exception, SystemExit) as error:
-        if (name, step) not in _faults:
+        if (name, step) not in _failures:
             kind = "" if isinstance(error, InvalidSpec) else f"{type(error).__name__}: "
             cause = " ".join(f"{kind}{error}".split())[:_LONGEST_CAUSE].rstrip(".: ")
-            _faults[name, step] = (
+            _failures[name, step] = (
                 f"The accelerator plugin {name!r} failed in {step} and was skipped: {cause}. "
                 "Update or uninstall its package."
             )
-            _log.warning("%s", _faults[name, step])
+            _log.warning("%s", _failures[name, step])

@@ -19,7 +19,7 @@ from kuberay_nb._hardware.tpus import GENERATIONS, MACHINES, Generation, Machine
 
 _CUBE_EDGE = 4
 _MULTI_HOST_CHIPS = 4
-_SPELLINGS = {
+_GENERATION_BY_ALIAS = {
     spelling.replace("-", ""): generation
     for generation in GENERATIONS.values()
     for spelling in (
@@ -29,6 +29,8 @@ _SPELLINGS = {
         *generation.gke_accelerators,
     )
 }
+
+Direction = Literal[-1, 1]
 
 
 @dataclass(frozen=True, init=False, repr=False)
@@ -61,14 +63,14 @@ class Slice:
             named = Slice.parse(generation)
             generation, topology = named.generation, named.shape
         family = find_generation(generation)
-        shape = parse_topology(topology)
+        shape = _parse_topology(topology)
         if not _is_legal(family, shape):
             raise InvalidSpec(
                 f"{family.name} has no {_format(shape)} slice. {_rule(family)} "
                 f"The nearest legal shapes are {', '.join(map(_format, _nearest(family, shape)))}."
             )
         names = [machine.name for machine in _machines(family, shape)]
-        chosen = names[0] if machine_type is None else _typed(machine_type)
+        chosen = names[0] if machine_type is None else _normalized(machine_type)
         if chosen not in names:
             raise InvalidSpec(
                 f"A {family.name} {_format(shape)} slice does not run on {machine_type!r}. "
@@ -81,8 +83,11 @@ class Slice:
         """Read an accelerator type (`v5litepod-16`) or a generation and topology (`v6e 4x4`).
 
         Where several shapes share a name, this is the one closest to a cube.
+
+        Example:
+            kn.Slice.parse("v5p-128").topology  # "4x4x4"
         """
-        match = re.fullmatch(r"(.+?)[-_:\s]+(\d{1,6}(?:\s*[x×*]\s*\d{1,6})*)", _typed(name))
+        match = re.fullmatch(r"(.+?)[-_:\s]+(\d{1,6}(?:\s*[x×*]\s*\d{1,6})*)", _normalized(name))
         if match is None:
             raise InvalidSpec(f"{name!r} names no slice. Give a size, like v6e-16 or v6e-4x4.")
         if not match[2].isdigit():
@@ -211,11 +216,13 @@ def legal_slices(generation: str) -> tuple[Slice, ...]:
 
 
 def find_generation(name: str) -> Generation:
-    """The generation that someone means by `V6E`, `TPU v5e`, `v5litepod` or `trillium`."""
-    spelling = re.sub(r"[-_\s]", "", _typed(name))
-    family = _SPELLINGS.get(spelling) or _SPELLINGS.get(spelling.removeprefix("tpu"))
+    """Look a generation up by any of its names: `V6E`, `TPU v5e`, `v5litepod`, `trillium`."""
+    spelling = re.sub(r"[-_\s]", "", _normalized(name))
+    family = _GENERATION_BY_ALIAS.get(spelling) or _GENERATION_BY_ALIAS.get(
+        spelling.removeprefix("tpu")
+    )
     if family is None:
-        sized = re.search(r"-\d+$", _typed(name))
+        sized = re.search(r"-\d+$", _normalized(name))
         hint = f" For a name with a size, write Slice({name!r}) alone." if sized else ""
         raise InvalidSpec(
             f"{name!r} is not a TPU generation. Use one of {', '.join(GENERATIONS)}.{hint}"
@@ -223,17 +230,17 @@ def find_generation(name: str) -> Generation:
     return family
 
 
-def parse_topology(topology: object) -> Shape:
+def _parse_topology(topology: object) -> Shape:
     """The axes of `4x4`, `4 × 4` or `(4, 4)`, whether or not such a slice exists."""
     is_axes = isinstance(topology, tuple | list) or getattr(topology, "ndim", 0) == 1
-    text = _format(cast(Iterable[object], topology)) if is_axes else _typed(topology)
+    text = _format(cast(Iterable[object], topology)) if is_axes else _normalized(topology)
     axes = re.split(r"\s*[x×*]\s*", text)
     if len(axes) < 2 or not all(re.fullmatch(r"[1-9][0-9]{0,5}", axis) for axis in axes):
         raise InvalidSpec(f"{topology!r} is not a topology. Write it like 4x4 or 2x2x4.")
     return tuple(map(int, axes))
 
 
-def _typed(text: object) -> str:
+def _normalized(text: object) -> str:
     return (
         re.sub("[\u2010-\u2015]", "-", unicodedata.normalize("NFKC", str(plain(text))))
         .strip()
@@ -304,9 +311,6 @@ def _nearest(family: Generation, wanted: Shape) -> list[Shape]:
         return size_ratio, sum(abs(one - other) for one, other in axes)
 
     return sorted(_confirmed_shapes(family), key=distance)[:3]
-
-
-Direction = Literal[-1, 1]
 
 
 def step(tpu: Slice, axis: int, direction: Direction) -> Slice | None:

@@ -15,6 +15,25 @@ Shape = tuple[int, ...]
 HYPERDISK = "hyperdisk-balanced"
 _TERA = 10**12
 
+_FLAT = ((2, 2), (2, 4), (4, 4), (4, 8), (8, 8), (8, 16), (16, 16))
+_SUB_CUBE = ((2, 2, 1), (2, 2, 2), (2, 2, 4), (2, 4, 4))
+
+_PD = ("pd-balanced", "pd-ssd")
+_ALL_PD = ("pd-standard", *_PD)
+_HYPERDISKS = (HYPERDISK, "hyperdisk-ml")
+
+# What GKE keeps for itself, like tax brackets: (width of the bracket, percent of it).
+_CPU_BRACKETS = ((1, "6"), (1, "1"), (2, "0.5"), (None, "0.25"))
+_MEMORY_BRACKETS = (
+    (4 * GIB, "25"),
+    (4 * GIB, "20"),
+    (8 * GIB, "10"),
+    (112 * GIB, "6"),
+    (None, "2"),
+)
+_SMALL_NODE_RESERVE = 255 * MIB
+_EVICTION_THRESHOLD = 100 * MIB
+
 
 @dataclass(frozen=True, kw_only=True)
 class Generation:
@@ -72,9 +91,6 @@ class Machine:
         """True where GKE's default storage class, which is `pd-balanced`, cannot serve it."""
         return not self.attaches("pd-balanced")
 
-
-_FLAT = ((2, 2), (2, 4), (4, 4), (4, 8), (8, 8), (8, 16), (16, 16))
-_SUB_CUBE = ((2, 2, 1), (2, 2, 2), (2, 2, 4), (2, 4, 4))
 
 _GENERATIONS = (
     Generation(
@@ -158,10 +174,6 @@ _GENERATIONS = (
     ),
 )
 
-_PD = ("pd-balanced", "pd-ssd")
-_ALL_PD = ("pd-standard", *_PD)
-_HYPERDISKS = (HYPERDISK, "hyperdisk-ml")
-
 _MACHINES = (
     Machine("ct3-hightpu-4t", "v3", "tpu-v3-device", 4, 96, 340 * GIB, _ALL_PD),
     Machine("ct3p-hightpu-4t", "v3", "tpu-v3-slice", 4, 48, 340 * GIB, _ALL_PD),
@@ -179,18 +191,6 @@ _MACHINES = (
 
 GENERATIONS: Mapping[str, Generation] = MappingProxyType({g.name: g for g in _GENERATIONS})
 MACHINES: Mapping[str, Machine] = MappingProxyType({m.name: m for m in _MACHINES})
-
-# What GKE keeps for itself, like tax brackets: (width of the bracket, percent of it).
-_CPU_BRACKETS = ((1, "6"), (1, "1"), (2, "0.5"), (None, "0.25"))
-_MEMORY_BRACKETS = (
-    (4 * GIB, "25"),
-    (4 * GIB, "20"),
-    (8 * GIB, "10"),
-    (112 * GIB, "6"),
-    (None, "2"),
-)
-_SMALL_NODE_RESERVE = 255 * MIB
-_EVICTION_THRESHOLD = 100 * MIB
 
 
 def allocatable_cpu(vcpus: int) -> Fraction:

@@ -12,7 +12,8 @@ from typing import Any, TypeVar
 
 from kuberay_nb._core import arguments
 from kuberay_nb._core.errors import Conflict, InvalidSpec
-from kuberay_nb._core.manifest import KeyPath, Tree, dig, plain_copy, put
+from kuberay_nb._core.findings import FieldPath
+from kuberay_nb._core.manifest import Tree, dig, plain_copy, put
 from kuberay_nb._core.redaction import masked_text
 from kuberay_nb._spec.files import yaml_text
 from kuberay_nb._spec.files.documents import Document, objects_in, parse_roots
@@ -25,15 +26,22 @@ T = TypeVar("T")
 _TEXT_MAPPINGS = ("labels", "annotations", "node_selector", "selector", "env")
 _TEXT_KEYS = ("value", "folder")
 
+VERSION = 1
+PROFILES, INVENTORY = "profiles", "inventory"
 
-class InvalidEntry(InvalidSpec):
+_PROJECT_FILES = ("kuberay-nb.yaml", "kuberay-nb.yml")
+
+
+class _InvalidEntry(InvalidSpec):
     """An error that names its place already."""
 
 
 @dataclass(frozen=True)
 class Entry:
+    """A value in a file of profiles or an inventory. Its errors name the file, line and field."""
+
     value: Any = field(repr=False)
-    path: KeyPath = ()
+    path: FieldPath = ()
     document: Document | None = None
     """None for a value that was given in Python."""
 
@@ -53,6 +61,7 @@ class Entry:
         return [Entry(v, (*self.path, at), self.document) for at, v in enumerate(self.value)]
 
     def allow(self, keys: Collection[str]) -> None:
+        """Raise for any key that is not among these."""
         for key, child in self.entries().items():
             if key not in keys:
                 snake = "".join(f"_{c.lower()}" if c.isupper() else c for c in key)
@@ -76,11 +85,11 @@ class Entry:
         """A scalar as it was typed, so that `2.10` and `no` are not `2.1` and `false`."""
         if self.document and not isinstance(self.value, str | dict | list | None):
             root = self.document.root
-            place = root.place().nearest((*self.document.path, *self.path))
-            typed = root.source.text[place.start : place.end]
-            if place.style == "alias":
+            span = root.span().nearest((*self.document.path, *self.path))
+            typed = root.source.text[span.start : span.end]
+            if span.style == "alias":
                 anchored = rf"&{re.escape(typed[1:])}\s+([^\s,\]}}]+)"
-                typed = [typed, *re.findall(anchored, root.source.text[: place.start])][-1]
+                typed = [typed, *re.findall(anchored, root.source.text[: span.start])][-1]
             typed = re.sub(r"^&\S+\s+", "", typed)
             if yaml_text.resolve(typed) == self.value:
                 return typed
@@ -109,14 +118,15 @@ class Entry:
             return bool(self) and arguments.flag(self.unquoted(), "This")
 
     def unquoted(self) -> Any:
-        """The number or truth value that someone put in quotes."""
+        """The value, with a quoted number or boolean read as if it had no quotes."""
         return yaml_text.resolve(self.value.strip()) if isinstance(self.value, str) else self.value
 
     @contextlib.contextmanager
     def blamed(self) -> Iterator[None]:
+        """Add this entry's file, line and field to an `InvalidSpec` raised inside the block."""
         try:
             yield
-        except InvalidEntry:
+        except _InvalidEntry:
             raise
         except InvalidSpec as error:
             raise self.error(str(error)) from None
@@ -125,7 +135,7 @@ class Entry:
         where = [field_name(self.path)] if self.path else []
         if self.document:
             where[:0] = [self.document.file, f"line {self.document.line_of(self.path)}"]
-        return InvalidEntry(f"{', '.join(where)}: {masked_text(problem)}")
+        return _InvalidEntry(f"{', '.join(where)}: {masked_text(problem)}")
 
     def _mapping(self) -> dict[str, Any]:
         if self.value is None:
@@ -133,10 +143,6 @@ class Entry:
         if not isinstance(self.value, dict) or not all(isinstance(k, str) for k in self.value):
             raise self.error("expected indented 'key: value' lines here.")
         return self.value
-
-
-VERSION = 1
-PROFILES, INVENTORY = "profiles", "inventory"
 
 
 def read_section(path: FilePath, section: str) -> dict[str, Entry]:
@@ -150,13 +156,15 @@ def read_section(path: FilePath, section: str) -> dict[str, Entry]:
     return named
 
 
-def save_at(path: FilePath, place: KeyPath, value: Any, *, replace: bool) -> None:
+def save_at(path: FilePath, place: FieldPath, value: Any, *, replace: bool) -> None:
     """Put a value at one place of a file, which is made if it is not there."""
     target = SaveTarget(
-        path, example="kuberay-nb.yaml", check=lambda each: _checked(each)[str(place[0])].entries()
+        path,
+        example="kuberay-nb.yaml",
+        check=lambda document: _checked(document)[str(place[0])].entries(),
     )
     draft, documents, name = target.draft, target.documents, os.fspath(path)
-    holders = [each for each in documents if dig(each.content, *place) is not None]
+    holders = [document for document in documents if dig(document.content, *place) is not None]
     if len(holders) > 1:
         raise InvalidSpec(
             f"Nothing was saved: several documents of {name} have '{place[-1]}:'. Join them, or "
@@ -197,10 +205,8 @@ def _checked(document: Document) -> Entry:
     return top
 
 
-_PROJECT_FILES = ("kuberay-nb.yaml", "kuberay-nb.yml")
-
-
 def config_files() -> list[Path]:
+    """The YAML files in the user's config folder."""
     home = os.environ.get("XDG_CONFIG_HOME") or "~/.config"
     folder = Path(home, "kuberay-nb").expanduser()
     found = [*folder.glob("*.yaml"), *folder.glob("*.yml")]
@@ -209,7 +215,10 @@ def config_files() -> list[Path]:
 
 
 def project_files() -> list[Path]:
-    """Nearest first. Outside a repository, a parent folder may be anyone's, so it is not read."""
+    """The `kuberay-nb.yaml` files from here up to the repository's root, nearest first.
+
+    Outside a repository, a parent folder may be anyone's, so it is not read.
+    """
     here = Path.cwd()
     upward = [here, *here.parents]
     root = next((at for at, folder in enumerate(upward) if os.path.lexists(folder / ".git")), 0)

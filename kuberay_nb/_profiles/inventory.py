@@ -29,100 +29,6 @@ from kuberay_nb._spec.files.text import FilePath
 _MOST_VALUES = 8
 _NOT_READY = Taint("node.kubernetes.io/not-ready", "", "NoSchedule")
 
-
-def describe_pools(capacity: Capacity) -> Tree:
-    described: Tree = {}
-    for name, nodes in capacity.pools.items():
-        parts = [_describe(name, node, count) for node, count in _kinds(nodes)]
-        described[name] = parts if parts[1:] else parts[0]
-    return described
-
-
-def _kinds(nodes: Sequence[Node]) -> Iterator[tuple[Node, int]]:
-    """One of each kind of node in a pool, less what is its own, and how many there are."""
-    values = Counter(key for key, _ in {pair for node in nodes for pair in node.labels.items()})
-    dropped = {
-        labels.HOSTNAME,
-        labels.NODE_POOL,
-        *(k for k, n in values.items() if n > _MOST_VALUES),
-    }
-    kinds = defaultdict(list)
-    for node in sorted(nodes, key=lambda node: node.name):
-        kept = {key: value for key, value in sorted(node.labels.items()) if key not in dropped}
-        taints = tuple(dict.fromkeys([*node.taints, *[_NOT_READY] * node.is_down]))
-        key = (*kept.items(), frozenset(taints), frozenset(node.allocatable.items()))
-        kinds[key].append(replace(node, labels=kept, taints=taints))
-    return ((same[0], len(same)) for same in kinds.values())
-
-
-def _describe(name: str, node: Node, count: int) -> Tree:
-    for machine in _machines(node, count):
-        with contextlib.suppress(InvalidSpec):
-            short = {**machine, **_place(node)}
-            if set((implied := _implied(name, short, node)).taints) <= set(node.taints):
-                return short | _differences(node, implied)
-    plain = {"nodes": count}
-    return plain | _differences(node, _implied(name, plain, node))
-
-
-def _machines(node: Node, count: int) -> Iterator[Tree]:
-    """Ways to name its machine, the best first."""
-    found = node.labels
-    with contextlib.suppress(InvalidSpec, KeyError):
-        chips = int(node.allocatable[labels.TPU_RESOURCE])
-        tpu = Slice._from_labels(
-            found[labels.TPU_ACCELERATOR], found[labels.TPU_TOPOLOGY], chips_per_host=chips
-        )
-        is_whole = tpu.hosts in (1, count)
-        yield slice_keys(tpu) | ({"slices": count // tpu.hosts} if is_whole else {"nodes": count})
-    machine: Tree = {"nodes": count}
-    if labels.MACHINE_TYPE in found:
-        machine = {"machine_type": found[labels.MACHINE_TYPE], **machine}
-    gpus = int(node.allocatable.get(labels.GPU_RESOURCE, 0))
-    if gpus and labels.GPU_ACCELERATOR in found:
-        yield machine | {"gpu": found[labels.GPU_ACCELERATOR], "gpus_per_node": gpus}
-    yield machine
-
-
-def slice_keys(tpu: Slice) -> Tree:
-    is_usual = tpu == Slice(tpu.generation, tpu.shape)
-    return {"tpu": str(tpu)} | ({} if is_usual else {"machine_type": tpu.machine_type})
-
-
-def _place(node: Node) -> Tree:
-    place: Tree = {"zone": node.labels.get(labels.ZONE)}
-    if node.labels.get(labels.SPOT) == "true":
-        place["spot"] = True
-    elif name := node.labels.get(labels.RESERVATION_NAME):
-        project = node.labels.get(labels.RESERVATION_PROJECT)
-        place["reservation"] = f"projects/{project}/reservations/{name}" if project else name
-    return {key: value for key, value in place.items() if value}
-
-
-def _implied(name: str, keys: Tree, node: Node) -> Pool:
-    """What these keys would give, if told the node's CPUs and memory."""
-    return read_pools({name: Entry({**keys, "allocatable": _amounts(node, ["cpu", "memory"])})})[0]
-
-
-def _differences(node: Node, implied: Pool) -> Tree:
-    resources = sorted({*node.allocatable, *implied.allocatable})
-    other = [r for r in resources if node.allocatable.get(r, 0) != implied.allocatable.get(r, 0)]
-    differences: dict[str, Any] = {
-        "allocatable": _amounts(node, ["cpu", "memory", *other]),
-        "labels": {
-            key: node.labels.get(key)
-            for key in sorted({*node.labels, *implied.labels})
-            if node.labels.get(key) != implied.labels.get(key)
-        },
-        "taints": [str(taint) for taint in node.taints if taint not in implied.taints],
-    }
-    return {key: value for key, value in differences.items() if value}
-
-
-def _amounts(node: Node, resources: Sequence[str]) -> dict[str, str]:
-    return {r: exact_quantity(r, node.allocatable.get(r, Fraction(0))) for r in resources}
-
-
 _POOLS_SHOWN = 8
 
 
@@ -130,6 +36,10 @@ class Inventory:
     """Node pools by name, as in a file: `Inventory({"train": {"tpu": "v6e 4x4", "slices": 2}})`.
 
     It describes what a cluster does not show: pools scaled to zero, reservations, planned hardware.
+
+    Example:
+        inventory = kn.Inventory({"train": {"tpu": "v6e 4x4", "slices": 2}})
+        inventory.candidates(kn.Request(chips=16))
     """
 
     def __init__(self, pools: Mapping[str, Any]) -> None:
@@ -165,10 +75,10 @@ class Inventory:
 
     def __eq__(self, other: object) -> bool:
         """Whether both describe the same nodes, in whatever words."""
-        return isinstance(other, Inventory) and self._kinds() == other._kinds()
+        return isinstance(other, Inventory) and self._node_kinds() == other._node_kinds()
 
     def __hash__(self) -> int:
-        return hash(frozenset(self._kinds().items()))
+        return hash(frozenset(self._node_kinds().items()))
 
     def __repr__(self) -> str:
         return f"<Inventory of {self._summary()}>"
@@ -191,7 +101,7 @@ class Inventory:
             )
         if not capacity.nodes:
             raise NotFound("The cluster has no nodes now. Write its pools in a file by hand.")
-        return cls(describe_pools(capacity))
+        return cls(_describe_pools(capacity))
 
     def _read(self, named: Mapping[str, Entry]) -> None:
         if not named:
@@ -199,7 +109,7 @@ class Inventory:
         self._pools = read_pools(named)
         self._section: Tree = {name: entry.as_typed() for name, entry in named.items()}
 
-    def _kinds(self) -> Counter[object]:
+    def _node_kinds(self) -> Counter[object]:
         kinds = Counter[object]()
         for pool in self._pools:
             parts = (pool.labels.items(), pool.taints, pool.allocatable.items())
@@ -218,14 +128,14 @@ class Inventory:
         for name, live in capacity.pools.items():
             for node in live:
                 if left := [at for at in parts.get(name, ()) if lacking[at]]:
-                    lacking[max(left, key=lambda at: self._likeness(at, node))] -= 1
+                    lacking[max(left, key=lambda at: self._similarity(at, node))] -= 1
         pools = [
             dataclasses.replace(pool, nodes=lacking[at]) for at, pool in enumerate(self._pools)
         ]
         added = name_nodes(pools, taken=(node.name for node in capacity.nodes))
         return dataclasses.replace(capacity, nodes=(*capacity.nodes, *(node for node, _ in added)))
 
-    def _likeness(self, at: int, node: Node) -> tuple[bool, int, bool]:
+    def _similarity(self, at: int, node: Node) -> tuple[bool, int, bool]:
         pool = self._pools[at]
         return (
             pool.labels.get(labels.ZONE) == node.labels.get(labels.ZONE),
@@ -235,6 +145,7 @@ class Inventory:
 
 
 def as_inventory(value: Inventory | FilePath) -> Inventory:
+    """The value of an `inventory=` argument, loaded if it is a path."""
     if isinstance(value, Inventory):
         return value
     if not isinstance(value, str | os.PathLike):
@@ -242,3 +153,97 @@ def as_inventory(value: Inventory | FilePath) -> Inventory:
             f"inventory must be a kn.Inventory or the path of its file, not {type(value).__name__}."
         )
     return Inventory.load(value)
+
+
+def _describe_pools(capacity: Capacity) -> Tree:
+    described: Tree = {}
+    for name, nodes in capacity.pools.items():
+        parts = [_describe(name, node, count) for node, count in _node_kinds(nodes)]
+        described[name] = parts if parts[1:] else parts[0]
+    return described
+
+
+def _node_kinds(nodes: Sequence[Node]) -> Iterator[tuple[Node, int]]:
+    """One of each kind of node in a pool, less what is its own, and how many there are."""
+    values = Counter(key for key, _ in {pair for node in nodes for pair in node.labels.items()})
+    dropped = {
+        labels.HOSTNAME,
+        labels.NODE_POOL,
+        *(k for k, n in values.items() if n > _MOST_VALUES),
+    }
+    kinds = defaultdict(list)
+    for node in sorted(nodes, key=lambda node: node.name):
+        kept = {key: value for key, value in sorted(node.labels.items()) if key not in dropped}
+        taints = tuple(dict.fromkeys([*node.taints, *[_NOT_READY] * node.is_down]))
+        key = (*kept.items(), frozenset(taints), frozenset(node.allocatable.items()))
+        kinds[key].append(replace(node, labels=kept, taints=taints))
+    return ((same[0], len(same)) for same in kinds.values())
+
+
+def _describe(name: str, node: Node, count: int) -> Tree:
+    for machine in _machines(node, count):
+        with contextlib.suppress(InvalidSpec):
+            short = {**machine, **_zone_and_purchase(node)}
+            if set((implied := _implied(name, short, node)).taints) <= set(node.taints):
+                return short | _differences(node, implied)
+    plain = {"nodes": count}
+    return plain | _differences(node, _implied(name, plain, node))
+
+
+def _machines(node: Node, count: int) -> Iterator[Tree]:
+    """Ways to name its machine, the best first."""
+    found = node.labels
+    with contextlib.suppress(InvalidSpec, KeyError):
+        chips = int(node.allocatable[labels.TPU_RESOURCE])
+        tpu = Slice._from_labels(
+            found[labels.TPU_ACCELERATOR], found[labels.TPU_TOPOLOGY], chips_per_host=chips
+        )
+        is_whole = tpu.hosts in (1, count)
+        yield slice_keys(tpu) | ({"slices": count // tpu.hosts} if is_whole else {"nodes": count})
+    machine: Tree = {"nodes": count}
+    if labels.MACHINE_TYPE in found:
+        machine = {"machine_type": found[labels.MACHINE_TYPE], **machine}
+    gpus = int(node.allocatable.get(labels.GPU_RESOURCE, 0))
+    if gpus and labels.GPU_ACCELERATOR in found:
+        yield machine | {"gpu": found[labels.GPU_ACCELERATOR], "gpus_per_node": gpus}
+    yield machine
+
+
+def slice_keys(tpu: Slice) -> Tree:
+    """The `tpu` key, and `machine_type` if it is not the default, that describe a slice."""
+    is_usual = tpu == Slice(tpu.generation, tpu.shape)
+    return {"tpu": str(tpu)} | ({} if is_usual else {"machine_type": tpu.machine_type})
+
+
+def _zone_and_purchase(node: Node) -> Tree:
+    place: Tree = {"zone": node.labels.get(labels.ZONE)}
+    if node.labels.get(labels.SPOT) == "true":
+        place["spot"] = True
+    elif name := node.labels.get(labels.RESERVATION_NAME):
+        project = node.labels.get(labels.RESERVATION_PROJECT)
+        place["reservation"] = f"projects/{project}/reservations/{name}" if project else name
+    return {key: value for key, value in place.items() if value}
+
+
+def _implied(name: str, keys: Tree, node: Node) -> Pool:
+    """The pool that these keys describe, given the node's CPUs and memory."""
+    return read_pools({name: Entry({**keys, "allocatable": _amounts(node, ["cpu", "memory"])})})[0]
+
+
+def _differences(node: Node, implied: Pool) -> Tree:
+    resources = sorted({*node.allocatable, *implied.allocatable})
+    other = [r for r in resources if node.allocatable.get(r, 0) != implied.allocatable.get(r, 0)]
+    differences: dict[str, Any] = {
+        "allocatable": _amounts(node, ["cpu", "memory", *other]),
+        "labels": {
+            key: node.labels.get(key)
+            for key in sorted({*node.labels, *implied.labels})
+            if node.labels.get(key) != implied.labels.get(key)
+        },
+        "taints": [str(taint) for taint in node.taints if taint not in implied.taints],
+    }
+    return {key: value for key, value in differences.items() if value}
+
+
+def _amounts(node: Node, resources: Sequence[str]) -> dict[str, str]:
+    return {r: exact_quantity(r, node.allocatable.get(r, Fraction(0))) for r in resources}

@@ -12,7 +12,7 @@ from fractions import Fraction
 from kuberay_nb._core import arguments, labels
 from kuberay_nb._core.capacity import NO_POOL, Amounts, Node, Taint
 from kuberay_nb._core.errors import InvalidSpec
-from kuberay_nb._core.manifest import Tree
+from kuberay_nb._core.manifest import Tree, dig_texts
 from kuberay_nb._core.quantities import GIB, KIB, parse_quantity, to_quantity
 from kuberay_nb._hardware.disks import DEFAULT_BOOT_DISK_BYTES
 from kuberay_nb._hardware.machines import ARM_FAMILIES, GPU, MachineSize, size_of
@@ -21,7 +21,7 @@ from kuberay_nb._hardware.tpus import MACHINES, allocatable_cpu, allocatable_mem
 from kuberay_nb._profiles.file import Entry
 from kuberay_nb._spec.options import placement
 
-MAX_NODES = 100_000
+_MAX_NODES = 100_000
 
 _KEYS = (
     *("tpu", "slices", "machine_type", "nodes", "cpu", "memory", "gpu", "gpus_per_node"),
@@ -49,6 +49,7 @@ class Pool:
 
 
 def read_pools(named: Mapping[str, Entry]) -> tuple[Pool, ...]:
+    """Validate an inventory's entries, and expand them to pools."""
     pools: list[Pool] = []
     nodes = 0
     for name, entry in named.items():
@@ -58,8 +59,8 @@ def read_pools(named: Mapping[str, Entry]) -> tuple[Pool, ...]:
             for pool in _read_part(name, part):
                 if pool.name != name and pool.name in named:
                     raise part.error(f"a slice of it is the pool {pool.name!r}. Rename that pool.")
-                if (nodes := nodes + pool.nodes) > MAX_NODES:
-                    raise part.error(f"an inventory holds at most {MAX_NODES:,} nodes.")
+                if (nodes := nodes + pool.nodes) > _MAX_NODES:
+                    raise part.error(f"an inventory holds at most {_MAX_NODES:,} nodes.")
                 pools.append(pool)
     return tuple(pools)
 
@@ -85,13 +86,14 @@ def name_nodes(pools: Iterable[Pool], *, taken: Iterable[str] = ()) -> Iterator[
 
 
 def exact_quantity(resource: str, amount: Fraction) -> str:
+    """Write an amount of a resource as a Kubernetes quantity."""
     if amount.denominator != 1:
         return f"{math.ceil(amount * 1000)}m"
     return to_quantity(int(amount)) if amount and _is_bytes(resource) else str(amount)
 
 
 def read_slice(entry: Entry) -> Slice:
-    """From the keys `tpu` and `machine_type`."""
+    """Read a slice from the keys `tpu` and `machine_type`."""
     with entry["tpu"].blamed():
         tpu = Slice.parse(entry["tpu"].text())
     with entry["machine_type"].blamed():
@@ -99,7 +101,7 @@ def read_slice(entry: Entry) -> Slice:
 
 
 def check_gpu_type(entry: Entry, *, count_key: str) -> None:
-    """`gpu: 2` and `gpu: no` would each give one GPU, of a type that no node has."""
+    """Refuse `gpu: 2` and `gpu: no`, which would each give one GPU of a type that no node has."""
     value = entry.unquoted()
     if entry and (isinstance(value, int | float) or str(value).lower() == "none"):
         raise entry.error(
@@ -130,7 +132,9 @@ def _read_part(name: str, entry: Entry) -> Iterator[Pool]:
         name=name,
         nodes=entry["nodes"].count(),
         labels=_with_own_labels(found, entry["labels"]),
-        taints=tuple(each for each in dict.fromkeys(taints) if each.effect != "PreferNoSchedule"),
+        taints=tuple(
+            taint for taint in dict.fromkeys(taints) if taint.effect != "PreferNoSchedule"
+        ),
         allocatable={key: amount for key, amount in allocatable.items() if amount},
         capacity={key: max(n, capacity.get(key, n)) for key, n in allocatable.items() if n},
     )
@@ -156,7 +160,7 @@ def _refuse_contradictions(entry: Entry, tpu: Slice | None) -> None:
         return
     for key in ("cpu", "memory", "gpu", "gpus_per_node"):
         if entry[key]:
-            raise entry[key].error("'tpu:' settles the machine. Leave this out.")
+            raise entry[key].error("'tpu:' already decides the machine. Leave this out.")
     if entry["nodes"] and entry["slices"]:
         raise entry["nodes"].error("give 'slices:' or 'nodes:', not both.")
     if entry["nodes"].count() > tpu.hosts > 1:
@@ -175,7 +179,7 @@ def _word(entry: Entry) -> str | None:
 
 
 def _read_size(entry: Entry, machine_type: str | None) -> MachineSize | None:
-    """None where `allocatable` alone tells it."""
+    """Read a pool's machine size. None if only `allocatable` gives it."""
     known = size_of(machine_type) if machine_type else None
     vcpus = entry["cpu"].count() if entry["cpu"] else known and known.vcpus
     given = entry["memory"]
@@ -230,7 +234,7 @@ def _implied_labels(
         labels.ZONE: zone,
         labels.SPOT: "true" if entry["spot"].flag() else None,
         labels.GPU_ACCELERATOR: gpu.type if gpu else None,
-        **placement.text_entries(selecting, placement.SELECTOR),
+        **dig_texts(selecting, *placement.SELECTOR),
     }
     if tpu:
         implied[labels.TPU_ACCELERATOR] = tpu.gke_accelerator
@@ -240,7 +244,7 @@ def _implied_labels(
 
 
 def _with_own_labels(implied: dict[str, str], entry: Entry) -> dict[str, str]:
-    """A null takes an implied label away."""
+    """Merge the pool's `labels` into the implied ones. A null removes an implied label."""
     merged = dict(implied)
     for key, child in entry.entries().items():
         if key in (labels.HOSTNAME, labels.NODE_POOL):

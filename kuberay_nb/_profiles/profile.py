@@ -18,8 +18,16 @@ from kuberay_nb._core.redaction import masked
 from kuberay_nb._hardware.machines import GPU
 from kuberay_nb._hardware.plugins import Device
 from kuberay_nb._hardware.slices import Slice
-from kuberay_nb._profiles import file as folders
-from kuberay_nb._profiles.file import PROFILES, VERSION, Entry, read_section, save_at
+from kuberay_nb._profiles.file import (
+    PROFILES,
+    VERSION,
+    Entry,
+    config_files,
+    file_to_save,
+    project_files,
+    read_section,
+    save_at,
+)
 from kuberay_nb._profiles.inventory import Inventory, as_inventory, slice_keys
 from kuberay_nb._profiles.pools import check_gpu_type, read_slice
 from kuberay_nb._sizing.candidates import candidates
@@ -36,8 +44,43 @@ from kuberay_nb._spec.spill_volume import SpillVolume
 
 _KINDS = ("group", "request", "manifest")
 
+_BUILT_IN = Path(__file__).with_name("built_in.yaml")
 
-class _Live(Protocol):
+_GROUP_KEYWORDS = tuple(keyword for keyword in WorkerGroup._KEYWORDS if keyword != "name")
+
+# No credential, whatever its name: MAX_TOKEN_LENGTH=512, USE_AUTH_TOKEN=true.
+_SETTING = re.compile(r"\d{1,5}|true|false", re.IGNORECASE)
+
+
+def profiles(*, path: FilePath | None = None) -> Mapping[str, Profile]:
+    """The profiles by name: the project's, then your config folder's, then the built-in ones.
+
+    Of two with one name, the nearer wins. `path` reads that file and no other.
+
+    Example:
+        group = kn.profiles(path="kuberay-nb.yaml")["train"].group()
+    """
+    if path is not None:
+        return _Profiles(_read_profiles(path))
+    found: dict[str, Profile] = {}
+    problems = []
+    for file in (*project_files(), *config_files()):
+        try:
+            found |= {
+                name: profile for name, profile in _read_profiles(file).items() if name not in found
+            }
+        except InvalidSpec as error:
+            problems.append(str(error))
+    if problems:
+        # Skipping the file would hand out a farther profile under the name of one of its own.
+        raise InvalidSpec("\n".join(problems))
+    built_in = _read_profiles(_BUILT_IN, source="built in")
+    return _Profiles(
+        found | {name: profile for name, profile in built_in.items() if name not in found}
+    )
+
+
+class _Connection(Protocol):
     def _capacity(self) -> Capacity: ...
 
 
@@ -45,13 +88,17 @@ class Profile:
     """A `WorkerGroup` or a `Request` under a name, to save and share. `profiles()` finds them.
 
     It leaves out what the group took from its cluster: the image, service account and token.
+
+    Example:
+        group = kn.WorkerGroup("train", accelerator=kn.Slice("v6e-16"))
+        kn.Profile("train", group, description="One v6e slice").save()
     """
 
     def __init__(self, name: str, design: WorkerGroup | Request, *, description: str = "") -> None:
         if not isinstance(description, str):
             raise InvalidSpec(f"description must be text, not {type(description).__name__}.")
         if isinstance(design, WorkerGroup):
-            body = describe_group(design)
+            body = _describe_group(design)
         elif isinstance(design, Request):
             given = {key: value for key in REQUEST_KEYWORDS if (value := getattr(design, key))}
             body = {"request": plain_copy(given)}
@@ -86,7 +133,7 @@ class Profile:
         self,
         name: str | None = None,
         *,
-        k8s: _Live | None = None,
+        k8s: _Connection | None = None,
         inventory: Inventory | FilePath | None = None,
     ) -> WorkerGroup:
         """Its worker group, named after the profile by default.
@@ -107,7 +154,7 @@ class Profile:
 
         If the file has another profile of this name, raises `Conflict` unless `replace`.
         """
-        file = folders.file_to_save() if path is None else as_path(path)
+        file = file_to_save() if path is None else as_path(path)
         entry = self._shareable()
         save_at(file, (PROFILES, self._name), entry, replace=arguments.flag(replace, "replace"))
         return file
@@ -134,7 +181,7 @@ class Profile:
         self._description = entry["description"].text().strip() if entry["description"] else ""
         self._body: Tree = {kind: entry[kind].as_typed() or {}}
         self._request = _read_request(entry[kind]) if kind == "request" else None
-        self._keywords = read_keywords(entry[kind]) if kind == "group" else {}
+        self._keywords = _read_keywords(entry[kind]) if kind == "group" else {}
         if kind == "manifest":
             entry[kind].entries()
             self._body[kind] = {k: v for k, v in self._body[kind].items() if k != "groupName"}
@@ -146,8 +193,8 @@ class Profile:
         contents = self._body
         if "group" in contents:
             # In the file's own words, a Secret's name would pass for its value.
-            contents = WorkerGroup("group", **without_device(self._keywords)).to_manifest()
-        if names := dict.fromkeys(secret_fields({**contents, **described})):
+            contents = WorkerGroup("group", **_without_device(self._keywords)).to_manifest()
+        if names := dict.fromkeys(_secret_fields({**contents, **described})):
             raise InvalidSpec(
                 f"Profiles are for sharing, and in {self._name!r} the value of "
                 f"{', '.join(names)} looks like a credential. Put it in a Kubernetes Secret, and "
@@ -156,7 +203,11 @@ class Profile:
         return described | self._body
 
     def _first_candidate(
-        self, request: Request, name: str, k8s: _Live | None, inventory: Inventory | FilePath | None
+        self,
+        request: Request,
+        name: str,
+        k8s: _Connection | None,
+        inventory: Inventory | FilePath | None,
     ) -> WorkerGroup:
         if k8s is None and inventory is None:
             raise InvalidSpec(
@@ -190,39 +241,13 @@ def _read_request(entry: Entry) -> Request:
     return Request(**keywords)
 
 
-_BUILT_IN = Path(__file__).with_name("built_in.yaml")
-
-
-def profiles(*, path: FilePath | None = None) -> Mapping[str, Profile]:
-    """The profiles by name: the project's, then your config folder's, then the built-in ones.
-
-    Of two with one name, the nearer wins. `path` reads that file and no other.
-    """
-    if path is not None:
-        return _Profiles(_read_profiles(path))
-    found: dict[str, Profile] = {}
-    problems = []
-    for file in (*folders.project_files(), *folders.config_files()):
-        try:
-            found |= {
-                name: each for name, each in _read_profiles(file).items() if name not in found
-            }
-        except InvalidSpec as error:
-            problems.append(str(error))
-    if problems:
-        # Skipping the file would hand out a farther profile under the name of one of its own.
-        raise InvalidSpec("\n".join(problems))
-    built_in = _read_profiles(_BUILT_IN, source="built in")
-    return _Profiles(found | {name: each for name, each in built_in.items() if name not in found})
-
-
 def _read_profiles(path: FilePath, *, source: str | None = None) -> dict[str, Profile]:
     entries = read_section(path, PROFILES).items()
     read = (Profile._from_entry(name, entry, source or os.fspath(path)) for name, entry in entries)
     return {profile.name: profile for profile in read}
 
 
-class UnknownProfile(NotFound, KeyError):
+class _UnknownProfile(NotFound, KeyError):
     """A KeyError too, so that `in` and `get` work."""
 
     __str__ = Exception.__str__
@@ -235,7 +260,7 @@ class _Profiles(Mapping[str, Profile]):
     def __getitem__(self, name: str) -> Profile:
         if name not in self._by_name:
             hint = arguments.suggestion(name, self) if self else "The file has none."
-            raise UnknownProfile(f"There is no profile {name!r}. {hint}")
+            raise _UnknownProfile(f"There is no profile {name!r}. {hint}")
         return self._by_name[name]
 
     def __iter__(self) -> Iterator[str]:
@@ -248,26 +273,23 @@ class _Profiles(Mapping[str, Profile]):
         return "\n".join(map(repr, self.values())) or "No profiles."
 
 
-KEYWORDS = tuple(keyword for keyword in WorkerGroup._KEYWORDS if keyword != "name")
-
-
-def read_keywords(entry: Entry) -> dict[str, Any]:
-    entry.allow(KEYWORDS)
+def _read_keywords(entry: Entry) -> dict[str, Any]:
+    entry.allow(_GROUP_KEYWORDS)
     keywords = {
         keyword: _READERS[keyword](child) if keyword in _READERS else child.value
         for keyword, child in entry.entries().items()
         if child
     }
-    judged = without_device(keywords)
-    if problem := _problem(judged):
-        alone = (key for key, value in judged.items() if _problem({key: value}) == problem)
+    checkable = _without_device(keywords)
+    if problem := _problem(checkable):
+        alone = (key for key, value in checkable.items() if _problem({key: value}) == problem)
         culprit = next(alone, None)
         raise (entry[culprit] if culprit else entry).error(problem)
     return keywords
 
 
-def without_device(keywords: dict[str, Any]) -> dict[str, Any]:
-    """Where its plugin is missing, a profile fails only once its group is asked for."""
+def _without_device(keywords: dict[str, Any]) -> dict[str, Any]:
+    """Drop a plugin's device, so that a missing plugin fails only when the group is built."""
     return {key: value for key, value in keywords.items() if not isinstance(value, Device)}
 
 
@@ -328,26 +350,23 @@ def _variable(entry: Entry) -> str | Secret:
         return Secret(entry["secret"].value, entry["key"].value)
 
 
-def _each(read: Callable[[Entry], object]) -> Callable[[Entry], object]:
+def _for_values(read: Callable[[Entry], object]) -> Callable[[Entry], object]:
     return lambda entry: {key: read(child) for key, child in entry.entries().items()}
 
 
 _READERS: dict[str, Callable[[Entry], object]] = {
     "accelerator": _accelerator,
     "spill": _spill,
-    "mounts": _each(_mount),
-    "env": _each(_variable),
+    "mounts": _for_values(_mount),
+    "env": _for_values(_variable),
     **dict.fromkeys(("replicas", "min_replicas", "max_replicas", "idle_timeout"), Entry.unquoted),
     **dict.fromkeys(("spot", "multislice"), Entry.flag),
     **dict.fromkeys(("node_selector", "labels", "annotations"), Entry.texts),
 }
 
-# No credential, whatever its name: MAX_TOKEN_LENGTH=512, USE_AUTH_TOKEN=true.
-_SETTING = re.compile(r"\d{1,5}|true|false", re.IGNORECASE)
 
-
-def describe_group(group: WorkerGroup) -> Tree:
-    """Its keywords where they give an equal group, and else its manifest."""
+def _describe_group(group: WorkerGroup) -> Tree:
+    """A group as a file holds it: keywords if they give an equal group, else its manifest."""
     group = _without_cluster(group)
     with contextlib.suppress(InvalidSpec):
         if call := group_call(group, Inherited()):
@@ -355,7 +374,7 @@ def describe_group(group: WorkerGroup) -> Tree:
     return {"manifest": {k: v for k, v in group.to_manifest().items() if k != "groupName"}}
 
 
-def secret_fields(manifest: Tree) -> Iterator[str]:
+def _secret_fields(manifest: Tree) -> Iterator[str]:
     """The names under which a manifest holds what looks like a credential."""
     return _differing(manifest, masked(manifest), "")
 
@@ -373,8 +392,8 @@ def _differing(value: Any, hidden: Any, name: str) -> Iterator[str]:
 
 
 def _without_cluster(group: WorkerGroup) -> WorkerGroup:
-    """Less what it took from its cluster, so that it takes the same from the next one."""
-    manifest, shared = without_claim_settings(group).to_manifest(), group._shared
+    """A copy of a group without what it inherited, so that it inherits from its next cluster."""
+    manifest, shared = without_claim_settings(group).to_manifest(), group._inherited
     inherit(manifest, shared, Inherited(ray_version=shared.ray_version, image=shared.image))
     has_gpus = isinstance(group.accelerator, GPU)
     if shared.image and group.image == images.with_cuda(shared.image, has_gpus):

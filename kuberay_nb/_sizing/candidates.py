@@ -52,9 +52,15 @@ class Candidate:
     _offer: Offer = field(compare=False)
 
     def group(self, name: str, **options: Any) -> WorkerGroup:
-        """A new group on these nodes. Selectors and tolerations in `options` add to its own."""
-        if settled := options.keys() & {"accelerator", "spot", "reservation"}:
-            raise InvalidSpec(f"A candidate settles {min(settled)}. Change the request instead.")
+        """A new group on these nodes. Selectors and tolerations in `options` add to its own.
+
+        Example:
+            group = k8s.candidates(kn.Request(chips=16))[0].group("train")
+        """
+        if fixed := options.keys() & {"accelerator", "spot", "reservation"}:
+            raise InvalidSpec(
+                f"The candidate already decides {min(fixed)}. Change the request instead."
+            )
         group = self._group.replace(name=name, **options)
         return _placed(group, self._offer) if options else group
 
@@ -107,30 +113,31 @@ class Candidates(list[Candidate]):
 
 
 def candidates(request: Request, capacity: Capacity, *, prices: Prices | None = None) -> Candidates:
+    """The kinds of node in `capacity` that meet a request, cheapest first."""
     if not isinstance(request, Request):
         raise InvalidSpec(f"Give a request, such as kn.Request(chips=16), not {request!r}.")
     prices = prices_or_list(prices)
-    everyone = [NodeInfo.of(node) for node in capacity.nodes]
-    if everyone:
-        refuse_unknown_traits(request, everyone)
-    objections = {host: _objection(request, host) for host in everyone}
-    matching = [host for host, objection in objections.items() if objection is None]
+    all_hosts = [NodeInfo.of(node) for node in capacity.nodes]
+    if all_hosts:
+        refuse_unknown_traits(request, all_hosts)
+    mismatches = {host: _mismatch(request, host) for host in all_hosts}
+    matching = [host for host, mismatch in mismatches.items() if mismatch is None]
     found = Candidates()
     may_grow = capacity.autoscaler is not None
-    objections.update(dict.fromkeys(matching, "no selector tells it from nodes that do not match"))
-    for offer in offers(request, matching, everyone, may_grow=may_grow):
+    mismatches.update(dict.fromkeys(matching, "no selector tells it from nodes that do not match"))
+    for offer in offers(request, matching, all_hosts, may_grow=may_grow):
         try:
             found.append(_candidate(request, offer, capacity, prices))
-            objection = None
+            mismatch = None
         except InvalidSpec as error:
-            objection = str(error).rstrip(".")
-        objections.update(dict.fromkeys(offer.hosts, objection))
+            mismatch = str(error).rstrip(".")
+        mismatches.update(dict.fromkeys(offer.hosts, mismatch))
     found.sort(key=_rank)
-    found.reason = _reason(objections, capacity)
+    found.reason = _reason(mismatches, capacity)
     return found
 
 
-def _objection(request: Request, host: NodeInfo) -> str | None:
+def _mismatch(request: Request, host: NodeInfo) -> str | None:
     room = host.node.allocatable
     if any(taint.key.startswith(_CONTROL_PLANE_TAINTS) for taint in host.lasting_taints):
         return "kept for the cluster's own Pods"
@@ -138,8 +145,8 @@ def _objection(request: Request, host: NodeInfo) -> str | None:
         return f"without {', '.join(missing)}"
     if banned := [trait for trait in request.forbid if host.has(trait)]:
         return f"{', '.join(banned)}, which is forbidden"
-    if objection := _device_objection(request, host):
-        return objection
+    if mismatch := _device_mismatch(request, host):
+        return mismatch
     if request.cpu and room.get("cpu", 0) < parse_quantity(request.cpu):
         return f"only {float(room.get('cpu', 0)):g} CPUs on a node"
     if request.memory and room.get("memory", 0) < parse_quantity(request.memory):
@@ -147,7 +154,7 @@ def _objection(request: Request, host: NodeInfo) -> str | None:
     return None
 
 
-def _device_objection(request: Request, host: NodeInfo) -> str | None:
+def _device_mismatch(request: Request, host: NodeInfo) -> str | None:
     device, node, wants_chips = host.device, host.node, request.chips or request.hbm
     if device is None:
         resources = (labels.TPU_RESOURCE, labels.GPU_RESOURCE, *node.allocatable)
@@ -202,7 +209,7 @@ def _candidate(request: Request, offer: Offer, capacity: Capacity, prices: Price
 def _size(
     request: Request, accelerator: Accelerator, hosts: Sequence[NodeInfo], share: Fraction
 ) -> tuple[float, str]:
-    """As asked; or else the default, cut down to the Pod's share of the node."""
+    """A Pod's CPUs and memory: as requested, or else the default cut to its share of the node."""
     usual_cpu, usual_memory = default_size(accelerator)
     cpus = float(_least(hosts, "cpu") * share) * HOST_CPU_SHARE
     size_bytes = float(_least(hosts, "memory") * share) * HOST_MEMORY_SHARE
@@ -234,7 +241,7 @@ def _placed(group: WorkerGroup, offer: Offer) -> WorkerGroup:
 
 
 def _free(hosts: Sequence[NodeInfo], needs: Amounts, size: int, capacity: Capacity) -> int | None:
-    """`size` is the Pods of a replica. A pool holds one slice of several hosts, or none."""
+    """How many replicas of `size` Pods fit now. A pool holds one multi-host slice, or none."""
     if capacity.unread_pods and not all(host.node.is_planned for host in hosts):
         return None
     room: Counter[str | None] = Counter()
@@ -244,8 +251,8 @@ def _free(hosts: Sequence[NodeInfo], needs: Amounts, size: int, capacity: Capaci
             room[host.node.pool] += max(0, min(free.get(name, 0) // n for name, n in needs.items()))
     if size == 1:
         return sum(room.values())
-    tenants = ((host.node.pool, each) for host in hosts for each in capacity.pods_on(host.node))
-    taken = {None, *(pool for pool, tenant in tenants if tenant.in_slice)}
+    pods_by_pool = ((host.node.pool, pod) for host in hosts for pod in capacity.pods_on(host.node))
+    taken = {None, *(pool for pool, pod in pods_by_pool if pod.in_slice)}
     return sum(pods >= size for pool, pods in room.items() if pool not in taken)
 
 
@@ -255,17 +262,17 @@ def _rank(candidate: Candidate) -> tuple[object, ...]:
     return price is None, price or 0, is_full, SPOT not in candidate.traits, candidate.pools
 
 
-def _reason(objections: Mapping[NodeInfo, str | None], capacity: Capacity) -> str:
+def _reason(mismatches: Mapping[NodeInfo, str | None], capacity: Capacity) -> str:
     pools = defaultdict(set)
-    for host, objection in objections.items():
-        if objection:
-            pools[objection].add(host.pool)
+    for host, mismatch in mismatches.items():
+        if mismatch:
+            pools[mismatch].add(host.pool)
     sentences = sorted(f"{_named(sorted(names))}: {why}." for why, names in pools.items())
     if capacity.unread_nodes:
         sentences.append(f"{capacity.unread_nodes.rstrip('.')}. An inventory can list the nodes.")
     elif capacity.autoscaler:
         sentences.append("Pools scaled to zero do not show; an inventory can list them.")
-    elif not objections:
+    elif not mismatches:
         sentences.append("There are no nodes.")
     return " ".join([*sentences, *registry.broken()])
 

@@ -70,7 +70,7 @@ class CostLine:
 
 @dataclass(frozen=True)
 class Cost:
-    """Sums are of the lines that have a price; `not_priced` has the others."""
+    """A design's hourly cost. Sums cover the lines that have a price; `not_priced` has the rest."""
 
     lines: tuple[CostLine, ...]
     source: str
@@ -99,7 +99,7 @@ class Cost:
 def cost_of(
     spec: ClusterSpec, prices: Prices = LIST_PRICES, *, disk_types: Mapping[str, str] | None = None
 ) -> Cost:
-    """`disk_types` gives the disk type of storage classes other than GKE's own."""
+    """Price a cluster. `disk_types` gives the disk type of storage classes other than GKE's own."""
     types = dict([*_GKE_DISK_TYPES.items(), *(disk_types or {}).items()])
     groups: list[tuple[str, GroupSpec, Scale]] = [("head", spec.head, Scale(1, 1, 1))]
     groups += [(g.name, g, _replicas(g.to_manifest(), spec.autoscaling)) for g in spec.workers]
@@ -107,14 +107,14 @@ def cost_of(
     for name, group, replicas in groups:
         manifest = group.to_manifest()
         pods = replicas.times(hosts_per_replica(manifest))
-        for item, scale, each, note in _machines(manifest, replicas, pods, prices):
-            full_price = group.spot and each is not None and prices.spot_discount is None
-            if each is not None and group.spot:
-                each *= 1 - (prices.spot_discount or 0)
+        for item, scale, price, note in _machines(manifest, replicas, pods, prices):
+            full_price = group.spot and price is not None and prices.spot_discount is None
+            if price is not None and group.spot:
+                price *= 1 - (prices.spot_discount or 0)
                 note = _spot_note(prices)
-            elif each is not None and group.reservation:
+            elif price is not None and group.reservation:
                 note = "Reserved: billed whether or not it runs, at your reservation's rate."
-            lines.append(CostLine(name, item, scale, each, note, full_price))
+            lines.append(CostLine(name, item, scale, price, note, full_price))
         lines += _disks(name, manifest, pods, prices, types)
     return Cost(tuple(lines), prices.source)
 
@@ -124,10 +124,10 @@ def machines_per_hour(group: WorkerGroup, prices: Prices) -> float | None:
     manifest = group.to_manifest()
     replicas = _replicas(manifest, autoscaling=False)
     per_hour = 0.0
-    for _, scale, each, _ in _machines(manifest, replicas, replicas.times(group.hosts), prices):
-        if each is None:
+    for _, scale, price, _ in _machines(manifest, replicas, replicas.times(group.hosts), prices):
+        if price is None:
             return None
-        per_hour += each * scale.count
+        per_hour += price * scale.count
     return per_hour * (1 - (prices.spot_discount or 0)) if group.spot else per_hour
 
 
@@ -150,32 +150,32 @@ def _machines(
 ) -> Iterator[tuple[str, Scale, float | None, str | None]]:
     containers = dig_items(group, *POD, "containers")
     chips, cpus, memory = (
-        float(sum(resource_of(each, resource) or 0 for each in containers))
+        float(sum(resource_of(container, resource) or 0 for container in containers))
         for resource in (labels.TPU_RESOURCE, "cpu", "memory")
     )
     accelerator = read_accelerator(group)
     if isinstance(accelerator, Slice):
-        each = prices.slice_per_hour(accelerator)
-        hint = _how_to_price("tpu", accelerator.generation) if each is None else None
+        price = prices.slice_per_hour(accelerator)
+        hint = _how_to_price("tpu", accelerator.generation) if price is None else None
         # With too high a numOfHosts, a replica takes the hosts of several slices.
         slices = math.ceil(hosts_per_replica(group) / accelerator.hosts)
-        yield f"{accelerator} slice", replicas.times(slices), each, hint
+        yield f"{accelerator} slice", replicas.times(slices), price, hint
         return
     if chips:
         yield "TPU host", pods, None, "Its selectors name no known slice."
         return
     if isinstance(accelerator, GPU):
-        each = prices.gpu.get(accelerator.type or "")
+        price = prices.gpu.get(accelerator.type or "")
         hint = _how_to_price("gpu", accelerator.type) if accelerator.type else "It names no type."
         item = f"{accelerator.type or 'NVIDIA'} GPU"
-        yield item, pods.times(accelerator.count), each, hint if each is None else None
+        yield item, pods.times(accelerator.count), price, hint if price is None else None
     if isinstance(accelerator, Device):
-        each = prices.gpu.get(accelerator.name.lower(), accelerator.price_per_hour)
-        note = _how_to_price("gpu", accelerator.name) if each is None else None
-        yield f"{accelerator.name} device", pods.times(accelerator.count), each, note
+        price = prices.gpu.get(accelerator.name.lower(), accelerator.price_per_hour)
+        note = _how_to_price("gpu", accelerator.name) if price is None else None
+        yield f"{accelerator.name} device", pods.times(accelerator.count), price, note
     if cpus and memory:
-        each = cpus * prices.cpu + memory / GIB * prices.memory
-        yield f"Pod of {cpus:g} vCPU, {format_bytes(memory)}", pods, each, None
+        price = cpus * prices.cpu + memory / GIB * prices.memory
+        yield f"Pod of {cpus:g} vCPU, {format_bytes(memory)}", pods, price, None
     else:
         yield "Pod", pods, None, "It does not say how much CPU and memory it needs."
 
@@ -195,9 +195,9 @@ def _disks(
         if size <= 0:
             yield CostLine(name, f"{disk_type} disk", pods, None, "It has no size.")
             continue
-        each = prices._disk_per_hour(disk_type, size)
-        note = _how_to_price("disk", disk_type) if each is None else None
-        yield CostLine(name, f"{format_bytes(size)} {disk_type} disk", pods, each, note)
+        price = prices._disk_per_hour(disk_type, size)
+        note = _how_to_price("disk", disk_type) if price is None else None
+        yield CostLine(name, f"{format_bytes(size)} {disk_type} disk", pods, price, note)
 
 
 def _how_to_price(keyword: str, name: str) -> str:

@@ -18,6 +18,66 @@ from kuberay_nb._core import arguments
 from kuberay_nb._core.errors import InvalidSpec
 from kuberay_nb._spec.files.text import as_path, read_text
 
+_WINDOW_NOTE = "Layers with a sliding window are counted as if they saw the whole sequence."
+_USE_A_COUNT = "Give its parameter count instead, such as '70B'."
+_LARGEST_DIMENSION = 10**8
+_STRING = r'("(?:[^"\\\n]|\\.)*")'
+_NESTED = ("text_config", "llm_config", "language_config")
+_LAYERS = ("num_hidden_layers", "n_layer", "n_layers", "num_layers")
+_EXPERTS = ("num_local_experts", "num_experts", "n_routed_experts", "moe_num_experts")
+_ACTIVATION = ("hidden_act", "hidden_activation", "activation_function", "activation")
+# Families with an MLP of two matrices, four times as wide as the model unless they say.
+_CLASSIC = ("gpt2", "gpt_bigcode", "gpt_neo", "gptj", "codegen", "opt", "bloom", "falcon", "mpt")
+_LEARNED_POSITIONS = ("gpt2", "gpt_bigcode", "gpt_neo", "opt")
+_TIED = (*_LEARNED_POSITIONS, "bloom", "falcon", "mpt", "cohere", "cohere2", "starcoder2")
+# Gemma 3's files leave out whatever equals these.
+_GEMMA_3 = {
+    "vocab_size": 262208,
+    "head_dim": 256,
+    "num_attention_heads": 8,
+    "num_key_value_heads": 4,
+}
+
+Model = str | float | os.PathLike[str] | Mapping[str, Any]
+"""A preset's name, a parameter count, or a `config.json` as a path or as a mapping."""
+
+_FEWEST, _MOST = 10**6, 10**14
+_COUNT = re.compile(r"(\d{1,15}(?:\.\d{1,9})?(?:e\+?\d{1,2})?) ?([a-z]*)(?: param(?:eter)?s)?")
+_UNITS = {"": 1, "m": 10**6, "b": 10**9, "bn": 10**9, "t": 10**12}
+_UNITS |= {"million": 10**6, "billion": 10**9, "trillion": 10**12}
+
+
+def find_model(model: Model | Architecture) -> Architecture:
+    """The architecture for a preset's name, a parameter count, or a config's path, text or dict."""
+    if isinstance(model, Architecture):
+        return model
+    if isinstance(model, Mapping):
+        return _from_config(model, "The config")
+    if isinstance(model, os.PathLike):
+        return _from_file(model)
+    if isinstance(model, bool) or not isinstance(model, str | numbers.Real):
+        raise InvalidSpec(
+            "A model is a preset's name, a parameter count, or a config.json as a path or a "
+            f"dict, not a {type(model).__name__}. For a Transformers config, pass its to_dict()."
+        )
+    text = str(model).strip().strip("\"'")
+    if text.startswith("{"):
+        return parse_config(text, "The config")
+    typed = " ".join(unicodedata.normalize("NFKC", text).lower().split())
+    if (count := _count(typed)) is not None:
+        return _from_count(count)
+    # A folder that is named after a preset may hold another model.
+    if text not in PRESETS and os.path.exists(text):  # noqa: PTH110 - Path's own may raise
+        return _from_file(text)
+    if preset := _preset(typed):
+        return preset
+    if typed.endswith(".json") or text.startswith(("/", ".", "~")):
+        return _from_file(text)
+    raise InvalidSpec(
+        f"{text!r:.80} is not a preset, a parameter count such as '70B', or the path of a "
+        f"config.json. {arguments.suggestion(typed, PRESETS)}"
+    )
+
 
 @dataclass(frozen=True, kw_only=True)
 class Experts:
@@ -42,7 +102,7 @@ class Latent:
 
 @dataclass(frozen=True, kw_only=True)
 class Architecture:
-    """Norms and biases are left out: they are about a thousandth of a small model."""
+    """A Transformer's dimensions. Norms and biases, about a thousandth of it, are left out."""
 
     name: str
     layers: int
@@ -141,29 +201,8 @@ def format_count(count: int) -> str:
     return f"{count:,}"
 
 
-WINDOW_NOTE = "Layers with a sliding window are counted as if they saw the whole sequence."
-_USE_A_COUNT = "Give its parameter count instead, such as '70B'."
-_LARGEST_DIMENSION = 10**8
-_STRING = r'("(?:[^"\\\n]|\\.)*")'
-_NESTED = ("text_config", "llm_config", "language_config")
-_LAYERS = ("num_hidden_layers", "n_layer", "n_layers", "num_layers")
-_EXPERTS = ("num_local_experts", "num_experts", "n_routed_experts", "moe_num_experts")
-_ACTIVATION = ("hidden_act", "hidden_activation", "activation_function", "activation")
-# Families with an MLP of two matrices, four times as wide as the model unless they say.
-_CLASSIC = ("gpt2", "gpt_bigcode", "gpt_neo", "gptj", "codegen", "opt", "bloom", "falcon", "mpt")
-_LEARNED_POSITIONS = ("gpt2", "gpt_bigcode", "gpt_neo", "opt")
-_TIED = (*_LEARNED_POSITIONS, "bloom", "falcon", "mpt", "cohere", "cohere2", "starcoder2")
-# Gemma 3's files leave out whatever equals these.
-_GEMMA_3 = {
-    "vocab_size": 262208,
-    "head_dim": 256,
-    "num_attention_heads": 8,
-    "num_key_value_heads": 4,
-}
-
-
 def parse_config(text: str, name: str) -> Architecture:
-    """Comments, trailing commas and text around the object are forgiven."""
+    """Read a `config.json`'s text. Comments, trailing commas and text around it are accepted."""
 
     def no_duplicates(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         entries: dict[str, Any] = {}
@@ -191,10 +230,10 @@ def parse_config(text: str, name: str) -> Architecture:
     if more := re.compile(r'"\s*:').search(text, end):
         line = text.count("\n", 0, more.start()) + 1
         raise InvalidSpec(f"{name} has more JSON after its end, on line {line}. Keep one object.")
-    return from_config(config, name)
+    return _from_config(config, name)
 
 
-def from_config(config: Mapping[str, Any], name: str) -> Architecture:
+def _from_config(config: Mapping[str, Any], name: str) -> Architecture:
     fields = _Fields(config, name)
     fields.refuse_other_kinds()
     family = fields.family
@@ -345,19 +384,10 @@ def _notes(fields: _Fields) -> tuple[str, ...]:
         "The checkpoint is quantized. The estimate uses the precision that you chose.": (
             "quantization_config" in values
         ),
-        WINDOW_NOTE: windowed or "attention_chunk_size" in values,
+        _WINDOW_NOTE: windowed or "attention_chunk_size" in values,
         "Linear-attention layers are counted as ordinary ones, so the cache is too large.": linear,
     }
     return tuple(note for note, holds in applies.items() if holds)
-
-
-Model = str | float | os.PathLike[str] | Mapping[str, Any]
-"""A preset's name, a parameter count, or a `config.json` as a path or as a mapping."""
-
-_FEWEST, _MOST = 10**6, 10**14
-_COUNT = re.compile(r"(\d{1,15}(?:\.\d{1,9})?(?:e\+?\d{1,2})?) ?([a-z]*)(?: param(?:eter)?s)?")
-_UNITS = {"": 1, "m": 10**6, "b": 10**9, "bn": 10**9, "t": 10**12}
-_UNITS |= {"million": 10**6, "billion": 10**9, "trillion": 10**12}
 
 
 def _model(name: str, *dimensions: int, **rest: Any) -> Architecture:
@@ -370,7 +400,7 @@ _MODELS = (
     _model("llama-3-8b", 32, 4096, 32, 8, 14336, 128256),
     _model("llama-3-70b", 80, 8192, 64, 8, 28672, 128256),
     _model("llama-3-405b", 126, 16384, 128, 8, 53248, 128256),
-    _model("gemma-3-27b", 62, 5376, 32, 16, 21504, 262208, tied=True, notes=(WINDOW_NOTE,)),
+    _model("gemma-3-27b", 62, 5376, 32, 16, 21504, 262208, tied=True, notes=(_WINDOW_NOTE,)),
     _model("mistral-7b", 32, 4096, 32, 8, 14336, 32768),
     _model(
         "mixtral-8x7b",
@@ -402,39 +432,8 @@ _MODELS = (
 PRESETS: Mapping[str, Architecture] = MappingProxyType({model.name: model for model in _MODELS})
 
 
-def find_model(model: Model | Architecture) -> Architecture:
-    if isinstance(model, Architecture):
-        return model
-    if isinstance(model, Mapping):
-        return from_config(model, "The config")
-    if isinstance(model, os.PathLike):
-        return _from_file(model)
-    if isinstance(model, bool) or not isinstance(model, str | numbers.Real):
-        raise InvalidSpec(
-            "A model is a preset's name, a parameter count, or a config.json as a path or a "
-            f"dict, not a {type(model).__name__}. For a Transformers config, pass its to_dict()."
-        )
-    text = str(model).strip().strip("\"'")
-    if text.startswith("{"):
-        return parse_config(text, "The config")
-    typed = " ".join(unicodedata.normalize("NFKC", text).lower().split())
-    if (count := _count(typed)) is not None:
-        return _from_count(count)
-    # A folder that is named after a preset may hold another model.
-    if text not in PRESETS and os.path.exists(text):  # noqa: PTH110 - Path's own may raise
-        return _from_file(text)
-    if preset := _preset(typed):
-        return preset
-    if typed.endswith(".json") or text.startswith(("/", ".", "~")):
-        return _from_file(text)
-    raise InvalidSpec(
-        f"{text!r:.80} is not a preset, a parameter count such as '70B', or the path of a "
-        f"config.json. {arguments.suggestion(typed, PRESETS)}"
-    )
-
-
 def _preset(typed: str) -> Architecture | None:
-    """Also by a hub's name, such as `meta-llama/Llama-3.1-70B-Instruct`."""
+    """Find a preset by its name or a hub's, such as `meta-llama/Llama-3.1-70B-Instruct`."""
     name = re.sub(r"^[\w-]+/(meta-)?|[-_ ](instruct|it|chat)$", "", typed)
     name = re.sub(r"^llama[-_ ]?3\.[13]", "llama3", name)
     letters = re.sub(r"[-_ ]", "", name)

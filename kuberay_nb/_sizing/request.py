@@ -23,6 +23,20 @@ from kuberay_nb._spec.options.container import read_cpu, write_cpu
 REQUEST_KEYWORDS = ("chips", "hbm", "cpu", "memory", "require", "forbid")
 _COMMON_TRAITS = (*PURCHASES, "tpu", "gpu")
 
+# Taints that tell of a node's state. They come and go, and are not ours to tolerate.
+_STATE_TAINTS = ("node.kubernetes.io/", "node.cloudprovider.kubernetes.io/", "ToBeDeleted")
+_PURCHASE_LABELS = (
+    *(labels.SPOT, plugins.PREEMPTIBLE, labels.FLEX_START, plugins.QUEUED),
+    *(labels.RESERVATION_NAME, labels.RESERVATION_PROJECT, labels.RESERVATION_AFFINITY),
+)
+_LABELS_BEHIND = {
+    plugins.ZONE: (labels.ZONE,),
+    plugins.FAMILY: (plugins.FAMILY_LABEL, labels.MACHINE_TYPE),
+    **dict.fromkeys((plugins.SPOT, plugins.ON_DEMAND), (labels.PROVISIONING,)),
+}
+# What tells kinds of node apart, from the least confining to the most.
+_KIND_LABELS = (labels.PROVISIONING, labels.MACHINE_TYPE, labels.ACCELERATOR_COUNT)
+
 
 @dataclass(frozen=True, init=False, repr=False)
 class Request:
@@ -31,6 +45,10 @@ class Request:
     `chips` is the least for the whole group, and `hbm` the least on each chip. `cpu` and `memory`
     are for each Pod. A trait is a word such as `tpu`, `v6e` or `spot`, or `zone=ZONE`,
     `machine-family=FAMILY`, or any node label as `key=value`.
+
+    Example:
+        request = kn.Request(chips=16, hbm="32Gi", forbid=["spot"])
+        k8s.candidates(request)
     """
 
     chips: int | None
@@ -80,7 +98,9 @@ def known_traits() -> frozenset[str]:
 
 @cache
 def _traits_of_catalog(devices: tuple[Device, ...]) -> frozenset[str]:
-    found = (registry.plugin_traits(each.selector, registry.amounts_of(each)) for each in devices)
+    found = (
+        registry.plugin_traits(device.selector, registry.amounts_of(device)) for device in devices
+    )
     return frozenset(PURCHASES).union(*found)
 
 
@@ -94,7 +114,7 @@ def _traits(value: object, what: str) -> tuple[str, ...]:
     given = [value] if isinstance(value, str) else () if value is None else value
     if not isinstance(given, Iterable) or isinstance(given, Mapping):
         raise InvalidSpec(f"{what} must be a list of traits, such as ['spot'], not {value!r}.")
-    return tuple(sorted({_trait(each) for each in given}))
+    return tuple(sorted({_trait(trait) for trait in given}))
 
 
 def _trait(value: object) -> str:
@@ -115,21 +135,6 @@ def _trait(value: object) -> str:
     return word
 
 
-# Taints that tell of a node's state. They come and go, and are not ours to tolerate.
-_STATE_TAINTS = ("node.kubernetes.io/", "node.cloudprovider.kubernetes.io/", "ToBeDeleted")
-_PURCHASE_LABELS = (
-    *(labels.SPOT, plugins.PREEMPTIBLE, labels.FLEX_START, plugins.QUEUED),
-    *(labels.RESERVATION_NAME, labels.RESERVATION_PROJECT, labels.RESERVATION_AFFINITY),
-)
-_LABELS_BEHIND = {
-    plugins.ZONE: (labels.ZONE,),
-    plugins.FAMILY: (plugins.FAMILY_LABEL, labels.MACHINE_TYPE),
-    **dict.fromkeys((plugins.SPOT, plugins.ON_DEMAND), (labels.PROVISIONING,)),
-}
-# What tells kinds of node apart, from the least confining to the most.
-_TELLING_LABELS = (labels.PROVISIONING, labels.MACHINE_TYPE, labels.ACCELERATOR_COUNT)
-
-
 @dataclass(frozen=True, eq=False)
 class NodeInfo:
     """A node with what the plugins see in it."""
@@ -148,7 +153,7 @@ class NodeInfo:
 
     @property
     def lasting_taints(self) -> tuple[Taint, ...]:
-        return tuple(each for each in self.node.taints if not each.key.startswith(_STATE_TAINTS))
+        return tuple(taint for taint in self.node.taints if not taint.key.startswith(_STATE_TAINTS))
 
     @property
     def is_open(self) -> bool:
@@ -161,25 +166,27 @@ class NodeInfo:
 
 @dataclass(frozen=True)
 class Offer:
+    """Nodes of one kind, and a node selector that picks them."""
+
     hosts: Sequence[NodeInfo]
     selector: dict[str, str]
 
 
 def refuse_unknown_traits(request: Request, hosts: Sequence[NodeInfo]) -> None:
-    """A misspelt trait, if forbidden, would silently forbid nothing."""
+    """Raise for a misspelt trait, which, if forbidden, would silently forbid nothing."""
     known = known_traits().union(*(host.traits for host in hosts))
-    keys = {plugins.ZONE, plugins.FAMILY, *_PURCHASE_LABELS, *_TELLING_LABELS, labels.NODE_POOL}
+    keys = {plugins.ZONE, plugins.FAMILY, *_PURCHASE_LABELS, *_KIND_LABELS, labels.NODE_POOL}
     keys = keys.union(*(host.node.labels for host in hosts))
     for trait in (*request.require, *request.forbid):
         key, equals, value = trait.partition("=")
         if trait in known or (equals and key in keys):
             continue
         if equals:
-            close = [each for each in sorted(keys) if each.endswith(f"/{key}")]
+            close = [name for name in sorted(keys) if name.endswith(f"/{key}")]
             close += difflib.get_close_matches(key, keys, n=1, cutoff=0.9 if "/" in key else 0.75)
-            close = [f"{each}={value}" for each in close]
+            close = [f"{name}={value}" for name in close]
         else:
-            close = [each for each in sorted(known) if each.endswith(f"={trait}")]
+            close = [name for name in sorted(known) if name.endswith(f"={trait}")]
             close += difflib.get_close_matches(trait, known, n=1, cutoff=0.75)
         if close:
             raise InvalidSpec(f"The trait {trait!r} is not known. Did you mean {close[0]!r}?")
@@ -192,9 +199,12 @@ def refuse_unknown_traits(request: Request, hosts: Sequence[NodeInfo]) -> None:
 
 
 def offers(
-    request: Request, matching: Sequence[NodeInfo], everyone: Sequence[NodeInfo], *, may_grow: bool
+    request: Request, matching: Sequence[NodeInfo], all_hosts: Sequence[NodeInfo], *, may_grow: bool
 ) -> Iterator[Offer]:
-    """`may_grow` says that an autoscaler may add nodes of kinds that are not here."""
+    """Group the matching nodes by kind, each with its selector.
+
+    `may_grow` says that an autoscaler may add nodes of kinds that are not here.
+    """
     asked = [key for trait in (*request.require, *request.forbid) for key in _keys_behind(trait)]
     keys = (*_PURCHASE_LABELS, *asked)
 
@@ -210,55 +220,62 @@ def offers(
         first = hosts[0]
         selector = first.device.selector if first.device else {}
         selector |= {key: first.node.labels[key] for key in keys if key in first.node.labels}
-        unsure = may_grow and not first.node.is_autopilot and not _settles(selector, request, first)
-        yield from _confined(hosts, selector, everyone, wanted, pin=unsure)
+        unsure = (
+            may_grow
+            and not first.node.is_autopilot
+            and not _selector_decides(selector, request, first)
+        )
+        yield from _offers_with_selector(hosts, selector, all_hosts, wanted, pin=unsure)
 
 
-def _confined(
+def _offers_with_selector(
     hosts: Sequence[NodeInfo],
     selector: dict[str, str],
-    everyone: Sequence[NodeInfo],
+    all_hosts: Sequence[NodeInfo],
     wanted: set[NodeInfo],
     *,
     pin: bool,
 ) -> Iterator[Offer]:
-    """Selectors alone do it, since the TPU webhook replaces a multi-host Pod's affinity."""
+    """Narrow the selector until it matches no unwanted node, splitting the hosts if need be.
+
+    Affinity is no help: the TPU webhook replaces a multi-host Pod's.
+    """
     shared = dict(sorted(set.intersection(*(set(host.node.labels.items()) for host in hosts))))
     own, device = set(hosts), hosts[0].device
     others = [
         host
-        for host in everyone
+        for host in all_hosts
         if host not in own
         and selector.items() <= host.node.labels.items()
         and (device is None or host.node.allocatable.get(device.resource))
     ]
 
-    def narrowed(keys: Iterable[str], strangers: list[NodeInfo]) -> list[NodeInfo]:
+    def narrowed(keys: Iterable[str], outsiders: list[NodeInfo]) -> list[NodeInfo]:
         for key in keys:
-            left = [host for host in strangers if host.node.labels.get(key) == shared.get(key)]
-            if key in shared and len(left) < len(strangers):
-                selector[key], strangers = shared[key], left
-        return strangers
+            left = [host for host in outsiders if host.node.labels.get(key) == shared.get(key)]
+            if key in shared and len(left) < len(outsiders):
+                selector[key], outsiders = shared[key], left
+        return outsiders
 
-    strangers = narrowed(_TELLING_LABELS, others)
-    if strangers or pin:
+    outsiders = narrowed(_KIND_LABELS, others)
+    if outsiders or pin:
         if pools := _split(hosts, labels.NODE_POOL):
             # Once the selector names a pool, only that pool's nodes can match it.
-            near = {part[0].node.pool: part for part in _grouped(everyone, lambda h: h.node.pool)}
+            near = {part[0].node.pool: part for part in _grouped(all_hosts, lambda h: h.node.pool)}
             for pool in pools:
                 name = pool[0].node.pool
-                rivals = near[name] if name else everyone
-                yield from _confined(pool, dict(selector), rivals, wanted, pin=True)
+                rivals = near[name] if name else all_hosts
+                yield from _offers_with_selector(pool, dict(selector), rivals, wanted, pin=True)
             return
         if pool_name := hosts[0].node.pool:
             selector[labels.NODE_POOL] = pool_name
-            strangers = [host for host in strangers if host.node.pool == pool_name]
+            outsiders = [host for host in outsiders if host.node.pool == pool_name]
     # Within one pool, only nodes that fail the request are worth a narrower selector.
-    if not narrowed(shared, [host for host in strangers if host not in wanted]):
+    if not narrowed(shared, [host for host in outsiders if host not in wanted]):
         yield Offer(hosts, selector)
         return
     for part in _split(hosts, labels.ZONE) or _split(hosts, labels.HOSTNAME):
-        yield from _confined(part, dict(selector), everyone, wanted, pin=pin)
+        yield from _offers_with_selector(part, dict(selector), all_hosts, wanted, pin=pin)
 
 
 def _split(hosts: Sequence[NodeInfo], label: str) -> list[list[NodeInfo]]:
@@ -267,16 +284,16 @@ def _split(hosts: Sequence[NodeInfo], label: str) -> list[list[NodeInfo]]:
     return parts if len(parts) > 1 else []
 
 
-def _settles(selector: dict[str, str], request: Request, host: NodeInfo) -> bool:
+def _selector_decides(selector: dict[str, str], request: Request, host: NodeInfo) -> bool:
     """Whether the selector also decides each trait for nodes that do not exist yet."""
 
-    def settles(trait: str) -> bool:
+    def decides(trait: str) -> bool:
         if trait in plugins.PURCHASES and trait != plugins.ON_DEMAND and trait in host.traits:
             return True
         follows_from_device = trait in known_traits() and trait not in plugins.PURCHASES
         return follows_from_device or any(key in selector for key in _keys_behind(trait))
 
-    return all(map(settles, (*request.require, *request.forbid)))
+    return all(map(decides, (*request.require, *request.forbid)))
 
 
 def _keys_behind(trait: str) -> tuple[str, ...]:

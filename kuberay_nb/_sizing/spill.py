@@ -16,6 +16,20 @@ from kuberay_nb._core.wording import counted
 from kuberay_nb._hardware.disks import LARGEST_DISK_BYTES
 from kuberay_nb._spec.spill_volume import SpillVolume
 
+BLOCKS_IN_FLIGHT = 20
+SPREAD_MARGIN = Fraction(1, 2)
+"""Even with no skew, Ray may give one Pod about this much more than its share."""
+FILE_MARGIN = Fraction(1, 5)
+"""Where nothing is shared out: a spill file stays until the last of its objects is freed."""
+DISK_THRESHOLD = Fraction(95, 100)
+"""Ray refuses to spill to a disk that is fuller than this."""
+LOGS_AND_ENVS_BYTES = 10 * GIB
+"""Ray's logs and runtime envs share the volume."""
+DEFAULT_BLOCK_BYTES = 128 * MIB
+"""Ray Data's target block size."""
+_MOST_BYTES = 2**60
+"""Keeps the volume within what a Kubernetes quantity can hold."""
+
 
 @dataclass(frozen=True)
 class Pattern:
@@ -37,19 +51,6 @@ PATTERNS: Mapping[str, Pattern] = MappingProxyType(
         "driver": Pattern("The driver puts it with ray.put: one copy.", 1, on_head=True),
     }
 )
-BLOCKS_IN_FLIGHT = 20
-SPREAD_MARGIN = Fraction(1, 2)
-"""Even with no skew, Ray may give one Pod about this much more than its share."""
-FILE_MARGIN = Fraction(1, 5)
-"""Where nothing is shared out: a spill file stays until the last of its objects is freed."""
-DISK_THRESHOLD = Fraction(95, 100)
-"""Ray refuses to spill to a disk that is fuller than this."""
-LOGS_AND_ENVS_BYTES = 10 * GIB
-"""Ray's logs and runtime envs share the volume."""
-DEFAULT_BLOCK_BYTES = 128 * MIB
-"""Ray Data's target block size."""
-_MOST_BYTES = 2**60
-"""Keeps the volume within what a Kubernetes quantity can hold."""
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -142,6 +143,10 @@ def plan_spill(
     `skew` is the share of the data that has the commonest key, from 0 to 1: on a sample, it is
     `sample[key].value_counts(normalize=True, dropna=False).max()`. `stream` and `driver` have no
     keys, and ignore it.
+
+    Example:
+        plan = kn.plan_spill("2Ti", pattern="shuffle", pods=4, object_store="100Gi")
+        kn.WorkerGroup("data", replicas=4, spill=plan.volume)
     """
     pattern = arguments.choice(pattern, PATTERNS, "pattern")
     pods = arguments.count(pods, "pods", least=1)

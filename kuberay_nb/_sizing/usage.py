@@ -26,7 +26,7 @@ class Hardware(NamedTuple):
 
 @dataclass(frozen=True)
 class ResourceUsage:
-    """Of one resource. Only an `open` node has any free."""
+    """One resource on some nodes: total, used and free. Only an `open` node has any free."""
 
     total: Fraction
     used: Fraction
@@ -38,6 +38,7 @@ class ResourceUsage:
 
 
 def by_hardware(nodes: Iterable[Node]) -> dict[Hardware, list[Node]]:
+    """Group nodes by their accelerator."""
     kinds = defaultdict(list)
     for node in nodes:
         if device := registry.device_of(node):
@@ -63,10 +64,10 @@ def usage_of(nodes: Iterable[Node], resource: str, capacity: Capacity) -> Resour
     owners: Counter[str] = Counter()
     for node in nodes:
         room, taken = node.allocatable.get(resource, _NOTHING), _NOTHING
-        for tenant in capacity.pods_on(node):
-            if amount := tenant.requests.get(resource):
+        for pod in capacity.pods_on(node):
+            if amount := pod.requests.get(resource):
                 taken += amount
-                owners[f"{tenant.namespace}/{tenant.owner}"] += amount  # type: ignore[assignment]
+                owners[f"{pod.namespace}/{pod.owner}"] += amount  # type: ignore[assignment]
         total, used = total + room, used + taken
         is_known = is_known and (node.is_planned or not capacity.unread_pods)
         if state_of(node, capacity) == "open":
@@ -81,5 +82,5 @@ def crowding(node: Node, resource: str, capacity: Capacity) -> ResourceUsage | N
     """
     if resource == "cpu" or usage_of([node], resource, capacity).used:
         return None
-    uses = (usage_of([node], each, capacity) for each in ("cpu", "memory"))
+    uses = (usage_of([node], name, capacity) for name in ("cpu", "memory"))
     return next((use for use in uses if use.used > use.total * _SYSTEM_SHARE), None)

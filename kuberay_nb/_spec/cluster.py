@@ -15,7 +15,7 @@ from kuberay_nb._spec.base import ResourceSpec, refuse_unknown
 from kuberay_nb._spec.groups import GroupSpec, Head, WorkerGroup
 from kuberay_nb._spec.options import cluster, replicas
 from kuberay_nb._spec.options.cluster import Inherited, inherit
-from kuberay_nb._spec.options.spill import claim_settings, point_at_claims
+from kuberay_nb._spec.options.spill import claim_settings, write_claim_settings
 from kuberay_nb._spec.scheduler import Scheduler
 
 LONGEST_MULTI_HOST_NAME = 41
@@ -38,6 +38,10 @@ class ClusterSpec(ResourceSpec):
     `autoscaling` defaults to whether a group has a range of replicas. `image` and
     `service_account` go to each group that names none. `labels` go on the RayCluster itself, as do
     those that `scheduler` needs.
+
+    Example:
+        tpu = kn.WorkerGroup("tpu", accelerator=kn.Slice("v6e-16"))
+        spec = kn.ClusterSpec("demo", workers=[tpu])
     """
 
     _KIND = "RayCluster"
@@ -91,9 +95,11 @@ class ClusterSpec(ResourceSpec):
     @property
     def workers(self) -> tuple[WorkerGroup, ...]:
         """The worker groups, with what they took from the cluster."""
-        groups, shared = dig(self._manifest, *_WORKERS), Inherited.of(self._manifest)
+        groups, inherited = dig(self._manifest, *_WORKERS), Inherited.of(self._manifest)
         return (
-            tuple(WorkerGroup._view(g, shared) for g in groups) if isinstance(groups, list) else ()
+            tuple(WorkerGroup._view(g, inherited) for g in groups)
+            if isinstance(groups, list)
+            else ()
         )
 
     @property
@@ -126,24 +132,32 @@ class ClusterSpec(ResourceSpec):
         return self.workers[self._position(arguments.text(name, "A group's name"))]
 
     def replace(self, **changes: Any) -> ClusterSpec:
-        """A copy with these keywords changed, and only what follows from them."""
+        """A copy with these keywords changed, and only what follows from them.
+
+        Example:
+            spec.replace(name="bigger", head=kn.Head(cpu=8, memory="32Gi"))
+        """
         refuse_unknown(type(self), changes, _KEYWORDS)
         spec = self._with_manifest(self.to_manifest())
         cluster.write_metadata(spec._manifest, changes)
-        shared = cluster.write_shared(spec._manifest, changes)
-        spec._write_groups(changes, shared)
-        spec._write_autoscaler(changes, self, shared)
+        inherited = cluster.write_inherited(spec._manifest, changes)
+        spec._write_groups(changes, inherited)
+        spec._write_autoscaler(changes, self, inherited)
         if spec._spill_layout() != self._spill_layout():
             groups = [group._manifest for group in spec.workers]
-            point_at_claims(spec.head._manifest, groups, spec.ray_version)
-        spec._refuse_new_faults(self)
+            write_claim_settings(spec.head._manifest, groups, spec.ray_version)
+        spec._refuse_new_problems(self)
         return spec
 
     def replace_group(self, group: str, /, **changes: Any) -> ClusterSpec:
-        """A copy with one worker group, or `"head"`, changed as by its own `replace`."""
+        """A copy with one worker group, or `"head"`, changed as by its own `replace`.
+
+        Example:
+            spec.replace_group("tpu", replicas=2, spot=True)
+        """
         workers = list(self.workers)
         group = arguments.text(group, "A group's name")
-        if group in ("head", HEAD_GROUP) and group not in [each.name for each in workers]:
+        if group in ("head", HEAD_GROUP) and group not in [worker.name for worker in workers]:
             return self.replace(head=self.head.replace(**changes))
         position = self._position(group)
         workers[position] = workers[position].replace(**changes)
@@ -165,7 +179,7 @@ class ClusterSpec(ResourceSpec):
             raise InvalidSpec(f"{self.name} has no worker group {name!r}. {hint}")
         return names.index(name)
 
-    def _write_groups(self, changes: Mapping[str, Any], shared: Inherited) -> None:
+    def _write_groups(self, changes: Mapping[str, Any], inherited: Inherited) -> None:
         head, workers = changes.get("head", self.head), changes.get("workers", self.workers)
         head = Head() if head is None else head
         if not isinstance(head, Head):
@@ -173,42 +187,30 @@ class ClusterSpec(ResourceSpec):
         workers = list(workers) if isinstance(workers, Iterable) else [None]
         if not all(isinstance(group, WorkerGroup) for group in workers):
             raise InvalidSpec("workers must be a list of groups, such as [WorkerGroup('cpu')].")
-        groups = [_adopt(group, shared) for group in workers]
-        if (adopted := _adopt(head, shared)) != self.head._manifest:
+        groups = [_adopt(group, inherited) for group in workers]
+        if (adopted := _adopt(head, inherited)) != self.head._manifest:
             put(self._manifest, cluster.HEAD, adopted)
         if groups != [group._manifest for group in self.workers]:
             put(self._manifest, _WORKERS, groups or None)
 
     def _write_autoscaler(
-        self, changes: Mapping[str, Any], old: ClusterSpec, shared: Inherited
+        self, changes: Mapping[str, Any], old: ClusterSpec, inherited: Inherited
     ) -> None:
-        if changes.get("autoscaling") is not None:
-            put(
-                self._manifest,
-                replicas.AUTOSCALING,
-                arguments.flag(changes["autoscaling"], "autoscaling"),
-            )
+        manifest, field = self._manifest, replicas.AUTOSCALING
+        is_chosen, has_range = changes.get("autoscaling") is not None, self._has_range()
+        if is_chosen:
+            put(manifest, field, arguments.flag(changes["autoscaling"], "autoscaling"))
         elif "autoscaling" in changes:
-            put(self._manifest, replicas.AUTOSCALING, self._has_range() or None)
-        elif (
-            self._has_range()
-            and not old._has_range()
-            and dig(self._manifest, *replicas.AUTOSCALING) is None
-        ):
-            put(self._manifest, replicas.AUTOSCALING, True)
-        is_chosen = changes.get("autoscaling") is not None
-        has_range = self._has_range()
-        replicas.follow_timeouts(
-            self._manifest, old._manifest, has_range=has_range, is_chosen=is_chosen
-        )
+            put(manifest, field, has_range or None)
+        elif has_range and not old._has_range() and dig(manifest, *field) is None:
+            put(manifest, field, True)
+        replicas.follow_timeouts(manifest, old._manifest, has_range=has_range, is_chosen=is_chosen)
         # The autoscaler's container is a Ray container too, but takes no env from the head's.
         if "auth" in changes or self.autoscaling != old.autoscaling:
-            if self.autoscaling and cluster.AUTH_DISABLED in shared.auth_env:
-                add_item(self._manifest, _AUTOSCALER_ENV, dict(cluster.AUTH_DISABLED))
+            if self.autoscaling and cluster.AUTH_DISABLED in inherited.auth_env:
+                add_item(manifest, _AUTOSCALER_ENV, dict(cluster.AUTH_DISABLED))
             else:
-                drop_items(
-                    self._manifest, _AUTOSCALER_ENV, lambda entry: entry == cluster.AUTH_DISABLED
-                )
+                drop_items(manifest, _AUTOSCALER_ENV, lambda entry: entry == cluster.AUTH_DISABLED)
 
     def _has_range(self) -> bool:
         return any(group.min_replicas < group.max_replicas for group in self.workers)
@@ -221,25 +223,25 @@ class ClusterSpec(ResourceSpec):
             return None
         return self.ray_version, settings, [group.spill for group in groups]
 
-    def _faults(self) -> list[str]:
-        faults = [
+    def _problems(self) -> list[str]:
+        problems = [
             f"{count} worker groups are named {name!r}. Give each its own name."
             for name, count in Counter(group.name for group in self.workers).items()
             if count > 1
         ]
         if len(self.name) > LONGEST_MULTI_HOST_NAME and any(g.hosts > 1 for g in self.workers):
-            faults.append(
+            problems.append(
                 f"The name {self.name!r} has {len(self.name)} characters. With a multi-host slice "
                 f"use at most {LONGEST_MULTI_HOST_NAME}, or its hosts cannot find each other."
             )
         if self.auth == "token" and images.is_before(self.ray_version, FIRST_WITH_TOKEN):
-            faults.append(
+            problems.append(
                 f"Ray {self.ray_version} has no token auth. Use Ray 2.52 or later, or auth=None."
             )
-        return faults + replicas.timeout_faults(self._manifest)
+        return problems + replicas.timeout_problems(self._manifest)
 
 
-def _adopt(group: GroupSpec, shared: Inherited) -> Tree:
+def _adopt(group: GroupSpec, inherited: Inherited) -> Tree:
     manifest = group.to_manifest()
-    inherit(manifest, group._shared, shared)
+    inherit(manifest, group._inherited, inherited)
     return manifest

@@ -36,8 +36,8 @@ from kuberay_nb._spec.options.mounts import MOUNTS, VOLUMES
 
 Files = Mapping[str, str | bytes] | Iterable[str | os.PathLike[str]] | str | os.PathLike[str]
 
-MOUNT_PATH = "/mnt/ray-files"
-VOLUME = "ray-files"
+_MOUNT_PATH = "/mnt/ray-files"
+_VOLUME = "ray-files"
 
 _WORKING_DIR = (*CONTAINER, "workingDir")
 _SEARCH_PATH = "PYTHONPATH"
@@ -54,7 +54,7 @@ def gather(given: object) -> dict[str, bytes]:
             raise InvalidSpec(f"files has {path!r} twice. Name each in a dict of contents.")
         files[path] = content
         if (size := size + len(content)) > MIB:
-            largest = max(files, key=lambda each: len(files[each]))
+            largest = max(files, key=lambda name: len(files[name]))
             raise InvalidSpec(
                 f"files is over 1 MiB, the most that a ConfigMap holds; {largest!r} is the largest "
                 "so far. Put large files in the image, a bucket, or a zip in runtime_env."
@@ -80,14 +80,16 @@ def pack(files: Mapping[str, bytes], *, owner: str) -> tuple[Tree, Tree]:
             put(packed, ("binaryData", _key(path)), base64.b64encode(content).decode())
     items = [{"key": _key(path), "path": path} for path in files]
     source = {"name": name, "defaultMode": 0o755, "items": items}
-    return packed, {"name": VOLUME, "configMap": source}
+    return packed, {"name": _VOLUME, "configMap": source}
 
 
 def is_packed(config_map_name: str) -> bool:
+    """Whether `pack` gave a ConfigMap this name."""
     return bool(re.search(r"-files-[0-9a-f]{10}$", config_map_name))
 
 
 def unpack(config_map: Tree, volume: Mapping[str, Any]) -> dict[str, str | bytes]:
+    """The inverse of `pack`: contents by path."""
     files: dict[str, str | bytes] = {}
     for item in dig_items(volume, "configMap", "items"):
         key, path = str(item.get("key")), str(item.get("path"))
@@ -108,44 +110,46 @@ def groups_in(cluster_body: object) -> list[Any]:
 
 
 def mounted_config_maps(cluster_body: object) -> set[str]:
-    volumes = (each for group in groups_in(cluster_body) for each in dig_items(group, *VOLUMES))
-    return {name for each in volumes if (name := dig_text(each, "configMap", "name"))}
+    volumes = (volume for group in groups_in(cluster_body) for volume in dig_items(group, *VOLUMES))
+    return {name for volume in volumes if (name := dig_text(volume, "configMap", "name"))}
 
 
 def volume_in(cluster_body: object) -> Mapping[str, Any] | None:
+    """The volume that `mount` added, if any."""
     return _volume_of(dig(cluster_body, "headGroupSpec"))
 
 
 def mount(cluster_body: Tree, volume: Mapping[str, Any]) -> None:
+    """Mount the files in every Ray container, as its working folder and on its `PYTHONPATH`."""
     for group in groups_in(cluster_body):
         put_item(group, VOLUMES, plain_copy(volume))
-        put_item(group, MOUNTS, {"name": VOLUME, "mountPath": MOUNT_PATH, "readOnly": True})
+        put_item(group, MOUNTS, {"name": _VOLUME, "mountPath": _MOUNT_PATH, "readOnly": True})
         if not dig(group, *_WORKING_DIR):
-            put(group, _WORKING_DIR, MOUNT_PATH)
+            put(group, _WORKING_DIR, _MOUNT_PATH)
         if dig(named(group, *ENV, name=_SEARCH_PATH), "valueFrom"):
             raise InvalidSpec("files= must add to PYTHONPATH. Give that variable as plain text.")
-        _write_search_path(group, [MOUNT_PATH, *_own_search_path(group)])
+        _write_search_path(group, [_MOUNT_PATH, *_own_search_path(group)])
 
 
 def unmount(cluster_body: Tree) -> None:
     for group in filter(_volume_of, groups_in(cluster_body)):
-        drop_named(group, VOLUMES, VOLUME)
-        drop_named(group, MOUNTS, VOLUME)
-        if dig(group, *_WORKING_DIR) == MOUNT_PATH:
+        drop_named(group, VOLUMES, _VOLUME)
+        drop_named(group, MOUNTS, _VOLUME)
+        if dig(group, *_WORKING_DIR) == _MOUNT_PATH:
             put(group, _WORKING_DIR, None)
         if env_value(dig(group, *CONTAINER), _SEARCH_PATH):
             _write_search_path(group, _own_search_path(group))
 
 
 def _volume_of(group: object) -> Mapping[str, Any] | None:
-    volume = named(group, *VOLUMES, name=VOLUME)
-    is_ours = dig(named(group, *MOUNTS, name=VOLUME), "mountPath") == MOUNT_PATH
+    volume = named(group, *VOLUMES, name=_VOLUME)
+    is_ours = dig(named(group, *MOUNTS, name=_VOLUME), "mountPath") == _MOUNT_PATH
     return volume if is_ours and dig_items(volume, "configMap", "items") else None
 
 
 def _own_search_path(group: Tree) -> list[str]:
     folders = (env_value(dig(group, *CONTAINER), _SEARCH_PATH) or "").split(":")
-    return [folder for folder in folders if folder not in ("", MOUNT_PATH)]
+    return [folder for folder in folders if folder not in ("", _MOUNT_PATH)]
 
 
 def _write_search_path(group: Tree, folders: list[str]) -> None:
@@ -161,8 +165,8 @@ def _entries(given: object) -> Iterator[tuple[str, bytes]]:
             yield name, _content(name, content)
         return
     is_several = isinstance(given, Iterable) and not isinstance(given, str | bytes)
-    for each in given if is_several else [given]:  # type: ignore[attr-defined]
-        yield from _local_files(arguments.text(each, "Each path in files"))
+    for path in given if is_several else [given]:  # type: ignore[attr-defined]
+        yield from _local_files(arguments.text(path, "Each path in files"))
 
 
 def _content(name: str, content: object) -> bytes:
@@ -177,7 +181,7 @@ def _content(name: str, content: object) -> bytes:
 
 
 def _local_files(typed: str) -> Iterator[tuple[str, bytes]]:
-    """A path below this folder keeps its place; any other goes by its last part."""
+    """Read a file or folder. One below this folder keeps its path; any other, its last part."""
     if not typed.strip() or "\n" in typed or "\0" in typed:
         raise InvalidSpec("files takes paths, or contents by name: files={'train.py': text}.")
     local = Path(os.path.expanduser(typed))  # noqa: PTH111 (Path's own raises for an unknown user)
@@ -217,7 +221,7 @@ def _inner_path(name: str) -> str:
 
 
 def _key(path: str) -> str:
-    """A key allows no slash, so the volume's items carry the real path."""
+    """A ConfigMap key for a path. A key allows no slash, so the volume's items carry the path."""
     if _PLAIN_KEY.fullmatch(path):
         return path
     readable = re.sub(r"[^-.\w]", "_", path, flags=re.ASCII)[-200:]

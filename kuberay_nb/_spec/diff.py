@@ -12,6 +12,11 @@ from kuberay_nb._core.redaction import masked
 
 _HIDDEN_CHANGE = "~ a hidden value changes"
 
+Upgrade = Literal["ignored", "groups added", "new cluster"]
+
+_COUNTS = ("replicas", "minReplicas", "maxReplicas", "scaleStrategy")
+_INJECTED = ("tolerations", "schedulingGates")
+
 
 class Difference(NamedTuple):
     field: str
@@ -32,6 +37,7 @@ class _Side(NamedTuple):
 
 
 def differences(before: Mapping[str, Any], after: Mapping[str, Any]) -> tuple[Difference, ...]:
+    """Each field that differs between two manifests, with credentials masked."""
     return tuple(_walk("", _Side(before, masked(before)), _Side(after, masked(after))))
 
 
@@ -71,12 +77,6 @@ def _lines(value: object) -> list[str]:
     return dump(value).removesuffix("...\n").splitlines()
 
 
-Upgrade = Literal["ignored", "groups added", "new cluster"]
-
-_COUNTS = ("replicas", "minReplicas", "maxReplicas", "scaleStrategy")
-_INJECTED = ("tolerations", "schedulingGates")
-
-
 def compared_part(config: Mapping[str, Any], *, groups: int | None = None) -> dict[str, Any]:
     """What KubeRay hashes of a cluster's spec, with only the first `groups` worker groups."""
     part = copy.deepcopy(dict(config))
@@ -91,6 +91,7 @@ def compared_part(config: Mapping[str, Any], *, groups: int | None = None) -> di
 
 
 def upgrade_for(old: Mapping[str, Any], new: Mapping[str, Any]) -> Upgrade:
+    """What KubeRay does when a RayService's cluster config changes from `old` to `new`."""
     before = compared_part(old)
     if before == compared_part(new):
         return "ignored"
@@ -99,4 +100,5 @@ def upgrade_for(old: Mapping[str, Any], new: Mapping[str, Any]) -> Upgrade:
 
 
 def makes_new_clusters(service_spec: Mapping[str, Any]) -> bool:
+    """Whether a RayService's upgrade strategy lets KubeRay replace its cluster."""
     return bool(dig(service_spec, "upgradeStrategy", "type") != "None")

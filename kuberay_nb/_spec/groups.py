@@ -11,8 +11,8 @@ from datetime import timedelta
 from typing import Any, ClassVar, TypeVar
 
 from kuberay_nb._core import arguments
-from kuberay_nb._core import labels as label_names
 from kuberay_nb._core.errors import InvalidSpec
+from kuberay_nb._core.labels import HEAD_GROUP
 from kuberay_nb._core.manifest import Tree, dig_text, hosts_per_replica, put, wanted_replicas
 from kuberay_nb._core.pod_template import merge_pod_template, read_pod_template
 from kuberay_nb._core.quantities import Size
@@ -20,14 +20,26 @@ from kuberay_nb._hardware.machines import GPU
 from kuberay_nb._hardware.plugins import Device
 from kuberay_nb._hardware.slices import Slice
 from kuberay_nb._spec.base import GroupOption, ManifestView, refuse_unknown
-from kuberay_nb._spec.options import accelerator as accelerators
 from kuberay_nb._spec.options import container, placement
-from kuberay_nb._spec.options import replicas as idle
+from kuberay_nb._spec.options.accelerator import (
+    default_size,
+    plugin_part,
+    read_accelerator,
+    read_multislice,
+    write_accelerator,
+    write_multislice,
+)
 from kuberay_nb._spec.options.cluster import Inherited, take_image
 from kuberay_nb._spec.options.container import Secret
 from kuberay_nb._spec.options.mounts import Bucket, Claim, read_mounts, write_mounts
-from kuberay_nb._spec.options.replicas import FIELDS as COUNTS
-from kuberay_nb._spec.options.replicas import read_counts, write_counts
+from kuberay_nb._spec.options.replicas import (
+    FIELDS,
+    move_minimum,
+    read_counts,
+    read_idle_timeout,
+    write_counts,
+    write_idle_timeout,
+)
 from kuberay_nb._spec.options.spill import read_spill, write_spill
 from kuberay_nb._spec.spill_volume import SpillVolume
 
@@ -43,20 +55,20 @@ _COMMON = (
 )
 
 
-def _beside_device(
+def _plugin_aware(
     read: Callable[[Tree], T], write: Callable[[Tree, Any], None], doc: str
 ) -> GroupOption[T]:
     """An option that neither shows nor drops the entries that a plugin's device put there."""
 
     def read_own(group: Tree) -> Any:
         entries: Any = read(group)
-        added: Any = read(accelerators.plugin_part(group))
+        added: Any = read(plugin_part(group))
         if isinstance(entries, dict):
             return {key: value for key, value in entries.items() if added.get(key) != value}
         return tuple(item for item in entries if item not in added)
 
     def write_own(group: Tree, value: Any) -> None:
-        added: Any = read(accelerators.plugin_part(group))
+        added: Any = read(plugin_part(group))
         if added and isinstance(added, dict) and isinstance(value, Mapping | None):
             value = {**added, **(value or {})}
         elif added and isinstance(added, tuple) and isinstance(value, list | tuple | None):
@@ -71,7 +83,7 @@ class GroupSpec(ManifestView):
 
     _KEYWORDS: ClassVar[tuple[str, ...]]
     """In the order in which they are written."""
-    _shared: Inherited
+    _inherited: Inherited
     """The settings of the cluster that this group was read from."""
 
     cpu = GroupOption(container.read_cpu, container.write_cpu, "CPUs for each Pod.")
@@ -83,8 +95,8 @@ class GroupSpec(ManifestView):
     )
     image = GroupOption(container.read_image, container.write_image, "None takes the cluster's.")
     spill = GroupOption(read_spill, write_spill, "Each Pod's volume for spilled objects.")
-    mounts = _beside_device(read_mounts, write_mounts, "Buckets and claims, by path.")
-    env = _beside_device(container.read_env, container.write_env, "Text and secrets, by variable.")
+    mounts = _plugin_aware(read_mounts, write_mounts, "Buckets and claims, by path.")
+    env = _plugin_aware(container.read_env, container.write_env, "Text and secrets, by variable.")
     service_account = GroupOption(
         placement.read_service_account, placement.write_service_account, "The Pods' account."
     )
@@ -94,18 +106,18 @@ class GroupSpec(ManifestView):
         placement.write_reservation,
         "A reservation's name, or `projects/PROJECT/reservations/NAME` for a shared one.",
     )
-    node_selector = _beside_device(
+    node_selector = _plugin_aware(
         placement.read_node_selector,
         placement.write_node_selector,
         "Node labels to require, beyond those of the accelerator, Spot and the reservation.",
     )
-    tolerations = _beside_device(
+    tolerations = _plugin_aware(
         placement.read_tolerations,
         placement.write_tolerations,
         "Taints to tolerate, beyond those of the accelerator and Spot.",
     )
-    labels = _beside_device(placement.read_labels, placement.write_labels, "The Pods' labels.")
-    annotations = _beside_device(
+    labels = _plugin_aware(placement.read_labels, placement.write_labels, "The Pods' labels.")
+    annotations = _plugin_aware(
         placement.read_annotations, placement.write_annotations, "The Pods' annotations."
     )
     ray_start_params = GroupOption(
@@ -120,24 +132,24 @@ class GroupSpec(ManifestView):
     def replace(self: G, **changes: Any) -> G:
         """A copy with these keywords changed, and only what follows from them."""
         refuse_unknown(type(self), changes, self._KEYWORDS)
-        group = self._view(self.to_manifest(), self._shared)
+        group = self._view(self.to_manifest(), self._inherited)
         group._apply(changes)
         if "image" in changes and group.image is None:
-            take_image(group._manifest, self._shared)
+            take_image(group._manifest, self._inherited)
         return group
 
     @classmethod
-    def _view(cls: type[G], manifest: Tree, shared: Inherited) -> G:
+    def _view(cls: type[G], manifest: Tree, inherited: Inherited) -> G:
         group = cls.__new__(cls)
-        vars(group).update(_manifest=manifest, _shared=shared)
+        vars(group).update(_manifest=manifest, _inherited=inherited)
         return group
 
     def _build(self, base: Tree, container_name: str, keywords: Mapping[str, Any]) -> None:
         refuse_unknown(type(self), keywords["unknown"], self._KEYWORDS)
         template = {"spec": {"containers": [{"name": container_name}]}}
         manifest = {**base, "rayStartParams": {}, "template": template}
-        vars(self).update(_manifest=manifest, _shared=Inherited())
-        cpu, memory = accelerators.default_size(None)
+        vars(self).update(_manifest=manifest, _inherited=Inherited())
+        cpu, memory = default_size(None)
         self._apply({"cpu": cpu, "memory": memory})
         self._apply({name: keywords[name] for name in self._KEYWORDS if keywords[name] is not None})
 
@@ -150,7 +162,7 @@ class GroupSpec(ManifestView):
             raise InvalidSpec("Spot VMs cannot use a reservation. Choose spot or reservation.")
 
     def _describe(self, *keywords: str) -> str:
-        """Env and start parameters may hold credentials, so only env's names show."""
+        """The keywords for a repr. Env shows only its names, since values may be credentials."""
         shown = (*keywords, "cpu", "memory", "object_store", "spill", "spot", "reservation")
         values = {keyword: getattr(self, keyword) for keyword in shown}
         values.update(mounts=list(self.mounts) or None, env=list(self.env) or None)
@@ -162,7 +174,11 @@ class GroupSpec(ManifestView):
 
 
 class Head(GroupSpec):
-    """The head Pod. It has 2 CPUs and 8Gi by default, and runs no tasks unless `run_tasks`."""
+    """The head Pod. It has 2 CPUs and 8Gi by default, and runs no tasks unless `run_tasks`.
+
+    Example:
+        kn.ClusterSpec("demo", head=kn.Head(cpu=4, memory="16Gi"))
+    """
 
     _KEYWORDS = ("run_tasks", *_COMMON)
 
@@ -200,7 +216,7 @@ class Head(GroupSpec):
 
 def _write_name(group: Tree, value: object) -> None:
     name = arguments.object_name(value, "group name", longest=LONGEST_GROUP_NAME, dots=False)
-    if name == label_names.HEAD_GROUP:
+    if name == HEAD_GROUP:
         raise InvalidSpec(f"KubeRay labels the head {name!r}. Give the worker group another name.")
     put(group, ("groupName",), name)
 
@@ -212,22 +228,26 @@ class WorkerGroup(GroupSpec):
     With `min_replicas` below `max_replicas`, the cluster gets Ray's autoscaler. `multislice` joins
     the group's slices into one JAX job. `idle_timeout`, in seconds or like `"10m"`, has the
     autoscaler remove idle replicas, down to zero unless `min_replicas` is given too.
+
+    Example:
+        kn.WorkerGroup("tpu", accelerator=kn.Slice("v6e-16"), spill=kn.SpillVolume("200Gi"))
+        kn.WorkerGroup("gpu", accelerator=kn.GPU("nvidia-l4", 2), min_replicas=0, max_replicas=4)
     """
 
-    _KEYWORDS = ("name", "accelerator", *COUNTS, "idle_timeout", "multislice", *_COMMON)
+    _KEYWORDS = ("name", "accelerator", *FIELDS, "idle_timeout", "multislice", *_COMMON)
 
     name = GroupOption(lambda group: dig_text(group, "groupName") or "", _write_name, "Its name.")
     accelerator = GroupOption(
-        accelerators.read_accelerator,
-        accelerators.write_accelerator,
+        read_accelerator,
+        write_accelerator,
         "A `Slice`, a `GPU`, a plugin's `Device`, or None.",
     )
     idle_timeout = GroupOption(
-        idle.read_idle_timeout, idle.write_idle_timeout, "Seconds until an idle replica is removed."
+        read_idle_timeout, write_idle_timeout, "Seconds until an idle replica is removed."
     )
     multislice = GroupOption(
-        accelerators.read_multislice,
-        accelerators.write_multislice,
+        read_multislice,
+        write_multislice,
         "Whether its slices are joined into one job.",
     )
 
@@ -294,7 +314,7 @@ class WorkerGroup(GroupSpec):
         write_counts(self._manifest, changes)
         had_timeout = self.idle_timeout is not None
         super()._apply(changes)
-        idle.move_minimum(self._manifest, changes, had_timeout=had_timeout)
+        move_minimum(self._manifest, changes, had_timeout=had_timeout)
         is_newly_idle = self.idle_timeout is not None and not had_timeout
         if is_newly_idle and self.max_replicas == 0 and "max_replicas" not in changes:
             raise InvalidSpec("With replicas=0 this group could never grow. Give max_replicas too.")

@@ -23,6 +23,7 @@ def is_before(version: object, release: tuple[int, int]) -> bool:
 
 
 def clean_version(version: object) -> str:
+    """Check a Ray version, and return it as `major.minor.patch`."""
     pattern = r"v?(\d{1,4}\.\d{1,4})(\.\d+[\w.]*)?"
     match = re.fullmatch(pattern, version.strip()) if isinstance(version, str) else None
     if match is None:

@@ -34,6 +34,9 @@ class JobSpec(WorkloadSpec):
     paths, or contents by name, of at most 1 MiB; the command runs in their read-only folder.
     `deadline` is seconds or like `"2h"`, and includes waiting for nodes. Each of `retries` gets a
     new cluster. `scheduler` names a queue.
+
+    Example:
+        kn.JobSpec("train", "python train.py", cluster=spec, files=["train.py"], deadline="2h")
     """
 
     _KIND = "RayJob"
@@ -132,24 +135,24 @@ class JobSpec(WorkloadSpec):
             keep = arguments.flag(changes.get("keep_cluster", False), "keep_cluster")
             put(manifest, _SHUTDOWN, None if self._selector() else not keep)
         is_kai, was_kai = (
-            each is not None and each.name == "kai-scheduler"
-            for each in (self.scheduler, old.scheduler)
+            scheduler is not None and scheduler.name == "kai-scheduler"
+            for scheduler in (self.scheduler, old.scheduler)
         )
         if is_kai and self.scheduler != old.scheduler and not dig(manifest, *_MODE):
             put(manifest, _MODE, "HTTPMode")  # KubeRay refuses it a submitter Pod
         elif was_kai and not is_kai and dig(manifest, *_MODE) == "HTTPMode":
             put(manifest, _MODE, None)
-        # What a reader looks for first goes before the long cluster.
-        if not old._body() and self._body():
-            manifest["spec"]["rayClusterSpec"] = manifest["spec"].pop("rayClusterSpec")
 
-    def _faults(self) -> list[str]:
-        faults = super()._faults()
+    def _problems(self) -> list[str]:
+        problems = super()._problems()
         if self._selector() and self.retries:
-            faults.append("KubeRay cannot retry a job on a running cluster. Leave retries out.")
-        return faults
+            problems.append("KubeRay cannot retry a job on a running cluster. Leave retries out.")
+        return problems
 
 
 def _as_entrypoint(command: str) -> str:
-    """KubeRay pastes it into its submitter's own shell line, where `a && b` would run `b`."""
+    """Wrap a command in `bash -c` unless it is plain words.
+
+    KubeRay pastes it into its submitter's own shell line, where `a && b` would run `b`.
+    """
     return command if _PLAIN_WORDS.fullmatch(command) else f"bash -c {shlex.quote(command)}"

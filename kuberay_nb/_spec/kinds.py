@@ -19,4 +19,5 @@ SPEC_TYPES: dict[str, type[Spec]] = {
 
 
 def spec_of(manifest: Mapping[str, Any]) -> Spec:
+    """Wrap a manifest in the spec class of its kind."""
     return SPEC_TYPES.get(str(manifest.get("kind")), ClusterSpec).from_manifest(manifest)

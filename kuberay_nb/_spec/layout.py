@@ -23,7 +23,7 @@ _POD_SUFFIX = re.compile(r"-?[a-z0-9]{5}(-.+)?")
 
 
 def group_specs(cluster: Manifest) -> dict[str, Manifest]:
-    """By group name, the head first."""
+    """A RayCluster's group specs by name, the head first."""
     workers = dig_items(cluster, "spec", "workerGroupSpecs")
     return {
         labels.HEAD_GROUP: dig(cluster, "spec", "headGroupSpec", default={}),
@@ -36,7 +36,7 @@ def groups_of(cluster: Manifest) -> tuple[Group, ...]:
 
 
 def phase_of(cluster: Manifest, groups: Iterable[Group], pods: Iterable[Pod]) -> Phase:
-    """From the Pods, since `status.state` stays `ready` whatever happens later."""
+    """A cluster's phase, judged from its Pods: `status.state` stays `ready` whatever happens."""
     if dig(cluster, "spec", "suspend") is True:
         return "suspended"
     ready = Counter(pod.group for pod in pods if pod.ready)
@@ -60,7 +60,9 @@ def is_child_name(cluster: Manifest, name: str) -> bool:
 def _group(name: str, spec: Manifest) -> Group:
     pod = dig(spec, "template", "spec", default={})
     containers = dig(pod, "containers", default=[])
-    limits = (dig(each, "resources", "limits", labels.TPU_RESOURCE) for each in containers)
+    limits = (
+        dig(container, "resources", "limits", labels.TPU_RESOURCE) for container in containers
+    )
     tpu = read_accelerator(dict(spec))
     return Group(
         name=name,

@@ -18,14 +18,79 @@ from kuberay_nb._spec.groups import GroupSpec, WorkerGroup
 from kuberay_nb._spec.options.cluster import Inherited, inherit
 from kuberay_nb._spec.options.container import ENV, Secret
 from kuberay_nb._spec.options.mounts import Bucket, Claim
-from kuberay_nb._spec.options.spill import unpoint
+from kuberay_nb._spec.options.spill import remove_claim_settings
 
 _WIDTH = 88
 _INDENT = "    "
 
+# Their defaults come from the kernel, and the code may run on another.
+_ALWAYS_GIVEN = ("ray_version", "image")
+_CLUSTER_KEYWORDS = (
+    *("namespace", *_ALWAYS_GIVEN, "auth", "autoscaling", "service_account", "labels"),
+)
+_BOUNDS = ("min_replicas", "max_replicas")
+
+
+def to_python(spec: ClusterSpec) -> str:
+    call = _PythonCall(ClusterSpec.from_manifest, (spec.to_manifest(),), {})
+    with contextlib.suppress(InvalidSpec):
+        call = _constructor_call(spec) or call
+    code = _render(call, prefix="spec = ")
+    dates = "import datetime\n\n" if any("datetime" in t.__module__ for t in call.types()) else ""
+    return f"{dates}import kuberay_nb as kn\n\n{code}\n"
+
+
+def _constructor_call(spec: ClusterSpec) -> _PythonCall | None:
+    if not (spec.ray_version and spec.image):
+        return None
+    keywords = {keyword: getattr(spec, keyword) for keyword in _CLUSTER_KEYWORDS}
+    keywords["autoscaling"] = dig(spec._manifest, "spec", "enableInTreeAutoscaling")
+    if not all(group.service_account for group in spec.workers):
+        keywords["service_account"] = None
+    inherited = dataclasses.replace(
+        spec.head._inherited, service_account=keywords["service_account"]
+    )
+    head, *workers = (group_call(group, inherited) for group in (spec.head, *spec.workers))
+    call = _PythonCall(ClusterSpec, (spec.name,), {**keywords, "head": head, "workers": workers})
+    return _shortest(call, lambda built: built == spec, keep=_ALWAYS_GIVEN)
+
+
+def group_call(group: GroupSpec, inherited: Inherited) -> _PythonCall | None:
+    """The shortest constructor call that gives an equal group, or None if none does."""
+    group = without_claim_settings(group)
+
+    def is_equal(built: GroupSpec) -> bool:
+        manifest = without_claim_settings(built)._manifest
+        inherit(manifest, built._inherited, inherited)
+        return manifest == group._manifest
+
+    keywords = {
+        keyword: value
+        for keyword in group._KEYWORDS
+        if keyword not in ("name", "pod_template")
+        and (value := getattr(group, keyword)) is not None
+    }
+    call = _PythonCall(
+        type(group), (group.name,) if isinstance(group, WorkerGroup) else (), keywords
+    )
+    built = call.build()
+    is_ours = dig(built._manifest, *CONTAINER, "name") == dig(group._manifest, *CONTAINER, "name")
+    if is_ours and not is_equal(built):
+        keywords["pod_template"] = patch_between(built.pod_template, _own_template(group))
+    # A range reads best with both its ends.
+    has_range = isinstance(group, WorkerGroup) and group.min_replicas < group.max_replicas
+    return _shortest(call, is_equal, keep=_BOUNDS if has_range else ())
+
+
+def without_claim_settings(group: GroupSpec) -> GroupSpec:
+    """A copy without the spill settings that the cluster will write again."""
+    manifest = group.to_manifest()
+    remove_claim_settings(manifest)
+    return group._view(manifest, group._inherited)
+
 
 @dataclasses.dataclass(frozen=True)
-class PythonCall:
+class _PythonCall:
     """A call of one of the package's public names, which can be both made and shown."""
 
     function: Callable[..., Any]
@@ -41,26 +106,26 @@ class PythonCall:
         return set(_types(self))
 
 
-def render(value: Any, *, prefix: str = "", margin: str = "") -> str:
+def _render(value: Any, *, prefix: str = "", margin: str = "") -> str:
     """On one line if it fits, or else with a line for each part."""
     line = margin + prefix + _one_line(value)
     opening, parts, closing = _parts(value)
     if len(line) < _WIDTH or not parts:
         return line
     comma = "" if isinstance(value, str) else ","
-    lines = [render(part, prefix=label, margin=margin + _INDENT) + comma for label, part in parts]
+    lines = [_render(part, prefix=label, margin=margin + _INDENT) + comma for label, part in parts]
     return "\n".join([margin + prefix + opening, *lines, margin + closing])
 
 
 def _one_line(value: Any) -> str:
-    if not isinstance(value, PythonCall | dict | list | tuple):
+    if not isinstance(value, _PythonCall | dict | list | tuple):
         return _literal(value)
     opening, parts, closing = _parts(value)
     return opening + ", ".join(label + _one_line(part) for label, part in parts) + closing
 
 
 def _parts(value: Any) -> tuple[str, list[tuple[str, Any]], str]:
-    if isinstance(value, PythonCall):
+    if isinstance(value, _PythonCall):
         parts = [("", argument) for argument in value.arguments]
         parts += [(f"{keyword}=", given) for keyword, given in value.keywords.items()]
         # A class method is named after the class that it is called on, not the one it is from.
@@ -93,17 +158,17 @@ def _literal(value: Any) -> str:
     raise not_plain(value)
 
 
-def _reference_call(reference: Bucket | Claim | Secret) -> PythonCall:
+def _reference_call(reference: Bucket | Claim | Secret) -> _PythonCall:
     given = [(field, getattr(reference, field.name)) for field in dataclasses.fields(reference)]
     arguments = tuple(value for field, value in given if not field.kw_only)
     keywords = {field.name: value for field, value in given if field.kw_only and value}
-    return PythonCall(type(reference), arguments, keywords)
+    return _PythonCall(type(reference), arguments, keywords)
 
 
 def _built(value: Any) -> Any:
     if isinstance(value, list):
         return [_built(item) for item in value]
-    return value.build() if isinstance(value, PythonCall) else value
+    return value.build() if isinstance(value, _PythonCall) else value
 
 
 def _types(value: Any) -> Iterator[type]:
@@ -114,72 +179,9 @@ def _types(value: Any) -> Iterator[type]:
         yield from _types(part)
 
 
-# Their defaults come from the kernel, and the code may run on another.
-_ALWAYS_GIVEN = ("ray_version", "image")
-_CLUSTER_KEYWORDS = (
-    *("namespace", *_ALWAYS_GIVEN, "auth", "autoscaling", "service_account", "labels"),
-)
-_BOUNDS = ("min_replicas", "max_replicas")
-
-
-def to_python(spec: ClusterSpec) -> str:
-    call = PythonCall(ClusterSpec.from_manifest, (spec.to_manifest(),), {})
-    with contextlib.suppress(InvalidSpec):
-        call = _constructor_call(spec) or call
-    code = render(call, prefix="spec = ")
-    dates = "import datetime\n\n" if any("datetime" in t.__module__ for t in call.types()) else ""
-    return f"{dates}import kuberay_nb as kn\n\n{code}\n"
-
-
-def _constructor_call(spec: ClusterSpec) -> PythonCall | None:
-    if not (spec.ray_version and spec.image):
-        return None
-    keywords = {keyword: getattr(spec, keyword) for keyword in _CLUSTER_KEYWORDS}
-    keywords["autoscaling"] = dig(spec._manifest, "spec", "enableInTreeAutoscaling")
-    if not all(group.service_account for group in spec.workers):
-        keywords["service_account"] = None
-    shared = dataclasses.replace(spec.head._shared, service_account=keywords["service_account"])
-    head, *workers = (group_call(group, shared) for group in (spec.head, *spec.workers))
-    call = PythonCall(ClusterSpec, (spec.name,), {**keywords, "head": head, "workers": workers})
-    return _shortest(call, lambda built: built == spec, keep=_ALWAYS_GIVEN)
-
-
-def group_call(group: GroupSpec, shared: Inherited) -> PythonCall | None:
-    group = without_claim_settings(group)
-
-    def is_equal(built: GroupSpec) -> bool:
-        manifest = without_claim_settings(built)._manifest
-        inherit(manifest, built._shared, shared)
-        return manifest == group._manifest
-
-    keywords = {
-        keyword: value
-        for keyword in group._KEYWORDS
-        if keyword not in ("name", "pod_template")
-        and (value := getattr(group, keyword)) is not None
-    }
-    call = PythonCall(
-        type(group), (group.name,) if isinstance(group, WorkerGroup) else (), keywords
-    )
-    built = call.build()
-    is_ours = dig(built._manifest, *CONTAINER, "name") == dig(group._manifest, *CONTAINER, "name")
-    if is_ours and not is_equal(built):
-        keywords["pod_template"] = patch_between(built.pod_template, _own_template(group))
-    # A range reads best with both its ends.
-    has_range = isinstance(group, WorkerGroup) and group.min_replicas < group.max_replicas
-    return _shortest(call, is_equal, keep=_BOUNDS if has_range else ())
-
-
-def without_claim_settings(group: GroupSpec) -> GroupSpec:
-    """A copy without the spill settings that the cluster will write again."""
-    manifest = group.to_manifest()
-    unpoint(manifest)
-    return group._view(manifest, group._shared)
-
-
 def _own_template(group: GroupSpec) -> Tree:
     """The template without the env that the cluster will append to it."""
-    manifest, appended = group.to_manifest(), list(group._shared.auth_env)
+    manifest, appended = group.to_manifest(), list(group._inherited.auth_env)
     env = dig_items(manifest, *ENV)
     if appended and env[-len(appended) :] == appended:
         put(manifest, ENV, env[: -len(appended)] or None)
@@ -188,14 +190,14 @@ def _own_template(group: GroupSpec) -> Tree:
 
 
 def _shortest(
-    call: PythonCall, is_equal: Callable[[Any], bool], *, keep: tuple[str, ...]
-) -> PythonCall | None:
+    call: _PythonCall, is_equal: Callable[[Any], bool], *, keep: tuple[str, ...]
+) -> _PythonCall | None:
     """The call without the keywords that change nothing, or None if it builds something else."""
     if not is_equal(call.build()):
         return None
     for keyword in reversed(call.keywords):
         rest = {key: value for key, value in call.keywords.items() if key != keyword}
-        shorter = PythonCall(call.function, call.arguments, rest)
+        shorter = _PythonCall(call.function, call.arguments, rest)
         with contextlib.suppress(InvalidSpec):
             if keyword not in keep and is_equal(shorter.build()):
                 call = shorter

@@ -19,7 +19,7 @@ _MEANT = {"env": "env_vars", "environment": "env_vars", "requirements": "pip", "
 
 
 def yaml_mapping(text: str) -> Tree | None:
-    """None if the text is not a YAML mapping."""
+    """Parse YAML text that holds a mapping. None if it does not."""
     try:
         roots = parse_roots(text, name="The text")
     except InvalidSpec:
@@ -29,7 +29,7 @@ def yaml_mapping(text: str) -> Tree | None:
 
 
 def meant_field(key: str) -> str | None:
-    """Ray ignores a field that it does not know. One unlike any of its own may be a plugin's."""
+    """The runtime env field that `key` is probably a typo of. Any other may be a plugin's."""
     if key in _FIELDS:
         return None
     close = difflib.get_close_matches(key.lower(), _FIELDS, n=1, cutoff=0.75)
@@ -37,6 +37,7 @@ def meant_field(key: str) -> str | None:
 
 
 def checked_runtime_env(given: object) -> Tree:
+    """Check that a runtime env is a dict with no misspelt field, which Ray would ignore."""
     env = arguments.mapping(given, "runtime_env")
     for key in env:
         if meant := meant_field(key):
@@ -48,12 +49,15 @@ def checked_runtime_env(given: object) -> Tree:
 
 
 def clean_runtime_env(given: object) -> Tree:
-    """Refuses what only this machine has. Errors name the field, since a value may be secret."""
+    """Check a RayJob's or RayService's runtime env, which cannot name local files.
+
+    Errors name only the field, since a value may be secret.
+    """
     env: Tree = plain_copy(checked_runtime_env(given))
     if "env_vars" in env:
         env["env_vars"] = arguments.text_mapping(env["env_vars"], "runtime_env's env_vars")
     for field in ("working_dir", "py_modules"):
-        if any(not isinstance(each, str) or "://" not in each for each in _items(env.get(field))):
+        if any(not isinstance(path, str) or "://" not in path for path in _items(env.get(field))):
             raise _local(field, "Pass the code as files=, or give a remote zip's URI")
     for field in ("pip", "uv"):
         packages = dig(env, field, "packages", default=env.get(field))

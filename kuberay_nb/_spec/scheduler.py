@@ -32,6 +32,9 @@ class Scheduler:
 
     `name` is `kueue`, `volcano`, `yunikorn`, `kai-scheduler` or `scheduler-plugins`. With `gang`,
     all Pods are placed together or none is. All but Kueue must also be the operator's own choice.
+
+    Example:
+        kn.ClusterSpec("demo", scheduler=kn.Scheduler("kueue", queue="research"))
     """
 
     name: str
@@ -55,6 +58,7 @@ class Scheduler:
 
 
 def labels_for(scheduler: Scheduler, *, cluster: str) -> dict[str, str]:
+    """The labels by which a cluster of this name asks for the scheduler."""
     name = scheduler.name
     wanted = {
         # The operator ignores this one since 1.2, but the doctor can then tell if it disagrees.
@@ -67,6 +71,7 @@ def labels_for(scheduler: Scheduler, *, cluster: str) -> dict[str, str]:
 
 
 def scheduler_in(labels: Mapping[str, str]) -> Scheduler | None:
+    """The scheduler that a resource's labels ask for, if any."""
     queued = (name for name, label in QUEUE_LABELS.items() if label in labels)
     name = next(queued, labels.get(NAME_LABEL, ""))
     gang = GANG_LABEL in labels or name not in _GANG_IS_OPTIONAL

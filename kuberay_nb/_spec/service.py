@@ -26,6 +26,9 @@ class ServiceSpec(WorkloadSpec):
     Give one application by its `import_path`, such as `"app:app"`, or any number as
     `applications`, in Serve's own config format. `files` are paths, or contents by name, of at
     most 1 MiB, which every Pod can import.
+
+    Example:
+        kn.ServiceSpec("chat", "app:app", cluster=spec, files=["app.py"])
     """
 
     _KIND = "RayService"
@@ -59,7 +62,7 @@ class ServiceSpec(WorkloadSpec):
     @property
     def applications(self) -> tuple[dict[str, Any], ...]:
         """Serve's config of each application, as copies that are yours to change."""
-        return tuple(dict(each) for each in dig_items(self._config(), "applications"))
+        return tuple(dict(application) for application in dig_items(self._config(), "applications"))
 
     @property
     def import_path(self) -> str | None:
@@ -80,7 +83,7 @@ class ServiceSpec(WorkloadSpec):
     def __repr__(self) -> str:
         # A runtime env or an application's arguments may hold credentials, so only names show.
         if len(self.applications) != 1:
-            names = [each.get("name", "default") for each in self.applications]
+            names = [application.get("name", "default") for application in self.applications]
             return self._describe("", {"applications": names, "cluster": self.cluster})
         shown = {"route_prefix": self.route_prefix, "runtime_env": list(self.runtime_env)}
         return self._describe(repr(self.import_path), {**shown, "cluster": self.cluster})
@@ -109,19 +112,14 @@ class ServiceSpec(WorkloadSpec):
         if applications != list(self.applications):
             text = yaml_text.dump({**(config or {}), "applications": applications})
             put(self._manifest, _CONFIG, text)
-        # What a reader looks for first goes before the long cluster.
-        if not old._body() and self._body():
-            self._manifest["spec"]["rayClusterConfig"] = self._manifest["spec"].pop(
-                self._CLUSTER[1]
-            )
 
 
 def _clean_applications(given: object) -> list[Tree]:
     if not isinstance(given, list | tuple) or not given:
         raise InvalidSpec("applications must be a list, like [{'import_path': 'app:app'}].")
     cleaned = []
-    for each in given:
-        application = plain_copy(arguments.mapping(each, "Each application"))
+    for entry in given:
+        application = plain_copy(arguments.mapping(entry, "Each application"))
         checked = {k: v for k in _OF_ONE_APPLICATION if (v := application.get(k))}
         cleaned.append(_edited(application, {"import_path": None, **checked}))
         for deployment in dig_items(application, "deployments"):

@@ -1,4 +1,4 @@
-"""The disk that takes a Pod's spilled objects."""
+"""`SpillVolume`, and how to find the volume that takes a Pod's spilled objects."""
 
 from __future__ import annotations
 
@@ -20,6 +20,11 @@ KINDS = {
     "emptyDir": "A folder on the node's boot disk. The Pod is evicted if it outgrows its size.",
     "claim": "A PersistentVolumeClaim that exists already, shared by the group's Pods.",
 }
+
+RAY_TEMP_DIR = "/tmp/ray"
+CLAIM_SPILL_DIR = "/mnt/ray-spill"
+SPILL_PARAM = "object-spilling-directory"
+SPILL_CONFIG_ENV = "RAY_object_spilling_config"
 
 
 @dataclass(frozen=True, init=False, repr=False)
@@ -80,12 +85,6 @@ class SpillVolume:
         if self.claim:
             parts.append(f"claim={self.claim!r}")
         return f"SpillVolume({', '.join(parts)})"
-
-
-RAY_TEMP_DIR = "/tmp/ray"
-CLAIM_SPILL_DIR = "/mnt/ray-spill"
-SPILL_PARAM = "object-spilling-directory"
-SPILL_CONFIG_ENV = "RAY_object_spilling_config"
 
 
 def spill_mount_of(pod_spec: object, *, directory: str | None = None) -> Mapping[str, Any] | None:

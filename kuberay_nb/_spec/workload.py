@@ -21,16 +21,19 @@ _SUFFIX = len("-xxxxx")  # what KubeRay adds to name the cluster
 
 
 class WorkloadSpec(ResourceSpec):
+    """The base of `JobSpec` and `ServiceSpec`."""
+
     _CLUSTER: ClassVar[tuple[str, str]]
     _KEYWORDS: ClassVar[tuple[str, ...]]
-    _config_maps: tuple[Tree, ...] = ()
+    _mounted: tuple[Tree, ...] = ()
+    """The ConfigMaps that its Pods mount and that are created with it."""
 
     @property
     def files(self) -> dict[str, str | bytes]:
         """What `files=` gave, by path: text, or bytes for a binary file."""
         volume = code_files.volume_in(self._body())
         name = dig(volume, "configMap", "name")
-        held = next((each for each in self._config_maps if name_of(each) == name), None)
+        held = {name_of(config_map): config_map for config_map in self._mounted}.get(name)
         return code_files.unpack(held, volume) if held and volume else {}
 
     def replace(self: W, **changes: Any) -> W:
@@ -44,7 +47,11 @@ class WorkloadSpec(ResourceSpec):
         cluster_options.write_metadata(spec._manifest, metadata)
         spec._write_files(changes, self)
         spec._write_own(changes, self)
-        spec._refuse_new_faults(self)
+        if spec._body() and not self._body():
+            # What a reader looks for first goes before the long cluster.
+            fields, cluster = spec._manifest["spec"], self._CLUSTER[1]
+            fields[cluster] = fields.pop(cluster)
+        spec._refuse_new_problems(self)
         return spec
 
     def _build(self, keywords: Mapping[str, Any], *, required: tuple[str, ...]) -> None:
@@ -62,12 +69,12 @@ class WorkloadSpec(ResourceSpec):
         vars(self).update(vars(self.from_manifest(base).replace(**changes)))
 
     def _configmaps(self) -> tuple[Tree, ...]:
-        return tuple(plain_copy(self._config_maps))
+        return tuple(plain_copy(self._mounted))
 
     def _keep_mounted(self, config_maps: Iterable[Tree]) -> None:
         wanted = code_files.mounted_config_maps(self._body())
-        by_name = {name_of(each): each for each in config_maps if name_of(each) in wanted}
-        vars(self)["_config_maps"] = tuple(by_name.values())
+        by_name = {name_of(held): held for held in config_maps if name_of(held) in wanted}
+        vars(self)["_mounted"] = tuple(by_name.values())
 
     def _body(self) -> Any:
         return dig(self._manifest, *self._CLUSTER)
@@ -97,7 +104,7 @@ class WorkloadSpec(ResourceSpec):
                 put(self._manifest, ("metadata", part, key), value)
 
     def _write_files(self, changes: Mapping[str, Any], old: WorkloadSpec) -> None:
-        body, config_maps = self._body(), list(self._config_maps)
+        body, config_maps = self._body(), list(self._mounted)
         volume = code_files.volume_in(old._body())
         # Each resource has a ConfigMap of its own, which goes when it does.
         repack = "files" in changes or bool(self.name != old.name and old.files)
@@ -119,14 +126,14 @@ class WorkloadSpec(ResourceSpec):
                 code_files.unmount(body)
         if self.namespace != old.namespace:
             config_maps = plain_copy(config_maps)
-            for each in config_maps:
-                put(each, _NAMESPACE, self.namespace)
+            for config_map in config_maps:
+                put(config_map, _NAMESPACE, self.namespace)
         self._keep_mounted(config_maps)
 
     def _write_own(self: W, changes: Mapping[str, Any], old: W) -> None:
         raise NotImplementedError
 
-    def _faults(self) -> list[str]:
+    def _problems(self) -> list[str]:
         is_multi_host = any(group.hosts > 1 for group in self._cluster_view().workers)
         longest = LONGEST_MULTI_HOST_NAME if is_multi_host else cluster_options.LONGEST_NAME
         if len(self.name) <= longest - _SUFFIX:

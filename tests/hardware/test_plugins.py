@@ -189,7 +189,7 @@ def test_a_broken_plugin_is_reported_once_and_skipped(tmp_path, caplog, source, 
             found = candidates(kn.Request(chips=4), capacity)
         assert found[0].group("g").accelerator == kn.Slice("v5e", "2x2")
         assert len(found) == 1 + has_device
-        (report,) = [each for each in registry.broken() if f"'acme' failed in {step}" in each]
+        (report,) = [line for line in registry.broken() if f"'acme' failed in {step}" in line]
         assert report in found.reason
         assert caplog.messages.count(report) == 1
 

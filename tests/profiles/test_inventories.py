@@ -31,9 +31,9 @@ def as_scheduled(nodes):
 
 def test_format_1_still_reads(format_1):
     nodes = kn.Inventory.load(format_1)._nodes()
-    node = {each.name: each for each in nodes}
+    node = {host.name: host for host in nodes}
     assert len(node) == len(nodes)
-    assert all(each.is_planned for each in nodes)
+    assert all(host.is_planned for host in nodes)
     assert sizes(nodes) == {
         **{"train": 4, "train-2": 4, "half": 2, "small": 2, "cpu": 3},
         **{"l4": 1, "t4": 1, "rack": 1},
@@ -96,12 +96,12 @@ def test_a_pool_that_cannot_be_says_why(pool, words):
 
 def test_beside_live_nodes_it_adds_only_what_they_lack(format_1):
     inventory = kn.Inventory.load(format_1)
-    node = {each.name: replace(each, is_planned=False) for each in inventory._nodes()}
+    node = {host.name: replace(host, is_planned=False) for host in inventory._nodes()}
     live = (*(node[f"train-{n}"] for n in range(4)), replace(node["cpu-2"], name="cpu-0"))
     joined = inventory._beside(Capacity(nodes=live, unread_pods="No right."))
     assert as_scheduled(joined.nodes) == as_scheduled(node.values())
-    assert len({each.name for each in joined.nodes}) == len(node)
-    assert tuple(each for each in joined.nodes if not each.is_planned) == live
+    assert len({host.name for host in joined.nodes}) == len(node)
+    assert tuple(host for host in joined.nodes if not host.is_planned) == live
     assert joined.unread_pods == "No right."
 
 

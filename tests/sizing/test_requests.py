@@ -98,7 +98,7 @@ def test_only_whole_open_slices_are_free():
     first = next(node for node in nodes if node.pool == "v6e")
 
     def free(node=first, **capacity):
-        changed = tuple(node if each is first else each for each in nodes)
+        changed = tuple(node if old is first else old for old in nodes)
         return candidates(V6E, Capacity(nodes=changed, **capacity))[0].free
 
     def tenant(**requests):
@@ -154,7 +154,7 @@ def test_options_add_to_a_candidates_selectors():
     group = l4.group("g", node_selector={"a": "b"}, tolerations=[], replicas=3)
     assert group.node_selector == {**l4.group("g").node_selector, "a": "b"}
     assert (group.replicas, len(group.tolerations)) == (3, 1)
-    with pytest.raises(kn.InvalidSpec, match="settles spot"):
+    with pytest.raises(kn.InvalidSpec, match="decides spot"):
         l4.group("g", spot=True)
 
 

@@ -149,7 +149,7 @@ def test_a_pod_template_is_merged_last_and_by_name():
     group = WorkerGroup(
         "g", env={"A": 1, "B": True, "TOKEN": Secret("s", "k")}, pod_template=template
     )
-    assert [each["name"] for each in pod(group)["containers"]] == ["ray-worker", "log"]
+    assert [container["name"] for container in pod(group)["containers"]] == ["ray-worker", "log"]
     assert group.env == {"B": "true", "TOKEN": "none"}
     assert container(group)["resources"]["limits"] == {"memory": "9Gi"}
     assert pod(group)["priority"] == 1

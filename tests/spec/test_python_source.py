@@ -97,8 +97,8 @@ def test_any_manifest_survives_python(value):
 
 @needs_public_files
 def test_public_samples_survive_python():
-    documents = [each for file in SAMPLES.glob("*.yaml") for each in read_documents(file)]
-    clusters = [each.content for each in documents if each.content["kind"] == "RayCluster"]
+    documents = [doc for file in SAMPLES.glob("*.yaml") for doc in read_documents(file)]
+    clusters = [doc.content for doc in documents if doc.content["kind"] == "RayCluster"]
     assert len(clusters) > 25
     for spec in map(kn.ClusterSpec.from_manifest, clusters):
         assert rebuilt(spec) == spec

@@ -33,7 +33,7 @@ def service(**keywords):
 
 
 def kinds_in(path):
-    return [each.content["kind"] for each in read_documents(path)]
+    return [document.content["kind"] for document in read_documents(path)]
 
 
 def test_a_job_removes_its_cluster_and_has_a_deadline_retries_and_a_queue():

@@ -13,7 +13,8 @@ from functools import cache, partial
 from typing import Any
 
 from kuberay_nb._core.errors import InvalidSpec
-from kuberay_nb._core.manifest import KeyPath, Tree, dig
+from kuberay_nb._core.findings import FieldPath
+from kuberay_nb._core.manifest import Tree, dig
 from kuberay_nb._spec.files import placeholders, yaml_text
 from kuberay_nb._spec.files.parser import MAX_DEPTH, line_problem, parse_yaml
 from kuberay_nb._spec.files.text import FilePath, read_text, refuse_oversize, unify_line_ends
@@ -24,10 +25,10 @@ _NOT_SPACE = re.compile(r"\S")
 
 @dataclass(frozen=True, eq=False)
 class Root:
-    """One whole YAML document or JSON value. JSON's places are found only when they are needed."""
+    """One whole YAML document or JSON value. JSON's spans are found only when they are needed."""
 
     value: Any = field(repr=False)
-    place: Callable[[], Span]
+    span: Callable[[], Span]
     source: SourceText
 
 
@@ -38,7 +39,7 @@ class Document:
     content: Tree = field(repr=False)
     file: str
     root: Root = field(repr=False)
-    path: KeyPath = ()
+    path: FieldPath = ()
     """Where it is in its root."""
 
     @property
@@ -46,9 +47,9 @@ class Document:
         """As the file has it, with no placeholder filled."""
         return dig(self.root.value, *self.path)
 
-    def line_of(self, path: KeyPath = ()) -> int:
+    def line_of(self, path: FieldPath = ()) -> int:
         """The line of a field, counted from 1, or of its nearest parent that exists."""
-        return self.root.source.line_at(self.root.place().nearest((*self.path, *path)).key_start)
+        return self.root.source.line_at(self.root.span().nearest((*self.path, *path)).key_start)
 
 
 def read_documents(path: FilePath, *, values: Mapping[str, Any] | None = None) -> list[Document]:
@@ -67,7 +68,7 @@ def parse_documents(
     documents = objects_in(roots)
     if values is None:
         return documents
-    filled = placeholders.fill([each.content for each in documents], values, where=name)
+    filled = placeholders.fill([document.content for document in documents], values, where=name)
     return [replace(old, content=new) for old, new in zip(documents, filled, strict=True)]
 
 
@@ -83,6 +84,7 @@ def parse_roots(text: str, *, name: str) -> list[Root]:
 
 
 def objects_in(roots: list[Root]) -> list[Document]:
+    """The objects in these documents, with Lists flattened."""
     return [document for root in roots for document in _flatten(root, root.value, (), {})]
 
 
@@ -92,14 +94,14 @@ def _parse(source: SourceText) -> list[Root]:
         with contextlib.suppress(ValueError, RecursionError):
             return list(_json_roots(source))
     return [
-        Root(value, partial(_itself, place), source)
-        for value, place in parse_yaml(source)
+        Root(value, partial(_itself, span), source)
+        for value, span in parse_yaml(source)
         if value is not None
     ]
 
 
-def _itself(place: Span) -> Span:
-    return place
+def _itself(span: Span) -> Span:
+    return span
 
 
 def _json_roots(source: SourceText) -> Iterator[Root]:
@@ -111,7 +113,7 @@ def _json_roots(source: SourceText) -> Iterator[Root]:
         value, end = decoder.raw_decode(source.text, found.start())
         if _too_deep(value):
             raise ValueError
-        yield Root(value, cache(partial(_json_place, source, found.start(), end)), source)
+        yield Root(value, cache(partial(_json_span, source, found.start(), end)), source)
 
 
 def _json_object(pairs: list[tuple[str, Any]]) -> Tree:
@@ -131,14 +133,14 @@ def _too_deep(value: Any) -> bool:
     for _ in range(MAX_DEPTH):
         level = [
             part
-            for each in level
-            for part in (each.values() if type(each) is dict else each)
+            for parent in level
+            for part in (parent.values() if type(parent) is dict else parent)
             if type(part) is dict or type(part) is list
         ]
     return bool(level)
 
 
-def _json_place(source: SourceText, start: int, end: int) -> Span:
+def _json_span(source: SourceText, start: int, end: int) -> Span:
     """Read one JSON value as YAML, with what YAML rejects masked and its offsets unchanged."""
     text = source.text[start:end].replace("\t", " ")
     text = re.sub(r"(?<=\\u)[dD](?=[89a-fA-F])", "4", text)
@@ -149,13 +151,13 @@ def _json_place(source: SourceText, start: int, end: int) -> Span:
         return Span(start, end, "flow")
 
 
-def _flatten(root: Root, value: Any, path: KeyPath, implied: Tree) -> Iterator[Document]:
+def _flatten(root: Root, value: Any, path: FieldPath, implied: Tree) -> Iterator[Document]:
     if isinstance(value, list) and not path:
         for position, item in enumerate(value):
             yield from _flatten(root, item, (position,), {})
         return
     if not isinstance(value, dict):
-        start = root.place().nearest(path).start
+        start = root.span().nearest(path).start
         problem = line_problem(root.source.line(root.source.line_at(start)))
         problem = problem or "this is not an object. Expected lines such as 'kind: RayCluster'."
         raise root.source.error(start, problem, path)
@@ -165,7 +167,7 @@ def _flatten(root: Root, value: Any, path: KeyPath, implied: Tree) -> Iterator[D
         return
     items, path = value["items"] or [], (*path, "items")
     if not isinstance(items, list):
-        start = root.place().nearest(path).key_start
+        start = root.span().nearest(path).key_start
         raise root.source.error(start, "this must be a list. Start each item with '- '.", path)
     # The API server leaves the kind out of the items of a PodList.
     implied = {"apiVersion": value.get("apiVersion"), "kind": kind.removesuffix("List")}

@@ -1,4 +1,4 @@
-"""Opens a design from a file."""
+"""Open a design from a file."""
 
 from __future__ import annotations
 
@@ -27,6 +27,9 @@ def load(
 
     `name`, `"namespace/name"` or `"RayJob/name"` picks one among several; otherwise a RayCluster
     goes before the other kinds. `values` fills `$NAME` and `${NAME}`; the others stay as text.
+
+    Example:
+        spec = kn.load("cluster.yaml", values={"KSA_NAME": "trainer"})
     """
     return _load(read_text(path), os.fspath(path), name, values, os.path.realpath(as_path(path)))
 
@@ -58,27 +61,27 @@ def _load(
 
 
 def _config_maps(documents: list[Document], namespace: str | None) -> Iterator[Tree]:
-    for each in documents:
-        own = Origin.of(each.content).namespace
-        if _kind(each) == "ConfigMap" and (own == namespace or None in (own, namespace)):
-            yield plain_copy(each.content)
+    for document in documents:
+        own = Origin.of(document.content).namespace
+        if _kind(document) == "ConfigMap" and (own == namespace or None in (own, namespace)):
+            yield plain_copy(document.content)
 
 
 def _choose(documents: list[Document], file: str, name: str | None) -> Document:
     name = None if name is None else arguments.text(name, "name")
-    designs = [each for each in documents if _kind(each) in SPEC_TYPES]
+    designs = [doc for doc in documents if _kind(doc) in SPEC_TYPES]
     if not designs:
         raise _no_design(documents, file)
-    chosen = [each for each in designs if name in (None, *_names(each), _name_with_kind(each))]
+    chosen = [doc for doc in designs if name in (None, *_names(doc), _name_with_kind(doc))]
     if not chosen:
         kinds = " or ".join(dict.fromkeys(map(_kind, designs)))
-        known = dict.fromkeys(name_of(each.content) for each in designs)
+        known = dict.fromkeys(name_of(doc.content) for doc in designs)
         raise InvalidSpec(f"{file} has no {kinds} {name!r}. {arguments.suggestion(name, known)}")
-    chosen = [each for each in chosen if _kind(each) == "RayCluster"] or chosen
+    chosen = [doc for doc in chosen if _kind(doc) == "RayCluster"] or chosen
     if len(chosen) > 1:
         is_mixed = len(set(map(_kind, chosen))) > 1
-        names = {each: _name_with_kind(each) if is_mixed else _names(each)[-1] for each in chosen}
-        listed = ", ".join(f"{names[each]!r} (line {each.line_of()})" for each in chosen[:10])
+        names = {doc: _name_with_kind(doc) if is_mixed else _names(doc)[-1] for doc in chosen}
+        listed = ", ".join(f"{names[doc]!r} (line {doc.line_of()})" for doc in chosen[:10])
         fix = "Pick one with name=." if len({*names.values()}) > 1 else "Give each its own name."
         kinds = "designs" if is_mixed else f"{_kind(chosen[0])}s"
         raise InvalidSpec(f"{file} holds {len(chosen)} {kinds}: {listed}. {fix}")
@@ -98,7 +101,7 @@ def _name_with_kind(document: Document) -> str:
 
 
 def _no_design(documents: list[Document], file: str) -> InvalidSpec:
-    kinds = [dig_text(each.content, "kind") for each in documents]
+    kinds = [dig_text(document.content, "kind") for document in documents]
     for document, kind in zip(documents, kinds, strict=True):
         where = f"{file}, line {document.line_of(('kind',))}"
         if kind and (meant := _resembled_kind(kind)):
@@ -112,7 +115,7 @@ def _no_design(documents: list[Document], file: str) -> InvalidSpec:
 
 def _resembled_kind(kind: str) -> str | None:
     letters = unicodedata.normalize("NFKC", kind[:30]).lower()
-    known = {each.lower(): each for each in SPEC_TYPES}
+    known = {name.lower(): name for name in SPEC_TYPES}
     close = difflib.get_close_matches(letters, known, n=1, cutoff=0.851)
     return known[close[0]] if close else None
 

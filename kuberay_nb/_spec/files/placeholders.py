@@ -12,7 +12,8 @@ import yaml
 
 from kuberay_nb._core import arguments
 from kuberay_nb._core.errors import InvalidSpec
-from kuberay_nb._core.manifest import KeyPath, dig, identity
+from kuberay_nb._core.findings import FieldPath
+from kuberay_nb._core.manifest import dig, identity
 from kuberay_nb._spec.files import yaml_text
 from kuberay_nb._spec.files.yaml_text import field_name
 
@@ -31,7 +32,7 @@ _TEXT_FIELD = re.compile(
 )
 
 
-def placeholders_in(manifest: object) -> list[tuple[KeyPath, str]]:
+def placeholders_in(manifest: object) -> list[tuple[FieldPath, str]]:
     """The field and name of each placeholder that still needs a value.
 
     Variables in commands and scripts are left out: they are most likely the shell's.
@@ -66,7 +67,7 @@ def value_texts(values: Mapping[str, Any]) -> dict[str, str]:
     }
 
 
-def substitute(value: Any, texts: Mapping[str, str], path: KeyPath = ()) -> Any:
+def substitute(value: Any, texts: Mapping[str, str], path: FieldPath = ()) -> Any:
     """Like `fill`, with no check that each name is used."""
     if isinstance(value, Mapping):
         return {
@@ -83,7 +84,7 @@ def substitute(value: Any, texts: Mapping[str, str], path: KeyPath = ()) -> Any:
     return typed if isinstance(typed, int | float) and math.isfinite(typed) else text
 
 
-def restore(template: Any, manifest: Any, texts: Mapping[str, str], path: KeyPath = ()) -> Any:
+def restore(template: Any, manifest: Any, texts: Mapping[str, str], path: FieldPath = ()) -> Any:
     """The manifest, with the template's placeholders back where they fill to the same value."""
     if not texts:
         return manifest
@@ -97,19 +98,19 @@ def restore(template: Any, manifest: Any, texts: Mapping[str, str], path: KeyPat
         # Items may have moved, so each looks for its own, and else takes the one in its position.
         # A new group may be a copy of any other, whose Pods may have been given a credential.
         own = {identity(substitute(item, texts, (*path, 0))): item for item in template}
-        pods = [{"template": pod} for each in template if (pod := dig(each, "template"))]
+        pods = [{"template": pod} for group in template if (pod := dig(group, "template"))]
         items = []
         for at, item in enumerate(manifest):
             name = identity(item)
             models = [own[name]] if name in own else [dig(template, at), *pods]
             tries = (restore(model, item, texts, (*path, at)) for model in models)
-            items.append(max(tries, key=lambda each: repr(each).count("$")))
+            items.append(max(tries, key=lambda result: repr(result).count("$")))
         return items
     is_unchanged = isinstance(template, str) and substitute(template, texts, path) == manifest
     return template if is_unchanged else manifest
 
 
-def _texts(value: object, path: KeyPath) -> Iterator[tuple[KeyPath, str]]:
+def _texts(value: object, path: FieldPath) -> Iterator[tuple[FieldPath, str]]:
     if isinstance(value, str):
         if "$" in value:
             yield path, value
@@ -136,7 +137,7 @@ def _is_open_key(key: object) -> bool:
     return isinstance(key, str) and "$" in key and not re.match(r"\$[a-z]", key)
 
 
-def _is_script(path: KeyPath, text: str) -> bool:
+def _is_script(path: FieldPath, text: str) -> bool:
     field = str(path[-1]) if path else ""
     return (
         not _NOT_OURS.isdisjoint(path)
@@ -145,13 +146,13 @@ def _is_script(path: KeyPath, text: str) -> bool:
     )
 
 
-def _wants_text(path: KeyPath) -> bool:
+def _wants_text(path: FieldPath) -> bool:
     if not path or _TEXT_FIELD.fullmatch(str(path[-1])):
         return True
     return len(path) > 1 and path[-2] in _HOLDS_TEXT
 
 
-def _refuse_new_structure(text: str, texts: Mapping[str, str], path: KeyPath) -> None:
+def _refuse_new_structure(text: str, texts: Mapping[str, str], path: FieldPath) -> None:
     """Ray parses these fields as YAML again, where a value must stay one value."""
     harmless = dict.fromkeys(_names(text), "x")
     expected = _shape(_filled(text, harmless))

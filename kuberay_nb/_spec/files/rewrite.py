@@ -1,4 +1,4 @@
-"""Changes a document's text as little as it can, so that comments, quotes and layout stay."""
+"""Change a document's text as little as possible, so that comments, quotes and layout stay."""
 
 from __future__ import annotations
 
@@ -29,78 +29,78 @@ class Rewriter:
     def __init__(self, text: str) -> None:
         self.text = text
 
-    def document(self, old: Any, new: Any, place: Span) -> list[TextEdit]:
-        edits = self._value(old, new, place, in_flow=False)
-        return self.whole(new, place) if edits is None else edits
+    def document(self, old: Any, new: Any, span: Span) -> list[TextEdit]:
+        edits = self._value(old, new, span, in_flow=False)
+        return self.whole(new, span) if edits is None else edits
 
-    def whole(self, new: Any, place: Span) -> list[TextEdit]:
-        if place.style == "flow":
-            return [self._as_json(new, place)]
-        block = _block(new, self._column(place.start)).lstrip(" ")
-        return [TextEdit(place.start, self._line_end(place), block)]
+    def whole(self, new: Any, span: Span) -> list[TextEdit]:
+        if span.style == "flow":
+            return [self._as_json(new, span)]
+        block = _block(new, self._column(span.start)).lstrip(" ")
+        return [TextEdit(span.start, self._line_end(span), block)]
 
-    def _value(self, old: Any, new: Any, place: Span, *, in_flow: bool) -> list[TextEdit] | None:
+    def _value(self, old: Any, new: Any, span: Span, *, in_flow: bool) -> list[TextEdit] | None:
         if same(old, new):
             return []
-        if place.style == "block":
+        if span.style == "block":
             if type(old) is not type(new) or not new:
                 return None
-            return (self._mapping if isinstance(new, dict) else self._list)(old, new, place)
-        if place.style == "flow" and (old or in_flow):
-            return self._flow(old, new, place)
+            return (self._mapping if isinstance(new, dict) else self._list)(old, new, span)
+        if span.style == "flow" and (old or in_flow):
+            return self._flow(old, new, span)
         if in_flow:
-            return [self._as_json(new, place)]
-        return self._scalar(new, place)
+            return [self._as_json(new, span)]
+        return self._scalar(new, span)
 
-    def _scalar(self, new: Any, place: Span) -> list[TextEdit] | None:
-        has_room = place.style not in ("|", ">") and place.start < place.end
+    def _scalar(self, new: Any, span: Span) -> list[TextEdit] | None:
+        has_room = span.style not in ("|", ">") and span.start < span.end
         if not has_room or (new and isinstance(new, dict | list)) or "\n" in str(new):
             return None
         text = yaml_text.dump([new])[2:].rstrip("\n")
-        if isinstance(new, str) and place.style == '"':
+        if isinstance(new, str) and span.style == '"':
             text = yaml_text.dump_json(new)
-        elif isinstance(new, str) and place.style == "'" and text == new:
+        elif isinstance(new, str) and span.style == "'" and text == new:
             text = "'" + new.replace("'", "''") + "'"
-        return None if "\n" in text else [TextEdit(self._after_anchor(place), place.end, text)]
+        return None if "\n" in text else [TextEdit(self._after_anchor(span), span.end, text)]
 
-    def _flow(self, old: Any, new: Any, place: Span) -> list[TextEdit]:
+    def _flow(self, old: Any, new: Any, span: Span) -> list[TextEdit]:
         steps = _steps(old)
-        if type(old) is not type(new) or set(steps) != set(_steps(new)) or place.shared:
-            return [self._as_json(new, place)]
+        if type(old) is not type(new) or set(steps) != set(_steps(new)) or span.shared:
+            return [self._as_json(new, span)]
         return [
             edit
             for step in steps
-            for edit in self._value(old[step], new[step], place.children[step], in_flow=True) or ()
+            for edit in self._value(old[step], new[step], span.children[step], in_flow=True) or ()
         ]
 
-    def _mapping(self, old: Tree, new: Tree, place: Span) -> list[TextEdit] | None:
+    def _mapping(self, old: Tree, new: Tree, span: Span) -> list[TextEdit] | None:
         # Keys that came by `<<` stand elsewhere. They can be overridden, but not removed.
-        own = {k: at for k, at in place.children.items() if place.start <= at.key_start < place.end}
+        own = {k: at for k, at in span.children.items() if span.start <= at.key_start < span.end}
         if not own or old.keys() - new.keys() - own.keys():
             return None
         if any(self._is_explicit_key(child.key_start) for child in own.values()):
             return None
         column = min(self._column(child.key_start) for child in own.values())
         edits, additions = [], []
-        after = self._line_end(place)
+        after = self._line_end(span)
         for key, value in new.items():
             if key in own:
                 edits += self._entry(old[key], value, own[key], column)
-                after = after if place.shared else self._line_end(own[key])
+                after = after if span.shared else self._line_end(own[key])
             elif key not in old or not same(old[key], value):
                 additions.append(TextEdit(after, after, "\n" + _block({key: value}, column)))
         removals = [self._removal(own[key].key_start, own[key]) for key in old if key not in new]
         return _joined(edits, additions, removals)
 
-    def _entry(self, old: Any, new: Any, place: Span, column: int) -> list[TextEdit]:
-        edits = self._value(old, new, place, in_flow=False)
+    def _entry(self, old: Any, new: Any, span: Span, column: int) -> list[TextEdit]:
+        edits = self._value(old, new, span, in_flow=False)
         if edits is not None:
             return edits
         block = _block({"k": new}, column).lstrip(" ").removeprefix("k")
-        return [TextEdit(place.key_end, self._line_end(place), block)]
+        return [TextEdit(span.key_end, self._line_end(span), block)]
 
-    def _list(self, old: list[Any], new: list[Any], place: Span) -> list[TextEdit] | None:
-        items = place.children
+    def _list(self, old: list[Any], new: list[Any], span: Span) -> list[TextEdit] | None:
+        items = span.children
         dashes = [self.text.rfind("-", 0, item.start) for item in items]
         column = self._column(dashes[0])
         if not self._starts_line(dashes[0]):
@@ -121,23 +121,23 @@ class Rewriter:
                 additions.append(TextEdit(after, after, "\n" + _block(added, column)))
         return _joined(edits, additions, removals)
 
-    def _removal(self, start: int, place: Span) -> TextEdit | None:
+    def _removal(self, start: int, span: Span) -> TextEdit | None:
         if not self._starts_line(start):
             return None
-        return TextEdit(start - self._column(start) - 1, self._line_end(place), "")
+        return TextEdit(start - self._column(start) - 1, self._line_end(span), "")
 
-    def _as_json(self, new: Any, place: Span) -> TextEdit:
-        start = self._after_anchor(place)
+    def _as_json(self, new: Any, span: Span) -> TextEdit:
+        start = self._after_anchor(span)
         line = self.text[start - self._column(start) : start]
         margin = line[: len(line) - len(line.lstrip())]
-        inner = re.compile(r"\n([ \t]*)\S").search(self.text, start, place.end)
+        inner = re.compile(r"\n([ \t]*)\S").search(self.text, start, span.end)
         indent = (inner[1][len(margin) :] or "  ") if inner else None
         text = yaml_text.dump_json(new, indent=indent).replace("\n", "\n" + margin)
-        return TextEdit(start, place.end, text)
+        return TextEdit(start, span.end, text)
 
-    def _after_anchor(self, place: Span) -> int:
-        anchor = re.compile(r"&\S+\s+").match(self.text, place.start, place.end)
-        return anchor.end() if anchor else place.start
+    def _after_anchor(self, span: Span) -> int:
+        anchor = re.compile(r"&\S+\s+").match(self.text, span.start, span.end)
+        return anchor.end() if anchor else span.start
 
     def _column(self, offset: int) -> int:
         return offset - self.text.rfind("\n", 0, offset) - 1
@@ -150,10 +150,10 @@ class Rewriter:
         start = offset - self._column(offset)
         return start > 0 and not self.text[start:offset].strip()
 
-    def _line_end(self, place: Span) -> int:
+    def _line_end(self, span: Span) -> int:
         """The end of a value's last line. A block of text counts the blank lines after it."""
-        end = place.end
-        while end > place.key_start and self.text[end - 1] in " \n":
+        end = span.end
+        while end > span.key_start and self.text[end - 1] in " \n":
             end -= 1
         found = self.text.find("\n", end)
         return len(self.text) if found < 0 else found
@@ -162,7 +162,7 @@ class Rewriter:
 def _joined(
     edits: list[TextEdit], additions: list[TextEdit], removals: list[TextEdit | None]
 ) -> list[TextEdit] | None:
-    """Where a child and its parent both add a line at one offset, the child's comes first."""
+    """Combine edits, with a child's additions first. None if a removal is impossible."""
     return None if None in removals else [*edits, *additions, *filter(None, removals)]
 
 

@@ -1,4 +1,4 @@
-"""Saves one object into a file, and leaves the rest of the file as it is."""
+"""Save one object into a file, and leave the rest of the file as it is."""
 
 from __future__ import annotations
 
@@ -44,9 +44,9 @@ def save(
     origin: Origin | None = None,
     replace: str | None = None,
     add: bool = False,
-    beside: Sequence[Tree] = (),
+    configmaps: Sequence[Tree] = (),
 ) -> None:
-    """`beside` are the ConfigMaps that it mounts."""
+    """Write a manifest, and the ConfigMaps that it mounts, into a new or existing file."""
     if replace is not None:
         replace = arguments.text(
             replace, f"replace names a {manifest.get('kind')} of the file, so it"
@@ -65,8 +65,8 @@ def save(
         text = draft.with_object(slot, kept)
     else:
         text = draft.with_another(manifest, as_json=target.is_json)
-    for config_map in beside:
-        draft = Draft(text, draft.name)
+    for config_map in configmaps:
+        draft = _Draft(text, draft.name)
         text = _with_config_map(draft, config_map, slot, origin, as_json=target.is_json)
     target.write(text)
     if origin:
@@ -74,9 +74,9 @@ def save(
 
 
 def _refuse_to_undo_edits(slot: Document, origin: Origin) -> None:
-    """The file is often open in an editor too, or is changed by a `git pull`."""
+    """Raise if the object changed in the file since it was loaded, as in an editor or by git."""
     now = _origin_of(slot, origin.values)
-    is_its_own = _is_home(origin, slot.file) and _matching({slot: now}, origin)
+    is_its_own = _was_loaded_from(origin, slot.file) and _matching({slot: now}, origin)
     if is_its_own and digest_of(slot.written) not in origin.seen:
         error = EditedMeanwhile(
             f"Nothing was saved: {now.name!r} in {slot.file} has changed since this design was "
@@ -91,17 +91,22 @@ def _origin_of(document: Document, values: Mapping[str, str]) -> Origin:
     return Origin.of(placeholders.substitute(metadata, values))
 
 
-def _is_home(origin: Origin, file: str) -> bool:
+def _was_loaded_from(origin: Origin, file: str) -> bool:
     return origin.real_path == os.path.realpath(as_path(file))
 
 
 def _with_config_map(
-    draft: Draft, config_map: Tree, former: Document | None, origin: Origin | None, *, as_json: bool
+    draft: _Draft,
+    config_map: Tree,
+    former: Document | None,
+    origin: Origin | None,
+    *,
+    as_json: bool,
 ) -> str:
-    """It takes the place of its namesake, or of the files that nothing mounts any more."""
+    """Put a ConfigMap in place of the one of its name, or of files that nothing mounts now."""
     values = origin.values if origin else {}
     documents = objects_in(draft.roots)
-    filled = {each: placeholders.substitute(each.content, values) for each in documents}
+    filled = {doc: placeholders.substitute(doc.content, values) for doc in documents}
     peers = {d: Origin.of(held) for d, held in filled.items() if held.get("kind") == "ConfigMap"}
     slots = _matching(peers, Origin.of(config_map))
     if slots and any(filled[slots[0]].get(k) != config_map.get(k) for k in ("data", "binaryData")):
@@ -111,7 +116,7 @@ def _with_config_map(
         )
     if not slots and former and is_packed(name_of(config_map)):
         unused = _packed_in(former.content).difference(*map(_packed_in, filled.values()))
-        slots = [each for each, peer in peers.items() if peer.name in unused]
+        slots = [doc for doc, peer in peers.items() if peer.name in unused]
     if not slots:
         return draft.with_another(config_map, as_json=as_json)
     return draft.with_object(slots[0], placeholders.restore(slots[0].content, config_map, values))
@@ -141,7 +146,7 @@ class SaveTarget:
         self._file, self._before = file, read_bytes(file) if exists else b""
         try:
             text, self._encoding = decode_exactly(self._before, name=name)
-            self.draft = Draft(text, name)
+            self.draft = _Draft(text, name)
             self.documents = objects_in(self.draft.roots)
             if check:
                 for document in self.documents:
@@ -170,16 +175,18 @@ def _find_slot(
     kind, name = manifest.get("kind"), name_of(manifest)
     values = origin.values if origin else {}
     peers = {d: _origin_of(d, values) for d in documents if d.content.get("kind") == kind}
-    namesakes = _matching(peers, Origin.of(manifest))
+    same_name = _matching(peers, Origin.of(manifest))
     # In another file, the name that it was loaded under may be someone else's.
-    former = _matching(peers, origin) if origin and _is_home(origin, file) and not add else []
+    former = (
+        _matching(peers, origin) if origin and _was_loaded_from(origin, file) and not add else []
+    )
     if replace is not None:
-        former = [each for each, peer in peers.items() if replace in peer.names]
+        former = [doc for doc, peer in peers.items() if replace in peer.names]
         if not former:
             raise InvalidSpec(f"{file} has no {kind} {replace!r} to replace. Leave replace= out.")
-    slots = former or namesakes
-    if len(slots) > 1 or (namesakes and slots[0] not in namesakes):
-        lines = " and ".join(str(each.line_of()) for each in dict.fromkeys([*slots, *namesakes]))
+    slots = former or same_name
+    if len(slots) > 1 or (same_name and slots[0] not in same_name):
+        lines = " and ".join(str(doc.line_of()) for doc in dict.fromkeys([*slots, *same_name]))
         raise Conflict(
             f"Nothing was saved: {name!r} could stand for the {kind}s on lines {lines} of {file}. "
             "Give each its own name, or choose another path."
@@ -192,19 +199,19 @@ def _find_slot(
             f"Nothing was saved: {file} holds another {kind}, {other!r}. Pass replace={other!r} "
             "to take its place, or add=True to keep both."
         )
-    if any(dig_text(each.content, "kind") is None for each in documents):
+    if any(dig_text(doc.content, "kind") is None for doc in documents):
         raise Conflict(f"Nothing was saved: {file} is not a Kubernetes manifest. Choose another.")
     return None
 
 
 def _matching(peers: Mapping[Document, Origin], wanted: Origin) -> list[Document]:
     """The same name and namespace, or else the same name where one of the two has no namespace."""
-    named = {each: peer.namespace for each, peer in peers.items() if peer.name == wanted.name}
-    exact = [each for each, namespace in named.items() if namespace == wanted.namespace]
-    return exact or [each for each, space in named.items() if None in (space, wanted.namespace)]
+    named = {doc: peer.namespace for doc, peer in peers.items() if peer.name == wanted.name}
+    exact = [doc for doc, namespace in named.items() if namespace == wanted.namespace]
+    return exact or [doc for doc, space in named.items() if None in (space, wanted.namespace)]
 
 
-class Draft:
+class _Draft:
     """A file's exact text. Each change is read back, and returned only if it says what it must."""
 
     def __init__(self, exact: str, name: str) -> None:
@@ -218,7 +225,7 @@ class Draft:
         return self._with_root(slot.root, holder["root"])
 
     def with_another(self, manifest: Tree, *, as_json: bool) -> str:
-        if self.roots and self.roots[0].place().style == "flow":
+        if self.roots and self.roots[0].span().style == "flow":
             return self._with_root(self.roots[-1], _as_list(self.roots[-1].value, manifest))
         gap = "\n" if self.text and not self.text.endswith("\n") else ""
         if self.roots and not re.search(r"\n---\s*\Z", self.text):
@@ -228,27 +235,27 @@ class Draft:
         else:
             addition = yaml_text.dump(manifest)
         draft = self._edited([TextEdit(len(self.text), len(self.text), gap + addition)])
-        if draft and draft._says([*self._values(), manifest]):
+        if draft and draft._parses_to([*self._values(), manifest]):
             return draft.exact
         raise self._refusal()
 
     def _with_root(self, root: Root, value: Any) -> str:
         at, wanted = self.roots.index(root), self._values()
         wanted[at] = value
-        draft: Draft | None = self
+        draft: _Draft | None = self
         for _ in range(_ROUNDS):
             if draft is None or len(draft.roots) != len(wanted):
                 break
-            if draft._says(wanted):
+            if draft._parses_to(wanted):
                 return draft.exact
             now = draft.roots[at]
-            draft = draft._edited(Rewriter(now.source.text).document(now.value, value, now.place()))
-        draft = self._edited(Rewriter(root.source.text).whole(value, root.place()))
-        if draft and draft._says(wanted):
+            draft = draft._edited(Rewriter(now.source.text).document(now.value, value, now.span()))
+        draft = self._edited(Rewriter(root.source.text).whole(value, root.span()))
+        if draft and draft._parses_to(wanted):
             return draft.exact
         raise self._refusal()
 
-    def _edited(self, edits: list[TextEdit]) -> Draft | None:
+    def _edited(self, edits: list[TextEdit]) -> _Draft | None:
         source, ends = SourceText(self.text, self.name), list(LINE_END.finditer(self.exact))
         starts = [len(self.exact) - len(self.exact.lstrip("\ufeff")), *(end.end() for end in ends)]
         newline = Counter(end[0] for end in ends).most_common(1)[0][0] if ends else "\n"
@@ -261,14 +268,14 @@ class Draft:
             pieces += [self.exact[done : exact_offset(start)], text.replace("\n", newline)]
             done = exact_offset(end)
         try:
-            return Draft("".join(pieces) + self.exact[done:], self.name)
+            return _Draft("".join(pieces) + self.exact[done:], self.name)
         except InvalidSpec:
             return None
 
     def _values(self) -> list[Any]:
         return [root.value for root in self.roots]
 
-    def _says(self, values: list[Any]) -> bool:
+    def _parses_to(self, values: list[Any]) -> bool:
         return same(self._values(), values)
 
     def _refusal(self) -> InvalidSpec:

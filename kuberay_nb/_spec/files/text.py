@@ -51,6 +51,7 @@ def unify_line_ends(text: str) -> str:
 
 
 def as_path(path: FilePath) -> Path:
+    """Check that an argument is a file's path, not its contents or a URL, and expand `~`."""
     if not isinstance(path, str | os.PathLike):
         raise InvalidSpec(f"Pass the path of a file, not a {type(path).__name__}.")
     text = os.fspath(path)
@@ -82,10 +83,12 @@ def decode_exactly(
     for start, problem in _NOT_TEXT.items():
         if data.startswith(start):
             raise InvalidSpec(f"{name} {problem}")
-    # YAML and JSON are too full of punctuation for the default threshold, which is for prose. A
-    # `charset: ...` inside a manifest is about something else, so it is no hint.
     match = charset_normalizer.from_bytes(
-        data, cp_isolation=list(encodings), threshold=math.inf, preemptive_behaviour=False
+        data,
+        cp_isolation=list(encodings),
+        threshold=math.inf,  # the default suits prose, and refuses some YAML and JSON
+        chunk_size=32,  # in larger samples, one line of rare Chinese outweighs valid UTF-8
+        preemptive_behaviour=False,  # a `charset:` inside a manifest is about something else
     ).best()
     if match is None or "\0" in str(match):
         raise InvalidSpec(f"{name} has an unknown encoding, or is not text. Save it as UTF-8.")
@@ -96,12 +99,13 @@ def decode_exactly(
 
 
 def encode(text: str, encoding: str) -> bytes:
-    """Encode text for a file of this encoding, or as UTF-8 if it would not read back the same."""
-    with contextlib.suppress(UnicodeError, InvalidSpec):
-        data = text.encode(encoding)
-        if decode_exactly(data, name="")[0] == text:
-            return data
-    return text.encode()
+    """Encode text in the file's encoding, or else as UTF-8, so that it reads back the same."""
+    for candidate in (encoding, "utf_8"):
+        with contextlib.suppress(UnicodeError, InvalidSpec):
+            data = text.encode(candidate)
+            if decode_exactly(data, name="")[0] == text:
+                return data
+    return text.encode("utf_8_sig")  # so rare a text that only a byte order mark identifies it
 
 
 def refuse_oversize(size: int, *, name: str) -> None:
@@ -121,7 +125,7 @@ def _where_to_look(file: Path) -> str:
 
 
 def write_atomically(path: Path, data: bytes) -> None:
-    """A link stays a link, and the file keeps its mode and, where it may, its owner."""
+    """Replace a file in one step. A link stays one, and mode and, if allowed, owner are kept."""
     target = Path(os.path.realpath(path))
     try:
         _replace(target, data)

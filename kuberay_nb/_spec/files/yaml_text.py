@@ -13,7 +13,32 @@ from typing import Any
 import yaml
 
 from kuberay_nb._core.errors import InvalidSpec
-from kuberay_nb._core.manifest import KeyPath
+from kuberay_nb._core.findings import FieldPath
+
+Scalar = str | int | float | bool | None
+_NUMBER_STARTS = frozenset("+-.0123456789")
+_INTEGER = re.compile(r"[-+]?(0[xX][0-9a-fA-F]+|0[oO][0-7]+|0[bB][01]+|(0[0-7]*)|[1-9][0-9]{0,19})")
+_FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
+
+_ODD_SPACES = "\xa0\u2000-\u200a\u202f\u205f\u3000"
+_INVISIBLE = "\xad\u200b-\u200f\u202a-\u202e\u2060-\u2069\ufeff"
+_CURLY_QUOTES = "\u2018\u2019\u201c\u201d\u201e"
+_DASHES = "\u2010-\u2015\u2212\u2022"
+
+_ODD_CHARACTER = re.compile(f"[{_ODD_SPACES}{_INVISIBLE}{_CURLY_QUOTES}{_DASHES}\uff1a]")
+_ODD_SPACE = re.compile(f"[{_ODD_SPACES}]")
+_IN_PLACE_OF_SYNTAX = re.compile(
+    rf"(?:^|^-|:)[{_ODD_SPACES}]|[{_ODD_SPACES}](?:#|$)|^[{_CURLY_QUOTES}]|^[{_DASHES}]"
+)
+_CONTROL = re.compile("[\0-\x08\x0b-\x1f\x7f-\x84\x86-\x9f\ud800-\udfff\ufffe\uffff]")
+_FENCE = re.compile(r"^( *)(```|~~~)[^\n`]*$", re.M)
+_HEREDOC = re.compile(
+    r"^ *(?:\$ |!)?(?:cat|kubectl|envsubst|tee)\b.*<<-? *['\"]?(\w+)['\"]?.*$", re.M
+)
+_HEADING = re.compile(r"(?:(?:\$ |!)(?:cat|kubectl|helm) |%%writefile |//).*")
+_INDENTED_SEPARATOR = r"^({})--- *$"
+
+_NEEDS_ESCAPE = re.compile("[\x7f-\x9f\u2028\u2029\ud800-\udfff\ufeff\ufffe\uffff]")
 
 
 class Span:
@@ -30,15 +55,15 @@ class Span:
         self.shared = False
         """Whether it has an anchor, or took entries from one."""
 
-    def nearest(self, path: KeyPath) -> Span:
-        """The place of a field, or of its closest parent that exists."""
-        place = self
+    def nearest(self, path: FieldPath) -> Span:
+        """The span of a field, or of its closest parent that exists."""
+        span = self
         for step in path:
             try:
-                place = place.children[step]
+                span = span.children[step]
             except (LookupError, TypeError):
                 break
-        return place
+        return span
 
 
 class SourceText:
@@ -58,7 +83,7 @@ class SourceText:
         end = self.text.find("\n", start)
         return self.text[start : None if end < 0 else end]
 
-    def error(self, offset: int, problem: str, path: KeyPath = ()) -> InvalidSpec:
+    def error(self, offset: int, problem: str, path: FieldPath = ()) -> InvalidSpec:
         field = f", {field_name(path)}" if path else ""
         return InvalidSpec(f"{self.name}, line {self.line_at(offset)}{field}: {problem}")
 
@@ -67,7 +92,7 @@ class SourceText:
         return [0, *(match.end() for match in re.finditer("\n", self.text))]
 
 
-def field_name(path: KeyPath) -> str:
+def field_name(path: FieldPath) -> str:
     """Such as `spec.workerGroupSpecs[0].replicas`. A key that could be a stray secret is hidden."""
     parts = [f"[{step}]" if isinstance(step, int) else f".{_shown(step)}" for step in path]
     if len(parts) > 16:
@@ -83,27 +108,24 @@ def _shown(key: str) -> str:
     return key if is_name else "…"
 
 
-Scalar = str | int | float | bool | None
-
-
-def _spellings(words: str) -> list[str]:
+def _case_variants(words: str) -> list[str]:
     return [form for word in words.split() for form in (word, word.title(), word.upper())]
 
 
 _WORDS: dict[str, Scalar] = {
-    **dict.fromkeys(_spellings("y yes on true"), True),
-    **dict.fromkeys(_spellings("n no off false"), False),
-    **dict.fromkeys(["", "~", *_spellings("null")], None),
+    **dict.fromkeys(_case_variants("y yes on true"), True),
+    **dict.fromkeys(_case_variants("n no off false"), False),
+    **dict.fromkeys(["", "~", *_case_variants("null")], None),
     **dict.fromkeys([".nan", ".NaN", ".NAN"], math.nan),
     **{sign + word: math.inf for sign in ("", "+", "-") for word in (".inf", ".Inf", ".INF")},
 }
-_NUMBER_STARTS = frozenset("+-.0123456789")
-_INTEGER = re.compile(r"[-+]?(0[xX][0-9a-fA-F]+|0[oO][0-7]+|0[bB][01]+|(0[0-7]*)|[1-9][0-9]{0,19})")
-_FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
 
 
 def resolve(text: str) -> Scalar:
-    """Dates and `1:30` stay text, `y` is true, `010` is 8, and `1e3` and `2.0` are whole."""
+    """Read an unquoted scalar as kubectl does.
+
+    Dates and `1:30` stay text, `y` is true, `010` is 8, and `1e3` and `2.0` are whole.
+    """
     if text in _WORDS:
         return _WORDS[text]
     if text[0] not in _NUMBER_STARTS or text.startswith("._"):
@@ -119,31 +141,12 @@ def resolve(text: str) -> Scalar:
 
 
 def whole_if_possible(number: float) -> int | float:
-    """kubectl sends JSON, in which 2.0 is written 2."""
+    """Turn 2.0 into 2, as the JSON that kubectl sends does."""
     return int(number) if number.is_integer() and abs(number) < 2**63 else number
 
 
 def as_text(value: Scalar) -> str:
     return str(value).lower() if isinstance(value, bool) else str(value)
-
-
-_ODD_SPACES = "\xa0\u2000-\u200a\u202f\u205f\u3000"
-_INVISIBLE = "\xad\u200b-\u200f\u202a-\u202e\u2060-\u2069\ufeff"
-_CURLY_QUOTES = "\u2018\u2019\u201c\u201d\u201e"
-_DASHES = "\u2010-\u2015\u2212\u2022"
-
-ODD_CHARACTER = re.compile(f"[{_ODD_SPACES}{_INVISIBLE}{_CURLY_QUOTES}{_DASHES}\uff1a]")
-_ODD_SPACE = re.compile(f"[{_ODD_SPACES}]")
-_IN_PLACE_OF_SYNTAX = re.compile(
-    rf"(?:^|^-|:)[{_ODD_SPACES}]|[{_ODD_SPACES}](?:#|$)|^[{_CURLY_QUOTES}]|^[{_DASHES}]"
-)
-_CONTROL = re.compile("[\0-\x08\x0b-\x1f\x7f-\x84\x86-\x9f\ud800-\udfff\ufffe\uffff]")
-_FENCE = re.compile(r"^( *)(```|~~~)[^\n`]*$", re.M)
-_HEREDOC = re.compile(
-    r"^ *(?:\$ |!)?(?:cat|kubectl|envsubst|tee)\b.*<<-? *['\"]?(\w+)['\"]?.*$", re.M
-)
-_HEADING = re.compile(r"(?:(?:\$ |!)(?:cat|kubectl|helm) |%%writefile |//).*")
-_INDENTED_SEPARATOR = r"^({})--- *$"
 
 
 def unwrap(text: str, *, layers: int = 2) -> str:
@@ -152,7 +155,7 @@ def unwrap(text: str, *, layers: int = 2) -> str:
         # Joining files leaves the second one's mark before its `---` or its first comment.
         text = re.sub("^\ufeff(---|#)", r"\1 ", text, flags=re.M)
     lines = re.finditer(r"^([ \t]*)[^\s#].*", text, re.M)
-    first = next((each for each in lines if "<<" in each[0] or not _HEADING.match(each[0])), None)
+    first = next((line for line in lines if "<<" in line[0] or not _HEADING.match(line[0])), None)
     if first is None:
         return text
     text = _blank(text[: first.start()]) + text[first.start() :]
@@ -175,15 +178,15 @@ def with_plain_spaces(text: str) -> str:
 
 
 def scalar_problem(text: str, *, plain: bool) -> str | None:
-    """A character that looks like YAML's own, or like nothing. Prose in any script passes."""
-    if not plain or not ODD_CHARACTER.sub("", text).isascii():
+    """Name a look-alike or invisible character in an unquoted scalar. Other scripts pass."""
+    if not plain or not _ODD_CHARACTER.sub("", text).isascii():
         return None
     found = re.search(f"[{_INVISIBLE}]", text) or _IN_PLACE_OF_SYNTAX.search(text)
     return character_problem(found[0]) if found else None
 
 
 def character_problem(text: str) -> str | None:
-    found = ODD_CHARACTER.search(text)
+    found = _ODD_CHARACTER.search(text)
     if found is None:
         return None
     character = found[0]
@@ -232,9 +235,6 @@ def _blank(text: str) -> str:
     return re.sub("[^\n]", " ", text)
 
 
-_NEEDS_ESCAPE = re.compile("[\x7f-\x9f\u2028\u2029\ud800-\udfff\ufeff\ufffe\uffff]")
-
-
 class _Dumper(yaml.SafeDumper):
     def represent_str(self, data: str) -> yaml.ScalarNode:
         style = None
@@ -243,7 +243,7 @@ class _Dumper(yaml.SafeDumper):
         elif "\n" in data:
             # Trailing blank lines in a block would depend on what follows it in a file.
             style = '"' if data.endswith("\n\n") or not data.strip() else "|"
-        elif not isinstance(resolve(data), str) or ODD_CHARACTER.search(data):
+        elif not isinstance(resolve(data), str) or _ODD_CHARACTER.search(data):
             # Text to PyYAML, but not to Kubernetes' parser: y, N, 1e-4, 0o17, 089.
             style = "'"
         return self.represent_scalar("tag:yaml.org,2002:str", data, style=style)
@@ -253,6 +253,7 @@ _Dumper.add_representer(str, _Dumper.represent_str)
 
 
 def dump(manifest: object) -> str:
+    """Write YAML that kubectl reads back as the same values."""
     try:
         return yaml.dump(manifest, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=1000)
     except yaml.representer.RepresenterError as error:

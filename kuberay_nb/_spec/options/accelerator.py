@@ -17,6 +17,7 @@ from kuberay_nb._core.manifest import (
     dig,
     dig_items,
     dig_mapping,
+    dig_texts,
     drop_named,
     named,
     put,
@@ -32,8 +33,8 @@ from kuberay_nb._hardware.slices import Slice
 from kuberay_nb._hardware.tpus import MACHINES, allocatable_cpu, allocatable_memory
 from kuberay_nb._spec.images import with_cuda
 from kuberay_nb._spec.options import container, spill
-from kuberay_nb._spec.options.container import ENV, SLICE_COUNT_ENV
-from kuberay_nb._spec.options.placement import SELECTOR, text_entries, tolerate
+from kuberay_nb._spec.options.container import ENV, SLICE_COUNT_ENV, has_resource
+from kuberay_nb._spec.options.placement import SELECTOR, tolerate
 from kuberay_nb._spec.options.replicas import slices_in_job
 from kuberay_nb._spec.spill_volume import SpillVolume
 
@@ -77,7 +78,7 @@ def default_size(accelerator: Accelerator) -> tuple[int, str]:
 
 
 def accelerator_of(device: Device) -> Accelerator:
-    """The built-in devices go by their own classes. None for TPU chips of no known slice."""
+    """A device as a `Slice` or `GPU` if it is one. None for TPU chips of no known slice."""
     if device.resource == labels.TPU_RESOURCE:
         return plugins.slice_of(device)
     if device.resource == labels.GPU_RESOURCE:
@@ -86,7 +87,7 @@ def accelerator_of(device: Device) -> Accelerator:
 
 
 def device_for(accelerator: Slice | GPU | Device) -> Device:
-    """What each Pod gets."""
+    """The device that each Pod of a group with this accelerator gets."""
     if isinstance(accelerator, Slice):
         return plugins.device_of_slice(accelerator)
     if isinstance(accelerator, GPU):
@@ -109,7 +110,9 @@ def write_accelerator(group: Tree, value: object) -> None:
     old, old_class = read_accelerator(group), spill.default_storage_class(group)
     # A manifest with wrong TPU values reads as None too, and None must still clear it.
     if new is None or new != old:
-        had_tpu, had_gpu = (_has(group, r) for r in (labels.TPU_RESOURCE, labels.GPU_RESOURCE))
+        had_tpu, had_gpu = (
+            has_resource(group, r) for r in (labels.TPU_RESOURCE, labels.GPU_RESOURCE)
+        )
         _write_device(group, device_for(new) if new else None, keep_split=isinstance(old, Slice))
         if isinstance(new, Slice):
             put(group, ("numOfHosts",), new.hosts)
@@ -153,17 +156,13 @@ def _devices(group: Tree) -> Iterator[Device]:
     possible = {
         name: n for name, n in amounts.items() if n and ("/" not in name or 0 < n <= MAX_REPLICAS)
     }
-    return registry.devices_in(text_entries(group, SELECTOR), possible)
+    return registry.devices_in(dig_texts(group, *SELECTOR), possible)
 
 
 def _asked(group: Tree) -> set[str]:
     """The resources that Ray's container names."""
     resources = dig(group, *CONTAINER, "resources")
     return {str(name) for side in ("requests", "limits") for name in dig_mapping(resources, side)}
-
-
-def _has(group: Tree, resource: str) -> bool:
-    return bool(resource_of(dig(group, *CONTAINER), resource))
 
 
 def _write_device(group: Tree, new: Device | None, *, keep_split: bool) -> None:
@@ -178,12 +177,12 @@ def _write_device(group: Tree, new: Device | None, *, keep_split: bool) -> None:
         put(group, (*SELECTOR, key), selector.get(key))
     for resource in {*_BUILT_IN_RESOURCES, *(old.resource for old in olds)}:
         if not new or resource != new.resource:
-            if _has(group, resource):
+            if has_resource(group, resource):
                 tolerate(group, resource, False)
             put_resource(group, resource, None)
     if new is None:
         return
-    had_resource = _has(group, new.resource)
+    had_resource = has_resource(group, new.resource)
     if not (keep_split and (olds[0].resource, olds[0].count) == (new.resource, new.count)):
         put_resource(group, new.resource, str(new.count))
     if not had_resource:

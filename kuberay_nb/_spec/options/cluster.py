@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -15,6 +14,7 @@ from kuberay_nb._core.manifest import (
     dig,
     dig_items,
     dig_text,
+    dig_texts,
     drop_items,
     env_value,
     named,
@@ -22,12 +22,15 @@ from kuberay_nb._core.manifest import (
     put,
     put_entries,
     put_item,
-    resource_of,
 )
 from kuberay_nb._spec import images, scheduler
 from kuberay_nb._spec.options import container, placement
 from kuberay_nb._spec.options.container import AUTH_MODE_ENV, AUTH_TOKEN_ENV, ENV
-from kuberay_nb._spec.options.placement import text_entries
+
+LONGEST_NAME = 53
+HEAD = ("spec", "headGroupSpec")
+LABELS = ("metadata", "labels")
+AUTH_DISABLED = {"name": AUTH_MODE_ENV, "value": "disabled"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,8 +44,8 @@ class Inherited:
 
     @classmethod
     def of(cls, cluster: Tree) -> Inherited:
-        """A manifest has no place for these but its groups, so the head speaks for them."""
-        head = dig(cluster, "spec", "headGroupSpec")
+        """Read them from a RayCluster's head, since the manifest has no cluster-wide place."""
+        head = dig(cluster, *HEAD)
         auth = [
             e for e in dig_items(head, *ENV) if e.get("name") in (AUTH_MODE_ENV, AUTH_TOKEN_ENV)
         ]
@@ -55,7 +58,7 @@ class Inherited:
 
 
 def inherit(group: Tree, before: Inherited, after: Inherited) -> None:
-    """Move a group from one set of shared settings to another. What it set for itself stays."""
+    """Move a group from one cluster's settings to another's. What it set for itself stays."""
     _inherit_image(group, before, after)
     account = placement.read_service_account(group)
     if account == before.service_account != after.service_account:
@@ -67,31 +70,28 @@ def inherit(group: Tree, before: Inherited, after: Inherited) -> None:
                 put_item(group, ENV, plain_copy(entry))
 
 
-def take_image(group: Tree, shared: Inherited) -> None:
-    if shared.image:
-        container.write_image(group, images.with_cuda(shared.image, _has_gpus(group)))
+def take_image(group: Tree, inherited: Inherited) -> None:
+    """Give a group the cluster's image, with CUDA if it has GPUs."""
+    if inherited.image:
+        container.write_image(
+            group,
+            images.with_cuda(inherited.image, container.has_resource(group, labels.GPU_RESOURCE)),
+        )
 
 
 def _inherit_image(group: Tree, before: Inherited, after: Inherited) -> None:
     image = container.read_image(group)
-    old_default = before.image and images.with_cuda(before.image, _has_gpus(group))
+    old_default = before.image and images.with_cuda(
+        before.image, container.has_resource(group, labels.GPU_RESOURCE)
+    )
     if before.image != after.image and image in (None, before.image, old_default):
         take_image(group, after)
     elif image and before.ray_version != after.ray_version:
         container.write_image(group, images.retagged(image, before.ray_version, after.ray_version))
 
 
-def _has_gpus(group: Tree) -> bool:
-    return bool(resource_of(dig(group, *CONTAINER), labels.GPU_RESOURCE))
-
-
-LONGEST_NAME = 53
-HEAD = ("spec", "headGroupSpec")
-LABELS = ("metadata", "labels")
-AUTH_DISABLED = {"name": AUTH_MODE_ENV, "value": "disabled"}
-
-
 def write_metadata(cluster: Tree, changes: Mapping[str, Any]) -> None:
+    """Write whichever of `name`, `namespace`, `labels` and `scheduler` are in `changes`."""
     old_name = dig(cluster, "metadata", "name")
     if "name" in changes:
         name = arguments.object_name(changes["name"], "name", longest=LONGEST_NAME, dots=False)
@@ -99,7 +99,7 @@ def write_metadata(cluster: Tree, changes: Mapping[str, Any]) -> None:
             raise InvalidSpec(f"The name {name!r} must start with a letter, like 'ray-{name}'.")
         put(cluster, ("metadata", "name"), name)
         # The id that a Scheduler wrote follows, or YuniKorn would take two clusters for one gang.
-        found = text_entries(cluster, LABELS)
+        found = dig_texts(cluster, *LABELS)
         if scheduler.NAME_LABEL in found and found.get(scheduler.APP_ID_LABEL, "") == old_name:
             put(cluster, (*LABELS, scheduler.APP_ID_LABEL), name)
     if "namespace" in changes:
@@ -108,9 +108,9 @@ def write_metadata(cluster: Tree, changes: Mapping[str, Any]) -> None:
             namespace = arguments.object_name(namespace, "namespace", longest=63, dots=False)
         put(cluster, ("metadata", "namespace"), namespace)
     if "labels" in changes:
-        old, new = text_entries(cluster, LABELS), arguments.labels(changes["labels"], "labels")
+        old, new = dig_texts(cluster, *LABELS), arguments.labels(changes["labels"], "labels")
         if scheduler.scheduler_in(old) and new.keys().isdisjoint(scheduler.ALL_LABELS):
-            old = text_entries(cluster, LABELS, without=scheduler.ALL_LABELS)
+            old = dig_texts(cluster, *LABELS, without=scheduler.ALL_LABELS)
         put_entries(cluster, LABELS, old, new)
     if "scheduler" in changes:
         _write_scheduler(cluster, changes["scheduler"])
@@ -121,7 +121,7 @@ def _write_scheduler(cluster: Tree, new: object) -> None:
         raise InvalidSpec(
             f"scheduler must be like Scheduler('kueue', queue='team-a'), not {new!r}."
         )
-    old = {k: v for k, v in text_entries(cluster, LABELS).items() if k in scheduler.ALL_LABELS}
+    old = {k: v for k, v in dig_texts(cluster, *LABELS).items() if k in scheduler.ALL_LABELS}
     wanted = scheduler.labels_for(new, cluster=dig(cluster, "metadata", "name")) if new else {}
     put_entries(cluster, LABELS, old, wanted)
 
@@ -132,38 +132,35 @@ def read_auth(cluster: Tree) -> Literal["token"] | None:
     return "token" if mode == "token" else None
 
 
-def write_shared(cluster: Tree, changes: Mapping[str, Any]) -> Inherited:
-    """Write the version and the way of auth, and return what the groups are to share."""
-    shared = Inherited.of(cluster)
-    image, version = shared.image, shared.ray_version
+def write_inherited(cluster: Tree, changes: Mapping[str, Any]) -> Inherited:
+    """Write the Ray version and auth, and return what the groups are to inherit."""
+    inherited = Inherited.of(cluster)
+    image, version = inherited.image, inherited.ray_version
     if "image" in changes and changes["image"] is not None:
         image = arguments.word(changes["image"], "image")
-        if image != shared.image and version == images.image_ray_version(shared.image):
+        if image != inherited.image and version == images.image_ray_version(inherited.image):
             version = images.image_ray_version(image) or version
     if "ray_version" in changes:
         given = changes["ray_version"]
         version = images.clean_version(images.kernel_ray_version() if given is None else given)
     if "image" not in changes:
-        image = image and images.retagged(image, shared.ray_version, version)
+        image = image and images.retagged(image, inherited.ray_version, version)
     elif changes["image"] is None:
         image = images.default_image(version or images.kernel_ray_version())
-    account = changes.get("service_account", shared.service_account)
+    account = changes.get("service_account", inherited.service_account)
     if "service_account" in changes and account is not None:
         account = arguments.object_name(account, "service account")
-    if version != shared.ray_version:
+    if version != inherited.ray_version:
         put(cluster, ("spec", "rayVersion"), version)
-    return dataclasses.replace(
-        shared,
-        ray_version=version,
-        image=image,
-        service_account=account,
-        auth_env=_write_auth(cluster, changes["auth"], shared)
+    env = (
+        _write_auth(cluster, changes["auth"], inherited)
         if "auth" in changes
-        else shared.auth_env,
+        else inherited.auth_env
     )
+    return Inherited(ray_version=version, image=image, service_account=account, auth_env=env)
 
 
-def _write_auth(cluster: Tree, auth: object, shared: Inherited) -> tuple[Tree, ...]:
+def _write_auth(cluster: Tree, auth: object, inherited: Inherited) -> tuple[Tree, ...]:
     if auth is None:
         put(cluster, ("spec", "authOptions"), None)
         return (dict(AUTH_DISABLED),)
@@ -171,6 +168,6 @@ def _write_auth(cluster: Tree, auth: object, shared: Inherited) -> tuple[Tree, .
         # The value is not echoed, in case it is a token.
         raise InvalidSpec("auth must be 'token' or None. KubeRay makes the token itself.")
     if read_auth(cluster) == "token":
-        return shared.auth_env
+        return inherited.auth_env
     put(cluster, ("spec", "authOptions", "mode"), "token")
     return ()

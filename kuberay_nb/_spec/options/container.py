@@ -31,6 +31,15 @@ from kuberay_nb._core.quantities import MIB, quantity_or_none, to_quantity
 from kuberay_nb._hardware.plugins import PLUGIN_ADDRESS_ENV
 from kuberay_nb._spec.spill_volume import CLAIM_SPILL_DIR, SPILL_CONFIG_ENV, SPILL_PARAM
 
+ENV = (*CONTAINER, "env")
+AUTH_MODE_ENV = "RAY_AUTH_MODE"
+AUTH_TOKEN_ENV = "RAY_AUTH_TOKEN"
+SLICE_COUNT_ENV = "MEGASCALE_NUM_SLICES"
+
+_STORE_PARAM = "object-store-memory"
+_SMALLEST_STORE = 75 * MIB
+_ENV_OF_OTHER_OPTIONS = (AUTH_MODE_ENV, AUTH_TOKEN_ENV, PLUGIN_ADDRESS_ENV, SLICE_COUNT_ENV)
+
 
 @dataclass(frozen=True)
 class Secret:
@@ -56,14 +65,8 @@ class Secret:
             )
 
 
-ENV = (*CONTAINER, "env")
-AUTH_MODE_ENV = "RAY_AUTH_MODE"
-AUTH_TOKEN_ENV = "RAY_AUTH_TOKEN"
-SLICE_COUNT_ENV = "MEGASCALE_NUM_SLICES"
-
-_STORE_PARAM = "object-store-memory"
-_SMALLEST_STORE = 75 * MIB
-_ENV_OF_OTHER_OPTIONS = (AUTH_MODE_ENV, AUTH_TOKEN_ENV, PLUGIN_ADDRESS_ENV, SLICE_COUNT_ENV)
+def has_resource(group: Tree, resource: str) -> bool:
+    return bool(resource_of(dig(group, *CONTAINER), resource))
 
 
 def read_cpu(group: Tree) -> float | None:

@@ -1,4 +1,4 @@
-"""Buckets and claims, mounted in the Ray container."""
+"""Buckets and claims, and their mounts in the Ray container."""
 
 from __future__ import annotations
 
@@ -25,6 +25,15 @@ from kuberay_nb._core.manifest import (
 )
 from kuberay_nb._spec.options.placement import ANNOTATIONS, FUSE_ANNOTATION
 from kuberay_nb._spec.spill_volume import CLAIM_SPILL_DIR, RAY_TEMP_DIR
+
+MOUNTS = (*CONTAINER, "volumeMounts")
+VOLUMES = (*POD, "volumes")
+
+_FUSE_DRIVER = "gcsfuse.csi.storage.gke.io"
+_SPILL_PATHS = (RAY_TEMP_DIR, CLAIM_SPILL_DIR)
+# Ray's images run as this user and group, and a new disk or a FUSE mount belongs to root.
+_RAY_UID, _RAY_GID = 1000, 100
+_OWNERSHIP = {"fsGroup": _RAY_GID, "fsGroupChangePolicy": "OnRootMismatch"}
 
 
 @dataclass(frozen=True)
@@ -70,16 +79,6 @@ class Claim:
         vars(self)["name"] = arguments.object_name(self.name, "claim")
 
 
-MOUNTS = (*CONTAINER, "volumeMounts")
-VOLUMES = (*POD, "volumes")
-
-_FUSE_DRIVER = "gcsfuse.csi.storage.gke.io"
-_SPILL_PATHS = (RAY_TEMP_DIR, CLAIM_SPILL_DIR)
-# Ray's images run as this user and group, and a new disk or a FUSE mount belongs to root.
-_RAY_UID, _RAY_GID = 1000, 100
-_OWNERSHIP = {"fsGroup": _RAY_GID, "fsGroupChangePolicy": "OnRootMismatch"}
-
-
 def read_mounts(group: Tree) -> dict[str, Bucket | Claim]:
     mounts = {}
     for mount in dig_items(group, *MOUNTS):
@@ -108,7 +107,7 @@ def write_mounts(group: Tree, value: object) -> None:
             _mount(group, path, source)
     fuse = any(dig(v, "csi", "driver") == _FUSE_DRIVER for v in dig_items(group, *VOLUMES))
     put(group, (*ANNOTATIONS, FUSE_ANNOTATION), "true" if fuse else None)
-    own_disks(group)
+    set_fs_group(group)
 
 
 def unmount(group: Tree, path: str) -> None:
@@ -118,7 +117,7 @@ def unmount(group: Tree, path: str) -> None:
     ]
     drop_named(group, MOUNTS, path, key="mountPath")
     for name in names:
-        if not any(named(each, "volumeMounts", name=name) for each in _containers(group)):
+        if not any(named(container, "volumeMounts", name=name) for container in _containers(group)):
             drop_named(group, VOLUMES, name)
 
 
@@ -148,7 +147,7 @@ def share_claim(group: Tree, claim: Claim) -> str | None:
     return None
 
 
-def own_disks(group: Tree) -> None:
+def set_fs_group(group: Tree) -> None:
     """Let Ray's user write to the Pod's disks, for as long as it has any."""
     path = (*POD, "securityContext")
     writable = any(

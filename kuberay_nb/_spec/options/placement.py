@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from kuberay_nb._core import arguments, labels
 from kuberay_nb._core.errors import InvalidSpec
 from kuberay_nb._core.manifest import (
     POD,
-    KeyPath,
     Tree,
     add_item,
     dig,
     dig_items,
-    dig_mapping,
     dig_text,
+    dig_texts,
     drop_items,
     plain_copy,
     put,
@@ -41,13 +40,8 @@ _SELECTORS_OF_OTHER_OPTIONS = (
 )
 
 
-def text_entries(tree: Tree, path: KeyPath, *, without: Sequence[str] = ()) -> dict[str, str]:
-    entries = dig_mapping(tree, *path).items()
-    return {key: value for key, value in entries if isinstance(value, str) and key not in without}
-
-
 def read_labels(group: Tree) -> dict[str, str]:
-    return text_entries(group, _LABELS)
+    return dig_texts(group, *_LABELS)
 
 
 def write_labels(group: Tree, value: object) -> None:
@@ -55,7 +49,7 @@ def write_labels(group: Tree, value: object) -> None:
 
 
 def read_annotations(group: Tree) -> dict[str, str]:
-    return text_entries(group, ANNOTATIONS, without=[FUSE_ANNOTATION])
+    return dig_texts(group, *ANNOTATIONS, without=[FUSE_ANNOTATION])
 
 
 def write_annotations(group: Tree, value: object) -> None:
@@ -64,7 +58,7 @@ def write_annotations(group: Tree, value: object) -> None:
 
 
 def read_node_selector(group: Tree) -> dict[str, str]:
-    return text_entries(group, SELECTOR, without=_SELECTORS_OF_OTHER_OPTIONS)
+    return dig_texts(group, *SELECTOR, without=_SELECTORS_OF_OTHER_OPTIONS)
 
 
 def write_node_selector(group: Tree, value: object) -> None:
@@ -104,6 +98,7 @@ def write_tolerations(group: Tree, value: object) -> None:
 
 
 def tolerate(group: Tree, taint: str, wanted: bool) -> None:
+    """Add or remove the `NoSchedule` toleration of a taint."""
     if wanted:
         add_item(group, _TOLERATIONS, _toleration(taint), key="key")
     else:

@@ -24,7 +24,17 @@ from kuberay_nb._spec import images
 from kuberay_nb._spec.options.cluster import AUTH_DISABLED
 from kuberay_nb._spec.options.container import ENV, SLICE_COUNT_ENV
 
-FIELDS = {"replicas": "replicas", "min_replicas": "minReplicas", "max_replicas": "maxReplicas"}
+FIELDS = {
+    "replicas": "replicas",
+    "min_replicas": "minReplicas",
+    "max_replicas": "maxReplicas",
+}
+
+AUTOSCALING = ("spec", "enableInTreeAutoscaling")
+
+_IDLE_FIELD = "idleTimeoutSeconds"
+_AUTOSCALER = ("spec", "autoscalerOptions")
+_FIRST_WITH_IDLE_TIMEOUT = (2, 40)
 
 
 def read_counts(group: Tree) -> tuple[int, int, int]:
@@ -67,24 +77,20 @@ def write_counts(group: Tree, changes: Mapping[str, object]) -> None:
         put_item(group, ENV, {"name": SLICE_COUNT_ENV, "value": str(slices_in_job(group))})
 
 
-AUTOSCALING = ("spec", "enableInTreeAutoscaling")
-
-_FIELD = "idleTimeoutSeconds"
-_OPTIONS = ("spec", "autoscalerOptions")
-_FIRST_RAY = (2, 40)
-
-
 def read_idle_timeout(group: Mapping[str, object]) -> int | None:
-    seconds = dig_int(group, _FIELD, default=-1)
+    seconds = dig_int(group, _IDLE_FIELD, default=-1)
     return seconds if seconds >= 0 else None
 
 
 def write_idle_timeout(group: Tree, value: object) -> None:
-    put(group, (_FIELD,), None if value is None else arguments.seconds(value, "idle_timeout"))
+    put(group, (_IDLE_FIELD,), None if value is None else arguments.seconds(value, "idle_timeout"))
 
 
 def move_minimum(group: Tree, changes: Mapping[str, object], *, had_timeout: bool) -> None:
-    """The autoscaler stops at the minimum; and with no timeout, it goes there after a minute."""
+    """Lower the minimum to 0 when a group gets an idle timeout, and raise it when that goes.
+
+    The autoscaler stops at the minimum; and with no timeout, it goes there after a minute.
+    """
     has_timeout = read_idle_timeout(group) is not None
     if has_timeout == had_timeout or "min_replicas" in changes:
         return
@@ -94,7 +100,10 @@ def move_minimum(group: Tree, changes: Mapping[str, object], *, had_timeout: boo
 
 
 def follow_timeouts(cluster: Tree, old: Tree, *, has_range: bool, is_chosen: bool) -> None:
-    """Only autoscaler v2 reads a group's timeout. `is_chosen` leaves `autoscaling` as it is."""
+    """Turn autoscaler v2 on or off as groups gain or lose idle timeouts, which only it reads.
+
+    `is_chosen` leaves `autoscaling` as it is.
+    """
     now, before = _timeouts(cluster), _timeouts(old)
     if now and (not before or len(now) > len(before) or set(now.values()) - set(before.values())):
         if not is_chosen:
@@ -102,21 +111,23 @@ def follow_timeouts(cluster: Tree, old: Tree, *, has_range: bool, is_chosen: boo
         # KubeRay refuses the option beside the older way to ask for v2.
         head = dig(cluster, "spec", "headGroupSpec", *CONTAINER)
         if env_value(head, "RAY_enable_autoscaler_v2") not in ("1", "true"):
-            put(cluster, (*_OPTIONS, "version"), "v2")
-    elif before and not (now or has_range) and dig(cluster, *_OPTIONS, "version") == "v2":
-        put(cluster, (*_OPTIONS, "version"), None)
+            put(cluster, (*_AUTOSCALER, "version"), "v2")
+    elif before and not (now or has_range) and dig(cluster, *_AUTOSCALER, "version") == "v2":
+        put(cluster, (*_AUTOSCALER, "version"), None)
         # `auth=None` gives the autoscaler its variable, and takes it away again.
-        if not is_chosen and dig(cluster, *_OPTIONS) in (None, {}, {"env": [AUTH_DISABLED]}):
+        if not is_chosen and dig(cluster, *_AUTOSCALER) in (None, {}, {"env": [AUTH_DISABLED]}):
             put(cluster, AUTOSCALING, None)
 
 
-def timeout_faults(cluster: Tree) -> list[str]:
-    faults, version = [], dig(cluster, "spec", "rayVersion")
+def timeout_problems(cluster: Tree) -> list[str]:
+    problems, version = [], dig(cluster, "spec", "rayVersion")
     if _timeouts(cluster) and dig(cluster, *AUTOSCALING) is not True:
-        faults.append("idle_timeout needs Ray's autoscaler. Leave it out, or set autoscaling=True.")
-    if _timeouts(cluster) and images.is_before(str(version), _FIRST_RAY):
-        faults.append(f"Ray {version} ignores a group's idle_timeout. Use Ray 2.40 or later.")
-    return faults
+        problems.append(
+            "idle_timeout needs Ray's autoscaler. Leave it out, or set autoscaling=True."
+        )
+    if _timeouts(cluster) and images.is_before(str(version), _FIRST_WITH_IDLE_TIMEOUT):
+        problems.append(f"Ray {version} ignores a group's idle_timeout. Use Ray 2.40 or later.")
+    return problems
 
 
 def _timeouts(cluster: Tree) -> dict[int, int]:

@@ -10,10 +10,10 @@ from typing import Any
 
 from kuberay_nb._core import labels
 from kuberay_nb._core.errors import InvalidSpec, shown
+from kuberay_nb._core.findings import FieldPath
 from kuberay_nb._core.manifest import (
     CONTAINER,
     POD,
-    KeyPath,
     Tree,
     dig,
     dig_items,
@@ -34,8 +34,8 @@ from kuberay_nb._spec.options.mounts import (
     VOLUMES,
     Claim,
     add_volume,
-    own_disks,
     read_mounts,
+    set_fs_group,
     share_claim,
     unmount,
 )
@@ -72,12 +72,12 @@ def write_spill(group: Tree, value: object) -> None:
     old = read_spill(group)
     if new == old:
         return
-    unpoint(group)
+    remove_claim_settings(group)
     mount = _own_mount(group)
     path = dig(mount, "mountPath")
     home = CLAIM_SPILL_DIR if new and new.claim else RAY_TEMP_DIR
-    mounted = {each.name for each in read_mounts(group).values() if isinstance(each, Claim)}
-    must_move = path != home or any(each and each.claim in mounted for each in (old, new))
+    mounted = {source.name for source in read_mounts(group).values() if isinstance(source, Claim)}
+    must_move = path != home or any(volume and volume.claim in mounted for volume in (old, new))
     if mount and (new is None or (must_move and path in (RAY_TEMP_DIR, CLAIM_SPILL_DIR))):
         unmount(group, path)
         put(group, _PARAM, None)
@@ -93,17 +93,17 @@ def write_spill(group: Tree, value: object) -> None:
             put(group, _PARAM, CLAIM_SPILL_DIR if new.claim else None)
         _write_source(group, mount.get("name"), new)
     _reserve_boot_disk(group, old, new)
-    own_disks(group)
+    set_fs_group(group)
 
 
 def default_storage_class(group: Tree) -> str | None:
-    """None stands for the cluster's default class, which v6e and tpu7x cannot attach."""
+    """The class for a spill disk: Hyperdisk where the machine needs it, else None (the default)."""
     label = dig(group, *SELECTOR, labels.TPU_ACCELERATOR)
     machines = [machine for machine in MACHINES.values() if machine.gke_accelerator == label]
     return HYPERDISK if machines and machines[0].needs_hyperdisk else None
 
 
-def point_at_claims(head: Tree, workers: list[Tree], ray_version: str | None) -> None:
+def write_claim_settings(head: Tree, workers: list[Tree], ray_version: str | None) -> None:
     """Make each Pod spill to its own volume, given that some of them spill to a claim.
 
     Before Ray 2.55 every node uses the head's directory, and since then it is their default. In
@@ -111,13 +111,13 @@ def point_at_claims(head: Tree, workers: list[Tree], ray_version: str | None) ->
     """
     groups = [head, *workers]
     for group in groups:
-        unpoint(group)
+        remove_claim_settings(group)
     claimed = [_has_claim(group) for group in groups]
     everywhere = claimed[0] or (any(claimed) and is_before(ray_version, _FIRST_WITH_WORKER_PARAM))
     has_param = not is_before(ray_version, _FIRST_WITH_PARAM)
     for group, has_claim in zip(groups, claimed, strict=True):
         if everywhere and not has_claim:
-            _mount_stand_in(group)
+            _mount_at_claim_path(group)
         if has_param and (everywhere or has_claim):
             put(group, _PARAM, CLAIM_SPILL_DIR)
     if everywhere and not has_param:
@@ -125,7 +125,7 @@ def point_at_claims(head: Tree, workers: list[Tree], ray_version: str | None) ->
 
 
 def claim_settings(group: Tree) -> list[object]:
-    """What `point_at_claims` has written in a group."""
+    """What `write_claim_settings` has written in a group."""
     mounts = [m for m in dig_items(group, *MOUNTS) if m.get("mountPath") == CLAIM_SPILL_DIR]
     config = [entry for entry in dig_items(group, *ENV) if entry == _CONFIG_ENV]
     return [*mounts, *config, dig(group, *_PARAM)] if mounts else []
@@ -164,7 +164,7 @@ def _write_source(group: Tree, name: object, new: SpillVolume) -> None:
     volume: Tree = dict(named(group, *VOLUMES, name=name) or {})
     if source[new.kind] not in volume:
         volume = {"name": name}
-    fields: dict[KeyPath, object]
+    fields: dict[FieldPath, object]
     if new.kind == "claim":
         fields = {("persistentVolumeClaim", "claimName"): new.claim}
     elif new.kind == "emptyDir":
@@ -197,7 +197,7 @@ def _has_claim(group: Tree) -> bool:
     return ours and dig(volume, "persistentVolumeClaim") is not None
 
 
-def _mount_stand_in(group: Tree) -> None:
+def _mount_at_claim_path(group: Tree) -> None:
     own = spill_mount_of(dig(group, *POD), directory=dig_text(group, *_PARAM))
     if own:
         mount = {"name": own.get("name"), "mountPath": CLAIM_SPILL_DIR, "subPath": "spill"}
@@ -207,8 +207,8 @@ def _mount_stand_in(group: Tree) -> None:
     put_item(group, MOUNTS, mount, key="mountPath")
 
 
-def unpoint(group: Tree) -> None:
-    """Undo what `point_at_claims` wrote."""
+def remove_claim_settings(group: Tree) -> None:
+    """Undo what `write_claim_settings` wrote."""
     if dig(group, *_PARAM) == CLAIM_SPILL_DIR:
         put(group, _PARAM, None)
     drop_items(group, ENV, lambda entry: entry == _CONFIG_ENV)

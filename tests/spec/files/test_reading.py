@@ -54,6 +54,13 @@ def test_tiny_files(source, encoding):
     assert text.decode(source.encode(encoding), name="f") == source
 
 
+@pytest.mark.parametrize("value", ["甄嬛傀儡" * 10, "привет", "한국어 설명", "│├──" * 9, "✅ 🚀"])
+def test_utf_8_in_any_script_is_not_taken_for_windows_1252(value):
+    profiles = f"version: 1\nprofiles:\n  a:\n    description: {value}\n    group: {{}}\n"
+    for source in (profiles, f"# {value}\n{CLUSTER}", CLUSTER.replace("enough", value)):
+        assert text.decode(source.encode(), name="f") == source
+
+
 def test_a_charset_that_the_manifest_mentions_is_not_its_own():
     source = f"# charset: cp1252\n{CONFIG_MAP}"
     assert text.decode(source.encode(), name="f") == source
@@ -127,8 +134,8 @@ def test_anchors_and_merges_read_as_in_kubectl():
 
 def test_prose_keeps_its_own_spaces_quotes_and_joiners():
     prose = ["10\xa0km", "你好\u3000世界", "می\u200cروم", "say \u201chi\u201d", "👩\u200d💻"]
-    assert read("".join(f"k{at}: {each}\n" for at, each in enumerate(prose))) == {
-        f"k{at}": each for at, each in enumerate(prose)
+    assert read("".join(f"k{at}: {line}\n" for at, line in enumerate(prose))) == {
+        f"k{at}": line for at, line in enumerate(prose)
     }
     assert read("script: |\n  ```\n  cat <<EOF\n  EOF\n") == {"script": "```\ncat <<EOF\nEOF\n"}
 
@@ -250,7 +257,7 @@ def test_every_public_sample_reads_as_its_source():
     for file in SAMPLES.glob("*cluster*.yaml"):
         objects = list(filter(None, yaml.load_all(file.read_text(), yaml.CSafeLoader)))
         assert [document.content for document in read_documents(file)] == objects
-        for source in (each for each in objects if each["kind"] == "RayCluster"):
+        for source in (item for item in objects if item["kind"] == "RayCluster"):
             assert kn.load(file, name=source["metadata"]["name"]).to_manifest() == source
             clusters += 1
     assert clusters > 25

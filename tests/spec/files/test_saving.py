@@ -47,7 +47,7 @@ def test_only_the_edited_bytes_change(file, encoding, mark, newline):
     assert file.read_bytes() == saved(expected.replace("short\n", "short\n  namespace: a\n"))
 
 
-@pytest.mark.parametrize("value", ["é", "Ã©", "日本語"])
+@pytest.mark.parametrize("value", ["é", "Ã©", "日本語", "\ue780\U0001a591" * 99])
 @pytest.mark.parametrize("before", [b"", b"# \xe9\n"], ids=["ascii", "cp1252"])
 def test_text_that_the_files_encoding_may_lack_is_saved_whole(file, before, value):
     file.write_bytes(before + CLUSTER.encode())
@@ -181,8 +181,8 @@ def test_any_value_survives_yaml_json_and_saving_over_another(tmp_path_factory, 
 def test_one_edit_of_a_public_sample_changes_one_line(file):
     for sample in SAMPLES.glob("*ray-cluster*.yaml"):
         before = sample.read_text()
-        clusters = [each for each in read_documents(sample) if each.content["kind"] == "RayCluster"]
-        for name in (each.content["metadata"]["name"] for each in clusters):
+        clusters = [doc for doc in read_documents(sample) if doc.content["kind"] == "RayCluster"]
+        for name in (doc.content["metadata"]["name"] for doc in clusters):
             file.write_text(before)
             spec = kn.load(file, name=name).replace(name="renamed")
             spec.save(file)

@@ -49,5 +49,5 @@ def test_events_of_both_apis():
     old = {"lastTimestamp": "1970-01-01T00:01:00Z", "eventTime": None, "count": 3}
     series = {"count": 7, "lastObservedTime": "1970-01-01T00:02:00.500000Z"}
     new = {"lastTimestamp": None, "eventTime": "1970-01-01T00:00:01.000000Z", "series": series}
-    events = [trim_event(msgspec.convert(each, WireEvent)) for each in (old, new)]
+    events = [trim_event(msgspec.convert(event, WireEvent)) for event in (old, new)]
     assert [(event.time, event.count) for event in events] == [(60, 3), (120.5, 7)]

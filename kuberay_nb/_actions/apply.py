@@ -41,130 +41,6 @@ _NOT_IN_ANY_POD = {
 _READ_LIVE = {"idleTimeoutSeconds", "upscalingMode"}
 
 
-def plan_apply(
-    live: ClusterEdit, spec: ClusterSpec, *, outdated: Collection[str], check: bool
-) -> Change:
-    """Plan to make the cluster match `spec`. An earlier edit has yet to reach `outdated` Pods."""
-    before = live.resource
-    edit.refuse_if_owned(before, "edit")
-    manifest = edit.manifest_for_edit(live.ref, spec, before)
-    body = prepare(manifest, namespace=live.ref.namespace)
-    if check:
-        _refuse_new_errors(live, manifest)
-    warnings = list(_keep_what_others_own(body, before))
-    is_unedited = manifest == edit.design_of(before)
-    operations, after = edit.plan_replacement(live.ref, before, body, keep_hash=is_unedited)
-
-    old, new = group_specs(before), group_specs(after)
-    # Also the Pods of a group that another tool removed.
-    orphans = live.pods_of({edit.group_of(pod) for pod in live.pods} - new.keys())
-    staying = {
-        uid: name for uid, name in edit.names_by_uid(live.pods).items() if uid not in orphans
-    }
-    edited = [
-        name for name in new if name in old and _pod_fields(old[name]) != _pod_fields(new[name])
-    ]
-    stale = {**live.pods_of(edited), **{u: n for u, n in staying.items() if u in outdated}}
-    leaving: Mapping[str, str] = {}
-    if edit.restarts_by_itself(after) and _recreated_by(before) != _recreated_by(after):
-        leaving, stale, orphans = {**staying, **orphans}, staying, {}
-        warnings.append("Its upgradeStrategy is Recreate, so KubeRay restarts every Pod at once.")
-    elif labels.HEAD_GROUP in edited or _shared_fields(before) != _shared_fields(after):
-        stale = staying
-    if staying and stale == staying:
-        warnings.append("Restarting the head ends every job and empties the object store.")
-    warnings += _consequences(before, after)
-    return live.change(
-        f"Edit {live.name}",
-        after,
-        operations,
-        warnings=warnings,
-        leaving=leaving,
-        orphans=orphans,
-        outdated=stale,
-    )
-
-
-def _refuse_new_errors(live: ClusterEdit, manifest: Object) -> None:
-    """A fault that the cluster runs with already must not stop other edits."""
-    known = {(each.code, each.field) for each in check_manifest(edit.design_of(live.resource))}
-    errors = [
-        each
-        for each in check_manifest(manifest)
-        if each.severity == "error" and (each.code, each.field) not in known
-    ]
-    if errors:
-        raise InvalidSpec(
-            f"{live.name} was not changed. Fix the spec, or pass check=False.", findings=errors
-        )
-    spec = ClusterSpec.from_manifest(manifest)
-    check_storage(live.ref.client, spec, namespace=live.ref.namespace, verb="changed")
-
-
-def _keep_what_others_own(body: Object, before: Object) -> Iterator[str]:
-    """Takes `suspend`, pending removals and the autoscaler's counts from the running cluster."""
-    if not isinstance(spec := body.get("spec"), dict):
-        raise InvalidSpec("The manifest has no spec. Start from cluster.spec.")
-    suspended = dig(before, "spec", "suspend")
-    if spec.pop("suspend", None) not in (None, bool(suspended)):
-        yield "suspend stays as it is: use suspend() or resume()."
-    if suspended is not None:
-        spec["suspend"] = suspended
-    running = group_specs(before)
-    autoscaled = all(dig(each, "spec", "enableInTreeAutoscaling") for each in (before, body))
-    groups = dig(body, *GROUPS)
-    for group in groups if isinstance(groups, list) else ():
-        if not (old := running.get(str(dig(group, "groupName")))):
-            continue
-        if "scaleStrategy" in old:
-            group["scaleStrategy"] = old["scaleStrategy"]
-        if autoscaled:
-            asked, least, most = read_counts(group)
-            group["replicas"] = max(read_counts(dict(old))[0], least)
-            if asked != group["replicas"] and least < most:
-                yield f"Ray's autoscaler owns the count of {old['groupName']}: only bounds apply."
-    had, has = (dig_mapping(each, "metadata", "labels") for each in (before, body))
-    if kept := had.keys() - has.keys():
-        yield f"These labels stay, since another tool may need them: {', '.join(sorted(kept))}."
-
-
-def _consequences(before: Object, after: Object) -> Iterator[str]:
-    old, new = group_specs(before), group_specs(after)
-    for name in [name for name in old if name in new]:
-        if wanted_replicas(new[name]) < wanted_replicas(old[name]):
-            yield f"{name} shrinks, and what runs on the replicas that go is lost."
-    heads = [groups[labels.HEAD_GROUP] for groups in (old, new)]
-    notes = [dig(each, "spec", "headServiceAnnotations") for each in (before, after)]
-    if notes[0] != notes[1] or any(heads[0].get(k) != heads[1].get(k) for k in _SERVICE_FIELDS):
-        yield "KubeRay does not update a Service that exists. Launch anew to change the head's."
-    if before["spec"] != after["spec"]:
-        yield from edit.queue_warnings(before)
-
-
-def _without(mapping: Mapping[str, Any], keys: Collection[str]) -> Object:
-    return {key: value for key, value in mapping.items() if key not in keys and value}
-
-
-def _pod_fields(group: Mapping[str, Any]) -> Object:
-    return _without(group, _NOT_IN_PODS)
-
-
-def _shared_fields(resource: Object) -> Object:
-    options = _without(dig_mapping(resource, "spec", "autoscalerOptions"), _READ_LIVE)
-    return _without({**resource["spec"], "autoscalerOptions": options}, _NOT_IN_ANY_POD)
-
-
-def _recreated_by(resource: Object) -> Object:
-    """What KubeRay's hash for the Recreate strategy covers."""
-    copied = edit.with_spec(resource)
-    groups = group_specs(copied)
-    for group in groups.values():
-        for key in ("tolerations", "schedulingGates"):
-            dig(group, "template", "spec", default={}).pop(key, None)
-    rest = _without(copied["spec"], ("headGroupSpec", "workerGroupSpecs", "upgradeStrategy"))
-    return {**rest, "groups": [_without(group, _COUNTS) for group in groups.values()]}
-
-
 class Editor:
     """Edits one RayCluster, and remembers which Pods a later `wait` must see go."""
 
@@ -183,7 +59,7 @@ class Editor:
             raise InvalidSpec(
                 f"Pass a ClusterSpec, such as cluster.spec.replace(...), not {type(spec).__name__}."
             )
-        return plan_apply(self.live(), spec, outdated=self._outdated, check=check)
+        return _plan_apply(self.live(), spec, outdated=self._outdated, check=check)
 
     def commit(self, change: Change, *, restart: bool = False) -> Change:
         plan = change._plan
@@ -258,3 +134,132 @@ class Editor:
             > (replica_bounds(specs.get(group.name))[1] * group.hosts if autoscaled else group.pods)
         }
         return [pod.name for pod in state.pods if pod.uid in self._leaving or pod.group in crowded]
+
+
+def _plan_apply(
+    live: ClusterEdit, spec: ClusterSpec, *, outdated: Collection[str], check: bool
+) -> Change:
+    """Plan to make the cluster match `spec`. An earlier edit has yet to reach `outdated` Pods."""
+    before = live.resource
+    edit.refuse_if_owned(before, "edit")
+    manifest = edit.manifest_for_edit(live.ref, spec, before)
+    body = prepare(manifest, namespace=live.ref.namespace)
+    if check:
+        _refuse_new_errors(live, manifest)
+    warnings = list(_keep_what_others_own(body, before))
+    is_unedited = manifest == edit.design_of(before)
+    operations, after = edit.plan_replacement(live.ref, before, body, keep_hash=is_unedited)
+
+    old, new = group_specs(before), group_specs(after)
+    # Also the Pods of a group that another tool removed.
+    orphans = live.pods_of({edit.group_of(pod) for pod in live.pods} - new.keys())
+    staying = {
+        uid: name for uid, name in edit.names_by_uid(live.pods).items() if uid not in orphans
+    }
+    edited = [
+        name for name in new if name in old and _pod_fields(old[name]) != _pod_fields(new[name])
+    ]
+    stale = {**live.pods_of(edited), **{u: n for u, n in staying.items() if u in outdated}}
+    leaving: Mapping[str, str] = {}
+    if edit.restarts_by_itself(after) and _recreated_by(before) != _recreated_by(after):
+        leaving, stale, orphans = {**staying, **orphans}, staying, {}
+        warnings.append("Its upgradeStrategy is Recreate, so KubeRay restarts every Pod at once.")
+    elif labels.HEAD_GROUP in edited or _shared_fields(before) != _shared_fields(after):
+        stale = staying
+    if staying and stale == staying:
+        warnings.append("Restarting the head ends every job and empties the object store.")
+    warnings += _consequences(before, after)
+    return live.change(
+        f"Edit {live.name}",
+        after,
+        operations,
+        warnings=warnings,
+        leaving=leaving,
+        orphans=orphans,
+        outdated=stale,
+    )
+
+
+def _refuse_new_errors(live: ClusterEdit, manifest: Object) -> None:
+    """Raise for the errors that the edit brings. Those that it already has do not count."""
+    known = {
+        (finding.code, finding.field) for finding in check_manifest(edit.design_of(live.resource))
+    }
+    errors = [
+        finding
+        for finding in check_manifest(manifest)
+        if finding.severity == "error" and (finding.code, finding.field) not in known
+    ]
+    if errors:
+        raise InvalidSpec(
+            f"{live.name} was not changed. Fix the spec, or pass check=False.", findings=errors
+        )
+    spec = ClusterSpec.from_manifest(manifest)
+    check_storage(live.ref.client, spec, namespace=live.ref.namespace, verb="changed")
+
+
+def _keep_what_others_own(body: Object, before: Object) -> Iterator[str]:
+    """Copy `suspend`, pending removals and autoscaled counts into `body`; yield warnings."""
+    if not isinstance(spec := body.get("spec"), dict):
+        raise InvalidSpec("The manifest has no spec. Start from cluster.spec.")
+    suspended = dig(before, "spec", "suspend")
+    if spec.pop("suspend", None) not in (None, bool(suspended)):
+        yield "suspend stays as it is: use suspend() or resume()."
+    if suspended is not None:
+        spec["suspend"] = suspended
+    running = group_specs(before)
+    autoscaled = all(
+        dig(resource, "spec", "enableInTreeAutoscaling") for resource in (before, body)
+    )
+    groups = dig(body, *GROUPS)
+    for group in groups if isinstance(groups, list) else ():
+        if not (old := running.get(str(dig(group, "groupName")))):
+            continue
+        if "scaleStrategy" in old:
+            group["scaleStrategy"] = old["scaleStrategy"]
+        if autoscaled:
+            asked, least, most = read_counts(group)
+            group["replicas"] = max(read_counts(dict(old))[0], least)
+            if asked != group["replicas"] and least < most:
+                yield f"Ray's autoscaler owns the count of {old['groupName']}: only bounds apply."
+    had, has = (dig_mapping(resource, "metadata", "labels") for resource in (before, body))
+    if kept := had.keys() - has.keys():
+        yield f"These labels stay, since another tool may need them: {', '.join(sorted(kept))}."
+
+
+def _consequences(before: Object, after: Object) -> Iterator[str]:
+    """Warnings of what else follows from the edit."""
+    old, new = group_specs(before), group_specs(after)
+    for name in [name for name in old if name in new]:
+        if wanted_replicas(new[name]) < wanted_replicas(old[name]):
+            yield f"{name} shrinks, and what runs on the replicas that go is lost."
+    heads = [groups[labels.HEAD_GROUP] for groups in (old, new)]
+    notes = [dig(resource, "spec", "headServiceAnnotations") for resource in (before, after)]
+    if notes[0] != notes[1] or any(heads[0].get(k) != heads[1].get(k) for k in _SERVICE_FIELDS):
+        yield "KubeRay does not update a Service that exists. Launch anew to change the head's."
+    if before["spec"] != after["spec"]:
+        yield from edit.queue_warnings(before)
+
+
+def _without(mapping: Mapping[str, Any], keys: Collection[str]) -> Object:
+    return {key: value for key, value in mapping.items() if key not in keys and value}
+
+
+def _pod_fields(group: Mapping[str, Any]) -> Object:
+    return _without(group, _NOT_IN_PODS)
+
+
+def _shared_fields(resource: Object) -> Object:
+    options = _without(dig_mapping(resource, "spec", "autoscalerOptions"), _READ_LIVE)
+    return _without({**resource["spec"], "autoscalerOptions": options}, _NOT_IN_ANY_POD)
+
+
+def _recreated_by(resource: Object) -> Object:
+    """What KubeRay's hash for the Recreate strategy covers."""
+    copied = edit.with_spec(resource)
+    groups = group_specs(copied)
+    for group in groups.values():
+        for key in ("tolerations", "schedulingGates"):
+            dig(group, "template", "spec", default={}).pop(key, None)
+    shared = _without(copied["spec"], ("headGroupSpec", "workerGroupSpecs", "upgradeStrategy"))
+    return {**shared, "groups": [_without(group, _COUNTS) for group in groups.values()]}

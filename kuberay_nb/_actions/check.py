@@ -58,6 +58,9 @@ def check(
     """Find the mistakes in a spec, a manifest, or a file of them or a snapshot, with no cluster.
 
     `ignore` silences codes. `values` fills a file's placeholders, as in `load`.
+
+    Example:
+        kn.check("raycluster.yaml", ignore=["no-memory-limit"])
     """
     silenced = known_codes(ignore)
     if isinstance(spec, str | os.PathLike):
@@ -73,13 +76,14 @@ def check(
 
 
 def repair(spec: Spec, *, findings: Iterable[Finding] | None = None) -> Repair:
-    """Apply the fix of each `fixable` finding of a spec, or only of those in `findings`."""
-    if not isinstance(spec, Spec):
-        raise InvalidSpec(
-            "repair takes a ClusterSpec, JobSpec or ServiceSpec. For a file, pass kn.load(path)."
-        )
+    """Apply the fix of each `fixable` finding of a spec, or only of those in `findings`.
+
+    Example:
+        spec = kn.repair(kn.load("raycluster.yaml")).spec
+    """
+    require_spec(spec, "repair")
     chosen = _listed(findings, Finding, "findings")
-    wanted = None if findings is None else {(each.code, each.field) for each in chosen}
+    wanted = None if findings is None else {(finding.code, finding.field) for finding in chosen}
     before, manifest = spec.to_manifest(), spec.to_manifest()
     tried: set[tuple[str, str]] = set()
     for _ in range(_REPAIR_ROUNDS):
@@ -90,20 +94,33 @@ def repair(spec: Spec, *, findings: Iterable[Finding] | None = None) -> Repair:
             break
         tried.add(key)
         manifest = apply_fix(manifest, fixable[key])
-    old, new = (dump(masked_design(each)).splitlines(keepends=True) for each in (before, manifest))
+    old, new = (
+        dump(masked_design(design)).splitlines(keepends=True) for design in (before, manifest)
+    )
     diff = "".join(difflib.unified_diff(old, new, "before", "after"))
     return Repair(spec._with_manifest(manifest), diff)
 
 
-def refuse_errors(spec: Spec) -> None:
+def refuse_errors(spec: Spec, *, verb: str = "launched") -> None:
+    """Raise `InvalidSpec` if the spec has an error finding."""
     if errors := [finding for finding in check(spec) if finding.severity == "error"]:
         raise InvalidSpec(
-            f"{spec.name} was not launched. Fix it, or pass check=False to launch it as it is.",
+            f"{spec.name} was not {verb}. Fix the spec, or pass check=False to use it as it is.",
             findings=errors,
         )
 
 
+def require_spec(spec: object, call: str) -> None:
+    """Raise unless `spec` is a spec. `call` names the function that was given it."""
+    if not isinstance(spec, Spec):
+        raise InvalidSpec(
+            f"{call} takes a ClusterSpec, JobSpec or ServiceSpec, not {type(spec).__name__}. "
+            "For a file, pass kn.load(path); for a manifest, its class's from_manifest."
+        )
+
+
 def known_codes(codes: Iterable[str]) -> set[str]:
+    """Check the finding codes of an `ignore` argument, and return them."""
     given = _listed(codes, str, "ignore")
     return {arguments.choice(code, RULES, "finding code") for code in given}
 
@@ -126,10 +143,12 @@ def _check_file(
     path: str | os.PathLike[str], ignore: set[str], values: Mapping[str, Any] | None
 ) -> Findings:
     documents = read_documents(path, values=values)
-    snapshot = Snapshot(each.content for each in documents)
-    if not (any(ray_kind(each.content) for each in documents) or snapshot.clusters_with_pods):
+    snapshot = Snapshot(document.content for document in documents)
+    if not (
+        any(ray_kind(document.content) for document in documents) or snapshot.clusters_with_pods
+    ):
         raise InvalidSpec(f"{os.fspath(path)} holds no {' or '.join(CLUSTER_PATHS)}.")
-    source = {id(each.content): each for each in documents}
+    source = {id(document.content): document for document in documents}
 
     def located(finding: Finding) -> Finding:
         # A cluster that is known only from its Pods has no place in the file.
@@ -140,7 +159,7 @@ def _check_file(
         )
 
     findings = diagnose(snapshot, ignore=ignore)
-    for manifest in (each.content for each in documents):
+    for manifest in (document.content for document in documents):
         if ray_kind(manifest) not in (None, manifest.get("kind")):
             findings += check_manifest(manifest, ignore=ignore)
     return Findings(map(located, by_severity(findings)))

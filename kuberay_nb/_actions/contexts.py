@@ -47,10 +47,12 @@ def sandbox_context() -> ContextChoice:
 
 
 def list_namespaces(client: Client) -> list[str] | None:
-    """Those that take new objects; None without the right to list them, which many users lack."""
+    """The namespaces that take new objects, or None without the right to list them."""
     try:
         items = client.get("/api/v1/namespaces", timeout=CONNECT_SECONDS)["items"]
     except Forbidden:
         return None
-    active = (each for each in items if dig(each, "status", "phase") != "Terminating")
-    return sorted(each["metadata"]["name"] for each in active)
+    active = (
+        namespace for namespace in items if dig(namespace, "status", "phase") != "Terminating"
+    )
+    return sorted(namespace["metadata"]["name"] for namespace in active)

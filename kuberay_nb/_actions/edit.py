@@ -52,7 +52,11 @@ class Change:
     @property
     def diff(self) -> str:
         """The fields that differ, with their old and new values. Credentials are hidden."""
-        return "\n".join(line for each in self._differences for line in (each.field, *each.lines))
+        return "\n".join(
+            line
+            for difference in self._differences
+            for line in (difference.field, *difference.lines)
+        )
 
     @property
     def restarts(self) -> tuple[str, ...]:
@@ -125,7 +129,7 @@ class EditPlan:
 
 
 class ClusterEdit:
-    """One cluster as the API server has it now. A watch may lag, so no edit is planned from one."""
+    """A RayCluster read afresh, to plan an edit on. A watch may lag, so none is used."""
 
     def __init__(self, ref: ResourceRef) -> None:
         self.ref, self.name, self.resource = ref, ref.name, ref.read_for_edit()
@@ -147,11 +151,13 @@ class ClusterEdit:
         return dig(self.resource, "spec", "enableInTreeAutoscaling") is True
 
     def pods_of(self, groups: Iterable[str]) -> dict[str, str]:
+        """The names of these groups' Pods, by uid."""
         wanted = set(groups)
         return names_by_uid(pod for pod in self.pods if group_of(pod) in wanted) if wanted else {}
 
     def position(self, group: str) -> int:
-        names = [each.get("groupName", "") for each in dig_items(self.resource, *GROUPS)]
+        """A worker group's index in the spec. Raises for an unknown name."""
+        names = [spec.get("groupName", "") for spec in dig_items(self.resource, *GROUPS)]
         if arguments.text(group, "A group's name") not in names:
             hint = arguments.suggestion(group, names) if names else "Add one with apply()."
             raise InvalidSpec(f"{self.name} has no worker group {group!r}. {hint}")
@@ -242,10 +248,12 @@ def commit(ref: ResourceRef, plan: EditPlan, *, restart: bool = False) -> Object
 
 
 def patch_test(path: str, value: object) -> Object:
+    """A JSON Patch step that fails the patch unless the path has this value."""
     return {"op": "test", "path": path, "value": value}
 
 
 def patch_add(path: str, value: object) -> Object:
+    """A JSON Patch step that sets the value at a path."""
     return {"op": "add", "path": path, "value": value}
 
 
@@ -267,6 +275,7 @@ def design_of(resource: Object) -> Object:
 
 
 def with_spec(resource: Object, **fields: Any) -> Object:
+    """A copy of the resource whose spec may be edited, with these fields set."""
     return {**resource, "spec": {**copy.deepcopy(resource["spec"]), **fields}}
 
 
@@ -298,12 +307,14 @@ def refuse_if_owned(resource: Object, verb: str) -> None:
 
 
 def queue_warnings(resource: Object) -> list[str]:
+    """The warning for an edit of a cluster that Kueue admitted, if it is one."""
     if not (queue := queue_of(resource)):
         return []
     return [f"Kueue admitted it as it was, and may stop it and put it back in the queue {queue}."]
 
 
 def restarts_by_itself(resource: Object) -> bool:
+    """Whether KubeRay restarts every Pod after an edit of a template."""
     return bool(dig(resource, "spec", "upgradeStrategy", "type") == "Recreate")
 
 
@@ -318,7 +329,7 @@ def names_by_uid(pods: Iterable[Object]) -> dict[str, str]:
 def _metadata_operations(body: Object, before: Object, *, keep_hash: bool) -> Iterator[Object]:
     """Patch the labels and annotations. A new hash makes `launch` attach for the new spec only."""
     for section in ("labels", "annotations"):
-        old, new = (dig_mapping(each, "metadata", section) for each in (before, body))
+        old, new = (dig_mapping(resource, "metadata", section) for resource in (before, body))
         changed = {key: value for key, value in new.items() if old.get(key) != value}
         if keep_hash:
             changed.pop(labels.SPEC_HASH, None)

@@ -1,4 +1,4 @@
-"""The path by which the Jupyter server that started this kernel leads to a local port."""
+"""Find the Jupyter server that started this kernel, and its proxy path to a local port."""
 
 from __future__ import annotations
 
@@ -25,13 +25,15 @@ class Proxy:
 
 @dataclass(frozen=True)
 class JupyterServer:
+    """A running Jupyter server: its process and its address."""
+
     process: psutil.Process
     url: str
     base_url: str
 
 
 def proxy_to(port: int) -> Proxy | None:
-    """None outside Jupyter."""
+    """The path at which Jupyter's proxy leads to a local port, or None outside Jupyter."""
     address, base = _server()
     if base is None:
         return None
@@ -58,7 +60,7 @@ def _server() -> tuple[str, str | None]:
 
 
 def ask(address: str, path: str) -> tuple[int | None, bytes]:
-    """Asked with no credential: the proxy answers with the login page, and its absence with 404."""
+    """GET a path with no credential, and return the status and body. None if nothing answers."""
     url = urlsplit(address)
     if url.scheme != "http":
         return None, b""

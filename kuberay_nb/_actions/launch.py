@@ -19,20 +19,6 @@ from kuberay_nb._kube.client import Client, Object
 
 _API = "authentication.k8s.io/v1"
 
-
-def with_owner(client: Client, body: Object) -> Object:
-    """Unchanged where the API server does not say who is asking, as before Kubernetes 1.28."""
-    try:
-        question = {"apiVersion": _API, "kind": "SelfSubjectReview"}
-        answer = client.create(f"/apis/{_API}/selfsubjectreviews", question)
-    except Error:
-        return body
-    if not (user := dig_text(answer, "status", "userInfo", "username")):
-        return body
-    annotations = {**body["metadata"].get("annotations", {}), labels.OWNER: user}
-    return {**body, "metadata": {**body["metadata"], "annotations": annotations}}
-
-
 _SERVER_METADATA = (
     "creationTimestamp",
     "deletionGracePeriodSeconds",
@@ -50,6 +36,9 @@ _STALE_ANNOTATIONS = (
     labels.OWNER,
     "kubectl.kubernetes.io/last-applied-configuration",
 )
+
+_COLLECTION_SECONDS = 30
+_CONTENTS = ("data", "binaryData")
 
 
 def prepare(manifest: Object, *, namespace: str) -> Object:
@@ -100,7 +89,7 @@ def find_same(client: Client, body: Object, *, namespace: str) -> Object | None:
 def create(
     client: Client, body: Object, *, namespace: str, configmaps: Sequence[Object] = ()
 ) -> Object:
-    """The resource comes first, so that its configmaps have an owner from their first moment."""
+    """Create the resource, and then its ConfigMaps, which it owns from their first moment."""
     check_configmaps(client, configmaps, namespace=namespace)
     try:
         created = _create(client, body, namespace)
@@ -113,12 +102,47 @@ def create(
     try:
         ensure_configmaps(client, created, configmaps)
     except Error as error:
-        raise type(error)(f"{error} {_withdraw(client, created)}") from None
+        raise type(error)(f"{error} {_roll_back(client, created)}") from None
     return created
 
 
-def _withdraw(client: Client, created: Object) -> str:
-    """Without its files it could not start, but its Pods would hold their nodes."""
+def check_configmaps(client: Client, configmaps: Sequence[Object], *, namespace: str) -> None:
+    """Try creating the ConfigMaps as a dry run, to raise before anything costs money."""
+    for configmap in configmaps:
+        with contextlib.suppress(Conflict):  # `ensure_configmaps` finds out whose it is
+            client.create(
+                paths.core(namespace, "configmaps"), _with_metadata(configmap), dryRun="All"
+            )
+
+
+def ensure_configmaps(client: Client, resource: Object, configmaps: Sequence[Object]) -> None:
+    """Create the resource's missing ConfigMaps. None is ever overwritten."""
+    for configmap in configmaps:
+        deadline = Deadline(_COLLECTION_SECONDS)
+        while not _ensure(client, resource, configmap):
+            if deadline.passed:
+                raise Conflict(
+                    f"The ConfigMap {configmap['metadata']['name']!r} of an earlier launch is "
+                    "still being deleted. Launch again when it has gone."
+                )
+            time.sleep(deadline.tick)
+
+
+def _with_owner(client: Client, body: Object) -> Object:
+    """Annotate the body with the user's name, if the API server tells it (Kubernetes 1.28)."""
+    try:
+        question = {"apiVersion": _API, "kind": "SelfSubjectReview"}
+        answer = client.create(f"/apis/{_API}/selfsubjectreviews", question)
+    except Error:
+        return body
+    if not (user := dig_text(answer, "status", "userInfo", "username")):
+        return body
+    annotations = {**body["metadata"].get("annotations", {}), labels.OWNER: user}
+    return {**body, "metadata": {**body["metadata"], "annotations": annotations}}
+
+
+def _roll_back(client: Client, created: Object) -> str:
+    """Delete a resource whose ConfigMap could not be created, so its Pods hold no nodes."""
     metadata = created["metadata"]
     name, path = metadata["name"], _collection(created, metadata["namespace"])
     with contextlib.suppress(Error):
@@ -129,7 +153,7 @@ def _withdraw(client: Client, created: Object) -> str:
 
 def _create(client: Client, body: Object, namespace: str) -> Object:
     try:
-        return client.create(_collection(body, namespace), with_owner(client, body))
+        return client.create(_collection(body, namespace), _with_owner(client, body))
     except NotFound as error:
         raise NotFound(f"{error} Create that namespace, or connect with another.") from None
     except InvalidSpec as error:
@@ -155,55 +179,31 @@ def _hash(resource: Object) -> str | None:
     return value
 
 
-_COLLECTION_SECONDS = 30
-_CONTENTS = ("data", "binaryData")
-
-
-def check_configmaps(client: Client, configmaps: Sequence[Object], *, namespace: str) -> None:
-    """Raises what creating them would, such as a missing right, before anything costs money."""
-    for companion in configmaps:
-        with contextlib.suppress(Conflict):  # `ensure_companions` finds out whose it is
-            client.create(paths.core(namespace, "configmaps"), _with(companion), dryRun="All")
-
-
-def ensure_configmaps(client: Client, resource: Object, configmaps: Sequence[Object]) -> None:
-    """Creates those that are missing, and never overwrites one."""
-    for companion in configmaps:
-        deadline = Deadline(_COLLECTION_SECONDS)
-        while not _ensure(client, resource, companion):
-            if deadline.passed:
-                raise Conflict(
-                    f"The ConfigMap {companion['metadata']['name']!r} of an earlier launch is "
-                    "still being deleted. Launch again when it has gone."
-                )
-            time.sleep(deadline.tick)
-
-
-def _with(companion: Object, **metadata: object) -> Object:
-    """Less the namespace, and whatever else a server added to one that was loaded."""
-    own = companion["metadata"]
+def _with_metadata(configmap: Object, **metadata: object) -> Object:
+    """The ConfigMap with this metadata, and without what a server added."""
+    own = configmap["metadata"]
     kept = {key: own[key] for key in ("name", "labels", "annotations") if key in own}
-    return {**companion, "metadata": {**kept, **metadata}}
+    return {**configmap, "metadata": {**kept, **metadata}}
 
 
-def _ensure(client: Client, resource: Object, companion: Object) -> bool:
-    """False while an earlier namesake's ConfigMap waits for the garbage collector."""
-    metadata, name = resource["metadata"], companion["metadata"]["name"]
+def _ensure(client: Client, resource: Object, configmap: Object) -> bool:
+    """Create one ConfigMap. False while that of an earlier namesake is still being deleted."""
+    metadata, name = resource["metadata"], configmap["metadata"]["name"]
     path = paths.core(metadata["namespace"], "configmaps")
     owner = {"apiVersion": "ray.io/v1", "kind": resource["kind"], "name": metadata["name"]}
     references = [{**owner, "uid": metadata["uid"]}]
     with contextlib.suppress(Conflict):
-        client.create(path, _with(companion, ownerReferences=references))
+        client.create(path, _with_metadata(configmap, ownerReferences=references))
         return True
     try:
         existing = client.get(f"{path}/{name}")
     except NotFound:
         return False
     owners = dig_items(existing, "metadata", "ownerReferences")
-    namesakes = [each["uid"] for each in owners if owner.items() <= each.items()]
+    namesakes = [reference["uid"] for reference in owners if owner.items() <= reference.items()]
     if namesakes and metadata["uid"] not in namesakes:
         return False
-    if any((dig(existing, key) or {}) != (companion.get(key) or {}) for key in _CONTENTS):
+    if any((dig(existing, key) or {}) != (configmap.get(key) or {}) for key in _CONTENTS):
         raise Conflict(
             f"A ConfigMap named {name!r} exists with other files, and was left as it is. Delete "
             "it, or launch under another name: spec.replace(name=...)."

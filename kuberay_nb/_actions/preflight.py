@@ -10,7 +10,7 @@ from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
 from kuberay_nb._actions import launch
-from kuberay_nb._actions.check import Findings, check, known_codes
+from kuberay_nb._actions.check import Findings, check, known_codes, require_spec
 from kuberay_nb._core import labels
 from kuberay_nb._core.capacity import Capacity
 from kuberay_nb._core.errors import Conflict, Error, Forbidden, InvalidSpec, NotFound, Unreachable
@@ -45,201 +45,12 @@ _CLAIM = "PersistentVolumeClaim"
 _REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
 _AS_TABLE = {"Accept": "application/json;as=Table;v=v1;g=meta.k8s.io"}
 
-
-def survey(
-    client: Client, resource: Resource, *, namespace: str, configmaps: Sequence[Object] = ()
-) -> PreflightInputs:
-    """Raises only if the cluster cannot be reached, or refuses the credentials."""
-    asker = _Asker(client, namespace)
-    needed = rights_needed(resource, has_files=bool(configmaps))
-    rights = {right for wanted in needed.values() for each in wanted for right in each}
-    groups = resource.groups_with_pods
-    brought = {Dependency("ConfigMap", name_of(each)): each for each in configmaps}
-    has_disks = any(v["ephemeral"] for group in resource.groups for v in group.pod["volumes"].items)
-    try:
-        body = launch.prepare(dict(resource.top.root), namespace=namespace)
-    except InvalidSpec:
-        body = None
-        asker.unread[f"a dry run of the {resource.kind}"] = "its metadata must be fixed first"
-    with ThreadPoolExecutor(_AT_ONCE, "kuberay-nb preflight") as pool:
-        ask = pool.submit
-        namesake = ask(asker.namesake, body)
-        own_run = ask(asker.dry_run, paths.ray(namespace, resource.plural), body) if body else None
-        pods = paths.core(namespace, "pods")
-        pod_runs = {each.spec.path: ask(asker.dry_run, pods, first_pod(each)) for each in groups}
-        config_maps = paths.core(namespace, "configmaps")
-        companion_runs = {
-            key.name: ask(asker.dry_run, config_maps, _bare(each)) for key, each in brought.items()
-        }
-        quotas, ranges = ask(asker.items, "ResourceQuota"), ask(asker.items, "LimitRange")
-        classes = (
-            ask(asker.attempt, "StorageClasses", lambda: storage_classes(client))
-            if has_disks
-            else None
-        )
-        allowed = {right: ask(asker.may, right) for right in rights}
-        looked_up = [
-            ask(asker.look_up, each) for each in dependencies(resource) if each not in brought
-        ]
-        running, clash = namesake.result()
-        has_pods = running and groups and quotas.result()
-        held = asker.held(_cluster_name(running)) if has_pods else ()
-        for each in looked_up:
-            each.result()
-    return PreflightInputs(
-        namespace=namespace,
-        denied={right for right, answer in allowed.items() if answer.result() is False},
-        name_clash=clash,
-        is_running=bool(running),
-        held=held,
-        dry_run=own_run.result() if own_run else DryRun(),
-        pod_dry_runs={path: run.result() for path, run in pod_runs.items()},
-        configmap_dry_runs={name: run.result() for name, run in companion_runs.items()},
-        quotas=quotas.result(),
-        limit_ranges=ranges.result() or (),
-        storage_classes=classes.result() if classes else None,
-        claims=asker.claims,
-        missing=asker.missing,
-        unread=asker.unread,
-    )
-
-
-def survey_storage(client: Client, resource: Resource, *, namespace: str) -> PreflightInputs:
-    """Only the storage classes, and the claims that the design names."""
-    asker = _Asker(client, namespace)
-    classes = asker.attempt("StorageClasses", lambda: storage_classes(client))
-    for each in dependencies(resource):
-        if each.kind == _CLAIM:
-            asker.look_up(each)
-    return PreflightInputs(namespace=namespace, storage_classes=classes, claims=asker.claims)
-
-
-def _bare(config_map: Object) -> Object:
-    return {**config_map, "metadata": {"name": name_of(config_map)}}
-
-
-def _cluster_name(running: Object | None) -> str:
-    status = Field.of(running or {})["status"]
-    holders = (status, status["activeServiceStatus"], status["pendingServiceStatus"])
-    names = (each["rayClusterName"].text for each in holders)
-    return next(filter(None, names), name_of(running or {}))
-
-
-class _Asker:
-    def __init__(self, client: Client, namespace: str) -> None:
-        self._client, self._namespace = client, namespace
-        self.claims: dict[str, Field] = {}
-        self.missing: set[Dependency] = set()
-        self.unread: dict[str, str] = {}
-
-    def attempt(self, what: str, read: Callable[[], Answer]) -> Answer | None:
-        try:
-            return read()
-        except Error as error:
-            self.unread[what] = "no right" if isinstance(error, Forbidden) else "no answer"
-            return None
-
-    def namesake(self, body: Object | None) -> tuple[Object | None, str | None]:
-        """This design, if it runs already; or else what holds its name, if anything does."""
-        if body is None:
-            self._client.get(paths.RAY_API)
-            return None, None
-        try:
-            return launch.find_same(self._client, body, namespace=self._namespace), None
-        except Conflict as conflict:
-            return None, str(conflict)
-        except (Forbidden, InvalidSpec) as error:
-            why = "no right" if isinstance(error, Forbidden) else "no valid name"
-            self.unread["whether the name is free"] = why
-            return None, None
-
-    def may(self, right: Right) -> bool | None:
-        resource, _, subresource = right.resource.partition("/")
-        asked = {**right._asdict(), "resource": resource, "subresource": subresource}
-        review = {"spec": {"resourceAttributes": {**asked, "namespace": self._namespace}}}
-        answer = self.attempt("your rights", lambda: self._client.create(_REVIEWS, review))
-        return Field.of(answer)["status", "allowed"].is_true if answer else None
-
-    def dry_run(self, path: str, body: Object) -> DryRun:
-        what = (
-            "dry runs of Pods" if path.endswith("/pods") else f"a dry run of the {body.get('kind')}"
-        )
-        try:
-            return DryRun(admitted=Field.of(self._client.create(path, body, dryRun="All")))
-        except Conflict:
-            return DryRun()  # only the store objects, so it has passed admission
-        except Error as error:
-            refusal = server_message(error)
-            is_silence = isinstance(error, Unreachable) and "webhook" not in refusal
-            if " cannot create resource " in refusal:
-                self.unread[what] = "no right"
-            elif is_silence or "status unknown for quota" in refusal:
-                self.unread[what] = "no answer"
-            else:
-                return DryRun(refusal=refusal)
-        return DryRun()
-
-    def items(self, kind: str, *, selector: str = "") -> list[Field] | None:
-        read = partial(self._client.get, self._path(kind), labelSelector=selector)
-        listing = self.attempt(f"{kind}s", read)
-        if listing is None:
-            return None
-        return [Field.of({"kind": kind, **item}) for item in listing.get("items") or ()]
-
-    def look_up(self, reference: Dependency) -> None:
-        def read() -> None:
-            path = self._path(*reference)
-            try:
-                if reference.kind == _CLAIM:
-                    self.claims[reference.name] = Field.of(self._client.get(path))
-                else:
-                    # A bare table row: even metadata can hold values, in kubectl's annotation.
-                    row = {"includeObject": "None"}
-                    self._client.request("GET", path, params=row, headers=_AS_TABLE)
-            except NotFound:
-                self.missing.add(reference)
-
-        self.attempt(f"{reference.kind} {reference.name!r}", read)
-
-    def held(self, cluster: str) -> list[Field] | None:
-        """The Pods of a running cluster that count against quota, and their own claims."""
-        pods = self.items("Pod", selector=f"{labels.RAY_CLUSTER}={cluster}")
-        if pods is None:
-            self.unread["what the running cluster leaves of the quota"] = self.unread.pop("Pods")
-            return None
-        own = {
-            f"{pod['metadata', 'name'].text}-{volume['name'].text}"
-            for pod in pods
-            for volume in pod["spec", "volumes"].items
-            if volume["ephemeral"]
-        }
-        if (claims := self.items(_CLAIM) if own else []) is None:
-            return None
-        live = [pod for pod in pods if pod["status", "phase"].text not in ("Succeeded", "Failed")]
-        return [*live, *(claim for claim in claims if claim["metadata", "name"].text in own)]
-
-    def _path(self, kind: str, *name: str) -> str:
-        if kind == "RayCluster":
-            return paths.ray(self._namespace, "rayclusters", *name)
-        return paths.core(self._namespace, f"{kind.lower()}s", *name)
-
-
 # A missing claim is not among them: its Pods start as soon as someone creates it.
-_RULES = (
+_STORAGE_RULES = (
     preflight_rules.storage_class_missing,
     preflight_rules.disk_not_attachable,
     preflight_rules.claim_not_shareable,
 )
-
-
-def check_storage(client: Client, spec: Spec, *, namespace: str, verb: str = "launched") -> None:
-    resource = Resource(spec.to_manifest())
-    context = PreflightContext(resource, survey_storage(client, resource, namespace=namespace))
-    if findings := check_preflight(context, rules=_RULES):
-        raise InvalidSpec(
-            f"{spec.name} was not {verb}, as its volumes cannot work here.", findings=findings
-        )
-
 
 _NEED_A_CLUSTER = ("admission", "quotas", "rights", "storage")
 
@@ -248,12 +59,12 @@ class Preflight:
     """What `preflight` found. It describes the cluster at that moment, and reserves nothing."""
 
     def __init__(
-        self, spec: Spec, surveyed: PreflightInputs, capacity: Capacity, ignore: set[str]
+        self, spec: Spec, inputs: PreflightInputs, capacity: Capacity, ignore: set[str]
     ) -> None:
-        resource, placement = Resource(spec.to_manifest()), _place(spec, surveyed, capacity)
+        resource, placement = Resource(spec.to_manifest()), _place(spec, inputs, capacity)
         self._name, self._capacity, self._placement = resource.name.text, capacity, placement
         self._spec = spec
-        self._alternative = _nearest(spec, surveyed, capacity) if placement.unplaced else None
+        self._alternative = _nearest(spec, inputs, capacity) if placement.unplaced else None
         fit = Fit(
             fits=placement.fits,
             reason=placement.reason,
@@ -264,7 +75,7 @@ class Preflight:
         )
         design = check(spec, ignore=ignore)
         mistakes = [finding for finding in design if finding.severity == "error"]
-        context = PreflightContext(resource, surveyed, fit, mistakes, registry.broken())
+        context = PreflightContext(resource, inputs, fit, mistakes, registry.broken())
         self._findings = merge_findings(design, check_preflight(context, ignore=ignore), context)
 
     @property
@@ -328,8 +139,12 @@ def preflight(
     """Check a design and place it on an inventory's nodes, with no cluster.
 
     `ignore` silences finding codes. With a cluster, use `Connection.preflight`.
+
+    Example:
+        inventory = kn.Inventory({"cpu": {"machine_type": "n2-standard-8"}})
+        kn.preflight(spec, inventory).fits
     """
-    _require_spec(spec)
+    require_spec(spec, "preflight")
     unseen = PreflightInputs(unread=dict.fromkeys(_NEED_A_CLUSTER, "no cluster"))
     capacity = Capacity(nodes=as_inventory(inventory)._nodes())
     return Preflight(spec, unseen, capacity, known_codes(ignore))
@@ -343,41 +158,229 @@ def preflight_on(
     namespace: str,
     ignore: Iterable[str],
 ) -> Preflight:
-    _require_spec(spec)
+    """Run a preflight against a live cluster, for `Connection.preflight`."""
+    require_spec(spec, "preflight")
     silenced = known_codes(ignore)
     with ThreadPoolExecutor(1, "kuberay-nb preflight") as pool:
         reading = pool.submit(read_capacity)
         resource = Resource(spec.to_manifest())
-        surveyed = survey(client, resource, namespace=namespace, configmaps=spec._configmaps())
+        inputs = _read_inputs(client, resource, namespace=namespace, configmaps=spec._configmaps())
         capacity = reading.result()
     hidden = {"Nodes": capacity.unread_nodes, "Pods of other namespaces": capacity.unread_pods}
-    unread = {**surveyed.unread, **{what: "no right" for what, why in hidden.items() if why}}
-    return Preflight(spec, replace(surveyed, unread=unread), capacity, silenced)
+    unread = {**inputs.unread, **{what: "no right" for what, why in hidden.items() if why}}
+    return Preflight(spec, replace(inputs, unread=unread), capacity, silenced)
 
 
-def _place(spec: Spec, surveyed: PreflightInputs, capacity: Capacity) -> Placement:
+def check_storage(client: Client, spec: Spec, *, namespace: str, verb: str = "launched") -> None:
+    """Raise `InvalidSpec` if the spec's volumes cannot work in this cluster."""
+    resource = Resource(spec.to_manifest())
+    context = PreflightContext(resource, _read_storage(client, resource, namespace=namespace))
+    if findings := check_preflight(context, rules=_STORAGE_RULES):
+        raise InvalidSpec(
+            f"{spec.name} was not {verb}, as its volumes cannot work here.", findings=findings
+        )
+
+
+def _read_inputs(
+    client: Client, resource: Resource, *, namespace: str, configmaps: Sequence[Object] = ()
+) -> PreflightInputs:
+    """Ask the cluster all that the rules need. Raises only for an outage or a refused login."""
+    reader = _InputReader(client, namespace)
+    needed = rights_needed(resource, has_files=bool(configmaps))
+    rights = {right for wanted in needed.values() for choice in wanted for right in choice}
+    groups = resource.groups_with_pods
+    brought = {Dependency("ConfigMap", name_of(configmap)): configmap for configmap in configmaps}
+    has_disks = any(v["ephemeral"] for group in resource.groups for v in group.pod["volumes"].items)
+    try:
+        body = launch.prepare(dict(resource.top.root), namespace=namespace)
+    except InvalidSpec:
+        body = None
+        reader.unread[f"a dry run of the {resource.kind}"] = "its metadata must be fixed first"
+    with ThreadPoolExecutor(_AT_ONCE, "kuberay-nb preflight") as pool:
+        ask = pool.submit
+        namesake = ask(reader.namesake, body)
+        own_run = ask(reader.dry_run, paths.ray(namespace, resource.plural), body) if body else None
+        pods = paths.core(namespace, "pods")
+        pod_runs = {
+            group.spec.path: ask(reader.dry_run, pods, first_pod(group)) for group in groups
+        }
+        config_maps = paths.core(namespace, "configmaps")
+        configmap_runs = {
+            key.name: ask(reader.dry_run, config_maps, _bare(configmap))
+            for key, configmap in brought.items()
+        }
+        quotas, ranges = ask(reader.items, "ResourceQuota"), ask(reader.items, "LimitRange")
+        classes = (
+            ask(reader.attempt, "StorageClasses", lambda: storage_classes(client))
+            if has_disks
+            else None
+        )
+        allowed = {right: ask(reader.may, right) for right in rights}
+        looked_up = [
+            ask(reader.look_up, dependency)
+            for dependency in dependencies(resource)
+            if dependency not in brought
+        ]
+        running, clash = namesake.result()
+        has_pods = running and groups and quotas.result()
+        held = reader.held(_cluster_name(running)) if has_pods else ()
+        for future in looked_up:
+            future.result()
+    return PreflightInputs(
+        namespace=namespace,
+        denied={right for right, answer in allowed.items() if answer.result() is False},
+        name_clash=clash,
+        is_running=bool(running),
+        held=held,
+        dry_run=own_run.result() if own_run else DryRun(),
+        pod_dry_runs={path: run.result() for path, run in pod_runs.items()},
+        configmap_dry_runs={name: run.result() for name, run in configmap_runs.items()},
+        quotas=quotas.result(),
+        limit_ranges=ranges.result() or (),
+        storage_classes=classes.result() if classes else None,
+        claims=reader.claims,
+        missing=reader.missing,
+        unread=reader.unread,
+    )
+
+
+def _read_storage(client: Client, resource: Resource, *, namespace: str) -> PreflightInputs:
+    """Read only the storage classes, and the claims that the design names."""
+    reader = _InputReader(client, namespace)
+    classes = reader.attempt("StorageClasses", lambda: storage_classes(client))
+    for dependency in dependencies(resource):
+        if dependency.kind == _CLAIM:
+            reader.look_up(dependency)
+    return PreflightInputs(namespace=namespace, storage_classes=classes, claims=reader.claims)
+
+
+def _bare(config_map: Object) -> Object:
+    return {**config_map, "metadata": {"name": name_of(config_map)}}
+
+
+def _cluster_name(running: Object | None) -> str:
+    status = Field.of(running or {})["status"]
+    holders = (status, status["activeServiceStatus"], status["pendingServiceStatus"])
+    names = (holder["rayClusterName"].text for holder in holders)
+    return next(filter(None, names), name_of(running or {}))
+
+
+class _InputReader:
+    """Reads from one namespace, and notes what it could not read instead of raising."""
+
+    def __init__(self, client: Client, namespace: str) -> None:
+        self._client, self._namespace = client, namespace
+        self.claims: dict[str, Field] = {}
+        self.missing: set[Dependency] = set()
+        self.unread: dict[str, str] = {}
+
+    def attempt(self, what: str, read: Callable[[], Answer]) -> Answer | None:
+        try:
+            return read()
+        except Error as error:
+            self.unread[what] = "no right" if isinstance(error, Forbidden) else "no answer"
+            return None
+
+    def namesake(self, body: Object | None) -> tuple[Object | None, str | None]:
+        """This design, if it runs already; or else what holds its name, if anything does."""
+        if body is None:
+            self._client.get(paths.RAY_API)
+            return None, None
+        try:
+            return launch.find_same(self._client, body, namespace=self._namespace), None
+        except Conflict as conflict:
+            return None, str(conflict)
+        except (Forbidden, InvalidSpec) as error:
+            why = "no right" if isinstance(error, Forbidden) else "no valid name"
+            self.unread["whether the name is free"] = why
+            return None, None
+
+    def may(self, right: Right) -> bool | None:
+        resource, _, subresource = right.resource.partition("/")
+        asked = {**right._asdict(), "resource": resource, "subresource": subresource}
+        review = {"spec": {"resourceAttributes": {**asked, "namespace": self._namespace}}}
+        answer = self.attempt("your rights", lambda: self._client.create(_REVIEWS, review))
+        return Field.of(answer)["status", "allowed"].is_true if answer else None
+
+    def dry_run(self, path: str, body: Object) -> DryRun:
+        what = (
+            "dry runs of Pods" if path.endswith("/pods") else f"a dry run of the {body.get('kind')}"
+        )
+        try:
+            return DryRun(admitted=Field.of(self._client.create(path, body, dryRun="All")))
+        except Conflict:
+            return DryRun()  # only the store objects, so it has passed admission
+        except Error as error:
+            refusal = server_message(error)
+            is_unanswered = isinstance(error, Unreachable) and "webhook" not in refusal
+            if " cannot create resource " in refusal:
+                self.unread[what] = "no right"
+            elif is_unanswered or "status unknown for quota" in refusal:
+                self.unread[what] = "no answer"
+            else:
+                return DryRun(refusal=refusal)
+        return DryRun()
+
+    def items(self, kind: str, *, selector: str = "") -> list[Field] | None:
+        read = partial(self._client.get, self._path(kind), labelSelector=selector)
+        listing = self.attempt(f"{kind}s", read)
+        if listing is None:
+            return None
+        return [Field.of({"kind": kind, **item}) for item in listing.get("items") or ()]
+
+    def look_up(self, reference: Dependency) -> None:
+        def read() -> None:
+            path = self._path(*reference)
+            try:
+                if reference.kind == _CLAIM:
+                    self.claims[reference.name] = Field.of(self._client.get(path))
+                else:
+                    # A bare table row: even metadata can hold values, in kubectl's annotation.
+                    row = {"includeObject": "None"}
+                    self._client.request("GET", path, params=row, headers=_AS_TABLE)
+            except NotFound:
+                self.missing.add(reference)
+
+        self.attempt(f"{reference.kind} {reference.name!r}", read)
+
+    def held(self, cluster: str) -> list[Field] | None:
+        """The Pods of a running cluster that count against quota, and their own claims."""
+        pods = self.items("Pod", selector=f"{labels.RAY_CLUSTER}={cluster}")
+        if pods is None:
+            self.unread["what the running cluster leaves of the quota"] = self.unread.pop("Pods")
+            return None
+        own = {
+            f"{pod['metadata', 'name'].text}-{volume['name'].text}"
+            for pod in pods
+            for volume in pod["spec", "volumes"].items
+            if volume["ephemeral"]
+        }
+        if (claims := self.items(_CLAIM) if own else []) is None:
+            return None
+        live = [pod for pod in pods if pod["status", "phase"].text not in ("Succeeded", "Failed")]
+        return [*live, *(claim for claim in claims if claim["metadata", "name"].text in own)]
+
+    def _path(self, kind: str, *name: str) -> str:
+        if kind == "RayCluster":
+            return paths.ray(self._namespace, "rayclusters", *name)
+        return paths.core(self._namespace, f"{kind.lower()}s", *name)
+
+
+def _place(spec: Spec, inputs: PreflightInputs, capacity: Capacity) -> Placement:
     manifest = spec.to_manifest()
-    pods = PreflightContext(Resource(manifest), surveyed).pods
+    pods = PreflightContext(Resource(manifest), inputs).pods
     names = [group.name for group in pods]
     requests = {g.name: requests_of(pod) for g, pod in pods.items() if names.count(g.name) == 1}
-    return place(manifest, capacity, namespace=surveyed.namespace, requests=requests)
+    return place(manifest, capacity, namespace=inputs.namespace, requests=requests)
 
 
-def _nearest(spec: Spec, surveyed: PreflightInputs, capacity: Capacity) -> Alternative | None:
+def _nearest(spec: Spec, inputs: PreflightInputs, capacity: Capacity) -> Alternative | None:
     if (cluster := spec if isinstance(spec, ClusterSpec) else spec.cluster) is None:
         return None
-    capacity = without_own_pods(capacity, Resource(spec.to_manifest()), surveyed.namespace)
-    found = nearest(cluster, capacity, namespace=surveyed.namespace)
+    capacity = without_own_pods(capacity, Resource(spec.to_manifest()), inputs.namespace)
+    found = nearest(cluster, capacity, namespace=inputs.namespace)
     # The search knows nothing of the namespace's default requests.
-    defaults = PreflightInputs(namespace=surveyed.namespace, limit_ranges=surveyed.limit_ranges)
+    defaults = PreflightInputs(namespace=inputs.namespace, limit_ranges=inputs.limit_ranges)
     if found and defaults.limit_ranges and _place(found.spec, defaults, capacity).unplaced:
         return None
     return found
-
-
-def _require_spec(spec: object) -> None:
-    if not isinstance(spec, Spec):
-        raise InvalidSpec(
-            f"preflight takes a ClusterSpec, JobSpec or ServiceSpec, not {type(spec).__name__}. "
-            "For a file, pass kn.load(path); for a manifest, its class's from_manifest."
-        )

@@ -20,6 +20,7 @@ from kuberay_nb._views.report import GENERATOR
 
 
 def save_report(page: str, path: str | os.PathLike[str]) -> Path:
+    """Write an HTML report. It replaces an earlier report, but no other file."""
     if not isinstance(path, str | os.PathLike) or (file := local_path(path)).is_dir():
         raise InvalidSpec(f"path must name a file, such as 'report.html', not {shown(path)}.")
     if file.exists() and not _is_replaceable(file):
@@ -37,19 +38,19 @@ def _is_replaceable(file: Path) -> bool:
 
 
 def find_and_snapshot(client: Client, namespace: str, name: str) -> Snapshot:
-    """`name` may start with its kind, as for kubectl; otherwise each kind is tried."""
+    """Snapshot a resource by `name` or `kind/name`. Without a kind, each is tried."""
     prefix, _, name = name.rpartition("/")
     kind = prefix.partition(".")[0].removesuffix("s")
     kinds = [arguments.choice(kind, CLUSTER_PATHS, "kind")] if prefix else list(CLUSTER_PATHS)
     name = arguments.object_name(name, "name")
     refusal = ""
-    for each in kinds:
+    for candidate in kinds:
         try:
-            return take_snapshot(client, namespace, name, kind=each)
+            return take_snapshot(client, namespace, name, kind=candidate)
         except NotFound:
             continue
         except Forbidden as error:
-            if each == kinds[0]:
+            if candidate == kinds[0]:
                 raise
             refusal = f" {error}"
     raise NotFound(
@@ -59,7 +60,7 @@ def find_and_snapshot(client: Client, namespace: str, name: str) -> Snapshot:
 
 
 def save_snapshot(snapshot: Snapshot, path: str | os.PathLike[str]) -> Path:
-    """Replaces an earlier snapshot, but no other file."""
+    """Write a snapshot as YAML or JSON. It replaces an earlier one, but no other file."""
     if not isinstance(path, str | os.PathLike):
         raise InvalidSpec(f"path must name a file, such as 'snapshot.yaml', not {shown(path)}.")
     file = local_path(path)
@@ -73,5 +74,5 @@ def save_snapshot(snapshot: Snapshot, path: str | os.PathLike[str]) -> Path:
 
 def _holds_snapshot(file: Path) -> bool:
     with contextlib.suppress(InvalidSpec):
-        return Snapshot(each.content for each in read_documents(file)).has_record
+        return Snapshot(document.content for document in read_documents(file)).has_record
     return False

@@ -1,4 +1,4 @@
-"""Planning a change in how much of a cluster runs: scaling, removing workers, suspending."""
+"""Plan to scale a RayCluster, remove its workers, or suspend or resume it."""
 
 from __future__ import annotations
 
@@ -24,6 +24,7 @@ _TO_DELETE = ("scaleStrategy", "workersToDelete")
 
 
 def plan_scale(live: ClusterEdit, name: str, **counts: int | None) -> Change:
+    """Plan to set a group's `replicas`, `min_replicas` or `max_replicas`."""
     given = {key: count for key, count in counts.items() if count is not None}
     after = edit.with_spec(live.resource)
     group = dig(after, *GROUPS, live.position(name))
@@ -54,13 +55,14 @@ def plan_scale(live: ClusterEdit, name: str, **counts: int | None) -> Change:
 
 
 def plan_removal(live: ClusterEdit, pods: str | Iterable[str]) -> Change:
+    """Plan to remove these worker Pods, each with its whole slice."""
     chosen = _chosen(live, pods)
     after, leaving = edit.with_spec(live.resource), {}
     for name in dict.fromkeys(map(edit.group_of, chosen)):
         group = dig(after, *GROUPS, live.position(name))
-        members = {each["metadata"]["name"]: each for each in live.pods}
+        members = {pod["metadata"]["name"]: pod for pod in live.pods}
         named = _still_to_delete(live, group)
-        going = {_replica(members[each], group) for each in named}
+        going = {_replica(members[pod_name], group) for pod_name in named}
         replicas = {_replica(pod, group) for pod in chosen if edit.group_of(pod) == name}
         hosts = edit.names_by_uid(
             pod
@@ -79,6 +81,7 @@ def plan_removal(live: ClusterEdit, pods: str | Iterable[str]) -> Change:
 
 
 def plan_suspension(live: ClusterEdit, *, suspend: bool) -> Change:
+    """Plan to suspend or resume the cluster."""
     verb = "suspend" if suspend else "resume"
     edit.refuse_if_owned(live.resource, verb)
     if queue := queue_of(live.resource):
@@ -103,7 +106,7 @@ def plan_suspension(live: ClusterEdit, *, suspend: bool) -> Change:
 
 def _chosen(live: ClusterEdit, pods: str | Iterable[str]) -> list[Object]:
     is_several = isinstance(pods, Iterable) and not isinstance(pods, str)
-    names = [arguments.text(each, "A Pod's name") for each in (pods if is_several else [pods])]
+    names = [arguments.text(pod, "A Pod's name") for pod in (pods if is_several else [pods])]
     if not names:
         raise InvalidSpec(f"Name at least one worker Pod, not {shown(pods)}. pods() lists them.")
     known = {pod["metadata"]["name"]: pod for pod in live.pods}
@@ -133,7 +136,7 @@ def _replica(pod: Object, group: Object) -> str:
 
 
 def _still_to_delete(live: ClusterEdit, group: Object) -> list[str]:
-    """The operator never clears this list."""
+    """The Pods in `workersToDelete` that still exist. The operator never clears the list."""
     present = live.pods_of([group["groupName"]]).values()
     return [name for name in dig(group, *_TO_DELETE, default=[]) if name in present]
 
@@ -145,7 +148,7 @@ def _change(
     warnings: Sequence[str],
     leaving: Mapping[str, str],
 ) -> Change:
-    """Tests only the edited groups, so that edits of different groups do not collide."""
+    """The `Change` to `after`. It tests only the edited groups, so other edits do not collide."""
     operations, retemplated = [], []
     pairs = zip(dig_items(live.resource, *GROUPS), dig_items(after, *GROUPS), strict=True)
     for position, (old, new) in enumerate(pairs):

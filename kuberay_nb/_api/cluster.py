@@ -74,6 +74,9 @@ class Cluster(ResourceHandle, ClusterReader):
         After an edit, the Pods that it takes away must have gone too; after `suspend`, only that.
         Raises `WaitTimeout` after `timeout` seconds, and sooner only for what cannot fix itself.
         Neither that nor an interrupt deletes anything.
+
+        Example:
+            cluster.wait(timeout=1200)
         """
         self._editor.wait(Deadline(timeout), Progress(quiet=quiet))
 
@@ -88,6 +91,10 @@ class Cluster(ResourceHandle, ClusterReader):
         """Set a group's replicas, which are whole slices, and return at once.
 
         Its bounds move as far as they must. Where Ray's autoscaler owns the count, give the bounds.
+
+        Example:
+            cluster.scale("tpu", 2)
+            cluster.wait()
         """
         counts = {"replicas": replicas, "min_replicas": min_replicas, "max_replicas": max_replicas}
         return self._editor.commit(plan_scale(self._editor.live(), group, **counts))
@@ -135,6 +142,9 @@ class Cluster(ResourceHandle, ClusterReader):
 
         `container` is by default Ray's. `previous` gives the log from before the last restart, and
         `tail` only that many lines.
+
+        Example:
+            print(cluster.logs("head", tail=50))
         """
         state = self._monitor.current()
         pod = _pod_name(state, pod)
@@ -159,6 +169,10 @@ class Cluster(ResourceHandle, ClusterReader):
 
         It appends to a recording of this cluster, and raises `Conflict` for any other file. If this
         handle records to that file already, returns that recorder.
+
+        Example:
+            with cluster.record("run.sqlite"):
+                cluster.submit("python train.py", working_dir=".").wait()
         """
         file = file_path(path)
         recorder = self._recorders.get(file)
@@ -178,11 +192,14 @@ class Cluster(ResourceHandle, ClusterReader):
         """Why the cluster is stuck or was hurt, the root cause first. `ignore` silences codes.
 
         Once readings have a history, as under a dashboard, it includes the `insights`.
+
+        Example:
+            cluster.diagnose(ignore=["no-memory-limit"])
         """
         silenced = known_codes(ignore)
         found = super().diagnose(ignore=silenced)
         if self._monitor.state.history:
-            found += [each for each in self.insights() if each.code not in silenced]
+            found += [finding for finding in self.insights() if finding.code not in silenced]
         return Findings(by_severity(found))
 
     @keyword_hints(
@@ -202,6 +219,10 @@ class Cluster(ResourceHandle, ClusterReader):
         `working_dir` is uploaded, less what `.gitignore` lists. `runtime_env` is Ray's. It runs on
         the head, or with `on`, a TPU group's name, once on every host of a slice, holding its
         chips. That is the first free slice, unless `slice` gives its number or "all".
+
+        Example:
+            run = cluster.submit("python train.py", working_dir=".", on="tpu")
+            run.wait(logs=True)
         """
         self._monitor.catch_up()  # with a scale() or suspend() on the line before
         job_id = submit_job(
@@ -245,6 +266,9 @@ class Cluster(ResourceHandle, ClusterReader):
         """Delete the cluster, with its Pods and their spill volumes. Harmless if it has gone.
 
         With `wait`, return only when the Pods have gone. On GKE, names the pools that still bill.
+
+        Example:
+            cluster.delete(wait=False)
         """
         arguments.flag(wait, "wait")
         delete_resource(self._ref)
@@ -271,9 +295,9 @@ class Cluster(ResourceHandle, ClusterReader):
 
     def _logs_to_report(self, state: State) -> dict[str, str]:
         """The last lines of a few Pods that restarted, or that have a node but are not ready."""
-        troubled = [pod for pod in state.pods if pod.restarts or (pod.node and not pod.ready)]
+        unhealthy = [pod for pod in state.pods if pod.restarts or (pod.node and not pod.ready)]
         logs = {}
-        for pod in troubled[:_REPORTED_LOGS]:
+        for pod in unhealthy[:_REPORTED_LOGS]:
             title = f"{pod.name}, before its last restart" if pod.restarts else pod.name
             try:
                 logs[title] = self.logs(pod.name, previous=pod.restarts > 0, tail=_REPORTED_LINES)

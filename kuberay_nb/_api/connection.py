@@ -6,11 +6,10 @@ import threading
 from collections.abc import Iterable, Sequence
 from functools import partial
 from pathlib import Path
-from types import TracebackType
 from typing import TYPE_CHECKING, TypeVar, overload
 
 from kuberay_nb._actions import launch
-from kuberay_nb._actions.check import refuse_errors
+from kuberay_nb._actions.check import refuse_errors, require_spec
 from kuberay_nb._actions.launch import ensure_configmaps
 from kuberay_nb._actions.preflight import Preflight, check_storage, preflight_on
 from kuberay_nb._api.base import Workload
@@ -64,6 +63,11 @@ def connect(
     `gke="PROJECT/LOCATION/NAME"` needs no kubeconfig and no gcloud, only the `gcp` extra and
     Application Default Credentials. `endpoint` is "dns", "public" or "private"; the default is the
     first of these that the cluster has.
+
+    Example:
+        k8s = kn.connect(namespace="ml")
+        k8s = kn.connect(gke="my-project/us-east5/ml")
+        k8s = kn.connect(sandbox=True)
     """
     sandbox = arguments.flag(sandbox, "sandbox")
     if namespace is not None:
@@ -124,6 +128,10 @@ class Connection(Discoverable):
         """Find out whether a design would be admitted and scheduled here. Creates nothing.
 
         `inventory` adds nodes that the cluster does not show. `ignore` silences finding codes.
+
+        Example:
+            report = k8s.preflight(spec)
+            report.ok, report.findings
         """
         read = partial(self._capacity, inventory=inventory)
         return preflight_on(self._client, spec, read, namespace=self.namespace, ignore=ignore)
@@ -140,12 +148,12 @@ class Connection(Discoverable):
 
         If the same design exists under this name already, attaches to it and changes nothing; if
         another does, raises `Conflict`. `check=False` skips our checks, never the API server's.
+
+        Example:
+            cluster = k8s.launch(kn.ClusterSpec("demo"))
+            cluster.wait()
         """
-        if not isinstance(spec, Spec):
-            raise InvalidSpec(
-                f"launch takes a ClusterSpec, JobSpec or ServiceSpec, not {type(spec).__name__}. "
-                "For a file, pass kn.load(path); for a manifest, its class's from_manifest."
-            )
+        require_spec(spec, "launch")
         check = arguments.flag(check, "check")
         client, namespace, configmaps = self._client, self.namespace, spec._configmaps()
         body = launch.prepare(spec.to_manifest(), namespace=namespace)
@@ -176,7 +184,11 @@ class Connection(Discoverable):
         return self._workload(Service, self._named("RayService", name))
 
     def clusters(self) -> pd.DataFrame:
-        """A row per RayCluster in the namespace."""
+        """A row per RayCluster in the namespace.
+
+        Example:
+            k8s.clusters()[["name", "status"]]
+        """
         return clusters_frame(list_clusters(self._client, self.namespace))
 
     def jobs(self) -> pd.DataFrame:
@@ -184,7 +196,11 @@ class Connection(Discoverable):
         return workloads_frame(list_jobs(self._client, self.namespace))
 
     def services(self) -> pd.DataFrame:
-        """A row per RayService in the namespace, with the chips and price of its clusters."""
+        """A row per RayService in the namespace, with the chips and price of its clusters.
+
+        Example:
+            k8s.services()[["name", "status"]]
+        """
         return workloads_frame(list_services(self._client, self.namespace))
 
     def capacity(self, *, inventory: Inventory | PathLike | None = None) -> pd.DataFrame:
@@ -209,7 +225,11 @@ class Connection(Discoverable):
         return candidates(request, self._capacity(inventory=inventory), prices=prices)
 
     def inventory(self) -> Inventory:
-        """The node pools that have nodes now, to save, add to, or rehearse on in the sandbox."""
+        """The node pools that have nodes now, to save, add to, or rehearse on in the sandbox.
+
+        Example:
+            kn.preflight(spec, k8s.inventory())
+        """
         return Inventory._of(self._capacity())
 
     def close(self) -> None:
@@ -224,12 +244,7 @@ class Connection(Discoverable):
     def __enter__(self) -> Connection:
         return self
 
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
+    def __exit__(self, *error: object) -> None:
         self.close()
 
     def __repr__(self) -> str:
@@ -263,7 +278,7 @@ class Connection(Discoverable):
             return self._resource(name, kind)
         except NotFound:
             others = self._client.get(paths.ray(self.namespace, f"{kind.lower()}s"))["items"]
-            names = [each["metadata"]["name"] for each in others]
+            names = [other["metadata"]["name"] for other in others]
             raise NotFound(
                 f"There is no {kind} {name!r} in namespace {self.namespace!r} of context "
                 f"{self.context!r}. It has: {', '.join(names) or 'none'}."
@@ -293,9 +308,13 @@ class Connection(Discoverable):
             ) from None
 
     def _handle(self, resource: Object) -> Cluster:
-        """One handle, and so one set of watches, per cluster."""
+        """The cluster's handle. There is only one, so that it has one set of watches."""
         with self._lock:
-            live = {uid: each for uid, each in self._clusters.items() if not each._monitor.closed}
+            live = {
+                uid: cluster
+                for uid, cluster in self._clusters.items()
+                if not cluster._monitor.closed
+            }
             uid = resource["metadata"]["uid"]
             self._clusters = {uid: live.get(uid) or Cluster(self._client, resource), **live}
             return self._clusters[uid]

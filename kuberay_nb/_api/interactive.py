@@ -20,26 +20,6 @@ from kuberay_nb._views.markup import Markup, caption, muted, standalone, tag
 _INSTALL = "pip install jupyter-server-proxy"
 
 
-def ray_link(cluster: str, *, direct: str, proxied: str | None) -> Markup:
-    install = [tag("code", _INSTALL), " where Jupyter itself runs, and restart Jupyter."]
-    if proxied:
-        on_this_machine = _anchor(direct, direct)
-        hint = [
-            "On the kernel's machine, ",
-            on_this_machine,
-            " works too. If Jupyter says 404, run ",
-        ]
-    else:
-        hint = ["It opens in a browser on the kernel's machine. From elsewhere, run "]
-    main = _anchor(tag("b", f"Open Ray's dashboard for {cluster}"), proxied or direct)
-    return tag("div", tag("div", main), caption(hint, install), style="margin-top: 8px")
-
-
-def _anchor(text: str, url: str) -> Markup:
-    style = "color: var(--jp-content-link-color, LinkText); text-decoration: underline"
-    return tag("a", text, href=url, target="_blank", rel="noopener noreferrer", style=style)
-
-
 class RaySession(Discoverable):
     """This kernel's connection to a cluster's Ray, from `Cluster.ray`. Works in `with`.
 
@@ -149,11 +129,11 @@ class DashboardLink(Discoverable):
     def _figure(self) -> Markup:
         if self.closed:
             return muted(f"The link to Ray's dashboard for {self._name} is closed.")
-        return ray_link(self._name, direct=self.url, proxied=self._proxied)
+        return _ray_link(self._name, direct=self.url, proxied=self._proxied)
 
 
 class Interactive:
-    """Opens them on request for one cluster's handle, and closes them with it."""
+    """Opens one cluster's Ray Client session and dashboard links, and closes them with it."""
 
     # Ray is global to a process, and so is this.
     _session: ClassVar[RaySession | None] = None
@@ -166,6 +146,7 @@ class Interactive:
         self._shared_link: DashboardLink | None = None
 
     def session(self, runtime_env: Mapping[str, Any] | None, namespace: str | None) -> RaySession:
+        """The open session if it is alike, or else a new one."""
         if namespace is not None and not (isinstance(namespace, str) and namespace):
             raise InvalidSpec(f"namespace must be a name, such as 'training', not {namespace!r}.")
         env = copy.deepcopy(checked_runtime_env(runtime_env))
@@ -186,7 +167,7 @@ class Interactive:
             return last
 
     def shared_link(self) -> DashboardLink:
-        """The same one while it is open, so that running a cell again opens no more ports."""
+        """The open link, or a new one: running a cell again opens no more ports."""
         with self._lock:
             if self._shared_link is None or self._shared_link.closed:
                 self._shared_link = self.new_link()
@@ -195,7 +176,7 @@ class Interactive:
     def new_link(self) -> DashboardLink:
         with self._lock:
             link = DashboardLink(self._monitor)
-            self._links = [*(each for each in self._links if not each.closed), link]
+            self._links = [*(other for other in self._links if not other.closed), link]
             return link
 
     def close(self) -> None:
@@ -203,3 +184,23 @@ class Interactive:
             link.close()
         if (session := Interactive._session) and session._monitor is self._monitor:
             session.close()
+
+
+def _ray_link(cluster: str, *, direct: str, proxied: str | None) -> Markup:
+    install = [tag("code", _INSTALL), " where Jupyter itself runs, and restart Jupyter."]
+    if proxied:
+        on_this_machine = _anchor(direct, direct)
+        hint = [
+            "On the kernel's machine, ",
+            on_this_machine,
+            " works too. If Jupyter says 404, run ",
+        ]
+    else:
+        hint = ["It opens in a browser on the kernel's machine. From elsewhere, run "]
+    main = _anchor(tag("b", f"Open Ray's dashboard for {cluster}"), proxied or direct)
+    return tag("div", tag("div", main), caption(hint, install), style="margin-top: 8px")
+
+
+def _anchor(text: str, url: str) -> Markup:
+    style = "color: var(--jp-content-link-color, LinkText); text-decoration: underline"
+    return tag("a", text, href=url, target="_blank", rel="noopener noreferrer", style=style)

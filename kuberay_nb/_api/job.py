@@ -45,6 +45,9 @@ class Job(Workload):
 
         Raises `JobFailed`, with the end of the log, if it is stopped or its last attempt fails.
         Neither `WaitTimeout` nor an interrupt stops the job.
+
+        Example:
+            k8s.launch(kn.JobSpec("train", "python train.py", cluster=spec)).wait()
         """
 
         def check(resource: Object) -> tuple[bool, str]:
@@ -100,6 +103,7 @@ class Job(Workload):
         return f"Job {self.name}: {status.state}{attempt}. {status.message}"
 
     def _why_not_switchable(self, resource: Object) -> str | None:
+        """Why it can be neither suspended nor resumed, or None if it can."""
         if (state := job_status(resource).state) in (*ENDED, "deleting"):
             return f"its state is {state}. To run it again, delete() it and launch it."
         if queue_of(resource):
@@ -116,6 +120,7 @@ class Job(Workload):
         self._ref.patch([{"op": "add", "path": "/spec/suspend", "value": suspended}])
 
     def _log(self, resource: Object) -> str:
+        """The log from Ray, or from the submitter's Pod, whichever has it."""
         status = job_status(resource)
         if not dig(resource, "status", "dashboardURL") and status.state not in ENDED:
             return ""
@@ -155,7 +160,7 @@ class Job(Workload):
     def _log_from_submitter(self, resource: Object) -> str | None:
         log = submitter_log(self._client, resource)
         output = None if log is None else job_output(log)
-        # If it could not hand the job over, its own words say why.
+        # If it could not hand the job over, its own log says why.
         return log if output is None and job_status(resource).state in ENDED else output
 
     def _failure(self, resource: Object) -> JobFailed:
@@ -163,17 +168,17 @@ class Job(Workload):
         reason = f" ({status.reason})" if status.reason else ""
         attempts = f" after {status.attempt} attempts" if status.attempt > 1 else ""
         outcome = "failed" if status.state == "failed" else "did not finish"
-        told = f"Job {self.name} {outcome}{attempts}{reason}. {status.message}"
+        headline = f"Job {self.name} {outcome}{attempts}{reason}. {status.message}"
         if not dig(resource, "status", "dashboardURL"):
-            return JobFailed(f"{told} Its command never ran.")
+            return JobFailed(f"{headline} Its command never ran.")
         try:
             log = self._log(resource)
         except Error as error:
-            said = (dig_text(resource, "status", "message") or "").partition(LOG_IN_MESSAGE)[2]
-            if not (log := self._hider(resource)(said.partition("\n")[2])):
-                return JobFailed(f"{told}\nIts log cannot be read: {error}")
+            quoted = (dig_text(resource, "status", "message") or "").partition(LOG_IN_MESSAGE)[2]
+            if not (log := self._hider(resource)(quoted.partition("\n")[2])):
+                return JobFailed(f"{headline}\nIts log cannot be read: {error}")
         tail = _last_lines(log, _LOG_LINES_IN_ERROR).rstrip()
-        return JobFailed(f"{told}\nIts log ends:\n{tail}" if tail else told)
+        return JobFailed(f"{headline}\nIts log ends:\n{tail}" if tail else headline)
 
 
 def _last_lines(text: str, count: int | None) -> str:

@@ -10,7 +10,6 @@ import threading
 import time
 from datetime import datetime, timedelta, timezone
 from pathlib import Path
-from types import TracebackType
 
 from kuberay_nb._api.base import ClusterReader
 from kuberay_nb._core.errors import Error, InvalidSpec, shown
@@ -29,6 +28,10 @@ from kuberay_nb._views.panels import overview
 _TICK_SECONDS = 1.0
 
 log = logging.getLogger(__name__)
+
+_STAMP = "%Y-%m-%d %H:%M:%S %Z"
+# A datetime holds no more than microseconds, so `at(recording.end)` may miss the tick by that.
+_ROUNDING_SECONDS = 1e-5
 
 
 class Recorder(Discoverable):
@@ -69,12 +72,7 @@ class Recorder(Discoverable):
     def __enter__(self) -> Recorder:
         return self
 
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
         # The block's own exception matters more, and the fault has been logged.
         if error is None:
             self.stop()
@@ -110,7 +108,7 @@ class Recorder(Discoverable):
         while not last:
             stopping = self._stopping.wait(_TICK_SECONDS)
             state, closed = self._monitor.state, self._monitor.closed
-            # That our own connection was closed is no part of the cluster's story.
+            # That our own connection was closed is not something that happened to the cluster.
             if not closed or state.phase == "deleted":
                 self._state = state
             last = stopping or closed
@@ -120,15 +118,14 @@ class Recorder(Discoverable):
             was_written = written
 
 
-_STAMP = "%Y-%m-%d %H:%M:%S %Z"
-# A datetime holds no more than microseconds, so `at(recording.end)` may miss the tick by that.
-_ROUNDING_SECONDS = 1e-5
-
-
 def replay(path: str | os.PathLike[str]) -> Recording:
     """Open a file from `Cluster.record` or `kuberay-nb record`. It needs no cluster.
 
     A file that is still being written opens up to its latest tick.
+
+    Example:
+        recording = kn.replay("run.sqlite")
+        recording.events()
     """
     reader = Reader(file_path(path))
     return Recording(reader, reader.times[-1])
@@ -166,6 +163,9 @@ class Recording(ClusterReader):
 
         `time` is a datetime or its ISO text (local time unless it names a zone), seconds since the
         epoch, or a timedelta from the start.
+
+        Example:
+            recording.at(timedelta(minutes=5)).pods()
         """
         first, last = self._times[0], self._times[-1]
         seconds = _seconds(time, first)
@@ -174,7 +174,7 @@ class Recording(ClusterReader):
                 f"{time} is outside the recording, which runs {self._span()}. Pass a time "
                 "between its start and end, or a timedelta from its start."
             )
-        near = (each for each in self._times if abs(each - seconds) <= _ROUNDING_SECONDS)
+        near = (tick for tick in self._times if abs(tick - seconds) <= _ROUNDING_SECONDS)
         return Recording(self._reader, next(near, seconds))
 
     def __repr__(self) -> str:

@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from kuberay_nb._actions.check import check as check_spec
+from kuberay_nb._actions.check import refuse_errors
 from kuberay_nb._actions.edit import Change, commit, design_of
 from kuberay_nb._actions.serve import (
     ServicePlan,
@@ -74,6 +74,9 @@ class Service(Workload):
 
         Raises with Serve's reason if one fails to deploy, and `WaitTimeout` after `timeout`
         seconds. Neither deletes anything.
+
+        Example:
+            k8s.service("images").wait(timeout=600)
         """
         self._wait(self._check, timeout=timeout, quiet=quiet)
 
@@ -91,7 +94,11 @@ class Service(Workload):
         return frames.replicas_frame(rows)
 
     def diff(self, spec: ServiceSpec) -> Change:
-        """What `apply` would change, and whether that needs a second cluster. Changes nothing."""
+        """What `apply` would change, and whether that needs a second cluster. Changes nothing.
+
+        Example:
+            service.diff(edited_spec).warnings
+        """
         if not isinstance(spec, ServiceSpec):
             raise InvalidSpec(
                 f"This needs a ServiceSpec, not {type(spec).__name__}. Start from service.spec."
@@ -104,16 +111,17 @@ class Service(Workload):
         An edit of the cluster or the files builds a second cluster, and warns: that needs twice
         the TPUs for a while. Raises `Conflict` if someone else edited it since the `diff`, and
         refuses a spec with an error finding unless `check=False`.
+
+        Example:
+            service.apply(edited_spec)
+            service.wait()
         """
         change = spec if isinstance(spec, Change) else self.diff(spec)
         plan = change._plan
         if not isinstance(plan, ServicePlan) or plan.uid != self._ref.uid:
             raise Conflict(f"This change was not planned for this {self.name}. Call diff() again.")
-        findings = check_spec(plan.spec) if arguments.flag(check, "check") else ()
-        if errors := [finding for finding in findings if finding.severity == "error"]:
-            raise InvalidSpec(
-                f"{self.name} was not changed. Fix the spec, or pass check=False.", findings=errors
-            )
+        if arguments.flag(check, "check"):
+            refuse_errors(plan.spec, verb="changed")
         if plan.needs_new_cluster and change is not spec:
             warnings.warn(change.warnings[0], stacklevel=2)
         generation = commit(self._ref, plan)["metadata"]["generation"]
@@ -134,7 +142,11 @@ class Service(Workload):
         headers: Mapping[str, str] | None = None,
         timeout: float = 60,
     ) -> Reply:
-        """Call the application once: a GET, or a POST if there is a body. Raises unless 2xx."""
+        """Call the application once: a GET, or a POST if there is a body. Raises unless 2xx.
+
+        Example:
+            service.request("/imagine", params={"prompt": "a red fox"})
+        """
         call = build_call(
             path,
             params=params,
@@ -169,6 +181,9 @@ class Service(Workload):
 
         A list as `params`, `json` or `data` has an item for each request, and repeats up to
         `count`. A request that fails does not raise: its row has an `error`.
+
+        Example:
+            service.request_many("/imagine", params={"prompt": "a red fox"}, count=32)
         """
         calls = build_calls(
             path,
@@ -183,7 +198,7 @@ class Service(Workload):
 
         def show() -> None:
             outcomes = run.outcomes
-            failed = sum(each.error is not None for each in outcomes)
+            failed = sum(result.error is not None for result in outcomes)
             progress.show(f"{len(outcomes)} of {counted(run.count, 'request')}, {failed} failed.")
 
         run.run(show)

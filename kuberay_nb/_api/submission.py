@@ -49,6 +49,9 @@ class Submission(Discoverable):
         """What the job has printed so far, with credentials and runtime env values hidden.
 
         `host` picks one host of a job on a slice, from 0, and `tail` only that many last lines.
+
+        Example:
+            print(run.logs(host=0, tail=20))
         """
         job = self._read()
         host, reader = _host(job, host), LogReader(self._monitor.ray, self._id)
@@ -79,6 +82,9 @@ class Submission(Discoverable):
         """Return when the job has succeeded; raise `JobFailed` if it fails or is stopped.
 
         With `logs`, print its log meanwhile. Neither `WaitTimeout` nor an interrupt stops the job.
+
+        Example:
+            cluster.submit("python train.py", working_dir=".").wait(logs=True)
         """
         deadline, progress = Deadline(timeout), Progress(quiet=quiet)
         obstacle: str | None = None if arguments.flag(logs, "logs") else ""
@@ -102,12 +108,12 @@ class Submission(Discoverable):
     def _watch(
         self, deadline: Deadline, logs: bool, host: int | None
     ) -> Iterator[tuple[Submitted, list[str]]]:
-        """The job and its new lines. The log is read second, so an ended job's is whole."""
+        """Yield the job and its new lines until it ends. The log is read last, to be whole."""
         reader = LogReader(self._monitor.ray, self._id)
         while True:
-            job = _patiently(self._read, deadline)
+            job = _retried(self._read, deadline)
             read = partial(reader.read, final=job.is_over)
-            lines = of_host(_patiently(read, deadline), host) if logs else []
+            lines = of_host(_retried(read, deadline), host) if logs else []
             yield job, job.hide("\n".join(lines)).split("\n") if lines else []
             if not reader.is_behind:
                 if job.is_over:
@@ -115,7 +121,7 @@ class Submission(Discoverable):
                 time.sleep(deadline.tick)
 
     def _obstacle(self) -> str | None:
-        """Why a job has no slice yet, if it has said. None once it has one."""
+        """Why the job has no slice yet: "" if its driver has not said, None once it has one."""
         with contextlib.suppress(Error):
             for line in reversed(self.logs(tail=5).splitlines()):
                 if line.startswith(f"{NOTE}Waiting"):
@@ -156,8 +162,8 @@ def _host(job: Submitted, host: object) -> int | None:
     return number
 
 
-def _patiently(read: Callable[[], T], deadline: Deadline) -> T:
-    """Rides out a short outage, which a wait of hours is bound to meet."""
+def _retried(read: Callable[[], T], deadline: Deadline) -> T:
+    """Call `read`, and retry through a short outage, which a wait of hours is bound to meet."""
     outage = Deadline(_OUTAGE_SECONDS)
     while True:
         try:

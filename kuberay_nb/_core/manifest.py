@@ -68,6 +68,16 @@ def named(mapping: object, *path: str | int, name: object) -> Mapping[str, Any] 
     return next((i for i in reversed(dig_items(mapping, *path)) if i.get("name") == name), None)
 
 
+def condition_of(resource: object, kind: str) -> Mapping[str, Any]:
+    """The status condition of this type, or an empty mapping."""
+    conditions = dig_items(resource, "status", "conditions")
+    return next((condition for condition in conditions if condition.get("type") == kind), {})
+
+
+def is_pod_ready(pod: object) -> bool:
+    return condition_of(pod, "Ready").get("status") == "True"
+
+
 def env_value(container: object, name: str) -> str | None:
     """A variable's literal value."""
     return dig_text(named(container, "env", name=name), "value")

@@ -17,8 +17,28 @@ REFRESH_SECONDS = 15.0
 WINDOW_SECONDS = 30.0
 _OVERDUE_REFRESHES = 1.5
 
+DENSE_SECONDS = 600
+DENSE_STEP_SECONDS = 10
+_POINTS_PER_DOUBLING_OF_AGE = 16
+
+Number = TypeVar("Number", int, float)
+
+MAX_SAMPLES = 280
+MAX_DEPARTED_PODS = 16
+
+# The newest points are kept as they were read, and are thinned a batch at a time.
+_RECENT, _BATCH = 60, 40
+_MAX_OLDER = MAX_SAMPLES - _RECENT - _BATCH
+
+# Polling slows with the cluster's size, so a gap is judged against the step before it.
+_GAP_STEPS, _SHORTEST_GAP_SECONDS, _UNKNOWN_STEP_SECONDS = 3, 15.0, 30.0
+
+History = Mapping[str, Sequence[Sample]]
+
 
 class Meter(Struct, frozen=True, gc=False):
+    """The rate of a total that Ray updates in jumps."""
+
     total: int
     per_second: float | None
     stands_until: float = 0.0
@@ -26,7 +46,7 @@ class Meter(Struct, frozen=True, gc=False):
     """Time and total, over the last window of steady growth."""
 
 
-def metered(meter: Meter | None, total: int | None, time: float, step: float) -> Meter | None:
+def _metered(meter: Meter | None, total: int | None, time: float, step: float) -> Meter | None:
     """The meter after a reading that came `step` seconds after the one before."""
     if total is None:
         return None
@@ -48,18 +68,11 @@ def metered(meter: Meter | None, total: int | None, time: float, step: float) ->
     return Meter(total, (total - before) / (time - since), stands_until, (*jumps, (time, total)))
 
 
-DENSE_SECONDS = 600
-DENSE_STEP_SECONDS = 10
-_POINTS_PER_DOUBLING_OF_AGE = 16
-
-Number = TypeVar("Number", int, float)
-
-
-def thinned(samples: Sequence[Sample], *, now: float, limit: int) -> tuple[Sample, ...]:
-    """The first point stays as it is, so that the span does."""
+def _downsampled(samples: Sequence[Sample], *, now: float, limit: int) -> tuple[Sample, ...]:
+    """Merge older samples into their peaks, down to `limit`. The first stays as it is."""
     density: float = _POINTS_PER_DOUBLING_OF_AGE
     while True:
-        groups = groupby(samples[1:], lambda each: _bucket(each.time, now, density))  # noqa: B023
+        groups = groupby(samples[1:], lambda sample: _bucket(sample.time, now, density))  # noqa: B023
         samples = (*samples[:1], *[_peak(list(group)) for _, group in groups])
         if len(samples) <= limit:
             return samples
@@ -78,44 +91,31 @@ def _bucket(time: float, now: float, density: float) -> tuple[int, float]:
 def _peak(group: Sequence[Sample]) -> Sample:
     if len(group) == 1:
         return group[0]
-    fullest = max(group, key=lambda each: each.volume_used_bytes or 0)
-    by_chip = zip_longest(*[each.chip_tensorcore_pct for each in group])
+    fullest = max(group, key=lambda sample: sample.volume_used_bytes or 0)
+    by_chip = zip_longest(*[sample.chip_tensorcore_pct for sample in group])
     return Sample(
         time=group[-1].time,
-        after_gap=any(each.after_gap for each in group),
-        store_used_bytes=highest([each.store_used_bytes for each in group]),
-        spilled_total_bytes=highest([each.spilled_total_bytes for each in group]),
-        restored_total_bytes=highest([each.restored_total_bytes for each in group]),
-        spill_bytes_per_second=highest([each.spill_bytes_per_second for each in group]),
-        restore_bytes_per_second=highest([each.restore_bytes_per_second for each in group]),
-        volume_used_bytes=highest([each.volume_used_bytes for each in group]),
+        after_gap=any(sample.after_gap for sample in group),
+        store_used_bytes=_highest([sample.store_used_bytes for sample in group]),
+        spilled_total_bytes=_highest([sample.spilled_total_bytes for sample in group]),
+        restored_total_bytes=_highest([sample.restored_total_bytes for sample in group]),
+        spill_bytes_per_second=_highest([sample.spill_bytes_per_second for sample in group]),
+        restore_bytes_per_second=_highest([sample.restore_bytes_per_second for sample in group]),
+        volume_used_bytes=_highest([sample.volume_used_bytes for sample in group]),
         volume_used_is_lower_bound=fullest.volume_used_is_lower_bound,
-        tensorcore_pct=highest([each.tensorcore_pct for each in group]),
-        chip_tensorcore_pct=tuple(map(highest, by_chip)),
-        hbm_used_bytes=highest([each.hbm_used_bytes for each in group]),
-        simulated=any(each.simulated for each in group),
+        tensorcore_pct=_highest([sample.tensorcore_pct for sample in group]),
+        chip_tensorcore_pct=tuple(map(_highest, by_chip)),
+        hbm_used_bytes=_highest([sample.hbm_used_bytes for sample in group]),
+        simulated=any(sample.simulated for sample in group),
     )
 
 
-def highest(values: Iterable[Number | None]) -> Number | None:
+def _highest(values: Iterable[Number | None]) -> Number | None:
     peak = None
     for value in values:
         if value is not None and (peak is None or value > peak):
             peak = value
     return peak
-
-
-MAX_SAMPLES = 280
-MAX_DEPARTED_PODS = 16
-
-# The newest points are kept as they were read, and are thinned a batch at a time.
-_RECENT, _BATCH = 60, 40
-_MAX_OLDER = MAX_SAMPLES - _RECENT - _BATCH
-
-# Polling slows with the cluster's size, so a gap is judged against the step before it.
-_GAP_STEPS, _SHORTEST_GAP_SECONDS, _UNKNOWN_STEP_SECONDS = 3, 15.0, 30.0
-
-History = Mapping[str, Sequence[Sample]]
 
 
 class _Pace(Struct, frozen=True, gc=False):
@@ -137,7 +137,7 @@ class _Series(Sequence[Sample]):
 
     def __init__(self, older: tuple[Sample, ...], recent: tuple[Sample, ...], pace: _Pace) -> None:
         if len(recent) > _RECENT + _BATCH:
-            older = thinned(older + recent[:-_RECENT], now=recent[-1].time, limit=_MAX_OLDER)
+            older = _downsampled(older + recent[:-_RECENT], now=recent[-1].time, limit=_MAX_OLDER)
             recent = recent[-_RECENT:]
         self.older, self.recent, self.pace = older, recent, pace
 
@@ -176,7 +176,7 @@ def with_readings(
     *,
     after_gap: bool = False,
 ) -> History:
-    """After one round of readings. A long silence is marked as a gap without being told."""
+    """The history after one round of readings. A long pause is marked as a gap."""
     if not spill and not chips:
         return by_pod
     longer = dict(by_pod)
@@ -206,8 +206,8 @@ def extended(
         step, pace = _UNKNOWN_STEP_SECONDS, _AFRESH
     elif spill.node_id != pace.node_id:
         pace = _AFRESH
-    spilled = metered(pace.spilled, spill.spilled_total_bytes, time, step)
-    restored = metered(pace.restored, spill.restored_total_bytes, time, step)
+    spilled = _metered(pace.spilled, spill.spilled_total_bytes, time, step)
+    restored = _metered(pace.restored, spill.restored_total_bytes, time, step)
     by_chip = _by_chip(chips)
     loads = [load for load in by_chip if load is not None]
     sample = Sample(
@@ -222,7 +222,7 @@ def extended(
         volume_used_is_lower_bound=spill.volume_used_is_lower_bound,
         tensorcore_pct=sum(loads) / len(loads) if loads else None,
         chip_tensorcore_pct=by_chip,
-        hbm_used_bytes=highest([chip.hbm_used_bytes for chip in chips]),
+        hbm_used_bytes=_highest([chip.hbm_used_bytes for chip in chips]),
         simulated="simulated" in [chip.source for chip in chips],
     )
     pace = _Pace(step, spill.node_id, spilled, restored)
@@ -234,20 +234,20 @@ def backfilled(by_pod: History, earlier: History) -> History:
     longer = dict(by_pod)
     for name, points in earlier.items():
         own = by_pod.get(name, ())
-        front = [each for each in points if not own or each.time < own[0].time]
+        front = [point for point in points if not own or point.time < own[0].time]
         if not front:
             continue
-        rest = list(own)
+        later = list(own)
         step = front[-1].time - front[-2].time if len(front) > 1 else _UNKNOWN_STEP_SECONDS
-        if rest and _is_gap(rest[0].time - front[-1].time, step):
-            rest[0] = structs.replace(rest[0], after_gap=True)
+        if later and _is_gap(later[0].time - front[-1].time, step):
+            later[0] = structs.replace(later[0], after_gap=True)
         pace = own.pace if isinstance(own, _Series) else _Pace(step)
-        longer[name] = _Series((), (*front, *rest), pace)
+        longer[name] = _Series((), (*front, *later), pace)
     return longer
 
 
 def pruned(by_pod: History, present: Collection[str]) -> History:
-    """An evicted Pod's history is the one that explains the eviction, so the latest few stay."""
+    """The history without Pods that have gone, but for the latest few: they explain evictions."""
     gone = [name for name in by_pod if name not in present]
     if len(gone) <= MAX_DEPARTED_PODS:
         return by_pod

@@ -26,6 +26,8 @@ from kuberay_nb._spec.service_status import service_status
 
 @dataclass(frozen=True, kw_only=True)
 class Listed:
+    """A row of `clusters()`, `jobs()` or `services()`."""
+
     kind: str
     name: str
     uid: str
@@ -54,17 +56,17 @@ def list_clusters(client: Client, namespace: str, prices: Prices = LIST_PRICES) 
     resources = _read(client, namespace, "rayclusters")
     pods = _pods_by_owner(client, namespace) if resources else None
     return [
-        _cluster(each, None if pods is None else pods[each["metadata"]["uid"]], prices)
-        for each in resources
+        _cluster(resource, None if pods is None else pods[resource["metadata"]["uid"]], prices)
+        for resource in resources
     ]
 
 
 def list_jobs(client: Client, namespace: str, prices: Prices = LIST_PRICES) -> list[Listed]:
-    return _list_makers(client, namespace, "rayjobs", _job, prices)
+    return _list_workloads(client, namespace, "rayjobs", _job, prices)
 
 
 def list_services(client: Client, namespace: str, prices: Prices = LIST_PRICES) -> list[Listed]:
-    return _list_makers(client, namespace, "rayservices", _service, prices)
+    return _list_workloads(client, namespace, "rayservices", _service, prices)
 
 
 def _read(client: Client, namespace: str, plural: str) -> list[Object]:
@@ -72,19 +74,19 @@ def _read(client: Client, namespace: str, plural: str) -> list[Object]:
     return items
 
 
-def _list_makers(
+def _list_workloads(
     client: Client,
     namespace: str,
     plural: str,
     describe: Callable[[Object, Sequence[Object], Prices], Listed],
     prices: Prices,
 ) -> list[Listed]:
-    """A job or service pays for the clusters that it has now: none, one, or two in an upgrade."""
+    """List jobs or services, each priced by the clusters that it has now."""
     resources = _read(client, namespace, plural)
     made = defaultdict(list)
     for cluster in _read(client, namespace, "rayclusters") if resources else ():
-        made[dig(_maker(cluster), "uid")].append(cluster)
-    return [describe(each, made[each["metadata"]["uid"]], prices) for each in resources]
+        made[dig(_controller(cluster), "uid")].append(cluster)
+    return [describe(resource, made[resource["metadata"]["uid"]], prices) for resource in resources]
 
 
 def _pods_by_owner(client: Client, namespace: str) -> dict[str, list[Pod]] | None:
@@ -100,13 +102,13 @@ def _pods_by_owner(client: Client, namespace: str) -> dict[str, list[Pod]] | Non
 
 
 def _cluster(resource: Object, pods: list[Pod] | None, prices: Prices) -> Listed:
-    groups, maker = groups_of(resource), _maker(resource)
+    groups, owner = groups_of(resource), _controller(resource)
     return _listed(
         resource,
         [resource],
         prices,
         status=None if pods is None else phase_of(resource, groups, pods),
-        part_of=f"{maker['kind']}/{maker['name']}" if maker else None,
+        part_of=f"{owner['kind']}/{owner['name']}" if owner else None,
         ready_pods=None if pods is None else sum(pod.ready for pod in pods),
         wanted_pods=sum(group.pods for group in groups),
         ray_version=dig_text(resource, "spec", "rayVersion"),
@@ -129,11 +131,16 @@ def _service(resource: Object, clusters: Sequence[Object], prices: Prices) -> Li
 
 
 def _listed(
-    resource: Object, clusters: Sequence[Object], prices: Prices, *, status: str | None, **rest: Any
+    resource: Object,
+    clusters: Sequence[Object],
+    prices: Prices,
+    *,
+    status: str | None,
+    **fields: Any,
 ) -> Listed:
     metadata = msgspec.convert(resource["metadata"], Metadata)
-    running = [each for each in clusters if dig(each, "spec", "suspend") is not True]
-    costs = [cost_of(ClusterSpec.from_manifest(each), prices) for each in running]
+    running = [cluster for cluster in clusters if dig(cluster, "spec", "suspend") is not True]
+    costs = [cost_of(ClusterSpec.from_manifest(cluster), prices) for cluster in running]
     is_priced = not any(line.scale.count for cost in costs for line in cost.not_priced)
     return Listed(
         kind=resource["kind"],
@@ -142,12 +149,12 @@ def _listed(
         status="deleting" if metadata.deletion_timestamp else status,
         owner=dig_text(resource, "metadata", "annotations", labels.OWNER),
         created=metadata.created,
-        chips=sum(g.pods * g.chips_per_host for each in running for g in groups_of(each)),
+        chips=sum(g.pods * g.chips_per_host for cluster in running for g in groups_of(cluster)),
         price_per_hour=sum(cost.per_hour for cost in costs) if is_priced else None,
-        **rest,
+        **fields,
     )
 
 
-def _maker(cluster: Object) -> Mapping[str, Any] | None:
+def _controller(cluster: Object) -> Mapping[str, Any] | None:
     owners = dig_items(cluster, "metadata", "ownerReferences")
-    return next((each for each in owners if each.get("controller")), None)
+    return next((owner for owner in owners if owner.get("controller")), None)

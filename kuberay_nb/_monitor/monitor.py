@@ -33,68 +33,14 @@ if TYPE_CHECKING:
 
 # Some faults are only a matter of time having passed, or are in objects that are not watched.
 _RECHECK_SECONDS = 30.0
-# A cluster that is as it was asked to be, with a finding that stays, is looked at ever less often.
+# A cluster that is as it was asked to be, with a finding that stays, is diagnosed ever less often.
 _LAST_RECHECK_SECONDS = 600.0
 _MAY_PASS = {rule.code for rule in LIVE_RULES}
-
-
-class DiagnosisLoop:
-    """Keeps the store's findings current. A ready cluster with no changes costs no request."""
-
-    def __init__(self, ref: ResourceRef, store: Store) -> None:
-        self._ref, self._store = ref, store
-        self._retry_at = 0.0
-        self._lock = threading.Lock()
-        self._examined: object = None
-        self._ended = 0.0
-        self._throttle = Throttle(10, least=2)
-        self._recheck = _RECHECK_SECONDS
-
-    def run_if_due(self, *, now: bool = False) -> None:
-        """Diagnose the cluster again if that is due, or `now`. Faults are logged, not raised."""
-        if time.monotonic() < self._retry_at:
-            return
-        try:
-            self._run_if_due(now)
-        except Exception:
-            if not self._retry_at:
-                log.exception("Diagnosing cluster %s failed", self._ref.name)
-            self._retry_at = time.monotonic() + _RETRY_SECONDS
-
-    def _run_if_due(self, now: bool) -> None:
-        with self._lock:
-            state, started = self._store.state, time.monotonic()
-            signs, idle = _signs(state), started - self._ended
-            starting, changed = state.phase == "starting", signs != self._examined
-            unsettled = starting or any(each.code in _MAY_PASS for each in state.findings)
-            stale = changed or (unsettled and idle > self._recheck)
-            if state.phase == "deleted" or not (now or (stale and self._throttle.is_due)):
-                return
-            try:
-                findings = diagnose(snapshot_of(self._ref))
-                self._examined = signs
-            except Error:
-                findings = []  # the watches report the outage, or the deletion
-            if state.phase == "ready":
-                findings = [each for each in findings if each.severity != "note"]
-            self._store.set_findings(findings)
-            later = min(self._recheck * 2, _LAST_RECHECK_SECONDS)
-            self._recheck = _RECHECK_SECONDS if starting or changed else later
-            self._ended = time.monotonic()
-            self._throttle.record(self._ended - started)
-
-
-def _signs(state: State) -> object:
-    warnings = {
-        event.uid for event in state.events if event.type == "Warning" or "ScaleUp" in event.reason
-    }
-    return state.phase, state.groups, state.pods, warnings
-
 
 Subscriber = Callable[[State], None]
 
 _UNVIEWED_GAP_SECONDS = 0.5
-_EXAMINE_GAP_SECONDS = 0.5
+_DIAGNOSE_GAP_SECONDS = 0.5
 _RETRY_SECONDS = 30.0
 _IDLE_SECONDS = 120.0
 _CATCH_UP_SECONDS = 5
@@ -105,7 +51,7 @@ log = logging.getLogger(__name__)
 
 @dataclass
 class _Run:
-    """The threads of one spell of use."""
+    """The watches and threads that run from a first use until the monitor is idle."""
 
     watches: list[Watch]
     threads: list[threading.Thread] = field(default_factory=list)
@@ -113,7 +59,10 @@ class _Run:
 
 
 class ClusterMonitor:
-    """Watches start on use and stop when idle. Ray is polled for a subscriber, or on request."""
+    """Keeps one cluster's store current.
+
+    Watches start on use and stop when idle. Ray is polled for a subscriber, or on request.
+    """
 
     def __init__(self, client: Client, resource: Object) -> None:
         self._client = client
@@ -124,7 +73,7 @@ class ClusterMonitor:
         self._poller = Poller(client, store, self.ray)
         self._tables = store.clusters, store.pods, store.events
         self._delivered: dict[Subscriber, State | None] = {}
-        # Apart from the store's condition, so that a change wakes no thread while nobody looks.
+        # Apart from the store's condition, so that with no subscriber a change wakes no thread.
         self._viewed = threading.Condition()
         self._run: _Run | None = None
         self._used = 0.0
@@ -144,13 +93,13 @@ class ClusterMonitor:
         self._start()
         store = self.store
         with store.changed:
-            settled = store.changed.wait_for(
-                lambda: self.closed or all(each.listed or each.error for each in self._tables),
+            is_listed = store.changed.wait_for(
+                lambda: self.closed or all(table.listed or table.error for table in self._tables),
                 timeout,
             )
             if self.closed and not self._is_over():
                 raise Error(_CLOSED)
-            if not settled:
+            if not is_listed:
                 raise Unreachable("The API server did not list the Pods in time. Try again.")
             store.pods.raise_error()
             store.clusters.raise_error()
@@ -184,6 +133,7 @@ class ClusterMonitor:
         return live.get("spec") == self.store.resource.get("spec")
 
     def with_readings(self) -> State:
+        """The state with a recent round of readings from Ray."""
         self.current()
         self._poller.poll_if_due()
         return self.state
@@ -199,7 +149,7 @@ class ClusterMonitor:
             return self.state
 
     def subscribe(self, subscriber: Subscriber) -> Callable[[], None]:
-        """Calls it on the feed's thread, at once and on changes. Returns the way to stop."""
+        """Call `subscriber` now and on changes, on our thread. Returns the way to stop."""
 
         def unsubscribe() -> None:
             with self.store.changed:
@@ -235,11 +185,11 @@ class ClusterMonitor:
                 table.listed, table.error = False, None
             self._run = run = _Run(self._new_watches())
             run.threads = [
-                threading.Thread(target=work, args=[run], name="kuberay-nb feed", daemon=True)
+                threading.Thread(target=work, args=[run], name="kuberay-nb monitor", daemon=True)
                 for work in (
                     self._publish,
                     partial(self._repeat, self._poller.poll_if_due),
-                    partial(self._repeat, self._examine),
+                    partial(self._repeat, self._diagnose),
                 )
             ]
             for watch in run.watches:
@@ -259,7 +209,7 @@ class ClusterMonitor:
         ]
 
     def _detach(self) -> _Run | None:
-        """With the store's lock held. `_end` must follow without it, since it joins threads."""
+        """Mark the run as stopped, under the store's lock. `_end` must follow without it."""
         run, self._run = self._run, None
         if run:
             run.stopped.set()
@@ -280,10 +230,11 @@ class ClusterMonitor:
             for watch in run.watches:
                 watch.stop()
             self._client.in_flight.end(run.threads)
-        self._poller.settle()
+        self._poller.drain()
         self.ray.close_idle()
 
     def _is_over(self) -> bool:
+        """Whether the cluster and its Pods have gone, so that nothing is left to watch."""
         clusters, pods = self.store.clusters, self.store.pods
         if not clusters.listed or clusters.rows or clusters.error:
             return False
@@ -329,14 +280,16 @@ class ClusterMonitor:
         self._end(run)
 
     def _due(self) -> list[Subscriber]:
-        return [each for each, seen in self._delivered.items() if seen is not self.state]
+        return [
+            subscriber for subscriber, seen in self._delivered.items() if seen is not self.state
+        ]
 
-    def _examine(self) -> float:
+    def _diagnose(self) -> float:
         self.diagnosis.run_if_due()
-        return _EXAMINE_GAP_SECONDS
+        return _DIAGNOSE_GAP_SECONDS
 
     def _repeat(self, work: Callable[[], float], run: _Run) -> None:
-        """While someone is subscribed. `work` returns the seconds until it is next due."""
+        """Repeat `work` while someone is subscribed. It returns the seconds until it is due."""
         while not run.stopped.is_set():
             self._until_viewed(run)
             with self.store.changed:
@@ -344,3 +297,57 @@ class ClusterMonitor:
             if self._delivered and not run.stopped.is_set():
                 run.stopped.wait(work())
         self.ray.close_idle()
+
+
+class DiagnosisLoop:
+    """Keeps the store's findings current. A ready cluster with no changes costs no request."""
+
+    def __init__(self, ref: ResourceRef, store: Store) -> None:
+        self._ref, self._store = ref, store
+        self._retry_at = 0.0
+        self._lock = threading.Lock()
+        self._diagnosed: object = None
+        self._ended = 0.0
+        self._throttle = Throttle(10, least=2)
+        self._recheck = _RECHECK_SECONDS
+
+    def run_if_due(self, *, now: bool = False) -> None:
+        """Diagnose the cluster again if that is due, or `now`. Faults are logged, not raised."""
+        if time.monotonic() < self._retry_at:
+            return
+        try:
+            self._run_if_due(now)
+        except Exception:
+            if not self._retry_at:
+                log.exception("Diagnosing cluster %s failed", self._ref.name)
+            self._retry_at = time.monotonic() + _RETRY_SECONDS
+
+    def _run_if_due(self, now: bool) -> None:
+        with self._lock:
+            state, started = self._store.state, time.monotonic()
+            fingerprint, idle = _fingerprint(state), started - self._ended
+            starting, changed = state.phase == "starting", fingerprint != self._diagnosed
+            may_change = starting or any(finding.code in _MAY_PASS for finding in state.findings)
+            stale = changed or (may_change and idle > self._recheck)
+            if state.phase == "deleted" or not (now or (stale and self._throttle.is_due)):
+                return
+            try:
+                findings = diagnose(snapshot_of(self._ref))
+                self._diagnosed = fingerprint
+            except Error:
+                findings = []  # the watches report the outage, or the deletion
+            if state.phase == "ready":
+                findings = [finding for finding in findings if finding.severity != "note"]
+            self._store.set_findings(findings)
+            later = min(self._recheck * 2, _LAST_RECHECK_SECONDS)
+            self._recheck = _RECHECK_SECONDS if starting or changed else later
+            self._ended = time.monotonic()
+            self._throttle.record(self._ended - started)
+
+
+def _fingerprint(state: State) -> object:
+    """What must change for a new diagnosis to be due."""
+    warnings = {
+        event.uid for event in state.events if event.type == "Warning" or "ScaleUp" in event.reason
+    }
+    return state.phase, state.groups, state.pods, warnings

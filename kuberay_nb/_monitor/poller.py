@@ -20,8 +20,7 @@ from kuberay_nb._core.timing import Throttle
 from kuberay_nb._kube import paths
 from kuberay_nb._kube.client import Client
 from kuberay_nb._kube.errors import unexpected_error
-from kuberay_nb._monitor import scrape_pool
-from kuberay_nb._monitor.scrape_pool import Scrape, ScrapePool
+from kuberay_nb._monitor.scrape_pool import Scrape, ScrapePool, join_all
 from kuberay_nb._monitor.sources import series
 from kuberay_nb._monitor.sources.device_plugin import Chips, TpuFallback
 from kuberay_nb._monitor.sources.interface import TelemetrySource
@@ -32,8 +31,8 @@ from kuberay_nb._ray.metrics import SpillMetrics, StaleAgentDetector, read_spill
 
 MIN_INTERVAL_SECONDS = 2.0
 MAX_INTERVAL_SECONDS = 60.0
-_PATIENCE_SECONDS = 1.0
-_SETTLE_SECONDS = 2.0
+_SCRAPE_WAIT_SECONDS = 1.0
+_DRAIN_SECONDS = 2.0
 _OLDEST_SCRAPE_SECONDS = 300.0
 # A source has had time to sample a cluster that is older than this.
 _YOUNG_SECONDS = 300
@@ -47,6 +46,8 @@ _NO_TPU_READINGS = (
 
 
 class Poller:
+    """Writes readings to the store, as often as the head and this machine can bear."""
+
     def __init__(self, client: Client, store: Store, ray: RayApi) -> None:
         self._client, self._store, self._ray = client, store, ray
         self._lock = threading.Lock()
@@ -58,9 +59,9 @@ class Poller:
         self._failures = Throttle(1, least=MIN_INTERVAL_SECONDS / 2, most=MAX_INTERVAL_SECONDS)
         self._throttles = self._head_load, self._cpu_load, self._failures
         self._reply_seconds: list[float] = []
-        self._silence = StaleAgentDetector()
+        self._stale_agents = StaleAgentDetector()
         self._fallback = TpuFallback(client, store)
-        self._scrapes: ScrapePool[SpillMetrics] = ScrapePool("Scraping Ray", tidy=ray.close_idle)
+        self._scrapes: ScrapePool[SpillMetrics] = ScrapePool("Scraping Ray", cleanup=ray.close_idle)
 
     def poll_if_due(self) -> float:
         """Take a round of readings if one is due, and return the seconds until the next."""
@@ -68,12 +69,12 @@ class Poller:
             if all(throttle.is_due for throttle in self._throttles):
                 before = time.thread_time()
                 self._try_round()
-                scrapes = sum(pool.take_cpu_seconds() for pool in self._scrape_pool())
+                scrapes = sum(pool.take_cpu_seconds() for pool in self._pools())
                 self._cpu_load.record(time.thread_time() - before + scrapes)
             return max(throttle.remaining for throttle in self._throttles)
 
     def add_source(self, source: TelemetrySource) -> None:
-        """Reads its history now, so that a wrong address or login is raised to the caller."""
+        """Add a source and read its history now, so that a wrong address or login raises."""
         if not isinstance(source, TelemetrySource):
             raise InvalidSpec(
                 "A source is a kn.Prometheus(url), a kn.CloudMonitoring(...) or another "
@@ -90,18 +91,18 @@ class Poller:
                 stacklevel=4,  # the caller of `Cluster.add_source`
             )
 
-    def settle(self) -> None:
-        """Polling has stopped. A read that hangs on closes its own tunnel when it times out."""
-        running = [thread for each in self._scrape_pool() for thread in each.settle()]
-        scrape_pool.join(running, seconds=_SETTLE_SECONDS)
+    def drain(self) -> None:
+        """Wait briefly for the scrapes that still run. One that hangs closes its own tunnel."""
+        running = [thread for pool in self._pools() for thread in pool.drain()]
+        join_all(running, seconds=_DRAIN_SECONDS)
         self._fallback.close_idle()
 
     def close(self) -> None:
         """Fails the reads of the device plugin that are in flight, and all later ones."""
         self._fallback.close()
 
-    def _scrape_pool(self) -> list[ScrapePool[Any]]:
-        return [self._scrapes, *self._fallback.scrape_pool]
+    def _pools(self) -> list[ScrapePool[Any]]:
+        return [self._scrapes, *self._fallback.pools]
 
     def _try_round(self) -> None:
         started = time.monotonic()
@@ -116,7 +117,7 @@ class Poller:
         nodes = self._summary()
         self._size_claims()
         now, pods = time.time(), self._store.state.pods
-        node_of = self._silence.without_frozen(metrics.nodes_by_pod(nodes, pods))
+        node_of = self._stale_agents.without_frozen(metrics.nodes_by_pod(nodes, pods))
         joined = [(pod, node_of[pod.name]) for pod in pods if pod.name in node_of]
         spill = [(pod, metrics.spill_reading(node, pod, time=now)) for pod, node in joined]
         hosts = [
@@ -124,26 +125,26 @@ class Poller:
         ]
         silent = [pod for pod, readings in hosts if not readings]
         reads = {
-            each.node_id: partial(self._scrape, pod)
-            for pod, each in spill
-            if each.spilled_live_bytes is None
+            reading.node_id: partial(self._scrape, pod)
+            for pod, reading in spill
+            if reading.spilled_live_bytes is None
         }
         started = self._scrapes.start(reads) + self._fallback.start(silent, with_plugin=True)
-        scrape_pool.join(started, seconds=_PATIENCE_SECONDS)
+        join_all(started, seconds=_SCRAPE_WAIT_SECONDS)
 
         scrapes, found = self._scrapes.outcomes(), self._fallback.found(silent)
         missing: dict[Topic, str] = {}
         if unscraped := _unscraped(spill, scrapes):
             missing["spill"] = unscraped
         lacking = [pod for pod in silent if pod.name not in found.chips]
-        if any(self._silence.is_overdue(node_of[pod.name]) for pod in lacking):
+        if any(self._stale_agents.is_overdue(node_of[pod.name]) for pod in lacking):
             cause = _NO_TPU_READINGS.format(lacking=len(lacking), hosts=len(hosts))
             missing["tpu"] = " ".join([cause, *found.reasons])
         chips = {pod.name: readings for pod, readings in hosts if readings}
         names = [_SUMMARY, *found.names] if chips else found.names
         chips.update(found.chips)
         self._store.set_readings(
-            {pod.name: _completed(each, scrapes.get(each.node_id)) for pod, each in spill},
+            {pod.name: _completed(reading, scrapes.get(reading.node_id)) for pod, reading in spill},
             chips,
             missing=missing,
             sources={"spill": Source(name=_SUMMARY, time=now), **_tpu_source(names, chips)},
@@ -152,9 +153,9 @@ class Poller:
         self._head_load.record(min(self._reply_seconds))
 
     def _without_ray(self, reason: str) -> None:
-        """Added sources need no head, so their readings go on."""
+        """Take the readings of added sources alone, which need no head."""
         hosts = [pod for pod in self._store.state.pods if pod.chips and pod.ready]
-        scrape_pool.join(self._fallback.start(hosts, with_plugin=False), seconds=_PATIENCE_SECONDS)
+        join_all(self._fallback.start(hosts, with_plugin=False), seconds=_SCRAPE_WAIT_SECONDS)
         found = self._fallback.found(hosts)
         missing: dict[Topic, str] = {"spill": reason}
         if not hosts or len(found.chips) < len(hosts):
@@ -198,11 +199,11 @@ def _completed(reading: SpillReading, scrape: Scrape[SpillMetrics] | None) -> Sp
 def _unscraped(
     spill: Sequence[tuple[Pod, SpillReading]], scrapes: Mapping[str, Scrape[SpillMetrics]]
 ) -> str | None:
-    """Only of Pods that have spilled: one that is starting has no metrics port yet."""
+    """Why Pods that have spilled lack their live bytes, if any do."""
     errors = [
         scrape.error
-        for _, each in spill
-        if each.spilled_total_bytes and (scrape := scrapes.get(each.node_id)) and scrape.error
+        for _, reading in spill
+        if reading.spilled_total_bytes and (scrape := scrapes.get(reading.node_id)) and scrape.error
     ]
     if not errors:
         return None
@@ -210,7 +211,7 @@ def _unscraped(
 
 
 def _tpu_source(names: Sequence[str], chips: Chips) -> dict[Topic, Source]:
-    """As old as its oldest reading. With no reading the last source stands, and ages."""
+    """The source of the TPU readings, dated by the oldest. Empty if there are none."""
     if not chips:
         return {}
     oldest = min(readings[0].time for readings in chips.values())

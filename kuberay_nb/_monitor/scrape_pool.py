@@ -21,6 +21,8 @@ _RETRY_SECONDS = 15.0
 
 @dataclass(frozen=True)
 class Scrape(Generic[T]):
+    """The result of one read."""
+
     ended: float
     """On the monotonic clock."""
     value: T | None = None
@@ -30,21 +32,21 @@ class Scrape(Generic[T]):
 class ScrapePool(Generic[T]):
     """One kind of read, by key. A few start each round, those that waited longest first."""
 
-    def __init__(self, doing: str, *, every: float = 0, tidy: Callable[[], None] | None = None):
-        """`tidy` closes what a read leaves open when it ends after `settle`."""
-        self._doing, self._every, self._tidy = doing, every, tidy
+    def __init__(self, doing: str, *, every: float = 0, cleanup: Callable[[], None] | None = None):
+        """`cleanup` closes what a read leaves open when it ends after `drain`."""
+        self._doing, self._every, self._cleanup = doing, every, cleanup
         self._lock = threading.Lock()
         self._outcomes: dict[str, Scrape[T]] = {}
         self._running: dict[str, threading.Thread] = {}
         self._cpu_seconds = 0.0
-        self._settled = False
+        self._draining = False
 
     def start(self, reads: Mapping[str, Callable[[], T]]) -> list[threading.Thread]:
-        """Forgets every key that is not in `reads`. Returns the threads worth waiting for."""
-        now, hopeful = time.monotonic(), []
+        """Start the reads that are due, forget other keys, and return the threads to wait for."""
+        now, awaited = time.monotonic(), []
         with self._lock:
-            self._settled = False
-            self._outcomes = {key: each for key, each in self._outcomes.items() if key in reads}
+            self._draining = False
+            self._outcomes = {key: last for key, last in self._outcomes.items() if key in reads}
             due = [key for key in reads if key not in self._running and self._due(key) <= now]
             for key in sorted(due, key=self._due)[: MOST_AT_ONCE - len(self._running)]:
                 thread = self._running[key] = threading.Thread(
@@ -52,8 +54,8 @@ class ScrapePool(Generic[T]):
                 )
                 thread.start()
                 if key not in self._outcomes or not self._outcomes[key].error:
-                    hopeful.append(thread)
-        return hopeful
+                    awaited.append(thread)
+        return awaited
 
     def outcomes(self) -> dict[str, Scrape[T]]:
         with self._lock:
@@ -65,10 +67,10 @@ class ScrapePool(Generic[T]):
             used, self._cpu_seconds = self._cpu_seconds, 0.0
         return used
 
-    def settle(self) -> list[threading.Thread]:
-        """Polling has stopped. Returns the threads that still run."""
+    def drain(self) -> list[threading.Thread]:
+        """Note that polling has stopped, and return the threads that still run."""
         with self._lock:
-            self._settled = True
+            self._draining = True
             return list(self._running.values())
 
     def _due(self, key: str) -> float:
@@ -88,12 +90,13 @@ class ScrapePool(Generic[T]):
             self._outcomes[key] = Scrape(time.monotonic(), value, error)
             self._cpu_seconds += time.thread_time()
             del self._running[key]
-            settled = self._settled
-        if settled and self._tidy:
-            self._tidy()
+            draining = self._draining
+        if draining and self._cleanup:
+            self._cleanup()
 
 
-def join(threads: Iterable[threading.Thread], *, seconds: float) -> None:
+def join_all(threads: Iterable[threading.Thread], *, seconds: float) -> None:
+    """Wait for the threads, for this long in all."""
     deadline = time.monotonic() + seconds
     for thread in threads:
         thread.join(max(deadline - time.monotonic(), 0))

@@ -10,7 +10,7 @@ from email.utils import parsedate_to_datetime
 
 from kuberay_nb._core import labels
 from kuberay_nb._core.errors import Error, Forbidden, NotFound
-from kuberay_nb._core.manifest import dig, dig_items, pods_per_claim
+from kuberay_nb._core.manifest import dig, dig_items, is_pod_ready, pods_per_claim
 from kuberay_nb._doctor.field import Field
 from kuberay_nb._doctor.operator import APP_LABEL, APP_NAMES, Operator, operators_in
 from kuberay_nb._doctor.redaction import sanitise
@@ -18,14 +18,66 @@ from kuberay_nb._doctor.snapshot import Snapshot, name_of, namespace_of, record
 from kuberay_nb._kube import paths
 from kuberay_nb._kube.client import Client, Object
 from kuberay_nb._kube.resource_ref import ResourceRef
+from kuberay_nb._spec.job_status import queue_of
 from kuberay_nb._spec.layout import is_child_name
-from kuberay_nb._spec.scheduler import POD_GROUP_APIS, QUEUE_LABELS
+from kuberay_nb._spec.scheduler import POD_GROUP_APIS
 
 _TIMEOUT_SECONDS = 20
 _LOG_LINES, _LOG_CHARACTERS = 15, 4000
 
+_KUEUE_API = "kueue.x-k8s.io"
+_RBAC = "/apis/rbac.authorization.k8s.io/v1"
+_SELECTOR = f"{APP_LABEL} in ({','.join(APP_NAMES)})"
+_CRD = "CustomResourceDefinition"
+
+_POD_LABELS = {"RayCluster": labels.RAY_CLUSTER, "RayJob": "job-name"}
+_LONGEST_LABEL = 63
+
+
+def snapshot_of(ref: ResourceRef) -> Snapshot:
+    """The snapshot of that very resource. Raises `NotFound` if it has gone or been replaced."""
+    with contextlib.suppress(NotFound):
+        snapshot = take_snapshot(ref.client, ref.namespace, ref.name, kind=ref.kind)
+        if any(found["metadata", "uid"].text == ref.uid for found in snapshot.of(ref.kind)):
+            return snapshot
+    raise ref.deleted()
+
+
+def take_snapshot(
+    client: Client, namespace: str, name: str, *, kind: str = "RayCluster"
+) -> Snapshot:
+    """Read a resource and all that bears on it, with secrets removed as in a saved copy."""
+    response = client.request("GET", paths.ray(namespace, f"{kind.lower()}s", name))
+    collector = _Collector(client)
+    family = _family(collector, namespace, json.loads(response.data))
+    with ThreadPoolExecutor(4, "kuberay-nb snapshot") as pool:
+        readings = (_pods_and_nodes, _events, _claims_and_quotas, _queue_objects)
+        parts = [pool.submit(read, collector, namespace, family) for read in readings]
+        parts.append(pool.submit(_operator_objects, client, collector, namespace))
+        objects = [*family, *(found for part in parts for found in part.result())]
+    # The server's clock, since this machine's may differ from the one in every timestamp.
+    date = response.headers.get("Date")
+    now = parsedate_to_datetime(date) if date else datetime.now(timezone.utc)
+    summary = record(time=now, collected=collector.collected, unread=collector.unread)
+    return Snapshot([summary, *sanitise(objects)])
+
+
+def owned_by(family: list[Object], candidates: list[Object]) -> list[Object]:
+    """The candidates that one of `family` owns."""
+    uids = {member["metadata"]["uid"] for member in family}
+    return [
+        candidate
+        for candidate in candidates
+        if any(
+            owner.get("uid") in uids
+            for owner in dig_items(candidate, "metadata", "ownerReferences")
+        )
+    ]
+
 
 class _Collector:
+    """Reads objects for a snapshot, and notes which kinds could not be read."""
+
     def __init__(self, client: Client) -> None:
         self._client = client
         self.collected: set[str] = set()
@@ -47,7 +99,7 @@ class _Collector:
             return None
 
     def add_log_tail(self, pod: Object) -> bool:
-        """True if the Pod has a crashed container, whether or not its log can be read."""
+        """Annotate a crashed Pod with the end of its log. False if it has not crashed."""
         if (crash := _crash(pod)) is None:
             return False
         metadata = pod["metadata"]
@@ -74,79 +126,65 @@ def _crash(pod: Object) -> dict[str, str] | None:
     return None
 
 
-_KUEUE_API = "kueue.x-k8s.io"
-_RBAC = "/apis/rbac.authorization.k8s.io/v1"
-_SELECTOR = f"{APP_LABEL} in ({','.join(APP_NAMES)})"
-_CRD = "CustomResourceDefinition"
-
-
-def operator_objects(client: Client, reader: _Collector, namespace: str) -> list[Object]:
-    deployments = reader.items("Deployment", "/apis/apps/v1/deployments", selector=_SELECTOR)
+def _operator_objects(client: Client, collector: _Collector, namespace: str) -> list[Object]:
+    deployments = collector.items("Deployment", "/apis/apps/v1/deployments", selector=_SELECTOR)
     found: list[Object] = []
     for operator in operators_in(Snapshot(deployments)):
-        found += [operator.deployment.value, *_configuration(reader, operator)]
+        found += [operator.deployment.value, *_configuration(collector, operator)]
         if not operator.is_available:
             # A reader of its own: without these Pods, the operator is still known to be down.
             found += _pods(_Collector(client), operator)
     for operator in operators_in(Snapshot(found)):
         if operator.scheduler in POD_GROUP_APIS:
-            found += _rights(reader, operator, namespace)
+            found += _rights(collector, operator, namespace)
     return found
 
 
-def queue_objects(reader: _Collector, namespace: str, family: list[Object]) -> list[Object]:
+def _queue_objects(collector: _Collector, namespace: str, family: list[Object]) -> list[Object]:
     # Any user may read discovery, and few may list CRDs.
-    groups = dig_items(reader.get(_CRD, "/apis"), "groups")
-    served = {each["name"]: dig(each, "preferredVersion", "groupVersion") for each in groups}
-    reader.collected.add(_CRD)
+    groups = dig_items(collector.get(_CRD, "/apis"), "groups")
+    served = {group["name"]: dig(group, "preferredVersion", "groupVersion") for group in groups}
+    collector.collected.add(_CRD)
     wanted = [("PodGroup", api) for api in POD_GROUP_APIS.values()]
     if any(map(_may_be_queued, family)):
         wanted.append(("Workload", _KUEUE_API))
-        reader.collected.add("Workload")
+        collector.collected.add("Workload")
     found = []
     for kind, api in wanted:
         if api in served:
             plural = f"{kind.lower()}s"
-            listed = reader.items(kind, paths.namespaced(f"/apis/{served[api]}", namespace, plural))
+            listed = collector.items(
+                kind, paths.namespaced(f"/apis/{served[api]}", namespace, plural)
+            )
             found += [_crd_stub(f"{plural}.{api}"), *owned_by(family, listed)]
     return found
 
 
-def owned_by(family: list[Object], candidates: list[Object]) -> list[Object]:
-    uids = {each["metadata"]["uid"] for each in family}
-    return [
-        each
-        for each in candidates
-        if any(owner.get("uid") in uids for owner in dig_items(each, "metadata", "ownerReferences"))
-    ]
-
-
 def _may_be_queued(resource: Object) -> bool:
-    """Kueue can be set to take resources that name no queue."""
-    queue = dig(resource, "metadata", "labels", QUEUE_LABELS["kueue"])
-    return bool(queue or dig(resource, "spec", "suspend"))
+    """Whether Kueue may hold it. Kueue can be set to take resources that name no queue."""
+    return bool(queue_of(resource) or dig(resource, "spec", "suspend"))
 
 
-def _configuration(reader: _Collector, operator: Operator) -> list[Object]:
+def _configuration(collector: _Collector, operator: Operator) -> list[Object]:
     name = f"{name_of(operator.deployment)}-config"
     path = paths.core(namespace_of(operator.deployment), "configmaps", name)
-    config = reader.get("ConfigMap", path) if operator.has_config_file else None
+    config = collector.get("ConfigMap", path) if operator.has_config_file else None
     return [config] if config else []
 
 
-def _pods(reader: _Collector, operator: Operator) -> list[Object]:
+def _pods(collector: _Collector, operator: Operator) -> list[Object]:
     path = paths.core(namespace_of(operator.deployment), "pods")
-    listed = reader.items("Pod", path, selector=_SELECTOR)
+    listed = collector.items("Pod", path, selector=_SELECTOR)
     pods = [pod for pod in listed if operator.owns(Field.of(pod))]
     for pod in pods:
-        reader.add_log_tail(pod)
+        collector.add_log_tail(pod)
     return pods
 
 
-def _rights(reader: _Collector, operator: Operator, namespace: str) -> list[Object]:
+def _rights(collector: _Collector, operator: Operator, namespace: str) -> list[Object]:
     bindings = [
-        *reader.items("ClusterRoleBinding", f"{_RBAC}/clusterrolebindings"),
-        *reader.items("RoleBinding", paths.namespaced(_RBAC, namespace, "rolebindings")),
+        *collector.items("ClusterRoleBinding", f"{_RBAC}/clusterrolebindings"),
+        *collector.items("RoleBinding", paths.namespaced(_RBAC, namespace, "rolebindings")),
     ]
     found = []
     for binding in bindings:
@@ -155,7 +193,7 @@ def _rights(reader: _Collector, operator: Operator, namespace: str) -> list[Obje
             path = f"{_RBAC}/clusterroles/{name}"
             if kind == "Role":
                 path = paths.namespaced(_RBAC, namespace, "roles", name)
-            found += [{**binding, "subjects": own}, *filter(None, [reader.get(kind, path)])]
+            found += [{**binding, "subjects": own}, *filter(None, [collector.get(kind, path)])]
     return found
 
 
@@ -163,74 +201,40 @@ def _crd_stub(name: str) -> Object:
     return {"apiVersion": "apiextensions.k8s.io/v1", "kind": _CRD, "metadata": {"name": name}}
 
 
-_POD_LABELS = {"RayCluster": labels.RAY_CLUSTER, "RayJob": "job-name"}
-_LONGEST_LABEL = 63
-
-
-def snapshot_of(ref: ResourceRef) -> Snapshot:
-    """The snapshot of that very resource. Raises `NotFound` if it has gone or been replaced."""
-    with contextlib.suppress(NotFound):
-        snapshot = take_snapshot(ref.client, ref.namespace, ref.name, kind=ref.kind)
-        if any(found["metadata", "uid"].text == ref.uid for found in snapshot.of(ref.kind)):
-            return snapshot
-    raise ref.deleted()
-
-
-def take_snapshot(
-    client: Client, namespace: str, name: str, *, kind: str = "RayCluster"
-) -> Snapshot:
-    """Already free of secrets, so that a saved copy gives the same findings as the live cluster."""
-    response = client.request("GET", paths.ray(namespace, f"{kind.lower()}s", name))
-    reader = _Collector(client)
-    family = _family(reader, namespace, json.loads(response.data))
-    with ThreadPoolExecutor(4, "kuberay-nb snapshot") as pool:
-        readings = (_pods_and_nodes, _events, _claims_and_quotas, queue_objects)
-        parts = [pool.submit(read, reader, namespace, family) for read in readings]
-        parts.append(pool.submit(operator_objects, client, reader, namespace))
-        objects = [*family, *(each for part in parts for each in part.result())]
-    # The server's clock, since this machine's may differ from the one in every timestamp.
-    date = response.headers.get("Date")
-    now = parsedate_to_datetime(date) if date else datetime.now(timezone.utc)
-    summary = record(time=now, collected=reader.collected, unread=reader.unread)
-    return Snapshot([summary, *sanitise(objects)])
-
-
-def _family(reader: _Collector, namespace: str, top: Object) -> list[Object]:
-    """With the job or service that made it, or the clusters that it made or uses."""
+def _family(collector: _Collector, namespace: str, top: Object) -> list[Object]:
+    """The resource, with the job or service that made it, or the clusters that it made or uses."""
     if top["kind"] != "RayCluster":
-        clusters = reader.items("RayCluster", paths.ray(namespace, "rayclusters"))
+        clusters = collector.items("RayCluster", paths.ray(namespace, "rayclusters"))
         selected = dig(top, "spec", "clusterSelector", labels.RAY_CLUSTER)
-        used = [each for each in clusters if each["metadata"]["name"] == selected]
+        used = [cluster for cluster in clusters if cluster["metadata"]["name"] == selected]
         return [top, *(used or owned_by([top], clusters))]
     owners = [
-        reader.get(kind, paths.ray(namespace, f"{kind.lower()}s", each["name"]))
-        for each in dig_items(top, "metadata", "ownerReferences")
-        if (kind := each["kind"]) in ("RayJob", "RayService")
+        collector.get(kind, paths.ray(namespace, f"{kind.lower()}s", owner["name"]))
+        for owner in dig_items(top, "metadata", "ownerReferences")
+        if (kind := owner["kind"]) in ("RayJob", "RayService")
     ]
     return [*filter(None, owners), top]
 
 
-def _pods_and_nodes(reader: _Collector, namespace: str, family: list[Object]) -> list[Object]:
+def _pods_and_nodes(collector: _Collector, namespace: str, family: list[Object]) -> list[Object]:
     pods = []
-    for each in family:
-        if label := _POD_LABELS.get(each["kind"]):
-            selector = f"{label}={each['metadata']['name'][:_LONGEST_LABEL].rstrip('-.')}"
-            pods += reader.items("Pod", paths.core(namespace, "pods"), selector=selector)
+    for member in family:
+        if label := _POD_LABELS.get(member["kind"]):
+            selector = f"{label}={member['metadata']['name'][:_LONGEST_LABEL].rstrip('-.')}"
+            pods += collector.items("Pod", paths.core(namespace, "pods"), selector=selector)
     logged = set()
     for pod in pods:
         group = dig(pod, "metadata", "labels", labels.RAY_GROUP)
-        if group not in logged and reader.add_log_tail(pod):
+        if group not in logged and collector.add_log_tail(pod):
             logged.add(group)
     # Nodes are by far the largest list, and say nothing of a cluster that runs without slices.
     if not any(map(_depends_on_nodes, pods)):
         return pods
-    return [*pods, *map(_trimmed_node, reader.items("Node", paths.NODES))]
+    return [*pods, *map(_trimmed_node, collector.items("Node", paths.NODES))]
 
 
 def _depends_on_nodes(pod: Object) -> bool:
-    conditions = dig_items(pod, "status", "conditions")
-    is_ready = any(each["type"] == "Ready" and each["status"] == "True" for each in conditions)
-    return not is_ready or bool(dig(pod, "spec", "nodeSelector", labels.TPU_TOPOLOGY))
+    return not is_pod_ready(pod) or bool(dig(pod, "spec", "nodeSelector", labels.TPU_TOPOLOGY))
 
 
 def _trimmed_node(node: Object) -> Object:
@@ -245,33 +249,33 @@ def _trimmed_node(node: Object) -> Object:
     }
 
 
-def _events(reader: _Collector, namespace: str, family: list[Object]) -> list[Object]:
+def _events(collector: _Collector, namespace: str, family: list[Object]) -> list[Object]:
     clusters = _clusters(family)
-    names = {each["metadata"]["name"] for each in family}
+    names = {member["metadata"]["name"] for member in family}
     names |= {f"ray-{name}-pg" for name in names}
     names |= {claim for cluster in clusters for claim in pods_per_claim(cluster)}
-    jobs = {each["metadata"]["name"] for each in family if each["kind"] == "RayJob"}
+    jobs = {member["metadata"]["name"] for member in family if member["kind"] == "RayJob"}
     return [
         event
-        for event in reader.items("Event", paths.core(namespace, "events"))
+        for event in collector.items("Event", paths.core(namespace, "events"))
         if (about := dig(event, "involvedObject", "name", default="")) in names
         or about.rpartition("-")[0] in jobs
         or any(is_child_name(cluster, about) for cluster in clusters)
     ]
 
 
-def _claims_and_quotas(reader: _Collector, namespace: str, family: list[Object]) -> list[Object]:
+def _claims_and_quotas(collector: _Collector, namespace: str, family: list[Object]) -> list[Object]:
     clusters = _clusters(family)
     named = {claim for cluster in clusters for claim in pods_per_claim(cluster)}
     path = paths.core(namespace, "persistentvolumeclaims")
     claims = [
         claim
-        for claim in reader.items("PersistentVolumeClaim", path)
+        for claim in collector.items("PersistentVolumeClaim", path)
         if (name := claim["metadata"]["name"]) in named
         or any(is_child_name(cluster, name) for cluster in clusters)
     ]
-    return [*claims, *reader.items("ResourceQuota", paths.core(namespace, "resourcequotas"))]
+    return [*claims, *collector.items("ResourceQuota", paths.core(namespace, "resourcequotas"))]
 
 
 def _clusters(family: list[Object]) -> list[Object]:
-    return [each for each in family if each["kind"] == "RayCluster"]
+    return [member for member in family if member["kind"] == "RayCluster"]

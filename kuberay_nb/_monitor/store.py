@@ -36,78 +36,6 @@ _MAX_EDITS = 128
 
 Kept = TypeVar("Kept")
 
-
-class WatchCache(Generic[Kept]):
-    """Rows by uid. `keep` trims an object, or gives None for another cluster's.
-
-    With a `limit`, rows have a `time`, and the oldest go first.
-    """
-
-    def __init__(
-        self, keep: Callable[[Any], Kept | None], changed: threading.Condition, limit: int | None
-    ) -> None:
-        self._keep, self._changed, self._limit = keep, changed, limit
-        self.rows: dict[str, Kept] = {}
-        self.listed = False
-        self.error: Error | None = None
-        self.dirty = False
-        self.edited: dict[str, Kept | None] | None = {}
-        """By uid, each changed row as it was at `mark_read`. None when any may have changed."""
-        self._failed_at: float | None = None
-
-    @property
-    def source(self) -> Source:
-        return Source(name="Kubernetes watch", time=self._failed_at if self.error else None)
-
-    def replace(self, items: Iterable[Any]) -> None:
-        kept: list[Any] = [(item.metadata.uid, row) for item in items if (row := self._keep(item))]
-        if self._limit is not None:
-            kept = sorted(kept, key=lambda pair: pair[1].time)[-self._limit :]
-        with self._changed:
-            self.rows, self.listed, self.error = dict(kept), True, None
-            self.mark_all_edited()
-
-    def change(self, item: Any, *, deleted: bool) -> None:
-        uid, row = item.metadata.uid, None if deleted else self._keep(item)
-        with self._changed:
-            before = self.rows.pop(uid, None)
-            if row is not None:
-                self.rows[uid] = row
-            if row == before:
-                return
-            if self._limit is not None and len(self.rows) > self._limit:
-                del self.rows[next(iter(self.rows))]
-                self.edited = None
-            if self.edited is not None and len(self.edited) < _MAX_EDITS:
-                self.edited.setdefault(uid, before)
-                self._touch()
-            else:
-                self.mark_all_edited()
-
-    def set_error(self, error: Error | None) -> None:
-        """It stands until the next list, or until a watch that has resumed clears it."""
-        with self._changed:
-            if self.error is None:
-                self._failed_at = time.time()
-            self.error = error
-            self._touch()
-
-    def raise_error(self) -> None:
-        if error := self.error:
-            raise type(error)(*error.args)
-
-    def mark_all_edited(self) -> None:
-        self.edited = None
-        self._touch()
-
-    def mark_read(self) -> None:
-        self.dirty, self.edited = False, {}
-
-    def _touch(self) -> None:
-        self.dirty = True
-        self._changed.notify_all()
-
-
 MAX_EVENTS = 2000
 
 
@@ -118,7 +46,7 @@ class WireCluster(msgspec.Struct):
 
 
 class Store:
-    """Bound to a uid, so that a cluster made again under the same name is never mixed in."""
+    """One cluster's data, bound to its uid so that a later namesake's is never mixed in."""
 
     def __init__(self, resource: Object, *, context: str) -> None:
         metadata = msgspec.convert(resource["metadata"], Metadata)
@@ -151,7 +79,7 @@ class Store:
 
     @property
     def state(self) -> State:
-        """The same object for as long as nothing has changed."""
+        """The present state: the same object for as long as nothing has changed."""
         with self.changed:
             if self.clusters.dirty or self.pods.dirty or self.events.dirty:
                 self._state = self._rebuilt()
@@ -219,7 +147,7 @@ class Store:
             state,
             time=time.time(),
             phase=phase,
-            # What held in another phase would mislead until the next examination.
+            # What held in another phase would mislead until the next diagnosis.
             findings=state.findings if phase == state.phase else (),
             sources=_same_if_equal(state.sources, {**state.sources, **self._watch_sources()}),
             missing=_same_if_equal(state.missing, self._missing()),
@@ -294,6 +222,77 @@ class Store:
             return None
         event = trim_event(wire)
         return event if event.time >= self._created else None
+
+
+class WatchCache(Generic[Kept]):
+    """Rows by uid. `keep` trims an object, or gives None for another cluster's.
+
+    With a `limit`, rows have a `time`, and the oldest go first.
+    """
+
+    def __init__(
+        self, keep: Callable[[Any], Kept | None], changed: threading.Condition, limit: int | None
+    ) -> None:
+        self._keep, self._changed, self._limit = keep, changed, limit
+        self.rows: dict[str, Kept] = {}
+        self.listed = False
+        self.error: Error | None = None
+        self.dirty = False
+        self.edited: dict[str, Kept | None] | None = {}
+        """By uid, each changed row as it was at `mark_read`. None when any may have changed."""
+        self._failed_at: float | None = None
+
+    @property
+    def source(self) -> Source:
+        return Source(name="Kubernetes watch", time=self._failed_at if self.error else None)
+
+    def replace(self, items: Iterable[Any]) -> None:
+        kept: list[Any] = [(item.metadata.uid, row) for item in items if (row := self._keep(item))]
+        if self._limit is not None:
+            kept = sorted(kept, key=lambda pair: pair[1].time)[-self._limit :]
+        with self._changed:
+            self.rows, self.listed, self.error = dict(kept), True, None
+            self.mark_all_edited()
+
+    def change(self, item: Any, *, deleted: bool) -> None:
+        uid, row = item.metadata.uid, None if deleted else self._keep(item)
+        with self._changed:
+            before = self.rows.pop(uid, None)
+            if row is not None:
+                self.rows[uid] = row
+            if row == before:
+                return
+            if self._limit is not None and len(self.rows) > self._limit:
+                del self.rows[next(iter(self.rows))]
+                self.edited = None
+            if self.edited is not None and len(self.edited) < _MAX_EDITS:
+                self.edited.setdefault(uid, before)
+                self._touch()
+            else:
+                self.mark_all_edited()
+
+    def set_error(self, error: Error | None) -> None:
+        """Record why the watch fails, until the next list or until it has resumed."""
+        with self._changed:
+            if self.error is None:
+                self._failed_at = time.time()
+            self.error = error
+            self._touch()
+
+    def raise_error(self) -> None:
+        if error := self.error:
+            raise type(error)(*error.args)
+
+    def mark_all_edited(self) -> None:
+        self.edited = None
+        self._touch()
+
+    def mark_read(self) -> None:
+        self.dirty, self.edited = False, {}
+
+    def _touch(self) -> None:
+        self.dirty = True
+        self._changed.notify_all()
 
 
 def _pod_order(pod: Pod) -> tuple[bool, str, int, int, str, str]:

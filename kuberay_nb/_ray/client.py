@@ -62,6 +62,7 @@ class RayApi:
     def request(
         self, method: str, path: str, *, body: bytes | None = None, timeout: float = 30
     ) -> bytes:
+        """Send a request to the head's dashboard, and return the body. Raises unless 2xx."""
         head = self.current_head()
         request = PodRequest(method, path, head.headers, body, timeout)
         return self._checked(self._http.send(head.address, request), path)
@@ -102,7 +103,7 @@ class RayApi:
         return body
 
     def secrets(self) -> list[str]:
-        """What must be hidden in whatever this Ray prints."""
+        """The values to hide in whatever this Ray prints: its token and its Pods' secrets."""
         head = self._head
         tokens = [value.removeprefix("Bearer ") for value in head.headers.values()] if head else []
         return [*tokens, *pod_secrets(self.cluster.resource)]

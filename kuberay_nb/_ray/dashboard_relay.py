@@ -16,8 +16,8 @@ from kuberay_nb._ray.client import RayApi
 from kuberay_nb._ray.listener import HOST, Listener
 
 # Nothing else passes: behind Jupyter's proxy, a request carries Jupyter's own credentials.
-_ASKED_WITH = ("accept", "if-modified-since", "if-none-match")
-_ANSWERED_WITH = (
+_REQUEST_HEADERS = ("accept", "if-modified-since", "if-none-match")
+_RESPONSE_HEADERS = (
     *("content-type", "content-disposition", "location"),
     *("cache-control", "etag", "last-modified"),
 )
@@ -43,7 +43,7 @@ class DashboardRelay:
         self.listener.close()
 
     def _serve(self, connection: socket.socket) -> None:
-        _Visit(connection, self._fetch)
+        _Handler(connection, self._fetch)
 
     def _fetch(self, path: str, headers: dict[str, str]) -> PodReply:
         try:
@@ -61,7 +61,7 @@ class DashboardRelay:
             self._http.abandon(head)
 
 
-class _Visit(BaseHTTPRequestHandler):
+class _Handler(BaseHTTPRequestHandler):
     """One connection. It has only GET, as Ray itself lets a browser change nothing."""
 
     protocol_version = "HTTP/1.1"
@@ -71,7 +71,7 @@ class _Visit(BaseHTTPRequestHandler):
         self, connection: socket.socket, fetch: Callable[[str, dict[str, str]], PodReply]
     ) -> None:
         self._fetch = fetch
-        self._is_welcome = listener.is_this_user(connection)
+        self._is_this_user = listener.is_this_user(connection)
         no_server: Any = None
         super().__init__(connection, connection.getpeername(), no_server)
 
@@ -80,10 +80,10 @@ class _Visit(BaseHTTPRequestHandler):
             self.close_connection = True
             reply = _text(403, refusal)
         else:
-            asked = {name: self.headers[name] for name in _ASKED_WITH if name in self.headers}
+            asked = {name: self.headers[name] for name in _REQUEST_HEADERS if name in self.headers}
             reply = self._fetch(self.path, asked)
         self.send_response(reply.status)
-        for name in _ANSWERED_WITH:
+        for name in _RESPONSE_HEADERS:
             if name in reply.headers:
                 self.send_header(name, reply.headers[name])
         self.send_header("X-Content-Type-Options", "nosniff")
@@ -96,7 +96,7 @@ class _Visit(BaseHTTPRequestHandler):
         """It would be printed under whichever cell is running."""
 
     def _refusal(self) -> str | None:
-        if not self._is_welcome:
+        if not self._is_this_user:
             return "This link opens only for the account that runs the notebook's kernel."
         # Jupyter's proxy passes on its own public name. A page that points its name at loopback
         # can send any header that the proxy does, so only the process tells them apart.
@@ -112,7 +112,7 @@ class _Visit(BaseHTTPRequestHandler):
 
 
 def _is_plain(target: str) -> bool:
-    """On the proxy routes the path is added to one of Kubernetes', which it must not leave."""
+    """Whether a path is safe to append to Kubernetes' proxy path, which it must not leave."""
     steps = unquote(target.partition("?")[0]).split("/")
     return target.startswith("/") and target.isascii() and ".." not in steps
 

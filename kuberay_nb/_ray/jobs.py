@@ -24,15 +24,32 @@ from kuberay_nb._ray.client import RayApi
 from kuberay_nb._ray.on_slice import COMMAND, GROUP, HOSTS, on_slice
 from kuberay_nb._ray.working_dir import pack
 from kuberay_nb._spec.files.text import UNICODE, read_text
+from kuberay_nb._spec.job_status import LOG_IN_MESSAGE
 from kuberay_nb._spec.runtime_env import checked_runtime_env
 from kuberay_nb._spec.secrets import hider
 
-# The driver's last word on a job that failed on a slice.
+# The driver's last line for a job that failed on a slice.
 VERDICT = re.compile(r"^\[slice\] Failed: (host (\d+) )?(.*)", re.MULTILINE)
+
+PIECE_BYTES = 4 * MIB
+TAIL_BYTES = (2**16, MIB, 16 * MIB)
+# The most that following costs where only the whole log can be had.
+WHOLE_BYTES_PER_SECOND = 100_000
+
+# How the driver of a job on a slice starts its own lines.
+NOTE = "[slice] "
+_LOADER_LINE = re.compile(r"Running entrypoint for job \S+: exec python -c .*KUBERAY_NB_DRIVER")
+
+_LOG_SECONDS = 120
+_UPLOAD_SECONDS = 300
+# The first job on a cluster waits for the head's agent.
+_SUBMIT_SECONDS = 120
 
 
 @dataclass(frozen=True, kw_only=True)
 class Submitted:
+    """A Ray job at one moment, with its secrets hidden."""
+
     id: str
     status: str
     command: str
@@ -50,18 +67,52 @@ class Submitted:
         return self.status in ("SUCCEEDED", "FAILED", "STOPPED")
 
 
+def submit_job(
+    ray: RayApi,
+    command: str,
+    *,
+    working_dir: str | os.PathLike[str] | None,
+    runtime_env: Mapping[str, Any] | None,
+    on: str | None,
+    slice: int | str | None,
+) -> str:
+    """Check the arguments, upload the working directory, start the job and return its id."""
+    if not isinstance(command, str) or not command.strip() or "\0" in command:
+        raise InvalidSpec("The command must be one line of shell, such as 'python train.py'.")
+    env = _runtime_env(checked_runtime_env(runtime_env), working_dir)
+    body: dict[str, Any] = {"entrypoint": command, "runtime_env": env}
+    if on is not None:
+        body = on_slice(body, ray.cluster.state, ray.cluster.resource, on=on, slice=slice)
+    elif slice is not None:
+        raise InvalidSpec("slice needs the name of its TPU group too, as in on='tpu'.")
+    env = body["runtime_env"]
+    if "working_dir" in env and "://" not in env["working_dir"]:
+        env["working_dir"] = _upload(ray, Path(env["working_dir"]), env.pop("excludes", []))
+    ray.current_head()  # what fails here has started no job
+    try:
+        answer = ray.json("POST", "/api/jobs/", body=body, timeout=_SUBMIT_SECONDS)
+    except Error as error:
+        # Ray quotes a runtime env that it refuses.
+        message = hider(env, ray.secrets())(str(error))
+        if isinstance(error, Unreachable):
+            message += " The job may have started all the same: see submissions() before you retry."
+        raise type(error)(message) from None
+    return str(answer["submission_id"])
+
+
 def _job_path(job_id: str) -> str:
     return f"/api/jobs/{quote(job_id, safe='')}"
 
 
 def list_submissions(ray: RayApi) -> list[Submitted]:
-    """The newest first. Ray also lists drivers that nobody submitted, such as a Ray Client's."""
+    """The submitted jobs, newest first. Other drivers, such as Ray Client's, are left out."""
     jobs = [job for job in ray.items("/api/jobs/") if job.get("submission_id")]
     found = (_submitted(ray, job["submission_id"], job) for job in jobs)
     return sorted(found, key=lambda job: -(job.started or 0))
 
 
 def read_submission(ray: RayApi, job_id: str) -> Submitted:
+    """One job as it is now. Raises `NotFound` if Ray does not know it."""
     if not isinstance(job_id, str) or not job_id.strip(". "):
         raise InvalidSpec(f"A job's id is text, as submissions() lists it, not {shown(job_id)}.")
     state = ray.cluster.state
@@ -90,7 +141,7 @@ def _submitted(ray: RayApi, job_id: str, job: Object) -> Submitted:
     hide, metadata = hider(job.get("runtime_env"), ray.secrets()), job.get("metadata") or {}
     hosts = str(metadata.get(HOSTS))
     # Ray's message repeats the end of the log.
-    message, _, log = (job.get("message") or "").partition(", last available logs")
+    message, _, log = (job.get("message") or "").partition(LOG_IN_MESSAGE)
     if hosts.isdecimal() and (verdict := VERDICT.search(log)):
         message = f"{(verdict[1] or '').capitalize()}{verdict[3]}"
     return Submitted(
@@ -108,16 +159,6 @@ def _submitted(ray: RayApi, job_id: str, job: Object) -> Submitted:
 
 def _seconds(milliseconds: int | None) -> float | None:
     return milliseconds / 1000 if milliseconds else None
-
-
-PIECE_BYTES = 4 * MIB
-TAIL_BYTES = (2**16, MIB, 16 * MIB)
-# The most that following costs where only the whole log can be had.
-WHOLE_BYTES_PER_SECOND = 100_000
-
-# How the driver of a job on a slice starts its own lines.
-NOTE = "[slice] "
-_LOADER_LINE = re.compile(r"Running entrypoint for job \S+: exec python -c .*KUBERAY_NB_DRIVER")
 
 
 class LogReader:
@@ -138,7 +179,7 @@ class LogReader:
         self.is_behind = False
 
     def read(self, *, final: bool) -> list[str]:
-        """`final` says that no more is awaited, so a last line needs no line break."""
+        """The new lines. `final` says that no more will come, so the last needs no line break."""
         *lines, self._unfinished = (self._unfinished + self._next(final)).split("\n")
         if final and not self.is_behind:
             lines += (self._unfinished + self._decoder.decode(b"", True)).splitlines()
@@ -163,11 +204,8 @@ class LogReader:
             return self._first()
         if self._by_range:
             return self._piece()
-        return (
-            self._rest(read_job_log(self._ray, self._id))
-            if final or time.monotonic() >= self._not_before
-            else ""
-        )
+        is_due = final or time.monotonic() >= self._not_before
+        return self._unread(read_job_log(self._ray, self._id)) if is_due else ""
 
     def _first(self) -> str:
         try:
@@ -180,7 +218,7 @@ class LogReader:
             return self._piece()  # the file may have appeared just now
         except Error:
             self._by_range = False
-            return self._rest(whole)
+            return self._unread(whole)
 
     def _piece(self) -> str:
         span = f"{self._position}-{self._position + PIECE_BYTES - 1}"
@@ -189,7 +227,7 @@ class LogReader:
         self._position += len(data)
         return self._decoder.decode(data)
 
-    def _rest(self, whole: str) -> str:
+    def _unread(self, whole: str) -> str:
         self._not_before = time.monotonic() + len(whole) / WHOLE_BYTES_PER_SECOND
         rest = whole[self._position :]
         self._position += len(rest)
@@ -208,45 +246,6 @@ def _lines(text: str) -> list[str]:
     return [line.removesuffix("\n") for line in io.StringIO(text, newline=None)]
 
 
-_LOG_SECONDS = 120
-_UPLOAD_SECONDS = 300
-# The first job on a cluster waits for the head's agent.
-_SUBMIT_SECONDS = 120
-
-
-def submit_job(
-    ray: RayApi,
-    command: str,
-    *,
-    working_dir: str | os.PathLike[str] | None,
-    runtime_env: Mapping[str, Any] | None,
-    on: str | None,
-    slice: int | str | None,
-) -> str:
-    """Returns the job's id."""
-    if not isinstance(command, str) or not command.strip() or "\0" in command:
-        raise InvalidSpec("The command must be one line of shell, such as 'python train.py'.")
-    env = _runtime_env(checked_runtime_env(runtime_env), working_dir)
-    body: dict[str, Any] = {"entrypoint": command, "runtime_env": env}
-    if on is not None:
-        body = on_slice(body, ray.cluster.state, ray.cluster.resource, on=on, slice=slice)
-    elif slice is not None:
-        raise InvalidSpec("slice needs the name of its TPU group too, as in on='tpu'.")
-    env = body["runtime_env"]
-    if "working_dir" in env and "://" not in env["working_dir"]:
-        env["working_dir"] = _upload(ray, Path(env["working_dir"]), env.pop("excludes", []))
-    ray.current_head()  # what fails here has started no job
-    try:
-        answer = ray.json("POST", "/api/jobs/", body=body, timeout=_SUBMIT_SECONDS)
-    except Error as error:
-        # Ray quotes a runtime env that it refuses.
-        said = hider(env, ray.secrets())(str(error))
-        if isinstance(error, Unreachable):
-            said += " The job may have started all the same: see submissions() before you retry."
-        raise type(error)(said) from None
-    return str(answer["submission_id"])
-
-
 def _runtime_env(
     runtime_env: Mapping[str, Any], working_dir: str | os.PathLike[str] | None
 ) -> dict[str, Any]:
@@ -262,12 +261,12 @@ def _runtime_env(
         raise InvalidSpec(f"working_dir must be a folder's path, such as '.', not {folder!r}.")
     for key in ("excludes", "py_modules"):
         items = env.get(key, [])
-        if not isinstance(items, list) or not all(isinstance(each, str) for each in items):
+        if not isinstance(items, list) or not all(isinstance(item, str) for item in items):
             raise InvalidSpec(f"runtime_env[{key!r}] must be a list of text, even for one item.")
     for name, value in arguments.mapping(env.get("env_vars"), "runtime_env['env_vars']").items():
         if not isinstance(value, str):
             raise InvalidSpec(f"runtime_env['env_vars'][{name!r}] must be text: put it in quotes.")
-    if local := [each for each in env.get("py_modules", []) if "://" not in each]:
+    if local := [module for module in env.get("py_modules", []) if "://" not in module]:
         raise InvalidSpec(
             f"py_modules names {local[0]!r}, which the cluster cannot see. Put the module inside "
             "working_dir, or give a remote URI."
@@ -276,7 +275,7 @@ def _runtime_env(
 
 
 def _with_files_read(env: dict[str, Any]) -> dict[str, Any]:
-    """Ray would look for these files on the head."""
+    """Put in the content of requirements files, which Ray would look for on the head."""
     for key in ("pip", "uv"):
         if isinstance(env.get(key), str):
             env[key] = _requirements(Path(env[key]), key)

@@ -14,8 +14,21 @@ from kuberay_nb._core.errors import Unreachable
 from kuberay_nb._core.records import ChipReading, Pod, SpillReading
 from kuberay_nb._ray.client import RayApi
 
+SUMMARY_PATH = "/nodes?view=summary"
+
+# A filesystem is a little smaller than the disk it is made on.
+_SMALLEST_FILESYSTEM_SHARE = 0.93
+# Python writes these, though JSON has no such values. One gauge must not hide every node.
+_NOT_A_NUMBER = re.compile(rb"(?<=[ :,\[])(NaN|-?Infinity)(?=[,}\]])")
+
+# An agent reports every 5 seconds, and a node's first TPU readings take a few such cycles.
+FROZEN_SECONDS = 30.0
+GRACE_SECONDS = 20.0
+
 
 class SpillMetrics(msgspec.Struct, frozen=True):
+    """What one Pod's `/metrics` says of its object store and spilling."""
+
     store_used_bytes: int | None
     store_capacity_bytes: int | None
     spilled_total_bytes: int | None
@@ -70,12 +83,6 @@ def samples(text: bytes, name: bytes) -> Iterator[tuple[bytes, float]]:
         start = text.find(prefix, end)
 
 
-SUMMARY_PATH = "/nodes?view=summary"
-
-# A filesystem is a little smaller than the disk it is made on.
-_SMALLEST_FILESYSTEM_SHARE = 0.93
-
-
 class _Camel(msgspec.Struct, rename="camel", gc=False):
     pass
 
@@ -113,6 +120,8 @@ class _Tpu(_Camel):
 
 
 class RayNode(_Camel):
+    """One node of Ray's summary."""
+
     raylet: _Raylet = msgspec.field(default_factory=_Raylet)
     now: float | None = None
     """When the node's agent last reported its disks and TPUs, by the node's clock."""
@@ -130,8 +139,6 @@ class _Reply(_Camel):
 
 # Not strict, since Ray writes 64-bit integers as strings.
 _DECODER = msgspec.json.Decoder(_Reply, strict=False)
-# Python writes these, though JSON has no such values. One gauge must not hide every node.
-_NOT_A_NUMBER = re.compile(rb"(?<=[ :,\[])(NaN|-?Infinity)(?=[,}\]])")
 
 
 def read_summary(ray: RayApi) -> list[RayNode]:
@@ -149,7 +156,7 @@ def decode_summary(body: bytes) -> list[RayNode]:
 
 
 def nodes_by_pod(nodes: Iterable[RayNode], pods: Sequence[Pod]) -> dict[str, RayNode]:
-    """Live nodes only: Ray keeps dead ones, under the name of a Pod that may have restarted."""
+    """Each Pod's live node. Ray also keeps dead ones, under the name of a restarted Pod."""
     name_at = {pod.ip: pod.name for pod in pods}
     named = {
         node.raylet.instance_id or name_at.get(node.raylet.node_manager_address): node
@@ -161,6 +168,7 @@ def nodes_by_pod(nodes: Iterable[RayNode], pods: Sequence[Pod]) -> dict[str, Ray
 
 
 def spill_reading(node: RayNode, pod: Pod, *, time: float) -> SpillReading:
+    """A Pod's object store and spilling, from its node's summary."""
     store, used = node.raylet.store_stats, _volume_used(node, pod)
     if store is None or not store.object_store_bytes_avail:
         return SpillReading(time=time, node_id=node.raylet.node_id, volume_used_bytes=used)
@@ -177,6 +185,7 @@ def spill_reading(node: RayNode, pod: Pod, *, time: float) -> SpillReading:
 
 
 def chip_readings(node: RayNode, pod: Pod, *, time: float) -> tuple[ChipReading, ...]:
+    """A reading for each of a Pod's TPU chips, from its node's summary."""
     tpus = sorted(node.tpus or [], key=lambda tpu: tpu.index)
     # Before Ray 2.56 the runtime series, numbered across the slice, come as extra chips.
     hosts = [tpu for tpu in tpus if tpu.index < pod.chips]
@@ -215,11 +224,6 @@ def _volume_used(node: RayNode, pod: Pod) -> int | None:
     return None
 
 
-# An agent reports every 5 seconds, and a node's first TPU readings take a few such cycles.
-FROZEN_SECONDS = 30.0
-GRACE_SECONDS = 20.0
-
-
 class _Seen(Struct, frozen=True, gc=False):
     first: float
     changed: float
@@ -227,14 +231,17 @@ class _Seen(Struct, frozen=True, gc=False):
 
 
 class StaleAgentDetector:
-    """Compares a node's clock only with itself, since it need not agree with ours."""
+    """Finds nodes whose agent has stopped reporting, by each node's own clock."""
 
     def __init__(self) -> None:
         self._seen: dict[str, _Seen] = {}  # by Ray's node id
 
     def without_frozen(self, nodes: Mapping[str, RayNode]) -> dict[str, RayNode]:
-        """Ray asks the device plugin with no timeout, and its head repeats a hung agent's last
-        report for ever. Such a node loses its TPUs and disks; its store comes another way."""
+        """The nodes, less the TPUs and disks of those whose agent has hung.
+
+        Ray asks the device plugin with no timeout, and its head repeats a hung agent's last report
+        for ever. The object store's figures come another way.
+        """
         now, seen, current = time.monotonic(), {}, {}
         for name, node in nodes.items():
             last = self._seen.get(node.raylet.node_id) or _Seen(now, now, node.now)

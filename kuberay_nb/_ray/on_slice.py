@@ -41,7 +41,7 @@ Manifest = Mapping[str, Any]
 def on_slice(
     job: Manifest, state: State, cluster: Manifest, *, on: object, slice: object
 ) -> dict[str, Any]:
-    """`job` and the result are bodies for Ray's job API."""
+    """Turn the body of a job for the head into that of one which runs on a slice."""
     command, variables = job["entrypoint"], job["runtime_env"].get("env_vars", {})
     plan = make_plan(state, cluster, on=on, slice=slice)
     plan.update(guard=_source("guard.py"), sets_threads="OMP_NUM_THREADS" in variables)
@@ -60,6 +60,7 @@ def on_slice(
 
 
 def make_plan(state: State, cluster: Manifest, *, on: object, slice: object) -> dict[str, Any]:
+    """Check `on` and `slice`, and return what the driver needs to find and take the hosts."""
     groups = {g.name: g for g in state.groups if g.chips_per_host and g.name != labels.HEAD_GROUP}
     group = _group(state, groups, on)
     spec = group_specs(cluster)[group.name]

@@ -24,98 +24,13 @@ from kuberay_nb._ray.client import RayApi
 from kuberay_nb._ray.listener import Listener
 from kuberay_nb._spec.images import default_image
 
-
-@dataclass(frozen=True)
-class Versions:
-    ray: str
-    python: str | None
-    """Major and minor. None if the cluster does not say, which leaves the check to Ray."""
-
-    def __str__(self) -> str:
-        return f"Ray {self.ray}" + (f" on Python {self.python}" if self.python else "")
-
-
-def check_versions(ray: RayApi, kernel_ray: str) -> None:
-    if "RAY_IGNORE_VERSION_MISMATCH" in os.environ:  # Ray's own switch
-        return
-    kernel = Versions(kernel_ray, _minor(platform.python_version()))
-    cluster = of_cluster(ray)
-    if cluster.python not in (None, kernel.python):
-        here = f'use a kernel with Python {cluster.python} and "ray[client]=={cluster.ray}"'
-    elif cluster.ray != kernel.ray:
-        here = f'run %pip install "ray[default,client]=={cluster.ray}" and restart the kernel'
-    else:
-        return
-    raise Conflict(
-        f"The cluster runs {cluster} and this kernel {kernel}, but Ray Client needs them to agree. "
-        f'Either {here}, or launch the cluster with ray_version="{kernel.ray}", '
-        f'image="{default_image(kernel.ray)}". submit() works as they are.'
-    )
-
-
-def of_cluster(ray: RayApi) -> Versions:
-    python = None
-    with contextlib.suppress(NotFound):
-        python = dig(ray.json("GET", "/api/v0/cluster_metadata"), "data", "pythonVersion")
-    return Versions(ray.version(), _minor(python))
-
-
-def _minor(version: object) -> str | None:
-    return ".".join(version.split(".")[:2]) if isinstance(version, str) else None
-
-
 _CLIENT_PORT = 10001
-_SILENCE_SECONDS = 120
+_IDLE_SECONDS = 120
 # A head is ready a moment before this port is.
 _STARTUP_SECONDS = 15
 _RETRY_SECONDS = 0.5
 # HTTP/2's greeting and an empty SETTINGS frame, which any gRPC server answers.
 _GREETING = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\4\0\0\0\0\0"
-
-
-def open_client_relay(ray: RayApi, pod: str, tick: Callable[[], None]) -> Listener:
-    """A listener, not yet started, that relays this process to the head's Ray Client port.
-
-    It tries the port-forward first, since gRPC would hide why that fails.
-    """
-    client, namespace = ray.client, ray.namespace
-    port = ray.port("ray-client-server-port", _CLIENT_PORT)
-
-    def tunnel() -> contextlib.closing[Tunnel]:
-        return contextlib.closing(Tunnel(client, namespace, pod, port, timeout=_SILENCE_SECONDS))
-
-    def serve(connection: socket.socket) -> None:
-        if listener.is_this_process(connection):
-            with tunnel() as opened:
-                opened.settimeout(_SILENCE_SECONDS)
-                opened.relay(connection)
-
-    try:
-        _greet(tunnel, f"Port {port} of Pod {pod}")
-    except Forbidden:
-        raise Forbidden(
-            f"Ray Client needs a port-forward, which context {client.context!r} may not open. Ask "
-            "the cluster's administrator for get and create on pods/portforward in namespace "
-            f"{namespace!r}, or use submit()."
-        ) from None
-    finally:
-        client.in_flight.leave()
-    return Listener(client.in_flight, serve=serve, tick=tick)
-
-
-def _greet(tunnel: Callable[[], contextlib.closing[Tunnel]], where: str) -> None:
-    deadline = time.monotonic() + _STARTUP_SECONDS
-    while time.monotonic() < deadline:
-        with tunnel() as opened, contextlib.suppress(OSError):
-            opened.sendall(_GREETING)
-            if opened.recv(1):
-                return
-        time.sleep(_RETRY_SECONDS)
-    raise Unreachable(
-        f'{where} has no Ray Client server. The head\'s image needs "ray[client]"; '
-        "submit() works without it."
-    )
-
 
 # With token auth on, its default from 2.61, Ray refuses to connect unless the process has a token,
 # and then sends that one to every cluster. It has no switch but an environment variable.
@@ -166,20 +81,20 @@ class RayClient:
         metadata = [("authorization", authorization)] if authorization else None
         self._set_own_token_aside()
         # It would report, in red, arguments that the user never gave.
-        chatter = logging.getLogger("ray.client_builder")
-        self._undo.callback(chatter.setLevel, chatter.level)
-        chatter.setLevel(logging.WARNING)
+        logger = logging.getLogger("ray.client_builder")
+        self._undo.callback(logger.setLevel, logger.level)
+        logger.setLevel(logging.WARNING)
         try:
             self._init(f"ray://{address}", {"_metadata": metadata, **options})
         except Exception as error:
-            said = masked_text(str(error).strip())[-1500:]
+            detail = masked_text(str(error).strip())[-1500:]
             if isinstance(error, ValueError | TypeError):
-                raise InvalidSpec(f"Ray refused the runtime_env: {said}") from None
-            raise Unreachable(f"Ray Client could not connect: {said}") from None
+                raise InvalidSpec(f"Ray refused the runtime_env: {detail}") from None
+            raise Unreachable(f"Ray Client could not connect: {detail}") from None
         self._worker = self._current_worker()
 
     def disconnect(self) -> None:
-        """Leaves alone a connection that the user has made since."""
+        """End this connection, but not one that the user has made since."""
         with self._undo:
             current = self._current_worker()
             if self._worker is None or current is self._worker:
@@ -199,7 +114,7 @@ class RayClient:
         return self._ray.util.client.ray.get_context().client_worker
 
     def _set_own_token_aside(self) -> None:
-        """For the whole connection, as Ray looks for its token at every call."""
+        """Keep Ray from sending this process's own token, until the connection ends."""
         for module_name, name in _OWN_TOKEN:
             with contextlib.suppress(ImportError, AttributeError):  # a Ray from before tokens
                 module = importlib.import_module(f"ray._private.authentication.{module_name}")
@@ -209,3 +124,87 @@ class RayClient:
 
     def _once_ended(self, original: Callable[..., Any], *args: Any, **options: Any) -> Any:
         return original(*args, **options) if self.has_ended else ()
+
+
+@dataclass(frozen=True)
+class Versions:
+    ray: str
+    python: str | None
+    """Major and minor. None if the cluster does not say, which leaves the check to Ray."""
+
+    def __str__(self) -> str:
+        return f"Ray {self.ray}" + (f" on Python {self.python}" if self.python else "")
+
+
+def check_versions(ray: RayApi, kernel_ray: str) -> None:
+    """Raise `Conflict` unless the cluster has this kernel's versions of Ray and Python."""
+    if "RAY_IGNORE_VERSION_MISMATCH" in os.environ:  # Ray's own switch
+        return
+    kernel = Versions(kernel_ray, _minor(platform.python_version()))
+    cluster = of_cluster(ray)
+    if cluster.python not in (None, kernel.python):
+        here = f'use a kernel with Python {cluster.python} and "ray[client]=={cluster.ray}"'
+    elif cluster.ray != kernel.ray:
+        here = f'run %pip install "ray[default,client]=={cluster.ray}" and restart the kernel'
+    else:
+        return
+    raise Conflict(
+        f"The cluster runs {cluster} and this kernel {kernel}, but Ray Client needs them to agree. "
+        f'Either {here}, or launch the cluster with ray_version="{kernel.ray}", '
+        f'image="{default_image(kernel.ray)}". submit() works as they are.'
+    )
+
+
+def of_cluster(ray: RayApi) -> Versions:
+    python = None
+    with contextlib.suppress(NotFound):
+        python = dig(ray.json("GET", "/api/v0/cluster_metadata"), "data", "pythonVersion")
+    return Versions(ray.version(), _minor(python))
+
+
+def _minor(version: object) -> str | None:
+    return ".".join(version.split(".")[:2]) if isinstance(version, str) else None
+
+
+def open_client_relay(ray: RayApi, pod: str, tick: Callable[[], None]) -> Listener:
+    """A listener, not yet started, that relays this process to the head's Ray Client port.
+
+    It tries the port-forward first, since gRPC would hide why that fails.
+    """
+    client, namespace = ray.client, ray.namespace
+    port = ray.port("ray-client-server-port", _CLIENT_PORT)
+
+    def tunnel() -> contextlib.closing[Tunnel]:
+        return contextlib.closing(Tunnel(client, namespace, pod, port, timeout=_IDLE_SECONDS))
+
+    def serve(connection: socket.socket) -> None:
+        if listener.is_this_process(connection):
+            with tunnel() as opened:
+                opened.settimeout(_IDLE_SECONDS)
+                opened.relay(connection)
+
+    try:
+        _greet(tunnel, f"Port {port} of Pod {pod}")
+    except Forbidden:
+        raise Forbidden(
+            f"Ray Client needs a port-forward, which context {client.context!r} may not open. Ask "
+            "the cluster's administrator for get and create on pods/portforward in namespace "
+            f"{namespace!r}, or use submit()."
+        ) from None
+    finally:
+        client.in_flight.leave()
+    return Listener(client.in_flight, serve=serve, tick=tick)
+
+
+def _greet(tunnel: Callable[[], contextlib.closing[Tunnel]], where: str) -> None:
+    deadline = time.monotonic() + _STARTUP_SECONDS
+    while time.monotonic() < deadline:
+        with tunnel() as opened, contextlib.suppress(OSError):
+            opened.sendall(_GREETING)
+            if opened.recv(1):
+                return
+        time.sleep(_RETRY_SECONDS)
+    raise Unreachable(
+        f'{where} has no Ray Client server. The head\'s image needs "ray[client]"; '
+        "submit() works without it."
+    )

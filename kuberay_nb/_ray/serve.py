@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import json
-import json as json_module
 import math
 import numbers
 import re
@@ -21,7 +20,15 @@ import yaml
 
 from kuberay_nb._core import arguments, labels
 from kuberay_nb._core.errors import Error, Forbidden, InvalidSpec, Unauthorized, Unreachable
-from kuberay_nb._core.manifest import dig, dig_int, dig_items, dig_mapping, dig_text, named
+from kuberay_nb._core.manifest import (
+    dig,
+    dig_int,
+    dig_items,
+    dig_mapping,
+    dig_text,
+    is_pod_ready,
+    named,
+)
 from kuberay_nb._core.quantities import MIB, format_bytes
 from kuberay_nb._core.records import Pod
 from kuberay_nb._core.redaction import masked_text
@@ -30,12 +37,24 @@ from kuberay_nb._kube.client import Client, Object
 from kuberay_nb._kube.pod_http import Address, PodHttp, PodRequest
 from kuberay_nb._ray.client import RayApi
 from kuberay_nb._ray.metrics import samples
-from kuberay_nb._spec.service_status import said, service_status
+from kuberay_nb._spec.service_status import message_of, service_status
 
 # A small file can unpack to a picture that exhausts a browser.
 _MOST_PIXELS = 4096 * 4096
 MOST_SHOWN_BYTES = 8 * MIB
 _JPEG_FRAMES = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
+
+METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE")
+MOST_REPLY_BYTES = 64 * MIB
+_LABEL_LENGTH = 200
+_HEADER = re.compile(r"[\w!#$%&'*+.^`|~-]+:[\t -~]*", re.ASCII)
+
+MOST_AT_ONCE = 64
+MOST_KEPT_BYTES = 512 * MIB
+_SERVE_PORT = 8000
+
+_DEAD_REPLICAS = 3
+_BOUND = re.compile(rb'\ble="(\d+(?:\.\d+)?|\+Inf)"')
 
 
 class Raster(NamedTuple):
@@ -144,14 +163,10 @@ def _webp(body: bytes) -> Raster | None:
     return Raster("image/webp", width, height)
 
 
-METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE")
-MOST_REPLY_BYTES = 64 * MIB
-_LABEL_LENGTH = 200
-_HEADER = re.compile(r"[\w!#$%&'*+.^`|~-]+:[\t -~]*", re.ASCII)
-
-
 @dataclass(frozen=True)
 class Call:
+    """A request to an application, and its label in tables."""
+
     request: PodRequest
     label: str = ""
 
@@ -169,7 +184,7 @@ def build_call(
     headers: object = None,
     timeout: object = 60,
 ) -> Call:
-    """It carries the caller's headers, and no credential of ours."""
+    """Check a request's arguments and build it. It carries no credential of ours."""
     if isinstance(timeout, bool) or not (
         isinstance(timeout, numbers.Real) and 0 < float(timeout) < 1e6
     ):
@@ -188,7 +203,7 @@ def build_call(
 def build_calls(
     path: object, *, params: object = None, json: object = None, data: object = None, **shared: Any
 ) -> list[Call]:
-    """`params`, `json` and `data` are each one value for all, or have an item per request."""
+    """Build several. `params`, `json` and `data` are one for all, or have an item for each."""
     given = {"params": params, "json": json, "data": data}
     lists = {
         name: list(value)
@@ -220,12 +235,12 @@ def _target(path: object, params: object) -> str:
     return "/" + quote(route.removeprefix("/"), safe="%/:@,=+") + (f"?{query}" if query else "")
 
 
-def _body(json: object, data: object) -> bytes | None:
-    if json is not None and data is not None:
+def _body(value: object, data: object) -> bytes | None:
+    if value is not None and data is not None:
         raise InvalidSpec("A request has one body: give json or data, not both.")
-    if json is not None:
+    if value is not None:
         try:
-            return json_module.dumps(json, ensure_ascii=False, allow_nan=False).encode()
+            return json.dumps(value, ensure_ascii=False, allow_nan=False).encode()
         except (TypeError, ValueError) as error:
             raise InvalidSpec(f"json cannot be written as JSON: {error}.") from None
     if data is None or isinstance(data, bytes):
@@ -246,13 +261,8 @@ def _headers(headers: object) -> dict[str, str]:
     return sent
 
 
-MOST_AT_ONCE = 64
-MOST_KEPT_BYTES = 512 * MIB
-_SERVE_PORT = 8000
-
-
 def serve_config(resource: Object) -> Object:
-    """Empty if it cannot be read, which Serve or the operator then reports."""
+    """A RayService's Serve config. Empty if unreadable, which the operator then reports."""
     try:
         return dict(dig_mapping(yaml.safe_load(dig_text(resource, "spec", "serveConfigV2") or "")))
     except yaml.YAMLError:
@@ -260,7 +270,7 @@ def serve_config(resource: Object) -> Object:
 
 
 def endpoints(client: Client, resource: Object) -> list[Address]:
-    """The Pods that KubeRay's serve Service leads to: a head may have no proxy, or be left out."""
+    """The addresses of the ready Pods behind a RayService's serve Service. Raises if none."""
     name, namespace = resource["metadata"]["name"], resource["metadata"]["namespace"]
     status = service_status(resource)
     selector = f"{labels.RAY_CLUSTER}={status.active_cluster},ray.io/serve=true"
@@ -277,7 +287,7 @@ def endpoints(client: Client, resource: Object) -> list[Address]:
     found = [
         Address(pod["metadata"]["name"], port, service, pod["metadata"]["uid"])
         for pod in dig_items(listing, "items")
-        if _is_ready(pod)
+        if is_pod_ready(pod) and not dig(pod, "metadata", "deletionTimestamp")
     ]
     if not found:
         raise Unreachable(
@@ -286,26 +296,21 @@ def endpoints(client: Client, resource: Object) -> list[Address]:
     return found
 
 
-def _is_ready(pod: object) -> bool:
-    conditions = {each["type"]: each["status"] for each in dig_items(pod, "status", "conditions")}
-    return conditions.get("Ready") == "True" and not dig(pod, "metadata", "deletionTimestamp")
-
-
 def send(http: PodHttp, address: Address, call: Call) -> Reply:
     answer = http.send(address, call.request)
     return Reply(answer.status, answer.content_type, answer.body)
 
 
 def refusal_in(reply: Reply) -> str | None:
-    """A redirect is not followed, so it is no success either."""
+    """The status and end of a reply that is not 2xx, or None. Redirects are not followed."""
     if reply.status < 300:
         return None
-    said = masked_text(reply.body[-4000:].decode(errors="replace")).strip()[-300:]
-    return f"HTTP {reply.status}: {said}" if said else f"HTTP {reply.status}"
+    detail = masked_text(reply.body[-4000:].decode(errors="replace")).strip()[-300:]
+    return f"HTTP {reply.status}: {detail}" if detail else f"HTTP {reply.status}"
 
 
 class RequestRun:
-    """`count` requests, `concurrency` at a time, taking `calls` in turn."""
+    """Sends `count` requests, `concurrency` at a time, taking `calls` in turn."""
 
     def __init__(
         self,
@@ -342,7 +347,7 @@ class RequestRun:
             return list(self._outcomes)
 
     def run(self, on_progress: Callable[[], None]) -> None:
-        """Raises only what no request could get past, such as a missing right."""
+        """Send them all. Raises only what would fail every one, such as a missing right."""
         self._addresses = self._find()
         self._started = time.monotonic()
         threads = [
@@ -362,7 +367,7 @@ class RequestRun:
             raise self._failure
 
     def stop(self) -> None:
-        """Requests in flight are cut off, and count as neither answered nor failed."""
+        """Stop sending. Requests in flight count as neither answered nor failed."""
         self.stopped = True
         for http in self._senders:
             http.close()
@@ -402,20 +407,18 @@ class RequestRun:
             outcome = RequestResult(number, call.label, address.pod, *times, status, error, kept)
             self._outcomes.append(outcome)
         if reply is None:
-            self._look_again()
+            self._find_endpoints_again()
 
-    def _look_again(self) -> None:
-        """The Pod may have gone, as at the end of an upgrade."""
+    def _find_endpoints_again(self) -> None:
+        """List the Pods again, since one may have gone at the end of an upgrade."""
         with contextlib.suppress(Unreachable):
             self._addresses = self._find()
 
 
-_DEAD_REPLICAS = 3
-_BOUND = re.compile(rb'\ble="(\d+(?:\.\d+)?|\+Inf)"')
-
-
 @dataclass(frozen=True)
 class Replica:
+    """A row of `Service.replicas`."""
+
     cluster: str
     application: str
     deployment: str
@@ -447,7 +450,7 @@ def read_replicas(ray: RayApi) -> Iterator[Replica]:
 
 
 def _replicas_of(serve: Mapping[str, Any], cluster: str, pods: Sequence[Pod]) -> Iterator[Replica]:
-    """A deployment in trouble also gives its last dead replicas, or else one row with none."""
+    """The replicas in Serve's details, with the last dead ones of an unhealthy deployment."""
     names, by_ip = {pod.name for pod in pods}, {pod.ip: pod.name for pod in pods if pod.ip}
     for application, details in sorted(dig_mapping(serve, "applications").items()):
         for name, deployment in sorted(dig_mapping(details, "deployments").items()):
@@ -455,11 +458,11 @@ def _replicas_of(serve: Mapping[str, Any], cluster: str, pods: Sequence[Pod]) ->
             if deployment.get("status") != "HEALTHY":
                 replicas += dig_items(deployment, "recent_dead_replicas")[-_DEAD_REPLICAS:]
                 replicas = replicas or [{}]
-            for each in replicas:
-                instance = each.get("node_instance_id")
-                pod = instance if instance in names else by_ip.get(each.get("node_ip", ""))
-                identity = each.get("replica_id"), each.get("state")
-                yield Replica(cluster, application, name, *identity, pod, said(deployment))
+            for replica in replicas:
+                instance = replica.get("node_instance_id")
+                pod = instance if instance in names else by_ip.get(replica.get("node_ip", ""))
+                identity = replica.get("replica_id"), replica.get("state")
+                yield Replica(cluster, application, name, *identity, pod, message_of(deployment))
 
 
 def batches_of(scrape: bytes, replica: str) -> tuple[int | None, float | None]:

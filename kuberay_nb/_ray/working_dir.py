@@ -49,6 +49,7 @@ class Package:
 
 
 def pack(folder: Path, *, excludes: Sequence[str] = ()) -> Package:
+    """Zip a folder, less what `.gitignore`, `.rayignore` and `excludes` leave out."""
     folder = local_path(folder).resolve()
     if not folder.is_dir():
         raise InvalidSpec(f"The working directory {folder} is not a folder. Check the path.")
@@ -95,7 +96,7 @@ def _patterns(lines: Sequence[str]) -> list[Any]:
         # Git passes over a line that is no pattern.
         with contextlib.suppress(ValueError, re.error):
             patterns += GitIgnoreSpec.from_lines([line]).patterns
-    return [each for each in patterns if each.include is not None]
+    return [pattern for pattern in patterns if pattern.include is not None]
 
 
 def _exact(line: str) -> str | None:
@@ -122,13 +123,19 @@ def _inherited_rules(folder: Path) -> list[_Rules]:
 
     If they ignore the folder itself it is sent all the same, so those that take every file go.
     """
-    root = next((each for each in (folder, *folder.parents) if (each / ".git").exists()), folder)
-    way = [each for each in reversed((folder, *folder.parents)) if each.is_relative_to(root)]
+    root = next(
+        (ancestor for ancestor in (folder, *folder.parents) if (ancestor / ".git").exists()), folder
+    )
+    way = [
+        ancestor
+        for ancestor in reversed((folder, *folder.parents))
+        if ancestor.is_relative_to(root)
+    ]
     rules, is_ignored = list[_Rules](), False
     for parent, child in pairwise(way):
         rules += _own_rules(parent)
         is_ignored = is_ignored or _ignored(child, rules)
-    return [_without_catch_alls(each, folder) for each in rules] if is_ignored else rules
+    return [_without_catch_alls(rule_set, folder) for rule_set in rules] if is_ignored else rules
 
 
 def _without_catch_alls(rules: _Rules, folder: Path) -> _Rules:
@@ -138,9 +145,9 @@ def _without_catch_alls(rules: _Rules, folder: Path) -> _Rules:
 
 def _ignored(path: Path, rules: Sequence[_Rules]) -> bool:
     kind = _FOLDER if path.is_dir() else _FILE
-    for each in sorted(rules, key=lambda each: each.rank)[::-1]:
-        relative = f"{path.relative_to(each.base).as_posix()}/{kind}"
-        for pattern in reversed(each.patterns):
+    for rule_set in sorted(rules, key=lambda rule_set: rule_set.rank)[::-1]:
+        relative = f"{path.relative_to(rule_set.base).as_posix()}/{kind}"
+        for pattern in reversed(rule_set.patterns):
             if pattern.match_file(relative):
                 return bool(pattern.include)
     return False

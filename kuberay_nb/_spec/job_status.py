@@ -65,6 +65,7 @@ class JobStatus:
 
 
 def job_status(resource: Mapping[str, Any]) -> JobStatus:
+    """A RayJob's status, from the resource."""
     state, failures = _state(resource), dig_int(resource, "status", "failed", default=0)
     is_counted = state in ("failed", "retrying")
     is_under_way = state not in ("queued", "suspended")
@@ -85,6 +86,7 @@ def queue_of(resource: Mapping[str, Any]) -> str | None:
 
 
 def has_own_cluster(resource: Mapping[str, Any]) -> bool:
+    """Whether the RayJob makes a cluster, instead of using one that exists."""
     return not dig(resource, "spec", "clusterSelector", labels.RAY_CLUSTER)
 
 
@@ -107,9 +109,9 @@ def _state(resource: Mapping[str, Any]) -> JobState:
 
 def _message(resource: Mapping[str, Any], state: JobState) -> str:
     if state == "failed":
-        said = (_field(resource, "message") or "").partition(LOG_IN_MESSAGE)[0].strip()
+        message = (_field(resource, "message") or "").partition(LOG_IN_MESSAGE)[0].strip()
         hide = rayjob_hider(resource)  # Ray may quote the runtime env
-        return f"{hide(said).rstrip('.')}." if said else "KubeRay does not say why."
+        return f"{hide(message).rstrip('.')}." if message else "KubeRay does not say why."
     if state == "queued":
         return f"It waits for its turn in Kueue's queue {queue_of(resource)!r}."
     if state == "running":

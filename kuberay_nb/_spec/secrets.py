@@ -33,8 +33,8 @@ def _hider(values: list[str]) -> Callable[[str], str]:
     lines = {line for value in values for line in value.splitlines() if len(line) >= _SHORTEST}
     forms = {
         form
-        for each in {*values, *lines}
-        for form in (each, json.dumps(each)[1:-1], repr(each)[1:-1])
+        for secret in {*values, *lines}
+        for form in (secret, json.dumps(secret)[1:-1], repr(secret)[1:-1])
     }
     known = re.compile("|".join(map(re.escape, sorted(forms, key=len, reverse=True))))
     return lambda text: masked_text(known.sub(MASK, text) if forms else text)

@@ -6,7 +6,12 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from kuberay_nb._core.manifest import dig, dig_items, dig_mapping, dig_text
+from kuberay_nb._core.manifest import (
+    condition_of,
+    dig,
+    dig_mapping,
+    dig_text,
+)
 from kuberay_nb._core.redaction import masked_text
 from kuberay_nb._core.wording import uncoloured
 
@@ -15,7 +20,7 @@ _REFUSALS = ("ValidationFailed", "InitializingTimeout")
 
 @dataclass(frozen=True)
 class Deployment:
-    """`deployment` is None for an application that has none yet, as when its import fails."""
+    """A row of `Service.applications`. `deployment` is None if its application has none."""
 
     cluster: str
     role: str
@@ -43,6 +48,7 @@ class ServiceStatus:
 
 
 def service_status(resource: Mapping[str, Any]) -> ServiceStatus:
+    """A RayService's status, from the resource."""
     names, deployments = {}, list[Deployment]()
     for role in ("active", "pending"):
         side = dig_mapping(resource, "status", f"{role}ServiceStatus")
@@ -57,49 +63,46 @@ def service_status(resource: Mapping[str, Any]) -> ServiceStatus:
 def deployments_of(
     applications: Mapping[str, Any], cluster: str, role: str
 ) -> Iterator[Deployment]:
-    """Reads the operator's form and Serve's own."""
+    """The deployments of applications, as the operator or Serve itself reports them."""
     for name, application in sorted(applications.items()):
         status = dig_text(application, "status") or "NOT_STARTED"
         parts = dig(application, "serveDeploymentStatuses") or dig(application, "deployments")
         for part, details in sorted((parts or {None: {}}).items()):
-            message = said(details) or (said(application) if status != "RUNNING" else None)
+            message = message_of(details) or (
+                message_of(application) if status != "RUNNING" else None
+            )
             yield Deployment(cluster, role, name, status, part, details.get("status"), message)
 
 
-def said(item: object) -> str | None:
-    """Serve's `message`, which is often a coloured traceback of the user's code."""
+def message_of(item: object) -> str | None:
+    """An item's `message` without colours or secrets. It is often a traceback."""
     return masked_text(uncoloured(dig_text(item, "message") or "")).strip() or None
 
 
-def worst(deployments: list[Deployment]) -> Deployment | None:
-    """The one that best explains why not every application runs."""
+def worst_deployment(deployments: list[Deployment]) -> Deployment | None:
+    """The deployment that best explains why not every application runs."""
     return min(
-        (each for each in deployments if each.status != "RUNNING"),
-        key=lambda each: (
-            each.status != "DEPLOY_FAILED",
-            each.status != "UNHEALTHY",
-            each.deployment_status == "HEALTHY",
+        (deployment for deployment in deployments if deployment.status != "RUNNING"),
+        key=lambda deployment: (
+            deployment.status != "DEPLOY_FAILED",
+            deployment.status != "UNHEALTHY",
+            deployment.deployment_status == "HEALTHY",
         ),
         default=None,
     )
 
 
-def summary(deployment: Deployment) -> str:
-    """A traceback's cause is its last line."""
+def deployment_summary(deployment: Deployment) -> str:
+    """A sentence on its application, with the last line of its message as the cause."""
     reason = (deployment.message or "").rpartition("\n")[2].strip()[-400:]
     return f"The application {deployment.application!r} is {deployment.status}. {reason}".strip()
-
-
-def _condition(resource: Mapping[str, Any], kind: str) -> Mapping[str, Any]:
-    conditions = dig_items(resource, "status", "conditions")
-    return next((each for each in conditions if each.get("type") == kind), {})
 
 
 def _halted(resource: Mapping[str, Any]) -> tuple[str, str] | None:
     if dig(resource, "metadata", "deletionTimestamp"):
         return "deleting", "It is being deleted."
-    if (ready := _condition(resource, "Ready")).get("reason") in _REFUSALS:
-        return "failed", f"KubeRay gave up ({ready['reason']}). {said(ready) or ''}".strip()
+    if (ready := condition_of(resource, "Ready")).get("reason") in _REFUSALS:
+        return "failed", f"KubeRay gave up ({ready['reason']}). {message_of(ready) or ''}".strip()
     if dig(resource, "spec", "suspend"):
         return "suspended", "It is suspended, and keeps no cluster."
     return None
@@ -112,22 +115,22 @@ def _progress(
     active: str | None,
     pending: str | None,
 ) -> tuple[str, str]:
-    trouble = worst(deployments)
-    if trouble and trouble.status in ("DEPLOY_FAILED", "UNHEALTHY"):
-        state = "failed" if trouble.status == "DEPLOY_FAILED" else "unhealthy"
+    faulty = worst_deployment(deployments)
+    if faulty and faulty.status in ("DEPLOY_FAILED", "UNHEALTHY"):
+        state = "failed" if faulty.status == "DEPLOY_FAILED" else "unhealthy"
         serving = f" {active} still takes the requests." if active and pending else ""
-        return state, summary(trouble) + serving
+        return state, deployment_summary(faulty) + serving
     if pending:
-        step = summary(trouble) if trouble else f"Waiting for Ray Serve on {pending}."
+        step = deployment_summary(faulty) if faulty else f"Waiting for Ray Serve on {pending}."
         return (
             ("upgrading", f"{active} takes the requests. {step}") if active else ("starting", step)
         )
     if not active:
         return "starting", "Waiting for KubeRay's operator to create a cluster."
-    if trouble:
-        return "updating", summary(trouble)
+    if faulty:
+        return "updating", deployment_summary(faulty)
     # Operators before v1.3 write no conditions.
-    ready = _condition(resource, "Ready").get("status")
+    ready = condition_of(resource, "Ready").get("status")
     if ready == "True" or (not ready and dig(resource, "status", "serviceStatus") == "Running"):
         return "running", "Every application is running."
     return "unhealthy", f"No Pod of {active} is ready to take requests."

@@ -12,6 +12,8 @@ import pytest
 
 import kuberay_nb as kn
 from kuberay_nb._actions import delete
+from kuberay_nb._core.progress import Progress
+from kuberay_nb._core.timing import Deadline
 from kuberay_nb._kube import watch
 from kuberay_nb._monitor import monitor, poller, store
 from kuberay_nb._ray import metrics
@@ -92,6 +94,17 @@ def test_a_user_who_may_list_but_not_watch_sees_changes(server, cluster):
     eventually(lambda: cluster.pods().empty, timeout=20)
 
 
+def test_a_clusters_wait_follows_its_watch_and_does_not_poll(server, cluster, monkeypatch):
+    def start_the_head(self, text):
+        server.pods = [HEAD]
+
+    server.pods = []
+    monkeypatch.setattr(Progress, "show", start_the_head)
+    monkeypatch.setattr(Deadline, "sleep", fail)
+    cluster.wait(timeout=20)
+    assert cluster.pods().ready.all()
+
+
 def test_a_wait_does_not_trust_what_it_knew_before_an_outage(server, cluster):
     cluster.wait(quiet=True)
     server.answers["/pods"] = AWAY
@@ -137,7 +150,7 @@ def test_delete_does_not_take_unlisted_pods_for_gone(
         cluster.delete()
 
 
-def test_an_idle_feed_ends_its_threads_and_starts_afresh(server, cluster, monkeypatch):
+def test_an_idle_monitor_ends_its_threads_and_starts_afresh(server, cluster, monkeypatch):
     def threads():
         return {each for each in threading.enumerate() if "kuberay-nb" in each.name} - before
 

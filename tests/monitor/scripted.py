@@ -78,7 +78,7 @@ def scripted(folder, *, hosts=2, age=3600):
             cluster.store.pods.replace([_pod(name) for name in cluster.names])
             cluster.poller = Poller(k8s._client, cluster.store, RayApi(k8s._client, cluster.store))
             yield cluster
-            cluster.poller.settle()
+            cluster.poller.drain()
 
 
 def _node(name):

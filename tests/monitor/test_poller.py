@@ -147,7 +147,7 @@ def test_what_is_no_source_or_no_series_is_refused(cluster):
 
 
 def test_a_large_cluster_is_scraped_a_few_hosts_at_a_time(tmp_path, monkeypatch):
-    monkeypatch.setattr(poller, "_PATIENCE_SECONDS", 60)
+    monkeypatch.setattr(poller, "_SCRAPE_WAIT_SECONDS", 60)
     monkeypatch.setattr(scrape_pool, "MOST_AT_ONCE", 2)
     with scripted(tmp_path, hosts=3) as cluster:
         state = cluster.poll()
@@ -157,7 +157,7 @@ def test_a_large_cluster_is_scraped_a_few_hosts_at_a_time(tmp_path, monkeypatch)
 
 
 def test_a_hung_scrape_holds_up_neither_the_round_nor_the_other_pods(cluster, monkeypatch):
-    monkeypatch.setattr(poller, "_PATIENCE_SECONDS", 0.05)
+    monkeypatch.setattr(poller, "_SCRAPE_WAIT_SECONDS", 0.05)
     monkeypatch.setattr("kuberay_nb._ray.client._SCRAPE_SECONDS", 300)
     released = threading.Event()
     spill_on(cluster, host(0), host(1))

@@ -38,6 +38,7 @@ _LOCK_SECONDS = 10
 
 
 def file_path(path: object) -> Path:
+    """Check the path of a recording, and return it in full."""
     if not isinstance(path, str | os.PathLike) or not str(path).strip() or "\0" in str(path):
         raise InvalidSpec(f"path must name a file, such as 'run.sqlite', not {shown(path)}.")
     try:

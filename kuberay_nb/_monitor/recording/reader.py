@@ -31,7 +31,7 @@ _NOT_RECORDED = "Nothing was recorded at this time. Pods and events are from bef
 
 
 class Reader:
-    """Safe to share between threads."""
+    """Reads one recording. Safe to share between threads."""
 
     def __init__(self, file: Path) -> None:
         self.file = file
@@ -61,7 +61,7 @@ class Reader:
             )
 
     def state_at(self, time: float, *, whole: bool = False) -> State:
-        """`whole` gives every event and a finer history, at more cost than a slider can bear."""
+        """The state at a time. `whole` gives every event and a finer history, more slowly."""
         tick = max(bisect_right(self.times, time), 1)
         with self._reading():
             state = tables.state_of(self._tables(tick), self.blank)
@@ -121,7 +121,7 @@ class Reader:
         return tables.Round(database.unpacked(blob))
 
     def _connect(self) -> dict[str, str] | None:
-        """A tick that was cut short must be rolled back, which takes the right to write."""
+        """Open the file, or a copy if a tick must be rolled back and we may not write."""
         for mode in ("ro", "rw"):
             try:
                 return self._use(self.file, mode)

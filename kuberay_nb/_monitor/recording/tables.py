@@ -20,15 +20,38 @@ Table = Mapping[str, list[Any]]
 
 EMPTY: Table = {"key": []}
 
+Record = TypeVar("Record")
 
-def rows_of(table: Table) -> Iterator[dict[str, Any]]:
-    """Without the nulls, so that a record's own defaults stand for what a file lacks."""
+COLUMNS = {
+    "cluster": "phase",
+    "groups": "name replicas hosts chips_per_host tpu_accelerator tpu_topology price_per_chip_hour",
+    "pods": "name uid group is_head status ready restarts created slice host node ip message chips "
+    "tpu_accelerator tpu_topology volume_capacity_bytes volume_claim simulated note",
+    "findings": "code severity object field message fix",
+    "sources": "name time",
+    "spill": "time node_id store_used_bytes store_capacity_bytes spilled_total_bytes "
+    "restored_total_bytes spilled_live_bytes volume_used_bytes volume_used_is_lower_bound",
+    "chips": "time chip tensorcore_pct duty_cycle_pct hbm_bandwidth_pct hbm_used_bytes "
+    "hbm_total_bytes source",
+    "samples": "time after_gap store_used_bytes spilled_total_bytes restored_total_bytes "
+    "spill_bytes_per_second restore_bytes_per_second volume_used_bytes volume_used_is_lower_bound "
+    "tensorcore_pct chip_tensorcore_pct hbm_used_bytes simulated",
+}
+_PROSE = {"message", "note", "fix"}
+
+masked = lru_cache(maxsize=4096)(masked_text)
+
+FAN = 8
+
+
+def _rows_of(table: Table) -> Iterator[dict[str, Any]]:
+    """A table's rows without the nulls, so that a record's defaults stand for what a file lacks."""
     for values in zip(*table.values(), strict=True):
         yield {name: value for name, value in zip(table, values, strict=True) if value is not None}
 
 
 def difference(old: Table, new: Table) -> dict[str, Any]:
-    """Empty when the two are the same."""
+    """The change that turns `old` into `new`, for `applied`. Empty if they are the same."""
     keys = new["key"]
     change: dict[str, Any] = {} if keys == old["key"] else {"keys": keys}
     old = _aligned(old, keys)
@@ -74,28 +97,6 @@ def _column_difference(old: list[Any], new: list[Any]) -> dict[str, list[Any]]:
     return {"steps": steps, "set": [new[row] for row in rows]}
 
 
-Record = TypeVar("Record")
-
-COLUMNS = {
-    "cluster": "phase",
-    "groups": "name replicas hosts chips_per_host tpu_accelerator tpu_topology price_per_chip_hour",
-    "pods": "name uid group is_head status ready restarts created slice host node ip message chips "
-    "tpu_accelerator tpu_topology volume_capacity_bytes volume_claim simulated note",
-    "findings": "code severity object field message fix",
-    "sources": "name time",
-    "spill": "time node_id store_used_bytes store_capacity_bytes spilled_total_bytes "
-    "restored_total_bytes spilled_live_bytes volume_used_bytes volume_used_is_lower_bound",
-    "chips": "time chip tensorcore_pct duty_cycle_pct hbm_bandwidth_pct hbm_used_bytes "
-    "hbm_total_bytes source",
-    "samples": "time after_gap store_used_bytes spilled_total_bytes restored_total_bytes "
-    "spill_bytes_per_second restore_bytes_per_second volume_used_bytes volume_used_is_lower_bound "
-    "tensorcore_pct chip_tensorcore_pct hbm_used_bytes simulated",
-}
-_PROSE = {"message", "note", "fix"}
-
-masked = lru_cache(maxsize=4096)(masked_text)
-
-
 def table_of(name: str, records: Mapping[str, object]) -> Table:
     columns = {
         column: _stored(column, [getattr(record, column) for record in records.values()])
@@ -115,7 +116,7 @@ def object_tables(state: State) -> dict[str, Table]:
 
 
 def reading_tables(state: State) -> dict[str, Table]:
-    chips = {f"{pod}/{each.chip}": each for pod, host in state.chips.items() for each in host}
+    chips = {f"{pod}/{chip.chip}": chip for pod, host in state.chips.items() for chip in host}
     sources = {
         str(topic): replace(source, name=masked(source.name))
         for topic, source in state.sources.items()
@@ -130,8 +131,10 @@ def reading_tables(state: State) -> dict[str, Table]:
 def state_of(tables: Mapping[str, Table], blank: State) -> State:
     def records(name: str, kind: type[Record]) -> dict[Any, Record]:
         table = tables.get(name, EMPTY)
-        known = {each: table[each] for each in ("key", *COLUMNS[name].split()) if each in table}
-        return {row["key"]: msgspec.convert(row, kind) for row in rows_of(known)}
+        known = {
+            column: table[column] for column in ("key", *COLUMNS[name].split()) if column in table
+        }
+        return {row["key"]: msgspec.convert(row, kind) for row in _rows_of(known)}
 
     pods = records("pods", Pod)
     chips = defaultdict(list)
@@ -143,9 +146,11 @@ def state_of(tables: Mapping[str, Table], blank: State) -> State:
         groups=tuple(records("groups", Group).values()),
         pods=tuple(pods.values()),
         findings=tuple(records("findings", Finding).values()),
-        missing={row["key"]: row["reason"] for row in rows_of(tables.get("missing", EMPTY))},
+        missing={row["key"]: row["reason"] for row in _rows_of(tables.get("missing", EMPTY))},
         sources=records("sources", Source),
-        spill={pod: each for pod, each in records("spill", SpillReading).items() if pod in pods},
+        spill={
+            pod: reading for pod, reading in records("spill", SpillReading).items() if pod in pods
+        },
         chips={pod: tuple(host) for pod, host in chips.items() if pod in pods},
     )
 
@@ -155,7 +160,7 @@ def _numbered(records: Iterable[object]) -> dict[str, object]:
 
 
 def _stored(column: str, values: list[Any]) -> list[Any]:
-    """Digits that mean nothing would be most of the file."""
+    """A column as it is stored: text masked, and numbers rounded to keep the file small."""
     if column in _PROSE:
         return [value and masked(value) for value in values]
     if column.endswith("_pct"):
@@ -167,17 +172,14 @@ def _stored(column: str, values: list[Any]) -> list[Any]:
 
 def _tenths(value: Any) -> Any:
     if isinstance(value, tuple | list):
-        return [_tenths(each) for each in value]
+        return [_tenths(part) for part in value]
     return value and round(float(value), 1)
-
-
-FAN = 8
 
 
 def peak(values: Iterable[Any]) -> Any:
     known = [value for value in values if value is not None]
     if known and isinstance(known[0], tuple | list):
-        return [peak(each) for each in zip_longest(*known)]
+        return [peak(parts) for parts in zip_longest(*known)]
     return max(known, default=None)
 
 
@@ -186,8 +188,10 @@ def peaks(tables: Sequence[Table], columns: Iterable[str]) -> Table:
     keys = list(dict.fromkeys(key for table in tables for key in table["key"]))
     merged = {"key": keys}
     for name in columns:
-        found = [dict(zip(each["key"], each[name], strict=True)) for each in tables if name in each]
-        merged[name] = [peak([each.get(key) for each in found]) for key in keys]
+        found = [
+            dict(zip(table["key"], table[name], strict=True)) for table in tables if name in table
+        ]
+        merged[name] = [peak([by_key.get(key) for by_key in found]) for key in keys]
     return merged
 
 
@@ -216,7 +220,7 @@ class Round:
     def sample(self, pod: str) -> Sample:
         if pod not in self._made:
             row = self.rows[pod]
-            fields = {name: each[row] for name, each in self._columns if each[row] is not None}
+            fields = {name: cells[row] for name, cells in self._columns if cells[row] is not None}
             self._made[pod] = msgspec.convert(fields, Sample)
         return self._made[pod]
 
@@ -226,13 +230,13 @@ class Samples(Sequence[Sample]):
 
     def __init__(self, pod: str, rounds: Sequence[Round]) -> None:
         self._pod = pod
-        self._rounds = [each for each in rounds if pod in each.rows]
+        self._rounds = [round_ for round_ in rounds if pod in round_.rows]
 
     def __len__(self) -> int:
         return len(self._rounds)
 
     def __iter__(self) -> Iterator[Sample]:
-        return (each.sample(self._pod) for each in self._rounds)
+        return (round_.sample(self._pod) for round_ in self._rounds)
 
     @overload
     def __getitem__(self, index: int) -> Sample: ...
@@ -240,12 +244,12 @@ class Samples(Sequence[Sample]):
     def __getitem__(self, index: slice) -> Sequence[Sample]: ...
     def __getitem__(self, index: int | slice) -> Sample | Sequence[Sample]:
         if isinstance(index, slice):
-            return tuple(each.sample(self._pod) for each in self._rounds[index])
+            return tuple(round_.sample(self._pod) for round_ in self._rounds[index])
         return self._rounds[index].sample(self._pod)
 
 
 def history_of(rounds: Sequence[Round]) -> Mapping[str, Sequence[Sample]]:
     pods: dict[str, int] = {}
-    for each in rounds:
-        pods.update(each.rows)
+    for round_ in rounds:
+        pods.update(round_.rows)
     return {pod: Samples(pod, rounds) for pod in pods}

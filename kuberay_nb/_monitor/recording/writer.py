@@ -29,13 +29,13 @@ _SAMPLE_COLUMNS = tables.COLUMNS["samples"].split()
 
 
 def reading_seconds(pods: int, *, age: float) -> float:
-    """Readings are most of the file, so a large or long run's are written less often."""
+    """How often to write readings: less often for a large or long run."""
     least = _LEAST_READING_SECONDS if age > _SHORT_RUN_SECONDS else 0
     return min(max(pods * _READING_SECONDS_PER_POD, least), _MOST_READING_SECONDS)
 
 
 class Writer:
-    """Holds the right to write until `close`. For one thread at a time."""
+    """Writes one recording, and locks it until `close`. For one thread at a time."""
 
     def __init__(self, file: Path, state: State, *, uid: str) -> None:
         self.file = file
@@ -120,7 +120,9 @@ class Writer:
         self._rounds += bool(samples)
         if readings_due:
             self._readings = state
-            self._sampled = {pod: each[-1].time for pod, each in state.history.items() if each}
+            self._sampled = {
+                pod: points[-1].time for pod, points in state.history.items() if points
+            }
         if samples or "spill" in changes:
             self._readings_at = now
         if is_key:
@@ -135,7 +137,7 @@ class Writer:
         found = {}
         for pod, history in state.history.items():
             since = self._sampled.get(pod, self._sampled_since)
-            new = [*takewhile(lambda each: each.time > since, reversed(history))]  # noqa: B023
+            new = [*takewhile(lambda point: point.time > since, reversed(history))]  # noqa: B023
             if not new:
                 continue
             fields = {}
@@ -171,7 +173,7 @@ class Writer:
             level, number = level + 1, number // FAN
 
     def _lock(self) -> None:
-        """SQLite's lock on a file of its own: it works everywhere, and ends with the process."""
+        """Take the lock, which is SQLite's on a file of its own and so ends with the process."""
         marker = self.file.with_name(f".{self.file.name}.lock")
         with contextlib.ExitStack() as held:
             lock = held.enter_context(

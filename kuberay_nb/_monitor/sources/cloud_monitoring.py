@@ -99,18 +99,18 @@ class CloudMonitoring(TelemetrySource):
 
     def _explained(self, error: Exception) -> Error:
         code = getattr(error, "code", None)
-        said = masked_text(str(getattr(error, "message", error)))[:300].rstrip(".")
+        cause = masked_text(str(getattr(error, "message", error)))[:300].rstrip(".")
         where = f"Cloud Monitoring in project {self._project!r}"
         if code == 401:
             return Unauthorized(f"{where} refused the credentials. {_LOG_IN}")
         if code == 403:
             return Forbidden(
-                f"{where} refused the request: {said}. Ask for roles/monitoring.viewer there, and "
+                f"{where} refused the request: {cause}. Ask for roles/monitoring.viewer there, and "
                 "check that the Monitoring API is enabled."
             )
         if code in (400, 404):
-            return InvalidSpec(f"{where} refused the request: {said}. Check the project's id.")
-        return Unreachable(f"{where} did not answer: {said}. Try again shortly.")
+            return InvalidSpec(f"{where} refused the request: {cause}. Check the project's id.")
+        return Unreachable(f"{where} did not answer: {cause}. Try again shortly.")
 
 
 def _series(measure: str, found: Any) -> Iterator[Series]:
@@ -120,7 +120,10 @@ def _series(measure: str, found: Any) -> Iterator[Series]:
         chip = series.metric.labels.get("accelerator_id", "").rpartition("-")[2]
         if chip.isdecimal():
             points = [
-                (each.interval.end_time.seconds, each.value.double_value or each.value.int64_value)
-                for each in series.points
+                (
+                    point.interval.end_time.seconds,
+                    point.value.double_value or point.value.int64_value,
+                )
+                for point in series.points
             ]
             yield Series(series.resource.labels["pod_name"], measure, points, chip=int(chip))

@@ -17,8 +17,8 @@ from kuberay_nb._kube import paths
 from kuberay_nb._kube.client import Client
 from kuberay_nb._kube.pod_http import Address, PodHttp, PodRequest
 from kuberay_nb._monitor.scrape_pool import ScrapePool
-from kuberay_nb._monitor.sources import series as assembly
 from kuberay_nb._monitor.sources.interface import CHIP_MEASURES, Query, Series, TelemetrySource
+from kuberay_nb._monitor.sources.series import by_pod, latest_chips
 from kuberay_nb._monitor.store import Store
 from kuberay_nb._ray import metrics
 
@@ -35,9 +35,122 @@ _NAMESPACE, _SELECTOR, _PORT = "kube-system", "k8s-app=tpu-device-plugin", 2112
 _TIMEOUT_SECONDS = 5
 _CHIP = re.compile(rb'accelerator_id="[^"]*-(\d+)"')
 
+Chips = Mapping[str, tuple[ChipReading, ...]]
+
+_PLUGIN_SECONDS = 10.0  # its own period
+_REFUSED_SECONDS = 60.0
+# Cloud Monitoring samples once a minute, and shows a point up to two minutes later.
+_OLDEST_SECONDS = 300.0
+_NOT_REACHED = (
+    "The device plugin is read for a few hosts at a time, and has not been read for these lately. "
+    "kn.CloudMonitoring, added as a source, covers all hosts at once."
+)
+
+
+@dataclass
+class Found:
+    chips: dict[str, tuple[ChipReading, ...]] = field(default_factory=dict)
+    names: list[str] = field(default_factory=list)
+    """Of the sources that gave some."""
+    reasons: list[str] = field(default_factory=list)
+    """Why the others gave none."""
+
+
+class TpuFallback:
+    """Gets the TPU readings that Ray lacks from the device plugin, then from added sources."""
+
+    def __init__(self, client: Client, store: Store) -> None:
+        self._client, self._store = client, store
+        self._plugin = DevicePlugin(client, store.namespace)
+        self._scrapes: ScrapePool[tuple[ChipReading, ...]] = ScrapePool(
+            "Reading the TPU device plugin", every=_PLUGIN_SECONDS, cleanup=self.close_idle
+        )
+        self._added: dict[str, tuple[TelemetrySource, ScrapePool[Chips]]] = {}
+        self._refusal: tuple[float, str] | None = None
+
+    @property
+    def pools(self) -> list[ScrapePool[Any]]:
+        return [self._scrapes, *(pool for _, pool in self._added.values())]
+
+    def add(self, source: TelemetrySource) -> None:
+        """Add a source. It replaces one of the same name, so that a cell can be run again."""
+        if source.refresh_seconds is not None:
+            pool: ScrapePool[Chips] = ScrapePool(
+                f"Reading {source.name}", every=source.refresh_seconds
+            )
+            self._added = {**self._added, source.name: (source, pool)}
+
+    def start(self, pods: Sequence[Pod], *, with_plugin: bool) -> list[threading.Thread]:
+        scraped = pods if with_plugin else ()
+        threads = self._scrapes.start({pod.uid: partial(self._scrape, pod) for pod in scraped})
+        # Sources may charge for a query, so they wait until the plugin has failed or fallen short.
+        outcomes = self._scrapes.outcomes()
+        served = {uid for uid, scrape in outcomes.items() if _is_fresh(scrape.value)}
+        unserved = [pod for pod in pods if pod.uid not in served]
+        if len(unserved) > len(threads):
+            for source, pool in self._added.values():
+                threads += pool.start({"": partial(self._ask, source, unserved)})
+        return threads
+
+    def found(self, pods: Sequence[Pod]) -> Found:
+        found, scrapes = Found(), self._scrapes.outcomes()
+        own = {pod.name: scrapes[pod.uid] for pod in pods if pod.uid in scrapes}
+        plugin = {name: scrape.value or () for name, scrape in own.items()}
+        refusal = next((scrape.error for scrape in own.values() if scrape.error), _NOT_REACHED)
+        offers: list[tuple[str, Chips, object]] = [(NAME, plugin, refusal)]
+        for name, (_, pool) in self._added.items():
+            if last := pool.outcomes().get(""):
+                offers.append(
+                    (name, last.value or {}, last.error or f"{name} has no recent ones either.")
+                )
+        for name, chips, reason in offers:
+            fresh = {
+                pod.name: chips[pod.name]
+                for pod in pods
+                if pod.name not in found.chips and _is_fresh(chips.get(pod.name))
+            }
+            found.chips.update(fresh)
+            found.names += [name] if fresh else []
+            found.reasons.append(str(reason))
+        return found
+
+    def close_idle(self) -> None:
+        self._plugin.close_idle()
+
+    def close(self) -> None:
+        self._plugin.close()
+
+    def _scrape(self, pod: Pod) -> tuple[ChipReading, ...]:
+        # Rights are the same for every node, so one refusal stands for all for a while.
+        if (refusal := self._refusal) and time.monotonic() < refusal[0]:
+            raise Error(refusal[1])
+        try:
+            return self._plugin.read(pod)
+        except Forbidden as error:
+            self._refusal = time.monotonic() + _REFUSED_SECONDS, str(error)
+            raise
+
+    def _ask(self, source: TelemetrySource, pods: Sequence[Pod]) -> Chips:
+        now = time.time()
+        query = Query(
+            cluster=self._store.name,
+            namespace=self._store.namespace,
+            pods=tuple(pod.name for pod in pods),
+            measures=CHIP_MEASURES,
+            start=now - _OLDEST_SECONDS,
+            end=now,
+            step=source.refresh_seconds or 1,
+            _client=self._client,
+        )
+        series = by_pod(source.read(query))
+        return {
+            pod.name: latest_chips(series.get(pod.name, ()), pod, source=source.name)
+            for pod in pods
+        }
+
 
 class DevicePlugin:
-    """Safe to share between threads."""
+    """Reads the metrics of GKE's TPU device plugin. Safe to share between threads."""
 
     def __init__(self, client: Client, namespace: str) -> None:
         self._client, self._namespace = client, namespace
@@ -97,7 +210,7 @@ class DevicePlugin:
 
 def chip_readings(page: bytes, pod: Pod, *, namespace: str, time: float) -> tuple[ChipReading, ...]:
     series = _series(b"\n" + page, pod, namespace, time)
-    return assembly.latest_chips(series, pod, source=NAME)
+    return latest_chips(series, pod, source=NAME)
 
 
 def _series(page: bytes, pod: Pod, namespace: str, time: float) -> Iterator[Series]:
@@ -119,118 +232,6 @@ def _by_chip(page: bytes, gauge: str, wanted: tuple[bytes, ...]) -> dict[int, fl
         for labels, value in metrics.samples(page, gauge.encode())
         if all(label in labels for label in wanted) and (chip := _CHIP.search(labels))
     }
-
-
-Chips = Mapping[str, tuple[ChipReading, ...]]
-
-_PLUGIN_SECONDS = 10.0  # its own period
-_REFUSED_SECONDS = 60.0
-# Cloud Monitoring samples once a minute, and shows a point up to two minutes later.
-_OLDEST_SECONDS = 300.0
-_NOT_REACHED = (
-    "The device plugin is read for a few hosts at a time, and has not been read for these lately. "
-    "kn.CloudMonitoring, added as a source, covers all hosts at once."
-)
-
-
-@dataclass
-class Found:
-    chips: dict[str, tuple[ChipReading, ...]] = field(default_factory=dict)
-    names: list[str] = field(default_factory=list)
-    """Of the sources that gave some."""
-    reasons: list[str] = field(default_factory=list)
-    """Why the others gave none."""
-
-
-class TpuFallback:
-    def __init__(self, client: Client, store: Store) -> None:
-        self._client, self._store = client, store
-        self._plugin = DevicePlugin(client, store.namespace)
-        self._scrapes: ScrapePool[tuple[ChipReading, ...]] = ScrapePool(
-            "Reading the TPU device plugin", every=_PLUGIN_SECONDS, tidy=self.close_idle
-        )
-        self._added: dict[str, tuple[TelemetrySource, ScrapePool[Chips]]] = {}
-        self._refusal: tuple[float, str] | None = None
-
-    @property
-    def scrape_pool(self) -> list[ScrapePool[Any]]:
-        return [self._scrapes, *(scrape_pool for _, scrape_pool in self._added.values())]
-
-    def add(self, source: TelemetrySource) -> None:
-        """It replaces one of the same name, so that a cell can be run again."""
-        if source.refresh_seconds is not None:
-            scrape_pool: ScrapePool[Chips] = ScrapePool(
-                f"Reading {source.name}", every=source.refresh_seconds
-            )
-            self._added = {**self._added, source.name: (source, scrape_pool)}
-
-    def start(self, pods: Sequence[Pod], *, with_plugin: bool) -> list[threading.Thread]:
-        scraped = pods if with_plugin else ()
-        threads = self._scrapes.start({pod.uid: partial(self._scrape, pod) for pod in scraped})
-        # Sources may charge for a query, so they wait until the plugin has failed or fallen short.
-        outcomes = self._scrapes.outcomes()
-        served = {uid for uid, each in outcomes.items() if _is_fresh(each.value)}
-        unserved = [pod for pod in pods if pod.uid not in served]
-        if len(unserved) > len(threads):
-            for source, scrape_pool in self._added.values():
-                threads += scrape_pool.start({"": partial(self._ask, source, unserved)})
-        return threads
-
-    def found(self, pods: Sequence[Pod]) -> Found:
-        found, scrapes = Found(), self._scrapes.outcomes()
-        own = {pod.name: scrapes[pod.uid] for pod in pods if pod.uid in scrapes}
-        plugin = {name: each.value or () for name, each in own.items()}
-        refusal = next((each.error for each in own.values() if each.error), _NOT_REACHED)
-        offers: list[tuple[str, Chips, object]] = [(NAME, plugin, refusal)]
-        for name, (_, scrape_pool) in self._added.items():
-            if last := scrape_pool.outcomes().get(""):
-                offers.append(
-                    (name, last.value or {}, last.error or f"{name} has no recent ones either.")
-                )
-        for name, chips, reason in offers:
-            fresh = {
-                pod.name: chips[pod.name]
-                for pod in pods
-                if pod.name not in found.chips and _is_fresh(chips.get(pod.name))
-            }
-            found.chips.update(fresh)
-            found.names += [name] if fresh else []
-            found.reasons.append(str(reason))
-        return found
-
-    def close_idle(self) -> None:
-        self._plugin.close_idle()
-
-    def close(self) -> None:
-        self._plugin.close()
-
-    def _scrape(self, pod: Pod) -> tuple[ChipReading, ...]:
-        # Rights are the same for every node, so one refusal stands for all for a while.
-        if (refusal := self._refusal) and time.monotonic() < refusal[0]:
-            raise Error(refusal[1])
-        try:
-            return self._plugin.read(pod)
-        except Forbidden as error:
-            self._refusal = time.monotonic() + _REFUSED_SECONDS, str(error)
-            raise
-
-    def _ask(self, source: TelemetrySource, pods: Sequence[Pod]) -> Chips:
-        now = time.time()
-        query = Query(
-            cluster=self._store.name,
-            namespace=self._store.namespace,
-            pods=tuple(pod.name for pod in pods),
-            measures=CHIP_MEASURES,
-            start=now - _OLDEST_SECONDS,
-            end=now,
-            step=source.refresh_seconds or 1,
-            _client=self._client,
-        )
-        series = assembly.by_pod(source.read(query))
-        return {
-            pod.name: assembly.latest_chips(series.get(pod.name, ()), pod, source=source.name)
-            for pod in pods
-        }
 
 
 def _is_fresh(chips: Sequence[ChipReading] | None) -> bool:

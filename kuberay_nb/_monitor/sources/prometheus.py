@@ -25,10 +25,10 @@ from kuberay_nb._core.errors import (
     Unreachable,
     shown,
 )
-from kuberay_nb._core.manifest import dig
+from kuberay_nb._core.manifest import is_pod_ready
 from kuberay_nb._core.redaction import MASK
 from kuberay_nb._kube import paths
-from kuberay_nb._kube.client import CONNECT_SECONDS, READ_SECONDS, Client, Object
+from kuberay_nb._kube.client import CONNECT_SECONDS, READ_SECONDS, Client
 from kuberay_nb._kube.errors import header_value
 from kuberay_nb._kube.pod_http import Address, PodHttp, PodRequest
 from kuberay_nb._monitor.sources.interface import Query, Series, TelemetrySource
@@ -45,9 +45,116 @@ _BAD_URL = (
     "'http://NAME.NAMESPACE.svc:9090', with no '?' or '#'. Percent-encode a password in it."
 )
 
+_LABEL_NAME = re.compile(r"[a-zA-Z_]\w*", re.ASCII)
+_CHIP_LABEL = "TpuIndex"
+_SELECTORS = {
+    "store_used_bytes": ("ray_object_store_used_memory", ""),
+    "spilled_total_bytes": ("ray_spill_manager_objects_bytes", ',State="Spilled"'),
+    "restored_total_bytes": ("ray_spill_manager_objects_bytes", ',State="Restored"'),
+    "spilled_live_bytes": ("ray_object_store_memory", ',Location="SPILLED"'),
+    "tensorcore_pct": ("ray_tpu_tensorcore_utilization", ""),
+    "hbm_used_bytes": ("ray_tpu_memory_used", ""),
+}
+
+
+class Prometheus(TelemetrySource):
+    """History from before the notebook opened, for `Cluster.add_source`.
+
+    A `url` such as `http://NAME.NAMESPACE.svc:9090`, or `.pod` for a Pod, is reached through the
+    cluster's API server. Any other is reached directly, with `token`, `headers` or the URL's own
+    user and password, and with `ca_file` for a private certificate. Where one Prometheus serves
+    several Kubernetes clusters, `labels` picks this one.
+    """
+
+    def __init__(
+        self,
+        url: str,
+        *,
+        token: str | None = None,
+        headers: Mapping[str, str] | None = None,
+        ca_file: str | os.PathLike[str] | None = None,
+        labels: Mapping[str, str] | None = None,
+        pod_label: str = "pod",
+        namespace_label: str = "namespace",
+    ) -> None:
+        self._endpoint = Endpoint(url, token=token, headers=headers, ca_file=ca_file)
+        self._labels = arguments.text_mapping(labels, "labels")
+        self._pod_label, self._namespace_label = pod_label, namespace_label
+        for name in (pod_label, namespace_label, *self._labels):
+            if not (isinstance(name, str) and _LABEL_NAME.fullmatch(name)):
+                raise InvalidSpec(
+                    f"{shown(name)} is not a Prometheus label name. Use letters, digits and "
+                    "underscores, such as 'kubernetes_pod_name'."
+                )
+
+    def read(self, query: Query) -> Iterator[Series]:
+        """Ray's spill and TPU series, each point the peak of the step before it."""
+        # Whole steps back from the end, so that no point looks back to before the start.
+        steps = max(int((query.end - query.start) / query.step) - 1, 0)
+        end = int(query.end)
+        span = {"start": end - steps * query.step, "end": end, "step": query.step}
+        with self._endpoint.opened(query._client) as get:
+            for measure in query.measures:
+                if measure in _SELECTORS:
+                    params = {"query": self._expression(measure, query), **span}
+                    for result in self._results(*get("/api/v1/query_range", params)):
+                        yield from self._series(measure, result)
+
+    def __repr__(self) -> str:
+        return f"Prometheus({self._endpoint.url!r})"
+
+    def _expression(self, measure: str, query: Query) -> str:
+        pod = self._pod_label
+        equal = {**self._labels, self._namespace_label: query.namespace}
+        matchers = [f"{name}={_quoted(value)}" for name, value in equal.items()]
+        matchers.append(f"{pod}=~{_quoted(re.escape(query.pod_prefix) + '.*')}")
+        # Prometheus 2 includes both ends of a window, which would count a point twice.
+        window_ms = int(query.step * 1000) - 1
+
+        def peak(metric: str, more: str) -> str:
+            selector = f"{metric}{{{','.join(matchers)}{more}}}[{window_ms}ms]"
+            # `max`, since a Pod may be scraped twice, as by a pair of replicas.
+            total = f"sum without (ObjectState) (max_over_time({selector}))"
+            return f"max by ({pod}, {_CHIP_LABEL}) ({total})"
+
+        value = peak(*_SELECTORS[measure])
+        if measure == "restored_total_bytes":
+            # Old versions of Ray put the number of objects in the series of bytes.
+            objects = peak("ray_spill_manager_request_total", ',Type="Restored"')
+            return f"{value} unless ({value} == ({objects} > 0))"
+        if measure == "hbm_used_bytes":
+            # With no process on the chip Ray reports zeros, which are not readings.
+            return f"{value} and ({peak('ray_tpu_memory_total', '')} > 0)"
+        return value
+
+    def _results(self, status: int, body: bytes) -> list[_Result]:
+        if status in (401, 403):
+            raise Unauthorized(
+                f"Prometheus at {self._endpoint.url} refused the request ({status}). Give it a "
+                "valid token=, headers=, or a user and password in the URL."
+            )
+        try:
+            reply = msgspec.json.decode(body, type=_Reply)
+        except msgspec.DecodeError:
+            raise Unreachable(
+                f"{self._endpoint.url} answered {status}, and not as Prometheus does. Give the "
+                "address that /api/v1/query_range is under, with no login page in front of it."
+            ) from None
+        if reply.status != "success" or reply.data is None:
+            detail = self._endpoint.without_credentials(reply.error)[:300]
+            raise Error(f"Prometheus at {self._endpoint.url} could not answer: {detail}")
+        return reply.data.result
+
+    def _series(self, measure: str, result: _Result) -> Iterator[Series]:
+        pod, chip = result.metric.get(self._pod_label), result.metric.get(_CHIP_LABEL, "")
+        is_of_chip = _SELECTORS[measure][0].startswith("ray_tpu_")
+        if pod and chip.isdecimal() == is_of_chip:
+            points = [(time, float(value)) for time, value in result.values]
+            yield Series(pod, measure, points, chip=int(chip) if is_of_chip else None)
+
 
 class Endpoint:
-    """`url` is safe to show: credentials stay in the headers."""
+    """The way to a Prometheus. `url` is safe to show: credentials stay in the headers."""
 
     def __init__(
         self,
@@ -158,39 +265,22 @@ class Endpoint:
 
 
 def _behind_service(client: Client, namespace: str, name: str, port: int) -> Address:
-    """A port-forward leads to a Pod, so do as kubectl does and pick a ready one."""
+    """The address of a ready Pod behind a Service, which kubectl's port-forward picks too."""
     spec = client.get(paths.core(namespace, "services", name))["spec"]
-    targets = {each["port"]: each.get("targetPort", port) for each in spec.get("ports", [])}
+    targets = {entry["port"]: entry.get("targetPort", port) for entry in spec.get("ports", [])}
     if port not in targets:
         raise NotFound(f"the Service's ports are {', '.join(map(str, targets)) or 'none'}.")
     selector = ",".join(f"{key}={value}" for key, value in spec.get("selector", {}).items())
     pods = client.get(paths.core(namespace, "pods"), labelSelector=selector) if selector else {}
-    for pod in filter(_is_ready, pods.get("items", [])):
+    for pod in filter(is_pod_ready, pods.get("items", [])):
         named = {
-            each.get("name"): each["containerPort"]
+            entry.get("name"): entry["containerPort"]
             for container in pod["spec"]["containers"]
-            for each in container.get("ports", [])
+            for entry in container.get("ports", [])
         }
         if isinstance(number := named.get(targets[port], targets[port]), int):
             return Address(pod["metadata"]["name"], number)
     raise NotFound("the Service has no ready Pod.")
-
-
-def _is_ready(pod: Object) -> bool:
-    conditions = dig(pod, "status", "conditions", default=[])
-    return any((each["type"], each["status"]) == ("Ready", "True") for each in conditions)
-
-
-_LABEL_NAME = re.compile(r"[a-zA-Z_]\w*", re.ASCII)
-_CHIP_LABEL = "TpuIndex"
-_SELECTORS = {
-    "store_used_bytes": ("ray_object_store_used_memory", ""),
-    "spilled_total_bytes": ("ray_spill_manager_objects_bytes", ',State="Spilled"'),
-    "restored_total_bytes": ("ray_spill_manager_objects_bytes", ',State="Restored"'),
-    "spilled_live_bytes": ("ray_object_store_memory", ',Location="SPILLED"'),
-    "tensorcore_pct": ("ray_tpu_tensorcore_utilization", ""),
-    "hbm_used_bytes": ("ray_tpu_memory_used", ""),
-}
 
 
 class _Result(msgspec.Struct):
@@ -206,102 +296,6 @@ class _Reply(msgspec.Struct):
     status: str
     data: _Data | None = None
     error: str = ""
-
-
-class Prometheus(TelemetrySource):
-    """History from before the notebook opened, for `Cluster.add_source`.
-
-    A `url` such as `http://NAME.NAMESPACE.svc:9090`, or `.pod` for a Pod, is reached through the
-    cluster's API server. Any other is reached directly, with `token`, `headers` or the URL's own
-    user and password, and with `ca_file` for a private certificate. Where one Prometheus serves
-    several Kubernetes clusters, `labels` picks this one.
-    """
-
-    def __init__(
-        self,
-        url: str,
-        *,
-        token: str | None = None,
-        headers: Mapping[str, str] | None = None,
-        ca_file: str | os.PathLike[str] | None = None,
-        labels: Mapping[str, str] | None = None,
-        pod_label: str = "pod",
-        namespace_label: str = "namespace",
-    ) -> None:
-        self._endpoint = Endpoint(url, token=token, headers=headers, ca_file=ca_file)
-        self._labels = arguments.text_mapping(labels, "labels")
-        self._pod_label, self._namespace_label = pod_label, namespace_label
-        for name in (pod_label, namespace_label, *self._labels):
-            if not (isinstance(name, str) and _LABEL_NAME.fullmatch(name)):
-                raise InvalidSpec(
-                    f"{shown(name)} is not a Prometheus label name. Use letters, digits and "
-                    "underscores, such as 'kubernetes_pod_name'."
-                )
-
-    def read(self, query: Query) -> Iterator[Series]:
-        """Ray's spill and TPU series, each point the peak of the step before it."""
-        # Whole steps back from the end, so that no point looks back to before the start.
-        steps = max(int((query.end - query.start) / query.step) - 1, 0)
-        end = int(query.end)
-        span = {"start": end - steps * query.step, "end": end, "step": query.step}
-        with self._endpoint.opened(query._client) as get:
-            for measure in query.measures:
-                if measure in _SELECTORS:
-                    params = {"query": self._expression(measure, query), **span}
-                    for result in self._results(*get("/api/v1/query_range", params)):
-                        yield from self._series(measure, result)
-
-    def __repr__(self) -> str:
-        return f"Prometheus({self._endpoint.url!r})"
-
-    def _expression(self, measure: str, query: Query) -> str:
-        pod = self._pod_label
-        equal = {**self._labels, self._namespace_label: query.namespace}
-        matchers = [f"{name}={_quoted(value)}" for name, value in equal.items()]
-        matchers.append(f"{pod}=~{_quoted(re.escape(query.pod_prefix) + '.*')}")
-        # Prometheus 2 includes both ends of a window, which would count a point twice.
-        window_ms = int(query.step * 1000) - 1
-
-        def peak(metric: str, more: str) -> str:
-            selector = f"{metric}{{{','.join(matchers)}{more}}}[{window_ms}ms]"
-            # `max`, since a Pod may be scraped twice, as by a pair of replicas.
-            total = f"sum without (ObjectState) (max_over_time({selector}))"
-            return f"max by ({pod}, {_CHIP_LABEL}) ({total})"
-
-        value = peak(*_SELECTORS[measure])
-        if measure == "restored_total_bytes":
-            # Old versions of Ray put the number of objects in the series of bytes.
-            objects = peak("ray_spill_manager_request_total", ',Type="Restored"')
-            return f"{value} unless ({value} == ({objects} > 0))"
-        if measure == "hbm_used_bytes":
-            # With no process on the chip Ray reports zeros, which are not readings.
-            return f"{value} and ({peak('ray_tpu_memory_total', '')} > 0)"
-        return value
-
-    def _results(self, status: int, body: bytes) -> list[_Result]:
-        if status in (401, 403):
-            raise Unauthorized(
-                f"Prometheus at {self._endpoint.url} refused the request ({status}). Give it a "
-                "valid token=, headers=, or a user and password in the URL."
-            )
-        try:
-            reply = msgspec.json.decode(body, type=_Reply)
-        except msgspec.DecodeError:
-            raise Unreachable(
-                f"{self._endpoint.url} answered {status}, and not as Prometheus does. Give the "
-                "address that /api/v1/query_range is under, with no login page in front of it."
-            ) from None
-        if reply.status != "success" or reply.data is None:
-            said = self._endpoint.without_credentials(reply.error)[:300]
-            raise Error(f"Prometheus at {self._endpoint.url} could not answer: {said}")
-        return reply.data.result
-
-    def _series(self, measure: str, result: _Result) -> Iterator[Series]:
-        pod, chip = result.metric.get(self._pod_label), result.metric.get(_CHIP_LABEL, "")
-        is_of_chip = _SELECTORS[measure][0].startswith("ray_tpu_")
-        if pod and chip.isdecimal() == is_of_chip:
-            points = [(time, float(value)) for time, value in result.values]
-            yield Series(pod, measure, points, chip=int(chip) if is_of_chip else None)
 
 
 def _quoted(value: str) -> str:

@@ -22,22 +22,27 @@ _GAP_STEPS = 2.5
 
 _Values = Mapping[str, Mapping[int | None, float]]  # by measure, then by chip
 
+_LONGEST_SECONDS = 7 * 24 * 3600
+_FINEST_STEP_SECONDS = 5
+_MOST_POINTS, _FEWEST_POINTS, _POINTS_IN_ALL = 180, 24, 200_000
+_CHIP_HISTORY = ("tensorcore_pct", "hbm_used_bytes")
+
 
 def by_pod(series: Iterable[Series]) -> dict[str, list[Series]]:
     grouped = defaultdict(list)
-    for each in series:
-        grouped[each.pod].append(each)
+    for line in series:
+        grouped[line.pod].append(line)
     return dict(grouped)
 
 
 def latest_chips(series: Iterable[Series], pod: Pod, *, source: str) -> tuple[ChipReading, ...]:
-    """Series that ended before the others, as when a process lets go of a chip, are left out."""
-    lasts = [(each, max(points)) for each in series if (points := _finite(each))]
+    """A Pod's latest chip readings, less the series that ended well before the others."""
+    lasts = [(line, max(points)) for line in series if (points := _finite(line))]
     time = max((point[0] for _, point in lasts), default=0.0)
     values: dict[str, dict[int | None, float]] = defaultdict(dict)
-    for each, (at, value) in lasts:
-        if each.chip is not None and time - at < _SHORTEST_GAP_SECONDS:
-            values[each.measure][each.chip] = value
+    for line, (at, value) in lasts:
+        if line.chip is not None and time - at < _SHORTEST_GAP_SECONDS:
+            values[line.measure][line.chip] = value
     on_host = {measure: _on_host(by_chip, pod.chips) for measure, by_chip in values.items()}
 
     def of(measure: str, chip: int) -> float | None:
@@ -62,12 +67,12 @@ def samples(series: Iterable[Series], *, step: float, chips: int, simulated: boo
     """One Pod's history, oldest first. Points within one step become one, at their peak."""
     times: dict[int, float] = {}
     slots: dict[int, dict[str, dict[int | None, float]]] = defaultdict(lambda: defaultdict(dict))
-    for each in series:
-        for moment, value in _finite(each):
+    for line in series:
+        for moment, value in _finite(line):
             slot = int(moment // step)
             times[slot] = max(moment, times.get(slot, moment))
-            by_chip = slots[slot][each.measure]
-            by_chip[each.chip] = max(value, by_chip.get(each.chip, value))
+            by_chip = slots[slot][line.measure]
+            by_chip[line.chip] = max(value, by_chip.get(line.chip, value))
     history: list[Sample] = []
     for slot in sorted(slots):
         before = history[-1] if history else None
@@ -122,14 +127,8 @@ def _whole(value: float | None) -> int | None:
     return None if value is None else int(value)
 
 
-_LONGEST_SECONDS = 7 * 24 * 3600
-_FINEST_STEP_SECONDS = 5
-_MOST_POINTS, _FEWEST_POINTS, _POINTS_IN_ALL = 180, 24, 200_000
-_CHIP_HISTORY = ("tensorcore_pct", "hbm_used_bytes")
-
-
 def history_query(client: Client, store: Store) -> Query:
-    """From the cluster's creation, so that an earlier one of its name is not mixed in."""
+    """The query for a cluster's history, from its creation so that no namesake is mixed in."""
     pods, end = store.state.pods, time.time()
     created = msgspec.convert(store.resource["metadata"], Metadata).created or 0
     start = min(max(created, end - _LONGEST_SECONDS), end)
@@ -151,6 +150,7 @@ def history_query(client: Client, store: Store) -> Query:
 def read_history(
     source: TelemetrySource, query: Query, store: Store
 ) -> dict[str, Sequence[Sample]]:
+    """Ask a source for the history of the cluster's Pods, past and present."""
     state = store.state
     chips = {pod.name: pod.chips for pod in state.pods}
     most_chips = max((group.chips_per_host for group in state.groups), default=0)
@@ -161,6 +161,6 @@ def read_history(
             found = samples(
                 series, step=query.step, chips=chips.get(name, most_chips), simulated=simulated
             )
-            if kept := [each for each in found if query.start <= each.time <= query.end]:
+            if kept := [sample for sample in found if query.start <= sample.time <= query.end]:
                 history[name] = kept
     return history

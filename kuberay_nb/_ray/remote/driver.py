@@ -26,7 +26,7 @@ from ray.util.scheduling_strategies import (
     PlacementGroupSchedulingStrategy,
 )
 
-PATIENCE_SECONDS = 3
+GRACE_SECONDS = 3
 STOP_SECONDS = 12
 LONGEST_LINE = 2**16
 BATCH_LINES = 2000
@@ -96,7 +96,7 @@ class Host:
     def finish(self) -> None:
         self.guard.stdout.read()
         # A process that the guard could not end may hold the output open for ever.
-        self.reader.join(PATIENCE_SECONDS)
+        self.reader.join(GRACE_SECONDS)
 
     def poll(self, stop: bool) -> tuple[list[str], int | None, bool]:
         """New lines, the exit code if there is one, and whether nothing more will come."""
@@ -132,20 +132,20 @@ class Slices:
         for name in node["Resources"]:
             if self.group_of(name):
                 return name if self.group_of(name) == self.plan["group"] else None
-        told = self.probe(node["NodeID"])
-        if told is None:
+        info = self.probe(node["NodeID"])
+        if info is None:
             return None
-        if self.group_of(told["slice"]):
-            return told["slice"] if self.group_of(told["slice"]) == self.plan["group"] else None
-        if told["pod"] not in self.plan["pods"] and told["group"] != self.plan["group"]:
+        if self.group_of(info["slice"]):
+            return info["slice"] if self.group_of(info["slice"]) == self.plan["group"] else None
+        if info["pod"] not in self.plan["pods"] and info["group"] != self.plan["group"]:
             return None
         if self.plan["hosts"] > 1:
             say(
-                f"Failed: Pod {told['pod']} has no TPU_NAME, so its hosts cannot find each other. "
+                f"Failed: Pod {info['pod']} has no TPU_NAME, so its hosts cannot find each other. "
                 "Install KubeRay's TPU webhook, and launch the cluster again."
             )
             sys.exit(1)
-        return str(self.plan["pods"].get(told["pod"]) or told["pod"])
+        return str(self.plan["pods"].get(info["pod"]) or info["pod"])
 
     def group_of(self, slice_name: str) -> str | None:
         match = re.fullmatch(r"(.+)-\d+", slice_name)
@@ -184,7 +184,7 @@ def take_chips(plan: dict[str, Any]) -> Any:
     """
     slices, count = Slices(plan), plan["count"]
     claims: dict[frozenset[str], Any] = {}
-    demand, said, quiet_until = None, "", time.monotonic() + PATIENCE_SECONDS
+    demand, last_reason, quiet_until = None, "", time.monotonic() + GRACE_SECONDS
     while True:
         whole = slices.whole()
         names = sorted(whole, key=lambda name: (len(name), name))
@@ -200,11 +200,11 @@ def take_chips(plan: dict[str, Any]) -> Any:
             if key not in claims:
                 bundles = [bundle(name, node) for name in choice for node in whole[name]]
                 claims[key] = placement_group(bundles, strategy="STRICT_SPREAD")
-        time.sleep(0.2 if not said else 1)
+        time.sleep(0.2 if not last_reason else 1)
         won = next((claim for claim in claims.values() if is_granted(claim)), None)
         if demand is not None and (won is not None or is_granted(demand)):
             remove_placement_group(demand)
-            demand, quiet_until = None, time.monotonic() + PATIENCE_SECONDS
+            demand, quiet_until = None, time.monotonic() + GRACE_SECONDS
         if won is not None:
             for claim in claims.values():
                 if claim is not won:
@@ -214,10 +214,10 @@ def take_chips(plan: dict[str, Any]) -> Any:
             if demand is None and plan["demand"]:
                 demand = placement_group(plan["demand"], strategy="STRICT_SPREAD")
             why = "other work holds its chips" if claims else "its hosts are not all up"
-            if why != said:
+            if why != last_reason:
                 asked = " Ray's autoscaler was asked for more." if demand is not None else ""
                 say(f"Waiting for {plan['slice'] or 'group ' + plan['group']}: {why}.{asked}")
-                said = why
+                last_reason = why
 
 
 def start_hosts(command: str, plan: dict[str, Any], claim: Any) -> list[tuple[Any, str]]:
@@ -230,14 +230,14 @@ def start_hosts(command: str, plan: dict[str, Any], claim: Any) -> list[tuple[An
         ).remote()
         for index, chips in enumerate(claim.bundle_specs)
     ]
-    told = ray.get([actor.identify.remote() for actor in actors])
-    places = [(len(t["slice"]), t["slice"], len(t["worker"]), t["worker"]) for t in told]
+    identities = ray.get([actor.identify.remote() for actor in actors])
+    places = [(len(t["slice"]), t["slice"], len(t["worker"]), t["worker"]) for t in identities]
     order = sorted(range(len(actors)), key=places.__getitem__)
     for host, index in enumerate(order):
-        where = f" of slice {told[index]['slice']}" if told[index]["slice"] else ""
-        say(f"Host {host} is Pod {told[index]['pod']}{where}.")
+        where = f" of slice {identities[index]['slice']}" if identities[index]["slice"] else ""
+        say(f"Host {host} is Pod {identities[index]['pod']}{where}.")
     ray.get([actor.start.remote(command, plan) for actor in actors])
-    return [(actors[index], told[index]["pod"]) for index in order]
+    return [(actors[index], identities[index]["pod"]) for index in order]
 
 
 def relay(hosts: list[tuple[Any, str]], stopping: threading.Event) -> bool:

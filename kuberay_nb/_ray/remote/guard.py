@@ -34,16 +34,16 @@ def survivors(session: int, mark: bytes) -> list[int]:
 def end_all(session: int, mark: bytes) -> None:
     for ending in (signal.SIGTERM, signal.SIGKILL):
         deadline = time.monotonic() + GRACE_SECONDS
-        told: set[int] = set()
+        signalled: set[int] = set()
         while time.monotonic() < deadline:
             left = survivors(session, mark)
             if not left:
                 return
             # What starts during the grace may be the command saving its work.
-            for pid in left if ending == signal.SIGKILL or not told else ():
+            for pid in left if ending == signal.SIGKILL or not signalled else ():
                 with contextlib.suppress(OSError):
                     os.kill(pid, ending)
-            told.update(left)
+            signalled.update(left)
             time.sleep(0.1)
 
 

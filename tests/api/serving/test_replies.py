@@ -88,6 +88,7 @@ def test_a_wrong_argument_is_refused(wrong):
 
 def test_the_proxy_route_on_another_port_with_a_head_that_takes_no_requests(tmp_path):
     resource = {
+        "kind": "RayService",
         "metadata": {"name": "s", "namespace": "default", "uid": "1"},
         "spec": {"serveConfigV2": "http_options: {port: 8123}"},
         "status": {"activeServiceStatus": {"rayClusterName": "s-a"}},

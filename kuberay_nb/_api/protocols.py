@@ -324,10 +324,12 @@ class ModelFitAdapter:
 
 
 class PlanAdapter:
-    """The steps of a cloud `Plan`, and its figure."""
+    """The steps of a cloud `Plan`, its prices and its figure."""
 
     def __init__(self, plan: Plan) -> None:
         self.target, self.steps, self.figure = plan._target, plan._steps, plan._html
+        self.price_per_hour = plan.price_per_hour
+        self.idle_price_per_hour = plan.idle_price_per_hour
 
 
 def outcome_items(outcome: Outcome) -> Iterable[OutcomeRow]:

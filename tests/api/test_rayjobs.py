@@ -75,7 +75,7 @@ def test_a_job_that_never_starts_is_retried_and_then_fails(k8s):
 def test_the_dashboard_suspends_resumes_and_follows_the_new_cluster(k8s):
     job = k8s.launch(stuck())
     dashboard = kw.Dashboard(job)
-    actions = dashboard._managed._actions
+    actions = dashboard._workload._actions
 
     def confirm(verb):
         field(actions, f"{verb}…").click()

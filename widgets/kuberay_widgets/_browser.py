@@ -12,6 +12,9 @@ from IPython.core.getipython import get_ipython
 
 from kuberay_widgets._base import Component, refill
 
+ASK_SECONDS = 60.0
+ANSWER_TIMEOUT = 120.0
+
 
 class AnywidgetProbe(anywidget.AnyWidget):
     """Calls `on_loaded` if the browser can run anywidget, and again at each reload of the page.
@@ -25,10 +28,6 @@ class AnywidgetProbe(anywidget.AnyWidget):
     def __init__(self, on_loaded: Callable[[], None]) -> None:
         super().__init__()
         self.on_msg(lambda *_message: on_loaded())
-
-
-ASK_SECONDS = 60.0
-ANSWER_TIMEOUT = 120.0
 
 
 class Presence(Component):

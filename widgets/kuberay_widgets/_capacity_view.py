@@ -24,13 +24,7 @@ from kuberay_nb._views.markup import (
     notice,
     tag,
 )
-from kuberay_widgets._base import (
-    Component,
-    Pane,
-    busy,
-    styled,
-    title,
-)
+from kuberay_widgets._base import Component, Pane, busy, styled, title
 
 _FIRST_READING_SECONDS = 3
 

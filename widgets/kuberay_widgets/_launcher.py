@@ -28,14 +28,7 @@ from kuberay_nb._views.markup import (
     question,
 )
 from kuberay_nb._views.studio import launch_question
-from kuberay_widgets._base import (
-    Component,
-    Pane,
-    Question,
-    busy,
-    reveal,
-    row,
-)
+from kuberay_widgets._base import Component, Pane, Question, busy, reveal, row
 
 
 class Launcher(Component):

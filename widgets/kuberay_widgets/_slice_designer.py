@@ -38,6 +38,14 @@ from kuberay_widgets._base import Banner, Component, Pane, form, refill, reveal,
 from kuberay_widgets._browser import AnywidgetProbe
 
 _MAX_SLICES = 2**31 - 1
+_STEPS: dict[Direction, str] = {-1: "Shrink", 1: "Grow"}
+_TURNS = {"Turn left": (30, 0), "Turn right": (-30, 0), "Tilt up": (0, -14), "Tilt down": (0, 14)}
+_FRAME = {
+    "pixels": HEIGHT,
+    "margin": MARGIN,
+    "maxUnit": MAX_UNIT,
+    "pitches": PITCH_RANGE,
+}
 
 
 class SliceDesigner(Component):
@@ -192,10 +200,6 @@ def _as_slice(value: object) -> Slice:
     return value
 
 
-_STEPS: dict[Direction, str] = {-1: "Shrink", 1: "Grow"}
-_TURNS = {"Turn left": (30, 0), "Turn right": (-30, 0), "Tilt up": (0, -14), "Tilt down": (0, 14)}
-
-
 class _SliceFigure(Component):
     """The slice, with the buttons that resize and turn it. Errors go to the designer's `banner`.
 
@@ -291,14 +295,6 @@ class _SliceFigure(Component):
 
 def _group(*parts: ipywidgets.Widget) -> ipywidgets.Box:
     return styled(ipywidgets.HBox(parts), "krn-stepper")
-
-
-_FRAME = {
-    "pixels": HEIGHT,
-    "margin": MARGIN,
-    "maxUnit": MAX_UNIT,
-    "pitches": PITCH_RANGE,
-}
 
 
 class _SliceCanvas(anywidget.AnyWidget):

@@ -29,6 +29,9 @@ from kuberay_widgets._dashboard.operations import ChangeDialog
 from kuberay_widgets._dashboard.panels import PanelView
 
 _ALL_CHIPS = -1
+TAIL_LINES = 200
+_FOLLOW_SECONDS = 2.0
+_READ_LOG = "ask for the log"
 
 
 class Inspector(Component):
@@ -105,11 +108,6 @@ class Inspector(Component):
             return Markup()
         chip = self._chip.value
         return pod_history(state, pod, None if chip == _ALL_CHIPS else chip, selection)
-
-
-TAIL_LINES = 200
-_FOLLOW_SECONDS = 2.0
-_READ_LOG = "ask for the log"
 
 
 class PodLog(Component):

@@ -34,6 +34,10 @@ from kuberay_widgets._base import (
 )
 
 _OPEN_FORM = "open the form"
+T = TypeVar("T")
+_PLAN, _MAKE = "prepare the operation", "change the cluster"
+_OPEN_LABEL, _CLOSE_LABEL = "Ray dashboard", "Close Ray link"
+_OPEN_LINK = "open Ray's dashboard"
 
 
 class Operations(Component):
@@ -100,11 +104,6 @@ class Operations(Component):
     def _ask_to_delete(self) -> None:
         self._close_form()
         self._dialog.propose_deletion(asked_by=self._delete)
-
-
-Found = TypeVar("Found")
-
-_PLAN, _MAKE = "prepare the operation", "change the cluster"
 
 
 class ChangeDialog(Component):
@@ -188,7 +187,7 @@ class ChangeDialog(Component):
 
         self._prepare(controls.read_spec, show)
 
-    def _prepare(self, find: Callable[[], Found], show: Callable[[Found], None]) -> None:
+    def _prepare(self, find: Callable[[], T], show: Callable[[T], None]) -> None:
         token = self.clear()
 
         def work() -> None:
@@ -304,10 +303,6 @@ class _SpecForm(_OperationForm):
         if not isinstance(edited, ClusterSpec):
             raise InvalidSpec("The spec's kind must stay RayCluster.")
         return self._controls.plan_edit(edited, original=self._spec)
-
-
-_OPEN_LABEL, _CLOSE_LABEL = "Ray dashboard", "Close Ray link"
-_OPEN_LINK = "open Ray's dashboard"
 
 
 class RayLink(Component):

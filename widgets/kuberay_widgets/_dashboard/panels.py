@@ -25,6 +25,18 @@ from kuberay_widgets._browser import AnywidgetProbe
 
 # So that a panel takes at most a fiftieth of a core, however large the cluster.
 _DRAW_FACTOR = 50
+_CHART_PIXELS = 800
+# On the press, because a figure may be replaced before the button comes up again.
+_CLICK_HANDLER = (
+    "const hit = event.target.closest('[data-inspect],[data-filter]');"
+    "if (!hit || event.button) return;"
+    "event.preventDefault();"
+    "const card = this.closest('.krn-dashboard'), box = card.querySelector('.krn-relay input');"
+    "box.value = JSON.stringify({...hit.dataset, at: Date.now()});"
+    "box.dispatchEvent(new Event('change', {bubbles: true}));"
+    "card.querySelector(hit.dataset.inspect ? '.krn-inspector' : '.krn-toolbar')"
+    ".scrollIntoView({behavior: 'smooth', block: hit.dataset.inspect ? 'start' : 'nearest'});"
+)
 
 
 class PanelView(Component):
@@ -40,7 +52,7 @@ class PanelView(Component):
         self._drawn_from: list[object] | None = None
         self._throttle = Throttle(_DRAW_FACTOR, most=30)
         self._is_empty = False
-        self._heading, self._figure = Pane(), ClickablePane()
+        self._heading, self._figure = Pane(), _ClickablePane()
         self._pager = _Pager(self.selection, self.redraw)
         self.children = (self._heading, self._banner, self._figure, self._pager)
 
@@ -109,9 +121,6 @@ class _Pager(Component):
         self._in_background("draw the page", self._redraw)
 
 
-_PIXELS = 800
-
-
 class TimeSeries(PanelView):
     """The time charts: SVG at first, and plotly once the browser can run it."""
 
@@ -146,7 +155,7 @@ class TimeSeries(PanelView):
 
     def _least_interval(self) -> float:
         # A chart of a week does not change visibly with each reading.
-        return self._span / _PIXELS
+        return self._span / _CHART_PIXELS
 
     def _probe_loaded(self) -> None:
         with self._lock:
@@ -185,19 +194,6 @@ class Plot(anywidget.AnyWidget):
         super().__init__(figure=figure, _library=library.read_text(encoding="utf-8"))
 
 
-# On the press, because a figure may be replaced before the button comes up again.
-_HANDLER = (
-    "const hit = event.target.closest('[data-inspect],[data-filter]');"
-    "if (!hit || event.button) return;"
-    "event.preventDefault();"
-    "const card = this.closest('.krn-dashboard'), box = card.querySelector('.krn-relay input');"
-    "box.value = JSON.stringify({...hit.dataset, at: Date.now()});"
-    "box.dispatchEvent(new Event('change', {bubbles: true}));"
-    "card.querySelector(hit.dataset.inspect ? '.krn-inspector' : '.krn-toolbar')"
-    ".scrollIntoView({behavior: 'smooth', block: hit.dataset.inspect ? 'start' : 'nearest'});"
-)
-
-
 @dataclass(frozen=True)
 class Click:
     """What was clicked: a Pod or a chip to inspect, or a query to filter by."""
@@ -207,13 +203,15 @@ class Click:
     query: str | None
 
 
-class ClickablePane(Pane):
+class _ClickablePane(Pane):
+    """A pane whose clicks reach the dashboard's `ClickRelay`."""
+
     def show(self, content: Content) -> None:
-        super().show(tag("div", content, onmousedown=_HANDLER) if content else None)
+        super().show(tag("div", content, onmousedown=_CLICK_HANDLER) if content else None)
 
 
 class ClickRelay(Component):
-    """Reports clicks on a `ClickablePane`, with core ipywidgets alone.
+    """Reports clicks on a `_ClickablePane`, with core ipywidgets alone.
 
     An HTML widget reports no clicks. So a fixed handler writes what was clicked into a hidden text
     box, which does report. Names reach it as data attributes, never as script.

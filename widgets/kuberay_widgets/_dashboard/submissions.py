@@ -17,15 +17,7 @@ from kuberay_nb._views.submissions import (
     stop_question,
     submissions_table,
 )
-from kuberay_widgets._base import (
-    Component,
-    Pane,
-    Question,
-    controls,
-    form,
-    reveal,
-    styled,
-)
+from kuberay_widgets._base import Component, Pane, Question, controls, form, reveal, styled
 from kuberay_widgets._dashboard.inspector import TAIL_LINES, log_tail
 
 _ALL_HOSTS = -1

@@ -15,10 +15,13 @@ from kuberay_nb._views.panels import gap_track, moment
 from kuberay_widgets._base import Component, Pane, controls, styled
 from kuberay_widgets._browser import Presence
 
-Subscribe = Callable[[], Callable[[], None]]
+_Subscribe = Callable[[], Callable[[], None]]
 
 _TICK_SECONDS = 0.25
 _PAUSED = "Paused, as no browser seemed to show this dashboard. To resume, display it again."
+_FRAMES = 100
+_FRAME_SECONDS = 0.4
+_KEY_STEPS = 1000
 
 
 class LiveUpdates(Component):
@@ -28,7 +31,7 @@ class LiveUpdates(Component):
     """
 
     def __init__(
-        self, *, on_tick: Callable[[], None], subscribe: Subscribe = lambda: lambda: None
+        self, *, on_tick: Callable[[], None], subscribe: _Subscribe = lambda: lambda: None
     ) -> None:
         super().__init__()
         self._subscribe, self._on_tick = subscribe, on_tick
@@ -68,11 +71,6 @@ class LiveUpdates(Component):
                 if not stopped.is_set() and self._presence.is_gone():
                     self.pause()
                     self._notice.show(notice(_PAUSED, tone="warn", data_paused=True))
-
-
-_FRAMES = 100
-_FRAME_SECONDS = 0.4
-_KEY_STEPS = 1000
 
 
 class ReplayControls(Component):

@@ -30,6 +30,15 @@ from kuberay_widgets._spill_planner import SpillPlanner
 # Cheap at any size, so drawn as each state arrives. The others are throttled.
 _UNTHROTTLED = ("header", "pods", "findings")
 _FILTERED = ("pods", "tpu", "spill", "series", "events")
+_RANGES = [
+    ("Whole run", 0),
+    ("Last 10 minutes", 600),
+    ("Last hour", 3600),
+    ("Last 6 hours", 21600),
+    ("Last day", 86400),
+]
+_RESIZE = "plan from this run"
+_NO_PEAK = "There is no peak to plan from: no Pod has been seen with spilled objects on its disk."
 
 
 class Dashboard(Component):
@@ -191,15 +200,6 @@ class Dashboard(Component):
             self._toolbar.filter.value = click.query
 
 
-_RANGES = [
-    ("Whole run", 0),
-    ("Last 10 minutes", 600),
-    ("Last hour", 3600),
-    ("Last 6 hours", 21600),
-    ("Last day", 86400),
-]
-
-
 class _Toolbar(Component):
     """The filter, the charts' range, and the keyboard's way to a Pod."""
 
@@ -240,9 +240,6 @@ class _Toolbar(Component):
         self._on_inspect(self._inspected)
 
 
-_NO_PEAK = "There is no peak to plan from: no Pod has been seen with spilled objects on its disk."
-
-
 class _SpillResizer(Component):
     """Opens the spill planner with the peak that a run measured."""
 
@@ -251,14 +248,9 @@ class _SpillResizer(Component):
         self._latest = latest
         self._notice, self._holder = Pane(), ipywidgets.VBox()
         self._drawer = styled(ipywidgets.VBox([self._notice, self._holder]), "krn-drawer")
-        start = self._button(
-            "Resize from this run",
-            "plan from this run",
-            lambda: self._in_background("find the peak", self._plan),
-        )
-        self._dismiss = self._button(
-            "Close the planner", "plan from this run", lambda: self._hold(None)
-        )
+        find = partial(self._in_background, "find the peak", self._plan)
+        start = self._button("Resize from this run", _RESIZE, find)
+        self._dismiss = self._button("Close the planner", _RESIZE, lambda: self._hold(None))
         self.children = (controls(start, self._dismiss), self._banner, self._drawer)
         self._hold(None)
 

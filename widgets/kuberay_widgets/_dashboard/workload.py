@@ -30,6 +30,7 @@ from kuberay_widgets._dashboard.inspector import TAIL_LINES, log_tail
 
 _POLL_SECONDS = 1.0
 _CODES_IN_THE_FIGURE = ("job-failed", "serve-unhealthy")
+_READ = "read the log"
 
 
 class WorkloadView(Component):
@@ -110,9 +111,6 @@ class WorkloadView(Component):
 def _adds_to_the_figure(finding: Finding) -> bool:
     """Whether a finding says more than the figure, which quotes a failure but has no fix for it."""
     return finding.code not in _CODES_IN_THE_FIGURE or finding.fix != RULES[finding.code].fix
-
-
-_READ = "read the log"
 
 
 class _WorkloadButtons(Component):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import ipywidgets
 
@@ -27,10 +27,9 @@ from kuberay_widgets._studio.parts import Confirmation, SessionView
 from kuberay_widgets._studio.review import fit_notice, review_of
 from kuberay_widgets._studio.session import Destination, Session
 
-if TYPE_CHECKING:
-    from kuberay_nb.cloud._plan import Plan
-
 _ABOUT = "The nodes that the design needs. This step contacts Google only at a click."
+# No button's action: the click's success would clear an error that the work reports at once.
+_APPLY = "apply the plan"
 
 
 class CloudStep(SessionView):
@@ -39,9 +38,9 @@ class CloudStep(SessionView):
     def __init__(self, session: Session) -> None:
         super().__init__(session)
         self._form, self._plan = _CloudForm(session), _PlanPanel(session)
-        words = Pane(muted("Node pools and queued requests, with their state, age and price."))
+        text = Pane(muted("Node pools and queued requests, with their state, age and price."))
         show = self._button("Show what exists", "list pools and requests", self._show_existing)
-        self._offer = row(words, show, style="offer")
+        self._offer = row(text, show, style="offer")
         self._lists: dict[GkeName, CloudLists] = {}
         self._shown = ipywidgets.VBox()
         about = Pane(introduction("Google Cloud", _ABOUT))
@@ -91,11 +90,8 @@ class _CloudForm(SessionView):
         self._suggested = ""
         ticks = form(self._from_zero, self._connected)
         self.children = (form(*self._names, self._zone), self._hint, ticks, self._banner)
-        self._on_input(
-            (*self._names, self._zone, self._from_zero, self._connected),
-            "change the target",
-            self.draw,
-        )
+        fields = (*self._names, self._zone, self._from_zero, self._connected)
+        self._on_input(fields, "change the target", self.draw)
 
     def draw(self) -> None:
         with self._session.lock:
@@ -133,11 +129,11 @@ class _CloudForm(SessionView):
         if suggestion != earlier and typed in ("", earlier):
             self._zone.value = suggestion
         if near or not location:
-            words = f"Zones known to have {generations}: {', '.join(near or zones) or 'none'}."
+            text = f"Zones known to have {generations}: {', '.join(near or zones) or 'none'}."
         else:
             elsewhere = f" Try {', '.join(zones)}." if zones else ""
-            words = f"No zone of {region_of(location)} is known to have {generations}.{elsewhere}"
-        self._hint.show(caption(words) if generations else None)
+            text = f"No zone of {region_of(location)} is known to have {generations}.{elsewhere}"
+        self._hint.show(caption(text) if generations else None)
 
 
 def _zones_for(spec: ClusterSpec) -> tuple[str, list[str]]:
@@ -146,10 +142,6 @@ def _zones_for(spec: ClusterSpec) -> tuple[str, list[str]]:
     names = sorted({tpu.generation for tpu in slices if isinstance(tpu, Slice)})
     offered = [set(GENERATIONS[name].zones) for name in names]
     return " and ".join(names), sorted(set.intersection(*offered)) if offered else []
-
-
-# No button's action: the click's success would clear an error that the work reports at once.
-_APPLY = "apply the plan"
 
 
 class _PlanPanel(SessionView):
@@ -173,7 +165,7 @@ class _PlanPanel(SessionView):
         reveal(self._after, False)
         self._confirmation = Confirmation(session, "spec", "k8s", "target")
         self._drawn: object = None
-        self._shown: cloud.Plan | None = None
+        self._shown: PlanAdapter | None = None
         below = self._confirmation, self._progress, self._banner, self._outcome, self._after
         self.children = (self._bar, *below, self._plan)
         session.observe(lambda _change: reveal(self._after, False), ["spec", "k8s"])
@@ -200,8 +192,8 @@ class _PlanPanel(SessionView):
         self._drawn = None
         self.draw()
 
-    def _make(self, spec: ClusterSpec, target: Destination, **live: Any) -> cloud.Plan:
-        return cloud.plan(
+    def _make(self, spec: ClusterSpec, target: Destination, **live: Any) -> PlanAdapter:
+        plan = cloud.plan(
             spec,
             project=target.gke.project,
             location=target.gke.location,
@@ -211,14 +203,15 @@ class _PlanPanel(SessionView):
             scale_from_zero=target.from_zero,
             **live,
         )
+        return PlanAdapter(plan)
 
-    def _show(self, plan: cloud.Plan, *, compared: bool) -> None:
+    def _show(self, plan: PlanAdapter, *, compared: bool) -> None:
         self._shown = plan
-        self._plan.show(PlanAdapter(plan).figure())
+        self._plan.show(plan.figure())
         basis = "This plan is for an empty project."
         self._basis.show(muted("What exists is left out." if compared else basis))
         reveal(self._bar, True)
-        self._apply.disabled = not PlanAdapter(plan).steps
+        self._apply.disabled = not plan.steps
 
     def _read(self, *, ask: bool) -> None:
         session = self._session
@@ -226,7 +219,7 @@ class _PlanPanel(SessionView):
         if target is None or self._working.locked():
             return
 
-        def compare() -> cloud.Plan:
+        def compare() -> PlanAdapter:
             # A connection can compare without Google, but nothing can be applied without it.
             gke, needs_google = target.gke, ask or target.k8s is None
             found = read_cluster(gke.project, gke.location, gke.name) if needs_google else None
@@ -241,9 +234,9 @@ class _PlanPanel(SessionView):
                 if (spec, target) != (session.spec, session.target) or self._working.locked():
                     return
                 self._show(plan, compared=True)
-                if ask and PlanAdapter(plan).steps:
+                if ask and plan.steps:
                     self._confirmation.ask(
-                        apply_question(plan),
+                        _apply_question(plan),
                         f"Apply in {target.gke.project}",
                         lambda: self._start(plan, target),
                         asked_by=self._apply,
@@ -254,13 +247,13 @@ class _PlanPanel(SessionView):
         self._show_progress("Comparing the plan with what exists…")
         self._in_background(_APPLY, work)
 
-    def _start(self, plan: cloud.Plan, target: Destination) -> None:
+    def _start(self, plan: PlanAdapter, target: Destination) -> None:
         session, gke = self._session, target.gke
 
         def work() -> None:
             try:
                 outcome = apply_steps(
-                    PlanAdapter(plan).steps,
+                    plan.steps,
                     target=gke,
                     kube=ConnectionAdapter(target.k8s).client if target.k8s else None,
                     progress=self._show_progress,
@@ -286,8 +279,8 @@ class _PlanPanel(SessionView):
         session = self._session
         spec, nodes = session.spec, session.nodes
         if target.k8s is None or target.k8s is not nodes.k8s:
-            words = f"Connect to {target.gke.name} under Connect, and Review checks it again."
-            self._fit.show(notice(words))
+            text = f"Connect to {target.gke.name} under Connect, and Review checks it again."
+            self._fit.show(notice(text))
             reveal(self._after, True)
             return
         self._show_progress("Running preflight again…")
@@ -299,17 +292,16 @@ class _PlanPanel(SessionView):
                 reveal(self._after, True)
 
 
-def apply_question(plan: Plan) -> Markup:
+def _apply_question(plan: PlanAdapter) -> Markup:
     full, idle = plan.price_per_hour, plan.idle_price_per_hour
     price = "not known" if full is None else f"about {money(full)} an hour"
     if idle is not None and idle != full:
         price += f" at full size, {money(idle)} with no Ray Pods"
-    steps = PlanAdapter(plan).steps
-    zones = {zone for step in steps if (zone := getattr(step, "zone", None))}
+    zones = {zone for step in plan.steps if (zone := getattr(step, "zone", None))}
     facts = {
         **({"Zone": ", ".join(sorted(zones))} if zones else {}),
-        "Makes": ", ".join(f"{step.kind} {step.name}" for step in steps),
+        "Makes": ", ".join(f"{step.kind} {step.name}" for step in plan.steps),
         "Price": price,
     }
     note = "What it makes stays, and its nodes bill, until you tear it down."
-    return gke_question(PlanAdapter(plan).target, "Apply the plan?", note, facts)
+    return gke_question(plan.target, "Apply the plan?", note, facts)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING
 
 import ipywidgets
 
@@ -27,7 +26,9 @@ from kuberay_nb._views.markup import (
     question,
     tag,
 )
+from kuberay_nb.cloud._apply import OutcomeRow
 from kuberay_nb.cloud._billable import BillableResource, BillableResources, LastRead, key_of
+from kuberay_nb.cloud._pools import LivePool
 from kuberay_nb.cloud._queued_resources import HOLDS_QUOTA, IN_LINE, OUTSIDE_GKE, QueuedStatus
 from kuberay_nb.cloud._steps import NodePool
 from kuberay_nb.cloud._teardown import tear_down
@@ -36,12 +37,19 @@ from kuberay_widgets._browser import Presence
 from kuberay_widgets._studio.parts import Confirmation, SessionView
 from kuberay_widgets._studio.session import Session
 
-if TYPE_CHECKING:
-    from kuberay_nb.cloud._apply import OutcomeRow
-    from kuberay_nb.cloud._pools import LivePool
-
 _TEAR_DOWN = "tear down"
 _REMOVAL_SECONDS = 3600
+REFRESH_SECONDS = 15.0
+_TONES: dict[str, Tone] = {
+    **dict.fromkeys(("running", "active"), "good"),
+    **dict.fromkeys(("creating", "accepted", "waiting_for_resources"), "busy"),
+    **dict.fromkeys(("provisioning", "reconciling"), "busy"),
+    **dict.fromkeys(("stopping", "deleting", "suspending", "running_with_error"), "warn"),
+    **dict.fromkeys(("failed", "error"), "bad"),
+}
+_TITLES = {"quota": "Out of quota.", "stockout": "The zone is out of stock."}
+_STOCKOUT_FIX = "More quota will not help. Try another zone, a smaller slice or a reservation."
+_QUOTA_FIX = "Waiting will not help. Ask for more {} quota under IAM & Admin, Quotas."
 
 
 class CloudLists(SessionView):
@@ -183,16 +191,13 @@ def _age(read: LastRead) -> Content:
     return muted(f"read {clock(read.time)}") if read.time else None
 
 
-def _note(read: LastRead, words: str | None) -> Content:
+def _note(read: LastRead, text: str | None) -> Content:
     if read.failure:
         kept = " What shows is from the last reading." if read.time else ""
         return notice(read.failure, kept, tone="warn", role="status")
     if read.time is None:
         return caption("Reading…")
-    return words and caption(words)
-
-
-REFRESH_SECONDS = 15.0
+    return text and caption(text)
 
 
 class CloudWatch(SessionView):
@@ -253,18 +258,6 @@ class CloudWatch(SessionView):
                 session.billable = {**session.billable, gke: fresh}
 
 
-_TONES: dict[str, Tone] = {
-    **dict.fromkeys(("running", "active"), "good"),
-    **dict.fromkeys(("creating", "accepted", "waiting_for_resources"), "busy"),
-    **dict.fromkeys(("provisioning", "reconciling"), "busy"),
-    **dict.fromkeys(("stopping", "deleting", "suspending", "running_with_error"), "warn"),
-    **dict.fromkeys(("failed", "error"), "bad"),
-}
-_TITLES = {"quota": "Out of quota.", "stockout": "The zone is out of stock."}
-_STOCKOUT_FIX = "More quota will not help. Try another zone, a smaller slice or a reservation."
-_QUOTA_FIX = "Waiting will not help. Ask for more {} quota under IAM & Admin, Quotas."
-
-
 def _pool_line(pool: LivePool, *, now: float) -> Markup:
     most = pool.max_nodes and f"autoscales to {pool.max_nodes:,}"
     nodes = None if pool.nodes is None else counted(pool.nodes, "node")
@@ -277,10 +270,10 @@ def _request_line(request: QueuedStatus, *, now: float) -> Markup:
     return _line(request, (what, request.zone), _request_price(request), "Cloud TPU API", now)
 
 
-def problem_notice(problem: str, *words: Content) -> Markup:
+def problem_notice(problem: str, *text: Content) -> Markup:
     title = _TITLES.get(problem)
     tone: Tone = "warn" if problem == "stockout" else "bad"
-    return notice(title and (tag("b", title), " "), words, tone=tone, data_problem=problem)
+    return notice(title and (tag("b", title), " "), text, tone=tone, data_problem=problem)
 
 
 def _pending_notice(target: GkeName, pending: Sequence[BillableResource], *, stale: bool) -> Markup:

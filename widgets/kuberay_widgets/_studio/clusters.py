@@ -58,15 +58,15 @@ class ClustersStep(SessionView):
             self.enter()
 
     def _fetch(self, k8s: Connection, request: object) -> None:
-        listed, unread = ConnectionAdapter(k8s).list_resources(self._session.prices)
+        listed, unlisted = ConnectionAdapter(k8s).list_resources(self._session.prices)
         newest = sorted(listed, key=lambda item: item.created or 0, reverse=True)[:_MOST_ROWS]
         kinds = Counter(item.kind.removeprefix("Ray").lower() for item in listed)
         counts = ", ".join(counted(kinds[kind], kind) for kind in sorted({"cluster", *kinds}))
         found = f"{counts} in {k8s.namespace} at {clock(time.time())}."
         if len(newest) < len(listed):
             found += f" These are the newest {len(newest)}; k8s.clusters() has all."
-        if unread:
-            found += f" You cannot list {' or '.join(unread)} here."
+        if unlisted:
+            found += f" You cannot list {' or '.join(unlisted)} here."
         with self._session.lock:
             if request is self._request and self.comm is not None:
                 refill(self._list, (self._row(k8s, item) for item in newest))

@@ -83,8 +83,8 @@ class ConnectStep(SessionView):
             self._status.show(_connected(k8s, names))
         else:
             where = context_and_namespace(k8s.context, k8s.namespace)
-            words = "Still connected to ", where, ". Press Connect to move."
-            self._status.show(notice(words, tone="warn"))
+            text = "Still connected to ", where, ". Press Connect to move."
+            self._status.show(notice(text, tone="warn"))
 
     def _offer(self, chosen: ContextChoice | None) -> None:
         choices = list(dict.fromkeys([*self._contexts, *self._found, self._sandbox]))
@@ -153,11 +153,11 @@ class ConnectStep(SessionView):
 
 def _connected(k8s: Connection, namespaces: list[str]) -> Markup:
     """The notice of a connection. `namespaces` is empty where they could not be listed."""
-    words = "Connected to ", context_and_namespace(k8s.context, k8s.namespace)
+    text = "Connected to ", context_and_namespace(k8s.context, k8s.namespace)
     if not namespaces or k8s.namespace in namespaces:
-        return notice(words, ".", tone="good")
+        return notice(text, ".", tone="good")
     others = ", ".join(namespaces[:_MOST_NAMES]) + (", …" if namespaces[_MOST_NAMES:] else ".")
-    return notice(words, f", but there is no such namespace. The cluster has {others}", tone="warn")
+    return notice(text, f", but there is no such namespace. The cluster has {others}", tone="warn")
 
 
 def _gke_of(choice: ContextChoice) -> GkeName | None:
@@ -213,5 +213,5 @@ class _GkeFinder(SessionView):
         with self._session.lock:
             self._offer(rows)
         found = f"Choose under Context from the {counted(len(rows), 'GKE cluster')} of {project}."
-        words = found if rows else f"Project {project} has no GKE cluster yet."
-        self._result.show([caption(words), *([notice(gap, tone="warn")] if gap else [])])
+        text = found if rows else f"Project {project} has no GKE cluster yet."
+        self._result.show([caption(text), *([notice(gap, tone="warn")] if gap else [])])

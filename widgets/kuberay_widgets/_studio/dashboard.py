@@ -6,11 +6,7 @@ import ipywidgets
 
 from kuberay_nb import Cluster
 from kuberay_nb._views.markup import introduction, muted, tag
-from kuberay_widgets._base import (
-    Pane,
-    refill,
-    row,
-)
+from kuberay_widgets._base import Pane, refill, row
 from kuberay_widgets._dashboard.widget import Dashboard
 from kuberay_widgets._studio.parts import SessionView
 from kuberay_widgets._studio.session import Session

@@ -36,6 +36,18 @@ from kuberay_widgets._studio.group_pages import (
 from kuberay_widgets._studio.parts import SessionView, SpecField, SpecFields, Tabs, keyword
 from kuberay_widgets._studio.session import GroupKey, GroupRef, Session, free_name, groups_by_key
 
+HARDWARE: dict[str, Slice | GPU | None] = {
+    "TPU": Slice("v6e", "4x4"),
+    "GPU": GPU("nvidia-l4"),
+    "CPU": None,
+}
+"""What a new group of each kind starts with."""
+_ANY_GPU = "any"
+_GPU_TYPES = (
+    *("nvidia-l4", "nvidia-tesla-t4", "nvidia-tesla-a100", "nvidia-a100-80gb"),
+    *("nvidia-h100-80gb", "nvidia-h100-mega-80gb", _ANY_GPU),
+)
+
 
 class DesignStep(SessionView):
     """The cluster's own settings, the list of its groups, and the form of the selected one."""
@@ -140,20 +152,6 @@ def _cluster_fields() -> list[SpecField]:
         SpecField(checkbox("Token auth"), lambda spec: spec.auth == "token", auth),
         keyword("autoscaling", checkbox("Autoscaler")),
     ]
-
-
-HARDWARE: dict[str, Slice | GPU | None] = {
-    "TPU": Slice("v6e", "4x4"),
-    "GPU": GPU("nvidia-l4"),
-    "CPU": None,
-}
-"""What a new group of each kind starts with."""
-
-_ANY_GPU = "any"
-_GPU_TYPES = (
-    *("nvidia-l4", "nvidia-tesla-t4", "nvidia-tesla-a100", "nvidia-a100-80gb"),
-    *("nvidia-h100-80gb", "nvidia-h100-mega-80gb", _ANY_GPU),
-)
 
 
 class _GroupForm(SessionView):

@@ -26,6 +26,10 @@ from kuberay_widgets._base import Pane, form, refill, reveal, row, text_input, u
 from kuberay_widgets._studio.parts import Confirmation, SessionView
 from kuberay_widgets._studio.session import Session, as_cluster_spec
 
+_OPEN = "open the file"
+_Loader = Callable[..., Spec]
+"""Takes `name=` and `values=`. A spec that is loaded by path finds its object again on saving."""
+
 
 class FilesStep(SessionView):
     def __init__(self, session: Session) -> None:
@@ -84,8 +88,8 @@ class _SavePanel(SessionView):
                     raise
                 self._ask_where(spec, path, others)
             else:
-                words = f"Saved {spec.name} to {path}."
-                self._outcome.show(notice(words, tone="good", role="status"))
+                text = f"Saved {spec.name} to {path}."
+                self._outcome.show(notice(text, tone="good", role="status"))
 
         self._in_background("write the file", work)
 
@@ -106,12 +110,6 @@ class _SavePanel(SessionView):
                 asked_by=self._save,
                 inputs=[form(place)],
             )
-
-
-_OPEN = "open the file"
-
-_Loader = Callable[..., Spec]
-"""Takes `name=` and `values=`. A spec that is loaded by path finds its object again on saving."""
 
 
 class _OpenPanel(SessionView):
@@ -203,10 +201,10 @@ class _FileChoices(SessionView):
         }
         refill(self._form, [form(*self._inputs.values())] if names else [])
         several = len(self._clusters) > 1
-        words = f"It holds {len(self._clusters)} clusters. " if several else ""
+        text = f"It holds {len(self._clusters)} clusters. " if several else ""
         if names:
-            words += f"Fill in {counted(len(names), 'placeholder')}; an empty one stays as it is."
-        self._about.show(introduction(self._file, words))
+            text += f"Fill in {counted(len(names), 'placeholder')}; an empty one stays as it is."
+        self._about.show(introduction(self._file, text))
 
     def _finish(self) -> None:
         typed = {name: field.value.strip() for name, field in self._inputs.items()}

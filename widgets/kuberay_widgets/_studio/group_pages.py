@@ -44,6 +44,11 @@ from kuberay_widgets._spill_planner import GroupPlanner
 from kuberay_widgets._studio.parts import Confirmation, SessionView, SpecFields, keyword
 from kuberay_widgets._studio.session import GroupRef, Session
 
+_EntryKinds = Mapping[str, tuple[str, Callable[[str], object]]]
+"""For each kind of entry: an example of its text, and how to read that."""
+_MOUNTS: _EntryKinds = {"Bucket": ("gs://my-bucket/folder", Bucket), "Claim": ("my-claim", Claim)}
+_MOST_SHOWN = 10
+
 
 class SlicePage(SessionView):
     """A `SliceDesigner` that edits the group's slice and replicas."""
@@ -186,19 +191,11 @@ class SpillPage(SessionView):
         focus(self._use)
 
 
-_EntryKinds = Mapping[str, tuple[str, Callable[[str], object]]]
-"""For each kind of entry: an example of its text, and how to read that."""
-
-
 def _secret(text: str) -> Secret:
     name, slash, key = text.strip().partition("/")
     if not slash:
         raise InvalidSpec("Name a Kubernetes Secret and one of its keys, like hf/token.")
     return Secret(name, key)
-
-
-_VARIABLES: _EntryKinds = {"Text": ("", str), "Secret": ("secret-name/key", _secret)}
-_MOUNTS: _EntryKinds = {"Bucket": ("gs://my-bucket/folder", Bucket), "Claim": ("my-claim", Claim)}
 
 
 class _MappingEditor(SessionView):
@@ -261,19 +258,17 @@ class EnvironmentPage(SessionView):
             keyword("service_account", text_input("Service account", "default")),
             keyword("reservation", text_input("Reservation", "none")),
         ]
+        values: _EntryKinds = {"Text": ("", str), "Secret": ("secret-name/key", _secret)}
         variable, mount = ("Variable", "Value is", "Value"), ("Mount path", "Source is", "Source")
         self.children = (
             SpecFields(session, [fields], subject=lambda: ref.group, replace=ref.replace),
-            _MappingEditor(session, ref, "env", variable, _VARIABLES, variable_line),
+            _MappingEditor(session, ref, "env", variable, values, variable_line),
             _MappingEditor(session, ref, "mounts", mount, _MOUNTS, mount_line),
         )
 
     def draw(self) -> None:
         for part in self.children:
             part.draw()
-
-
-_MOST_SHOWN = 10
 
 
 class HardwarePage(SessionView):
@@ -381,5 +376,5 @@ class SaveProfilePage(SessionView):
             )
 
     def _write(self, profile: Profile, path: Path | None, *, replace: bool) -> None:
-        words = f"Saved {profile.name} to {profile.save(path, replace=replace)}."
-        self._outcome.show(notice(words, tone="good", role="status"))
+        text = f"Saved {profile.name} to {profile.save(path, replace=replace)}."
+        self._outcome.show(notice(text, tone="good", role="status"))

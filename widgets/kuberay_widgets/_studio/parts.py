@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -70,13 +70,12 @@ class Tabs(SessionView):
         self._pages: dict[str, SessionView] = {}
         self._buttons = {name: self._own(self._tab(name)) for name in pages}
         self._names = row(style="tabs")
-        self._offered: list[str] = []
         self._current = ""
 
-    def offer(self, names: Iterable[str]) -> None:
-        self._offered = list(names)
-        self._names.children = [self._buttons[name] for name in self._offered]
-        self.select(self._current if self._current in self._offered else self._offered[0])
+    def offer(self, names: Sequence[str]) -> None:
+        """Show these tabs, and keep the current page if it is among them."""
+        self._names.children = [self._buttons[name] for name in names]
+        self.select(self._current if self._current in names else names[0])
 
     def select(self, name: str) -> None:
         if name not in self._pages:

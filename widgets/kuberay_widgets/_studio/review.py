@@ -32,6 +32,8 @@ from kuberay_widgets._base import Pane, busy, checkbox, focus, refill, reveal, r
 from kuberay_widgets._studio.parts import Confirmation, SessionView, Tabs
 from kuberay_widgets._studio.session import Review, Session, as_cluster_spec
 
+_IDLE_MINUTES = 10
+
 
 class ReviewStep(SessionView):
     """A stack of panels, of which one that fails leaves the others standing."""
@@ -107,7 +109,7 @@ class _CodePanel(Tabs):
         super().__init__(session, pages)
 
     def draw(self) -> None:
-        self.offer(self._builders)
+        self.offer([*self._builders])
 
 
 class _FindingsPanel(SessionView):
@@ -125,7 +127,7 @@ class _FindingsPanel(SessionView):
         offline, review = check(self._session.spec), self._session.review
         found = review.report.findings if review and review.report else offline
         findings = [finding for finding in found if finding.code not in FIT_CODES]
-        refused = [notice(words, tone="warn") for words in self._session.refused.values()]
+        refused = [notice(text, tone="warn") for text in self._session.refused.values()]
         clean = None if findings else notice("The design has no known mistake.", tone="good")
         aside = counted(len(findings), "finding") if findings else None
         self._heading.show(section("Check", refused, clean, aside=aside))
@@ -140,13 +142,13 @@ class _FindingsPanel(SessionView):
         refill(self._list, self._rows.values())
 
     def _row(self, finding: Finding, is_fixable: bool) -> ipywidgets.HBox:
-        words = Pane(findings_list([finding]))
+        text = Pane(findings_list([finding]))
         if not is_fixable:
-            return row(words, style="finding")
+            return row(text, style="finding")
         fix: ipywidgets.Button = self._button(
             "Fix…", f"fix {finding.code}", lambda: self._offer(finding, fix)
         )
-        return row(words, fix, style="finding")
+        return row(text, fix, style="finding")
 
     def _offer(self, finding: Finding, button: ipywidgets.Button) -> None:
         fixed = repair(self._session.spec, findings=[finding])
@@ -156,9 +158,6 @@ class _FindingsPanel(SessionView):
             lambda: self._session.edit(lambda _spec: as_cluster_spec(fixed.spec)),
             asked_by=button,
         )
-
-
-_IDLE_MINUTES = 10
 
 
 class _IdlePanel(SessionView):
@@ -343,8 +342,8 @@ class _LaunchPanel(SessionView):
         def work() -> None:
             if not self._session.follow(k8s, k8s.launch(spec, check=checked)):
                 where = context_and_namespace(k8s.context, k8s.namespace)
-                words = f"{spec.name} runs in ", where, ", which the Studio has since left."
-                self._outcome.show(notice(words, tone="warn"))
+                text = f"{spec.name} runs in ", where, ", which the Studio has since left."
+                self._outcome.show(notice(text, tone="warn"))
 
         self._work("launch", f"Launching {spec.name}…", work)
 
@@ -354,5 +353,5 @@ def _outlook(review: Review | None) -> Content:
     found = review.report.findings if review and review.report else ()
     codes = [finding.code for finding in found if finding.severity == "error"]
     errors = [code for code in codes if code not in FIT_CODES]
-    words = f"Check shows {counted(len(errors), 'error')}: {', '.join(dict.fromkeys(errors))}."
-    return fit_notice(review), notice(words, tone="bad") if errors else None
+    text = f"Check shows {counted(len(errors), 'error')}: {', '.join(dict.fromkeys(errors))}."
+    return fit_notice(review), notice(text, tone="bad") if errors else None

@@ -7,7 +7,7 @@ import threading
 from collections import Counter, deque
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import traitlets
 
@@ -16,7 +16,9 @@ from kuberay_nb import (
     ClusterSpec,
     Connection,
     InvalidSpec,
+    Inventory,
     JobSpec,
+    Preflight,
     Prices,
     ServiceSpec,
     WorkerGroup,
@@ -27,10 +29,10 @@ from kuberay_nb._sizing.cost import Cost, cost_of
 from kuberay_nb._spec.groups import GroupSpec
 from kuberay_nb.cloud._billable import BillableResources
 
-if TYPE_CHECKING:
-    from kuberay_nb import Inventory, Preflight
-
 _UNDO_DEPTH = 100
+GroupKey = tuple[str, int] | None
+"""A worker group's name and which of that name it is, since a file may repeat one; or the head."""
+_LONGEST_STEM = 48
 
 
 def as_cluster_spec(value: object) -> ClusterSpec:
@@ -177,12 +179,6 @@ class Session(traitlets.HasTraits):
             finished, self._opened = self._opened, None
         if finished is not None:
             finished.close()
-
-
-GroupKey = tuple[str, int] | None
-"""A worker group's name and which of that name it is, since a file may repeat one; or the head."""
-
-_LONGEST_STEM = 48
 
 
 def groups_by_key(spec: ClusterSpec) -> dict[GroupKey, GroupSpec]:

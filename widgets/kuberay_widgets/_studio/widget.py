@@ -26,15 +26,7 @@ from kuberay_nb._hardware.prices import prices_or_list
 from kuberay_nb._profiles.inventory import as_inventory
 from kuberay_nb._views.markup import Markup
 from kuberay_nb._views.studio import design_overview, running_total, studio_title
-from kuberay_widgets._base import (
-    Component,
-    Pane,
-    focus,
-    reveal,
-    row,
-    set_class,
-    styled,
-)
+from kuberay_widgets._base import Component, Pane, focus, reveal, row, set_class, styled
 from kuberay_widgets._studio.cloud import CloudStep
 from kuberay_widgets._studio.cloud_resources import CloudWatch
 from kuberay_widgets._studio.clusters import ClustersStep

@@ -23,7 +23,7 @@ from kuberay_nb._kube.client import Object
 from kuberay_nb._ray.client import RayApi
 from kuberay_nb._ray.on_slice import COMMAND, GROUP, HOSTS, on_slice
 from kuberay_nb._ray.working_dir import pack
-from kuberay_nb._spec.files.text import UNICODE, read_text
+from kuberay_nb._spec.files.text import read_text
 from kuberay_nb._spec.job_status import LOG_IN_MESSAGE
 from kuberay_nb._spec.runtime_env import checked_runtime_env
 from kuberay_nb._spec.secrets import hider
@@ -289,7 +289,7 @@ def _with_files_read(env: dict[str, Any]) -> dict[str, Any]:
 def _requirements(file: Path, key: str) -> list[str]:
     path = local_path(file)
     try:
-        lines = [line.strip() for line in read_text(path, encodings=UNICODE).splitlines()]
+        lines = [line.strip() for line in read_text(path).splitlines()]
     except InvalidSpec:
         raise InvalidSpec(
             f"runtime_env[{key!r}] must be a list of packages or a requirements file in UTF-8; "

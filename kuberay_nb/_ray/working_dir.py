@@ -20,7 +20,7 @@ from pathspec import GitIgnoreSpec
 from kuberay_nb._core.arguments import local_path
 from kuberay_nb._core.errors import InvalidSpec
 from kuberay_nb._core.quantities import MIB, format_bytes
-from kuberay_nb._spec.files.text import UNICODE, read_text
+from kuberay_nb._spec.files.text import read_text
 
 # Ray's dashboard refuses larger uploads.
 MAX_BYTES = 100 * MIB
@@ -112,7 +112,7 @@ def _exact(line: str) -> str | None:
 
 def _own_rules(folder: Path) -> list[_Rules]:
     return [
-        _Rules(rank, folder, _patterns(read_text(folder / name, encodings=UNICODE).splitlines()))
+        _Rules(rank, folder, _patterns(read_text(folder / name).splitlines()))
         for rank, name in enumerate(_IGNORE_FILES)
         if (folder / name).is_file()
     ]

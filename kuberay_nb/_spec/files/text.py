@@ -9,7 +9,6 @@ import os
 import re
 import secrets
 import stat
-from collections.abc import Sequence
 from pathlib import Path
 
 import charset_normalizer
@@ -23,11 +22,9 @@ FilePath = str | os.PathLike[str]
 MAX_BYTES = 128 * MIB
 LINE_END = re.compile("\r{0,2}\n|\r")
 
-UNICODE = ("utf_8", "utf_16", "utf_32")
-"""Told apart by the byte order mark alone, so even a file of two bytes is read right."""
-ENCODINGS = ("ascii", *UNICODE, "utf_16_le", "utf_16_be", "utf_32_le", "utf_32_be", "cp1252")
-"""Left to guess among all that it knows, charset-normalizer takes Windows-1252 for 1250."""
-
+# Left to guess among all that it knows, charset-normalizer takes Windows-1252 for 1250.
+_WIDE = ("utf_16", "utf_16_le", "utf_16_be", "utf_32", "utf_32_le", "utf_32_be")
+_ENCODINGS = ["utf_8", *_WIDE, "cp1252"]
 _NOT_TEXT = {
     b"\x1f\x8b": "is compressed with gzip. Unpack it first.",
     b"PK\x03\x04": "is a zip archive or an office document. Save the YAML as plain text.",
@@ -36,14 +33,14 @@ _NOT_TEXT = {
 }
 
 
-def read_text(path: FilePath, *, encodings: Sequence[str] = ENCODINGS) -> str:
+def read_text(path: FilePath) -> str:
     """Read a text file, with no byte order mark and with `\\n` for every line end."""
-    return decode(read_bytes(path), name=os.fspath(path), encodings=encodings)
+    return decode(read_bytes(path), name=os.fspath(path))
 
 
-def decode(data: bytes, *, name: str, encodings: Sequence[str] = ENCODINGS) -> str:
+def decode(data: bytes, *, name: str) -> str:
     """Like `read_text`, for bytes. `name` stands for the file in errors."""
-    return unify_line_ends(decode_exactly(data, name=name, encodings=encodings)[0].lstrip("\ufeff"))
+    return unify_line_ends(decode_exactly(data, name=name)[0].lstrip("\ufeff"))
 
 
 def unify_line_ends(text: str) -> str:
@@ -75,22 +72,22 @@ def read_bytes(path: FilePath) -> bytes:
         raise InvalidSpec(f"Cannot read {path}: {error.strerror}.") from None
 
 
-def decode_exactly(
-    data: bytes, *, name: str, encodings: Sequence[str] = ENCODINGS
-) -> tuple[str, str]:
+def decode_exactly(data: bytes, *, name: str) -> tuple[str, str]:
     """The text with its mark and line ends, and the encoding that turns it back into `data`."""
     refuse_oversize(len(data), name=name)
     for start, problem in _NOT_TEXT.items():
         if data.startswith(start):
             raise InvalidSpec(f"{name} {problem}")
-    match = charset_normalizer.from_bytes(
+    matches = charset_normalizer.from_bytes(
         data,
-        cp_isolation=list(encodings),
+        cp_isolation=_ENCODINGS,
         threshold=math.inf,  # the default suits prose, and refuses some YAML and JSON
-        chunk_size=32,  # in larger samples, one line of rare Chinese outweighs valid UTF-8
         preemptive_behaviour=False,  # a `charset:` inside a manifest is about something else
-    ).best()
-    if match is None or "\0" in str(match):
+    )
+    # Valid UTF-8 wins however rare its characters, since that is how kubectl reads it.
+    texts = (match for match in matches if "\0" not in str(match))
+    match = min(texts, key=lambda match: match.encoding != "utf_8", default=None)
+    if match is None:
         raise InvalidSpec(f"{name} has an unknown encoding, or is not text. Save it as UTF-8.")
     encoding = match.encoding
     if encoding in ("utf_16", "utf_32"):  # saving must keep the byte order
@@ -100,12 +97,11 @@ def decode_exactly(
 
 def encode(text: str, encoding: str) -> bytes:
     """Encode text in the file's encoding, or else as UTF-8, so that it reads back the same."""
-    for candidate in (encoding, "utf_8"):
-        with contextlib.suppress(UnicodeError, InvalidSpec):
-            data = text.encode(candidate)
-            if decode_exactly(data, name="")[0] == text:
-                return data
-    return text.encode("utf_8_sig")  # so rare a text that only a byte order mark identifies it
+    with contextlib.suppress(UnicodeError, InvalidSpec):
+        data = text.encode(encoding)
+        if decode_exactly(data, name="")[0] == text:
+            return data
+    return text.encode()
 
 
 def refuse_oversize(size: int, *, name: str) -> None:

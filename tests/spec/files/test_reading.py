@@ -5,12 +5,15 @@ import textwrap
 
 import pytest
 import yaml
+from hypothesis import given
+from hypothesis import strategies as st
 
 import kuberay_nb as kn
 from kuberay_nb._spec.files import parser, text
 from kuberay_nb._spec.files.documents import parse_documents, read_documents
 from kuberay_nb._spec.files.load import load_text
 from tests.spec.files.examples import CLUSTER, CONFIG_MAP
+from tests.support.seeding import seeded
 from tests.support.shared import SAMPLES, needs_public_files
 
 MANIFEST = yaml.safe_load(CLUSTER)
@@ -261,3 +264,9 @@ def test_every_public_sample_reads_as_its_source():
             assert kn.load(file, name=source["metadata"]["name"]).to_manifest() == source
             clusters += 1
     assert clusters > 25
+
+
+@seeded(200)
+@given(st.text(st.characters(codec="utf-8", exclude_characters="\0\r\ufeff")))
+def test_valid_utf_8_is_never_taken_for_another_encoding(source):
+    assert text.decode(source.encode(), name="f") == source

@@ -134,9 +134,9 @@ class RequestPanel(Component):
         self._last_run = run
         self._set_state("sending", run)
         # Not the click's own action, whose success would clear this one's error.
-        self._in_background("reach the service", lambda: self._send(run))
+        self._in_background("reach the service", lambda: self._send_requests(run))
 
-    def _send(self, run: RequestRun) -> None:
+    def _send_requests(self, run: RequestRun) -> None:
         try:
             run.run(lambda: self._show(run))
         finally:

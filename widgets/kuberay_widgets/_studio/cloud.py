@@ -153,13 +153,13 @@ class _PlanPanel(SessionView):
     def __init__(self, session: Session) -> None:
         super().__init__(session)
         self._plan, self._basis, self._outcome, self._fit = Pane(), Pane(), Pane(), Pane()
-        self._compare = self._button(
+        self._compare_button = self._button(
             "Leave out what exists", "compare with the cluster", lambda: self._read(ask=False)
         )
         self._apply = self._button(
             "Apply…", "ask to apply", lambda: self._read(ask=True), "primary"
         )
-        self._bar = row(self._basis, self._compare, self._apply, style="offer")
+        self._bar = row(self._basis, self._compare_button, self._apply, style="offer")
         self._review = self._button("Back to Review", "go to Review", lambda: session.go("Review"))
         self._after = row(self._fit, self._review, style="finding")
         reveal(self._after, False)

@@ -159,13 +159,13 @@ class SpillPage(SessionView):
         if facts != self._followed:
             self._followed = facts
             self._planner.follow(**facts)  # type: ignore[arg-type]
-        self._compare()
+        self._compare_with_plan()
 
     def _holder(self) -> GroupRef:
         """The group that gets the volume. What the driver holds spills on the head."""
         return GroupRef(self._session, None) if self._planner.plan.on_head else self._ref
 
-    def _compare(self) -> None:
+    def _compare_with_plan(self) -> None:
         holder, planned = self._holder(), self._planner.value
         current = holder.group.spill
         whom, who = ("the head", "The head") if holder.key is None else ("each Pod", "Each Pod")

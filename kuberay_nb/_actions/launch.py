@@ -16,6 +16,7 @@ from kuberay_nb._core.manifest import dig, dig_items, dig_text
 from kuberay_nb._core.timing import Deadline
 from kuberay_nb._kube import paths
 from kuberay_nb._kube.client import Client, Object
+from kuberay_nb._spec.job_status import ENDED, job_status
 
 _API = "authentication.k8s.io/v1"
 
@@ -82,6 +83,13 @@ def find_same(client: Client, body: Object, *, namespace: str) -> Object | None:
             f"{where} exists {how}. It was left as it is. Attach to it with "
             f"k8s.{noun}({name!r}), delete it with k8s.{noun}({name!r}).delete(), or launch "
             "under another name: spec.replace(name=...)."
+        )
+    # Attaching would pass the old result off as a new run's, and replacing it would lose its log.
+    if noun == "job" and (state := job_status(existing).state) in ENDED:
+        raise Conflict(
+            f"{where} has already ended ({state}), so nothing was launched. Read its result with "
+            f"k8s.job({name!r}).logs(). To run it again, launch under another name, "
+            f"spec.replace(name=...), or first remove it and its log: k8s.job({name!r}).delete()."
         )
     return existing
 

@@ -147,7 +147,8 @@ class Connection(Discoverable):
         """Create the cluster, job or service and return at once. This call starts to cost money.
 
         If the same design exists under this name already, attaches to it and changes nothing; if
-        another does, raises `Conflict`. `check=False` skips our checks, never the API server's.
+        another does, or the job has ended, raises `Conflict`. `check=False` skips our checks, never
+        the API server's.
 
         Example:
             cluster = k8s.launch(kn.ClusterSpec("demo"))

@@ -173,7 +173,7 @@ def right_missing(context: PreflightContext) -> Iterator[Problem]:
 
 @rule("name-taken", "error", "Delete that cluster, or use another name: spec.replace(name=...).")
 def name_taken(context: PreflightContext) -> Iterator[Problem]:
-    """A cluster of this name has a different design, or is still being deleted."""
+    """What has this name has a different design, is still being deleted, or is an ended job."""
     if clash := context.inputs.name_clash:
         message, _, fix = clash.partition(". ")
         yield context.resource.name.problem(f"{message}.", fix)

@@ -49,6 +49,18 @@ def test_files_live_and_die_with_their_job_and_an_old_handle_spares_a_new_one(k8
     eventually(lambda: not files_in(k8s))
 
 
+def test_launching_an_ended_job_again_neither_passes_it_off_as_new_nor_replaces_it(k8s):
+    spec = stuck(deadline=1)
+    old = k8s.launch(spec)
+    eventually(lambda: old.status().state == "failed")
+    with pytest.raises(kn.Conflict, match=r"already ended \(failed\).*job\('train'\)\.delete"):
+        k8s.launch(spec)
+    assert "name-taken" in [finding.code for finding in k8s.preflight(spec).findings]
+    assert k8s.job("train") is old
+    old.delete()
+    assert k8s.launch(spec) is not old
+
+
 def test_someone_elses_config_map_is_not_overwritten_and_no_job_stays(k8s):
     spec = stuck(files={"main.py": "print(1)"})
     theirs = {**spec._configmaps()[0], "data": {"main.py": "theirs"}}

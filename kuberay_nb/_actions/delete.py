@@ -88,7 +88,7 @@ def wait_until_gone(
 
 def owned_clusters(ref: ResourceRef) -> set[str]:
     """The names of the RayClusters that a RayJob or RayService owns."""
-    selector = f"ray.io/originated-from-cr-name={ref.name}"
+    selector = f"{labels.RAY_ORIGIN_NAME}={ref.name}"
     listing = ref.client.get(paths.ray(ref.namespace, "rayclusters"), labelSelector=selector)
     return {cluster["metadata"]["name"] for cluster in owned_by([ref.latest], listing["items"])}
 

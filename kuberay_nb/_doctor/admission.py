@@ -164,7 +164,7 @@ def object_usage(quota: Field, resource: Resource) -> Amounts:
         return {}
     head = resource.head
     services = 1 + any(group.hosts > 1 for group in resource.workers)
-    services += resource.annotations["ray.io/enable-serve-service"].text == "true"
+    services += resource.annotations[labels.ENABLE_SERVE_SERVICE].text == "true"
     exposure = head.spec["headService", "spec", "type"].text or head.spec["serviceType"].text
     declared = {port["name"].text for port in head.container["ports"].items}
     ports = len(declared | {"metrics"}) if declared else _DEFAULT_HEAD_PORTS
@@ -302,9 +302,9 @@ def _metadata(group: RayGroup) -> dict[str, Any]:
         "generateName": f"{prefix[:_MAX_PREFIX]}-{node_type}-".lower(),
         "annotations": dict(dig_mapping(group.spec.value, "template", "metadata", "annotations")),
         "labels": {
-            "ray.io/is-ray-node": "yes",
-            "app.kubernetes.io/name": "kuberay",
-            "app.kubernetes.io/created-by": "kuberay-operator",
+            labels.RAY_NODE: "yes",
+            labels.APP_NAME: "kuberay",
+            labels.APP_CREATED_BY: "kuberay-operator",
             **dig_mapping(group.spec.value, "template", "metadata", "labels"),
             **dig_mapping(group.spec.value, "labels"),
             labels.RAY_CLUSTER: cluster,

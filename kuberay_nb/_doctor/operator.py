@@ -12,7 +12,7 @@ from kuberay_nb._doctor.field import Field
 from kuberay_nb._doctor.snapshot import Snapshot, name_of, namespace_of
 from kuberay_nb._spec.images import version_tuple
 
-APP_LABEL = "app.kubernetes.io/name"
+APP_LABEL = labels.APP_NAME
 APP_NAMES = ("kuberay-operator", "kuberay")
 _IMAGE = re.compile(r"kuberay[/-]operator")
 CONFIG_KEYS = {

@@ -248,7 +248,7 @@ def clusters_from_pods(snapshot: Snapshot) -> list[ResourceSnapshot]:
     for namespace, name in snapshot.clusters_with_pods:
         metadata: dict[str, object] = {"name": name, "namespace": namespace}
         pods = snapshot.pods_of("RayCluster", name, namespace=namespace)
-        if any(pod["metadata", "labels", "ray.io/serve"] for pod in pods):
+        if any(pod["metadata", "labels", labels.RAY_SERVE] for pod in pods):
             metadata["ownerReferences"] = [{"kind": "RayService"}]
         top = Field.of({"kind": "RayCluster", "metadata": metadata})
         found.append(ResourceSnapshot(snapshot, top, is_inferred=True))

@@ -36,7 +36,6 @@ _MISNAMED_DEVICES = {
 _SHARED_OR_PASSED_THROUGH = ("nvidia.com/vgpu", "nvidia.com/pgpu")
 
 _COORDINATOR = "MEGASCALE_COORDINATOR_ADDRESS"
-_APP_LABEL = "app.kubernetes.io/name"
 
 
 @group_rule("misspelt-selector", "error", "Correct the label's name.")
@@ -196,10 +195,10 @@ def tpu_webhook_conflict(group: RayGroup) -> Iterator[Problem]:
     if not group.is_multi_host_slice:
         return
     for holder in (group.spec["labels"], group.spec["template", "metadata", "labels"]):
-        if (label := holder[_APP_LABEL]) and label.text != "kuberay":
+        if (label := holder[labels.APP_NAME]) and label.text != "kuberay":
             yield label.problem(
-                f"The TPU webhook sees only Pods whose {_APP_LABEL} is kuberay, so the hosts of "
-                f"{group} get no TPU_WORKER_ID or TPU_WORKER_HOSTNAMES.",
+                f"The TPU webhook sees only Pods whose {labels.APP_NAME} is kuberay, so the "
+                f"hosts of {group} get no TPU_WORKER_ID or TPU_WORKER_HOSTNAMES.",
                 edits=[label.set_to(None)],
             )
     if (number := group.env("TPU_WORKER_ID"))["value"].text.isdecimal():

@@ -223,8 +223,8 @@ def autoscaler_conflict(resource: Resource) -> Iterator[Problem]:
 def fault_tolerance_conflict(resource: Resource) -> Iterator[Problem]:
     """GCS fault tolerance is set up in two ways at once, or only in part."""
     head, options = resource.head, resource.cluster["gcsFaultToleranceOptions"]
-    switch, address = resource.annotations["ray.io/ft-enabled"], head.env("RAY_REDIS_ADDRESS")
-    namespace = resource.annotations["ray.io/external-storage-namespace"]
+    switch, address = resource.annotations[labels.FT_ENABLED], head.env("RAY_REDIS_ADDRESS")
+    namespace = resource.annotations[labels.STORAGE_NAMESPACE]
     older = [field for field in (switch, namespace, head.params["redis-password"]) if field.text]
     older += [variable["name"] for variable in (head.env("REDIS_PASSWORD"), address) if variable]
     for setting in older if options else ():

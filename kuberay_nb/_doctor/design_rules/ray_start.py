@@ -9,6 +9,7 @@ import re
 import shlex
 from collections.abc import Iterator
 
+from kuberay_nb._core import labels
 from kuberay_nb._core.redaction import MASK, is_secret_name
 from kuberay_nb._doctor.field import Field, Problem, json_mapping, shell_word, whole_number
 from kuberay_nb._doctor.resource import RayGroup
@@ -60,7 +61,6 @@ _BUILT_IN_RESOURCES = {"CPU", "GPU", "memory", "object_store_memory"}
 
 _GENERATED = "KUBERAY_GEN_RAY_START_CMD"
 _RAY_HOME = "/home/ray/anaconda3"
-_OVERWRITE = "ray.io/overwrite-container-cmd"
 _BARE_EXPANSION = re.compile(rf"(^|[;&|\n]\s*)(?:exec\s+)?\$\{{?{_GENERATED}\b\}}?")
 _BLOCKS = re.compile(r"\b(sleep inf(inity)?|tail -f|while (true|:)(?!.*\bbreak\b))", re.I | re.S)
 _IN_BACKGROUND = re.compile(r"[^&>]&(?![&>])(?!\s*wait)")
@@ -187,8 +187,8 @@ def ray_never_starts(group: RayGroup) -> Iterator[Problem]:
     elif _is_overwritten(group):
         if _GENERATED not in command:
             yield where.problem(
-                f"With {_OVERWRITE} the operator does not start Ray, and the command of {group} "
-                "does not seem to.",
+                f"With {labels.OVERWRITE_COMMAND} the operator does not start Ray, and the "
+                f"command of {group} does not seem to.",
                 f'End the command with eval "${_GENERATED}".',
                 severity="warning",
             )
@@ -283,4 +283,6 @@ def _mount_over_ray(group: RayGroup) -> Field | None:
 
 def _is_overwritten(group: RayGroup) -> bool:
     holders = (group.resource.annotations, group.spec["template", "metadata", "annotations"])
-    return any(annotations[_OVERWRITE].text.lower() == "true" for annotations in holders)
+    return any(
+        annotations[labels.OVERWRITE_COMMAND].text.lower() == "true" for annotations in holders
+    )

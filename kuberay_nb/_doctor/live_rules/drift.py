@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from kuberay_nb._core import labels
 from kuberay_nb._core.findings import FieldPath
 from kuberay_nb._doctor.field import Problem
 from kuberay_nb._doctor.resource_snapshot import LivePod, ResourceSnapshot
 from kuberay_nb._doctor.rule import rule
 from kuberay_nb._spec.images import version_tuple
 
-_MADE_BY = "ray.io/kuberay-version"
 _FIRST_WITH_SHORT_SERVICE = (1, 4)
 
 _CLUSTER_FIELDS: dict[FieldPath, tuple[int, int]] = {
@@ -38,7 +38,9 @@ def tpu_webhook_missing(live: ResourceSnapshot) -> Iterator[Problem]:
             "cannot find the other hosts."
         )
     # A cluster from before the operator's upgrade keeps its old Service.
-    made_by = live.head.field["metadata", "annotations", _MADE_BY].text if live.head else ""
+    made_by = (
+        live.head.field["metadata", "annotations", labels.KUBERAY_VERSION].text if live.head else ""
+    )
     if (version_tuple(made_by) or (0, 0)) >= _FIRST_WITH_SHORT_SERVICE:
         for pod, who, _ in live.per_group(_has_old_subdomain):
             yield pod.field["spec", "subdomain"].problem(

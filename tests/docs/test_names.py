@@ -20,7 +20,7 @@ def test_names_and_arguments_exist(page):
     ("source", "problem"),
     [
         ("kn.Slise('v6e', '4x4')", "kn.Slise is not public"),
-        ("kn.Slice('v6e')", "missing a required argument"),
+        ("kn.Slice()", "missing a required argument"),
         ("kn.Head(cpus=1)", "unexpected keyword argument 'cpus'"),
         ("run = cluster.submit('ls')\nrun.log()", "Submission has no log"),
         ("job = k8s.launch(spec)\njob.cluster.wait(seconds=1)", "'seconds'"),

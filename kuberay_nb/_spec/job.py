@@ -3,10 +3,7 @@
 from __future__ import annotations
 
 import datetime
-import re
-import shlex
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Any
 
 from kuberay_nb._core import arguments
@@ -17,14 +14,15 @@ from kuberay_nb._core.redaction import masked_text
 from kuberay_nb._spec.cluster import ClusterSpec
 from kuberay_nb._spec.code_files import Files
 from kuberay_nb._spec.files import yaml_text
-from kuberay_nb._spec.runtime_env import clean_runtime_env, yaml_mapping
+from kuberay_nb._spec.runtime_env import clean_runtime_env
 from kuberay_nb._spec.scheduler import Scheduler
+from kuberay_nb._spec.submitter import as_entrypoint, command_of, quoted_runtime_env, runtime_env_of
 from kuberay_nb._spec.workload import COMMON_KEYWORDS, WorkloadSpec
 
 _SELECTOR = ("spec", "clusterSelector")
 _SHUTDOWN = ("spec", "shutdownAfterJobFinishes")
 _MODE = ("spec", "submissionMode")
-_PLAIN_WORDS = re.compile(r"[\w @%+=:,./-]+")
+_ENTRYPOINT = ("spec", "entrypoint")
 
 
 class JobSpec(WorkloadSpec):
@@ -64,11 +62,7 @@ class JobSpec(WorkloadSpec):
     @property
     def command(self) -> str:
         """The shell command that Ray runs."""
-        entrypoint = dig_text(self._manifest, "spec", "entrypoint") or ""
-        with suppress(ValueError, IndexError):
-            if _as_entrypoint(inner := shlex.split(entrypoint)[-1]) == entrypoint:
-                return inner
-        return entrypoint
+        return command_of(dig_text(self._manifest, *_ENTRYPOINT) or "")
 
     @property
     def cluster(self) -> ClusterSpec | None:
@@ -78,7 +72,7 @@ class JobSpec(WorkloadSpec):
     @property
     def runtime_env(self) -> dict[str, Any]:
         """Ray's runtime env."""
-        return yaml_mapping(dig_text(self._manifest, "spec", "runtimeEnvYAML") or "") or {}
+        return runtime_env_of(self._manifest)
 
     @property
     def deadline(self) -> int | None:
@@ -119,10 +113,23 @@ class JobSpec(WorkloadSpec):
         if "command" in changes:
             if not (command := arguments.text(changes["command"], "command").strip()):
                 raise InvalidSpec("command is empty. Give one, such as 'python train.py'.")
-            if command != self.command:
-                put(manifest, ("spec", "entrypoint"), _as_entrypoint(command))
-        if "runtime_env" in changes:
-            env = clean_runtime_env(changes["runtime_env"])
+            if command != dig(manifest, *_ENTRYPOINT):
+                put(manifest, _ENTRYPOINT, as_entrypoint(command))
+        is_kai, was_kai = (
+            scheduler is not None and scheduler.name == "kai-scheduler"
+            for scheduler in (self.scheduler, old.scheduler)
+        )
+        if is_kai and self.scheduler != old.scheduler and not dig(manifest, *_MODE):
+            put(manifest, _MODE, "HTTPMode")  # KubeRay refuses it a submitter Pod
+        elif was_kai and not is_kai and dig(manifest, *_MODE) == "HTTPMode":
+            put(manifest, _MODE, None)
+        needs_other_quoting = dig(manifest, *_MODE) != dig(old._manifest, *_MODE) and (
+            quoted_runtime_env(old.runtime_env, manifest)
+            != quoted_runtime_env(old.runtime_env, old._manifest)
+        )
+        if "runtime_env" in changes or needs_other_quoting:
+            env = clean_runtime_env(changes.get("runtime_env", old.runtime_env))
+            env = quoted_runtime_env(env, manifest)
             put(manifest, ("spec", "runtimeEnvYAML"), yaml_text.dump(env) if env else None)
         if "deadline" in changes:
             given = changes["deadline"]
@@ -134,25 +141,9 @@ class JobSpec(WorkloadSpec):
         if "keep_cluster" in changes or self._selector() != old._selector():
             keep = arguments.flag(changes.get("keep_cluster", False), "keep_cluster")
             put(manifest, _SHUTDOWN, None if self._selector() else not keep)
-        is_kai, was_kai = (
-            scheduler is not None and scheduler.name == "kai-scheduler"
-            for scheduler in (self.scheduler, old.scheduler)
-        )
-        if is_kai and self.scheduler != old.scheduler and not dig(manifest, *_MODE):
-            put(manifest, _MODE, "HTTPMode")  # KubeRay refuses it a submitter Pod
-        elif was_kai and not is_kai and dig(manifest, *_MODE) == "HTTPMode":
-            put(manifest, _MODE, None)
 
     def _problems(self) -> list[str]:
         problems = super()._problems()
         if self._selector() and self.retries:
             problems.append("KubeRay cannot retry a job on a running cluster. Leave retries out.")
         return problems
-
-
-def _as_entrypoint(command: str) -> str:
-    """Wrap a command in `bash -c` unless it is plain words.
-
-    KubeRay pastes it into its submitter's own shell line, where `a && b` would run `b`.
-    """
-    return command if _PLAIN_WORDS.fullmatch(command) else f"bash -c {shlex.quote(command)}"

@@ -7,10 +7,10 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
-from kuberay_nb._core.manifest import dig, dig_items, dig_mapping, dig_text
+from kuberay_nb._core.manifest import dig, dig_items, dig_mapping
 from kuberay_nb._core.redaction import MASK, is_secret_name, masked_text
 from kuberay_nb._spec.layout import group_specs
-from kuberay_nb._spec.runtime_env import yaml_mapping
+from kuberay_nb._spec.submitter import runtime_env_of
 
 # Hiding every "1" or "true" would make a log useless, and would give the value away.
 _SHORTEST, _SHORTEST_SECRET = 8, 4
@@ -23,9 +23,8 @@ def hider(runtime_env: object, secrets: Iterable[str]) -> Callable[[str], str]:
 
 def rayjob_hider(resource: Mapping[str, Any], secrets: Iterable[str] = ()) -> Callable[[str], str]:
     """The same for a RayJob, from its own runtime env and the design of its Pods."""
-    runtime_env = yaml_mapping(dig_text(resource, "spec", "runtimeEnvYAML") or "")
     design = {"spec": dig(resource, "spec", "rayClusterSpec")}
-    return hider(runtime_env, [*secrets, *pod_secrets(design)])
+    return hider(runtime_env_of(resource), [*secrets, *pod_secrets(design)])
 
 
 def _hider(values: list[str]) -> Callable[[str], str]:

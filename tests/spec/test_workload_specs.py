@@ -54,7 +54,7 @@ def test_a_job_removes_its_cluster_and_has_a_deadline_retries_and_a_queue():
 
 
 def test_a_shell_command_reaches_ray_whole():
-    command = "cd /tmp && echo 'a b' > $HOME/out"
+    command = "cd /tmp && echo 'a b' > ~/out"
     spec = job().replace(command=command)
     assert shlex.split(spec.to_manifest()["spec"]["entrypoint"]) == ["bash", "-c", command]
     assert spec.command == command

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import shlex
 from collections.abc import Iterator
 
 from kuberay_nb._core import labels
@@ -13,6 +12,7 @@ from kuberay_nb._doctor.field import Field, Problem, json_mapping, shell_word
 from kuberay_nb._doctor.resource import Resource
 from kuberay_nb._doctor.rule import rule
 from kuberay_nb._spec.scheduler import GANG_LABEL, NAME_LABEL, OF_THE_OPERATOR, QUEUE_LABELS
+from kuberay_nb._spec.submitter import as_entrypoint
 
 _MODES = ("K8sJobMode", "HTTPMode", "InteractiveMode", "SidecarMode")
 _DELETION_ORDER = ("DeleteWorkers", "DeleteCluster", "DeleteSelf")
@@ -84,7 +84,7 @@ def entrypoint_split(resource: Resource) -> Iterator[Problem]:
         )
         yield entrypoint.problem(
             f"KubeRay 1.3 and later paste the entrypoint into the submitter's shell, so {effect}.",
-            edits=[entrypoint.set_to(f"bash -c {shlex.quote(entrypoint.text.strip())}")],
+            edits=[entrypoint.set_to(as_entrypoint(entrypoint.text.strip()))],
         )
 
 

@@ -17,7 +17,11 @@ from kuberay_nb._core.manifest import dig, identity
 from kuberay_nb._spec.files import yaml_text
 from kuberay_nb._spec.files.yaml_text import field_name
 
-_PLACEHOLDER = re.compile(r"(?<![$\\])\$(?:\{([A-Za-z_]\w*)\}|([A-Za-z_]\w*))", re.ASCII)
+# A JobSpec writes its command's `$` as `\x24`, and a backslash as `\x5c`.
+_DOLLAR = r"(?<![$\\])\$|(?<!\\x24|\\x5c)\\x24"
+_PLACEHOLDER = re.compile(rf"(?:{_DOLLAR})(?:\{{([A-Za-z_]\w*)\}}|([A-Za-z_]\w*))", re.ASCII)
+# Ray fills this one, unless a submitter's shell gets it unquoted.
+_RAYS_OWN = "${RAY_RUNTIME_ENV_CREATE_WORKING_DIR}"
 _EMBEDDED_YAML = ("serveConfigV2", "runtimeEnvYAML")
 # A shell expands these when the container runs, or a server wrote them.
 _NOT_OURS = {"command", "args", "entrypoint", "rayStartParams", "status", "managedFields"}
@@ -41,7 +45,7 @@ def placeholders_in(manifest: object) -> list[tuple[FieldPath, str]]:
         (path, name)
         for path, text in _texts(manifest, ())
         if not _is_script(path, text)
-        for name in _names(text)
+        for name in _names(text.replace(f"'{_RAYS_OWN}'", ""))
         if not _SHELL_NAMES.fullmatch(name)
     ]
 
@@ -112,7 +116,7 @@ def restore(template: Any, manifest: Any, texts: Mapping[str, str], path: FieldP
 
 def _texts(value: object, path: FieldPath) -> Iterator[tuple[FieldPath, str]]:
     if isinstance(value, str):
-        if "$" in value:
+        if "$" in value or r"\x24" in value:
             yield path, value
     elif isinstance(value, Mapping):
         for key, item in value.items():

@@ -40,7 +40,7 @@ test-oldest: setup
 
 test-oldest-fast: .venv/installed
 	$(call install,kernel) && $(OFFLINE) "$$KUBERAY_NB_INSTALLS/kernel/bin/pytest" \
-		-m "not sandbox and not slow" $(addprefix tests/,$(FAST_FOLDERS ?= actions cli cloud core doctor hardware kube monitor profiles ray sizing spec views widgets
+		-m "not sandbox and not slow" $(addprefix tests/,$(FAST_FOLDERS)) $(ARGS)
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -1,9 +1,10 @@
 """The sandbox's etcd and API server alone, so that nothing reacts to what a benchmark creates."""
 
 import contextlib
-import socket
 import tempfile
 import time
+
+import ephemeral_port_reserve
 
 from kuberay_nb._core.errors import Error
 from kuberay_nb._kube.auth import find_target
@@ -11,7 +12,6 @@ from kuberay_nb._kube.client import Client
 from kuberay_nb._sandbox.control_plane import ControlPlane
 from kuberay_nb._sandbox.credentials import USER, Credentials
 from kuberay_nb._sandbox.home import Home
-from kuberay_nb._sandbox.network import LOOPBACK
 
 
 @contextlib.contextmanager
@@ -21,8 +21,7 @@ def api_server():
         home = Home.find(folder)
         home.claim()
         home.renew()
-        with socket.create_server((LOOPBACK, 0)) as spare:
-            port = spare.getsockname()[1]
+        port = ephemeral_port_reserve.reserve()
         credentials = Credentials(home.control_plane)
         plane = ControlPlane(home, credentials, port=port, lock_fd=lock.fileno())
         try:

@@ -8,12 +8,12 @@ import contextlib
 import logging
 import os
 import signal
-import socket
 from collections.abc import Coroutine
 from pathlib import Path
 from typing import Any
 
 import aiohttp
+import ephemeral_port_reserve
 from msgspec.structs import replace
 
 from kuberay_nb._core.errors import Error
@@ -61,7 +61,10 @@ class _Supervisor:
         self._crds = read_crds(crds) if crds else None
         self._idle_seconds = idle_seconds
         self._credentials = Credentials(home.control_plane)
-        api_port, self._kubelet_port, self._webhook_port = _free_ports(3)
+        # Reserved, or a connection made before its server starts could be given the port.
+        api_port, self._kubelet_port, self._webhook_port = (
+            ephemeral_port_reserve.reserve(LOOPBACK) for _ in range(3)
+        )
         self._plane = ControlPlane(home, self._credentials, port=api_port, lock_fd=lock_fd)
         self._record = SupervisorRecord(
             pid=os.getpid(), programs_group=self._plane.group, crds=str(crds) if crds else None
@@ -142,12 +145,6 @@ async def _until_served(session: aiohttp.ClientSession, path: str) -> None:
                 if response.ok:
                     return
         await asyncio.sleep(0.1)
-
-
-def _free_ports(count: int) -> list[int]:
-    with contextlib.ExitStack() as stack:
-        listeners = [stack.enter_context(socket.create_server((LOOPBACK, 0))) for _ in range(count)]
-        return [listener.getsockname()[1] for listener in listeners]
 
 
 def _detach(home: Home) -> None:

@@ -2,10 +2,10 @@
 
 import asyncio
 import contextlib
-import socket
 import uuid
 
 import aiohttp
+import ephemeral_port_reserve
 import pytest
 
 import kuberay_nb as kn
@@ -27,8 +27,7 @@ class Server:
         for folder in self.folder, home.logs:
             folder.mkdir()
         self.credentials = Credentials(self.folder)
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            port = probe.getsockname()[1]
+        port = ephemeral_port_reserve.reserve()
         self.plane = ControlPlane(home, self.credentials, port=port, lock_fd=lock.fileno())
         self.credentials.write_kubeconfig(home.kubeconfig, server=self.plane.server, user=USER)
         self.client = Client(find_target(kubeconfig=home.kubeconfig))

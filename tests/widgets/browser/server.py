@@ -5,7 +5,6 @@ import json
 import os
 import secrets
 import shutil
-import socket
 import subprocess
 import sys
 import urllib.request
@@ -13,6 +12,7 @@ from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 
+import ephemeral_port_reserve
 from jupyter_core.paths import jupyter_path
 
 from tests.support.waiting import eventually
@@ -118,8 +118,7 @@ def _config(home, token, only_ipywidgets):
         installed = map(Path, jupyter_path("labextensions", "@jupyter-widgets"))
         shutil.copytree(next(filter(Path.exists, installed)), home / "extensions/@jupyter-widgets")
         lab["labextensions_path"] = [str(home / "extensions")]
-    with socket.create_server(("127.0.0.1", 0)) as spare:
-        port = spare.getsockname()[1]
+    port = ephemeral_port_reserve.reserve()
     return {
         "LabApp": lab,
         "IdentityProvider": {"token": token},

@@ -33,7 +33,9 @@ from kuberay_nb._kube import paths
 from kuberay_nb._kube.client import Client, Object
 from kuberay_nb._kube.resource_ref import ResourceRef
 from kuberay_nb._ray.serve import serve_config
+from kuberay_nb._spec.code_files import groups_in
 from kuberay_nb._spec.diff import makes_new_clusters, upgrade_for
+from kuberay_nb._spec.options.replicas import FIELDS, read_counts
 from kuberay_nb._spec.service import ServiceSpec
 from kuberay_nb._spec.service_status import (
     Deployment,
@@ -57,6 +59,8 @@ class ServicePlan(edit.EditPlan):
 
     spec: ServiceSpec
     needs_new_cluster: bool
+    counts: Mapping[str, Mapping[str, int]]
+    """By group, the arguments of `scale` for the running cluster."""
 
 
 def plan_edit(ref: ResourceRef, spec: ServiceSpec) -> Change:
@@ -67,7 +71,8 @@ def plan_edit(ref: ResourceRef, spec: ServiceSpec) -> Change:
     operations, after = edit.plan_replacement(ref, before, body, keep_hash=is_unedited)
     upgrade = upgrade_for(dig_mapping(before, *_CLUSTER), dig_mapping(after, *_CLUSTER))
     is_new = upgrade == "new cluster" and makes_new_clusters(after["spec"])
-    reaches_cluster = is_new or upgrade == "groups added"
+    counts = _edited_counts(before, after) if upgrade == "ignored" else {}
+    reaches_cluster = is_new or upgrade == "groups added" or counts
     priced = after if reaches_cluster else {**before, "spec": _suspended_as(after, before)}
     return Change(
         f"Edit {ref.name}",
@@ -76,7 +81,12 @@ def plan_edit(ref: ResourceRef, spec: ServiceSpec) -> Change:
         costs=(edit.running_cost(before), edit.running_cost(priced)),
         warnings=consequences(before, after),
         plan=ServicePlan(
-            ref.uid, operations, configmaps=spec._configmaps(), spec=spec, needs_new_cluster=is_new
+            ref.uid,
+            operations,
+            configmaps=spec._configmaps(),
+            spec=spec,
+            needs_new_cluster=is_new,
+            counts=counts,
         ),
     )
 
@@ -198,17 +208,41 @@ def consequences(before: Object, after: Object) -> Iterator[str]:
         yield _doubling(before, after)
     elif upgrade == "groups added":
         yield "The new worker groups join the running cluster, and every count is set as written."
-    elif old != new:
-        yield (
-            "KubeRay does not pass an edit of replica counts or tolerations alone to the running "
-            "cluster. It takes effect with the next new cluster."
-        )
+    else:
+        if counts := _edited_counts(before, after):
+            yield (
+                f"The running cluster is scaled in place ({', '.join(counts)}). What runs on a "
+                "replica that goes is lost."
+            )
+        if _tolerations(old) != _tolerations(new):
+            yield (
+                "KubeRay does not pass an edit of tolerations alone to the running cluster. It "
+                "takes effect with the next new cluster."
+            )
     is_edited = dig(before, "spec", "serveConfigV2") != dig(after, "spec", "serveConfigV2")
     if is_edited and not (upgrade == "new cluster" and makes_new_clusters(after["spec"])):
         yield (
             "Serve updates the applications in place. New code, arguments or resources restart "
             "their replicas, and a lone replica answers nothing meanwhile."
         )
+
+
+def _edited_counts(before: Object, after: Object) -> dict[str, dict[str, int]]:
+    """The counts that differ, by group, between services that have the same groups."""
+    groups = (dig_items(each, *_CLUSTER, "workerGroupSpecs") for each in (before, after))
+    edited = {}
+    for old, new in zip(*groups, strict=True):
+        was, now = (dict(zip(FIELDS, read_counts(group), strict=True)) for group in (old, new))
+        is_autoscaled = dig(after, *_CLUSTER, "enableInTreeAutoscaling")
+        if is_autoscaled and now["min_replicas"] < now["max_replicas"]:
+            del now["replicas"]  # only where a new cluster starts
+        if given := {name: count for name, count in now.items() if count != was[name]}:
+            edited[new["groupName"]] = given
+    return edited
+
+
+def _tolerations(cluster: Mapping[str, Any]) -> list[object]:
+    return [dig(group, "template", "spec", "tolerations") for group in groups_in(cluster)]
 
 
 def _doubling(before: Object, after: Object) -> str:

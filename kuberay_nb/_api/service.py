@@ -31,6 +31,7 @@ from kuberay_nb._ray.serve import (
     build_call,
     build_calls,
     endpoints,
+    noting_loss,
     read_replicas,
     read_serve,
     refusal_in,
@@ -66,8 +67,16 @@ class Service(Workload):
         return ServiceSpec.from_manifest(design_of(self._ref.read()))
 
     def status(self) -> ServiceStatus:
-        """Its state with the reason, and its clusters, as KubeRay's operator reports them."""
-        return service_status(self._ref.read())
+        """Its state with the reason, and its clusters."""
+        resource = self._ref.read()
+        status = service_status(resource)
+        if not (status.active_cluster and status.pending_cluster):
+            return status
+        # During an upgrade KubeRay reports only the new cluster's applications.
+        with contextlib.suppress(Error):
+            applications = self._serve(status.active_cluster).get("applications")
+            resource["status"]["activeServiceStatus"]["applicationStatuses"] = applications
+        return service_status(resource)
 
     def wait(self, *, timeout: float | None = 1200, quiet: bool = False) -> None:
         """Return when every application runs the latest spec and takes requests.
@@ -85,7 +94,7 @@ class Service(Workload):
         return frames.applications_frame(self.status()._deployments)
 
     def replicas(self) -> pd.DataFrame:
-        """A row for each replica, from Serve itself, with its Pod and rough mean batch size."""
+        """A row for each replica, from Serve itself, with its Pod and mean batch size."""
         status = self.status()
         rows = self._replicas(status.active_cluster)
         # A cluster that is still being built has none yet.
@@ -129,6 +138,8 @@ class Service(Workload):
             self._edits["edited_at"] = generation
         if plan.needs_new_cluster:
             self._edits["rebuilt_at"] = generation
+        if plan.counts:
+            self._scale(plan.counts)
         return change
 
     def request(
@@ -203,7 +214,19 @@ class Service(Workload):
 
         run.run(show)
         show()
-        return frames.requests_frame(run.outcomes)
+        return frames.requests_frame([noting_loss(result) for result in run.outcomes])
+
+    def _scale(self, counts: Mapping[str, Mapping[str, int]]) -> None:
+        """Pass edited counts on to the newest cluster, which KubeRay does not."""
+        try:
+            status = service_status(self._ref.read())
+            if cluster := self._cluster_named(status.pending_cluster or status.active_cluster):
+                for group, given in counts.items():
+                    cluster.scale(group, **given)
+        except Error as error:
+            raise type(error)(
+                f"{self.name} was edited, but scaling its cluster failed. {error} Then scale() it."
+            ) from None
 
     def _check(self, resource: Object) -> tuple[bool, str]:
         is_over, line = check_service(resource, self._serve, **self._edits)

@@ -58,6 +58,8 @@ class RayApi:
         self._http = PodHttp(client, self.namespace)
         self._lock = threading.Lock()
         self._head: HeadEndpoint | None = None
+        self.placed_jobs: set[str] = set()
+        """The jobs on a slice that are known to have their hosts."""
 
     def request(
         self, method: str, path: str, *, body: bytes | None = None, timeout: float = 30

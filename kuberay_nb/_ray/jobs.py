@@ -146,7 +146,7 @@ def _submitted(ray: RayApi, job_id: str, job: Object) -> Submitted:
         message = f"{(verdict[1] or '').capitalize()}{verdict[3]}"
     return Submitted(
         id=job_id,
-        status=job["status"],
+        status="PENDING" if _waits_for_slice(ray, job_id, job) else job["status"],
         command=hide(metadata.get(COMMAND) or job.get("entrypoint") or ""),
         group=metadata.get(GROUP),
         hosts=int(hosts) if hosts.isdecimal() else None,
@@ -155,6 +155,19 @@ def _submitted(ray: RayApi, job_id: str, job: Object) -> Submitted:
         message=hide(message.strip()),
         hide=hide,
     )
+
+
+def _waits_for_slice(ray: RayApi, job_id: str, job: Object) -> bool:
+    """Whether all that runs is the driver, which names the hosts in its log once it has them."""
+    if job["status"] != "RUNNING" or not dig(job, "metadata", HOSTS) or job_id in ray.placed_jobs:
+        return False
+    try:
+        log = ray.log_bytes(f"job-driver-{job_id}.log", f"0-{MIB - 1}").decode(errors="replace")
+    except Error:
+        log = read_job_log(ray, job_id)
+    if f"{NOTE}Host 0 is Pod " in log or len(log) >= MIB:
+        ray.placed_jobs.add(job_id)
+    return job_id not in ray.placed_jobs
 
 
 def _seconds(milliseconds: int | None) -> float | None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import json
-import math
 import numbers
 import re
 import struct
@@ -54,6 +53,10 @@ MOST_KEPT_BYTES = 512 * MIB
 _SERVE_PORT = 8000
 
 _DEAD_REPLICAS = 3
+_HANDLED = (
+    b"ray_serve_deployment_request_counter_total",
+    b"ray_serve_deployment_error_counter_total",
+)
 _BOUND = re.compile(rb'\ble="(\d+(?:\.\d+)?|\+Inf)"')
 
 
@@ -113,6 +116,14 @@ class RequestResult:
     status: int | None = None
     error: str | None = None
     reply: Reply | None = field(default=None, repr=False)
+
+
+def noting_loss(result: RequestResult) -> RequestResult:
+    """The result, with an error if its reply came and was not kept."""
+    if result.reply or result.error:
+        return result
+    limit = format_bytes(MOST_KEPT_BYTES)
+    return replace(result, error=f"The reply was not kept: a run holds {limit}. Send fewer.")
 
 
 def raster(body: bytes) -> Raster | None:
@@ -466,19 +477,23 @@ def _replicas_of(serve: Mapping[str, Any], cluster: str, pods: Sequence[Pod]) ->
 
 
 def batches_of(scrape: bytes, replica: str) -> tuple[int | None, float | None]:
-    """How many batches Serve has counted on a replica, and an estimate of their mean size.
+    """How many batches Serve has counted on a replica, and their mean size if that can be known.
 
-    Ray makes up the histogram's sum from the middles of its buckets, so that a batch of 1 counts
-    as 0.5. Here a batch counts as the middle of the whole sizes that its bucket holds.
+    Ray exports sizes in buckets, and makes up their sum. So the total is the replica's count of
+    requests, unless the buckets rule that out, as when some requests are not batched.
     """
-    label = f'replica="{replica}"'.encode()
+    label, text = f'replica="{replica}"'.encode(), b"\n" + scrape
     up_to: dict[float, float] = defaultdict(float)
-    for label_text, value in samples(b"\n" + scrape, b"ray_serve_actual_batch_size_bucket"):
+    for label_text, value in samples(text, b"ray_serve_actual_batch_size_bucket"):
         if label in label_text and (bound := _BOUND.search(label_text)):
             up_to[float(bound[1])] += value
-    count, total, smallest = 0.0, 0.0, 1
+    count, least, most, smallest = 0.0, 0.0, 0.0, 1.0
     for top, cumulative in sorted(up_to.items()):
-        largest = int(top) if math.isfinite(top) else smallest
-        total += (cumulative - count) * (smallest + largest) / 2
-        count, smallest = cumulative, largest + 1
-    return (int(count), total / count) if count else (None, None)
+        if batches := cumulative - count:
+            least, most = least + batches * smallest, most + batches * top
+        count, smallest = cumulative, top + 1
+    if not count:
+        return None, None
+    requests = sum(v for name in _HANDLED for tags, v in samples(text, name) if label in tags)
+    total = least if least == most else requests
+    return int(count), total / count if least <= total <= most else None

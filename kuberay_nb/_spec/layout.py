@@ -39,7 +39,13 @@ def phase_of(cluster: Manifest, groups: Iterable[Group], pods: Iterable[Pod]) ->
     """A cluster's phase, judged from its Pods: `status.state` stays `ready` whatever happens."""
     if dig(cluster, "spec", "suspend") is True:
         return "suspended"
-    ready = Counter(pod.group for pod in pods if pod.ready)
+    # A RayService's worker fails its probe for as long as it has no Serve replica.
+    serves = dig(cluster, "metadata", "ownerReferences", 0, "kind") == "RayService"
+    ready = Counter(
+        pod.group
+        for pod in pods
+        if pod.ready or (serves and not pod.is_head and pod.status == "Running")
+    )
     return "ready" if all(ready[group.name] >= group.pods for group in groups) else "starting"
 
 

@@ -16,6 +16,7 @@ from kuberay_nb._core.redaction import masked_text
 from kuberay_nb._core.wording import uncoloured
 
 _REFUSALS = ("ValidationFailed", "InitializingTimeout")
+_FAULTS = ("DEPLOY_FAILED", "UNHEALTHY")
 
 
 @dataclass(frozen=True)
@@ -115,10 +116,23 @@ def _progress(
     active: str | None,
     pending: str | None,
 ) -> tuple[str, str]:
+    ready = condition_of(resource, "Ready").get("status")
+    unready = f"No Pod of {active} is ready to take requests."
+    if active and pending:
+        old = worst_deployment([each for each in deployments if each.role == "active"])
+        broken = old and old.status in _FAULTS and deployment_summary(old)
+        deployments = [each for each in deployments if each.role == "pending"]
+        is_doomed = any(each.status == "DEPLOY_FAILED" for each in deployments)
+        if (broken or ready == "False") and not is_doomed:
+            return "unhealthy", f"{broken or unready} {pending} is being built to replace {active}."
     faulty = worst_deployment(deployments)
-    if faulty and faulty.status in ("DEPLOY_FAILED", "UNHEALTHY"):
+    if faulty and faulty.status in _FAULTS:
         state = "failed" if faulty.status == "DEPLOY_FAILED" else "unhealthy"
-        serving = f" {active} still takes the requests." if active and pending else ""
+        serving = (
+            f" {active} still takes the requests."
+            if active and pending and ready != "False"
+            else ""
+        )
         return state, deployment_summary(faulty) + serving
     if pending:
         step = deployment_summary(faulty) if faulty else f"Waiting for Ray Serve on {pending}."
@@ -130,7 +144,6 @@ def _progress(
     if faulty:
         return "updating", deployment_summary(faulty)
     # Operators before v1.3 write no conditions.
-    ready = condition_of(resource, "Ready").get("status")
     if ready == "True" or (not ready and dig(resource, "status", "serviceStatus") == "Running"):
         return "running", "Every application is running."
-    return "unhealthy", f"No Pod of {active} is ready to take requests."
+    return "unhealthy", unready

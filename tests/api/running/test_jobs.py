@@ -68,6 +68,8 @@ def test_a_slice_is_held_by_one_job_until_it_is_stopped(cluster, tmp_path):
         eventually(lambda: "Waiting" in second.logs())
         with pytest.raises(kn.WaitTimeout, match=r"keeps running.*other work holds its chips"):
             second.wait(timeout=0)
+        assert (first.status(), second.status()) == ("RUNNING", "PENDING")
+        assert list(cluster.submissions().status[:2]) == ["PENDING", "RUNNING"]
         assert all(map(is_alive, children(first)))
     finally:
         first.stop()
@@ -97,3 +99,10 @@ def test_one_failed_host_stops_the_others(cluster, tmp_path):
     assert cluster.submissions().message[0] == f"Host 1 (Pod {pod}) exited with code 5."
     assert len(children(job)) == 2
     assert not any(map(is_alive, children(job)))
+
+
+@pytest.mark.parametrize(("given", "seen"), [({}, "tpu,cpu"), ({"JAX_PLATFORMS": "cpu"}, "cpu")])
+def test_jax_on_a_slice_must_open_the_tpu_unless_told_otherwise(cluster, given, seen):
+    job = cluster.submit("echo $JAX_PLATFORMS", on="tpu", runtime_env={"env_vars": given})
+    job.wait(timeout=120)
+    assert job.logs(host=0) == f"{seen}\n"

@@ -25,6 +25,17 @@ def test_new_files_warn_and_bring_another_cluster(k8s, kubectl):
     service.delete()
 
 
+def test_an_edit_of_the_counts_alone_scales_the_running_cluster(k8s):
+    service = k8s.launch(design(), check=False)
+    cluster = eventually(lambda: service._cluster_of(service._ref.read()))
+    spec = design().replace(cluster=design().cluster.replace_group("tpu", replicas=2))
+    change = service.apply(spec, check=False)
+    eventually(lambda: list(cluster.pods().group).count("tpu") == 2)
+    assert service.cluster is cluster
+    assert change._costs[1].per_hour > change._costs[0].per_hour
+    service.delete()
+
+
 def test_a_stale_change_or_a_remade_service_is_a_conflict(k8s):
     service = k8s.launch(design(), check=False)
     stale = service.diff(design().replace(route_prefix="/mine"))

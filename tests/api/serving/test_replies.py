@@ -86,7 +86,7 @@ def test_a_wrong_argument_is_refused(wrong):
         build_calls(**{"path": "/", **wrong})
 
 
-def test_the_proxy_route_on_another_port_with_a_head_that_takes_no_requests(tmp_path):
+def test_the_proxy_route_on_another_port_with_a_head_that_takes_no_requests(tmp_path, monkeypatch):
     resource = {
         "kind": "RayService",
         "metadata": {"name": "s", "namespace": "default", "uid": "1"},
@@ -117,6 +117,9 @@ def test_the_proxy_route_on_another_port_with_a_head_that_takes_no_requests(tmp_
                 "w0:8123/proxy/x",
                 "w2:8123/proxy/x",
             }
+            monkeypatch.setattr("kuberay_nb._ray.serve.MOST_KEPT_BYTES", len(results.reply[0].body))
+            results = service.request_many("/x", count=8, quiet=True)
+            assert list(results.error.dropna().str.contains("not kept")) == [True] * 7
             allowed.clear()
             with pytest.raises(kn.Forbidden, match="pods/portforward"):
                 service.request_many("/x", count=8, quiet=True)

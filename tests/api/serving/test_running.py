@@ -22,8 +22,13 @@ def test_eight_prompts_give_eight_images_in_batches(service):
     assert service.request("/imagine", params={"prompt": PROMPTS[3]}).body == results.reply[3].body
 
     def painter():
-        row = service.replicas().set_index("deployment").loc[["Painter"]].dropna(subset="batches")
-        return [each for each in row.itertuples() if each.mean_batch_size > 1]
+        row = (
+            service.replicas()
+            .set_index("deployment")
+            .loc[["Painter"]]
+            .dropna(subset="mean_batch_size")
+        )
+        return [each for each in row.itertuples() if each.mean_batch_size == 9 / each.batches]
 
     (replica,) = eventually(painter)
     assert (replica.state, "-tpu-worker-" in replica.pod) == ("RUNNING", True)
@@ -130,3 +135,13 @@ def test_an_edit_of_the_applications_applies_in_place_and_a_failure_gives_its_re
     service.wait()
     assert service.request("/echo").json()["word"] == "second"
     assert service.cluster.name == cluster
+
+
+def test_during_an_upgrade_the_cluster_that_serves_is_still_reported(service):
+    spec, active = service.spec, service.cluster.name
+    unplaceable = spec.cluster.replace_group("head", node_selector={"no": "where"})
+    service.apply(service.diff(spec.replace(cluster=unplaceable)), check=False)
+    eventually(lambda: service.status().pending_cluster)
+    assert service.status().state == "upgrading"
+    rows = service.applications().set_index("cluster").loc[active]
+    assert list(rows.deployment_status) == ["HEALTHY", "HEALTHY"]

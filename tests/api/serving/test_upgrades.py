@@ -8,9 +8,12 @@ import pytest
 
 import kuberay_nb as kn
 from kuberay_nb._actions.serve import check_service, consequences
+from kuberay_nb._core.labels import HEAD_GROUP
+from kuberay_nb._core.records import Pod
 from kuberay_nb._sandbox.operator import rayservice as rules
 from kuberay_nb._sandbox.operator.rayservice import RayServiceReconciler
 from kuberay_nb._spec.diff import upgrade_for
+from kuberay_nb._spec.layout import groups_of, phase_of
 from kuberay_nb._spec.service_status import service_status
 from kuberay_nb._views.workloads import service_panel
 from tests.api.serving.designs import APPLICATIONS, images
@@ -26,7 +29,7 @@ def edited(edit):
 @pytest.mark.parametrize(
     ("edit", "upgrade", "warning"),
     [
-        (lambda g: g[0].update(replicas=2, maxReplicas=9), "ignored", "does not pass"),
+        (lambda g: g[0].update(replicas=2, maxReplicas=9), "ignored", "is scaled"),
         (lambda g: g[0]["template"]["spec"].update(tolerations=[{}]), "ignored", "does not pass"),
         (lambda g: g.append({**g[0], "groupName": "b"}), "groups added", "join the running"),
         (lambda g: g.insert(0, {**g[0], "groupName": "b"}), "new cluster", "both (12 chips)"),
@@ -62,6 +65,7 @@ def test_conditions_and_states_through_a_life():
         ({}, side("a", "DEPLOYING"), 0),
         (side("a", "RUNNING"), {}, 2),
         (side("a"), side("b"), 2),
+        (side("a"), side("b"), 0),
         (side("a"), side("b", "DEPLOY_FAILED"), 2),
         (side("b", "RUNNING"), {}, 0),
     ]:
@@ -72,9 +76,32 @@ def test_conditions_and_states_through_a_life():
         ("starting", "Initializing", "Initializing"),
         ("running", "NonZeroServeEndpoints", "NoPendingCluster"),
         ("upgrading", "NonZeroServeEndpoints", "BothActivePendingClustersExist"),
+        ("unhealthy", "ZeroServeEndpoints", "BothActivePendingClustersExist"),
         ("failed", "NonZeroServeEndpoints", "BothActivePendingClustersExist"),
         ("unhealthy", "ZeroServeEndpoints", "NoPendingCluster"),
     ]
+
+
+def test_a_failed_cluster_that_is_being_replaced_is_not_said_to_serve():
+    sides = {"active": side("a", "DEPLOY_FAILED", "boom"), "pending": side("b")}
+    status = service_status({"status": rules.next_status({}, **sides, endpoints=1)})
+    assert (status.state, status.message) == (
+        "unhealthy",
+        "The application 'images' is DEPLOY_FAILED. boom b is being built to replace a.",
+    )
+
+
+def test_a_services_cluster_is_ready_though_a_worker_has_no_replica():
+    cluster = kn.ClusterSpec("a", workers=[kn.WorkerGroup("cpu")]).to_manifest()
+    head = Pod(name="h", uid="h", group=HEAD_GROUP, is_head=True, status="Running", ready=True)
+
+    def phase(status):
+        worker = Pod(name="w", uid="w", group="cpu", is_head=False, status=status, ready=False)
+        return phase_of(cluster, groups_of(cluster), [head, worker])
+
+    assert phase("Running") == "starting"
+    cluster["metadata"]["ownerReferences"] = [{"kind": "RayService"}]
+    assert (phase("Running"), phase("CrashLoopBackOff")) == ("ready", "starting")
 
 
 def test_a_failure_shows_as_text_without_credentials():

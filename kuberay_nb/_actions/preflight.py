@@ -9,17 +9,28 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
+import msgspec
+
 from kuberay_nb._actions import launch
 from kuberay_nb._actions.check import Findings, check, known_codes, require_spec
 from kuberay_nb._core import labels
 from kuberay_nb._core.capacity import Capacity
 from kuberay_nb._core.errors import Conflict, Error, Forbidden, InvalidSpec, NotFound, Unreachable
 from kuberay_nb._doctor import preflight_rules
-from kuberay_nb._doctor.admission import Dependency, Right, dependencies, first_pod, rights_needed
+from kuberay_nb._doctor.admission import (
+    Dependency,
+    Right,
+    dependencies,
+    first_pod,
+    keys_needed,
+    rights_needed,
+    submitter_pod,
+)
 from kuberay_nb._doctor.diagnose import check_preflight, merge_findings
 from kuberay_nb._doctor.field import Field
 from kuberay_nb._doctor.placement.nearest import Alternative, nearest
 from kuberay_nb._doctor.placement.place import Placement, place, without_own_pods
+from kuberay_nb._doctor.placement.pool_capacity import Submitter
 from kuberay_nb._doctor.preflight_rules import DryRun, Fit, PreflightContext, PreflightInputs
 from kuberay_nb._doctor.resource import Resource
 from kuberay_nb._doctor.scheduling import requests_of
@@ -85,7 +96,7 @@ class Preflight:
 
     @property
     def ok(self) -> bool:
-        """Whether no finding is an error."""
+        """Whether no finding is an error. It vouches for nothing that `not-checked` lists."""
         return all(finding.severity != "error" for finding in self._findings)
 
     @property
@@ -110,12 +121,7 @@ class Preflight:
     @property
     def nearest(self) -> Spec | None:
         """Where today's nodes cannot hold the design, the nearest one that they can, if any."""
-        if self._alternative is None:
-            return None
-        cluster = self._alternative.spec
-        return (
-            cluster if isinstance(self._spec, ClusterSpec) else self._spec.replace(cluster=cluster)
-        )
+        return _with_cluster(self._spec, self._alternative.spec) if self._alternative else None
 
     def __repr__(self) -> str:
         changes = self._alternative.changes if self._alternative else ()
@@ -216,8 +222,9 @@ def _read_inputs(
             else None
         )
         allowed = {right: ask(reader.may, right) for right in rights}
+        keyed = {dependency for dependency, _ in keys_needed(resource)}
         looked_up = [
-            ask(reader.look_up, dependency)
+            ask(reader.look_up, dependency, with_keys=dependency in keyed)
             for dependency in dependencies(resource)
             if dependency not in brought
         ]
@@ -240,6 +247,7 @@ def _read_inputs(
         storage_classes=classes.result() if classes else None,
         claims=reader.claims,
         missing=reader.missing,
+        keys=reader.keys,
         unread=reader.unread,
     )
 
@@ -265,6 +273,11 @@ def _cluster_name(running: Object | None) -> str:
     return next(filter(None, names), name_of(running or {}))
 
 
+class _Keys(msgspec.Struct, rename="camel"):
+    data: dict[str, msgspec.Raw] = {}
+    binary_data: dict[str, msgspec.Raw] = {}
+
+
 class _InputReader:
     """Reads from one namespace, and notes what it could not read instead of raising."""
 
@@ -272,6 +285,7 @@ class _InputReader:
         self._client, self._namespace = client, namespace
         self.claims: dict[str, Field] = {}
         self.missing: set[Dependency] = set()
+        self.keys: dict[Dependency, set[str]] = {}
         self.unread: dict[str, str] = {}
 
     def attempt(self, what: str, read: Callable[[], Answer]) -> Answer | None:
@@ -328,12 +342,16 @@ class _InputReader:
             return None
         return [Field.of({"kind": kind, **item}) for item in listing.get("items") or ()]
 
-    def look_up(self, reference: Dependency) -> None:
+    def look_up(self, reference: Dependency, *, with_keys: bool = False) -> None:
         def read() -> None:
             path = self._path(*reference)
             try:
                 if reference.kind == _CLAIM:
                     self.claims[reference.name] = Field.of(self._client.get(path))
+                elif with_keys:
+                    # Kubernetes cannot list keys alone. The values are not decoded, or kept.
+                    held = msgspec.json.decode(self._client.read(path, {}), type=_Keys)
+                    self.keys[reference] = {*held.data, *held.binary_data}
                 else:
                     # A bare table row: even metadata can hold values, in kubectl's annotation.
                     row = {"includeObject": "None"}
@@ -368,9 +386,12 @@ class _InputReader:
 
 def _place(spec: Spec, inputs: PreflightInputs, capacity: Capacity) -> Placement:
     manifest = spec.to_manifest()
-    pods = PreflightContext(Resource(manifest), inputs).pods
+    context = PreflightContext(Resource(manifest), inputs)
+    pods = context.pods
     names = [group.name for group in pods]
     requests = {g.name: requests_of(pod) for g, pod in pods.items() if names.count(g.name) == 1}
+    submitter = context.with_defaults(submitter_pod(context.resource))
+    requests[Submitter.name] = requests_of(submitter["spec"])
     return place(manifest, capacity, namespace=inputs.namespace, requests=requests)
 
 
@@ -379,8 +400,12 @@ def _nearest(spec: Spec, inputs: PreflightInputs, capacity: Capacity) -> Alterna
         return None
     capacity = without_own_pods(capacity, Resource(spec.to_manifest()), inputs.namespace)
     found = nearest(cluster, capacity, namespace=inputs.namespace)
-    # The search knows nothing of the namespace's default requests.
+    # The search knows nothing of the namespace's default requests, or of a job's submitter.
     defaults = PreflightInputs(namespace=inputs.namespace, limit_ranges=inputs.limit_ranges)
-    if found and defaults.limit_ranges and _place(found.spec, defaults, capacity).unplaced:
+    if found and _place(_with_cluster(spec, found.spec), defaults, capacity).unplaced:
         return None
     return found
+
+
+def _with_cluster(spec: Spec, cluster: ClusterSpec) -> Spec:
+    return cluster if isinstance(spec, ClusterSpec) else spec.replace(cluster=cluster)

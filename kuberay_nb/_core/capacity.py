@@ -9,11 +9,14 @@ from fractions import Fraction
 from functools import cached_property
 
 from kuberay_nb._core import labels
+from kuberay_nb._core.quantities import GIB
 
 Amounts = Mapping[str, Fraction]
 LabelTerm = tuple[tuple[str, tuple[str, ...]], ...]
 """Keys that a Pod must have, each with one of these values, or with any if there are none."""
 NO_POOL = "(no pool)"
+DAEMONS: Amounts = {"cpu": Fraction(1, 2), "memory": Fraction(GIB), "pods": Fraction(16)}
+"""An allowance for GKE's DaemonSets: logging, metrics, networking and device plugins."""
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,8 @@ class Node:
     is_down: bool = False
     is_planned: bool = False
     """Whether it is only listed in an inventory."""
+    may_repeat: str = ""
+    """For a planned node, the live pool that the inventory may mean under another name."""
 
     @property
     def pool(self) -> str | None:
@@ -77,12 +82,23 @@ class BoundPod:
     """The Pods that its anti-affinity keeps away."""
 
 
+@dataclass(frozen=True)
+class PendingPod:
+    """A Pod that waits for a node."""
+
+    pod: BoundPod
+    """What it will be once it has one."""
+    constraints: bytes
+    """Its spec's selector, affinity and tolerations, as JSON."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Capacity:
     """A cluster's Nodes and the Pods on them, as far as they could be read."""
 
     nodes: tuple[Node, ...] = ()
     pods: tuple[BoundPod, ...] = ()
+    pending: tuple[PendingPod, ...] = ()
     unread_nodes: str | None = None
     """Why live Nodes are missing from `nodes`."""
     unread_pods: str | None = None

@@ -16,6 +16,13 @@ from kuberay_nb._doctor.scheduling import amounts, format_amount, pod_total
 _MAX_PREFIX = 50
 _INHERITED_BY_INIT = ("image", "imagePullPolicy", "securityContext")
 _AUTOSCALER_OPTIONS = ("image", "imagePullPolicy", "resources", "securityContext")
+_SUBMITTER = {
+    "name": "ray-job-submitter",
+    "resources": {
+        "requests": {"cpu": "500m", "memory": "200Mi"},
+        "limits": {"cpu": "1", "memory": "1Gi"},
+    },
+}
 
 _ONE = Fraction(1)
 _DEFAULT_HEAD_PORTS = 5
@@ -109,19 +116,15 @@ def first_pod(group: RayGroup) -> dict[str, Any]:
         chosen = {key: plain_copy(options[key]) for key in _AUTOSCALER_OPTIONS if options.get(key)}
         usual = {"image": ray.get("image"), "resources": _guaranteed("500m", "512Mi")}
         containers.append({"name": "autoscaler", **usual, **chosen})
+    if group.is_head and group.resource.spec["submissionMode"].text == "SidecarMode":
+        containers.append({**plain_copy(_SUBMITTER), "image": ray.get("image")})
     return {"apiVersion": "v1", "kind": "Pod", "metadata": _metadata(group), "spec": spec}
 
 
 def submitter_pod(job: Resource) -> dict[str, Any]:
-    """Build as much of a RayJob's submitter Pod as a quota counts."""
-    resources = {
-        "requests": {"cpu": "500m", "memory": "200Mi"},
-        "limits": {"cpu": "1", "memory": "1Gi"},
-    }
-    usual = {"containers": [{"name": "ray-job-submitter", "resources": resources}]}
-    return {
-        "spec": plain_copy(dig_mapping(job.spec.value, "submitterPodTemplate", "spec")) or usual
-    }
+    """Build as much of a RayJob's submitter Pod as a quota and the scheduler count."""
+    own = dig_mapping(job.spec.value, "submitterPodTemplate", "spec")
+    return {"spec": plain_copy(own or {"containers": [_SUBMITTER]})}
 
 
 def pod_usage(quota: Field, pod: Field) -> Amounts:
@@ -207,6 +210,14 @@ def dependencies(resource: Resource) -> dict[Dependency, Field]:
     if _makes_token_secret(resource):
         found.pop(Dependency("Secret", resource.name.text), None)
     return found
+
+
+def keys_needed(resource: Resource) -> Iterator[tuple[Dependency, Field]]:
+    """Yield each key that the resource requires of a Secret or ConfigMap."""
+    for kind, name in _references(resource):
+        if kind in ("Secret", "ConfigMap"):
+            keys = (holder["key"] for holder in (name.parent, *name.parent["items"].items))
+            yield from ((Dependency(kind, name.text), key) for key in keys if key.text)
 
 
 def rights_needed(

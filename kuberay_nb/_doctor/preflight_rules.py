@@ -10,6 +10,7 @@ from fractions import Fraction
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from kuberay_nb._core.arguments import suggestion
 from kuberay_nb._core.capacity import total
 from kuberay_nb._core.findings import FieldPath, Finding
 from kuberay_nb._core.manifest import MAX_REPLICAS, pods_per_claim
@@ -17,6 +18,7 @@ from kuberay_nb._doctor import admission
 from kuberay_nb._doctor.admission import LAUNCH, Dependency, Right, format_quota
 from kuberay_nb._doctor.field import Field, Problem
 from kuberay_nb._doctor.live_rules.creation import ACCOUNT_REFUSAL, QUOTA_REFUSAL, REFUSAL_CHECKS
+from kuberay_nb._doctor.placement.pool_capacity import Submitter
 from kuberay_nb._doctor.resource import RayGroup, Resource, claim_template
 from kuberay_nb._doctor.rule import fix_for, rule
 from kuberay_nb._doctor.scheduling import amounts
@@ -84,6 +86,8 @@ class PreflightInputs:
     storage_classes: Sequence[StorageClass] | None = None
     claims: Mapping[str, Field] = field(default_factory=dict)
     missing: Collection[Dependency] = ()
+    keys: Mapping[Dependency, Collection[str]] = field(default_factory=dict)
+    """Those of each Secret or ConfigMap of which the design names one."""
     unread: Mapping[str, str] = field(default_factory=dict)
 
 
@@ -223,7 +227,7 @@ def creation_refused(context: PreflightContext) -> Iterator[Problem]:
 
 @rule("reference-missing", "error", "Create it in this namespace, or correct its name.")
 def reference_missing(context: PreflightContext) -> Iterator[Problem]:
-    """A Secret, ConfigMap or RayCluster that it names is missing. A pull secret is a warning."""
+    """A Secret, ConfigMap, key or RayCluster that it names is missing. A pull secret warns."""
     for reference, name in admission.dependencies(context.resource).items():
         if reference.kind == "RayCluster" and reference in context.inputs.missing:
             yield name.problem(f"There is no RayCluster {reference.name!r} for the job to run on.")
@@ -233,6 +237,13 @@ def reference_missing(context: PreflightContext) -> Iterator[Problem]:
             yield name.problem(
                 f"There is no {reference.kind} {reference.name!r}, so {effect}.",
                 severity="warning" if pulls else None,
+            )
+    named = {(owner, key.text): key for owner, key in admission.keys_needed(context.resource)}
+    for (owner, text), key in named.items():
+        if (keys := context.inputs.keys.get(owner)) is not None and text not in keys:
+            yield key.problem(
+                f"The {owner.kind} {owner.name!r} has no key {text!r}, so its Pods cannot start.",
+                f"Add that key, or name another. {suggestion(text, keys) if keys else ''}".strip(),
             )
 
 
@@ -332,12 +343,13 @@ def claim_not_shareable(context: PreflightContext) -> Iterator[Problem]:
 def does_not_fit(context: PreflightContext) -> Iterator[Problem]:
     """The nodes have no room for the starting replicas."""
     fit, resource = context.fit, context.resource
-    unplaced = [group for group in resource.groups if group.name in fit.unplaced]
+    unplaced = [g for g in (*resource.groups, Submitter.of(resource)) if g.name in fit.unplaced]
     unexplained = [group for group in unplaced if not _has_scheduling_error(context, group)]
     if fit.fits is False and unexplained:
         changes = " ".join(fit.nearest)
         fix = f"Use the nearest design that fits, the report's .nearest. {changes} {_PLAN}"
-        yield unexplained[0].spec.problem(fit.reason, fix if changes else None)
+        at = resource.spec if isinstance(unexplained[0], Submitter) else unexplained[0].spec
+        yield at.problem(fit.reason, fix if changes else None)
 
 
 @rule("fit-unknown", "warning", "After launch, cluster.wait() says what any Pod is waiting for.")

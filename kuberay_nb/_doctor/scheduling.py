@@ -34,6 +34,11 @@ class Demand:
             self._untolerated[node.taints] = [t for t in node.taints if not self._tolerates(t)]
         return self._untolerated[node.taints]
 
+    def allows(self, node: Node) -> bool:
+        """Whether the Pod may go on this node, if it has room."""
+        is_barred = self.unmatched_labels(node) or self.untolerated(node)
+        return not is_barred and self.meets_affinity(node)
+
     def shortfalls(self, room: Amounts) -> list[str]:
         """List the resources of which the Pod requests more than `room` has."""
         return [name for name, amount in self.requests.items() if amount > room.get(name, 0)]

@@ -17,6 +17,7 @@ from kuberay_nb._core.capacity import (
     Capacity,
     LabelTerm,
     Node,
+    PendingPod,
     Taint,
     hard_taints,
     pod_requests,
@@ -29,7 +30,8 @@ from kuberay_nb._hardware.slices import Slice, slice_of_node
 from kuberay_nb._kube import paths
 from kuberay_nb._kube.client import Client
 
-RUNNING_PODS = {"fieldSelector": "status.phase!=Succeeded,status.phase!=Failed,spec.nodeName!="}
+_LIVE_PODS = {"fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"}
+RUNNING_PODS = {"fieldSelector": f"{_LIVE_PODS['fieldSelector']},spec.nodeName!="}
 _AUTOSCALER_STATUS = paths.core("kube-system", "configmaps", "cluster-autoscaler-status")
 _NO_FIELDS = msgspec.Raw(b"{}")
 
@@ -96,6 +98,7 @@ class _AntiAffinity(_Camel):
 
 class _Affinity(_Camel):
     pod_anti_affinity: _AntiAffinity | None = None
+    node_affinity: msgspec.Raw = _NO_FIELDS
 
 
 class _PodSpec(_Camel):
@@ -104,6 +107,8 @@ class _PodSpec(_Camel):
     resources: _Resources = msgspec.field(default_factory=_Resources)
     overhead: msgspec.Raw = _NO_FIELDS
     affinity: _Affinity | None = None
+    node_selector: msgspec.Raw = _NO_FIELDS
+    tolerations: msgspec.Raw = msgspec.Raw(b"[]")
     node_name: str = ""
     priority: int = 0
 
@@ -122,17 +127,19 @@ class _Pods(_Camel):
 
 
 def read_capacity(client: Client, namespace: str) -> Capacity:
-    """Read the Nodes and the Pods on them. A missing right is noted in the result, not raised."""
+    """Read the Nodes and the Pods that use or await them. A missing right is noted, not raised."""
     with ThreadPoolExecutor(2, "kuberay-nb capacity") as pool:
         listing_nodes = pool.submit(_read, client, paths.NODES, {})
-        listing_pods = pool.submit(_read, client, paths.ALL_PODS, RUNNING_PODS)
+        listing_pods = pool.submit(_read, client, paths.ALL_PODS, _LIVE_PODS)
         node_list, all_pods = listing_nodes.result(), listing_pods.result()
-    pod_list = all_pods or _read(client, paths.core(namespace, "pods"), RUNNING_PODS)
+    pod_list = all_pods or _read(client, paths.core(namespace, "pods"), _LIVE_PODS)
+    pods = msgspec.json.decode(pod_list, type=_Pods).items if pod_list else []
     nodes = decode_nodes(node_list) if node_list else ()
     lacks = f"Context {client.context!r} may not list"
     return Capacity(
         nodes=nodes,
-        pods=decode_pods(pod_list) if pod_list else (),
+        pods=tuple(_bound_pod(pod) for pod in pods if pod.spec.node_name),
+        pending=tuple(_pending_pod(pod) for pod in pods if not pod.spec.node_name),
         unread_nodes=None if node_list else f"{lacks} Nodes.",
         unread_pods=None if all_pods else f"{lacks} the Pods of other namespaces.",
         autoscaler=_autoscaler(client, nodes) if node_list else None,
@@ -204,6 +211,16 @@ def _bound_pod(pod: _Pod) -> BoundPod:
         may_leave=metadata.deletion_timestamp is not None or spec.priority < 0,
         repels=tuple(map(_label_term, apart.required)) if apart else (),
     )
+
+
+def _pending_pod(pod: _Pod) -> PendingPod:
+    spec = pod.spec
+    constraints = {
+        "nodeSelector": spec.node_selector,
+        "affinity": spec.affinity,
+        "tolerations": spec.tolerations,
+    }
+    return PendingPod(_bound_pod(pod), msgspec.json.encode(constraints))
 
 
 def _label_term(term: Mapping[str, Any]) -> LabelTerm:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import math
 import os
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,7 +13,7 @@ from fractions import Fraction
 from typing import Any
 
 from kuberay_nb._core import arguments, labels
-from kuberay_nb._core.capacity import Capacity, Node, Taint
+from kuberay_nb._core.capacity import NO_POOL, Capacity, Node, Taint
 from kuberay_nb._core.errors import Forbidden, InvalidSpec, NotFound
 from kuberay_nb._core.manifest import Tree, plain_copy
 from kuberay_nb._core.wording import counted
@@ -133,7 +134,14 @@ class Inventory:
             dataclasses.replace(pool, nodes=lacking[at]) for at, pool in enumerate(self._pools)
         ]
         added = name_nodes(pools, taken=(node.name for node in capacity.nodes))
-        return dataclasses.replace(capacity, nodes=(*capacity.nodes, *(node for node, _ in added)))
+        unlisted = [live[0] for name, live in capacity.pools.items() if name not in parts]
+        twins = {
+            id(pool): next((n.pool or NO_POOL for n in unlisted if _may_describe(pool, n)), "")
+            for pool in pools
+            if pool.name not in capacity.pools
+        }
+        planned = (replace(node, may_repeat=twins.get(id(pool), "")) for node, pool in added)
+        return dataclasses.replace(capacity, nodes=(*capacity.nodes, *planned))
 
     def _similarity(self, at: int, node: Node) -> tuple[bool, int, bool]:
         pool = self._pools[at]
@@ -153,6 +161,19 @@ def as_inventory(value: Inventory | FilePath) -> Inventory:
             f"inventory must be a kn.Inventory or the path of its file, not {type(value).__name__}."
         )
     return Inventory.load(value)
+
+
+def _may_describe(pool: Pool, node: Node) -> bool:
+    """Whether nothing but its name tells an inventory's pool from a live node's."""
+    # A pool written by hand implies some labels that a real node lacks, and has a rounded size.
+    known = {labels.SPOT, labels.RESERVATION_NAME, *node.labels}
+    sized = ("cpu", "memory", labels.TPU_RESOURCE, labels.GPU_RESOURCE)
+    return all(
+        node.labels.get(key) == value for key, value in pool.labels.items() if key in known
+    ) and all(
+        math.isclose(pool.allocatable.get(name, 0), node.allocatable.get(name, 0), rel_tol=0.2)
+        for name in sized
+    )
 
 
 def _describe_pools(capacity: Capacity) -> Tree:

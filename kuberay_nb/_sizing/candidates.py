@@ -38,7 +38,7 @@ class Candidate:
     """One kind of node that meets a `Request`. `group` turns it into a worker group.
 
     `replicas` is how many the request takes, and `price_per_hour` their price in US dollars, or
-    None without one. `free` is how many would fit now, or None if other Pods cannot be read.
+    None without one. `free` is how many would fit now, or None if that cannot be known.
     """
 
     accelerator: Accelerator
@@ -243,6 +243,8 @@ def _placed(group: WorkerGroup, offer: Offer) -> WorkerGroup:
 def _free(hosts: Sequence[NodeInfo], needs: Amounts, size: int, capacity: Capacity) -> int | None:
     """How many replicas of `size` Pods fit now. A pool holds one multi-host slice, or none."""
     if capacity.unread_pods and not all(host.node.is_planned for host in hosts):
+        return None
+    if any(host.node.may_repeat for host in hosts):
         return None
     room: Counter[str | None] = Counter()
     for host in hosts:

@@ -37,8 +37,9 @@ _MOST_POOLS = 12
 def verdict(findings: Sequence[Finding]) -> str:
     """Count the errors and warnings, as in `No errors, 2 warnings`."""
     counts = Counter(finding.severity for finding in findings)
+    clean = "No errors found, not fully checked" if _is_partial(findings) else "No errors"
     return ", ".join(
-        [counted(counts["error"], "error") if counts["error"] else "No errors"]
+        [counted(counts["error"], "error") if counts["error"] else clean]
         + ([counted(counts["warning"], "warning")] if counts["warning"] else [])
     )
 
@@ -54,7 +55,8 @@ def preflight_html(
 ) -> str:
     """The whole report with its stylesheet, for a `_repr_html_`."""
     found = {finding.severity for finding in findings}
-    tone: Tone = "bad" if "error" in found else "warn" if "warning" in found else "good"
+    is_doubtful = "warning" in found or _is_partial(findings)
+    tone: Tone = "bad" if "error" in found else "warn" if is_doubtful else "good"
     others = [finding for finding in findings if finding.code not in FIT_CODES]
     return standalone(
         tag(
@@ -77,6 +79,10 @@ def preflight_summary(placement: Placement, alternative: Alternative | None) -> 
     candidates = [[option for option in options if not option.reason] for options in by_group]
     ruled_out = [[option for option in options if option.reason] for options in by_group]
     return join(answer, nearest, _candidates(candidates), map(_ruled_out, ruled_out, candidates))
+
+
+def _is_partial(findings: Sequence[Finding]) -> bool:
+    return any(finding.code == "not-checked" for finding in findings)
 
 
 def _nearest(alternative: Alternative) -> Markup:

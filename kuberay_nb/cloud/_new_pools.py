@@ -13,7 +13,7 @@ from fractions import Fraction
 from typing import Any
 
 from kuberay_nb._core import labels
-from kuberay_nb._core.capacity import Amounts, BoundPod, Capacity, Node, Taint, total
+from kuberay_nb._core.capacity import DAEMONS, Amounts, BoundPod, Capacity, Node, Taint, total
 from kuberay_nb._core.errors import InvalidSpec
 from kuberay_nb._core.quantities import GIB
 from kuberay_nb._doctor.placement.pool_capacity import fit_by_pool
@@ -36,8 +36,6 @@ Entry = dict[str, Any]
 
 _PROVISIONING_VALUES = {"spot": "spot", "on-demand": "standard", "reserved": "standard"}
 
-# An allowance for GKE's DaemonSets: logging, metrics, networking and device plugins.
-_DAEMONS: Amounts = {"cpu": Fraction(1, 2), "memory": Fraction(GIB), "pods": Fraction(16)}
 _SET_BY_GKE = re.compile(r"(^|\.)(kubernetes\.io|k8s\.io|gke\.io|cloud\.google\.com)/")
 _SPOT_TAINT = Taint(labels.SPOT, "true", "NoSchedule")
 _POOL_NAME = r"[a-z]([-a-z0-9]{0,38}[a-z0-9])?"
@@ -193,7 +191,7 @@ def _pods_on(room: Amounts, pod: Amounts) -> int:
 
 
 def _beside_daemons(node: Node) -> Amounts:
-    return {name: amount - _DAEMONS.get(name, 0) for name, amount in node.allocatable.items()}
+    return {name: amount - DAEMONS.get(name, 0) for name, amount in node.allocatable.items()}
 
 
 def _node_for(need: NodeRequirements, zone: str) -> tuple[NodePool, int]:

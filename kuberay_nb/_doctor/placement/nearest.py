@@ -114,13 +114,7 @@ def _fewer(most: int) -> list[int]:
 
 
 def _smaller_pods(request: GroupRequest, capacity: Capacity) -> Iterator[_Change]:
-    demand = request.demand
-    rooms = [
-        capacity.free(node)
-        for node in capacity.nodes
-        if not (demand.unmatched_labels(node) or demand.untolerated(node))
-        and demand.meets_affinity(node)
-    ]
+    rooms = [capacity.free(node) for node in filter(request.demand.allows, capacity.nodes)]
     asked = {name: request.per_pod.get(name, Fraction(0)) for name in ("cpu", "memory")}
     for share in (1, 2, 4) if rooms else ():
         keywords: dict[str, Any] = {}

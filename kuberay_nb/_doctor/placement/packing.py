@@ -54,6 +54,11 @@ def verdicts_for(items: Sequence[Item], bins: Iterable[Bin]) -> list[Verdict]:
     return verdicts
 
 
+def is_safe(items: Sequence[Item], bins: Iterable[Bin], index: int) -> bool:
+    """Whether an item is sure to find room, wherever the others go."""
+    return not _Contest(items, list(range(len(items))), Counter(bins)).may_be_stranded(index)
+
+
 def arrange(items: Sequence[Item], bins: Sequence[Bin]) -> list[Counter[int]]:
     """Pack as many items as one greedy pass can. Returns how many of each item each bin holds."""
     rooms, loads = [holder.room for holder in bins], [Counter[int]() for _ in bins]
@@ -96,6 +101,12 @@ class _Contest:
             for holder, n in self._kinds.items()
             if index in holder.takes
         )
+
+    def may_be_stranded(self, index: int) -> bool:
+        try:
+            return not self._is_safe(index) and self._can_be_stranded(index)
+        except _OutOfBudget:
+            return True
 
     def verdict(self) -> Verdict:
         exposed = [index for index in self._rivals if not self._is_safe(index)]

@@ -2,24 +2,36 @@
 
 from __future__ import annotations
 
+import json
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from kuberay_nb._core.capacity import NO_POOL, Amounts, Capacity
-from kuberay_nb._doctor.placement.packing import Bin, Item, Vector, Verdict, arrange, verdicts_for
+from kuberay_nb._core.capacity import DAEMONS, NO_POOL, Amounts, BoundPod, Capacity, Node
+from kuberay_nb._doctor.field import Field
+from kuberay_nb._doctor.placement.packing import (
+    Bin,
+    Item,
+    Vector,
+    Verdict,
+    arrange,
+    is_safe,
+    verdicts_for,
+)
 from kuberay_nb._doctor.placement.pool_capacity import (
     TAINT,
     GroupRequest,
     PoolFit,
+    Submitter,
     fit_by_pool,
     request_of,
     unmodelled_limits,
     unmodelled_scheduling,
 )
 from kuberay_nb._doctor.resource import Resource
+from kuberay_nb._doctor.scheduling import Demand
 
 _FEW = {1: "the head", 2: "both Pods"}
 
@@ -61,12 +73,17 @@ def place(
 ) -> Placement:
     """Place a design's starting replicas. `requests` has each group's, as admission left them."""
     resource = Resource(manifest)
-    if name := resource.borrowed.text:
+    if (name := resource.borrowed.text) and not resource.has_submitter:
         reason = f"It runs on the cluster {name}, and has no Ray Pods of its own."
         return Placement(
             fits=True, reason=reason, unplaced={}, layout={}, options=(), uses_planned=False
         )
-    asked = [request_of(group, (requests or {}).get(group.name)) for group in resource.groups]
+    groups_asking = [] if resource.borrowed.text else [*resource.groups]
+    requests = dict(requests or {})
+    if resource.has_submitter:
+        groups_asking.append(submitter := Submitter.of(resource))
+        requests.setdefault(submitter.name, Demand(submitter.pod).requests)
+    asked = [request_of(group, requests.get(group.name)) for group in groups_asking]
     capacity = without_own_pods(capacity, resource, namespace)
     simulation = Simulation(asked, capacity)
     failed = [o.request for o in simulation.obstacles if o.verdict == Verdict.NEVER]
@@ -98,14 +115,19 @@ def place(
 def without_own_pods(capacity: Capacity, resource: Resource, namespace: str) -> Capacity:
     """Leave out the resource's own Pods, so that a running cluster does not compete with itself."""
 
-    def is_own(owner: str) -> bool:
-        kind, _, name = owner.partition("/")
+    def is_own(pod: BoundPod) -> bool:
+        kind, _, name = pod.owner.partition("/")
+        if pod.namespace != namespace:
+            return False
         if kind == "RayCluster":
             return resource.makes_cluster(name)
-        return (kind, name) == (resource.kind, resource.name.text)
+        is_submitter = kind == "Job" and resource.has_submitter
+        return name == resource.name.text and (kind == resource.kind or is_submitter)
 
-    others = tuple(p for p in capacity.pods if not (p.namespace == namespace and is_own(p.owner)))
-    return capacity if len(others) == len(capacity.pods) else replace(capacity, pods=others)
+    pods = tuple(pod for pod in capacity.pods if not is_own(pod))
+    pending = tuple(other for other in capacity.pending if not is_own(other.pod))
+    is_same = len(pods) + len(pending) == len(capacity.pods) + len(capacity.pending)
+    return capacity if is_same else replace(capacity, pods=pods, pending=pending)
 
 
 @dataclass(frozen=True)
@@ -133,10 +155,7 @@ class Simulation:
     @cached_property
     def obstacles(self) -> list[Obstacle]:
         """Why groups may not fit, the worst first. Empty if they fit in any order."""
-        verdicts = [
-            *verdicts_for(self._pool_items, self._pool_bins.values()),
-            *verdicts_for(self._node_items, self._node_bins.values()),
-        ]
+        verdicts = [*verdicts_for(self._pool_items, self._pool_bins.values()), *self._node_verdicts]
         requests = [*self._slices, *self._others]
         found = [
             Obstacle(w, v) for w, v in zip(requests, verdicts, strict=True) if v != Verdict.ALWAYS
@@ -170,6 +189,17 @@ class Simulation:
             for index, pods in load.items():
                 layout[node][self._others[index].group.name] += pods
         return dict(layout)
+
+    @property
+    def _node_verdicts(self) -> list[Verdict]:
+        items, bins = self._node_items, self._node_bins.values()
+        verdicts = verdicts_for(items, bins)
+        if verdicts[-1:] == [Verdict.DEPENDS] and isinstance(self._others[-1].group, Submitter):
+            # It starts once the cluster is ready, so it takes nobody's place.
+            before = [Bin(holder.room, holder.takes - {len(items) - 1}) for holder in bins]
+            if is_safe(items, bins, len(items) - 1):
+                return [*verdicts_for(items[:-1], before), Verdict.ALWAYS]
+        return verdicts
 
     @cached_property
     def _by_pool(self) -> dict[GroupRequest, dict[str, PoolFit]]:
@@ -235,9 +265,11 @@ def _answer(
         return (None, f"{found} {caveat}") if caveat else (False, found)
     if simulation.obstacles:
         return None, _why_unsure(simulation.obstacles)
-    if caveat := next(_may_remove_room(requests, capacity), None):
+    if caveat := next(_may_remove_room(requests, simulation, capacity), None):
         return None, f"There is room, as far as can be seen. {caveat}"
     pods = sum(request.pods for request in requests)
+    if pods == 1 and isinstance(requests[0].group, Submitter):
+        return True, "There is room for the submitter."
     return True, f"There is room for {_FEW.get(pods, f'all {pods:,} Pods')}."
 
 
@@ -256,12 +288,60 @@ def _may_add_room(requests: Sequence[GroupRequest], capacity: Capacity) -> Itera
             yield "Pods that are ending, or that have a low priority, may make room."
 
 
-def _may_remove_room(requests: Sequence[GroupRequest], capacity: Capacity) -> Iterator[str]:
+def _may_remove_room(
+    requests: Sequence[GroupRequest], simulation: Simulation, capacity: Capacity
+) -> Iterator[str]:
     """Yield what placement cannot see that could take the room away."""
     yield from filter(None, [capacity.unread_nodes, capacity.unread_pods])
     for request in requests:
         for what in (*unmodelled_scheduling(request), *unmodelled_limits(request, capacity)):
             yield _not_modelled(request, what)
+    wanted = {name for r in requests for fit in simulation.fits[r] for name in fit.open_nodes}
+    for worsen in (_without_repeats, _with_daemons, _with_pending):
+        if worse := worsen(capacity, [node for node in capacity.nodes if node.name in wanted]):
+            capacity, why = worse
+            if Simulation(requests, capacity).obstacles:
+                yield why
+
+
+def _without_repeats(capacity: Capacity, wanted: Sequence[Node]) -> tuple[Capacity, str] | None:
+    if (node := next((node for node in wanted if node.may_repeat), None)) is None:
+        return None
+    return replace(capacity, nodes=tuple(n for n in capacity.nodes if not n.may_repeat)), (
+        f"But the inventory's pool {node.pool} may be the live pool {node.may_repeat}. Give it "
+        "that name or, if they are two, list both."
+    )
+
+
+def _with_daemons(capacity: Capacity, wanted: Sequence[Node]) -> tuple[Capacity, str] | None:
+    daemons = [
+        BoundPod(namespace="kube-system", name="", node=node.name, owner="", requests=DAEMONS)
+        for node in wanted
+        if node.is_planned
+    ]
+    why = "But an inventory does not show system Pods, and too little is left for them."
+    return (replace(capacity, pods=(*capacity.pods, *daemons)), why) if daemons else None
+
+
+def _with_pending(capacity: Capacity, wanted: Sequence[Node]) -> tuple[Capacity, str] | None:
+    """Assume the worst of Pending Pods: that each node gets all that it could take."""
+    alike = defaultdict(list)
+    for other in capacity.pending:
+        if not other.pod.may_leave:
+            alike[other.constraints, frozenset(other.pod.requests.items())].append(other.pod)
+    ahead = []
+    for (constraints, needs), pods in alike.items():
+        demand = Demand(Field.of(json.loads(constraints)))
+        for node in filter(demand.allows, wanted):
+            free = capacity.free(node)
+            room = min([int(free.get("pods", 0)), *(free.get(name, 0) // n for name, n in needs)])
+            ahead += [replace(pod, node=node.name) for pod in pods[: max(room, 0)]]
+    if not ahead:
+        return None
+    owners = Counter(f"{pod.owner} in {pod.namespace}" for pod in ahead)
+    whose = f"{owners.most_common(1)[0][0]}{' and others' * (len(owners) > 1)}"
+    why = f"But Pending Pods of {whose} may take it first."
+    return replace(capacity, pods=(*capacity.pods, *ahead)), why
 
 
 def _not_modelled(request: GroupRequest, what: str) -> str:

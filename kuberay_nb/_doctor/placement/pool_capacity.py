@@ -9,9 +9,9 @@ from fractions import Fraction
 
 from kuberay_nb._core import labels
 from kuberay_nb._core.capacity import CORDON, NO_POOL, Amounts, Capacity, LabelTerm, Node
-from kuberay_nb._doctor.admission import first_pod
+from kuberay_nb._doctor.admission import first_pod, submitter_pod
 from kuberay_nb._doctor.field import Field
-from kuberay_nb._doctor.resource import RayGroup
+from kuberay_nb._doctor.resource import RayGroup, Resource
 from kuberay_nb._doctor.scheduling import REQUIRED_AFFINITY, Demand, format_amount, requests_of
 from kuberay_nb._spec.scheduler import scheduler_in
 
@@ -20,6 +20,19 @@ _POD_FIELDS = ("nodeName", "runtimeClassName", "schedulingGates", "resourceClaim
 _MOST_OWNERS = 2
 # The scheduler's filters, in order. A pool that passes more of them is a nearer miss.
 SELECTOR, AFFINITY, TAINT, SIZE, IN_USE, PARTIAL, OPEN = range(7)
+
+
+class Submitter(RayGroup):
+    """A RayJob's submitter, as a group of one Pod."""
+
+    name = "(submitter)"
+
+    @classmethod
+    def of(cls, job: Resource) -> Submitter:
+        return cls(job, Field.of({"replicas": 1, "template": submitter_pod(job)}), is_head=False)
+
+    def __str__(self) -> str:
+        return "the submitter"
 
 
 @dataclass(frozen=True, eq=False)

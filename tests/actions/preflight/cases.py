@@ -55,6 +55,7 @@ class Case:
 DISK = kn.SpillVolume("10Gi")
 ZONE_SPREAD = {"maxSkew": 1, "topologyKey": "zone", "whenUnsatisfiable": "DoNotSchedule"}
 NOT_TERMINATING = quota({"pods": "1"}, scopes=["NotTerminating"])
+ITEMS = [{"key": key, "path": key} for key in "ab"]
 CASES = [
     Case(
         "wrong-namespace",
@@ -73,6 +74,18 @@ CASES = [
         "reference-missing",
         "no ConfigMap 'c'",
         design(pod={"volumes": [{"name": "c", "configMap": {"name": "c"}}]}),
+    ),
+    Case(
+        "reference-missing",
+        "The Secret 'hf' has no key 'tokn', so its Pods cannot start",
+        design(env={"A": kn.Secret("hf", "token"), "B": kn.Secret("hf", "tokn")}),
+        [("secrets", {"metadata": {"name": "hf"}, "stringData": {"token": "hunter2"}})],
+    ),
+    Case(
+        "reference-missing",
+        "The ConfigMap 'c' has no key 'b'",
+        design(pod={"volumes": [{"name": "c", "configMap": {"name": "c", "items": ITEMS}}]}),
+        [("configmaps", {"metadata": {"name": "c"}, "binaryData": {"a": "AA=="}})],
     ),
     Case(
         "reference-missing",

@@ -103,8 +103,9 @@ def test_one_cause_gets_one_finding(quick, case):
     assert report.ok == (case.severity != "error")
 
 
-def test_a_sound_design_is_clean_and_nothing_is_created_or_read_of_a_secret(quick, monkeypatch):
-    create(quick, "secrets", {"metadata": {"name": "hf", "annotations": {"was": "hunter2"}}})
+def test_a_sound_design_is_clean_and_nothing_is_created_or_kept_of_a_secret(quick, monkeypatch):
+    for name in ("hf", "whole"):
+        create(quick, "secrets", {"metadata": {"name": name}, "data": {"token": "hunter22"}})
     create(quick, *quota({"pods": "0"}, "jobs", scopes=["Terminating"]))
     vip = {"scopeName": "PriorityClass", "operator": "In", "values": ["vip"]}
     create(quick, *quota({"pods": "0"}, "vip", scopeSelector={"matchExpressions": [vip]}))
@@ -116,15 +117,18 @@ def test_a_sound_design_is_clean_and_nothing_is_created_or_read_of_a_secret(quic
         return response
 
     monkeypatch.setattr(Client, "_send", watched)
-    spec = design(accelerator=V6E, replicas=2, spill=DISK, env={"T": kn.Secret("hf", "token")})
+    whole = {"containers": [{"envFrom": [{"secretRef": {"name": "whole"}}]}]}
+    env = {"T": kn.Secret("hf", "token")}
+    spec = design(accelerator=V6E, replicas=2, spill=DISK, env=env, pod=whole)
     report = quick.preflight(edited(spec, lambda m: m["spec"].update(enableInTreeAutoscaling=True)))
     assert (report.findings, report.ok, report.fits, report.nearest) == ([], True, True, None)
     assert report.placement.groupby("group").pods.sum().to_dict() == {"g": 8, "headgroup": 1}
     writes = [each for each in seen if each[0] != "GET" and "selfsubject" not in each[1]]
     assert [("dryRun=All" in url, status) for _, url, status, _ in writes] == [(True, 201)] * 3
     assert b"TPU_WORKER_HOSTNAMES" in b"".join(data for *_, data in writes)
-    assert [status for _, url, status, _ in seen if "/secrets/hf" in url] == [200]
-    assert not any(b"hunter2" in data for *_, data in seen)
+    assert [status for _, url, status, _ in seen if "/secrets/" in url] == [200, 200]
+    assert not any(b"hunter2" in data for _, url, _, data in seen if "/secrets/hf" not in url)
+    assert "hunter2" not in repr(vars(report))
 
 
 def test_a_mistake_in_the_design_is_not_repeated_until_it_is_silenced(quick):
@@ -249,3 +253,36 @@ def test_an_inventory_adds_nodes_and_the_report_says_so(quick):
 def test_a_broken_plugin_is_a_warning(quick, monkeypatch):
     monkeypatch.setattr(registry, "broken", lambda: ("The plugin npu cannot be imported.",))
     assert found(quick.preflight(design())) == [("plugin-broken", "warning")]
+
+
+def test_a_live_pool_under_another_name_in_the_inventory_is_not_counted_twice(quick):
+    three = design(accelerator=V6E, replicas=3)
+    renamed = kn.Inventory({"train": {"tpu": "v6e 4x4", "slices": 2}})
+    report = quick.preflight(three, inventory=renamed)
+    assert report.fits is None
+    assert "pool train may be the live pool v6e-4x4-a" in report.reason
+    assert quick.preflight(design(accelerator=V6E, replicas=2), inventory=renamed).fits is True
+    (found,) = quick.candidates(kn.Request(chips=16, require="v6e"), inventory=renamed)
+    assert found.free is None
+    named = {name: {"tpu": "v6e 4x4"} for name in ("v6e-4x4-a", "v6e-4x4-b", "train")}
+    for pools in (named, {"train": {"tpu": "v6e 4x4", "spot": True}}):
+        assert quick.preflight(three, inventory=kn.Inventory(pools)).fits is True
+
+
+def test_a_pending_pod_that_wants_the_same_nodes_makes_the_fit_unknown(quick):
+    def wait_in_line(name, pool):
+        pod = {
+            "containers": [{"name": "c", "image": "i", "resources": {"limits": {"cpu": "9"}}}],
+            "nodeSelector": {"cloud.google.com/gke-nodepool": pool},
+        }
+        create(quick, "pods", {"metadata": {"name": name}, "spec": pod})
+
+    later = kn.Inventory({"later": {"cpu": 12, "memory": "200Gi"}})
+    spec = design(cpu=4, node_selector={"cloud.google.com/gke-nodepool": "later"})
+    wait_in_line("elsewhere", "absent")
+    assert quick.preflight(spec, inventory=later).fits is True
+    wait_in_line("ahead", "later")
+    report = quick.preflight(spec, inventory=later)
+    assert report.fits is None
+    assert f"Pending Pods of Pod/ahead in {quick.namespace} may take it first" in report.reason
+    assert quick.preflight(spec.replace_group("g", cpu=1), inventory=later).fits is True

@@ -53,3 +53,19 @@ def test_names_stay_text():
 
     page = kn.preflight(edited(design(), rename), INVENTORY)._repr_html_()
     assert "&lt;q&gt;" in page and "<q>" not in page
+
+
+def test_a_report_with_checks_left_out_does_not_read_as_clean():
+    report = kn.preflight(design(), INVENTORY)
+    assert repr(report).startswith("Preflight of demo: no errors found, not fully checked\n")
+    assert "No errors found, not fully checked" in report._repr_html_()
+
+
+def test_a_pod_that_leaves_a_planned_node_no_room_for_system_pods_may_not_fit():
+    def fits(cpu):
+        pools = {"head": {"cpu": 4, "memory": "16Gi"}, "big": {"machine_type": "n2-standard-8"}}
+        head = kn.Head(node_selector={"cloud.google.com/gke-nodepool": "head"})
+        return kn.preflight(design(head=head, cpu=cpu), kn.Inventory(pools))
+
+    assert [fits(cpu).fits for cpu in (7, 7.8, 8)] == [True, None, False]
+    assert "system Pods" in fits(7.8).reason

@@ -177,3 +177,32 @@ def test_a_short_cpu_pool_is_named_and_not_the_taint_of_a_tpu_pool():
     assert place(manifest, TWO_SLICES, namespace="ml").reason == (
         "There is room for 2 of the 3 Pods of group 'g'. The pool cpu has no room for more."
     )
+
+
+def job(spec, **fields):
+    manifest = kn.JobSpec("train", "ls", cluster=spec).to_manifest()
+    manifest["spec"].update(fields)
+    return manifest
+
+
+@pytest.mark.parametrize("mode", ["K8sJobMode", "SidecarMode"])
+def test_a_jobs_submitter_needs_room_too(mode):
+    def fits(cpu):
+        manifest = job(design(cpu=cpu), submissionMode=mode)
+        return place(manifest, Capacity(nodes=tuple(pool("cpu", 1, 16))), namespace="ml").fits
+
+    assert (fits(13.5), fits(14)) == (True, False)
+
+
+def test_a_job_on_a_running_cluster_needs_room_for_its_submitter():
+    full = Capacity(nodes=tuple(CPU), pods=tuple(replace(pod, may_leave=False) for pod in FULL))
+    placement = place(job("running"), full, namespace="ml")
+    assert placement.fits is False
+    assert "no room for the Pod of the submitter" in placement.reason
+    own = tuple(replace(pod, owner="Job/train") for pod in full.pods)
+    assert place(job("running"), replace(full, pods=own), namespace="ml").fits is True
+
+
+def test_the_submitter_starts_last_so_it_takes_no_workers_node():
+    capacity = Capacity(nodes=(*pool("large", 1, 16), *pool("small", 1, 4)))
+    assert place(job(design(cpu=14)), capacity, namespace="ml").fits is True

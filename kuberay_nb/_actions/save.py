@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+from collections.abc import Callable
 from pathlib import Path
 
 from kuberay_nb._core import arguments
@@ -13,28 +14,38 @@ from kuberay_nb._doctor.resource import CLUSTER_PATHS
 from kuberay_nb._doctor.snapshot import Snapshot
 from kuberay_nb._kube.client import Client
 from kuberay_nb._monitor.snapshots import take_snapshot
-from kuberay_nb._spec.files.documents import read_documents
-from kuberay_nb._spec.files.text import write_atomically
+from kuberay_nb._spec.files.documents import parse_documents
+from kuberay_nb._spec.files.text import decode
+from kuberay_nb._spec.files.write import refuse_read_only, update_file
 from kuberay_nb._spec.files.yaml_text import dump, dump_json
 from kuberay_nb._views.report import GENERATOR
 
 
 def save_report(page: str, path: str | os.PathLike[str]) -> Path:
     """Write an HTML report. It replaces an earlier report, but no other file."""
+    return _save_report(path, lambda before: page.encode(errors="replace"))
+
+
+def check_report_path(path: str | os.PathLike[str]) -> None:
+    """Raise now what saving a report there would raise later."""
+    refuse_read_only(_save_report(path, lambda before: before))
+
+
+def _save_report(path: str | os.PathLike[str], change: Callable[[bytes], bytes]) -> Path:
     if not isinstance(path, str | os.PathLike) or (file := local_path(path)).is_dir():
         raise InvalidSpec(f"path must name a file, such as 'report.html', not {shown(path)}.")
-    if file.exists() and not _is_replaceable(file):
-        raise Conflict(f"{file} exists and is not a report, so it was kept. Choose another name.")
-    write_atomically(file, page.encode(errors="replace"))
+
+    def checked(before: bytes) -> bytes:
+        if before and GENERATOR.encode() not in before[:256]:
+            raise _not_ours(file, "report")
+        return change(before)
+
+    update_file(file, checked)
     return file
 
 
-def _is_replaceable(file: Path) -> bool:
-    if not (file.is_file() and os.access(file, os.R_OK)):
-        return False
-    with file.open("rb") as stream:
-        start = stream.read(256)
-    return not start or GENERATOR.encode() in start
+def _not_ours(file: Path, kind: str) -> Conflict:
+    return Conflict(f"{file} exists and is not a {kind}, so it was kept. Choose another name.")
 
 
 def find_and_snapshot(client: Client, namespace: str, name: str) -> Snapshot:
@@ -64,15 +75,20 @@ def save_snapshot(snapshot: Snapshot, path: str | os.PathLike[str]) -> Path:
     if not isinstance(path, str | os.PathLike):
         raise InvalidSpec(f"path must name a file, such as 'snapshot.yaml', not {shown(path)}.")
     file = local_path(path)
-    if file.is_file() and file.stat().st_size and not _holds_snapshot(file):
-        raise Conflict(f"{file} exists and is not a snapshot, so it was kept. Choose another name.")
     listing = {"apiVersion": "v1", "kind": "List", "items": snapshot.objects}
     text = dump_json(listing, indent="  ") if file.suffix.lower() == ".json" else dump(listing)
-    write_atomically(file, text.encode())
+
+    def checked(before: bytes) -> bytes:
+        if before and not _is_snapshot(before):
+            raise _not_ours(file, "snapshot")
+        return text.encode()
+
+    update_file(file, checked)
     return file
 
 
-def _holds_snapshot(file: Path) -> bool:
+def _is_snapshot(data: bytes) -> bool:
     with contextlib.suppress(InvalidSpec):
-        return Snapshot(document.content for document in read_documents(file)).has_record
+        documents = parse_documents(decode(data, name=""), name="")
+        return Snapshot(document.content for document in documents).has_record
     return False

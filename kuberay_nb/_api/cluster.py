@@ -216,9 +216,9 @@ class Cluster(ResourceHandle, ClusterReader):
     ) -> Submission:
         """Start a shell command as a Ray job, and return at once.
 
-        `working_dir` is uploaded, less what `.gitignore` lists. `runtime_env` is Ray's. It runs on
-        the head, or with `on`, a TPU group's name, once on every host of a slice, holding its
-        chips. That is the first free slice, unless `slice` gives its number or "all".
+        `working_dir` is uploaded, less credentials and what git ignores. `runtime_env` is Ray's. It
+        runs on the head, or with `on`, a TPU group's name, once on every host of a slice, holding
+        its chips. That is the first free slice, unless `slice` gives its number or "all".
 
         Example:
             run = cluster.submit("python train.py", working_dir=".", on="tpu")

@@ -6,8 +6,10 @@ import argparse
 import contextlib
 import secrets
 import shlex
+import shutil
 import signal
 import sys
+import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -76,6 +78,8 @@ def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> N
 
 
 def _run(args: argparse.Namespace) -> int:
+    from kuberay_nb._actions.save import check_report_path
+
     args.report = args.report.expanduser().resolve()
     if args.report.is_dir():
         example = args.report / "demo.html"
@@ -90,6 +94,7 @@ def _run(args: argparse.Namespace) -> int:
         raise kn.InvalidSpec("Say what to launch: --cpu, or a slice such as --tpu v5e-2x2.")
     spec = _design(args)
     args.report.parent.mkdir(parents=True, exist_ok=True)
+    check_report_path(args.report)
     starts_sandbox = args.sandbox and lifecycle.status() is None
     try:
         sandbox = " to the sandbox: a real Kubernetes control plane, with simulated TPUs"
@@ -121,6 +126,7 @@ def _design(args: argparse.Namespace) -> kn.ClusterSpec:
 
 
 def _main_job(k8s: kn.Connection, spec: kn.ClusterSpec, args: argparse.Namespace) -> int:
+    from kuberay_nb._actions.save import save_report
     from kuberay_nb._views.report import report_html
 
     _step("Preflight")
@@ -143,7 +149,7 @@ def _main_job(k8s: kn.Connection, spec: kn.ClusterSpec, args: argparse.Namespace
         print(f"The log of {pod} has {counted(len(cluster.logs(pod).splitlines()), 'line')}.")
         state = _run_job(cluster, hosts=len(pods) - 1, cpu=args.cpu)
         page = report_html(state, title="kuberay-nb demo, at the job's height")
-        args.report.write_text(page, encoding="utf-8")
+        save_report(page, args.report)
     print(f"\nReport: {args.report}")
     return 0
 
@@ -155,7 +161,10 @@ def _run_job(cluster: kn.Cluster, *, hosts: int, cpu: bool) -> State:
     states: list[State] = []
     unsubscribe = cluster._monitor.subscribe(states.append)
     try:
-        job = cluster.submit(command, working_dir=shipped_notebooks() / "jobs")
+        # A copy, since the package may be installed as links, or inside anyone's repository.
+        with tempfile.TemporaryDirectory() as folder:
+            shutil.copytree(shipped_notebooks() / "jobs", jobs := Path(folder, "jobs"))
+            job = cluster.submit(command, working_dir=jobs)
         job.wait(timeout=_JOB_SECONDS)
         give_up = time.monotonic() + _READING_SECONDS
         while not any(map(_spilled_bytes, states)) and time.monotonic() < give_up:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import argparse
 import os
-import shutil
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 _PACKAGE = Path(__file__).resolve().parents[1]
@@ -38,13 +38,19 @@ def shipped_notebooks() -> Path:
 
 def copy_notebooks(folder: Path) -> None:
     """Copy the lessons and their files to a folder, skipping those that are there already."""
+    from kuberay_nb._spec.files.write import update_file
+
     source = shipped_notebooks()
     for file in source.rglob("*"):
         relative = file.relative_to(source)
         is_hidden = any(part.startswith((".", "__")) for part in relative.parts)
-        if file.is_file() and not is_hidden and not (folder / relative).exists():
+        if file.is_file() and not is_hidden and not os.path.lexists(folder / relative):
             (folder / relative).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(file, folder / relative)
+            update_file(folder / relative, partial(_unless_there, file))
+
+
+def _unless_there(shipped: Path, present: bytes) -> bytes:
+    return present or shipped.read_bytes()
 
 
 def _run(args: argparse.Namespace) -> int:

@@ -17,7 +17,7 @@ from kuberay_nb._core.manifest import Tree, dig, plain_copy, put
 from kuberay_nb._core.redaction import masked_text
 from kuberay_nb._spec.files import yaml_text
 from kuberay_nb._spec.files.documents import Document, objects_in, parse_roots
-from kuberay_nb._spec.files.save import SaveTarget
+from kuberay_nb._spec.files.save import Draft, edit_file
 from kuberay_nb._spec.files.text import FilePath, read_text
 from kuberay_nb._spec.files.yaml_text import field_name
 
@@ -158,12 +158,15 @@ def read_section(path: FilePath, section: str) -> dict[str, Entry]:
 
 def save_at(path: FilePath, place: FieldPath, value: Any, *, replace: bool) -> None:
     """Put a value at one place of a file, which is made if it is not there."""
-    target = SaveTarget(
+    edit_file(
         path,
-        example="kuberay-nb.yaml",
+        lambda draft: _with_value(draft, place, value, replace=replace),
         check=lambda document: _checked(document)[str(place[0])].entries(),
     )
-    draft, documents, name = target.draft, target.documents, os.fspath(path)
+
+
+def _with_value(draft: Draft, place: FieldPath, value: Any, *, replace: bool) -> str:
+    documents, name = draft.documents, draft.name
     holders = [document for document in documents if dig(document.content, *place) is not None]
     if len(holders) > 1:
         raise InvalidSpec(
@@ -178,11 +181,7 @@ def save_at(path: FilePath, place: FieldPath, value: Any, *, replace: bool) -> N
     slot = next(iter(holders or documents), None)
     content: Tree = plain_copy(slot.content) if slot else {"version": VERSION}
     put(content, place, value)
-    if slot:
-        text = draft.with_object(slot, content)
-    else:
-        text = draft.with_another(content, as_json=target.is_json)
-    target.write(text)
+    return draft.with_object(slot, content) if slot else draft.with_another(content)
 
 
 def _checked(document: Document) -> Entry:

@@ -9,23 +9,29 @@ import logging
 import os
 import platform
 import socket
+import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from kuberay_nb._core.errors import Conflict, Error, Forbidden, InvalidSpec, NotFound, Unreachable
 from kuberay_nb._core.manifest import dig
+from kuberay_nb._core.quantities import MIB
 from kuberay_nb._core.redaction import masked_text
 from kuberay_nb._kube.port_forward import Tunnel
 from kuberay_nb._ray import listener
 from kuberay_nb._ray.client import RayApi
 from kuberay_nb._ray.listener import Listener
+from kuberay_nb._ray.working_dir import pack
 from kuberay_nb._spec.images import default_image
 
 _CLIENT_PORT = 10001
 _IDLE_SECONDS = 120
+# Ray's limit for a package in its GCS.
+_MAX_UPLOAD_BYTES = 512 * MIB
 # A head is ready a moment before this port is.
 _STARTUP_SECONDS = 15
 _RETRY_SECONDS = 0.5
@@ -84,6 +90,7 @@ class RayClient:
         logger = logging.getLogger("ray.client_builder")
         self._undo.callback(logger.setLevel, logger.level)
         logger.setLevel(logging.WARNING)
+        options["runtime_env"] = self._with_folder_packed(options.get("runtime_env"))
         try:
             self._init(f"ray://{address}", {"_metadata": metadata, **options})
         except Exception as error:
@@ -99,6 +106,19 @@ class RayClient:
             current = self._current_worker()
             if self._worker is None or current is self._worker:
                 self._ray.util.client.ray.disconnect()
+
+    def _with_folder_packed(self, env: dict[str, Any] | None) -> dict[str, Any] | None:
+        """Give Ray a zip of a local `working_dir`, since its own would hold credentials."""
+        folder = dig(env, "working_dir")
+        if not (env and isinstance(folder, str | os.PathLike) and folder and Path(folder).is_dir()):
+            return env
+        excludes = env.get("excludes") or []
+        if not isinstance(excludes, list) or not all(isinstance(line, str) for line in excludes):
+            raise InvalidSpec("runtime_env['excludes'] must be a list of text, even for one item.")
+        package = pack(Path(folder), excludes=excludes, max_bytes=_MAX_UPLOAD_BYTES)
+        file = Path(self._undo.enter_context(tempfile.TemporaryDirectory()), package.name)
+        file.write_bytes(package.content)
+        return {**env, "working_dir": str(file)}
 
     def _init(self, url: str, options: dict[str, Any]) -> None:
         for tries_left in reversed(range(_TRIES)):

@@ -1,4 +1,4 @@
-"""Packing a job's folder as Ray expects it, leaving out what git would ignore."""
+"""Packing a job's folder as Ray expects it, leaving out credentials and what git ignores."""
 
 from __future__ import annotations
 
@@ -20,16 +20,23 @@ from pathspec import GitIgnoreSpec
 from kuberay_nb._core.arguments import local_path
 from kuberay_nb._core.errors import InvalidSpec
 from kuberay_nb._core.quantities import MIB, format_bytes
+from kuberay_nb._ray.git import Repository, is_repository, open_repository
+from kuberay_nb._spec.files.credentials import holds_credentials, report_left_out
 from kuberay_nb._spec.files.text import read_text
 
 # Ray's dashboard refuses larger uploads.
 MAX_BYTES = 100 * MIB
 _NEVER_SENT = (".git", "__pycache__/", ".ipynb_checkpoints/")
 # A later source of rules overrules an earlier one, wherever its file lies.
-_IGNORE_FILES = (".gitignore", ".rayignore")
+_GIT_EXCLUDES, _GITIGNORE, _RAYIGNORE, _EXCLUDES = range(4)
+_IGNORE_FILES = {_GITIGNORE: ".gitignore", _RAYIGNORE: ".rayignore"}
 # pathspec also matches all that is below a match, where git judges each path by itself. Ending both
 # pattern and path in a name that no file can have prevents that.
 _FOLDER, _FILE, _EITHER = "\0folder", "\0file", "\0*"
+_WILD_NAME = re.compile(r"(?<!\\)[*?\[][^/]*/\0")
+# Git knows these, as in `[[:digit:]]`, and pathspec does not.
+_CLASSES = {"alpha": "a-zA-Z", "digit": "0-9", "alnum": "a-zA-Z0-9", "upper": "A-Z", "lower": "a-z"}
+_CLASSES |= {"xdigit": "0-9a-fA-F", "blank": " \t", "space": " \t-\r", "punct": ":-@!-.[-`{-~"}
 
 
 @dataclass(frozen=True)
@@ -42,27 +49,40 @@ class _Rules:
 
 
 @dataclass(frozen=True)
+class _Scope:
+    """What decides about the children of one folder."""
+
+    git: Repository | None
+    """None inside a folder that git ignores, of which it ignores every file. There, and outside a
+    repository, the rules decide alone."""
+    rules: Sequence[_Rules]
+    project: Path
+    """Links are followed as far as they stay inside it."""
+    ancestors: tuple[Path, ...] = ()
+
+
+@dataclass(frozen=True)
 class Package:
     name: str
     """Made from the content, so that an unchanged folder is not sent twice."""
     content: bytes = field(repr=False)
 
 
-def pack(folder: Path, *, excludes: Sequence[str] = ()) -> Package:
-    """Zip a folder, less what `.gitignore`, `.rayignore` and `excludes` leave out."""
+def pack(folder: Path, *, excludes: Sequence[str] = (), max_bytes: int | None = None) -> Package:
+    """Zip a folder, less credentials and what git, `.rayignore` and `excludes` leave out."""
     folder = local_path(folder).resolve()
     if not folder.is_dir():
         raise InvalidSpec(f"The working directory {folder} is not a folder. Check the path.")
     buffer = io.BytesIO()
     try:
-        ours = _Rules(len(_IGNORE_FILES), folder, _patterns([*excludes, *_NEVER_SENT]))
-        paths = list(_paths(folder, [*_inherited_rules(folder), ours], ()))
+        paths = _select(folder, excludes)
         if not paths and any(folder.iterdir()):
             raise InvalidSpec(
-                f"Nothing in the working directory {folder} would be sent: .gitignore, .rayignore "
-                "or excludes leave all of it out. Look also in its repository's folders above it."
+                f"Nothing in the working directory {folder} would be sent: git, .rayignore, "
+                "excludes and the rule for credentials leave all of it out. Look also in its "
+                "repository's folders above it."
             )
-        _check_size(folder, [path for path in paths if path.is_file()])
+        _check_size(folder, [path for path in paths if path.is_file()], max_bytes or MAX_BYTES)
         with zipfile.ZipFile(buffer, "w") as archive:
             for path in paths:
                 entry = zipfile.ZipInfo(_entry_name(path, folder))
@@ -105,37 +125,57 @@ def _exact(line: str) -> str | None:
     negation, glob = "!" * line.startswith("!"), line.removeprefix("!").removesuffix("/")
     if line.startswith("#") or not glob:
         return None
+    glob = re.sub(r"\[:(\w+):\]", lambda match: _CLASSES.get(match[1], match[0]), glob)
     glob = glob if "/" in glob else f"**/{glob}"
     glob += "/*" if glob.endswith("/**") else ""
     return f"{negation}{glob}/{_FOLDER if line.endswith('/') else _EITHER}"
 
 
-def _own_rules(folder: Path) -> list[_Rules]:
-    return [
-        _Rules(rank, folder, _patterns(read_text(folder / name).splitlines()))
-        for rank, name in enumerate(_IGNORE_FILES)
-        if (folder / name).is_file()
-    ]
-
-
-def _inherited_rules(folder: Path) -> list[_Rules]:
-    """The rules of the repository's folders above this one.
-
-    If they ignore the folder itself it is sent all the same, so those that take every file go.
-    """
-    root = next(
-        (ancestor for ancestor in (folder, *folder.parents) if (ancestor / ".git").exists()), folder
+def _select(folder: Path, excludes: Sequence[str]) -> list[Path]:
+    """What to send of a folder. It warns of what it holds back though no pattern says so."""
+    above = (folder, *folder.parents)
+    root = next((ancestor for ancestor in above if (ancestor / ".git").exists()), folder)
+    held_back: list[Path] = []
+    with _git_in(root) as (git, rules):
+        is_ignored = bool(git and git.ignores(folder))
+        for parent, child in pairwise(above[above.index(root) :: -1]):
+            rules += _own_rules(parent)
+            is_ignored = is_ignored or _is_ignored(_last_match(child, rules))
+        # A folder that its repository ignores is sent all the same.
+        if is_ignored:
+            git, rules = None, [_without_catch_alls(rule_set, folder) for rule_set in rules]
+        rules.append(_Rules(_EXCLUDES, folder, _patterns([*excludes, *_NEVER_SENT])))
+        paths = list(_paths(folder, _Scope(git, rules, root), held_back))
+    names = [path.relative_to(folder).as_posix() for path in held_back]
+    report_left_out(
+        f"The upload of {folder} leaves out credentials, and links to what is outside the project "
+        "or ignored",
+        names,
+        f"To send one, name it in .rayignore after '!', as in '!{''.join(names[:1])}'.",
     )
-    way = [
-        ancestor
-        for ancestor in reversed((folder, *folder.parents))
-        if ancestor.is_relative_to(root)
+    return paths
+
+
+@contextlib.contextmanager
+def _git_in(folder: Path) -> Iterator[tuple[Repository | None, list[_Rules]]]:
+    """The repository that starts at this folder, if any, and the rules of its exclude files."""
+    if not is_repository(folder):
+        yield None, []
+        return
+    with open_repository(folder.resolve()) as git:
+        yield git, _rules_in(folder, [(_GIT_EXCLUDES, file) for file in git.exclude_files])
+
+
+def _own_rules(folder: Path) -> list[_Rules]:
+    return _rules_in(folder, [(rank, folder / name) for rank, name in _IGNORE_FILES.items()])
+
+
+def _rules_in(base: Path, files: Sequence[tuple[int, Path]]) -> list[_Rules]:
+    return [
+        _Rules(rank, base, _patterns(read_text(file).split("\n")))
+        for rank, file in files
+        if file.is_file()
     ]
-    rules, is_ignored = list[_Rules](), False
-    for parent, child in pairwise(way):
-        rules += _own_rules(parent)
-        is_ignored = is_ignored or _ignored(child, rules)
-    return [_without_catch_alls(rule_set, folder) for rule_set in rules] if is_ignored else rules
 
 
 def _without_catch_alls(rules: _Rules, folder: Path) -> _Rules:
@@ -143,42 +183,63 @@ def _without_catch_alls(rules: _Rules, folder: Path) -> _Rules:
     return replace(rules, patterns=[p for p in rules.patterns if not p.match_file(any_folder)])
 
 
-def _ignored(path: Path, rules: Sequence[_Rules]) -> bool:
+def _last_match(path: Path, rules: Sequence[_Rules]) -> tuple[int, Any]:
+    """The pattern that decides about a path, or None, after the rank of its source."""
     kind = _FOLDER if path.is_dir() else _FILE
     for rule_set in sorted(rules, key=lambda rule_set: rule_set.rank)[::-1]:
         relative = f"{path.relative_to(rule_set.base).as_posix()}/{kind}"
         for pattern in reversed(rule_set.patterns):
             if pattern.match_file(relative):
-                return bool(pattern.include)
-    return False
+                return rule_set.rank, pattern
+    return _GIT_EXCLUDES, None
 
 
-def _paths(folder: Path, rules: Sequence[_Rules], ancestors: tuple[Path, ...]) -> Iterator[Path]:
+def _is_ignored(match: tuple[int, Any]) -> bool:
+    return bool(match[1] and match[1].include)
+
+
+def _paths(folder: Path, scope: _Scope, held_back: list[Path]) -> Iterator[Path]:
     """The files, and the empty folders, which a script may count on."""
-    real = folder.resolve()
-    # A link may lead back up, and a virtual environment is of no use on another machine.
-    if real in ancestors or (ancestors and (folder / "pyvenv.cfg").is_file()):
-        return
-    rules, children = [*rules, *_own_rules(folder)], sorted(folder.iterdir())
-    if ancestors and not children:
+    real, children = folder.resolve(), sorted(folder.iterdir())
+    if scope.ancestors and not children:
         yield folder
+    rules, git = [*scope.rules, *_own_rules(folder)], scope.git
+    scope = replace(scope, rules=rules, ancestors=(*scope.ancestors, real))
     for path in children:
-        if _ignored(path, rules):
+        if not (path.is_dir() or path.is_file()):
             continue
-        if path.is_dir():
-            yield from _paths(path, rules, (*ancestors, real))
+        rank, pattern = match = _last_match(path, rules)
+        is_wanted = rank >= _RAYIGNORE
+        if _is_ignored(match) or (not is_wanted and git and git.ignores(real / path.name)):
+            continue
+        target = path.resolve()
+        # A link may lead back up, and a virtual environment is of no use on another machine.
+        if target in scope.ancestors or (path / "pyvenv.cfg").is_file():
+            continue
+        is_outside = not any(map(target.is_relative_to, (scope.project, *scope.ancestors)))
+        is_ignored = bool((is_wanted or path.is_symlink()) and git and git.ignores(target))
+        # `!*.json` does not ask for a key.
+        is_named = is_wanted and not _WILD_NAME.search(pattern.pattern)
+        is_stray = path.is_symlink() and (is_outside or is_ignored)
+        if not is_named and (is_stray or (path.is_file() and holds_credentials(path))):
+            held_back.append(path)
         elif path.is_file():
             yield path
+        else:
+            with _git_in(path) as (nested, excluded):
+                inner = nested or (None if is_ignored else git)
+                below = replace(scope, git=inner, rules=[*rules, *excluded])
+                yield from _paths(path, below, held_back)
 
 
-def _check_size(folder: Path, files: Sequence[Path]) -> None:
+def _check_size(folder: Path, files: Sequence[Path], limit: int) -> None:
     sizes: Counter[str] = Counter()
     for file in files:
         sizes[file.relative_to(folder).parts[0]] += file.stat().st_size
-    if sizes.total() > MAX_BYTES:
+    if sizes.total() > limit:
         largest = ", ".join(f"{name} ({format_bytes(size)})" for name, size in sizes.most_common(3))
         raise InvalidSpec(
             f"The working directory {folder} holds {format_bytes(sizes.total())}; the limit is "
-            f"{format_bytes(MAX_BYTES)}. The largest parts are {largest}. List data in .gitignore, "
+            f"{format_bytes(limit)}. The largest parts are {largest}. List data in .gitignore, "
             "and read it from a bucket."
         )

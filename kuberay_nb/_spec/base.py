@@ -171,8 +171,10 @@ class Origin:
     values: Mapping[str, str] = field(repr=False)
     """What its placeholders were filled with."""
     real_path: str | None = None
-    seen: set[str] = field(default_factory=set, repr=False, compare=False)
-    """Digests of its object as loaded, and as saved since. Edited copies of the spec share it."""
+    seen: dict[tuple[str, str], str] = field(default_factory=dict, repr=False, compare=False)
+    """Its digest as last loaded or saved, by file and name. Edited copies of the spec share it."""
+    templates: tuple[Tree, ...] = field(default=(), repr=False, compare=False)
+    """The file's objects with no placeholder filled."""
 
     @classmethod
     def of(cls, manifest: Tree, values: Mapping[str, str] | None = None) -> Origin:

@@ -31,6 +31,7 @@ from kuberay_nb._core.manifest import (
     put_item,
 )
 from kuberay_nb._core.quantities import MIB
+from kuberay_nb._spec.files.credentials import holds_credentials, report_left_out
 from kuberay_nb._spec.options.container import ENV
 from kuberay_nb._spec.options.mounts import MOUNTS, VOLUMES
 
@@ -42,14 +43,18 @@ _VOLUME = "ray-files"
 _WORKING_DIR = (*CONTAINER, "workingDir")
 _SEARCH_PATH = "PYTHONPATH"
 _PLAIN_KEY = re.compile(r"[-.\w]{1,253}", re.ASCII)
+_CLUTTER = re.compile(r"__pycache__|\.(git\w*|rayignore|ipynb_checkpoints|venv|\w+_cache|DS_Store)")
 _NOT_TEXT = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f]")
 
 
 def gather(given: object) -> dict[str, bytes]:
     """Contents by path, from a mapping of them or from local files and folders."""
     files: dict[str, bytes] = {}
-    size = 0
+    size, left_out = 0, list[str]()
     for name, content in _entries(given):
+        if content is None:
+            left_out.append(name)
+            continue
         if (path := _inner_path(name)) in files:
             raise InvalidSpec(f"files has {path!r} twice. Name each in a dict of contents.")
         files[path] = content
@@ -62,6 +67,11 @@ def gather(given: object) -> dict[str, bytes]:
     for path in files:
         if clash := next((p for p in PurePosixPath(path).parents if str(p) in files), None):
             raise InvalidSpec(f"files has {str(clash)!r} as a file and as a folder. Rename one.")
+    report_left_out(
+        "files= leaves out a folder's credentials, hidden files and linked folders",
+        [name for name in left_out if not any(PurePath(f).is_relative_to(name) for f in files)],
+        "To send one, list it in files= by its own path.",
+    )
     return dict(sorted(files.items()))
 
 
@@ -159,7 +169,8 @@ def _write_search_path(group: Tree, folders: list[str]) -> None:
         drop_named(group, ENV, _SEARCH_PATH)
 
 
-def _entries(given: object) -> Iterator[tuple[str, bytes]]:
+def _entries(given: object) -> Iterator[tuple[str, bytes | None]]:
+    """Each path with its content, or with None if it is left out."""
     if given is None or isinstance(given, Mapping):
         for name, content in arguments.mapping(given, "files").items():
             yield name, _content(name, content)
@@ -180,7 +191,7 @@ def _content(name: str, content: object) -> bytes:
         raise InvalidSpec(f"files[{name!r}] is not valid Unicode. Pass it as bytes.") from None
 
 
-def _local_files(typed: str) -> Iterator[tuple[str, bytes]]:
+def _local_files(typed: str) -> Iterator[tuple[str, bytes | None]]:
     """Read a file or folder. One below this folder keeps its path; any other, its last part."""
     if not typed.strip() or "\n" in typed or "\0" in typed:
         raise InvalidSpec("files takes paths, or contents by name: files={'train.py': text}.")
@@ -192,13 +203,24 @@ def _local_files(typed: str) -> Iterator[tuple[str, bytes]]:
         return
     found = False
     for folder, subfolders, names in os.walk(local):
-        # Hidden files are where credentials live: .env, .git, .netrc.
-        subfolders[:] = sorted(s for s in subfolders if s[0] != "." and s != "__pycache__")
-        for file in (Path(folder, name) for name in sorted(names) if name[0] != "."):
-            found = True
-            yield (inner / file.relative_to(local)).as_posix(), _read(file)
+        paths = [Path(folder, n) for n in sorted(subfolders + names) if not _CLUTTER.fullmatch(n)]
+        subfolders.clear()
+        for path in paths:
+            name = (inner / path.relative_to(local)).as_posix()
+            if path.name[0] == "." or (path.is_symlink() and path.is_dir()):
+                yield name, None
+            elif path.is_dir():
+                subfolders.append(path.name)
+            else:
+                content = _read(path)
+                is_secret = holds_credentials(path)
+                found |= not is_secret
+                yield name, None if is_secret else content
     if not found:
-        raise InvalidSpec(f"The folder {typed!r} in files is empty. Check its path.")
+        raise InvalidSpec(
+            f"The folder {typed!r} in files is empty, but for any hidden files and credentials. "
+            "Check its path."
+        )
 
 
 def _read(path: Path) -> bytes:

@@ -30,3 +30,11 @@ def test_advice_on_connecting_names_flags(flags, advice, tmp_path, monkeypatch, 
     assert main(["doctor", "demo", *flags]) == 2
     message = capsys.readouterr().err
     assert [words for words in advice if words not in message] == []
+
+
+def test_the_demo_refuses_a_file_that_is_no_report_before_it_connects(tmp_path, capsys):
+    (notes := tmp_path / "notes.txt").write_text("my thesis notes")
+    absent = str(tmp_path / "no kubeconfig")
+    assert main(["demo", "--cpu", "--kubeconfig", absent, "--report", str(notes)]) == 2
+    assert "is not a report, so it was kept" in capsys.readouterr().err
+    assert (notes.read_text(), list(tmp_path.iterdir())) == ("my thesis notes", [notes])

@@ -95,8 +95,12 @@ def test_local_folders_keep_their_layout_without_hidden_files(tmp_path, monkeypa
     for name in ("a.py", "pkg/b.py", "pkg/.env", "pkg/__pycache__/b.pyc"):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text(name)
-    for given in (".", ["a.py", "pkg"], [tmp_path / "a.py", tmp_path / "pkg"]):
-        assert job(files=given).files == {"a.py": "a.py", "pkg/b.py": "pkg/b.py"}
+    (tmp_path / "pkg/sa.json").write_text('{"private_key": "k"}')
+    with pytest.warns(UserWarning, match=r"'pkg/.env', 'pkg/sa.json'. To send one") as said:
+        for given in (".", ["a.py", "pkg"], [tmp_path / "a.py", tmp_path / "pkg"]):
+            assert job(files=given).files == {"a.py": "a.py", "pkg/b.py": "pkg/b.py"}
+        assert len(job(files=["pkg", "pkg/.env", "pkg/sa.json"]).files) == 3
+    assert len(said) == 1
 
 
 @pytest.mark.parametrize("suffix", ["yaml", "json"])

@@ -55,8 +55,10 @@ def _load(
     if isinstance(spec, WorkloadSpec):
         spec._keep_mounted(_config_maps(documents, spec.namespace))
     origin = Origin.of(document.content, value_texts(values or {}))
-    origin.seen.add(digest_of(document.written))
-    vars(spec)["_origin"] = dataclasses.replace(origin, real_path=real_path)
+    if real_path:
+        origin.seen[real_path, origin.names[-1]] = digest_of(document.written)
+    templates = tuple(document.written for document in documents) if values else ()
+    vars(spec)["_origin"] = dataclasses.replace(origin, real_path=real_path, templates=templates)
     return spec
 
 

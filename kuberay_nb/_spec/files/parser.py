@@ -156,6 +156,7 @@ class _Builder:
         value, original = self.anchors[event.anchor]
         self._charge(value, start, len(self.open))
         span = Span(start, event.end_mark.index, "alias", original.children)
+        self.source.aliases.append((span, original, value))
         self._add(plain_copy(value), span, None)
 
     def _charge(self, value: Any, offset: int, depth: int) -> None:

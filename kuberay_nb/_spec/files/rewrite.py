@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from kuberay_nb._core.manifest import Tree, identity
 from kuberay_nb._spec.files import yaml_text
-from kuberay_nb._spec.files.yaml_text import Span
+from kuberay_nb._spec.files.yaml_text import SourceText, Span
 
 
 class TextEdit(NamedTuple):
@@ -21,6 +21,19 @@ class TextEdit(NamedTuple):
 def same(left: Any, right: Any) -> bool:
     """Equality in which true is not 1."""
     return json.dumps(left, sort_keys=True) == json.dumps(right, sort_keys=True)
+
+
+def orphans_written_out(source: SourceText, edits: list[TextEdit]) -> list[TextEdit]:
+    """The edits that put its value in place of each alias whose anchor these edits remove."""
+
+    def goes(offset: int) -> bool:
+        return any(edit.start <= offset < edit.end for edit in edits)
+
+    return [
+        TextEdit(alias.start, alias.end, yaml_text.dump_json(value))
+        for alias, anchor, value in source.aliases
+        if goes(anchor.start) and not goes(alias.start)
+    ]
 
 
 class Rewriter:

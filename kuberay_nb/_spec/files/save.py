@@ -4,28 +4,30 @@ from __future__ import annotations
 
 import os
 import re
+import warnings
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 from kuberay_nb._core import arguments
 from kuberay_nb._core.errors import Conflict, InvalidSpec
 from kuberay_nb._core.manifest import Tree, dig_text, plain_copy, put
+from kuberay_nb._core.redaction import is_secret_name
 from kuberay_nb._spec.base import Origin, digest_of, name_of
 from kuberay_nb._spec.code_files import is_packed
 from kuberay_nb._spec.files import placeholders, yaml_text
 from kuberay_nb._spec.files.documents import Document, Root, objects_in, parse_roots
-from kuberay_nb._spec.files.rewrite import Rewriter, TextEdit, same
+from kuberay_nb._spec.files.rewrite import Rewriter, TextEdit, orphans_written_out, same
 from kuberay_nb._spec.files.text import (
     LINE_END,
     FilePath,
     as_path,
     decode_exactly,
     encode,
-    read_bytes,
     unify_line_ends,
-    write_atomically,
 )
+from kuberay_nb._spec.files.write import update_file
 from kuberay_nb._spec.files.yaml_text import SourceText
 
 # An edit under an anchor changes its aliases too, which the next round puts back.
@@ -53,31 +55,77 @@ def save(
         )
     if arguments.flag(add, "add") and replace is not None:
         raise InvalidSpec("replace= and add=True contradict each other. Give one.")
-    target = SaveTarget(path, example="cluster.yaml")
-    draft, documents = target.draft, target.documents
     # As it will read back: a date in the manifest becomes text.
-    manifest = parse_roots(yaml_text.dump(manifest), name="The manifest")[0].value
-    kept = manifest
-    if slot := _find_slot(documents, manifest, origin, replace, add=add, file=draft.name):
-        kept = placeholders.restore(slot.content, manifest, origin.values if origin else {})
-        if origin and replace is None and not same(slot.content, kept):
+    kept = manifest = parse_roots(yaml_text.dump(manifest), name="The manifest")[0].value
+
+    def change(draft: Draft) -> str:
+        nonlocal kept
+        slot = _find_slot(draft.documents, manifest, origin, replace, add=add, file=draft.name)
+        kept = _with_placeholders(manifest, slot, origin)
+        if slot and origin and replace is None and not same(slot.content, kept):
             _refuse_to_undo_edits(slot, origin)
-        text = draft.with_object(slot, kept)
-    else:
-        text = draft.with_another(manifest, as_json=target.is_json)
-    for config_map in configmaps:
-        draft = _Draft(text, draft.name)
-        text = _with_config_map(draft, config_map, slot, origin, as_json=target.is_json)
-    target.write(text)
+        text = draft.with_object(slot, kept) if slot else draft.with_another(kept)
+        for config_map in configmaps:
+            text = _with_config_map(Draft(text, draft.name), config_map, slot, origin)
+        return text
+
+    edit_file(path, change)
     if origin:
-        origin.seen.add(digest_of(kept))
+        origin.seen[_real(path), Origin.of(manifest).names[-1]] = digest_of(kept)
+
+
+def edit_file(
+    path: FilePath,
+    change: Callable[[Draft], str],
+    *,
+    check: Callable[[Document], object] = lambda document: None,
+) -> None:
+    """Give a YAML or JSON file the text that `change` makes of it, in the encoding that it has."""
+
+    def edited(before: bytes) -> bytes:
+        name = os.fspath(path)
+        try:
+            text, encoding = decode_exactly(before, name=name)
+            draft = Draft(text, name)
+            for document in draft.documents:
+                check(document)
+        except InvalidSpec as error:
+            raise InvalidSpec(
+                "Nothing was saved, because the file that is there cannot be read. Fix it, or "
+                f"choose another path. {error}"
+            ) from None
+        return encode(change(draft), encoding)
+
+    update_file(path, edited)
+
+
+def _with_placeholders(manifest: Tree, slot: Document | None, origin: Origin | None) -> Tree:
+    """Put back the placeholders of the object that it replaces, and those of any credential."""
+    if origin is None:
+        return manifest
+    kept: Tree = placeholders.restore(slot.content if slot else None, manifest, origin.values)
+    secret = {name: text for name, text in origin.values.items() if is_secret_name(name)}
+    plain = {name: text for name, text in origin.values.items() if name not in secret}
+    safe = kept
+    for template in origin.templates:
+        safe = placeholders.restore(placeholders.substitute(template, plain), safe, secret)
+    if safe != kept:
+        warnings.warn(
+            "Placeholders that stand for credentials are saved unfilled. Pass values= when you "
+            "load this file, or use to_yaml() for text with every value.",
+            stacklevel=2,
+        )
+    return safe
 
 
 def _refuse_to_undo_edits(slot: Document, origin: Origin) -> None:
-    """Raise if the object changed in the file since it was loaded, as in an editor or by git."""
-    now = _origin_of(slot, origin.values)
-    is_its_own = _was_loaded_from(origin, slot.file) and _matching({slot: now}, origin)
-    if is_its_own and digest_of(slot.written) not in origin.seen:
+    """Raise if the object changed since it was loaded or saved, as in an editor or by git."""
+    now, file = _origin_of(slot, origin.values), _real(slot.file)
+    # A namespace may have been added to it meanwhile.
+    seen = origin.seen.get((file, now.names[-1])) or origin.seen.get((file, now.name))
+    if seen is None and origin.real_path == file and _matching({slot: now}, origin):
+        seen = origin.seen[file, origin.names[-1]]
+    if seen not in (None, digest_of(slot.written)):
         error = EditedMeanwhile(
             f"Nothing was saved: {now.name!r} in {slot.file} has changed since this design was "
             f"loaded. Load it again, or pass replace={now.names[-1]!r} to undo that change."
@@ -91,22 +139,16 @@ def _origin_of(document: Document, values: Mapping[str, str]) -> Origin:
     return Origin.of(placeholders.substitute(metadata, values))
 
 
-def _was_loaded_from(origin: Origin, file: str) -> bool:
-    return origin.real_path == os.path.realpath(as_path(file))
+def _real(path: FilePath) -> str:
+    return os.path.realpath(as_path(path))
 
 
 def _with_config_map(
-    draft: _Draft,
-    config_map: Tree,
-    former: Document | None,
-    origin: Origin | None,
-    *,
-    as_json: bool,
+    draft: Draft, config_map: Tree, former: Document | None, origin: Origin | None
 ) -> str:
     """Put a ConfigMap in place of the one of its name, or of files that nothing mounts now."""
     values = origin.values if origin else {}
-    documents = objects_in(draft.roots)
-    filled = {doc: placeholders.substitute(doc.content, values) for doc in documents}
+    filled = {doc: placeholders.substitute(doc.content, values) for doc in draft.documents}
     peers = {d: Origin.of(held) for d, held in filled.items() if held.get("kind") == "ConfigMap"}
     slots = _matching(peers, Origin.of(config_map))
     if slots and any(filled[slots[0]].get(k) != config_map.get(k) for k in ("data", "binaryData")):
@@ -117,9 +159,8 @@ def _with_config_map(
     if not slots and former and is_packed(name_of(config_map)):
         unused = _packed_in(former.content).difference(*map(_packed_in, filled.values()))
         slots = [doc for doc, peer in peers.items() if peer.name in unused]
-    if not slots:
-        return draft.with_another(config_map, as_json=as_json)
-    return draft.with_object(slots[0], placeholders.restore(slots[0].content, config_map, values))
+    kept = _with_placeholders(config_map, slots[0] if slots else None, origin)
+    return draft.with_object(slots[0], kept) if slots else draft.with_another(kept)
 
 
 def _packed_in(value: object) -> set[str]:
@@ -130,36 +171,6 @@ def _packed_in(value: object) -> set[str]:
         return set()
     name = dig_text(value, "configMap", "name") or ""
     return {name} if is_packed(name) else _packed_in(list(value.values()))
-
-
-class SaveTarget:
-    """The file that a save goes into, as it is now. One that is not there reads as empty."""
-
-    def __init__(
-        self, path: FilePath, *, example: str, check: Callable[[Document], object] | None = None
-    ) -> None:
-        file, name = as_path(path), os.fspath(path)
-        exists = os.path.exists(file)  # noqa: PTH110 (Path's own raises for too long a name)
-        if exists and not file.is_file():
-            raise InvalidSpec(f"{name} is a folder or a device. Name a file, such as {example}.")
-        self.is_json = file.suffix.lower() == ".json"
-        self._file, self._before = file, read_bytes(file) if exists else b""
-        try:
-            text, self._encoding = decode_exactly(self._before, name=name)
-            self.draft = _Draft(text, name)
-            self.documents = objects_in(self.draft.roots)
-            if check:
-                for document in self.documents:
-                    check(document)
-        except InvalidSpec as error:
-            raise InvalidSpec(
-                "Nothing was saved, because the file that is there cannot be read. Fix it, or "
-                f"choose another path. {error}"
-            ) from None
-
-    def write(self, text: str) -> None:
-        if (after := encode(text, self._encoding)) != self._before:
-            write_atomically(self._file, after)
 
 
 def _find_slot(
@@ -178,7 +189,7 @@ def _find_slot(
     same_name = _matching(peers, Origin.of(manifest))
     # In another file, the name that it was loaded under may be someone else's.
     former = (
-        _matching(peers, origin) if origin and _was_loaded_from(origin, file) and not add else []
+        _matching(peers, origin) if origin and origin.real_path == _real(file) and not add else []
     )
     if replace is not None:
         former = [doc for doc, peer in peers.items() if replace in peer.names]
@@ -211,7 +222,7 @@ def _matching(peers: Mapping[Document, Origin], wanted: Origin) -> list[Document
     return exact or [doc for doc, space in named.items() if None in (space, wanted.namespace)]
 
 
-class _Draft:
+class Draft:
     """A file's exact text. Each change is read back, and returned only if it says what it must."""
 
     def __init__(self, exact: str, name: str) -> None:
@@ -219,18 +230,22 @@ class _Draft:
         self.text = unify_line_ends(exact.lstrip("\ufeff"))
         self.roots = parse_roots(self.text, name=name)
 
+    @cached_property
+    def documents(self) -> list[Document]:
+        return objects_in(self.roots)
+
     def with_object(self, slot: Document, manifest: Tree) -> str:
         holder = {"root": plain_copy(slot.root.value)}
         put(holder, ("root", *slot.path), manifest)
         return self._with_root(slot.root, holder["root"])
 
-    def with_another(self, manifest: Tree, *, as_json: bool) -> str:
+    def with_another(self, manifest: Tree) -> str:
         if self.roots and self.roots[0].span().style == "flow":
             return self._with_root(self.roots[-1], _as_list(self.roots[-1].value, manifest))
         gap = "\n" if self.text and not self.text.endswith("\n") else ""
         if self.roots and not re.search(r"\n---\s*\Z", self.text):
             gap += "---\n"
-        if as_json and not self.text.strip():
+        if self.name.lower().endswith(".json") and not self.text.strip():
             addition = yaml_text.dump_json(manifest, indent="  ") + "\n"
         else:
             addition = yaml_text.dump(manifest)
@@ -242,20 +257,21 @@ class _Draft:
     def _with_root(self, root: Root, value: Any) -> str:
         at, wanted = self.roots.index(root), self._values()
         wanted[at] = value
-        draft: _Draft | None = self
+        draft: Draft | None = self
         for _ in range(_ROUNDS):
             if draft is None or len(draft.roots) != len(wanted):
                 break
             if draft._parses_to(wanted):
                 return draft.exact
             now = draft.roots[at]
-            draft = draft._edited(Rewriter(now.source.text).document(now.value, value, now.span()))
+            edits = Rewriter(now.source.text).document(now.value, value, now.span())
+            draft = draft._edited([*edits, *orphans_written_out(now.source, edits)])
         draft = self._edited(Rewriter(root.source.text).whole(value, root.span()))
         if draft and draft._parses_to(wanted):
             return draft.exact
         raise self._refusal()
 
-    def _edited(self, edits: list[TextEdit]) -> _Draft | None:
+    def _edited(self, edits: list[TextEdit]) -> Draft | None:
         source, ends = SourceText(self.text, self.name), list(LINE_END.finditer(self.exact))
         starts = [len(self.exact) - len(self.exact.lstrip("\ufeff")), *(end.end() for end in ends)]
         newline = Counter(end[0] for end in ends).most_common(1)[0][0] if ends else "\n"
@@ -268,7 +284,7 @@ class _Draft:
             pieces += [self.exact[done : exact_offset(start)], text.replace("\n", newline)]
             done = exact_offset(end)
         try:
-            return _Draft("".join(pieces) + self.exact[done:], self.name)
+            return Draft("".join(pieces) + self.exact[done:], self.name)
         except InvalidSpec:
             return None
 

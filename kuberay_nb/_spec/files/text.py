@@ -1,4 +1,4 @@
-"""Read a text file in its editor's encoding and line ends, and write it back atomically."""
+"""Read a text file in its editor's encoding and line ends, and encode it the same way again."""
 
 from __future__ import annotations
 
@@ -7,8 +7,6 @@ import contextlib
 import math
 import os
 import re
-import secrets
-import stat
 from pathlib import Path
 
 import charset_normalizer
@@ -118,38 +116,3 @@ def _where_to_look(file: Path) -> str:
     if hint.startswith("Did you mean"):
         return hint
     return "Check the path." if file.is_absolute() else f"The working folder is {Path.cwd()}."
-
-
-def write_atomically(path: Path, data: bytes) -> None:
-    """Replace a file in one step. A link stays one, and mode and, if allowed, owner are kept."""
-    target = Path(os.path.realpath(path))
-    try:
-        _replace(target, data)
-    except FileNotFoundError:
-        raise InvalidSpec(
-            f"Cannot save {path}: its folder does not exist. Make it first."
-        ) from None
-    except OSError as error:
-        raise InvalidSpec(f"Cannot save {path}: {error.strerror}. Nothing was changed.") from None
-
-
-def _replace(target: Path, data: bytes) -> None:
-    old = target.stat() if target.exists() else None
-    if old and not (os.access(target, os.W_OK) and old.st_mode & 0o222):
-        raise PermissionError(None, "it is read-only")
-    draft = target.with_name(f".{secrets.token_hex(8)}.tmp")
-    draft.touch(0o600 if old else 0o666, exist_ok=False)
-    try:
-        with draft.open("wb") as stream:
-            stream.write(data)
-            stream.flush()
-            os.fsync(stream.fileno())
-        if old:
-            # Windows has no owners, and a mounted bucket refuses both calls.
-            with contextlib.suppress(OSError, AttributeError):
-                os.chown(draft, old.st_uid, old.st_gid)
-            with contextlib.suppress(OSError):
-                draft.chmod(stat.S_IMODE(old.st_mode))
-        draft.replace(target)
-    finally:
-        draft.unlink(missing_ok=True)

@@ -71,6 +71,8 @@ class SourceText:
 
     def __init__(self, text: str, name: str) -> None:
         self.text, self.name = text, name
+        self.aliases: list[tuple[Span, Span, Any]] = []
+        """The span of each alias that was parsed, that of its anchor, and their value."""
 
     def line_at(self, offset: int) -> int:
         return bisect_right(self._line_starts, offset)

@@ -110,3 +110,19 @@ kw.Dashboard(cluster)"""
     lab.screenshot("ray-link", of=output)
     output.get_by_role("button", name="Close Ray link").click()
     expect(output.get_by_role("link", name="Open Ray's dashboard")).to_have_count(0)
+
+
+def test_a_sessions_working_dir_goes_without_credentials(cluster, tmp_path):
+    (tmp_path / "pkg").mkdir()
+    for name in ("pkg/a.py", "pkg/.env"):
+        (tmp_path / name).write_text("A = 1")
+    program = f"""
+import os, ray, kuberay_nb as kn
+cluster = kn.connect(sandbox=True, namespace={cluster.namespace!r}).cluster({cluster.name!r})
+with cluster.ray(runtime_env={{"working_dir": "."}}):
+    print("sent", ray.get(ray.remote(num_cpus=0)(lambda: os.listdir("pkg")).remote()))
+"""
+    command = [sys.executable, "-c", program]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=300)
+    assert "sent ['a.py']" in done.stdout, done.stderr
+    assert "'pkg/.env'" in done.stderr

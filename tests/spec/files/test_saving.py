@@ -212,6 +212,44 @@ def test_comments_and_other_objects_may_change_between_loading_and_saving(file):
     assert kn.load(file).workers[0].replicas == 4
 
 
+def test_an_edit_made_since_saving_is_not_undone(file, tmp_path):
+    spec = kn.load(file).replace(name="new")
+    for path in (file, tmp_path / "copy.yaml"):
+        spec.save(path)
+        kn.load(path).replace_group("cpu", replicas=7).save(path)
+        with pytest.raises(kn.Conflict, match="has changed since"):
+            spec.save(path)
+
+
+def test_a_revert_is_an_edit_too(file):
+    spec = kn.load(file).replace_group("cpu", replicas=7)
+    spec.save(file)
+    file.write_text(CLUSTER)
+    with pytest.raises(kn.Conflict, match="has changed since"):
+        spec.save(file)
+
+
+def test_comments_stay_when_an_anchor_in_use_is_removed(file):
+    anchored = CLUSTER.replace("- groupName: cpu", "- &cpu\n      groupName: cpu")
+    file.write_text(anchored + "    - <<: *cpu  # a twin\n      groupName: twin\n")
+    spec = kn.load(file)
+    spec = spec.replace(workers=spec.workers[1:])
+    spec.save(file)
+    assert kn.load(file) == spec
+    assert "# a twin" in file.read_text() and "short\n" in file.read_text()
+
+
+def test_a_credential_that_filled_a_placeholder_reaches_no_file(tmp_path):
+    file, values = tmp_path / "template.yaml", {"HF_TOKEN": "hunter2", "WHO": "me"}
+    env = {"A": "$HF_TOKEN", "B": "https://$WHO:${HF_TOKEN}@host"}
+    kn.ClusterSpec("a", workers=[kn.WorkerGroup("w", env=env)]).save(file)
+    spec, copy = kn.load(file, values=values), tmp_path / "copy.yaml"
+    with pytest.warns(UserWarning, match="saved unfilled"):
+        spec.save(copy)
+    assert kn.load(copy).group("w").env == {"A": "$HF_TOKEN", "B": "https://me:${HF_TOKEN}@host"}
+    assert kn.load(copy, values={"HF_TOKEN": "hunter2"}) == spec
+
+
 def test_a_copied_group_keeps_the_placeholders_of_its_original(tmp_path):
     file, values = tmp_path / "template.yaml", {"TOKEN": "hunter2"}
     kn.ClusterSpec("a", workers=[kn.WorkerGroup("w", env={"KEY": "$TOKEN"})]).save(file)

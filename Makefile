@@ -9,7 +9,7 @@ FAST_FOLDERS ?= actions cli cloud core doctor hardware kube monitor profiles ray
 OFFLINE ?=
 
 .PHONY: lab demo test test-slow test-all test-install test-oldest test-oldest-fast lint setup setup-tests
-.PHONY: docs screenshots incident bench bench-placement bench-spill
+.PHONY: docs screenshots incident bench bench-masking bench-placement bench-spill
 
 # Installs in the given ways, into a folder that lasts until the recipe's line ends.
 install = export KUBERAY_NB_INSTALLS="$$(mktemp -d)" \
@@ -50,6 +50,9 @@ lint: .venv/installed
 
 bench: setup
 	$(BIN)/python -m benchmarks.dashboard $(ARGS)
+
+bench-masking: .venv/installed
+	$(BIN)/python -m benchmarks.masking
 
 bench-placement: setup
 	$(BIN)/python -m benchmarks.placement

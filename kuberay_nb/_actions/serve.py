@@ -28,6 +28,7 @@ from kuberay_nb._core.manifest import (
     resource_of,
     wanted_replicas,
 )
+from kuberay_nb._core.redaction import Masker
 from kuberay_nb._core.wording import counted, duration
 from kuberay_nb._kube import paths
 from kuberay_nb._kube.client import Client, Object
@@ -125,7 +126,7 @@ def check_service(
         is_seen = observed >= resource["metadata"]["generation"]
         if not (is_seen or _has_config(applications, serve_config(resource))):
             return unseen
-        deployments = list(deployments_of(applications, cluster, ""))
+        deployments = list(deployments_of(applications, cluster, "", Masker(resource)))
     elif observed < edited_at:
         return unseen
     _raise_if_failed(name, status, deployments)
@@ -155,7 +156,7 @@ def refused_config(client: Client, resource: Object) -> str | None:
     last = max(events, key=_last_seen, default=None)
     if last is None or last.get("type") != "Warning":
         return None
-    reason = " ".join((message_of(last) or "").split()).rstrip(".")
+    reason = " ".join((message_of(last, Masker(resource)) or "").split()).rstrip(".")
     return f"Serve did not take the last config that it was sent. {reason}."
 
 

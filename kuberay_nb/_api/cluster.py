@@ -28,7 +28,7 @@ from kuberay_nb._core.records import State
 from kuberay_nb._core.timing import Deadline
 from kuberay_nb._doctor.diagnose import by_severity
 from kuberay_nb._kube.client import Client, Object
-from kuberay_nb._kube.logs import follow_log, read_log
+from kuberay_nb._kube.logs import PodLog
 from kuberay_nb._monitor.monitor import ClusterMonitor
 from kuberay_nb._monitor.recording.database import file_path
 from kuberay_nb._ray.client import head_pod
@@ -137,32 +137,34 @@ class Cluster(ResourceHandle, ClusterReader):
         container: str | None = None,
         previous: bool = False,
         tail: int | None = None,
+        raw: bool = False,
     ) -> str:
         """A Pod's log, with credentials hidden. `pod` is its name, or "head".
 
         `container` is by default Ray's. `previous` gives the log from before the last restart, and
-        `tail` only that many lines.
+        `tail` only that many lines. `raw` hides nothing.
 
         Example:
             print(cluster.logs("head", tail=50))
         """
-        state = self._monitor.current()
-        pod = _pod_name(state, pod)
-        return read_log(self._client, state, pod, container=container, previous=previous, tail=tail)
+        return self._log(pod, container, raw).read(previous=previous, tail=tail)
 
     def follow_logs(
-        self, pod: str, *, container: str | None = None, tail: int | None = 100
+        self, pod: str, *, container: str | None = None, tail: int | None = 100, raw: bool = False
     ) -> None:
         """Print a Pod's log as it is written, until its container ends or you interrupt.
 
-        `pod` is its name, or "head".
+        `pod` is its name, or "head". Credentials are hidden, unless `raw`.
         """
-        state = self._monitor.current()
-        pod = _pod_name(state, pod)
-        lines = follow_log(self._client, state, pod, container=container, tail=tail)
+        lines = self._log(pod, container, raw).follow(tail=tail)
         with contextlib.closing(lines), contextlib.suppress(KeyboardInterrupt):
             for text in lines:
                 print(text, end="", flush=True)
+
+    def _log(self, pod: str, container: str | None, raw: bool) -> PodLog:
+        state, secrets = self._monitor.current(), self._monitor.ray.secrets()
+        name = _pod_name(state, pod)
+        return PodLog(self._client, state, name, container=container, secrets=secrets, raw=raw)
 
     def record(self, path: str | os.PathLike[str]) -> Recorder:
         """Start writing Pods, events and readings to a file for `kn.replay`, and return at once.

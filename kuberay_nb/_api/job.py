@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from kuberay_nb._api.base import Workload
 from kuberay_nb._core import arguments
 from kuberay_nb._core.errors import Conflict, Error, InvalidSpec, JobFailed, NotFound
 from kuberay_nb._core.manifest import dig, dig_text
+from kuberay_nb._core.redaction import Masker
+from kuberay_nb._core.wording import abridged, last_lines
 from kuberay_nb._kube.client import Object
 from kuberay_nb._kube.logs import job_output, submitter_log
 from kuberay_nb._ray.jobs import read_job_log
@@ -21,7 +22,6 @@ from kuberay_nb._spec.job_status import (
     job_status,
     queue_of,
 )
-from kuberay_nb._spec.secrets import rayjob_hider
 
 if TYPE_CHECKING:
     from kuberay_nb._views.markup import Markup
@@ -58,13 +58,14 @@ class Job(Workload):
 
         self._wait(check, timeout=timeout, quiet=quiet)
 
-    def logs(self, *, tail: int | None = None) -> str:
+    def logs(self, *, tail: int | None = None, raw: bool = False) -> str:
         """What this attempt has printed so far, or its last `tail` lines, with credentials hidden.
 
         Once the cluster has gone it comes from the submitter's Pod, and raises `NotFound` without.
+        `raw` hides nothing.
         """
         count = None if tail is None else arguments.count(tail, "tail")
-        return _last_lines(self._log(self._ref.read()), count)
+        return last_lines(self._log(self._ref.read(), raw=arguments.flag(raw, "raw")), count)
 
     def suspend(self, *, wait: bool = True) -> None:
         """End the job's command and remove its cluster and log. `resume` starts it afresh.
@@ -119,7 +120,7 @@ class Job(Workload):
             raise InvalidSpec(f"{self.name} cannot be {verb}: {reason}")
         self._ref.patch([{"op": "add", "path": "/spec/suspend", "value": suspended}])
 
-    def _log(self, resource: Object) -> str:
+    def _log(self, resource: Object, *, raw: bool = False) -> str:
         """The log from Ray, or from the submitter's Pod, whichever has it."""
         status = job_status(resource)
         if not dig(resource, "status", "dashboardURL") and status.state not in ENDED:
@@ -131,7 +132,7 @@ class Job(Workload):
         for read in readers:
             try:
                 if (log := read(resource)) is not None:
-                    return self._hider(resource)(log)
+                    return self._masker(resource, raw=raw).mask(log)
             except NotFound:
                 continue
             except Error as error:
@@ -145,11 +146,11 @@ class Job(Workload):
             "no submitter's Pod holds a copy. keep_cluster=True keeps Ray's own."
         )
 
-    def _hider(self, resource: Object) -> Callable[[str], str]:
+    def _masker(self, resource: Object, *, raw: bool = False) -> Masker:
         cluster = None
         with contextlib.suppress(Error):
             cluster = self._cluster_of(resource)
-        return rayjob_hider(resource, cluster._monitor.ray.secrets() if cluster else ())
+        return Masker(resource, secrets=cluster._monitor.ray.secrets() if cluster else (), raw=raw)
 
     def _log_from_ray(self, resource: Object) -> str | None:
         job_id, cluster = dig_text(resource, "status", "jobId"), self._cluster_of(resource)
@@ -175,12 +176,7 @@ class Job(Workload):
             log = self._log(resource)
         except Error as error:
             quoted = (dig_text(resource, "status", "message") or "").partition(LOG_IN_MESSAGE)[2]
-            if not (log := self._hider(resource)(quoted.partition("\n")[2])):
+            if not (log := self._masker(resource).mask(quoted.partition("\n")[2])):
                 return JobFailed(f"{headline}\nIts log cannot be read: {error}")
-        tail = _last_lines(log, _LOG_LINES_IN_ERROR).rstrip()
+        tail = abridged(last_lines(log, _LOG_LINES_IN_ERROR).rstrip())
         return JobFailed(f"{headline}\nIts log ends:\n{tail}" if tail else headline)
-
-
-def _last_lines(text: str, count: int | None) -> str:
-    lines = text.splitlines(keepends=True)
-    return text if count is None else "".join(lines[max(len(lines) - count, 0) :])

@@ -12,14 +12,15 @@ from kuberay_nb._core import arguments
 from kuberay_nb._core.errors import Error, InvalidSpec, JobFailed, Unreachable, WaitTimeout
 from kuberay_nb._core.guesses import Discoverable
 from kuberay_nb._core.progress import Progress
+from kuberay_nb._core.redaction import Masker
 from kuberay_nb._core.timing import Deadline
+from kuberay_nb._core.wording import abridged
 from kuberay_nb._monitor.monitor import ClusterMonitor
 from kuberay_nb._ray.jobs import (
     NOTE,
     VERDICT,
     LogReader,
     Submitted,
-    of_host,
     read_submission,
     stop_job,
 )
@@ -45,32 +46,27 @@ class Submission(Discoverable):
         """`PENDING`, `RUNNING`, `SUCCEEDED`, `FAILED` or `STOPPED`."""
         return self._read().status
 
-    def logs(self, *, host: int | None = None, tail: int | None = None) -> str:
-        """What the job has printed so far, with credentials and runtime env values hidden.
+    def logs(self, *, host: int | None = None, tail: int | None = None, raw: bool = False) -> str:
+        """What the job has printed so far, with credentials hidden unless `raw`.
 
         `host` picks one host of a job on a slice, from 0, and `tail` only that many last lines.
 
         Example:
             print(run.logs(host=0, tail=20))
         """
-        job = self._read()
-        host, reader = _host(job, host), LogReader(self._monitor.ray, self._id)
-        if tail is not None:
-            count = arguments.count(tail, "tail")
-            lines = reader.tail(count, host) if count else []
-        else:
-            lines = of_host(reader.read(final=True), host)
-            while reader.is_behind:
-                lines += of_host(reader.read(final=True), host)
-        return job.hide("".join(f"{line}\n" for line in lines))
+        reader = self._reader(self._read(), host, raw)
+        count = None if tail is None else arguments.count(tail, "tail")
+        return "".join(f"{line}\n" for line in reader.read_all(count))
 
-    def follow(self, *, host: int | None = None) -> Iterator[str]:
+    def follow(self, *, host: int | None = None, raw: bool = False) -> Iterator[str]:
         """The log's lines from the first, as they are printed, until the job ends in any way.
 
-        `wait(logs=True)` prints them, and raises if the job fails.
+        Credentials are hidden, unless `raw`. `wait(logs=True)` prints the lines, and raises if the
+        job fails.
         """
-        host = _host(self._read(), host)
-        return (line for _, lines in self._watch(Deadline(None), True, host) for line in lines)
+        _host(self._read(), host)
+        arguments.flag(raw, "raw")
+        return (line for _, lines in self._watch(Deadline(None), True, host, raw) for line in lines)
 
     def stop(self) -> None:
         """Ask Ray to end the job, on all of its hosts. Does nothing if it has ended."""
@@ -105,16 +101,20 @@ class Submission(Discoverable):
     def _read(self) -> Submitted:
         return read_submission(self._monitor.current_ray(), self._id)
 
+    def _reader(self, job: Submitted, host: int | None, raw: bool) -> LogReader:
+        masker = Masker(raw=True) if arguments.flag(raw, "raw") else job.masker
+        return LogReader(self._monitor.ray, self._id, masker, _host(job, host))
+
     def _watch(
-        self, deadline: Deadline, logs: bool, host: int | None
+        self, deadline: Deadline, logs: bool, host: int | None, raw: bool = False
     ) -> Iterator[tuple[Submitted, list[str]]]:
         """Yield the job and its new lines until it ends. The log is read last, to be whole."""
-        reader = LogReader(self._monitor.ray, self._id)
+        reader = None
         while True:
             job = _retried(self._read, deadline)
+            reader = reader or self._reader(job, host, raw)
             read = partial(reader.read, final=job.is_over)
-            lines = of_host(_retried(read, deadline), host) if logs else []
-            yield job, job.hide("\n".join(lines)).split("\n") if lines else []
+            yield job, _retried(read, deadline) if logs else []
             if not reader.is_behind:
                 if job.is_over:
                     return
@@ -134,18 +134,22 @@ class Submission(Discoverable):
         reason, whose, host = job.message, "Its", None
         failed_on_slice = job.hosts and job.status == "FAILED"
         try:
-            if failed_on_slice and (verdict := VERDICT.search(self.logs(tail=_LOG_LINES_IN_ERROR))):
+            if failed_on_slice and (verdict := VERDICT.search(self._log_end(job, None))):
                 reason = verdict[3]
                 if verdict[1]:
                     host, whose = int(verdict[2]), f"Host {verdict[2]}'s"
                     others = " The other hosts were stopped." if job.hosts != 1 else ""
                     reason = f"Host {host} {reason}{others}"
-            tail = self.logs(host=host, tail=_LOG_LINES_IN_ERROR).rstrip("\n")
+            tail = self._log_end(job, host).rstrip("\n")
             log = f"\n{whose} log ends:\n{tail}" if tail else ""
         except Error as error:
             # What killed the job may have taken its log too.
             log = f"\n{whose} log cannot be read: {error}"
         return JobFailed(f"Job {self.id} ended as {job.status}. {reason}{log}")
+
+    def _log_end(self, job: Submitted, host: int | None) -> str:
+        lines, _ = self._reader(job, host, raw=False).near_end(_LOG_LINES_IN_ERROR)
+        return abridged("\n".join(lines))
 
     def __repr__(self) -> str:
         return f"<Submission {self.id}>"

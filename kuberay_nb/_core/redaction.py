@@ -1,49 +1,446 @@
-"""Hide credentials in whatever is shown or saved, and restore them in an edited manifest."""
+"""Hide credentials in text and in manifests, and restore them in an edited manifest.
+
+Text loses three things: the values that are known to be secret, credentials of well-known shapes,
+and the value after a credential's name. Only a private key is followed from line to line.
+
+For speed, each pattern that scans a whole log starts with a literal, which `re` finds some twenty
+times faster than a choice. To stay linear, what may fail after a literal is bounded in length.
+"""
 
 from __future__ import annotations
 
+import contextlib
+import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from functools import lru_cache
 from typing import Any
 
 from kuberay_nb._core.errors import InvalidSpec
 from kuberay_nb._core.manifest import Tree, dig, dig_text
+from kuberay_nb._core.wording import uncoloured
 
 MASK = "<hidden>"
+# How long a private key is waited for, and so how many lines to read before a tail.
+KEY_LINES = 500
 
-_SECRET_WORD = (
-    r"token(?!iz|s\b|s_)|secret|passw(or)?d|passphrase|credential|authorization|cookie"
-    r"|(api|access|private|account|auth|license|signing)[-_]?key"
-    r"|[-_](key|pass|pwd|pat|dsn)(?![a-z_-])"
-)
-_SECRET_NAME = re.compile(_SECRET_WORD, re.IGNORECASE)
-# Fields whose names sound secret, but that only point to one.
-_POINTER = re.compile(r"(Name|Ref|Path|File|Auth|Seconds|_FILE|_PATH|_DIR|_NAME)$|^automount")
-_ASSIGNMENT = re.compile(
-    r"""(?<![\w.-])(?P<name>[\w.-]{1,100})(?P<sign>\\?["']?[ \t]*[:=][ \t]*|(?<=[a-z])[ \t]+)"""
-    r"""(?=(?P<value>\\"[^\n]*?\\"|"[^"\n]*"|'[^'\n]*'|(?:Bearer |Basic )?[^\s,;}\]"']+))"""
-)
-_JSON_VARIABLE = re.compile(r'("name": ?"([^"]*)", ?"value": ?")(?:[^"\\]|\\.)*')
-_RECOGNISABLE = re.compile(
-    r"(?<=://)[^\s/@]+(?=@)"  # a URL's user and password, or its token
-    r"|\b(hf_|gh[pousr]_|github_pat_|sk-|xox[abp]-|ya29\.|AIza|AKIA)[\w.-]{16,}"
-    r"|\beyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]+"
-    r"|(?<![A-Za-z0-9+/])[A-Za-z0-9+/]{43}="  # the token that KubeRay makes: 32 bytes in base64
-    r"|-----BEGIN [A-Z ]*PRIVATE KEY-----[^-]*(-----END [A-Z ]*-----)?"
-)
+_Span = tuple[int, int]
 
 
-def is_secret_name(name: object) -> bool:
-    return bool(_SECRET_NAME.search(str(name))) and not _POINTER.search(str(name))
+class Masker:
+    """Hides credentials and strips terminal codes. Mask a text before cutting it.
+
+    It knows `secrets`, and the secret variables of `manifests`, which may be runtime envs too.
+    With `raw` it hides nothing.
+    """
+
+    def __init__(self, *manifests: object, secrets: Iterable[str] = (), raw: bool = False) -> None:
+        self._raw = raw
+        self._forms = {
+            form for value in (*secrets, *secrets_in(manifests)) for form in _forms(value)
+        }
+
+    def mask(self, text: str) -> str:
+        """Mask a whole text, or the end of one, which may start inside a private key."""
+        text = uncoloured(text)
+        return self._lines(text, _PrivateKeys(opened=_keys_open_before(text)))
+
+    def stream(self) -> MaskedStream:
+        return MaskedStream(self)
+
+    def _lines(self, text: str, keys: _PrivateKeys) -> str:
+        if self._raw:
+            return text
+        spans = [*keys.spans(text), *self._known(text), *_shapes(text), *_named_values(text)]
+        parts, done = list[str](), 0
+        for start, end in sorted(spans):
+            if start > done or not parts:
+                parts += text[done:start], MASK
+            done = max(done, end)
+        return "".join(parts) + text[done:]
+
+    def _known(self, text: str) -> Iterator[_Span]:
+        for form in self._forms:
+            if form in text:
+                yield from (found.span() for found in _pattern_of(form).finditer(text))
+            # The rest of it may not be written yet.
+            start = text.find(form[:_SHORTEST_START], -len(form))
+            if start >= 0 and len(form) > _SHORTEST_START and form.startswith(text[start:]):
+                yield start, len(text)
+
+
+class MaskedStream:
+    """Masks a log that comes in chunks. How it is cut makes no difference to the output."""
+
+    def __init__(self, masker: Masker) -> None:
+        self._masker, self._keys = masker, _PrivateKeys()
+        self._held: list[str] = []
+
+    def feed(self, chunk: str, *, final: bool = False) -> str:
+        """The lines that this chunk completes, a progress bar's too. With `final`, all the rest."""
+        end = len(chunk) if final else max(chunk.rfind("\n"), chunk.rfind("\r")) + 1
+        if not (end or final):
+            self._held.append(chunk)
+            return ""
+        text, self._held = "".join([*self._held, chunk[:end]]), [chunk[end:]]
+        return self._masker._lines(uncoloured(text), self._keys)
+
+
+def masked_text(text: str) -> str:
+    """Mask a text of which no secret values are known."""
+    return Masker().mask(text)
+
+
+# Names
+
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+_CREDENTIAL = (
+    r"(?:\w*(?:password|passwd|passphrase|secret)s?|credentials?|authorization|cookie"
+    r"|(?:api|auth|access|refresh|session|hf)?token|(?<=\w )(?:pass|pwd|pat|dsn)"
+    r"|(?:api|access|private|secret|account|auth|license|signing|encryption|master|subscription)"
+    r" ?keys?|x (?:goog|amz) signature)"
+)
+_ENDS_IN_CREDENTIAL = re.compile(rf"\b{_CREDENTIAL}( (value|string|data|base|b|prod|dev))*$")
+_HAS_CREDENTIAL = re.compile(rf"\b(?!^token){_CREDENTIAL}\b")
+# A model's token, a pass over data, or a fact about a credential.
+_OTHER_MEANING = re.compile(
+    r"\b(?:[bes]os|eo[dt]|pad|padding|unk|sep|cls|mask|special|start|end|stop|image|video|audio|new"
+    r"|first|second|next|last|per|max|min|num|single|multi|forward|backward|input|output|page)"
+    r" (?:token|pass)\b|\bpull secret"
+    r"| (?:ids?|names?|ref|file|path|dir|url|uri|env|type|mode|len|length|size|count|limit|seconds"
+    r"|ttl|timeout|expiry|header|arn|helper|provider|project|region|version)$"
+)
+_RANDOM = re.compile(r"(?=\D*\d)(?=.*[A-Za-z])[A-Za-z0-9+/_=-]*")
+_LONG_WORD = re.compile(r"[A-Za-z0-9]{16}")
+
+
+@lru_cache(maxsize=4096)
+def _says_secret(name: str) -> bool:
+    words = " ".join(_WORD.findall(name)).lower()
+    # A variable's name may go on to say whose it is, as HF_TOKEN_TEAM does. A metric's is a phrase.
+    says = _HAS_CREDENTIAL if name.isupper() else _ENDS_IN_CREDENTIAL
+    return bool(says.search(words)) and not _OTHER_MEANING.search(words)
+
+
+def is_secret_name(name: object, value: object = "") -> bool:
+    """Whether a name says secret, in whole words. For any other `X_KEY`, the value decides."""
+    name = str(name)[-_LONGEST_NAME:]
+    if name.endswith("_KEY") and not re.search("CACHE|PUBLIC", name):
+        text = str(value)[:_LONGEST_NAME]
+        if _LONG_WORD.search(text) and _RANDOM.fullmatch(text):
+            return True
+    return _says_secret(name)
+
+
+# Known values
+
+# Hiding every "1" or "ray" would make a log useless, and would give the value away.
+_SHORTEST, _SHORTEST_START, _SHORTEST_INSIDE_WORDS = 4, 6, 8
+_NO_SECRET = (
+    r"(?i:true|false|none|null)|\$[({]\w{1,100}[)}]|\$[A-Z_][A-Z\d_]{0,100}"
+    r"|(?:~|\.{1,2}|/(?:etc|var|run|mnt|home|root|tmp|opt|secrets?))/[\w./-]{1,200}"
+    r"|/[\w./-]{1,200}\.(?:json|pem|txt)"
+)
+_IS_NO_SECRET = re.compile(f"(?:{_NO_SECRET})?")
+
+
+def secrets_in(value: object) -> Iterator[str]:
+    """The values that manifests or runtime envs hold under a credential's name."""
+    if isinstance(value, list | tuple):
+        for item in value:
+            yield from secrets_in(item)
+    elif isinstance(value, Mapping):
+        for key, item in value.items():
+            name = value.get("name", "") if key == "value" else key
+            if _is_secret(name, literal := dig(item, "value", default=item)):
+                yield str(literal)
+            elif key in ("runtimeEnvYAML", "serveConfigV2") and isinstance(item, str):
+                yield from _secrets_in_yaml(item)
+            elif key not in ("managedFields", "status"):
+                yield from secrets_in(item)
+
+
+@lru_cache(maxsize=64)
+def _secrets_in_yaml(text: str) -> list[str]:
+    """Read by tokens, so that text with a mistake further on still gives its secrets."""
+    import yaml
+
+    tokens: list[Any] = []
+    with contextlib.suppress(yaml.YAMLError):
+        tokens.extend(yaml.scan(text))
+    return [
+        value.value
+        for name, sign, value in zip(tokens, tokens[1:], tokens[2:], strict=False)
+        if (name.id, sign.id, value.id) == ("<scalar>", ":", "<scalar>")
+        and _is_secret(name.value, value.value)
+    ]
+
+
+def _is_secret(name: object, value: object) -> bool:
+    return _is_literal(value) and is_secret_name(name, value)
+
+
+def _is_literal(value: object) -> bool:
+    """A switch, a file's path or a reference such as `$(TOKEN)` is no secret."""
+    return isinstance(value, str | int | float) and not _IS_NO_SECRET.fullmatch(str(value))
+
+
+def _forms(secret: str) -> Iterator[str]:
+    """A secret as a log may have it: by the line, or quoted as JSON or as Python."""
+    lines = (line.strip() for line in secret.splitlines())
+    for text in secret.strip(), *(x for x in lines if len(x) >= _SHORTEST_INSIDE_WORDS):
+        if len(text) >= _SHORTEST and not _KEY_EDGE.fullmatch(text):
+            forms = text, json.dumps(text)[1:-1], repr(text)[1:-1]
+            yield from (form for form in forms if _LINE.fullmatch(form))
+
+
+def _pattern_of(form: str) -> re.Pattern[str]:
+    """A short secret or a number is hidden only where it stands alone."""
+    if len(form) >= _SHORTEST_INSIDE_WORDS and not form.isdecimal():
+        return re.compile(re.escape(form))
+    return re.compile(rf"(?<![\w.]){re.escape(form)}(?!\w|\.\d)")
+
+
+# Shapes. Most prefixes are those of gitleaks' rules.
+
+_PREFIXES = {
+    r"[A-Za-z0-9]{20}\w*": r"hf_ api_org_ gh[pousr]_ github_pat_ npm_ [sr]k_live_ [sr]k_test_"
+    r" do[opr]_v1_ glsa_ gsk_ \bsk- pplx-",
+    r"[\w-]{20,}(?:\.[\w-]+)*": r"wandb_v1_ sk-ant- sk-proj- sk-admin- sk-svcacct- glpat- gl[dr]t-"
+    r" xox[abeoprs]- xapp- GOCSPX- AGE-SECRET-KEY-",
+}
+_TOKENS = [
+    # Found by the last character of the prefix, so that all of them take two passes.
+    re.compile(
+        rf"{last}(?=[\w-]{{20}})(?:"
+        + "|".join(
+            rf"(?<=({prefix})){rest}"
+            for rest, prefixes in _PREFIXES.items()
+            for prefix in prefixes.split()
+            if prefix.endswith(last)
+        )
+        + ")",
+        re.ASCII,
+    )
+    for last in "_-"
+]
+_URL_PASSWORD = r"""(?:(?!://)[^\s"]){1,256}"""
+_SHAPES = [
+    re.compile(pattern, re.ASCII)
+    for pattern in (
+        r"A(?:Iza[\w-]{35,}|[KS]IA[A-Z0-9]{16}\b)",
+        r"ya29\.[\w.-]{20,}",
+        r"pypi-AgE[\w-]{50,}",
+        r"eyJ(?<![A-Za-z0-9_-]eyJ)[\w-]{8,}\.[\w-]{8,}\.[\w-]+",
+        r"Bearer (?=[\w.~+/-]{0,40}\d)([\w.~+/-]{16,}=*)",
+        r"hook(?:s\.slack\.com/[a-z]{1,20}|s(?<=/api/webhooks)|b2)/([\w@/+-]{16,})",
+        r"""curl (?:(?!curl )[^\r\n]){0,300}?(?<= )(?:-u ?|--user[ =])["']?[\w.@-]{0,100}:"""
+        r"""(?!\$[({A-Z])([^\s"']+)""",
+        # The token that KubeRay makes: 32 bytes in base64.
+        r"=(?![\w=])(?<=(?<![A-Za-z0-9+/])(?<!sha256.)([A-Za-z0-9+/]{42}[AEIMQUYcgkosw048]=))",
+        # A URL's password may hold @ and /, so it runs to the @ that a host's name follows.
+        r"""://(?!git@)([^\s/:"'\[]{0,128}:(?!\d{1,5}[/?,']|\$[({]\w{1,100}[)}]@|\*+@)"""
+        rf"(?:{_URL_PASSWORD}?(?=@[\w-]{{1,63}}[.:][\w.:-]{{1,255}}(?![\w.:@-]))|{_URL_PASSWORD}))"
+        r"@(?!sha256:)",
+        r"://(?:(?<=http://)|(?<=https://))([\w.~%-]{8,256})@",
+    )
+]
+
+
+def _shapes(text: str) -> Iterator[_Span]:
+    for pattern in _TOKENS:
+        for found in pattern.finditer(text):
+            yield found.start(found.lastindex or 0), found.end()
+    for pattern in _SHAPES:
+        for found in pattern.finditer(text):
+            yield found.span(found.lastindex or 0)
+
+
+# Values after a name
+
+_LONGEST_NAME = 100
+_QUOTE = r"""\\?["']"""
+# Punctuation ends a value only before a space or the next name, since a password may hold some.
+_END = (
+    rf"""(?:\s|\Z|(?:[,;&|]|\\n)(?:{_QUOTE})?[\w.-]{{1,40}}(?:{_QUOTE})?[=:]"""
+    rf"""|(?:[,;)\]}}]|\\n|{_QUOTE}){{1,8}}(?!\S)|{_QUOTE}[,}}\]])"""
+)
+_NUMBER = r"[-+]?\d[\d.,:]{0,40}(?:e[-+]?\d{1,3})?(?:[mnu]?s|%)?(?:/s)?"
+_SIGN = (
+    rf"(?:(?:{_QUOTE}\]?)?[ \t]{{0,40}}(?:=>|=(?!=)|:(?![:/]))[ \t]{{0,40}}"
+    rf"|{_QUOTE}, ?{_QUOTE}value{_QUOTE}: ?|(?P<flag>{_QUOTE}, ?| {{1,8}}(?!-)))(?![ \t])"
+)
+_NAME_ENDINGS = [
+    re.compile(rf"{word}[\w-]{{0,40}}(?![\w-])(?P<sign>{_SIGN})(?!{_NUMBER}{_END})".encode())
+    for word in (
+        *("token", "secret", "pass", "pwd", "key", "credential", "authorization", "cookie"),
+        *("_pat(?!h)", "_dsn", "sig(?:nature)?(?==)"),
+    )
+]
+_NAME_BACKWARDS = re.compile(r"(?:yek\.)?(?:(?!n\\)[\w-])*")
+_SCHEME = re.compile(r"(?i:bearer|basic|token|apikey|negotiate) +(?=\S)")
+_VALUE_END = re.compile(_END)
+_OPENING = re.compile(rf"b?({_QUOTE})")
+_QUOTED = {
+    '"': re.compile(r'(?:[^"\\\r\n]|\\[^\r\n])*'),
+    "'": re.compile(r"(?:[^'\\\r\n]|\\[^\r\n]|'')*"),
+    **{rf"\{mark}": re.compile(rf"(?:(?!\\{mark})[^\r\n])*") for mark in "\"'"},
+}
+_REST_OF_LINE = re.compile(r"[^\r\n]*")
+_NO_VALUE = re.compile(rf"(?:{_NO_SECRET}|\*{{1,40}}|<[^<>\s]{{1,40}}>){_END}|\$\(")
+# A structure, a private key, code in a traceback, or the API server's verdict on a field.
+_NO_BARE_VALUE = re.compile(
+    r"""[{\[][\s"'\\{}\]]|[|>]-?(?!\S)|-----BEGIN|(?:os|self|args)\.\w|str\b"""
+    r"|(?:Invalid|Required|Unsupported|Duplicate) value|Forbidden:"
+)
+# As in "failed to fetch token: unexpected status".
+_SENTENCE = re.compile(r"(?<=[a-z] )(?:token|secret|credentials): [A-Za-z][a-z]{1,11}:? [A-Za-z]")
+
+
+def _named_values(text: str) -> Iterator[_Span]:
+    # One byte for each character, so that positions hold for the text.
+    lowered = text.encode("ascii", "replace").lower()
+    signs = {
+        (*found.span("sign"), found["flag"] is not None)
+        for pattern in _NAME_ENDINGS
+        for found in pattern.finditer(lowered)
+        if found["flag"] is None or b"--" in lowered[max(found.start() - 40, 0) : found.start()]
+    }
+    done = 0
+    for end, start, needs_flag in sorted(signs):
+        before = text[max(end - _LONGEST_NAME, 0) : end]
+        name = before[len(before) - _end_of(_NAME_BACKWARDS, before[::-1], 0) :]
+        if start < done or (needs_flag and not name.startswith("--")):
+            continue
+        if span := _value(text, name, end - len(name), start):
+            yield span
+            done = span[1]
+
+
+def _value(text: str, name: str, name_start: int, start: int) -> _Span | None:
+    """Where the value lies that starts here, if it is a secret."""
+    before = text[max(name_start - 1, 0) : name_start]
+    is_signed_url = before in ("?", "&") and name.lower() in ("sig", "signature")
+    if not (is_signed_url or name.endswith("_KEY") or _says_secret(name)):
+        return None
+    if opening := _OPENING.match(text, start):
+        start = opening.end()
+    elif _NO_BARE_VALUE.match(text, start) or _SENTENCE.match(text, name_start):
+        return None
+    if scheme := _SCHEME.match(text, start):
+        start = scheme.end()
+    glimpse = _VALUE_END.split(text[start : start + _LONGEST_NAME], 1)[0]
+    if _NO_VALUE.match(text, start) or glimpse == name:
+        return None
+    if not (is_signed_url or is_secret_name(name, glimpse)):
+        return None
+    if opening:
+        end = _end_of(_QUOTED[opening[1]], text, start)
+    elif not scheme and name.lower().endswith(("authorization", "cookie")):
+        end = _end_of(_QUOTED.get(before, _REST_OF_LINE), text, start)
+    else:
+        end = found.start() if (found := _VALUE_END.search(text, start)) else len(text)
+    return (start, end) if end > start else None
+
+
+def _end_of(pattern: re.Pattern[str], text: str, start: int) -> int:
+    return found.end() if (found := pattern.match(text, start)) else start
+
+
+# Private keys
+
+# A header that a word follows is only mentioned.
+_KEY_EDGE = re.compile(
+    r"-----(?:(BEGIN)|END) [A-Z0-9 ]{0,40}PRIVATE KEY(?: BLOCK)?-----(?(1)(?! [a-z]{1,12}\b))"
+)
+_LINE = re.compile(r"[^\r\n]+")
+_BASE64_LINE = re.compile(r"[A-Za-z0-9+/]{40,}=*")
+_BASE64_WORD = re.compile(r"=?[A-Za-z0-9+/]+=*")
+_PLAIN_WORD = re.compile(r"(?:[a-z]*(?:[A-Z][a-z]{2,})*|[A-Z]+)\d*|[a-f\d]+")
+
+
+class _PrivateKeys:
+    """Finds the base64 after a private key's header, among whatever else is printed meanwhile."""
+
+    def __init__(self, opened: int = 0) -> None:
+        self._open = opened  # several, when each host of a slice prints one
+        self._lines_left = KEY_LINES
+        self._prefix = ""  # such as "[host ] ": what came before the key's last line, less digits
+        self._follows_key = False
+
+    def spans(self, text: str) -> Iterator[_Span]:
+        position = 0
+        while True:
+            if not self._open:
+                if not (edge := _KEY_EDGE.search(text, position)):
+                    return
+                for mark in "\n\r":
+                    position = max(position, text.rfind(mark, position, edge.start()))
+            if not (line := _LINE.search(text, position)):
+                return
+            for start, end in self._of_line(line[0]):
+                yield line.start() + start, line.start() + end
+            position = line.end()
+            self._lines_left -= 1
+            if self._lines_left <= 0:
+                self._open = 0
+
+    def _of_line(self, line: str) -> Iterator[_Span]:
+        follows_key, self._follows_key = self._follows_key, False
+        done = 0
+        for edge in _KEY_EDGE.finditer(line):
+            if self._open and (runs := _base64(line, done, edge.start())):
+                yield (done or runs[0][0]), edge.start()  # a key on one line, as in JSON
+            done = edge.end()
+            self._open = self._open + 1 if edge[1] else max(self._open - 1, 0)
+            if edge[1]:
+                self._expect_more(line[: min(edge.start(), _LONGEST_NAME)])
+        if not self._open:
+            return
+        if runs := _base64(line, done, len(line)):
+            self._follows_key = True
+            self._expect_more(line[: runs[0][0]])
+            yield from runs
+            return
+        # A key's last line is short, so only its place tells it from a word.
+        word = line.rstrip().rpartition(" ")[2]
+        start = len(line.rstrip()) - len(word)
+        is_in_place = re.sub(r"\d", "", line[:start]).strip() in (self._prefix, "")
+        is_base64 = _BASE64_WORD.fullmatch(word) and (
+            follows_key or not _PLAIN_WORD.fullmatch(word)
+        )
+        if is_in_place and is_base64:
+            yield start, start + len(word)
+
+    def _expect_more(self, prefix: str) -> None:
+        self._lines_left, self._prefix = KEY_LINES, re.sub(r"\d", "", prefix).strip()
+
+
+def _base64(line: str, start: int, end: int) -> list[_Span]:
+    """The long runs of base64. A path or a hash has no capitals."""
+    return [
+        run.span() for run in _BASE64_LINE.finditer(line, start, end) if run[0] != run[0].lower()
+    ]
+
+
+def _keys_open_before(text: str) -> int:
+    """How many private keys end in a text that did not begin in it."""
+    balance = most = 0
+    for edge in _KEY_EDGE.finditer(text):
+        balance += -1 if edge[1] else 1
+        most = max(most, balance)
+    return most
+
+
+# Manifests
 
 
 def masked(value: Any) -> Any:
     """A copy of a manifest with secret-looking values hidden, inside commands and YAML text too."""
     if isinstance(value, Mapping):
-        holds_secret = is_secret_name(value.get("name", ""))
         return {
             key: _hidden(item)
-            if is_secret_name(key) or (holds_secret and key == "value")
+            if is_secret_name(value.get("name", "") if key == "value" else key, item)
             else masked(item)
             for key, item in value.items()
         }
@@ -54,24 +451,13 @@ def masked(value: Any) -> Any:
             else masked(item)
             for index, item in enumerate(value)
         ]
-    return masked_text(value) if isinstance(value, str) else value
+    return _masked_string(value) if isinstance(value, str) else value
 
 
-def masked_text(text: str) -> str:
-    """Hides `TOKEN=x`, `"password": "x"`, `--api-key x`, and tokens of well-known shapes."""
-    if not _SECRET_NAME.search(text):
-        return _RECOGNISABLE.sub(MASK, text)
-    text = _JSON_VARIABLE.sub(lambda m: m[1] + MASK if is_secret_name(m[2]) else m[0], text)
-    parts, done = [], 0
-    for match in _ASSIGNMENT.finditer(text):
-        name, value = match["name"], match["value"]
-        assigns = match["sign"].strip() or name.startswith("--")
-        if match.start() >= done and assigns and is_secret_name(name) and _is_literal(value):
-            quote = re.match(r"""\\"|["']|""", value)
-            mark = quote[0] if quote else ""
-            parts += [text[done : match.end()], f"{mark}{MASK}{mark}"]
-            done = match.end() + len(value)
-    return _RECOGNISABLE.sub(MASK, "".join(parts) + text[done:])
+@lru_cache(maxsize=4096)
+def _masked_string(text: str) -> str:
+    """A manifest's text keeps its terminal codes, unless it has something to hide."""
+    return hidden if MASK in (hidden := masked_text(text)) else text
 
 
 def _hidden(value: Any) -> Any:
@@ -82,13 +468,6 @@ def _hidden(value: Any) -> Any:
 
 def _is_secret_flag(item: object) -> bool:
     return isinstance(item, str) and bool(re.fullmatch(r"--[\w-]+", item)) and is_secret_name(item)
-
-
-def _is_literal(value: object) -> bool:
-    """A reference such as `$(TOKEN)` is no secret."""
-    if isinstance(value, bool) or not isinstance(value, str | int | float):
-        return False
-    return not re.fullmatch(r"""["']?(\$[({]?\w+[)}]?)?["']?""", str(value))
 
 
 def with_hidden_restored(edited: Tree, original: Mapping[str, Any]) -> Tree:

@@ -15,6 +15,7 @@ from kuberay_nb._core import labels
 from kuberay_nb._core.manifest import dig
 from kuberay_nb._core.quantities import quantity_or_none
 from kuberay_nb._core.records import Event, Pod
+from kuberay_nb._core.redaction import Masker
 
 _SPILL_FLAG = re.compile(r"--object-spilling-directory=(\S+)")
 
@@ -164,6 +165,7 @@ class WireEvent(_Wire, frozen=True):
 
 
 _NO_CONDITION = Condition()
+_NO_SECRETS_KNOWN = Masker()
 
 
 def condition(pod: WirePod, name: str) -> Condition:
@@ -259,13 +261,14 @@ def _ending(state: _StateDetail) -> str:
     return f"Signal:{state.signal}" if state.signal else f"ExitCode:{state.exit_code}"
 
 
-def trim_pod(pod: WirePod) -> Pod:
+def trim_pod(pod: WirePod, masker: Masker = _NO_SECRETS_KNOWN) -> Pod:
     """Reduce a decoded Pod to its record."""
     metadata, spec = pod.metadata, pod.spec
     chips = sum(_whole(container.resources.limits.tpu) or 0 for container in spec.containers)
     slice_index, host = _position(pod) if chips else (None, None)
     volume = _spill_volume(spec)
     accelerator, topology = spec.node_selector.accelerator, spec.node_selector.topology
+    message = _obstacle_message(pod)
     return Pod(
         name=metadata.name,
         uid=metadata.uid,
@@ -279,7 +282,7 @@ def trim_pod(pod: WirePod) -> Pod:
         host=host,
         node=spec.node_name,
         ip=pod.status.pod_ip,
-        message=_obstacle_message(pod),
+        message=message and masker.mask(message),
         chips=chips,
         tpu_accelerator=accelerator and sys.intern(accelerator),
         tpu_topology=topology and sys.intern(topology),
@@ -290,7 +293,7 @@ def trim_pod(pod: WirePod) -> Pod:
     )
 
 
-def trim_event(event: WireEvent) -> Event:
+def trim_event(event: WireEvent, masker: Masker = _NO_SECRETS_KNOWN) -> Event:
     """Reduce a decoded event to its record."""
     # The newer events API fills `series` and `eventTime`; the older, `count` and `lastTimestamp`.
     series = event.series
@@ -307,7 +310,7 @@ def trim_event(event: WireEvent) -> Event:
         reason=event.reason,
         kind=event.involved_object.kind,
         name=event.involved_object.name,
-        message=event.message,
+        message=masker.mask(event.message),
         count=series.count if series else event.count,
     )
 

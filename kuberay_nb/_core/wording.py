@@ -1,10 +1,11 @@
-"""Format counts and durations for sentences, and strip colour codes."""
+"""Format counts and durations for sentences, and tidy what programs print."""
 
 from __future__ import annotations
 
 import re
 
-_COLOURS = re.compile(r"\x1b\[[\d;]*m")
+# Colours and cursor moves, titles and links, and the short escapes of ECMA-48.
+_TERMINAL_CODES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\r\n]*\x07?|[ -/]*[0-~])?")
 
 
 def counted(number: int, noun: str) -> str:
@@ -22,4 +23,23 @@ def duration(seconds: float) -> str:
 
 
 def uncoloured(text: str) -> str:
-    return _COLOURS.sub("", text)
+    return _TERMINAL_CODES.sub("", text)
+
+
+def last_lines(text: str, count: int | None) -> str:
+    """The last `count` lines as `tail` counts them, or all if it is None."""
+    if count is None:
+        return text
+    body = text.removesuffix("\n")
+    return "\n".join(body.rsplit("\n", count)[-count:]) + text[len(body) :] if count else ""
+
+
+def abridged(text: str) -> str:
+    """A log's end or a message, short enough for an error: long lines lose their middle."""
+    return _without_middle("\n".join(_without_middle(x, 1000) for x in text.split("\n")), 10_000)
+
+
+def _without_middle(text: str, most: int) -> str:
+    if len(text) <= most:
+        return text
+    return f"{text[: most // 2]} [{len(text) - most:,} characters left out] {text[-most // 2 :]}"

@@ -10,7 +10,7 @@ from typing import Any
 from kuberay_nb._core import labels
 from kuberay_nb._core.errors import InvalidSpec
 from kuberay_nb._core.manifest import dig_text
-from kuberay_nb._core.redaction import MASK, is_secret_name, masked, masked_text
+from kuberay_nb._core.redaction import MASK, Masker, is_secret_name, masked, masked_text
 from kuberay_nb._doctor.operator import CONFIG_KEYS
 from kuberay_nb._spec.files.documents import parse_documents
 
@@ -32,7 +32,7 @@ _KEPT_PARAM = re.compile(
     r"(.*-)?(ports?|port-list|address|host|dir|directory|memory|cpus?|gpus|path|name|style)"
     r"|resources|labels|system-config|storage"
 )
-_HARMLESS_VALUE = re.compile(r"(?i)true|false|\$[({]?\w+[)}]?|")
+_HARMLESS_VALUE = re.compile(r"(?i:true|false)|\$[({]\w+[)}]|\$[A-Z\d_]+|")
 
 
 def masked_command(command: Any) -> Any:
@@ -83,6 +83,9 @@ _KEPT_SETTINGS = {
     *("name", "import_path", "route_prefix", "proxy_location"),
     *("working_dir", "py_modules", "pip"),
 }
+_KEPT_ATTRIBUTES = ("bucketName",)
+# A package index or a download may have its token in the path.
+_URL_PATH = re.compile(r"(https?://[^\s/]+/)(\S+?)(\.(?:zip|whl|tgz|tar(?:\.\w+)?))?(?!\S)")
 _FREE_FORM = {"env_vars", "user_config", "args"}
 _EMBEDDED = ("runtimeEnvYAML", "serveConfigV2")
 _COMMANDS = ("command", "args", "entrypoint")
@@ -90,11 +93,12 @@ _DROPPED = ("managedFields", "images", "selfLink")
 # Where a program or the API server may have repeated a value.
 _FREE_TEXT = ("message", labels.LOG_TAIL, *_COMMANDS)
 _NAMES = ("name", "namespace", "image", "claimName", "mountPath")
-_SHORTEST_ECHO = 6
+_SHORTEST_ECHO, _SHORTEST_TOKEN = 6, 12
 
 
 def sanitise(objects: Iterable[Mapping[str, Any]]) -> list[dict[str, Any]]:
-    cleaner = _Cleaner()
+    objects = list(objects)
+    cleaner = _Cleaner(Masker(objects))
     cleaned = [cleaner.clean_object(each) for each in objects]
     echoes = sorted(cleaner.echoes(), key=len, reverse=True)
     pattern = re.compile("|".join(map(re.escape, echoes)) or r"(?!)")
@@ -106,14 +110,15 @@ def masked_design(manifest: Mapping[str, Any]) -> Any:
     shown = masked(manifest)
     for key in _EMBEDDED:
         if text := dig_text(manifest, "spec", key):
-            shown["spec"][key] = _Cleaner()._embedded(text)
+            shown["spec"][key] = _Cleaner(Masker())._embedded(text)
     return shown
 
 
 class _Cleaner:
     """Remembers what it drops, since a log or a message may repeat it."""
 
-    def __init__(self) -> None:
+    def __init__(self, masker: Masker) -> None:
+        self._masker = masker
         self._dropped: set[str] = set()
         self._names: set[str] = set()
         self._seen: dict[tuple[str, str], str] = {}
@@ -130,12 +135,17 @@ class _Cleaner:
 
     def _clean(self, value: Any, key: str) -> Any:
         if key in _COMMANDS:
-            return masked(value) if self._keeps_commands else masked_command(value)
+            return masked(value) if self._keeps_commands else masked_command(self._known(value))
         if isinstance(value, str):
             return self._text(value, key)
         if isinstance(value, list):
             return [self._clean(item, key) for item in value]
         return self._mapping(value, key) if isinstance(value, Mapping) else value
+
+    def _known(self, command: Any) -> Any:
+        if isinstance(command, list):
+            return [self._known(word) for word in command]
+        return self._masker.mask(command) if isinstance(command, str) else command
 
     def _text(self, text: str, key: str) -> str:
         if key in _EMBEDDED:
@@ -143,15 +153,21 @@ class _Cleaner:
         if key in _NAMES:
             self._names.add(text)
         if (key, text) not in self._seen:  # Pods and Nodes are much alike
-            self._seen[key, text] = self._drop(text) if is_secret_name(key) else masked_text(text)
+            # A password may be a word that a name or a label has too.
+            mask = self._masker.mask if key in _FREE_TEXT else masked_text
+            self._seen[key, text] = self._drop(text) if is_secret_name(key) else mask(text)
         return self._seen[key, text]
 
     def _mapping(self, value: Mapping[str, Any], key: str) -> dict[str, Any]:
-        if key == "annotations":
+        if key.lower().endswith("annotations"):
             return {
                 name: self._clean(item, name) if _KEPT_ANNOTATION.match(name) else MASK
                 for name, item in value.items()
             }
+        if key in ("volumeAttributes", "options"):  # a volume driver's own, such as mountOptions
+            return {k: v if k in _KEPT_ATTRIBUTES else self._drop(v) for k, v in value.items()}
+        if key == "httpGet" and "?" in (path := str(value.get("path"))):
+            value = {**value, "path": path.partition("?")[0]}
         if key == "rayStartParams":
             return {name: self._start_param(name, item) for name, item in value.items()}
         is_variable = key in ("env", "httpHeaders", "redisPassword", "redisUsername")
@@ -162,7 +178,7 @@ class _Cleaner:
     def _start_param(self, name: str, value: object) -> object:
         if not isinstance(value, str):
             return value
-        if (shown := masked_start_param(name, value)) == PLAIN_MASK:
+        if (shown := masked_start_param(name, self._masker.mask(value))) == PLAIN_MASK:
             self._drop(value)
         return shown
 
@@ -183,9 +199,15 @@ class _Cleaner:
             return [self._settings(item, key, free_form=free_form) for item in value]
         if not isinstance(value, str):
             return 0 if free_form and type(value) in (int, float) else value
+        if free_form or key not in _KEPT_SETTINGS:
+            return self._drop(value)
         # A signed URL carries its credential in the query.
-        is_kept = key in _KEPT_SETTINGS and not free_form
-        return masked_text(value.partition("?")[0]) if is_kept else self._drop(value)
+        kept = masked_text(value.partition("?")[0])
+        return _URL_PATH.sub(lambda url: url[1] + self._drop_path(url[2]) + (url[3] or ""), kept)
+
+    def _drop_path(self, path: str) -> str:
+        self._dropped.update(part for part in path.split("/") if len(part) >= _SHORTEST_TOKEN)
+        return PLAIN_MASK
 
     def _drop(self, value: object) -> str:
         self._dropped.add(str(value))

@@ -11,7 +11,7 @@ from types import ModuleType
 from typing import Any, Generic, TypeVar
 
 from kuberay_nb._core.findings import Finding, Severity
-from kuberay_nb._core.redaction import masked_text
+from kuberay_nb._core.redaction import Masker, masked_text
 from kuberay_nb._doctor.field import Problem
 from kuberay_nb._doctor.resource import RayGroup, Resource
 
@@ -37,7 +37,7 @@ class Rule(Generic[Subject]):
             severity=problem.severity or self.severity,
             object=problem.at.object,
             field=problem.at.dotted,
-            message=masked_text(problem.message),
+            message=Masker(problem.at.root).mask(problem.message),
             fix=masked_text(problem.fix or self.fix),
             _source=problem.at.root,
             _path=problem.at.path,

@@ -13,6 +13,7 @@ from kuberay_nb._core.errors import (
     Unauthorized,
     Unreachable,
 )
+from kuberay_nb._core.redaction import masked_text
 
 _CUT = ("connection aborted", "connection reset", "broken pipe", "eof occurred", "host was lost")
 
@@ -32,9 +33,8 @@ class Expired(Unreachable):
 def api_error(code: int, body: bytes, *, context: str) -> Error:
     """Build the error for an HTTP error status."""
     status = read_status(body)
-    message = (
-        (status.message if status else body[:300].decode(errors="replace")).strip().rstrip(".")
-    )
+    text = status.message if status else body.decode(errors="replace")
+    message = masked_text(text)[: None if status else 300].strip().rstrip(".")
     error = _error_for(code, message, context)
     error._server_message = None if code == 401 else message
     return error

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import codecs
 import re
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable
 
 import urllib3
 
@@ -11,69 +12,78 @@ from kuberay_nb._core import arguments
 from kuberay_nb._core.errors import InvalidSpec, NotFound, Unreachable
 from kuberay_nb._core.manifest import dig, dig_items
 from kuberay_nb._core.records import State
-from kuberay_nb._core.redaction import masked_text
-from kuberay_nb._core.wording import uncoloured
+from kuberay_nb._core.redaction import KEY_LINES, Masker
+from kuberay_nb._core.wording import last_lines, uncoloured
 from kuberay_nb._kube import paths
 from kuberay_nb._kube.client import Client, Object
 
 _PODS_NAMED = 8
 _LONGEST_SILENCE_SECONDS = 24 * 3600
-_LONGEST_KEY_BYTES = 2**14
 
 _RAY_CLI_LINE = re.compile(
     r"\d{4}-\d\d-\d\d [\d:,]+\s+[A-Z]+ (?:cli\.py:\d+ -- |sdk\.py:\d+ -- (?=WebSocket))(.*)\n?"
 )
 
 
-def read_log(
-    client: Client,
-    state: State,
-    pod: str,
-    *,
-    container: str | None,
-    previous: bool,
-    tail: int | None,
-) -> str:
-    """Read a container's log, with credentials masked."""
-    params = _params(client, state, pod, container, tail)
-    if arguments.flag(previous, "previous"):
-        params["previous"] = "true"
-    try:
-        log = client.read(paths.core(state.namespace, "pods", pod, "log"), params)
-    except InvalidSpec as error:
-        raise NotFound(f"Pod {pod} has no such log yet. {error}") from None
-    return masked_text(log.decode(errors="replace"))
+class PodLog:
+    """The log of one of a Pod's containers, masked unless `raw`.
 
+    A tail is read from further back and cut once masked, as it may start inside a private key.
+    """
 
-def follow_log(
-    client: Client, state: State, pod: str, *, container: str | None, tail: int | None
-) -> Generator[str, None, None]:
-    """Yield a container's log in whole, masked lines, until the container ends."""
-    params = {**_params(client, state, pod, container, tail), "follow": "true"}
-    path = paths.core(state.namespace, "pods", pod, "log")
-    try:
-        with client.stream(path, params, timeout=_LONGEST_SILENCE_SECONDS) as response:
-            for lines in whole_lines(response.stream(2**16)):
-                yield masked_text(lines.decode(errors="replace"))
-    except InvalidSpec as error:
-        raise NotFound(f"Pod {pod} has no such log yet. {error}") from None
-    except urllib3.exceptions.HTTPError:
-        raise Unreachable(f"The log of {pod} was cut off. Follow it again.") from None
+    def __init__(
+        self,
+        client: Client,
+        state: State,
+        pod: str,
+        *,
+        container: str | None,
+        secrets: Iterable[str],
+        raw: bool,
+    ) -> None:
+        whole = _read_pod(client, state, pod)
+        kinds = ("containers", "initContainers")
+        names = [spec["name"] for kind in kinds for spec in dig_items(whole, "spec", kind)]
+        # KubeRay takes the first container for Ray's.
+        name = names[0] if container is None else arguments.choice(container, names, "container")
+        self._client, self._pod, self._container = client, pod, name
+        self._path = paths.core(state.namespace, "pods", pod, "log")
+        self._masker = Masker(whole, secrets=secrets, raw=arguments.flag(raw, "raw"))
 
+    def read(self, *, previous: bool, tail: int | None) -> str:
+        tail = None if tail is None else arguments.count(tail, "tail")
+        extra = {"previous": "true"} if arguments.flag(previous, "previous") else {}
+        try:
+            log = self._client.read(self._path, {**self._params(tail), **extra})
+        except InvalidSpec as error:
+            raise NotFound(f"Pod {self._pod} has no such log yet. {error}") from None
+        return last_lines(self._masker.mask(log.decode(errors="replace")), tail)
 
-def whole_lines(chunks: Iterable[bytes]) -> Iterator[bytes]:
-    """Regroup chunks into whole lines and whole private keys, so that masking finds them."""
-    held = b""
-    for chunk in chunks:
-        held += chunk
-        opened = held.rfind(b"-----BEGIN")
-        if opened > held.rfind(b"-----END") and len(held) - opened < _LONGEST_KEY_BYTES:
-            continue
-        lines, newline, held = held.rpartition(b"\n")
-        if newline:
-            yield lines + newline
-    if held:
-        yield held
+    def follow(self, *, tail: int | None) -> Generator[str, None, None]:
+        """Yield whole lines until the container ends."""
+        tail = None if tail is None else arguments.count(tail, "tail")
+        params, stream = {**self._params(tail), "follow": "true"}, self._masker.stream()
+        try:
+            early = 0  # how many lines come before the tail
+            if tail is not None:
+                log = self._client.read(self._path, self._params(tail))
+                early = log.count(b"\n") + (log[-1:] not in b"\n") - tail
+            with self._client.stream(self._path, params, timeout=_LONGEST_SILENCE_SECONDS) as reply:
+                for chunk in codecs.iterdecode(reply.stream(2**16), "utf-8", "replace"):
+                    *skipped, text = stream.feed(chunk).split("\n", max(early, 0))
+                    early -= len(skipped)
+                    if text and early <= 0:
+                        yield text
+        except InvalidSpec as error:
+            raise NotFound(f"Pod {self._pod} has no such log yet. {error}") from None
+        except urllib3.exceptions.HTTPError:
+            raise Unreachable(f"The log of {self._pod} was cut off. Follow it again.") from None
+        if early <= 0 and (text := stream.feed("", final=True)):
+            yield text
+
+    def _params(self, tail: int | None) -> dict[str, str]:
+        params = {"container": self._container}
+        return params if tail is None else {**params, "tailLines": str(tail + KEY_LINES)}
 
 
 def submitter_log(client: Client, resource: Object) -> str | None:
@@ -110,14 +120,7 @@ def job_output(log: str) -> str | None:
     return log[starts[-1] : end] if was_submitted or end is not None else None
 
 
-def _params(
-    client: Client, state: State, pod: str, container: str | None, tail: int | None
-) -> dict[str, str]:
-    params = {"container": _container(client, state, pod, container)}
-    return params if tail is None else {**params, "tailLines": str(arguments.count(tail, "tail"))}
-
-
-def _container(client: Client, state: State, pod: str, wanted: str | None) -> str:
+def _read_pod(client: Client, state: State, pod: str) -> Object:
     pods = [known.name for known in state.pods]
     if not isinstance(pod, str):
         raise InvalidSpec(
@@ -128,11 +131,7 @@ def _container(client: Client, state: State, pod: str, wanted: str | None) -> st
             f"Cluster {state.name} has no Pod {pod!r}, and a deleted Pod's log goes with it. "
             f"pods() lists those that it has, such as: {', '.join(pods[:_PODS_NAMED]) or 'none'}."
         )
-    whole = client.get(paths.core(state.namespace, "pods", pod))
-    kinds = ("containers", "initContainers")
-    names: list[str] = [spec["name"] for kind in kinds for spec in dig_items(whole, "spec", kind)]
-    # KubeRay takes the first container for Ray's.
-    return names[0] if wanted is None else arguments.choice(wanted, names, "container")
+    return client.get(paths.core(state.namespace, "pods", pod))
 
 
 def _is_of_this_attempt(pod: Object, resource: Object) -> bool:

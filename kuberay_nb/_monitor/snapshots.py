@@ -11,6 +11,8 @@ from email.utils import parsedate_to_datetime
 from kuberay_nb._core import labels
 from kuberay_nb._core.errors import Error, Forbidden, NotFound
 from kuberay_nb._core.manifest import dig, dig_items, is_pod_ready, pods_per_claim
+from kuberay_nb._core.redaction import KEY_LINES, Masker
+from kuberay_nb._core.wording import last_lines
 from kuberay_nb._doctor.field import Field
 from kuberay_nb._doctor.operator import APP_LABEL, APP_NAMES, Operator, operators_in
 from kuberay_nb._doctor.redaction import sanitise
@@ -104,9 +106,10 @@ class _Collector:
             return False
         metadata = pod["metadata"]
         path = paths.core(metadata["namespace"], "pods", metadata["name"], "log")
-        params = {**crash, "tailLines": str(_LOG_LINES)}
+        params = {**crash, "tailLines": str(_LOG_LINES + KEY_LINES)}
         try:
             log = self._client.read(path, params, timeout=_TIMEOUT_SECONDS).decode(errors="replace")
+            log = last_lines(Masker(pod).mask(log), _LOG_LINES)
             metadata.setdefault("annotations", {})[labels.LOG_TAIL] = log[-_LOG_CHARACTERS:]
         except Forbidden:
             self.unread["Log"] = "no right"

@@ -26,6 +26,7 @@ from kuberay_nb._core.records import (
     State,
     Topic,
 )
+from kuberay_nb._core.redaction import Masker, secrets_in
 from kuberay_nb._core.wire import Metadata, WireEvent, WirePod, trim_event, trim_pod
 from kuberay_nb._kube.client import Object
 from kuberay_nb._monitor import history
@@ -53,6 +54,8 @@ class Store:
         self.name, self.uid = metadata.name, metadata.uid
         self.namespace: str = resource["metadata"]["namespace"]
         self.resource = resource
+        self._secrets = set(secrets_in(resource))
+        self._masker = Masker(secrets=self._secrets)
         self._created = metadata.created or 0
         self.changed = threading.Condition()
         self.clusters: WatchCache[WireCluster] = WatchCache(self._own, self.changed, None)
@@ -204,23 +207,28 @@ class Store:
         return {topic: table.source for topic, table in tables if table.listed or table.error}
 
     def _own(self, cluster: WireCluster) -> WireCluster | None:
-        return cluster if cluster.metadata.uid == self.uid else None
+        if cluster.metadata.uid != self.uid:
+            return None
+        # Earlier secrets stay known, since running Pods keep their old settings.
+        self._secrets.update(secrets_in(cluster.spec))
+        self._masker = Masker(secrets=self._secrets)
+        return cluster
 
     def _own_pod(self, pod: WirePod) -> Pod | None:
         for owner in pod.metadata.owner_references:
             if owner.uid == self.uid and pod.metadata.labels.group:
-                return trim_pod(pod)
+                return trim_pod(pod, self._masker)
         self._foreign_pods.add(pod.metadata.uid)
         return None
 
     def _own_event(self, wire: WireEvent) -> Event | None:
         about = wire.involved_object
         if about.uid == self.uid:
-            return trim_event(wire)
+            return trim_event(wire, self._masker)
         # By name, since the events that matter most are about Pods that are already gone.
         if about.uid in self._foreign_pods or not is_child_name(self.resource, about.name):
             return None
-        event = trim_event(wire)
+        event = trim_event(wire, self._masker)
         return event if event.time >= self._created else None
 
 

@@ -13,13 +13,12 @@ from kuberay_nb._core import labels
 from kuberay_nb._core.errors import Error, Forbidden, NotFound, Unauthorized, Unreachable
 from kuberay_nb._core.manifest import dig
 from kuberay_nb._core.records import Pod, State
-from kuberay_nb._core.redaction import masked_text
+from kuberay_nb._core.redaction import Masker, secrets_in
 from kuberay_nb._kube import paths
 from kuberay_nb._kube.client import Client, Object
 from kuberay_nb._kube.errors import header_value
 from kuberay_nb._kube.pod_http import Address, PodHttp, PodReply, PodRequest
 from kuberay_nb._spec.layout import group_specs
-from kuberay_nb._spec.secrets import pod_secrets
 
 _DASHBOARD_PORT = 8265
 _METRICS_PORT = 8080
@@ -61,17 +60,15 @@ class RayApi:
         self.placed_jobs: set[str] = set()
         """The jobs on a slice that are known to have their hosts."""
 
-    def request(
-        self, method: str, path: str, *, body: bytes | None = None, timeout: float = 30
-    ) -> bytes:
-        """Send a request to the head's dashboard, and return the body. Raises unless 2xx."""
+    def request(self, method: str, path: str, *, body: object = None, timeout: float = 30) -> bytes:
+        """Send bytes or JSON to the head's dashboard, and return the body. Raises unless 2xx."""
         head = self.current_head()
-        request = PodRequest(method, path, head.headers, body, timeout)
-        return self._checked(self._http.send(head.address, request), path)
+        data = body if body is None or isinstance(body, bytes) else json.dumps(body).encode()
+        request = PodRequest(method, path, head.headers, data, timeout)
+        return self._checked(self._http.send(head.address, request), path, body)
 
     def json(self, method: str, path: str, *, body: object = None, timeout: float = 30) -> Object:
-        encoded = None if body is None else json.dumps(body).encode()
-        answer: Object = _decoded(self.request(method, path, body=encoded, timeout=timeout), path)
+        answer: Object = _decoded(self.request(method, path, body=body, timeout=timeout), path)
         return answer
 
     def items(self, path: str) -> list[Object]:
@@ -108,7 +105,7 @@ class RayApi:
         """The values to hide in whatever this Ray prints: its token and its Pods' secrets."""
         head = self._head
         tokens = [value.removeprefix("Bearer ") for value in head.headers.values()] if head else []
-        return [*tokens, *pod_secrets(self.cluster.resource)]
+        return [*tokens, *secrets_in(self.cluster.resource)]
 
     def scrape(self, pod: Pod) -> bytes:
         """A Pod's page of Prometheus metrics."""
@@ -195,7 +192,7 @@ class RayApi:
             ) from None
         return base64.b64decode(dig(secret, "data", key, default="")).decode(errors="replace")
 
-    def _checked(self, reply: PodReply, path: str) -> bytes:
+    def _checked(self, reply: PodReply, path: str, sent: object = None) -> bytes:
         if reply.status < 300:
             return reply.body
         if reply.status in (401, 403):
@@ -204,7 +201,8 @@ class RayApi:
                 "Ray refused its own token. If the token's Secret was changed, the head still has "
                 "the old one: restart the head Pod."
             )
-        detail = masked_text(reply.body.decode(errors="replace")).strip()[-600:]
+        masker = Masker(sent, secrets=self.secrets())  # Ray quotes a runtime env that it refuses
+        detail = masker.mask(reply.body.decode(errors="replace")).strip()[-600:]
         kind = NotFound if reply.status == 404 else Unreachable if reply.status > 500 else Error
         raise kind(f"Ray answered {reply.status} to {path}: {detail}")
 

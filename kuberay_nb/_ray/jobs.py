@@ -8,7 +8,8 @@ import json
 import os
 import re
 import time
-from collections.abc import Callable, Mapping
+from collections import deque
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,8 @@ from kuberay_nb._core.arguments import local_path
 from kuberay_nb._core.errors import Error, InvalidSpec, NotFound, Unreachable, shown
 from kuberay_nb._core.manifest import dig
 from kuberay_nb._core.quantities import MIB
+from kuberay_nb._core.redaction import KEY_LINES, Masker
+from kuberay_nb._core.wording import abridged
 from kuberay_nb._kube.client import Object
 from kuberay_nb._ray.client import RayApi
 from kuberay_nb._ray.on_slice import COMMAND, GROUP, HOSTS, on_slice
@@ -26,13 +29,12 @@ from kuberay_nb._ray.working_dir import pack
 from kuberay_nb._spec.files.text import read_text
 from kuberay_nb._spec.job_status import LOG_IN_MESSAGE
 from kuberay_nb._spec.runtime_env import checked_runtime_env
-from kuberay_nb._spec.secrets import hider
 
 # The driver's last line for a job that failed on a slice.
 VERDICT = re.compile(r"^\[slice\] Failed: (host (\d+) )?(.*)", re.MULTILINE)
 
 PIECE_BYTES = 4 * MIB
-TAIL_BYTES = (2**16, MIB, 16 * MIB)
+TAIL_BYTES = (2**17, MIB, 16 * MIB)
 # The most that following costs where only the whole log can be had.
 WHOLE_BYTES_PER_SECOND = 100_000
 
@@ -59,8 +61,7 @@ class Submitted:
     started: float | None
     ended: float | None
     message: str
-    hide: Callable[[str], str] = field(repr=False, compare=False)
-    """Makes what the job printed fit to show."""
+    masker: Masker = field(repr=False, compare=False)
 
     @property
     def is_over(self) -> bool:
@@ -91,12 +92,10 @@ def submit_job(
     ray.current_head()  # what fails here has started no job
     try:
         answer = ray.json("POST", "/api/jobs/", body=body, timeout=_SUBMIT_SECONDS)
-    except Error as error:
-        # Ray quotes a runtime env that it refuses.
-        message = hider(env, ray.secrets())(str(error))
-        if isinstance(error, Unreachable):
-            message += " The job may have started all the same: see submissions() before you retry."
-        raise type(error)(message) from None
+    except Unreachable as error:
+        raise type(error)(
+            f"{error} The job may have started all the same: see submissions() before you retry."
+        ) from None
     return str(answer["submission_id"])
 
 
@@ -138,22 +137,23 @@ def stop_job(ray: RayApi, job_id: str) -> None:
 
 
 def _submitted(ray: RayApi, job_id: str, job: Object) -> Submitted:
-    hide, metadata = hider(job.get("runtime_env"), ray.secrets()), job.get("metadata") or {}
+    masker = Masker(job.get("runtime_env"), secrets=ray.secrets())
+    metadata = job.get("metadata") or {}
     hosts = str(metadata.get(HOSTS))
     # Ray's message repeats the end of the log.
-    message, _, log = (job.get("message") or "").partition(LOG_IN_MESSAGE)
+    message, _, log = masker.mask(job.get("message") or "").partition(LOG_IN_MESSAGE)
     if hosts.isdecimal() and (verdict := VERDICT.search(log)):
         message = f"{(verdict[1] or '').capitalize()}{verdict[3]}"
     return Submitted(
         id=job_id,
         status="PENDING" if _waits_for_slice(ray, job_id, job) else job["status"],
-        command=hide(metadata.get(COMMAND) or job.get("entrypoint") or ""),
+        command=masker.mask(metadata.get(COMMAND) or job.get("entrypoint") or ""),
         group=metadata.get(GROUP),
         hosts=int(hosts) if hosts.isdecimal() else None,
         started=_seconds(job.get("start_time")),
         ended=_seconds(job.get("end_time")),
-        message=hide(message.strip()),
-        hide=hide,
+        message=abridged(message.strip()),
+        masker=masker,
     )
 
 
@@ -175,14 +175,15 @@ def _seconds(milliseconds: int | None) -> float | None:
 
 
 class LogReader:
-    """Gives each line once. A read that fails consumes nothing, so it can be tried again.
+    """Gives each line once, masked. A read that fails consumes nothing, so it can be tried again.
 
     It asks the head's agent for the bytes after the last. Where that is out of reach, as through
     the Service proxy, it asks the job API for all of the log, and less often as that grows.
     """
 
-    def __init__(self, ray: RayApi, job_id: str) -> None:
-        self._ray, self._id = ray, job_id
+    def __init__(self, ray: RayApi, job_id: str, masker: Masker, host: int | None) -> None:
+        self._ray, self._id, self._host = ray, job_id, host
+        self._masker, self._stream = masker, masker.stream()
         self._file = f"job-driver-{job_id}.log"
         self._by_range: bool | None = None
         self._position, self._unfinished, self._not_before = 0, "", 0.0
@@ -193,24 +194,40 @@ class LogReader:
 
     def read(self, *, final: bool) -> list[str]:
         """The new lines. `final` says that no more will come, so the last needs no line break."""
-        *lines, self._unfinished = (self._unfinished + self._next(final)).split("\n")
-        if final and not self.is_behind:
-            lines += (self._unfinished + self._decoder.decode(b"", True)).splitlines()
+        text, newline, self._unfinished = (self._unfinished + self._next(final)).rpartition("\n")
+        text += newline
+        if is_last := final and not self.is_behind:
+            text += self._unfinished + self._decoder.decode(b"", True)
             self._unfinished = ""
-        return lines
+        return _lines(self._stream.feed(_of_host(text, self._host), final=is_last))
 
-    def tail(self, count: int, host: int | None) -> list[str]:
-        """The last lines, looked for in the last 16 MiB at most."""
+    def read_all(self, tail: int | None) -> list[str]:
+        """All the lines so far, or the last `tail` of them, however far back they are."""
+        if tail is not None:
+            found, is_sure = self.near_end(tail)
+            if is_sure:
+                return found
+        lines = deque(self.read(final=True), tail)
+        while self.is_behind:
+            lines += self.read(final=True)
+        return list(lines)
+
+    def near_end(self, count: int) -> tuple[list[str], bool]:
+        """The last lines within the last 16 MiB, and whether that was far enough to look.
+
+        It reads beyond them, since they may start inside a private key.
+        """
         for size in TAIL_BYTES:
             try:
                 data = self._ray.log_bytes(self._file, f"-{size}")
+                text, is_all = data.decode(errors="replace"), len(data) < size
             except Error:
-                return of_host(_lines(read_job_log(self._ray, self._id)), host)[-count:]
-            is_all = len(data) < size
-            lines = of_host(_lines(data.decode(errors="replace"))[0 if is_all else 1 :], host)
-            if is_all or len(lines) >= count:
+                text, is_all = read_job_log(self._ray, self._id), True
+            text = io.StringIO(text, newline=None).read()
+            text = _of_host(text if is_all else text.partition("\n")[2], self._host)
+            if is_sure := is_all or text.count("\n") >= count + KEY_LINES:
                 break
-        return lines[-count:]
+        return _lines(self._masker.mask(text))[-count:] if count else [], is_sure
 
     def _next(self, final: bool) -> str:
         if self._by_range is None:
@@ -247,16 +264,17 @@ class LogReader:
         return rest
 
 
-def of_host(lines: list[str], host: int | None) -> list[str]:
+def _of_host(text: str, host: int | None) -> str:
     """One host's lines as it printed them, or all but Ray's echo of the driver's loader."""
+    lines = io.StringIO(text)
     if host is None:
-        return [line for line in lines if not _LOADER_LINE.match(line)]
+        return "".join(line for line in lines if not _LOADER_LINE.match(line))
     prefix = f"[host {host}] "
-    return [line[len(prefix) :] for line in lines if line.startswith(prefix)]
+    return "".join(line[len(prefix) :] for line in lines if line.startswith(prefix))
 
 
 def _lines(text: str) -> list[str]:
-    return [line.removesuffix("\n") for line in io.StringIO(text, newline=None)]
+    return text.removesuffix("\n").split("\n") if text else []
 
 
 def _runtime_env(

@@ -30,7 +30,7 @@ from kuberay_nb._core.manifest import (
 )
 from kuberay_nb._core.quantities import MIB, format_bytes
 from kuberay_nb._core.records import Pod
-from kuberay_nb._core.redaction import masked_text
+from kuberay_nb._core.redaction import Masker, masked_text
 from kuberay_nb._kube import paths
 from kuberay_nb._kube.client import Client, Object
 from kuberay_nb._kube.pod_http import Address, PodHttp, PodRequest
@@ -182,7 +182,7 @@ class Call:
     label: str = ""
 
     def labelled(self, text: str) -> Call:
-        return Call(self.request, masked_text(text[: 4 * _LABEL_LENGTH])[:_LABEL_LENGTH])
+        return Call(self.request, masked_text(text)[:_LABEL_LENGTH])
 
 
 def build_call(
@@ -316,7 +316,7 @@ def refusal_in(reply: Reply) -> str | None:
     """The status and end of a reply that is not 2xx, or None. Redirects are not followed."""
     if reply.status < 300:
         return None
-    detail = masked_text(reply.body[-4000:].decode(errors="replace")).strip()[-300:]
+    detail = masked_text(reply.body.decode(errors="replace")).strip()[-300:]
     return f"HTTP {reply.status}: {detail}" if detail else f"HTTP {reply.status}"
 
 
@@ -450,7 +450,7 @@ def read_replicas(ray: RayApi) -> Iterator[Replica]:
     """A cluster's replicas, each with the batches that its Pod's metrics count."""
     state = ray.cluster.state
     pods = {pod.name: pod for pod in state.pods}
-    replicas = list(_replicas_of(read_serve(ray), state.name, state.pods))
+    replicas = list(_replicas_of(read_serve(ray), state.name, state.pods, ray.secrets()))
     scrapes = {}
     for name in {row.pod for row in replicas if row.pod and row.state == "RUNNING"}:
         with contextlib.suppress(Error):  # its batches are then missing
@@ -460,9 +460,12 @@ def read_replicas(ray: RayApi) -> Iterator[Replica]:
         yield replace(row, batches=count, mean_batch_size=mean)
 
 
-def _replicas_of(serve: Mapping[str, Any], cluster: str, pods: Sequence[Pod]) -> Iterator[Replica]:
+def _replicas_of(
+    serve: Mapping[str, Any], cluster: str, pods: Sequence[Pod], secrets: Sequence[str] = ()
+) -> Iterator[Replica]:
     """The replicas in Serve's details, with the last dead ones of an unhealthy deployment."""
     names, by_ip = {pod.name for pod in pods}, {pod.ip: pod.name for pod in pods if pod.ip}
+    masker = Masker(serve, secrets=secrets)  # the details include each runtime env
     for application, details in sorted(dig_mapping(serve, "applications").items()):
         for name, deployment in sorted(dig_mapping(details, "deployments").items()):
             replicas = dig_items(deployment, "replicas")
@@ -473,7 +476,9 @@ def _replicas_of(serve: Mapping[str, Any], cluster: str, pods: Sequence[Pod]) ->
                 instance = replica.get("node_instance_id")
                 pod = instance if instance in names else by_ip.get(replica.get("node_ip", ""))
                 identity = replica.get("replica_id"), replica.get("state")
-                yield Replica(cluster, application, name, *identity, pod, message_of(deployment))
+                yield Replica(
+                    cluster, application, name, *identity, pod, message_of(deployment, masker)
+                )
 
 
 def batches_of(scrape: bytes, replica: str) -> tuple[int | None, float | None]:

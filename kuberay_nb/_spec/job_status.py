@@ -9,9 +9,10 @@ from typing import Any, Literal
 
 from kuberay_nb._core import labels
 from kuberay_nb._core.manifest import dig, dig_int, dig_text
+from kuberay_nb._core.redaction import Masker
 from kuberay_nb._core.timing import parse_time
+from kuberay_nb._core.wording import abridged
 from kuberay_nb._spec.scheduler import QUEUE_LABELS
-from kuberay_nb._spec.secrets import rayjob_hider
 
 JobState = Literal[
     "queued",
@@ -109,9 +110,9 @@ def _state(resource: Mapping[str, Any]) -> JobState:
 
 def _message(resource: Mapping[str, Any], state: JobState) -> str:
     if state == "failed":
-        message = (_field(resource, "message") or "").partition(LOG_IN_MESSAGE)[0].strip()
-        hide = rayjob_hider(resource)  # Ray may quote the runtime env
-        return f"{hide(message).rstrip('.')}." if message else "KubeRay does not say why."
+        whole = Masker(resource).mask(_field(resource, "message") or "")
+        message = abridged(whole.partition(LOG_IN_MESSAGE)[0].strip())
+        return f"{message.rstrip('.')}." if message else "KubeRay does not say why."
     if state == "queued":
         return f"It waits for its turn in Kueue's queue {queue_of(resource)!r}."
     if state == "running":

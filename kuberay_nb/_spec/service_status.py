@@ -12,8 +12,7 @@ from kuberay_nb._core.manifest import (
     dig_mapping,
     dig_text,
 )
-from kuberay_nb._core.redaction import masked_text
-from kuberay_nb._core.wording import uncoloured
+from kuberay_nb._core.redaction import Masker
 
 _REFUSALS = ("ValidationFailed", "InitializingTimeout")
 _FAULTS = ("DEPLOY_FAILED", "UNHEALTHY")
@@ -50,34 +49,34 @@ class ServiceStatus:
 
 def service_status(resource: Mapping[str, Any]) -> ServiceStatus:
     """A RayService's status, from the resource."""
-    names, deployments = {}, list[Deployment]()
+    names, deployments, masker = {}, list[Deployment](), Masker(resource)
     for role in ("active", "pending"):
         side = dig_mapping(resource, "status", f"{role}ServiceStatus")
         names[role] = dig_text(side, "rayClusterName") or None
         deployments += deployments_of(
-            dig_mapping(side, "applicationStatuses"), names[role] or "", role
+            dig_mapping(side, "applicationStatuses"), names[role] or "", role, masker
         )
     state, message = _halted(resource) or _progress(resource, deployments, **names)
     return ServiceStatus(state, message, names["active"], names["pending"], tuple(deployments))
 
 
 def deployments_of(
-    applications: Mapping[str, Any], cluster: str, role: str
+    applications: Mapping[str, Any], cluster: str, role: str, masker: Masker
 ) -> Iterator[Deployment]:
     """The deployments of applications, as the operator or Serve itself reports them."""
     for name, application in sorted(applications.items()):
         status = dig_text(application, "status") or "NOT_STARTED"
         parts = dig(application, "serveDeploymentStatuses") or dig(application, "deployments")
         for part, details in sorted((parts or {None: {}}).items()):
-            message = message_of(details) or (
-                message_of(application) if status != "RUNNING" else None
+            message = message_of(details, masker) or (
+                message_of(application, masker) if status != "RUNNING" else None
             )
             yield Deployment(cluster, role, name, status, part, details.get("status"), message)
 
 
-def message_of(item: object) -> str | None:
+def message_of(item: object, masker: Masker) -> str | None:
     """An item's `message` without colours or secrets. It is often a traceback."""
-    return masked_text(uncoloured(dig_text(item, "message") or "")).strip() or None
+    return masker.mask(dig_text(item, "message") or "").strip() or None
 
 
 def worst_deployment(deployments: list[Deployment]) -> Deployment | None:
@@ -103,7 +102,8 @@ def _halted(resource: Mapping[str, Any]) -> tuple[str, str] | None:
     if dig(resource, "metadata", "deletionTimestamp"):
         return "deleting", "It is being deleted."
     if (ready := condition_of(resource, "Ready")).get("reason") in _REFUSALS:
-        return "failed", f"KubeRay gave up ({ready['reason']}). {message_of(ready) or ''}".strip()
+        message = message_of(ready, Masker(resource)) or ""
+        return "failed", f"KubeRay gave up ({ready['reason']}). {message}".strip()
     if dig(resource, "spec", "suspend"):
         return "suspended", "It is suspended, and keeps no cluster."
     return None

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -42,7 +41,7 @@ _UNDER_WAY = {"Pending", "ContainerCreating", "PodInitializing", "Running", "Sch
 
 _MAX_EVENTS = 6
 
-_TERMINAL_CODES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+
 _MAX_LOG_CHARACTERS = 100_000
 
 
@@ -156,7 +155,7 @@ def pod_history(state: State, name: str, chip: int | None, selection: Selection)
 
 def log_text(text: str) -> Markup:
     """The end of a log, without secrets or terminal codes."""
-    shown = masked_text(_TERMINAL_CODES.sub("", text))[-_MAX_LOG_CHARACTERS:]
+    shown = masked_text(text)[-_MAX_LOG_CHARACTERS:]
     if not shown.strip():
         return caption("The log is empty.")
     return tag("div.krn-log", tag("div.krn-mono", shown), tabindex=0, role="log", aria_label="Log")

@@ -137,7 +137,7 @@ def _tile(outcome: RequestResult, reply: Reply) -> Markup:
 
 def _text(reply: Reply) -> Content:
     start, size = reply.body[: 4 * _MOST_CHARACTERS], format_bytes(len(reply.body))
-    text = masked_text(start.decode(errors="replace"))
+    text = masked_text(start.decode(errors="replace"))  # well beyond what is shown
     if "\0" in text or text.count("\ufffd") > len(text) / 10:
         return muted(f"{size} of {reply.content_type[:60] or 'data'}, not shown. See .results.")
     is_cut = len(text) > _MOST_CHARACTERS or len(start) < len(reply.body)

@@ -2,7 +2,6 @@ import pytest
 
 import kuberay_nb as kn
 from kuberay_nb._core.redaction import masked, with_hidden_restored
-from kuberay_nb._kube.logs import whole_lines
 from kuberay_nb._spec.diff import differences
 
 ORIGINAL = {
@@ -44,9 +43,3 @@ def test_a_difference_names_the_field_and_hides_the_value():
         "env[B_TOKEN]": ("- name: B_TOKEN", "- value: <hidden>"),
         "env[C_TOKEN]": ("+ name: C_TOKEN", "+ value: <hidden>"),
     }
-
-
-def test_a_followed_log_is_never_cut_inside_a_credential():
-    key = [b"-----BEGIN PRIVATE KEY-----\n", b"abc\n", b"-----END PRIVATE KEY-----\n"]
-    chunks = [b"a\nTOK", b"EN=x\n", *key, b"end"]
-    assert list(whole_lines(chunks)) == [b"a\n", b"TOKEN=x\n", b"".join(key), b"end"]

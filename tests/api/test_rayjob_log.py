@@ -15,7 +15,7 @@ TOKEN = base64.b64encode(bytes(range(224, 256))).decode()
 
 def failed_job(server, k8s, output):
     design = kn.ClusterSpec("train", head=kn.Head(env={"HF_TOKEN": "planted-in-a-pod"}))
-    variables = {"env_vars": {"PLAIN": "planted-in-a-job"}}
+    variables = {"env_vars": {"DB_PASSWORD": "planted-in-a-job"}}
     job = kn.JobSpec("train", "env", cluster=design, runtime_env=variables).to_manifest()
     job["metadata"].update(namespace="default", uid="job")
     job["status"] = {
@@ -32,7 +32,7 @@ def failed_job(server, k8s, output):
     return k8s.job("train")
 
 
-def test_rays_token_and_the_values_that_it_was_given_are_hidden(server, k8s):
+def test_rays_token_and_the_secrets_that_it_was_given_are_hidden(server, k8s):
     job = failed_job(server, k8s, f"got {TOKEN} planted-in-a-job planted-in-a-pod\n")
     assert job.logs() == "got <hidden> <hidden> <hidden>\n"
     assert job.status().message == "Cannot use <hidden>."

@@ -36,7 +36,7 @@ class Job(Server):
         if path.endswith("/api/jobs/j"):
             self.written += self.random.randrange(15)
             status = "SUCCEEDED" if self.written >= len(LOG) else "RUNNING"
-            return 200, {"status": status, "runtime_env": {"env_vars": {"PLAIN": MARKER}}}
+            return 200, {"status": status, "runtime_env": {"env_vars": {"MY_TOKEN": MARKER}}}
         log = LOG[: self.written]
         if path.endswith("/api/jobs/j/logs"):
             self.sent += len(log)

@@ -54,12 +54,13 @@ def test_a_job_that_cannot_work_is_refused_before_it_is_sent(cluster, options, w
         cluster.submit("true", **options)
 
 
-def test_a_refusal_does_not_quote_the_runtime_env(server, cluster):
-    env = {"env_vars": {"PLAIN": "planted\n4f1c9e27é"}}
+def test_a_refusal_does_not_quote_a_secret_of_the_runtime_env(server, cluster):
+    env = {"env_vars": {"MY_TOKEN": "planted\n4f1c9e27é"}}
     server.answers["/api/jobs/"] = 400, f"ValueError: {env} {json.dumps(env)}".encode()
     with pytest.raises(kn.Error, match="ValueError") as raised:
         cluster.submit("true", runtime_env=env)
     assert "4f1c9e27" not in str(raised.value)
+    assert "planted" not in str(raised.value)
 
 
 def test_a_job_that_got_no_answer_may_have_started(server, cluster):

@@ -43,8 +43,8 @@ def test_a_failure_shows_neither_markup_nor_a_credential():
     assert "&lt;b&gt;API_KEY" in panel
 
 
-def test_a_failure_does_not_quote_the_runtime_env():
-    spec = {"runtimeEnvYAML": "env_vars: {WHERE: a-private-place}"}
+def test_a_failure_does_not_quote_a_secret_of_the_runtime_env():
+    spec = {"runtimeEnvYAML": "env_vars: {API_TOKEN: a-private-place}"}
     status = {"jobDeploymentStatus": "Failed", "message": "No a-private-place"}
     assert job_status({"metadata": {}, "spec": spec, "status": status}).message == "No <hidden>."
 

@@ -19,7 +19,7 @@ def job(name, started):
         "status": "RUNNING",
         "entrypoint": f"echo <b> {MARKER}",
         "start_time": started,
-        "runtime_env": {"env_vars": {"PLAIN": MARKER}},
+        "runtime_env": {"env_vars": {"MY_TOKEN": MARKER}},
     }
 
 

@@ -6,7 +6,9 @@ import psutil
 import pytest
 
 import kuberay_nb as kn
+from kuberay_nb._core.redaction import Masker
 from kuberay_nb._ray.jobs import LogReader
+from tests.support.credentials import KEY, KEY_BODY
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.slow
@@ -28,8 +30,8 @@ def is_alive(pid):
 
 
 def test_a_failed_job_is_followed_listed_and_found_again(cluster, capsys):
-    variables = {"WHAT": "naïve", "PLAIN": MARKER}
-    command = r'echo "<$WHAT>" $PLAIN $RAY_AUTH_TOKEN; printf "\377 end\n"; exit 3'
+    variables = {"WHAT": "naïve", "MY_TOKEN": MARKER}
+    command = r'echo "<$WHAT>" $MY_TOKEN $RAY_AUTH_TOKEN; printf "\377 end\n"; exit 3'
     job = cluster.submit(command, runtime_env={"env_vars": variables})
     with pytest.raises(
         kn.JobFailed, match=r"(?s)exit code 3.*<naïve> <hidden> <hidden>\n.*\ufffd end"
@@ -45,10 +47,25 @@ def test_a_failed_job_is_followed_listed_and_found_again(cluster, capsys):
         assert MARKER not in listed.to_csv() + again.submission(job.id).logs()
         with pytest.raises(kn.NotFound, match="no job 'other'"):
             again.submission("other")
-    reader = LogReader(cluster._monitor.ray, job.id)
+    reader = LogReader(cluster._monitor.ray, job.id, Masker(), None)
     assert reader.read(final=True)
     assert reader._by_range
     assert reader.read(final=True) == []
+
+
+@pytest.mark.parametrize("on", [None, "tpu"])
+def test_a_private_key_never_shows_and_the_rest_of_the_log_does(cluster, tmp_path, on):
+    (tmp_path / "k.txt").write_text(KEY)
+    command = "while read l; do echo $l; sleep 0.05; done < k.txt; echo loss 0.$STEPS; exit 1"
+    variables = {"env_vars": {"STEPS": "10000000"}}
+    job = cluster.submit(command, working_dir=tmp_path, runtime_env=variables, on=on)
+    followed = "\n".join(job.follow())
+    with pytest.raises(kn.JobFailed) as failure:
+        job.wait(timeout=120)
+    for shown in followed, str(failure.value), job.logs(tail=20):
+        assert "loss 0.10000000" in shown
+        assert not [line for line in KEY_BODY if line in shown]
+    assert all(line in job.logs(raw=True) for line in KEY_BODY)
 
 
 def test_a_slice_is_held_by_one_job_until_it_is_stopped(cluster, tmp_path):

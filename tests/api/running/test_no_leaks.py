@@ -27,7 +27,7 @@ cluster = k8s.cluster("running")
 recorder = cluster.record("run.db")
 k8s, cluster, recorder, cluster.spec, cluster.spec.group("tpu")
 ---
-runtime_env = {"env_vars": {"ANYTHING": os.environ["MARKER"]}}
+runtime_env = {"env_vars": {"MY_TOKEN": os.environ["MARKER"]}}
 job = cluster.submit("env; exit 1", runtime_env=runtime_env, on="tpu")
 job.wait(logs=True)
 ---

@@ -1,7 +1,6 @@
 import pytest
 
 import kuberay_nb as kn
-from kuberay_nb._kube.logs import follow_log
 
 pytestmark = pytest.mark.slow
 
@@ -21,7 +20,7 @@ def test_a_worker_joins_real_ray_restarts_and_leaves(cluster, capsys):
         cluster.follow_logs(first, container="wait-gcs-ready")
         assert "GCS is ready" in capsys.readouterr().out
 
-        lines = follow_log(cluster._client, cluster._monitor.state, first, container=None, tail=1)
+        lines = cluster._log(first, None, raw=False).follow(tail=1)
         assert next(lines)
         cluster.apply(cluster.spec.replace_group("extra", env={"RUN": "2"}), restart=True)
         list(lines)  # it ends with the container

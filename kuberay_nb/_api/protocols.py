@@ -328,7 +328,7 @@ class PlanAdapter:
 
     def __init__(self, plan: Plan) -> None:
         self.target, self.steps, self.figure = plan._target, plan._steps, plan._html
-        self.price_per_hour = plan.price_per_hour
+        self.apply, self.price_per_hour = plan._apply, plan.price_per_hour
         self.idle_price_per_hour = plan.idle_price_per_hour
 
 

@@ -3,35 +3,33 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from kuberay_nb._core.columns import columns_of, frame_of
-from kuberay_nb._core.errors import Conflict, Error, NotFound
+from kuberay_nb._core.errors import Conflict, Error, NotFound, Unreachable, WaitTimeout
 from kuberay_nb._core.manifest import dig
 from kuberay_nb._kube.client import Client
 from kuberay_nb._kube.gke_name import GkeName
 from kuberay_nb.cloud._client import Pending, Report, state_of
 from kuberay_nb.cloud._errors import StockOut, with_advice
 from kuberay_nb.cloud._gke import Gke, InClusterResources, Operation, OperationWaiter
+from kuberay_nb.cloud._ownership import Key, PlanIdentity, Usage, made_in, user_ids
 from kuberay_nb.cloud._pools import (
     FAILED,
     MAY_BILL_LATER,
     error_text,
-    pool_is_ours,
     provisioning_of,
 )
 from kuberay_nb.cloud._steps import (
-    OUR_DESCRIPTION,
-    SYSTEM_POOL,
     ClusterFeature,
     GkeCluster,
     NodePool,
     SpillClass,
     Step,
     WorkloadPolicy,
-    is_ours,
+    made_by,
 )
 
 if TYPE_CHECKING:
@@ -44,6 +42,7 @@ Result = Literal[
 
 _Created = GkeCluster | NodePool | WorkloadPolicy | SpillClass
 
+HANDED_OVER = "It goes when the last of its users tears down."
 _IN_PROGRESS = ("provisioning", "stopping")
 _IF_LATE = (
     "Google carries on, and what it makes will bill. Apply again to go on waiting, or tear down."
@@ -57,6 +56,15 @@ class OutcomeRow(NamedTuple):
     name: str
     result: Result
     reason: str = ""
+
+    @property
+    def goes(self) -> bool:
+        return self.result == "would be deleted"
+
+    @property
+    def is_handed_over(self) -> bool:
+        """Whether a teardown gives it up, and leaves it to the other plans that use it."""
+        return self.reason.endswith(HANDED_OVER)
 
     def __str__(self) -> str:
         return f"{self.kind} {self.name}: {self.result}. {self.reason}".rstrip()
@@ -80,6 +88,7 @@ def apply_steps(
     steps: Sequence[Step],
     *,
     target: GkeName,
+    plan: PlanIdentity,
     kube: Client | None = None,
     timeout: float | None = 3600,
     progress: Report | None = None,
@@ -92,48 +101,73 @@ def apply_steps(
     items: list[OutcomeRow] = []
     with contextlib.closing(InClusterResources(target, kube)) as in_cluster:
         gke = Gke(target)
-        applier = _Applier(gke, in_cluster, waiter)
         waiter.report("Reading what exists")
+        plan_id = plan.id_for(waiter.call("Logging in", partial(user_ids, ask_google=True))[0])
+        applier = _Applier(gke, in_cluster, waiter, plan_id)
         before = waiter.call("Reading the cluster", gke.cluster)
-        applier.check_conflicts(steps, before)
+        waiter.call("Checking names", partial(applier.check_conflicts, steps, before))
+        # Before the steps, so that no teardown takes what they skip; after, for what came since.
+        applier.record_use(plan.needs)
         for step in steps:
             try:
-                items.append(OutcomeRow(step.kind, step.name, applier.ensure(step)))
+                result = applier.ensure(made_by(step, plan_id))
+                items.append(OutcomeRow(step.kind, step.name, result))
             except Error as error:
                 if made := [f"{i.kind} {i.name}" for i in items if i.result == "created"]:
                     with_advice(error, f"Made before that, and still there: {', '.join(made)}.")
                 raise
+        if any(item.result == "already there" for item in items):
+            applier.record_use(plan.needs)
     waiter.report("Applied")
-    return Outcome([*items, *_earlier_pools(steps, before)])
+    return Outcome([*items, *_earlier_pools(steps, made_in(target, before))])
 
 
 class _Applier:
-    def __init__(self, gke: Gke, in_cluster: InClusterResources, waiter: OperationWaiter) -> None:
+    def __init__(
+        self, gke: Gke, in_cluster: InClusterResources, waiter: OperationWaiter, plan_id: str
+    ) -> None:
         self._gke, self._in_cluster, self._waiter = gke, in_cluster, waiter
+        self._plan_id = plan_id
 
     def check_conflicts(self, steps: Sequence[Step], cluster: Any) -> None:
         """Raise `Conflict` before anything is made, if a name is taken by something else."""
+        is_up = cluster is not None and state_of(cluster) not in (*_IN_PROGRESS, "error")
         for step in steps:
-            if isinstance(step, WorkloadPolicy):
-                _raise_on_conflict(
-                    step, self._waiter.call("Reading policies", partial(self._read, step))
-                )
-            elif cluster is None:
-                continue
-            elif isinstance(step, GkeCluster):
-                _raise_on_conflict(step, cluster)
-            elif isinstance(step, NodePool):
-                _raise_on_conflict(step, _pool_in(cluster, step.name))
-            elif isinstance(step, SpillClass) and state_of(cluster) not in (*_IN_PROGRESS, "error"):
-                _raise_on_conflict(step, self._in_cluster.storage_class(step.name))
+            can_exist = {NodePool: cluster is not None, SpillClass: is_up}.get(type(step), True)
+            if can_exist and not isinstance(step, ClusterFeature):
+                self._read(step)
+
+    def record_use(self, needs: Collection[Key]) -> None:
+        """Record this plan as a user of what it needs and another plan made."""
+
+        def start() -> Operation | None:
+            if (cluster := self._gke.cluster()) is None or state_of(cluster) == "stopping":
+                return None
+            kinds, policies, classes = {kind for kind, _ in needs}, [], []
+            with contextlib.suppress(Error):  # they are free, and an apply makes them again
+                policies = self._gke.policies() if WorkloadPolicy.kind in kinds else []
+                classes = self._in_cluster.storage_classes() if SpillClass.kind in kinds else []
+            usage = Usage(cluster)
+            for key, thing in made_in(self._gke.target, cluster, policies, classes).items():
+                if key in needs or thing.kind == GkeCluster.kind:
+                    usage.join(self._plan_id, thing)
+            labels = usage.changed_labels()
+            return None if labels is None else self._gke.set_labels(cluster, labels)
+
+        doing = "Recording who uses what"
+        operation = self._waiter.call(doing, start)
+        if operation and (failure := self._waiter.follow(doing, operation)):
+            raise failure
 
     def ensure(self, step: Step) -> Result:
         if isinstance(step, ClusterFeature):
             return self._enable(step)
         if isinstance(step, SpillClass):
-            self._waiter.report(f"Creating {step.kind} {step.name}")
-            is_new = self._in_cluster.create_storage_class(step.body)
-            _raise_on_conflict(step, self._in_cluster.storage_class(step.name))
+            self._waiter.report(doing := f"Creating {step.kind} {step.name}")
+            is_new = self._waiter.call(
+                doing, lambda: self._in_cluster.create_storage_class(step.body)
+            )
+            self._waiter.call(doing, partial(self._read, step))
             return "created" if is_new else "already there"
         result = self._create(step)
         if isinstance(step, GkeCluster) and step.bucket_mounts:  # another plan may have made it
@@ -145,27 +179,43 @@ class _Applier:
         result: Result = "already there"
         found = self._read_when_idle(step)
         if found is None:
+            self._waiter.report(doing := f"Creating {title}")
             try:
-                failure = self._waiter.change(f"Creating {title}", partial(self._start, step))
-            except Conflict:  # an earlier request, whose answer was lost, got there first
-                if (found := self._read_when_idle(step)) is None:
-                    raise
+                operation = self._waiter.call(doing, partial(self._start, step))
+            except WaitTimeout:
+                raise
+            except Error as error:
+                found = self._find_after(error, step)
             else:
-                if failure:
+                if failure := self._waiter.follow(doing, operation):
                     raise self._failed(step, failure)
                 # An operation can end well and leave a pool that lacks its machines.
-                result = "created"
-                found = self._waiter.call(f"Reading {title}", partial(self._read, step))
+                found = self._find_after(None, step)
+            result = "created"
         if found and not isinstance(step, WorkloadPolicy) and state_of(found) in FAILED:
             raise self._failed(step, self._gke.failure(f"create {title}", error_text(found)))
         return result
+
+    def _find_after(self, error: Error | None, step: GkeCluster | NodePool | WorkloadPolicy) -> Any:
+        """Read it after a request. A refusal may answer a retry, when the first try had arrived."""
+        doubt = (
+            f"The {step.kind} {step.name} may have been made, and bill. Apply again, or tear down."
+        )
+        try:
+            found = self._read_when_idle(step)
+        except (Conflict, WaitTimeout):
+            raise
+        except Error as unread:
+            raise with_advice(error or unread, doubt) from None
+        if error and found is None:
+            raise with_advice(error, doubt) if isinstance(error, Unreachable) else error
+        return found
 
     def _read_when_idle(self, step: GkeCluster | NodePool | WorkloadPolicy) -> Any:
         """Read it once Google is neither creating nor deleting it. None if it does not exist."""
 
         def read() -> Any:
             found = self._read(step)
-            _raise_on_conflict(step, found)
             if found is not None and _is_in_progress(step, found):
                 raise Pending
             return found
@@ -187,12 +237,22 @@ class _Applier:
             raise failure
         return "enabled" if is_new else "already there"
 
-    def _read(self, step: GkeCluster | NodePool | WorkloadPolicy) -> Any:
-        if isinstance(step, GkeCluster):
-            return self._gke.cluster()
-        if isinstance(step, NodePool):
-            return _pool_in(self._cluster(), step.name)
-        return self._gke.policy(step.name)
+    def _read(self, step: _Created) -> Any:
+        """What has the step's name, or None. Raises `Conflict` if it cannot serve."""
+        target = self._gke.target
+        if isinstance(step, WorkloadPolicy):
+            found = self._gke.policy(step.name)
+            made = made_in(target, None, policies=filter(None, [found]))
+        elif isinstance(step, SpillClass):
+            found = self._in_cluster.storage_class(step.name)
+            made = made_in(target, None, classes=filter(None, [found]))
+        else:
+            cluster = self._gke.cluster() if isinstance(step, GkeCluster) else self._cluster()
+            found = cluster if isinstance(step, GkeCluster) else _pool_in(cluster, step.name)
+            made = made_in(target, cluster)
+        if found is not None:
+            _raise_on_conflict(step, found, is_ours=(step.kind, step.name) in made)
+        return found
 
     def _start(self, step: GkeCluster | NodePool | WorkloadPolicy) -> Operation:
         if isinstance(step, GkeCluster):
@@ -219,11 +279,9 @@ class _Applier:
         return with_advice(failure, again)
 
 
-def _raise_on_conflict(step: _Created, found: Any) -> None:
+def _raise_on_conflict(step: _Created, found: Any, *, is_ours: bool) -> None:
     """Raise `Conflict` if `found` differs from the step, or is someone else's cluster or pool."""
-    if found is None:
-        return
-    if isinstance(step, GkeCluster | NodePool) and not _is_ours(step, found):
+    if isinstance(step, GkeCluster | NodePool) and not is_ours:
         raise Conflict(
             f"The {step.kind} {step.name} exists, and kuberay-nb did not make it. It was not "
             "touched. Connect to the cluster and plan with k8s=, which builds on what is there."
@@ -236,23 +294,13 @@ def _raise_on_conflict(step: _Created, found: Any) -> None:
     if differences:
         fix = (
             "Tear it down first, or plan with k8s=, which builds on what is there."
-            if _is_ours(step, found)
+            if is_ours
             else "kuberay-nb did not make it, so use another name in the design."
         )
         raise Conflict(
             f"The {step.kind} {step.name} exists, but {'; '.join(differences)}. It was not "
             f"touched. {fix}"
         )
-
-
-def _is_ours(step: _Created, found: Any) -> bool:
-    if isinstance(step, GkeCluster):
-        return is_ours(found.resource_labels)
-    if isinstance(step, NodePool):
-        return pool_is_ours(found, in_our_cluster=False)
-    if isinstance(step, WorkloadPolicy):
-        return bool(found.description == OUR_DESCRIPTION)
-    return is_ours(dig(found, "metadata", "labels", default={}))
 
 
 def _compared(step: _Created, found: Any) -> Iterator[tuple[str, object, object]]:
@@ -296,15 +344,12 @@ def _last(path: str) -> str:
     return path.rpartition("/")[2]
 
 
-def _earlier_pools(steps: Sequence[Step], cluster: Any) -> Iterator[OutcomeRow]:
+def _earlier_pools(steps: Sequence[Step], made: Iterable[Key]) -> Iterator[OutcomeRow]:
     """Our pools that an earlier plan made, and that this plan for a new cluster does not name."""
-    if cluster is None or not any(isinstance(step, GkeCluster) for step in steps):
-        return
-    planned = {SYSTEM_POOL, *(step.name for step in steps if isinstance(step, NodePool))}
-    for pool in cluster.node_pools:
-        if pool.name not in planned and pool_is_ours(pool, in_our_cluster=False):
-            reason = "It is from another plan, and bills while it has nodes."
-            yield OutcomeRow(NodePool.kind, pool.name, "left", reason)
+    planned = {(step.kind, step.name) for step in steps}
+    if any(isinstance(step, GkeCluster) for step in steps):
+        reason = "It is from another plan, and bills while it has nodes."
+        yield from (OutcomeRow(*key, "left", reason) for key in made if key not in planned)
 
 
 def _is_in_progress(step: Step, found: Any) -> bool:

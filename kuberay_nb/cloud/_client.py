@@ -6,8 +6,12 @@ import ipaddress
 import itertools
 import math
 import os
+import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future, wait
+from contextvars import ContextVar
+from functools import partial
 from typing import Any, TypeVar, cast
 from urllib.parse import urlsplit
 
@@ -25,6 +29,8 @@ _RETRIES = 4
 # Upper bounds in seconds: each pause is random, and the bound doubles.
 _FIRST_RETRY_PAUSE, _LONGEST_RETRY_PAUSE = 2.0, 8.0
 _FIRST_POLL_PAUSE = 0.25
+_GRACE_SECONDS = 2.0  # the least that a check gets, so that `timeout=0` still looks once
+_ABANDONED: ContextVar[threading.Event | None] = ContextVar("abandoned", default=None)
 _ROLES = {  # to read, and to change
     "container": ("roles/container.clusterViewer", "roles/container.clusterAdmin"),
     "compute": ("roles/compute.viewer", "roles/compute.instanceAdmin.v1"),
@@ -69,6 +75,8 @@ class GoogleApi:
             return isinstance(error, refused) and is_transient(error) and next(retries) < _RETRIES
 
         def send() -> Any:
+            if (abandoned := _ABANDONED.get()) and abandoned.is_set():
+                raise WaitTimeout(f"Out of time to {doing}.")
             with logging_in(), self._client() as client:
                 return getattr(client, method)(request, retry=None, timeout=_CALL_SECONDS)
 
@@ -125,7 +133,7 @@ class Poller:
         self._end = time.monotonic() + (math.inf if timeout is None else timeout)
         self.report, self._longest_pause, self._if_late = report, longest_pause, if_late
 
-    def poll(self, check: Callable[[], T]) -> T:
+    def poll(self, check: Callable[[], T], doing: str = "Waiting for Google") -> T:
         """Call `check` until it does not raise `Pending`, for the last time at the deadline."""
         retry = library("google.api_core.retry")
         # Google's own timeout gives up early, as soon as the next pause would pass it.
@@ -133,8 +141,35 @@ class Poller:
             max(0, min(pause, self._end - time.monotonic()))
             for pause in retry.exponential_sleep_generator(_FIRST_POLL_PAUSE, self._longest_pause)
         )
-        is_pending = retry.if_exception_type(Pending)
-        return cast(T, retry.retry_target(check, is_pending, pauses, None, self._on_pending))
+        is_pending, timed = retry.if_exception_type(Pending), partial(self._in_time, check, doing)
+        return cast(T, retry.retry_target(timed, is_pending, pauses, None, self._on_pending))
+
+    def _in_time(self, check: Callable[[], T], doing: str) -> T:
+        """Run `check` on a thread, and abandon it if it hangs past the deadline.
+
+        A socket's timeout would not cover name lookups, logins, retries or a trickling answer.
+        """
+        if self._deadline.timeout is None or _ABANDONED.get():
+            return check()
+        answer: Future[T] = Future()
+        abandoned = threading.Event()
+
+        def run() -> None:
+            _ABANDONED.set(abandoned)
+            try:
+                answer.set_result(check())
+            except BaseException as error:
+                answer.set_exception(error)
+
+        limit = Deadline(max(self._end - time.monotonic(), _GRACE_SECONDS))
+        threading.Thread(target=run, name="kuberay-nb: call Google", daemon=True).start()
+        try:
+            while not wait([answer], limit.tick).done:
+                if limit.passed:
+                    raise WaitTimeout(f"Out of time. {doing}: no answer. {self._if_late}")
+        finally:
+            abandoned.set()
+        return answer.result()
 
     def _on_pending(self, pending: Pending) -> None:
         if self._deadline.passed:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import configparser
 import contextlib
 import functools
 import importlib
+import json
 import os
 import re
 import threading
@@ -42,8 +44,7 @@ def credentials_file() -> Path | None:
     """The file that the credentials would come from. Without one, only a metadata server can."""
     if named := os.environ.get("GOOGLE_APPLICATION_CREDENTIALS"):
         return Path(named)
-    config = Path(os.environ.get("CLOUDSDK_CONFIG") or Path.home() / ".config/gcloud")
-    file = config / "application_default_credentials.json"
+    file = _gcloud_folder() / "application_default_credentials.json"
     return file if file.is_file() else None
 
 
@@ -86,6 +87,30 @@ def account() -> str:
     return email if "@" in email else "your account"
 
 
+def logged_in_email() -> str | None:
+    """Whose the credentials are. A user's file does not say, but the ID token that it gets does."""
+    access_token()
+    current = credentials()
+    if email := getattr(current, "service_account_email", None):
+        return str(email)
+    token = getattr(current, "id_token", None)
+    return token and library("google.auth.jwt").decode(token, verify=False).get("email")
+
+
+def local_emails() -> list[str]:
+    """The accounts that the credentials file and gcloud's configuration name."""
+    emails, folder = [], _gcloud_folder()
+    with contextlib.suppress(OSError, ValueError, AttributeError):
+        if file := credentials_file():
+            fields = json.loads(file.read_bytes())
+            emails.append(fields.get("client_email") or fields.get("account"))
+    with contextlib.suppress(OSError, ValueError, configparser.Error):
+        active, config = (folder / "active_config").read_text().strip(), configparser.ConfigParser()
+        config.read(folder / "configurations" / f"config_{active}")
+        emails.append(config.get("core", "account"))
+    return [email for email in emails if email and isinstance(email, str)]
+
+
 def access_token(*, refused: str | None = None) -> tuple[str, float | None]:
     """A token, and when it expires. It is new if the last is nearly over, or was `refused`."""
     current = credentials()
@@ -113,6 +138,10 @@ def logging_in() -> Iterator[None]:
                 "Google's token server did not answer. Check your network, and try again."
             ) from None
         raise Unauthorized(f"Your Google credentials are expired or revoked. {LOG_IN}") from None
+
+
+def _gcloud_folder() -> Path:
+    return Path(os.environ.get("CLOUDSDK_CONFIG") or Path.home() / ".config/gcloud")
 
 
 def _no_credentials() -> Unauthorized:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
 from kuberay_nb._core import labels
+from kuberay_nb._core.capacity import Node
 from kuberay_nb._core.errors import (
     Conflict,
     Error,
@@ -20,13 +21,13 @@ from kuberay_nb._core.errors import (
 from kuberay_nb._core.manifest import dig
 from kuberay_nb._hardware.disks import GKE_DISKS
 from kuberay_nb._kube import paths
-from kuberay_nb._kube.capacity import RUNNING_PODS, decode_nodes
+from kuberay_nb._kube.capacity import decode_nodes
 from kuberay_nb._kube.client import Client, Object
 from kuberay_nb._kube.gke_name import GkeName
 from kuberay_nb.cloud._client import GoogleApi, Pending, Poller, Report, T, compute_api, gke_api
 from kuberay_nb.cloud._errors import operation_error, with_advice
 from kuberay_nb.cloud._login import gke_target
-from kuberay_nb.cloud._steps import SYSTEM_POOL, region_of
+from kuberay_nb.cloud._steps import region_of
 
 # GKE has worded this refusal, a 400, in several ways.
 _BUSY = re.compile(r"incompatible operation|is currently [a-z]+ing|wait and try again", re.I)
@@ -79,6 +80,17 @@ class Gke:
         request = {"name": self.target.path, "update": body}
         return self._change("update_cluster", request, f"update GKE cluster {self.target.name}")
 
+    def set_labels(self, cluster: Any, labels: Mapping[str, str]) -> Operation:
+        """Replace the labels of `cluster`. Raises `Pending` if they changed since it was read."""
+        request = {"resource_labels": labels, "label_fingerprint": cluster.label_fingerprint}
+        doing = f"label GKE cluster {self.target.name} with who shares it"
+        try:
+            return self._change("set_labels", {"name": self.target.path, **request}, doing)
+        except (InvalidSpec, Conflict):
+            if (now := self.cluster()) and now.label_fingerprint == cluster.label_fingerprint:
+                raise
+            raise Pending("its labels changed meanwhile") from None
+
     def delete_cluster(self) -> Operation:
         doing = f"delete GKE cluster {self.target.name}"
         return self._change("delete_cluster", {"name": self.target.path}, doing)
@@ -126,7 +138,8 @@ class Gke:
             return self._change_policy("delete_unary", {"resource_policy": name}, doing)
         except InvalidSpec as error:
             if "being used by" in str(error):
-                raise InUse(str(error)) from None
+                in_use = InUse(str(error))
+                return lambda: in_use
             raise
 
     def _policies(self) -> GoogleApi:
@@ -201,13 +214,17 @@ class OperationWaiter(Poller):
                 detail = "no answer from Google, trying again"
             raise Pending(f"{doing}: {detail}" if detail else doing)
 
-        return self.poll(attempt)
+        return self.poll(attempt, doing)
 
     def change(self, doing: str, start: Callable[[], Operation | None]) -> Error | None:
         """Start an operation, if one is needed, and wait for it. Returns its failure, if any."""
         self.report(doing)
-        if (operation := self.call(doing, start)) is None:
-            return None
+        operation = self.call(doing, start)
+        return self.follow(doing, operation) if operation else None
+
+    def follow(self, doing: str, operation: Operation) -> Error | None:
+        """Wait for an operation. Returns its failure, if any."""
+        self.report(doing)
         # Failing to read an operation does not stop it, so each error says that it goes on.
         try:
             return self.call(doing, operation)
@@ -240,7 +257,7 @@ class InClusterResources:
             self._own.close()
 
     def storage_classes(self) -> list[Object]:
-        return self._list(paths.STORAGE_CLASSES)
+        return self.items(paths.STORAGE_CLASSES)
 
     def storage_class(self, name: str) -> Object | None:
         return next((c for c in self.storage_classes() if c["metadata"]["name"] == name), None)
@@ -260,49 +277,40 @@ class InClusterResources:
         with contextlib.suppress(NotFound):
             self._client().delete(f"{paths.STORAGE_CLASSES}/{name}", uid=uid)
 
-    def claims_of(self, storage_class: str) -> list[str]:
-        return [
-            f"{claim['metadata']['namespace']}/{claim['metadata']['name']}"
-            for claim in self._list("/api/v1/persistentvolumeclaims")
-            if dig(claim, "spec", "storageClassName") == storage_class
-            and _is_not_terminating(claim)
-        ]
+    def nodes(self) -> list[Node]:
+        return list(decode_nodes(self._client().read(paths.NODES, {})))
+
+    def volumes(self) -> list[Object]:
+        return self.items("/api/v1/persistentvolumes")
 
     def disks(self) -> list[str]:
         """The Compute Engine disks behind its persistent volumes."""
-        sources = [dig(volume, "spec", "csi") for volume in self._list("/api/v1/persistentvolumes")]
+        sources = [dig(volume, "spec", "csi") for volume in self.volumes()]
         handles = [csi["volumeHandle"] for csi in sources if dig(csi, "driver") == GKE_DISKS]
         return [handle.rpartition("/")[2] for handle in handles]
 
-    def ray_clusters_on(self, pools: Collection[str]) -> dict[str, set[str]]:
-        """For each pool that runs Ray Pods, their clusters as `namespace/name`."""
-        selector = {"labelSelector": f"{labels.NODE_POOL} in ({','.join(pools)})"}
-        nodes = decode_nodes(self._client().read(paths.NODES, selector))
-        pool_of = {node.name: node.labels[labels.NODE_POOL] for node in nodes}
-        if self._given and GkeName.of_context(self._given.context) is None:
-            # A renamed context may be any cluster's. Pools' names repeat, above all the first's.
-            try:
-                with contextlib.closing(InClusterResources(self._target, None)) as logged_in:
-                    return logged_in.ray_clusters_on(pools)
-            except Error:
-                if set(pool_of.values()) <= {SYSTEM_POOL}:
-                    raise
-        if not pool_of:
-            return {}
-        users: dict[str, set[str]] = {}
-        for pod in self._list(paths.ALL_PODS, labelSelector=labels.RAY_CLUSTER, **RUNNING_PODS):
-            if (pool := pool_of.get(pod["spec"]["nodeName"])) and _is_not_terminating(pod):
-                metadata = pod["metadata"]
-                cluster = f"{metadata['namespace']}/{metadata['labels'][labels.RAY_CLUSTER]}"
-                users.setdefault(pool, set()).add(cluster)
-        return users
+    def verify(self, pools: Collection[str]) -> None:
+        """Log in rather than trust a renamed context, which may be any cluster's.
 
-    def _list(self, path: str, **params: Any) -> list[Object]:
-        return list(self._client().get(path, **params)["items"])
+        If that fails, the context must show a Node of one of these pools.
+        """
+        if self._given is None or GkeName.of_context(self._given.context):
+            return
+        try:
+            self._log_in().get(paths.NODES, limit="1")
+        except Error:
+            if not any(node.labels.get(labels.NODE_POOL) in pools for node in self.nodes()):
+                raise
+        else:
+            self._given = None
+
+    def items(self, path: str) -> list[Object]:
+        return list(self._client().get(path)["items"])
 
     def _client(self) -> Client:
-        if self._given:
-            return self._given
+        return self._given or self._log_in()
+
+    def _log_in(self) -> Client:
         self._own = self._own or Client(gke_target(self._target))
         return self._own
 
@@ -329,7 +337,3 @@ def conditions_text(conditions: Iterable[Any]) -> str:
         meaning = code.removeprefix("GCE_").replace("_", " ").capitalize()
         parts.append(f"{meaning}: {condition.message}" if is_news else condition.message)
     return " ".join(parts)
-
-
-def _is_not_terminating(found: Object) -> bool:
-    return "deletionTimestamp" not in found["metadata"]

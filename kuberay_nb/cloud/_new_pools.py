@@ -157,6 +157,11 @@ def node_of(name: str, entry: Mapping[str, Any]) -> Node:
     return Inventory({name: {**entry, "nodes": 1}})._nodes()[0]
 
 
+def node_in(pool: LivePool) -> Node:
+    """A Node as an existing pool makes them."""
+    return node_of(pool.name, _entry(pool, pool.capacity, next(iter(pool.zones), None), 1))
+
+
 def policy_for(need: NodeRequirements) -> str | None:
     """The name of the workload policy that the group needs. Only multi-host tpu7x does."""
     if not (need.tpu and need.tpu.generation == "tpu7x" and need.tpu.hosts > 1):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Protocol
@@ -30,6 +31,7 @@ from kuberay_nb._views.cloud_plan import (
 )
 from kuberay_nb._views.markup import Markup, muted, standalone, tag
 from kuberay_nb.cloud._apply import Outcome, apply_steps
+from kuberay_nb.cloud._client import Report
 from kuberay_nb.cloud._new_pools import (
     Entry,
     PoolPlanner,
@@ -46,9 +48,9 @@ from kuberay_nb.cloud._node_requirements import (
     requirements_of,
     target_of,
 )
+from kuberay_nb.cloud._ownership import Key, PlanIdentity, user_ids
 from kuberay_nb.cloud._pools import CLUSTER_FEE, FAILED, LiveCluster, pool_per_hour, read_cluster
 from kuberay_nb.cloud._steps import (
-    SYSTEM_POOL,
     ClusterFeature,
     Feature,
     GkeCluster,
@@ -57,7 +59,9 @@ from kuberay_nb.cloud._steps import (
     Step,
     WorkloadPolicy,
     gcloud_lines,
+    made_by,
     region_of,
+    system_pool,
 )
 from kuberay_nb.cloud._teardown import tear_down
 
@@ -138,7 +142,7 @@ def plan(
     if not found.has_cluster:
         cluster = GkeCluster(
             target=target,
-            system_pool=_system_pool(zones.of_system_pool()),
+            system_pool=system_pool(zones.of_system_pool()),
             bucket_mounts=any(need.mounts_buckets for need in needs),
             network=network,
             subnetwork=subnetwork,
@@ -148,7 +152,14 @@ def plan(
     if any(need.uses_hyperdisk for need in needs) and HYPERDISK not in found.storage_classes:
         steps.append(SpillClass())
     notes = [*zones.notes, *found.notes, *_notes(resource, needs, found, planner)]
-    return Plan(target, steps, k8s=k8s, prices=rates, notes=notes, existing=found.entries)
+    identity = PlanIdentity(
+        resource.name.text,
+        f"{target} {_shapes(target, zone, needs, from_zero=from_zero)}",
+        frozenset([*((step.kind, step.name) for step in steps), *_counted_on(needs, planner)]),
+    )
+    return Plan(
+        target, steps, k8s=k8s, prices=rates, notes=notes, existing=found.entries, identity=identity
+    )
 
 
 class Plan:
@@ -163,9 +174,12 @@ class Plan:
         prices: Prices = LIST_PRICES,
         notes: Iterable[str] = (),
         existing: Mapping[str, Entry] | None = None,
+        identity: PlanIdentity | None = None,
     ) -> None:
         self._target, self._steps, self._k8s = target, tuple(steps), k8s
         self._prices, self._existing = prices, existing or {}
+        keys = frozenset((step.kind, step.name) for step in self._steps)
+        self._identity = identity or PlanIdentity("", str(sorted(keys)), keys)
         self._notes = tuple(dict.fromkeys(notes))
         self._rows = [_row_of(step, prices) for step in self._steps]
 
@@ -177,7 +191,9 @@ class Plan:
     @property
     def commands(self) -> list[str]:
         """The same steps as `gcloud` lines, quoted for a POSIX shell."""
-        return [line for step in self._steps for line in gcloud_lines(step, self._target)]
+        plan_id = self._identity.id_for(user_ids(ask_google=False)[0])
+        steps = (made_by(step, plan_id) for step in self._steps)
+        return [line for step in steps for line in gcloud_lines(step, self._target)]
 
     @property
     def notes(self) -> list[str]:
@@ -208,13 +224,7 @@ class Plan:
 
         Raises `Conflict` if a name is taken by something else, and `QuotaExceeded` or `StockOut`.
         """
-        return apply_steps(
-            self._steps,
-            target=self._target,
-            kube=self._k8s._client if self._k8s else None,
-            timeout=timeout,
-            progress=Progress(quiet=quiet).show,
-        )
+        return self._apply(timeout=timeout, progress=Progress(quiet=quiet).show)
 
     def teardown(
         self,
@@ -224,15 +234,29 @@ class Plan:
         timeout: float | None = 3600,
         quiet: bool = False,
     ) -> Outcome:
-        """Delete what the plan lists, where it carries our label. See `cloud.teardown`."""
+        """Delete what this plan made, or was left by its maker, unless another plan uses it.
+
+        The same user's plan for the same design and pools is this plan, on any machine. Raises
+        `Conflict` while workloads or claims need what would go, unless `force`.
+        """
         return tear_down(
             target=self._target,
-            only={(step.kind, step.name) for step in self._steps},
+            plan=self._identity,
             kube=self._k8s._client if self._k8s else None,
             force=force,
             dry_run=dry_run,
             timeout=timeout,
             progress=Progress(quiet=quiet).show,
+        )
+
+    def _apply(self, *, timeout: float | None = 3600, progress: Report) -> Outcome:
+        return apply_steps(
+            self._steps,
+            target=self._target,
+            plan=self._identity,
+            kube=self._k8s._client if self._k8s else None,
+            timeout=timeout,
+            progress=progress,
         )
 
     def __repr__(self) -> str:
@@ -391,16 +415,27 @@ def _plan_pools(
     return planner
 
 
-def _system_pool(zone: str) -> NodePool:
-    return NodePool(
-        name=SYSTEM_POOL,
-        zone=zone,
-        machine_type="e2-standard-4",
-        min_nodes=1,
-        max_nodes=1,
-        disk_type="pd-balanced",
-        disk_gib=100,
-    )
+def _shapes(
+    target: GkeName, zone: str | None, needs: Sequence[NodeRequirements], *, from_zero: bool
+) -> str:
+    """The design's pools in an empty cluster, which stay the same once the plan is applied."""
+    try:
+        zones = Zones(target, zone, needs, Capacity())
+        pools = _plan_pools(needs, _Existing(), zones, from_zero=from_zero).pools
+        return json.dumps([pool.body for pool in pools], sort_keys=True)
+    except InvalidSpec:  # only what the cluster has makes this design possible
+        groups = [(need.selector, need.footprint, need.units) for need in needs]
+        return json.dumps([zone, from_zero, groups], sort_keys=True, default=str)
+
+
+def _counted_on(needs: Sequence[NodeRequirements], planner: PoolPlanner) -> Iterator[Key]:
+    """What the design needs, even where the plan has no step for it since it exists."""
+    yield from ((NodePool.kind, name) for name in planner.reused)
+    for need in needs:
+        if policy := policy_for(need):
+            yield WorkloadPolicy.kind, policy
+        if need.uses_hyperdisk:
+            yield SpillClass.kind, HYPERDISK
 
 
 def _features(
@@ -425,7 +460,8 @@ def _policies(
             raise need.refusal(f"the policy {name} has another topology. Select another name.")
     for name, topology in topologies.items():
         if name not in found.policies:
-            yield WorkloadPolicy(name=name, region=region_of(target.location), topology=topology)
+            region = region_of(target.location)
+            yield WorkloadPolicy(name=name, region=region, topology=topology, target=target)
 
 
 def _notes(

@@ -21,7 +21,8 @@ from kuberay_nb._hardware.tpus import MACHINES
 from kuberay_nb.cloud._client import state_of
 from kuberay_nb.cloud._errors import shortage
 from kuberay_nb.cloud._gke import Gke, checked_target, conditions_text
-from kuberay_nb.cloud._steps import POOL_LABEL, SYSTEM_POOL, NodePool, Provisioning, is_ours
+from kuberay_nb.cloud._ownership import pool_is_ours
+from kuberay_nb.cloud._steps import NodePool, Provisioning
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -104,11 +105,7 @@ class LiveCluster:
     ray_operator: bool = False
     workload_identity: bool = False
     bucket_mounts: bool = False
-    ours: bool = False
     pools: tuple[LivePool, ...] = ()
-
-    def pool(self, name: str) -> LivePool | None:
-        return next((pool for pool in self.pools if pool.name == name), None)
 
 
 def pools(
@@ -143,7 +140,7 @@ def read_cluster(
 
 def describe_cluster(gke: Gke, cluster: Any, prices: Prices) -> LiveCluster:
     """Describe a `container_v1.Cluster`. Sizes that cannot be read are None, with the reason."""
-    ours, unread = is_ours(cluster.resource_labels), ""
+    unread = ""
     # Autopilot's machines are hidden from Compute Engine, and it bills by Pod.
     found = [] if cluster.autopilot.enabled else list(cluster.node_pools)
     try:
@@ -155,7 +152,7 @@ def describe_cluster(gke: Gke, cluster: Any, prices: Prices) -> LiveCluster:
         with contextlib.suppress(Error):
             if read := gke.policy(policy):
                 topologies[policy] = read.workload_policy.accelerator_topology
-    listed = [_sized(pool, _pool(pool, ours, topologies), groups, prices) for pool in found]
+    listed = [_sized(pool, _pool(pool, cluster, topologies), groups, prices) for pool in found]
     return LiveCluster(
         name=cluster.name,
         state=state_of(cluster),
@@ -163,17 +160,8 @@ def describe_cluster(gke: Gke, cluster: Any, prices: Prices) -> LiveCluster:
         ray_operator=cluster.addons_config.ray_operator_config.enabled,
         workload_identity=bool(cluster.workload_identity_config.workload_pool),
         bucket_mounts=cluster.addons_config.gcs_fuse_csi_driver_config.enabled,
-        ours=ours,
         pools=tuple(replace(pool, message=f"{pool.message} {unread}".strip()) for pool in listed),
     )
-
-
-def pool_is_ours(pool: Any, *, in_our_cluster: bool) -> bool:
-    """Whether kuberay-nb made a `container_v1.NodePool`."""
-    found = pool.config.resource_labels
-    if in_our_cluster and pool.name == SYSTEM_POOL:
-        return True  # gcloud gives the first pool only its cluster's labels
-    return is_ours(found) and found.get(POOL_LABEL) == pool.name
 
 
 def error_text(found: Any) -> str:
@@ -222,7 +210,7 @@ def _machine_per_hour(machine_type: str, gpu: GPU | None, prices: Prices) -> flo
     return None if price is None else machine + price * gpu.count
 
 
-def _pool(pool: Any, in_our_cluster: bool, topologies: Mapping[str, str]) -> LivePool:
+def _pool(pool: Any, cluster: Any, topologies: Mapping[str, str]) -> LivePool:
     config, placement, scaling = pool.config, pool.placement_policy, pool.autoscaling
     topology = placement.tpu_topology or topologies.get(placement.policy_name) or None
     zones, message = len(pool.locations) or 1, error_text(pool)
@@ -247,7 +235,7 @@ def _pool(pool: Any, in_our_cluster: bool, topologies: Mapping[str, str]) -> Liv
         ),
         min_nodes=least if scaling.enabled else None,
         max_nodes=most if scaling.enabled else None,
-        ours=pool_is_ours(pool, in_our_cluster=in_our_cluster),
+        ours=pool_is_ours(pool, cluster),
         problem=(shortage(message) or "other") if message else None,
         message=message,
     )

@@ -351,7 +351,10 @@ class QueuedResource:
         except NotFound:
             with _on_interrupt(progress, self._maybe_sent):
                 self._send_create(body, progress)
-            found, status = self._read()
+                try:
+                    found, status = self._read()
+                except Error as error:
+                    raise with_advice(error, self._maybe_sent) from None
             if status.state == "failed":
                 raise self._ended_error(found, status) from None
         if {spec.node.labels.get(_FINGERPRINT) for spec in found.tpu.node_spec} != {fingerprint}:
@@ -375,8 +378,9 @@ class QueuedResource:
         except Error as error:
             try:
                 self._read()
-            except Error:
-                if isinstance(error, Unreachable):  # it may have arrived all the same
+            except Error as unread:
+                # Only a refusal, and no trace of the request, show that it did not arrive.
+                if isinstance(error, Unreachable) or not isinstance(unread, NotFound):
                     with_advice(error, self._maybe_sent)
                 raise error from None
             # With these two, another kernel sent it first, or only the reply was lost.

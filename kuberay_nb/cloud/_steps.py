@@ -6,7 +6,7 @@ import json
 import re
 import shlex
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Literal
 
 from kuberay_nb._core.capacity import Taint
@@ -21,8 +21,9 @@ OUR_LABEL = {"managed-by": "kuberay-nb"}
 POOL_LABEL = "kuberay-nb-pool"
 SYSTEM_POOL = "default-pool"
 """A cluster's first pool, as gcloud names it."""
-OUR_DESCRIPTION = "managed-by=kuberay-nb"
-"""A workload policy has no labels, so its description says this."""
+MAKER_LABEL = "kuberay-nb-plan"
+CLUSTER_MAKER_LABEL = "kuberay-nb-cluster-plan"
+"""A key of its own, since a cluster's pools inherit its labels."""
 _RESERVATION_KEY = "compute.googleapis.com/reservation-name"
 # What gcloud calls gke-default. With no scopes, nodes could not pull from Artifact Registry.
 _NODE_SCOPES = tuple(
@@ -48,9 +49,13 @@ def is_ours(found: Mapping[str, str]) -> bool:
     return all(found.get(key) == value for key, value in OUR_LABEL.items())
 
 
-def _pool_labels(name: str) -> dict[str, str]:
+def _labels(maker: str, key: str = MAKER_LABEL) -> dict[str, str]:
+    return {**OUR_LABEL, key: maker} if maker else dict(OUR_LABEL)
+
+
+def _pool_labels(pool: NodePool) -> dict[str, str]:
     """A pool's resource labels. They include its name, since it also inherits its cluster's."""
-    return {**OUR_LABEL, POOL_LABEL: name}
+    return {**_labels(pool.maker), POOL_LABEL: pool.name}
 
 
 def region_of(location: str) -> str:
@@ -89,6 +94,7 @@ class NodePool:
     taints: tuple[Taint, ...] = ()
     """Beyond those that GKE puts on nodes with accelerators. All are `NoSchedule`."""
     workload_identity: bool = False
+    maker: str = ""
 
     @property
     def is_slice(self) -> bool:
@@ -128,7 +134,7 @@ class NodePool:
             "disk_type": self.disk_type,
             "disk_size_gb": self.disk_gib,
             "oauth_scopes": list(_NODE_SCOPES),
-            "resource_labels": _pool_labels(self.name),
+            "resource_labels": _pool_labels(self),
         }
         if self.node_labels:
             config["labels"] = dict(self.node_labels)
@@ -172,6 +178,7 @@ class GkeCluster:
     bucket_mounts: bool = False
     network: str | None = None
     subnetwork: str | None = None
+    maker: str = ""
 
     @property
     def name(self) -> str:
@@ -187,7 +194,7 @@ class GkeCluster:
             "name": self.name,
             "locations": [self.system_pool.zone],
             "node_pools": [self.system_pool.body],
-            "resource_labels": dict(OUR_LABEL),
+            "resource_labels": _labels(self.maker, CLUSTER_MAKER_LABEL),
             "release_channel": {"channel": "REGULAR"},
             "ip_allocation_policy": {"use_ip_aliases": True},
             "addons_config": {name: {"enabled": True} for name in add_ons},
@@ -227,13 +234,20 @@ class WorkloadPolicy:
     name: str
     region: str
     topology: str
+    target: GkeName
+    maker: str = ""
+
+    @property
+    def description(self) -> str:
+        """A policy has no labels, so this holds them."""
+        return _pairs({**_labels(self.maker), "cluster": str(self.target)})
 
     @property
     def body(self) -> dict[str, Any]:
         """A `compute_v1.ResourcePolicy`."""
         return {
             "name": self.name,
-            "description": OUR_DESCRIPTION,
+            "description": self.description,
             "workload_policy": {"type_": "HIGH_THROUGHPUT", "accelerator_topology": self.topology},
         }
 
@@ -244,6 +258,7 @@ class SpillClass:
 
     kind: ClassVar[str] = "storage class"
     name: str = HYPERDISK
+    maker: str = ""
 
     @property
     def body(self) -> dict[str, Any]:
@@ -251,7 +266,7 @@ class SpillClass:
         return {
             "apiVersion": "storage.k8s.io/v1",
             "kind": "StorageClass",
-            "metadata": {"name": self.name, "labels": dict(OUR_LABEL)},
+            "metadata": {"name": self.name, "labels": _labels(self.maker)},
             "provisioner": GKE_DISKS,
             "parameters": {"type": HYPERDISK},
             "volumeBindingMode": "WaitForFirstConsumer",
@@ -260,6 +275,24 @@ class SpillClass:
 
 
 Step = GkeCluster | ClusterFeature | WorkloadPolicy | NodePool | SpillClass
+
+
+def system_pool(zone: str) -> NodePool:
+    """A new cluster's first pool."""
+    return NodePool(
+        name=SYSTEM_POOL,
+        zone=zone,
+        machine_type="e2-standard-4",
+        min_nodes=1,
+        max_nodes=1,
+        disk_type="pd-balanced",
+        disk_gib=100,
+    )
+
+
+def made_by(step: Step, plan_id: str) -> Step:
+    """The step, marking what it creates with a plan's ID."""
+    return step if isinstance(step, ClusterFeature) else replace(step, maker=plan_id)
 
 
 def gcloud_lines(step: Step, target: GkeName) -> list[str]:
@@ -276,11 +309,11 @@ def gcloud_lines(step: Step, target: GkeName) -> list[str]:
     elif isinstance(step, WorkloadPolicy):
         words = ["compute", "resource-policies", "create", "workload-policy", step.name, project]
         words += [f"--region={step.region}", "--type=HIGH_THROUGHPUT"]
-        words += [f"--accelerator-topology={step.topology}", f"--description={OUR_DESCRIPTION}"]
+        words += [f"--accelerator-topology={step.topology}", f"--description={step.description}"]
     else:
         login = ["gcloud", "container", "clusters", "get-credentials", target.name, *where]
         context = f"--context={target.context}"
-        pipe = (["echo", json.dumps(step.body)], ["kubectl", context, "apply", "-f", "-"])
+        pipe = (["echo", json.dumps(step.body)], ["kubectl", context, "create", "-f", "-"])
         return [shlex.join(login), " | ".join(map(shlex.join, pipe))]
     return [shlex.join(["gcloud", *words])]
 
@@ -291,7 +324,9 @@ def _cluster(cluster: GkeCluster) -> Iterator[str]:
     add_ons += [_ADD_ON_FLAGS["bucket-mounts"]] * cluster.bucket_mounts
     yield f"--addons={','.join(add_ons)}"
     yield f"--workload-pool={workload_pool(cluster.target.project)}"
-    yield from ("--release-channel=regular", "--enable-ip-alias", f"--labels={_pairs(OUR_LABEL)}")
+    yield from ("--release-channel=regular", "--enable-ip-alias")
+    yield f"--labels={_pairs(_labels(cluster.maker, CLUSTER_MAKER_LABEL))}"
+    yield f"--node-labels={POOL_LABEL}={SYSTEM_POOL}"
     if cluster.network:
         yield f"--network={cluster.network}"
     if cluster.subnetwork:
@@ -332,7 +367,7 @@ def _pool(pool: NodePool) -> Iterator[str]:
         yield f"--node-labels={_pairs(pool.node_labels)}"
     if pool.taints:
         yield f"--node-taints={','.join(map(str, pool.taints))}"
-    yield f"--labels={_pairs(_pool_labels(pool.name))}"
+    yield f"--labels={_pairs(_pool_labels(pool))}"
 
 
 def _pairs(labels: Mapping[str, str]) -> str:

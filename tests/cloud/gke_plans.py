@@ -12,8 +12,8 @@ def tpus(generation="v6e", topology="4x4", **options):
     return kn.WorkerGroup("tpu", accelerator=kn.Slice(generation, topology), **options)
 
 
-def plan_for(*workers, **options):
-    spec = kn.ClusterSpec("demo", workers=list(workers))
+def plan_for(*workers, name="demo", **options):
+    spec = kn.ClusterSpec(name, workers=list(workers))
     return cloud.plan(spec, **{**WHERE, "zone": ZONE, **options})
 
 

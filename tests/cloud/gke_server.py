@@ -4,6 +4,7 @@ An operation ends once it, or its cluster, has been asked about `polls` times.
 """
 
 import itertools
+import re
 from dataclasses import dataclass
 
 from tests.cloud.google_server import PROJECT, Refusal
@@ -31,6 +32,14 @@ class Operation:
     polls: float
 
 
+def _check_labels(labels):
+    if len(labels) > 64:
+        raise Refusal(400, "A resource can have at most 64 labels.")
+    for key, value in labels.items():
+        if not re.fullmatch(r"[a-z][a-z0-9_-]{0,62}=[a-z0-9_-]{0,63}", f"{key}={value}"):
+            raise Refusal(400, f"Invalid field 'resource_labels': {key}={value}.")
+
+
 class GkeServer:
     def __init__(self, google, *, fields=None):
         self.google, self.fields = google, fields or {}
@@ -45,6 +54,7 @@ class GkeServer:
             ("POST", _PLACE + "/clusters", self._create_cluster),
             ("GET", _CLUSTER, self._get_cluster),
             ("PUT", _CLUSTER, self._update_cluster),
+            ("POST", _CLUSTER + ":setResourceLabels", self._set_labels),
             ("DELETE", _CLUSTER, self._delete_cluster),
             ("POST", _CLUSTER + "/nodePools", self._create_pool),
             ("DELETE", _CLUSTER + "/nodePools/{pool}", self._delete_pool),
@@ -69,6 +79,7 @@ class GkeServer:
             "location": LOCATION,
             "locations": [ZONE],
             "status": "RUNNING",
+            "labelFingerprint": f"{next(self._numbers):08x}",
             "createTime": "2026-03-01T12:00:00+00:00",
             "addonsConfig": {"rayOperatorConfig": {"enabled": True}},
             "workloadIdentityConfig": {"workloadPool": f"{PROJECT}.svc.id.goog"},
@@ -114,6 +125,7 @@ class GkeServer:
         body = call.body["cluster"]
         if (name := body["name"]) in self.clusters:
             raise Refusal(409, f"Already exists: projects/{PROJECT}/locations/{location}/{name}.")
+        _check_labels(body.get("resourceLabels", {}))
         cluster = self.add_cluster(**body, location=location, status="PROVISIONING")
         pools = [self._attach(cluster, pool) for pool in body["nodePools"]]
         self.made.append(name)
@@ -136,6 +148,18 @@ class GkeServer:
                 cluster["workloadIdentityConfig"] = identity
 
         return self._operation(name, finish)
+
+    def _set_labels(self, call, name, **_):
+        """Replaces them all. No route updates a pool's, since GKE then recreates its nodes."""
+        cluster, labels = self._idle(name), call.body.get("resourceLabels", {})
+        _check_labels(labels)
+        if call.body.get("labelFingerprint") != cluster["labelFingerprint"]:
+            message = "Labels could not be set due to fingerprint mismatch."
+            raise Refusal(400, message, status="FAILED_PRECONDITION")
+        fingerprint = f"{next(self._numbers):08x}"
+        return self._operation(
+            name, lambda: cluster.update(resourceLabels=labels, labelFingerprint=fingerprint)
+        )
 
     def _delete_cluster(self, call, name, **_):
         cluster = self._idle(name)
@@ -172,6 +196,7 @@ class GkeServer:
         return self._operation(name, lambda: self._detach(cluster, found))
 
     def _attach(self, cluster, body):
+        _check_labels(body["config"].get("resourceLabels", {}))
         zone = body.setdefault("locations", cluster["locations"])[0]
         group = f"gke-{cluster['name']}-{body['name']}-{next(self._numbers):08x}-grp"
         url = f"{_COMPUTE}/zones/{zone}/instanceGroupManagers/{group}"

@@ -1,5 +1,6 @@
 """Google's APIs on loopback: tokens, routes, paging and errors. Services add their own routes."""
 
+import base64
 import json
 import re
 import secrets
@@ -64,7 +65,7 @@ class GoogleServer:
         self.revoked = False
         self.page_size = 2
         self.lock = threading.RLock()  # held while a route runs
-        self._routes, self._failures = [], []
+        self._routes, self._failures, self._users = [], [], {}
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
         self._server.google = self
         self.url = f"http://127.0.0.1:{self._server.server_port}"
@@ -101,16 +102,29 @@ class GoogleServer:
             "CLOUDSDK_API_ENDPOINT_OVERRIDES_COMPUTE": f"{self.url}/compute/v1/",
         }
 
+    def user_login(self, folder, email):
+        """A file as `gcloud auth application-default login` writes. It does not name the user."""
+        refresh_token = secrets.token_hex(8)
+        self._users[refresh_token] = email
+        file = folder / f"{refresh_token}.json"
+        login = {"type": "authorized_user", "account": "", "client_id": "c", "client_secret": "s"}
+        file.write_text(json.dumps({**login, "refresh_token": refresh_token}))
+        return str(file)
+
     def close(self):
         self._server.shutdown()
         self._server.server_close()
 
-    def _token(self):
+    def _token(self, form):
         if self.revoked:
             return 400, {"error": "invalid_grant", "error_description": "Invalid JWT Signature."}
         token = f"ya29.{secrets.token_urlsafe(24)}"
         self.tokens[token] = time.time() + self.token_seconds
-        return 200, {"access_token": token, "expires_in": self.token_seconds}
+        reply = {"access_token": token, "expires_in": self.token_seconds}
+        if email := self._users.get(form.get("refresh_token")):
+            parts = [json.dumps(part).encode() for part in ({"alg": "RS256"}, {"email": email}, 0)]
+            reply["id_token"] = b".".join(map(base64.urlsafe_b64encode, parts)).decode()
+        return 200, reply
 
     def _answer(self, call, token):
         if not self.accepts(token):
@@ -140,7 +154,7 @@ class _Handler(BaseHTTPRequestHandler):
         with google.lock:
             try:
                 if url.path == "/token":
-                    code, reply = google._token()
+                    code, reply = google._token(dict(parse_qsl(sent.decode())))
                 else:
                     query, body = dict(parse_qsl(url.query)), json.loads(sent or "{}")
                     call = Call(self.command, unquote(url.path), query, body)

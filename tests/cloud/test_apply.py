@@ -1,13 +1,14 @@
 """Applying and listing, through Google's own clients."""
 
 import itertools
+import socket
 
 import pandas as pd
 import pytest
 
 import kuberay_nb as kn
 from kuberay_nb import cloud
-from kuberay_nb.cloud._apply import apply_steps
+from kuberay_nb.cloud import _client
 from kuberay_nb.cloud._node_requirements import POLICY_NAME
 from tests.cloud.gke_plans import WHERE, plan_for, results, tpu_pools, tpus
 from tests.cloud.gke_server import QUOTA, STOCKOUT
@@ -50,7 +51,7 @@ def test_an_apply_cut_off_at_any_call_is_finished_by_the_next(gke, google):
                 raise KeyboardInterrupt
 
         try:
-            apply_steps(plan._steps, target=plan._target, progress=interrupt)
+            plan._apply(progress=interrupt)
             break
         except KeyboardInterrupt:
             plan.apply(quiet=True)
@@ -64,16 +65,46 @@ def test_a_lost_answer_makes_nothing_twice(gke, google):
     google.fail("POST", "nodePools", Refusal(503, "The service is unavailable."), after=True)
     google.fail("GET", "operations", Refusal(500, "Internal error."), times=2)
     google.fail("POST", "clusters$", Refusal(429, "Rate limit exceeded."), times=2)
-    plan.apply(quiet=True)
+    assert set(results(plan.apply(quiet=True)).values()) == {"created"}
     assert gke.made == list(plan.steps.name)
     assert {pool["status"] for pool in gke.pools("ml").values()} == {"RUNNING"}
+
+
+@pytest.mark.parametrize("then", [Refusal(500, "Internal error."), Refusal(403, QUOTA[2])])
+def test_a_creation_whose_answer_is_lost_is_looked_for(gke, google, then):
+    google.fail("POST", "clusters$", Refusal(503, "The service is unavailable."), after=True)
+    google.fail("POST", "clusters$", then, times=99)
+    assert results(plan_for().apply(quiet=True))["ml"] == "created"
+
+
+def test_a_creation_that_cannot_be_looked_for_may_bill(gke, google):
+    def create_then_fail(call, **parts):
+        gke._create_cluster(call, **parts)
+        google.fail("GET", "clusters", Refusal(500, "Internal error."), times=99)
+        google.fail("POST", "clusters", Refusal(500, "Internal error."), times=99)
+        raise Refusal(500, "Internal error.")
+
+    google.route("POST", "/v1/projects/{project}/locations/{location}/clusters", create_then_fail)
+    with pytest.raises(kn.Unreachable, match="GKE cluster ml may have been made, and bill"):
+        plan_for().apply(quiet=True)
+
+
+@pytest.mark.parametrize("call", ["apply", "teardown"])
+def test_the_timeout_holds_while_google_hangs(google, monkeypatch, call):
+    monkeypatch.setattr(_client, "_CALL_SECONDS", 3600)
+    monkeypatch.setattr(_client, "_GRACE_SECONDS", 0)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        url = f"http://127.0.0.1:{silent.getsockname()[1]}"
+        monkeypatch.setenv("CLOUDSDK_API_ENDPOINT_OVERRIDES_CONTAINER", url)
+        with pytest.raises(kn.WaitTimeout, match="Out of time"):
+            getattr(plan_for(), call)(timeout=0.1, quiet=True)
 
 
 def test_another_operation_is_waited_out(gke):
     plan_for().apply(quiet=True)
     gke.occupy("ml", polls=12)
     plan, lines = plan_for(tpus()), []
-    apply_steps(plan._steps, target=plan._target, progress=lines.append)
+    plan._apply(progress=lines.append)
     assert any("waiting for another operation" in line for line in lines)
     assert tpu_pools(plan)[-1] in gke.pools("ml")
 

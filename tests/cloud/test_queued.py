@@ -2,6 +2,7 @@
 
 import os
 import re
+import socket
 import stat
 import subprocess
 
@@ -10,6 +11,7 @@ import pytest
 import kuberay_nb as kn
 from kuberay_nb import cloud
 from kuberay_nb._core.progress import Progress
+from kuberay_nb.cloud import _client
 from kuberay_nb.cloud._errors import QuotaExceeded, StockOut
 from tests.cloud.google_server import PROJECT, Refusal, denied
 from tests.cloud.tpu_api import ZONE, TpuApi
@@ -139,6 +141,26 @@ def test_a_lost_reply_makes_nothing_twice(api, code):
     assert list(api.requests) == [(ZONE, "train")]
     request_ids = [call.query["requestId"] for call in sent(api, "POST")]
     assert request_ids == request_ids[:1] * (1 if code == 500 else 2)
+
+
+@pytest.mark.parametrize("refusal", [Refusal(500, "Try again"), denied("tpu.nodes.get")])
+def test_a_request_that_cannot_be_read_back_may_bill(api, refusal):
+    api.google.fail("GET", "queuedResources/train", Refusal(404, "Not found"))
+    api.google.fail("GET", "queuedResources/train", refusal, times=99)
+    with pytest.raises(kn.Error, match="may be in line, and bill later"):
+        ask()
+
+
+@pytest.mark.parametrize("call", ["wait", "delete"])
+def test_the_timeout_holds_while_google_hangs(api, monkeypatch, call):
+    request = ask()
+    monkeypatch.setattr(_client, "_CALL_SECONDS", 3600)
+    monkeypatch.setattr(_client, "_GRACE_SECONDS", 0)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        url = f"http://127.0.0.1:{silent.getsockname()[1]}"
+        monkeypatch.setenv("CLOUDSDK_API_ENDPOINT_OVERRIDES_TPU", url)
+        with pytest.raises(kn.WaitTimeout):
+            getattr(request, call)(timeout=0.1)
 
 
 def test_losing_the_race_for_a_name_conflicts(api):

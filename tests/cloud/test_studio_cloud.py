@@ -96,18 +96,38 @@ def test_a_question_lapses_when_the_design_or_the_target_changes(studio, gke):
     assert gke.pools("ray")[our_pool(gke)]["locations"] == ["us-east5-b"]
 
 
-def test_teardown_deletes_only_what_its_question_named(studio, gke):
+def test_teardown_deletes_only_what_its_question_named(studio, gke, inside):
     press(studio, "Apply…", APPLY)
     sees(studio, f"Applied in {PROJECT}")
     first = our_pool(gke)
     press(studio, "Tear down…")
     confirm = button(studio, TEAR_DOWN)
     later = gke.add_pool("ray", "later", nodes=0)
-    later["config"]["resourceLabels"] = gke.pools("ray")[first]["config"]["resourceLabels"]
+    labels = gke.pools("ray")[first]["config"]["resourceLabels"]
+    later["config"]["resourceLabels"] = {**labels, "kuberay-nb-pool": "later"}
     confirm.click()
     sees(studio, "Torn down.")
     assert set(gke.pools("ray")) == {"theirs", "later"}
     assert "Applied in" not in words(studio)
+
+
+def test_a_shared_pool_is_left_to_its_other_user(studio, gke, inside, monkeypatch):
+    press(studio, "Apply…", APPLY)
+    sees(studio, f"Applied in {PROJECT}")
+    pool = our_pool(gke)
+    where = {"project": PROJECT, "gke_cluster": "ray", "location": LOCATION, "zone": ZONE}
+    with monkeypatch.context() as patch:
+        patch.setenv("JUPYTERHUB_USER", "ben")
+        theirs = cloud.plan(studio.value, **where, existing=True)
+        theirs.apply()
+    press(studio, "Tear down…")
+    sees(studio, f"Leaves to others node pool {pool}")
+    press(studio, TEAR_DOWN)
+    sees(studio, "Torn down.")
+    assert pool in gke.pools("ray")
+    monkeypatch.setenv("JUPYTERHUB_USER", "ben")
+    theirs.teardown()
+    assert pool not in gke.pools("ray")
 
 
 @pytest.mark.parametrize(

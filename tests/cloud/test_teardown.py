@@ -1,27 +1,27 @@
 """Tearing down, with the sandbox's API server as the inside of the GKE cluster."""
 
+import socket
+
 import pytest
 
 import kuberay_nb as kn
 from kuberay_nb import cloud
+from kuberay_nb._core.labels import NODE_POOL
+from kuberay_nb._kube import client as kube_client
 from kuberay_nb._kube import paths
 from kuberay_nb._kube.gke_name import GkeName
+from kuberay_nb.cloud import _client
 from kuberay_nb.cloud._steps import ClusterFeature, SpillClass
-from tests.cloud.front import GkeFront
 from tests.cloud.gke_nodes import GkeNodes
 from tests.cloud.gke_plans import WHERE, plan_for, results, tpu_pools, tpus
-from tests.cloud.gke_server import LOCATION, STOCKOUT, ZONE, GkeServer
+from tests.cloud.gke_server import LOCATION, STOCKOUT, ZONE
 from tests.cloud.google_server import PROJECT, Refusal, denied
 from tests.support.waiting import eventually
 
 TARGET = GkeName(PROJECT, LOCATION, "ml")
 
 
-@pytest.fixture
-def gke(google, sandbox, monkeypatch):
-    front = GkeFront(google, sandbox)
-    yield GkeServer(google, fields=front.fields)
-    front.close()
+pytestmark = pytest.mark.usefixtures("inside")
 
 
 @pytest.fixture
@@ -167,7 +167,7 @@ def test_a_storage_class_stays_while_a_claim_uses_it(gke, k8s):
     spec = {"storageClassName": name, "accessModes": ["ReadWriteOnce"], "resources": size}
     claims = paths.core(k8s.namespace, "persistentvolumeclaims")
     claim = k8s._client.create(claims, {"metadata": {"name": "kept"}, "spec": spec})
-    assert f"1 claim, such as {name}/kept" in repr(plan.teardown())
+    assert f"PersistentVolumeClaim {name}/kept" in repr(plan.teardown())
     k8s._client.delete(f"{claims}/kept", uid=claim["metadata"]["uid"])
     assert results(plan.teardown()) == {name: "deleted"}
 
@@ -175,6 +175,105 @@ def test_a_storage_class_stays_while_a_claim_uses_it(gke, k8s):
     with pytest.raises(kn.Conflict, match="did not make it"):
         theirs.apply()
     assert results(theirs.teardown()) == {"standard-rwo": "left"}
+
+
+def pod(**spec):
+    return {"containers": [{"name": "main", "image": "busybox"}], **spec}
+
+
+def template(**spec):
+    labels = {"app": "mine"}
+    pods = {"metadata": {"labels": labels}, "spec": pod(**spec)}
+    return {"selector": {"matchLabels": labels}, "template": pods}
+
+
+def suspended(spec):
+    manifest = spec.to_manifest()
+    manifest["spec"]["suspend"] = True
+    if manifest["kind"] == "RayJob":
+        manifest["spec"]["shutdownAfterJobFinishes"] = True
+    return manifest["spec"]
+
+
+DESIGN = kn.ClusterSpec("mine", workers=[tpus("v5e", "8x8")])
+TPU_NODES = {
+    "nodeSelector": {"cloud.google.com/gke-tpu-topology": "8x8"},
+    "tolerations": [{"operator": "Exists"}],
+}
+BATCH = {"template": {"spec": pod(restartPolicy="Never", **TPU_NODES)}, "suspend": True}
+CLAIM = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
+
+
+@pytest.mark.parametrize(
+    ("api", "kind", "spec", "needs_tpus"),
+    [
+        ("/api/v1", "Pod", pod(**TPU_NODES), True),
+        ("/api/v1", "Pod", pod(nodeSelector={"team": "other"}), False),
+        ("/api/v1", "PersistentVolumeClaim", CLAIM, False),
+        ("/apis/apps/v1", "Deployment", {"replicas": 0, **template(**TPU_NODES)}, True),
+        ("/apis/apps/v1", "StatefulSet", {"replicas": 0, **template()}, False),
+        ("/apis/apps/v1", "DaemonSet", template(**TPU_NODES), False),
+        ("/apis/batch/v1", "Job", BATCH, True),
+        (
+            "/apis/batch/v1",
+            "CronJob",
+            {"schedule": "@yearly", "jobTemplate": {"spec": BATCH}},
+            True,
+        ),
+        (paths.RAY_API, "RayCluster", suspended(DESIGN), True),
+        (paths.RAY_API, "RayJob", suspended(kn.JobSpec("mine", "true", cluster=DESIGN)), True),
+    ],
+)
+def test_any_workload_keeps_its_cluster_and_the_pools_it_needs(
+    gke, k8s, api, kind, spec, needs_tpus
+):
+    plan = plan_for(*DESIGN.workers)
+    plan.apply(quiet=True)
+    head = {"apiVersion": api.split("/", 2)[2], "kind": kind, "metadata": {"name": "mine"}}
+    path = paths.namespaced(api, k8s.namespace, f"{kind.lower()}s")
+    k8s._client.create(path, {**head, "spec": spec})
+    refusal = f"{kind} {k8s.namespace}/mine"
+    for teardown in (plan.teardown, lambda: cloud.teardown(**WHERE)):
+        with pytest.raises(kn.Conflict, match=refusal):
+            teardown()
+    (pool,) = tpu_pools(plan)
+    if needs_tpus:
+        with pytest.raises(kn.Conflict, match=f"{refusal} on {pool}"):
+            cloud.teardown(**WHERE, pools=[pool])
+    else:
+        cloud.teardown(**WHERE, pools=[pool])
+    assert (pool in gke.pools("ml")) == needs_tpus
+
+
+def test_a_pod_that_is_not_rays_keeps_the_pool_that_it_runs_on(gke, nodes, k8s):
+    plan = plan_for(scale_from_zero=False)
+    plan.apply(quiet=True)
+    pool = plan.steps.name[1]
+    (node,) = k8s._client.get(paths.NODES, labelSelector=f"{NODE_POOL}={pool}")["items"]
+    body = {"metadata": {"name": "db"}, "spec": pod(nodeName=node["metadata"]["name"])}
+    k8s._client.create(paths.core(k8s.namespace, "pods"), body)
+    with pytest.raises(kn.Conflict, match=f"Pod {k8s.namespace}/db on {pool}"):
+        cloud.teardown(**WHERE, pools=[pool])
+
+
+def test_an_empty_pool_stays_if_what_waits_for_it_cannot_be_seen(gke):
+    plan = plan_for(tpus())
+    plan.apply(quiet=True)
+    gke.clusters["ml"]["endpoint"] = ""
+    with pytest.raises(kn.Conflict, match="cannot be seen"):
+        cloud.teardown(**WHERE, pools=tpu_pools(plan))
+
+
+def test_the_timeout_holds_while_the_api_server_hangs(gke, monkeypatch):
+    plan = plan_for(tpus())
+    plan.apply(quiet=True)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        gke.clusters["ml"]["endpoint"] = f"127.0.0.1:{silent.getsockname()[1]}"
+        monkeypatch.setattr(kube_client, "CONNECT_SECONDS", 3600)
+        monkeypatch.setattr(_client, "_GRACE_SECONDS", 0)
+        with pytest.raises(kn.WaitTimeout):
+            plan.teardown(timeout=1)
+    assert gke.clusters
 
 
 def test_deleting_a_job_names_the_pool_of_its_accelerator(gke, nodes, k8s, capsys):
@@ -192,22 +291,22 @@ def test_deleting_a_job_names_the_pool_of_its_accelerator(gke, nodes, k8s, capsy
 
 @pytest.mark.slow
 def test_from_no_nodes_to_a_running_cluster_and_back(gke, nodes, namespace, kubectl, capsys):
-    def inside():
+    def held():
         return kubectl("get", "nodes,storageclasses", "-oname")
 
     gke.add_cluster("ml")
-    before = inside()
+    before = held()
     spec = kn.ClusterSpec("whole", workers=[tpus("v6e", "1x1", object_store="100Mi")])
     with kn.connect(gke=f"{PROJECT}/{LOCATION}/ml", namespace=namespace) as k8s:
         assert not k8s.preflight(spec).fits
         plan = cloud.plan(spec, k8s=k8s, zone=ZONE)
         plan.apply()
         (pool,) = tpu_pools(plan)
-        assert pool not in inside()  # it scales from zero
+        assert pool not in held()  # it scales from zero
         assert not cloud.plan(spec, k8s=k8s, zone=ZONE)._steps
 
         cluster = k8s.launch(spec)
-        eventually(lambda: nodes.autoscale("ml", namespace) or pool in inside())
+        eventually(lambda: nodes.autoscale("ml", namespace) or pool in held())
         assert k8s.preflight(spec).fits
         cluster.wait(timeout=300)
         job = cluster.submit("python -c 'import ray; ray.init(); print(ray.cluster_resources())'")
@@ -220,4 +319,4 @@ def test_from_no_nodes_to_a_running_cluster_and_back(gke, nodes, namespace, kube
         cluster.delete()
         assert f"still bill: {pool} (1 node, $2.70 an hour" in capsys.readouterr().err
         assert results(plan.teardown()) == dict.fromkeys(plan.steps.name, "deleted")
-    assert (gke.pools("ml"), gke.groups, gke.policies, inside()) == ({}, {}, {}, before)
+    assert (gke.pools("ml"), gke.groups, gke.policies, held()) == ({}, {}, {}, before)

@@ -12,7 +12,6 @@ from kuberay_nb._hardware.prices import money
 from kuberay_nb._hardware.tpus import GENERATIONS
 from kuberay_nb._kube.gke_name import GkeName
 from kuberay_nb._views.markup import Markup, caption, introduction, muted, notice
-from kuberay_nb.cloud._apply import apply_steps
 from kuberay_nb.cloud._errors import QuotaExceeded, StockOut
 from kuberay_nb.cloud._pools import read_cluster
 from kuberay_nb.cloud._steps import region_of
@@ -252,12 +251,7 @@ class _PlanPanel(SessionView):
 
         def work() -> None:
             try:
-                outcome = apply_steps(
-                    plan.steps,
-                    target=gke,
-                    kube=ConnectionAdapter(target.k8s).client if target.k8s else None,
-                    progress=self._show_progress,
-                )
+                outcome = plan.apply(progress=self._show_progress)
             except (QuotaExceeded, StockOut) as error:
                 problem = "quota" if isinstance(error, QuotaExceeded) else "stockout"
                 self._outcome.show(problem_notice(problem, str(error)))

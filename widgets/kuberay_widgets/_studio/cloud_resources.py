@@ -121,7 +121,8 @@ class CloudLists(SessionView):
     ) -> None:
         session, gke, chosen = self._session, self._target, self._session.target
         k8s = chosen.k8s if chosen and chosen.gke == gke else None
-        remove = partial(tear_down, target=gke, kube=ConnectionAdapter(k8s).client if k8s else None)
+        kube = ConnectionAdapter(k8s).client if k8s else None
+        remove = partial(tear_down, target=gke, kube=kube, anyones=only is not None)
 
         def work(named: set[tuple[str, str]]) -> Content:
             try:
@@ -133,7 +134,7 @@ class CloudLists(SessionView):
 
         def dry_run() -> None:
             items = outcome_items(remove(only=only, dry_run=True))
-            going = [item for item in items if item.result == "would be deleted"]
+            going = [item for item in items if item.goes or item.is_handed_over]
             if not going:
                 self._outcome.show(outcome_notice("Nothing to tear down.", items))
                 return
@@ -292,9 +293,13 @@ def _pending_notice(target: GkeName, pending: Sequence[BillableResource], *, sta
     )
 
 
-def _teardown_question(target: GkeName, going: Iterable[OutcomeRow]) -> Markup:
-    facts = {"Deletes": ", ".join(f"{item.kind} {item.name}" for item in going)}
-    note = "The nodes go, with whatever runs on them. Only what is named here is deleted."
+def _teardown_question(target: GkeName, items: Sequence[OutcomeRow]) -> Markup:
+    facts = {
+        title: ", ".join(names)
+        for title, goes in (("Deletes", True), ("Leaves to others", False))
+        if (names := [f"{item.kind} {item.name}" for item in items if item.goes == goes])
+    }
+    note = "Only what is named here is deleted, and nothing that a workload needs."
     return gke_question(target, "Tear down?", note, facts)
 
 

@@ -1,0 +1,124 @@
+"""Find the workloads and claims in a GKE cluster, and those that would lose their node pool."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from kuberay_nb._core import labels
+from kuberay_nb._core.capacity import Node
+from kuberay_nb._core.errors import InvalidSpec, NotFound
+from kuberay_nb._core.manifest import dig
+from kuberay_nb._doctor.field import Field
+from kuberay_nb._doctor.scheduling import REQUIRED_AFFINITY, Demand
+from kuberay_nb._hardware.disks import GKE_DISKS
+from kuberay_nb._kube import paths
+from kuberay_nb._kube.client import Object
+from kuberay_nb.cloud._gke import InClusterResources
+from kuberay_nb.cloud._new_pools import node_in
+from kuberay_nb.cloud._pools import LivePool
+
+_CLAIM = "PersistentVolumeClaim"
+_KINDS = {
+    paths.RAY_API: ("RayCluster", "RayJob", "RayService", "RayCronJob"),
+    "/apis/apps/v1": ("Deployment", "StatefulSet", "DaemonSet", "ReplicaSet"),
+    "/apis/batch/v1": ("Job", "CronJob"),
+    "/api/v1": ("Pod", "ReplicationController", _CLAIM),
+}
+_SYSTEM_NAMESPACES = ("kube-system", "gmp-system", "gke-gmp-system", "gke-system")
+
+
+@dataclass(frozen=True)
+class Workload:
+    """An object that runs Pods, or will, or a claim."""
+
+    title: str
+    pods: Sequence[Object]
+    """The specs of its Pods. For a claim, of a Pod that could mount it, if not all can."""
+    is_waiting: bool
+    """Whether it is in line for any node that suits it."""
+    storage_classes: frozenset[str]
+
+    def selects(self, key: str, value: str) -> bool:
+        return any(dig(pod, "nodeSelector", key) == value for pod in self.pods)
+
+
+def read_workloads(in_cluster: InClusterResources) -> list[Workload]:
+    """Those of every namespace, except the system's and those that have ended."""
+    volumes = {volume["metadata"]["name"]: volume for volume in in_cluster.volumes()}
+    workloads = []
+    for api, kinds in _KINDS.items():
+        for kind in kinds:
+            with contextlib.suppress(NotFound):  # KubeRay may be absent, or older
+                found = in_cluster.items(f"{api}/{kind.lower()}s")
+                workloads += [_workload(kind, one, volumes) for one in found if _counts(kind, one)]
+    return workloads
+
+
+def stranded(
+    workloads: Sequence[Workload],
+    nodes: Sequence[Node],
+    pools: Sequence[LivePool],
+    going: set[str],
+) -> Iterator[str]:
+    """Name each workload that runs on a pool that is `going`, waits for it, or fits nowhere else."""
+    nodes = list(nodes)
+    for pool in pools:  # one that is scaled to zero has no Node to show
+        with contextlib.suppress(InvalidSpec):
+            nodes.append(node_in(pool))
+    pool_of = {node.name: node.labels.get(labels.NODE_POOL, "") for node in nodes}
+    for workload in workloads:
+        for pod in workload.pods:
+            if bound := pod.get("nodeName"):
+                places = {pool_of.get(bound, "")}
+            else:
+                demand = Demand(Field.of(pod))
+                places = {pool_of[node.name] for node in nodes if _suits(node, demand)}
+            if places & going and (workload.is_waiting or places <= going):
+                yield f"{workload.title} on {min(places & going)}"
+
+
+def _suits(node: Node, demand: Demand) -> bool:
+    repels = demand.unmatched_labels(node) or demand.untolerated(node)
+    return not (repels or demand.shortfalls(node.allocatable)) and demand.meets_affinity(node)
+
+
+def _counts(kind: str, found: Object) -> bool:
+    metadata, status = found["metadata"], found.get("status") or {}
+    namespace = metadata["namespace"]
+    if namespace in _SYSTEM_NAMESPACES or namespace.startswith("gke-managed-"):
+        return False
+    # These owners speak for what they own.
+    owner = {"Pod": "DaemonSet", "ReplicaSet": "Deployment", _CLAIM: "Pod"}.get(kind)
+    if any(reference["kind"] == owner for reference in metadata.get("ownerReferences", ())):
+        return False
+    ends = {status.get("phase"), status.get("jobDeploymentStatus")}
+    if kind == "Job":
+        ends = {c["type"] for c in status.get("conditions", ()) if c["status"] == "True"}
+    return not ("deletionTimestamp" in metadata or ends & {"Succeeded", "Complete", "Failed"})
+
+
+def _workload(kind: str, found: Object, volumes: dict[str, Object]) -> Workload:
+    metadata, spec = found["metadata"], found.get("spec") or {}
+    title = f"{kind} {metadata['namespace']}/{metadata['name']}"
+    if kind == "Pod" and (cluster := dig(metadata, "labels", labels.RAY_CLUSTER)):
+        title = f"RayCluster {metadata['namespace']}/{cluster}"
+    pods = [] if kind == "DaemonSet" else list(_with_key(spec, "containers"))
+    volume = dig(volumes, spec.get("volumeName", ""), "spec", default={})
+    if "nodeAffinity" in volume and dig(volume, "csi", "driver") != GKE_DISKS:  # a node's own disk
+        affinity = {"nodeAffinity": {REQUIRED_AFFINITY: volume["nodeAffinity"].get("required")}}
+        pods = [{"affinity": affinity, "tolerations": [{"operator": "Exists"}]}]
+    is_waiting = kind == "Pod" or (kind.startswith("Ray") and bool(spec.get("suspend")))
+    classes = frozenset(claim["storageClassName"] for claim in _with_key(spec, "storageClassName"))
+    return Workload(title, pods, is_waiting, classes)
+
+
+def _with_key(tree: Any, key: str) -> Iterator[Object]:
+    """The mappings that have this key, at any depth, since each kind nests its templates anew."""
+    if isinstance(tree, dict) and key in tree:
+        yield tree
+    elif isinstance(tree, dict | list):
+        for branch in tree.values() if isinstance(tree, dict) else tree:
+            yield from _with_key(branch, key)

@@ -187,7 +187,7 @@ class ClusterReader(Discoverable, ABC):
         """The history as a plotly figure."""
         import plotly.graph_objects as go
 
-        return go.Figure(series_plotly(self._with_readings())).update_layout(showlegend=True)
+        return go.Figure(series_plotly(self._to_draw())).update_layout(showlegend=True)
 
     def report(self, path: str | os.PathLike[str]) -> Path:
         """Write one HTML page that opens offline, and return its path.
@@ -197,7 +197,7 @@ class ClusterReader(Discoverable, ABC):
         Example:
             cluster.report("report.html")
         """
-        state = self._with_readings()
+        state = self._to_draw()
         title = f"Ray cluster {state.name}"
         return save_report(report_html(state, title=title, logs=self._logs_to_report(state)), path)
 
@@ -211,6 +211,9 @@ class ClusterReader(Discoverable, ABC):
         return self._with_readings()
 
     def _with_history(self) -> State:
+        return self._with_readings()
+
+    def _to_draw(self) -> State:
         return self._with_readings()
 
     def _logs_to_report(self, state: State) -> dict[str, str]:

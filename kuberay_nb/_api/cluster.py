@@ -257,12 +257,14 @@ class Cluster(ResourceHandle, ClusterReader):
         """
         return self._interactive.session(runtime_env, namespace)
 
-    def ray_dashboard(self) -> DashboardLink:
-        """A link to Ray's own dashboard, which also works behind Jupyter's proxy.
+    def ray_dashboard(self, *, proxy: bool = False) -> DashboardLink:
+        """A link to Ray's own dashboard, for a browser on the kernel's machine.
 
-        It listens on loopback until it is closed, or the cluster or the connection ends.
+        With `proxy`, it opens through Jupyter's proxy, as Vertex AI Workbench needs. The cluster's
+        pages can then act as you in Jupyter, so you must trust its image and users. It listens on
+        loopback until it is closed, or the cluster or the connection ends.
         """
-        return self._interactive.shared_link()
+        return self._interactive.shared_link(proxy=arguments.flag(proxy, "proxy"))
 
     def delete(self, *, wait: bool = True) -> None:
         """Delete the cluster, with its Pods and their spill volumes. Harmless if it has gone.

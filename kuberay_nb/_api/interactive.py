@@ -88,12 +88,12 @@ class DashboardLink(Discoverable):
     replaced head, and ends with the cluster or the connection.
     """
 
-    def __init__(self, monitor: ClusterMonitor) -> None:
+    def __init__(self, monitor: ClusterMonitor, *, proxy: bool) -> None:
         monitor.current_ray().version()  # so that a refusal raises here, not in a tab
         self._name = monitor.store.name
-        self._relay = DashboardRelay(monitor.ray, monitor.has_ended)
-        proxy = proxy_to(self._relay.listener.port)
-        self._proxied = proxy.path if proxy and not proxy.is_missing else None
+        self._relay = DashboardRelay(monitor.ray, monitor.has_ended, proxy=proxy)
+        found = proxy_to(self._relay.listener.port) if proxy else None
+        self._proxied = found.path if found and not found.is_missing else None
 
     @property
     def url(self) -> str:
@@ -102,7 +102,7 @@ class DashboardLink(Discoverable):
 
     @property
     def proxy_url(self) -> str | None:
-        """The path on the Jupyter server. None outside Jupyter, or if it has no proxy."""
+        """The path on the Jupyter server, if `proxy=True` was passed and the server has a proxy."""
         return self._proxied
 
     @property
@@ -129,7 +129,25 @@ class DashboardLink(Discoverable):
     def _figure(self) -> Markup:
         if self.closed:
             return muted(f"The link to Ray's dashboard for {self._name} is closed.")
-        return _ray_link(self._name, direct=self.url, proxied=self._proxied)
+        title = tag("b", f"Open Ray's dashboard for {self._name}")
+        link = tag("div", _anchor(title, self._proxied or self.url))
+        return tag("div", link, self._hint(), style="margin-top: 8px")
+
+    def _hint(self) -> Markup:
+        local = "It opens in a browser on the kernel's machine. "
+        install = [tag("code", _INSTALL), " where Jupyter itself runs, and restart Jupyter."]
+        if self._proxied:
+            risk = "It opens through Jupyter, where the cluster's pages can act as you. "
+            return caption(risk, "If Jupyter says 404, run ", install)
+        if self._relay.allows_proxy:
+            return caption(local, "From elsewhere, run ", install)
+        return caption(
+            local,
+            "On Vertex AI Workbench, JupyterHub or in a container, run ",
+            tag("code", "cluster.ray_dashboard(proxy=True)"),
+            " in a cell instead, if you trust the cluster's image and users: its pages can then "
+            "act as you in Jupyter.",
+        )
 
 
 class Interactive:
@@ -143,7 +161,7 @@ class Interactive:
         self._monitor = monitor
         self._lock = threading.RLock()
         self._links: list[DashboardLink] = []
-        self._shared_link: DashboardLink | None = None
+        self._shared_links: dict[bool, DashboardLink] = {}
 
     def session(self, runtime_env: Mapping[str, Any] | None, namespace: str | None) -> RaySession:
         """The open session if it is alike, or else a new one."""
@@ -166,16 +184,17 @@ class Interactive:
                 )
             return last
 
-    def shared_link(self) -> DashboardLink:
-        """The open link, or a new one: running a cell again opens no more ports."""
+    def shared_link(self, *, proxy: bool) -> DashboardLink:
+        """The open link of this kind, or a new one: running a cell again opens no more ports."""
         with self._lock:
-            if self._shared_link is None or self._shared_link.closed:
-                self._shared_link = self.new_link()
-            return self._shared_link
+            link = self._shared_links.get(proxy)
+            if link is None or link.closed:
+                link = self._shared_links[proxy] = self.new_link(proxy=proxy)
+            return link
 
-    def new_link(self) -> DashboardLink:
+    def new_link(self, *, proxy: bool = False) -> DashboardLink:
         with self._lock:
-            link = DashboardLink(self._monitor)
+            link = DashboardLink(self._monitor, proxy=proxy)
             self._links = [*(other for other in self._links if not other.closed), link]
             return link
 
@@ -184,21 +203,6 @@ class Interactive:
             link.close()
         if (session := Interactive._session) and session._monitor is self._monitor:
             session.close()
-
-
-def _ray_link(cluster: str, *, direct: str, proxied: str | None) -> Markup:
-    install = [tag("code", _INSTALL), " where Jupyter itself runs, and restart Jupyter."]
-    if proxied:
-        on_this_machine = _anchor(direct, direct)
-        hint = [
-            "On the kernel's machine, ",
-            on_this_machine,
-            " works too. If Jupyter says 404, run ",
-        ]
-    else:
-        hint = ["It opens in a browser on the kernel's machine. From elsewhere, run "]
-    main = _anchor(tag("b", f"Open Ray's dashboard for {cluster}"), proxied or direct)
-    return tag("div", tag("div", main), caption(hint, install), style="margin-top: 8px")
 
 
 def _anchor(text: str, url: str) -> Markup:

@@ -8,19 +8,20 @@ import numbers
 import os
 import threading
 import time
+from dataclasses import replace
 from datetime import datetime, timedelta, timezone
 from pathlib import Path
 
 from kuberay_nb._api.base import ClusterReader
 from kuberay_nb._core.errors import Error, InvalidSpec, shown
 from kuberay_nb._core.guesses import Discoverable
-from kuberay_nb._core.records import State
+from kuberay_nb._core.records import State, Topic
 from kuberay_nb._core.timing import parse_time
 from kuberay_nb._core.wording import counted
 from kuberay_nb._kube.errors import unexpected_error
 from kuberay_nb._monitor.monitor import ClusterMonitor
 from kuberay_nb._monitor.recording.database import file_path
-from kuberay_nb._monitor.recording.reader import Reader
+from kuberay_nb._monitor.recording.reader import ENDED, Reader
 from kuberay_nb._monitor.recording.writer import Writer
 from kuberay_nb._views.markup import caption, clock, standalone
 from kuberay_nb._views.panels import overview
@@ -37,7 +38,8 @@ _ROUNDING_SECONDS = 1e-5
 class Recorder(Discoverable):
     """Writes a cluster to a file in the background, from `Cluster.record`. Works in a `with` block.
 
-    It ends at `stop()`, when its connection closes, or when the cluster has gone.
+    It ends at `stop()`, when its connection closes, or when the cluster has gone. While the
+    disk is full it pauses, with a warning.
     """
 
     def __init__(self, monitor: ClusterMonitor, file: Path) -> None:
@@ -64,7 +66,7 @@ class Recorder(Discoverable):
         return self._writer.file
 
     def stop(self) -> None:
-        """Write a last tick and close the file. Raises the fault, if one ended the recording."""
+        """Write a last tick and close the file. Raises if that tick could not be written."""
         self._end()
         if self._fault:
             raise type(self._fault)(*self._fault.args)
@@ -80,8 +82,8 @@ class Recorder(Discoverable):
             self._end()
 
     def __repr__(self) -> str:
-        status = "recording" if self._is_running() else "stopped"
-        status = f"failed: {self._fault}" if self._fault else status
+        well, unwell = ("recording", "paused") if self._is_running() else ("stopped", "failed")
+        status = f"{unwell}: {self._fault}" if self._fault else well
         return f"<Recorder of {self._state.name} to {self.path}, {status}>"
 
     def _is_running(self) -> bool:
@@ -104,7 +106,7 @@ class Recorder(Discoverable):
             self._writer.close()
 
     def _record(self) -> None:
-        last, was_written = False, True
+        last = False
         while not last:
             stopping = self._stopping.wait(_TICK_SECONDS)
             state, closed = self._monitor.state, self._monitor.closed
@@ -112,10 +114,12 @@ class Recorder(Discoverable):
             if not closed or state.phase == "deleted":
                 self._state = state
             last = stopping or closed
-            written = self._writer.write(self._state, time.time(), last=last)
-            if was_written and not written:
-                log.warning("Nothing is recorded while another program locks %s.", self.path)
-            was_written = written
+            fault = self._writer.write(self._state, time.time(), last=last)
+            if fault and last:
+                raise fault
+            if fault and not self._fault:
+                log.warning("The recording of %s is paused. %s", self._state.name, fault)
+            self._fault = fault
 
 
 def replay(path: str | os.PathLike[str]) -> Recording:
@@ -187,7 +191,7 @@ class Recording(ClusterReader):
             f"Recorded {self._span()}{gaps}. Shown as of {clock(self._time, _STAMP)}. "
             "kw.Dashboard(recording) has a time slider."
         )
-        return standalone(about, overview(self._with_readings()))
+        return standalone(about, overview(self._to_draw()))
 
     def _span(self) -> str:
         return f"from {clock(self._times[0], _STAMP)} to {clock(self._times[-1], _STAMP)}"
@@ -198,10 +202,29 @@ class Recording(ClusterReader):
     def _with_readings(self) -> State:
         return self._state_at(self._time)
 
-    def _with_history(self) -> State:
+    def _with_events(self) -> State:
         return self._reader.state_at(self._time, whole=True)
 
-    _with_events = _with_history
+    def _with_history(self) -> State:
+        return self._with_last_run(self._with_events())
+
+    def _to_draw(self) -> State:
+        return self._with_last_run(self._with_readings())
+
+    def _with_last_run(self, state: State) -> State:
+        """A deleted or suspended cluster's state, with the Pods and readings that it had last."""
+        time = self._reader.last_run(self._time) if state.phase in ENDED else None
+        if time is None:
+            return state
+        then = self._state_at(time)
+        note = (
+            f"By {clock(state.time, _STAMP)} the cluster was {state.phase}. Its Pods and readings "
+            f"are shown as of {clock(time, _STAMP)}, before that."
+        )
+        missing: dict[Topic, str] = {**then.missing, "cluster": note}
+        return replace(
+            then, phase=state.phase, events=state.events, history=state.history, missing=missing
+        )
 
 
 def _seconds(time: object, start: float) -> float:

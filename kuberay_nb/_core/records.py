@@ -171,7 +171,7 @@ class State:
     chips: Mapping[str, tuple[ChipReading, ...]] = field(default_factory=dict)
     """The latest readings, by Pod name."""
     history: Mapping[str, Sequence[Sample]] = field(default_factory=dict)
-    """By Pod name, oldest first, bounded in length. The Pods that left last are still in it."""
+    """By Pod name, oldest first, bounded in length. Pods that have gone are still in it."""
     missing: Mapping[Topic, str] = field(default_factory=dict)
     """Why a topic is absent or stale, with the fix."""
     sources: Mapping[Topic, Source] = field(default_factory=dict)

@@ -5,12 +5,10 @@ from __future__ import annotations
 import contextlib
 import gzip
 import http.client
-import io
 import threading
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
-from typing import TypeVar
+from dataclasses import dataclass, field, replace
 
 import urllib3
 
@@ -24,8 +22,7 @@ MAX_IDLE_TUNNELS = 16
 MAX_BUSY_TUNNELS = 16
 # So that a hung Pod cannot take every tunnel.
 MAX_BUSY_PER_PORT = 4
-
-_Bytes = TypeVar("_Bytes", bytes, bytearray)
+_PIECE_BYTES = 2**16
 
 
 @dataclass(frozen=True)
@@ -49,6 +46,8 @@ class PodRequest:
     timeout: float = 30
     max_bytes: int | None = None
     """A longer reply raises, also if it is only longer once unpacked."""
+    receive: Callable[[PodReply, Iterator[bytes]], None] | None = None
+    """Takes a reply with no body, then the body as it arrives. It may raise only `Error`."""
 
 
 @dataclass(frozen=True)
@@ -143,25 +142,22 @@ class PodHttp:
     def _by_proxy(self, resource: str, name: str, port: int, request: PodRequest) -> PodReply:
         if "authorization" in _lowered(request.headers.items()):
             raise Forbidden("On this route the header would replace the Kubernetes credential.")
+        stream = request.max_bytes is not None or request.receive is not None
         response = self._client.request(
             request.method,
             paths.core(self._namespace, resource, f"{name}:{port}", "proxy") + request.path,
             headers={"Accept-Encoding": "gzip", **request.headers},
             body=request.body,
             timeout=request.timeout,
-            stream=request.max_bytes is not None,
+            stream=stream,
             proxied=True,
         )
-        headers = _lowered(response.headers.items())
+        reply = PodReply(response.status, b"", _lowered(response.headers.items()))
         # The client has read a refusal already, to see whose it is.
-        if request.max_bytes is None or response.status >= 400:
-            return PodReply(response.status, _within(response.data, request.max_bytes), headers)
+        if not stream or response.status >= 400:
+            return _received(request, reply, iter([response.data]))
         try:
-            body = bytearray()
-            for piece in response.stream(decode_content=True):
-                body += piece
-                _within(body, request.max_bytes)
-            return PodReply(response.status, bytes(body), headers)
+            return _received(request, reply, response.stream(decode_content=True))
         except urllib3.exceptions.HTTPError as error:
             raise _no_answer(Address(name, port), error) from None
         finally:
@@ -197,9 +193,10 @@ class PodHttp:
             connection.sock = tunnel
             connection.request(request.method, request.path, request.body, headers)
             with connection.getresponse() as response:
-                body = _read_body(response, request.max_bytes)
+                reply = PodReply(response.status, b"", _lowered(response.getheaders()))
+                reply = _received(request, reply, _pieces(response))
                 reusable = not response.will_close
-                return PodReply(response.status, body, _lowered(response.getheaders()))
+                return reply
         finally:
             if reusable:
                 self._keep(address, tunnel)
@@ -226,23 +223,29 @@ class PodHttp:
             surplus.close()
 
 
-def _read_body(response: http.client.HTTPResponse, max_bytes: int | None) -> bytes:
-    enough = None if max_bytes is None else max_bytes + 1
-    body = _within(response.read(enough), max_bytes)
-    if response.length:
-        raise http.client.IncompleteRead(body, response.length)
-    if response.getheader("Content-Encoding") != "gzip":
-        return body
+def _pieces(response: http.client.HTTPResponse) -> Iterator[bytes]:
+    is_packed = response.getheader("Content-Encoding") == "gzip"
+    body = gzip.GzipFile(fileobj=response) if is_packed else response
     try:
-        return _within(gzip.GzipFile(fileobj=io.BytesIO(body)).read(enough or -1), max_bytes)
+        while piece := body.read(_PIECE_BYTES):
+            yield piece
     except (EOFError, zlib.error) as error:
         raise http.client.HTTPException(f"its gzip is damaged ({error})") from None
+    if response.length:
+        raise http.client.IncompleteRead(b"", response.length)
 
 
-def _within(body: _Bytes, max_bytes: int | None) -> _Bytes:
-    if max_bytes is not None and len(body) > max_bytes:
-        raise Error(f"The reply is longer than {format_bytes(max_bytes)}, and was not read.")
-    return body
+def _received(request: PodRequest, reply: PodReply, pieces: Iterator[bytes]) -> PodReply:
+    """The reply with its body, unless the request takes that itself."""
+    if request.receive:
+        request.receive(reply, pieces)
+        return reply
+    body, most = bytearray(), request.max_bytes
+    for piece in pieces:
+        body += piece
+        if most is not None and len(body) > most:
+            raise Error(f"The reply is longer than {format_bytes(most)}, and was not read.")
+    return replace(reply, body=bytes(body))
 
 
 def _lowered(headers: Iterable[tuple[str, str]]) -> dict[str, str]:

@@ -24,7 +24,13 @@ _POINTS_PER_DOUBLING_OF_AGE = 16
 Number = TypeVar("Number", int, float)
 
 MAX_SAMPLES = 280
-MAX_DEPARTED_PODS = 16
+
+# Pods that have gone share these points, but for the last few, which explain evictions.
+DEPARTED_SAMPLES = 32_768
+_UNTHINNED_PODS = 16
+MAX_DEPARTED_PODS = 4096
+EARLIER_PODS = "(earlier Pods)"
+"""Stands for the Pods that left before those: their totals added up, and their peaks."""
 
 # The newest points are kept as they were read, and are thinned a batch at a time.
 _RECENT, _BATCH = 60, 40
@@ -37,11 +43,14 @@ History = Mapping[str, Sequence[Sample]]
 
 
 class Meter(Struct, frozen=True, gc=False):
-    """The rate of a total that Ray updates in jumps."""
+    """The rate of a total that Ray updates in jumps. It shows each byte once, so rates add up."""
 
     total: int
     per_second: float | None
-    stands_until: float = 0.0
+    unknown_until: float = 0.0
+    usual: float = 0.0
+    """The rate for as long as any bytes are `unshown`."""
+    unshown: float = 0.0
     jumps: tuple[tuple[float, int], ...] = ()
     """Time and total, over the last window of steady growth."""
 
@@ -50,22 +59,23 @@ def _metered(meter: Meter | None, total: int | None, time: float, step: float) -
     """The meter after a reading that came `step` seconds after the one before."""
     if total is None:
         return None
+    longest = REFRESH_SECONDS * _OVERDUE_REFRESHES
     if meter is None or total < meter.total:
-        return Meter(total, None, time + REFRESH_SECONDS * _OVERDUE_REFRESHES if total else time)
-    if total == meter.total:
-        if meter.per_second == 0 or time <= meter.stands_until:
-            return meter
-        return Meter(total, 0.0, jumps=meter.jumps[-1:])
-    jumps, longest = meter.jumps, REFRESH_SECONDS * _OVERDUE_REFRESHES
-    if not jumps or time - jumps[-1][0] > longest + step:
-        period = max(REFRESH_SECONDS, step)
-        return Meter(total, (total - meter.total) / period, time + longest, ((time, total),))
-    while len(jumps) > 1 and time - jumps[1][0] >= WINDOW_SECONDS:
-        jumps = jumps[1:]
-    since, before = jumps[0]
-    period = (time - since) / len(jumps)
-    stands_until = time + period * _OVERDUE_REFRESHES
-    return Meter(total, (total - before) / (time - since), stands_until, (*jumps, (time, total)))
+        return Meter(total, None, unknown_until=time + longest if total else time)
+    if total == meter.total and (meter.per_second == 0 or time <= meter.unknown_until):
+        return meter
+    usual, unshown, jumps = meter.usual, meter.unshown + total - meter.total, meter.jumps
+    if total > meter.total:
+        if not jumps or time - jumps[-1][0] > longest + step:
+            usual, jumps = unshown / max(REFRESH_SECONDS, step), ()
+        else:
+            while len(jumps) > 1 and time - jumps[1][0] >= WINDOW_SECONDS:
+                jumps = jumps[1:]
+            since, before = jumps[0]
+            usual = max((total - before) / (time - since), unshown / (WINDOW_SECONDS + step))
+        jumps = (*jumps, (time, total))
+    shown = min(usual * step, unshown)
+    return Meter(total, shown / step, usual=usual, unshown=unshown - shown, jumps=jumps)
 
 
 def _downsampled(samples: Sequence[Sample], *, now: float, limit: int) -> tuple[Sample, ...]:
@@ -232,8 +242,11 @@ def extended(
 def backfilled(by_pod: History, earlier: History) -> History:
     """With those of the `earlier` points in front that are older than what each Pod has."""
     longer = dict(by_pod)
+    summed_until = by_pod[EARLIER_PODS][-1].time if EARLIER_PODS in by_pod else -math.inf
     for name, points in earlier.items():
         own = by_pod.get(name, ())
+        if not own and points and points[-1].time <= summed_until:
+            continue
         front = [point for point in points if not own or point.time < own[0].time]
         if not front:
             continue
@@ -246,13 +259,40 @@ def backfilled(by_pod: History, earlier: History) -> History:
     return longer
 
 
-def pruned(by_pod: History, present: Collection[str]) -> History:
-    """The history without Pods that have gone, but for the latest few: they explain evictions."""
-    gone = [name for name in by_pod if name not in present]
-    if len(gone) <= MAX_DEPARTED_PODS:
+def compacted(by_pod: History, present: Collection[str]) -> History:
+    """The history with the Pods that have gone within their bounds, totals and peaks intact."""
+    gone = [name for name in by_pod if name not in present and name != EARLIER_PODS]
+    if len(gone) * MAX_SAMPLES <= DEPARTED_SAMPLES:
         return by_pod
-    dropped = set(sorted(gone, key=lambda name: by_pod[name][-1].time)[:-MAX_DEPARTED_PODS])
-    return {name: samples for name, samples in by_pod.items() if name not in dropped}
+    gone.sort(key=lambda name: by_pod[name][-1].time)
+    shorter = dict(by_pod)
+    for name in gone[:-MAX_DEPARTED_PODS]:
+        shorter[EARLIER_PODS] = _with_pod(shorter.get(EARLIER_PODS, ()), shorter.pop(name))
+    gone = gone[-MAX_DEPARTED_PODS:]
+    for name in gone[:-_UNTHINNED_PODS]:
+        shorter[name] = _thinned(by_pod[name], DEPARTED_SAMPLES // len(gone))
+    return shorter
+
+
+def _with_pod(earlier: Sequence[Sample], samples: Sequence[Sample]) -> Sequence[Sample]:
+    """The history of `EARLIER_PODS` with a point for one more."""
+    point = _peak(tuple(samples))
+    for last in earlier[-1:]:
+        totals = {
+            name: (getattr(last, name) or 0) + (getattr(point, name) or 0)
+            for name in ("spilled_total_bytes", "restored_total_bytes")
+        }
+        point = structs.replace(point, time=max(point.time, last.time), **totals)
+    return _thinned((*earlier, point), MAX_SAMPLES)
+
+
+def _thinned(samples: Sequence[Sample], limit: int) -> Sequence[Sample]:
+    """At most `limit` peaks, over aligned spans so that Pods that ran together share times."""
+    if len(samples) <= limit:
+        return samples
+    width = math.ldexp(1, math.frexp((samples[-1].time - samples[0].time) / (limit - 2))[1])
+    groups = groupby(samples[1:], lambda sample: sample.time // width)
+    return (samples[0], *[_peak(list(group)) for _, group in groups])
 
 
 def _is_gap(step: float, step_before: float) -> bool:

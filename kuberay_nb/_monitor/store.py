@@ -111,6 +111,7 @@ class Store:
     ) -> None:
         with self._extending:
             series = history.with_readings(self.state.history, spill, chips)
+            series = history.compacted(series, self._names)
             with self.changed:
                 state = self.state
                 self._unread = missing
@@ -120,7 +121,7 @@ class Store:
                     spill=spill,
                     chips=chips,
                     sources=_same_if_equal(state.sources, {**state.sources, **(sources or {})}),
-                    history=history.pruned(series, self._names),
+                    history=series,
                     missing=_same_if_equal(state.missing, self._missing()),
                 )
                 self.changed.notify_all()
@@ -129,8 +130,9 @@ class Store:
         """Puts points, oldest first, in front of each Pod's history. An overlap is dropped."""
         with self._extending:
             series = history.backfilled(self.state.history, by_pod)
+            series = history.compacted(series, self._names)
             with self.changed:
-                self._state = replace(self.state, history=history.pruned(series, self._names))
+                self._state = replace(self.state, history=series)
                 self.changed.notify_all()
 
     def _rebuilt(self) -> State:
@@ -163,11 +165,7 @@ class Store:
             return replace(state, pods=pods)
         self._names = names = {pod.name for pod in pods}
         return replace(
-            state,
-            pods=pods,
-            spill=_only(state.spill, names),
-            chips=_only(state.chips, names),
-            history=history.pruned(state.history, names),
+            state, pods=pods, spill=_only(state.spill, names), chips=_only(state.chips, names)
         )
 
     def _pods_after(self, earlier: Sequence[Pod]) -> tuple[Pod, ...]:

@@ -1,10 +1,16 @@
-"""Serves Ray's dashboard to this user's browser, adding the token on the way to the head."""
+"""Serves Ray's dashboard to this user's browser, adding the token on the way to the head.
+
+The head's pages must not act as the user in Jupyter. They cannot work in a sandboxed origin, which
+has no localStorage and gets no cookie through Jupyter's proxy. Another port is not enough, since
+ports share cookies. So they run under a host name of their own, and the proxy must be asked for.
+"""
 
 from __future__ import annotations
 
 import re
+import secrets
 import socket
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from http.server import BaseHTTPRequestHandler
 from typing import Any
 from urllib.parse import unquote
@@ -17,11 +23,18 @@ from kuberay_nb._ray.listener import HOST, Listener
 
 # Nothing else passes: behind Jupyter's proxy, a request carries Jupyter's own credentials.
 _REQUEST_HEADERS = ("accept", "if-modified-since", "if-none-match")
+_JUPYTER_PARAMETERS = ("token", "_xsrf")
 _RESPONSE_HEADERS = (
     *("content-type", "content-disposition", "location"),
     *("cache-control", "etag", "last-modified"),
 )
 _LOOPBACK_NAMES = (HOST, "localhost", "[::1]")
+# A service worker could answer for the relay, without these limits.
+_POLICY = "connect-src 'self' blob: data:; form-action 'self'; worker-src 'none'"
+_NO_PROXY = (
+    "This link does not open through Jupyter's proxy, where the cluster's pages could act as you. "
+    "If you trust the cluster's image and users, call cluster.ray_dashboard(proxy=True)."
+)
 # Profiles and log downloads take a while.
 _REPLY_SECONDS = 330
 _IDLE_SECONDS = 60
@@ -30,8 +43,11 @@ _IDLE_SECONDS = 60
 class DashboardRelay:
     """Listens on loopback and forwards to the head, until closed or `has_ended` says so."""
 
-    def __init__(self, ray: RayApi, has_ended: Callable[[], bool]) -> None:
+    def __init__(self, ray: RayApi, has_ended: Callable[[], bool], *, proxy: bool) -> None:
         self._ray, self._has_ended = ray, has_ended
+        self.allows_proxy = proxy
+        # Browsers take any such name for loopback, and for a site of its own.
+        self.own_name = f"ray-{secrets.token_hex(4)}.localhost"
         # Tunnels of its own, so that a slow page does not hold up readings and jobs.
         self._http = PodHttp(ray.client, ray.namespace)
         self._head: Address | None = None
@@ -42,17 +58,20 @@ class DashboardRelay:
         self._http.close()
         self.listener.close()
 
-    def _serve(self, connection: socket.socket) -> None:
-        _Handler(connection, self._fetch)
+    def fetch(
+        self,
+        path: str,
+        headers: dict[str, str],
+        receive: Callable[[PodReply, Iterator[bytes]], None],
+    ) -> None:
+        head = self._ray.current_head()
+        self._head = head.address
+        headers = {**headers, **head.headers}
+        request = PodRequest("GET", path, headers, timeout=_REPLY_SECONDS, receive=receive)
+        self._http.send(head.address, request)
 
-    def _fetch(self, path: str, headers: dict[str, str]) -> PodReply:
-        try:
-            head = self._ray.current_head()
-            self._head = head.address
-            request = PodRequest("GET", path, {**headers, **head.headers}, timeout=_REPLY_SECONDS)
-            return self._http.send(head.address, request)
-        except Error as error:
-            return _text(503, str(error))
+    def _serve(self, connection: socket.socket) -> None:
+        _Handler(connection, self)
 
     def _tick(self) -> None:
         if self._has_ended():
@@ -66,42 +85,79 @@ class _Handler(BaseHTTPRequestHandler):
 
     protocol_version = "HTTP/1.1"
     timeout = _IDLE_SECONDS
+    _runs_scripts = False
 
-    def __init__(
-        self, connection: socket.socket, fetch: Callable[[str, dict[str, str]], PodReply]
-    ) -> None:
-        self._fetch = fetch
+    def __init__(self, connection: socket.socket, relay: DashboardRelay) -> None:
+        self._relay = relay
         self._is_this_user = listener.is_this_user(connection)
         no_server: Any = None
         super().__init__(connection, connection.getpeername(), no_server)
 
     def do_GET(self) -> None:
-        if refusal := self._refusal():
+        host = self.headers.get("Host", "")
+        name = re.sub(r":\d+$", "", host)
+        self._runs_scripts = self._relay.allows_proxy or name == self._relay.own_name
+        self._has_answered = False
+        if refusal := self._refusal(name):
             self.close_connection = True
-            reply = _text(403, refusal)
+            self._send_text(403, refusal)
+        elif not self._runs_scripts and self.headers.get("Sec-Fetch-Dest") == "document":
+            own_host = self._relay.own_name + host.removeprefix(name)
+            self._send_text(307, "", location=f"http://{own_host}{self.path}")
         else:
             asked = {name: self.headers[name] for name in _REQUEST_HEADERS if name in self.headers}
-            reply = self._fetch(self.path, asked)
-        self.send_response(reply.status)
-        for name in _RESPONSE_HEADERS:
-            if name in reply.headers:
-                self.send_header(name, reply.headers[name])
+            try:
+                self._relay.fetch(_without_jupyter_token(self.path), asked, self._send)
+            except Error as error:
+                if self._has_answered:
+                    raise
+                self._send_text(503, str(error))
+
+    def send_response(self, code: int, message: str | None = None) -> None:
+        """Start any reply. A page could borrow the rights of an error page that had no policy."""
+        super().send_response(code, message)
+        self.send_header("Content-Security-Policy", _POLICY if self._runs_scripts else "sandbox")
         self.send_header("X-Content-Type-Options", "nosniff")
-        if reply.status not in (204, 304):
-            self.send_header("Content-Length", str(len(reply.body)))
-        self.end_headers()
-        self.wfile.write(reply.body)
 
     def log_message(self, format: str, *args: Any) -> None:
         """It would be printed under whichever cell is running."""
 
-    def _refusal(self) -> str | None:
+    def _send_text(self, status: int, message: str, **headers: str) -> None:
+        headers |= {"content-type": "text/plain; charset=utf-8", "cache-control": "no-store"}
+        self._send(PodReply(status, b"", headers), iter([message.encode()]))
+
+    def _send(self, reply: PodReply, pieces: Iterator[bytes]) -> None:
+        """Send a reply in chunks, so that one that breaks off does not look whole."""
+        # After a 1xx, a browser would take the body for the real reply, headers and all.
+        if reply.status < 200:
+            raise Error(f"Ray answered {reply.status}, which this link does not pass on.")
+        self._has_answered = True
+        self.send_response(reply.status)
+        for name in _RESPONSE_HEADERS:
+            if name in reply.headers:
+                self.send_header(name, " ".join(reply.headers[name].split()))
+        try:
+            if reply.status in (204, 304):
+                self.end_headers()
+                return
+            self.send_header("Transfer-Encoding", "chunked")
+            self.end_headers()
+            for piece in filter(None, pieces):
+                self.wfile.write(b"%x\r\n%b\r\n" % (len(piece), piece))
+            self.wfile.write(b"0\r\n\r\n")
+        except Exception as error:
+            raise Error(f"The reply broke off: {error}") from None
+
+    def _refusal(self, name: str) -> str | None:
         if not self._is_this_user:
             return "This link opens only for the account that runs the notebook's kernel."
+        is_local = name in (*_LOOPBACK_NAMES, self._relay.own_name)
+        is_proxied = "X-Forwarded-Context" in self.headers or "/proxy/absolute/" in self.path
+        if not self._relay.allows_proxy and (is_proxied or not is_local):
+            return _NO_PROXY
         # Jupyter's proxy passes on its own public name. A page that points its name at loopback
         # can send any header that the proxy does, so only the process tells them apart.
-        name = re.sub(r":\d+$", "", self.headers.get("Host", ""))
-        if name not in _LOOPBACK_NAMES and not listener.is_an_ancestor(self.connection):
+        if not is_local and not listener.is_an_ancestor(self.connection):
             return f"Open this link at {HOST}, or through the Jupyter server that runs the kernel."
         is_foreign = self.headers.get("Sec-Fetch-Site") in ("cross-site", "same-site")
         if is_foreign and (self.path, self.headers.get("Sec-Fetch-Dest")) != ("/", "document"):
@@ -117,6 +173,7 @@ def _is_plain(target: str) -> bool:
     return target.startswith("/") and target.isascii() and ".." not in steps
 
 
-def _text(status: int, message: str) -> PodReply:
-    headers = {"content-type": "text/plain; charset=utf-8", "cache-control": "no-store"}
-    return PodReply(status, message.encode(), headers)
+def _without_jupyter_token(target: str) -> str:
+    path, _, query = target.partition("?")
+    kept = [pair for pair in query.split("&") if pair.partition("=")[0] not in _JUPYTER_PARAMETERS]
+    return f"{path}?{'&'.join(kept)}".removesuffix("?")

@@ -29,8 +29,6 @@ _PENS = (
     ("#a89a16", "6,2,2,2,2,2"),
 )
 MAX_POINTS = 280
-_MAX_PODS_PER_LINE = 32
-"""Bounds the work of a drawing, whatever the size of a slice."""
 _EVENT_COLUMNS = 60
 _TENSORCORE = "tensorcore_pct"
 _MEASURES = {
@@ -121,18 +119,13 @@ def over_time_panel(state: State, selection: Selection) -> Markup:
 def timeline(state: State, selection: Selection | None = None) -> Timeline:
     """A line for each Pod, or for each slice if there are more Pods than line styles."""
     selection = selection or Selection()
-    candidates, by_slice = _candidates(state, selection)
+    candidates = _candidates(state, selection)
     ranked = sorted(candidates, key=lambda name: -_spilled(candidates[name]))
     shown = set(selection.cut(ranked, len(_PENS)))
-    lines = {
-        name: sorted(histories, key=lambda history: -_spilled([history]))[:_MAX_PODS_PER_LINE]
-        for name, histories in candidates.items()
-        if name in shown
-    }
-    is_partial = any(len(candidates[name]) > _MAX_PODS_PER_LINE for name in shown)
+    lines = {name: histories for name, histories in candidates.items() if name in shown}
+    is_shared = any(len(histories) > 1 for histories in lines.values())
     notes = [
-        "A slice’s line is its highest Pod; for TensorCore use, its mean." if by_slice else "",
-        f"It covers the {_MAX_PODS_PER_LINE} Pods that spilled most." if is_partial else "",
+        "A line for several Pods is the highest; for TensorCore use, their mean." * is_shared,
         f"These {len(shown)} of {len(ranked):,}, by most spilled." if selection.pages > 1 else "",
     ]
     events = state.events
@@ -165,9 +158,9 @@ def timeline_of(
     start = max(start, end - seconds) if seconds else start
     end = max(end, start + 10)
     columns = {name: _columns(line, start, end) for name, line in lines.items()}
-    latest = [history[-1] for history in histories]
+    drawn = (s for points in columns.values() for _, samples in points for s in samples)
     remarks = {
-        "volume_used_bytes": " (at least)" * any(s.volume_used_is_lower_bound for s in latest),
+        "volume_used_bytes": " (at least)" * any(s.volume_used_is_lower_bound for s in drawn),
         _TENSORCORE: " (simulated)" * _is_simulated(state, histories),
     }
     charts = [
@@ -199,20 +192,21 @@ def legend(drawn: Timeline) -> Markup:
     return tag("div", tag("div.krn-legend", keys), caption(drawn.note) if drawn.note else None)
 
 
-def _candidates(state: State, selection: Selection) -> tuple[dict[str, _Histories], bool]:
+def _candidates(state: State, selection: Selection) -> dict[str, _Histories]:
     history = state.history
     pods = [pod for pod in selection.pods(state) if history.get(pod.name)]
-    gone = selection.departed(state)
+    names, gone = [pod.name for pod in pods], selection.departed(state)
     slices = by_slice_or_group(state, pods)
-    if len(pods) <= len(_PENS) or (selection.terms and len(slices) == 1):
-        names = [*(pod.name for pod in pods), *gone]
-        return {name.removeprefix(f"{state.name}-"): [history[name]] for name in names}, False
+    if len(names) + len(gone) <= len(_PENS) or (selection.terms and len(slices) <= 1):
+        names, gone = [*names, *gone], []
+    elif len(names) + bool(gone) > len(_PENS):
+        names = []
     lines: dict[str, _Histories] = {
-        unit.title: [history[pod.name] for pod in unit.pods] for unit in slices
-    }
+        name.removeprefix(f"{state.name}-"): [history[name]] for name in names
+    } or {unit.title: [history[pod.name] for pod in unit.pods] for unit in slices}
     if gone:
         lines["Pods that have gone"] = [history[name] for name in gone]
-    return lines, True
+    return lines
 
 
 def _spilled(histories: _Histories) -> int:

@@ -219,11 +219,16 @@ def _store_stat(state: State) -> Markup:
 def _spilled_stat(state: State) -> Markup:
     totals = [reading.spilled_total_bytes for reading in state.spill.values()]
     known = [total for total in totals if total is not None]
+    gone = sum(
+        state.history[name][-1].spilled_total_bytes or 0 for name in Selection().departed(state)
+    )
+    more = f"and {format_bytes(gone)} on Pods that have gone" if gone else None
     if not known:
-        return stat("Spilled, total", unknown())
+        return stat("Spilled, total", unknown(), more)
     partial = f"on {len(known)} of {len(state.pods)} Pods" if len(known) < len(state.pods) else None
+    detail = ", ".join(filter(None, [partial, more])) or None
     return stat(
-        "Spilled, total", format_bytes(sum(known)), partial, data_total_spilled_bytes=sum(known)
+        "Spilled, total", format_bytes(sum(known)), detail, data_total_spilled_bytes=sum(known)
     )
 
 

@@ -1,6 +1,7 @@
 """The link to Ray's dashboard, and the checks before Ray Client, against a scripted head."""
 
 import base64
+import contextlib
 import copy
 import http.client
 import json
@@ -9,6 +10,7 @@ import platform
 import socket
 import sys
 import threading
+import tracemalloc
 from urllib.parse import urlsplit
 
 import psutil
@@ -54,15 +56,19 @@ def server():
     return Head()
 
 
-def visit(link, path="/", method="GET", **headers):
+@contextlib.contextmanager
+def reply_of(link, path="/", method="GET", **headers):
     connection = http.client.HTTPConnection(urlsplit(link.url).netloc, timeout=30)
-    try:
+    with contextlib.closing(connection):
         named = {name.replace("_", "-"): value for name, value in headers.items()}
         connection.request(method, path, headers=named)
-        response = connection.getresponse()
+        with connection.getresponse() as response:
+            yield response
+
+
+def visit(link, *args, **headers):
+    with reply_of(link, *args, **headers) as response:
         return response.status, response.read().decode()
-    finally:
-        connection.close()
 
 
 def listening():
@@ -92,6 +98,8 @@ def test_the_head_gets_its_token_and_none_of_the_browsers_credentials(server, cl
         (403, {"Host": "localhost.rebound.example:80", "X_Forwarded_Context": "/proxy/1"}),
         (403, {"path": "/api/jobs/", "Sec_Fetch_Site": "cross-site"}),
         (403, {"Sec_Fetch_Site": "same-site", "Sec_Fetch_Dest": "iframe"}),
+        (403, {"Host": "127.0.0.1:8888", "X_Forwarded_Context": "/proxy/1"}),
+        (403, {"Host": "127.0.0.1:8888", "path": "/base/proxy/absolute/1/"}),
         (403, {"path": "/../../secrets/s"}),
         (403, {"path": "/%2e%2e/%2E%2E/secrets/s"}),
         (501, {"path": "/api/jobs/", "method": "POST"}),
@@ -102,7 +110,61 @@ def test_what_is_refused_never_reaches_the_head(server, cluster, code, request_)
     server.asked.clear()
     assert visit(link, **request_)[0] == code
     assert server.asked == []
-    assert visit(link, Sec_Fetch_Site="cross-site", Sec_Fetch_Dest="document")[0] == 200
+    assert visit(link, Sec_Fetch_Site="cross-site", Sec_Fetch_Dest="document")[0] == 307
+
+
+def test_scripts_run_only_under_a_name_that_shares_no_cookies(server, cluster):
+    link = cluster.ray_dashboard()
+    with reply_of(link, "/?a=1", Host="localhost:9000", Sec_Fetch_Dest="document") as reply:
+        own = urlsplit(reply.headers["Location"])
+    assert (own.hostname.partition(".")[2], own.port, own.query) == ("localhost", 9000, "a=1")
+    with reply_of(link, Host=own.netloc, Sec_Fetch_Dest="document") as reply:
+        assert reply.status == 200
+        assert "connect-src 'self'" in reply.headers["Content-Security-Policy"]
+    for method in "GET", "POST":
+        with reply_of(link, method=method) as reply:
+            assert reply.headers["Content-Security-Policy"] == "sandbox"
+
+
+def test_the_head_sets_no_header_of_the_relays(server, cluster):
+    loose = "Content-Security-Policy", "sandbox allow-scripts allow-same-origin"
+    folded = "ETag", "a\r\n Set-Cookie: b=c"
+    others = ("Set-Cookie", "_xsrf=a"), ("Access-Control-Allow-Origin", "*")
+    server.answers["/proxy/"] = 200, b"page", loose, folded, *others
+    with reply_of(cluster.ray_dashboard()) as reply:
+        assert reply.headers.get_all("Content-Security-Policy") == ["sandbox"]
+        assert reply.headers["ETag"] == "a Set-Cookie: b=c"
+        assert not any(name in reply.headers for name, _ in others)
+
+
+def test_a_proxied_link_is_another_one_and_keeps_jupyters_token_from_the_head(server, cluster):
+    link = cluster.ray_dashboard(proxy=True)
+    assert cluster.ray_dashboard() is not link is cluster.ray_dashboard(proxy=True)
+    assert visit(link, "/?token=jupyter&a=%20&_xsrf=jupyter", X_Forwarded_Context="/p")[0] == 200
+    assert server.asked[-1][0].endswith("/proxy/?a=%20")
+    assert visit(link, Host="rebound.example", X_Forwarded_Context="/p")[0] == 403
+    with pytest.raises(kn.InvalidSpec, match="proxy"):
+        cluster.ray_dashboard(proxy="no")
+
+
+def test_a_long_download_is_not_held_in_memory(server, cluster):
+    server.answers["/log"] = 200, bytes(2**25)
+    link = cluster.ray_dashboard()
+    tracemalloc.start()
+    try:
+        with reply_of(link, "/log") as reply:
+            size = sum(map(len, iter(lambda: reply.read(2**16), b"")))
+        assert tracemalloc.get_traced_memory()[1] < size / 4 == 2**23
+    finally:
+        tracemalloc.stop()
+
+
+def test_a_download_that_breaks_off_does_not_look_whole(server, cluster):
+    server.answers["/log"] = 200, b"not gzip", ("Content-Encoding", "gzip")
+    link = cluster.ray_dashboard()
+    with pytest.raises(http.client.IncompleteRead):
+        visit(link, "/log")
+    assert visit(link)[0] == 200
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads Linux's table of sockets")
@@ -183,6 +245,10 @@ def test_the_proxys_path_is_under_the_servers_base_url(cluster, tmp_path, monkey
             record = json.dumps({"url": f"{url}/base/", "base_url": "/base/"})
             (tmp_path / f"jpserver-{os.getppid()}.json").write_text(record)
             with cluster.ray_dashboard() as link:
+                assert link.proxy_url is None
+                assert "/proxy/" not in link._repr_html_()
+                assert "ray_dashboard(proxy=True)" in link._repr_html_()
+            with cluster.ray_dashboard(proxy=True) as link:
                 path = f"/base/proxy/{urlsplit(link.url).port}/"
                 assert link.proxy_url == (path if code == 302 else None)
                 assert "pip install jupyter-server-proxy" in link._repr_html_()

@@ -124,3 +124,35 @@ def test_a_sources_simulated_memory_is_labelled_with_no_load_beside_it():
     series = Series("w", "hbm_used_bytes", [(0, 5)], chip=0)
     [sample] = assembly.samples([series], step=5, chips=1, simulated=True)
     assert sample.simulated
+
+
+@pytest.mark.parametrize(("refresh", "poll"), [(15, 2), (5, 2), (15, 10), (15, 60)])
+@pytest.mark.parametrize("seconds", [5, 20, 70])
+def test_rates_add_up_to_what_was_spilled(refresh, poll, seconds):
+    total = spilling(refresh, start=60, end=60 + seconds)
+    samples = read(range(0, 100 * poll, poll), spilled_total_bytes=total)
+    assert sum(rates(samples[1:])) * poll == pytest.approx(RATE * seconds)
+
+
+def test_departed_pods_keep_their_totals_and_peaks_in_bounded_memory(monkeypatch):
+    monkeypatch.setattr(history, "MAX_DEPARTED_PODS", 64)
+    monkeypatch.setattr(history, "DEPARTED_SAMPLES", 512)
+    by_pod, pods = {}, 400
+    for number in range(pods):
+        by_pod[f"w{number}"] = tuple(
+            Sample(
+                time=100 * number + n,
+                spilled_total_bytes=n,
+                volume_used_bytes=(n == 7) * (999 - number),
+            )
+            for n in range(41)
+        )
+        by_pod = history.compacted(by_pod, present={f"w{number}"})
+    assert len(by_pod) <= 1 + 64 + 1
+    assert sum(map(len, by_pod.values())) <= 512 + 17 * 41 + history.MAX_SAMPLES
+    assert sum(samples[-1].spilled_total_bytes for samples in by_pod.values()) == 40 * pods
+    peaks = {pod: max(each.volume_used_bytes for each in by_pod[pod]) for pod in by_pod}
+    assert (peaks[history.EARLIER_PODS], peaks["w350"]) == (999, 649)
+    assert (by_pod["w350"][0].time, by_pod["w350"][-1].time) == (35_000, 35_040)
+    assert len(by_pod[f"w{pods - 2}"]) == 41
+    assert history.backfilled(by_pod, {"w0": [Sample(time=40)]}) == by_pod

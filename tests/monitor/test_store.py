@@ -7,7 +7,6 @@ import pytest
 import kuberay_nb as kn
 from kuberay_nb._core.records import Sample, Source, SpillReading
 from kuberay_nb._core.wire import WireEvent, WirePod
-from kuberay_nb._monitor import history
 from kuberay_nb._monitor.store import MAX_EVENTS, Store
 from kuberay_nb._views import frames
 
@@ -105,12 +104,12 @@ def test_readings_do_not_outlive_their_source(store):
     assert len(store.state.history["h"]) == 1
 
 
-def test_the_history_of_the_last_pods_to_leave_stays(store):
-    for time in range(history.MAX_DEPARTED_PODS + 3):
+def test_every_pod_that_leaves_keeps_its_history(store):
+    for time in range(100):
         store.pods.replace([pod(f"w{time}", "tpu")])
         store.set_readings({f"w{time}": SpillReading(time=time, node_id="n")}, {}, missing={})
     store.pods.replace([])
-    assert list(store.state.history) == [f"w{n + 3}" for n in range(history.MAX_DEPARTED_PODS)]
+    assert list(store.state.history) == [f"w{n}" for n in range(100)]
 
 
 @pytest.mark.parametrize("reads_per_change", [1, 0.2, 0.002])

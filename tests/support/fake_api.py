@@ -26,18 +26,19 @@ def write_kubeconfig(path, cluster, user, *, namespace="default"):
 
 @contextlib.contextmanager
 def fake_api(answer, *, tls=None):
-    """Yields its URL. `answer(request)` returns a status code and bytes or JSON."""
+    """Yields its URL. `answer(request)` returns a status code, bytes or JSON, and any headers."""
 
     class Handler(BaseHTTPRequestHandler):
         protocol_version = "HTTP/1.1"
 
         def do_GET(self):
             self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-            code, body = answer(self)
+            code, body, *headers = answer(self)
             data = body if isinstance(body, bytes) else json.dumps(body).encode()
             self.send_response(code)
             self.send_header("Content-Length", str(len(data)))
-            self.send_header("Retry-After", "0")
+            for header in ("Retry-After", "0"), *headers:
+                self.send_header(*header)
             with contextlib.suppress(ConnectionError):  # a client that is closed hangs up
                 self.end_headers()
                 self.wfile.write(data)

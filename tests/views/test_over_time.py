@@ -7,6 +7,7 @@ from kuberay_nb._core.quantities import GIB
 from kuberay_nb._core.records import Sample
 from kuberay_nb._views.charts import MAX_POINTS, series_plotly, series_svg, timeline, timeline_of
 from kuberay_nb._views.panel_pods import pod_history
+from kuberay_nb._views.panels import header
 from kuberay_nb._views.selection import Selection
 from kuberay_nb._views.spill_design import peak_notice, spill_peak
 from tests.views.page import having, text
@@ -94,3 +95,24 @@ def test_a_peak_is_exact_unless_the_volume_filled_and_outlives_its_pod():
     assert "Measured peak: 50 GiB" in text(peak_notice(peak(50)))
     assert "lower bound: the volume filled" in text(peak_notice(peak(189)))
     assert peak(50, spilled=0) is None
+
+
+def test_a_line_covers_every_pod_that_it_stands_for():
+    quiet = (Sample(time=NOW, spilled_total_bytes=9, store_used_bytes=1, tensorcore_pct=100),)
+    odd = (Sample(time=NOW, spilled_total_bytes=0, store_used_bytes=GIB, tensorcore_pct=0),)
+    state = replace(running(), history={**{f"w{n}": quiet for n in range(49)}, "odd": odd})
+    drawn = timeline(state)
+    assert drawn.names == ["Pods that have gone"]
+    assert [drawn.charts[at].lines[0].values for at in (0, -1)] == [[GIB], [98]]
+    assert timeline(state, Selection("odd")).names == ["odd"]
+
+
+def test_a_chart_with_any_lower_bound_says_so():
+    bound = Sample(time=NOW, volume_used_bytes=GIB, volume_used_is_lower_bound=True)
+    drawn = timeline(with_history((bound, Sample(time=NOW + 10))))
+    assert drawn.charts[1].title == "Spill volume in use (at least)"
+
+
+def test_the_header_counts_what_departed_pods_spilled():
+    gone = {f"w{n}": (Sample(time=NOW, spilled_total_bytes=GIB),) for n in range(20)}
+    assert "20 GiB on Pods that have gone" in text(header(replace(running(), history=gone)))

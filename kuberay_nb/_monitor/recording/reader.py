@@ -22,6 +22,8 @@ from kuberay_nb._core.records import Event, Sample, State, Topic
 from kuberay_nb._monitor.recording import database, tables
 from kuberay_nb._monitor.recording.tables import EMPTY, Table, applied
 
+ENDED = ("deleted", "suspended")
+
 _EVENTS_IN_VIEW = 2000
 _DETAIL = 32
 # Samples to a level, over all Pods.
@@ -73,6 +75,28 @@ class Reader:
             missing = dict.fromkeys(get_args(Topic), _NOT_RECORDED)
             return replace(state, spill={}, chips={}, sources={}, findings=(), missing=missing)
         return state
+
+    def last_run(self, time: float) -> float | None:
+        """When the cluster last had readings and had not ended, or failing that had any Pod."""
+        end, with_pods = bisect_right(self.times, time), 0
+        with self._reading():
+            keys = "SELECT tick FROM ticks WHERE is_key AND tick <= ? ORDER BY tick DESC"
+            changed = "SELECT tick FROM ticks WHERE tick BETWEEN ? AND ? AND changes NOTNULL"
+            # Changes apply only forwards, so the search goes back a key frame at a time.
+            for (first,) in self._rows(keys, end):
+                with_readings = 0
+                for (tick,) in self._rows(f"{changed} ORDER BY tick", first, end):
+                    found = self._tables(tick)
+                    if (
+                        found["cluster"]["phase"][0] not in ENDED
+                        and found.get("pods", EMPTY)["key"]
+                    ):
+                        with_pods = max(with_pods, tick)
+                        with_readings = tick if found.get("spill", EMPTY)["key"] else with_readings
+                if with_readings:
+                    return self.times[with_readings - 1]
+                end = first - 1
+        return self.times[with_pods - 1] if with_pods else None
 
     def _tables(self, tick: int) -> Mapping[str, Table]:
         [(first,)] = self._rows(

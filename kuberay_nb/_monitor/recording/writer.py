@@ -13,6 +13,7 @@ import msgspec
 
 from kuberay_nb._core.errors import Conflict, Error
 from kuberay_nb._core.records import Event, Sample, State
+from kuberay_nb._monitor.history import EARLIER_PODS
 from kuberay_nb._monitor.recording import database, tables
 from kuberay_nb._monitor.recording.tables import EMPTY, FAN, Table, difference, peak, peaks
 
@@ -47,6 +48,7 @@ class Writer:
         self._started = self._readings_at = self._sampled_since = 0.0
         self._sampled: dict[str, float] = {}
         self._bytes_to_key = self._ticks_to_key = 0
+        self._has_failed = False
         try:
             self._lock()
             self._db = db = database.connect(file, "rwc")
@@ -65,17 +67,21 @@ class Writer:
     def close(self) -> None:
         self._open.close()
 
-    def write(self, state: State, now: float, *, last: bool = False) -> bool:
-        """Adds a tick if there is news or one is due. False while another program locks it."""
+    def write(self, state: State, now: float, *, last: bool = False) -> Error | None:
+        """Add a tick if there is news or one is due.
+
+        After the first tick, a fault that may pass, such as a full disk or a lock, is returned.
+        """
         try:
             self._write(state, now, last)
         except sqlite3.IntegrityError:
             raise self._taken() from None
         except (sqlite3.Error, OSError) as error:
-            if self._state is None or not database.is_locked(error):
+            if self._state is None or not isinstance(error, sqlite3.OperationalError):
                 raise self._fault(error) from None
-            return False
-        return True
+            self._has_failed = True
+            return self._fault(error)
+        return None
 
     def _write(self, state: State, now: float, last: bool) -> None:
         before = self._state
@@ -101,7 +107,7 @@ class Writer:
         changes = _changes(self._tables, new)
         events = [event for event in state.events if event not in self._events]
         samples = self._new_samples(state, resumed) if readings_due else {}
-        is_due = resumed or last or abs(now - self._time) >= HEARTBEAT_SECONDS
+        is_due = resumed or last or self._has_failed or abs(now - self._time) >= HEARTBEAT_SECONDS
         if not (changes or events or samples or is_due):
             return
         is_key = self._bytes_to_key <= 0 or self._ticks_to_key <= 0
@@ -116,7 +122,7 @@ class Writer:
             if samples:
                 self._add_samples(tick, tables.table_of("samples", samples))
         self._tick, self._time, self._state, self._tables = tick, time, state, new
-        self._events = set(state.events)
+        self._events, self._has_failed = set(state.events), False
         self._rounds += bool(samples)
         if readings_due:
             self._readings = state
@@ -138,7 +144,7 @@ class Writer:
         for pod, history in state.history.items():
             since = self._sampled.get(pod, self._sampled_since)
             new = [*takewhile(lambda point: point.time > since, reversed(history))]  # noqa: B023
-            if not new:
+            if not new or pod == EARLIER_PODS:
                 continue
             fields = {}
             if len(new) > 1:
@@ -217,7 +223,7 @@ class Writer:
             return Error(f"Cannot record to {self.file}: its folder does not exist. Make it first.")
         return Error(
             f"Cannot record to {self.file}: {error}. What it holds is kept. Check that the disk "
-            "has room and that the file and its folder are writable, then record again."
+            "has room, and that the file and its folder are writable and not locked."
         )
 
 

@@ -85,14 +85,16 @@ def test_a_notebook_connects_and_opens_rays_dashboard_by_proxy_and_directly(
 import kuberay_nb as kn, kuberay_widgets as kw
 cluster = kn.connect(sandbox=True).cluster({cluster.name!r})
 kw.Dashboard(cluster)"""
-    lab.open([source, IN_A_SESSION], env={"KUBERAY_NB_HOME": sandbox_home})
-    lab.run(0, 1)
+    cells = [source, IN_A_SESSION, "cluster.ray_dashboard(proxy=True)"]
+    lab.open(cells, env={"KUBERAY_NB_HOME": sandbox_home})
+    lab.run(0, 1, 2)
     expect(lab.output(1)).to_contain_text("answer 42")
     output, token = lab.output(0), token_of(cluster, kubectl)
     output.get_by_role("button", name="Ray dashboard").click()
-    for name, url in (("Open Ray's dashboard", "/proxy/"), ("http://127.0.0.1", "127.0.0.1")):
+    direct, proxied = (lab.output(n).get_by_role("link", name="Open Ray's") for n in (0, 2))
+    for link, url in (direct, ".localhost:"), (proxied, "/proxy/"):
         with lab.page.context.expect_page() as opened:
-            output.get_by_role("link", name=name).click()
+            link.click()
         tab = opened.value
         tab.get_by_role("link", name="Cluster", exact=True).click()
         expect(tab.get_by_role("table").get_by_text("ALIVE").nth(2)).to_be_visible()
@@ -101,15 +103,15 @@ kw.Dashboard(cluster)"""
         tab.close()
     assert token not in lab.page.content()
     # The proxy passes on a name that is not loopback's, as it does on a remote server.
-    path = output.get_by_role("link", name="Open Ray's dashboard").get_attribute("href")
+    path = proxied.get_attribute("href")
     headers = {"Host": "127.0.0.2", "Authorization": f"token {lab_server.token}"}
     through = lab.page.request.get(f"{lab_server.url}{path[1:]}api/version", headers=headers)
     assert "ray_version" in through.text()
-    direct = output.get_by_role("link", name="http://127.0.0.1").get_attribute("href")
-    assert lab.page.request.get(direct, headers={"Host": "127.0.0.2"}).status == 403
+    rebound = lab.page.request.get(direct.get_attribute("href"), headers={"Host": "127.0.0.2"})
+    assert rebound.status == 403
     lab.screenshot("ray-link", of=output)
     output.get_by_role("button", name="Close Ray link").click()
-    expect(output.get_by_role("link", name="Open Ray's dashboard")).to_have_count(0)
+    expect(direct).to_have_count(0)
 
 
 def test_a_sessions_working_dir_goes_without_credentials(cluster, tmp_path):

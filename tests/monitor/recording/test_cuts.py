@@ -116,21 +116,30 @@ class Feed:
         return self.subscribers.clear
 
 
-def fill_the_disk(file):
-    resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000))
-    recorder._TICK_SECONDS, feed = 0, Feed()
+def fill_the_disk(file, then):
+    unlimited = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, unlimited[1]))
+    recorder._TICK_SECONDS, feed = 0.001, Feed()
     running = kn.Recorder(feed, Path(file))
-    eventually(lambda: "failed: Cannot record" in repr(running) and not feed.subscribers)
-    with pytest.raises(kn.Error, match="the disk has room"):
+    eventually(lambda: "paused: Cannot record" in repr(running))
+    if then == "make room":
+        resource.setrlimit(resource.RLIMIT_FSIZE, unlimited)
+        eventually(lambda: repr(running).endswith(", recording>"))
         running.stop()
+    else:
+        resource.setrlimit(resource.RLIMIT_FSIZE, (0, unlimited[1]))
+        with pytest.raises(kn.Error, match="the disk has room"):
+            running.stop()
     print(feed.steps)
 
 
-def test_a_full_disk_is_shown_and_raised_and_loses_only_its_tick(tmp_path):
+@pytest.mark.parametrize("then", ["make room", "stop"])
+def test_a_full_disk_pauses_the_recorder_and_is_raised_if_it_lasts(tmp_path, then):
     file = tmp_path / "run.sqlite"
-    output, errors = start(fill_the_disk, file).communicate()
-    assert errors.startswith("The recording of run has stopped. Cannot record to"), errors
-    assert kn.replay(file).pods()["restarts"][0] == int(output) - 1 > 5
+    output, errors = start(fill_the_disk, file, then).communicate()
+    assert errors.startswith("The recording of run is paused. Cannot record to"), errors
+    last = kn.replay(file).pods()["restarts"][0]
+    assert last == int(output) if then == "make room" else 5 < last < int(output)
 
 
 def test_a_reader_that_holds_the_file_pauses_the_recorder(tmp_path, monkeypatch, caplog):
@@ -140,7 +149,7 @@ def test_a_reader_that_holds_the_file_pauses_the_recorder(tmp_path, monkeypatch,
         running._writer._db.execute("PRAGMA busy_timeout = 1")
         shell = sqlite3.connect(file, isolation_level=None)
         shell.execute("BEGIN EXCLUSIVE")
-        eventually(lambda: "another program locks" in caplog.text)
+        eventually(lambda: "locked" in caplog.text)
         shell.close()
     assert kn.replay(file).pods()["restarts"][0] == feed.steps
     assert list(tmp_path.iterdir()) == [file]

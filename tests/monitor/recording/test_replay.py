@@ -9,8 +9,9 @@ import pytest
 import kuberay_nb as kn
 from kuberay_nb._core.findings import Finding
 from kuberay_nb._core.records import Sample
+from kuberay_nb._monitor.history import EARLIER_PODS
 from kuberay_nb._monitor.recording.tables import FAN, cover
-from tests.monitor.recording.story import HEAD, START, event, record, step, worker
+from tests.monitor.recording.story import BLANK, HEAD, START, event, record, step, worker
 
 
 @pytest.fixture
@@ -160,3 +161,33 @@ def test_a_report_replaces_only_a_report(file, tmp_path):
         recording.report(file)
     with pytest.raises(kn.InvalidSpec, match="must name a file"):
         recording.report(tmp_path)
+
+
+@pytest.mark.parametrize("phase", ["deleted", "suspended"])
+def test_the_run_shows_though_the_cluster_has_ended(file, tmp_path, phase):
+    pods = (HEAD, *map(worker, range(20)))
+    states = [step(number, pods=pods) for number in range(10)]
+    going = replace(step(10, pods=pods[:3]), phase=phase)
+    gone = replace(BLANK, phase=phase, time=START + 30, events=(event("a", "The last word"),))
+    recording = kn.replay(record(file, [*states, going, gone], every_reading=True))
+    for page in recording.report(tmp_path / "r.html").read_text(), recording._repr_html_():
+        assert f'data-total-spilled-bytes="{9000 * len(pods)}"' in page
+        assert f'data-phase="{phase}"' in page
+        assert f"was {phase}" in page
+        assert "The last word" in page
+    assert {"head", "tpu › slice 0"} <= {trace.name for trace in recording.figure().data}
+    assert set(recording.history()["group"]) == {"head", "tpu"}
+    assert recording.pods().empty
+    assert recording.insights() == []
+
+
+def test_the_pods_show_of_a_deleted_cluster_that_never_ran(file):
+    stuck = replace(BLANK, phase="starting", pods=(worker(0, status="Pending", ready=False),))
+    gone = replace(BLANK, phase="deleted", time=START + 9)
+    assert "Pending" in kn.replay(record(file, [stuck, gone]))._repr_html_()
+
+
+def test_the_sum_of_earlier_pods_is_not_recorded_beside_them(file):
+    state = step(1)
+    state = replace(state, history={**state.history, EARLIER_PODS: state.history[HEAD.name]})
+    assert EARLIER_PODS not in set(kn.replay(record(file, [state])).history()["pod"])

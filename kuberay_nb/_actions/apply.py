@@ -8,7 +8,6 @@ from typing import Any
 
 from kuberay_nb._actions import edit
 from kuberay_nb._actions.edit import GROUPS, Change, ClusterEdit
-from kuberay_nb._actions.launch import prepare
 from kuberay_nb._actions.preflight import check_storage
 from kuberay_nb._actions.wait import WaitStatus, wait_for, wait_for_cluster
 from kuberay_nb._core import labels
@@ -142,13 +141,11 @@ def _plan_apply(
     """Plan to make the cluster match `spec`. An earlier edit has yet to reach `outdated` Pods."""
     before = live.resource
     edit.refuse_if_owned(before, "edit")
-    manifest = edit.manifest_for_edit(live.ref, spec, before)
-    body = prepare(manifest, namespace=live.ref.namespace)
+    asked = edit.SpecEdit(live.ref, spec, before)
     if check:
-        _refuse_new_errors(live, manifest)
-    warnings = list(_keep_what_others_own(body, before))
-    is_unedited = manifest == edit.design_of(before)
-    operations, after = edit.plan_replacement(live.ref, before, body, keep_hash=is_unedited)
+        _refuse_new_errors(live, asked.manifest)
+    warnings = [*asked.warnings, *_keep_what_others_own(asked.body, before)]
+    operations, after = asked.patch()
 
     old, new = group_specs(before), group_specs(after)
     # Also the Pods of a group that another tool removed.
@@ -177,6 +174,7 @@ def _plan_apply(
         leaving=leaving,
         orphans=orphans,
         outdated=stale,
+        on_made=asked.rebase,
     )
 
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import copy
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from kuberay_nb._actions.launch import check_configmaps, ensure_configmaps, prepare
 from kuberay_nb._core import arguments, labels
@@ -18,14 +18,18 @@ from kuberay_nb._kube import paths
 from kuberay_nb._kube.client import Object
 from kuberay_nb._kube.resource_ref import ResourceRef
 from kuberay_nb._sizing.cost import Cost, cost_of
+from kuberay_nb._spec.base import ResourceSpec
 from kuberay_nb._spec.cluster import ClusterSpec
 from kuberay_nb._spec.diff import differences
 from kuberay_nb._spec.job_status import queue_of
+from kuberay_nb._spec.merge import merge
 from kuberay_nb._spec.service import ServiceSpec
 from kuberay_nb._views.change import change_html, pod_sentences, price_sentence, some_of
 from kuberay_nb._views.markup import Markup, standalone, tag
 
 GROUPS = ("spec", "workerGroupSpecs")
+
+S = TypeVar("S", bound=ResourceSpec)
 
 
 class Change:
@@ -121,6 +125,7 @@ class EditPlan:
     """Whether it is a request to suspend, even of a cluster that is suspended already."""
     configmaps: Sequence[Object] = ()
     """The files that the edited resource needs."""
+    on_made: Callable[[], None] = lambda: None
 
     def to_delete(self, *, restart: bool) -> dict[str, str]:
         """The Pods that we delete ourselves."""
@@ -173,11 +178,11 @@ class ClusterEdit:
         leaving: Mapping[str, str] | None = None,
         orphans: Mapping[str, str] | None = None,
         outdated: Mapping[str, str] | None = None,
-        suspends: bool = False,
+        **plan_fields: Any,
     ) -> Change:
         """The `Change` that leads to `after`. `leaving` Pods come back only if also `outdated`."""
         plan = EditPlan(
-            self.ref.uid, operations, leaving or {}, orphans or {}, outdated or {}, suspends
+            self.ref.uid, operations, leaving or {}, orphans or {}, outdated or {}, **plan_fields
         )
         gone = {**plan.leaving, **plan.orphans}
         return Change(
@@ -192,28 +197,78 @@ class ClusterEdit:
         )
 
 
-def manifest_for_edit(ref: ResourceRef, spec: ClusterSpec | ServiceSpec, before: Object) -> Object:
-    """The spec's manifest, with the values that were hidden in it taken from `before`."""
-    if spec.name != ref.name:
-        raise InvalidSpec(
-            f"This spec is named {spec.name!r}, and a {ref.noun} cannot be renamed. Use "
-            f"spec.replace(name={ref.name!r}), or launch it as a {ref.noun} of its own."
-        )
-    manifest: Object = with_hidden_restored(spec.to_manifest(), before)
-    return manifest
+class SpecEdit:
+    """What a spec asks of a resource that is now `before`.
+
+    A spec that was read from it asks only for its own edits. Any other describes all of it.
+    """
+
+    def __init__(self, ref: ResourceRef, spec: ResourceSpec, before: Object) -> None:
+        if spec.name != ref.name:
+            raise InvalidSpec(
+                f"This spec is named {spec.name!r}, and a {ref.noun} cannot be renamed. Use "
+                f"spec.replace(name={ref.name!r}), or launch it as a {ref.noun} of its own."
+            )
+        self._ref, self._spec, self._before = ref, spec, before
+        bases = spec._bases or {}
+        base = next((bases[key] for key in _base_keys(ref) if key in bases), None)
+        given: Object = with_hidden_restored(spec.to_manifest(), base or before)
+        launchable = prepare(given, namespace=ref.namespace)
+        self._hash = launchable["metadata"]["annotations"][labels.SPEC_HASH]
+        self._mine = given if spec._bases is None else self._with_defaults(launchable)
+        self.manifest = merge(base, self._mine, design_of(before)) if base else self._mine
+        self.body = prepare(self.manifest, namespace=ref.namespace)
+
+    @property
+    def warnings(self) -> list[str]:
+        """Names the fields that will not be as the spec has them, but for autoscaled counts."""
+        fields = [found.field for found in differences(self._mine, self.manifest)]
+        if dig(self.manifest, "spec", "enableInTreeAutoscaling"):
+            fields = [name for name in fields if not name.endswith("].replicas")]
+        kept = f"These were changed since this spec was read, and stay so: {some_of(fields)}."
+        return [kept] if fields else []
+
+    def patch(self) -> tuple[list[Object], Object]:
+        """The patch that gives the resource the spec of `body`, and its result."""
+        before = self._before
+        self.body["metadata"]["annotations"][labels.SPEC_HASH] = self._hash
+        operations = [
+            generation_test(before),
+            patch_add("/spec", self.body.get("spec")),
+            *_metadata_operations(self.body, before, keep_hash=self.manifest == design_of(before)),
+        ]
+        # The server judges it, and adds its defaults, which would otherwise show as differences.
+        return operations, self._ref.patch(operations, dry_run=True)
+
+    def rebase(self) -> None:
+        """Take the spec for applied, so that its next edit does not collide with this one."""
+        set_base(self._spec, self._ref, self._mine)
+
+    def _with_defaults(self, body: Object) -> Object:
+        """The design as the server would store it, so that no default is taken for an edit."""
+        with contextlib.suppress(InvalidSpec):  # what counts is whether the merge is refused
+            stored = self._ref.patch([patch_add("/spec", body.get("spec"))], dry_run=True)
+            body = {**body, "spec": stored.get("spec")}
+        return design_of(body)
 
 
-def plan_replacement(
-    ref: ResourceRef, before: Object, body: Object, *, keep_hash: bool
-) -> tuple[list[Object], Object]:
-    """The patch that replaces the spec of `before` with that of `body`, and its result."""
-    operations = [
-        generation_test(before),
-        patch_add("/spec", body.get("spec")),
-        *_metadata_operations(body, before, keep_hash=keep_hash),
-    ]
-    # The server judges it, and adds its defaults, which would otherwise show as differences.
-    return operations, ref.patch(operations, dry_run=True)
+def read_spec(kind: type[S], ref: ResourceRef, resource: Object) -> S:
+    """The resource's design, as a spec that remembers it through every edit."""
+    spec = kind.from_manifest(design_of(resource))
+    vars(spec)["_bases"] = {}
+    set_base(spec, ref, spec.to_manifest())
+    return spec
+
+
+def set_base(spec: ResourceSpec, ref: ResourceRef, design: Object) -> None:
+    """Count the edits of a spec from `read_spec`, for this resource, from this design on."""
+    if spec._bases is not None:
+        spec._bases.update(dict.fromkeys(_base_keys(ref), design))
+
+
+def _base_keys(ref: ResourceRef) -> tuple[str, str]:
+    # The uid is the same under any context's name, and the place is for one that was remade.
+    return ref.uid, f"{ref.client.context}{ref.path}"
 
 
 def commit(ref: ResourceRef, plan: EditPlan, *, restart: bool = False) -> Object:
@@ -235,6 +290,7 @@ def commit(ref: ResourceRef, plan: EditPlan, *, restart: bool = False) -> Object
         ensure_configmaps(ref.client, resource, plan.configmaps)
     if plan.operations:
         resource = ref.patch(plan.operations)
+    plan.on_made()
     for done, (uid, name) in enumerate(doomed.items()):
         try:
             _delete_pod(ref, uid, name)
@@ -264,13 +320,13 @@ def generation_test(resource: Object) -> Object:
 
 def design_of(resource: Object) -> Object:
     """The manifest without what the server, a launch or the removal of workers left in it."""
-    design = prepare(resource, namespace=resource["metadata"]["namespace"])
+    design = prepare(resource, namespace=dig(resource, "metadata", "namespace"))
     annotations = design["metadata"]["annotations"]
     del annotations[labels.SPEC_HASH]
     if not annotations:
         del design["metadata"]["annotations"]
-    for group in dig(design, *GROUPS, default=[]):
-        group.pop("scaleStrategy", None)
+    for group in dig_items(design, *GROUPS):
+        cast(Object, group).pop("scaleStrategy", None)
     return design
 
 

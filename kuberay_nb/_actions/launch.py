@@ -16,6 +16,7 @@ from kuberay_nb._core.manifest import dig, dig_items, dig_text
 from kuberay_nb._core.timing import Deadline
 from kuberay_nb._kube import paths
 from kuberay_nb._kube.client import Client, Object
+from kuberay_nb._kube.errors import confirmed
 from kuberay_nb._spec.job_status import ENDED, job_status
 
 _API = "authentication.k8s.io/v1"
@@ -156,12 +157,18 @@ def _roll_back(client: Client, created: Object) -> str:
     with contextlib.suppress(Error):
         client.delete(f"{path}/{name}", uid=metadata["uid"])
         return f"{name} was not launched."
-    return f"{name} exists without its files: launch it again, or delete it."
+    return f"{name} may exist without its files, and bill: launch it again, or delete it."
 
 
 def _create(client: Client, body: Object, namespace: str) -> Object:
+    name, noun = body["metadata"]["name"], _noun(body)
     try:
-        return client.create(_collection(body, namespace), _with_owner(client, body))
+        return confirmed(
+            lambda: client.create(_collection(body, namespace), _with_owner(client, body)),
+            lambda: find_same(client, body, namespace=namespace),
+            doubt=f"{name} may have been launched all the same, and would then bill. Launch it "
+            f"again, which attaches to it, or look for it in k8s.{noun}s().",
+        )
     except NotFound as error:
         raise NotFound(f"{error} Create that namespace, or connect with another.") from None
     except InvalidSpec as error:
@@ -201,8 +208,13 @@ def _ensure(client: Client, resource: Object, configmap: Object) -> bool:
     owner = {"apiVersion": "ray.io/v1", "kind": resource["kind"], "name": metadata["name"]}
     references = [{**owner, "uid": metadata["uid"]}]
     with contextlib.suppress(Conflict):
-        client.create(path, _with_metadata(configmap, ownerReferences=references))
-        return True
+        made = confirmed(
+            lambda: client.create(path, _with_metadata(configmap, ownerReferences=references)),
+            lambda: client.get(f"{path}/{name}"),
+            doubt=f"The ConfigMap {name!r} may not have been created.",
+        )
+        if dig(made, "metadata", "ownerReferences") == references:
+            return True
     try:
         existing = client.get(f"{path}/{name}")
     except NotFound:

@@ -8,7 +8,6 @@ from typing import Any
 
 from kuberay_nb._actions import edit
 from kuberay_nb._actions.edit import Change, design_of
-from kuberay_nb._actions.launch import prepare
 from kuberay_nb._core import labels
 from kuberay_nb._core.errors import (
     Error,
@@ -67,9 +66,8 @@ class ServicePlan(edit.EditPlan):
 def plan_edit(ref: ResourceRef, spec: ServiceSpec) -> Change:
     """Plan to make the RayService match `spec`."""
     before = ref.read_for_edit()
-    manifest = edit.manifest_for_edit(ref, spec, before)
-    body, is_unedited = prepare(manifest, namespace=ref.namespace), manifest == design_of(before)
-    operations, after = edit.plan_replacement(ref, before, body, keep_hash=is_unedited)
+    asked = edit.SpecEdit(ref, spec, before)
+    operations, after = asked.patch()
     upgrade = upgrade_for(dig_mapping(before, *_CLUSTER), dig_mapping(after, *_CLUSTER))
     is_new = upgrade == "new cluster" and makes_new_clusters(after["spec"])
     counts = _edited_counts(before, after) if upgrade == "ignored" else {}
@@ -80,12 +78,13 @@ def plan_edit(ref: ResourceRef, spec: ServiceSpec) -> Change:
         design_of(before),
         design_of(after),
         costs=(edit.running_cost(before), edit.running_cost(priced)),
-        warnings=consequences(before, after),
+        warnings=[*consequences(before, after), *asked.warnings],
         plan=ServicePlan(
             ref.uid,
             operations,
             configmaps=spec._configmaps(),
-            spec=spec,
+            on_made=asked.rebase,
+            spec=spec._with_manifest(asked.manifest),
             needs_new_cluster=is_new,
             counts=counts,
         ),

@@ -49,25 +49,29 @@ def wait_for(
     """Call `check` until it says that the wait is over, and show its progress meanwhile.
 
     `check` is told whether this round is the last, and runs at least once. With a `monitor` it runs
-    at each change of the watch; without, once a second. An outage does not end the wait. `advice`
-    ends the message of `WaitTimeout`.
+    at each change of the watch; without, once a second. An outage does not end the wait, and no
+    request outlasts it. `advice` ends the message of `WaitTimeout`.
     """
+    findings: Sequence[Finding] = ()
     try:
         while True:
             is_last, seen = deadline.passed, monitor.state if monitor else None
-            try:
-                status = check(is_last)
-            except Unreachable as outage:
-                status = WaitStatus(False, str(outage))
-            obstacles = _obstacles(status.findings)
+            with deadline.round() as this_round:
+                try:
+                    status = check(is_last)
+                except Unreachable as outage:
+                    status = WaitStatus(False, str(outage))
+            # A round that ran out of time may have been cut off before its diagnosis.
+            findings = status.findings or (findings if this_round.passed else ())
+            obstacles = _obstacles(findings)
             line = status.line if obstacles else f"{status.line} {status.detail}".rstrip()
             if line:
                 progress.show(f"{line} {obstacles[0].message}" if obstacles else line)
             if status.is_over:
                 return
-            if is_last:
+            if is_last or this_round.passed:
                 message = f"After {deadline.timeout:g} s: {line} {advice}"
-                raise WaitTimeout(message, findings=status.findings)
+                raise WaitTimeout(message, findings=findings)
             if monitor and seen:
                 monitor.next_state(seen, timeout=deadline.tick)
             else:

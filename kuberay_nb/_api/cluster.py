@@ -14,7 +14,7 @@ from kuberay_nb._actions.delete import (
     delete_resource,
     wait_until_gone,
 )
-from kuberay_nb._actions.edit import Change, design_of
+from kuberay_nb._actions.edit import Change, read_spec
 from kuberay_nb._actions.scale import plan_removal, plan_scale, plan_suspension
 from kuberay_nb._api.base import ClusterReader, ResourceHandle
 from kuberay_nb._api.interactive import DashboardLink, Interactive, RaySession
@@ -66,7 +66,7 @@ class Cluster(ResourceHandle, ClusterReader):
     @property
     def spec(self) -> ClusterSpec:
         """The design as the API server has it now, with its defaults. Edit it for `apply`."""
-        return ClusterSpec.from_manifest(design_of(self._ref.read_for_edit()))
+        return read_spec(ClusterSpec, self._ref, self._ref.read_for_edit())
 
     def wait(self, *, timeout: float | None = 600, quiet: bool = False) -> None:
         """Return when every Pod is ready, showing progress and the current obstacle meanwhile.
@@ -124,7 +124,8 @@ class Cluster(ResourceHandle, ClusterReader):
         """Make the cluster match a spec, or make a change from `diff`, and return at once.
 
         Running Pods keep their old settings unless `restart`. A removed group's Pods are deleted.
-        Raises `Conflict` if the cluster was edited since the `diff`.
+        A spec that came from `spec` brings only its own edits, and others' stay. Raises `Conflict`
+        if the two collide, or if the cluster was edited since the `diff`.
         """
         restart = arguments.flag(restart, "restart")
         change = spec if isinstance(spec, Change) else self.diff(spec, check=check)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, TypeVar, overload
 
 from kuberay_nb._actions import launch
 from kuberay_nb._actions.check import refuse_errors, require_spec
+from kuberay_nb._actions.edit import design_of, set_base
 from kuberay_nb._actions.launch import ensure_configmaps
 from kuberay_nb._actions.preflight import Preflight, check_storage, preflight_on
 from kuberay_nb._api.base import Workload
@@ -29,6 +30,7 @@ from kuberay_nb._kube.capacity import read_capacity
 from kuberay_nb._kube.client import CONNECT_SECONDS, Client, Object
 from kuberay_nb._kube.gke_name import GkeName
 from kuberay_nb._kube.kubeconfig import PathLike
+from kuberay_nb._kube.resource_ref import ResourceRef
 from kuberay_nb._monitor.listing import list_clusters, list_jobs, list_services
 from kuberay_nb._profiles.inventory import Inventory, as_inventory
 from kuberay_nb._sizing.candidates import Candidates, candidates
@@ -166,6 +168,7 @@ class Connection(Discoverable):
                 refuse_errors(spec)
                 check_storage(client, spec, namespace=namespace)
             resource = launch.create(client, body, namespace=namespace, configmaps=configmaps)
+            set_base(spec, ResourceRef(client, resource), design_of(resource))
         if isinstance(spec, JobSpec):
             return self._workload(Job, resource)
         if isinstance(spec, ServiceSpec):

@@ -7,7 +7,15 @@ from typing import TYPE_CHECKING
 
 from kuberay_nb._api.base import Workload
 from kuberay_nb._core import arguments
-from kuberay_nb._core.errors import Conflict, Error, InvalidSpec, JobFailed, NotFound
+from kuberay_nb._core.errors import (
+    Conflict,
+    Error,
+    Forbidden,
+    InvalidSpec,
+    JobFailed,
+    JobLost,
+    NotFound,
+)
 from kuberay_nb._core.manifest import dig, dig_text
 from kuberay_nb._core.redaction import Masker
 from kuberay_nb._core.wording import abridged, last_lines
@@ -43,8 +51,8 @@ class Job(Workload):
     def wait(self, *, timeout: float | None = None, quiet: bool = False) -> None:
         """Return when the job has succeeded, showing progress and the current obstacle meanwhile.
 
-        Raises `JobFailed`, with the end of the log, if it is stopped or its last attempt fails.
-        Neither `WaitTimeout` nor an interrupt stops the job.
+        Raises `JobFailed`, with the end of the log, if it is stopped, its last attempt fails, or
+        it is deleted. Neither `WaitTimeout` nor an interrupt stops the job.
 
         Example:
             k8s.launch(kn.JobSpec("train", "python train.py", cluster=spec)).wait()
@@ -54,9 +62,17 @@ class Job(Workload):
             status = job_status(resource)
             if status.state in ("failed", "stopped"):
                 raise self._failure(resource)
+            if dig(resource, "status", "jobStatus") == "RUNNING" and not has_own_cluster(resource):
+                with contextlib.suppress(Forbidden):
+                    if status.cluster and not self._cluster_of(resource):
+                        raise NotFound(f"Its cluster {status.cluster} was deleted.")
             return status.state == "succeeded", self._sentence(status)
 
-        self._wait(check, timeout=timeout, quiet=quiet)
+        try:
+            self._wait(check, timeout=timeout, quiet=quiet)
+        except NotFound as error:
+            if job_status(self._ref.latest).state != "succeeded":
+                raise JobLost(f"Job {self.name} was not seen to succeed. {error}") from None
 
     def logs(self, *, tail: int | None = None, raw: bool = False) -> str:
         """What this attempt has printed so far, or its last `tail` lines, with credentials hidden.

@@ -148,13 +148,8 @@ class ClusterControls:
         return Proposal(self._cluster, plan_removal(self._cluster._editor.live(), pod))
 
     def plan_edit(self, edited: ClusterSpec, *, original: ClusterSpec) -> Proposal:
-        """Plan to apply `edited`, with a warning if the cluster has changed since `original`."""
-        change = self._cluster.diff(edited)
-        if self._cluster.spec != original:
-            change._warnings += (
-                "The cluster was edited after you opened this text. The difference above includes "
-                "undoing that.",
-            )
+        """Plan the edits that lead from `original`, which `read_spec` gave, to `edited`."""
+        change = self._cluster.diff(original._with_manifest(edited.to_manifest()))
         return Proposal(self._cluster, change)
 
     def delete(self) -> str | None:

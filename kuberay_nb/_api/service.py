@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from kuberay_nb._actions.check import refuse_errors
-from kuberay_nb._actions.edit import Change, commit, design_of
+from kuberay_nb._actions.edit import Change, commit, read_spec
 from kuberay_nb._actions.serve import (
     ServicePlan,
     check_service,
@@ -19,9 +19,10 @@ from kuberay_nb._api.base import Workload
 from kuberay_nb._core import arguments
 from kuberay_nb._core.errors import Conflict, Error, InvalidSpec, Unreachable
 from kuberay_nb._core.progress import Progress
+from kuberay_nb._core.timing import Deadline
 from kuberay_nb._core.wording import counted
 from kuberay_nb._kube.client import Client, Object
-from kuberay_nb._kube.pod_http import PodHttp
+from kuberay_nb._kube.pod_http import Address, PodHttp
 from kuberay_nb._ray.client import RayApi
 from kuberay_nb._ray.serve import (
     Call,
@@ -64,7 +65,7 @@ class Service(Workload):
     @property
     def spec(self) -> ServiceSpec:
         """Its design as Kubernetes has it now, to edit and `apply`."""
-        return ServiceSpec.from_manifest(design_of(self._ref.read()))
+        return read_spec(ServiceSpec, self._ref, self._ref.read())
 
     def status(self) -> ServiceStatus:
         """Its state with the reason, and its clusters."""
@@ -118,8 +119,9 @@ class Service(Workload):
         """Edit it to match a spec, or make a change from `diff`, and return at once.
 
         An edit of the cluster or the files builds a second cluster, and warns: that needs twice
-        the TPUs for a while. Raises `Conflict` if someone else edited it since the `diff`, and
-        refuses a spec with an error finding unless `check=False`.
+        the TPUs for a while. A spec that came from `spec` brings only its own edits. Raises
+        `Conflict` if they collide with another's, or if anyone edited it since the `diff`. Refuses
+        a spec with an error finding unless `check=False`.
 
         Example:
             service.apply(edited_spec)
@@ -167,9 +169,9 @@ class Service(Workload):
             headers=headers,
             timeout=timeout,
         )
-        address = endpoints(self._client, self._ref.read())[0]
-        with contextlib.closing(PodHttp(self._client, self.namespace)) as http:
-            reply = send(http, address, call)
+        http = PodHttp(self._client, self.namespace)
+        with Deadline(timeout).enforced(), contextlib.closing(http):
+            reply = send(http, self._endpoints(timeout)[0], call)
         if refusal := refusal_in(reply):
             raise Error(f"{self.name} answered {refusal}")
         return reply
@@ -238,11 +240,15 @@ class Service(Workload):
         return RequestRun(
             self._client,
             self.namespace,
-            lambda: endpoints(self._client, self._ref.read()),
+            lambda: self._endpoints(calls[0].request.timeout),
             calls,
             count=count,
             concurrency=concurrency,
         )
+
+    def _endpoints(self, timeout: float) -> list[Address]:
+        with Deadline(timeout).enforced():
+            return endpoints(self._client, self._ref.read())
 
     def _cluster_name(self, resource: Object) -> str | None:
         status = service_status(resource)

@@ -8,14 +8,24 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import TypeVar
 
-from kuberay_nb._core import arguments
-from kuberay_nb._core.errors import Error, InvalidSpec, JobFailed, Unreachable, WaitTimeout
+from kuberay_nb._core import arguments, labels
+from kuberay_nb._core.errors import (
+    Error,
+    InvalidSpec,
+    JobFailed,
+    JobLost,
+    NotFound,
+    Unreachable,
+    WaitTimeout,
+)
 from kuberay_nb._core.guesses import Discoverable
+from kuberay_nb._core.manifest import dig, dig_text
 from kuberay_nb._core.progress import Progress
 from kuberay_nb._core.redaction import Masker
 from kuberay_nb._core.timing import Deadline
 from kuberay_nb._core.wording import abridged
 from kuberay_nb._monitor.monitor import ClusterMonitor
+from kuberay_nb._ray.client import head_pod
 from kuberay_nb._ray.jobs import (
     NOTE,
     VERDICT,
@@ -36,6 +46,7 @@ class Submission(Discoverable):
 
     def __init__(self, monitor: ClusterMonitor, job_id: str) -> None:
         self._monitor, self._id = monitor, job_id
+        self._head, self._has_succeeded = head_pod(monitor.state), False
 
     @property
     def id(self) -> str:
@@ -75,7 +86,7 @@ class Submission(Discoverable):
     def wait(
         self, *, timeout: float | None = None, quiet: bool = False, logs: bool = False
     ) -> None:
-        """Return when the job has succeeded; raise `JobFailed` if it fails or is stopped.
+        """Return when the job has succeeded; raise `JobFailed` if it fails, is stopped or is lost.
 
         With `logs`, print its log meanwhile. Neither `WaitTimeout` nor an interrupt stops the job.
 
@@ -83,23 +94,34 @@ class Submission(Discoverable):
             cluster.submit("python train.py", working_dir=".").wait(logs=True)
         """
         deadline, progress = Deadline(timeout), Progress(quiet=quiet)
-        obstacle: str | None = None if arguments.flag(logs, "logs") else ""
+        try:
+            self._wait(deadline, progress, logs=arguments.flag(logs, "logs"))
+        except JobLost:
+            if not self._has_succeeded:
+                raise
+
+    def _wait(self, deadline: Deadline, progress: Progress, *, logs: bool) -> None:
+        obstacle: str | None = None if logs else ""
         for job, lines in self._watch(deadline, logs, None):
             if lines:
                 print("\n".join(lines), flush=True)
             if obstacle is not None:
-                obstacle = self._obstacle() if job.hosts and not job.is_over else None
+                with deadline.round():
+                    obstacle = self._obstacle() if job.hosts and not job.is_over else None
             progress.show(f"Job {self.id}: {job.status}{obstacle or ''}")
             if deadline.passed and not job.is_over:
                 raise WaitTimeout(
-                    f"Job {self.id} is still {job.status} after {timeout:g} s, and keeps running"
-                    f"{obstacle or '.'} See logs(), then wait() again or stop() it."
+                    f"Job {self.id} is still {job.status} after {deadline.timeout:g} s, and keeps "
+                    f"running{obstacle or '.'} See logs(), then wait() again or stop() it."
                 )
         if job.status != "SUCCEEDED":
-            raise self._failure(job)
+            with deadline.round():
+                raise self._failure(job)
 
     def _read(self) -> Submitted:
-        return read_submission(self._monitor.current_ray(), self._id)
+        job = read_submission(self._monitor.current_ray(), self._id)
+        self._head, self._has_succeeded = head_pod(self._monitor.state), job.status == "SUCCEEDED"
+        return job
 
     def _reader(self, job: Submitted, host: int | None, raw: bool) -> LogReader:
         masker = Masker(raw=True) if arguments.flag(raw, "raw") else job.masker
@@ -111,14 +133,46 @@ class Submission(Discoverable):
         """Yield the job and its new lines until it ends. The log is read last, to be whole."""
         reader = None
         while True:
-            job = _retried(self._read, deadline)
+            job = self._retried(self._read, deadline)
             reader = reader or self._reader(job, host, raw)
             read = partial(reader.read, final=job.is_over)
-            yield job, _retried(read, deadline) if logs else []
+            yield job, self._retried(read, deadline) if logs else []
             if not reader.is_behind:
                 if job.is_over:
                     return
                 time.sleep(deadline.tick)
+
+    def _retried(self, read: Callable[[], T], deadline: Deadline) -> T:
+        """Call `read`, and retry through an outage: until the deadline, or briefly with none."""
+        outage = Deadline(_OUTAGE_SECONDS)
+        while True:
+            try:
+                with deadline.round():
+                    return read()
+            except (NotFound, Unreachable) as error:
+                if isinstance(error, NotFound) or self._is_head_gone():
+                    raise JobLost(
+                        f"Job {self.id} was lost with Ray's head, and so was its log. Unless it "
+                        f"had ended by then, submit it again. {error}"
+                    ) from None
+                if deadline.passed:
+                    raise WaitTimeout(
+                        f"Job {self.id} could not be read after {deadline.timeout:g} s, and was "
+                        f"not stopped. {error}"
+                    ) from None
+                if deadline.timeout is None and outage.passed:
+                    raise
+                time.sleep(deadline.tick)
+
+    def _is_head_gone(self) -> bool:
+        """Whether the head that had the job has gone, and no other can take the job over."""
+        state, cluster = self._monitor.state, self._monitor.store.resource
+        switch = dig_text(cluster, "metadata", "annotations", labels.FT_ENABLED) or ""
+        if state.phase in ("suspended", "deleted"):
+            return True
+        if switch.lower() == "true" or dig(cluster, "spec", "gcsFaultToleranceOptions") is not None:
+            return False
+        return self._head is not None and self._head.uid not in (pod.uid for pod in state.pods)
 
     def _obstacle(self) -> str | None:
         """Why the job has no slice yet: "" if its driver has not said, None once it has one."""
@@ -164,15 +218,3 @@ def _host(job: Submitted, host: object) -> int | None:
     if number >= job.hosts:
         raise InvalidSpec(f"Job {job.id} has hosts 0 to {job.hosts - 1}, so no host {number}.")
     return number
-
-
-def _retried(read: Callable[[], T], deadline: Deadline) -> T:
-    """Call `read`, and retry through a short outage, which a wait of hours is bound to meet."""
-    outage = Deadline(_OUTAGE_SECONDS)
-    while True:
-        try:
-            return read()
-        except Unreachable:
-            if outage.passed or deadline.passed:
-                raise
-            time.sleep(deadline.tick)

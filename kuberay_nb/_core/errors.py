@@ -49,6 +49,10 @@ class JobFailed(Error):
     """A job ended without success. The message ends with its last log lines."""
 
 
+class JobLost(JobFailed, NotFound):
+    """A job went, with its head or its cluster, before it was seen to end."""
+
+
 def shown(value: object) -> str:
     """Format a wrong argument for a message. Manifests are elided: they may hold credentials."""
     if isinstance(value, Mapping):

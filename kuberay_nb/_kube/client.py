@@ -16,6 +16,7 @@ from kubernetes.client import ApiClient
 from urllib3._collections import HTTPHeaderDict  # public only from urllib3 2
 
 from kuberay_nb._core.errors import Conflict, Error, InvalidSpec
+from kuberay_nb._core.timing import time_left
 from kuberay_nb._kube.auth import ConnectionTarget, Login
 from kuberay_nb._kube.errors import api_error, connection_error, header_value, read_status
 from kuberay_nb._kube.in_flight import InFlight
@@ -122,7 +123,7 @@ class Client:
                 self.forget_login()
             elif response.status == 429 and attempt < _ATTEMPTS:
                 delay = response.headers.get("Retry-After", "")
-                self.in_flight.sleep(min(int(delay), 5) if delay.isdigit() else 1)
+                self.in_flight.sleep(time_left(min(int(delay), 5) if delay.isdigit() else 1))
             else:
                 break
         raise error
@@ -164,13 +165,14 @@ class Client:
         host = login.configuration.host
         sent = HTTPHeaderDict({"User-Agent": USER_AGENT, **self._authorization(login), **headers})
         sent.extend(login.impersonation)
+        total = time_left(CONNECT_SECONDS + timeout)
         try:
             response: urllib3.HTTPResponse = pools.urlopen(
                 method,
                 host + url,
                 body=body,
                 headers=sent,
-                timeout=urllib3.Timeout(connect=CONNECT_SECONDS, read=timeout),
+                timeout=urllib3.Timeout(total=total, connect=CONNECT_SECONDS, read=timeout),
                 retries=False,
                 preload_content=not stream,
             )

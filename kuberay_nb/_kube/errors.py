@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Callable
+from typing import TypeVar
+
 import msgspec
 
 from kuberay_nb._core.errors import (
@@ -14,7 +18,11 @@ from kuberay_nb._core.errors import (
     Unreachable,
 )
 from kuberay_nb._core.redaction import masked_text
+from kuberay_nb._core.timing import Deadline
 
+T = TypeVar("T")
+
+_FIND_OUT_SECONDS = 5
 _CUT = ("connection aborted", "connection reset", "broken pipe", "eof occurred", "host was lost")
 
 
@@ -63,6 +71,24 @@ def connection_error(error: BaseException, *, server: str, context: str) -> Erro
     else:
         cause, fix = f"the connection failed ({error})", "Check your network and try again."
     return Unreachable(f"Cannot reach {server} (context {context!r}): {cause}. {fix}")
+
+
+def confirmed(send: Callable[[], T], find: Callable[[], T | None], *, doubt: str) -> T:
+    """Make a call that may start billing. If its answer is lost or a 5xx, `find` its result.
+
+    The call may take effect later still, so if nothing is found the error ends with `doubt`.
+    """
+    try:
+        return send()
+    except Unreachable as error:
+        deadline = Deadline(_FIND_OUT_SECONDS)
+        while True:
+            with contextlib.suppress(Error), deadline.round():
+                if (found := find()) is not None:
+                    return found
+            if deadline.passed:
+                raise Unreachable(f"{error} {doubt}") from None
+            deadline.sleep(1)
 
 
 def unexpected_error(error: Exception, doing: str) -> Error:

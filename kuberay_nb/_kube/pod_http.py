@@ -14,6 +14,7 @@ import urllib3
 
 from kuberay_nb._core.errors import Error, Forbidden, Unreachable
 from kuberay_nb._core.quantities import format_bytes
+from kuberay_nb._core.timing import time_left
 from kuberay_nb._kube import paths
 from kuberay_nb._kube.client import USER_AGENT, Client
 from kuberay_nb._kube.port_forward import Tunnel
@@ -126,7 +127,7 @@ class PodHttp:
             return len(busy) < MAX_BUSY_TUNNELS and busy.count(address) < MAX_BUSY_PER_PORT
 
         with self._lock:
-            if not self._lock.wait_for(lambda: self._closed or is_free(), timeout):
+            if not self._lock.wait_for(lambda: self._closed or is_free(), time_left(timeout)):
                 raise _no_answer(address, "earlier requests are still waiting")
             if self._closed:
                 raise Unreachable(f"The connection to Pod {address.pod} is closed.")
@@ -186,7 +187,7 @@ class PodHttp:
         reusable = False
         try:
             self._client.in_flight.enter(tunnel)
-            tunnel.settimeout(request.timeout)
+            tunnel.settimeout(time_left(request.timeout))
             # Ray 2.9 answers 500 to a request with no User-Agent.
             headers = {"Accept-Encoding": "gzip", "User-Agent": USER_AGENT, **request.headers}
             connection = _Connection("localhost", address.port)

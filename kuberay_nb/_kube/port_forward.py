@@ -16,6 +16,7 @@ from urllib.parse import unquote, urlsplit
 import websocket
 
 from kuberay_nb._core.errors import Forbidden
+from kuberay_nb._core.timing import Deadline, time_left
 from kuberay_nb._kube import paths
 from kuberay_nb._kube.client import CONNECT_SECONDS, Client
 from kuberay_nb._kube.errors import api_error, connection_error
@@ -80,8 +81,10 @@ class Tunnel:
                     local.sendall(received)
 
     def _next_data(self) -> bytes:
+        silence = Deadline(self._socket.gettimeout())  # each ping starts the socket's own anew
         while (data := self._next_frame()) == b"":
-            pass
+            if silence.passed:
+                raise TimeoutError("timed out")
         return data or b""
 
     def _next_frame(self) -> bytes | None:
@@ -124,7 +127,7 @@ class _Reader(io.RawIOBase):
 def _open(client: Client, path: str, timeout: float, *, renew: bool = True) -> websocket.WebSocket:
     configuration, authorization = client.login()
     connection = websocket.WebSocket(sslopt=_tls_options(configuration), skip_utf8_validation=True)
-    connection.settimeout(timeout)
+    connection.settimeout(time_left(timeout))
     try:
         client.in_flight.enter(connection)
         connection.connect(

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from kuberay_nb._core.errors import Conflict, InvalidSpec, NotFound, Unreachable
+from kuberay_nb._core.errors import Conflict, InvalidSpec, NotFound
 from kuberay_nb._core.manifest import dig
 from kuberay_nb._kube import paths
 from kuberay_nb._kube.client import Client, Object
+from kuberay_nb._kube.errors import confirmed
 
 _READ_SECONDS = 10
 
@@ -66,13 +67,23 @@ class ResourceRef:
         if dry_run:
             return self.client.patch(self.path, guarded, dryRun="All")
         try:
-            self.latest = self.client.patch(self.path, guarded)
+            self.latest = confirmed(
+                lambda: self.client.patch(self.path, guarded),
+                lambda: self._if_patched(operations),
+                doubt="The edit may have been made all the same, and what it starts would bill. "
+                "Repeat it to be sure, which is harmless.",
+            )
         except (Conflict, InvalidSpec, NotFound):
             self.read_for_edit()  # has the better message if it has gone or been replaced
             raise
-        except Unreachable as error:
-            raise Unreachable(f"{error} The edit may or may not have been made.") from None
         return self.latest
+
+    def _if_patched(self, operations: Sequence[Object]) -> Object | None:
+        """The resource, if it has all that the patch sets: patching it again changes nothing."""
+        now = self.read()
+        again = self.patch([step for step in operations if step["op"] != "test"], dry_run=True)
+        parts = ("spec",), ("metadata", "labels"), ("metadata", "annotations")
+        return now if all(dig(now, *part) == dig(again, *part) for part in parts) else None
 
     def delete(self) -> bool:
         """Ask for its deletion. False if it had gone already."""

@@ -15,7 +15,7 @@ from kuberay_nb._core import labels
 from kuberay_nb._core.errors import Error, Forbidden, Unreachable
 from kuberay_nb._core.manifest import dig
 from kuberay_nb._core.records import State
-from kuberay_nb._core.timing import Deadline, Throttle
+from kuberay_nb._core.timing import Deadline, Throttle, held, time_left
 from kuberay_nb._core.wire import WireEvent, WirePod
 from kuberay_nb._doctor.all_rules import LIVE_RULES
 from kuberay_nb._doctor.diagnose import diagnose
@@ -95,7 +95,7 @@ class ClusterMonitor:
         with store.changed:
             is_listed = store.changed.wait_for(
                 lambda: self.closed or all(table.listed or table.error for table in self._tables),
-                timeout,
+                time_left(timeout),
             )
             if self.closed and not self._is_over():
                 raise Error(_CLOSED)
@@ -317,13 +317,15 @@ class DiagnosisLoop:
             return
         try:
             self._run_if_due(now)
+        except Unreachable:
+            return  # another thread's diagnosis outlasted this one's deadline
         except Exception:
             if not self._retry_at:
                 log.exception("Diagnosing cluster %s failed", self._ref.name)
             self._retry_at = time.monotonic() + _RETRY_SECONDS
 
     def _run_if_due(self, now: bool) -> None:
-        with self._lock:
+        with held(self._lock):
             state, started = self._store.state, time.monotonic()
             fingerprint, idle = _fingerprint(state), started - self._ended
             starting, changed = state.phase == "starting", fingerprint != self._diagnosed

@@ -12,6 +12,7 @@ from kuberay_nb._core import labels
 from kuberay_nb._core.errors import Error, Forbidden, NotFound
 from kuberay_nb._core.manifest import dig, dig_items, is_pod_ready, pods_per_claim
 from kuberay_nb._core.redaction import KEY_LINES, Masker
+from kuberay_nb._core.timing import pass_on_deadline
 from kuberay_nb._core.wording import last_lines
 from kuberay_nb._doctor.field import Field
 from kuberay_nb._doctor.operator import APP_LABEL, APP_NAMES, Operator, operators_in
@@ -52,7 +53,7 @@ def take_snapshot(
     response = client.request("GET", paths.ray(namespace, f"{kind.lower()}s", name))
     collector = _Collector(client)
     family = _family(collector, namespace, json.loads(response.data))
-    with ThreadPoolExecutor(4, "kuberay-nb snapshot") as pool:
+    with ThreadPoolExecutor(4, "kuberay-nb snapshot", pass_on_deadline()) as pool:
         readings = (_pods_and_nodes, _events, _claims_and_quotas, _queue_objects)
         parts = [pool.submit(read, collector, namespace, family) for read in readings]
         parts.append(pool.submit(_operator_objects, client, collector, namespace))

@@ -14,6 +14,7 @@ from kuberay_nb._core.errors import Error, Forbidden, NotFound, Unauthorized, Un
 from kuberay_nb._core.manifest import dig
 from kuberay_nb._core.records import Pod, State
 from kuberay_nb._core.redaction import Masker, secrets_in
+from kuberay_nb._core.timing import held
 from kuberay_nb._kube import paths
 from kuberay_nb._kube.client import Client, Object
 from kuberay_nb._kube.errors import header_value
@@ -150,7 +151,7 @@ class RayApi:
             raise Unreachable(
                 f"Ray is not up: its head Pod {where}. wait() waits for it; diagnose() says why."
             )
-        with self._lock:
+        with held(self._lock):
             head = self._head  # a refused request may forget it at any moment
             if head is None or head.address.run != _run_of(pod):
                 head = self._head = self._connect(pod)
@@ -203,7 +204,7 @@ class RayApi:
             )
         masker = Masker(sent, secrets=self.secrets())  # Ray quotes a runtime env that it refuses
         detail = masker.mask(reply.body.decode(errors="replace")).strip()[-600:]
-        kind = NotFound if reply.status == 404 else Unreachable if reply.status > 500 else Error
+        kind = NotFound if reply.status == 404 else Unreachable if reply.status >= 500 else Error
         raise kind(f"Ray answered {reply.status} to {path}: {detail}")
 
 

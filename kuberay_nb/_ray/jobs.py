@@ -8,6 +8,7 @@ import json
 import os
 import re
 import time
+import uuid
 from collections import deque
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -17,12 +18,13 @@ from urllib.parse import quote
 
 from kuberay_nb._core import arguments
 from kuberay_nb._core.arguments import local_path
-from kuberay_nb._core.errors import Error, InvalidSpec, NotFound, Unreachable, shown
+from kuberay_nb._core.errors import Error, InvalidSpec, NotFound, shown
 from kuberay_nb._core.manifest import dig
 from kuberay_nb._core.quantities import MIB
 from kuberay_nb._core.redaction import KEY_LINES, Masker
 from kuberay_nb._core.wording import abridged
 from kuberay_nb._kube.client import Object
+from kuberay_nb._kube.errors import confirmed
 from kuberay_nb._ray.client import RayApi
 from kuberay_nb._ray.on_slice import COMMAND, GROUP, HOSTS, on_slice
 from kuberay_nb._ray.working_dir import pack
@@ -90,12 +92,13 @@ def submit_job(
     if "working_dir" in env and "://" not in env["working_dir"]:
         env["working_dir"] = _upload(ray, Path(env["working_dir"]), env.pop("excludes", []))
     ray.current_head()  # what fails here has started no job
-    try:
-        answer = ray.json("POST", "/api/jobs/", body=body, timeout=_SUBMIT_SECONDS)
-    except Unreachable as error:
-        raise type(error)(
-            f"{error} The job may have started all the same: see submissions() before you retry."
-        ) from None
+    # We name the job, so that it can be found if the answer is lost.
+    job_id = body["submission_id"] = f"raysubmit_{uuid.uuid4().hex[:16]}"
+    answer = confirmed(
+        lambda: ray.json("POST", "/api/jobs/", body=body, timeout=_SUBMIT_SECONDS),
+        lambda: {"submission_id": read_submission(ray, job_id).id},
+        doubt=f"It may have started all the same, as {job_id}: see submissions() before you retry.",
+    )
     return str(answer["submission_id"])
 
 

@@ -31,6 +31,7 @@ from kuberay_nb._core.manifest import (
 from kuberay_nb._core.quantities import MIB, format_bytes
 from kuberay_nb._core.records import Pod
 from kuberay_nb._core.redaction import Masker, masked_text
+from kuberay_nb._core.timing import Deadline
 from kuberay_nb._kube import paths
 from kuberay_nb._kube.client import Client, Object
 from kuberay_nb._kube.pod_http import Address, PodHttp, PodRequest
@@ -308,7 +309,8 @@ def endpoints(client: Client, resource: Object) -> list[Address]:
 
 
 def send(http: PodHttp, address: Address, call: Call) -> Reply:
-    answer = http.send(address, call.request)
+    with Deadline(call.request.timeout).enforced():
+        answer = http.send(address, call.request)
     return Reply(answer.status, answer.content_type, answer.body)
 
 

@@ -70,6 +70,9 @@ class ResourceSpec(ManifestView):
 
     _KIND: ClassVar[str]
     _origin: Origin | None = None
+    _bases: dict[str, Tree] | None = None
+    """For a spec that was read from a cluster or service: what it was when last read, launched or
+    applied, by where. Edited copies share it, and it plays no part in equality."""
 
     @classmethod
     def from_manifest(cls: type[R], manifest: Mapping[str, Any]) -> R:

@@ -48,7 +48,7 @@ def _walk(field: str, old: _Side, new: _Side) -> Iterator[Difference]:
         for key in {**old.value, **new.value}:
             yield from _walk(f"{field}.{key}" if field else key, old.at(key), new.at(key))
         return
-    was, now = _positions(old.value), _positions(new.value)
+    was, now = positions_by_name(old.value), positions_by_name(new.value)
     if was and now and [n for n in was if n in now] == [n for n in now if n in was]:
         for name in {**was, **now}:
             yield from _walk(f"{field}[{name}]", old.at(was.get(name)), new.at(now.get(name)))
@@ -58,7 +58,7 @@ def _walk(field: str, old: _Side, new: _Side) -> Iterator[Difference]:
     yield Difference(field, tuple(f"{x[0]} {x[1:]}" for x in lines) or (_HIDDEN_CHANGE,))
 
 
-def _positions(items: object) -> dict[str, int]:
+def positions_by_name(items: object) -> dict[str, int]:
     """By name, if this is a list whose items all have names of their own."""
     if not isinstance(items, list):
         return {}

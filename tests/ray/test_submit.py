@@ -63,7 +63,8 @@ def test_a_refusal_does_not_quote_a_secret_of_the_runtime_env(server, cluster):
     assert "planted" not in str(raised.value)
 
 
-def test_a_job_that_got_no_answer_may_have_started(server, cluster):
+def test_a_job_that_got_no_answer_may_have_started(server, cluster, monkeypatch):
+    monkeypatch.setattr("kuberay_nb._kube.errors._FIND_OUT_SECONDS", 0)
     server.answers["/api/jobs/"] = AWAY
     with pytest.raises(kn.Unreachable, match=r"may have started.*submissions\(\)"):
         cluster.submit("true")

@@ -32,7 +32,7 @@ def test_an_edited_spec_keeps_its_hidden_values_and_a_late_answer_conflicts(k8s,
     press(dashboard, "Review…")
     sees(dashboard, "That would change nothing")
 
-    text.value = text.value.replace("minReplicas: 2", "minReplicas: 1")
+    text.value = "minReplicas: 0".join(text.value.rsplit("minReplicas: 2", 1))
     press(dashboard, "Review…")
     sees(dashboard, f"Edit demo?In context sandbox · namespace {k8s.namespace}")
     cluster.scale("tpu", 1)
@@ -41,11 +41,11 @@ def test_an_edited_spec_keeps_its_hidden_values_and_a_late_answer_conflicts(k8s,
     assert "accepted" not in words(dashboard)
 
     press(dashboard, "Review…")
-    sees(dashboard, "includes undoing that")
+    sees(dashboard, "were changed since this spec was read, and stay so")
     press(dashboard, "Apply")
     sees(dashboard, "Edit demo: accepted")
-    group = stored(k8s)["spec"]["workerGroupSpecs"][1]
-    assert group["minReplicas"] == 1
+    scaled, group = stored(k8s)["spec"]["workerGroupSpecs"]
+    assert (scaled["replicas"], group["minReplicas"]) == (1, 0)
     assert SECRET in json.dumps(group)
     assert not errors(dashboard)
 

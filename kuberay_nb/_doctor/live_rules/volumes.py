@@ -21,6 +21,10 @@ _LASTING = re.compile(r'" not found|non-existent|PermissionDenied|Unauthenticate
 _GRACE_SECONDS = 120
 _QUOTA_FIX = "Ask for a smaller volume, delete unused claims, or have that quota raised."
 _MOUNT_FIXES = {
+    r'configmap "[\w.-]+-files-[0-9a-f]{10}" not found': (
+        "Its launch was cut off before its files were created. Launch the same spec again, which "
+        "adds them, or delete it: its Pods hold their nodes meanwhile."
+    ),
     "failed to find the sidecar container": 'Annotate the Pod with gke-gcsfuse/volumes: "true".',
     "bucket doesn't exist": "Correct the bucket's name, which has no gs:// before it.",
     "ResourceExhausted.{0,20}sidecar": "Raise the Pod's annotation gke-gcsfuse/memory-limit.",

@@ -101,3 +101,11 @@ def test_a_jobs_id_stays_in_its_message_though_a_variable_holds_it():
     pod = {"kind": "Pod", "spec": {"containers": [{"env": env}]}}
     job = {"kind": "RayJob", "status": {"message": "Job 'train-x7k2p' failed"}}
     assert sanitise([job, pod])[0] == job
+
+
+def test_a_launch_that_was_cut_off_before_its_files_is_to_be_repeated():
+    job = kn.JobSpec("demo", "true", cluster=kn.ClusterSpec("demo"), files={"a.py": "1"})
+    name = job._configmaps()[0]["metadata"]["name"]
+    event = o.event("FailedMount", f'MountVolume.SetUp failed: configmap "{name}" not found')
+    found = diagnose(Snapshot([*BASE, CREATING, event]))
+    assert "Launch the same spec again" in {f.code: f.fix for f in found}["volume-not-ready"]

@@ -63,7 +63,7 @@ def stranded(
     pools: Sequence[LivePool],
     going: set[str],
 ) -> Iterator[str]:
-    """Name each workload that runs on a pool that is `going`, waits for it, or fits nowhere else."""
+    """Name each workload that runs on a `going` pool, waits for one, or fits nowhere else."""
     nodes = list(nodes)
     for pool in pools:  # one that is scaled to zero has no Node to show
         with contextlib.suppress(InvalidSpec):

@@ -12,7 +12,7 @@ from kuberay_nb._doctor.snapshot import Snapshot
 from tests.doctor.live import objects as o
 from tests.doctor.live.explanations import EXPLANATIONS
 from tests.doctor.live.scenarios import SNAPSHOTS
-from tests.doctor.live.situations import BASE
+from tests.doctor.live.situations import BASE, CREATING
 
 CODES = {rule.code for rule in LIVE_RULES}
 FIXTURE = Path(__file__).with_name("snapshot-format-1.yaml")

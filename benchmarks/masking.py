@@ -21,31 +21,10 @@ TRAINING = (
 )
 # Each is repeated to make one line.
 HOSTILE = [
-    *(
-        "w0=0|",
-        "id=1&",
-        "/opt/lib:",
-        "a",
-        " ",
-        "token",
-        "token=",
-        "token=1",
-        "token=a ",
-        "token: '",
-    ),
-    *('token=\\"', "key=", "A_KEY=a,", "--token ", "cookie:", "credentials=/", "://", "://a:"),
-    *(
-        "://a:@@",
-        "curl ",
-        "curl -u ",
-        "eyJ",
-        "-eyJaaaaaaaaa",
-        "hf_",
-        "sk-",
-        "_",
-        "Bearer ",
-        "\x1b[",
-    ),
+    *("w0=0|", "id=1&", "/opt/lib:", "a", " ", "token", "token=", "token=1", "token=a "),
+    *("token: '", 'token=\\"', "key=", "A_KEY=a,", "--token ", "cookie:", "credentials=/"),
+    *("token a1 ", "token=f(", "secret:['", "://", "://a:", "://a:@@", "curl ", "curl -u "),
+    *("eyJ", "-eyJaaaaaaaaa", "hf_", "sk-", "_", "Bearer ", "\x1b["),
     *("\x1b]", "\x1b[1;", "made-up-", "-----BEGIN ", "-----BEGIN PRIVATE KEY-----"),
     *("-----BEGIN PRIVATE KEY-----\n", "-----BEGIN PRIVATE KEY----------END PRIVATE KEY-----\r"),
 ]

@@ -97,21 +97,21 @@ _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _CREDENTIAL = (
     r"(?:\w*(?:password|passwd|passphrase|secret)s?|credentials?|authorization|cookie"
     r"|(?:api|auth|access|refresh|session|hf)?token|(?<=\w )(?:pass|pwd|pat|dsn)"
-    r"|(?:api|access|private|secret|account|auth|license|signing|encryption|master|subscription)"
-    r" ?keys?|x (?:goog|amz) signature)"
+    r"|(?:api|access|private|secret|account|auth|license|signing|encryption|master|client"
+    r"|subscription) ?keys?|x (?:goog|amz) signature)"
 )
 _ENDS_IN_CREDENTIAL = re.compile(rf"\b{_CREDENTIAL}( (value|string|data|base|b|prod|dev))*$")
 _HAS_CREDENTIAL = re.compile(rf"\b(?!^token){_CREDENTIAL}\b")
 # A model's token, a pass over data, or a fact about a credential.
 _OTHER_MEANING = re.compile(
     r"\b(?:[bes]os|eo[dt]|pad|padding|unk|sep|cls|mask|special|start|end|stop|image|video|audio|new"
-    r"|first|second|next|last|per|max|min|num|single|multi|forward|backward|input|output|page)"
-    r" (?:token|pass)\b|\bpull secret"
+    r"|first|second|next|last|per|max|min|num|single|multi|forward|backward|input|output|page"
+    r"|hlo|compiler) (?:token|pass)\b|\bpull secret"
     r"| (?:ids?|names?|ref|file|path|dir|url|uri|env|type|mode|len|length|size|count|limit|seconds"
-    r"|ttl|timeout|expiry|header|arn|helper|provider|project|region|version)$"
+    r"|ttl|timeout|expiry|header|arn|helper|provider|project|region|version|budget|index|rate)$"
 )
-_RANDOM = re.compile(r"(?=\D*\d)(?=.*[A-Za-z])[A-Za-z0-9+/_=-]*")
-_LONG_WORD = re.compile(r"[A-Za-z0-9]{16}")
+_MAY_BE_CREDENTIAL = re.compile(r"(?!.*(?:CACHE|PUBLIC)).*_(?:KEY|TOKEN)|auth")
+_RANDOM = re.compile(r"(?=\D*\d)(?=.*[A-Za-z])(?=.*[A-Za-z0-9]{16})[A-Za-z0-9+/_=-]*")
 
 
 @lru_cache(maxsize=4096)
@@ -123,12 +123,10 @@ def _says_secret(name: str) -> bool:
 
 
 def is_secret_name(name: object, value: object = "") -> bool:
-    """Whether a name says secret, in whole words. For any other `X_KEY`, the value decides."""
+    """Whether a name says secret, in whole words. For one like `X_KEY`, the value decides."""
     name = str(name)[-_LONGEST_NAME:]
-    if name.endswith("_KEY") and not re.search("CACHE|PUBLIC", name):
-        text = str(value)[:_LONGEST_NAME]
-        if _LONG_WORD.search(text) and _RANDOM.fullmatch(text):
-            return True
+    if _MAY_BE_CREDENTIAL.fullmatch(name) and _RANDOM.fullmatch(str(value)[:_LONGEST_NAME]):
+        return True
     return _says_secret(name)
 
 
@@ -137,7 +135,7 @@ def is_secret_name(name: object, value: object = "") -> bool:
 # Hiding every "1" or "ray" would make a log useless, and would give the value away.
 _SHORTEST, _SHORTEST_START, _SHORTEST_INSIDE_WORDS = 4, 6, 8
 _NO_SECRET = (
-    r"(?i:true|false|none|null)|\$[({]\w{1,100}[)}]|\$[A-Z_][A-Z\d_]{0,100}"
+    r"(?i:true|false|yes|no|none|null|nan)|\$[({]\w{1,100}[)}]|\$[A-Z_][A-Z\d_]{0,100}"
     r"|(?:~|\.{1,2}|/(?:etc|var|run|mnt|home|root|tmp|opt|secrets?))/[\w./-]{1,200}"
     r"|/[\w./-]{1,200}\.(?:json|pem|txt)"
 )
@@ -205,14 +203,16 @@ def _pattern_of(form: str) -> re.Pattern[str]:
 
 _PREFIXES = {
     r"[A-Za-z0-9]{20}\w*": r"hf_ api_org_ gh[pousr]_ github_pat_ npm_ [sr]k_live_ [sr]k_test_"
-    r" do[opr]_v1_ glsa_ gsk_ \bsk- pplx-",
+    r" do[opr]_v1_ glsa_ gsk_ \bsk- pplx- \bxai- \br8_ lsv2_[ps][tk]_",
     r"[\w-]{20,}(?:\.[\w-]+)*": r"wandb_v1_ sk-ant- sk-proj- sk-admin- sk-svcacct- glpat- gl[dr]t-"
-    r" xox[abeoprs]- xapp- GOCSPX- AGE-SECRET-KEY-",
+    r" xox[abeoprs]- xapp- GOCSPX- AGE-SECRET-KEY- sk-or-v1- nvapi- tgp_v1_",
+    r"AgE[\w-]{50,}": "pypi-",
 }
 _TOKENS = [
-    # Found by the last character of the prefix, so that all of them take two passes.
+    # Found by the last character of the prefix, so that all of them take two passes. What
+    # comes before it is a letter, or the digit of v1 or r8, which rules out dates and rulers.
     re.compile(
-        rf"{last}(?=[\w-]{{20}})(?:"
+        rf"{last}(?<=[A-Za-z18].)(?=[\w-]{{20}})(?:"
         + "|".join(
             rf"(?<=({prefix})){rest}"
             for rest, prefixes in _PREFIXES.items()
@@ -230,7 +230,7 @@ _SHAPES = [
     for pattern in (
         r"A(?:Iza[\w-]{35,}|[KS]IA[A-Z0-9]{16}\b)",
         r"ya29\.[\w.-]{20,}",
-        r"pypi-AgE[\w-]{50,}",
+        r"wandb login (?:--\w{1,20} )?([\w-]{40,})",
         r"eyJ(?<![A-Za-z0-9_-]eyJ)[\w-]{8,}\.[\w-]{8,}\.[\w-]+",
         r"Bearer (?=[\w.~+/-]{0,40}\d)([\w.~+/-]{16,}=*)",
         r"hook(?:s\.slack\.com/[a-z]{1,20}|s(?<=/api/webhooks)|b2)/([\w@/+-]{16,})",
@@ -238,11 +238,14 @@ _SHAPES = [
         r"""(?!\$[({A-Z])([^\s"']+)""",
         # The token that KubeRay makes: 32 bytes in base64.
         r"=(?![\w=])(?<=(?<![A-Za-z0-9+/])(?<!sha256.)([A-Za-z0-9+/]{42}[AEIMQUYcgkosw048]=))",
+        # These three share a pass. First, Google's refresh token.
+        r"//(?:(?<=\b1//)0([\w-]{40,})"
         # A URL's password may hold @ and /, so it runs to the @ that a host's name follows.
-        r"""://(?!git@)([^\s/:"'\[]{0,128}:(?!\d{1,5}[/?,']|\$[({]\w{1,100}[)}]@|\*+@)"""
+        r"""|(?<=://)(?!git@)([^\s/:"'\[]{0,128}:(?!\d{1,5}[/?,']|\$[({]\w{1,100}[)}]@|\*+@)"""
         rf"(?:{_URL_PASSWORD}?(?=@[\w-]{{1,63}}[.:][\w.:-]{{1,255}}(?![\w.:@-]))|{_URL_PASSWORD}))"
-        r"@(?!sha256:)",
-        r"://(?:(?<=http://)|(?<=https://))([\w.~%-]{8,256})@",
+        r"@(?!sha256:)"
+        # A token in place of a user's name.
+        r"|(?:(?<=http://)|(?<=https://))([\w.~%-]{8,256})@)",
     )
 ]
 
@@ -265,74 +268,96 @@ _END = (
     rf"""(?:\s|\Z|(?:[,;&|]|\\n)(?:{_QUOTE})?[\w.-]{{1,40}}(?:{_QUOTE})?[=:]"""
     rf"""|(?:[,;)\]}}]|\\n|{_QUOTE}){{1,8}}(?!\S)|{_QUOTE}[,}}\]])"""
 )
-_NUMBER = r"[-+]?\d[\d.,:]{0,40}(?:e[-+]?\d{1,3})?(?:[mnu]?s|%)?(?:/s)?"
+_NUMBER = r"[\[(]{0,3}[-+]?\d[\d.,:/]{0,40}(?:e[-+]?\d{1,3})?(?:[mnu?]?s|%)?(?:/s)?"
 _SIGN = (
     rf"(?:(?:{_QUOTE}\]?)?[ \t]{{0,40}}(?:=>|=(?!=)|:(?![:/]))[ \t]{{0,40}}"
-    rf"|{_QUOTE}, ?{_QUOTE}value{_QUOTE}: ?|(?P<flag>{_QUOTE}, ?| {{1,8}}(?!-)))(?![ \t])"
+    rf"|{_QUOTE}, ?{_QUOTE}value{_QUOTE}: ?"
+    # A gap, as after a flag, or in a pair, a sentence or a table.
+    rf"|(?P<gap>{_QUOTE}, ?|[ \t](?:is |provided: |[ \t|?.]{{0,40}} )?(?!-)))(?![ \t])"
 )
 _NAME_ENDINGS = [
     re.compile(rf"{word}[\w-]{{0,40}}(?![\w-])(?P<sign>{_SIGN})(?!{_NUMBER}{_END})".encode())
     for word in (
-        *("token", "secret", "pass", "pwd", "key", "credential", "authorization", "cookie"),
+        *("token", "secret", "pass", "pwd", "key", "credential", "auth", "cookie"),
         *("_pat(?!h)", "_dsn", "sig(?:nature)?(?==)"),
     )
 ]
-_NAME_BACKWARDS = re.compile(r"(?:yek\.)?(?:(?!n\\)[\w-])*")
+_NAME_BACKWARDS = re.compile(r"(?:yek\.|(?i:yek (?=ipa)))?(?:(?!n\\)[\w-])*")
 _SCHEME = re.compile(r"(?i:bearer|basic|token|apikey|negotiate) +(?=\S)")
 _VALUE_END = re.compile(_END)
-_OPENING = re.compile(rf"b?({_QUOTE})")
+_OPENING = re.compile(rf"b?(\[[\"']|{_QUOTE})")
 _QUOTED = {
     '"': re.compile(r'(?:[^"\\\r\n]|\\[^\r\n])*'),
     "'": re.compile(r"(?:[^'\\\r\n]|\\[^\r\n]|'')*"),
     **{rf"\{mark}": re.compile(rf"(?:(?!\\{mark})[^\r\n])*") for mark in "\"'"},
+    **{f"[{mark}": re.compile(rf"(?:(?!{mark}\])[^\r\n])*") for mark in "\"'"},
 }
 _REST_OF_LINE = re.compile(r"[^\r\n]*")
 _NO_VALUE = re.compile(rf"(?:{_NO_SECRET}|\*{{1,40}}|<[^<>\s]{{1,40}}>){_END}|\$\(")
 # A structure, a private key, code in a traceback, or the API server's verdict on a field.
 _NO_BARE_VALUE = re.compile(
-    r"""[{\[][\s"'\\{}\]]|[|>]-?(?!\S)|-----BEGIN|(?:os|self|args)\.\w|str\b"""
+    r"""[{\[][\s"'\\{}\]]|[|>]-?(?!\S)|-----BEGIN|(?:os|self|args)\.\w|(?:str|bool)\b|not """
+    r"|(?:[a-z_][A-Za-z_.]{1,80}|Optional|Union)[(\[](?:(?![^\r\n])|[^\r\n]{0,100}?[)\]],?(?!\S))"
     r"|(?:Invalid|Required|Unsupported|Duplicate) value|Forbidden:"
 )
-# As in "failed to fetch token: unexpected status".
-_SENTENCE = re.compile(r"(?<=[a-z] )(?:token|secret|credentials): [A-Za-z][a-z]{1,11}:? [A-Za-z]")
+# As in "failed to get secret: unexpected status".
+_SENTENCE = re.compile(r"(?<=[a-z] )(?:secret|credentials|API key): [A-Za-z][a-z]{1,11}:? [A-Za-z]")
+# Nobody issues a word or a sign as a token, so these are a model's or a parser's.
+_ANY_TOKEN = re.compile(r"(?!.*(?i:api|auth|access|refresh|session|hf|hub))(?!-)\w*token")
+_PIECE_OF_TEXT = re.compile(
+    rf"[^A-Za-z\d\r\n]{{0,3}}(?:[A-Za-z][a-z]{{0,14}}:?|[\d.]{{1,8}}|<\w{{1,20}}>)?{_END}"
+)
+# These name a credential only in a URL or a connection string.
+_PARAMETER = re.compile(r"(?i)[?&]sig(?:nature)?|;pwd")
+_MIXED = re.compile(r"(?=\D*\d)(?=.*[a-z])(?=.*[A-Z])[A-Za-z0-9]{8,}=*")
+_DIGIT_AHEAD = re.compile(rb"""b?["']?(?:\w{1,9} )?[\w+/-]{0,40}\d""")
 
 
 def _named_values(text: str) -> Iterator[_Span]:
     # One byte for each character, so that positions hold for the text.
     lowered = text.encode("ascii", "replace").lower()
     signs = {
-        (*found.span("sign"), found["flag"] is not None)
+        (*found.span("sign"), found["gap"] is not None)
         for pattern in _NAME_ENDINGS
         for found in pattern.finditer(lowered)
-        if found["flag"] is None or b"--" in lowered[max(found.start() - 40, 0) : found.start()]
+        if found["gap"] is None
+        or b"--" in lowered[max(found.start() - 40, 0) : found.start()]
+        or _DIGIT_AHEAD.match(lowered, found.end())
     }
     done = 0
-    for end, start, needs_flag in sorted(signs):
+    for end, start, is_gap in sorted(signs):
         before = text[max(end - _LONGEST_NAME, 0) : end]
         name = before[len(before) - _end_of(_NAME_BACKWARDS, before[::-1], 0) :]
-        if start < done or (needs_flag and not name.startswith("--")):
-            continue
-        if span := _value(text, name, end - len(name), start):
+        is_sure = not is_gap or name.startswith("--")
+        if start >= done and (span := _value(text, name, end - len(name), start, is_sure)):
             yield span
             done = span[1]
 
 
-def _value(text: str, name: str, name_start: int, start: int) -> _Span | None:
-    """Where the value lies that starts here, if it is a secret."""
+def _value(text: str, name: str, name_start: int, start: int, is_sure: bool) -> _Span | None:
+    """Where the secret lies that starts here. If not sure to be the name's, it must look random."""
     before = text[max(name_start - 1, 0) : name_start]
-    is_signed_url = before in ("?", "&") and name.lower() in ("sig", "signature")
-    if not (is_signed_url or name.endswith("_KEY") or _says_secret(name)):
+    is_parameter = bool(_PARAMETER.fullmatch(before + name))
+    if before + name in ("?key", "&key"):
+        is_parameter, is_sure = True, False
+    if not (is_parameter or _says_secret(name) or _MAY_BE_CREDENTIAL.fullmatch(name)):
         return None
+    is_assigned = text[name_start:start] == "token="
     if opening := _OPENING.match(text, start):
         start = opening.end()
     elif _NO_BARE_VALUE.match(text, start) or _SENTENCE.match(text, name_start):
         return None
+    may_be_text = _ANY_TOKEN.fullmatch(name) and (opening or not is_assigned)
     if scheme := _SCHEME.match(text, start):
         start = scheme.end()
-    glimpse = _VALUE_END.split(text[start : start + _LONGEST_NAME], 1)[0]
-    if _NO_VALUE.match(text, start) or glimpse == name:
+    elif may_be_text and _PIECE_OF_TEXT.match(text, start):
         return None
-    if not (is_signed_url or is_secret_name(name, glimpse)):
+    glimpse = _VALUE_END.split(text[start : start + _LONGEST_NAME], 1)[0]
+    if _NO_VALUE.match(text, start) or _is_variable(glimpse, name):
+        return None
+    if not (is_sure or _RANDOM.fullmatch(glimpse) or _MIXED.fullmatch(glimpse)):
+        return None
+    if not (is_parameter or is_secret_name(name, glimpse)):
         return None
     if opening:
         end = _end_of(_QUOTED[opening[1]], text, start)
@@ -341,6 +366,12 @@ def _value(text: str, name: str, name_start: int, start: int) -> _Span | None:
     else:
         end = found.start() if (found := _VALUE_END.search(text, start)) else len(text)
     return (start, end) if end > start else None
+
+
+def _is_variable(value: str, name: str) -> bool:
+    """As in a traceback's `api_key=config.api_key` or `token=hf_token`."""
+    owner = r"(?:[a-z_.]*[._])?" if name == "token" else r"(?:[a-z_.]*\.)?"
+    return value.endswith(name) and bool(re.fullmatch(owner, value.removesuffix(name)))
 
 
 def _end_of(pattern: re.Pattern[str], text: str, start: int) -> int:

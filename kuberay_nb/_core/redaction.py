@@ -140,6 +140,8 @@ _NO_SECRET = (
     r"|/[\w./-]{1,200}\.(?:json|pem|txt)"
 )
 _IS_NO_SECRET = re.compile(f"(?:{_NO_SECRET})?")
+# How a RayJob's runtime env keeps a `$` from its submitter's shell. Ray gets it without.
+_SHELL_QUOTING = re.compile(r"\$\(printf %s '([^']*)'\)")
 
 
 def secrets_in(value: object) -> Iterator[str]:
@@ -167,10 +169,11 @@ def _secrets_in_yaml(text: str) -> list[str]:
     with contextlib.suppress(yaml.YAMLError):
         tokens.extend(yaml.scan(text))
     return [
-        value.value
+        form
         for name, sign, value in zip(tokens, tokens[1:], tokens[2:], strict=False)
         if (name.id, sign.id, value.id) == ("<scalar>", ":", "<scalar>")
-        and _is_secret(name.value, value.value)
+        for form in {value.value, _SHELL_QUOTING.sub(r"\1", value.value)}
+        if _is_secret(name.value, form)
     ]
 
 

@@ -29,7 +29,7 @@ from kuberay_nb._doctor.admission import (
 from kuberay_nb._doctor.diagnose import check_preflight, merge_findings
 from kuberay_nb._doctor.field import Field
 from kuberay_nb._doctor.placement.nearest import Alternative, nearest
-from kuberay_nb._doctor.placement.place import Placement, place, without_own_pods
+from kuberay_nb._doctor.placement.place import Placement, at_worst, place, without_own_pods
 from kuberay_nb._doctor.placement.pool_capacity import Submitter
 from kuberay_nb._doctor.preflight_rules import DryRun, Fit, PreflightContext, PreflightInputs
 from kuberay_nb._doctor.resource import Resource
@@ -399,12 +399,15 @@ def _nearest(spec: Spec, inputs: PreflightInputs, capacity: Capacity) -> Alterna
     if (cluster := spec if isinstance(spec, ClusterSpec) else spec.cluster) is None:
         return None
     capacity = without_own_pods(capacity, Resource(spec.to_manifest()), inputs.namespace)
-    found = nearest(cluster, capacity, namespace=inputs.namespace)
+    found = nearest(cluster, at_worst(capacity), namespace=inputs.namespace)
+    if found is None:
+        return None
     # The search knows nothing of the namespace's default requests, or of a job's submitter.
     defaults = PreflightInputs(namespace=inputs.namespace, limit_ranges=inputs.limit_ranges)
-    if found and _place(_with_cluster(spec, found.spec), defaults, capacity).unplaced:
+    placement = _place(_with_cluster(spec, found.spec), defaults, capacity)
+    if placement.unplaced:
         return None
-    return found
+    return found if placement.fits else replace(found, changes=(*found.changes, placement.reason))
 
 
 def _with_cluster(spec: Spec, cluster: ClusterSpec) -> Spec:

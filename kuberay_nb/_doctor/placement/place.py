@@ -6,6 +6,7 @@ import json
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from fractions import Fraction
 from functools import cached_property
 from typing import Any
 
@@ -34,6 +35,8 @@ from kuberay_nb._doctor.resource import Resource
 from kuberay_nb._doctor.scheduling import Demand
 
 _FEW = {1: "the head", 2: "both Pods"}
+# Compute Engine's shared-core machines attach 16 disks, of which one is the boot disk.
+_SURE_DISKS = 15
 
 
 @dataclass(frozen=True)
@@ -128,6 +131,14 @@ def without_own_pods(capacity: Capacity, resource: Resource, namespace: str) -> 
     pending = tuple(other for other in capacity.pending if not is_own(other.pod))
     is_same = len(pods) + len(pending) == len(capacity.pods) + len(capacity.pending)
     return capacity if is_same else replace(capacity, pods=pods, pending=pending)
+
+
+def at_worst(capacity: Capacity) -> Capacity:
+    """Leave out the room that may be counted twice, or go to system Pods or Pending ones."""
+    for worsen in _DOUBTS:
+        if worse := worsen(capacity, capacity.nodes):
+            capacity, _ = worse
+    return capacity
 
 
 @dataclass(frozen=True)
@@ -296,8 +307,16 @@ def _may_remove_room(
     for request in requests:
         for what in (*unmodelled_scheduling(request), *unmodelled_limits(request, capacity)):
             yield _not_modelled(request, what)
-    wanted = {name for r in requests for fit in simulation.fits[r] for name in fit.open_nodes}
-    for worsen in (_without_repeats, _with_daemons, _with_pending):
+    disks: Counter[str] = Counter()
+    for request in requests:
+        volumes = request.group.pod["volumes"].items
+        own = sum(bool(volume["ephemeral"]) for volume in volumes)
+        for fit in simulation.fits[request]:
+            disks.update({name: own * min(n, request.pods) for name, n in fit.open_nodes.items()})
+    if (most := max(disks.values(), default=0)) > _SURE_DISKS:
+        yield f"But one node may be asked to attach {most} disks, and its limit is not known."
+    wanted = set(disks)
+    for worsen in _DOUBTS:
         if worse := worsen(capacity, [node for node in capacity.nodes if node.name in wanted]):
             capacity, why = worse
             if Simulation(requests, capacity).obstacles:
@@ -329,12 +348,12 @@ def _with_pending(capacity: Capacity, wanted: Sequence[Node]) -> tuple[Capacity,
     for other in capacity.pending:
         if not other.pod.may_leave:
             alike[other.constraints, frozenset(other.pod.requests.items())].append(other.pod)
-    ahead = []
+    ahead, one_pod = [], ("pods", Fraction(1))
     for (constraints, needs), pods in alike.items():
         demand = Demand(Field.of(json.loads(constraints)))
         for node in filter(demand.allows, wanted):
             free = capacity.free(node)
-            room = min([int(free.get("pods", 0)), *(free.get(name, 0) // n for name, n in needs)])
+            room = min(free.get(name, 0) // n for name, n in (*needs, one_pod) if n)
             ahead += [replace(pod, node=node.name) for pod in pods[: max(room, 0)]]
     if not ahead:
         return None
@@ -342,6 +361,9 @@ def _with_pending(capacity: Capacity, wanted: Sequence[Node]) -> tuple[Capacity,
     whose = f"{owners.most_common(1)[0][0]}{' and others' * (len(owners) > 1)}"
     why = f"But Pending Pods of {whose} may take it first."
     return replace(capacity, pods=(*capacity.pods, *ahead)), why
+
+
+_DOUBTS = (_without_repeats, _with_daemons, _with_pending)
 
 
 def _not_modelled(request: GroupRequest, what: str) -> str:

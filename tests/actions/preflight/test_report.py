@@ -69,3 +69,27 @@ def test_a_pod_that_leaves_a_planned_node_no_room_for_system_pods_may_not_fit():
 
     assert [fits(cpu).fits for cpu in (7, 7.8, 8)] == [True, None, False]
     assert "system Pods" in fits(7.8).reason
+
+
+def test_the_nearest_design_leaves_room_for_system_pods():
+    pools = {"head": {"cpu": 4, "memory": "16Gi"}, "big": {"machine_type": "n2-standard-8"}}
+    head = kn.Head(node_selector={"cloud.google.com/gke-nodepool": "head"})
+    inventory = kn.Inventory(pools)
+    nearest = kn.preflight(design(head=head, memory="64Gi"), inventory).nearest
+    assert kn.preflight(nearest, inventory).fits is True
+
+
+def test_a_nearest_design_that_may_not_fit_says_why():
+    inventory = kn.Inventory({"cpu": {"machine_type": "n2-standard-16"}})
+    report = kn.preflight(design(cpu=8, replicas=2, pod={"hostNetwork": True}), inventory)
+    assert kn.preflight(report.nearest, inventory).fits is None
+    assert "host ports" in repr(report).partition("Nearest design")[2]
+
+
+def test_more_disks_than_a_node_is_sure_to_attach_may_not_fit():
+    def report(replicas):
+        spec = design(cpu=1, memory="2Gi", replicas=replicas, spill=kn.SpillVolume("10Gi"))
+        return kn.preflight(spec, kn.Inventory({"cpu": {"machine_type": "n2-standard-64"}}))
+
+    assert (report(15).fits, report(16).fits) == (True, None)
+    assert "attach 16 disks" in report(16).reason

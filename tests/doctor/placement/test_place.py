@@ -5,7 +5,7 @@ import pytest
 
 import kuberay_nb as kn
 from kuberay_nb._core import labels
-from kuberay_nb._core.capacity import CORDON, BoundPod, Capacity, Node, Taint
+from kuberay_nb._core.capacity import CORDON, BoundPod, Capacity, Node, PendingPod, Taint
 from kuberay_nb._core.quantities import GIB
 from kuberay_nb._doctor.placement.nearest import nearest
 from kuberay_nb._doctor.placement.place import place
@@ -206,3 +206,9 @@ def test_a_job_on_a_running_cluster_needs_room_for_its_submitter():
 def test_the_submitter_starts_last_so_it_takes_no_workers_node():
     capacity = Capacity(nodes=(*pool("large", 1, 16), *pool("small", 1, 4)))
     assert place(job(design(cpu=14)), capacity, namespace="ml").fits is True
+
+
+def test_a_pending_pod_may_request_none_of_a_resource():
+    waiting = replace(FULL[0], node="", requests={"cpu": Fraction(0)}, may_leave=False)
+    capacity = Capacity(nodes=tuple(CPU), pending=(PendingPod(waiting, b"{}"),))
+    assert place(design().to_manifest(), capacity, namespace="ml").fits is True

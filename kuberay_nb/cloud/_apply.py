@@ -12,7 +12,7 @@ from kuberay_nb._core.errors import Conflict, Error, NotFound, Unreachable, Wait
 from kuberay_nb._core.manifest import dig
 from kuberay_nb._kube.client import Client
 from kuberay_nb._kube.gke_name import GkeName
-from kuberay_nb.cloud._client import Pending, Report, state_of
+from kuberay_nb.cloud._client import Pending, Report, on_interrupt, state_of
 from kuberay_nb.cloud._errors import StockOut, with_advice
 from kuberay_nb.cloud._gke import Gke, InClusterResources, Operation, OperationWaiter
 from kuberay_nb.cloud._ownership import Key, PlanIdentity, Usage, made_in, user_ids
@@ -108,16 +108,16 @@ def apply_steps(
         waiter.call("Checking names", partial(applier.check_conflicts, steps, before))
         # Before the steps, so that no teardown takes what they skip; after, for what came since.
         applier.record_use(plan.needs)
-        for step in steps:
-            try:
-                result = applier.ensure(made_by(step, plan_id))
-                items.append(OutcomeRow(step.kind, step.name, result))
-            except Error as error:
-                if made := [f"{i.kind} {i.name}" for i in items if i.result == "created"]:
-                    with_advice(error, f"Made before that, and still there: {', '.join(made)}.")
-                raise
-        if any(item.result == "already there" for item in items):
-            applier.record_use(plan.needs)
+        try:
+            with on_interrupt(waiter.report, _IF_LATE):
+                for step in steps:
+                    result = applier.ensure(made_by(step, plan_id))
+                    items.append(OutcomeRow(step.kind, step.name, result))
+                applier.record_use(plan.needs)
+        except Error as error:
+            if made := [f"{i.kind} {i.name}" for i in items if i.result == "created"]:
+                with_advice(error, f"Made before that, and still there: {', '.join(made)}.")
+            raise
     waiter.report("Applied")
     return Outcome([*items, *_earlier_pools(steps, made_in(target, before))])
 

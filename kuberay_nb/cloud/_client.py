@@ -10,6 +10,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, wait
+from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial
 from typing import Any, TypeVar, cast
@@ -175,6 +176,16 @@ class Poller:
         if self._deadline.passed:
             raise WaitTimeout(f"Out of time. {str(pending).rstrip('.')}. {self._if_late}") from None
         self.report(str(pending))
+
+
+@contextmanager
+def on_interrupt(report: Report, what_remains: str) -> Iterator[None]:
+    """Say what goes on in Google Cloud, if the user interrupts the block."""
+    try:
+        yield
+    except KeyboardInterrupt:
+        report(f"Stopped waiting. {what_remains}")
+        raise
 
 
 def state_of(resource: Any) -> str:

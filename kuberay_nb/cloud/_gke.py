@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import re
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from kuberay_nb._core import labels
 from kuberay_nb._core.capacity import Node
 from kuberay_nb._core.errors import (
     Conflict,
@@ -283,23 +282,28 @@ class InClusterResources:
     def volumes(self) -> list[Object]:
         return self.items("/api/v1/persistentvolumes")
 
-    def disks(self) -> list[str]:
-        """The Compute Engine disks behind its persistent volumes."""
-        sources = [dig(volume, "spec", "csi") for volume in self.volumes()]
-        handles = [csi["volumeHandle"] for csi in sources if dig(csi, "driver") == GKE_DISKS]
-        return [handle.rpartition("/")[2] for handle in handles]
+    def disks(self) -> dict[str, Object]:
+        """Its persistent volumes that are Compute Engine disks, by the disk's name."""
+        return {
+            volume["spec"]["csi"]["volumeHandle"].rpartition("/")[2]: volume
+            for volume in self.volumes()
+            if dig(volume, "spec", "csi", "driver") == GKE_DISKS
+        }
 
-    def verify(self, pools: Collection[str]) -> None:
+    def verify(self, cluster: Any) -> None:
         """Log in rather than trust a renamed context, which may be any cluster's.
 
-        If that fails, the context must show a Node of one of these pools.
+        If that fails, the context must show one of this cluster's machines. Pools' names repeat
+        between clusters, but a machine is named after its instance group, which has a random part.
         """
         if self._given is None or GkeName.of_context(self._given.context):
             return
         try:
             self._log_in().get(paths.NODES, limit="1")
         except Error:
-            if not any(node.labels.get(labels.NODE_POOL) in pools for node in self.nodes()):
+            urls = [url for pool in cluster.node_pools for url in pool.instance_group_urls]
+            stems = tuple(url.rpartition("/")[2].removesuffix("grp") for url in urls)
+            if not any(node.name.startswith(stems) for node in self.nodes()):
                 raise
         else:
             self._given = None

@@ -9,8 +9,8 @@ import shlex
 import time
 import uuid
 import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -32,7 +32,7 @@ from kuberay_nb._hardware.prices import Prices, money, prices_or_list
 from kuberay_nb._hardware.slices import Slice, checked_slice
 from kuberay_nb._spec.images import clean_version, kernel_ray_version
 from kuberay_nb.cloud import _credentials
-from kuberay_nb.cloud._client import Pending, Poller, tpu_api
+from kuberay_nb.cloud._client import Pending, Poller, on_interrupt, tpu_api
 from kuberay_nb.cloud._errors import operation_error, shortage, with_advice
 from kuberay_nb.cloud._node_requirements import RESOURCE_NAME, checked_argument
 from kuberay_nb.cloud._steps import OUR_LABEL, is_ours, region_of
@@ -285,7 +285,7 @@ class QueuedResource:
                 raise self._ended_error(found, status)
 
         if_late = "Nothing was deleted: wait() again, cancel() or delete()."
-        with _on_interrupt(progress, f"{self.name} stays: wait(), cancel() or delete() it."):
+        with on_interrupt(progress.show, f"{self.name} stays: wait(), cancel() or delete() it."):
             _poller(timeout, progress, if_late).poll(check)
         return self
 
@@ -349,7 +349,7 @@ class QueuedResource:
         try:
             found, status = self._read()
         except NotFound:
-            with _on_interrupt(progress, self._maybe_sent):
+            with on_interrupt(progress.show, self._maybe_sent):
                 self._send_create(body, progress)
                 try:
                     found, status = self._read()
@@ -404,7 +404,7 @@ class QueuedResource:
             if status:
                 raise Pending(f"{status} Waiting until it can be deleted, or is gone.")
 
-        with _on_interrupt(progress, unfinished):
+        with on_interrupt(progress.show, unfinished):
             try:
                 poller.poll(attempt)
             except Unreachable as error:
@@ -448,15 +448,6 @@ class QueuedResource:
     @property
     def _delete_advice(self) -> str:
         return f"{HOLDS_QUOTA} Run {self._attach}.delete()."
-
-
-@contextmanager
-def _on_interrupt(progress: Progress, what_remains: str) -> Iterator[None]:
-    try:
-        yield
-    except KeyboardInterrupt:
-        progress.show(f"Stopped waiting. {what_remains}")
-        raise
 
 
 def _poller(timeout: float | None, progress: Progress, if_late: str = "") -> Poller:

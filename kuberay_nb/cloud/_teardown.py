@@ -37,7 +37,7 @@ from kuberay_nb.cloud._ownership import (
 )
 from kuberay_nb.cloud._pools import describe_cluster
 from kuberay_nb.cloud._steps import SYSTEM_POOL, GkeCluster, NodePool, SpillClass, WorkloadPolicy
-from kuberay_nb.cloud._workloads import Workload, read_workloads, stranded
+from kuberay_nb.cloud._workloads import Workload, is_reclaimed, read_workloads, stranded
 
 _NOT_OURS = "kuberay-nb did not make it."
 _IF_LATE = "Google carries on with any deletion. Tear down again for the rest, which still bills."
@@ -116,6 +116,9 @@ class _Scope:
     def is_mine(self, plan_id: str) -> bool:
         if self.plan:
             return plan_id in map(self.plan.id_for, self.users)
+        return self.is_same_user(plan_id)
+
+    def is_same_user(self, plan_id: str) -> bool:
         return plan_id.startswith(tuple(f"{user}-" for user in self.users))
 
     @property
@@ -168,6 +171,13 @@ class _Removal:
         self._sent = {}
         if (change := survey.next_change()) is None:
             return None, None
+        if not self.scope.force and (disks := survey.disks_in_deletion()):
+            raise Pending(
+                f"waiting for it to delete the disks {_some(disks)}, which would outlive it and "
+                "go on billing. force=True does not wait"
+            )
+        if survey.is_stale():  # GKE's deletions take no precondition, and a survey takes a while
+            raise Pending("it changed meanwhile")
         keys, start = change
         self._sent = {key: survey.rows[key]._replace(result="deleted") for key in keys}
         doing = f"Deleting {' '.join(keys[-1])}" if keys else "Recording who uses what"
@@ -244,6 +254,20 @@ class _Survey:
         pools = describe_cluster(self._gke, self._cluster, LIST_PRICES).pools
         return stranded(self._workloads, self._inside.nodes(), pools, self.pools_going)
 
+    def disks_in_deletion(self) -> list[str]:
+        """Name the disks, such as a deleted RayCluster's, that the going cluster is to delete."""
+        if not self._takes_cluster or state_of(self._cluster) == "provisioning":
+            return []
+        return [name for name, volume in self._inside.disks().items() if is_reclaimed(volume)]
+
+    def is_stale(self) -> bool:
+        """Whether the cluster's labels or pools have changed since they were read."""
+        then, now = (
+            cluster and (cluster.label_fingerprint, {pool.name for pool in cluster.node_pools})
+            for cluster in (self._cluster, self._gke.cluster())
+        )
+        return bool(then != now)
+
     def lists(self, key: Key) -> bool:
         return key in self.rows and self.rows[key].result != "not there"
 
@@ -291,6 +315,8 @@ class _Survey:
             if is_user and (scope.only is None or key in scope.only):
                 self._leaving.append(thing)
             used = f"It is used by the plan{'s' * (len(others) > 1)} {_some(others)}."
+            if all(map(scope.is_same_user, others)):  # as after the design was edited
+                used += " cloud.teardown() covers all your plans."
             return f"{used} {HANDED_OVER}" if thing in self._leaving else used
         if scope.plan and not thing.maker:
             self._leaving.append(thing)
@@ -400,14 +426,15 @@ class _Survey:
         if state_of(self._cluster) in ("provisioning", "stopping"):
             return ""
         try:
-            disks = ", ".join(self._inside.disks())
+            found = self._inside.disks().items()
         except Error:
             return "Its volumes could not be listed. Their disks outlive it, and go on billing."
+        disks = ", ".join(n for n, volume in found if self._scope.force or not is_reclaimed(volume))
         return disks and f"Its volumes' disks outlive it, and go on billing: {disks}."
 
     @cached_property
     def _inside(self) -> InClusterResources:
-        self._in_cluster.verify({pool.name for pool in self._pools} - {SYSTEM_POOL})
+        self._in_cluster.verify(self._cluster)
         return self._in_cluster
 
     @cached_property

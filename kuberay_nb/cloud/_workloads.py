@@ -48,13 +48,23 @@ class Workload:
 def read_workloads(in_cluster: InClusterResources) -> list[Workload]:
     """Those of every namespace, except the system's and those that have ended."""
     volumes = {volume["metadata"]["name"]: volume for volume in in_cluster.volumes()}
-    workloads = []
+    found: list[tuple[str, Object]] = []
     for api, kinds in _KINDS.items():
         for kind in kinds:
             with contextlib.suppress(NotFound):  # KubeRay may be absent, or older
-                found = in_cluster.items(f"{api}/{kind.lower()}s")
-                workloads += [_workload(kind, one, volumes) for one in found if _counts(kind, one)]
-    return workloads
+                found += [(kind, one) for one in in_cluster.items(f"{api}/{kind.lower()}s")]
+    staying = {one["metadata"]["uid"] for _, one in found if not _is_terminating(one)}
+    return [_workload(kind, one, volumes) for kind, one in found if _counts(kind, one, staying)]
+
+
+def is_reclaimed(volume: Object) -> bool:
+    """Whether its cluster will delete a volume's disk, given that no workload's claim is left."""
+    namespace = dig(volume, "spec", "claimRef", "namespace")
+    return (
+        bool(namespace and not _is_system(namespace))
+        and volume["spec"].get("persistentVolumeReclaimPolicy") == "Delete"
+        and dig(volume, "status", "phase") != "Failed"
+    )
 
 
 def stranded(
@@ -85,19 +95,27 @@ def _suits(node: Node, demand: Demand) -> bool:
     return not (repels or demand.shortfalls(node.allocatable)) and demand.meets_affinity(node)
 
 
-def _counts(kind: str, found: Object) -> bool:
+def _is_system(namespace: str) -> bool:
+    return namespace in _SYSTEM_NAMESPACES or namespace.startswith("gke-managed-")
+
+
+def _is_terminating(found: Object) -> bool:
+    return "deletionTimestamp" in found["metadata"]
+
+
+def _counts(kind: str, found: Object, staying: set[str]) -> bool:
     metadata, status = found["metadata"], found.get("status") or {}
-    namespace = metadata["namespace"]
-    if namespace in _SYSTEM_NAMESPACES or namespace.startswith("gke-managed-"):
+    if _is_system(metadata["namespace"]) or _is_terminating(found):
         return False
-    # These owners speak for what they own.
-    owner = {"Pod": "DaemonSet", "ReplicaSet": "Deployment", _CLAIM: "Pod"}.get(kind)
-    if any(reference["kind"] == owner for reference in metadata.get("ownerReferences", ())):
-        return False
+    for owner in metadata.get("ownerReferences", ()):
+        if (kind, owner["kind"]) in (("Pod", "DaemonSet"), ("ReplicaSet", "Deployment")):
+            return False  # the owner speaks for it
+        if (kind, owner["kind"]) == (_CLAIM, "Pod") and owner["uid"] not in staying:
+            return False  # it goes with its Pod
     ends = {status.get("phase"), status.get("jobDeploymentStatus")}
     if kind == "Job":
         ends = {c["type"] for c in status.get("conditions", ()) if c["status"] == "True"}
-    return not ("deletionTimestamp" in metadata or ends & {"Succeeded", "Complete", "Failed"})
+    return not ends & {"Succeeded", "Complete", "Failed"}
 
 
 def _workload(kind: str, found: Object, volumes: dict[str, Object]) -> Workload:

@@ -41,8 +41,9 @@ class GkeNodes:
     def _resize(self, pool, count):
         for metadata in self._made.pop(pool["name"], []):
             self._client.delete(f"{paths.NODES}/{metadata['name']}", uid=metadata["uid"])
-        for node, shape in _nodes(pool, count) if count else ():
-            named = dataclasses.replace(node, name=f"gke-{node.name}")
+        for index, (node, shape) in enumerate(_nodes(pool, count) if count else ()):
+            stem = self._gke.group_of(pool)["name"].removesuffix("grp")
+            named = dataclasses.replace(node, name=f"{stem}{index:04x}")
             manifest = node_manifest(named, shape.capacity, self._port)
             manifest["metadata"]["labels"]["kubernetes.io/hostname"] = named.name
             manifest["spec"]["providerID"] = f"gce://{PROJECT}/{pool['locations'][0]}/{named.name}"

@@ -100,6 +100,19 @@ def test_the_timeout_holds_while_google_hangs(google, monkeypatch, call):
             getattr(plan_for(), call)(timeout=0.1, quiet=True)
 
 
+def test_an_interrupted_apply_says_that_it_may_bill(gke):
+    lines = []
+
+    def interrupt(line):
+        lines.append(line)
+        if gke.made and line.startswith("Creating"):
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        plan_for()._apply(progress=interrupt)
+    assert "what it makes will bill" in lines[-1]
+
+
 def test_another_operation_is_waited_out(gke):
     plan_for().apply(quiet=True)
     gke.occupy("ml", polls=12)

@@ -56,7 +56,7 @@ def test_what_two_plans_share_goes_with_the_last(gke, order):
     first, last = plans[::order]
     outcome = first.teardown()
     assert set(gke.pools("ml")) == {"default-pool", HEAD, *tpu_pools(last)}
-    assert "used by the plan" in reasons(outcome)[HEAD]
+    assert "cloud.teardown() covers all your plans" in reasons(outcome)[HEAD]
     assert "deleted" not in results(first.teardown()).values()
     last.teardown()
     assert gke.clusters == {}
@@ -89,9 +89,9 @@ def test_the_same_plan_is_torn_down_from_another_machine(gke, log_in, monkeypatc
 
 def test_users_of_one_service_account_are_told_apart(gke, monkeypatch):
     monkeypatch.setenv("JUPYTERHUB_USER", "Ana María <b>")
-    plan_for(tpus(), name="a.b" * 12).apply(quiet=True)
+    plan_for(tpus(), name="a-b" * 12).apply(quiet=True)
     monkeypatch.setenv("JUPYTERHUB_USER", "ben")
-    assert "deleted" not in results(plan_for(tpus(), name="a.b" * 12).teardown()).values()
+    assert "deleted" not in results(plan_for(tpus(), name="a-b" * 12).teardown()).values()
 
 
 def test_a_plan_for_the_existing_cluster_finds_its_pools_again(gke):
@@ -131,6 +131,56 @@ def test_a_maker_that_comes_back_is_a_user_again(gke):
     for step in (maker.apply, other.apply, maker.teardown, maker.apply, other.teardown):
         step(quiet=True)
     assert set(gke.pools("ml")) == {"default-pool", HEAD, *tpu_pools(maker)}
+
+
+def test_a_maker_that_makes_a_pool_anew_is_its_user_again(gke):
+    gke.add_cluster("ml")
+    maker, other = (plan_for(name=name, existing=True) for name in ("demo", "other"))
+    for step in (maker.apply, other.apply, maker.teardown):
+        step(quiet=True)
+    gke._detach(gke.clusters["ml"], gke.pools("ml")[HEAD])  # as in Google's console
+    maker.apply(quiet=True)
+    other.teardown()
+    assert HEAD in gke.pools("ml")
+
+
+def volume(name, policy):
+    csi = {"driver": "pd.csi.storage.gke.io", "volumeHandle": f"projects/p/zones/z/disks/{name}"}
+    spec = {"csi": csi, "persistentVolumeReclaimPolicy": policy, "claimRef": {"namespace": "ml"}}
+    return {"metadata": {"name": name}, "spec": spec}
+
+
+@pytest.fixture
+def spilled(gke, monkeypatch):
+    """What is in a cluster whose RayCluster, with a spill volume, has just been deleted."""
+    owners = [{"kind": "Pod", "uid": "worker"}]
+    claim = {"name": "spill", "namespace": "ml", "uid": "claim", "ownerReferences": owners}
+    held = {
+        "persistentvolumeclaims": [{"metadata": claim}],
+        "persistentvolumes": [volume("kept", "Retain"), volume("spill", "Delete")],
+    }
+    plan_for().apply(quiet=True)
+    monkeypatch.setattr(
+        InClusterResources, "items", lambda self, path: held.get(path.rpartition("/")[2], [])
+    )
+    return held
+
+
+def test_a_cluster_stays_until_it_has_deleted_its_spill_disks(gke, spilled):
+    with pytest.raises(kn.WaitTimeout, match="to delete the disks spill,"):
+        cloud.teardown(**WHERE, timeout=0)
+    assert gke.clusters
+    assert reasons(cloud.teardown(**WHERE, force=True, dry_run=True))["ml"].endswith("kept, spill.")
+    spilled["persistentvolumes"].pop()
+    assert reasons(cloud.teardown(**WHERE))["ml"].endswith("go on billing: kept.")
+    assert not gke.clusters
+
+
+def test_the_claim_of_a_pod_that_has_ended_keeps_the_cluster(spilled):
+    metadata = {"name": "worker", "namespace": "ml", "uid": "worker"}
+    spilled["pods"] = [{"metadata": metadata, "status": {"phase": "Succeeded"}}]
+    with pytest.raises(kn.Conflict, match="PersistentVolumeClaim ml/spill"):
+        cloud.teardown(**WHERE)
 
 
 def test_someone_elses_pools_go_only_by_name_or_by_force(gke, log_in):

@@ -114,11 +114,15 @@ def test_a_context_that_may_be_another_clusters_cannot_vouch_for_the_pools(gke, 
     assert results(cloud.teardown(**WHERE, k8s=k8s))["ml"] == "deleted"
 
 
-def test_a_default_pool_is_no_sign_that_a_context_is_this_clusters(gke, nodes, k8s):
-    plan_for().apply(quiet=True)
-    gke.clusters["ml"]["endpoint"] = ""
+def test_only_its_own_machines_show_that_a_context_is_this_clusters(gke, nodes, k8s):
+    plan_for(scale_from_zero=False).apply(quiet=True)
+    gke.on_resize = lambda pool, count: None
+    plan_for(scale_from_zero=False, gke_cluster="twin").apply(quiet=True)
+    gke.clusters["ml"]["endpoint"] = gke.clusters["twin"]["endpoint"] = ""
     with pytest.raises(kn.Conflict, match="cannot be seen"):
-        cloud.teardown(**WHERE, k8s=k8s)
+        cloud.teardown(**{**WHERE, "gke_cluster": "twin"}, k8s=k8s)
+    cloud.teardown(**WHERE, k8s=k8s)
+    assert set(gke.clusters) == {"twin"}
 
 
 def test_a_deletion_that_ends_with_not_found_is_not_called_done(gke, monkeypatch):

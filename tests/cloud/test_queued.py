@@ -205,11 +205,12 @@ def test_a_timeout_or_interrupt_leaves_the_request_in_line(api, monkeypatch, cap
     request = ask()
     with pytest.raises(kn.WaitTimeout, match=r"may start billing.*Nothing was deleted"):
         request.wait(timeout=0)
-    show = Progress.show
+    show, once = Progress.show, [KeyboardInterrupt]
 
     def interrupted(progress, text):
-        monkeypatch.setattr(Progress, "show", show)
-        raise KeyboardInterrupt
+        if once:
+            raise once.pop()
+        show(progress, text)
 
     monkeypatch.setattr(Progress, "show", interrupted)
     with pytest.raises(KeyboardInterrupt):

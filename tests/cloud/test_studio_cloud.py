@@ -9,6 +9,7 @@ import pytest
 import kuberay_nb as kn
 import kuberay_widgets as kw
 from kuberay_nb import cloud
+from kuberay_nb.cloud._gke import InClusterResources
 from kuberay_widgets._studio import cloud_resources
 from tests.cloud.gke_server import LOCATION, QUOTA, STOCKOUT, ZONE
 from tests.cloud.google_server import PROJECT, denied
@@ -111,7 +112,9 @@ def test_teardown_deletes_only_what_its_question_named(studio, gke, inside):
     assert "Applied in" not in words(studio)
 
 
-def test_a_shared_pool_is_left_to_its_other_user(studio, gke, inside, monkeypatch):
+def test_a_shared_pool_is_left_to_its_other_user(studio, gke, monkeypatch):
+    monkeypatch.setattr(InClusterResources, "items", lambda self, path: [])
+    monkeypatch.setattr(InClusterResources, "nodes", lambda self: [])
     press(studio, "Apply…", APPLY)
     sees(studio, f"Applied in {PROJECT}")
     pool = our_pool(gke)
@@ -121,7 +124,8 @@ def test_a_shared_pool_is_left_to_its_other_user(studio, gke, inside, monkeypatc
         theirs = cloud.plan(studio.value, **where, existing=True)
         theirs.apply()
     press(studio, "Tear down…")
-    sees(studio, f"Leaves to others node pool {pool}")
+    sees(studio, "Leaves to others")
+    assert f"node pool {pool}" in words(studio).partition("Leaves to others")[2]
     press(studio, TEAR_DOWN)
     sees(studio, "Torn down.")
     assert pool in gke.pools("ray")

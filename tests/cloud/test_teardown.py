@@ -322,5 +322,6 @@ def test_from_no_nodes_to_a_running_cluster_and_back(gke, nodes, namespace, kube
         assert cloud.pools(**WHERE).set_index("name").billing[pool] == "now"
         cluster.delete()
         assert f"still bill: {pool} (1 node, $2.70 an hour" in capsys.readouterr().err
-        assert results(plan.teardown()) == dict.fromkeys(plan.steps.name, "deleted")
+        # The plan counts on the sandbox's own pool for the head, which GKE does not know.
+        assert results(plan.teardown()) == {pool: "deleted", "cpu": "not there"}
     assert (gke.pools("ml"), gke.groups, gke.policies, held()) == ({}, {}, {}, before)

@@ -47,7 +47,6 @@ class Editor:
         self._monitor, self._ref = monitor, monitor.ref
         self._edited = self._suspended = False
         self._leaving: frozenset[str] = frozenset()
-        self._outdated: frozenset[str] = frozenset()
 
     def live(self) -> ClusterEdit:
         """The cluster as it is now, to plan an edit on."""
@@ -58,7 +57,7 @@ class Editor:
             raise InvalidSpec(
                 f"Pass a ClusterSpec, such as cluster.spec.replace(...), not {type(spec).__name__}."
             )
-        return _plan_apply(self.live(), spec, outdated=self._outdated, check=check)
+        return _plan_apply(self.live(), spec, check=check)
 
     def commit(self, change: Change, *, restart: bool = False) -> Change:
         plan = change._plan
@@ -69,7 +68,6 @@ class Editor:
             self._wait_for_suspension()
         edit.commit(self._ref, plan, restart=restart)
         self._leaving |= {*plan.leaving, *plan.to_delete(restart=restart)}
-        self._outdated |= frozenset(plan.outdated)
         self._edited = True
         if plan.suspends or resumes:
             self._suspended = plan.suspends
@@ -135,10 +133,8 @@ class Editor:
         return [pod.name for pod in state.pods if pod.uid in self._leaving or pod.group in crowded]
 
 
-def _plan_apply(
-    live: ClusterEdit, spec: ClusterSpec, *, outdated: Collection[str], check: bool
-) -> Change:
-    """Plan to make the cluster match `spec`. An earlier edit has yet to reach `outdated` Pods."""
+def _plan_apply(live: ClusterEdit, spec: ClusterSpec, *, check: bool) -> Change:
+    """Plan to make the cluster match `spec`."""
     before = live.resource
     edit.refuse_if_owned(before, "edit")
     asked = edit.SpecEdit(live.ref, spec, before)
@@ -156,7 +152,7 @@ def _plan_apply(
     edited = [
         name for name in new if name in old and _pod_fields(old[name]) != _pod_fields(new[name])
     ]
-    stale = {**live.pods_of(edited), **{u: n for u, n in staying.items() if u in outdated}}
+    stale = {**live.pods_of(edited), **{u: n for u, n in staying.items() if u in live.outdated}}
     leaving: Mapping[str, str] = {}
     if edit.restarts_by_itself(after) and _recreated_by(before) != _recreated_by(after):
         leaving, stale, orphans = {**staying, **orphans}, staying, {}

@@ -28,6 +28,7 @@ from kuberay_nb._views.change import change_html, pod_sentences, price_sentence,
 from kuberay_nb._views.markup import Markup, standalone, tag
 
 GROUPS = ("spec", "workerGroupSpecs")
+_UID_START = 8
 
 S = TypeVar("S", bound=ResourceSpec)
 
@@ -155,6 +156,14 @@ class ClusterEdit:
     def autoscaled(self) -> bool:
         return dig(self.resource, "spec", "enableInTreeAutoscaling") is True
 
+    @cached_property
+    def outdated(self) -> dict[str, str]:
+        """The Pods that an earlier edit, from any kernel, has yet to reach."""
+        if not (noted := dig(self.resource, "metadata", "annotations", labels.OUTDATED)):
+            return {}
+        starts, pods = set(noted.split(",")), names_by_uid(self.pods)
+        return {uid: name for uid, name in pods.items() if uid[:_UID_START] in starts}
+
     def pods_of(self, groups: Iterable[str]) -> dict[str, str]:
         """The names of these groups' Pods, by uid."""
         wanted = set(groups)
@@ -181,6 +190,10 @@ class ClusterEdit:
         **plan_fields: Any,
     ) -> Change:
         """The `Change` that leads to `after`. `leaving` Pods come back only if also `outdated`."""
+        if outdated and outdated.keys() - self.outdated.keys():
+            starts = sorted(uid[:_UID_START] for uid in {**self.outdated, **outdated})
+            note = {"metadata": {"annotations": {labels.OUTDATED: ",".join(starts)}}}
+            operations = [*operations, *_metadata_operations(note, after, keep_hash=True)]
         plan = EditPlan(
             self.ref.uid, operations, leaving or {}, orphans or {}, outdated or {}, **plan_fields
         )

@@ -36,6 +36,7 @@ _SERVER_METADATA = (
 _STALE_ANNOTATIONS = (
     labels.SPEC_HASH,
     labels.OWNER,
+    labels.OUTDATED,
     "kubectl.kubernetes.io/last-applied-configuration",
 )
 

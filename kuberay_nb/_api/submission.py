@@ -19,11 +19,13 @@ from kuberay_nb._core.errors import (
     WaitTimeout,
 )
 from kuberay_nb._core.guesses import Discoverable
-from kuberay_nb._core.manifest import dig, dig_text
+from kuberay_nb._core.manifest import dig, dig_text, named
 from kuberay_nb._core.progress import Progress
 from kuberay_nb._core.redaction import Masker
 from kuberay_nb._core.timing import Deadline
 from kuberay_nb._core.wording import abridged
+from kuberay_nb._kube import paths
+from kuberay_nb._kube.client import Object
 from kuberay_nb._monitor.monitor import ClusterMonitor
 from kuberay_nb._ray.client import head_pod
 from kuberay_nb._ray.jobs import (
@@ -120,7 +122,8 @@ class Submission(Discoverable):
 
     def _read(self) -> Submitted:
         job = read_submission(self._monitor.current_ray(), self._id)
-        self._head, self._has_succeeded = head_pod(self._monitor.state), job.status == "SUCCEEDED"
+        self._head = head_pod(self._monitor.state) or self._head
+        self._has_succeeded = job.status == "SUCCEEDED"
         return job
 
     def _reader(self, job: Submitted, host: int | None, raw: bool) -> LogReader:
@@ -150,7 +153,7 @@ class Submission(Discoverable):
                 with deadline.round():
                     return read()
             except (NotFound, Unreachable) as error:
-                if isinstance(error, NotFound) or self._is_head_gone():
+                if isinstance(error, NotFound) or self._is_head_gone(deadline):
                     raise JobLost(
                         f"Job {self.id} was lost with Ray's head, and so was its log. Unless it "
                         f"had ended by then, submit it again. {error}"
@@ -164,15 +167,23 @@ class Submission(Discoverable):
                     raise
                 time.sleep(deadline.tick)
 
-    def _is_head_gone(self) -> bool:
-        """Whether the head that had the job has gone, and no other can take the job over."""
+    def _is_head_gone(self, deadline: Deadline) -> bool:
+        """Whether the head that had the job has died, and no other can take the job over."""
         state, cluster = self._monitor.state, self._monitor.store.resource
         switch = dig_text(cluster, "metadata", "annotations", labels.FT_ENABLED) or ""
         if state.phase in ("suspended", "deleted"):
             return True
         if switch.lower() == "true" or dig(cluster, "spec", "gcsFaultToleranceOptions") is not None:
             return False
-        return self._head is not None and self._head.uid not in (pod.uid for pod in state.pods)
+        if self._head is None:
+            return False
+        pod = next((pod for pod in state.pods if pod.uid == self._head.uid), None)
+        if pod and not pod.ready:
+            # The Pod outlives a crash of Ray's container, and a sidecar's makes it unready too.
+            with contextlib.suppress(Error), deadline.round():
+                path = paths.core(state.namespace, "pods", pod.name)
+                return _has_ray_ended(self._monitor.ref.client.get(path))
+        return pod is None
 
     def _obstacle(self) -> str | None:
         """Why the job has no slice yet: "" if its driver has not said, None once it has one."""
@@ -207,6 +218,13 @@ class Submission(Discoverable):
 
     def __repr__(self) -> str:
         return f"<Submission {self.id}>"
+
+
+def _has_ray_ended(pod: Object) -> bool:
+    """Whether a Pod's first container, which KubeRay takes for Ray's, no longer runs."""
+    name = dig(pod, "spec", "containers", 0, "name")
+    state = dig(named(pod, "status", "containerStatuses", name=name), "state")
+    return dig(pod, "status", "phase") == "Failed" or bool(state and "running" not in state)
 
 
 def _host(job: Submitted, host: object) -> int | None:

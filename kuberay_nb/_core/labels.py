@@ -46,6 +46,8 @@ HOSTNAME = "kubernetes.io/hostname"
 SPEC_HASH = "kuberay-nb/spec-hash"
 # On a launched resource: the Kubernetes user who launched it.
 OWNER = "kuberay-nb/owner"
+# On an edited RayCluster: the Pods that an edit has yet to reach, by the start of their uids.
+OUTDATED = "kuberay-nb/outdated-pods"
 # On a Ray resource: finding codes to silence, separated by commas.
 IGNORE = "kuberay-nb/ignore"
 # On a Pod in a snapshot: the last lines that its crashed container printed.

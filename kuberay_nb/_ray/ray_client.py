@@ -11,6 +11,7 @@ import platform
 import socket
 import tempfile
 import time
+import zipfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -90,7 +91,7 @@ class RayClient:
         logger = logging.getLogger("ray.client_builder")
         self._undo.callback(logger.setLevel, logger.level)
         logger.setLevel(logging.WARNING)
-        options["runtime_env"] = self._with_folder_packed(options.get("runtime_env"))
+        options["runtime_env"] = self._with_folders_packed(options.get("runtime_env"))
         try:
             self._init(f"ray://{address}", {"_metadata": metadata, **options})
         except Exception as error:
@@ -107,18 +108,36 @@ class RayClient:
             if self._worker is None or current is self._worker:
                 self._ray.util.client.ray.disconnect()
 
-    def _with_folder_packed(self, env: dict[str, Any] | None) -> dict[str, Any] | None:
-        """Give Ray a zip of a local `working_dir`, since its own would hold credentials."""
-        folder = dig(env, "working_dir")
-        if not (env and isinstance(folder, str | os.PathLike) and folder and Path(folder).is_dir()):
+    def _with_folders_packed(self, env: dict[str, Any] | None) -> dict[str, Any] | None:
+        """Give Ray our own packs of the local folders, since its own would hold credentials."""
+        if not env:
             return env
-        excludes = env.get("excludes") or []
+        env, excludes = dict(env), env.get("excludes") or []
         if not isinstance(excludes, list) or not all(isinstance(line, str) for line in excludes):
             raise InvalidSpec("runtime_env['excludes'] must be a list of text, even for one item.")
-        package = pack(Path(folder), excludes=excludes, max_bytes=_MAX_UPLOAD_BYTES)
+        if folder := _local_folder(env.get("working_dir")):
+            env["working_dir"] = str(self._zipped(folder, excludes))
+        if isinstance(modules := env.get("py_modules"), list):
+            env["py_modules"] = [self._copied(module, excludes) for module in modules]
+        return env
+
+    def _zipped(self, folder: Path, excludes: list[str]) -> Path:
+        package = pack(folder, excludes=excludes, max_bytes=_MAX_UPLOAD_BYTES)
         file = Path(self._undo.enter_context(tempfile.TemporaryDirectory()), package.name)
         file.write_bytes(package.content)
-        return {**env, "working_dir": str(file)}
+        return file
+
+    def _copied(self, module: object, excludes: list[str]) -> object:
+        """An item of `py_modules`, for which Ray takes a folder but no local zip."""
+        places = list(getattr(module, "__path__", [module]))
+        if len(places) != 1 or not (folder := _local_folder(places[0])):
+            return module
+        file = self._zipped(folder, excludes)
+        (copy := file.with_name(Path(os.path.normpath(folder.absolute())).name)).mkdir()
+        with zipfile.ZipFile(file) as archive:
+            for entry in archive.infolist():
+                Path(archive.extract(entry, copy)).chmod(entry.external_attr >> 16 & 0o777)
+        return str(copy)
 
     def _init(self, url: str, options: dict[str, Any]) -> None:
         for tries_left in reversed(range(_TRIES)):
@@ -228,3 +247,8 @@ def _greet(tunnel: Callable[[], contextlib.closing[Tunnel]], where: str) -> None
         f'{where} has no Ray Client server. The head\'s image needs "ray[client]"; '
         "submit() works without it."
     )
+
+
+def _local_folder(given: object) -> Path | None:
+    is_folder = isinstance(given, str | os.PathLike) and given and Path(given).is_dir()
+    return Path(str(given)) if is_folder else None

@@ -141,9 +141,11 @@ def test_apply_shows_then_restarts_only_what_it_must(k8s):
     with pytest.raises(kn.Conflict, match="meanwhile"):
         cluster.apply(change)
 
-    cluster.apply(edited, restart=True)
+    with kn.connect(sandbox=True, namespace=k8s.namespace) as next_kernel:
+        assert set(next_kernel.cluster("demo").apply(edited, restart=True).restarts) == set(cpu)
     eventually(lambda: len(set(names(cluster, "cpu")) - set(cpu)) == 2)
     assert names(cluster, "tpu") == tpu
+    assert not cluster.diff(edited).restarts
     assert "pods-outdated" not in [finding.code for finding in cluster.diagnose()]
     assert len(cluster.diff(edited.replace_group("head", memory="9Gi")).restarts) == 7
 

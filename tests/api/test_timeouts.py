@@ -13,6 +13,7 @@ from kuberay_nb._kube import errors
 from kuberay_nb._kube.port_forward import Tunnel
 from tests.api.test_outages import AWAY, HEAD, SPEC, Server, cluster, k8s  # noqa: F401
 from tests.support.fake_api import status
+from tests.support.waiting import eventually
 
 # ruff: noqa: F811 - fixtures are imported
 
@@ -161,6 +162,23 @@ def test_a_job_fails_with_its_head(server, cluster, fate):
     with pytest.raises(kn.JobFailed, match="Job j was lost") as raised:
         job.wait(timeout=20, quiet=True)
     assert isinstance(raised.value, kn.NotFound)
+
+
+@pytest.mark.parametrize(("crashed", "error"), [("ray", kn.JobFailed), ("sidecar", kn.WaitTimeout)])
+def test_a_job_fails_with_rays_container_but_not_with_a_sidecar(server, cluster, crashed, error):
+    job = cluster.submission("j")
+    states = {"ray": {"running": {}}, "sidecar": {"running": {}}}
+    states[crashed] = {"waiting": {"reason": "CrashLoopBackOff"}}
+    statuses = [{"name": name, "state": state} for name, state in states.items()]
+    head = {
+        **HEAD,
+        "spec": {"containers": [{"name": name} for name in states]},
+        "status": {"phase": "Running", "containerStatuses": statuses[::-1]},
+    }
+    server.pods, server.answers["/pods/head"] = [head], (200, head)
+    eventually(lambda: not cluster._monitor.current(timeout=5).pods[0].ready)
+    with pytest.raises(error):
+        job.wait(timeout=0, quiet=True)
 
 
 def test_a_job_that_succeeded_or_may_outlive_its_head_is_not_called_failed(server, k8s):

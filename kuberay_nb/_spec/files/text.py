@@ -23,6 +23,8 @@ LINE_END = re.compile("\r{0,2}\n|\r")
 # Left to guess among all that it knows, charset-normalizer takes Windows-1252 for 1250.
 _WIDE = ("utf_16", "utf_16_le", "utf_16_be", "utf_32", "utf_32_le", "utf_32_be")
 _ENCODINGS = ["utf_8", *_WIDE, "cp1252"]
+# Other scripts, and UTF-8 mixed in, show as runs of high bytes. A no-break space may indent.
+_NOT_WESTERN = re.compile(rb"[\x80-\x9f\xa1-\xff]{3}|[\xc2\xc3][\x80-\xbf]")
 _NOT_TEXT = {
     b"\x1f\x8b": "is compressed with gzip. Unpack it first.",
     b"PK\x03\x04": "is a zip archive or an office document. Save the YAML as plain text.",
@@ -85,12 +87,19 @@ def decode_exactly(data: bytes, *, name: str) -> tuple[str, str]:
     # Valid UTF-8 wins however rare its characters, since that is how kubectl reads it.
     texts = (match for match in matches if "\0" not in str(match))
     match = min(texts, key=lambda match: match.encoding != "utf_8", default=None)
-    if match is None:
+    if match is None or not _is_safe_guess(match.encoding, data):
         raise InvalidSpec(f"{name} has an unknown encoding, or is not text. Save it as UTF-8.")
     encoding = match.encoding
     if encoding in ("utf_16", "utf_32"):  # saving must keep the byte order
         encoding += "_le" if data.startswith(codecs.BOM_LE) else "_be"
     return data.decode(encoding), encoding
+
+
+def _is_safe_guess(encoding: str, data: bytes) -> bool:
+    """Almost any bytes decode as Windows-1252 or UTF-16, but to other text than was written."""
+    if encoding == "cp1252":
+        return not _NOT_WESTERN.search(data)
+    return encoding == "utf_8" or b"\0" in data or data.startswith((codecs.BOM_LE, codecs.BOM_BE))
 
 
 def encode(text: str, encoding: str) -> bytes:

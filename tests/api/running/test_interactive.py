@@ -114,17 +114,20 @@ kw.Dashboard(cluster)"""
     expect(direct).to_have_count(0)
 
 
-def test_a_sessions_working_dir_goes_without_credentials(cluster, tmp_path):
-    (tmp_path / "pkg").mkdir()
-    for name in ("pkg/a.py", "pkg/.env"):
+def test_a_sessions_folders_go_without_credentials(cluster, tmp_path):
+    for name in ("pkg/a.py", "pkg/.env", "src/mine/__init__.py", "src/mine/.env"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text("A = 1")
     program = f"""
 import os, ray, kuberay_nb as kn
 cluster = kn.connect(sandbox=True, namespace={cluster.namespace!r}).cluster({cluster.name!r})
-with cluster.ray(runtime_env={{"working_dir": "."}}):
-    print("sent", ray.get(ray.remote(num_cpus=0)(lambda: os.listdir("pkg")).remote()))
+def sent():
+    import mine
+    return os.listdir("pkg"), [name for name in os.listdir(mine.__path__[0]) if "." in name]
+with cluster.ray(runtime_env={{"working_dir": ".", "py_modules": ["src/mine"]}}):
+    print("sent", *ray.get(ray.remote(num_cpus=0)(sent).remote()))
 """
     command = [sys.executable, "-c", program]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=300)
-    assert "sent ['a.py']" in done.stdout, done.stderr
+    assert "sent ['a.py'] ['__init__.py']" in done.stdout, done.stderr
     assert "'pkg/.env'" in done.stderr

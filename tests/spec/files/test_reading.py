@@ -64,6 +64,16 @@ def test_utf_8_in_any_script_is_not_taken_for_windows_1252(value):
         assert text.decode(source.encode(), name="f") == source
 
 
+@pytest.mark.parametrize(
+    "word",
+    ["привет".encode("cp1251"), "日本語".encode("cp932"), "数据".encode("gbk"), b"\xe9 \xc3\xa9"],
+)
+def test_another_legacy_encoding_is_refused_and_not_garbled(word):
+    for end in (b"", b"\n"):
+        with pytest.raises(kn.InvalidSpec, match="Save it as UTF-8"):
+            text.decode(CLUSTER.encode().replace(b"enough", word, 1) + end, name="f")
+
+
 def test_a_charset_that_the_manifest_mentions_is_not_its_own():
     source = f"# charset: cp1252\n{CONFIG_MAP}"
     assert text.decode(source.encode(), name="f") == source

@@ -20,6 +20,8 @@ from kuberay_nb._kube.client import Client, Object
 _PODS_NAMED = 8
 _LONGEST_SILENCE_SECONDS = 24 * 3600
 
+_ROTATED = "[The beginning of this log is lost: the kubelet has rotated it away.]\n"
+_VERDICT = re.compile(r"Job '.*' (succeeded|failed|was stopped)")
 _RAY_CLI_LINE = re.compile(
     r"\d{4}-\d\d-\d\d [\d:,]+\s+[A-Z]+ (?:cli\.py:\d+ -- |sdk\.py:\d+ -- (?=WebSocket))(.*)\n?"
 )
@@ -113,6 +115,8 @@ def job_output(log: str) -> str | None:
     starts = [
         found.end() for found, text in own if text.startswith("Job submission server address")
     ]
+    if not starts and any(_VERDICT.match(text) for _, text in own):
+        return _ROTATED + log[: own[0][0].start()]
     was_submitted = any("submitted successfully" in text for _, text in own)
     if len(starts) <= was_submitted:
         return None

@@ -60,5 +60,7 @@ def test_the_jobs_output_is_cut_out_of_the_submitters_log():
     assert job_output(handed + "one\n") == "one\n"
     assert job_output(handed + "one\ntwo\n" + ending) == "one\ntwo\n"
     assert job_output(address + "one\n" + ending) == "one\n"
+    note, rest = job_output("two\n" + ending).splitlines()
+    assert ("beginning of this log is lost" in note, rest) == (True, "two")
     assert job_output(address + "ConnectionError\n") is None
     assert job_output("bash: syntax error\n") is None

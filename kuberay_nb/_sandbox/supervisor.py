@@ -24,12 +24,16 @@ from kuberay_nb._sandbox.control_plane import ControlPlane
 from kuberay_nb._sandbox.crds import install_crds, read_crds
 from kuberay_nb._sandbox.credentials import STAND_INS, USER, Credentials
 from kuberay_nb._sandbox.home import Home, SupervisorRecord
+from kuberay_nb._sandbox.kubelet.device_plugin import TpuDevicePlugin
 from kuberay_nb._sandbox.kubelet.kubelet import serve_nodes
+from kuberay_nb._sandbox.kubelet.ray_nodes import RayNodes
 from kuberay_nb._sandbox.network import LOOPBACK, Network
 from kuberay_nb._sandbox.nodes import install_nodes, install_storage_classes
 from kuberay_nb._sandbox.operator.manager import OperatorManager
 
 log = logging.getLogger(__name__)
+
+_JOB_POLL_SECONDS = 60
 
 
 def main() -> None:
@@ -69,6 +73,7 @@ class _Supervisor:
         self._record = SupervisorRecord(
             pid=os.getpid(), programs_group=self._plane.group, crds=str(crds) if crds else None
         )
+        self._rays = RayNodes(TpuDevicePlugin(), Network())
         self._tasks: list[asyncio.Task[None]] = []
 
     async def run(self) -> None:
@@ -81,16 +86,23 @@ class _Supervisor:
             connector=aiohttp.TCPConnector(ssl=self._credentials.client_tls()),
             headers={"Authorization": f"Bearer {self._credentials.tokens[STAND_INS]}"},
         ) as session:
-            starting = self._spawn(self._start(session))
+            serving = self._spawn(self._serve(session))
             try:
-                while not stop.is_set():
+                while not (stop.is_set() or serving.done()):
                     await asyncio.sleep(0.2)
                     self._check()
-                    if starting.done() and self._plane.usage.idle_seconds > self._idle_seconds:
-                        log.info("stopping: unused for %.0f s", self._idle_seconds)
-                        stop.set()
             finally:
                 await self._shut_down()
+
+    async def _serve(self, session: aiohttp.ClientSession) -> None:
+        """Start, and return once there has been no request and no Ray job for the idle time."""
+        await self._start(session)
+        usage = self._plane.usage
+        while usage.idle_seconds <= self._idle_seconds:
+            await asyncio.sleep(min(_JOB_POLL_SECONDS, self._idle_seconds / 4))
+            if await self._rays.has_jobs():
+                usage.touch()
+        log.info("stopping: unused for %.0f s", self._idle_seconds)
 
     async def _start(self, session: aiohttp.ClientSession) -> None:
         api, tls = AsyncClient(session), self._credentials.server_tls()
@@ -106,10 +118,9 @@ class _Supervisor:
         await install_storage_classes(api)
         inventory = Inventory.load(self._home.inventory)
         await install_nodes(api, inventory, kubelet_port=self._kubelet_port)
-        network = Network()
-        self._spawn(OperatorManager(api, network).run())
+        self._spawn(OperatorManager(api, self._rays.network).run())
         self._spawn(
-            serve_nodes(api, network, folder=self._home.nodes, port=self._kubelet_port, tls=tls)
+            serve_nodes(api, self._rays, folder=self._home.nodes, port=self._kubelet_port, tls=tls)
         )
         await _until_served(session, "/api/v1/namespaces/default/serviceaccounts/default")
         server = self._plane.server

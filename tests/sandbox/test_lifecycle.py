@@ -11,11 +11,13 @@ from http.client import HTTPConnection, HTTPSConnection
 
 import psutil
 import pytest
+from kubernetes import client, config
 
 from kuberay_nb._cli.main import main
 from kuberay_nb._core.errors import Conflict, Error
 from kuberay_nb._sandbox import lifecycle, programs
 from kuberay_nb._sandbox.control_plane import IdleTracker
+from tests.sandbox.kubelet import pods
 from tests.sandbox.manifests import cluster, dry_run, template, workers
 from tests.support.waiting import eventually
 
@@ -155,9 +157,17 @@ class TestOneHome:
 
 
 @pytest.mark.slow
-def test_it_stops_by_itself_when_unused(home):
-    lifecycle.up(idle_seconds=3)
-    eventually(lambda: "unused" in (home / "logs" / "supervisor.log").read_text())
+def test_it_stops_by_itself_when_unused_but_lets_a_job_finish(home, tmp_path, kubectl_for):
+    kubeconfig, result = lifecycle.up(idle_seconds=4), tmp_path / "result"
+    api = client.CoreV1Api(config.new_client_from_config(str(kubeconfig)))
+    # An open watch keeps it up until the job is in, however slowly Ray starts.
+    with contextlib.closing(api.list_namespace(watch=True, _preload_content=False)):
+        namespace = pods.Namespace(kubectl_for(kubeconfig), kubeconfig, "default")
+        namespace.apply(pods.SECRET, pods.ray_pod("head", "--head"))
+        namespace.until("head", "1/1")
+        namespace.submit(f"sleep 7; touch {result}")
+    eventually(lambda: "unused" in (home / "logs" / "supervisor.log").read_text(), timeout=300)
+    assert result.exists()
     eventually(lambda: not (home / "kubeconfig").exists())
     assert lifecycle.status() is None
 

@@ -11,11 +11,11 @@ from pathlib import Path
 from kuberay_nb._core.manifest import dig, dig_items
 from kuberay_nb._sandbox.api import AsyncClient, Object, cancel_all, first_of
 from kuberay_nb._sandbox.kubelet import streams
-from kuberay_nb._sandbox.kubelet.device_plugin import TpuDevicePlugin, keep_plugin_pods
+from kuberay_nb._sandbox.kubelet.device_plugin import keep_plugin_pods
 from kuberay_nb._sandbox.kubelet.pod import KubeletContext, PodRunner
 from kuberay_nb._sandbox.kubelet.ray_nodes import RayNodes
 from kuberay_nb._sandbox.kubelet.volumes import Attacher, Provisioner
-from kuberay_nb._sandbox.network import Network, serving
+from kuberay_nb._sandbox.network import serving
 
 log = logging.getLogger(__name__)
 
@@ -28,13 +28,12 @@ _POD_ADDRESSES = ipaddress.ip_network("127.64.0.0/10")
 
 
 async def serve_nodes(
-    api: AsyncClient, network: Network, *, folder: Path, port: int, tls: ssl.SSLContext
+    api: AsyncClient, rays: RayNodes, *, folder: Path, port: int, tls: ssl.SSLContext
 ) -> None:
     """Be the kubelet of every Node whose endpoint is `port`. Cancelling ends every Ray."""
-    plugin, volumes = TpuDevicePlugin(), folder / "volumes"
+    plugin, volumes = rays.plugin, folder / "volumes"
     addresses = map(str, _POD_ADDRESSES.hosts())
     async with serving(plugin.application) as plugin.address:
-        rays = RayNodes(plugin, network)
         context = KubeletContext(api, Attacher(api, volumes), rays, folder / "pods", addresses)
         kubelet = _Kubelet(context, port=port)
         async with serving(streams.application(kubelet.find, plugin), port=port, tls=tls):

@@ -16,6 +16,7 @@ import tempfile
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import aiohttp
 
@@ -33,6 +34,7 @@ from kuberay_nb._sandbox.kubelet.ray_settings import (
 )
 from kuberay_nb._sandbox.kubelet.volumes import Mounts
 from kuberay_nb._sandbox.network import LOOPBACK, Network, selects
+from kuberay_nb._sandbox.operator.reconciler import DashboardClient, DashboardError
 
 # Long enough for a worker to tell its head that it is leaving.
 _GRACE_SECONDS = 5
@@ -63,10 +65,15 @@ class RayNodes:
     """All the Ray nodes of the sandbox."""
 
     def __init__(self, plugin: TpuDevicePlugin, network: Network) -> None:
-        self._plugin, self.network = plugin, network
+        self.plugin, self.network = plugin, network
         self._nodes: set[RayNode] = set()
         self._spare_token = secrets.token_urlsafe(32)
         self._starting = asyncio.Semaphore(max(4, os.cpu_count() or 1))
+
+    async def has_jobs(self) -> bool:
+        """Whether any head reports a job that has not ended."""
+        heads = [node.process for node in self._nodes if node.line.is_head and node.process]
+        return any(await asyncio.gather(*(head.has_jobs() for head in heads)))
 
     async def until_head(self, address: str, namespace: str, read: Read) -> RayNode:
         """Wait for the head that a worker's `service:port` leads to."""
@@ -173,12 +180,12 @@ class RayNodes:
                 held_file = folders["tmp"] / "held-chips.json"
                 worker_id = variables.get("TPU_WORKER_ID", "")
                 index = int(worker_id) if worker_id.isdecimal() else 0
-                readings = self._plugin.serving(node.chips, host_index=index, held_file=held_file)
+                readings = self.plugin.serving(node.chips, host_index=index, held_file=held_file)
                 address = stack.enter_context(readings)
                 if is_polled:
                     variables["TPU_DEVICE_PLUGIN_ADDR"] = address
             environment = settings.environment(
-                variables, spare_token=self._spare_token, dead_end=self._plugin.address
+                variables, spare_token=self._spare_token, dead_end=self.plugin.address
             )
             running = running_ray(settings, environment, log, held_file=held_file)
             node.process = await stack.enter_async_context(running)
@@ -214,8 +221,13 @@ def _is_free(port: int) -> bool:
 class RayProcess:
     """A running `ray start`."""
 
-    def __init__(self, settings: RaySettings, guard: asyncio.subprocess.Process) -> None:
+    def __init__(
+        self, settings: RaySettings, guard: asyncio.subprocess.Process, *, token: str
+    ) -> None:
         self._settings = settings
+        self._dashboard = DashboardClient(
+            f"http://{LOOPBACK}:{settings.ports['dashboard-port']}", token
+        )
         self._guard = guard
 
     async def wait(self) -> int:
@@ -236,6 +248,13 @@ class RayProcess:
                             continue
                 await asyncio.sleep(0.2)
         return not probes
+
+    async def has_jobs(self) -> bool:
+        try:
+            jobs: Any = await self._dashboard.call("GET", "/api/jobs/")
+        except DashboardError:
+            return False
+        return any(job["status"] in ("PENDING", "RUNNING") for job in jobs)
 
     async def stop_gracefully(self, seconds: float) -> None:
         with contextlib.suppress(ProcessLookupError, asyncio.TimeoutError):
@@ -258,7 +277,7 @@ async def running_ray(
     (links / "launch.json").write_text(json.dumps(launch))
     command = [sys.executable, str(INSIDE / "sandbox_launcher.py"), str(links / "launch.json")]
     async with guarded(command, links, environment, log) as guard:
-        yield RayProcess(settings, guard)
+        yield RayProcess(settings, guard, token=environment["RAY_AUTH_TOKEN"])
 
 
 @contextlib.asynccontextmanager

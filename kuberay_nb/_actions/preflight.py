@@ -16,6 +16,7 @@ from kuberay_nb._actions.check import Findings, check, known_codes, require_spec
 from kuberay_nb._core import labels
 from kuberay_nb._core.capacity import Capacity
 from kuberay_nb._core.errors import Conflict, Error, Forbidden, InvalidSpec, NotFound, Unreachable
+from kuberay_nb._core.manifest import dig
 from kuberay_nb._doctor import preflight_rules
 from kuberay_nb._doctor.admission import (
     Dependency,
@@ -210,6 +211,9 @@ def _read_inputs(
         pod_runs = {
             group.spec.path: ask(reader.dry_run, pods, first_pod(group)) for group in groups
         }
+        submitter = submitter_pod(resource)
+        can_try = resource.has_submitter and dig(submitter, "spec", "containers", 0, "image")
+        submitter_run = ask(reader.dry_run, pods, submitter) if can_try else None
         config_maps = paths.core(namespace, "configmaps")
         configmap_runs = {
             key.name: ask(reader.dry_run, config_maps, _bare(configmap))
@@ -241,6 +245,7 @@ def _read_inputs(
         held=held,
         dry_run=own_run.result() if own_run else DryRun(),
         pod_dry_runs={path: run.result() for path, run in pod_runs.items()},
+        submitter_dry_run=submitter_run.result() if submitter_run else DryRun(),
         configmap_dry_runs={name: run.result() for name, run in configmap_runs.items()},
         quotas=quotas.result(),
         limit_ranges=ranges.result() or (),
@@ -390,7 +395,8 @@ def _place(spec: Spec, inputs: PreflightInputs, capacity: Capacity) -> Placement
     pods = context.pods
     names = [group.name for group in pods]
     requests = {g.name: requests_of(pod) for g, pod in pods.items() if names.count(g.name) == 1}
-    submitter = context.with_defaults(submitter_pod(context.resource))
+    admitted = inputs.submitter_dry_run.admitted
+    submitter = admitted or context.with_defaults(submitter_pod(context.resource))
     requests[Submitter.name] = requests_of(submitter["spec"])
     return place(manifest, capacity, namespace=inputs.namespace, requests=requests)
 

@@ -122,9 +122,13 @@ def first_pod(group: RayGroup) -> dict[str, Any]:
 
 
 def submitter_pod(job: Resource) -> dict[str, Any]:
-    """Build as much of a RayJob's submitter Pod as a quota and the scheduler count."""
-    own = dig_mapping(job.spec.value, "submitterPodTemplate", "spec")
-    return {"spec": plain_copy(own or {"containers": [_SUBMITTER]})}
+    """Build a RayJob's submitter Pod, less its command. On a borrowed cluster it lacks an image."""
+    own = dig_mapping(job.spec.value, "submitterPodTemplate")
+    usual = {"containers": [{**_SUBMITTER, "image": job.head.container["image"].text}]}
+    prefix = f"{job.name.text[:_MAX_PREFIX]}-"
+    metadata = {**dig_mapping(own, "metadata"), "generateName": prefix}
+    spec = plain_copy(dig_mapping(own, "spec") or usual)
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
 
 
 def pod_usage(quota: Field, pod: Field) -> Amounts:

@@ -79,6 +79,7 @@ class PreflightInputs:
     dry_run: DryRun = DryRun()
     pod_dry_runs: Mapping[FieldPath, DryRun] = field(default_factory=dict)
     """By the path of each group, since two may share a name."""
+    submitter_dry_run: DryRun = DryRun()
     configmap_dry_runs: Mapping[str, DryRun] = field(default_factory=dict)
     """By the name of each ConfigMap that launching would create."""
     quotas: Sequence[Field] | None = None
@@ -223,6 +224,10 @@ def creation_refused(context: PreflightContext) -> Iterator[Problem]:
     for groups in by_cause.values():
         whose = " and ".join(map(str, groups))
         yield _refused(groups[0].pod, f"the Pods of {whose}", _refusal(context, groups[0]))
+    of_submitter = _POD_NAME.sub("", context.inputs.submitter_dry_run.refusal)
+    is_blocked = is_refused or any(_refusal(context, group) for group in context.pods)
+    if not is_blocked and _is_unexplained(of_submitter, has_error=bool(context.design_errors)):
+        yield _refused(resource.spec["submitterPodTemplate"], "the submitter's Pod", of_submitter)
 
 
 @rule("reference-missing", "error", "Create it in this namespace, or correct its name.")

@@ -286,3 +286,14 @@ def test_a_pending_pod_that_wants_the_same_nodes_makes_the_fit_unknown(quick):
     assert report.fits is None
     assert f"Pending Pods of Pod/ahead in {quick.namespace} may take it first" in report.reason
     assert quick.preflight(spec.replace_group("g", cpu=1), inventory=later).fits is True
+
+
+def test_a_job_whose_submitter_would_be_refused_is_not_ok(quick):
+    job = kn.JobSpec("train", "ls", cluster=design())
+    assert quick.preflight(job).ok
+    create(quick, *limit_range("Pod", min={"cpu": "1"}))
+    (refusal,) = eventually(
+        lambda: [f for f in quick.preflight(job).findings if "Pod" in f.message]
+    )
+    assert (refusal.code, refusal.severity) == ("creation-refused", "error")
+    assert "the submitter's Pod: minimum cpu usage per Pod is 1" in refusal.message

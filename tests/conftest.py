@@ -18,9 +18,17 @@ from tests.support.shared import CRDS
 __all__ = ["metadata_attempts", "no_metadata"]
 
 
+def pytest_addoption(parser):
+    parser.addoption("--kuberay", metavar="VERSION", help="run this KubeRay in the shared sandbox")
+    parser.addoption("--kueue", action="store_true", help="run Kueue in the shared sandbox")
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
     """Mark each test's tier, and group the tests that must run in one process."""
+    if not config.getoption("kueue"):
+        config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("kueue")])
+        items[:] = [item for item in items if not item.get_closest_marker("kueue")]
     for item in items:
         if "sandbox" in item.fixturenames:
             item.add_marker(pytest.mark.sandbox)

@@ -171,7 +171,7 @@ class Submission(Discoverable):
         """Whether the head that had the job has died, and no other can take the job over."""
         state, cluster = self._monitor.state, self._monitor.store.resource
         switch = dig_text(cluster, "metadata", "annotations", labels.FT_ENABLED) or ""
-        if state.phase in ("suspended", "deleted"):
+        if state.phase in ("queued", "suspended", "deleted"):
             return True
         if switch.lower() == "true" or dig(cluster, "spec", "gcsFaultToleranceOptions") is not None:
             return False

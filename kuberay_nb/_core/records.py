@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from kuberay_nb._core.findings import Finding
 
-Phase = Literal["starting", "ready", "suspended", "deleted"]
+Phase = Literal["queued", "starting", "ready", "suspended", "deleted"]
 Topic = Literal["cluster", "pods", "events", "spill", "tpu"]
 
 

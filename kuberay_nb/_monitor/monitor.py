@@ -328,7 +328,8 @@ class DiagnosisLoop:
         with held(self._lock):
             state, started = self._store.state, time.monotonic()
             fingerprint, idle = _fingerprint(state), started - self._ended
-            starting, changed = state.phase == "starting", fingerprint != self._diagnosed
+            starting = state.phase in ("queued", "starting")
+            changed = fingerprint != self._diagnosed
             may_change = starting or any(finding.code in _MAY_PASS for finding in state.findings)
             stale = changed or (may_change and idle > self._recheck)
             if state.phase == "deleted" or not (now or (stale and self._throttle.is_due)):

@@ -31,6 +31,7 @@ from kuberay_nb._core.wire import Metadata, WireEvent, WirePod, trim_event, trim
 from kuberay_nb._kube.client import Object
 from kuberay_nb._monitor import history
 from kuberay_nb._spec.layout import groups_of, is_child_name, phase_of
+from kuberay_nb._spec.scheduler import is_queued
 
 # Past this many, sorting every row again is quicker than placing each.
 _MAX_EDITS = 128
@@ -194,7 +195,7 @@ class Store:
     def _phase(self, groups: Sequence[Group], pods: Sequence[Pod]) -> Phase:
         if self.clusters.listed and self.uid not in self.clusters.rows:
             return "deleted"
-        return phase_of(self.resource, groups, pods)
+        return "queued" if is_queued(self.resource) else phase_of(self.resource, groups, pods)
 
     def _missing(self) -> Mapping[Topic, str]:
         errors = {topic: str(table.error) for topic, table in self._tables.items() if table.error}

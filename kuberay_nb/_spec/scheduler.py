@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from kuberay_nb._core import arguments
 from kuberay_nb._core.errors import InvalidSpec
+from kuberay_nb._core.manifest import dig
 
 # KubeRay's operator is started with one of these, and uses it for every cluster.
 OF_THE_OPERATOR = ("volcano", "yunikorn", "kai-scheduler", "scheduler-plugins")
@@ -55,6 +56,13 @@ class Scheduler:
         if not gang and name not in _GANG_IS_OPTIONAL:
             raise InvalidSpec(f"{name} always takes a cluster as a whole. Leave gang out.")
         vars(self).update(name=name, queue=queue, gang=gang)
+
+
+def is_queued(resource: object) -> bool:
+    """Whether Kueue holds a RayCluster, RayJob or RayService back, which it does by suspending."""
+    spec = dig(resource, "spec")
+    is_suspended = dig(spec, "suspend") or dig(spec, "rayClusterConfig", "suspend")
+    return bool(is_suspended and dig(resource, "metadata", "labels", QUEUE_LABELS["kueue"]))
 
 
 def labels_for(scheduler: Scheduler, *, cluster: str) -> dict[str, str]:

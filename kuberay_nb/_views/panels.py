@@ -59,6 +59,7 @@ _STALE_ADVICE = (
 
 MAX_FINDINGS = 4
 _PHASE_TONES: dict[Phase, Tone] = {
+    "queued": "busy",
     "starting": "busy",
     "ready": "good",
     "suspended": "idle",

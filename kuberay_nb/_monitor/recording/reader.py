@@ -22,7 +22,7 @@ from kuberay_nb._core.records import Event, Sample, State, Topic
 from kuberay_nb._monitor.recording import database, tables
 from kuberay_nb._monitor.recording.tables import EMPTY, Table, applied
 
-ENDED = ("deleted", "suspended")
+ENDED = ("deleted", "suspended", "queued")
 
 _EVENTS_IN_VIEW = 2000
 _DETAIL = 32

@@ -142,9 +142,9 @@ class RayApi:
             raise NotFound(f"The cluster {name} was deleted, and its jobs with it.")
         # Its head may answer for a moment longer, and would take a job that is then lost.
         if phase == "suspended":
-            raise Unreachable(
-                f"Ray is not up: {name} is suspended. resume() it, unless a queue holds it back."
-            )
+            raise Unreachable(f"Ray is not up: {name} is suspended. resume() it.")
+        if phase == "queued":
+            raise Unreachable(f"Ray is not up: {name} is queued. wait() says what for.")
         pod = head_pod(state)
         if pod is None or not pod.ready:
             where = f"is not ready ({pod.status})" if pod else "does not exist yet"

@@ -97,7 +97,8 @@ def make_plan(state: State, cluster: Manifest, *, on: object, slice: object) -> 
         "pods": {
             pod.name: None if pod.slice is None else f"{pod.group}-{pod.slice}" for pod in pods
         },
-        "demand": _demand(group, spec, alone=len(groups) == 1) * count if may_grow else [],
+        "demand": [{"TPU": group.chips_per_host}] * group.hosts * count if may_grow else [],
+        "shape": _shape_resource(spec) if len(groups) > 1 else None,
         # One slice of a multislice group would wait for the others for ever.
         "unset": [_PAYLOAD, *(["MEGASCALE_"] if joined and number is not None else [])],
     }
@@ -126,12 +127,10 @@ def _joined_slices(spec: Manifest, group: Group) -> int:
     return int(value) if value.isdecimal() else group.replicas
 
 
-def _demand(group: Group, spec: Manifest, *, alone: bool) -> list[dict[str, int]]:
-    """Bundles that make Ray's autoscaler add one slice to this group, and not to another."""
+def _shape_resource(spec: Manifest) -> str | None:
+    """The resource by which Ray's autoscaler tells this group from those of other shapes."""
     tpu = read_accelerator(dict(spec))
-    if not alone and isinstance(tpu, Slice):
-        return [{"TPU": group.chips_per_host, f"TPU-{tpu.ray_pod_type}-head": 1}]
-    return [{"TPU": group.chips_per_host}] * group.hosts
+    return f"TPU-{tpu.ray_pod_type}-head" if isinstance(tpu, Slice) else None
 
 
 def _source(name: str) -> str:

@@ -9,11 +9,11 @@ from typing import Any, Literal
 from kuberay_nb._core import arguments
 from kuberay_nb._core.errors import InvalidSpec
 from kuberay_nb._core.labels import HEAD_GROUP
-from kuberay_nb._core.manifest import Tree, add_item, dig, dig_text, drop_items, put
+from kuberay_nb._core.manifest import Tree, dig, dig_text, put
 from kuberay_nb._spec import images
 from kuberay_nb._spec.base import ResourceSpec, refuse_unknown
 from kuberay_nb._spec.groups import GroupSpec, Head, WorkerGroup
-from kuberay_nb._spec.options import cluster, replicas
+from kuberay_nb._spec.options import autoscaler, cluster, replicas
 from kuberay_nb._spec.options.cluster import Inherited, inherit
 from kuberay_nb._spec.options.spill import claim_settings, write_claim_settings
 from kuberay_nb._spec.scheduler import Scheduler
@@ -27,7 +27,6 @@ _KEYWORDS = (
     *("service_account", "labels", "scheduler"),
 )
 _WORKERS = ("spec", "workerGroupSpecs")
-_AUTOSCALER_ENV = ("spec", "autoscalerOptions", "env")
 
 
 class ClusterSpec(ResourceSpec):
@@ -142,7 +141,7 @@ class ClusterSpec(ResourceSpec):
         cluster.write_metadata(spec._manifest, changes)
         inherited = cluster.write_inherited(spec._manifest, changes)
         spec._write_groups(changes, inherited)
-        spec._write_autoscaler(changes, self, inherited)
+        spec._write_autoscaler(changes, self)
         if spec._spill_layout() != self._spill_layout():
             groups = [group._manifest for group in spec.workers]
             write_claim_settings(spec.head._manifest, groups, spec.ray_version)
@@ -193,9 +192,7 @@ class ClusterSpec(ResourceSpec):
         if groups != [group._manifest for group in self.workers]:
             put(self._manifest, _WORKERS, groups or None)
 
-    def _write_autoscaler(
-        self, changes: Mapping[str, Any], old: ClusterSpec, inherited: Inherited
-    ) -> None:
+    def _write_autoscaler(self, changes: Mapping[str, Any], old: ClusterSpec) -> None:
         manifest, field = self._manifest, replicas.AUTOSCALING
         is_chosen, has_range = changes.get("autoscaling") is not None, self._has_range()
         if is_chosen:
@@ -205,12 +202,7 @@ class ClusterSpec(ResourceSpec):
         elif has_range and not old._has_range() and dig(manifest, *field) is None:
             put(manifest, field, True)
         replicas.follow_timeouts(manifest, old._manifest, has_range=has_range, is_chosen=is_chosen)
-        # The autoscaler's container is a Ray container too, but takes no env from the head's.
-        if "auth" in changes or self.autoscaling != old.autoscaling:
-            if self.autoscaling and cluster.AUTH_DISABLED in inherited.auth_env:
-                add_item(manifest, _AUTOSCALER_ENV, dict(cluster.AUTH_DISABLED))
-            else:
-                drop_items(manifest, _AUTOSCALER_ENV, lambda entry: entry == cluster.AUTH_DISABLED)
+        autoscaler.write_env(manifest, old._manifest, is_auth_chosen="auth" in changes)
 
     def _has_range(self) -> bool:
         return any(group.min_replicas < group.max_replicas for group in self.workers)

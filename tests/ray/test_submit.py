@@ -81,7 +81,7 @@ def test_a_job_is_not_sent_ahead_of_an_edit_just_made(server, cluster):
         return 200, suspended
 
     server.answers["/demo"] = read_directly
-    with pytest.raises(kn.Unreachable, match=r"is suspended.*holds it back.$"):
+    with pytest.raises(kn.Unreachable, match=r"is suspended. resume\(\) it.$"):
         cluster.submit("true")
 
 
@@ -123,7 +123,8 @@ def test_the_autoscaler_is_asked_for_a_slice_of_the_right_group():
     assert plan(tpu())["demand"] == []
     assert plan(empty, autoscaler=True)["demand"] == [{"TPU": 4}] * 2
     other = kn.WorkerGroup("other", accelerator=kn.Slice("v6e", "4x4"))
-    assert plan(empty, other, autoscaler=True)["demand"] == [{"TPU": 4, "TPU-v5p-16-head": 1}]
+    assert plan(empty, autoscaler=True)["shape"] is None
+    assert plan(empty, other, autoscaler=True)["shape"] == "TPU-v5p-16-head"
 
 
 def test_the_command_is_one_word_to_the_heads_shell():

@@ -17,7 +17,7 @@ def test_rays_own_autoscaler_reads_it_as_a_group_that_scales_to_zero():
     spec = cluster(replicas=2, idle_timeout="10m").replace(namespace="default")
     manifest = spec.to_manifest()
     assert manifest["spec"]["enableInTreeAutoscaling"] is True
-    assert manifest["spec"]["autoscalerOptions"] == {"version": "v2"}
+    assert manifest["spec"]["autoscalerOptions"]["version"] == "v2"
     config = autoscaling_config._derive_autoscaling_config_from_ray_cr(manifest)
     read = config["available_node_types"]["tpu"]
     assert (read["idle_timeout_s"], read["min_workers"], read["max_workers"]) == (600, 0, 4)
@@ -34,7 +34,7 @@ def test_adding_and_removing_it_changes_only_what_follows():
 def test_the_older_switch_for_v2_is_not_doubled():
     head = kn.Head(env={"RAY_enable_autoscaler_v2": "1"})
     spec = cluster().replace(head=head).replace_group("tpu", idle_timeout=60)
-    assert "autoscalerOptions" not in spec.to_manifest()["spec"]
+    assert "version" not in spec.to_manifest()["spec"]["autoscalerOptions"]
     assert kn.check(spec) == []
 
 

@@ -25,7 +25,7 @@ _INCREMENTAL = "NewClusterWithIncrementalUpgrade"
 _UPGRADES = ("NewCluster", "None", _INCREMENTAL)
 _DURATION = re.compile(r"\d+|(\d+(\.\d+)?(ns|us|µs|ms|s|m|h))+")
 
-_MOST_KUEUE_GROUPS = 17
+_MOST_KUEUE_GROUPS, _MOST_OLDER_KUEUE_GROUPS = 17, 7
 
 
 @rule("invalid-job", "error", "Remove the setting.")
@@ -156,6 +156,12 @@ def kueue_refuses(resource: Resource) -> Iterator[Problem]:
     if len(resource.workers) > _MOST_KUEUE_GROUPS:
         yield resource.cluster["workerGroupSpecs"].problem(
             f"Kueue takes at most {_MOST_KUEUE_GROUPS} groups."
+        )
+    elif len(resource.workers) > (most := _MOST_OLDER_KUEUE_GROUPS - resource.has_submitter):
+        yield resource.cluster["workerGroupSpecs"].problem(
+            f"Kueue up to 0.17 takes at most {most} groups, and 0.18.0 at most {most + 2}.",
+            "Merge groups, or make sure that the cluster's Kueue is newer.",
+            severity="warning",
         )
     if resource.autoscaled and resource.annotations["kueue.x-k8s.io/elastic-job"].text != "true":
         yield resource.cluster["enableInTreeAutoscaling"].problem(

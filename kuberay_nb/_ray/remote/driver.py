@@ -120,14 +120,16 @@ class Slices:
         self.plan = plan
         self.probes: dict[str, Any] = {}
 
-    def whole(self) -> dict[str, list[Any]]:
-        """The nodes of each wanted slice whose hosts are all up."""
+    def up(self) -> dict[str, list[Any]]:
+        """The living nodes of each wanted slice."""
         found: dict[str, list[Any]] = {}
         for node in ray.nodes():
             name = self.slice_of(node) if node["Alive"] and node["Resources"].get("TPU") else None
             if name and self.plan["slice"] in (None, name):
-                found.setdefault(name, []).append(node)
-        return {name: nodes for name, nodes in found.items() if len(nodes) == self.plan["hosts"]}
+                # The TPU webhook may give a replaced single host the name of another.
+                key = name if self.plan["hosts"] > 1 else f"{name} {node['NodeID']}"
+                found.setdefault(key, []).append(node)
+        return found
 
     def slice_of(self, node: Any) -> str | None:
         # Where Ray recognises the TPU, it makes a resource of the slice's name.
@@ -179,16 +181,57 @@ def is_granted(claim: Any) -> bool:
     return bool(ray.util.placement_group_table(claim)["state"] == "CREATED")
 
 
+class Demand:
+    """A placement group that is there only to make Ray's autoscaler add slices."""
+
+    def __init__(self, plan: dict[str, Any]) -> None:
+        self.plan = plan
+        self.group: Any = None
+        self.hosts_seen: list[int] = []
+        self.quiet_until = time.monotonic() + GRACE_SECONDS
+
+    def bundles(self, hosts_up: list[int]) -> list[dict[str, float]]:
+        """What to ask for, given how many hosts of each slice are up.
+
+        The autoscaler adds a Pod for each bundle that fits nowhere, rounded down to whole slices.
+        It expects the shape's resource on every Pod that it adds, but only a slice's first host has
+        it. So none is asked for while a slice is starting, or for the other hosts of a whole one.
+        """
+        hosts, shape = self.plan["hosts"], self.plan["shape"]
+        bundles: list[dict[str, float]] = self.plan["demand"]
+        if not shape or any(up < hosts for up in hosts_up):
+            return bundles
+        spare = len(hosts_up) * (hosts - 1) if len(hosts_up) < self.plan["count"] else 0
+        return [{**chips, shape: 1} for chips in bundles[spare:]]
+
+    def update(self, hosts_up: list[int]) -> None:
+        if self.group is not None:
+            # Left standing, it would have the autoscaler add more for the hosts that it brought.
+            if is_granted(self.group) or (self.plan["shape"] and hosts_up != self.hosts_seen):
+                self.withdraw()
+        elif self.plan["demand"] and time.monotonic() > self.quiet_until:
+            self.group = placement_group(self.bundles(hosts_up), strategy="STRICT_SPREAD")
+            self.hosts_seen = hosts_up
+
+    def withdraw(self) -> None:
+        if self.group is not None:
+            remove_placement_group(self.group)
+        self.group, self.quiet_until = None, time.monotonic() + GRACE_SECONDS
+
+
 def take_chips(plan: dict[str, Any]) -> Any:
     """Queues for every slice at once, and keeps the first that is free.
 
     A placement group is granted whole or not at all, so two jobs never hold half a slice each.
     """
-    slices, count = Slices(plan), plan["count"]
+    slices, demand, count = Slices(plan), Demand(plan), plan["count"]
     claims: dict[frozenset[str], Any] = {}
-    demand, last_reason, quiet_until = None, "", time.monotonic() + GRACE_SECONDS
+    last_reason, quiet_until = "", demand.quiet_until
     while True:
-        whole = slices.whole()
+        is_late = time.monotonic() > quiet_until
+        up = slices.up()
+        demand.update(sorted(map(len, up.values())))
+        whole = {name: nodes for name, nodes in up.items() if len(nodes) == plan["hosts"]}
         names = sorted(whole, key=lambda name: (len(name), name))
         choices = [[name] for name in names] if count == 1 else [names[:count]]
         wanted = {
@@ -202,24 +245,19 @@ def take_chips(plan: dict[str, Any]) -> Any:
             if key not in claims:
                 bundles = [bundle(name, node) for name in choice for node in whole[name]]
                 claims[key] = placement_group(bundles, strategy="STRICT_SPREAD")
-        time.sleep(0.2 if not last_reason else 1)
+        time.sleep(0.5 if last_reason else 0.2)
         won = next((claim for claim in claims.values() if is_granted(claim)), None)
-        if demand is not None and (won is not None or is_granted(demand)):
-            remove_placement_group(demand)
-            demand, quiet_until = None, time.monotonic() + GRACE_SECONDS
         if won is not None:
+            demand.withdraw()
             for claim in claims.values():
                 if claim is not won:
                     remove_placement_group(claim)
             return won
-        if time.monotonic() > quiet_until:
-            if demand is None and plan["demand"]:
-                demand = placement_group(plan["demand"], strategy="STRICT_SPREAD")
-            why = "other work holds its chips" if claims else "its hosts are not all up"
-            if why != last_reason:
-                asked = " Ray's autoscaler was asked for more." if demand is not None else ""
-                say(f"Waiting for {plan['slice'] or 'group ' + plan['group']}: {why}.{asked}")
-                last_reason = why
+        why = "other work holds its chips" if claims else "its hosts are not all up"
+        if is_late and why != last_reason:
+            asked = " Ray's autoscaler was asked for more." if plan["demand"] else ""
+            say(f"Waiting for {plan['slice'] or 'group ' + plan['group']}: {why}.{asked}")
+            last_reason = why
 
 
 def start_hosts(command: str, plan: dict[str, Any], claim: Any) -> list[tuple[Any, str]]:

@@ -21,7 +21,7 @@ from kuberay_nb._core.manifest import (
     wanted_replicas,
 )
 from kuberay_nb._spec import images
-from kuberay_nb._spec.options.cluster import AUTH_DISABLED
+from kuberay_nb._spec.options import autoscaler
 from kuberay_nb._spec.options.container import ENV, SLICE_COUNT_ENV
 
 FIELDS = {
@@ -114,8 +114,7 @@ def follow_timeouts(cluster: Tree, old: Tree, *, has_range: bool, is_chosen: boo
             put(cluster, (*_AUTOSCALER, "version"), "v2")
     elif before and not (now or has_range) and dig(cluster, *_AUTOSCALER, "version") == "v2":
         put(cluster, (*_AUTOSCALER, "version"), None)
-        # `auth=None` gives the autoscaler its variable, and takes it away again.
-        if not is_chosen and dig(cluster, *_AUTOSCALER) in (None, {}, {"env": [AUTH_DISABLED]}):
+        if not is_chosen and not autoscaler.has_own_options(cluster):
             put(cluster, AUTOSCALING, None)
 
 

@@ -57,8 +57,11 @@ def sandbox_home(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def sandbox(sandbox_home):
+def sandbox(sandbox_home, pytestconfig):
     """The running sandbox's kubeconfig. It has KubeRay's real CRDs when they are at hand."""
+    kuberay, kueue = pytestconfig.getoption("kuberay"), pytestconfig.getoption("kueue")
+    if kuberay or kueue:
+        return lifecycle.up(home=sandbox_home, kuberay=kuberay, kueue=kueue)
     return lifecycle.up(home=sandbox_home, crds=CRDS if CRDS.is_dir() else None)
 
 

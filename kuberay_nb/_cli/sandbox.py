@@ -7,7 +7,7 @@ import shlex
 import sys
 from pathlib import Path
 
-from kuberay_nb._sandbox import lifecycle, programs
+from kuberay_nb._sandbox import lifecycle, programs, releases
 from kuberay_nb._sandbox.home import Home
 
 _NOT_RUNNING = "The sandbox is not running. Start it with `kuberay-nb sandbox up`."
@@ -28,6 +28,18 @@ def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> N
         ("down", _down, "stop it, and delete everything in it"),
     ):
         actions.add_parser(name, help=summary, description=summary).set_defaults(run=run)
+    for name in ("fetch", "up"):
+        actions.choices[name].add_argument(
+            "--kuberay",
+            metavar="VERSION",
+            help="use KubeRay's own operator, built with Go, in place of the built-in one",
+        )
+        actions.choices[name].add_argument(
+            "--kueue",
+            action="store_true",
+            help=f"use Kueue {releases.KUEUE_VERSION} too, by default with KubeRay "
+            f"{releases.KUBERAY_VERSION}",
+        )
     actions.choices["up"].add_argument(
         "--crds", type=Path, metavar="FOLDER", help="install the KubeRay CRDs in this folder"
     )
@@ -36,16 +48,19 @@ def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> N
     )
 
 
-def _fetch(_: argparse.Namespace) -> int:
+def _fetch(args: argparse.Namespace) -> int:
+    real = releases.chosen(args.kuberay, args.kueue)
     for path in programs.locate().values():
         print(path)
+    for release in real:
+        print(release.fetch())
     return 0
 
 
 def _up(args: argparse.Namespace) -> int:
     if lifecycle.status() is None:
         print("Starting the sandbox...", file=sys.stderr)
-    lifecycle.up(crds=args.crds, inventory=args.inventory)
+    lifecycle.up(crds=args.crds, inventory=args.inventory, kuberay=args.kuberay, kueue=args.kueue)
     return _status(args)
 
 
@@ -57,6 +72,7 @@ def _status(_: argparse.Namespace) -> int:
     program = programs.find().get("kubectl", "kubectl")
     kubectl = shlex.join([str(program), "--kubeconfig", str(status.kubeconfig)])
     print(f"The sandbox is running at {status.server} (process {status.pid}).")
+    print(f"Runs: {status.controllers}")
     print(f"CRDs: {status.crds or 'built in'}")
     print(f"Logs: {status.logs}")
     print(f"Try:  {kubectl} get nodes")

@@ -9,19 +9,25 @@ import subprocess
 import threading
 import time
 from collections.abc import Iterable
+from pathlib import Path
 
 from kuberay_nb._core.errors import Error
+from kuberay_nb._core.manifest import dig
 from kuberay_nb._sandbox import programs
 from kuberay_nb._sandbox.credentials import CONTROLLERS, SCHEDULER, STAND_INS, Credentials
 from kuberay_nb._sandbox.home import Home, last_lines
 from kuberay_nb._sandbox.network import LOOPBACK
 
+KUBERAY_NAMESPACE, KUEUE_NAMESPACE = "ray-system", "kueue-system"
+
+_ADD_ONS = [f"system:serviceaccounts:{name}" for name in (KUBERAY_NAMESPACE, KUEUE_NAMESPACE)]
 _AUDIT_POLICY = {
     "apiVersion": "audit.k8s.io/v1",
     "kind": "Policy",
     "omitStages": ["ResponseStarted"],
     "rules": [
         {"level": "None", "users": ["system:apiserver", CONTROLLERS, SCHEDULER, STAND_INS]},
+        {"level": "None", "userGroups": _ADD_ONS},
         {"level": "Metadata", "userGroups": ["system:authenticated"]},
     ],
 }
@@ -131,6 +137,12 @@ class ControlPlane:
             "--pvclaimbinder-sync-period=2s",
         )
 
+    def start_add_on(self, program: Path, *flags: str, token: str, **env: str) -> None:
+        """Run another controller, as the service account whose token this is."""
+        name = program.name
+        self._paths[name], self._credentials.tokens[name] = program, token
+        self._run(name, *flags, KUBECONFIG=str(self._write_kubeconfig(name, name)), **env)
+
     def check(self) -> None:
         """Raise if a program has ended."""
         for name, process in self._running.items():
@@ -160,12 +172,15 @@ class ControlPlane:
         config = {**version, "kind": "AdmissionConfiguration", "plugins": plugins}
         (self._home.control_plane / "admission.json").write_text(json.dumps(config))
 
-    def _run_client(self, name: str, user: str, *flags: str) -> None:
+    def _write_kubeconfig(self, name: str, user: str) -> Path:
         kubeconfig = self._home.control_plane / f"{name}.kubeconfig"
         self._credentials.write_kubeconfig(kubeconfig, server=self.server, user=user)
+        return kubeconfig
+
+    def _run_client(self, name: str, user: str, *flags: str) -> None:
         self._run(
             name,
-            f"--kubeconfig={kubeconfig.name}",
+            f"--kubeconfig={self._write_kubeconfig(name, user).name}",
             "--secure-port=0",
             "--leader-elect=false",
             "--kube-api-qps=200",
@@ -173,7 +188,7 @@ class ControlPlane:
             *flags,
         )
 
-    def _run(self, name: str, *flags: str) -> subprocess.Popen[bytes]:
+    def _run(self, name: str, *flags: str, **env: str) -> subprocess.Popen[bytes]:
         with (self._home.logs / f"{name}.log").open("wb") as log:
             self._running[name] = subprocess.Popen(
                 [self._paths[name], *flags],
@@ -182,7 +197,7 @@ class ControlPlane:
                 stderr=log,
                 cwd=self._home.control_plane,
                 # The user's ETCD_* or proxy variables would change the programs.
-                env={"ETCD_UNSUPPORTED_ARCH": "arm64", "GOGC": os.getenv("GOGC", "100")},
+                env={"ETCD_UNSUPPORTED_ARCH": "arm64", "GOGC": os.getenv("GOGC", "100"), **env},
                 pass_fds=[self._lock_fd],
                 preexec_fn=lambda: os.setpgid(0, self.group),
             )
@@ -205,6 +220,8 @@ class IdleTracker:
                 event = json.loads(line)
             except ValueError:
                 continue  # the API server blocks if its stream goes unread
+            if dig(event, "user", "extra", "authentication.kubernetes.io/pod-name"):
+                continue  # a Pod, such as one with Ray's autoscaler, asks for as long as it lives
             self.touch()
             if event["stage"] == "RequestReceived":
                 self._open.add(event["auditID"])

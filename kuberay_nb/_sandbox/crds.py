@@ -37,19 +37,24 @@ async def install_crds(api: AsyncClient, crds: list[Object] | None) -> None:
 
 def read_crds(folder: Path) -> list[Object]:
     """Read every CRD in a folder's YAML files, which must include RayCluster."""
-    loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
-    crds: list[Object] = []
-    for file in sorted([*folder.glob("*.yaml"), *folder.glob("*.yml")]):
-        try:
-            crds += filter(_is_crd, yaml.load_all(file.read_bytes(), loader))
-        except yaml.YAMLError as error:
-            raise InvalidSpec(f"{file} is not valid YAML: {error}") from error
+    files = sorted([*folder.glob("*.yaml"), *folder.glob("*.yml")])
+    documents = [document for file in files for document in read_documents(file)]
+    crds = [found for found in documents if found.get("kind") == "CustomResourceDefinition"]
     if not any(dig(crd, "metadata", "name") == "rayclusters.ray.io" for crd in crds):
         raise InvalidSpec(
             f"No YAML file in {folder} defines rayclusters.ray.io. "
             "Name the folder ray-operator/config/crd/bases of a KubeRay release."
         )
     return crds
+
+
+def read_documents(file: Path) -> list[Object]:
+    """Read the mappings in a YAML file."""
+    loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+    try:
+        return [one for one in yaml.load_all(file.read_bytes(), loader) if isinstance(one, dict)]
+    except yaml.YAMLError as error:
+        raise InvalidSpec(f"{file} is not valid YAML: {error}") from error
 
 
 def built_in_crds(openapi_schemas: Mapping[str, Object]) -> list[Object]:
@@ -138,10 +143,6 @@ def _crd(kind: str, spec: Object, columns: list[Object]) -> Object:
 
 def _column(name: str, path: str, kind: str = "string", *, wide: bool = False) -> Object:
     return {"name": name, "jsonPath": path, "type": kind, "priority": int(wide)}
-
-
-def _is_crd(document: object) -> bool:
-    return isinstance(document, dict) and document.get("kind") == "CustomResourceDefinition"
 
 
 async def _install(api: AsyncClient, crd: Object) -> None:

@@ -132,6 +132,8 @@ class SupervisorRecord(msgspec.Struct, frozen=True, kw_only=True):
     programs_group: int | None = None
     server: str | None = None
     crds: str | None = None
+    kuberay: str | None = None
+    kueue: str | None = None
 
 
 def last_lines(log: Path) -> str:

@@ -19,7 +19,7 @@ from filelock import FileLock
 
 from kuberay_nb._core.errors import Conflict, Error, InvalidSpec, WaitTimeout
 from kuberay_nb._profiles.inventory import Inventory, as_inventory
-from kuberay_nb._sandbox import programs
+from kuberay_nb._sandbox import programs, releases
 from kuberay_nb._sandbox.home import Home, last_lines
 from kuberay_nb._spec.files.text import FilePath
 
@@ -31,13 +31,24 @@ _STOP_SECONDS = 30
 
 @dataclass(frozen=True, kw_only=True)
 class SandboxStatus:
-    """A running sandbox. `crds` is the folder that its CRDs came from, if not the built-in ones."""
+    """A running sandbox.
+
+    `crds` is the folder that its CRDs came from, if not the built-in ones. `kuberay` and `kueue`
+    are the versions of the real controllers that run in it.
+    """
 
     pid: int
     server: str
     kubeconfig: Path
     logs: Path
     crds: Path | None
+    kuberay: str | None
+    kueue: str | None
+
+    @property
+    def controllers(self) -> str:
+        operator = f"KubeRay {self.kuberay}" if self.kuberay else "the built-in operator"
+        return f"{operator} and Kueue {self.kueue}" if self.kueue else f"{operator} and no Kueue"
 
 
 def up(
@@ -45,18 +56,35 @@ def up(
     home: Path | str | None = None,
     crds: Path | None = None,
     inventory: Inventory | FilePath | None = None,
+    kuberay: str | None = None,
+    kueue: bool = False,
     idle_seconds: float = IDLE_SECONDS,
 ) -> Path:
-    """Start the sandbox, or find the one that runs, and return its kubeconfig's path."""
+    """Start the sandbox, or find the one that runs, and return its kubeconfig's path.
+
+    `kuberay` is the version of the real operator to run in place of the built-in one.
+    """
     programs.require_platform()
     folder = Home.find(home)
+    real = releases.chosen(kuberay, kueue)
+    flags = [f"--idle-seconds={idle_seconds}", *(["--kueue"] if kueue else [])]
+    if real:
+        flags.append(f"--kuberay={real[0].version}")
     if crds is not None:
+        if real:
+            raise InvalidSpec(f"{real[0]} comes with its own CRDs. Leave out --crds.")
         crds = Path(crds).expanduser().resolve()
         if not crds.is_dir():
             raise InvalidSpec(f"{crds} is not a folder. Name the one that holds KubeRay's CRDs.")
+        flags.append(f"--crds={crds}")
     wanted = None if inventory is None else as_inventory(inventory)
+    if status(home=folder.path) is None:
+        require_ray()
+        # Not under the lock, or `down` would wait for the build.
+        for release in real:
+            release.fetch()
     with _locked(folder):
-        running = status(home=folder.path) or _start(folder, crds, wanted, idle_seconds)
+        running = status(home=folder.path) or _start(folder, wanted, flags)
         if wanted is not None and (built := Inventory.load(folder.inventory)) != wanted:
             raise Conflict(
                 f"The sandbox already runs with other nodes: {built._summary()}. Run `kuberay-nb "
@@ -67,6 +95,12 @@ def up(
         raise Conflict(
             f"The sandbox already runs with other CRDs ({running.crds or 'the built-in ones'}). "
             "Run `kuberay-nb sandbox down` first, which deletes everything in it."
+        )
+    if (kuberay and running.kuberay != real[0].version) or (kueue and not running.kueue):
+        raise Conflict(
+            f"The sandbox already runs with {running.controllers}, not with "
+            f"{' and '.join(map(str, real))}. Run `kuberay-nb sandbox down` first, which deletes "
+            "everything in it, or set KUBERAY_NB_HOME to start a second one."
         )
     return running.kubeconfig
 
@@ -83,6 +117,8 @@ def status(*, home: Path | str | None = None) -> SandboxStatus | None:
         kubeconfig=folder.kubeconfig,
         logs=folder.logs,
         crds=Path(record.crds) if record.crds else None,
+        kuberay=record.kuberay,
+        kueue=record.kueue,
     )
 
 
@@ -129,10 +165,7 @@ def _locked(home: Home) -> Iterator[None]:
         lock.release()
 
 
-def _start(
-    home: Home, crds: Path | None, inventory: Inventory | None, idle_seconds: float
-) -> SandboxStatus:
-    require_ray()
+def _start(home: Home, inventory: Inventory | None, flags: list[str]) -> SandboxStatus:
     programs.locate()
 
     def is_ready_or_gone() -> bool:
@@ -143,7 +176,7 @@ def _start(
     if running := status(home=home.path):
         return running
     _stop(home)
-    _spawn(home, crds, inventory, idle_seconds)
+    _spawn(home, inventory, flags)
     in_time = _wait_until(is_ready_or_gone, _START_SECONDS)
     if running := status(home=home.path):
         return running
@@ -154,15 +187,14 @@ def _start(
     raise Error(f"The sandbox did not start. {last_lines(cause)}\nIts logs are in {home.logs}.")
 
 
-def _spawn(home: Home, crds: Path | None, inventory: Inventory | None, idle_seconds: float) -> None:
+def _spawn(home: Home, inventory: Inventory | None, flags: list[str]) -> None:
     import fcntl
 
     from kuberay_nb._sandbox.nodes import DEFAULT_INVENTORY
 
     home.renew()
     (inventory or DEFAULT_INVENTORY).save(home.inventory)
-    command = [sys.executable, "-m", "kuberay_nb._sandbox.supervisor", str(home.path)]
-    command += [f"--idle-seconds={idle_seconds}", *([f"--crds={crds}"] if crds else [])]
+    command = [sys.executable, "-m", "kuberay_nb._sandbox.supervisor", str(home.path), *flags]
     env = {name: value for name, value in os.environ.items() if not name.lower().endswith("_proxy")}
     with home.alive_lock.open() as lock, (home.logs / "supervisor.log").open("wb") as log:
         fcntl.flock(lock, fcntl.LOCK_EX)

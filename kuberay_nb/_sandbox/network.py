@@ -52,13 +52,13 @@ def selects(service: Object | None, pod: Object) -> bool:
 
 @contextlib.asynccontextmanager
 async def serving(
-    app: web.Application, *, port: int = 0, tls: ssl.SSLContext | None = None
+    app: web.Application, *, host: str = LOOPBACK, port: int = 0, tls: ssl.SSLContext | None = None
 ) -> AsyncIterator[str]:
     """Serve an application on loopback for the length of a block. Yields its `host:port`."""
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1)
     await runner.setup()
     try:
-        await web.TCPSite(runner, LOOPBACK, port, ssl_context=tls).start()
-        yield f"{LOOPBACK}:{runner.addresses[0][1]}"
+        await web.TCPSite(runner, host, port, ssl_context=tls).start()
+        yield f"{host}:{runner.addresses[0][1]}"
     finally:
         await runner.cleanup()

@@ -21,6 +21,7 @@ from kuberay_nb._profiles.inventory import Inventory
 from kuberay_nb._sandbox.admission import register_webhooks, serve_webhooks
 from kuberay_nb._sandbox.api import ApiError, AsyncClient
 from kuberay_nb._sandbox.control_plane import ControlPlane
+from kuberay_nb._sandbox.controllers import Kueue, start_kuberay
 from kuberay_nb._sandbox.crds import install_crds, read_crds
 from kuberay_nb._sandbox.credentials import STAND_INS, USER, Credentials
 from kuberay_nb._sandbox.home import Home, SupervisorRecord
@@ -30,6 +31,8 @@ from kuberay_nb._sandbox.kubelet.ray_nodes import RayNodes
 from kuberay_nb._sandbox.network import LOOPBACK, Network
 from kuberay_nb._sandbox.nodes import install_nodes, install_storage_classes
 from kuberay_nb._sandbox.operator.manager import OperatorManager
+from kuberay_nb._sandbox.releases import KUEUE, kuberay_release
+from kuberay_nb._sandbox.services import Services
 
 log = logging.getLogger(__name__)
 
@@ -40,6 +43,8 @@ def main() -> None:
     parser = argparse.ArgumentParser()
     parser.add_argument("home", type=Path)
     parser.add_argument("--crds", type=Path)
+    parser.add_argument("--kuberay", type=kuberay_release)
+    parser.add_argument("--kueue", action="store_true")
     parser.add_argument("--idle-seconds", type=float, required=True)
     parser.add_argument("--lock-fd", type=int, required=True)
     args = parser.parse_args()
@@ -48,10 +53,7 @@ def main() -> None:
     os.set_inheritable(args.lock_fd, False)
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(name)s: %(message)s")
     try:
-        supervisor = _Supervisor(
-            home, crds=args.crds, idle_seconds=args.idle_seconds, lock_fd=args.lock_fd
-        )
-        asyncio.run(supervisor.run())
+        asyncio.run(_Supervisor(home, args).run())
     except (Error, ApiError, OSError) as error:
         home.failure.write_text(str(error))
         raise
@@ -60,18 +62,24 @@ def main() -> None:
 
 
 class _Supervisor:
-    def __init__(self, home: Home, *, crds: Path | None, idle_seconds: float, lock_fd: int) -> None:
+    def __init__(self, home: Home, args: argparse.Namespace) -> None:
         self._home = home
+        self._kuberay, self._has_kueue = args.kuberay, args.kueue
+        crds = args.kuberay.folder / "crd" / "bases" if args.kuberay else args.crds
         self._crds = read_crds(crds) if crds else None
-        self._idle_seconds = idle_seconds
+        self._idle_seconds = args.idle_seconds
         self._credentials = Credentials(home.control_plane)
         # Reserved, or a connection made before its server starts could be given the port.
         api_port, self._kubelet_port, self._webhook_port = (
             ephemeral_port_reserve.reserve(LOOPBACK) for _ in range(3)
         )
-        self._plane = ControlPlane(home, self._credentials, port=api_port, lock_fd=lock_fd)
+        self._plane = ControlPlane(home, self._credentials, port=api_port, lock_fd=args.lock_fd)
         self._record = SupervisorRecord(
-            pid=os.getpid(), programs_group=self._plane.group, crds=str(crds) if crds else None
+            pid=os.getpid(),
+            programs_group=self._plane.group,
+            crds=str(crds) if crds else None,
+            kuberay=args.kuberay.version if args.kuberay else None,
+            kueue=KUEUE.version if args.kueue else None,
         )
         self._rays = RayNodes(TpuDevicePlugin(), Network())
         self._tasks: list[asyncio.Task[None]] = []
@@ -113,12 +121,17 @@ class _Supervisor:
         self._spawn(serve_webhooks(port=self._webhook_port, tls=tls))
         await register_webhooks(api, port=self._webhook_port, ca_bundle=self._credentials.ca_bundle)
         await install_crds(api, self._crds)
+        kueue = Kueue(api, self._home.control_plane / "kueue") if self._has_kueue else None
+        if kueue:
+            await kueue.install_crds()
         # After the CRDs, or the garbage collector would not learn of them for half a minute.
         self._plane.start_controllers()
         await install_storage_classes(api)
         inventory = Inventory.load(self._home.inventory)
         await install_nodes(api, inventory, kubelet_port=self._kubelet_port)
-        self._spawn(OperatorManager(api, self._rays.network).run())
+        await self._start_operator(api)
+        if kueue:
+            await kueue.start(self._plane)
         self._spawn(
             serve_nodes(api, self._rays, folder=self._home.nodes, port=self._kubelet_port, tls=tls)
         )
@@ -128,6 +141,14 @@ class _Supervisor:
         self._plane.usage.touch()
         self._home.write_record(replace(self._record, server=server))
         log.info("ready at %s", server)
+
+    async def _start_operator(self, api: AsyncClient) -> None:
+        if self._kuberay is None:
+            self._spawn(OperatorManager(api, self._rays.network).run())
+            return
+        services = Services(api, self._rays.network, port=ephemeral_port_reserve.reserve(LOOPBACK))
+        self._spawn(services.run())
+        await start_kuberay(api, self._plane, self._kuberay, proxy=services.proxy)
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         self._tasks.append(asyncio.create_task(work))

@@ -1,0 +1,173 @@
+"""What KubeRay's own operator needs of a cluster's network: routes to Ray, and endpoints."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import ipaddress
+import logging
+from functools import partial
+
+import aiohttp
+from aiohttp import web
+
+from kuberay_nb._core import labels
+from kuberay_nb._core.manifest import dig, dig_int, dig_mapping, named
+from kuberay_nb._sandbox.api import (
+    REQUEST_ERRORS,
+    ApiError,
+    AsyncClient,
+    Object,
+    first_of,
+    has_condition,
+)
+from kuberay_nb._sandbox.network import LOOPBACK, Network, selects, serving
+
+log = logging.getLogger(__name__)
+
+_SERVE_PORT = 8000
+_MAX_BODY_BYTES = 2**23
+_HOP_HEADERS = ("host", "connection", "content-length", "transfer-encoding", "accept-encoding")
+# The API server refuses loopback addresses as endpoints. These are reserved, and never dialled.
+_PLACEHOLDERS = ipaddress.ip_network("198.18.0.0/15")
+
+
+class Services:
+    """An HTTP proxy on `port` that resolves Services, and the endpoints of Serve's Services."""
+
+    def __init__(self, api: AsyncClient, network: Network, *, port: int) -> None:
+        self.proxy = f"{LOOPBACK}:{port}"
+        self._api, self._network, self._port = api, network, port
+        self._services: dict[str, Object] = {}
+        self._pods: dict[str, Object] = {}
+        self._published: dict[str, list[str]] = {}  # the uids of each Service's ready Pods
+        self._heads: dict[str, contextlib.AsyncExitStack] = {}
+        self._changed = asyncio.Event()
+
+    async def run(self) -> None:
+        """Run until cancelled."""
+        follow = self._api.follow
+        on_pod = partial(self._on_change, self._pods)
+        async with serving(self._application(), port=self._port):
+            await first_of(
+                follow("/api/v1/services", partial(self._on_change, self._services)),
+                follow("/api/v1/pods", on_pod, labelSelector=labels.RAY_CLUSTER),
+                self._keep_up(),
+            )
+
+    def _on_change(self, known: dict[str, Object], item: Object, deleted: bool) -> None:
+        uid = item["metadata"]["uid"]
+        known[uid] = item
+        if deleted:
+            del known[uid]
+            self._published.pop(uid, None)
+        self._changed.set()
+
+    async def _keep_up(self) -> None:
+        while await self._changed.wait():
+            self._changed.clear()
+            await self._listen_as_heads()
+            for service in list(self._services.values()):
+                try:
+                    await self._publish(service)
+                except REQUEST_ERRORS as error:
+                    log.warning("endpoints of %s: %s", service["metadata"]["name"], error)
+                    asyncio.get_running_loop().call_later(2, self._changed.set)
+
+    async def _listen_as_heads(self) -> None:
+        """Answer on the address of each head that serves, since Go never proxies loopback."""
+        heads = {uid: pod for uid, pod in self._pods.items() if _is_serving_head(pod)}
+        for uid in self._heads.keys() - heads.keys():
+            await self._heads.pop(uid).aclose()
+        for uid in heads.keys() - self._heads.keys():
+            pod, self._heads[uid] = heads[uid], contextlib.AsyncExitStack()
+            declared = named(pod["spec"]["containers"][0], "ports", name="serve")
+            port = dig_int(declared, "containerPort", default=_SERVE_PORT)
+            server = serving(self._application(), host=pod["status"]["podIP"], port=port)
+            try:
+                await self._heads[uid].enter_async_context(server)
+            except OSError as error:
+                log.warning("KubeRay cannot probe Serve on %s: %s", pod["metadata"]["name"], error)
+
+    async def _publish(self, service: Object) -> None:
+        """Write a Serve Service's ready Pods as Endpoints, for KubeRay 1.5, and as a slice."""
+        metadata = service["metadata"]
+        name, namespace, uid = metadata["name"], metadata["namespace"], metadata["uid"]
+        if labels.RAY_SERVE not in dig_mapping(service, "spec", "selector"):
+            return
+        pods = {
+            pod_uid: {"kind": "Pod", "name": pod["metadata"]["name"], "uid": pod_uid}
+            for pod_uid, pod in self._pods.items()
+            if pod["metadata"]["namespace"] == namespace
+            and selects(service, pod)
+            and has_condition(pod, "Ready")
+            and "deletionTimestamp" not in pod["metadata"]
+        }
+        if self._published.get(uid) == list(pods):
+            return
+        ready = list(zip(map(str, _PLACEHOLDERS.hosts()), pods.values(), strict=False))
+        owned = {
+            "name": name,
+            "labels": {"kubernetes.io/service-name": name},
+            "ownerReferences": [{"apiVersion": "v1", "kind": "Service", "name": name, "uid": uid}],
+        }
+        addresses = [{"ip": ip, "targetRef": pod} for ip, pod in ready]
+        endpoints = [
+            {"addresses": [ip], "conditions": {"ready": True}, "targetRef": pod}
+            for ip, pod in ready
+        ]
+        await self._write(
+            f"/api/v1/namespaces/{namespace}/endpoints",
+            {"metadata": owned, "subsets": [{"addresses": addresses}] if ready else []},
+        )
+        await self._write(
+            f"/apis/discovery.k8s.io/v1/namespaces/{namespace}/endpointslices",
+            {"metadata": owned, "addressType": "IPv4", "endpoints": endpoints},
+        )
+        self._published[uid] = list(pods)
+
+    async def _write(self, collection: str, item: Object) -> None:
+        try:
+            await self._api.patch(f"{collection}/{item['metadata']['name']}", item)
+        except ApiError as error:
+            if error.status != 404:
+                raise
+            await self._api.create(collection, item)
+
+    def _application(self) -> web.Application:
+        application = web.Application(client_max_size=_MAX_BODY_BYTES)
+        application.router.add_route("*", "/{path:.*}", self._forward)
+        return application
+
+    async def _forward(self, request: web.Request) -> web.Response:
+        headers = {k: v for k, v in request.headers.items() if k.lower() not in _HOP_HEADERS}
+        if url := self._resolve(request.host):
+            with contextlib.suppress(aiohttp.ClientError):
+                async with aiohttp.request(
+                    request.method,
+                    f"{url}{request.rel_url}",
+                    headers=headers,
+                    data=await request.read() or None,
+                    allow_redirects=False,
+                ) as answer:
+                    body, kind = await answer.read(), answer.content_type
+                    return web.Response(status=answer.status, body=body, content_type=kind)
+        # A cluster would give no answer at all, and the operator takes any status for Ray's.
+        if request.transport:
+            request.transport.abort()
+        return web.Response(status=502)
+
+    def _resolve(self, address: str) -> str | None:
+        """The real URL behind `SERVICE.NAMESPACE.svc...:PORT` or `POD_IP:PORT`."""
+        host, _, port = address.rpartition(":")
+        pod = next((p for p in self._pods.values() if dig(p, "status", "podIP") == host), None)
+        for service in self._services.values():
+            if host.startswith("{name}.{namespace}.svc".format_map(service["metadata"])):
+                pod = self._network.pod_behind(service)
+        return self._network.pod_url(pod, int(port)) if pod and port.isdecimal() else None
+
+
+def _is_serving_head(pod: Object) -> bool:
+    own = pod["metadata"]["labels"]
+    is_head = own.get(labels.RAY_NODE_TYPE) == "head"
+    return is_head and labels.RAY_SERVE in own and "podIP" in pod["status"]

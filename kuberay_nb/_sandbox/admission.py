@@ -1,21 +1,25 @@
-"""Stand-ins for KubeRay's TPU webhook v1.3 and GKE's rule on TPU Pods, served as real webhooks."""
+"""The sandbox's webhooks: KubeRay's TPU webhook, GKE's rule on TPU Pods, and a token for Ray."""
 
 from __future__ import annotations
 
 import asyncio
 import base64
 import copy
+import itertools
 import json
 import math
+import re
+import secrets
 import ssl
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Sequence
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from kuberay_nb._core import labels
 from kuberay_nb._core.errors import InvalidSpec
-from kuberay_nb._core.manifest import dig, dig_items, named
+from kuberay_nb._core.manifest import dig, dig_items, dig_mapping, env_value, named
 from kuberay_nb._core.quantities import quantity_or_none
 from kuberay_nb._hardware.slices import Slice
 from kuberay_nb._sandbox.api import AsyncClient, Object
@@ -33,12 +37,28 @@ _ASKS_FOR_TPUS = {
     "expression": "object.spec.containers.exists(c, has(c.resources) && has(c.resources.limits) "
     f"&& '{labels.TPU_RESOURCE}' in c.resources.limits)",
 }
+_RUNS_RAY = {
+    "name": "is-ray-node-or-submitter",
+    "expression": "object.spec.containers.exists(c, has(c.env) && "
+    "c.env.exists(e, e.name in ['KUBERAY_GEN_RAY_START_CMD', 'RAY_JOB_SUBMISSION_ID']))",
+}
+_LENT = "kuberay-nb/sandbox-lent-token"
+_FIRST_RAY_WITH_TOKEN_BY_DEFAULT = (2, 61)
 
 
-async def serve_webhooks(*, port: int, tls: ssl.SSLContext) -> None:
+async def serve_webhooks(*, port: int, tls: ssl.SSLContext, api: AsyncClient | None = None) -> None:
     """Answer the API server's admission reviews, until cancelled."""
+    token = secrets.token_urlsafe(32)
+
+    async def mutate(pod: Object) -> Object:
+        return mutate_pod(pod, await _group_of(pod, api) if api else [])
+
+    async def lend(pod: Object) -> Object:
+        return lend_token(pod, token)
+
     app = web.Application(client_max_size=_MAX_REVIEW_BYTES)
-    app.router.add_post("/mutate", _reviewer(mutate_pod))
+    app.router.add_post("/mutate", _reviewer(mutate))
+    app.router.add_post("/token", _reviewer(lend))
     app.router.add_post("/validate", _reviewer(_validate_cluster))
     app.router.add_post("/warden", _reviewer(_validate_pod))
     async with serving(app, port=port, tls=tls):
@@ -73,10 +93,45 @@ async def register_webhooks(api: AsyncClient, *, port: int, ca_bundle: str) -> N
         "validating", "kuberay-tpu-validating-webhook-cfg", "/validate", webhook | clusters
     )
     await register("validating", "warden-validating", "/warden", warden | tpu_pods)
+    lender = {"name": "token.sandbox.kuberay-nb.invalid", "matchConditions": [_RUNS_RAY]}
+    await register("mutating", "sandbox-token", "/token", tpu_pods | lender)
 
 
-def mutate_pod(pod: Object) -> Object:
-    """Return a copy of a Pod with the TPU webhook's hostname, affinity and variables."""
+def lend_token(pod: Object, token: str) -> Object:
+    """Return a copy of a Pod in which the containers that would run Ray openly have `token`.
+
+    Others on this machine can reach loopback, so the sandbox's Ray always asks for a token.
+    A container that wants one and has none is left to fail, as it would anywhere.
+    """
+    pod = copy.deepcopy(pod)
+    containers = pod["spec"]["containers"]
+    if _runs_openly(containers[0]):
+        pod["metadata"].setdefault("annotations", {})[_LENT] = "true"
+    lent = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": token}
+    for container in filter(_runs_openly, containers):
+        kept = [entry for entry in container.get("env", []) if entry["name"] not in lent]
+        container["env"] = kept + [{"name": name, "value": value} for name, value in lent.items()]
+    return pod
+
+
+def lent_token(head: Object) -> str | None:
+    """The token to add to an operator's requests, if the head would have needed none."""
+    is_lent = _LENT in dig_mapping(head, "metadata", "annotations")
+    return env_value(head["spec"]["containers"][0], "RAY_AUTH_TOKEN") if is_lent else None
+
+
+def _runs_openly(container: Object) -> bool:
+    if mode := named(container, "env", name="RAY_AUTH_MODE"):
+        return str(mode.get("value")).lower() == "disabled"
+    tag = re.search(r":(2)\.(\d+)[^/]*$", container.get("image", ""))
+    return tag is not None and (int(tag[1]), int(tag[2])) < _FIRST_RAY_WITH_TOKEN_BY_DEFAULT
+
+
+def mutate_pod(pod: Object, group_pods: Sequence[Object] = ()) -> Object:
+    """Return a copy of a Pod with the TPU webhook's hostname, affinity and variables.
+
+    `group_pods` are the Pods that its worker group has already.
+    """
     pod = copy.deepcopy(pod)
     spec, pod_labels = pod["spec"], dig(pod, "metadata", "labels", default={})
     containers = list(filter(_chips, spec["containers"]))
@@ -85,12 +140,14 @@ def mutate_pod(pod: Object) -> Object:
     if not {labels.RAY_CLUSTER, labels.RAY_GROUP} <= pod_labels.keys():
         raise _Unreadable
     hosts, group = _hosts(spec), pod_labels[labels.RAY_GROUP]
-    replica = _number(pod_labels.get(labels.RAY_REPLICA_INDEX, "0"))
-    host = _number(pod_labels.get(labels.RAY_HOST_INDEX, "0"))
+    if _is_indexed(pod):
+        replica = _number(pod_labels[labels.RAY_REPLICA_INDEX])
+        host = _number(pod_labels[labels.RAY_HOST_INDEX])
+    else:
+        replica, host = _next_place(group_pods, hosts)
+        pod_labels[labels.WEBHOOK_REPLICA] = f"{group}-{replica}"
     slice_name = f"{group}-{replica}"
     subdomain = shorten(f"{pod_labels[labels.RAY_CLUSTER]}-headless")
-    if not {labels.RAY_REPLICA_INDEX, labels.RAY_HOST_INDEX} <= pod_labels.keys():
-        pod_labels[labels.WEBHOOK_REPLICA] = slice_name
     if hosts > 1:
         # The user's affinity is lost, as with the real one.
         spec.update(
@@ -115,20 +172,60 @@ def mutate_pod(pod: Object) -> Object:
             port = f":{_MULTISLICE_PORT}" if is_tpu7x else ""
             env["MEGASCALE_SLICE_ID"] = str(replica)
             env["MEGASCALE_COORDINATOR_ADDRESS"] = f"{group}-0-0.{subdomain}{port}"
-            env["MEGASCALE_PORT"] = str(_MULTISLICE_PORT)
+            env["MEGASCALE_PORT"] = str(_MULTISLICE_PORT + (index if is_tpu7x else 0))
+        # These look like an image's defaults, so the real one overrides them.
+        defaults = {"TPU_WORKER_ID": str(index), "TPU_WORKER_HOSTNAMES": "localhost"}
         for name, value in env.items():
+            own = named(container, "env", name=name)
+            if own and isinstance(value, str) and own.get("value", "") in ("", defaults.get(name)):
+                container["env"].append({"name": name, "value": value})
             add_env(container, name, value)
     return pod
 
 
-def _validate_cluster(manifest: Object) -> None:
+def _is_indexed(pod: Object) -> bool:
+    """Whether KubeRay numbered a Pod. It does from 1.6, and only in multi-host groups."""
+    present = dig_mapping(pod, "metadata", "labels").keys()
+    return {labels.RAY_REPLICA_INDEX, labels.RAY_HOST_INDEX} <= present
+
+
+async def _group_of(pod: Object, api: AsyncClient) -> list[Object]:
+    if _is_indexed(pod):
+        return []
+    own = dig_mapping(pod, "metadata", "labels")
+    same = [f"{key}={own.get(key, '')}" for key in (labels.RAY_CLUSTER, labels.RAY_GROUP)]
+    path = f"/api/v1/namespaces/{pod['metadata']['namespace']}/pods"
+    return list((await api.get(path, labelSelector=",".join(same)))["items"])
+
+
+def _next_place(group_pods: Sequence[Object], hosts: int) -> tuple[int, int]:
+    """Choose a replica and a host index as the real webhook does.
+
+    With no gap to fill, the replica's index is the count of replicas, which may be in use.
+    """
+    taken: dict[int, list[int]] = defaultdict(list)
+    for pod in group_pods:
+        name = dig(pod, "metadata", "labels", labels.WEBHOOK_REPLICA)
+        if name and "deletionTimestamp" not in pod["metadata"]:
+            containers = list(filter(_chips, pod["spec"]["containers"]))
+            ids = [e.get("value") for e in containers[0]["env"] if e["name"] == "TPU_WORKER_ID"]
+            host = _number(next(filter(None, ids), "")) // len(containers)
+            taken[_number(name.rpartition("-")[2])].append(host)
+    replica = min((index for index in taken if len(taken[index]) < hosts), default=len(taken))
+    host = next(index for index in itertools.count() if index not in taken[replica])
+    if sum(index < host for index in taken[replica]) > host:
+        raise _Unreadable  # two Pods have one TPU_WORKER_ID
+    return replica, host
+
+
+async def _validate_cluster(manifest: Object) -> None:
     """Apply the TPU webhook's rule: `numOfHosts` matches the topology."""
     for group in RayCluster(manifest).workers:
         if _chips_requested(group.pod_spec) and group.hosts != _hosts(group.pod_spec):
             raise _Denied("Number of workers in worker group not equal to specified topology")
 
 
-def _validate_pod(pod: Object) -> None:
+async def _validate_pod(pod: Object) -> None:
     """Apply GKE's rule: a TPU Pod selects a slice's nodes, and takes a whole host."""
     if violation := _violation(pod["spec"]):
         raise _Denied(
@@ -210,9 +307,11 @@ def _affinity(pod_labels: dict[str, str]) -> Object:
 
     this_cluster = label(labels.RAY_CLUSTER, "In")
     any_slice = {"key": replica, "operator": "Exists"}
+    others = {"key": "kubernetes.io/metadata.name", "operator": "NotIn", "values": ["kube-system"]}
     apart = [
-        term(this_cluster, any_slice, label(replica, "NotIn")),
-        {**term(label(labels.RAY_CLUSTER, "NotIn"), any_slice), "namespaceSelector": {}},
+        term(label(replica, "NotIn"), this_cluster),
+        term(label(labels.RAY_CLUSTER, "NotIn"), any_slice)
+        | {"namespaceSelector": {"matchExpressions": [others]}},
     ]
     return {
         "podAffinity": {_REQUIRED: [term(this_cluster, label(replica, "In"))]},
@@ -220,14 +319,14 @@ def _affinity(pod_labels: dict[str, str]) -> Object:
     }
 
 
-def _reviewer(admit: Callable[[Object], Object | None]) -> Handler:
+def _reviewer(admit: Callable[[Object], Awaitable[Object | None]]) -> Handler:
     """Make a webhook's handler. `admit` raises to refuse an object, or may return a new one."""
 
     async def review(http: web.Request) -> web.Response:
         request = (await http.json())["request"]
         response: Object = {"uid": request["uid"], "allowed": True}
         try:
-            changed = admit(request["object"])
+            changed = await admit(request["object"])
         except _Unreadable:
             return web.Response(status=403, text=f"Failed to validate {request['kind']['kind']}")
         except _Denied as denial:

@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import base64
 import copy
 import hashlib
 import json
 import math
 import re
-import secrets
 from collections.abc import Mapping
-from typing import Any
 
 from kuberay_nb._core import labels
 from kuberay_nb._core.manifest import dig, dig_mapping, named, resource_of
@@ -31,7 +28,7 @@ _TAKE_A_BOOLEAN = {"log-color", "include-dashboard", "include-log-monitor"}
 _GPU = re.compile(r".*gpu|nvidia\.com/mig-\d+g\.\d+gb")
 _ACCELERATORS = {labels.TPU_RESOURCE: "TPU", "aws.amazon.com/neuroncore": "neuron_cores"}
 
-_TOKEN_KEY = "auth_token"
+TOKEN_KEY = "auth_token"
 
 RECREATE_HASH = "ray.io/upgrade-strategy-recreate-hash"
 _BASH = ("/bin/bash", "-c", "--")
@@ -42,19 +39,20 @@ def build_group_pod(cluster: RayCluster, group: GroupSpec, indices: Mapping[str,
     """Build one Pod of a group. `indices` comes from `index_labels`."""
     spec = copy.deepcopy(group.pod_spec)
     ray = spec["containers"][0]
-    add_token(cluster, group, ray)
     if not group.is_head:
         spec.setdefault("initContainers", []).append(_wait_for_gcs(cluster, ray))
+        add_auth(cluster, spec, spec["initContainers"][-1])
         for container in [*spec["initContainers"], ray]:
             add_env(container, "FQ_RAY_IP", cluster.head_host)
             add_env(container, "RAY_IP", cluster.head_service)
+    add_auth(cluster, spec, ray)
     if all(port.get("name") != "metrics" for port in ray.setdefault("ports", [])):
         ray["ports"].append({"name": "metrics", "containerPort": METRICS_PORT})
     if "plasma-directory" not in group.params:
         request = dig(ray, "resources", "requests", "memory")
         size = dig(ray, "resources", "limits", "memory", default=request)
         memory = {"medium": "Memory", **({"sizeLimit": size} if size else {})}
-        _mount_empty_dir(spec, ray, "shared-mem", "/dev/shm", memory)
+        _mount(spec, ray, {"name": "shared-mem", "emptyDir": memory}, "/dev/shm")
     if cluster.autoscaled:
         _add_autoscaling(cluster, group, spec)
     _set_command(cluster, group, ray)
@@ -87,28 +85,25 @@ def recreate_hash(cluster: RayCluster) -> str:
     return hashlib.sha256(json.dumps(spec, sort_keys=True).encode()).hexdigest()[:32]
 
 
-def build_token_secret(cluster: RayCluster) -> Object | None:
-    """Build the Secret with Ray's token. None when the manifest brings its own token."""
-    if _own_secret(cluster) or all(_own_token(group) for group in cluster.groups):
+def token_secret_name(cluster: RayCluster) -> str | None:
+    """The Secret that holds the token of `authOptions`, if that asks for one."""
+    options = cluster.spec.get("authOptions", {})
+    if options.get("mode") != "token" or options.get("enableK8sTokenAuth"):
         return None
-    return {
-        "metadata": cluster.owned(name=_secret_name(cluster)),
-        "stringData": {_TOKEN_KEY: base64.b64encode(secrets.token_bytes(32)).decode()},
-    }
+    return options.get("secretName") or shorten(cluster.name)
 
 
-def add_token(cluster: RayCluster, group: GroupSpec, container: Object) -> None:
-    """Turn Ray's token on in a container, as the sandbox does for every cluster."""
-    token: Object = {"secretKeyRef": {"name": _secret_name(cluster), "key": _TOKEN_KEY}}
-    if own := _own_token(group):
-        token = own.get("valueFrom") or own["value"]
-    container["env"] = [
-        entry
-        for entry in container.get("env", [])
-        if entry["name"] not in ("RAY_AUTH_MODE", "RAY_AUTH_TOKEN")
-    ]
-    add_env(container, "RAY_AUTH_MODE", "token")
-    add_env(container, "RAY_AUTH_TOKEN", token)
+def add_auth(cluster: RayCluster, pod_spec: Object, container: Object) -> None:
+    """Tell a container how to authenticate to Ray, unless its own variables do."""
+    options = cluster.spec.get("authOptions", {})
+    add_env(container, "RAY_AUTH_MODE", options.get("mode") or "disabled")
+    if secret := token_secret_name(cluster):
+        add_env(container, "RAY_AUTH_TOKEN", {"secretKeyRef": {"name": secret, "key": TOKEN_KEY}})
+    elif options.get("enableK8sTokenAuth"):
+        add_env(container, "RAY_ENABLE_K8S_TOKEN_AUTH", "true")
+        projected = {"sources": [{"serviceAccountToken": {"path": "token"}}]}
+        volume = {"name": "ray-token", "projected": projected}
+        _mount(pod_spec, container, volume, "/var/run/secrets/ray.io/serviceaccount", readOnly=True)
 
 
 def add_env(container: Object, name: str, value: str | Object) -> None:
@@ -232,28 +227,6 @@ def _whole(quantity: object) -> int:
     return math.ceil(quantity_or_none(quantity) or 0)
 
 
-def _own_token(group: GroupSpec) -> Mapping[str, Any] | None:
-    """The group's `RAY_AUTH_TOKEN`, if it turns the token on by hand."""
-    entry = group.env("RAY_AUTH_TOKEN")
-    is_on = group.env("RAY_AUTH_MODE").get("value", "").lower() == "token"
-    return entry if is_on and (entry.get("valueFrom") or entry.get("value")) else None
-
-
-def _asks_for_secret(cluster: RayCluster) -> bool:
-    is_token = dig(cluster.spec, "authOptions", "mode") == "token"
-    return is_token and not dig(cluster.spec, "authOptions", "enableK8sTokenAuth")
-
-
-def _own_secret(cluster: RayCluster) -> str | None:
-    return dig(cluster.spec, "authOptions", "secretName") if _asks_for_secret(cluster) else None
-
-
-def _secret_name(cluster: RayCluster) -> str:
-    if not _asks_for_secret(cluster):
-        return f"{cluster.name}-sandbox-token"
-    return _own_secret(cluster) or shorten(cluster.name)
-
-
 def _overwrites_command(cluster: RayCluster) -> bool:
     return cluster.annotations.get(labels.OVERWRITE_COMMAND, "").lower() == "true"
 
@@ -321,8 +294,9 @@ def _add_autoscaling(cluster: RayCluster, group: GroupSpec, spec: Object) -> Non
         add_env(ray, "RAY_enable_autoscaler_v2", "true")
     spec.setdefault("serviceAccountName", cluster.name)
     spec["containers"].append(sidecar)
+    add_auth(cluster, spec, sidecar)
     for container in (ray, sidecar):
-        _mount_empty_dir(spec, container, "ray-logs", "/tmp/ray", {})
+        _mount(spec, container, {"name": "ray-logs", "emptyDir": {}}, "/tmp/ray")
 
 
 def _autoscaler(cluster: RayCluster) -> Object:
@@ -345,16 +319,16 @@ def _autoscaler(cluster: RayCluster) -> Object:
     add_env(sidecar, "RAY_CLUSTER_NAMESPACE", field_ref("metadata.namespace"))
     add_env(sidecar, "RAY_HEAD_POD_NAME", field_ref("metadata.name"))
     add_env(sidecar, "KUBERAY_CRD_VER", "v1")
-    add_token(cluster, cluster.head, sidecar)
     return sidecar
 
 
-def _mount_empty_dir(spec: Object, container: Object, name: str, path: str, source: Object) -> None:
+def _mount(spec: Object, container: Object, volume: Object, path: str, **options: bool) -> None:
     if any(mount["mountPath"] == path for mount in container.get("volumeMounts", [])):
         return
-    container.setdefault("volumeMounts", []).append({"name": name, "mountPath": path})
-    if all(volume["name"] != name for volume in spec.setdefault("volumes", [])):
-        spec["volumes"].append({"name": name, "emptyDir": source})
+    mount = {"name": volume["name"], "mountPath": path, **options}
+    container.setdefault("volumeMounts", []).append(mount)
+    if not named(spec, "volumes", name=volume["name"]):
+        spec.setdefault("volumes", []).append(volume)
 
 
 def _label_ref(label: str) -> Object:

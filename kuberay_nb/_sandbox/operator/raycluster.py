@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import base64
 import contextlib
 import itertools
+import secrets
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterator
 from dataclasses import dataclass
@@ -15,10 +17,11 @@ from kuberay_nb._sandbox.operator.cluster import GroupSpec, RayCluster, first_fa
 from kuberay_nb._sandbox.operator.pods import (
     METRICS_PORT,
     RECREATE_HASH,
+    TOKEN_KEY,
     build_group_pod,
-    build_token_secret,
     index_labels,
     recreate_hash,
+    token_secret_name,
 )
 from kuberay_nb._sandbox.operator.reconciler import Reconciler, is_terminating, random_suffix
 from kuberay_nb._sandbox.operator.status import (
@@ -269,8 +272,10 @@ def build_owned_objects(cluster: RayCluster) -> Iterator[Object]:
     """Build a cluster's RBAC objects, Secret and Services, in the order of creation."""
     if cluster.autoscaled:
         yield from _autoscaler_rbac(cluster)
-    if secret := build_token_secret(cluster):
-        yield {"apiVersion": "v1", "kind": "Secret", **secret}
+    if (name := token_secret_name(cluster)) and not cluster.spec["authOptions"].get("secretName"):
+        token = {TOKEN_KEY: base64.b64encode(secrets.token_bytes(32)).decode()}
+        metadata = cluster.owned(name=name)
+        yield {"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": token}
     yield _head_service(cluster)
     if any(group.hosts > 1 for group in cluster.workers):
         yield _headless_service(cluster)

@@ -17,7 +17,7 @@ from kuberay_nb._core.manifest import dig, dig_int, dig_items, dig_mapping, name
 from kuberay_nb._core.timing import parse_time
 from kuberay_nb._sandbox.api import Object, timestamp
 from kuberay_nb._sandbox.operator.cluster import DNS1035_LABEL, RayCluster, spec_faults
-from kuberay_nb._sandbox.operator.pods import add_env, add_token
+from kuberay_nb._sandbox.operator.pods import add_auth, add_env
 from kuberay_nb._sandbox.operator.raycluster import build_owned_objects
 from kuberay_nb._sandbox.operator.reconciler import (
     DashboardError,
@@ -384,7 +384,9 @@ def _submitter_job_spec(
         f"{_submit(spec, job_id, f'{address} --no-wait')} ; fi ; "
         f"ray job logs --address {address} --follow {job_id}"
     )
-    _configure(template["spec"]["containers"][0], _when_healthy(address, line), status, cluster)
+    container = template["spec"]["containers"][0]
+    _configure(container, _when_healthy(address, line), status)
+    add_auth(cluster, template["spec"], container)
     limit = dig(spec, "submitterConfig", "backoffLimit", default=2)
     return {"backoffLimit": limit, "template": template}
 
@@ -396,7 +398,8 @@ def _with_sidecar(spec: Object, status: Object, cluster: RayCluster) -> Object:
     port = dig_int(declared, "containerPort", default=8265)
     address, sidecar = f"http://127.0.0.1:{port}", _default_container(cluster)
     line = _when_healthy(address, _submit(spec, status["jobId"], address))
-    _configure(sidecar, line, status, cluster)
+    _configure(sidecar, line, status)
+    add_auth(cluster, cluster.head.pod_spec, sidecar)
     cluster.head.pod_spec["containers"].append(sidecar)
     cluster.head.pod_spec["restartPolicy"] = "Never"
     return cluster.spec
@@ -410,13 +413,12 @@ def _default_container(cluster: RayCluster) -> Object:
     }
 
 
-def _configure(container: Object, line: str, status: Object, cluster: RayCluster) -> None:
+def _configure(container: Object, line: str, status: Object) -> None:
     if not container.get("command"):
         container.update(command=["/bin/bash", "-ce", "--"], args=[line])
     add_env(container, "PYTHONUNBUFFERED", "1")
     add_env(container, "RAY_DASHBOARD_ADDRESS", status.get("dashboardURL", ""))
     add_env(container, "RAY_JOB_SUBMISSION_ID", status["jobId"])
-    add_token(cluster, cluster.head, container)
 
 
 def _when_healthy(address: str, line: str) -> str:

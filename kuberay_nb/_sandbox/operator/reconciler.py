@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import base64
 import json
 import re
 import secrets
@@ -14,11 +15,12 @@ import aiohttp
 
 from kuberay_nb._core import labels
 from kuberay_nb._core.manifest import dig, dig_mapping, named
+from kuberay_nb._sandbox.admission import lent_token
 from kuberay_nb._sandbox.api import ApiError, AsyncClient, Object
 from kuberay_nb._sandbox.events import EventRecorder
-from kuberay_nb._sandbox.kubelet.containers import resolve_env
 from kuberay_nb._sandbox.network import Network
 from kuberay_nb._sandbox.operator.cluster import RayCluster, owner_reference
+from kuberay_nb._sandbox.operator.pods import TOKEN_KEY, token_secret_name
 
 _TIMEOUT = aiohttp.ClientTimeout(total=30)
 
@@ -135,10 +137,10 @@ class WorkloadReconciler(Reconciler):
         head = self.network.pod_behind(service) if service else None
         if not (port and head and (url := self.network.pod_url(head, port))):
             raise DashboardError(f"nothing answers on a port named dashboard of Service {name}")
-        variables = await resolve_env(
-            head, head["spec"]["containers"][0], lambda plural, name: self.find(plural[:-1], name)
-        )
-        return DashboardClient(url, variables.get("RAY_AUTH_TOKEN", ""))
+        # KubeRay knows only the token of `authOptions`, not one that a manifest sets by hand.
+        secret = await self.find("Secret", token_secret_name(RayCluster(cluster)))
+        token = base64.b64decode(dig(secret, "data", TOKEN_KEY, default="")).decode()
+        return DashboardClient(url, lent_token(head) or token)
 
     async def set_finalizer(self, *, present: bool) -> None:
         ours = f"ray.io/{self.kind.lower()}-finalizer"

@@ -4,8 +4,7 @@ import shlex
 import pytest
 
 from kuberay_nb._core import labels
-from kuberay_nb._core.manifest import env_value, named
-from tests.sandbox.manifests import stored, template, tpu_workers, workers
+from tests.sandbox.manifests import stored, template, tpu_workers
 from tests.sandbox.operator.building import build_pod
 
 
@@ -84,33 +83,3 @@ def test_the_autoscaler_shares_a_volume_named_ray_logs():
     ]
     assert pod["spec"]["containers"][1]["volumeMounts"] == [ray_of(pod)["volumeMounts"][0]]
     assert "--no-monitor" in flags(pod)
-
-
-@pytest.mark.parametrize(
-    ("options", "mode", "secret"),
-    [
-        ({"mode": "token"}, None, "demo"),
-        ({"mode": "token", "secretName": "mine"}, None, "mine"),
-        ({}, None, "demo-sandbox-token"),
-        ({"mode": "disabled"}, None, "demo-sandbox-token"),
-        ({}, "disabled", "demo-sandbox-token"),
-    ],
-)
-def test_every_ray_gets_a_token(options, mode, secret):
-    env = [{"name": "RAY_AUTH_MODE", "value": mode}] if mode else []
-    pod = build_pod(stored(workers(template=template(env=env)), authOptions=options), "cpu")
-    for container in (ray_of(pod), *pod["spec"]["initContainers"]):
-        assert env_value(container, "RAY_AUTH_MODE") == "token"
-        assert (
-            named(container, "env", name="RAY_AUTH_TOKEN")["valueFrom"]["secretKeyRef"]["name"]
-            == secret
-        )
-
-
-def test_a_token_set_by_hand_is_kept():
-    token = {"name": "RAY_AUTH_TOKEN", "valueFrom": {"secretKeyRef": {"name": "s", "key": "k"}}}
-    head = template(env=[{"name": "RAY_AUTH_MODE", "value": "token"}, token])
-    assert (
-        named(ray_of(build_pod(stored(head={"template": head}))), "env", name="RAY_AUTH_TOKEN")
-        == token
-    )

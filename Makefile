@@ -7,8 +7,12 @@ WAYS ?= wheel sdist git conda users
 FAST_FOLDERS ?= actions cli cloud core doctor hardware kube monitor profiles ray sizing spec views widgets
 # A command to run the checks under once they have installed, such as one that cuts the network.
 OFFLINE ?=
+# The real controllers that the tests run on.
+NEWEST = --kuberay 1.8.0 --kueue
+OLDEST = --kuberay 1.5.1
 
 .PHONY: lab demo test test-slow test-all test-install test-oldest test-oldest-fast lint setup setup-tests
+.PHONY: test-real setup-real
 .PHONY: docs screenshots incident bench bench-masking bench-placement bench-spill
 
 # Installs in the given ways, into a folder that lasts until the recipe's line ends.
@@ -26,10 +30,14 @@ test: setup-tests
 	$(OFFLINE) $(BIN)/pytest -n 2 --dist loadgroup -m "not slow" $(ARGS)
 
 test-slow: setup-tests
-	$(OFFLINE) $(BIN)/pytest -n 2 --dist loadgroup -m slow $(ARGS)
+	$(OFFLINE) $(BIN)/pytest -n 2 --dist loadgroup -m "slow and not operator" $(ARGS)
+
+test-real: setup-real
+	$(OFFLINE) $(BIN)/pytest -n 2 --dist loadgroup $(NEWEST) -m "operator or kueue" $(ARGS)
+	$(OFFLINE) $(BIN)/pytest $(OLDEST) -m scaling $(ARGS)
 
 test-all: WAYS = wheel
-test-all: test test-slow test-install
+test-all: test test-slow test-real test-install
 
 test-install: setup
 	$(call install,$(WAYS)) && $(OFFLINE) $(BIN)/pytest tests/install/check_install.py \
@@ -76,6 +84,10 @@ setup: .venv/installed
 # The tests of history from Prometheus run a real one, and skip without it.
 setup-tests: setup
 	-$(BIN)/python -m tests.monitor.prometheus_program
+
+setup-real: setup-tests
+	$(BIN)/kuberay-nb sandbox fetch $(NEWEST)
+	$(BIN)/kuberay-nb sandbox fetch $(OLDEST)
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv

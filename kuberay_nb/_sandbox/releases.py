@@ -102,8 +102,8 @@ def _build(release: Release) -> None:
     staging.mkdir()
     try:
         go = _Go(_find_go(), release, staging)
-        _say(f"Building {release}, once, into {release.folder} (some minutes)...")
         config = go.download() / release.config
+        _say(f"Building {release}, once, into {release.folder} (some minutes)...")
         go.install()
         # File by file, since copytree would copy the module cache's read-only modes.
         for part in ("crd", "rbac", "webhook"):
@@ -141,9 +141,9 @@ class _Go:
         if done.returncode == 0:
             return Path(answer["Dir"])
         said = answer.get("Error") or done.stderr
-        if re.search(r"\b(404|410)\b|unknown revision", said):
+        if re.search(r"reading \S+: (403|404|410) |unknown revision", said):
             raise NotFound(
-                f"The Go module proxy has no {self._release}. Check the version against "
+                f"The Go module proxy does not serve {self._release}. Check the version against "
                 f"{self._release.name}'s releases. Go said: {said}"
             )
         raise self._failure(said)

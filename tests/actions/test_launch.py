@@ -29,6 +29,7 @@ def edited(spec, edit):
     return kn.ClusterSpec.from_manifest(manifest)
 
 
+@pytest.mark.operator
 def test_the_same_cell_twice_changes_nothing_and_another_design_is_refused(k8s, kubectl):
     cluster = k8s.launch(design())
     first = stored(kubectl, k8s)
@@ -41,6 +42,7 @@ def test_the_same_cell_twice_changes_nothing_and_another_design_is_refused(k8s, 
     assert (row["name"], row.status, row.ready_pods, row.wanted_pods) == ("demo", "starting", 0, 2)
 
 
+@pytest.mark.operator
 def test_what_kubectl_printed_launches_again_but_only_in_its_namespace(k8s, kubectl):
     cluster = k8s.launch(design())
     printed = kn.ClusterSpec.from_manifest(stored(kubectl, k8s))
@@ -51,6 +53,7 @@ def test_what_kubectl_printed_launches_again_but_only_in_its_namespace(k8s, kube
         other.launch(printed)
 
 
+@pytest.mark.operator
 def test_a_misspelt_field_is_refused_not_dropped(k8s):
     spec = edited(design(), lambda m: m["spec"]["workerGroupSpecs"][0].update(numOfHost=4))
     with pytest.raises(kn.InvalidSpec, match="numOfHost"):
@@ -58,6 +61,7 @@ def test_a_misspelt_field_is_refused_not_dropped(k8s):
     assert k8s.clusters().empty
 
 
+@pytest.mark.operator
 def test_an_old_handle_cannot_delete_a_new_cluster(k8s):
     old = k8s.launch(design())
     eventually(lambda: len(old.pods()) == 2)
@@ -72,6 +76,7 @@ def test_an_old_handle_cannot_delete_a_new_cluster(k8s):
         k8s.cluster("dmeo")
 
 
+@pytest.mark.operator
 def test_a_slice_without_nodes_stays_pending_with_the_schedulers_reason(k8s, capsys):
     head = kn.Head(pod_template={"spec": {"schedulerName": "nobody"}})
     cluster = k8s.launch(design(accelerator=kn.Slice("v6e", "4x8")).replace(head=head))
@@ -118,12 +123,14 @@ def test_a_claim_for_one_node_is_refused_for_several_pods(k8s, kubectl):
         k8s.launch(design(replicas=2, spill=kn.SpillVolume(claim="scratch")))
 
 
+@pytest.mark.operator
 def test_a_spec_that_the_operator_rejects_ends_the_wait_early(k8s):
     spec = edited(design(), lambda m: m["spec"]["workerGroupSpecs"][0].update(minReplicas=9))
     with pytest.raises(kn.InvalidSpec, match=r"(?i)minReplicas"):
         k8s.launch(spec, check=False).wait(timeout=120)
 
 
+@pytest.mark.operator
 def test_what_the_cluster_offers(k8s):
     offered = k8s._slices_with_nodes()
     assert (offered[V6E], offered[kn.Slice("v5e", "2x2")], len(offered)) == (2, 2, 4)

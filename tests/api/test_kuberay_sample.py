@@ -7,7 +7,7 @@ from tests.support.shared import SAMPLES, needs_public_files
 from tests.support.waiting import eventually
 from tests.widgets.looking import shown
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.operator]
 
 
 @needs_public_files

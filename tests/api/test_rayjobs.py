@@ -11,6 +11,8 @@ from tests.support.parked import user
 from tests.support.waiting import eventually
 from tests.widgets.looking import field, shown
 
+pytestmark = pytest.mark.operator
+
 
 def stuck(name="train", *, extra=None, **options):
     cluster = kn.ClusterSpec(name, head=kn.Head(node_selector={"no": "node"}))

@@ -32,7 +32,7 @@ def test_each_runs_on_loopback_under_its_own_roles(program, sandbox, sandbox_hom
 
 @pytest.mark.kueue
 def test_kueue_holds_a_cluster_back_and_converts_its_workload(kubectl, namespace):
-    manifest = cluster()
+    manifest = cluster(head={"rayStartParams": {}})
     manifest["metadata"]["labels"] = {"kueue.x-k8s.io/queue-name": "absent"}
     created = kubectl("create", "-n", namespace, "-f-", "-ojson", input=json.dumps(manifest))
     assert json.loads(created)["spec"]["suspend"]

@@ -24,6 +24,7 @@ ray.get(hold.remote(sys.argv[1]))
 """
 
 
+@pytest.mark.operator
 def test_reported_spill_is_what_ray_wrote_and_held_chips_are_busy(cluster, kubectl, tmp_path):
     eventually(lambda: cluster.tpu().tensorcore_pct.fillna(-1).tolist() == [0] * 8)
     before = cluster.spill().set_index("pod").spilled_total_bytes.fillna(0)

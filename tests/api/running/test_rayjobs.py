@@ -5,7 +5,7 @@ import pytest
 import kuberay_nb as kn
 from tests.support.waiting import eventually
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.operator]
 
 
 def test_a_failure_raises_with_its_log_and_deleting_stops_the_command(cluster):

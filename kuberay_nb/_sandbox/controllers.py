@@ -93,8 +93,10 @@ class Kueue:
             "metrics": {"bindAddress": "0"},
             "webhook": {"host": LOOPBACK, "port": self._port, "certDir": str(self._folder)},
             "clientConnection": {"qps": 50, "burst": 100},
-            # Its server would listen on every interface.
-            "featureGates": {"VisibilityOnDemand": False},
+            "featureGates": {
+                "VisibilityOnDemand": False,  # its server would listen on every interface
+                "ElasticJobsViaWorkloadSlices": True,  # changes only the workloads that ask for it
+            },
             "integrations": {
                 "frameworks": ["ray.io/raycluster", "ray.io/rayjob", "ray.io/rayservice"]
             },

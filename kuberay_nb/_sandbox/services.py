@@ -13,6 +13,7 @@ from aiohttp import web
 
 from kuberay_nb._core import labels
 from kuberay_nb._core.manifest import dig, dig_int, dig_mapping, named
+from kuberay_nb._sandbox.admission import lent_token
 from kuberay_nb._sandbox.api import (
     REQUEST_ERRORS,
     ApiError,
@@ -141,7 +142,11 @@ class Services:
 
     async def _forward(self, request: web.Request) -> web.Response:
         headers = {k: v for k, v in request.headers.items() if k.lower() not in _HOP_HEADERS}
-        if url := self._resolve(request.host):
+        host, _, port = request.host.rpartition(":")
+        pod = self._resolve(host)
+        if pod and port.isdecimal() and (url := self._network.pod_url(pod, int(port))):
+            if token := lent_token(pod):
+                headers["X-Ray-Authorization"] = f"Bearer {token}"
             with contextlib.suppress(aiohttp.ClientError):
                 async with aiohttp.request(
                     request.method,
@@ -157,14 +162,12 @@ class Services:
             request.transport.abort()
         return web.Response(status=502)
 
-    def _resolve(self, address: str) -> str | None:
-        """The real URL behind `SERVICE.NAMESPACE.svc...:PORT` or `POD_IP:PORT`."""
-        host, _, port = address.rpartition(":")
-        pod = next((p for p in self._pods.values() if dig(p, "status", "podIP") == host), None)
+    def _resolve(self, host: str) -> Object | None:
+        """The Pod behind a Service's name, or with this address."""
         for service in self._services.values():
             if host.startswith("{name}.{namespace}.svc".format_map(service["metadata"])):
-                pod = self._network.pod_behind(service)
-        return self._network.pod_url(pod, int(port)) if pod and port.isdecimal() else None
+                return self._network.pod_behind(service)
+        return next((p for p in self._pods.values() if dig(p, "status", "podIP") == host), None)
 
 
 def _is_serving_head(pod: Object) -> bool:

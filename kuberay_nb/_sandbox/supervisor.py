@@ -118,7 +118,7 @@ class _Supervisor:
         self._plane.start_api_server()
         await _until_served(session, "/readyz")
         self._plane.start_scheduler()
-        self._spawn(serve_webhooks(port=self._webhook_port, tls=tls))
+        self._spawn(serve_webhooks(port=self._webhook_port, tls=tls, api=api))
         await register_webhooks(api, port=self._webhook_port, ca_bundle=self._credentials.ca_bundle)
         await install_crds(api, self._crds)
         kueue = Kueue(api, self._home.control_plane / "kueue") if self._has_kueue else None

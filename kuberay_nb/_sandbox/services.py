@@ -142,7 +142,7 @@ class Services:
 
     async def _forward(self, request: web.Request) -> web.Response:
         headers = {k: v for k, v in request.headers.items() if k.lower() not in _HOP_HEADERS}
-        host, _, port = request.host.rpartition(":")
+        host, _, port = request.headers.get("Host", "").rpartition(":")
         pod = self._resolve(host)
         if pod and port.isdecimal() and (url := self._network.pod_url(pod, int(port))):
             if token := lent_token(pod):

@@ -92,7 +92,7 @@ class Kueue:
             "health": {"healthProbeBindAddress": "0"},
             "metrics": {"bindAddress": "0"},
             "webhook": {"host": LOOPBACK, "port": self._port, "certDir": str(self._folder)},
-            "clientConnection": {"qps": 50, "burst": 100},
+            "clientConnection": {"qps": 1000, "burst": 2000},
             "featureGates": {
                 "VisibilityOnDemand": False,  # its server would listen on every interface
                 "ElasticJobsViaWorkloadSlices": True,  # changes only the workloads that ask for it

@@ -17,6 +17,7 @@ from kuberay_nb._kube import paths
 from kuberay_nb._kube.client import Object
 from kuberay_nb._profiles.inventory import Inventory
 from kuberay_nb._profiles.pools import name_nodes
+from kuberay_nb._sandbox import lifecycle
 from kuberay_nb._sandbox.kubelet.kubelet import SHUTTING_DOWN
 from kuberay_nb._sandbox.nodes import node_manifest
 from kuberay_nb._sandbox.operator.cluster import KUBERAY_VERSION
@@ -118,6 +119,11 @@ class DrillNamespace:
 
     def run_operator(self, flags: Sequence[str]) -> None:
         """Give this namespace, and no other, an operator of its own with these flags."""
+        if (running := lifecycle.status()) and running.kuberay:
+            raise Conflict(
+                f"This needs the built-in operator, and the sandbox runs {running.controllers}. "
+                "Run `kuberay-nb sandbox down` first, which deletes everything in it."
+            )
         pod_labels = {labels.APP_NAME: _OPERATOR}
         container = {
             "name": _OPERATOR,

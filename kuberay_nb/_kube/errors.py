@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import re
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -36,6 +37,10 @@ class ApiStatus(msgspec.Struct):
 
 class Expired(Unreachable):
     """The API server no longer has the changes since a resource version."""
+
+
+class NoTunnel(Unreachable):
+    """The API server, or a proxy before it, would not open a port-forward. The Pod got nothing."""
 
 
 def api_error(code: int, body: bytes, *, context: str) -> Error:
@@ -126,6 +131,12 @@ def _error_for(code: int, message: str, context: str) -> Error:
             f"The API server of context {context!r} refused the credentials: they are expired or "
             "wrong. Log in again (on GKE: `gcloud auth login`, then `gcloud container clusters "
             "get-credentials`)."
+        )
+    # The TPU webhook answers a bare 403, which the API server passes on as a 500.
+    if re.search("calling webhook.*Failed to (mutate Pod|validate RayCluster)", message):
+        return InvalidSpec(
+            f"KubeRay's TPU webhook refused it: {message}. Check each TPU group's topology "
+            "selector, chips and numOfHosts; only the webhook's log gives its reason."
         )
     if code in (400, 413, 422) or "admission webhook" in message:
         return InvalidSpec(f"The API server refused it: {message}.")

@@ -12,11 +12,12 @@ from dataclasses import dataclass, field, replace
 
 import urllib3
 
-from kuberay_nb._core.errors import Error, Forbidden, Unreachable
+from kuberay_nb._core.errors import Error, Forbidden, InvalidSpec, Unreachable
 from kuberay_nb._core.quantities import format_bytes
 from kuberay_nb._core.timing import time_left
 from kuberay_nb._kube import paths
 from kuberay_nb._kube.client import USER_AGENT, Client
+from kuberay_nb._kube.errors import NoTunnel
 from kuberay_nb._kube.port_forward import Tunnel
 
 MAX_IDLE_TUNNELS = 16
@@ -24,6 +25,7 @@ MAX_BUSY_TUNNELS = 16
 # So that a hung Pod cannot take every tunnel.
 MAX_BUSY_PER_PORT = 4
 _PIECE_BYTES = 2**16
+_TUNNEL = "pods/portforward"
 
 
 @dataclass(frozen=True)
@@ -72,12 +74,12 @@ class PodHttp:
         self._busy: dict[threading.Thread, Address] = {}
         self._closed = False
         self._idle: list[tuple[Address, Tunnel]] = []
-        self._forbidden: set[str] = set()
+        self._refused: set[str] = set()
 
     def send(self, address: Address, request: PodRequest) -> PodReply:
-        """Send a request by port-forward, Pod proxy or Service proxy, whichever is allowed."""
+        """Send a request by port-forward, Pod proxy or Service proxy, whichever gets through."""
         routes: dict[str, Callable[[], PodReply]] = {
-            "pods/portforward": lambda: self._by_tunnel(address, request),
+            _TUNNEL: lambda: self._by_tunnel(address, request),
             "pods/proxy": lambda: self._by_proxy("pods", address.pod, address.port, request),
         }
         if service := address.service:
@@ -85,12 +87,27 @@ class PodHttp:
                 "services", service, address.port, request
             )
         # Refused routes go last, not away: the right may have been granted since.
-        for right in sorted(routes, key=self._forbidden.__contains__):
+        last = {*self._refused, *([_TUNNEL] if self._shares_streams() else [])}
+        no_tunnel = None
+        for right in sorted(routes, key=last.__contains__):
             try:
                 with self._slot(address, request.timeout):
-                    return routes[right]()
+                    reply = routes[right]()
             except Forbidden:
-                self._forbidden.add(right)
+                self._refused.add(right)
+            except NoTunnel as error:
+                no_tunnel = error
+            except (Unreachable, InvalidSpec) as error:
+                self._refused.discard(_TUNNEL)
+                raise (
+                    Unreachable(f"{no_tunnel} By {right}: {error}") if no_tunnel else error
+                ) from None
+            else:
+                if no_tunnel and reply.status < 400:
+                    self._refused.add(_TUNNEL)
+                return reply
+        if no_tunnel:
+            raise no_tunnel
         raise Forbidden(
             f"Context {self._client.context!r} may not reach Pod {address.pod}. Ask the cluster's "
             f"administrator for get and create on one of {', '.join(routes)} in namespace "
@@ -117,6 +134,10 @@ class PodHttp:
             self._client.in_flight.cut(self._busy)
             self._lock.notify_all()
         self.close_idle()
+
+    def _shares_streams(self) -> bool:
+        """Whether this is Connect Gateway, which allows a whole project 10 port-forwards."""
+        return "connectgateway.googleapis.com/" in self._client.login()[0].host
 
     @contextlib.contextmanager
     def _slot(self, address: Address, timeout: float) -> Iterator[None]:
@@ -196,7 +217,7 @@ class PodHttp:
             with connection.getresponse() as response:
                 reply = PodReply(response.status, b"", _lowered(response.getheaders()))
                 reply = _received(request, reply, _pieces(response))
-                reusable = not response.will_close
+                reusable = not (response.will_close or self._shares_streams())
                 return reply
         finally:
             if reusable:

@@ -19,7 +19,13 @@ from kuberay_nb._core.errors import Forbidden
 from kuberay_nb._core.timing import Deadline, time_left
 from kuberay_nb._kube import paths
 from kuberay_nb._kube.client import CONNECT_SECONDS, Client
-from kuberay_nb._kube.errors import api_error, connection_error
+from kuberay_nb._kube.errors import (
+    NoTunnel,
+    api_error,
+    connection_error,
+    read_status,
+    server_message,
+)
 
 _DATA, _ERROR = 0, 1
 _FRAME_BYTES = 2**16
@@ -142,7 +148,14 @@ def _open(client: Client, path: str, timeout: float, *, renew: bool = True) -> w
             client.forget_login()
             return _open(client, path, timeout, renew=False)
         body = error.resp_body if isinstance(error.resp_body, bytes) else b""
-        raise api_error(error.status_code, body, context=client.context) from None
+        refusal = api_error(error.status_code, body, context=client.context)
+        if error.status_code in (401, 403) or (error.status_code == 404 and read_status(body)):
+            raise refusal from None
+        raise NoTunnel(
+            f"A port-forward was answered with {error.status_code}: "
+            f"{server_message(refusal) or 'no reason given'}. Check that the Pod is running, and "
+            "that any proxy before the API server passes websockets and has streams to spare."
+        ) from None
     except (websocket.WebSocketException, OSError) as error:
         raise connection_error(error, server=configuration.host, context=client.context) from None
     return connection

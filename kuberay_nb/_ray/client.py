@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import base64
 import json
+import math
 import threading
+import time
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 from urllib.parse import quote
 
 from kuberay_nb._core import labels
 from kuberay_nb._core.errors import Error, Forbidden, NotFound, Unauthorized, Unreachable
-from kuberay_nb._core.manifest import dig
+from kuberay_nb._core.manifest import dig, env_value
 from kuberay_nb._core.records import Pod, State
 from kuberay_nb._core.redaction import Masker, secrets_in
 from kuberay_nb._core.timing import held
@@ -26,6 +28,7 @@ _METRICS_PORT = 8080
 _AGENT_PORT = 52365
 _SCRAPE_SECONDS = 5
 _MODE_PATH = "/api/authentication_mode"
+_TOKEN_SECONDS = 24 * 3600  # a Ray Client session keeps the token that it began with
 
 
 class ClusterSource(Protocol):
@@ -44,6 +47,7 @@ class HeadEndpoint:
 
     address: Address
     headers: dict[str, str] = field(repr=False)
+    renew_at: float = math.inf
 
 
 class RayApi:
@@ -153,7 +157,7 @@ class RayApi:
             )
         with held(self._lock):
             head = self._head  # a refused request may forget it at any moment
-            if head is None or head.address.run != _run_of(pod):
+            if head is None or head.address.run != _run_of(pod) or time.time() > head.renew_at:
                 head = self._head = self._connect(pod)
             return head
 
@@ -166,21 +170,51 @@ class RayApi:
         mode = {} if reply.status == 404 else _decoded(self._checked(reply, _MODE_PATH), _MODE_PATH)
         if mode.get("authentication_mode", "disabled") == "disabled":
             return HeadEndpoint(address, {})
+        token, renew_at = self._token(pod)
         # `Authorization` belongs to Kubernetes on the proxy routes.
-        return HeadEndpoint(address, {"X-Ray-Authorization": f"Bearer {self._token(pod)}"})
+        return HeadEndpoint(address, {"X-Ray-Authorization": f"Bearer {token}"}, renew_at)
 
-    def _token(self, pod: Pod) -> str:
+    def _token(self, pod: Pod) -> tuple[str, float]:
+        """A token that the head accepts, and when to get another."""
         whole = self.client.get(paths.core(self.namespace, "pods", pod.name))
         container = whole["spec"]["containers"][0]
         for variable in reversed(container.get("env", [])):
             if variable["name"] == "RAY_AUTH_TOKEN":
                 reference = dig(variable, "valueFrom", "secretKeyRef")
                 token = self._secret(reference) if reference else variable.get("value", "")
-                return header_value(token, f"Ray in Pod {pod.name}")
+                return header_value(token, f"Ray in Pod {pod.name}"), math.inf
+        if str(env_value(container, "RAY_ENABLE_K8S_TOKEN_AUTH")).lower() in ("1", "true"):
+            return self._account_token(whole)
         raise Unauthorized(
             f"Ray in Pod {pod.name} wants a token, but the Pod has no RAY_AUTH_TOKEN to read one "
             'from. Launch it with auth="token".'
         )
+
+    def _account_token(self, pod: Object) -> tuple[str, float]:
+        """A token of the head's service account, which ends with its Pod.
+
+        Ray would take the user's own too, but any code on the cluster could then act as the user.
+        """
+        account, metadata = pod["spec"]["serviceAccountName"], pod["metadata"]
+        bound = {
+            "apiVersion": "v1",
+            "kind": "Pod",
+            "name": metadata["name"],
+            "uid": metadata["uid"],
+        }
+        spec = {"boundObjectRef": bound, "expirationSeconds": _TOKEN_SECONDS}
+        request = {"apiVersion": "authentication.k8s.io/v1", "kind": "TokenRequest", "spec": spec}
+        path = paths.core(self.namespace, "serviceaccounts", account, "token")
+        try:
+            answer = self.client.create(path, request)
+        except Forbidden:
+            raise Forbidden(
+                f"This Ray takes Kubernetes tokens, and context {self.client.context!r} may not "
+                f"get one for its ServiceAccount {account!r}. Ask the cluster's administrator for "
+                "create on serviceaccounts/token, for that account."
+            ) from None
+        # The server may have shortened its life.
+        return answer["status"]["token"], time.time() + answer["spec"]["expirationSeconds"] / 2
 
     def _secret(self, reference: Object) -> str:
         name, key = reference["name"], reference["key"]
@@ -198,6 +232,12 @@ class RayApi:
             return reply.body
         if reply.status in (401, 403):
             self._head = None
+            if dig(self.cluster.resource, "spec", "authOptions", "enableK8sTokenAuth"):
+                raise Unauthorized(
+                    "Ray refused the token of its own ServiceAccount. That account needs the verb "
+                    "ray:write on this RayCluster, and create on tokenreviews and "
+                    "subjectaccessreviews."
+                )
             raise Unauthorized(
                 "Ray refused its own token. If the token's Secret was changed, the head still has "
                 "the old one: restart the head Pod."

@@ -1,4 +1,5 @@
 import contextlib
+import json
 import time
 
 import pytest
@@ -7,7 +8,8 @@ from kubernetes.client import Configuration
 import kuberay_nb as kn
 from kuberay_nb._kube.auth import ConnectionTarget, Login
 from kuberay_nb._kube.client import Client
-from tests.support.fake_api import fake_api
+from kuberay_nb._kube.errors import api_error
+from tests.support.fake_api import fake_api, status
 
 
 @contextlib.contextmanager
@@ -47,3 +49,16 @@ def test_a_dropped_read_is_sent_again_and_a_dropped_write_is_not():
         with pytest.raises(kn.Unreachable):
             client.create("/", {})
     assert seen == ["GET", "GET", "POST"]
+
+
+def test_the_tpu_webhooks_bare_refusal_is_not_taken_for_an_outage():
+    message = (
+        'Internal error occurred: failed calling webhook "raycluster-kuberay-tpu-webhook": '
+        "failed to call webhook: "
+    )
+    refused, down = (
+        api_error(500, json.dumps(status(500, message + cause)[1]).encode(), context="c")
+        for cause in ("Failed to validate RayCluster", "connection refused")
+    )
+    assert (type(refused), type(down)) == (kn.InvalidSpec, kn.Unreachable)
+    assert "topology" in str(refused) and "Try again" not in str(refused)

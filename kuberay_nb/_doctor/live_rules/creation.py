@@ -21,6 +21,8 @@ REFUSAL_CHECKS = {
     "not equal to specified topology": "Check numOfHosts.",
     "calling webhook.*x509": "Check the webhook's certificate, and that cert-manager runs to issue "
     "it.",
+    "Failed to (mutate Pod|validate RayCluster)": "Check each TPU group's topology selector, chips "
+    "and numOfHosts. Only the TPU webhook's log gives its reason.",
     "failed calling webhook": "Check the webhook's Pod, which is down or unreachable.",
     "violates PodSecurity": "Check the Pod's securityContext, or the namespace's Pod Security "
     "level.",

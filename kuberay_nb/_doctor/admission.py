@@ -12,17 +12,11 @@ from kuberay_nb._core.manifest import dig_items, dig_mapping, plain_copy
 from kuberay_nb._doctor.field import Field
 from kuberay_nb._doctor.resource import RayGroup, Resource, claim_template
 from kuberay_nb._doctor.scheduling import amounts, format_amount, pod_total
+from kuberay_nb._spec import submitter
 
 _MAX_PREFIX = 50
 _INHERITED_BY_INIT = ("image", "imagePullPolicy", "securityContext")
 _AUTOSCALER_OPTIONS = ("image", "imagePullPolicy", "resources", "securityContext")
-_SUBMITTER = {
-    "name": "ray-job-submitter",
-    "resources": {
-        "requests": {"cpu": "500m", "memory": "200Mi"},
-        "limits": {"cpu": "1", "memory": "1Gi"},
-    },
-}
 
 _ONE = Fraction(1)
 _DEFAULT_HEAD_PORTS = 5
@@ -117,14 +111,14 @@ def first_pod(group: RayGroup) -> dict[str, Any]:
         usual = {"image": ray.get("image"), "resources": _guaranteed("500m", "512Mi")}
         containers.append({"name": "autoscaler", **usual, **chosen})
     if group.is_head and group.resource.spec["submissionMode"].text == "SidecarMode":
-        containers.append({**plain_copy(_SUBMITTER), "image": ray.get("image")})
+        containers.append({**plain_copy(submitter.CONTAINER), "image": ray.get("image")})
     return {"apiVersion": "v1", "kind": "Pod", "metadata": _metadata(group), "spec": spec}
 
 
 def submitter_pod(job: Resource) -> dict[str, Any]:
     """Build a RayJob's submitter Pod, less its command. On a borrowed cluster it lacks an image."""
     own = dig_mapping(job.spec.value, "submitterPodTemplate")
-    usual = {"containers": [{**_SUBMITTER, "image": job.head.container["image"].text}]}
+    usual = {"containers": [{**submitter.CONTAINER, "image": job.head.container["image"].text}]}
     prefix = f"{job.name.text[:_MAX_PREFIX]}-"
     metadata = {**dig_mapping(own, "metadata"), "generateName": prefix}
     spec = plain_copy(dig_mapping(own, "spec") or usual)

@@ -63,6 +63,12 @@ class Resource:
         """Whether the operator starts a Kubernetes Job to submit this RayJob."""
         return self.kind == "RayJob" and self.spec["submissionMode"].text in ("", "K8sJobMode")
 
+    @property
+    def pastes_into_bash(self) -> bool:
+        """Whether the operator puts this RayJob's entrypoint and runtime env in a line of bash."""
+        submits = self.has_submitter or self.spec["submissionMode"].text == "SidecarMode"
+        return submits and not self.spec["submitterPodTemplate", "spec", "containers", 0, "command"]
+
     def makes_cluster(self, name: str) -> bool:
         """Whether KubeRay would give this name to its RayCluster."""
         suffix = "" if self.kind == "RayCluster" else "(-raycluster)?-[a-z0-9]{5}"

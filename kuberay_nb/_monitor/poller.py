@@ -24,6 +24,7 @@ from kuberay_nb._monitor.scrape_pool import Scrape, ScrapePool, join_all
 from kuberay_nb._monitor.sources import series
 from kuberay_nb._monitor.sources.device_plugin import Chips, TpuFallback
 from kuberay_nb._monitor.sources.interface import TelemetrySource
+from kuberay_nb._monitor.sources.prometheus import LOCKED_OUT, Prometheus, locks_metrics
 from kuberay_nb._monitor.store import Store
 from kuberay_nb._ray import metrics
 from kuberay_nb._ray.client import RayApi
@@ -84,7 +85,11 @@ class Poller:
         history = series.read_history(source, query, self._store)
         self._store.backfill(history)
         self._fallback.add(source)
-        if not history and query.end - query.start > _YOUNG_SECONDS:
+        if history:
+            return
+        if isinstance(source, Prometheus) and locks_metrics(self._ray.cluster.resource):
+            warnings.warn(f"{source.name} has no readings. {LOCKED_OUT}", stacklevel=4)
+        elif query.end - query.start > _YOUNG_SECONDS:
             warnings.warn(
                 f"{source.name} has no readings of Pods named {query.pod_prefix}* in namespace "
                 f"{query.namespace}. Check that it collects them, and under which labels.",

@@ -230,7 +230,18 @@ class ClusterSpec(ResourceSpec):
             problems.append(
                 f"Ray {self.ray_version} has no token auth. Use Ray 2.52 or later, or auth=None."
             )
-        return problems + replicas.timeout_problems(self._manifest)
+        problems += replicas.timeout_problems(self._manifest)
+        if self.autoscaling and images.is_before(
+            self.ray_version, autoscaler.FIRST_TO_COUNT_SLICES
+        ):
+            problems += [
+                f"The autoscaler of Ray {self.ray_version} takes each host for a slice, so it "
+                f"would give group {group.name!r} too many. Use Ray 2.51 or later, or give the "
+                "group fixed replicas and no idle_timeout."
+                for group in self.workers
+                if group.hosts > 1 and group.min_replicas < group.max_replicas
+            ]
+        return problems
 
 
 def _adopt(group: GroupSpec, inherited: Inherited) -> Tree:

@@ -9,6 +9,8 @@ from kuberay_nb._core.errors import InvalidSpec
 
 _STOCK = "rayproject/ray"
 _DEFAULT_FORM = re.compile(rf"({_STOCK}:[\w.]+-py\d+)(-gpu)?")
+# The first Ray with an image of each Python 3.x. Its wheels came earlier.
+_FIRST_IMAGES = {12: (2, 35), 13: (2, 54), 14: (2, 57)}
 
 
 def version_tuple(version: object) -> tuple[int, int] | None:
@@ -44,8 +46,11 @@ def kernel_ray_version() -> str:
 
 
 def default_image(ray_version: str) -> str:
-    """Ray's own image with this kernel's Python, which `ray://` and pickled code need."""
-    return f"{_STOCK}:{_tag(ray_version)}-py{sys.version_info.major}{sys.version_info.minor}"
+    """Ray's own image with this kernel's Python, which `ray://` and pickled code need.
+
+    If that Ray has none, its newest Python will do for jobs.
+    """
+    return f"{_STOCK}:{_tag(ray_version)}-py3{_nearest_python(sys.version_info.minor, ray_version)}"
 
 
 def image_ray_version(image: str | None) -> str | None:
@@ -64,8 +69,18 @@ def retagged(image: str, old_version: str | None, new_version: str | None) -> st
     """Ray's own image of the old version, moved to the new. Any other is returned as it is."""
     prefix = f"{_STOCK}:{_tag(str(old_version))}"
     if new_version and "@" not in image and f"{image}-".startswith(f"{prefix}-"):
-        return f"{_STOCK}:{_tag(new_version)}{image.removeprefix(prefix)}"
+        variant = re.sub(
+            r"(?<=^-py3)\d\d",
+            lambda minor: str(_nearest_python(int(minor[0]), new_version)),
+            image.removeprefix(prefix),
+        )
+        return f"{_STOCK}:{_tag(new_version)}{variant}"
     return image
+
+
+def _nearest_python(minor: int, ray_version: str) -> int:
+    lacking = (new for new, first in _FIRST_IMAGES.items() if is_before(ray_version, first))
+    return min([minor, *(new - 1 for new in lacking)])
 
 
 def _tag(ray_version: str) -> str:

@@ -11,12 +11,12 @@ from kuberay_nb._core.errors import InvalidSpec
 from kuberay_nb._core.labels import RAY_CLUSTER
 from kuberay_nb._core.manifest import dig, dig_int, dig_mapping, dig_text, put
 from kuberay_nb._core.redaction import masked_text
+from kuberay_nb._spec import submitter
 from kuberay_nb._spec.cluster import ClusterSpec
 from kuberay_nb._spec.code_files import Files
 from kuberay_nb._spec.files import yaml_text
 from kuberay_nb._spec.runtime_env import clean_runtime_env
 from kuberay_nb._spec.scheduler import Scheduler
-from kuberay_nb._spec.submitter import as_entrypoint, command_of, quoted_runtime_env, runtime_env_of
 from kuberay_nb._spec.workload import COMMON_KEYWORDS, WorkloadSpec
 
 _SELECTOR = ("spec", "clusterSelector")
@@ -62,7 +62,7 @@ class JobSpec(WorkloadSpec):
     @property
     def command(self) -> str:
         """The shell command that Ray runs."""
-        return command_of(dig_text(self._manifest, *_ENTRYPOINT) or "")
+        return submitter.command_of(dig_text(self._manifest, *_ENTRYPOINT) or "")
 
     @property
     def cluster(self) -> ClusterSpec | None:
@@ -72,7 +72,7 @@ class JobSpec(WorkloadSpec):
     @property
     def runtime_env(self) -> dict[str, Any]:
         """Ray's runtime env."""
-        return runtime_env_of(self._manifest)
+        return submitter.runtime_env_of(self._manifest)
 
     @property
     def deadline(self) -> int | None:
@@ -114,7 +114,7 @@ class JobSpec(WorkloadSpec):
             if not (command := arguments.text(changes["command"], "command").strip()):
                 raise InvalidSpec("command is empty. Give one, such as 'python train.py'.")
             if command != dig(manifest, *_ENTRYPOINT):
-                put(manifest, _ENTRYPOINT, as_entrypoint(command))
+                put(manifest, _ENTRYPOINT, submitter.as_entrypoint(command))
         is_kai, was_kai = (
             scheduler is not None and scheduler.name == "kai-scheduler"
             for scheduler in (self.scheduler, old.scheduler)
@@ -123,13 +123,14 @@ class JobSpec(WorkloadSpec):
             put(manifest, _MODE, "HTTPMode")  # KubeRay refuses it a submitter Pod
         elif was_kai and not is_kai and dig(manifest, *_MODE) == "HTTPMode":
             put(manifest, _MODE, None)
+        self._write_submitter(old)
         needs_other_quoting = dig(manifest, *_MODE) != dig(old._manifest, *_MODE) and (
-            quoted_runtime_env(old.runtime_env, manifest)
-            != quoted_runtime_env(old.runtime_env, old._manifest)
+            submitter.quoted_runtime_env(old.runtime_env, manifest)
+            != submitter.quoted_runtime_env(old.runtime_env, old._manifest)
         )
         if "runtime_env" in changes or needs_other_quoting:
             env = clean_runtime_env(changes.get("runtime_env", old.runtime_env))
-            env = quoted_runtime_env(env, manifest)
+            env = submitter.quoted_runtime_env(env, manifest)
             put(manifest, ("spec", "runtimeEnvYAML"), yaml_text.dump(env) if env else None)
         if "deadline" in changes:
             given = changes["deadline"]
@@ -141,6 +142,12 @@ class JobSpec(WorkloadSpec):
         if "keep_cluster" in changes or self._selector() != old._selector():
             keep = arguments.flag(changes.get("keep_cluster", False), "keep_cluster")
             put(manifest, _SHUTDOWN, None if self._selector() else not keep)
+
+    def _write_submitter(self, old: JobSpec) -> None:
+        """Make the submitter follow the head, unless the manifest has a template of its own."""
+        now, before = map(submitter.own_template, (self._manifest, old._manifest))
+        if now != before and dig(self._manifest, *submitter.TEMPLATE) in (None, before):
+            put(self._manifest, submitter.TEMPLATE, now)
 
     def _problems(self) -> list[str]:
         problems = super()._problems()

@@ -1,4 +1,4 @@
-"""Quote a RayJob's command and runtime env, which KubeRay pastes into its submitter's bash line."""
+"""A RayJob's submitter: its Pod, and the command and runtime env pasted into its bash line."""
 
 from __future__ import annotations
 
@@ -8,8 +8,23 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
-from kuberay_nb._core.manifest import Tree, dig, dig_text
+from kuberay_nb._core.manifest import POD, Tree, dig, dig_items, dig_mapping, dig_text, plain_copy
+from kuberay_nb._spec import images
+from kuberay_nb._spec.options.cluster import AUTH_DISABLED, FIRST_TO_REQUIRE_AUTH
+from kuberay_nb._spec.options.container import AUTH_MODE_ENV, AUTH_TOKEN_ENV
 from kuberay_nb._spec.runtime_env import yaml_mapping
+
+TEMPLATE = ("spec", "submitterPodTemplate")
+CONTAINER = {
+    "name": "ray-job-submitter",
+    "resources": {
+        "requests": {"cpu": "500m", "memory": "200Mi"},
+        "limits": {"cpu": "1", "memory": "1Gi"},
+    },
+}
+"""The submitter as KubeRay makes it, less its image and command."""
+# A service account may hold pull secrets too.
+_FOR_PULLING = ("serviceAccountName", "imagePullSecrets")
 
 _PLAIN_WORDS = re.compile(r"[\w @%+=:,./-]+")
 _ACTIVE_IN_DOUBLE_QUOTES = re.compile(r"[$`]|\\[\\\n]")
@@ -68,3 +83,37 @@ def _rewritten(env: Tree, job: Mapping[str, Any], rewrite: Callable[[str], str])
 
     meets_no_shell = dig(job, "spec", "submissionMode") in ("HTTPMode", "InteractiveMode")
     return env if meets_no_shell else walk(env)
+
+
+def template_for(cluster: object) -> Tree | None:
+    """The submitter's template for a RayCluster's spec, or None if KubeRay's own will do.
+
+    That has the head's image, but not the means to pull it, nor auth that is set by env.
+    """
+    pod = dig_mapping(cluster, "headGroupSpec", *POD)
+    ray = dig_mapping(pod, "containers", 0)
+    inherited = {key: pod[key] for key in _FOR_PULLING if pod.get(key)}
+    env = [entry for entry in dig_items(ray, "env") if _is_auth(entry)]
+    version = images.image_ray_version(dig_text(ray, "image")) or dig(cluster, "rayVersion")
+    if env == [AUTH_DISABLED] and images.is_before(version, FIRST_TO_REQUIRE_AUTH):
+        env = []
+    if not (dig_text(ray, "image") and (inherited or env)):
+        return None
+    container = {**CONTAINER, "image": ray["image"], **({"env": env} if env else {})}
+    spec = plain_copy({"restartPolicy": "Never", **inherited, "containers": [container]})
+    return {"spec": spec}
+
+
+def own_template(job: Mapping[str, Any]) -> Tree | None:
+    """The template that a RayJob's own cluster calls for."""
+    return template_for(dig(job, "spec", "rayClusterSpec")) if has_submitter(job) else None
+
+
+def has_submitter(job: Mapping[str, Any]) -> bool:
+    return bool(dig(job, "spec", "submissionMode", default="") in ("", "K8sJobMode"))
+
+
+def _is_auth(entry: Mapping[str, Any]) -> bool:
+    """A token that is written out is not copied, so that it stays in one place."""
+    name = entry.get("name")
+    return name == AUTH_MODE_ENV or (name == AUTH_TOKEN_ENV and "valueFrom" in entry)

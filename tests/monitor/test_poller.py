@@ -1,6 +1,7 @@
 import itertools
 import threading
 import time
+from types import SimpleNamespace
 
 import pytest
 
@@ -83,7 +84,7 @@ def test_a_frozen_agents_last_report_is_not_shown_as_current(cluster, monkeypatc
     ("part", "answer", "fix"),
     [
         ("kube-system", REFUSED, "list on pods, and get and create on pods/portforward"),
-        ("2112", REFUSED, "in kube-system; or add kn.CloudMonitoring"),
+        ("2112", REFUSED, "kn.CloudMonitoring as a source; or, unless this is Autopilot"),
         ("2112", (200, b"go_goroutines 31\n"), "has no readings for Pod"),
         ("2112", (500, b""), "answered 500"),
         ("kube-system", (200, {"items": []}), "runs no TPU device plugin"),
@@ -118,6 +119,25 @@ def test_an_added_source_serves_without_the_plugin_and_without_the_head(cluster)
     after = cluster.poll()
     assert (set(after.missing), after.chips) == ({"spill"}, state.chips)
     assert after.sources["spill"] == state.sources["spill"]
+
+
+@pytest.mark.parametrize(
+    ("changes", "is_locked"),
+    [
+        ({}, True),
+        ({"ray_version": "2.60.0"}, False),
+        ({"auth": None}, False),
+        ({"head": kn.Head(env={"RAY_AUTH_SKIP_METRICS": "1"})}, False),
+    ],
+)
+def test_a_prometheus_that_ray_locks_out_is_told_how_to_get_in(
+    cluster, monkeypatch, recwarn, changes, is_locked
+):
+    manifest = kn.ClusterSpec("demo", ray_version="2.61.0").replace(**changes).to_manifest()
+    monkeypatch.setattr(cluster.poller._ray, "cluster", SimpleNamespace(resource=manifest))
+    monkeypatch.setattr(kn.Prometheus, "read", lambda self, query: [])
+    cluster.poller.add_source(kn.Prometheus("http://prometheus.monitoring.svc:9090"))
+    assert any("RAY_AUTH_SKIP_METRICS" in str(each.message) for each in recwarn) == is_locked
 
 
 def test_old_readings_of_an_added_source_are_missing(cluster):

@@ -4,6 +4,7 @@ import re
 import subprocess
 import sys
 from importlib import metadata
+from types import SimpleNamespace
 
 import pytest
 import yaml
@@ -152,3 +153,21 @@ def test_a_development_version_moves_the_image_to_nightly_and_back():
     stable, nightly = (ClusterSpec("a", ray_version=v) for v in ("2.61.0", "3.0.0.dev0"))
     assert stable.replace(ray_version="3.0.0.dev0").image == nightly.image
     assert nightly.replace(ray_version="2.61.0").image == stable.image
+
+
+@pytest.mark.parametrize(
+    ("python", "ray", "tag"),
+    [
+        (13, "2.54.0", "py313"),
+        (13, "2.53.0", "py312"),
+        (14, "2.9.0", "py311"),
+        (10, "2.9.0", "py310"),
+    ],
+)
+def test_the_default_image_is_one_that_ray_publishes(monkeypatch, python, ray, tag):
+    kernel = SimpleNamespace(version_info=SimpleNamespace(minor=python))
+    monkeypatch.setattr("kuberay_nb._spec.images.sys", kernel)
+    expected = f"rayproject/ray:{ray}-{tag}"
+    assert ClusterSpec("demo", ray_version=ray).image == expected
+    newest = ClusterSpec("demo", ray_version="2.61.0", auth=None)
+    assert newest.replace(ray_version=ray).image == expected

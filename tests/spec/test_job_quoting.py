@@ -102,3 +102,17 @@ def test_a_secret_is_hidden_as_ray_gets_it():
     resource = job(runtime_env={"env_vars": {"DB_PASSWORD": "made$up`4f1c9e27"}}).to_manifest()
     resource["status"] = {"jobDeploymentStatus": "Failed", "message": "Got made$up`4f1c9e27"}
     assert job_status(resource).message == "Got <hidden>."
+
+
+def test_check_tells_what_the_submitters_shell_does_to_a_runtime_env():
+    env = {"pip": ["-r ${RAY_RUNTIME_ENV_CREATE_WORKING_DIR}/r.txt"]}
+    manifest = job().to_manifest()
+    manifest["spec"]["runtimeEnvYAML"] = yaml.safe_dump(env)
+    by_hand = kn.JobSpec.from_manifest(manifest)
+    assert submitted(by_hand)[0] == {"pip": ["-r /r.txt"]}
+    assert submitted(kn.repair(by_hand).spec)[0] == env
+    manifest["spec"]["runtimeEnvYAML"] = "env_vars: {A: $RUN}"
+    assert "shell will empty it" in kn.check(manifest)[0].message
+    # With no submitter, Ray gets its variable.
+    assert kn.check(kn.ServiceSpec("a", "a:app", cluster=CLUSTER, runtime_env=env)) == []
+    assert "runtime-env" not in [f.code for f in kn.check(job(runtime_env=env, scheduler=KAI))]

@@ -38,7 +38,7 @@ CLUSTER = {
     "auth": st.none(),
     "autoscaling": st.booleans(),
     "namespace": st.just("team"),
-    "ray_version": st.just("2.44.1"),
+    "ray_version": st.just("2.51.1"),
     "service_account": st.just("shared"),
 }
 

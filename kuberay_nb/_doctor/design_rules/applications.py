@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import math
 import re
 from collections import Counter
@@ -14,7 +15,10 @@ from kuberay_nb._doctor.design_rules.network import LOOPBACK, SERVE_PORT
 from kuberay_nb._doctor.field import Field, Problem, json_mapping, shell_word, whole_number
 from kuberay_nb._doctor.resource import RayGroup, Resource
 from kuberay_nb._doctor.rule import rule
+from kuberay_nb._spec.files import yaml_text
+from kuberay_nb._spec.files.placeholders import RAYS_OWN
 from kuberay_nb._spec.runtime_env import meant_field, yaml_mapping
+from kuberay_nb._spec.submitter import quoted_runtime_env, runtime_env_of
 
 _REMOTE = ("s3://", "gs://", "https://", "azure://", "abfss://")
 _CAMEL_CASE = re.compile("[a-z]+([A-Z][a-z]*)+")
@@ -88,6 +92,13 @@ def runtime_env(resource: Resource) -> Iterator[Problem]:
             if others:
                 message = f"Ray refuses a runtime env that has both {image} and {min(others)}."
                 yield field.problem(message, "Put the code and the packages in that image.")
+        if field is of_job and _submitter_empties_rays_variable(resource):
+            quoted = yaml_text.dump(quoted_runtime_env(runtime_env_of(job := field.root), job))
+            yield field.problem(
+                f"The submitter's shell empties {RAYS_OWN} before Ray can fill it.",
+                f"Write it as $(printf %s '{RAYS_OWN}').",
+                edits=[field.set_to(quoted)],
+            )
         # A submitter uploads its own folders; the operator has none.
         uploads = field is of_job and resource.spec["submissionMode"].text != "HTTPMode"
         paths = (uri.text for uri in (env["working_dir"], *env["py_modules"].items))
@@ -221,6 +232,11 @@ def cluster_too_small(resource: Resource) -> Iterator[Problem]:
 
 def _applications_of(resource: Resource) -> list[Field]:
     return _parsed(resource.spec["serveConfigV2"])["applications"].items
+
+
+def _submitter_empties_rays_variable(job: Resource) -> bool:
+    text = json.dumps(_parsed(job.spec["runtimeEnvYAML"]).value, default=str, skipkeys=True)
+    return job.pastes_into_bash and RAYS_OWN in text.replace(f"'{RAYS_OWN}'", "")
 
 
 def _parsed(field: Field) -> Field:

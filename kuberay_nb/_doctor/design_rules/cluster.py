@@ -12,6 +12,7 @@ from kuberay_nb._doctor.field import Field, Problem, json_mapping, shell_word
 from kuberay_nb._doctor.resource import RayGroup, Resource
 from kuberay_nb._doctor.rule import group_rule, rule
 from kuberay_nb._spec import images
+from kuberay_nb._spec.options.autoscaler import FIRST_TO_COUNT_SLICES, WHOLE_SLICES
 from kuberay_nb._spec.spill_volume import RAY_TEMP_DIR
 
 _LONGEST = {"RayCluster": 53, "RayJob": 47, "RayService": 47}
@@ -22,6 +23,7 @@ _LONGEST_LABEL = 63
 _V2_SWITCH = "RAY_enable_autoscaler_v2"
 _FIRST_WITH_PRIORITY = (2, 56)
 _READS_REQUESTS = (2, 41)
+_LAUNCHES_AT_ONCE = 10
 
 _GATES = {
     "networkPolicy": "RayClusterNetworkPolicy",
@@ -217,6 +219,37 @@ def autoscaler_conflict(resource: Resource) -> Iterator[Problem]:
             yield timeout.problem("The timeout is negative.", "Make it 0 or more.")
     for group in resource.groups:
         yield from _group_conflicts(group, v2=switched_on or options["version"].text == "v2")
+
+
+@rule("autoscaler-miscounts", "warning", "Use Ray 2.51 or later, with autoscaler v2.")
+def autoscaler_miscounts(resource: Resource) -> Iterator[Problem]:
+    """The autoscaler would add too many multi-host slices, or none."""
+    options, groups = resource.cluster["autoscalerOptions"], resource.workers
+    scaled = [
+        g for g in groups if g.hosts > 1 and replica_bounds(g.spec.value)[0] < g.most_replicas
+    ]
+    if not (resource.autoscaled and scaled):
+        return
+    group = max(scaled, key=lambda group: group.hosts)
+    is_off = resource.head.env(_V2_SWITCH)["value"].text.lower() in ("0", "false")
+    is_v1 = is_off or options["version"].text == "v1"
+    if is_v1 or resource.ray_is_before(FIRST_TO_COUNT_SLICES):
+        which = "Autoscaler v1" if is_v1 else f"The autoscaler of Ray {resource.ray_version}"
+        yield group.spec["numOfHosts"].problem(
+            f"{which} takes each host for a slice, so it gives {group} {group.hosts} slices where "
+            "one is wanted, up to maxReplicas."
+        )
+    elif (mode := options["upscalingMode"]).text == "Conservative":
+        message = f"Conservative starts with one Pod, which rounds down to no slice of {group}."
+        yield mode.problem(message, "Remove it.", edits=[mode.set_to(None)])
+    elif group.hosts > _LAUNCHES_AT_ONCE and not options["env"].named(WHOLE_SLICES["name"]):
+        env = [*(entry.value for entry in options["env"].items), dict(WHOLE_SLICES)]
+        yield options["env"].problem(
+            f"The autoscaler asks for {_LAUNCHES_AT_ONCE} Pods at a time and rounds down to whole "
+            f"slices, so it never adds one of {group.hosts} hosts to {group}.",
+            "Set {name} to {value} in autoscalerOptions.env.".format(**WHOLE_SLICES),
+            edits=[options["env"].set_to(env)],
+        )
 
 
 @rule("fault-tolerance-conflict", "error", "Keep all of it in gcsFaultToleranceOptions.")

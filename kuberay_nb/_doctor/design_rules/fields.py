@@ -44,8 +44,12 @@ def unfilled_placeholder(resource: Resource) -> Iterator[Problem]:
     for name, fields in places.items():
         broken = [field for field in fields if _FREE_TEXT.isdisjoint(field.path)]
         others = f" It is in {counted(len(fields) - 1, 'other place')} too." if fields[1:] else ""
-        yield (broken or fields)[0].problem(
-            f"The placeholder ${name} is not filled in, and Kubernetes will not fill it.{others}",
+        first, fate = (broken or fields)[0], "Kubernetes will not fill it"
+        is_pasted = first.key == "runtimeEnvYAML" and resource.pastes_into_bash
+        if is_pasted and "printf %s" not in first.text:
+            fate = "the submitter's shell will empty it"
+        yield first.problem(
+            f"The placeholder ${name} is not filled in, and {fate}.{others}",
             severity=None if broken else "warning",
             covers=broken,
         )

@@ -10,9 +10,11 @@ from kuberay_nb._doctor.resource import RayGroup, Resource
 from kuberay_nb._doctor.rule import group_rule, rule
 from kuberay_nb._spec import images
 from kuberay_nb._spec.cluster import FIRST_WITH_TOKEN
+from kuberay_nb._spec.options.cluster import FIRST_TO_REQUIRE_AUTH
 from kuberay_nb._spec.options.container import AUTH_MODE_ENV, AUTH_TOKEN_ENV
 
-_FIRST_WITH_K8S_TOKEN, _FIRST_TO_REQUIRE_AUTH = (2, 55), (2, 61)
+_FIRST_WITH_K8S_TOKEN = (2, 55)
+_FIRST_TO_HANG, _FIRST_NOT_TO_HANG = (2, 11), (2, 38)
 _PYTHON = re.compile(r"-py3(\d+)\b")
 
 
@@ -69,6 +71,16 @@ def ray_version_field(resource: Resource) -> Iterator[Problem]:
         yield declared.problem(message, edits=[declared.set_to(real)])
 
 
+@rule("ray-version-hangs", "warning", "Use Ray 2.38 or later.")
+def ray_version_hangs(resource: Resource) -> Iterator[Problem]:
+    """Ray is 2.11 to 2.37, which KubeRay's upgrade guide says not to use."""
+    if resource.ray_is_at_least(_FIRST_TO_HANG) and resource.ray_is_before(_FIRST_NOT_TO_HANG):
+        yield resource.head.container["image"].problem(
+            f"In Ray {resource.ray_version}, starting a job can hang the head's dashboard agent. "
+            "The head then fails its probes, and is restarted."
+        )
+
+
 @group_rule("floating-image-tag", "warning", "Pin the image to a version, such as 2.56.0-py311.")
 def floating_image_tag(group: RayGroup) -> Iterator[Problem]:
     """An image is `latest` or `nightly`, so Pods made at different times can differ in version."""
@@ -87,7 +99,7 @@ def floating_image_tag(group: RayGroup) -> Iterator[Problem]:
 def auth_unset(resource: Resource) -> Iterator[Problem]:
     """Ray is 2.61 or later, and has neither a token nor auth turned off, so it does not start."""
     mode = resource.cluster["authOptions", "mode"]
-    if not resource.ray_is_at_least(_FIRST_TO_REQUIRE_AUTH) or mode.text == "token":
+    if not resource.ray_is_at_least(FIRST_TO_REQUIRE_AUTH) or mode.text == "token":
         return
     unset = [group for group in resource.groups if group.container and not _sets_auth(group)]
     if unset:

@@ -12,13 +12,15 @@ from kuberay_nb._doctor.field import Field, Problem, json_mapping, shell_word
 from kuberay_nb._doctor.resource import Resource
 from kuberay_nb._doctor.rule import rule
 from kuberay_nb._spec.scheduler import GANG_LABEL, NAME_LABEL, OF_THE_OPERATOR, QUEUE_LABELS
-from kuberay_nb._spec.submitter import as_entrypoint
+from kuberay_nb._spec.submitter import as_entrypoint, command_of, own_template
 
 _MODES = ("K8sJobMode", "HTTPMode", "InteractiveMode", "SidecarMode")
 _DELETION_ORDER = ("DeleteWorkers", "DeleteCluster", "DeleteSelf")
 # What bash takes as part of a word: escapes, quotes, substitutions and the & of a redirection.
 _INERT = re.compile(r"""\\.|'[^']*'|"(?:[^"\\]|\\.)*"|\$\([^()]*\)|`[^`]*`|[<>]&|&>""", re.DOTALL)
 _OPERATOR = re.compile(r"&&|\|\||[;&|\n(]")
+_SET_BY_THE_SCRIPT = re.compile(r"(?<![\w-])(?:(?:for|read) +|(?=\w+=))(\w+).*\$\{?\1\b|\$\?", re.S)
+_FIRST_TO_KEEP_QUOTES = (2, 56)
 _LEAST = {"ttlSecondsAfterFinished": 0, "backoffLimit": 0, "activeDeadlineSeconds": 1}
 
 _INCREMENTAL = "NewClusterWithIncrementalUpgrade"
@@ -65,7 +67,7 @@ def job_shutdown(resource: Resource) -> Iterator[Problem]:
 @rule("entrypoint-split", "warning", "Wrap the whole entrypoint in bash -c '…'.")
 def entrypoint_split(resource: Resource) -> Iterator[Problem]:
     """The entrypoint's quoting makes part of it run in the submitter, or makes it one word."""
-    spec, entrypoint = resource.spec, resource.spec["entrypoint"]
+    entrypoint = resource.spec["entrypoint"]
     # A path may have a space in it.
     if re.match(r"[\w.-]+ ", word := shell_word(entrypoint.text) or ""):
         yield entrypoint.problem(
@@ -73,8 +75,7 @@ def entrypoint_split(resource: Resource) -> Iterator[Problem]:
             "Remove the outer quotes.",
             edits=[] if _OPERATOR.search(_INERT.sub("", word)) else [entrypoint.set_to(word)],
         )
-    is_pasted = resource.has_submitter or spec["submissionMode"].text == "SidecarMode"
-    if not is_pasted or spec["submitterPodTemplate", "spec", "containers", 0, "command"]:
+    if not resource.pastes_into_bash:
         return
     if found := _OPERATOR.search(_INERT.sub("", entrypoint.text.replace(MASK, "").strip())):
         effect = (
@@ -86,6 +87,33 @@ def entrypoint_split(resource: Resource) -> Iterator[Problem]:
             f"KubeRay 1.3 and later paste the entrypoint into the submitter's shell, so {effect}.",
             edits=[entrypoint.set_to(as_entrypoint(entrypoint.text.strip()))],
         )
+    elif resource.ray_is_before(_FIRST_TO_KEEP_QUOTES):
+        script = command_of(text := entrypoint.text.strip())
+        if text not in (script, as_entrypoint(script)) and _SET_BY_THE_SCRIPT.search(script):
+            yield entrypoint.problem(
+                f"Ray {resource.ray_version} turns the single quotes into double ones, so the "
+                "script's own variables are emptied before it runs.",
+                "Move the script into a file, or let repair() escape it.",
+                edits=[entrypoint.set_to(as_entrypoint(script))],
+            )
+
+
+@rule("submitter-settings", "warning", "Give them to the submitter in submitterPodTemplate.")
+def submitter_settings(resource: Resource) -> Iterator[Problem]:
+    """A RayJob's submitter runs the head's image, without the head's pull secrets or auth env."""
+    template, needed = resource.spec["submitterPodTemplate"], own_template(resource.top.root)
+    if template or needed is None:
+        return
+    pod, faults = needed["spec"], []
+    if "imagePullSecrets" in pod:
+        faults.append("The submitter gets none of the head's imagePullSecrets, to pull its image.")
+    if "env" in pod["containers"][0] and resource.cluster["authOptions", "mode"].text != "token":
+        faults.append(
+            "The submitter gets none of the head's RAY_AUTH_ variables, so Ray may refuse it. "
+            "KubeRay 1.8 makes up only for RAY_AUTH_MODE=disabled."
+        )
+    if faults:
+        yield template.problem(" ".join(faults), edits=[template.set_to(needed)])
 
 
 @rule("job-keeps-cluster", "warning", "Set shutdownAfterJobFinishes: true.")

@@ -162,9 +162,10 @@ class DevicePlugin:
             page = self._page(pod.node or "")
         except Forbidden:
             raise Forbidden(
-                f"Context {self._client.context!r} may not read GKE's TPU device plugin. Ask the "
-                "cluster's administrator for list on pods, and get and create on pods/portforward, "
-                f"in {_NAMESPACE}; or add kn.CloudMonitoring as a source."
+                f"Context {self._client.context!r} may not read GKE's TPU device plugin. Add "
+                "kn.CloudMonitoring as a source; or, unless this is Autopilot, ask the cluster's "
+                "administrator for list on pods, and get and create on pods/portforward, in "
+                f"{_NAMESPACE}."
             ) from None
         if chips := chip_readings(page, pod, namespace=self._namespace, time=time.time()):
             return chips

@@ -25,13 +25,15 @@ from kuberay_nb._core.errors import (
     Unreachable,
     shown,
 )
-from kuberay_nb._core.manifest import is_pod_ready
+from kuberay_nb._core.manifest import CONTAINER, Tree, dig, dig_text, env_value, is_pod_ready
 from kuberay_nb._core.redaction import MASK
 from kuberay_nb._kube import paths
 from kuberay_nb._kube.client import CONNECT_SECONDS, READ_SECONDS, Client
 from kuberay_nb._kube.errors import header_value
 from kuberay_nb._kube.pod_http import Address, PodHttp, PodRequest
 from kuberay_nb._monitor.sources.interface import Query, Series, TelemetrySource
+from kuberay_nb._spec import images
+from kuberay_nb._spec.options.cluster import FIRST_TO_REQUIRE_AUTH, HEAD, read_auth
 
 Get = Callable[[str, Mapping[str, object]], tuple[int, bytes]]
 _Send = Callable[[str], tuple[int, bytes]]
@@ -55,6 +57,25 @@ _SELECTORS = {
     "tensorcore_pct": ("ray_tpu_tensorcore_utilization", ""),
     "hbm_used_bytes": ("ray_tpu_memory_used", ""),
 }
+
+
+_OPEN_METRICS = "RAY_AUTH_SKIP_METRICS"
+LOCKED_OUT = (
+    "From 2.61, Ray answers 401 to a scrape that lacks its token. Have Prometheus send the token "
+    "in the cluster's Secret, or open the metrics alone to all who can reach the Pods: give the "
+    f"head and each group env={{{_OPEN_METRICS!r}: '1'}}."
+)
+
+
+def locks_metrics(cluster: Tree) -> bool:
+    """Whether a RayCluster's head serves `/metrics` only to those who have its token."""
+    head = dig(cluster, *HEAD, *CONTAINER)
+    version = images.image_ray_version(dig_text(head, "image")) or dig(
+        cluster, "spec", "rayVersion"
+    )
+    is_open = str(env_value(head, _OPEN_METRICS)).lower() in ("1", "true")
+    is_older = images.is_before(version, FIRST_TO_REQUIRE_AUTH)
+    return read_auth(cluster) == "token" and not (is_open or is_older)
 
 
 class Prometheus(TelemetrySource):

@@ -20,8 +20,8 @@ from kuberay_nb._spec.files.yaml_text import field_name
 # A JobSpec writes its command's `$` as `\x24`, and a backslash as `\x5c`.
 _DOLLAR = r"(?<![$\\])\$|(?<!\\x24|\\x5c)\\x24"
 _PLACEHOLDER = re.compile(rf"(?:{_DOLLAR})(?:\{{([A-Za-z_]\w*)\}}|([A-Za-z_]\w*))", re.ASCII)
-# Ray fills this one, unless a submitter's shell gets it unquoted.
-_RAYS_OWN = "${RAY_RUNTIME_ENV_CREATE_WORKING_DIR}"
+RAYS_OWN = "${RAY_RUNTIME_ENV_CREATE_WORKING_DIR}"
+"""Ray fills this one."""
 _EMBEDDED_YAML = ("serveConfigV2", "runtimeEnvYAML")
 # A shell expands these when the container runs, or a server wrote them.
 _NOT_OURS = {"command", "args", "entrypoint", "rayStartParams", "status", "managedFields"}
@@ -45,7 +45,7 @@ def placeholders_in(manifest: object) -> list[tuple[FieldPath, str]]:
         (path, name)
         for path, text in _texts(manifest, ())
         if not _is_script(path, text)
-        for name in _names(text.replace(f"'{_RAYS_OWN}'", ""))
+        for name in _names(text.replace(RAYS_OWN, ""))
         if not _SHELL_NAMES.fullmatch(name)
     ]
 

@@ -31,6 +31,7 @@ LONGEST_NAME = 53
 HEAD = ("spec", "headGroupSpec")
 LABELS = ("metadata", "labels")
 AUTH_DISABLED = {"name": AUTH_MODE_ENV, "value": "disabled"}
+FIRST_TO_REQUIRE_AUTH = (2, 61)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -44,7 +44,13 @@ MOST_PORT, POD_IP = "max-worker-port", {"fieldPath": "status.podIp"}
 PARKED = {"workers replicas": 0, "slice replicas": 0, "head params num-cpus": "0"}
 NON_ROOT = {"workers pod securityContext runAsNonRoot": True}
 MIG = {"workers ray max nvidia.com/mig-1g.5gb": "1"}
-CPU_REQUEST = {**AUTOSCALED, "workers ray max cpu": None, "workers ray resources requests cpu": "2"}
+CPU_REQUEST = {
+    **AUTOSCALED,
+    "slice minReplicas": 1,
+    "slice maxReplicas": 1,
+    "workers ray max cpu": None,
+    "workers ray resources requests cpu": "2",
+}
 REDIS = {
     "metadata annotations ray.io/ft-enabled": "true",
     "head ray env": env(RAY_REDIS_ADDRESS="r:1"),

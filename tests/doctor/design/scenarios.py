@@ -139,6 +139,41 @@ SCENARIOS = [
     error("autoscaler-conflict", {"head ray env": env(RAY_enable_autoscaler_v2="1")}),
     error("autoscaler-conflict", {**AUTOSCALED, "workers suspend": True}),
     error("autoscaler-conflict", {**AUTOSCALED, "workers idleTimeoutSeconds": 5}),
+    warning(
+        "autoscaler-miscounts", {**AUTOSCALED, **everywhere("rayproject/ray:2.50.0", "2.50.0")}
+    ),
+    warning("autoscaler-miscounts", {**AUTOSCALED, "cluster autoscalerOptions version": "v1"}),
+    warning(
+        "autoscaler-miscounts",
+        {**AUTOSCALED, "cluster autoscalerOptions upscalingMode": "Conservative"},
+    ),
+    warning(
+        "autoscaler-miscounts",
+        {**AUTOSCALED, "slice numOfHosts": 16, f"slice pod nodeSelector {TOPOLOGY}": "8x8"},
+    ),
+    warning("ray-version-hangs", everywhere("rayproject/ray:2.37.0", "2.37.0")),
+    warning("submitter-settings", {"head pod imagePullSecrets": [{"name": "registry"}]}, JOB),
+    warning(
+        "submitter-settings",
+        {
+            **everywhere("rayproject/ray:2.61.0", "2.61.0"),
+            **{f"{g} ray env": env(RAY_AUTH_MODE="disabled") for g in ("head", "workers", "slice")},
+        },
+        JOB,
+    ),
+    warning(
+        "entrypoint-split",
+        {
+            **everywhere("rayproject/ray:2.55.0", "2.55.0"),
+            "spec entrypoint": "bash -c 'LR=0.1; echo $LR'",
+        },
+        JOB,
+    ),
+    error(
+        "runtime-env",
+        {"spec runtimeEnvYAML": "pip: ['-r ${RAY_RUNTIME_ENV_CREATE_WORKING_DIR}/r.txt']"},
+        JOB,
+    ),
     error("fault-tolerance-conflict", {"head ray env": env(RAY_REDIS_ADDRESS="r:1")}),
     error("fault-tolerance-conflict", {FT: {}, "head params redis-password": "p"}),
     error("fault-tolerance-conflict", {FT: {"backend": "rocksdb", "redisAddress": "r:1"}}),

@@ -50,7 +50,7 @@ rules:
     resources: [pods]
     verbs: [create]
   - apiGroups: [kueue.x-k8s.io, scheduling.volcano.sh, scheduling.x-k8s.io]
-    resources: [workloads, podgroups]
+    resources: [localqueues, workloads, podgroups]
     verbs: [list]
 ---
 # The way to Ray where port-forwarding is not allowed.
@@ -81,6 +81,25 @@ rules:
   - apiGroups: [""]
     resources: [configmaps]
     resourceNames: [cluster-autoscaler-status]
+    verbs: [get]
+---
+# Kueue's quotas and who waits for them. It shows every namespace's Workloads, with their templates.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: kuberay-nb-queues
+rules:
+  - apiGroups: [kueue.x-k8s.io]
+    resources: [localqueues, clusterqueues, cohorts, resourceflavors, topologies]
+    verbs: [list]
+  - apiGroups: [kueue.x-k8s.io]
+    resources: [workloads, workloadpriorityclasses]
+    verbs: [list]
+  - apiGroups: [scheduling.k8s.io]
+    resources: [priorityclasses]
+    verbs: [list]
+  - apiGroups: [""]
+    resources: [namespaces]
     verbs: [get]
 ---
 # TPU readings from GKE's device plugin. Bind it in kube-system alone:

@@ -14,9 +14,12 @@ from kuberay_nb._core import labels
 from kuberay_nb._core.errors import Conflict, Error, InvalidSpec, NotFound
 from kuberay_nb._core.manifest import dig, dig_items, dig_text
 from kuberay_nb._core.timing import Deadline
+from kuberay_nb._doctor.kueue import pod_sets
+from kuberay_nb._doctor.resource import Resource
 from kuberay_nb._kube import paths
 from kuberay_nb._kube.client import Client, Object
 from kuberay_nb._kube.errors import confirmed
+from kuberay_nb._monitor.queues import FLAVORS, read_queues
 from kuberay_nb._spec.job_status import ENDED, job_status
 
 _API = "authentication.k8s.io/v1"
@@ -65,6 +68,13 @@ def prepare(manifest: Object, *, namespace: str) -> Object:
     canonical = json.dumps(json.loads(json.dumps(body, default=str)), sort_keys=True)
     metadata["annotations"][labels.SPEC_HASH] = hashlib.sha256(canonical.encode()).hexdigest()[:32]
     return body
+
+
+def with_topology(client: Client, manifest: Object, *, namespace: str) -> Object:
+    """The manifest, asking for a node pool to each slice where its queue's flavor needs that."""
+    has_slices = any(group.is_multi_host_slice for group in Resource(manifest).workers)
+    queues = read_queues(client, namespace, FLAVORS) if has_slices else None
+    return pod_sets.with_topology(manifest, queues) if queues else manifest
 
 
 def find_same(client: Client, body: Object, *, namespace: str) -> Object | None:

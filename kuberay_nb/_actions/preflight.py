@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
 
@@ -29,6 +29,8 @@ from kuberay_nb._doctor.admission import (
 )
 from kuberay_nb._doctor.diagnose import check_preflight, merge_findings
 from kuberay_nb._doctor.field import Field
+from kuberay_nb._doctor.kueue.forecast import Forecast, Verdict, forecast
+from kuberay_nb._doctor.kueue.pod_sets import with_topology
 from kuberay_nb._doctor.placement.nearest import Alternative, nearest
 from kuberay_nb._doctor.placement.place import Placement, at_worst, place, without_own_pods
 from kuberay_nb._doctor.placement.pool_capacity import Submitter
@@ -40,6 +42,7 @@ from kuberay_nb._kube import paths
 from kuberay_nb._kube.capacity import storage_classes
 from kuberay_nb._kube.client import Client, Object
 from kuberay_nb._kube.errors import server_message
+from kuberay_nb._monitor.queues import read_queues
 from kuberay_nb._profiles.inventory import Inventory, as_inventory
 from kuberay_nb._spec.base import name_of
 from kuberay_nb._spec.cluster import ClusterSpec
@@ -73,7 +76,9 @@ class Preflight:
     def __init__(
         self, spec: Spec, inputs: PreflightInputs, capacity: Capacity, ignore: set[str]
     ) -> None:
-        resource, placement = Resource(spec.to_manifest()), _place(spec, inputs, capacity)
+        manifest = spec.to_manifest()
+        resource = Resource(with_topology(manifest, inputs.queues) if inputs.queues else manifest)
+        self._forecast, placement = _queue_and_place(resource, inputs, capacity)
         self._name, self._capacity, self._placement = resource.name.text, capacity, placement
         self._spec = spec
         self._alternative = _nearest(spec, inputs, capacity) if placement.unplaced else None
@@ -87,7 +92,9 @@ class Preflight:
         )
         design = check(spec, ignore=ignore)
         mistakes = [finding for finding in design if finding.severity == "error"]
-        context = PreflightContext(resource, inputs, fit, mistakes, registry.broken())
+        context = PreflightContext(
+            resource, inputs, fit, mistakes, registry.broken(), self._forecast
+        )
         self._findings = merge_findings(design, check_preflight(context, ignore=ignore), context)
 
     @property
@@ -109,6 +116,14 @@ class Preflight:
     def reason(self) -> str:
         """Why `fits` is what it is."""
         return self._placement.reason
+
+    @property
+    def admission(self) -> Verdict | None:
+        """When Kueue would admit it: `now`, `later`, `never` or `unknown`. None if in no queue.
+
+        The finding `kueue-admission` says why.
+        """
+        return self._forecast.verdict if self._forecast else None
 
     @property
     def placement(self) -> pd.DataFrame:
@@ -225,6 +240,7 @@ def _read_inputs(
             if has_disks
             else None
         )
+        queues = ask(reader.attempt, "Kueue", lambda: read_queues(client, namespace))
         allowed = {right: ask(reader.may, right) for right in rights}
         keyed = {dependency for dependency, _ in keys_needed(resource)}
         looked_up = [
@@ -253,6 +269,7 @@ def _read_inputs(
         claims=reader.claims,
         missing=reader.missing,
         keys=reader.keys,
+        queues=queues.result(),
         unread=reader.unread,
     )
 
@@ -389,8 +406,23 @@ class _InputReader:
         return paths.core(self._namespace, f"{kind.lower()}s", *name)
 
 
-def _place(spec: Spec, inputs: PreflightInputs, capacity: Capacity) -> Placement:
-    manifest = spec.to_manifest()
+def _queue_and_place(
+    resource: Resource, inputs: PreflightInputs, capacity: Capacity
+) -> tuple[Forecast | None, Placement]:
+    """Each depends on the other: a flavor narrows the nodes, and may wait for room on them."""
+    queues = None if inputs.escapes_kueue else inputs.queues
+    queued = forecast(resource, queues, inputs.limit_ranges) if queues else None
+    placement = _place((queued and queued.admitted) or resource.top.root, inputs, capacity)
+    if queued and queued.verdict == "never":
+        reason = "Its queue would never admit it, so no Pod would start."
+        placement = replace(placement, fits=False, reason=reason, unplaced={}, layout={})
+    elif queued and queued.verdict == "later" and not placement.unplaced:
+        reason = "It would wait in its queue first, and the nodes may change meanwhile."
+        placement = replace(placement, fits=None, reason=reason)
+    return queued and queued.on_nodes(placement.fits, placement.reason), placement
+
+
+def _place(manifest: Mapping[str, Any], inputs: PreflightInputs, capacity: Capacity) -> Placement:
     context = PreflightContext(Resource(manifest), inputs)
     pods = context.pods
     names = [group.name for group in pods]
@@ -410,7 +442,7 @@ def _nearest(spec: Spec, inputs: PreflightInputs, capacity: Capacity) -> Alterna
         return None
     # The search knows nothing of the namespace's default requests, or of a job's submitter.
     defaults = PreflightInputs(namespace=inputs.namespace, limit_ranges=inputs.limit_ranges)
-    placement = _place(_with_cluster(spec, found.spec), defaults, capacity)
+    placement = _place(_with_cluster(spec, found.spec).to_manifest(), defaults, capacity)
     if placement.unplaced:
         return None
     return found if placement.fits else replace(found, changes=(*found.changes, placement.reason))

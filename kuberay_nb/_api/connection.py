@@ -32,6 +32,7 @@ from kuberay_nb._kube.gke_name import GkeName
 from kuberay_nb._kube.kubeconfig import PathLike
 from kuberay_nb._kube.resource_ref import ResourceRef
 from kuberay_nb._monitor.listing import list_clusters, list_jobs, list_services
+from kuberay_nb._monitor.queues import list_queues
 from kuberay_nb._profiles.inventory import Inventory, as_inventory
 from kuberay_nb._sizing.candidates import Candidates, candidates
 from kuberay_nb._sizing.request import Request
@@ -39,7 +40,7 @@ from kuberay_nb._spec.cluster import ClusterSpec
 from kuberay_nb._spec.job import JobSpec
 from kuberay_nb._spec.kinds import Spec
 from kuberay_nb._spec.service import ServiceSpec
-from kuberay_nb._views.frames import capacity_frame, clusters_frame, workloads_frame
+from kuberay_nb._views.frames import capacity_frame, clusters_frame, queues_frame, workloads_frame
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -167,6 +168,8 @@ class Connection(Discoverable):
             if check:
                 refuse_errors(spec)
                 check_storage(client, spec, namespace=namespace)
+            # After the hash, so that the design is still known when the queue has changed.
+            body = launch.with_topology(client, body, namespace=namespace)
             resource = launch.create(client, body, namespace=namespace, configmaps=configmaps)
             set_base(spec, ResourceRef(client, resource), design_of(resource))
         if isinstance(spec, JobSpec):
@@ -206,6 +209,17 @@ class Connection(Discoverable):
             k8s.services()[["name", "status"]]
         """
         return workloads_frame(list_services(self._client, self.namespace))
+
+    def queues(self) -> pd.DataFrame:
+        """A row per Kueue queue of the namespace, flavor and resource: quota, use and who waits.
+
+        `free` is what could be had now and `most` what could ever be, borrowing included. What
+        could not be read is NA, and `missing` says why. Raises `NotFound` without Kueue.
+
+        Example:
+            k8s.queues().query("resource == 'google.com/tpu'")
+        """
+        return queues_frame(list_queues(self._client, self.namespace))
 
     def capacity(self, *, inventory: Inventory | PathLike | None = None) -> pd.DataFrame:
         """A row per node pool: its nodes and accelerator, what is used and free, and by whom.

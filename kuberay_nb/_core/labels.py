@@ -52,6 +52,8 @@ OUTDATED = "kuberay-nb/outdated-pods"
 IGNORE = "kuberay-nb/ignore"
 # On a Pod in a snapshot: the last lines that its crashed container printed.
 LOG_TAIL = "kuberay-nb/log-tail"
+# On a Workload in a snapshot: a sentence on its position in its queue.
+PLACE_IN_LINE = "kuberay-nb/place-in-line"
 # On a Pod, "true": its TPU readings come from a model, not from hardware.
 SIMULATED = "kuberay-nb/simulated"
 # On a Node of the sandbox: its simulated chips are faulty, and do a part of their work.

@@ -10,6 +10,7 @@ from fractions import Fraction
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from kuberay_nb._core import labels
 from kuberay_nb._core.arguments import suggestion
 from kuberay_nb._core.capacity import total
 from kuberay_nb._core.findings import FieldPath, Finding
@@ -17,6 +18,9 @@ from kuberay_nb._core.manifest import MAX_REPLICAS, pods_per_claim
 from kuberay_nb._doctor import admission
 from kuberay_nb._doctor.admission import LAUNCH, Dependency, Right, format_quota
 from kuberay_nb._doctor.field import Field, Problem
+from kuberay_nb._doctor.kueue import pod_sets
+from kuberay_nb._doctor.kueue.forecast import Forecast
+from kuberay_nb._doctor.kueue.queues import Queues
 from kuberay_nb._doctor.live_rules.creation import ACCOUNT_REFUSAL, QUOTA_REFUSAL, REFUSAL_CHECKS
 from kuberay_nb._doctor.placement.pool_capacity import Submitter
 from kuberay_nb._doctor.resource import RayGroup, Resource, claim_template
@@ -27,6 +31,7 @@ from kuberay_nb._hardware.disks import GKE_DISKS, StorageClass
 from kuberay_nb._hardware.slices import Slice
 from kuberay_nb._hardware.tpus import HYPERDISK, MACHINES, Machine
 from kuberay_nb._spec.options.accelerator import read_accelerator
+from kuberay_nb._spec.scheduler import QUEUE_LABELS, is_queued
 
 _NO_NAMESPACE = re.compile(r'namespaces "[^"]+" not found|because it is being terminated')
 
@@ -89,7 +94,14 @@ class PreflightInputs:
     missing: Collection[Dependency] = ()
     keys: Mapping[Dependency, Collection[str]] = field(default_factory=dict)
     """Those of each Secret or ConfigMap of which the design names one."""
+    queues: Queues | None = None
+    """None where Kueue is not installed, too."""
     unread: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def escapes_kueue(self) -> bool:
+        """Whether Kueue's webhook let the dry run through without suspending it."""
+        return self.dry_run.admitted is not None and not is_queued(self.dry_run.admitted.value)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -114,6 +126,7 @@ class PreflightContext:
     design_errors: Sequence[Finding] = ()
     """The errors in the design itself. What follows from them is not reported again."""
     broken_plugins: Sequence[str] = ()
+    forecast: Forecast | None = None
 
     @cached_property
     def pods(self) -> Mapping[RayGroup, Field]:
@@ -288,6 +301,50 @@ def quota_exceeded(context: PreflightContext) -> Iterator[Problem]:
             )
 
 
+@rule("kueue-admission", "error", "Ask for less, or for another queue or flavor: see k8s.queues().")
+def kueue_admission(context: PreflightContext) -> Iterator[Problem]:
+    """Kueue would never admit the design. Later or unknown is a warning, and now a note."""
+    label, forecast = context.resource.labels[QUEUE_LABELS["kueue"]], context.forecast
+    if forecast is None:
+        if label and context.inputs.escapes_kueue and not context.resource.borrowed:
+            yield label.problem(
+                f"It would start at once, outside the queue {label.text!r}: no Kueue here manages "
+                f"this namespace's {context.resource.kind}s.",
+                "Have Kueue installed with that integration on, or leave the scheduler out.",
+                severity="warning",
+            )
+        return
+    queue, reason = f"Kueue's queue {forecast.queue!r}", forecast.reason
+    if forecast.verdict == "never":
+        yield label.problem(f"{queue} would never admit it. {reason}")
+    elif forecast.verdict == "now":
+        yield label.problem(f"{queue} would admit it now. {reason}", "Launch it.", severity="note")
+    else:
+        when = "would admit it later" if forecast.verdict == "later" else "may or may not admit it"
+        fix = "It has no Pods while it is queued, and wait() gives its position and the reason."
+        yield label.problem(f"{queue} {when}. {reason}", fix, severity="warning")
+
+
+@rule("kueue-splits-slice", "warning", "Give each slice a worker group of its own.")
+def kueue_splits_slice(context: PreflightContext) -> Iterator[Problem]:
+    """Kueue chooses the nodes of a multi-host slice, and may take them from several node pools."""
+    queues = context.inputs.queues
+    for group, has_pools in (
+        pod_sets.slices_placed_by_kueue(context.resource, queues) if queues else ()
+    ):
+        if not pod_sets.levels_asked(group) and group.replicas:
+            yield group.spec.problem(
+                f"Kueue may spread a slice of {group} over several node pools, where it cannot run.",
+                f"Annotate its Pods {pod_sets.REQUIRED_LEVEL}: {labels.NODE_POOL}"
+                + ("." if has_pools else ", once that is a level of the flavor's Topology."),
+            )
+        elif group.replicas > 1:
+            yield group.spec["replicas"].problem(
+                f"Kueue 0.17 takes whole node pools for {group}, but deals Pods out to them without "
+                "knowing their slices, so each slice may end up in several."
+            )
+
+
 @rule("storage-class-missing", "error", "Name a storage class that the cluster has, or add one.")
 def storage_class_missing(context: PreflightContext) -> Iterator[Problem]:
     """A volume's storage class does not exist, or it names none and there is no default."""
@@ -361,10 +418,11 @@ def does_not_fit(context: PreflightContext) -> Iterator[Problem]:
 def fit_unknown(context: PreflightContext) -> Iterator[Problem]:
     """Placement cannot tell whether the design fits. Where nodes may be added, this is a note."""
     fit, top = context.fit, context.resource.top
+    is_waiting = context.forecast is not None and context.forecast.verdict == "later"
     if fit.fits is None and fit.may_grow:
         fix = f"After launch, cluster.wait() says whether nodes come. {_PLAN}"
         yield top.problem(fit.reason, fix, severity="note")
-    elif fit.fits is None:
+    elif fit.fits is None and (fit.unplaced or not is_waiting):
         yield top.problem(fit.reason)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from fractions import Fraction
 
 from kuberay_nb._core.capacity import Amounts, Node, Taint, hard_taints, pod_requests
@@ -96,6 +97,13 @@ def format_amount(resource: str, amount: Fraction) -> str:
 def amounts(mapping: Field) -> dict[str, Fraction]:
     """Parse a mapping of quantities, skipping any that is malformed."""
     return {key: q for key, value in mapping.entries.items() if (q := value.quantity) is not None}
+
+
+def selects(selector: Field, labels: Mapping[str, str]) -> bool:
+    """Whether a label selector matches. An absent one matches nothing, and an empty one all."""
+    tests = selector["matchExpressions"].items
+    has_labels = bool(selector) and _texts(selector["matchLabels"]).items() <= labels.items()
+    return has_labels and all(_holds(test, labels.get(test["key"].text)) for test in tests)
 
 
 def _meets(term: Field, node: Node) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import msgspec
@@ -17,10 +17,12 @@ from kuberay_nb._core.wire import Metadata, WirePod, trim_pod
 from kuberay_nb._hardware.prices import LIST_PRICES, Prices
 from kuberay_nb._kube import paths
 from kuberay_nb._kube.client import Client, Object
+from kuberay_nb._monitor.queues import LINES, read_queues
 from kuberay_nb._sizing.cost import cost_of
 from kuberay_nb._spec.cluster import ClusterSpec
 from kuberay_nb._spec.job_status import job_status
 from kuberay_nb._spec.layout import groups_of, phase_of
+from kuberay_nb._spec.scheduler import is_queued
 from kuberay_nb._spec.service_status import service_status
 
 
@@ -46,6 +48,8 @@ class Listed:
     cluster: str | None = None
     """The one that a job or service runs on."""
     message: str | None = None
+    position: int | None = None
+    """In its queue, from 1. None unless it is queued and all who wait can be seen."""
 
 
 class _Pods(msgspec.Struct):
@@ -55,10 +59,11 @@ class _Pods(msgspec.Struct):
 def list_clusters(client: Client, namespace: str, prices: Prices = LIST_PRICES) -> list[Listed]:
     resources = _read(client, namespace, "rayclusters")
     pods = _pods_by_owner(client, namespace) if resources else None
-    return [
+    rows = [
         _cluster(resource, None if pods is None else pods[resource["metadata"]["uid"]], prices)
         for resource in resources
     ]
+    return _with_standing(client, namespace, rows)
 
 
 def list_jobs(client: Client, namespace: str, prices: Prices = LIST_PRICES) -> list[Listed]:
@@ -86,7 +91,22 @@ def _list_workloads(
     made = defaultdict(list)
     for cluster in _read(client, namespace, "rayclusters") if resources else ():
         made[dig(_controller(cluster), "uid")].append(cluster)
-    return [describe(resource, made[resource["metadata"]["uid"]], prices) for resource in resources]
+    rows = [describe(resource, made[resource["metadata"]["uid"]], prices) for resource in resources]
+    return _with_standing(client, namespace, rows)
+
+
+def _with_standing(client: Client, namespace: str, rows: list[Listed]) -> list[Listed]:
+    """Give the queued rows their position, and Kueue's reason."""
+    is_any_queued = any(row.status == "queued" for row in rows)
+    queues = read_queues(client, namespace, LINES) if is_any_queued else None
+
+    def placed(row: Listed) -> Listed:
+        if not (standing := queues and row.status == "queued" and queues.standing(row.uid)):
+            return row
+        message = f"{standing.place} {standing.reason}".strip()
+        return replace(row, position=standing.position, message=message or row.message)
+
+    return [placed(row) for row in rows]
 
 
 def _pods_by_owner(client: Client, namespace: str) -> dict[str, list[Pod]] | None:
@@ -103,11 +123,13 @@ def _pods_by_owner(client: Client, namespace: str) -> dict[str, list[Pod]] | Non
 
 def _cluster(resource: Object, pods: list[Pod] | None, prices: Prices) -> Listed:
     groups, owner = groups_of(resource), _controller(resource)
+    phase = None if pods is None else phase_of(resource, groups, pods)
     return _listed(
         resource,
         [resource],
         prices,
-        status=None if pods is None else phase_of(resource, groups, pods),
+        status="queued" if is_queued(resource) else phase,
+        message="It waits for its turn in Kueue's queue." if is_queued(resource) else None,
         part_of=f"{owner['kind']}/{owner['name']}" if owner else None,
         ready_pods=None if pods is None else sum(pod.ready for pod in pods),
         wanted_pods=sum(group.pods for group in groups),

@@ -21,6 +21,7 @@ from kuberay_nb._doctor.snapshot import Snapshot, name_of, namespace_of, record
 from kuberay_nb._kube import paths
 from kuberay_nb._kube.client import Client, Object
 from kuberay_nb._kube.resource_ref import ResourceRef
+from kuberay_nb._monitor.queues import KUEUE_API, LINES, read_queues
 from kuberay_nb._spec.job_status import queue_of
 from kuberay_nb._spec.layout import is_child_name
 from kuberay_nb._spec.scheduler import POD_GROUP_APIS
@@ -28,7 +29,6 @@ from kuberay_nb._spec.scheduler import POD_GROUP_APIS
 _TIMEOUT_SECONDS = 20
 _LOG_LINES, _LOG_CHARACTERS = 15, 4000
 
-_KUEUE_API = "kueue.x-k8s.io"
 _RBAC = "/apis/rbac.authorization.k8s.io/v1"
 _SELECTOR = f"{APP_LABEL} in ({','.join(APP_NAMES)})"
 _CRD = "CustomResourceDefinition"
@@ -101,6 +101,15 @@ class _Collector:
             self.unread[kind] = "no right" if isinstance(error, Forbidden) else "no answer"
             return None
 
+    def add_places_in_line(self, namespace: str, workloads: list[Object]) -> None:
+        """Annotate waiting Workloads with their position, since a snapshot has no others."""
+        waiting = [workload for workload in workloads if not dig(workload, "status", "admission")]
+        queues = read_queues(self._client, namespace, LINES) if waiting else None
+        for metadata in (workload["metadata"] for workload in waiting):
+            standing = queues and queues.standing(dig(metadata, "ownerReferences", 0, "uid"))
+            if standing and standing.place:
+                metadata.setdefault("annotations", {})[labels.PLACE_IN_LINE] = standing.place
+
     def add_log_tail(self, pod: Object) -> bool:
         """Annotate a crashed Pod with the end of its log. False if it has not crashed."""
         if (crash := _crash(pod)) is None:
@@ -151,7 +160,7 @@ def _queue_objects(collector: _Collector, namespace: str, family: list[Object]) 
     collector.collected.add(_CRD)
     wanted = [("PodGroup", api) for api in POD_GROUP_APIS.values()]
     if any(map(_may_be_queued, family)):
-        wanted.append(("Workload", _KUEUE_API))
+        wanted.append(("Workload", KUEUE_API))
         collector.collected.add("Workload")
     found = []
     for kind, api in wanted:
@@ -161,6 +170,7 @@ def _queue_objects(collector: _Collector, namespace: str, family: list[Object]) 
                 kind, paths.namespaced(f"/apis/{served[api]}", namespace, plural)
             )
             found += [_crd_stub(f"{plural}.{api}"), *owned_by(family, listed)]
+    collector.add_places_in_line(namespace, [each for each in found if each["kind"] == "Workload"])
     return found
 
 

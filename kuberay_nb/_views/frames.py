@@ -13,6 +13,7 @@ from kuberay_nb._core.columns import TIME, Columns, columns_of, frame_of
 from kuberay_nb._core.records import Pod, State, Topic
 from kuberay_nb._doctor.placement.place import Placement
 from kuberay_nb._monitor.listing import Listed
+from kuberay_nb._monitor.queues import QueueRow
 from kuberay_nb._ray.jobs import Submitted
 from kuberay_nb._ray.serve import Replica, RequestResult
 from kuberay_nb._sizing.usage import Hardware, by_hardware, state_of, usage_of
@@ -34,8 +35,15 @@ _CLUSTER = {
     "wanted_pods": "int64",
     "ray_version": "string",
     "part_of": "string",
+    "message": "string",
 }
 _JOB_OR_SERVICE = {"cluster": "string", "message": "string"}
+_QUEUE = {
+    **dict.fromkeys(["queue", "status", "flavor", "resource"], "string"),
+    **dict.fromkeys(["quota", "used", "free", "most"], "Float64"),
+    "waiting": "Int64",
+    **dict.fromkeys(["in_line", "cluster_queue", "cohort", "message", "missing"], "string"),
+}
 _EVENT = {"time": TIME, "type": "string", "reason": "string", "message": "string", "count": "int64"}
 _SPILL = {
     "store_used_bytes": "Int64",
@@ -180,6 +188,10 @@ def workloads_frame(jobs_or_services: Sequence[Listed]) -> pd.DataFrame:
     return _listing_frame(jobs_or_services, _JOB_OR_SERVICE)
 
 
+def queues_frame(rows: Sequence[QueueRow]) -> pd.DataFrame:
+    return frame_of(columns_of(rows, _QUEUE))
+
+
 def placement_frame(placement: Placement) -> pd.DataFrame:
     options = placement.options
     return frame_of(
@@ -241,7 +253,9 @@ def requests_frame(outcomes: Sequence[RequestResult]) -> pd.DataFrame:
 def _listing_frame(listed: Sequence[Listed], own: Mapping[str, str]) -> pd.DataFrame:
     first = {"name": "string", "status": "string", "owner": "string"}
     size = {"chips": "int64", "price_per_hour": "Float64"}
-    frame = frame_of(columns_of(listed, {**first, **size, **own, "created": TIME}))
+    frame = frame_of(
+        columns_of(listed, {**first, **size, **own, "position": "Int64", "created": TIME})
+    )
     frame.insert(len(first), "age", pd.Timestamp.now(tz="UTC").floor("s") - frame["created"])
     return frame
 

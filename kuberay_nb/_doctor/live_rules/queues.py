@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from operator import attrgetter
 
+from kuberay_nb._core import labels
 from kuberay_nb._doctor.field import Field, Problem
 from kuberay_nb._doctor.resource_snapshot import LivePod, ResourceSnapshot
 from kuberay_nb._doctor.rule import fix_for, rule
@@ -46,7 +47,7 @@ def kueue_waiting(live: ResourceSnapshot) -> Iterator[Problem]:
     elif not live.snapshot.knows("Workload") and (event := _last_refusal(live)):
         yield _unreserved(queue, queue.text, event.message)
     elif not live.snapshot.knows("Workload"):
-        message = f"It is suspended in Kueue's queue {queue.text!r}. Only its Workload says why."
+        message = f"It waits in Kueue's queue {queue.text!r}. Only its Workload says why."
         yield queue.problem(message, "See: kubectl describe workloads", severity="warning")
     elif live.age > _GRACE_SECONDS:
         fix = "Check that Kueue runs, with its Ray integration on."
@@ -106,7 +107,9 @@ def _last_refusal(live: ResourceSnapshot) -> LiveEvent | None:
 
 
 def _unreserved(at: Field, queue: str, detail: str) -> Problem:
-    message = f"Kueue has reserved no quota for it in queue {queue!r}. {sentence(detail)}".strip()
+    place = at.top["metadata", "annotations", labels.PLACE_IN_LINE].text
+    parts = (f"Kueue has reserved no quota for it in queue {queue!r}.", place, sentence(detail))
+    message = " ".join(filter(None, parts))
     if _NEVER_ADMITTED.search(detail) and not _BUSY.search(detail):
         return at.problem(message, fix_for(detail, _FIXES))
     fix = "Wait for its turn, or ask for less."

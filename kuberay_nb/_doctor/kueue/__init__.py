@@ -1,0 +1,1 @@
+"""Kueue's queues and quotas, and whether they admit a design. It follows Kueue 0.17."""

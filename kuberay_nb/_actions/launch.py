@@ -11,7 +11,7 @@ import time
 from collections.abc import Sequence
 
 from kuberay_nb._core import labels
-from kuberay_nb._core.errors import Conflict, Error, InvalidSpec, NotFound
+from kuberay_nb._core.errors import Conflict, Error, InvalidSpec, NotFound, Unreachable
 from kuberay_nb._core.manifest import dig, dig_items, dig_text
 from kuberay_nb._core.timing import Deadline
 from kuberay_nb._doctor.kueue import pod_sets
@@ -74,6 +74,8 @@ def with_topology(client: Client, manifest: Object, *, namespace: str) -> Object
     """The manifest, asking for a node pool to each slice where its queue's flavor needs that."""
     has_slices = any(group.is_multi_host_slice for group in Resource(manifest).workers)
     queues = read_queues(client, namespace, FLAVORS) if has_slices else None
+    if queues and "no answer" in queues.unread.values():
+        raise Unreachable("The API server did not list Kueue's flavors. Try again.")
     return pod_sets.with_topology(manifest, queues) if queues else manifest
 
 
@@ -89,7 +91,11 @@ def find_same(client: Client, body: Object, *, namespace: str) -> Object | None:
     if dig(existing, "metadata", "deletionTimestamp"):
         raise Conflict(f"{where} is still being deleted. Launch again when it has gone.")
     # What kubectl prints of it has the server's defaults too, and so another hash than at launch.
-    if _hash(body) not in (_hash(existing), _hash(prepare(existing, namespace=namespace))):
+    printed, read = existing, copy.deepcopy(existing)
+    for group in Resource(read).workers:
+        group.spec.value.pop("scaleStrategy", None)  # as a handle's `spec` has it
+    hashes = (_hash(prepare(each, namespace=namespace)) for each in (printed, read))
+    if _hash(body) not in (_hash(existing), *hashes):
         how = "with a different design" if _hash(existing) else "and was made by another tool"
         raise Conflict(
             f"{where} exists {how}. It was left as it is. Attach to it with "

@@ -334,14 +334,14 @@ def kueue_splits_slice(context: PreflightContext) -> Iterator[Problem]:
     ):
         if not pod_sets.levels_asked(group) and group.replicas:
             yield group.spec.problem(
-                f"Kueue may spread a slice of {group} over several node pools, where it cannot run.",
+                f"Kueue may spread a slice of {group} over node pools, and it then cannot run.",
                 f"Annotate its Pods {pod_sets.REQUIRED_LEVEL}: {labels.NODE_POOL}"
                 + ("." if has_pools else ", once that is a level of the flavor's Topology."),
             )
         elif group.replicas > 1:
             yield group.spec["replicas"].problem(
-                f"Kueue 0.17 takes whole node pools for {group}, but deals Pods out to them without "
-                "knowing their slices, so each slice may end up in several."
+                f"Kueue 0.17 takes whole node pools for {group}, but deals Pods out to them "
+                "without knowing their slices, so each slice may end up in several."
             )
 
 

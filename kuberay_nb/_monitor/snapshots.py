@@ -170,7 +170,8 @@ def _queue_objects(collector: _Collector, namespace: str, family: list[Object]) 
                 kind, paths.namespaced(f"/apis/{served[api]}", namespace, plural)
             )
             found += [_crd_stub(f"{plural}.{api}"), *owned_by(family, listed)]
-    collector.add_places_in_line(namespace, [each for each in found if each["kind"] == "Workload"])
+    with contextlib.suppress(Error):  # the diagnosis stands without them
+        collector.add_places_in_line(namespace, [o for o in found if o["kind"] == "Workload"])
     return found
 
 

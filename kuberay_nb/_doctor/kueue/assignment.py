@@ -86,7 +86,7 @@ class Assigner:
     def _choose(
         self, group: RayGroup, asked: Mapping[str, Fraction], start: int, result: Assignment
     ) -> tuple[_Mode, int, str]:
-        """Add the best flavor to `result`. Returns how it fits, where to go on, and why others don't."""
+        """Add the best flavor to `result`. Returns its mode, the next start, and the obstacles."""
         flavors = flavors_of(self._queue, self._queues, next(iter(asked)))
         options, reasons, index = [], [], 0
         for index, flavor in list(enumerate(flavors))[start:]:  # noqa: B007
@@ -175,12 +175,12 @@ class Assigner:
         return []
 
     def _may_preempt(self, other: Workload, short: Sequence[Key]) -> bool:
-        queue = self._queues.named("ClusterQueue", other.reserved_in)
-        if not (queue and self._used and any(key in other.usage for key in short)):
+        if other.reserved_in not in self._used or other.usage.keys().isdisjoint(short):
             return False
+        queue = self._queues.named("ClusterQueue", other.reserved_in)
         if other.reserved_in == self._node.name:
             policy = self._preemption["withinClusterQueue"].text
-        elif is_held(queue) or fault_of(queue):
+        elif not queue or is_held(queue) or fault_of(queue):
             return False
         else:
             policy = self._preemption["reclaimWithinCohort"].text

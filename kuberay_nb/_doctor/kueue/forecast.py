@@ -152,7 +152,7 @@ def _barriers(resource: Resource, queues: Queues, queue: Field) -> Iterator[str]
     if fault := fault_of(queue):
         yield f"Its ClusterQueue {name_of(queue)} is inactive. {fault}"
     if _takes_namespace(queues, queue) is False:
-        yield f"The namespaceSelector of its ClusterQueue {name_of(queue)} leaves this namespace out."
+        yield f"The namespaceSelector of {name_of(queue)} leaves this namespace out."
     kind, name = _priority_class(resource)
     if name and kind not in queues.unread and not queues.named(kind, name):
         yield f"There is no {kind} {name!r}."

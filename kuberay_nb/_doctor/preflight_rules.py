@@ -318,7 +318,8 @@ def kueue_admission(context: PreflightContext) -> Iterator[Problem]:
     if forecast.verdict == "never":
         yield label.problem(f"{queue} would never admit it. {reason}")
     elif forecast.verdict == "now":
-        yield label.problem(f"{queue} would admit it now. {reason}", "Launch it.", severity="note")
+        fix = "None needed. Preflight reserves no quota, so others may still get there first."
+        yield label.problem(f"{queue} would admit it now. {reason}", fix, severity="note")
     else:
         when = "would admit it later" if forecast.verdict == "later" else "may or may not admit it"
         fix = "It has no Pods while it is queued, and wait() gives its position and the reason."

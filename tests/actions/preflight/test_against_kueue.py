@@ -39,7 +39,7 @@ FLAVORS = {
 NOT_SPOT = {"matchExpressions": [{"key": SPOT, "operator": "NotIn", "values": ["true"]}]}
 REQUIRED = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [NOT_SPOT]}}
 PODS = [
-    *[{}] * 4,
+    *[{}] * 6,
     {"nodeSelector": {SPOT: "true"}},
     {"tolerations": [TAINT]},
     {"affinity": {"nodeAffinity": REQUIRED}},
@@ -88,24 +88,24 @@ def draw_groups(draw, flavors, *, shares):
 
     pods = {"pods": draw.choice([4, 12])} if draw.random() < 0.15 else {}
     memory = draw.choice(["16Gi", *["200Gi"] * 7])
-    groups = [{name: {"cpu": quota(3, 6, 8, 12), "memory": memory, **pods} for name in flavors}]
-    if draw.random() < 0.85:
+    groups = [{name: {"cpu": quota(4, 8, 8, 10), "memory": memory, **pods} for name in flavors}]
+    if draw.random() < 0.9:
         kinds = draw.sample(["v6e", "v5e", "any-tpu"], 2)
-        groups.append({name: {TPU: quota(8, 16, 32, 32)} for name in kinds})
+        groups.append({name: {TPU: quota(8, 32, 32, 64)} for name in kinds})
     return groups
 
 
 def draw_case(seed, namespace):
     draw, name = random.Random(seed), f"case-{seed}"
     case = Case(name, draw_design(draw, name))
-    flavors = draw.sample(list(FLAVORS)[:5], draw.randint(1, 2))
+    flavors = draw.sample(list(FLAVORS)[:5], draw.choice([1, 1, 2]))
     shares = draw.random() < 0.5
     cohort = {"cohortName": name} if shares else {}
     spec = {
         "queueingStrategy": draw.choice(["StrictFIFO", "BestEffortFIFO", "BestEffortFIFO"]),
         "flavorFungibility": {"whenCanBorrow": draw.choice(["MayStopSearch", "TryNextFlavor"])},
         "preemption": {
-            "withinClusterQueue": draw.choice(["Never", "LowerPriority"]),
+            "withinClusterQueue": draw.choice(["Never", "LowerPriority", "LowerPriority"]),
             "reclaimWithinCohort": draw.choice(["Never", "LowerPriority", "Any"]),
         },
     }
@@ -139,8 +139,8 @@ def draw_case(seed, namespace):
         other = kueue.cluster_queue(sibling, *groups, queueingStrategy=order, **cohort)
         case.queues += [other, kueue.local_queue(sibling, namespace)]
         case.held += [other] * (draw.random() < 0.15)
-    for index in range(draw.choice([0, 2, 3, 3]) if names else 0):
-        requests, priority = {"cpu": draw.choice([2, 4, 6, 9])}, draw.choice([0, 0, 50, 200])
+    for index in range(draw.choice([1, 2, 3, 3]) if names else 0):
+        requests, priority = {"cpu": draw.choice([4, 7, 8, 14])}, draw.choice([0, 0, 50, 200])
         title = f"{name}-other-{index}"
         case.others.append(
             kueue.workload(title, namespace, draw.choice(names), requests, priority=priority)

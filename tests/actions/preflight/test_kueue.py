@@ -12,7 +12,7 @@ from tests.support.waiting import eventually
 
 pytestmark = [pytest.mark.kueue, pytest.mark.slow]
 
-NOWHERE = {"pool": "absent"}  # so that no Pod runs
+NOWHERE = {"pool": "nowhere"}  # so that no Pod runs
 
 
 def add_queue(k8s, quotas, **flavor):

@@ -73,6 +73,9 @@ def draw_design(draw, name):
         spec = kn.JobSpec(name, "true", cluster=cluster, scheduler=spec.scheduler)
     manifest = spec.to_manifest()
     put(manifest, ("spec", "submissionMode"), mode)
+    if not mode and draw.random() < 0.25:
+        put(manifest, ("spec", "enableInTreeAutoscaling"), True)
+        put(manifest, ("metadata", "annotations", "kueue.x-k8s.io/elastic-job"), "true")
     put(manifest, ("metadata", "labels", PRIORITY), draw.choice([None, "high", "high", "low"]))
     # KubeRay then leaves it alone, so no Pod is made.
     put(manifest, ("spec", "managedBy"), "kueue.x-k8s.io/multikueue")

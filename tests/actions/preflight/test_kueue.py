@@ -55,7 +55,7 @@ def test_a_queue_from_preflight_to_admission(k8s, kubectl, sandbox, tmp_path):
     second = k8s.launch(cpus("second", 3))
     scheduler, cluster = kn.Scheduler("kueue", queue="team"), cpus("c", 2).replace(scheduler=None)
     eventually(lambda: "unused quota" in k8s.clusters().set_index("name").message["second"])
-    with pytest.raises(kn.WaitTimeout, match=r"(?s)queued.*number 1 of 1 in line.*unused quota"):
+    with pytest.raises(kn.WaitTimeout, match=r"number 1 of 1 in line.*unused quota"):
         second.wait(timeout=3)
     assert second._monitor.state.phase == "queued"
     k8s.launch(kn.JobSpec("third", "true", cluster=cluster, scheduler=scheduler))

@@ -146,7 +146,11 @@ class JobSpec(WorkloadSpec):
     def _write_submitter(self, old: JobSpec) -> None:
         """Make the submitter follow the head, unless the manifest has a template of its own."""
         now, before = map(submitter.own_template, (self._manifest, old._manifest))
-        if now != before and dig(self._manifest, *submitter.TEMPLATE) in (None, before):
+        template = dig(self._manifest, *submitter.TEMPLATE)
+        as_a_head = {"headGroupSpec": {"template": template}}
+        if old._selector() and self._selector() != old._selector():
+            before = submitter.template_for(as_a_head)  # if `launch` wrote it, for that cluster
+        if now != before and template in (None, before):
             put(self._manifest, submitter.TEMPLATE, now)
 
     def _problems(self) -> list[str]:

@@ -62,3 +62,9 @@ def test_a_job_that_was_saved_without_one_loads_as_it_is_and_can_be_repaired():
     saved = kn.JobSpec.from_manifest(manifest)
     assert saved.replace(retries=0).to_manifest() == manifest
     assert kn.repair(saved).spec == job(PRIVATE)
+
+
+def test_one_that_launch_fitted_to_a_running_cluster_does_not_move_to_another():
+    manifest = job("running").to_manifest()
+    manifest["spec"]["submitterPodTemplate"] = {"spec": pod(job(PRIVATE.replace(auth=None)))}
+    assert kn.JobSpec.from_manifest(manifest).replace(cluster="other") == job("other")

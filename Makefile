@@ -10,9 +10,10 @@ OFFLINE ?=
 # The real controllers that the tests run on.
 NEWEST = --kuberay 1.8.0 --kueue
 OLDEST = --kuberay 1.5.1
+OLD_RAYS ?= 2.46.0 2.52.0
 
 .PHONY: lab demo test test-slow test-all test-install test-oldest test-oldest-fast lint setup setup-tests
-.PHONY: test-real setup-real
+.PHONY: test-real test-old-ray setup-real
 .PHONY: docs screenshots incident bench bench-masking bench-placement bench-spill
 
 # Installs in the given ways, into a folder that lasts until the recipe's line ends.
@@ -49,6 +50,14 @@ test-oldest: setup
 test-oldest-fast: .venv/installed
 	$(call install,kernel) && $(OFFLINE) "$$KUBERAY_NB_INSTALLS/kernel/bin/pytest" \
 		-m "not sandbox and not slow" $(addprefix tests/,$(FAST_FOLDERS)) $(ARGS)
+
+test-old-ray: setup-tests
+	set -e; folder="$$(mktemp -d)"; trap 'rm -rf "$$folder"' EXIT; for version in $(OLD_RAYS); do \
+		$(BIN)/uv venv --quiet --python $(BIN)/python "$$folder/$$version"; \
+		$(BIN)/uv pip install --quiet --python "$$folder/$$version" "ray[default]==$$version"; \
+		KUBERAY_NB_RAY_VERSION=$$version KUBERAY_NB_RAY_PYTHON="$$folder/$$version/bin/python" \
+			$(OFFLINE) $(BIN)/pytest $(addprefix tests/api/running/,test_jobs.py test_rayjobs.py) $(ARGS); \
+	done
 
 lint: .venv/installed
 	$(BIN)/ruff check .

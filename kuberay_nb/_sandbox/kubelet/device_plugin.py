@@ -85,6 +85,7 @@ class Chips:
             "TPU_CHIPS_PER_HOST_BOUNDS": ",".join(map(str, block)),
             "TPU_HOST_BOUNDS": ",".join(str(a // b) for a, b in zip(axes, block, strict=True)),
             "TPU_RUNTIME_METRICS_PORTS": ",".join(str(8431 + n) for n in range(self.count)),
+            **({"TPU_WORKER_HOSTNAMES": "localhost"} if self.slice.hosts == 1 else {}),
         }
 
     def metrics(self, held: Collection[int], *, host_index: int, now: float) -> str:

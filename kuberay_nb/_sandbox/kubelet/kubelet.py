@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import asyncio
 import ipaddress
+import itertools
 import logging
+import random
 import ssl
 from pathlib import Path
 
@@ -23,7 +25,7 @@ SHUTTING_DOWN = "node is shutting down"
 """The message of a Node's Ready condition once its machine begins to stop."""
 
 
-# Only for show: nothing listens on a Pod's address.
+# Ray does not listen on a Pod's address, but a real operator dials it to reach Serve.
 _POD_ADDRESSES = ipaddress.ip_network("127.64.0.0/10")
 
 
@@ -32,7 +34,8 @@ async def serve_nodes(
 ) -> None:
     """Be the kubelet of every Node whose endpoint is `port`. Cancelling ends every Ray."""
     plugin, volumes = rays.plugin, folder / "volumes"
-    addresses = map(str, _POD_ADDRESSES.hosts())
+    first = random.randrange(1, _POD_ADDRESSES.num_addresses // 2)  # apart from other sandboxes'
+    addresses = (str(_POD_ADDRESSES[n]) for n in itertools.count(first))
     async with serving(plugin.application) as plugin.address:
         context = KubeletContext(api, Attacher(api, volumes), rays, folder / "pods", addresses)
         kubelet = _Kubelet(context, port=port)

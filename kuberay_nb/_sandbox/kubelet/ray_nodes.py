@@ -7,6 +7,7 @@ import contextlib
 import json
 import os
 import random
+import re
 import secrets
 import shlex
 import shutil
@@ -59,6 +60,13 @@ class RayNode:
     ports: dict[str, int] = field(default_factory=dict)  # empty if it runs no Ray
     pod_ports: dict[int, int] = field(default_factory=dict)
     process: RayProcess | None = None
+
+    @property
+    def coordinator(self) -> str:
+        """The host that coordinates JAX on this node's slice. Empty if the node has no peers."""
+        names = ("MEGASCALE_COORDINATOR_ADDRESS", "TPU_PROCESS_ADDRESSES", "TPU_WORKER_HOSTNAMES")
+        hosts = next(filter(None, map(self.variables.get, names)), "")
+        return re.split("[,:]", hosts)[0]
 
 
 class RayNodes:
@@ -151,6 +159,10 @@ class RayNodes:
             while (port := random.randrange(*_PORT_RANGE)) in taken or not _is_free(port):
                 pass
             node.ports[name] = port
+        for peer in self._nodes - {node}:
+            is_near = peer.pod["metadata"]["namespace"] == node.pod["metadata"]["namespace"]
+            if is_near and peer.ports and node.coordinator and peer.coordinator == node.coordinator:
+                node.ports["jax"] = peer.ports["jax"]
 
     @contextlib.asynccontextmanager
     async def _started(
@@ -177,6 +189,8 @@ class RayNodes:
             held_file = None
             is_polled = variables.pop("TPU_DEVICE_PLUGIN_ADDR", None)
             if node.chips:
+                variables["SANDBOX_CHIPS"] = str(node.chips.count)
+                variables["SANDBOX_COORDINATOR"] = node.coordinator or "localhost"
                 held_file = folders["tmp"] / "held-chips.json"
                 worker_id = variables.get("TPU_WORKER_ID", "")
                 index = int(worker_id) if worker_id.isdecimal() else 0

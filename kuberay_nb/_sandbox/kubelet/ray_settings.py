@@ -42,7 +42,8 @@ _NODE_PORT_FLAGS = (
     "runtime-env-agent-port",
 )
 _HEAD_PORT_FLAGS = ("port", "dashboard-port", "ray-client-server-port")
-PORT_NAMES = (*_NODE_PORT_FLAGS, *_HEAD_PORT_FLAGS, "dashboard-metrics", "serve", "serve-grpc")
+_OTHER_PORTS = ("dashboard-metrics", "autoscaler-metrics", "serve", "serve-grpc", "jax")
+PORT_NAMES = (*_NODE_PORT_FLAGS, *_HEAD_PORT_FLAGS, *_OTHER_PORTS)
 SERVE_PORT = 8000
 _POD_PORTS = {
     "dashboard-port": 8265,
@@ -51,6 +52,7 @@ _POD_PORTS = {
     "dashboard-agent-listen-port": 52365,
     "serve": SERVE_PORT,
     "serve-grpc": 9000,
+    "jax": 8482,
 }
 _KEPT_FLAGS = ("resources", "labels", "memory", "include-dashboard", "include-log-monitor")
 

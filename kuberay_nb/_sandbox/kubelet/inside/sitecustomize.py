@@ -5,6 +5,7 @@ This folder is on the Pod's PYTHONPATH, so its modules import nothing from kuber
 
 from __future__ import annotations
 
+import functools
 import gc
 import importlib.util
 import json
@@ -19,6 +20,8 @@ from typing import Any
 LOOPBACK = "127.0.0.1"
 _PORTS = {int(pod): real for pod, real in json.loads(os.getenv("SANDBOX_PORTS", "{}")).items()}
 _MOUNTS = json.loads(os.getenv("SANDBOX_MOUNTS", "{}"))
+_CHIPS = int(os.getenv("SANDBOX_CHIPS", "0"))
+_COORDINATOR = os.getenv("SANDBOX_COORDINATOR")
 _INSTALLERS = ("pip", "uv", "conda", "container", "image_uri")
 _DOWNLOADERS = ("working_dir", "py_modules", "java_jars")
 
@@ -127,8 +130,41 @@ def _relocate_variables(contexts: Any) -> None:
     contexts.update_envs = update_in_pod
 
 
+def _chips_as_cpu_devices(bridge: Any) -> None:
+    if _CHIPS:
+        bridge.config.update("jax_platforms", "cpu")
+        if "JAX_NUM_CPU_DEVICES" not in os.environ:
+            bridge.config.update("jax_num_cpu_devices", _CHIPS)
+
+
+def _detect_gke_slice(clusters: Any) -> None:
+    """Let JAX read the webhook's variables, as it does only where it has found a TPU."""
+    clusters.running_in_cloud_tpu_vm = bool(_CHIPS)
+    clusters.GceTpuCluster.is_env_present = lambda: False
+    clusters.get_tpu_env_value_from_metadata = lambda key: None
+
+
+def _connect_jax_on_loopback(distributed: Any) -> None:
+    """Do for JAX's own sockets, which are not Python's, what `_in_pod` does."""
+
+    def in_pod(function: Callable[..., Any]) -> Callable[..., Any]:
+        def call(address: str, *args: Any, **options: Any) -> Any:
+            host, _, port = address.rpartition(":")
+            if host in ("[::]", "0.0.0.0", "localhost", LOOPBACK, _COORDINATOR):
+                address = f"{LOOPBACK}:{_PORTS.get(int(port), port)}"
+            return function(address, *args, **options)
+
+        return call
+
+    native = distributed._jax
+    for name in ("get_distributed_runtime_service", "get_distributed_runtime_client"):
+        setattr(native, name, in_pod(getattr(native, name)))
+    collectives = native.make_gloo_tcp_collectives
+    native.make_gloo_tcp_collectives = functools.partial(collectives, hostname=LOOPBACK)
+
+
 class _PatchOnImport:
-    """Adjusts a module of Ray when it is imported, so that other programs start no slower."""
+    """Adjusts a module when it is imported, so that other programs start no slower."""
 
     def __init__(self, patches: dict[str, Callable[[Any], None]]) -> None:
         self._patches = patches
@@ -155,6 +191,8 @@ if __name__ == "sitecustomize":
         setattr(socket.socket, _method, _in_pod(getattr(socket.socket, _method)))
     # Python's HTTP servers ask for this, which can be a DNS query.
     socket.getfqdn = lambda name="": name or "localhost"
+    _resolve = socket.gethostbyname
+    socket.gethostbyname = lambda name: LOOPBACK if name == _COORDINATOR else _resolve(name)
     sys.meta_path.insert(
         0,
         _PatchOnImport(
@@ -164,6 +202,9 @@ if __name__ == "sitecustomize":
                 "ray._private.runtime_env.plugin": _refuse_downloads,
                 "ray._private.runtime_env.context": _relocate_variables,
                 "ray.dashboard.modules.job.job_supervisor": _relocate_entrypoint,
+                "jax._src.xla_bridge": _chips_as_cpu_devices,
+                "jax._src.clusters.cloud_tpu_cluster": _detect_gke_slice,
+                "jax._src.distributed": _connect_jax_on_loopback,
             }
         ),
     )

@@ -9,6 +9,7 @@ from typing import Any
 from kuberay_nb._actions import edit
 from kuberay_nb._actions.edit import GROUPS, Change, ClusterEdit
 from kuberay_nb._actions.preflight import check_storage
+from kuberay_nb._actions.scale import name_surplus
 from kuberay_nb._actions.wait import WaitStatus, wait_for, wait_for_cluster
 from kuberay_nb._core import labels
 from kuberay_nb._core.errors import (
@@ -59,14 +60,16 @@ class Editor:
             )
         return _plan_apply(self.live(), spec, check=check)
 
-    def commit(self, change: Change, *, restart: bool = False) -> Change:
+    def commit(
+        self, change: Change, *, restart: bool = False, allow_eviction: bool = False
+    ) -> Change:
         plan = change._plan
         if not isinstance(plan, edit.EditPlan) or plan.uid != self._ref.uid:
             raise InvalidSpec("This change is for another cluster. Call diff() on this one.")
         resumes = edit.patch_add("/spec/suspend", False) in plan.operations
         if resumes:
             self._wait_for_suspension()
-        edit.commit(self._ref, plan, restart=restart)
+        edit.commit(self._ref, plan, restart=restart, allow_eviction=allow_eviction)
         self._leaving |= {*plan.leaving, *plan.to_delete(restart=restart)}
         self._edited = True
         if plan.suspends or resumes:
@@ -119,7 +122,7 @@ class Editor:
     def _surplus_pods(self, state: State) -> list[str]:
         """The Pods that are to go, and those of groups that have too many."""
         resource = self._monitor.store.resource
-        if state.phase == "suspended":
+        if state.phase in ("suspended", "queued"):
             return [pod.name for pod in state.pods]
         counts, specs = Counter(pod.group for pod in state.pods), group_specs(resource)
         autoscaled = dig(resource, "spec", "enableInTreeAutoscaling")
@@ -140,26 +143,30 @@ def _plan_apply(live: ClusterEdit, spec: ClusterSpec, *, check: bool) -> Change:
     asked = edit.SpecEdit(live.ref, spec, before)
     if check:
         _refuse_new_errors(live, asked.manifest)
-    warnings = [*asked.warnings, *_keep_what_others_own(asked.body, before)]
+    notes = list(_keep_what_others_own(asked.body, before))
+    leaving = name_surplus(live, asked.body["spec"])
     operations, after = asked.patch()
+    warnings = [*asked.warnings, *notes]
 
     old, new = group_specs(before), group_specs(after)
     # Also the Pods of a group that another tool removed.
     orphans = live.pods_of({edit.group_of(pod) for pod in live.pods} - new.keys())
     staying = {
-        uid: name for uid, name in edit.names_by_uid(live.pods).items() if uid not in orphans
+        uid: name
+        for uid, name in edit.names_by_uid(live.pods).items()
+        if uid not in orphans and uid not in leaving
     }
     edited = [
         name for name in new if name in old and _pod_fields(old[name]) != _pod_fields(new[name])
     ]
-    stale = {**live.pods_of(edited), **{u: n for u, n in staying.items() if u in live.outdated}}
-    leaving: Mapping[str, str] = {}
+    behind = {*live.pods_of(edited), *live.outdated}
+    stale = {uid: name for uid, name in staying.items() if uid in behind}
     if edit.restarts_by_itself(after) and _recreated_by(before) != _recreated_by(after):
-        leaving, stale, orphans = {**staying, **orphans}, staying, {}
+        leaving, stale, orphans = {**leaving, **staying, **orphans}, staying, {}
         warnings.append("Its upgradeStrategy is Recreate, so KubeRay restarts every Pod at once.")
     elif labels.HEAD_GROUP in edited or _shared_fields(before) != _shared_fields(after):
         stale = staying
-    if staying and stale == staying:
+    if staying and stale == staying and not asked.evicts:
         warnings.append("Restarting the head ends every job and empties the object store.")
     warnings += _consequences(before, after)
     return live.change(
@@ -170,6 +177,8 @@ def _plan_apply(live: ClusterEdit, spec: ClusterSpec, *, check: bool) -> Change:
         leaving=leaving,
         orphans=orphans,
         outdated=stale,
+        evicts=asked.evicts,
+        based_on=before,
         on_made=asked.rebase,
     )
 
@@ -210,7 +219,7 @@ def _keep_what_others_own(body: Object, before: Object) -> Iterator[str]:
         if not (old := running.get(str(dig(group, "groupName")))):
             continue
         if "scaleStrategy" in old:
-            group["scaleStrategy"] = old["scaleStrategy"]
+            group["scaleStrategy"] = dict(old["scaleStrategy"])
         if autoscaled:
             asked, least, most = read_counts(group)
             group["replicas"] = max(read_counts(dict(old))[0], least)
@@ -231,8 +240,6 @@ def _consequences(before: Object, after: Object) -> Iterator[str]:
     notes = [dig(resource, "spec", "headServiceAnnotations") for resource in (before, after)]
     if notes[0] != notes[1] or any(heads[0].get(k) != heads[1].get(k) for k in _SERVICE_FIELDS):
         yield "KubeRay does not update a Service that exists. Launch anew to change the head's."
-    if before["spec"] != after["spec"]:
-        yield from edit.queue_warnings(before)
 
 
 def _without(mapping: Mapping[str, Any], keys: Collection[str]) -> Object:

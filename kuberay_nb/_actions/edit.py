@@ -9,10 +9,11 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, TypeVar, cast
 
+from kuberay_nb._actions.admitted import EVICTION, config_of, is_managed, read_admission
 from kuberay_nb._actions.launch import check_configmaps, ensure_configmaps, prepare
 from kuberay_nb._core import arguments, labels
 from kuberay_nb._core.errors import Conflict, Error, Forbidden, InvalidSpec, NotFound
-from kuberay_nb._core.manifest import dig, dig_items, dig_mapping
+from kuberay_nb._core.manifest import dig, dig_items, dig_mapping, put
 from kuberay_nb._core.redaction import with_hidden_restored
 from kuberay_nb._kube import paths
 from kuberay_nb._kube.client import Object
@@ -20,8 +21,7 @@ from kuberay_nb._kube.resource_ref import ResourceRef
 from kuberay_nb._sizing.cost import Cost, cost_of
 from kuberay_nb._spec.base import ResourceSpec
 from kuberay_nb._spec.cluster import ClusterSpec
-from kuberay_nb._spec.diff import differences
-from kuberay_nb._spec.job_status import queue_of
+from kuberay_nb._spec.diff import differences, respelled
 from kuberay_nb._spec.merge import merge
 from kuberay_nb._spec.service import ServiceSpec
 from kuberay_nb._views.change import change_html, pod_sentences, price_sentence, some_of
@@ -70,7 +70,7 @@ class Change:
 
     @property
     def removals(self) -> tuple[str, ...]:
-        """The Pods that it deletes by name. In scaling down, KubeRay chooses which go."""
+        """The Pods that it deletes by name. Ray's autoscaler chooses its own."""
         return self._removals
 
     @property
@@ -124,6 +124,10 @@ class EditPlan:
     """These are deleted on request."""
     suspends: bool = False
     """Whether it is a request to suspend, even of a cluster that is suspended already."""
+    evicts: bool = False
+    """Whether Kueue stops the cluster for it."""
+    based_on: Object | None = None
+    """The resource as it was read, if any edit of its spec since then is a conflict."""
     configmaps: Sequence[Object] = ()
     """The files that the edited resource needs."""
     on_made: Callable[[], None] = lambda: None
@@ -141,16 +145,19 @@ class ClusterEdit:
         self.ref, self.name, self.resource = ref, ref.name, ref.read_for_edit()
 
     @cached_property
-    def pods(self) -> list[Object]:
-        """Its Pods, but for those that are being deleted."""
+    def all_pods(self) -> list[Object]:
+        """Its Pods, with those that are being deleted."""
         selector = f"{labels.RAY_CLUSTER}={self.name}"
         path = paths.core(self.ref.namespace, "pods")
         return [
             pod
             for pod in self.ref.client.get(path, labelSelector=selector)["items"]
-            if not dig(pod, "metadata", "deletionTimestamp")
-            and self.ref.uid in (o["uid"] for o in dig_items(pod, "metadata", "ownerReferences"))
+            if self.ref.uid in (o["uid"] for o in dig_items(pod, "metadata", "ownerReferences"))
         ]
+
+    @property
+    def pods(self) -> list[Object]:
+        return staying(self.all_pods)
 
     @property
     def autoscaled(self) -> bool:
@@ -187,24 +194,29 @@ class ClusterEdit:
         leaving: Mapping[str, str] | None = None,
         orphans: Mapping[str, str] | None = None,
         outdated: Mapping[str, str] | None = None,
+        evicts: bool = False,
         **plan_fields: Any,
     ) -> Change:
         """The `Change` that leads to `after`. `leaving` Pods come back only if also `outdated`."""
-        if outdated and outdated.keys() - self.outdated.keys():
+        if evicts:
+            warnings, everything = [EVICTION, *warnings], names_by_uid(self.pods)
+            gone = {**(leaving or {}), **(orphans or {})}.keys() - (outdated or {}).keys()
+            outdated = {uid: name for uid, name in everything.items() if uid not in gone}
+            leaving, orphans = everything, {}
+        elif outdated and outdated.keys() - self.outdated.keys():
             starts = sorted(uid[:_UID_START] for uid in {**self.outdated, **outdated})
             note = {"metadata": {"annotations": {labels.OUTDATED: ",".join(starts)}}}
             operations = [*operations, *_metadata_operations(note, after, keep_hash=True)]
-        plan = EditPlan(
-            self.ref.uid, operations, leaving or {}, orphans or {}, outdated or {}, **plan_fields
-        )
-        gone = {**plan.leaving, **plan.orphans}
+        pods = leaving or {}, orphans or {}, outdated or {}
+        plan = EditPlan(self.ref.uid, operations, *pods, evicts=evicts, **plan_fields)
+        going = {**plan.leaving, **plan.orphans}
         return Change(
             title,
             design_of(self.resource),
             design_of(after),
             costs=(running_cost(self.resource), running_cost(after)),
             restarts=plan.outdated.values(),
-            removals=[name for uid, name in gone.items() if uid not in plan.outdated],
+            removals=[name for uid, name in going.items() if uid not in plan.outdated],
             warnings=warnings,
             plan=plan,
         )
@@ -231,27 +243,45 @@ class SpecEdit:
         self._mine = given if spec._bases is None else self._with_defaults(launchable)
         self.manifest = merge(base, self._mine, design_of(before)) if base else self._mine
         self.body = prepare(self.manifest, namespace=ref.namespace)
+        self.evicts, self._overridden = False, list[str]()
 
     @property
     def warnings(self) -> list[str]:
         """Names the fields that will not be as the spec has them, but for autoscaled counts."""
-        fields = [found.field for found in differences(self._mine, self.manifest)]
+        mine = respelled(self._mine, self.manifest)
+        fields = [found.field for found in differences(mine, self.manifest)]
         if dig(self.manifest, "spec", "enableInTreeAutoscaling"):
             fields = [name for name in fields if not name.endswith("].replicas")]
         kept = f"These were changed since this spec was read, and stay so: {some_of(fields)}."
-        return [kept] if fields else []
+        return [*([kept] if fields else []), *self._overridden]
 
     def patch(self) -> tuple[list[Object], Object]:
-        """The patch that gives the resource the spec of `body`, and its result."""
-        before = self._before
-        self.body["metadata"]["annotations"][labels.SPEC_HASH] = self._hash
-        operations = [
-            generation_test(before),
-            patch_add("/spec", self.body.get("spec")),
-            *_metadata_operations(self.body, before, keep_hash=self.manifest == design_of(before)),
-        ]
-        # The server judges it, and adds its defaults, which would otherwise show as differences.
-        return operations, self._ref.patch(operations, dry_run=True)
+        """The patch that gives the resource the spec of `body`, and its result. Sets `evicts`."""
+        before, body = self._before, self.body
+        body["metadata"]["annotations"][labels.SPEC_HASH] = self._hash
+        is_same = respelled(self.manifest, design := design_of(before)) == design
+        noted = list(_metadata_operations(body, before, keep_hash=is_same))
+        admission = None
+        if is_managed(before) and isinstance(config := config_of(body), dict):
+            for key in ("suspend", "managedBy"):
+                put(config, (key,), dig(config_of(before), key))
+            admission = read_admission(self._ref.client, before)
+        kept = copy.deepcopy(body)
+        overridden = admission.keep(config_of(kept)) if admission else []
+        spec = respelled(kept.get("spec"), before["spec"])
+        after = self._tried(spec, noted)
+        self.evicts = admission is not None and admission.evicts(config_of(after))
+        if admission and (self.evicts or admission.is_waiting):
+            spec = admission.requeued(self._ref, body, was_read=self._spec._bases is not None)
+        else:
+            self._overridden = overridden
+        return [patch_add("/spec", spec), *noted], after
+
+    def _tried(self, spec: object, operations: Sequence[Object] = ()) -> Object:
+        """The resource with this spec. The server judges it, and adds its defaults."""
+        steps = [patch_add("/spec", spec), *(step for step in operations if step["op"] != "test")]
+        after = self._ref.patch(steps, dry_run=True)
+        return {**after, "spec": respelled(after.get("spec"), self._before["spec"])}
 
     def rebase(self) -> None:
         """Take the spec for applied, so that its next edit does not collide with this one."""
@@ -260,8 +290,7 @@ class SpecEdit:
     def _with_defaults(self, body: Object) -> Object:
         """The design as the server would store it, so that no default is taken for an edit."""
         with contextlib.suppress(InvalidSpec):  # what counts is whether the merge is refused
-            stored = self._ref.patch([patch_add("/spec", body.get("spec"))], dry_run=True)
-            body = {**body, "spec": stored.get("spec")}
+            body = {**body, "spec": self._tried(body.get("spec"))["spec"]}
         return design_of(body)
 
 
@@ -284,11 +313,14 @@ def _base_keys(ref: ResourceRef) -> tuple[str, str]:
     return ref.uid, f"{ref.client.context}{ref.path}"
 
 
-def commit(ref: ResourceRef, plan: EditPlan, *, restart: bool = False) -> Object:
+def commit(
+    ref: ResourceRef, plan: EditPlan, *, restart: bool = False, allow_eviction: bool = False
+) -> Object:
     """Make the edit, and return the resource as it then is.
 
     Every step is tried as a dry run first, so that a missing right leaves nothing half done.
     """
+    refuse_eviction(ref, plan, allow_eviction)
     resource = ref.read_for_edit()
     doomed = plan.to_delete(restart=restart)
     if doomed:
@@ -298,11 +330,11 @@ def commit(ref: ResourceRef, plan: EditPlan, *, restart: bool = False) -> Object
             raise Forbidden(f"This edit must delete Pods, so it was not made. {error}") from None
     if plan.configmaps:
         check_configmaps(ref.client, plan.configmaps, namespace=ref.namespace)
-        ref.patch(plan.operations, dry_run=True)
+        _patch(ref, plan, resource, dry_run=True)
         # The files come first, so that no Pod waits for them.
         ensure_configmaps(ref.client, resource, plan.configmaps)
     if plan.operations:
-        resource = ref.patch(plan.operations)
+        resource = _patch(ref, plan, resource)
     plan.on_made()
     for done, (uid, name) in enumerate(doomed.items()):
         try:
@@ -316,6 +348,30 @@ def commit(ref: ResourceRef, plan: EditPlan, *, restart: bool = False) -> Object
     return resource
 
 
+def refuse_eviction(ref: ResourceRef, plan: EditPlan, allow_eviction: bool) -> None:
+    if not arguments.flag(allow_eviction, "allow_eviction") and plan.evicts:
+        raise Conflict(
+            f"{ref.name} was not changed. {EVICTION} To accept that, pass allow_eviction=True."
+        )
+
+
+def _patch(ref: ResourceRef, plan: EditPlan, now: Object, *, dry_run: bool = False) -> Object:
+    """Send the plan's patch. A controller that only writes the spec back is no rival edit."""
+    if (base := plan.based_on) is None:
+        return ref.patch(plan.operations, dry_run=dry_run)
+
+    def send(now: Object) -> Object:
+        is_same = respelled(now["spec"], base["spec"]) == base["spec"]
+        generation = (now if is_same else base)["metadata"]["generation"]
+        guard = patch_test("/metadata/generation", generation)
+        return ref.patch([guard, *plan.operations], dry_run=dry_run)
+
+    try:
+        return send(now)
+    except Conflict:
+        return send(ref.read_for_edit())
+
+
 def patch_test(path: str, value: object) -> Object:
     """A JSON Patch step that fails the patch unless the path has this value."""
     return {"op": "test", "path": path, "value": value}
@@ -326,11 +382,6 @@ def patch_add(path: str, value: object) -> Object:
     return {"op": "add", "path": path, "value": value}
 
 
-def generation_test(resource: Object) -> Object:
-    """Fails a patch if the spec has changed since this was read. The status may have."""
-    return patch_test("/metadata/generation", resource["metadata"]["generation"])
-
-
 def design_of(resource: Object) -> Object:
     """The manifest without what the server, a launch or the removal of workers left in it."""
     design = prepare(resource, namespace=dig(resource, "metadata", "namespace"))
@@ -338,7 +389,7 @@ def design_of(resource: Object) -> Object:
     del annotations[labels.SPEC_HASH]
     if not annotations:
         del design["metadata"]["annotations"]
-    for group in dig_items(design, *GROUPS):
+    for group in dig_items(config_of(design), "workerGroupSpecs"):
         cast(Object, group).pop("scaleStrategy", None)
     return design
 
@@ -375,13 +426,6 @@ def refuse_if_owned(resource: Object, verb: str) -> None:
         )
 
 
-def queue_warnings(resource: Object) -> list[str]:
-    """The warning for an edit of a cluster that Kueue admitted, if it is one."""
-    if not (queue := queue_of(resource)):
-        return []
-    return [f"Kueue admitted it as it was, and may stop it and put it back in the queue {queue}."]
-
-
 def restarts_by_itself(resource: Object) -> bool:
     """Whether KubeRay restarts every Pod after an edit of a template."""
     return bool(dig(resource, "spec", "upgradeStrategy", "type") == "Recreate")
@@ -389,6 +433,11 @@ def restarts_by_itself(resource: Object) -> bool:
 
 def group_of(pod: Object) -> str:
     return str(dig(pod, "metadata", "labels", labels.RAY_GROUP))
+
+
+def staying(pods: Iterable[Object]) -> list[Object]:
+    """Those that are not being deleted."""
+    return [pod for pod in pods if not dig(pod, "metadata", "deletionTimestamp")]
 
 
 def names_by_uid(pods: Iterable[Object]) -> dict[str, str]:

@@ -2,21 +2,29 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, cast
 
 from kuberay_nb._actions import edit
+from kuberay_nb._actions.admitted import read_admission
 from kuberay_nb._actions.edit import GROUPS, Change, ClusterEdit, patch_add, patch_test
 from kuberay_nb._core import arguments, labels
-from kuberay_nb._core.errors import Conflict, InvalidSpec, NotFound, shown
+from kuberay_nb._core.errors import Conflict, Forbidden, InvalidSpec, NotFound, shown
 from kuberay_nb._core.manifest import (
     dig,
     dig_items,
     dig_mapping,
     hosts_per_replica,
+    is_pod_ready,
+    named,
+    put,
     wanted_replicas,
 )
 from kuberay_nb._kube.client import Object
 from kuberay_nb._spec.job_status import queue_of
+from kuberay_nb._spec.layout import group_specs
+from kuberay_nb._spec.options.container import ENV, SLICE_COUNT_ENV
 from kuberay_nb._spec.options.replicas import FIELDS, read_counts, write_counts
 from kuberay_nb._views.change import some_of
 
@@ -40,38 +48,71 @@ def plan_scale(live: ClusterEdit, name: str, **counts: int | None) -> Change:
         )
     wanted = wanted_replicas(group)
     write_counts(group, given)
-    warnings = []
+    warnings, leaving = [], {}
     if wanted_replicas(group) < wanted:
+        leaving = name_surplus(live, after["spec"])
         chooser = "Ray's autoscaler" if live.autoscaled else "KubeRay"
-        warnings.append(f"{chooser} chooses which replicas go, and what runs on them is lost.")
+        warnings.append(
+            "What runs on the replicas that go is lost."
+            if leaving
+            else f"{chooser} chooses which replicas go, and what runs on them is lost."
+        )
     if live.autoscaled and read_counts(group)[0] < replicas:
         # The autoscaler lowers it as it names the Pods to delete, and would count them twice.
         group["replicas"] = replicas
     if group.get("suspend"):
         warnings.append(f"{name} has its own suspend: true, so it gets no Pods.")
-    if dig(group, *_TO_DELETE) and not live.autoscaled:
-        group["scaleStrategy"]["workersToDelete"] = _still_to_delete(live, group)
-    return _change(live, f"Scale {name} of {live.name}", after, warnings, {})
+    return _change(live, f"Scale {name} of {live.name}", after, warnings, leaving)
+
+
+def name_surplus(live: ClusterEdit, spec: Object) -> dict[str, str]:
+    """Name in the cluster's next spec the Pods that go from groups that shrink, and return them."""
+    old, leaving = group_specs(live.resource), {}
+    for group in dig_items(spec, "workerGroupSpecs"):
+        was = old.get(str(group.get("groupName")))
+        shrinks = was is not None and wanted_replicas(group) < wanted_replicas(was)
+        if shrinks and not spec.get("enableInTreeAutoscaling"):
+            leaving.update(_name(live, cast(Object, group), _surplus(live, group)))
+    return leaving
+
+
+def _surplus(live: ClusterEdit, group: Mapping[str, Any]) -> list[list[Object]]:
+    """The whole replicas that a shrunk group has no room for, each as its Pods.
+
+    Left to itself, KubeRay deletes any slice, and before 1.6 any Pods, which breaks those left.
+    Broken replicas go first, then the highest, but a multislice job's coordinator always last.
+    """
+    try:
+        replicas = _replicas(live, group["groupName"])
+    except (Forbidden, InvalidSpec):  # the Pods may not be listed, or do not say their slice
+        return []
+    hosts = hosts_per_replica(dig(live.resource, *GROUPS, live.position(group["groupName"])))
+    is_multislice = named(group, *ENV, name=SLICE_COUNT_ENV) is not None
+
+    def worth(pods: list[Object]) -> tuple[object, ...]:
+        index, present = _index(pods[0]), edit.staying(pods)
+        return (
+            is_multislice and index == 0,
+            len(present) >= hosts,
+            all(map(is_pod_ready, present)),
+            all(dig(pod, "spec", "nodeName") for pod in present),
+            -index,
+        )
+
+    return sorted(replicas.values(), key=worth, reverse=True)[wanted_replicas(group) :]
 
 
 def plan_removal(live: ClusterEdit, pods: str | Iterable[str]) -> Change:
     """Plan to remove these worker Pods, each with its whole slice."""
     chosen = _chosen(live, pods)
-    after, leaving = edit.with_spec(live.resource), {}
+    after, leaving = edit.with_spec(live.resource), edit.names_by_uid(chosen)
     for name in dict.fromkeys(map(edit.group_of, chosen)):
         group = dig(after, *GROUPS, live.position(name))
-        members = {pod["metadata"]["name"]: pod for pod in live.pods}
-        named = _still_to_delete(live, group)
-        going = {_replica(members[pod_name], group) for pod_name in named}
-        replicas = {_replica(pod, group) for pod in chosen if edit.group_of(pod) == name}
-        hosts = edit.names_by_uid(
-            pod
-            for pod in live.pods
-            if edit.group_of(pod) == name and _replica(pod, group) in replicas
-        )
-        write_counts(group, {"replicas": max(wanted_replicas(group) - len(replicas - going), 0)})
-        group["scaleStrategy"] = {"workersToDelete": sorted({*named, *hosts.values()})}
-        leaving.update(hosts)
+        going = [
+            pods for pods in _replicas(live, name).values() if any(pod in chosen for pod in pods)
+        ]
+        write_counts(group, {"replicas": max(wanted_replicas(group) - len(going), 0)})
+        leaving.update(_name(live, group, going))
     warnings = ["What runs on these workers, and what only they store, is lost."]
     if len(leaving) > len(chosen):
         warnings.append("A host takes its whole slice with it.")
@@ -93,12 +134,11 @@ def plan_suspension(live: ClusterEdit, *, suspend: bool) -> Change:
     if (dig(live.resource, "spec", "suspend") is True) == suspend:
         return live.change(title, live.resource, [], suspends=suspend)
     lost = "Every Pod is deleted: jobs stop, and the object store and own spill volumes are lost."
-    # What a resume costs depends on the whole spec. KubeRay resumes only for an explicit false.
-    guards = [] if suspend else [edit.generation_test(live.resource)]
     return live.change(
         title,
         edit.with_spec(live.resource, suspend=suspend),
-        [*guards, patch_add("/spec/suspend", suspend)],
+        [patch_add("/spec/suspend", suspend)],  # KubeRay resumes only for an explicit false
+        based_on=None if suspend else live.resource,  # what a resume costs depends on all of it
         warnings=[lost] if suspend else [],
         suspends=suspend,
     )
@@ -122,6 +162,16 @@ def _chosen(live: ClusterEdit, pods: str | Iterable[str]) -> list[Object]:
     return [known[name] for name in dict.fromkeys(names)]
 
 
+def _replicas(live: ClusterEdit, name: str) -> dict[str, list[Object]]:
+    """A group's Pods by replica, but for those that an earlier edit named for deletion."""
+    group, replicas = dig(live.resource, *GROUPS, live.position(name)), defaultdict(list)
+    earlier = set(dig(group, *_TO_DELETE, default=()))
+    for pod in live.all_pods:
+        if edit.group_of(pod) == name and pod["metadata"]["name"] not in earlier:
+            replicas[_replica(pod, group)].append(pod)
+    return replicas
+
+
 def _replica(pod: Object, group: Object) -> str:
     """What the hosts of one replica have in common."""
     name, found = pod["metadata"]["name"], dig_mapping(pod, "metadata", "labels")
@@ -135,10 +185,25 @@ def _replica(pod: Object, group: Object) -> str:
     return str(replica)
 
 
-def _still_to_delete(live: ClusterEdit, group: Object) -> list[str]:
-    """The Pods in `workersToDelete` that still exist. The operator never clears the list."""
-    present = live.pods_of([group["groupName"]]).values()
-    return [name for name in dig(group, *_TO_DELETE, default=[]) if name in present]
+def _index(pod: Object) -> int:
+    """The number of the Pod's slice, or 0 if no label says."""
+    found = dig_mapping(pod, "metadata", "labels")
+    label = found.get(labels.RAY_REPLICA_INDEX) or found.get(labels.WEBHOOK_REPLICA, "")
+    digits = label.rpartition("-")[2]
+    return int(digits) if digits.isdecimal() else 0
+
+
+def _name(live: ClusterEdit, group: Object, replicas: list[list[Object]]) -> dict[str, str]:
+    """Add these replicas' Pods to `workersToDelete`, and return those that are not going yet.
+
+    The operator never clears the list. A name stays until its Pod has gone: KubeRay 1.3 would
+    count a terminating Pod that is not named, and delete a healthy one in its place.
+    """
+    pods = [pod for replica in replicas for pod in replica]
+    earlier = {*dig(group, *_TO_DELETE, default=())} & {*edit.names_by_uid(live.all_pods).values()}
+    if pods:
+        put(group, _TO_DELETE, sorted({*earlier, *edit.names_by_uid(pods).values()}))
+    return edit.names_by_uid(edit.staying(pods))
 
 
 def _change(
@@ -158,7 +223,13 @@ def _change(
         operations += [patch_test(f"{at}/{key}", old[key]) for key in sorted(guards) if key in old]
         operations += [patch_add(f"{at}/{key}", new[key]) for key in changed]
         retemplated += [new["groupName"]] if "template" in changed else []
-    warnings = [*warnings, *edit.queue_warnings(after)] if operations else []
+    warnings = list(warnings) if operations else []
+    admission = read_admission(live.ref.client, live.resource)
+    evicts = admission is not None and admission.evicts(after["spec"])
+    based_on = None
+    if operations and admission and (evicts or admission.is_waiting):
+        operations = [patch_add("/spec", admission.requeued(live.ref, after, was_read=True))]
+        based_on = live.resource
     if operations and (owner := edit.owner_of(after)):
         warnings.append(f"The {owner[0]} {owner[1]} keeps its own counts for its next cluster.")
     outdated = {uid: pod for uid, pod in live.pods_of(retemplated).items() if uid not in leaving}
@@ -167,11 +238,18 @@ def _change(
         outdated = {uid: pod for uid, pod in everything.items() if uid not in leaving}
         leaving = everything
         warnings.append("The number of slices is in the template, so KubeRay restarts every Pod.")
-    elif outdated:
+    elif outdated and not evicts:
         warnings.append(
             "Running hosts keep the old number of slices in their environment, until "
             "apply(cluster.spec, restart=True)."
         )
     return live.change(
-        title, after, operations, warnings=warnings, leaving=leaving, outdated=outdated
+        title,
+        after,
+        operations,
+        warnings=warnings,
+        leaving=leaving,
+        outdated=outdated,
+        evicts=evicts,
+        based_on=based_on,
     )

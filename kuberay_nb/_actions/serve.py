@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from kuberay_nb._actions import edit
+from kuberay_nb._actions.admitted import EVICTION, config_of, read_admission
 from kuberay_nb._actions.edit import Change, design_of
+from kuberay_nb._actions.scale import name_surplus
 from kuberay_nb._core import labels
 from kuberay_nb._core.errors import (
     Error,
@@ -23,6 +26,7 @@ from kuberay_nb._core.manifest import (
     dig_int,
     dig_items,
     dig_mapping,
+    dig_text,
     hosts_per_replica,
     resource_of,
     wanted_replicas,
@@ -66,22 +70,34 @@ class ServicePlan(edit.EditPlan):
 def plan_edit(ref: ResourceRef, spec: ServiceSpec) -> Change:
     """Plan to make the RayService match `spec`."""
     before = ref.read_for_edit()
+    cluster = _newest_cluster(ref, before)
+    operator = dig_text(cluster, "metadata", "annotations", labels.KUBERAY_VERSION)
     asked = edit.SpecEdit(ref, spec, before)
     operations, after = asked.patch()
-    upgrade = upgrade_for(dig_mapping(before, *_CLUSTER), dig_mapping(after, *_CLUSTER))
+    upgrade = upgrade_for(dig_mapping(before, *_CLUSTER), dig_mapping(after, *_CLUSTER), operator)
     is_new = upgrade == "new cluster" and makes_new_clusters(after["spec"])
     counts = _edited_counts(before, after) if upgrade == "ignored" else {}
     reaches_cluster = is_new or upgrade == "groups added" or counts
+    if cluster and upgrade == "groups added":  # KubeRay then copies every count to the cluster
+        name_surplus(edit.ClusterEdit(ResourceRef(ref.client, cluster)), config_of(asked.body))
+        operations, after = asked.patch()
+    evicts = asked.evicts
+    # A Kueue that does not manage RayServices manages their clusters.
+    if cluster and (counts or upgrade == "groups added"):
+        admission = read_admission(ref.client, cluster)
+        evicts |= admission is not None and admission.evicts(dig_mapping(after, *_CLUSTER))
     priced = after if reaches_cluster else {**before, "spec": _suspended_as(after, before)}
     return Change(
         f"Edit {ref.name}",
         design_of(before),
         design_of(after),
         costs=(edit.running_cost(before), edit.running_cost(priced)),
-        warnings=[*consequences(before, after), *asked.warnings],
+        warnings=[*consequences(before, after, operator), *[EVICTION] * evicts, *asked.warnings],
         plan=ServicePlan(
             ref.uid,
             operations,
+            evicts=evicts,
+            based_on=before,
             configmaps=spec._configmaps(),
             on_made=asked.rebase,
             spec=spec._with_manifest(asked.manifest),
@@ -89,6 +105,14 @@ def plan_edit(ref: ResourceRef, spec: ServiceSpec) -> Change:
             counts=counts,
         ),
     )
+
+
+def _newest_cluster(ref: ResourceRef, service: Object) -> Object | None:
+    status = service_status(service)
+    if name := status.pending_cluster or status.active_cluster:
+        with contextlib.suppress(NotFound, Forbidden):
+            return ref.client.get(paths.ray(ref.namespace, "rayclusters", name))
+    return None
 
 
 def check_service(
@@ -193,10 +217,10 @@ def _raise_if_failed(name: str, status: ServiceStatus, deployments: list[Deploym
         )
 
 
-def consequences(before: Object, after: Object) -> Iterator[str]:
-    """Warnings of what KubeRay and Serve will do with the edit."""
+def consequences(before: Object, after: Object, operator: str | None = None) -> Iterator[str]:
+    """Warnings of what that version of KubeRay, and Serve, will do with the edit."""
     old, new = dig_mapping(before, *_CLUSTER), dig_mapping(after, *_CLUSTER)
-    upgrade = upgrade_for(old, new)
+    upgrade = upgrade_for(old, new, operator)
     if dig(after, "spec", "suspend") and not dig(before, "spec", "suspend"):
         yield "Suspending deletes its clusters, and it answers no request until it is resumed."
     elif upgrade == "new cluster" and not makes_new_clusters(after["spec"]):

@@ -18,6 +18,7 @@ from kuberay_nb._kube.client import CONNECT_SECONDS, Object
 from kuberay_nb._kube.resource_ref import ResourceRef
 from kuberay_nb._monitor.monitor import ClusterMonitor
 from kuberay_nb._monitor.snapshots import snapshot_of
+from kuberay_nb._spec.layout import short_groups
 
 # KubeRay itself reconciles every 2 or 3 s.
 _POLL_SECONDS = 1.0
@@ -138,6 +139,8 @@ def _check_cluster(monitor: ClusterMonitor, is_last: bool) -> WaitStatus:
     if state.phase == "deleted":
         raise monitor.ref.deleted()
     _raise_if_permanent(monitor.ref, state.findings)
+    if state.phase == "queued":
+        return WaitStatus(False, f"{state.name} is queued.", state.findings)
     return WaitStatus(False, line, state.findings, _waiting_for(state))
 
 
@@ -149,6 +152,11 @@ def _waiting_for(state: State) -> str:
     for pod in state.pods:
         if not pod.ready:
             return f"Waiting for {pod.name} ({pod.status})."
+    if len(state.pods) >= state.wanted_pods and (short := short_groups(state.groups, state.pods)):
+        return (
+            f"The Pods of {short[0]} do not make whole slices. If that lasts, scale it to 0 and "
+            "back."
+        )
     return "Waiting for KubeRay's operator to create the Pods."
 
 

@@ -87,21 +87,29 @@ class Cluster(ResourceHandle, ClusterReader):
         *,
         min_replicas: int | None = None,
         max_replicas: int | None = None,
+        allow_eviction: bool = False,
     ) -> Change:
         """Set a group's replicas, which are whole slices, and return at once.
 
         Its bounds move as far as they must. Where Ray's autoscaler owns the count, give the bounds.
+        Broken slices go first, then the highest. If Kueue would stop the whole cluster for it,
+        raises `Conflict` unless `allow_eviction`.
 
         Example:
             cluster.scale("tpu", 2)
             cluster.wait()
         """
         counts = {"replicas": replicas, "min_replicas": min_replicas, "max_replicas": max_replicas}
-        return self._editor.commit(plan_scale(self._editor.live(), group, **counts))
+        change = plan_scale(self._editor.live(), group, **counts)
+        return self._editor.commit(change, allow_eviction=allow_eviction)
 
-    def remove_workers(self, pods: str | Iterable[str]) -> Change:
-        """Shrink their groups by these worker Pods. A host takes its whole slice with it."""
-        return self._editor.commit(plan_removal(self._editor.live(), pods))
+    def remove_workers(self, pods: str | Iterable[str], *, allow_eviction: bool = False) -> Change:
+        """Shrink their groups by these worker Pods. A host takes its whole slice with it.
+
+        `allow_eviction` is as in `scale`.
+        """
+        change = plan_removal(self._editor.live(), pods)
+        return self._editor.commit(change, allow_eviction=allow_eviction)
 
     def suspend(self) -> None:
         """Delete every Pod, with its spill volume, but keep the cluster. Returns at once."""
@@ -119,17 +127,23 @@ class Cluster(ResourceHandle, ClusterReader):
         return self._editor.diff(spec, check=arguments.flag(check, "check"))
 
     def apply(
-        self, spec: ClusterSpec | Change, *, restart: bool = False, check: bool = True
+        self,
+        spec: ClusterSpec | Change,
+        *,
+        restart: bool = False,
+        check: bool = True,
+        allow_eviction: bool = False,
     ) -> Change:
         """Make the cluster match a spec, or make a change from `diff`, and return at once.
 
         Running Pods keep their old settings unless `restart`. A removed group's Pods are deleted.
         A spec that came from `spec` brings only its own edits, and others' stay. Raises `Conflict`
-        if the two collide, or if the cluster was edited since the `diff`.
+        if the two collide, if the cluster was edited since the `diff`, or if Kueue would stop the
+        whole cluster for it, unless `allow_eviction`.
         """
         restart = arguments.flag(restart, "restart")
         change = spec if isinstance(spec, Change) else self.diff(spec, check=check)
-        return self._editor.commit(change, restart=restart)
+        return self._editor.commit(change, restart=restart, allow_eviction=allow_eviction)
 
     def logs(
         self,

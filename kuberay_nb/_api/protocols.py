@@ -105,6 +105,7 @@ class Proposal:
     def __init__(self, cluster: Cluster, change: Change) -> None:
         self._cluster, self._change = cluster, change
         self.title, self.figure = change._title, change._html()
+        self.evicts: bool = change._plan.evicts
 
     def __bool__(self) -> bool:
         return bool(self._change)
@@ -114,8 +115,8 @@ class Proposal:
         """How many Pods keep their old settings unless they are restarted."""
         return len(self._change._plan.outdated.keys() - self._change._plan.leaving.keys())
 
-    def apply(self, *, restart: bool) -> None:
-        self._cluster.apply(self._change, restart=restart)
+    def apply(self, *, restart: bool, allow_eviction: bool) -> None:
+        self._cluster.apply(self._change, restart=restart, allow_eviction=allow_eviction)
 
 
 class ClusterControls:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from kuberay_nb._actions.check import refuse_errors
-from kuberay_nb._actions.edit import Change, commit, read_spec
+from kuberay_nb._actions.edit import Change, commit, read_spec, refuse_eviction
 from kuberay_nb._actions.serve import (
     ServicePlan,
     check_service,
@@ -115,13 +115,16 @@ class Service(Workload):
             )
         return plan_edit(self._ref, spec)
 
-    def apply(self, spec: ServiceSpec | Change, *, check: bool = True) -> Change:
+    def apply(
+        self, spec: ServiceSpec | Change, *, check: bool = True, allow_eviction: bool = False
+    ) -> Change:
         """Edit it to match a spec, or make a change from `diff`, and return at once.
 
         An edit of the cluster or the files builds a second cluster, and warns: that needs twice
         the TPUs for a while. A spec that came from `spec` brings only its own edits. Raises
         `Conflict` if they collide with another's, or if anyone edited it since the `diff`. Refuses
-        a spec with an error finding unless `check=False`.
+        a spec with an error finding unless `check=False`, and an edit for which Kueue would stop it
+        unless `allow_eviction`.
 
         Example:
             service.apply(edited_spec)
@@ -133,15 +136,18 @@ class Service(Workload):
             raise Conflict(f"This change was not planned for this {self.name}. Call diff() again.")
         if arguments.flag(check, "check"):
             refuse_errors(plan.spec, verb="changed")
+        refuse_eviction(self._ref, plan, allow_eviction)
         if plan.needs_new_cluster and change is not spec:
             warnings.warn(change.warnings[0], stacklevel=2)
-        generation = commit(self._ref, plan)["metadata"]["generation"]
+        generation = commit(self._ref, plan, allow_eviction=allow_eviction)["metadata"][
+            "generation"
+        ]
         if change:
             self._edits["edited_at"] = generation
         if plan.needs_new_cluster:
             self._edits["rebuilt_at"] = generation
         if plan.counts:
-            self._scale(plan.counts)
+            self._scale(plan.counts, allow_eviction)
         return change
 
     def request(
@@ -218,13 +224,13 @@ class Service(Workload):
         show()
         return frames.requests_frame([noting_loss(result) for result in run.outcomes])
 
-    def _scale(self, counts: Mapping[str, Mapping[str, int]]) -> None:
+    def _scale(self, counts: Mapping[str, Mapping[str, int]], allow_eviction: bool) -> None:
         """Pass edited counts on to the newest cluster, which KubeRay does not."""
         try:
             status = service_status(self._ref.read())
             if cluster := self._cluster_named(status.pending_cluster or status.active_cluster):
                 for group, given in counts.items():
-                    cluster.scale(group, **given)
+                    cluster.scale(group, allow_eviction=allow_eviction, **given)
         except Error as error:
             raise type(error)(
                 f"{self.name} was edited, but scaling its cluster failed. {error} Then scale() it."

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -41,12 +41,22 @@ def phase_of(cluster: Manifest, groups: Iterable[Group], pods: Iterable[Pod]) ->
         return "suspended"
     # A RayService's worker fails its probe for as long as it has no Serve replica.
     serves = dig(cluster, "metadata", "ownerReferences", 0, "kind") == "RayService"
-    ready = Counter(
-        pod.group
-        for pod in pods
-        if pod.ready or (serves and not pod.is_head and pod.status == "Running")
+    ready = (
+        pod for pod in pods if pod.ready or (serves and not pod.is_head and pod.status == "Running")
     )
-    return "ready" if all(ready[group.name] >= group.pods for group in groups) else "starting"
+    return "starting" if short_groups(groups, ready) else "ready"
+
+
+def short_groups(groups: Iterable[Group], pods: Iterable[Pod]) -> list[str]:
+    """The groups for which these Pods make too few whole replicas. Two halves are no slice."""
+    sizes = defaultdict(list)
+    for (name, _), size in Counter((pod.group, pod.slice) for pod in pods).items():
+        sizes[name].append(size)
+    return [
+        group.name
+        for group in groups
+        if sum(size // group.hosts for size in sizes[group.name]) < group.replicas
+    ]
 
 
 def is_child_name(cluster: Manifest, name: str) -> bool:

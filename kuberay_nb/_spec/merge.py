@@ -8,14 +8,15 @@ from typing import Any
 from kuberay_nb._core.errors import Conflict
 from kuberay_nb._core.manifest import Tree, dig, dig_items, plain_copy
 from kuberay_nb._spec import code_files
-from kuberay_nb._spec.diff import positions_by_name
+from kuberay_nb._spec.diff import positions_by_name, respelled
 from kuberay_nb._spec.files.yaml_text import dump
 from kuberay_nb._spec.runtime_env import yaml_mapping
 
 
 def merge(base: Tree, mine: Tree, theirs: Tree) -> Tree:
     """`theirs`, with the edits that lead from `base` to `mine`. Raises where the two collide."""
-    base, mine = plain_copy(base), plain_copy(mine)
+    base = respelled(plain_copy(base), theirs)
+    mine = respelled(respelled(plain_copy(mine), theirs), base)
     _follow_autoscaler(base, mine, theirs)
     collisions: list[str] = []
     merged: Tree = plain_copy(_merged("", base, mine, theirs, collisions))

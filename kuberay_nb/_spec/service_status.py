@@ -13,6 +13,7 @@ from kuberay_nb._core.manifest import (
     dig_text,
 )
 from kuberay_nb._core.redaction import Masker
+from kuberay_nb._spec.scheduler import is_queued
 
 _REFUSALS = ("ValidationFailed", "InitializingTimeout")
 _FAULTS = ("DEPLOY_FAILED", "UNHEALTHY")
@@ -35,9 +36,9 @@ class Deployment:
 class ServiceStatus:
     """Where a RayService stands.
 
-    `state` is `starting`, `running`, `updating`, `upgrading`, `unhealthy`, `failed`, `suspended`
-    or `deleting`, and `message` gives the reason. `active_cluster` takes the requests, and
-    `pending_cluster` is being built.
+    `state` is `queued`, `starting`, `running`, `updating`, `upgrading`, `unhealthy`, `failed`,
+    `suspended` or `deleting`, and `message` gives the reason. `active_cluster` takes the requests,
+    and `pending_cluster` is being built.
     """
 
     state: str
@@ -104,6 +105,8 @@ def _halted(resource: Mapping[str, Any]) -> tuple[str, str] | None:
     if (ready := condition_of(resource, "Ready")).get("reason") in _REFUSALS:
         message = message_of(ready, Masker(resource)) or ""
         return "failed", f"KubeRay gave up ({ready['reason']}). {message}".strip()
+    if is_queued(resource):
+        return "queued", "It waits for its turn in Kueue's queue."
     if dig(resource, "spec", "suspend"):
         return "suspended", "It is suspended, and keeps no cluster."
     return None

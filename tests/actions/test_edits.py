@@ -1,4 +1,4 @@
-"""Operations on the real API server and the sandbox's operator. No Ray starts here."""
+"""Operations on the real API server and an operator. No Ray starts here."""
 
 from concurrent.futures import ThreadPoolExecutor
 
@@ -10,12 +10,20 @@ from kuberay_nb._kube import paths
 from tests.support.parked import SECRET, design, edit_pod, launched, make_ready, names, stored, user
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.operator
+
 
 def counts(cluster, name):
     group = cluster.spec.group(name)
     return group.replicas, group.min_replicas, group.max_replicas
 
 
+def slices(cluster):
+    pods = cluster.pods().query("group == 'tpu'")
+    return {index: list(hosts.pod) for index, hosts in pods.groupby("slice")}
+
+
+@pytest.mark.scaling
 def test_scaling_is_by_slices_and_wait_outlasts_the_pods_that_go(k8s):
     cluster = launched(k8s)
     make_ready(k8s, cluster)
@@ -70,6 +78,7 @@ def test_with_the_autoscaler_only_bounds_move(k8s):
     assert counts(cluster, "cpu") == (3, 0, 9)
 
 
+@pytest.mark.scaling
 def test_a_host_takes_its_slice_and_stale_names_are_cleared(k8s):
     cluster = launched(k8s)
     tpu, cpu = names(cluster, "tpu"), names(cluster, "cpu")
@@ -83,6 +92,46 @@ def test_a_host_takes_its_slice_and_stale_names_are_cleared(k8s):
     cluster.remove_workers(cpu[1])
     group = stored(k8s)["spec"]["workerGroupSpecs"][1]
     assert (group["replicas"], group["scaleStrategy"]) == (0, {"workersToDelete": cpu[1:]})
+
+
+@pytest.mark.scaling
+@pytest.mark.parametrize("how", ["scale", "apply"])
+def test_shrinking_takes_whole_slices_the_broken_first_and_then_the_highest(k8s, how):
+    cluster = k8s.launch(design().replace_group("tpu", replicas=4))
+    eventually(lambda: len(cluster.pods()) == 11)
+    make_ready(k8s, cluster)
+    before = slices(cluster)
+    edit_pod(k8s, before[1][0], "/status/conditions", [], "status")
+    change = cluster.scale("tpu", 2) if how == "scale" else cluster.apply(design())
+    eventually(lambda: len(cluster.pods()) == 7)
+    assert slices(cluster) == {0: before[0], 2: before[2]}
+    assert (set(change.removals), change.restarts) == ({*before[1], *before[3]}, ())
+    assert not cluster.diff(design())
+
+
+@pytest.mark.scaling
+def test_a_multislice_job_keeps_its_coordinator_even_if_that_is_not_ready(k8s):
+    cluster = launched(k8s, design().replace_group("tpu", multislice=True))
+    make_ready(k8s, cluster)
+    before = slices(cluster)
+    edit_pod(k8s, before[0][0], "/status/conditions", [], "status")
+    cluster.scale("tpu", 1)
+    eventually(lambda: slices(cluster) == {0: before[0]})
+
+
+@pytest.mark.scaling
+def test_a_pod_stays_named_while_it_terminates(k8s):
+    cluster = k8s.launch(design().replace_group("cpu", replicas=3))
+    eventually(lambda: len(cluster.pods()) == 8)
+    slow, second, spared = names(cluster, "cpu")
+    edit_pod(k8s, slow, "/metadata/finalizers", ["test.example/hold"])
+    cluster.remove_workers(slow)
+    eventually(lambda: "Terminating" in set(cluster.pods().status))
+    assert cluster.remove_workers(second).removals == (second,)
+    group = stored(k8s)["spec"]["workerGroupSpecs"][1]
+    assert (group["replicas"], group["scaleStrategy"]) == (1, {"workersToDelete": [slow, second]})
+    edit_pod(k8s, slow, "/metadata/finalizers", [])
+    eventually(lambda: names(cluster, "cpu") == [spared])
 
 
 def test_suspend_and_resume_replace_every_pod_even_back_to_back(k8s):
@@ -115,7 +164,7 @@ def test_what_kueue_or_an_owner_decides_is_refused(k8s):
     for act in (owned.suspend, owned.delete, lambda: owned.apply(design())):
         with pytest.raises(kn.Conflict, match=r"k8s.service\('app'\)"):
             act()
-    assert "suspend" not in stored(k8s)["spec"]
+    assert stored(k8s)["metadata"]["generation"] == 1
 
 
 def test_apply_shows_then_restarts_only_what_it_must(k8s):

@@ -98,6 +98,7 @@ def test_a_spec_describes_all_of_another_cluster_but_not_of_a_namesake(k8s, coll
     assert replicas(again) == {"tpu": 1, "cpu": 5}
 
 
+@pytest.mark.operator
 def test_a_stale_service_spec_keeps_a_colleagues_edit(k8s, colleague):
     ours = k8s.launch(service_design(), check=False)
     mine, theirs = ours.spec, colleague.service("idle")

@@ -13,6 +13,7 @@ from tests.support.waiting import eventually
 pytestmark = pytest.mark.slow
 
 
+@pytest.mark.operator
 def test_eight_prompts_give_eight_images_in_batches(service):
     results = service.request_many("/imagine", params=[{"prompt": each} for each in PROMPTS])
     assert list(results.status) == [200] * 8
@@ -34,6 +35,7 @@ def test_eight_prompts_give_eight_images_in_batches(service):
     assert (replica.state, "-tpu-worker-" in replica.pod) == ("RUNNING", True)
 
 
+@pytest.mark.operator
 def test_status_and_services_name_the_active_cluster(service, kubectl):
     status = service.status()
     assert (status.state, status.pending_cluster) == ("running", None)
@@ -111,6 +113,7 @@ def test_prompts_by_clicks(service, sandbox_home, lab):
     assert lab.console_errors == []
 
 
+@pytest.mark.operator
 def test_an_edit_of_the_applications_applies_in_place_and_a_failure_gives_its_reason(service):
     cluster, painter, echo = service.cluster.name, *APPLICATIONS
     invalid = {**echo, "deployments": [{"name": "Echo", "num_replicas": -3}]}
@@ -137,6 +140,7 @@ def test_an_edit_of_the_applications_applies_in_place_and_a_failure_gives_its_re
     assert service.cluster.name == cluster
 
 
+@pytest.mark.operator
 def test_during_an_upgrade_the_cluster_that_serves_is_still_reported(service):
     spec, active = service.spec, service.cluster.name
     unplaceable = spec.cluster.replace_group("head", node_selector={"no": "where"})

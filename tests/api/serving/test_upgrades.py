@@ -46,6 +46,16 @@ def test_the_warning_and_the_operator_agree(edit, upgrade, warning):
     assert warning in said
 
 
+@pytest.mark.parametrize(
+    ("operator", "warning"),
+    [("v1.4.2", "second cluster"), ("v1.5.1", "second cluster"), ("v1.10.0", "does not pass")],
+)
+def test_old_operators_build_a_cluster_for_new_tolerations(operator, warning):
+    before, after = edited(lambda g: g[0]["template"]["spec"].update(tolerations=[{}]))
+    (said,) = consequences(before, after, operator)
+    assert warning in said
+
+
 def test_the_strategy_none_builds_no_second_cluster():
     before, after = edited(list.clear)
     after["spec"]["upgradeStrategy"] = {"type": "None"}

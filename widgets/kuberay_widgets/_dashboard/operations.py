@@ -37,6 +37,7 @@ _OPEN_FORM = "open the form"
 T = TypeVar("T")
 _PLAN, _MAKE = "prepare the operation", "change the cluster"
 _OPEN_LABEL, _CLOSE_LABEL = "Ray dashboard", "Close Ray link"
+_EVICT_LABEL = "Let Kueue stop the whole cluster"
 _OPEN_LINK = "open Ray's dashboard"
 
 
@@ -152,9 +153,10 @@ class ChangeDialog(Component):
                 if optional
                 else []
             )
+            consent = checkbox(_EVICT_LABEL, "krn-tick") if change.evicts else None
 
             def make() -> Content:
-                change.apply(restart=any(box.value for box in ticks))
+                change.apply(restart=any(box.value for box in ticks), allow_eviction=change.evicts)
                 on_made()
                 return accepted_notice(change.title)
 
@@ -163,8 +165,9 @@ class ChangeDialog(Component):
                 answer,
                 lambda: self._make(f"{change.title}…", make),
                 asked_by=asked_by,
-                style=style,
+                style="danger" if change.evicts else style,
                 inputs=ticks,
+                only_if=consent,
             )
 
         self._prepare(plan, show)

@@ -6,11 +6,20 @@ import contextlib
 import copy
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from fnmatch import fnmatch
 from typing import Any, NamedTuple
 
 from kuberay_nb._actions.launch import with_topology
 from kuberay_nb._core.errors import Forbidden, NotFound
-from kuberay_nb._core.manifest import POD, dig, dig_int, dig_items, hosts_per_replica, put
+from kuberay_nb._core.manifest import (
+    POD,
+    dig,
+    dig_int,
+    dig_items,
+    dig_mapping,
+    hosts_per_replica,
+    put,
+)
 from kuberay_nb._kube import paths
 from kuberay_nb._kube.client import Client, Object
 from kuberay_nb._kube.resource_ref import ResourceRef
@@ -114,7 +123,8 @@ class Admission:
             old = running.get(name, {})
             # Kueue refuses a slice size above the number of Pods.
             holds = _pods(group) > 0 and hosts_per_replica(group) == hosts_per_replica(old)
-            has_own = any(str(e.key).endswith("-topology") for e in _entries(group.get("template")))
+            notes = dig_mapping(group, "template", "metadata", "annotations")
+            has_own = any(fnmatch(str(key), f"{_KUEUE}/podset-*-topology") for key in notes)
             for entry in _entries(old.get("template")):
                 if str(entry.key).startswith(f"{_KUEUE}/podset-slice-") and not (holds and has_own):
                     (_add if holds else _remove)(group, entry)

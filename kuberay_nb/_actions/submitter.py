@@ -11,7 +11,7 @@ from kuberay_nb._spec import submitter
 
 
 def with_submitter(client: Client, body: Object, *, namespace: str) -> Object:
-    """The body with the template that the cluster calls for, of which its spec knows only a name."""
+    """The body with the template that the cluster calls for. The spec knows only its name."""
     name = dig_text(body, "spec", "clusterSelector", labels.RAY_CLUSTER)
     if not (name and submitter.has_submitter(body)) or dig(body, *submitter.TEMPLATE):
         return body

@@ -58,6 +58,8 @@ class Host:
     def start(self, command: str, plan: dict[str, Any]) -> None:
         env = {k: v for k, v in os.environ.items() if not k.startswith(tuple(plan["unset"]))}
         env.update(PYTHONUNBUFFERED="1", KUBERAY_NB_RUN=uuid.uuid4().hex)
+        if plan["hosts"] == 1 and "TPU_WORKER_ID" in env:
+            env["TPU_WORKER_ID"] = "0"  # the TPU webhook counts on, for hosts that share a name
         # Else JAX computes on the CPU when it cannot open the TPU.
         env.setdefault("JAX_PLATFORMS", "tpu,cpu")
         # Ray limits an actor to one thread, but the command has the host to itself.

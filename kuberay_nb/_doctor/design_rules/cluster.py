@@ -21,7 +21,7 @@ _LONGEST_MULTI_HOST = {"RayCluster": 41, "RayJob": 35, "RayService": 35}
 _LONGEST_LABEL = 63
 
 _V2_SWITCH = "RAY_enable_autoscaler_v2"
-_FIRST_WITH_PRIORITY = (2, 56)
+_FIRST_WITH_PRIORITY = _FIRST_WITH_RESTARTS = (2, 56)
 _READS_REQUESTS = (2, 41)
 _LAUNCHES_AT_ONCE = 10
 
@@ -343,7 +343,8 @@ def _group_conflicts(group: RayGroup, *, v2: bool) -> Iterator[Problem]:
         yield policy.problem(
             f"{which} needs restartPolicy Never, but {group} has {policy.text}.",
             "Write restartPolicy: Never.",
-            severity=None if by_option else "warning",  # which the operator lets pass
+            # The operator lets the rest pass, as KubeRay 1.8 does v2 with a newer Ray.
+            severity=None if by_option and declared < _FIRST_WITH_RESTARTS else "warning",
             edits=[policy.set_to("Never")],
         )
 

@@ -414,6 +414,14 @@ SCENARIOS = [
     error("unknown-start-param", {"head params webui-host": "0.0.0.0"}),
     warning("entrypoint-split", {"spec entrypoint": '"python a.py"'}, JOB),
     warning("autoscaler-conflict", {**AUTOSCALED, "workers pod restartPolicy": "Always"}),
+    warning(
+        "autoscaler-conflict",
+        {
+            **AUTOSCALED,
+            "cluster autoscalerOptions version": "v2",
+            "head pod restartPolicy": "Always",
+        },
+    ),
     error("runtime-env", {"spec runtimeEnvYAML": "{image_uri: a, pip: [b]}"}, JOB),
     error(
         "serve-config",

@@ -21,6 +21,7 @@ from kuberay_nb._sandbox.api import REQUEST_ERRORS, ApiError, AsyncClient, Objec
 from kuberay_nb._sandbox.events import CoreEventRecorder
 from kuberay_nb._sandbox.home import remove_folder
 from kuberay_nb._sandbox.kubelet import containers
+from kuberay_nb._sandbox.kubelet.autoscaler import Autoscaler
 from kuberay_nb._sandbox.kubelet.containers import (
     Crash,
     Exit,
@@ -29,6 +30,7 @@ from kuberay_nb._sandbox.kubelet.containers import (
     PodStatusTracker,
 )
 from kuberay_nb._sandbox.kubelet.device_plugin import Chips
+from kuberay_nb._sandbox.kubelet.probes import Probe
 from kuberay_nb._sandbox.kubelet.ray_nodes import RayNode, RayNodes
 from kuberay_nb._sandbox.kubelet.ray_settings import read_start_line, script_of
 from kuberay_nb._sandbox.kubelet.submitter import Submitter, is_submitter
@@ -254,10 +256,6 @@ class PodRunner:
     async def _run_main(
         self, container: KubeletContainer, variables: dict[str, str], mounts: Mounts, output: Log
     ) -> Exit:
-        async def on_ready() -> None:
-            container.ready = True
-            await self._publish()
-
         async def annotate(note: str) -> None:
             notes = {labels.NOTE: note, labels.SIMULATED: "true" if chips else None}
             patch = {"metadata": {"uid": self._uid, "annotations": notes}}
@@ -266,14 +264,25 @@ class PodRunner:
         chips = Chips.allocate(self.pod, container.spec, self._node)
         is_first = container is self.status.main[0]
         if is_submitter(container.spec, variables):
-            await on_ready()
+            await self._set_ready(container, True)
             submitter = Submitter(self.pod, container.spec, variables, mounts)
             return await submitter.run(self._context.rays.network, self._read, output)
         if is_first and (line := read_start_line(container.spec, variables)):
-            self.ray = RayNode(self.pod, container.spec, line, variables, mounts, chips)
+            ray = self.ray = RayNode(self.pod, container.spec, line, variables, mounts, chips)
             return await self._context.rays.run(
-                self.ray, output, self._read, annotate=annotate, on_ready=on_ready
+                ray,
+                output,
+                self._read,
+                annotate=annotate,
+                watch=lambda: self._probe(container, ray),
             )
+        if line := read_start_line(container.spec, variables, "kuberay-autoscaler"):
+            await self._set_ready(container, True)
+            output.write("Waiting for the head's Ray.")
+            while not (self.ray and self.ray.is_up and self.ray.process):
+                await asyncio.sleep(0.5)
+            autoscaler = Autoscaler(self.ray, container.spec, line, variables)
+            return await autoscaler.run(self._context.api, output)
         if deployment.is_operator(container.spec):
             served = await _with_retries(lambda: self._context.api.get("/apis")) or {}
             groups = [group["name"] for group in served.get("groups", [])]
@@ -282,8 +291,42 @@ class PodRunner:
         output.write("The sandbox does not run this container's command.")
         if is_first and labels.RAY_CLUSTER in dig_mapping(self.pod, "metadata", "labels"):
             await annotate(f"{labels.NO_RAY}, because its command has no `ray start`.")
-        await on_ready()
+        await self._set_ready(container, True)
         return await asyncio.Future[Exit]()
+
+    async def _probe(self, container: KubeletContainer, ray: RayNode) -> None:
+        """Keep a container's readiness true, and return once its liveness probe has failed."""
+        specs = {kind: container.spec.get(f"{kind}Probe") for kind in ("readiness", "liveness")}
+        probes = {
+            kind: Probe(spec, container.spec, ray.pod_ports)
+            for kind, spec in specs.items()
+            if spec and ray.process
+        }
+        if "readiness" not in probes:
+            await self._set_ready(container, True)
+        repeats = [self._repeat(container, kind, probe) for kind, probe in probes.items()]
+        await first_of(asyncio.Event().wait(), *repeats)
+
+    async def _repeat(self, container: KubeletContainer, kind: str, probe: Probe) -> None:
+        delay = probe.spec.get("initialDelaySeconds", 0)
+        due = time.monotonic() + delay
+        if kind == "liveness":  # readiness begins at once but in silence, so Pods start sooner
+            await asyncio.sleep(delay)
+        async for passing, failure in probe.results(passing=kind == "liveness"):
+            if failure and time.monotonic() >= due and not self._deleting.is_set():
+                message = f"{kind.title()} probe failed: {failure}"
+                await self._event(container, "Unhealthy", message, warning=True)
+            if kind == "readiness":
+                await self._set_ready(container, passing)
+            elif not passing:
+                message = f"Container {container.name} failed liveness probe, will be restarted"
+                await self._event(container, "Killing", message)
+                return
+
+    async def _set_ready(self, container: KubeletContainer, ready: bool) -> None:
+        if container.ready != ready:
+            container.ready = ready
+            await self._publish()
 
     async def _event(
         self, container: KubeletContainer, reason: str, message: str, *, warning: bool = False

@@ -14,7 +14,15 @@ import shutil
 import socket
 import sys
 import tempfile
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
+from collections.abc import (
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Coroutine,
+    Iterator,
+    Mapping,
+    Sequence,
+)
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -22,12 +30,13 @@ from typing import Any
 import aiohttp
 
 from kuberay_nb._core import labels
-from kuberay_nb._sandbox.api import Object
+from kuberay_nb._sandbox.api import Object, first_of
 from kuberay_nb._sandbox.kubelet.containers import Crash, Exit, Log, Read
 from kuberay_nb._sandbox.kubelet.device_plugin import Chips, TpuDevicePlugin
 from kuberay_nb._sandbox.kubelet.ray_settings import (
     INSIDE,
     PORT_NAMES,
+    RAY_PYTHON,
     SERVE_PORT,
     RaySettings,
     StartLine,
@@ -39,6 +48,8 @@ from kuberay_nb._sandbox.operator.reconciler import DashboardClient, DashboardEr
 
 # Long enough for a worker to tell its head that it is leaving.
 _GRACE_SECONDS = 5
+
+_KILLED = 137
 
 _MAX_RAY_PODS = 12
 # Below the ports that the system hands out, so none is taken between choosing and binding.
@@ -109,9 +120,12 @@ class RayNodes:
         read: Read,
         *,
         annotate: Callable[[str], Awaitable[None]],
-        on_ready: Callable[[], Awaitable[None]],
+        watch: Callable[[], Coroutine[Any, Any, None]],
     ) -> Exit:
-        """Run a container's Ray until it exits. Cancelling ends every process of it."""
+        """Run a container's Ray until it exits. Cancelling ends every process of it.
+
+        `watch` runs once Ray is up, and Ray is killed if it returns.
+        """
         check_memory(node.line, node.container)
         head = node if node.line.is_head else await self._head_of(node, read)
         folders = _folders(node, head)
@@ -122,8 +136,8 @@ class RayNodes:
                 log.write(why_not)
                 await annotate(why_not)
                 node.is_up = True
-                await on_ready()
-                return await asyncio.Future[Exit]()
+                await watch()
+                return Exit(_KILLED)
             self._choose_ports(node)
             async with contextlib.AsyncExitStack() as stack:
                 async with self._starting:
@@ -131,9 +145,10 @@ class RayNodes:
                     process = await stack.enter_async_context(started)
                     node.is_up = await process.until_healthy()
                 if node.is_up:
-                    await on_ready()
-                return Exit(await process.wait())
+                    await first_of(process.wait(), watch())
+                return Exit(process.exit_code)
         finally:
+            node.is_up = False
             self._nodes.discard(node)
 
     async def _head_of(self, worker: RayNode, read: Read) -> RayNode:
@@ -244,13 +259,18 @@ class RayProcess:
         )
         self._guard = guard
 
+    @property
+    def exit_code(self) -> int:
+        """How Ray ended, or how it will when it is killed."""
+        return _KILLED if self._guard.returncode is None else self._guard.returncode
+
     async def wait(self) -> int:
         return await self._guard.wait()
 
     async def until_healthy(self) -> bool:
-        """Wait until Ray answers KubeRay's probes. False if it exits first."""
+        """Wait until the raylet, and a head's GCS, answer. False if it exits first."""
         line, ports = self._settings.line, self._settings.ports
-        probes = [f"{ports['dashboard-agent-listen-port']}/api/healthz"]
+        probes = [f"{ports['dashboard-agent-listen-port']}/api/local_raylet_healthz"]
         if line.is_head and (line.value("include-dashboard") or "").lower() != "false":
             probes.append(f"{ports['dashboard-port']}/api/gcs_healthz")
         async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=10)) as session:
@@ -289,7 +309,7 @@ async def running_ray(
         "held_chips": held_file and str(held_file),
     }
     (links / "launch.json").write_text(json.dumps(launch))
-    command = [sys.executable, str(INSIDE / "sandbox_launcher.py"), str(links / "launch.json")]
+    command = [RAY_PYTHON, str(INSIDE / "sandbox_launcher.py"), str(links / "launch.json")]
     async with guarded(command, links, environment, log) as guard:
         yield RayProcess(settings, guard, token=environment["RAY_AUTH_TOKEN"])
 
@@ -320,7 +340,7 @@ async def guarded(
 
 @contextlib.contextmanager
 def temporary_links(targets: Mapping[str, Path]) -> Iterator[Path]:
-    """Yield a temporary folder with a link to each target, and a `python` that is this one."""
+    """Yield a temporary folder with a link to each target, and the Pods' `python`."""
     # Not the usual temporary folder, whose path may have spaces or be too long for a socket.
     links = Path(tempfile.mkdtemp(prefix="knb-", dir="/tmp"))
     try:
@@ -332,7 +352,7 @@ def temporary_links(targets: Mapping[str, Path]) -> Iterator[Path]:
         (links / "bin").mkdir()
         for name in ("python", "python3"):
             program = links / "bin" / name
-            program.write_text(f'#!/bin/sh\nexec {shlex.quote(sys.executable)} "$@"\n')
+            program.write_text(f'#!/bin/sh\nexec {shlex.quote(RAY_PYTHON)} "$@"\n')
             program.chmod(0o700)
         yield links
     finally:

@@ -22,11 +22,16 @@ from kuberay_nb._sandbox.kubelet.containers import Crash, expand
 from kuberay_nb._sandbox.kubelet.inside.sitecustomize import relocated
 from kuberay_nb._sandbox.network import LOOPBACK
 
-_GENERATED = "KUBERAY_GEN_RAY_START_CMD"
-_RAY_START = re.compile(r"(?<![\w-])ray\s+start\b")
+# The variable in which KubeRay keeps the line that it made for each of Ray's commands.
+_GENERATED = {
+    "start": "KUBERAY_GEN_RAY_START_CMD",
+    "kuberay-autoscaler": "KUBERAY_GEN_AUTOSCALER_START_CMD",
+}
 _VARIABLE = re.compile(r"'[^']*'|\$(\w+)|\$\{(\w+)(?::-([^}]*))?\}")
 _OPERATORS = ";&|<>\n"
 
+RAY_PYTHON = os.environ.get("KUBERAY_NB_RAY_PYTHON") or sys.executable
+"""The Python of every Pod. Tests name another, to try another version of Ray."""
 INSIDE = Path(__file__).with_name("inside")
 _DEFAULT_STORE, _LARGEST_STORE = 100 * MIB, 512 * MIB
 # What an idle Ray node takes, so a container with a lower limit cannot survive.
@@ -63,7 +68,7 @@ _FOREIGN = re.compile(
     r"|PYTHON(HOME|USERBASE)|BASH_ENV|KUBERNETES_SERVICE_HOST",
     re.IGNORECASE,
 )
-_PROGRAM_FOLDERS = (str(Path(sys.executable).parent), "/usr/local/bin", "/usr/bin", "/bin")
+_PROGRAM_FOLDERS = (str(Path(RAY_PYTHON).parent), "/usr/local/bin", "/usr/bin", "/bin")
 _DEFAULTS = {
     "PYTHONUNBUFFERED": "1",
     # Readings that move while someone watches.
@@ -171,7 +176,7 @@ class RaySettings:
 
 @dataclass(frozen=True)
 class StartLine:
-    """The arguments after `ray start`, as a shell would pass them."""
+    """The arguments after `ray start`, or another of Ray's commands, as a shell would pass them."""
 
     words: tuple[str, ...]
 
@@ -217,15 +222,18 @@ class StartLine:
         return str(directory) if directory else None
 
 
-def read_start_line(container: Object, variables: Mapping[str, str]) -> StartLine | None:
-    """Find `ray start` in a container's command. None if it does not start Ray."""
+def read_start_line(
+    container: Object, variables: Mapping[str, str], command: str = "start"
+) -> StartLine | None:
+    """Find one of Ray's commands in a container's own. None if it is not there."""
+    pattern, generated = re.compile(rf"(?<![\w-])ray\s+{command}\b"), _GENERATED[command]
     script = script_of(container, variables).replace("\\\n", " ")
-    use = re.search(rf"(eval\s+\"?|-l?c\s+\")?\$\{{?{_GENERATED}", script)
-    if use and not _RAY_START.search(script):
-        script = variables.get(_GENERATED, "")
+    use = re.search(rf"(eval\s+\"?|-l?c\s+\")?\$\{{?{generated}", script)
+    if use and not pattern.search(script):
+        script = variables.get(generated, "")
         if not use[1]:  # a bare variable is split at spaces, and its quotes stay in the words
             script = shlex.join(script.split())
-    start = _RAY_START.search(script)
+    start = pattern.search(script)
     return StartLine(_split(script[start.end() :], variables)) if start else None
 
 

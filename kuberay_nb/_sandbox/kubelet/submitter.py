@@ -15,8 +15,11 @@ from kuberay_nb._sandbox.kubelet.ray_nodes import guarded, temporary_links
 from kuberay_nb._sandbox.kubelet.ray_settings import process_environment, script_of
 from kuberay_nb._sandbox.kubelet.volumes import Mounts
 from kuberay_nb._sandbox.network import Network
+from kuberay_nb._spec.images import image_ray_version, is_before
 
 _ADDRESS = "RAY_DASHBOARD_ADDRESS"
+# Read in 2.55 and 2.61; the release between them that changed it is not known.
+_FIRST_TO_QUOTE = (2, 56)
 _OWN_DASHBOARD = re.compile(r"(?<=http://)(?:localhost|127\.0\.0\.1):(\d+)")
 
 
@@ -41,6 +44,8 @@ class Submitter:
             mounted = self.mounts.link_files(self.container, links)
             environment = process_environment(self.variables, links, mounted)
             environment[_ADDRESS] = address
+            if is_before(image_ray_version(self.container["image"]), _FIRST_TO_QUOTE):
+                environment["SANDBOX_OLD_QUOTING"] = "1"
             command = ["/bin/bash", "-ce", "--", relocated(self._script(address), mounted)]
             async with guarded(command, links, environment, log) as process:
                 return Exit(await process.wait())

@@ -1,10 +1,14 @@
 """One cluster with real Ray for every test in this folder. Leave it ready, with no job running."""
 
+import os
+
 import pytest
 
 import kuberay_nb as kn
 
 PLANTED = "planted-in-a-pod-7c41"
+# `make test-old-ray` sets this, and gives the sandbox a Python with that Ray.
+RAY_VERSION = os.environ.get("KUBERAY_NB_RAY_VERSION")
 
 
 @pytest.fixture(scope="package")
@@ -18,7 +22,7 @@ def cluster(sandbox):
         env={"HF_TOKEN": PLANTED},
     )
     with kn.connect(sandbox=True) as k8s:
-        cluster = k8s.launch(kn.ClusterSpec("running", workers=[tpu]))
+        cluster = k8s.launch(kn.ClusterSpec("running", workers=[tpu], ray_version=RAY_VERSION))
         try:
             cluster.wait(timeout=300)
             yield cluster

@@ -154,6 +154,25 @@ def test_readings_follow_held_chips_and_spill_lands_in_the_volume(cluster, tmp_p
     eventually(lambda: duty_cycles(cluster) == [0, 0, 0, 0])
 
 
+def test_readiness_follows_the_pods_probe_and_liveness_kills(cluster):
+    often = {"periodSeconds": 1, "failureThreshold": 1}
+    wget = {"exec": {"command": ["bash", "-c", "wget -q -O- http://localhost:8000/"]}}
+    readiness = {"readinessProbe": {**wget, **often}}
+    liveness = {"livenessProbe": {"tcpSocket": {"port": 9000}, **often}}
+    cluster.apply(
+        pods.worker_pod("probed", """--resources='{"probed":1}'""", container=readiness),
+        pods.worker_pod("dead", container=liveness, restartPolicy="Never"),
+    )
+    assert cluster.event("probed", "Unhealthy").startswith("Readiness probe failed")
+    job = cluster.submit("python -m http.server 8000", entrypoint_resources={"probed": 1})
+    cluster.until("probed", "1/1")
+    cluster.http(f"/api/jobs/{job}/stop", method="POST")
+    cluster.until("probed", "0/1", "Running")
+    assert "failed liveness probe" in cluster.event("dead", "Killing")
+    cluster.until("dead", "Error")
+    cluster.kubectl("delete", "pod", "probed", "dead")
+
+
 def test_every_listener_is_on_loopback(cluster, home):
     job = cluster.submit("python -u -m http.server 8000")  # asks for every interface
     eventually(lambda: "Serving HTTP" in cluster.job_log(job))
@@ -171,7 +190,8 @@ def test_every_listener_is_on_loopback(cluster, home):
 def test_killing_the_supervisor_leaves_no_ray_and_no_links(cluster, home):
     job = cluster.submit("setsid sleep 600 & echo detached $!; sleep 600")
     eventually(lambda: "\ndetached " in cluster.job_log(job))
-    links = [Path(node["raylet"]["tempDir"]).parent for node in summary(cluster).values()]
+    nodes = [summary(cluster)[name] for name in ("head", "worker")]
+    links = [Path(node["raylet"]["tempDir"]).parent for node in nodes]
     assert all(link.exists() for link in links)
     processes = family(home)
     assert sum(process.name() == "raylet" for process in processes if is_alive(process)) == 2

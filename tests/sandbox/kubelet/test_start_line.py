@@ -50,6 +50,14 @@ def test_a_command_without_a_shell_keeps_its_words():
     assert read_start_line({"command": ["ray", "start"], "args": list(WHOLE)}, {}).words == WHOLE
 
 
+def test_the_autoscalers_line_is_found_in_its_variable():
+    container = {"command": ["bash", "-c"], "args": ["true; $KUBERAY_GEN_AUTOSCALER_START_CMD"]}
+    variables = {"KUBERAY_GEN_AUTOSCALER_START_CMD": "ray kuberay-autoscaler --cluster-name a"}
+    line = read_start_line(container, variables, "kuberay-autoscaler")
+    assert line.words == ("--cluster-name", "a")
+    assert read_start_line(container, variables) is None
+
+
 def test_an_open_quote_crashes():
     with pytest.raises(Crash, match="unexpected EOF"):
         words("ray start --resources='{")

@@ -11,16 +11,11 @@ import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import click
+from ray import _raylet
 from ray._private import ray_constants, services
-from ray._raylet import (  # type: ignore[attr-defined]  # Ray's stub omits them
-    DASHBOARD_AGENT_LISTEN_PORT_NAME,
-    METRICS_AGENT_PORT_NAME,
-    METRICS_EXPORT_PORT_NAME,
-    RUNTIME_ENV_AGENT_PORT_NAME,
-    persist_port,
-)
 
 # Ray's command line does without these, and they are half of what it loads.
 _OTHER_COMMANDS = (
@@ -47,7 +42,8 @@ def main(settings_file: str) -> None:
         threading.Thread(target=_report_held_chips, args=arguments, daemon=True).start()
     # The environment turns this off to keep Ray on loopback, but a worker refuses to start so.
     ray_constants.ENABLE_RAY_CLUSTER = True
-    services.start_raylet = _announcing_ports(services.start_raylet)
+    if hasattr(_raylet, "persist_port"):  # older versions pass the ports as flags
+        services.start_raylet = _announcing_ports(services.start_raylet)
     scripts.cli(["start", *settings["flags"]], prog_name="ray")
 
 
@@ -78,16 +74,17 @@ def _report_held_chips(raylet_port: int, report: Path) -> None:
 
 def _announcing_ports(start_raylet: Callable[..., object]) -> Callable[..., object]:
     """Write the agents' ports before the raylet starts: it crashes if they take over 15 s."""
+    native: Any = _raylet  # Ray's stub omits these names
 
     def start(*args: object, **options: object) -> object:
         given = inspect.signature(start_raylet).bind(*args, **options).arguments
         for name, argument in [
-            (METRICS_AGENT_PORT_NAME, "metrics_agent_port"),
-            (METRICS_EXPORT_PORT_NAME, "metrics_export_port"),
-            (DASHBOARD_AGENT_LISTEN_PORT_NAME, "dashboard_agent_listen_port"),
-            (RUNTIME_ENV_AGENT_PORT_NAME, "runtime_env_agent_port"),
+            (native.METRICS_AGENT_PORT_NAME, "metrics_agent_port"),
+            (native.METRICS_EXPORT_PORT_NAME, "metrics_export_port"),
+            (native.DASHBOARD_AGENT_LISTEN_PORT_NAME, "dashboard_agent_listen_port"),
+            (native.RUNTIME_ENV_AGENT_PORT_NAME, "runtime_env_agent_port"),
         ]:
-            persist_port(given["session_dir"], given["node_id"], name, given[argument])
+            native.persist_port(given["session_dir"], given["node_id"], name, given[argument])
         return start_raylet(*args, **options)
 
     return start

@@ -11,10 +11,12 @@ import importlib.util
 import json
 import os
 import re
+import shlex
 import socket
 import sys
 from collections.abc import Callable, Mapping
 from importlib.machinery import ModuleSpec
+from types import SimpleNamespace
 from typing import Any
 
 LOOPBACK = "127.0.0.1"
@@ -79,7 +81,8 @@ def _keep_to_own_node(services: Any) -> None:
         own = os.environ["SANDBOX_RAY_TEMP_DIR"]
         return find_node(*args, **{**options, "temp_dir": own})
 
-    services.get_node_to_connect_for_driver = find_own_node
+    if "temp_dir" in find_node.__code__.co_varnames:  # not in older versions
+        services.get_node_to_connect_for_driver = find_own_node
     services.get_node_ip_address = lambda address=None: LOOPBACK
 
 
@@ -128,6 +131,18 @@ def _relocate_variables(contexts: Any) -> None:
             os.environ["PYTHONPATH"] = os.pathsep.join([here, path])
 
     contexts.update_envs = update_in_pod
+
+
+def _find_account_token(provider: Any) -> None:
+    provider.IN_CLUSTER_TOKEN_PATH = os.getenv("SANDBOX_ACCOUNT_TOKEN", "")
+
+
+def _quote_as_the_image_does(cli: Any) -> None:
+    """Older versions rejoin a job's words in double quotes, within which a shell expands `$`."""
+    if "SANDBOX_OLD_QUOTING" in os.environ:
+        from subprocess import list2cmdline
+
+        cli.shlex = SimpleNamespace(**{**vars(shlex), "join": list2cmdline})
 
 
 def _chips_as_cpu_devices(bridge: Any) -> None:
@@ -202,6 +217,8 @@ if __name__ == "sitecustomize":
                 "ray._private.runtime_env.plugin": _refuse_downloads,
                 "ray._private.runtime_env.context": _relocate_variables,
                 "ray.dashboard.modules.job.job_supervisor": _relocate_entrypoint,
+                "ray.dashboard.modules.job.cli": _quote_as_the_image_does,
+                "ray.autoscaler._private.kuberay.node_provider": _find_account_token,
                 "jax._src.xla_bridge": _chips_as_cpu_devices,
                 "jax._src.clusters.cloud_tpu_cluster": _detect_gke_slice,
                 "jax._src.distributed": _connect_jax_on_loopback,

@@ -112,7 +112,7 @@ def _rows(queues: Queues, local: Field) -> Iterator[QueueRow]:
         if node and key:
             quota = node.quota(key)
             if knows_cohort:
-                free, most = max(node.free(key, queues.tree.used), Fraction(0)), node.most(key)
+                free, most = node.free(key, queues.tree.used), node.most(key)
         yield QueueRow(
             queue=name_of(local),
             status="inactive" if fault else "held" if is_on_hold else "active",

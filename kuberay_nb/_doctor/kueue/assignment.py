@@ -129,7 +129,7 @@ class Assigner:
         height = self._height(need, self._used)
         if amount > node.most(key):
             return _Mode.NO_FIT, 0
-        if amount <= max(node.free(key, self._used), 0):
+        if amount <= node.free(key, self._used):
             return _Mode.FIT, height
         may_reclaim = height < len(node.path) - 1
         if not (amount <= node.quota(key) or may_reclaim or self._preempts_to_borrow()):
@@ -159,7 +159,7 @@ class Assigner:
     def _victims(self, need: Usage) -> list[Workload]:
         """The Workloads whose preemption makes room, or none if that cannot be done."""
         node = self._node
-        short = [key for key, n in need.items() if n > max(node.free(key, self._used), 0)]
+        short = [key for key, n in need.items() if n > node.free(key, self._used)]
         candidates = [w for w in self._queues.workloads if self._may_preempt(w, short)]
         candidates.sort(key=lambda w: w.since, reverse=True)
         candidates.sort(key=lambda w: (w.reserved_in == node.name, w.priority))
@@ -169,7 +169,7 @@ class Assigner:
                 if self._must_yield(candidate, need, short, used, borrows=borrows):
                     used = changed(used, candidate.reserved_in, candidate.usage, -1)
                     victims.append(candidate)
-                    fits = all(n <= max(node.free(key, used), 0) for key, n in need.items())
+                    fits = all(n <= node.free(key, used) for key, n in need.items())
                     if fits and (borrows or not self._height(need, used)):
                         return victims
         return []
@@ -207,7 +207,7 @@ class Assigner:
 
     def _shortfall(self, key: Key, amount: Fraction) -> str:
         (flavor, name), node = key, self._node
-        free = format_amount(name, max(node.free(key, self._used), Fraction(0)))
+        free = format_amount(name, node.free(key, self._used))
         borrowing = ", borrowing included" if node.parent else ""
         has = f"has {free} free" if self._used else f"allows at most {free}"
         needs = f"the design needs {format_amount(name, amount)} of {name}"

@@ -43,10 +43,10 @@ def pod_sets(resource: Resource, limit_ranges: list[Field], *, counts_pods: bool
     sets = []
     for group in [*resource.groups, *([Submitter.of(resource)] if resource.has_submitter else [])]:
         pod = plain_copy(dig_mapping(group.pod.value))
-        pod["containers"] = dig_items(pod, "containers")
+        pod |= {key: dig_items(pod, key) for key in ("containers", "initContainers")}
         if group.is_head and resource.spec["submissionMode"].text == "SidecarMode":
             pod["containers"] += submitter_pod(resource)["spec"]["containers"]
-        for container in (*pod["containers"], *dig_items(pod, "initContainers")):
+        for container in (*pod["containers"], *pod["initContainers"]):
             # Unlike the API server, Kueue puts a default request before the container's own limit.
             sources = [
                 *(dig_mapping(item, "default") for item in defaults),

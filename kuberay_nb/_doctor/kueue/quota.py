@@ -42,11 +42,14 @@ class QuotaNode:
         return sum((max(c.usage(key, used) - c._kept(key), _ZERO) for c in self.children), _ZERO)
 
     def free(self, key: Key, used: Mapping[str, Usage]) -> Fraction:
-        """What it could take now, borrowing included. Negative after a quota was lowered."""
+        """What it could take now, borrowing included."""
+        return max(self._balance(key, used), _ZERO)
+
+    def _balance(self, key: Key, used: Mapping[str, Usage]) -> Fraction:
         quota, usage, kept = self.quota(key), self.usage(key, used), self._kept(key)
         if self.parent is None:
             return quota - usage
-        above = self.parent.free(key, used)
+        above = self.parent._balance(key, used)
         if (limit := self._limit(key, "borrowingLimit")) is not None:
             above = min(above, quota + limit - max(usage, kept))
         return max(kept - usage, _ZERO) + above

@@ -11,7 +11,7 @@ from kuberay_nb._doctor.field import Field, Problem
 from kuberay_nb._doctor.resource_snapshot import LivePod, ResourceSnapshot
 from kuberay_nb._doctor.rule import fix_for, rule
 from kuberay_nb._doctor.snapshot import LiveEvent, condition, sentence
-from kuberay_nb._spec.scheduler import QUEUE_LABELS
+from kuberay_nb._spec.scheduler import QUEUE_LABELS, is_queued
 
 _QUEUE = QUEUE_LABELS["kueue"]
 _NEVER_ADMITTED = re.compile(
@@ -38,11 +38,12 @@ def kueue_waiting(live: ResourceSnapshot) -> Iterator[Problem]:
             "Its RayJob was admitted, but Kueue holds the job's cluster too, by this label.",
             "Upgrade Kueue, which then leaves a job's cluster alone.",
         )
-    if live.owner or live.is_over or not (live.is_suspended or any(map(_gates, live.pods))):
+    is_held = live.is_suspended or is_queued(live.top.value)  # a service's switch is elsewhere
+    if live.owner or live.is_over or not (is_held or any(map(_gates, live.pods))):
         return
     if workload := _workload(live):
         yield from _kueue_reason(live, workload)
-    elif not (queue and live.is_suspended):
+    elif not (queue and is_held):
         return
     elif not live.snapshot.knows("Workload") and (event := _last_refusal(live)):
         yield _unreserved(queue, queue.text, event.message)
@@ -58,10 +59,10 @@ def kueue_waiting(live: ResourceSnapshot) -> Iterator[Problem]:
 def scheduling_gated(live: ResourceSnapshot) -> Iterator[Problem]:
     """A scheduling gate keeps Pods from the scheduler. At first this is a note."""
     for pod, who, gates in live.per_group(_gates, cause=str):
-        is_queued = "kueue" in gates and any(kueue_waiting.find(live))
+        is_waiting = "kueue" in gates and any(kueue_waiting.find(live))
         yield pod.field["spec", "schedulingGates"].problem(
             f"{who} cannot be scheduled until the scheduling gate {gates} is lifted.",
-            severity="note" if is_queued or live.is_young(pod, _GATE_SECONDS) else None,
+            severity="note" if is_waiting or live.is_young(pod, _GATE_SECONDS) else None,
         )
 
 

@@ -55,7 +55,7 @@ def test_a_queue_from_preflight_to_admission(k8s, kubectl, sandbox, tmp_path):
     second = k8s.launch(cpus("second", 3))
     scheduler, cluster = kn.Scheduler("kueue", queue="team"), cpus("c", 2).replace(scheduler=None)
     eventually(lambda: "unused quota" in k8s.clusters().set_index("name").message["second"])
-    with pytest.raises(kn.WaitTimeout, match=r"number 1 of 1 in line.*unused quota"):
+    with pytest.raises(kn.WaitTimeout, match=r"(?s)queued.*number 1 of 1 in line.*unused quota"):
         second.wait(timeout=3)
     assert second._monitor.state.phase == "queued"
     k8s.launch(kn.JobSpec("third", "true", cluster=cluster, scheduler=scheduler))
@@ -71,6 +71,9 @@ def test_a_queue_from_preflight_to_admission(k8s, kubectl, sandbox, tmp_path):
     print(k8s.queues().to_string(), *rows, sep="\n")
     assert [row.status for row in rows] == ["queued"] * 3
     assert rows[0].position == 1 and {row.position for row in rows} == {1, 2, 3}
+    for waiting in (k8s.job("third"), k8s.service("fourth")):
+        with pytest.raises(kn.WaitTimeout, match=r"(?s)queued.*of 3 in line"):
+            waiting.wait(timeout=1)
     cpu = k8s.queues().set_index("resource").loc["cpu"]
     assert (cpu.quota, cpu.used, cpu.free, cpu.most) == (4, 3, 1, 4)
     assert cpu.in_line.startswith("RayCluster/second, ")

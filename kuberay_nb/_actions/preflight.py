@@ -42,7 +42,7 @@ from kuberay_nb._kube import paths
 from kuberay_nb._kube.capacity import storage_classes
 from kuberay_nb._kube.client import Client, Object
 from kuberay_nb._kube.errors import server_message
-from kuberay_nb._monitor.queues import read_queues
+from kuberay_nb._monitor.queues import FLAVORS, read_queues
 from kuberay_nb._profiles.inventory import Inventory, as_inventory
 from kuberay_nb._spec.base import name_of
 from kuberay_nb._spec.cluster import ClusterSpec
@@ -201,6 +201,18 @@ def check_storage(client: Client, spec: Spec, *, namespace: str, verb: str = "la
         raise InvalidSpec(
             f"{spec.name} was not {verb}, as its volumes cannot work here.", findings=findings
         )
+
+
+def check_slices(client: Client, spec: Spec, *, namespace: str) -> None:
+    """Raise `InvalidSpec` if Kueue would mix the hosts of a group's slices."""
+    manifest = spec.to_manifest()
+    may_mix = any(g.is_multi_host_slice and g.replicas > 1 for g in Resource(manifest).workers)
+    if queues := read_queues(client, namespace, FLAVORS) if may_mix else None:
+        resource = Resource(with_topology(manifest, queues))
+        context = PreflightContext(resource, PreflightInputs(queues=queues))
+        findings = check_preflight(context, rules=[preflight_rules.kueue_splits_slice])
+        if errors := [finding for finding in findings if finding.severity == "error"]:
+            raise InvalidSpec(f"{spec.name} was not launched.", findings=errors)
 
 
 def _read_inputs(

@@ -12,7 +12,7 @@ from kuberay_nb._actions import launch
 from kuberay_nb._actions.check import refuse_errors, require_spec
 from kuberay_nb._actions.edit import design_of, set_base
 from kuberay_nb._actions.launch import ensure_configmaps
-from kuberay_nb._actions.preflight import Preflight, check_storage, preflight_on
+from kuberay_nb._actions.preflight import Preflight, check_slices, check_storage, preflight_on
 from kuberay_nb._api.base import Workload
 from kuberay_nb._api.cluster import Cluster
 from kuberay_nb._api.job import Job
@@ -168,6 +168,7 @@ class Connection(Discoverable):
             if check:
                 refuse_errors(spec)
                 check_storage(client, spec, namespace=namespace)
+                check_slices(client, spec, namespace=namespace)
             # After the hash, so that the design is still known when the queue has changed.
             body = launch.with_topology(client, body, namespace=namespace)
             resource = launch.create(client, body, namespace=namespace, configmaps=configmaps)

@@ -326,7 +326,7 @@ def kueue_admission(context: PreflightContext) -> Iterator[Problem]:
         yield label.problem(f"{queue} {when}. {reason}", fix, severity="warning")
 
 
-@rule("kueue-splits-slice", "warning", "Give each slice a worker group of its own.")
+@rule("kueue-splits-slice", "error", "Give each slice a worker group of its own.")
 def kueue_splits_slice(context: PreflightContext) -> Iterator[Problem]:
     """Kueue chooses the nodes of a multi-host slice, and may take them from several node pools."""
     queues = context.inputs.queues
@@ -338,11 +338,12 @@ def kueue_splits_slice(context: PreflightContext) -> Iterator[Problem]:
                 f"Kueue may spread a slice of {group} over node pools, and it then cannot run.",
                 f"Annotate its Pods {pod_sets.REQUIRED_LEVEL}: {labels.NODE_POOL}"
                 + ("." if has_pools else ", once that is a level of the flavor's Topology."),
+                severity="warning",
             )
         elif group.replicas > 1:
             yield group.spec["replicas"].problem(
                 f"Kueue 0.17 takes whole node pools for {group}, but deals Pods out to them "
-                "without knowing their slices, so each slice may end up in several."
+                "without knowing their slices, so the slices get mixed and cannot run."
             )
 
 

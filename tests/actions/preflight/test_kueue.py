@@ -143,3 +143,8 @@ def test_a_slice_gets_one_node_pool_from_a_flavor_with_a_topology(k8s):
     cluster = k8s.launch(design("whole"))
     assert eventually(lambda: pools("whole")) == {"v6e-4x4-b"}
     assert k8s.launch(design("whole")) is cluster
+    assert not cluster.diff(design("whole"))
+
+    two = kn.WorkerGroup("tpu", accelerator=kn.Slice("v6e", "4x4"), replicas=2)
+    with pytest.raises(kn.InvalidSpec, match="kueue-splits-slice"):
+        k8s.launch(queued("two", "team", two))

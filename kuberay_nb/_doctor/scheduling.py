@@ -88,10 +88,12 @@ def pod_total(pod: Field, *sides: str) -> dict[str, Fraction]:
     return pod_requests(map(of, pod["containers"].items), inits, amounts(pod["overhead"]))
 
 
+def is_size(resource: str) -> bool:
+    return resource in ("memory", "ephemeral-storage") or resource.startswith("hugepages")
+
+
 def format_amount(resource: str, amount: Fraction) -> str:
-    if resource in ("memory", "ephemeral-storage") or resource.startswith("hugepages"):
-        return format_bytes(float(amount))
-    return f"{float(amount):g}"
+    return format_bytes(float(amount)) if is_size(resource) else f"{float(amount):g}"
 
 
 def amounts(mapping: Field) -> dict[str, Fraction]:

@@ -9,10 +9,12 @@ from fractions import Fraction
 
 from kuberay_nb._core.errors import Error, Forbidden, NotFound, Unreachable
 from kuberay_nb._core.manifest import dig_items, dig_text
+from kuberay_nb._core.quantities import GIB
 from kuberay_nb._core.timing import pass_on_deadline
 from kuberay_nb._doctor.field import Field
 from kuberay_nb._doctor.kueue.queues import Queues, Workload, fault_of, is_held
 from kuberay_nb._doctor.kueue.quota import cohort_of, used_by
+from kuberay_nb._doctor.scheduling import is_size
 from kuberay_nb._doctor.snapshot import condition, name_of
 from kuberay_nb._kube import paths
 from kuberay_nb._kube.client import Client
@@ -35,6 +37,7 @@ class QueueRow:
     status: str
     flavor: str | None
     resource: str | None
+    unit: str | None
     quota: float | None
     used: float | None
     free: float | None
@@ -109,6 +112,7 @@ def _rows(queues: Queues, local: Field) -> Iterator[QueueRow]:
     used = used_by(queue or local)
     for key in (node.quotas if node else used) or [None]:
         quota = free = most = None
+        size = GIB if key and is_size(key[1]) else 1
         if node and key:
             quota = node.quota(key)
             if knows_cohort:
@@ -118,10 +122,11 @@ def _rows(queues: Queues, local: Field) -> Iterator[QueueRow]:
             status="inactive" if fault else "held" if is_on_hold else "active",
             flavor=key and key[0],
             resource=key and key[1],
-            quota=_number(quota),
-            used=_number(key and used.get(key)),
-            free=_number(free),
-            most=_number(most),
+            unit="GiB" if size == GIB else None,
+            quota=_number(quota, size),
+            used=_number(key and used.get(key), size),
+            free=_number(free, size),
+            most=_number(most, size),
             waiting=(queue or local)["status", "pendingWorkloads"].integer,
             in_line=", ".join(map(queues.title, queues.line(target))) or None,
             cluster_queue=target,
@@ -131,5 +136,5 @@ def _rows(queues: Queues, local: Field) -> Iterator[QueueRow]:
         )
 
 
-def _number(amount: Fraction | None) -> float | None:
-    return None if amount is None else float(amount)
+def _number(amount: Fraction | None, unit: int) -> float | None:
+    return None if amount is None else float(amount / unit)

@@ -39,7 +39,7 @@ _CLUSTER = {
 }
 _JOB_OR_SERVICE = {"cluster": "string", "message": "string"}
 _QUEUE = {
-    **dict.fromkeys(["queue", "status", "flavor", "resource"], "string"),
+    **dict.fromkeys(["queue", "status", "flavor", "resource", "unit"], "string"),
     **dict.fromkeys(["quota", "used", "free", "most"], "Float64"),
     "waiting": "Int64",
     **dict.fromkeys(["in_line", "cluster_queue", "cohort", "message", "missing"], "string"),

@@ -64,7 +64,7 @@ class Workload:
             usage=usage,
             is_active=dig(workload.value, "spec", "active") is not False,
             awaits_checks=bool(admission and unready),
-            reason=masked_text(sentence(reason)),
+            reason=masked_text(sentence(reason[:1].upper() + reason[1:])),
         )
 
 

@@ -109,7 +109,8 @@ def _last_refusal(live: ResourceSnapshot) -> LiveEvent | None:
 
 def _unreserved(at: Field, queue: str, detail: str) -> Problem:
     place = at.top["metadata", "annotations", labels.PLACE_IN_LINE].text
-    parts = (f"Kueue has reserved no quota for it in queue {queue!r}.", place, sentence(detail))
+    reason = sentence(detail[:1].upper() + detail[1:])
+    parts = (f"Kueue has reserved no quota for it in queue {queue!r}.", place, reason)
     message = " ".join(filter(None, parts))
     if _NEVER_ADMITTED.search(detail) and not _BUSY.search(detail):
         return at.problem(message, fix_for(detail, _FIXES))

@@ -76,6 +76,7 @@ def test_a_queue_from_preflight_to_admission(k8s, kubectl, sandbox, tmp_path):
             waiting.wait(timeout=1)
     cpu = k8s.queues().set_index("resource").loc["cpu"]
     assert (cpu.quota, cpu.used, cpu.free, cpu.most) == (4, 3, 1, 4)
+    assert k8s.queues().set_index("unit").used["GiB"] == 8
     assert cpu.in_line.startswith("RayCluster/second, ")
 
     with user_with(kubectl, sandbox, k8s.namespace, tmp_path, {}) as user:

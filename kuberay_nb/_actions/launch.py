@@ -10,6 +10,7 @@ import re
 import time
 from collections.abc import Sequence
 
+from kuberay_nb._actions.submitter import with_submitter
 from kuberay_nb._core import labels
 from kuberay_nb._core.errors import Conflict, Error, InvalidSpec, NotFound, Unreachable
 from kuberay_nb._core.manifest import dig, dig_items, dig_text
@@ -20,6 +21,7 @@ from kuberay_nb._kube import paths
 from kuberay_nb._kube.client import Client, Object
 from kuberay_nb._kube.errors import confirmed
 from kuberay_nb._monitor.queues import FLAVORS, read_queues
+from kuberay_nb._spec.derived import without_derived
 from kuberay_nb._spec.job_status import ENDED, job_status
 
 _API = "authentication.k8s.io/v1"
@@ -65,7 +67,8 @@ def prepare(manifest: Object, *, namespace: str) -> Object:
     if not isinstance(annotations, dict):
         raise InvalidSpec("metadata.annotations must map names to text.")
     metadata["annotations"] = {k: v for k, v in annotations.items() if k not in _STALE_ANNOTATIONS}
-    canonical = json.dumps(json.loads(json.dumps(body, default=str)), sort_keys=True)
+    design = without_derived(json.loads(json.dumps(body, default=str)))
+    canonical = json.dumps(design, sort_keys=True)
     metadata["annotations"][labels.SPEC_HASH] = hashlib.sha256(canonical.encode()).hexdigest()[:32]
     return body
 
@@ -118,7 +121,7 @@ def create(
     """Create the resource, and then its ConfigMaps, which it owns from their first moment."""
     check_configmaps(client, configmaps, namespace=namespace)
     try:
-        created = _create(client, body, namespace)
+        created = _create(client, with_submitter(client, body, namespace=namespace), namespace)
     except Conflict:
         # Another notebook got there first, perhaps with the same design.
         if existing := find_same(client, body, namespace=namespace):

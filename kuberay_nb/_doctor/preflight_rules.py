@@ -15,6 +15,7 @@ from kuberay_nb._core.arguments import suggestion
 from kuberay_nb._core.capacity import total
 from kuberay_nb._core.findings import FieldPath, Finding
 from kuberay_nb._core.manifest import MAX_REPLICAS, pods_per_claim
+from kuberay_nb._core.quantities import GIB, format_bytes
 from kuberay_nb._doctor import admission
 from kuberay_nb._doctor.admission import LAUNCH, Dependency, Right, format_quota
 from kuberay_nb._doctor.field import Field, Problem
@@ -279,6 +280,24 @@ def outside_limit_range(context: PreflightContext) -> Iterator[Problem]:
                     f"The LimitRange {name_of(limit_range)} sets {_BOUNDS[kind]} of "
                     f"{item[kind, name].value} for {name}, but {'; '.join(hows)}."
                 )
+
+
+@rule("small-disk", "warning", "Give it a spill volume, or an ephemeral-storage limit of its own.")
+def small_disk(context: PreflightContext) -> Iterator[Problem]:
+    """Autopilot or a LimitRange gives Ray so little disk that a pip env gets its Pod evicted."""
+    for group, pod in context.pods.items():
+        given = pod["containers", 0, "resources", "limits", "ephemeral-storage"].quantity
+        if given and given <= GIB and not group.limit("ephemeral-storage"):
+            resources = group.container["resources"]
+            yield resources.problem(
+                f"This cluster limits a Pod of {group} to {format_bytes(int(given))} of disk, and "
+                "evicts it once logs, runtime envs and spilled objects take more.",
+                "Ask for ephemeral-storage in pod_template. Autopilot allows most Pods 10Gi.",
+                edits=[
+                    resources[side, "ephemeral-storage"].set_to("10Gi")
+                    for side in ("requests", "limits")
+                ],
+            )
 
 
 @rule("quota-exceeded", "error", "Ask for less, free what else uses the quota, or have it raised.")

@@ -26,8 +26,8 @@ from tests.support.waiting import eventually
 
 # A head that no node takes keeps Ray from starting.
 PARKED = kn.Head(cpu=1, memory="4Gi", node_selector={"pool": "absent"})
-# The last two need Kueue, and fire in tests/doctor/test_kueue.py.
-FIRED = {*(case.code for case in CASES), "kueue-admission", "kueue-splits-slice"}
+# The last three fire in tests/doctor/test_kueue.py and test_autopilot_disk.py.
+FIRED = {*(case.code for case in CASES), "kueue-admission", "kueue-splits-slice", "small-disk"}
 
 
 def fires(*codes):

@@ -12,6 +12,10 @@ TPUS = kn.WorkerGroup("tpu", accelerator=kn.Slice("v6e", "4x4"), spill=kn.SpillV
 CLUSTER = kn.ClusterSpec(
     "train", ray_version="2.55.0", image="rayproject/ray:2.55.0-py311", workers=[TPUS]
 )
+IDLE = CLUSTER.replace(ray_version="2.52.0").replace_group("tpu", idle_timeout=600)
+OPEN = CLUSTER.replace(ray_version="2.61.0", auth=None, service_account="trainer").replace_group(
+    "tpu", max_replicas=2
+)
 BY_HAND = {
     "apiVersion": "ray.io/v1",
     "kind": "RayCluster",
@@ -28,6 +32,17 @@ BY_HAND = {
         (
             kn.JobSpec("nightly", "python train.py", cluster=CLUSTER).to_manifest(),
             "6b73d1e2ee9fa2487107b0c8eb966b57",
+        ),
+        # These have since gained settings for the autoscaler or the submitter.
+        (IDLE.to_manifest(), "6b36d60e203529ecfe513f71e4b9934b"),
+        (OPEN.to_manifest(), "46b1ed58177dccfb7ff270218b83f688"),
+        (
+            kn.JobSpec("nightly", "python train.py", cluster=OPEN).to_manifest(),
+            "dbd01715417b0406955a770a7ffc46fd",
+        ),
+        (
+            kn.ServiceSpec("web", "app:main", cluster=OPEN).to_manifest(),
+            "5ebebde722ab1fdc87955cf1fc7cc439",
         ),
     ],
 )

@@ -46,12 +46,12 @@ _LENT = "kuberay-nb/sandbox-lent-token"
 _FIRST_RAY_WITH_TOKEN_BY_DEFAULT = (2, 61)
 
 
-async def serve_webhooks(*, port: int, tls: ssl.SSLContext, api: AsyncClient | None = None) -> None:
+async def serve_webhooks(*, port: int, tls: ssl.SSLContext, api: AsyncClient) -> None:
     """Answer the API server's admission reviews, until cancelled."""
     token = secrets.token_urlsafe(32)
 
     async def mutate(pod: Object) -> Object:
-        return mutate_pod(pod, await _group_of(pod, api) if api else [])
+        return mutate_pod(pod, await _group_of(pod, api))
 
     async def lend(pod: Object) -> Object:
         return lend_token(pod, token)

@@ -12,7 +12,7 @@ from kuberay_nb._core.arguments import is_label
 from kuberay_nb._core.manifest import dig, dig_items, dig_mapping, named
 from kuberay_nb._sandbox.api import Object
 
-KUBERAY_VERSION = "v1.7.0"
+KUBERAY_VERSION = "v1.8.0"
 MAX_PREFIX = 50
 DNS1035_LABEL = re.compile("[a-z]([-a-z0-9]*[a-z0-9])?")
 
@@ -129,6 +129,17 @@ class RayCluster:
     def is_fault_tolerant(self) -> bool:
         by_annotation = self.annotations.get(labels.FT_ENABLED, "").lower() == "true"
         return by_annotation or "gcsFaultToleranceOptions" in self.spec
+
+    @property
+    def origin(self) -> str:
+        """The kind of resource that the user created."""
+        return str(dig(self.manifest, "metadata", "labels", labels.RAY_ORIGIN_KIND) or "RayCluster")
+
+    @property
+    def never_restarts(self) -> bool:
+        """Whether Pods must not restart, which autoscaler v2 could not follow before Ray 2.56."""
+        is_v2 = dig(self.spec, "autoscalerOptions", "version") == "v2"
+        return self.autoscaled and is_v2 and not self.ray_is_at_least(2, 56)
 
     def ray_is_at_least(self, major: int, minor: int) -> bool:
         """Compare `rayVersion`. False also when it is missing or unreadable."""
@@ -248,7 +259,7 @@ def _autoscaler_faults(cluster: RayCluster) -> Iterator[str]:
         yield "KUBERAY_GEN_AUTOSCALER_START_CMD is the operator's to set"
     for group in cluster.groups:
         restarts = group.pod_spec.get("restartPolicy", "Never") != "Never"
-        if restarts and options.get("version") == "v2":
+        if restarts and cluster.never_restarts:
             yield f"restartPolicy of group {group.name} should be Never or unset with autoscaler v2"
 
 
@@ -259,12 +270,15 @@ def _fault_tolerance_faults(cluster: RayCluster) -> Iterator[str]:
     if "gcsFaultToleranceOptions" in cluster.spec:
         for setting in sorted(used & _OLD_REDIS_SETTINGS):
             yield f"{setting} cannot be set together with gcsFaultToleranceOptions"
+        options = cluster.spec["gcsFaultToleranceOptions"]
+        if options.get("backend") == "rocksdb":
+            yield "backend rocksdb needs the feature gate GCSFaultToleranceEmbeddedStorage"
+        if not options.get("redisAddress"):
+            yield "gcsFaultToleranceOptions needs a redisAddress"
     if "RAY_REDIS_ADDRESS" in used and not cluster.is_fault_tolerant:
         yield "RAY_REDIS_ADDRESS is set, but GCS fault tolerance is off"
     if used & {"redis-username", "REDIS_USERNAME"}:
         yield "the Redis user name belongs in gcsFaultToleranceOptions.redisUsername"
-    if dig(cluster.spec, "gcsFaultToleranceOptions", "backend") == "rocksdb":
-        yield "backend rocksdb needs the feature gate GCSFaultToleranceEmbeddedStorage"
 
 
 def _auth_faults(cluster: RayCluster) -> Iterator[str]:

@@ -20,6 +20,8 @@ from kuberay_nb._sandbox.operator.cluster import (
     RayCluster,
     shorten,
 )
+from kuberay_nb._sandbox.operator.round_trip import round_trip
+from kuberay_nb._spec.diff import compared_part
 
 METRICS_PORT = 8080
 _AGENT_PORT = 52365
@@ -32,7 +34,7 @@ TOKEN_KEY = "auth_token"
 
 RECREATE_HASH = "ray.io/upgrade-strategy-recreate-hash"
 _BASH = ("/bin/bash", "-c", "--")
-_SCALING_FIELDS = {"replicas", "minReplicas", "maxReplicas", "scaleStrategy"}
+_NOT_OF_A_CONTAINER = {"idleTimeoutSeconds", "upscalingMode", "version"}
 
 
 def build_group_pod(cluster: RayCluster, group: GroupSpec, indices: Mapping[str, str]) -> Object:
@@ -42,9 +44,9 @@ def build_group_pod(cluster: RayCluster, group: GroupSpec, indices: Mapping[str,
     if not group.is_head:
         spec.setdefault("initContainers", []).append(_wait_for_gcs(cluster, ray))
         add_auth(cluster, spec, spec["initContainers"][-1])
-        for container in [*spec["initContainers"], ray]:
-            add_env(container, "FQ_RAY_IP", cluster.head_host)
-            add_env(container, "RAY_IP", cluster.head_service)
+    for container in spec.get("initContainers", []) + ([] if group.is_head else [ray]):
+        add_env(container, "FQ_RAY_IP", cluster.head_host)
+        add_env(container, "RAY_IP", cluster.head_service)
     add_auth(cluster, spec, ray)
     if all(port.get("name") != "metrics" for port in ray.setdefault("ports", [])):
         ray["ports"].append({"name": "metrics", "containerPort": METRICS_PORT})
@@ -53,8 +55,10 @@ def build_group_pod(cluster: RayCluster, group: GroupSpec, indices: Mapping[str,
         size = dig(ray, "resources", "limits", "memory", default=request)
         memory = {"medium": "Memory", **({"sizeLimit": size} if size else {})}
         _mount(spec, ray, {"name": "shared-mem", "emptyDir": memory}, "/dev/shm")
-    if cluster.autoscaled:
-        _add_autoscaling(cluster, group, spec)
+    if cluster.never_restarts:
+        spec["restartPolicy"] = "Never"
+    if cluster.autoscaled and group.is_head:
+        _add_autoscaler(cluster, spec)
     _set_command(cluster, group, ray)
     _add_ray_env(cluster, group, ray)
     _add_probes(cluster, group, ray)
@@ -73,16 +77,10 @@ def index_labels(group: GroupSpec, *, replica: int, host: int, suffix: str) -> d
     return indices
 
 
-def recreate_hash(cluster: RayCluster) -> str:
-    """Hash the parts of a spec whose edit the `Recreate` upgrade strategy acts on."""
-    spec = copy.deepcopy(cluster.spec)
-    spec.pop("upgradeStrategy", None)
-    for group in [spec["headGroupSpec"], *spec.get("workerGroupSpecs", [])]:
-        for field in _SCALING_FIELDS:
-            group.pop(field, None)
-        for field in ("tolerations", "schedulingGates"):
-            group["template"]["spec"].pop(field, None)
-    return hashlib.sha256(json.dumps(spec, sort_keys=True).encode()).hexdigest()[:32]
+def spec_hash(config: Object, groups: int | None = None) -> str:
+    """Hash the parts of a cluster's spec whose edit calls for new Pods."""
+    text = json.dumps(compared_part(round_trip(config), groups=groups), sort_keys=True)
+    return hashlib.sha256(text.encode()).hexdigest()[:32]
 
 
 def token_secret_name(cluster: RayCluster) -> str | None:
@@ -125,7 +123,8 @@ def _metadata(cluster: RayCluster, group: GroupSpec, indices: Mapping[str, str])
     if group.is_head:
         annotations[labels.FT_ENABLED] = str(cluster.is_fault_tolerant).lower()
         annotations[labels.KUBERAY_VERSION] = KUBERAY_VERSION
-        annotations[RECREATE_HASH] = recreate_hash(cluster)
+        annotations[RECREATE_HASH] = spec_hash(cluster.spec)
+    serves = {labels.RAY_SERVE: str(not group.is_head).lower()}
     prefix = cluster.name if group.is_head else f"{cluster.name}-{group.name}"
     return cluster.owned(
         generateName=f"{prefix[:MAX_PREFIX]}-{group.node_type}-".lower(),
@@ -139,13 +138,15 @@ def _metadata(cluster: RayCluster, group: GroupSpec, indices: Mapping[str, str])
             labels.RAY_NODE_TYPE: group.node_type,
             labels.RAY_GROUP: group.name,
             **indices,
+            **(serves if cluster.origin == "RayService" else {}),
         },
     )
 
 
 def _set_command(cluster: RayCluster, group: GroupSpec, ray: Object) -> None:
-    own = " ".join([*ray.get("command", []), *ray.get("args", [])])
-    if _overwrites_command(cluster) or "ray start" in own:
+    own = "".join(f" {word} " for word in [*ray.get("command", []), *ray.get("args", [])])
+    asked = dig(group.spec, "template", "metadata", "annotations", labels.OVERWRITE_COMMAND)
+    if _overwrites_command(cluster) or str(asked).lower() == "true" or "ray start" in own:
         return
     line = f"ulimit -n ${{RAY_START_ULIMIT_OPEN_FILES:-65536}}; {_start_command(cluster, group)}"
     ray.update(command=list(_BASH), args=[f"{own} && {line}" if own else line])
@@ -196,7 +197,8 @@ def _from_group_fields(group: GroupSpec) -> dict[str, str]:
         elif _GPU.fullmatch(name.lower()):
             params["num-gpus"] = str(math.ceil(amount))
         else:
-            custom[name] = int(amount) if amount.denominator == 1 else float(amount)
+            number = int(amount) if amount.denominator == 1 else float(amount)
+            custom[_ACCELERATORS.get(name, name)] = number
     if custom:
         params["resources"] = _quoted_json(custom)
     if node_labels := group.spec.get("labels"):
@@ -206,7 +208,7 @@ def _from_group_fields(group: GroupSpec) -> dict[str, str]:
 
 def _add_accelerators(params: dict[str, str], limits: Mapping[str, object]) -> None:
     try:
-        custom = json.loads(params.get("resources", "{}").strip("'\"`"))
+        custom = json.loads(params.get("resources", "{}").strip("'\"` "))
     except ValueError:
         return  # KubeRay then adds neither TPUs nor GPUs, and only logs it
     if not isinstance(custom, dict):
@@ -245,10 +247,13 @@ def _add_ray_env(cluster: RayCluster, group: GroupSpec, ray: Object) -> None:
         "RAY_DASHBOARD_ENABLE_K8S_DISK_USAGE": "1",
     }
     if group.is_head:
-        tags = f"kuberay_version={KUBERAY_VERSION};kuberay_crd=RayCluster"
+        tags = f"kuberay_version={KUBERAY_VERSION};kuberay_crd={cluster.origin}"
         env["RAY_USAGE_STATS_EXTRA_TAGS"] = tags
     elif cluster.is_fault_tolerant:
         env["RAY_gcs_rpc_server_reconnect_timeout_s"] = "600"
+    if cluster.origin == "RayService":
+        env["RAY_timeout_ms_task_wait_for_death_info"] = "0"
+        env["RAY_gcs_server_request_timeout_seconds"] = env["RAY_SERVE_KV_TIMEOUT_S"] = "5"
     for name, value in env.items():
         add_env(ray, name, value)
 
@@ -268,58 +273,61 @@ def _wait_for_gcs(cluster: RayCluster, ray: Object) -> Object:
 def _add_probes(cluster: RayCluster, group: GroupSpec, ray: Object) -> None:
     params = _start_params(cluster, group)
     agent = params["dashboard-agent-listen-port"]
-    timeout = 5 if group.is_head else 2
+    port = int(agent) if agent.isdecimal() else _AGENT_PORT
+    checks = [(2, f"{port}/api/local_raylet_healthz")]
+    if group.is_head:
+        checks.append((10, f"{params.get('dashboard-port', 8265)}/api/gcs_healthz"))
+    action = _wget(checks)
     if cluster.ray_is_at_least(2, 53):
-        port = int(agent) if agent.isdecimal() else _AGENT_PORT
-        action: Object = {"httpGet": {"path": "/api/healthz", "port": port}}
-    else:
-        targets = [f"{agent}/api/local_raylet_healthz"]
-        if group.is_head:
-            targets.append(f"{params.get('dashboard-port', 8265)}/api/gcs_healthz")
-        checks = [f"wget -T {timeout} -q -O- http://localhost:{t} | grep success" for t in targets]
-        action = {"exec": {"command": ["bash", "-c", " && ".join(checks)]}}
-    for name, delay, failures in (("readinessProbe", 10, 10), ("livenessProbe", 30, 120)):
-        timing = {"initialDelaySeconds": delay, "periodSeconds": 5, "timeoutSeconds": timeout}
-        ray.setdefault(name, {**action, **timing, "failureThreshold": failures})
+        action = {"httpGet": {"path": "/api/healthz", "port": port}}
+    readiness = {**action, "failureThreshold": 10}
+    if cluster.origin == "RayService" and not group.is_head:
+        serve = dig(named(ray, "ports", name="serve"), "containerPort", default=8000)
+        readiness = {**_wget([*checks, (10, f"{serve}/-/healthz")]), "failureThreshold": 1}
+    timing = {"periodSeconds": 5, "timeoutSeconds": 5 if group.is_head else 2}
+    ray.setdefault("readinessProbe", {**readiness, **timing, "initialDelaySeconds": 10})
+    liveness = {**action, "failureThreshold": 120}
+    ray.setdefault("livenessProbe", {**liveness, **timing, "initialDelaySeconds": 30})
 
 
-def _add_autoscaling(cluster: RayCluster, group: GroupSpec, spec: Object) -> None:
-    is_v2 = dig(cluster.spec, "autoscalerOptions", "version") == "v2"
-    if is_v2:
-        spec["restartPolicy"] = "Never"
-    if not group.is_head:
-        return
-    ray, sidecar = spec["containers"][0], _autoscaler(cluster)
-    if is_v2:
-        add_env(ray, "RAY_enable_autoscaler_v2", "true")
-    spec.setdefault("serviceAccountName", cluster.name)
-    spec["containers"].append(sidecar)
-    add_auth(cluster, spec, sidecar)
-    for container in (ray, sidecar):
-        _mount(spec, container, {"name": "ray-logs", "emptyDir": {}}, "/tmp/ray")
+def _wget(checks: list[tuple[int, str]]) -> Object:
+    """A probe's action. Each check is a timeout, and a port with a path."""
+    lines = (
+        f"wget --tries 1 -T {seconds} -q -O- http://localhost:{target} | grep success"
+        for seconds, target in checks
+    )
+    return {"exec": {"command": ["bash", "-c", " && ".join(lines)]}}
 
 
-def _autoscaler(cluster: RayCluster) -> Object:
+def _add_autoscaler(cluster: RayCluster, spec: Object) -> None:
     options = copy.deepcopy(cluster.spec.get("autoscalerOptions", {}))
-    for not_of_a_container in ("idleTimeoutSeconds", "upscalingMode", "version"):
-        options.pop(not_of_a_container, None)
+    ray = spec["containers"][0]
+    if version := options.get("version"):
+        add_env(ray, "RAY_enable_autoscaler_v2", str(version == "v2").lower())
+    line = (
+        "ray kuberay-autoscaler --cluster-name $(RAY_CLUSTER_NAME) "
+        "--cluster-namespace $(RAY_CLUSTER_NAMESPACE)"
+    )
     sidecar: Object = {
         "name": "autoscaler",
-        "image": cluster.head.container.get("image"),
+        "image": ray.get("image"),
         "imagePullPolicy": "IfNotPresent",
         "command": list(_BASH),
-        "args": [
-            "ray kuberay-autoscaler --cluster-name $(RAY_CLUSTER_NAME) "
-            "--cluster-namespace $(RAY_CLUSTER_NAMESPACE)"
-        ],
+        "args": [line],
         "resources": _guaranteed(cpu="500m", memory="512Mi"),
-        **options,
     }
     add_env(sidecar, "RAY_CLUSTER_NAME", _label_ref(labels.RAY_CLUSTER))
     add_env(sidecar, "RAY_CLUSTER_NAMESPACE", field_ref("metadata.namespace"))
     add_env(sidecar, "RAY_HEAD_POD_NAME", field_ref("metadata.name"))
     add_env(sidecar, "KUBERAY_CRD_VER", "v1")
-    return sidecar
+    add_env(sidecar, "KUBERAY_GEN_AUTOSCALER_START_CMD", line)
+    sidecar["env"] += options.pop("env", [])
+    sidecar.update({key: options[key] for key in options.keys() - _NOT_OF_A_CONTAINER})
+    add_auth(cluster, spec, sidecar)
+    spec["serviceAccountName"] = shorten(spec.get("serviceAccountName") or cluster.name)
+    spec["containers"].append(sidecar)
+    for container in (ray, sidecar):
+        _mount(spec, container, {"name": "ray-logs", "emptyDir": {}}, "/tmp/ray")
 
 
 def _mount(spec: Object, container: Object, volume: Object, path: str, **options: bool) -> None:

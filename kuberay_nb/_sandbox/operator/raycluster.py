@@ -2,29 +2,26 @@
 
 from __future__ import annotations
 
-import base64
 import contextlib
 import itertools
-import secrets
 from collections import defaultdict
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator
 from dataclasses import dataclass
 
 from kuberay_nb._core import labels
-from kuberay_nb._core.manifest import dig, dig_mapping, named, wanted_replicas
+from kuberay_nb._core.manifest import dig, named, wanted_replicas
 from kuberay_nb._sandbox.api import ApiError, Object, has_condition
 from kuberay_nb._sandbox.operator.cluster import GroupSpec, RayCluster, first_fault
+from kuberay_nb._sandbox.operator.owned import build_owned_objects
 from kuberay_nb._sandbox.operator.pods import (
-    METRICS_PORT,
     RECREATE_HASH,
-    TOKEN_KEY,
     build_group_pod,
     index_labels,
-    recreate_hash,
-    token_secret_name,
+    spec_hash,
 )
 from kuberay_nb._sandbox.operator.reconciler import Reconciler, is_terminating, random_suffix
 from kuberay_nb._sandbox.operator.status import (
+    PROVISIONED,
     SUSPENDED,
     SUSPENDING,
     ReconcileError,
@@ -32,9 +29,7 @@ from kuberay_nb._sandbox.operator.status import (
     with_label,
 )
 
-_DEFAULT_PORTS = {"client": 10001, "dashboard": 8265, "gcs-server": 6379, "serve": 8000}
-_RBAC = "rbac.authorization.k8s.io"
-
+NO_SECOND_HEAD = "ray.io/disable-provisioned-head-restart"
 _SCALE_DOWN_REQUEST = "autoscaler scale-down request"
 
 
@@ -92,18 +87,30 @@ class RayClusterReconciler(Reconciler):
             raise ReconcileError(f"{len(heads)} head Pods found; delete the extra ones")
         elif heads and self._is_outdated(heads[0]):
             await self._delete_all(pods, "the Recreate upgrade strategy")
-        else:
-            workers = with_label(pods, labels.RAY_NODE_TYPE, "worker")
+        elif heads or not self._keeps_head_down:
             await self._reconcile_group(cluster.head, heads)
-            for group in cluster.workers:
-                own = with_label(workers, labels.RAY_GROUP, group.name)
-                await self._reconcile_group(group, own)
+            await self._reconcile_workers(with_label(pods, labels.RAY_NODE_TYPE, "worker"))
+
+    @property
+    def _keeps_head_down(self) -> bool:
+        is_asked = self._cluster.annotations.get(NO_SECOND_HEAD) == "true"
+        return is_asked and has_condition(self.manifest, PROVISIONED)
+
+    async def _reconcile_workers(self, pods: list[Object]) -> None:
+        failures = []
+        for group in self._cluster.workers:
+            try:
+                await self._reconcile_group(group, with_label(pods, labels.RAY_GROUP, group.name))
+            except ReconcileError as failure:  # a refused Pod does not hold up the other groups
+                failures.append(failure)
+        if failures:
+            raise failures[0]
 
     def _is_outdated(self, head: Object) -> bool:
         if dig(self.spec, "upgradeStrategy", "type") != "Recreate":
             return False
         made_from: str | None = dig(head, "metadata", "annotations", RECREATE_HASH)
-        return made_from != recreate_hash(self._cluster)
+        return made_from != spec_hash(self.spec)
 
     async def _reconcile_group(self, group: GroupSpec, pods: list[Object]) -> None:
         plan = plan_group(group, pods, autoscaled=self._cluster.autoscaled)
@@ -179,9 +186,10 @@ def plan_group(group: GroupSpec, pods: list[Object], *, autoscaled: bool) -> Gro
     """Decide which of a group's Pods to delete and which replicas to create.
 
     A replica is atomic. Its Pods count until they are gone, so a new one waits for the old.
+    KubeRay removes any surplus replica; here it is the first, which a multislice misses most.
     """
     replicas: dict[str, list[Object]] = defaultdict(list)
-    for pod in sorted(pods, key=_replica_index):
+    for pod in sorted(pods, key=_replica_index, reverse=True):
         metadata = pod["metadata"]
         replica = dig(metadata, "labels", labels.RAY_REPLICA_NAME, default=metadata["name"])
         replicas[replica].append(pod)
@@ -266,85 +274,3 @@ def _as_go_prints(terminated: Object | None) -> str:
         f"{key[0].upper()}{key[1:]}:{terminated.get(key, zero)}," for key, zero in fields.items()
     )
     return f"&ContainerStateTerminated{{{''.join(listed)}}}"
-
-
-def build_owned_objects(cluster: RayCluster) -> Iterator[Object]:
-    """Build a cluster's RBAC objects, Secret and Services, in the order of creation."""
-    if cluster.autoscaled:
-        yield from _autoscaler_rbac(cluster)
-    if (name := token_secret_name(cluster)) and not cluster.spec["authOptions"].get("secretName"):
-        token = {TOKEN_KEY: base64.b64encode(secrets.token_bytes(32)).decode()}
-        metadata = cluster.owned(name=name)
-        yield {"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": token}
-    yield _head_service(cluster)
-    if any(group.hosts > 1 for group in cluster.workers):
-        yield _headless_service(cluster)
-    if cluster.annotations.get(labels.ENABLE_SERVE_SERVICE) == "true":
-        ports = [port for port in _ports(cluster) if port["name"].partition("-")[0] == "serve"]
-        spec = {"selector": {labels.RAY_CLUSTER: cluster.name}, "ports": ports}
-        yield _service(cluster.owned(name=f"{cluster.name}-serve-svc"), spec)
-
-
-def _ports(cluster: RayCluster) -> list[Object]:
-    declared = {
-        port.get("name") or f"{port['containerPort']}-port": port["containerPort"]
-        for port in cluster.head.container.get("ports", [])
-    }
-    ports = {"metrics": METRICS_PORT, **(declared or _DEFAULT_PORTS)}
-    return [{"name": name, "port": ports[name], "appProtocol": "tcp"} for name in sorted(ports)]
-
-
-def _head_service(cluster: RayCluster) -> Object:
-    custom = cluster.head.spec.get("headService", {})
-    identity = cluster.identity_labels("head")
-    overrides = dig_mapping(cluster.head.spec, "template", "metadata", "labels")
-    selector = {
-        key: value if key.startswith("ray.io/") else overrides.get(key, value)
-        for key, value in identity.items()
-    }
-    spec = {"type": cluster.head.spec.get("serviceType") or "ClusterIP", **custom.get("spec", {})}
-    spec.update(selector=selector, ports=[*spec.get("ports", []), *_ports(cluster)])
-    if not custom and spec["type"] == "ClusterIP":
-        spec.update(clusterIP="None", publishNotReadyAddresses=True)
-    metadata = cluster.owned(
-        name=cluster.head_service,
-        labels={**dig_mapping(custom, "metadata", "labels"), **selector},
-        annotations={
-            **dig_mapping(custom, "metadata", "annotations"),
-            **cluster.spec.get("headServiceAnnotations", {}),
-        },
-    )
-    return _service(metadata, spec)
-
-
-def _headless_service(cluster: RayCluster) -> Object:
-    metadata = cluster.owned(
-        name=f"{cluster.name}-headless", labels={"ray.io/headless-worker-svc": cluster.name}
-    )
-    selector = {labels.RAY_CLUSTER: cluster.name, labels.RAY_NODE_TYPE: "worker"}
-    return _service(
-        metadata, {"clusterIP": "None", "publishNotReadyAddresses": True, "selector": selector}
-    )
-
-
-def _service(metadata: Object, spec: Object) -> Object:
-    return {"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": spec}
-
-
-def _autoscaler_rbac(cluster: RayCluster) -> Iterator[Object]:
-    metadata = cluster.owned(name=cluster.name)
-    account = cluster.head.pod_spec.get("serviceAccountName")
-    if not account:
-        yield {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata}
-    rules = [
-        {"apiGroups": [""], "resources": ["pods"], "verbs": ["get", "list", "watch", "patch"]},
-        {"apiGroups": ["ray.io"], "resources": ["rayclusters"], "verbs": ["get", "patch"]},
-    ]
-    yield {"apiVersion": f"{_RBAC}/v1", "kind": "Role", "metadata": metadata, "rules": rules}
-    yield {
-        "apiVersion": f"{_RBAC}/v1",
-        "kind": "RoleBinding",
-        "metadata": metadata,
-        "subjects": [{"kind": "ServiceAccount", "name": account or cluster.name}],
-        "roleRef": {"apiGroup": _RBAC, "kind": "Role", "name": cluster.name},
-    }

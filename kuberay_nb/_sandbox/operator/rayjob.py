@@ -13,12 +13,12 @@ from urllib.parse import quote
 import yaml
 
 from kuberay_nb._core import labels
-from kuberay_nb._core.manifest import dig, dig_int, dig_items, dig_mapping, named
+from kuberay_nb._core.manifest import dig, dig_int, dig_items, named
 from kuberay_nb._core.timing import parse_time
 from kuberay_nb._sandbox.api import Object, timestamp
 from kuberay_nb._sandbox.operator.cluster import DNS1035_LABEL, RayCluster, spec_faults
 from kuberay_nb._sandbox.operator.pods import add_auth, add_env
-from kuberay_nb._sandbox.operator.raycluster import build_owned_objects
+from kuberay_nb._sandbox.operator.raycluster import NO_SECOND_HEAD
 from kuberay_nb._sandbox.operator.reconciler import (
     DashboardError,
     WorkloadReconciler,
@@ -44,6 +44,7 @@ _DEADLINES = {
 }
 
 _SUBMITTER = "RayJobSubmitter"
+_GO_ESCAPES = {ord(character): f"\\u{ord(character):04x}" for character in "<>&"}
 
 
 class RayJobReconciler(WorkloadReconciler):
@@ -114,7 +115,7 @@ class RayJobReconciler(WorkloadReconciler):
             return status
         status["dashboardURL"] = f"{cluster.head_host}:{port}"
         if self._submitter_job and not await self.find("Job", self.name):
-            metadata = self.owned(self.name)
+            metadata = self.owned(self.name, labels={labels.APP_CREATED_BY: "kuberay-operator"})
             spec = _submitter_job_spec(self.spec, status, cluster, metadata["labels"])
             await self.create("Job", {"metadata": metadata, "spec": spec}, called=_SUBMITTER)
         return {**status, PHASE: "Waiting" if self._mode == "InteractiveMode" else "Running"}
@@ -127,17 +128,20 @@ class RayJobReconciler(WorkloadReconciler):
             note = f"RayCluster {self.namespace}/{name} set in the clusterSelector is not found"
             await self.event("RayClusterNotFound", note, warning=True)
             return None
-        spec = self.spec["rayClusterSpec"]
+        spec, notes = self.spec["rayClusterSpec"], {}
         if self._mode == "SidecarMode":
             planned = RayCluster({"metadata": {"name": name}, "spec": spec})
-            spec = _with_sidecar(self.spec, status, planned)
-        annotations = dig_mapping(self.manifest, "metadata", "annotations")
-        return RayCluster(await self.create_cluster(name, spec, annotations=annotations))
+            spec, notes = _with_sidecar(self.spec, status, planned), {NO_SECOND_HEAD: "true"}
+        mode = {"ray.io/job-submission-mode": self._mode}
+        return RayCluster(await self.create_cluster(name, spec, labels=mode, annotations=notes))
 
     async def _follow(self, status: Object) -> Object:
         if (cluster := await self._cluster(status)) is None:
             return status
-        await self._point_service_at(cluster)
+        if not _selected_cluster(self.spec):
+            await self.point_head_service_at(cluster)
+        if self._mode == "SidecarMode" and not dig(cluster.manifest, "status", "head", "podName"):
+            return failed(status, "AppFailed", "Ray head pod not found.")
         end = await self._submitter_end(cluster)
         if decided := after_submitter(status, end, time.time()):
             return decided
@@ -184,11 +188,6 @@ class RayJobReconciler(WorkloadReconciler):
                 failure = f"{_SUBMITTER_CONTAINER} terminated with exit code {end['exitCode']}"
                 return SubmitterEnd(end["finishedAt"], failure if end["exitCode"] else None)
         return None
-
-    async def _point_service_at(self, cluster: RayCluster) -> None:
-        if not _selected_cluster(self.spec):
-            head = next(item for item in build_owned_objects(cluster) if item["kind"] == "Service")
-            await self.point_service(f"{self.name}-head-svc", head["spec"], updating=["selector"])
 
     async def _clean_up(self, status: Object) -> None:
         due, name = due_deletions(self.spec, status, time.time()), status["rayClusterName"]
@@ -397,7 +396,7 @@ def _with_sidecar(spec: Object, status: Object, cluster: RayCluster) -> Object:
     declared = named(cluster.head.container, "ports", name="dashboard")
     port = dig_int(declared, "containerPort", default=8265)
     address, sidecar = f"http://127.0.0.1:{port}", _default_container(cluster)
-    line = _when_healthy(address, _submit(spec, status["jobId"], address))
+    line = _when_healthy(address, f"{_submit(spec, status['jobId'], address)} ;")
     _configure(sidecar, line, status)
     add_auth(cluster, cluster.head.pod_spec, sidecar)
     cluster.head.pod_spec["containers"].append(sidecar)
@@ -431,21 +430,24 @@ def _when_healthy(address: str, line: str) -> str:
 
 def _submit(spec: Object, job_id: str, address: str) -> str:
     """Build `ray job submit`. As in KubeRay, the entrypoint is not quoted and `$` is expanded."""
-    options = " ".join(_options(spec))
-    entrypoint = spec.get("entrypoint", "").strip()
-    return f"ray job submit --address {address} {options} --submission-id {job_id} -- {entrypoint}"
+    words = [address, *_options(spec, job_id), "--", spec.get("entrypoint", "").strip()]
+    return f"ray job submit --address {' '.join(words)}"
 
 
-def _options(spec: Object) -> Iterator[str]:
-    environment, metadata = _runtime_env(spec), spec.get("metadata")
-    values = {
-        "runtime-env-json": environment and json.dumps(environment, default=str),
-        "metadata-json": metadata and json.dumps(metadata),
-        "entrypoint-num-cpus": spec.get("entrypointNumCpus"),
-        "entrypoint-num-gpus": spec.get("entrypointNumGpus"),
-        "entrypoint-resources": spec.get("entrypointResources"),
-    }
-    return (f"--{flag} {json.dumps(value)}" for flag, value in values.items() if value)
+def _options(spec: Object, job_id: str) -> Iterator[str]:
+    def quoted(text: str) -> str:
+        return json.dumps(text, ensure_ascii=False)
+
+    for flag, value in (("runtime-env", _runtime_env(spec)), ("metadata", spec.get("metadata"))):
+        if value:
+            text = json.dumps(value, default=str, separators=(",", ":"), sort_keys=True)
+            yield f"--{flag}-json {quoted(text.translate(_GO_ESCAPES))}"
+    yield f"--submission-id {job_id}"
+    for unit in ("Cpus", "Gpus"):
+        if count := spec.get(f"entrypointNum{unit}"):
+            yield f"--entrypoint-num-{unit.lower()} {count:f}"
+    if resources := spec.get("entrypointResources"):
+        yield f"--entrypoint-resources {quoted(resources)}"
 
 
 def _submission_mode(spec: Object) -> str:

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-import hashlib
 import importlib.util
-import json
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -15,7 +13,7 @@ import aiohttp
 import yaml
 
 from kuberay_nb._core import labels
-from kuberay_nb._core.manifest import dig, dig_int, dig_items, dig_mapping, named
+from kuberay_nb._core.manifest import dig, dig_int, dig_mapping, named
 from kuberay_nb._sandbox.api import Object, has_condition, new_condition, timestamp
 from kuberay_nb._sandbox.operator.cluster import (
     DNS1035_LABEL,
@@ -23,13 +21,17 @@ from kuberay_nb._sandbox.operator.cluster import (
     RayCluster,
     spec_faults,
 )
+from kuberay_nb._sandbox.operator.owned import serve_ports
+from kuberay_nb._sandbox.operator.pods import spec_hash
 from kuberay_nb._sandbox.operator.reconciler import (
     DashboardClient,
     DashboardError,
     WorkloadReconciler,
     is_terminating,
 )
-from kuberay_nb._spec.diff import Upgrade, compared_part, makes_new_clusters
+from kuberay_nb._sandbox.operator.round_trip import round_trip
+from kuberay_nb._sandbox.operator.status import with_label
+from kuberay_nb._spec.diff import Upgrade, makes_new_clusters
 
 _HASH = "ray.io/hash-without-replicas-and-workers-to-delete"
 _GROUPS = "ray.io/num-worker-groups"
@@ -104,18 +106,18 @@ class RayServiceReconciler(WorkloadReconciler):
         if newest and upgrade != "new cluster":
             applications = await self._deploy(newest)
         if newest and _all_running(applications):
-            await self._point_services_at(newest)
+            await self._point_services_at(RayCluster(newest))
             active, pending = newest, None
         # The name is written first, so that a failed write leaves no stray cluster.
         waiting = {"rayClusterName": self.new_name()} if upgrade == "new cluster" else None
         if pending:
-            await self._label_proxies(pending)
+            await self._label_head(pending)
         await self._write(
             next_status(
                 self._status,
                 active=_cluster_status(active, {} if pending else applications),
                 pending=waiting or _cluster_status(pending, applications),
-                endpoints=await self._label_proxies(active) if active else 0,
+                endpoints=await self._label_head(active) if active else 0,
             )
         )
 
@@ -159,7 +161,11 @@ class RayServiceReconciler(WorkloadReconciler):
     async def _add_groups(self, cluster: Object) -> None:
         name = cluster["metadata"]["name"]
         metadata = {**cluster["metadata"], "annotations": self._annotations()}
-        edited = {**cluster, "metadata": metadata, "spec": self.spec["rayClusterConfig"]}
+        edited = {
+            **cluster,
+            "metadata": metadata,
+            "spec": round_trip(self.spec["rayClusterConfig"]),
+        }
         await self.api.put(self.path("RayCluster", name), edited)
         await self.event("UpdatedRayCluster", f"Updated RayCluster {self.namespace}/{name}")
 
@@ -188,25 +194,24 @@ class RayServiceReconciler(WorkloadReconciler):
             raise DashboardError(note) from error
         await self.event("UpdatedServeApplications", f"Updated {what}")
 
-    async def _label_proxies(self, cluster: Object) -> int:
-        """Label the Pods whose Serve proxy answers, and return how many take requests.
+    async def _label_head(self, cluster: Object) -> int:
+        """Label the head by whether its Serve proxy answers, and count the Pods that take requests.
 
-        KubeRay labels only the head so; a worker with no proxy fails its readiness probe instead.
+        A worker always has the label; with no proxy it fails its readiness probe instead.
         """
-        serving = 0
-        for pod in await self.labelled("Pod", labels.RAY_CLUSTER, cluster["metadata"]["name"]):
-            name, pod_labels = pod["metadata"]["name"], pod["metadata"]["labels"]
-            is_head = pod_labels[labels.RAY_NODE_TYPE] == "head"
-            is_left_out = is_head and self.spec.get("excludeHeadPodFromServeSvc")
-            serves = not is_left_out and await self._has_proxy(pod)
-            serving += serves and has_condition(pod, "Ready")
-            if pod_labels.get(labels.RAY_SERVE) != (word := str(serves).lower()):
+        pods = await self.labelled("Pod", labels.RAY_CLUSTER, cluster["metadata"]["name"])
+        for head in with_label(pods, labels.RAY_NODE_TYPE, "head"):
+            serves = not self.spec.get("excludeHeadPodFromServeSvc") and await self._has_proxy(head)
+            name, own = head["metadata"]["name"], head["metadata"]["labels"]
+            if own.get(labels.RAY_SERVE) != (word := str(serves).lower()):
+                own[labels.RAY_SERVE] = word
                 change = {"metadata": {"labels": {labels.RAY_SERVE: word}}}
                 await self.api.patch(self.path("Pod", name), change)
-                if is_head:
-                    note = f"Updated the serve label to {word} for Pod {self.namespace}/{name}"
-                    await self.event("UpdatedHeadPodServeLabel", note)
-        return serving
+                note = f"Updated the serve label to {word} for Pod {self.namespace}/{name}"
+                await self.event("UpdatedHeadPodServeLabel", note)
+        return sum(
+            has_condition(pod, "Ready") for pod in with_label(pods, labels.RAY_SERVE, "true")
+        )
 
     async def _has_proxy(self, pod: Object) -> bool:
         declared = named(pod, "spec", "containers", 0, "ports", name="serve")
@@ -223,21 +228,13 @@ class RayServiceReconciler(WorkloadReconciler):
     def _serve_service(self) -> str:
         return str(dig(self.spec, "serveService", "metadata", "name") or f"{self.name}-serve-svc")
 
-    async def _point_services_at(self, cluster: Object) -> None:
-        head = await self.api.get(self.path("Service", RayCluster(cluster).head_service))
-        ports = [
-            {"name": port["name"], "port": port["port"]}
-            for port in dig_items(head, "spec", "ports")
-        ]
-        serve = [port for port in ports if port["name"].partition("-")[0] == "serve"]
-        if not serve:
+    async def _point_services_at(self, cluster: RayCluster) -> None:
+        await self.point_head_service_at(cluster)
+        if not (ports := serve_ports(cluster)):
             raise DashboardError("the head container declares ports, but none named serve")
-        selector = {labels.RAY_CLUSTER: cluster["metadata"]["name"], labels.RAY_SERVE: "true"}
-        for name, spec in (
-            (f"{self.name}-head-svc", {"selector": head["spec"]["selector"], "ports": ports}),
-            (self._serve_service, {"selector": selector, "ports": serve}),
-        ):
-            await self.point_service(name, spec, updating=["selector", "ports"])
+        selector = {labels.RAY_CLUSTER: cluster.name, labels.RAY_SERVE: "true"}
+        metadata = self.owned(self._serve_service, labels={labels.RAY_SERVE: f"{self.name}-serve"})
+        await self.point_service(metadata, {"selector": selector, "ports": ports})
 
 
 def upgrade_of(cluster: Object, spec: Object) -> Upgrade:
@@ -246,9 +243,9 @@ def upgrade_of(cluster: Object, spec: Object) -> Upgrade:
     It goes by the cluster's annotations, since the autoscaler and others edit its spec.
     """
     annotations, config = cluster["metadata"]["annotations"], spec["rayClusterConfig"]
-    if annotations[_HASH] == _hash(config):
+    if annotations[_HASH] == spec_hash(config):
         return "ignored"
-    if annotations[_HASH] == _hash(config, int(annotations[_GROUPS])):
+    if annotations[_HASH] == spec_hash(config, int(annotations[_GROUPS])):
         return "groups added"
     return "new cluster" if makes_new_clusters(spec) else "ignored"
 
@@ -256,7 +253,7 @@ def upgrade_of(cluster: Object, spec: Object) -> Upgrade:
 def cluster_annotations(config: Object) -> dict[str, str]:
     """The annotations that record which config a service's cluster was made from."""
     return {
-        _HASH: _hash(config),
+        _HASH: spec_hash(config),
         _GROUPS: str(len(config.get("workerGroupSpecs", []))),
         labels.KUBERAY_VERSION: KUBERAY_VERSION,
     }
@@ -341,11 +338,6 @@ def _is_worth_writing(old: Object, new: Object) -> bool:
         return [*sides, status.get("conditions"), status.get("numServeEndpoints")]
 
     return compared(old) != compared(new)
-
-
-def _hash(config: Object, groups: int | None = None) -> str:
-    text = json.dumps(compared_part(config, groups=groups), sort_keys=True)
-    return hashlib.sha256(text.encode()).hexdigest()[:32]
 
 
 def _cluster_status(cluster: Object | None, applications: Object) -> Object:

@@ -7,7 +7,7 @@ import base64
 import json
 import re
 import secrets
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
@@ -20,7 +20,9 @@ from kuberay_nb._sandbox.api import ApiError, AsyncClient, Object
 from kuberay_nb._sandbox.events import EventRecorder
 from kuberay_nb._sandbox.network import Network
 from kuberay_nb._sandbox.operator.cluster import RayCluster, owner_reference
+from kuberay_nb._sandbox.operator.owned import head_service
 from kuberay_nb._sandbox.operator.pods import TOKEN_KEY, token_secret_name
+from kuberay_nb._sandbox.operator.round_trip import round_trip
 
 _TIMEOUT = aiohttp.ClientTimeout(total=30)
 
@@ -112,20 +114,28 @@ class WorkloadReconciler(Reconciler):
             await self.event(f"Deleted{called or kind}", f"Deleted {kind} {self.namespace}/{name}")
         return found is None
 
-    async def create_cluster(
-        self, name: str, spec: Object, *, annotations: Mapping[str, str]
-    ) -> Object:
-        inherited = dig_mapping(self.manifest, "metadata", "labels")
-        metadata = self.owned(name, labels=inherited, annotations=dict(annotations))
-        body = {"apiVersion": "ray.io/v1", "kind": "RayCluster", "metadata": metadata, "spec": spec}
-        return await self.create("RayCluster", body)
+    async def create_cluster(self, name: str, spec: Object, **extra: Mapping[str, str]) -> Object:
+        """Create a RayCluster with this resource's `labels` and `annotations`, and those given."""
+        inherited = {
+            key: {**dig_mapping(self.manifest, "metadata", key), **extra.get(key, {})}
+            for key in ("labels", "annotations")
+        }
+        body = {"apiVersion": "ray.io/v1", "kind": "RayCluster", "spec": round_trip(spec)}
+        return await self.create("RayCluster", {**body, "metadata": self.owned(name, **inherited)})
 
-    async def point_service(self, name: str, spec: Object, *, updating: Collection[str]) -> None:
-        """Create a Service, or update these fields of it if it has another selector."""
+    async def point_head_service_at(self, cluster: RayCluster) -> None:
+        """Give the cluster's head a second Service, whose name outlives the cluster."""
+        own = {labels.RAY_NODE_TYPE: "head", "ray.io/identifier": f"{self.name}-head"}
+        metadata = self.owned(f"{self.name}-head-svc", labels=own)
+        await self.point_service(metadata, head_service(cluster)["spec"])
+
+    async def point_service(self, metadata: Object, spec: Object) -> None:
+        """Create a Service, or update it if it has another selector."""
+        name = metadata["name"]
         if (service := await self.find("Service", name)) is None:
-            await self.create("Service", {"metadata": self.owned(name), "spec": spec})
+            await self.create("Service", {"metadata": metadata, "spec": spec})
         elif service["spec"]["selector"] != spec["selector"]:
-            change = {key: spec[key] for key in updating}
+            change = {key: spec[key] for key in ("selector", "ports")}
             await self.api.patch(self.path("Service", name), {"spec": change})
             await self.event("UpdatedService", f"Updated Service {self.namespace}/{name}")
 
@@ -148,9 +158,11 @@ class WorkloadReconciler(Reconciler):
         held = metadata.get("finalizers", [])
         if (ours in held) != present:
             wanted = [*held, ours] if present else [other for other in held if other != ours]
-            change = {"finalizers": wanted, "resourceVersion": metadata["resourceVersion"]}
+            # KubeRay writes the whole object for this, and so changes its spec.
+            edited = {"metadata": {**metadata, "finalizers": wanted}, "spec": round_trip(self.spec)}
             path = self.path(self.kind, self.name)
-            self.manifest = await self.api.patch(path, {"metadata": change})
+            self.manifest = await self.api.put(path, {**self.manifest, **edited})
+            self.spec = self.manifest["spec"]
 
 
 @dataclass(frozen=True)

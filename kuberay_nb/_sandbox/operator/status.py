@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable
 from fractions import Fraction
 
 from kuberay_nb._core import labels
 from kuberay_nb._core.manifest import MAX_REPLICAS, dig, dig_items, dig_mapping, wanted_replicas
-from kuberay_nb._core.quantities import quantity_or_none, to_quantity
+from kuberay_nb._core.quantities import quantity_or_none
 from kuberay_nb._sandbox.api import Object, find_condition, has_condition, new_condition, timestamp
 from kuberay_nb._sandbox.operator.cluster import RayCluster
+from kuberay_nb._sandbox.operator.round_trip import canonical
 
 SUSPENDING = "RayClusterSuspending"
 SUSPENDED = "RayClusterSuspended"
-_PROVISIONED = "RayClusterProvisioned"
+PROVISIONED = "RayClusterProvisioned"
 # A change in these alone is not written, so they can lag.
 _INCIDENTAL = {
     "desiredCPU",
@@ -96,25 +95,21 @@ def _counts(cluster: RayCluster, pods: list[Object]) -> dict[str, int]:
 
 
 def _desired_resources(cluster: RayCluster) -> dict[str, str]:
-    def total(matches: Callable[[str], bool]) -> Fraction:
-        amount = Fraction(0)
-        for group in cluster.groups:
-            pods = 0 if group.spec.get("suspend") else group.spec.get("replicas", 1) * group.hosts
-            for container in group.pod_spec["containers"]:
-                resources = container.get("resources", {})
-                asked = {**resources.get("limits", {}), **resources.get("requests", {})}
-                amount += pods * sum(
-                    quantity_or_none(asked[n]) or 0 for n in filter(matches, asked)
-                )
-        return amount
+    asked: list[tuple[str, object, int]] = []  # a resource, its quantity, and in how many Pods
+    for group in cluster.groups:
+        pods = 0 if group.spec.get("suspend") else group.spec.get("replicas", 1) * group.hosts
+        for container in group.pod_spec["containers"]:
+            resources = container.get("resources", {})
+            amounts = {**resources.get("limits", {}), **resources.get("requests", {})}
+            asked += [(name, quantity, pods) for name, quantity in amounts.items()]
 
-    millicores = math.ceil(total(lambda name: name == "cpu") * 1000)
-    return {
-        "desiredCPU": f"{millicores}m" if millicores % 1000 else str(millicores // 1000),
-        "desiredMemory": to_quantity(math.ceil(total(lambda name: name == "memory"))),
-        "desiredGPU": str(math.ceil(total(lambda name: name.endswith("gpu")))),
-        "desiredTPU": str(math.ceil(total(lambda name: name == labels.TPU_RESOURCE))),
-    }
+    def total(suffix: str) -> str:
+        terms = [(quantity, pods) for name, quantity, pods in asked if name.endswith(suffix)]
+        amount = Fraction(sum((quantity_or_none(each) or 0) * pods for each, pods in terms))
+        return canonical(amount, like=terms[0][0] if terms else "")
+
+    suffixes = {"CPU": "cpu", "Memory": "memory", "GPU": "gpu", "TPU": labels.TPU_RESOURCE}
+    return {f"desired{name}": total(suffix) for name, suffix in suffixes.items()}
 
 
 def _head(pod: Object | None, service: Object) -> dict[str, str]:
@@ -139,8 +134,9 @@ def _head_readiness(pod: Object | None) -> tuple[bool, str, str]:
         dig_mapping(status, "state") for status in dig_items(pod, "status", "containerStatuses")
     ]
     stuck = [state[key] for state in states for key in ("waiting", "terminated") if key in state]
-    cause = stuck[0] if ready and stuck else ready
-    return False, cause.get("reason") or "Unknown", cause.get("message", "")
+    causes = [ready, *stuck[:1]] if ready.get("reason") == "ContainersNotReady" else [ready]
+    message = "; ".join(filter(None, (cause.get("message") for cause in causes)))
+    return False, causes[-1].get("reason") or "Unknown", message
 
 
 def _progress(
@@ -150,16 +146,15 @@ def _progress(
     was_suspending = has_condition(cluster.manifest, SUSPENDING)
     was_suspended = has_condition(cluster.manifest, SUSPENDED)
     suspending = has_pods if was_suspending else asked and not was_suspended
-    resumed = cluster.spec.get("suspend") is False  # removing the field is not enough
-    suspended = not has_pods if was_suspending else was_suspended and not resumed
+    suspended = not has_pods if was_suspending else was_suspended and asked
     if suspended:
         provisioned = (False, "RayClusterPodsProvisioning", "RayCluster has been suspended")
-    elif all_ready or has_condition(cluster.manifest, _PROVISIONED):
+    elif all_ready or has_condition(cluster.manifest, PROVISIONED):
         provisioned = (True, "AllPodRunningAndReadyFirstTime", "All Ray Pods have been ready")
     else:
         provisioned = (False, "RayClusterPodsProvisioning", "Ray Pods are being provisioned")
     return [
-        (_PROVISIONED, *provisioned),
+        (PROVISIONED, *provisioned),
         (SUSPENDED, suspended, SUSPENDED, ""),
         (SUSPENDING, suspending, SUSPENDING, ""),
     ]

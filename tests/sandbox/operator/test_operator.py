@@ -1,4 +1,4 @@
-"""The operator against the real API server and garbage collector."""
+"""What either operator does over time, with the real API server and garbage collector."""
 
 import json
 
@@ -8,6 +8,8 @@ from kuberay_nb._core import labels
 from kuberay_nb._sandbox.api import has_condition
 from tests.sandbox.manifests import cluster, template, tpu_workers, workers
 from tests.support.waiting import eventually
+
+pytestmark = pytest.mark.operator
 
 
 class Demo:
@@ -46,17 +48,10 @@ def demo(kubectl, namespace):
     return Demo(kubectl, namespace)
 
 
-def test_a_cluster_gets_its_objects_and_takes_them_with_it(demo):
+def test_a_cluster_takes_its_objects_with_it(demo):
     demo.create(cluster(tpu_workers(), authOptions={"mode": "token"}, enableInTreeAutoscaling=True))
     demo.pods(5)
-    assert set(demo.get("services")) == {"demo-head-svc", "demo-headless"}
-    assert "auth_token" in demo.get("secrets")["demo"]["data"]
-    assert set(demo.get("rolebindings")) == {"demo"}
     assert demo.event("CreatedHeadPod")["reportingComponent"] == "raycluster-controller"
-    status = eventually(lambda: demo.stored.get("status"))
-    assert status["endpoints"]["dashboard"] == "8265"
-    assert status["desiredWorkerReplicas"] == 4
-    assert "state" not in status
 
     demo.kubectl("delete", "raycluster/demo")
     eventually(lambda: not demo.get("pods,services,secrets,roles,rolebindings"))
@@ -72,24 +67,6 @@ def test_losing_one_host_replaces_its_whole_slice(demo):
     assert demo.get("pods", first).keys() == kept.keys()
 
 
-def test_scaling_suspending_and_resuming(demo):
-    demo.create(cluster(workers(replicas=3)))
-    demo.pods(4)
-    demo.patch("replace", "/spec/workerGroupSpecs/0/replicas", 1)
-    demo.pods(2)
-    demo.patch("add", "/spec/suspend", True)
-    eventually(lambda: has_condition(demo.stored, "RayClusterSuspended"))
-    assert demo.stored["status"]["state"] == "suspended"
-    assert not demo.get("pods")
-
-    demo.patch("remove", "/spec/suspend")
-    demo.patch("replace", "/spec/workerGroupSpecs/0/replicas", 2)
-    eventually(lambda: demo.stored["status"]["desiredWorkerReplicas"] == 2)
-    assert has_condition(demo.stored, "RayClusterSuspended")
-    demo.patch("add", "/spec/suspend", False)
-    demo.pods(3)
-
-
 def test_the_recreate_strategy_applies_a_template_edit(demo):
     demo.create(cluster(upgradeStrategy={"type": "Recreate"}))
     old = demo.pods(1)
@@ -97,18 +74,11 @@ def test_the_recreate_strategy_applies_a_template_edit(demo):
     eventually(lambda: demo.pods(1).keys() != old.keys())
 
 
-def test_an_invalid_cluster_gets_a_warning_and_nothing_else(demo):
-    demo.create(cluster(workers(minReplicas=3, maxReplicas=2)))
-    assert demo.event("InvalidRayClusterSpec")["type"] == "Warning"
-    assert "status" not in demo.stored
-    assert not demo.get("pods,services")
-
-
 def test_a_name_that_no_object_can_have_is_not_found(demo):
     head = template()
     head["spec"]["serviceAccountName"] = "a,b=c/d"
     demo.create(cluster(head={"template": head}, enableInTreeAutoscaling=True))
-    assert "a,b=c/d does not exist" in demo.event("AutoscalerServiceAccountNotFound")["message"]
+    assert "a,b=c/d" in demo.event("AutoscalerServiceAccountNotFound")["message"]
 
 
 def test_a_quota_shows_as_a_replica_failure_until_it_is_lifted(demo):

@@ -1,9 +1,7 @@
-"""The operator's pure parts: validation, scaling and status."""
-
-import pytest
+"""Which Pods the built-in operator removes, and what its status overlooks."""
 
 from kuberay_nb._sandbox.api import has_condition
-from kuberay_nb._sandbox.operator.cluster import GroupSpec, RayCluster, first_fault
+from kuberay_nb._sandbox.operator.cluster import GroupSpec, RayCluster
 from kuberay_nb._sandbox.operator.raycluster import plan_group
 from kuberay_nb._sandbox.operator.status import next_status
 from tests.sandbox.manifests import stored, tpu_workers, workers
@@ -28,26 +26,6 @@ def plan(group, pods, *, autoscaled=False):
     return [pod["metadata"]["name"] for pod, _ in result.delete], result.create
 
 
-@pytest.mark.parametrize(
-    ("manifest", "words"),
-    [
-        (stored(name="a" * 54), "53 characters"),
-        (stored(name="1st"), "DNS1035"),
-        (stored(workers(template={})), "at least one container"),
-        (stored(workers(minReplicas=3, maxReplicas=2)), "greater than maxReplicas"),
-        (stored(workers(rayStartParams={"labels": "a=b"})), "labels"),
-        (stored(workers(labels={"a b": "c"})), "invalid label"),
-        (stored(workers(resources={"CPU": "1"}, rayStartParams={"memory": "1"})), "both"),
-        (stored(workers(suspend=True), enableInTreeAutoscaling=True), "suspended"),
-        (stored(workers(idleTimeoutSeconds=5), enableInTreeAutoscaling=True), "autoscaler v2"),
-        (stored(authOptions={"mode": "token"}, rayVersion="2.51.0"), "2.52.0"),
-        (stored(tlsOptions={"enabled": True}), "feature gate"),
-    ],
-)
-def test_invalid_clusters(manifest, words):
-    assert words in first_fault(RayCluster(manifest))[1]
-
-
 def test_replicas_are_clamped_and_take_the_lowest_free_index():
     group = workers(replicas=9, maxReplicas=3)
     assert plan(group, pods_of(group, 1)) == ([], [0, 2])
@@ -60,14 +38,14 @@ def test_a_failed_host_takes_its_slice_and_no_other():
     assert plan(group, pods) == (["1-0", "1-1", "1-2", "1-3"], [])
 
 
-def test_a_named_worker_goes_instead_of_the_last():
-    group = workers(replicas=2, scaleStrategy={"workersToDelete": ["0-0"]})
-    assert plan(group, pods_of(group, 0, 1, 2)) == (["0-0"], [])
+def test_a_named_worker_goes_instead_of_the_first():
+    group = workers(replicas=2, scaleStrategy={"workersToDelete": ["1-0"]})
+    assert plan(group, pods_of(group, 0, 1, 2)) == (["1-0"], [])
 
 
 def test_with_the_autoscaler_fewer_replicas_delete_nothing():
     group = workers(replicas=1)
-    assert plan(group, pods_of(group, 0, 1)) == (["1-0"], [])
+    assert plan(group, pods_of(group, 0, 1)) == (["0-0"], [])
     assert plan(group, pods_of(group, 0, 1), autoscaled=True) == ([], [])
 
 

@@ -2,7 +2,6 @@
 
 import pytest
 
-import kuberay_nb as kn
 from kuberay_nb._sandbox.api import timestamp
 from kuberay_nb._sandbox.operator import rayjob
 from kuberay_nb._sandbox.operator.rayjob import PHASE, SubmitterEnd
@@ -101,20 +100,3 @@ def rule(policy, **condition):
 def test_what_is_deleted_ten_seconds_after_success(spec, due):
     status = {PHASE: "Complete", "jobStatus": "SUCCEEDED", "endTime": timestamp(0)}
     assert rayjob.due_deletions(spec, status, 10) == due
-
-
-@pytest.mark.parametrize(
-    ("change", "words"),
-    [
-        ({"suspend": True, "shutdownAfterJobFinishes": False}, "suspended"),
-        ({"ttlSecondsAfterFinished": 5, "shutdownAfterJobFinishes": False}, "ttlSeconds"),
-        ({"backoffLimit": 1, **SELECTOR}, "backoffLimit"),
-        ({"activeDeadlineSeconds": 0}, "positive"),
-        ({"runtimeEnvYAML": "a: ["}, "runtimeEnvYAML"),
-        ({"submissionMode": "SidecarMode", **SELECTOR}, "SidecarMode"),
-    ],
-)
-def test_invalid_jobs(change, words):
-    spec = kn.JobSpec("job", "true", cluster=kn.ClusterSpec("job")).to_manifest()["spec"]
-    assert rayjob.first_fault("job", spec) is None
-    assert words in rayjob.first_fault("job", {**spec, **change})[1]

@@ -8,6 +8,7 @@ import pytest
 import kuberay_nb as kn
 from kuberay_nb._core.redaction import Masker
 from kuberay_nb._ray.jobs import LogReader
+from tests.api.running.conftest import RAY_VERSION
 from tests.support.credentials import KEY, KEY_BODY
 from tests.support.waiting import eventually
 
@@ -31,10 +32,13 @@ def is_alive(pid):
 
 def test_a_failed_job_is_followed_listed_and_found_again(cluster, capsys):
     variables = {"WHAT": "naïve", "MY_TOKEN": MARKER}
-    command = r'echo "<$WHAT>" $MY_TOKEN $RAY_AUTH_TOKEN; printf "\377 end\n"; exit 3'
+    token = "$RAY_AUTH_TOKEN" if cluster.spec.auth else "$MY_TOKEN"  # none before Ray 2.52
+    command = rf'echo "<$WHAT>" $MY_TOKEN {token}; printf "\377 end\n"; exit 3'
     job = cluster.submit(command, runtime_env={"env_vars": variables})
+    # Older versions of Ray trip over the stray byte, and report that in place of the exit code.
+    reason = "(exit code 3|UnicodeDecodeError)" if RAY_VERSION else "exit code 3"
     with pytest.raises(
-        kn.JobFailed, match=r"(?s)exit code 3.*<naïve> <hidden> <hidden>\n.*\ufffd end"
+        kn.JobFailed, match=rf"(?s){reason}.*<naïve> <hidden> <hidden>\n.*\ufffd end"
     ):
         job.wait(timeout=120, logs=True)
     assert capsys.readouterr().out == job.logs()

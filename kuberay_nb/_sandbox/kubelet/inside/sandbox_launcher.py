@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import inspect
 import json
+import os
 import re
 import sys
 import threading
@@ -15,7 +16,7 @@ from typing import Any
 
 import click
 from ray import _raylet
-from ray._private import ray_constants, services
+from ray._private import parameter, ray_constants, services
 
 # Ray's command line does without these, and they are half of what it loads.
 _OTHER_COMMANDS = (
@@ -42,8 +43,10 @@ def main(settings_file: str) -> None:
         threading.Thread(target=_report_held_chips, args=arguments, daemon=True).start()
     # The environment turns this off to keep Ray on loopback, but a worker refuses to start so.
     ray_constants.ENABLE_RAY_CLUSTER = True
-    if hasattr(_raylet, "persist_port"):  # older versions pass the ports as flags
+    if hasattr(_raylet, "persist_port"):
         services.start_raylet = _announcing_ports(services.start_raylet)
+    else:
+        _keep_own_temp_dir(parameter.RayParams)
     scripts.cli(["start", *settings["flags"]], prog_name="ray")
 
 
@@ -88,6 +91,12 @@ def _announcing_ports(start_raylet: Callable[..., object]) -> Callable[..., obje
         return start_raylet(*args, **options)
 
     return start
+
+
+def _keep_own_temp_dir(parameters: Any) -> None:
+    """Older versions give a worker its head's folder, where sockets of the same name collide."""
+    initialize, own = parameters.__init__, {"temp_dir": os.environ["SANDBOX_RAY_TEMP_DIR"]}
+    parameters.__init__ = lambda self, **options: initialize(self, **options | own)
 
 
 if __name__ == "__main__":

@@ -181,7 +181,7 @@ class Kueue:
             for queue in self.client.get(kueue.collection("ClusterQueue"))["items"]
             if queue["spec"]["queueingStrategy"] == "StrictFIFO"
         }
-        return eventually(probe, timeout=90)[0]
+        return eventually(probe)[0]
 
     def until_counted(self):
         """Wait until the ClusterQueues' status counts every Workload."""

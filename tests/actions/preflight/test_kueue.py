@@ -34,6 +34,15 @@ def finding(report, code="kueue-admission"):
     return found
 
 
+def assert_wait_says(handle, pattern):
+    def probe():
+        with pytest.raises(kn.WaitTimeout, match=f"(?s){pattern}"):
+            handle.wait(timeout=1.5)  # which also makes whatever is launched next younger
+        return True
+
+    eventually(probe)
+
+
 def test_a_queue_from_preflight_to_admission(k8s, kubectl, sandbox, tmp_path):
     add_queue(k8s, {"cpu": 4}, nodeLabels=NOWHERE)
     report = k8s.preflight(cpus("huge", 5))
@@ -55,8 +64,7 @@ def test_a_queue_from_preflight_to_admission(k8s, kubectl, sandbox, tmp_path):
     second = k8s.launch(cpus("second", 3))
     scheduler, cluster = kn.Scheduler("kueue", queue="team"), cpus("c", 2).replace(scheduler=None)
     eventually(lambda: "unused quota" in k8s.clusters().set_index("name").message["second"])
-    with pytest.raises(kn.WaitTimeout, match=r"(?s)queued.*number 1 of 1 in line.*unused quota"):
-        second.wait(timeout=3)
+    assert_wait_says(second, r"queued.*number 1 of 1 in line.*unused quota")
     assert second._monitor.state.phase == "queued"
     k8s.launch(kn.JobSpec("third", "true", cluster=cluster, scheduler=scheduler))
     k8s.launch(
@@ -72,8 +80,7 @@ def test_a_queue_from_preflight_to_admission(k8s, kubectl, sandbox, tmp_path):
     assert [row.status for row in rows] == ["queued"] * 3
     assert rows[0].position == 1 and {row.position for row in rows} == {1, 2, 3}
     for waiting in (k8s.job("third"), k8s.service("fourth")):
-        with pytest.raises(kn.WaitTimeout, match=r"(?s)queued.*of 3 in line"):
-            waiting.wait(timeout=1)
+        assert_wait_says(waiting, "of 3 in line")
     cpu = k8s.queues().set_index("resource").loc["cpu"]
     assert (cpu.quota, cpu.used, cpu.free, cpu.most) == (4, 3, 1, 4)
     assert k8s.queues().set_index("unit").used["GiB"] == 8

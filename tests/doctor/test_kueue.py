@@ -10,6 +10,7 @@ from kuberay_nb._doctor.kueue.pod_sets import SLICE_LEVEL, SLICE_SIZE, with_topo
 from kuberay_nb._doctor.kueue.queues import Queues, Workload
 from kuberay_nb._doctor.preflight_rules import DryRun, PreflightContext, PreflightInputs
 from kuberay_nb._doctor.resource import Resource
+from kuberay_nb._monitor.queues import list_queues, read_queues
 from tests.support import kueue
 from tests.support.kueue import POOL, SPOT, TPU, flavor, local_queue, queued
 
@@ -180,3 +181,38 @@ def test_a_slice_asks_for_one_node_pool(level, replicas, is_annotated, warning):
 def test_kueue_limits_the_number_of_groups(groups, severities):
     spec = queued("demo", "team", *(WORKER.replace(name=f"g{n}") for n in range(groups)))
     assert [each.severity for each in kn.check(spec) if each.code == "kueue-refuses"] == severities
+
+
+class Limited:
+    """An API server that lists only these kinds, and only in the namespace."""
+
+    context = "test"
+
+    def __init__(self, **own):
+        self.own = own
+
+    def get(self, path):
+        if path == "/apis/kueue.x-k8s.io":
+            if not self.own:
+                raise kn.NotFound(path)
+            return {"preferredVersion": {"groupVersion": "kueue.x-k8s.io/v1beta2"}}
+        if (items := self.own.get(path.partition("/namespaces/ml/")[2])) is None:
+            raise kn.Forbidden(path)
+        return {"items": items}
+
+
+def test_what_may_not_be_read_is_missing_and_not_zero():
+    local = local_queue("team", "ml") | {"status": queue(4, used=3, waiting=1)["status"]}
+    client = Limited(localqueues=[local], workloads=[other("next")])
+    (row,) = list_queues(client, "ml")
+    assert (row.quota, row.free, row.used, row.in_line) == (None, None, 3, "RayJob/next")
+    assert "ClusterQueues (no right)" in row.missing
+    told = forecast(Resource(FOUR_CPUS.to_manifest()), read_queues(client, "ml"))
+    assert told.verdict == "unknown" and "ClusterQueue (no right)" in told.reason
+
+
+def test_listing_queues_names_what_is_absent():
+    with pytest.raises(kn.NotFound, match="Kueue is not installed"):
+        list_queues(Limited(), "ml")
+    with pytest.raises(kn.Forbidden, match="kuberay-nb-queues"):
+        list_queues(Limited(workloads=[]), "ml")

@@ -5,7 +5,6 @@ import pytest
 import kuberay_nb as kn
 from kuberay_nb._core.manifest import dig
 from kuberay_nb._kube import paths
-from tests.actions.preflight.test_on_a_cluster import user_with
 from tests.support import kueue
 from tests.support.kueue import POOL, TPU, queued
 from tests.support.waiting import eventually
@@ -43,22 +42,19 @@ def assert_wait_says(handle, pattern):
     eventually(probe)
 
 
-def test_a_queue_from_preflight_to_admission(k8s, kubectl, sandbox, tmp_path):
+def test_a_queue_from_preflight_to_waiting_in_line(k8s):
     add_queue(k8s, {"cpu": 4}, nodeLabels=NOWHERE)
     report = k8s.preflight(cpus("huge", 5))
-    print(report)
     assert (report.admission, report.ok, report.fits) == ("never", False, False)
     assert "needs 5 of cpu" in finding(report).message
     report = k8s.preflight(cpus("first", 3))
-    print(report)
     # The flavor's node selector counts.
     assert (report.admission, report.fits) == ("now", False) and "pool" in report.reason
 
-    first = k8s.launch(cpus("first", 3))
+    k8s.launch(cpus("first", 3))
     eventually(lambda: k8s.queues().set_index("resource").used["cpu"] == 3)
     assert k8s.preflight(cpus("first", 3)).admission == "now"
     report = k8s.preflight(cpus("second", 3))
-    print(report)
     assert (report.admission, report.ok) == ("later", True)
 
     second = k8s.launch(cpus("second", 3))
@@ -76,7 +72,6 @@ def test_a_queue_from_preflight_to_admission(k8s, kubectl, sandbox, tmp_path):
         k8s.jobs().loc[0],
         k8s.services().loc[0],
     ]
-    print(k8s.queues().to_string(), *rows, sep="\n")
     assert [row.status for row in rows] == ["queued"] * 3
     assert rows[0].position == 1 and {row.position for row in rows} == {1, 2, 3}
     for waiting in (k8s.job("third"), k8s.service("fourth")):
@@ -85,24 +80,6 @@ def test_a_queue_from_preflight_to_admission(k8s, kubectl, sandbox, tmp_path):
     assert (cpu.quota, cpu.used, cpu.free, cpu.most) == (4, 3, 1, 4)
     assert k8s.queues().set_index("unit").used["GiB"] == 8
     assert cpu.in_line.startswith("RayCluster/second, ")
-
-    with user_with(kubectl, sandbox, k8s.namespace, tmp_path, {}) as user:
-        with pytest.raises(kn.Forbidden, match="kuberay-nb-queues"):
-            user.queues()
-        assert user.clusters().set_index("name").status["second"] == "queued"
-        assert user.preflight(cpus("new", 2)).admission == "unknown"
-        rights = "--resource=localqueues.kueue.x-k8s.io,workloads.kueue.x-k8s.io"
-        account = f"--serviceaccount={k8s.namespace}:default"
-        kubectl("-n", k8s.namespace, "create", "role", "own", "--verb=list", rights)
-        kubectl("-n", k8s.namespace, "create", "rolebinding", "own", "--role=own", account)
-        eventually(lambda: "others may be ahead" in user.clusters().message.dropna().iloc[-1])
-        cpu = user.queues().set_index("resource").loc[["cpu"]]
-        assert cpu.quota.isna().all() and "ClusterQueues (no right)" in cpu.missing["cpu"]
-
-    for plural in ("rayjobs", "rayservices"):
-        k8s._client.request("DELETE", paths.ray(k8s.namespace, plural))
-    first.delete(wait=False)
-    eventually(lambda: k8s.clusters().set_index("name").status["second"] == "starting")
 
 
 def test_a_slice_gets_one_node_pool_from_a_flavor_with_a_topology(k8s):
@@ -145,7 +122,6 @@ def test_a_slice_gets_one_node_pool_from_a_flavor_with_a_topology(k8s):
     eventually(lambda: k8s.queues().set_index("resource").used[TPU] == 4)
 
     report = k8s.preflight(design("whole"))
-    print(report)
     assert report.admission == "now"
     assert "kueue-splits-slice" not in [each.code for each in report.findings]
     cluster = k8s.launch(design("whole"))

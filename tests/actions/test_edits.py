@@ -123,7 +123,7 @@ def test_a_multislice_job_keeps_its_coordinator_even_if_that_is_not_ready(k8s):
 def test_a_pod_stays_named_while_it_terminates(k8s):
     cluster = k8s.launch(design().replace_group("cpu", replicas=3))
     eventually(lambda: len(cluster.pods()) == 8)
-    slow, second, spared = names(cluster, "cpu")
+    slow, second, spared = sorted(names(cluster, "cpu"))
     edit_pod(k8s, slow, "/metadata/finalizers", ["test.example/hold"])
     cluster.remove_workers(slow)
     eventually(lambda: "Terminating" in set(cluster.pods().status))

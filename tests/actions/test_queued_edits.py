@@ -6,7 +6,16 @@ import kuberay_nb as kn
 import kuberay_widgets as kw
 from kuberay_nb._actions.scale import plan_scale
 from kuberay_nb._kube import paths
-from tests.support.parked import NOWHERE, design, launched, names, stored, user
+from tests.support.parked import (
+    NOWHERE,
+    design,
+    edit_pod,
+    launched,
+    make_ready,
+    names,
+    stored,
+    user,
+)
 from tests.support.waiting import eventually
 from tests.widgets.studio_driver import button, enter, press, sees
 
@@ -44,6 +53,11 @@ def template(k8s, position):
 
 def test_an_edit_that_evicts_is_refused_unless_it_is_allowed(k8s, spec):
     cluster = launched(k8s, spec)
+    # Only of a ready cluster does Kueue wait for KubeRay to stop it, before admitting it again.
+    make_ready(k8s, cluster)
+    for pod in cluster.pods().pod:
+        edit_pod(k8s, pod, "/status/phase", "Running", "status")
+    eventually(lambda: stored(k8s).get("status", {}).get("state") == "ready")
     before, admitted, head = stored(k8s), workload(k8s), names(cluster, "headgroup")
     for edit in (
         lambda: cluster.scale("tpu", 3),

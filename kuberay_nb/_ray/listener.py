@@ -10,6 +10,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import Any
 
 import psutil
 
@@ -128,16 +129,20 @@ def is_this_user(connection: socket.socket) -> bool:
     return _is_held_by(own, connection)
 
 
+def tcp_sockets(process: psutil.Process) -> list[Any]:
+    """A process's TCP sockets, or none if it has gone or hides them."""
+    # psutil 6 renamed it.
+    listed = getattr(process, "net_connections", None) or process.connections  # type: ignore[attr-defined,unused-ignore]
+    try:
+        return list(listed("tcp"))
+    except psutil.Error:
+        return []
+
+
 def _is_held_by(processes: Iterable[psutil.Process], connection: socket.socket) -> bool:
     ends = connection.getpeername(), connection.getsockname()
-    for process in processes:
-        # psutil 6 renamed it.
-        listed = getattr(process, "net_connections", None) or process.connections  # type: ignore[attr-defined,unused-ignore]
-        with contextlib.suppress(psutil.Error):
-            connected = (tcp for tcp in listed("tcp") if tcp.raddr)
-            if any((_as_ipv4(tcp.laddr), _as_ipv4(tcp.raddr)) == ends for tcp in connected):
-                return True
-    return False
+    connected = (tcp for process in processes for tcp in tcp_sockets(process) if tcp.raddr)
+    return any((_as_ipv4(tcp.laddr), _as_ipv4(tcp.raddr)) == ends for tcp in connected)
 
 
 def _as_ipv4(address: tuple[str, int]) -> tuple[str, int]:

@@ -28,8 +28,10 @@ from pathlib import Path
 from typing import Any
 
 import aiohttp
+import psutil
 
 from kuberay_nb._core import labels
+from kuberay_nb._ray.listener import tcp_sockets
 from kuberay_nb._sandbox.api import Object, first_of
 from kuberay_nb._sandbox.kubelet.containers import Crash, Exit, Log, Read
 from kuberay_nb._sandbox.kubelet.device_plugin import Chips, TpuDevicePlugin
@@ -282,6 +284,17 @@ class RayProcess:
                             continue
                 await asyncio.sleep(0.2)
         return not probes
+
+    def listens_on(self, port: int) -> bool:
+        """Whether a process of this Pod listens on a port."""
+        try:
+            processes = psutil.Process(self._guard.pid).children(recursive=True)
+        except psutil.Error:
+            return False
+        for process in sorted(processes, key=lambda process: -process.pid):  # the newest first
+            if any(not tcp.raddr and tcp.laddr[1] == port for tcp in tcp_sockets(process)):
+                return True
+        return False
 
     async def has_jobs(self) -> bool:
         try:

@@ -123,9 +123,13 @@ async def _connect(runner: PodRunner, port: int, plugin: TpuDevicePlugin) -> _Co
     """Connect to a Pod's port. None if nothing listens."""
     if port == PORT and is_plugin(runner.pod):
         return await plugin.connect(runner.pod["spec"]["nodeName"])
-    if runner.ray and port in runner.ray.pod_ports:
+    if not (runner.ray and runner.ray.process):
+        return None
+    real = runner.ray.pod_ports.get(port)
+    # All Pods share loopback with the user's own programs, which no port-forward may reach.
+    if real or await asyncio.to_thread(runner.ray.process.listens_on, port):
         with contextlib.suppress(OSError):
-            return await asyncio.open_connection(LOOPBACK, runner.ray.pod_ports[port])
+            return await asyncio.open_connection(LOOPBACK, real or port)
     return None
 
 

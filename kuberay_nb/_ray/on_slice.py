@@ -2,38 +2,23 @@
 
 from __future__ import annotations
 
-import base64
-import json
 import shlex
-import zlib
-from collections.abc import Mapping
-from pathlib import Path
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from kuberay_nb._core import arguments, labels
 from kuberay_nb._core.errors import InvalidSpec, shown
 from kuberay_nb._core.manifest import dig, named
-from kuberay_nb._core.records import Group, State
+from kuberay_nb._core.records import Group, Pod, State
 from kuberay_nb._core.wording import counted
 from kuberay_nb._hardware.slices import Slice
 from kuberay_nb._spec.layout import group_specs
 from kuberay_nb._spec.options.accelerator import read_accelerator
+from kuberay_nb._spec.programs import LOADER, driver_variables
 
 # Keys of a job's metadata, which later releases must go on reading.
 COMMAND, GROUP, HOSTS = "kuberay-nb/command", "kuberay-nb/group", "kuberay-nb/hosts"
-
-_PAYLOAD = "KUBERAY_NB_DRIVER"
-_LOADER = (
-    "import base64, json, os, sys, zlib; "
-    f'job = json.loads(zlib.decompress(base64.b64decode(os.environ["{_PAYLOAD}"]))); '
-    'exec(job["driver"]); main(sys.argv[1], job["plan"])'
-)
-_DEFAULTS = {
-    # So that Ray leaves the device plugin's variables as they are.
-    "RAY_EXPERIMENTAL_NOSET_TPU_VISIBLE_CHIPS": "1",
-    # Longer than the driver takes to stop its hosts.
-    "RAY_JOB_STOP_WAIT_TIME_S": "15",
-}
+OWNER, NOTEBOOK, TIMEOUT = "kuberay-nb/owner", "kuberay-nb/notebook", "kuberay-nb/timeout"
 
 Manifest = Mapping[str, Any]
 
@@ -42,20 +27,30 @@ def on_slice(
     job: Manifest, state: State, cluster: Manifest, *, on: object, slice: object
 ) -> dict[str, Any]:
     """Turn the body of a job for the head into that of one which runs on a slice."""
-    command, variables = job["entrypoint"], job["runtime_env"].get("env_vars", {})
-    plan = make_plan(state, cluster, on=on, slice=slice)
-    plan.update(guard=_source("guard.py"), sets_threads="OMP_NUM_THREADS" in variables)
-    payload = json.dumps({"driver": _source("driver.py"), "plan": plan}).encode()
-    # Encoded, since Ray expands what looks like a variable in a variable.
-    packed = base64.b64encode(zlib.compress(payload)).decode()
+    return on_hosts(job, make_plan(state, cluster, on=on, slice=slice), "driver")
+
+
+def on_hosts(job: Manifest, plan: Manifest, *modules: str) -> dict[str, Any]:
+    """The body of a job that calls `main(command, plan)` of the last of `remote/`'s `modules`."""
+    command, env = job["entrypoint"], job["runtime_env"]
+    variables = driver_variables(plan, env.get("env_vars", {}), *modules)
     hosts = plan["hosts"] * plan["count"]
     return {
-        "entrypoint": f"exec python -c {shlex.quote(_LOADER)} {shlex.quote(command)}",
-        "runtime_env": {
-            **job["runtime_env"],
-            "env_vars": {**_DEFAULTS, **variables, _PAYLOAD: packed},
-        },
+        "entrypoint": f"{LOADER} {shlex.quote(command)}",
+        "runtime_env": {**env, "env_vars": variables},
         "metadata": {COMMAND: command, GROUP: plan["group"], HOSTS: str(hosts)},
+    }
+
+
+def pods_plan(state: State, pods: Sequence[Pod]) -> dict[str, Any]:
+    """The plan that takes these Pods of one group, in this order, with any GPUs or TPUs."""
+    return {
+        "only": [pod.name for pod in pods],
+        "group": pods[0].group,
+        "groups": [group.name for group in state.groups if group.chips_per_host],
+        "hosts": len(pods),
+        "count": 1,
+        "unset": [],
     }
 
 
@@ -100,7 +95,7 @@ def make_plan(state: State, cluster: Manifest, *, on: object, slice: object) -> 
         "demand": [{"TPU": group.chips_per_host}] * group.hosts * count if may_grow else [],
         "shape": _shape_resource(spec) if len(groups) > 1 else None,
         # One slice of a multislice group would wait for the others for ever.
-        "unset": [_PAYLOAD, *(["MEGASCALE_"] if joined and number is not None else [])],
+        "unset": ["MEGASCALE_"] if joined and number is not None else [],
     }
 
 
@@ -131,7 +126,3 @@ def _shape_resource(spec: Manifest) -> str | None:
     """The resource by which Ray's autoscaler tells this group from those of other shapes."""
     tpu = read_accelerator(dict(spec))
     return f"TPU-{tpu.ray_pod_type}-head" if isinstance(tpu, Slice) else None
-
-
-def _source(name: str) -> str:
-    return (Path(__file__).with_name("remote") / name).read_text(encoding="utf-8")

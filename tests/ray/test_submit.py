@@ -4,13 +4,13 @@ import ast
 import copy
 import json
 import shlex
-from pathlib import Path
 
 import pytest
 
 import kuberay_nb as kn
 from kuberay_nb._core.records import State
 from kuberay_nb._ray import on_slice
+from kuberay_nb._spec import programs
 from kuberay_nb._spec.layout import groups_of
 from tests.api.test_outages import AWAY, cluster, k8s, server  # noqa: F401
 
@@ -134,7 +134,7 @@ def test_the_command_is_one_word_to_the_heads_shell():
     assert shlex.split(sent["entrypoint"])[4:] == [command]
 
 
-@pytest.mark.parametrize("name", ["driver.py", "guard.py"])
-def test_what_runs_on_the_cluster_needs_nothing_of_ours(name):
-    source = (Path(on_slice.__file__).with_name("remote") / name).read_text()
-    assert "kuberay_nb" not in ast.dump(ast.parse(source, feature_version=(3, 8)))
+@pytest.mark.parametrize("name", ["driver", "claim", "guard", "stacks", "watcher"])
+def test_what_runs_on_the_cluster_needs_nothing_of_ours_that_is_not_sent(name):
+    tree = ast.dump(ast.parse(programs.source(name), feature_version=(3, 8)))
+    assert "kuberay_nb" not in tree.replace("kuberay_nb._ray.remote.", "")

@@ -2,7 +2,7 @@
 
 import pytest
 
-from kuberay_nb._ray.remote import driver
+from kuberay_nb._ray.remote import claim
 
 PLAIN, SHAPED = {"TPU": 4}, {"TPU": 4, "TPU-v6e-16-head": 1}
 
@@ -24,16 +24,16 @@ def plan(hosts=4, count=1, shape="TPU-v6e-16-head"):
     ],
 )
 def test_the_demand_comes_to_whole_slices(options, hosts_up, expected):
-    assert driver.Demand(plan(**options)).bundles(hosts_up) == expected
+    assert claim.Demand(plan(**options)).bundles(hosts_up) == expected
 
 
 def test_the_demand_goes_with_the_first_host_that_it_brings(monkeypatch):
     standing = []
-    monkeypatch.setattr(driver, "GRACE_SECONDS", -1)
-    monkeypatch.setattr(driver, "placement_group", lambda b, strategy: standing.append(b) or b)
-    monkeypatch.setattr(driver, "remove_placement_group", standing.remove)
-    monkeypatch.setattr(driver, "is_granted", lambda group: False)
-    demand, seen = driver.Demand(plan()), []
+    monkeypatch.setattr(claim, "GRACE_SECONDS", -1)
+    monkeypatch.setattr(claim, "placement_group", lambda b, strategy: standing.append(b) or b)
+    monkeypatch.setattr(claim, "remove_placement_group", standing.remove)
+    monkeypatch.setattr(claim, "is_granted", lambda group: False)
+    demand, seen = claim.Demand(plan()), []
     for hosts_up in [], [], [1], [1]:
         demand.update(hosts_up)
         seen.append(list(standing))
@@ -46,9 +46,9 @@ def test_single_hosts_with_one_name_are_slices_of_their_own(monkeypatch):
         {"NodeID": n, "Alive": True, "NodeManagerAddress": f"10.0.0.{n}", "Resources": resources}
         for n in "12"
     ]
-    monkeypatch.setattr(driver.ray, "nodes", lambda: nodes)
-    up = driver.Slices(plan(hosts=1)).up()
-    assert [[driver.bundle(name, node) for node in hosts] for name, hosts in up.items()] == [
+    monkeypatch.setattr(claim.ray, "nodes", lambda: nodes)
+    up = claim.Slices(plan(hosts=1)).up()
+    assert [[claim.bundle(name, node) for node in hosts] for name, hosts in up.items()] == [
         [{"TPU": 4, "node:10.0.0.1": 0.001}],
         [{"TPU": 4, "node:10.0.0.2": 0.001}],
     ]

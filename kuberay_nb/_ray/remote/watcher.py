@@ -1,0 +1,86 @@
+"""The `sitecustomize` by which a job's Python processes can be asked for their stacks.
+
+A thread sleeps on a pipe, and answers into an unlinked file, whose name says how to reach it.
+`stacks.py` opens both through /proc, which takes the same user and no other right. It runs at the
+start of every Python, so it imports next to nothing.
+"""
+
+from __future__ import annotations
+
+import _thread
+import faulthandler
+import os
+import sys
+
+# Ignored by default, so it harms no process that has lost its handler.
+SIGURG = 23
+_open: list[tuple[int, int]] = []
+
+
+def answer(questions: int, answers: int, inode: int) -> None:
+    signals = __import__("_signal")
+    signals.pthread_sigmask(signals.SIG_BLOCK, signals.valid_signals() - {SIGURG})
+    os.write(answers, b"%d\n" % _thread.get_native_id())
+    while os.read(questions, 512) and os.fstat(answers).st_ino == inode:
+        os.write(answers, described().encode(errors="replace"))
+
+
+def described() -> str:
+    """The other threads' stacks, as faulthandler writes them."""
+    lines = []
+    for thread, top in sys._current_frames().items():
+        if thread != _thread.get_ident():
+            lines.append(f"Thread {thread:#x}")
+            frame = top
+            while frame:
+                code = frame.f_code
+                lines.append(
+                    f'  File "{code.co_filename}", line {frame.f_lineno} in {code.co_name}'
+                )
+                frame = frame.f_back  # type: ignore[assignment]
+    return "\n".join([*lines, "End\n"])
+
+
+def quietly(function: object, *args: object) -> None:
+    try:  # noqa: SIM105
+        function(*args)  # type: ignore[operator]
+    except Exception:
+        pass  # the job matters more than its stacks
+
+
+def close_if_ours(descriptor: int, inode: int) -> None:
+    if os.fstat(descriptor).st_ino == inode:
+        os.close(descriptor)
+
+
+def watch() -> None:
+    while _open:  # the parent's, after a fork
+        quietly(close_if_ours, *_open.pop())
+    label = os.environ["KUBERAY_NB_STACKS"]
+    questions, asker = os.pipe()
+    facts = f"{os.getpid()} {asker} {os.fstat(asker).st_ino} {_thread.get_ident()}"
+    path = f"{os.path.dirname(__file__)}/stacks {label} {facts}"  # noqa: PTH120
+    answers = os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY | os.O_APPEND, 0o600)
+    os.unlink(path)  # noqa: PTH108
+    _open.extend((one, os.fstat(one).st_ino) for one in (questions, asker, answers))
+    faulthandler.register(SIGURG, answers)
+    _thread.start_new_thread(quietly, (answer, questions, answers, os.fstat(answers).st_ino))
+
+
+def run_hidden_sitecustomize() -> None:
+    """Import the image's or the user's, which then takes this module's place."""
+    here, ours = os.path.dirname(__file__), sys.modules.pop(__name__)  # noqa: PTH120
+    sys.path[:] = [folder for folder in sys.path if folder != here]
+    try:
+        __import__(__name__)
+    except ImportError as error:
+        if error.name != __name__:
+            raise
+    finally:
+        sys.modules.setdefault(__name__, ours)
+
+
+if __name__ == "sitecustomize":
+    quietly(watch)
+    os.register_at_fork(after_in_child=lambda: quietly(watch))
+    run_hidden_sitecustomize()

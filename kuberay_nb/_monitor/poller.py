@@ -87,12 +87,12 @@ class Poller:
         self._fallback.add(source)
         if history:
             return
-        if isinstance(source, Prometheus) and locks_metrics(self._ray.cluster.resource):
-            warnings.warn(f"{source.name} has no readings. {LOCKED_OUT}", stacklevel=4)
-        elif query.end - query.start > _YOUNG_SECONDS:
+        is_locked = isinstance(source, Prometheus) and locks_metrics(self._ray.cluster.resource)
+        if is_locked or query.end - query.start > _YOUNG_SECONDS:
             warnings.warn(
                 f"{source.name} has no readings of Pods named {query.pod_prefix}* in namespace "
-                f"{query.namespace}. Check that it collects them, and under which labels.",
+                f"{query.namespace}. Check that it collects them, and under which labels."
+                + (f" {LOCKED_OUT}" if is_locked else ""),
                 stacklevel=4,  # the caller of `Cluster.add_source`
             )
 

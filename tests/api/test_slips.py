@@ -92,4 +92,5 @@ def test_arguments_of_the_wrong_type_are_named(k8s, cluster):
 
 def test_no_lines_of_a_jobs_log_are_no_text(server, cluster):
     server.answers["/api/jobs/j"] = 200, {"submission_id": "j", "status": "RUNNING"}
+    server.answers["/api/jobs/j/logs"] = 200, {"logs": "one line\n"}
     assert cluster.submission("j").logs(tail=0) == ""

@@ -184,6 +184,8 @@ def test_an_edit_keeps_what_the_form_does_not_know(studio):
     def edited(manifest):
         manifest["spec"]["workerGroupSpecs"][1]["minReplicas"] = 0
         manifest["spec"]["enableInTreeAutoscaling"] = True
+        whole_slices = {"name": "AUTOSCALER_MAX_CONCURRENT_LAUNCHES", "value": "1000"}
+        manifest["spec"]["autoscalerOptions"] = {"env": [whole_slices]}
 
     assert studio.value == with_manifest(before, edited)
 

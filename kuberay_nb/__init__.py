@@ -1,5 +1,7 @@
 """Design, launch and watch Ray clusters on Kubernetes. Start with `connect` and `ClusterSpec`."""
 
+import sys as _sys
+
 import lazy_loader as _lazy
 
 from kuberay_nb._core import guesses as _guesses
@@ -15,6 +17,11 @@ _HINTS = {
     **{name: f"It is a widget: import kuberay_widgets as kw, then kw.{name}." for name in _WIDGETS},
     **{name: f"Import it first: from kuberay_nb import {name}." for name in ("cloud", "course")},
 }
+
+if "IPython" in _sys.modules:
+    from kuberay_nb._api import magic as _magic
+
+    _magic.register()
 
 
 def __getattr__(name: str) -> object:

@@ -9,7 +9,7 @@ import os
 import re
 import zipfile
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from pathlib import Path
@@ -48,6 +48,16 @@ class _Rules:
     patterns: Sequence[Any]
 
 
+class Disk:
+    """What `select` reads. A subclass can watch it, and narrow the choice to what changed."""
+
+    def names(self, folder: Path) -> list[str]:
+        return [path.name for path in folder.iterdir()]
+
+    def rules(self, file: Path) -> list[str]:
+        return read_text(file).split("\n") if file.is_file() else []
+
+
 @dataclass(frozen=True)
 class _Scope:
     """What decides about the children of one folder."""
@@ -58,6 +68,7 @@ class _Scope:
     rules: Sequence[_Rules]
     project: Path
     """Links are followed as far as they stay inside it."""
+    disk: Disk
     ancestors: tuple[Path, ...] = ()
 
 
@@ -71,34 +82,42 @@ class Package:
 def pack(folder: Path, *, excludes: Sequence[str] = (), max_bytes: int | None = None) -> Package:
     """Zip a folder, less credentials and what git, `.rayignore` and `excludes` leave out."""
     folder = local_path(folder).resolve()
-    if not folder.is_dir():
-        raise InvalidSpec(f"The working directory {folder} is not a folder. Check the path.")
     buffer = io.BytesIO()
-    try:
-        paths = _select(folder, excludes)
+    with reading(folder):
+        paths = select(folder, excludes, Disk())
         if not paths and any(folder.iterdir()):
             raise InvalidSpec(
                 f"Nothing in the working directory {folder} would be sent: git, .rayignore, "
                 "excludes and the rule for credentials leave all of it out. Look also in its "
                 "repository's folders above it."
             )
-        _check_size(folder, [path for path in paths if path.is_file()], max_bytes or MAX_BYTES)
+        sizes = {entry_name(path, folder): path.stat().st_size for path in paths if path.is_file()}
+        check_size(folder, sizes, max_bytes or MAX_BYTES)
         with zipfile.ZipFile(buffer, "w") as archive:
             for path in paths:
-                entry = zipfile.ZipInfo(_entry_name(path, folder))
+                entry = zipfile.ZipInfo(entry_name(path, folder))
                 entry.external_attr = (path.stat().st_mode & 0xFFFF) << 16
                 data = b"" if entry.is_dir() else path.read_bytes()
                 archive.writestr(entry, data, zipfile.ZIP_DEFLATED)
+    content = buffer.getvalue()
+    return Package(f"_ray_pkg_{hashlib.sha256(content).hexdigest()[:32]}.zip", content)
+
+
+@contextlib.contextmanager
+def reading(folder: Path) -> Iterator[None]:
+    """Explain a working directory, or a file in it, that cannot be read."""
+    if not folder.is_dir():
+        raise InvalidSpec(f"The working directory {folder} is not a folder. Check the path.")
+    try:
+        yield
     except OSError as error:
         raise InvalidSpec(
             f"{error.filename} cannot be read: {error.strerror}. List it in .gitignore to leave it "
             "out of the job."
         ) from None
-    content = buffer.getvalue()
-    return Package(f"_ray_pkg_{hashlib.sha256(content).hexdigest()[:32]}.zip", content)
 
 
-def _entry_name(path: Path, folder: Path) -> str:
+def entry_name(path: Path, folder: Path) -> str:
     name = path.relative_to(folder).as_posix()
     try:
         name.encode()
@@ -131,21 +150,21 @@ def _exact(line: str) -> str | None:
     return f"{negation}{glob}/{_FOLDER if line.endswith('/') else _EITHER}"
 
 
-def _select(folder: Path, excludes: Sequence[str]) -> list[Path]:
+def select(folder: Path, excludes: Sequence[str], disk: Disk) -> list[Path]:
     """What to send of a folder. It warns of what it holds back though no pattern says so."""
     above = (folder, *folder.parents)
     root = next((ancestor for ancestor in above if (ancestor / ".git").exists()), folder)
     held_back: list[Path] = []
-    with _git_in(root) as (git, rules):
+    with _git_in(root, disk) as (git, rules):
         is_ignored = bool(git and git.ignores(folder))
         for parent, child in pairwise(above[above.index(root) :: -1]):
-            rules += _own_rules(parent)
+            rules += _own_rules(parent, disk)
             is_ignored = is_ignored or _is_ignored(_last_match(child, rules))
         # A folder that its repository ignores is sent all the same.
         if is_ignored:
             git, rules = None, [_without_catch_alls(rule_set, folder) for rule_set in rules]
         rules.append(_Rules(_EXCLUDES, folder, _patterns([*excludes, *_NEVER_SENT])))
-        paths = list(_paths(folder, _Scope(git, rules, root), held_back))
+        paths = list(_paths(folder, _Scope(git, rules, root, disk), held_back))
     names = [path.relative_to(folder).as_posix() for path in held_back]
     report_left_out(
         f"The upload of {folder} leaves out credentials, and links to what is outside the project "
@@ -157,25 +176,22 @@ def _select(folder: Path, excludes: Sequence[str]) -> list[Path]:
 
 
 @contextlib.contextmanager
-def _git_in(folder: Path) -> Iterator[tuple[Repository | None, list[_Rules]]]:
+def _git_in(folder: Path, disk: Disk) -> Iterator[tuple[Repository | None, list[_Rules]]]:
     """The repository that starts at this folder, if any, and the rules of its exclude files."""
     if not is_repository(folder):
         yield None, []
         return
     with open_repository(folder.resolve()) as git:
-        yield git, _rules_in(folder, [(_GIT_EXCLUDES, file) for file in git.exclude_files])
+        yield git, _rules_in(folder, [(_GIT_EXCLUDES, file) for file in git.exclude_files], disk)
 
 
-def _own_rules(folder: Path) -> list[_Rules]:
-    return _rules_in(folder, [(rank, folder / name) for rank, name in _IGNORE_FILES.items()])
+def _own_rules(folder: Path, disk: Disk) -> list[_Rules]:
+    return _rules_in(folder, [(rank, folder / name) for rank, name in _IGNORE_FILES.items()], disk)
 
 
-def _rules_in(base: Path, files: Sequence[tuple[int, Path]]) -> list[_Rules]:
-    return [
-        _Rules(rank, base, _patterns(read_text(file).split("\n")))
-        for rank, file in files
-        if file.is_file()
-    ]
+def _rules_in(base: Path, files: Sequence[tuple[int, Path]], disk: Disk) -> list[_Rules]:
+    found = [(rank, disk.rules(file)) for rank, file in files]
+    return [_Rules(rank, base, _patterns(lines)) for rank, lines in found if lines]
 
 
 def _without_catch_alls(rules: _Rules, folder: Path) -> _Rules:
@@ -200,10 +216,10 @@ def _is_ignored(match: tuple[int, Any]) -> bool:
 
 def _paths(folder: Path, scope: _Scope, held_back: list[Path]) -> Iterator[Path]:
     """The files, and the empty folders, which a script may count on."""
-    real, children = folder.resolve(), sorted(folder.iterdir())
+    real, children = folder.resolve(), [folder / name for name in sorted(scope.disk.names(folder))]
     if scope.ancestors and not children:
         yield folder
-    rules, git = [*scope.rules, *_own_rules(folder)], scope.git
+    rules, git = [*scope.rules, *_own_rules(folder, scope.disk)], scope.git
     scope = replace(scope, rules=rules, ancestors=(*scope.ancestors, real))
     for path in children:
         if not (path.is_dir() or path.is_file()):
@@ -226,16 +242,16 @@ def _paths(folder: Path, scope: _Scope, held_back: list[Path]) -> Iterator[Path]
         elif path.is_file():
             yield path
         else:
-            with _git_in(path) as (nested, excluded):
+            with _git_in(path, scope.disk) as (nested, excluded):
                 inner = nested or (None if is_ignored else git)
                 below = replace(scope, git=inner, rules=[*rules, *excluded])
                 yield from _paths(path, below, held_back)
 
 
-def _check_size(folder: Path, files: Sequence[Path], limit: int) -> None:
+def check_size(folder: Path, files: Mapping[str, int], limit: int) -> None:
     sizes: Counter[str] = Counter()
-    for file in files:
-        sizes[file.relative_to(folder).parts[0]] += file.stat().st_size
+    for name, size in files.items():
+        sizes[name.partition("/")[0]] += size
     if sizes.total() > limit:
         largest = ", ".join(f"{name} ({format_bytes(size)})" for name, size in sizes.most_common(3))
         raise InvalidSpec(

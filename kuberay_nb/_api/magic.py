@@ -1,0 +1,28 @@
+"""The `%%on` cell magic. Importing kuberay_nb in IPython loads this file, so it imports little."""
+
+from __future__ import annotations
+
+import sys
+
+
+def register() -> None:
+    """Give the running IPython, if there is one, the magic."""
+    shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
+    if shell is None:
+        return
+    from IPython.core.error import UsageError
+    from IPython.core.magic import no_var_expand
+
+    def on(line: str, cell: str) -> None:
+        """Run this cell on hosts: `%%on hosts`, or any expression, such as `%%on hosts[0]`."""
+        example = 'Run `hosts = cluster.hosts("tpu")`, then start a cell with `%%on hosts`.'
+        try:
+            hosts = shell.ev(line)
+        except (NameError, SyntaxError) as error:
+            why = error.args[0] if line.strip() else "it names none"
+            raise UsageError(f"%%on cannot find the hosts: {why}. {example}") from None
+        if not hasattr(type(hosts), "_run_cell"):
+            raise UsageError(f"%%on needs hosts, not {type(hosts).__name__}. {example}")
+        hosts._run_cell(cell)
+
+    shell.register_magic_function(no_var_expand(on), "cell")

@@ -72,7 +72,8 @@ def check(
         raise InvalidSpec(
             f"check takes a spec, a file's path, or a manifest of {', '.join(CLUSTER_PATHS)}."
         )
-    return Findings(check_manifest(manifest, ignore=silenced))
+    config_maps = spec._configmaps() if isinstance(spec, Spec) else ()
+    return Findings(check_manifest(manifest, ignore=silenced, config_maps=config_maps))
 
 
 def repair(spec: Spec, *, findings: Iterable[Finding] | None = None) -> Repair:

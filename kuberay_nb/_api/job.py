@@ -22,6 +22,8 @@ from kuberay_nb._core.wording import abridged, last_lines
 from kuberay_nb._kube.client import Object
 from kuberay_nb._kube.logs import job_output, submitter_log
 from kuberay_nb._ray.jobs import read_job_log
+from kuberay_nb._ray.stacks import Stacks
+from kuberay_nb._spec.job import JobSpec
 from kuberay_nb._spec.job_status import (
     ENDED,
     LOG_IN_MESSAGE,
@@ -82,6 +84,16 @@ class Job(Workload):
         """
         count = None if tail is None else arguments.count(tail, "tail")
         return last_lines(self._log(self._ref.read(), raw=arguments.flag(raw, "raw")), count)
+
+    def stacks(self) -> Stacks:
+        """Where the Python processes of a job with `on=` are now, on each host."""
+        resource = self._ref.read()
+        job_id, cluster = dig_text(resource, "status", "jobId"), self._cluster_of(resource)
+        if not JobSpec.from_manifest(resource).on:
+            raise InvalidSpec(f"{self.name} was not given on=, so it cannot be asked for stacks.")
+        if (state := job_status(resource).state) != "running" or not (job_id and cluster):
+            raise Conflict(f"Job {self.name} is {state}, so it has no stacks.")
+        return cluster.submission(job_id).stacks()
 
     def suspend(self, *, wait: bool = True) -> None:
         """End the job's command and remove its cluster and log. `resume` starts it afresh.

@@ -36,6 +36,7 @@ from kuberay_nb._ray.jobs import (
     read_submission,
     stop_job,
 )
+from kuberay_nb._ray.stacks import Stacks, of_job
 
 _LOG_LINES_IN_ERROR = 30
 _OUTAGE_SECONDS = 60
@@ -80,6 +81,14 @@ class Submission(Discoverable):
         _host(self._read(), host)
         arguments.flag(raw, "raw")
         return (line for _, lines in self._watch(Deadline(None), True, host, raw) for line in lines)
+
+    def stacks(self) -> Stacks:
+        """Where the job's Python processes are now, on each host. The job goes on undisturbed.
+
+        Example:
+            print(run.stacks())
+        """
+        return of_job(self._monitor.current_ray(), self._read())
 
     def stop(self) -> None:
         """Ask Ray to end the job, on all of its hosts. Does nothing if it has ended."""

@@ -33,9 +33,14 @@ _SEVERITY_RANK = {"error": 0, "warning": 1, "note": 2}
 _RULE_RANK = {code: rank for rank, code in enumerate(RULES)}
 
 
-def check_manifest(manifest: Mapping[str, Any], *, ignore: Collection[str] = ()) -> list[Finding]:
-    """Run the design rules on one manifest."""
-    resource = Resource(manifest)
+def check_manifest(
+    manifest: Mapping[str, Any],
+    *,
+    ignore: Collection[str] = (),
+    config_maps: Sequence[Mapping[str, Any]] = (),
+) -> list[Finding]:
+    """Run the design rules on one manifest, which may mount the `config_maps`."""
+    resource = Resource(manifest, config_maps)
     return _design_findings(resource, {*ignore, *resource.silenced})
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import difflib
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
@@ -15,12 +15,13 @@ from kuberay_nb._core import labels
 from kuberay_nb._core.manifest import (
     dig,
     dig_text,
+    dig_texts,
     hosts_per_replica,
     replica_bounds,
     wanted_replicas,
 )
 from kuberay_nb._doctor.field import Field, whole_number
-from kuberay_nb._spec import images
+from kuberay_nb._spec import code_files, images
 
 CLUSTER_PATHS = {
     "RayCluster": ("spec",),
@@ -32,7 +33,10 @@ CLUSTER_PATHS = {
 class Resource:
     """The manifest of a RayCluster, RayJob or RayService, however malformed."""
 
-    def __init__(self, manifest: Mapping[str, Any]) -> None:
+    def __init__(
+        self, manifest: Mapping[str, Any], config_maps: Sequence[Mapping[str, Any]] = ()
+    ) -> None:
+        self._config_maps = config_maps
         self.top = Field.of(manifest)
         self.kind = ray_kind(manifest) or "RayCluster"
         self.name = self.top["metadata", "name"]
@@ -48,6 +52,18 @@ class Resource:
         workers = self.cluster["workerGroupSpecs"].items
         self.workers = [RayGroup(self, worker, is_head=False) for worker in workers]
         self.groups = [group for group in (self.head, *self.workers) if group.spec.entries]
+
+    @property
+    def python_files(self) -> list[str]:
+        """The text of the Python files that its Pods mount, where their ConfigMaps are known."""
+        mounted = code_files.mounted_config_maps(self.cluster.value)
+        return [
+            text
+            for config_map in self._config_maps
+            if dig_text(config_map, "metadata", "name") in mounted
+            for name, text in dig_texts(config_map, "data").items()
+            if name.endswith(".py")
+        ]
 
     @property
     def silenced(self) -> set[str]:

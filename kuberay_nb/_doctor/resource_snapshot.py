@@ -42,7 +42,7 @@ class ResourceSnapshot:
 
     def __init__(self, snapshot: Snapshot, top: Field, *, is_inferred: bool = False) -> None:
         self.snapshot, self.top, self.is_inferred = snapshot, top, is_inferred
-        self.resource = Resource(top.root)
+        self.resource = Resource(top.root, [one.root for one in snapshot.of("ConfigMap")])
         self.name, self.namespace = name_of(top), namespace_of(top)
         self.uid = top["metadata", "uid"].text
         self.is_cluster = self.resource.kind == "RayCluster"

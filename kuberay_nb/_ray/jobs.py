@@ -3,31 +3,37 @@
 from __future__ import annotations
 
 import codecs
+import contextlib
+import getpass
 import io
 import json
 import os
 import re
+import shlex
+import socket
 import time
 import uuid
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
+from weakref import WeakKeyDictionary
 
 from kuberay_nb._core import arguments
 from kuberay_nb._core.arguments import local_path
 from kuberay_nb._core.errors import Error, InvalidSpec, NotFound, shown
-from kuberay_nb._core.manifest import dig
+from kuberay_nb._core.manifest import dig, dig_mapping
 from kuberay_nb._core.quantities import MIB
 from kuberay_nb._core.redaction import KEY_LINES, Masker
 from kuberay_nb._core.wording import abridged
 from kuberay_nb._kube.client import Object
 from kuberay_nb._kube.errors import confirmed
 from kuberay_nb._ray.client import RayApi
-from kuberay_nb._ray.on_slice import COMMAND, GROUP, HOSTS, on_slice
+from kuberay_nb._ray.on_slice import COMMAND, GROUP, HOSTS, NOTEBOOK, OWNER, TIMEOUT, on_slice
 from kuberay_nb._ray.working_dir import pack
+from kuberay_nb._spec import programs
 from kuberay_nb._spec.files.text import read_text
 from kuberay_nb._spec.job_status import LOG_IN_MESSAGE
 from kuberay_nb._spec.runtime_env import checked_runtime_env
@@ -42,7 +48,18 @@ WHOLE_BYTES_PER_SECOND = 100_000
 
 # How the driver of a job on a slice starts its own lines.
 NOTE = "[slice] "
-_LOADER_LINE = re.compile(r"Running entrypoint for job \S+: exec python -c .*KUBERAY_NB_DRIVER")
+_HOST_LINE = re.compile(r"^\[slice\] Host \d+ is Pod (\S+)(?: of slice \S+)?\.$", re.MULTILINE)
+_LOADER_LINE = re.compile(r"Running entrypoint for job \S+: .*exec python -c .*KUBERAY_NB_DRIVER")
+# In a variable, so that Ray's own pages still show the command.
+_PRELUDE = 'eval "$KUBERAY_NB_START"; '
+_PRELUDE_PAYLOAD = "KUBERAY_NB_PRELUDE"
+_START = (
+    'eval "$("$(command -v python || command -v python3)" '
+    f'-c {shlex.quote(programs.unpacker(_PRELUDE_PAYLOAD))})"'
+)
+
+# The Pods of each job that is known to have its hosts.
+_placed: WeakKeyDictionary[RayApi, dict[str, tuple[str, ...]]] = WeakKeyDictionary()
 
 _LOG_SECONDS = 120
 _UPLOAD_SECONDS = 300
@@ -64,6 +81,11 @@ class Submitted:
     ended: float | None
     message: str
     masker: Masker = field(repr=False, compare=False)
+    owner: str | None = None
+    notebook: str | None = None
+    """Only for the job by which a notebook holds hosts."""
+    pods: tuple[str, ...] = ()
+    """The Pods that it holds now, in host order."""
 
     @property
     def is_over(self) -> bool:
@@ -78,22 +100,53 @@ def submit_job(
     runtime_env: Mapping[str, Any] | None,
     on: str | None,
     slice: int | str | None,
+    timeout: object = None,
 ) -> str:
     """Check the arguments, upload the working directory, start the job and return its id."""
     if not isinstance(command, str) or not command.strip() or "\0" in command:
         raise InvalidSpec("The command must be one line of shell, such as 'python train.py'.")
-    env = _runtime_env(checked_runtime_env(runtime_env), working_dir)
-    body: dict[str, Any] = {"entrypoint": command, "runtime_env": env}
+    seconds = None if timeout is None else arguments.seconds(timeout, "timeout", least=1)
+    env = checked_env(runtime_env, working_dir)
+    body: dict[str, Any] = {"entrypoint": command, "runtime_env": env, "metadata": {}}
     if on is not None:
         body = on_slice(body, ray.cluster.state, ray.cluster.resource, on=on, slice=slice)
     elif slice is not None:
         raise InvalidSpec("slice needs the name of its TPU group too, as in on='tpu'.")
-    env = body["runtime_env"]
+    job_id = _new_id()
+    if on is None or seconds:
+        _add_prelude(body, job_id, seconds)
+    return start_job(ray, {**body, "submission_id": job_id})
+
+
+def _new_id() -> str:
+    """We name a job, so that it can be found if the answer is lost."""
+    return f"raysubmit_{uuid.uuid4().hex[:16]}"
+
+
+def _add_prelude(body: dict[str, Any], job_id: str, timeout: int | None) -> None:
+    """Have the job's shell run `remote/prelude.py` first."""
+    plan = {"job": job_id, "timeout": timeout, "watcher": programs.source("watcher")}
+    ours = {"KUBERAY_NB_START": _START, _PRELUDE_PAYLOAD: programs.packed(plan, "prelude")}
+    body["runtime_env"]["env_vars"] = {**body["runtime_env"].get("env_vars", {}), **ours}
+    body["entrypoint"] = _PRELUDE + body["entrypoint"]
+    if timeout:
+        body["metadata"][TIMEOUT] = str(timeout)
+
+
+def _owner() -> str:
+    with contextlib.suppress(KeyError, OSError):  # a container's user may have no name
+        return f"{getpass.getuser()}@{socket.gethostname()}"
+    return socket.gethostname()
+
+
+def start_job(ray: RayApi, body: Mapping[str, Any]) -> str:
+    """Upload a job's working directory, start the job in this user's name and return its id."""
+    metadata = {OWNER: _owner(), **body.get("metadata", {})}
+    body = {"submission_id": _new_id(), **body, "metadata": metadata}
+    env, job_id = body["runtime_env"], body["submission_id"]
     if "working_dir" in env and "://" not in env["working_dir"]:
         env["working_dir"] = _upload(ray, Path(env["working_dir"]), env.pop("excludes", []))
     ray.current_head()  # what fails here has started no job
-    # We name the job, so that it can be found if the answer is lost.
-    job_id = body["submission_id"] = f"raysubmit_{uuid.uuid4().hex[:16]}"
     answer = confirmed(
         lambda: ray.json("POST", "/api/jobs/", body=body, timeout=_SUBMIT_SECONDS),
         lambda: {"submission_id": read_submission(ray, job_id).id},
@@ -111,6 +164,11 @@ def list_submissions(ray: RayApi) -> list[Submitted]:
     jobs = [job for job in ray.items("/api/jobs/") if job.get("submission_id")]
     found = (_submitted(ray, job["submission_id"], job) for job in jobs)
     return sorted(found, key=lambda job: -(job.started or 0))
+
+
+def holders(ray: RayApi, pods: Collection[str]) -> list[Submitted]:
+    """The jobs and notebooks that hold any of these Pods."""
+    return [job for job in list_submissions(ray) if not set(job.pods).isdisjoint(pods)]
 
 
 def read_submission(ray: RayApi, job_id: str) -> Submitted:
@@ -139,38 +197,54 @@ def stop_job(ray: RayApi, job_id: str) -> None:
     ray.json("POST", f"{_job_path(job_id)}/stop")
 
 
+def delete_job(ray: RayApi, job_id: str) -> None:
+    """Have Ray forget a job that has ended."""
+    ray.request("DELETE", _job_path(job_id))
+
+
 def _submitted(ray: RayApi, job_id: str, job: Object) -> Submitted:
     masker = Masker(job.get("runtime_env"), secrets=ray.secrets())
     metadata = job.get("metadata") or {}
-    hosts = str(metadata.get(HOSTS))
+    variables = dig_mapping(job, "runtime_env", "env_vars")  # where a RayJob names its hosts
+    hosts = str(metadata.get(HOSTS) or variables.get(programs.HOSTS_VARIABLE))
+    is_on_hosts = hosts.isdecimal() and job["status"] == "RUNNING"
+    pods = _pods_of(ray, job_id, int(hosts)) if is_on_hosts else ()
+    started, ended = _seconds(job.get("start_time")), _seconds(job.get("end_time"))
+    command = metadata.get(COMMAND) or (job.get("entrypoint") or "").removeprefix(_PRELUDE)
     # Ray's message repeats the end of the log.
     message, _, log = masker.mask(job.get("message") or "").partition(LOG_IN_MESSAGE)
     if hosts.isdecimal() and (verdict := VERDICT.search(log)):
         message = f"{(verdict[1] or '').capitalize()}{verdict[3]}"
+    timeout, age = str(metadata.get(TIMEOUT)), (ended or time.time()) - (started or 0)
+    if job["status"] == "STOPPED" and timeout.isdecimal() and age >= int(timeout):
+        message = f"Its timeout of {timeout} s had passed."
     return Submitted(
         id=job_id,
-        status="PENDING" if _waits_for_slice(ray, job_id, job) else job["status"],
-        command=masker.mask(metadata.get(COMMAND) or job.get("entrypoint") or ""),
-        group=metadata.get(GROUP),
+        status="PENDING" if is_on_hosts and not pods else job["status"],
+        command=masker.mask(command.removeprefix(f"{programs.LOADER} ")),
+        group=metadata.get(GROUP) or variables.get(programs.GROUP_VARIABLE),
         hosts=int(hosts) if hosts.isdecimal() else None,
-        started=_seconds(job.get("start_time")),
-        ended=_seconds(job.get("end_time")),
+        started=started,
+        ended=ended,
         message=abridged(message.strip()),
         masker=masker,
+        owner=masker.mask(metadata.get(OWNER) or "") or None,
+        notebook=masker.mask(metadata.get(NOTEBOOK) or "") or None,
+        pods=pods,
     )
 
 
-def _waits_for_slice(ray: RayApi, job_id: str, job: Object) -> bool:
-    """Whether all that runs is the driver, which names the hosts in its log once it has them."""
-    if job["status"] != "RUNNING" or not dig(job, "metadata", HOSTS) or job_id in ray.placed_jobs:
-        return False
-    try:
-        log = ray.log_bytes(f"job-driver-{job_id}.log", f"0-{MIB - 1}").decode(errors="replace")
-    except Error:
-        log = read_job_log(ray, job_id)
-    if f"{NOTE}Host 0 is Pod " in log or len(log) >= MIB:
-        ray.placed_jobs.add(job_id)
-    return job_id not in ray.placed_jobs
+def _pods_of(ray: RayApi, job_id: str, hosts: int) -> tuple[str, ...]:
+    """The Pods that a job's driver names in its log once it has them all, and else none."""
+    placed = _placed.setdefault(ray, {})
+    if job_id not in placed:
+        try:
+            log = ray.log_bytes(f"job-driver-{job_id}.log", f"0-{MIB - 1}").decode(errors="replace")
+        except Error:
+            log = read_job_log(ray, job_id)
+        if len(pods := _HOST_LINE.findall(log)) >= hosts:
+            placed[job_id] = tuple(pods[:hosts])
+    return placed.get(job_id, ())
 
 
 def _seconds(milliseconds: int | None) -> float | None:
@@ -271,7 +345,8 @@ def _of_host(text: str, host: int | None) -> str:
     """One host's lines as it printed them, or all but Ray's echo of the driver's loader."""
     lines = io.StringIO(text)
     if host is None:
-        return "".join(line for line in lines if not _LOADER_LINE.match(line))
+        kept = "".join(line for line in lines if not _LOADER_LINE.match(line))
+        return kept.replace(f": {_PRELUDE}", ": ", 1)
     prefix = f"[host {host}] "
     return "".join(line[len(prefix) :] for line in lines if line.startswith(prefix))
 
@@ -280,9 +355,11 @@ def _lines(text: str) -> list[str]:
     return text.removesuffix("\n").split("\n") if text else []
 
 
-def _runtime_env(
-    runtime_env: Mapping[str, Any], working_dir: str | os.PathLike[str] | None
+def checked_env(
+    runtime_env: Mapping[str, Any] | None, working_dir: str | os.PathLike[str] | None
 ) -> dict[str, Any]:
+    """The runtime env to send, from the arguments of these names."""
+    runtime_env = checked_runtime_env(runtime_env)
     if working_dir is not None and "working_dir" in runtime_env:
         raise InvalidSpec("working_dir is given twice. Take it out of runtime_env.")
     try:

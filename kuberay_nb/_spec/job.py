@@ -11,18 +11,20 @@ from kuberay_nb._core.errors import InvalidSpec
 from kuberay_nb._core.labels import RAY_CLUSTER
 from kuberay_nb._core.manifest import dig, dig_int, dig_mapping, dig_text, put
 from kuberay_nb._core.redaction import masked_text
-from kuberay_nb._spec import submitter
+from kuberay_nb._spec import programs, submitter
 from kuberay_nb._spec.cluster import ClusterSpec
 from kuberay_nb._spec.code_files import Files
 from kuberay_nb._spec.files import yaml_text
 from kuberay_nb._spec.runtime_env import clean_runtime_env
 from kuberay_nb._spec.scheduler import Scheduler
+from kuberay_nb._spec.slice_plan import slice_plan
 from kuberay_nb._spec.workload import COMMON_KEYWORDS, WorkloadSpec
 
 _SELECTOR = ("spec", "clusterSelector")
 _SHUTDOWN = ("spec", "shutdownAfterJobFinishes")
 _MODE = ("spec", "submissionMode")
 _ENTRYPOINT = ("spec", "entrypoint")
+_ON_HOSTS = f"{programs.LOADER} "
 
 
 class JobSpec(WorkloadSpec):
@@ -30,16 +32,20 @@ class JobSpec(WorkloadSpec):
 
     `cluster` is a `ClusterSpec`, or the name of a running cluster to use and leave. `files` are
     paths, or contents by name, of at most 1 MiB; the command runs in their read-only folder.
+    It runs on the head, or with `on`, a TPU group's name, once on every host of a slice.
     `deadline` is seconds or like `"2h"`, and includes waiting for nodes. Each of `retries` gets a
     new cluster. `scheduler` names a queue.
 
     Example:
-        kn.JobSpec("train", "python train.py", cluster=spec, files=["train.py"], deadline="2h")
+        kn.JobSpec("train", "python train.py", cluster=spec, files=["train.py"], on="tpu")
     """
 
     _KIND = "RayJob"
     _CLUSTER = ("spec", "rayClusterSpec")
-    _KEYWORDS = (*COMMON_KEYWORDS, "command", "runtime_env", "deadline", "retries", "keep_cluster")
+    _KEYWORDS = (
+        *COMMON_KEYWORDS,
+        *("command", "on", "runtime_env", "deadline", "retries", "keep_cluster"),
+    )
 
     def __init__(
         self,
@@ -47,6 +53,7 @@ class JobSpec(WorkloadSpec):
         command: str,
         *,
         cluster: ClusterSpec | str,
+        on: str | None = None,
         files: Files | None = None,
         runtime_env: Mapping[str, Any] | None = None,
         deadline: int | str | datetime.timedelta | None = None,
@@ -62,7 +69,14 @@ class JobSpec(WorkloadSpec):
     @property
     def command(self) -> str:
         """The shell command that Ray runs."""
-        return submitter.command_of(dig_text(self._manifest, *_ENTRYPOINT) or "")
+        return submitter.command_of(self._entrypoint().removeprefix(_ON_HOSTS))
+
+    @property
+    def on(self) -> str | None:
+        """The TPU group on whose hosts the command runs. None for the head."""
+        env = submitter.runtime_env_of(self._manifest)
+        is_on_hosts = self._entrypoint().startswith(_ON_HOSTS)
+        return dig_text(env, "env_vars", programs.GROUP_VARIABLE) if is_on_hosts else None
 
     @property
     def cluster(self) -> ClusterSpec | None:
@@ -72,7 +86,10 @@ class JobSpec(WorkloadSpec):
     @property
     def runtime_env(self) -> dict[str, Any]:
         """Ray's runtime env."""
-        return submitter.runtime_env_of(self._manifest)
+        env = submitter.runtime_env_of(self._manifest)
+        if self.on:
+            put(env, ("env_vars",), programs.own_variables(env["env_vars"]) or None)
+        return env
 
     @property
     def deadline(self) -> int | None:
@@ -90,11 +107,16 @@ class JobSpec(WorkloadSpec):
         return bool(self._selector()) or dig(self._manifest, *_SHUTDOWN) is not True
 
     def __repr__(self) -> str:
-        shown = {name: getattr(self, name) for name in ("deadline", "retries", "keep_cluster")}
+        shown = {
+            name: getattr(self, name) for name in ("on", "deadline", "retries", "keep_cluster")
+        }
         # A runtime env may hold credentials anywhere, so only its fields' names show.
         shown["runtime_env"] = list(self.runtime_env)
         shown["cluster"] = self.cluster or self._selector().get(RAY_CLUSTER)
         return self._describe(repr(masked_text(self.command)), shown)
+
+    def _entrypoint(self) -> str:
+        return dig_text(self._manifest, *_ENTRYPOINT) or ""
 
     def _selector(self) -> Mapping[str, Any]:
         return dig_mapping(self._manifest, *_SELECTOR)
@@ -110,10 +132,14 @@ class JobSpec(WorkloadSpec):
 
     def _write_own(self, changes: Mapping[str, Any], old: JobSpec) -> None:
         manifest = self._manifest
-        if "command" in changes:
-            if not (command := arguments.text(changes["command"], "command").strip()):
+        on = changes.get("on", old.on)
+        if "command" in changes or on != old.on:
+            given = changes.get("command", old.command)
+            if not (command := arguments.text(given, "command").strip()):
                 raise InvalidSpec("command is empty. Give one, such as 'python train.py'.")
-            if command != dig(manifest, *_ENTRYPOINT):
+            if on is not None:
+                put(manifest, _ENTRYPOINT, _ON_HOSTS + submitter.as_entrypoint(command))
+            elif command != dig(manifest, *_ENTRYPOINT):
                 put(manifest, _ENTRYPOINT, submitter.as_entrypoint(command))
         is_kai, was_kai = (
             scheduler is not None and scheduler.name == "kai-scheduler"
@@ -128,8 +154,11 @@ class JobSpec(WorkloadSpec):
             submitter.quoted_runtime_env(old.runtime_env, manifest)
             != submitter.quoted_runtime_env(old.runtime_env, old._manifest)
         )
-        if "runtime_env" in changes or needs_other_quoting:
+        needs_other_plan = on != old.on or (on and ("on" in changes or "cluster" in changes))
+        if "runtime_env" in changes or needs_other_quoting or needs_other_plan:
             env = clean_runtime_env(changes.get("runtime_env", old.runtime_env))
+            if on is not None:
+                env["env_vars"] = self._with_driver(env.get("env_vars", {}), on)
             env = submitter.quoted_runtime_env(env, manifest)
             put(manifest, ("spec", "runtimeEnvYAML"), yaml_text.dump(env) if env else None)
         if "deadline" in changes:
@@ -142,6 +171,20 @@ class JobSpec(WorkloadSpec):
         if "keep_cluster" in changes or self._selector() != old._selector():
             keep = arguments.flag(changes.get("keep_cluster", False), "keep_cluster")
             put(manifest, _SHUTDOWN, None if self._selector() else not keep)
+
+    def _with_driver(self, variables: Mapping[str, str], on: object) -> dict[str, str]:
+        """Add the program that takes the hosts, and its plan for this job's cluster."""
+        if self.cluster is None:
+            raise InvalidSpec(
+                "on= needs a cluster of the RayJob's own. On a running cluster, use "
+                "cluster.submit(command, on=..., timeout=...)."
+            )
+        plan = slice_plan(self.cluster.to_manifest(), None, on=on, slice=None)
+        readable = {
+            programs.GROUP_VARIABLE: plan["group"],
+            programs.HOSTS_VARIABLE: str(plan["hosts"] * plan["count"]),
+        }
+        return programs.driver_variables(plan, {**variables, **readable}, "driver")
 
     def _write_submitter(self, old: JobSpec) -> None:
         """Make the submitter follow the head, unless the manifest has a template of its own."""

@@ -17,10 +17,12 @@ _PACKAGE = "kuberay_nb._ray.remote"
 _IMPORT = re.compile(rf"^from {re.escape(_PACKAGE)}\.(\w+) import ", re.MULTILINE)
 # A module does not bear the name that imports it, so Ray pickles its functions by value.
 _RUN = f"""
+import shlex
 for name, text in job["modules"]:
     module = sys.modules["{_PACKAGE}." + name] = type(sys)("kuberay_nb_" + name)
     exec(compile(text, "<kuberay-nb " + name + ">", "exec"), vars(module))
-module.main(sys.argv[1], job["plan"])
+words = sys.argv[1:]
+module.main(words[0] if len(words) == 1 else shlex.join(words), job["plan"])
 """
 _DRIVER_DEFAULTS = {
     # So that Ray leaves the device plugin's variables as they are.
@@ -40,7 +42,10 @@ def unpacker(variable: str) -> str:
 
 
 LOADER = f"exec python -c {shlex.quote(unpacker(PAYLOAD))}"
-"""The shell command that runs the program in `PAYLOAD`. One argument must follow."""
+"""The shell command that runs the program in `PAYLOAD`. A command follows, in one word or many."""
+
+# What a RayJob's manifest says of its hosts, for people and for us to read.
+GROUP_VARIABLE, HOSTS_VARIABLE = "KUBERAY_NB_ON", "KUBERAY_NB_HOSTS"
 
 
 @functools.cache
@@ -72,6 +77,16 @@ def driver_variables(
         "sets_threads": "OMP_NUM_THREADS" in variables,
     }
     return {**_DRIVER_DEFAULTS, **variables, PAYLOAD: packed(whole, *modules)}
+
+
+def own_variables(variables: Mapping[str, Any]) -> dict[str, Any]:
+    """A job's variables, less those that run it on hosts."""
+    ours = (PAYLOAD, GROUP_VARIABLE, HOSTS_VARIABLE)
+    return {
+        name: value
+        for name, value in variables.items()
+        if name not in ours and (name, value) not in list(_DRIVER_DEFAULTS.items())
+    }
 
 
 def _with_imports(module: str) -> list[str]:

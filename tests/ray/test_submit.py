@@ -134,7 +134,9 @@ def test_the_command_is_one_word_to_the_heads_shell():
     assert shlex.split(sent["entrypoint"])[4:] == [command]
 
 
-@pytest.mark.parametrize("name", ["driver", "claim", "guard", "stacks", "watcher"])
+@pytest.mark.parametrize(
+    "name", ["driver", "claim", "guard", "stacks", "watcher", "ask_stacks", "prelude"]
+)
 def test_what_runs_on_the_cluster_needs_nothing_of_ours_that_is_not_sent(name):
     tree = ast.dump(ast.parse(programs.source(name), feature_version=(3, 8)))
     assert "kuberay_nb" not in tree.replace("kuberay_nb._ray.remote.", "")

@@ -6,13 +6,15 @@ import re
 from collections.abc import Iterator
 
 from kuberay_nb._core import labels
+from kuberay_nb._core.manifest import dig_texts
 from kuberay_nb._core.redaction import MASK
 from kuberay_nb._doctor.design_rules.pods import submitter_faults
-from kuberay_nb._doctor.field import Field, Problem, json_mapping, shell_word
-from kuberay_nb._doctor.resource import Resource
+from kuberay_nb._doctor.field import Field, Problem, json_mapping, shell_word, whole_number
+from kuberay_nb._doctor.resource import RayGroup, Resource
 from kuberay_nb._doctor.rule import rule
+from kuberay_nb._spec.programs import GROUP_VARIABLE, HOSTS_VARIABLE, PAYLOAD
 from kuberay_nb._spec.scheduler import GANG_LABEL, NAME_LABEL, OF_THE_OPERATOR, QUEUE_LABELS
-from kuberay_nb._spec.submitter import as_entrypoint, command_of, own_template
+from kuberay_nb._spec.submitter import as_entrypoint, command_of, own_template, runtime_env_of
 
 _MODES = ("K8sJobMode", "HTTPMode", "InteractiveMode", "SidecarMode")
 _DELETION_ORDER = ("DeleteWorkers", "DeleteCluster", "DeleteSelf")
@@ -20,6 +22,9 @@ _DELETION_ORDER = ("DeleteWorkers", "DeleteCluster", "DeleteSelf")
 _INERT = re.compile(r"""\\.|'[^']*'|"(?:[^"\\]|\\.)*"|\$\([^()]*\)|`[^`]*`|[<>]&|&>""", re.DOTALL)
 _OPERATOR = re.compile(r"&&|\|\||[;&|\n(]")
 _SET_BY_THE_SCRIPT = re.compile(r"(?<![\w-])(?:(?:for|read) +|(?=\w+=))(\w+).*\$\{?\1\b|\$\?", re.S)
+_USES_JAX, _USES_RAY = (
+    re.compile(rf"\b(?:import (?:[\w.]+, *)*|from ){name}\b") for name in ("jax", "ray")
+)
 _FIRST_TO_KEEP_QUOTES = (2, 56)
 _LEAST = {"ttlSecondsAfterFinished": 0, "backoffLimit": 0, "activeDeadlineSeconds": 1}
 
@@ -43,6 +48,7 @@ def invalid_job(resource: Resource) -> Iterator[Problem]:
     if resource.has_submitter:
         yield from submitter_faults(resource.spec["submitterPodTemplate"])
     yield from _deletion_faults(resource)
+    yield from _stale_hosts(resource)
 
 
 @rule("job-shutdown", "error", "Set shutdownAfterJobFinishes: true.")
@@ -124,6 +130,26 @@ def job_keeps_cluster(resource: Resource) -> Iterator[Problem]:
     if resource.kind == "RayJob" and costly and not (shutdown or resource.spec["deletionStrategy"]):
         message = "The job's cluster, with its accelerators, keeps running after the job ends."
         yield shutdown.problem(message, edits=[shutdown.set_to(True)])
+
+
+@rule("jax-on-head", "warning", "Give the JobSpec on=, to run the command on every host.")
+def jax_on_head(resource: Resource) -> Iterator[Problem]:
+    """A RayJob's JAX program would run on the head alone, and leave its TPUs idle."""
+    entrypoint = resource.spec["entrypoint"]
+    slices = [group for group in resource.workers if group.chips]
+    asks_for_chips = "TPU" in resource.spec["entrypointResources"].text or resource.head.chips
+    if not (slices and entrypoint.text) or asks_for_chips or PAYLOAD in entrypoint.text:
+        return
+    code = "\n".join([entrypoint.text, *resource.python_files])
+    effect = f"A RayJob's command runs once, on the head, and not on the TPUs of {slices[0]}."
+    fix = f"Give the JobSpec on={slices[0].name!r}, to run the command on every host."
+    if _USES_RAY.search(code):
+        return
+    if _USES_JAX.search(code):
+        yield entrypoint.problem(f"The program imports JAX and not Ray. {effect}", fix)
+    elif not resource.python_files and "jax" in resource.spec["runtimeEnvYAML"].text:
+        fix = f"If the program starts Ray tasks on the TPUs itself, nothing. Otherwise g{fix[1:]}"
+        yield entrypoint.problem(f"The job installs JAX. {effect}", fix, severity="note")
 
 
 @rule("invalid-service", "error", "Correct the upgrade's options, or use type: NewCluster.")
@@ -222,6 +248,29 @@ def _cluster_faults(job: Resource) -> Iterator[Problem]:
     if job.cluster:
         message = "With a clusterSelector, no cluster is made from rayClusterSpec."
         yield selector.problem(message, "Keep one of them.", severity="warning")
+
+
+def _stale_hosts(job: Resource) -> Iterator[Problem]:
+    """`on=` writes its group and size into the job, and an edit of the YAML may outdate them."""
+    variables = dig_texts(runtime_env_of(job.top.root), "env_vars")
+    name, hosts = variables.get(GROUP_VARIABLE, MASK), variables.get(HOSTS_VARIABLE, "")
+    if PAYLOAD not in job.spec["entrypoint"].text or name == MASK or not hosts.isdecimal():
+        return
+    sizes = [
+        group.hosts * max(_joined_slices(group), 1)
+        for group in job.workers
+        if group.name == name and group.chips
+    ]
+    if sizes != [int(hosts)]:
+        yield job.spec["runtimeEnvYAML"].problem(
+            f"The job would wait for ever for {hosts} hosts of a TPU group {name!r}.",
+            "Plan it again for its cluster, with spec.replace(on=...).",
+        )
+
+
+def _joined_slices(group: RayGroup) -> int:
+    variable = group.env("MEGASCALE_NUM_SLICES")
+    return (whole_number(variable["value"].text) or group.replicas) if variable else 0
 
 
 def _submission_faults(job: Resource) -> Iterator[Problem]:

@@ -18,7 +18,7 @@ def watched(label: str, watcher: str) -> dict[str, str]:
     """
     name = f"kuberay-nb-{os.getuid()}-{zlib.crc32(watcher.encode()):x}"
     for parent in (os.environ.get("TMPDIR") or "/tmp", "/dev/shm"):
-        folder = Path(parent, name)
+        folder = Path(parent, name).absolute()
         with contextlib.suppress(OSError):
             folder.mkdir(0o700, exist_ok=True)
             if folder.lstat().st_uid == os.getuid():

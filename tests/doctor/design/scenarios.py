@@ -199,6 +199,7 @@ SCENARIOS = [
         JOB,
     ),
     warning("job-keeps-cluster", {"spec shutdownAfterJobFinishes": None}, JOB),
+    warning("jax-on-head", {"spec entrypoint": "python -c 'import jax'"}, JOB),
     error("invalid-service", {"head headService metadata name": "h"}, SERVICE),
     error("invalid-service", {"spec upgradeStrategy type": "Recreate"}, SERVICE),
     warning("scheduler-label", {"metadata labels ray.io/gang-scheduling-enabled": "false"}),

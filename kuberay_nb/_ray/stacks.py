@@ -1,0 +1,224 @@
+"""The Python stacks of what runs on some hosts: asking for them, comparing and showing them."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import itertools
+import json
+import re
+import time
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from kuberay_nb._core.errors import Conflict, Error, Unreachable
+from kuberay_nb._core.redaction import Masker
+from kuberay_nb._core.timing import Deadline
+from kuberay_nb._ray.client import RayApi
+from kuberay_nb._ray.jobs import (
+    Submitted,
+    delete_job,
+    holders,
+    read_job_log,
+    read_submission,
+    start_job,
+    stop_job,
+)
+from kuberay_nb._ray.on_slice import COMMAND
+from kuberay_nb._spec.programs import LOADER, PAYLOAD, packed
+
+_MARK = "stacks"
+_ANSWER = re.compile(rf"^{_MARK} (\{{.*\}})\n", re.MULTILINE)
+_ANSWER_SECONDS = 150
+_WIDTH = 120
+_UNWATCHED = "no stack: it is not Python, or was started with -I, -E, -S or another PYTHONPATH"
+_SILENT = "no stack: it did not answer, so it may be stopped, ending, or waiting for a disk"
+
+
+@dataclass(frozen=True, order=True)
+class Frame:
+    file: str
+    line: int
+    function: str
+    code: str = field(compare=False)
+    is_library: bool
+
+
+@dataclass(frozen=True)
+class Process:
+    pid: int = field(compare=False)
+    command: str = field(compare=False)
+    threads: tuple[tuple[Frame, ...], ...]
+    """The main thread first, each with its outermost frame first."""
+    problem: str = ""
+
+
+@dataclass(frozen=True, repr=False)
+class Stacks:
+    """Where the Python processes of some hosts are, from `stacks()` of a run, a job or hosts.
+
+    Printed, it shows equal hosts once and the odd ones first. Two are equal if no thread has moved.
+
+    Example:
+        print(run.stacks())
+    """
+
+    hosts: Mapping[int, tuple[Process, ...] | None]
+    """Each host's processes, with every thread and frame. None if the host did not answer."""
+
+    @property
+    def groups(self) -> list[list[int]]:
+        """The hosts that show alike, the fewest first."""
+        alike: dict[object, list[int]] = {}
+        for host, processes in sorted(self.hosts.items()):
+            key = processes and frozenset(map(_shown, processes))
+            alike.setdefault(key, []).append(host)
+        return sorted(alike.values(), key=len)
+
+    def to_dict(self) -> dict[int, Any]:
+        """`hosts` as plain data: a process has `pid`, `command`, `threads` and `problem`."""
+        return dict(dataclasses.asdict(self)["hosts"])
+
+    def __repr__(self) -> str:
+        groups = self.groups
+        places = [_place(self.hosts[group[0]], len(group)) for group in groups]
+        names = [_named(group) for group in groups]
+        subjects = list(names)
+        if len(groups) > 1 and len(groups[-1]) > len(groups[-2]):
+            subjects[-1] = f"the other {len(groups[-1])}"
+        summary = "; ".join(map(" ".join, zip(subjects, places, strict=True)))
+        lines = [f"{summary[:1].upper()}{summary[1:]}."]
+        for name, group in zip(names, groups, strict=True):
+            processes = self.hosts[group[0]] or ()
+            first = {_shown(process): process for process in reversed(processes)}
+            for shown, count in Counter(map(_shown, processes)).items():
+                more = f", and {count - 1} alike" if count > 1 else ""
+                lines += ["", f"{name.capitalize()}: {first[shown].command}{more}"]
+                lines += _process_lines(shown)
+        return "\n".join(lines)
+
+
+def of_job(ray: RayApi, job: Submitted) -> Stacks:
+    """The stacks of a running job, on its hosts or on the head."""
+    if job.status != "RUNNING":
+        advice = "See logs()." if job.is_over else "wait() says what it waits for."
+        raise Conflict(f"Job {job.id} is {job.status}, so it has no stacks. {advice}")
+    if job.pods:
+        return _ask(ray, {"pods": job.pods}, dict(enumerate(job.pods)), [job.masker])
+    return _ask(ray, {"job": job.id}, {0: job.id}, [job.masker])
+
+
+def of_pods(ray: RayApi, pods: Mapping[int, str]) -> Stacks:
+    """The stacks of the job or the warm processes on these Pods, which are given by host."""
+    names = list(pods.values())
+    maskers = [Masker(secrets=ray.secrets()), *(job.masker for job in holders(ray, names))]
+    return _ask(ray, {"pods": names}, pods, maskers)
+
+
+def from_answer(
+    answer: Mapping[str, Any], labels: Mapping[int, str], maskers: Sequence[Masker]
+) -> Stacks:
+    """Read what `remote/ask_stacks.py` printed."""
+
+    def clean(value: Any) -> Any:
+        if not isinstance(value, str):
+            return value
+        for masker in maskers:
+            value = masker.mask(value)
+        text = " ".join(value.split())
+        return text if len(text) <= _WIDTH else f"{text[: _WIDTH // 2]}…{text[-_WIDTH // 2 :]}"
+
+    def process(found: Mapping[str, Any]) -> Process:
+        threads = [
+            tuple(Frame(**{key: clean(value) for key, value in one.items()}) for one in thread)
+            for thread in found["threads"] or ()
+        ]
+        problem = "" if threads else _UNWATCHED if found["threads"] is None else _SILENT
+        ordered = (*threads[:1], *sorted(threads[1:]))
+        return Process(found["pid"], clean(found["command"]), ordered, problem)
+
+    return Stacks(
+        {
+            host: tuple(map(process, answer[label])) if label in answer else None
+            for host, label in labels.items()
+        }
+    )
+
+
+def _ask(
+    ray: RayApi, plan: Mapping[str, Any], labels: Mapping[int, str], maskers: Sequence[Masker]
+) -> Stacks:
+    """Run a job of our own, which takes only the rights of `submit`, and have Ray forget it."""
+    env = {"env_vars": {PAYLOAD: packed(plan, "ask_stacks")}}
+    body = {
+        "entrypoint": f"{LOADER} {_MARK}",
+        "runtime_env": env,
+        "metadata": {COMMAND: "stacks()"},
+    }
+    job_id, deadline = start_job(ray, body), Deadline(_ANSWER_SECONDS)
+    try:
+        while not ((job := read_submission(ray, job_id)).is_over or deadline.passed):
+            time.sleep(0.2)
+        if answer := _ANSWER.search(read_job_log(ray, job_id)):
+            return from_answer(json.loads(answer[1]), labels, maskers)
+        raise Unreachable(
+            f"The Ray job that reads stacks gave none, and is {job.status}. {job.message} "
+            "diagnose() says whether Ray is well."
+        )
+    finally:
+        with contextlib.suppress(Error):
+            stop_job(ray, job_id)
+            delete_job(ray, job_id)
+
+
+def _shown(process: Process) -> Process:
+    """A process less the helper threads of libraries, and less what is inside a library's call."""
+    threads = (
+        tuple(
+            frame
+            for is_library, run in itertools.groupby(thread, lambda frame: frame.is_library)
+            for frame in (_ends(list(run)) if is_library else run)
+        )
+        for index, thread in enumerate(process.threads)
+        if index == 0 or not all(frame.is_library for frame in thread)
+    )
+    return dataclasses.replace(process, threads=tuple(threads))
+
+
+def _ends(frames: list[Frame]) -> list[Frame]:
+    return frames if len(frames) <= 2 else [frames[0], frames[-1]]
+
+
+def _process_lines(process: Process) -> Iterator[str]:
+    if process.problem:
+        yield f"  {process.problem}"
+    for index, (thread, count) in enumerate(Counter(process.threads).items()):
+        if index:
+            yield "  Another thread:" if count == 1 else f"  {count} more threads:"
+        for frame in thread:
+            code = f": {frame.code}" if frame.code else ""
+            yield f"{'    ' if index else '  '}{frame.file}:{frame.line} in {frame.function}{code}"
+
+
+def _place(processes: Sequence[Process] | None, hosts: int) -> str:
+    """The innermost line of the user's own code, and the library's function that it waits in."""
+    verb = "is" if hosts == 1 else "are"
+    if not processes:
+        return "did not answer" if processes is None else f"{verb} running no job or cell"
+    threads = [thread for process in processes for thread in process.threads]
+    if not threads:
+        return f"{verb} running `{processes[0].command}`"
+    thread = next((t for t in threads if not all(f.is_library for f in t)), threads[0])
+    own = next((frame for frame in reversed(thread) if not frame.is_library), thread[-1])
+    inside = "" if own is thread[-1] else f", inside `{thread[-1].function}` of {thread[-1].file}"
+    return f"{verb} in `{own.file}:{own.line}` ({own.function}){inside}"
+
+
+def _named(hosts: list[int]) -> str:
+    runs = (
+        [h for _, h in run] for _, run in itertools.groupby(enumerate(hosts), lambda p: p[1] - p[0])
+    )
+    spans = (f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
+    return f"{'host' if len(hosts) == 1 else 'hosts'} {', '.join(spans)}"

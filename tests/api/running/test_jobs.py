@@ -60,6 +60,7 @@ def test_a_failed_job_is_followed_listed_and_found_again(cluster, capsys):
 @pytest.mark.parametrize("on", [None, "tpu"])
 def test_a_private_key_never_shows_and_the_rest_of_the_log_does(cluster, tmp_path, on):
     (tmp_path / "k.txt").write_text(KEY)
+    (tmp_path / ".rayignore").write_text("!k.txt")
     command = "while read l; do echo $l; sleep 0.05; done < k.txt; echo loss 0.$STEPS; exit 1"
     variables = {"env_vars": {"STEPS": "10000000"}}
     job = cluster.submit(command, working_dir=tmp_path, runtime_env=variables, on=on)

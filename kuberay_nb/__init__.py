@@ -1,10 +1,9 @@
 """Design, launch and watch Ray clusters on Kubernetes. Start with `connect` and `ClusterSpec`."""
 
-import sys as _sys
-
 import lazy_loader as _lazy
 
 from kuberay_nb._core import guesses as _guesses
+from kuberay_nb._core import magic as _magic
 
 # The public names are listed in __init__.pyi, and each is imported on first use.
 _import_name, __dir__, __all__ = _lazy.attach_stub(__name__, __file__)
@@ -18,10 +17,7 @@ _HINTS = {
     **{name: f"Import it first: from kuberay_nb import {name}." for name in ("cloud", "course")},
 }
 
-if "IPython" in _sys.modules:
-    from kuberay_nb._api import magic as _magic
-
-    _magic.register()
+_magic.register()
 
 
 def __getattr__(name: str) -> object:

@@ -93,7 +93,7 @@ class CellOutput:
         self._release(self._clock())
 
     def _add(self, host: int, kind: str, text: str) -> None:
-        repeats = self._seen[kind, text] = self._seen.pop((kind, text), None) or _Repeats()
+        repeats = self._seen[kind, text] = self._seen.pop((kind, text), _Repeats())
         if len(self._seen) > _REMEMBERED:
             self._seen.popitem(last=False)
         repeats.counts[host] += 1

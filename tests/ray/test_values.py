@@ -4,6 +4,7 @@ import collections
 import datetime as dt
 import decimal
 import functools
+import importlib.util
 import json
 import linecache
 import math
@@ -242,3 +243,29 @@ def test_a_traceback_shows_the_lines_of_the_cell_and_of_the_function():
     assert '"<cell 2>", line 2, in <module>\n    f()' in text
     assert "line 4, in f\n    return 1 / 0" in text
     assert ".py" not in text
+
+
+JAX = """
+import jax, jax.numpy as jnp, numpy as np, pytest
+from kuberay_nb._ray.remote.values import CannotCross, dumps, loads
+
+@jax.jit
+def double(x, kind=jnp.bfloat16):
+    return (2 * jnp.sum(x)).astype(kind)
+
+sent = dumps((double, jnp.sum, np.add, jnp.arange(3, dtype="bfloat16")), code=True)
+assert b"_src" not in sent
+function, total, add, array = loads(sent, namespace={})
+assert hasattr(function, "lower") and (total, add) == (jnp.sum, np.add)
+back = loads(dumps(function(array)))
+assert (type(back), back.dtype, back) == (np.ndarray, jnp.bfloat16, 6)
+with pytest.raises(CannotCross, match="key_data"):
+    dumps(jax.random.key(0))
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not importlib.util.find_spec("jax"), reason="JAX is not installed")
+def test_jax_arrays_and_jitted_functions_cross(tmp_path):
+    (tmp_path / "cell.py").write_text(JAX)
+    subprocess.run([sys.executable, tmp_path / "cell.py"], check=True)

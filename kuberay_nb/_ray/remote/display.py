@@ -79,13 +79,13 @@ def figures() -> list[dict[str, Any]]:
 
 
 def _png(value: Any) -> Any:
-    if not isinstance(value, getattr(sys.modules.get("matplotlib.figure"), "Figure", ())):
+    if not hasattr(type(value), "savefig"):
         return value._repr_png_()
     image = io.BytesIO()
     try:
         value.savefig(image, format="png", bbox_inches="tight")
     finally:
-        if "matplotlib.pyplot" in sys.modules:
+        with contextlib.suppress(KeyError, TypeError):  # or `figures` would show it again
             sys.modules["matplotlib.pyplot"].close(value)
     return image.getvalue()
 

@@ -232,7 +232,7 @@ def _pandas_parts(value: Any) -> tuple[Any, ...] | None:
         if getattr(value.dtype, "tz", None):
             return "instants", pd.DatetimeIndex(value).tz_convert(None).to_numpy(), value.dtype.tz
         return "extension", value.astype(object).tolist(), str(value.dtype)
-    scalars = {
+    scalars: dict[str, Any] = {
         "NAType": lambda: [],
         "NaTType": lambda: [],
         "Timestamp": lambda: [value.to_datetime64(), value.tzinfo],

@@ -1,4 +1,4 @@
-"""The `%%on` cell magic. Importing kuberay_nb in IPython loads this file, so it imports little."""
+"""The `%%on` cell magic. Importing kuberay_nb loads this file, so it imports little."""
 
 from __future__ import annotations
 

@@ -94,7 +94,7 @@ _SUBMISSION = {
     "hosts": "Int64",
     "started": TIME,
     "ended": TIME,
-    "message": "string",
+    **dict.fromkeys(["message", "owner", "notebook"], "string"),
 }
 
 _APPLICATIONS = dict.fromkeys(

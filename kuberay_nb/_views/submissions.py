@@ -1,10 +1,11 @@
-"""The jobs of a running cluster."""
+"""The jobs of a running cluster, and who holds its slices."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
+from kuberay_nb._core.records import Pod, State
 from kuberay_nb._core.wording import counted, duration
 from kuberay_nb._views.markup import (
     Markup,
@@ -13,6 +14,7 @@ from kuberay_nb._views.markup import (
     caption,
     clock,
     join,
+    muted,
     notice,
     short_clock,
     table,
@@ -27,8 +29,23 @@ _MAX_ROWS = 10
 _TONES: dict[str, Tone] = {"RUNNING": "busy", "SUCCEEDED": "good", "FAILED": "bad"}
 
 
+def holders_table(jobs: Sequence[Submitted], state: State, now: float) -> Markup | None:
+    """The notebooks and jobs that hold hosts, and then those that wait for some."""
+    pods = {pod.name: pod for pod in state.pods}
+    holders = [job for job in jobs if job.hosts and not job.is_over]
+    holders.sort(key=lambda job: (not job.pods, job.started or now))
+    if not holders:
+        return None
+    columns = ("Hosts", "Held by", "Owner", f"Started\u00a0({clock(now, '%Z')})", ">Time")
+    return join(
+        table(columns, (_holder_row(job, pods, now) for job in holders[:_MAX_ROWS])),
+        caption(f"submissions() has all {len(holders):,}.") if len(holders) > _MAX_ROWS else None,
+    )
+
+
 def submissions_table(jobs: Sequence[Submitted], now: float) -> Markup:
-    """A table of Ray jobs, with those that still run first."""
+    """A table of Ray jobs, with those that still run first. A notebook's hold is not among them."""
+    jobs = [job for job in jobs if not job.notebook]
     if not jobs:
         return caption('No job yet. cluster.submit("python train.py", working_dir=".") starts one.')
     shown = sorted(jobs, key=lambda job: job.is_over)[:_MAX_ROWS]
@@ -40,12 +57,20 @@ def submissions_table(jobs: Sequence[Submitted], now: float) -> Markup:
 
 
 def job_label(job: Submitted) -> str:
-    """A job's id and the start of its command, for a menu."""
+    """A job's id and the start of its command, or the notebook that it stands for, for a menu."""
+    if job.notebook:
+        return f"Notebook {_shortened(job.notebook, 40)} · group {job.group}"
     return f"{job.id} · {_shortened(job.command, 40)}"
 
 
 def stop_question(job: Submitted) -> Markup:
     hosts = f" on {counted(job.hosts, 'host')}" if job.hosts else ""
+    if job.notebook:
+        return join(
+            tag("div", tag("b", f"Release the hosts of notebook {_shortened(job.notebook, 80)}?")),
+            caption(f"The variables of {job.owner or 'its owner'}{hosts} are lost."),
+            caption("A cell that is running there ends."),
+        )
     return join(
         tag("div", tag("b", f"Stop job {job.id}?")),
         tag("div.krn-mono", _shortened(job.command, 200)),
@@ -55,6 +80,30 @@ def stop_question(job: Submitted) -> Markup:
 
 def failure_notice(job: Submitted) -> Markup | None:
     return notice(_shortened(job.message, 600), tone="bad") if job.status == "FAILED" else None
+
+
+def _holder_row(job: Submitted, pods: Mapping[str, Pod], now: float) -> Markup:
+    since = job.started
+    kind, name = ("Notebook", job.notebook) if job.notebook else ("Job", job.id)
+    waits = None if job.pods else badge("Waiting", "idle")
+    return tag(
+        "tr",
+        tag("td.krn-tight", tag("b", _place(job, pods)), " ", waits),
+        tag("td.krn-prose", muted(kind), " ", tag("span.krn-mono", _shortened(name, 60))),
+        tag("td.krn-prose", _shortened(job.owner, 60) if job.owner else unknown()),
+        tag("td.krn-muted.krn-tight", short_clock(since, now) if since else unknown()),
+        tag("td.krn-number.krn-tight", duration(max(now - since, 0)) if since else unknown()),
+        data_holder=job.id,
+        data_holds=bool(job.pods),
+    )
+
+
+def _place(job: Submitted, pods: Mapping[str, Pod]) -> str:
+    slices = {pods[name].slice for name in job.pods if name in pods} - {None}
+    if len(slices) == 1:
+        return f"{job.group} › slice {slices.pop()}"
+    size = counted(len(slices), "slice") if slices else counted(job.hosts or 0, "host")
+    return f"{job.group}, {size}"
 
 
 def _row(job: Submitted, now: float) -> Markup:

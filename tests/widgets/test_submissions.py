@@ -1,11 +1,15 @@
 """The dashboard's jobs, against a scripted Ray."""
 
+import re
+
 import pytest
 
 from kuberay_nb._api.protocols import ClusterControls
+from kuberay_nb._ray.on_slice import GROUP, HOSTS, NOTEBOOK, OWNER
 from kuberay_widgets._dashboard import submissions
 from tests.api.test_outages import cluster, k8s, server  # noqa: F401
 from tests.support.waiting import eventually
+from tests.views.states import running
 from tests.widgets.looking import field, join_widget_threads, shown
 
 # ruff: noqa: F811 - fixtures are imported
@@ -28,7 +32,7 @@ def part(server, cluster, unthrottled):
     server.answers["/api/jobs/"] = 200, [job("old", 1000), {"type": "DRIVER", "status": "RUNNING"}]
     server.answers["/api/jobs/old"] = 200, job("old", 1000)
     server.answers["/job-driver-old.log"] = 206, f"step 1 {MARKER}\n".encode()
-    part = submissions.Submissions(ClusterControls(cluster))
+    part = submissions.Submissions(ClusterControls(cluster), lambda: cluster._monitor.state)
     yield part
     part.close()
 
@@ -40,7 +44,7 @@ def until_shown(part, words):
 def test_nothing_is_read_while_it_is_shut(server, part):
     part.tick()
     join_widget_threads()
-    assert "old" not in shown(part)
+    assert "data-job" not in shown(part)
     field(part, "Show jobs").click()
     until_shown(part, "step 1 &lt;hidden&gt;")
     assert "echo &lt;b&gt;" in shown(part)
@@ -66,3 +70,39 @@ def test_stop_asks_first_keeps_to_its_job_and_shows_a_refusal(server, part):
     until_shown(part, "no agent")
     assert stops == ["old"]
     assert "was asked to stop" not in shown(part)
+
+
+def test_holders_are_named_by_slice_and_a_notebook_is_released_rather_than_stopped(server, part):
+    state = part._latest = lambda: running(slices=2, ticks=1)
+    held = [pod.name for pod in state().pods if pod.slice == 1]
+    on_hosts = {GROUP: "tpu", HOSTS: "4"}
+    hold = {**on_hosts, NOTEBOOK: "<i>a.ipynb", OWNER: "ana@bench"}
+    server.answers["/api/jobs/"] = (
+        200,
+        [
+            {**job("ended", 500), "metadata": hold, "status": "STOPPED"},
+            {**job("queued", 1000), "metadata": on_hosts},
+            {**job("hold", 2000), "metadata": hold},
+        ],
+    )
+    log = "".join(f"[slice] Host {host} is Pod {pod}.\n" for host, pod in enumerate(held))
+    server.answers["/job-driver-hold.log"] = 206, log.encode()
+    server.answers["/job-driver-queued.log"] = 206, b"[slice] Waiting\n"
+    field(part, "Show jobs").click()
+    until_shown(part, "data-holder")
+    join_widget_threads()
+
+    holds, waits = re.findall(r"<tr data-holder.*?</tr>", shown(part))
+    assert re.search("tpu › slice 1.*Notebook.*&lt;i&gt;a.ipynb.*ana@bench", holds)
+    assert re.search("tpu, 4 hosts.*Waiting.*Job.*queued", waits)
+    assert re.findall(r'data-job="(\w+)"', shown(part)) == ["queued"]
+    assert [value for _, value in field(part, "Job").options] == ["hold", "queued"]
+
+    stops = []
+    server.answers["/hold/stop"] = lambda: stops.append("hold") or (200, {"stopped": True})
+    server.answers["/api/jobs/hold"] = 200, {**job("hold", 2000), "metadata": hold}
+    field(part, "Release…").click()
+    assert "The variables of ana@bench on 4 hosts are lost" in shown(part)
+    assert not stops
+    field(part, "Release the hosts").click()
+    eventually(lambda: stops)

@@ -1,18 +1,21 @@
-"""A running cluster's jobs: their list, the log of one, and stopping it."""
+"""A running cluster's jobs: who holds its slices, their list, the log of one, and stopping it."""
 
 from __future__ import annotations
 
 import time
+from collections.abc import Callable
 
 import ipywidgets
 
 from kuberay_nb import Error
 from kuberay_nb._api.protocols import ClusterControls
+from kuberay_nb._core.records import State
 from kuberay_nb._core.timing import Throttle
 from kuberay_nb._ray.jobs import Submitted
-from kuberay_nb._views.markup import caption, heading, notice
+from kuberay_nb._views.markup import caption, heading, join, muted, notice
 from kuberay_nb._views.submissions import (
     failure_notice,
+    holders_table,
     job_label,
     stop_question,
     submissions_table,
@@ -27,9 +30,9 @@ _READ, _STOP = "read the jobs", "stop the job"
 class Submissions(Component):
     """The Jobs panel. It reads only while it is open, and while the dashboard calls `tick`."""
 
-    def __init__(self, cluster: ClusterControls) -> None:
+    def __init__(self, cluster: ClusterControls, latest: Callable[[], State]) -> None:
         super().__init__("krn-jobs")
-        self._cluster = cluster
+        self._cluster, self._latest = cluster, latest
         self._is_open = self._is_reading = self._is_outdated = False
         # A slow cluster, or a long log, is read for at most a fifth of the time.
         self._throttle = Throttle(4, least=2)
@@ -46,7 +49,8 @@ class Submissions(Component):
         self._body = ipywidgets.VBox([self._list, self._detail])
         reveal(self._detail, False)
         reveal(self._body, False)
-        top = controls(styled(Pane(heading("Jobs")), "krn-grow"), self._toggle)
+        title = heading("Jobs", muted("and who holds each slice"))
+        top = controls(styled(Pane(title), "krn-grow"), self._toggle)
         self.children = (styled(top, "krn-jobs-title"), self._banner, self._body)
         self._on_input([self._job], _READ, self._job_chosen)
         self._on_input([self._host], _READ, self._read_anew)
@@ -82,7 +86,14 @@ class Submissions(Component):
             self._is_reading = False
 
     def _show_jobs(self, jobs: list[Submitted]) -> None:
-        self._list.show(submissions_table(jobs, time.time()))
+        now = time.time()
+        self._list.show(
+            join(holders_table(jobs, self._latest(), now), submissions_table(jobs, now))
+        )
+        # A hold that has ended is of interest only if it failed.
+        jobs = [
+            job for job in jobs if not (job.notebook and job.status in ("SUCCEEDED", "STOPPED"))
+        ]
         with self._lock:
             chosen, self._jobs = self._job.value, {job.id: job for job in jobs}
             options = tuple((job_label(job), job.id) for job in jobs)
@@ -121,7 +132,8 @@ class Submissions(Component):
     def _job_chosen(self) -> None:
         with self._lock:
             job = self._jobs.get(self._job.value)
-            hosts = range(job.hosts or 0 if job else 0)
+            hosts = range(job.hosts or 0 if job and not job.notebook else 0)
+            self._stop.description = "Release…" if job and job.notebook else "Stop…"
             self._host.options = [("All", _ALL_HOSTS), *((str(host), host) for host in hosts)]
             self._host.index = 0
             reveal(self._host, len(hosts) > 1)
@@ -141,12 +153,13 @@ class Submissions(Component):
 
         def stop() -> None:
             self._cluster.submission(job.id).stop()
-            self._outcome.show(notice(f"Ray was asked to stop {job.id}.", role="status"))
+            what = f"release the hosts of {job.notebook}" if job.notebook else f"stop {job.id}"
+            self._outcome.show(notice(f"Ray was asked to {what}.", role="status"))
             self._is_outdated = True
 
         self._question.ask(
             stop_question(job),
-            "Stop the job",
+            "Release the hosts" if job.notebook else "Stop the job",
             lambda: self._in_background(_STOP, stop),
             asked_by=self._stop,
             style="danger",

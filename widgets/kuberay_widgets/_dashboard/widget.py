@@ -139,7 +139,7 @@ class Dashboard(Component):
         if self._cluster:
             operations = Operations(self._cluster, latest)
             under["header"].append(operations)
-            submissions = Submissions(self._cluster.controls)
+            submissions = Submissions(self._cluster.controls, latest)
             under["pods"] = [submissions]
             self._refreshers = [operations.refresh, self._inspector.refresh, submissions.tick]
         # The slider comes first, so that nothing that changes in height moves it during a drag.

@@ -1,0 +1,180 @@
+"""Keeps a host's warm process: passes its cells and output on, interrupts it and replaces it.
+
+It is a process apart, so that it still acts when a cell hangs or crashes in native code.
+"""
+
+from __future__ import annotations
+
+import codecs
+import contextlib
+import math
+import os
+import selectors
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from typing import Any
+
+from kuberay_nb._ray.remote.wire import PIECE_BYTES, Messages, message
+
+TICK_SECONDS = 0.25
+
+
+class Keeper:
+    """Serves the relay until that hangs up.
+
+    `environment` gives a new process's variables. `guard` takes those and the process's id, and
+    returns something to close when the process is over.
+    """
+
+    def __init__(
+        self,
+        plan: dict[str, Any],
+        environment: Callable[[], dict[str, str]],
+        guard: Callable[[dict[str, str], int], Any],
+    ) -> None:
+        self.plan, self.environment, self.guard = plan, environment, guard
+        self.is_running = self.has_begun = False
+        self.kill_at = math.inf
+
+    def serve(self, address: tuple[str, int], token: bytes, host: int) -> None:
+        self.relay = socket.create_connection(address)
+        self.relay.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self.from_relay = Messages()
+        # One folder for all its processes, so that a crash takes no file that a cell wrote.
+        self.folder = tempfile.mkdtemp(prefix="kuberay-nb-cells-")
+        with self.relay, selectors.DefaultSelector() as self.selector:
+            self.selector.register(self.relay, selectors.EVENT_READ, self.read_relay)
+            self.start()
+            try:
+                with contextlib.suppress(EOFError, ConnectionError):
+                    self.relay.sendall(token + message("join", host=host))
+                    while True:
+                        self.step()
+            finally:
+                self.end()
+                shutil.rmtree(self.folder, ignore_errors=True)
+
+    def step(self) -> None:
+        process, ready = self.process, self.selector.select(TICK_SECONDS)
+        for key, _ in ready:
+            if self.process is process:
+                key.data(key.fileobj)
+        if time.monotonic() > self.kill_at:
+            self.replace("killed", "It did not stop when interrupted, so its process was replaced")
+        elif self.process.poll() is not None:
+            code = self.process.returncode
+            how = f"was killed by signal {-code}" if code < 0 else f"exited with code {code}"
+            hint = ", as for lack of memory" if code == -signal.SIGKILL else ""
+            self.replace("died", f"Its process {how}{hint}")
+
+    def start(self) -> None:
+        env = {**self.environment(), "KUBERAY_NB_WARM": self.plan["warm"]}
+        self.warm, theirs = socket.socketpair()
+        with theirs:
+            self.process: Any = subprocess.Popen(
+                [sys.executable, "-c", self.plan["unpacker"], str(theirs.fileno())],
+                cwd=self.folder,
+                env=env,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,
+            )
+        self.guarded = self.guard(env, self.process.pid)
+        self.from_warm, self.is_used = Messages(), False
+        self.selector.register(self.warm, selectors.EVENT_READ, self.read_warm)
+        self.pipes = {}
+        for name in ("stdout", "stderr"):
+            pipe = getattr(self.process, name)
+            os.set_blocking(pipe.fileno(), False)
+            self.pipes[pipe] = name, codecs.getincrementaldecoder("utf-8")("replace")
+            self.selector.register(pipe, selectors.EVENT_READ, self.read_pipe)
+
+    def end(self) -> None:
+        self.signal(signal.SIGKILL)
+        self.process.wait()
+        self.guarded.close()
+        for file in (self.warm, *self.pipes):
+            self.ignore(file)
+            file.close()
+        self.pipes = {}
+
+    def replace(self, outcome: str, why: str) -> None:
+        self.flush()
+        if outcome == "died" and not (self.is_used or self.is_running):
+            raise RuntimeError(f"{why} as it started.")
+        self.end()
+        self.start()
+        detail = f"{why}. Its variables are gone."
+        if self.is_running:
+            self.report("ended", outcome=outcome, detail=detail, version="")
+        else:
+            self.report("replaced")
+            self.report("text", stream="stderr", text=f"Since the last cell: {detail}\n")
+
+    def signal(self, number: int) -> None:
+        with contextlib.suppress(OSError):
+            os.killpg(self.process.pid, number)
+
+    def ignore(self, file: Any) -> None:
+        with contextlib.suppress(KeyError, ValueError):
+            self.selector.unregister(file)
+
+    def report(self, kind: str, body: bytes = b"", **fields: Any) -> None:
+        if kind == "ended":
+            self.is_running, self.has_begun, self.kill_at = False, False, math.inf
+        self.relay.sendall(message(kind, body, **fields))
+
+    def read_relay(self, relay: socket.socket) -> None:
+        data = relay.recv(PIECE_BYTES)
+        if not data:
+            raise EOFError
+        for header, body in self.from_relay.feed(data):
+            if header["kind"] == "run":
+                self.is_running = self.is_used = True
+                with contextlib.suppress(ConnectionError):  # its death is reported next
+                    self.warm.sendall(message(body=body, **header))
+            elif header["kind"] == "restart":
+                self.is_running = True
+                self.replace("done", "It was restarted")
+            elif self.is_running:
+                self.kill_at = time.monotonic() + self.plan["stop_seconds"]
+                if self.has_begun:
+                    self.signal(signal.SIGINT)
+
+    def read_warm(self, warm: socket.socket) -> None:
+        try:
+            data = warm.recv(PIECE_BYTES)
+        except ConnectionError:
+            data = b""
+        if not data:
+            self.ignore(warm)
+        for header, body in self.from_warm.feed(data):
+            if header["kind"] == "began":
+                self.has_begun = True
+                if self.kill_at < math.inf:
+                    self.signal(signal.SIGINT)
+            else:
+                self.flush()
+                self.report(body=body, **header)
+
+    def flush(self) -> None:
+        """Pass on what was printed so far. One read empties a pipe."""
+        for pipe in self.pipes:
+            self.read_pipe(pipe)
+
+    def read_pipe(self, pipe: Any) -> None:
+        name, decoder = self.pipes[pipe]
+        with contextlib.suppress(BlockingIOError):
+            data = os.read(pipe.fileno(), PIECE_BYTES)
+            if data:
+                self.report("text", stream=name, text=decoder.decode(data))
+            else:
+                self.ignore(pipe)

@@ -1,0 +1,134 @@
+"""The process on a host that runs cells, and keeps their variables from one to the next."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import socket
+import sys
+import threading
+import types
+from typing import Any
+
+from kuberay_nb._ray.remote.display import figures, run_cell, shown, traceback_of
+from kuberay_nb._ray.remote.sync import Mirror
+from kuberay_nb._ray.remote.values import CannotCross, dumps, loads
+from kuberay_nb._ray.remote.wire import PIECE_BYTES, Messages, message
+
+
+class Warm:
+    """Runs the cells that come from the keeper, on the main thread."""
+
+    def __init__(self, keeper: socket.socket, folder: str) -> None:
+        self.keeper, self.sending = keeper, threading.Lock()
+        self.mirror, self.version = Mirror(folder), ""
+        self.count = 0
+        self.may_interrupt = self.is_interrupted = False
+        module = sys.modules["__main__"] = types.ModuleType("__main__")
+        self.namespace = vars(module)
+        self.namespace["display"] = self.display
+        signal.signal(signal.SIGINT, self.interrupt)
+
+    def serve(self) -> None:
+        messages = Messages()
+        for data in iter(lambda: self.keeper.recv(PIECE_BYTES), b""):
+            for cell, body in messages.feed(data):
+                outcome, detail, value = self.attempt(cell, body)
+                for stream in (sys.stdout, sys.stderr):
+                    with contextlib.suppress(Exception):  # the cell may have closed it
+                        stream.flush()
+                self.send("ended", value, outcome=outcome, detail=detail, version=self.version)
+
+    def interrupt(self, *_: object) -> None:
+        """Raise in a cell's code, but neither between cells nor inside a message."""
+        self.is_interrupted = not self.may_interrupt
+        if self.may_interrupt:
+            raise KeyboardInterrupt
+
+    def allow_interrupt(self) -> None:
+        self.may_interrupt = True
+        if self.is_interrupted:
+            self.interrupt()
+
+    def send(self, kind: str, body: bytes = b"", **fields: Any) -> None:
+        shields = self.may_interrupt and threading.current_thread() is threading.main_thread()
+        if shields:
+            self.may_interrupt = False
+        with self.sending:
+            self.keeper.sendall(message(kind, body, **fields))
+        if shields:
+            self.allow_interrupt()
+
+    def display(self, *values: object) -> None:
+        """Show values in the notebook."""
+        for value in values:
+            self.send("display", shown=shown(value))
+
+    def attempt(self, cell: dict[str, Any], body: bytes) -> tuple[str, str, bytes]:
+        """How the cell ended, the words for that, and its value."""
+        self.is_interrupted = False
+        self.send("began")
+        try:
+            try:
+                self.allow_interrupt()
+                return self.run(cell, body)
+            finally:
+                self.may_interrupt = False
+        except BaseException as error:
+            outcome = "interrupted" if isinstance(error, KeyboardInterrupt) else "raised"
+            return outcome, traceback_of(error, skip=2), b""
+
+    def run(self, cell: dict[str, Any], body: bytes) -> tuple[str, str, bytes]:
+        patch, call = body[: cell["patch_bytes"]], body[cell["patch_bytes"] :]
+        if cell["base"] not in ("", self.version):
+            return "raised", "Its process was replaced as the cell came. Run it again.", b""
+        try:
+            self.mirror.apply(patch or None, self.namespace)
+        except BaseException:
+            self.version = ""  # perhaps half written, so the next patch must hold everything
+            raise
+        if patch:
+            self.version = cell["version"]
+        self.count += 1
+        if call:
+            try:
+                function, args, kwargs = loads(
+                    call, namespace=self.namespace, allow_pickle=cell["allow_pickle"]
+                )
+            except CannotCross as error:
+                return "raised", str(error), b""
+            value = function(*args, **kwargs)
+        else:
+            value = run_cell(cell["source"], f"<cell {self.count}>", self.namespace)
+        if cell["show"] and value is not None:
+            self.display(value)
+        for figure in figures():
+            self.send("display", shown=figure)
+        return ("done", "", b"") if cell["show"] else returned(value, cell)
+
+
+def returned(value: object, cell: dict[str, Any]) -> tuple[str, str, bytes]:
+    try:
+        data = dumps(value, allow_pickle=cell["allow_pickle"])
+    except CannotCross as error:
+        return "unsent", str(error), b""
+    if len(data) > cell["most_bytes"]:
+        detail = (
+            f"The value takes {len(data) / 2**20:,.1f} MiB, and this host's share of the limit is "
+            f"{cell['most_bytes'] / 2**20:,.1f} MiB. Ask fewer hosts, or use download()."
+        )
+        return "unsent", detail, b""
+    return "done", "", data
+
+
+def main(descriptor: str, plan: dict[str, Any]) -> None:
+    del os.environ["KUBERAY_NB_WARM"], sys.argv[1:]
+    os.environ["MPLBACKEND"] = "agg"
+    folder = os.getcwd()  # noqa: PTH109
+    sys.path.insert(0, folder)
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(encoding="utf-8", errors="replace")  # type: ignore[union-attr]
+    keeper = socket.socket(fileno=int(descriptor))
+    keeper.set_inheritable(False)
+    Warm(keeper, folder).serve()

@@ -1,0 +1,52 @@
+"""The messages between the kernel, the relay, the keepers and the warm processes.
+
+A message is a JSON header, whose `kind` says what it is, and a body of bytes.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import struct
+from typing import Any
+
+PIECE_BYTES = 2**20
+TOKEN_BYTES = 64
+_SIZES = struct.Struct(">II")
+
+
+def message(kind: str, body: bytes = b"", **fields: Any) -> bytes:
+    return opening(kind, len(body), **fields) + body
+
+
+def opening(kind: str, body_bytes: int, **fields: Any) -> bytes:
+    """All of a message but its body."""
+    header = json.dumps({"kind": kind, **fields}).encode()
+    return _SIZES.pack(len(header), body_bytes) + header
+
+
+def fingerprint(token: bytes) -> str:
+    """What a token is checked against. It need not be secret."""
+    return hashlib.sha256(token).hexdigest()
+
+
+class Messages:
+    """Cuts a stream into messages."""
+
+    def __init__(self) -> None:
+        self.buffer = bytearray()
+
+    def feed(self, data: bytes) -> list[tuple[dict[str, Any], bytes]]:
+        """The header and body of each message that these bytes complete."""
+        self.buffer += data
+        found = []
+        while len(self.buffer) >= _SIZES.size:
+            header_bytes, body_bytes = _SIZES.unpack_from(self.buffer)
+            body = _SIZES.size + header_bytes
+            end = body + body_bytes
+            if len(self.buffer) < end:
+                break
+            with memoryview(self.buffer) as view:
+                found.append((json.loads(bytes(view[_SIZES.size : body])), bytes(view[body:end])))
+            del self.buffer[:end]
+        return found

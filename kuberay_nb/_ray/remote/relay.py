@@ -16,6 +16,7 @@ from collections.abc import AsyncIterator
 from typing import Any
 
 from kuberay_nb._ray.remote.wire import (
+    FAILURES,
     PIECE_BYTES,
     TOKEN_BYTES,
     Messages,
@@ -146,7 +147,7 @@ class Relay:
             host.between_cells.append(header)
         if kind == "ended" and host.cell:
             host.version, self.used_at = header["version"], time.monotonic()
-            if header["outcome"] in ("raised", "died", "lost"):
+            if header["outcome"] in FAILURES:
                 # The others may be about to end by themselves, or may wait for this one for ever.
                 loop = asyncio.get_running_loop()
                 loop.call_later(self.plan["patience_seconds"], self.stop, host.cell)

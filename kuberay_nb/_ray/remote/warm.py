@@ -83,13 +83,13 @@ class Warm:
         patch, call = body[: cell["patch_bytes"]], body[cell["patch_bytes"] :]
         if cell["base"] not in ("", self.version):
             return "raised", "Its process was replaced as the cell came. Run it again.", b""
-        try:
-            self.mirror.apply(patch or None, self.namespace)
-        except BaseException:
-            self.version = ""  # perhaps half written, so the next patch must hold everything
-            raise
         if patch:
             self.version = cell["version"]
+        try:
+            self.mirror.apply(patch or None, self.namespace)
+        except (KeyboardInterrupt, OSError):
+            self.version = ""  # perhaps half written, so the next patch must hold everything
+            raise
         self.count += 1
         if call:
             try:

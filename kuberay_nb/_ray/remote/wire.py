@@ -12,6 +12,8 @@ from typing import Any
 
 PIECE_BYTES = 2**20
 TOKEN_BYTES = 64
+FAILURES = ("raised", "died", "lost")
+"""The ways for a cell to end on one host that stop it on the others."""
 _SIZES = struct.Struct(">II")
 
 

@@ -1,0 +1,306 @@
+"""The kernel's end of the relay: sends a cell, and follows it to its end over any disconnection."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+import threading
+import time
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from kuberay_nb._core.errors import CellFailed, Error, InvalidSpec, Unreachable
+from kuberay_nb._core.redaction import MaskedStream, Masker
+from kuberay_nb._core.timing import Deadline
+from kuberay_nb._ray.remote import values
+from kuberay_nb._ray.remote.wire import FAILURES, PIECE_BYTES, Messages, message
+from kuberay_nb._ray.sync import Folder
+
+RECONNECT_SECONDS = 300
+# The relay speaks every second while a cell runs.
+SILENCE_SECONDS = 15
+_TICK_SECONDS = 0.1
+_SEND_SECONDS = 60
+LOST = (
+    "It was lost with its variables, as by preemption or lack of memory: diagnose() may say. "
+    "The other hosts keep theirs, and restart() starts afresh on all."
+)
+
+Header = dict[str, Any]
+
+
+class Connection(Protocol):
+    """The part of a socket that is used."""
+
+    def settimeout(self, seconds: float | None, /) -> None: ...
+    def sendall(self, data: bytes, /) -> None: ...
+    def recv(self, size: int, /) -> bytes: ...
+    def close(self) -> None: ...
+
+
+class Route(Protocol):
+    """The way to a relay."""
+
+    @property
+    def masker(self) -> Masker: ...
+
+    def connect(self) -> Connection:
+        """Connect and give the token. `OSError` and `Unreachable` mean that a retry may work."""
+
+
+class Output(Protocol):
+    """Shows what the hosts of one cell print and display."""
+
+    def text(self, host: int, stream: str, text: str, /) -> None: ...
+    def display(self, host: int, shown: dict[str, Any], /) -> None: ...
+    def done(self, host: int, /) -> None: ...
+    def tick(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class Ending:
+    """How a cell ended on one host."""
+
+    outcome: str
+    """done, raised, unsent (its value), interrupted, killed (when interrupted), died or lost."""
+    detail: str = ""
+    version: str = ""
+    value: bytes = field(default=b"", repr=False)
+
+
+@dataclass
+class _Cell:
+    """One cell, as far as it has been heard."""
+
+    id: str
+    hosts: Sequence[int]
+    request: bytes = b""
+    """Sent until the relay is known to have it. After that the cell is only followed."""
+    heard: int = 0
+    stop: bool = False
+    endings: dict[int, Ending] = field(default_factory=dict)
+    streams: dict[tuple[int, str], MaskedStream] = field(default_factory=dict)
+    news: list[tuple[int, str, Deadline]] = field(default_factory=list)
+    """A failure to show, if the other hosts still run by then."""
+
+
+class Cells:
+    """Runs cells, one at a time, on the hosts behind a relay, over one kept connection."""
+
+    def __init__(
+        self,
+        route: Route,
+        output: Callable[[Sequence[int]], contextlib.AbstractContextManager[Output]],
+        *,
+        folder: Folder | None = None,
+        allow_pickle: bool = False,
+    ) -> None:
+        self._route, self._output = route, output
+        self._folder, self.allow_pickle = folder, allow_pickle
+        self._lock = threading.Lock()
+        self._connection: Connection | None = None
+        self._version = ""
+        self._scans: dict[str, dict[str, str]] = {"": {}}
+        self._versions: dict[int, str] = {}
+
+    def run(
+        self, hosts: Sequence[int], code: str | tuple[Any, ...], *, show: bool
+    ) -> tuple[dict[int, Ending], bool]:
+        """Run source or a function with its args and kwargs. Also says if it was interrupted."""
+        call = b""
+        if not isinstance(code, str):
+            try:
+                call = values.dumps(code, code=True, allow_pickle=self.allow_pickle)
+            except values.CannotCross as error:
+                raise InvalidSpec(f"{error} Nothing was run.") from None
+        fields = {
+            "source": "" if call else code,
+            "show": show,
+            "allow_pickle": self.allow_pickle,
+            "most_bytes": values.MAX_BYTES // len(hosts),
+        }
+        with self._lock:
+            self._scan()
+            fields["version"] = self._version
+            return self._perform(hosts, "run", lambda: self._run_request(hosts, call, fields))
+
+    def restart(self, hosts: Sequence[int]) -> tuple[dict[int, Ending], bool]:
+        """Replace the hosts' processes, stopping any cell that an earlier kernel left running."""
+        with self._lock:
+            return self._perform(hosts, "restart", dict)
+
+    def disconnect(self) -> None:
+        connection, self._connection = self._connection, None
+        if connection:
+            connection.close()
+
+    def _scan(self) -> None:
+        if self._folder and (scan := self._folder.scan()) != self._scans[self._version]:
+            self._scans = {key: self._scans[key] for key in ("", *self._versions.values())}
+            self._version = uuid.uuid4().hex
+            self._scans[self._version] = dict(scan)
+
+    def _run_request(self, hosts: Sequence[int], call: bytes, cell: Header) -> Header:
+        """Hosts that have the same files share one patch."""
+        bases = [self._versions.get(host, "") for host in hosts]
+        body, spans = call, {}
+        for base in set(bases):
+            start = len(body)
+            if self._folder and base != self._version:
+                body += self._folder.changes(self._scans[base]) or b""
+            spans[base] = (base, start, len(body))
+        patches = [spans[base] for base in bases]
+        return {"body": body, "cell": cell, "call_bytes": len(call), "patches": patches}
+
+    def _perform(
+        self, hosts: Sequence[int], kind: str, fields: Callable[[], Header]
+    ) -> tuple[dict[int, Ending], bool]:
+        while True:
+            cell = _Cell(uuid.uuid4().hex, hosts)
+            cell.request = message(kind, id=cell.id, hosts=hosts, start=0, stop=False, **fields())
+            answer = self._follow(cell)
+            if answer["kind"] == "lost":
+                return {host: Ending("lost", LOST) for host in answer["hosts"]}, False
+            if answer["kind"] == "stale":
+                self._note_versions(dict(zip(hosts, answer["versions"], strict=True)))
+            elif answer["kind"] == "earlier":
+                self._catch_up(_Cell(answer["id"], answer["hosts"]), stop=kind == "restart")
+            else:
+                self._note_versions({host: end.version for host, end in cell.endings.items()})
+                if len(cell.endings) < len(hosts) and not cell.stop:
+                    raise CellFailed("The cell ran, but another kernel has since taken its result.")
+                return cell.endings, cell.stop
+
+    def _note_versions(self, versions: dict[int, str]) -> None:
+        for host, version in versions.items():
+            self._versions[host] = version if version in self._scans else ""
+
+    def _catch_up(self, cell: _Cell, *, stop: bool) -> None:
+        """Show a cell whose end no kernel has seen, as after a restart of the kernel."""
+        cell.stop = stop
+        _say("An earlier cell has not been seen to end. Its output comes first; Interrupt stops it.")
+        self._follow(cell)
+        for host, ending in sorted(cell.endings.items()):
+            if ending.outcome != "done":
+                _say(f"The earlier cell failed on host {host}: {_last_line(ending.detail)}")
+        if cell.stop and not stop:
+            raise KeyboardInterrupt("The earlier cell was stopped, and this one was not run.")
+
+    def _follow(self, cell: _Cell) -> Header:
+        """Show a cell's events, and return the message that ends them.
+
+        The first Interrupt stops the cell. The second stops waiting for that.
+        """
+        with self._output(cell.hosts) as output:
+            while True:
+                try:
+                    return self._listen(cell, output)
+                except KeyboardInterrupt:
+                    self.disconnect()  # it may have come in the middle of a message
+                    if cell.stop:
+                        raise
+                    cell.stop, cell.request = True, b""
+                except BaseException:
+                    self.disconnect()
+                    raise
+
+    def _listen(self, cell: _Cell, output: Output) -> Header:
+        for header, body in self._answers(cell):
+            if "n" in header:
+                self._show(cell, header, body, output)
+            elif header["kind"] != "beat":
+                break
+            if cell.news and cell.news[0][2].passed and len(cell.endings) < len(cell.hosts):
+                host, line, _ = cell.news.pop()
+                output.text(host, "stderr", f"{line}\nStopping the hosts that still run.\n")
+            output.tick()
+        return header
+
+    def _answers(self, cell: _Cell) -> Iterator[tuple[Header, bytes]]:
+        """The relay's messages, with a beat at each tick, connecting as often as it takes."""
+        patience, pause = None, 0.0
+        while True:
+            try:
+                for answer in self._ask(cell):
+                    if answer:
+                        patience, pause = None, 0.0
+                    yield answer or ({"kind": "beat"}, b"")
+            except (OSError, Unreachable) as error:
+                self.disconnect()
+                patience = patience or Deadline(RECONNECT_SECONDS)
+                if patience.passed:
+                    raise Unreachable(
+                        f"The hosts have been out of reach for {RECONNECT_SECONDS} s: {error} If "
+                        "the cell began, it goes on, and the next one shows its output."
+                    ) from None
+                if pause == _TICK_SECONDS * 8:
+                    _say("The connection to the hosts is down. Trying again.")
+                time.sleep(pause)
+                pause = min(max(pause * 2, _TICK_SECONDS), 3)
+
+    def _ask(self, cell: _Cell) -> Iterator[tuple[Header, bytes] | None]:
+        connection = self._connection = self._connection or self._route.connect()
+        connection.settimeout(_SEND_SECONDS)
+        request = cell.request or message("follow", id=cell.id, start=cell.heard, stop=cell.stop)
+        for start in range(0, len(request), PIECE_BYTES):
+            connection.sendall(request[start : start + PIECE_BYTES])
+        connection.settimeout(_TICK_SECONDS)
+        messages, heard_at = Messages(), time.monotonic()
+        while True:
+            try:
+                data = connection.recv(PIECE_BYTES)
+            except TimeoutError:
+                if time.monotonic() - heard_at > SILENCE_SECONDS:
+                    raise
+                yield None
+                continue
+            if not data:
+                raise ConnectionResetError("The relay on the head hung up.")
+            try:
+                yield from messages.feed(data)
+            except ValueError:
+                raise Error("The head's answer is not the relay's. Call close().") from None
+            heard_at = time.monotonic()
+
+    def _show(self, cell: _Cell, event: Header, body: bytes, output: Output) -> None:
+        host, masker = event["host"], self._route.masker
+        if event["n"] > cell.heard:
+            output.text(host, "stderr", "Some output was dropped: it came faster than it was read.\n")
+        if event["kind"] == "text":
+            key = (host, event["stream"])
+            if key not in cell.streams:
+                cell.streams[key] = masker.stream()
+            if text := cell.streams[key].feed(event["text"]):
+                output.text(*key, text)
+        elif event["kind"] == "display":
+            output.display(host, _masked(event["shown"], masker))
+        else:
+            for name in ("stdout", "stderr"):
+                stream = cell.streams.pop((host, name), None)
+                if stream and (text := stream.feed("", final=True)):
+                    output.text(host, name, text)
+            outcome = event["outcome"]
+            detail = "" if outcome == "done" else masker.mask(event.get("detail", LOST))
+            if outcome in FAILURES and all(e.outcome not in FAILURES for e in cell.endings.values()):
+                cell.news.append((host, _last_line(detail), Deadline(0.3)))
+            cell.endings[host] = Ending(outcome, detail, event["version"], body)
+            output.done(host)
+        cell.heard, cell.request = event["n"] + 1, b""
+
+
+def _masked(shown: Any, masker: Masker) -> Any:
+    if isinstance(shown, dict):
+        return {k: v if k == "image/png" else _masked(v, masker) for k, v in shown.items()}
+    if isinstance(shown, list):
+        return [_masked(item, masker) for item in shown]
+    return masker.mask(shown) if isinstance(shown, str) else shown
+
+
+def _last_line(text: str) -> str:
+    return text.strip().rpartition("\n")[2]
+
+
+def _say(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)

@@ -9,6 +9,7 @@ from ._actions.preflight import preflight as preflight
 from ._api.cluster import Cluster as Cluster
 from ._api.connection import Connection as Connection
 from ._api.connection import connect as connect
+from ._api.hosts import Hosts as Hosts
 from ._api.interactive import DashboardLink as DashboardLink
 from ._api.interactive import RaySession as RaySession
 from ._api.job import Job as Job
@@ -18,6 +19,7 @@ from ._api.recording import replay as replay
 from ._api.self_check import self_check as self_check
 from ._api.service import Service as Service
 from ._api.submission import Submission as Submission
+from ._core.errors import CellFailed as CellFailed
 from ._core.errors import Conflict as Conflict
 from ._core.errors import Error as Error
 from ._core.errors import Forbidden as Forbidden

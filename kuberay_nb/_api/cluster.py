@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import weakref
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
@@ -17,6 +18,7 @@ from kuberay_nb._actions.delete import (
 from kuberay_nb._actions.edit import Change, read_spec
 from kuberay_nb._actions.scale import plan_removal, plan_scale, plan_suspension
 from kuberay_nb._api.base import ClusterReader, ResourceHandle
+from kuberay_nb._api.hosts import Hosts
 from kuberay_nb._api.interactive import DashboardLink, Interactive, RaySession
 from kuberay_nb._api.recording import Recorder
 from kuberay_nb._api.submission import Submission
@@ -31,7 +33,9 @@ from kuberay_nb._kube.client import Client, Object
 from kuberay_nb._kube.logs import PodLog
 from kuberay_nb._monitor.monitor import ClusterMonitor
 from kuberay_nb._monitor.recording.database import file_path
+from kuberay_nb._ray.cells import Cells
 from kuberay_nb._ray.client import head_pod
+from kuberay_nb._ray.hold import Hold
 from kuberay_nb._ray.jobs import list_submissions, read_submission, submit_job
 from kuberay_nb._spec.cluster import ClusterSpec
 
@@ -62,6 +66,7 @@ class Cluster(ResourceHandle, ClusterReader):
         self._editor = Editor(self._monitor)
         self._interactive = Interactive(self._monitor)
         self._recorders: dict[Path, Recorder] = {}
+        self._hosts: weakref.WeakSet[Cells] = weakref.WeakSet()
 
     @property
     def spec(self) -> ClusterSpec:
@@ -252,6 +257,39 @@ class Cluster(ResourceHandle, ClusterReader):
         )
         return Submission(self._monitor, job_id)
 
+    @keyword_hints(
+        env=_ENV_HINT, env_vars=_ENV_HINT, pip='Pass packages as runtime_env={"pip": ["jax"]}.'
+    )
+    def hosts(
+        self,
+        on: str = "tpu",
+        *,
+        slice: int | Literal["all"] | None = None,
+        working_dir: str | os.PathLike[str] | None = None,
+        runtime_env: Mapping[str, Any] | None = None,
+        allow_pickle: bool = False,
+        idle_timeout: float = 3600,
+    ) -> Hosts:
+        """The hosts of a TPU slice, of any other group, the "head" or one Pod, to run cells on.
+
+        `slice` is a number or "all": by default the first, or all of a multislice group. Edits under
+        `working_dir` reach the hosts before each cell. `runtime_env` is Ray's. `allow_pickle` lets
+        any value cross, and so lets the cluster run code in this kernel.
+
+        The first cell takes the chips. They go back on `close`, or when no cell has run for
+        `idle_timeout` seconds. Until then, the same call in a restarted kernel finds the variables.
+
+        Example:
+            hosts = cluster.hosts("tpu", working_dir=".")
+            hosts.run("import jax; jax.local_device_count()")
+        """
+        arguments.flag(allow_pickle, "allow_pickle")
+        self._monitor.catch_up()
+        hold = Hold(self._monitor.current_ray, on, slice, runtime_env, idle_timeout)
+        hosts = Hosts(self._monitor, hold, working_dir=working_dir, allow_pickle=allow_pickle)
+        self._hosts.add(hosts._cells)
+        return hosts
+
     def submissions(self) -> pd.DataFrame:
         """The jobs that were submitted to this cluster, by anyone, the newest first."""
         from kuberay_nb._views.frames import submissions_frame
@@ -297,6 +335,8 @@ class Cluster(ResourceHandle, ClusterReader):
 
     def _close(self) -> None:
         self._interactive.close()
+        for cells in list(self._hosts):
+            cells.disconnect()
         for recorder in list(self._recorders.values()):
             recorder._end()
         self._monitor.close()

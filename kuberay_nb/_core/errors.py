@@ -53,6 +53,14 @@ class JobLost(JobFailed, NotFound):
     """A job went, with its head or its cluster, before it was seen to end."""
 
 
+class CellFailed(Error):
+    """A cell or function failed on some host. The message has the hosts' own tracebacks."""
+
+    def _render_traceback_(self) -> list[str]:
+        """IPython shows this, since the kernel's own frames explain nothing."""
+        return [f"CellFailed: {self}"]
+
+
 def shown(value: object) -> str:
     """Format a wrong argument for a message. Manifests are elided: they may hold credentials."""
     if isinstance(value, Mapping):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import sys
 import threading
 import time
@@ -12,7 +13,6 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from kuberay_nb._core.errors import CellFailed, Error, InvalidSpec, Unreachable
-from kuberay_nb._core.redaction import MaskedStream, Masker
 from kuberay_nb._core.timing import Deadline
 from kuberay_nb._ray.remote import values
 from kuberay_nb._ray.remote.wire import FAILURES, PIECE_BYTES, Messages, message
@@ -22,6 +22,7 @@ RECONNECT_SECONDS = 300
 # The relay speaks every second while a cell runs.
 SILENCE_SECONDS = 15
 _TICK_SECONDS = 0.1
+_TELL_SECONDS = 0.3
 _SEND_SECONDS = 60
 LOST = (
     "It was lost with its variables, as by preemption or lack of memory: diagnose() may say. "
@@ -43,15 +44,15 @@ class Connection(Protocol):
 class Route(Protocol):
     """The way to a relay."""
 
-    @property
-    def masker(self) -> Masker: ...
+    def take(self) -> None:
+        """Start the relay, unless it is thought to run."""
 
     def connect(self) -> Connection:
-        """Connect and give the token. `OSError` and `Unreachable` mean that a retry may work."""
+        """Connect and give the token. It is tried again after `OSError` or `Unreachable`."""
 
 
 class Output(Protocol):
-    """Shows what the hosts of one cell print and display."""
+    """Masks and shows what the hosts of one cell print and display."""
 
     def text(self, host: int, stream: str, text: str, /) -> None: ...
     def display(self, host: int, shown: dict[str, Any], /) -> None: ...
@@ -81,9 +82,10 @@ class _Cell:
     heard: int = 0
     stop: bool = False
     endings: dict[int, Ending] = field(default_factory=dict)
-    streams: dict[tuple[int, str], MaskedStream] = field(default_factory=dict)
-    news: list[tuple[int, str, Deadline]] = field(default_factory=list)
-    """A failure to show, if the other hosts still run by then."""
+    is_earlier: bool = False
+    failure: tuple[int, str] | None = None
+    tell_at: float = math.inf
+    """When to show the first failure, if other hosts still run by then."""
 
 
 class Cells:
@@ -140,7 +142,7 @@ class Cells:
         if self._folder and (scan := self._folder.scan()) != self._scans[self._version]:
             self._scans = {key: self._scans[key] for key in ("", *self._versions.values())}
             self._version = uuid.uuid4().hex
-            self._scans[self._version] = dict(scan)
+            self._scans[self._version] = scan
 
     def _run_request(self, hosts: Sequence[int], call: bytes, cell: Header) -> Header:
         """Hosts that have the same files share one patch."""
@@ -157,6 +159,7 @@ class Cells:
     def _perform(
         self, hosts: Sequence[int], kind: str, fields: Callable[[], Header]
     ) -> tuple[dict[int, Ending], bool]:
+        self._route.take()
         while True:
             cell = _Cell(uuid.uuid4().hex, hosts)
             cell.request = message(kind, id=cell.id, hosts=hosts, start=0, stop=False, **fields())
@@ -179,12 +182,9 @@ class Cells:
 
     def _catch_up(self, cell: _Cell, *, stop: bool) -> None:
         """Show a cell whose end no kernel has seen, as after a restart of the kernel."""
-        cell.stop = stop
-        _say("An earlier cell has not been seen to end. Its output comes first; Interrupt stops it.")
+        cell.stop, cell.is_earlier = stop, True
+        _say("First, an earlier cell whose end no kernel has seen. Interrupt stops it.")
         self._follow(cell)
-        for host, ending in sorted(cell.endings.items()):
-            if ending.outcome != "done":
-                _say(f"The earlier cell failed on host {host}: {_last_line(ending.detail)}")
         if cell.stop and not stop:
             raise KeyboardInterrupt("The earlier cell was stopped, and this one was not run.")
 
@@ -209,12 +209,13 @@ class Cells:
     def _listen(self, cell: _Cell, output: Output) -> Header:
         for header, body in self._answers(cell):
             if "n" in header:
-                self._show(cell, header, body, output)
+                _show(cell, header, body, output)
             elif header["kind"] != "beat":
                 break
-            if cell.news and cell.news[0][2].passed and len(cell.endings) < len(cell.hosts):
-                host, line, _ = cell.news.pop()
-                output.text(host, "stderr", f"{line}\nStopping the hosts that still run.\n")
+            is_due = time.monotonic() > cell.tell_at and len(cell.endings) < len(cell.hosts)
+            if cell.failure and is_due:
+                (host, detail), cell.tell_at = cell.failure, math.inf
+                output.text(host, "stderr", f"{detail.rstrip()}\nStopping the other hosts.\n")
             output.tick()
         return header
 
@@ -264,42 +265,24 @@ class Cells:
                 raise Error("The head's answer is not the relay's. Call close().") from None
             heard_at = time.monotonic()
 
-    def _show(self, cell: _Cell, event: Header, body: bytes, output: Output) -> None:
-        host, masker = event["host"], self._route.masker
-        if event["n"] > cell.heard:
-            output.text(host, "stderr", "Some output was dropped: it came faster than it was read.\n")
-        if event["kind"] == "text":
-            key = (host, event["stream"])
-            if key not in cell.streams:
-                cell.streams[key] = masker.stream()
-            if text := cell.streams[key].feed(event["text"]):
-                output.text(*key, text)
-        elif event["kind"] == "display":
-            output.display(host, _masked(event["shown"], masker))
-        else:
-            for name in ("stdout", "stderr"):
-                stream = cell.streams.pop((host, name), None)
-                if stream and (text := stream.feed("", final=True)):
-                    output.text(host, name, text)
-            outcome = event["outcome"]
-            detail = "" if outcome == "done" else masker.mask(event.get("detail", LOST))
-            if outcome in FAILURES and all(e.outcome not in FAILURES for e in cell.endings.values()):
-                cell.news.append((host, _last_line(detail), Deadline(0.3)))
-            cell.endings[host] = Ending(outcome, detail, event["version"], body)
-            output.done(host)
-        cell.heard, cell.request = event["n"] + 1, b""
 
-
-def _masked(shown: Any, masker: Masker) -> Any:
-    if isinstance(shown, dict):
-        return {k: v if k == "image/png" else _masked(v, masker) for k, v in shown.items()}
-    if isinstance(shown, list):
-        return [_masked(item, masker) for item in shown]
-    return masker.mask(shown) if isinstance(shown, str) else shown
-
-
-def _last_line(text: str) -> str:
-    return text.strip().rpartition("\n")[2]
+def _show(cell: _Cell, event: Header, body: bytes, output: Output) -> None:
+    host = event["host"]
+    if event["n"] > cell.heard:
+        output.text(host, "stderr", "Some output was dropped: it came faster than it was read.\n")
+    if event["kind"] == "text":
+        output.text(host, event["stream"], event["text"])
+    elif event["kind"] == "display":
+        output.display(host, event["shown"])
+    else:
+        ending = Ending(event["outcome"], event.get("detail", LOST), event["version"], body)
+        cell.endings[host] = ending
+        output.done(host)
+        if cell.is_earlier and ending.outcome != "done":
+            output.text(host, "stderr", f"{ending.detail.rstrip()}\n")
+        elif ending.outcome in FAILURES and not cell.failure:
+            cell.failure, cell.tell_at = (host, ending.detail), time.monotonic() + _TELL_SECONDS
+    cell.heard, cell.request = event["n"] + 1, b""
 
 
 def _say(text: str) -> None:

@@ -18,6 +18,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from kuberay_nb._ray.remote.wire import PIECE_BYTES, Messages, message
@@ -75,11 +76,13 @@ class Keeper:
 
     def start(self) -> None:
         env = {**self.environment(), "KUBERAY_NB_WARM": self.plan["warm"]}
+        work = Path(self.folder, "work")
+        work.mkdir(parents=True, exist_ok=True)
         self.warm, theirs = socket.socketpair()
         with theirs:
             self.process: Any = subprocess.Popen(
                 [sys.executable, "-c", self.plan["unpacker"], str(theirs.fileno())],
-                cwd=self.folder,
+                cwd=work,
                 env=env,
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,

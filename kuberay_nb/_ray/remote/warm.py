@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import json
 import os
 import signal
 import socket
 import sys
 import threading
 import types
+from pathlib import Path
 from typing import Any
 
 from kuberay_nb._ray.remote.display import figures, run_cell, shown, traceback_of
@@ -23,6 +25,10 @@ class Warm:
     def __init__(self, keeper: socket.socket, folder: str) -> None:
         self.keeper, self.sending = keeper, threading.Lock()
         self.mirror, self.version = Mirror(folder), ""
+        # So that this process removes what its predecessor wrote, once the user has deleted that.
+        self.written = Path(folder).with_name("written.json")
+        with contextlib.suppress(OSError, ValueError):
+            self.mirror.names = set(json.loads(self.written.read_bytes()))
         self.count = 0
         self.may_interrupt = self.is_interrupted = False
         module = sys.modules["__main__"] = types.ModuleType("__main__")
@@ -79,17 +85,24 @@ class Warm:
             outcome = "interrupted" if isinstance(error, KeyboardInterrupt) else "raised"
             return outcome, traceback_of(error, skip=2), b""
 
+    def update(self, patch: bytes, version: str) -> None:
+        self.version = version
+        try:
+            self.mirror.apply(patch, self.namespace)
+        except (KeyboardInterrupt, OSError):
+            self.version = ""  # perhaps half written, so the next patch must hold everything
+            raise
+        finally:
+            self.written.write_text(json.dumps(list(self.mirror.names)))
+
     def run(self, cell: dict[str, Any], body: bytes) -> tuple[str, str, bytes]:
         patch, call = body[: cell["patch_bytes"]], body[cell["patch_bytes"] :]
         if cell["base"] not in ("", self.version):
             return "raised", "Its process was replaced as the cell came. Run it again.", b""
         if patch:
-            self.version = cell["version"]
-        try:
-            self.mirror.apply(patch or None, self.namespace)
-        except (KeyboardInterrupt, OSError):
-            self.version = ""  # perhaps half written, so the next patch must hold everything
-            raise
+            self.update(patch, cell["version"])
+        else:
+            self.mirror.apply(None, self.namespace)
         self.count += 1
         if call:
             try:
@@ -125,7 +138,7 @@ def returned(value: object, cell: dict[str, Any]) -> tuple[str, str, bytes]:
 def main(descriptor: str, plan: dict[str, Any]) -> None:
     del os.environ["KUBERAY_NB_WARM"], sys.argv[1:]
     os.environ["MPLBACKEND"] = "agg"
-    folder = os.getcwd()  # noqa: PTH109
+    folder = str(Path.cwd())
     sys.path.insert(0, folder)
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(encoding="utf-8", errors="replace")  # type: ignore[union-attr]

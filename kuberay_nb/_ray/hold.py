@@ -1,0 +1,285 @@
+"""The Ray job that holds hosts for a notebook: finding or starting it, reaching it and ending it.
+
+Its port takes a token that is made from a key in the user's state folder. The job has only the
+token's fingerprint, by which a restarted kernel also finds it.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import hmac
+import json
+import math
+import os
+import re
+import secrets
+import sys
+import tempfile
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from kuberay_nb._core import arguments, labels
+from kuberay_nb._core.errors import (
+    CellFailed,
+    Conflict,
+    Error,
+    InvalidSpec,
+    NotFound,
+    Unreachable,
+    shown,
+)
+from kuberay_nb._core.manifest import dig
+from kuberay_nb._core.progress import Progress
+from kuberay_nb._core.records import Pod
+from kuberay_nb._core.redaction import Masker
+from kuberay_nb._core.timing import Deadline
+from kuberay_nb._kube.pod_http import Address
+from kuberay_nb._kube.port_forward import Tunnel
+from kuberay_nb._ray import jobs
+from kuberay_nb._ray.client import RayApi, head_pod
+from kuberay_nb._ray.on_slice import NOTEBOOK, make_plan, on_hosts, pods_plan
+from kuberay_nb._ray.remote.wire import fingerprint
+from kuberay_nb._spec.programs import packed, unpacker
+
+# A key of the job's metadata.
+FINGERPRINT = "kuberay-nb/fingerprint"
+# After one host fails, the others have the first to end, and the second to heed an interrupt.
+PATIENCE_SECONDS, STOP_SECONDS = 2, 10
+_UNKNOWN_HOLDER_SECONDS = 20
+_CLOSE_SECONDS = 60
+_POLL_SECONDS = 0.25
+_PORT = re.compile(r"^\[slice\] Cells come by port (\d+)\.$", re.MULTILINE)
+_NOTE = re.compile(r"^\[slice\] (.*)$", re.MULTILINE)
+
+
+def cells_plan(token: bytes, idle_seconds: float) -> dict[str, Any]:
+    """What the relay and the keepers need to know."""
+    return {
+        "fingerprint": fingerprint(token),
+        "idle_seconds": idle_seconds,
+        "patience_seconds": PATIENCE_SECONDS,
+        "stop_seconds": STOP_SECONDS,
+        "warm": packed({}, "warm"),
+        "unpacker": unpacker("KUBERAY_NB_WARM"),
+    }
+
+
+class Hold:
+    """This notebook's hold on some hosts. Nothing is taken before `take`."""
+
+    def __init__(
+        self,
+        current_ray: Callable[[], RayApi],
+        on: str,
+        slice: int | str | None,
+        runtime_env: Mapping[str, Any] | None,
+        idle_timeout: float,
+    ) -> None:
+        if isinstance(idle_timeout, bool) or not (
+            isinstance(idle_timeout, int | float) and 1 <= idle_timeout < math.inf
+        ):
+            raise InvalidSpec(
+                f"idle_timeout must be a number of seconds, such as 3600, not {idle_timeout!r}."
+            )
+        self._current_ray, self._ray = current_ray, current_ray()
+        self._on, self._slice, self._idle_seconds = on, slice, idle_timeout
+        self._env = jobs.checked_env(runtime_env, None)
+        if "working_dir" in self._env:
+            raise InvalidSpec("Take working_dir out of runtime_env, and pass it as working_dir=.")
+        self.excludes: list[str] = self._env.pop("excludes", [])
+        self.pods, plan = _choose(self._ray, on, slice)
+        self._target = [_notebook(), plan["group"], plan.get("slice") or plan.get("only")]
+        self._job: str | None = None
+        self._address: Address | None = None
+        self._token = b""
+        self.masker = Masker(self._env, secrets=self._ray.secrets())
+
+    def take(self) -> None:
+        """Attach to this notebook's job, or start it and wait until it has the hosts."""
+        if self._address:
+            return
+        ray = self._current_ray()
+        head = ray.current_head().address
+        self.masker = Masker(self._env, secrets=ray.secrets())
+        found = self._find()
+        self._job = found or self._start()
+        try:
+            port = self._wait_for_port(self._job)
+        except BaseException:
+            if not found:  # or it would take the chips later, for nobody
+                with contextlib.suppress(Error):
+                    jobs.stop_job(ray, self._job)
+            raise
+        self._address = Address(head.pod, port, run=head.run)
+
+    def connect(self) -> Tunnel:
+        """Open a connection to the relay. Raises `CellFailed`, once, if the hold has ended."""
+        address, ray = self._address, self._current_ray()
+        if address is None:
+            raise CellFailed("The hosts were closed while the cell ran.")
+        if why := self._why_ended(address):
+            self._address = None
+            raise CellFailed(f"{why} The hosts' variables are gone. The next cell starts afresh.")
+        try:
+            tunnel = Tunnel(ray.client, ray.namespace, address.pod, address.port, timeout=10)
+        except NotFound as error:  # the watch will soon say what became of the head
+            raise Unreachable(str(error)) from None
+        finally:
+            ray.client.in_flight.leave()
+        try:
+            tunnel.sendall(self._token)
+        except BaseException:
+            tunnel.close()
+            raise
+        return tunnel
+
+    def release(self) -> None:
+        """Stop this notebook's job, also one that an earlier kernel started, and wait for that."""
+        self._address = None
+        with contextlib.suppress(NotFound):
+            ray = self._current_ray()
+            if head_pod(ray.cluster.state) is None or not (job := self._find()):
+                return
+            jobs.stop_job(ray, job)
+            deadline = Deadline(_CLOSE_SECONDS)
+            while not jobs.read_submission(ray, job).is_over:
+                if deadline.passed:
+                    raise Unreachable(f"Ray has not yet stopped job {job}. Call close() again.")
+                deadline.sleep(_POLL_SECONDS)
+
+    def _find(self) -> str | None:
+        """The running job that this notebook started for these hosts and this runtime env."""
+        cluster = dig(self._ray.cluster.resource, "metadata", "uid")
+        identity = json.dumps([cluster, self._target, self._env], sort_keys=True)
+        self._token = hmac.new(_key(), identity.encode(), "sha256").hexdigest().encode()
+        for job in self._ray.items("/api/jobs/"):
+            is_ours = dig(job, "metadata", FINGERPRINT) == fingerprint(self._token)
+            if is_ours and job["status"] in ("PENDING", "RUNNING"):
+                return str(job["submission_id"])
+        return None
+
+    def _start(self) -> str:
+        pods, plan = _choose(self._ray, self._on, self._slice)
+        if len(pods) != len(self.pods):
+            raise Conflict(
+                f"These were {len(self.pods)} hosts, and are now {len(pods)}. "
+                "Call cluster.hosts() again."
+            )
+        self.pods = pods
+        job = {"entrypoint": "notebook cells", "runtime_env": self._env}
+        body = on_hosts(job, {**plan, **cells_plan(self._token, self._idle_seconds)}, "hold")
+        name = Path(os.environ.get("JPY_SESSION_NAME", "")).name or "a notebook"
+        body["metadata"].update({NOTEBOOK: name, FINGERPRINT: fingerprint(self._token)})
+        return jobs.start_job(self._ray, body)
+
+    def _wait_for_port(self, job_id: str) -> int:
+        progress, patience = Progress(quiet=False), None
+        while True:
+            job = jobs.read_submission(self._ray, job_id)
+            log = self._log(job_id)
+            if job.is_over:
+                raise CellFailed(f"The hosts could not be taken. {job.message}\n{log[-2000:]}")
+            if port := _PORT.search(log):
+                progress.show("The hosts are ready.")
+                return int(port[1])
+            note = (_NOTE.findall(log) or ["Starting a process on each host."])[-1]
+            if "other work holds its chips" in note:
+                # Ray may only be slow to free what a job has just left.
+                patience = patience or Deadline(_UNKNOWN_HOLDER_SECONDS)
+                self._refuse_if_held(job_id, or_else=patience.passed)
+            progress.show(note)
+            Deadline(None).sleep(_POLL_SECONDS)
+
+    def _refuse_if_held(self, own: str, *, or_else: bool) -> None:
+        for job in jobs.holders(self._ray, [pod.name for pod in self.pods]):
+            if job.id != own:
+                what = f"The cells of {job.notebook}" if job.notebook else f"{job.command!r}"
+                raise Conflict(
+                    f"These hosts are busy. {what}, from {job.owner or 'an unknown user'}, took "
+                    f"them. Wait, choose other hosts, or call cluster.submission({job.id!r}).stop()."
+                )
+        if or_else:
+            raise Conflict(
+                "These hosts are busy: Ray tasks or actors hold their chips. submissions() and "
+                "ray_dashboard() show whose. Wait for them, or choose other hosts."
+            )
+
+    def _why_ended(self, address: Address) -> str | None:
+        state = self._ray.cluster.state
+        if state.phase in ("deleted", "suspended"):
+            return f"The cluster was {state.phase}."
+        if self._ray.has_lost(address):
+            return f"The head, Pod {address.pod}, was lost or restarted: diagnose() may say why."
+        try:
+            job = jobs.read_submission(self._ray, str(self._job))
+        except NotFound:
+            return "Ray on the head was restarted."
+        if not job.is_over:
+            return None
+        if job.status == "SUCCEEDED":
+            return str((_NOTE.findall(self._log(job.id)) or ["The hosts were released."])[-1])
+        return f"Job {job.id}, which held the hosts, is {job.status}: see its logs()."
+
+    def _log(self, job_id: str) -> str:
+        return "\n".join(jobs.LogReader(self._ray, job_id, self.masker, None).read_all(None))
+
+
+def _choose(ray: RayApi, on: object, slice: object) -> tuple[list[Pod], dict[str, Any]]:
+    """The Pods that a name stands for, in host order, and the plan that takes them."""
+    state, resource = ray.cluster.state, ray.cluster.resource
+    groups = {group.name: group for group in state.groups}
+    tpus = [name for name in groups if groups[name].chips_per_host and name != labels.HEAD_GROUP]
+    names = [*groups, *(pod.name for pod in state.pods)]
+    if on == "head" and on not in groups:
+        on = labels.HEAD_GROUP
+    elif on == "tpu" and on not in groups and len(tpus) == 1:
+        on = tpus[0]
+    if not isinstance(on, str) or on not in names:
+        choices = ["head" if name == labels.HEAD_GROUP else name for name in groups]
+        raise InvalidSpec(
+            f"Cluster {state.name} has no group or Pod {shown(on)}. "
+            f"{arguments.suggestion(on, choices)}"
+        )
+    pods = [p for p in state.pods if on in (p.group, p.name) and p.status != "Terminating"]
+    if on in tpus:
+        plan = make_plan(state, resource, on=on, slice=slice)
+        numbers = sorted({pod.slice or 0 for pod in pods})
+        if slice is None and plan["count"] == 1 and numbers:
+            slice = numbers[0]
+            plan = {**make_plan(state, resource, on=on, slice=slice), "unset": plan["unset"]}
+        wanted = numbers[: plan["count"]] if slice in (None, "all") else [slice]
+        pods = [pod for pod in pods if (pod.slice or 0) in wanted]
+        if len(pods) == plan["hosts"] * plan["count"]:
+            return sorted(pods, key=lambda pod: (pod.slice or 0, pod.host or 0)), plan
+    elif slice is not None:
+        raise InvalidSpec(f"slice is for a TPU group, and {on!r} is not one. Leave it out.")
+    elif pods:
+        return pods, pods_plan(state, pods)
+    raise NotFound(
+        f"Group {on!r} does not have all its Pods now. wait() waits for them, and scale() adds some."
+    )
+
+
+def _notebook() -> str:
+    """What stays the same when a kernel restarts, and differs between notebooks."""
+    return os.environ.get("JPY_SESSION_NAME") or f"{Path.cwd()} {sys.argv[:1]}"
+
+
+def _key() -> bytes:
+    """The user's key, made on first use."""
+    state = Path(os.environ.get("XDG_STATE_HOME") or "~/.local/state", "kuberay-nb")
+    path = Path(os.environ.get("KUBERAY_NB_HOME") or state).expanduser() / "hosts.key"
+    try:
+        if not path.exists():
+            path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            with tempfile.NamedTemporaryFile(dir=path.parent, buffering=0) as draft:
+                draft.write(secrets.token_bytes(32))
+                with contextlib.suppress(FileExistsError):  # another kernel came first
+                    os.link(draft.name, path)
+        return path.read_bytes()
+    except OSError as error:
+        raise Error(
+            f"The key to your hosts cannot be kept in {path}: {error.strerror}. "
+            "Set KUBERAY_NB_HOME to a folder that you can write to."
+        ) from None

@@ -1,0 +1,255 @@
+"""Cells through the real relay, keepers and warm processes, with no Ray."""
+
+import os
+import signal
+import socket
+import threading
+import time
+
+import pytest
+
+import kuberay_nb as kn
+from kuberay_nb._ray import cells
+from kuberay_nb._ray.remote import relay, values
+from kuberay_nb._ray.remote.wire import Messages, message
+from tests.ray.local_hosts import SECRET, attach, local_hosts
+
+SETUP = """
+import os, pathlib, signal, sys, time
+rank, runs = int(os.environ["TPU_WORKER_ID"]), 0
+def reach(path): pathlib.Path(f"{path}{rank}").touch()
+def wait_for(path):
+    while not os.path.exists(path): time.sleep(0.01)
+def ignore_interrupts(): signal.signal(signal.SIGINT, signal.SIG_IGN)
+"""
+
+
+@pytest.fixture(scope="module")
+def shared():
+    with local_hosts(2, patience_seconds=0.5, stop_seconds=1.5) as hosts:
+        yield hosts
+
+
+@pytest.fixture
+def hosts(shared):
+    shared.run(SETUP)
+    return shared
+
+
+def until(condition):
+    end = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < end
+        time.sleep(0.01)
+
+
+def once_reached(mark, action, hosts=(0, 1)):
+    """Act from another thread, when these hosts have called `reach(mark)`."""
+
+    def wait():
+        until(lambda: all(mark.with_name(f"{mark.name}{host}").exists() for host in hosts))
+        action()
+
+    threading.Thread(target=wait, daemon=True).start()
+
+
+def interrupt():
+    signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+
+
+@pytest.fixture
+def interruptible():
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+def test_variables_stay_for_source_functions_and_subsets(hosts):
+    def scaled(by, *, plus):
+        return int(os.environ["TPU_WORKER_ID"]) * by + plus
+
+    connections = len(hosts._hold.connections)
+    assert hosts.run("w = rank + 10\nw") == [10, 11]
+    assert hosts[1].run("w += 5") == [None]
+    assert hosts[::-1].run("w") == [16, 10]
+    assert hosts.run(scaled, 3, plus=1) == [1, 4]
+    assert hosts.run(len, bytes(5_000_000)) == [5_000_000] * 2
+    assert len(hosts._hold.connections) == connections
+
+
+def test_a_cell_shows_masked_output_of_native_code_too_and_its_last_expression(hosts, capsys):
+    hosts._run_cell(f"print('{SECRET}')\nos.write(2, b'native\\n')\nprint('end', end='')\nrank + 7")
+    out, err = capsys.readouterr()
+    assert SECRET not in out
+    assert "end" in out
+    assert "native" in err
+    assert {"[host 0] 7", "[host 1] 8"} <= set(out.splitlines())
+
+
+def test_output_shows_while_the_cell_runs(hosts, tmp_path, monkeypatch):
+    go = tmp_path / "go"
+    monkeypatch.setattr("builtins.print", lambda text, **_: "early" in text and go.touch())
+    assert hosts.run(f"print('early'); wait_for('{go}'); 1") == [1, 1]
+
+
+def test_an_error_names_its_host_and_line_and_frees_the_others(hosts):
+    with pytest.raises(kn.CellFailed) as failure:
+        hosts.run(f"runs = 5\nif rank: raise ValueError('{SECRET}')\ntime.sleep(600)")
+    cause, _, others = str(failure.value).partition("stopped on the others")
+    assert "host 1 (Pod pod-1)" in cause
+    assert "if rank: raise ValueError" in cause
+    assert "time.sleep(600)" in others
+    assert SECRET not in cause
+    assert "kuberay-nb" not in cause
+    assert hosts.run("runs") == [5, 5]
+
+
+def test_a_host_that_cannot_be_interrupted_is_replaced_after_the_error_has_shown(
+    hosts, capsys, tmp_path
+):
+    mark = tmp_path / "at"
+    source = f"if rank: wait_for('{mark}0'); 1 / 0\nignore_interrupts(); reach('{mark}')"
+    with pytest.raises(kn.CellFailed, match=r"(?s)ZeroDivision.*host 0.*variables are gone"):
+        hosts.run(f"{source}; time.sleep(600)")
+    assert "ZeroDivisionError" in capsys.readouterr().err
+    assert hosts.run("'rank' in dir()") == [False, True]
+
+
+def test_interrupt_says_where_the_hosts_were_and_keeps_variables(hosts, tmp_path, interruptible):
+    once_reached(tmp_path / "at", interrupt)
+    with pytest.raises(KeyboardInterrupt, match=r"(?s)Variables are kept.*time.sleep\(600\)"):
+        hosts.run(f"runs += 1; reach('{tmp_path}/at'); time.sleep(600)")
+    assert hosts.run("runs") == [1, 1]
+
+
+def test_a_crash_is_named_in_a_cell_and_between_cells(hosts, capsys):
+    with pytest.raises(kn.CellFailed, match=r"(?s)host 1.*exited with code 3"):
+        hosts.run("if rank: os._exit(3)")
+    (pid,) = hosts[0].run("os.getpid()")
+    os.kill(pid, signal.SIGKILL)
+    until(lambda: not os.path.exists(f"/proc/{pid}"))  # noqa: PTH110
+    assert hosts.run("'rank' in dir()") == [False, False]
+    assert "killed by signal 9" in capsys.readouterr().err
+
+
+def test_exit_and_a_syntax_error_lose_nothing(hosts):
+    for source, said in (("sys.exit(2)", "SystemExit"), ("def (", "SyntaxError")):
+        with pytest.raises(kn.CellFailed, match=said):
+            hosts.run(source)
+    assert hosts.run("rank") == [0, 1]
+
+
+def test_bad_input_loses_nothing(hosts, monkeypatch):
+    for arguments in ((3,), ("rank", 1), (len, threading.Lock())):
+        with pytest.raises(kn.InvalidSpec):
+            hosts.run(*arguments)
+    with pytest.raises(kn.CellFailed, match=r"(?s)cannot come back.*allow_pickle"):
+        hosts.run("runs += 1; object()")
+    monkeypatch.setattr(values, "MAX_BYTES", 4 * 2**20)
+    with pytest.raises(kn.CellFailed, match=r"share of the limit is 2\.0 MiB"):
+        hosts.run("bytes(3 * 2**20)")
+    assert hosts[0].run("bytes(3 * 2**20)") == [bytes(3 * 2**20)]
+    assert hosts.run("runs") == [1, 1]
+
+
+class Cut:
+    """A connection that breaks after passing so many bytes, in either direction."""
+
+    def __init__(self, connection, sends, reads):
+        self.connection, self.sends, self.reads = connection, sends, reads
+        self.settimeout, self.close = connection.settimeout, connection.close
+
+    def sendall(self, data):
+        self.connection.sendall(data[: self.sends])
+
+        if self.sends < len(data):
+            raise BrokenPipeError
+
+    def recv(self, size):
+        data = self.connection.recv(min(size, self.reads)) if self.reads else b""
+        self.reads -= len(data)
+        return data
+
+
+@pytest.mark.parametrize(("sends", "reads"), [(20, 0), (9999, 0), (9999, 30), (9999, 700)])
+def test_a_dropped_connection_loses_no_output_and_runs_nothing_twice(
+    hosts, capsys, sends, reads
+):
+    hosts._cells._connection = Cut(hosts._cells._connection, sends, reads)
+    source = "runs += 1\nfor n in range(30): print(n); time.sleep(0.001)\nruns"
+    assert hosts[0].run(source) == [1]
+    assert capsys.readouterr().out.split() == [str(n) for n in range(30)]
+    assert hosts[0].run("runs") == [1]
+
+
+def test_a_silent_connection_is_given_up(hosts, monkeypatch):
+    monkeypatch.setattr(cells, "SILENCE_SECONDS", 0.2)
+    hosts._cells.disconnect()
+    hosts._cells._connection, silent = socket.socketpair()
+    with silent:
+        assert hosts.run("runs += 1; runs") == [1, 1]
+
+
+def test_another_kernel_sees_the_end_of_a_cell_and_its_variables(hosts, tmp_path, capsys):
+    source = f"print('before'); reach('{tmp_path}/at'); time.sleep(0.2); runs += 1; 1 / 0"
+    cell = {"source": source, "show": True, "version": ""}
+    request = {"id": "left", "hosts": [0], "start": 0, "stop": False, "patches": [["", 0, 0]]}
+    with hosts._hold.connect() as dying:
+        dying.sendall(message("run", cell=cell, call_bytes=0, **request))
+        until((tmp_path / "at0").exists)
+        dying.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, b"\1\0\0\0\0\0\0\0")
+    assert attach(hosts._hold).run("runs") == [1, 0]
+    out, err = capsys.readouterr()
+    assert out == "before\n"
+    assert "ZeroDivisionError" in err
+
+
+def test_a_wrong_token_gets_no_answer(hosts):
+    with socket.create_connection(hosts._hold.address) as stranger:
+        stranger.sendall(b"x" * 64 + message("follow", id="any", start=0, stop=False))
+        assert stranger.recv(100) == b""
+
+
+def test_edits_reach_hosts_that_missed_some_or_were_restarted(hosts, tmp_path):
+    (tmp_path / "model.py").write_text("SIZE = 1")
+    (tmp_path / "old.txt").touch()
+    synced = attach(hosts._hold, tmp_path)
+    assert synced.run("import model; model.SIZE") == [1, 1]
+    (tmp_path / "model.py").write_text("SIZE = 2")
+    assert synced[0].run("model.SIZE") == [2]
+    (tmp_path / "new.txt").touch()
+    assert synced.run("model.SIZE") == [2, 2]
+    hosts[1].restart()
+    (tmp_path / "old.txt").unlink()
+    source = "import os; 'model' in dir(), [n for n in os.listdir() if n.endswith('.txt')]"
+    assert synced.run(source) == [(True, ["new.txt"]), (False, ["new.txt"])]
+
+
+def test_a_lost_host_is_named_and_restart_takes_all_anew(tmp_path):
+    with local_hosts(2, patience_seconds=0) as hosts:
+        hosts.run(SETUP)
+        once_reached(tmp_path / "at", hosts._hold.keepers[1].kill)
+        with pytest.raises(kn.CellFailed, match=r"host 1 \(Pod pod-1\):\nIt was lost"):
+            hosts.run(f"reach('{tmp_path}/at'); wait_for('{tmp_path}/go')")
+        (tmp_path / "go").touch()
+        with pytest.raises(kn.CellFailed, match="was lost"):
+            hosts.run("runs += 1")
+        assert hosts[0].run("runs") == [0]
+        hosts.restart()
+        assert hosts.run("'rank' in dir()") == [False, False]
+
+
+def test_idle_hosts_are_let_go_but_never_in_a_cell():
+    with local_hosts(1, idle_seconds=1.5) as hosts:
+        assert hosts.run("import time; time.sleep(2.5); 1") == [1]
+        until(lambda: not any(keeper.is_alive() for keeper in hosts._hold.keepers))
+
+
+def test_the_relay_drops_the_oldest_output_but_no_ending(monkeypatch):
+    monkeypatch.setattr(relay, "KEPT_OUTPUT_BYTES", 1000)
+    cell = relay.Cell("id", [0, 1])
+    cell.add(0, {"kind": "ended"}, bytes(5000))
+    for n in range(100):
+        cell.add(1, {"kind": "text", "text": str(n)})
+    kept = [header["n"] for header, _ in Messages().feed(b"".join(cell.events.values()))]
+    assert kept == [0, 98, 99, 100]

@@ -272,9 +272,9 @@ class Cluster(ResourceHandle, ClusterReader):
     ) -> Hosts:
         """The hosts of a TPU slice, of any other group, the "head" or one Pod, to run cells on.
 
-        `slice` is a number or "all": by default the first, or all of a multislice group. Edits under
-        `working_dir` reach the hosts before each cell. `runtime_env` is Ray's. `allow_pickle` lets
-        any value cross, and so lets the cluster run code in this kernel.
+        `slice` is a number or "all": by default the first, or all of a multislice group. Edits
+        under `working_dir` reach the hosts before each cell. `runtime_env` is Ray's. `allow_pickle`
+        lets any value cross, and so lets the cluster run code in this kernel.
 
         The first cell takes the chips. They go back on `close`, or when no cell has run for
         `idle_timeout` seconds. Until then, the same call in a restarted kernel finds the variables.

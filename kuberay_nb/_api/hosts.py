@@ -82,7 +82,9 @@ class Hosts(Pods):
         endings = self._run(code if isinstance(code, str) else (code, args, kwargs), show=False)
         allow_pickle = self._cells.allow_pickle
         try:
-            return [values.loads(endings[n].value, allow_pickle=allow_pickle) for n in self._numbers]
+            return [
+                values.loads(endings[n].value, allow_pickle=allow_pickle) for n in self._numbers
+            ]
         except values.CannotCross as error:
             why = self._hold.masker.mask(str(error))
             raise CellFailed(f"It ran, but its value cannot come back. {why}") from None
@@ -119,7 +121,7 @@ class Hosts(Pods):
         return endings
 
     def _check(self, endings: Mapping[int, Ending], is_interrupted: bool) -> None:
-        """Raise unless every host got to the end. Causes come before the hosts that they stopped."""
+        """Raise unless every host got to the end. Causes come before their effects."""
         failed = {host: end for host, end in sorted(endings.items()) if end.outcome != "done"}
         if not (failed or is_interrupted):
             return

@@ -197,7 +197,7 @@ class Hold:
                 what = f"The cells of {job.notebook}" if job.notebook else f"{job.command!r}"
                 raise Conflict(
                     f"These hosts are busy. {what}, from {job.owner or 'an unknown user'}, took "
-                    f"them. Wait, choose other hosts, or call cluster.submission({job.id!r}).stop()."
+                    f"them. Wait, choose others, or call cluster.submission({job.id!r}).stop()."
                 )
         if or_else:
             raise Conflict(
@@ -257,7 +257,7 @@ def _choose(ray: RayApi, on: object, slice: object) -> tuple[list[Pod], dict[str
     elif pods:
         return pods, pods_plan(state, pods)
     raise NotFound(
-        f"Group {on!r} does not have all its Pods now. wait() waits for them, and scale() adds some."
+        f"Group {on!r} lacks some or all of its Pods. wait() waits for them; scale() adds some."
     )
 
 

@@ -172,9 +172,7 @@ class Cut:
 
 
 @pytest.mark.parametrize(("sends", "reads"), [(20, 0), (9999, 0), (9999, 30), (9999, 700)])
-def test_a_dropped_connection_loses_no_output_and_runs_nothing_twice(
-    hosts, capsys, sends, reads
-):
+def test_a_dropped_connection_loses_no_output_and_runs_nothing_twice(hosts, capsys, sends, reads):
     hosts._cells._connection = Cut(hosts._cells._connection, sends, reads)
     source = "runs += 1\nfor n in range(30): print(n); time.sleep(0.001)\nruns"
     assert hosts[0].run(source) == [1]

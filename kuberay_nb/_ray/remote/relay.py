@@ -195,7 +195,7 @@ class Relay:
         lost = [number for number, host in hosts.items() if host.is_lost]
         if lost:
             return message("lost", hosts=lost)
-        bases = zip(hosts.values(), request.get("patches", ()))
+        bases = zip(hosts.values(), request.get("patches", ()))  # noqa: B905
         if any(base not in ("", host.version) for host, (base, _, _) in bases):
             return message("stale", versions=[host.version for host in hosts.values()])
         return None

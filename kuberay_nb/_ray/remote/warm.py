@@ -85,10 +85,10 @@ class Warm:
             outcome = "interrupted" if isinstance(error, KeyboardInterrupt) else "raised"
             return outcome, traceback_of(error, skip=2), b""
 
-    def update(self, patch: bytes, version: str) -> None:
+    def update(self, patch: bytes, version: str) -> list[str]:
         self.version = version
         try:
-            self.mirror.apply(patch, self.namespace)
+            return self.mirror.apply(patch, self.namespace)
         except (KeyboardInterrupt, OSError):
             self.version = ""  # perhaps half written, so the next patch must hold everything
             raise
@@ -99,10 +99,10 @@ class Warm:
         patch, call = body[: cell["patch_bytes"]], body[cell["patch_bytes"] :]
         if cell["base"] not in ("", self.version):
             return "raised", "Its process was replaced as the cell came. Run it again.", b""
-        if patch:
-            self.update(patch, cell["version"])
-        else:
-            self.mirror.apply(None, self.namespace)
+        mirror, namespace = self.mirror, self.namespace
+        reloaded = self.update(patch, cell["version"]) if patch else mirror.apply(None, namespace)
+        if reloaded:
+            print(f"Reloaded {', '.join(reloaded)}")
         self.count += 1
         if call:
             try:

@@ -44,6 +44,7 @@ from ._profiles.inventory import Inventory as Inventory
 from ._profiles.profile import Profile as Profile
 from ._profiles.profile import profiles as profiles
 from ._ray.serve import Reply as Reply
+from ._ray.stacks import Stacks as Stacks
 from ._sizing.candidates import Candidate as Candidate
 from ._sizing.memory import ModelFit as ModelFit
 from ._sizing.memory import fit_model as fit_model

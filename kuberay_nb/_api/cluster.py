@@ -6,6 +6,7 @@ import contextlib
 import os
 import weakref
 from collections.abc import Iterable, Mapping
+from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
@@ -235,12 +236,14 @@ class Cluster(ResourceHandle, ClusterReader):
         runtime_env: Mapping[str, Any] | None = None,
         on: str | None = None,
         slice: int | Literal["all"] | None = None,
+        timeout: int | str | timedelta | None = None,
     ) -> Submission:
         """Start a shell command as a Ray job, and return at once.
 
         `working_dir` is uploaded, less credentials and what git ignores. `runtime_env` is Ray's. It
         runs on the head, or with `on`, a TPU group's name, once on every host of a slice, holding
         its chips. That is the first free slice, unless `slice` gives its number or "all".
+        After `timeout`, in seconds or like "2h", the cluster stops it, even with no notebook open.
 
         Example:
             run = cluster.submit("python train.py", working_dir=".", on="tpu")
@@ -254,6 +257,7 @@ class Cluster(ResourceHandle, ClusterReader):
             runtime_env=runtime_env,
             on=on,
             slice=slice,
+            timeout=timeout,
         )
         return Submission(self._monitor, job_id)
 

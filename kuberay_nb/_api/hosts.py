@@ -6,7 +6,6 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from kuberay_nb._api import magic
 from kuberay_nb._api.cell_output import CellOutput, describe_errors
 from kuberay_nb._api.pods import Pods
 from kuberay_nb._core.errors import CellFailed, InvalidSpec
@@ -15,6 +14,7 @@ from kuberay_nb._monitor.monitor import ClusterMonitor
 from kuberay_nb._ray.cells import Cells, Ending
 from kuberay_nb._ray.hold import Hold
 from kuberay_nb._ray.remote import values
+from kuberay_nb._ray.stacks import Stacks, of_pods
 from kuberay_nb._ray.sync import Folder
 
 if TYPE_CHECKING:
@@ -51,7 +51,6 @@ class Hosts(Pods):
             return CellOutput({host: f"host {host}" for host in hosts}, hold.masker)
 
         self._cells = Cells(hold, output, folder=folder, allow_pickle=allow_pickle)
-        magic.register()
 
     def __repr__(self) -> str:
         pods = [self._hold.pods[number].name for number in self._numbers]
@@ -88,6 +87,14 @@ class Hosts(Pods):
         except values.CannotCross as error:
             why = self._hold.masker.mask(str(error))
             raise CellFailed(f"It ran, but its value cannot come back. {why}") from None
+
+    def stacks(self) -> Stacks:
+        """Where the cell or the job on these hosts is now. Hosts with equal stacks are shown once.
+
+        It takes no chips, and disturbs nothing.
+        """
+        pods = {number: self._hold.pods[number].name for number in self._numbers}
+        return of_pods(self._monitor.current_ray(), pods)
 
     def restart(self) -> None:
         """Give these hosts fresh processes, with no variables, and keep their chips.

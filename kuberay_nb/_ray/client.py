@@ -62,8 +62,6 @@ class RayApi:
         self._http = PodHttp(client, self.namespace)
         self._lock = threading.Lock()
         self._head: HeadEndpoint | None = None
-        self.placed_jobs: set[str] = set()
-        """The jobs on a slice that are known to have their hosts."""
 
     def request(self, method: str, path: str, *, body: object = None, timeout: float = 30) -> bytes:
         """Send bytes or JSON to the head's dashboard, and return the body. Raises unless 2xx."""

@@ -16,15 +16,15 @@ PACKAGES = {
 # Users get these from other calls, so their constructors are not public.
 RETURNED = {
     *("Candidate", "Change", "Cluster", "Connection", "DashboardLink", "Drill", "Finding"),
-    *("Findings", "Job", "JobStatus", "ModelFit", "Outcome", "Plan", "Preflight", "Query"),
+    *("Findings", "Hosts", "Job", "JobStatus", "ModelFit", "Outcome", "Plan", "Preflight", "Query"),
     *("QueuedResource", "QueuedStatus", "RaySession", "Recorder", "Recording", "Repair"),
-    *("Reply", "Service", "ServiceStatus", "SpillPlan", "Submission"),
+    *("Reply", "Service", "ServiceStatus", "SpillPlan", "Stacks", "Submission"),
 }
 # Those of them that users mostly just read. Each gets one line.
 RESULTS = {
     *("Candidate", "Change", "DashboardLink", "Finding", "Findings", "JobStatus", "ModelFit"),
     *("Outcome", "Preflight", "Query", "QueuedStatus", "RaySession", "Recorder", "Repair"),
-    *("Reply", "ServiceStatus", "SpillPlan"),
+    *("Reply", "ServiceStatus", "SpillPlan", "Stacks"),
 }
 SURFACE = Path(__file__).parents[1] / "tests" / "public_surface.txt"
 INTRO = """# API and commands

@@ -11,7 +11,7 @@ from kuberay_nb._api.pods import Pods
 from kuberay_nb._core.errors import CellFailed, InvalidSpec
 from kuberay_nb._core.wording import counted
 from kuberay_nb._monitor.monitor import ClusterMonitor
-from kuberay_nb._ray.cells import Cells, Ending
+from kuberay_nb._ray.cells import Cells, Ending, Released
 from kuberay_nb._ray.hold import Hold
 from kuberay_nb._ray.remote import values
 from kuberay_nb._ray.stacks import Stacks, of_pods
@@ -44,7 +44,7 @@ class Hosts(Pods):
         allow_pickle: bool,
     ) -> None:
         super().__init__(monitor, hold.pods)
-        self._hold = hold
+        self._hold, self._folder = hold, hold.folder
         folder = None if working_dir is None else Folder(working_dir, hold.excludes)
 
         def output(hosts: Sequence[int]) -> CellOutput:
@@ -93,8 +93,8 @@ class Hosts(Pods):
 
         It takes no chips, and disturbs nothing.
         """
-        pods = {number: self._hold.pods[number].name for number in self._numbers}
-        return of_pods(self._monitor.current_ray(), pods)
+        pods = self._hold.pods_now()
+        return of_pods(self._monitor.current_ray(), {n: pods[n].name for n in self._numbers})
 
     def restart(self) -> None:
         """Give these hosts fresh processes, with no variables, and keep their chips.
@@ -104,7 +104,7 @@ class Hosts(Pods):
         try:
             endings, is_interrupted = self._cells.restart(self._numbers)
             is_lost = any(ending.outcome == "lost" for ending in endings.values())
-        except CellFailed:  # the hold has ended
+        except Released:
             is_lost = True
         if is_lost:
             self.close()
@@ -114,7 +114,7 @@ class Hosts(Pods):
     def close(self) -> None:
         """End the processes of all the hosts, and give their chips back. A later cell starts anew.
 
-        Files that cells wrote in their working directory go too.
+        Files that cells wrote stay for as long as their Pods do.
         """
         self._cells.disconnect()
         self._hold.release()

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from kuberay_nb._core.errors import CellFailed, Error, InvalidSpec, Unreachable
+from kuberay_nb._core.errors import CellFailed, InvalidSpec, Unreachable
 from kuberay_nb._core.timing import Deadline
 from kuberay_nb._ray.remote import values
 from kuberay_nb._ray.remote.wire import FAILURES, PIECE_BYTES, Messages, message
@@ -24,12 +24,18 @@ SILENCE_SECONDS = 15
 _TICK_SECONDS = 0.1
 _TELL_SECONDS = 0.3
 _SEND_SECONDS = 60
+# Routers drop an idle connection without a word, and that would cost a silence to notice.
+_FRESH_SECONDS = 60
 LOST = (
     "It was lost with its variables, as by preemption or lack of memory: diagnose() may say. "
     "The other hosts keep theirs, and restart() starts afresh on all."
 )
 
 Header = dict[str, Any]
+
+
+class Released(CellFailed):
+    """The hosts are no longer held, and their variables are gone."""
 
 
 class Connection(Protocol):
@@ -44,11 +50,13 @@ class Connection(Protocol):
 class Route(Protocol):
     """The way to a relay."""
 
+    idle_seconds: float
+
     def take(self) -> None:
         """Start the relay, unless it is thought to run."""
 
     def connect(self) -> Connection:
-        """Connect and give the token. It is tried again after `OSError` or `Unreachable`."""
+        """Connect and give the token, or raise `Released`. `OSError` and `Unreachable` may pass."""
 
 
 class Output(Protocol):
@@ -103,6 +111,7 @@ class Cells:
         self._folder, self.allow_pickle = folder, allow_pickle
         self._lock = threading.Lock()
         self._connection: Connection | None = None
+        self._last_id, self._last_time = "", 0.0
         self._version = ""
         self._scans: dict[str, dict[str, str]] = {"": {}}
         self._versions: dict[int, str] = {}
@@ -160,9 +169,12 @@ class Cells:
         self, hosts: Sequence[int], kind: str, fields: Callable[[], Header]
     ) -> tuple[dict[int, Ending], bool]:
         self._route.take()
+        if time.time() - self._last_time > _FRESH_SECONDS:  # this clock also counts a sleep
+            self.disconnect()
         while True:
             cell = _Cell(uuid.uuid4().hex, hosts)
-            cell.request = message(kind, id=cell.id, hosts=hosts, start=0, stop=False, **fields())
+            common = {"id": cell.id, "hosts": hosts, "idle_seconds": self._route.idle_seconds}
+            cell.request = message(kind, start=0, stop=False, **common, **fields())
             answer = self._follow(cell)
             if answer["kind"] == "lost":
                 return {host: Ending("lost", LOST) for host in answer["hosts"]}, False
@@ -217,6 +229,11 @@ class Cells:
                 (host, detail), cell.tell_at = cell.failure, math.inf
                 output.text(host, "stderr", f"{detail.rstrip()}\nStopping the other hosts.\n")
             output.tick()
+        self._last_time = time.time()
+        if header["kind"] == "over" and self._connection:
+            self._last_id = cell.id
+            with contextlib.suppress(OSError):  # the next connection says it again
+                self._connection.sendall(message("seen", id=cell.id))
         return header
 
     def _answers(self, cell: _Cell) -> Iterator[tuple[Header, bytes]]:
@@ -242,9 +259,11 @@ class Cells:
                 pause = min(max(pause * 2, _TICK_SECONDS), 3)
 
     def _ask(self, cell: _Cell) -> Iterator[tuple[Header, bytes] | None]:
-        connection = self._connection = self._connection or self._route.connect()
-        connection.settimeout(_SEND_SECONDS)
         request = cell.request or message("follow", id=cell.id, start=cell.heard, stop=cell.stop)
+        if not (connection := self._connection):
+            connection = self._connection = self._route.connect()
+            request = message("seen", id=self._last_id) + request
+        connection.settimeout(_SEND_SECONDS)
         for start in range(0, len(request), PIECE_BYTES):
             connection.sendall(request[start : start + PIECE_BYTES])
         connection.settimeout(_TICK_SECONDS)
@@ -259,10 +278,7 @@ class Cells:
                 continue
             if not data:
                 raise ConnectionResetError("The relay on the head hung up.")
-            try:
-                yield from messages.feed(data)
-            except ValueError:
-                raise Error("The head's answer is not the relay's. Call close().") from None
+            yield from messages.feed(data)
             heard_at = time.monotonic()
 
 

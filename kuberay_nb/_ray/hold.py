@@ -24,6 +24,7 @@ from kuberay_nb._core.errors import (
     CellFailed,
     Conflict,
     Error,
+    Forbidden,
     InvalidSpec,
     NotFound,
     Unreachable,
@@ -37,6 +38,7 @@ from kuberay_nb._core.timing import Deadline
 from kuberay_nb._kube.pod_http import Address
 from kuberay_nb._kube.port_forward import Tunnel
 from kuberay_nb._ray import jobs
+from kuberay_nb._ray.cells import Released
 from kuberay_nb._ray.client import RayApi, head_pod
 from kuberay_nb._ray.on_slice import NOTEBOOK, make_plan, on_hosts, pods_plan
 from kuberay_nb._ray.remote.wire import fingerprint
@@ -53,10 +55,11 @@ _PORT = re.compile(r"^\[slice\] Cells come by port (\d+)\.$", re.MULTILINE)
 _NOTE = re.compile(r"^\[slice\] (.*)$", re.MULTILINE)
 
 
-def cells_plan(token: bytes, idle_seconds: float) -> dict[str, Any]:
+def cells_plan(token: bytes, folder: str, idle_seconds: float) -> dict[str, Any]:
     """What the relay and the keepers need to know."""
     return {
         "fingerprint": fingerprint(token),
+        "folder": folder,
         "idle_seconds": idle_seconds,
         "patience_seconds": PATIENCE_SECONDS,
         "stop_seconds": STOP_SECONDS,
@@ -83,16 +86,22 @@ class Hold:
                 f"idle_timeout must be a number of seconds, such as 3600, not {idle_timeout!r}."
             )
         self._current_ray, self._ray = current_ray, current_ray()
-        self._on, self._slice, self._idle_seconds = on, slice, idle_timeout
+        self._on, self._slice, self.idle_seconds = on, slice, idle_timeout
         self._env = jobs.checked_env(runtime_env, None)
         if "working_dir" in self._env:
             raise InvalidSpec("Take working_dir out of runtime_env, and pass it as working_dir=.")
         self.excludes: list[str] = self._env.pop("excludes", [])
         self.pods, plan = _choose(self._ray, on, slice)
-        self._target = [_notebook(), plan["group"], plan.get("slice") or plan.get("only")]
-        self._job: str | None = None
+        cluster = dig(self._ray.cluster.resource, "metadata", "uid")
+        where = [cluster, plan["group"], plan.get("slice") or plan.get("only"), len(self.pods)]
+        # A kernel's arguments name its connection file, which is the same after a restart.
+        who = _notebook_path() or [str(Path.cwd()), *sys.argv]
+        identity = json.dumps([who, where, self._env], sort_keys=True)
+        self._token = hmac.new(_key(), identity.encode(), "sha256").hexdigest().encode()
+        self.folder = f"kuberay-nb-cells-{fingerprint(self._token)[:12]}"
+        """In each host's temporary folder. The cells' working directory is inside."""
+        self._job = ""
         self._address: Address | None = None
-        self._token = b""
         self.masker = Masker(self._env, secrets=self._ray.secrets())
 
     def take(self) -> None:
@@ -102,31 +111,27 @@ class Hold:
         ray = self._current_ray()
         head = ray.current_head().address
         self.masker = Masker(self._env, secrets=ray.secrets())
+        self._tunnel(head).close()  # so that no chips are taken by one who lacks this right
         found = self._find()
-        self._job = found or self._start()
+        self._job, progress = found or self._start(), Progress(quiet=False)
         try:
-            port = self._wait_for_port(self._job)
+            port = self._wait_for_port(self._job, progress)
         except BaseException:
             if not found:  # or it would take the chips later, for nobody
                 with contextlib.suppress(Error):
                     jobs.stop_job(ray, self._job)
             raise
         self._address = Address(head.pod, port, run=head.run)
+        progress.show("Attached to the hosts, with their variables." if found else "Hosts ready.")
 
     def connect(self) -> Tunnel:
-        """Open a connection to the relay. Raises `CellFailed`, once, if the hold has ended."""
-        address, ray = self._address, self._current_ray()
-        if address is None:
-            raise CellFailed("The hosts were closed while the cell ran.")
+        """Open a connection to the relay. Raises `Released`, once, if the hold has ended."""
+        if (address := self._address) is None:
+            raise Released("The hosts were closed while the cell ran.")
         if why := self._why_ended(address):
             self._address = None
-            raise CellFailed(f"{why} The hosts' variables are gone. The next cell starts afresh.")
-        try:
-            tunnel = Tunnel(ray.client, ray.namespace, address.pod, address.port, timeout=10)
-        except NotFound as error:  # the watch will soon say what became of the head
-            raise Unreachable(str(error)) from None
-        finally:
-            ray.client.in_flight.leave()
+            raise Released(f"{why} The hosts' variables are gone. The next cell starts afresh.")
+        tunnel = self._tunnel(address)
         try:
             tunnel.sendall(self._token)
         except BaseException:
@@ -139,7 +144,8 @@ class Hold:
         self._address = None
         with contextlib.suppress(NotFound):
             ray = self._current_ray()
-            if head_pod(ray.cluster.state) is None or not (job := self._find()):
+            has_head = head_pod(ray.cluster.state) and ray.cluster.state.phase != "suspended"
+            if not (has_head and (job := self._find())):
                 return
             jobs.stop_job(ray, job)
             deadline = Deadline(_CLOSE_SECONDS)
@@ -148,11 +154,29 @@ class Hold:
                     raise Unreachable(f"Ray has not yet stopped job {job}. Call close() again.")
                 deadline.sleep(_POLL_SECONDS)
 
+    def pods_now(self) -> list[Pod]:
+        """The hosts' Pods, with any replacements for those that have gone."""
+        with contextlib.suppress(InvalidSpec, NotFound):
+            pods, _ = _choose(self._current_ray(), self._on, self._slice)
+            if len(pods) == len(self.pods):
+                return pods
+        return self.pods
+
+    def _tunnel(self, address: Address) -> Tunnel:
+        client, namespace = self._ray.client, self._ray.namespace
+        try:
+            return Tunnel(client, namespace, address.pod, address.port, timeout=10)
+        except NotFound as error:  # the watch will soon say what became of the head
+            raise Unreachable(str(error)) from None
+        except Forbidden as error:
+            raise Forbidden(
+                f"Cells need get and create on pods/portforward in namespace {namespace!r}. {error}"
+            ) from None
+        finally:
+            client.in_flight.leave()
+
     def _find(self) -> str | None:
         """The running job that this notebook started for these hosts and this runtime env."""
-        cluster = dig(self._ray.cluster.resource, "metadata", "uid")
-        identity = json.dumps([cluster, self._target, self._env], sort_keys=True)
-        self._token = hmac.new(_key(), identity.encode(), "sha256").hexdigest().encode()
         for job in self._ray.items("/api/jobs/"):
             is_ours = dig(job, "metadata", FINGERPRINT) == fingerprint(self._token)
             if is_ours and job["status"] in ("PENDING", "RUNNING"):
@@ -168,20 +192,19 @@ class Hold:
             )
         self.pods = pods
         job = {"entrypoint": "notebook cells", "runtime_env": self._env}
-        body = on_hosts(job, {**plan, **cells_plan(self._token, self._idle_seconds)}, "hold")
-        name = Path(os.environ.get("JPY_SESSION_NAME", "")).name or "a notebook"
+        plan.update(cells_plan(self._token, self.folder, self.idle_seconds))
+        body, name = on_hosts(job, plan, "hold"), Path(_notebook_path()).name or "a notebook"
         body["metadata"].update({NOTEBOOK: name, FINGERPRINT: fingerprint(self._token)})
         return jobs.start_job(self._ray, body)
 
-    def _wait_for_port(self, job_id: str) -> int:
-        progress, patience = Progress(quiet=False), None
+    def _wait_for_port(self, job_id: str, progress: Progress) -> int:
+        patience = None
         while True:
             job = jobs.read_submission(self._ray, job_id)
             log = self._log(job_id)
             if job.is_over:
                 raise CellFailed(f"The hosts could not be taken. {job.message}\n{log[-2000:]}")
             if port := _PORT.search(log):
-                progress.show("The hosts are ready.")
                 return int(port[1])
             note = (_NOTE.findall(log) or ["Starting a process on each host."])[-1]
             if "other work holds its chips" in note:
@@ -206,13 +229,13 @@ class Hold:
             )
 
     def _why_ended(self, address: Address) -> str | None:
-        state = self._ray.cluster.state
+        state = self._current_ray().cluster.state
         if state.phase in ("deleted", "suspended"):
             return f"The cluster was {state.phase}."
         if self._ray.has_lost(address):
             return f"The head, Pod {address.pod}, was lost or restarted: diagnose() may say why."
         try:
-            job = jobs.read_submission(self._ray, str(self._job))
+            job = jobs.read_submission(self._ray, self._job)
         except NotFound:
             return "Ray on the head was restarted."
         if not job.is_over:
@@ -261,9 +284,10 @@ def _choose(ray: RayApi, on: object, slice: object) -> tuple[list[Pod], dict[str
     )
 
 
-def _notebook() -> str:
-    """What stays the same when a kernel restarts, and differs between notebooks."""
-    return os.environ.get("JPY_SESSION_NAME") or f"{Path.cwd()} {sys.argv[:1]}"
+def _notebook_path() -> str:
+    """The notebook's file, where Jupyter or VS Code names it."""
+    of_vs_code = getattr(sys.modules.get("__main__"), "__vsc_ipynb_file__", "")
+    return str(of_vs_code or os.environ.get("JPY_SESSION_NAME", ""))
 
 
 def _key() -> bytes:

@@ -6,12 +6,13 @@ import io
 import multiprocessing
 import os
 import socket
+import tempfile
 import time
 
 from kuberay_nb._api.hosts import Hosts
-from kuberay_nb._core.errors import CellFailed
 from kuberay_nb._core.records import Pod
 from kuberay_nb._core.redaction import Masker
+from kuberay_nb._ray.cells import Released
 from kuberay_nb._ray.hold import cells_plan
 from kuberay_nb._ray.remote.keeper import Keeper
 from kuberay_nb._ray.remote.relay import Relay
@@ -33,6 +34,7 @@ def relay(plan, count, addresses):
 
 def keeper(plan, address, host):
     env = {**os.environ, "PYTHONUNBUFFERED": "1", "TPU_WORKER_ID": str(host)}
+    plan = {**plan, "folder": f"{plan['folder']}/{host}"}
     Keeper(plan, lambda: env, lambda *_: io.BytesIO()).serve(address, TOKEN, host)
 
 
@@ -42,8 +44,9 @@ class LocalHold:
     excludes = ()
     masker = Masker(secrets=[SECRET])
 
-    def __init__(self, count, **plan):
-        self.plan = {**cells_plan(TOKEN, 600), **plan}
+    def __init__(self, count, folder, **plan):
+        self.plan = {**cells_plan(TOKEN, folder, 600), **plan}
+        self.folder, self.idle_seconds = folder, self.plan["idle_seconds"]
         self.pods = [
             Pod(name=f"pod-{n}", uid=str(n), group="tpu", is_head=False, status="", ready=True)
             for n in range(count)
@@ -66,7 +69,7 @@ class LocalHold:
     def connect(self):
         if not self.relay.is_alive():
             self.release()
-            raise CellFailed("The hold has ended.")
+            raise Released("The hold has ended.")
         connection = socket.create_connection(self.address)
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         connection.sendall(TOKEN)
@@ -92,5 +95,8 @@ def attach(hold, working_dir=None, allow_pickle=False):
 
 @contextlib.contextmanager
 def local_hosts(count, working_dir=None, **plan):
-    with attach(LocalHold(count, **plan), working_dir) as hosts:
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        attach(LocalHold(count, folder, **plan), working_dir) as hosts,
+    ):
         yield hosts

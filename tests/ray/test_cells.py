@@ -161,7 +161,6 @@ class Cut:
 
     def sendall(self, data):
         self.connection.sendall(data[: self.sends])
-
         if self.sends < len(data):
             raise BrokenPipeError
 
@@ -189,14 +188,13 @@ def test_a_silent_connection_is_given_up(hosts, monkeypatch):
 
 
 def test_another_kernel_sees_the_end_of_a_cell_and_its_variables(hosts, tmp_path, capsys):
-    source = f"print('before'); reach('{tmp_path}/at'); time.sleep(0.2); runs += 1; 1 / 0"
+    source = f"print('before'); runs += 1; reach('{tmp_path}/at'); 1 / 0"
     cell = {"source": source, "show": True, "version": ""}
     request = {"id": "left", "hosts": [0], "start": 0, "stop": False, "patches": [["", 0, 0]]}
-    with hosts._hold.connect() as dying:
-        dying.sendall(message("run", cell=cell, call_bytes=0, **request))
+    with hosts._hold.connect() as gone:  # its connection stays, as through a dead VPN
+        gone.sendall(message("run", cell=cell, call_bytes=0, idle_seconds=600, **request))
         until((tmp_path / "at0").exists)
-        dying.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, b"\1\0\0\0\0\0\0\0")
-    assert attach(hosts._hold).run("runs") == [1, 0]
+        assert attach(hosts._hold).run("runs") == [1, 0]
     out, err = capsys.readouterr()
     assert out == "before\n"
     assert "ZeroDivisionError" in err
@@ -233,8 +231,12 @@ def test_a_lost_host_is_named_and_restart_takes_all_anew(tmp_path):
         with pytest.raises(kn.CellFailed, match="was lost"):
             hosts.run("runs += 1")
         assert hosts[0].run("runs") == [0]
+        hosts[0].run("reach('saved')")
         hosts.restart()
-        assert hosts.run("'rank' in dir()") == [False, False]
+        assert hosts.run("import os; 'rank' in dir(), os.listdir()") == [
+            (False, ["saved0"]),
+            (False, []),
+        ]
 
 
 def test_idle_hosts_are_let_go_but_never_in_a_cell():

@@ -45,9 +45,8 @@ async def serve(plan: dict[str, Any], actors: list[Any]) -> None:
         asyncio.get_running_loop().add_signal_handler(ending, relay.end)
     _, port = await relay.listen("127.0.0.1", plan["fingerprint"], relay.serve_kernel)
     say(f"Cells come by port {port}.")
-    await relay.run()
-    if not relay.is_ending:
-        say(f"Released: no cell ran for {plan['idle_seconds']:g} s, which is the idle_timeout.")
+    if await relay.run():
+        say(f"Released: no cell ran for {relay.idle_seconds:g} s, which is the idle_timeout.")
     await asyncio.wait(keeping, timeout=END_SECONDS)
 
 

@@ -10,7 +10,6 @@ import contextlib
 import math
 import os
 import selectors
-import shutil
 import signal
 import socket
 import subprocess
@@ -47,8 +46,6 @@ class Keeper:
         self.relay = socket.create_connection(address)
         self.relay.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.from_relay = Messages()
-        # One folder for all its processes, so that a crash takes no file that a cell wrote.
-        self.folder = tempfile.mkdtemp(prefix="kuberay-nb-cells-")
         with self.relay, selectors.DefaultSelector() as self.selector:
             self.selector.register(self.relay, selectors.EVENT_READ, self.read_relay)
             self.start()
@@ -59,7 +56,6 @@ class Keeper:
                         self.step()
             finally:
                 self.end()
-                shutil.rmtree(self.folder, ignore_errors=True)
 
     def step(self) -> None:
         process, ready = self.process, self.selector.select(TICK_SECONDS)
@@ -76,8 +72,10 @@ class Keeper:
 
     def start(self) -> None:
         env = {**self.environment(), "KUBERAY_NB_WARM": self.plan["warm"]}
-        work = Path(self.folder, "work")
-        work.mkdir(parents=True, exist_ok=True)
+        # It stays when the hosts are let go, since cells may have saved their work there.
+        work = Path(tempfile.gettempdir(), self.plan["folder"], "work")
+        for folder in (work.parent, work):
+            folder.mkdir(0o700, exist_ok=True)
         self.warm, theirs = socket.socketpair()
         with theirs:
             self.process: Any = subprocess.Popen(

@@ -1,7 +1,8 @@
 """Runs on the head, between kernels and keepers, and remembers each host's last cell.
 
 A kernel asks for a cell by its id, and gets its numbered events from a given one on, until `over`.
-To ask again is harmless, so a dropped connection loses nothing and runs nothing twice.
+To ask again is harmless, so a dropped connection loses nothing and runs nothing twice. No other
+cell starts on those hosts until some kernel has said that it has `seen` the end.
 """
 
 from __future__ import annotations
@@ -68,7 +69,6 @@ class Cell:
                 events.append(message("over" if is_over else "beat"))
             await write(writer, events)
             if is_over:
-                self.is_delivered = True
                 return
             start = end
             await changed.wait()
@@ -94,8 +94,9 @@ class Relay:
     def __init__(self, plan: dict[str, Any], count: int) -> None:
         self.plan = plan
         self.hosts = [Host() for _ in range(count)]
-        self.seen: set[str] = set()
+        self.asked: set[str] = set()
         self.used_at = time.monotonic()
+        self.idle_seconds = plan["idle_seconds"]
         self.is_ending = False
 
     async def listen(self, address: str, token_print: str, serve: Any) -> tuple[str, int]:
@@ -107,17 +108,19 @@ class Relay:
     def end(self) -> None:
         self.is_ending = True
 
-    async def run(self) -> None:
-        """Return after `end`, or once no cell has run for the plan's time."""
-        while not self.is_ending and time.monotonic() - self.used_at < self.plan["idle_seconds"]:
+    async def run(self) -> bool:
+        """Return False after `end`, or True once no cell has run for `idle_seconds`."""
+        while not self.is_ending and time.monotonic() - self.used_at < self.idle_seconds:
             await asyncio.sleep(BEAT_SECONDS)
             for cell in {host.cell for host in self.hosts if host.cell and host.cell.running}:
                 self.used_at = time.monotonic()
                 cell.wake()
+        was_idle, self.is_ending = not self.is_ending, True
         for host in self.hosts:
             host.is_lost = True  # so that none is reported
             if host.writer:
                 host.writer.close()
+        return was_idle
 
     async def serve_keeper(self, messages: Any, writer: asyncio.StreamWriter) -> None:
         number = (await messages.__anext__())[0]["host"]
@@ -169,22 +172,27 @@ class Relay:
 
     async def serve_kernel(self, messages: Any, writer: asyncio.StreamWriter) -> None:
         async for request, body in messages:
+            if self.is_ending:
+                return
             cell_id = request["id"]
-            if request["kind"] != "follow" and cell_id not in self.seen:
+            if request["kind"] in ("run", "restart") and cell_id not in self.asked:
                 refusal = self.refusal(request)
                 if refusal:
                     await write(writer, [refusal])
                     continue
                 self.begin(request, body)
             # So a cell that was stopped before it came is not run when it does.
-            self.seen.add(cell_id)
+            self.asked.add(cell_id)
             cell = next((h.cell for h in self.hosts if h.cell and h.cell.id == cell_id), None)
-            if cell is None:
+            if request["kind"] == "seen":
+                if cell and not cell.running:
+                    cell.is_delivered, cell.events = True, {}
+            elif cell is None:
                 await write(writer, [message("over")])
-                continue
-            if request["stop"]:
-                self.stop(cell)
-            await cell.follow(request["start"], writer)
+            else:
+                if request["stop"]:
+                    self.stop(cell)
+                await cell.follow(request["start"], writer)
 
     def refusal(self, request: dict[str, Any]) -> bytes | None:
         """Why none of the hosts may start this cell, if so."""
@@ -203,6 +211,7 @@ class Relay:
     def begin(self, request: dict[str, Any], body: bytes) -> None:
         """A run's body is the call, then the patches. Each host has a span of those."""
         cell, view = Cell(request["id"], request["hosts"]), memoryview(body)
+        self.idle_seconds = request["idle_seconds"]
         for place, number in enumerate(cell.hosts):
             host = self.hosts[number]
             host.cell = cell

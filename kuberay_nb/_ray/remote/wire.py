@@ -14,7 +14,8 @@ PIECE_BYTES = 2**20
 TOKEN_BYTES = 64
 FAILURES = ("raised", "died", "lost")
 """The ways for a cell to end on one host that stop it on the others."""
-_SIZES = struct.Struct(">II")
+# Not a `Struct`, which Ray could not pickle for its actors.
+_SIZES, _SIZES_BYTES = ">II", 8
 
 
 def message(kind: str, body: bytes = b"", **fields: Any) -> bytes:
@@ -24,7 +25,7 @@ def message(kind: str, body: bytes = b"", **fields: Any) -> bytes:
 def opening(kind: str, body_bytes: int, **fields: Any) -> bytes:
     """All of a message but its body."""
     header = json.dumps({"kind": kind, **fields}).encode()
-    return _SIZES.pack(len(header), body_bytes) + header
+    return struct.pack(_SIZES, len(header), body_bytes) + header
 
 
 def fingerprint(token: bytes) -> str:
@@ -42,13 +43,13 @@ class Messages:
         """The header and body of each message that these bytes complete."""
         self.buffer += data
         found = []
-        while len(self.buffer) >= _SIZES.size:
-            header_bytes, body_bytes = _SIZES.unpack_from(self.buffer)
-            body = _SIZES.size + header_bytes
+        while len(self.buffer) >= _SIZES_BYTES:
+            header_bytes, body_bytes = struct.unpack_from(_SIZES, self.buffer)
+            body = _SIZES_BYTES + header_bytes
             end = body + body_bytes
             if len(self.buffer) < end:
                 break
             with memoryview(self.buffer) as view:
-                found.append((json.loads(bytes(view[_SIZES.size : body])), bytes(view[body:end])))
+                found.append((json.loads(bytes(view[_SIZES_BYTES : body])), bytes(view[body:end])))
             del self.buffer[:end]
         return found

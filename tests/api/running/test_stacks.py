@@ -34,7 +34,7 @@ def test_a_hung_host_is_found_and_the_job_then_finishes(cluster, tmp_path):
     has_jax = find_spec("jax") and not RAY_VERSION
     program = HANG.format(start=JAX if has_jax else WITHOUT_JAX, go=str(go := tmp_path / "go"))
     (tmp_path / "train.py").write_text(program)
-    job = cluster.submit("python train.py", on="tpu", working_dir=tmp_path)
+    job = cluster.submit("python train.py", on="tpu", working_dir=tmp_path, timeout="1h")
     try:
         eventually(
             lambda: "loading" in job.logs(host=1) and "adding" in job.logs(host=0), timeout=180

@@ -14,6 +14,7 @@ from kuberay_nb._ray.remote import ask_stacks
 from kuberay_nb._ray.remote.stacks import watched
 from kuberay_nb._ray.stacks import from_answer
 from kuberay_nb._spec import programs
+from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc, as in a Pod")
 
@@ -67,6 +68,7 @@ subprocess.Popen(["sleep", "600"])
 threading.Thread(target=load, daemon=True).start()
 print("up"); print(input())
 """)
+    eventually(lambda: str(job.stacks()).count("in load") == 2, timeout=20)
     stacks = job.stacks()
     text = str(stacks)
     assert text.startswith("Host 0 is in `train.py:10` (<module>).\n")
@@ -104,7 +106,7 @@ libc = ctypes.PyDLL(None); libc.write(1, b"up\\n", 3); libc.pause()
 """)
     with monkeypatch.context() as patch:
         patch.setattr(os, "kill", lambda *_: pytest.fail("signalled"))
-        assert "it did not answer" in str(job.stacks())
+        eventually(lambda: "it did not answer" in str(job.stacks()), timeout=20)
 
 
 def test_the_users_own_sitecustomize_still_runs(start, tmp_path, monkeypatch):

@@ -272,7 +272,7 @@ class Cluster(ResourceHandle, ClusterReader):
         working_dir: str | os.PathLike[str] | None = None,
         runtime_env: Mapping[str, Any] | None = None,
         allow_pickle: bool = False,
-        idle_timeout: float = 3600,
+        idle_timeout: int | str | timedelta = 3600,
     ) -> Hosts:
         """The hosts of a TPU slice, of any other group, the "head" or one Pod, to run cells on.
 
@@ -281,7 +281,8 @@ class Cluster(ResourceHandle, ClusterReader):
         lets any value cross, and so lets the cluster run code in this kernel.
 
         The first cell takes the chips. They go back on `close`, or when no cell has run for
-        `idle_timeout` seconds. Until then, the same call in a restarted kernel finds the variables.
+        `idle_timeout`, in seconds or like "2h". Until then, the same call in a restarted kernel
+        finds the variables.
 
         Example:
             hosts = cluster.hosts("tpu", working_dir=".")

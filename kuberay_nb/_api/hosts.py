@@ -68,7 +68,8 @@ class Hosts(Pods):
 
         The value of source is its last expression's, and its variables stay for later calls. The
         values may take 256 MiB in all. If a host fails, the others are stopped, and it raises
-        `CellFailed`. A host that does not heed that, or Interrupt, in 10 s loses its variables.
+        `CellFailed`. A host that goes on waiting for 10 s after that, or after Interrupt, as in a
+        collective, gets a fresh process. One that is computing has five minutes.
 
         Example:
             hosts.run("import os; rank = int(os.environ['TPU_WORKER_ID'])")
@@ -143,7 +144,7 @@ class Hosts(Pods):
         ]
         outcomes = {ending.outcome for ending in failed.values()}
         if outcomes & {"died", "killed"}:
-            state = "If the hosts had joined, as JAX's do, restart() them all."
+            state = "If JAX had joined the hosts, it ends them all: call restart()."
         else:
             state = "" if "lost" in outcomes else "Variables are kept."
         if is_interrupted:

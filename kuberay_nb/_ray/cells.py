@@ -28,7 +28,7 @@ _SEND_SECONDS = 60
 _FRESH_SECONDS = 60
 LOST = (
     "It was lost with its variables, as by preemption or lack of memory: diagnose() may say. "
-    "The other hosts keep theirs, and restart() starts afresh on all."
+    "restart() starts afresh on all. Until then the others keep theirs, unless JAX had joined them."
 )
 
 Header = dict[str, Any]
@@ -89,6 +89,8 @@ class _Cell:
     """Sent until the relay is known to have it. After that the cell is only followed."""
     heard: int = 0
     stop: bool = False
+    kill: Sequence[int] = ()
+    """The hosts that get no time to stop."""
     endings: dict[int, Ending] = field(default_factory=dict)
     is_earlier: bool = False
     failure: tuple[int, str] | None = None
@@ -181,7 +183,7 @@ class Cells:
             if answer["kind"] == "stale":
                 self._note_versions(dict(zip(hosts, answer["versions"], strict=True)))
             elif answer["kind"] == "earlier":
-                self._catch_up(_Cell(answer["id"], answer["hosts"]), stop=kind == "restart")
+                self._catch_up(answer, kill=hosts if kind == "restart" else ())
             else:
                 self._note_versions({host: end.version for host, end in cell.endings.items()})
                 if len(cell.endings) < len(hosts) and not cell.stop:
@@ -192,12 +194,13 @@ class Cells:
         for host, version in versions.items():
             self._versions[host] = version if version in self._scans else ""
 
-    def _catch_up(self, cell: _Cell, *, stop: bool) -> None:
+    def _catch_up(self, earlier: Header, *, kill: Sequence[int]) -> None:
         """Show a cell whose end no kernel has seen, as after a restart of the kernel."""
-        cell.stop, cell.is_earlier = stop, True
-        _say("First, an earlier cell whose end no kernel has seen. Interrupt stops it.")
+        cell = _Cell(earlier["id"], earlier["hosts"], stop=bool(kill), kill=kill, is_earlier=True)
+        if not kill:
+            _say("First, an earlier cell whose end no kernel has seen. Interrupt stops it.")
         self._follow(cell)
-        if cell.stop and not stop:
+        if cell.stop and not kill:
             raise KeyboardInterrupt("The earlier cell was stopped, and this one was not run.")
 
     def _follow(self, cell: _Cell) -> Header:
@@ -259,7 +262,9 @@ class Cells:
                 pause = min(max(pause * 2, _TICK_SECONDS), 3)
 
     def _ask(self, cell: _Cell) -> Iterator[tuple[Header, bytes] | None]:
-        request = cell.request or message("follow", id=cell.id, start=cell.heard, stop=cell.stop)
+        request = cell.request or message(
+            "follow", id=cell.id, start=cell.heard, stop=cell.stop, kill=cell.kill
+        )
         if not (connection := self._connection):
             connection = self._connection = self._route.connect()
             request = message("seen", id=self._last_id) + request

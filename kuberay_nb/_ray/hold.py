@@ -9,7 +9,6 @@ from __future__ import annotations
 import contextlib
 import hmac
 import json
-import math
 import os
 import re
 import secrets
@@ -48,6 +47,8 @@ from kuberay_nb._spec.programs import packed, unpacker
 FINGERPRINT = "kuberay-nb/fingerprint"
 # After one host fails, the others have the first to end, and the second to heed an interrupt.
 PATIENCE_SECONDS, STOP_SECONDS = 2, 10
+# How often the second is given again to a host that is computing, not waiting.
+STOP_CHANCES = 30
 _UNKNOWN_HOLDER_SECONDS = 20
 _CLOSE_SECONDS = 60
 _POLL_SECONDS = 0.25
@@ -63,6 +64,7 @@ def cells_plan(token: bytes, folder: str, idle_seconds: float) -> dict[str, Any]
         "idle_seconds": idle_seconds,
         "patience_seconds": PATIENCE_SECONDS,
         "stop_seconds": STOP_SECONDS,
+        "stop_chances": STOP_CHANCES,
         "warm": packed({}, "warm"),
         "unpacker": unpacker("KUBERAY_NB_WARM"),
     }
@@ -77,16 +79,11 @@ class Hold:
         on: str,
         slice: int | str | None,
         runtime_env: Mapping[str, Any] | None,
-        idle_timeout: float,
+        idle_timeout: object,
     ) -> None:
-        if isinstance(idle_timeout, bool) or not (
-            isinstance(idle_timeout, int | float) and 1 <= idle_timeout < math.inf
-        ):
-            raise InvalidSpec(
-                f"idle_timeout must be a number of seconds, such as 3600, not {idle_timeout!r}."
-            )
+        self.idle_seconds: float = arguments.seconds(idle_timeout, "idle_timeout", least=1)
         self._current_ray, self._ray = current_ray, current_ray()
-        self._on, self._slice, self.idle_seconds = on, slice, idle_timeout
+        self._on, self._slice = on, slice
         self._env = jobs.checked_env(runtime_env, None)
         if "working_dir" in self._env:
             raise InvalidSpec("Take working_dir out of runtime_env, and pass it as working_dir=.")

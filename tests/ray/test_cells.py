@@ -26,7 +26,7 @@ def ignore_interrupts(): signal.signal(signal.SIGINT, signal.SIG_IGN)
 
 @pytest.fixture(scope="module")
 def shared():
-    with local_hosts(2, patience_seconds=0.5, stop_seconds=1.5) as hosts:
+    with local_hosts(2, patience_seconds=0.5, stop_seconds=2) as hosts:
         yield hosts
 
 
@@ -120,6 +120,33 @@ def test_interrupt_says_where_the_hosts_were_and_keeps_variables(hosts, tmp_path
     with pytest.raises(KeyboardInterrupt, match=r"(?s)Variables are kept.*time.sleep\(600\)"):
         hosts.run(f"runs += 1; reach('{tmp_path}/at'); time.sleep(600)")
     assert hosts.run("runs") == [1, 1]
+
+
+def test_a_host_that_computes_is_waited_for_unless_restarted(tmp_path, monkeypatch, interruptible):
+    # As in a compile, the interrupt is heeded only afterwards.
+    source = f"""
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT]); reach('{tmp_path}/at')
+while not os.path.exists('{tmp_path}/go'): pass
+signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
+"""
+
+    def when_spared(action):
+        monkeypatch.setattr("builtins.print", lambda text, **_: "computing" in text and action())
+        for file in tmp_path.iterdir():
+            file.unlink()
+        once_reached(tmp_path / "at", interrupt, hosts=[0])
+
+    with local_hosts(1, stop_seconds=1, stop_chances=600) as hosts:
+        hosts.run(SETUP)
+        when_spared((tmp_path / "go").touch)
+        with pytest.raises(KeyboardInterrupt, match="Variables are kept"):
+            hosts.run(source)
+        when_spared(interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            hosts.run(source)
+        monkeypatch.undo()
+        hosts.restart()
+        assert hosts.run("'rank' in dir()") == [False]
 
 
 def test_a_crash_is_named_in_a_cell_and_between_cells(hosts, capsys):

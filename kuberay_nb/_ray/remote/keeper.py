@@ -23,6 +23,8 @@ from typing import Any
 from kuberay_nb._ray.remote.wire import PIECE_BYTES, Messages, message
 
 TICK_SECONDS = 0.25
+# A main thread that uses less of a core than this is waiting, as in a collective.
+COMPUTING = 0.02
 
 
 class Keeper:
@@ -41,6 +43,7 @@ class Keeper:
         self.plan, self.environment, self.guard = plan, environment, guard
         self.is_running = self.has_begun = False
         self.kill_at = math.inf
+        self.ticks = self.chances = 0
 
     def serve(self, address: tuple[str, int], token: bytes, host: int) -> None:
         self.relay = socket.create_connection(address)
@@ -62,13 +65,35 @@ class Keeper:
         for key, _ in ready:
             if self.process is process:
                 key.data(key.fileobj)
-        if time.monotonic() > self.kill_at:
+        if time.monotonic() > self.kill_at and not self.spare():
             self.replace("killed", "It did not stop when interrupted, so its process was replaced")
         elif self.process.poll() is not None:
             code = self.process.returncode
             how = f"was killed by signal {-code}" if code < 0 else f"exited with code {code}"
             hint = ", as for lack of memory" if code == -signal.SIGKILL else ""
             self.replace("died", f"Its process {how}{hint}")
+
+    def cpu_ticks(self) -> int:
+        """The processor time of the warm process's main thread."""
+        with contextlib.suppress(OSError):
+            status = Path(f"/proc/{self.process.pid}/task/{self.process.pid}/stat").read_bytes()
+            return sum(map(int, status.rpartition(b")")[2].split()[11:13]))
+        return 0
+
+    def spare(self) -> bool:
+        """Give more time to a process that computes: a compile heeds an interrupt once it ends."""
+        seconds, chances = self.plan["stop_seconds"], self.plan["stop_chances"]
+        before, self.ticks = self.ticks, self.cpu_ticks()
+        if not self.chances or self.ticks - before < COMPUTING * seconds * os.sysconf("SC_CLK_TCK"):
+            return False
+        if self.chances == chances:
+            text = (
+                f"It is still computing, and has up to {seconds * chances:g} s more to stop and "
+                "keep its variables. To end it now, use Interrupt until you can call restart().\n"
+            )
+            self.report("text", stream="stderr", text=text)
+        self.kill_at, self.chances = time.monotonic() + seconds, self.chances - 1
+        return True
 
     def start(self) -> None:
         env = {**self.environment(), "KUBERAY_NB_WARM": self.plan["warm"]}
@@ -145,8 +170,11 @@ class Keeper:
             elif header["kind"] == "restart":
                 self.is_running = True
                 self.replace("done", "It was restarted")
-            elif self.is_running:
+            elif self.is_running and header["kind"] == "kill":
+                self.kill_at = self.chances = 0
+            elif self.is_running and header["kind"] == "stop":
                 self.kill_at = time.monotonic() + self.plan["stop_seconds"]
+                self.ticks, self.chances = self.cpu_ticks(), self.plan["stop_chances"]
                 if self.has_begun:
                     self.signal(signal.SIGINT)
 

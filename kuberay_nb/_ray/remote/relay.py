@@ -192,6 +192,8 @@ class Relay:
             else:
                 if request["stop"]:
                     self.stop(cell)
+                for number in cell.running.intersection(request.get("kill", ())):
+                    self.hosts[number].outbox.put_nowait([message("kill")])
                 await cell.follow(request["start"], writer)
 
     def refusal(self, request: dict[str, Any]) -> bytes | None:

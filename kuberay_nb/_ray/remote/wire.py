@@ -50,6 +50,6 @@ class Messages:
             if len(self.buffer) < end:
                 break
             with memoryview(self.buffer) as view:
-                found.append((json.loads(bytes(view[_SIZES_BYTES : body])), bytes(view[body:end])))
+                found.append((json.loads(bytes(view[_SIZES_BYTES:body])), bytes(view[body:end])))
             del self.buffer[:end]
         return found

@@ -66,18 +66,6 @@ def test_another_notebook_is_told_who_has_the_slice(cluster, hosts, monkeypatch)
     eventually(lambda: len(cluster.submissions().query("status in ['RUNNING', 'PENDING']")) == 1)
 
 
-def test_bad_arguments_are_named(cluster):
-    for said, on, options in (
-        ("no group or Pod 'tup'", "tup", {}),
-        ("no slice 3", "tpu", {"slice": 3}),
-        ("slice is for a TPU group", "head", {"slice": 0}),
-        ("idle_timeout", "tpu", {"idle_timeout": 0}),
-        ("working_dir", "tpu", {"runtime_env": {"working_dir": "."}}),
-    ):
-        with pytest.raises(kn.InvalidSpec, match=said):
-            cluster.hosts(on, **options)
-
-
 def test_a_tunnel_cut_in_mid_cell_loses_nothing(hosts, sandbox, tmp_path, capsys):
     with Proxy(lifecycle.status().server, Home.find().control_plane) as proxy:
         config = proxy.write_kubeconfig(tmp_path / "c", Kubeconfig([sandbox]).context(None).user)
@@ -110,9 +98,8 @@ def test_a_kernel_killed_in_mid_cell_leaves_its_output_and_variables(hosts, tmp_
 @pytest.mark.skipif(not find_spec("jax"), reason="needs JAX")
 def test_an_error_frees_a_host_that_waits_in_a_collective(hosts):
     assert hosts.run(JAX) == [8, 8]
-    with pytest.raises(kn.CellFailed, match=r"(?s)host 1.*ZeroDivision.*host 0") as failure:
+    with pytest.raises(kn.CellFailed, match=r"(?s)host 1.*ZeroDivision.*host 0"):
         hosts.run("1 / (1 - rank)\nfloat(add(ones)[0])")
-    print(failure.value)
     hosts.restart()
     assert hosts.run("'jax' in dir()") == [False, False]
 

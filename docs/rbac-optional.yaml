@@ -53,6 +53,16 @@ rules:
     resources: [localqueues, workloads, podgroups]
     verbs: [list]
 ---
+# Hosts' exec, logs, upload and download. It opens every Pod of the namespace, not only Ray's.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: kuberay-nb-exec
+rules:
+  - apiGroups: [""]
+    resources: [pods/exec]
+    verbs: [get, create]
+---
 # The way to Ray where port-forwarding is not allowed.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role

@@ -11,7 +11,7 @@ from kuberay_nb._actions.jupyter import proxy_to
 from kuberay_nb._core.errors import Conflict, InvalidSpec
 from kuberay_nb._core.guesses import Discoverable
 from kuberay_nb._monitor.monitor import ClusterMonitor
-from kuberay_nb._ray.dashboard_relay import DashboardRelay
+from kuberay_nb._ray.dashboard_relay import DashboardRelay, Site, ray_dashboard
 from kuberay_nb._ray.listener import HOST
 from kuberay_nb._ray.ray_client import RayClient, check_versions, open_client_relay
 from kuberay_nb._spec.runtime_env import checked_runtime_env
@@ -82,16 +82,15 @@ class RaySession(Discoverable):
 
 
 class DashboardLink(Discoverable):
-    """A link to Ray's own dashboard, from `Cluster.ray_dashboard`. Works in `with`.
+    """A link to a Pod's pages, from `Cluster.ray_dashboard` or `Hosts.forward`. Works in `with`.
 
     It holds no credential, and opens only for the account that runs this kernel. It follows a
-    replaced head, and ends with the cluster or the connection.
+    replaced head or TPU host, and ends with the cluster or the connection.
     """
 
-    def __init__(self, monitor: ClusterMonitor, *, proxy: bool) -> None:
-        monitor.current_ray().version()  # so that a refusal raises here, not in a tab
-        self._name = monitor.store.name
-        self._relay = DashboardRelay(monitor.ray, monitor.has_ended, proxy=proxy)
+    def __init__(self, monitor: ClusterMonitor, site: Site, *, proxy: bool) -> None:
+        self._site = site
+        self._relay = DashboardRelay(monitor.ray, site, monitor.has_ended, proxy=proxy)
         found = proxy_to(self._relay.listener.port) if proxy else None
         self._proxied = found.path if found and not found.is_missing else None
 
@@ -121,15 +120,15 @@ class DashboardLink(Discoverable):
         self.close()
 
     def __repr__(self) -> str:
-        return f"<DashboardLink to {self._name}: {'closed' if self.closed else self.url}>"
+        return f"<DashboardLink to {self._site.title}: {'closed' if self.closed else self.url}>"
 
     def _repr_html_(self) -> str:
         return str(standalone(self._figure()))
 
     def _figure(self) -> Markup:
         if self.closed:
-            return muted(f"The link to Ray's dashboard for {self._name} is closed.")
-        title = tag("b", f"Open Ray's dashboard for {self._name}")
+            return muted(f"The link to {self._site.title} is closed.")
+        title = tag("b", f"Open {self._site.title}")
         link = tag("div", _anchor(title, self._proxied or self.url))
         return tag("div", link, self._hint(), style="margin-top: 8px")
 
@@ -144,7 +143,7 @@ class DashboardLink(Discoverable):
         return caption(
             local,
             "On Vertex AI Workbench, JupyterHub or in a container, run ",
-            tag("code", "cluster.ray_dashboard(proxy=True)"),
+            tag("code", self._site.call),
             " in a cell instead, if you trust the cluster's image and users: its pages can then "
             "act as you in Jupyter.",
         )
@@ -194,7 +193,9 @@ class Interactive:
 
     def new_link(self, *, proxy: bool = False) -> DashboardLink:
         with self._lock:
-            link = DashboardLink(self._monitor, proxy=proxy)
+            ray = self._monitor.current_ray()
+            ray.version()  # so that a refusal raises here, not in a tab
+            link = DashboardLink(self._monitor, ray_dashboard(ray), proxy=proxy)
             self._links = [*(other for other in self._links if not other.closed), link]
             return link
 

@@ -87,7 +87,7 @@ class PodHttp:
                 "services", service, address.port, request
             )
         # Refused routes go last, not away: the right may have been granted since.
-        last = {*self._refused, *([_TUNNEL] if self._shares_streams() else [])}
+        last = {*self._refused, *([_TUNNEL] if shares_streams(self._client) else [])}
         no_tunnel = None
         for right in sorted(routes, key=last.__contains__):
             try:
@@ -134,10 +134,6 @@ class PodHttp:
             self._client.in_flight.cut(self._busy)
             self._lock.notify_all()
         self.close_idle()
-
-    def _shares_streams(self) -> bool:
-        """Whether this is Connect Gateway, which allows a whole project 10 port-forwards."""
-        return "connectgateway.googleapis.com/" in self._client.login()[0].host
 
     @contextlib.contextmanager
     def _slot(self, address: Address, timeout: float) -> Iterator[None]:
@@ -217,7 +213,7 @@ class PodHttp:
             with connection.getresponse() as response:
                 reply = PodReply(response.status, b"", _lowered(response.getheaders()))
                 reply = _received(request, reply, _pieces(response))
-                reusable = not (response.will_close or self._shares_streams())
+                reusable = not (response.will_close or shares_streams(self._client))
                 return reply
         finally:
             if reusable:
@@ -243,6 +239,11 @@ class PodHttp:
             surplus = self._idle.pop(0)[1] if len(self._idle) > room else None
         if surplus is not None:
             surplus.close()
+
+
+def shares_streams(client: Client) -> bool:
+    """Whether this is Connect Gateway, which allows a whole project 10 port-forwards and execs."""
+    return "connectgateway.googleapis.com/" in client.login()[0].host
 
 
 def _pieces(response: http.client.HTTPResponse) -> Iterator[bytes]:

@@ -31,20 +31,20 @@ _DATA, _ERROR = 0, 1
 _FRAME_BYTES = 2**16
 
 
-class Tunnel:
-    """A port-forward with the socket methods that `http.client` uses. It enters `in_flight`."""
+class Channels:
+    """Kubernetes' websocket for port-forward and exec. A frame's first byte is its channel."""
 
-    def __init__(
-        self, client: Client, namespace: str, pod: str, port: int, *, timeout: float
-    ) -> None:
-        path = f"{paths.core(namespace, 'pods', pod, 'portforward')}?ports={port}"
-        self._socket = _open(client, path, min(timeout, CONNECT_SECONDS * 2))
-        self._greeted: set[int] = set()
-        self._pending = memoryview(b"")
+    def __init__(self, client: Client, path: str, *, what: str, timeout: float) -> None:
+        self._socket = _open(client, path, what, min(timeout, CONNECT_SECONDS * 2))
 
     @property
-    def sock(self) -> object:
+    def sock(self) -> Any:
         return self._socket.sock
+
+    @property
+    def is_buffered(self) -> bool:
+        """Whether TLS holds bytes that a selector would not see."""
+        return isinstance(self.sock, ssl.SSLSocket) and self.sock.pending() > 0
 
     def settimeout(self, seconds: float | None) -> None:
         self._socket.settimeout(seconds)
@@ -56,6 +56,34 @@ class Tunnel:
         except websocket.WebSocketException as error:
             raise ConnectionError(str(error)) from None
 
+    def read_frame(self) -> bytes | None:
+        """The next frame: empty for a ping, and None at the end."""
+        try:
+            opcode, frame = self._socket.recv_data(control_frame=True)
+        except websocket.WebSocketTimeoutException:
+            raise TimeoutError("timed out") from None
+        except websocket.WebSocketException:
+            return None
+        if opcode == websocket.ABNF.OPCODE_CLOSE:
+            return None
+        is_ping = opcode in (websocket.ABNF.OPCODE_PING, websocket.ABNF.OPCODE_PONG)
+        return b"" if is_ping else bytes(frame)
+
+    def close(self) -> None:
+        self._socket.shutdown()
+
+
+class Tunnel(Channels):
+    """A port-forward with the socket methods that `http.client` uses. It enters `in_flight`."""
+
+    def __init__(
+        self, client: Client, namespace: str, pod: str, port: int, *, timeout: float
+    ) -> None:
+        path = f"{paths.core(namespace, 'pods', pod, 'portforward')}?ports={port}"
+        super().__init__(client, path, what="A port-forward", timeout=timeout)
+        self._greeted: set[int] = set()
+        self._pending = memoryview(b"")
+
     def recv(self, size: int) -> bytes:
         if not self._pending:
             self._pending = memoryview(self._next_data())
@@ -65,17 +93,14 @@ class Tunnel:
     def makefile(self, mode: str) -> io.BufferedReader:
         return io.BufferedReader(_Reader(self), _FRAME_BYTES)
 
-    def close(self) -> None:
-        self._socket.shutdown()
-
     def relay(self, local: socket.socket) -> None:
         """Copy both ways until one side ends. It uses one thread, as TLS is not safe on two."""
-        remote: Any = self.sock
+        remote = self.sock
         with selectors.DefaultSelector() as selector:
             selector.register(local, selectors.EVENT_READ)
             selector.register(remote, selectors.EVENT_READ)
             while True:
-                is_buffered = isinstance(remote, ssl.SSLSocket) and remote.pending() > 0
+                is_buffered = self.is_buffered
                 ready = [key.fileobj for key, _ in selector.select(0 if is_buffered else None)]
                 if local in ready:
                     if not (sent := local.recv(_FRAME_BYTES)):
@@ -95,17 +120,9 @@ class Tunnel:
 
     def _next_frame(self) -> bytes | None:
         """Read one frame, and return the Pod's bytes in it, if any. None at the end."""
-        try:
-            opcode, frame = self._socket.recv_data(control_frame=True)
-        except websocket.WebSocketTimeoutException:
-            raise TimeoutError("timed out") from None
-        except websocket.WebSocketException:
-            return None
-        if opcode == websocket.ABNF.OPCODE_CLOSE:
-            return None
-        if opcode in (websocket.ABNF.OPCODE_PING, websocket.ABNF.OPCODE_PONG) or not frame:
-            return b""
-        channel, payload = frame[0], bytes(frame[1:])
+        if not (frame := self.read_frame()):
+            return frame
+        channel, payload = frame[0], frame[1:]
         if channel not in self._greeted:
             # Each channel begins with the port's number.
             self._greeted.add(channel)
@@ -130,7 +147,9 @@ class _Reader(io.RawIOBase):
         return len(data)
 
 
-def _open(client: Client, path: str, timeout: float, *, renew: bool = True) -> websocket.WebSocket:
+def _open(
+    client: Client, path: str, what: str, timeout: float, *, renew: bool = True
+) -> websocket.WebSocket:
     configuration, authorization = client.login()
     connection = websocket.WebSocket(sslopt=_tls_options(configuration), skip_utf8_validation=True)
     connection.settimeout(time_left(timeout))
@@ -146,13 +165,13 @@ def _open(client: Client, path: str, timeout: float, *, renew: bool = True) -> w
     except websocket.WebSocketBadStatusException as error:
         if error.status_code == 401 and renew:
             client.forget_login()
-            return _open(client, path, timeout, renew=False)
+            return _open(client, path, what, timeout, renew=False)
         body = error.resp_body if isinstance(error.resp_body, bytes) else b""
         refusal = api_error(error.status_code, body, context=client.context)
         if error.status_code in (401, 403) or (error.status_code == 404 and read_status(body)):
             raise refusal from None
         raise NoTunnel(
-            f"A port-forward was answered with {error.status_code}: "
+            f"{what} was answered with {error.status_code}: "
             f"{server_message(refusal) or 'no reason given'}. Check that the Pod is running, and "
             "that any proxy before the API server passes websockets and has streams to spare."
         ) from None
@@ -181,7 +200,7 @@ def _proxy_options(proxy: str | None) -> dict[str, Any]:
     url = urlsplit(proxy)
     if url.scheme == "https":
         # The library would speak to it without TLS, password included.
-        raise Forbidden("A port-forward cannot pass an https:// proxy. Use an http:// one.")
+        raise Forbidden("Port-forward and exec cannot pass an https:// proxy. Use an http:// one.")
     login = (unquote(url.username), unquote(url.password or "")) if url.username else None
     return {
         "proxy_type": url.scheme if url.scheme.startswith("socks") else "http",

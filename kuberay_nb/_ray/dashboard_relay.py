@@ -1,8 +1,8 @@
-"""Serves Ray's dashboard to this user's browser, adding the token on the way to the head.
+"""Serves a Pod's pages to this user's browser: Ray's dashboard, with its token, or any other port.
 
-The head's pages must not act as the user in Jupyter. They cannot work in a sandboxed origin, which
-has no localStorage and gets no cookie through Jupyter's proxy. Another port is not enough, since
-ports share cookies. So they run under a host name of their own, and the proxy must be asked for.
+Those pages must not act as the user in Jupyter. They cannot work in a sandboxed origin, which has
+no localStorage and gets no cookie through Jupyter's proxy. Another port is not enough, since ports
+share cookies. So they run under a host name of their own, and the proxy must be asked for.
 """
 
 from __future__ import annotations
@@ -10,7 +10,8 @@ from __future__ import annotations
 import re
 import secrets
 import socket
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from http.server import BaseHTTPRequestHandler
 from typing import Any
 from urllib.parse import unquote
@@ -22,35 +23,66 @@ from kuberay_nb._ray.client import RayApi
 from kuberay_nb._ray.listener import HOST, Listener
 
 # Nothing else passes: behind Jupyter's proxy, a request carries Jupyter's own credentials.
-_REQUEST_HEADERS = ("accept", "if-modified-since", "if-none-match")
+_REQUEST_HEADERS = (
+    *("accept", "content-type", "if-modified-since", "if-none-match"),
+    *("x-xsrf-protected", "x-tensorboard-feature-flags"),
+)
 _JUPYTER_PARAMETERS = ("token", "_xsrf")
 _RESPONSE_HEADERS = (
     *("content-type", "content-disposition", "location"),
     *("cache-control", "etag", "last-modified"),
 )
 _LOOPBACK_NAMES = (HOST, "localhost", "[::1]")
-# A service worker could answer for the relay, without these limits.
-_POLICY = "connect-src 'self' blob: data:; form-action 'self'; worker-src 'none'"
+# A service worker could answer for the relay, without these limits. None can be a blob, as the
+# workers that draw TensorBoard's charts are.
+_POLICY = "connect-src 'self' blob: data:; form-action 'self'; worker-src blob:"
 _NO_PROXY = (
     "This link does not open through Jupyter's proxy, where the cluster's pages could act as you. "
-    "If you trust the cluster's image and users, call cluster.ray_dashboard(proxy=True)."
+    "If you trust the cluster's image and users, ask for it with proxy=True."
 )
 # Profiles and log downloads take a while.
 _REPLY_SECONDS = 330
 _IDLE_SECONDS = 60
+_LONGEST_POST = 2**24
+
+
+@dataclass(frozen=True)
+class Site:
+    """The pages that a link leads to."""
+
+    title: str
+    call: str
+    """How to ask for a link to them through Jupyter's proxy."""
+    locate: Callable[[], tuple[Address, Mapping[str, str]]]
+    """Gives where they are now, and the headers to add."""
+    has_lost: Callable[[Address], bool]
+    takes_posts: bool
+
+
+def ray_dashboard(ray: RayApi) -> Site:
+    """Ray's dashboard. It takes no POST, as Ray itself lets a browser change nothing."""
+
+    def locate() -> tuple[Address, Mapping[str, str]]:
+        head = ray.current_head()
+        return head.address, head.headers
+
+    title = f"Ray's dashboard for {ray.cluster.state.name}"
+    return Site(title, "cluster.ray_dashboard(proxy=True)", locate, ray.has_lost, takes_posts=False)
 
 
 class DashboardRelay:
-    """Listens on loopback and forwards to the head, until closed or `has_ended` says so."""
+    """Listens on loopback and forwards to a site, until closed or `has_ended` says so."""
 
-    def __init__(self, ray: RayApi, has_ended: Callable[[], bool], *, proxy: bool) -> None:
-        self._ray, self._has_ended = ray, has_ended
+    def __init__(
+        self, ray: RayApi, site: Site, has_ended: Callable[[], bool], *, proxy: bool
+    ) -> None:
+        self.site, self._has_ended = site, has_ended
         self.allows_proxy = proxy
         # Browsers take any such name for loopback, and for a site of its own.
         self.own_name = f"ray-{secrets.token_hex(4)}.localhost"
         # Tunnels of its own, so that a slow page does not hold up readings and jobs.
         self._http = PodHttp(ray.client, ray.namespace)
-        self._head: Address | None = None
+        self._address: Address | None = None
         self.listener = Listener(ray.client.in_flight, serve=self._serve, tick=self._tick)
         self.listener.start()
 
@@ -58,17 +90,9 @@ class DashboardRelay:
         self._http.close()
         self.listener.close()
 
-    def fetch(
-        self,
-        path: str,
-        headers: dict[str, str],
-        receive: Callable[[PodReply, Iterator[bytes]], None],
-    ) -> None:
-        head = self._ray.current_head()
-        self._head = head.address
-        headers = {**headers, **head.headers}
-        request = PodRequest("GET", path, headers, timeout=_REPLY_SECONDS, receive=receive)
-        self._http.send(head.address, request)
+    def fetch(self, request: PodRequest) -> None:
+        self._address, headers = self.site.locate()
+        self._http.send(self._address, replace(request, headers={**request.headers, **headers}))
 
     def _serve(self, connection: socket.socket) -> None:
         _Handler(connection, self)
@@ -76,12 +100,12 @@ class DashboardRelay:
     def _tick(self) -> None:
         if self._has_ended():
             self.close()
-        elif (head := self._head) and self._ray.has_lost(head):
-            self._http.abandon(head)
+        elif (address := self._address) and self.site.has_lost(address):
+            self._http.abandon(address)
 
 
 class _Handler(BaseHTTPRequestHandler):
-    """One connection. It has only GET, as Ray itself lets a browser change nothing."""
+    """One connection."""
 
     protocol_version = "HTTP/1.1"
     timeout = _IDLE_SECONDS
@@ -93,7 +117,16 @@ class _Handler(BaseHTTPRequestHandler):
         no_server: Any = None
         super().__init__(connection, connection.getpeername(), no_server)
 
-    def do_GET(self) -> None:
+    def do_POST(self) -> None:
+        length = self.headers.get("Content-Length", "")
+        if not self._relay.site.takes_posts:
+            self.send_error(501)
+        elif not length.isdecimal() or int(length) > _LONGEST_POST:
+            self.send_error(413 if length.isdecimal() else 411)
+        else:
+            self.do_GET(body_bytes=int(length))
+
+    def do_GET(self, body_bytes: int | None = None) -> None:
         host = self.headers.get("Host", "")
         name = re.sub(r":\d+$", "", host)
         self._runs_scripts = self._relay.allows_proxy or name == self._relay.own_name
@@ -101,13 +134,19 @@ class _Handler(BaseHTTPRequestHandler):
         if refusal := self._refusal(name):
             self.close_connection = True
             self._send_text(403, refusal)
-        elif not self._runs_scripts and self.headers.get("Sec-Fetch-Dest") == "document":
+            return
+        body = None if body_bytes is None else self.rfile.read(body_bytes)
+        if not self._runs_scripts and self.headers.get("Sec-Fetch-Dest") == "document":
             own_host = self._relay.own_name + host.removeprefix(name)
             self._send_text(307, "", location=f"http://{own_host}{self.path}")
         else:
             asked = {name: self.headers[name] for name in _REQUEST_HEADERS if name in self.headers}
+            path = _without_jupyter_token(self.path)
+            request = PodRequest(
+                self.command, path, asked, body, _REPLY_SECONDS, receive=self._send
+            )
             try:
-                self._relay.fetch(_without_jupyter_token(self.path), asked, self._send)
+                self._relay.fetch(request)
             except Error as error:
                 if self._has_answered:
                     raise
@@ -130,7 +169,7 @@ class _Handler(BaseHTTPRequestHandler):
         """Send a reply in chunks, so that one that breaks off does not look whole."""
         # After a 1xx, a browser would take the body for the real reply, headers and all.
         if reply.status < 200:
-            raise Error(f"Ray answered {reply.status}, which this link does not pass on.")
+            raise Error(f"The Pod answered {reply.status}, which this link does not pass on.")
         self._has_answered = True
         self.send_response(reply.status)
         for name in _RESPONSE_HEADERS:
@@ -160,10 +199,13 @@ class _Handler(BaseHTTPRequestHandler):
         if not is_local and not listener.is_an_ancestor(self.connection):
             return f"Open this link at {HOST}, or through the Jupyter server that runs the kernel."
         is_foreign = self.headers.get("Sec-Fetch-Site") in ("cross-site", "same-site")
-        if is_foreign and (self.path, self.headers.get("Sec-Fetch-Dest")) != ("/", "document"):
-            return "Another site may link only to the dashboard's first page."
+        if "Sec-Fetch-Site" not in self.headers and (origin := self.headers.get("Origin")):
+            is_foreign = origin.partition("://")[2] != self.headers.get("Host")  # an older browser
+        asked = self.command, self.path, self.headers.get("Sec-Fetch-Dest")
+        if is_foreign and asked != ("GET", "/", "document"):
+            return "Another site may link only to the first page."
         if not _is_plain(self.path):
-            return "That is not a page of Ray's dashboard."
+            return "That is not a page of this site."
         return None
 
 

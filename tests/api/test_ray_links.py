@@ -57,11 +57,11 @@ def server():
 
 
 @contextlib.contextmanager
-def reply_of(link, path="/", method="GET", **headers):
+def reply_of(link, path="/", method="GET", body=None, **headers):
     connection = http.client.HTTPConnection(urlsplit(link.url).netloc, timeout=30)
     with contextlib.closing(connection):
         named = {name.replace("_", "-"): value for name, value in headers.items()}
-        connection.request(method, path, headers=named)
+        connection.request(method, path, body, headers=named)
         with connection.getresponse() as response:
             yield response
 

@@ -262,6 +262,11 @@ class RayProcess:
         self._guard = guard
 
     @property
+    def exec_socket(self) -> Path:
+        """Where the guard takes commands to run beside Ray."""
+        return self._settings.links / "exec"
+
+    @property
     def exit_code(self) -> int:
         """How Ray ended, or how it will when it is killed."""
         return _KILLED if self._guard.returncode is None else self._guard.returncode

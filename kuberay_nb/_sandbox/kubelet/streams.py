@@ -1,4 +1,4 @@
-"""The kubelet's endpoints behind the API server's `log` and `portforward`."""
+"""The kubelet's endpoints behind the API server's `log`, `portforward` and `exec`."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from kuberay_nb._core.timing import parse_time
 from kuberay_nb._sandbox.api import first_of
 from kuberay_nb._sandbox.kubelet.containers import KubeletContainer, Log
 from kuberay_nb._sandbox.kubelet.device_plugin import PORT, TpuDevicePlugin, is_plugin
+from kuberay_nb._sandbox.kubelet.exec import serve_exec
 from kuberay_nb._sandbox.kubelet.pod import PodRunner
 from kuberay_nb._sandbox.network import LOOPBACK
 
@@ -30,7 +31,8 @@ def application(find_pod: _FindPod, plugin: TpuDevicePlugin) -> web.Application:
     app[_FIND_POD], app[_PLUGIN] = find_pod, plugin
     app.router.add_get("/containerLogs/{namespace}/{pod}/{container}", _logs)
     app.router.add_route("*", "/portForward/{namespace}/{pod}", _port_forward)
-    app.router.add_route("*", "/{verb:exec|attach}/{rest:.*}", _refuse_commands)
+    app.router.add_route("*", "/exec/{namespace}/{pod}/{container}", _exec)
+    app.router.add_route("*", "/attach/{rest:.*}", _refuse_attach)
     return app
 
 
@@ -42,8 +44,30 @@ def _runner(request: web.Request) -> PodRunner:
     return runner
 
 
-async def _refuse_commands(request: web.Request) -> web.Response:
-    raise web.HTTPBadRequest(text="The sandbox has no containers to run a command in.")
+async def _refuse_attach(request: web.Request) -> web.Response:
+    raise web.HTTPBadRequest(text="The sandbox has no containers to attach to.")
+
+
+async def _exec(request: web.Request) -> web.StreamResponse:
+    ray, name = _runner(request).ray, request.match_info["container"]
+    socket = web.WebSocketResponse(protocols=["v4.channel.k8s.io"], max_msg_size=0, compress=False)
+    if not socket.can_prepare(request).protocol or request.query.get("tty") == "1":
+        raise web.HTTPBadRequest(
+            text="The sandbox runs commands over a websocket (v4.channel.k8s.io) with no terminal, "
+            "and does not speak kubectl's SPDY."
+        )
+    if not (
+        ray and ray.process and ray.container["name"] == name and ray.process.exec_socket.exists()
+    ):
+        raise web.HTTPBadRequest(
+            text=f'The sandbox runs commands only beside a running Ray, and "{name}" has none.'
+        )
+    await socket.prepare(request)
+    wanted = [request.query.get(stream) == "1" for stream in ("input", "output", "error")]
+    with contextlib.suppress(OSError):
+        await serve_exec(socket, ray.process.exec_socket, request.query.getall("command"), wanted)
+    await socket.close()
+    return socket
 
 
 def _choose_log(container: KubeletContainer, pod: str, *, previous: bool) -> Log:

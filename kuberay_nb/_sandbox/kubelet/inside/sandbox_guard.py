@@ -2,16 +2,21 @@
 
 It runs the command until that exits or standard input closes, as it does when the supervisor
 dies in any way. Then it kills whatever the command started and removes the folder LINKS.
+
+It also starts the commands of exec, which so have the Pod's environment and end with it. A client
+of the socket LINKS/exec sends three descriptors and a line of JSON, and gets the exit code.
 """
 
 from __future__ import annotations
 
 import contextlib
 import ctypes
+import json
 import os
 import select
 import shutil
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -25,11 +30,19 @@ def main(links: str, *command: str) -> int:
     if sys.platform == "linux":  # jobs start sessions of their own: adopt them when orphaned
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     try:
+        door = socket.create_server(f"{links}/exec", family=socket.AF_UNIX)
+        guests: dict[subprocess.Popen[bytes], socket.socket] = {}
         child = subprocess.Popen(command, stdin=subprocess.DEVNULL)
         signal.signal(signal.SIGTERM, lambda *_: os.kill(child.pid, signal.SIGTERM))
-        while not select.select([sys.stdin], [], [], 0.2)[0]:
-            if (code := _reap().get(child.pid)) is not None:
-                return code if code >= 0 else 128 - code
+        while sys.stdin not in (ready := select.select([sys.stdin, door], [], [], 0.2)[0]):
+            if door in ready:
+                guests.update(_start_guest(door.accept()[0]))
+            codes = _reap()
+            if child.pid in codes:
+                return codes[child.pid]
+            for guest in [guest for guest in guests if guest.pid in codes]:
+                guest.returncode = codes[guest.pid]
+                _answer(guests.pop(guest), guest.returncode)
         return 128 + signal.SIGKILL
     finally:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
@@ -37,12 +50,35 @@ def main(links: str, *command: str) -> int:
         shutil.rmtree(links, ignore_errors=True)
 
 
+def _start_guest(client: socket.socket) -> dict[subprocess.Popen[bytes], socket.socket]:
+    streams: list[int] = []
+    try:
+        _, streams, _, _ = socket.recv_fds(client, 1, 3)
+        with client.makefile("rb") as lines:
+            command = json.loads(lines.readline())
+        stdin, stdout, stderr = streams
+        guest = subprocess.Popen(command, stdin=stdin, stdout=stdout, stderr=stderr)
+    except (OSError, ValueError) as error:
+        _answer(client, error)
+        return {}
+    finally:
+        for stream in streams:
+            os.close(stream)
+    return {guest: client}
+
+
+def _answer(client: socket.socket, outcome: object) -> None:
+    with client, contextlib.suppress(OSError):
+        client.sendall(str(outcome).encode())
+
+
 def _reap() -> dict[int, int]:
     """The exit codes of the children that have ended since the last call, by process id."""
     codes = {}
     with contextlib.suppress(ChildProcessError):
         while (ended := os.waitpid(-1, os.WNOHANG))[0]:
-            codes[ended[0]] = os.waitstatus_to_exitcode(ended[1])
+            code = os.waitstatus_to_exitcode(ended[1])
+            codes[ended[0]] = code if code >= 0 else 128 - code
     return codes
 
 

@@ -33,9 +33,8 @@ _RESPONSE_HEADERS = (
     *("cache-control", "etag", "last-modified"),
 )
 _LOOPBACK_NAMES = (HOST, "localhost", "[::1]")
-# A service worker could answer for the relay, without these limits. None can be a blob, as the
-# workers that draw TensorBoard's charts are.
-_POLICY = "connect-src 'self' blob: data:; form-action 'self'; worker-src blob:"
+# Workers draw TensorBoard's charts.
+_POLICY = "connect-src 'self' blob: data:; form-action 'self'; worker-src 'self' blob:"
 _NO_PROXY = (
     "This link does not open through Jupyter's proxy, where the cluster's pages could act as you. "
     "If you trust the cluster's image and users, ask for it with proxy=True."
@@ -204,6 +203,8 @@ class _Handler(BaseHTTPRequestHandler):
         asked = self.command, self.path, self.headers.get("Sec-Fetch-Dest")
         if is_foreign and asked != ("GET", "/", "document"):
             return "Another site may link only to the first page."
+        if "Service-Worker" in self.headers:  # browsers always say so
+            return "A service worker could answer in this link's place, without its limits."
         if not _is_plain(self.path):
             return "That is not a page of this site."
         return None

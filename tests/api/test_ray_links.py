@@ -100,6 +100,7 @@ def test_the_head_gets_its_token_and_none_of_the_browsers_credentials(server, cl
         (403, {"Sec_Fetch_Site": "same-site", "Sec_Fetch_Dest": "iframe"}),
         (403, {"Host": "127.0.0.1:8888", "X_Forwarded_Context": "/proxy/1"}),
         (403, {"Host": "127.0.0.1:8888", "path": "/base/proxy/absolute/1/"}),
+        (403, {"path": "/worker.js", "Service_Worker": "script"}),
         (403, {"path": "/../../secrets/s"}),
         (403, {"path": "/%2e%2e/%2E%2E/secrets/s"}),
         (501, {"path": "/api/jobs/", "method": "POST"}),

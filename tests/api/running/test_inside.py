@@ -10,7 +10,6 @@ import pytest
 import yaml
 
 import kuberay_nb as kn
-from kuberay_nb._api.pods import Pods
 from tests.api.running.conftest import PLANTED
 from tests.api.test_ray_links import reply_of, visit
 from tests.cli import test_demo
@@ -47,14 +46,9 @@ server.serve_forever()
 """
 
 
-def hosts_of(cluster):
-    pods = [pod for pod in cluster._monitor.current().pods if pod.group == "tpu"]
-    return Pods(cluster._monitor, sorted(pods, key=lambda pod: pod.host))
-
-
 @pytest.fixture
 def hosts(cluster):
-    return hosts_of(cluster)
+    return cluster.hosts("tpu")
 
 
 def test_exec_runs_in_each_pod_and_hides_its_secrets(hosts):
@@ -178,7 +172,7 @@ class TestWithTheDocumentedRoles:
         self, cluster, kubectl, namespace, user, printed, tmp_path
     ):
         with kn.connect(context="mine", kubeconfig=user) as k8s:
-            hosts = hosts_of(k8s.cluster(cluster.name))
+            hosts = k8s.cluster(cluster.name).hosts("tpu")
             with pytest.raises(kn.Forbidden, match=r"Hosts 0, 1: .*pods/exec.*kuberay-nb-exec"):
                 hosts.exec("true")
             assert "stdout\nlast words <hidden> <hidden>\n" in hosts.logs(tail=1)  # through Ray

@@ -1,5 +1,7 @@
 """Every notebook in notebooks/ is a lesson. test_without_sandbox.py runs those with no cluster."""
 
+import importlib.util
+
 import pytest
 
 from kuberay_nb._cli.lab import copy_notebooks
@@ -15,6 +17,8 @@ def test_it_runs_in_the_sandbox_and_cleans_up(name, kubectl, tmp_path):
     def running():
         return set(kubectl("get", KINDS, "-n", "default", "-o", "name").split())
 
+    if "import jax" in str(runner.read(name)) and not importlib.util.find_spec("jax"):
+        pytest.skip("JAX is not installed")
     copy_notebooks(tmp_path)
     before = running()
     try:

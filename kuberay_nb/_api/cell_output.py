@@ -20,7 +20,7 @@ from kuberay_nb._views import markup
 # How long each kind of output waits for the other hosts to say the same.
 _PATIENCE = {"stdout": 0.3, "stderr": 0.3, "display": 2.0}
 _LATE_SECONDS = 5.0
-_REMEMBERED = 10_000
+_REMEMBERED = 30_000  # lines; those of a host that is further ahead show twice
 _LONGEST_CELL = 80
 _LINE = re.compile(r"[^\r\n]*(?:\r?\n|\r)|[^\r\n]+")
 

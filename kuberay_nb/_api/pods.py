@@ -57,6 +57,9 @@ _links: dict[tuple[ClusterMonitor, str, int, bool], DashboardLink] = {}
 class Pods(Discoverable):
     """Pods in host order. A subset keeps their numbers, and shares every other attribute."""
 
+    _folder: str | None = None
+    """The name of the cells' folder on each host, where relative paths start."""
+
     def __init__(self, monitor: ClusterMonitor, pods: Sequence[Pod]) -> None:
         self._monitor = monitor
         self._pods = list(pods)
@@ -93,6 +96,7 @@ class Pods(Discoverable):
         As in `subprocess.run`, a failure shows in `returncode`. It runs on 16 hosts at a time, and
         keeps the last 4 MiB of each stream, with credentials hidden unless `raw`. An interrupt ends
         the command, and so does `timeout`, with `WaitTimeout`. What it starts with `&` stays.
+        It runs in the cells' working directory, where a copy's relative paths start too.
 
         Example:
             for result in hosts.exec("df -h /tmp/ray"):
@@ -282,7 +286,9 @@ class Pods(Discoverable):
 
         def visit(pod: Pod, number: int) -> T | Error:
             try:
-                visits.append(own := Visit(ray, _running(self._monitor.state, pod), stop))
+                visits.append(
+                    own := Visit(ray, _running(self._monitor.state, pod), self._folder, stop)
+                )
                 return work(own, number)
             except Error as error:
                 return error

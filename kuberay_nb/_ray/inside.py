@@ -31,8 +31,8 @@ _LOGS, _MOST_ASKED = "/api/v0/logs", 100
 class Visit:
     """One request to a Pod. Other threads may read how far it is, and end it by `stop`."""
 
-    def __init__(self, ray: RayApi, pod: Pod, stop: threading.Event) -> None:
-        self._ray, self.pod, self._stop = ray, pod, stop
+    def __init__(self, ray: RayApi, pod: Pod, folder: str | None, stop: threading.Event) -> None:
+        self._ray, self.pod, self._folder, self._stop = ray, pod, folder, stop
         self.moved_bytes = self.total_bytes = 0
         self.left_out: list[str] = []
 
@@ -96,7 +96,7 @@ class Visit:
             self._output = stack.enter_context(io.BufferedReader(self._exec))
             with contextlib.suppress(ConnectionError):  # as when the image has no python3
                 inside.write_line(self._exec, Path(inside.__file__).read_text(encoding="utf-8"))
-                inside.write_line(self._exec, {"verb": verb, **arguments})
+                inside.write_line(self._exec, {"verb": verb, "folder": self._folder, **arguments})
             yield
 
 

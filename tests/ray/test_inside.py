@@ -18,9 +18,9 @@ from tests.support.waiting import eventually
 
 
 @contextlib.contextmanager
-def started(folder, verb, **arguments):
+def started(folder, verb, /, **arguments):
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-    env = {**os.environ, "RAY_TMPDIR": str(folder)}
+    env = {**os.environ, "RAY_TMPDIR": str(folder), "TMPDIR": str(folder)}
     with subprocess.Popen([sys.executable, *COMMAND[1:]], cwd=folder, env=env, **pipes) as program:
         inside.write_line(program.stdin, Path(inside.__file__).read_text())
         inside.write_line(program.stdin, {"verb": verb, **arguments})
@@ -28,7 +28,7 @@ def started(folder, verb, **arguments):
         yield program
 
 
-def ask(folder, verb, **arguments):
+def ask(folder, verb, /, **arguments):
     with started(folder, verb, **arguments) as program:
         return inside.read_line(program.stdout, -1)
 
@@ -74,6 +74,11 @@ def out(tmp_path):
 def test_a_command_gives_its_code_and_both_streams_and_reads_nothing(tmp_path):
     reply = ask(tmp_path, "run", command=r"cat; printf 'a\377'; echo b >&2; exit 3", timeout=None)
     assert (reply["code"], reply["texts"], reply["was_ended"]) == (3, ["a\ufffd", "b\n"], False)
+
+
+def test_a_command_starts_where_cells_do(tmp_path):
+    request = {"folder": "cells", "command": "pwd -P", "timeout": None}
+    assert ask(tmp_path, "run", **request)["texts"][0] == f"{tmp_path.resolve()}/cells/work\n"
 
 
 def test_a_flood_is_cut_between_lines_and_says_so(tmp_path):

@@ -308,7 +308,13 @@ def main() -> None:
     _in_background(_beats)
     request = json.loads(sys.stdin.buffer.readline())
     verbs: dict[str, Any] = {"run": _run, "logs": _logs, "upload": _upload, "download": _download}
-    verb = request.pop("verb")
+    verb, folder = request.pop("verb"), request.pop("folder", None)
+    if folder:
+        with contextlib.suppress(OSError):  # a full disk is a reason to look inside
+            work = Path(tempfile.gettempdir(), folder, "work")
+            work.parent.mkdir(0o700, exist_ok=True)
+            work.mkdir(exist_ok=True)
+            os.chdir(work)
     try:
         reply = verbs[verb](**request)
         if verb in ("run", "logs"):

@@ -50,18 +50,21 @@ PATIENCE_SECONDS, STOP_SECONDS = 2, 10
 # How often the second is given again to a host that is computing, not waiting.
 STOP_CHANCES = 30
 _UNKNOWN_HOLDER_SECONDS = 20
+# How long new hosts wait for a cell. Each cell then says how long to wait for the next.
+_FIRST_CELL_SECONDS = 300
+_ASK_SECONDS = 5
 _CLOSE_SECONDS = 60
 _POLL_SECONDS = 0.25
 _PORT = re.compile(r"^\[slice\] Cells come by port (\d+)\.$", re.MULTILINE)
 _NOTE = re.compile(r"^\[slice\] (.*)$", re.MULTILINE)
 
 
-def cells_plan(token: bytes, folder: str, idle_seconds: float) -> dict[str, Any]:
+def cells_plan(token: bytes, folder: str) -> dict[str, Any]:
     """What the relay and the keepers need to know."""
     return {
         "fingerprint": fingerprint(token),
         "folder": folder,
-        "idle_seconds": idle_seconds,
+        "idle_seconds": _FIRST_CELL_SECONDS,
         "patience_seconds": PATIENCE_SECONDS,
         "stop_seconds": STOP_SECONDS,
         "stop_chances": STOP_CHANCES,
@@ -189,7 +192,7 @@ class Hold:
             )
         self.pods = pods
         job = {"entrypoint": "notebook cells", "runtime_env": self._env}
-        plan.update(cells_plan(self._token, self.folder, self.idle_seconds))
+        plan.update(cells_plan(self._token, self.folder))
         body, name = on_hosts(job, plan, "hold"), Path(_notebook_path()).name or "a notebook"
         body["metadata"].update({NOTEBOOK: name, FINGERPRINT: fingerprint(self._token)})
         return jobs.start_job(self._ray, body)
@@ -232,9 +235,12 @@ class Hold:
         if self._ray.has_lost(address):
             return f"The head, Pod {address.pod}, was lost or restarted: diagnose() may say why."
         try:
-            job = jobs.read_submission(self._ray, self._job)
+            with Deadline(_ASK_SECONDS).enforced():
+                job = jobs.read_submission(self._ray, self._job)
         except NotFound:
             return "Ray on the head was restarted."
+        except Unreachable:  # the relay does not need Ray's dashboard
+            return None
         if not job.is_over:
             return None
         if job.status == "SUCCEEDED":

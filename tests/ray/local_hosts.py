@@ -44,9 +44,9 @@ class LocalHold:
     excludes = ()
     masker = Masker(secrets=[SECRET])
 
-    def __init__(self, count, folder, **plan):
-        self.plan = {**cells_plan(TOKEN, folder, 600), **plan}
-        self.folder, self.idle_seconds = folder, self.plan["idle_seconds"]
+    def __init__(self, count, folder, idle_seconds=600, **plan):
+        self.plan = {**cells_plan(TOKEN, folder), **plan}
+        self.folder, self.idle_seconds = folder, idle_seconds
         self.pods = [
             Pod(name=f"pod-{n}", uid=str(n), group="tpu", is_head=False, status="", ready=True)
             for n in range(count)

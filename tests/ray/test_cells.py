@@ -92,12 +92,15 @@ def test_output_shows_while_the_cell_runs(hosts, tmp_path, monkeypatch):
     assert hosts.run(f"print('early'); wait_for('{go}'); 1") == [1, 1]
 
 
-def test_an_error_names_its_host_and_line_and_frees_the_others(hosts):
+def test_an_error_names_its_host_and_line_and_frees_the_others(hosts, tmp_path):
     with pytest.raises(kn.CellFailed) as failure:
-        hosts.run(f"runs = 5\nif rank: raise ValueError('{SECRET}')\ntime.sleep(600)")
+        hosts.run(
+            f"runs = 5\nif rank: wait_for('{tmp_path}/at0'); raise ValueError('{SECRET}')\n"
+            f"reach('{tmp_path}/at'); time.sleep(600)"
+        )
     cause, _, others = str(failure.value).partition("stopped on the others")
     assert "host 1 (Pod pod-1)" in cause
-    assert "if rank: raise ValueError" in cause
+    assert "; raise ValueError" in cause
     assert "time.sleep(600)" in others
     assert SECRET not in cause
     assert "kuberay-nb" not in cause
@@ -267,7 +270,7 @@ def test_a_lost_host_is_named_and_restart_takes_all_anew(tmp_path):
 
 
 def test_idle_hosts_are_let_go_but_never_in_a_cell():
-    with local_hosts(1, idle_seconds=1.5) as hosts:
+    with local_hosts(1, idle_seconds=1) as hosts:
         assert hosts.run("import time; time.sleep(2.5); 1") == [1]
         until(lambda: not any(keeper.is_alive() for keeper in hosts._hold.keepers))
 

@@ -106,7 +106,7 @@ def test_an_error_frees_a_host_that_waits_in_a_collective(hosts):
 
 def test_the_head_is_let_go_when_idle_and_the_next_cell_says_so(cluster):
     before = len(holding(cluster))
-    with cluster.hosts("head", idle_timeout=3, runtime_env={"env_vars": {"A": "b"}}) as head:
+    with cluster.hosts("head", idle_timeout=1, runtime_env={"env_vars": {"A": "b"}}) as head:
         assert head.run("import os; os.environ['A']") == ["b"]
         eventually(lambda: len(holding(cluster)) == before, timeout=60)
         with pytest.raises(kn.CellFailed, match=r"idle_timeout.*variables are gone"):

@@ -175,8 +175,8 @@ class Cells:
             self.disconnect()
         while True:
             cell = _Cell(uuid.uuid4().hex, hosts)
-            common = {"id": cell.id, "hosts": hosts, "idle_seconds": self._route.idle_seconds}
-            cell.request = message(kind, start=0, stop=False, **common, **fields())
+            request = {**fields(), "hosts": hosts, "idle_seconds": self._route.idle_seconds}
+            cell.request = message(kind, id=cell.id, start=0, stop=False, **request)
             answer = self._follow(cell)
             if answer["kind"] == "lost":
                 return {host: Ending("lost", LOST) for host in answer["hosts"]}, False

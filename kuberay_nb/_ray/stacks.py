@@ -33,6 +33,7 @@ _MARK = "stacks"
 _ANSWER = re.compile(rf"^{_MARK} (\{{.*\}})\n", re.MULTILINE)
 _ANSWER_SECONDS = 150
 _WIDTH = 120
+_OURS = "<kuberay-nb "
 _UNWATCHED = "no stack: it is not Python, or was started with -I, -E, -S or another PYTHONPATH"
 _SILENT = "no stack: it did not answer, so it may be stopped, ending, or waiting for a disk"
 
@@ -132,12 +133,15 @@ def from_answer(
 
     def process(found: Mapping[str, Any]) -> Process:
         threads = [
-            tuple(Frame(**{key: clean(value) for key, value in one.items()}) for one in thread)
+            _without_loader([Frame(**{key: clean(one[key]) for key in one}) for one in thread])
             for thread in found["threads"] or ()
         ]
         problem = "" if threads else _UNWATCHED if found["threads"] is None else _SILENT
         ordered = (*threads[:1], *sorted(threads[1:]))
-        return Process(found["pid"], clean(found["command"]), ordered, problem)
+        command = (
+            "the cells' process" if "KUBERAY_NB_WARM" in found["command"] else found["command"]
+        )
+        return Process(found["pid"], clean(command), ordered, problem)
 
     return Stacks(
         {
@@ -145,6 +149,12 @@ def from_answer(
             for host, label in labels.items()
         }
     )
+
+
+def _without_loader(frames: list[Frame]) -> tuple[Frame, ...]:
+    """A thread less the `python -c` that starts a program of ours, which looks like the user's."""
+    rest = tuple(itertools.dropwhile(lambda frame: frame.file == "<string>", frames))
+    return rest if rest and rest[0].file.startswith(_OURS) else tuple(frames)
 
 
 def _ask(
@@ -212,6 +222,8 @@ def _place(processes: Sequence[Process] | None, hosts: int) -> str:
         return f"{verb} running `{processes[0].command}`"
     thread = next((t for t in threads if not all(f.is_library for f in t)), threads[0])
     own = next((frame for frame in reversed(thread) if not frame.is_library), thread[-1])
+    if own.is_library and thread[0].file.startswith(_OURS):
+        return f"{verb} between cells"
     inside = "" if own is thread[-1] else f", inside `{thread[-1].function}` of {thread[-1].file}"
     return f"{verb} in `{own.file}:{own.line}` ({own.function}){inside}"
 

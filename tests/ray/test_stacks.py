@@ -120,7 +120,13 @@ def test_the_users_own_sitecustomize_still_runs(start, tmp_path, monkeypatch):
 
 def process(*places, pid=1):
     frames = [
-        {"file": file, "line": line, "function": name, "code": "", "is_library": "/" in file}
+        {
+            "file": file,
+            "line": line,
+            "function": name,
+            "code": "",
+            "is_library": "/" in file or "-nb" in file,
+        }
         for file, line, name in places
     ]
     return [{"pid": pid, "command": f"python train.py --rank {pid}", "threads": [frames]}]
@@ -156,3 +162,12 @@ def test_a_silent_host_is_not_taken_for_an_idle_one():
     assert (
         str(shown({0: [], 1: "lost"})) == "Host 0 is running no job or cell; host 1 did not answer."
     )
+
+
+def test_a_cell_is_shown_and_not_the_loader_that_runs_it():
+    loader = ("<string>", 1, "<module>"), ("<kuberay-nb warm>", 41, "main")
+    stacks = shown({0: process(*loader), 1: process(*loader, ("<cell 3>", 9, "next_batch"))})
+    assert str(stacks).startswith(
+        "Host 0 is between cells; host 1 is in `<cell 3>:9` (next_batch)."
+    )
+    assert "<string>" not in str(stacks)

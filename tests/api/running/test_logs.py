@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 import kuberay_nb as kn
@@ -8,7 +10,8 @@ pytestmark = pytest.mark.slow
 def test_a_pods_log_is_its_ray_containers(cluster, kubectl):
     pod = cluster.pods().pod.iloc[0]
     assert "Ray runtime started" in cluster.logs(pod)
-    assert cluster.logs(pod, tail=2) == kubectl("logs", pod, "--tail=2")
+    end = kubectl("logs", pod, "--tail=2")
+    assert cluster.logs(pod, tail=2) == re.sub(r"\x1b\[[\d;]*m", "", end)
 
 
 def test_a_log_that_is_not_there_says_what_is(cluster):

@@ -37,9 +37,11 @@ def holders_table(jobs: Sequence[Submitted], state: State, now: float) -> Markup
     if not holders:
         return None
     columns = ("Hosts", "Held by", "Owner", f"Started\u00a0({clock(now, '%Z')})", ">Time")
-    return join(
+    return tag(
+        "div",
         table(columns, (_holder_row(job, pods, now) for job in holders[:_MAX_ROWS])),
         caption(f"submissions() has all {len(holders):,}.") if len(holders) > _MAX_ROWS else None,
+        style="margin-bottom: 12px",
     )
 
 

@@ -1,5 +1,8 @@
 """The quickstart, as a newcomer goes through it."""
 
+import re
+
+import nbformat
 import pytest
 from playwright.sync_api import expect
 
@@ -11,7 +14,11 @@ pytestmark = pytest.mark.browser
 
 def test_pick_a_slice_launch_and_watch(sandbox, sandbox_home, lab_server, lab):
     copy_notebooks(lab_server.notebooks)
-    lab.open(lab_server.notebooks / "01-quickstart.ipynb", env={"KUBERAY_NB_HOME": sandbox_home})
+    path = lab_server.notebooks / "01-quickstart.ipynb"
+    notebook = nbformat.read(path, as_version=4)
+    notebook.cells.append(nbformat.v4.new_code_cell('warm = cluster.hosts("tpu")\nwarm.run("1")'))
+    nbformat.write(notebook, path)
+    lab.open(path, env={"KUBERAY_NB_HOME": sandbox_home})
     lab.run("import kuberay_nb", "kw.SliceDesigner")
     designer = lab.output("kw.SliceDesigner")
     for name, chips in (("Grow y", 32), ("Shrink y", 16)):
@@ -42,9 +49,20 @@ def test_pick_a_slice_launch_and_watch(sandbox, sandbox_home, lab_server, lab):
     lab.screenshot("main-job", of=dashboard)
     lab.wait("cluster.submit", timeout=300)
 
+    dashboard.get_by_role("button", name="Show jobs").click()
+    lab.run("cluster.hosts")
+    holder = dashboard.locator("[data-holds=true]")
+    expect(holder).to_contain_text(re.compile(r"tpu › slice 0.*Notebook test-\w+\.ipynb.+@"))
+    expect(dashboard.locator("[data-job]")).to_have_count(1)
     lab.screenshot("quickstart-light", of=dashboard)
     lab.set_theme("dark")
+    dashboard.get_by_label("Job", exact=True).select_option(index=0)
+    dashboard.get_by_role("button", name="Release…").click()
+    release = dashboard.get_by_role("button", name="Release the hosts")
+    expect(release).to_be_visible()
     lab.screenshot("quickstart-dark", of=dashboard)
+    release.click()
+    expect(holder).to_have_count(0)
 
     lab.run("spill = ", "# your answer", "course.check")
     expect(lab.output("course.check")).to_contain_text("Not yet")

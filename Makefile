@@ -11,10 +11,11 @@ OFFLINE ?=
 NEWEST = --kuberay 1.8.0 --kueue
 OLDEST = --kuberay 1.5.1
 OLD_RAYS ?= 2.46.0 2.52.0
+OLD_RAY_TESTS = running/test_jobs.py running/test_stacks.py running/test_rayjobs.py test_rayjob_on_hosts.py
 
 .PHONY: lab demo test test-slow test-all test-install test-oldest test-oldest-fast lint setup setup-tests
 .PHONY: test-real test-old-ray setup-real
-.PHONY: docs screenshots incident bench bench-masking bench-placement bench-spill
+.PHONY: docs screenshots incident bench bench-hosts bench-masking bench-placement bench-spill
 
 # Installs in the given ways, into a folder that lasts until the recipe's line ends.
 install = export KUBERAY_NB_INSTALLS="$$(mktemp -d)" \
@@ -56,7 +57,7 @@ test-old-ray: setup-tests
 		$(BIN)/uv venv --quiet --python $(BIN)/python "$$folder/$$version"; \
 		$(BIN)/uv pip install --quiet --python "$$folder/$$version" "ray[default]==$$version"; \
 		KUBERAY_NB_RAY_VERSION=$$version KUBERAY_NB_RAY_PYTHON="$$folder/$$version/bin/python" \
-			$(OFFLINE) $(BIN)/pytest $(addprefix tests/api/running/,test_jobs.py test_rayjobs.py) $(ARGS); \
+			$(OFFLINE) $(BIN)/pytest $(addprefix tests/api/,$(OLD_RAY_TESTS)) $(ARGS); \
 	done
 
 lint: .venv/installed
@@ -67,6 +68,9 @@ lint: .venv/installed
 
 bench: setup
 	$(BIN)/python -m benchmarks.dashboard $(ARGS)
+
+bench-hosts: setup
+	$(BIN)/python -m benchmarks.hosts $(ARGS)
 
 bench-masking: .venv/installed
 	$(BIN)/python -m benchmarks.masking

@@ -13,6 +13,7 @@ from functools import partial
 import ipyparallel
 import psutil
 from IPython.core.interactiveshell import InteractiveShell
+from traitlets.config import Config
 
 import kuberay_nb as kn
 from benchmarks.dashboard.bench import Bench, Row, seconds
@@ -26,7 +27,7 @@ edits = itertools.count(1000)
 
 def on_a_slice(bench):
     os.environ["IPYTHONDIR"] = str(bench.folder / "ipython")
-    shell = InteractiveShell.instance()
+    shell = InteractiveShell.instance(config=Config({"HistoryManager": {"enabled": False}}))
     magic.register()  # the import came before this shell
     cluster = _launch(bench)
     # A job needs the chips, so it cannot take turns with cells. It runs before and after them.

@@ -11,7 +11,7 @@ from msgspec import Struct
 from kuberay_nb._core.findings import Finding
 
 Phase = Literal["queued", "starting", "ready", "suspended", "deleted"]
-Topic = Literal["cluster", "pods", "events", "spill", "tpu"]
+Topic = Literal["cluster", "pods", "events", "spill", "tpu", "jobs"]
 
 
 class Pod(Struct, frozen=True, kw_only=True, gc=False):
@@ -37,6 +37,10 @@ class Pod(Struct, frozen=True, kw_only=True, gc=False):
     chips: int = 0
     tpu_accelerator: str | None = None
     tpu_topology: str | None = None
+    cpu_limit: float | None = None
+    memory_limit_bytes: int | None = None
+    gpus: int = 0
+    """With the two limits, those of Ray's container."""
     volume_capacity_bytes: int | None = None
     """Size of the volume that takes its spill."""
     volume_claim: str | None = None
@@ -94,6 +98,33 @@ class ChipReading(Struct, frozen=True, kw_only=True, gc=False):
     """`ray`, `device plugin` or an added source's name; `simulated` where the Pod says so."""
 
 
+class UsageReading(Struct, frozen=True, kw_only=True, gc=False):
+    """What one Pod's Ray container uses at one time."""
+
+    time: float
+    cpus_used: float | None = None
+    memory_used_bytes: int | None = None
+    """With the object store, and without the page cache."""
+    gpu_pct: float | None = None
+    """Mean over the Pod's GPUs."""
+    gpu_memory_used_bytes: int | None = None
+    gpu_memory_total_bytes: int | None = None
+    """Both of the Pod's fullest GPU."""
+    missing: str | None = None
+    """Why it lacks a figure that the Pod should have."""
+
+
+class JobSpan(Struct, frozen=True, kw_only=True, gc=False):
+    """When one Ray job ran."""
+
+    id: str
+    command: str
+    status: str
+    """Ray's word, or `UNKNOWN` if Ray lost the job before it was seen to end."""
+    started: float
+    ended: float | None = None
+
+
 class Sample(Struct, frozen=True, kw_only=True, gc=False):
     """One point of a Pod's history. Where old points were merged, each value is their peak."""
 
@@ -116,6 +147,9 @@ class Sample(Struct, frozen=True, kw_only=True, gc=False):
     """On the Pod's fullest chip."""
     simulated: bool = False
     """Whether the TPU readings are."""
+    cpus_used: float | None = None
+    memory_used_bytes: int | None = None
+    gpu_pct: float | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -170,6 +204,10 @@ class State:
     """The latest reading, by Pod name."""
     chips: Mapping[str, tuple[ChipReading, ...]] = field(default_factory=dict)
     """The latest readings, by Pod name."""
+    usage: Mapping[str, UsageReading] = field(default_factory=dict)
+    """The latest reading, by Pod name. It comes with `spill`, and shares that topic."""
+    jobs: tuple[JobSpan, ...] = ()
+    """Oldest first, bounded in number. Those of an earlier head are still in it."""
     history: Mapping[str, Sequence[Sample]] = field(default_factory=dict)
     """By Pod name, oldest first, bounded in length. Pods that have gone are still in it."""
     missing: Mapping[Topic, str] = field(default_factory=dict)

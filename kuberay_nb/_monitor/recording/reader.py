@@ -73,7 +73,8 @@ class Reader:
             state = replace(state, time=time, events=events, history=self._history(tick, detail))
         if tick + 1 in self._gap_ends and time > self.times[tick - 1]:
             missing = dict.fromkeys(get_args(Topic), _NOT_RECORDED)
-            return replace(state, spill={}, chips={}, sources={}, findings=(), missing=missing)
+            unread = replace(state, spill={}, chips={}, usage={}, sources={})
+            return replace(unread, findings=(), missing=missing)
         return state
 
     def last_run(self, time: float) -> float | None:

@@ -12,7 +12,17 @@ from typing import Any, TypeVar, overload
 import msgspec
 
 from kuberay_nb._core.findings import Finding
-from kuberay_nb._core.records import ChipReading, Group, Pod, Sample, Source, SpillReading, State
+from kuberay_nb._core.records import (
+    ChipReading,
+    Group,
+    JobSpan,
+    Pod,
+    Sample,
+    Source,
+    SpillReading,
+    State,
+    UsageReading,
+)
 from kuberay_nb._core.redaction import masked_text
 
 Table = Mapping[str, list[Any]]
@@ -26,18 +36,23 @@ COLUMNS = {
     "cluster": "phase",
     "groups": "name replicas hosts chips_per_host tpu_accelerator tpu_topology price_per_chip_hour",
     "pods": "name uid group is_head status ready restarts created slice host node ip message chips "
-    "tpu_accelerator tpu_topology volume_capacity_bytes volume_claim simulated note",
+    "tpu_accelerator tpu_topology volume_capacity_bytes volume_claim simulated note "
+    "cpu_limit memory_limit_bytes gpus",
+    "jobs": "id command status started ended",
     "findings": "code severity object field message fix",
     "sources": "name time",
     "spill": "time node_id store_used_bytes store_capacity_bytes spilled_total_bytes "
     "restored_total_bytes spilled_live_bytes volume_used_bytes volume_used_is_lower_bound",
     "chips": "time chip tensorcore_pct duty_cycle_pct hbm_bandwidth_pct hbm_used_bytes "
     "hbm_total_bytes source",
+    "usage": "time cpus_used memory_used_bytes gpu_pct gpu_memory_used_bytes "
+    "gpu_memory_total_bytes missing",
     "samples": "time after_gap store_used_bytes spilled_total_bytes restored_total_bytes "
     "spill_bytes_per_second restore_bytes_per_second volume_used_bytes volume_used_is_lower_bound "
-    "tensorcore_pct chip_tensorcore_pct hbm_used_bytes simulated",
+    "tensorcore_pct chip_tensorcore_pct hbm_used_bytes simulated cpus_used memory_used_bytes "
+    "gpu_pct",
 }
-_PROSE = {"message", "note", "fix"}
+_PROSE = {"message", "note", "fix", "command"}
 
 masked = lru_cache(maxsize=4096)(masked_text)
 
@@ -110,6 +125,7 @@ def object_tables(state: State) -> dict[str, Table]:
         "cluster": table_of("cluster", {state.name: state}),
         "groups": table_of("groups", _numbered(state.groups)),
         "pods": table_of("pods", {pod.name: pod for pod in state.pods}),
+        "jobs": table_of("jobs", {job.id: job for job in state.jobs}),
         "findings": table_of("findings", _numbered(state.findings)),
         "missing": {"key": [*state.missing], "reason": [*map(masked, state.missing.values())]},
     }
@@ -125,6 +141,7 @@ def reading_tables(state: State) -> dict[str, Table]:
         "sources": table_of("sources", sources),
         "spill": table_of("spill", state.spill),
         "chips": table_of("chips", chips),
+        "usage": table_of("usage", state.usage),
     }
 
 
@@ -135,6 +152,9 @@ def state_of(tables: Mapping[str, Table], blank: State) -> State:
             column: table[column] for column in ("key", *COLUMNS[name].split()) if column in table
         }
         return {row["key"]: msgspec.convert(row, kind) for row in _rows_of(known)}
+
+    def of_pods(name: str, kind: type[Record]) -> dict[str, Record]:
+        return {pod: reading for pod, reading in records(name, kind).items() if pod in pods}
 
     pods = records("pods", Pod)
     chips = defaultdict(list)
@@ -148,9 +168,9 @@ def state_of(tables: Mapping[str, Table], blank: State) -> State:
         findings=tuple(records("findings", Finding).values()),
         missing={row["key"]: row["reason"] for row in _rows_of(tables.get("missing", EMPTY))},
         sources=records("sources", Source),
-        spill={
-            pod: reading for pod, reading in records("spill", SpillReading).items() if pod in pods
-        },
+        jobs=tuple(records("jobs", JobSpan).values()),
+        spill=of_pods("spill", SpillReading),
+        usage=of_pods("usage", UsageReading),
         chips={pod: tuple(host) for pod, host in chips.items() if pod in pods},
     )
 

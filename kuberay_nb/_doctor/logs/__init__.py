@@ -1,0 +1,1 @@
+"""Reading a log for the root cause of a failure, with no cluster."""

@@ -1,6 +1,6 @@
 """docs/rules.md, from the doctor's rules."""
 
-from kuberay_nb._doctor.all_rules import DESIGN_RULES, INSIGHT_RULES, LIVE_RULES, PREFLIGHT_RULES
+from kuberay_nb._doctor.all_rules import DESIGN_RULES, INSIGHT_RULES, LIVE_RULES, PREFLIGHT_RULES, RAY_RULES
 
 INTRO = """# Finding codes
 
@@ -28,6 +28,7 @@ def page():
         "Before launch": DESIGN_RULES,
         "In preflight": PREFLIGHT_RULES,
         "On a live cluster": LIVE_RULES,
+        "From Ray": RAY_RULES,
         "From readings": INSIGHT_RULES,
     }
     return INTRO + "".join(section(title, rules) for title, rules in sections.items())

@@ -16,6 +16,7 @@ from kuberay_nb._actions.delete import (
     delete_resource,
     wait_until_gone,
 )
+from kuberay_nb._actions.diagnose import diagnose_with_ray
 from kuberay_nb._actions.edit import Change, read_spec
 from kuberay_nb._actions.scale import plan_removal, plan_scale, plan_suspension
 from kuberay_nb._api.base import ClusterReader, ResourceHandle
@@ -34,6 +35,7 @@ from kuberay_nb._kube.client import Client, Object
 from kuberay_nb._kube.logs import PodLog
 from kuberay_nb._monitor.monitor import ClusterMonitor
 from kuberay_nb._monitor.recording.database import file_path
+from kuberay_nb._monitor.snapshots import snapshot_of
 from kuberay_nb._ray.cells import Cells
 from kuberay_nb._ray.client import head_pod
 from kuberay_nb._ray.hold import Hold
@@ -212,15 +214,17 @@ class Cluster(ResourceHandle, ClusterReader):
         self._monitor.add_source(source)
 
     def diagnose(self, *, ignore: Iterable[str] = ()) -> Findings:
-        """Why the cluster is stuck or was hurt, the root cause first. `ignore` silences codes.
+        """Why the cluster or its current jobs are stuck or were hurt, the root cause first.
 
-        Once readings have a history, as under a dashboard, it includes the `insights`.
+        It reads Kubernetes, Ray's state, logs, and the stacks of silent jobs on several hosts.
+        `ignore` silences codes. Once readings have a history, as under a dashboard, it includes the
+        `insights`.
 
         Example:
             cluster.diagnose(ignore=["no-memory-limit"])
         """
         silenced = known_codes(ignore)
-        found = super().diagnose(ignore=silenced)
+        found = diagnose_with_ray(snapshot_of(self._ref), self._monitor, ignore=silenced)
         if self._monitor.state.history:
             found += [finding for finding in self.insights() if finding.code not in silenced]
         return Findings(by_severity(found))

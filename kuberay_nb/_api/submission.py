@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import TypeVar
 
+from kuberay_nb._actions.check import Findings, known_codes
+from kuberay_nb._actions.diagnose import diagnose_with_ray, failure
 from kuberay_nb._core import arguments, labels
 from kuberay_nb._core.errors import (
     Error,
@@ -27,6 +29,7 @@ from kuberay_nb._core.wording import abridged
 from kuberay_nb._kube import paths
 from kuberay_nb._kube.client import Object
 from kuberay_nb._monitor.monitor import ClusterMonitor
+from kuberay_nb._monitor.snapshots import snapshot_of
 from kuberay_nb._ray.client import head_pod
 from kuberay_nb._ray.jobs import (
     NOTE,
@@ -89,6 +92,28 @@ class Submission(Discoverable):
             print(run.stacks())
         """
         return of_job(self._monitor.current_ray(), self._read())
+
+    def diagnose(self, *, ignore: Iterable[str] = ()) -> Findings:
+        """Why the job waits, hangs or has failed, the root cause first. `ignore` silences codes.
+
+        It reads the job's log, Ray's state and Kubernetes. If the job is silent, it also watches
+        its hosts' stacks, which takes some ten seconds and disturbs nothing.
+
+        Example:
+            run.diagnose()
+        """
+        silenced, snapshot = known_codes(ignore), snapshot_of(self._monitor.ref)
+        self._monitor.current()
+        return Findings(
+            diagnose_with_ray(
+                snapshot,
+                self._monitor,
+                job_id=self._id,
+                is_submission=True,
+                is_forgotten=self._is_head_gone(Deadline(None)),
+                ignore=silenced,
+            )
+        )
 
     def stop(self) -> None:
         """Ask Ray to end the job, on all of its hosts. Does nothing if it has ended."""
@@ -219,7 +244,8 @@ class Submission(Discoverable):
         except Error as error:
             # What killed the job may have taken its log too.
             log = f"\n{whose} log cannot be read: {error}"
-        return JobFailed(f"Job {self.id} ended as {job.status}. {reason}{log}")
+        message = f"Job {self.id} ended as {job.status}. {reason}{log}"
+        return failure(message, self.diagnose) if job.status == "FAILED" else JobFailed(message)
 
     def _log_end(self, job: Submitted, host: int | None) -> str:
         lines, _ = self._reader(job, host, raw=False).near_end(_LOG_LINES_IN_ERROR)

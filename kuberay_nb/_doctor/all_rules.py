@@ -47,6 +47,8 @@ from kuberay_nb._doctor.live_rules import (
     volumes,
     workload_status,
 )
+from kuberay_nb._doctor.ray_rules import deaths, demands, hangs, losses
+from kuberay_nb._doctor.ray_rules.subject import RaySnapshot
 from kuberay_nb._doctor.resource import Resource
 from kuberay_nb._doctor.resource_snapshot import ResourceSnapshot
 from kuberay_nb._doctor.rule import Rule, rules_in
@@ -83,13 +85,15 @@ LIVE_RULES: tuple[Rule[ResourceSnapshot], ...] = rules_in(
     workload_status,
     fallback,
 )
+# What Ray itself says. The findings of logs come before those of silence.
+RAY_RULES: tuple[Rule[RaySnapshot], ...] = rules_in(losses, deaths, demands, hangs)
 # The metrics of a running cluster.
 INSIGHT_RULES: tuple[Rule[State], ...] = rules_in(insight_rules)
 
 # By code. A preflight rule shares the code of a rule that finds the same fault at another time.
 RULES: dict[str, Rule[Any]] = {
     rule.code: rule
-    for rules in (DESIGN_RULES, LIVE_RULES, PREFLIGHT_RULES, INSIGHT_RULES)
+    for rules in (DESIGN_RULES, LIVE_RULES, PREFLIGHT_RULES, RAY_RULES, INSIGHT_RULES)
     for rule in rules
 }
 

@@ -19,10 +19,12 @@ from kuberay_nb._doctor.all_rules import (
     LISTED_LAST,
     LIVE_RULES,
     PREFLIGHT_RULES,
+    RAY_RULES,
     RULES,
     SCHEMA_GUESSES,
 )
 from kuberay_nb._doctor.preflight_rules import PreflightContext
+from kuberay_nb._doctor.ray_rules.subject import RaySnapshot
 from kuberay_nb._doctor.resource import CLUSTER_PATHS, Resource
 from kuberay_nb._doctor.resource_snapshot import ResourceSnapshot, clusters_from_pods
 from kuberay_nb._doctor.rule import Rule, Subject
@@ -31,6 +33,15 @@ from kuberay_nb._doctor.snapshot import Snapshot
 _MOST_TRIAL_FIXES = 10
 _SEVERITY_RANK = {"error": 0, "warning": 1, "note": 2}
 _RULE_RANK = {code: rank for rank, code in enumerate(RULES)}
+_LIVE_CODES = {rule.code for rule in LIVE_RULES}
+# After one of these, whatever the job's log says is an echo.
+_FATAL = {"node-lost", "memory-kill"}
+_CAUSES = {"demand-infeasible", "actor-restarting", "log-error", "log-exception"}
+_NEED_PODS = {
+    *("head-replaced", "node-lost", "ray-not-read"),
+    *("slice-held", "placement-group-waiting", "resources-held"),
+}
+_LATE = ("job-hung", "log-stuck", "log-unknown", "job-stopped", "log-slow", "ray-not-read")
 
 
 def check_manifest(
@@ -92,6 +103,42 @@ def diagnose(snapshot: Snapshot, *, ignore: Collection[str] = ()) -> list[Findin
     # Resources that share an operator would each report its fault.
     unique = {(id(finding._source), finding): finding for finding in findings}
     return by_severity(sorted(unique.values(), key=lambda finding: _RULE_RANK[finding.code]))
+
+
+def ray_findings(ray: RaySnapshot) -> list[Finding]:
+    """Run the rules for Ray's own state."""
+    return [rule.finding(problem) for rule in RAY_RULES for problem in rule.find(ray)]
+
+
+def joined(
+    of_kubernetes: Sequence[Finding], of_ray: Sequence[Finding], *, is_submission: bool = False
+) -> list[Finding]:
+    """Put the findings of Kubernetes, Ray and logs in one order, with no echo of a known cause."""
+    lost = {f.object for f in of_ray if f.code in _FATAL and f.severity == "error"}
+    known = lost | {f.object for f in of_ray if f.code in _CAUSES}
+    explained = known | {f.object for f in of_ray if f.code != "job-quiet"}
+    echoes = {"log-unknown": known, "log-stuck": known, "job-quiet": explained}
+    echoes |= dict.fromkeys(("log-error", "log-exception"), lost)
+    # A job that failed is an error, whichever finding has its cause.
+    failed = {f.object for f in of_ray if f.code == "log-unknown" and f.severity == "error"}
+    kept = [
+        replace(f, severity="error") if f.object in failed and f.code in _CAUSES else f
+        for f in of_ray
+        if f.object not in echoes.get(f.code, ())
+    ]
+    if is_submission:
+        needs_pods = any(f.code in _NEED_PODS for f in kept)
+        of_kubernetes = [f for f in of_kubernetes if needs_pods and f.code in _LIVE_CODES]
+    if any(f.severity == "error" or f.code in BLOCKING for f in of_kubernetes):
+        kept = [f for f in kept if (f.code, f.severity) != ("ray-not-read", "note")]
+
+    def is_cause(finding: Finding) -> bool:
+        is_live = finding.code in _LIVE_CODES
+        return finding.code != "job-failed" and (is_live or finding.severity == "error")
+
+    first = [f for f in of_kubernetes if is_cause(f)]
+    kept.sort(key=lambda f: _LATE.index(f.code) if f.code in _LATE else -1)
+    return by_severity([*first, *kept, *(f for f in of_kubernetes if not is_cause(f))])
 
 
 def insights(state: State) -> list[Finding]:

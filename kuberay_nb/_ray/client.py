@@ -8,6 +8,7 @@ import math
 import threading
 import time
 from dataclasses import dataclass, field
+from email.utils import parsedate_to_datetime
 from typing import Any, Protocol
 from urllib.parse import quote
 
@@ -92,17 +93,30 @@ class RayApi:
 
         Only the head's agent serves ranges, and no Service leads to it.
         """
-        head, path = self.current_head(), f"/logs/{quote(file, safe='')}"
-        port = self.port("dashboard-agent-listen-port", _AGENT_PORT)
-        headers = {**head.headers, "Range": f"bytes={span}", "Accept-Encoding": "identity"}
-        address = Address(head.address.pod, port, run=head.address.run)
-        reply = self._http.send(address, PodRequest("GET", path, headers))
+        path, reply = self._log_range(file, span)
         if reply.status == 416:  # nothing there yet
             return b""
         body = self._checked(reply, path)
         if body and reply.status != 206:
             raise Error(f"Ray's agent, or a proxy before it, ignored the range asked of {path}.")
         return body
+
+    def log_age(self, file: str) -> float:
+        """The seconds since a log file on the head was last written, by the head's own clock."""
+        path, reply = self._log_range(file, "0-0")
+        self._checked(reply, path)
+        try:
+            now, then = (parsedate_to_datetime(reply.headers[h]) for h in ("date", "last-modified"))
+        except (KeyError, ValueError):
+            raise Error(f"Ray's agent did not say when {path} was written.") from None
+        return (now - then).total_seconds()
+
+    def _log_range(self, file: str, span: str) -> tuple[str, PodReply]:
+        head, path = self.current_head(), f"/logs/{quote(file, safe='')}"
+        port = self.port("dashboard-agent-listen-port", _AGENT_PORT)
+        headers = {**head.headers, "Range": f"bytes={span}", "Accept-Encoding": "identity"}
+        address = Address(head.address.pod, port, run=head.address.run)
+        return path, self._http.send(address, PodRequest("GET", path, headers))
 
     def secrets(self) -> list[str]:
         """The values to hide in whatever this Ray prints: its token and its Pods' secrets."""

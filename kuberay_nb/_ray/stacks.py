@@ -10,11 +10,12 @@ import re
 import time
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from kuberay_nb._core.errors import Conflict, Error, Unreachable
 from kuberay_nb._core.redaction import Masker
+from kuberay_nb._core.stacks import Activity, Frame, Process
 from kuberay_nb._core.timing import Deadline
 from kuberay_nb._ray.client import RayApi
 from kuberay_nb._ray.jobs import (
@@ -32,28 +33,11 @@ from kuberay_nb._spec.programs import LOADER, PAYLOAD, packed
 _MARK = "stacks"
 _ANSWER = re.compile(rf"^{_MARK} (\{{.*\}})\n", re.MULTILINE)
 _ANSWER_SECONDS = 150
+_WATCH_SECONDS = 8
 _WIDTH = 120
 _OURS = "<kuberay-nb "
 _UNWATCHED = "no stack: it is not Python, or was started with -I, -E, -S or another PYTHONPATH"
 _SILENT = "no stack: it did not answer, so it may be stopped, ending, or waiting for a disk"
-
-
-@dataclass(frozen=True, order=True)
-class Frame:
-    file: str
-    line: int
-    function: str
-    code: str = field(compare=False)
-    is_library: bool
-
-
-@dataclass(frozen=True)
-class Process:
-    pid: int = field(compare=False)
-    command: str = field(compare=False)
-    threads: tuple[tuple[Frame, ...], ...]
-    """The main thread first, each with its outermost frame first."""
-    problem: str = ""
 
 
 @dataclass(frozen=True, repr=False)
@@ -106,16 +90,39 @@ def of_job(ray: RayApi, job: Submitted) -> Stacks:
     if job.status != "RUNNING":
         advice = "See logs()." if job.is_over else "wait() says what it waits for."
         raise Conflict(f"Job {job.id} is {job.status}, so it has no stacks. {advice}")
+    plan, labels = _plan_for(job)
+    return from_answer(_ask(ray, plan), labels, [job.masker])
+
+
+def activity_of(ray: RayApi, job: Submitted) -> dict[int, Activity]:
+    """Watch a running job's hosts for some seconds. Those that do not answer are left out."""
+    plan, labels = _plan_for(job)
+    answer = _ask(ray, {**plan, "watch": _WATCH_SECONDS if len(labels) > 1 else 1})
+    return {
+        host: Activity(
+            processes=processes,
+            has_moved=next((one["has_moved"] for one in found if one["threads"]), False),
+            cores=sum(one["cores"] for one in found),
+            bytes_per_second=sum(one["bytes_per_second"] for one in found),
+            is_stopped=any(one["is_stopped"] for one in found),
+        )
+        for host, processes in from_answer(answer, labels, [job.masker]).hosts.items()
+        if processes is not None
+        for found in [answer[labels[host]]]
+    }
+
+
+def _plan_for(job: Submitted) -> tuple[dict[str, Any], dict[int, str]]:
     if job.pods:
-        return _ask(ray, {"pods": job.pods}, dict(enumerate(job.pods)), [job.masker])
-    return _ask(ray, {"job": job.id}, {0: job.id}, [job.masker])
+        return {"pods": job.pods}, dict(enumerate(job.pods))
+    return {"job": job.id}, {0: job.id}
 
 
 def of_pods(ray: RayApi, pods: Mapping[int, str]) -> Stacks:
     """The stacks of the job or the warm processes on these Pods, which are given by host."""
     names = list(pods.values())
     maskers = [Masker(secrets=ray.secrets()), *(job.masker for job in holders(ray, names))]
-    return _ask(ray, {"pods": names}, pods, maskers)
+    return from_answer(_ask(ray, {"pods": names}), pods, maskers)
 
 
 def from_answer(
@@ -157,9 +164,7 @@ def _without_loader(frames: list[Frame]) -> tuple[Frame, ...]:
     return rest if rest and rest[0].file.startswith(_OURS) else tuple(frames)
 
 
-def _ask(
-    ray: RayApi, plan: Mapping[str, Any], labels: Mapping[int, str], maskers: Sequence[Masker]
-) -> Stacks:
+def _ask(ray: RayApi, plan: Mapping[str, Any]) -> dict[str, Any]:
     """Run a job of our own, which takes only the rights of `submit`, and have Ray forget it."""
     env = {"env_vars": {PAYLOAD: packed(plan, "ask_stacks")}}
     body = {
@@ -172,7 +177,7 @@ def _ask(
         while not ((job := read_submission(ray, job_id)).is_over or deadline.passed):
             time.sleep(0.2)
         if answer := _ANSWER.search(read_job_log(ray, job_id)):
-            return from_answer(json.loads(answer[1]), labels, maskers)
+            return dict(json.loads(answer[1]))
         raise Unreachable(
             f"The Ray job that reads stacks gave none, and is {job.status}. {job.message} "
             "diagnose() says whether Ray is well."

@@ -14,12 +14,13 @@ KINDS = {
     "design": all_rules.DESIGN_RULES,
     "live": all_rules.LIVE_RULES,
     "preflight": all_rules.PREFLIGHT_RULES,
+    "ray": all_rules.RAY_RULES,
     "insight": all_rules.INSIGHT_RULES,
 }
 
 
 def test_each_code_belongs_to_one_rule():
-    codes = Counter(rule.code for kind in ("design", "live", "insight") for rule in KINDS[kind])
+    codes = Counter(rule.code for kind in ("design", "live", "ray", "insight") for rule in KINDS[kind])
     assert [code for code, count in codes.items() if count > 1] == []
 
 

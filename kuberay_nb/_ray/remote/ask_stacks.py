@@ -16,7 +16,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-THREAD_SECONDS, SIGNAL_SECONDS, NODE_SECONDS = 3, 3, 60
+THREAD_SECONDS, SIGNAL_SECONDS, NODE_SECONDS, MEASURE_SECONDS = 3, 3, 60, 3
 THREAD = re.compile(r"^(?:Current t|T)hread (0x[0-9a-f]+).*\n((?:  .*\n)*)", re.MULTILINE)
 FRAME = re.compile(r'^  File "(.*)", line (\S+) in (.*)', re.MULTILINE)
 LIBRARY = re.compile(
@@ -145,12 +145,49 @@ def processes(label: str) -> list[dict[str, Any]]:
     ]
 
 
-def of_this_pod(pods: list[str]) -> dict[str, Any]:
+def spent(pid: int) -> tuple[float, int, bool]:
+    """A process's seconds of CPU, its bytes read and written, and whether a signal stops it."""
+    cpu, moved, is_stopped = 0.0, 0, False
+    with contextlib.suppress(OSError):
+        stat = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+        cpu, is_stopped = sum(map(int, stat[11:15])) / os.sysconf("SC_CLK_TCK"), stat[0] == b"T"
+        counts = re.findall(r"[rw]char: (\d+)", Path(f"/proc/{pid}/io").read_text())
+        moved = sum(map(int, counts))
+    return cpu, moved, is_stopped
+
+
+def observed(label: str, seconds: float) -> list[dict[str, Any]]:
+    """The processes, each with what it did over these seconds."""
+    found = processes(label)
+    if not seconds:
+        return found
+    # Giving a stack is work too, so it is not asked for while the work is measured.
+    before, start = [spent(one["pid"]) for one in found], time.monotonic()
+    time.sleep(min(seconds, MEASURE_SECONDS))
+    for one, (cpu, moved, _) in zip(found, before):  # noqa: B905
+        now, lapse = spent(one["pid"]), time.monotonic() - start
+        one.update(cores=(now[0] - cpu) / lapse, bytes_per_second=(now[1] - moved) / lapse)
+        one.update(is_stopped=now[2], has_moved=False)
+    while True:
+        later = {one["pid"]: one["threads"] for one in processes(label)}
+        for one in found:
+            one["has_moved"] |= own_lines(later.get(one["pid"])) != own_lines(one["threads"])
+        if time.monotonic() > start + seconds:
+            return found
+
+
+def own_lines(threads: Any) -> list[int]:
+    main = threads[0] if threads else []
+    own = [one for one in main if not one["is_library"]]
+    return [one["line"] for one in own or main]
+
+
+def of_this_pod(pods: list[str], seconds: float) -> dict[str, Any]:
     pod = os.environ.get("RAY_CLOUD_INSTANCE_ID") or socket.gethostname()
-    return {pod: processes(pod)} if pod in pods else {}
+    return {pod: observed(pod, seconds)} if pod in pods else {}
 
 
-def of_pods(pods: list[str]) -> dict[str, Any]:
+def of_pods(pods: list[str], seconds: float) -> dict[str, Any]:
     """Asks by a task that needs no resource, so it runs beside whatever holds the host."""
     import ray
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
@@ -160,7 +197,7 @@ def of_pods(pods: list[str]) -> dict[str, Any]:
     waiting = [
         task.options(
             scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
-        ).remote(pods)
+        ).remote(pods, seconds)
         for node in ray.nodes()
         if node["Alive"]
     ]
@@ -174,5 +211,6 @@ def of_pods(pods: list[str]) -> dict[str, Any]:
 
 
 def main(mark: str, plan: dict[str, Any]) -> None:
-    found = of_pods(plan["pods"]) if "pods" in plan else {plan["job"]: processes(plan["job"])}
+    seconds, job = plan.get("watch", 0), plan.get("job")
+    found = {job: observed(job, seconds)} if job else of_pods(plan["pods"], seconds)
     print(f"\n{mark} {json.dumps(found)}", flush=True)

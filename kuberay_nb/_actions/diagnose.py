@@ -1,0 +1,223 @@
+"""Diagnosing work on Ray: joins Kubernetes' view, Ray's own tables, logs and stacks.
+
+Ray is asked only here, on demand.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import re
+from collections.abc import Callable, Collection, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+from kuberay_nb._core.errors import Error, JobFailed, NotFound
+from kuberay_nb._core.findings import Finding
+from kuberay_nb._core.redaction import Masker
+from kuberay_nb._core.timing import pass_on_deadline
+from kuberay_nb._doctor.diagnose import diagnose, joined, ray_findings
+from kuberay_nb._doctor.logs.read import log_findings
+from kuberay_nb._doctor.ray_rules.hangs import SILENT_SECONDS
+from kuberay_nb._doctor.ray_rules.subject import RaySnapshot, Row, Run
+from kuberay_nb._doctor.resource_snapshot import ResourceSnapshot
+from kuberay_nb._doctor.snapshot import Snapshot
+from kuberay_nb._monitor.monitor import ClusterMonitor
+from kuberay_nb._ray import state
+from kuberay_nb._ray.jobs import NOTE, LogReader, Submitted, list_submissions, read_submission
+from kuberay_nb._ray.stacks import activity_of
+
+T = TypeVar("T")
+
+_MOST_JOBS, _MOST_WORKER_LOGS = 5, 3
+# A row carries its whole runtime env.
+_MOST_ROWS = 300
+_NO_CAUSE = ("log-unknown", "job-failed")
+_HOST_LINE = re.compile(rf"{re.escape(NOTE)}Host (\d+) is Pod ([^\s]+?)(?: of slice \S+)?\.$")
+
+
+def diagnose_with_ray(
+    snapshot: Snapshot,
+    monitor: ClusterMonitor,
+    *,
+    job_id: str | None = None,
+    is_submission: bool = False,
+    is_forgotten: bool = False,
+    ignore: Collection[str] = (),
+) -> list[Finding]:
+    """Every finding about a cluster, or about one of its jobs, the root cause first.
+
+    A submission gets Kubernetes' findings only where it waits for Pods or has lost one.
+    """
+    of_kubernetes = diagnose(snapshot, ignore=ignore)
+    top = snapshot.find("RayCluster", monitor.ref.name)
+    if top is None:
+        return of_kubernetes
+    reader = _Reader(monitor, ResourceSnapshot(snapshot, top), job_id)
+    ray = reader.read(is_forgotten)
+    silenced = {*ignore, *ray.live.resource.silenced}
+    found = [f for f in (*ray_findings(ray), *reader.of_logs) if f.code not in silenced]
+    masker = Masker(*reader.runtime_envs, secrets=monitor.ray.secrets())
+    found = [dataclasses.replace(f, message=masker.mask(f.message)) for f in found]
+    return joined(of_kubernetes, found, is_submission=is_submission)
+
+
+def failure(message: str, find: Callable[[], Sequence[Finding]]) -> JobFailed:
+    """The error of a failed job, led by its root cause and the fix where those can be found."""
+    findings: Sequence[Finding] = ()
+    with contextlib.suppress(Error):
+        findings = find()
+    causes = [f for f in findings[:1] if f.severity == "error" and f.code not in _NO_CAUSE]
+    error = JobFailed("".join(f"{cause.message}\nFix: {cause.fix}\n" for cause in causes) + message)
+    error.findings = tuple(findings)
+    return error
+
+
+class _Reader:
+    """Reads what the rules need, and notes what Ray would not give."""
+
+    def __init__(self, monitor: ClusterMonitor, live: ResourceSnapshot, only: str | None) -> None:
+        self._monitor, self._ray, self._live, self._only = monitor, monitor.ray, live, only
+        self._unread: dict[str, Exception] = {}
+        self.of_logs: list[Finding] = []
+        self.runtime_envs: list[object] = []
+
+    def read(self, is_forgotten: bool) -> RaySnapshot:
+        ray, only = self._ray, self._only
+        empty = RaySnapshot(live=self._live, only=only, unread=self._unread)
+        try:
+            if not is_forgotten:
+                self._monitor.current()
+                jobs, drivers = list_submissions(ray), ray.items("/api/jobs/")
+                asked = [read_submission(ray, only)] if only else _current(jobs)
+        except Error as error:
+            self._unread["its jobs, nodes and tasks"] = error
+            is_forgotten = bool(only) and isinstance(error, NotFound)
+        if is_forgotten or self._unread:
+            return dataclasses.replace(empty, is_forgotten=is_forgotten)
+        self.runtime_envs = [driver.get("runtime_env") for driver in drivers]
+        ids = {driver["submission_id"]: driver["job_id"] for driver in drivers}
+        own = {"job_id": ids[only]} if only and ids.get(only) else {}
+        with ThreadPoolExecutor(4, "kuberay-nb diagnosis", pass_on_deadline()) as pool:
+            runs = pool.map(lambda job: self._examined(job, ids.get(job.id)), asked)
+            tasks = [
+                *self._rows("tasks", _MOST_ROWS, state="PENDING_NODE_ASSIGNMENT", **own),
+                *self._rows("tasks", _MOST_ROWS, state="FAILED", **own),
+                *self._rows("tasks", _MOST_ROWS, state="RUNNING"),
+            ]
+            actors = [
+                *self._rows("actors", state.MOST_ROWS, state="!DEAD"),
+                *self._rows("actors", _MOST_ROWS, state="DEAD", **own),
+            ]
+            found = dataclasses.replace(
+                empty,
+                tasks=tasks,
+                actors=actors,
+                placement_groups=self._rows("placement_groups", state.MOST_ROWS, state="!REMOVED"),
+                nodes=self._rows("nodes", state.MOST_ROWS),
+                pod_of=self._tried("nodes", lambda: state.pods_of_nodes(ray)) or {},
+                runs=list(runs),
+                others=[_run(j, ids.get(j.id)) for j in jobs if j.id not in {a.id for a in asked}],
+            )
+        self._read_dead_workers(found)
+        return found
+
+    def _tried(self, what: str, read: Callable[[], T]) -> T | None:
+        try:
+            return read()
+        except Error as error:
+            self._unread[what] = error
+            return None
+
+    def _rows(self, kind: str, limit: int, **columns: str) -> Sequence[Row]:
+        if kind in self._unread:
+            return ()
+        return self._tried(kind, lambda: state.rows(self._ray, kind, limit=limit, **columns)) or ()
+
+    def _examined(self, job: Submitted, ray_id: str | None) -> Run:
+        """A job with what its log says, and with its hosts' stacks if it is silent."""
+        pods: dict[int, str] = {}
+        waits = [""]
+
+        def lines() -> Iterator[str]:
+            reader, is_behind = LogReader(self._ray, job.id, job.masker, None), True
+            while is_behind:
+                for line in self._tried("logs", lambda: reader.read(final=True)) or ():
+                    if host := _HOST_LINE.match(line):
+                        pods[int(host[1])] = host[2]
+                    elif line.startswith(f"{NOTE}Waiting"):
+                        waits.append(line)
+                    yield line
+                is_behind = reader.is_behind and "logs" not in self._unread
+            if job.status == "FAILED":
+                yield from job.message.splitlines()
+
+        self.of_logs += log_findings(
+            lines(),
+            object=f"Job/{job.id}",
+            has_failed=job.status == "FAILED",
+            has_succeeded=job.status == "SUCCEEDED",
+            masker=job.masker,
+        )
+        run = dataclasses.replace(_run(job, ray_id), pods=[*pods.values()], waits_for=waits[-1])
+        # A notebook's hold never prints, and a job on one host has no peer to differ from.
+        if job.status != "RUNNING" or job.notebook or not (self._only or len(job.pods) > 1):
+            return run
+        silence = self._tried("stacks", lambda: self._ray.log_age(f"job-driver-{job.id}.log"))
+        if silence is None or silence < SILENT_SECONDS:
+            return run
+        hosts = self._tried("stacks", lambda: activity_of(self._ray, job)) or {}
+        with contextlib.suppress(Error):
+            if self._ray.log_age(f"job-driver-{job.id}.log") < silence:
+                return run
+        return dataclasses.replace(run, silent_seconds=silence, hosts=hosts)
+
+    def _read_dead_workers(self, ray: RaySnapshot) -> None:
+        """A worker's last words may never reach its job's log."""
+        died = [
+            row
+            for row in ray.asked(ray.tasks)
+            if row.get("error_type") in ("WORKER_DIED", "ACTOR_DIED", "ACTOR_UNAVAILABLE")
+            and row.get("worker_id")
+        ]
+        for row in list({row["name"]: row for row in died}.values())[:_MOST_WORKER_LOGS]:
+            run, pod = ray.run_of(row), ray.pod_of.get(row["node_id"])
+            said = {f.object for f in self.of_logs if f.code in ("log-error", "log-exception")}
+            if run is None or run.status not in ("FAILED", "RUNNING") or run.at.object in said:
+                continue
+            with contextlib.suppress(Error):  # its node may have gone
+                log = state.worker_errors(self._ray, row["node_id"], row["worker_id"])
+                masker = Masker(*self.runtime_envs, secrets=self._ray.secrets())
+                lines = masker.mask(log).splitlines()
+                for finding in log_findings(lines, object=run.at.object, has_failed=True)[:1]:
+                    if finding.code != "log-unknown":
+                        self.of_logs += [
+                            dataclasses.replace(
+                                finding,
+                                severity="error" if run.ended else "warning",
+                                message=f"In the worker of {row['name']}, on Pod {pod}: "
+                                + finding.message,
+                            )
+                        ]
+
+
+def _current(jobs: list[Submitted]) -> list[Submitted]:
+    """The jobs that run, and those that have ended since the newest began."""
+    newest = max((job.started or 0 for job in jobs), default=0)
+    current = [job for job in jobs if not job.is_over or (job.ended or 0) >= newest]
+    return sorted(current, key=lambda job: job.status == "SUCCEEDED")[:_MOST_JOBS]
+
+
+def _run(job: Submitted, ray_id: str | None) -> Run:
+    return Run(
+        id=job.id,
+        status=job.status,
+        ray_id=ray_id,
+        started=job.started or 0,
+        ended=job.ended,
+        message=job.message,
+        group=job.group,
+        pods=job.pods,
+        owner=job.owner,
+        notebook=job.notebook,
+    )

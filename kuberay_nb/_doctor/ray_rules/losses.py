@@ -1,0 +1,211 @@
+"""Heads and nodes that Ray has lost. Nobody need have been watching at the time."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from kuberay_nb._core import labels
+from kuberay_nb._core.errors import Forbidden
+from kuberay_nb._core.wording import counted
+from kuberay_nb._doctor.field import Problem
+from kuberay_nb._doctor.ray_rules.subject import RaySnapshot, Run, seconds_of
+from kuberay_nb._doctor.resource_snapshot import ResourceSnapshot
+from kuberay_nb._doctor.rule import rule
+from kuberay_nb._doctor.snapshot import condition, latest, seconds, sentence
+
+_RECENT_SECONDS = 3600
+# Kubernetes' times are whole seconds, by other clocks than Ray's.
+_SKEW_SECONDS = 2
+# Ray takes this long to give up on a node that has gone silent.
+_NOTICE_SECONDS = 60
+_DELETED = "was deleted"
+_TAKEN = ("Evicted", "Preempted", "Preempting", "TaintManagerEviction", "NodeNotReady", "ScaleDown")
+
+
+@dataclass(frozen=True)
+class _Loss:
+    pod: str
+    time: float
+    how: str
+    """Completes "The Pod …"."""
+    is_followup: bool = False
+    """Whether KubeRay deleted it, as it does with the rest of a broken slice."""
+
+
+@rule(
+    "head-replaced",
+    "warning",
+    "Submit the lost jobs again, from their last checkpoint. Keep the head on an on-demand node, "
+    "with enough memory.",
+)
+def head_replaced(ray: RaySnapshot) -> Iterator[Problem]:
+    """The head was replaced or restarted, so Ray's jobs are lost. A note once work has resumed."""
+    loss, live = _lost_head(ray.live), ray.live
+    what = f"The head Pod {loss.pod} {loss.how} {ray.when(loss.time)}." if loss else ""
+    if ray.is_forgotten:
+        what = what or "Ray's head has been replaced or stopped since the job began."
+        yield Run(id=ray.only or "", status="").at.problem(
+            f"The job was lost with Ray's head, and so was its log. {' '.join(what.split())}",
+            severity="error",
+        )
+    elif loss and ray.only is None and ray.now - loss.time < _RECENT_SECONDS:
+        has_resumed = any(run.started > loss.time for run in (*ray.runs, *ray.others))
+        yield live.top.problem(
+            f"{' '.join(what.split())} Any job that ran then was lost, with its log and objects.",
+            severity="note" if has_resumed or _was_asked_for(live, loss) else None,
+        )
+
+
+@rule(
+    "node-lost",
+    "error",
+    "Once wait() finds the cluster whole, submit the job again, from its last checkpoint. If Pods "
+    "are taken often, use on-demand nodes.",
+)
+def node_lost(ray: RaySnapshot) -> Iterator[Problem]:
+    """A Pod went while a job used it. A warning if the job lived on, and a note if none did."""
+    losses, told = _lost_workers(ray), set()
+    for run in ray.runs:
+        if own := [loss for loss in losses if _has_hurt(ray, loss, run)]:
+            first, *rest = sorted(own, key=lambda loss: (loss.is_followup, loss.time))
+            told.update(own)
+            who = f"Pod {first.pod}"
+            if first.pod in run.pods:
+                who = f"host {run.pods.index(first.pod)}, {who},"
+            more = f" {counted(len(rest), 'more Pod')} went too." if rest else ""
+            if any(loss.is_followup for loss in rest) and run.pods:
+                more = " KubeRay then replaced its whole slice."
+            is_fatal = run.status == "FAILED" or bool(run.pods)
+            yield run.at.problem(
+                f"The job lost a node: {who} {first.how} {ray.when(first.time)}.{more}",
+                None if is_fatal else "Ray runs the lost work again, if it has retries left.",
+                severity=None if is_fatal else "warning",
+            )
+    began = max((run.started for run in (*ray.runs, *ray.others)), default=0)
+    began = max(began, ray.now - _RECENT_SECONDS)
+    idle = [loss for loss in losses if loss.time > began and not loss.is_followup]
+    if ray.only is None and idle and not told:
+        last = max(idle, key=lambda loss: loss.time)
+        yield ray.live.top.problem(
+            f"Ray lost a node: Pod {last.pod} {last.how} {ray.when(last.time)}. Its objects went "
+            "with it.",
+            "KubeRay replaces it, with the rest of its slice. See events() if you did not do this.",
+            severity="note" if last.how == _DELETED else "warning",
+        )
+
+
+@rule("job-stopped", "note", "Submit it again, with a longer timeout if it needs one.")
+def job_stopped(ray: RaySnapshot) -> Iterator[Problem]:
+    """The job was stopped. A warning if its timeout did that."""
+    for run in ray.runs:
+        is_late = "timeout" in run.message
+        if run.status == "STOPPED" and (is_late or ray.only):
+            yield run.at.problem(
+                f"The job was stopped {ray.when(run.ended or ray.now)}. "
+                + (run.message if is_late else "Someone called stop()."),
+                severity="warning" if is_late else None,
+            )
+
+
+@rule("ray-not-read", "warning", 'Try again. If it lasts, see the head\'s log: logs("head").')
+def ray_not_read(ray: RaySnapshot) -> Iterator[Problem]:
+    """Ray did not answer, so the rules that need it did not run. A note if it is not up yet."""
+    if ray.unread and not ray.is_forgotten:
+        error, head = next(iter(ray.unread.values())), ray.live.head
+        is_up = head is not None and head.record.ready
+        yield ray.live.top.problem(
+            f"Not checked, as Ray did not give them: {', '.join(ray.unread)}. "
+            + (sentence(str(error)) if is_up else "Its head is not ready."),
+            None if is_up else "Diagnose again once wait() has returned.",
+            severity=None if is_up and not isinstance(error, Forbidden) else "note",
+        )
+
+
+def _lost_head(live: ResourceSnapshot) -> _Loss | None:
+    """The latest loss of a head since the cluster last became whole, which a resume begins anew."""
+    whole = condition(live.top, "RayClusterProvisioned")
+    since = seconds(whole["lastTransitionTime"].text)
+    if not live.wants_pods or whole["status"].text == "False":
+        return None
+    head = live.head
+    names = {e.name for e in live.pod_events if re.search(r"-head(-\w{5})?$", e.name)}
+    names |= {pod.record.name for pod in live.all_pods if pod.record.is_head}
+    losses = [loss for name in names if (loss := _by_kubernetes(live, name))]
+    losses = [loss for loss in losses if loss.time >= (since or 0)]
+    if not losses and head and since and (head.record.created or 0) > since:
+        return _Loss("", head.record.created or 0, "was replaced")
+    return max(losses, key=lambda loss: loss.time, default=None)
+
+
+def _was_asked_for(live: ResourceSnapshot, loss: _Loss) -> bool:
+    """Whether an edit needed this Pod restarted, by `apply` or by KubeRay's Recreate strategy."""
+    outdated = tuple(filter(None, live.resource.annotations[labels.OUTDATED].text.split(",")))
+    if any(event.uid.startswith(outdated) for event in live.events_of("Pod", loss.pod)):
+        return True
+    of_all = latest(live.own_events, "DeletedPod")
+    return of_all is not None and abs(of_all.time - loss.time) < _NOTICE_SECONDS
+
+
+def _by_kubernetes(live: ResourceSnapshot, name: str) -> _Loss | None:
+    """What Kubernetes remembers of a Pod that has gone, or whose Ray has ended."""
+    if pod := next((pod for pod in live.pods if pod.record.name == name), None):
+        status = pod.ray_status
+        end = status["state", "terminated"] or status["lastState", "terminated"]
+        if (time := seconds(end["finishedAt"].text)) is None:
+            return None
+        why = f"{end['reason'].text or 'Error'}, exit code {end['exitCode'].value}"
+        return _Loss(name, time, f"had its Ray container die ({why})")
+    events = live.events_of("Pod", name)
+    if taken := latest(events, *_TAKEN):
+        return _Loss(name, taken.time, f"was taken ({taken.reason}: {taken.message.rstrip('.')})")
+    deleted = (e for e in live.own_events if e.reason.startswith("Deleted"))
+    if order := next((e for e in deleted if re.search(rf"/{re.escape(name)}\b", e.message)), None):
+        if ended := re.search(r"Pod status: (Failed|Succeeded)", order.message):
+            return _Loss(name, order.time, f"ended ({ended[1]}) and was replaced")
+        why = order.message.partition(": ")[2].rstrip(".") or "scaling down"
+        return _Loss(name, order.time, f"was deleted by KubeRay ({why})", is_followup=True)
+    killing = latest(events, "Killing")
+    return _Loss(name, killing.time, _DELETED) if killing else None
+
+
+def _lost_workers(ray: RaySnapshot) -> list[_Loss]:
+    """Kubernetes knows sooner and says why. Ray remembers for longer, and sees a frozen node."""
+    live = ray.live
+    names = {name for run in ray.runs for name in run.pods}
+    found = {name: loss for name in names if (loss := _by_kubernetes(live, name))}
+    present = {pod.record.name for pod in live.pods}
+    for node in sorted(ray.nodes, key=lambda node: seconds_of(node, "end_time_ms")):
+        said = node.get("state_message") or "it stopped answering"
+        if node["state"] == "DEAD" and not node.get("is_head_node") and "idle" not in said.lower():
+            name = ray.pod_of.get(node["node_id"]) or f"of node {node['node_id'][:8]}"
+            time, known = seconds_of(node, "end_time_ms"), _by_kubernetes(live, name)
+            if known and abs(known.time - time) < 2 * _NOTICE_SECONDS:
+                found[name] = known
+            elif "SIGTERM" in said and name not in present:
+                found[name] = _Loss(name, time, _DELETED)
+            else:
+                found[name] = _Loss(name, time, f"was marked dead by Ray ({said.rstrip('.')})")
+    return list(found.values())
+
+
+def _has_hurt(ray: RaySnapshot, loss: _Loss, run: Run) -> bool:
+    slack = _NOTICE_SECONDS if "marked dead" in loss.how else _SKEW_SECONDS
+    if not run.started - _SKEW_SECONDS <= loss.time <= (run.ended or ray.now) + slack:
+        return False
+    nodes = {node for node, pod in ray.pod_of.items() if pod == loss.pod}
+    if any(
+        row.get("job_id") == run.ray_id
+        and row.get("error_type") != "TASK_EXECUTION_EXCEPTION"
+        and re.search("NODE_DIED|node has died|node .* died", said)
+        and (row.get("node_id") in nodes or any(node in said for node in nodes))
+        for row in (*ray.tasks, *ray.actors)
+        for said in [f"{row.get('error_type')} {row.get('error_message')} {row.get('death_cause')}"]
+    ):
+        return True
+    # A job that had failed already is not hurt by a Pod that was deleted a moment later.
+    if loss.pod in run.pods:
+        is_before_end = loss.time <= (run.ended or ray.now) or "was lost" in run.message
+        return run.status in ("RUNNING", "FAILED") and is_before_end
+    return run.status == "FAILED" and any(word in run.message for word in (*nodes, "LostError"))

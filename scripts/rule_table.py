@@ -1,6 +1,12 @@
 """docs/rules.md, from the doctor's rules."""
 
-from kuberay_nb._doctor.all_rules import DESIGN_RULES, INSIGHT_RULES, LIVE_RULES, PREFLIGHT_RULES, RAY_RULES
+from kuberay_nb._doctor.all_rules import (
+    DESIGN_RULES,
+    INSIGHT_RULES,
+    LIVE_RULES,
+    PREFLIGHT_RULES,
+    RAY_RULES,
+)
 
 INTRO = """# Finding codes
 

@@ -20,12 +20,16 @@ from kuberay_nb._doctor.diagnose import diagnose, joined, ray_findings
 from kuberay_nb._doctor.logs.read import log_findings
 from kuberay_nb._doctor.ray_rules.hangs import SILENT_SECONDS
 from kuberay_nb._doctor.ray_rules.subject import RaySnapshot, Row, Run
+from kuberay_nb._doctor.resource import Resource
 from kuberay_nb._doctor.resource_snapshot import ResourceSnapshot
-from kuberay_nb._doctor.snapshot import Snapshot
+from kuberay_nb._doctor.snapshot import Snapshot, name_of
+from kuberay_nb._kube.resource_ref import ResourceRef
 from kuberay_nb._monitor.monitor import ClusterMonitor
+from kuberay_nb._monitor.snapshots import snapshot_of
 from kuberay_nb._ray import state
 from kuberay_nb._ray.jobs import NOTE, LogReader, Submitted, list_submissions, read_submission
 from kuberay_nb._ray.stacks import activity_of
+from kuberay_nb._spec.job_status import ENDED, LOG_IN_MESSAGE, job_status
 
 T = TypeVar("T")
 
@@ -60,6 +64,35 @@ def diagnose_with_ray(
     masker = Masker(*reader.runtime_envs, secrets=monitor.ray.secrets())
     found = [dataclasses.replace(f, message=masker.mask(f.message)) for f in found]
     return joined(of_kubernetes, found, is_submission=is_submission)
+
+
+def diagnose_rayjob(
+    ref: ResourceRef,
+    monitor: ClusterMonitor | None,
+    read_log: Callable[[], str],
+    ignore: Collection[str] = (),
+) -> list[Finding]:
+    """Every finding about a RayJob. With no Ray to ask, `read_log` gives the log that is left."""
+    snapshot = snapshot_of(ref)
+    job = next(job for job in snapshot.of("RayJob") if name_of(job) == ref.name)
+    status, phase = job["status"], job_status(job.root).state
+    ignore = {*ignore, *Resource(job.root).silenced}
+    if not status["jobStatus"].text:
+        return diagnose(snapshot, ignore=ignore)
+    # KubeRay removes a job's cluster as it ends, and that is no loss.
+    if monitor and not (phase in ENDED and job["spec", "shutdownAfterJobFinishes"].is_true):
+        return diagnose_with_ray(snapshot, monitor, job_id=status["jobId"].text, ignore=ignore)
+    log = ""
+    with contextlib.suppress(Error):
+        log = read_log()
+    said = status["message"].text.partition(LOG_IN_MESSAGE)[0] if log else status["message"].text
+    found = log_findings(
+        [*log.splitlines(), *said.splitlines()],
+        object=job.object,
+        has_failed=status["jobStatus"].text == "FAILED",
+        has_succeeded=phase == "succeeded",
+    )
+    return joined(diagnose(snapshot, ignore=ignore), [f for f in found if f.code not in ignore])
 
 
 def failure(message: str, find: Callable[[], Sequence[Finding]]) -> JobFailed:

@@ -14,7 +14,7 @@ _SECONDS = 20
 
 
 def rows(ray: RayApi, kind: str, *, limit: int = MOST_ROWS, **equal: str) -> list[Object]:
-    """The rows of one kind, in detail, with these values, or without after "!". Nothing is masked."""
+    """The rows of one kind, in detail, that have these values ("!x" is not x). Not masked."""
     query = [("detail", "1"), ("limit", str(limit)), ("timeout", str(_SECONDS))]
     for column, value in equal.items():
         query += [("filter_keys", column), ("filter_values", value.removeprefix("!"))]

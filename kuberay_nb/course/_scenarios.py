@@ -20,6 +20,15 @@ if TYPE_CHECKING:
 _SLICE = Slice("v4", "2x2x2")
 _POOL = {"tpu": "v4 2x2x2"}
 _WORKING_PCT = 40
+_TRAIN = """\
+import time
+
+for step in range(100_000):
+    for batch in range(100):
+        sum(range(10**6))
+        time.sleep(0.03)
+    print("step", step)
+"""
 _SHUFFLE = """\
 import time, ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
@@ -195,7 +204,7 @@ SCENARIOS = {
         inject=_lagging_host,
         workers=2,
         chips=8,
-        job="sleep 86400",
+        job=f"python -c {shlex.quote(_TRAIN)}",
         job_group="tpu",
         unmet=_chips_not_working,
     ),

@@ -1,6 +1,7 @@
 """Hold every TPU chip of the cluster, and more data than the object stores can, so that Ray spills.
 
 It stands for a training job whose input does not fit in memory. It computes nothing on the chips.
+It keeps a CPU a little busy, which is what the sandbox's simulated chips show as load.
 """
 
 import argparse
@@ -26,6 +27,12 @@ class Host:
     def read(self, index):
         return len(ray.get(self.blocks[index]))
 
+    def train(self, seconds):
+        end = time.monotonic() + seconds
+        while time.monotonic() < end:
+            sum(range(10**6))
+            time.sleep(0.03)
+
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--data-mib", type=int, default=1536, help="over all hosts")
@@ -48,11 +55,11 @@ steps = max(args.data_mib * MIB // BLOCK_BYTES // len(hosts), 1)
 
 for _ in range(steps):
     ray.get([host.load.remote() for host in hosts])
-    time.sleep(args.step_seconds)
+    ray.get([host.train.remote(args.step_seconds) for host in hosts])
 print(f"Hosts: {len(hosts)}. Chips held: {sum(chips):.0f}. Blocks on each host: {steps}.")
 
 read_bytes = 0
 for step in range(steps):
     read_bytes += sum(ray.get([host.read.remote(step) for host in hosts]))
-    time.sleep(args.step_seconds)
+    ray.get([host.train.remote(args.step_seconds) for host in hosts])
 print(f"Read {read_bytes // MIB} MiB back.")

@@ -13,7 +13,10 @@ SHARES = (1, 1, 3, 1)
 
 @ray.remote(num_cpus=0, resources={"TPU": 4})
 def train():
-    time.sleep(TRAINING_SECONDS)
+    end = time.monotonic() + TRAINING_SECONDS
+    while time.monotonic() < end:
+        sum(range(10**6))  # simulated chips are busy while their process is
+        time.sleep(0.03)
 
 
 @ray.remote(num_cpus=0)

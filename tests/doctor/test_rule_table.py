@@ -20,7 +20,9 @@ KINDS = {
 
 
 def test_each_code_belongs_to_one_rule():
-    codes = Counter(rule.code for kind in ("design", "live", "ray", "insight") for rule in KINDS[kind])
+    codes = Counter(
+        rule.code for kind in ("design", "live", "ray", "insight") for rule in KINDS[kind]
+    )
     assert [code for code, count in codes.items() if count > 1] == []
 
 

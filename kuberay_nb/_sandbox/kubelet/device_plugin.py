@@ -88,13 +88,20 @@ class Chips:
             **({"TPU_WORKER_HOSTNAMES": "localhost"} if self.slice.hosts == 1 else {}),
         }
 
-    def metrics(self, held: Collection[int], *, host_index: int, now: float) -> str:
-        """Render the plugin's page. Runtime series cover every chip or none, as Ray requires."""
+    def metrics(
+        self, held: Collection[int], idle: Collection[int] = (), *, host_index: int, now: float
+    ) -> str:
+        """Render the plugin's page. Runtime series cover every chip or none, as Ray requires.
+
+        A chip that is held but `idle` does no work, and keeps its memory.
+        """
         instance = zlib.crc32(self.node.encode())
         total = self.slice.hbm_bytes_per_chip
         series: dict[str, list[str]] = {}
         for chip in range(self.count):
-            load = self.pace * _load(now, seed=instance + chip) if chip in held else 0.0
+            is_working = chip in held and chip not in idle
+            load = self.pace * _load(now, seed=instance + chip) if is_working else 0.0
+            memory = round(total * (0.55 + 0.15 * load)) if chip in held else 0
             readings = [
                 ("tensorcore_utilization", chip, 72 * load),
                 ("memory_bandwidth_utilization", chip, 48 * load),
@@ -103,7 +110,7 @@ class Chips:
                 number = host_index * self.count + chip
                 readings += [
                     ("duty_cycle", number, round(100 * math.sqrt(load))),
-                    ("memory_used", number, round(total * (0.55 + 0.15 * load)) if load else 0),
+                    ("memory_used", number, memory),
                     ("memory_total", number, total),
                 ]
             for name, number, value in readings:
@@ -155,10 +162,10 @@ class TpuDevicePlugin:
     def serving(self, chips: Chips, *, host_index: int, held_file: Path) -> Iterator[str]:
         """Serve a Pod's readings for the length of a block, and yield TPU_DEVICE_PLUGIN_ADDR.
 
-        `held_file` lists the chips in use.
+        `held_file` lists the chips that are held, and the idle ones among them.
         """
         secret = secrets.token_urlsafe(24)
-        held_file.write_text("[]")
+        held_file.write_text('{"held": [], "idle": []}')
         self._pods[secret] = (chips, host_index, held_file)
         self.changed.set()
         try:
@@ -174,8 +181,8 @@ class TpuDevicePlugin:
 
 
 def _page(chips: Chips, host_index: int, held_file: Path) -> str:
-    held = json.loads(held_file.read_text())
-    return chips.metrics(held, host_index=host_index, now=time.time())
+    use = json.loads(held_file.read_text())
+    return chips.metrics(use["held"], use["idle"], host_index=host_index, now=time.time())
 
 
 def is_plugin(pod: Object) -> bool:

@@ -18,7 +18,8 @@ def hold(done):
     blocks = [ray.put(bytes(16 * 2**20)) for _ in range(30)]
     print("holding", len(blocks), "on", os.environ["RAY_CLOUD_INSTANCE_ID"], flush=True)
     while not pathlib.Path(done).exists():
-        time.sleep(0.1)
+        sum(range(10**6))  # a chip is busy while its process is
+        time.sleep(0.02)
 
 ray.get(hold.remote(sys.argv[1]))
 """

@@ -44,6 +44,9 @@ def test_a_hung_host_is_found_and_the_job_then_finishes(cluster, tmp_path):
         assert "host 1 is in `train.py:5` (load)" in str(stacks)
         assert [host[0].threads[0][0].line for host in stacks.hosts.values()] == [9, 8]
         assert cluster.submissions().id[0] == job.id
+        if has_jax:
+            (hang,) = eventually(job.diagnose, timeout=90)
+            assert hang.code == "job-hung" and "host 1 is waiting at train.py:5" in hang.message
         go.touch()
         job.wait(timeout=120)
     finally:

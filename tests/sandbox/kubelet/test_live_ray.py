@@ -23,10 +23,11 @@ import os, time, ray
 def hold(release):
     kept = [ray.put(bytes(20 * 2**20)) for _ in range(8)]
     while not os.path.exists(release):
-        time.sleep(0.1)
+        sum(range(10**6))
+        time.sleep(0.02)
+    time.sleep(600)
 
 ray.get(hold.remote(os.environ["RELEASE"]))
-time.sleep(600)
 """
 
 
@@ -139,10 +140,10 @@ def test_a_runtime_env_that_would_download_is_refused(cluster):
     assert "refuses `pip`" in job["message"]
 
 
-def test_readings_follow_held_chips_and_spill_lands_in_the_volume(cluster, tmp_path):
+def test_readings_follow_working_chips_and_spill_lands_in_the_volume(cluster, tmp_path):
     eventually(lambda: duty_cycles(cluster) == [0, 0, 0, 0])
     release = tmp_path / "release"
-    cluster.submit(
+    job = cluster.submit(
         f"python -c {shlex.quote(HOLD_AND_SPILL)}",
         runtime_env={"env_vars": {"RELEASE": str(release)}},
     )
@@ -150,8 +151,9 @@ def test_readings_follow_held_chips_and_spill_lands_in_the_volume(cluster, tmp_p
     (volume,) = cluster.get("pv")["items"]
     folder = Path(volume["spec"]["csi"]["volumeHandle"])
     eventually(lambda: list(folder.glob("session_2*/ray_spilled_objects*/*")))
-    release.touch()
+    release.touch()  # it goes to sleep, and keeps its chips
     eventually(lambda: duty_cycles(cluster) == [0, 0, 0, 0])
+    cluster.http(f"/api/jobs/{job}/stop", method="POST")
 
 
 def test_readiness_follows_the_pods_probe_and_liveness_kills(cluster):

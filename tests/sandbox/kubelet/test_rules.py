@@ -102,8 +102,8 @@ def test_the_ephemeral_storage_limit_counts_the_containers_own_files(tmp_path):
 CHIPS = Chips(Slice("v6e", "4x4"), 4, "node", "ml", "pod", "ray-worker")
 
 
-def readings(held):
-    families = text_string_to_metric_families(CHIPS.metrics(held, host_index=2, now=7))
+def readings(held, idle=()):
+    families = text_string_to_metric_families(CHIPS.metrics(held, idle, host_index=2, now=7))
     return {
         family.name: {
             int(sample.labels["accelerator_id"].split("-")[1]): sample.value
@@ -123,6 +123,12 @@ def test_only_held_chips_are_busy_and_runtime_series_count_across_the_slice():
     assert [chip for chip, value in page["tensorcore_utilization"].items() if value] == [1]
     assert list(page["duty_cycle"]) == [8, 9, 10, 11]
     assert 0 == page["memory_used"][8] < page["memory_used"][9] < page["memory_total"][9]
+
+
+def test_a_chip_whose_process_sleeps_is_idle_and_keeps_its_memory():
+    page = readings([0, 1], idle=[1])
+    assert [chip for chip, value in page["tensorcore_utilization"].items() if value] == [0]
+    assert page["duty_cycle"][9] == 0 < page["memory_used"][9]
 
 
 def test_the_plugins_variables_describe_the_slice():

@@ -26,6 +26,8 @@ _OTHER_COMMANDS = (
 )
 # A placement group renames what it reserves.
 _TPU_RESOURCE = re.compile(r"TPU(_group_\w+)?")
+# A worker that only waits takes a few hundredths of a core.
+_METER_SECONDS, _WORKING_CORES = 2, 0.08
 
 
 def main(settings_file: str) -> None:
@@ -51,7 +53,7 @@ def main(settings_file: str) -> None:
 
 
 def _report_held_chips(raylet_port: int, report: Path) -> None:
-    """Keep a file of the chips that this node's tasks and actors hold, for the device plugin."""
+    """Keep a file of the chips that tasks and actors hold, and of those whose holder is idle."""
     import grpc  # type: ignore[import-untyped]
     from ray._private.grpc_utils import init_grpc_channel
     from ray.core.generated import node_manager_pb2, node_manager_pb2_grpc
@@ -60,19 +62,45 @@ def _report_held_chips(raylet_port: int, report: Path) -> None:
     channel = init_grpc_channel(f"127.0.0.1:{raylet_port}", options=options)
     raylet = node_manager_pb2_grpc.NodeManagerServiceStub(channel)
     draft = report.with_suffix(".new")
+    meter = _Meter()
     while True:
         time.sleep(0.5)
         with contextlib.suppress(grpc.RpcError):  # the raylet is starting, stopping or busy
             stats = raylet.GetNodeStats(node_manager_pb2.GetNodeStatsRequest(), timeout=5)
             held = {
-                slot.slot
+                slot.slot: worker.pid
                 for worker in stats.core_workers_stats
                 for name, allocation in worker.used_resources.items()
                 if _TPU_RESOURCE.fullmatch(name)
                 for slot in allocation.resource_slots
             }
-            draft.write_text(json.dumps(sorted(held)))
+            working = meter.working(set(held.values()))
+            idle = [chip for chip, pid in held.items() if pid not in working]
+            draft.write_text(json.dumps({"held": sorted(held), "idle": idle}))
             draft.replace(report)
+
+
+class _Meter:
+    """Tells which workers compute, themselves or in a process that they started."""
+
+    def __init__(self) -> None:
+        self._time, self._spent = time.monotonic(), dict[int, float]()
+        self._working: set[int] = set()
+
+    def working(self, workers: set[int]) -> set[int]:
+        import psutil  # Ray brings it
+
+        if (lapse := time.monotonic() - self._time) >= _METER_SECONDS:
+            before, self._spent, self._working = self._spent, {}, set()
+            self._time += lapse
+            for pid in workers:
+                with contextlib.suppress(psutil.Error):
+                    worker = psutil.Process(pid)
+                    for process in (worker, *worker.children(recursive=True)):
+                        spent = self._spent[process.pid] = sum(process.cpu_times()[:4])
+                        if spent - before.get(process.pid, 0) > _WORKING_CORES * lapse:
+                            self._working.add(pid)
+        return self._working
 
 
 def _announcing_ports(start_raylet: Callable[..., object]) -> Callable[..., object]:

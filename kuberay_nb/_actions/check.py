@@ -6,7 +6,7 @@ import dataclasses
 import difflib
 import os
 from collections.abc import Iterable, Mapping
-from typing import Any, TypeVar, cast
+from typing import Any, BinaryIO, TypeVar, cast
 
 from kuberay_nb._core import arguments
 from kuberay_nb._core.errors import InvalidSpec
@@ -14,10 +14,13 @@ from kuberay_nb._core.findings import Finding
 from kuberay_nb._core.manifest import plain_copy
 from kuberay_nb._doctor.all_rules import RULES
 from kuberay_nb._doctor.diagnose import apply_fix, by_severity, check_manifest, diagnose
+from kuberay_nb._doctor.logs.file import SAMPLE_BYTES, is_log, numbered_lines
+from kuberay_nb._doctor.logs.read import LOG_CODES, numbered_findings
 from kuberay_nb._doctor.redaction import masked_design
 from kuberay_nb._doctor.resource import CLUSTER_PATHS, ray_kind
 from kuberay_nb._doctor.snapshot import Snapshot
-from kuberay_nb._spec.files.documents import read_documents
+from kuberay_nb._spec.files.documents import parse_documents
+from kuberay_nb._spec.files.text import MAX_BYTES, decode, opened
 from kuberay_nb._spec.files.yaml_text import dump
 from kuberay_nb._spec.kinds import Spec
 from kuberay_nb._views.findings import findings_html
@@ -57,14 +60,17 @@ def check(
 ) -> Findings:
     """Find the mistakes in a spec, a manifest, or a file of them or a snapshot, with no cluster.
 
+    Given a log, it names the root cause of what went wrong, with its line and host.
     `ignore` silences codes. `values` fills a file's placeholders, as in `load`.
 
     Example:
         kn.check("raycluster.yaml", ignore=["no-memory-limit"])
+        kn.check("job.log")
     """
     silenced = known_codes(ignore)
     if isinstance(spec, str | os.PathLike):
-        return _check_file(spec, silenced, values)
+        with opened(spec) as stream:
+            return check_stream(stream, os.fspath(spec), silenced, values)
     if values is not None:
         raise InvalidSpec("values= fills a file's placeholders. Pass it to kn.load instead.")
     manifest = spec.to_manifest() if isinstance(spec, Spec) else plain_copy(spec)
@@ -123,7 +129,7 @@ def require_spec(spec: object, call: str) -> None:
 def known_codes(codes: Iterable[str]) -> set[str]:
     """Check the finding codes of an `ignore` argument, and return them."""
     given = _listed(codes, str, "ignore")
-    return {arguments.choice(code, RULES, "finding code") for code in given}
+    return {arguments.choice(code, [*RULES, *LOG_CODES], "finding code") for code in given}
 
 
 def _listed(value: object, kind: type[T], what: str) -> list[T]:
@@ -140,15 +146,21 @@ def _listed(value: object, kind: type[T], what: str) -> list[T]:
     return items
 
 
-def _check_file(
-    path: str | os.PathLike[str], ignore: set[str], values: Mapping[str, Any] | None
+def check_stream(
+    stream: BinaryIO, name: str, ignore: set[str], values: Mapping[str, Any] | None = None
 ) -> Findings:
-    documents = read_documents(path, values=values)
+    """Check a log, or manifests, whichever an open file holds."""
+    start = stream.read(SAMPLE_BYTES)
+    if values is None and is_log(start, name):
+        findings = numbered_findings(numbered_lines(start, stream, name), "log")
+        return Findings(dataclasses.replace(f, file=name) for f in findings if f.code not in ignore)
+    text = decode(start + stream.read(MAX_BYTES), name=name)
+    documents = parse_documents(text, name=name, values=values)
     snapshot = Snapshot(document.content for document in documents)
     if not (
         any(ray_kind(document.content) for document in documents) or snapshot.clusters_with_pods
     ):
-        raise InvalidSpec(f"{os.fspath(path)} holds no {' or '.join(CLUSTER_PATHS)}.")
+        raise InvalidSpec(f"{name} holds no {' or '.join(CLUSTER_PATHS)}.")
     source = {id(document.content): document for document in documents}
 
     def located(finding: Finding) -> Finding:

@@ -22,10 +22,11 @@ _EXITS = "Exits 0, or 1 if there are errors, or 2 if something cannot be read."
 def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
     check = commands.add_parser(
         "check",
-        help="find the mistakes in manifests or snapshots, with no cluster",
-        description=f"Checks each RayCluster, RayJob and RayService in the files. {_EXITS}",
+        help="find the mistakes in manifests or snapshots, or the root cause in logs",
+        description="Checks each RayCluster, RayJob and RayService in the files, with no cluster. "
+        f"For a log, names the root cause of what went wrong. {_EXITS}",
     )
-    check.add_argument("files", nargs="+", metavar="FILE", help="the files to check")
+    check.add_argument("files", nargs="+", metavar="FILE", help="a file, or - for standard input")
     check.set_defaults(run=_check)
     doctor = commands.add_parser(
         "doctor",
@@ -65,13 +66,16 @@ def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> N
 
 
 def _check(args: argparse.Namespace) -> int:
-    from kuberay_nb._actions.check import known_codes
+    from kuberay_nb._actions.check import check_stream, known_codes
 
     ignore = known_codes(args.ignore)
     findings, unreadable = kn.Findings(), False
     for file in args.files:
         try:
-            findings += kn.check(file, ignore=ignore)
+            if file == "-":
+                findings += check_stream(sys.stdin.buffer, "stdin", ignore)
+            else:
+                findings += kn.check(file, ignore=ignore)
         except kn.Error as error:
             print(f"kuberay-nb: {error}", file=sys.stderr)
             unreadable = True

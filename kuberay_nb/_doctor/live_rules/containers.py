@@ -7,13 +7,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 
-from kuberay_nb._core.findings import Severity
+from kuberay_nb._core.findings import Finding, Severity
+from kuberay_nb._core.redaction import Masker
 from kuberay_nb._core.wording import counted
 from kuberay_nb._doctor.field import Field, Problem, whole_number
-from kuberay_nb._doctor.log_errors import error_lines, known_fix
+from kuberay_nb._doctor.logs.read import log_findings
 from kuberay_nb._doctor.resource_snapshot import LivePod, ResourceSnapshot
 from kuberay_nb._doctor.rule import rule
-from kuberay_nb._doctor.snapshot import LiveEvent, condition, name_of, sentence
+from kuberay_nb._doctor.snapshot import LiveEvent, condition, name_of
 
 _GCS_WAIT = "wait-gcs-ready"
 _RECENT_SECONDS = 3600
@@ -123,11 +124,11 @@ def crash_loop(live: ResourceSnapshot) -> Iterator[Problem]:
     """A container keeps exiting. If it has recovered, this is a warning."""
     for pod, who, death in live.per_group(partial(_death, live, oom=False)):
         code = death.ending["exitCode"]
-        log = sentence(error_lines(death.ending["message"].text or pod.log_tail), keep_end=True)
+        log = _log_finding(death)
         why, fix = _explanation(live, death, log)
         parts = [f"{who} crashed: {death.name} exited with code {code.value}{death.restarts}.", why]
         if log:
-            parts.append(f"Its log ends: {log}")
+            parts.append(log.message)
         yield code.problem(" ".join(filter(None, parts)), fix, severity=death.severity(live))
     yield from _dying_pods(live)
 
@@ -306,10 +307,21 @@ def _died_with_head(live: ResourceSnapshot, death: _Death) -> bool:
     return 0 <= live.snapshot.age(ends[0]) - live.snapshot.age(ends[1]) <= _AFTER_HEAD_SECONDS
 
 
-def _explanation(live: ResourceSnapshot, death: _Death, log: str) -> tuple[str, str | None]:
+def _log_finding(death: _Death) -> Finding | None:
+    """What a container's last words and its log show, if it left either."""
+    text = f"{death.ending['message'].text}\n{death.pod.log_tail}".strip()
+    if not text:
+        return None
+    masker = Masker(death.pod.field.root)
+    return log_findings(text.split("\n"), object="", has_failed=True, masker=masker)[0]
+
+
+def _explanation(
+    live: ResourceSnapshot, death: _Death, log: Finding | None
+) -> tuple[str, str | None]:
     pod, code = death.pod, death.ending["exitCode"].integer
-    if "exec format error" in log:
-        return "The image is for another processor.", "Build it for the nodes' architecture."
+    if log and "exec format error" in log.message:
+        return "", log.fix
     if not log and _ended_at_once_on_arm(live, death):
         why = "It ended at once on an arm64 node, as an image for amd64 does."
         return why, "If its log says exec format error, use an image for arm64 (Ray's: -aarch64)."
@@ -335,7 +347,7 @@ def _explanation(live: ResourceSnapshot, death: _Death, log: str) -> tuple[str, 
     command = f"kubectl logs -n {live.namespace} {pod.record.name} -c {death.name}{previous}"
     is_rays = death.name == pod.ray_status["name"].text and pod.record.group
     why = _EXIT_CODES.get(code or 0, "") if is_rays and not log else ""
-    fix = known_fix(f"{log} {pod.log_tail}") or f"Fix what its log names: {command}"
+    fix = log.fix if log and log.code != "log-unknown" else f"Fix what its log names: {command}"
     if death.name == _SUBMITTER and not previous and _is_initializing(live):
         why = "So the head is never ready, and the RayJob stays Initializing with its cluster."
         fix = f"The RayJob must be deleted and submitted again. {fix}"

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from kuberay_nb._core import labels
 from kuberay_nb._doctor.field import Field, Problem
-from kuberay_nb._doctor.log_errors import known_fix
+from kuberay_nb._doctor.logs.read import root_cause
 from kuberay_nb._doctor.resource_snapshot import ResourceSnapshot
 from kuberay_nb._doctor.rule import rule
 from kuberay_nb._doctor.snapshot import condition, latest, sentence
@@ -36,15 +36,20 @@ def job_failed(live: ResourceSnapshot) -> Iterator[Problem]:
     """A RayJob has failed."""
     status = live.top["status"]
     reason, state = status["reason"].text, status["jobDeploymentStatus"].text
-    detail = sentence(status["message"].text, keep_end=True)
+    if state != "Failed" and status["jobStatus"].text != "FAILED":
+        return
+    said = status["message"].text
+    cause = root_cause(said, live.top.root)
+    detail = cause.message if cause else sentence(said, keep_end=True)
     has_just_ended = live.snapshot.is_recent(status["rayJobInfo", "endTime"], _SUBMITTER_SECONDS)
     if state == "Failed" and reason != "ValidationFailed":
-        fix = _JOB_FIXES.get(reason) or known_fix(detail)
-        yield status["reason"].problem(f"The job failed ({reason}). {detail}", fix)
+        fix = cause.fix if cause else _JOB_FIXES.get(reason)
+        at = status["message" if cause else "reason"]
+        yield at.problem(f"The job failed ({reason}). {detail}", fix)
     elif state == "Running" and status["jobStatus"].text == "FAILED" and not has_just_ended:
         yield status["jobStatus"].problem(
             f"The job failed, but the RayJob stays Running until its submitter ends. {detail}",
-            f"{known_fix(detail) or job_failed.fix} If it stays so, delete the RayJob.",
+            f"{(cause or job_failed).fix} If it stays so, delete the RayJob.",
         )
 
 
@@ -72,12 +77,13 @@ def serve_unhealthy(live: ResourceSnapshot) -> Iterator[Problem]:
     for side in ("pendingServiceStatus", "activeServiceStatus"):
         for name, application in live.top["status", side, "applicationStatuses"].entries.items():
             deployments = application["serveDeploymentStatuses"].entries.values()
-            detail = " ".join(part["message"].text for part in (application, *deployments)).strip()
+            detail = "\n".join(part["message"].text for part in (application, *deployments)).strip()
             state, quote = application["status"].text, sentence(detail, keep_end=True)
             if state in ("DEPLOY_FAILED", "UNHEALTHY") or "to be scheduled" in detail:
+                cause = root_cause(detail, live.top.root)
                 yield application.problem(
-                    f"The application {name!r} is {state}. {quote}",
-                    known_fix(detail),
+                    f"The application {name!r} is {state}. {cause.message if cause else quote}",
+                    cause.fix if cause else None,
                     severity="warning" if state == "DEPLOYING" else None,
                 )
             elif state == "DEPLOYING" and _is_overdue(live, live.top["status", side]):

@@ -6,11 +6,12 @@ An entry has a name, and:
     figures:   more wordings, looked for in the lines that follow, only for what they capture
     role:      a key of `RANKS`, or `harmless` for lines to pass over; `error` if left out
     explains:  kinds that are only its consequence when both are seen
+    permanent: true for a wait that cannot end, which is an error even while the run goes on
     cause, fix
     example:   lines as they are printed, which a test reads
 
-A wording is plain text within one line, in any case. `*` is any text, `<a|b>` is either, and `^` is
-the start of the line. `{name}` captures a word, `{name#}` a number or size, and `{name*}` a phrase.
+A wording is whole words within one line, in any case. `*` is any text, `<a|b>` is either, and `^` is
+the line's start. `{name}` captures a word, `{name#}` a number or size, and `{name*}` a phrase.
 In a cause or fix, `{name}` is what was captured, `{name:bytes}` puts it through one of `_FORMATS`,
 and a part in `<>` is left out unless all its names were captured.
 """
@@ -23,6 +24,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache, cached_property
 from importlib import resources
+from itertools import product
 
 import yaml
 
@@ -55,9 +57,8 @@ _CAPTURES = {
     "#": r"(?P<%s>-?\d{1,20}(?:\.\d{1,20})?(?: ?[KMGT]i?B\b|[KMGTB]\b)?)",
     "*": r"(?P<%s>.{1,200}?)",
 }
-_SIGNS = {"*": ".{0,300}?", "<": "(?:", "|": "|", ">": ")", "^": r"^\s{0,20}", " ": r"\s{1,20}"}
+_SIGNS = {"*": ".{0,300}?", "^": r"^\s{0,20}", " ": r"\s{1,20}"}
 _TOKEN = re.compile(r"\{(\w+)([#*]?)\}|.")
-_VARYING = re.compile(r"[a-z]*(?:<[^>]*>|\{\w+[#*]?\}|\*)[a-z]*")
 _FIELD = re.compile(r"\{(\w+):?(\w*)\}")
 _LETTERS = bytes(c | 32 if chr(c).isalpha() and c < 128 else 32 for c in range(256))
 
@@ -69,7 +70,7 @@ class Wording:
     @cached_property
     def words(self) -> frozenset[bytes]:
         """The whole words that every line which matches has."""
-        return frozenset(_words(_VARYING.sub(" ", self.text.lower())))
+        return frozenset(_words(re.sub(r"\{\w+[#*]?\}", " ", self.text)))
 
     @cached_property
     def pattern(self) -> re.Pattern[str]:
@@ -89,6 +90,7 @@ class Kind:
     figures: tuple[Wording, ...] = ()
     role: str = "error"
     explains: tuple[str, ...] = ()
+    permanent: bool = False
     cause: str = ""
     fix: str = ""
     example: str = ""
@@ -110,7 +112,7 @@ def kinds() -> dict[str, Kind]:
     for file in sorted((resources.files(__package__) / "kinds").iterdir(), key=str):
         for name, entry in yaml.load(file.read_text("utf-8"), loader).items():
             for key in ("says", "figures"):
-                entry[key] = tuple(map(Wording, entry.get(key, "").splitlines()))
+                entry[key] = tuple(w for line in entry.get(key, "").splitlines() for w in _each(line))
             found[name] = Kind(name, **entry | {"explains": tuple(entry.get("explains", ()))})
     return found
 
@@ -134,8 +136,15 @@ def _index() -> dict[bytes, list[tuple[Wording, Kind]]]:
     return dict(index)
 
 
+def _each(text: str) -> Iterator[Wording]:
+    """A wording for each way to choose among the alternatives."""
+    for parts in product(*(part.split("|") for part in re.split("[<>]", text))):
+        yield Wording("".join(parts))
+
+
 def _words(text: str) -> list[bytes]:
-    return text.encode("ascii", "replace").translate(_LETTERS).split()
+    """Runs of letters, in lower case. `ValueError` is two, so that `Error:` finds any type."""
+    return text.encode("ascii", "replace").translate(_LETTERS).replace(b"error", b" error").split()
 
 
 def _filled(template: str, captured: Mapping[str, str]) -> str:

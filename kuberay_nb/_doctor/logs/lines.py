@@ -11,12 +11,13 @@ from kuberay_nb._core.manifest import dig
 from kuberay_nb._core.wording import uncoloured
 
 _WINDOW, _OVERLAP = 8000, 1000
+_TIME = r"(?:\d{4}-\d\d-\d\d[T ])?\d\d:\d\d:[\d.,]+(?:Z|[+-]\d\d:?\d\d)?"
 _PREFIX = re.compile(
     r"\[pod/(?P<pod>[^/\s]+)/\S+\] ?"  # kubectl --prefix
-    r"|\d{4}-\d\d-\d\dT[\d:.]+(?:Z|[+-]\d\d:?\d\d)(?: std(?:out|err) [FP])?(?:\s|$)"
+    rf"|(?:\[{_TIME}\]|{_TIME})(?: std(?:out|err) [FP])?(?:\s|$)"
     r"|\((?P<process>(?:[^()]|\([^()]{0,80}\)){0,160}?pid=\d+|raylet|autoscaler|gcs_server)"
     r"(?:, ip=(?P<ip>[\w.:-]+))?[^()]{0,80}\) ?"  # Ray, and vLLM within it
-    r"|\[(?P<rank>rank\d+|default\d+)\]: ?"  # torch
+    r"|\[(?P<rank>(?:rank|default|host) ?\d+)\]:? ?"  # torch, and submit
     r"|(?P<level>ERROR|WARNING|INFO|CRITICAL) \d\d-\d\d [\d:.]+ \[?[\w./]+:\d+\] ?"  # vLLM
     r"|[EW]\d{4} [\d:.]+ +\d+ \S+\.py:\d+\] ?"  # absl
 )

@@ -33,10 +33,16 @@ def log_findings(
 ) -> list[Finding]:
     """Find what went wrong in a log, the root cause first. Each finding's `line` counts from 1.
 
-    With `has_failed`, there is always a finding. With False, the run goes on, and findings are
-    warnings. With None, the log itself tells. `has_succeeded` leaves only what made a run slow.
+    With `has_failed`, there is always a finding. With False, the run goes on, and most findings
+    are warnings. With None, the log itself tells. `has_succeeded` leaves only what made it slow.
     """
     return numbered_findings(enumerate(lines, 1), object, has_failed, has_succeeded, masker)
+
+
+def root_cause(text: str, manifest: object) -> Finding | None:
+    """The cause of a failure from a log's end or a status, or None if it does not say."""
+    first = log_findings(text.split("\n"), object="", has_failed=True, masker=Masker(manifest))[0]
+    return None if first.code == "log-unknown" else first
 
 
 def numbered_findings(
@@ -57,7 +63,8 @@ def numbered_findings(
         causes = [seen for seen in causes if seen.kind.role == "slow"]
     findings = []
     for seen in causes:
-        is_fatal = has_failed or (has_failed is None and seen.kind.role != "slow")
+        is_fatal = has_failed or seen.kind.permanent
+        is_fatal = is_fatal or (has_failed is None and seen.kind.role != "slow")
         severity: Severity = "error" if is_fatal and not findings else "warning"
         findings.append(_finding(seen, scan, object, severity, masker))
     return findings or ([_unknown(scan, object, masker)] if has_failed else [])

@@ -28,6 +28,7 @@ _RAISED = re.compile(
 )
 _ANY_TYPE = re.compile(r"[ |]*(?:[\w.<>]+\.)?(?P<type>[A-Z_]\w*[a-z]\w*|error)(?:: |$)")
 _REMOTE = re.compile(r"ray::(?P<name>\S{1,200}?)(?:\(\))? \(pid=(?P<pid>\d+), ip=(?P<ip>[\w.:-]+)")
+_WRAPS = "RayTaskError("
 _IGNORED = re.compile(r"Exception ignored|--- Logging error|Error in atexit")
 _RETRY = re.compile(
     r"(?i)\b(?:retrying|will (?:retry|be retried|try again)|trying again|retry (?:in|\d)"
@@ -196,14 +197,15 @@ class Scan:
     ) -> None:
         is_chatter = line.level in ("INFO", "DEBUG") or _CHATTER.match(line.text)
         is_soft = kind.role in ("error", "general", "symptom") and not is_raised
-        is_soft = is_soft and bool(is_chatter or _RETRY.search(line.text))
+        is_soft = is_soft and bool(is_chatter or _RETRY.search(line.text) or _WRAPS in line.text)
         seen = self.sightings.get(key)
         if seen and (self._is_repeating or seen.line.number == line.number):
             seen.weight = max(seen.weight, weight)
             return
         self._horizon = self._progress + _FINISHED
         if seen and not self.is_overcome(seen) and (is_soft or not seen.is_soft):
-            seen.count, seen.progress = seen.count + 1, self._progress
+            seen.count += weight == seen.weight  # not the other sentences of one message
+            seen.progress = self._progress
             seen.is_raised |= is_raised
             seen.place = seen.place or (printer.place if is_raised else "")
             return

@@ -7,7 +7,9 @@ import contextlib
 import math
 import os
 import re
+from collections.abc import Iterator
 from pathlib import Path
+from typing import BinaryIO
 
 import charset_normalizer
 
@@ -60,10 +62,17 @@ def as_path(path: FilePath) -> Path:
 
 
 def read_bytes(path: FilePath) -> bytes:
+    with opened(path) as stream:
+        return stream.read(MAX_BYTES + 1)
+
+
+@contextlib.contextmanager
+def opened(path: FilePath) -> Iterator[BinaryIO]:
+    """Open a file to read, with a clear error for whatever stops that."""
     file = as_path(path)
     try:
         with file.open("rb") as stream:
-            return stream.read(MAX_BYTES + 1)
+            yield stream
     except FileNotFoundError:
         raise InvalidSpec(f"There is no file {path}. {_where_to_look(file)}") from None
     except OSError as error:

@@ -80,6 +80,5 @@ harmless:
     Failed to <poll|detect number of|query> *TPU
     Worker exit type: INTENDED_SYSTEM_EXIT*idle
     If you <run into|encounter|see> *out of memory
-    Refer to the documentation on how to address the out of memory issue
   example: |
     E external/local_xla/xla/stream_executor/cuda/cuda_driver.cc:282] failed call to cuInit: UNKNOWN ERROR (303)

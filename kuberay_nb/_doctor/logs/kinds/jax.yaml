@@ -15,6 +15,7 @@ hbm-exhausted:
     Used {used#} of {total#} hbm
     Attempting to <allocate|reserve> {wanted#}
     There are {free#} free
+  explains: [xla-out-of-memory]
   cause: >-
     The TPU ran out of HBM<: the program needs {used} on a chip that has {total}><: {wanted} was
     wanted, with {free} free>.
@@ -31,6 +32,7 @@ vmem-exhausted:
     exceeded scoped vmem limit
     CompileTimeScopedVmemOom
     RESOURCE_EXHAUSTED: *Allocation (size=* would exceed memory *space=<vmem|smem>
+  explains: [xla-out-of-memory, hbm-exhausted]
   cause: A TPU kernel needs more on-chip memory (VMEM or SMEM) than it may use.
   fix: >-
     Use smaller block sizes in the Pallas or attention kernel, or raise
@@ -309,7 +311,7 @@ coordination-timeout:
     DEADLINE_EXCEEDED*<RegisterTask|GetKeyValue|Barrier>
     CoordinationService/RegisterTask
     GetKeyValue() timed out
-    Getting <local|global> topolog* failed
+    Getting <local|global> <topology|topologies> failed
     Timed out waiting for * barrier
     Failed to connect to <distributed JAX controller|coordination service>
     Connect() timed out after
@@ -540,8 +542,7 @@ collective-stuck:
 nan-loss:
   role: wait
   says: |
-    loss<:|=| is| became|><| >nan
-    loss<'|">: nan
+    loss<: |=| = | is | became | |': |": >nan
     invalid value (<nan|inf>) encountered in
     <NaN|non-finite> <loss|gradients>
     Current loss scale already at minimum

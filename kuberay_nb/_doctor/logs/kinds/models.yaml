@@ -92,7 +92,7 @@ vllm-host-ip:
 
 model-unsupported:
   says: |
-    Model architectures {name} <are not supported|failed to be inspected>
+    Model architectures [{name*}] <are not supported|failed to be inspected>
     model type {name} but Transformers does not recognize this architecture
     Unrecognized <model in|configuration class>
     `rope_scaling` must be a dictionary with

@@ -5,6 +5,8 @@ memory-monitor-kill:
     killed due to the node running low on memory
     RayOutOfMemoryError: More than
     ray.exceptions.OutOfMemoryError
+    Set max_<retries|restarts> * to enable retry when the task crashes due to OOM
+    Set max_retries to enable retry when the task crashes due to OOM
   figures: |
     was {used#} / {total#}
     is used ({used#} / {total#})
@@ -23,6 +25,8 @@ memory-pressure:
   role: wait
   says: |
     {count#} Workers (tasks / actors) killed due to memory pressure
+    Refer to the documentation on how to address the out of memory issue
+    To adjust the kill threshold, set the environment variable
   cause: >-
     Ray's memory monitor keeps killing workers< ({count} at a time)>, because their Pod is out of
     memory (OOM).
@@ -368,6 +372,7 @@ auth-token:
 
 infeasible-demand:
   role: wait
+  permanent: true
   says: |
     No available node types can fulfill <resource request|resource requests|cluster constraint:|placement group requests> {demand*}
     No available node types can fulfill
@@ -376,6 +381,7 @@ infeasible-demand:
     cannot be scheduled right now. It requires {demand*} for placement
     The actor or task with ID * cannot be scheduled right now
     Infeasible resource requests for
+    <actor|task|request|placement group> *is infeasible
   explains: [resources-busy, placement-group-waits, serve-replica-waits, train-startup-timeout]
   cause: No worker group can ever meet a resource request<, {demand}>, so it waits for ever.
   fix: >-
@@ -650,6 +656,17 @@ autoscaler-forbidden:
     Role to get and patch rayclusters and to list pods.
   example: |
     requests.exceptions.HTTPError: 403 Client Error: Forbidden for url: https://kubernetes.default:443/apis/ray.io/v1/namespaces/a/rayclusters/b
+
+tls-peer-name:
+  says: |
+    Peer name {name} is not in peer certificate
+  explains: [gcs-unreachable]
+  cause: Ray's TLS certificate does not name the address< {name}> that it is reached at.
+  fix: >-
+    Make each Pod's certificate in an init container, with the Pod's IP and the head Service's name
+    among its subject alternative names (SANs), or let the operator do so with tlsOptions.
+  example: |
+    details = "Peer name 10.8.0.10 is not in peer certificate"
 
 tls-incomplete:
   says: |

@@ -105,6 +105,17 @@ working-dir-unreachable:
   example: |
     OSError: Failed to download runtime_env file package gcs://_ray_pkg_1.zip from the GCS to the Ray worker node.
 
+remote-uri-packages:
+  says: |
+    You must `pip install {packages*}` *to fetch URIs
+    must be preinstalled on all nodes
+  cause: Ray needs more packages to download the runtime env from a bucket.
+  fix: >-
+    Install smart_open and the bucket's client (boto3, google-cloud-storage or azure-storage-blob)
+    in the image. The runtime env's pip comes too late for this.
+  example: |
+    ImportError: You must `pip install smart_open` and `pip install boto3` to fetch URIs in s3 bucket.
+
 train-startup-timeout:
   role: wait
   says: |
@@ -170,7 +181,7 @@ data-starved:
 data-task-hangs:
   role: wait
   says: |
-    of operator {operator} * has been running * longer than the average task duration
+    of operator {operator*} has been running * longer than the average task duration
   cause: A task of Ray Data< in {operator}> has run far longer than the others.
   fix: >-
     Look at that worker's stack with cluster.stacks(). Give its I/O a timeout, or repartition data

@@ -14,6 +14,7 @@ from kuberay_nb._cli.main import build_parser
 from kuberay_nb._core.capacity import Capacity
 from kuberay_nb._core.records import State
 from kuberay_nb._doctor.all_rules import RULES
+from kuberay_nb._doctor.logs.read import LOG_CODES
 from kuberay_nb._sizing.candidates import Candidates
 from kuberay_nb._views import frames
 from kuberay_nb._views.frames import capacity_frame, history_frame, submissions_frame
@@ -78,7 +79,7 @@ def columns():
 
 
 def surface():
-    codes = [f"finding {code}" for code in sorted([*RULES, *CODES])]
+    codes = [f"finding {code}" for code in sorted([*RULES, *CODES, *LOG_CODES])]
     return [*python_names(), *commands(build_parser()), *columns(), *codes]
 
 

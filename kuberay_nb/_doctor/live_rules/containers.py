@@ -122,7 +122,7 @@ def oom_killed(live: ResourceSnapshot) -> Iterator[Problem]:
 @rule("crash-loop", "error", "Fix what its log names: kubectl logs POD --previous")
 def crash_loop(live: ResourceSnapshot) -> Iterator[Problem]:
     """A container keeps exiting. If it has recovered, this is a warning."""
-    for pod, who, death in live.per_group(partial(_death, live, oom=False)):
+    for _, who, death in live.per_group(partial(_death, live, oom=False)):
         code = death.ending["exitCode"]
         log = _log_finding(death)
         why, fix = _explanation(live, death, log)

@@ -10,8 +10,8 @@ An entry has a name, and:
     cause, fix
     example:   lines as they are printed, which a test reads
 
-A wording is whole words within one line, in any case. `*` is any text, `<a|b>` is either, and `^` is
-the line's start. `{name}` captures a word, `{name#}` a number or size, and `{name*}` a phrase.
+A wording is whole words within one line, in any case. `*` is any text, `<a|b>` is either, and `^`
+is the line's start. `{name}` captures a word, `{name#}` a number or size, `{name*}` a phrase.
 In a cause or fix, `{name}` is what was captured, `{name:bytes}` puts it through one of `_FORMATS`,
 and a part in `<>` is left out unless all its names were captured.
 """
@@ -25,6 +25,7 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 from importlib import resources
 from itertools import product
+from typing import NamedTuple
 
 import yaml
 
@@ -37,7 +38,8 @@ RANKS = {
     "wait": 2,  # is trouble only if no progress follows
     "symptom": 3,  # most often follows from an error elsewhere
     "slow": 4,  # harms even a run that succeeds
-    "echo": 5,  # says only that something failed
+    "passing": 5,  # any error that is logged as a remark, or before a retry
+    "echo": 6,  # says only that something failed
 }
 _PACKAGES = {
     **{"cv2": "opencv-python-headless", "PIL": "pillow", "sklearn": "scikit-learn"},
@@ -104,6 +106,13 @@ class Kind:
         return _filled(self.cause, captured), _filled(self.fix, captured)
 
 
+class Match(NamedTuple):
+    kind: Kind
+    start: int
+    weight: int
+    """How many letters its wording fixes. Of two kinds on one line, the heavier is the closer."""
+
+
 @cache
 def kinds() -> dict[str, Kind]:
     """Every kind, by name."""
@@ -112,18 +121,20 @@ def kinds() -> dict[str, Kind]:
     for file in sorted((resources.files(__package__) / "kinds").iterdir(), key=str):
         for name, entry in yaml.load(file.read_text("utf-8"), loader).items():
             for key in ("says", "figures"):
-                entry[key] = tuple(w for line in entry.get(key, "").splitlines() for w in _each(line))
+                entry[key] = tuple(
+                    w for line in entry.get(key, "").splitlines() for w in _each(line)
+                )
             found[name] = Kind(name, **entry | {"explains": tuple(entry.get("explains", ()))})
     return found
 
 
-def kinds_in(line: str) -> Iterator[tuple[Kind, re.Match[str], int]]:
-    """Yield each kind that a line shows, where, and how many letters its wording fixes."""
+def kinds_in(line: str) -> Iterator[Match]:
+    """Yield each kind that a line shows."""
     index, words = _index(), set(_words(line))
     for word in sorted(index.keys() & words):
         for wording, kind in index[word]:
             if wording.words <= words and (match := wording.pattern.search(line)):
-                yield kind, match, sum(map(len, wording.words))
+                yield Match(kind, match.start(), sum(map(len, wording.words)))
 
 
 @cache

@@ -9,14 +9,14 @@ from kuberay_nb._core.findings import Finding, Severity
 from kuberay_nb._core.redaction import Masker
 from kuberay_nb._doctor.logs.catalog import RANKS
 from kuberay_nb._doctor.logs.lines import Line, parsed
-from kuberay_nb._doctor.logs.scan import EXCEPTION, Scan, Sighting
+from kuberay_nb._doctor.logs.scan import LONG_AGO, Scan, Sighting
 
 LOG_CODES = {
     "log-error": "A log shows an error of a known kind, from which the run did not recover.",
     "log-exception": "A log shows an exception of no known kind, most often in your own code.",
     "log-stuck": "A log shows a wait or a repeated fault, with no progress after it.",
     "log-slow": "A log shows that work runs far slower than it should, as on CPUs beside a TPU.",
-    "log-unknown": "A run failed, and its log does not say why. The finding quotes its last faults.",
+    "log-unknown": "A run failed, and its log does not say why. Its last faults are quoted.",
 }
 _CODES = {"wait": "log-stuck", "slow": "log-slow", "echo": "log-unknown"}
 _QUOTE = 360
@@ -72,17 +72,25 @@ def numbered_findings(
 
 def _causes(scan: Scan, has_failed: bool | None) -> list[Sighting]:
     """The root cause, and then what else held the run back."""
-    seen = [s for s in scan.sightings.values() if s.kind.role != "slow" or not scan.has_accelerator]
-    live = [s for s in seen if s.kind.role == "slow" or not scan.is_overcome(s)]
+    seen = list(scan.sightings.values())
+    live = [s for s in seen if s.kind.role != "slow" and not scan.is_overcome(s)]
     if has_failed or any(s.is_raised for s in live):
-        # What seemed overcome is still a better answer than an echo.
-        if all(s.rank >= RANKS["slow"] for s in live):
-            past = [s for s in seen if s.rank <= RANKS["wait"]]
+        # What seemed overcome is still a better answer than an echo, if it is recent.
+        if all(s.rank > RANKS["symptom"] for s in live):
+            past = [s for s in seen if s.rank <= RANKS["general"] or s.is_raised or s.count >= 3]
+            past = [s for s in past if s.rank <= RANKS["symptom"]]
+            past = [s for s in past if scan.progress_since(s) < LONG_AGO]
             live += sorted(past, key=lambda s: (-s.progress, s.rank, s.line.number))[:1]
     else:
-        live = [s for s in live if s.count >= 3 or not (s.is_soft or s.kind.role == "echo")]
+        # Processes complain of each other as they shut down.
+        most = RANKS["wait" if scan.has_ended_well() else "symptom"]
+        live = [s for s in live if s.rank <= most or (s.count >= 3 and most > RANKS["wait"])]
     if has_failed is False:
-        live = [s for s in live if s.kind is not EXCEPTION or s.line.process]
+        live = [s for s in live if s.kind.name or s.line.process]
+    if not scan.has_accelerator:
+        # A driver needs no accelerator when its workers do the work.
+        slow = [s for s in seen if s.kind.role == "slow"]
+        live += [s for s in slow if s.line.process or not scan.has_workers]
 
     def order(sighting: Sighting) -> tuple[int, int, int]:
         effects = [s for s in live if s.kind.name in sighting.kind.explains]
@@ -102,7 +110,7 @@ def _finding(
     first, *rest = text.split("\n")
     # What follows a colon is on the next lines.
     quote = _quote(" ".join([first, *rest[:5]]) if first.endswith(":") else first, seen.start)
-    if seen.kind is EXCEPTION:
+    if not seen.kind.name:
         code, cause = "log-exception", "An exception was raised, of no kind that is known here."
         fix = "Read the traceback above that line, and check what the failing call was given."
         if seen.place:

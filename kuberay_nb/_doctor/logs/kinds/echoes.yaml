@@ -31,6 +31,7 @@ failed-elsewhere:
   role: echo
   says: |
     ^ray.exceptions.RayTaskError
+    Error: * of * failed
     TrainingFailedError
     WorkerGroupError
     TuneError

@@ -56,6 +56,7 @@ worker-crashed:
   says: |
     WorkerCrashedError
     A worker died or was killed while executing
+    worker may have exceeded K8s pod memory limits
     The actor is dead because its worker process has died
   cause: >-
     A worker process died with no Python error, as when the kernel kills it for lack of memory (OOM)

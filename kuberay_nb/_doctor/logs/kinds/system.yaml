@@ -36,7 +36,9 @@ sigterm:
   says: |
     SIGTERM received
     received <signal |>SIGTERM
+    process receives a SIGTERM
     exit code <143|-15>
+  explains: [worker-exited]
   cause: >-
     The process was told to stop (SIGTERM), as when its Pod is preempted, evicted, scaled down or
     deleted, or the job is stopped.

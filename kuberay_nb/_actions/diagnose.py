@@ -37,6 +37,9 @@ _MOST_JOBS, _MOST_WORKER_LOGS = 5, 3
 # A row carries its whole runtime env.
 _MOST_ROWS = 300
 _NO_CAUSE = ("log-unknown", "job-failed")
+_LOSS = re.compile(
+    r"LostError|OwnerDied|NodeDied|ReconstructionFailed|node has died|marked dead|\) was lost"
+)
 _HOST_LINE = re.compile(rf"{re.escape(NOTE)}Host (\d+) is Pod ([^\s]+?)(?: of slice \S+)?\.$")
 
 
@@ -170,7 +173,7 @@ class _Reader:
     def _examined(self, job: Submitted, ray_id: str | None) -> Run:
         """A job with what its log says, and with its hosts' stacks if it is silent."""
         pods: dict[int, str] = {}
-        waits = [""]
+        said = {"waits_for": "", "loss": ""}
 
         def lines() -> Iterator[str]:
             reader, is_behind = LogReader(self._ray, job.id, job.masker, None), True
@@ -179,7 +182,9 @@ class _Reader:
                     if host := _HOST_LINE.match(line):
                         pods[int(host[1])] = host[2]
                     elif line.startswith(f"{NOTE}Waiting"):
-                        waits.append(line)
+                        said["waits_for"] = line
+                    elif _LOSS.search(line):
+                        said["loss"] = line
                     yield line
                 is_behind = reader.is_behind and "logs" not in self._unread
             if job.status == "FAILED":
@@ -192,7 +197,12 @@ class _Reader:
             has_succeeded=job.status == "SUCCEEDED",
             masker=job.masker,
         )
-        run = dataclasses.replace(_run(job, ray_id), pods=[*pods.values()], waits_for=waits[-1])
+        run = dataclasses.replace(
+            _run(job, ray_id),
+            pods=[*pods.values()],
+            waits_for=said["waits_for"],
+            tells_of_loss=bool(said["loss"]),
+        )
         # A notebook's hold never prints, and a job on one host has no peer to differ from.
         if job.status != "RUNNING" or job.notebook or not (self._only or len(job.pods) > 1):
             return run

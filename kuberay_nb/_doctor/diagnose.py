@@ -37,10 +37,8 @@ _LIVE_CODES = {rule.code for rule in LIVE_RULES}
 # After one of these, whatever the job's log says is an echo.
 _FATAL = {"node-lost", "memory-kill"}
 _CAUSES = {"demand-infeasible", "actor-restarting", "log-error", "log-exception"}
-_NEED_PODS = {
-    *("head-replaced", "node-lost", "ray-not-read"),
-    *("slice-held", "placement-group-waiting", "resources-held"),
-}
+_WAITS = {"slice-held", "placement-group-waiting", "resources-held"}
+_NEED_PODS = {"head-replaced", "node-lost", "ray-not-read", *_WAITS}
 _LATE = ("job-hung", "log-stuck", "log-unknown", "job-stopped", "log-slow", "ray-not-read")
 
 
@@ -117,7 +115,8 @@ def joined(
     lost = {f.object for f in of_ray if f.code in _FATAL and f.severity == "error"}
     known = lost | {f.object for f in of_ray if f.code in _CAUSES}
     explained = known | {f.object for f in of_ray if f.code != "job-quiet"}
-    echoes = {"log-unknown": known, "log-stuck": known, "job-quiet": explained}
+    waiting = known | {f.object for f in of_ray if f.code in _WAITS}
+    echoes = {"log-unknown": known, "log-stuck": waiting, "job-quiet": explained}
     echoes |= dict.fromkeys(("log-error", "log-exception"), lost)
     # A job that failed is an error, whichever finding has its cause.
     failed = {f.object for f in of_ray if f.code == "log-unknown" and f.severity == "error"}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from urllib.parse import urlencode
 
-from kuberay_nb._core.manifest import dig, dig_items
+from kuberay_nb._core.manifest import dig
 from kuberay_nb._kube.client import Object
 from kuberay_nb._ray.client import RayApi
 from kuberay_nb._ray.metrics import read_summary
@@ -20,7 +20,7 @@ def rows(ray: RayApi, kind: str, *, limit: int = MOST_ROWS, **equal: str) -> lis
         query += [("filter_keys", column), ("filter_values", value.removeprefix("!"))]
         query += [("filter_predicates", "!=" if value.startswith("!") else "=")]
     answer = ray.json("GET", f"/api/v0/{kind}?{urlencode(query)}", timeout=_SECONDS + 5)
-    return list(dig_items(answer, "data", "result", "result"))
+    return list(dig(answer, "data", "result", "result", default=[]))
 
 
 def submission_ids(ray: RayApi) -> dict[str, str]:

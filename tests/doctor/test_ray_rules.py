@@ -129,6 +129,23 @@ CASES = {
         "warning resources-held",
         "the actor A",
     ),
+    "a task keeps what its child needs": (
+        ray(
+            nodes=[node(0, resources_total={"TPU": 4}), node(1)],
+            tasks=[
+                task(required_resources={"TPU": 4}, parent_task_id="t"),
+                task(
+                    "RUNNING",
+                    name="outer",
+                    task_id="t",
+                    node_id="n0",
+                    required_resources={"TPU": 4},
+                ),
+            ],
+        ),
+        "warning resources-held",
+        "held by the task outer",
+    ),
     "a queue of tasks": (ray(tasks=[*wants(CPU=2), task("RUNNING", node_id="n0")]), "", ""),
     "another job's demand": (ray(only="b", runs=[run("b")], tasks=wants(GPU=1)), "", ""),
     "a notebook has the slice": (
@@ -192,7 +209,11 @@ CASES = {
         "warning job-stopped",
         "2 s",
     ),
-    "no answer": (ray(unread={"tasks": kn.Unreachable("Late.")}), "warning ray-not-read", "Late."),
+    "no answer": (
+        ray(nodes=[], unread={"tasks": kn.Unreachable("Late.")}),
+        "warning ray-not-read",
+        "Late.",
+    ),
     "a hung loader": (silent(PSUM, LOADER), "warning job-hung", "host 1 is waiting at train.py:5"),
     "a host that left early": (silent(PSUM, ENDED), "warning job-hung", "same collective calls"),
     "other collectives": (silent(PSUM, host(3, "barrier()")), "warning job-hung", "train.py:3"),

@@ -14,7 +14,7 @@ from kuberay_nb._doctor.snapshot import sentence
 
 _USE = re.compile(r"[\d.]+GB / [\d.]+GB")
 _OFTEN = 2
-_RECENT_SECONDS = 3600
+_LATELY_SECONDS, _RECENT_SECONDS = 120, 3600
 
 
 @rule(
@@ -31,11 +31,16 @@ def memory_kill(ray: RaySnapshot) -> Iterator[Problem]:
         row, run = rows[0], ray.run_of(rows[0])
         time = seconds_of(row, "end_time_ms")
         use = _USE.search(f"{row.get('error_message')} {row.get('death_cause')}")
+        who, pod = named(row), ray.pod_of.get(row.get("node_id") or "")
+        if run and pod in run.pods:
+            who = f"Host {run.pods.index(pod)}"
+        last = max(seconds_of(row, "end_time_ms") or ray.now for row in rows)
+        is_fatal = run and run.status == "FAILED" and (run.ended or 0) - last < _LATELY_SECONDS
         yield ray.at(row).problem(
-            f"{named(row)} was killed by Ray's memory monitor{ray.where(row)}"
+            f"{who} was killed by Ray's memory monitor{ray.where(row)}"
             f"{f' {ray.when(time)}' if time else ''}, as the node was running out of memory"
             f"{f' ({use[0]})' if use else ''}. The job had {counted(len(rows), 'such kill')}.",
-            severity="error" if run and run.status == "FAILED" else None,
+            severity="error" if is_fatal else None,
         )
 
 
@@ -66,6 +71,7 @@ def task_retrying(ray: RaySnapshot) -> Iterator[Problem]:
         for row in sorted(ray.tasks, key=lambda row: -row["attempt_number"])
         if row["type"] == "NORMAL_TASK"
         and row["attempt_number"] > _OFTEN
+        and ray.now - (seconds_of(row, "end_time_ms") or ray.now) < _LATELY_SECONDS
         and row.get("error_type") in ("WORKER_DIED", "TASK_EXECUTION_EXCEPTION")
     ]
     for row, *_ in _by_job(ray, failed):

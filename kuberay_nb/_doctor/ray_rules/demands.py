@@ -69,17 +69,16 @@ def slice_held(ray: RaySnapshot) -> Iterator[Problem]:
         else:
             nodes = {node["node_id"] for node in _alive(ray) if _group_of(ray, node) == run.group}
             rows = [
-                row for row, node, held in _holdings(ray, True) if node in nodes and "TPU" in held
+                row
+                for row, node, held in _holdings(ray, ray.tasks)
+                if node in nodes and "TPU" in held
             ]
             jobs = [job for row in rows if (job := ray.run_of(row)) and not job.ended]
             is_turn = jobs and not any(job.notebook for job in jobs) and waited < _TURN_SECONDS
-            fix = jobs and (
-                f"Wait for it, end it with cluster.submission({jobs[0].id!r}).stop(), or scale() "
-                "the group up."
-            )
+            stop = f"cluster.submission({jobs[0].id!r}).stop()" if jobs else ""
             yield run.at.problem(
                 f"{start}, whose chips are held by {_holders(ray, rows)}.",
-                fix or None,
+                f"Wait for it, end it with {stop}, or scale() the group up." if stop else None,
                 severity="note" if is_turn else None,
             )
 
@@ -106,8 +105,14 @@ def resources_held(ray: RaySnapshot) -> Iterator[Problem]:
 
 def _waiting(ray: RaySnapshot, demands: list[_Demand]) -> Iterator[Problem]:
     """Tasks end and give their share back, so only actors and placement groups are in the way."""
-    free = {node["node_id"]: Counter(node["resources_total"]) for node in _alive(ray)}
-    holdings = list(_holdings(ray, False))
+    free = {node["node_id"]: Counter[str](node["resources_total"]) for node in _alive(ray)}
+    holdings = list(_holdings(ray, ()))
+    # So is a task that waits for its child: it lends its CPUs meanwhile, and nothing else.
+    parents = {demand.row.get("parent_task_id") for demand in demands} - {None}
+    running = [row for row in ray.tasks if row["state"] == "RUNNING"]
+    for row in (row for row in running if row.get("task_id") in parents):
+        holdings.append((row, row["node_id"], {**(row.get("required_resources") or {}), "CPU": 0}))
+        running = [other for other in running if other is not row]
     for _, node, held in holdings:
         free.get(node, Counter()).subtract(held)
     for demand in demands:
@@ -123,19 +128,17 @@ def _waiting(ray: RaySnapshot, demands: list[_Demand]) -> Iterator[Problem]:
                 fix = "Wait: Pods take minutes to come."
                 yield at.problem(f"{start}, until more Pods are up.", fix, severity="note")
         elif not has_room:
-            rows = [row for row, _, held in holdings if names & set(held)]
+            rows = [row for row, _, held in holdings if any(map(held.get, names))]
             jobs = [ray.run_of(row) for row in rows]
             own = ray.run_of(demand.row)
             is_turn = all(job and job != own and not (job.ended or job.notebook) for job in jobs)
             # As when a tuner has more trials than room, or a pool more actors.
-            is_turn = is_turn or _is_working(ray, rows)
+            is_turn = is_turn or _is_working(ray, rows, running)
             yield at.problem(
                 f"{start}: the resources are held by {_holders(ray, rows)}.",
                 severity="note" if is_turn and waited < _TURN_SECONDS else None,
             )
-        elif demand.is_group and not any(
-            row["state"] == "RUNNING" and row["type"] == "NORMAL_TASK" for row in ray.tasks
-        ):
+        elif demand.is_group and not any(row["type"] == "NORMAL_TASK" for row in running):
             yield at.problem(
                 f"{start}, though the Pods have room in all. STRICT_SPREAD needs a Pod for each "
                 "bundle, and STRICT_PACK one Pod for them all.",
@@ -143,10 +146,9 @@ def _waiting(ray: RaySnapshot, demands: list[_Demand]) -> Iterator[Problem]:
             )
 
 
-def _is_working(ray: RaySnapshot, holders: list[Row]) -> bool:
-    ids = {row.get("actor_id") or row.get("placement_group_id") for row in holders}
-    ids |= {row["actor_id"] for row in ray.actors if row.get("placement_group_id") in ids - {None}}
-    running = (row for row in ray.tasks if row["state"] == "RUNNING")
+def _is_working(ray: RaySnapshot, holders: list[Row], running: list[Row]) -> bool:
+    ids = {row.get("actor_id") or row.get("placement_group_id") for row in holders} - {None}
+    ids |= {row["actor_id"] for row in ray.actors if row.get("placement_group_id") in ids}
     return any((row.get("actor_id") or row.get("placement_group_id")) in ids for row in running)
 
 
@@ -253,12 +255,12 @@ def _can_grow(ray: RaySnapshot, name: str | None) -> bool:
     return any(g.name == name and g.most_replicas * g.hosts > up for g in ray.live.resource.workers)
 
 
-def _holdings(ray: RaySnapshot, with_tasks: bool) -> Iterator[tuple[Row, str, Amounts]]:
+def _holdings(ray: RaySnapshot, tasks: Sequence[Row]) -> Iterator[tuple[Row, str, Amounts]]:
     """Who holds what, on which node."""
     for row in ray.placement_groups:
         for bundle in row["bundles"] if row["state"] == "CREATED" else ():
             yield row, bundle["node_id"], bundle["unit_resources"]
-    for row in (*ray.actors, *(ray.tasks if with_tasks else ())):
+    for row in (*ray.actors, *tasks):
         if row["state"] in ("ALIVE", "RUNNING") and not row.get("placement_group_id"):
             yield row, row["node_id"], row.get("required_resources") or {}
 

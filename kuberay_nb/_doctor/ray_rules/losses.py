@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from kuberay_nb._core import labels
 from kuberay_nb._core.errors import Forbidden
+from kuberay_nb._core.manifest import dig
 from kuberay_nb._core.wording import counted
 from kuberay_nb._doctor.field import Problem
 from kuberay_nb._doctor.ray_rules.subject import RaySnapshot, Run, seconds_of
@@ -21,6 +22,7 @@ _SKEW_SECONDS = 2
 # Ray takes this long to give up on a node that has gone silent.
 _NOTICE_SECONDS = 60
 _DELETED = "was deleted"
+_DEATHS = ("NODE_DIED", "WORKER_DIED", "ACTOR_DIED", "ACTOR_UNAVAILABLE")
 _TAKEN = ("Evicted", "Preempted", "Preempting", "TaintManagerEviction", "NodeNotReady", "ScaleDown")
 
 
@@ -114,12 +116,13 @@ def ray_not_read(ray: RaySnapshot) -> Iterator[Problem]:
     """Ray did not answer, so the rules that need it did not run. A note if it is not up yet."""
     if ray.unread and not ray.is_forgotten:
         error, head = next(iter(ray.unread.values())), ray.live.head
+        is_mute = not (ray.nodes or isinstance(error, Forbidden))
         is_up = head is not None and head.record.ready
         yield ray.live.top.problem(
             f"Not checked, as Ray did not give them: {', '.join(ray.unread)}. "
             + (sentence(str(error)) if is_up else "Its head is not ready."),
             None if is_up else "Diagnose again once wait() has returned.",
-            severity=None if is_up and not isinstance(error, Forbidden) else "note",
+            severity=None if is_up and is_mute else "note",
         )
 
 
@@ -194,18 +197,19 @@ def _has_hurt(ray: RaySnapshot, loss: _Loss, run: Run) -> bool:
     slack = _NOTICE_SECONDS if "marked dead" in loss.how else _SKEW_SECONDS
     if not run.started - _SKEW_SECONDS <= loss.time <= (run.ended or ray.now) + slack:
         return False
-    nodes = {node for node, pod in ray.pod_of.items() if pod == loss.pod}
-    if any(
-        row.get("job_id") == run.ray_id
-        and row.get("error_type") != "TASK_EXECUTION_EXCEPTION"
-        and re.search("NODE_DIED|node has died|node .* died", said)
-        and (row.get("node_id") in nodes or any(node in said for node in nodes))
-        for row in (*ray.tasks, *ray.actors)
-        for said in [f"{row.get('error_type')} {row.get('error_message')} {row.get('death_cause')}"]
-    ):
-        return True
-    # A job that had failed already is not hurt by a Pod that was deleted a moment later.
     if loss.pod in run.pods:
-        is_before_end = loss.time <= (run.ended or ray.now) or "was lost" in run.message
+        # A job that had failed already is not hurt by a Pod that was deleted a moment later.
+        is_before_end = loss.time <= (run.ended or ray.now) or run.tells_of_loss
         return run.status in ("RUNNING", "FAILED") and is_before_end
-    return run.status == "FAILED" and any(word in run.message for word in (*nodes, "LostError"))
+    nodes = {node for node, pod in ray.pod_of.items() if pod == loss.pod}
+    own = [row for row in (*ray.tasks, *ray.actors) if row["job_id"] == run.ray_id]
+    has_died_there = any(
+        dig(row, "death_cause", "actor_died_error_context", "reason") == "NODE_DIED"
+        or (
+            row.get("error_type") in _DEATHS
+            and abs(seconds_of(row, "end_time_ms") - loss.time) < _NOTICE_SECONDS
+        )
+        for row in own
+        if row.get("node_id") in nodes
+    )
+    return has_died_there or (run.tells_of_loss and not run.pods)

@@ -145,15 +145,15 @@ def processes(label: str) -> list[dict[str, Any]]:
     ]
 
 
-def spent(pid: int) -> tuple[float, int, bool]:
-    """A process's seconds of CPU, its bytes read and written, and whether a signal stops it."""
-    cpu, moved, is_stopped = 0.0, 0, False
+def spent(pid: int) -> tuple[float, int, bytes]:
+    """A process's seconds of CPU, its bytes read and written, and its main thread's state."""
+    cpu, moved, state = 0.0, 0, b""
     with contextlib.suppress(OSError):
         stat = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
-        cpu, is_stopped = sum(map(int, stat[11:15])) / os.sysconf("SC_CLK_TCK"), stat[0] == b"T"
+        cpu, state = sum(map(int, stat[11:15])) / os.sysconf("SC_CLK_TCK"), stat[0]
         counts = re.findall(r"[rw]char: (\d+)", Path(f"/proc/{pid}/io").read_text())
         moved = sum(map(int, counts))
-    return cpu, moved, is_stopped
+    return cpu, moved, state
 
 
 def observed(label: str, seconds: float) -> list[dict[str, Any]]:
@@ -162,12 +162,18 @@ def observed(label: str, seconds: float) -> list[dict[str, Any]]:
     if not seconds:
         return found
     # Giving a stack is work too, so it is not asked for while the work is measured.
-    before, start = [spent(one["pid"]) for one in found], time.monotonic()
-    time.sleep(min(seconds, MEASURE_SECONDS))
-    for one, (cpu, moved, _) in zip(found, before):  # noqa: B905
-        now, lapse = spent(one["pid"]), time.monotonic() - start
-        one.update(cores=(now[0] - cpu) / lapse, bytes_per_second=(now[1] - moved) / lapse)
-        one.update(is_stopped=now[2], has_moved=False)
+    samples, start = [], time.monotonic()
+    while time.monotonic() < start + min(seconds, MEASURE_SECONDS):
+        samples.append([spent(one["pid"]) for one in found])
+        time.sleep(0.1)
+    lapse = time.monotonic() - start
+    for index, one in enumerate(found):
+        cpu, moved, states = zip(*(sample[index] for sample in samples))  # noqa: B905
+        # On a crowded or throttled Pod, a busy process mostly waits for its turn.
+        is_eager = states.count(b"R") > len(states) / 2
+        one["cores"] = max((cpu[-1] - cpu[0]) / lapse, is_eager)
+        one["bytes_per_second"] = (moved[-1] - moved[0]) / lapse
+        one.update(is_stopped=set(states) == {b"T"}, has_moved=False)
     while True:
         later = {one["pid"]: one["threads"] for one in processes(label)}
         for one in found:

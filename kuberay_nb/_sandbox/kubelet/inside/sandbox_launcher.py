@@ -98,7 +98,9 @@ class _Meter:
                     worker = psutil.Process(pid)
                     for process in (worker, *worker.children(recursive=True)):
                         spent = self._spent[process.pid] = sum(process.cpu_times()[:4])
-                        if spent - before.get(process.pid, 0) > _WORKING_CORES * lapse:
+                        cores = (spent - before.get(process.pid, 0)) / lapse
+                        # On a crowded machine, a busy process mostly waits for its turn.
+                        if cores > _WORKING_CORES / (3 if process.status() == "running" else 1):
                             self._working.add(pid)
         return self._working
 

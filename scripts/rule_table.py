@@ -1,5 +1,7 @@
 """docs/rules.md, from the doctor's rules."""
 
+from types import SimpleNamespace
+
 from kuberay_nb._doctor.all_rules import (
     DESIGN_RULES,
     INSIGHT_RULES,
@@ -7,6 +9,7 @@ from kuberay_nb._doctor.all_rules import (
     PREFLIGHT_RULES,
     RAY_RULES,
 )
+from kuberay_nb._doctor.logs.read import LOG_CODES
 
 INTRO = """# Finding codes
 
@@ -35,6 +38,10 @@ def page():
         "In preflight": PREFLIGHT_RULES,
         "On a live cluster": LIVE_RULES,
         "From Ray": RAY_RULES,
+        "From logs": [
+            SimpleNamespace(code=c, severity="warning" if c == "log-slow" else "error", summary=s)
+            for c, s in LOG_CODES.items()
+        ],
         "From readings": INSIGHT_RULES,
     }
     return INTRO + "".join(section(title, rules) for title, rules in sections.items())

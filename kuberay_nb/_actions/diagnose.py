@@ -8,6 +8,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import re
+import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
@@ -40,6 +41,7 @@ _NO_CAUSE = ("log-unknown", "job-failed")
 _LOSS = re.compile(
     r"LostError|OwnerDied|NodeDied|ReconstructionFailed|node has died|marked dead|\) was lost"
 )
+_NEWS = re.compile(r"\[host \d+\] (?!.*(?i:waiting|stuck|slow_operation_alarm))")
 _HOST_LINE = re.compile(rf"{re.escape(NOTE)}Host (\d+) is Pod ([^\s]+?)(?: of slice \S+)?\.$")
 
 
@@ -128,7 +130,10 @@ class _Reader:
                 asked = [read_submission(ray, only)] if only else _current(jobs)
         except Error as error:
             self._unread["its jobs, nodes and tasks"] = error
-            is_forgotten = bool(only) and isinstance(error, NotFound)
+            is_going = self._live.head is None and any(
+                p.record.is_head for p in self._live.all_pods
+            )
+            is_forgotten = bool(only) and (is_going or isinstance(error, NotFound))
         if is_forgotten or self._unread:
             return dataclasses.replace(empty, is_forgotten=is_forgotten)
         self.runtime_envs = [driver.get("runtime_env") for driver in drivers]
@@ -206,14 +211,29 @@ class _Reader:
         # A notebook's hold never prints, and a job on one host has no peer to differ from.
         if job.status != "RUNNING" or job.notebook or not (self._only or len(job.pods) > 1):
             return run
-        silence = self._tried("stacks", lambda: self._ray.log_age(f"job-driver-{job.id}.log"))
-        if silence is None or silence < SILENT_SECONDS:
+        return self._tried("stacks", lambda: self._watched(job, run)) or run
+
+    def _watched(self, job: Submitted, run: Run) -> Run:
+        """Watch the hosts if the job is silent. Ray's notices and "still waiting" are no news."""
+
+        def end_of_log() -> tuple[list[str], bool]:
+            lines, _ = LogReader(self._ray, job.id, job.masker, None).near_end(_MOST_ROWS)
+            news = [line for line in lines if not job.pods or _NEWS.match(line)]
+            return news[-3:], news[-1:] == lines[-1:]
+
+        age = self._ray.log_age(f"job-driver-{job.id}.log")
+        before, ends_in_news = end_of_log()
+        is_new = self._live.snapshot.now - run.started < 2 * SILENT_SECONDS
+        if age < SILENT_SECONDS and (ends_in_news or is_new):
             return run
-        hosts = self._tried("stacks", lambda: activity_of(self._ray, job)) or {}
-        with contextlib.suppress(Error):
-            if self._ray.log_age(f"job-driver-{job.id}.log") < silence:
-                return run
-        return dataclasses.replace(run, silent_seconds=silence, hosts=hosts)
+        start, hosts = time.monotonic(), activity_of(self._ray, job)
+        age += time.monotonic() - start
+        # Equal lines may have been added, which only the file's time shows.
+        after, ends_in_news = end_of_log()
+        has_grown = self._ray.log_age(f"job-driver-{job.id}.log") < age - SILENT_SECONDS / 2
+        if after != before or (ends_in_news and has_grown):
+            return run
+        return dataclasses.replace(run, silent_seconds=age, hosts=hosts)
 
     def _read_dead_workers(self, ray: RaySnapshot) -> None:
         """A worker's last words may never reach its job's log."""

@@ -84,7 +84,7 @@ def job_hung(ray: RaySnapshot) -> Iterator[Problem]:
                     "branch on process_index(), or for hosts with unequal numbers of batches."
                 )
             yield run.at.problem(
-                f"The job hangs, silent for {duration(run.silent_seconds)}: {odd} (Pod "
+                f"The job hangs, silent for at least {duration(run.silent_seconds)}: {odd} (Pod "
                 f"{run.pods[odd.hosts[0]]}). Meanwhile {'; '.join(map(str, places[1:4]))}.",
                 fix,
             )
@@ -102,7 +102,7 @@ def job_quiet(ray: RaySnapshot) -> Iterator[Problem]:
                 age = ray.now - (seconds_of(row, "start_time_ms") or ray.now)
                 where += f". {named(row)} has run for {duration(age)}{ray.where(row)}"
             yield run.at.problem(
-                f"The job has printed nothing for {duration(run.silent_seconds)}: "
+                f"The job has printed nothing for at least {duration(run.silent_seconds)}: "
                 f"{where if run.pods else where.replace('host 0', 'its driver', 1)}."
             )
 

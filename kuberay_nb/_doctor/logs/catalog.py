@@ -7,11 +7,12 @@ An entry has a name, and:
     role:      a key of `RANKS`, or `harmless` for lines to pass over; `error` if left out
     explains:  kinds that are only its consequence when both are seen
     permanent: true for a wait that cannot end, which is an error even while the run goes on
+    doubtful:  true if it counts only in a run that fails (or, if slow, that names an accelerator)
     cause, fix
     example:   lines as they are printed, which a test reads
 
 A wording is whole words within one line, in any case. `*` is any text, `<a|b>` is either, and `^`
-is the line's start. `{name}` captures a word, `{name#}` a number or size, `{name*}` a phrase.
+and `$` are its ends. `{name}` captures a word, `{name#}` a number or size, `{name*}` a phrase.
 In a cause or fix, `{name}` is what was captured, `{name:bytes}` puts it through one of `_FORMATS`,
 and a part in `<>` is left out unless all its names were captured.
 """
@@ -38,7 +39,7 @@ RANKS = {
     "wait": 2,  # is trouble only if no progress follows
     "symptom": 3,  # most often follows from an error elsewhere
     "slow": 4,  # harms even a run that succeeds
-    "passing": 5,  # any error that is logged as a remark, or before a retry
+    "passing": 5,  # often harmless, as is any error that is logged as a remark or before a retry
     "echo": 6,  # says only that something failed
 }
 _PACKAGES = {
@@ -59,7 +60,7 @@ _CAPTURES = {
     "#": r"(?P<%s>-?\d{1,20}(?:\.\d{1,20})?(?: ?[KMGT]i?B\b|[KMGTB]\b)?)",
     "*": r"(?P<%s>.{1,200}?)",
 }
-_SIGNS = {"*": ".{0,300}?", "^": r"^\s{0,20}", " ": r"\s{1,20}"}
+_SIGNS = {"*": ".{0,300}?", "^": r"^\s{0,20}", "$": "$", " ": r"\s{1,20}"}
 _TOKEN = re.compile(r"\{(\w+)([#*]?)\}|.")
 _FIELD = re.compile(r"\{(\w+):?(\w*)\}")
 _LETTERS = bytes(c | 32 if chr(c).isalpha() and c < 128 else 32 for c in range(256))
@@ -93,6 +94,7 @@ class Kind:
     role: str = "error"
     explains: tuple[str, ...] = ()
     permanent: bool = False
+    doubtful: bool = False
     cause: str = ""
     fix: str = ""
     example: str = ""

@@ -18,7 +18,7 @@ LOG_CODES = {
     "log-slow": "A log shows that work runs far slower than it should, as on CPUs beside a TPU.",
     "log-unknown": "A run failed, and its log does not say why. Its last faults are quoted.",
 }
-_CODES = {"wait": "log-stuck", "slow": "log-slow", "echo": "log-unknown"}
+_CODES = {"wait": "log-stuck", "passing": "log-unknown", "slow": "log-slow", "echo": "log-unknown"}
 _QUOTE = 360
 _HOST = re.compile(r"\b(?:IP(?: address)?|ip|node name):? (\d{1,3}(?:\.\d{1,3}){3})")
 
@@ -71,7 +71,7 @@ def numbered_findings(
 
 
 def _causes(scan: Scan, has_failed: bool | None) -> list[Sighting]:
-    """The root cause, and then what else held the run back."""
+    """The root cause, and then what else held the run back or ended it."""
     seen = list(scan.sightings.values())
     live = [s for s in seen if s.kind.role != "slow" and not scan.is_overcome(s)]
     if has_failed or any(s.is_raised for s in live):
@@ -83,13 +83,18 @@ def _causes(scan: Scan, has_failed: bool | None) -> list[Sighting]:
             live += sorted(past, key=lambda s: (-s.progress, s.rank, s.line.number))[:1]
     else:
         # Processes complain of each other as they shut down.
-        most = RANKS["wait" if scan.has_ended_well() else "symptom"]
-        live = [s for s in live if s.rank <= most or (s.count >= 3 and most > RANKS["wait"])]
+        is_over = scan.has_ended_well()
+        most = RANKS["wait" if is_over else "symptom"]
+        repeats = has_failed is None and not is_over
+        live = [s for s in live if s.rank <= most or (repeats and s.count > 1)]
+        live = [s for s in live if not s.kind.doubtful]
     if has_failed is False:
         live = [s for s in live if s.kind.name or s.line.process]
     if not scan.has_accelerator:
         # A driver needs no accelerator when its workers do the work.
         slow = [s for s in seen if s.kind.role == "slow"]
+        if not (has_failed or scan.names_accelerator or any(s.is_raised for s in live)):
+            slow = [s for s in slow if not s.kind.doubtful]
         live += [s for s in slow if s.line.process or not scan.has_workers]
 
     def order(sighting: Sighting) -> tuple[int, int, int]:
@@ -99,6 +104,8 @@ def _causes(scan: Scan, has_failed: bool | None) -> list[Sighting]:
     explained = {name for s in live for name in s.kind.explains}
     ranked = sorted((s for s in live if s.kind.name not in explained), key=order)
     others = [s for s in ranked[1:] if s.kind.role in ("wait", "slow")]
+    if ranked and not ranked[0].is_raised and ranked[0].rank >= RANKS["wait"]:
+        others += [s for s in ranked[1:] if not s.kind.name and s.kind.role != "echo"][:1]
     return ranked[:1] + [s for s in others if s.line.number != ranked[0].line.number][:2]
 
 
@@ -129,7 +136,9 @@ def _finding(
     ]
     message = f"{cause} {''.join(where)}: {quote}"
     last = scan.last_raised
-    if code == "log-unknown":
+    if seen.kind.role == "passing":
+        message += " Healthy runs print that too, but the log shows no surer cause."
+    elif code == "log-unknown":
         message += _quoted(" Before it: ", [x for x in scan.faults() if x < line], masker)
     elif code == "log-exception" and last and last.text != line.text:
         message += _quoted(" The last exception: ", [last], masker)

@@ -11,7 +11,7 @@ from kuberay_nb._doctor.logs.lines import Line
 
 # Exceptions that the catalog does not know have no name.
 EXCEPTION = Kind("", role="general")
-_VAGUE = ("RuntimeError", "Exception")
+_VAGUE = ("RuntimeError", "Exception", "XlaRuntimeError", "JaxRuntimeError")
 _MOST_KEPT, _CONTEXT_LINES = 500, 12
 # In lines of progress.
 _FINISHED, LONG_AGO = 3, 50
@@ -44,17 +44,18 @@ _THE_END = re.compile(
 )
 _FAULT = re.compile(r"(?i)\b(?:error|fatal|failed|failure|panic|abort\w*|cannot|denied|killed)\b")
 _PROGRESS = re.compile(
-    r"\b(?:(?:step|epoch|iter|iteration|batch|round|loss|acc|accuracy|reward)s?\W{1,3}\d"
-    r"|[1-9]\d* ?(?:/|of) ?\d+\b|[1-9]\d*%\||\w{3,}ed \d|\d \w+ \w{3,}ed\b|200 ok|\d+ ok\b"
-    r"|saved|wrote|restored|resum(?:ed|ing)|resized to|throughput|devices\W+\d|\d (?:\w+ )?devices"
-    r"|(?P<end>done|finished|completed?|succeeded|success(?:ful(?:ly)?)?|recovered|(?:re)?connected"
-    r"|is (?:ready|healthy)|ray runtime started)\b)"
+    r"\b(?:(?:step|epoch|iter|iteration|batch|round|loss|acc|accuracy|reward)s?\W{1,3}[\d.]+"
+    r"|[1-9]\d*%\||200 ok|\d+ ok\b|resized to \d+|devices\W+\d+|\d+ (?:\w+ )?devices"
+    r"|(?:saved|wrote|restored|resum(?:ed|ing)|throughput).{0,80}"
+    r"|(?P<count>[1-9]\d* ?(?:/|of) ?\d+\b|\w{3,}ed \d+|\d+ \w+ \w{3,}ed\b)"
+    r"|(?P<end>done|finished|completed?|succeeded|success(?:ful(?:ly)?)?|recovered"
+    r"|(?:re)?connected|is (?:ready|healthy)|ray runtime started)\b)"
 )
 _NO_PROGRESS = re.compile(
     r"\b(?:still|wait\w*|no|not|none|never|pending|last|stuck|shut\w*|clean\w*|exit\w*|clos\w+"
-    r"|stop\w*|terminat\w+|wandb|logs?|spilled|attempt|error|errored|(?<!0 )failed|size|usage)\b"
-    r"|resources"
-    r"|(?<![\d.])0(?:/\d|%| of )|\d\d/\d\d/\d\d"
+    r"|stop\w*|terminat\w+|wandb|logs?|spilled|attempt|error|errored|(?<!0 )failed|size|usage"
+    r"|resources|idle|silent|since|watchdog|joined|expected|requested|elapsed(?!.*loss))\b"
+    r"|^(?!.*loss).*(?<![\w.:/,-])(?<!rank )(?<!host )0(?![\w.:]| (?:fail|err|retr))"
 )
 _ACCELERATOR = re.compile(
     r"(?i)(?:Tpu|Cuda|Gpu)Device\(|\bcuda\(id=|\b[1-9]\d* (?:x )?[TG]PU devices|devices: \d+ x TPU"
@@ -74,7 +75,7 @@ class Sighting:
     place: str
     """The user's own file and line, from the traceback."""
     is_raised: bool
-    progress: int
+    progress: float
     count: int = 1
     has_gone_on: bool = False
     """Whether the very process that printed it made progress afterwards."""
@@ -96,6 +97,8 @@ class _Printer:
     is_own: bool = False
     """Whether the last frame is in the user's own code."""
     is_ignored: bool = False
+    progress: str = ""
+    """Its last report of progress, which is none if it comes again."""
     last: Sighting | None = None
     open: list[Sighting] = field(default_factory=list)
 
@@ -106,14 +109,14 @@ class Scan:
     def __init__(self) -> None:
         self.sightings: dict[str, Sighting] = {}
         self.has_failed: bool | None = None
-        self.has_accelerator = self.has_workers = False
+        self.has_accelerator = self.names_accelerator = self.has_workers = False
         self.last_raised: Line | None = None
         self.tail: deque[Line] = deque(maxlen=40)
-        self._progress = self._horizon = 0
+        self._progress = self._horizon = 0.0
         self._is_repeating = False
         self._printers: dict[tuple[str, str], _Printer] = {}
 
-    def progress_since(self, seen: Sighting) -> int:
+    def progress_since(self, seen: Sighting) -> float:
         return self._progress - seen.progress
 
     def is_overcome(self, seen: Sighting) -> bool:
@@ -188,12 +191,12 @@ class Scan:
     def _read_exception(self, name: str, found: list[Match], line: Line, printer: _Printer) -> None:
         if printer.remote:
             line = line._replace(process=printer.remote[0], host=printer.remote[1])
-        if printer.is_own and all(match.kind.role == "echo" for match in found):
-            # A driver's own RuntimeError most often gives up on something that went wrong before.
+        if all(match.kind.role == "echo" for match in found) and (printer.is_own or not found):
+            # A driver's RuntimeError most often gives up on something that went wrong before.
             role = "echo" if found else "symptom" if name in _VAGUE else "general"
             found = [Match(EXCEPTION if line.process else Kind("", role=role), 0, 0)]
         if not printer.is_ignored:
-            for match in found or [Match(EXCEPTION, 0, 0)]:
+            for match in found:
                 self._see(match, line, printer, is_raised=True, name=name)
             self.last_raised = self.last_raised if self._is_repeating else line
         printer.place, printer.remote, printer.is_own, printer.is_ignored = "", None, False, False
@@ -204,16 +207,22 @@ class Scan:
             self.tail.append(line)
         if _IGNORED.match(text):
             printer.is_ignored = True
-        if not self.has_accelerator and ("Device(" in text or "PU " in text or "cuda(" in text):
+        if not self.has_accelerator and ("PU" in text or "pu" in text or "uda" in text):
+            self.names_accelerator |= bool(re.search(r"(?i)\b(?:[tg]pu|cuda)", text))
             self.has_accelerator = bool(_ACCELERATOR.search(text))
         # Progress is looked for only while it can change what was seen.
         if self._progress < self._horizon and not text[0].isspace():
-            lower = text[:400].lower()
-            if (progress := _PROGRESS.search(lower)) and not _NO_PROGRESS.search(lower):
-                is_end = progress["end"] and "pid=" not in line.process and "/" not in lower
-                self._progress += _FINISHED if is_end else 1
-                if printer.last and "pid=" in line.process:
-                    printer.last.has_gone_on = True
+            self._read_progress(text[:400].lower(), printer, is_worker="pid=" in line.process)
+
+    def _read_progress(self, text: str, printer: _Printer, *, is_worker: bool) -> None:
+        progress = _PROGRESS.search(text)
+        if not progress or progress[0] == printer.progress or _NO_PROGRESS.search(text):
+            return
+        printer.progress = progress[0]
+        is_end = progress["end"] and not (is_worker or re.search(r"\d ?(/|of) ?\d", text))
+        self._progress += _FINISHED if is_end else 0.5 if progress["count"] else 1
+        if printer.last and is_worker and not progress["count"]:
+            printer.last.has_gone_on = True
 
     def _see(
         self, match: Match, line: Line, printer: _Printer, *, is_raised: bool, name: str = ""

@@ -25,7 +25,7 @@ def test_each_entry_is_whole(kind):
     assert set(re.findall(r"\{(\w+)", kind.cause + kind.fix)) <= captured
     assert not re.search(r"\{\w|[<>]", "".join(kind.told("")))
     for wording in kind.says:
-        line = re.sub(r"\{\w+[#*]?\}", "12", wording.text).replace("*", " x ").lstrip("^")
+        line = re.sub(r"\{\w+[#*]?\}", "12", wording.text).replace("*", " x ").strip("^$")
         assert kind in [match.kind for match in kinds_in(line)], wording.text
 
 

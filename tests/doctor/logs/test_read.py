@@ -71,6 +71,9 @@ def test_public_reports(row):
         ([A + FALLBACK, *raised("ValueError: Number of devices 1 must equal 8", A)], "fell back"),
         ([A + "*** SIGSEGV received at time=1 ***", KILLED], "Native code"),
         ([*raised("RuntimeError: gloo:"), "Connection closed by peer"], "other end"),
+        ([INFEASIBLE, "3/4 up", "3/4 up", "elapsed 60 s", "steps done: 0"], "No worker group"),
+        ([INFEASIBLE, *raised("KeyboardInterrupt")], "No worker group"),
+        (["(raylet) /tmp/ray is over 95% full", *raised(BARRIER)], "never reached"),
         ([*STEPS, f"{A}step 5 loss nan", f"{A}step 6 loss nan"], "NaN"),
         (["Cell In[3], line 2", "----> 2 go()", "KeyError: 1"], "Cell In[3], line 2"),
         ([f"[host 1] {line}" for line in raised("KeyError: 1")], "(host 1), from train.py"),
@@ -85,11 +88,13 @@ def test_the_first_real_error_is_the_root_cause(lines, said):
     "lines",
     [
         [KILLED, *STEPS],
+        ["[Compiling module jit_step] Very slow compile?"] * 3,
         [*raised("ConnectionResetError: Connection reset by peer", A), STEPS[0]],
         [*raised("OSError: No space left on device", B), "done in 4 s"],
         ["Failed to connect to GCS within 5 seconds", "INFO Connected to Ray cluster."],
         [INFEASIBLE, "(autoscaler +2m) Resized to 8 CPUs."],
-        [FALLBACK, *STEPS],
+        ["using 4 TPUs", FALLBACK, *STEPS],
+        [A + FALLBACK, *STEPS, "done"],
         [A + FALLBACK, B + "[TpuDevice(id=0)]"],
         ["done", "Exception ignored in: <function a>", *raised("TypeError: 'NoneType'")],
         ["Training finished", "*** SIGTERM received at time=1 ***"],
@@ -103,7 +108,7 @@ def test_a_healthy_run_raises_no_alarm(lines):
 
 
 def test_a_run_on_the_cpu_is_slow_even_if_it_succeeds():
-    (finding,) = read([A + FALLBACK, *STEPS, "Job 'a' succeeded"])
+    (finding,) = read(["using 4 TPUs", A + FALLBACK, *STEPS, "Job 'a' succeeded"])
     assert (finding.code, finding.severity) == ("log-slow", "warning")
 
 

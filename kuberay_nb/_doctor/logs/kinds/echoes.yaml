@@ -17,6 +17,7 @@ actor-died:
 timed-out:
   role: echo
   says: |
+    queue.Empty
     GetTimeoutError
     TimeoutError
     Error: *<timed out|gave up|not ready|never became|never started|no progress|did not finish|did not start>
@@ -30,6 +31,10 @@ timed-out:
 failed-elsewhere:
   role: echo
   says: |
+    terminate called after throwing
+    <RaySystemError|RayServeException|DeploymentUnavailableError|ControllerError>
+    <_InactiveRpcError|_MultiThreadedRendezvous|ray.exceptions.RpcError>
+    ^<KeyboardInterrupt|SystemExit>
     ^ray.exceptions.RayTaskError
     Error: * of * failed
     TrainingFailedError

@@ -2,6 +2,7 @@
 
 hbm-exhausted:
   says: |
+    total_hbm_used_gb={used#} exceeds total_hbm_limit_cap_gb={total#}
     Ran out of memory in memory space hbm
     RESOURCE_EXHAUSTED: *hbm
     Attempting to <allocate|reserve> {wanted#}* That was not possible
@@ -57,6 +58,9 @@ xla-out-of-memory:
 
 tpu-in-use:
   says: |
+    TPU initialization failed: *resource busy
+    Couldn't open iommu group
+    /dev/<vfio|accel>*<already|in use>
     TPU is already in use
     libtpu.so <is |>already in use
     /dev/<vfio|accel>*resource busy
@@ -65,7 +69,7 @@ tpu-in-use:
     libtpu_lockfile
   figures: |
     with pid {pid#}
-  explains: [cpu-fallback]
+  explains: [no-accelerator-found, cpu-fallback]
   cause: >-
     The TPU is already in use by another process< (pid {pid})>, and one process at a time can hold a
     host's chips.
@@ -83,7 +87,7 @@ tpu-not-found:
     Failed to get global TPU topology
     No hardware is found
     Unknown backend<:|> <'|>tpu
-  explains: [cpu-fallback]
+  explains: [no-accelerator-found, cpu-fallback]
   cause: This process sees no TPU chips.
   fix: >-
     Run the task on a Pod that has google.com/tpu, by requesting resources={"TPU": 4}; the head has
@@ -98,7 +102,7 @@ libtpu-missing:
     libtpu.so: cannot open shared object file
     Backend 'tpu' is not in the list of known backends
     JAX TPU support not installed
-  explains: [cpu-fallback]
+  explains: [no-accelerator-found, cpu-fallback]
   cause: libtpu is not installed, so JAX cannot use the TPU.
   fix: Install jax[tpu] in the workers' image or runtime env, and remove a wrong TPU_LIBRARY_PATH.
   example: |
@@ -108,8 +112,6 @@ cpu-fallback:
   role: slow
   says: |
     TPU may be present on this machine
-    No GPU/TPU found, falling back to CPU
-    Defaulting to PJRT_DEVICE=CPU
   explains: [mesh-size, too-few-devices, pallas-on-cpu]
   cause: >-
     JAX or XLA found no TPU runtime and fell back to the CPU, so the work runs far slower than it
@@ -119,6 +121,22 @@ cpu-fallback:
     the task. Set JAX_PLATFORMS=tpu so that this fails at once.
   example: |
     WARNING: A Google TPU may be present on this machine, but either a TPU-enabled jaxlib or libtpu is not installed. Falling back to cpu.
+
+no-accelerator-found:
+  role: slow
+  doubtful: true
+  says: |
+    No GPU/TPU found, falling back to CPU
+    Defaulting to PJRT_DEVICE=CPU
+  explains: [mesh-size, too-few-devices, pallas-on-cpu]
+  cause: >-
+    JAX or XLA found no TPU or GPU and fell back to the CPU, so the work runs far slower than it
+    should.
+  fix: >-
+    Install jax[tpu], which brings libtpu, or jax[cuda12] in the workers' image, and request the TPU
+    or GPU for the task. Set JAX_PLATFORMS=tpu or cuda so that this fails at once.
+  example: |
+    WARNING:absl:No GPU/TPU found, falling back to CPU.
 
 gpu-fallback:
   role: slow
@@ -136,6 +154,9 @@ gpu-fallback:
 
 jax-versions:
   says: |
+    not available in this library
+    libtpu <version |>* <is too old|incompatible|not compatible>
+    <jaxlib|libtpu>* undefined symbol
     jaxlib <is version|version> * <requires version|incompatible with>
     <Mismatched|Unexpected> *PJRT* <size|version>
     PJRT API version * <is older than|does not match|mismatch>
@@ -143,7 +164,7 @@ jax-versions:
     requires a libtpu version that
     Failed to deserialize the Mosaic module
     Failed to deserialize StableHLO
-  explains: [cpu-fallback, gpu-fallback]
+  explains: [no-accelerator-found, cpu-fallback, gpu-fallback]
   cause: The versions of jax, jaxlib and libtpu or the CUDA plugin do not go together.
   fix: >-
     Install them in one step, as pip install -U "jax[tpu]==VERSION" or jax[cuda12], so that their
@@ -156,6 +177,7 @@ slice-incomplete:
   says: |
     Did you run your code on all TPU hosts
     TPU backend initialization is taking more than
+  explains: [tpu-init-failed]
   cause: TPU start-up waits for the slice's other hosts, which have not started the program.
   fix: >-
     Run the program on every host of the slice at once, with one task or actor per host that takes
@@ -178,6 +200,10 @@ slice-build-failed:
 
 tpu-environment:
   says: |
+    Getting metadata[*] failed for
+    requires all worker hostnames in
+    unsupported worker-network-endpoints format
+    Failed to retrieve TPU slice name
     slice_builder_worker_addresses
     unexpected worker hostname
     <Invalid|Missing|unset|could not determine|Failed to get|KeyError:> *<TPU_WORKER_HOSTNAMES|TPU_WORKER_ID|TPU_ACCELERATOR_TYPE|_BOUNDS>*tpu
@@ -203,9 +229,9 @@ tpu-init-failed:
     Backend 'tpu' failed to initialize
   cause: libtpu could not start on this host.
   fix: >-
-    Check that the task requests the Pod's TPU chips, that no other process holds them, that every
-    host of the slice runs it, and that jax[tpu] is new enough for these chips. libtpu's own log is
-    in /tmp/tpu_logs.
+    Check that the task requests the Pod's TPU chips, that TPU_WORKER_ID and TPU_WORKER_HOSTNAMES
+    are set, that no other process holds them, that every host of the slice runs it, and that
+    jax[tpu] is new enough for these chips. libtpu's own log is in /tmp/tpu_logs.
   example: |
     RuntimeError: Unable to initialize backend 'tpu': INTERNAL: TPU initialization failed: something else
 
@@ -229,6 +255,8 @@ multislice-waits:
 
 multislice-settings:
   says: |
+    Unspecified value unable to be determined with the given DCN
+    Invalid slice_index
     Number of slices * <does not match|must equal>
     has no attribute 'slice_index'
     does not have attribute*slice_index
@@ -248,6 +276,7 @@ multislice-settings:
 multislice-hang:
   role: general
   says: |
+    HANG_DETECTED
     Megascale detects a hang
     MegaScale Runtime Error
     MXLA* <hang|timed out>
@@ -260,6 +289,7 @@ multislice-hang:
 
 programs-differ:
   says: |
+    hang that is likely caused by inconsistent TPU programs
     unexpected peer shows up in the launch group
     different launch id
     sync_global_devices name mismatch
@@ -291,7 +321,8 @@ tpu-halted:
 
 hardware-fault:
   says: |
-    SLICE_FAILURE_
+    SLICE_FAILURE_CHIP_DRIVER_ERROR
+    hang that is likely caused by bad TPU chips
     ICI <link|session|network>* <down|error|failure|failed|unhealthy>
     uncorrectable <ECC|NVLink|HBM|memory> error
     GPU has fallen off the bus
@@ -307,6 +338,8 @@ hardware-fault:
 coordination-timeout:
   role: symptom
   says: |
+    Failed to recognize coordinator address
+    Timed out waiting for * <hosts|processes> to
     Barrier timed out
     DEADLINE_EXCEEDED*<RegisterTask|GetKeyValue|Barrier>
     CoordinationService/RegisterTask
@@ -333,6 +366,10 @@ coordination-timeout:
 peer-died:
   role: symptom
   says: |
+    SLICE_FAILURE_
+    Polled an error from coordination service
+    UNAVAILABLE: *coordination service
+    /tensorflow.CoordinationService/<Heartbeat|PollForError>
     stopped sending heartbeats
     heartbeat timeout. This indicates
     JAX distributed service detected fatal errors
@@ -375,6 +412,9 @@ initialize-too-late:
 
 initialize-arguments:
   says: |
+    Distributed JAX not initialized
+    Cannot automatically initialize distributed workload
+    cluster automatic bootstrap only supports
     coordinator_address should be defined
     Number of processes must be defined
     process id of the current process must be defined
@@ -390,6 +430,10 @@ initialize-arguments:
 
 mesh-size:
   says: |
+    number of devices in physical mesh * does not match
+    cannot create contiguous submeshes
+    Constructed mesh contains a "hole"
+    Unspecified value unable to be determined with the given ICI
     Number of devices {devices#} <must|does not>
     Number of devices per slice {devices#} does not match
     requires {wanted#} logical devices, but only {devices#}
@@ -399,7 +443,8 @@ mesh-size:
   cause: The mesh's shape does not match the number of devices that JAX sees< ({devices})>.
   fix: >-
     Make the product of the mesh's axes equal jax.device_count()<, here {devices}>. If you expected
-    more devices, run on every host of the slice, each with all its chips.
+    more devices, run on every host of the slice, each with all its chips, and for several slices
+    set the MEGASCALE_ variables.
   example: |
     ValueError: Number of devices 4 must equal the product of mesh_shape (2, 8)
 
@@ -576,6 +621,8 @@ checkpoint-path:
 
 checkpoint-incomplete:
   says: |
+    No checkpoints found in
+    NOT_FOUND: Error opening *driver
     Found incomplete checkpoint
     No structure could be identified for the checkpoint
     No steps found in
@@ -603,3 +650,54 @@ checkpoint-mismatch:
     structure and shapes, and with this run's shardings.
   example: |
     ValueError: Requested shape: (32, 8) is not compatible with the stored shape: (64, 8).
+
+slice-not-reserved:
+  says: |
+    Failed to reserve TPU <slice|head>
+    No subslice of * is schedulable
+    waiting for the full * slice to become ready
+  figures: |
+    of topology {topology}
+  cause: Ray could not reserve a whole TPU slice< of topology {topology}>.
+  fix: >-
+    Make the topology and accelerator type match a worker group, with all its numOfHosts Pods up and
+    free, or raise its maxReplicas. The TPU webhook must have labelled the Pods.
+  example: |
+    TimeoutError: Failed to reserve TPU slice. Requested 1 slice(s) of topology '4x4' with accelerator type 'v6e'.
+
+bad-topology:
+  says: |
+    Invalid <accelerator topology|topology string|accelerator_type|accelerator type>:
+    Total TPU resources * not divisible by
+    TPU resources per bundle * evenly divide
+    do not divide evenly into the TPU devices available
+  cause: The TPU type, topology and chips per worker that were given to Ray do not go together.
+  fix: >-
+    Use the worker group's own accelerator type and topology, with one worker per host that takes
+    all its chips.
+  example: |
+    ValueError: Invalid accelerator topology: '3x3' for accelerator version: 'v6e'
+
+slow-compile:
+  doubtful: true
+  role: passing
+  says: |
+    Very slow compile?
+    Constant folding an instruction is taking
+    A large amount of constants were captured during lowering
+  cause: XLA is taking very long to compile, as with unrolled loops or large captured arrays.
+  fix: >-
+    Use lax.scan in place of Python loops, pass large arrays as arguments, and set
+    JAX_COMPILATION_CACHE_DIR.
+  example: |
+    [Compiling module jit_step] Very slow compile? If you want to file a bug, run with envvar XLA_FLAGS
+
+fork-after-jax:
+  doubtful: true
+  role: passing
+  says: |
+    os.fork() is incompatible with multithreaded code
+  cause: The process forked after JAX had started, which can deadlock it.
+  fix: Start data loader workers with the spawn method, or before JAX starts, or use num_workers=0.
+  example: |
+    RuntimeWarning: os.fork() was called. os.fork() is incompatible with multithreaded code, and JAX is multithreaded

@@ -191,3 +191,17 @@ file-corrupt:
     one. Let only one process write each file.
   example: |
     safetensors_rust.SafetensorError: Error while deserializing header: MetadataIncompleteBuffer
+
+vllm-worker-hangs:
+  role: symptom
+  says: |
+    No available shared memory broadcast block found in
+    RPC call to * timed out
+    Engine iteration timed out
+    RayChannelTimeoutError
+  cause: vLLM's engine waits for a worker that hangs, has died or is still compiling.
+  fix: >-
+    Read each worker's log and stack (cluster.stacks()), and check NCCL's settings between Pods. If
+    it is only slow, raise VLLM_ENGINE_ITERATION_TIMEOUT_S or RAY_CGRAPH_get_timeout.
+  example: |
+    TimeoutError: RPC call to sample_tokens timed out.

@@ -175,6 +175,7 @@ package-not-found:
 
 package-conflict:
   says: |
+    requirements are unsatisfiable
     ResolutionImpossible
     package versions have conflicting dependencies
     No solution found when resolving

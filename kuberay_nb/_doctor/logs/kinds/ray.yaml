@@ -82,6 +82,9 @@ worker-exited:
 
 object-store-full:
   says: |
+    <Plasma store|object store> is out of memory
+    Not enough memory to create the object
+    PlasmaStoreFull
     ObjectStoreFullError
     in object store because it is full
     local object store is full of objects
@@ -109,7 +112,7 @@ spill-disk-full:
     ray.exceptions.OutOfDiskError: Local disk is full
 
 disk-nearly-full:
-  role: wait
+  role: passing
   says: |
     {path} is over {percent#}% full
   figures: |
@@ -149,7 +152,8 @@ store-too-large:
     ValueError: The configured object store size (20.0 GB) exceeds /dev/shm size (8.0 GB).
 
 store-on-disk:
-  role: wait
+  doubtful: true
+  role: passing
   says: |
     object store is using {path} instead of /dev/shm
   cause: /dev/shm is too small for the object store, so it is on disk, which is slow.
@@ -222,7 +226,7 @@ node-preempted:
     DRAIN_NODE_REASON_PREEMPTION
     Received preemption notice
     terminated in response to imminent node shutdown
-  explains: [node-died, sigterm, owner-died, object-lost]
+  explains: [node-died, sigterm, owner-died, object-lost, peer-died, rank-lost, worker-killed]
   cause: A node was preempted, as Spot nodes are, and the work on it was lost.
   fix: >-
     Save checkpoints and resume from them, with retries (max_restarts and max_task_retries for
@@ -255,6 +259,12 @@ node-died:
 
 gcs-unreachable:
   says: |
+    Failed to <start|connect to> GCS. *Last
+    GCS <server |>is not alive
+    Could not read * from GCS
+    Check failed: *gcs_client
+    Failed to <resubscribe|publish *> to GCS
+    Ray cluster is not found at
     <Failed|Unable> to connect to <the |>GCS within
     GCS may have been killed
     Unable to connect to GCS (ray head)
@@ -555,7 +565,7 @@ read-only-array:
     ValueError: assignment destination is read-only
 
 too-many-workers:
-  role: wait
+  role: passing
   says: |
     {count#} PYTHON worker processes have been started
   cause: >-

@@ -45,6 +45,7 @@ dashboard-unreachable:
 
 ray-extra-missing:
   says: |
+    Please install virtualenv
     pip install <"|'|-U "|-U '|>ray[{extra}]
     requires the ray[default] installation
   role: general
@@ -92,6 +93,9 @@ working-dir-too-large:
 
 working-dir-unreachable:
   says: |
+    for URI * does not exist on the cluster
+    Failed to upload <working_dir|package|module> * to the Ray cluster
+    is not a valid path
     Failed to download runtime_env file package
     Failed to download package from URI
     Only .zip * supported for remote URIs
@@ -179,7 +183,7 @@ data-starved:
     WARNING Cluster resources are not enough to run any task from TaskPoolMapOperator[Read]. The job may hang forever unless the cluster scales up.
 
 data-task-hangs:
-  role: wait
+  role: passing
   says: |
     of operator {operator*} has been running * longer than the average task duration
   cause: A task of Ray Data< in {operator}> has run far longer than the others.

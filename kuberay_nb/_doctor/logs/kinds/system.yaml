@@ -19,7 +19,7 @@ sigkill:
   role: general
   says: |
     exit<| >code<:| :|=|> <137|-9>
-    ^Killed
+    ^Killed$
     line *: * Killed
     <signal|died with|Signal 9> *SIGKILL
   cause: >-
@@ -65,7 +65,7 @@ native-crash:
   role: general
   says: |
     <Fatal Python error: |>Segmentation fault
-    <SIGSEGV|SIGBUS|SIGFPE> received
+    <SIGSEGV|SIGBUS|SIGFPE> *received <at|by>
     Fatal Python error: Bus error
     Bus error (core dumped)
     exit code <139|-11>
@@ -83,7 +83,6 @@ check-failed:
   role: general
   says: |
     Check failed: {check*}
-    terminate called after throwing
   cause: An internal check in native code failed, and it aborted the process.
   fix: >-
     The file before "Check failed" names the library. Act on what the check says, or upgrade that
@@ -372,3 +371,15 @@ connection-refused:
     Cloud NAT to reach the internet.
   example: |
     ConnectionRefusedError: [Errno 111] Connection refused
+
+fatal-line:
+  role: symptom
+  says: |
+    ^F{date#} *.<cc|h>:
+    : F <external|tensorflow>/
+  cause: Native code logged a fatal error, and aborted the process.
+  fix: >-
+    Act on what that line says; its file names the library. Install versions of it and its plugins
+    that go together.
+  example: |
+    F0101 00:00:01.5 12 pjrt_client.cc:487] Non-OK-status: status

@@ -308,7 +308,7 @@ weights-only:
 torch-xla-started:
   says: |
     Runtime is already initialized. Do not use the XLA device
-    $PJRT_DEVICE is not set
+    PJRT_DEVICE is not set
     Unsupported nprocs
   cause: torch_xla was started too early or without its settings.
   fix: >-

@@ -16,6 +16,7 @@ MEASUREMENTS = (
     "scaling",
     "painting",
     "steady",
+    "cost",
     "telemetry",
     "scrape",
     "importing",
@@ -28,6 +29,7 @@ def main():
     parser.add_argument("names", nargs="*", metavar="name", help=", ".join(MEASUREMENTS))
     parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--shrink", type=int, default=1, help="divide each cluster's size by this")
+    parser.add_argument("--against", type=os.path.abspath, help="another checkout, for cost")
     options = parser.parse_args()
     if unknown := set(options.names) - set(MEASUREMENTS):
         parser.error(f"{', '.join(unknown)}: choose from {', '.join(MEASUREMENTS)}")
@@ -37,7 +39,7 @@ def main():
     )
     print("| Work | Measured | Target | Holds |\n|---|---|---|---|", flush=True)
     with contextlib.ExitStack() as stack:
-        bench = Bench(stack, rounds=options.rounds, shrink=options.shrink)
+        bench = Bench(stack, rounds=options.rounds, shrink=options.shrink, against=options.against)
         for name in options.names or MEASUREMENTS:
             started = time.monotonic()
             for row in importlib.import_module(f"{__package__}.{name}").measure(bench):

@@ -21,9 +21,9 @@ class Row(NamedTuple):
 
 
 class Bench:
-    def __init__(self, stack, *, rounds, shrink):
+    def __init__(self, stack, *, rounds, shrink, against=None):
         self.stack, self.rounds, self._shrink = stack, rounds, shrink
-        self._fleets = {}
+        self.against, self._fleets = against, {}
 
     @cached_property
     def folder(self):

@@ -23,6 +23,7 @@ class Answers(NamedTuple):
     summary: dict
     """With the TPU host alone."""
     scrape: bytes
+    jobs: list
 
 
 def capture(home):
@@ -49,4 +50,5 @@ def _answers(monitor):
     if not hosts:
         return None
     scrape = monitor.ray.scrape(monitor.state.pods[-1])
-    return Answers(reply, scrape) if b'State="Spilled"' in scrape else None
+    jobs = monitor.ray.items("/api/jobs/")
+    return Answers(reply, scrape, jobs) if b'State="Spilled"' in scrape else None

@@ -10,7 +10,7 @@ import time
 import urllib.request
 from pathlib import Path
 
-_SPILLED = "spilled so far"
+_SPILLED, _NOW, _CPU = "spilled so far", "time so far", "CPU in use"
 _BYTES_PER_SECOND = 10**7
 
 
@@ -20,20 +20,23 @@ def replicated(summary, pods):
     for index, name in enumerate(pods):
         stats = {**host["raylet"]["storeStats"], "spilledBytesTotal": _SPILLED}
         raylet = {"nodeId": f"{index:056x}", "instanceId": name, "storeStats": stats}
-        nodes.append({**host, "raylet": {**host["raylet"], **raylet}})
+        nodes.append({**host, "now": _NOW, "cpu": _CPU, "raylet": {**host["raylet"], **raylet}})
     return json.dumps({**summary, "data": {**summary["data"], "summary": nodes}}).encode()
 
 
 def spilling(summary, seconds):
+    summary = summary.replace(b'"%s"' % _NOW.encode(), b"%f" % time.time())
+    summary = summary.replace(b'"%s"' % _CPU.encode(), b"%.1f" % (seconds * 7.3 % 100))
     return summary.replace(_SPILLED.encode(), b"%d" % (2**30 + seconds * _BYTES_PER_SECOND))
 
 
 @contextlib.contextmanager
 def serving(bench, fleet):
-    """Yields the URL. The hosts' spill grows, and nothing else changes."""
+    """Yields the URL. The hosts' spill grows, their CPU use moves, and no Pod changes."""
     folder = bench.folder / fleet.namespace
     folder.mkdir(exist_ok=True)
     (folder / "summary").write_bytes(replicated(bench.ray.summary, fleet.pods))
+    (folder / "jobs").write_text(json.dumps(bench.ray.jobs))
     (folder / "metrics").write_bytes(bench.ray.scrape)
     with subprocess.Popen([sys.executable, __file__, folder], stdout=subprocess.PIPE) as server:
         try:
@@ -72,13 +75,14 @@ class Redirect:
 
 
 def _serve(folder):
-    summary, metrics = ((folder / name).read_bytes() for name in ("summary", "metrics"))
+    summary = (folder / "summary").read_bytes()
+    fixed = {"/metrics": folder / "metrics", "/api/jobs/": folder / "jobs"}
+    fixed = {path: file.read_bytes() for path, file in fixed.items()}
     started = time.monotonic()
 
     class Handler(http.server.BaseHTTPRequestHandler):
         def do_GET(self):
-            is_scrape = self.path == "/metrics"
-            body = metrics if is_scrape else spilling(summary, time.monotonic() - started)
+            body = fixed.get(self.path) or spilling(summary, time.monotonic() - started)
             self.send_response(200)
             self.send_header("Content-Length", str(len(body)))
             self.end_headers()

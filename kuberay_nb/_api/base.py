@@ -87,7 +87,7 @@ class Workload(ResourceHandle, ABC):
 
     _hints: ClassVar[Mapping[str, str]] = {
         name: f"Its cluster has that: use .cluster.{name}()."
-        for name in ("pods", "events", "spill", "tpu", "history", "ray_dashboard")
+        for name in ("pods", "events", "spill", "usage", "tpu", "history", "ray_dashboard")
     }
 
     def __init__(
@@ -167,6 +167,14 @@ class ClusterReader(Discoverable, ABC):
             cluster.spill().spilled_total_bytes.sum()
         """
         return frames.spill_frame(self._with_readings())
+
+    def usage(self) -> pd.DataFrame:
+        """A row per Pod: the CPUs, memory and GPUs that its Ray container uses, and its limits.
+
+        Example:
+            cluster.usage().eval("memory_used_bytes / memory_limit_bytes")
+        """
+        return frames.usage_frame(self._with_readings())
 
     def tpu(self) -> pd.DataFrame:
         """A row per TPU chip: its use, its memory, and where the reading came from."""

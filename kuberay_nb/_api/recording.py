@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import logging
 import math
 import numbers
@@ -12,13 +13,18 @@ from dataclasses import replace
 from datetime import datetime, timedelta, timezone
 from pathlib import Path
 
+from msgspec import structs
+
 from kuberay_nb._api.base import ClusterReader
 from kuberay_nb._core.errors import Error, InvalidSpec, shown
 from kuberay_nb._core.guesses import Discoverable
-from kuberay_nb._core.records import State, Topic
+from kuberay_nb._core.manifest import dig_text
+from kuberay_nb._core.records import JobSpan, State, Topic
 from kuberay_nb._core.timing import parse_time
 from kuberay_nb._core.wording import counted
 from kuberay_nb._kube.errors import unexpected_error
+from kuberay_nb._kube.resource_ref import ResourceRef
+from kuberay_nb._monitor.job_spans import merged
 from kuberay_nb._monitor.monitor import ClusterMonitor
 from kuberay_nb._monitor.recording.database import file_path
 from kuberay_nb._monitor.recording.reader import ENDED, Reader
@@ -30,6 +36,7 @@ _TICK_SECONDS = 1.0
 
 log = logging.getLogger(__name__)
 
+_JOB_FIELDS = ("jobId", "jobStatus")
 _STAMP = "%Y-%m-%d %H:%M:%S %Z"
 # A datetime holds no more than microseconds, so `at(recording.end)` may miss the tick by that.
 _ROUNDING_SECONDS = 1e-5
@@ -42,16 +49,19 @@ class Recorder(Discoverable):
     disk is full it pauses, with a warning.
     """
 
-    def __init__(self, monitor: ClusterMonitor, file: Path) -> None:
-        self._monitor = monitor
+    def __init__(self, monitor: ClusterMonitor, file: Path, job: ResourceRef | None = None) -> None:
+        """With `job`, the file is that RayJob's, and holds one attempt's cluster after another."""
+        self._monitor, self._job = monitor, job
         self._fault: Error | None = None
         self._stopping = threading.Event()
         self._state = state = monitor.current()
         if state.phase == "deleted":
             raise monitor.ref.deleted()
-        self._writer = Writer(file, state, uid=monitor.store.uid)
+        about = replace(state, name=job.name) if job else state
+        self._writer = Writer(file, about, uid=(job or monitor.store).uid)
         try:
-            self._writer.write(state, time.time())
+            monitor.add_jobs(_recorded_jobs(file))
+            self._writer.write(monitor.state, time.time())
             # Ray is polled only for a subscriber. Writing has its own thread, to hold up no view.
             self._unsubscribe = monitor.subscribe(lambda state: None)
         except BaseException:
@@ -109,17 +119,50 @@ class Recorder(Discoverable):
         last = False
         while not last:
             stopping = self._stopping.wait(_TICK_SECONDS)
+            if stopping and not self._monitor.closed:
+                self._monitor.with_jobs()
             state, closed = self._monitor.state, self._monitor.closed
             # That our own connection was closed is not something that happened to the cluster.
             if not closed or state.phase == "deleted":
                 self._state = state
             last = stopping or closed
+            if last:
+                self._state = self._with_outcomes(self._state)
             fault = self._writer.write(self._state, time.time(), last=last)
             if fault and last:
                 raise fault
             if fault and not self._fault:
                 log.warning("The recording of %s is paused. %s", self._state.name, fault)
             self._fault = fault
+
+    def _with_outcomes(self, state: State) -> State:
+        """With the ends of the jobs whose cluster went before Ray was asked again."""
+        jobs = state.jobs
+        if state.phase == "deleted":
+            jobs = merged(jobs, (), last_seen=state.time)
+        with contextlib.suppress(Error, ValueError):
+            if self._job and (resource := self._job.find()):
+                job_id, status = (dig_text(resource, "status", key) for key in _JOB_FIELDS)
+                ended = dig_text(resource, "status", "rayJobInfo", "endTime")
+                if status in ("SUCCEEDED", "FAILED", "STOPPED"):
+                    end = parse_time(ended).timestamp() if ended else None
+                    jobs = tuple(
+                        structs.replace(job, status=status, ended=end or job.ended)
+                        if (job.id, job.status) == (job_id, "UNKNOWN")
+                        else job
+                        for job in jobs
+                    )
+        return replace(state, jobs=jobs)
+
+
+def _recorded_jobs(file: Path) -> tuple[JobSpan, ...]:
+    """The jobs of the recording that is being added to, which Ray may know no more."""
+    try:
+        reader = Reader(file)
+    except InvalidSpec:  # it has no tick yet
+        return ()
+    end = reader.times[-1]
+    return merged(reader.state_at(end).jobs, (), last_seen=end)
 
 
 def replay(path: str | os.PathLike[str]) -> Recording:
@@ -144,7 +187,7 @@ class Recording(ClusterReader):
 
     @property
     def name(self) -> str:
-        """The RayCluster's name."""
+        """The name of the RayCluster, or of the RayJob."""
         return self._reader.blank.name
 
     @property
@@ -222,9 +265,8 @@ class Recording(ClusterReader):
             f"are shown as of {clock(time, _STAMP)}, before that."
         )
         missing: dict[Topic, str] = {**then.missing, "cluster": note}
-        return replace(
-            then, phase=state.phase, events=state.events, history=state.history, missing=missing
-        )
+        then = replace(then, events=state.events, history=state.history, jobs=state.jobs)
+        return replace(then, phase=state.phase, missing=missing)
 
 
 def _seconds(time: object, start: float) -> float:

@@ -10,16 +10,21 @@ import time
 
 import kuberay_nb as kn
 from kuberay_nb._cli import connecting
+from kuberay_nb._core.manifest import dig
+from kuberay_nb._monitor.recording.database import file_path
+from kuberay_nb._spec.job_status import ENDED, job_status
+
+_JOB_SECONDS = 1.0
 
 
 def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
     record = commands.add_parser(
         "record",
-        help="record a cluster to a file, for kn.replay",
-        description="Records until Ctrl-C, or until the cluster has gone. Appends to an earlier "
-        "recording of the same cluster.",
+        help="record a cluster or a RayJob to a file, for kn.replay",
+        description="Records until Ctrl-C, or until the cluster has gone or the RayJob has ended. "
+        "Appends to an earlier recording of the same one.",
     )
-    record.add_argument("name", metavar="NAME", help="a RayCluster")
+    record.add_argument("name", metavar="NAME", help="a RayCluster or a RayJob")
     record.add_argument("file", metavar="FILE", help="the recording to write")
     connecting.add_flags(record)
     record.set_defaults(run=_record)
@@ -35,19 +40,74 @@ def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> N
 
 
 def _record(args: argparse.Namespace) -> int:
-    with connecting.connect(args) as k8s, k8s.cluster(args.name).record(args.file) as recorder:
+    with connecting.connect(args) as k8s:
+        found = _cluster_or_job(k8s, args.name)
         before = signal.signal(signal.SIGTERM, signal.default_int_handler)
         try:
             with contextlib.suppress(KeyboardInterrupt):
-                print(f"Recording {args.name} to {args.file}. Ctrl-C stops.", flush=True)
-                while recorder._is_running():
-                    time.sleep(0.2)
-                if not recorder._fault:
-                    print(f"{args.name} has gone.")
+                if isinstance(found, kn.Job):
+                    _record_job(found, args.file)
+                else:
+                    _record_cluster(found, args.file)
         finally:
             signal.signal(signal.SIGTERM, before)
-    print(f"Open the recording with kn.replay({args.file!r}).")
+    if file_path(args.file).exists():
+        print(f"Open the recording with kn.replay({args.file!r}).")
     return 0
+
+
+def _cluster_or_job(k8s: kn.Connection, name: str) -> kn.Cluster | kn.Job:
+    try:
+        return k8s.cluster(name)
+    except kn.NotFound as no_cluster:
+        try:
+            return k8s.job(name)
+        except (kn.NotFound, kn.Forbidden) as no_job:
+            raise kn.NotFound(f"{no_cluster} {no_job}") from None
+
+
+def _record_cluster(cluster: kn.Cluster, file: str) -> None:
+    with cluster.record(file) as recorder:
+        print(f"Recording {cluster.name} to {file}. Ctrl-C stops.", flush=True)
+        while recorder._is_running():
+            time.sleep(0.2)
+    print(f"{cluster.name} has gone.")
+
+
+def _record_job(job: kn.Job, file: str) -> None:
+    """Record each cluster that a RayJob gets, until the job has ended."""
+    path = file_path(file)
+    if (state := job.status().state) in ENDED:
+        raise kn.Conflict(
+            f"{job.name} has {state} already, so there is nothing to record. "
+            f"k8s.job({job.name!r}).report(path) says how it went."
+        )
+    print(f"Recording {job.name} to {file}, whenever it has a cluster. Ctrl-C stops.", flush=True)
+    while _is_under_way(job):
+        try:
+            monitor = job.cluster._monitor
+            recorder = kn.Recorder(monitor, path, job._ref)
+        except (kn.NotFound, kn.Unreachable):
+            time.sleep(_JOB_SECONDS)
+            continue
+        with recorder:
+            seen = None
+            while recorder._is_running() and _is_under_way(job):
+                # A short job would else come and go, with its cluster, between two looks.
+                if (status := dig(job._ref.latest, "status", "jobStatus")) != seen:
+                    seen = status
+                    monitor.with_jobs()
+                time.sleep(_JOB_SECONDS)
+    state = job_status(job._ref.latest).state
+    print(f"{job.name} has {state if state in ENDED else 'gone'}.")
+
+
+def _is_under_way(job: kn.Job) -> bool:
+    try:
+        return job.status().state not in ENDED
+    except kn.Error as error:
+        # A night's recording must outlast an outage of the API server.
+        return not isinstance(error, kn.NotFound)
 
 
 def _inventory(args: argparse.Namespace) -> int:

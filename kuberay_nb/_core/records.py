@@ -103,6 +103,8 @@ class UsageReading(Struct, frozen=True, kw_only=True, gc=False):
 
     time: float
     cpus_used: float | None = None
+    cpus_used_is_lower_bound: bool = False
+    """Ray counts no further than the whole CPUs of the limit."""
     memory_used_bytes: int | None = None
     """With the object store, and without the page cache."""
     gpu_pct: float | None = None

@@ -60,6 +60,9 @@ class Metadata(_Wire, frozen=True):
 
 class _Limits(_Wire, frozen=True):
     tpu: str | int = field(name=labels.TPU_RESOURCE, default=0)
+    gpu: str | int = field(name=labels.GPU_RESOURCE, default=0)
+    cpu: str | int | None = None
+    memory: str | int | None = None
 
 
 class _Resources(_Wire, frozen=True):
@@ -269,6 +272,7 @@ def trim_pod(pod: WirePod, masker: Masker = _NO_SECRETS_KNOWN) -> Pod:
     volume = _spill_volume(spec)
     accelerator, topology = spec.node_selector.accelerator, spec.node_selector.topology
     message = _obstacle_message(pod)
+    limits = spec.containers[0].resources.limits if spec.containers else _Limits()
     return Pod(
         name=metadata.name,
         uid=metadata.uid,
@@ -286,6 +290,9 @@ def trim_pod(pod: WirePod, masker: Masker = _NO_SECRETS_KNOWN) -> Pod:
         chips=chips,
         tpu_accelerator=accelerator and sys.intern(accelerator),
         tpu_topology=topology and sys.intern(topology),
+        cpu_limit=_fraction(limits.cpu) or None,
+        memory_limit_bytes=_whole(limits.memory) or None,
+        gpus=_whole(limits.gpu) or 0,
         volume_capacity_bytes=_capacity(volume),
         volume_claim=dig(volume.persistent_volume_claim, "claimName"),
         simulated=metadata.annotations.simulated == "true",
@@ -356,6 +363,11 @@ def _capacity(volume: _Volume) -> int | None:
         claim = dig(volume.ephemeral, "volumeClaimTemplate", "spec")
         return _whole(dig(claim, "resources", "requests", "storage"))
     return _whole(dig(volume.empty_dir, "sizeLimit"))
+
+
+@lru_cache(maxsize=256)
+def _fraction(quantity: str | int | None) -> float:
+    return float(quantity_or_none(quantity) or 0)
 
 
 @lru_cache(maxsize=256)

@@ -9,7 +9,7 @@ from typing import TypeVar, overload
 
 from msgspec import Struct, structs
 
-from kuberay_nb._core.records import ChipReading, Sample, SpillReading
+from kuberay_nb._core.records import ChipReading, Sample, SpillReading, UsageReading
 
 # Ray's default. It is assumed only for a first jump, which has no earlier one to be timed from.
 REFRESH_SECONDS = 15.0
@@ -117,6 +117,9 @@ def _peak(group: Sequence[Sample]) -> Sample:
         chip_tensorcore_pct=tuple(map(_highest, by_chip)),
         hbm_used_bytes=_highest([sample.hbm_used_bytes for sample in group]),
         simulated=any(sample.simulated for sample in group),
+        cpus_used=_highest([sample.cpus_used for sample in group]),
+        memory_used_bytes=_highest([sample.memory_used_bytes for sample in group]),
+        gpu_pct=_highest([sample.gpu_pct for sample in group]),
     )
 
 
@@ -138,6 +141,7 @@ class _Pace(Struct, frozen=True, gc=False):
 
 
 _AFRESH = _Pace()
+_NO_USAGE = UsageReading(time=0)
 
 
 class _Series(Sequence[Sample]):
@@ -183,17 +187,19 @@ def with_readings(
     by_pod: History,
     spill: Mapping[str, SpillReading],
     chips: Mapping[str, Sequence[ChipReading]],
+    usage: Mapping[str, UsageReading] | None = None,
     *,
     after_gap: bool = False,
 ) -> History:
     """The history after one round of readings. A long pause is marked as a gap."""
     if not spill and not chips:
         return by_pod
-    longer = dict(by_pod)
+    longer, usage = dict(by_pod), usage or {}
     for name in {**spill, **chips}:
         own, host = spill.get(name), chips.get(name, ())
         if own or host:
-            longer[name] = extended(by_pod.get(name, ()), own, host, after_gap=after_gap)
+            samples, used = by_pod.get(name, ()), usage.get(name, _NO_USAGE)
+            longer[name] = extended(samples, own, host, used, after_gap=after_gap)
     return longer
 
 
@@ -201,6 +207,7 @@ def extended(
     samples: Sequence[Sample],
     spill: SpillReading | None,
     chips: Sequence[ChipReading] = (),
+    usage: UsageReading = _NO_USAGE,
     *,
     after_gap: bool = False,
 ) -> Sequence[Sample]:
@@ -234,6 +241,9 @@ def extended(
         chip_tensorcore_pct=by_chip,
         hbm_used_bytes=_highest([chip.hbm_used_bytes for chip in chips]),
         simulated="simulated" in [chip.source for chip in chips],
+        cpus_used=usage.cpus_used,
+        memory_used_bytes=usage.memory_used_bytes,
+        gpu_pct=usage.gpu_pct,
     )
     pace = _Pace(step, spill.node_id, spilled, restored)
     return _Series(series.older, (*series.recent, sample), pace)

@@ -6,7 +6,7 @@ import contextlib
 import logging
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING
@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 from kuberay_nb._core import labels
 from kuberay_nb._core.errors import Error, Forbidden, Unreachable
 from kuberay_nb._core.manifest import dig
-from kuberay_nb._core.records import State
+from kuberay_nb._core.records import JobSpan, State
 from kuberay_nb._core.timing import Deadline, Throttle, held, time_left
 from kuberay_nb._core.wire import WireEvent, WirePod
 from kuberay_nb._doctor.all_rules import LIVE_RULES
@@ -23,6 +23,7 @@ from kuberay_nb._kube import paths
 from kuberay_nb._kube.client import CONNECT_SECONDS, READ_SECONDS, Client, Object
 from kuberay_nb._kube.resource_ref import ResourceRef
 from kuberay_nb._kube.watch import Watch
+from kuberay_nb._monitor.job_spans import JobSpans
 from kuberay_nb._monitor.poller import Poller
 from kuberay_nb._monitor.snapshots import snapshot_of
 from kuberay_nb._monitor.store import Store, WireCluster
@@ -71,6 +72,7 @@ class ClusterMonitor:
         self.ray = RayApi(client, store)
         self.diagnosis = DiagnosisLoop(self.ref, store)
         self._poller = Poller(client, store, self.ray)
+        self._jobs = JobSpans(store, self.ray)
         self._tables = store.clusters, store.pods, store.events
         self._delivered: dict[Subscriber, State | None] = {}
         # Apart from the store's condition, so that with no subscriber a change wakes no thread.
@@ -138,6 +140,15 @@ class ClusterMonitor:
         self._poller.poll_if_due()
         return self.state
 
+    def with_jobs(self) -> State:
+        """The state with the jobs as Ray has them now, if it answers soon."""
+        with Deadline(_CATCH_UP_SECONDS).enforced():
+            self._jobs.poll()
+        return self.state
+
+    def add_jobs(self, jobs: Iterable[JobSpan]) -> None:
+        self._jobs.add(jobs)
+
     def add_source(self, source: TelemetrySource) -> None:
         self.current()
         self._poller.add_source(source)
@@ -189,6 +200,7 @@ class ClusterMonitor:
                 for work in (
                     self._publish,
                     partial(self._repeat, self._poller.poll_if_due),
+                    partial(self._repeat, self._jobs.poll_if_due),
                     partial(self._repeat, self._diagnose),
                 )
             ]

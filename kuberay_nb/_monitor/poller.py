@@ -151,6 +151,7 @@ class Poller:
         self._store.set_readings(
             {pod.name: _completed(reading, scrapes.get(reading.node_id)) for pod, reading in spill},
             chips,
+            {pod.name: metrics.usage_reading(node, pod, time=now) for pod, node in joined},
             missing=missing,
             sources={"spill": Source(name=_SUMMARY, time=now), **_tpu_source(names, chips)},
         )

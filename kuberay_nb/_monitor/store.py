@@ -18,6 +18,7 @@ from kuberay_nb._core.records import (
     ChipReading,
     Event,
     Group,
+    JobSpan,
     Phase,
     Pod,
     Sample,
@@ -25,6 +26,7 @@ from kuberay_nb._core.records import (
     SpillReading,
     State,
     Topic,
+    UsageReading,
 )
 from kuberay_nb._core.redaction import Masker, secrets_in
 from kuberay_nb._core.wire import Metadata, WireEvent, WirePod, trim_event, trim_pod
@@ -73,6 +75,7 @@ class Store:
         self._claim_sizes: dict[str, int] = {}
         self._foreign_pods: set[str] = set()
         self._unread: Mapping[Topic, str] = {}
+        self._unlisted: Mapping[Topic, str] = {}
         self._state = State(
             name=self.name,
             namespace=self.namespace,
@@ -102,16 +105,25 @@ class Store:
                 self._state = replace(self.state, findings=kept)
                 self.changed.notify_all()
 
+    def set_jobs(self, jobs: tuple[JobSpan, ...], *, missing: str | None = None) -> None:
+        with self.changed:
+            state, self._unlisted = self.state, {"jobs": missing} if missing else {}
+            if (jobs, self._missing()) != (state.jobs, state.missing):
+                reasons = _same_if_equal(state.missing, self._missing())
+                self._state = replace(state, time=time.time(), jobs=jobs, missing=reasons)
+                self.changed.notify_all()
+
     def set_readings(
         self,
         spill: Mapping[str, SpillReading],
         chips: Mapping[str, tuple[ChipReading, ...]],
+        usage: Mapping[str, UsageReading] | None = None,
         *,
         missing: Mapping[Topic, str],
         sources: Mapping[Topic, Source] | None = None,
     ) -> None:
         with self._extending:
-            series = history.with_readings(self.state.history, spill, chips)
+            series = history.with_readings(self.state.history, spill, chips, usage)
             series = history.compacted(series, self._names)
             with self.changed:
                 state = self.state
@@ -121,6 +133,7 @@ class Store:
                     time=time.time(),
                     spill=spill,
                     chips=chips,
+                    usage=usage or {},
                     sources=_same_if_equal(state.sources, {**state.sources, **(sources or {})}),
                     history=series,
                     missing=_same_if_equal(state.missing, self._missing()),
@@ -166,7 +179,11 @@ class Store:
             return replace(state, pods=pods)
         self._names = names = {pod.name for pod in pods}
         return replace(
-            state, pods=pods, spill=_only(state.spill, names), chips=_only(state.chips, names)
+            state,
+            pods=pods,
+            spill=_only(state.spill, names),
+            chips=_only(state.chips, names),
+            usage=_only(state.usage, names),
         )
 
     def _pods_after(self, earlier: Sequence[Pod]) -> tuple[Pod, ...]:
@@ -199,7 +216,7 @@ class Store:
 
     def _missing(self) -> Mapping[Topic, str]:
         errors = {topic: str(table.error) for topic, table in self._tables.items() if table.error}
-        return {**errors, **self._unread}
+        return {**errors, **self._unread, **self._unlisted}
 
     def _watch_sources(self) -> Mapping[Topic, Source]:
         tables = self._tables.items()

@@ -11,7 +11,8 @@ import msgspec
 from msgspec import Struct, structs
 
 from kuberay_nb._core.errors import Unreachable
-from kuberay_nb._core.records import ChipReading, Pod, SpillReading
+from kuberay_nb._core.quantities import MIB
+from kuberay_nb._core.records import ChipReading, Pod, SpillReading, UsageReading
 from kuberay_nb._ray.client import RayApi
 
 SUMMARY_PATH = "/nodes?view=summary"
@@ -24,6 +25,15 @@ _NOT_A_NUMBER = re.compile(rb"(?<=[ :,\[])(NaN|-?Infinity)(?=[,}\]])")
 # An agent reports every 5 seconds, and a node's first TPU readings take a few such cycles.
 FROZEN_SECONDS = 30.0
 GRACE_SECONDS = 20.0
+
+_NO_REPORT = "Ray's agent in the Pod has not reported yet, or has stopped."
+_WHOLE_MACHINE = (
+    "Ray measures the Pod's whole machine, as it does in a privileged container, so CPU and "
+    "memory are left out."
+)
+_UNDER_ONE_CPU = "Ray does not measure CPU use under a limit of less than one CPU."
+_NO_GPUS = "Ray cannot read the Pod's GPUs: it needs NVIDIA's NVML library in the container."
+_NO_GPU_USE = "NVIDIA's driver does not give these GPUs' use, as with a MIG partition."
 
 
 class SpillMetrics(msgspec.Struct, frozen=True):
@@ -94,6 +104,8 @@ class _Store(_Camel):
     object_store_bytes_avail: int = 0
     spilled_bytes_total: int = 0
     restored_bytes_total: int = 0
+    spill_time_total_s: float = 0
+    restore_time_total_s: float = 0
 
 
 class _Raylet(_Camel):
@@ -119,12 +131,28 @@ class _Tpu(_Camel):
     memory_total: float | None = None
 
 
+class _Gpu(_Camel):
+    utilization_gpu: float | None = None
+    memory_used: float | None = None
+    memory_total: float | None = None
+    """With `memory_used`, in MiB."""
+
+
 class RayNode(_Camel):
     """One node of Ray's summary."""
 
     raylet: _Raylet = msgspec.field(default_factory=_Raylet)
     now: float | None = None
-    """When the node's agent last reported its disks and TPUs, by the node's clock."""
+    """When the node's agent last reported all that follows, by the node's clock."""
+    cpu: float | None = None
+    """In percent of `cpus[0]`, and at most 100."""
+    cpus: tuple[float | None, ...] | None = None
+    """First the container's limit, rounded down, or the machine's CPUs if it has none."""
+    mem: tuple[float | None, ...] | None = None
+    """Total, available, percent and used. The total is the limit, or else the machine's."""
+    cgroup_mem: tuple[float, ...] | None = ()
+    """None if the agent finds no cgroup of its own. Older versions do not say."""
+    gpus: list[_Gpu] | None = None
     disk: dict[str, _Disk] | None = None
     tpus: list[_Tpu] | None = None
 
@@ -184,6 +212,46 @@ def spill_reading(node: RayNode, pod: Pod, *, time: float) -> SpillReading:
     )
 
 
+def usage_reading(node: RayNode, pod: Pod, *, time: float) -> UsageReading:
+    """What a Pod's Ray container uses, from its node's summary."""
+    percent, cpus, memory = node.cpu, node.cpus, node.mem
+    if percent is None or not cpus or not memory or memory[-1] is None:
+        return UsageReading(time=time, missing=_NO_REPORT)
+    # Under cgroup v2, a privileged container sees the machine's cgroup in place of its own.
+    if node.cgroup_mem is None or (memory[0] or 0) > (pod.memory_limit_bytes or math.inf):
+        reading = UsageReading(time=time, missing=_WHOLE_MACHINE)
+    else:
+        whole = cpus[0] or 0
+        reading = UsageReading(
+            time=time,
+            cpus_used=round(percent * whole) / 100 if whole else None,
+            cpus_used_is_lower_bound=percent >= 100 and whole < (pod.cpu_limit or 0),
+            memory_used_bytes=int(memory[-1]),
+            missing=None if whole else _UNDER_ONE_CPU,
+        )
+    return _with_gpus(reading, node.gpus or [], pod) if pod.gpus else reading
+
+
+def _with_gpus(reading: UsageReading, gpus: Sequence[_Gpu], pod: Pod) -> UsageReading:
+    # Ray writes -1 where the driver gives no figure.
+    uses = [use for gpu in gpus if (use := gpu.utilization_gpu) is not None and use >= 0]
+    fullest = max(gpus, key=lambda gpu: gpu.memory_used or 0, default=_Gpu())
+    reason = None if uses else _NO_GPU_USE
+    if len(gpus) > pod.gpus:
+        reason = f"Ray sees {len(gpus)} GPUs, and does not say which are the Pod's {pod.gpus}."
+    elif fullest.memory_used is None or not fullest.memory_total:
+        reason = _NO_GPUS
+    else:
+        reading = structs.replace(
+            reading,
+            gpu_pct=sum(uses) / len(uses) if uses else None,
+            gpu_memory_used_bytes=int(fullest.memory_used * MIB),
+            gpu_memory_total_bytes=int(fullest.memory_total * MIB),
+        )
+    missing = " ".join(filter(None, [reading.missing, reason]))
+    return structs.replace(reading, missing=missing or None)
+
+
 def chip_readings(node: RayNode, pod: Pod, *, time: float) -> tuple[ChipReading, ...]:
     """A reading for each of a Pod's TPU chips, from its node's summary."""
     tpus = sorted(node.tpus or [], key=lambda tpu: tpu.index)
@@ -237,7 +305,7 @@ class StaleAgentDetector:
         self._seen: dict[str, _Seen] = {}  # by Ray's node id
 
     def without_frozen(self, nodes: Mapping[str, RayNode]) -> dict[str, RayNode]:
-        """The nodes, less the TPUs and disks of those whose agent has hung.
+        """The nodes, less what their agent reports where it has hung.
 
         Ray asks the device plugin with no timeout, and its head repeats a hung agent's last report
         for ever. The object store's figures come another way.
@@ -249,7 +317,7 @@ class StaleAgentDetector:
                 last = _Seen(last.first, now, node.now)
             seen[node.raylet.node_id] = last
             is_frozen = node.now is not None and now - last.changed > FROZEN_SECONDS
-            current[name] = structs.replace(node, tpus=None, disk=None) if is_frozen else node
+            current[name] = RayNode(node.raylet, node.now) if is_frozen else node
         self._seen = seen
         return current
 

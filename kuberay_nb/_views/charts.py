@@ -13,7 +13,8 @@ from operator import attrgetter
 from typing import Any
 
 from kuberay_nb._core.quantities import MIB, format_bytes
-from kuberay_nb._core.records import Event, Sample, State
+from kuberay_nb._core.records import Event, JobSpan, Sample, State
+from kuberay_nb._core.wording import duration
 from kuberay_nb._views.markup import Markup, caption, clock, join, tag
 from kuberay_nb._views.selection import Selection, by_slice_or_group
 
@@ -30,14 +31,21 @@ _PENS = (
 )
 MAX_POINTS = 280
 _EVENT_COLUMNS = 60
-_TENSORCORE = "tensorcore_pct"
+_TENSORCORE, _CPUS = "tensorcore_pct", "cpus_used"
 _MEASURES = {
     "store_used_bytes": "Object store in use",
     "volume_used_bytes": "Spill volume in use",
     "spill_bytes_per_second": "Spill rate",
     "restore_bytes_per_second": "Restore rate",
+    _CPUS: "CPUs in use",
+    "memory_used_bytes": "Memory in use",
+    "gpu_pct": "GPU use, mean of a Pod’s GPUs",
     _TENSORCORE: "TensorCore use, mean of a Pod’s chips",
 }
+# These have a chart only where they were read.
+_USAGE = (_CPUS, "memory_used_bytes", "gpu_pct")
+_JOB_ROWS, _MAX_BARS = 3, 40
+_JOB_COLOURS = {"RUNNING": "#2f7de1", "SUCCEEDED": "#12a17b", "FAILED": "#e0524d"}
 _TIME = attrgetter("time")
 
 _Histories = Sequence[Sequence[Sample]]
@@ -46,7 +54,7 @@ _WIDTH, _HEIGHT = 400, 48
 _TICK_SECONDS = (2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21600, 43200, 86400)
 
 _GREY, _GRID = "#80868b", "rgba(128,134,139,.25)"
-_ROW_HEIGHT, _LANE_HEIGHT = 84, 44
+_ROW_HEIGHT, _LANE_HEIGHT, _BAR_HEIGHT = 84, 44, 16
 
 
 @dataclass(frozen=True)
@@ -78,11 +86,15 @@ class Chart:
         if self.is_percent:
             return 100
         peak = max((value or 0 for line in self.lines for value in line.values), default=0)
+        if self.measure == _CPUS:
+            return float(2 ** math.ceil(math.log2(max(peak, 1))))
         unit = 1024 ** max(2, int(math.log(max(peak, 1), 1024)))
         steps = (1, 2, 4, 6, 10, 20, 40, 60, 100, 200, 400, 600, 800, 1024)
         return float(next(step * unit for step in steps if step * unit >= peak))
 
     def label(self, value: float) -> str:
+        if self.measure == _CPUS:
+            return f"{value:g}"
         return f"{value:.0f}%" if self.is_percent else format_bytes(value) + self.per
 
 
@@ -96,14 +108,32 @@ class EventMark:
 
 
 @dataclass(frozen=True)
+class JobBar:
+    """The part of a job that is within the time axis."""
+
+    start: float
+    end: float
+    row: int
+    colour: str
+    label: str
+    """As much of its status and command as fits on the bar."""
+    text: str
+
+
+@dataclass(frozen=True)
 class Timeline:
-    """Charts that share one time axis, and the events along it."""
+    """Charts that share one time axis, and the events and jobs along it."""
 
     start: float
     end: float
     charts: Sequence[Chart]
     marks: Sequence[EventMark]
     note: str | None = None
+    bars: Sequence[JobBar] = ()
+
+    @property
+    def job_rows(self) -> int:
+        return max((bar.row + 1 for bar in self.bars), default=0)
 
     @property
     def names(self) -> list[str]:
@@ -127,6 +157,7 @@ def timeline(state: State, selection: Selection | None = None) -> Timeline:
     notes = [
         "A line for several Pods is the highest; for TensorCore use, their mean." * is_shared,
         f"These {len(shown)} of {len(ranked):,}, by most spilled." if selection.pages > 1 else "",
+        state.missing.get("jobs"),
     ]
     events = state.events
     if selection.terms:
@@ -158,7 +189,8 @@ def timeline_of(
     start = max(start, end - seconds) if seconds else start
     end = max(end, start + 10)
     columns = {name: _columns(line, start, end) for name, line in lines.items()}
-    drawn = (s for points in columns.values() for _, samples in points for s in samples)
+    drawn = [s for points in columns.values() for _, samples in points for s in samples]
+    unread = {name for name in _USAGE if {*map(attrgetter(name), drawn)} <= {None}}
     remarks = {
         "volume_used_bytes": " (at least)" * any(s.volume_used_is_lower_bound for s in drawn),
         _TENSORCORE: " (simulated)" * _is_simulated(state, histories),
@@ -170,9 +202,13 @@ def timeline_of(
             [_line(name, points, measure) for name, points in columns.items()],
         )
         for measure, title in _MEASURES.items()
-        if has_tpus or measure != _TENSORCORE
+        if measure not in unread and (has_tpus or measure != _TENSORCORE)
     ]
-    return Timeline(start, end, charts, _marks(events, start, end), note)
+    jobs = [job for job in state.jobs if (job.ended or end) >= start and job.started <= end]
+    if len(jobs) > _MAX_BARS:
+        note = f"{note or ''} The longest {_MAX_BARS} of {len(jobs)} jobs are marked.".strip()
+        jobs = sorted(jobs, key=lambda job: job.started - (job.ended or end))[:_MAX_BARS]
+    return Timeline(start, end, charts, _marks(events, start, end), note, _bars(jobs, start, end))
 
 
 def legend(drawn: Timeline) -> Markup:
@@ -286,13 +322,31 @@ def _marks(events: Iterable[Event], start: float, end: float) -> list[EventMark]
     return marks
 
 
+def _bars(jobs: Iterable[JobSpan], start: float, end: float) -> list[JobBar]:
+    """Each job in the first row that is free, or else in the one that is free soonest."""
+    bars, free_at = [], [start] * _JOB_ROWS
+    for job in sorted(jobs, key=attrgetter("started")):
+        since = max(job.started, start)
+        # Wide enough to see and to point at.
+        until = min(max(job.ended or end, since + (end - start) / 200), end)
+        row = min(range(_JOB_ROWS), key=lambda row: max(free_at[row], since))
+        free_at[row] = max(free_at[row], until)
+        name = f"{job.status.lower()}: {' '.join(job.command.split())}"
+        room = int(70 * (until - since) / (end - start))
+        label = name if len(name) <= room else f"{name[: room - 1]}…" * (room > 5)
+        took = f", for {duration(job.ended - job.started)}" if job.ended else ""
+        text = f"{job.id}, from {clock(job.started)}{took}, {name[:80]}"
+        bars.append(JobBar(since, until, row, _JOB_COLOURS.get(job.status, _GREY), label, text))
+    return bars
+
+
 def series_svg(drawn: Timeline) -> Markup:
     """Draw a `Timeline` in SVG."""
     if not drawn.names:
         return caption("No readings yet.")
     start, span = drawn.start, drawn.end - drawn.start
     charts = (_chart(chart, start, span) for chart in drawn.charts)
-    return tag("div.krn-series", _events(drawn), charts, _axis(start, span))
+    return tag("div.krn-series", _events(drawn), _jobs(drawn), charts, _axis(start, span))
 
 
 def _events(drawn: Timeline) -> Markup:
@@ -310,6 +364,31 @@ def _events(drawn: Timeline) -> Markup:
     return join(
         tag("div.krn-label", "Events"),
         tag("svg.krn-lane", lane, marks, role="img", aria_label="Events", data_series="events"),
+    )
+
+
+def _jobs(drawn: Timeline) -> Markup | None:
+    if not drawn.bars:
+        return None
+    span = drawn.end - drawn.start
+    bars = (
+        tag(
+            "svg",
+            tag("title", bar.text),
+            tag("rect", width="100%", height="100%", rx=2, fill=bar.colour, fill_opacity=0.35),
+            tag("text.krn-job", bar.label, x=4, y=10.5),
+            style="overflow:hidden",
+            x=f"{(bar.start - drawn.start) / span:.1%}",
+            y=bar.row * _BAR_HEIGHT,
+            width=f"{(bar.end - bar.start) / span:.1%}",
+            height=_BAR_HEIGHT - 2,
+        )
+        for bar in drawn.bars
+    )
+    height = f"height:{drawn.job_rows * _BAR_HEIGHT}px"
+    return join(
+        tag("div.krn-label", "Jobs"),
+        tag("svg", bars, style=height, role="img", aria_label="Jobs", data_series="jobs"),
     )
 
 
@@ -386,7 +465,8 @@ def series_plotly(state: State) -> dict[str, Any]:
 def timeline_plotly(shown: Timeline) -> dict[str, Any]:
     """Draw a `Timeline` as a plotly figure's dict. The last two traces are the events."""
     drawn = shown.charts
-    height = _ROW_HEIGHT * len(drawn) + _LANE_HEIGHT
+    jobs_height = shown.job_rows * _BAR_HEIGHT + 28 if shown.bars else 0
+    height = _ROW_HEIGHT * len(drawn) + jobs_height + _LANE_HEIGHT
     layout: dict[str, Any] = {
         "template": {},
         "height": height + 34,
@@ -423,6 +503,17 @@ def timeline_plotly(shown: Timeline) -> dict[str, Any]:
         }
         layout["annotations"].append(_title(chart.title, top))
         data += [_trace(chart, row, pen) for pen in range(len(chart.lines))]
+    if shown.bars:
+        bottom = (_ROW_HEIGHT * len(drawn) + 4) / height
+        top = bottom + shown.job_rows * _BAR_HEIGHT / height
+        layout[_plotly_axis("yaxis", len(drawn) + 1)] = {
+            "domain": [bottom, top],
+            "range": [shown.job_rows - 0.5, -0.5],
+            "visible": False,
+            "fixedrange": True,
+        }
+        layout["annotations"].append(_title("Jobs", top))
+        data.append(_plotly_jobs(shown))
     lane = [1 - _LANE_HEIGHT / height, 1 - 0.45 * _LANE_HEIGHT / height]
     layout[_plotly_axis("yaxis", len(drawn))] = {
         "domain": lane,
@@ -459,12 +550,35 @@ def _plotly_events(shown: Timeline, *, warnings: bool) -> dict[str, Any]:
     }
 
 
+def _plotly_jobs(shown: Timeline) -> dict[str, Any]:
+    bars = shown.bars
+    return {
+        "type": "bar",
+        "orientation": "h",
+        "name": "Jobs",
+        "showlegend": False,
+        "yaxis": _plotly_axis("y", len(shown.charts) + 1),
+        "marker": {"color": [bar.colour for bar in bars], "line": {"width": 0}},
+        "width": 0.88,
+        "base": [_local(bar.start) for bar in bars],
+        "x": [round(1000 * (bar.end - bar.start)) for bar in bars],
+        "y": [bar.row for bar in bars],
+        "text": [html.escape(bar.label, quote=False) for bar in bars],
+        "textposition": "inside",
+        "insidetextanchor": "start",
+        "textangle": 0,
+        "textfont": {"color": "#fff"},
+        "hoverinfo": "text",
+        "hovertext": [html.escape(bar.text, quote=False) for bar in bars],
+    }
+
+
 def _plotly_axis(prefix: str, row: int) -> str:
     return f"{prefix}{row + 1}" if row else prefix
 
 
 def _unit(chart: Chart) -> int:
-    return 1 if chart.is_percent else MIB
+    return MIB if "_bytes" in chart.measure else 1
 
 
 def _title(text: str, y: float) -> dict[str, Any]:
@@ -482,17 +596,19 @@ def _title(text: str, y: float) -> dict[str, Any]:
 def _trace(chart: Chart, row: int, pen: int) -> dict[str, Any]:
     colour, dashes = _PENS[pen]
     dash = dashes.replace(",", "px,") + "px" if dashes else "solid"
-    line = chart.lines[pen]
+    line, unit = chart.lines[pen], _unit(chart)
+    digits = 2 if chart.measure == _CPUS else 1
+    amount = "%{y:,.1f} MiB" + chart.per if unit == MIB else "%{y:.2f} CPUs"
     return {
         "type": "scatter",
         "mode": "lines",
         "yaxis": _plotly_axis("y", row),
         "line": {"color": colour, "width": 1.75, "dash": dash},
-        "hovertemplate": "%{y:.0f}%" if chart.is_percent else "%{y:,.1f} MiB" + chart.per,
+        "hovertemplate": "%{y:.0f}%" if chart.is_percent else amount,
         "hoverlabel": {"namelength": -1},
         "legendgroup": str(pen),
         "showlegend": row == 0,
         "name": html.escape(line.name),
         "x": [*map(_local, line.times)],
-        "y": [None if value is None else round(value / _unit(chart), 1) for value in line.values],
+        "y": [None if value is None else round(value / unit, digits) for value in line.values],
     }

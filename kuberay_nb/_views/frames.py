@@ -10,7 +10,7 @@ import pandas as pd
 from kuberay_nb._core import labels
 from kuberay_nb._core.capacity import Capacity, Node
 from kuberay_nb._core.columns import TIME, Columns, columns_of, frame_of
-from kuberay_nb._core.records import Pod, State, Topic
+from kuberay_nb._core.records import Pod, State
 from kuberay_nb._doctor.placement.place import Placement
 from kuberay_nb._monitor.listing import Listed
 from kuberay_nb._monitor.queues import QueueRow
@@ -18,6 +18,7 @@ from kuberay_nb._ray.jobs import Submitted
 from kuberay_nb._ray.serve import Replica, RequestResult
 from kuberay_nb._sizing.usage import Hardware, by_hardware, state_of, usage_of
 from kuberay_nb._spec.service_status import Deployment
+from kuberay_nb._views import reasons
 
 _POD = {
     "status": "string",
@@ -87,6 +88,9 @@ _READINGS = {
     "hbm_used_bytes": "Int64",
     "simulated": "bool",
     "after_gap": "bool",
+    "cpus_used": "Float64",
+    "memory_used_bytes": "Int64",
+    "gpu_pct": "Float64",
 }
 
 _SUBMISSION = {
@@ -139,19 +143,34 @@ def events_frame(state: State) -> pd.DataFrame:
 
 def spill_frame(state: State) -> pd.DataFrame:
     readings = [state.spill.get(pod.name) for pod in state.pods]
-    reasons = [
-        None
-        if reading and reading.spilled_total_bytes is not None
-        else _why_missing(state, pod, "spill")
-        for pod, reading in zip(state.pods, readings, strict=True)
-    ]
     return frame_of(
         {
             **_positions(state.pods),
             **columns_of(readings, _SPILL),
             **columns_of(state.pods, {"volume_capacity_bytes": "Int64"}),
             **columns_of(readings, {"time": TIME}),
-            "missing": (reasons, "string"),
+            "missing": ([reasons.of_spill(state, pod) for pod in state.pods], "string"),
+        }
+    )
+
+
+def usage_frame(state: State) -> pd.DataFrame:
+    pods = state.pods
+    readings = [state.usage.get(pod.name) for pod in pods]
+    gpu = {
+        "gpu_pct": "Float64",
+        "gpu_memory_used_bytes": "Int64",
+        "gpu_memory_total_bytes": "Int64",
+    }
+    return frame_of(
+        {
+            **_positions(pods),
+            **columns_of(readings, {"cpus_used": "Float64"}),
+            **columns_of(pods, {"cpu_limit": "Float64"}),
+            **columns_of(readings, {"memory_used_bytes": "Int64"}),
+            **columns_of(pods, {"memory_limit_bytes": "Int64", "gpus": "int64"}),
+            **columns_of(readings, {**gpu, "cpus_used_is_lower_bound": "boolean", "time": TIME}),
+            "missing": ([reasons.of_usage(state, pod) for pod in pods], "string"),
         }
     )
 
@@ -162,20 +181,15 @@ def tpu_frame(state: State) -> pd.DataFrame:
         (name, reading.chip): reading for name, host in state.chips.items() for reading in host
     }
     readings = [known.get((pod.name, chip)) for pod, chip in chips]
-    reasons = [
-        _why_missing(state, pod, "tpu")
-        if reading is None
-        else "Duty cycle and memory are reported only while a process uses the chip."
-        if reading.hbm_total_bytes is None
-        else None
-        for (pod, _), reading in zip(chips, readings, strict=True)
+    why = [
+        reasons.of_chip(state, pod, read) for (pod, _), read in zip(chips, readings, strict=True)
     ]
     return frame_of(
         {
             **_positions([pod for pod, _ in chips]),
             "chip": ([chip for _, chip in chips], "int64"),
             **columns_of(readings, _CHIP),
-            "missing": (reasons, "string"),
+            "missing": (why, "string"),
         }
     )
 
@@ -229,6 +243,7 @@ def history_frame(state: State) -> pd.DataFrame:
             "pod": ([name for name, _ in rows], "string"),
             **columns_of(pods, {"group": "string", "slice": "Int64", "host": "Int64"}),
             **columns_of(samples, _READINGS),
+            "missing": (list(map(reasons.of_sample, pods, samples)), "string"),
         }
     )
 
@@ -264,17 +279,6 @@ def _positions(pods: Sequence[Pod | None]) -> Columns:
     columns = columns_of(pods, {"name": "string", "group": "string"})
     numbers = columns_of(pods, {"slice": "Int64", "host": "Int64"})
     return {"pod": columns["name"], "group": columns["group"], **numbers}
-
-
-def _why_missing(state: State, pod: Pod, topic: Topic) -> str:
-    if not pod.ready:
-        return f"The Pod is {pod.status} and not ready."
-    if pod.name not in state.spill and "spill" not in state.missing:
-        # Other notes, such as how Ray was scaled down, do not explain a missing reading.
-        if pod.note and pod.note.startswith(labels.NO_RAY):
-            return pod.note
-        return "Ray has not reported this Pod yet."
-    return state.missing.get(topic, "Ray has not reported this reading yet.")
 
 
 def _capacity_row(

@@ -9,6 +9,7 @@ from kuberay_nb._core.records import Pod, State
 from kuberay_nb._core.wording import duration
 from kuberay_nb._doctor.insight_rules import seconds_until_full
 from kuberay_nb._sizing.spill import DISK_THRESHOLD
+from kuberay_nb._views import reasons
 from kuberay_nb._views.markup import (
     Content,
     Markup,
@@ -21,13 +22,7 @@ from kuberay_nb._views.markup import (
     tag,
     unknown,
 )
-from kuberay_nb._views.selection import (
-    Selection,
-    by_slice_or_group,
-    empty_caption,
-    short_pod_link,
-    why_no_reading,
-)
+from kuberay_nb._views.selection import Selection, empty_caption, table_rows, why_no_reading
 
 _MAX_ROWS = 12
 _SOON_SECONDS = 3600
@@ -40,27 +35,15 @@ def spill_panel(state: State, selection: Selection | None = None) -> Markup:
     missing = missing_notice(state, "spill")
     if not state.spill:
         return missing or caption("No readings yet: they start once Ray is running.")
-    pods = selection.pods(state)
-    slices = by_slice_or_group(state, pods)
-    by_slice = len(pods) > _MAX_ROWS and (len(slices) > 1 or not selection.terms)
-    members = [unit.pods for unit in slices] if by_slice else [[pod] for pod in pods]
-    order = list(range(len(members)))
-    if len(order) > _MAX_ROWS:
-        order.sort(key=lambda at: max(_pressure(state, pod) for pod in members[at]), reverse=True)
-    rows = [
-        _row(
-            state,
-            slices[at].link if by_slice else short_pod_link(state, pods[at].name),
-            members[at],
-        )
-        for at in selection.cut(order, _MAX_ROWS)
-    ]
+    rows, by_slice = table_rows(state, selection, _MAX_ROWS, lambda pod: _pressure(state, pod))
     if not rows:
         return join(missing, empty_caption("Pods", selection))
     columns = ("Slice" if by_slice else "Pod", *_COLUMNS)
+    read = [pod for _, pods in rows for pod in pods if pod.name in state.spill]
+    lacks = dict.fromkeys(reasons.of_spill(state, pod) for pod in read)
     return join(
         missing,
-        tag("div.krn-stale" if missing else "div", table(columns, rows)),
+        tag("div.krn-stale" if missing else "div", table(columns, (_row(state, *r) for r in rows))),
         caption(
             "Totals run from Ray’s start, with the rate under them; live objects are still in use. "
             f"Ray stops spilling at the {float(DISK_THRESHOLD):.0%} mark, except on an emptyDir: "
@@ -68,6 +51,7 @@ def spill_panel(state: State, selection: Selection | None = None) -> Markup:
             " A slice shows its sums, and its fullest disk." if by_slice else None,
             " The fullest come first; spill() has all." if selection.pages > 1 else None,
         ),
+        [caption("Missing: ", why) for why in lacks if why and why != state.missing.get("spill")],
     )
 
 

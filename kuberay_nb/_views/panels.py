@@ -45,6 +45,7 @@ from kuberay_nb._views.markup import (
 from kuberay_nb._views.panel_pods import events_panel, pods_panel
 from kuberay_nb._views.panel_spill import spill_panel
 from kuberay_nb._views.panel_tpu import tpu_panel
+from kuberay_nb._views.panel_usage import usage_panel
 from kuberay_nb._views.selection import Selection
 
 _STALE_SECONDS = 150
@@ -126,10 +127,11 @@ PANELS = {
     "findings": Panel(lambda state, chosen: _findings(state.findings, chosen), ("findings",)),
     "insights": Panel(_insights, _READINGS, "Insights", ("spill", "tpu")),
     "pods": Panel(pods_panel, ("groups", "pods", "missing"), "Pods", ("pods",)),
+    "usage": Panel(usage_panel, ("groups", "pods", "usage"), "Usage", ("spill",)),
     "tpu": Panel(tpu_panel, ("groups", "pods", "chips", "missing"), "TPU use", ("tpu",)),
     "spill": Panel(spill_panel, _READINGS, "Object store and spilling", ("spill",)),
     "series": Panel(
-        over_time_panel, ("groups", "history", "events"), "Over time", ("spill", "tpu")
+        over_time_panel, ("groups", "history", "events", "jobs"), "Over time", ("spill", "tpu")
     ),
     "events": Panel(events_panel, ("events", "pods", "missing"), "Events", ("events",)),
 }

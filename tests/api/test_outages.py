@@ -186,6 +186,7 @@ def test_a_surprise_in_a_watch_is_reported_and_outlived(cluster, monkeypatch):
 
 def test_a_surprise_in_the_poller_is_reported_and_outlived(server, cluster, monkeypatch):
     server.answers["/proxy/nodes"] = 200, {"data": {"summary": []}}
+    server.answers["/api/jobs"] = 200, []
     with monkeypatch.context() as patch:
         patch.setattr(metrics, "nodes_by_pod", fail)
         cluster._monitor.subscribe(lambda state: None)

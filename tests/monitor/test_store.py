@@ -91,7 +91,10 @@ def test_a_missing_reading_is_na_with_its_reason(store):
     store.set_readings({"h": reading}, {}, missing={})
     spill, tpu = frames.spill_frame(store.state), frames.tpu_frame(store.state)
     assert spill.spilled_total_bytes.tolist() == [0, pd.NA]
-    assert spill.missing.tolist() == [pd.NA, "The Pod is Running and not ready."]
+    assert spill.missing.tolist() == [
+        "Ray has not reported this Pod's object store yet.",
+        "The Pod is Running and not ready.",
+    ]
     assert tpu.chip.tolist() == [0, 1, 2, 3]
     assert tpu.tensorcore_pct.isna().all()
 

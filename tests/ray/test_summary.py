@@ -111,3 +111,46 @@ def test_a_gauge_that_is_not_a_number_is_missing():
 def test_a_reply_that_is_no_summary():
     with pytest.raises(kn.Unreachable, match="cannot be read"):
         metrics.decode_summary(b"<html>")
+
+
+def usage(report, **limits):
+    [node] = decoded({"cpu": 50.0, "cpus": [4, None], "mem": [8 * GIB, 0, 0, GIB], **report})
+    return metrics.usage_reading(node, pod(**limits), time=0)
+
+
+def test_cpu_is_a_share_of_the_limits_whole_cpus():
+    reading = usage({}, cpu_limit=4.5, memory_limit_bytes=8 * GIB)
+    assert (reading.cpus_used, reading.memory_used_bytes, reading.missing) == (2, GIB, None)
+    assert not reading.cpus_used_is_lower_bound
+    assert usage({"cpu": 100}, cpu_limit=4.5).cpus_used_is_lower_bound
+    assert not usage({"cpu": 100}, cpu_limit=4).cpus_used_is_lower_bound
+    small = usage({"cpu": 0, "cpus": [0, 2]}, cpu_limit=0.5)
+    assert (small.cpus_used, small.memory_used_bytes) == (None, GIB)
+    assert "less than one CPU" in small.missing
+
+
+@pytest.mark.parametrize(
+    ("report", "limit", "reason"),
+    [
+        ({}, 4 * GIB, "whole machine"),
+        ({"cgroupMem": None}, None, "whole machine"),
+        ({"cpu": None}, None, "has not reported"),
+    ],
+)
+def test_what_is_not_the_pods_own_use_is_missing(report, limit, reason):
+    reading = usage(report, memory_limit_bytes=limit)
+    assert (reading.cpus_used, reading.memory_used_bytes) == (None, None)
+    assert reason in reading.missing
+
+
+def test_gpus_count_only_when_they_are_the_pods_own():
+    def read(*uses, gpus=2):
+        seen = [{"utilizationGpu": use, "memoryUsed": use, "memoryTotal": 1024} for use in uses]
+        return usage({"gpus": seen}, gpus=gpus)
+
+    both = read(20, 60)
+    assert (both.gpu_pct, both.gpu_memory_used_bytes, both.missing) == (40, 60 * 2**20, None)
+    assert both.gpu_memory_total_bytes == GIB
+    assert (read(20, gpus=0).gpu_pct, read(20, gpus=0).missing) == (None, None)
+    for reading, reason in [(read(), "NVML"), (read(-1), "MIG"), (read(1, 2, 3), "sees 3 GPUs")]:
+        assert reading.gpu_pct is None and reason in reading.missing

@@ -45,8 +45,8 @@ COLUMNS = {
     "restored_total_bytes spilled_live_bytes volume_used_bytes volume_used_is_lower_bound",
     "chips": "time chip tensorcore_pct duty_cycle_pct hbm_bandwidth_pct hbm_used_bytes "
     "hbm_total_bytes source",
-    "usage": "time cpus_used memory_used_bytes gpu_pct gpu_memory_used_bytes "
-    "gpu_memory_total_bytes missing",
+    "usage": "time cpus_used cpus_used_is_lower_bound memory_used_bytes gpu_pct "
+    "gpu_memory_used_bytes gpu_memory_total_bytes missing",
     "samples": "time after_gap store_used_bytes spilled_total_bytes restored_total_bytes "
     "spill_bytes_per_second restore_bytes_per_second volume_used_bytes volume_used_is_lower_bound "
     "tensorcore_pct chip_tensorcore_pct hbm_used_bytes simulated cpus_used memory_used_bytes "
@@ -125,7 +125,7 @@ def object_tables(state: State) -> dict[str, Table]:
         "cluster": table_of("cluster", {state.name: state}),
         "groups": table_of("groups", _numbered(state.groups)),
         "pods": table_of("pods", {pod.name: pod for pod in state.pods}),
-        "jobs": table_of("jobs", {job.id: job for job in state.jobs}),
+        "jobs": table_of("jobs", {f"{job.id}/{job.started}": job for job in state.jobs}),
         "findings": table_of("findings", _numbered(state.findings)),
         "missing": {"key": [*state.missing], "reason": [*map(masked, state.missing.values())]},
     }

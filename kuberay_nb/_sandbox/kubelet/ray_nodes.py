@@ -31,6 +31,8 @@ import aiohttp
 import psutil
 
 from kuberay_nb._core import labels
+from kuberay_nb._core.manifest import dig
+from kuberay_nb._core.quantities import quantity_or_none
 from kuberay_nb._ray.listener import tcp_sockets
 from kuberay_nb._sandbox.api import Object, first_of
 from kuberay_nb._sandbox.kubelet.containers import Crash, Exit, Log, Read
@@ -203,6 +205,9 @@ class RayNodes:
                 named.get("serve", SERVE_PORT),
             )
             variables = {**(node.chips.variables() if node.chips else {}), **node.variables}
+            limits = dig(node.container, "resources", "limits", default={})
+            sizes = [float(quantity_or_none(limits.get(name)) or 0) for name in ("cpu", "memory")]
+            variables["SANDBOX_LIMITS"] = json.dumps(sizes)
             held_file = None
             is_polled = variables.pop("TPU_DEVICE_PLUGIN_ADDR", None)
             if node.chips:

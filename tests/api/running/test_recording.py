@@ -1,3 +1,4 @@
+import shlex
 import signal
 import subprocess
 import sys
@@ -39,6 +40,38 @@ def test_a_recording_of_real_ray_reads_as_the_cluster_does(cluster, tmp_path):
         assert child.wait() == 0
     assert started.startswith(f"Recording {cluster.name}")
     assert [start for start, _ in kn.replay(file)._gaps] == [recording._times[-1]]
+
+
+BUSY = """
+import time
+kept, end = b"x" * 2**28, time.time() + 120
+while time.time() < end: pass
+"""
+
+
+def test_a_busy_job_shows_in_the_usage_of_its_pod_alone_and_is_recorded(cluster, tmp_path):
+    def read():
+        return cluster.usage().set_index("pod")
+
+    def grown():
+        now = read()
+        more = now.memory_used_bytes - before.memory_used_bytes
+        return more if more.iloc[0] > 2**28 and now.cpus_used.iloc[0] > 0.1 else None
+
+    eventually(lambda: read().missing.isna().all())
+    before, file = read(), tmp_path / "run.sqlite"
+    assert (before.memory_used_bytes < before.memory_limit_bytes).all()
+    with cluster.record(file):
+        run = cluster.submit(f"python -c {shlex.quote(BUSY)}")
+        try:
+            [more] = eventually(lambda: (more := grown()) is not None and [more])
+        finally:
+            run.stop()
+    assert (more.iloc[1:] < 2**27).all()
+    recording = kn.replay(file)
+    assert recording.usage().missing.isna().all()
+    assert recording.history().memory_used_bytes.max() > before.memory_used_bytes.iloc[0] + 2**28
+    assert (run.id, "STOPPED") in [(job.id, job.status) for job in recording._to_draw().jobs]
 
 
 def test_a_report_takes_the_logs_of_troubled_pods_only(cluster):

@@ -111,6 +111,11 @@ class Feed:
     def current(self):
         return self.state
 
+    with_jobs = current
+
+    def add_jobs(self, jobs):
+        assert not jobs
+
     def subscribe(self, subscriber):
         self.subscribers.append(subscriber)
         return self.subscribers.clear

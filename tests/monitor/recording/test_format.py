@@ -9,7 +9,17 @@ from pathlib import Path
 import pytest
 
 import kuberay_nb as kn
-from kuberay_nb._core.records import ChipReading, Event, Group, Pod, Sample, Source, SpillReading
+from kuberay_nb._core.records import (
+    ChipReading,
+    Event,
+    Group,
+    JobSpan,
+    Pod,
+    Sample,
+    Source,
+    SpillReading,
+    UsageReading,
+)
 from kuberay_nb._monitor.recording import database, tables
 from kuberay_nb._monitor.recording.writer import Writer
 from tests.monitor.recording.story import BLANK, START, record, step
@@ -47,6 +57,7 @@ def test_format_1_can_be_appended_to(file):
 
 def test_every_field_of_a_record_has_a_column():
     structs = {"pods": Pod, "spill": SpillReading, "chips": ChipReading, "samples": Sample}
+    structs |= {"usage": UsageReading, "jobs": JobSpan}
     fields = {name: set(kind.__struct_fields__) for name, kind in structs.items()}
     for name, kind in {"groups": Group, "sources": Source}.items():
         fields[name] = {each.name for each in dataclasses.fields(kind)}

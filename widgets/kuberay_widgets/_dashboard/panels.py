@@ -150,7 +150,7 @@ class TimeSeries(PanelView):
         self._figure.show(join(legend(drawn), None if is_plotted else series_svg(drawn)))
         if self._plot is not None:
             reveal(self._holder, is_plotted)
-            self._plot.figure = timeline_plotly(drawn)
+            self._plot.figure = _without_repeats(timeline_plotly(drawn))
         self._start_upgrade()
 
     def _least_interval(self) -> float:
@@ -171,9 +171,23 @@ class TimeSeries(PanelView):
     def _upgrade(self) -> None:
         with self._lock:
             if self.comm is not None:
-                self._plot = Plot(timeline_plotly(timeline(self._latest(), self.selection)))
+                self._plot = Plot({"data": [], "layout": {}})
                 self._holder.children = (self._plot,)
                 self.redraw()
+
+
+def _without_repeats(figure: dict[str, Any]) -> dict[str, Any]:
+    """Leave out what a line shares with its first in another chart, chiefly its times.
+
+    plot.js puts it back.
+    """
+    firsts: dict[str | None, dict[str, Any]] = {}
+    data = []
+    for trace in figure["data"]:
+        first = firsts.setdefault(group := trace.get("legendgroup"), trace)
+        shared = {} if group is None or first is trace else {**first, "legendgroup": None}
+        data.append({key: value for key, value in trace.items() if shared.get(key) != value})
+    return {**figure, "data": data}
 
 
 class Plot(anywidget.AnyWidget):

@@ -18,7 +18,9 @@ export default {
     const draw = () => {
       // A copy, since plotly writes into what it is given.
       const { data, layout } = structuredClone(model.get("figure"));
-      plotly.react(chart, data, layout, { displayModeBar: false });
+      const first = ({ legendgroup }) => legendgroup && data.find((each) => each.legendgroup === legendgroup);
+      const traces = data.map((trace) => ({ ...structuredClone(first(trace)), ...trace }));
+      plotly.react(chart, traces, layout, { displayModeBar: false });
     };
     const resizing = new ResizeObserver(() => chart.clientWidth && plotly.Plots.resize(chart));
     draw();

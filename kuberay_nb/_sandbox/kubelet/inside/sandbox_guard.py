@@ -29,6 +29,7 @@ _PR_SET_CHILD_SUBREAPER = 36
 def main(links: str, *command: str) -> int:
     if sys.platform == "linux":  # jobs start sessions of their own: adopt them when orphaned
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    os.environ["SANDBOX_GUARD_PID"] = str(os.getpid())
     try:
         door = socket.create_server(f"{links}/exec", family=socket.AF_UNIX)
         guests: dict[subprocess.Popen[bytes], socket.socket] = {}

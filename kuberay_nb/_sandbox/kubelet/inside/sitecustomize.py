@@ -133,6 +133,11 @@ def _relocate_variables(contexts: Any) -> None:
     contexts.update_envs = update_in_pod
 
 
+def _measure_pod(reporter: Any) -> None:
+    if "SANDBOX_LIMITS" in os.environ:
+        importlib.import_module("sandbox_usage").measure_pod(reporter)
+
+
 def _find_account_token(provider: Any) -> None:
     provider.IN_CLUSTER_TOKEN_PATH = os.getenv("SANDBOX_ACCOUNT_TOKEN", "")
 
@@ -218,6 +223,7 @@ if __name__ == "sitecustomize":
                 "ray._private.runtime_env.context": _relocate_variables,
                 "ray.dashboard.modules.job.job_supervisor": _relocate_entrypoint,
                 "ray.dashboard.modules.job.cli": _quote_as_the_image_does,
+                "ray.dashboard.modules.reporter.reporter_agent": _measure_pod,
                 "ray.autoscaler._private.kuberay.node_provider": _find_account_token,
                 "jax._src.xla_bridge": _chips_as_cpu_devices,
                 "jax._src.clusters.cloud_tpu_cluster": _detect_gke_slice,

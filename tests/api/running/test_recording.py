@@ -56,7 +56,7 @@ def test_a_busy_job_shows_in_the_usage_of_its_pod_alone_and_is_recorded(cluster,
     def grown():
         now = read()
         more = now.memory_used_bytes - before.memory_used_bytes
-        return more if more.iloc[0] > 2**28 and now.cpus_used.iloc[0] > 0.1 else None
+        return more.iloc[0] > 2**28 and now.cpus_used.iloc[0] > 0.1 and more.tolist()
 
     eventually(lambda: read().missing.isna().all())
     before, file = read(), tmp_path / "run.sqlite"
@@ -64,10 +64,11 @@ def test_a_busy_job_shows_in_the_usage_of_its_pod_alone_and_is_recorded(cluster,
     with cluster.record(file):
         run = cluster.submit(f"python -c {shlex.quote(BUSY)}")
         try:
-            [more] = eventually(lambda: (more := grown()) is not None and [more])
+            _, *on_workers = eventually(grown)
         finally:
             run.stop()
-    assert (more.iloc[1:] < 2**27).all()
+        eventually(lambda: run.status() == "STOPPED")
+    assert max(on_workers) < 2**27
     recording = kn.replay(file)
     assert recording.usage().missing.isna().all()
     assert recording.history().memory_used_bytes.max() > before.memory_used_bytes.iloc[0] + 2**28

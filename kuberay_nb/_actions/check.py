@@ -13,10 +13,11 @@ from kuberay_nb._core.errors import InvalidSpec
 from kuberay_nb._core.findings import Finding
 from kuberay_nb._core.manifest import plain_copy
 from kuberay_nb._doctor.all_rules import RULES
-from kuberay_nb._doctor.diagnose import apply_fix, by_severity, check_manifest, diagnose
+from kuberay_nb._doctor.diagnose import by_severity, check_manifest, diagnose, every_finding
 from kuberay_nb._doctor.logs.file import SAMPLE_BYTES, is_log, numbered_lines
 from kuberay_nb._doctor.logs.read import LOG_CODES, numbered_findings
 from kuberay_nb._doctor.redaction import masked_design
+from kuberay_nb._doctor.repair import repaired
 from kuberay_nb._doctor.resource import CLUSTER_PATHS, ray_kind
 from kuberay_nb._doctor.snapshot import Snapshot
 from kuberay_nb._spec.files.documents import parse_documents
@@ -26,9 +27,6 @@ from kuberay_nb._spec.kinds import Spec
 from kuberay_nb._views.findings import findings_html
 
 T = TypeVar("T")
-
-# Fixing one field can uncover the next.
-_REPAIR_ROUNDS = 200
 
 
 class Findings(list[Finding]):
@@ -90,17 +88,8 @@ def repair(spec: Spec, *, findings: Iterable[Finding] | None = None) -> Repair:
     """
     require_spec(spec, "repair")
     chosen = _listed(findings, Finding, "findings")
-    wanted = None if findings is None else {(finding.code, finding.field) for finding in chosen}
-    before, manifest = spec.to_manifest(), spec.to_manifest()
-    tried: set[tuple[str, str]] = set()
-    for _ in range(_REPAIR_ROUNDS):
-        # Checked afresh each time, so that no edit is aimed at a field that has moved.
-        fixable = {(f.code, f.field): f for f in check_manifest(manifest) if f.fixable}
-        key = next((k for k in fixable if k not in tried and (wanted is None or k in wanted)), None)
-        if key is None:
-            break
-        tried.add(key)
-        manifest = apply_fix(manifest, fixable[key])
+    before = spec.to_manifest()
+    manifest = repaired(before, every_finding, None if findings is None else chosen)
     old, new = (
         dump(masked_design(design)).splitlines(keepends=True) for design in (before, manifest)
     )

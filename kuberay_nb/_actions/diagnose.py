@@ -24,6 +24,7 @@ from kuberay_nb._doctor.ray_rules.subject import RaySnapshot, Row, Run
 from kuberay_nb._doctor.resource import Resource
 from kuberay_nb._doctor.resource_snapshot import ResourceSnapshot
 from kuberay_nb._doctor.snapshot import Snapshot, name_of
+from kuberay_nb._doctor.tried_fixes import unless_tried
 from kuberay_nb._kube.resource_ref import ResourceRef
 from kuberay_nb._monitor.monitor import ClusterMonitor
 from kuberay_nb._monitor.snapshots import snapshot_of
@@ -66,6 +67,7 @@ def diagnose_with_ray(
     ray = reader.read(is_forgotten)
     silenced = {*ignore, *ray.live.resource.silenced}
     found = [f for f in (*ray_findings(ray), *reader.of_logs) if f.code not in silenced]
+    found = [unless_tried(f, ray.live.resource, reader.own_envs) for f in found]
     masker = Masker(*reader.runtime_envs, secrets=monitor.ray.secrets())
     found = [dataclasses.replace(f, message=masker.mask(f.message)) for f in found]
     return joined(of_kubernetes, found, is_submission=is_submission)
@@ -97,7 +99,8 @@ def diagnose_rayjob(
         has_failed=status["jobStatus"].text == "FAILED",
         has_succeeded=phase == "succeeded",
     )
-    return joined(diagnose(snapshot, ignore=ignore), [f for f in found if f.code not in ignore])
+    found = [unless_tried(f, Resource(job.root)) for f in found if f.code not in ignore]
+    return joined(diagnose(snapshot, ignore=ignore), found)
 
 
 def failure(message: str, find: Callable[[], Sequence[Finding]]) -> JobFailed:
@@ -119,6 +122,7 @@ class _Reader:
         self._unread: dict[str, Exception] = {}
         self.of_logs: list[Finding] = []
         self.runtime_envs: list[object] = []
+        self.own_envs: list[object] = []
 
     def read(self, is_forgotten: bool) -> RaySnapshot:
         ray, only = self._ray, self._only
@@ -137,6 +141,9 @@ class _Reader:
         if is_forgotten or self._unread:
             return dataclasses.replace(empty, is_forgotten=is_forgotten)
         self.runtime_envs = [driver.get("runtime_env") for driver in drivers]
+        self.own_envs = [
+            d.get("runtime_env") for d in drivers if only and d.get("submission_id") == only
+        ]
         ids = {driver["submission_id"]: driver["job_id"] for driver in drivers}
         own = {"job_id": ids[only]} if only and ids.get(only) else {}
         with ThreadPoolExecutor(4, "kuberay-nb diagnosis", pass_on_deadline()) as pool:

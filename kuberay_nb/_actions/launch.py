@@ -54,6 +54,8 @@ def prepare(manifest: Object, *, namespace: str) -> Object:
     body = copy.deepcopy({key: value for key, value in manifest.items() if key != "status"})
     if not isinstance(dig(body, "metadata", "name"), str):
         raise InvalidSpec("The manifest has no metadata.name. Give one: spec.replace(name=...).")
+    if body.get("apiVersion") == "ray.io/v1alpha1":
+        body["apiVersion"] = "ray.io/v1"  # which has all of its fields
     metadata = body["metadata"]
     named = metadata.pop("namespace", None)
     if named and named != namespace:

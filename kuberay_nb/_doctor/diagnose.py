@@ -6,9 +6,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from kuberay_nb._core.errors import InvalidSpec
 from kuberay_nb._core.findings import FieldPath, Finding
-from kuberay_nb._core.manifest import plain_copy, put
 from kuberay_nb._core.records import State
 from kuberay_nb._core.redaction import MASK
 from kuberay_nb._doctor.all_rules import (
@@ -25,10 +23,12 @@ from kuberay_nb._doctor.all_rules import (
 )
 from kuberay_nb._doctor.preflight_rules import PreflightContext
 from kuberay_nb._doctor.ray_rules.subject import RaySnapshot
+from kuberay_nb._doctor.repair import apply_fix, followed_through
 from kuberay_nb._doctor.resource import CLUSTER_PATHS, Resource
 from kuberay_nb._doctor.resource_snapshot import ResourceSnapshot, clusters_from_pods
 from kuberay_nb._doctor.rule import Rule, Subject
 from kuberay_nb._doctor.snapshot import Snapshot
+from kuberay_nb._doctor.tried_fixes import unless_tried
 
 _MOST_TRIAL_FIXES = 10
 _SEVERITY_RANK = {"error": 0, "warning": 1, "note": 2}
@@ -51,6 +51,12 @@ def check_manifest(
     """Run the design rules on one manifest, which may mount the `config_maps`."""
     resource = Resource(manifest, config_maps)
     return _design_findings(resource, {*ignore, *resource.silenced})
+
+
+def every_finding(manifest: Mapping[str, Any]) -> list[Finding]:
+    """Run the design rules for a repair: symptoms stay, and no fix has been tried."""
+    resource = Resource(manifest)
+    return by_severity(f for f in _run(DESIGN_RULES, resource) if f.code not in resource.silenced)
 
 
 def check_preflight(
@@ -125,6 +131,8 @@ def joined(
         for f in of_ray
         if f.object not in echoes.get(f.code, ())
     ]
+    if all(f.code != "ray-not-read" for f in of_ray):  # the whole log was read, not just its end
+        of_kubernetes = [f for f in of_kubernetes if f.code != "job-stuck"]
     if is_submission:
         needs_pods = any(f.code in _NEED_PODS for f in kept)
         of_kubernetes = [f for f in of_kubernetes if needs_pods and f.code in _LIVE_CODES]
@@ -143,17 +151,6 @@ def joined(
 def insights(state: State) -> list[Finding]:
     """Run the insight rules on a running cluster's metrics."""
     return by_severity(rule.finding(p) for rule in INSIGHT_RULES for p in rule.find(state))
-
-
-def apply_fix(manifest: Mapping[str, Any], finding: Finding) -> dict[str, Any]:
-    """Return a copy with all of a finding's edits, or with none if a wrong type is in their way."""
-    edited: dict[str, Any] = plain_copy(manifest)
-    try:
-        for edit in finding._edits:
-            put(edited, edit.path, plain_copy(edit.value))
-    except InvalidSpec:
-        edited = plain_copy(manifest)
-    return edited
 
 
 def by_severity(findings: Iterable[Finding]) -> list[Finding]:
@@ -189,7 +186,9 @@ def _design_findings(resource: Resource, ignore: Collection[str]) -> list[Findin
             after = _run(DESIGN_RULES, Resource(apply_fix(resource.top.root, cause)))
             remaining = {(finding.code, finding.field) for finding in after}
             left = [finding for finding in left if (finding.code, finding.field) in remaining]
-    return kept
+    root = resource.top.root
+    before = every_finding(root) if any(finding.fixable for finding in kept) else []
+    return [followed_through(root, finding, before, every_finding) for finding in kept]
 
 
 def _live_findings(live: ResourceSnapshot, ignore: Collection[str]) -> list[Finding]:
@@ -198,7 +197,7 @@ def _live_findings(live: ResourceSnapshot, ignore: Collection[str]) -> list[Find
     others, reasons = (f for f in found if f.code != "not-ready"), {*BLOCKING, "init-stuck"}
     is_explained = any(f.severity == "error" or f.code in reasons for f in others)
     dropped = {*ignore, "not-ready"} if is_explained else ignore
-    kept = [finding for finding in found if finding.code not in dropped]
+    kept = [unless_tried(f, live.resource) for f in found if f.code not in dropped]
     if live.is_inferred or not any(finding.code in LIKELY_CAUSES for finding in kept):
         return kept
     design = _design_findings(Resource(live.owner.root) if live.owner else live.resource, ignore)

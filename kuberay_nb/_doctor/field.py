@@ -102,6 +102,12 @@ class Field:
         """Return the edits that move this value to `other`; none if that holds a value."""
         return [] if other else [other.set_to(self.value), self.set_to(None)]
 
+    def misnamed(self, message: str, meant: Field, fix: str | None = None) -> Problem:
+        """The problem of a value that belongs at `meant`, which may be written already."""
+        if meant:
+            fix = f"{meant.dotted} is set too: merge this into it, or remove this."
+        return self.problem(message, fix or f"Write {meant.key}.", edits=self.moved_to(meant))
+
     def problem(
         self,
         message: str,

@@ -9,7 +9,7 @@ from typing import Any
 
 from kuberay_nb._core import labels
 from kuberay_nb._core.errors import InvalidSpec
-from kuberay_nb._core.manifest import dig_text
+from kuberay_nb._core.manifest import dig, dig_text
 from kuberay_nb._core.redaction import MASK, Masker, is_secret_name, masked, masked_text
 from kuberay_nb._doctor.operator import CONFIG_KEYS
 from kuberay_nb._spec.files.documents import parse_documents
@@ -72,7 +72,7 @@ _KEPT_ENV = re.compile(
     r"|TPU_(NAME|WORKER_ID|WORKER_HOSTNAMES|DEVICE_PLUGIN_ADDR|PROCESS_ADDRESSES|PROCESS_PORT)"
     r"|MEGASCALE_(NUM_SLICES|SLICE_ID|PORT|COORDINATOR_ADDRESS)|CLUSTER_DOMAIN|WATCH_NAMESPACE"
     r"|ENABLE_(WEBHOOKS|LOGIN_SHELL|RANDOM_POD_DELETE|PROBES_INJECTION|INIT_CONTAINER_INJECTION)"
-    r"|JAX_PLATFORMS|TMPDIR|RAY_USE_TLS|RAY_JOB_SUBMISSION_ID"
+    r"|CUDA_VISIBLE_DEVICES|JAX_PLATFORMS|TMPDIR|RAY_USE_TLS|RAY_JOB_SUBMISSION_ID"
 )
 _KEPT_ANNOTATION = re.compile(
     r"(([\w.-]+\.)?(ray\.io|kueue\.x-k8s\.io|volcano\.sh|scheduling\.k8s\.io|yunikorn\.apache\.org)"
@@ -88,6 +88,7 @@ _KEPT_ATTRIBUTES = ("bucketName",)
 _URL_PATH = re.compile(r"(https?://[^\s/]+/)(\S+?)(\.(?:zip|whl|tgz|tar(?:\.\w+)?))?(?!\S)")
 _FREE_FORM = {"env_vars", "user_config", "args"}
 _EMBEDDED = ("runtimeEnvYAML", "serveConfigV2")
+_ENCODED = "runtimeEnv"  # before KubeRay 1.1, in base64
 _COMMANDS = ("command", "args", "entrypoint")
 _DROPPED = ("managedFields", "images", "selfLink")
 # Where a program or the API server may have repeated a value.
@@ -111,6 +112,8 @@ def masked_design(manifest: Mapping[str, Any]) -> Any:
     for key in _EMBEDDED:
         if text := dig_text(manifest, "spec", key):
             shown["spec"][key] = _Cleaner(Masker())._embedded(text)
+    if dig(manifest, "spec", _ENCODED):
+        shown["spec"][_ENCODED] = MASK
     return shown
 
 
@@ -150,6 +153,8 @@ class _Cleaner:
     def _text(self, text: str, key: str) -> str:
         if key in _EMBEDDED:
             return self._embedded(text)
+        if key == _ENCODED:
+            return self._drop(text)
         if key in _NAMES:
             self._names.add(text)
         if (key, text) not in self._seen:  # Pods and Nodes are much alike
@@ -189,6 +194,8 @@ class _Cleaner:
             content = parse_documents(text, name="")[0].content
         except (InvalidSpec, IndexError):
             return f"{{{MASK}"  # what did not parse must still not parse, for the finding's sake
+        if isinstance(content, str):
+            return self._drop(content)
         return json.dumps(self._settings(content, "", free_form=False), default=str)
 
     def _settings(self, value: Any, key: str, *, free_form: bool) -> Any:

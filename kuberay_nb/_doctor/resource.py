@@ -22,12 +22,14 @@ from kuberay_nb._core.manifest import (
 )
 from kuberay_nb._doctor.field import Field, whole_number
 from kuberay_nb._spec import code_files, images
+from kuberay_nb._spec.options.container import AUTH_MODE_ENV
 
 CLUSTER_PATHS = {
     "RayCluster": ("spec",),
     "RayJob": ("spec", "rayClusterSpec"),
     "RayService": ("spec", "rayClusterConfig"),
 }
+TLS_ENV = ("RAY_USE_TLS", "RAY_TLS_SERVER_CERT", "RAY_TLS_SERVER_KEY", "RAY_TLS_CA_CERT")
 
 
 class Resource:
@@ -186,11 +188,27 @@ class RayGroup:
 
     @property
     def command(self) -> str:
-        """The container's command and args, joined as the operator joins them."""
-        return " ".join(part.text for part in self.command_parts)
+        return command_line(self.container)
 
     def env(self, name: str) -> Field:
         return self.container["env"].named(name)
+
+    @property
+    def auth_mode(self) -> str | None:
+        """Ray's auth mode: "" if unset, None if unseen. The operator keeps a variable's value."""
+        variable = self.env(AUTH_MODE_ENV)
+        stated = variable["value"].text.lower() or self.resource.cluster["authOptions", "mode"].text
+        return (
+            None if variable["valueFrom"] or (self.container["envFrom"] and not stated) else stated
+        )
+
+    @property
+    def uses_tls(self) -> bool:
+        return self.env(TLS_ENV[0])["value"].text.lower() in ("1", "true")
+
+    def mount_of(self, path: str) -> Field:
+        """The mount of Ray's container that holds a path; absent if the image does."""
+        return mount_of(self.container, path)
 
     def limit(self, resource: str) -> Field:
         return limit_of(self.container, resource)
@@ -212,6 +230,19 @@ def limit_of(container: Field, resource: str) -> Field:
     """A container's limit, or else its request."""
     limit, request = (container["resources", side, resource] for side in ("limits", "requests"))
     return request if request and not limit else limit
+
+
+def command_line(container: Field) -> str:
+    """A container's command and args, joined as the operator joins them."""
+    return " ".join(part.text for key in ("command", "args") for part in container[key].items)
+
+
+def mount_of(container: Field, path: str) -> Field:
+    mounts = container["volumeMounts"]
+    around = [
+        m for m in mounts.items if f"{path}/".startswith(m["mountPath"].text.rstrip("/") + "/")
+    ]
+    return max(around, key=lambda m: len(m["mountPath"].text), default=mounts[len(mounts.items)])
 
 
 def claim_template(volume: Field) -> Field:

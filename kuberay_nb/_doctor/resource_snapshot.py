@@ -30,6 +30,7 @@ from kuberay_nb._spec.scheduler import OF_THE_OPERATOR
 
 Evidence = TypeVar("Evidence")
 
+SUBMITTER = "ray-job-submitter"
 # The random letters that end a Pod's name.
 _SUFFIX = 5
 
@@ -122,6 +123,16 @@ class ResourceSnapshot:
             for event in self.events_of(kind, name)
         )
         return sorted(found, key=attrgetter("time"))
+
+    @property
+    def job_log(self) -> str:
+        """The end of a RayJob's log, from its newest submitter or the one in its head Pod."""
+        cluster = self.top["status", "rayClusterName"].text
+        heads = self.snapshot.pods_of("RayCluster", cluster, namespace=self.namespace)
+        pods = [pod for pod in heads if pod["spec", "containers"].named(SUBMITTER)]
+        pods += self.snapshot.pods_of("RayJob", self.name, namespace=self.namespace)
+        pods.sort(key=lambda pod: pod["metadata", "creationTimestamp"].text)
+        return pods[-1]["metadata", "annotations", labels.LOG_TAIL].text if pods else ""
 
     @property
     def lacks_pods(self) -> bool:

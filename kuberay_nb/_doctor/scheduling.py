@@ -29,6 +29,19 @@ class Demand:
     def meets_affinity(self, node: Node) -> bool:
         return self._terms is None or any(_meets(term, node) for term in self._terms)
 
+    def contradiction(self) -> str | None:
+        """A key of the node selector, if the selector rules out every term of the affinity."""
+        keys = [
+            [
+                key
+                for test in term["matchExpressions"].items
+                if (key := test["key"].text) in self.selector
+                and not _holds(test, self.selector[key])
+            ]
+            for term in self._terms or ()
+        ]
+        return keys[0][0] if keys and all(keys) else None
+
     def untolerated(self, node: Node) -> list[Taint]:
         # Thousands of nodes share a few sets of taints.
         if node.taints not in self._untolerated:

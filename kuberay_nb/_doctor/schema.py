@@ -7,7 +7,6 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
 
-from kuberay_nb._core.findings import Edit
 from kuberay_nb._doctor.field import Field
 from kuberay_nb._doctor.resource import Resource
 from kuberay_nb._spec import schema
@@ -161,11 +160,6 @@ class SchemaField:
         for name in self.field.entries:
             if (child := self.child(name)).expected:
                 yield from child.walk()
-
-    def edits_to_take(self, unknown: Field) -> list[Edit]:
-        """Return the edits that move a field here, if this is free and the value suits it."""
-        moved = SchemaField(unknown, self.expected).walk()
-        return [] if any(inner.is_mistyped for inner in moved) else unknown.moved_to(self.field)
 
 
 def schema_fields(resource: Resource) -> Iterator[SchemaField]:

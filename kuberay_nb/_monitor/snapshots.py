@@ -17,6 +17,7 @@ from kuberay_nb._core.wording import last_lines
 from kuberay_nb._doctor.field import Field
 from kuberay_nb._doctor.operator import APP_LABEL, APP_NAMES, Operator, operators_in
 from kuberay_nb._doctor.redaction import sanitise
+from kuberay_nb._doctor.resource_snapshot import SUBMITTER
 from kuberay_nb._doctor.snapshot import Snapshot, name_of, namespace_of, record
 from kuberay_nb._kube import paths
 from kuberay_nb._kube.client import Client, Object
@@ -27,7 +28,7 @@ from kuberay_nb._spec.layout import is_child_name
 from kuberay_nb._spec.scheduler import POD_GROUP_APIS
 
 _TIMEOUT_SECONDS = 20
-_LOG_LINES, _LOG_CHARACTERS = 15, 4000
+_LOG_LINES, _LOG_CHARACTERS = 100, 16_000
 
 _RBAC = "/apis/rbac.authorization.k8s.io/v1"
 _SELECTOR = f"{APP_LABEL} in ({','.join(APP_NAMES)})"
@@ -111,12 +112,12 @@ class _Collector:
                 metadata.setdefault("annotations", {})[labels.PLACE_IN_LINE] = standing.place
 
     def add_log_tail(self, pod: Object) -> bool:
-        """Annotate a crashed Pod with the end of its log. False if it has not crashed."""
-        if (crash := _crash(pod)) is None:
+        """Annotate a crashed Pod, or a job's submitter, with its log's end. False for others."""
+        if (which := _crash(pod) or _running_submitter(pod)) is None:
             return False
         metadata = pod["metadata"]
         path = paths.core(metadata["namespace"], "pods", metadata["name"], "log")
-        params = {**crash, "tailLines": str(_LOG_LINES + KEY_LINES)}
+        params = {**which, "tailLines": str(_LOG_LINES + KEY_LINES)}
         try:
             log = self._client.read(path, params, timeout=_TIMEOUT_SECONDS).decode(errors="replace")
             log = last_lines(Masker(pod).mask(log), _LOG_LINES)
@@ -136,6 +137,17 @@ def _crash(pod: Object) -> dict[str, str] | None:
             ending = current or dig(status, "lastState", "terminated")
             if ending and (ending.get("exitCode") or kind == "containerStatuses"):
                 return {"container": status["name"], "previous": "false" if current else "true"}
+    return None
+
+
+def _running_submitter(pod: Object) -> dict[str, str] | None:
+    """A submitter follows its job's log, which alone says why a running job waits."""
+    is_own_pod = not dig(pod, "metadata", "labels", labels.RAY_GROUP)
+    first = dig(pod, "spec", "containers", 0, "name")
+    wanted = first if is_own_pod and dig(pod, "metadata", "labels", "job-name") else SUBMITTER
+    for status in dig_items(pod, "status", "containerStatuses"):
+        if status["name"] == wanted and dig(status, "state", "running"):
+            return {"container": wanted}
     return None
 
 
@@ -238,7 +250,8 @@ def _pods_and_nodes(collector: _Collector, namespace: str, family: list[Object])
             selector = f"{label}={member['metadata']['name'][:_LONGEST_LABEL].rstrip('-.')}"
             pods += collector.items("Pod", paths.core(namespace, "pods"), selector=selector)
     logged = set()
-    for pod in pods:
+    # The newest first, since a job that was tried again has several submitters.
+    for pod in sorted(pods, key=lambda p: p["metadata"].get("creationTimestamp", ""), reverse=True):
         group = dig(pod, "metadata", "labels", labels.RAY_GROUP)
         if group not in logged and collector.add_log_tail(pod):
             logged.add(group)

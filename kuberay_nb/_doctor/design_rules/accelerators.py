@@ -8,14 +8,16 @@ import math
 import re
 import shlex
 from collections.abc import Iterator
+from dataclasses import replace
 
 from kuberay_nb._core import labels
 from kuberay_nb._core.errors import InvalidSpec
 from kuberay_nb._core.findings import Edit
 from kuberay_nb._core.quantities import format_bytes
-from kuberay_nb._doctor.field import Field, Problem, json_mapping, shell_word
+from kuberay_nb._doctor.field import Field, Problem, json_mapping, shell_word, whole_number
 from kuberay_nb._doctor.resource import RayGroup, limit_of
 from kuberay_nb._doctor.rule import group_rule
+from kuberay_nb._doctor.scheduling import Demand
 from kuberay_nb._hardware.slices import Slice, find_generation
 from kuberay_nb._hardware.tpus import MACHINES, allocatable_cpu, allocatable_memory
 from kuberay_nb._spec.options.container import SLICE_COUNT_ENV
@@ -52,9 +54,9 @@ def misspelt_selector(group: RayGroup) -> Iterator[Problem]:
         for key, field in fields.entries.items():
             if meant := _meant_key(key, known):
                 twin = resources["requests", key] if fields.key == "limits" else None
-                edits = field.moved_to(fields[meant])
-                edits += twin.moved_to(twin.parent[meant]) if twin and edits else []
-                yield field.problem(f"No node has {key}.", f"Write {meant}.", edits=edits)
+                problem = field.misnamed(f"No node has {key}.", fields[meant])
+                more = twin.moved_to(twin.parent[meant]) if twin and problem.edits else []
+                yield replace(problem, edits=(*problem.edits, *more))
 
 
 @group_rule("unknown-accelerator", "error", "Use a value that GKE gives its nodes.")
@@ -80,14 +82,32 @@ def unknown_accelerator(group: RayGroup) -> Iterator[Problem]:
 def accelerator_mismatch(group: RayGroup) -> Iterator[Problem]:
     """The TPUs or GPUs that Ray is told of differ from those that the Pod gets."""
     limit, count = group.limits[labels.GPU_RESOURCE], group.params["num-gpus"]
+    told, visible = whole_number(count.text), group.env("CUDA_VISIBLE_DEVICES")["value"]
+    shown = visible.text.split(",") if re.fullmatch(r"\d+(,\d+)*", visible.text) else None
+    sidecars = group.pod["containers"].items[1:]
+    if shown and len(shown) < (gpus := group.gpus if told is None else told):
+        yield visible.problem(
+            f"Ray is told of {gpus} GPUs, but CUDA_VISIBLE_DEVICES lists {len(shown)}, so ray "
+            "start fails.",
+            "Remove the variable: the Pod sees only its own GPUs, and Ray sets it for each task.",
+            severity="error",
+        )
     if not (group.gpus or group.pod["resourceClaims"]):
-        if group.announced_gpus:
+        if held := next(filter(None, (limit_of(c, labels.GPU_RESOURCE) for c in sidecars)), None):
+            message = (
+                f"Ray runs in the first container of {group}, and this gives another the GPUs."
+            )
+            yield held.problem(message, "Unless that one uses them, move them to the first.")
+        elif group.announced_gpus:
             yield (count or limit).problem(f"Ray is told of GPUs, but {group} asks for none.")
         elif group.selector[labels.GPU_ACCELERATOR] and not group.is_head:
             yield limit.problem(f"Ray's container in {group} selects GPU nodes, but no GPU.")
     elif count.text == "0" and not group.is_head:
         message = f"num-gpus hides the GPUs of {group} from Ray."
         yield count.problem(message, "Remove num-gpus.", edits=[count.set_to(None)])
+    elif told and 0 < (limit.quantity or 0) == group.gpus < told:
+        message = f"Ray is told of {told} GPUs, but a Pod of {group} gets {group.gpus}."
+        yield count.problem(message, "Remove num-gpus, or raise the limit.")
     elif group.gpus and group.resource.autoscaled and not _autoscaler_sees_gpus(group):
         yield count.problem(
             "The autoscaler counts only resources whose name ends in gpu, so work that needs a "
@@ -154,7 +174,9 @@ def tpu_chips(group: RayGroup) -> Iterator[Problem]:
     yield limit.problem(
         f"Each Pod of {group} asks for {group.chips} of {labels.TPU_RESOURCE}, but it must take "
         f"all {best.chips_per_host} chips of its host.",
-        f"Set the request and the limit to {best.chips_per_host}.",
+        f"Make the containers' limits add up to {best.chips_per_host}."
+        if is_split
+        else f"Set the request and the limit to {best.chips_per_host}.",
         # A Pod that tolerates the taint may be meant to sit beside the one that has the chips.
         severity="warning" if not group.chips and group.pod["tolerations"].items else None,
         edits=[
@@ -251,8 +273,16 @@ def multislice(group: RayGroup) -> Iterator[Problem]:
     "capacity-conflict", "error", "Choose one of on-demand, Spot, flex-start and a reservation."
 )
 def capacity_conflict(group: RayGroup) -> Iterator[Problem]:
-    """The selectors ask for a kind of capacity that does not exist."""
+    """The selectors ask for a kind of capacity that does not exist, or contradict the affinity."""
     spot, tpu = group.selector[labels.SPOT], _slice(group)
+    if (gpu := group.selector[labels.GPU_ACCELERATOR]) and group.selector[labels.TPU_ACCELERATOR]:
+        yield gpu.problem("No node has both GPUs and TPUs.", "Give each a worker group of its own.")
+    if (key := Demand(group.pod).contradiction()) is not None:
+        yield group.selector[key].problem(
+            f"The required node affinity of {group} rules out this value, and a node must meet "
+            "both, so its Pods stay Pending.",
+            "Keep either the selector or the affinity.",
+        )
     if spot.text == "true" and group.selector[labels.FLEX_START].text == "true":
         yield spot.problem("No node is both Spot and flex-start.")
     elif spot.text == "true" and group.selector[labels.RESERVATION_NAME]:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import base64
 import json
 import math
 import re
 from collections import Counter
 from collections.abc import Iterator
 from fractions import Fraction
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from kuberay_nb._core.redaction import MASK
 from kuberay_nb._doctor.design_rules.network import LOOPBACK, SERVE_PORT
@@ -55,7 +56,12 @@ def embedded_yaml(resource: Resource) -> Iterator[Problem]:
     """`runtimeEnvYAML` or `serveConfigV2` does not parse."""
     for field in (resource.spec["runtimeEnvYAML"], resource.spec["serveConfigV2"]):
         if yaml_mapping(field.text) is None:
-            yield field.problem(f"{field.key} is not a YAML mapping.")
+            decoded = _from_base64(field.text)
+            yield field.problem(
+                f"{field.key} is {'in base64' if decoded else 'not a YAML mapping'}.",
+                "Write it as plain YAML: only the old runtimeEnv was encoded." if decoded else None,
+                edits=[field.set_to(yaml_text.dump(decoded))] if decoded else [],
+            )
 
 
 @rule("serve-config", "error", "List each under `applications`, with a name and an import_path.")
@@ -92,6 +98,9 @@ def runtime_env(resource: Resource) -> Iterator[Problem]:
             if others:
                 message = f"Ray refuses a runtime env that has both {image} and {min(others)}."
                 yield field.problem(message, "Put the code and the packages in that image.")
+        if len(tools := [tool for tool in ("pip", "uv", "conda") if env[tool].value]) > 1:
+            message = f"Ray refuses a runtime env that has both {tools[0]} and {tools[1]}."
+            yield field.problem(message, "List every package under one of them.")
         if field is of_job and _submitter_empties_rays_variable(resource):
             quoted = yaml_text.dump(quoted_runtime_env(runtime_env_of(job := field.root), job))
             yield field.problem(
@@ -192,8 +201,16 @@ def no_group_has_gpus(resource: Resource) -> Iterator[Problem]:
 @rule("no-pod-is-enough", "warning", "Ask for less, or give one group's Pods that much.")
 def no_pod_is_enough(resource: Resource) -> Iterator[Problem]:
     """A job's entrypoint or a Serve replica asks for more than any one Pod has."""
+    cpus = resource.head.params["num-cpus"]
+    if (
+        resource.kind != "RayCluster"
+        and cpus.text == "0"
+        and not (resource.workers or resource.borrowed)
+    ):
+        message = "The head offers no CPU and there are no workers, so no task ever starts."
+        yield cpus.problem(message, "Add a worker group, or remove num-cpus.")
     for field, who, name, wanted, _ in _demands(resource):
-        offers = [_offer(group, name) for group in resource.groups_with_pods]
+        offers = [offer(group, name) for group in resource.groups_with_pods]
         if not offers or None in offers:
             continue
         most = max(filter(None, offers), default=0)
@@ -214,7 +231,7 @@ def cluster_too_small(resource: Resource) -> Iterator[Problem]:
     demands = list(_demands(resource))
     for name in dict.fromkeys(demand.name for demand in demands):
         asked = [demand for demand in demands if demand.name == name]
-        offers = [_offer(group, name) for group in groups]
+        offers = [offer(group, name) for group in groups]
         # One that fits no Pod has a finding already.
         if None in offers or max(d.amount for d in asked) > max(filter(None, offers), default=0):
             continue
@@ -228,6 +245,15 @@ def cluster_too_small(resource: Resource) -> Iterator[Problem]:
                 f"Serve's replicas need {float(wanted):g} of {name} in all, but the cluster has "
                 f"{float(most):g} {limit}, so some never start."
             )
+    pods = sum(group.most_replicas * group.hosts for group in groups)
+    for deployment in (d for app in _applications_of(resource) for d in app["deployments"].items):
+        each, count = deployment["max_replicas_per_node"].integer, _least_replicas(deployment)
+        if each and 0 < each * pods < count:
+            yield config.problem(
+                f"The deployment {deployment['name'].text} has {count} replicas, but "
+                f"max_replicas_per_node lets the cluster's Pods take only {each * pods}.",
+                "Raise max_replicas_per_node, or allow more workers.",
+            )
 
 
 def _applications_of(resource: Resource) -> list[Field]:
@@ -237,6 +263,13 @@ def _applications_of(resource: Resource) -> list[Field]:
 def _submitter_empties_rays_variable(job: Resource) -> bool:
     text = json.dumps(_parsed(job.spec["runtimeEnvYAML"]).value, default=str, skipkeys=True)
     return job.pastes_into_bash and RAYS_OWN in text.replace(f"'{RAYS_OWN}'", "")
+
+
+def _from_base64(text: str) -> dict[str, Any] | None:
+    try:
+        return yaml_mapping(base64.b64decode("".join(text.split()), validate=True).decode())
+    except ValueError:
+        return None
 
 
 def _parsed(field: Field) -> Field:
@@ -270,10 +303,35 @@ def _refused_by_serve(config: Field, application: Field) -> Iterator[Problem]:
                 "autoscaling_config, which Serve refuses.",
                 "Remove num_replicas, or make it auto.",
             )
+        yield from _bundle_clashes(config, deployment)
+        if application["external_scaler_enabled"].is_true and deployment["autoscaling_config"]:
+            message = "Serve refuses an autoscaling_config under external_scaler_enabled."
+            yield config.problem(message, "Keep one of them.")
         least, most = (deployment["autoscaling_config", f"{n}_replicas"] for n in ("min", "max"))
         if most.integer is not None and (least.integer or 0) > most.integer:
             message = f"min_replicas of the deployment {deployment['name'].text} is too high."
             yield config.problem(message, "Keep it at or below max_replicas.")
+
+
+def _bundle_clashes(config: Field, deployment: Field) -> Iterator[Problem]:
+    first, who = deployment["placement_group_bundles", 0], deployment["name"].text
+    if first and deployment["max_replicas_per_node"]:
+        yield config.problem(
+            f"Serve refuses max_replicas_per_node with placement_group_bundles, as {who} has.",
+            "Remove max_replicas_per_node.",
+        )
+    for name, amount in _of_actor(deployment).items() if first else ():
+        if (amount.quantity or 0) > (first[name].quantity or 0):
+            yield config.problem(
+                f"A replica of {who} runs in its first bundle, which has less {name} than its "
+                "ray_actor_options ask for, so Serve refuses it.",
+                f"Give the first bundle {name}: {amount.value}, or ask for less.",
+            )
+
+
+def _of_actor(deployment: Field) -> dict[str, Field]:
+    options = deployment["ray_actor_options"]
+    return {**options["resources"].entries, "CPU": options["num_cpus"], "GPU": options["num_gpus"]}
 
 
 def _is_literal(text: str) -> bool:
@@ -302,8 +360,7 @@ def _demands(resource: Resource) -> Iterator[_RayDemand]:
 
 def _of_replica(deployment: Field) -> Counter[tuple[str, Fraction]]:
     """Count what one Serve replica asks for. With bundles, it runs inside one of them."""
-    options = deployment["ray_actor_options"]
-    own = {**options["resources"].entries, "CPU": options["num_cpus"], "GPU": options["num_gpus"]}
+    own = _of_actor(deployment)
     bundles = [bundle.entries for bundle in deployment["placement_group_bundles"].items] or [own]
     return Counter((k, v.quantity) for bundle in bundles for k, v in bundle.items() if v.quantity)
 
@@ -322,7 +379,7 @@ def _least_replicas(deployment: Field) -> int:
     return next((count.integer for count in stated if count.integer is not None), 1)
 
 
-def _offer(group: RayGroup, name: str) -> Fraction | int | None:
+def offer(group: RayGroup, name: str) -> Fraction | int | None:
     """Return how much of a Ray resource a Pod has, or None if the manifest does not say."""
     if "ray start" in group.command or group.env("RAY_OVERRIDE_RESOURCES"):
         return None

@@ -9,10 +9,11 @@ from kuberay_nb._core import labels
 from kuberay_nb._core.arguments import DNS_LABEL, is_label
 from kuberay_nb._core.manifest import replica_bounds
 from kuberay_nb._doctor.field import Field, Problem, json_mapping, shell_word
-from kuberay_nb._doctor.resource import RayGroup, Resource
+from kuberay_nb._doctor.resource import TLS_ENV, RayGroup, Resource, mount_of
 from kuberay_nb._doctor.rule import group_rule, rule
 from kuberay_nb._spec import images
 from kuberay_nb._spec.options.autoscaler import FIRST_TO_COUNT_SLICES, WHOLE_SLICES
+from kuberay_nb._spec.options.container import AUTH_MODE_ENV, AUTH_TOKEN_ENV
 from kuberay_nb._spec.spill_volume import RAY_TEMP_DIR
 
 _LONGEST = {"RayCluster": 53, "RayJob": 47, "RayService": 47}
@@ -30,7 +31,8 @@ _GATES = {
     "tlsOptions": "RayClusterMTLS",
     "historyServerOptions": "RayClusterHistoryServer",
 }
-_TLS_ENV = ("RAY_USE_TLS", "RAY_TLS_SERVER_CERT", "RAY_TLS_SERVER_KEY", "RAY_TLS_CA_CERT")
+_AUTH_ENV = (AUTH_MODE_ENV, AUTH_TOKEN_ENV, "RAY_AUTH_TOKEN_PATH", "RAY_ENABLE_K8S_TOKEN_AUTH")
+_ACCOUNT_TOKEN = "/var/run/secrets/kubernetes.io/serviceaccount/token"
 _ROCKSDB_ENV = ("RAY_gcs_storage", "RAY_gcs_storage_path")
 _COLLECTOR = "ray-history-collector"
 _COLLECTOR_ENV = (
@@ -58,7 +60,10 @@ def invalid_name(resource: Resource) -> Iterator[Problem]:
         else:
             derived = group.name.lower().replace(".", "-")
         if group.name and not is_dns_label(derived):
-            yield group.spec["groupName"].problem(f"The name of {group} is not valid for its Pods.")
+            yield group.spec["groupName"].problem(
+                f"The name of {group} is not valid for its Pods.",
+                "Shorten it." if len(derived) > _LONGEST_LABEL else None,
+            )
 
 
 @rule("name-too-long", "error", "Shorten the name.")
@@ -150,7 +155,7 @@ def autoscaler_off(resource: Resource) -> Iterator[Problem]:
             yield group.spec["replicas"].problem(
                 f"Nothing scales {group} up from 0, as the autoscaler is off, and the head has "
                 f"num-cpus 0, so the {resource.kind}'s tasks wait for ever.",
-                "Set replicas, or enableInTreeAutoscaling: true.",
+                "Raise replicas above 0, or set enableInTreeAutoscaling: true.",
             )
 
 
@@ -183,9 +188,23 @@ def autoscaler_crashes(group: RayGroup) -> Iterator[Problem]:
 
 @rule("autoscaler-cut-off", "warning", "Leave this setting at its default.")
 def autoscaler_cut_off(resource: Resource) -> Iterator[Problem]:
-    """The head changes a port or a folder that the autoscaler's container relies on."""
+    """The autoscaler's container lacks the head's TLS, token, port or folder."""
     head, options = resource.head, resource.cluster["autoscalerOptions"]
-    if not resource.autoscaled or options["command"] or options["args"]:
+    if not resource.autoscaled:
+        return
+    if head.uses_tls:
+        yield from _not_given_to_autoscaler(head, "TLS", TLS_ENV)
+    if head.auth_mode == "token" and resource.cluster["authOptions", "mode"].text != "token":
+        yield from _not_given_to_autoscaler(head, "a token", _AUTH_ENV)
+    mounted = head.pod["automountServiceAccountToken"]
+    if mounted.value is False and not mount_of(options, _ACCOUNT_TOKEN):
+        yield mounted.problem(
+            "The autoscaler adds Pods with the head's service account token, and this leaves it "
+            "none, so its container crashes.",
+            "Remove this from the head; workers can keep it.",
+            severity="error",
+        )
+    if options["command"] or options["args"]:
         return
     if (port := head.params["port"]).text not in ("", "6379"):
         yield port.problem(f"The autoscaler looks for Ray on port 6379, not on {port.text}.")
@@ -237,7 +256,10 @@ def autoscaler_miscounts(resource: Resource) -> Iterator[Problem]:
         which = "Autoscaler v1" if is_v1 else f"The autoscaler of Ray {resource.ray_version}"
         yield group.spec["numOfHosts"].problem(
             f"{which} takes each host for a slice, so it gives {group} {group.hosts} slices where "
-            "one is wanted, up to maxReplicas."
+            "one is wanted, up to maxReplicas.",
+            None
+            if resource.ray_is_before(FIRST_TO_COUNT_SLICES)
+            else f"Set autoscalerOptions.version: v2{f', and remove {_V2_SWITCH}' * is_off}.",
         )
     elif (mode := options["upscalingMode"]).text == "Conservative":
         message = f"Conservative starts with one Pod, which rounds down to no slice of {group}."
@@ -274,6 +296,17 @@ def fault_tolerance_conflict(resource: Resource) -> Iterator[Problem]:
             "Set gcsFaultToleranceOptions.redisAddress, and drop the annotation if there is one.",
             severity="warning",
         )
+    shared = options["externalStorageNamespace"] or namespace
+    is_upgraded = (
+        resource.kind == "RayService" and resource.spec["upgradeStrategy", "type"].text != "None"
+    )
+    if wanted and shared.text and is_upgraded:
+        yield shared.problem(
+            "In an upgrade the old and the new cluster share this namespace in Redis, so the new "
+            "one takes the old one's state for its own, and gets traffic before it is ready.",
+            "Remove it: each cluster then gets its own, which a restarted head still finds.",
+            severity="warning",
+        )
     if user := head.params["redis-username"] or head.env("REDIS_USERNAME"):
         yield user.problem("The Redis user belongs in gcsFaultToleranceOptions.redisUsername.")
     if options["backend"].text == "rocksdb":
@@ -292,7 +325,7 @@ def option_conflict(resource: Resource) -> Iterator[Problem]:
         yield strategy.problem(message, edits=[strategy.set_to(None)])
     if cluster["tlsOptions", "enabled"].is_true:
         for container in [*(g.container for g in resource.groups), cluster["autoscalerOptions"]]:
-            yield from _reserved(container, "tlsOptions", _TLS_ENV, ("ray-tls", "/etc/ray/tls"))
+            yield from _reserved(container, "tlsOptions", TLS_ENV, ("ray-tls", "/etc/ray/tls"))
     yield from _network_conflicts(resource, cluster["networkPolicy"])
     if cluster["historyServerOptions"]:
         yield from _collector_conflicts(resource)
@@ -322,9 +355,42 @@ def _has_no_cpus(resource: Resource) -> bool:
     return is_idle and resource.head.params["num-cpus"].text == "0"
 
 
+def _not_given_to_autoscaler(
+    head: RayGroup, what: str, names: Collection[str]
+) -> Iterator[Problem]:
+    """The operator gives the autoscaler the head's image, but none of its variables or mounts."""
+    options = head.resource.cluster["autoscalerOptions"]
+    variables = [variable for variable in map(head.env, names) if variable]
+    env = [v for v in variables if not options["env"].named(v["name"].text)]
+    paths = [(options["env"].named(v["name"].text) or v)["value"].text for v in variables]
+    held = (
+        head.mount_of(path) for path in paths if path[:1] == "/" and not mount_of(options, path)
+    )
+    mounts = {m["mountPath"].text: m for m in held if m and m["mountPath"].text != RAY_TEMP_DIR}
+    lacking = [*(v["name"].text for v in env), *(f"the mount at {path}" for path in mounts)]
+    if not lacking or head.resource.cluster["tlsOptions"]:
+        return
+    edits = [
+        options[key].set_to([item.value for item in (*options[key].items, *added)])
+        for key, added in (("env", env), ("volumeMounts", list(mounts.values())))
+        if added
+    ]
+    # A token that is written out is not copied, so that it stays in one place.
+    is_copied = not (options["envFrom"] or (head.env(AUTH_TOKEN_ENV)["value"] and what != "TLS"))
+    yield options.problem(
+        f"The head uses {what}, but the autoscaler's container lacks {', '.join(lacking)}, so it "
+        "cannot reach the head and nothing scales.",
+        "Repeat them in autoscalerOptions, under env and volumeMounts.",
+        severity=None if options["envFrom"] else "error",
+        edits=edits if is_copied else [],
+    )
+
+
 def _group_conflicts(group: RayGroup, *, v2: bool) -> Iterator[Problem]:
     resource, policy = group.resource, group.pod["restartPolicy"]
     use_v2 = "Set autoscalerOptions.version: v2, or remove it."
+    if resource.head.env(_V2_SWITCH):
+        use_v2 = f"Set {_V2_SWITCH} to 1 on the head, or remove this."
     if group.spec["suspend"].is_true and resource.autoscaled:
         yield group.spec["suspend"].problem(
             "A group cannot be suspended while the autoscaler is on.", "Set maxReplicas: 0 instead."

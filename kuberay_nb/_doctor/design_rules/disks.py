@@ -57,4 +57,5 @@ def bucket_needs_annotation(group: RayGroup) -> Iterator[Problem]:
     drivers = [volume["csi", "driver"].text for volume in group.pod["volumes"].items]
     if "gcsfuse.csi.storage.gke.io" in drivers and switch.text != "true":
         message = f"A bucket is mounted in {group}, but nothing adds the sidecar that serves it."
-        yield switch.problem(message, edits=[switch.set_to("true")])
+        fix = f'Write gke-gcsfuse/volumes: "true" in {switch.parent.dotted}.'
+        yield switch.problem(message, fix, edits=[switch.set_to("true")])

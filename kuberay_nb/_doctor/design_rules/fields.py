@@ -7,7 +7,9 @@ import json
 import shlex
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 
+from kuberay_nb._core.errors import InvalidSpec
 from kuberay_nb._core.redaction import is_secret_name
 from kuberay_nb._core.wording import counted
 from kuberay_nb._doctor.field import Field, Problem
@@ -15,7 +17,6 @@ from kuberay_nb._doctor.resource import Resource
 from kuberay_nb._doctor.rule import rule
 from kuberay_nb._doctor.schema import (
     TYPES,
-    SchemaField,
     right_locations,
     schema_fields,
     similar_field,
@@ -23,6 +24,8 @@ from kuberay_nb._doctor.schema import (
 )
 from kuberay_nb._spec import schema
 from kuberay_nb._spec.files.placeholders import placeholders_in
+from kuberay_nb._spec.files.yaml_text import dump
+from kuberay_nb._spec.runtime_env import yaml_mapping
 
 _API_VERSION = "ray.io/v1"
 _ONLY_OF_WORKERS = ("groupName", "replicas", "minReplicas", "maxReplicas", "numOfHosts")
@@ -57,20 +60,21 @@ def unfilled_placeholder(resource: Resource) -> Iterator[Problem]:
 
 @rule("api-version", "error", f"Write apiVersion: {_API_VERSION}.")
 def api_version(resource: Resource) -> Iterator[Problem]:
-    """The `apiVersion` is old, missing or misspelt."""
+    """The `apiVersion` is missing or misspelt. The old `ray.io/v1alpha1` is a warning."""
     version = resource.top["apiVersion"]
     if version.value == _API_VERSION:
         return
-    if version.value == "ray.io/v1alpha1":
+    if is_old := version.value == "ray.io/v1alpha1":
         message = (
-            "apiVersion ray.io/v1alpha1 is deprecated, and lacks fields such as numOfHosts. "
-            f"kuberay-nb launches only {_API_VERSION}."
+            "apiVersion ray.io/v1alpha1 is deprecated. KubeRay still serves it, but without newer "
+            f"fields such as numOfHosts. kuberay-nb launches it as {_API_VERSION}."
         )
     elif version:
         message = f"apiVersion {version.text!r} is not KubeRay's."
     else:
         message = "There is no apiVersion."
-    yield version.problem(message, edits=[version.set_to(_API_VERSION)])
+    edits = [version.set_to(_API_VERSION)]
+    yield version.problem(message, severity="warning" if is_old else None, edits=edits)
 
 
 @rule("misspelt-field", "error", "Correct the field's name.")
@@ -78,11 +82,10 @@ def misspelt_field(resource: Resource) -> Iterator[Problem]:
     """A field's name is nearly that of a known one."""
     for field, parent in unknown_fields(resource):
         if meant := similar_field(field, parent):
-            yield field.problem(
-                f"There is no field {field.key} here, so it has no effect.",
-                f"Write {meant.field.key}.",
-                edits=meant.edits_to_take(field),
-            )
+            message = f"There is no field {field.key} here, so it has no effect."
+            is_encoded = field.key == "runtimeEnv" and field.text and not yaml_mapping(field.text)
+            fix = "Decode its base64, and write that as runtimeEnvYAML." if is_encoded else None
+            yield field.misnamed(message, meant.field, fix)
 
 
 @rule("misplaced-field", "error", "Move the field; its indentation is probably wrong.")
@@ -99,12 +102,12 @@ def misplaced_field(resource: Resource) -> Iterator[Problem]:
             # Which of several groups was meant is not ours to guess.
             groups = {home.field.path[: len(resource.cluster.path) + 2] for home in locations}
             is_clear = len(groups) == 1 or "template" not in locations[0].field.path
-            yield field.problem(
-                f"{field.key} does not belong here, so it has no effect.",
-                f"Move it to {locations[0].field.dotted}"
-                + ("." if is_clear else ", or to another group."),
-                edits=locations[0].edits_to_take(field) if is_clear else [],
-            )
+            home, message = locations[0].field, f"{field.key} does not belong here"
+            message += ", so it has no effect."
+            if is_clear:
+                yield field.misnamed(message, home, f"Move it to {home.dotted}.")
+            else:
+                yield field.problem(message, f"Move it to {home.dotted}, or to another group.")
 
 
 @rule("unknown-field", "warning", "Remove it, unless your KubeRay or Kubernetes is newer.")
@@ -124,8 +127,7 @@ def wrong_type(resource: Resource) -> Iterator[Problem]:
             found = (words for kinds, words in TYPES.values() if type(field.value) in kinds)
             message = f"{_label(field)} must be {wanted}, but it is {next(found, 'empty')}."
             fix, meant = _retyped(field, types) or (f"Write {wanted}.", None)
-            fits = meant is not None and not _has_mistyped(field, meant, place)
-            yield field.problem(message, fix, edits=[field.set_to(meant)] if fits else [])
+            yield field.problem(message, fix, edits=[] if meant is None else [field.set_to(meant)])
 
 
 @rule("invalid-value", "error", "Write one of the values that the field takes.")
@@ -176,19 +178,14 @@ def _retyped(field: Field, types: tuple[type, ...]) -> tuple[str, object] | None
     if field.path[-2:-1] == ("rayStartParams",) and isinstance(value, dict):
         as_json = json.dumps(value, default=str, skipkeys=True)
         return "Write it as JSON inside literal single quotes.", shlex.quote(as_json)
+    if field.key in ("runtimeEnvYAML", "serveConfigV2") and isinstance(value, dict):
+        with suppress(InvalidSpec):
+            return f"Write {field.key}: |, so that the YAML below it is text.", dump(value)
     if list in types and isinstance(value, dict):
         return "Start the item with '- '.", [value]
     if type(meant := _unquoted(field.text)) in types:
         return "Take the quotes away.", meant
     return None
-
-
-def _has_mistyped(field: Field, value: object, place: SchemaField) -> bool:
-    """Whether a corrected value is still wrong, as `{A: b}` under env is when put in a list."""
-    return any(
-        inner.is_mistyped or (inner.known and not inner.field.entries.keys() <= inner.known.keys())
-        for inner in SchemaField(Field(value, field.path, field.root), place.expected).walk()
-    )
 
 
 def _label(field: Field) -> str:

@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
+from itertools import islice
 
+from kuberay_nb._core import labels
+from kuberay_nb._core.redaction import MASK
 from kuberay_nb._doctor.field import Problem, shell_word, whole_number
-from kuberay_nb._doctor.resource import RayGroup, Resource
+from kuberay_nb._doctor.resource import TLS_ENV, RayGroup, Resource
 from kuberay_nb._doctor.rule import group_rule, rule
+from kuberay_nb._doctor.scheduling import REQUIRED_AFFINITY
 
 _USUAL_PORTS = {
     "port": 6379,
@@ -16,8 +21,6 @@ _USUAL_PORTS = {
     "dashboard-agent-listen-port": 52365,
 }
 _WORKER_RANGE = {"min-worker-port": 10002, "max-worker-port": 19999}
-_USE_TLS = "RAY_USE_TLS"
-_TLS_PATHS = ("RAY_TLS_SERVER_CERT", "RAY_TLS_SERVER_KEY", "RAY_TLS_CA_CERT")
 _OF_THE_HEAD = ("port", "dashboard-port", "ray-client-server-port")
 _SERVICE_TYPES = ("ClusterIP", "NodePort", "LoadBalancer")
 SERVE_PORT = 8000
@@ -34,6 +37,24 @@ def invalid_service_type(resource: Resource) -> Iterator[Problem]:
             meant = [name for name in _SERVICE_TYPES if name.lower() == kind.text.lower()]
             message = f"There is no type of Service {kind.text!r} that leads to Pods."
             yield kind.problem(message, edits=[kind.set_to(name) for name in meant])
+
+
+@rule("head-not-selected", "error", "Remove the label, or use a key of your own.")
+def head_not_selected(resource: Resource) -> Iterator[Problem]:
+    """The head overrides a label by which its Service finds it."""
+    head = resource.head.spec
+    for holder in (head["labels"], head["template", "metadata", "labels"]):
+        maker, name = holder[labels.APP_CREATED_BY], holder[labels.APP_NAME]
+        if maker.text not in ("", "kuberay-operator"):
+            message = "The head's Service selects kuberay-operator here, so it leads to no Pod."
+            yield maker.problem(message, edits=[maker.set_to(None)])
+        if name.text not in ("", "kuberay") and resource.kind != "RayCluster":
+            yield name.problem(
+                f"The {resource.kind}'s own head Service selects kuberay here, so it leads to no "
+                "Pod. Before KubeRay 1.2, the cluster never becomes ready.",
+                severity="warning",
+                edits=[name.set_to(None)],
+            )
 
 
 @rule("head-port-missing", "error", "List the port by name, or list no ports to get the defaults.")
@@ -83,9 +104,33 @@ def port_mismatch(resource: Resource) -> Iterator[Problem]:
             )
 
 
+@group_rule("probe-misses-ray", "warning", "Remove the probe; the operator adds a fitting one.")
+def probe_misses_ray(group: RayGroup) -> Iterator[Problem]:
+    """A probe asks a port that Ray does not have in this Pod, or goes through a proxy."""
+    is_alone = len(group.pod["containers"].items) == 1 and "ray start" not in group.command
+    probes = [group.container[f"{kind}Probe"] for kind in ("liveness", "readiness", "startup")]
+    for probe in filter(None, probes) if is_alone else ():
+        asked = re.findall(r"(?:localhost|127\.0\.0\.1):(\d{1,5})\b", str(probe["exec"].value))
+        asked += [str(probe[action, "port"].value) for action in ("httpGet", "tcpSocket")]
+        for param in ("port", "dashboard-port", "dashboard-agent-listen-port"):
+            usual, listens = _USUAL_PORTS[param], _listens_on(group, param)
+            is_absent = param in _OF_THE_HEAD and not group.is_head
+            if str(usual) in asked and (is_absent or listens not in (usual, None)):
+                why = "only the head listens there" if is_absent else f"{param} is {listens}"
+                yield probe.problem(f"{probe.key} of {group} asks port {usual}, but {why}.")
+    proxy, exempt = group.env("http_proxy"), group.env("no_proxy")
+    is_exempt = exempt["valueFrom"] or re.search(f"localhost|{MASK}", exempt["value"].text)
+    if (proxy["value"].text or proxy["valueFrom"]) and not (is_exempt or all(probes[:2])):
+        yield proxy.problem(
+            f"The operator's probes may ask localhost with wget, which http_proxy sends to the "
+            f"proxy, so the Pods of {group} never become ready.",
+            "Add localhost, 127.0.0.1, .svc and .cluster.local to no_proxy, in lower case.",
+        )
+
+
 @group_rule("port-clash", "error", "Give each of Ray's ports its own number.")
 def port_clash(group: RayGroup) -> Iterator[Problem]:
-    """Two of Ray's components are given the same port."""
+    """Two of Ray's components, or Ray and a sidecar, are given the same port."""
     params = [key for key in _USUAL_PORTS if group.is_head or key not in _OF_THE_HEAD]
     params += ["node-manager-port", "object-manager-port", "dashboard-agent-grpc-port"]
     params += ["runtime-env-agent-port"]
@@ -101,6 +146,37 @@ def port_clash(group: RayGroup) -> Iterator[Problem]:
                 f"{param} is {number}, inside the range that Ray keeps for its workers, "
                 f"{of_workers[0]} to {of_workers[-1]}, so ray start fails.",
                 "Choose a port outside that range, or move min-worker-port and max-worker-port.",
+            )
+    for sidecar in group.pod["containers"].items[1:] if "ray start" not in group.command else ():
+        for port in (port["containerPort"] for port in sidecar["ports"].items):
+            if taken := users.get(port.integer or 0):
+                yield port.problem(
+                    f"The container {sidecar['name'].text} shares the Pod's ports with Ray, whose "
+                    f"{taken} is {port.value} too, so one of them cannot listen.",
+                    f"Move the sidecar to another port, or set {taken} in rayStartParams.",
+                    severity="warning",
+                )
+
+
+@rule(
+    "host-ports-shared",
+    "warning",
+    "Remove hostNetwork, or have a node for each Pod and a required podAntiAffinity.",
+)
+def host_ports_shared(resource: Resource) -> Iterator[Problem]:
+    """With `hostNetwork`, Pods that could share a node want the same ports on it."""
+    by_port: dict[int | None, list[RayGroup]] = {}
+    for group in resource.groups_with_pods:
+        is_apart = group.chips or group.pod["affinity", "podAntiAffinity", REQUIRED_AFFINITY]
+        if group.pod["hostNetwork"].is_true and not is_apart:
+            by_port.setdefault(_listens_on(group, "dashboard-agent-listen-port"), []).append(group)
+    for port, groups in by_port.items():
+        if port and sum(group.most_replicas * group.hosts for group in groups) > 1:
+            switch = groups[-1].pod["hostNetwork"]
+            yield switch.problem(
+                f"With hostNetwork, each Pod takes the same ports on its node, such as {port} for "
+                "Ray's agent. A second Pod there stays Pending, or if their listed ports differ, "
+                "starts with no agent, and so with no logs or metrics."
             )
 
 
@@ -118,16 +194,9 @@ def too_few_ports(group: RayGroup) -> Iterator[Problem]:
 
 @rule("tls-incomplete", "warning", "Set RAY_USE_TLS and the three RAY_TLS_ paths in every group.")
 def tls_incomplete(resource: Resource) -> Iterator[Problem]:
-    """TLS is on in only some groups, or lacks a certificate's path."""
-    secured = [g for g in resource.groups if g.env(_USE_TLS)["value"].text.lower() in ("1", "true")]
-    for group in resource.groups if secured and not resource.cluster["tlsOptions"] else ():
-        missing = [name for name in (_USE_TLS, *_TLS_PATHS) if not group.env(name)]
-        if missing and not group.container["envFrom"]:
-            yield group.container["env"].problem(
-                f"TLS is on, but {group} lacks {', '.join(missing)}, so the cluster cannot form "
-                "unless the image sets that."
-            )
-            return
+    """TLS is on in only some groups, lacks a path, or has a certificate without the Pod's IP."""
+    if any(group.uses_tls for group in resource.groups) and not resource.cluster["tlsOptions"]:
+        yield from islice(filter(None, map(_tls_fault, resource.groups)), 1)
 
 
 @rule("dashboard-closed", "error", "Remove the parameter; the operator's default is right.")
@@ -161,6 +230,34 @@ def no_cluster_dns(group: RayGroup) -> Iterator[Problem]:
             "Service, so its Pods wait in wait-gcs-ready.",
             edits=[policy.set_to("ClusterFirstWithHostNet")],
         )
+
+
+def _tls_fault(group: RayGroup) -> Problem | None:
+    missing = ", ".join(name for name in TLS_ENV if not group.env(name))
+    env, switch = group.container["env"], group.env(TLS_ENV[0])["value"]
+    if switch and not group.uses_tls:
+        message = f"TLS is off in {group} and on elsewhere, so the cluster cannot form."
+        return switch.problem(message, f"Give {TLS_ENV[0]} the same value in every group.")
+    if missing and not group.container["envFrom"]:
+        return env.problem(
+            f"TLS is on, but {group} lacks {missing}, so the cluster cannot form unless the image "
+            "sets that."
+        )
+    if missing and not group.is_head:
+        return env.problem(
+            f"TLS is on, but the env of {group} lacks {missing}. The operator's wait-gcs-ready "
+            "gets env and not envFrom, so it cannot reach the head.",
+            "List them under env.",
+        )
+    certificate = group.env(TLS_ENV[1])["value"]
+    volume = group.pod["volumes"].named(group.mount_of(certificate.text)["name"].text)
+    if (volume["secret"] or volume["configMap"]) and not group.params["node-ip-address"]:
+        return certificate.problem(
+            f"Ray connects by Pod IP, which a certificate made before the Pods of {group} is "
+            "unlikely to list, so its peers refuse it.",
+            "Sign one for the Pod's IP in an init container, or use tlsOptions.",
+        )
+    return None
 
 
 def _worker_ports(group: RayGroup) -> range | None:

@@ -12,8 +12,8 @@ from collections.abc import Iterator
 from kuberay_nb._core import labels
 from kuberay_nb._core.redaction import MASK, is_secret_name
 from kuberay_nb._doctor.field import Field, Problem, json_mapping, shell_word, whole_number
-from kuberay_nb._doctor.resource import RayGroup
-from kuberay_nb._doctor.rule import group_rule
+from kuberay_nb._doctor.resource import RayGroup, Resource, command_line
+from kuberay_nb._doctor.rule import group_rule, rule
 
 # The flags of Ray 2.61, by the kind of value that they take.
 _SIZES = ("memory", "object-store-memory", "system-reserved-memory")
@@ -63,6 +63,11 @@ _GENERATED = "KUBERAY_GEN_RAY_START_CMD"
 _RAY_HOME = "/home/ray/anaconda3"
 _BARE_EXPANSION = re.compile(rf"(^|[;&|\n]\s*)(?:exec\s+)?\$\{{?{_GENERATED}\b\}}?")
 _BLOCKS = re.compile(r"\b(sleep inf(inity)?|tail -f|while (true|:)(?!.*\bbreak\b))", re.I | re.S)
+_CONNECTS = re.compile(
+    r"\bray\.init\((?!\s*(address\s*=\s*)?\W+local\W)"
+    r"|(?<![\w/-])(ray (job submit|status|list|health-check)|serve (run|deploy))\b"
+)
+_GOES_ON = re.compile(r"\|\||--address[= ](?!\W?(auto|(http://)?(localhost|127\.)))|ray://")
 _IN_BACKGROUND = re.compile(r"[^&>]&(?![&>])(?!\s*wait)")
 # Once joined with spaces, `bash -c` takes only the next word as its script.
 _INNER_SHELL = re.compile(r"\S*sh\s+-l?c\s+(--\s+)?[^\s;&|'\"]+[ \t]+[^\s;&|][^;&|\n]*")
@@ -85,8 +90,7 @@ def unknown_start_param(group: RayGroup) -> Iterator[Problem]:
         elif key in _KNOWN:
             continue
         elif close := difflib.get_close_matches(_RENAMED.get(typed, typed), _KNOWN, 1, 0.9):
-            edits = param.moved_to(group.params[close[0]])
-            yield param.problem(f"ray start has no --{key}.", f"Write {close[0]}.", edits=edits)
+            yield param.misnamed(f"ray start has no --{key}.", group.params[close[0]])
         elif typed == "num-tpus":
             yield param.problem("ray start has no --num-tpus.", "Set a limit of google.com/tpu.")
         else:
@@ -121,11 +125,13 @@ def start_param_quoting(group: RayGroup) -> Iterator[Problem]:
         if not text or "$" in text or MASK in text:
             continue
         if key in _JSON and json_mapping(shell_word(text)) is None:
-            bare = json_mapping(text)
+            bare, is_quoted = json_mapping(text), text[0] == text[-1] == "'"
             yield param.problem(
                 f"{key} reaches ray start through bash, and is no JSON mapping once bash has split "
                 "it and taken its quotes.",
-                "Write the JSON inside literal single quotes, like '{\"name\": 1}'.",
+                'Correct the JSON in the quotes: names take plain double quotes, as in {"a": 1}.'
+                if is_quoted
+                else "Write the JSON inside literal single quotes, like '{\"name\": 1}'.",
                 edits=[] if bare is None else [param.set_to(shlex.quote(json.dumps(bare)))],
             )
         elif key not in _WHOLE and shell_word(text) is None:
@@ -146,7 +152,8 @@ def start_param_value(group: RayGroup) -> Iterator[Problem]:
             wanted = "a whole number of bytes" if key in _SIZES else "a whole number"
             amount = param.quantity if key in (*_SIZES, "num-cpus") else None
             edits = [param.set_to(str(math.ceil(amount)))] if amount and amount > 0 else []
-            yield param.problem(f"--{key} takes {wanted}, not {text!r}.", edits=edits)
+            fix = f'Write "{edits[0].value}".' if edits else None
+            yield param.problem(f"--{key} takes {wanted}, not {text!r}.", fix, edits=edits)
         elif key in _SWITCHES and text.lower() != "true":
             yield param.problem(f"--{key} takes no value.", 'Write "true" or "false".')
         elif key == "temp-dir" and group.is_head:
@@ -196,6 +203,35 @@ def ray_never_starts(group: RayGroup) -> Iterator[Problem]:
         yield where.problem(f"The command of {group} runs before ray start, and never ends.")
 
 
+@rule("connects-too-early", "error", "Run it as a job: submit(), or a RayJob's entrypoint.")
+def connects_too_early(resource: Resource) -> Iterator[Problem]:
+    """The head's command, init container or `postStart` hook needs Ray before Ray has started."""
+    head = resource.head
+    ahead = re.split(rf"ray start|{_GENERATED}", head.command)[0]
+    if _is_overwritten(head) and ahead == head.command:
+        ahead = ""  # a script may start Ray
+    where = head.container["command"] or head.container["args"]
+    start = "before ray start, so it has no Ray to connect to"
+    runs_script = re.search(r"python3? +\S+\.py", ahead) and not _IN_BACKGROUND.search(ahead)
+    if _needs_ray(ahead):
+        yield where.problem(f"The head's command runs {start}, and Ray never starts.")
+    elif runs_script and any(map(_CONNECTS.search, resource.python_files)):
+        message = f"A mounted script uses Ray, and the head's command runs {start}."
+        yield where.problem(message, severity="warning")
+    for init in head.pod["initContainers"].items:
+        script = command_line(init)
+        if _needs_ray(script) and not init["restartPolicy"] and "ray.init" not in script:
+            yield init.problem(f"The init container {init['name'].text} must end {start}.")
+    hook = head.container["lifecycle", "postStart", "exec", "command"]
+    script = " ".join(part.text for part in hook.items)
+    if _needs_ray(script) and not re.search(r"\b(until|while|for|sleep)\b", script):
+        yield hook.problem(
+            "postStart runs at once, before Ray is up, and its failure kills the container.",
+            "Begin it with: until ray health-check; do sleep 1; done",
+            severity="warning",
+        )
+
+
 @group_rule("command-split", "error", f'Write eval "${_GENERATED}".')
 def command_split(group: RayGroup) -> Iterator[Problem]:
     """A command loses its quoting, so bash splits it into other words than were meant."""
@@ -238,7 +274,8 @@ def undefined_variable(group: RayGroup) -> Iterator[Problem]:
                 is_unseen = container["envFrom"] or "_SERVICE_" in used
                 if used not in names[:position] and (used in names or not is_unseen):
                     yield value.problem(
-                        f"$({used}) is not defined above {own}, so it stays as text."
+                        f"$({used}) is not defined above {own}, so it stays as text.",
+                        f"Move {used} above {own}." if used in names and used != own else None,
                     )
     for key, param in group.params.entries.items() if not group.container["envFrom"] else ():
         for used in re.findall(r"\$[({]?([A-Z_][A-Z0-9_]*)\b", param.text):
@@ -247,6 +284,12 @@ def undefined_variable(group: RayGroup) -> Iterator[Problem]:
             if is_read and not (group.env(used) or _SET_ELSEWHERE.fullmatch(used)):
                 message = f"{key} uses ${used}, which the env of {group} does not define."
                 yield param.problem(message, "Add it to env, unless the image sets it.")
+
+
+def _needs_ray(script: str) -> bool:
+    """Whether a script waits for its own Pod's Ray, or fails without it."""
+    is_spared = _IN_BACKGROUND.search(script) or _GOES_ON.search(script)
+    return bool(_CONNECTS.search(script)) and not is_spared
 
 
 def _temp_dir_faults(param: Field) -> Iterator[Problem]:

@@ -122,6 +122,7 @@ def no_memory_limit(group: RayGroup) -> Iterator[Problem]:
         yield limit.problem(
             f"Ray's container in {group} has no memory limit, so Ray plans with the whole node's "
             "memory and risks eviction.",
+            None if request else "Set a memory request, and a limit equal to it.",
             edits=[limit.set_to(request.value)] if (request.quantity or 0) >= _ROOMY_HEAD else [],
         )
 
@@ -134,7 +135,8 @@ def object_store_size(group: RayGroup) -> Iterator[Problem]:
         return
     described = f"The object store of {group} is {format_bytes(size)}"
     if size < _SMALLEST_STORE:
-        yield store.problem(f"{described}; Ray's minimum is 75 MiB.", "Give the size in bytes.")
+        fix = f"Raise it to at least {_SMALLEST_STORE} bytes."
+        yield store.problem(f"{described}; Ray's minimum is 75 MiB.", fix)
     elif not limit.quantity or group.params["plasma-directory"]:
         return
     elif size >= limit.quantity:
@@ -156,6 +158,8 @@ def shm_too_small(group: RayGroup) -> Iterator[Problem]:
     limit, fix = folder["sizeLimit"], None
     if not (shm or folder or group.limits["memory"]):
         limit, fix = group.limit("memory"), "Set a memory limit above the store's size."
+    elif not shm:
+        fix = "Remove the volume shared-mem: the operator adds a fitting one."
     size = _store(group)[1]
     if folder and folder["medium"].text != "Memory":
         yield folder["medium"].problem(

@@ -79,7 +79,8 @@ def spill_directory_ignored(group: RayGroup) -> Iterator[Problem]:
     if own and own != used and not _is_in_shm(own):
         yield setting.problem(
             f"Ray {group.resource.ray_version} ignores a worker's own spill directory, so {group} "
-            f"spills to the head's path, {used}, and not to {own}."
+            f"spills to the head's path, {used}, and not to {own}.",
+            f"Mount the volume at {used}, and remove this setting.",
         )
 
 

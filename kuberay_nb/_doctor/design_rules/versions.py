@@ -40,7 +40,7 @@ def version_mismatch(group: RayGroup) -> Iterator[Problem]:
 
 @rule("auth-conflict", "error", "Correct authOptions.")
 def auth_conflict(resource: Resource) -> Iterator[Problem]:
-    """`authOptions` has settings that the operator rejects, or that this Ray does not have."""
+    """The groups disagree on auth, or `authOptions` has settings that KubeRay or Ray lacks."""
     options, declared = resource.cluster["authOptions"], resource.cluster["rayVersion"]
     version, is_token = images.version_tuple(declared.text), options["mode"].text == "token"
     is_too_old = (version or (0, 0)) < FIRST_WITH_TOKEN or resource.ray_is_before(FIRST_WITH_TOKEN)
@@ -60,6 +60,28 @@ def auth_conflict(resource: Resource) -> Iterator[Problem]:
             "enableK8sTokenAuth works only in a RayCluster with mode: token, no secretName and "
             "rayVersion 2.55.0 or later."
         )
+    head = resource.head
+    for group in resource.groups_with_pods:
+        mode, source = group.env(AUTH_MODE_ENV), _token_source(group)
+        if is_token and group.auth_mode == "disabled":
+            yield mode.problem(
+                f"The operator keeps this variable, so {group} has auth off despite authOptions.",
+                f"Remove {AUTH_MODE_ENV} from env.",
+                severity="warning" if group.is_head else None,
+            )
+        elif head.auth_mode == "token" and group.auth_mode in ("", "disabled"):
+            yield group.container["env"].problem(
+                f"The head wants a token and {group} sends none, so its Pods cannot join.",
+                "Set authOptions.mode: token in place of the variables, or repeat the head's here.",
+                severity=None if mode else "warning",  # the image may set it
+            )
+        elif head.auth_mode == "token" and source and _token_source(head) not in (None, source):
+            yield group.env(AUTH_TOKEN_ENV).problem(
+                f"The head and {group} read their tokens from different places. Unless those "
+                "hold the same token, its Pods cannot join.",
+                "Name the same Secret and key in every group.",
+                severity="warning",
+            )
 
 
 @rule("ray-version-field", "warning", "Set rayVersion to the version in the image.")
@@ -113,6 +135,11 @@ def auth_unset(resource: Resource) -> Iterator[Problem]:
             severity="warning" if all(group.container["envFrom"] for group in unset) else None,
             edits=edits if everywhere else [],
         )
+
+
+def _token_source(group: RayGroup) -> tuple[str, str] | None:
+    secret = group.env(AUTH_TOKEN_ENV)["valueFrom", "secretKeyRef"]
+    return (secret["name"].text, secret["key"].text) if secret else None
 
 
 def _sets_auth(group: RayGroup) -> bool:

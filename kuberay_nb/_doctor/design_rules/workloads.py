@@ -10,7 +10,7 @@ from kuberay_nb._core.manifest import dig_texts
 from kuberay_nb._core.redaction import MASK
 from kuberay_nb._doctor.design_rules.pods import submitter_faults
 from kuberay_nb._doctor.field import Field, Problem, json_mapping, shell_word, whole_number
-from kuberay_nb._doctor.resource import RayGroup, Resource
+from kuberay_nb._doctor.resource import RayGroup, Resource, command_line, mount_of
 from kuberay_nb._doctor.rule import rule
 from kuberay_nb._spec.programs import GROUP_VARIABLE, HOSTS_VARIABLE, PAYLOAD
 from kuberay_nb._spec.scheduler import GANG_LABEL, NAME_LABEL, OF_THE_OPERATOR, QUEUE_LABELS
@@ -58,16 +58,19 @@ def job_shutdown(resource: Resource) -> Iterator[Problem]:
     shutdown, ttl = spec["shutdownAfterJobFinishes"], spec["ttlSecondsAfterFinished"]
     if resource.kind != "RayJob" or shutdown.is_true:
         return
-    edits = [] if spec["deletionStrategy"] else [shutdown.set_to(True)]
+    edits, fix = [] if spec["deletionStrategy"] else [shutdown.set_to(True)], None
+    if spec["deletionStrategy", "deletionRules"]:
+        fix = "Replace deletionRules with shutdownAfterJobFinishes: true, or remove suspend."
     if (ttl.integer or 0) > 0:
         yield shutdown.problem(
             "ttlSecondsAfterFinished needs shutdownAfterJobFinishes. KubeRay fails the job, or "
             "before 1.4 keeps its cluster for ever.",
+            fix and "Remove ttlSecondsAfterFinished: each of deletionRules has its own ttlSeconds.",
             edits=edits,
         )
     elif spec["suspend"].is_true and not spec["clusterSelector"].entries:
         message = "suspend needs shutdownAfterJobFinishes, or KubeRay fails the job."
-        yield shutdown.problem(message, edits=edits)
+        yield shutdown.problem(message, fix, edits=edits)
 
 
 @rule("entrypoint-split", "warning", "Wrap the whole entrypoint in bash -c '…'.")
@@ -106,8 +109,9 @@ def entrypoint_split(resource: Resource) -> Iterator[Problem]:
 
 @rule("submitter-settings", "warning", "Give them to the submitter in submitterPodTemplate.")
 def submitter_settings(resource: Resource) -> Iterator[Problem]:
-    """A RayJob's submitter runs the head's image, without the head's pull secrets or auth env."""
+    """A RayJob's submitter lacks the head's pull secrets, auth or files, or undoes the job."""
     template, needed = resource.spec["submitterPodTemplate"], own_template(resource.top.root)
+    yield from _submitter_clashes(resource, template["spec"])
     if template or needed is None:
         return
     pod, faults = needed["spec"], []
@@ -226,8 +230,49 @@ def kueue_refuses(resource: Resource) -> Iterator[Problem]:
     if resource.kind == "RayJob" and resource.cluster and not shutdown.is_true:
         yield shutdown.problem(
             "Kueue refuses a RayJob that keeps its cluster.",
-            "Set shutdownAfterJobFinishes: true.",
+            "Set shutdownAfterJobFinishes: true"
+            + (", in place of deletionStrategy." if resource.spec["deletionStrategy"] else "."),
             edits=[shutdown.set_to(True)],
+        )
+
+
+def _submitter_clashes(job: Resource, pod: Field) -> Iterator[Problem]:
+    own, head, env = pod["containers", 0], job.head, job.spec["runtimeEnvYAML"]
+    folder = Field.of(runtime_env_of(job.top.root))["working_dir"].text
+    is_heads = folder[:1] == "/" and head.mount_of(folder) and not mount_of(own, folder)
+    if is_heads and job.pastes_into_bash:
+        yield env.problem(
+            "The submitter uploads working_dir from its own files, and only the head mounts "
+            f"{folder}.",
+            "Mount it in submitterPodTemplate too, or drop working_dir and name the script's path.",
+        )
+    if not (job.has_submitter and own):
+        return
+    script = command_line(own)
+    if (
+        own["command"]
+        and env.text.strip()
+        and "job submit" in script
+        and "--runtime-env" not in script
+    ):
+        yield own["command"].problem(
+            "This command replaces the operator's, so runtimeEnvYAML never reaches Ray.",
+            "Remove the command, or pass it --runtime-env-json.",
+        )
+    if sidecar := pod["containers", 1]:
+        yield sidecar.problem(
+            "The RayJob finishes only when every container of its submitter has ended.",
+            "Unless it ends by itself, move it to initContainers, with restartPolicy: Always.",
+        )
+    secrets, is_same = (
+        head.pod["imagePullSecrets"],
+        own["image"].text == head.container["image"].text,
+    )
+    if secrets.items and is_same and not (pod["imagePullSecrets"] or pod["serviceAccountName"]):
+        yield pod["imagePullSecrets"].problem(
+            "The submitter runs the head's image, without the head's imagePullSecrets.",
+            "Repeat them here.",
+            edits=[pod["imagePullSecrets"].set_to(secrets.value)],
         )
 
 

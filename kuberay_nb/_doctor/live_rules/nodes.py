@@ -182,11 +182,15 @@ def taint_not_tolerated(live: ResourceSnapshot) -> Iterator[Problem]:
             taints = Counter(group.demand.untolerated(node)[0] for node in tainted)
             taint = taints.most_common(1)[0][0]
             state = "cordoned" if taint == CORDON else f"tainted, as with {taint}"
-            is_about_health = taint.key.startswith("node.kubernetes.io/")
+            fix = None
+            if taint.key.startswith("node.kubernetes.io/"):
+                fix = "Uncordon or repair the nodes, or add others."
+            elif group.pod.template["tolerations"].named(taint.key, key="key"):
+                fix = f"The toleration for {taint.key} has another value or effect: match {taint}."
             yield group.problem(
                 group.pod.template["tolerations"],
                 f"{group.who} cannot be scheduled: every node that would do is {state}.",
-                "Uncordon or repair the nodes, or add others." if is_about_health else None,
+                fix,
             )
 
 

@@ -6,8 +6,9 @@ import re
 from collections.abc import Iterator
 
 from kuberay_nb._core import labels
+from kuberay_nb._core.redaction import Masker
 from kuberay_nb._doctor.field import Field, Problem
-from kuberay_nb._doctor.logs.read import root_cause
+from kuberay_nb._doctor.logs.read import log_findings, root_cause
 from kuberay_nb._doctor.resource_snapshot import ResourceSnapshot
 from kuberay_nb._doctor.rule import rule
 from kuberay_nb._doctor.snapshot import condition, latest, sentence
@@ -39,7 +40,8 @@ def job_failed(live: ResourceSnapshot) -> Iterator[Problem]:
     if state != "Failed" and status["jobStatus"].text != "FAILED":
         return
     said = status["message"].text
-    cause = root_cause(said, live.top.root)
+    log = live.job_log if reason in ("", "AppFailed", "SubmissionFailed") else ""
+    cause = root_cause(f"{log}\n{said}".strip(), live.top.root)
     detail = cause.message if cause else sentence(said, keep_end=True)
     has_just_ended = live.snapshot.is_recent(status["rayJobInfo", "endTime"], _SUBMITTER_SECONDS)
     if state == "Failed" and reason != "ValidationFailed":
@@ -51,6 +53,17 @@ def job_failed(live: ResourceSnapshot) -> Iterator[Problem]:
             f"The job failed, but the RayJob stays Running until its submitter ends. {detail}",
             f"{(cause or job_failed).fix} If it stays so, delete the RayJob.",
         )
+
+
+@rule("job-stuck", "error", "Fix what the job's log names, and run it again.")
+def job_stuck(live: ResourceSnapshot) -> Iterator[Problem]:
+    """A RayJob is running, but its log ends in a wait or a fault. What may pass only warns."""
+    state = live.top["status", "jobStatus"]
+    if state.text == "RUNNING" and not live.is_over and (log := live.job_log):
+        masker = Masker(live.top.root)
+        for found in log_findings(log.split("\n"), object="", has_failed=False, masker=masker)[:1]:
+            message = f"The job is running, but the end of its log shows this. {found.message}"
+            yield state.problem(message, found.fix, severity=found.severity)
 
 
 @rule("job-cluster-missing", "error", "Create that cluster, or correct clusterSelector.")

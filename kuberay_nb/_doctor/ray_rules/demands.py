@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from kuberay_nb._core.manifest import dig
 from kuberay_nb._core.quantities import format_bytes
 from kuberay_nb._core.wording import counted, duration
-from kuberay_nb._doctor.design_rules.applications import _offer as offer
+from kuberay_nb._doctor.design_rules.applications import offer
 from kuberay_nb._doctor.field import Problem
 from kuberay_nb._doctor.ray_rules.subject import RaySnapshot, Row, named, seconds_of
 from kuberay_nb._doctor.resource import RayGroup

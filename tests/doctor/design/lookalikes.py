@@ -33,6 +33,24 @@ from tests.doctor.design.manifests import SERVE
 DASHBOARD = {"name": "dashboard", "containerPort": 8265}
 
 LOOKALIKES = [
+    *(
+        ({"head ray args": [command]}, "RayCluster")
+        for command in (
+            "(sleep 30; serve run a:b) & true",
+            "ray start --head && ray job submit -- a && sleep infinity",
+            "pip install ray[serve] && ray status || true",
+        )
+    ),
+    ({"workers ray args": ["ray status"]}, "RayCluster"),
+    ({"head ray env": env(http_proxy="p:1", no_proxy="localhost,.svc")}, "RayCluster"),
+    ({"head ray livenessProbe tcpSocket port": 6379}, "RayCluster"),
+    (
+        {"slice pod hostNetwork": True, "slice pod dnsPolicy": "ClusterFirstWithHostNet"},
+        "RayCluster",
+    ),
+    ({**GPU, "workers ray env": env(CUDA_VISIBLE_DEVICES="0")}, "RayCluster"),
+    ({"head template metadata labels app.kubernetes.io/name": "a"}, "RayCluster"),
+    (deployment("num_replicas: 6, max_replicas_per_node: 1"), SERVICE),
     (
         {
             "workers params metrics-export-port": "9001",

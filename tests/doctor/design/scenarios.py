@@ -93,11 +93,126 @@ ONE_DEPLOYMENT = "  deployments:\n  - {name: d, ray_actor_options: {num_gpus: 1}
 SPOT = "slice pod nodeSelector cloud.google.com/gke-spot"
 RESERVED = "slice pod nodeSelector cloud.google.com/reservation-name"
 TO_BUCKET = '{"type": "smart_open", "params": {"uri": "gs://bucket/spill"}}'
+ALL = ("head", "workers", "slice")
+PATHS = {f"RAY_TLS_{name}": f"/tls/{name}" for name in ("SERVER_CERT", "SERVER_KEY", "CA_CERT")}
+TLS = {f"{group} ray env": env(RAY_USE_TLS="1", **PATHS) for group in ALL}
+SUBMITTER, PULL = "spec submitterPodTemplate spec", "head pod imagePullSecrets"
+OWN_SUBMITTER = {SUBMITTER: {**TEMPLATE["spec"], "restartPolicy": "Never"}}
+BUNDLE = "placement_group_bundles: [{CPU: 1}], "
+
+
+def token(secret="s", groups=ALL):
+    source = {"valueFrom": {"secretKeyRef": {"name": secret, "key": "k"}}}
+    variables = [*env(RAY_AUTH_MODE="token"), {"name": "RAY_AUTH_TOKEN", **source}]
+    return {f"{group} ray env": variables for group in groups}
+
+
+# Each setting is valid, and would work without the other.
+CLASHES = [
+    error("autoscaler-cut-off", {**AUTOSCALED, **TLS, **mounted("/tls", EMPTY, group="head")}),
+    error("autoscaler-cut-off", {**AUTOSCALED, **token()}),
+    error("autoscaler-cut-off", {**AUTOSCALED, "head pod automountServiceAccountToken": False}),
+    warning("tls-incomplete", {**TLS, "slice ray env": env(RAY_USE_TLS="0", **PATHS)}),
+    warning("tls-incomplete", {**TLS, **mounted("/tls", {"secret": {"secretName": "s"}})}),
+    warning(
+        "tls-incomplete",
+        {**TLS, "slice ray env": None, "slice ray envFrom": [{"configMapRef": {"name": "tls"}}]},
+    ),
+    warning("auth-conflict", token(groups=ALL[:2])),
+    warning("auth-conflict", {**token(), **token("other", ["slice"])}),
+    error(
+        "auth-conflict",
+        {"cluster authOptions mode": "token", "slice ray env": env(RAY_AUTH_MODE="disabled")},
+    ),
+    warning(
+        "fault-tolerance-conflict",
+        {FT: {"redisAddress": "r:1", "externalStorageNamespace": "a"}},
+        SERVICE,
+    ),
+    warning(
+        "host-ports-shared",
+        {
+            "workers replicas": 2,
+            "workers pod hostNetwork": True,
+            "workers pod dnsPolicy": "ClusterFirstWithHostNet",
+        },
+    ),
+    warning(
+        "port-clash",
+        {"head pod containers 1": {"name": "b", "image": "b", "ports": [{"containerPort": 8080}]}},
+    ),
+    error("head-not-selected", {"head template metadata labels app.kubernetes.io/created-by": "a"}),
+    warning("head-not-selected", {"head labels app.kubernetes.io/name": "a"}, SERVICE),
+    warning("probe-misses-ray", {"workers ray livenessProbe tcpSocket port": 6379}),
+    warning(
+        "probe-misses-ray",
+        {
+            "workers params dashboard-agent-listen-port": "52000",
+            "workers ray readinessProbe exec command": ["wget", "http://localhost:52365/a"],
+        },
+    ),
+    warning("probe-misses-ray", {"head ray env": env(http_proxy="p:1", NO_PROXY="localhost")}),
+    *(
+        error("connects-too-early", {"head ray args": [command]})
+        for command in ("serve run a:b", "ray job submit -- a && ray start --head --block")
+    ),
+    error(
+        "connects-too-early",
+        {"head pod initContainers": [{"name": "b", "image": IMAGE, "args": ["ray health-check"]}]},
+    ),
+    warning("connects-too-early", {"head ray lifecycle postStart exec command": ["ray", "status"]}),
+    error(
+        "accelerator-mismatch",
+        {"workers ray max nvidia.com/gpu": "2", "workers ray env": env(CUDA_VISIBLE_DEVICES="0")},
+    ),
+    warning("accelerator-mismatch", {**GPU, "workers params num-gpus": "2"}),
+    warning(
+        "accelerator-mismatch",
+        {
+            "workers pod containers 1": {"name": "b", "image": "b"},
+            "workers pod containers 1 max nvidia.com/gpu": "1",
+        },
+    ),
+    error(
+        "capacity-conflict",
+        {
+            "slice pod nodeSelector cloud.google.com/gke-accelerator": "nvidia-l4",
+            "slice ray max nvidia.com/gpu": "1",
+        },
+    ),
+    error(
+        "capacity-conflict",
+        {
+            "workers pod nodeSelector a": "b",
+            NODE_TERMS: [{"matchExpressions": [{"key": "a", "operator": "In", "values": ["c"]}]}],
+        },
+    ),
+    *(
+        warning("submitter-settings", changes, JOB)
+        for changes in (
+            {**mounted("/code", EMPTY, group="head"), "spec runtimeEnvYAML": "working_dir: /code"},
+            {**OWN_SUBMITTER, PULL: [{"name": "registry"}]},
+            {**OWN_SUBMITTER, f"{SUBMITTER} containers 1": {"name": "b", "image": "b"}},
+            {
+                **OWN_SUBMITTER,
+                f"{SUBMITTER} containers 0 command": ["ray", "job", "submit", "a"],
+                "spec runtimeEnvYAML": "pip: [a]",
+            },
+        )
+    ),
+    error("runtime-env", {"spec runtimeEnvYAML": "{pip: [a], conda: b}"}, JOB),
+    error("serve-config", deployment(BUNDLE + "max_replicas_per_node: 1"), SERVICE),
+    error("serve-config", deployment(BUNDLE + "ray_actor_options: {num_cpus: 2}"), SERVICE),
+    warning("cluster-too-small", deployment("num_replicas: 7, max_replicas_per_node: 1"), SERVICE),
+    warning("no-pod-is-enough", {**HEAD_ALONE, "head params num-cpus": "0"}, JOB),
+]
 
 SCENARIOS = [
+    *CLASHES,
     refused("unfilled-placeholder", {"workers pod serviceAccountName": "$KSA"}),
     refused("unfilled-placeholder", {"workers replicas": "$N", "slice replicas": "$N"}),
-    refused("api-version", {"apiVersion": "ray.io/v1alpha1"}),
+    warning("api-version", {"apiVersion": "ray.io/v1alpha1"}),
+    refused("api-version", {"apiVersion": "ray.io/v2"}),
     refused("misspelt-field", {"slice numOfHosts": None, "slice numOfHost": 4}),
     refused("misspelt-field", {"workers groupName": None, "workers name": "cpu"}),
     refused("misspelt-field", {"spec runtimeEnv": {"pip": ["a"]}}, JOB),

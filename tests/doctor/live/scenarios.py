@@ -237,6 +237,10 @@ def replaced(role, code, reason="Error", *, count=5, age=10):
     return {**o.event(f"Deleted{role.title()}Pod", said, about=OWN, age=age), "count": count}
 
 
+def following(log):
+    return o.pod(meta={"labels": {"job-name": "demo"}, "annotations": {"kuberay-nb/log-tail": log}})
+
+
 def running(state, **ages):
     times = {key: o.ago(age) for key, age in ages.items()}
     return o.job(jobDeploymentStatus="Running", jobStatus=state, rayJobInfo=times)
@@ -306,6 +310,11 @@ FROM_TRACES = {
     "an operator's Pod that is up": ("operator-silent", [UNTOUCHED, operator_pod()]),
     "another operator's Pod": ("", [*HEALTHY, operator_pod(state=BACKING_OFF)]),
     "a submitter that hangs on": ("job-failed", [running("FAILED", endTime=600)]),
+    "a job that waits for ever": (
+        "job-stuck",
+        [running("RUNNING"), following("No available node types can fulfill resource request {}")],
+    ),
+    "a job that gets on": ("", [running("RUNNING"), following("step 1 loss 0.5")]),
     "a submitter about to end": ("", [running("FAILED", endTime=5)]),
     "a job older than its head": ("pod-lost:warning", [
         running("RUNNING", startTime=5000), *JOBS_PODS]),

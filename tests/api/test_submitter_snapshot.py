@@ -1,0 +1,28 @@
+"""A snapshot keeps the end of a running job's log, and so can say why the job waits."""
+
+import pytest
+
+import kuberay_nb as kn
+from tests.api.test_outages import k8s, server  # noqa: F401
+
+# ruff: noqa: F811 - fixtures are imported
+
+LOG = b"got planted-in-a-job\nError: No available node types can fulfill resource request {}.\n"
+
+
+@pytest.mark.parametrize("container", ["ray-job-submitter", "my-own"])
+def test_a_running_submitters_log_is_kept_and_masked(server, k8s, tmp_path, container):
+    variables = {"env_vars": {"DB_PASSWORD": "planted-in-a-job"}}
+    spec = kn.JobSpec("train", "env", cluster=kn.ClusterSpec("train"), runtime_env=variables)
+    job = spec.to_manifest()
+    job["metadata"].update(namespace="default", uid="job")
+    job["status"] = {"jobDeploymentStatus": "Running", "jobStatus": "RUNNING"}
+    metadata = {"name": "train-a", "namespace": "default", "labels": {"job-name": "train"}}
+    status = {"containerStatuses": [{"name": container, "state": {"running": {"startedAt": ""}}}]}
+    server.pods = [
+        {"metadata": metadata, "spec": {"containers": [{"name": container}]}, "status": status}
+    ]
+    server.answers.update({"/train": (200, job), "/log": (200, LOG)})
+    saved = k8s.job("train").snapshot(tmp_path / "saved.yaml")
+    assert "job-stuck" in [f.code for f in kn.check(saved) if f.severity == "error"]
+    assert "planted" not in saved.read_text()

@@ -12,7 +12,7 @@ from fractions import Fraction
 from typing import Any, NamedTuple
 
 from kuberay_nb._core.redaction import MASK
-from kuberay_nb._doctor.design_rules.network import LOOPBACK, SERVE_PORT
+from kuberay_nb._doctor.design_rules.network import LOOPBACK, SERVE_PORT, taken_ports
 from kuberay_nb._doctor.field import Field, Problem, json_mapping, shell_word, whole_number
 from kuberay_nb._doctor.resource import RayGroup, Resource
 from kuberay_nb._doctor.rule import rule
@@ -168,6 +168,10 @@ def serve_unreachable(resource: Resource) -> Iterator[Problem]:
         message = f"Serve listens only on {host}, so no request reaches it through a Service."
         yield config.problem(message, "Remove host from http_options.")
     listens = http["port"].integer if http["port"] else SERVE_PORT
+    if listens and (param := taken_ports(head).get(listens)):
+        message = f"Serve cannot listen on port {listens}, which is Ray's {param}."
+        yield config.problem(message, f"Choose another port in http_options, or move {param}.")
+        return
     for group in resource.groups_with_pods:
         asked = group.container["ports"].named("serve")["containerPort"]
         is_probed = group.is_head or not group.container["readinessProbe"]

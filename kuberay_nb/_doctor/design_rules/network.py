@@ -24,6 +24,13 @@ _WORKER_RANGE = {"min-worker-port": 10002, "max-worker-port": 19999}
 _OF_THE_HEAD = ("port", "dashboard-port", "ray-client-server-port")
 _SERVICE_TYPES = ("ClusterIP", "NodePort", "LoadBalancer")
 SERVE_PORT = 8000
+_SERVICE_PORTS = {
+    "gcs-server": 6379,
+    "dashboard": 8265,
+    "client": 10001,
+    "metrics": 8080,
+    "serve": SERVE_PORT,
+}
 LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
@@ -37,6 +44,10 @@ def invalid_service_type(resource: Resource) -> Iterator[Problem]:
             meant = [name for name in _SERVICE_TYPES if name.lower() == kind.text.lower()]
             message = f"There is no type of Service {kind.text!r} that leads to Pods."
             yield kind.problem(message, edits=[kind.set_to(name) for name in meant])
+    for service in services:
+        address, kind = service["spec", "clusterIP"], service["spec", "type"] or head["serviceType"]
+        if address.text == "None" and kind.text in _SERVICE_TYPES[1:]:
+            yield address.problem(f"A {kind.text} Service cannot be headless.", "Remove clusterIP.")
 
 
 @rule("head-not-selected", "error", "Remove the label, or use a key of your own.")
@@ -74,6 +85,27 @@ def head_port_missing(resource: Resource) -> Iterator[Problem]:
         f"List {' and '.join(f'port {n} with the name {name}' for name, n in missing.items())}.",
         edits=edits,
     )
+
+
+@rule("service-port-repeated", "error", "Remove it, or give it a name and a number of its own.")
+def service_port_repeated(resource: Resource) -> Iterator[Problem]:
+    """The head's Service would list a port twice, so it is refused and no Pod is made."""
+    listed = resource.head.container["ports"].items
+    added = {} if listed else dict(_SERVICE_PORTS)
+    if not resource.head.container["ports"].named("metrics"):
+        added["metrics"] = _SERVICE_PORTS["metrics"]
+    for port in (*listed, *resource.head.spec["headService", "spec", "ports"].items):
+        number = (port["containerPort"] or port["port"]).integer
+        name = port["name"].text or f"{number}-port"
+        is_tcp = port["protocol"].text in ("", "TCP")
+        same = [n for n in added if (n == name and port["port"]) or (is_tcp and added[n] == number)]
+        if same and number and (port["port"] or same != [name]):
+            yield port.problem(
+                f"The operator gives the head's Service port {added[same[0]]} as {same[0]} too. "
+                "A Service with a name or a number twice is refused, and then no Pod is made."
+            )
+        elif number and is_tcp:
+            added[name] = number
 
 
 @rule("port-mismatch", "warning", "Make the port and its start parameter agree.")
@@ -265,6 +297,13 @@ def _worker_ports(group: RayGroup) -> range | None:
     least, most = (_listens_on(group, f"{end}-worker-port") for end in ("min", "max"))
     is_other = group.params["worker-port-list"] or "ray start" in group.command
     return range(least, most + 1) if least and most and not is_other else None
+
+
+def taken_ports(group: RayGroup) -> dict[int | None, str]:
+    """Ray's fixed ports in a Pod, with the start parameter of each."""
+    return {
+        _listens_on(group, p): p for p in _USUAL_PORTS if group.is_head or p not in _OF_THE_HEAD
+    }
 
 
 def _listens_on(group: RayGroup, param: str) -> int | None:

@@ -67,7 +67,10 @@ _CONNECTS = re.compile(
     r"\bray\.init\((?!\s*(address\s*=\s*)?\W+local\W)"
     r"|(?<![\w/-])(ray (job submit|status|list|health-check)|serve (run|deploy))\b"
 )
-_GOES_ON = re.compile(r"\|\||--address[= ](?!\W?(auto|(http://)?(localhost|127\.)))|ray://")
+# It may fail, it names another cluster, or it is only text that is written to a file.
+_GOES_ON = re.compile(
+    r"\|\||ray://|--address[= ](?!\W?(auto|(http://)?(localhost|127\.)))|<<|echo .*['\"] *>"
+)
 _IN_BACKGROUND = re.compile(r"[^&>]&(?![&>])(?!\s*wait)")
 # Once joined with spaces, `bash -c` takes only the next word as its script.
 _INNER_SHELL = re.compile(r"\S*sh\s+-l?c\s+(--\s+)?[^\s;&|'\"]+[ \t]+[^\s;&|][^;&|\n]*")
@@ -115,6 +118,11 @@ def start_param_conflict(group: RayGroup) -> Iterator[Problem]:
                 severity="warning",
                 edits=[param.set_to(None)],
             )
+        elif key == "address" and (port := re.search(r"-head-svc[\w.-]*:(\d+)$", param.text)):
+            listens = group.resource.head.params["port"].text or "6379"
+            if listens.isdecimal() and listens != port[1]:
+                message = f"address sends {group} to port {port[1]}, but the head's is {listens}."
+                yield param.problem(message, severity="warning", edits=[param.set_to(None)])
 
 
 @group_rule("start-param-quoting", "error", "Put the whole value inside literal single quotes.")
@@ -208,8 +216,8 @@ def connects_too_early(resource: Resource) -> Iterator[Problem]:
     """The head's command, init container or `postStart` hook needs Ray before Ray has started."""
     head = resource.head
     ahead = re.split(rf"ray start|{_GENERATED}", head.command)[0]
-    if _is_overwritten(head) and ahead == head.command:
-        ahead = ""  # a script may start Ray
+    if head.env("RAY_ADDRESS") or (_is_overwritten(head) and ahead == head.command):
+        ahead = ""  # it may use another Ray, or a script may start this one
     where = head.container["command"] or head.container["args"]
     start = "before ray start, so it has no Ray to connect to"
     runs_script = re.search(r"python3? +\S+\.py", ahead) and not _IN_BACKGROUND.search(ahead)

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import posixpath
 import re
+from collections import Counter
 from collections.abc import Iterator
 
 from kuberay_nb._core.quantities import format_bytes
 from kuberay_nb._doctor.field import Field, Problem, json_mapping, shell_word
-from kuberay_nb._doctor.resource import RayGroup
-from kuberay_nb._doctor.rule import group_rule
+from kuberay_nb._doctor.resource import RayGroup, Resource
+from kuberay_nb._doctor.rule import group_rule, rule
 from kuberay_nb._spec.spill_volume import (
     RAY_TEMP_DIR,
     SPILL_CONFIG_ENV,
@@ -195,6 +196,25 @@ def spill_evicts(group: RayGroup) -> Iterator[Problem]:
             f"The spill volume of {group} is {format_bytes(int(size))}, but the Pod is evicted "
             f"once it has written {format_bytes(int(allowed))}."
         )
+
+
+@rule("temp-dir-shared", "warning", "Give each Pod its own volume, or a subPathExpr with its name.")
+def temp_dir_shared(resource: Resource) -> Iterator[Problem]:
+    """Several Pods keep Ray's sockets and logs in one folder of a shared volume."""
+    folder, pods = resource.head.params["temp-dir"].text or RAY_TEMP_DIR, Counter[str]()
+    for group in resource.groups_with_pods:
+        mount = group.mount_of(folder)
+        volume = group.pod["volumes"].named(mount["name"].text)
+        source = volume["persistentVolumeClaim", "claimName"] or volume["nfs"]
+        if source and not mount["subPathExpr"]:
+            place = str([source.value, mount["mountPath"].text, mount["subPath"].text])
+            pods[place] += group.most_replicas * group.hosts
+            if pods[place] > 1:
+                yield mount.problem(
+                    f"Pods share {folder} through this volume, so they overwrite each other's "
+                    "logs, and a driver may pick another Pod's socket and fail to connect."
+                )
+                return
 
 
 def _config_fault(text: str) -> str | None:

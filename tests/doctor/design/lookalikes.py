@@ -36,11 +36,13 @@ LOOKALIKES = [
     *(
         ({"head ray args": [command]}, "RayCluster")
         for command in (
+            "echo 'import ray; ray.init()' > /tmp/a.py",
             "(sleep 30; serve run a:b) & true",
             "ray start --head && ray job submit -- a && sleep infinity",
             "pip install ray[serve] && ray status || true",
         )
     ),
+    ({"head headService spec ports": [{"name": "a", "port": 80}]}, "RayCluster"),
     ({"workers ray args": ["ray status"]}, "RayCluster"),
     ({"head ray env": env(http_proxy="p:1", no_proxy="localhost,.svc")}, "RayCluster"),
     ({"head ray livenessProbe tcpSocket port": 6379}, "RayCluster"),

@@ -109,6 +109,18 @@ def token(secret="s", groups=ALL):
 
 # Each setting is valid, and would work without the other.
 CLASHES = [
+    error("service-port-repeated", {"head headService spec ports": [{"name": "a", "port": 8265}]}),
+    error("service-port-repeated", {"head ray ports": [{"name": "web", "containerPort": 8080}]}),
+    error(
+        "invalid-service-type",
+        {"head serviceType": "NodePort", "head headService spec clusterIP": "None"},
+    ),
+    warning("start-param-conflict", {"workers params address": "a-head-svc:6380"}),
+    warning("serve-unreachable", serving("http_options: {port: 8080}"), SERVICE),
+    warning(
+        "temp-dir-shared",
+        {**mounted("/tmp", {"nfs": {"server": "a", "path": "/"}}), "workers replicas": 2},
+    ),
     error("autoscaler-cut-off", {**AUTOSCALED, **TLS, **mounted("/tls", EMPTY, group="head")}),
     error("autoscaler-cut-off", {**AUTOSCALED, **token()}),
     error("autoscaler-cut-off", {**AUTOSCALED, "head pod automountServiceAccountToken": False}),

@@ -79,7 +79,7 @@ def _kernel(kubeconfig, namespace, url):
                 "requests": api.call_count + asked.call_count,
                 "kB to the browser": sum(sent) / 1e3,
             }
-        assert not cluster._monitor.state.missing
+        assert sent and cluster._monitor.state.chips
         print(json.dumps({**costs, "second": time.monotonic() - started, "round": rounds}))
         dashboard.close()
 

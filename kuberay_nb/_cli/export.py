@@ -7,11 +7,14 @@ import contextlib
 import shlex
 import signal
 import time
+from collections.abc import Iterator
 
 import kuberay_nb as kn
 from kuberay_nb._cli import connecting
 from kuberay_nb._core.manifest import dig
+from kuberay_nb._core.records import State
 from kuberay_nb._monitor.recording.database import file_path
+from kuberay_nb._monitor.recording.writer import Writer
 from kuberay_nb._spec.job_status import ENDED, job_status
 
 _JOB_SECONDS = 1.0
@@ -51,8 +54,7 @@ def _record(args: argparse.Namespace) -> int:
                     _record_cluster(found, args.file)
         finally:
             signal.signal(signal.SIGTERM, before)
-    if file_path(args.file).exists():
-        print(f"Open the recording with kn.replay({args.file!r}).")
+    print(f"Open the recording with kn.replay({args.file!r}).")
     return 0
 
 
@@ -67,7 +69,7 @@ def _cluster_or_job(k8s: kn.Connection, name: str) -> kn.Cluster | kn.Job:
 
 
 def _record_cluster(cluster: kn.Cluster, file: str) -> None:
-    with cluster.record(file) as recorder:
+    with _stopping(cluster.record(file)) as recorder:
         print(f"Recording {cluster.name} to {file}. Ctrl-C stops.", flush=True)
         while recorder._is_running():
             time.sleep(0.2)
@@ -82,6 +84,9 @@ def _record_job(job: kn.Job, file: str) -> None:
             f"{job.name} has {state} already, so there is nothing to record. "
             f"k8s.job({job.name!r}).report(path) says how it went."
         )
+    # A file that cannot be used is refused now, and not after a night in a queue.
+    about = State(name=job.name, namespace=job.namespace, context=job._client.context, time=0)
+    Writer(path, about, uid=job._ref.uid).close()
     print(f"Recording {job.name} to {file}, whenever it has a cluster. Ctrl-C stops.", flush=True)
     while _is_under_way(job):
         try:
@@ -90,7 +95,7 @@ def _record_job(job: kn.Job, file: str) -> None:
         except (kn.NotFound, kn.Unreachable):
             time.sleep(_JOB_SECONDS)
             continue
-        with recorder:
+        with _stopping(recorder):
             seen = None
             while recorder._is_running() and _is_under_way(job):
                 # A short job would else come and go, with its cluster, between two looks.
@@ -100,6 +105,15 @@ def _record_job(job: kn.Job, file: str) -> None:
                 time.sleep(_JOB_SECONDS)
     state = job_status(job._ref.latest).state
     print(f"{job.name} has {state if state in ENDED else 'gone'}.")
+
+
+@contextlib.contextmanager
+def _stopping(recorder: kn.Recorder) -> Iterator[kn.Recorder]:
+    """Unlike the recorder's own block, this raises a failed last write after Ctrl-C too."""
+    try:
+        yield recorder
+    finally:
+        recorder.stop()
 
 
 def _is_under_way(job: kn.Job) -> bool:

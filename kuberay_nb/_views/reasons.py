@@ -22,14 +22,14 @@ _OF_SAMPLE = {
     "spill_bytes_per_second": "A rate needs totals from before.",
     "restore_bytes_per_second": "A rate needs totals from before.",
     "volume_used_bytes": "The Pod's metrics, which give the volume's use, were not read.",
-    "cpus_used": "Ray gave no CPU reading of the Pod.",
-    "memory_used_bytes": "Ray gave no memory reading of the Pod.",
+    "cpus_used": "CPU use was not read.",
+    "memory_used_bytes": "Memory use was not read.",
 }
 _OF_TPU_SAMPLE = {
     "tensorcore_pct": "The chips were not read.",
     "hbm_used_bytes": "The chips' memory was not read, or no process used them.",
 }
-_OF_GPU_SAMPLE = {"gpu_pct": "Ray gave no GPU reading of the Pod."}
+_OF_GPU_SAMPLE = {"gpu_pct": "GPU use was not read."}
 
 
 def of_spill(state: State, pod: Pod) -> str | None:

@@ -34,6 +34,15 @@ def test_a_name_that_is_neither_kind_says_so(k8s, tmp_path, capsys):
     assert "no RayCluster 'none'" in error and "no RayJob 'none'" in error
 
 
+def test_a_rayjob_without_a_cluster_has_its_file_checked_at_once(k8s, tmp_path, capsys):
+    manifest = kn.JobSpec("held", "true", cluster=kn.ClusterSpec("c")).to_manifest()
+    manifest["spec"]["suspend"] = True
+    k8s.launch(kn.JobSpec.from_manifest(manifest), check=False)
+    (file := tmp_path / "notes").write_text("mine")
+    assert main(["record", "held", str(file), "--sandbox", "-n", k8s.namespace]) == 2
+    assert "not a recording" in capsys.readouterr().err and file.read_text() == "mine"
+
+
 @pytest.mark.slow
 def test_record_follows_a_rayjob_through_its_attempts(k8s, tmp_path, capsys):
     spec = kn.JobSpec("night", "sleep 3; exit 3", cluster=kn.ClusterSpec("c"), retries=1)

@@ -190,7 +190,7 @@ class Cluster(ResourceHandle, ClusterReader):
         return PodLog(self._client, state, name, container=container, secrets=secrets, raw=raw)
 
     def record(self, path: str | os.PathLike[str]) -> Recorder:
-        """Start writing Pods, events and readings to a file for `kn.replay`, and return at once.
+        """Start writing Pods, events, jobs and readings for `kn.replay`, and return at once.
 
         It appends to a recording of this cluster, and raises `Conflict` for any other file. If this
         handle records to that file already, returns that recorder.
@@ -360,6 +360,10 @@ class Cluster(ResourceHandle, ClusterReader):
 
     def _with_readings(self) -> State:
         return self._monitor.with_readings()
+
+    def _to_draw(self) -> State:
+        self._with_readings()
+        return self._monitor.with_jobs()
 
     def _logs_to_report(self, state: State) -> dict[str, str]:
         """The last lines of a few Pods that restarted, or that have a node but are not ready."""

@@ -60,7 +60,7 @@ _CAPTURES = {
     "#": r"(?P<%s>-?\d{1,20}(?:\.\d{1,20})?(?: ?[KMGT]i?B\b|[KMGTB]\b)?)",
     "*": r"(?P<%s>.{1,200}?)",
 }
-_SIGNS = {"*": ".{0,300}?", "^": r"^\s{0,20}", "$": "$", " ": r"\s{1,20}"}
+_SIGNS = {"^": r"^\s{0,20}", "$": "$", " ": r"\s{1,20}"}
 _TOKEN = re.compile(r"\{(\w+)([#*]?)\}|.")
 _FIELD = re.compile(r"\{(\w+):?(\w*)\}")
 _LETTERS = bytes(c | 32 if chr(c).isalpha() and c < 128 else 32 for c in range(256))
@@ -83,7 +83,11 @@ class Wording:
             return _SIGNS.get(token[0]) or re.escape(token[0])
 
         end = r"(?:\.?$|\. )" if self.text.endswith("*}") else ""
-        return re.compile(_TOKEN.sub(part, self.text) + end, re.IGNORECASE | re.MULTILINE)
+        first, *rest = (_TOKEN.sub(part, piece) for piece in re.split(r"\*(?!\})", self.text))
+        # Each gap ends at its first chance and is never tried again, as in fnmatch.
+        gaps = (f"(?=(?P<_{n}>.{{0,300}}?{piece}))(?P=_{n})" for n, piece in enumerate(rest))
+        start = r"(?<![^\s('\"`:])" if self.text.startswith("{") else ""
+        return re.compile(start + first + "".join(gaps) + end, re.IGNORECASE | re.MULTILINE)
 
 
 @dataclass(frozen=True, eq=False)

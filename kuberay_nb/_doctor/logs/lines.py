@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from kuberay_nb._core.manifest import dig
 from kuberay_nb._core.wording import uncoloured
 
-_WINDOW, _OVERLAP = 8000, 1000
+WINDOW, _OVERLAP = 8000, 1000
 _TIME = r"(?:\d{4}-\d\d-\d\d[T ])?\d\d:\d\d:[\d.,]+(?:Z|[+-]\d\d:?\d\d)?"
 _PREFIX = re.compile(
     r"\[pod/(?P<pod>[^/\s]+)/\S+\] ?"  # kubectl --prefix
@@ -41,8 +41,8 @@ class Line(NamedTuple):
 def parsed(numbered: Iterable[tuple[int, str]]) -> Iterator[Line]:
     """Yield the lines that are not blank. A very long one comes in parts that overlap."""
     for number, raw in numbered:
-        for start in range(0, max(len(raw) - _OVERLAP, 1), _WINDOW * 8):
-            text = raw[start : start + _WINDOW * 8 + _OVERLAP]
+        for start in range(0, max(len(raw) - _OVERLAP, 1), WINDOW * 8):
+            text = raw[start : start + WINDOW * 8 + _OVERLAP]
             yield from _unwrapped(Line(number, uncoloured(text) if "\x1b" in text else text))
 
 
@@ -58,9 +58,9 @@ def _unwrapped(outer: Line, *, is_record: bool = False) -> Iterator[Line]:
         line = Line(number, said, process, host, level)
         if said.startswith('{"') and not is_record and (inner := _record(line)):
             yield from _unwrapped(inner, is_record=True)
-        elif len(said) > _WINDOW:
-            for start in range(0, len(said) - _OVERLAP, _WINDOW - _OVERLAP):
-                yield line._replace(text=said[start : start + _WINDOW])
+        elif len(said) > WINDOW:
+            for start in range(0, len(said) - _OVERLAP, WINDOW - _OVERLAP):
+                yield line._replace(text=said[start : start + WINDOW])
         elif said:
             yield line
 

@@ -61,7 +61,7 @@ def numbered_findings(
     causes = _causes(scan, has_failed)
     if has_succeeded:
         causes = [seen for seen in causes if seen.kind.role == "slow"]
-    findings = []
+    findings: list[Finding] = []
     for seen in causes:
         is_fatal = has_failed or seen.kind.permanent
         is_fatal = is_fatal or (has_failed is None and seen.kind.role != "slow")
@@ -176,5 +176,5 @@ def _quoted(lead: str, lines: list[Line], masker: Masker) -> str:
 def _quote(text: str, start: int = 0) -> str:
     """One line of masked text, cut to the part around `start`."""
     start = start - _QUOTE // 4 if start > _QUOTE // 2 and len(text) > _QUOTE else 0
-    part = " ".join(text[start : start + _QUOTE].split()).rstrip(".")
+    part = " ".join(text[start : start + _QUOTE].split()).lstrip("| ").rstrip(".")
     return f"{'…' if start else ''}{part}{'…' if len(text) > start + _QUOTE else '.'}"

@@ -7,7 +7,7 @@ from collections import deque
 from dataclasses import dataclass, field
 
 from kuberay_nb._doctor.logs.catalog import RANKS, Kind, Match, kinds_in
-from kuberay_nb._doctor.logs.lines import Line
+from kuberay_nb._doctor.logs.lines import WINDOW, Line
 
 # Exceptions that the catalog does not know have no name.
 EXCEPTION = Kind("", role="general")
@@ -203,7 +203,10 @@ class Scan:
 
     def _read_ordinary(self, line: Line, printer: _Printer) -> None:
         text = line.text
-        if text.strip("-= "):
+        # A later part of a very long line may start inside a secret, where no mask can find it.
+        last = self.tail[-1] if self.tail else None
+        is_rest = last and last.number == line.number and len(last.text) == WINDOW
+        if text.strip("-= ") and not is_rest:
             self.tail.append(line)
         if _IGNORED.match(text):
             printer.is_ignored = True

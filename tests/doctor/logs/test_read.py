@@ -63,6 +63,7 @@ def test_public_reports(row):
         (["Address already in use, retrying", *raised("KeyError: 1")], "KeyError"),
         (raised("KeyError: 1", source='log("CUDA out of memory")'), "KeyError"),
         (raised("app.BadShard: 7"), "train.py, line 9: app.BadShard: 7"),
+        ([*raised("ExceptionGroup: a (1 sub-exception)"), "  | KeyError: 1"], "9: KeyError: 1."),
         (raised("TimeoutError: loader", A), "Your code"),
         (
             [*raised("KeyError: 1"), "During handling", *raised("OSError: Too many open files")],
@@ -127,6 +128,11 @@ def test_an_unknown_failure_quotes_its_faults_and_not_an_old_one():
 @pytest.mark.parametrize("before", [0, 330])
 def test_secrets_are_masked_before_the_line_is_cut(error, before):
     line = f"{error}{'.' * before} hf_{'Zq7' * 12} password=Zq7Zq7Zq7"
+    assert "Zq7" not in str(read([line], has_failed=True)[0])
+
+
+def test_a_secret_at_the_seam_of_a_long_line_is_not_quoted():
+    line = f"{'.' * 6980} hf_{'Zq7' * 12} {'.' * 2000} fatal"
     assert "Zq7" not in str(read([line], has_failed=True)[0])
 
 

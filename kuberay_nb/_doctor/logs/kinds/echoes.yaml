@@ -81,6 +81,7 @@ harmless:
     Cancelled call to retrieve preemption notice
     Failed to import from vllm._C
     NCCL INFO
+    ExceptionGroup: * <sub-exception|sub-exceptions>)
     Could not open the log file '/tmp/tpu_logs
     Could not open any log file
     Failed to <poll|detect number of|query> *TPU

@@ -7,17 +7,20 @@ import dataclasses
 import itertools
 import json
 import re
+import threading
 import time
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
 from kuberay_nb._core.errors import Conflict, Error, Unreachable
 from kuberay_nb._core.redaction import Masker
 from kuberay_nb._core.stacks import Activity, Frame, Process
-from kuberay_nb._core.timing import Deadline
-from kuberay_nb._ray.client import RayApi
+from kuberay_nb._core.timing import Deadline, pass_on_deadline
+from kuberay_nb._ray.client import RayApi, head_pod
+from kuberay_nb._ray.inside import Visit
 from kuberay_nb._ray.jobs import (
     Submitted,
     delete_job,
@@ -28,12 +31,12 @@ from kuberay_nb._ray.jobs import (
     stop_job,
 )
 from kuberay_nb._ray.on_slice import COMMAND
-from kuberay_nb._spec.programs import LOADER, PAYLOAD, packed
+from kuberay_nb._spec.programs import LOADER, PAYLOAD, packed, source
 
 _MARK = "stacks"
 _ANSWER = re.compile(rf"^{_MARK} (\{{.*\}})\n", re.MULTILINE)
 _ANSWER_SECONDS = 150
-_WATCH_SECONDS = 8
+_WATCH_SECONDS, _AT_ONCE = 8, 16
 _WIDTH = 120
 _OURS = "<kuberay-nb "
 _UNWATCHED = "no stack: it is not Python, or was started with -I, -E, -S or another PYTHONPATH"
@@ -97,7 +100,11 @@ def of_job(ray: RayApi, job: Submitted) -> Stacks:
 def activity_of(ray: RayApi, job: Submitted) -> dict[int, Activity]:
     """Watch a running job's hosts for some seconds. Those that do not answer are left out."""
     plan, labels = _plan_for(job)
-    answer = _ask(ray, {**plan, "watch": _WATCH_SECONDS if len(labels) > 1 else 1})
+    seconds = _WATCH_SECONDS if len(labels) > 1 else 1
+    try:
+        answer = _watch_by_exec(ray, list(labels.values()), seconds)
+    except Error:
+        answer = _ask(ray, {**plan, "watch": seconds})
     return {
         host: Activity(
             processes=processes,
@@ -110,6 +117,24 @@ def activity_of(ray: RayApi, job: Submitted) -> dict[int, Activity]:
         if processes is not None
         for found in [answer[labels[host]]]
     }
+
+
+def _watch_by_exec(ray: RayApi, labels: list[str], seconds: float) -> dict[str, Any]:
+    """Far quicker than a job, and starts no Ray worker, but needs the right to exec."""
+    state = ray.cluster.state
+    pods = {pod.name: pod for pod in state.pods}
+
+    def watch(label: str) -> Any:
+        program = f"{source('ask_stacks')}\nprint(json.dumps(observed({label!r}, {seconds})))"
+        if pod := pods.get(label) or head_pod(state):
+            visit = Visit(ray, pod, None, threading.Event())
+            with contextlib.suppress(ValueError):
+                said = visit.run(["python3", "-ISc", program], _ANSWER_SECONDS)["texts"][0]
+                return json.loads(said)
+        raise Unreachable(f"{label} gave no stacks.")
+
+    with ThreadPoolExecutor(_AT_ONCE, "kuberay-nb stacks", pass_on_deadline()) as pool:
+        return dict(zip(labels, pool.map(watch, labels), strict=True))
 
 
 def _plan_for(job: Submitted) -> tuple[dict[str, Any], dict[int, str]]:

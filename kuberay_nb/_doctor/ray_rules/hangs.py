@@ -122,6 +122,8 @@ def _is_hung(run: Run, places: list[_Place]) -> bool:
 
 def _places(run: Run) -> list[_Place]:
     found: dict[object, _Place] = {}
+    if not any(host.processes for host in run.hosts.values()):
+        return []  # it has just ended, or `submit` did not start it
     for number, host in sorted(run.hosts.items()):
         stack = next((process.threads[0] for process in host.processes if process.threads), ())
         doing = _doing(host, stack)

@@ -89,6 +89,7 @@ def test_the_first_real_error_is_the_root_cause(lines, said):
     "lines",
     [
         [KILLED, *STEPS],
+        ["(raylet) WARNING: 4 PYTHON worker processes have been started on node"] * 2,
         ["[Compiling module jit_step] Very slow compile?"] * 3,
         [*raised("ConnectionResetError: Connection reset by peer", A), STEPS[0]],
         [*raised("OSError: No space left on device", B), "done in 4 s"],

@@ -565,6 +565,7 @@ read-only-array:
     ValueError: assignment destination is read-only
 
 too-many-workers:
+  doubtful: true
   role: passing
   says: |
     {count#} PYTHON worker processes have been started

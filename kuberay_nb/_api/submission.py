@@ -97,7 +97,7 @@ class Submission(Discoverable):
         """Why the job waits, hangs or has failed, the root cause first. `ignore` silences codes.
 
         It reads the job's log, Ray's state and Kubernetes. If the job is silent, it also watches
-        its hosts' stacks, which takes some ten seconds and disturbs nothing.
+        its hosts' stacks, which takes some 15 seconds and disturbs nothing.
 
         Example:
             run.diagnose()

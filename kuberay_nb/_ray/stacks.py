@@ -36,7 +36,7 @@ from kuberay_nb._spec.programs import LOADER, PAYLOAD, packed, source
 _MARK = "stacks"
 _ANSWER = re.compile(rf"^{_MARK} (\{{.*\}})\n", re.MULTILINE)
 _ANSWER_SECONDS = 150
-_WATCH_SECONDS, _AT_ONCE = 8, 16
+_WATCH_SECONDS, _AT_ONCE = 12, 16
 _WIDTH = 120
 _OURS = "<kuberay-nb "
 _UNWATCHED = "no stack: it is not Python, or was started with -I, -E, -S or another PYTHONPATH"

@@ -239,6 +239,11 @@ CASES = {
     ),
     "an evaluation": (silent(host(2, "f()", cores=0.9), PSUM), "note job-quiet", "computing"),
     "a slow host": (silent(host(6, "sleep(3)", has_moved=True), PSUM), "note job-quiet", ""),
+    "steps too short to see": (
+        silent(host(9, "psum(x)", bytes_per_second=300), SLEEP),
+        "note job-quiet",
+        "host 0 is moving on",
+    ),
     "all on one line": (silent(PSUM, PSUM), "note job-quiet", "hosts 0, 1 are"),
     "nobody waits for another": (silent(SLEEP, LOADER), "note job-quiet", ""),
     "one host is done": (silent(SLEEP, ENDED), "note job-quiet", ""),

@@ -18,6 +18,8 @@ SILENT_SECONDS = 20
 # After this long, a line that looks like work is no excuse for keeping the others waiting.
 _EXCUSED_SECONDS = 1800
 _BUSY_CORES, _BUSY_BYTES_PER_SECOND = 0.05, 50_000
+# A host that waits for ever writes next to nothing, while a step that ends is answered.
+_STEPPING_BYTES_PER_SECOND = 20
 
 _COMPILING = re.compile(r"backend_compile|compile_or_get_cached|_cached_compilation|lower_jaxpr")
 _SAVING = re.compile(r"checkpoint|ckpt|orbax|(?<![a-z])save|upload", re.IGNORECASE)
@@ -116,7 +118,7 @@ def _is_hung(run: Run, places: list[_Place]) -> bool:
         return False
     is_waited_for = places[-1].doing >= _Doing.UNKNOWN and bool(places[-1].stack)
     if run.silent_seconds > _EXCUSED_SECONDS:
-        return is_waited_for and not any(place.work == "compiling" for place in places)
+        return is_waited_for and not any(place.work in ("compiling", "moving on") for place in places)
     return is_waited_for and not any(place.work for place in places)
 
 
@@ -156,7 +158,10 @@ def _work(host: Activity, stack: Sequence[Frame], doing: _Doing) -> str:
         return "saving"
     if host.bytes_per_second > _BUSY_BYTES_PER_SECOND:
         return "reading or writing"
-    return "computing" if host.cores > _BUSY_CORES else "moving on" if host.has_moved else ""
+    if host.cores > _BUSY_CORES:
+        return "computing"
+    is_stepping = doing >= _Doing.UNKNOWN and host.bytes_per_second > _STEPPING_BYTES_PER_SECOND
+    return "moving on" if host.has_moved or is_stepping else ""
 
 
 def _own(stack: Sequence[Frame]) -> Sequence[Frame]:

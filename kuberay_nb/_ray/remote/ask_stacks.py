@@ -16,7 +16,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-THREAD_SECONDS, SIGNAL_SECONDS, NODE_SECONDS, MEASURE_SECONDS = 3, 3, 60, 3
+THREAD_SECONDS, SIGNAL_SECONDS, NODE_SECONDS, MEASURE_SECONDS = 3, 3, 60, 10
 THREAD = re.compile(r"^(?:Current t|T)hread (0x[0-9a-f]+).*\n((?:  .*\n)*)", re.MULTILINE)
 FRAME = re.compile(r'^  File "(.*)", line (\S+) in (.*)', re.MULTILINE)
 LIBRARY = re.compile(

@@ -45,3 +45,11 @@ def test_a_list_of_only_pods_is_enough(name, codes, tmp_path):
     (tmp_path / "pods.yaml").write_text(yaml.safe_dump(pods))
     found = kn.check(tmp_path / "pods.yaml")
     assert [finding.code for finding in found if finding.severity != "note"] == codes
+
+
+def test_a_running_job_without_its_log_is_not_passed_as_healthy(tmp_path):
+    listing = yaml.safe_load((CASES / "job-waits-on-infeasible-task.yaml").read_text("utf-8"))
+    listing["items"].pop()  # the submitter
+    (tmp_path / "job.yaml").write_text(yaml.safe_dump(listing))
+    (note,) = kn.check(tmp_path / "job.yaml")
+    assert (note.code, note.severity) == ("job-stuck", "note") and "job/demo" in note.fix

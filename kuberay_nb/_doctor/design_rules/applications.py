@@ -205,14 +205,6 @@ def no_group_has_gpus(resource: Resource) -> Iterator[Problem]:
 @rule("no-pod-is-enough", "warning", "Ask for less, or give one group's Pods that much.")
 def no_pod_is_enough(resource: Resource) -> Iterator[Problem]:
     """A job's entrypoint or a Serve replica asks for more than any one Pod has."""
-    cpus = resource.head.params["num-cpus"]
-    if (
-        resource.kind != "RayCluster"
-        and cpus.text == "0"
-        and not (resource.workers or resource.borrowed)
-    ):
-        message = "The head offers no CPU and there are no workers, so no task ever starts."
-        yield cpus.problem(message, "Add a worker group, or remove num-cpus.")
     for field, who, name, wanted, _ in _demands(resource):
         offers = [offer(group, name) for group in resource.groups_with_pods]
         if not offers or None in offers:

@@ -59,7 +59,16 @@ def job_failed(live: ResourceSnapshot) -> Iterator[Problem]:
 def job_stuck(live: ResourceSnapshot) -> Iterator[Problem]:
     """A RayJob is running, but its log ends in a wait or a fault. What may pass only warns."""
     state = live.top["status", "jobStatus"]
-    if state.text == "RUNNING" and not live.is_over and (log := live.job_log):
+    if state.text != "RUNNING" or live.is_over:
+        return
+    if not ((log := live.job_log) or live.snapshot.has_record):
+        yield state.problem(
+            "The job is running. Only its log would show a task that can never be scheduled, or "
+            "any other wait, and this file does not have it.",
+            f"Check that: kubectl logs -n {live.namespace} job/{live.name} | kuberay-nb check -",
+            severity="note",
+        )
+    elif log:
         masker = Masker(live.top.root)
         for found in log_findings(log.split("\n"), object="", has_failed=False, masker=masker)[:1]:
             message = f"The job is running, but the end of its log shows this. {found.message}"

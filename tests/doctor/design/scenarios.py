@@ -216,7 +216,6 @@ CLASHES = [
     error("serve-config", deployment(BUNDLE + "max_replicas_per_node: 1"), SERVICE),
     error("serve-config", deployment(BUNDLE + "ray_actor_options: {num_cpus: 2}"), SERVICE),
     warning("cluster-too-small", deployment("num_replicas: 7, max_replicas_per_node: 1"), SERVICE),
-    warning("no-pod-is-enough", {**HEAD_ALONE, "head params num-cpus": "0"}, JOB),
 ]
 
 SCENARIOS = [

@@ -45,7 +45,11 @@ _MEASURES = {
 # These have a chart only where they were read.
 _USAGE = (_CPUS, "memory_used_bytes", "gpu_pct")
 _JOB_ROWS, _MAX_BARS = 3, 40
-_JOB_COLOURS = {"RUNNING": "#2f7de1", "SUCCEEDED": "#12a17b", "FAILED": "#e0524d"}
+_JOB_MARKS = {
+    "RUNNING": ("#2f7de1", "◔"),
+    "SUCCEEDED": ("#12a17b", "✓"),
+    "FAILED": ("#e0524d", "✕"),
+}
 _TIME = attrgetter("time")
 
 _Histories = Sequence[Sequence[Sample]]
@@ -331,12 +335,13 @@ def _bars(jobs: Iterable[JobSpan], start: float, end: float) -> list[JobBar]:
         until = min(max(job.ended or end, since + (end - start) / 200), end)
         row = min(range(_JOB_ROWS), key=lambda row: max(free_at[row], since))
         free_at[row] = max(free_at[row], until)
-        name = f"{job.status.lower()}: {' '.join(job.command.split())}"
-        room = int(70 * (until - since) / (end - start))
+        colour, glyph = _JOB_MARKS.get(job.status, (_GREY, "○"))
+        command = " ".join(job.command.split())
+        name, room = f"{glyph} {command}", int(90 * (until - since) / (end - start))
         label = name if len(name) <= room else f"{name[: room - 1]}…" * (room > 5)
         took = f", for {duration(job.ended - job.started)}" if job.ended else ""
-        text = f"{job.id}, from {clock(job.started)}{took}, {name[:80]}"
-        bars.append(JobBar(since, until, row, _JOB_COLOURS.get(job.status, _GREY), label, text))
+        text = f"{job.id}, from {clock(job.started)}{took}, {job.status.lower()}: {command[:80]}"
+        bars.append(JobBar(since, until, row, colour, label, text))
     return bars
 
 
@@ -567,6 +572,7 @@ def _plotly_jobs(shown: Timeline) -> dict[str, Any]:
         "textposition": "inside",
         "insidetextanchor": "start",
         "textangle": 0,
+        "constraintext": "none",
         "textfont": {"color": "#fff"},
         "hoverinfo": "text",
         "hovertext": [html.escape(bar.text, quote=False) for bar in bars],

@@ -50,8 +50,9 @@ GROUP_VARIABLE, HOSTS_VARIABLE = "KUBERAY_NB_ON", "KUBERAY_NB_HOSTS"
 
 @functools.cache
 def source(module: str) -> str:
-    """The text of a module of `_ray/remote/`."""
-    return (resources.files("kuberay_nb") / "_ray" / "remote" / f"{module}.py").read_text("utf-8")
+    """The text of a module of `_ray/remote/`, with another's in place of `"<source of NAME>"`."""
+    text = (resources.files("kuberay_nb") / "_ray" / "remote" / f"{module}.py").read_text("utf-8")
+    return re.sub(r'"<source of (\w+)>"', lambda found: repr(source(found[1])), text)
 
 
 def packed(plan: Mapping[str, Any], *modules: str) -> str:

@@ -2,7 +2,7 @@
 
 A thread sleeps on a pipe, and answers into an unlinked file, whose name says how to reach it.
 `stacks.py` opens both through /proc, which takes the same user and no other right. It runs at the
-start of every Python, so it imports next to nothing.
+start of every Python, so it imports next to nothing. In a driver, it also starts `ledger.py`.
 """
 
 from __future__ import annotations
@@ -14,6 +14,7 @@ import sys
 
 # Ignored by default, so it harms no process that has lost its handler.
 SIGURG = 23
+LEDGER, LEDGER_FILE = "<source of ledger>", "<kuberay-nb ledger>"
 _open: list[tuple[int, int]] = []
 
 
@@ -30,14 +31,13 @@ def described() -> str:
     lines = []
     for thread, top in sys._current_frames().items():
         if thread != _thread.get_ident():
-            lines.append(f"Thread {thread:#x}")
-            frame = top
+            own, frame = [f"Thread {thread:#x}"], top
             while frame:
                 code = frame.f_code
-                lines.append(
-                    f'  File "{code.co_filename}", line {frame.f_lineno} in {code.co_name}'
-                )
+                own.append(f'  File "{code.co_filename}", line {frame.f_lineno} in {code.co_name}')
                 frame = frame.f_back  # type: ignore[assignment]
+            if not any(f'"{LEDGER_FILE}"' in line for line in own):
+                lines += own
     return "\n".join([*lines, "End\n"])
 
 
@@ -67,6 +67,24 @@ def watch() -> None:
     _thread.start_new_thread(quietly, (answer, questions, answers, os.fstat(answers).st_ino))
 
 
+def start_ledger() -> None:
+    names = {"__name__": "kuberay_nb_ledger"}
+    exec(compile(LEDGER + "\nstart()", LEDGER_FILE, "exec"), names)
+
+
+class RayFinder:
+    """Finds no module, but sees Ray being imported, and has `ray.init` start the ledger."""
+
+    is_done = False
+
+    def find_spec(self, *_: object) -> None:
+        if not self.is_done:
+            hooks = getattr(sys.modules.get("ray._private.worker"), "_post_init_hooks", None)
+            if hooks is not None:
+                self.is_done = True
+                hooks.append(lambda: quietly(start_ledger))
+
+
 def run_hidden_sitecustomize() -> None:
     """Import the image's or the user's, which then takes this module's place."""
     here, ours = os.path.dirname(__file__), sys.modules.pop(__name__)  # noqa: PTH120
@@ -83,4 +101,5 @@ def run_hidden_sitecustomize() -> None:
 if __name__ == "sitecustomize":
     quietly(watch)
     os.register_at_fork(after_in_child=lambda: quietly(watch))
+    sys.meta_path.insert(0, RayFinder())
     run_hidden_sitecustomize()

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Protocol, runtime_checkable
 from kuberay_nb._actions.contexts import list_namespaces
 from kuberay_nb._actions.edit import Change, owner_of
 from kuberay_nb._actions.preflight import Preflight, preflight
+from kuberay_nb._actions.resize import with_stores
 from kuberay_nb._actions.scale import plan_removal, plan_scale, plan_suspension
 from kuberay_nb._actions.wait import Obstacles
 from kuberay_nb._api.cluster import Cluster
@@ -35,7 +36,9 @@ from kuberay_nb._monitor.listing import Listed, list_clusters, list_jobs, list_s
 from kuberay_nb._profiles.inventory import Inventory
 from kuberay_nb._ray.jobs import Submitted, list_submissions
 from kuberay_nb._ray.serve import Call, RequestRun
+from kuberay_nb._ray.spill import read_spill
 from kuberay_nb._sizing.memory import ModelFit
+from kuberay_nb._sizing.spill_owners import Spilling, Store
 from kuberay_nb._spec.cluster import ClusterSpec
 from kuberay_nb._spec.job_status import queue_of
 from kuberay_nb._views.capacity import capacity_figure
@@ -152,6 +155,12 @@ class ClusterControls:
         """Plan the edits that lead from `original`, which `read_spec` gave, to `edited`."""
         change = self._cluster.diff(original._with_manifest(edited.to_manifest()))
         return Proposal(self._cluster, change)
+
+    def plan_stores(self, stores: Iterable[Store]) -> Proposal:
+        return Proposal(self._cluster, self._cluster.diff(with_stores(self._cluster.spec, stores)))
+
+    def spilling(self) -> Spilling:
+        return read_spill(self._cluster._monitor.current_ray())
 
     def delete(self) -> str | None:
         """Delete the cluster, and return what still bills. Raises if it has gone already."""

@@ -116,7 +116,12 @@ class _Reader:
             for key, driver in drivers.items()
             if driver.nodes is None
             and (key in ledgers or spilled)
-            and any([*(held.spilled for held in driver.ledger.values()), *map(driver.ran_during, bursts)])
+            and any(
+                [
+                    *(held.spilled for held in driver.ledger.values()),
+                    *map(driver.ran_during, bursts),
+                ]
+            )
         ]
         is_running = any(drivers[key].ended == math.inf for key in suspects)
         unlisted = self._each("Ray's objects", [0] * is_running, lambda _: self._live(ledgers))

@@ -195,7 +195,9 @@ class Spilling:
             if job is None or job in part.suspects or (part.driver and part.driver.job == job):
                 parts[part.node].append(part)
         for node in (self.nodes[key] for key in parts if key in self.nodes):
-            store = max((self._store(node, part, parts[node.id]) for part in parts[node.id]), key=_peak)
+            store = max(
+                (self._store(node, part, parts[node.id]) for part in parts[node.id]), key=_peak
+            )
             found[node.group] = max(found.get(node.group, store), store, key=_peak)
         return list(found.values())
 
@@ -244,7 +246,9 @@ class Spilling:
             running = [index for index, driver in there.items() if driver.ran_during(burst)]
             suspects = frozenset(there[index].job for index in running)
             # Only a job with enough objects to fill much of the store is taken for the cause.
-            able = [i for i in running if rooms[i] or there[i].unlisted_bytes > node.store_bytes / 2]
+            able = [
+                i for i in running if rooms[i] or there[i].unlisted_bytes > node.store_bytes / 2
+            ]
             taken = 0
             if len(suspects) == 1:
                 index, taken = (able or running)[-1], size

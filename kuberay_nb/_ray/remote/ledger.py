@@ -7,7 +7,6 @@ Only an object's owner knows that, and Ray keeps no trace of it once the object 
 from __future__ import annotations
 
 import atexit
-import contextlib
 import json
 import os
 import threading
@@ -41,30 +40,30 @@ class Ledger:
         self.written = ""
         self.homes: dict[str, tuple[str, int]] = {}  # each stored object's first node, and size
         self.settled: set[str] = set()  # spilled, or too small for the store
-        self.busy = threading.Lock()
-        self.pid = os.getpid()
+        self.busy, self.pid, self.is_over = threading.Lock(), os.getpid(), False
+        # An older Ray has no such lock, and so gets no ledger.
+        self.alive = ray._private.worker._connect_or_shutdown_lock
 
     def follow(self) -> None:
-        with contextlib.suppress(Exception):  # the job matters more than its ledger
-            while self.is_current():
-                started = time.thread_time()
-                self.update()
-                time.sleep(max(LEAST_REST_SECONDS, REST_FACTOR * (time.thread_time() - started)))
-
-    def is_current(self) -> bool:
-        return self.pid == os.getpid() and self.worker.current_job_id == self.job
+        while not self.is_over:
+            started = time.thread_time()
+            self.update()
+            time.sleep(max(LEAST_REST_SECONDS, REST_FACTOR * (time.thread_time() - started)))
 
     def update(self) -> None:
-        # To call into a core worker that is shutting down would end the process.
-        alive = ray._private.worker._connect_or_shutdown_lock
-        with self.busy, contextlib.suppress(Exception):
-            if alive.acquire(blocking=False):
+        """Every call into Ray is made under its lock: one during its shutdown ends the process."""
+        with self.busy:
+            if self.pid == os.getpid() and self.alive.acquire(blocking=False):
                 try:
-                    if self.worker.connected and self.is_current():
+                    worker = self.worker
+                    self.is_over = not worker.connected or worker.current_job_id != self.job
+                    if not self.is_over:
                         self.look()
+                        self.write()
+                except Exception:
+                    pass  # the job matters more than its ledger
                 finally:
-                    alive.release()
-                self.write()
+                    self.alive.release()
 
     def look(self) -> None:
         core, nodes = self.worker.core_worker, self.record["nodes"]

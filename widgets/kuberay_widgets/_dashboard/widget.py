@@ -2,34 +2,30 @@
 
 from __future__ import annotations
 
-import math
 import time
 from collections.abc import Callable
 from functools import partial
 
 import ipywidgets
 
-from kuberay_nb import Cluster, InvalidSpec, Job, NotFound, Recording, Service, Slice
+from kuberay_nb import Cluster, InvalidSpec, Job, NotFound, Recording, Service
 from kuberay_nb._api.protocols import ClusterAdapter, RecordingAdapter, StateSource, WorkloadAdapter
-from kuberay_nb._core.quantities import MIB, to_quantity
-from kuberay_nb._core.records import Group, State
-from kuberay_nb._hardware.slices import known_slice
-from kuberay_nb._views.markup import Markup, notice
+from kuberay_nb._core.records import State
+from kuberay_nb._views.markup import Markup
 from kuberay_nb._views.panels import PANELS, overview
 from kuberay_nb._views.selection import Selection
-from kuberay_nb._views.spill_design import Peak, peak_notice, spill_peak
-from kuberay_widgets._base import Component, Pane, controls, form, refill, reveal, styled
+from kuberay_widgets._base import Component, form, styled
 from kuberay_widgets._dashboard.inspector import Inspector
 from kuberay_widgets._dashboard.operations import Operations
 from kuberay_widgets._dashboard.panels import Click, ClickRelay, PanelView, TimeSeries
+from kuberay_widgets._dashboard.spill import SpillDrawer
 from kuberay_widgets._dashboard.submissions import Submissions
 from kuberay_widgets._dashboard.updates import LiveUpdates, ReplayControls
 from kuberay_widgets._dashboard.workload import WorkloadView
-from kuberay_widgets._spill_planner import SpillPlanner
 
 # Cheap at any size, so drawn as each state arrives. The others are throttled.
 _UNTHROTTLED = ("header", "pods", "findings")
-_FILTERED = ("pods", "tpu", "spill", "series", "events")
+_FILTERED = ("pods", "usage", "tpu", "spill", "series", "events")
 _RANGES = [
     ("Whole run", 0),
     ("Last 10 minutes", 600),
@@ -37,8 +33,6 @@ _RANGES = [
     ("Last 6 hours", 21600),
     ("Last day", 86400),
 ]
-_RESIZE = "plan from this run"
-_NO_PEAK = "There is no peak to plan from: no Pod has been seen with spilled objects on its disk."
 
 
 class Dashboard(Component):
@@ -133,7 +127,7 @@ class Dashboard(Component):
         under: dict[str, list[ipywidgets.Widget]] = {
             "header": [self._banner, ClickRelay(self._clicked)],
             "insights": [self._toolbar, self._inspector],
-            "spill": [_SpillResizer(latest)],
+            "spill": [SpillDrawer(latest, self._cluster)],
         }
         self._refreshers: list[Callable[[], None]] = []
         if self._cluster:
@@ -184,7 +178,7 @@ class Dashboard(Component):
             view.show_age(now, live=self._cluster is not None)
 
     def _select(self) -> None:
-        views = [self._panels[name] for name in _FILTERED]
+        views = [view for name, view in self._panels.items() if name in _FILTERED]
         for view in views:
             view.selection.query, view.selection.page = self._toolbar.filter.value, 0
         views += self._inspector.views
@@ -238,51 +232,3 @@ class _Toolbar(Component):
         after = names.index(self._inspected) + 1 if self._inspected in names else 0
         self._inspected = names[after % len(names)]
         self._on_inspect(self._inspected)
-
-
-class _SpillResizer(Component):
-    """Opens the spill planner with the peak that a run measured."""
-
-    def __init__(self, latest: Callable[[], State]) -> None:
-        super().__init__()
-        self._latest = latest
-        self._notice, self._holder = Pane(), ipywidgets.VBox()
-        self._drawer = styled(ipywidgets.VBox([self._notice, self._holder]), "krn-drawer")
-        find = partial(self._in_background, "find the peak", self._plan)
-        start = self._button("Resize from this run", _RESIZE, find)
-        self._dismiss = self._button("Close the planner", _RESIZE, lambda: self._hold(None))
-        self.children = (controls(start, self._dismiss), self._banner, self._drawer)
-        self._hold(None)
-
-    def _plan(self) -> None:
-        peak = spill_peak(self._latest())
-        self._notice.show(peak_notice(peak) if peak else notice(_NO_PEAK))
-        self._hold(_planner(peak) if peak else None, is_open=True)
-
-    def _hold(self, planner: SpillPlanner | None, *, is_open: bool = False) -> None:
-        with self._lock:
-            refill(self._holder, [planner] if planner else [])
-            for part in (self._drawer, self._dismiss):
-                reveal(part, is_open)
-
-
-def _planner(peak: Peak) -> SpillPlanner:
-    pods = 1 if peak.group is None else max(peak.group.pods, 1)
-    store = {"object_store": _whole_mib(peak.store_bytes)} if peak.store_bytes else {}
-    return SpillPlanner(
-        _whole_mib(peak.used_bytes * pods),
-        pattern="driver" if peak.on_head else "hold",
-        pods=pods,
-        accelerator=_slice_of(peak.group),
-        **store,  # type: ignore[arg-type]
-    )
-
-
-def _whole_mib(size_bytes: int) -> str:
-    return to_quantity(math.ceil(size_bytes / MIB) * MIB)
-
-
-def _slice_of(group: Group | None) -> Slice | None:
-    if group and group.tpu_accelerator and group.tpu_topology:
-        return known_slice(group.tpu_accelerator, group.tpu_topology, group.chips_per_host)
-    return None

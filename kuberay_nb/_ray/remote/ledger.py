@@ -89,7 +89,7 @@ class Ledger:
 
     def note(self, key: str, place: dict[str, Any]) -> None:
         size, nodes, tasks = place["object_size"], self.record["nodes"], self.record["tasks"]
-        if size and key not in self.homes:
+        if (size or 0) > 0 and key not in self.homes:
             if place["node_ids"]:
                 node = place["node_ids"][0]
                 self.homes[key] = (node, size)

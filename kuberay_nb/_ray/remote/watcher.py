@@ -68,7 +68,7 @@ def watch() -> None:
 
 
 def start_ledger() -> None:
-    names = {"__name__": "kuberay_nb_ledger"}
+    names = {"__name__": "kuberay-nb ledger"}
     exec(compile(LEDGER + "\nstart()", LEDGER_FILE, "exec"), names)
 
 

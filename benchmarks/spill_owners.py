@@ -43,8 +43,8 @@ ray.data.range_tensor(1600, shape=(8192,), override_num_blocks=8).random_shuffle
 # The sandbox gives no Pod a store over 512 MiB.
 WORKLOADS = {
     "hold": (1, HOLD.format(epochs=1, blocks=12)),
-    "epochs": (2, HOLD.format(epochs=3, blocks=24)),
     "shuffle": (1, SHUFFLE),
+    "epochs": (2, HOLD.format(epochs=3, blocks=24)),
 }
 SETTLE_SECONDS = 5  # for Ray's totals
 
@@ -75,14 +75,16 @@ def measure(cluster, name):
     job, total = spilled(cluster, source)
     neighbour.stop()
     jobs = cluster.spill(by="job").set_index("job").spilled_bytes
-    print(cluster.spill(by="operator").query("job == @job").to_string())
+    print(cluster.spill(by="operator").to_string())
     print(f"{name}: {jobs[job] / total:.1%} of {total // MIB} MiB went to the job,", end=" ")
     print(f"and {jobs[neighbour.id]} bytes to its neighbour")
     spec = cluster.resized_spec(job)
     store = int(spec.group("data").to_manifest()["rayStartParams"]["object-store-memory"])
     for size in (store, store // 2):
         restart(cluster, cluster.spec.replace_group("data", object_store=size))
-        print(f"{name}: a store of {size // MIB} MiB spills {spilled(cluster, source)[1] // MIB} MiB")
+        job, total = spilled(cluster, source)
+        own = cluster.spill(by="job").set_index("job").spilled_bytes[job]
+        print(f"{name}: a store of {size // MIB} MiB spills {max(total, own) // MIB} MiB")
 
 
 def main():

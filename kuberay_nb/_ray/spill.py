@@ -16,7 +16,7 @@ from urllib.parse import urlencode
 import msgspec
 
 from kuberay_nb._core.errors import Error
-from kuberay_nb._core.manifest import dig, dig_items, dig_mapping
+from kuberay_nb._core.manifest import dig, dig_mapping
 from kuberay_nb._core.quantities import KIB, MIB
 from kuberay_nb._core.redaction import Masker
 from kuberay_nb._core.wording import counted
@@ -48,6 +48,8 @@ class _Ledger(msgspec.Struct):
     nodes: dict[str, Held]
     tasks: dict[str, int]
     shuffles: list[str]
+    parent: str | None = None
+    error: str | None = None
 
 
 def read_spill(ray: RayApi) -> Spilling:
@@ -97,43 +99,50 @@ class _Reader:
         self, jobs: list[Object], ledgers: Mapping[str, _Ledger], spilled: list[Node]
     ) -> list[Driver]:
         known = {job["job_id"] or job["submission_id"]: job for job in jobs}
-        submissions = {job["submission_id"]: job for job in jobs if job["submission_id"]}
-        drivers = {}
-        # Ray lists only the last driver of a submission.
-        for key in {*known, *ledgers}:
-            ledger = ledgers.get(key)
-            job = known.get(key) or submissions.get(ledger and ledger.submission) or {}
-            drivers[key] = Driver(
-                job=self._mask(job.get("submission_id") or (ledger and ledger.submission) or key),
-                started=ledger.started if ledger else (job["start_time"] or 0) / 1000,
-                ended=(job.get("end_time") or math.inf) / 1000,
-                nodes=None if ledger or job["job_id"] else frozenset(),
-                ledger=ledger.nodes if ledger else {},
-            )
+        # Ray lists only the last driver of a submission, but each has a ledger.
+        drivers = {key: self._driver(key, known, ledgers.get(key)) for key in {*known, *ledgers}}
         bursts = [burst for node in spilled for burst in node.bursts or [Burst(0)]]
         suspects = [
             key
             for key, driver in drivers.items()
-            if driver.nodes is None
-            and (key in ledgers or spilled)
-            and any(
-                [
-                    *(held.spilled for held in driver.ledger.values()),
-                    *map(driver.ran_during, bursts),
-                ]
-            )
+            if any(held.spilled for held in driver.ledger.values())
+            or (driver.nodes is None and any(map(driver.ran_during, bursts)))
         ]
-        is_running = any(drivers[key].ended == math.inf for key in suspects)
-        unlisted = self._each("Ray's objects", [0] * is_running, lambda _: self._live(ledgers))
-        listed = self._each("A job's tasks", suspects, lambda key: self._rows("tasks", job_id=key))
+        unlisted: Counter[str] = Counter()
+        if any(drivers[key].ended == math.inf for key in suspects):
+            try:
+                unlisted = self._live(ledgers)
+            except Error as error:
+                self._gaps["objects"] = f"Ray's objects could not be read: {error}"
+        listed = self._each("A job's tasks", suspects, lambda key: self._rows("tasks", key))
         for key, (tasks, is_all) in listed.items():
             drivers[key] = dataclasses.replace(
                 drivers[key],
                 nodes=self._places(known.get(key), tasks, spilled) if is_all else None,
                 operators=self._operators(ledgers[key], tasks) if key in ledgers else {},
-                unlisted_bytes=unlisted.get(0, {}).get(key, 0),
+                unlisted_bytes=unlisted[key],
             )
         return list(drivers.values())
+
+    def _driver(self, key: str, known: Mapping[str, Object], ledger: _Ledger | None) -> Driver:
+        job = known.get(key, {})
+        if ledger is None:
+            name, started = job["submission_id"], (job["start_time"] or 0) / 1000
+        else:
+            own = [
+                one for one in known.values() if one["submission_id"] == (ledger.submission or "")
+            ]
+            job = own[0] if own else known.get(ledger.parent or key, job)
+            name, started = job.get("submission_id") or ledger.submission, ledger.started
+            if ledger.error:
+                self._gaps["ledger"] = f"A driver's ledger failed: {self._mask(ledger.error)}."
+        return Driver(
+            job=self._mask(name or key),
+            started=started,
+            ended=(job.get("end_time") or math.inf) / 1000,
+            nodes=None if ledger or job["job_id"] else frozenset(),
+            ledger=ledger.nodes if ledger else {},
+        )
 
     def _places(self, job: Object | None, tasks: list[Object], nodes: list[Node]) -> frozenset[str]:
         """The nodes of a job's tasks, and of its driver."""
@@ -182,13 +191,13 @@ class _Reader:
         # Older versions of Ray start each piece with a digit, for success.
         return self._ray.request("GET", f"/api/v0/logs/file?{query}").removeprefix(b"1")
 
-    def _rows(self, kind: str, **equal: str) -> tuple[list[Object], bool]:
-        """Rows of the state API, and whether that is all. In detail, each has its runtime env."""
-        query = {"limit": _MOST_ROWS, "timeout": 20}
-        for column, value in equal.items():
-            query |= {"filter_keys": column, "filter_predicates": "=", "filter_values": value}  # type: ignore[dict-item]
+    def _rows(self, kind: str, job: str | None = None) -> tuple[list[Object], bool]:
+        """Rows of the state API, and whether that is all. Not in detail, which repeats envs."""
+        query = {"limit": str(_MOST_ROWS), "timeout": "20"}
+        if job:
+            query |= {"filter_keys": "job_id", "filter_predicates": "=", "filter_values": job}
         found = dig(self._ray.json("GET", f"/api/v0/{kind}?{urlencode(query)}"), "data", "result")
-        rows = list(dig_items(found, "result"))
+        rows: list[Object] = found["result"]
         return rows, len(rows) < _MOST_ROWS and found["total"] <= found["num_after_truncation"]
 
     def _each(self, what: str, keys: Iterable[K], read: Callable[[K], T]) -> dict[K, T]:

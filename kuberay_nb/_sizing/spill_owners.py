@@ -137,7 +137,6 @@ class Spilling:
         unlisted = [driver.unlisted_bytes for driver in self.drivers]
         for node in self.nodes.values():
             self._parts += self._unseen(node, unlisted)
-        self._totals = _sums((part.node, part.size) for part in self._parts)
 
     def by_job(self) -> list[Share]:
         """Every job, the largest first, and last what is unattributed."""
@@ -271,10 +270,11 @@ class Spilling:
 
     def _lost(self, parts: Iterable[_Part]) -> float | None:
         sizes = _sums((part.node, part.size) for part in parts)
+        # As a rate, since the totals can be some seconds behind the logs.
         seconds = [
-            node.disk_seconds * size / self._totals[key]
+            node.disk_seconds * size / node.spilled_bytes
             for key, size in sizes.items()
-            if (node := self.nodes.get(key)) and node.disk_seconds
+            if (node := self.nodes.get(key)) and node.spilled_bytes
         ]
         return max(seconds, default=None) if sizes else 0
 

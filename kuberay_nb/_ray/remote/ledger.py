@@ -7,6 +7,7 @@ Only an object's owner knows that, and Ray keeps no trace of it once the object 
 from __future__ import annotations
 
 import atexit
+import contextlib
 import json
 import os
 import threading
@@ -21,6 +22,7 @@ LEAST_REST_SECONDS = 0.2
 REST_FACTOR = 50  # so that it takes at most 2% of the driver's time
 TASK_DIGITS = 48  # an object's id starts with its task's
 LOOK_AT_ONCE = 1000
+SMALLEST_STORED = 100 * 1024  # what is smaller stays in its owner's memory
 
 
 class Ledger:
@@ -32,6 +34,7 @@ class Ledger:
         self.record: dict[str, Any] = {
             "id": self.job.hex(),
             "submission": worker.core_worker.get_job_config().metadata.get("job_submission_id"),
+            "parent": os.environ.get("RAY_JOB_ID"),  # the job that holds this host
             "started": time.time(),
             "nodes": {},
             "tasks": {},
@@ -59,15 +62,17 @@ class Ledger:
                     self.is_over = not worker.connected or worker.current_job_id != self.job
                     if not self.is_over:
                         self.look()
-                        self.write()
-                except Exception:
-                    pass  # the job matters more than its ledger
+                except Exception as error:  # the job matters more than its ledger
+                    self.record["error"] = repr(error)[:200]
                 finally:
                     self.alive.release()
+                with contextlib.suppress(OSError):
+                    self.write()
 
     def look(self) -> None:
         core, nodes = self.worker.core_worker, self.record["nodes"]
-        live = {key for key, held in core.get_all_reference_counts().items() if any(held.values())}
+        counts = core.get_all_reference_counts()
+        live = {os.fsdecode(key) for key, count in counts.items() if any(count.values())}
         self.homes = {key: home for key, home in self.homes.items() if key in live}
         self.settled &= live
         unsettled = list(live - self.settled)
@@ -94,7 +99,7 @@ class Ledger:
                 node = place["node_ids"][0]
                 self.homes[key] = (node, size)
                 nodes.setdefault(node, {"made": 0, "peak": 0, "spilled": 0})["made"] += size
-            elif size < ray._config.max_direct_call_object_size():
+            elif size < SMALLEST_STORED:
                 self.settled.add(key)
         if place["did_spill"] and key in self.homes:
             self.settled.add(key)
@@ -105,7 +110,7 @@ class Ledger:
 
     def write(self) -> None:
         text = json.dumps(self.record)
-        if self.record["nodes"] and text != self.written:
+        if (self.record["nodes"] or "error" in self.record) and text != self.written:
             draft = self.path.with_name(f".draft-{self.pid}")
             draft.write_text(text + "\n")
             draft.replace(self.path)

@@ -28,7 +28,7 @@ def answer(questions: int, answers: int, inode: int) -> None:
 
 def described() -> str:
     """The other threads' stacks, as faulthandler writes them."""
-    lines = []
+    lines: list[str] = []
     for thread, top in sys._current_frames().items():
         if thread != _thread.get_ident():
             own, frame = [f"Thread {thread:#x}"], top

@@ -45,7 +45,8 @@ class SpillDrawer(Component):
     def _open(self, action: str, build: Callable[[], list[ipywidgets.Widget]]) -> None:
         for each in (_READ, _RESIZE):
             self._banner.report(each, None)
-        opening = self._hold([Pane(busy("Reading…"))])
+        self._hold([Pane(busy("Reading…"))])
+        opening = self._opening
 
         def work() -> None:
             parts: list[ipywidgets.Widget] = []
@@ -60,13 +61,12 @@ class SpillDrawer(Component):
 
         self._in_background(action, work)
 
-    def _hold(self, parts: list[ipywidgets.Widget]) -> object:
+    def _hold(self, parts: list[ipywidgets.Widget]) -> None:
         with self._lock:
             refill(self._drawer, parts)
             for part in (self._drawer, self._dismiss):
                 reveal(part, bool(parts))
             self._opening = object()
-            return self._opening
 
     def _owners(self) -> list[ipywidgets.Widget]:
         assert self._cluster is not None

@@ -20,6 +20,7 @@ STORE_MARGIN = 1.3
 """For copies of other Pods' objects, and for a next run that is spread less evenly."""
 _CLOCK_SECONDS = 2  # how far a node's clock, or a write's end, may be from a job's own times
 _NOISE_BYTES = 2 * MIB  # a raylet's log rounds to MiB
+_NO_TIME = "The time is not known: its Pods have gone, or have yet to report it."
 
 
 @dataclass(frozen=True)
@@ -153,12 +154,14 @@ class Spilling:
         shares = []
         for job, own in parts.items():
             doubt = "Some of the unattributed bytes may be its own." if job in suspects else None
+            if (lost := self._lost(own)) is None:
+                doubt = doubt or _NO_TIME
             shares.append(
                 Share(
                     job=job,
                     spilled_bytes=sum(part.size for part in own),
                     estimated_bytes=sum(part.size for part in own if job and not part.is_seen),
-                    lost_seconds=self._lost(own),
+                    lost_seconds=lost,
                     missing=doubt if job else " ".join([why, *self.gaps]),
                 )
             )
@@ -181,7 +184,7 @@ class Spilling:
                         spilled_bytes=size,
                         estimated_bytes=0 if operator else job.estimated_bytes,
                         lost_seconds=lost,
-                        missing=None if operator else why,
+                        missing=(_NO_TIME if lost is None else None) if operator else why,
                     )
                 )
         return shares

@@ -106,8 +106,11 @@ def _table(spilling: Spilling, jobs: Sequence[Share], total: int) -> Markup:
             for share in own[:_MOST_OPERATORS]:
                 label = muted("\u2003", share.operator or "Operator not known")
                 rows.append(_row(label, share, total))
+            if own[_MOST_OPERATORS:]:
+                more = '\u2003spill(by="operator") has the smaller ones.'
+                rows.append(tag("tr", tag("td.krn-muted", more, colspan=3)))
     return join(
-        table(("Job and operator", "Spilled", ">Time lost"), rows),
+        table(("Job and operator", "Spilled", ">Time\u00a0lost"), rows),
         caption(
             "≈ marks an estimate. Time lost is a share of the slowest Pod’s time on writing and "
             "reading back; tasks that did not wait for it lost less."

@@ -67,6 +67,7 @@ def test_objects_in_use_point_to_a_running_job_and_count_once():
 def test_a_ledger_outlives_its_pod_but_the_time_is_then_unknown():
     [share] = Spilling([], [job("a", held=(400, 400, 300))]).by_job()
     assert (share.spilled_bytes, share.lost_seconds) == (300 * MIB, None)
+    assert "Pods have gone" in share.missing
 
 
 def test_operators_add_up_to_their_job_and_share_the_slowest_pods_time():

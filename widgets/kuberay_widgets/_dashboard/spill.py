@@ -76,7 +76,7 @@ class SpillDrawer(Component):
     def _sizes(self) -> list[ipywidgets.Widget]:
         parts = self._store_parts(self._cluster) if self._cluster else []
         peak = spill_peak(self._latest())
-        title = heading("Spill volume", muted("to go on spilling")) if parts else None
+        title = heading("Or go on spilling") if parts else None
         parts.append(Pane(join(title, peak_notice(peak) if peak else notice(_NO_PEAK))))
         return [*parts, _planner(peak)] if peak else parts
 
@@ -109,6 +109,7 @@ class _StoreChange(Component):
             dialog.propose(plan, "Apply", asked_by=button)
 
         button: ipywidgets.Button = self._button("Use these stores…", _RESIZE, ask)
+        self.layout.margin = "0 0 16px"
         self.children = (controls(button), self._banner, dialog)
 
 

@@ -18,6 +18,7 @@ from kuberay_nb._actions.delete import (
 )
 from kuberay_nb._actions.diagnose import diagnose_with_ray
 from kuberay_nb._actions.edit import Change, read_spec
+from kuberay_nb._actions.resize import stores_for, with_stores
 from kuberay_nb._actions.scale import plan_removal, plan_scale, plan_suspension
 from kuberay_nb._api.base import ClusterReader, ResourceHandle
 from kuberay_nb._api.hosts import Hosts
@@ -40,7 +41,9 @@ from kuberay_nb._ray.cells import Cells
 from kuberay_nb._ray.client import head_pod
 from kuberay_nb._ray.hold import Hold
 from kuberay_nb._ray.jobs import list_submissions, read_submission, submit_job
+from kuberay_nb._ray.spill import read_spill
 from kuberay_nb._spec.cluster import ClusterSpec
+from kuberay_nb._views.spill_owners import owners_frame
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -298,6 +301,29 @@ class Cluster(ResourceHandle, ClusterReader):
         hosts = Hosts(self._monitor, hold, working_dir=working_dir, allow_pickle=allow_pickle)
         self._hosts.add(hosts._cells)
         return hosts
+
+    def spill(self, by: Literal["pod", "job", "operator"] = "pod") -> pd.DataFrame:
+        """What has spilled: a row per Pod, with its store and volume, or per job or operator.
+
+        Jobs that have ended count too. What cannot be traced has the row "(unattributed)".
+
+        Example:
+            cluster.spill(by="job")[["job", "spilled_bytes", "estimated_lost_seconds"]]
+        """
+        rows = arguments.choice(by, ("pod", "job", "operator"), "grouping")
+        if rows == "pod":
+            return super().spill()
+        return owners_frame(read_spill(self._monitor.current_ray()), rows)
+
+    def resized_spec(self, job: str | None = None) -> ClusterSpec:
+        """`spec`, with object stores in which its jobs so far would not have spilled.
+
+        `job`, a submission's id, sizes them for that one. Memory grows where the store needs it.
+
+        Example:
+            cluster.apply(cluster.resized_spec(), restart=True)
+        """
+        return with_stores(self.spec, stores_for(read_spill(self._monitor.current_ray()), job))
 
     def submissions(self) -> pd.DataFrame:
         """The jobs that were submitted to this cluster, by anyone, the newest first."""

@@ -20,6 +20,9 @@ from kuberay_nb._kube.client import Client, Object
 _PODS_NAMED = 8
 _LONGEST_SILENCE_SECONDS = 24 * 3600
 
+# From `_ray/remote/recorder.py`. One may land in the middle of a line of the job's.
+READINGS_LINE = re.compile(r"\[kuberay-nb readings (\d{1,4})/(\d{1,4})\] ([A-Za-z0-9+/=]+)\n")
+
 _ROTATED = "[The beginning of this log is lost: the kubelet has rotated it away.]\n"
 _VERDICT = re.compile(r"Job '.*' (succeeded|failed|was stopped)")
 _RAY_CLI_LINE = re.compile(
@@ -89,10 +92,20 @@ class PodLog:
 
 
 def submitter_log(client: Client, resource: Object) -> str | None:
-    """Read the log of a RayJob's submitter, or None if none has one.
+    """Read the log of a RayJob's submitter, less its readings, or None if none has one.
 
     Of several, it takes the fullest, since the later ones may have found Ray gone.
     """
+    logs = [without_readings(log) for _, log in submitter_logs(client, resource)]
+    return max(logs, key=lambda log: (bool(job_output(log)), len(log)), default=None)
+
+
+def without_readings(log: str) -> str:
+    return READINGS_LINE.sub("", log)
+
+
+def submitter_logs(client: Client, resource: Object) -> list[tuple[Object, str]]:
+    """Each submitter Pod of a RayJob's attempt that has a log, with all of that log."""
     metadata = resource["metadata"]
     path = paths.core(metadata["namespace"], "pods")
     listing = client.get(path, labelSelector=f"job-name={metadata['name']}")
@@ -104,8 +117,8 @@ def submitter_log(client: Client, resource: Object) -> str | None:
                 log = client.read(f"{path}/{pod['metadata']['name']}/log", params)
             except (InvalidSpec, NotFound):
                 continue  # it has not started, or has gone
-            logs.append(log.decode(errors="replace"))
-    return max(logs, key=lambda log: (bool(job_output(log)), len(log)), default=None)
+            logs.append((pod, log.decode(errors="replace")))
+    return logs
 
 
 def job_output(log: str) -> str | None:

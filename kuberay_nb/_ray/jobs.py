@@ -18,7 +18,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import quote, urlencode
 from weakref import WeakKeyDictionary
 
 from kuberay_nb._core import arguments
@@ -32,6 +32,7 @@ from kuberay_nb._kube.client import Object
 from kuberay_nb._kube.errors import confirmed
 from kuberay_nb._ray.client import RayApi
 from kuberay_nb._ray.on_slice import COMMAND, GROUP, HOSTS, NOTEBOOK, OWNER, TIMEOUT, on_slice
+from kuberay_nb._ray.remote.recorder import HOST_LINE
 from kuberay_nb._ray.working_dir import pack
 from kuberay_nb._spec import programs
 from kuberay_nb._spec.files.text import read_text
@@ -48,7 +49,6 @@ WHOLE_BYTES_PER_SECOND = 100_000
 
 # How the driver of a job on a slice starts its own lines.
 NOTE = "[slice] "
-_HOST_LINE = re.compile(r"^\[slice\] Host \d+ is Pod (\S+)(?: of slice \S+)?\.$", re.MULTILINE)
 _LOADER_LINE = re.compile(r"Running entrypoint for job \S+: .*exec python -c .*KUBERAY_NB_DRIVER")
 # In a variable, so that Ray's own pages still show the command.
 _PRELUDE = 'eval "$KUBERAY_NB_START"; '
@@ -113,8 +113,7 @@ def submit_job(
     elif slice is not None:
         raise InvalidSpec("slice needs the name of its TPU group too, as in on='tpu'.")
     job_id = _new_id()
-    if on is None or seconds:
-        _add_prelude(body, job_id, seconds)
+    _add_prelude(ray, body, job_id, seconds)
     return start_job(ray, {**body, "submission_id": job_id})
 
 
@@ -123,9 +122,15 @@ def _new_id() -> str:
     return f"raysubmit_{uuid.uuid4().hex[:16]}"
 
 
-def _add_prelude(body: dict[str, Any], job_id: str, timeout: int | None) -> None:
+def _add_prelude(ray: RayApi, body: dict[str, Any], job_id: str, timeout: int | None) -> None:
     """Have the job's shell run `remote/prelude.py` first."""
-    plan = {"job": job_id, "timeout": timeout, "watcher": programs.source("watcher")}
+    recorder = {
+        "address": f"127.0.0.1:{ray.port('dashboard-port', 8265)}",
+        "file": _record_file(job_id),
+        "hosts": int(body["metadata"].get(HOSTS, 0)),
+    }
+    watcher = programs.source("watcher")
+    plan = {"job": job_id, "timeout": timeout, "watcher": watcher, "recorder": recorder}
     ours = {"KUBERAY_NB_START": _START, _PRELUDE_PAYLOAD: programs.packed(plan, "prelude")}
     body["runtime_env"]["env_vars"] = {**body["runtime_env"].get("env_vars", {}), **ours}
     body["entrypoint"] = _PRELUDE + body["entrypoint"]
@@ -193,6 +198,17 @@ def read_job_log(ray: RayApi, job_id: str) -> str:
     return str(ray.json("GET", f"{_job_path(job_id)}/logs", timeout=_LOG_SECONDS)["logs"])
 
 
+def read_record_text(ray: RayApi, job_id: str) -> str:
+    """What a job's recorder last wrote on the head. Raises if it wrote nothing."""
+    node = ray.json("GET", _job_path(job_id)).get("driver_node_id")
+    query = urlencode({"node_id": node, "filename": _record_file(job_id)})
+    return ray.request("GET", f"/api/v0/logs/file?{query}").decode(errors="replace") if node else ""
+
+
+def _record_file(job_id: str) -> str:
+    return f"kuberay-nb-readings-{job_id}.txt"
+
+
 def stop_job(ray: RayApi, job_id: str) -> None:
     ray.json("POST", f"{_job_path(job_id)}/stop")
 
@@ -242,7 +258,7 @@ def _pods_of(ray: RayApi, job_id: str, hosts: int) -> tuple[str, ...]:
             log = ray.log_bytes(f"job-driver-{job_id}.log", f"0-{MIB - 1}").decode(errors="replace")
         except Error:
             log = read_job_log(ray, job_id)
-        if len(pods := _HOST_LINE.findall(log)) >= hosts:
+        if len(pods := HOST_LINE.findall(log)) >= hosts:
             placed[job_id] = tuple(pods[:hosts])
     return placed.get(job_id, ())
 
@@ -276,7 +292,7 @@ class LogReader:
         if is_last := final and not self.is_behind:
             text += self._unfinished + self._decoder.decode(b"", True)
             self._unfinished = ""
-        return _lines(self._stream.feed(_of_host(text, self._host), final=is_last))
+        return _lines(self._stream.feed(of_host(text, self._host), final=is_last))
 
     def read_all(self, tail: int | None) -> list[str]:
         """All the lines so far, or the last `tail` of them, however far back they are."""
@@ -301,7 +317,7 @@ class LogReader:
             except Error:
                 text, is_all = read_job_log(self._ray, self._id), True
             text = io.StringIO(text, newline=None).read()
-            text = _of_host(text if is_all else text.partition("\n")[2], self._host)
+            text = of_host(text if is_all else text.partition("\n")[2], self._host)
             if is_sure := is_all or text.count("\n") >= count + KEY_LINES:
                 break
         return _lines(self._masker.mask(text))[-count:] if count else [], is_sure
@@ -341,7 +357,7 @@ class LogReader:
         return rest
 
 
-def _of_host(text: str, host: int | None) -> str:
+def of_host(text: str, host: int | None) -> str:
     """One host's lines as it printed them, or all but Ray's echo of the driver's loader."""
     lines = io.StringIO(text)
     if host is None:

@@ -85,10 +85,11 @@ def _rewritten(env: Tree, job: Mapping[str, Any], rewrite: Callable[[str], str])
     return env if meets_no_shell else walk(env)
 
 
-def template_for(cluster: object) -> Tree | None:
+def template_for(cluster: object, *, always: bool = False) -> Tree | None:
     """The submitter's template for a RayCluster's spec, or None if KubeRay's own will do.
 
     That has the head's image, but not the means to pull it, nor auth that is set by env.
+    With `always`, None only if the head has no image.
     """
     pod = dig_mapping(cluster, "headGroupSpec", *POD)
     ray = dig_mapping(pod, "containers", 0)
@@ -97,7 +98,7 @@ def template_for(cluster: object) -> Tree | None:
     version = images.image_ray_version(dig_text(ray, "image")) or dig(cluster, "rayVersion")
     if env == [AUTH_DISABLED] and images.is_before(version, FIRST_TO_REQUIRE_AUTH):
         env = []
-    if not (dig_text(ray, "image") and (inherited or env)):
+    if not (dig_text(ray, "image") and (inherited or env or always)):
         return None
     container = {**CONTAINER, "image": ray["image"], **({"env": env} if env else {})}
     spec = plain_copy({"restartPolicy": "Never", **inherited, "containers": [container]})

@@ -1,10 +1,11 @@
-"""Runs in a job's shell before its command: prints the watcher's variables, and keeps its timeout.
+"""Runs in a job's shell before its command: starts its recorder and timer, and sets its watcher.
 
 It is sent as text and runs on the cluster, so it may use only Python 3.8 and Ray 2.9.
 """
 
 from __future__ import annotations
 
+import contextlib
 import os
 import shlex
 import signal
@@ -12,6 +13,7 @@ import time
 from pathlib import Path
 from typing import Any
 
+from kuberay_nb._ray.remote.recorder import beside_job
 from kuberay_nb._ray.remote.stacks import watched
 
 STOP_SECONDS = 120
@@ -39,7 +41,24 @@ def stop_after(seconds: int, job_id: str) -> None:
     signal.pause()
 
 
+def start_recorder(plan: dict[str, Any]) -> None:
+    """In a session of its own and with no output, so that the job and it never meet."""
+    shell, log = os.getpgrp(), Path("/proc/self/fd/2").resolve()
+    if log.is_file() and os.fork() == 0:
+        try:
+            os.setsid()
+            os.chdir("/")
+            nowhere = os.open(os.devnull, os.O_RDWR)
+            for stream in (0, 1, 2):
+                os.dup2(nowhere, stream)
+            beside_job(plan, shell, log)
+        finally:
+            os._exit(0)
+
+
 def main(_: str, plan: dict[str, Any]) -> None:
+    with contextlib.suppress(OSError):
+        start_recorder(plan["recorder"])
     if plan["timeout"] and os.fork() == 0:
         os.dup2(2, 1)  # the shell reads our output to its end
         stop_after(plan["timeout"], plan["job"])

@@ -44,6 +44,9 @@ class Submitter:
             mounted = self.mounts.link_files(self.container, links)
             environment = process_environment(self.variables, links, mounted)
             environment[_ADDRESS] = address
+            # A path would name a file of the image. A command is no more than the line itself.
+            if self.variables.get("BASH_ENV", "").startswith("`"):
+                environment["BASH_ENV"] = self.variables["BASH_ENV"]
             if is_before(image_ray_version(self.container["image"]), _FIRST_TO_QUOTE):
                 environment["SANDBOX_OLD_QUOTING"] = "1"
             command = ["/bin/bash", "-ce", "--", relocated(self._script(address), mounted)]

@@ -10,8 +10,8 @@ from kuberay_nb._core.manifest import dig, dig_items, dig_text, named, plain_cop
 from kuberay_nb._kube import paths
 from kuberay_nb._kube.client import Client, Object
 from kuberay_nb._spec import programs, submitter
+from kuberay_nb._spec.submitter import RECORDER
 
-RECORDER = "KUBERAY_NB_RECORDER"
 _SCRIPT = "KUBERAY_NB_START"
 # Bash expands BASH_ENV, and reads the file so named before KubeRay's own line. That line, the
 # job's command and the exit code so stay as they are, whatever becomes of the recorder.

@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import os
+from pathlib import Path
 from typing import TYPE_CHECKING
 
+from kuberay_nb._actions.save import save_report
 from kuberay_nb._api.base import Workload
+from kuberay_nb._api.run_report import rayjob_page
 from kuberay_nb._core import arguments
 from kuberay_nb._core.errors import (
     Conflict,
@@ -84,6 +88,25 @@ class Job(Workload):
         """
         count = None if tail is None else arguments.count(tail, "tail")
         return last_lines(self._log(self._ref.read(), raw=arguments.flag(raw, "raw")), count)
+
+    def report(self, path: str | os.PathLike[str]) -> Path:
+        """Write one HTML page: how it ended and why, its readings, and where time and money went.
+
+        It needs no cluster, only the RayJob and its submitter's Pod. It replaces an earlier report,
+        but no other file.
+
+        Example:
+            k8s.job("train").report("train.html")
+        """
+        resource = self._ref.read()
+        page = rayjob_page(
+            self._client,
+            resource,
+            masker=self._masker(resource),
+            log=lambda: self._log(resource),
+            diagnose=self.diagnose,
+        )
+        return save_report(page, path)
 
     def stacks(self) -> Stacks:
         """Where the Python processes of a job with `on=` are now, on each host."""

@@ -29,6 +29,8 @@ class Spilled(Struct, frozen=True, array_like=True):
     pod: str
     spilled_bytes: int
     restored_bytes: int
+    milliseconds: int
+    """Spent writing and reading."""
     store_bytes: int | None
 
 

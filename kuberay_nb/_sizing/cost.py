@@ -119,6 +119,19 @@ def cost_of(
     return Cost(tuple(lines), prices.source)
 
 
+def pod_prices(spec: ClusterSpec, prices: Prices = LIST_PRICES) -> dict[str, float]:
+    """An hour of one Pod with its disks, on demand, for each group whose machines have a price."""
+    hourly, one = {}, Scale(1, 1, 1)
+    for name, group in [(labels.HEAD_GROUP, spec.head), *((g.name, g) for g in spec.workers)]:
+        manifest = group.to_manifest()
+        pods = one.times(hosts_per_replica(manifest))
+        parts = [CostLine(name, *part) for part in _machines(manifest, one, pods, prices)]
+        if pods.count and all(part.per_hour is not None for part in parts):
+            parts += _disks(name, manifest, pods, prices, _GKE_DISK_TYPES)
+            hourly[name] = Cost(tuple(parts), prices.source).per_hour / pods.count
+    return hourly
+
+
 def machines_per_hour(group: WorkerGroup, prices: Prices) -> float | None:
     """An hour of a group's starting replicas without disks, or None if a part has no price."""
     manifest = group.to_manifest()

@@ -15,6 +15,8 @@ from kuberay_nb._spec.options.container import AUTH_MODE_ENV, AUTH_TOKEN_ENV
 from kuberay_nb._spec.runtime_env import yaml_mapping
 
 TEMPLATE = ("spec", "submitterPodTemplate")
+RECORDER = "KUBERAY_NB_RECORDER"
+"""The variable in which `launch` gives the submitter its recorder."""
 CONTAINER = {
     "name": "ray-job-submitter",
     "resources": {

@@ -1,11 +1,12 @@
-"""A cluster's state as one HTML page that loads nothing."""
+"""One HTML page that loads nothing, and a cluster's state as such a page."""
 
 from __future__ import annotations
 
+import time
 from collections.abc import Mapping
 
 from kuberay_nb._core.records import State
-from kuberay_nb._views.markup import caption, clock, join, scoped, section, stylesheet, tag
+from kuberay_nb._views.markup import Content, caption, clock, join, scoped, section, stylesheet, tag
 from kuberay_nb._views.panels import overview
 
 GENERATOR = '<meta name="generator" content="kuberay-nb">'
@@ -37,11 +38,15 @@ pre {{ margin: 0; font-size: 12px; white-space: pre-wrap; overflow-wrap: anywher
 
 
 def report_html(state: State, *, title: str, logs: Mapping[str, str] | None = None) -> str:
-    taken = caption(f"Written by kuberay-nb, as of {clock(state.time, '%Y-%m-%d %H:%M:%S %Z')}.")
     tails = [section(f"Log of {pod}", tag("pre", log)) for pod, log in (logs or {}).items()]
     card = tag("div.krn-card", tails) if tails else None
+    return page_html(title, overview(state), card, as_of=state.time)
+
+
+def page_html(title: str, *cards: Content, as_of: float | None = None) -> str:
+    moment = clock(as_of or time.time(), "%Y-%m-%d %H:%M:%S %Z")
     return _PAGE.format(
         generator=GENERATOR,
         head=join(tag("title", title), stylesheet()),
-        body=scoped(tag("h1", title), taken, overview(state), card),
+        body=scoped(tag("h1", title), caption(f"Written by kuberay-nb, as of {moment}."), cards),
     )

@@ -36,7 +36,7 @@ _CONSEQUENCES = {
     "Resume": "It runs from the start on a new cluster, which costs money.",
 }
 
-_JOB_TONES: dict[str, Tone] = {
+JOB_TONES: dict[str, Tone] = {
     "succeeded": "good",
     "failed": "bad",
     "stopped": "warn",
@@ -90,7 +90,7 @@ def workload_question(verb: str, kind: str, name: str, context: str, namespace: 
 
 def job_panel(status: JobStatus, *, retries: int, deadline: int | None, queue: bool) -> Markup:
     """A RayJob's steps, time, attempt and message."""
-    tone = _JOB_TONES.get(status.state, "busy")
+    tone = JOB_TONES.get(status.state, "busy")
     message = (f"{status.reason}: " if status.reason else None, status.message)
     return section(
         "Progress",

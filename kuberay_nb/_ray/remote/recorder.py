@@ -136,11 +136,13 @@ class Record:
             return {}
         # Ray leaves out what is zero, and writes large numbers as text.
         total = [int(store.get(f"{what}BytesTotal", 0)) for what in ("spilled", "restored")]
+        total.append(round(sum(store.get(f"{x}TimeTotalS", 0) for x in ("spill", "restore")) * 1e3))
         if not past:  # what a node had spilled before the job is not the job's
-            past.append((now, total if is_first else [0, 0]))
+            past.append((now, total if is_first else [0, 0, 0]))
         if total != past[-1][1]:
-            sums = self.spills.setdefault(own["pod"], [0, 0, int(store["objectStoreBytesAvail"])])
-            for at in (0, 1):
+            size = int(store["objectStoreBytesAvail"])
+            sums = self.spills.setdefault(own["pod"], [0, 0, 0, size])
+            for at in (0, 1, 2):
                 sums[at] += total[at] - past[-1][1][at]
         past.append((now, total))
         while past[1][0] <= now - REFRESH_SECONDS:
@@ -184,7 +186,7 @@ class Record:
         spills = sorted(([pod, *sums] for pod, sums in self.spills.items()), key=lambda s: -s[1])
         if spills[MOST_NAMED:]:
             rest = spills[MOST_NAMED:]
-            sums = [sum(spill[at] for spill in rest) for at in (1, 2)]
+            sums = [sum(spill[at] for spill in rest) for at in (1, 2, 3)]
             spills[MOST_NAMED:] = [[f"{len(rest):,} more", *sums, None]]
         whole = {
             **self.facts,

@@ -256,8 +256,8 @@ class PodRunner:
     async def _run_main(
         self, container: KubeletContainer, variables: dict[str, str], mounts: Mounts, output: Log
     ) -> Exit:
-        async def annotate(note: str) -> None:
-            notes = {labels.NOTE: note, labels.SIMULATED: "true" if chips else None}
+        async def annotate(note: str, is_simulated: bool = False) -> None:
+            notes = {labels.NOTE: note, labels.SIMULATED: "true" if chips or is_simulated else None}
             patch = {"metadata": {"uid": self._uid, "annotations": notes}}
             await _with_retries(lambda: self._context.api.patch(self._path, patch))
 
@@ -265,6 +265,7 @@ class PodRunner:
         is_first = container is self.status.main[0]
         if is_submitter(container.spec, variables):
             await self._set_ready(container, True)
+            await annotate("The TPU readings in its log are simulated.", is_simulated=True)
             submitter = Submitter(self.pod, container.spec, variables, mounts)
             return await submitter.run(self._context.rays.network, self._read, output)
         if is_first and (line := read_start_line(container.spec, variables)):

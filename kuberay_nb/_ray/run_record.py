@@ -77,6 +77,8 @@ def last_record(log: str) -> RunRecord | None:
             copies.append(parts)
     for parts in reversed(copies):
         with contextlib.suppress(ValueError, zlib.error, msgspec.DecodeError):
-            text = zlib.decompressobj().decompress(base64.b64decode("".join(parts)), _MOST_BYTES)
-            return msgspec.json.decode(text, type=RunRecord)
+            packed = zlib.decompressobj()
+            text = packed.decompress(base64.b64decode("".join(parts)), _MOST_BYTES)
+            if packed.eof:  # so its checksum was right
+                return msgspec.json.decode(text, type=RunRecord)
     return None

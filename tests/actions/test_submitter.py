@@ -17,7 +17,7 @@ def test_a_job_on_a_running_cluster_gets_a_submitter_to_match(k8s):
     job = k8s.launch(spec)
     pod = job._ref.read()["spec"]["submitterPodTemplate"]["spec"]
     assert pod["imagePullSecrets"] == PULLS
-    assert pod["containers"][0]["env"] == [{"name": "RAY_AUTH_MODE", "value": "disabled"}]
+    assert pod["containers"][0]["env"][0] == {"name": "RAY_AUTH_MODE", "value": "disabled"}
     assert k8s.launch(spec) is job
 
 

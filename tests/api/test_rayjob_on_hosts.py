@@ -4,7 +4,9 @@ import pytest
 
 import kuberay_nb as kn
 from tests.api.running.conftest import RAY_VERSION
+from tests.api.running.test_report import body
 from tests.support.waiting import eventually
+from tests.views.page import having, text
 
 pytestmark = [pytest.mark.slow, pytest.mark.operator]
 
@@ -39,5 +41,9 @@ def test_a_rayjob_runs_on_every_host_and_its_cluster_goes_when_one_fails(sandbox
             with pytest.raises(kn.JobFailed, match=r"host 1 \(Pod \S+\) exited with code 3"):
                 job.wait(timeout=120, quiet=True)
             eventually(lambda: name not in set(k8s.clusters()["name"]))
+            page = body(k8s.job("overnight").report(tmp_path / "report.html"))
+            assert text(having(page, "data-part", "log")[0]) == "1 a b 1 é"
+            assert len(having(page, "data-series", "store_used_bytes")[0].findall(".//path")) == 3
+            assert "kuberay-nb readings" not in job.logs(raw=True)
         finally:
             job.delete()

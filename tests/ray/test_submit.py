@@ -135,7 +135,7 @@ def test_the_command_is_one_word_to_the_heads_shell():
 
 
 @pytest.mark.parametrize(
-    "name", ["driver", "claim", "guard", "stacks", "watcher", "ask_stacks", "prelude"]
+    "name", ["driver", "claim", "guard", "stacks", "watcher", "ask_stacks", "prelude", "recorder"]
 )
 def test_what_runs_on_the_cluster_needs_nothing_of_ours_that_is_not_sent(name):
     tree = ast.dump(ast.parse(programs.source(name), feature_version=(3, 8)))

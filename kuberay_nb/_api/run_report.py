@@ -13,7 +13,7 @@ import msgspec
 from msgspec import structs
 
 from kuberay_nb._core import labels
-from kuberay_nb._core.errors import Error
+from kuberay_nb._core.errors import Error, NotFound
 from kuberay_nb._core.findings import Finding
 from kuberay_nb._core.manifest import dig, dig_int, dig_items, dig_text, named
 from kuberay_nb._core.records import Event, Sample, State
@@ -60,6 +60,7 @@ def submission_page(monitor: ClusterMonitor, job_id: str, diagnose: Diagnose) ->
     try:
         job = read_submission(ray := monitor.current_ray(), job_id)
     except Error as error:
+        run.outcome = "lost" if isinstance(error, NotFound) else "unknown"
         run.message = f"Ray cannot tell how it ended. {error}"
         kept = "It was kept on the head, which cannot be read. A RayJob's outlives its cluster."
         run.notes.update(dict.fromkeys(("log", "time", *_FROM_THE_RECORD), kept))
@@ -184,8 +185,8 @@ def _why_no_record(resource: Object) -> str:
             "or BASH_ENV of its own."
         )
     return (
-        "No submitter Pod's log holds readings. The first come after 30 s, need KubeRay 1.4 or "
-        "later, and go with that Pod, as when its node is removed."
+        "No submitter Pod's log holds readings. The first come after 30 s, need its shell to be "
+        "bash, and go with that Pod, as when its node is removed."
     )
 
 
@@ -329,8 +330,8 @@ def _page(run: Run, diagnose: Diagnose) -> str:
         run.findings = diagnose()
         if not run.findings:
             run.notes["why"] = "diagnose() has no findings."
-    if not run.state.events:
-        run.notes.setdefault("events", "There are none. Kubernetes keeps events for about an hour.")
+    none = "" if any(event.type == "Warning" for event in run.state.events) else "None. "
+    run.notes.setdefault("events", f"{none}Kubernetes keeps events for about an hour.")
     return run_report_html(run)
 
 

@@ -16,6 +16,7 @@ from kuberay_nb._views.findings import findings_list
 from kuberay_nb._views.markup import (
     Content,
     Markup,
+    Tone,
     badge,
     caption,
     clock,
@@ -34,6 +35,7 @@ from kuberay_nb._views.panel_pods import events_panel
 from kuberay_nb._views.report import page_html
 from kuberay_nb._views.workloads import JOB_TONES
 
+_TONES: dict[str, Tone] = {**JOB_TONES, "lost": "bad", "unknown": "warn"}
 _MOMENT = "%b %d %H:%M:%S"
 _NO_CHIP_READINGS = (
     "Ray gave no readings of the chips. For TPUs it needs Ray 2.48 or later, with "
@@ -82,7 +84,8 @@ class Run:
 
 
 def run_report_html(run: Run) -> str:
-    tone, state = JOB_TONES.get(run.outcome, "busy"), run.state
+    tone, state = _TONES.get(run.outcome, "busy"), run.state
+    warned = replace(state, events=tuple(e for e in state.events if e.type == "Warning"))
     times = [
         f"{word} {clock(time, _MOMENT)}"
         for word, time in (("started", run.started), ("ended", run.ended))
@@ -105,7 +108,7 @@ def run_report_html(run: Run) -> str:
         _section(run, "lost", "Pods lost", _losses(run)),
         _section(run, "spill", "What spilled", join(run.own_spill, _spills(run))),
         _section(run, "readings", "Over the whole run", _charts(run)),
-        _section(run, "events", "Events", state.events and events_panel(state)),
+        _section(run, "events", "Warnings", warned.events and events_panel(warned)),
     )
     return page_html(f"Report of {run.name}", card)
 

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import base64
 import contextlib
-import http.client
 import json
 import os
 import re
@@ -205,6 +204,7 @@ class Record:
 
 def ask(address: str, path: str) -> Any:
     """Ray refuses a token that it did not ask for, so the first request has none."""
+    import http.client  # slow, and a job's shell waits for this module
 
     def get(headers: dict[str, str]) -> tuple[int, bytes]:
         with contextlib.closing(http.client.HTTPConnection(address, timeout=20)) as connection:

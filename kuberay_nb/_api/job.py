@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import os
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from kuberay_nb._actions.check import Findings, known_codes
+from kuberay_nb._actions.diagnose import diagnose_rayjob, failure
 from kuberay_nb._actions.save import save_report
 from kuberay_nb._api.base import Workload
 from kuberay_nb._api.run_report import rayjob_page
@@ -88,6 +91,17 @@ class Job(Workload):
         """
         count = None if tail is None else arguments.count(tail, "tail")
         return last_lines(self._log(self._ref.read(), raw=arguments.flag(raw, "raw")), count)
+
+    def diagnose(self, *, ignore: Iterable[str] = ()) -> Findings:
+        """Why it waits, hangs or has failed, the root cause first. `ignore` silences codes.
+
+        It reads Kubernetes and the job's log and, while its cluster lasts, Ray's state and stacks.
+        """
+        silenced, cluster = known_codes(ignore), None
+        with contextlib.suppress(Forbidden):
+            cluster = self._cluster_of(self._ref.read())
+        monitor = cluster._monitor if cluster else None
+        return Findings(diagnose_rayjob(self._ref, monitor, self.logs, silenced))
 
     def report(self, path: str | os.PathLike[str]) -> Path:
         """Write one HTML page: how it ended and why, its readings, and where time and money went.
@@ -230,4 +244,5 @@ class Job(Workload):
             if not (log := self._masker(resource).mask(quoted.partition("\n")[2])):
                 return JobFailed(f"{headline}\nIts log cannot be read: {error}")
         tail = abridged(last_lines(log, _LOG_LINES_IN_ERROR).rstrip())
-        return JobFailed(f"{headline}\nIts log ends:\n{tail}" if tail else headline)
+        message = f"{headline}\nIts log ends:\n{tail}" if tail else headline
+        return failure(message, self.diagnose) if status.state == "failed" else JobFailed(message)

@@ -21,6 +21,7 @@ from kuberay_nb._doctor.resource_snapshot import SUBMITTER
 from kuberay_nb._doctor.snapshot import Snapshot, name_of, namespace_of, record
 from kuberay_nb._kube import paths
 from kuberay_nb._kube.client import Client, Object
+from kuberay_nb._kube.logs import without_readings
 from kuberay_nb._kube.resource_ref import ResourceRef
 from kuberay_nb._monitor.queues import KUEUE_API, LINES, read_queues
 from kuberay_nb._spec.job_status import queue_of
@@ -120,7 +121,7 @@ class _Collector:
         params = {**which, "tailLines": str(_LOG_LINES + KEY_LINES)}
         try:
             log = self._client.read(path, params, timeout=_TIMEOUT_SECONDS).decode(errors="replace")
-            log = last_lines(Masker(pod).mask(log), _LOG_LINES)
+            log = last_lines(Masker(pod).mask(without_readings(log)), _LOG_LINES)
             metadata.setdefault("annotations", {})[labels.LOG_TAIL] = log[-_LOG_CHARACTERS:]
         except Forbidden:
             self.unread["Log"] = "no right"

@@ -36,6 +36,7 @@ from kuberay_nb._ray.jobs import (
     read_submission,
 )
 from kuberay_nb._ray.run_record import Loss, RunRecord, last_record
+from kuberay_nb._ray.spill import read_spill
 from kuberay_nb._sizing.cost import pod_prices
 from kuberay_nb._spec import submitter
 from kuberay_nb._spec.cluster import ClusterSpec
@@ -43,6 +44,7 @@ from kuberay_nb._spec.job import JobSpec
 from kuberay_nb._spec.job_status import LOG_IN_MESSAGE, has_own_cluster, job_status
 from kuberay_nb._spec.layout import groups_of, is_child_name
 from kuberay_nb._views.run_report import Run, Span, run_report_html
+from kuberay_nb._views.spill_owners import job_spill
 
 _LINES = 40
 _LAST_COPY_SECONDS = 5
@@ -89,13 +91,14 @@ def _add_submission(run: Run, ray: RayApi, job: Submitted) -> None:
         return "\n".join(LogReader(ray, job.id, job.masker, host).near_end(_LINES)[0])
 
     record, deadline = None, Deadline(_LAST_COPY_SECONDS)
-    with contextlib.suppress(Error):
-        while True:
+    # The last copy, which may be the first, follows the job's end by a moment.
+    has_just_ended = job.ended and time.time() - job.ended < 2 * _LAST_COPY_SECONDS
+    while True:
+        with contextlib.suppress(Error):
             record = last_record(read_record_text(ray, job.id))
-            # The last copy follows the job's end by a moment.
-            if not (record and job.is_over) or record.is_whole or deadline.passed:
-                break
-            time.sleep(deadline.tick)
+        if not has_just_ended or (record and record.is_whole) or deadline.passed:
+            break
+        time.sleep(deadline.tick)
     why_none = (
         "The head has no readings of it: its command has not run, submit() did not start it, or "
         "the head was replaced."
@@ -103,8 +106,11 @@ def _add_submission(run: Run, ray: RayApi, job: Submitted) -> None:
     _add_records(run, [record] if record else [], job.masker, why_none)
     with _noting(run, "log"):
         _add_log(run, end_of)
+    if record is None or record.spills:
+        with contextlib.suppress(Error):  # the Pods' totals stand without it
+            run.own_spill = job_spill(read_spill(ray), job.id)
     if record and not job.hosts:
-        _add_note(run, _SHARED, "spill", "readings")
+        _add_note(run, _SHARED, "readings")
     start, end = job.started or run.state.time, run.state.time
     if job.hosts:
         whose, held = "Its hosts’ cost.", {job.group or "": float(job.hosts)}

@@ -211,9 +211,10 @@ def _spills(run: Run) -> Markup | None:
         for spill in spills
     )
     total = sum(spill.spilled_bytes for spill in spills)
+    amount = tag("b", format_bytes(total), data_spilled_bytes=total)
     columns = ("Pod", ">Spilled", ">Restored", ">Object store", ">Writing and reading")
     return join(
-        tag("div", tag("b", format_bytes(total)), " during the run.", data_spilled_bytes=total),
+        tag("p", "Its Pods spilled ", amount, " in all during the run."),
         table(columns, rows),
     )
 

@@ -112,10 +112,8 @@ def _add_submission(run: Run, ray: RayApi, job: Submitted) -> None:
     if record and not job.hosts:
         _add_note(run, _SHARED, "readings")
     start, end = job.started or run.state.time, run.state.time
-    if job.hosts:
-        whose, held = "Its hosts’ cost.", {job.group or "": float(job.hosts)}
-    else:
-        whose, held = "The whole cluster’s cost, whatever else ran on it.", _held(run)
+    held = {job.group or "": job.hosts} if job.hosts else _held(run)
+    whose = "Its hosts’ cost." if job.hosts else "The whole cluster’s cost, whatever else ran."
     if record is None:
         run.spans = [Span("Starting and running", end - start, None, why_none)]
         return

@@ -108,7 +108,7 @@ def run_report_html(run: Run) -> str:
         _section(run, "lost", "Pods lost", _losses(run)),
         _section(run, "spill", "What spilled", join(run.own_spill, _spills(run))),
         _section(run, "readings", "Over the whole run", _charts(run)),
-        _section(run, "events", "Warnings", warned.events and events_panel(warned)),
+        _section(run, "events", "Warnings", events_panel(warned) if warned.events else None),
     )
     return page_html(f"Report of {run.name}", card)
 

@@ -182,7 +182,8 @@ class Record:
 
     def text(self) -> str:
         """The whole record, packed, in numbered lines."""
-        spills = sorted(([pod, *sums] for pod, sums in self.spills.items()), key=lambda s: -s[1])
+        spills: list[Any] = [[pod, *sums] for pod, sums in self.spills.items()]
+        spills.sort(key=lambda spill: -spill[1])
         if spills[MOST_NAMED:]:
             rest = spills[MOST_NAMED:]
             sums = [sum(spill[at] for spill in rest) for at in (1, 2, 3)]

@@ -162,3 +162,5 @@ def test_tunnels_reopen_when_the_head_is_replaced(proxied, proxy, cluster, kubec
     assert not {r.node_id for r in old.spill.values()} & {r.node_id for r in new.spill.values()}
     assert_equals_a_fresh_list(proxied, cluster._client)
     cluster.wait(quiet=True)
+    with kn.connect(sandbox=True) as later:
+        assert "head-replaced" in [finding.code for finding in later.cluster("running").diagnose()]

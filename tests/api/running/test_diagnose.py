@@ -1,0 +1,38 @@
+"""Diagnosing jobs on real Ray. A hang is in `test_stacks.py`, a lost head in `test_faults.py`."""
+
+import pytest
+
+import kuberay_nb as kn
+from tests.support.waiting import eventually
+
+pytestmark = pytest.mark.slow
+
+ASKS_TOO_MUCH = """\
+import ray
+from ray.util.placement_group import placement_group
+
+ray.init()
+group = placement_group([{"TPU": 4}] * 3)
+ray.get(ray.remote(num_gpus=1)(lambda: 0).remote())
+"""
+
+
+def test_what_can_never_be_scheduled_is_named_and_is_over_with_its_job(cluster, tmp_path):
+    (tmp_path / "ask.py").write_text(ASKS_TOO_MUCH)
+    job = cluster.submit("python ask.py", working_dir=tmp_path)
+    try:
+        eventually(lambda: "no Pod has any GPU" in str(job.diagnose()), timeout=120)
+        found = cluster.diagnose()
+        assert [finding.code for finding in found[:2]] == ["demand-infeasible"] * 2
+        assert "room for only 2 of the 3 bundles" in str(found)
+    finally:
+        job.stop()
+    eventually(lambda: [finding.code for finding in job.diagnose()] == ["job-stopped"])
+
+
+def test_a_failure_leads_with_its_cause(cluster):
+    job = cluster.submit("python -c 'import absent_module'")
+    with pytest.raises(kn.JobFailed) as raised:
+        job.wait(quiet=True)
+    cause, fix = str(raised.value).splitlines()[:2]
+    assert "absent_module" in cause and fix == f"Fix: {raised.value.findings[0].fix}"

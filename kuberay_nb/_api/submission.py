@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import time
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from pathlib import Path
 from typing import TypeVar
 
 from kuberay_nb._actions.check import Findings, known_codes
 from kuberay_nb._actions.diagnose import diagnose_with_ray, failure
+from kuberay_nb._actions.save import save_report
+from kuberay_nb._api.run_report import submission_page
 from kuberay_nb._core import arguments, labels
 from kuberay_nb._core.errors import (
     Error,
@@ -114,6 +118,16 @@ class Submission(Discoverable):
                 ignore=silenced,
             )
         )
+
+    def report(self, path: str | os.PathLike[str]) -> Path:
+        """Write one HTML page: how it ended and why, its readings, and where time and money went.
+
+        It replaces an earlier report, but no other file.
+
+        Example:
+            run.report("run.html")
+        """
+        return save_report(submission_page(self._monitor, self._id, self.diagnose), path)
 
     def stop(self) -> None:
         """Ask Ray to end the job, on all of its hosts. Does nothing if it has ended."""

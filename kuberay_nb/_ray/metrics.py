@@ -15,7 +15,8 @@ from kuberay_nb._core.quantities import MIB
 from kuberay_nb._core.records import ChipReading, Pod, SpillReading, UsageReading
 from kuberay_nb._ray.client import RayApi
 
-SUMMARY_PATH = "/nodes?view=summary"
+# From its cache, Ray would give the answer that was true at the request before, however old.
+SUMMARY_PATH = "/nodes?view=summary&nocache=1"
 
 # A filesystem is a little smaller than the disk it is made on.
 _SMALLEST_FILESYSTEM_SHARE = 0.93

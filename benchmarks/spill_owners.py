@@ -44,7 +44,7 @@ ray.data.range_tensor(1600, shape=(8192,), override_num_blocks=8).random_shuffle
 WORKLOADS = {
     "hold": (1, HOLD.format(epochs=1, blocks=12)),
     "shuffle": (1, SHUFFLE),
-    "epochs": (2, HOLD.format(epochs=3, blocks=24)),
+    "epochs": (2, HOLD.format(epochs=3, blocks=16)),
 }
 SETTLE_SECONDS = 5  # for Ray's totals
 

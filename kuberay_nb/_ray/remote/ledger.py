@@ -22,6 +22,9 @@ LEAST_REST_SECONDS = 0.2
 REST_FACTOR = 50  # so that it takes at most 2% of the driver's time
 TASK_DIGITS = 48  # an object's id starts with its task's
 LOOK_AT_ONCE = 1000
+# A store gives up a freed object about a second late. A run that does not spill is faster than
+# this one, so more falls within that second: freed objects count until a pause, or for a while.
+PAUSE_SECONDS, LINGER_SECONDS = 1.5, 5
 SMALLEST_STORED = 100 * 1024  # what is smaller stays in its owner's memory
 
 
@@ -42,6 +45,8 @@ class Ledger:
         }
         self.written = ""
         self.homes: dict[str, tuple[str, int]] = {}  # each stored object's first node, and size
+        self.freed: list[tuple[float, str, int]] = []  # when, on which node, and the size
+        self.last_made = 0.0
         self.settled: set[str] = set()  # spilled, or too small for the store
         self.busy, self.pid, self.is_over = threading.Lock(), os.getpid(), False
         # An older Ray has no such lock, and so gets no ledger.
@@ -73,7 +78,13 @@ class Ledger:
         core, nodes = self.worker.core_worker, self.record["nodes"]
         counts = core.get_all_reference_counts()
         live = {os.fsdecode(key) for key, count in counts.items() if any(count.values())}
-        self.homes = {key: home for key, home in self.homes.items() if key in live}
+        now = time.monotonic()
+        self.freed = [
+            one
+            for one in self.freed
+            if now - max(one[0], self.last_made) < PAUSE_SECONDS and now - one[0] < LINGER_SECONDS
+        ]
+        self.freed += [(now, *self.homes.pop(key)) for key in self.homes.keys() - live]
         self.settled &= live
         unsettled = list(live - self.settled)
         for at in range(0, len(unsettled), LOOK_AT_ONCE):
@@ -81,7 +92,7 @@ class Ledger:
             for ref, place in core.get_local_object_locations(refs).items():
                 self.note(ref.hex(), place)
         held: dict[str, int] = {}
-        for node, size in self.homes.values():
+        for node, size in [*self.homes.values(), *(one[1:] for one in self.freed)]:
             held[node] = held.get(node, 0) + size
         for node, size in held.items():
             nodes[node]["peak"] = max(nodes[node]["peak"], size)
@@ -97,7 +108,7 @@ class Ledger:
         if (size or 0) > 0 and key not in self.homes:
             if place["node_ids"]:
                 node = place["node_ids"][0]
-                self.homes[key] = (node, size)
+                self.homes[key], self.last_made = (node, size), time.monotonic()
                 nodes.setdefault(node, {"made": 0, "peak": 0, "spilled": 0})["made"] += size
             elif size < SMALLEST_STORED:
                 self.settled.add(key)

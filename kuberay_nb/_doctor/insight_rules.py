@@ -96,7 +96,9 @@ def lagging_host(state: State) -> Iterator[Problem]:
         known = sorted(((x, pod) for pod, x in loads.items() if x is not None), key=lambda x: x[0])
         if len(known) > 1:
             (load, pod), usual = known[0], median(load for load, _ in known[1:])
-            if usual >= _WORKING_PCT and load < usual * _LAGGING_SHARE:
+            # A host that stands still is as likely to be waiting for the others.
+            is_steady = all(map(_any_chip_busy, _recent(state.history[pod.name])))
+            if is_steady and usual >= _WORKING_PCT and load < usual * _LAGGING_SHARE:
                 lagging.append((load, usual, pod))
     if lagging:
         load, usual, pod = min(lagging, key=lambda case: case[0] / case[1])

@@ -99,6 +99,9 @@ FIRES = {
 }
 QUIET = {
     "a healthy run": run(),
+    "a host that waits while the others work": run(
+        tensorcore_pct=lambda time, host: 0 if host == 2 and time > 860 else 80
+    ),
     "a volume that fills in a day": run(volume_used_bytes=rising(1)),
     "a volume that stopped growing": run(volume_used_bytes=rising(100, until=700)),
     "too short a stretch for a trend": run(20, volume_used_bytes=rising(1000)),

@@ -200,3 +200,12 @@ def test_the_command_reads_a_log_or_a_manifest_from_a_pipe(monkeypatch, capsys):
     assert run(HBM.encode(), "--ignore", "log-error") == (0, "No findings.\n")
     manifest = SAMPLES.parents[1] / "cases" / "min-replicas-above-max.yaml"
     assert "minReplicas" in run(manifest.read_bytes())[1]
+
+
+@pytest.mark.parametrize(("step", "cause"), [(1, "collective"), (-1, "OOM killer")])
+def test_of_a_timed_out_collective_and_a_dead_worker_the_earlier_is_the_cause(step, cause):
+    lines = [
+        "(fit pid=7, ip=10.0.0.2) [Rank 3] Watchdog caught collective operation timeout",
+        "(raylet) A worker died. Worker unexpectedly exits with a connection error code 2.",
+    ]
+    assert cause in log_findings(lines[::step], object="log", has_failed=True)[0].message

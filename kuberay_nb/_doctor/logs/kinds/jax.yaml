@@ -221,6 +221,18 @@ tpu-environment:
   example: |
     RuntimeError: UNKNOWN: TPU initialization failed: Invalid --slice_builder_worker_addresses specified. Expected 4 worker addresses, got 1.
 
+tpu-mmap-refused:
+  says: |
+    TPU *Couldn't mmap
+  explains: [tpu-init-failed]
+  cause: libtpu may not map the chips' memory.
+  fix: >-
+    Most likely the limit on locked memory is too low: add the capability IPC_LOCK to Ray's
+    container, or make it privileged and run ulimit -l unlimited. Check too that no other process
+    holds the chips.
+  example: |
+    XlaRuntimeError: UNKNOWN: TPU initialization failed: Couldn't mmap: Operation not permitted
+
 tpu-init-failed:
   role: general
   says: |
@@ -293,7 +305,6 @@ programs-differ:
     unexpected peer shows up in the launch group
     different launch id
     sync_global_devices name mismatch
-    passed to device_put is not the same on each process
   explains: [tpu-halted]
   cause: The hosts ran different programs or data, so their collectives do not match.
   fix: >-
@@ -302,6 +313,16 @@ programs-differ:
     and image.
   example: |
     XlaRuntimeError: INTERNAL: Core halted unexpectedly: An unexpected peer shows up in the launch group with a different launch id
+
+values-differ:
+  says: |
+    passed to device_put is not the same on each process
+  cause: device_put was given a different value on each host, where it needs the same on all.
+  fix: >-
+    Build a batch that each host loads for itself with jax.make_array_from_process_local_data. For
+    a value that should be the same, use one seed on every host.
+  example: |
+    AssertionError: <class 'numpy.ndarray'> passed to device_put is not the same on each process.
 
 tpu-halted:
   role: general
@@ -328,7 +349,7 @@ hardware-fault:
     GPU has fallen off the bus
     NVRM: Xid
     GPU is lost
-  cause: An accelerator or the link between chips failed, or a host dropped out of its slice.
+  cause: An accelerator, its memory or its link to the other chips failed.
   fix: >-
     Restart on all hosts from the last checkpoint. If it is the same node again, cordon and replace
     it; for a TPU, recreate the whole slice.
@@ -550,16 +571,23 @@ pallas-on-cpu:
   example: |
     ValueError: Only interpret mode is supported on CPU backend.
 
+mosaic-sharded:
+  says: |
+    Mosaic kernels cannot be automatically partitioned
+  cause: A Pallas kernel was called on sharded arrays, which XLA cannot split for it.
+  fix: Wrap the call in jax.shard_map, with the arrays' partition specs.
+  example: |
+    NotImplementedError: Mosaic kernels cannot be automatically partitioned.
+
 mosaic-compile:
   says: |
     Mosaic failed to compile TPU kernel
-    Mosaic kernels cannot be automatically partitioned
     Pallas TPU lowering currently requires
     Unimplemented primitive in Pallas
   cause: A Pallas kernel cannot be compiled for this TPU.
   fix: >-
-    Make its blocks' last two dimensions multiples of 8 and 128, wrap it in shard_map when it is
-    sharded, and upgrade jax[tpu]; or use the plain XLA implementation.
+    Make its blocks' last two dimensions multiples of 8 and 128, and upgrade jax[tpu]; or use the
+    plain XLA implementation.
   example: |
     MosaicError: INTERNAL: Mosaic failed to compile TPU kernel: unsupported shape cast
 

@@ -102,7 +102,7 @@ library-missing:
     error while loading shared libraries: {library}
   cause: A system library<, {library},> is missing from the image.
   fix: >-
-    Install the package that has <{library}, or >it in the image, or add its folder to
+    Install <{library} in the image as >a system package, or add its folder to
     LD_LIBRARY_PATH. For libGL, use opencv-python-headless.
   example: |
     ImportError: libGL.so.1: cannot open shared object file: No such file or directory

@@ -199,7 +199,7 @@ shared-memory-full:
     ERROR: Unexpected bus error encountered in worker. This might be caused by insufficient shared memory (shm).
 
 nccl-timeout:
-  role: symptom
+  role: general
   says: |
     Watchdog caught collective operation timeout
     NCCL <operations have failed or timed out|communicator was aborted>

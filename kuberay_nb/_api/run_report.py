@@ -276,18 +276,17 @@ def _add_records(run: Run, records: Iterable[RunRecord], masker: Masker, why_non
             )
     run.state = replace(run.state, history={name: s for name, s in history.items() if s})
     last = run.records[-1] if run.records else None
+    end = run.ended or time.time()  # what goes after it is being cleared away
     if not history:
         why = f"Ray could not be read. {last.error}" if last and last.error else None
         why = why or ("It has not had its hosts." if last else why_none)
         run.notes.update(dict.fromkeys(_FROM_THE_RECORD, why))
-    elif last and (last.silent or not last.is_whole):
+    elif last and (last.silent < end if last.silent else not last.is_whole):
         cause = f"Ray then stopped answering ({last.error})." if last.silent else ""
         until = time.strftime("%b %d %H:%M:%S", time.localtime(last.until))
         run.notes.update(
             dict.fromkeys(_FROM_THE_RECORD, f"Recorded until {until}. {cause}".strip())
         )
-    # What goes after the end is being cleared away.
-    end = run.ended or time.time()
     run.losses = [x for record in run.records for x in record.losses if (x.time or 0) < end]
     named_ones = sum(len(record.losses) for record in run.records)
     if len(run.losses) == named_ones and (more := sum(r.lost for r in run.records) - named_ones):

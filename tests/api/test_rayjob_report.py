@@ -107,7 +107,7 @@ def test_a_lost_head_is_named_and_one_that_the_deadline_took_is_not(report):
         record = recorded([[node("train-x-head-1")]], start=START + 3 * HOUR)
         record.facts.update(silence, error="ConnectionRefusedError")
         page = report(f"up\n{record.text()}", jobStatus="RUNNING", reason="DeadlineExceeded")
-        assert "Ray then stopped answering" in text(page)
+        assert ("Ray then stopped answering" in text(page)) == (hours < 7)
         return [row.get("data-lost") for row in having(page, "data-lost")]
 
     assert (lost(4), lost(7.001)) == (["train-x-head-1"], [])

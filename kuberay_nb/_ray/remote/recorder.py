@@ -225,7 +225,8 @@ def ask(address: str, path: str) -> Any:
 
 
 def summary_of(address: str) -> Any:
-    return ask(address, "/nodes?view=summary")["data"]["summary"]
+    """Ray's cache would answer with what it worked out for the request before."""
+    return ask(address, "/nodes?view=summary&nocache=1")["data"]["summary"]
 
 
 def follow(

@@ -9,9 +9,9 @@ import contextlib
 import dataclasses
 import re
 import time
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from kuberay_nb._core.errors import Error, JobFailed, NotFound
 from kuberay_nb._core.findings import Finding
@@ -93,8 +93,9 @@ def diagnose_rayjob(
     with contextlib.suppress(Error):
         log = read_log()
     said = status["message"].text.partition(LOG_IN_MESSAGE)[0] if log else status["message"].text
-    found = log_findings(
-        [*log.splitlines(), *said.splitlines()],
+    found = _findings_in(
+        log.splitlines(),
+        said,
         object=job.object,
         has_failed=status["jobStatus"].text == "FAILED",
         has_succeeded=phase == "succeeded",
@@ -108,7 +109,8 @@ def failure(message: str, find: Callable[[], Sequence[Finding]]) -> JobFailed:
     findings: Sequence[Finding] = ()
     with contextlib.suppress(Error):
         findings = find()
-    causes = [f for f in findings[:1] if f.severity == "error" and f.code not in _NO_CAUSE]
+    errors = [f for f in findings[:1] if f.severity == "error"]
+    causes = [f for f in errors if f.code not in _NO_CAUSE or f.field == "status.message"]
     error = JobFailed("".join(f"{cause.message}\nFix: {cause.fix}\n" for cause in causes) + message)
     error.findings = tuple(findings)
     return error
@@ -199,11 +201,10 @@ class _Reader:
                         said["loss"] = line
                     yield line
                 is_behind = reader.is_behind and "logs" not in self._unread
-            if job.status == "FAILED":
-                yield from job.message.splitlines()
 
-        self.of_logs += log_findings(
+        self.of_logs += _findings_in(
             lines(),
+            job.message if job.status == "FAILED" else "",
             object=f"Job/{job.id}",
             has_failed=job.status == "FAILED",
             has_succeeded=job.status == "SUCCEEDED",
@@ -269,6 +270,27 @@ class _Reader:
                                 + finding.message,
                             )
                         ]
+
+
+def _findings_in(log: Iterable[str], status: str, **options: Any) -> list[Finding]:
+    """Read a job's log and then its status, which alone tells of a runtime env that failed."""
+    length = 0
+
+    def lines() -> Iterator[str]:
+        nonlocal length
+        for line in log:
+            length += 1
+            yield line
+        yield from status.splitlines()
+
+    return [
+        dataclasses.replace(
+            f, line=None, message=f.message.replace(f"Line {f.line:,}", "In its status", 1)
+        )
+        if (f.line or 0) > length
+        else f
+        for f in log_findings(lines(), **options)
+    ]
 
 
 def _current(jobs: list[Submitted]) -> list[Submitted]:

@@ -136,6 +136,9 @@ def joined(
     if is_submission:
         needs_pods = any(f.code in _NEED_PODS for f in kept)
         of_kubernetes = [f for f in of_kubernetes if needs_pods and f.code in _LIVE_CODES]
+    # `job-failed` quotes the cause that it finds in the log.
+    told = {f.fix for f in of_kubernetes if f.code == "job-failed"}
+    kept = [f for f in kept if not (f.code.startswith("log-") and f.fix in told)]
     if any(f.severity == "error" or f.code in BLOCKING for f in of_kubernetes):
         kept = [f for f in kept if (f.code, f.severity) != ("ray-not-read", "note")]
 

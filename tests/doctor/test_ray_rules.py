@@ -262,11 +262,14 @@ def test_every_rule_has_a_case():
     assert fired - {""} == {rule.code for rule in RAY_RULES}
 
 
-def order(of_kubernetes, of_ray, **options):
+def order(of_kubernetes, of_ray, fix=None, **options):
     def findings(text):
         pairs = (pair.split() for pair in text.split(", ") if pair)
-        same = {"object": "Job/a", "field": "", "message": "", "fix": ""}
-        return [kn.Finding(severity=severity, code=code, **same) for severity, code in pairs]
+        same = {"object": "Job/a", "field": "", "message": ""}
+        return [
+            kn.Finding(severity=severity, code=code, fix=fix or code, **same)
+            for severity, code in pairs
+        ]
 
     return [f.code for f in joined(findings(of_kubernetes), findings(of_ray), **options)]
 
@@ -274,6 +277,7 @@ def order(of_kubernetes, of_ray, **options):
 def test_causes_lead_and_echoes_go():
     found = order("error job-failed, error evicted", "error log-error, error node-lost")
     assert found == ["evicted", "node-lost", "job-failed"]
+    assert order("error job-failed", "warning log-error", fix="the same") == ["job-failed"]
     assert order("", "error log-unknown, warning actor-restarting") == ["actor-restarting"]
     assert order("warning no-memory-limit", "warning job-hung") == ["job-hung", "no-memory-limit"]
 

@@ -118,7 +118,9 @@ def _is_hung(run: Run, places: list[_Place]) -> bool:
         return False
     is_waited_for = places[-1].doing >= _Doing.UNKNOWN and bool(places[-1].stack)
     if run.silent_seconds > _EXCUSED_SECONDS:
-        return is_waited_for and not any(place.work in ("compiling", "moving on") for place in places)
+        return is_waited_for and not any(
+            place.work in ("compiling", "moving on") for place in places
+        )
     return is_waited_for and not any(place.work for place in places)
 
 

@@ -30,6 +30,7 @@ from kuberay_nb._monitor.monitor import ClusterMonitor
 from kuberay_nb._monitor.snapshots import snapshot_of
 from kuberay_nb._ray import state
 from kuberay_nb._ray.jobs import NOTE, LogReader, Submitted, list_submissions, read_submission
+from kuberay_nb._ray.metrics import read_summary
 from kuberay_nb._ray.stacks import activity_of
 from kuberay_nb._spec.job_status import ENDED, LOG_IN_MESSAGE, job_status
 
@@ -159,13 +160,23 @@ class _Reader:
                 *self._rows("actors", state.MOST_ROWS, state="!DEAD"),
                 *self._rows("actors", _MOST_ROWS, state="DEAD", **own),
             ]
+            summaries = self._tried("nodes", lambda: read_summary(ray)) or []
             found = dataclasses.replace(
                 empty,
                 tasks=tasks,
                 actors=actors,
                 placement_groups=self._rows("placement_groups", state.MOST_ROWS, state="!REMOVED"),
                 nodes=self._rows("nodes", state.MOST_ROWS),
-                pod_of=self._tried("nodes", lambda: state.pods_of_nodes(ray)) or {},
+                pod_of=state.pods_of_nodes(ray, summaries),
+                stores={
+                    node.raylet.node_id: (
+                        store.restored_bytes_total,
+                        store.spilled_bytes_total,
+                        store.object_store_bytes_avail,
+                    )
+                    for node in summaries
+                    if (store := node.raylet.store_stats)
+                },
                 runs=list(runs),
                 others=[_run(j, ids.get(j.id)) for j in jobs if j.id not in {a.id for a in asked}],
             )
@@ -203,7 +214,7 @@ class _Reader:
                 is_behind = reader.is_behind and "logs" not in self._unread
 
         self.of_logs += _findings_in(
-            lines(),
+            lines() if job.status == "FAILED" else _without_retried(lines()),
             job.message if job.status == "FAILED" else "",
             object=f"Job/{job.id}",
             has_failed=job.status == "FAILED",
@@ -291,6 +302,16 @@ def _findings_in(log: Iterable[str], status: str, **options: Any) -> list[Findin
         else f
         for f in log_findings(lines(), **options)
     ]
+
+
+def _without_retried(log: Iterable[str]) -> Iterator[str]:
+    """Blank the tracebacks of tasks that Ray runs again. `task-retrying` says if that goes on."""
+    is_inside = False
+    for line in log:
+        is_start = "so the task will be retried" in line
+        yield "" if is_inside or is_start else line
+        is_frame = line.startswith((" ", "Traceback")) or "::" in line.partition("(")[0]
+        is_inside = line.rstrip().endswith("exception:") if is_start else is_inside and is_frame
 
 
 def _current(jobs: list[Submitted]) -> list[Submitted]:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from urllib.parse import urlencode
 
 from kuberay_nb._core.manifest import dig
 from kuberay_nb._kube.client import Object
 from kuberay_nb._ray.client import RayApi
-from kuberay_nb._ray.metrics import read_summary
+from kuberay_nb._ray.metrics import RayNode
 
 MOST_ROWS = 10_000  # Ray's own bound
 _SECONDS = 20
@@ -29,12 +30,12 @@ def submission_ids(ray: RayApi) -> dict[str, str]:
     return {j["job_id"]: j["submission_id"] for j in jobs if j["job_id"] and j["submission_id"]}
 
 
-def pods_of_nodes(ray: RayApi) -> dict[str, str]:
+def pods_of_nodes(ray: RayApi, summaries: Iterable[RayNode]) -> dict[str, str]:
     """The Pod of each node, living or dead, by the node's id."""
     at = {pod.ip: pod.name for pod in ray.cluster.state.pods}
     return {
         node.node_id: pod
-        for node in (summary.raylet for summary in read_summary(ray))
+        for node in (summary.raylet for summary in summaries)
         if (pod := node.instance_id or at.get(node.node_manager_address))
     }
 

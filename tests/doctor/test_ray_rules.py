@@ -3,6 +3,7 @@
 import pytest
 
 import kuberay_nb as kn
+from kuberay_nb._actions.diagnose import _without_retried
 from kuberay_nb._core import labels
 from kuberay_nb._core.stacks import Activity, Frame, Process
 from kuberay_nb._doctor.all_rules import RAY_RULES
@@ -120,7 +121,7 @@ CASES = {
         "held by the actor A of job a",
     ),
     "strict bundles": (
-        ray(placement_groups=[group(3, CPU=1)]),
+        ray(placement_groups=[group(3, CPU=1)], tasks=[task("RUNNING", node_id="n0")]),
         "warning placement-group-waiting",
         "STRICT_SPREAD",
     ),
@@ -158,6 +159,19 @@ CASES = {
         ray(runs=[run(status="FAILED", ended=NOW)], tasks=[OOM]),
         "error memory-kill",
         f"on Pod {PODS[1]}, as the node was running out of memory (7.7GB / 8.0GB)",
+    ),
+    "bundles behind tasks": (
+        ray(
+            placement_groups=[group(2, CPU=2)],
+            tasks=[task("RUNNING", node_id="n0", required_resources={"CPU": 2})],
+        ),
+        "",
+        "",
+    ),
+    "spilling": (
+        ray(actors=[actor()], stores={"n0": (2**32, 2**29, 2**27), "n1": (2**33, 1, 1)}),
+        "note job-spilling",
+        f"{PODS[0]} has spilled 512 MiB",
     ),
     "restarts": (ray(actors=[actor(num_restarts="8")]), "warning actor-restarting", "8 times"),
     "one restart": (ray(actors=[actor(num_restarts="1")]), "", ""),
@@ -286,3 +300,15 @@ def test_a_submission_is_not_blamed_on_faults_that_did_not_touch_it():
     cluster = "error image-pull, warning no-memory-limit"
     assert order(cluster, "error log-exception", is_submission=True) == ["log-exception"]
     assert order(cluster, "note slice-held", is_submission=True) == ["image-pull", "slice-held"]
+
+
+def test_a_retried_task_is_no_fault_of_a_job_that_goes_on():
+    log = [
+        "(raylet) Task f failed. There are 3 retries remaining, so the task will be retried. "
+        "Error: User exception:",
+        "ray::f() (pid=1, ip=10.0.0.1)",
+        '  File "train.py", line 9, in f',
+        "ConnectionResetError: [Errno 104] Connection reset by peer",
+        "ValueError: the next",
+    ]
+    assert list(_without_retried(log)) == ["", "", "", "", "ValueError: the next"]

@@ -67,7 +67,11 @@ def slice_held(ray: RaySnapshot) -> Iterator[Problem]:
             fix = "See pods(), and scale() the group up if it has no slice."
             yield run.at.problem(f"{start}, whose hosts are not all up.", fix, severity="note")
         else:
-            nodes = {node["node_id"] for node in _alive(ray) if _group_of(ray, node) == run.group}
+            hosts = [node for node in _alive(ray) if _group_of(ray, node) == run.group]
+            # A slice that was asked for by number is a resource of its hosts.
+            wanted = run.waits_for.partition(":")[0].split()[-1]
+            hosts = [node for node in hosts if wanted in node["resources_total"]] or hosts
+            nodes = {node["node_id"] for node in hosts}
             rows = [
                 row
                 for row, node, held in _holdings(ray, ray.tasks)
@@ -138,12 +142,19 @@ def _waiting(ray: RaySnapshot, demands: list[_Demand]) -> Iterator[Problem]:
                 f"{start}: the resources are held by {_holders(ray, rows)}.",
                 severity="note" if is_turn and waited < _TURN_SECONDS else None,
             )
-        elif demand.is_group and not any(row["type"] == "NORMAL_TASK" for row in running):
+        elif demand.is_group and not _shortfall(demand.bundles, _less(free, running)):
             yield at.problem(
                 f"{start}, though the Pods have room in all. STRICT_SPREAD needs a Pod for each "
                 "bundle, and STRICT_PACK one Pod for them all.",
                 "Use the strategy SPREAD or PACK, or fewer bundles, or add Pods.",
             )
+
+
+def _less(free: Mapping[str, Counter[str]], running: list[Row]) -> list[tuple[Amounts, float]]:
+    left = {node: room.copy() for node, room in free.items()}
+    for row in running:
+        left.get(row["node_id"], Counter()).subtract(row.get("required_resources") or {})
+    return [(room, 1) for room in left.values()]
 
 
 def _is_working(ray: RaySnapshot, holders: list[Row], running: list[Row]) -> bool:

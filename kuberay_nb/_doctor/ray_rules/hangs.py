@@ -1,4 +1,4 @@
-"""Jobs that print nothing: hung, or only quiet. Each host was watched for some seconds."""
+"""Jobs that are hung, slow or only quiet. A silent job's hosts were watched for some seconds."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 
+from kuberay_nb._core.quantities import format_bytes
 from kuberay_nb._core.stacks import Activity, Frame
 from kuberay_nb._core.wording import duration
 from kuberay_nb._doctor.field import Problem
@@ -90,6 +91,29 @@ def job_hung(ray: RaySnapshot) -> Iterator[Problem]:
                 f"{run.pods[odd.hosts[0]]}). Meanwhile {'; '.join(map(str, places[1:4]))}.",
                 fix,
             )
+
+
+@rule(
+    "job-spilling",
+    "note",
+    'cluster.spill(by="job") says whose objects they are. Give the group a larger object_store, '
+    "or keep fewer objects at a time.",
+)
+def job_spilling(ray: RaySnapshot) -> Iterator[Problem]:
+    """A job runs on a Pod that has read more spilled objects back than its object store holds."""
+    at_work = [row for row in (*ray.tasks, *ray.actors) if row["state"] in ("RUNNING", "ALIVE")]
+    for run in ray.runs:
+        nodes = {row["node_id"] for row in at_work if row["job_id"] == run.ray_id}
+        stores = [(store, node) for node, store in ray.stores.items() if node in nodes]
+        if stores and not (run.ended or run.pods):
+            (restored, spilled, size), node = max(stores)
+            if restored > size > 0:
+                yield run.at.problem(
+                    f"The job may be slowed by spilling. In all, its Pod "
+                    f"{ray.pod_of.get(node)} has spilled {format_bytes(spilled)} to disk and read "
+                    f"{format_bytes(restored)} back, through an object store of "
+                    f"{format_bytes(size)}."
+                )
 
 
 @rule("job-quiet", "note", "Wait, or call stacks() twice to see whether it moves.")

@@ -66,6 +66,8 @@ class RaySnapshot:
     nodes: Sequence[Row] = ()
     pod_of: Mapping[str, str] = field(default_factory=dict)
     """Each node's Pod, by the node's id."""
+    stores: Mapping[str, tuple[int, int, int]] = field(default_factory=dict)
+    """Each node's bytes restored, bytes spilled, and object store."""
     actors: Sequence[Row] = ()
     tasks: Sequence[Row] = ()
     """Only those that wait for a node, run, or have failed."""

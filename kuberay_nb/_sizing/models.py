@@ -101,6 +101,32 @@ class Latent:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Attention:
+    """Layers that attend alike. Every figure is one layer's."""
+
+    layers: int
+    parameters: int
+    score_width: int
+    """Multiplications for one query and one key: heads times the sizes of a key and a value."""
+    cached: float
+    """Values that a token adds to the KV cache: none if the layer reads another's, or is linear."""
+    window: int | None = None
+    """How many tokens a sliding window or a chunk holds."""
+    chunked: bool = False
+    state: int = 0
+    """Values that a linear-attention layer keeps for a sequence of any length."""
+
+    def span(self, length: int) -> int:
+        """The most tokens that one token sees."""
+        return min(length, self.window or length)
+
+    def mean_span(self, length: int) -> float:
+        """The tokens that one token sees on average, under a causal mask."""
+        span = self.span(length)
+        return span / 2 if self.chunked else span - span**2 / (2 * length)
+
+
+@dataclass(frozen=True, kw_only=True)
 class Architecture:
     """A Transformer's dimensions. Norms and biases, about a thousandth of it, are left out."""
 
@@ -117,6 +143,10 @@ class Architecture:
     learned_positions: int = 0
     experts: Experts | None = None
     latent: Latent | None = None
+    mixed_attention: tuple[Attention, ...] = ()
+    """Where the layers are not all the ordinary attention that the fields above describe."""
+    tower_parameters: int = 0
+    """Vision and audio encoders with their projectors, which text does not pass through."""
     stated_parameters: int | None = None
     """Where only a count was given, and the dimensions are a guess."""
     notes: tuple[str, ...] = ()
@@ -126,13 +156,57 @@ class Architecture:
         if self.stated_parameters:
             return self.stated_parameters
         embeddings = self.vocabulary * (1 if self.tied else 2) + self.learned_positions
-        mlp_widths, routers = self.layers * self.mlp_width, 0
-        if moe := self.experts:
-            mlp_widths += moe.layers * (moe.count * moe.width + moe.shared_width - self.mlp_width)
-            routers = moe.layers * moe.count
-        attention = sum(rows * columns for rows, columns in self._attention_matrices)
-        columns = embeddings + routers + self._mlp_matrices * mlp_widths
-        return self.layers * attention + self.width * columns
+        body = self._body_parameters(self.experts.count if self.experts else 0)
+        return body + self.width * embeddings + self.tower_parameters
+
+    @property
+    def active_parameters(self) -> int:
+        """Those that a token of text is multiplied by: its experts and the output head, not the
+        embedding, which is looked up. A forward pass takes twice as many FLOPs, plus attention's.
+        """
+        head = self.vocabulary * self.width
+        if self.stated_parameters:
+            return max(self.stated_parameters - head, self.stated_parameters // 2)
+        return self._body_parameters(self.experts.active if self.experts else 0) + head
+
+    @property
+    def expert_parameters(self) -> int:
+        """Those of all routed experts, which expert parallelism spreads."""
+        moe = self.experts
+        return moe.layers * moe.count * moe.width * self.width * self._mlp_matrices if moe else 0
+
+    @property
+    def attention(self) -> tuple[Attention, ...]:
+        """Each kind of attention layer, with how many there are."""
+        return self.mixed_attention or (self.plain_attention(self.layers),)
+
+    def plain_attention(self, layers: int, window: int | None = None) -> Attention:
+        """So many layers with this model's heads."""
+        value_dim = self.latent.value_dim if self.latent else self.head_dim
+        return Attention(
+            layers=layers,
+            parameters=sum(rows * columns for rows, columns in self._attention_matrices),
+            score_width=self.heads * (self.head_dim + value_dim),
+            cached=self.cached_per_layer,
+            window=window,
+        )
+
+    def attention_flops(self, length: int, *, decoding: bool = False) -> float:
+        """Forward FLOPs of attention for one token: the mean over a causal sequence of this
+        length or, when decoding, those of its last token.
+        """
+        span = Attention.span if decoding else Attention.mean_span
+        return sum(
+            kind.layers * (2 * kind.score_width * span(kind, length) + 6 * kind.state)
+            for kind in self.attention
+        )
+
+    def cache_bytes(self, length: int, value_bytes: float) -> float:
+        """One sequence's KV cache, with the state of linear layers, which is kept in fp32."""
+        return sum(
+            kind.layers * (kind.cached * kind.span(length) * value_bytes + 4 * kind.state)
+            for kind in self.attention
+        )
 
     @property
     def layer_parameters(self) -> int:
@@ -164,6 +238,15 @@ class Architecture:
         """
         attention = 2 * (self.heads + self.kv_heads) * self.head_dim
         return 4 * self.width + attention + self._mlp_matrices * self._active_width
+
+    def _body_parameters(self, experts: int) -> int:
+        """Those of the layers, with so many of each layer's experts."""
+        mlp_widths, routers = self.layers * self.mlp_width, 0
+        if moe := self.experts:
+            mlp_widths += moe.layers * (experts * moe.width + moe.shared_width - self.mlp_width)
+            routers = moe.layers * moe.count
+        attention = sum(kind.layers * kind.parameters for kind in self.attention)
+        return attention + self.width * (routers + self._mlp_matrices * mlp_widths)
 
     @property
     def _mlp_matrices(self) -> int:

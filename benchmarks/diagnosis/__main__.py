@@ -150,16 +150,15 @@ def _until_printed(run, words):
 
 def _ending(run):
     deadline = time.monotonic() + PATIENCE
-    while time.monotonic() < deadline:
-        try:
-            run.wait(timeout=1, quiet=True)
-        except kn.WaitTimeout:
-            time.sleep(4)  # wait() alone asks more often than a head can answer sixty callers
-        except kn.JobFailed:
-            return "FAILED"
-        else:
-            return "SUCCEEDED"
-    return "RUNNING"
+    # wait() asks twice a second, which is too much for one head with sixty callers.
+    with contextlib.suppress(kn.Error):
+        while run.status() in ("PENDING", "RUNNING") and time.monotonic() < deadline:
+            time.sleep(4)
+    try:
+        run.wait(timeout=60, quiet=True)
+    except (kn.JobFailed, kn.WaitTimeout) as error:
+        return type(error).__name__
+    return "SUCCEEDED"
 
 
 def _save_log(run, path):

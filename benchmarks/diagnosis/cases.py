@@ -209,7 +209,7 @@ ray.get(shuffle.remote())
 HEALTHY = [
     Case("long-compile", None, """
 def layers(x):
-    for _ in range(150): x = jax.numpy.tanh(x @ x) / x.sum()
+    for _ in range(700): x = jax.numpy.tanh(x @ x) / x.sum()
     return x
 until, bucket = time.time() + 90, 8
 while host == 0 and time.time() < until:  # the other host has them cached, and waits

@@ -65,7 +65,8 @@ ray.get(ray.remote(num_gpus=1)(lambda: 1).remote())
 group = ray.util.placement_group([{'pool': 1}] * 3, strategy='STRICT_SPREAD')
 ray.get(group.ready())
 """, look=60),
-    Case("actors-hold-everything", r"(?=.*licen)(?=.*(held|hold|in use|taken|busy|free|claimed))", """
+    Case("actors-hold-everything",
+         r"(?=.*licen)(?=.*(held|hold|in use|taken|busy|free|claimed))", """
 @ray.remote(num_cpus=0, resources={'licence': 1})
 class Simulator:
     def ready(self): return True

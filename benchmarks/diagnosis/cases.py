@@ -52,10 +52,15 @@ for step in range(5):
     if host == 0 or step < 3: batches.put(step)
     next_batch(); print('step', step, add_up())
 """, look=100, on_slice=True),
-    Case("uneven-shards", r"(?=.*host [01]\b)(?=.*(exit|finish|ended|shut.?down))", """
+    Case("uneven-shards", r"(?=.*host [01]\b)(?=.*(exit|finish|ended|end of|shut.?down))", """
 for step in range(3 if host == 1 else 5):
     print('step', step, add_up())
 """, look=100, on_slice=True),
+    # It does not fail soon: at exit, JAX waits for the host that is waiting for it.
+    Case("one-host-raises", _HOST_1 + r"(?=.*shard-00001)", """
+if host == 1: open('data/shard-00001.npy')
+add_up()
+""", look=30, on_slice=True),
     Case("slice-taken", r"(slice|chips).*(held|holds|busy|in use|taken|free)|(no free|wait).*slice",
          "print(1)", look=30, on_slice=True, blow="take_slice"),
     Case("infeasible-gpu", r"GPU", """
@@ -98,10 +103,6 @@ ray.get(epochs.remote())
 ]
 
 DEAD = [
-    Case("one-host-raises", _HOST_1 + r"(?=.*shard-00001)", """
-if host == 1: open('data/shard-00001.npy')
-add_up()
-""", on_slice=True),
     Case("one-host-killed", _HOST_1 + r"(?=.*(SIGKILL|signal 9|killed))", """
 if host == 1: os.kill(os.getpid(), 9)
 add_up()
@@ -186,7 +187,7 @@ ray.get(featurize.remote())
 
 # Each list is struck at once, when all before it have ended.
 BLOWS = [[
-    Case("host-deleted", r"(?=.*(pod|host|slice))(?=.*(delet|replac|lost|gone))", _TRAIN,
+    Case("host-deleted", _HOST_1 + r"(?=.*delet)", _TRAIN,
          on_slice=True, blow="delete_host"),
     Case("host-preempted", r"preempt|shut(ting)?.?down", _TRAIN, on_slice=True, blow="preempt"),
     Case("worker-deleted", r"(?=.*(pod|node))(?=.*(delet|replac|lost|gone))(?=.*pool)", """

@@ -1,36 +1,511 @@
-"""The HBM that a model needs on each chip, and the cheapest slices that hold it."""
+"""Whether a model runs on a slice: the HBM that it needs on each chip, and what it takes to fit."""
 
 from __future__ import annotations
 
+import bisect
+import itertools
 import math
-from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 from kuberay_nb._core import arguments
 from kuberay_nb._core.errors import InvalidSpec
 from kuberay_nb._core.quantities import format_bytes
+from kuberay_nb._core.wording import counted
 from kuberay_nb._hardware.prices import Prices, money, prices_or_list
 from kuberay_nb._hardware.slices import Slice, checked_slice, legal_slices
-from kuberay_nb._hardware.tpus import GENERATIONS
+from kuberay_nb._hardware.tpus import GENERATIONS, MACHINES
 from kuberay_nb._sizing.models import Architecture, Model, find_model, format_count
 
 TASKS = {"train": "Training", "lora": "LoRA fine-tuning", "serve": "Serving"}
 PRECISIONS = {"fp32": 4, "bf16": 2, "fp8": 1, "int8": 1, "int4": 0.5}
 """Bytes for each value."""
-TRAINING_PRECISIONS = ("fp32", "bf16")
 OPTIMIZERS = {"adamw": 8, "adamw-8bit": 2, "lion": 4, "sgd": 4, "adafactor": 0}
 """Bytes of state for each parameter. SGD has momentum; Adafactor's factors are negligible."""
 LORA_RANK = 16
 HEADROOM = 0.10
+HOST_SHARE = 0.6
+"""Of a host's memory, what offloading may take. Ray's object store and GKE have most of the rest."""
 
 _FP32 = 4
+_LOGITS_CHUNK, _PREFILL_CHUNK = 1024, 8192
+_ATTENTION_BLOCK = 128
 # JAX sees these chips as two devices, each with half of the HBM.
 _TWO_DEVICES = ("v3", "tpu7x")
+# From the README of vllm-project/tpu-inference, August 2026.
+_EXPERIMENTAL_IN_VLLM = ("v3", "v4", "v5p")
 
 _SYNONYMS = {
     **{"training": "train", "serving": "serve", "inference": "serve", "adam": "adamw"},
     **{"bfloat16": "bf16", "float16": "bf16", "fp16": "bf16", "float32": "fp32"},
 }
+
+
+def model_run(
+    model: Model | Architecture,
+    *,
+    task: str = "train",
+    precision: str = "bf16",
+    batch: int = 32,
+    sequence_length: int = 4096,
+    optimizer: str = "adamw",
+    remat: bool = True,
+    kv_precision: str = "bf16",
+) -> ModelRun:
+    """Check the arguments of `fit_model` and `estimate`."""
+    run = ModelRun(
+        model=find_model(model),
+        task=_choice(task, TASKS, "task"),
+        precision=_choice(precision, PRECISIONS, "precision"),
+        batch=arguments.count(batch, "The batch", least=1),
+        sequence_length=arguments.count(sequence_length, "The sequence length", least=1),
+        optimizer=_choice(optimizer, OPTIMIZERS, "optimizer"),
+        remat=arguments.flag(remat, "remat"),
+        kv_precision=_choice(kv_precision, PRECISIONS, "KV cache precision"),
+    )
+    if run.task == "train" and run.precision == "int4":
+        raise InvalidSpec(
+            "Weights that are being trained cannot be kept in int4. "
+            "Use bf16, or LoRA, which leaves them frozen."
+        )
+    return run
+
+
+def devices_per_chip(tpu: Slice) -> int:
+    return 2 if tpu.generation in _TWO_DEVICES else 1
+
+
+def splits_heads(model: Architecture, tensor: int) -> bool:
+    """Whether tensor parallelism over so many devices can run.
+
+    Each device takes whole heads. KV heads are shared out too, or else copied evenly.
+    """
+    if model.stated_parameters:  # the heads are a guess, and real ones mostly come in such numbers
+        return tensor <= model.heads and tensor.bit_count() == 1
+    shared = model.cached_heads
+    return model.heads % tensor == 0 and max(shared, tensor) % min(shared, tensor) == 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelRun:
+    """A model with the task and settings that decide its memory."""
+
+    model: Architecture
+    task: str
+    precision: str
+    batch: int
+    sequence_length: int
+    optimizer: str
+    remat: bool
+    kv_precision: str
+
+    def layout(self, tpu: Slice, slices: int = 1) -> Layout:
+        """The plainest way to run on these slices or, with its obstacle, the run as it was asked."""
+        if (tpu, slices) not in self._layouts:
+            kind = _Serving if self.task == "serve" else _Training
+            self._layouts[tpu, slices] = kind(run=self, tpu=tpu, slices=slices).settled()
+        return self._layouts[tpu, slices]
+
+    def assumptions(self) -> list[str]:
+        own = (
+            "One server takes the whole slice and, like vLLM, gives its cache what is left."
+            if self.task == "serve"
+            else "Weights, gradients and optimizer state are fully sharded (FSDP, ZeRO-3)."
+        )
+        guessed = ["Check that its real heads divide among the devices."]
+        return [
+            own,
+            "Attention is flash attention, which stores no scores.",
+            *self.model.notes,
+            *(guessed if self.model.stated_parameters and self.task == "serve" else ()),
+        ]
+
+    @cached_property
+    def parameters(self) -> int:
+        return self.model.parameters
+
+    @cached_property
+    def trained_parameters(self) -> int:
+        return self.model.adapter_parameters(LORA_RANK) if self.task == "lora" else self.parameters
+
+    @cached_property
+    def layer_parameters(self) -> int:
+        return self.model.layer_parameters
+
+    @property
+    def value_bytes(self) -> int:
+        """Bytes for each activation. Quantized weights still use bf16 activations."""
+        return _FP32 if self.precision == "fp32" else 2
+
+    @property
+    def weight_bytes(self) -> float:
+        """Training in fp8 or int8 multiplies in those, and still keeps its weights in bf16."""
+        return self.value_bytes if self.task == "train" else PRECISIONS[self.precision]
+
+    @cached_property
+    def _layouts(self) -> dict[tuple[Slice, int], Layout]:
+        return {}
+
+
+@dataclass(frozen=True)
+class MemoryPart:
+    """One use of a chip's HBM, such as weights. Most are only added up, so the words wait."""
+
+    key: str
+    size: float
+    words: Callable[[], str]
+    host_bytes: float = 0
+
+    @property
+    def bytes_per_chip(self) -> int:
+        return math.ceil(self.size)
+
+    @property
+    def arithmetic(self) -> str:
+        moved = f", less {format_bytes(self.host_bytes)} on the host" if self.host_bytes else ""
+        return self.words() + moved
+
+
+@dataclass(frozen=True, kw_only=True)
+class Layout:
+    """How a run lies on some slices. Bytes are one chip's."""
+
+    run: ModelRun
+    tpu: Slice
+    slices: int
+    obstacle: str | None = None
+    """Why it cannot run, if it cannot."""
+    chunked_logits: bool = False
+    offloaded: tuple[str, ...] = ()
+    """The parts that wait in the host's memory."""
+    accumulation: int = 1
+    state_slices: int = 1
+    """Over how many slices weights and optimizer state are sharded."""
+    queued: int = 0
+    """Of a server's share of the batch, the sequences that its cache has no room for."""
+
+    @property
+    def fits(self) -> bool:
+        return self.obstacle is None
+
+    @property
+    def devices(self) -> int:
+        """JAX's devices in one slice."""
+        return self.tpu.chips * devices_per_chip(self.tpu)
+
+    @property
+    def tensor(self) -> int:
+        """The tensor-parallel size that the sums assume."""
+        return self.devices if self.run.task == "serve" else 1
+
+    @property
+    def replicas(self) -> int:
+        return self.slices // self.state_slices
+
+    @property
+    def sequences(self) -> int:
+        """Those that all the servers hold at once, at full length."""
+        return min(self.run.batch, self.slices * self._served)
+
+    @cached_property
+    def parts(self) -> list[MemoryPart]:
+        headroom = MemoryPart(
+            "headroom",
+            HEADROOM * self.tpu.hbm_bytes_per_chip,
+            lambda: f"{HEADROOM:.0%} of HBM, for the runtime, XLA's buffers and fragmentation",
+        )
+        return [*self._parts(), headroom]
+
+    @property
+    def needed_bytes(self) -> int:
+        return sum(part.bytes_per_chip for part in self.parts)
+
+    @property
+    def spare_bytes(self) -> int:
+        return self.tpu.hbm_bytes_per_chip - self.needed_bytes
+
+    @property
+    def host_bytes(self) -> float:
+        return sum(part.host_bytes for part in self.parts)
+
+    @property
+    def needs(self) -> tuple[str, ...]:
+        """What the program must do, beyond the plainest way, to fit."""
+        return tuple(self._needs()) if self.fits else ()
+
+    @property
+    def caveats(self) -> tuple[str, ...]:
+        """Why it may not work although it fits."""
+        if self.run.task != "serve":
+            return ()
+        applies = {
+            f"vLLM calls {self.tpu.generation} experimental.": (
+                self.tpu.generation in _EXPERIMENTAL_IN_VLLM
+            ),
+            "vLLM lists serving on several hosts as failing or untested.": self.tpu.hosts > 1,
+        }
+        return tuple(caveat for caveat, holds in applies.items() if holds)
+
+    @property
+    def divides(self) -> bool:
+        """Whether the work can be shared among the devices, memory aside."""
+        raise NotImplementedError
+
+    def _parts(self) -> Iterator[MemoryPart]:
+        raise NotImplementedError
+
+    def _needs(self) -> Iterator[str]:
+        raise NotImplementedError
+
+    @property
+    def _served(self) -> int:
+        return math.ceil(self.run.batch / self.slices) - self.queued
+
+    @property
+    def _host_limit(self) -> float:
+        machine = MACHINES[self.tpu.machine_type]
+        return HOST_SHARE * machine.memory_bytes / machine.chips
+
+    @property
+    def _has_room(self) -> bool:
+        return self.spare_bytes >= 0 and self.host_bytes <= self._host_limit
+
+    def _shortage(self) -> str:
+        if self.spare_bytes < 0:
+            return (
+                f"each chip needs {format_bytes(self.needed_bytes)} of HBM and has "
+                f"{format_bytes(self.tpu.hbm_bytes_per_chip)}"
+            )
+        chips = self.tpu.chips_per_host
+        return (
+            f"each host would hold {format_bytes(self.host_bytes * chips)} and can spare "
+            f"{format_bytes(self._host_limit * chips)}"
+        )
+
+    def _sharded(self, key: str, total: float, words: Callable[[], str]) -> MemoryPart:
+        chips = self.tpu.chips * self.state_slices
+
+        def with_total() -> str:
+            return words() + (f" = {format_bytes(total)} over {chips:,} chips" if chips > 1 else "")
+
+        return MemoryPart(key, total / chips, with_total)
+
+    def _weights(self, copied: int = 0) -> MemoryPart:
+        count, size = self.run.parameters, self.run.weight_bytes
+
+        def words() -> str:
+            own = f"{format_count(count)} parameters"
+            both = f"({own} + {format_count(copied)} in copied KV heads)" if copied else own
+            return f"{both} × {_bytes(size)}"
+
+        return self._sharded("weights", (count + copied) * size, words)
+
+
+class _Serving(Layout):
+    """One server on each slice. Like vLLM, it starts if one sequence of full length fits."""
+
+    @property
+    def divides(self) -> bool:
+        return splits_heads(self.run.model, self.devices)
+
+    def settled(self) -> Layout:
+        model, share = self.run.model, self._served
+        if not self.divides:
+            sizes = [str(n) for n in range(1, model.heads + 1) if splits_heads(model, n)]
+            return replace(
+                self,
+                obstacle=f"Its {model.heads} heads and {counted(model.cached_heads, 'KV head')} "
+                f"cannot be split over {self.devices:,} devices. The tensor-parallel sizes that "
+                f"work are {', '.join(sizes)}.",
+            )
+        if self._has_room:
+            return self
+        if not (least := replace(self, queued=share - 1))._has_room:
+            return replace(self, obstacle=f"Even for one sequence, {least._shortage()}.")
+        return _first_with_room(range(1, share), lambda n: replace(self, queued=n))
+
+    def _needs(self) -> Iterator[str]:
+        if self.devices > 1:
+            yield f"tensor parallelism over {self.devices:,} devices"
+        if self.tpu.hosts > 1:
+            yield f"TPU_MULTIHOST_BACKEND=ray, for its {self.tpu.hosts:,} hosts"
+        if self.queued:
+            yield (
+                f"a queue, since the cache holds {self.sequences:,} of the {self.run.batch:,} "
+                "sequences at full length"
+            )
+
+    def _parts(self) -> Iterator[MemoryPart]:
+        run, model, held = self.run, self.run.model, self._served
+        length, size = run.sequence_length, run.value_bytes
+        copies = max(1, self.devices // model.cached_heads)
+        yield self._weights((copies - 1) * model.layers * model.width * model.cached_per_layer)
+        one = model.cache_bytes(length, PRECISIONS[run.kv_precision])
+        yield self._sharded(
+            "kv_cache",
+            held * one * copies,
+            lambda: (
+                f"{counted(held, 'sequence')} × {format_bytes(one)} for {length:,} tokens"
+                + (f" × {copies} copies of each KV head" if copies > 1 else "")
+            ),
+        )
+        prefilled, values = min(length, _PREFILL_CHUNK), model.activations_per_layer
+        yield self._sharded(
+            "activations",
+            prefilled * values * size + held * model.vocabulary * _FP32,
+            lambda: (
+                f"{prefilled:,} tokens × {values:,} values × {_bytes(size)} + "
+                f"{held:,} × {model.vocabulary:,} logits × {_bytes(_FP32)}"
+            ),
+        )
+
+
+class _Training(Layout):
+    """FSDP, with as few of the ways to save memory as will do."""
+
+    def settled(self) -> Layout:
+        if not self.divides:
+            return replace(
+                self,
+                obstacle=f"A batch of {self.run.batch:,} cannot be spread over "
+                f"{self.devices * self.slices:,} devices. Use a larger batch or fewer chips.",
+            )
+        if self._has_room:
+            return self
+        # What slows a step least comes first.
+        activations = [(), ("activations",)] if self.run.remat else [()]
+        most = self._sequences_a_step
+        for state_slices, optimizer in itertools.product(
+            sorted({1, self.slices}), [(), ("optimizer",)]
+        ):
+            base = replace(self, chunked_logits=True, state_slices=state_slices)
+            ways = [replace(base, offloaded=moved + optimizer) for moved in activations]
+            if found := next((way for way in ways if way._has_room), None):
+                return found
+            for way in ways:
+                if (least := replace(way, accumulation=most))._has_room:
+                    return way._accumulating()
+        return replace(
+            self, obstacle=f"Even with offloading and gradient accumulation, {least._shortage()}."
+        )
+
+    def _accumulating(self) -> Layout:
+        steps = range(2, self._sequences_a_step + 1)
+        return _first_with_room(steps, lambda n: replace(self, accumulation=n))
+
+    @property
+    def _split(self) -> int:
+        """Among how many devices each sequence is divided, where there are too few to go round."""
+        devices = self.devices * self.slices
+        least = math.ceil(devices / self.run.batch)
+        return next(n for n in range(least, devices + 1) if devices % n == 0)
+
+    @property
+    def _sequences_a_step(self) -> int:
+        """Those that one device has a part in. The batch is padded to go round."""
+        return math.ceil(self.run.batch * self._split / (self.devices * self.slices))
+
+    @property
+    def divides(self) -> bool:
+        """Whether heads and whole blocks of tokens go round the devices that share a sequence."""
+        split, length = self._split, self.run.sequence_length
+        return self.devices % split == 0 and any(
+            split % context == 0
+            and (context == 1 or length % context == 0)
+            and splits_heads(self.run.model, split // context)
+            for context in range(1, min(split, max(1, length // _ATTENTION_BLOCK)) + 1)
+        )
+
+    def _needs(self) -> Iterator[str]:
+        if self._split > 1:
+            yield f"context or tensor parallelism as well, {self._split:,} devices to a sequence"
+        if self.chunked_logits and self._tokens > _LOGITS_CHUNK:
+            yield "chunked logits"
+        if self.offloaded:
+            moved = " and ".join(self.offloaded).replace("optimizer", "optimizer state")
+            size = format_bytes(self.host_bytes * self.tpu.chips_per_host)
+            yield f"host offloading of {moved} ({size} a host)"
+        if self.accumulation > 1:
+            yield f"gradient accumulation over {self.accumulation:,} steps"
+        if self.state_slices > 1:
+            yield "FSDP across the slices"
+
+    @cached_property
+    def _tokens(self) -> int:
+        """Those on one device at once."""
+        sequences = math.ceil(self._sequences_a_step / self.accumulation)
+        return math.ceil(sequences * self.run.sequence_length / self._split)
+
+    def _parts(self) -> Iterator[MemoryPart]:
+        yield self._weights()
+        yield from self._state()
+        yield self._activations()
+        run, devices = self.run, devices_per_chip(self.tpu)
+        tokens = devices * min(self._tokens, _LOGITS_CHUNK if self.chunked_logits else math.inf)
+        yield MemoryPart(
+            "logits",
+            tokens * run.model.vocabulary * _FP32,
+            lambda: f"{tokens:,} tokens at once × {run.model.vocabulary:,} × {_bytes(_FP32)}",
+        )
+        if self.devices * self.state_slices > 1:
+            # FSDP puts one whole layer on every device, with its gradient or the next layer.
+            count, size, copies = run.layer_parameters, run.value_bytes, 2 * devices
+            yield MemoryPart(
+                "gathered_layer",
+                copies * count * size,
+                lambda: f"{copies} copies × {format_count(count)} × {_bytes(size)}, on every chip",
+            )
+
+    def _state(self) -> Iterator[MemoryPart]:
+        run, lora = self.run, self.run.task == "lora"
+        count, size, state = run.trained_parameters, run.value_bytes, OPTIMIZERS[run.optimizer]
+        master = _FP32 if lora or run.precision != "fp32" else 0
+
+        def trained(each: str) -> str:
+            return f"{format_count(count)}{f' of rank-{LORA_RANK} adapters' * lora} × {each}"
+
+        def optimizer_words() -> str:
+            own = f"{_bytes(state)} of {run.optimizer} state"
+            return trained(f"({own} + {master} of fp32 copy)" if master else own)
+
+        for key in ("gradients", "accumulated")[: min(2, self.accumulation)]:
+            yield self._sharded(key, count * size, lambda: trained(_bytes(size)))
+        part = self._sharded("optimizer", count * (state + master), optimizer_words)
+        yield self._offloading(part, part.size)
+
+    def _activations(self) -> MemoryPart:
+        model, size, remat = self.run.model, self.run.value_bytes, self.run.remat
+        tokens, layer = self._tokens * devices_per_chip(self.tpu), model.activations_per_layer
+        saved = model.layers * (model.width if remat else layer)
+
+        def words() -> str:
+            values = f"{model.layers} layers × {saved // model.layers:,}"
+            values = f"({values} + {layer:,} recomputed)" if remat else values
+            return f"{tokens:,} tokens a chip × {values} × {_bytes(size)}"
+
+        part = MemoryPart("activations", tokens * (saved + layer * remat) * size, words)
+        return self._offloading(part, tokens * saved * size)
+
+    def _offloading(self, part: MemoryPart, movable: float) -> MemoryPart:
+        """Two layers' worth stays on the chip: the one in use and the one on its way."""
+        if part.key not in self.offloaded:
+            return part
+        moved = movable * max(0, 1 - 2 / self.run.model.layers)
+        return MemoryPart(part.key, part.size - moved, part.words, moved)
+
+
+def _first_with_room(efforts: range, layout: Callable[[int], Layout]) -> Layout:
+    """The last of `efforts` has room, and so has each after the first that has."""
+    return layout(efforts[bisect.bisect_left(efforts, True, key=lambda n: layout(n)._has_room)])
+
+
+def _bytes(size: float) -> str:
+    return f"{size:g} byte{'' if size == 1 else 's'}"
+
+
+def _choice(value: object, known: Collection[str], what: str) -> str:
+    return arguments.choice(_SYNONYMS.get(str(value).strip().lower(), value), known, what)
 
 
 def fit_model(
@@ -59,21 +534,16 @@ def fit_model(
         fit = kn.fit_model("llama-3-70b", task="serve", batch=16)
         fit.hbm_per_chip(fit.cheapest)
     """
-    workload = ModelRun(
-        model=find_model(model),
-        task=_choice(task, TASKS, "task"),
-        precision=_choice(precision, PRECISIONS, "precision"),
-        batch=arguments.count(batch, "The batch", least=1),
-        sequence_length=arguments.count(sequence_length, "The sequence length", least=1),
-        optimizer=_choice(optimizer, OPTIMIZERS, "optimizer"),
-        remat=arguments.flag(remat, "remat"),
-        kv_precision=_choice(kv_precision, PRECISIONS, "KV cache precision"),
+    workload = model_run(
+        model,
+        task=task,
+        precision=precision,
+        batch=batch,
+        sequence_length=sequence_length,
+        optimizer=optimizer,
+        remat=remat,
+        kv_precision=kv_precision,
     )
-    if workload.task == "train" and workload.precision not in TRAINING_PRECISIONS:
-        raise InvalidSpec(
-            f"Weights that are being trained cannot be kept in {workload.precision}. "
-            "Use bf16, or LoRA, which leaves them frozen."
-        )
     return ModelFit(workload, prices_or_list(prices))
 
 
@@ -102,7 +572,7 @@ class ModelFit:
 
     def fits(self, tpu: Slice) -> bool:
         """Whether the parts, with headroom, fit each chip of this slice."""
-        return self._workload.fits(checked_slice(tpu))
+        return self._workload.layout(checked_slice(tpu)).fits
 
     def hbm_per_chip(self, tpu: Slice) -> dict[str, int]:
         """Bytes on each chip of this slice, by part.
@@ -110,7 +580,10 @@ class ModelFit:
         Always `weights`, `activations` and `headroom`. Serving adds `kv_cache`. Training adds
         `gradients`, `optimizer`, `logits` and, on several devices, `gathered_layer`.
         """
-        return {part.key: part.bytes_per_chip for part in self._workload.parts(checked_slice(tpu))}
+        return {
+            part.key: part.bytes_per_chip
+            for part in self._workload.layout(checked_slice(tpu)).parts
+        }
 
     def __repr__(self) -> str:
         work, slices = self._workload, self.slices
@@ -121,7 +594,7 @@ class ModelFit:
         for tpu in slices:
             price = self._prices.slice_per_hour(tpu)
             lines.append(
-                f"  {tpu!s:<14}{format_bytes(work.needed(tpu)):>9} of "
+                f"  {tpu!s:<14}{format_bytes(work.layout(tpu).needed_bytes):>9} of "
                 f"{format_bytes(tpu.hbm_bytes_per_chip):>7} a chip  "
                 + ("not priced" if price is None else f"{money(price)} an hour")
             )
@@ -129,9 +602,9 @@ class ModelFit:
         lines.append(f"On each chip of {shown}:" if slices else f"No slice fits, not even {shown}:")
         lines += [
             f"  {part.key:<15}{format_bytes(part.bytes_per_chip):>9}  {part.arithmetic}"
-            for part in work.parts(shown)
+            for part in work.layout(shown).parts
         ]
-        return "\n".join(filter(None, [*lines, work.caveat(shown), *work.assumptions()]))
+        return "\n".join(filter(None, [*lines, *work.layout(shown).needs, *work.assumptions()]))
 
     def _by_price(self, slices: Iterable[Slice]) -> tuple[Slice, ...]:
         def rank(tpu: Slice) -> tuple[float, int, int]:
@@ -142,164 +615,7 @@ class ModelFit:
 
     def _roomiest(self) -> Slice:
         largest = (legal_slices(name)[-1] for name in GENERATIONS)
-        return min(largest, key=lambda tpu: self._workload.needed(tpu) / tpu.hbm_bytes_per_chip)
-
-
-@dataclass(frozen=True, kw_only=True)
-class ModelRun:
-    """A model with the task and settings that decide its memory."""
-
-    model: Architecture
-    task: str
-    precision: str
-    batch: int
-    sequence_length: int
-    optimizer: str
-    remat: bool
-    kv_precision: str
-
-    def parts(self, tpu: Slice) -> list[MemoryPart]:
-        count, size = self.model.parameters, PRECISIONS[self.precision]
-        weights = f"{format_count(count)} parameters × {_bytes(size)}"
-        share = f"{HEADROOM:.0%} of HBM, for the runtime, XLA's buffers and fragmentation"
-        return [
-            _split("weights", weights, count * size, tpu.chips),
-            *(self._serving(tpu) if self.task == "serve" else self._training(tpu)),
-            MemoryPart("headroom", share, math.ceil(HEADROOM * tpu.hbm_bytes_per_chip)),
-        ]
-
-    def needed(self, tpu: Slice) -> int:
-        return sum(part.bytes_per_chip for part in self.parts(tpu))
-
-    def fits(self, tpu: Slice) -> bool:
-        return self.needed(tpu) <= tpu.hbm_bytes_per_chip
-
-    def assumptions(self) -> list[str]:
-        if self.task == "serve":
-            own = [
-                "One copy of the model is split over the slice by tensor parallelism.",
-                "Every sequence in the batch is at full length, and one at a time is prefilled.",
-            ]
-        else:
-            own = [
-                "Weights, gradients and optimizer state are fully sharded (FSDP, ZeRO-3).",
-                "The batch is what the whole slice holds at once, before gradient accumulation.",
-            ]
-        return [*own, "Attention is flash attention, which stores no scores.", *self.model.notes]
-
-    def caveat(self, tpu: Slice) -> str | None:
-        """A warning, if the usual way to run it would need more than this estimate."""
-        if self.task != "serve":
-            devices = _devices(tpu) * tpu.chips
-            if self.batch >= devices:
-                return None
-            return (
-                f"A batch of {self.batch:,} is less than one sequence for each of {devices:,} "
-                "devices, so this needs sequence or tensor parallelism as well as FSDP."
-            )
-        heads = self.model.cached_heads
-        extra = self._cache_bytes / min(tpu.chips, heads) - self._cache(tpu).bytes_per_chip
-        if self.fits(tpu) and self.needed(tpu) + extra > tpu.hbm_bytes_per_chip:
-            return (
-                f"This fits only if the KV cache is split by sequence as well as by head. A server "
-                f"that copies heads to fill {tpu.chips:,} chips needs {format_bytes(extra)} more "
-                "on each."
-            )
-        return None
-
-    @property
-    def _value_bytes(self) -> int:
-        """Bytes for each activation. Quantized weights still use bf16 activations."""
-        return _FP32 if self.precision == "fp32" else 2
-
-    @property
-    def _tokens(self) -> str:
-        return f"{self.batch:,} × {self.sequence_length:,} tokens"
-
-    @property
-    def _cache_bytes(self) -> float:
-        values = self.batch * self.sequence_length * self.model.layers * self.model.cached_per_layer
-        return values * PRECISIONS[self.kv_precision]
-
-    def _cache(self, tpu: Slice) -> MemoryPart:
-        model = self.model
-        arithmetic = (
-            f"{self._tokens} × {model.layers} layers × {model.cached_per_layer:,} values × "
-            f"{_bytes(PRECISIONS[self.kv_precision])}"
+        return min(
+            largest,
+            key=lambda tpu: self._workload.layout(tpu).needed_bytes / tpu.hbm_bytes_per_chip,
         )
-        chips = min(tpu.chips, model.cached_heads * self.batch)
-        return _split("kv_cache", arithmetic, self._cache_bytes, chips)
-
-    def _serving(self, tpu: Slice) -> list[MemoryPart]:
-        model, size, length = self.model, self._value_bytes, self.sequence_length
-        arithmetic = (
-            f"{length:,} tokens × {model.activations_per_layer:,} values × {_bytes(size)} + "
-            f"{self.batch:,} × {model.vocabulary:,} logits × {_bytes(_FP32)}"
-        )
-        total = length * model.activations_per_layer * size + self.batch * model.vocabulary * _FP32
-        return [self._cache(tpu), _split("activations", arithmetic, total, tpu.chips)]
-
-    def _training(self, tpu: Slice) -> list[MemoryPart]:
-        model, size, lora = self.model, self._value_bytes, self.task == "lora"
-        count = model.adapter_parameters(LORA_RANK) if lora else model.parameters
-        trained = format_count(count) + (f" of rank-{LORA_RANK} adapters" if lora else "")
-        state = OPTIMIZERS[self.optimizer]
-        per_parameter, master = f"{_bytes(state)} of {self.optimizer} state", 0
-        if lora or self.precision != "fp32":
-            per_parameter, master = f"({per_parameter} + {_FP32} of fp32 copy)", _FP32
-        logits = f"{self._tokens} × {model.vocabulary:,} × {_bytes(_FP32)}"
-        tokens = self.batch * self.sequence_length
-        return [
-            _split("gradients", f"{trained} × {_bytes(size)}", count * size, tpu.chips),
-            _split(
-                "optimizer", f"{trained} × {per_parameter}", count * (state + master), tpu.chips
-            ),
-            self._saved_activations(tpu),
-            _split("logits", logits, tokens * model.vocabulary * _FP32, tpu.chips),
-            *self._gathered(tpu),
-        ]
-
-    def _saved_activations(self, tpu: Slice) -> MemoryPart:
-        model, layer = self.model, self.model.activations_per_layer
-        if self.remat:
-            values = model.layers * model.width + layer
-            words = f"({model.layers} layers × {model.width:,} + {layer:,} recomputed)"
-        else:
-            values, words = model.layers * layer, f"{model.layers} layers × {layer:,}"
-        total = self.batch * self.sequence_length * values * self._value_bytes
-        arithmetic = f"{self._tokens} × {words} × {_bytes(self._value_bytes)}"
-        return _split("activations", arithmetic, total, tpu.chips)
-
-    def _gathered(self, tpu: Slice) -> list[MemoryPart]:
-        """FSDP puts one whole layer on every device, with its gradient or the next layer."""
-        if tpu.chips * _devices(tpu) == 1:
-            return []
-        count, size, copies = self.model.layer_parameters, self._value_bytes, 2 * _devices(tpu)
-        arithmetic = f"{copies} copies × {format_count(count)} × {_bytes(size)}, on every chip"
-        return [MemoryPart("gathered_layer", arithmetic, copies * count * size)]
-
-
-@dataclass(frozen=True)
-class MemoryPart:
-    """One use of HBM, such as weights, with the arithmetic behind its size."""
-
-    key: str
-    arithmetic: str
-    bytes_per_chip: int
-
-
-def _devices(tpu: Slice) -> int:
-    return 2 if tpu.generation in _TWO_DEVICES else 1
-
-
-def _split(key: str, arithmetic: str, total: float, chips: int) -> MemoryPart:
-    shared = f" = {format_bytes(total)} over {chips:,} chips" if chips > 1 else ""
-    return MemoryPart(key, arithmetic + shared, math.ceil(total / chips))
-
-
-def _bytes(size: float) -> str:
-    return f"{size:g} byte{'' if size == 1 else 's'}"
-
-
-def _choice(value: object, known: Collection[str], what: str) -> str:
-    return arguments.choice(_SYNONYMS.get(str(value).strip().lower(), value), known, what)

@@ -31,6 +31,7 @@ _COLUMNS = ("Chips", "HBM, with headroom", "Peak bf16", "An hour", "")
 _NAMES = {
     "weights": "Weights",
     "gradients": "Gradients",
+    "accumulated": "Summed gradients",
     "optimizer": "Optimizer",
     "activations": "Activations",
     "logits": "Logits",
@@ -52,8 +53,9 @@ def model_summary(run: ModelRun) -> Markup:
 
 def chip_memory(run: ModelRun, tpu: Slice) -> Markup:
     """One chip's HBM as a stacked bar, with the arithmetic of each part."""
-    parts, needed, capacity = run.parts(tpu), run.needed(tpu), tpu.hbm_bytes_per_chip
-    verdict = badge("fits", "good") if needed <= capacity else badge("does not fit", "bad")
+    layout = run.layout(tpu)
+    parts, needed, capacity = layout.parts, layout.needed_bytes, tpu.hbm_bytes_per_chip
+    verdict = badge("fits", "good") if layout.fits else badge("does not fit", "bad")
     reading = f"about {format_bytes(needed)} of {format_bytes(capacity)}, with headroom"
     rows = (
         tag(
@@ -64,12 +66,13 @@ def chip_memory(run: ModelRun, tpu: Slice) -> Markup:
         )
         for n, p in enumerate(parts, 1)
     )
-    caveat = run.caveat(tpu)
+    warning = layout.obstacle or " ".join(layout.caveats)
     return section(
         f"Each chip of {tpu}",
+        notice(warning, tone="warn") if warning else None,
+        notice(f"It needs {'; '.join(layout.needs)}.", tone="info") if layout.needs else None,
         _bar(parts, capacity, f"HBM on each chip of {tpu}: {reading}"),
         table(("Part", "Arithmetic", ">A chip"), rows),
-        notice(caveat, tone="warn") if caveat else None,
         caption("An estimate. ", " ".join(run.assumptions())),
         aside=(verdict, muted(reading)),
     )
@@ -77,9 +80,9 @@ def chip_memory(run: ModelRun, tpu: Slice) -> Markup:
 
 def nothing_fits(run: ModelRun) -> Markup:
     ways = (
-        "a lower precision, a smaller batch or shorter sequences"
+        "a lower precision or shorter sequences"
         if run.task == "serve"
-        else "a smaller batch with gradient accumulation, remat, or a lighter optimizer"
+        else "shorter sequences, remat, a lighter optimizer, or a larger batch on more chips"
     )
     return notice(f"No single slice holds this. Try {ways}.", tone="bad", data_fits="none")
 
@@ -134,7 +137,7 @@ def _dimensions(model: Architecture) -> list[str]:
 
 
 def _cells(run: ModelRun, tpu: Slice, prices: Prices, marks: Collection[str]) -> list[Content]:
-    needed, capacity = run.needed(tpu), tpu.hbm_bytes_per_chip
+    needed, capacity = run.layout(tpu).needed_bytes, tpu.hbm_bytes_per_chip
     price = prices.slice_per_hour(tpu)
     petaflops = GENERATIONS[tpu.generation].bf16_flops * tpu.chips / 1e15
     return [

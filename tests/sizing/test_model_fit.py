@@ -7,6 +7,7 @@ import pytest
 import kuberay_nb as kn
 from kuberay_nb._core.quantities import GIB, KIB
 from kuberay_nb._hardware.slices import legal_slices
+from kuberay_nb._sizing.memory import model_run
 from kuberay_nb._sizing.models import PRESETS
 
 ONE_CHIP, V5P_64 = kn.Slice("v6e", "1x1"), kn.Slice("v5p", "4x4x4")
@@ -35,12 +36,13 @@ def test_zero_paper_model_states():
 
 
 def test_zero_paper_activations_of_gpt_2():
-    options = {"batch": 32, "sequence_length": 1024}
+    def activations(**options):  # on chips that hold the whole batch at once
+        fit = kn.fit_model(GPT_2_XL, batch=32, sequence_length=1024, **options)
+        return 4 * fit.hbm_per_chip(kn.Slice("v5p", "2x2x1"))["activations"]
+
     # The paper keeps 12 values for each unit of width, and we keep 16.
-    assert whole(GPT_2_XL, remat=False, **options)["activations"] * 12 / 16 == pytest.approx(
-        60e9, rel=0.01
-    )
-    assert whole(GPT_2_XL, **options)["activations"] == pytest.approx(8e9, rel=0.17)
+    assert activations(remat=False) * 12 / 16 == pytest.approx(60e9, rel=0.01)
+    assert activations() == pytest.approx(8e9, rel=0.17)
 
 
 def test_paged_attention_paper_cache_of_opt_13b():
@@ -59,7 +61,10 @@ def test_scaling_book_training_llama_3_70b():
     # It keeps three checkpoints for each layer. We keep one, and the layer being recomputed.
     recomputed = whole("llama-3-70b", remat=False, **options)["activations"] / 80
     assert 3 * (parts["activations"] - recomputed) == pytest.approx(15.8e12, rel=0.01)
-    assert kn.fit_model("llama-3-70b", **options).cheapest == kn.Slice("v5p", "4x4x8")
+    # It neither offloads nor accumulates.
+    run = model_run("llama-3-70b", **options)
+    plain = (s for s in legal_slices("v5p") if run.layout(s).fits and not run.layout(s).needs)
+    assert next(plain) == kn.Slice("v5p", "4x4x8")
 
 
 def test_scaling_book_serving_llama_3_70b():
@@ -93,9 +98,9 @@ def test_each_slice_fits_and_no_smaller_one_does(preset, task):
 
 
 def test_own_prices_change_the_cheapest():
-    assert kn.fit_model("llama-3-70b").cheapest == kn.Slice("v5p", "2x2x4")
-    cheap = kn.Prices(tpu={"v6e": 0.5})
-    assert kn.fit_model("llama-3-70b", prices=cheap).cheapest == kn.Slice("v6e", "8x8")
+    assert kn.fit_model("llama-3-70b").cheapest == kn.Slice("v6e", "4x4")
+    cheap = kn.Prices(tpu={"v5p": 0.5})
+    assert kn.fit_model("llama-3-70b", prices=cheap).cheapest == kn.Slice("v5p", "2x2x4")
 
 
 def test_lora_trains_only_adapters():
@@ -108,11 +113,6 @@ def test_lora_trains_only_adapters():
 def test_one_sequences_cache_is_not_split_beyond_its_heads():
     fit = kn.fit_model("llama-3-70b", task="serve", batch=1)
     assert fit.hbm_per_chip(V5P_64)["kv_cache"] == fit.hbm_per_chip(ONE_CHIP)["kv_cache"] / 8
-
-
-def test_a_fit_that_needs_more_than_the_usual_sharding_says_so():
-    assert "split by sequence" in repr(kn.fit_model("deepseek-v3", task="serve", batch=512))
-    assert "tensor parallelism as well" in repr(kn.fit_model("llama-3-70b", batch=1))
 
 
 def test_when_nothing_fits():

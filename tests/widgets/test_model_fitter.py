@@ -15,13 +15,13 @@ def upload(fitter, name, config):
 
 def test_value_is_the_cheapest_until_a_choice_which_then_keeps_its_generation():
     fitter = kw.ModelFitter()
-    assert fitter.value == kn.Slice("v5p", "2x2x4")
+    assert fitter.value == kn.Slice("v6e", "4x4")
     field(fitter, "Model").value = "llama-3-8b"
     assert fitter.value == kn.fit_model("llama-3-8b").cheapest
-    field(fitter, "Use v6e 4x4").click()
-    assert fitter.value == kn.Slice("v6e", "4x4")
+    field(fitter, "Use v5p 2x2x1").click()
+    assert fitter.value == kn.Slice("v5p", "2x2x1")
     field(fitter, "Model").value = "llama-3-70b"
-    assert fitter.value == kn.Slice("v6e", "8x8")
+    assert fitter.value == kn.Slice("v5p", "2x2x4")
 
 
 def test_the_bar_is_to_scale_and_each_part_is_named():
@@ -32,7 +32,7 @@ def test_the_bar_is_to_scale_and_each_part_is_named():
     for key, group in drawn.items():
         share = parts[key] / fitter.value.hbm_bytes_per_chip
         assert abs(float(group.find("rect").get("width")) / 758 - share) < 0.001
-    assert "Optimizer" in drawn["optimizer"].find("text").text
+    assert "Weights" in drawn["weights"].find("text").text
 
 
 def test_a_typed_count_changes_the_value_once():
@@ -64,7 +64,7 @@ def test_a_wrong_input_says_why_and_keeps_the_value():
 
 def test_when_nothing_fits_there_is_no_value_and_no_offer():
     fitter = kw.ModelFitter()
-    field(fitter, "Batch").value = 10**6
+    field(fitter, "Sequence length").value = 10**9
     assert fitter.value is None
     assert not having(shown(fitter), "data-offer")
     assert "does not fit" in shown(fitter)
@@ -95,6 +95,6 @@ def test_an_export_shows_the_table_and_the_bar():
 def test_closing_frees_every_part():
     before = set(live_widgets())
     fitter = kw.ModelFitter()
-    field(fitter, "Batch").value = 10**6
+    field(fitter, "Sequence length").value = 10**9
     fitter.close()
     assert set(live_widgets()) <= before

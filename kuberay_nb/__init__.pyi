@@ -49,6 +49,8 @@ from ._sizing.candidates import Candidate as Candidate
 from ._sizing.memory import ModelFit as ModelFit
 from ._sizing.memory import fit_model as fit_model
 from ._sizing.request import Request as Request
+from ._sizing.speed import Estimate as Estimate
+from ._sizing.speed import estimate as estimate
 from ._sizing.spill import SpillPlan as SpillPlan
 from ._sizing.spill import plan_spill as plan_spill
 from ._spec.cluster import ClusterSpec as ClusterSpec

@@ -1,0 +1,231 @@
+"""The ways to run a step on a slice, the work that each takes, and how long that work lasts."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from kuberay_nb._hardware.rates import RATES
+from kuberay_nb._hardware.slices import Slice
+from kuberay_nb._hardware.tpus import GENERATIONS, Shape
+from kuberay_nb._sizing.memory import PRECISIONS, Layout, ModelRun, devices_per_chip, splits_heads
+from kuberay_nb._sizing.models import Architecture
+from kuberay_nb._sizing.speed_torus import Group, group, lay
+
+_TENSOR_SIZES = (1, 2, 4, 8, 16)
+_EXPERT_SIZES = (1, 4, 8, 16, 32, 64)
+# A layer's last matrix is never recomputed, since the backward pass does not read its output.
+_RECOMPUTED = 0.75
+# Flash attention works in blocks, and pays for all of a block that a window's edge cuts.
+_ATTENTION_BLOCK = 1024
+# fp32 weights and gradients, and Adam's two moments.
+_STATE_BYTES = 16
+
+
+class Efficiencies(NamedTuple):
+    """What tuned runs reach. They are the same for every model and every generation of chip."""
+
+    matmul: float
+    """The share of peak FLOP/s in a dense matmul."""
+    attention: float
+    """The share of peak FLOP/s in attention, with heads padded to the matrix unit."""
+    experts: float
+    """The share of peak FLOP/s in the experts' ragged matmuls."""
+    eight_bit: float
+    """The share that a run gets of the time that fp8 or int8 could save."""
+    hbm: float
+    """The share of HBM's rate at which activations are written and read between matmuls."""
+    routing: float
+    """The share of HBM's rate at which tokens are sorted to their experts and back."""
+    overlap: float
+    """The share of communication that hides behind computation."""
+    multislice: float
+    """The share of its speed that a run keeps each time that its slices double."""
+
+
+class Work(NamedTuple):
+    """One chip's part of a step, in seconds at peak rates."""
+
+    matmul: float
+    attention: float
+    experts: float
+    weights: float
+    activations: float
+    routing: float
+    ici: float
+    dcn: float
+    eight_bit_saving: float
+    """The share of matmul time that the precision would save at its peak."""
+    doublings: float
+    """Of slices."""
+
+    def parts(self, reached: Efficiencies) -> dict[str, float]:
+        """Seconds that each resource is busy."""
+        matmuls = self.matmul / reached.matmul + self.experts / reached.experts
+        matmuls = matmuls * (1 - self.eight_bit_saving * reached.eight_bit)
+        return {
+            "compute": matmuls + self.attention / reached.attention,
+            "hbm": self.weights + self.activations / reached.hbm + self.routing / reached.routing,
+            "ici": self.ici,
+            "dcn": self.dcn,
+        }
+
+    def seconds(self, reached: Efficiencies) -> float:
+        """The step's time. It is plain arithmetic, so that the fit can pass arrays."""
+        parts = self.parts(reached)
+        chip, network = parts["compute"] + parts["hbm"], parts["ici"] + parts["dcn"]
+        shorter = (chip + network - abs(chip - network)) / 2
+        step = chip + network - reached.overlap * shorter
+        return step / reached.multislice**self.doublings  # type: ignore[no-any-return]
+
+
+@dataclass(frozen=True)
+class Plan:
+    """One way to run a step."""
+
+    mesh: dict[str, int]
+    """Chips on each axis of a slice's mesh, the innermost first."""
+    blocks: tuple[Shape, ...]
+    work: Work
+    collectives: list[tuple[Group, float]]
+    """With the seconds that each takes in a step."""
+    remat: float = 0
+
+
+def training_plans(run: ModelRun, tpu: Slice, slices: int, layout: Layout) -> Iterator[Plan]:
+    """Every mesh that divides the model's heads and experts, and the batch."""
+    model, sequences = run.model, math.ceil(run.batch / slices)
+    for tensor in _TENSOR_SIZES:
+        if tpu.chips % tensor or not splits_heads(model, tensor):
+            continue
+        shards = tpu.chips // tensor
+        # Where there are not whole sequences for all, each is split along its length.
+        context = shards // math.gcd(shards, sequences)
+        for expert in _EXPERT_SIZES if model.experts else (1,):
+            if shards // context % expert or (model.experts and model.experts.count % expert):
+                continue
+            inner = {"tensor": tensor, "expert": expert, "context": context}
+            outer = shards // context // expert
+            yield _training(run, tpu, slices, layout, {**inner, "fsdp": outer})
+            if outer == tpu.chips > 1 and _copy_bytes(run) < layout.spare_bytes:
+                yield _training(run, tpu, slices, layout, {**inner, "data": outer})
+
+
+def _training(run: ModelRun, tpu: Slice, slices: int, layout: Layout, mesh: dict[str, int]) -> Plan:
+    model, rates, length = run.model, RATES[tpu.generation], run.sequence_length
+    tensor, expert, context, _ = mesh.values()
+    copied, lora = "data" in mesh, run.task == "lora"
+    size = 4 if run.precision == "fp32" else 2
+    tokens = math.ceil(run.batch / slices) * length / tpu.chips
+    steps, layers, moe = layout.accumulation, model.layers, model.experts
+
+    # Whatever HBM is spare keeps activations, and the rest are computed again.
+    kept = tokens / steps * layers * (model.activations_per_layer - 3 * model.width) * size
+    spare = max(0, layout.spare_bytes - copied * _copy_bytes(run))
+    remat = max(0, 1 - spare / kept) if run.remat else 0
+    passes = (2 if lora else 3) + _RECOMPUTED * remat  # frozen weights need no gradients
+
+    # One chip's share of the weights, once they are gathered, and the traffic between chips.
+    dense_bytes = _dense_parameters(model) * size / tensor
+    expert_bytes = model.expert_parameters * size / tensor / expert
+    stream = tokens * tensor * model.width * size
+    routed = stream * moe.active * moe.layers if moe else 0
+    gathers = 0 if copied else 2 * steps
+    moves = gathers + (0 if lora else 2 if copied else steps)
+    cache = tokens * context * size * sum(kind.layers * kind.cached for kind in model.attention)
+    exchanges = 2 + _RECOMPUTED * remat
+    blocks = lay(tpu, (tensor, expert, context))
+    by_tensor, by_expert, by_context, by_dense, by_experts = (
+        group(tpu, blocks[i], blocks[j]) for i, j in ((0, 1), (1, 2), (2, 3), (1, 4), (2, 4))
+    )
+    calls = layers * steps
+    collectives = [
+        (by_tensor, 4 * exchanges * by_tensor.gather(stream * layers, calls)),
+        (by_expert, 2 * exchanges * by_expert.all_to_all(routed, calls)),
+        (by_context, 3 * by_context.gather(cache, calls)),
+        (by_dense, moves * by_dense.gather(dense_bytes, layers)),
+        (by_experts, moves * by_experts.gather(expert_bytes, moe.layers if moe else 0)),
+    ]
+    crossings = moves if layout.state_slices > 1 else 0 if lora else 2
+    shard_bytes = model.parameters * size / tpu.chips
+
+    peak, unit = GENERATIONS[tpu.generation].bf16_flops, rates.matrix_unit
+    active, padding = _routed_parameters(model), 1.0
+    if moe:
+        padding = _padding(moe.width / tensor, unit) * _padding(model.width, unit)
+    values = layers * (model.activations_per_layer + 4 * model.width * (tensor - 1))
+    update = 0 if lora else 2 * _STATE_BYTES * model.parameters / (1 if copied else tpu.chips)
+    read = (passes * steps + moves) * (dense_bytes + expert_bytes) * devices_per_chip(tpu)
+    work = Work(
+        matmul=passes * tokens * 2 * (model.active_parameters - active) / peak,
+        attention=(3 + remat) * tokens * _attention_flops(model, length, unit) / peak,
+        experts=passes * tokens * 2 * active * padding / peak,
+        weights=(read + update) / rates.hbm,
+        activations=2 * passes * tokens * (values + model.vocabulary) * size / rates.hbm,
+        routing=4 * exchanges * routed / rates.hbm,
+        ici=sum(seconds for _, seconds in collectives),
+        dcn=crossings * shard_bytes * (1 - 1 / slices) / rates.dcn,
+        eight_bit_saving=0.5 * (run.precision in rates.doubled and not lora),
+        doublings=math.log2(slices),
+    )
+    return Plan(mesh, blocks, work, collectives, remat)
+
+
+def serving_plan(run: ModelRun, tpu: Slice, layout: Layout, *, decoding: bool) -> Plan:
+    """One copy of the model making a token for each of its sequences, or reading one prompt."""
+    model, rates, length = run.model, RATES[tpu.generation], run.sequence_length
+    chips = math.ceil(layout.tensor / devices_per_chip(tpu))
+    sequences = math.ceil(layout.sequences / layout.replicas) if decoding else 1
+    tokens = max(1, sequences) if decoding else length
+    read = float(_dense_parameters(model))
+    if moe := model.experts:  # an expert that no token chose is not read
+        read += model.expert_parameters * (1 - (1 - moe.active / moe.count) ** tokens)
+    cache = sequences * model.cache_bytes(length, PRECISIONS[run.kv_precision])
+    blocks = lay(tpu, (chips,))
+    by_tensor = group(tpu, *blocks[:2])
+    ici = 4 * by_tensor.gather(tokens * model.width * 2 * model.layers, model.layers)
+    peak = GENERATIONS[tpu.generation].bf16_flops * chips
+    work = Work(
+        matmul=tokens * 2 * model.active_parameters / peak,
+        attention=tokens * model.attention_flops(length, decoding=decoding) / peak,
+        experts=0,
+        weights=read * PRECISIONS[run.precision] / chips / rates.hbm,
+        activations=cache / min(chips, model.cached_heads) / rates.hbm,
+        routing=0,
+        ici=ici,
+        dcn=0,
+        eight_bit_saving=0,
+        doublings=0,
+    )
+    return Plan({"tensor": chips, "data": tpu.chips // chips}, blocks, work, [(by_tensor, ici)])
+
+
+def _attention_flops(model: Architecture, length: int, unit: int) -> float:
+    """Forward FLOPs for a token as the matrix unit does them, in whole blocks and whole tiles."""
+    flops = 0.0
+    for kind in model.attention:
+        keys = min(length, kind.mean_span(length) + _ATTENTION_BLOCK / (1 if kind.window else 2))
+        head = max(1, kind.score_width / model.heads / 2)
+        flops += kind.layers * (2 * kind.score_width * _padding(head, unit) * keys + 6 * kind.state)
+    return flops
+
+
+def _padding(width: float, unit: int) -> float:
+    return math.ceil(width / unit) * unit / width
+
+
+def _dense_parameters(model: Architecture) -> int:
+    return model.parameters - model.expert_parameters - model.tower_parameters
+
+
+def _routed_parameters(model: Architecture) -> float:
+    """Those of the experts that one token passes through."""
+    moe = model.experts
+    return model.expert_parameters * moe.active / moe.count if moe else 0
+
+
+def _copy_bytes(run: ModelRun) -> float:
+    """What plain data parallelism keeps on every device, allowing for two to a chip."""
+    return 2 * run.model.parameters * (_STATE_BYTES if run.task == "train" else 2)

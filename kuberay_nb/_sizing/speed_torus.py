@@ -1,0 +1,65 @@
+"""A mesh laid on a slice's torus, and the time of its collectives at the links' peak rate."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import lru_cache
+
+from kuberay_nb._hardware.rates import HOP_SECONDS, RATES, wraparound
+from kuberay_nb._hardware.slices import Slice
+from kuberay_nb._hardware.tpus import Shape
+
+
+@dataclass(frozen=True)
+class Group:
+    """Chips that take part in one collective."""
+
+    sizes: Shape
+    """How many lie along each axis of the torus."""
+    rates: tuple[float, ...]
+    """Bytes a second along each axis: twice a link's on a ring, and shared by groups that
+    interleave. Zero where the group does not reach."""
+    latency: float
+
+    def gather(self, size_bytes: float, count: float) -> float:
+        """Seconds for `count` all-gathers or reduce-scatters, of so many bytes together."""
+        if not any(self.rates):
+            return 0
+        return size_bytes * (1 - 1 / math.prod(self.sizes)) / sum(self.rates) + count * self.latency
+
+    def all_to_all(self, bytes_per_chip: float, count: float) -> float:
+        """Seconds for `count` exchanges, which the narrowest cut through the group limits."""
+        cuts = (size / 4 / rate for size, rate in zip(self.sizes, self.rates, strict=True) if rate)
+        return bytes_per_chip * max(cuts, default=0) + count * self.latency
+
+
+@lru_cache(maxsize=4096)
+def lay(tpu: Slice, inner: tuple[int, ...]) -> tuple[Shape, ...]:
+    """Nested blocks of chips, from one chip to the slice, each so many times the one before.
+
+    A mesh axis takes one whole axis of the torus if one has its size, since only that keeps a ring.
+    Otherwise it fills the shortest axes first.
+    """
+    blocks = [(1,) * len(tpu.shape)]
+    for size in inner:
+        block = list(blocks[-1])
+        room = [length // taken for length, taken in zip(tpu.shape, block, strict=True)]
+        for _, _, axis in sorted((left != size, left, axis) for axis, left in enumerate(room)):
+            share = math.gcd(size, room[axis])
+            block[axis] *= share
+            size //= share  # noqa: PLW2901
+        blocks.append(tuple(block))
+    return (*blocks, tpu.shape)
+
+
+@lru_cache(maxsize=4096)
+def group(tpu: Slice, inner: Shape, outer: Shape) -> Group:
+    """One chip of each `inner` block in an `outer` block."""
+    link, rates, hops = RATES[tpu.generation].ici, [], 0.0
+    for stride, reach, length, wraps in zip(inner, outer, tpu.shape, wraparound(tpu), strict=True):
+        ways = 2 if wraps and reach == length else 1
+        rates.append(ways * link / stride if reach > stride else 0)
+        hops += (reach - stride) / ways
+    sizes = tuple(reach // stride for stride, reach in zip(inner, outer, strict=True))
+    return Group(sizes, tuple(rates), hops * HOP_SECONDS)

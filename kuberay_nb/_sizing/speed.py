@@ -192,7 +192,7 @@ def estimate_run(run: ModelRun, tpu: Slice, slices: int, prices: Prices) -> Esti
     layout, prefill = run.layout(tpu, slices), None
     if run.task == "serve":
         plan = serving_plan(run, tpu, layout, decoding=True)
-        busy, tokens = plan.work.parts(_PEAK), max(1, layout.sequences)
+        busy, tokens = plan.work.parts(_PEAK), layout.sequences
         step, low = _roofline(plan) / FITTED.matmul, _roofline(plan)
         prefill = _roofline(serving_plan(run, tpu, layout, decoding=False)) / FITTED.matmul
         high = 2 * step
@@ -236,7 +236,7 @@ def _device_mesh(
     mesh, devices = dict(plan.mesh), devices_per_chip(tpu)
     outer = list(mesh)[-1]
     if run.task == "serve":
-        mesh = {"tensor": layout.tensor, outer: tpu.chips * devices // layout.tensor}
+        mesh[outer] *= devices
     else:
         whole = math.ceil(run.batch / slices) % (mesh[outer] * mesh["expert"] * devices) == 0
         mesh[outer if whole else "context"] *= devices

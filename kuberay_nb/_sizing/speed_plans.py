@@ -109,7 +109,7 @@ def training_plans(run: ModelRun, tpu: Slice, slices: int, layout: Layout) -> It
             inner = {"tensor": tensor, "expert": expert, "context": context}
             outer = shards // context // expert
             yield _training(run, tpu, slices, layout, {**inner, "fsdp": outer})
-            if outer == tpu.chips > 1 and _copy_bytes(run) < layout.spare_bytes:
+            if outer == tpu.chips > 1 and _copy_bytes(run, tpu) < _room(layout):
                 yield _training(run, tpu, slices, layout, {**inner, "data": outer})
 
 
@@ -117,13 +117,13 @@ def _training(run: ModelRun, tpu: Slice, slices: int, layout: Layout, mesh: dict
     model, rates, length = run.model, RATES[tpu.generation], run.sequence_length
     tensor, expert, context, _ = mesh.values()
     copied, lora = "data" in mesh, run.task == "lora"
-    size = 4 if run.precision == "fp32" else 2
+    size = run.value_bytes
     tokens = math.ceil(run.batch / slices) * length / tpu.chips
     steps, layers, moe = layout.accumulation, model.layers, model.experts
 
     # Whatever HBM is spare keeps activations, and the rest are computed again.
     kept = tokens / steps * layers * (model.activations_per_layer - 3 * model.width) * size
-    spare = max(0, layout.spare_bytes - copied * _copy_bytes(run))
+    spare = max(0, _room(layout) - copied * _copy_bytes(run, tpu))
     remat = max(0, 1 - spare / kept) if run.remat else 0
     passes = (2 if lora else 3) + _RECOMPUTED * remat  # frozen weights need no gradients
 
@@ -176,22 +176,22 @@ def _training(run: ModelRun, tpu: Slice, slices: int, layout: Layout, mesh: dict
 def serving_plan(run: ModelRun, tpu: Slice, layout: Layout, *, decoding: bool) -> Plan:
     """One copy of the model making a token for each of its sequences, or reading one prompt."""
     model, rates, length = run.model, RATES[tpu.generation], run.sequence_length
-    chips = math.ceil(layout.tensor / devices_per_chip(tpu))
+    chips = tpu.chips
     sequences = math.ceil(layout.sequences / layout.replicas) if decoding else 1
-    tokens = max(1, sequences) if decoding else length
+    tokens = sequences if decoding else length
     read = float(_dense_parameters(model))
     if moe := model.experts:  # an expert that no token chose is not read
         read += model.expert_parameters * (1 - (1 - moe.active / moe.count) ** tokens)
     cache = sequences * model.cache_bytes(length, PRECISIONS[run.kv_precision])
-    blocks = lay(tpu, (chips,))
-    by_tensor = group(tpu, *blocks[:2])
+    blocks = lay(tpu, ())
+    by_tensor = group(tpu, *blocks)
     ici = 4 * by_tensor.gather(tokens * model.width * 2 * model.layers, model.layers)
     peak = GENERATIONS[tpu.generation].bf16_flops * chips
     work = Work(
         matmul=tokens * 2 * model.active_parameters / peak,
         attention=tokens * model.attention_flops(length, decoding=decoding) / peak,
         experts=0,
-        weights=read * PRECISIONS[run.precision] / chips / rates.hbm,
+        weights=read * run.weight_bytes / chips / rates.hbm,
         activations=cache / min(chips, model.cached_heads) / rates.hbm,
         routing=0,
         ici=ici,
@@ -199,7 +199,7 @@ def serving_plan(run: ModelRun, tpu: Slice, layout: Layout, *, decoding: bool) -
         eight_bit_saving=0,
         doublings=0,
     )
-    return Plan({"tensor": chips, "data": tpu.chips // chips}, blocks, work, [(by_tensor, ici)])
+    return Plan({"tensor": chips}, blocks, work, [(by_tensor, ici)])
 
 
 def _attention_flops(model: Architecture, length: int, unit: int) -> float:
@@ -226,6 +226,13 @@ def _routed_parameters(model: Architecture) -> float:
     return model.expert_parameters * moe.active / moe.count if moe else 0
 
 
-def _copy_bytes(run: ModelRun) -> float:
-    """What plain data parallelism keeps on every device, allowing for two to a chip."""
-    return 2 * run.model.parameters * (_STATE_BYTES if run.task == "train" else 2)
+def _room(layout: Layout) -> float:
+    """HBM that can keep activations. Logits can be made in chunks, and offloading adds none."""
+    logits = sum(part.size for part in layout.parts if part.key == "logits")
+    return layout.spare_bytes + logits - layout.host_bytes
+
+
+def _copy_bytes(run: ModelRun, tpu: Slice) -> float:
+    """What plain data parallelism keeps on every chip."""
+    each = _STATE_BYTES if run.task == "train" else run.weight_bytes
+    return devices_per_chip(tpu) * run.parameters * each

@@ -178,7 +178,11 @@ def _run(row):
         tpu=tpu,
         slices=slices,
         config=config(row),
-        settings={"batch": batch, "sequence_length": length, "precision": row["precision"] or "bf16"},
+        settings={
+            "batch": batch,
+            "sequence_length": length,
+            "precision": row["precision"] or "bf16",
+        },
         seconds=seconds,
         flat_seconds=at(0.45, attention=1),
         assumed=not (row["seq_len"] and row["global_batch_sequences"]),

@@ -48,7 +48,7 @@ def lay(tpu: Slice, inner: tuple[int, ...]) -> tuple[Shape, ...]:
         for _, _, axis in sorted((left != size, left, axis) for axis, left in enumerate(room)):
             share = math.gcd(size, room[axis])
             block[axis] *= share
-            size //= share  # noqa: PLW2901
+            size //= share
         blocks.append(tuple(block))
     return (*blocks, tpu.shape)
 

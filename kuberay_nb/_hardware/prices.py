@@ -1,46 +1,50 @@
-"""What hardware costs, in US dollars. docs/slices.md says where each list price comes from."""
+"""What hardware costs in a region, bought in one way. Designs and plans are priced only here."""
 
 from __future__ import annotations
 
+import functools
 import math
 import numbers
+import re
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from types import MappingProxyType
+from typing import Any, NamedTuple
 
 from kuberay_nb._core import arguments
 from kuberay_nb._core.errors import InvalidSpec
 from kuberay_nb._core.quantities import GIB
+from kuberay_nb._hardware import price_list
+from kuberay_nb._hardware.machines import GPU, size_of
+from kuberay_nb._hardware.price_list import HOME
 from kuberay_nb._hardware.slices import Slice, checked_slice, find_generation
-from kuberay_nb._hardware.tpus import HYPERDISK
+from kuberay_nb._hardware.tpus import HYPERDISK, MACHINES
 
 HOURS_PER_MONTH = 730
+SPOT_AT_FULL_PRICE = "Spot, priced on demand: it will cost less."
 
-_LIST = "on-demand US list prices of October 2026"
-_TPU = {"v4": 3.22, "v5e": 1.20, "v5p": 4.20, "v6e": 2.70, "tpu7x": 12.00}
-# E2, which is GKE's default machine family.
-_CPU, _MEMORY = 0.021811, 0.002923
-# Some GPUs are sold only with a machine: its price, CPUs and GiB, for each GPU.
-_GPU_MACHINES = {
-    "nvidia-l4": (0.706832, 4, 16),
-    "nvidia-tesla-a100": (3.673385, 12, 85),
-    "nvidia-a100-80gb": (5.0688, 12, 170),
-    "nvidia-h100-80gb": (11.06125, 26, 234),
-}
-_GPU = {
-    "nvidia-tesla-t4": 0.35,
-    "nvidia-tesla-p4": 0.60,
-    "nvidia-tesla-p100": 1.46,
-    "nvidia-tesla-v100": 2.48,
-    **{
-        gpu: round(price - cpus * _CPU - gibibytes * _MEMORY, 4)
-        for gpu, (price, cpus, gibibytes) in _GPU_MACHINES.items()
-    },
-}
-_DISK = {"pd-standard": 0.04, "pd-balanced": 0.10, "pd-ssd": 0.17, HYPERDISK: 0.08}
-# A month of each IOPS and each MiB/s beyond a Hyperdisk's free 3,000 and 140.
-_PER_IOPS, _PER_MIBPS = 0.005, 0.04
+_PROVISIONING = ("on-demand", "spot", "flex-start", "reserved")
+_LOCATION = r"([a-z]+-[a-z]+[0-9]+)(-[a-z0-9]+)?"
+_DEFAULTS = {"provisioning": "on-demand", "commitment_years": 1}
+
+
+class Quote(NamedTuple):
+    """US dollars for an hour, and what that assumes. Without a price, the notes say why."""
+
+    per_hour: float | None
+    notes: tuple[str, ...] = ()
+
+    def times(self, factor: float) -> Quote:
+        return Quote(None if self.per_hour is None else self.per_hour * factor, self.notes)
+
+    def plus(self, other: Quote) -> Quote:
+        if self.per_hour is None or other.per_hour is None:
+            return self if self.per_hour is None else other
+        return Quote(self.per_hour + other.per_hour, self.notes).noting(*other.notes)
+
+    def noting(self, *notes: str) -> Quote:
+        return Quote(self.per_hour, tuple(dict.fromkeys((*self.notes, *notes))))
 
 
 @dataclass(frozen=True, init=False, repr=False)
@@ -52,9 +56,14 @@ class Prices:
     `disk` is by disk type or storage class, for a GiB and month. `spot_discount` is what Spot VMs
     save, such as 0.6; without it they are priced on demand, and marked so.
 
+    `region` applies where no design, plan or connection names one. `provisioning` (`on-demand`,
+    `spot`, `flex-start` or `reserved`) applies to a bare slice: a group's selectors say its own.
+    Reserved TPUs are priced as committed for `commitment_years`, which is 1 or 3.
+
     Example:
         prices = kn.Prices(tpu={"v6e": 1.89}, spot_discount=0.6)
         prices.slice_per_hour(kn.Slice("v6e-16"))  # 30.24
+        kn.Prices(region="asia-northeast1").slice_per_hour(kn.Slice("v6e-16"))  # 51.84
     """
 
     tpu: Mapping[str, float]
@@ -63,6 +72,11 @@ class Prices:
     memory: float
     disk: Mapping[str, float]
     spot_discount: float | None
+    region: str | None
+    provisioning: str
+    commitment_years: int
+    _own: Mapping[str, Any]
+    """The keywords that were given."""
 
     def __init__(
         self,
@@ -73,78 +87,223 @@ class Prices:
         memory: float | None = None,
         disk: Mapping[str, float] | None = None,
         spot_discount: float | None = None,
+        region: str | None = None,
+        provisioning: str = "on-demand",
+        commitment_years: int = 1,
     ) -> None:
         if spot_discount is not None and not (_is_amount(spot_discount) and spot_discount < 1):
             raise InvalidSpec(
                 f"spot_discount must be a fraction below 1, such as 0.6, not {spot_discount!r}."
             )
+        if region is not None and _region_of(region) is None:
+            raise InvalidSpec(
+                f"region must be a region or zone such as 'us-east5', not {region!r}."
+            )
+        if not (isinstance(provisioning, str) and provisioning in _PROVISIONING):
+            raise InvalidSpec(
+                f"provisioning must be one of {', '.join(_PROVISIONING)}, not {provisioning!r}."
+            )
+        if not (_is_amount(commitment_years) and commitment_years in (1, 3)):
+            raise InvalidSpec(f"commitment_years must be 1 or 3, not {commitment_years!r}.")
+        given: dict[str, Any] = {
+            "tpu": _checked_table(tpu, "tpu", "v6e", lambda name: find_generation(name).name),
+            "gpu": _checked_table(gpu, "gpu", "nvidia-l4", _label),
+            "cpu": None if cpu is None else checked_price(cpu, "cpu"),
+            "memory": None if memory is None else checked_price(memory, "memory"),
+            "disk": _checked_table(disk, "disk", "pd-ssd", _label),
+            "spot_discount": None if spot_discount is None else float(spot_discount),
+            "region": _region_of(region),
+            "provisioning": provisioning,
+            "commitment_years": int(commitment_years),
+        }
+        own = {key: value for key, value in given.items() if value not in ({}, _DEFAULTS.get(key))}
+        vars(self).update(given, _own=own)
+        gpus = (*price_list.ATTACHED_GPUS, *price_list.GPU_MACHINES, *given["gpu"])
+        disks = price_list.factor(self.region, "disk") or 1
+        listed = {name: price * disks for name, price in price_list.DISKS.items()}
         vars(self).update(
-            tpu=_merged(_TPU, tpu, "tpu", lambda name: find_generation(name).name),
-            gpu=_merged(_GPU, gpu, "gpu", _label),
-            cpu=_CPU if cpu is None else checked_price(cpu, "cpu"),
-            memory=_MEMORY if memory is None else checked_price(memory, "memory"),
-            disk=_merged(_DISK, disk, "disk", _label),
-            spot_discount=None if spot_discount is None else float(spot_discount),
+            tpu=_priced({name: self._chip(name) for name in price_list.TPUS}),
+            gpu=_priced({name: self._gpu(name) for name in gpus}),
+            cpu=self._host("e2", 1, 0).per_hour,
+            memory=self._host("e2", 0, GIB).per_hour,
+            disk=MappingProxyType(listed | given["disk"]),
         )
 
     @property
     def source(self) -> str:
-        """Where these prices come from, as a short phrase with a date."""
-        own = [
-            name
-            for keyword, value in self._own().items()
-            for name in (value if isinstance(value, dict) else [keyword.removesuffix("_discount")])
-        ]
-        return f"your prices for {', '.join(own)}, otherwise {_LIST}" if own else _LIST
+        """Where these prices come from, with their date, region and provisioning model."""
+        model = {
+            "spot": "Spot, from on-demand",
+            "reserved": f"reserved ({self.commitment_years}-year)",
+        }.get(self.provisioning, self.provisioning)
+        return self._source(f"{model} ")
 
     def slice_per_hour(self, tpu: Slice) -> float | None:
         """An hour of a whole slice with its hosts, or None if its generation has no price."""
-        chip = self.tpu.get(checked_slice(tpu).generation)
-        return None if chip is None else chip * tpu.chips
+        return self._slice(checked_slice(tpu)).per_hour
 
-    def _disk_per_hour(self, disk_type: str, size_bytes: int) -> float | None:
-        """An hour of one disk, or None if its type has no price.
+    def _source(self, model: str = "") -> str:
+        where = (
+            f"in {self.region}, or the US for what has none there"
+            if self.region
+            else "in the cheapest US region, as none is named"
+        )
+        listed = f"{model}list prices of {price_list.DATE} {where}"
+        own = [
+            name
+            for key in ("tpu", "gpu", "cpu", "memory", "disk", "spot_discount")
+            if (value := self._own.get(key)) is not None
+            for name in (value if isinstance(value, dict) else [key.removesuffix("_discount")])
+        ]
+        return f"your prices for {', '.join(own)}, otherwise {listed}" if own else listed
 
-        Hyperdisk Balanced includes the IOPS and throughput that its size gets by default.
-        """
+    def _at(self, location: str | None, provisioning: str | None = None) -> Prices:
+        """The same prices in a zone or region, bought in one way. What is not known stays."""
+        return _moved(self, _region_of(location) or self.region, provisioning or self.provisioning)
+
+    def _in_context(self, context: str) -> Prices:
+        """The same prices where a kubeconfig context is, if gcloud named it."""
+        match = re.fullmatch("gke_[^_]+_([^_]+)_[^_]+", context)
+        return self._at(match[1]) if match else self
+
+    def _node(self, machine_type: str, gpu: GPU | None, disk_type: str, disk_gib: int) -> Quote:
+        """An hour of a node with its boot disk."""
+        return self._machine(machine_type, gpu).plus(self._disk(disk_type, disk_gib * GIB))
+
+    def _slice(self, tpu: Slice) -> Quote:
+        return self._machine(tpu.machine_type).times(tpu.hosts)
+
+    def _machine(self, machine_type: str, gpu: GPU | None = None) -> Quote:
+        """An hour of a machine. `gpu` is needed only for GPUs that are attached to it."""
+        if host := MACHINES.get(machine_type):
+            return self._bought(self._chip(host.generation, machine_type).times(host.chips))
+        if (size := size_of(machine_type)) is None:
+            return Quote(None, (f"The machine type {machine_type} is not known.",))
+        family = machine_type.partition("-")[0].replace("custom", "n1")
+        quote = self._host(family, size.vcpus, size.memory_bytes, size.gpu)
+        if "custom" in machine_type or machine_type.endswith("-lssd"):
+            quote = quote.noting(f"{machine_type} is priced as a plain machine: it will cost more.")
+        if gpu := size.gpu or gpu:
+            quote = quote.plus(self._gpu(gpu.type or "").times(gpu.count))
+        return self._bought(quote)
+
+    def _bought(self, quote: Quote) -> Quote:
+        """The quote with what Spot or a reservation does to any machine's."""
+        if quote.per_hour is None or self.provisioning in ("on-demand", "flex-start"):
+            return quote
+        if self.provisioning == "reserved":
+            return quote.noting("A reservation is billed whether or not it runs.")
+        if self.spot_discount is None:
+            return quote.noting(SPOT_AT_FULL_PRICE)
+        note = f"Spot, at your discount of {self.spot_discount:.0%}."
+        return quote.times(1 - self.spot_discount).noting(note)
+
+    def _chip(self, generation: str, machine_type: str = "") -> Quote:
+        if (own := self._own.get("tpu", {}).get(generation)) is not None:
+            return Quote(own)
+        listed = price_list.TPU_MACHINES.get(machine_type) or price_list.TPUS.get(generation)
+        if listed is None:
+            return how_to_price("tpu", generation)
+        if self.provisioning == "flex-start":
+            if listed.flex_start is None:
+                return Quote(None, (f"{generation} is not sold as flex-start.",))
+            return Quote(listed.flex_start, (f"{generation} is priced as flex-start.",))
+        region = self.region if self.region in listed.regions else next(iter(listed.regions))
+        on_demand, one_year, three_years = listed.regions[region]
+        quote = Quote(on_demand)
+        if self.provisioning == "reserved":
+            note = f"Reserved {generation} is priced as a {self.commitment_years}-year commitment."
+            quote = Quote(one_year if self.commitment_years == 1 else three_years, (note,))
+        is_as_said = region == self.region or (not self.region and region.startswith("us-"))
+        return quote if is_as_said else quote.noting(self._stand_in(generation, region))
+
+    def _gpu(self, name: str) -> Quote:
+        """A GPU without its host. One that comes with a machine costs the rest of that machine."""
+        if (own := self._own.get("gpu", {}).get(name)) is not None:
+            return Quote(own)
+        listed = price_list.GPU_MACHINES.get(name)
+        on_demand = listed.on_demand if listed else price_list.ATTACHED_GPUS.get(name)
+        if listed and listed.flex_start and self.provisioning == "flex-start":
+            quote = Quote(listed.flex_start, (f"{name} is priced as flex-start.",))
+        elif listed and listed.calendar and self.provisioning == "reserved":
+            quote = Quote(listed.calendar, (f"Reserved {name} is priced as in calendar mode.",))
+        elif on_demand is None:
+            return how_to_price("gpu", name)
+        else:
+            quote = self._on_demand(name).times(on_demand)
+        size = listed and size_of(listed.machine_type)
+        if not (listed and size and size.gpu):
+            return quote
+        cpu, memory = self._rates(listed.machine_type.partition("-")[0])
+        host = size.vcpus * cpu + size.memory_bytes / GIB * memory
+        host *= price_list.factor(self.region, name) or 1
+        return quote.plus(Quote(-host)).times(1 / size.gpu.count)
+
+    def _host(
+        self, family: str, vcpus: float, memory_bytes: float, gpu: GPU | None = None
+    ) -> Quote:
+        """CPUs and memory. `gpu` is what the family comes with, and its quote has the notes."""
+        if gpu:
+            listed = Quote(price_list.factor(self.region, gpu.type or "") or 1)
+        elif family in price_list.FAMILIES:
+            listed = self._on_demand(family)
+        else:
+            listed = Quote(None, (f"Give {family}'s prices with kn.Prices(cpu=..., memory=...).",))
+        cpu, memory = (
+            Quote(self._own[key]) if key in self._own else listed.times(rate)
+            for key, rate in zip(("cpu", "memory"), self._rates(family), strict=True)
+        )
+        return cpu.times(vcpus).plus(memory.times(memory_bytes / GIB))
+
+    @staticmethod
+    def _rates(family: str) -> tuple[float, float]:
+        # A3 and A4 are listed whole, so E2's rates only say how much of the price is the GPUs'.
+        return price_list.FAMILIES.get(family, price_list.FAMILIES["e2"])
+
+    def _on_demand(self, what: str) -> Quote:
+        """What an on-demand price at home is multiplied by."""
+        times = price_list.factor(self.region, what)
+        quote = Quote(times) if times else Quote(1, (self._stand_in(what, HOME),))
+        if self.provisioning in ("flex-start", "reserved"):
+            return quote.noting(f"{self.provisioning.capitalize()} {what} is priced on demand.")
+        return quote
+
+    def _stand_in(self, what: str, region: str) -> str:
+        return f"{what} is priced as in {region}: none is known for {self.region or 'the US'}."
+
+    def _disk(self, disk_type: str, size_bytes: int) -> Quote:
+        """Hyperdisk Balanced includes the IOPS and throughput that its size gets by default."""
         if disk_type not in self.disk:
-            return None
+            return how_to_price("disk", disk_type)
         gibibytes = math.ceil(size_bytes / GIB)
         month = gibibytes * self.disk[disk_type]
         if disk_type == HYPERDISK and gibibytes > 6:
-            month += min(6 * gibibytes, 160_000 - 3000) * _PER_IOPS
-            month += min(1.5 * gibibytes, 2400 - 140) * _PER_MIBPS
-        return month / HOURS_PER_MONTH
+            speed = min(6 * gibibytes, 160_000 - 3000) * price_list.PER_IOPS
+            speed += min(1.5 * gibibytes, 2400 - 140) * price_list.PER_MIBPS
+            month += speed * (price_list.factor(self.region, "disk") or 1)
+        return Quote(month / HOURS_PER_MONTH)
+
+    def _disk_per_hour(self, disk_type: str, size_bytes: int) -> float | None:
+        return self._disk(disk_type, size_bytes).per_hour
 
     def __hash__(self) -> int:
         return hash((frozenset(self.tpu.items()), self.cpu, self.memory))
 
     def __reduce__(self) -> tuple[object, ...]:
         # Read-only mappings cannot be pickled or deep-copied.
-        return _rebuild, (self._own(),)
+        return _rebuild, (self._own,)
 
     def __repr__(self) -> str:
-        return f"Prices({', '.join(f'{name}={value!r}' for name, value in self._own().items())})"
-
-    def _own(self) -> dict[str, dict[str, float] | float]:
-        """What differs from the list, by keyword."""
-        own: dict[str, dict[str, float] | float] = {}
-        for keyword, value in vars(self).items():
-            listed = getattr(LIST_PRICES, keyword)
-            if value != listed and isinstance(value, Mapping):
-                own[keyword] = {k: price for k, price in value.items() if price != listed.get(k)}
-            elif value != listed:
-                own[keyword] = value
-        return own
+        return f"Prices({', '.join(f'{name}={value!r}' for name, value in self._own.items())})"
 
 
-def prices_or_list(prices: object) -> Prices:
-    """The value of a `prices=` argument, where None means the list prices."""
+def prices_or_list(prices: object, location: str | None = None) -> Prices:
+    """The value of a `prices=` argument, where None means the list prices, in a zone or region."""
     if not isinstance(prices, Prices | None):
         raise InvalidSpec(
             f"prices must be a Prices, such as kn.Prices(tpu={{'v6e': 1.89}}), not {prices!r}."
         )
-    return prices or LIST_PRICES
+    return (prices or LIST_PRICES)._at(location)
 
 
 def money(usd: float) -> str:
@@ -158,17 +317,35 @@ def _rebuild(own: Mapping[str, object]) -> Prices:
     return Prices(**own)  # type: ignore[arg-type]
 
 
-def _merged(
-    listed: Mapping[str, float], own: object, what: str, clean: Callable[[str], str]
-) -> Mapping[str, float]:
+@functools.lru_cache(maxsize=256)
+def _moved(prices: Prices, region: str | None, provisioning: str) -> Prices:
+    return _rebuild({**prices._own, "region": region, "provisioning": provisioning})
+
+
+def _checked_table(
+    own: object, what: str, example: str, clean: Callable[[str], str]
+) -> dict[str, float]:
     if not isinstance(own, Mapping | None):
-        example = dict([next(iter(listed.items()))])
-        raise InvalidSpec(f"{what} must be a dict of prices, such as {example}, not {own!r}.")
-    given = {
+        raise InvalidSpec(
+            f"{what} must be a dict of prices, such as {{{example!r}: 0.5}}, not {own!r}."
+        )
+    return {
         clean(name): checked_price(price, f"{what}[{name!r}]")
         for name, price in (own or {}).items()
     }
-    return MappingProxyType({**listed, **given})
+
+
+def _region_of(location: object) -> str | None:
+    match = isinstance(location, str) and re.fullmatch(_LOCATION, location.strip().lower())
+    return match[1] if match else None
+
+
+def _priced(quotes: Mapping[str, Quote]) -> Mapping[str, float]:
+    return MappingProxyType({k: q.per_hour for k, q in quotes.items() if q.per_hour is not None})
+
+
+def how_to_price(keyword: str, name: str) -> Quote:
+    return Quote(None, (f"Give its price with kn.Prices({keyword}={{{name!r}: ...}}).",))
 
 
 def _label(name: str) -> str:

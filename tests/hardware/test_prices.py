@@ -21,7 +21,7 @@ def test_own_prices_replace_list_prices_one_by_one():
     prices = kn.Prices(tpu={"Trillium": 1.89})
     assert prices.slice_per_hour(V6E) == pytest.approx(30.24)
     assert prices.slice_per_hour(kn.Slice("v5p", "2x2x1")) == pytest.approx(16.80)
-    assert prices.slice_per_hour(kn.Slice("v3", "2x2")) is None
+    assert prices.slice_per_hour(kn.Slice("v3", "2x2")) == pytest.approx(8.80)
     assert prices.source == f"your prices for v6e, otherwise {LIST_PRICES.source}"
     assert LIST_PRICES.slice_per_hour(V6E) == pytest.approx(43.20)
 
@@ -90,7 +90,6 @@ def test_a_pod_that_fills_a_gpu_machine_costs_that_machine():
 @pytest.mark.parametrize(
     "group",
     [
-        {"accelerator": kn.Slice("v3", "2x2")},
         {"accelerator": kn.GPU(None)},
         {"accelerator": kn.GPU("nvidia-b200")},
         {"spill": kn.SpillVolume("1Ti", storage_class="fast")},

@@ -50,14 +50,13 @@ def without_provisioning(nodes):
 def test_candidates_are_ranked_by_price_with_equal_pools_merged():
     found = INVENTORY.candidates(kn.Request(chips=16, hbm="32Gi"))
     assert [(c.accelerator, c.pools, c.replicas, c.free) for c in found] == [
+        (kn.Slice("v3", "4x4"), ("v3",), 1, 1),
         (kn.Slice("v6e", "4x4"), ("v6e", "v6e-2"), 1, 2),
         (kn.GPU("nvidia-tesla-a100", 8), ("a100",), 2, 2),
-        (kn.Slice("v3", "4x4"), ("v3",), 1, 1),
     ]
-    assert found[0].price_per_hour == pytest.approx(16 * 2.70)
-    assert found[-1].price_per_hour is None
-    own = INVENTORY.candidates(kn.Request(chips=16, hbm="32Gi"), prices=kn.Prices(tpu={"v3": 1}))
-    assert own[0].pools == ("v3",)
+    assert found[1].price_per_hour == pytest.approx(16 * 2.70)
+    own = INVENTORY.candidates(kn.Request(chips=16, hbm="32Gi"), prices=kn.Prices(tpu={"v3": 9}))
+    assert own[-1].pools == ("v3",)
 
 
 def test_spot_comes_first_and_takes_the_discount():

@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from kuberay_nb._hardware.prices import LIST_PRICES, Prices
+from kuberay_nb._hardware.prices import Prices
 from kuberay_nb._hardware.slices import Slice, legal_slices
 from kuberay_nb._views.slices import View, copy_names, slice_facts, slice_legend, slice_picture
 from tests.views.page import having, parse, text
@@ -74,6 +74,6 @@ def test_the_figures_are_totals_for_all_slices():
 
 
 def test_an_unknown_price_is_not_shown_as_zero():
-    words = text(slice_facts(Slice("v3", "4x4"), 1, LIST_PRICES))
+    words = text(slice_facts(Slice("v3", "4x4"), 1, Prices(provisioning="flex-start")))
     assert "none known for v3" in words
     assert "$" not in words

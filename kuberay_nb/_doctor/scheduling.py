@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from fractions import Fraction
 
 from kuberay_nb._core.capacity import Amounts, Node, Taint, hard_taints, pod_requests
+from kuberay_nb._core.labels import ARCH
 from kuberay_nb._core.quantities import format_bytes
 from kuberay_nb._doctor.field import Field
 
@@ -57,9 +58,19 @@ class Demand:
         """List the resources of which the Pod requests more than `room` has."""
         return [name for name, amount in self.requests.items() if amount > room.get(name, 0)]
 
+    def _asks_for(self, label: Taint) -> bool:
+        tests = (test for term in self._terms or () for test in term["matchExpressions"].items)
+        return self.selector.get(label.key) == label.value or any(
+            (test["key"].text, test["operator"].text) == (label.key, "In")
+            and _holds(test, label.value)
+            for test in tests
+        )
+
     def _tolerates(self, taint: Taint) -> bool:
         # Admission adds a toleration for each device that a Pod requests.
         if "/" in taint.key and taint.key in self.requests and taint.effect == "NoSchedule":
+            return True
+        if taint.key == ARCH and self._asks_for(taint):  # GKE adds this one
             return True
         return any(
             toleration["effect"].text in ("", taint.effect)

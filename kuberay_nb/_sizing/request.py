@@ -28,6 +28,7 @@ _STATE_TAINTS = ("node.kubernetes.io/", "node.cloudprovider.kubernetes.io/", "To
 _PURCHASE_LABELS = (
     *(labels.SPOT, plugins.PREEMPTIBLE, labels.FLEX_START, plugins.QUEUED),
     *(labels.RESERVATION_NAME, labels.RESERVATION_PROJECT, labels.RESERVATION_AFFINITY),
+    *(labels.RESERVATION_BLOCK, labels.RESERVATION_SUB_BLOCK),
 )
 _LABELS_BEHIND = {
     plugins.ZONE: (labels.ZONE,),

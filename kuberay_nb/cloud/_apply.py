@@ -15,6 +15,7 @@ from kuberay_nb._kube.gke_name import GkeName
 from kuberay_nb.cloud._client import Pending, Report, on_interrupt, state_of
 from kuberay_nb.cloud._errors import StockOut, with_advice
 from kuberay_nb.cloud._gke import Gke, InClusterResources, Operation, OperationWaiter
+from kuberay_nb.cloud._network import Headroom
 from kuberay_nb.cloud._ownership import Key, PlanIdentity, Usage, made_in, user_ids
 from kuberay_nb.cloud._pools import (
     FAILED,
@@ -130,12 +131,15 @@ class _Applier:
         self._plan_id = plan_id
 
     def check_conflicts(self, steps: Sequence[Step], cluster: Any) -> None:
-        """Raise `Conflict` before anything is made, if a name is taken by something else."""
+        """Raise before anything is made, if a name is taken or the cluster lacks the room."""
         is_up = cluster is not None and state_of(cluster) not in (*_IN_PROGRESS, "error")
         for step in steps:
             can_exist = {NodePool: cluster is not None, SpillClass: is_up}.get(type(step), True)
             if can_exist and not isinstance(step, ClusterFeature):
                 self._read(step)
+        if cluster is not None:  # it may have been made for a smaller design
+            pools = [step for step in steps if isinstance(step, NodePool)]
+            Headroom.of(cluster).require([p for p in pools if not _pool_in(cluster, p.name)])
 
     def record_use(self, needs: Collection[Key]) -> None:
         """Record this plan as a user of what it needs and another plan made."""
@@ -308,7 +312,7 @@ def _compared(step: _Created, found: Any) -> Iterator[tuple[str, object, object]
     if isinstance(step, GkeCluster):
         yield "mode", "Autopilot" if found.autopilot.enabled else "Standard", "Standard"
         for what in ("network", "subnetwork"):
-            if wanted := getattr(step, what):
+            if wanted := step.network.body.get(what):
                 yield what, _last(getattr(found, what)), _last(wanted)
     elif isinstance(step, NodePool):
         yield from _compared_pool(step, found)

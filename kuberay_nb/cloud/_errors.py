@@ -32,6 +32,22 @@ _STOCKOUT = re.compile(
 )
 _QUOTA = re.compile(r"(?<![a-z0-9-])quota(?![a-z0-9-])|quotaExceeded", re.IGNORECASE)
 _RATE = re.compile(r"rate.?limit|per.?(minute|second|100 seconds)", re.IGNORECASE)
+# What else a node may lack. These are neither quota nor a stock-out, whatever words come with them.
+_OTHER_LACKS = {
+    r"IP.SPACE.EXHAUSTED|IP space of .* is exhausted": (
+        "The subnetwork has no addresses left for nodes or for their Pods. Widen it with `gcloud "
+        "compute networks subnets expand-ip-range`, or add a range for Pods with `gcloud container "
+        "clusters update --additional-pod-ipv4-ranges`."
+    ),
+    r"RESERVATION_CAPACITY_EXCEEDED|reservation .* does not have available resources": (
+        "The reservation is full. `gcloud compute reservations describe` shows how much is in use: "
+        "delete the pools or VMs that hold it, or ask for less."
+    ),
+    r"RESERVATION_INCOMPATIBLE|No available resources in specified reservations": (
+        "The reservation is full, or is for another machine type or zone. Compare the plan with "
+        "`gcloud compute reservations describe`."
+    ),
+}
 _PERMISSION = re.compile(r"\b(?:compute|container|iam|monitoring|serviceusage|tpu)\.\w+\.\w+\b")
 # Permissions and the predefined role that grants them. The first match wins.
 _ROLES = (
@@ -101,11 +117,13 @@ def is_transient(error: Any) -> bool:
     text = _message_and_reasons(error)
     if error.code == 403:  # Compute Engine's status for a rate limit
         return bool(_RATE.search(text))
-    return error.code in (429, 503) and shortage(text) is None
+    return error.code in (429, 503) and not (shortage(text) or _other_lack(text))
 
 
 def shortage(message: str) -> _Shortage | None:
     """Whether a message reports low quota or a stock-out. A rate limit is neither."""
+    if _other_lack(message):
+        return None
     if _STOCKOUT.search(message):
         return "stockout"
     return "quota" if _QUOTA.search(message) and not _RATE.search(message) else None
@@ -161,6 +179,8 @@ def _not_set_up(error: Any, head: str, project: str, service: str) -> Error | No
 
 
 def _shortage_error(text: str, head: str, project: str) -> Error | None:
+    if advice := _other_lack(text):
+        return Error(f"{head} {advice}")
     lacking = shortage(text)
     if lacking == "stockout":
         return StockOut(
@@ -174,6 +194,10 @@ def _shortage_error(text: str, head: str, project: str) -> Error | None:
             f"https://console.cloud.google.com/iam-admin/quotas?project={project}"
         )
     return None
+
+
+def _other_lack(text: str) -> str | None:
+    return next((fix for signs, fix in _OTHER_LACKS.items() if re.search(signs, text, re.I)), None)
 
 
 def _role_for(text: str) -> str | None:

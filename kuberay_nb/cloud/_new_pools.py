@@ -30,7 +30,7 @@ from kuberay_nb.cloud._node_requirements import (
     machines_for,
 )
 from kuberay_nb.cloud._pools import LivePool
-from kuberay_nb.cloud._steps import NodePool
+from kuberay_nb.cloud._steps import DEFAULT_MAX_PODS, NodePool
 
 Entry = dict[str, Any]
 
@@ -184,6 +184,7 @@ def _entry(pool: NodePool | LivePool, provisioning: str, zone: str | None, nodes
         "spot": provisioning == "spot",
         "reservation": pool.reservation,
         "labels": {**{k: v for k, v in implied.items() if v}, **pool.node_labels},
+        "allocatable": pool.max_pods != DEFAULT_MAX_PODS and {"pods": pool.max_pods},
         "taints": [str(taint) for taint in pool.taints],
         "gpu": pool.gpu and pool.gpu.type,
         "gpus_per_node": pool.gpu and pool.gpu.count,
@@ -264,10 +265,8 @@ def _require_schedulable(need: NodeRequirements, node: Node) -> None:
         )
     if not demand.meets_affinity(node):
         raise need.refusal("its nodes would not meet its node affinity. Use a node selector.")
-    for taint in demand.untolerated(node):
-        # GKE adds this toleration to a Pod that selects Arm.
-        if taint.key not in demand.selector:
-            raise need.refusal(f"its nodes would have the taint {taint}. Add a toleration.")
+    if taints := demand.untolerated(node):
+        raise need.refusal(f"its nodes would have the taint {taints[0]}. Add a toleration.")
 
 
 def _disk_gib(need: NodeRequirements, pods: int) -> int:
@@ -280,7 +279,7 @@ def _disk_gib(need: NodeRequirements, pods: int) -> int:
 def _names(pool: NodePool) -> Iterator[str]:
     """Names for a pool, from a hash of its settings, so that every plan gives it the same."""
     kind = f"{pool.tpu.generation}-{pool.tpu.topology}" if pool.tpu else pool.machine_type
-    digest = hashlib.sha256(json.dumps(pool.body, sort_keys=True).encode()).hexdigest()[:5]
+    digest = hashlib.sha256(json.dumps(pool.settings, sort_keys=True).encode()).hexdigest()[:5]
     return (f"ray-{kind[:24].rstrip('-')}-{digest}-{number}" for number in itertools.count(1))
 
 

@@ -66,13 +66,18 @@ _ONLY_HYPERDISK = ("n4-", "c4-", "c4a-", "a3-ultragpu-", "a4-")
 
 _REGION = r"[a-z]+-[a-z]+[0-9]+"
 RESOURCE_NAME = r"[a-z]([-a-z0-9]{0,61}[a-z0-9])?"
+_PROJECT = r"([a-z0-9][-a-z0-9.]*:)?[a-z][-a-z0-9]{0,29}(?<!-)"
 _FORMS = {
-    "project": (r"([a-z0-9][-a-z0-9.]*:)?[a-z][-a-z0-9]{0,29}(?<!-)", "my-project"),
+    "project": (_PROJECT, "my-project"),
     "gke_cluster": (r"[a-z][-a-z0-9]{0,39}(?<!-)", "ray"),
     "location": (rf"{_REGION}(-[a-z0-9]+)?", "us-east5"),
     "zone": (rf"{_REGION}-[a-z0-9]+", "us-east5-a"),
-    "network": (RESOURCE_NAME, "default"),
-    "subnetwork": (RESOURCE_NAME, "default"),
+    "network": (rf"(projects/{_PROJECT}/global/networks/)?{RESOURCE_NAME}", "default"),
+    "subnetwork": (
+        rf"(projects/{_PROJECT}/regions/{_REGION}/subnetworks/)?{RESOURCE_NAME}",
+        "default",
+    ),
+    "pod_range": (RESOURCE_NAME, "pods"),
 }
 
 
@@ -141,7 +146,7 @@ class NodeRequirements:
 
     @property
     def reservation(self) -> str | None:
-        return placement.read_reservation({"template": {"spec": {"nodeSelector": self.selector}}})
+        return placement.reservation_in(self.selector)
 
     @cached_property
     def provisioning(self) -> Provisioning:

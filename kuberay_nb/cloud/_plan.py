@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Protocol
 
 from kuberay_nb._core import arguments, labels
@@ -32,6 +32,13 @@ from kuberay_nb._views.cloud_plan import (
 from kuberay_nb._views.markup import Markup, muted, standalone, tag
 from kuberay_nb.cloud._apply import Outcome, apply_steps
 from kuberay_nb.cloud._client import Report
+from kuberay_nb.cloud._network import (
+    MOST_NODES_IN_ANY_CLUSTER,
+    Headroom,
+    check_shared_vpc,
+    nodes_of,
+    sized_for,
+)
 from kuberay_nb.cloud._new_pools import (
     Entry,
     PoolPlanner,
@@ -54,6 +61,7 @@ from kuberay_nb.cloud._steps import (
     ClusterFeature,
     Feature,
     GkeCluster,
+    Network,
     NodePool,
     SpillClass,
     Step,
@@ -80,6 +88,7 @@ _FEATURES = {
     "bucket-mounts": "The Cloud Storage FUSE add-on, for buckets",
 }
 
+_FEW_NODES = 8  # a new project's quota of addresses
 _METADATA_SERVER = "iam.gke.io/gke-metadata-server-enabled"
 
 
@@ -95,6 +104,7 @@ def plan(
     scale_from_zero: bool = True,
     network: str | None = None,
     subnetwork: str | None = None,
+    pod_range: str | None = None,
     prices: Prices | None = None,
 ) -> Plan:
     """Plan what must exist in Google Cloud for a design at its full size. Creates nothing.
@@ -103,7 +113,8 @@ def plan(
     region or zone, and `zone` that of the nodes; one of them is usually enough. `k8s`, a
     connection, leaves out what is there and supplies the names. `existing` does so from Google's
     API alone, for a cluster that has no KubeRay yet. Without `scale_from_zero`, the starting
-    replicas' nodes are always on. `network` and `subnetwork` are a new cluster's.
+    replicas' nodes are always on. `network` and `subnetwork` are a new cluster's. For a Shared VPC
+    give their paths, and as `pod_range` the name of the subnetwork's secondary range for Pods.
 
     Example:
         plan = cloud.plan(spec, project="my-project", gke_cluster="ml", zone="us-east5-a")
@@ -118,9 +129,9 @@ def plan(
     if k8s is not None and not hasattr(k8s, "_capacity"):
         raise InvalidSpec(f"k8s must come from kn.connect(), and not be a {type(k8s).__name__}.")
     rates, from_zero = prices_or_list(prices), arguments.flag(scale_from_zero, "scale_from_zero")
-    zone, network, subnetwork = (
-        None if value is None else checked_argument(value, what)
-        for what, value in {"zone": zone, "network": network, "subnetwork": subnetwork}.items()
+    named = {"zone": zone, "network": network, "subnetwork": subnetwork, "pod_range": pod_range}
+    zone, network, subnetwork, pod_range = (
+        None if value is None else checked_argument(value, what) for what, value in named.items()
     )
     context = k8s.context if k8s else None
     target = target_of(context, zone, project=project, gke_cluster=gke_cluster, location=location)
@@ -139,13 +150,22 @@ def plan(
     zones = Zones(target, zone, needs, found.capacity)
     planner = _plan_pools(needs, found, zones, from_zero=from_zero)
     steps: list[Step] = list(_features(target, needs, found))
+    found.headroom.require(planner.pools)
     if not found.has_cluster:
+        first = system_pool(zones.of_system_pool())
+        pools = [first, *planner.pools]
+        if location is None and nodes_of(pools) > MOST_NODES_IN_ANY_CLUSTER:
+            target = replace(target, location=region_of(target.location))
+            found.notes.append(
+                f"So many nodes take a regional cluster: call it location={target.location!r}."
+            )
+        vpc = Network(name=network, subnetwork=subnetwork, pod_range=pod_range)
+        check_shared_vpc(vpc, target)
         cluster = GkeCluster(
             target=target,
-            system_pool=system_pool(zones.of_system_pool()),
+            system_pool=first,
             bucket_mounts=any(need.mounts_buckets for need in needs),
-            network=network,
-            subnetwork=subnetwork,
+            network=sized_for(pools, vpc, target),
         )
         steps = [cluster]
     steps += [*_policies(target, needs, planner.pools, found), *planner.pools]
@@ -312,6 +332,7 @@ class _Existing:
     features: set[Feature] = field(default_factory=set)
     capacity: Capacity = field(default_factory=Capacity)
     """With every pool at its full size."""
+    headroom: Headroom = field(default_factory=Headroom)
     pool_names: tuple[str, ...] = ()
     entries: dict[str, Entry] = field(default_factory=dict)
     policies: set[str] = field(default_factory=set)
@@ -371,7 +392,7 @@ def _add_google(found: _Existing, cluster: LiveCluster) -> None:
         "bucket-mounts": cluster.bucket_mounts,
     }
     found.features |= {feature for feature, is_on in flags.items() if is_on}
-    found.autopilot = cluster.autopilot
+    found.autopilot, found.headroom = cluster.autopilot, cluster.headroom
     found.pool_names = tuple(pool.name for pool in cluster.pools)
     found.policies = {pool.policy for pool in cluster.pools if pool.policy}
     if cluster.autopilot:
@@ -422,7 +443,7 @@ def _shapes(
     try:
         zones = Zones(target, zone, needs, Capacity())
         pools = _plan_pools(needs, _Existing(), zones, from_zero=from_zero).pools
-        return json.dumps([pool.body for pool in pools], sort_keys=True)
+        return json.dumps([pool.settings for pool in pools], sort_keys=True)
     except InvalidSpec:  # only what the cluster has makes this design possible
         groups = [(need.selector, need.footprint, need.units) for need in needs]
         return json.dumps([zone, from_zero, groups], sort_keys=True, default=str)
@@ -476,6 +497,8 @@ def _notes(
     planned = {group for pool in planner.pools for group in pool.groups}
     for need in needs:
         yield from _group_notes(need, found, is_planned=need.group.name in planned)
+    if (nodes := nodes_of(planner.pools)) > _FEW_NODES:
+        yield f"Each of its {nodes:,} nodes counts against the quota of in-use IP addresses."
     if resource.kind == "RayService":
         yield "An upgrade runs a second cluster beside the first. These pools hold only one."
 

@@ -21,8 +21,9 @@ from kuberay_nb._hardware.tpus import MACHINES
 from kuberay_nb.cloud._client import state_of
 from kuberay_nb.cloud._errors import shortage
 from kuberay_nb.cloud._gke import Gke, checked_target, conditions_text
+from kuberay_nb.cloud._network import Headroom
 from kuberay_nb.cloud._ownership import pool_is_ours
-from kuberay_nb.cloud._steps import NodePool, Provisioning
+from kuberay_nb.cloud._steps import DEFAULT_MAX_PODS, NodePool, Provisioning
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -67,6 +68,7 @@ class LivePool:
     capacity: str = "on-demand"
     reservation: str | None = None
     disk_gib: int | None = None
+    max_pods: int = DEFAULT_MAX_PODS
     node_labels: Mapping[str, str] = field(default_factory=dict)
     taints: tuple[Taint, ...] = ()
     nodes: int | None = None
@@ -106,6 +108,7 @@ class LiveCluster:
     workload_identity: bool = False
     bucket_mounts: bool = False
     pools: tuple[LivePool, ...] = ()
+    headroom: Headroom = field(default_factory=Headroom)
 
 
 def pools(
@@ -161,6 +164,7 @@ def describe_cluster(gke: Gke, cluster: Any, prices: Prices) -> LiveCluster:
         workload_identity=bool(cluster.workload_identity_config.workload_pool),
         bucket_mounts=cluster.addons_config.gcs_fuse_csi_driver_config.enabled,
         pools=tuple(replace(pool, message=f"{pool.message} {unread}".strip()) for pool in listed),
+        headroom=Headroom.of(cluster),
     )
 
 
@@ -227,6 +231,7 @@ def _pool(pool: Any, cluster: Any, topologies: Mapping[str, str]) -> LivePool:
         capacity=provisioning_of(config),
         reservation=next(iter(config.reservation_affinity.values), None),
         disk_gib=config.disk_size_gb or None,
+        max_pods=pool.max_pods_constraint.max_pods_per_node or DEFAULT_MAX_PODS,
         node_labels=dict(config.labels),
         taints=tuple(
             Taint(taint.key, taint.value, effect)

@@ -24,6 +24,9 @@ SYSTEM_POOL = "default-pool"
 MAKER_LABEL = "kuberay-nb-plan"
 CLUSTER_MAKER_LABEL = "kuberay-nb-cluster-plan"
 """A key of its own, since a cluster's pools inherit its labels."""
+DEFAULT_MAX_PODS = 110
+# Room for the DaemonSets and a Pod on each of 16 GPUs, in a quarter of the default's addresses.
+_ACCELERATOR_MAX_PODS = 32
 _RESERVATION_KEY = "compute.googleapis.com/reservation-name"
 # What gcloud calls gke-default. With no scopes, nodes could not pull from Artifact Registry.
 _NODE_SCOPES = tuple(
@@ -106,8 +109,17 @@ class NodePool:
         return self.min_nodes < self.max_nodes
 
     @property
+    def max_pods(self) -> int:
+        return _ACCELERATOR_MAX_PODS if self.tpu or self.gpu else DEFAULT_MAX_PODS
+
+    @property
     def body(self) -> dict[str, Any]:
         """A `container_v1.NodePool`."""
+        return {**self.settings, "max_pods_constraint": {"max_pods_per_node": self.max_pods}}
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The part of `body` that names of pools and plans are hashed from, so it must not grow."""
         body: dict[str, Any] = {
             "name": self.name,
             "locations": [self.zone],
@@ -168,6 +180,46 @@ class NodePool:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Network:
+    """A new cluster's network. What is None is left to GKE."""
+
+    name: str | None = None
+    subnetwork: str | None = None
+    pod_range: str | None = None
+    """The name of a secondary range that exists."""
+    pod_prefix: int | None = None
+    """The size of a range for GKE to make, such as 13 for a /13."""
+    dataplane_v2: bool = False
+
+    @property
+    def body(self) -> dict[str, Any]:
+        """Its fields of a `container_v1.Cluster`."""
+        ranges = {
+            "use_ip_aliases": True,
+            "cluster_secondary_range_name": self.pod_range,
+            "cluster_ipv4_cidr_block": self.pod_prefix and f"/{self.pod_prefix}",
+        }
+        body = {
+            "network": self.name,
+            "subnetwork": self.subnetwork,
+            "ip_allocation_policy": {key: value for key, value in ranges.items() if value},
+            "network_config": self.dataplane_v2 and {"datapath_provider": "ADVANCED_DATAPATH"},
+        }
+        return {key: value for key, value in body.items() if value}
+
+    @property
+    def flags(self) -> list[str]:
+        values = {
+            "network": self.name,
+            "subnetwork": self.subnetwork,
+            "cluster-secondary-range-name": self.pod_range,
+            "cluster-ipv4-cidr": self.pod_prefix and f"/{self.pod_prefix}",
+        }
+        flags = [f"--{name}={value}" for name, value in values.items() if value]
+        return ["--enable-ip-alias", *flags, *["--enable-dataplane-v2"] * self.dataplane_v2]
+
+
+@dataclass(frozen=True, kw_only=True)
 class GkeCluster:
     """A Standard cluster with the Ray operator add-on and Workload Identity."""
 
@@ -176,8 +228,7 @@ class GkeCluster:
     system_pool: NodePool
     """Made with the cluster, for GKE's own Pods."""
     bucket_mounts: bool = False
-    network: str | None = None
-    subnetwork: str | None = None
+    network: Network = field(default_factory=Network)
     maker: str = ""
 
     @property
@@ -189,17 +240,15 @@ class GkeCluster:
         """A `container_v1.Cluster`."""
         features = ["ray-operator", *["bucket-mounts"] * self.bucket_mounts]
         add_ons = ["gce_persistent_disk_csi_driver_config", *map(_ADD_ONS.__getitem__, features)]
-        networks = {"network": self.network, "subnetwork": self.subnetwork}
         return {
             "name": self.name,
             "locations": [self.system_pool.zone],
             "node_pools": [self.system_pool.body],
             "resource_labels": _labels(self.maker, CLUSTER_MAKER_LABEL),
             "release_channel": {"channel": "REGULAR"},
-            "ip_allocation_policy": {"use_ip_aliases": True},
             "addons_config": {name: {"enabled": True} for name in add_ons},
             "workload_identity_config": {"workload_pool": workload_pool(self.target.project)},
-            **{key: value for key, value in networks.items() if value},
+            **self.network.body,
         }
 
 
@@ -324,13 +373,9 @@ def _cluster(cluster: GkeCluster) -> Iterator[str]:
     add_ons += [_ADD_ON_FLAGS["bucket-mounts"]] * cluster.bucket_mounts
     yield f"--addons={','.join(add_ons)}"
     yield f"--workload-pool={workload_pool(cluster.target.project)}"
-    yield from ("--release-channel=regular", "--enable-ip-alias")
+    yield from ("--release-channel=regular", *cluster.network.flags)
     yield f"--labels={_pairs(_labels(cluster.maker, CLUSTER_MAKER_LABEL))}"
     yield f"--node-labels={POOL_LABEL}={SYSTEM_POOL}"
-    if cluster.network:
-        yield f"--network={cluster.network}"
-    if cluster.subnetwork:
-        yield f"--subnetwork={cluster.subnetwork}"
 
 
 def _feature(feature: ClusterFeature) -> str:
@@ -346,6 +391,7 @@ def _nodes(pool: NodePool) -> Iterator[str]:
 
 
 def _pool(pool: NodePool) -> Iterator[str]:
+    yield f"--max-pods-per-node={pool.max_pods}"
     if pool.autoscales:
         yield from ("--enable-autoscaling", "--location-policy=ANY")
         yield from (f"--min-nodes={pool.min_nodes}", f"--max-nodes={pool.max_nodes}")

@@ -7,6 +7,7 @@ import itertools
 import re
 from dataclasses import dataclass
 
+from tests.cloud import google_sells
 from tests.cloud.google_server import PROJECT, Refusal
 
 LOCATION, ZONE = "us-east5", "us-east5-a"
@@ -126,6 +127,11 @@ class GkeServer:
         if (name := body["name"]) in self.clusters:
             raise Refusal(409, f"Already exists: projects/{PROJECT}/locations/{location}/{name}.")
         _check_labels(body.get("resourceLabels", {}))
+        google_sells.check_network(body)
+        for pool in body["nodePools"]:
+            google_sells.check_pool(pool)
+        ranges = body.get("ipAllocationPolicy", {})
+        ranges["clusterIpv4CidrBlock"] = f"10.8.0.0{ranges.get('clusterIpv4CidrBlock', '/14')}"
         cluster = self.add_cluster(**body, location=location, status="PROVISIONING")
         pools = [self._attach(cluster, pool) for pool in body["nodePools"]]
         self.made.append(name)
@@ -184,6 +190,7 @@ class GkeServer:
             raise Refusal(400, "TPU topology can't be specified with single-host TPU slice pool.")
         if (policy := placement.get("policyName")) and policy not in self.policies:
             raise Refusal(400, f"The resource policy {policy} was not found.")
+        google_sells.check_pool(body)
         pool = self._attach(cluster, body)
         self.made.append(pool["name"])
         return self._operation(name, lambda: self._start(pool))
@@ -210,7 +217,7 @@ class GkeServer:
 
     def _start(self, pool):
         nodes = pool.get("initialNodeCount", 0)
-        if failure := self.late_failures.get(pool["name"]):
+        if failure := self.late_failures.get(pool["name"]) or self._lack_of_room(pool):
             code, condition, message = failure
             conditions = [{"code": condition, "message": message}]
             pool.update(status="ERROR", conditions=conditions)
@@ -218,6 +225,19 @@ class GkeServer:
             return {"error": {"code": code, "message": message}, "nodepoolConditions": conditions}
         pool["status"] = "RUNNING"
         return self.resize(pool, nodes)
+
+    def _lack_of_room(self, pool):
+        cluster = next(c for c in self.clusters.values() if any(p is pool for p in c["nodePools"]))
+        sizes = [
+            (
+                each,
+                pool.get("initialNodeCount", 0)
+                if each is pool
+                else self.group_of(each)["targetSize"],
+            )
+            for each in cluster["nodePools"]
+        ]
+        return google_sells.lack_of_room(cluster, sizes)
 
     def _detach(self, cluster, pool):
         self.resize(pool, 0)

@@ -29,13 +29,21 @@ _LABELS = ("template", "metadata", "labels")
 _TOLERATIONS = (*POD, "tolerations")
 _TOLERATION_FIELDS = ("key", "operator", "value", "effect", "tolerationSeconds")
 _TAINTS_OF_OTHER_OPTIONS = (labels.TPU_RESOURCE, labels.GPU_RESOURCE, labels.SPOT)
+_RESERVATION_LABELS = (
+    *(labels.RESERVATION_PROJECT, labels.RESERVATION_NAME),
+    *(labels.RESERVATION_BLOCK, labels.RESERVATION_SUB_BLOCK),
+)
+_NAME = r"([a-z][-a-z0-9]{0,62})(?<!-)"
+_RESERVATION = re.compile(
+    rf"(?:projects/([-a-z0-9]{{1,63}})/reservations/)?{_NAME}"
+    rf"(?:/reservationBlocks/{_NAME}(?:/reservationSubBlocks/{_NAME})?)?"
+)
 _SELECTORS_OF_OTHER_OPTIONS = (
     labels.TPU_ACCELERATOR,
     labels.TPU_TOPOLOGY,
     labels.GPU_ACCELERATOR,
     labels.SPOT,
-    labels.RESERVATION_NAME,
-    labels.RESERVATION_PROJECT,
+    *_RESERVATION_LABELS,
     labels.RESERVATION_AFFINITY,
 )
 
@@ -121,25 +129,33 @@ def write_spot(group: Tree, value: object) -> None:
         tolerate(group, labels.SPOT, spot)
 
 
+def reservation_in(selector: Mapping[str, str]) -> str | None:
+    """The reservation that these node labels name, as Google's API writes it."""
+    project, name, block, sub_block = map(selector.get, _RESERVATION_LABELS)
+    parts = (
+        project and f"projects/{project}/reservations/",
+        name,
+        block and f"/reservationBlocks/{block}",
+        block and sub_block and f"/reservationSubBlocks/{sub_block}",
+    )
+    return "".join(filter(None, parts)) if name else None
+
+
 def read_reservation(group: Tree) -> str | None:
-    name = dig_text(group, *SELECTOR, labels.RESERVATION_NAME)
-    project = dig_text(group, *SELECTOR, labels.RESERVATION_PROJECT)
-    return f"projects/{project}/reservations/{name}" if name and project else name
+    return reservation_in(dig_texts(group, *SELECTOR))
 
 
 def write_reservation(group: Tree, value: object) -> None:
     if isinstance(value, str | None) and value == read_reservation(group):
         return
-    project = name = None
-    if value is not None:
-        pattern = r"(?:projects/([-a-z0-9]{1,63})/reservations/)?([a-z][-a-z0-9]{0,62})(?<!-)"
-        match = re.fullmatch(pattern, arguments.word(value, "reservation"))
-        if match is None:
-            raise InvalidSpec(
-                f"{value!r} is not a reservation. Give its name, or for a shared one "
-                "projects/PROJECT/reservations/NAME."
-            )
-        project, name = match.groups()
-    put(group, (*SELECTOR, labels.RESERVATION_NAME), name)
-    put(group, (*SELECTOR, labels.RESERVATION_PROJECT), project)
-    put(group, (*SELECTOR, labels.RESERVATION_AFFINITY), "specific" if name else None)
+    match = None
+    if value is not None and not (
+        match := _RESERVATION.fullmatch(arguments.word(value, "reservation"))
+    ):
+        raise InvalidSpec(
+            f"{value!r} is not a reservation. Give its name, or for a shared one "
+            "projects/PROJECT/reservations/NAME. Either may end in /reservationBlocks/BLOCK."
+        )
+    for number, label in enumerate(_RESERVATION_LABELS, start=1):
+        put(group, (*SELECTOR, label), match[number] if match else None)
+    put(group, (*SELECTOR, labels.RESERVATION_AFFINITY), "specific" if match else None)

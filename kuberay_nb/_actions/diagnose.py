@@ -225,7 +225,7 @@ class _Reader:
             _run(job, ray_id),
             pods=[*pods.values()],
             waits_for=said["waits_for"],
-            tells_of_loss=bool(said["loss"]),
+            told_loss=said["loss"],
         )
         # A notebook's hold never prints, and a job on one host has no peer to differ from.
         if job.status != "RUNNING" or job.notebook or not (self._only or len(job.pods) > 1):

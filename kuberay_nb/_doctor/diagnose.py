@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -38,7 +39,9 @@ _LIVE_CODES = {rule.code for rule in LIVE_RULES}
 _FATAL = {"node-lost", "memory-kill"}
 _CAUSES = {"demand-infeasible", "actor-restarting", "log-error", "log-exception"}
 _WAITS = {"slice-held", "placement-group-waiting", "resources-held"}
-_NEED_PODS = {"head-replaced", "node-lost", "ray-not-read", *_WAITS}
+_LOSSES = {"head-replaced", "node-lost"}
+_NEED_PODS = {"ray-not-read", *_WAITS}
+_POD = re.compile(r"\bPod[ /]([a-z0-9]+(?:-+[a-z0-9]+)+)")
 _LATE = ("job-hung", "log-stuck", "log-unknown", "job-stopped", "log-slow", "ray-not-read")
 
 
@@ -135,7 +138,14 @@ def joined(
         of_kubernetes = [f for f in of_kubernetes if f.code != "job-stuck"]
     if is_submission:
         needs_pods = any(f.code in _NEED_PODS for f in kept)
-        of_kubernetes = [f for f in of_kubernetes if needs_pods and f.code in _LIVE_CODES]
+        # Other Pods' troubles are other jobs'.
+        its_pods = {pod for f in kept if f.code in _LOSSES for pod in _POD.findall(f.message)}
+        of_kubernetes = [
+            f
+            for f in of_kubernetes
+            if f.code in _LIVE_CODES
+            and (needs_pods or not its_pods.isdisjoint(_POD.findall(f"{f.object} {f.message}")))
+        ]
     # `job-failed` quotes the cause that it finds in the log.
     told = {f.fix for f in of_kubernetes if f.code == "job-failed"}
     kept = [f for f in kept if not (f.code.startswith("log-") and f.fix in told)]

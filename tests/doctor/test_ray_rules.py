@@ -1,5 +1,7 @@
 """The rules for Ray's own state, on rows shaped as Ray 2.61 gives them."""
 
+from dataclasses import replace
+
 import pytest
 
 import kuberay_nb as kn
@@ -7,7 +9,7 @@ from kuberay_nb._actions.diagnose import _without_retried
 from kuberay_nb._core import labels
 from kuberay_nb._core.stacks import Activity, Frame, Process
 from kuberay_nb._doctor.all_rules import RAY_RULES
-from kuberay_nb._doctor.diagnose import joined, ray_findings
+from kuberay_nb._doctor.diagnose import diagnose, joined, ray_findings
 from kuberay_nb._doctor.ray_rules.subject import RaySnapshot, Run
 from kuberay_nb._doctor.resource_snapshot import ResourceSnapshot
 from kuberay_nb._doctor.snapshot import Snapshot
@@ -300,6 +302,22 @@ def test_a_submission_is_not_blamed_on_faults_that_did_not_touch_it():
     cluster = "error image-pull, warning no-memory-limit"
     assert order(cluster, "error log-exception", is_submission=True) == ["log-exception"]
     assert order(cluster, "note slice-held", is_submission=True) == ["image-pull", "slice-held"]
+
+
+def test_of_two_lost_pods_a_job_is_told_of_its_own():
+    def gone(n, age):
+        event = o.event("Evicted", "The volume is full.", about=f"Pod/{PODS[n]}", age=age)
+        end = {"end_time_ms": (NOW - age) * 1e3, "state_message": "received SIGTERM"}
+        return event, node(n, "DEAD", **end)
+
+    events, nodes = zip(gone(0, 95), gone(1, 25), strict=True)
+    failed = run(status="FAILED", ended=NOW - 20, told_loss="NodeDiedError: node ID: n1")
+    unnamed = replace(ray(*events, pods=0, nodes=nodes, runs=[failed], only="a"), pod_of={})
+    of_kubernetes = diagnose(unnamed.live.snapshot)
+    assert [f.code for f in of_kubernetes].count("evicted") >= 1
+    found = joined(of_kubernetes, ray_findings(unnamed), is_submission=True)
+    assert f"Pod {PODS[1]} was taken (Evicted" in found[-1].message
+    assert not any(PODS[0] in f.message for f in found)
 
 
 def test_a_retried_task_is_no_fault_of_a_job_that_goes_on():

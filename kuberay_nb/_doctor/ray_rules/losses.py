@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from kuberay_nb._core import labels
 from kuberay_nb._core.errors import Forbidden
 from kuberay_nb._core.manifest import dig
 from kuberay_nb._core.wording import counted
 from kuberay_nb._doctor.field import Problem
-from kuberay_nb._doctor.ray_rules.subject import RaySnapshot, Run, seconds_of
+from kuberay_nb._doctor.ray_rules.subject import RaySnapshot, Row, Run, seconds_of
 from kuberay_nb._doctor.resource_snapshot import ResourceSnapshot
 from kuberay_nb._doctor.rule import rule
 from kuberay_nb._doctor.snapshot import condition, latest, seconds, sentence
@@ -34,6 +34,8 @@ class _Loss:
     """Completes "The Pod …"."""
     is_followup: bool = False
     """Whether KubeRay deleted it, as it does with the rest of a broken slice."""
+    node: str = ""
+    """Ray's id, once Ray has noticed."""
 
 
 @rule(
@@ -70,7 +72,7 @@ def node_lost(ray: RaySnapshot) -> Iterator[Problem]:
     """A Pod went while a job used it. A warning if the job lived on, and a note if none did."""
     losses, told = _lost_workers(ray), set()
     for run in ray.runs:
-        if own := [loss for loss in losses if _has_hurt(ray, loss, run)]:
+        if own := _losses_of(run, losses, ray):
             first, *rest = sorted(own, key=lambda loss: (loss.is_followup, loss.time))
             told.update(own)
             who = f"Pod {first.pod}"
@@ -182,34 +184,51 @@ def _lost_workers(ray: RaySnapshot) -> list[_Loss]:
     for node in sorted(ray.nodes, key=lambda node: seconds_of(node, "end_time_ms")):
         said = node.get("state_message") or "it stopped answering"
         if node["state"] == "DEAD" and not node.get("is_head_node") and "idle" not in said.lower():
-            name = ray.pod_of.get(node["node_id"]) or f"of node {node['node_id'][:8]}"
-            time, known = seconds_of(node, "end_time_ms"), _by_kubernetes(live, name)
+            time = seconds_of(node, "end_time_ms")
+            name = ray.pod_of.get(node["node_id"]) or _pod_gone_at(time, node, ray)
+            known = _by_kubernetes(live, name)
             if known and abs(known.time - time) < 2 * _NOTICE_SECONDS:
                 found[name] = known
             elif "SIGTERM" in said and name not in present:
                 found[name] = _Loss(name, time, _DELETED)
             else:
                 found[name] = _Loss(name, time, f"was marked dead by Ray ({said.rstrip('.')})")
+            found[name] = replace(found[name], node=node["node_id"])
     return list(found.values())
 
 
-def _has_hurt(ray: RaySnapshot, loss: _Loss, run: Run) -> bool:
-    slack = _NOTICE_SECONDS if "marked dead" in loss.how else _SKEW_SECONDS
-    if not run.started - _SKEW_SECONDS <= loss.time <= (run.ended or ray.now) + slack:
-        return False
-    if loss.pod in run.pods:
-        # A job that had failed already is not hurt by a Pod that was deleted a moment later.
-        is_before_end = loss.time <= (run.ended or ray.now) or run.tells_of_loss
-        return run.status in ("RUNNING", "FAILED") and is_before_end
-    nodes = {node for node, pod in ray.pod_of.items() if pod == loss.pod}
+def _pod_gone_at(time: float, node: Row, ray: RaySnapshot) -> str:
+    """The Pod of a dead node that Ray no longer names: the one of its group that went with it."""
+    group = dig(node, "labels", "ray.io/node-group") or ""
+    gone = {event.name for event in ray.live.pod_events} - {*ray.pod_of.values(), *ray.group_of}
+    losses = (_by_kubernetes(ray.live, name) for name in gone if f"{group}-worker-" in name)
+    near = [loss.pod for loss in losses if loss and abs(loss.time - time) < _NOTICE_SECONDS]
+    return near[0] if len(near) == 1 else f"of node {node['node_id'][:8]}"
+
+
+def _losses_of(run: Run, losses: list[_Loss], ray: RaySnapshot) -> list[_Loss]:
+    """The losses that hurt a job. Only if none can be tied to it, any that its log may mean."""
+    end = run.ended or ray.now
+    during = [
+        loss
+        for loss in losses
+        if run.started - _SKEW_SECONDS <= loss.time
+        and loss.time <= end + (_NOTICE_SECONDS if "marked dead" in loss.how else _SKEW_SECONDS)
+    ]
     own = [row for row in (*ray.tasks, *ray.actors) if row["job_id"] == run.ray_id]
-    has_died_there = any(
-        dig(row, "death_cause", "actor_died_error_context", "reason") == "NODE_DIED"
-        or (
-            row.get("error_type") in _DEATHS
-            and abs(seconds_of(row, "end_time_ms") - loss.time) < _NOTICE_SECONDS
+
+    def is_tied(loss: _Loss) -> bool:
+        if loss.pod in run.pods:
+            # A job that had failed already is not hurt by a Pod that was deleted a moment later.
+            return run.status in ("RUNNING", "FAILED") and bool(loss.time <= end or run.told_loss)
+        return bool(loss.node and loss.node in run.told_loss) or any(
+            dig(row, "death_cause", "actor_died_error_context", "reason") == "NODE_DIED"
+            or (
+                row.get("error_type") in _DEATHS
+                and abs(seconds_of(row, "end_time_ms") - loss.time) < _NOTICE_SECONDS
+            )
+            for row in own
+            if row.get("node_id") == loss.node
         )
-        for row in own
-        if row.get("node_id") in nodes
-    )
-    return has_died_there or (run.tells_of_loss and not run.pods)
+
+    return list(filter(is_tied, during)) or (during if run.told_loss and not run.pods else [])

@@ -36,8 +36,8 @@ class Run:
     notebook: str | None = None
     waits_for: str = ""
     """Why it has no hosts yet, in its driver's words."""
-    tells_of_loss: bool = False
-    """Whether its log says that a node, or what was on one, has gone."""
+    told_loss: str = ""
+    """The last line of its log to say that a node, or what was on one, has gone."""
     silent_seconds: float = 0
     hosts: Mapping[int, Activity] = field(default_factory=dict)
     """Only if it was silent for long enough to be watched."""

@@ -2,7 +2,8 @@
 
 A thread sleeps on a pipe, and answers into an unlinked file, whose name says how to reach it.
 `stacks.py` opens both through /proc, which takes the same user and no other right. It runs at the
-start of every Python, so it imports next to nothing. In a driver, it also starts `ledger.py`.
+start of every Python, so it imports next to nothing. In a driver, it also starts `ledger.py`,
+and it lets a JAX program that has raised end at once.
 """
 
 from __future__ import annotations
@@ -11,6 +12,10 @@ import _thread
 import faulthandler
 import os
 import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
 
 # Ignored by default, so it harms no process that has lost its handler.
 SIGURG = 23
@@ -72,17 +77,39 @@ def start_ledger() -> None:
     exec(compile(LEDGER + "\nstart()", LEDGER_FILE, "exec"), names)
 
 
-class RayFinder:
-    """Finds no module, but sees Ray being imported, and has `ray.init` start the ledger."""
+def hook_ray(worker: Any) -> None:
+    worker._post_init_hooks.append(lambda: quietly(start_ledger))
 
-    is_done = False
+
+def hook_jax(distributed: Any) -> None:
+    """At exit JAX waits minutes for the other hosts, which wait in a collective for this one."""
+    state = distributed.global_state
+    wait_for_others = state.shutdown
+
+    def shutdown() -> None:
+        is_exiting = not sys.modules["threading"].main_thread().is_alive()
+        if is_exiting and state.client and hasattr(sys, "last_value"):  # an uncaught exception
+            quietly(sys.stdout.flush)
+            quietly(sys.stderr.flush)
+            os._exit(1)
+        wait_for_others()
+
+    state.shutdown = shutdown
+
+
+class Hooks:
+    """Finds no module, but sees each import, and so hooks Ray and JAX once they have loaded."""
+
+    def __init__(self) -> None:
+        self.left = {"ray._private.worker": hook_ray, "jax._src.distributed": hook_jax}
 
     def find_spec(self, *_: object) -> None:
-        if not self.is_done:
-            hooks = getattr(sys.modules.get("ray._private.worker"), "_post_init_hooks", None)
-            if hooks is not None:
-                self.is_done = True
-                hooks.append(lambda: quietly(start_ledger))
+        for name, hook in list(self.left.items()):
+            try:
+                hook(sys.modules[name])
+            except (KeyError, AttributeError):
+                continue
+            self.left.pop(name, None)
 
 
 def run_hidden_sitecustomize() -> None:
@@ -101,5 +128,5 @@ def run_hidden_sitecustomize() -> None:
 if __name__ == "sitecustomize":
     quietly(watch)
     os.register_at_fork(after_in_child=lambda: quietly(watch))
-    sys.meta_path.insert(0, RayFinder())
+    sys.meta_path.insert(0, Hooks())
     run_hidden_sitecustomize()

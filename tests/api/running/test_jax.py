@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+import kuberay_nb as kn
+
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(not find_spec("jax"), reason="needs JAX")]
 
 MANUAL = Path(__file__).parents[3] / "docs" / "run-code.md"
@@ -23,6 +25,21 @@ def test_jax_adds_up_across_hosts_and_again_in_the_same_pods(cluster, tmp_path):
         job = cluster.submit("python train.py", on="tpu", working_dir=tmp_path)
         job.wait(timeout=240)
         assert [job.logs(host=host).splitlines()[-1] for host in (0, 1)] == ["8.0", "8.0"]
+
+
+def test_a_host_that_raises_ends_the_job_while_the_other_waits_for_it(cluster, tmp_path):
+    (tmp_path / "train.py").write_text(
+        "import jax, time\n"
+        "jax.distributed.initialize()\n"
+        "assert jax.process_index() == 0, 'no shard'\n"
+        "time.sleep(3600)\n"
+    )
+    job = cluster.submit("python train.py", on="tpu", working_dir=tmp_path)
+    try:
+        with pytest.raises(kn.JobFailed, match="no shard"):
+            job.wait(timeout=240)  # less than JAX waits at exit
+    finally:
+        job.stop()
 
 
 def test_a_jax_trainer_takes_the_slice(cluster, tmp_path):

@@ -16,6 +16,7 @@ OLD_RAY_TESTS = running/test_jobs.py running/test_stacks.py running/test_rayjobs
 .PHONY: lab demo test test-slow test-all test-install test-oldest test-oldest-fast lint setup setup-tests
 .PHONY: test-real test-old-ray setup-real
 .PHONY: docs screenshots incident bench bench-hosts bench-masking bench-placement bench-spill
+.PHONY: bench-diagnosis bench-logs bench-spill-owners
 
 # Installs in the given ways, into a folder that lasts until the recipe's line ends.
 install = export KUBERAY_NB_INSTALLS="$$(mktemp -d)" \
@@ -71,6 +72,15 @@ bench: setup
 
 bench-hosts: setup
 	$(BIN)/python -m benchmarks.hosts $(ARGS)
+
+bench-diagnosis: setup
+	$(BIN)/python -m benchmarks.diagnosis $(ARGS)
+
+bench-logs: .venv/installed
+	$(BIN)/python -m benchmarks.logs
+
+bench-spill-owners: setup
+	$(BIN)/python -m benchmarks.spill_owners $(ARGS)
 
 bench-masking: .venv/installed
 	$(BIN)/python -m benchmarks.masking

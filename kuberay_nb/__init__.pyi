@@ -13,6 +13,8 @@ from ._api.hosts import Hosts as Hosts
 from ._api.interactive import DashboardLink as DashboardLink
 from ._api.interactive import RaySession as RaySession
 from ._api.job import Job as Job
+from ._api.model_fit import ModelFit as ModelFit
+from ._api.model_fit import fit_model as fit_model
 from ._api.recording import Recorder as Recorder
 from ._api.recording import Recording as Recording
 from ._api.recording import replay as replay
@@ -46,8 +48,6 @@ from ._profiles.profile import profiles as profiles
 from ._ray.serve import Reply as Reply
 from ._ray.stacks import Stacks as Stacks
 from ._sizing.candidates import Candidate as Candidate
-from ._sizing.memory import ModelFit as ModelFit
-from ._sizing.memory import fit_model as fit_model
 from ._sizing.request import Request as Request
 from ._sizing.speed import Estimate as Estimate
 from ._sizing.speed import estimate as estimate

@@ -20,6 +20,7 @@ from kuberay_nb._api.cluster import Cluster
 from kuberay_nb._api.connection import Connection
 from kuberay_nb._api.interactive import DashboardLink
 from kuberay_nb._api.job import Job
+from kuberay_nb._api.model_fit import ModelFit
 from kuberay_nb._api.recording import Recording
 from kuberay_nb._api.service import Service
 from kuberay_nb._api.submission import Submission
@@ -37,7 +38,7 @@ from kuberay_nb._profiles.inventory import Inventory
 from kuberay_nb._ray.jobs import Submitted, list_submissions
 from kuberay_nb._ray.serve import Call, RequestRun
 from kuberay_nb._ray.spill import read_spill
-from kuberay_nb._sizing.memory import ModelFit
+from kuberay_nb._sizing.fit import Choice, choices, roomiest
 from kuberay_nb._sizing.spill_owners import Spilling, Store
 from kuberay_nb._spec.cluster import ClusterSpec
 from kuberay_nb._spec.job_status import queue_of
@@ -325,7 +326,13 @@ class ModelFitAdapter:
 
     def __init__(self, fit: ModelFit) -> None:
         self.fit, self.workload, self.prices = fit, fit._workload, fit._prices
-        self.by_price, self.roomiest = fit._by_price, fit._roomiest
+        self.by_price = fit._by_price
+
+    def choices(self, also: Iterable[tuple[Slice, int]] = ()) -> tuple[Choice, ...]:
+        return choices(self.workload, self.prices, also)
+
+    def roomiest(self) -> Slice:
+        return roomiest(self.workload)
 
 
 class PlanAdapter:

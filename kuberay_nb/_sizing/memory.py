@@ -5,17 +5,16 @@ from __future__ import annotations
 import bisect
 import itertools
 import math
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from kuberay_nb._core import arguments
 from kuberay_nb._core.errors import InvalidSpec
 from kuberay_nb._core.quantities import format_bytes
 from kuberay_nb._core.wording import counted
-from kuberay_nb._hardware.prices import Prices, money, prices_or_list
-from kuberay_nb._hardware.slices import Slice, checked_slice, legal_slices
-from kuberay_nb._hardware.tpus import GENERATIONS, MACHINES
+from kuberay_nb._hardware.slices import Slice
+from kuberay_nb._hardware.tpus import MACHINES
 from kuberay_nb._sizing.models import Architecture, Model, find_model, format_count
 
 TASKS = {"train": "Training", "lora": "LoRA fine-tuning", "serve": "Serving"}
@@ -26,7 +25,7 @@ OPTIMIZERS = {"adamw": 8, "adamw-8bit": 2, "lion": 4, "sgd": 4, "adafactor": 0}
 LORA_RANK = 16
 HEADROOM = 0.10
 HOST_SHARE = 0.6
-"""Of a host's memory, what offloading may take. Ray's object store and GKE have most of the rest."""
+"""Of a host's memory, what offloading may take. Ray's object store and GKE need the rest."""
 
 _FP32 = 4
 _LOGITS_CHUNK, _PREFILL_CHUNK = 1024, 8192
@@ -101,25 +100,24 @@ class ModelRun:
     kv_precision: str
 
     def layout(self, tpu: Slice, slices: int = 1) -> Layout:
-        """The plainest way to run on these slices or, with its obstacle, the run as it was asked."""
+        """The plainest way to run on these slices or, with its obstacle, the run as asked."""
         if (tpu, slices) not in self._layouts:
             kind = _Serving if self.task == "serve" else _Training
             self._layouts[tpu, slices] = kind(run=self, tpu=tpu, slices=slices).settled()
         return self._layouts[tpu, slices]
 
     def assumptions(self) -> list[str]:
-        own = (
-            "One server takes the whole slice and, like vLLM, gives its cache what is left."
-            if self.task == "serve"
-            else "Weights, gradients and optimizer state are fully sharded (FSDP, ZeRO-3)."
-        )
-        guessed = ["Check that its real heads divide among the devices."]
-        return [
-            own,
-            "Attention is flash attention, which stores no scores.",
-            *self.model.notes,
-            *(guessed if self.model.stated_parameters and self.task == "serve" else ()),
-        ]
+        model = self.model
+        own = ["Weights, gradients and optimizer state are fully sharded (FSDP, ZeRO-3)."]
+        if self.task == "serve":
+            sizes = ", ".join(str(n) for n in _divisors(model.heads) if splits_heads(model, n))
+            own = [
+                "One server takes the whole slice and, like vLLM, gives its cache what is left.",
+                "Check that the model's real heads divide among the devices."
+                if model.stated_parameters
+                else f"The heads allow these tensor-parallel sizes: {sizes}.",
+            ]
+        return [*own, "Attention is flash attention, which stores no scores.", *model.notes]
 
     @cached_property
     def parameters(self) -> int:
@@ -217,7 +215,7 @@ class Layout:
         )
         return [*self._parts(), headroom]
 
-    @property
+    @cached_property
     def needed_bytes(self) -> int:
         return sum(part.bytes_per_chip for part in self.parts)
 
@@ -312,12 +310,10 @@ class _Serving(Layout):
     def settled(self) -> Layout:
         model, share = self.run.model, self._served
         if not self.divides:
-            sizes = [str(n) for n in range(1, model.heads + 1) if splits_heads(model, n)]
             return replace(
                 self,
                 obstacle=f"Its {model.heads} heads and {counted(model.cached_heads, 'KV head')} "
-                f"cannot be split over {self.devices:,} devices. The tensor-parallel sizes that "
-                f"work are {', '.join(sizes)}.",
+                f"cannot be split over {self.devices:,} devices.",
             )
         if self._has_room:
             return self
@@ -369,7 +365,7 @@ class _Training(Layout):
             return replace(
                 self,
                 obstacle=f"A batch of {self.run.batch:,} cannot be spread over "
-                f"{self.devices * self.slices:,} devices. Use a larger batch or fewer chips.",
+                f"{self.devices * self.slices:,} devices. Make it a multiple of that.",
             )
         if self._has_room:
             return self
@@ -391,30 +387,30 @@ class _Training(Layout):
         )
 
     def _accumulating(self) -> Layout:
-        steps = range(2, self._sequences_a_step + 1)
+        steps = _divisors(self._sequences_a_step)[1:]
         return _first_with_room(steps, lambda n: replace(self, accumulation=n))
 
     @property
+    def _groups(self) -> int:
+        """Sets of devices that each take an equal number of whole sequences."""
+        return math.gcd(self.run.batch, self.devices * self.slices)
+
+    @property
     def _split(self) -> int:
-        """Among how many devices each sequence is divided, where there are too few to go round."""
-        devices = self.devices * self.slices
-        least = math.ceil(devices / self.run.batch)
-        return next(n for n in range(least, devices + 1) if devices % n == 0)
+        return self.devices * self.slices // self._groups
 
     @property
     def _sequences_a_step(self) -> int:
-        """Those that one device has a part in. The batch is padded to go round."""
-        return math.ceil(self.run.batch * self._split / (self.devices * self.slices))
+        return self.run.batch // self._groups
 
     @property
     def divides(self) -> bool:
         """Whether heads and whole blocks of tokens go round the devices that share a sequence."""
         split, length = self._split, self.run.sequence_length
         return self.devices % split == 0 and any(
-            split % context == 0
-            and (context == 1 or length % context == 0)
+            (context == 1 or (length % context == 0 and length // context >= _ATTENTION_BLOCK))
             and splits_heads(self.run.model, split // context)
-            for context in range(1, min(split, max(1, length // _ATTENTION_BLOCK)) + 1)
+            for context in _divisors(split)
         )
 
     def _needs(self) -> Iterator[str]:
@@ -434,7 +430,7 @@ class _Training(Layout):
     @cached_property
     def _tokens(self) -> int:
         """Those on one device at once."""
-        sequences = math.ceil(self._sequences_a_step / self.accumulation)
+        sequences = self._sequences_a_step // self.accumulation
         return math.ceil(sequences * self.run.sequence_length / self._split)
 
     def _parts(self) -> Iterator[MemoryPart]:
@@ -495,9 +491,15 @@ class _Training(Layout):
         return MemoryPart(part.key, part.size - moved, part.words, moved)
 
 
-def _first_with_room(efforts: range, layout: Callable[[int], Layout]) -> Layout:
+def _first_with_room(efforts: Sequence[int], layout: Callable[[int], Layout]) -> Layout:
     """The last of `efforts` has room, and so has each after the first that has."""
     return layout(efforts[bisect.bisect_left(efforts, True, key=lambda n: layout(n)._has_room)])
+
+
+@lru_cache(maxsize=1024)
+def _divisors(number: int) -> tuple[int, ...]:
+    small = [n for n in range(1, math.isqrt(number) + 1) if number % n == 0]
+    return tuple(sorted({*small, *(number // n for n in small)}))
 
 
 def _bytes(size: float) -> str:
@@ -506,116 +508,3 @@ def _bytes(size: float) -> str:
 
 def _choice(value: object, known: Collection[str], what: str) -> str:
     return arguments.choice(_SYNONYMS.get(str(value).strip().lower(), value), known, what)
-
-
-def fit_model(
-    model: Model | Architecture,
-    *,
-    task: str = "train",
-    precision: str = "bf16",
-    batch: int = 32,
-    sequence_length: int = 4096,
-    optimizer: str = "adamw",
-    remat: bool = True,
-    kv_precision: str = "bf16",
-    prices: Prices | None = None,
-) -> ModelFit:
-    """Estimate a model's HBM on each chip, and find the cheapest slices that hold it.
-
-    `model` is a preset (`"llama-3-70b"`), a parameter count (`"70B"`), or a Hugging Face
-    `config.json` as a path or a dict. `task` is `train`, `lora` or `serve`. `precision` is the
-    weights': `fp32`, `bf16` or, unless they are trained, `fp8`, `int8` or `int4`. `batch` counts
-    the sequences that the whole slice holds at once.
-
-    `optimizer` (`adamw`, `adamw-8bit`, `lion`, `sgd`, `adafactor`) and `remat`, which recomputes
-    each layer in the backward pass, apply to training. `kv_precision` applies to serving.
-
-    Example:
-        fit = kn.fit_model("llama-3-70b", task="serve", batch=16)
-        fit.hbm_per_chip(fit.cheapest)
-    """
-    workload = model_run(
-        model,
-        task=task,
-        precision=precision,
-        batch=batch,
-        sequence_length=sequence_length,
-        optimizer=optimizer,
-        remat=remat,
-        kv_precision=kv_precision,
-    )
-    return ModelFit(workload, prices_or_list(prices))
-
-
-@dataclass(frozen=True, repr=False)
-class ModelFit:
-    """An estimate of the HBM that a model needs, made by `fit_model`. Its repr shows the sums."""
-
-    _workload: ModelRun
-    _prices: Prices
-
-    @property
-    def parameters(self) -> int:
-        """The model's parameters, with every expert."""
-        return self._workload.model.parameters
-
-    @property
-    def slices(self) -> tuple[Slice, ...]:
-        """The smallest slice that fits in each generation that has one, the cheapest first."""
-        smallest = (next(filter(self.fits, legal_slices(name)), None) for name in GENERATIONS)
-        return self._by_price(filter(None, smallest))
-
-    @property
-    def cheapest(self) -> Slice | None:
-        """The slice that fits and costs least for an hour, or None if no single slice fits."""
-        return next(iter(self.slices), None)
-
-    def fits(self, tpu: Slice) -> bool:
-        """Whether the parts, with headroom, fit each chip of this slice."""
-        return self._workload.layout(checked_slice(tpu)).fits
-
-    def hbm_per_chip(self, tpu: Slice) -> dict[str, int]:
-        """Bytes on each chip of this slice, by part.
-
-        Always `weights`, `activations` and `headroom`. Serving adds `kv_cache`. Training adds
-        `gradients`, `optimizer`, `logits` and, on several devices, `gathered_layer`.
-        """
-        return {
-            part.key: part.bytes_per_chip
-            for part in self._workload.layout(checked_slice(tpu)).parts
-        }
-
-    def __repr__(self) -> str:
-        work, slices = self._workload, self.slices
-        lines = [
-            f"An estimate for {work.model.name} ({format_count(self.parameters)} parameters), "
-            f"task={work.task!r}, precision={work.precision!r}"
-        ]
-        for tpu in slices:
-            price = self._prices.slice_per_hour(tpu)
-            lines.append(
-                f"  {tpu!s:<14}{format_bytes(work.layout(tpu).needed_bytes):>9} of "
-                f"{format_bytes(tpu.hbm_bytes_per_chip):>7} a chip  "
-                + ("not priced" if price is None else f"{money(price)} an hour")
-            )
-        shown = slices[0] if slices else self._roomiest()
-        lines.append(f"On each chip of {shown}:" if slices else f"No slice fits, not even {shown}:")
-        lines += [
-            f"  {part.key:<15}{format_bytes(part.bytes_per_chip):>9}  {part.arithmetic}"
-            for part in work.layout(shown).parts
-        ]
-        return "\n".join(filter(None, [*lines, *work.layout(shown).needs, *work.assumptions()]))
-
-    def _by_price(self, slices: Iterable[Slice]) -> tuple[Slice, ...]:
-        def rank(tpu: Slice) -> tuple[float, int, int]:
-            price = self._prices.slice_per_hour(tpu)
-            return math.inf if price is None else price, tpu.chips, tpu.hosts
-
-        return tuple(sorted(slices, key=rank))
-
-    def _roomiest(self) -> Slice:
-        largest = (legal_slices(name)[-1] for name in GENERATIONS)
-        return min(
-            largest,
-            key=lambda tpu: self._workload.layout(tpu).needed_bytes / tpu.hbm_bytes_per_chip,
-        )

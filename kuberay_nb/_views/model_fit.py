@@ -51,9 +51,9 @@ def model_summary(run: ModelRun) -> Markup:
     )
 
 
-def chip_memory(run: ModelRun, tpu: Slice) -> Markup:
+def chip_memory(run: ModelRun, tpu: Slice, slices: int = 1) -> Markup:
     """One chip's HBM as a stacked bar, with the arithmetic of each part."""
-    layout = run.layout(tpu)
+    layout = run.layout(tpu, slices)
     parts, needed, capacity = layout.parts, layout.needed_bytes, tpu.hbm_bytes_per_chip
     verdict = badge("fits", "good") if layout.fits else badge("does not fit", "bad")
     reading = f"about {format_bytes(needed)} of {format_bytes(capacity)}, with headroom"
@@ -68,7 +68,7 @@ def chip_memory(run: ModelRun, tpu: Slice) -> Markup:
     )
     warning = layout.obstacle or " ".join(layout.caveats)
     return section(
-        f"Each chip of {tpu}",
+        f"Each chip of {f'{slices} × ' if slices > 1 else ''}{tpu}",
         notice(warning, tone="warn") if warning else None,
         notice(f"It needs {'; '.join(layout.needs)}.", tone="info") if layout.needs else None,
         _bar(parts, capacity, f"HBM on each chip of {tpu}: {reading}"),

@@ -63,7 +63,8 @@ def test_scaling_book_training_llama_3_70b():
     assert 3 * (parts["activations"] - recomputed) == pytest.approx(15.8e12, rel=0.01)
     # It neither offloads nor accumulates.
     run = model_run("llama-3-70b", **options)
-    plain = (s for s in legal_slices("v5p") if run.layout(s).fits and not run.layout(s).needs)
+    layouts = map(run.layout, legal_slices("v5p"))
+    plain = (one.tpu for one in layouts if one.fits and not one.chunked_logits)
     assert next(plain) == kn.Slice("v5p", "4x4x8")
 
 

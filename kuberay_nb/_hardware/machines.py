@@ -1,38 +1,27 @@
-"""NVIDIA GPUs on GKE, and the size of a Compute Engine machine from its name."""
+"""NVIDIA GPUs and Compute Engine's machine types: their sizes, disks and ways of being sold."""
 
 from __future__ import annotations
 
+import math
 import re
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Any, Literal, NamedTuple
 
 from kuberay_nb._core import arguments, labels
 from kuberay_nb._core.quantities import GIB, MIB
-from kuberay_nb._hardware.tpus import MACHINES
+from kuberay_nb._hardware import catalog
+from kuberay_nb._hardware.tpus import HYPERDISK, MACHINES
 
-ARM_FAMILIES = ("t2a", "c4a")
+Provisioning = Literal["on-demand", "spot", "flex-start", "reserved"]
 
-# GiB for each vCPU.
-_USUAL = {"standard": 4, "highmem": 8}
-_MEMORY: dict[str, dict[str, float]] = {
-    **{family: {**_USUAL, "highcpu": 1} for family in ("e2", "n2", "n2d")},
-    **{family: {**_USUAL, "highcpu": 2} for family in ("n4", "c2d", "c3", "c4a")},
-    **{family: {"standard": 4} for family in ("c2", "t2d", "t2a")},
-    "c3d": {**_USUAL},
-    "n1": {"standard": 3.75, "highmem": 6.5, "highcpu": 0.9},
-    "c4": {"standard": 3.75, "highmem": 7.75, "highcpu": 2},
-}
-_L4S_BY_VCPUS = {4: 1, 8: 1, 12: 1, 16: 1, 24: 2, 32: 1, 48: 4, 96: 8}
-# The GPU, the counts in which it comes, and the vCPUs and GiB for each.
-_GPU_SERIES = {
-    "a2-highgpu": ("nvidia-tesla-a100", (1, 2, 4, 8), 12, 85),
-    "a2-megagpu": ("nvidia-tesla-a100", (16,), 6, 85),
-    "a2-ultragpu": ("nvidia-a100-80gb", (1, 2, 4, 8), 12, 170),
-    "a3-highgpu": ("nvidia-h100-80gb", (1, 2, 4, 8), 26, 234),
-    "a3-megagpu": ("nvidia-h100-mega-80gb", (8,), 26, 234),
-    "a3-ultragpu": ("nvidia-h200-141gb", (8,), 28, 369),
-    "a4-highgpu": ("nvidia-b200", (8,), 28, 496),
-}
+GPUS = catalog.table("gpus")
+"""Each GPU's row of the catalog, by its node label."""
+CPU_FAMILIES = catalog.table("cpu_families")
+ARM_FAMILIES = tuple(catalog.table("architectures")["arm64"])
+
+_CUSTOM = r"(?:(?:e2|n1|n2|n2d|n4)-)?custom-([1-9]\d{0,2})-([1-9]\d{2,6})(?:-ext)?"
 
 
 @dataclass(frozen=True, repr=False)
@@ -57,35 +46,119 @@ class GPU:
         return f"GPU({self.type!r}, {self.count})"
 
 
+@dataclass(frozen=True)
+class MachineType:
+    """A Compute Engine machine type, with the GPUs that are built in or attached."""
+
+    name: str
+    vcpus: int
+    memory_bytes: int
+    gpu: GPU | None = None
+    exists: bool = True
+    """False for a name such as `e2-standard-3`, which has the right form and no more."""
+
+    @property
+    def family(self) -> str:
+        """The value of the node label `cloud.google.com/machine-family`."""
+        return self.name.partition("-")[0].replace("custom", "n1")
+
+    @property
+    def is_arm(self) -> bool:
+        return self.family in ARM_FAMILIES
+
+    @property
+    def chips(self) -> int:
+        """Its TPU chips."""
+        return MACHINES[self.name].chips if self.name in MACHINES else 0
+
+    @property
+    def sold_as(self) -> tuple[Provisioning, ...]:
+        if not self.exists:
+            return ()
+        flex: tuple[Provisioning, ...] = ("flex-start",) if self.gpu or self.chips else ()
+        return self._row("sold_as") or ("on-demand", "spot", *flex, "reserved")
+
+    @property
+    def disk_types(self) -> tuple[str, ...]:
+        """The types of disk that Google lists for it."""
+        return self._row("disks_attached")
+
+    def attaches(self, disk_type: str) -> bool:
+        """False if it is known not to attach a disk of this type, such as `pd-balanced`."""
+        # Only for TPUs does the catalog list the rarer types too.
+        is_judged = self.chips or disk_type in catalog.table("disk_types")
+        return not is_judged or disk_type in (*self.disk_types, *self._row("disks_in_doubt"))
+
+    @property
+    def needs_hyperdisk(self) -> bool:
+        """True where GKE's default storage class, which is `pd-balanced`, cannot serve it."""
+        return not self.attaches("pd-balanced")
+
+    @property
+    def boot_disk_type(self) -> str:
+        return HYPERDISK if self.needs_hyperdisk else "pd-balanced"
+
+    def write_limit(self, disk_type: str) -> int | None:
+        """The bytes a second that it writes to all its disks of this type, if that is known."""
+        table = "hyperdisk_limits" if disk_type == HYPERDISK else "pd_limits"
+        steps = catalog.row_for(table, self._key) or {}
+        reached = [limit for vcpus, limit in steps.items() if int(vcpus) <= self.vcpus]
+        return reached[-1] * MIB if reached else None
+
+    def may_be_in(self, zone: str | None) -> bool:
+        """False if an old list of Google's does not have its family in that zone."""
+        return zone not in self._row("zones_without")
+
+    @property
+    def _key(self) -> str:
+        return self.family if "custom" in self.name else self.name
+
+    def _row(self, table: str) -> tuple[Any, ...]:
+        return tuple(catalog.row_for(table, self._key) or ())
+
+
+def machine_named(name: str) -> MachineType | None:
+    """The machine type of this name, or None if its size is not known."""
+    if tpu := MACHINES.get(name):
+        return MachineType(name, tpu.vcpus, tpu.memory_bytes)
+    if row := catalog.table("gpu_machines").get(name):
+        return MachineType(name, row["vcpus"], row["gib"] * GIB, GPU(row["gpu"], row["gpus"]))
+    if match := re.fullmatch(_CUSTOM, name):
+        return MachineType(name, int(match[1]), int(match[2]) * MIB)
+    match = re.fullmatch(r"(\w+)-(\w+)-([1-9]\d{0,2})(?:-lssd)?", name)
+    if not (match and (family := CPU_FAMILIES.get(match[1])) and match[2] in family["gib"]):
+        return None
+    vcpus, exceptions = int(match[3]), catalog.table("cpu_exceptions")
+    gibibytes = exceptions["gib"].get(name, vcpus * family["gib"][match[2]])
+    memory = int(gibibytes * GIB) if family.get("exact") else math.floor(gibibytes) * GIB
+    exists = vcpus in family["vcpus"] and name not in exceptions["not_sold"]
+    return MachineType(name, vcpus, memory, exists=exists)
+
+
+@cache
+def machine_types() -> tuple[MachineType, ...]:
+    """All that Google sells, but for custom sizes. Those of a family or a GPU go smallest first."""
+    names = [*MACHINES, *catalog.table("gpu_machines")]
+    for name, family in CPU_FAMILIES.items():
+        names += [f"{name}-{kind}-{vcpus}" for vcpus in family["vcpus"] for kind in family["gib"]]
+    plain = [machine for machine in map(machine_named, names) if machine and machine.exists]
+    hosts = [machine for machine in plain if "highcpu" not in machine.name]
+    return (*plain, *(machine for gpu in GPUS for machine in with_gpus(hosts, gpu)))
+
+
+def with_gpus(hosts: Sequence[MachineType], gpu: str) -> Iterator[MachineType]:
+    """Those of the machines to which this GPU attaches, with each count of it, fewest first."""
+    for count, most_vcpus in GPUS.get(gpu, {}).get("on_n1", {}).items():
+        for host in hosts:
+            if host.family == "n1" and host.vcpus <= most_vcpus:
+                yield replace(host, gpu=GPU(gpu, int(count)))
+
+
 class MachineSize(NamedTuple):
     vcpus: int
     memory_bytes: int
     gpu: GPU | None = None
 
 
-_LISTED = {
-    **{name: MachineSize(tpu.vcpus, tpu.memory_bytes) for name, tpu in MACHINES.items()},
-    **{
-        f"g2-standard-{vcpus}": MachineSize(vcpus, 4 * vcpus * GIB, GPU("nvidia-l4", count))
-        for vcpus, count in _L4S_BY_VCPUS.items()
-    },
-    **{
-        f"{series}-{count}g": MachineSize(vcpus * count, gibibytes * count * GIB, GPU(gpu, count))
-        for series, (gpu, counts, vcpus, gibibytes) in _GPU_SERIES.items()
-        for count in counts
-    },
-}
-GPU_MACHINES = {name: size for name, size in _LISTED.items() if size.gpu}
-
-
-def size_of(machine_type: str) -> MachineSize | None:
-    """A machine type's size, or None if unknown. Whether Google sells that size is not checked."""
-    if machine_type in _LISTED:
-        return _LISTED[machine_type]
-    custom = r"(?:(?:e2|n1|n2|n2d|n4)-)?custom-([1-9]\d{0,2})-([1-9]\d{2,6})(?:-ext)?"
-    if match := re.fullmatch(custom, machine_type):
-        return MachineSize(int(match[1]), int(match[2]) * MIB)
-    match = re.fullmatch(r"(\w+)-(\w+)-([1-9]\d{0,2})(?:-lssd)?", machine_type)
-    if match and (gibibytes := _MEMORY.get(match[1], {}).get(match[2])):
-        return MachineSize(int(match[3]), int(int(match[3]) * gibibytes * GIB))
-    return None
+size_of = machine_named
+GPU_MACHINES = {name: machine_named(name) for name in catalog.table("gpu_machines")}

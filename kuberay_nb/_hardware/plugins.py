@@ -18,6 +18,8 @@ from kuberay_nb._core.labels import (
     TPU_TOPOLOGY,
 )
 from kuberay_nb._core.quantities import GIB, Size, to_quantity
+from kuberay_nb._hardware import landing
+from kuberay_nb._hardware.machines import GPUS
 from kuberay_nb._hardware.prices import checked_price
 from kuberay_nb._hardware.slices import Slice, known_slice
 from kuberay_nb._hardware.tpus import GENERATIONS
@@ -26,34 +28,9 @@ TRAIT_WORD = r"[a-z0-9][-_.a-z0-9]{0,62}"
 SPOT, FLEX_START, RESERVED, ON_DEMAND = PURCHASES = ("spot", "flex-start", "reserved", "on-demand")
 ZONE, FAMILY = "zone", "machine-family"
 
-PREEMPTIBLE = "cloud.google.com/gke-preemptible"
-QUEUED = "cloud.google.com/gke-queued"
-FAMILY_LABEL = "cloud.google.com/machine-family"
-
-# The labels that give each trait. Preemptible VMs are Spot's forerunner, and vanish alike.
-_TRAIT_LABELS = {
-    SPOT: {names.SPOT: "true", PREEMPTIBLE: "true", names.PROVISIONING: "spot"},
-    FLEX_START: {names.FLEX_START: "true", QUEUED: "true"},
-}
-
+PREEMPTIBLE, QUEUED, FAMILY_LABEL = landing.PREEMPTIBLE, landing.QUEUED, landing.FAMILY
 PLUGIN_ADDRESS_ENV = "TPU_DEVICE_PLUGIN_ADDR"
 
-# As Compute Engine lists them.
-_MEMORY_GIB = {
-    "nvidia-tesla-p4": 8,
-    "nvidia-tesla-t4": 16,
-    "nvidia-tesla-p100": 16,
-    "nvidia-tesla-v100": 16,
-    "nvidia-l4": 24,
-    "nvidia-tesla-a100": 40,
-    "nvidia-a100-80gb": 80,
-    "nvidia-h100-80gb": 80,
-    "nvidia-h100-mega-80gb": 80,
-    "nvidia-rtx-pro-6000": 96,
-    "nvidia-h200-141gb": 141,
-    "nvidia-b200": 180,
-    "nvidia-gb200": 186,
-}
 # On such a node, one unit of the resource is only part of a GPU.
 _SHARING_LABELS = (
     "cloud.google.com/gke-gpu-partition-size",
@@ -163,13 +140,15 @@ class AcceleratorPlugin:
 
 def label_traits(labels: Mapping[str, str]) -> frozenset[str]:
     """The traits that any node's labels give: how it is bought, its zone and machine family."""
-    found = {trait for trait, wanted in _TRAIT_LABELS.items() if wanted.items() & labels.items()}
+    ways = landing.PROVISIONING_LABELS.items()
+    found: set[str] = {way for way, marks in ways if marks.items() & labels.items()}
     if labels.get(names.RESERVATION_NAME):
         found.add(RESERVED)
     found = found or {ON_DEMAND}
     if zone := labels.get(names.ZONE):
         found.add(f"{ZONE}={zone}")
-    if family := labels.get(FAMILY_LABEL) or labels.get(names.MACHINE_TYPE, "").partition("-")[0]:
+    of_type = labels.get(names.MACHINE_TYPE, "").partition("-")[0]
+    if family := labels.get(FAMILY_LABEL) or of_type:
         found.add(f"{FAMILY}={family}")
     return frozenset(found)
 
@@ -190,13 +169,13 @@ class NvidiaPlugin(AcceleratorPlugin):
         return ("gpu", "nvidia", device.name.lower()) if device else ()
 
     def catalog(self) -> Iterable[Device]:
-        return [gpu_device(label, 1) for label in _MEMORY_GIB]
+        return [gpu_device(label, 1) for label, row in GPUS.items() if "ended" not in row]
 
 
 @lru_cache(maxsize=256)
 def gpu_device(label: str | None, count: int, *, is_shared: bool = False) -> Device:
     """The `Device` for `count` GPUs of a GKE type, or of any type if `label` is None."""
-    gibibytes = None if is_shared else _MEMORY_GIB.get(label or "")
+    gibibytes = None if is_shared else GPUS.get(label or "", {}).get("gib")
     return Device(
         label or "gpu",
         count,

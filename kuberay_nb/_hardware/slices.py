@@ -94,7 +94,8 @@ class Slice:
             return cls(match[1], match[2])
         family, cores = find_generation(match[1]), int(match[2])
         by_name: dict[int, Slice] = {}
-        for tpu in legal_slices(family.name):
+        undocumented = (cls(family.name, shape) for shape in family.undocumented_shapes)
+        for tpu in (*legal_slices(family.name), *undocumented):
             by_name.setdefault(tpu.chips * family.cores_per_chip, tpu)
         if cores in by_name:
             return by_name[cores]
@@ -177,7 +178,7 @@ class Slice:
 
     @property
     def confirmed(self) -> bool:
-        """False for a 3-D shape that obeys the rule but exceeds what GKE documents."""
+        """False for a shape that GKE does not document, such as one that is too large."""
         return _is_confirmed(GENERATIONS[self.generation], self.shape)
 
     def __str__(self) -> str:
@@ -253,7 +254,7 @@ def _format(shape: Iterable[object]) -> str:
 
 
 def _is_legal(family: Generation, shape: Shape) -> bool:
-    return shape in family.listed_shapes or (
+    return shape in (*family.listed_shapes, *family.undocumented_shapes) or (
         len(shape) == family.dimensions == 3
         and all(axis % _CUBE_EDGE == 0 for axis in shape)
         and shape == tuple(sorted(shape))
@@ -262,6 +263,8 @@ def _is_legal(family: Generation, shape: Shape) -> bool:
 
 
 def _is_confirmed(family: Generation, shape: Shape) -> bool:
+    if shape in family.undocumented_shapes:
+        return False
     if family.longest_axis is None:
         return all(axis <= most for axis, most in zip(shape, family.largest_shape, strict=True))
     return max(shape) <= family.longest_axis and math.prod(shape) <= math.prod(family.largest_shape)

@@ -11,7 +11,7 @@ from kuberay_nb._core.capacity import CORDON, Capacity, Node, Taint
 from kuberay_nb._core.labels import HOSTNAME
 from kuberay_nb._core.quantities import GIB
 from kuberay_nb._doctor.placement.place import place
-from kuberay_nb._hardware.machines import size_of
+from kuberay_nb._hardware.machines import machine_named
 
 
 def sizes(nodes):
@@ -69,7 +69,8 @@ def test_format_1_still_reads(format_1):
     ],
 )
 def test_a_machine_s_size_follows_from_its_name(name, vcpus, gibibytes):
-    assert size_of(name)[:2] == (vcpus, gibibytes * GIB)
+    machine = machine_named(name)
+    assert (machine.vcpus, machine.memory_bytes) == (vcpus, gibibytes * GIB)
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,266 @@
+"""The machine type that a group lands on, and how many of its Pods share one.
+
+A design's cost, the spill planner and a cloud plan all ask `land`, so that they agree.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from fractions import Fraction
+from typing import Any, NamedTuple
+
+from kuberay_nb._core import labels
+from kuberay_nb._core.capacity import DAEMONS, Amounts, pod_requests, total
+from kuberay_nb._core.errors import InvalidSpec
+from kuberay_nb._core.manifest import POD, dig, dig_items, dig_text, dig_texts, resource_of
+from kuberay_nb._core.quantities import GIB, KIB, MIB, format_bytes
+from kuberay_nb._hardware.machines import (
+    CPU_FAMILIES,
+    GPUS,
+    MachineType,
+    Provisioning,
+    machine_named,
+    machine_types,
+    with_gpus,
+)
+from kuberay_nb._hardware.tpus import HYPERDISK, MACHINES, allocatable_cpu, allocatable_memory
+
+FAMILY, ARCH = "cloud.google.com/machine-family", "kubernetes.io/arch"
+PREEMPTIBLE, QUEUED = "cloud.google.com/gke-preemptible", "cloud.google.com/gke-queued"
+
+CLASS_TYPES = {
+    None: "pd-balanced",
+    "standard-rwo": "pd-balanced",
+    "premium-rwo": "pd-ssd",
+    "standard": "pd-standard",
+    HYPERDISK: HYPERDISK,
+}
+"""The disk types of GKE's own storage classes, and of the one that we name. None is the default."""
+FUSE_SIDECAR = {
+    "cpu": Fraction(1, 4),
+    "memory": Fraction(256 * MIB),
+    "ephemeral-storage": Fraction(5 * GIB),
+}
+"""What GKE adds to a Pod that mounts a bucket."""
+PROVISIONING_LABELS: Mapping[Provisioning, Mapping[str, str]] = {
+    # Preemptible VMs are Spot's forerunner, and vanish alike.
+    "spot": {labels.SPOT: "true", PREEMPTIBLE: "true", labels.PROVISIONING: "spot"},
+    "flex-start": {labels.FLEX_START: "true", QUEUED: "true"},
+}
+
+_ANY_GPU = "nvidia-l4"
+# For a Pod that selects no machine: the first of these that suits its disks and its zone.
+_USUAL_FAMILIES = {"amd64": (("e2", "n2"), ("n4",)), "arm64": (("t2a",), ("c4a",))}
+_MOST_PODS = 110
+_RESOURCES = ("cpu", "memory", labels.GPU_RESOURCE, labels.TPU_RESOURCE)
+_REQUIRED = ("affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution")
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What one Pod needs of its machine."""
+
+    selector: Mapping[str, str] = field(default_factory=dict)
+    requests: Amounts = field(default_factory=dict)
+    disk_types: tuple[str, ...] = ()
+    """Those of the disks that it must attach."""
+
+    @classmethod
+    def of(cls, group: object) -> Needs:
+        """Read a group's manifest. Of several ways to meet a node affinity, it takes the first."""
+        pod = dig(group, *POD)
+        tests = dig_items(pod, *_REQUIRED, "nodeSelectorTerms", 0, "matchExpressions")
+        chosen = {
+            str(test.get("key")): dig_text(test, "values", 0) or "true"
+            for test in tests
+            if test.get("operator") in ("In", "Exists")
+        }
+        inits = dig_items(pod, "initContainers")
+        requests = pod_requests(
+            map(_requests, dig_items(pod, "containers")),
+            ((_requests(init), init.get("restartPolicy") == "Always") for init in inits),
+            {},
+        )
+        if dig(group, "template", "metadata", "annotations", "gke-gcsfuse/volumes") == "true":
+            requests = total([requests, FUSE_SIDECAR])
+        volumes = dig_items(pod, "volumes")
+        claims = filter(None, (dig(v, "ephemeral", "volumeClaimTemplate", "spec") for v in volumes))
+        types = (CLASS_TYPES.get(dig_text(claim, "storageClassName")) for claim in claims)
+        selector = {**chosen, **dig_texts(pod, "nodeSelector")}
+        return cls(selector, requests, tuple(dict.fromkeys(filter(None, types))))
+
+    @property
+    def provisioning(self) -> Provisioning:
+        """How its selector asks for the machine to be bought."""
+        for way, marks in PROVISIONING_LABELS.items():
+            if marks.items() & self.selector.items():
+                return way
+        return "reserved" if self.selector.get(labels.RESERVATION_NAME) else "on-demand"
+
+
+class Landing(NamedTuple):
+    machine: MachineType
+    pods: int
+    """How many of the group's Pods one machine holds."""
+
+
+class NoMachine(InvalidSpec):
+    """No known machine suits a Pod. The message is a sentence on why, then one on what to do."""
+
+    def __init__(self, message: str, lacks: str = "machine") -> None:
+        super().__init__(message)
+        self.lacks = lacks
+        """`machine` if the catalog has none, else `gpus`, `provisioning`, `disk` or `room`."""
+
+
+def land(needs: Needs, *, pods: int = 1, zone: str | None = None) -> Landing:
+    """The smallest machine that Google sells for one of a group's `pods`, beside GKE's own Pods.
+
+    Raises:
+        NoMachine: There is none.
+    """
+    asked = {name: needs.requests[name] for name in _RESOURCES if needs.requests.get(name, 0) > 0}
+    asked["pods"] = Fraction(1)
+    for machine in candidates(needs, zone or needs.selector.get(labels.ZONE)):
+        room = room_on(machine)
+        if (held := min(room[name] // amount for name, amount in asked.items())) > 0:
+            return Landing(machine, min(held, max(pods, 1)))
+    short = next(name for name, amount in asked.items() if amount > room[name])
+    want, has = (
+        format_bytes(int(amount)) if short == "memory" else f"{float(amount):g}"
+        for amount in (asked[short], max(room[short], Fraction(0)))
+    )
+    raise NoMachine(
+        f"a Pod asks for {want} of {short}, and {machine.name} has {has} beside GKE's own Pods. "
+        "Ask for less, or make that pool yourself.",
+        "room",
+    )
+
+
+def candidates(needs: Needs, zone: str | None = None) -> Sequence[MachineType]:
+    """The machines that suit a Pod in all but CPU and memory, smallest first. Never empty."""
+    selector, way = needs.selector, needs.provisioning
+    gpus = math.ceil(needs.requests.get(labels.GPU_RESOURCE, 0))
+    if gpus and not selector.get(labels.GPU_ACCELERATOR):
+        with_gpu = [machine for machine in selected(selector) if machine.gpu]
+        found = with_gpu or selected({**selector, labels.GPU_ACCELERATOR: _ANY_GPU})
+    elif is_selective(selector):
+        found = selected(selector)
+    else:
+        found = _usual(needs, zone)
+    if not found:
+        raise NoMachine(_why_unknown(selector, gpus))
+    if chips := needs.requests.get(labels.TPU_RESOURCE):
+        found = [machine for machine in found if machine.chips == chips] or found
+    has_gpu, last = found[-1].gpu, found[-1].name
+    found = _those(
+        found,
+        lambda machine: (machine.gpu.count if machine.gpu else 0) >= gpus,
+        f"no known machine has {gpus} of {has_gpu.type if has_gpu else 'a GPU'}. Ask for fewer or "
+        "other GPUs, or make that pool yourself.",
+        "gpus",
+    )
+    ways = dict.fromkeys(other for machine in found for other in machine.sold_as)
+    what = found[0].name if len(found) == 1 or found[0].chips else found[0].family.upper()
+    found = _those(
+        found,
+        lambda machine: way in machine.sold_as,
+        f"{what} is not sold as {way}, only as {' or '.join(ways)}. Choose one of those."
+        if ways
+        else f"Google has no machine type {last}. Select another.",
+        "provisioning",
+    )
+    for disk_type in needs.disk_types:
+        found = _those(
+            found,
+            lambda machine: machine.attaches(disk_type),  # noqa: B023 - called at once
+            f"{found[0].name} cannot attach a {disk_type} disk. Use a storage class of type "
+            f"{found[0].boot_disk_type}.",
+            "disk",
+        )
+    return found
+
+
+def is_selective(selector: Mapping[str, str]) -> bool:
+    """Whether a node selector says anything of the machine type."""
+    keys = (
+        labels.TPU_ACCELERATOR,
+        labels.GPU_ACCELERATOR,
+        labels.MACHINE_TYPE,
+        FAMILY,
+    )
+    return any(map(selector.get, keys))
+
+
+def selected(selector: Mapping[str, str]) -> list[MachineType]:
+    """The known machines that a node selector allows. Empty if it says nothing of them."""
+    if not is_selective(selector):
+        return []
+    tpu, gpu, family = map(selector.get, (labels.TPU_ACCELERATOR, labels.GPU_ACCELERATOR, FAMILY))
+    found: Sequence[MachineType] = machine_types()
+    if name := selector.get(labels.MACHINE_TYPE):
+        found = list(filter(None, [machine_named(name)]))
+        found += with_gpus(found[:], gpu or "")
+    if tpu:
+        found = [m for m in found if m.chips and MACHINES[m.name].gke_accelerator == tpu]
+    if gpu:
+        found = [machine for machine in found if machine.gpu and machine.gpu.type == gpu]
+    else:
+        found = [machine for machine in found if not (machine.gpu and machine.family == "n1")]
+    return [machine for machine in found if family in (None, machine.family)]
+
+
+def room_on(machine: MachineType) -> Amounts:
+    """What a machine has for a design's Pods, beside GKE's own."""
+    allocatable = {
+        "cpu": Fraction(int(allocatable_cpu(machine.vcpus) * 1000), 1000),
+        "memory": Fraction(allocatable_memory(machine.memory_bytes) // KIB * KIB),
+        "pods": Fraction(_MOST_PODS),
+        labels.GPU_RESOURCE: Fraction(machine.gpu.count if machine.gpu else 0),
+        labels.TPU_RESOURCE: Fraction(machine.chips),
+    }
+    return {name: amount - DAEMONS.get(name, 0) for name, amount in allocatable.items()}
+
+
+def _requests(container: Mapping[str, Any]) -> Amounts:
+    return {name: amount for name in _RESOURCES if (amount := resource_of(container, name))}
+
+
+def _usual(needs: Needs, zone: str | None) -> list[MachineType]:
+    arch = "arm64" if needs.selector.get(ARCH) == "arm64" else "amd64"
+    choices = [
+        [machine for family in families for machine in selected({FAMILY: family})]
+        for families in _USUAL_FAMILIES[arch]
+    ]
+    suited = [c for c in choices if all(map(c[0].attaches, needs.disk_types))] or choices
+    local = ([machine for machine in choice if machine.may_be_in(zone)] for choice in suited)
+    return next(filter(None, local), suited[0])
+
+
+def _those(
+    machines: Sequence[MachineType], suits: Callable[[MachineType], bool], why: str, lacks: str
+) -> list[MachineType]:
+    if found := list(filter(suits, machines)):
+        return found
+    raise NoMachine(why, lacks)
+
+
+def _why_unknown(selector: Mapping[str, str], gpus: int) -> str:
+    gpu, name, family = map(selector.get, (labels.GPU_ACCELERATOR, labels.MACHINE_TYPE, FAMILY))
+    if ended := GPUS.get(gpu or "", {}).get("ended"):
+        return (
+            f"Google's support for {gpu} ended on {ended}. Choose another GPU, such as nvidia-l4."
+        )
+    if name and not machine_named(name):
+        return f"the size of {name!r} is not known. Select another machine type."
+    if gpu or gpus:
+        where = f" as {name or family}" if name or family else ""
+        return (
+            f"no known machine has {gpus or 'any'} of {gpu or _ANY_GPU}{where}. Ask for other "
+            "GPUs, or make that pool yourself."
+        )
+    if family and not selected({FAMILY: family}):
+        return f"select one of the machine families {', '.join(CPU_FAMILIES)}."
+    return "no known machine has all the labels that it selects. Remove one."

@@ -15,7 +15,7 @@ from kuberay_nb._core.capacity import NO_POOL, Node, Taint
 from kuberay_nb._core.errors import InvalidSpec
 from kuberay_nb._core.pod_template import bare_group
 from kuberay_nb._core.quantities import GIB, Size, to_quantity
-from kuberay_nb._hardware import plugins, registry
+from kuberay_nb._hardware import landing, plugins, registry
 from kuberay_nb._hardware.plugins import PURCHASES, TRAIT_WORD, Device
 from kuberay_nb._spec.base import refuse_unknown
 from kuberay_nb._spec.options.container import read_cpu, write_cpu
@@ -26,13 +26,13 @@ _COMMON_TRAITS = (*PURCHASES, "tpu", "gpu")
 # Taints that tell of a node's state. They come and go, and are not ours to tolerate.
 _STATE_TAINTS = ("node.kubernetes.io/", "node.cloudprovider.kubernetes.io/", "ToBeDeleted")
 _PURCHASE_LABELS = (
-    *(labels.SPOT, plugins.PREEMPTIBLE, labels.FLEX_START, plugins.QUEUED),
+    *(labels.SPOT, landing.PREEMPTIBLE, labels.FLEX_START, landing.QUEUED),
     *(labels.RESERVATION_NAME, labels.RESERVATION_PROJECT, labels.RESERVATION_AFFINITY),
     *(labels.RESERVATION_BLOCK, labels.RESERVATION_SUB_BLOCK),
 )
 _LABELS_BEHIND = {
     plugins.ZONE: (labels.ZONE,),
-    plugins.FAMILY: (plugins.FAMILY_LABEL, labels.MACHINE_TYPE),
+    plugins.FAMILY: (landing.FAMILY, labels.MACHINE_TYPE),
     **dict.fromkeys((plugins.SPOT, plugins.ON_DEMAND), (labels.PROVISIONING,)),
 }
 # What tells kinds of node apart, from the least confining to the most.

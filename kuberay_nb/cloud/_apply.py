@@ -13,7 +13,7 @@ from kuberay_nb._core.manifest import dig
 from kuberay_nb._kube.client import Client
 from kuberay_nb._kube.gke_name import GkeName
 from kuberay_nb.cloud._client import Pending, Report, on_interrupt, state_of
-from kuberay_nb.cloud._errors import StockOut, with_advice
+from kuberay_nb.cloud._errors import QuotaExceeded, StockOut, with_advice
 from kuberay_nb.cloud._gke import Gke, InClusterResources, Operation, OperationWaiter
 from kuberay_nb.cloud._network import Headroom
 from kuberay_nb.cloud._ownership import Key, PlanIdentity, Usage, made_in, user_ids
@@ -31,6 +31,7 @@ from kuberay_nb.cloud._steps import (
     Step,
     WorkloadPolicy,
     made_by,
+    region_of,
 )
 
 if TYPE_CHECKING:
@@ -112,7 +113,8 @@ def apply_steps(
         try:
             with on_interrupt(waiter.report, _IF_LATE):
                 for step in steps:
-                    result = applier.ensure(made_by(step, plan_id))
+                    with _naming_quota(step):
+                        result = applier.ensure(made_by(step, plan_id))
                     items.append(OutcomeRow(step.kind, step.name, result))
                 applier.record_use(plan.needs)
         except Error as error:
@@ -121,6 +123,21 @@ def apply_steps(
             raise
     waiter.report("Applied")
     return Outcome([*items, *_earlier_pools(steps, made_in(target, before))])
+
+
+@contextlib.contextmanager
+def _naming_quota(step: Step) -> Iterator[None]:
+    """GKE's error often does not say which quota is short."""
+    try:
+        yield
+    except QuotaExceeded as error:
+        if isinstance(pool := getattr(step, "system_pool", step), NodePool):
+            with_advice(
+                error,
+                f"In {region_of(pool.zone)} this pool takes {pool.quota}, and for each node an "
+                f"in-use IP address and {pool.disk_gib:,} GiB of {pool.disk_type}.",
+            )
+        raise
 
 
 class _Applier:

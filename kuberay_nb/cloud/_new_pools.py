@@ -9,7 +9,6 @@ import math
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
-from fractions import Fraction
 from typing import Any
 
 from kuberay_nb._core import labels
@@ -17,17 +16,14 @@ from kuberay_nb._core.capacity import DAEMONS, Amounts, BoundPod, Capacity, Node
 from kuberay_nb._core.errors import InvalidSpec
 from kuberay_nb._core.quantities import GIB
 from kuberay_nb._doctor.placement.pool_capacity import fit_by_pool
-from kuberay_nb._doctor.scheduling import format_amount
 from kuberay_nb._hardware.disks import DEFAULT_BOOT_DISK_BYTES, LARGEST_DISK_BYTES, boot_disk_bytes
-from kuberay_nb._hardware.machines import GPU
 from kuberay_nb._profiles.inventory import Inventory
 from kuberay_nb.cloud._node_requirements import (
     DISK,
+    GPUS_IN_RACK,
     POLICY_NAME,
     RESOURCE_NAME,
     NodeRequirements,
-    boot_disk_type,
-    machines_for,
 )
 from kuberay_nb.cloud._pools import LivePool
 from kuberay_nb.cloud._steps import DEFAULT_MAX_PODS, NodePool
@@ -61,7 +57,7 @@ class PoolPlanner:
         left = need.units
         bound = []
         for pool in fit_by_pool(want, self._capacity):
-            if not (left and pool.room):
+            if not (left and pool.room and need.has_disks_on(self._capacity.pools[pool.pool][0])):
                 continue
             pods = group.hosts if want.is_slice else min(left, sum(pool.open_nodes.values()))
             left -= 1 if want.is_slice else pods
@@ -85,9 +81,9 @@ class PoolPlanner:
             most = math.ceil(missing / pods_per_node)
             if not (identical and labels.HEAD_GROUP in identical.groups):
                 most += self._spare(need, pool, pods_per_node)
-            starting, size = (
-                math.ceil((missing - later * hosts) / pods_per_node),
-                _MOST_NODES_IN_POOL,
+            starting = math.ceil((missing - later * hosts) / pods_per_node)
+            size = (
+                GPUS_IN_RACK // pool.gpu.count if pool.gpu and pool.policy else _MOST_NODES_IN_POOL
             )
         starting = 0 if starts_empty else max(0, starting)
         if identical:
@@ -163,10 +159,11 @@ def node_in(pool: LivePool) -> Node:
 
 
 def policy_for(need: NodeRequirements) -> str | None:
-    """The name of the workload policy that the group needs. Only multi-host tpu7x does."""
-    if not (need.tpu and need.tpu.generation == "tpu7x" and need.tpu.hosts > 1):
+    """The name of the workload policy that the group needs, if it needs one."""
+    if not (topology := need.policy_topology):
         return None
-    return _selected_name(need, POLICY_NAME, RESOURCE_NAME) or f"ray-tpu7x-{need.tpu.topology}"
+    kind = need.tpu.generation if need.tpu else "a4x"
+    return _selected_name(need, POLICY_NAME, RESOURCE_NAME) or f"ray-{kind}-{topology}"
 
 
 def _entry(pool: NodePool | LivePool, provisioning: str, zone: str | None, nodes: int) -> Entry:
@@ -203,37 +200,33 @@ def _beside_daemons(node: Node) -> Amounts:
 def _node_for(need: NodeRequirements, zone: str) -> tuple[NodePool, int]:
     """A pool of one node, and how many of the group's Pods that node holds."""
     pod = {name: amount for name, amount in need.footprint.items() if name != DISK}
-    for machine_type, gpu in machines_for(need):
-        pool = _pool(need, zone, machine_type, gpu)
-        try:
-            node = node_of(pool.name, entry_of(pool))
-        except InvalidSpec as error:
-            raise need.refusal(str(error)) from None
-        room = _beside_daemons(node)
-        if pods := min(_pods_on(room, pod), need.replicas * need.group.hosts):
-            _require_schedulable(need, node)
-            return replace(pool, disk_gib=_disk_gib(need, pods)), pods
-    short = next(name for name, amount in pod.items() if amount > room.get(name, 0))
-    raise need.refusal(
-        f"a Pod asks for {format_amount(short, pod[short])} of {short}, and {machine_type} has "
-        f"{format_amount(short, room.get(short, Fraction(0)))} beside GKE's own Pods. Ask for "
-        "less, or make that pool yourself."
-    )
+    pool = _pool(need, zone)
+    try:
+        node = node_of(pool.name, entry_of(pool))
+    except InvalidSpec as error:
+        raise need.refusal(str(error)) from None
+    room = _beside_daemons(node)
+    if lacking := [name for name, amount in pod.items() if amount > room.get(name, 0)]:
+        raise need.refusal(f"no known machine has its {lacking[0]}. Make that pool yourself.")
+    _require_schedulable(need, node)
+    pods = min(_pods_on(room, pod), need.replicas * need.group.hosts)
+    return replace(pool, disk_gib=_disk_gib(need, pods)), pods
 
 
-def _pool(need: NodeRequirements, zone: str, machine_type: str, gpu: GPU | None) -> NodePool:
+def _pool(need: NodeRequirements, zone: str) -> NodePool:
+    provisioning, machine = need.provisioning, need.machine_in(zone)
     pool = NodePool(
         name=_selected_name(need, labels.NODE_POOL, _POOL_NAME) or "unnamed",
         zone=zone,
-        machine_type=machine_type,
+        machine_type=machine.name,
         min_nodes=0,
         max_nodes=1,
-        disk_type=boot_disk_type(machine_type),
+        disk_type=machine.boot_disk_type,
         disk_gib=DEFAULT_BOOT_DISK_BYTES // GIB,
         groups=(need.group.name,),
         tpu=need.tpu,
-        gpu=gpu,
-        provisioning=need.provisioning,
+        gpu=machine.gpu,
+        provisioning=provisioning,
         reservation=need.reservation,
         policy=policy_for(need),
         node_labels={k: v for k, v in sorted(need.selector.items()) if not _SET_BY_GKE.search(k)},

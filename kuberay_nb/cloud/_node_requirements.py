@@ -11,58 +11,33 @@ from fractions import Fraction
 from functools import cached_property
 
 from kuberay_nb._core import labels
-from kuberay_nb._core.capacity import Amounts, Capacity, total
+from kuberay_nb._core.capacity import Amounts, Capacity, Node, total
 from kuberay_nb._core.errors import InvalidSpec, shown
 from kuberay_nb._core.manifest import MAX_REPLICAS
-from kuberay_nb._core.quantities import GIB, MIB
 from kuberay_nb._doctor.placement.pool_capacity import GroupRequest, request_of
 from kuberay_nb._doctor.resource import RayGroup, Resource
-from kuberay_nb._hardware.machines import GPU, GPU_MACHINES, size_of
-from kuberay_nb._hardware.plugins import QUEUED
+from kuberay_nb._hardware.disks import StorageClass
+from kuberay_nb._hardware.landing import (
+    CLASS_TYPES,
+    FUSE_SIDECAR,
+    QUEUED,
+    Needs,
+    NoMachine,
+    land,
+    selected,
+)
+from kuberay_nb._hardware.machines import GPU, MachineType, Provisioning, machine_named
 from kuberay_nb._hardware.slices import Slice
-from kuberay_nb._hardware.tpus import GENERATIONS, HYPERDISK, MACHINES
+from kuberay_nb._hardware.tpus import GENERATIONS, HYPERDISK
 from kuberay_nb._kube.gke_name import GkeName
 from kuberay_nb._spec.options import placement
-from kuberay_nb.cloud._steps import Provisioning, region_of
+from kuberay_nb.cloud._steps import region_of
 
 POLICY_NAME = "cloud.google.com/placement-policy-name"
+GPUS_IN_RACK = 72
 DISK = "ephemeral-storage"
 _ZONE_KEYS = (labels.ZONE, "topology.gke.io/zone")
 
-_REQUIRED = ("affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution")
-# What GKE adds to a Pod that mounts a bucket.
-_FUSE_SIDECAR = {"cpu": Fraction(1, 4), "memory": Fraction(256 * MIB), DISK: Fraction(5 * GIB)}
-_NOT_SOLD = {"spot": ("v3",), "flex-start": ("v3", "v4")}
-
-_ANY_GPU = "nvidia-l4"
-
-_FAMILY, _ARCH = "cloud.google.com/machine-family", "kubernetes.io/arch"
-_KINDS = ("highcpu", "standard", "highmem")
-_TO_48 = (2, 4, 8, 16, 32, 48)
-_VCPUS = {
-    "e2": (2, 4, 8, 16, 32),
-    "n1": (2, 4, 8, 16, 32, 64, 96),
-    "n2": (*_TO_48, 64, 80, 96, 128),
-    "n2d": (*_TO_48, 64, 80, 96),
-    "n4": (*_TO_48, 64, 80),
-    "c2": (4, 8, 16, 30, 60),
-    "c2d": (2, 4, 8, 16, 32, 56, 112),
-    "c3": (4, 8, 22, 44, 88, 176),
-    "c4": (*_TO_48, 96, 192),
-    "c4a": (*_TO_48, 64, 72),
-    "t2a": _TO_48,
-    "t2d": (*_TO_48, 60),
-}
-_MACHINES_NOT_SOLD = ("e2-highmem-32", "n2-highcpu-128")
-# GPUs that attach to N1 machines: for each count, the most vCPUs.
-_ATTACHED = {
-    "nvidia-tesla-t4": {1: 48, 2: 48, 4: 96},
-    "nvidia-tesla-p4": {1: 24, 2: 48, 4: 96},
-    "nvidia-tesla-p100": {1: 16, 2: 32, 4: 64},
-    "nvidia-tesla-v100": {1: 12, 2: 24, 4: 48, 8: 96},
-}
-_ONLY_SPOT_OR_FLEX = ("a3-highgpu-1g", "a3-highgpu-2g", "a3-highgpu-4g")
-_ONLY_HYPERDISK = ("n4-", "c4-", "c4a-", "a3-ultragpu-", "a4-")
 
 _REGION = r"[a-z]+-[a-z]+[0-9]+"
 RESOURCE_NAME = r"[a-z]([-a-z0-9]{0,61}[a-z0-9])?"
@@ -86,6 +61,8 @@ class NodeRequirements:
     """What one group's Pods require of their nodes."""
 
     want: GroupRequest
+    class_types: Mapping[str | None, str | None]
+    """The disk type of each storage class that is known."""
 
     @property
     def group(self) -> RayGroup:
@@ -97,14 +74,8 @@ class NodeRequirements:
     @cached_property
     def selector(self) -> Mapping[str, str]:
         """Its node selector, with one way to meet its node affinity."""
-        chosen = {}
-        if not self.want.is_slice:
-            for test in self.group.pod[_REQUIRED]["nodeSelectorTerms", 0, "matchExpressions"].items:
-                if test["operator"].text == "In":
-                    chosen[test["key"].text] = test["values", 0].text
-                elif test["operator"].text == "Exists":
-                    chosen[test["key"].text] = "true"
-        return {**chosen, **self.want.demand.selector}
+        own = self.want.demand.selector
+        return own if self.want.is_slice else {**Needs.of(self.group.spec.value).selector, **own}
 
     @property
     def zone(self) -> str | None:
@@ -145,6 +116,16 @@ class NodeRequirements:
         return GPU(self.selector.get(labels.GPU_ACCELERATOR), count) if count else None
 
     @property
+    def policy_topology(self) -> str | None:
+        """That of its workload policy. Only multi-host tpu7x and a rack of GB200s have one."""
+        if self.tpu:
+            return (
+                self.tpu.topology if self.tpu.generation == "tpu7x" and self.tpu.hosts > 1 else None
+            )
+        is_rack = any(machine.family == "a4x" for machine in selected(self.selector))
+        return f"1x{GPUS_IN_RACK}" if is_rack else None
+
+    @property
     def reservation(self) -> str | None:
         return placement.reservation_in(self.selector)
 
@@ -164,19 +145,41 @@ class NodeRequirements:
         ways = [way for way, is_asked in asked.items() if is_asked]
         if len(ways) > 1:
             raise self.refusal(f"nodes cannot be both {ways[0]} and {ways[1]}. Keep one.")
-        way = ways[0] if ways else "on-demand"
-        if self.tpu and self.tpu.generation in _NOT_SOLD.get(way, ()):
-            raise self.refusal(f"{self.tpu.generation} is not sold as {way}. Leave that out.")
-        return way
+        return ways[0] if ways else "on-demand"
 
     @property
     def mounts_buckets(self) -> bool:
         return self.group.spec[placement.ANNOTATIONS][placement.FUSE_ANNOTATION].text == "true"
 
+    @cached_property
+    def storage_classes(self) -> list[str | None]:
+        """Those of the disks that come and go with its Pods. None is the cluster's default."""
+        claims = (v["ephemeral", "volumeClaimTemplate"] for v in self.group.pod["volumes"].items)
+        return [claim["spec", "storageClassName"].text or None for claim in claims if claim]
+
     @property
     def uses_hyperdisk(self) -> bool:
-        name = ("ephemeral", "volumeClaimTemplate", "spec", "storageClassName")
-        return any(volume[name].text == HYPERDISK for volume in self.group.pod["volumes"].items)
+        return HYPERDISK in self.storage_classes
+
+    @property
+    def disk_types(self) -> tuple[str, ...]:
+        # A `dynamic` class picks whichever type the node attaches.
+        types = map(self.class_types.get, self.storage_classes)
+        return tuple(kind for kind in types if kind and kind != "dynamic")
+
+    def has_disks_on(self, node: Node) -> bool:
+        """False if the node is known not to attach one of its disks."""
+        machine = machine_named(node.labels.get(labels.MACHINE_TYPE, ""))
+        return machine is None or all(map(machine.attaches, self.disk_types))
+
+    def machine_in(self, zone: str) -> MachineType:
+        """The smallest machine that Google sells for one of its Pods."""
+        named = {labels.MACHINE_TYPE: self.tpu.machine_type} if self.tpu else {}
+        needs = Needs({**self.selector, **named}, self.footprint, self.disk_types)
+        try:
+            return land(needs, zone=zone).machine
+        except NoMachine as error:
+            raise self.refusal(str(error)) from None
 
     @cached_property
     def footprint(self) -> Amounts:
@@ -187,69 +190,18 @@ class NodeRequirements:
         )
         disk = max(self.want.per_pod.get(DISK, 0), sum(sizes))
         own = {**self.want.per_pod, DISK: Fraction(disk)}
-        taken = total([own, _FUSE_SIDECAR if self.mounts_buckets else {}])
+        taken = total([own, FUSE_SIDECAR if self.mounts_buckets else {}])
         return {name: amount for name, amount in taken.items() if amount > 0}
 
 
-def requirements_of(resource: Resource) -> Iterator[NodeRequirements]:
+def requirements_of(
+    resource: Resource, classes: Sequence[StorageClass] = ()
+) -> Iterator[NodeRequirements]:
     """Each group's requirements: TPU groups first, then GPU, so that they pick nodes first."""
-    needs = [NodeRequirements(request_of(group, None)) for group in resource.groups_with_pods]
+    types: dict[str | None, str | None] = {**CLASS_TYPES, **{c.name: c.disk_type for c in classes}}
+    types[None] = next((c.disk_type for c in classes if c.is_default), types[None])
+    needs = [NodeRequirements(request_of(g, None), types) for g in resource.groups_with_pods]
     yield from sorted(needs, key=lambda need: (not need.group.chips, not need.gpu))
-
-
-def machines_for(need: NodeRequirements) -> Sequence[tuple[str, GPU | None]]:
-    """The machine types that could serve a group, smallest first, each with its GPUs."""
-    if need.tpu:
-        return [(need.tpu.machine_type, None)]
-    named = need.selector.get(labels.MACHINE_TYPE)
-    size = size_of(named) if named else None
-    if named and size is None:
-        raise need.refusal(f"the size of {named!r} is not known. Select another machine type.")
-    if named and size and (size.gpu or not need.gpu):
-        return [(named, size.gpu)]
-    if need.gpu:
-        found = list(_with_gpus(need, need.gpu.type or _ANY_GPU, need.gpu.count))
-        if not (found := [machine for machine in found if named in (None, machine[0])]):
-            raise need.refusal(
-                f"no known machine has {need.gpu.count} of {need.gpu.type or _ANY_GPU}. Ask for "
-                "fewer or other GPUs, or make that pool yourself."
-            )
-        return found
-    return [(name, None) for family in _families(need) for name in _of_family(family)]
-
-
-def boot_disk_type(machine_type: str) -> str:
-    """Balanced persistent disk, or Hyperdisk for a machine type that takes nothing else."""
-    host = MACHINES.get(machine_type)
-    only_hyperdisk = host.needs_hyperdisk if host else machine_type.startswith(_ONLY_HYPERDISK)
-    return HYPERDISK if only_hyperdisk else "pd-balanced"
-
-
-def _families(need: NodeRequirements) -> tuple[str, ...]:
-    if family := need.selector.get(_FAMILY):
-        if family not in _VCPUS:
-            raise need.refusal(f"select one of the machine families {', '.join(_VCPUS)}.")
-        return (family,)
-    if need.selector.get(_ARCH) == "arm64":
-        return ("c4a",) if need.uses_hyperdisk else ("t2a",)
-    return ("n4",) if need.uses_hyperdisk else ("e2", "n2")
-
-
-def _of_family(family: str) -> Iterator[str]:
-    names = (f"{family}-{kind}-{vcpus}" for vcpus in _VCPUS[family] for kind in _KINDS)
-    return (name for name in names if name not in _MACHINES_NOT_SOLD and size_of(name))
-
-
-def _with_gpus(need: NodeRequirements, kind: str, least: int) -> Iterator[tuple[str, GPU]]:
-    is_interruptible = need.provisioning in ("spot", "flex-start")
-    for name, size in GPU_MACHINES.items():
-        is_sold = is_interruptible or name not in _ONLY_SPOT_OR_FLEX
-        if size.gpu and size.gpu.type == kind and size.gpu.count >= least and is_sold:
-            yield name, size.gpu
-    for count, most in _ATTACHED.get(kind, {}).items():
-        for vcpus in _VCPUS["n1"]:
-            if count >= least and vcpus <= most:
-                yield from ((f"n1-{shape}-{vcpus}", GPU(kind, count)) for shape in _KINDS[1:])
 
 
 def checked_argument(value: object, what: str) -> str:
@@ -332,16 +284,24 @@ class Zones:
             return self._within_region(need.zone) if need.zone else self.usual()
         zone = need.zone or self._given
         generation = GENERATIONS[need.tpu.generation]
-        listed = f"It is listed in {', '.join(generation.zones)}."
+        # TPUs are found in more zones than Google lists, but not as flex-start.
+        is_flex = need.provisioning == "flex-start" and bool(generation.flex_start_zones)
+        sold_in = generation.flex_start_zones if is_flex else generation.zones
+        if is_flex and not (zone in sold_in if zone else self._region in map(region_of, sold_in)):
+            raise need.refusal(
+                f"{generation.name} is sold as flex-start only in {', '.join(sold_in)}. Plan for "
+                f"that zone, or leave out {labels.FLEX_START}."
+            )
+        listed = f"It is listed in {', '.join(sold_in)}."
         # Zones such as us-central1-ai1a must be enabled for a project first.
-        local = sorted((z for z in generation.zones if region_of(z) == self._region), key=len)
+        local = sorted((z for z in sold_in if region_of(z) == self._region), key=len)
         zone = zone or next(iter([z for z in self._near if z in local] or local), None)
         if zone is None:
             raise InvalidSpec(
                 f"No zone of {self._region} is known to have {generation.name}. {listed} "
                 "Choose one of those, or pass zone= if you know of another."
             )
-        if zone not in generation.zones:
+        if zone not in sold_in:
             self.notes.append(f"{zone} is not known to have {generation.name}. {listed}")
         return self._within_region(zone)
 

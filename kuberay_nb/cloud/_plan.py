@@ -16,7 +16,9 @@ from kuberay_nb._core.wording import counted
 from kuberay_nb._doctor.placement.place import without_own_pods
 from kuberay_nb._doctor.resource import Resource
 from kuberay_nb._hardware.disks import StorageClass
-from kuberay_nb._hardware.prices import LIST_PRICES, Prices, prices_or_list
+from kuberay_nb._hardware.landing import FAMILY
+from kuberay_nb._hardware.machines import machine_named
+from kuberay_nb._hardware.prices import LIST_PRICES, Prices, Quote, prices_or_list
 from kuberay_nb._hardware.tpus import HYPERDISK
 from kuberay_nb._kube.client import Client
 from kuberay_nb._kube.gke_name import GkeName
@@ -56,7 +58,7 @@ from kuberay_nb.cloud._node_requirements import (
     target_of,
 )
 from kuberay_nb.cloud._ownership import Key, PlanIdentity, user_ids
-from kuberay_nb.cloud._pools import CLUSTER_FEE, FAILED, LiveCluster, pool_per_hour, read_cluster
+from kuberay_nb.cloud._pools import CLUSTER_FEE, FAILED, LiveCluster, read_cluster
 from kuberay_nb.cloud._steps import (
     ClusterFeature,
     Feature,
@@ -136,7 +138,6 @@ def plan(
     context = k8s.context if k8s else None
     target = target_of(context, zone, project=project, gke_cluster=gke_cluster, location=location)
     resource = Resource(spec.to_manifest())
-    needs = list(requirements_of(resource))
     if not (resource.groups or resource.borrowed):
         raise InvalidSpec("This design has no head or workers. kn.check(spec) says what it lacks.")
     is_live = arguments.flag(existing, "existing") or k8s is not None
@@ -147,6 +148,7 @@ def plan(
     if k8s:
         found.capacity = without_own_pods(found.capacity, resource, k8s.namespace)
 
+    needs = list(requirements_of(resource, found.storage_classes))
     zones = Zones(target, zone, needs, found.capacity)
     planner = _plan_pools(needs, found, zones, from_zero=from_zero)
     steps: list[Step] = list(_features(target, needs, found))
@@ -169,9 +171,19 @@ def plan(
         )
         steps = [cluster]
     steps += [*_policies(target, needs, planner.pools, found), *planner.pools]
-    if any(need.uses_hyperdisk for need in needs) and HYPERDISK not in found.storage_classes:
-        steps.append(SpillClass())
+    strays = _strays(needs, steps, found)
+    has_class = any(each.name == HYPERDISK for each in found.storage_classes)
+    if any(need.uses_hyperdisk for need in needs) and not has_class:
+        # A new cluster is recent enough for a class that steers its Pods.
+        steered = [need for need in strays if need.uses_hyperdisk and not found.has_cluster]
+        steps.append(SpillClass(steers_pods=bool(steered)))
+        strays = [need for need in strays if need not in steered]
     notes = [*zones.notes, *found.notes, *_notes(resource, needs, found, planner)]
+    notes += [
+        f"The scheduler may put {need.group} on nodes that cannot attach its disk. Select its "
+        f"pool's {FAMILY}."
+        for need in strays
+    ]
     identity = PlanIdentity(
         resource.name.text,
         f"{target} {_shapes(target, zone, needs, from_zero=from_zero)}",
@@ -227,7 +239,7 @@ class Plan:
 
     @property
     def idle_price_per_hour(self) -> float | None:
-        """US dollars with every new pool at its minimum. None if a part has no price."""
+        """US dollars with each new pool at its minimum, unless reserved. None without a price."""
         return _sum([row.idle_price_per_hour for row in self._rows])
 
     @property
@@ -301,12 +313,10 @@ class Plan:
         )
 
     def _basis(self) -> str:
-        ways = {row.provisioning for row in self._rows}
-        if self._prices.spot_discount is not None:
-            ways.discard("spot")
-        cheaper = " and ".join(way for way in ("spot", "flex-start", "reserved") if way in ways)
-        caveat = f" Its {cheaper} nodes are priced on demand." if cheaper else ""
-        return f"An estimate from {self._prices.source}, without spill volumes or traffic.{caveat}"
+        pools = filter(None, map(_pool_of, self._steps))
+        assumed = dict.fromkeys(n for pool in pools for n in _quote(pool, self._prices).notes)
+        source = self._prices._at(self._target.location)._source()
+        return " ".join([f"An estimate from {source}, without spill volumes or traffic.", *assumed])
 
 
 class Connected(Protocol):
@@ -336,7 +346,7 @@ class _Existing:
     pool_names: tuple[str, ...] = ()
     entries: dict[str, Entry] = field(default_factory=dict)
     policies: set[str] = field(default_factory=set)
-    storage_classes: tuple[str, ...] = ()
+    storage_classes: tuple[StorageClass, ...] = ()
     notes: list[str] = field(default_factory=list)
 
 
@@ -377,9 +387,7 @@ def _add_kubernetes(found: _Existing, k8s: Connected) -> None:
     if any(_METADATA_SERVER in node.labels for node in nodes):
         found.features.add("workload-identity")
     try:
-        found.storage_classes = tuple(
-            storage_class.name for storage_class in k8s._storage_classes()
-        )
+        found.storage_classes = k8s._storage_classes()
     except Forbidden:
         found.notes.append("You may not list storage classes, so any that is planned may exist.")
 
@@ -436,6 +444,25 @@ def _plan_pools(
     return planner
 
 
+def _strays(
+    needs: Sequence[NodeRequirements], steps: Sequence[Step], found: _Existing
+) -> list[NodeRequirements]:
+    """The groups whose selectors also allow nodes that cannot attach their disks."""
+    if found.autopilot or not (needs := [need for need in needs if need.disk_types]):
+        return []
+    nodes = [node_of(pool.name, entry_of(pool)) for pool in filter(None, map(_pool_of, steps))]
+    nodes += [pool[0] for pool in found.capacity.pools.values()]
+    return [
+        need
+        for need in needs
+        if any(
+            need.want.demand.allows(node)
+            and not (need.want.demand.shortfalls(node.allocatable) or need.has_disks_on(node))
+            for node in nodes
+        )
+    ]
+
+
 def _shapes(
     target: GkeName, zone: str | None, needs: Sequence[NodeRequirements], *, from_zero: bool
 ) -> str:
@@ -475,9 +502,9 @@ def _policies(
     topologies: dict[str, str] = {}
     for need in needs:
         name = policy_for(need)
-        if not (need.tpu and name and (found.autopilot or name in used)):
+        if not (need.policy_topology and name and (found.autopilot or name in used)):
             continue
-        if topologies.setdefault(name, need.tpu.topology) != need.tpu.topology:
+        if topologies.setdefault(name, need.policy_topology) != need.policy_topology:
             raise need.refusal(f"the policy {name} has another topology. Select another name.")
     for name, topology in topologies.items():
         if name not in found.policies:
@@ -496,14 +523,19 @@ def _notes(
         yield "KubeRay here is not GKE's add-on, so multi-host slices also need its TPU webhook."
     planned = {group for pool in planner.pools for group in pool.groups}
     for need in needs:
-        yield from _group_notes(need, found, is_planned=need.group.name in planned)
+        yield from _group_notes(need, found)
+        if need.group.name in planned:
+            yield from _pool_notes(need)
     if (nodes := nodes_of(planner.pools)) > _FEW_NODES:
         yield f"Each of its {nodes:,} nodes counts against the quota of in-use IP addresses."
+    for pool in planner.pools:
+        if (machine := machine_named(pool.machine_type)) and not machine.may_be_in(pool.zone):
+            yield f"{pool.zone} is not known to have {machine.family.upper()} machines."
     if resource.kind == "RayService":
         yield "An upgrade runs a second cluster beside the first. These pools hold only one."
 
 
-def _group_notes(need: NodeRequirements, found: _Existing, *, is_planned: bool) -> Iterator[str]:
+def _group_notes(need: NodeRequirements, found: _Existing) -> Iterator[str]:
     who = str(need.group)
     if found.autopilot:
         if (policy := policy_for(need)) and POLICY_NAME not in need.selector:
@@ -514,17 +546,19 @@ def _group_notes(need: NodeRequirements, found: _Existing, *, is_planned: bool) 
         yield f"With no max_replicas, {who} is planned for {counted(need.replicas, 'replica')}."
     if need.mounts_buckets:
         yield f"The service account of {who} also needs an IAM role on each bucket that it mounts."
-    if not is_planned:
-        return
+
+
+def _pool_notes(need: NodeRequirements) -> Iterator[str]:
+    who = str(need.group)
     if need.reservation:
-        yield (
-            f"The reservation {need.reservation} must have the pool's zone and machine type. It "
-            "bills even while the pool is empty."
-        )
+        yield f"The reservation {need.reservation} must have the pool's zone and machine type."
     if need.provisioning == "flex-start":
         yield "Flex-start nodes may wait for capacity, and last for seven days at most."
     if need.tpu and need.tpu.generation == "tpu7x" and need.provisioning in ("spot", "flex-start"):
         yield f"Google must allow your project to use tpu7x as {need.provisioning}."
+    for name in need.storage_classes:
+        if name not in need.class_types:
+            yield f"The storage class {name} of {who} is not planned. Make it yourself."
     if need.gpu:
         yield f"Whether the zone has the GPUs of {who} is not checked."
 
@@ -544,7 +578,9 @@ def _row_of(step: Step, prices: Prices) -> PlanRow:
 
 
 def _with_nodes(step: Step, pool: NodePool, details: str, prices: Prices, *, fee: float) -> PlanRow:
-    idle, full = (pool_per_hour(pool, nodes, prices) for nodes in (pool.min_nodes, pool.max_nodes))
+    node = _quote(pool, prices)
+    billed = pool.max_nodes if pool.provisioning == "reserved" else pool.min_nodes
+    idle, full = node.times(billed).per_hour if billed else 0.0, node.times(pool.max_nodes).per_hour
     groups = ["head" if group == labels.HEAD_GROUP else group for group in pool.groups]
     return PlanRow(
         step.kind,
@@ -558,6 +594,18 @@ def _with_nodes(step: Step, pool: NodePool, details: str, prices: Prices, *, fee
         idle_price_per_hour=None if idle is None else idle + fee,
         price_per_hour=None if full is None else full + fee,
     )
+
+
+def _pool_of(step: Step) -> NodePool | None:
+    if isinstance(step, GkeCluster):
+        return step.system_pool
+    return step if isinstance(step, NodePool) else None
+
+
+def _quote(pool: NodePool, prices: Prices) -> Quote:
+    """An hour of one of its nodes."""
+    rates = prices._at(pool.zone, pool.provisioning)
+    return rates._node(pool.machine_type, pool.gpu, pool.disk_type, pool.disk_gib)
 
 
 def _hardware(pool: NodePool) -> str:

@@ -11,10 +11,9 @@ from typing import TYPE_CHECKING, Any, Literal
 from kuberay_nb._core.capacity import Taint
 from kuberay_nb._core.columns import TIME, columns_of, frame_of
 from kuberay_nb._core.errors import Error, InvalidSpec, NotFound
-from kuberay_nb._core.quantities import GIB
 from kuberay_nb._core.timing import parse_time
 from kuberay_nb._core.wording import counted
-from kuberay_nb._hardware.machines import GPU, size_of
+from kuberay_nb._hardware.machines import GPU, Provisioning
 from kuberay_nb._hardware.prices import Prices, money, prices_or_list
 from kuberay_nb._hardware.slices import Slice, legal_slices
 from kuberay_nb._hardware.tpus import MACHINES
@@ -23,7 +22,7 @@ from kuberay_nb.cloud._errors import shortage
 from kuberay_nb.cloud._gke import Gke, checked_target, conditions_text
 from kuberay_nb.cloud._network import Headroom
 from kuberay_nb.cloud._ownership import pool_is_ours
-from kuberay_nb.cloud._steps import DEFAULT_MAX_PODS, NodePool, Provisioning
+from kuberay_nb.cloud._steps import DEFAULT_MAX_PODS
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -183,37 +182,6 @@ def provisioning_of(config: Any) -> Provisioning:
     return "reserved" if config.reservation_affinity.values else "on-demand"
 
 
-def pool_per_hour(pool: NodePool, nodes: int, prices: Prices) -> float | None:
-    """An hour of a planned pool with that many nodes. None if a part has no price."""
-    price = _node_per_hour(pool, pool.provisioning, pool.disk_type, pool.disk_gib, prices)
-    return _times(price, nodes)
-
-
-def _node_per_hour(
-    pool: NodePool | LivePool, provisioning: str, disk_type: str, disk_gib: int, prices: Prices
-) -> float | None:
-    """An hour of one node with its boot disk. None if a part has no price."""
-    machine = _machine_per_hour(pool.machine_type, pool.gpu, prices)
-    disk = prices._disk_per_hour(disk_type, disk_gib * GIB)
-    if machine is None or disk is None:
-        return None
-    discount = prices.spot_discount if provisioning == "spot" else None
-    return machine * (1 - (discount or 0)) + disk
-
-
-def _machine_per_hour(machine_type: str, gpu: GPU | None, prices: Prices) -> float | None:
-    if host := MACHINES.get(machine_type):
-        chip = prices.tpu.get(host.generation)
-        return None if chip is None else chip * host.chips
-    if (size := size_of(machine_type)) is None:
-        return None
-    machine = size.vcpus * prices.cpu + size.memory_bytes / GIB * prices.memory
-    if (gpu := gpu or size.gpu) is None:
-        return machine
-    price = prices.gpu.get(gpu.type or "")
-    return None if price is None else machine + price * gpu.count
-
-
 def _pool(pool: Any, cluster: Any, topologies: Mapping[str, str]) -> LivePool:
     config, placement, scaling = pool.config, pool.placement_policy, pool.autoscaling
     topology = placement.tpu_topology or topologies.get(placement.policy_name) or None
@@ -249,7 +217,8 @@ def _pool(pool: Any, cluster: Any, topologies: Mapping[str, str]) -> LivePool:
 def _sized(found: Any, pool: LivePool, known: Mapping[str, Any], prices: Prices) -> LivePool:
     """The pool with its size, age and price, from its instance groups."""
     disk_type = found.config.disk_type or "pd-balanced"
-    price = _node_per_hour(pool, pool.capacity, disk_type, pool.disk_gib or 100, prices)
+    rates = prices._at(next(iter(pool.zones), None), pool.capacity)
+    price = rates._node(pool.machine_type, pool.gpu, disk_type, pool.disk_gib or 100).per_hour
     groups = [known.get(url) for url in found.instance_group_urls]
     nodes = running = created = None
     if groups and all(group is not None for group in groups):

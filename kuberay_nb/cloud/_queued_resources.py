@@ -236,7 +236,7 @@ class QueuedStatus:
         head = f"{self.name} ({what}, {self.capacity}, {self.zone}{age}) {_PHRASES[self.state]}."
         price = ""
         if self.price_per_hour is not None:
-            about = "about" if self.capacity == "on-demand" else "up to"
+            about = "up to" if self.capacity == "spot" else "about"
             price = f" {about} {money(self.price_per_hour)} an hour"
         bill = {"now": f"It is billing{price}.", "later": f"It may start billing{price}."}
         return " ".join(filter(None, [head, self.message, bill.get(self.billing)]))
@@ -592,9 +592,7 @@ def _status_of(found: Any, *, project: str, prices: Prices) -> QueuedStatus:
     ]
     capacity = _capacity(found)
     message = _message(found, state)
-    price = _price(slices, counts, prices)
-    if price is not None and capacity == "spot":
-        price *= 1 - (prices.spot_discount or 0)
+    price = _price(slices, counts, prices._at(zone, capacity))
     return QueuedStatus(
         name=name,
         project=project,

@@ -7,13 +7,16 @@ import re
 import shlex
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from fractions import Fraction
 from typing import Any, ClassVar, Literal
 
 from kuberay_nb._core.capacity import Taint
+from kuberay_nb._core.quantities import GIB
 from kuberay_nb._hardware.disks import GKE_DISKS
-from kuberay_nb._hardware.machines import GPU
+from kuberay_nb._hardware.landing import Needs, land
+from kuberay_nb._hardware.machines import GPU, Provisioning
 from kuberay_nb._hardware.slices import Slice
-from kuberay_nb._hardware.tpus import HYPERDISK
+from kuberay_nb._hardware.tpus import GENERATIONS, HYPERDISK
 from kuberay_nb._kube.gke_name import GkeName
 
 OUR_LABEL = {"managed-by": "kuberay-nb"}
@@ -24,6 +27,7 @@ SYSTEM_POOL = "default-pool"
 MAKER_LABEL = "kuberay-nb-plan"
 CLUSTER_MAKER_LABEL = "kuberay-nb-cluster-plan"
 """A key of its own, since a cluster's pools inherit its labels."""
+_SYSTEM_PODS = {"cpu": Fraction(3), "memory": Fraction(8 * GIB)}
 DEFAULT_MAX_PODS = 110
 # Room for the DaemonSets and a Pod on each of 16 GPUs, in a quarter of the default's addresses.
 _ACCELERATOR_MAX_PODS = 32
@@ -37,7 +41,6 @@ _NODE_SCOPES = tuple(
     )
 )
 
-Provisioning = Literal["on-demand", "spot", "reserved", "flex-start"]
 Feature = Literal["ray-operator", "workload-identity", "bucket-mounts"]
 
 _ADD_ONS = {"ray-operator": "ray_operator_config", "bucket-mounts": "gcs_fuse_csi_driver_config"}
@@ -107,6 +110,19 @@ class NodePool:
     @property
     def autoscales(self) -> bool:
         return self.min_nodes < self.max_nodes
+
+    @property
+    def quota(self) -> str:
+        """What to look for on Google's page of quotas."""
+        is_preemptible = self.provisioning in ("spot", "flex-start")
+        if self.tpu:
+            generation = GENERATIONS[self.tpu.generation]
+            name = (is_preemptible and generation.preemptible_quota) or generation.quota
+            return f'{self.tpu.chips_per_host * self.max_nodes:,} chips of "{name}"'
+        kind = "preemptible " * is_preemptible
+        if self.gpu:
+            return f"{self.gpu.count * self.max_nodes:,} {kind}{self.gpu.type} GPUs"
+        return f"the {kind}CPUs of {self.max_nodes:,} {self.machine_type}"
 
     @property
     def max_pods(self) -> int:
@@ -277,7 +293,7 @@ class ClusterFeature:
 
 @dataclass(frozen=True, kw_only=True)
 class WorkloadPolicy:
-    """Gives multi-host tpu7x pools their topology. Pools of one topology share it."""
+    """Gives multi-host tpu7x and GB200 pools their topology. Pools of one topology share it."""
 
     kind: ClassVar[str] = "workload policy"
     name: str
@@ -307,17 +323,20 @@ class SpillClass:
 
     kind: ClassVar[str] = "storage class"
     name: str = HYPERDISK
+    steers_pods: bool = False
+    """Whether it keeps Pods off the nodes that cannot attach its disks. That takes GKE 1.34."""
     maker: str = ""
 
     @property
     def body(self) -> dict[str, Any]:
         """A Kubernetes manifest."""
+        steering = {"use-allowed-disk-topology": "true"} if self.steers_pods else {}
         return {
             "apiVersion": "storage.k8s.io/v1",
             "kind": "StorageClass",
             "metadata": {"name": self.name, "labels": _labels(self.maker)},
             "provisioner": GKE_DISKS,
-            "parameters": {"type": HYPERDISK},
+            "parameters": {"type": HYPERDISK, **steering},
             "volumeBindingMode": "WaitForFirstConsumer",
             "allowVolumeExpansion": True,
         }
@@ -327,14 +346,15 @@ Step = GkeCluster | ClusterFeature | WorkloadPolicy | NodePool | SpillClass
 
 
 def system_pool(zone: str) -> NodePool:
-    """A new cluster's first pool."""
+    """A new cluster's first pool: an e2-standard-4, or the like where the zone has none."""
+    machine = land(Needs(requests=_SYSTEM_PODS), zone=zone).machine
     return NodePool(
         name=SYSTEM_POOL,
         zone=zone,
-        machine_type="e2-standard-4",
+        machine_type=machine.name,
         min_nodes=1,
         max_nodes=1,
-        disk_type="pd-balanced",
+        disk_type=machine.boot_disk_type,
         disk_gib=100,
     )
 

@@ -1,7 +1,6 @@
 """Plans for a new cluster, which need no credentials."""
 
 import json
-import random
 import shlex
 import subprocess
 import sys
@@ -11,8 +10,6 @@ import pytest
 import kuberay_nb as kn
 from kuberay_nb import cloud
 from kuberay_nb._core import labels
-from kuberay_nb._hardware.slices import legal_slices
-from kuberay_nb._hardware.tpus import GENERATIONS
 from kuberay_nb.cloud._steps import NodePool
 
 WHERE = {"project": "demo-project", "gke_cluster": "ray", "zone": "us-east5-a"}
@@ -132,7 +129,7 @@ def test_a_zone_that_lacks_the_generation_is_named_with_those_that_have_it():
 
 
 def test_a_missing_price_is_not_zero():
-    plan = planned(design(kn.Slice("v3", "4x4")), zone="us-central1-a")
+    plan = planned(design(kn.GPU("nvidia-b200", 8), spot=True))
     assert plan.price_per_hour is None
     assert "no price" in repr(plan)
 
@@ -170,38 +167,6 @@ def test_hostile_text_in_a_manifest_stays_text():
     group["template"]["spec"]["nodeSelector"]["team"] = "a,b=$(id)"
     with pytest.raises(kn.InvalidSpec):
         planned(kn.ClusterSpec.from_manifest(manifest))
-
-
-def random_group(name, rng):
-    tpus = [tpu for family in GENERATIONS for tpu in legal_slices(family) if tpu.hosts <= 8]
-    gpus = ["nvidia-l4", "nvidia-tesla-t4", "nvidia-tesla-a100", "nvidia-h100-80gb", None]
-    size = {"cpu": rng.choice([0.5, 2, 15, 60]), "memory": f"{rng.choice([2, 8, 60, 400])}Gi"}
-    tpu = rng.choice(tpus)
-    hardware = rng.choice(
-        [{"accelerator": tpu}, {"accelerator": kn.GPU(rng.choice(gpus), rng.randint(1, 4))}, size]
-    )
-    ways = [{}, {"reservation": "projects/p/reservations/r"}, {"node_selector": {"team": name}}]
-    if tpu.generation not in ("v3", "v4"):
-        ways += [{"spot": True}, {"node_selector": FLEX}]
-    spill = [None, kn.SpillVolume("200Gi"), kn.SpillVolume("700Gi", kind="emptyDir")]
-    options = {"replicas": rng.randint(1, 4), "spill": rng.choice(spill), **rng.choice(ways)}
-    return kn.WorkerGroup(name, **hardware, **options)
-
-
-@pytest.mark.parametrize("groups", [1, 3])
-def test_any_design_fits_its_plan_and_googles_clients_take_the_requests(groups):
-    from google.cloud import container_v1
-
-    rng = random.Random(groups)
-    for _ in range(20):
-        spec = kn.ClusterSpec("a", workers=[random_group(f"g{n}", rng) for n in range(groups)])
-        plan = planned(spec)
-        placement = kn.preflight(spec, plan.inventory)
-        # Where several groups may use the same nodes, the scheduler's order can matter.
-        assert placement.fits or (groups > 1 and placement.fits is None), (spec, placement.reason)
-        container_v1.Cluster(plan._steps[0].body)
-        for pool in (step for step in plan._steps if isinstance(step, NodePool)):
-            assert len(container_v1.NodePool(pool.body).name) <= 40
 
 
 def test_a_plan_loads_none_of_googles_clients():

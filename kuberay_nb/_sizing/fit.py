@@ -70,7 +70,7 @@ def roomiest(run: ModelRun) -> Slice:
 
     def strain(tpu: Slice) -> tuple[bool, float]:
         layout = run.layout(tpu)
-        return not layout.divides, layout.needed_bytes / tpu.hbm_bytes_per_chip
+        return not layout.splits, layout.needed_bytes / tpu.hbm_bytes_per_chip
 
     return min((tpu for name in GENERATIONS for tpu in legal_slices(name)), key=strain)
 

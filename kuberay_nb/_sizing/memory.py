@@ -30,6 +30,7 @@ HOST_SHARE = 0.6
 _FP32 = 4
 _LOGITS_CHUNK, _PREFILL_CHUNK = 1024, 8192
 _ATTENTION_BLOCK = 128
+_WIDEST_TENSOR = 16
 # JAX sees these chips as two devices, each with half of the HBM.
 _TWO_DEVICES = ("v3", "tpu7x")
 # From the README of vllm-project/tpu-inference, August 2026.
@@ -110,14 +111,18 @@ class ModelRun:
         model = self.model
         own = ["Weights, gradients and optimizer state are fully sharded (FSDP, ZeRO-3)."]
         if self.task == "serve":
-            sizes = ", ".join(str(n) for n in _divisors(model.heads) if splits_heads(model, n))
+            sizes = ", ".join(map(str, self.tensor_sizes))
             own = [
                 "One server takes the whole slice and, like vLLM, gives its cache what is left.",
                 "Check that the model's real heads divide among the devices."
                 if model.stated_parameters
-                else f"The heads allow these tensor-parallel sizes: {sizes}.",
+                else f"Its heads allow tensor-parallel sizes of {sizes}.",
             ]
         return [*own, "Attention is flash attention, which stores no scores.", *model.notes]
+
+    @cached_property
+    def tensor_sizes(self) -> list[int]:
+        return [n for n in range(1, self.model.heads + 1) if splits_heads(self.model, n)]
 
     @cached_property
     def parameters(self) -> int:
@@ -180,6 +185,8 @@ class Layout:
     accumulation: int = 1
     state_slices: int = 1
     """Over how many slices weights and optimizer state are sharded."""
+    least_tensor: int = 1
+    """Among how many devices a layer must be split, where a whole one is too large."""
     queued: int = 0
     """Of a server's share of the batch, the sequences that its cache has no room for."""
 
@@ -192,10 +199,26 @@ class Layout:
         """JAX's devices in one slice."""
         return self.tpu.chips * devices_per_chip(self.tpu)
 
-    @property
-    def tensor(self) -> int:
-        """The tensor-parallel size that the sums assume."""
-        return self.devices if self.run.task == "serve" else 1
+    @cached_property
+    def splits(self) -> list[tuple[int, int]]:
+        """The tensor-parallel sizes that can run, each with the context-parallel size it takes.
+
+        Context parallelism cuts sequences into whole blocks where they do not go round.
+        """
+        run, length = self.run, self.run.sequence_length
+        if run.task == "serve":
+            return [(self.devices, 1)] if splits_heads(run.model, self.devices) else []
+        sequences, left_over = divmod(run.batch, self.slices)
+        pairs = (
+            (tensor, self.devices // tensor // math.gcd(self.devices // tensor, sequences))
+            for tensor in run.tensor_sizes
+            if not left_over and self.devices % tensor == tensor % self.least_tensor == 0
+        )
+        return [
+            (tensor, context)
+            for tensor, context in pairs
+            if context == 1 or (length % context == 0 and length >= context * _ATTENTION_BLOCK)
+        ]
 
     @property
     def replicas(self) -> int:
@@ -244,11 +267,6 @@ class Layout:
             "vLLM lists serving on several hosts as failing or untested.": self.tpu.hosts > 1,
         }
         return tuple(caveat for caveat, holds in applies.items() if holds)
-
-    @property
-    def divides(self) -> bool:
-        """Whether the work can be shared among the devices, memory aside."""
-        raise NotImplementedError
 
     def _parts(self) -> Iterator[MemoryPart]:
         raise NotImplementedError
@@ -303,13 +321,9 @@ class Layout:
 class _Serving(Layout):
     """One server on each slice. Like vLLM, it starts if one sequence of full length fits."""
 
-    @property
-    def divides(self) -> bool:
-        return splits_heads(self.run.model, self.devices)
-
     def settled(self) -> Layout:
         model, share = self.run.model, self._served
-        if not self.divides:
+        if not self.splits:
             return replace(
                 self,
                 obstacle=f"Its {model.heads} heads and {counted(model.cached_heads, 'KV head')} "
@@ -361,7 +375,7 @@ class _Training(Layout):
     """FSDP, with as few of the ways to save memory as will do."""
 
     def settled(self) -> Layout:
-        if not self.divides:
+        if not self.splits:
             return replace(
                 self,
                 obstacle=f"A batch of {self.run.batch:,} cannot be spread over "
@@ -371,20 +385,28 @@ class _Training(Layout):
             return self
         # What slows a step least comes first.
         activations = [(), ("activations",)] if self.run.remat else [()]
-        most = self._sequences_a_step
-        for state_slices, optimizer in itertools.product(
-            sorted({1, self.slices}), [(), ("optimizer",)]
-        ):
-            base = replace(self, chunked_logits=True, state_slices=state_slices)
-            ways = [replace(base, offloaded=moved + optimizer) for moved in activations]
-            if found := next((way for way in ways if way._has_room), None):
-                return found
-            for way in ways:
-                if (least := replace(way, accumulation=most))._has_room:
-                    return way._accumulating()
+        tensors = sorted({1, *(tensor for tensor, _ in self.splits if tensor <= _WIDEST_TENSOR)})
+        efforts = [*itertools.product(tensors, sorted({1, self.slices}), [(), ("optimizer",)])]
+
+        def ways(tensor: int, state_slices: int, optimizer: tuple[str, ...]) -> list[_Training]:
+            base = replace(self, chunked_logits=True, least_tensor=tensor)
+            return [
+                replace(base, state_slices=state_slices, offloaded=moved + optimizer)
+                for moved in activations
+            ]
+
+        if (least := ways(*efforts[-1])[-1]._one_at_a_time()).spare_bytes >= 0:
+            for effort in itertools.starmap(ways, efforts):
+                if found := next((way for way in effort if way._has_room), None):
+                    return found
+                if found := next((way for way in effort if way._one_at_a_time()._has_room), None):
+                    return found._accumulating()
         return replace(
             self, obstacle=f"Even with offloading and gradient accumulation, {least._shortage()}."
         )
+
+    def _one_at_a_time(self) -> Layout:
+        return replace(self, accumulation=self._sequences_a_step)
 
     def _accumulating(self) -> Layout:
         steps = _divisors(self._sequences_a_step)[1:]
@@ -393,7 +415,7 @@ class _Training(Layout):
     @property
     def _groups(self) -> int:
         """Sets of devices that each take an equal number of whole sequences."""
-        return math.gcd(self.run.batch, self.devices * self.slices)
+        return math.gcd(self.run.batch, self.devices * self.slices // self.least_tensor)
 
     @property
     def _split(self) -> int:
@@ -403,18 +425,10 @@ class _Training(Layout):
     def _sequences_a_step(self) -> int:
         return self.run.batch // self._groups
 
-    @property
-    def divides(self) -> bool:
-        """Whether heads and whole blocks of tokens go round the devices that share a sequence."""
-        split, length = self._split, self.run.sequence_length
-        return self.devices % split == 0 and any(
-            (context == 1 or (length % context == 0 and length // context >= _ATTENTION_BLOCK))
-            and splits_heads(self.run.model, split // context)
-            for context in _divisors(split)
-        )
-
     def _needs(self) -> Iterator[str]:
-        if self._split > 1:
+        if self.least_tensor > 1:
+            yield f"tensor parallelism over {self.least_tensor} devices or more"
+        if self._split > self.least_tensor:
             yield f"context or tensor parallelism as well, {self._split:,} devices to a sequence"
         if self.chunked_logits and self._tokens > _LOGITS_CHUNK:
             yield "chunked logits"
@@ -446,7 +460,11 @@ class _Training(Layout):
         )
         if self.devices * self.state_slices > 1:
             # FSDP puts one whole layer on every device, with its gradient or the next layer.
-            count, size, copies = run.layer_parameters, run.value_bytes, 2 * devices
+            count, size, copies = (
+                run.layer_parameters // self.least_tensor,
+                run.value_bytes,
+                2 * devices,
+            )
             yield MemoryPart(
                 "gathered_layer",
                 copies * count * size,

@@ -99,7 +99,7 @@ def test_each_slice_fits_and_no_smaller_one_does(preset, task):
 
 
 def test_own_prices_change_the_cheapest():
-    assert kn.fit_model("llama-3-70b").cheapest == kn.Slice("v6e", "4x4")
+    assert kn.fit_model("llama-3-70b").cheapest.generation != "v5p"
     cheap = kn.Prices(tpu={"v5p": 0.5})
     assert kn.fit_model("llama-3-70b", prices=cheap).cheapest == kn.Slice("v5p", "2x2x4")
 

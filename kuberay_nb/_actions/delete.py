@@ -187,16 +187,18 @@ def _is_billed(node: Node) -> bool:
 def _sentence(nodes: list[Node]) -> str | None:
     if not nodes:
         return None
-    counts, prices = Counter[str](), dict[str, float]()
+    counts, prices, models = Counter[str](), dict[str, float](), dict[str, str]()
     for node in nodes:
         pool, tpu = node.labels[labels.NODE_POOL], slice_of_node(node)
         counts[pool] += 1
-        if tpu and (price := LIST_PRICES.slice_per_hour(tpu)):
+        rates = LIST_PRICES._for(node.labels)
+        if tpu and (price := rates.slice_per_hour(tpu)):
+            models[pool] = "on demand" if rates._model == "on-demand" else f"as {rates._model}"
             prices[pool] = prices.get(pool, 0) + price / tpu.hosts
     dearest = sorted(counts, key=lambda pool: (-prices.get(pool, 0), pool))
     named = [
         f"{pool} ({counted(counts[pool], 'node')}"
-        + (f", {money(prices[pool])} an hour on demand)" if pool in prices else ")")
+        + (f", {money(prices[pool])} an hour {models[pool]})" if pool in prices else ")")
         for pool in dearest[:_NAMED_POOLS]
     ]
     more = f" and {len(dearest) - len(named)} more" if len(dearest) > len(named) else ""

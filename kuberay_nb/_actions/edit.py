@@ -18,6 +18,7 @@ from kuberay_nb._core.redaction import with_hidden_restored
 from kuberay_nb._kube import paths
 from kuberay_nb._kube.client import Object
 from kuberay_nb._kube.resource_ref import ResourceRef
+from kuberay_nb._hardware.prices import LIST_PRICES
 from kuberay_nb._sizing.cost import Cost, cost_of
 from kuberay_nb._spec.base import ResourceSpec
 from kuberay_nb._spec.cluster import ClusterSpec
@@ -214,7 +215,7 @@ class ClusterEdit:
             title,
             design_of(self.resource),
             design_of(after),
-            costs=(running_cost(self.resource), running_cost(after)),
+            costs=(running_cost(self.ref, self.resource), running_cost(self.ref, after)),
             restarts=plan.outdated.values(),
             removals=[name for uid, name in going.items() if uid not in plan.outdated],
             warnings=warnings,
@@ -399,13 +400,14 @@ def with_spec(resource: Object, **fields: Any) -> Object:
     return {**resource, "spec": {**copy.deepcopy(resource["spec"]), **fields}}
 
 
-def running_cost(resource: Object) -> Cost | None:
+def running_cost(ref: ResourceRef, resource: Object) -> Cost | None:
     """What a RayCluster, or one cluster of a RayService, costs. None if it is suspended."""
     if dig(resource, "spec", "suspend"):
         return None
+    prices = LIST_PRICES._in_context(ref.client.context)
     if resource["kind"] == "RayService":
-        return cost_of(ServiceSpec.from_manifest(resource).cluster)
-    return cost_of(ClusterSpec.from_manifest(resource))
+        return cost_of(ServiceSpec.from_manifest(resource).cluster, prices)
+    return cost_of(ClusterSpec.from_manifest(resource), prices)
 
 
 def owner_of(resource: Object | None) -> tuple[str, str] | None:

@@ -91,7 +91,7 @@ def plan_edit(ref: ResourceRef, spec: ServiceSpec) -> Change:
         f"Edit {ref.name}",
         design_of(before),
         design_of(after),
-        costs=(edit.running_cost(before), edit.running_cost(priced)),
+        costs=(edit.running_cost(ref, before), edit.running_cost(ref, priced)),
         warnings=[*consequences(before, after, operator), *[EVICTION] * evicts, *asked.warnings],
         plan=ServicePlan(
             ref.uid,

@@ -22,7 +22,7 @@ from kuberay_nb._core.capacity import Capacity
 from kuberay_nb._core.errors import Error, InvalidSpec, NotFound
 from kuberay_nb._core.guesses import Discoverable
 from kuberay_nb._hardware.disks import StorageClass
-from kuberay_nb._hardware.prices import Prices
+from kuberay_nb._hardware.prices import Prices, prices_or_list
 from kuberay_nb._hardware.slices import Slice
 from kuberay_nb._kube import capacity, paths
 from kuberay_nb._kube.auth import find_target
@@ -241,6 +241,7 @@ class Connection(Discoverable):
         Its `reason` says why other pools were ruled out. `inventory` adds nodes that the cluster
         does not show.
         """
+        prices = prices_or_list(prices)._in_context(self.context)
         return candidates(request, self._capacity(inventory=inventory), prices=prices)
 
     def inventory(self) -> Inventory:

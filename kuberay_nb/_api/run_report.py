@@ -37,7 +37,8 @@ from kuberay_nb._ray.jobs import (
 )
 from kuberay_nb._ray.run_record import Loss, RunRecord, last_record
 from kuberay_nb._ray.spill import read_spill
-from kuberay_nb._sizing.cost import pod_prices
+from kuberay_nb._hardware.prices import LIST_PRICES
+from kuberay_nb._sizing.cost import cost_of, pod_prices
 from kuberay_nb._spec import submitter
 from kuberay_nb._spec.cluster import ClusterSpec
 from kuberay_nb._spec.job import JobSpec
@@ -256,11 +257,13 @@ def _add_prices(run: Run, cluster: Object) -> None:
         return
     manifest = {"apiVersion": "ray.io/v1", "kind": "RayCluster", **cluster}
     names = [group.name for group in run.state.groups]
-    run.prices = pod_prices(ClusterSpec.from_manifest(manifest))
+    spec, prices = ClusterSpec.from_manifest(manifest), LIST_PRICES._in_context(run.state.context)
+    run.prices, cost = pod_prices(spec, prices), cost_of(spec, prices)
     costly = zip(groups_of(cluster), Resource(manifest).groups, strict=False)
     run.accelerated = [g.name for g, of in costly if (of.chips or of.gpus) and g.name in names]
     unpriced = ", ".join(name for name in names if name not in run.prices)
-    run.notes["time"] = "Estimated at list prices on demand, also for Spot." + (
+    notes = dict.fromkeys(x.note for x in cost.lines if x.note and x.each_per_hour is not None)
+    run.notes["time"] = " ".join([f"Estimated for whole nodes, from {cost.source}.", *notes]) + (
         f" Without {unpriced}, for which there is no price." if unpriced else ""
     )
 

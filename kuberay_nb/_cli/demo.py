@@ -205,10 +205,10 @@ def _step(text: str) -> None:
 
 
 def _print_price(k8s: kn.Connection, spec: kn.ClusterSpec) -> None:
-    from kuberay_nb._hardware.prices import money
+    from kuberay_nb._hardware.prices import LIST_PRICES, money
     from kuberay_nb._sizing.cost import cost_of
 
-    cost = cost_of(spec)
+    cost = cost_of(spec, LIST_PRICES._in_context(k8s.context))
     unpriced = ", ".join(line.item for line in cost.not_priced)
     price = f"about {money(cost.per_hour)} an hour"
     if unpriced:

@@ -166,7 +166,7 @@ class Group:
     tpu_accelerator: str | None = None
     tpu_topology: str | None = None
     price_per_chip_hour: float | None = None
-    """In US dollars, at the list price on demand."""
+    """In US dollars, at the list price for its region and provisioning model. Spot is on demand."""
 
     @property
     def pods(self) -> int:

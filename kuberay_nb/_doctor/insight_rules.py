@@ -268,7 +268,7 @@ def _price(state: State, pods: Sequence[Pod]) -> str:
     costs = [rate * pod.chips for pod in pods if (rate := rates.get(pod.group)) is not None]
     if len(costs) < len(pods):
         return " Their price is not known."
-    return f" That is {money(sum(costs))} an hour at on-demand list price."
+    return f" That is {money(sum(costs))} an hour at list price, before any Spot discount."
 
 
 def _chips(pods: Sequence[Pod]) -> str:

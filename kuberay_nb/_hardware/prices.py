@@ -10,21 +10,26 @@ import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from types import MappingProxyType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
-from kuberay_nb._core import arguments
+from kuberay_nb._core import arguments, labels
 from kuberay_nb._core.errors import InvalidSpec
 from kuberay_nb._core.quantities import GIB
-from kuberay_nb._hardware import price_list
-from kuberay_nb._hardware.machines import GPU, size_of
-from kuberay_nb._hardware.price_list import HOME
+from kuberay_nb._hardware import catalog
+from kuberay_nb._hardware.landing import Needs
+from kuberay_nb._hardware.machines import GPU, Provisioning, machine_named
 from kuberay_nb._hardware.slices import Slice, checked_slice, find_generation
 from kuberay_nb._hardware.tpus import HYPERDISK, MACHINES
 
 HOURS_PER_MONTH = 730
 SPOT_AT_FULL_PRICE = "Spot, priced on demand: it will cost less."
 
-_PROVISIONING = ("on-demand", "spot", "flex-start", "reserved")
+_TPUS, _GPUS, _FAMILIES, _DISKS, _HYPERDISK_SPEED, _REGIONS = (
+    catalog.table(f"{name}_prices")
+    for name in ("tpu", "gpu", "family", "disk", "hyperdisk_speed", "region")
+)
+_DATE, _HOME = "October 2026", "us-central1"
+_PROVISIONING = get_args(Provisioning)
 _LOCATION = r"([a-z]+-[a-z]+[0-9]+)(-[a-z0-9]+)?"
 _DEFAULTS = {"provisioning": "on-demand", "commitment_years": 1}
 
@@ -118,12 +123,10 @@ class Prices:
         }
         own = {key: value for key, value in given.items() if value not in ({}, _DEFAULTS.get(key))}
         vars(self).update(given, _own=own)
-        gpus = (*price_list.ATTACHED_GPUS, *price_list.GPU_MACHINES, *given["gpu"])
-        disks = price_list.factor(self.region, "disk") or 1
-        listed = {name: price * disks for name, price in price_list.DISKS.items()}
+        listed = {name: price * (self._factor("disk") or 1) for name, price in _DISKS.items()}
         vars(self).update(
-            tpu=_priced({name: self._chip(name) for name in price_list.TPUS}),
-            gpu=_priced({name: self._gpu(name) for name in gpus}),
+            tpu=_priced({name: self._chip(name) for name in _TPUS if name not in MACHINES}),
+            gpu=_priced({name: self._gpu(name) for name in (*_GPUS, *given["gpu"])}),
             cpu=self._host("e2", 1, 0).per_hour,
             memory=self._host("e2", 0, GIB).per_hour,
             disk=MappingProxyType(listed | given["disk"]),
@@ -132,15 +135,20 @@ class Prices:
     @property
     def source(self) -> str:
         """Where these prices come from, with their date, region and provisioning model."""
-        model = {
-            "spot": "Spot, from on-demand",
-            "reserved": f"reserved ({self.commitment_years}-year)",
-        }.get(self.provisioning, self.provisioning)
-        return self._source(f"{model} ")
+        return self._source(f"{self._model} ")
 
     def slice_per_hour(self, tpu: Slice) -> float | None:
         """An hour of a whole slice with its hosts, or None if its generation has no price."""
         return self._slice(checked_slice(tpu)).per_hour
+
+    @property
+    def _model(self) -> str:
+        """The provisioning model whose prices these are."""
+        if self.provisioning == "spot":
+            return "on-demand" if self.spot_discount is None else "Spot"
+        if self.provisioning == "reserved":
+            return f"{self.commitment_years}-year reserved"
+        return self.provisioning
 
     def _source(self, model: str = "") -> str:
         where = (
@@ -148,7 +156,7 @@ class Prices:
             if self.region
             else "in the cheapest US region, as none is named"
         )
-        listed = f"{model}list prices of {price_list.DATE} {where}"
+        listed = f"{model}list prices of {_DATE} {where}"
         own = [
             name
             for key in ("tpu", "gpu", "cpu", "memory", "disk", "spot_discount")
@@ -166,6 +174,10 @@ class Prices:
         match = re.fullmatch("gke_[^_]+_([^_]+)_[^_]+", context)
         return self._at(match[1]) if match else self
 
+    def _for(self, selector: Mapping[str, str]) -> Prices:
+        """The same prices for nodes with these labels, or for Pods that select them."""
+        return self._at(location_of(selector), Needs(selector).provisioning)
+
     def _node(self, machine_type: str, gpu: GPU | None, disk_type: str, disk_gib: int) -> Quote:
         """An hour of a node with its boot disk."""
         return self._machine(machine_type, gpu).plus(self._disk(disk_type, disk_gib * GIB))
@@ -177,13 +189,12 @@ class Prices:
         """An hour of a machine. `gpu` is needed only for GPUs that are attached to it."""
         if host := MACHINES.get(machine_type):
             return self._bought(self._chip(host.generation, machine_type).times(host.chips))
-        if (size := size_of(machine_type)) is None:
+        if (machine := machine_named(machine_type)) is None:
             return Quote(None, (f"The machine type {machine_type} is not known.",))
-        family = machine_type.partition("-")[0].replace("custom", "n1")
-        quote = self._host(family, size.vcpus, size.memory_bytes, size.gpu)
+        quote = self._host(machine.family, machine.vcpus, machine.memory_bytes, machine.gpu)
         if "custom" in machine_type or machine_type.endswith("-lssd"):
             quote = quote.noting(f"{machine_type} is priced as a plain machine: it will cost more.")
-        if gpu := size.gpu or gpu:
+        if gpu := machine.gpu or gpu:
             quote = quote.plus(self._gpu(gpu.type or "").times(gpu.count))
         return self._bought(quote)
 
@@ -201,15 +212,15 @@ class Prices:
     def _chip(self, generation: str, machine_type: str = "") -> Quote:
         if (own := self._own.get("tpu", {}).get(generation)) is not None:
             return Quote(own)
-        listed = price_list.TPU_MACHINES.get(machine_type) or price_list.TPUS.get(generation)
-        if listed is None:
+        if not (listed := _TPUS.get(machine_type) or _TPUS.get(generation)):
             return how_to_price("tpu", generation)
         if self.provisioning == "flex-start":
-            if listed.flex_start is None:
+            if "flex_start" not in listed:
                 return Quote(None, (f"{generation} is not sold as flex-start.",))
-            return Quote(listed.flex_start, (f"{generation} is priced as flex-start.",))
-        region = self.region if self.region in listed.regions else next(iter(listed.regions))
-        on_demand, one_year, three_years = listed.regions[region]
+            return Quote(listed["flex_start"], (f"{generation} is priced as flex-start.",))
+        regions = listed["regions"]
+        region = str(self.region if self.region in regions else next(iter(regions)))
+        on_demand, one_year, three_years = regions[region]
         quote = Quote(on_demand)
         if self.provisioning == "reserved":
             note = f"Reserved {generation} is priced as a {self.commitment_years}-year commitment."
@@ -221,31 +232,29 @@ class Prices:
         """A GPU without its host. One that comes with a machine costs the rest of that machine."""
         if (own := self._own.get("gpu", {}).get(name)) is not None:
             return Quote(own)
-        listed = price_list.GPU_MACHINES.get(name)
-        on_demand = listed.on_demand if listed else price_list.ATTACHED_GPUS.get(name)
-        if listed and listed.flex_start and self.provisioning == "flex-start":
-            quote = Quote(listed.flex_start, (f"{name} is priced as flex-start.",))
-        elif listed and listed.calendar and self.provisioning == "reserved":
-            quote = Quote(listed.calendar, (f"Reserved {name} is priced as in calendar mode.",))
-        elif on_demand is None:
-            return how_to_price("gpu", name)
+        listed = _GPUS.get(name, {})
+        if self.provisioning == "flex-start" and "flex_start" in listed:
+            quote = Quote(listed["flex_start"], (f"{name} is priced as flex-start.",))
+        elif self.provisioning == "reserved" and "calendar" in listed:
+            quote = Quote(listed["calendar"], (f"Reserved {name} is priced as in calendar mode.",))
+        elif "on_demand" in listed:
+            quote = self._on_demand(name).times(listed["on_demand"])
         else:
-            quote = self._on_demand(name).times(on_demand)
-        size = listed and size_of(listed.machine_type)
-        if not (listed and size and size.gpu):
+            return how_to_price("gpu", name)
+        machine = machine_named(listed.get("machine", ""))
+        if not (machine and machine.gpu):
             return quote
-        cpu, memory = self._rates(listed.machine_type.partition("-")[0])
-        host = size.vcpus * cpu + size.memory_bytes / GIB * memory
-        host *= price_list.factor(self.region, name) or 1
-        return quote.plus(Quote(-host)).times(1 / size.gpu.count)
+        cpu, memory = self._rates(machine.family)
+        host = machine.vcpus * cpu + machine.memory_bytes / GIB * memory
+        return quote.plus(Quote(-host * (self._factor(name) or 1))).times(1 / machine.gpu.count)
 
     def _host(
         self, family: str, vcpus: float, memory_bytes: float, gpu: GPU | None = None
     ) -> Quote:
         """CPUs and memory. `gpu` is what the family comes with, and its quote has the notes."""
         if gpu:
-            listed = Quote(price_list.factor(self.region, gpu.type or "") or 1)
-        elif family in price_list.FAMILIES:
+            listed = Quote(self._factor(gpu.type or "") or 1)
+        elif family in _FAMILIES:
             listed = self._on_demand(family)
         else:
             listed = Quote(None, (f"Give {family}'s prices with kn.Prices(cpu=..., memory=...).",))
@@ -256,14 +265,21 @@ class Prices:
         return cpu.times(vcpus).plus(memory.times(memory_bytes / GIB))
 
     @staticmethod
-    def _rates(family: str) -> tuple[float, float]:
+    def _rates(family: str) -> list[float]:
         # A3 and A4 are listed whole, so E2's rates only say how much of the price is the GPUs'.
-        return price_list.FAMILIES.get(family, price_list.FAMILIES["e2"])
+        return list(_FAMILIES.get(family, _FAMILIES["e2"]))
+
+    def _factor(self, what: str) -> float | None:
+        """How many times its price in us-central1 something costs here, if that is known."""
+        if self.region in (None, _HOME):
+            return 1
+        row = zip(_REGIONS["columns"], _REGIONS.get(str(self.region), ()), strict=False)
+        return dict(row).get(what) or None
 
     def _on_demand(self, what: str) -> Quote:
-        """What an on-demand price at home is multiplied by."""
-        times = price_list.factor(self.region, what)
-        quote = Quote(times) if times else Quote(1, (self._stand_in(what, HOME),))
+        """What an on-demand price in us-central1 is multiplied by."""
+        times = self._factor(what)
+        quote = Quote(times) if times else Quote(1, (self._stand_in(what, _HOME),))
         if self.provisioning in ("flex-start", "reserved"):
             return quote.noting(f"{self.provisioning.capitalize()} {what} is priced on demand.")
         return quote
@@ -278,9 +294,9 @@ class Prices:
         gibibytes = math.ceil(size_bytes / GIB)
         month = gibibytes * self.disk[disk_type]
         if disk_type == HYPERDISK and gibibytes > 6:
-            speed = min(6 * gibibytes, 160_000 - 3000) * price_list.PER_IOPS
-            speed += min(1.5 * gibibytes, 2400 - 140) * price_list.PER_MIBPS
-            month += speed * (price_list.factor(self.region, "disk") or 1)
+            speed = min(6 * gibibytes, 160_000 - 3000) * _HYPERDISK_SPEED["iops"]
+            speed += min(1.5 * gibibytes, 2400 - 140) * _HYPERDISK_SPEED["mibps"]
+            month += speed * (self._factor("disk") or 1)
         return Quote(month / HOURS_PER_MONTH)
 
     def _disk_per_hour(self, disk_type: str, size_bytes: int) -> float | None:
@@ -297,13 +313,19 @@ class Prices:
         return f"Prices({', '.join(f'{name}={value!r}' for name, value in self._own.items())})"
 
 
-def prices_or_list(prices: object, location: str | None = None) -> Prices:
-    """The value of a `prices=` argument, where None means the list prices, in a zone or region."""
+def location_of(selector: Mapping[str, str]) -> str | None:
+    """The zone, or else the region, that node labels name."""
+    keys = (labels.ZONE, "topology.gke.io/zone", "topology.kubernetes.io/region")
+    return next(filter(None, map(selector.get, keys)), None)
+
+
+def prices_or_list(prices: object) -> Prices:
+    """The value of a `prices=` argument, where None means the list prices."""
     if not isinstance(prices, Prices | None):
         raise InvalidSpec(
             f"prices must be a Prices, such as kn.Prices(tpu={{'v6e': 1.89}}), not {prices!r}."
         )
-    return (prices or LIST_PRICES)._at(location)
+    return prices or LIST_PRICES
 
 
 def money(usd: float) -> str:

@@ -57,7 +57,7 @@ class _Pods(msgspec.Struct):
 
 
 def list_clusters(client: Client, namespace: str, prices: Prices = LIST_PRICES) -> list[Listed]:
-    resources = _read(client, namespace, "rayclusters")
+    resources, prices = _read(client, namespace, "rayclusters"), prices._in_context(client.context)
     pods = _pods_by_owner(client, namespace) if resources else None
     rows = [
         _cluster(resource, None if pods is None else pods[resource["metadata"]["uid"]], prices)
@@ -87,7 +87,7 @@ def _list_workloads(
     prices: Prices,
 ) -> list[Listed]:
     """List jobs or services, each priced by the clusters that it has now."""
-    resources = _read(client, namespace, plural)
+    resources, prices = _read(client, namespace, plural), prices._in_context(client.context)
     made = defaultdict(list)
     for cluster in _read(client, namespace, "rayclusters") if resources else ():
         made[dig(_controller(cluster), "uid")].append(cluster)

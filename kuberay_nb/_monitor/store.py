@@ -81,7 +81,7 @@ class Store:
             namespace=self.namespace,
             context=context,
             time=time.time(),
-            groups=groups_of(resource),
+            groups=groups_of(resource, context),
         )
 
     @property
@@ -153,7 +153,8 @@ class Store:
         state = self._state
         if self.clusters.dirty and (cluster := self.clusters.rows.get(self.uid)):
             self.resource = {**self.resource, "spec": cluster.spec, "status": cluster.status}
-            state = replace(state, groups=_same_if_equal(state.groups, groups_of(self.resource)))
+            groups = groups_of(self.resource, state.context)
+            state = replace(state, groups=_same_if_equal(state.groups, groups))
         if self.pods.dirty:
             state = self._with_pods(state)
         if self.events.dirty:

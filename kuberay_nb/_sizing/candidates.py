@@ -199,7 +199,7 @@ def _candidate(request: Request, offer: Offer, capacity: Capacity, prices: Price
         traits=frozenset.intersection(*(host.traits for host in hosts)),
         replicas=replicas,
         free=_free(hosts, needs, group.hosts, capacity),
-        price_per_hour=machines_per_hour(group, prices),
+        price_per_hour=machines_per_hour(group, prices, hosts[0].node.labels),
         _request=request,
         _group=group,
         _offer=offer,

@@ -1,12 +1,16 @@
-"""What a design costs for each hour that it runs."""
+"""What a design costs for each hour that it runs: the nodes that a plan gives it, and its disks."""
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from typing import NamedTuple
 
 from kuberay_nb._core import labels
+from kuberay_nb._core.capacity import total
 from kuberay_nb._core.manifest import (
     MAX_REPLICAS,
     POD,
@@ -19,22 +23,26 @@ from kuberay_nb._core.manifest import (
     resource_of,
     wanted_replicas,
 )
-from kuberay_nb._core.quantities import GIB, format_bytes
-from kuberay_nb._hardware.disks import USUAL_CLASSES
-from kuberay_nb._hardware.machines import GPU
+from kuberay_nb._core.quantities import GIB, MIB, format_bytes, quantity_or_none
+from kuberay_nb._hardware.disks import DEFAULT_BOOT_DISK_BYTES, boot_disk_bytes
+from kuberay_nb._hardware.landing import CLASS_TYPES, Needs, NoMachine, land
+from kuberay_nb._hardware.machines import GPU, MachineType, machine_named
 from kuberay_nb._hardware.plugins import Device
-from kuberay_nb._hardware.prices import LIST_PRICES, Prices
+from kuberay_nb._hardware.prices import (
+    LIST_PRICES,
+    SPOT_AT_FULL_PRICE,
+    Prices,
+    Quote,
+    how_to_price,
+    location_of,
+)
 from kuberay_nb._hardware.slices import Slice
 from kuberay_nb._spec.cluster import ClusterSpec
-from kuberay_nb._spec.groups import GroupSpec, WorkerGroup
+from kuberay_nb._spec.groups import WorkerGroup
 from kuberay_nb._spec.options.accelerator import read_accelerator
 
-# None is a claim that names no class.
-_GKE_DISK_TYPES: dict[str | None, str | None] = {
-    name: usual.disk_type
-    for usual in USUAL_CLASSES
-    for name in ([usual.name, None] if usual.is_default else [usual.name])
-}
+_SCRATCH = "ephemeral-storage"
+_AUTOSCALER = {"cpu": Fraction(1, 2), "memory": Fraction(512 * MIB)}
 
 
 @dataclass(frozen=True)
@@ -46,9 +54,10 @@ class Scale:
     most: int | None
     """None where nothing limits it."""
 
-    def times(self, factor: int) -> Scale:
-        most = None if self.most is None else self.most * factor
-        return Scale(self.count * factor, self.least * factor, most)
+    def times(self, factor: Fraction | int) -> Scale:
+        """Rounded up, as a part of a node is a node."""
+        most = None if self.most is None else math.ceil(self.most * factor)
+        return Scale(math.ceil(self.count * factor), math.ceil(self.least * factor), most)
 
 
 @dataclass(frozen=True)
@@ -61,7 +70,10 @@ class CostLine:
     each_per_hour: float | None
     """None where there is no price. The note then says why."""
     note: str | None = None
-    spot_at_full_price: bool = False
+
+    @property
+    def spot_at_full_price(self) -> bool:
+        return SPOT_AT_FULL_PRICE in (self.note or "")
 
     @property
     def per_hour(self) -> float | None:
@@ -74,6 +86,8 @@ class Cost:
 
     lines: tuple[CostLine, ...]
     source: str
+    basis: str
+    """The region and the provisioning models, such as `us-east5 flex-start and on-demand`."""
 
     @property
     def per_hour(self) -> float:
@@ -97,51 +111,179 @@ class Cost:
 
 
 def cost_of(
-    spec: ClusterSpec, prices: Prices = LIST_PRICES, *, disk_types: Mapping[str, str] | None = None
+    spec: ClusterSpec,
+    prices: Prices = LIST_PRICES,
+    *,
+    zone: str | None = None,
+    disk_types: Mapping[str, str] | None = None,
 ) -> Cost:
-    """Price a cluster. `disk_types` gives the disk type of storage classes other than GKE's own."""
-    types = dict([*_GKE_DISK_TYPES.items(), *(disk_types or {}).items()])
-    groups: list[tuple[str, GroupSpec, Scale]] = [("head", spec.head, Scale(1, 1, 1))]
-    groups += [(g.name, g, _replicas(g.to_manifest(), spec.autoscaling)) for g in spec.workers]
-    lines: list[CostLine] = []
-    for name, group, replicas in groups:
-        manifest = group.to_manifest()
-        pods = replicas.times(hosts_per_replica(manifest))
-        for item, scale, price, note in _machines(manifest, replicas, pods, prices):
-            full_price = group.spot and price is not None and prices.spot_discount is None
-            if price is not None and group.spot:
-                price *= 1 - (prices.spot_discount or 0)
-                note = _spot_note(prices)
-            elif price is not None and group.reservation:
-                note = "Reserved: billed whether or not it runs, at your reservation's rate."
-            lines.append(CostLine(name, item, scale, price, note, full_price))
-        lines += _disks(name, manifest, pods, prices, types)
-    return Cost(tuple(lines), prices.source)
+    """Price a cluster, in the zone that a group selects, else in `zone`, else in `prices`' region.
+
+    `disk_types` gives the disk type of storage classes other than GKE's own.
+    """
+    groups = _groups(spec, prices, zone)
+    lines = tuple(line for group in groups for line in group.lines(disk_types or {}))
+    models = " and ".join(sorted({group.prices._model for group in groups}, key=str.lower))
+    prices = groups[0].prices
+    return Cost(lines, prices._source(f"{models} "), f"{prices.region or 'US'} {models}")
 
 
 def pod_prices(spec: ClusterSpec, prices: Prices = LIST_PRICES) -> dict[str, float]:
-    """An hour of one Pod with its disks, on demand, for each group whose machines have a price."""
-    hourly, one = {}, Scale(1, 1, 1)
-    for name, group in [(labels.HEAD_GROUP, spec.head), *((g.name, g) for g in spec.workers)]:
-        manifest = group.to_manifest()
-        pods = one.times(hosts_per_replica(manifest))
-        parts = [CostLine(name, *part) for part in _machines(manifest, one, pods, prices)]
-        if pods.count and all(part.per_hour is not None for part in parts):
-            parts += _disks(name, manifest, pods, prices, _GKE_DISK_TYPES)
-            hourly[name] = Cost(tuple(parts), prices.source).per_hour / pods.count
+    """An hour of a Pod's share of its group's nodes and disks, where the nodes have a price."""
+    hourly = {}
+    for at, group in enumerate(_groups(spec, prices, None)):
+        count = max(group.replicas.count, 1)
+        group = replace(group, replicas=Scale(count, count, count))
+        if group.pods.count and all(part.quote.per_hour is not None for part in group.machines()):
+            per_hour = sum(line.per_hour or 0 for line in group.lines({}))
+            hourly[group.name if at else labels.HEAD_GROUP] = per_hour / group.pods.count
     return hourly
 
 
-def machines_per_hour(group: WorkerGroup, prices: Prices) -> float | None:
-    """An hour of a group's starting replicas without disks, or None if a part has no price."""
+def machines_per_hour(
+    group: WorkerGroup, prices: Prices, node_labels: Mapping[str, str]
+) -> float | None:
+    """An hour of the nodes with these labels that a group starts on. None if not all is priced."""
     manifest = group.to_manifest()
+    needs = replace(Needs.of(manifest), selector=node_labels)
     replicas = _replicas(manifest, autoscaling=False)
-    per_hour = 0.0
-    for _, scale, price, _ in _machines(manifest, replicas, replicas.times(group.hosts), prices):
-        if price is None:
-            return None
-        per_hour += price * scale.count
-    return per_hour * (1 - (prices.spot_discount or 0)) if group.spot else per_hour
+    parts = _Group(group.name, manifest, needs, replicas, prices._for(node_labels)).machines()
+    quotes = (part.quote.times(part.scale.count) for part in parts)
+    return functools.reduce(Quote.plus, quotes).per_hour
+
+
+class _Part(NamedTuple):
+    item: str
+    scale: Scale
+    quote: Quote
+    machine: MachineType | None = None
+    pods: int = 1
+    """How many Pods one such machine holds."""
+
+
+@dataclass(frozen=True)
+class _Group:
+    name: str
+    manifest: Tree
+    needs: Needs
+    replicas: Scale
+    prices: Prices
+    zone: str | None = None
+
+    @property
+    def pods(self) -> Scale:
+        return self.replicas.times(hosts_per_replica(self.manifest))
+
+    def lines(self, disk_types: Mapping[str, str]) -> Iterator[CostLine]:
+        machines = list(self.machines())
+        boot = [self._boot_disk(part.machine, part.pods) for part in machines if part.machine]
+        if self.needs.provisioning == "reserved":
+            machines = [_at_full_size(part) for part in machines]
+        for item, scale, quote, *_ in (*machines, *boot, *self._volumes(disk_types)):
+            yield CostLine(self.name, item, scale, quote.per_hour, " ".join(quote.notes) or None)
+
+    def machines(self) -> Iterator[_Part]:
+        accelerator, requests = read_accelerator(self.manifest), self.needs.requests
+        if isinstance(accelerator, Slice):
+            # With too high a numOfHosts, a replica takes the hosts of several slices.
+            slices = math.ceil(hosts_per_replica(self.manifest) / accelerator.hosts)
+            quote, host = self.prices._slice(accelerator), machine_named(accelerator.machine_type)
+            yield _Part(f"{accelerator} slice", self.replicas.times(slices), quote, host)
+        elif requests.get(labels.TPU_RESOURCE):
+            yield _Part("TPU host", self.pods, Quote(None, ("Its selectors name no known slice.",)))
+        elif isinstance(accelerator, Device) or (accelerator and not accelerator.type):
+            yield from self._as_asked(accelerator)
+        elif not (accelerator or (requests.get("cpu") and requests.get("memory"))):
+            yield from self._as_asked(None)
+        else:
+            try:
+                yield self._nodes()
+            except NoMachine as error:
+                yield from self._as_asked(accelerator, f"No node can be planned: {error}")
+
+    def _nodes(self) -> _Part:
+        most = self.pods.count if self.pods.most is None else self.pods.most
+        machine, pods = land(self.needs, pods=most, zone=self.zone)
+        gpu, item = machine.gpu, f"{machine.name} node"
+        quote = self.prices._machine(machine.name, gpu)
+        used = pods * self.needs.requests.get(labels.GPU_RESOURCE, 0)
+        if gpu and used < gpu.count:
+            quote = quote.noting(f"It uses {used} of the node's {gpu.count} GPUs, and pays for all.")
+        item = f"{gpu.count} × {gpu.type} {item}" if gpu else item
+        return _Part(item, self.pods.times(Fraction(1, pods)), quote, machine, pods)
+
+    def _as_asked(self, accelerator: GPU | Device | None, *why: str) -> Iterator[_Part]:
+        """What the Pods ask for, where the machine that they get is not known."""
+        prices = self.prices
+        if isinstance(accelerator, Device):
+            price = prices.gpu.get(accelerator.name.lower(), accelerator.price_per_hour)
+            quote = how_to_price("gpu", accelerator.name) if price is None else Quote(price)
+            item = f"{accelerator.name} device"
+            yield _Part(item, self.pods.times(accelerator.count), prices._bought(quote))
+        elif accelerator:
+            name = accelerator.type
+            quote = prices._gpu(name) if name else Quote(None, ("It names no type.",))
+            item = f"{name or 'NVIDIA'} GPU"
+            yield _Part(item, self.pods.times(accelerator.count), prices._bought(quote))
+        cpus, memory = (float(self.needs.requests.get(name, 0)) for name in ("cpu", "memory"))
+        if cpus and memory:
+            quote = prices._bought(prices._host("e2", cpus, memory))
+            quote = quote.noting("Priced by what it asks for, as its node is not known.", *why)
+            yield _Part(f"Pod of {cpus:g} vCPU, {format_bytes(memory)}", self.pods, quote)
+        else:
+            reason = "It does not say how much CPU and memory it needs."
+            yield _Part("Pod", self.pods, Quote(None, (reason,)))
+
+    def _boot_disk(self, machine: MachineType, pods: int) -> _Part:
+        """One for each node, large enough for its Pods' emptyDirs."""
+        pod = dig(self.manifest, *POD)
+        folders = (dig(volume, "emptyDir") for volume in dig_items(pod, "volumes"))
+        limits = (dig(folder, "sizeLimit") for folder in folders if not dig(folder, "medium"))
+        asked = sum(resource_of(c, _SCRATCH) or 0 for c in dig_items(pod, "containers"))
+        scratch = max(asked, sum(quantity_or_none(limit) or 0 for limit in limits))
+        scratch += self.needs.requests.get(_SCRATCH, 0)
+        size = max(boot_disk_bytes(math.ceil(scratch * pods)), DEFAULT_BOOT_DISK_BYTES) // GIB * GIB
+        return _Part(
+            f"{format_bytes(size)} {machine.boot_disk_type} boot disk",
+            self.pods.times(Fraction(1, pods)),
+            self.prices._disk(machine.boot_disk_type, size),
+        )
+
+    def _volumes(self, disk_types: Mapping[str, str]) -> Iterator[_Part]:
+        """The disks that come and go with Pods. Claims and buckets are billed without them too."""
+        for volume in dig_items(self.manifest, *POD, "volumes"):
+            claim = dig(volume, "ephemeral", "volumeClaimTemplate", "spec")
+            if claim is None:
+                continue
+            name = dig_text(claim, "storageClassName")
+            known = disk_types.get(name or "") or CLASS_TYPES.get(name)
+            disk_type = str(known if known and name not in self.prices.disk else name)
+            if (size := int(resource_of(claim, "storage") or 0)) > 0:
+                quote = self.prices._disk(disk_type, size)
+                yield _Part(f"{format_bytes(size)} {disk_type} disk", self.pods, quote)
+            else:
+                yield _Part(f"{disk_type} disk", self.pods, Quote(None, ("It has no size.",)))
+
+
+def _groups(spec: ClusterSpec, prices: Prices, zone: str | None) -> list[_Group]:
+    """The head and the worker groups. One group's zone puts the others in its region too."""
+    head = spec.head.to_manifest()
+    needs = Needs.of(head)
+    if spec.autoscaling and needs.requests:
+        options = dig(spec.to_manifest(), "spec", "autoscalerOptions")
+        sidecar = {name: resource_of(options, name) or n for name, n in _AUTOSCALER.items()}
+        needs = replace(needs, requests=total([needs.requests, sidecar]))
+    found = [("head", head, needs, Scale(1, 1, 1))]
+    for group in spec.workers:
+        manifest = group.to_manifest()
+        replicas = _replicas(manifest, spec.autoscaling)
+        found.append((group.name, manifest, Needs.of(manifest), replicas))
+    zones = [location_of(needs.selector) for _, _, needs, _ in found]
+    usual = next(filter(None, zones), zone)
+    return [
+        _Group(*group, prices._at(usual)._for(group[2].selector), own or zone or usual)
+        for group, own in zip(found, zones, strict=True)
+    ]
 
 
 def _replicas(group: Tree, autoscaling: bool) -> Scale:
@@ -152,66 +294,7 @@ def _replicas(group: Tree, autoscaling: bool) -> Scale:
     return Scale(count, min(least, count), None if most >= MAX_REPLICAS else max(most, count))
 
 
-def _spot_note(prices: Prices) -> str:
-    if prices.spot_discount is None:
-        return "Spot, priced on demand: it will cost less."
-    return f"Spot, at your discount of {prices.spot_discount:.0%}."
-
-
-def _machines(
-    group: Tree, replicas: Scale, pods: Scale, prices: Prices
-) -> Iterator[tuple[str, Scale, float | None, str | None]]:
-    containers = dig_items(group, *POD, "containers")
-    chips, cpus, memory = (
-        float(sum(resource_of(container, resource) or 0 for container in containers))
-        for resource in (labels.TPU_RESOURCE, "cpu", "memory")
-    )
-    accelerator = read_accelerator(group)
-    if isinstance(accelerator, Slice):
-        price = prices.slice_per_hour(accelerator)
-        hint = _how_to_price("tpu", accelerator.generation) if price is None else None
-        # With too high a numOfHosts, a replica takes the hosts of several slices.
-        slices = math.ceil(hosts_per_replica(group) / accelerator.hosts)
-        yield f"{accelerator} slice", replicas.times(slices), price, hint
-        return
-    if chips:
-        yield "TPU host", pods, None, "Its selectors name no known slice."
-        return
-    if isinstance(accelerator, GPU):
-        price = prices.gpu.get(accelerator.type or "")
-        hint = _how_to_price("gpu", accelerator.type) if accelerator.type else "It names no type."
-        item = f"{accelerator.type or 'NVIDIA'} GPU"
-        yield item, pods.times(accelerator.count), price, hint if price is None else None
-    if isinstance(accelerator, Device):
-        price = prices.gpu.get(accelerator.name.lower(), accelerator.price_per_hour)
-        note = _how_to_price("gpu", accelerator.name) if price is None else None
-        yield f"{accelerator.name} device", pods.times(accelerator.count), price, note
-    if cpus and memory:
-        price = cpus * prices.cpu + memory / GIB * prices.memory
-        yield f"Pod of {cpus:g} vCPU, {format_bytes(memory)}", pods, price, None
-    else:
-        yield "Pod", pods, None, "It does not say how much CPU and memory it needs."
-
-
-def _disks(
-    name: str, group: Tree, pods: Scale, prices: Prices, types: Mapping[str | None, str | None]
-) -> Iterator[CostLine]:
-    """The disks that come and go with Pods. Claims and buckets are billed with or without them."""
-    for volume in dig_items(group, *POD, "volumes"):
-        claim = dig(volume, "ephemeral", "volumeClaimTemplate", "spec")
-        if claim is None:
-            continue
-        storage_class = dig_text(claim, "storageClassName")
-        own_price = storage_class is not None and storage_class in prices.disk
-        disk_type = str(storage_class if own_price else types.get(storage_class, storage_class))
-        size = int(resource_of(claim, "storage") or 0)
-        if size <= 0:
-            yield CostLine(name, f"{disk_type} disk", pods, None, "It has no size.")
-            continue
-        price = prices._disk_per_hour(disk_type, size)
-        note = _how_to_price("disk", disk_type) if price is None else None
-        yield CostLine(name, f"{format_bytes(size)} {disk_type} disk", pods, price, note)
-
-
-def _how_to_price(keyword: str, name: str) -> str:
-    return f"Give its price with kn.Prices({keyword}={{{name!r}: ...}})."
+def _at_full_size(part: _Part) -> _Part:
+    """A reservation is taken to hold all that its group may grow to, and bills while idle."""
+    size = part.scale.count if part.scale.most is None else part.scale.most
+    return part._replace(scale=Scale(size, size, part.scale.most))

@@ -11,7 +11,8 @@ from kuberay_nb._core import labels
 from kuberay_nb._core.manifest import dig, dig_items, hosts_per_replica, wanted_replicas
 from kuberay_nb._core.quantities import quantity_or_none
 from kuberay_nb._core.records import Group, Phase, Pod
-from kuberay_nb._hardware.prices import LIST_PRICES
+from kuberay_nb._hardware.landing import Needs
+from kuberay_nb._hardware.prices import LIST_PRICES, Prices
 from kuberay_nb._hardware.slices import Slice
 from kuberay_nb._spec.options.accelerator import read_accelerator
 
@@ -31,8 +32,10 @@ def group_specs(cluster: Manifest) -> dict[str, Manifest]:
     }
 
 
-def groups_of(cluster: Manifest) -> tuple[Group, ...]:
-    return tuple(_group(name, spec) for name, spec in group_specs(cluster).items())
+def groups_of(cluster: Manifest, context: str = "") -> tuple[Group, ...]:
+    """The groups, priced in the zone that they select, or else where the `context` is."""
+    prices = LIST_PRICES._in_context(context)
+    return tuple(_group(name, spec, prices) for name, spec in group_specs(cluster).items())
 
 
 def phase_of(cluster: Manifest, groups: Iterable[Group], pods: Iterable[Pod]) -> Phase:
@@ -73,13 +76,15 @@ def is_child_name(cluster: Manifest, name: str) -> bool:
     )
 
 
-def _group(name: str, spec: Manifest) -> Group:
+def _group(name: str, spec: Manifest, prices: Prices) -> Group:
     pod = dig(spec, "template", "spec", default={})
     containers = dig(pod, "containers", default=[])
     limits = (
         dig(container, "resources", "limits", labels.TPU_RESOURCE) for container in containers
     )
-    tpu = read_accelerator(dict(spec))
+    tpu, per_chip = read_accelerator(dict(spec)), None
+    if isinstance(tpu, Slice):
+        per_chip = prices._for(Needs.of(spec).selector)._slice(tpu).times(1 / tpu.chips).per_hour
     return Group(
         name=name,
         replicas=1 if name == labels.HEAD_GROUP else wanted_replicas(spec),
@@ -87,5 +92,5 @@ def _group(name: str, spec: Manifest) -> Group:
         chips_per_host=int(sum(quantity_or_none(limit) or 0 for limit in limits)),
         tpu_accelerator=dig(pod, "nodeSelector", labels.TPU_ACCELERATOR),
         tpu_topology=dig(pod, "nodeSelector", labels.TPU_TOPOLOGY),
-        price_per_chip_hour=LIST_PRICES.tpu.get(tpu.generation) if isinstance(tpu, Slice) else None,
+        price_per_chip_hour=per_chip,
     )

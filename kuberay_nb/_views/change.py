@@ -15,13 +15,13 @@ _DIFF_TAGS = {"-": "div.krn-change-old", "+": "div.krn-change-new"}
 
 
 def cost_phrase(cost: Cost) -> str:
-    """A cost in words, such as `about $43.60 an hour`, with any caveats."""
+    """A cost in words, such as `about $43.60 an hour at US on-demand prices`, with caveats."""
     unpriced = " and ".join(
         dict.fromkeys(f"{line.item}s of {line.group}" for line in cost.not_priced)
     )
     if all(line.each_per_hour is None for line in cost.lines):
         return f"an unknown amount (not priced: {unpriced})"
-    phrase = f"about {money(cost.per_hour)} an hour"
+    phrase = f"about {money(cost.per_hour)} an hour at {cost.basis} prices"
     if any(line.spot_at_full_price for line in cost.lines):
         phrase += " before the Spot discount"
     if scaling := _scaling(cost):
@@ -45,8 +45,8 @@ def cost_table(cost: Cost) -> Markup:
             [*map(_row, cost.lines), total if priced else None],
         ),
         caption(
-            f"An estimate, from {cost.source}. It leaves out the unused part of CPU and GPU "
-            "nodes, boot disks, existing claims, buckets, network traffic and GKE's cluster fee."
+            f"An estimate, from {cost.source}. It counts whole nodes, even if others share them. "
+            "It leaves out existing claims, buckets, network traffic and GKE's cluster fee."
         ),
     )
 

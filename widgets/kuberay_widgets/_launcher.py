@@ -57,7 +57,8 @@ class Launcher(Component):
             raise InvalidSpec(f"prices must be a kn.Prices, not {type(prices).__name__}.")
         launched = None if arguments.flag(confirm, "confirm") else k8s.launch(spec)
         super().__init__("krn-studio")
-        self._k8s, self._spec, self._prices = k8s, spec, prices or LIST_PRICES
+        self._k8s, self._spec = k8s, spec
+        self._prices = (prices or LIST_PRICES)._in_context(k8s.context)
         self._launched: Cluster | Job | Service | None = launched
         self._launching = False
         self._status, self._question = Pane(), Question(self._button)

@@ -96,7 +96,7 @@ class Session(traitlets.HasTraits):
         self, spec: ClusterSpec, k8s: Connection | None, prices: Prices, inventory: Inventory | None
     ) -> None:
         super().__init__(spec=spec, k8s=k8s, step="Connect" if k8s is None else "Design")
-        self.prices, self.inventory = prices, inventory
+        self._prices, self.inventory = prices, inventory
         self.lock = threading.RLock()
         self.outdated = threading.Event()
         """Set to have `billable` read again at once."""
@@ -113,6 +113,11 @@ class Session(traitlets.HasTraits):
     @property
     def nodes(self) -> CapacitySource:
         return CapacitySource(self.k8s, self.inventory)
+
+    @property
+    def prices(self) -> Prices:
+        """The user's prices, in the connection's region."""
+        return self._prices._in_context(self.k8s.context if self.k8s else "")
 
     def cost(self, spec: ClusterSpec) -> Cost:
         return cost_of(spec, self.prices, disk_types=self.disk_types)

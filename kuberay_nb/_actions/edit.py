@@ -15,10 +15,10 @@ from kuberay_nb._core import arguments, labels
 from kuberay_nb._core.errors import Conflict, Error, Forbidden, InvalidSpec, NotFound
 from kuberay_nb._core.manifest import dig, dig_items, dig_mapping, put
 from kuberay_nb._core.redaction import with_hidden_restored
+from kuberay_nb._hardware.prices import LIST_PRICES
 from kuberay_nb._kube import paths
 from kuberay_nb._kube.client import Object
 from kuberay_nb._kube.resource_ref import ResourceRef
-from kuberay_nb._hardware.prices import LIST_PRICES
 from kuberay_nb._sizing.cost import Cost, cost_of
 from kuberay_nb._spec.base import ResourceSpec
 from kuberay_nb._spec.cluster import ClusterSpec

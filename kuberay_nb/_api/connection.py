@@ -241,7 +241,7 @@ class Connection(Discoverable):
         Its `reason` says why other pools were ruled out. `inventory` adds nodes that the cluster
         does not show.
         """
-        prices = prices_or_list(prices)._in_context(self.context)
+        prices = prices_or_list(prices, self.context)
         return candidates(request, self._capacity(inventory=inventory), prices=prices)
 
     def inventory(self) -> Inventory:

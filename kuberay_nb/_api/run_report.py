@@ -22,6 +22,7 @@ from kuberay_nb._core.timing import Deadline, parse_time
 from kuberay_nb._core.wire import WireEvent, trim_event
 from kuberay_nb._core.wording import abridged, last_lines
 from kuberay_nb._doctor.resource import Resource
+from kuberay_nb._hardware.prices import LIST_PRICES
 from kuberay_nb._kube import paths
 from kuberay_nb._kube.client import Client, Object
 from kuberay_nb._kube.logs import submitter_logs
@@ -37,7 +38,6 @@ from kuberay_nb._ray.jobs import (
 )
 from kuberay_nb._ray.run_record import Loss, RunRecord, last_record
 from kuberay_nb._ray.spill import read_spill
-from kuberay_nb._hardware.prices import LIST_PRICES
 from kuberay_nb._sizing.cost import cost_of, pod_prices
 from kuberay_nb._spec import submitter
 from kuberay_nb._spec.cluster import ClusterSpec

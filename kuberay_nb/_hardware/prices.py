@@ -9,13 +9,15 @@ import re
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from types import MappingProxyType
 from typing import Any, NamedTuple, get_args
+
+import msgspec
 
 from kuberay_nb._core import arguments, labels
 from kuberay_nb._core.errors import InvalidSpec
 from kuberay_nb._core.quantities import GIB
-from kuberay_nb._hardware import catalog
 from kuberay_nb._hardware.landing import Needs
 from kuberay_nb._hardware.machines import GPU, Provisioning, machine_named
 from kuberay_nb._hardware.slices import Slice, checked_slice, find_generation
@@ -24,8 +26,9 @@ from kuberay_nb._hardware.tpus import HYPERDISK, MACHINES
 HOURS_PER_MONTH = 730
 SPOT_AT_FULL_PRICE = "Spot, priced on demand: it will cost less."
 
+_TABLES = msgspec.toml.decode(Path(__file__).with_suffix(".toml").read_bytes())
 _TPUS, _GPUS, _FAMILIES, _DISKS, _HYPERDISK_SPEED, _REGIONS = (
-    catalog.table(f"{name}_prices")
+    {key: row for key, row in _TABLES[f"{name}_prices"].items() if key != "source"}
     for name in ("tpu", "gpu", "family", "disk", "hyperdisk_speed", "region")
 )
 _DATE, _HOME = "October 2026", "us-central1"
@@ -319,13 +322,13 @@ def location_of(selector: Mapping[str, str]) -> str | None:
     return next(filter(None, map(selector.get, keys)), None)
 
 
-def prices_or_list(prices: object) -> Prices:
-    """The value of a `prices=` argument, where None means the list prices."""
+def prices_or_list(prices: object, context: str = "") -> Prices:
+    """A `prices=` argument, where None means the list prices, in a context's region."""
     if not isinstance(prices, Prices | None):
         raise InvalidSpec(
             f"prices must be a Prices, such as kn.Prices(tpu={{'v6e': 1.89}}), not {prices!r}."
         )
-    return prices or LIST_PRICES
+    return (prices or LIST_PRICES)._in_context(context)
 
 
 def money(usd: float) -> str:

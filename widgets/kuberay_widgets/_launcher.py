@@ -14,7 +14,6 @@ from kuberay_nb import (
     Service,
 )
 from kuberay_nb._core import arguments
-from kuberay_nb._hardware.prices import LIST_PRICES
 from kuberay_nb._sizing.cost import cost_of
 from kuberay_nb._spec.kinds import Spec
 from kuberay_nb._views.change import cost_phrase
@@ -57,8 +56,7 @@ class Launcher(Component):
             raise InvalidSpec(f"prices must be a kn.Prices, not {type(prices).__name__}.")
         launched = None if arguments.flag(confirm, "confirm") else k8s.launch(spec)
         super().__init__("krn-studio")
-        self._k8s, self._spec = k8s, spec
-        self._prices = (prices or LIST_PRICES)._in_context(k8s.context)
+        self._k8s, self._spec, self._prices = k8s, spec, prices_or_list(prices, k8s.context)
         self._launched: Cluster | Job | Service | None = launched
         self._launching = False
         self._status, self._question = Pane(), Question(self._button)

@@ -13,7 +13,7 @@ from kuberay_nb._api.protocols import ClusterControls, Proposal, StateSource
 from kuberay_nb._core.records import State
 from kuberay_nb._core.redaction import MASK, masked
 from kuberay_nb._core.wording import counted
-from kuberay_nb._hardware.prices import LIST_PRICES
+from kuberay_nb._hardware.prices import prices_or_list
 from kuberay_nb._sizing.cost import cost_of
 from kuberay_nb._spec.files.load import load_text
 from kuberay_nb._spec.files.yaml_text import dump
@@ -181,7 +181,7 @@ class ChangeDialog(Component):
             return deleted_notice(name), reminder_notice(reminder)
 
         def show(spec: ClusterSpec) -> None:
-            cost = cost_of(spec, LIST_PRICES._in_context(self._cluster.state.context))
+            cost = cost_of(spec, prices_or_list(None, self._cluster.state.context))
             self._question.ask(
                 delete_question(spec, *self._where, cost),
                 f"Delete {name}",

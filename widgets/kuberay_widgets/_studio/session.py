@@ -24,6 +24,7 @@ from kuberay_nb import (
     WorkerGroup,
 )
 from kuberay_nb._api.protocols import CapacitySource
+from kuberay_nb._hardware.prices import prices_or_list
 from kuberay_nb._kube.gke_name import GkeName
 from kuberay_nb._sizing.cost import Cost, cost_of
 from kuberay_nb._spec.groups import GroupSpec
@@ -117,7 +118,7 @@ class Session(traitlets.HasTraits):
     @property
     def prices(self) -> Prices:
         """The user's prices, in the connection's region."""
-        return self._prices._in_context(self.k8s.context if self.k8s else "")
+        return prices_or_list(self._prices, self.k8s.context if self.k8s else "")
 
     def cost(self, spec: ClusterSpec) -> Cost:
         return cost_of(spec, self.prices, disk_types=self.disk_types)

@@ -14,6 +14,7 @@ from kuberay_nb import (
     Service,
 )
 from kuberay_nb._core import arguments
+from kuberay_nb._hardware.prices import prices_or_list
 from kuberay_nb._sizing.cost import cost_of
 from kuberay_nb._spec.kinds import Spec
 from kuberay_nb._views.change import cost_phrase

@@ -14,6 +14,8 @@ _START = np.full(len(Efficiencies._fields), 0.7)
 _PULL = 0.02
 # Errors beyond this count less and less, so that an untuned run does not drag the rest.
 _ORDINARY_ERROR = 0.1
+# A run that is slower than predicted may be untuned. One that is faster proves the model wrong.
+_SLOWER = 0.5
 
 
 class Study:
@@ -32,7 +34,7 @@ class Study:
         self.fit = cache(self._fit)
 
     def predict(self, efficiencies):
-        return np.minimum.reduceat(self._work.seconds(efficiencies), self._firsts)
+        return np.minimum.reduceat(self._work.seconds(efficiencies, np.maximum.reduce), self._firsts)
 
     def held_out(self, without=frozenset()):
         """Each run's time, from a fit that has seen neither its family nor those `without`."""
@@ -43,7 +45,7 @@ class Study:
         return predicted
 
     def range(self, without=frozenset()):
-        """Factors that hold the middle 8 of 10 published times around their held-out predictions."""
+        """Factors on a held-out prediction that hold the middle 8 of 10 published times."""
         kept = ~np.isin(self.families, list(without))
         ratios = (self.published / self.held_out(without))[kept]
         order = np.argsort(ratios)
@@ -62,6 +64,7 @@ class Study:
 
         def residuals(values):
             errors = np.log(self.predict(Efficiencies(*values)) / self.published)
+            errors = np.where(errors < 0, _SLOWER * errors, errors)
             softened = errors / (1 + (errors / _ORDINARY_ERROR) ** 2) ** 0.25
             return np.append(np.sqrt(weights) * softened, _PULL * np.log(values / _START))
 

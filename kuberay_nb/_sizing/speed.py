@@ -18,7 +18,7 @@ from kuberay_nb._sizing.speed_fitted import FITTED, HIGH, LOW
 from kuberay_nb._sizing.speed_plans import Efficiencies, Plan, serving_plan, training_plans
 
 _PEAK = Efficiencies(*(1.0 for _ in Efficiencies._fields))
-_RESOURCES = {"compute": "compute", "hbm": "HBM", "ici": "ICI", "dcn": "DCN"}
+_RESOURCES = {"compute": "compute", "hbm": "HBM", "ici": "ICI", "dcn": "DCN", "pcie": "PCIe"}
 
 
 def estimate(
@@ -92,9 +92,9 @@ class Estimate:
     price_per_million_tokens: float | None
     """In US dollars, or None if the slice has no price."""
     bound: str
-    """The busiest of `compute`, `hbm`, `ici` and `dcn`."""
+    """The busiest of `compute`, `hbm`, `ici` and `dcn`. Offloading counts as `hbm`."""
     busy_seconds: dict[str, float]
-    """How long each of those works in a step. Communication partly overlaps the others."""
+    """How long each of those, and `pcie`, works in a step. They partly overlap."""
     mesh: dict[str, int]
     """JAX devices on each axis, the outermost first. An axis named `dcn_` spans slices."""
     axes: tuple[TorusAxis, ...]
@@ -192,14 +192,14 @@ def estimate_run(run: ModelRun, tpu: Slice, slices: int, prices: Prices) -> Esti
     layout, prefill = run.layout(tpu, slices), None
     if run.task == "serve":
         plan = serving_plan(run, tpu, layout, decoding=True)
-        busy, tokens = plan.work.parts(_PEAK), layout.sequences
+        busy, tokens = plan.work.busy(_PEAK), layout.sequences
         step, low = _roofline(plan) / FITTED.matmul, _roofline(plan)
         prefill = _roofline(serving_plan(run, tpu, layout, decoding=False)) / FITTED.matmul
         high = 2 * step
     else:
         plans = training_plans(run, tpu, slices, layout)
         plan = min(plans, key=lambda plan: plan.work.seconds(FITTED))
-        busy, tokens = plan.work.parts(FITTED), run.batch * run.sequence_length
+        busy, tokens = plan.work.busy(FITTED), run.batch * run.sequence_length
         step = plan.work.seconds(FITTED)
         low, high = LOW * step, HIGH * step
     hourly = prices.slice_per_hour(tpu)
@@ -211,7 +211,7 @@ def estimate_run(run: ModelRun, tpu: Slice, slices: int, prices: Prices) -> Esti
         high_seconds=high,
         tokens_per_second=tokens / step,
         price_per_million_tokens=hourly and hourly * slices / 3600 * step / tokens * 1e6,
-        bound=max(busy, key=busy.__getitem__),
+        bound=max(busy, key=busy.__getitem__).replace("pcie", "hbm"),
         busy_seconds=busy,
         mesh=_device_mesh(run, plan, tpu, slices, layout),
         axes=_axes(plan, tpu),
@@ -225,7 +225,7 @@ def estimate_run(run: ModelRun, tpu: Slice, slices: int, prices: Prices) -> Esti
 
 
 def _roofline(plan: Plan) -> float:
-    """Matmuls hide the reading of their weights, and attention that of the cache, or the reverse."""
+    """Matmuls overlap the reading of their weights, and attention that of the cache."""
     work = plan.work
     return max(work.matmul, work.weights) + max(work.attention, work.activations) + work.ici
 

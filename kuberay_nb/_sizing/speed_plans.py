@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -16,7 +16,8 @@ from kuberay_nb._sizing.speed_torus import Group, group, lay
 
 _TENSOR_SIZES = (1, 2, 4, 8, 16)
 _EXPERT_SIZES = (1, 4, 8, 16, 32, 64)
-# A layer's last matrix is never recomputed, since the backward pass does not read its output.
+# Of a layer's matmuls, what full remat repeats: the backward pass never reads the last one's
+# output. Attention's output is the dearest to make and small, so a tuned run keeps it.
 _RECOMPUTED = 0.75
 # Flash attention works in blocks, and pays for all of a block that a window's edge cuts.
 _ATTENTION_BLOCK = 1024
@@ -28,21 +29,17 @@ class Efficiencies(NamedTuple):
     """What tuned runs reach. They are the same for every model and every generation of chip."""
 
     matmul: float
-    """The share of peak FLOP/s in a dense matmul."""
-    attention: float
-    """The share of peak FLOP/s in attention, with heads padded to the matrix unit."""
-    experts: float
-    """The share of peak FLOP/s in the experts' ragged matmuls."""
-    eight_bit: float
-    """The share that a run gets of the time that fp8 or int8 could save."""
+    """The share of peak FLOP/s that the matrix units sustain."""
+    fp8: float
+    """The share that a run gets of the time that fp8's doubled peak could save."""
+    int8: float
+    """The same for int8."""
     hbm: float
     """The share of HBM's rate at which activations are written and read between matmuls."""
     routing: float
     """The share of HBM's rate at which tokens are sorted to their experts and back."""
     overlap: float
-    """The share of communication that hides behind computation."""
-    multislice: float
-    """The share of its speed that a run keeps each time that its slices double."""
+    """The share that hides behind computation, of the traffic that can be sent ahead."""
 
 
 class Work(NamedTuple):
@@ -50,35 +47,36 @@ class Work(NamedTuple):
 
     matmul: float
     attention: float
-    experts: float
     weights: float
     activations: float
-    routing: float
     ici: float
-    dcn: float
-    eight_bit_saving: float
-    """The share of matmul time that the precision would save at its peak."""
-    doublings: float
-    """Of slices."""
+    """Collectives that the next matmul waits for: those of tensor and expert parallelism."""
+    dcn: float = 0
+    """The sum of gradients over slices, which the optimizer waits for."""
+    ici_ahead: float = 0
+    dcn_ahead: float = 0
+    pcie: float = 0
+    routing: float = 0
+    fp8_saving: float = 0
+    int8_saving: float = 0
 
-    def parts(self, reached: Efficiencies) -> dict[str, float]:
-        """Seconds that each resource is busy."""
-        matmuls = self.matmul / reached.matmul + self.experts / reached.experts
-        matmuls = matmuls * (1 - self.eight_bit_saving * reached.eight_bit)
+    def busy(self, reached: Efficiencies) -> dict[str, float]:
+        """Seconds that each resource works."""
+        saved = self.fp8_saving * reached.fp8 + self.int8_saving * reached.int8
         return {
-            "compute": matmuls + self.attention / reached.attention,
+            "compute": (self.matmul - saved + self.attention) / reached.matmul,
             "hbm": self.weights + self.activations / reached.hbm + self.routing / reached.routing,
-            "ici": self.ici,
-            "dcn": self.dcn,
+            "ici": self.ici + self.ici_ahead,
+            "dcn": self.dcn + self.dcn_ahead,
+            "pcie": self.pcie,
         }
 
-    def seconds(self, reached: Efficiencies) -> float:
-        """The step's time. It is plain arithmetic, so that the fit can pass arrays."""
-        parts = self.parts(reached)
-        chip, network = parts["compute"] + parts["hbm"], parts["ici"] + parts["dcn"]
-        shorter = (chip + network - abs(chip - network)) / 2
-        step = chip + network - reached.overlap * shorter
-        return step / reached.multislice**self.doublings  # type: ignore[no-any-return]
+    def seconds(self, reached: Efficiencies, longest: Callable[..., float] = max) -> float:
+        """The step's time. The fit passes arrays, with a `longest` that takes them."""
+        busy = self.busy(reached)
+        at_once = (busy["compute"] + busy["hbm"], self.ici_ahead, self.dcn_ahead, self.pcie)
+        overlapped = reached.overlap * longest(at_once) + (1 - reached.overlap) * sum(at_once)
+        return overlapped + self.ici + self.dcn
 
 
 @dataclass(frozen=True)
@@ -109,7 +107,7 @@ def training_plans(run: ModelRun, tpu: Slice, slices: int, layout: Layout) -> It
             inner = {"tensor": tensor, "expert": expert, "context": context}
             outer = shards // context // expert
             yield _training(run, tpu, slices, layout, {**inner, "fsdp": outer})
-            if outer == tpu.chips > 1 and _copy_bytes(run, tpu) < _room(layout):
+            if outer == tpu.chips > 1 and layout.state_slices == 1 and _copy_bytes(run, tpu) < _room(layout):
                 yield _training(run, tpu, slices, layout, {**inner, "data": outer})
 
 
@@ -133,7 +131,7 @@ def _training(run: ModelRun, tpu: Slice, slices: int, layout: Layout, mesh: dict
     stream = tokens * tensor * model.width * size
     routed = stream * moe.active * moe.layers if moe else 0
     gathers = 0 if copied else 2 * steps
-    moves = gathers + (0 if lora else 2 if copied else steps)
+    moves = gathers + (0 if lora else 2 if copied else steps)  # with the gradients' sums
     cache = tokens * context * size * sum(kind.layers * kind.cached for kind in model.attention)
     exchanges = 2 + _RECOMPUTED * remat
     blocks = lay(tpu, (tensor, expert, context))
@@ -148,27 +146,32 @@ def _training(run: ModelRun, tpu: Slice, slices: int, layout: Layout, mesh: dict
         (by_dense, moves * by_dense.gather(dense_bytes, layers)),
         (by_experts, moves * by_experts.gather(expert_bytes, moe.layers if moe else 0)),
     ]
-    crossings = moves if layout.state_slices > 1 else 0 if lora else 2
-    shard_bytes = model.parameters * size / tpu.chips
+    crossing = run.parameters * size / tpu.chips * (1 - 1 / slices) / rates.dcn
+    spread = layout.state_slices > 1
 
     peak, unit = GENERATIONS[tpu.generation].bf16_flops, rates.matrix_unit
-    active, padding = _routed_parameters(model), 1.0
-    if moe:
+    multiplied: float = model.active_parameters
+    if moe:  # experts are narrow, so padding them to the matrix unit matters
         padding = _padding(moe.width / tensor, unit) * _padding(model.width, unit)
+        multiplied += model.expert_parameters * moe.active / moe.count * (padding - 1)
+    matmul = passes * tokens * 2 * multiplied / peak
+    saving = matmul / 2 if run.precision in rates.doubled and not lora else 0
     values = layers * (model.activations_per_layer + 4 * model.width * (tensor - 1))
     update = 0 if lora else 2 * _STATE_BYTES * model.parameters / (1 if copied else tpu.chips)
     read = (passes * steps + moves) * (dense_bytes + expert_bytes) * devices_per_chip(tpu)
     work = Work(
-        matmul=passes * tokens * 2 * (model.active_parameters - active) / peak,
-        attention=(3 + remat) * tokens * _attention_flops(model, length, unit) / peak,
-        experts=passes * tokens * 2 * active * padding / peak,
+        matmul=matmul,
+        attention=3 * tokens * _attention_flops(model, length, unit) / peak,
         weights=(read + update) / rates.hbm,
         activations=2 * passes * tokens * (values + model.vocabulary) * size / rates.hbm,
+        ici=sum(seconds for _, seconds in collectives[:2]),
+        dcn=0 if spread or lora else 2 * crossing,
+        ici_ahead=sum(seconds for _, seconds in collectives[2:]),
+        dcn_ahead=moves * crossing if spread else 0,
+        pcie=2 * (layout.host_bytes + (steps - 1) * _on_host(layout, "activations")) / rates.pcie,
         routing=4 * exchanges * routed / rates.hbm,
-        ici=sum(seconds for _, seconds in collectives),
-        dcn=crossings * shard_bytes * (1 - 1 / slices) / rates.dcn,
-        eight_bit_saving=0.5 * (run.precision in rates.doubled and not lora),
-        doublings=math.log2(slices),
+        fp8_saving=saving * (run.precision == "fp8"),
+        int8_saving=saving * (run.precision == "int8"),
     )
     return Plan(mesh, blocks, work, collectives, remat)
 
@@ -190,14 +193,9 @@ def serving_plan(run: ModelRun, tpu: Slice, layout: Layout, *, decoding: bool) -
     work = Work(
         matmul=tokens * 2 * model.active_parameters / peak,
         attention=tokens * model.attention_flops(length, decoding=decoding) / peak,
-        experts=0,
         weights=read * run.weight_bytes / chips / rates.hbm,
         activations=cache / min(chips, model.cached_heads) / rates.hbm,
-        routing=0,
         ici=ici,
-        dcn=0,
-        eight_bit_saving=0,
-        doublings=0,
     )
     return Plan({"tensor": chips}, blocks, work, [(by_tensor, ici)])
 
@@ -220,10 +218,8 @@ def _dense_parameters(model: Architecture) -> int:
     return model.parameters - model.expert_parameters - model.tower_parameters
 
 
-def _routed_parameters(model: Architecture) -> float:
-    """Those of the experts that one token passes through."""
-    moe = model.experts
-    return model.expert_parameters * moe.active / moe.count if moe else 0
+def _on_host(layout: Layout, key: str) -> float:
+    return sum(part.host_bytes for part in layout.parts if part.key == key)
 
 
 def _room(layout: Layout) -> float:

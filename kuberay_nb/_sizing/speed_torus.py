@@ -1,4 +1,4 @@
-"""A mesh laid on a slice's torus, and the time of its collectives at the links' peak rate."""
+"""A mesh laid on a slice's torus, and the time of its collectives."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import math
 from dataclasses import dataclass
 from functools import lru_cache
 
-from kuberay_nb._hardware.rates import HOP_SECONDS, RATES, wraparound
+from kuberay_nb._hardware.rates import HOP_SECONDS, LINK_SHARE, RATES, wraparound
 from kuberay_nb._hardware.slices import Slice
 from kuberay_nb._hardware.tpus import Shape
 
@@ -56,7 +56,7 @@ def lay(tpu: Slice, inner: tuple[int, ...]) -> tuple[Shape, ...]:
 @lru_cache(maxsize=4096)
 def group(tpu: Slice, inner: Shape, outer: Shape) -> Group:
     """One chip of each `inner` block in an `outer` block."""
-    link, rates, hops = RATES[tpu.generation].ici, [], 0.0
+    link, rates, hops = LINK_SHARE * RATES[tpu.generation].ici, [], 0.0
     for stride, reach, length, wraps in zip(inner, outer, tpu.shape, wraparound(tpu), strict=True):
         ways = 2 if wraps and reach == length else 1
         rates.append(ways * link / stride if reach > stride else 0)

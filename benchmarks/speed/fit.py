@@ -34,7 +34,9 @@ class Study:
         self.fit = cache(self._fit)
 
     def predict(self, efficiencies):
-        return np.minimum.reduceat(self._work.seconds(efficiencies, np.maximum.reduce), self._firsts)
+        return np.minimum.reduceat(
+            self._work.seconds(efficiencies), self._firsts
+        )
 
     def held_out(self, without=frozenset()):
         """Each run's time, from a fit that has seen neither its family nor those `without`."""
@@ -73,6 +75,5 @@ class Study:
 
 
 def _works(run):
-    checked = model_run(run.config, **run.settings)
-    layout = checked.layout(run.tpu, run.slices)
-    return [plan.work for plan in training_plans(checked, run.tpu, run.slices, layout)]
+    layout = model_run(run.config, **run.settings).layout(run.tpu, run.slices)
+    return [plan.work for plan in training_plans(layout)]

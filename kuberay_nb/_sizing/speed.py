@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import html
-import math
 from dataclasses import dataclass
 
 from kuberay_nb._core import arguments
@@ -12,7 +11,7 @@ from kuberay_nb._core.wording import counted
 from kuberay_nb._hardware.prices import Prices, money, prices_or_list
 from kuberay_nb._hardware.rates import RATES, wraparound
 from kuberay_nb._hardware.slices import Slice, checked_slice
-from kuberay_nb._sizing.memory import TASKS, Layout, ModelRun, devices_per_chip, model_run
+from kuberay_nb._sizing.memory import TASKS, Layout, ModelRun, model_run
 from kuberay_nb._sizing.models import Architecture, Model
 from kuberay_nb._sizing.speed_fitted import FITTED, HIGH, LOW
 from kuberay_nb._sizing.speed_plans import Efficiencies, Plan, serving_plan, training_plans
@@ -181,6 +180,9 @@ class Estimate:
                 "at full length. Speed and cost count output tokens, and leave prefill out.",
             }[run.task]
         ]
+        if self.validated and (self.bound in ("ici", "dcn") or generation == "v3"):
+            case = "on v3" if generation == "v3" else "that the network bounds"
+            notes.append(f"Published runs hardly cover a step {case}, so trust this less.")
         narrow = self.validated and run.precision in ("fp8", "int8")
         if narrow and run.precision not in RATES[generation].doubled:
             notes.append(f"{generation} is not known to multiply {run.precision} faster than bf16.")
@@ -191,17 +193,17 @@ def estimate_run(run: ModelRun, tpu: Slice, slices: int, prices: Prices) -> Esti
     """`estimate`, for arguments that have been checked."""
     layout, prefill = run.layout(tpu, slices), None
     if run.task == "serve":
-        plan = serving_plan(run, tpu, layout, decoding=True)
+        plan = serving_plan(layout, decoding=True)
         busy, tokens = plan.work.busy(_PEAK), layout.sequences
         step, low = _roofline(plan) / FITTED.matmul, _roofline(plan)
-        prefill = _roofline(serving_plan(run, tpu, layout, decoding=False)) / FITTED.matmul
+        prefill = _roofline(serving_plan(layout, decoding=False)) / FITTED.matmul
         high = 2 * step
     else:
-        plans = training_plans(run, tpu, slices, layout)
-        plan = min(plans, key=lambda plan: plan.work.seconds(FITTED))
+        plan = min(training_plans(layout), key=lambda plan: plan.work.seconds(FITTED))
         busy, tokens = plan.work.busy(FITTED), run.batch * run.sequence_length
         step = plan.work.seconds(FITTED)
         low, high = LOW * step, HIGH * step
+    mesh = {**plan.mesh, "dcn_fsdp" if layout.state_slices > 1 else "dcn_data": slices}
     hourly = prices.slice_per_hour(tpu)
     return Estimate(
         tpu=tpu,
@@ -213,7 +215,7 @@ def estimate_run(run: ModelRun, tpu: Slice, slices: int, prices: Prices) -> Esti
         price_per_million_tokens=hourly and hourly * slices / 3600 * step / tokens * 1e6,
         bound=max(busy, key=busy.__getitem__).replace("pcie", "hbm"),
         busy_seconds=busy,
-        mesh=_device_mesh(run, plan, tpu, slices, layout),
+        mesh={name: size for name, size in reversed(mesh.items()) if size > 1} or {"data": 1},
         axes=_axes(plan, tpu),
         remat=plan.remat,
         fits=layout.fits,
@@ -228,20 +230,6 @@ def _roofline(plan: Plan) -> float:
     """Matmuls overlap the reading of their weights, and attention that of the cache."""
     work = plan.work
     return max(work.matmul, work.weights) + max(work.attention, work.activations) + work.ici
-
-
-def _device_mesh(
-    run: ModelRun, plan: Plan, tpu: Slice, slices: int, layout: Layout
-) -> dict[str, int]:
-    mesh, devices = dict(plan.mesh), devices_per_chip(tpu)
-    outer = list(mesh)[-1]
-    if run.task == "serve":
-        mesh[outer] *= devices
-    else:
-        whole = math.ceil(run.batch / slices) % (mesh[outer] * mesh["expert"] * devices) == 0
-        mesh[outer if whole else "context"] *= devices
-    mesh["dcn_fsdp" if layout.state_slices > 1 else "dcn_data"] = slices
-    return {name: size for name, size in reversed(mesh.items()) if size > 1} or {"data": 1}
 
 
 def _axes(plan: Plan, tpu: Slice) -> tuple[TorusAxis, ...]:

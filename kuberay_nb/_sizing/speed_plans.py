@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from kuberay_nb._hardware.rates import RATES
-from kuberay_nb._hardware.slices import Slice
 from kuberay_nb._hardware.tpus import GENERATIONS, Shape
-from kuberay_nb._sizing.memory import PRECISIONS, Layout, ModelRun, devices_per_chip, splits_heads
+from kuberay_nb._sizing.memory import PRECISIONS, Layout, devices_per_chip, splits_heads
 from kuberay_nb._sizing.models import Architecture
-from kuberay_nb._sizing.speed_torus import Group, group, lay
+from kuberay_nb._sizing.speed_torus import Group, groups, lay
 
-_TENSOR_SIZES = (1, 2, 4, 8, 16)
+_USUAL_TENSOR = 16
 _EXPERT_SIZES = (1, 4, 8, 16, 32, 64)
+_LEAST_CONTEXT = 128
 # Of a layer's matmuls, what full remat repeats: the backward pass never reads the last one's
 # output. Attention's output is the dearest to make and small, so a tuned run keeps it.
 _RECOMPUTED = 0.75
@@ -23,6 +23,9 @@ _RECOMPUTED = 0.75
 _ATTENTION_BLOCK = 1024
 # fp32 weights and gradients, and Adam's two moments.
 _STATE_BYTES = 16
+# The blocks between which each collective runs: tensor, expert and context parallelism, the
+# gathering of dense weights, and that of experts.
+_COLLECTIVES = ((0, 1), (1, 2), (2, 3), (1, 4), (2, 4))
 
 
 class Efficiencies(NamedTuple):
@@ -38,8 +41,6 @@ class Efficiencies(NamedTuple):
     """The share of HBM's rate at which activations are written and read between matmuls."""
     routing: float
     """The share of HBM's rate at which tokens are sorted to their experts and back."""
-    overlap: float
-    """The share that hides behind computation, of the traffic that can be sent ahead."""
 
 
 class Work(NamedTuple):
@@ -71,11 +72,12 @@ class Work(NamedTuple):
             "pcie": self.pcie,
         }
 
-    def seconds(self, reached: Efficiencies, longest: Callable[..., float] = max) -> float:
-        """The step's time. The fit passes arrays, with a `longest` that takes them."""
+    def seconds(self, reached: Efficiencies) -> float:
+        """The step's time. It is plain arithmetic, so that the fit can pass arrays."""
         busy = self.busy(reached)
         at_once = (busy["compute"] + busy["hbm"], self.ici_ahead, self.dcn_ahead, self.pcie)
-        overlapped = reached.overlap * longest(at_once) + (1 - reached.overlap) * sum(at_once)
+        # A roofline with a rounded knee: what can be sent ahead hides until it nearly rules.
+        overlapped: float = sum(seconds**4 for seconds in at_once) ** 0.25
         return overlapped + self.ici + self.dcn
 
 
@@ -84,110 +86,147 @@ class Plan:
     """One way to run a step."""
 
     mesh: dict[str, int]
-    """Chips on each axis of a slice's mesh, the innermost first."""
+    """Devices on each axis of one slice's mesh, the innermost first."""
     blocks: tuple[Shape, ...]
+    """The chips that each axis reaches, with those inside it, after a block of one chip."""
     work: Work
     collectives: list[tuple[Group, float]]
     """With the seconds that each takes in a step."""
     remat: float = 0
 
 
-def training_plans(run: ModelRun, tpu: Slice, slices: int, layout: Layout) -> Iterator[Plan]:
-    """Every mesh that divides the model's heads and experts, and the batch."""
-    model, sequences = run.model, math.ceil(run.batch / slices)
-    for tensor in _TENSOR_SIZES:
-        if tpu.chips % tensor or not splits_heads(model, tensor):
-            continue
-        shards = tpu.chips // tensor
-        # Where there are not whole sequences for all, each is split along its length.
-        context = shards // math.gcd(shards, sequences)
-        for expert in _EXPERT_SIZES if model.experts else (1,):
-            if shards // context % expert or (model.experts and model.experts.count % expert):
-                continue
-            inner = {"tensor": tensor, "expert": expert, "context": context}
-            outer = shards // context // expert
-            yield _training(run, tpu, slices, layout, {**inner, "fsdp": outer})
-            if outer == tpu.chips > 1 and layout.state_slices == 1 and _copy_bytes(run, tpu) < _room(layout):
-                yield _training(run, tpu, slices, layout, {**inner, "data": outer})
+def training_plans(layout: Layout) -> Iterator[Plan]:
+    """A plan for every mesh that divides the model's heads and experts, and the batch."""
+    step, moe = _Step(layout), layout.run.model.experts
+    for tensor, context in _splits(layout, step.sequences):
+        rest = layout.devices // tensor // context
+        for expert in _EXPERT_SIZES if moe else (1,):
+            if rest % expert == 0 and (not moe or moe.count % expert == 0):
+                inner = {"tensor": tensor, "expert": expert, "context": context}
+                yield step.plan({**inner, "fsdp": rest // expert})
+                if rest // expert == layout.devices > 1 and step.copy_bytes < step.room:
+                    yield step.plan({**inner, "data": rest})
 
 
-def _training(run: ModelRun, tpu: Slice, slices: int, layout: Layout, mesh: dict[str, int]) -> Plan:
-    model, rates, length = run.model, RATES[tpu.generation], run.sequence_length
-    tensor, expert, context, _ = mesh.values()
-    copied, lora = "data" in mesh, run.task == "lora"
-    size = run.value_bytes
-    tokens = math.ceil(run.batch / slices) * length / tpu.chips
-    steps, layers, moe = layout.accumulation, model.layers, model.experts
-
-    # Whatever HBM is spare keeps activations, and the rest are computed again.
-    kept = tokens / steps * layers * (model.activations_per_layer - 3 * model.width) * size
-    spare = max(0, _room(layout) - copied * _copy_bytes(run, tpu))
-    remat = max(0, 1 - spare / kept) if run.remat else 0
-    passes = (2 if lora else 3) + _RECOMPUTED * remat  # frozen weights need no gradients
-
-    # One chip's share of the weights, once they are gathered, and the traffic between chips.
-    dense_bytes = _dense_parameters(model) * size / tensor
-    expert_bytes = model.expert_parameters * size / tensor / expert
-    stream = tokens * tensor * model.width * size
-    routed = stream * moe.active * moe.layers if moe else 0
-    gathers = 0 if copied else 2 * steps
-    moves = gathers + (0 if lora else 2 if copied else steps)  # with the gradients' sums
-    cache = tokens * context * size * sum(kind.layers * kind.cached for kind in model.attention)
-    exchanges = 2 + _RECOMPUTED * remat
-    blocks = lay(tpu, (tensor, expert, context))
-    by_tensor, by_expert, by_context, by_dense, by_experts = (
-        group(tpu, blocks[i], blocks[j]) for i, j in ((0, 1), (1, 2), (2, 3), (1, 4), (2, 4))
-    )
-    calls = layers * steps
-    collectives = [
-        (by_tensor, 4 * exchanges * by_tensor.gather(stream * layers, calls)),
-        (by_expert, 2 * exchanges * by_expert.all_to_all(routed, calls)),
-        (by_context, 3 * by_context.gather(cache, calls)),
-        (by_dense, moves * by_dense.gather(dense_bytes, layers)),
-        (by_experts, moves * by_experts.gather(expert_bytes, moe.layers if moe else 0)),
+def _splits(layout: Layout, sequences: int) -> list[tuple[int, int]]:
+    """Tensor sizes, each with the parts that a sequence is cut into so that all devices work."""
+    model, length, devices = layout.run.model, layout.run.sequence_length, layout.devices
+    splits = [
+        (tensor, devices // tensor // math.gcd(devices // tensor, sequences))
+        for tensor in range(1, min(devices, model.heads) + 1)
+        if devices % tensor == 0 and splits_heads(model, tensor)
     ]
-    crossing = run.parameters * size / tpu.chips * (1 - 1 / slices) / rates.dcn
-    spread = layout.state_slices > 1
-
-    peak, unit = GENERATIONS[tpu.generation].bf16_flops, rates.matrix_unit
-    multiplied: float = model.active_parameters
-    if moe:  # experts are narrow, so padding them to the matrix unit matters
-        padding = _padding(moe.width / tensor, unit) * _padding(model.width, unit)
-        multiplied += model.expert_parameters * moe.active / moe.count * (padding - 1)
-    matmul = passes * tokens * 2 * multiplied / peak
-    saving = matmul / 2 if run.precision in rates.doubled and not lora else 0
-    values = layers * (model.activations_per_layer + 4 * model.width * (tensor - 1))
-    update = 0 if lora else 2 * _STATE_BYTES * model.parameters / (1 if copied else tpu.chips)
-    read = (passes * steps + moves) * (dense_bytes + expert_bytes) * devices_per_chip(tpu)
-    work = Work(
-        matmul=matmul,
-        attention=3 * tokens * _attention_flops(model, length, unit) / peak,
-        weights=(read + update) / rates.hbm,
-        activations=2 * passes * tokens * (values + model.vocabulary) * size / rates.hbm,
-        ici=sum(seconds for _, seconds in collectives[:2]),
-        dcn=0 if spread or lora else 2 * crossing,
-        ici_ahead=sum(seconds for _, seconds in collectives[2:]),
-        dcn_ahead=moves * crossing if spread else 0,
-        pcie=2 * (layout.host_bytes + (steps - 1) * _on_host(layout, "activations")) / rates.pcie,
-        routing=4 * exchanges * routed / rates.hbm,
-        fp8_saving=saving * (run.precision == "fp8"),
-        int8_saving=saving * (run.precision == "int8"),
-    )
-    return Plan(mesh, blocks, work, collectives, remat)
+    even = [
+        (t, c) for t, c in splits if c == 1 or (not length % c and length >= c * _LEAST_CONTEXT)
+    ]
+    return [(t, c) for t, c in even if t <= _USUAL_TENSOR] or even[:1] or splits
 
 
-def serving_plan(run: ModelRun, tpu: Slice, layout: Layout, *, decoding: bool) -> Plan:
+class _Step:
+    """A training step, with the sums that are the same on every mesh. Bytes are one chip's."""
+
+    def __init__(self, layout: Layout) -> None:
+        run, tpu, model = layout.run, layout.tpu, layout.run.model
+        self.layout, self.rates = layout, RATES[tpu.generation]
+        self.sequences = math.ceil(run.batch / layout.slices)
+        self.tokens = self.sequences * run.sequence_length / tpu.chips
+        self.active, self.routed = model.active_parameters, model.expert_parameters
+        self.dense, self.values = _dense_parameters(model), model.activations_per_layer
+        self.cached = sum(kind.layers * kind.cached for kind in model.attention)
+        self.attention = _attention_flops(model, run.sequence_length, self.rates.matrix_unit)
+        parts = {part.key: part for part in layout.parts}
+        # HBM that can keep activations. Logits can be made in chunks, and offloading adds none.
+        self.room = layout.spare_bytes + parts["logits"].size - layout.host_bytes
+        again = (layout.accumulation - 1) * parts["activations"].host_bytes
+        self.pcie = 2 * (layout.host_bytes + again) / self.rates.pcie
+        each = _STATE_BYTES if run.task == "train" else run.weight_bytes
+        # What plain data parallelism would keep.
+        self.copy_bytes = devices_per_chip(tpu) * run.parameters * each
+
+    def plan(self, mesh: dict[str, int]) -> Plan:
+        layout, rates, tokens = self.layout, self.rates, self.tokens
+        run, tpu, steps = layout.run, layout.tpu, layout.accumulation
+        model, moe, size = run.model, run.model.experts, run.value_bytes
+        tensor, expert, _, _ = mesh.values()
+        copied, lora, spread = "data" in mesh, run.task == "lora", layout.state_slices > 1
+
+        # Whatever HBM is spare keeps activations, and the rest are computed again.
+        kept = tokens / steps * model.layers * (self.values - 3 * model.width) * size
+        spare = max(0, self.room - copied * self.copy_bytes)
+        remat = max(0, 1 - spare / kept) if run.remat else 0
+        trips = 2 + _RECOMPUTED * remat  # of activations through the model
+        passes = trips + (not lora)  # frozen weights need no gradients
+        # Weights are gathered for each direction, and their gradients summed.
+        moves = 2 * (not lora) if copied else (2 + (not lora)) * steps
+
+        blocks = lay(tpu, tuple(mesh.values()))
+        sorted_bytes = tokens * model.width * size * moe.active * moe.layers if moe else 0
+        waited, ahead = self._collectives(blocks, trips, moves, sorted_bytes)
+        crossing = run.parameters * size / tpu.chips * (1 - 1 / layout.slices) / rates.dcn
+
+        multiplied: float = self.active
+        if moe:  # experts are narrow, so padding them to the matrix unit matters
+            unit = rates.matrix_unit
+            padding = _padding(moe.width / tensor, unit) * _padding(model.width, unit)
+            multiplied += self.routed * moe.active / moe.count * (padding - 1)
+        peak = GENERATIONS[tpu.generation].bf16_flops
+        matmul = passes * tokens * 2 * multiplied / peak
+        saving = matmul / 2 if run.precision in rates.doubled and not lora else 0
+
+        gathered = (self.dense + self.routed / expert) * size / tensor * devices_per_chip(tpu)
+        state = self.copy_bytes if copied else _STATE_BYTES * run.parameters / tpu.chips
+        # Under tensor parallelism, every device reads and writes a block's whole input and output.
+        values = model.layers * (self.values + 4 * model.width * (tensor - 1)) + model.vocabulary
+        work = Work(
+            matmul=matmul,
+            attention=3 * tokens * self.attention / peak,
+            weights=((passes * steps + moves) * gathered + 2 * state * (not lora)) / rates.hbm,
+            activations=2 * passes * tokens * values * size / rates.hbm,
+            ici=sum(seconds for _, seconds in waited),
+            dcn=0 if spread or lora else 2 * crossing,
+            ici_ahead=sum(seconds for _, seconds in ahead),
+            dcn_ahead=moves * crossing if spread else 0,
+            pcie=self.pcie,
+            routing=4 * trips * sorted_bytes * tensor / rates.hbm,
+            fp8_saving=saving * (run.precision == "fp8"),
+            int8_saving=saving * (run.precision == "int8"),
+        )
+        return Plan(mesh, blocks, work, waited + ahead, remat)
+
+    def _collectives(
+        self, blocks: tuple[Shape, ...], trips: float, moves: int, sorted_bytes: float
+    ) -> tuple[list[tuple[Group, float]], list[tuple[Group, float]]]:
+        """Those over ICI that the next matmul waits for, and those that can be sent ahead."""
+        run, model = self.layout.run, self.layout.run.model
+        tensor, expert, context, dense, routed = groups(self.layout.tpu, blocks, _COLLECTIVES)
+        size, calls = run.value_bytes, model.layers * self.layout.accumulation
+        stream = self.tokens * tensor.chips * model.width * size * model.layers
+        cache = self.tokens * context.chips * self.cached * size
+        weight = size / tensor.chips
+        waited = [
+            (tensor, 4 * trips * tensor.gather(stream, calls)),
+            (expert, 2 * trips * expert.all_to_all(sorted_bytes * tensor.chips, calls)),
+        ]
+        ahead = [
+            (context, 3 * context.gather(cache, calls)),
+            (dense, moves * dense.gather(self.dense * weight, model.layers)),
+            (routed, moves * routed.gather(self.routed * weight / expert.chips, 0)),
+        ]
+        return waited, ahead
+
+
+def serving_plan(layout: Layout, *, decoding: bool) -> Plan:
     """One copy of the model making a token for each of its sequences, or reading one prompt."""
+    run, tpu, chips = layout.run, layout.tpu, layout.tpu.chips
     model, rates, length = run.model, RATES[tpu.generation], run.sequence_length
-    chips = tpu.chips
     sequences = math.ceil(layout.sequences / layout.replicas) if decoding else 1
     tokens = sequences if decoding else length
     read = float(_dense_parameters(model))
     if moe := model.experts:  # an expert that no token chose is not read
         read += model.expert_parameters * (1 - (1 - moe.active / moe.count) ** tokens)
     cache = sequences * model.cache_bytes(length, PRECISIONS[run.kv_precision])
-    blocks = lay(tpu, ())
-    by_tensor = group(tpu, *blocks)
+    blocks = lay(tpu, (layout.devices,))
+    (by_tensor,) = groups(tpu, blocks, ((0, 1),))
     ici = 4 * by_tensor.gather(tokens * model.width * 2 * model.layers, model.layers)
     peak = GENERATIONS[tpu.generation].bf16_flops * chips
     work = Work(
@@ -197,7 +236,7 @@ def serving_plan(run: ModelRun, tpu: Slice, layout: Layout, *, decoding: bool) -
         activations=cache / min(chips, model.cached_heads) / rates.hbm,
         ici=ici,
     )
-    return Plan({"tensor": chips}, blocks, work, [(by_tensor, ici)])
+    return Plan({"tensor": layout.devices}, blocks, work, [(by_tensor, ici)])
 
 
 def _attention_flops(model: Architecture, length: int, unit: int) -> float:
@@ -216,19 +255,3 @@ def _padding(width: float, unit: int) -> float:
 
 def _dense_parameters(model: Architecture) -> int:
     return model.parameters - model.expert_parameters - model.tower_parameters
-
-
-def _on_host(layout: Layout, key: str) -> float:
-    return sum(part.host_bytes for part in layout.parts if part.key == key)
-
-
-def _room(layout: Layout) -> float:
-    """HBM that can keep activations. Logits can be made in chunks, and offloading adds none."""
-    logits = sum(part.size for part in layout.parts if part.key == "logits")
-    return layout.spare_bytes + logits - layout.host_bytes
-
-
-def _copy_bytes(run: ModelRun, tpu: Slice) -> float:
-    """What plain data parallelism keeps on every chip."""
-    each = _STATE_BYTES if run.task == "train" else run.weight_bytes
-    return devices_per_chip(tpu) * run.parameters * each

@@ -21,12 +21,13 @@ class Group:
     """Bytes a second along each axis: twice a link's on a ring, and shared by groups that
     interleave. Zero where the group does not reach."""
     latency: float
+    chips: int
 
     def gather(self, size_bytes: float, count: float) -> float:
         """Seconds for `count` all-gathers or reduce-scatters, of so many bytes together."""
-        if not any(self.rates):
+        if self.chips == 1:
             return 0
-        return size_bytes * (1 - 1 / math.prod(self.sizes)) / sum(self.rates) + count * self.latency
+        return size_bytes * (1 - 1 / self.chips) / sum(self.rates) + count * self.latency
 
     def all_to_all(self, bytes_per_chip: float, count: float) -> float:
         """Seconds for `count` exchanges, which the narrowest cut through the group limits."""
@@ -35,14 +36,17 @@ class Group:
 
 
 @lru_cache(maxsize=4096)
-def lay(tpu: Slice, inner: tuple[int, ...]) -> tuple[Shape, ...]:
-    """Nested blocks of chips, from one chip to the slice, each so many times the one before.
+def lay(tpu: Slice, mesh: tuple[int, ...]) -> tuple[Shape, ...]:
+    """Nested blocks of chips, from one chip to the slice: one for each mesh axis, innermost first.
 
-    A mesh axis takes one whole axis of the torus if one has its size, since only that keeps a ring.
-    Otherwise it fills the shortest axes first.
+    The first axis that can takes both devices of a chip that has two. A mesh axis then takes one
+    whole axis of the torus if one has its size, since only that keeps a ring. Otherwise it fills
+    the shortest axes first.
     """
-    blocks = [(1,) * len(tpu.shape)]
-    for size in inner:
+    blocks, on_chip = [(1,) * len(tpu.shape)], math.prod(mesh) // tpu.chips
+    for devices in mesh:
+        size = devices // math.gcd(devices, on_chip)
+        on_chip //= devices // size
         block = list(blocks[-1])
         room = [length // taken for length, taken in zip(tpu.shape, block, strict=True)]
         for _, _, axis in sorted((left != size, left, axis) for axis, left in enumerate(room)):
@@ -50,16 +54,23 @@ def lay(tpu: Slice, inner: tuple[int, ...]) -> tuple[Shape, ...]:
             block[axis] *= share
             size //= share
         blocks.append(tuple(block))
-    return (*blocks, tpu.shape)
+    return tuple(blocks)
 
 
 @lru_cache(maxsize=4096)
-def group(tpu: Slice, inner: Shape, outer: Shape) -> Group:
-    """One chip of each `inner` block in an `outer` block."""
+def groups(
+    tpu: Slice, blocks: tuple[Shape, ...], between: tuple[tuple[int, int], ...]
+) -> tuple[Group, ...]:
+    """For each pair of blocks, the group with one chip of every inner block in an outer one."""
+    return tuple(_group(tpu, blocks[inner], blocks[outer]) for inner, outer in between)
+
+
+@lru_cache(maxsize=4096)
+def _group(tpu: Slice, inner: Shape, outer: Shape) -> Group:
     link, rates, hops = LINK_SHARE * RATES[tpu.generation].ici, [], 0.0
     for stride, reach, length, wraps in zip(inner, outer, tpu.shape, wraparound(tpu), strict=True):
         ways = 2 if wraps and reach == length else 1
         rates.append(ways * link / stride if reach > stride else 0)
         hops += (reach - stride) / ways
     sizes = tuple(reach // stride for stride, reach in zip(inner, outer, strict=True))
-    return Group(sizes, tuple(rates), hops * HOP_SECONDS)
+    return Group(sizes, tuple(rates), hops * HOP_SECONDS, math.prod(sizes))

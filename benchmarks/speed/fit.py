@@ -34,9 +34,7 @@ class Study:
         self.fit = cache(self._fit)
 
     def predict(self, efficiencies):
-        return np.minimum.reduceat(
-            self._work.seconds(efficiencies), self._firsts
-        )
+        return np.minimum.reduceat(self._work.seconds(efficiencies), self._firsts)
 
     def held_out(self, without=frozenset()):
         """Each run's time, from a fit that has seen neither its family nor those `without`."""

@@ -149,7 +149,7 @@ class Estimate:
         if layout.accumulation > 1:
             memory.append(f"accumulate gradients over {layout.accumulation:,} steps")
         rows = {
-            "Warning": None if self.fits else f"This does not fit. {layout.obstacle}",
+            "Warning": None if self.fits else f"This cannot run. {layout.obstacle}",
             "Prefill": prefill and f"{_time(prefill)} for one prompt",
             "Decode" if prefill else "Step": (
                 f"{_time(self.step_seconds)} ({_time(self.low_seconds)} to "

@@ -1,0 +1,1 @@
+"""How well `kn.estimate` predicts published runs."""

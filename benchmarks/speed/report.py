@@ -127,7 +127,7 @@ def _plot(study):
         f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width} {height}" width="{width}" '
         'font-family="sans-serif" font-size="12" text-anchor="middle">',
         '<rect width="100%" height="100%" fill="white"/>',
-        f'<text transform="translate(16 {_TOP + _SIDE // 2}) rotate(-90)">Predicted step (s)</text>',
+        f'<text x="-{_TOP + _SIDE // 2}" y="16" transform="rotate(-90)">Predicted step (s)</text>',
     ]
     for number, (title, predicted) in enumerate(panels.items()):
         parts.append(f'<g transform="translate({_LEFT + number * (_SIDE + _GAP)} {_TOP})">')

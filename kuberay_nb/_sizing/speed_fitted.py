@@ -3,10 +3,10 @@
 from kuberay_nb._sizing.speed_plans import Efficiencies
 
 FITTED = Efficiencies(
-    matmul=0.86,
-    fp8=0.9,
-    int8=0.54,
-    hbm=0.36,
-    routing=0.08,
+    matmul=0.862,
+    fp8=0.888,
+    int8=0.524,
+    hbm=0.365,
+    routing=0.0768,
 )
-LOW, HIGH = 0.75, 1.35
+LOW, HIGH = 0.87, 1.57

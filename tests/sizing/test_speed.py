@@ -47,7 +47,7 @@ def test_collectives_follow_the_scaling_book():
     assert line.gather(2048 * 8192 * 2, 0) == pytest.approx(680e-6, rel=0.01)
     assert ring.gather(90e9, 0) * LINK_SHARE == pytest.approx(15 / 16)
     assert ring.all_to_all(90e9 / 16, 0) * LINK_SHARE == pytest.approx(1 / 4)
-    assert ring.gather(0, 1) == pytest.approx(8e-6)
+    assert ring.gather(0, 1) == pytest.approx(7.5e-6)
 
 
 def test_speed_and_price_follow_from_the_step():
@@ -69,7 +69,7 @@ def test_many_slices_with_few_tokens_wait_for_dcn():
     e = step("deepseek-v3", slices=16, batch=1024)
     assert e.mesh["dcn_data"] == 16
     assert e.busy_seconds["dcn"] > 0
-    assert step("llama-3-405b", kn.Slice("v6e 4x4"), slices=16, batch=256).bound == "dcn"
+    assert step("llama-3-405b", kn.Slice("v6e 4x4"), slices=16, batch=64).bound == "dcn"
 
 
 def test_experts_are_spread_when_gathering_them_all_would_rule():

@@ -7,13 +7,9 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
-from kuberay_nb._core import arguments
 from kuberay_nb._core.arguments import local_path
-from kuberay_nb._core.errors import Conflict, Forbidden, InvalidSpec, NotFound, shown
-from kuberay_nb._doctor.resource import CLUSTER_PATHS
+from kuberay_nb._core.errors import Conflict, InvalidSpec, shown
 from kuberay_nb._doctor.snapshot import Snapshot
-from kuberay_nb._kube.client import Client
-from kuberay_nb._monitor.snapshots import take_snapshot
 from kuberay_nb._spec.files.documents import parse_documents
 from kuberay_nb._spec.files.text import decode
 from kuberay_nb._spec.files.write import refuse_read_only, update_file
@@ -46,28 +42,6 @@ def _save_report(path: str | os.PathLike[str], change: Callable[[bytes], bytes])
 
 def _not_ours(file: Path, kind: str) -> Conflict:
     return Conflict(f"{file} exists and is not a {kind}, so it was kept. Choose another name.")
-
-
-def find_and_snapshot(client: Client, namespace: str, name: str) -> Snapshot:
-    """Snapshot a resource by `name` or `kind/name`. Without a kind, each is tried."""
-    prefix, _, name = name.rpartition("/")
-    kind = prefix.partition(".")[0].removesuffix("s")
-    kinds = [arguments.choice(kind, CLUSTER_PATHS, "kind")] if prefix else list(CLUSTER_PATHS)
-    name = arguments.object_name(name, "name")
-    refusal = ""
-    for candidate in kinds:
-        try:
-            return take_snapshot(client, namespace, name, kind=candidate)
-        except NotFound:
-            continue
-        except Forbidden as error:
-            if candidate == kinds[0]:
-                raise
-            refusal = f" {error}"
-    raise NotFound(
-        f"There is no {' or '.join(kinds)} {name!r} in namespace {namespace!r} of context "
-        f"{client.context!r}. Check the name, --namespace and --context.{refusal}"
-    )
 
 
 def save_snapshot(snapshot: Snapshot, path: str | os.PathLike[str]) -> Path:

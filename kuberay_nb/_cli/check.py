@@ -87,15 +87,13 @@ def _check(args: argparse.Namespace) -> int:
 
 def _doctor(args: argparse.Namespace) -> int:
     from kuberay_nb._actions.check import known_codes
-    from kuberay_nb._actions.save import find_and_snapshot, save_snapshot
-    from kuberay_nb._doctor.diagnose import diagnose
 
     ignore = known_codes(args.ignore)
     with connecting.connect(args) as k8s:
-        snapshot = find_and_snapshot(k8s._client, k8s.namespace, args.name)
-    status = _report(diagnose(snapshot, ignore=ignore), args.format)
-    if args.save:
-        print(f"Saved {save_snapshot(snapshot, args.save)}", file=sys.stderr)
+        found = connecting.attach(k8s, args.name, ["RayCluster", "RayJob", "RayService"])
+        status = _report(found.diagnose(ignore=ignore), args.format)
+        if args.save:
+            print(f"Saved {found.snapshot(args.save)}", file=sys.stderr)
     return status
 
 

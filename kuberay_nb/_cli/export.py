@@ -44,28 +44,18 @@ def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> N
 
 def _record(args: argparse.Namespace) -> int:
     with connecting.connect(args) as k8s:
-        found = _cluster_or_job(k8s, args.name)
+        found = connecting.attach(k8s, args.name, ["RayCluster", "RayJob"])
         before = signal.signal(signal.SIGTERM, signal.default_int_handler)
         try:
             with contextlib.suppress(KeyboardInterrupt):
                 if isinstance(found, kn.Job):
                     _record_job(found, args.file)
-                else:
+                elif isinstance(found, kn.Cluster):
                     _record_cluster(found, args.file)
         finally:
             signal.signal(signal.SIGTERM, before)
     print(f"Open the recording with kn.replay({args.file!r}).")
     return 0
-
-
-def _cluster_or_job(k8s: kn.Connection, name: str) -> kn.Cluster | kn.Job:
-    try:
-        return k8s.cluster(name)
-    except kn.NotFound as no_cluster:
-        try:
-            return k8s.job(name)
-        except (kn.NotFound, kn.Forbidden) as no_job:
-            raise kn.NotFound(f"{no_cluster} {no_job}") from None
 
 
 def _record_cluster(cluster: kn.Cluster, file: str) -> None:

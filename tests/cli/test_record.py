@@ -31,7 +31,7 @@ def test_record_ends_with_its_cluster_and_refuses_the_next_of_that_name(k8s, tmp
 def test_a_name_that_is_neither_kind_says_so(k8s, tmp_path, capsys):
     assert main(["record", "none", str(tmp_path / "f"), "--sandbox", "-n", k8s.namespace]) == 2
     error = capsys.readouterr().err
-    assert "no RayCluster 'none'" in error and "no RayJob 'none'" in error
+    assert "no RayCluster or RayJob 'none'" in error
 
 
 def test_a_rayjob_without_a_cluster_has_its_file_checked_at_once(k8s, tmp_path, capsys):

@@ -27,7 +27,9 @@ _WRAP_REACH = 12
 _HOST_CELL = 14
 
 _Point = Sequence[float]
-_Kind = Literal["core", "trace", "board", "chip", "die", "link", "wrap", "length", "height"]
+_Kind = Literal["core", "trace", "board", "chip", "die", "link", "busy", "wrap", "length", "height"]
+_HUES = (215, 172)
+"""Of chips. Neighbouring groups of a mesh take turns."""
 
 _MAX_OPEN_CHIPS = 64
 """Past this, boards hide one another, so the slice is drawn as a block with only its surface."""
@@ -37,6 +39,7 @@ _ARC_STEPS = 24
 
 # The frame of a solid, which the widget's canvas shares.
 HEIGHT = 340
+SMALL_HEIGHT = 210
 PITCH_RANGE = (8, 80)
 MAX_UNIT = 84
 MARGIN = (36, 8)
@@ -73,6 +76,22 @@ class View(NamedTuple):
         return View((self.yaw + yaw) % 360, min(max(self.pitch + pitch, lowest), highest))
 
 
+class MeshOnSlice(NamedTuple):
+    """What a picture shows of a mesh: the groups of its innermost axis, and the busiest links."""
+
+    inner: str = ""
+    block: Shape = ()
+    """The chips of one such group."""
+    busiest: tuple[int, ...] = ()
+    """Axes of the torus."""
+
+    def hue(self, chip: _Coordinate) -> int:
+        return _HUES[sum(at // edge for at, edge in zip(chip, self.block, strict=False)) % 2]
+
+
+NO_MESH = MeshOnSlice()
+
+
 class Piece(NamedTuple):
     """A polygon, a line, or a label with the places where it may stand."""
 
@@ -82,6 +101,7 @@ class Piece(NamedTuple):
     """Turned away from the eye, a polygon is hidden and a line goes behind everything."""
     text: str = ""
     host: int | None = None
+    hue: int = _HUES[0]
 
 
 @dataclass(frozen=True)
@@ -131,9 +151,11 @@ def nodes_verdict(tpu: Slice, slices: int, available: int) -> Markup:
     return tag("span", shortfall, hint, muted(" until nodes are added."))
 
 
-def slice_picture(tpu: Slice, slices: int, view: View) -> Markup:
+def slice_picture(
+    tpu: Slice, slices: int, view: View, mesh: MeshOnSlice = NO_MESH, height: int = HEIGHT
+) -> Markup:
     """The designer's picture of `slices` slices, flat or solid."""
-    picture = _slice_solid(tpu, view) if is_solid(tpu) else _plane(tpu)
+    picture = _slice_solid(tpu, view, mesh, height) if is_solid(tpu) else _plane(tpu, mesh)
     copies = (
         tag("div.krn-copy", picture, tag("div.krn-label", name)) for name in copy_names(tpu, slices)
     )
@@ -144,6 +166,18 @@ def slice_legend(tpu: Slice, slices: int) -> Markup:
     return tag("div.krn-legend.krn-slice-legend", _keys(tpu, slices))
 
 
+def mesh_legend(tpu: Slice, mesh: MeshOnSlice) -> Markup:
+    keys = []
+    if mesh.inner:
+        tints = (tag("rect", x=7 * i, width=7, height=14, fill=_tint(h)) for i, h in enumerate(_HUES))
+        keys.append(_key(tints, f"{mesh.inner} groups"))
+    if mesh.busiest:
+        keys.append(_key(tag("path.krn-busy-link", d="M0 7h14"), "busiest links"))
+    if any(wraps(tpu)):
+        keys.append(_key(tag("path.krn-wrap", d="M0 7h14"), "wraparound"))
+    return tag("div.krn-legend.krn-slice-legend", keys)
+
+
 def copy_names(tpu: Slice, slices: int) -> list[str]:
     """A caption for each slice that is drawn. A lone slice needs none."""
     drawn = min(slices, _MAX_COPIES, max(2, _MAX_CHIPS_IN_COPIES // tpu.chips))
@@ -151,6 +185,12 @@ def copy_names(tpu: Slice, slices: int) -> list[str]:
     if slices > drawn:
         names[-1] += f", and {slices - drawn:,} more"
     return names
+
+
+def slices_name(tpu: Slice, slices: int = 1) -> str:
+    """Such as `v6e 4x4` or `2 × v6e 16x16`."""
+    unusual = "" if tpu == Slice(tpu.generation, tpu.shape) else f" on {tpu.hosts} hosts"
+    return f"{slices:,} × " * (slices > 1) + f"{tpu}{unusual}"
 
 
 def is_solid(tpu: Slice) -> bool:
@@ -164,9 +204,9 @@ def describe(tpu: Slice) -> str:
 
 
 @lru_cache(maxsize=4)
-def slice_scene(tpu: Slice) -> Scene:
+def slice_scene(tpu: Slice, mesh: MeshOnSlice = NO_MESH) -> Scene:
     """A 3-D slice as pieces, which both the SVG and the widget's canvas draw."""
-    space = _Space(tpu)
+    space = _Space(tpu, mesh)
     body = space.boards() if _shows_boards(tpu) else space.block()
     pieces = (*body, *space.wraparound(), *space.labels())
     radii: dict[float, float] = {}
@@ -302,12 +342,6 @@ class _Axis:
         return self.start(self.chips - 1) + self.size + self.pad + self.margin
 
 
-def _chip_plane(tpu: Slice, draw: _DrawChip, *, size: int) -> Markup:
-    """A 2-D slice with y always across, so that growing an axis never swaps the two."""
-    across, down = _axes(tpu, (1, 0), size)
-    return _chip_layer(tpu, range(tpu.hosts), across, down, draw)
-
-
 def _axes(tpu: Slice, order: tuple[int, int], size: int) -> Iterator[_Axis]:
     for axis, label_room in zip(order, (0, 12 if size >= 30 else 0), strict=True):
         yield _Axis(
@@ -335,7 +369,9 @@ def _describe(tpu: Slice, hosts: range) -> str:
     return f"TPU slice {tpu}, hosts {hosts[0]} to {hosts[-1]}"
 
 
-def _chip_layer(tpu: Slice, hosts: range, across: _Axis, down: _Axis, draw: _DrawChip) -> Markup:
+def _chip_layer(
+    tpu: Slice, hosts: range, across: _Axis, down: _Axis, draw: _DrawChip, busiest: Shape = ()
+) -> Markup:
     boards: list[Content] = []
     names: list[Content] = []
     chips: list[Content] = []
@@ -349,15 +385,18 @@ def _chip_layer(tpu: Slice, hosts: range, across: _Axis, down: _Axis, draw: _Dra
             draw(Square(across.start(column), down.start(row), across.size), host, index)
             for index, (column, row) in enumerate(places)
         ]
-    links = _links(across, down)
+    links = _links(across, down, busiest)
     return svg(across.length, down.length, _describe(tpu, hosts), boards, links, names, chips)
 
 
-def _links(across: _Axis, down: _Axis) -> Iterator[Markup]:
+def _links(across: _Axis, down: _Axis, busiest: Shape) -> Iterator[Markup]:
     xs, ys = ([axis.middle(chip) for chip in range(axis.chips)] for axis in (across, down))
     rows = [f"M{xs[0]} {y}H{xs[-1]}" for y in ys]
     columns = [f"M{x} {ys[0]}V{ys[-1]}" for x in xs]
     yield tag("path.krn-link", d="".join(rows + columns))
+    for axis, lines in ((across, rows), (down, columns)):
+        if axis.index in busiest:
+            yield tag("path.krn-busy-link", d="".join(lines))
     if across.wraps:
         stubs = (f"M{xs[0]} {y}H{across.pad}M{xs[-1]} {y}H{across.length}" for y in ys)
         yield tag("path.krn-wrap", d="".join(stubs))
@@ -377,8 +416,8 @@ def _shows_boards(tpu: Slice) -> bool:
 class _Space:
     """Lays out a 3-D slice. Lengths are in chips, with a small gap between hosts."""
 
-    def __init__(self, tpu: Slice) -> None:
-        self.tpu = tpu
+    def __init__(self, tpu: Slice, mesh: MeshOnSlice) -> None:
+        self.tpu, self.mesh = tpu, mesh
         self.block_shape = _host_block(tpu)
         self.pitch = (1, 1, 1.35 if _shows_boards(tpu) else 1)
         self.half = [edge * pitch / 2 for edge, pitch in zip(tpu.shape, self.pitch, strict=True)]
@@ -407,11 +446,11 @@ class _Space:
                 yield Piece("board", _face(middle, (0.9, 0.9, 0), _UP), host=host)
             yield from (self._link((x, 0, z), (x, rows - 1, z)) for x in range(columns))
             yield from (self._link((0, y, z), (columns - 1, y, z)) for y in range(rows))
-            layer = [(chip, host) for host, chips in hosts.items() for chip in chips]
-            for normal, (chip, host) in itertools.product(_NORMALS, layer):
+            layer = [chip for chips in hosts.values() for chip in chips]
+            for normal, chip in itertools.product(_NORMALS, layer):
                 face = _face(self.centre(chip), (0.26, 0.26, 0.07), normal)
-                yield Piece("chip", face, normal, _chip_name(chip, host), host)
-            for (x, y, _), _host in layer:
+                yield self._chip(chip, face, normal)
+            for x, y, _ in layer:
                 yield Piece("die", _face(self.centre((x, y, z)), (0.13, 0.13, 0.07), _UP))
                 if z + 1 < layers:
                     yield self._link((x, y, z), (x, y, z + 1), lift=0.07)
@@ -425,14 +464,17 @@ class _Space:
                 for edge, side in zip(self.tpu.shape, normal, strict=True)
             )
             surface = {chip: self._on_surface(chip, normal) for chip in itertools.product(*spans)}
+            busy = []
             for axis in (axis for axis, side in enumerate(normal) if not side):
                 for first in (chip for chip in surface if chip[axis] == 0):
                     last = (*first[:axis], self.tpu.shape[axis] - 1, *first[axis + 1 :])
-                    yield Piece("trace", [surface[first], surface[last]], normal)
+                    trace = Piece("trace", [surface[first], surface[last]], normal)
+                    busy += [trace._replace(kind="busy")] * (axis in self.mesh.busiest)
+                    yield trace
             reach = [0 if side else 0.42 for side in normal]
             for chip, at in surface.items():
-                host = host_of(self.tpu, chip)
-                yield Piece("chip", _face(at, reach, normal), normal, _chip_name(chip, host), host)
+                yield self._chip(chip, _face(at, reach, normal), normal)
+            yield from busy
 
     def wraparound(self) -> Iterator[Piece]:
         """A few of the wraparound links. Drawing every row's would hide the slice."""
@@ -457,6 +499,10 @@ class _Space:
             x, y = (edge + _bulge(2 * z) / math.sqrt(2) for edge in self._corner())
         yield Piece("height", _face((0, 0, 0), (x, y, 0), _UP), text=f"z: {layers}")
 
+    def _chip(self, chip: _Coordinate, face: Sequence[_Point], normal: _Point) -> Piece:
+        host = host_of(self.tpu, chip)
+        return Piece("chip", face, normal, _chip_name(chip, host), host, self.mesh.hue(chip))
+
     def _corner(self) -> _Point:
         """Where an upright edge's links begin."""
         last = self.centre([edge - 1 for edge in self.tpu.shape])
@@ -468,7 +514,8 @@ class _Space:
 
     def _link(self, first: _Coordinate, last: _Coordinate, *, lift: float = 0) -> Piece:
         x, y, z = self.centre(first)
-        return Piece("link", [_rounded((x, y, z + lift)), _rounded(self.centre(last))])
+        kind: _Kind = "busy" if any(first[i] != last[i] for i in self.mesh.busiest) else "link"
+        return Piece(kind, [_rounded((x, y, z + lift)), _rounded(self.centre(last))])
 
 
 def _face(centre: _Point, half: _Point, normal: _Point) -> list[_Point]:
@@ -501,7 +548,7 @@ def _rounded(point: _Point) -> _Point:
 
 
 class _Camera:
-    def __init__(self, scene: Scene, view: View) -> None:
+    def __init__(self, scene: Scene, view: View, height: int) -> None:
         (cos, sin), (flat, steep) = (
             (math.cos(angle), math.sin(angle)) for angle in map(math.radians, view)
         )
@@ -510,9 +557,9 @@ class _Camera:
         self.eye = (sin * flat, -cos * flat, steep)
         above = max(radius * steep + z * flat for radius, z in scene.rims)
         below = max(radius * steep - z * flat for radius, z in scene.rims)
-        self.unit = min(MAX_UNIT, (HEIGHT - 2 * MARGIN[1]) / (above + below))
+        self.unit = min(MAX_UNIT, (height - 2 * MARGIN[1]) / (above + below))
         self.width = round(2 * (max(scene.rims)[0] * self.unit + MARGIN[0]))
-        self.horizon = (HEIGHT + (above - below) * self.unit) / 2
+        self.horizon = (height + (above - below) * self.unit) / 2
 
     def project(self, point: _Point) -> tuple[float, float]:
         return (
@@ -524,12 +571,12 @@ class _Camera:
         return _dot(piece.normal, self.eye) > 0
 
 
-def _slice_solid(tpu: Slice, view: View) -> Markup:
-    scene = slice_scene(tpu)
-    camera = _Camera(scene, view)
+def _slice_solid(tpu: Slice, view: View, mesh: MeshOnSlice, height: int) -> Markup:
+    scene = slice_scene(tpu, mesh)
+    camera = _Camera(scene, view, height)
     behind = [piece for piece in scene.pieces if piece.kind == "wrap" and not camera.faces(piece)]
     pieces = (_draw(piece, camera) for piece in (*behind, *filter(camera.faces, scene.pieces)))
-    return svg(camera.width, HEIGHT, describe(tpu), tag("g.krn-solid", pieces))
+    return svg(camera.width, height, describe(tpu), tag("g.krn-solid", pieces))
 
 
 def _draw(piece: Piece, camera: _Camera) -> Markup:
@@ -541,52 +588,63 @@ def _draw(piece: Piece, camera: _Camera) -> Markup:
         x, y = min(points)
         return tag("text.krn-axis", piece.text, x=x - 6, y=y, text_anchor="end")
     outline = "M" + " ".join(f"{x:.1f},{y:.1f}" for x, y in points)
+    if piece.kind == "busy":
+        return tag("path.krn-busy-link", d=outline)
     if piece.kind in ("link", "trace", "wrap"):
         return tag(f"path.krn-{piece.kind}", d=outline)
     if piece.kind != "chip":
         return tag(f"path.krn-{piece.kind}", d=outline + "z")
     lightness = 46 + 16 * piece.normal[2] - 10 * _dot(piece.normal, camera.right)
-    fill = f"hsl(215 78% {lightness:.0f}%)"
+    fill = _tint(piece.hue, lightness)
     return tag("path", tag("title", piece.text), d=outline + "z", fill=fill)
+
+
+def _tint(hue: int, lightness: float = 50) -> str:
+    return f"hsl({hue} 78% {lightness:.0f}%)"
 
 
 def _dot(one: _Point, other: _Point) -> float:
     return one[0] * other[0] + one[1] * other[1] + one[2] * other[2]
 
 
-def _plane(tpu: Slice) -> Markup:
+def _plane(tpu: Slice, mesh: MeshOnSlice) -> Markup:
     def chip(square: Square, host: int, index: int) -> Content:
+        place = chips_of_host(tpu, host)[index]
+        tint = f"--krn-blue:{_tint(mesh.hue(place))}" if mesh.inner else None
         return tag(
             "g",
-            tag("title", _chip_name(chips_of_host(tpu, host)[index], host)),
-            square.rect("krn-chip"),
+            tag("title", _chip_name(place, host)),
+            square.rect("krn-chip", style=tint),
             square.rect("krn-die", inset=square.size // 4) if square.size >= 20 else None,
             data_chip=index,
         )
 
     rows, columns = tpu.shape
+    # y always runs across, so that growing an axis never swaps the two.
+    across, down = _axes(tpu, (1, 0), _CHIP_SIZES[rows])
     return tag(
         "div.krn-plane",
         tag("span.krn-rule.krn-down", tag("span", f"x: {rows}")),
-        _chip_plane(tpu, chip, size=_CHIP_SIZES[rows]),
+        _chip_layer(tpu, range(tpu.hosts), across, down, chip, mesh.busiest),
         tag("span.krn-rule.krn-across", tag("span", f"y: {columns}")),
     )
 
 
-def _keys(tpu: Slice, slices: int) -> Iterator[Markup]:
-    def key(sample: Markup, text: str) -> Markup:
-        return tag("span", tag("svg", sample, width=14, height=14, aria_hidden=True), text)
+def _key(sample: Content, text: str) -> Markup:
+    return tag("span", tag("svg", sample, width=14, height=14, aria_hidden=True), text)
 
-    yield key(Square(1, 1, 12).rect("krn-chip"), "chip")
+
+def _keys(tpu: Slice, slices: int) -> Iterator[Markup]:
+    yield _key(Square(1, 1, 12).rect("krn-chip"), "chip")
     if is_solid(tpu) and not _shows_boards(tpu):
         yield tag("span", "wide seams part the hosts")
     else:
-        yield key(Square(1, 1, 12).rect("krn-host"), "host")
+        yield _key(Square(1, 1, 12).rect("krn-host"), "host")
     if tpu.chips > 1:
-        yield key(tag("path.krn-link", d="M0 7h14"), "link")
+        yield _key(tag("path.krn-link", d="M0 7h14"), "link")
     wrapped = ", ".join(name for name, wrap in zip("xyz", wraps(tpu), strict=False) if wrap)
     if wrapped:
-        yield key(tag("path.krn-wrap", d="M0 7h14"), f"every row wraps around on {wrapped}")
+        yield _key(tag("path.krn-wrap", d="M0 7h14"), f"every row wraps around on {wrapped}")
     else:
         yield tag("span", "no wraparound")
     if slices > 1:

@@ -32,20 +32,12 @@ from kuberay_nb._views.slices import (
     slice_facts,
     slice_legend,
     slice_picture,
-    slice_scene,
+    slices_name,
 )
 from kuberay_widgets._base import Banner, Component, Pane, form, refill, reveal, styled, title
-from kuberay_widgets._browser import AnywidgetProbe
+from kuberay_widgets._slice_figure import SliceFigure
 
 _MAX_SLICES = 2**31 - 1
-_STEPS: dict[Direction, str] = {-1: "Shrink", 1: "Grow"}
-_TURNS = {"Turn left": (30, 0), "Turn right": (-30, 0), "Tilt up": (0, -14), "Tilt down": (0, 14)}
-_FRAME = {
-    "pixels": HEIGHT,
-    "margin": MARGIN,
-    "maxUnit": MAX_UNIT,
-    "pitches": PITCH_RANGE,
-}
 
 
 class SliceDesigner(Component):
@@ -106,7 +98,7 @@ class SliceDesigner(Component):
         fields = (self._generation, self._shape, self._count)
         for field in fields:
             self._on_input([field], "change the slice", partial(self._read, field))
-        self._picture = _SliceFigure(self._banner, self.value, self._choose)
+        self._picture = SliceFigure(self._banner, self.value, self._choose)
         self._facts, self._nodes = Pane(), Pane()
         self._picks = styled(ipywidgets.HBox(), "krn-tools", "krn-picks")
         if self._source is not None:
@@ -179,9 +171,8 @@ class SliceDesigner(Component):
             self._show_form()
 
     def _pick(self, tpu: Slice) -> ipywidgets.Button:
-        unusual = "" if tpu == Slice(tpu.generation, tpu.shape) else f" on {tpu.hosts} hosts"
         button = ipywidgets.Button(
-            description=f"✓ {tpu}{unusual}",
+            description=f"✓ {slices_name(tpu)}",
             tooltip=f"The cluster has nodes for {counted(self._with_nodes[tpu], 'slice')}",
         )
         self._on_click(button, "change the slice", partial(self._choose, tpu))
@@ -200,118 +191,3 @@ def _as_slice(value: object) -> Slice:
     return value
 
 
-class _SliceFigure(Component):
-    """The slice, with the buttons that resize and turn it. Errors go to the designer's `banner`.
-
-    It is SVG at first. A 3-D slice moves to a canvas once the browser shows that it can run one.
-    """
-
-    _probe: AnywidgetProbe | None = None
-
-    def __init__(self, banner: Banner, tpu: Slice, choose: Callable[[Slice], None]) -> None:
-        super().__init__("krn-slice-stage")
-        self._banner, self._choose = banner, choose
-        self._tpu, self._slices, self._view = tpu, 1, View()
-        self._canvas: _SliceCanvas | None = None
-        self._svg, self._legend = Pane(), Pane()
-        self._steppers = [self._stepper(axis) for axis in range(3)]
-        self._turns = _group(
-            *(self._tool(name, name, partial(self._turn, *by)) for name, by in _TURNS.items())
-        )
-        self._turns.add_class("krn-turns")
-        self._tools = styled(ipywidgets.HBox([*self._steppers, self._turns]), "krn-tools")
-        self.children: tuple[ipywidgets.Widget, ...] = (self._tools, self._svg, self._legend)
-        # The browser counts views only once this is a number.
-        self._view_count = 0
-        self._watch(self, "_view_count", "ask for the canvas", self._ask_browser)
-
-    def show(self, tpu: Slice, slices: int) -> None:
-        self._tpu, self._slices = tpu, slices
-        for axis, stepper in enumerate(self._steppers):
-            reveal(stepper, axis < len(tpu.shape))
-        for axis, length in enumerate(tpu.shape):
-            shrink, reading, grow = self._steppers[axis].children
-            reading.show([muted(f"{'xyz'[axis]} "), tag("b", length)])
-            for button, direction in zip((shrink, grow), _STEPS, strict=True):
-                target = step(tpu, axis, direction)
-                button.disabled = target is None
-                outcome = f"to {target.topology}" if target else "no further"
-                button.tooltip = f"{_STEPS[direction]} {outcome}"
-        reveal(self._turns, is_solid(tpu))
-        self._legend.show(slice_legend(tpu, slices))
-        self._draw()
-        self._ask_browser()
-
-    def static(self) -> Markup:
-        picture = slice_picture(self._tpu, self._slices, self._view)
-        return tag("div.krn-slice-stage", picture, slice_legend(self._tpu, self._slices))
-
-    def _stepper(self, axis: int) -> ipywidgets.Box:
-        shrink, grow = (
-            self._tool(f"{verb} {'xyz'[axis]}", verb, partial(self._step, axis, direction))
-            for direction, verb in _STEPS.items()
-        )
-        return _group(shrink, Pane(), grow)
-
-    def _tool(self, name: str, sign: str, callback: Callable[[], None]) -> ipywidgets.Button:
-        button = ipywidgets.Button(description=name, tooltip=name)
-        button.add_class(f"krn-{sign.lower().replace(' ', '-')}")
-        self._on_click(button, "change the slice", callback)
-        return button
-
-    def _step(self, axis: int, direction: Direction) -> None:
-        # A click can arrive late, when the slice has lost the axis or reached its end.
-        if axis < len(self._tpu.shape) and (target := step(self._tpu, axis, direction)):
-            self._choose(target)
-
-    def _turn(self, yaw: float, pitch: float) -> None:
-        self._view = self._view.turned(yaw, pitch)
-        self._draw()
-
-    def _draw(self) -> None:
-        on_canvas = self._canvas is not None and is_solid(self._tpu)
-        if self._canvas is not None:
-            if on_canvas:
-                self._canvas.show(self._tpu, self._slices, self._view)
-            reveal(self._canvas, on_canvas)
-        reveal(self._svg, not on_canvas)
-        self._svg.show(None if on_canvas else slice_picture(self._tpu, self._slices, self._view))
-
-    def _ask_browser(self) -> None:
-        if self._probe is None and self._view_count and is_solid(self._tpu):
-            self._probe = self._own(AnywidgetProbe(self._upgrade))
-
-    def _upgrade(self) -> None:
-        # The probe reports again whenever the page is reloaded.
-        if self._canvas is not None or self.comm is None:
-            return
-        with self._banner.catching("load the canvas"):
-            canvas = self._canvas = _SliceCanvas()
-            canvas.show(self._tpu, self._slices, self._view)
-            canvas.observe(lambda change: setattr(self, "_view", View(*change["new"])), "view")
-            self.children = (self._tools, self._svg, canvas, self._legend)
-            self._draw()
-
-
-def _group(*parts: ipywidgets.Widget) -> ipywidgets.Box:
-    return styled(ipywidgets.HBox(parts), "krn-stepper")
-
-
-class _SliceCanvas(anywidget.AnyWidget):
-    """A 3-D slice on a canvas, which the browser turns without asking the kernel."""
-
-    _esm = files("kuberay_widgets").joinpath("slice_canvas.js").read_text(encoding="utf-8")
-
-    scene = traitlets.Dict().tag(sync=True)
-    view = traitlets.List(traitlets.Float()).tag(sync=True)
-
-    def show(self, tpu: Slice, slices: int, view: View) -> None:
-        scene = slice_scene(tpu)
-        self.view = [*view]
-        self.scene = {
-            "pieces": [piece._asdict() for piece in scene.pieces],
-            "rims": scene.rims,
-            "names": copy_names(tpu, slices),
-            "label": describe(tpu),
-            "frame": _FRAME,
-        }

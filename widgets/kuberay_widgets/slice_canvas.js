@@ -53,7 +53,7 @@ function contains(points, x, y) {
 
 /** A canvas cannot use CSS variables, so empty elements resolve them. */
 function themeReader(root) {
-  const swatches = ["board", "ink", "muted", "strong-line", "orange"].map((name) => {
+  const swatches = ["board", "ink", "muted", "strong-line", "orange", "red"].map((name) => {
     const swatch = element("span", "", root);
     swatch.style.color = `var(--krn-${name})`;
     return [name, getComputedStyle(swatch)];
@@ -93,6 +93,7 @@ function paint(pen, shapes, camera, theme, hovered) {
     pen.beginPath();
     for (const [x, y] of points) pen.lineTo(x, y);
     if (piece.kind === "link") stroke(theme["strong-line"], 1.25);
+    else if (piece.kind === "busy") stroke(theme.red, 1.75);
     else if (piece.kind === "wrap") stroke(theme.orange, 1.75, [5, 3]);
     else if (piece.kind === "trace") stroke("#4a82d0", 1);
     else if (piece.kind === "core") fill("#0c2247");
@@ -106,7 +107,7 @@ function paint(pen, shapes, camera, theme, hovered) {
       } else if (hovered?.text === piece.text) {
         fill(theme.orange);
         stroke(theme.ink, 1.5);
-      } else fill(`hsl(215 78% ${camera.lightness(piece) + (onHost ? 24 : 0)}%)`);
+      } else fill(`hsl(${piece.hue} 78% ${camera.lightness(piece) + (onHost ? 24 : 0)}%)`);
     }
   }
 }

@@ -26,6 +26,7 @@ from kuberay_nb._core.wording import counted
 from kuberay_nb._sizing.candidates import Candidates, candidates
 from kuberay_nb._views.markup import Markup, badge, caption, introduction, notice, tag
 from kuberay_nb._views.studio import candidate_line, mount_line, variable_line, volume_phrase
+from kuberay_nb._views.slices import slices_name
 from kuberay_widgets._base import (
     Pane,
     busy,
@@ -84,14 +85,14 @@ class SlicePage(SessionView):
 
 
 class _GroupFitter(ModelFitter):
-    """A `ModelFitter` whose Use buttons also call `on_chosen`."""
+    """A `ModelFitter` that calls `on_chosen` when the user chooses."""
 
     def __init__(self, session: Session, on_chosen: Callable[[], None]) -> None:
         super().__init__(k8s=session.k8s, prices=session.prices)
         self._on_chosen = on_chosen
 
-    def _choose(self, tpu: Slice) -> None:
-        super()._choose(tpu)
+    def _choose(self, name: str) -> None:
+        super()._choose(name)
         self._on_chosen()
 
 
@@ -105,10 +106,12 @@ class ModelPage(SessionView):
         self._status = Pane()
         self._use = self._button("", "use this slice", self._take)
         self.children = (row(self._status, self._use, style="offer"), self._banner, self._fitter)
-        self._on_input([self._fitter], "show the slice", self.draw)
+        self._watch(self._fitter, "value slices", "show the slice", self.draw)
 
     def draw(self) -> None:
-        offered, current = self._fitter.value, _slice_of(self._ref)
+        tpu, held = self._fitter.value, _slice_of(self._ref)
+        offered = tpu and slices_name(tpu, self._fitter.slices)
+        current = held and slices_name(held, getattr(self._ref.group, "replicas", 1))
         self._use.disabled = offered is None
         self._use.description = f"Give the group {offered or 'the slice'}"
         set_class(self._use, "krn-studio-primary", offered != current)
@@ -119,7 +122,7 @@ class ModelPage(SessionView):
 
     def _take(self) -> None:
         if self._fitter.value is not None:
-            self._ref.replace(accelerator=self._fitter.value)
+            self._ref.replace(accelerator=self._fitter.value, replicas=self._fitter.slices)
 
 
 def _slice_of(ref: GroupRef) -> Slice | None:

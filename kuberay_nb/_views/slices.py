@@ -169,7 +169,9 @@ def slice_legend(tpu: Slice, slices: int) -> Markup:
 def mesh_legend(tpu: Slice, mesh: MeshOnSlice) -> Markup:
     keys = []
     if mesh.inner:
-        tints = (tag("rect", x=7 * i, width=7, height=14, fill=_tint(h)) for i, h in enumerate(_HUES))
+        tints = (
+            tag("rect", x=7 * i, width=7, height=14, fill=_tint(h)) for i, h in enumerate(_HUES)
+        )
         keys.append(_key(tints, f"{mesh.inner} groups"))
     if mesh.busiest:
         keys.append(_key(tag("path.krn-busy-link", d="M0 7h14"), "busiest links"))

@@ -68,7 +68,7 @@ class TradeOffs:
         return {choice_name(choice): self._label(choice) for choice in ranked}
 
     def chart(self, chosen: Choice) -> Markup:
-        """Both axes are logarithmic. Places are percentages, so text keeps its size at any width."""
+        """Both axes are logarithmic. Places are percentages, so text keeps its size."""
         priced = [(c, self.seconds(c), cost) for c in self.choices if (cost := self.dollars(c))]
         if not priced:
             return caption("No slice that fits has a price, so there is no chart.")
@@ -250,4 +250,6 @@ def _grid(x: _Scale, y: _Scale) -> Iterator[Markup]:
     for usd in y.ticks(*([m * 10**power for power in range(-4, 13) for m in s] for s in steps)):
         text = f"${usd / 1e3:g}k" if 1e3 <= usd < 1e6 else f"${format_count(int(usd))}"
         yield tag("line.krn-grid", y1=y(usd), y2=y(usd), x2="100%")
-        yield tag("text", f"${usd:g}" if usd < 1e3 else text, x=-6, y=y(usd), dy=4, text_anchor="end")
+        yield tag(
+            "text", f"${usd:g}" if usd < 1e3 else text, x=-6, y=y(usd), dy=4, text_anchor="end"
+        )

@@ -1,49 +1,74 @@
-"""Finding the slice that holds a model."""
+"""Choosing the slices for a model, by speed and cost."""
 
 from __future__ import annotations
 
+import math
+import re
 from collections.abc import Callable, Mapping
+from fractions import Fraction
+from importlib.resources import files
 
+import anywidget
 import ipywidgets
 import traitlets
+from kuberay_nb._sizing.fit import Choice, best_value
 
-from kuberay_nb import Connection, ModelFit, Prices, Slice, fit_model
+from kuberay_nb import Connection, InvalidSpec, ModelFit, Prices, Slice, fit_model
 from kuberay_nb._api.protocols import ModelFitAdapter, NodeSource, node_source
 from kuberay_nb._sizing.memory import OPTIMIZERS, PRECISIONS, TASKS
 from kuberay_nb._sizing.models import PRESETS, Architecture, Model, find_model, parse_config
 from kuberay_nb._spec.files.text import decode
 from kuberay_nb._views import model_fit as figures
 from kuberay_nb._views.markup import Markup, tag
+from kuberay_nb._views.slices import mesh_legend
+from kuberay_nb._views.trade_offs import (
+    TradeOffs,
+    choice_name,
+    mesh_on_slice,
+    mesh_table,
+    prediction_note,
+)
 from kuberay_widgets._base import (
+    Banner,
     Component,
     Pane,
     form,
     reveal,
-    set_class,
     styled,
     text_input,
     title,
     uploaded_files,
 )
+from kuberay_widgets._browser import AnywidgetProbe
+from kuberay_widgets._slice_figure import SliceFigure
 
 _TITLE = "Model fit"
-_READ, _ESTIMATE = "read the model", "estimate the memory"
+_READ, _ESTIMATE = "read the model", "estimate the run"
+_CHOOSE = "choose the slice"
+_BATCH_DOUBLINGS = 14
+_SUFFIXES = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9, "t": 10**12}
 
 
 class ModelFitter(Component):
-    """See which TPU slices hold a model, and choose one. The arguments are `fit_model`'s.
+    """Choose the TPU slices for a model on a chart of time against cost.
 
-    `value` is the chosen `Slice`: the cheapest until another is chosen, and None if none fits. It
-    can be observed but not set. With `k8s`, the slices that the cluster has nodes for are offered
-    and marked. While an input is wrong, the widget says why and keeps the last good value.
+    The chart shows what `tokens`, such as `"1.5T"`, take on everything that fits. With `k8s`, it
+    marks what the cluster has nodes for. The other arguments are `fit_model`'s.
+
+    `value` is the chosen `Slice`, or None if none fits, and `slices` is how many. They start as the
+    single slice of the best value, and can be observed but not set. While an input is wrong, the
+    widget says why and keeps the last good value.
 
     Example:
-        fitter = kw.ModelFitter("llama-3-70b", task="serve", precision="int8")
-        fitter  # choose a slice; then, in the next cell:
-        kn.WorkerGroup("tpu", accelerator=fitter.value)
+        fitter = kw.ModelFitter("llama-3-70b", batch=512, tokens="100B")
+        fitter  # click a point; then, in the next cell:
+        kn.WorkerGroup(
+            "tpu", accelerator=fitter.value, replicas=fitter.slices, multislice=fitter.slices > 1
+        )
     """
 
     value: Slice | None = traitlets.Any(read_only=True)  # type: ignore[assignment]
+    slices: int = traitlets.Any(1, read_only=True)  # type: ignore[assignment]
 
     def __init__(
         self,
@@ -56,10 +81,11 @@ class ModelFitter(Component):
         optimizer: str = "adamw",
         remat: bool = True,
         kv_precision: str = "bf16",
+        tokens: float | str = "10B",
         k8s: Connection | None = None,
         prices: Prices | None = None,
     ) -> None:
-        nodes = node_source(k8s)
+        nodes, count = node_source(k8s), _token_count(tokens)
         fit = fit_model(
             model,
             task=task,
@@ -73,15 +99,19 @@ class ModelFitter(Component):
         )
         super().__init__()
         self._fit = ModelFitAdapter(fit)
-        self._chosen: Slice | None = None
+        self._chosen: Choice | None = None
         self._with_nodes: Mapping[Slice, int] = {}
-        self._rows: list[_Row] = []
-        self._summary, self._top, self._bottom = Pane(), Pane(), Pane()
-        self._table = ipywidgets.VBox()
-        self._results = ipywidgets.VBox([self._summary, self._top, self._table, self._bottom])
+        self._tokens = count
+        self._chart = _Chart(self._banner, self._choose)
+        self._torus = SliceFigure(self._banner, Slice("v6e", "1x1"))
+        self._summary, self._figures, self._memory = Pane(), Pane(), Pane()
+        pictures = styled(ipywidgets.HBox([self._chart, self._torus]), "krn-trade-row")
+        self._results = ipywidgets.VBox(
+            [self._summary, self._run_form(str(tokens)), pictures, self._figures, self._memory]
+        )
         heading = Pane(title(_TITLE))
         self._fill(heading, self._model_form(), self._options_form(), self._banner, self._results)
-        self._draw()
+        self._compare()
         if nodes is not None:
             self._in_background("list the cluster's TPU nodes", lambda: self._read_nodes(nodes))
 
@@ -91,7 +121,8 @@ class ModelFitter(Component):
         return self._fit.fit
 
     def __repr__(self) -> str:
-        return f"ModelFitter(value={self.value!r})"
+        several = f", slices={self.slices}" if self.slices > 1 else ""
+        return f"ModelFitter(value={self.value!r}{several})"
 
     def _model_form(self) -> ipywidgets.Box:
         model = self._fit.workload.model
@@ -127,6 +158,25 @@ class ModelFitter(Component):
         self._on_input(self._inputs.values(), _ESTIMATE, self._refit)
         self._show_relevant_inputs()
         return styled(form(*self._inputs.values()), "krn-fit-options")
+
+    def _run_form(self, tokens: str) -> ipywidgets.Box:
+        self._menu = styled(ipywidgets.Dropdown(description="Slices"), "krn-widest")
+        self._slider = ipywidgets.IntSlider(
+            description="Halve or double the batch", max=_BATCH_DOUBLINGS, readout=False
+        )
+        self._length = text_input("Tokens in all", "10B")
+        self._length.value = tokens
+        self._on_input([self._menu], _CHOOSE, lambda: self._choose(self._menu.value))
+        self._on_input([self._slider], "change the batch", self._slide)
+        self._on_input([self._length], "read the number of tokens", self._take_tokens)
+        return form(self._menu, self._length, styled(self._slider, "krn-wide"))
+
+    def _slide(self) -> None:
+        self._inputs["batch"].value = 2**self._slider.value
+
+    def _take_tokens(self) -> None:
+        self._tokens = _token_count(self._length.value)
+        self._draw()
 
     def _show_relevant_inputs(self) -> None:
         serving = self._inputs["task"].value == "serve"
@@ -165,86 +215,110 @@ class ModelFitter(Component):
         fit = fit_model(self._models[self._model.value], prices=self._fit.prices, **options)
         self._fit = ModelFitAdapter(fit)
         self._results.remove_class("krn-stale")
-        self._draw()
+        self._compare()
 
     def _read_nodes(self, nodes: NodeSource) -> None:
         self._with_nodes = nodes.slices_with_nodes()
-        self._draw()
+        self._compare()
 
-    def _choose(self, tpu: Slice) -> None:
-        self._chosen = tpu
-        self._draw()
+    def _compare(self) -> None:
+        with self._lock:
+            present = [
+                (tpu, n) for tpu, all_ in self._with_nodes.items() if all_ for n in (1, all_)
+            ]
+            self._choices = {choice_name(one): one for one in self._fit.choices(present)}
+            self._draw()
 
-    def _offers(self) -> dict[Slice, list[str]]:
-        """The slices on offer, cheapest first, each with its marks."""
-        fit, prices = self._fit.fit, self._fit.prices
-        present = list(filter(fit.fits, self._with_nodes))
-        slices = self._fit.by_price(dict.fromkeys([*fit.slices, *present]))
-        cheapest = next((s for s in slices if prices.slice_per_hour(s) is not None), None)
-        return {
-            tpu: ["cheapest"] * (tpu == cheapest) + ["has nodes"] * (tpu in present)
-            for tpu in slices
-        }
+    def _choose(self, name: str) -> None:
+        with self._lock:
+            # A click can arrive late, when its point has gone.
+            self._chosen = self._choices.get(name, self._chosen)
+            self._draw()
 
-    def _selected(self, offers: list[Slice]) -> Slice | None:
-        """The chosen slice if it is on offer, else one of its generation, else the cheapest."""
-        chosen = self._chosen
-        if chosen in offers:
-            return chosen
-        same_generation = [tpu for tpu in offers if chosen and tpu.generation == chosen.generation]
-        return next(iter(same_generation or offers), None)
+    def _selected(self) -> Choice | None:
+        """What was chosen if it still fits, else the best single slice, first of its generation."""
+        chosen, every = self._chosen, self._choices.values()
+        if chosen and choice_name(chosen) in self._choices:
+            return self._choices[choice_name(chosen)]
+        single = [one for one in every if one.slices == 1]
+        alike = [one for one in single if chosen and one.tpu.generation == chosen.tpu.generation]
+        return best_value(alike or single or every)
 
     def _draw(self) -> None:
         with self._lock:
-            work, prices, offers = self._fit.workload, self._fit.prices, self._offers()
-            selected = self._selected([*offers])
-            # Rows are reused, so that a button keeps the keyboard's focus.
-            while len(self._rows) < len(offers):
-                self._rows.append(_Row(self._on_click, self._choose))
-            for line, (tpu, marks) in zip(self._rows, offers.items(), strict=False):
-                line.offer(tpu, figures.offer_row(work, tpu, prices, marks), chosen=tpu == selected)
-            for line in self._rows[len(offers) :]:
-                line.withdraw()
-            self._table.children = tuple(self._rows)
+            work, selected = self._fit.workload, self._selected()
+            compared = TradeOffs([*self._choices.values()], self._tokens, self._with_nodes)
+            with self._muted():
+                self._slider.value = round(math.log2(work.batch))
+                options = tuple((label, name) for name, label in compared.labels.items())
+                if options != self._menu.options:
+                    self._menu.options = options
+                self._menu.value = selected and choice_name(selected)
             self._summary.show(figures.model_summary(work))
-            self._top.show(figures.offers_heading() if offers else figures.nothing_fits(work))
-            self._bottom.show(self._detail(offers, selected))
-            self.set_trait("value", selected)
-
-    def _detail(self, offers: Mapping[Slice, object], selected: Slice | None) -> list[Markup]:
-        chip = figures.chip_memory(self._fit.workload, selected or self._fit.roomiest())
-        return [figures.offers_caption(offers, self._fit.prices), chip] if offers else [chip]
+            self._chart.picture.show(selected and compared.chart(selected))
+            reveal(self._torus, selected is not None)
+            if selected:
+                mesh = mesh_on_slice(selected.estimate)
+                key = mesh_legend(selected.tpu, mesh), mesh_table(selected.estimate)
+                self._torus.show(selected.tpu, 1, mesh, key)
+                note = prediction_note(work.task, self._fit.prices.source)
+                self._figures.show([compared.figures(selected), note])
+                self._memory.show(figures.chip_memory(work, selected.tpu, selected.slices))
+            else:
+                self._figures.show(figures.nothing_fits(work))
+                self._memory.show(figures.chip_memory(work, self._fit.roomiest()))
+            with self.hold_trait_notifications():
+                self.set_trait("value", selected and selected.tpu)
+                self.set_trait("slices", selected.slices if selected else 1)
 
     def _static(self) -> Markup:
-        work, offers = self._fit.workload, self._offers()
-        table = figures.offers_table(work, offers, self._fit.prices)
+        panes = self._summary, self._chart.picture, self._figures, self._memory
+        shown = (Markup(pane.value) for pane in panes)
         return tag(
-            "div.krn-card",
-            title(_TITLE),
-            figures.workload_caption(work),
-            figures.model_summary(work),
-            table if offers else figures.nothing_fits(work),
-            self._detail(offers, self.value),
+            "div.krn-card", title(_TITLE), figures.workload_caption(self._fit.workload), shown
         )
 
 
-class _Row(ipywidgets.HBox):
-    """A slice on offer: the button that chooses it, and its figures."""
+def _token_count(tokens: object) -> int:
+    pattern = r"(\d{1,3}(?:[,_]\d{3}){2,}|\d*\.?\d+(?:e\+?\d\d?)?) ?([kmbt]?)"
+    match = re.fullmatch(pattern, str(tokens).strip().lower().removesuffix(" tokens"))
+    count = round(Fraction(re.sub("[,_]", "", match[1])) * _SUFFIXES[match[2]]) if match else 0
+    if not 10**6 <= count <= 10**15:
+        raise InvalidSpec(
+            f"{tokens!r} is not a count of tokens from 1M to 1000T. Write it like '300B' or '1.5T'."
+        )
+    return count
 
-    def __init__(self, on_click: Callable[..., None], choose: Callable[[Slice], None]) -> None:
-        self._button, self._cells = ipywidgets.Button(), Pane()
-        super().__init__([self._button, self._cells])
-        self.add_class("krn-fit-row")
-        on_click(self._button, "choose the slice", lambda: choose(self._tpu))
 
-    def offer(self, tpu: Slice, cells: Markup, *, chosen: bool) -> None:
-        self._tpu = tpu
-        self._button.description = f"{'✓' if chosen else 'Use'} {tpu}"
-        self._cells.show(cells)
-        set_class(self, "krn-fit-chosen", chosen)
-        self.layout.display = None
+class _Chart(Component):
+    """The chart, whose points can be clicked once the browser shows that it can run anywidget."""
 
-    def withdraw(self) -> None:
-        self._button.description = ""
-        self._cells.show(None)
-        self.layout.display = "none"
+    _probe: AnywidgetProbe | None = None
+
+    def __init__(self, banner: Banner, choose: Callable[[str], None]) -> None:
+        super().__init__("krn-trade-chart")
+        self._banner, self._choose, self.picture = banner, choose, Pane()
+        self.children: tuple[ipywidgets.Widget, ...] = (self.picture,)
+        # The browser counts views only once this is a number.
+        self._view_count = 0
+        self._watch(self, "_view_count", "ask for the pointer", self._ask_browser)
+
+    def _ask_browser(self) -> None:
+        self._probe = self._probe or self._own(AnywidgetProbe(self._add_pointer))
+
+    def _add_pointer(self) -> None:
+        # The probe reports again whenever the page is reloaded.
+        if len(self.children) == 1 and self.comm is not None:
+            pointer = _Pointer()
+            pointer.on_msg(self._clicked)
+            self.children = (self.picture, pointer)
+
+    def _clicked(self, _pointer: object, name: str, _buffers: object) -> None:
+        with self._banner.catching(_CHOOSE):
+            self._choose(name)
+
+
+class _Pointer(anywidget.AnyWidget):
+    """Names the point nearest the pointer, and sends that name on a click."""
+
+    _esm = files("kuberay_widgets").joinpath("chart_pointer.js").read_text(encoding="utf-8")

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import partial
-from importlib.resources import files
 from typing import Any
 
-import anywidget
 import ipywidgets
 import traitlets
 
@@ -16,25 +14,15 @@ from kuberay_nb._api.protocols import node_source
 from kuberay_nb._core.arguments import count
 from kuberay_nb._core.wording import counted
 from kuberay_nb._hardware.prices import prices_or_list
-from kuberay_nb._hardware.slices import Direction, counterpart, legal_slices, step
+from kuberay_nb._hardware.slices import counterpart, legal_slices
 from kuberay_nb._hardware.tpus import GENERATIONS
 from kuberay_nb._views.markup import Content, Markup, badge, muted, tag
 from kuberay_nb._views.slices import (
-    HEIGHT,
-    MARGIN,
-    MAX_UNIT,
-    PITCH_RANGE,
-    View,
-    copy_names,
-    describe,
-    is_solid,
     nodes_verdict,
     slice_facts,
-    slice_legend,
-    slice_picture,
     slices_name,
 )
-from kuberay_widgets._base import Banner, Component, Pane, form, refill, reveal, styled, title
+from kuberay_widgets._base import Component, Pane, form, refill, styled, title
 from kuberay_widgets._slice_figure import SliceFigure
 
 _MAX_SLICES = 2**31 - 1
@@ -189,5 +177,3 @@ def _as_slice(value: object) -> Slice:
     if not isinstance(value, Slice):
         raise InvalidSpec(f"{value!r} is not a slice. Give one such as kn.Slice('v6e', '4x4').")
     return value
-
-

@@ -13,7 +13,22 @@ import traitlets
 from kuberay_nb import Slice
 from kuberay_nb._hardware.slices import Direction, step
 from kuberay_nb._views.markup import Content, Markup, muted, tag
-from kuberay_nb._views.slices import HEIGHT, MARGIN, MAX_UNIT, NO_MESH, PITCH_RANGE, SMALL_HEIGHT, MeshOnSlice, View, copy_names, describe, is_solid, slice_legend, slice_picture, slice_scene
+from kuberay_nb._views.slices import (
+    HEIGHT,
+    MARGIN,
+    MAX_UNIT,
+    NO_MESH,
+    PITCH_RANGE,
+    SMALL_HEIGHT,
+    MeshOnSlice,
+    View,
+    copy_names,
+    describe,
+    is_solid,
+    slice_legend,
+    slice_picture,
+    slice_scene,
+)
 from kuberay_widgets._base import Banner, Component, Pane, reveal, styled
 from kuberay_widgets._browser import AnywidgetProbe
 
@@ -31,7 +46,9 @@ class SliceFigure(Component):
 
     _probe: AnywidgetProbe | None = None
 
-    def __init__(self, banner: Banner, tpu: Slice, choose: Callable[[Slice], None] | None = None) -> None:
+    def __init__(
+        self, banner: Banner, tpu: Slice, choose: Callable[[Slice], None] | None = None
+    ) -> None:
         super().__init__("krn-slice-stage")
         self._banner, self._choose = banner, choose
         self._tpu, self._slices, self._view = tpu, 1, View()
@@ -90,7 +107,11 @@ class SliceFigure(Component):
 
     def _step(self, axis: int, direction: Direction) -> None:
         # A click can arrive late, when the slice has lost the axis or reached its end.
-        if self._choose and axis < len(self._tpu.shape) and (target := step(self._tpu, axis, direction)):
+        if (
+            self._choose
+            and axis < len(self._tpu.shape)
+            and (target := step(self._tpu, axis, direction))
+        ):
             self._choose(target)
 
     def _turn(self, yaw: float, pitch: float) -> None:

@@ -21,12 +21,13 @@ from kuberay_nb import (
     Slice,
     WorkerGroup,
 )
+from kuberay_nb._api.protocols import ModelFitAdapter
 from kuberay_nb._core.quantities import parse_size
 from kuberay_nb._core.wording import counted
 from kuberay_nb._sizing.candidates import Candidates, candidates
 from kuberay_nb._views.markup import Markup, badge, caption, introduction, notice, tag
-from kuberay_nb._views.studio import candidate_line, mount_line, variable_line, volume_phrase
 from kuberay_nb._views.slices import slices_name
+from kuberay_nb._views.studio import candidate_line, mount_line, variable_line, volume_phrase
 from kuberay_widgets._base import (
     Pane,
     busy,
@@ -121,8 +122,10 @@ class ModelPage(SessionView):
             self._status.show(f"The group still has {current}.")
 
     def _take(self) -> None:
-        if self._fitter.value is not None:
-            self._ref.replace(accelerator=self._fitter.value, replicas=self._fitter.slices)
+        tpu, slices = self._fitter.value, self._fitter.slices
+        if tpu is not None:
+            joined = slices > 1 and ModelFitAdapter(self._fitter.fit).workload.task != "serve"
+            self._ref.replace(accelerator=tpu, replicas=slices, multislice=joined)
 
 
 def _slice_of(ref: GroupRef) -> Slice | None:

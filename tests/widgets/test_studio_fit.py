@@ -14,6 +14,7 @@ from tests.support.plugin import (
     installed_plugin,  # noqa: F401
 )
 from tests.support.waiting import eventually
+from tests.widgets.looking import field, parts
 from tests.widgets.studio_driver import button, control, enter, errors, labelled, press, sees, words
 
 POOLS = {
@@ -140,3 +141,17 @@ def test_a_broken_plugin_is_named(tmp_path):
         press(studio, "Design")
         sees(studio, "'acme' failed in loading")
         studio.close()
+
+
+def test_a_choice_of_several_slices_reaches_the_design_as_one_job(studio):
+    press(studio, "Model fit")
+    [fitter] = [part for part in parts(studio) if isinstance(part, kw.ModelFitter)]
+    field(fitter, "Batch").value = 64
+    field(fitter, "Slices").value = "2 × v5p 2x2x4"
+    group = studio.value.group("tpu")
+    assert (group.accelerator, group.replicas) == (kn.Slice("v5p", "2x2x4"), 2)
+    assert group.multislice
+    sees(studio, "The group has 2 × v5p 2x2x4")
+    field(fitter, "Slices").value = "v5p 2x4x4"
+    group = studio.value.group("tpu")
+    assert (group.replicas, group.multislice) == (1, False)

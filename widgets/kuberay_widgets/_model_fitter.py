@@ -11,10 +11,10 @@ from importlib.resources import files
 import anywidget
 import ipywidgets
 import traitlets
-from kuberay_nb._sizing.fit import Choice, best_value
 
 from kuberay_nb import Connection, InvalidSpec, ModelFit, Prices, Slice, fit_model
 from kuberay_nb._api.protocols import ModelFitAdapter, NodeSource, node_source
+from kuberay_nb._sizing.fit import Choice, best_value
 from kuberay_nb._sizing.memory import OPTIMIZERS, PRECISIONS, TASKS
 from kuberay_nb._sizing.models import PRESETS, Architecture, Model, find_model, parse_config
 from kuberay_nb._spec.files.text import decode
@@ -40,6 +40,7 @@ from kuberay_widgets._base import (
     uploaded_files,
 )
 from kuberay_widgets._browser import AnywidgetProbe
+from kuberay_widgets._slice_designer import prices_at
 from kuberay_widgets._slice_figure import SliceFigure
 
 _TITLE = "Model fit"
@@ -95,7 +96,7 @@ class ModelFitter(Component):
             optimizer=optimizer,
             remat=remat,
             kv_precision=kv_precision,
-            prices=prices,
+            prices=prices_at(k8s, prices),
         )
         super().__init__()
         self._fit = ModelFitAdapter(fit)
@@ -272,11 +273,12 @@ class ModelFitter(Component):
                 self.set_trait("slices", selected.slices if selected else 1)
 
     def _static(self) -> Markup:
-        panes = self._summary, self._chart.picture, self._figures, self._memory
-        shown = (Markup(pane.value) for pane in panes)
-        return tag(
-            "div.krn-card", title(_TITLE), figures.workload_caption(self._fit.workload), shown
-        )
+        parts = self._summary, self._chart.picture, self._figures, self._memory
+        summary, chart, *rest = (Markup(pane.value) for pane in parts)
+        torus = self._torus.static() if self.value else None
+        pictures = tag("div.krn-trade-row", tag("div.krn-trade-chart", chart), torus)
+        caption = figures.workload_caption(self._fit.workload)
+        return tag("div.krn-card", title(_TITLE), caption, summary, pictures, rest)
 
 
 def _token_count(tokens: object) -> int:

@@ -7,6 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 import kuberay_nb as kn
+from tests.widgets.browser.test_model_fit import pick_slices
 
 pytestmark = pytest.mark.browser
 
@@ -51,7 +52,9 @@ def test_from_a_70b_model_and_a_2_tib_shuffle_to_a_running_cluster(
     button(studio, "Model fit").click()
     expect(studio.get_by_label("Model", exact=True)).to_have_value("llama-3-70b")
     studio.get_by_label("Task").select_option("LoRA fine-tuning")
-    button(studio, re.compile(r"^\S+ v5p 2x2x2$")).click()
+    expect(studio.locator("[data-part=weights]")).to_be_visible()
+    expect(studio.get_by_text("not validated")).to_be_visible()
+    pick_slices(studio, "v5p 2x2x2")
     expect(studio.locator("[data-group=tpu]")).to_contain_text("1 v5p 2x2x2 slice on 2 Pods")
     look("model")
     button(studio, "Find hardware").click()
@@ -156,6 +159,7 @@ def test_every_widget_works_on_a_server_without_anywidget(lab_without_anywidget,
 
     designer.get_by_label("Generation").select_option("v5p")
     expect(designer.locator("[data-slice]").first).to_have_attribute("data-slice", "v5p 2x2x4")
+    pick_slices(fitter, "v5p 4x4x4")
     fitter.get_by_label("Task").select_option("Serving")
     expect(fitter.get_by_label("KV cache")).to_be_visible()
     type_in(planner, "Data size", "1,5 TB")

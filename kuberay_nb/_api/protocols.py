@@ -38,7 +38,6 @@ from kuberay_nb._profiles.inventory import Inventory
 from kuberay_nb._ray.jobs import Submitted, list_submissions
 from kuberay_nb._ray.serve import Call, RequestRun
 from kuberay_nb._ray.spill import read_spill
-from kuberay_nb._sizing.fit import Choice, choices, roomiest
 from kuberay_nb._sizing.spill_owners import Spilling, Store
 from kuberay_nb._spec.cluster import ClusterSpec
 from kuberay_nb._spec.job_status import queue_of
@@ -322,17 +321,10 @@ class PreflightAdapter:
 
 
 class ModelFitAdapter:
-    """The inputs of a `ModelFit`, and its ways to rank slices."""
+    """The inputs of a `ModelFit`."""
 
     def __init__(self, fit: ModelFit) -> None:
         self.fit, self.workload, self.prices = fit, fit._workload, fit._prices
-        self.by_price = fit._by_price
-
-    def choices(self, also: Iterable[tuple[Slice, int]] = ()) -> tuple[Choice, ...]:
-        return choices(self.workload, self.prices, also)
-
-    def roomiest(self) -> Slice:
-        return roomiest(self.workload)
 
 
 class PlanAdapter:

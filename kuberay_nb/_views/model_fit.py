@@ -1,23 +1,16 @@
-"""A model on a slice: one chip's HBM as a stacked bar, the arithmetic, and the other slices."""
+"""A model on a slice: one chip's HBM as a stacked bar, with the arithmetic."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
-
 from kuberay_nb._core.quantities import format_bytes
 from kuberay_nb._core.wording import counted
-from kuberay_nb._hardware.prices import Prices, money
 from kuberay_nb._hardware.slices import Slice
-from kuberay_nb._hardware.tpus import GENERATIONS
 from kuberay_nb._sizing.memory import TASKS, MemoryPart, ModelRun
 from kuberay_nb._sizing.models import Architecture, format_count
 from kuberay_nb._views.markup import (
-    Content,
     Markup,
     badge,
     caption,
-    gauge,
-    heading,
     join,
     muted,
     notice,
@@ -27,7 +20,6 @@ from kuberay_nb._views.markup import (
     tag,
 )
 
-_COLUMNS = ("Chips", "HBM, with headroom", "Peak bf16", "An hour", "")
 _NAMES = {
     "weights": "Weights",
     "gradients": "Gradients",
@@ -87,45 +79,11 @@ def nothing_fits(run: ModelRun) -> Markup:
     return notice(f"No single slice holds this. Try {ways}.", tone="bad", data_fits="none")
 
 
-def offers_heading() -> Markup:
-    """The column titles above the `offer_row`s, which each have a button on their left."""
-    titles = (tag("span", title) for title in ("Slice", *_COLUMNS))
-    return tag("div.krn-section", _offers_title(), tag("div.krn-fit-titles.krn-label", titles))
-
-
-def offer_row(run: ModelRun, tpu: Slice, prices: Prices, marks: Collection[str]) -> Markup:
-    """A slice that fits: its chips, HBM use, FLOPs and price, with `marks` as badges."""
-    cells = (tag("div", cell) for cell in _cells(run, tpu, prices, marks))
-    return tag("div.krn-fit-cells", cells, data_offer=str(tpu))
-
-
-def offers_caption(offers: Iterable[Slice], prices: Prices) -> Markup:
-    offered = {tpu.generation for tpu in offers}
-    too_small = [name for name in GENERATIONS if name not in offered]
-    return caption(
-        f"No slice of {', '.join(too_small)} is large enough. " if too_small else None,
-        f"From {prices.source}. The cheapest hour may not make the cheapest run: compare FLOPs.",
-    )
-
-
-def offers_table(run: ModelRun, offers: dict[Slice, list[str]], prices: Prices) -> Markup:
-    """The slices that fit as a plain table, for a page with no buttons."""
-    rows = (
-        tag("tr", (tag("td", c) for c in (tag("b", str(tpu)), *_cells(run, tpu, prices, marks))))
-        for tpu, marks in offers.items()
-    )
-    return tag("div.krn-section", _offers_title(), table(("Slice", *_COLUMNS), rows))
-
-
 def workload_caption(run: ModelRun) -> Markup:
     return caption(
         f"{TASKS[run.task]}: {run.model.name} in {run.precision}, with "
         f"{counted(run.batch, 'sequence')} of {counted(run.sequence_length, 'token')}."
     )
-
-
-def _offers_title() -> Markup:
-    return heading("Slices that fit", muted("the smallest of each generation, cheapest first"))
 
 
 def _dimensions(model: Architecture) -> list[str]:
@@ -134,19 +92,6 @@ def _dimensions(model: Architecture) -> list[str]:
     if model.experts:
         words.append(f"{model.experts.active} of {model.experts.count} experts for each token")
     return [*words, "shape guessed"] if model.stated_parameters else words
-
-
-def _cells(run: ModelRun, tpu: Slice, prices: Prices, marks: Collection[str]) -> list[Content]:
-    needed, capacity = run.layout(tpu).needed_bytes, tpu.hbm_bytes_per_chip
-    price = prices.slice_per_hour(tpu)
-    petaflops = GENERATIONS[tpu.generation].bf16_flops * tpu.chips / 1e15
-    return [
-        join(f"{tpu.chips:,}", muted(f" on {counted(tpu.hosts, 'host')}")),
-        gauge(needed / capacity, f"{needed / capacity:.0%} of {format_bytes(capacity)}"),
-        f"{petaflops:,.{1 if petaflops < 100 else 0}f} PFLOP/s",
-        muted("not priced") if price is None else tag("b", money(price)),
-        [badge(mark, "good" if mark == "has nodes" else "info") for mark in marks],
-    ]
 
 
 def _bar(parts: list[MemoryPart], capacity: int, label: str) -> Markup:

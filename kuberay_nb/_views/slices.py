@@ -13,6 +13,7 @@ from kuberay_nb._core.errors import InvalidSpec
 from kuberay_nb._core.quantities import format_bytes
 from kuberay_nb._core.wording import counted
 from kuberay_nb._hardware.prices import Prices, money
+from kuberay_nb._hardware.rates import wraparound
 from kuberay_nb._hardware.slices import Slice
 from kuberay_nb._hardware.tpus import GENERATIONS, MACHINES, Shape
 from kuberay_nb._views.markup import Content, Markup, badge, muted, notice, stat, svg, tag
@@ -28,7 +29,7 @@ _HOST_CELL = 14
 
 _Point = Sequence[float]
 _Kind = Literal["core", "trace", "board", "chip", "die", "link", "busy", "wrap", "length", "height"]
-_HUES = (215, 172)
+_HUES = (215, 186)
 """Of chips. Neighbouring groups of a mesh take turns."""
 
 _MAX_OPEN_CHIPS = 64
@@ -175,7 +176,7 @@ def mesh_legend(tpu: Slice, mesh: MeshOnSlice) -> Markup:
         keys.append(_key(tints, f"{mesh.inner} groups"))
     if mesh.busiest:
         keys.append(_key(tag("path.krn-busy-link", d="M0 7h14"), "busiest links"))
-    if any(wraps(tpu)):
+    if any(wraparound(tpu)):
         keys.append(_key(tag("path.krn-wrap", d="M0 7h14"), "wraparound"))
     return tag("div.krn-legend.krn-slice-legend", keys)
 
@@ -266,13 +267,6 @@ def chips_of_host(tpu: Slice, host: int) -> list[_Coordinate]:
     return [chip[::-1] for chip in itertools.product(*reversed(spans))]
 
 
-def wraps(tpu: Slice) -> tuple[bool, ...]:
-    """For each axis, whether its last chip links back to its first."""
-    if len(tpu.shape) == 3:
-        return (min(tpu.shape) >= 4,) * 3
-    return tuple(axis == 16 and tpu.generation != "v3" for axis in tpu.shape)
-
-
 def _price(tpu: Slice, slices: int, prices: Prices) -> Markup:
     hourly = prices.slice_per_hour(tpu)
     if hourly is None:
@@ -347,7 +341,7 @@ class _Axis:
 def _axes(tpu: Slice, order: tuple[int, int], size: int) -> Iterator[_Axis]:
     for axis, label_room in zip(order, (0, 12 if size >= 30 else 0), strict=True):
         yield _Axis(
-            axis, tpu.shape[axis], _host_block(tpu)[axis], wraps(tpu)[axis], size, label_room
+            axis, tpu.shape[axis], _host_block(tpu)[axis], wraparound(tpu)[axis], size, label_room
         )
 
 
@@ -446,12 +440,14 @@ class _Space:
                 corners = zip(self.centre(chips[0]), self.centre(chips[-1]), strict=True)
                 middle = [(first + last) / 2 for first, last in corners]
                 yield Piece("board", _face(middle, (0.9, 0.9, 0), _UP), host=host)
-            yield from (self._link((x, 0, z), (x, rows - 1, z)) for x in range(columns))
-            yield from (self._link((0, y, z), (columns - 1, y, z)) for y in range(rows))
+            links = [self._link((x, 0, z), (x, rows - 1, z)) for x in range(columns)]
+            links += [self._link((0, y, z), (columns - 1, y, z)) for y in range(rows)]
+            yield from (link for link in links if link.kind == "link")
             layer = [chip for chips in hosts.values() for chip in chips]
             for normal, chip in itertools.product(_NORMALS, layer):
                 face = _face(self.centre(chip), (0.26, 0.26, 0.07), normal)
                 yield self._chip(chip, face, normal)
+            yield from (link for link in links if link.kind == "busy")
             for x, y, _ in layer:
                 yield Piece("die", _face(self.centre((x, y, z)), (0.13, 0.13, 0.07), _UP))
                 if z + 1 < layers:
@@ -468,11 +464,13 @@ class _Space:
             surface = {chip: self._on_surface(chip, normal) for chip in itertools.product(*spans)}
             busy = []
             for axis in (axis for axis, side in enumerate(normal) if not side):
+                traces = []
                 for first in (chip for chip in surface if chip[axis] == 0):
                     last = (*first[:axis], self.tpu.shape[axis] - 1, *first[axis + 1 :])
-                    trace = Piece("trace", [surface[first], surface[last]], normal)
-                    busy += [trace._replace(kind="busy")] * (axis in self.mesh.busiest)
-                    yield trace
+                    traces.append(Piece("trace", [surface[first], surface[last]], normal))
+                yield from traces
+                if axis in self.mesh.busiest:  # marking every row would hide the chips
+                    busy += [row._replace(kind="busy") for row in (traces[0], traces[-1])]
             reach = [0 if side else 0.42 for side in normal]
             for chip, at in surface.items():
                 yield self._chip(chip, _face(at, reach, normal), normal)
@@ -480,7 +478,7 @@ class _Space:
 
     def wraparound(self) -> Iterator[Piece]:
         """A few of the wraparound links. Drawing every row's would hide the slice."""
-        if not any(wraps(self.tpu)):
+        if not any(wraparound(self.tpu)):
             return
         x, y, _ = self.centre([edge - 1 for edge in self.tpu.shape])
         top = self.half[2]
@@ -497,7 +495,7 @@ class _Space:
         columns, rows, layers = self.tpu.shape
         yield Piece("length", [(0, y + gap, -z), (0, -y - gap, -z)], text=f"x: {columns}")
         yield Piece("length", [(x + gap, 0, -z), (-x - gap, 0, -z)], text=f"y: {rows}")
-        if any(wraps(self.tpu)):
+        if any(wraparound(self.tpu)):
             x, y = (edge + _bulge(2 * z) / math.sqrt(2) for edge in self._corner())
         yield Piece("height", _face((0, 0, 0), (x, y, 0), _UP), text=f"z: {layers}")
 
@@ -644,7 +642,7 @@ def _keys(tpu: Slice, slices: int) -> Iterator[Markup]:
         yield _key(Square(1, 1, 12).rect("krn-host"), "host")
     if tpu.chips > 1:
         yield _key(tag("path.krn-link", d="M0 7h14"), "link")
-    wrapped = ", ".join(name for name, wrap in zip("xyz", wraps(tpu), strict=False) if wrap)
+    wrapped = ", ".join(name for name, wrap in zip("xyz", wraparound(tpu), strict=False) if wrap)
     if wrapped:
         yield _key(tag("path.krn-wrap", d="M0 7h14"), f"every row wraps around on {wrapped}")
     else:

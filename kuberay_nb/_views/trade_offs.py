@@ -116,7 +116,11 @@ class TradeOffs:
             "div.krn-stats.krn-slice-stats",
             ranged(f"Time for {tokens} tokens", self.seconds(choice), duration),
             ranged(f"Cost of {tokens} tokens", cost, money),
-            stat("Tokens a second", format_count(round(estimate.tokens_per_second)), speed),
+            stat(
+                "Tokens a second",
+                format_count(round(float(f"{estimate.tokens_per_second:.3g}"))),
+                speed,
+            ),
             stat("Price an hour", "–" if hourly is None else money(hourly), chips),
             data_chosen=choice_name(choice),
         )
@@ -147,12 +151,12 @@ class TradeOffs:
             r=5 if choice.on_front or chosen else 3,
             data_choice=name,
         )
+        above_or_below = -13 if titles == ["fastest"] else 23  # away from the line
         return (
-            _square(8) if self._has_nodes(choice) else None,
+            _square(12 if chosen else 8) if self._has_nodes(choice) else None,
             tag("circle.krn-ring", r=9) if chosen else None,
             dot,
-            # Nothing is cheaper than the one or faster than the other, so there is room below.
-            tag("text.krn-winner", " and ".join(titles), y=22) if titles else None,
+            tag("text.krn-winner", " and ".join(titles), y=above_or_below) if titles else None,
         )
 
     def _legend(self) -> Iterator[Markup]:
@@ -190,18 +194,17 @@ def mesh_table(estimate: Estimate) -> Markup:
     for index, axis in enumerate(estimate.axes):
         if axis.length == 1:
             continue
-        share = f"{axis.busy_seconds / estimate.step_seconds:.0%} busy"
+        share = f"{axis.busy_seconds / estimate.step_seconds:.0%}"
         if index in busiest:
-            verdict = "bottleneck" if estimate.bound == "ici" else "busiest"
-            share = tag("span.krn-toned.krn-bad", tag("b", verdict), f" {share}")
+            share = tag("b.krn-toned.krn-bad", "bottleneck " * (estimate.bound == "ici"), share)
         cells += [
             tag("b", "xyz"[index]),
             muted(f"{'ring' if axis.wraps else 'line'} of {axis.length}"),
-            tag("span", _product(axis.mesh)),
-            tag("span", share, data_axis="xyz"[index]),
+            tag("span", tag("span", share, data_axis="xyz"[index]), _product(axis.mesh)),
         ]
     mesh = tag("div.krn-mesh-name", muted("Mesh "), tag("b", _product(estimate.mesh)))
-    return tag("div", mesh, tag("div.krn-mesh", cells))
+    titles = tag("span.krn-label", "Axis"), tag("span.krn-label", "Links in use")
+    return tag("div", mesh, tag("div.krn-mesh", titles, cells) if cells else None)
 
 
 def _busiest(estimate: Estimate) -> tuple[int, ...]:

@@ -6,9 +6,10 @@ import pytest
 
 from kuberay_nb._core.errors import InvalidSpec
 from kuberay_nb._core.quantities import GIB, MIB
+from kuberay_nb._hardware.rates import wraparound
 from kuberay_nb._hardware.slices import Slice, legal_slices
 from kuberay_nb._hardware.tpus import GENERATIONS, MACHINES, allocatable_cpu, allocatable_memory
-from kuberay_nb._views.slices import chips_of_host, host_of, wraps
+from kuberay_nb._views.slices import chips_of_host, host_of
 from tests.hardware.shapes import CONFIRMED, ROWS, row_id, slice_of
 
 
@@ -107,10 +108,10 @@ def test_hosts_are_numbered_with_x_fastest():
 
 
 def test_wraparound():
-    assert wraps(Slice("v6e", "8x16")) == (False, True)
-    assert wraps(Slice("v3", "16x16")) == (False, False)
-    assert wraps(Slice("v5p", "2x4x4")) == (False, False, False)
-    assert wraps(Slice("v5p", "4x4x8")) == (True, True, True)
+    assert wraparound(Slice("v6e", "8x16")) == (False, True)
+    assert wraparound(Slice("v3", "16x16")) == (False, False)
+    assert wraparound(Slice("v5p", "2x4x4")) == (False, False, False)
+    assert wraparound(Slice("v5p", "4x4x8")) == (True, True, True)
 
 
 def test_what_gke_leaves_to_pods():

@@ -6,6 +6,7 @@ import math
 import re
 from collections.abc import Callable, Mapping
 from fractions import Fraction
+from functools import lru_cache
 from importlib.resources import files
 
 import anywidget
@@ -14,7 +15,8 @@ import traitlets
 
 from kuberay_nb import Connection, InvalidSpec, ModelFit, Prices, Slice, fit_model
 from kuberay_nb._api.protocols import ModelFitAdapter, NodeSource, node_source
-from kuberay_nb._sizing.fit import Choice, best_value
+from kuberay_nb._hardware.prices import prices_or_list
+from kuberay_nb._sizing.fit import Choice, best_value, choices, roomiest
 from kuberay_nb._sizing.memory import OPTIMIZERS, PRECISIONS, TASKS
 from kuberay_nb._sizing.models import PRESETS, Architecture, Model, find_model, parse_config
 from kuberay_nb._spec.files.text import decode
@@ -32,15 +34,16 @@ from kuberay_widgets._base import (
     Banner,
     Component,
     Pane,
+    checkbox,
     form,
     reveal,
+    set_class,
     styled,
     text_input,
     title,
     uploaded_files,
 )
 from kuberay_widgets._browser import AnywidgetProbe
-from kuberay_widgets._slice_designer import prices_at
 from kuberay_widgets._slice_figure import SliceFigure
 
 _TITLE = "Model fit"
@@ -48,6 +51,9 @@ _READ, _ESTIMATE = "read the model", "estimate the run"
 _CHOOSE = "choose the slice"
 _BATCH_DOUBLINGS = 14
 _SUFFIXES = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9, "t": 10**12}
+
+# Every stop of the slider is kept, so that only the first visit computes.
+_choices = lru_cache(maxsize=_BATCH_DOUBLINGS + 2)(choices)
 
 
 class ModelFitter(Component):
@@ -96,7 +102,7 @@ class ModelFitter(Component):
             optimizer=optimizer,
             remat=remat,
             kv_precision=kv_precision,
-            prices=prices_at(k8s, prices),
+            prices=prices_or_list(prices, k8s.context if isinstance(k8s, Connection) else ""),
         )
         super().__init__()
         self._fit = ModelFitAdapter(fit)
@@ -110,8 +116,14 @@ class ModelFitter(Component):
         self._results = ipywidgets.VBox(
             [self._summary, self._run_form(str(tokens)), pictures, self._figures, self._memory]
         )
-        heading = Pane(title(_TITLE))
-        self._fill(heading, self._model_form(), self._options_form(), self._banner, self._results)
+        heading, sums = Pane(title(_TITLE)), checkbox("Show the arithmetic", "krn-fit-sums")
+        self._memory.add_class("krn-fit-brief")
+        self._on_input(
+            [sums], "fold", lambda: set_class(self._memory, "krn-fit-brief", not sums.value)
+        )
+        self._fill(
+            heading, self._model_form(), self._options_form(), self._banner, self._results, sums
+        )
         self._compare()
         if nodes is not None:
             self._in_background("list the cluster's TPU nodes", lambda: self._read_nodes(nodes))
@@ -161,7 +173,7 @@ class ModelFitter(Component):
         return styled(form(*self._inputs.values()), "krn-fit-options")
 
     def _run_form(self, tokens: str) -> ipywidgets.Box:
-        self._menu = styled(ipywidgets.Dropdown(description="Slices"), "krn-widest")
+        self._menu = styled(ipywidgets.Dropdown(description="Slices"), "krn-wide")
         self._slider = ipywidgets.IntSlider(
             description="Halve or double the batch", max=_BATCH_DOUBLINGS, readout=False
         )
@@ -170,7 +182,7 @@ class ModelFitter(Component):
         self._on_input([self._menu], _CHOOSE, lambda: self._choose(self._menu.value))
         self._on_input([self._slider], "change the batch", self._slide)
         self._on_input([self._length], "read the number of tokens", self._take_tokens)
-        return form(self._menu, self._length, styled(self._slider, "krn-wide"))
+        return form(self._menu, self._length, self._slider)
 
     def _slide(self) -> None:
         self._inputs["batch"].value = 2**self._slider.value
@@ -224,10 +236,11 @@ class ModelFitter(Component):
 
     def _compare(self) -> None:
         with self._lock:
-            present = [
-                (tpu, n) for tpu, all_ in self._with_nodes.items() if all_ for n in (1, all_)
-            ]
-            self._choices = {choice_name(one): one for one in self._fit.choices(present)}
+            present = tuple(
+                (s, n) for s, most in self._with_nodes.items() if most for n in (1, most)
+            )
+            found = _choices(self._fit.workload, self._fit.prices, present)
+            self._choices = {choice_name(one): one for one in found}
             self._draw()
 
     def _choose(self, name: str) -> None:
@@ -267,7 +280,7 @@ class ModelFitter(Component):
                 self._memory.show(figures.chip_memory(work, selected.tpu, selected.slices))
             else:
                 self._figures.show(figures.nothing_fits(work))
-                self._memory.show(figures.chip_memory(work, self._fit.roomiest()))
+                self._memory.show(figures.chip_memory(work, roomiest(work)))
             with self.hold_trait_notifications():
                 self.set_trait("value", selected and selected.tpu)
                 self.set_trait("slices", selected.slices if selected else 1)

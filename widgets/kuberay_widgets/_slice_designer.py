@@ -55,7 +55,7 @@ class SliceDesigner(Component):
         first = Slice("v6e", "4x4") if value is None else _as_slice(value)
         slices = count(slices, "slices", least=1)
         nodes = node_source(k8s)
-        prices = prices_at(k8s, prices)
+        prices = prices_or_list(prices, k8s.context if isinstance(k8s, Connection) else "")
         super().__init__()
         self.value, self.slices = first, slices
         self._source, self._prices = nodes, prices
@@ -169,12 +169,6 @@ class SliceDesigner(Component):
     def _static(self) -> Markup:
         facts = slice_facts(self.value, self.slices, self._prices)
         return tag("div.krn-card", title(f"TPU slice {self.value}"), self._picture.static(), facts)
-
-
-def prices_at(k8s: object, prices: Prices | None) -> Prices:
-    """The prices in the region of a connection, if its context names one."""
-    prices = prices_or_list(prices)
-    return prices._in_context(k8s.context) if isinstance(k8s, Connection) else prices
 
 
 def _as_slice(value: object) -> Slice:

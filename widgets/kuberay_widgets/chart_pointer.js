@@ -24,7 +24,7 @@ function render({ model, el }) {
     tip.textContent = near?.textContent ?? "";
     if (!near) return;
     near.classList.add("krn-near");
-    const [box, dot] = [chart, near].map((each) => each.getBoundingClientRect());
+    const [box, dot] = [el, near].map((each) => each.getBoundingClientRect());
     tip.style.left = `${Math.max(dot.x - box.x, tip.offsetWidth / 2)}px`;
     tip.style.top = `${dot.y - box.y}px`;
   }
@@ -37,6 +37,7 @@ function render({ model, el }) {
   // The chart is redrawn whole, and this view has no parent yet, so the document listens.
   const listening = new AbortController();
   document.addEventListener("pointermove", point, { signal: listening.signal });
+  document.addEventListener("change", point, { signal: listening.signal });
   document.addEventListener("click", choose, { signal: listening.signal });
   el.dataset.pointer = "ready";
   return () => listening.abort();

@@ -93,7 +93,7 @@ function paint(pen, shapes, camera, theme, hovered) {
     pen.beginPath();
     for (const [x, y] of points) pen.lineTo(x, y);
     if (piece.kind === "link") stroke(theme["strong-line"], 1.25);
-    else if (piece.kind === "busy") stroke(theme.red, 1.75);
+    else if (piece.kind === "busy") stroke(theme.red, 2);
     else if (piece.kind === "wrap") stroke(theme.orange, 1.75, [5, 3]);
     else if (piece.kind === "trace") stroke("#4a82d0", 1);
     else if (piece.kind === "core") fill("#0c2247");

@@ -65,6 +65,9 @@ def test_from_a_model_to_a_slice_by_mouse_and_keyboard(lab, tmp_path):
     expect(fitter.locator("[data-part=kv_cache]")).to_be_visible()
     expect(fitter.get_by_label("Optimizer", exact=True)).to_be_hidden()
     pick_slices(fitter, "v6e 2x4")
+    expect(fitter.get_by_text("Arithmetic", exact=True)).to_be_hidden()
+    fitter.get_by_label("Show the arithmetic").check()
+    expect(fitter.get_by_text("Arithmetic", exact=True)).to_be_visible()
     lab.set_theme("dark")
     lab.screenshot("model-fit-dark", of=fitter)
 

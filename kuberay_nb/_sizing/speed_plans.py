@@ -9,13 +9,12 @@ from typing import NamedTuple
 
 from kuberay_nb._hardware.rates import RATES
 from kuberay_nb._hardware.tpus import GENERATIONS, Shape
-from kuberay_nb._sizing.memory import PRECISIONS, Layout, devices_per_chip, splits_heads
+from kuberay_nb._sizing.memory import PRECISIONS, Layout, devices_per_chip
 from kuberay_nb._sizing.models import Architecture
 from kuberay_nb._sizing.speed_torus import Group, groups, lay
 
 _USUAL_TENSOR = 16
 _EXPERT_SIZES = (1, 4, 8, 16, 32, 64)
-_LEAST_CONTEXT = 128
 # Of a layer's matmuls, what full remat repeats: the backward pass never reads the last one's
 # output. Attention's output is the dearest to make and small, so a tuned run keeps it.
 _RECOMPUTED = 0.75
@@ -109,17 +108,14 @@ def training_plans(layout: Layout) -> Iterator[Plan]:
 
 
 def _splits(layout: Layout, sequences: int) -> list[tuple[int, int]]:
-    """Tensor sizes, each with the parts that a sequence is cut into so that all devices work."""
-    model, length, devices = layout.run.model, layout.run.sequence_length, layout.devices
-    splits = [
+    """Tensor sizes, each with its context size. A run that no mesh divides is cut unevenly."""
+    devices = layout.devices
+    splits = layout.splits or [
         (tensor, devices // tensor // math.gcd(devices // tensor, sequences))
-        for tensor in range(1, min(devices, model.heads) + 1)
-        if devices % tensor == 0 and splits_heads(model, tensor)
+        for tensor in layout.run.tensor_sizes
+        if devices % tensor == 0
     ]
-    even = [
-        (t, c) for t, c in splits if c == 1 or (not length % c and length >= c * _LEAST_CONTEXT)
-    ]
-    return [(t, c) for t, c in even if t <= _USUAL_TENSOR] or even[:1] or splits
+    return [split for split in splits if split[0] <= _USUAL_TENSOR] or splits[:1]
 
 
 class _Step:

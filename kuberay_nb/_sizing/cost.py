@@ -209,7 +209,7 @@ class _Group:
         used = pods * self.needs.requests.get(labels.GPU_RESOURCE, 0)
         if gpu and used < gpu.count:
             quote = quote.noting(
-                f"It uses {used} of the node's {gpu.count} GPUs, and pays for all."
+                f"Its Pods fill {used} of the node's {gpu.count} GPUs."
             )
         item = f"{gpu.count} × {gpu.type} {item}" if gpu else item
         return _Part(item, self.pods.times(Fraction(1, pods)), quote, machine, pods)

@@ -55,7 +55,8 @@ def _scaling(cost: Cost) -> str | None:
     least, most = cost.least_per_hour, cost.most_per_hour
     if most is None:
         return f"from {money(least)}, with no upper limit, as it autoscales"
-    return None if least == most else f"{money(least)} to {money(most)} as it autoscales"
+    low, high = money(least), money(most)
+    return None if low == high else f"{low} to {high} as it autoscales"
 
 
 def _row(line: CostLine) -> Markup:

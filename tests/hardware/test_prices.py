@@ -176,7 +176,7 @@ def test_pods_cost_the_machines_that_they_need(group, zone, item, per_hour):
 
 
 def test_pods_share_the_price_of_their_node():
-    assert "uses 1 of the node's 8 GPUs" in machines(design(accelerator=H100)).note
+    assert "fill 1 of the node's 8 GPUs" in machines(design(accelerator=H100)).note
     hourly = pod_prices(design(accelerator=H100, replicas=8))
     assert hourly["work"] == pytest.approx((88.49 + BOOT_DISK) / 8)
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -71,7 +70,7 @@ class ModelFit:
     def slices(self) -> tuple[Slice, ...]:
         """The smallest slice that fits in each generation that has one, the cheapest first."""
         smallest = (next(filter(self.fits, legal_slices(name)), None) for name in GENERATIONS)
-        return self._by_price(filter(None, smallest))
+        return tuple(sorted(filter(None, smallest), key=self._price_rank))
 
     @property
     def cheapest(self) -> Slice | None:
@@ -130,9 +129,6 @@ class ModelFit:
             for tpu in filter(None, [*named.values(), *self.slices])
         }
 
-    def _by_price(self, slices: Iterable[Slice]) -> tuple[Slice, ...]:
-        def rank(tpu: Slice) -> tuple[float, int, int]:
-            price = self._prices.slice_per_hour(tpu)
-            return math.inf if price is None else price, tpu.chips, tpu.hosts
-
-        return tuple(sorted(slices, key=rank))
+    def _price_rank(self, tpu: Slice) -> tuple[float, int, int]:
+        price = self._prices.slice_per_hour(tpu)
+        return math.inf if price is None else price, tpu.chips, tpu.hosts

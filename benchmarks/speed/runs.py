@@ -50,6 +50,7 @@ _GEMMA = {
     "head_dim": 256,
     "global_head_dim": 512,
     "attention_k_eq_v": True,
+    "hidden_size_per_layer_input": 0,
     "sliding_window": 1024,
 }
 _FIVE_TO_ONE = ["sliding_attention"] * 5 + ["full_attention"]

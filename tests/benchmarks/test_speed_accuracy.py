@@ -9,6 +9,7 @@ pytest.importorskip("scipy")
 import kuberay_nb as kn
 from benchmarks.speed import report, runs
 from benchmarks.speed.fit import Study
+from kuberay_nb._sizing.models import find_model
 
 
 @pytest.fixture(scope="module")
@@ -52,3 +53,9 @@ def test_no_server_beats_its_roofline(row):
         sequence_length=int(row["input_len"]),
     )
     assert estimate.low_seconds < float(row["step_seconds"])
+
+
+def test_each_config_has_about_the_published_parameters(study):
+    published = {row["id"]: float(row["parameters"] or 0) for row in runs.rows()}
+    for run in study.runs:
+        assert find_model(run.config).parameters == pytest.approx(published[run.name], rel=0.11)

@@ -149,7 +149,7 @@ def config(row):
         return row["parameters"]
     given = {key: int(row[column]) for column, key in _COLUMNS.items() if row[column]}
     rest = next((keys for name, keys in _CONFIGS.items() if row["model"].startswith(name)), {})
-    return {"model_type": "llama", "vocab_size": VOCABULARY, **given, **rest}
+    return {"vocab_size": VOCABULARY, **given, **rest}
 
 
 def _run(row):

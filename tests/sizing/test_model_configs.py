@@ -22,7 +22,7 @@ def config(family, layers, width, heads, kv_heads, mlp_width, vocabulary, **rest
 
 LLAMA = config("llama", 32, 4096, 32, 8, 14336, 128256, hidden_act="silu")
 TEXT = json.dumps(LLAMA, indent=2)
-GEMMA_TEXT = config("gemma3_text", 62, 5376, 32, 16, 21504, None, head_dim=128)
+GEMMA_TEXT = config("gemma3_text", 62, 5376, 32, 16, 21504, None, head_dim=128, sliding_window=1024)
 CONFIGS = {
     "llama-3-8b": LLAMA,
     "gemma-3-27b": {"model_type": "gemma3", "text_config": GEMMA_TEXT},
@@ -66,7 +66,7 @@ def test_a_model_with_experts_in_every_layer_needs_no_dense_width():
     whole = CONFIGS["qwen3-235b-a22b"]
     bare = find_model(whole | {"intermediate_size": None})
     assert bare.parameters == find_model(whole).parameters
-    for some_dense in (CONFIGS["deepseek-v3"], whole | {"mlp_layer_types": ["dense", "sparse"]}):
+    for some_dense in (CONFIGS["deepseek-v3"], whole | {"mlp_only_layers": [0]}):
         with pytest.raises(kn.InvalidSpec, match="has no intermediate_size"):
             find_model(some_dense | {"intermediate_size": None})
 
@@ -107,7 +107,7 @@ def test_a_config_reads_as_people_save_it(saved, tmp_path):
         (TEXT.replace("{", '{"hidden_size": 1,'), "hidden_size twice"),
         (TEXT.replace("4096", "-4096"), "hidden_size is -4096"),
         (TEXT.replace("hidden_size", "size"), "has no hidden_size"),
-        (TEXT.replace("{", '{"moe_experts": 8,'), "no num_experts"),
+        (TEXT.replace("{", '{"moe_experts": 8,'), "moe_experts is 8"),
         ('{"peft_type": "LORA"}', "base model"),
         ('{"is_encoder_decoder": true}', "not a decoder-only"),
         (TEXT.replace("{", '{"hidden_size_per_layer_input": 256,'), "embeddings for each layer"),

@@ -1,0 +1,1 @@
+"""Reads a Hugging Face `config.json`: each key is understood, harmless, or a reason to refuse."""

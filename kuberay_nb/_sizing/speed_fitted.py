@@ -3,10 +3,10 @@
 from kuberay_nb._sizing.speed_plans import Efficiencies
 
 FITTED = Efficiencies(
-    matmul=0.862,
-    fp8=0.888,
+    matmul=0.865,
+    fp8=0.882,
     int8=0.523,
-    hbm=0.364,
-    routing=0.0768,
+    hbm=0.353,
+    routing=0.0911,
 )
-LOW, HIGH = 0.87, 1.57
+LOW, HIGH = 0.86, 1.55

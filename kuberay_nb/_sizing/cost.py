@@ -208,9 +208,7 @@ class _Group:
         quote = self.prices._machine(machine.name, gpu)
         used = pods * self.needs.requests.get(labels.GPU_RESOURCE, 0)
         if gpu and used < gpu.count:
-            quote = quote.noting(
-                f"Its Pods fill {used} of the node's {gpu.count} GPUs."
-            )
+            quote = quote.noting(f"Its Pods fill {used} of the node's {gpu.count} GPUs.")
         item = f"{gpu.count} × {gpu.type} {item}" if gpu else item
         return _Part(item, self.pods.times(Fraction(1, pods)), quote, machine, pods)
 
@@ -242,7 +240,7 @@ class _Group:
         folders = (dig(volume, "emptyDir") for volume in dig_items(pod, "volumes"))
         limits = (dig(folder, "sizeLimit") for folder in folders if not dig(folder, "medium"))
         asked = sum(resource_of(c, _SCRATCH) or 0 for c in dig_items(pod, "containers"))
-        scratch = max(asked, sum(quantity_or_none(limit) or 0 for limit in limits))
+        scratch = Fraction(max(asked, sum(quantity_or_none(limit) or 0 for limit in limits)))
         scratch += self.needs.requests.get(_SCRATCH, 0)
         size = max(boot_disk_bytes(math.ceil(scratch * pods)), DEFAULT_BOOT_DISK_BYTES) // GIB * GIB
         return _Part(

@@ -29,9 +29,9 @@ from kuberay_nb._doctor.rule import fix_for, rule
 from kuberay_nb._doctor.scheduling import amounts
 from kuberay_nb._doctor.snapshot import name_of
 from kuberay_nb._hardware.disks import GKE_DISKS, StorageClass
-from kuberay_nb._hardware.slices import Slice
-from kuberay_nb._hardware.tpus import HYPERDISK, MACHINES, Machine
-from kuberay_nb._spec.options.accelerator import read_accelerator
+from kuberay_nb._hardware.landing import Needs, pinned
+from kuberay_nb._hardware.machines import MachineType
+from kuberay_nb._hardware.tpus import HYPERDISK
 from kuberay_nb._spec.scheduler import QUEUE_LABELS, is_queued
 
 _NO_NAMESPACE = re.compile(r'namespaces "[^"]+" not found|because it is being terminated')
@@ -156,7 +156,7 @@ class _EphemeralVolume(NamedTuple):
     at: Field
     class_name: str | None
     found: StorageClass | None
-    machine: Machine | None
+    machine: MachineType | None
 
 
 @rule("wrong-namespace", "error", "Create that namespace, or connect with another.")
@@ -387,7 +387,7 @@ def storage_class_missing(context: PreflightContext) -> Iterator[Problem]:
 
 @rule("disk-not-attachable", "error", "Name a storage class whose disks the hosts can attach.")
 def disk_not_attachable(context: PreflightContext) -> Iterator[Problem]:
-    """A storage class makes a type of disk that the group's TPU hosts cannot attach."""
+    """A storage class makes a type of disk that the group's machines cannot attach."""
     for disk in _disks(context):
         if disk.found and disk.machine and not disk.found.suits(disk.machine):
             yield disk.at.problem(
@@ -566,8 +566,7 @@ def _disks(context: PreflightContext) -> Iterator[_EphemeralVolume]:
         return
     classes = {sc.name: sc for sc in context.inputs.storage_classes}
     for group in context.resource.groups:
-        tpu = read_accelerator(group.spec.value)
-        machine = MACHINES[tpu.machine_type] if isinstance(tpu, Slice) else None
+        machine = pinned(Needs.of(group.spec.value))
         for volume in group.pod["volumes"].items:
             at = claim_template(volume)["storageClassName"]
             # An empty name asks for a volume that was made by hand.

@@ -1,4 +1,4 @@
-"""Read `catalog.toml`, which holds what is known of Google's machines, accelerators and disks."""
+"""Read the TOML files beside this one: Google's machines, accelerators, disks and prices."""
 
 from __future__ import annotations
 
@@ -13,8 +13,9 @@ import msgspec
 @cache
 def tables() -> Mapping[str, Mapping[str, Any]]:
     """Every table, each with its `source`. Do not change them."""
-    text = Path(__file__).with_suffix(".toml").read_bytes()
-    return msgspec.toml.decode(text, type=dict[str, dict[str, Any]])
+    files = sorted(Path(__file__).parent.glob("*.toml"))
+    read = (msgspec.toml.decode(f.read_bytes(), type=dict[str, dict[str, Any]]) for f in files)
+    return {name: rows for file in read for name, rows in file.items()}
 
 
 @cache

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from typing import Any, NamedTuple
 
@@ -139,6 +139,19 @@ def land(needs: Needs, *, pods: int = 1, zone: str | None = None) -> Landing:
     )
 
 
+def likely(needs: Needs, *, pods: int = 1) -> Landing | None:
+    """As `land`, for an estimate: it forgives a missing reservation and too large a Pod."""
+    try:
+        return land(needs, pods=pods)
+    except NoMachine as error:
+        if error.lacks == "room":
+            return Landing(candidates(needs)[-1], 1)
+        if error.lacks == "provisioning" and needs.provisioning == "on-demand":
+            selector = {**needs.selector, labels.RESERVATION_NAME: "any"}
+            return likely(replace(needs, selector=selector), pods=pods)
+        return None
+
+
 def candidates(needs: Needs, zone: str | None = None) -> Sequence[MachineType]:
     """The machines that suit a Pod in all but CPU and memory, smallest first. Never empty."""
     selector, way = needs.selector, needs.provisioning
@@ -152,8 +165,7 @@ def candidates(needs: Needs, zone: str | None = None) -> Sequence[MachineType]:
         found = _usual(needs, zone)
     if not found:
         raise NoMachine(_why_unknown(selector, gpus))
-    if chips := needs.requests.get(labels.TPU_RESOURCE):
-        found = [machine for machine in found if machine.chips == chips] or found
+    found = _with_its_chips(needs, found)
     has_gpu, last = found[-1].gpu, found[-1].name
     found = _those(
         found,
@@ -181,6 +193,14 @@ def candidates(needs: Needs, zone: str | None = None) -> Sequence[MachineType]:
             "disk",
         )
     return found
+
+
+def pinned(needs: Needs) -> MachineType | None:
+    """The first machine that a Pod's selector allows, if it names GKE's hardware.
+
+    Unlike `land`, this holds on any cluster. The others attach no more types of disk.
+    """
+    return next(iter(_with_its_chips(needs, selected(needs.selector))), None)
 
 
 def is_selective(selector: Mapping[str, str]) -> bool:
@@ -222,6 +242,11 @@ def room_on(machine: MachineType) -> Amounts:
         labels.TPU_RESOURCE: Fraction(machine.chips),
     }
     return {name: amount - DAEMONS.get(name, 0) for name, amount in allocatable.items()}
+
+
+def _with_its_chips(needs: Needs, machines: list[MachineType]) -> list[MachineType]:
+    chips = needs.requests.get(labels.TPU_RESOURCE)
+    return [machine for machine in machines if machine.chips == chips] or machines
 
 
 def _requests(container: Mapping[str, Any]) -> Amounts:

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 from kuberay_nb._core import arguments, labels
 from kuberay_nb._core.quantities import GIB, MIB
@@ -152,12 +152,6 @@ def with_gpus(hosts: Sequence[MachineType], gpu: str) -> Iterator[MachineType]:
         for host in hosts:
             if host.family == "n1" and host.vcpus <= most_vcpus:
                 yield replace(host, gpu=GPU(gpu, int(count)))
-
-
-class MachineSize(NamedTuple):
-    vcpus: int
-    memory_bytes: int
-    gpu: GPU | None = None
 
 
 size_of = machine_named

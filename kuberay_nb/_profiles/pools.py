@@ -15,7 +15,7 @@ from kuberay_nb._core.errors import InvalidSpec
 from kuberay_nb._core.manifest import Tree, dig_texts
 from kuberay_nb._core.quantities import GIB, KIB, parse_quantity, to_quantity
 from kuberay_nb._hardware.disks import DEFAULT_BOOT_DISK_BYTES
-from kuberay_nb._hardware.machines import ARM_FAMILIES, GPU, MachineSize, size_of
+from kuberay_nb._hardware.machines import ARM_FAMILIES, GPU, MachineType, machine_named
 from kuberay_nb._hardware.slices import Slice
 from kuberay_nb._hardware.tpus import MACHINES, allocatable_cpu, allocatable_memory
 from kuberay_nb._profiles.file import Entry
@@ -178,14 +178,14 @@ def _word(entry: Entry) -> str | None:
     return word
 
 
-def _read_size(entry: Entry, machine_type: str | None) -> MachineSize | None:
+def _read_size(entry: Entry, machine_type: str | None) -> MachineType | None:
     """Read a pool's machine size. None if only `allocatable` gives it."""
-    known = size_of(machine_type) if machine_type else None
+    known = machine_named(machine_type) if machine_type else None
     vcpus = entry["cpu"].count() if entry["cpu"] else known and known.vcpus
     given = entry["memory"]
     memory = given.read(arguments.capacity, "memory") if given else known and known.memory_bytes
     if vcpus and memory:
-        return MachineSize(vcpus, memory, known.gpu if known else None)
+        return MachineType(machine_type or "", vcpus, memory, known.gpu if known else None)
     if entry["allocatable"]["cpu"] and entry["allocatable"]["memory"]:
         return None
     if machine_type:
@@ -196,7 +196,7 @@ def _read_size(entry: Entry, machine_type: str | None) -> MachineSize | None:
     raise entry.error("a pool needs 'tpu:', or 'machine_type:', or 'cpu:' and 'memory:'.")
 
 
-def _read_gpu(entry: Entry, size: MachineSize | None) -> GPU | None:
+def _read_gpu(entry: Entry, size: MachineType | None) -> GPU | None:
     built_in = size.gpu if size else None
     if not (entry["gpu"] or entry["gpus_per_node"]):
         return built_in
@@ -297,7 +297,7 @@ def _is_bytes(resource: str) -> bool:
 
 
 def _resources(
-    entry: Entry, size: MachineSize | None
+    entry: Entry, size: MachineType | None
 ) -> tuple[dict[str, Fraction], dict[str, Fraction]]:
     """What the machine has, and what GKE leaves of it to Pods."""
     given = entry["boot_disk"]

@@ -40,7 +40,12 @@ from kuberay_nb._spec.options.replicas import (
     write_counts,
     write_idle_timeout,
 )
-from kuberay_nb._spec.options.spill import read_spill, write_spill
+from kuberay_nb._spec.options.spill import (
+    default_storage_class,
+    follow_machine,
+    read_spill,
+    write_spill,
+)
 from kuberay_nb._spec.spill_volume import SpillVolume
 
 G = TypeVar("G", bound="GroupSpec")
@@ -53,6 +58,7 @@ _COMMON = (
     *("spot", "reservation", "node_selector", "tolerations", "labels", "annotations"),
     *("ray_start_params", "pod_template"),
 )
+_CHOOSE_MACHINE = ("accelerator", "node_selector", "pod_template")
 
 
 def _plugin_aware(
@@ -154,10 +160,15 @@ class GroupSpec(ManifestView):
         self._apply({name: keywords[name] for name in self._KEYWORDS if keywords[name] is not None})
 
     def _apply(self, changes: Mapping[str, Any]) -> None:
+        names_class = getattr(changes.get("spill"), "storage_class", None) is not None
         for keyword in self._KEYWORDS:
             option = getattr(type(self), keyword)
             if keyword in changes and isinstance(option, GroupOption):
+                follows = keyword in _CHOOSE_MACHINE and not names_class
+                old_default = default_storage_class(self._manifest) if follows else None
                 option.write(self._manifest, changes[keyword])
+                if follows:
+                    follow_machine(self._manifest, old_default)
         if changes.keys() & {"spot", "reservation"} and self.spot and self.reservation:
             raise InvalidSpec("Spot VMs cannot use a reservation. Choose spot or reservation.")
 

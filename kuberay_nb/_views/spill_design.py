@@ -113,6 +113,7 @@ def spill_kinds(plan: SpillPlan, *, own: Disk, boot: Disk, chosen: str) -> Marku
             _list(
                 ("Space needed", total),
                 ("Type", muted("the claim’s")),
+                ("Machine", muted("any")),
                 ("Writes", muted("not known")),
                 ("Time to spill", muted("not known")),
                 ("Added cost", "none"),
@@ -134,6 +135,20 @@ def spill_kinds(plan: SpillPlan, *, own: Disk, boot: Disk, chosen: str) -> Marku
             )
             for kind, (summary, facts, warning) in cards.items()
         ),
+    )
+
+
+def only_dearer(disk: Disk, usual: Disk) -> Markup | None:
+    """A warning if a disk costs more than the default one, and is no faster."""
+    if not (disk.bytes_per_second and disk.usd_per_hour and usual.usd_per_hour):
+        return None
+    is_faster = disk.bytes_per_second > (usual.bytes_per_second or 0)
+    if is_faster or disk.usd_per_hour <= usual.usd_per_hour:
+        return None
+    return notice(
+        f"Here {disk.type} costs {disk.usd_per_hour / usual.usd_per_hour - 1:.0%} more than "
+        f"{usual.type}, and is no faster. To spill sooner, use more machines or larger ones.",
+        tone="warn",
     )
 
 
@@ -290,10 +305,12 @@ def _part(css: str, share: float, name: str, size: str) -> Markup:
 def _facts(plan: SpillPlan, disk: Disk, name: str) -> Markup:
     speed, unknown = disk.bytes_per_second, muted("not known")
     cap = muted(" machine’s limit") if disk.capped_by else None
+    sharing = muted(f" for {disk.pods_on_machine} Pods") if disk.pods_on_machine > 1 else None
     spilled = plan.live_bytes_per_pod + plan.skew_bytes
     return _list(
         (name, format_bytes(disk.size_bytes)),
         ("Type", disk.type or unknown),
+        ("Machine", (disk.machine, sharing) if disk.machine else unknown),
         ("Writes", (f"{format_bytes(speed)}/s", cap) if speed else unknown),
         ("Time to spill", tag("b", duration(spilled / speed)) if speed else unknown),
         ("Added cost", _cost(plan, disk)),

@@ -7,7 +7,9 @@ from IPython.core.formatters import DisplayFormatter
 import kuberay_nb as kn
 import kuberay_widgets as kw
 from kuberay_nb._core.quantities import GIB
+from kuberay_nb._core.wording import duration
 from kuberay_nb._hardware.disks import StorageClass
+from kuberay_nb._hardware.landing import Needs
 from kuberay_nb._hardware.prices import Prices
 from kuberay_widgets._spill_planner import GroupPlanner
 from tests.support.waiting import eventually
@@ -15,6 +17,7 @@ from tests.views.page import having, text
 from tests.widgets.looking import field, parts, shown
 
 V6E = kn.Slice("v6e", "4x4")
+L4, H100 = kn.GPU("nvidia-l4"), kn.GPU("nvidia-h100-80gb")
 BALANCED = StorageClass("standard-rwo", "pd-balanced", is_default=True)
 
 
@@ -117,6 +120,39 @@ def test_the_kinds_are_compared_by_time_and_cost():
     assert "Over 64 TiB" in card(planner, "ephemeral")
 
 
+@pytest.mark.parametrize(
+    ("data", "pods", "gpu", "storage_class", "machine", "minutes"),
+    [
+        ("2Ti", 4, None, "standard-rwo", "e2-standard-4", 73),
+        ("2Ti", 4, None, "premium-rwo", "e2-standard-4", 73),
+        ("2Ti", 4, None, "hyperdisk-balanced", "n4-standard-4", 73),
+        ("4Ti", 4, L4, "premium-rwo", "g2-standard-4", 146),
+        ("8Ti", 8, H100, "premium-rwo", "a3-highgpu-8g for 8 Pods", 233),
+    ],
+)
+def test_the_time_is_that_of_the_vms_limit(data, pods, gpu, storage_class, machine, minutes):
+    planner = kw.SpillPlanner(data, pods=pods, object_store="2Gi", accelerator=gpu)
+    field(planner, "Storage class").value = storage_class
+    assert f"Machine{machine}" in card(planner, "ephemeral")
+    assert f"Time to spill{duration(minutes * 60)}" in card(planner, "ephemeral")
+    assert ("is no faster" in shown(planner)) == (storage_class != "standard-rwo")
+
+
+@pytest.mark.parametrize(
+    ("accelerator", "classes"),
+    [
+        (L4, ["standard-rwo", "premium-rwo"]),
+        (kn.GPU("nvidia-b200", 8), ["hyperdisk-balanced"]),
+        (kn.Slice("v5p-8"), ["standard-rwo"]),
+        (kn.Slice("v5litepod-8"), ["standard-rwo"]),
+    ],
+)
+def test_only_classes_that_google_lists_for_the_machine_are_offered(accelerator, classes):
+    planner = kw.SpillPlanner(accelerator=accelerator)
+    assert offered(planner) == classes
+    assert "not known" not in card(planner, "ephemeral")
+
+
 def test_the_clusters_classes_that_suit_the_machine_are_offered():
     k8s = Classes(BALANCED, StorageClass("fast", "hyperdisk-balanced"), StorageClass("nfs", None))
     planner = kw.SpillPlanner(accelerator=V6E, k8s=k8s)
@@ -158,11 +194,12 @@ def test_a_group_is_followed_in_one_step():
     planner = GroupPlanner()
     field(planner, "Storage class").value = "premium-rwo"
     seen = values_of(planner)
-    planner.follow(pods=16, memory_bytes=100 * GIB, object_store_bytes=None, accelerator=V6E)
+    on_v6e = Needs.of(kn.WorkerGroup("w", accelerator=V6E).to_manifest())
+    planner.follow(pods=16, memory_bytes=100 * GIB, object_store_bytes=None, needs=on_v6e)
     expected = kn.plan_spill("2Ti", pattern="shuffle", pods=16, object_store="30Gi")
     assert (planner.plan, seen) == (expected, [expected.volume])
     assert field(planner, "Pods").disabled
-    planner.follow(pods=0, memory_bytes=8 * GIB, object_store_bytes=GIB, accelerator=None)
+    planner.follow(pods=0, memory_bytes=8 * GIB, object_store_bytes=GIB, needs=Needs())
     assert (planner.plan.pods, planner.value.storage_class) == (1, "premium-rwo")
 
 

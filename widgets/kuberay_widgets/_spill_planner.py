@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+from fractions import Fraction
+
 import ipywidgets
 import traitlets
 
@@ -13,6 +16,7 @@ from kuberay_nb import (
     Slice,
     SpillPlan,
     SpillVolume,
+    WorkerGroup,
     plan_spill,
 )
 from kuberay_nb._api.protocols import NodeSource, node_source
@@ -20,11 +24,18 @@ from kuberay_nb._core import arguments
 from kuberay_nb._core.quantities import Size, format_bytes, to_quantity
 from kuberay_nb._hardware import disks
 from kuberay_nb._hardware.disks import StorageClass
+from kuberay_nb._hardware.landing import Needs, pinned
+from kuberay_nb._hardware.machines import MachineType
 from kuberay_nb._hardware.prices import prices_or_list
-from kuberay_nb._hardware.tpus import MACHINES, Machine
 from kuberay_nb._sizing.spill import DEFAULT_BLOCK_BYTES, PATTERNS, default_object_store
 from kuberay_nb._views.markup import Markup, caption, join, notice, section, tag
-from kuberay_nb._views.spill_design import KIND_NAMES, pattern_caption, spill_design, spill_kinds
+from kuberay_nb._views.spill_design import (
+    KIND_NAMES,
+    only_dearer,
+    pattern_caption,
+    spill_design,
+    spill_kinds,
+)
 from kuberay_widgets._base import Component, Pane, form, reveal, set_class, styled, title
 
 _PLAN = "plan the volume"
@@ -33,8 +44,9 @@ _PLAN = "plan the volume"
 class SpillPlanner(Component):
     """Size each Pod's spill volume as `plan_spill` does, and choose its kind and storage class.
 
-    `memory` is each Pod's. `accelerator` decides which disks a Pod's machine can attach. With
-    `k8s`, the storage classes on offer are that cluster's. `prices` replaces the list prices.
+    `memory` is each Pod's. It and `accelerator` decide the Pods' machine, and so which disks
+    attach and how fast they are. With `k8s`, the storage classes on offer are that cluster's.
+    `prices` replaces the list prices.
 
     `value` is the `SpillVolume`, which can be observed but not set. While an input is wrong, the
     widget says why and keeps the last good value.
@@ -64,9 +76,9 @@ class SpillPlanner(Component):
         plan = plan_spill(data, pattern=pattern, pods=pods, object_store=object_store, skew=skew)
         _memory_bytes(memory, plan)
         nodes = node_source(k8s)
-        machine, prices = _machine_of(accelerator), prices_or_list(prices)
+        needs, prices = _needs_of(accelerator), prices_or_list(prices)
         super().__init__()
-        self._machine, self._prices = machine, prices
+        self._needs, self._prices = needs, prices
         self._plan = plan
 
         self._data = _size_input("Data size", data)
@@ -137,11 +149,19 @@ class SpillPlanner(Component):
 
     def _adopt(self, plan: SpillPlan) -> None:
         memory_bytes = _memory_bytes(self._memory.value.strip() or None, plan)
-        machine = None if plan.on_head else self._machine
+        needs = self._pod_needs(plan, memory_bytes)
         with self._muted():
-            self._class.offer(machine)
+            self._class.offer(pinned(needs))
         self._plan, self._volume = plan, self._read_volume(plan)
-        self._draw(memory_bytes, machine)
+        self._draw(memory_bytes, needs)
+
+    def _pod_needs(self, plan: SpillPlan, memory_bytes: int | None) -> Needs:
+        """Unless its memory is given, a Pod has enough for its store to be Ray's usual 30%."""
+        needs = _needs_of(None) if plan.on_head else self._needs
+        enough = max(needs.requests.get("memory", 0), Fraction(plan.object_store_bytes * 10, 3))
+        return replace(
+            needs, requests={**needs.requests, "memory": Fraction(memory_bytes or enough)}
+        )
 
     def _show_fields_that_apply(self) -> None:
         pattern, kind = PATTERNS[self._pattern.value], self._kind.value
@@ -173,18 +193,21 @@ class SpillPlanner(Component):
             return SpillVolume(plan.volume.size, kind="emptyDir")
         return SpillVolume(plan.volume.size, storage_class=self._class.name_to_write)
 
-    def _draw(self, memory_bytes: int | None, machine: Machine | None) -> None:
+    def _draw(self, memory_bytes: int | None, needs: Needs) -> None:
         plan, kind = self._plan, self._kind.value
         size = plan.volume.size_bytes or 0
-        own = disks.own_disk(size, self._class.chosen, machine, self._prices)
-        boot = disks.boot_disk(size, machine, self._prices)
+        own = disks.own_disk(size, self._class.chosen, needs, plan.pods, self._prices)
+        usual = disks.own_disk(size, self._class.usual, needs, plan.pods, self._prices)
+        boot = disks.boot_disk(size, needs, plan.pods, self._prices)
         picture = join(pattern_caption(plan), spill_design(plan, memory_bytes=memory_bytes))
         kinds = spill_kinds(plan, own=own, boot=boot, chosen=kind)
         notes = join(
             self._class.note() if kind == "ephemeral" else None,
+            only_dearer(own, usual) if kind == "ephemeral" else None,
             caption(
-                "Estimates. The time is for writing the fullest Pod’s objects once, at the disk’s "
-                f"top speed. Costs are from {self._prices.source}."
+                "Estimates. The time is for writing the fullest Pod’s objects once, at top speed, "
+                "on the smallest machine that Google sells for these Pods. "
+                f"Costs are from {self._prices.source}."
             ),
         )
         self._picture.show(picture)
@@ -211,14 +234,15 @@ class GroupPlanner(SpillPlanner):
         pods: int,
         memory_bytes: int | None,
         object_store_bytes: int | None,
-        accelerator: Slice | GPU | None,
+        accelerator: Slice | GPU | None = None,
+        needs: Needs | None = None,
     ) -> None:
         """Plan for these Pods, in one step. A store of None is Ray's default."""
         if object_store_bytes is None and memory_bytes is not None:
             object_store_bytes = default_object_store(memory_bytes)
         with self._banner.catching(_PLAN):
             with self._lock, self._muted():
-                self._machine = _machine_of(accelerator)
+                self._needs = needs or _needs_of(accelerator)
                 self._pods.value = max(pods, 1)
                 self._memory.value = _size_text(memory_bytes)
                 self._store.value = _size_text(object_store_bytes) or self._store.value
@@ -227,13 +251,13 @@ class GroupPlanner(SpillPlanner):
             self._replan()
 
 
-def _machine_of(accelerator: object) -> Machine | None:
+def _needs_of(accelerator: object) -> Needs:
     if not isinstance(accelerator, Slice | GPU | None):
         raise InvalidSpec(
             f"accelerator must be a Slice or a GPU, such as kn.Slice('v6e', '4x4'), "
             f"not {accelerator!r}."
         )
-    return MACHINES[accelerator.machine_type] if isinstance(accelerator, Slice) else None
+    return Needs.of(WorkerGroup("planned", accelerator=accelerator).to_manifest())
 
 
 def _memory_bytes(memory: Size | None, plan: SpillPlan) -> int | None:
@@ -268,7 +292,7 @@ class _StorageClassChoice:
         self.classes: tuple[StorageClass, ...] | None = None
         self.wanted: str | None = None
         self.chosen: StorageClass | None = None
-        self._machine: Machine | None = None
+        self._machine: MachineType | None = None
 
     @property
     def name_to_write(self) -> str | None:
@@ -277,9 +301,14 @@ class _StorageClassChoice:
             return None
         return self.chosen.name
 
-    def offer(self, machine: Machine | None) -> None:
+    @property
+    def usual(self) -> StorageClass | None:
+        """The class that a volume gets if it names none."""
+        return next((known for known in self._known if known.name == self._implied), None)
+
+    def offer(self, machine: MachineType | None) -> None:
         self._machine = machine
-        suited = {known.name: known for known in self._known if known.suits(machine)}
+        suited = {known.name: known for known in self._known if known.is_listed_for(machine)}
         preferred = (self.wanted, self._implied, *suited)
         self.chosen = next((suited[name] for name in preferred if name and name in suited), None)
         options = tuple((_label(suited[name]), name) for name in suited)

@@ -18,16 +18,14 @@ from kuberay_nb._doctor.field import Field, Problem, json_mapping, shell_word, w
 from kuberay_nb._doctor.resource import RayGroup, limit_of
 from kuberay_nb._doctor.rule import group_rule
 from kuberay_nb._doctor.scheduling import Demand
+from kuberay_nb._hardware.landing import Needs, NoMachine, is_selective, land, pinned
+from kuberay_nb._hardware.machines import GPUS
 from kuberay_nb._hardware.slices import Slice, find_generation
 from kuberay_nb._hardware.tpus import MACHINES, allocatable_cpu, allocatable_memory
 from kuberay_nb._spec.options.container import SLICE_COUNT_ENV
 
 _TPU_LABELS = tuple(dict.fromkeys(machine.gke_accelerator for machine in MACHINES.values()))
-_GPU_LABELS = (
-    *(f"nvidia-tesla-{model}" for model in ("k80", "p4", "p100", "v100", "t4", "a100")),
-    *(f"nvidia-{model}" for model in ("l4", "a100-80gb", "h100-80gb", "h100-mega-80gb")),
-    *(f"nvidia-{model}" for model in ("h200-141gb", "b200", "gb200", "rtx-pro-6000")),
-)
+_GPU_LABELS = tuple(GPUS)
 # Of a machine type that GKE no longer documents, but that a cluster may still have.
 _RETIRED_LABEL = "tpu-v5-lite-device"
 # The right vendor and device under a wrong domain, as in nvidia/gpu.
@@ -157,7 +155,7 @@ def tpu_topology(group: RayGroup) -> Iterator[Problem]:
             yield topology.problem(str(error))
         else:
             if not tpu.confirmed:
-                message = f"{tpu} obeys the rule for shapes, but is beyond what GKE documents."
+                message = f"{tpu} may exist, but is beyond what GKE documents."
                 yield topology.problem(message, severity="warning")
 
 
@@ -273,8 +271,8 @@ def multislice(group: RayGroup) -> Iterator[Problem]:
     "capacity-conflict", "error", "Choose one of on-demand, Spot, flex-start and a reservation."
 )
 def capacity_conflict(group: RayGroup) -> Iterator[Problem]:
-    """The selectors ask for a kind of capacity that does not exist, or contradict the affinity."""
-    spot, tpu = group.selector[labels.SPOT], _slice(group)
+    """The selectors contradict each other, or the node affinity."""
+    spot = group.selector[labels.SPOT]
     if (gpu := group.selector[labels.GPU_ACCELERATOR]) and group.selector[labels.TPU_ACCELERATOR]:
         yield gpu.problem("No node has both GPUs and TPUs.", "Give each a worker group of its own.")
     if (key := Demand(group.pod).contradiction()) is not None:
@@ -287,8 +285,43 @@ def capacity_conflict(group: RayGroup) -> Iterator[Problem]:
         yield spot.problem("No node is both Spot and flex-start.")
     elif spot.text == "true" and group.selector[labels.RESERVATION_NAME]:
         yield spot.problem("Spot VMs cannot use a reservation.")
-    elif spot.text == "true" and tpu and tpu.generation == "v3":
-        yield spot.problem("GKE has no Spot VMs for v3.", "Remove the selector.")
+
+
+@group_rule("not-sold", "error", "Choose hardware that Google sells, in a way that it is sold.")
+def not_sold(group: RayGroup) -> Iterator[Problem]:
+    """Google does not sell the selected machine, or not in the way or the size that is asked."""
+    gpu = group.selector[labels.GPU_ACCELERATOR]
+    if ended := GPUS.get(gpu.text, {}).get("ended"):
+        message = f"Google's support for {gpu.text} ended on {ended}."
+        yield gpu.problem(message, "Choose another GPU, such as nvidia-l4.")
+        return
+    needs = replace(Needs.of(group.spec.value), disk_types=())
+    # Where the selector does not name GKE's hardware, the cluster may be anyone's.
+    is_flex_cpu = needs.provisioning == "flex-start" and not (group.gpus or group.chips)
+    if not (is_selective(needs.selector) or is_flex_cpu) or group.selector[labels.COMPUTE_CLASS]:
+        return
+    try:
+        land(needs)
+    except NoMachine as error:
+        why, _, fix = str(error).partition(". ")
+        message = f"No node can be bought for {group}: {why}."
+        machine, has_pool = pinned(needs), bool(group.selector[labels.NODE_POOL])
+        if error.lacks == "gpus" and gpu:
+            yield group.limit(labels.GPU_RESOURCE).problem(message, "Ask for fewer or other GPUs.")
+        elif error.lacks == "room" and machine and not machine.chips:
+            # A pool may have custom machines, or fewer of GKE's own Pods.
+            yield group.container["resources"].problem(message, "Ask for less.", severity="warning")
+        elif error.lacks != "provisioning" or (has_pool and not machine):
+            return
+        elif needs.provisioning != "on-demand" or not (machine and machine.exists):
+            yield group.selector.problem(message, fix)
+        elif not has_pool:
+            # A Pod need not select the way in which an existing pool was bought.
+            yield group.selector.problem(
+                f"The selector of {group} does not say how its nodes are bought, and {why}.",
+                "Unless the cluster has such a pool, select one of those ways.",
+                severity="warning",
+            )
 
 
 def _most_devices(group: RayGroup) -> int:

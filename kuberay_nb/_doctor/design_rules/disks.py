@@ -4,31 +4,52 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from kuberay_nb._core.quantities import format_bytes
+from kuberay_nb._core.quantities import GIB, format_bytes
 from kuberay_nb._doctor.field import Problem
 from kuberay_nb._doctor.resource import RayGroup, claim_template
 from kuberay_nb._doctor.rule import group_rule
-from kuberay_nb._hardware.disks import LARGEST_DISK_BYTES
+from kuberay_nb._hardware.disks import DISK_TYPES, LARGEST_DISK_BYTES
+from kuberay_nb._hardware.landing import CLASS_TYPES, Needs, pinned
 from kuberay_nb._hardware.tpus import HYPERDISK
-from kuberay_nb._spec.options.spill import default_storage_class
-
-_GKE_PD_CLASSES = ("standard", "standard-rwo", "premium-rwo")
 
 
-@group_rule("disk-not-attachable", "error", f"Use a storage class of type {HYPERDISK}.")
+@group_rule("disk-not-attachable", "error", "Use a storage class whose disks the machine attaches.")
 def disk_not_attachable(group: RayGroup) -> Iterator[Problem]:
-    """A volume on v6e or tpu7x hosts uses one of GKE's own storage classes, not Hyperdisk."""
-    if default_storage_class(group.spec.value) != HYPERDISK:
+    """One of GKE's own storage classes makes disks that the selected machine does not attach."""
+    if (machine := pinned(Needs.of(group.spec.value))) is None:
         return
+    right = HYPERDISK if machine.needs_hyperdisk else "standard-rwo"
     for volume in group.pod["volumes"].items:
         name = claim_template(volume)["storageClassName"]
-        if volume["ephemeral"] and (not name or name.text in _GKE_PD_CLASSES):
+        disk_type = CLASS_TYPES.get(name.text if name else None)
+        if volume["ephemeral"] and disk_type and disk_type not in machine.disk_types:
             which = f"the storage class {name.text}" if name else "GKE's default storage class"
+            is_in_doubt = machine.attaches(disk_type)
             yield name.problem(
-                f"The hosts of {group} attach only Hyperdisk, and cannot attach the Persistent "
-                f"Disks that {which} makes.",
-                severity=None if name else "warning",
-                edits=[name.set_to(HYPERDISK)],
+                f"The machines of {group} {'may not' if is_in_doubt else 'cannot'} attach the "
+                f"{disk_type} disks that {which} makes. For {machine.name}, Google lists only "
+                f"{', '.join(machine.disk_types)}.",
+                f"Use the storage class {right}.",
+                # A cluster's default class may have been changed.
+                severity="warning" if is_in_doubt or not name else None,
+                edits=[name.set_to(right)],
+            )
+
+
+@group_rule("disk-too-small", "error", "Ask for a larger disk.")
+def disk_too_small(group: RayGroup) -> Iterator[Problem]:
+    """A volume is smaller than the smallest Hyperdisk."""
+    least = DISK_TYPES[HYPERDISK]["least_gib"]
+    for claim in map(claim_template, group.pod["volumes"].items):
+        size = claim["resources", "requests", "storage"]
+        # A size is rounded up to a whole GiB.
+        is_small = 0 < (size.quantity or 0) <= (least - 1) * GIB
+        if is_small and claim["storageClassName"].text == HYPERDISK:
+            yield size.problem(
+                f"A volume of {group} asks for {size.text}, but a Hyperdisk has at least "
+                f"{least} GiB.",
+                f"Ask for {least}Gi or more.",
+                edits=[size.set_to(f"{least}Gi")],
             )
 
 
@@ -40,7 +61,7 @@ def disk_too_large(group: RayGroup) -> Iterator[Problem]:
         size = claim["resources", "requests", "storage"]
         if size.quantity and size.quantity > LARGEST_DISK_BYTES:
             # Another class, such as Filestore's, may not be a disk.
-            is_disk = claim["storageClassName"].text in (HYPERDISK, *_GKE_PD_CLASSES)
+            is_disk = claim["storageClassName"].text in CLASS_TYPES
             yield size.problem(
                 f"A volume of {group} asks for {size.text}, but a Persistent Disk or Hyperdisk "
                 f"holds at most {format_bytes(LARGEST_DISK_BYTES)}.",

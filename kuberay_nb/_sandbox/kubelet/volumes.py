@@ -17,7 +17,7 @@ from kuberay_nb._core import labels
 from kuberay_nb._core.manifest import dig, dig_mapping
 from kuberay_nb._core.quantities import parse_quantity
 from kuberay_nb._hardware.disks import GKE_DISKS
-from kuberay_nb._hardware.tpus import MACHINES
+from kuberay_nb._hardware.machines import machine_named
 from kuberay_nb._sandbox.api import REQUEST_ERRORS, ApiError, AsyncClient, Object
 from kuberay_nb._sandbox.events import CoreEventRecorder
 from kuberay_nb._sandbox.kubelet.containers import Read
@@ -312,7 +312,8 @@ def _write_files(folder: Path, source: Object, files: dict[str, bytes]) -> None:
 
 def _require_compatible(name: str, disk_type: str | None, node: Object) -> None:
     machine_type = dig(node, "metadata", "labels", labels.MACHINE_TYPE)
-    if disk_type and machine_type in MACHINES and not MACHINES[machine_type].attaches(disk_type):
+    machine = machine_named(str(machine_type))
+    if disk_type and machine and not machine.attaches(disk_type):
         raise VolumeError(
             f'AttachVolume.Attach failed for volume "{name}" : rpc error: code = InvalidArgument '
             "desc = Failed to Attach: failed when waiting for zonal op: operation failed "

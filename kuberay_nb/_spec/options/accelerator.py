@@ -27,31 +27,21 @@ from kuberay_nb._core.manifest import (
 )
 from kuberay_nb._core.quantities import GIB, to_quantity
 from kuberay_nb._hardware import plugins, registry
-from kuberay_nb._hardware.machines import GPU
+from kuberay_nb._hardware.machines import GPU, GPUS
 from kuberay_nb._hardware.plugins import PLUGIN_ADDRESS_ENV, Device, gpu_device
 from kuberay_nb._hardware.slices import Slice
 from kuberay_nb._hardware.tpus import MACHINES, allocatable_cpu, allocatable_memory
 from kuberay_nb._spec.images import with_cuda
-from kuberay_nb._spec.options import container, spill
+from kuberay_nb._spec.options import container
 from kuberay_nb._spec.options.container import ENV, SLICE_COUNT_ENV, has_resource
 from kuberay_nb._spec.options.placement import SELECTOR, tolerate
 from kuberay_nb._spec.options.replicas import slices_in_job
-from kuberay_nb._spec.spill_volume import SpillVolume
 
 Accelerator = Slice | GPU | Device | None
 
 # The rest of a TPU host is left to DaemonSets and sidecars, such as the one for buckets.
 HOST_CPU_SHARE, HOST_MEMORY_SHARE = 0.9, 0.85
 _A100 = "nvidia-tesla-a100"
-# CPUs and GiB for each GPU, which fit the smallest machine type that carries it.
-_PER_GPU = {
-    _A100: (10, 64),
-    "nvidia-a100-80gb": (10, 136),
-    "nvidia-h100-80gb": (22, 190),
-    "nvidia-h100-mega-80gb": (22, 190),
-    "nvidia-h200-141gb": (22, 300),
-    "nvidia-b200": (22, 400),
-}
 _PER_OTHER_GPU = (3, 10)
 _WITHOUT_ACCELERATOR = (2, "8Gi")
 
@@ -70,7 +60,7 @@ def default_size(accelerator: Accelerator) -> tuple[int, str]:
         cpus = math.floor(allocatable_cpu(machine.vcpus) * HOST_CPU_SHARE)
         return cpus, to_quantity(gibibytes * GIB)
     if isinstance(accelerator, GPU):
-        cpus, gibibytes = _PER_GPU.get(accelerator.type or "", _PER_OTHER_GPU)
+        cpus, gibibytes = GPUS.get(accelerator.type or "", {}).get("pod", _PER_OTHER_GPU)
         # The machine with 16 A100s has no more CPUs than the one with 8.
         shares = min(accelerator.count, 8) if accelerator.type == _A100 else accelerator.count
         return cpus * shares, to_quantity(gibibytes * accelerator.count * GIB)
@@ -107,7 +97,7 @@ def read_accelerator(group: Tree) -> Accelerator:
 
 def write_accelerator(group: Tree, value: object) -> None:
     new = _checked(value)
-    old, old_class = read_accelerator(group), spill.default_storage_class(group)
+    old = read_accelerator(group)
     # A manifest with wrong TPU values reads as None too, and None must still clear it.
     if new is None or new != old:
         had_tpu, had_gpu = (
@@ -121,7 +111,7 @@ def write_accelerator(group: Tree, value: object) -> None:
         if had_gpu != isinstance(new, GPU) and (image := container.read_image(group)):
             container.write_image(group, with_cuda(image, not had_gpu))
     if new != old:
-        _follow_defaults(group, old, new, old_class)
+        _follow_defaults(group, old, new)
 
 
 def plugin_part(group: Tree) -> Tree:
@@ -199,23 +189,13 @@ def _leave_slice(group: Tree) -> None:
     write_multislice(group, False)
 
 
-def _follow_defaults(
-    group: Tree, old: Accelerator, new: Accelerator, old_class: str | None
-) -> None:
+def _follow_defaults(group: Tree, old: Accelerator, new: Accelerator) -> None:
     """What was the default for the old machine becomes the default for the new one."""
     (old_cpu, old_memory), (cpu, memory) = default_size(old), default_size(new)
     if container.read_cpu(group) == old_cpu:
         container.write_cpu(group, cpu)
     if container.read_memory(group) == old_memory:
         container.write_memory(group, memory)
-    volume = spill.read_spill(group)
-    default_changed = old_class != spill.default_storage_class(group)
-    if (
-        default_changed
-        and volume
-        and (volume.kind, volume.storage_class) == ("ephemeral", old_class)
-    ):
-        spill.write_spill(group, SpillVolume(volume.size))
 
 
 def read_multislice(group: Tree) -> bool:

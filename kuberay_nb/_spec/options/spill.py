@@ -8,7 +8,6 @@ from collections.abc import Mapping
 from pathlib import PurePosixPath
 from typing import Any
 
-from kuberay_nb._core import labels
 from kuberay_nb._core.errors import InvalidSpec, shown
 from kuberay_nb._core.findings import FieldPath
 from kuberay_nb._core.manifest import (
@@ -26,7 +25,8 @@ from kuberay_nb._core.manifest import (
     resource_of,
 )
 from kuberay_nb._core.quantities import to_quantity
-from kuberay_nb._hardware.tpus import HYPERDISK, MACHINES
+from kuberay_nb._hardware.landing import Needs, pinned
+from kuberay_nb._hardware.tpus import HYPERDISK
 from kuberay_nb._spec.images import is_before
 from kuberay_nb._spec.options.container import ENV
 from kuberay_nb._spec.options.mounts import (
@@ -39,7 +39,6 @@ from kuberay_nb._spec.options.mounts import (
     share_claim,
     unmount,
 )
-from kuberay_nb._spec.options.placement import SELECTOR
 from kuberay_nb._spec.spill_volume import (
     CLAIM_SPILL_DIR,
     RAY_TEMP_DIR,
@@ -98,9 +97,16 @@ def write_spill(group: Tree, value: object) -> None:
 
 def default_storage_class(group: Tree) -> str | None:
     """The class for a spill disk: Hyperdisk where the machine needs it, else None (the default)."""
-    label = dig(group, *SELECTOR, labels.TPU_ACCELERATOR)
-    machines = [machine for machine in MACHINES.values() if machine.gke_accelerator == label]
-    return HYPERDISK if machines and machines[0].needs_hyperdisk else None
+    machine = pinned(Needs.of(group))
+    return HYPERDISK if machine and machine.needs_hyperdisk else None
+
+
+def follow_machine(group: Tree, old_default: str | None) -> None:
+    """Give a disk that had the old machine's default class the new machine's."""
+    volume = read_spill(group)
+    was_default = volume and (volume.kind, volume.storage_class) == ("ephemeral", old_default)
+    if volume and was_default and old_default != default_storage_class(group):
+        write_spill(group, SpillVolume(volume.size))
 
 
 def write_claim_settings(head: Tree, workers: list[Tree], ray_version: str | None) -> None:

@@ -385,6 +385,14 @@ SCENARIOS = [
         },
     ),
     error("disk-not-attachable", mounted("/v", disk(storageClassName="standard"), group="slice")),
+    error("not-sold", {"workers pod nodeSelector cloud.google.com/gke-flex-start": "true"}),
+    error(
+        "disk-too-small",
+        mounted(
+            "/v",
+            disk(storageClassName="hyperdisk-balanced", resources={"requests": {"storage": "3Gi"}}),
+        ),
+    ),
     error(
         "disk-too-large",
         mounted(

@@ -27,7 +27,7 @@ from kuberay_nb._hardware.machines import (
 )
 from kuberay_nb._hardware.tpus import HYPERDISK, MACHINES, allocatable_cpu, allocatable_memory
 
-FAMILY, ARCH = "cloud.google.com/machine-family", "kubernetes.io/arch"
+FAMILY = "cloud.google.com/machine-family"
 PREEMPTIBLE, QUEUED = "cloud.google.com/gke-preemptible", "cloud.google.com/gke-queued"
 
 CLASS_TYPES = {
@@ -188,7 +188,7 @@ def candidates(needs: Needs, zone: str | None = None) -> Sequence[MachineType]:
         found = _those(
             found,
             lambda machine: machine.attaches(disk_type),  # noqa: B023 - called at once
-            f"{found[0].name} cannot attach a {disk_type} disk. Use a storage class of type "
+            f"{what} cannot attach a {disk_type} disk. Use a storage class of type "
             f"{found[0].boot_disk_type}.",
             "disk",
         )
@@ -254,7 +254,7 @@ def _requests(container: Mapping[str, Any]) -> Amounts:
 
 
 def _usual(needs: Needs, zone: str | None) -> list[MachineType]:
-    arch = "arm64" if needs.selector.get(ARCH) == "arm64" else "amd64"
+    arch = "arm64" if needs.selector.get(labels.ARCH) == "arm64" else "amd64"
     choices = [
         [machine for family in families for machine in selected({FAMILY: family})]
         for families in _USUAL_FAMILIES[arch]

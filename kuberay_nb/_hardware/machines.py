@@ -152,7 +152,3 @@ def with_gpus(hosts: Sequence[MachineType], gpu: str) -> Iterator[MachineType]:
         for host in hosts:
             if host.family == "n1" and host.vcpus <= most_vcpus:
                 yield replace(host, gpu=GPU(gpu, int(count)))
-
-
-size_of = machine_named
-GPU_MACHINES = {name: machine_named(name) for name in catalog.table("gpu_machines")}

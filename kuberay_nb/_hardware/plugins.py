@@ -28,7 +28,6 @@ TRAIT_WORD = r"[a-z0-9][-_.a-z0-9]{0,62}"
 SPOT, FLEX_START, RESERVED, ON_DEMAND = PURCHASES = ("spot", "flex-start", "reserved", "on-demand")
 ZONE, FAMILY = "zone", "machine-family"
 
-PREEMPTIBLE, QUEUED, FAMILY_LABEL = landing.PREEMPTIBLE, landing.QUEUED, landing.FAMILY
 PLUGIN_ADDRESS_ENV = "TPU_DEVICE_PLUGIN_ADDR"
 
 # On such a node, one unit of the resource is only part of a GPU.
@@ -148,7 +147,7 @@ def label_traits(labels: Mapping[str, str]) -> frozenset[str]:
     if zone := labels.get(names.ZONE):
         found.add(f"{ZONE}={zone}")
     of_type = labels.get(names.MACHINE_TYPE, "").partition("-")[0]
-    if family := labels.get(FAMILY_LABEL) or of_type:
+    if family := labels.get(landing.FAMILY) or of_type:
         found.add(f"{FAMILY}={family}")
     return frozenset(found)
 

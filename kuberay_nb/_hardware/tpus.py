@@ -83,13 +83,6 @@ class Machine:
     vcpus: int
     memory_bytes: int
 
-    @property
-    def needs_hyperdisk(self) -> bool:
-        return not self.attaches("pd-balanced")
-
-    def attaches(self, disk_type: str) -> bool:
-        return disk_type in catalog.row_for("disks_attached", self.name)
-
 
 def _generation(name: str, row: Mapping[str, Any]) -> Generation:
     fields = {key: tuple(value) if isinstance(value, list) else value for key, value in row.items()}

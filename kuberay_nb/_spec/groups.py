@@ -12,10 +12,18 @@ from typing import Any, ClassVar, TypeVar
 
 from kuberay_nb._core import arguments
 from kuberay_nb._core.errors import InvalidSpec
-from kuberay_nb._core.labels import HEAD_GROUP
-from kuberay_nb._core.manifest import Tree, dig_text, hosts_per_replica, put, wanted_replicas
+from kuberay_nb._core.labels import ARCH, HEAD_GROUP
+from kuberay_nb._core.manifest import (
+    Tree,
+    dig_text,
+    dig_texts,
+    hosts_per_replica,
+    put,
+    wanted_replicas,
+)
 from kuberay_nb._core.pod_template import merge_pod_template, read_pod_template
 from kuberay_nb._core.quantities import Size
+from kuberay_nb._hardware.landing import selected
 from kuberay_nb._hardware.machines import GPU
 from kuberay_nb._hardware.plugins import Device
 from kuberay_nb._hardware.slices import Slice
@@ -82,6 +90,11 @@ def _plugin_aware(
         write(group, value)
 
     return GroupOption(read_own, write_own, doc)
+
+
+def _selects_arm(group: Tree) -> bool:
+    """Whether it names an Arm machine. GKE tolerates their taint only for a Pod that says arm64."""
+    return any(machine.is_arm for machine in selected(dig_texts(group, *placement.SELECTOR)))
 
 
 class GroupSpec(ManifestView):
@@ -160,6 +173,7 @@ class GroupSpec(ManifestView):
         self._apply({name: keywords[name] for name in self._KEYWORDS if keywords[name] is not None})
 
     def _apply(self, changes: Mapping[str, Any]) -> None:
+        was_arm = _selects_arm(self._manifest)
         names_class = getattr(changes.get("spill"), "storage_class", None) is not None
         for keyword in self._KEYWORDS:
             option = getattr(type(self), keyword)
@@ -169,6 +183,8 @@ class GroupSpec(ManifestView):
                 option.write(self._manifest, changes[keyword])
                 if follows:
                     follow_machine(self._manifest, old_default)
+        if _selects_arm(self._manifest) != was_arm:
+            placement.tolerate(self._manifest, ARCH, not was_arm)
         if changes.keys() & {"spot", "reservation"} and self.spot and self.reservation:
             raise InvalidSpec("Spot VMs cannot use a reservation. Choose spot or reservation.")
 

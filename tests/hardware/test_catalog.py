@@ -1,6 +1,7 @@
 """The catalog is whole, and designs follow it. Expected values are from Google's documentation."""
 
 import pytest
+import yaml
 
 import kuberay_nb as kn
 from kuberay_nb._core.quantities import GIB
@@ -82,6 +83,12 @@ def test_the_largest_n2_has_864_gib():
         landing(group(cpu=120, memory="900Gi"))
 
 
+def test_a_group_on_arm_tolerates_its_taint_for_as_long_as_it_is():
+    on_arm = group(node_selector={FAMILY: "c4a"})
+    assert [toleration["key"] for toleration in on_arm.tolerations] == ["kubernetes.io/arch"]
+    assert on_arm.replace(node_selector=None) == group()
+
+
 def test_one_tpu7x_chip_is_accepted_but_not_offered():
     tpu = kn.Slice("tpu7x", "1x1x1")
     assert (tpu, tpu.confirmed) == (kn.Slice("tpu7x-2"), False)
@@ -121,7 +128,7 @@ def test_the_default_class_follows_the_machine_and_a_chosen_one_stays():
 def test_a_stored_design_keeps_its_volume_and_check_finds_it():
     spec = kn.ClusterSpec("demo", workers=[group(B200, spot=True, spill=DISK)])
     stored = spec.to_yaml().replace(f"storageClassName: {HYPERDISK}", "volumeMode: Filesystem")
-    worker = kn.ClusterSpec.from_yaml(stored).workers[0]
+    worker = kn.ClusterSpec.from_manifest(yaml.safe_load(stored)).workers[0]
     assert worker.spill == worker.replace(replicas=2, node_selector={"a": "b"}).spill == DISK
     assert found(worker) == ["warning disk-not-attachable"]
 

@@ -76,7 +76,7 @@ class SpillPlanner(Component):
         plan = plan_spill(data, pattern=pattern, pods=pods, object_store=object_store, skew=skew)
         _memory_bytes(memory, plan)
         nodes = node_source(k8s)
-        needs, prices = _needs_of(accelerator), prices_or_list(prices)
+        needs, prices = _needs_of(accelerator), prices_or_list(prices, getattr(k8s, "context", ""))
         super().__init__()
         self._needs, self._prices = needs, prices
         self._plan = plan

@@ -12,7 +12,7 @@ def test_a_volume_is_planned_by_mouse_and_keyboard(lab):
         [
             "import kuberay_nb as kn, kuberay_widgets as kw\n"
             "kw.SpillPlanner('1.5Gi', pattern='hold', pods=4, object_store='100Mi')",
-            "planner = kw.SpillPlanner(memory='200Gi', accelerator=kn.GPU('nvidia-tesla-a100', 4))\n"
+            "planner = kw.SpillPlanner(memory='200Gi', accelerator=kn.GPU('nvidia-l4', 8))\n"
             "planner",
             "print(planner.plan.skew, planner.plan.on_head, planner.value.kind)",
         ]

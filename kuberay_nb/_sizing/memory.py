@@ -79,12 +79,15 @@ def devices_per_chip(tpu: Slice) -> int:
 def splits_heads(model: Architecture, tensor: int) -> bool:
     """Whether tensor parallelism over so many devices can run.
 
-    Each device takes whole heads. KV heads are shared out too, or else copied evenly.
+    Each device takes whole heads. KV heads are shared out too, or else copied evenly, which those
+    of linear attention cannot be.
     """
     if model.stated_parameters:  # the heads are a guess, and real ones mostly come in such numbers
         return tensor <= model.heads and tensor.bit_count() == 1
-    shared = model.cached_heads
-    return model.heads % tensor == 0 and max(shared, tensor) % min(shared, tensor) == 0
+    return model.heads % tensor == 0 and all(
+        kind.kv_heads % tensor == 0 or (tensor % kind.kv_heads == 0 and not kind.state)
+        for kind in model.attention
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -349,16 +352,18 @@ class _Serving(Layout):
     def _parts(self) -> Iterator[MemoryPart]:
         run, model, held = self.run, self.run.model, self._served
         length, size = run.sequence_length, run.value_bytes
-        copies = max(1, self.devices // model.cached_heads)
-        yield self._weights((copies - 1) * model.layers * model.width * model.cached_per_layer)
-        one = model.cache_bytes(length, PRECISIONS[run.kv_precision])
+        one, projections = 0.0, 0.0
+        for kind in model.attention:
+            copies = max(1, self.devices // kind.kv_heads)
+            alone = replace(model, mixed_attention=(kind,))
+            one += copies * alone.cache_bytes(length, PRECISIONS[run.kv_precision])
+            projections += (copies - 1) * kind.layers * model.width * kind.cached
+        yield self._weights(round(projections))
+        copied = ", with KV heads copied to fill the devices" if projections else ""
         yield self._sharded(
             "kv_cache",
-            held * one * copies,
-            lambda: (
-                f"{counted(held, 'sequence')} × {format_bytes(one)} for {length:,} tokens"
-                + (f" × {copies} copies of each KV head" if copies > 1 else "")
-            ),
+            held * one,
+            lambda: f"{held:,} × {format_bytes(one)} for a sequence of {length:,} tokens{copied}",
         )
         prefilled, values = min(length, _PREFILL_CHUNK), model.activations_per_layer
         yield self._sharded(

@@ -92,6 +92,16 @@ def test_googles_serving_sizes_fit_by_default(model, name):
     assert kn.Slice(name) in kn.fit_model(model, task="serve").slices
 
 
+def test_each_kind_of_layer_copies_its_own_kv_heads():
+    fit = kn.fit_model(GEMMA_31B, task="serve", batch=1)
+    model = fit._workload.model
+    local, whole = (
+        replace(model, mixed_attention=(kind,)).cache_bytes(4096, 2)
+        for kind in sorted(model.attention, key=lambda kind: -kind.kv_heads)  # 16, then 4
+    )
+    assert fit.hbm_per_chip(kn.Slice("v6e-8"))["kv_cache"] == local / 8 + whole / 4
+
+
 def test_a_server_needs_room_for_one_whole_sequence():
     fit = kn.fit_model("llama-3-8b", task="serve", batch=1, sequence_length=131072)
     assert fit.hbm_per_chip(kn.Slice("v6e-1"))["kv_cache"] == 16 * GIB

@@ -109,6 +109,7 @@ class Fields:
         for key, value in self._given.items():
             if key in self._read or isinstance(value, float) or _pattern("harmless").search(key):
                 continue
+            matters: object
             if not value:  # only a gate is there unless it is switched off
                 matters = value is False and not self.known and re.search("gate|glu", key)
             elif self.known and isinstance(value, bool | str):

@@ -62,7 +62,8 @@ def read_config(config: Mapping[str, Any], name: str) -> Architecture:
 
 def _language_model(config: Mapping[str, Any], outer: Fields) -> Fields:
     """The language model's keys, with any outside it, except the towers' and their projectors'."""
-    nested = next((config[key] for key in _NESTED if isinstance(config.get(key), Mapping)), {})
+    parts = (config[key] for key in _NESTED if isinstance(config.get(key), Mapping))
+    nested: Mapping[str, Any] = next(parts, {})
     has_tower = any(config.get(key) for key in TOWERS)
     around = {
         key: value

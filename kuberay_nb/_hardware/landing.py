@@ -52,7 +52,7 @@ PROVISIONING_LABELS: Mapping[Provisioning, Mapping[str, str]] = {
 
 _ANY_GPU = "nvidia-l4"
 # For a Pod that selects no machine: the first of these that suits its disks and its zone.
-_USUAL_FAMILIES = {"amd64": (("e2", "n2"), ("n4",)), "arm64": (("t2a",), ("c4a",))}
+_USUAL_FAMILIES = {"amd64": (("e2", "n2"), ("n4",)), "arm64": (("t2a", "c4a"),)}
 _MOST_PODS = 110
 _RESOURCES = ("cpu", "memory", labels.GPU_RESOURCE, labels.TPU_RESOURCE)
 _REQUIRED = ("affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution")
@@ -259,7 +259,8 @@ def _usual(needs: Needs, zone: str | None) -> list[MachineType]:
         [machine for family in families for machine in selected({FAMILY: family})]
         for families in _USUAL_FAMILIES[arch]
     ]
-    suited = [c for c in choices if all(map(c[0].attaches, needs.disk_types))] or choices
+    attaching = ([m for m in c if all(map(m.attaches, needs.disk_types))] for c in choices)
+    suited = list(filter(None, attaching)) or choices
     local = ([machine for machine in choice if machine.may_be_in(zone)] for choice in suited)
     return next(filter(None, local), suited[0])
 

@@ -14,6 +14,7 @@ from kuberay_nb._hardware.slices import legal_slices
 HYPERDISK = "hyperdisk-balanced"
 TYPE = "node.kubernetes.io/instance-type"
 FLEX = {"cloud.google.com/gke-flex-start": "true"}
+ARM = {"kubernetes.io/arch": "arm64"}
 DISK = kn.SpillVolume("500Gi")
 B200, H100, L4 = kn.GPU("nvidia-b200", 8), kn.GPU("nvidia-h100-80gb"), kn.GPU("nvidia-l4")
 
@@ -34,6 +35,10 @@ def landing(worker, **options):
 
 def test_every_table_has_a_source():
     assert [name for name, table in catalog.tables().items() if not table.get("source")] == []
+
+
+def test_every_generation_has_its_rates():
+    assert catalog.table("tpu_rates").keys() == catalog.table("tpu_generations").keys()
 
 
 def test_every_machine_has_a_boot_disk_a_way_to_buy_it_and_a_limit_for_each_disk():
@@ -64,6 +69,9 @@ def test_every_gpu_on_sale_has_a_machine_for_its_default_pod():
         (group(memory="200Gi"), {}, ("n2-highmem-32", 1)),
         (group(cpu=120, memory="800Gi"), {}, ("n2-highmem-128", 1)),
         (group(spill=kn.SpillVolume("9Gi", storage_class=HYPERDISK)), {}, ("n4-standard-4", 1)),
+        (group(node_selector=ARM), {}, ("t2a-standard-4", 1)),
+        (group(node_selector=ARM), {"zone": "us-east5-a"}, ("c4a-standard-4", 1)),
+        (group(memory="200Gi", node_selector=ARM), {}, ("c4a-highmem-32", 1)),
         (group(H100), {"pods": 20}, ("a3-highgpu-8g", 8)),
         (group(H100), {"pods": 3}, ("a3-highgpu-8g", 3)),
         (group(H100, spot=True), {"pods": 8}, ("a3-highgpu-1g", 1)),

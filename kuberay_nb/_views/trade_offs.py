@@ -35,7 +35,8 @@ _BOUNDS = {"compute": "compute", "hbm": "HBM", "ici": "ICI", "dcn": "DCN"}
 _PREDICTS = {
     "train": "This predicts a well-tuned run; untuned code is slower.",
     "lora": "This predicts a well-tuned run, from the efficiencies of full training.",
-    "serve": "This is a roofline for a well-tuned server. It counts output tokens, not prefill.",
+    "serve": "This is a roofline for a well-tuned server. It counts output tokens, not prefill. "
+    "Best value and fastest prefer one host of a generation that vLLM recommends.",
 }
 
 

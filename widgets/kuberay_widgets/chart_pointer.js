@@ -1,12 +1,16 @@
 // Lets the pointer pick from the chart beside this widget, which kuberay_nb/_views/trade_offs.py draws.
 
 const REACH = 24;
+const UNMARKED_HANDICAP = 3;
 
 function nearest(chart, { clientX, clientY }) {
   let [found, least] = [undefined, REACH];
   for (const dot of chart.querySelectorAll("[data-choice]")) {
     const { x, y, width, height } = dot.getBoundingClientRect();
-    const distance = Math.hypot(x + width / 2 - clientX, y + height / 2 - clientY);
+    // In a crowd, a click is meant for the point that stands out.
+    const marked = dot.parentNode.querySelector(".krn-best, .krn-has-nodes");
+    const distance =
+      Math.hypot(x + width / 2 - clientX, y + height / 2 - clientY) + (marked ? 0 : UNMARKED_HANDICAP);
     // Of two in one place, the later is drawn on top.
     if (distance <= least) [found, least] = [dot, distance];
   }

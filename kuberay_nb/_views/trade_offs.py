@@ -19,7 +19,7 @@ from kuberay_nb._views.markup import Content, Markup, badge, caption, muted, sta
 from kuberay_nb._views.slices import MeshOnSlice, slices_name
 
 _HOUR, _DAY, _YEAR = 3600, 86400, 365 * 86400
-_TIME_TICKS = {
+_TIME_TICKS: dict[float, str] = {
     count * seconds: counted(count, unit) if seconds >= _DAY else f"{count} {unit}"
     for unit, seconds, counts in (
         ("s", 1, (1, 3, 10, 30)),

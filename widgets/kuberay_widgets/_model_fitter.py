@@ -269,7 +269,7 @@ class ModelFitter(Component):
                     self._menu.options = options
                 self._menu.value = selected and choice_name(selected)
             self._summary.show(figures.model_summary(work))
-            self._chart.picture.show(selected and compared.chart(selected))
+            self._chart.picture.show(compared.chart(selected) if selected else None)
             reveal(self._torus, selected is not None)
             if selected:
                 mesh = mesh_on_slice(selected.estimate)

@@ -24,6 +24,7 @@ from kuberay_nb import (
 from kuberay_nb._api.protocols import ModelFitAdapter
 from kuberay_nb._core.quantities import parse_size
 from kuberay_nb._core.wording import counted
+from kuberay_nb._hardware.landing import Needs
 from kuberay_nb._sizing.candidates import Candidates, candidates
 from kuberay_nb._views.markup import Markup, badge, caption, introduction, notice, tag
 from kuberay_nb._views.slices import slices_name
@@ -160,7 +161,7 @@ class SpillPage(SessionView):
             "pods": max(group.pods, group.hosts) if isinstance(group, WorkerGroup) else 1,
             "memory_bytes": parse_size(group.memory) if group.memory else None,
             "object_store_bytes": parse_size(group.object_store) if group.object_store else None,
-            "accelerator": getattr(group, "accelerator", None),
+            "needs": Needs.of(group.to_manifest()),
         }
         if facts != self._followed:
             self._followed = facts

@@ -119,7 +119,7 @@ language:
     moe_intermediate_size: 1536}
   hy_v4: {attn_output_gate: true, moe_intermediate_size: 768, n_shared_experts: 1,
     index_head_dim: 128, index_n_heads: 16}
-  hy_v4_vl_text: {moe_intermediate_size: 2048, n_shared_experts: 1}
+  hy_v4_vl_text: {attn_output_gate: true, moe_intermediate_size: 2048, n_shared_experts: 1}
   inkling2_loop_text: {attn_output_gate: true, ignores: [conv_kernel_size, d_rel,
       rel_extent, number_of_conv_states, n_layers_per_attn_res_block,
       unpadded_vocab_size, loop_gate_rank, loop_layer_index_end,

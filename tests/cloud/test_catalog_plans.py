@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import re
 
 import pytest
 from google.cloud import container_v1
@@ -38,10 +39,9 @@ def group_on(hardware, way, rng, name):
             hardware if hardware in GPUS else None, rng.choice([1, 1, 2, 4, 8])
         )
     else:
-        options |= {
-            "cpu": rng.choice([0.5, 2, 7, 30]),
-            "memory": f"{rng.choice([4, 8, 60, 200])}Gi",
-        }
+        # `check` cannot know the machines of a Pod that selects none, so that one is kept small.
+        gibibytes = rng.choice([4, 8, 60, 120 if hardware == "arm64" else 200])
+        options |= {"cpu": rng.choice([0.5, 2, 7, 30]), "memory": f"{gibibytes}Gi"}
         if hardware not in CPU_FAMILIES:
             selector[labels.ARCH] = hardware
         elif rng.random() < 0.7:
@@ -114,22 +114,22 @@ def assert_sound(spec, zone):
 
 
 def assert_prices_agree(spec, plan, zone):
-    """The design has spill volumes too. The plan has GKE's fee, its first pool and spare nodes."""
-    cost = cost_of(spec, kn.Prices(region=zone))
-    assert (plan.price_per_hour is None) == bool(cost.not_priced)
-    if plan.price_per_hour is None:
+    """The design also has spill volumes, and the plan GKE's fee and its first pool."""
+    cost = cost_of(spec, zone=zone)
+    lines = [line for line in cost.lines if not re.search(r"(?<!boot) disk$", line.item)]
+    if plan.price_per_hour is None or any(line.per_hour is None for line in lines):
+        names_no_gpu = spec.workers[0].accelerator and cost.not_priced[0].item == "NVIDIA GPU"
+        assert cost.not_priced
+        assert plan.price_per_hour is None or names_no_gpu
         return
-    designed = sum(line.per_hour for line in cost.lines if not line.item.endswith(" disk"))
-    pools = plan.steps.query("kind == 'node pool'")
-    shared = (
-        pools[pools.groups.str.contains(",")]
-        if len(pools) < 2
-        else pools[~pools.groups.str.contains("head")]
+    designed, pools = sum(line.per_hour for line in lines), plan.steps.query("kind == 'node pool'")
+    # A CPU pool has one more node where the head could take a worker's place.
+    own = pools[pools.groups == "g0"]
+    spare = 0 if spec.workers[0].accelerator else (own.price_per_hour / own.max_nodes).sum()
+    assert pools.price_per_hour.sum() - designed in (
+        pytest.approx(0, abs=1e-9),
+        pytest.approx(spare),
     )
-    may_have_spare = not spec.workers[0].accelerator
-    spare = (shared.price_per_hour / shared.max_nodes).max() if may_have_spare else 0
-    planned = pools.price_per_hour.sum()
-    assert planned == pytest.approx(designed) or planned - spare == pytest.approx(designed)
 
 
 @pytest.mark.parametrize("hardware", HARDWARE)

@@ -72,7 +72,9 @@ def zone_for(hardware, way, rng):
     if generation := GENERATIONS.get(hardware):
         is_flex = "node_selector" in way and generation.flex_start_zones
         return rng.choice(generation.flex_start_zones if is_flex else generation.zones)
-    return rng.choice(["us-central1-a", "us-central2-b", "europe-west4-a", "asia-northeast1-b"])
+    # The list that has no E2 in us-central2-b is old, so a group that insists gets only a note.
+    zones = ["us-central1-a", "europe-west4-a", "asia-northeast1-b", "us-central2-b"]
+    return rng.choice(zones[:-1] if hardware == "e2" else zones)
 
 
 def passed_design(rng, *choices):

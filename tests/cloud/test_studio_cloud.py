@@ -81,6 +81,15 @@ def test_the_plan_shows_without_google_or_its_libraries(studio, google, monkeypa
     assert "ct6e-standard-4t" in words(studio)
 
 
+def test_flex_start_is_offered_only_its_own_zones(studio):
+    flex = {"cloud.google.com/gke-flex-start": "true"}
+    studio.value = studio.value.replace(
+        workers=[g.replace(node_selector=flex) for g in studio.value.workers]
+    )
+    enter(studio, Location="europe-west4")
+    assert "No zone of europe-west4 is known to have flex-start v6e" in words(studio)
+
+
 def test_a_question_lapses_when_the_design_or_the_target_changes(studio, gke):
     def rename():
         studio.value = studio.value.replace(name="renamed")

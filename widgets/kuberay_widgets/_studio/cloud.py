@@ -8,6 +8,7 @@ import ipywidgets
 
 from kuberay_nb import ClusterSpec, Connection, Error, Slice, cloud
 from kuberay_nb._api.protocols import ConnectionAdapter, PlanAdapter, outcome_items
+from kuberay_nb._core.labels import FLEX_START
 from kuberay_nb._hardware.prices import money
 from kuberay_nb._hardware.tpus import GENERATIONS
 from kuberay_nb._kube.gke_name import GkeName
@@ -137,10 +138,16 @@ class _CloudForm(SessionView):
 
 def _zones_for(spec: ClusterSpec) -> tuple[str, list[str]]:
     """The design's TPU generations in words, and the zones that have them all."""
-    slices = (group.accelerator for group in spec.workers)
-    names = sorted({tpu.generation for tpu in slices if isinstance(tpu, Slice)})
-    offered = [set(GENERATIONS[name].zones) for name in names]
-    return " and ".join(names), sorted(set.intersection(*offered)) if offered else []
+    offered = {}
+    for group in spec.workers:
+        if isinstance(tpu := group.accelerator, Slice):
+            generation = GENERATIONS[tpu.generation]
+            if group.node_selector.get(FLEX_START) == "true":
+                offered[f"flex-start {generation.name}"] = set(generation.flex_start_zones)
+            else:
+                offered[generation.name] = set(generation.zones)
+    zones = sorted(set.intersection(*offered.values())) if offered else []
+    return " and ".join(sorted(offered)), zones
 
 
 class _PlanPanel(SessionView):

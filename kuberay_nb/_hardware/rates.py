@@ -1,9 +1,8 @@
 """How fast each TPU chip multiplies, reads its HBM and talks to other chips.
 
-HBM rates and 8-bit peaks are from Google's page for each generation (docs.cloud.google.com/tpu).
-ICI, DCN, PCIe, wraparound and v3's HBM are from "How to Scale Your Model" (jax-ml/scaling-book,
-`tpus.md` at 54e2c43), and matrix units from MaxText's `custom_model.md`. Where the book is silent,
-v3 has its typical DCN and PCIe and a ring only along a whole pod, and tpu7x has v6e's PCIe.
+The figures and their sources are in catalog.toml. Wraparound is from "How to Scale Your Model"
+(jax-ml/scaling-book, `tpus.md` at 54e2c43), which is silent on v3's. Its typical DCN and PCIe
+stand in for v3's, and v6e's PCIe for tpu7x's.
 """
 
 from __future__ import annotations
@@ -12,6 +11,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from types import MappingProxyType
 
+from kuberay_nb._hardware import catalog
 from kuberay_nb._hardware.slices import Slice
 from kuberay_nb._hardware.tpus import GENERATIONS
 
@@ -38,12 +38,8 @@ class Rates:
 
 RATES: Mapping[str, Rates] = MappingProxyType(
     {
-        "v3": Rates(900e9, 100e9, 6.25e9, 16e9, 128),
-        "v4": Rates(1200e9, 45e9, 6.25e9, 16e9, 128),
-        "v5e": Rates(819e9, 45e9, 3.125e9, 16e9, 128, ("int8",)),
-        "v5p": Rates(2765e9, 90e9, 6.25e9, 16e9, 128, ("int8",)),
-        "v6e": Rates(1638e9, 90e9, 12.5e9, 32e9, 256, ("int8",)),
-        "tpu7x": Rates(7380e9, 90e9, 12.5e9, 32e9, 256, ("fp8",)),
+        name: Rates(**{**row, "doubled": tuple(row["doubled"])})
+        for name, row in catalog.table("tpu_rates").items()
     }
 )
 

@@ -91,7 +91,7 @@ class Estimate:
     price_per_million_tokens: float | None
     """In US dollars, or None if the slice has no price."""
     bound: str
-    """The busiest of `compute`, `hbm`, `ici` and `dcn`. Offloading counts as `hbm`."""
+    """What rules the step: `compute`, `hbm`, `ici` or `dcn`. Offloading counts as `hbm`."""
     busy_seconds: dict[str, float]
     """How long each of those, and `pcie`, works in a step. They partly overlap."""
     mesh: dict[str, int]
@@ -213,7 +213,7 @@ def estimate_run(run: ModelRun, tpu: Slice, slices: int, prices: Prices) -> Esti
         high_seconds=high,
         tokens_per_second=tokens / step,
         price_per_million_tokens=hourly and hourly * slices / 3600 * step / tokens * 1e6,
-        bound=max(busy, key=busy.__getitem__).replace("pcie", "hbm"),
+        bound=_bound(busy),
         busy_seconds=busy,
         mesh={name: size for name, size in reversed(mesh.items()) if size > 1} or {"data": 1},
         axes=_axes(plan, tpu),
@@ -224,6 +224,14 @@ def estimate_run(run: ModelRun, tpu: Slice, slices: int, prices: Prices) -> Esti
         _layout=layout,
         _prices=prices,
     )
+
+
+def _bound(busy: dict[str, float]) -> str:
+    """A link rules only if it outlasts the chip's own work, which is compute and HBM together."""
+    link = max(("ici", "dcn", "pcie"), key=busy.__getitem__)
+    if busy[link] > busy["compute"] + busy["hbm"]:
+        return link.replace("pcie", "hbm")
+    return max(("compute", "hbm"), key=busy.__getitem__)
 
 
 def _roofline(plan: Plan) -> float:

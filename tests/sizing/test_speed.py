@@ -65,6 +65,12 @@ def test_a_small_batch_needs_tensor_parallelism_and_costs_more_a_token():
     assert "trust this less" in repr(small)
 
 
+def test_a_link_that_hides_behind_the_chips_work_is_not_the_bound():
+    e = step("llama-3-8b", kn.Slice("v6e 8x8"), batch=64)
+    assert e.busy_seconds["ici"] > e.busy_seconds["compute"]
+    assert e.bound == "compute"
+
+
 def test_many_slices_with_few_tokens_wait_for_dcn():
     e = step("deepseek-v3", slices=16, batch=1024)
     assert e.mesh["dcn_data"] == 16

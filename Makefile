@@ -16,7 +16,7 @@ OLD_RAY_TESTS = running/test_jobs.py running/test_stacks.py running/test_rayjobs
 .PHONY: lab demo test test-slow test-all test-install test-oldest test-oldest-fast lint setup setup-tests
 .PHONY: test-real test-old-ray setup-real
 .PHONY: docs screenshots incident bench bench-hosts bench-masking bench-placement bench-spill
-.PHONY: bench-diagnosis bench-logs bench-spill-owners
+.PHONY: bench-diagnosis bench-logs bench-speed bench-spill-owners
 
 # Installs in the given ways, into a folder that lasts until the recipe's line ends.
 install = export KUBERAY_NB_INSTALLS="$$(mktemp -d)" \
@@ -81,6 +81,9 @@ bench-logs: .venv/installed
 
 bench-spill-owners: setup
 	$(BIN)/python -m benchmarks.spill_owners $(ARGS)
+
+bench-speed: .venv/installed
+	$(BIN)/python -m benchmarks.speed
 
 bench-masking: .venv/installed
 	$(BIN)/python -m benchmarks.masking

@@ -85,7 +85,7 @@ class Machine:
 
 
 def _generation(name: str, row: Mapping[str, Any]) -> Generation:
-    fields = {key: tuple(value) if isinstance(value, list) else value for key, value in row.items()}
+    fields: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in row.items()}
 
     def shapes(key: str) -> tuple[Shape, ...]:
         return tuple(tuple(map(int, text.split("x"))) for text in fields.pop(key, "").split())

@@ -85,6 +85,11 @@ def test_a_group_lands_on_the_smallest_machine_on_sale(worker, options, expected
     assert landing(worker, **options) == expected
 
 
+def test_of_the_tpus_only_v6e_and_tpu7x_need_hyperdisk():
+    families = {m.family for m in machine_types() if m.chips and m.needs_hyperdisk}
+    assert families == {"ct6e", "tpu7x"}
+
+
 def test_the_largest_n2_has_864_gib():
     assert machine_named("n2-highmem-128").memory_bytes == 864 * GIB
     with pytest.raises(NoMachine, match="n2-highmem-128 has 8"):

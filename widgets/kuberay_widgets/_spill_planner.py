@@ -234,15 +234,14 @@ class GroupPlanner(SpillPlanner):
         pods: int,
         memory_bytes: int | None,
         object_store_bytes: int | None,
-        accelerator: Slice | GPU | None = None,
-        needs: Needs | None = None,
+        needs: Needs,
     ) -> None:
         """Plan for these Pods, in one step. A store of None is Ray's default."""
         if object_store_bytes is None and memory_bytes is not None:
             object_store_bytes = default_object_store(memory_bytes)
         with self._banner.catching(_PLAN):
             with self._lock, self._muted():
-                self._needs = needs or _needs_of(accelerator)
+                self._needs = needs
                 self._pods.value = max(pods, 1)
                 self._memory.value = _size_text(memory_bytes)
                 self._store.value = _size_text(object_store_bytes) or self._store.value

@@ -173,7 +173,7 @@ class ModelFitter(Component):
         return styled(form(*self._inputs.values()), "krn-fit-options")
 
     def _run_form(self, tokens: str) -> ipywidgets.Box:
-        self._menu = styled(ipywidgets.Dropdown(description="Slices"), "krn-wide")
+        self._menu = styled(ipywidgets.Dropdown(description="Slices"), "krn-wide", "krn-fit-choice")
         self._slider = ipywidgets.IntSlider(
             description="Halve or double the batch", max=_BATCH_DOUBLINGS, readout=False
         )

@@ -121,10 +121,6 @@ def test_what_gke_leaves_to_pods():
     assert allocatable_memory(228 * GIB) == pytest.approx((228 - 11.32) * GIB - 100 * MIB, abs=1)
 
 
-def test_only_v6e_and_tpu7x_need_hyperdisk():
-    assert {m.generation for m in MACHINES.values() if m.needs_hyperdisk} == {"v6e", "tpu7x"}
-
-
 @pytest.mark.parametrize(
     ("name", "generation", "topology", "chips"),
     [

@@ -1,5 +1,7 @@
 """Diagnosing jobs on real Ray. A hang is in `test_stacks.py`, a lost head in `test_faults.py`."""
 
+import re
+
 import pytest
 
 import kuberay_nb as kn
@@ -28,8 +30,10 @@ def test_what_can_never_be_scheduled_is_named_and_is_over_with_its_job(cluster, 
     finally:
         job.stop()
     eventually(lambda: job.status() == "STOPPED")
-    # Its log may still say what it was stuck on.
-    assert [finding.code for finding in job.diagnose(ignore=["log-stuck"])] == ["job-stopped"]
+    found = job.diagnose()
+    assert [finding.code for finding in found if not finding.line] == ["job-stopped"]
+    # Its log may still say what it was stuck on, if Ray had time to print that.
+    assert all(re.search("GPU|TPU|infeasible", f.message) for f in found if f.line), found
 
 
 def test_a_failure_leads_with_its_cause(cluster):

@@ -156,7 +156,7 @@ class SpillPage(SessionView):
 
     def draw(self) -> None:
         group = self._holder().group
-        facts = {
+        facts: dict[str, object] = {
             # The data spreads over the Pods that are sure to be there.
             "pods": max(group.pods, group.hosts) if isinstance(group, WorkerGroup) else 1,
             "memory_bytes": parse_size(group.memory) if group.memory else None,

@@ -50,7 +50,7 @@ PROVISIONING_LABELS: Mapping[Provisioning, Mapping[str, str]] = {
     "flex-start": {labels.FLEX_START: "true", QUEUED: "true"},
 }
 
-_ANY_GPU = "nvidia-l4"
+_ANY_GPUS = ("nvidia-l4", "nvidia-tesla-t4")
 # For a Pod that selects no machine: the first of these that suits its disks and its zone.
 _USUAL_FAMILIES = {"amd64": (("e2", "n2"), ("n4",)), "arm64": (("t2a", "c4a"),)}
 _MOST_PODS = 110
@@ -158,7 +158,8 @@ def candidates(needs: Needs, zone: str | None = None) -> Sequence[MachineType]:
     gpus = math.ceil(needs.requests.get(labels.GPU_RESOURCE, 0))
     if gpus and not selector.get(labels.GPU_ACCELERATOR):
         with_gpu = [machine for machine in selected(selector) if machine.gpu]
-        found = with_gpu or selected({**selector, labels.GPU_ACCELERATOR: _ANY_GPU})
+        choices = [selected({**selector, labels.GPU_ACCELERATOR: gpu}) for gpu in _ANY_GPUS]
+        found = with_gpu or _attaching(choices, needs)[0]
     elif is_selective(selector):
         found = selected(selector)
     else:
@@ -259,10 +260,15 @@ def _usual(needs: Needs, zone: str | None) -> list[MachineType]:
         [machine for family in families for machine in selected({FAMILY: family})]
         for families in _USUAL_FAMILIES[arch]
     ]
-    attaching = ([m for m in c if all(map(m.attaches, needs.disk_types))] for c in choices)
-    suited = list(filter(None, attaching)) or choices
+    suited = _attaching(choices, needs)
     local = ([machine for machine in choice if machine.may_be_in(zone)] for choice in suited)
     return next(filter(None, local), suited[0])
+
+
+def _attaching(choices: list[list[MachineType]], needs: Needs) -> list[list[MachineType]]:
+    """The choices that attach a Pod's disks, or all of them if none does."""
+    attaching = ([m for m in c if all(map(m.attaches, needs.disk_types))] for c in choices)
+    return list(filter(None, attaching)) or choices
 
 
 def _those(
@@ -284,7 +290,7 @@ def _why_unknown(selector: Mapping[str, str], gpus: int) -> str:
     if gpu or gpus:
         where = f" as {name or family}" if name or family else ""
         return (
-            f"no known machine has {gpus or 'any'} of {gpu or _ANY_GPU}{where}. Ask for other "
+            f"no known machine has {gpus or 'any'} of {gpu or _ANY_GPUS[0]}{where}. Ask for other "
             "GPUs, or make that pool yourself."
         )
     if family and not selected({FAMILY: family}):

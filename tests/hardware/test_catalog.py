@@ -207,3 +207,12 @@ def test_what_google_does_not_sell_is_found(worker, severity):
 )
 def test_what_may_well_run_is_clean(worker):
     assert found(worker) == []
+
+
+@pytest.mark.parametrize(
+    ("storage_class", "gpu"), [(None, "nvidia-l4"), ("standard", "nvidia-tesla-t4")]
+)
+def test_any_gpu_is_one_whose_machine_attaches_the_volume(storage_class, gpu):
+    spill = kn.SpillVolume("100Gi", storage_class=storage_class)
+    group = kn.WorkerGroup("g", accelerator=kn.GPU(None), spill=spill)
+    assert land(Needs.of(group.to_manifest())).machine.gpu.type == gpu

@@ -70,7 +70,10 @@ def chip_memory(run: ModelRun, tpu: Slice, slices: int = 1) -> Markup:
     )
 
 
-def nothing_fits(run: ModelRun) -> Markup:
+def nothing_fits(run: ModelRun, *, several_do: bool = False) -> Markup:
+    if several_do:
+        words = "No single slice holds this, but several together do. Choose them above."
+        return notice(words, tone="warn", data_fits="several")
     ways = (
         "a lower precision or shorter sequences"
         if run.task == "serve"

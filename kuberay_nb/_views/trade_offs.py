@@ -68,14 +68,17 @@ class TradeOffs:
         )
         return {choice_name(choice): self._label(choice) for choice in ranked}
 
-    def chart(self, chosen: Choice) -> Markup:
+    def chart(self, chosen: Choice | None) -> Markup:
         """Both axes are logarithmic. Places are percentages, so text keeps its size."""
         priced = [(c, self.seconds(c), cost) for c in self.choices if (cost := self.dollars(c))]
         if not priced:
             return caption("No slice that fits has a price, so there is no chart.")
-        low, high = _range(chosen.estimate)
-        seconds, cost = self.seconds(chosen), self.dollars(chosen)
-        ends = [(seconds * by, cost * by) for by in (low, high)] if cost else []
+        ends = [
+            (seconds * by, cost * by)
+            for choice, seconds, cost in priced
+            if choice is chosen
+            for by in _range(choice.estimate)
+        ]
         times, costs = zip(*ends, *(point[1:] for point in priced), strict=True)
         x, y = _Scale(times), _Scale(costs, upward=True)
         front = sorted(point[1:] for point in priced if point[0].on_front)

@@ -176,3 +176,15 @@ def test_closing_frees_every_part():
     field(fitter, "Sequence length").value = 10**9
     fitter.close()
     assert set(live_widgets()) <= before
+
+
+def test_several_slices_are_the_value_only_once_they_are_chosen():
+    fitter = kw.ModelFitter("30T", batch=4096)
+    assert (fitter.value, fitter.slices) == (None, 1)
+    assert "several together do" in shown(fitter)
+    assert "8 × tpu7x 8x8x8" in points(fitter)
+    choose(fitter, "8 × tpu7x 8x8x8")
+    assert (fitter.value, fitter.slices) == (kn.Slice("tpu7x", "8x8x8"), 8)
+    field(fitter, "Model").value = "llama-3-8b"
+    field(fitter, "Batch").value = 8
+    assert fitter.slices == 1

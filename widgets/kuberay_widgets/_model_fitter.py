@@ -62,9 +62,9 @@ class ModelFitter(Component):
     The chart shows what `tokens`, such as `"1.5T"`, take on everything that fits. With `k8s`, it
     marks what the cluster has nodes for. The other arguments are `fit_model`'s.
 
-    `value` is the chosen `Slice`, or None if none fits, and `slices` is how many. They start as the
-    single slice of the best value, and can be observed but not set. While an input is wrong, the
-    widget says why and keeps the last good value.
+    `value` is the chosen `Slice` and `slices` is how many. They start as the single slice of the
+    best value, or None if no single slice fits, and can be observed but not set. While an input is
+    wrong, the widget says why and keeps the last good value.
 
     Example:
         fitter = kw.ModelFitter("llama-3-70b", batch=512, tokens="100B")
@@ -256,7 +256,7 @@ class ModelFitter(Component):
             return self._choices[choice_name(chosen)]
         single = [one for one in every if one.slices == 1]
         alike = [one for one in single if chosen and one.tpu.generation == chosen.tpu.generation]
-        return best_value(alike or single or every)
+        return best_value(alike or single)
 
     def _draw(self) -> None:
         with self._lock:
@@ -269,7 +269,7 @@ class ModelFitter(Component):
                     self._menu.options = options
                 self._menu.value = selected and choice_name(selected)
             self._summary.show(figures.model_summary(work))
-            self._chart.picture.show(compared.chart(selected) if selected else None)
+            self._chart.picture.show(compared.chart(selected) if self._choices else None)
             reveal(self._torus, selected is not None)
             if selected:
                 mesh = mesh_on_slice(selected.estimate)
@@ -279,7 +279,7 @@ class ModelFitter(Component):
                 self._figures.show([compared.figures(selected), note])
                 self._memory.show(figures.chip_memory(work, selected.tpu, selected.slices))
             else:
-                self._figures.show(figures.nothing_fits(work))
+                self._figures.show(figures.nothing_fits(work, several_do=bool(self._choices)))
                 self._memory.show(figures.chip_memory(work, roomiest(work)))
             with self.hold_trait_notifications():
                 self.set_trait("value", selected and selected.tpu)

@@ -93,9 +93,7 @@ def _worth_showing(run: ModelRun, counts: Iterable[int]) -> Iterator[tuple[Slice
 
 
 def _runs(run: ModelRun, tpu: Slice, slices: int) -> bool:
-    # A group cannot join slices of one host in a multislice job.
-    joined = slices == 1 or tpu.hosts > 1 or run.task == "serve"
-    return joined and slices <= run.batch and run.layout(tpu, slices).fits
+    return slices <= run.batch and run.layout(tpu, slices).fits
 
 
 def _proven(among: Collection[Choice]) -> Sequence[Choice]:

@@ -107,7 +107,12 @@ class ModelRun:
         """The plainest way to run on these slices or, with its obstacle, the run as asked."""
         if (tpu, slices) not in self._layouts:
             kind = _Serving if self.task == "serve" else _Training
-            self._layouts[tpu, slices] = kind(run=self, tpu=tpu, slices=slices).settled()
+            layout = kind(run=self, tpu=tpu, slices=slices).settled()
+            if kind is _Training and slices > 1 and tpu.hosts == 1:
+                layout = replace(
+                    layout, obstacle="Multislice needs slices of several hosts. Take a larger one."
+                )
+            self._layouts[tpu, slices] = layout
         return self._layouts[tpu, slices]
 
     def assumptions(self) -> list[str]:

@@ -148,6 +148,8 @@ class Estimate:
         memory += [f"offload {part} to the host" for part in layout.offloaded]
         if layout.accumulation > 1:
             memory.append(f"accumulate gradients over {layout.accumulation:,} steps")
+        if layout.queued:
+            memory.append(f"the cache holds {counted(layout.sequences, 'sequence')}; others queue")
         rows = {
             "Warning": None if self.fits else f"This cannot run. {layout.obstacle}",
             "Prefill": prefill and f"{_time(prefill)} for one prompt",
@@ -186,7 +188,7 @@ class Estimate:
         narrow = self.validated and run.precision in ("fp8", "int8")
         if narrow and run.precision not in RATES[generation].doubled:
             notes.append(f"{generation} is not known to multiply {run.precision} faster than bf16.")
-        return [*notes, *run.model.notes, f"From {self._prices.source}."]
+        return [*notes, *self._layout.caveats, *run.model.notes, f"From {self._prices.source}."]
 
 
 def estimate_run(run: ModelRun, tpu: Slice, slices: int, prices: Prices) -> Estimate:

@@ -169,3 +169,21 @@ def test_a_models_name_stays_text_in_html():
 def test_bad_input_is_named(settings, words):
     with pytest.raises(kn.InvalidSpec, match=words):
         step(**settings)
+
+
+def test_slices_of_one_host_serve_side_by_side_but_cannot_train_together():
+    host = kn.Slice("v6e", "2x4")
+    training = kn.estimate("llama-3-8b", host, slices=4)
+    assert not training.fits
+    assert "cannot run. Multislice needs slices of several hosts" in repr(training)
+    assert kn.estimate("llama-3-8b", host, slices=4, task="serve").fits
+
+
+def test_a_server_says_what_queues_and_what_vllm_doubts():
+    chip = kn.estimate("llama-3-8b", kn.Slice("v6e", "1x1"), task="serve", batch=512)
+    held = round(chip.tokens_per_second * chip.step_seconds)
+    assert f"the cache holds {held} sequences; others queue" in repr(chip)
+    assert "vLLM" not in repr(chip)
+    hosts = kn.estimate("llama-3-8b", kn.Slice("v6e", "4x4"), task="serve")
+    assert "several hosts as failing" in repr(hosts)
+    assert "queue" not in repr(hosts)

@@ -39,6 +39,8 @@ class Generation:
     type_prefix: str
     """Starts an accelerator type, as in `v5litepod-16`."""
     cores_per_chip: int
+    devices_per_chip: int = 1
+    """As JAX sees it. They share the HBM equally."""
     hbm_bytes: int
     bf16_flops: int
     listed_shapes: tuple[Shape, ...]

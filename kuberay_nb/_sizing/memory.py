@@ -14,7 +14,7 @@ from kuberay_nb._core.errors import InvalidSpec
 from kuberay_nb._core.quantities import format_bytes
 from kuberay_nb._core.wording import counted
 from kuberay_nb._hardware.slices import Slice
-from kuberay_nb._hardware.tpus import MACHINES
+from kuberay_nb._hardware.tpus import GENERATIONS, MACHINES
 from kuberay_nb._sizing.models import Architecture, Model, find_model, format_count
 
 TASKS = {"train": "Training", "lora": "LoRA fine-tuning", "serve": "Serving"}
@@ -31,8 +31,6 @@ _FP32 = 4
 _LOGITS_CHUNK, _PREFILL_CHUNK = 1024, 8192
 _ATTENTION_BLOCK = 128
 _WIDEST_TENSOR = 16
-# JAX sees these chips as two devices, each with half of the HBM.
-_TWO_DEVICES = ("v3", "tpu7x")
 # From the README of vllm-project/tpu-inference, August 2026.
 _EXPERIMENTAL_IN_VLLM = ("v3", "v4", "v5p")
 
@@ -73,7 +71,7 @@ def model_run(
 
 
 def devices_per_chip(tpu: Slice) -> int:
-    return 2 if tpu.generation in _TWO_DEVICES else 1
+    return GENERATIONS[tpu.generation].devices_per_chip
 
 
 def splits_heads(model: Architecture, tensor: int) -> bool:

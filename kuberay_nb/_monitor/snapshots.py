@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import re
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timezone
 from email.utils import parsedate_to_datetime
@@ -11,7 +12,7 @@ from email.utils import parsedate_to_datetime
 from kuberay_nb._core import labels
 from kuberay_nb._core.errors import Error, Forbidden, NotFound
 from kuberay_nb._core.manifest import dig, dig_items, is_pod_ready, pods_per_claim
-from kuberay_nb._core.redaction import KEY_LINES, Masker
+from kuberay_nb._core.redaction import KEY_LINES, MASK, Masker
 from kuberay_nb._core.timing import pass_on_deadline
 from kuberay_nb._core.wording import last_lines
 from kuberay_nb._doctor.field import Field
@@ -30,6 +31,8 @@ from kuberay_nb._spec.scheduler import POD_GROUP_APIS
 
 _TIMEOUT_SECONDS = 20
 _LOG_LINES, _LOG_CHARACTERS = 100, 16_000
+# Ray starts a job's log with its command, whose arguments a snapshot leaves out.
+_COMMAND_ECHO = re.compile(r"(Running entrypoint for job \S+: ).*")
 
 _RBAC = "/apis/rbac.authorization.k8s.io/v1"
 _SELECTOR = f"{APP_LABEL} in ({','.join(APP_NAMES)})"
@@ -122,7 +125,10 @@ class _Collector:
         try:
             log = self._client.read(path, params, timeout=_TIMEOUT_SECONDS).decode(errors="replace")
             log = last_lines(Masker(pod).mask(without_readings(log)), _LOG_LINES)
-            metadata.setdefault("annotations", {})[labels.LOG_TAIL] = log[-_LOG_CHARACTERS:]
+            log = _COMMAND_ECHO.sub(rf"\1{MASK}", log)
+            if len(log) > _LOG_CHARACTERS:  # `sanitise` would not know the rest of a secret
+                log = re.sub(r"^\S+", "", log[-_LOG_CHARACTERS:])
+            metadata.setdefault("annotations", {})[labels.LOG_TAIL] = log
         except Forbidden:
             self.unread["Log"] = "no right"
         except Error:

@@ -8,10 +8,14 @@ from tests.api.test_outages import k8s, server  # noqa: F401
 # ruff: noqa: F811 - fixtures are imported
 
 LOG = b"got planted-in-a-job\nError: No available node types can fulfill resource request {}.\n"
+ECHO = b"Running entrypoint for job j: python login.py planted-as-an-argument\n"
+# Whose end would start inside the password.
+LONG = LOG[:21] + b"." * (16_000 - 8 - len(LOG[21:]) - 1) + b"\n" + LOG[21:]
 
 
+@pytest.mark.parametrize("log", [ECHO + LOG, LONG], ids=["command", "cut"])
 @pytest.mark.parametrize("container", ["ray-job-submitter", "my-own"])
-def test_a_running_submitters_log_is_kept_and_masked(server, k8s, tmp_path, container):
+def test_a_running_submitters_log_is_kept_and_masked(server, k8s, tmp_path, container, log):
     variables = {"env_vars": {"DB_PASSWORD": "planted-in-a-job"}}
     spec = kn.JobSpec("train", "env", cluster=kn.ClusterSpec("train"), runtime_env=variables)
     job = spec.to_manifest()
@@ -22,7 +26,7 @@ def test_a_running_submitters_log_is_kept_and_masked(server, k8s, tmp_path, cont
     server.pods = [
         {"metadata": metadata, "spec": {"containers": [{"name": container}]}, "status": status}
     ]
-    server.answers.update({"/train": (200, job), "/log": (200, LOG)})
+    server.answers.update({"/train": (200, job), "/log": (200, log)})
     saved = k8s.job("train").snapshot(tmp_path / "saved.yaml")
     assert "job-stuck" in [f.code for f in kn.check(saved) if f.severity == "error"]
-    assert "planted" not in saved.read_text()
+    assert "planted" not in saved.read_text() and "n-a-job" not in saved.read_text()

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import logging
 import re
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
@@ -108,8 +109,10 @@ def diagnose_rayjob(
 def failure(message: str, find: Callable[[], Sequence[Finding]]) -> JobFailed:
     """The error of a failed job, led by its root cause and the fix where those can be found."""
     findings: Sequence[Finding] = ()
-    with contextlib.suppress(Error):
+    try:
         findings = find()
+    except Exception:  # the caller waits for JobFailed, and diagnose() would raise this again
+        logging.getLogger(__name__).debug("The failed job was not diagnosed.", exc_info=True)
     errors = [f for f in findings[:1] if f.severity == "error"]
     causes = [f for f in errors if f.code not in _NO_CAUSE or f.field == "status.message"]
     error = JobFailed("".join(f"{cause.message}\nFix: {cause.fix}\n" for cause in causes) + message)

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 import kuberay_nb as kn
-from kuberay_nb._actions.diagnose import _without_retried
+from kuberay_nb._actions.diagnose import _without_retried, failure
 from kuberay_nb._core import labels
 from kuberay_nb._core.stacks import Activity, Frame, Process
 from kuberay_nb._doctor.all_rules import RAY_RULES
@@ -330,3 +330,8 @@ def test_a_retried_task_is_no_fault_of_a_job_that_goes_on():
         "ValueError: the next",
     ]
     assert list(_without_retried(log)) == ["", "", "", "", "ValueError: the next"]
+
+
+def test_a_job_fails_as_such_whatever_becomes_of_its_diagnosis():
+    error = failure("It failed.", lambda: {}["a column that this Ray lacks"])
+    assert (type(error), str(error), error.findings) == (kn.JobFailed, "It failed.", ())

@@ -10,16 +10,15 @@ from kuberay_nb._core.manifest import dig, dig_items, dig_text, named, plain_cop
 from kuberay_nb._kube import paths
 from kuberay_nb._kube.client import Client, Object
 from kuberay_nb._spec import programs, submitter
-from kuberay_nb._spec.submitter import RECORDER
+from kuberay_nb._spec.submitter import RECORDER, RECORDER_SCRIPT
 
-_SCRIPT = "KUBERAY_NB_START"
 # Bash expands BASH_ENV, and reads the file so named before KubeRay's own line. That line, the
 # job's command and the exit code so stay as they are, whatever becomes of the recorder.
 # No variable is named with a `$`, which would pass for a placeholder.
 _HOOKS = {
     "BASH_ENV": '`exec 2>/dev/null; set -- "$(mktemp || mktemp -p /dev/shm)"; '
-    f"""(printf 'rm -f %q; ' "$1"; printenv {_SCRIPT}) >"$1" && echo "$1"`""",
-    _SCRIPT: "unset BASH_ENV; "
+    f"""(printf 'rm -f %q; ' "$1"; printenv {RECORDER_SCRIPT}) >"$1" && echo "$1"`""",
+    RECORDER_SCRIPT: "unset BASH_ENV; "
     f"python -c {shlex.quote(programs.unpacker(RECORDER))} 3>&2 >/dev/null 2>&1 & "
     'trap "kill $! 2>/dev/null && wait $! || :" EXIT',
 }

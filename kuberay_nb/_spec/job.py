@@ -193,7 +193,11 @@ class JobSpec(WorkloadSpec):
         as_a_head = {"headGroupSpec": {"template": template}}
         if old._selector() and self._selector() != old._selector():
             before = submitter.template_for(as_a_head)  # if `launch` wrote it, for that cluster
-        if now != before and template in (None, before):
+        has_moved = self._selector() != old._selector() or (
+            dig(self._manifest, *self._CLUSTER) != dig(old._manifest, *self._CLUSTER)
+        )
+        is_stale = has_moved and submitter.is_from_launch(old._manifest)
+        if is_stale or (now != before and template in (None, before)):
             put(self._manifest, submitter.TEMPLATE, now)
 
     def _problems(self) -> list[str]:

@@ -8,7 +8,17 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
-from kuberay_nb._core.manifest import POD, Tree, dig, dig_items, dig_mapping, dig_text, plain_copy
+from kuberay_nb._core.manifest import (
+    POD,
+    Tree,
+    dig,
+    dig_items,
+    dig_mapping,
+    dig_text,
+    drop_named,
+    named,
+    plain_copy,
+)
 from kuberay_nb._spec import images
 from kuberay_nb._spec.options.cluster import AUTH_DISABLED, FIRST_TO_REQUIRE_AUTH
 from kuberay_nb._spec.options.container import AUTH_MODE_ENV, AUTH_TOKEN_ENV
@@ -17,6 +27,7 @@ from kuberay_nb._spec.runtime_env import yaml_mapping
 TEMPLATE = ("spec", "submitterPodTemplate")
 RECORDER = "KUBERAY_NB_RECORDER"
 """The variable in which `launch` gives the submitter its recorder."""
+RECORDER_SCRIPT = "KUBERAY_NB_START"
 CONTAINER = {
     "name": "ray-job-submitter",
     "resources": {
@@ -110,6 +121,19 @@ def template_for(cluster: object, *, always: bool = False) -> Tree | None:
 def own_template(job: Mapping[str, Any]) -> Tree | None:
     """The template that a RayJob's own cluster calls for."""
     return template_for(dig(job, "spec", "rayClusterSpec")) if has_submitter(job) else None
+
+
+def is_from_launch(job: Mapping[str, Any]) -> bool:
+    """Whether a RayJob's template is all of `launch`'s making, as in a copy from the server."""
+    template = {
+        key: value for key, value in plain_copy(dig_mapping(job, *TEMPLATE)).items() if value
+    }
+    container = dig(template, "spec", "containers", 0)
+    if not named(container, "env", name=RECORDER):
+        return False
+    drop_named(container, ("env",), "BASH_ENV", RECORDER_SCRIPT, RECORDER)
+    cluster = dig(job, "spec", "rayClusterSpec") or {"headGroupSpec": {"template": template}}
+    return template == template_for(cluster, always=True)
 
 
 def has_submitter(job: Mapping[str, Any]) -> bool:

@@ -310,7 +310,9 @@ def _add_lost_head(run: Run, resource: Object) -> None:
     name = dig_text(resource, "status", "rayClusterStatus", "head", "podName") or "the head"
     for record in run.records:
         pod = next((pod for pod in record.lines if "-head" in pod), name)
-        if record.lines and record.silent and record.silent < run.state.time:
+        # The last reading has little time, and may only have been slow.
+        saw_end = run.outcome == "succeeded" or record.status in ("SUCCEEDED", "FAILED", "STOPPED")
+        if record.lines and record.silent and record.silent < run.state.time and not saw_end:
             reason = f"Nothing: its dashboard stopped answering ({record.error})."
             run.losses = [*run.losses, Loss(pod, record.silent, reason)]
 

@@ -197,6 +197,9 @@ def _losses(run: Run) -> Markup | None:
 def _spills(run: Run) -> Markup | None:
     spills = [spill for record in run.records for spill in record.spills]
     if not spills:
+        points = (p for record in run.records for line in record.lines.values() for p in line)
+        if _are_read(run) and all(point.store_used_bytes is None for point in points):
+            return caption("Not known: Ray gave no readings of the object stores.")
         return caption("Nothing, up to the last reading.") if _are_read(run) else None
     rows = (
         tag(

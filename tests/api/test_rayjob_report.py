@@ -140,3 +140,20 @@ def test_without_the_submitter_the_status_still_has_the_last_lines(report):
     page = report(message=message, failed=2)
     assert part(page, "log") == "<b>last</b> <hidden>"
     assert phases(page)["Earlier attempts"] == ["2.0 h", "29%", "–"]
+
+
+@pytest.mark.parametrize(
+    ("last_word", "status"),
+    [("RUNNING", {"jobDeploymentStatus": "Complete", "jobStatus": "SUCCEEDED"}), ("FAILED", {})],
+)
+def test_a_head_that_saw_the_job_end_is_not_lost_for_a_slow_last_answer(report, last_word, status):
+    record = recorded([[node("train-x-head-1")]], start=START + 3 * HOUR, status=last_word)
+    record.fail(START + 7 * HOUR - 8, TimeoutError("no answer"))
+    assert not having(report(f"up\n{record.text()}", **status), "data-lost")
+
+
+def test_stores_that_were_not_read_are_not_said_to_have_spilled_nothing(report):
+    host = node("a")
+    del host["raylet"]["storeStats"]
+    page = report(f"up\n{recorded([[host]] * 2, start=START + 3 * HOUR).text()}")
+    assert "no readings of the object stores" in part(page, "spill")

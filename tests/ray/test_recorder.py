@@ -197,3 +197,26 @@ def test_a_submitter_with_its_own_start_is_left_alone(own):
     manifest = kn.JobSpec("train", "true", cluster="demo").to_manifest()
     manifest["spec"]["submitterPodTemplate"] = {"spec": {"containers": [{"name": "s", **own}]}}
     assert launched(kn.JobSpec.from_manifest(manifest)) == manifest
+
+
+@pytest.mark.parametrize("unread", [-1, float("nan")])
+def test_a_chip_that_gives_no_figure_is_not_idle(unread):
+    host = {**node("a", loads=[unread]), "gpus": [{"utilizationGpu": unread}]}
+    read = last_record(recorded([[host]] * 2).text())
+    assert (read.groups["tpu"].read, read.groups["tpu"].idle) == (0, 0)
+    assert {(point.gpu_pct, point.tensorcore_pct) for point in read.lines["a"]} == {(None, None)}
+
+
+def test_the_submitter_of_a_launched_job_follows_its_next_cluster():
+    def image(spec):
+        return launched(spec)["spec"]["submitterPodTemplate"]["spec"]["containers"][0]["image"]
+
+    old, new = (kn.ClusterSpec("train", image=f"team/{tag}:2.61.0") for tag in ("old", "new"))
+    body = launched(kn.JobSpec("train", "true", cluster=old))
+    template = body["spec"]["submitterPodTemplate"]
+    template["metadata"] = {}  # as the operator writes it back
+    saved = kn.JobSpec.from_manifest(body)
+    assert image(saved.replace(cluster=new)) == "team/new:2.61.0"
+    assert "submitterPodTemplate" not in saved.replace(cluster="other").to_manifest()["spec"]
+    template["spec"]["nodeSelector"] = {"pool": "own"}
+    assert image(kn.JobSpec.from_manifest(body).replace(cluster=new)) == "team/old:2.61.0"

@@ -41,7 +41,9 @@ def combined(readings: list[Any], name: str, how: Callable[[list[float]], float]
 
 
 def numbers(items: list[Any], key: str) -> list[float]:
-    return [item[key] for item in items if isinstance(item.get(key), (int, float))]
+    """Where a driver gives no figure, Ray writes -1 or NaN."""
+    values = (item.get(key) for item in items)
+    return [value for value in values if isinstance(value, (int, float)) and value >= 0]
 
 
 class Line:

@@ -12,6 +12,7 @@ import re
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import takewhile
 from typing import Any, TypeVar
 
 from kuberay_nb._core.errors import Error, JobFailed, NotFound
@@ -216,8 +217,11 @@ class _Reader:
                     yield line
                 is_behind = reader.is_behind and "logs" not in self._unread
 
+        log = lines() if job.status == "FAILED" else _without_retried(lines())
+        if job.status == "STOPPED":  # what a job prints as it is stopped is no fault
+            log = takewhile(lambda line: "SIGTERM" not in line, log)
         self.of_logs += _findings_in(
-            lines() if job.status == "FAILED" else _without_retried(lines()),
+            log,
             job.message if job.status == "FAILED" else "",
             object=f"Job/{job.id}",
             has_failed=job.status == "FAILED",

@@ -171,3 +171,29 @@ def test_a_cell_is_shown_and_not_the_loader_that_runs_it():
         "Host 0 is between cells; host 1 is in `<cell 3>:9` (next_batch)."
     )
     assert "<string>" not in str(stacks)
+
+
+@pytest.mark.parametrize(
+    ("ending", "code", "waits"),
+    [
+        ("raise ValueError", 1, False),
+        ("pass", 0, True),
+        (
+            "def test(): raise ValueError\ntry: test()\nexcept ValueError as error:\n"
+            "  sys.last_value, sys.last_traceback = error, error.__traceback__.tb_next",
+            0,
+            True,
+        ),
+    ],
+)
+def test_only_a_host_that_raised_does_not_wait_for_the_others_at_exit(start, ending, code, waits):
+    job = start(f"""\
+import atexit, sys, threading, types
+state = types.SimpleNamespace(client=1, shutdown=lambda: print("waits"))
+sys.modules["jax._src.distributed"] = types.SimpleNamespace(global_state=state)
+import colorsys
+atexit.register(lambda: state.shutdown())
+print("started")
+{ending}
+""")
+    assert ("waits" in job.stdout.read(), job.wait()) == (waits, code)

@@ -88,7 +88,10 @@ def hook_jax(distributed: Any) -> None:
 
     def shutdown() -> None:
         is_exiting = not sys.modules["threading"].main_thread().is_alive()
-        if is_exiting and state.client and hasattr(sys, "last_value"):  # an uncaught exception
+        # pytest sets last_traceback too, but only an uncaught exception's starts at the top.
+        last = getattr(sys, "last_traceback", None)
+        has_raised = last and last.tb_frame.f_code.co_name in ("<module>", "_run_module_as_main")
+        if is_exiting and state.client and has_raised:
             quietly(sys.stdout.flush)
             quietly(sys.stderr.flush)
             os._exit(1)

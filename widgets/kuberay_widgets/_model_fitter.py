@@ -124,7 +124,7 @@ class ModelFitter(Component):
         self._fill(
             heading, self._model_form(), self._options_form(), self._banner, self._results, sums
         )
-        self._compare()
+        self._compare_slices()
         if nodes is not None:
             self._in_background("list the cluster's TPU nodes", lambda: self._read_nodes(nodes))
 
@@ -228,13 +228,13 @@ class ModelFitter(Component):
         fit = fit_model(self._models[self._model.value], prices=self._fit.prices, **options)
         self._fit = ModelFitAdapter(fit)
         self._results.remove_class("krn-stale")
-        self._compare()
+        self._compare_slices()
 
     def _read_nodes(self, nodes: NodeSource) -> None:
         self._with_nodes = nodes.slices_with_nodes()
-        self._compare()
+        self._compare_slices()
 
-    def _compare(self) -> None:
+    def _compare_slices(self) -> None:
         with self._lock:
             present = tuple(
                 (s, n) for s, most in self._with_nodes.items() if most for n in (1, most)

@@ -30,5 +30,5 @@ def test_a_worker_joins_real_ray_restarts_and_leaves(cluster, capsys):
         cluster.remove_workers(second)
         assert extra() == []
     finally:
-        cluster.apply(before)
+        cluster.apply(cluster.spec.replace(workers=before.workers))
         cluster.wait(quiet=True)

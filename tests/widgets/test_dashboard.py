@@ -94,11 +94,11 @@ def test_one_figure_replaces_the_svg_only_after_the_browser_reports(cluster, das
     [figure] = eventually(lambda: figures(dashboard))
     cluster.push(running(ticks=7))
     assert figures(dashboard) == [figure]
-    eventually(lambda: len(figure.figure["data"][0]["y"]) == 7)
+    eventually(lambda: len(figure.data.figure["data"][0]["y"]) == 7)
 
     cluster.push(replace(cluster.state, groups=cluster.state.groups[:1]))
-    eventually(lambda: len(figure.figure["data"]) == 4 * 5 + 2)
-    titles = [title["text"] for title in figure.figure["layout"]["annotations"]]
+    eventually(lambda: len(figure.data.figure["data"]) == 4 * 5 + 2)
+    titles = [title["text"] for title in figure.data.figure["layout"]["annotations"]]
     assert titles[-2:] == ["Restore rate", "Events"]
     assert "Could not" not in shown(dashboard)
 

@@ -150,7 +150,7 @@ class TimeSeries(PanelView):
         self._figure.show(join(legend(drawn), None if is_plotted else series_svg(drawn)))
         if self._plot is not None:
             reveal(self._holder, is_plotted)
-            self._plot.figure = _without_repeats(timeline_plotly(drawn))
+            self._plot.data.figure = _without_repeats(timeline_plotly(drawn))
         self._start_upgrade()
 
     def _least_interval(self) -> float:
@@ -171,7 +171,7 @@ class TimeSeries(PanelView):
     def _upgrade(self) -> None:
         with self._lock:
             if self.comm is not None:
-                self._plot = Plot({"data": [], "layout": {}})
+                self._plot = Plot(self._own(_PlotData(figure={"data": [], "layout": {}})))
                 self._holder.children = (self._plot,)
                 self.redraw()
 
@@ -190,22 +190,26 @@ def _without_repeats(figure: dict[str, Any]) -> dict[str, Any]:
     return {**figure, "data": data}
 
 
-class Plot(anywidget.AnyWidget):
-    """A plotly figure that follows one synced value.
+class _PlotData(ipywidgets.Widget):
+    """A plotly figure's dict, in a core widget.
 
-    plotly's own FigureWidget sends changes as messages, and loses those that come while the browser
-    still loads its script or after the page is reloaded.
+    anywidget drops every update for a widget that took over two seconds to load, as on a busy
+    machine. plotly's own FigureWidget loses those that come while it loads, or after a reload.
     """
 
-    # plotly.js stays out of this module: anywidget drops every update for a widget whose module
-    # took over two seconds to load, as 5 MB do on a busy machine.
-    _esm = files("kuberay_widgets._dashboard").joinpath("plot.js").read_text(encoding="utf-8")
-    _library = traitlets.Unicode().tag(sync=True)
     figure = traitlets.Dict().tag(sync=True)
 
-    def __init__(self, figure: dict[str, Any]) -> None:
+
+class Plot(anywidget.AnyWidget):
+    """A plotly chart that follows `data.figure`."""
+
+    _esm = files("kuberay_widgets._dashboard").joinpath("plot.js").read_text(encoding="utf-8")
+    _library = traitlets.Unicode().tag(sync=True)
+    data = traitlets.Instance(_PlotData).tag(sync=True, **ipywidgets.widget_serialization)
+
+    def __init__(self, data: _PlotData) -> None:
         library = files("plotly").joinpath("package_data/plotly.min.js")
-        super().__init__(figure=figure, _library=library.read_text(encoding="utf-8"))
+        super().__init__(data=data, _library=library.read_text(encoding="utf-8"))
 
 
 @dataclass(frozen=True)

@@ -14,10 +14,11 @@ async function load(library) {
 export default {
   async render({ model, el }) {
     const plotly = await (loading ??= load(model.get("_library")));
+    const source = await model.widget_manager.get_model(model.get("data").replace("IPY_MODEL_", ""));
     const chart = el.appendChild(document.createElement("div"));
     const draw = () => {
       // A copy, since plotly writes into what it is given.
-      const { data, layout } = structuredClone(model.get("figure"));
+      const { data, layout } = structuredClone(source.get("figure"));
       const first = ({ legendgroup }) => legendgroup && data.find((each) => each.legendgroup === legendgroup);
       const traces = data.map((trace) => ({ ...structuredClone(first(trace)), ...trace }));
       plotly.react(chart, traces, layout, { displayModeBar: false });
@@ -25,9 +26,9 @@ export default {
     const resizing = new ResizeObserver(() => chart.clientWidth && plotly.Plots.resize(chart));
     draw();
     resizing.observe(chart);
-    model.on("change:figure", draw);
+    source.on("change:figure", draw);
     return () => {
-      model.off("change:figure", draw);
+      source.off("change:figure", draw);
       resizing.disconnect();
       plotly.purge(chart);
     };

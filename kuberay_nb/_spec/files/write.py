@@ -6,7 +6,6 @@ import contextlib
 import errno
 import os
 import stat
-import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -78,14 +77,14 @@ def _write_draft(draft: Path, data: bytes, *, like: Path) -> None:
 @contextlib.contextmanager
 def _locked(lock: Path) -> Iterator[None]:
     """Hold a lock that ends with its process. Its file is beside the user's, for all to find."""
-    if sys.platform == "win32":
+    try:
+        import fcntl
+    except ImportError:  # Windows
         from filelock import FileLock
 
         with FileLock(lock):
             yield
         return
-    import fcntl
-
     # Not filelock, which leaves its file behind on other systems.
     while True:
         with os.fdopen(os.open(lock, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666), "rb") as held:

@@ -82,7 +82,7 @@ def test_dashboard_is_whole_on_a_server_without_anywidget(lab_without_anywidget,
 
     lab.run(3)
     expect(dashboard.locator("tr[data-slice]")).to_have_count(8)
-    expect(dashboard).to_contain_text("A slice’s line")
+    expect(dashboard).to_contain_text("A line for several Pods")
     lab.screenshot("dashboard-large", of=dashboard)
     dashboard.locator("[data-filter='tpu/3']").first.click()
     expect(dashboard.get_by_label("Filter")).to_have_value("tpu/3")

@@ -12,6 +12,7 @@ from tests.support.waiting import eventually
 pytestmark = pytest.mark.browser
 
 
+@pytest.mark.timeout(900)  # it starts five Pods of Ray, perhaps beside a lesson
 def test_pick_a_slice_launch_and_watch(sandbox, sandbox_home, lab_server, lab):
     copy_notebooks(lab_server.notebooks)
     path = lab_server.notebooks / "01-quickstart.ipynb"

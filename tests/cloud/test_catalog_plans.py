@@ -134,6 +134,7 @@ def assert_prices_agree(spec, plan, zone):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("hardware", HARDWARE)
 def test_a_design_that_check_passes_gets_a_sound_plan_at_its_own_price(hardware):
     rng, passed = random.Random(None if EXPLORING else hardware), 0

@@ -14,6 +14,8 @@ from tests.cloud.gke_plans import WHERE, plan_for, results, tpu_pools, tpus
 
 HEAD = "ray-e2-standard-4-7ed93-1"  # as every release names it
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def empty(monkeypatch):

@@ -28,6 +28,8 @@ from tests.widgets.studio_driver import (
 
 APPLY, TEAR_DOWN = f"Apply in {PROJECT}", f"Tear down in {PROJECT}"
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def tpus(google):

@@ -76,6 +76,7 @@ spec = kn.ClusterSpec(
     assert names["spec"].to_python() == code
 
 
+@pytest.mark.slow
 @seeded()
 @given(keywords(CLUSTER), keywords(COMMON), keywords(COMMON | WORKER), keywords(COMMON | WORKER))
 def test_built_and_edited_specs_survive_python_and_yaml(cluster, head, worker, edit):

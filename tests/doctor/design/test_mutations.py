@@ -2,6 +2,7 @@
 
 import copy
 
+import pytest
 from hypothesis import Phase, given
 from hypothesis import strategies as st
 
@@ -42,6 +43,7 @@ def mutants(draw):
     return manifest
 
 
+@pytest.mark.slow
 @seeded(200, phases=[Phase.generate])
 @given(mutants())
 def test_a_mutant_is_checked_and_repaired(manifest):

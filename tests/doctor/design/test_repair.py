@@ -42,6 +42,7 @@ def mixtures(draw):
     return manifest
 
 
+@pytest.mark.slow
 @seeded(50, phases=[Phase.generate])
 @given(mixtures() | mutants(), st.data())
 def test_no_repair_leaves_a_new_error(manifest, data):

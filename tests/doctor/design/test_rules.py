@@ -37,6 +37,7 @@ def test_what_only_looks_wrong_is_clean(changes, kind):
     assert kn.check(changed(changes, kind)) == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scenario", SCENARIOS, ids=str)
 def test_a_repair_removes_what_is_fixable_and_adds_no_error(scenario):
     before, after = kn.check(scenario.manifest), kn.check(repaired(scenario.manifest))

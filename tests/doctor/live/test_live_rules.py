@@ -85,6 +85,7 @@ def places(value):
             yield from places(value[key])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SNAPSHOTS)
 def test_a_damaged_snapshot_gives_findings_and_no_traceback(name):
     chance = random.Random(name)

@@ -21,6 +21,8 @@ from tests.support.waiting import eventually
 
 ROOT = Path(__file__).parents[3]
 
+pytestmark = pytest.mark.slow
+
 
 def start(function, *args):
     """Runs a function of this file, which gets its arguments as text."""

@@ -21,7 +21,7 @@ from tests.support.waiting import eventually
 TARGET = GkeName(PROJECT, LOCATION, "ml")
 
 
-pytestmark = pytest.mark.usefixtures("inside")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("inside")]
 
 
 @pytest.fixture

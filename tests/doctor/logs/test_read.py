@@ -148,7 +148,7 @@ SAVED = {
     "powershell.txt": HBM.encode("utf-16"),
     "wide.log": HBM.encode("utf-16-be"),
     "western.log": f"é{HBM}".encode("cp1252"),
-    "job.log.gz": gzip.compress(HBM.encode()),
+    "job.log.gz": gzip.compress(HBM.encode(), mtime=0),
     "kubectl.log": each_line("[pod/a/ray-head] 2026-01-02T03:04:05.678Z {}".format),
     "docker.json": each_line(lambda line: json.dumps({"log": line + "\n", "stream": "stderr"})),
     "cloud.jsonl": each_line(lambda line: json.dumps({"textPayload": line, "severity": "INFO"})),

@@ -24,6 +24,14 @@ class Demand:
         self._tolerations = pod["tolerations"].items
         self._untolerated: dict[tuple[Taint, ...], list[Taint]] = {}
 
+    @property
+    def required_labels(self) -> dict[str, str]:
+        """The labels that a node must have: the selector's, and those the affinity insists on."""
+        terms = self._terms or []
+        tests = terms[0]["matchExpressions"].items if len(terms) == 1 else []
+        single = (t for t in tests if t["operator"].text == "In" and len(t["values"].items) == 1)
+        return {test["key"].text: test["values", 0].text for test in single} | self.selector
+
     def unmatched_labels(self, node: Node) -> list[str]:
         return [key for key, value in self.selector.items() if node.labels.get(key) != value]
 

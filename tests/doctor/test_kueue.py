@@ -3,6 +3,7 @@
 import pytest
 
 import kuberay_nb as kn
+from kuberay_nb._core.labels import TPU_ACCELERATOR, TPU_TOPOLOGY
 from kuberay_nb._doctor.diagnose import check_preflight
 from kuberay_nb._doctor.field import Field
 from kuberay_nb._doctor.kueue.forecast import forecast
@@ -54,6 +55,14 @@ def findings(spec, queues, **inputs):
     told = queues and forecast(resource, queues)
     context = PreflightContext(resource, PreflightInputs(queues=queues, **inputs), forecast=told)
     return {each.code: each for each in check_preflight(context)}
+
+
+def test_a_flavor_for_other_hardware_is_named_by_that():
+    small = flavor("f", nodeLabels={TPU_TOPOLOGY: "2x2", TPU_ACCELERATOR: V6E.gke_accelerator})
+    quota = kueue.cluster_queue("team", {"f": {"cpu": 999, "memory": "9Ti", TPU: 16}})
+    spec = queued("demo", "team", kn.WorkerGroup("g", accelerator=V6E))
+    queues = seen(quota, small)
+    assert "is for v6e 2x2 nodes, not v6e 4x4" in findings(spec, queues)["kueue-admission"].message
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ from kuberay_nb._core.capacity import Amounts, Node, Taint, hard_taints
 from kuberay_nb._core.manifest import dig_int, dig_items, dig_mapping, dig_texts, plain_copy, put
 from kuberay_nb._doctor.admission import submitter_pod
 from kuberay_nb._doctor.field import Field
+from kuberay_nb._doctor.hardware import hardware_of
 from kuberay_nb._doctor.kueue.queues import Queues
 from kuberay_nb._doctor.kueue.quota import quotas_of
 from kuberay_nb._doctor.placement.pool_capacity import Submitter
@@ -92,6 +93,9 @@ def mismatch(group: RayGroup, flavor: Field) -> str:
     if untolerated := demand.untolerated(node):
         return f"has the taint {untolerated[0]}, which it does not tolerate"
     if keys := demand.unmatched_labels(node):
+        has, wanted = (hardware_of(found, {}) for found in (offered, offered | demand.selector))
+        if has != wanted:
+            return f"is for {has} nodes, not {wanted}"
         return f"has {keys[0]}={offered[keys[0]]}, not {demand.selector[keys[0]]}"
     return "" if demand.meets_affinity(node) else "does not meet its node affinity"
 

@@ -16,6 +16,7 @@ from kuberay_nb._core.capacity import CORDON, Node
 from kuberay_nb._core.findings import Severity
 from kuberay_nb._core.wording import counted
 from kuberay_nb._doctor.field import Field, Problem
+from kuberay_nb._doctor.hardware import hardware_of, missing_hardware
 from kuberay_nb._doctor.resource_snapshot import LivePod, ResourceSnapshot, describe
 from kuberay_nb._doctor.rule import fix_for, rule
 from kuberay_nb._doctor.scheduling import Demand, format_amount
@@ -107,6 +108,7 @@ class _PendingGroup:
     """Set, to less than an error, while an autoscaler may still add nodes."""
 
     def problem(self, at: Field, message: str, fix: str | None = None) -> Problem:
+        message = f"{missing_hardware(self.demand, self.known)} {message}".lstrip()
         if not self.pod.record.group:
             message += " It takes only its image from the head: see submitterPodTemplate."
         if self.declined:
@@ -129,7 +131,7 @@ def scale_up_failed(live: ResourceSnapshot) -> Iterator[Problem]:
     for pod, who, event in live.per_group(failures.get):
         detail = event.message
         _, cause, fix = next(row for row in _SCALE_UP_CAUSES if re.search(row[0], detail, re.I))
-        message = f"{who} cannot get nodes, because of {cause}: {detail}"
+        message = f"{who} cannot get {_nodes_for(pod)}, because of {cause}: {detail}"
         if scale_ups[pod].under_way:
             yield pod.field.problem(f"{message} It is being tried again.", fix, severity="warning")
         else:
@@ -144,7 +146,8 @@ def scale_up_under_way(live: ResourceSnapshot) -> Iterator[Problem]:
     }
     for pod, who, event in live.per_group(coming.get):
         if (waited := live.since(event)) < 2 * _PROVISION_SECONDS:
-            yield pod.field.problem(f"{who} must wait while nodes are added: {event.message}")
+            message = f"{who} must wait while {_nodes_for(pod)} are added: {event.message}"
+            yield pod.field.problem(message)
         else:
             yield pod.field.problem(
                 f"{who} got no node from a scale-up {waited / 60:.0f} min ago: {event.message}",
@@ -263,6 +266,8 @@ def unschedulable(live: ResourceSnapshot) -> Iterator[Problem]:
         for words, key, advice in () if why else refusals:
             if re.search(words, group.reason):
                 at, fix = group.pod.template[key] or at, advice
+        if not group.known and (needed := _nodes_for(group.pod)) != "nodes":
+            why = f" on {needed}"
         message = f"{group.who} cannot be scheduled{why}. The scheduler says: {group.reason}"
         yield group.problem(at, message, fix)
 
@@ -396,6 +401,12 @@ def _severity(
     return "note" if may_grow and live.is_young(pod, _AUTOSCALER_GRACE_SECONDS) else None
 
 
+def _nodes_for(pod: LivePod) -> str:
+    """Such as `v6e 8x8 nodes`, or just `nodes`."""
+    demand = Demand(pod.field["spec"])
+    return f"{hardware_of(demand.required_labels, demand.requests)} nodes".lstrip()
+
+
 def _scheduler_message(pod: LivePod) -> str:
     event = pod.latest("FailedScheduling")
     detail = pod.record.message or (event.message if event else "")
@@ -499,7 +510,7 @@ def _batch_scheduler_message(live: ResourceSnapshot, pod: LivePod) -> str:
         return ""
     events = [*_gang_events(live, pod)[-2:], *pod.events[-2:]]
     words = [sentence(pod.record.message or ""), *(event.message for event in events)]
-    return " ".join(filter(None, dict.fromkeys(words)))
+    return " ".join(w for w in dict.fromkeys(words) if w and not ABOUT_CLAIMS.search(w))
 
 
 def _unanswered(live: ResourceSnapshot, pod: LivePod) -> str:

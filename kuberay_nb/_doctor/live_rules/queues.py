@@ -66,14 +66,15 @@ def scheduling_gated(live: ResourceSnapshot) -> Iterator[Problem]:
         )
 
 
-@rule("suspended", "note", "Set spec.suspend to false, as resume() does; do not just remove it.")
+@rule("suspended", "note", "Resume it.")
 def suspended(live: ResourceSnapshot) -> Iterator[Problem]:
     """The resource is suspended, so it has no Pods."""
     switch = live.resource.spec["suspend"]
     if live.is_suspended and not (live.resource.labels[_QUEUE] or _workload(live)):
         yield switch.problem("It is suspended, so it has no Pods.")
     elif not switch and condition(live.top, "RayClusterSuspended")["status"].text == "True":
-        yield switch.problem("suspend was removed, which leaves it suspended.", severity="error")
+        message = "suspend was removed, which leaves it suspended."
+        yield switch.problem(message, "Resume it, which sets suspend to false.", severity="error")
 
 
 def _is_left_suspended(live: ResourceSnapshot) -> bool:

@@ -18,6 +18,7 @@ _CLAIM = "PersistentVolumeClaim"
 _WRONG_DISK_TYPE = re.compile("disk type cannot be used|features are not compatible")
 # Other failures to attach or mount often pass, as while a new node's driver starts.
 _LASTING = re.compile(r'" not found|non-existent|PermissionDenied|Unauthenticated|NotFound')
+_UNMADE = re.compile("waiting for ephemeral volume controller|create PVC")
 _GRACE_SECONDS = 120
 _QUOTA_FIX = "Ask for a smaller volume, delete unused claims, or have that quota raised."
 _MOUNT_FIXES = {
@@ -141,13 +142,17 @@ def _unbound(live: ResourceSnapshot, pod: LivePod) -> tuple[Field | None, str] |
         event = latest(live.events_of(_CLAIM, name), "ProvisioningFailed", "FailedBinding")
         if event and not (claim and claim["status", "phase"].text == "Bound"):
             return claim, event.message
-    if event := pod.latest("FailedBinding"):
+    claims = [_claim(live, name) for name in _claims_of(pod)]
+    # A Pod is first refused because its claim is yet to be made, and keeps that message a while.
+    are_made = bool(claims) and all(claims)
+    event = pod.latest("FailedBinding")
+    if event and not (are_made and _UNMADE.search(event.message)):
         return None, event.message
     detail = pod.record.message or ""
-    is_unbound = ABOUT_CLAIMS.search(detail) and '" not found' not in detail
+    has_passed = "has been modified" in detail or (are_made and _UNMADE.search(detail))
+    is_unbound = ABOUT_CLAIMS.search(detail) and '" not found' not in detail and not has_passed
     if is_unbound and not live.is_young(pod, _GRACE_SECONDS):
-        claims = filter(None, (_claim(live, name) for name in _claims_of(pod)))
-        if claim := next((c for c in claims if c["status", "phase"].text != "Bound"), None):
+        if claim := next((c for c in claims if c and c["status", "phase"].text != "Bound"), None):
             return claim, _why_no_volume(live, claim["spec", "storageClassName"].text)
         return None, f"the scheduler says: {sentence(detail.partition(' preemption:')[0])}"
     return None

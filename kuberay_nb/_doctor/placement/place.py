@@ -12,6 +12,7 @@ from typing import Any
 
 from kuberay_nb._core.capacity import DAEMONS, NO_POOL, Amounts, BoundPod, Capacity, Node
 from kuberay_nb._doctor.field import Field
+from kuberay_nb._doctor.hardware import missing_hardware
 from kuberay_nb._doctor.placement.packing import (
     Bin,
     Item,
@@ -90,7 +91,7 @@ def place(
     capacity = without_own_pods(capacity, resource, namespace)
     simulation = Simulation(asked, capacity)
     failed = [o.request for o in simulation.obstacles if o.verdict == Verdict.NEVER]
-    unplaced = {request.group.name: _why_not(request, failed, simulation) for request in failed}
+    unplaced = {r.group.name: _why_not(r, failed, simulation, capacity) for r in failed}
     fits, reason = _answer(
         [request for request in asked if request.pods], simulation, capacity, unplaced
     )
@@ -370,8 +371,15 @@ def _not_modelled(request: GroupRequest, what: str) -> str:
     return f"Placement does not model what {request.group} uses: {what}."
 
 
-def _why_not(request: GroupRequest, failed: Sequence[GroupRequest], simulation: Simulation) -> str:
+def _why_not(
+    request: GroupRequest,
+    failed: Sequence[GroupRequest],
+    simulation: Simulation,
+    capacity: Capacity,
+) -> str:
     fits, group = simulation.fits[request], request.group
+    if missing := missing_hardware(request.demand, capacity.nodes):
+        return f"{missing} So there is no room for {group}."
     room, needed = _room(request, simulation), request.units
     if room >= needed:
         rivals = _listed([other for other in failed if _room(other, simulation) >= other.units])

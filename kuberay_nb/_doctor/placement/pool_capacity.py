@@ -11,6 +11,7 @@ from kuberay_nb._core import labels
 from kuberay_nb._core.capacity import CORDON, NO_POOL, Amounts, Capacity, LabelTerm, Node
 from kuberay_nb._doctor.admission import first_pod, submitter_pod
 from kuberay_nb._doctor.field import Field
+from kuberay_nb._doctor.hardware import instead_of_wanted
 from kuberay_nb._doctor.resource import RayGroup, Resource
 from kuberay_nb._doctor.scheduling import REQUIRED_AFFINITY, Demand, format_amount, requests_of
 from kuberay_nb._spec.scheduler import scheduler_in
@@ -181,6 +182,8 @@ class _PoolChecker:
 
     def _why_closed(self, node: Node, reached: int) -> str:
         demand = self._request.demand
+        if lack := instead_of_wanted(demand, [node]):
+            return f"it has {lack[1]} nodes, not {lack[0]}"
         if reached == SELECTOR:
             key = demand.unmatched_labels(node)[0]
             has = f"is {node.labels[key]}" if key in node.labels else "is absent"

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 import kuberay_nb as kn
+from kuberay_nb._core import labels
 from kuberay_nb._doctor.all_rules import LIVE_RULES
 from kuberay_nb._doctor.diagnose import diagnose
 from kuberay_nb._doctor.redaction import sanitise
@@ -58,6 +59,57 @@ def test_a_slice_is_reported_once_with_its_pool():
     assert finding.message == (
         "3 of the 4 hosts of slice 0 of group 'g' are placed; the pool a has 3 nodes."
     )
+
+
+V6E_8X8 = {"nodeSelector": {**o.TPU_LABELS, labels.TPU_TOPOLOGY: "8x8"}}
+L4 = {"nodeSelector": {labels.GPU_ACCELERATOR: "nvidia-l4"}}
+
+
+@pytest.mark.parametrize(
+    ("options", "name"),
+    [
+        ({"spec": V6E_8X8}, "v6e 8x8"),
+        ({"spec": L4}, "L4"),
+        ({"limits": {"nvidia.com/gpu": "1"}}, "GPU"),
+    ],
+)
+def test_a_pending_pod_is_first_told_which_hardware_is_missing(options, name):
+    (finding,) = live_findings(
+        o.snapshot([*BASE, o.node(marks=o.TPU_LABELS), o.pending(**options)])
+    )
+    assert finding.message.startswith(f"There are no {name} nodes here, only v6e 4x4 nodes. 1 Pod")
+
+
+def test_its_hardware_is_named_where_the_nodes_cannot_be_read():
+    first = live_findings([*BASE, o.pending(spec=V6E_8X8)])[0]
+    assert first.message.startswith("1 Pod of group 'g' cannot be scheduled on v6e 8x8 nodes.")
+
+
+UNMADE = "waiting for ephemeral volume controller to create the persistentvolumeclaim"
+RACED = 'running PreBind plugin "VolumeBinding": the object has been modified'
+SPILL_CLAIM = o.thing("PersistentVolumeClaim", "demo-g-worker-00000-spill")
+
+
+@pytest.mark.parametrize("scheduler", ["default-scheduler", "volcano"])
+@pytest.mark.parametrize(
+    ("said", "age", "claims"),
+    [(UNMADE, 1, []), (UNMADE, 600, [SPILL_CLAIM]), (RACED, 600, [SPILL_CLAIM])],
+)
+def test_a_passing_refusal_about_a_pods_own_claim_is_no_finding(said, age, claims, scheduler):
+    spec = {"volumes": [{"name": "spill", "ephemeral": {}}], "schedulerName": scheduler}
+    pod, event = o.pending(said, age=age, spec=spec), o.event("FailedScheduling", said, age=1)
+    assert live_findings(o.snapshot([*BASE, o.node(), pod, event, *claims])) == []
+
+
+def test_the_advice_for_a_suspended_cluster_suits_a_button_too():
+    assert live_findings(SNAPSHOTS["suspended"][1])[0].fix == "Resume it."
+
+
+def test_a_claim_that_is_never_made_is_a_finding():
+    pod = o.pending(UNMADE, spec={"volumes": [{"name": "spill", "ephemeral": {}}]})
+    assert [finding.code for finding in live_findings(o.snapshot([*BASE, pod]))] == [
+        "claim-unbound"
+    ]
 
 
 def test_a_large_cluster_gets_one_finding():

@@ -9,6 +9,7 @@ from kuberay_nb._core.capacity import CORDON, BoundPod, Capacity, Node, PendingP
 from kuberay_nb._core.quantities import GIB
 from kuberay_nb._doctor.placement.nearest import nearest
 from kuberay_nb._doctor.placement.place import place
+from kuberay_nb._doctor.scheduling import REQUIRED_AFFINITY
 
 V6E = kn.Slice("v6e", "4x4")
 CHIPS = {labels.TPU_RESOURCE: Fraction(4)}
@@ -64,8 +65,32 @@ def test_each_slice_gets_a_pool_and_every_other_pool_a_reason():
         ("a", 1, 4),
         ("b", 1, 4),
     ]
-    assert "gke-tpu-accelerator is absent" in reasons(placement)["cpu"]
+    assert reasons(placement)["cpu"] == "it has CPU nodes, not v6e 4x4"
     assert sum(sum(groups.values()) for groups in placement.layout.values()) == 9
+
+
+L4 = {"key": labels.GPU_ACCELERATOR, "operator": "In", "values": ["nvidia-l4"]}
+ON_L4 = {"nodeAffinity": {REQUIRED_AFFINITY: {"nodeSelectorTerms": [{"matchExpressions": [L4]}]}}}
+
+
+@pytest.mark.parametrize(
+    ("group", "words"),
+    [
+        ({"accelerator": kn.Slice("v6e", "8x8")}, "v6e 8x8 nodes here, only CPU and v6e 4x4"),
+        ({"accelerator": kn.GPU("nvidia-l4")}, "L4 nodes here, only CPU and v6e 4x4"),
+        ({"pod_template": {"spec": {"affinity": ON_L4}}}, "L4 nodes here, only CPU and v6e 4x4"),
+        ({"accelerator": V6E, "spot": True}, "Spot v6e 4x4 nodes here, only on-demand"),
+    ],
+)
+def test_missing_hardware_is_named_as_its_user_would(group, words):
+    placement = placed(design(**group))
+    assert placement.reason == f"There are no {words} nodes. So there is no room for group 'g'."
+    assert not any("google.com" in reason for reason in reasons(placement).values())
+
+
+def test_a_label_is_named_where_the_hardware_is_there():
+    placement = placed(design(accelerator=V6E, node_selector={"team": "a"}))
+    assert placement.reason.endswith("the pool a: its label team is absent, not a.")
 
 
 def test_free_hosts_in_two_pools_make_no_slice():

@@ -9,7 +9,7 @@ from typing import Any
 from kuberay_nb._actions import edit
 from kuberay_nb._actions.edit import GROUPS, Change, ClusterEdit
 from kuberay_nb._actions.preflight import check_storage
-from kuberay_nb._actions.scale import name_surplus
+from kuberay_nb._actions.scale import HEAD_RESTART, name_surplus
 from kuberay_nb._actions.wait import WaitStatus, wait_for, wait_for_cluster
 from kuberay_nb._core import labels
 from kuberay_nb._core.errors import (
@@ -162,12 +162,12 @@ def _plan_apply(live: ClusterEdit, spec: ClusterSpec, *, check: bool) -> Change:
     behind = {*live.pods_of(edited), *live.outdated}
     stale = {uid: name for uid, name in staying.items() if uid in behind}
     if edit.restarts_by_itself(after) and _recreated_by(before) != _recreated_by(after):
-        leaving, stale, orphans = {**leaving, **staying, **orphans}, staying, {}
+        leaving, stale, orphans, edited = {**leaving, **staying, **orphans}, staying, {}, []
         warnings.append("Its upgradeStrategy is Recreate, so KubeRay restarts every Pod at once.")
     elif labels.HEAD_GROUP in edited or _shared_fields(before) != _shared_fields(after):
-        stale = staying
+        stale, edited = staying, [name for name in new if name in old]
     if staying and stale == staying and not asked.evicts:
-        warnings.append("Restarting the head ends every job and empties the object store.")
+        warnings.append(HEAD_RESTART)
     warnings += _consequences(before, after)
     return live.change(
         f"Edit {live.name}",
@@ -178,6 +178,7 @@ def _plan_apply(live: ClusterEdit, spec: ClusterSpec, *, check: bool) -> Change:
         orphans=orphans,
         outdated=stale,
         evicts=asked.evicts,
+        retemplated=() if asked.evicts else edited,
         based_on=before,
         on_made=asked.rebase,
     )
@@ -195,7 +196,8 @@ def _refuse_new_errors(live: ClusterEdit, manifest: Object) -> None:
     ]
     if errors:
         raise InvalidSpec(
-            f"{live.name} was not changed. Fix the spec, or pass check=False.", findings=errors
+            f"{live.name} was not changed. Fix the spec. Pass check=False to use it as it is.",
+            findings=errors,
         )
     spec = ClusterSpec.from_manifest(manifest)
     check_storage(live.ref.client, spec, namespace=live.ref.namespace, verb="changed")

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import copy
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+import time
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, TypeVar, cast
@@ -15,21 +16,25 @@ from kuberay_nb._core import arguments, labels
 from kuberay_nb._core.errors import Conflict, Error, Forbidden, InvalidSpec, NotFound
 from kuberay_nb._core.manifest import dig, dig_items, dig_mapping, put
 from kuberay_nb._core.redaction import with_hidden_restored
+from kuberay_nb._core.timing import Deadline
+from kuberay_nb._core.wire import UID_START
 from kuberay_nb._hardware.prices import LIST_PRICES
 from kuberay_nb._kube import paths
 from kuberay_nb._kube.client import Object
 from kuberay_nb._kube.resource_ref import ResourceRef
+from kuberay_nb._monitor.snapshots import owned_by
 from kuberay_nb._sizing.cost import Cost, cost_of
 from kuberay_nb._spec.base import ResourceSpec
 from kuberay_nb._spec.cluster import ClusterSpec
 from kuberay_nb._spec.diff import differences, respelled
+from kuberay_nb._spec.layout import groups_of
 from kuberay_nb._spec.merge import merge
 from kuberay_nb._spec.service import ServiceSpec
 from kuberay_nb._views.change import change_html, pod_sentences, price_sentence, some_of
 from kuberay_nb._views.markup import Markup, standalone, tag
 
 GROUPS = ("spec", "workerGroupSpecs")
-_UID_START = 8
+_QUIET_SECONDS, _SETTLE_SECONDS = 1, 10
 
 S = TypeVar("S", bound=ResourceSpec)
 
@@ -123,6 +128,10 @@ class EditPlan:
     """Nothing but we would delete these."""
     outdated: Mapping[str, str] = field(default_factory=dict)
     """These are deleted on request."""
+    retemplated: Collection[str] = ()
+    """The groups whose template it changes, so that any Pod made until then is outdated."""
+    after: Object | None = None
+    """The RayCluster that it leads to."""
     suspends: bool = False
     """Whether it is a request to suspend, even of a cluster that is suspended already."""
     evicts: bool = False
@@ -148,13 +157,7 @@ class ClusterEdit:
     @cached_property
     def all_pods(self) -> list[Object]:
         """Its Pods, with those that are being deleted."""
-        selector = f"{labels.RAY_CLUSTER}={self.name}"
-        path = paths.core(self.ref.namespace, "pods")
-        return [
-            pod
-            for pod in self.ref.client.get(path, labelSelector=selector)["items"]
-            if self.ref.uid in (o["uid"] for o in dig_items(pod, "metadata", "ownerReferences"))
-        ]
+        return _own_pods(self.ref)
 
     @property
     def pods(self) -> list[Object]:
@@ -170,7 +173,7 @@ class ClusterEdit:
         if not (noted := dig(self.resource, "metadata", "annotations", labels.OUTDATED)):
             return {}
         starts, pods = set(noted.split(",")), names_by_uid(self.pods)
-        return {uid: name for uid, name in pods.items() if uid[:_UID_START] in starts}
+        return {uid: name for uid, name in pods.items() if uid[:UID_START] in starts}
 
     def pods_of(self, groups: Iterable[str]) -> dict[str, str]:
         """The names of these groups' Pods, by uid."""
@@ -205,11 +208,11 @@ class ClusterEdit:
             outdated = {uid: name for uid, name in everything.items() if uid not in gone}
             leaving, orphans = everything, {}
         elif outdated and outdated.keys() - self.outdated.keys():
-            starts = sorted(uid[:_UID_START] for uid in {**self.outdated, **outdated})
+            starts = sorted(uid[:UID_START] for uid in {**self.outdated, **outdated})
             note = {"metadata": {"annotations": {labels.OUTDATED: ",".join(starts)}}}
             operations = [*operations, *_metadata_operations(note, after, keep_hash=True)]
         pods = leaving or {}, orphans or {}, outdated or {}
-        plan = EditPlan(self.ref.uid, operations, *pods, evicts=evicts, **plan_fields)
+        plan = EditPlan(self.ref.uid, operations, *pods, evicts=evicts, after=after, **plan_fields)
         going = {**plan.leaving, **plan.orphans}
         return Change(
             title,
@@ -334,9 +337,13 @@ def commit(
         _patch(ref, plan, resource, dry_run=True)
         # The files come first, so that no Pod waits for them.
         ensure_configmaps(ref.client, resource, plan.configmaps)
+    before = resource
     if plan.operations:
         resource = _patch(ref, plan, resource)
     plan.on_made()
+    if restart and plan.retemplated:
+        late = _made_before_edit(ref, before, plan.retemplated)
+        doomed |= {uid: name for uid, name in late.items() if uid not in plan.leaving}
     for done, (uid, name) in enumerate(doomed.items()):
         try:
             _delete_pod(ref, uid, name)
@@ -347,6 +354,28 @@ def commit(
                 f"resume() clears them. {error}"
             ) from None
     return resource
+
+
+def _made_before_edit(ref: ResourceRef, before: Object, groups: Collection[str]) -> dict[str, str]:
+    """The Pods of these groups just after an edit, once KubeRay has made those it had begun.
+
+    It may be replacing Pods from the template that it read before, as after an earlier restart.
+    """
+    wanted = sum(group.pods for group in groups_of(before) if group.name in groups)
+    pods: dict[str, str] = {}
+    quiet, settled = Deadline(_QUIET_SECONDS), Deadline(_SETTLE_SECONDS)
+    while True:
+        now = names_by_uid(pod for pod in staying(_own_pods(ref)) if group_of(pod) in groups)
+        if now != pods:
+            pods, quiet = now, Deadline(_QUIET_SECONDS)
+        if len(pods) >= wanted or quiet.passed or settled.passed:
+            return pods
+        time.sleep(_QUIET_SECONDS / 5)
+
+
+def _own_pods(ref: ResourceRef) -> list[Object]:
+    path, selector = paths.core(ref.namespace, "pods"), f"{labels.RAY_CLUSTER}={ref.name}"
+    return owned_by([ref.latest], ref.client.get(path, labelSelector=selector)["items"])
 
 
 def refuse_eviction(ref: ResourceRef, plan: EditPlan, allow_eviction: bool) -> None:

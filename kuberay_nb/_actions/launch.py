@@ -159,14 +159,18 @@ def ensure_configmaps(client: Client, resource: Object, configmaps: Sequence[Obj
             time.sleep(deadline.tick)
 
 
-def _with_owner(client: Client, body: Object) -> Object:
-    """Annotate the body with the user's name, if the API server tells it (Kubernetes 1.28)."""
+def user_name(client: Client) -> str | None:
+    """Who the API server takes the user for, if it tells (from Kubernetes 1.28)."""
     try:
         question = {"apiVersion": _API, "kind": "SelfSubjectReview"}
         answer = client.create(f"/apis/{_API}/selfsubjectreviews", question)
     except Error:
-        return body
-    if not (user := dig_text(answer, "status", "userInfo", "username")):
+        return None
+    return dig_text(answer, "status", "userInfo", "username") or None
+
+
+def _with_owner(client: Client, body: Object) -> Object:
+    if not (user := user_name(client)):
         return body
     annotations = {**body["metadata"].get("annotations", {}), labels.OWNER: user}
     return {**body, "metadata": {**body["metadata"], "annotations": annotations}}

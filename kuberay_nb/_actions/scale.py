@@ -2,13 +2,21 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, cast
 
 from kuberay_nb._actions import edit
 from kuberay_nb._actions.admitted import read_admission
-from kuberay_nb._actions.edit import GROUPS, Change, ClusterEdit, patch_add, patch_test
+from kuberay_nb._actions.edit import (
+    GROUPS,
+    Change,
+    ClusterEdit,
+    names_by_uid,
+    patch_add,
+    patch_test,
+)
 from kuberay_nb._core import arguments, labels
 from kuberay_nb._core.errors import Conflict, Forbidden, InvalidSpec, NotFound, shown
 from kuberay_nb._core.manifest import (
@@ -22,11 +30,14 @@ from kuberay_nb._core.manifest import (
     wanted_replicas,
 )
 from kuberay_nb._kube.client import Object
+from kuberay_nb._monitor.snapshots import drifted_pods, snapshot_of
 from kuberay_nb._spec.job_status import queue_of
 from kuberay_nb._spec.layout import group_specs
 from kuberay_nb._spec.options.container import ENV, SLICE_COUNT_ENV
 from kuberay_nb._spec.options.replicas import FIELDS, read_counts, write_counts
 from kuberay_nb._views.change import some_of
+
+HEAD_RESTART = "Restarting the head ends every job and empties the object store."
 
 _TO_DELETE = ("scaleStrategy", "workersToDelete")
 
@@ -121,6 +132,28 @@ def plan_removal(live: ClusterEdit, pods: str | Iterable[str]) -> Change:
     return _change(live, f"Remove workers of {live.name}", after, warnings, leaving)
 
 
+def plan_restart(live: ClusterEdit) -> Change:
+    """Plan to restart the Pods that an edit, by anyone, has yet to reach, with their slices."""
+    outdated = {*live.outdated, *drifted_pods(snapshot_of(live.ref))}
+    groups, replicas = group_specs(live.resource), defaultdict(list)
+    for pod in live.pods:
+        name, replica = edit.group_of(pod), ""
+        with contextlib.suppress(InvalidSpec):  # where no label tells slices apart, all restart
+            replica = _replica(pod, groups.get(name, {}))
+        replicas[name, replica].append(pod)
+    going = [pod for pods in replicas.values() if outdated & {*names_by_uid(pods)} for pod in pods]
+    has_head = labels.HEAD_GROUP in map(edit.group_of, going)
+    warning = HEAD_RESTART if has_head else "What runs on these Pods is lost."
+    return live.change(
+        f"Restart the outdated Pods of {live.name}",
+        live.resource,
+        [],
+        warnings=[warning] if going else [],
+        orphans=names_by_uid(going),
+        outdated=names_by_uid(going),
+    )
+
+
 def plan_suspension(live: ClusterEdit, *, suspend: bool) -> Change:
     """Plan to suspend or resume the cluster."""
     verb = "suspend" if suspend else "resume"
@@ -172,7 +205,7 @@ def _replicas(live: ClusterEdit, name: str) -> dict[str, list[Object]]:
     return replicas
 
 
-def _replica(pod: Object, group: Object) -> str:
+def _replica(pod: Object, group: Mapping[str, Any]) -> str:
     """What the hosts of one replica have in common."""
     name, found = pod["metadata"]["name"], dig_mapping(pod, "metadata", "labels")
     if hosts_per_replica(group) == 1:
@@ -240,8 +273,8 @@ def _change(
         warnings.append("The number of slices is in the template, so KubeRay restarts every Pod.")
     elif outdated and not evicts:
         warnings.append(
-            "Running hosts keep the old number of slices in their environment, until "
-            "apply(cluster.spec, restart=True)."
+            "Running hosts keep the old number of slices in their environment until they restart. "
+            "apply(cluster.spec, restart=True) does that."
         )
     return live.change(
         title,

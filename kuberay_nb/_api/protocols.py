@@ -8,13 +8,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, NamedTuple, Protocol, runtime_checkable
 
 from kuberay_nb._actions.contexts import list_namespaces
-from kuberay_nb._actions.edit import Change, owner_of
+from kuberay_nb._actions.edit import Change, EditPlan, design_of, owner_of
 from kuberay_nb._actions.preflight import Preflight, preflight
 from kuberay_nb._actions.resize import with_stores
-from kuberay_nb._actions.scale import plan_removal, plan_scale, plan_suspension
+from kuberay_nb._actions.scale import plan_removal, plan_restart, plan_scale, plan_suspension
 from kuberay_nb._actions.wait import Obstacles
 from kuberay_nb._api.cluster import Cluster
 from kuberay_nb._api.connection import Connection
@@ -25,14 +25,17 @@ from kuberay_nb._api.recording import Recording
 from kuberay_nb._api.service import Service
 from kuberay_nb._api.submission import Submission
 from kuberay_nb._core.capacity import Capacity
-from kuberay_nb._core.errors import Conflict, Forbidden, InvalidSpec, NotFound
+from kuberay_nb._core.errors import Conflict, Error, Forbidden, InvalidSpec, NotFound
 from kuberay_nb._core.findings import Finding
 from kuberay_nb._core.manifest import dig
 from kuberay_nb._core.records import State
+from kuberay_nb._doctor.placement.place import place
 from kuberay_nb._hardware.disks import StorageClass
 from kuberay_nb._hardware.prices import Prices
 from kuberay_nb._hardware.slices import Slice
+from kuberay_nb._kube.capacity import read_capacity
 from kuberay_nb._kube.client import Object
+from kuberay_nb._kube.resource_ref import ResourceRef
 from kuberay_nb._monitor.listing import Listed, list_clusters, list_jobs, list_services
 from kuberay_nb._profiles.inventory import Inventory
 from kuberay_nb._ray.jobs import Submitted, list_submissions
@@ -41,6 +44,8 @@ from kuberay_nb._ray.spill import read_spill
 from kuberay_nb._sizing.spill_owners import Spilling, Store
 from kuberay_nb._spec.cluster import ClusterSpec
 from kuberay_nb._spec.job_status import queue_of
+from kuberay_nb._spec.kinds import Spec
+from kuberay_nb._spec.layout import groups_of
 from kuberay_nb._views.capacity import capacity_figure
 from kuberay_nb._views.markup import Content, Markup
 from kuberay_nb._views.preflight import preflight_summary
@@ -102,6 +107,13 @@ class ClusterAdapter:
         return self._monitor.state
 
 
+class Fit(NamedTuple):
+    """Whether the nodes have room for a cluster after an edit, and why. None is unknown."""
+
+    fits: bool | None
+    reason: str
+
+
 class Proposal:
     """A planned edit of a cluster, to show and then make. It is false if it changes nothing."""
 
@@ -109,6 +121,8 @@ class Proposal:
         self._cluster, self._change = cluster, change
         self.title, self.figure = change._title, change._html()
         self.evicts: bool = change._plan.evicts
+        self.fit = _fit(cluster._ref, change._plan)
+        """None if the edit asks for no more room."""
 
     def __bool__(self) -> bool:
         return bool(self._change)
@@ -116,7 +130,8 @@ class Proposal:
     @property
     def optional_restarts(self) -> int:
         """How many Pods keep their old settings unless they are restarted."""
-        return len(self._change._plan.outdated.keys() - self._change._plan.leaving.keys())
+        plan = self._change._plan
+        return len(plan.to_delete(restart=True).keys() - plan.orphans.keys())
 
     def apply(self, *, restart: bool, allow_eviction: bool) -> None:
         self._cluster.apply(self._change, restart=restart, allow_eviction=allow_eviction)
@@ -147,6 +162,10 @@ class ClusterControls:
     def plan_suspension(self, *, suspend: bool) -> Proposal:
         change = plan_suspension(self._cluster._editor.live(), suspend=suspend)
         return Proposal(self._cluster, change)
+
+    def plan_restart(self) -> Proposal:
+        """Plan to restart the outdated Pods, each with its whole slice."""
+        return Proposal(self._cluster, plan_restart(self._cluster._editor.live()))
 
     def plan_removal(self, pod: str) -> Proposal:
         return Proposal(self._cluster, plan_removal(self._cluster._editor.live(), pod))
@@ -299,7 +318,7 @@ class CapacitySource:
             return self.k8s._capacity(inventory=self.inventory)
         return Capacity(nodes=() if self.inventory is None else self.inventory._nodes())
 
-    def preflight(self, spec: ClusterSpec) -> Preflight:
+    def preflight(self, spec: Spec) -> Preflight:
         if self.k8s is not None:
             return self.k8s.preflight(spec, inventory=self.inventory)
         assert self.inventory is not None
@@ -346,6 +365,21 @@ def prepare_requests(
 ) -> RequestRun:
     """Requests to a service, which are sent at their `run`."""
     return service._request_run(calls, count, concurrency)
+
+
+def _fit(ref: ResourceRef, plan: EditPlan) -> Fit | None:
+    if plan.after is None or dig(plan.after, "spec", "suspend"):
+        return None
+    had = {group.name: group.pods for group in groups_of(ref.latest)}
+    grows = any(group.pods > had.get(group.name, 0) for group in groups_of(plan.after))
+    if not (grows or plan.retemplated or dig(ref.latest, "spec", "suspend")):
+        return None
+    try:
+        capacity = read_capacity(ref.client, ref.namespace)
+    except Error as error:
+        return Fit(None, f"The nodes could not be read. {error}")
+    placement = place(design_of(plan.after), capacity, namespace=ref.namespace)
+    return Fit(placement.fits, placement.reason)
 
 
 def _delete(handle: Cluster | Job | Service) -> str | None:

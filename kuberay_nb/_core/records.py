@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Literal
 
 from msgspec import Struct
@@ -12,6 +13,12 @@ from kuberay_nb._core.findings import Finding
 
 Phase = Literal["queued", "starting", "ready", "suspended", "deleted"]
 Topic = Literal["cluster", "pods", "events", "spill", "tpu", "jobs"]
+
+# What keeps a Pod from being ready. An eviction is not among them: it stays a fact.
+_UNTIL_READY = {
+    *("BackOff", "Failed", "FailedAttachVolume", "FailedBinding", "FailedCreatePodSandBox"),
+    *("FailedMount", "NetworkNotReady", "ProvisioningFailed", "Unhealthy"),
+}
 
 
 class Pod(Struct, frozen=True, kw_only=True, gc=False):
@@ -200,6 +207,8 @@ class State:
     """The head first."""
     pods: tuple[Pod, ...] = ()
     """The head first, then by group, slice, host and name."""
+    outdated: tuple[str, ...] = ()
+    """The names of the Pods that an edit of their template has yet to reach."""
     events: tuple[Event, ...] = ()
     """Oldest first."""
     spill: Mapping[str, SpillReading] = field(default_factory=dict)
@@ -225,3 +234,35 @@ class State:
     @property
     def ready_pods(self) -> int:
         return sum(pod.ready for pod in self.pods)
+
+    @property
+    def current_at(self) -> float | None:
+        """When the cluster and its Pods were last known to be so. None while they still are."""
+        sources = (self.sources.get("pods"), self.sources.get("cluster"))
+        return min((source.time for source in sources if source and source.time), default=None)
+
+    @property
+    def outage(self) -> str | None:
+        """Why the cluster and its Pods are not current, such as an API server that is down."""
+        if self.current_at is None:
+            return None
+        return self.missing.get("pods") or self.missing.get("cluster")
+
+    @cached_property
+    def superseded(self) -> frozenset[str]:
+        """The uids of the warnings whose cause is over, as a `FailedScheduling` once scheduled."""
+        warnings = [event for event in self.events if event.type == "Warning"]
+        pods = {pod.name: pod for pod in self.pods} if warnings else {}
+
+        def is_over(event: Event) -> bool:
+            if event.kind not in ("Pod", "PersistentVolumeClaim"):
+                return event.reason.startswith("FailedToCreate") and self.phase == "ready"
+            name = event.name
+            while event.kind != "Pod" and name and name not in pods:
+                name = name.rpartition("-")[0]  # a Pod's own claim adds its volume's name
+            pod = pods.get(name)
+            if event.reason == "FailedScheduling":
+                return pod is None or pod.node is not None
+            return event.reason in _UNTIL_READY and (pod is None or pod.ready)
+
+        return frozenset(event.uid for event in warnings if is_over(event))

@@ -289,8 +289,9 @@ def _with_pod(earlier: Sequence[Sample], samples: Sequence[Sample]) -> Sequence[
     point = _peak(tuple(samples))
     for last in earlier[-1:]:
         totals = {
-            name: (getattr(last, name) or 0) + (getattr(point, name) or 0)
+            name: before + (getattr(point, name) or 0)
             for name in ("spilled_total_bytes", "restored_total_bytes")
+            if (before := getattr(last, name)) is not None
         }
         point = structs.replace(point, time=max(point.time, last.time), **totals)
     return _thinned((*earlier, point), MAX_SAMPLES)

@@ -25,7 +25,7 @@ from kuberay_nb._kube.resource_ref import ResourceRef
 from kuberay_nb._kube.watch import Watch
 from kuberay_nb._monitor.job_spans import JobSpans
 from kuberay_nb._monitor.poller import Poller
-from kuberay_nb._monitor.snapshots import snapshot_of
+from kuberay_nb._monitor.snapshots import drifted_pods, snapshot_of
 from kuberay_nb._monitor.store import Store, WireCluster
 from kuberay_nb._ray.client import RayApi
 
@@ -339,7 +339,8 @@ class DiagnosisLoop:
     def _run_if_due(self, now: bool) -> None:
         with held(self._lock):
             state, started = self._store.state, time.monotonic()
-            fingerprint, idle = _fingerprint(state), started - self._ended
+            fingerprint = _fingerprint(state), self._store.resource.get("spec")
+            idle = started - self._ended
             starting = state.phase in ("queued", "starting")
             changed = fingerprint != self._diagnosed
             may_change = starting or any(finding.code in _MAY_PASS for finding in state.findings)
@@ -347,13 +348,16 @@ class DiagnosisLoop:
             if state.phase == "deleted" or not (now or (stale and self._throttle.is_due)):
                 return
             try:
-                findings = diagnose(snapshot_of(self._ref))
+                snapshot = snapshot_of(self._ref)
+                findings = diagnose(snapshot)
+                has_drift = any(finding.code == "pods-outdated" for finding in findings)
+                drifted = drifted_pods(snapshot) if has_drift else []
                 self._diagnosed = fingerprint
             except Error:
-                findings = []  # the watches report the outage, or the deletion
+                findings, drifted = [], []  # the watches report the outage, or the deletion
             if state.phase == "ready":
                 findings = [finding for finding in findings if finding.severity != "note"]
-            self._store.set_findings(findings)
+            self._store.set_findings(findings, drifted)
             later = min(self._recheck * 2, _LAST_RECHECK_SECONDS)
             self._recheck = _RECHECK_SECONDS if starting or changed else later
             self._ended = time.monotonic()

@@ -194,7 +194,11 @@ class Poller:
 
 def _completed(reading: SpillReading, scrape: Scrape[SpillMetrics] | None) -> SpillReading:
     if scrape and scrape.value and time.monotonic() - scrape.ended < _OLDEST_SCRAPE_SECONDS:
+        # Ray's metrics trail its summary, and until they catch up they say that nothing is live.
+        is_behind = (scrape.value.spilled_total_bytes or 0) < (reading.spilled_total_bytes or 0)
         reading = scrape.value.fill(reading)
+        if is_behind and not reading.spilled_live_bytes:
+            reading = msgspec.structs.replace(reading, spilled_live_bytes=None)
     if reading.volume_used_bytes is not None or reading.spilled_live_bytes is None:
         return reading
     return msgspec.structs.replace(

@@ -16,9 +16,10 @@ from kuberay_nb._core.redaction import KEY_LINES, MASK, Masker
 from kuberay_nb._core.timing import pass_on_deadline
 from kuberay_nb._core.wording import last_lines
 from kuberay_nb._doctor.field import Field
+from kuberay_nb._doctor.live_rules.edits import _first_difference
 from kuberay_nb._doctor.operator import APP_LABEL, APP_NAMES, Operator, operators_in
 from kuberay_nb._doctor.redaction import sanitise
-from kuberay_nb._doctor.resource_snapshot import SUBMITTER
+from kuberay_nb._doctor.resource_snapshot import SUBMITTER, ResourceSnapshot
 from kuberay_nb._doctor.snapshot import Snapshot, name_of, namespace_of, record
 from kuberay_nb._kube import paths
 from kuberay_nb._kube.client import Client, Object
@@ -68,6 +69,12 @@ def take_snapshot(
     now = parsedate_to_datetime(date) if date else datetime.now(timezone.utc)
     summary = record(time=now, collected=collector.collected, unread=collector.unread)
     return Snapshot([summary, *sanitise(objects)])
+
+
+def drifted_pods(snapshot: Snapshot) -> list[str]:
+    """The uids of the Pods that differ from their template, whoever edited that."""
+    clusters = (ResourceSnapshot(snapshot, top) for top in snapshot.of("RayCluster"))
+    return [pod.record.uid for live in clusters for pod in live.pods if _first_difference(pod)]
 
 
 def owned_by(family: list[Object], candidates: list[Object]) -> list[Object]:

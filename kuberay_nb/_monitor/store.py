@@ -29,7 +29,7 @@ from kuberay_nb._core.records import (
     UsageReading,
 )
 from kuberay_nb._core.redaction import Masker, secrets_in
-from kuberay_nb._core.wire import Metadata, WireEvent, WirePod, trim_event, trim_pod
+from kuberay_nb._core.wire import UID_START, Metadata, WireEvent, WirePod, trim_event, trim_pod
 from kuberay_nb._kube.client import Object
 from kuberay_nb._monitor import history
 from kuberay_nb._spec.layout import groups_of, is_child_name, phase_of
@@ -74,6 +74,7 @@ class Store:
         self._names: set[str] = set()
         self._claim_sizes: dict[str, int] = {}
         self._foreign_pods: set[str] = set()
+        self._noted, self._drifted = metadata.annotations.outdated, frozenset[str]()
         self._unread: Mapping[Topic, str] = {}
         self._unlisted: Mapping[Topic, str] = {}
         self._state = State(
@@ -97,12 +98,15 @@ class Store:
             self._claim_sizes[claim] = size_bytes
             self.pods.mark_all_edited()
 
-    def set_findings(self, findings: Sequence[Finding]) -> None:
+    def set_findings(self, findings: Sequence[Finding], drifted: Iterable[str] = ()) -> None:
+        """Take a diagnosis, with the uids of the Pods that it found to differ from the spec."""
         # Without their sources, which would keep a whole snapshot alive.
         kept = tuple(replace(finding, _source=None) for finding in findings)
         with self.changed:
-            if kept != self.state.findings:
-                self._state = replace(self.state, findings=kept)
+            state, self._drifted = self.state, frozenset(uid[:UID_START] for uid in drifted)
+            outdated = self._outdated(state)
+            if (kept, outdated) != (state.findings, state.outdated):
+                self._state = replace(state, findings=kept, outdated=outdated)
                 self.changed.notify_all()
 
     def set_jobs(self, jobs: tuple[JobSpan, ...], *, missing: str | None = None) -> None:
@@ -153,6 +157,7 @@ class Store:
         state = self._state
         if self.clusters.dirty and (cluster := self.clusters.rows.get(self.uid)):
             self.resource = {**self.resource, "spec": cluster.spec, "status": cluster.status}
+            self._noted = cluster.metadata.annotations.outdated
             groups = groups_of(self.resource, state.context)
             state = replace(state, groups=_same_if_equal(state.groups, groups))
         if self.pods.dirty:
@@ -167,11 +172,23 @@ class Store:
             state,
             time=time.time(),
             phase=phase,
+            outdated=self._outdated(state),
             # What held in another phase would mislead until the next diagnosis.
             findings=state.findings if phase == state.phase else (),
             sources=_same_if_equal(state.sources, {**state.sources, **self._watch_sources()}),
             missing=_same_if_equal(state.missing, self._missing()),
         )
+
+    def _outdated(self, state: State) -> tuple[str, ...]:
+        if not (self._noted or self._drifted):
+            return _same_if_equal(state.outdated, ())
+        starts = self._drifted.union(self._noted.split(","))
+        names = (
+            pod.name
+            for pod in state.pods
+            if pod.uid[:UID_START] in starts and pod.status != "Terminating"
+        )
+        return _same_if_equal(state.outdated, tuple(names))
 
     def _with_pods(self, state: State) -> State:
         pods = _same_if_equal(state.pods, self._pods_after(state.pods))

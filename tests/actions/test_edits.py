@@ -6,6 +6,7 @@ import pytest
 
 import kuberay_nb as kn
 from kuberay_nb._actions.scale import plan_scale
+from kuberay_nb._api.protocols import ClusterAdapter
 from kuberay_nb._kube import paths
 from tests.support.parked import SECRET, design, edit_pod, launched, make_ready, names, stored, user
 from tests.support.waiting import eventually
@@ -200,6 +201,63 @@ def test_apply_shows_then_restarts_only_what_it_must(k8s):
 
     assert set(cluster.apply(edited.replace(workers=edited.workers[1:])).removals) == set(tpu)
     eventually(lambda: not names(cluster, "tpu"))
+
+
+def test_outdated_pods_are_known_whoever_edits_and_restart_alone(k8s):
+    cluster = launched(k8s)
+    tpu, cpu = names(cluster, "tpu"), names(cluster, "cpu")
+    source = ClusterAdapter(cluster)
+    source.subscribe(lambda state: None)
+    assert not source.controls.plan_restart()
+    cluster.apply(design().replace_group("cpu", env={"MODE": "fast"}))
+    eventually(lambda: source.state.outdated == tuple(cpu))
+    image = "/spec/workerGroupSpecs/0/template/spec/containers/0/image"
+    k8s._client.patch(cluster._ref.path, [{"op": "add", "path": image, "value": "other:1"}])
+    eventually(lambda: set(source.state.outdated) == {*tpu, *cpu})
+
+    head, restart = names(cluster, "headgroup"), source.controls.plan_restart()
+    assert (restart.optional_restarts, restart.fit) == (0, None)
+    restart.apply(restart=False, allow_eviction=False)
+    eventually(lambda: len(set(cluster.pods().pod) - {*tpu, *cpu}) == 7)
+    assert (source.state.outdated, names(cluster, "headgroup")) == ((), head)
+
+
+def test_a_restart_reaches_the_pods_that_an_earlier_one_brings_meanwhile(k8s, kubectl):
+    def modes():
+        pods = k8s._client.get(paths.core(k8s.namespace, "pods"))["items"]
+        env = [var for pod in pods for var in pod["spec"]["containers"][0]["env"]]
+        return [var["value"] for var in env if var["name"] == "MODE"]
+
+    def with_mode(mode):
+        return design().replace_group("cpu", env={"MODE": mode})
+
+    cluster = launched(k8s, with_mode("a"))
+    planned = cluster.diff(with_mode("b"))
+    replaced = names(cluster, "cpu")[0]
+    kubectl("-n", k8s.namespace, "delete", "pod", replaced)
+    eventually(lambda: len({*names(cluster, "cpu")} - {replaced}) == 2)
+    cluster.apply(planned, restart=True)
+    eventually(lambda: modes() == ["b", "b"])
+    for mode in "cde":
+        cluster.apply(with_mode(mode), restart=True)
+    eventually(lambda: modes() == ["e", "e"])
+
+
+def test_a_preview_says_whether_more_pods_fit(k8s):
+    spec = design().replace_group("cpu", node_selector={}, replicas=0)
+    spec = spec.replace(head=kn.Head(), workers=spec.workers[1:])
+    manifest = spec.to_manifest()
+    manifest["spec"]["suspend"] = True
+    controls = ClusterAdapter(k8s.launch(kn.ClusterSpec.from_manifest(manifest))).controls
+    assert controls.plan_suspension(suspend=False).fit.fits is not False
+    assert controls.plan_scale("cpu", {"replicas": 9}).fit is None
+
+    parked = k8s.launch(design(name="parked"))
+    controls = ClusterAdapter(parked).controls
+    assert controls.plan_scale("cpu", {"replicas": 1}).fit is None
+    fit = controls.plan_scale("cpu", {"replicas": 1_000_000}).fit
+    assert fit.fits is False
+    assert "of the 1,000,000 Pods" in fit.reason
 
 
 def test_a_bad_spec_changes_nothing(k8s):

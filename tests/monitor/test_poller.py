@@ -35,6 +35,17 @@ def spill_on(cluster, *names):
         cluster.nodes[name]["raylet"]["storeStats"]["spilledBytesTotal"] = "9"
 
 
+@pytest.mark.parametrize(("scraped_total", "volume"), [(0, None), (9, 0)])
+def test_metrics_that_trail_a_spill_do_not_make_the_volume_empty(cluster, scraped_total, volume):
+    spill_on(cluster, HEAD)
+    total = b'ray_spill_manager_objects_bytes{State="Spilled"} %d\n' % scraped_total
+    cluster.answers["/proxy/metrics"] = 200, LIVE.replace(b"7", b"0") + total
+    eventually(lambda: cluster.poll() and cluster.poller._scrapes.outcomes())
+    state = cluster.poll()
+    assert state.spill[HEAD].volume_used_bytes == volume
+    assert state.history[HEAD][-1].volume_used_bytes == volume
+
+
 def test_the_plugin_and_added_sources_are_left_alone_while_ray_reports(cluster):
     for node in cluster.nodes.values():
         node["tpus"] = RAY_TPUS

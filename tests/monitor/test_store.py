@@ -1,11 +1,12 @@
 import random
+from dataclasses import replace
 
 import msgspec
 import pandas as pd
 import pytest
 
 import kuberay_nb as kn
-from kuberay_nb._core.records import Sample, Source, SpillReading
+from kuberay_nb._core.records import Event, Pod, Sample, Source, SpillReading
 from kuberay_nb._core.wire import WireEvent, WirePod
 from kuberay_nb._monitor.store import MAX_EVENTS, Store
 from kuberay_nb._views import frames
@@ -154,9 +155,36 @@ def test_a_watch_is_dated_from_its_first_fault_until_it_resumes(store):
     since = store.state.sources["pods"].time
     store.pods.set_error(kn.Unreachable("Still down."))
     assert store.state.sources["pods"].time == since >= current.time
+    assert (store.state.outage, store.state.current_at) == ("Still down.", since)
     store.pods.set_error(None)
+    assert store.state.outage is None
     assert store.state.sources == current.sources
     assert store.state.pods is current.pods
+
+
+@pytest.mark.parametrize(
+    ("kind", "name", "reason", "over_when"),
+    [
+        ("Pod", "w", "FailedScheduling", {"scheduled", "ready", "gone"}),
+        ("Pod", "w", "Unhealthy", {"ready", "gone"}),
+        ("PersistentVolumeClaim", "w-ray-spill", "ProvisioningFailed", {"ready", "gone"}),
+        ("Pod", "w", "Evicted", set()),
+    ],
+)
+def test_a_warning_is_superseded_once_its_cause_is_over(store, kind, name, reason, over_when):
+    warning = Event(
+        uid="e", time=1, type="Warning", reason=reason, kind=kind, name=name, message=""
+    )
+    stages = {"pending": (None, False), "scheduled": ("n", False), "ready": ("n", True)}
+    pods = {
+        stage: (Pod(name="w", uid="w", group="g", is_head=False, status="", node=node, ready=up),)
+        for stage, (node, up) in stages.items()
+    }
+    assert over_when == {
+        stage
+        for stage, present in {**pods, "gone": ()}.items()
+        if replace(store.state, pods=present, events=(warning,)).superseded
+    }
 
 
 def test_backfill_goes_in_front_of_what_was_read(store):

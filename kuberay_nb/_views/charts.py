@@ -19,7 +19,7 @@ from kuberay_nb._views.markup import Markup, caption, clock, join, tag
 from kuberay_nb._views.selection import Selection, by_slice_or_group
 
 # Colours that read on white and on black, each with its own dashes.
-_PENS = (
+PENS = (
     ("#2f7de1", None),
     ("#e8830c", "7,3"),
     ("#12a17b", "2,3"),
@@ -31,19 +31,19 @@ _PENS = (
 )
 MAX_POINTS = 280
 _EVENT_COLUMNS = 60
-_TENSORCORE, _CPUS = "tensorcore_pct", "cpus_used"
+_TENSORCORE, CPUS = "tensorcore_pct", "cpus_used"
 _MEASURES = {
     "store_used_bytes": "Object store in use",
     "volume_used_bytes": "Spill volume in use",
     "spill_bytes_per_second": "Spill rate",
     "restore_bytes_per_second": "Restore rate",
-    _CPUS: "CPUs in use",
+    CPUS: "CPUs in use",
     "memory_used_bytes": "Memory in use",
     "gpu_pct": "GPU use, mean of a Pod’s GPUs",
     _TENSORCORE: "TensorCore use, mean of a Pod’s chips",
 }
 # These have a chart only where they were read.
-_USAGE = (_CPUS, "memory_used_bytes", "gpu_pct")
+_USAGE = (CPUS, "memory_used_bytes", "gpu_pct")
 _JOB_ROWS, _MAX_BARS = 3, 40
 _JOB_MARKS = {
     "RUNNING": ("#2f7de1", "◔"),
@@ -57,7 +57,7 @@ _Histories = Sequence[Sequence[Sample]]
 _WIDTH, _HEIGHT = 400, 48
 _TICK_SECONDS = (2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21600, 43200, 86400)
 
-_GREY, _GRID = "#80868b", "rgba(128,134,139,.25)"
+GREY, _GRID = "#80868b", "rgba(128,134,139,.25)"
 _ROW_HEIGHT, _LANE_HEIGHT, _BAR_HEIGHT = 84, 44, 16
 
 
@@ -74,7 +74,7 @@ class Chart:
     measure: str
     title: str
     lines: Sequence[Curve]
-    """In the order of `_PENS`."""
+    """In the order of `PENS`."""
 
     @property
     def is_percent(self) -> bool:
@@ -90,14 +90,14 @@ class Chart:
         if self.is_percent:
             return 100
         peak = max((value or 0 for line in self.lines for value in line.values), default=0)
-        if self.measure == _CPUS:
+        if self.measure == CPUS:
             return float(2 ** math.ceil(math.log2(max(peak, 1))))
         unit = 1024 ** max(2, int(math.log(max(peak, 1), 1024)))
         steps = (1, 2, 4, 6, 10, 20, 40, 60, 100, 200, 400, 600, 800, 1024)
         return float(next(step * unit for step in steps if step * unit >= peak))
 
     def label(self, value: float) -> str:
-        if self.measure == _CPUS:
+        if self.measure == CPUS:
             return f"{value:g}"
         return f"{value:.0f}%" if self.is_percent else format_bytes(value) + self.per
 
@@ -155,7 +155,7 @@ def timeline(state: State, selection: Selection | None = None) -> Timeline:
     selection = selection or Selection()
     candidates = _candidates(state, selection)
     ranked = sorted(candidates, key=lambda name: -_spilled(candidates[name]))
-    shown = set(selection.cut(ranked, len(_PENS)))
+    shown = set(selection.cut(ranked, len(PENS)))
     lines = {name: histories for name, histories in candidates.items() if name in shown}
     is_shared = any(len(histories) > 1 for histories in lines.values())
     notes = [
@@ -227,7 +227,7 @@ def legend(drawn: Timeline) -> Markup:
             ),
             name,
         )
-        for name, (colour, dashes) in zip(drawn.names, _PENS, strict=False)
+        for name, (colour, dashes) in zip(drawn.names, PENS, strict=False)
     )
     return tag("div", tag("div.krn-legend", keys), caption(drawn.note) if drawn.note else None)
 
@@ -237,9 +237,9 @@ def _candidates(state: State, selection: Selection) -> dict[str, _Histories]:
     pods = [pod for pod in selection.pods(state) if history.get(pod.name)]
     names, gone = [pod.name for pod in pods], selection.departed(state)
     slices = by_slice_or_group(state, pods)
-    if len(names) + len(gone) <= len(_PENS) or (selection.terms and len(slices) <= 1):
+    if len(names) + len(gone) <= len(PENS) or (selection.terms and len(slices) <= 1):
         names, gone = [*names, *gone], []
-    elif len(names) + bool(gone) > len(_PENS):
+    elif len(names) + bool(gone) > len(PENS):
         names = []
     lines: dict[str, _Histories] = {
         name.removeprefix(f"{state.name}-"): [history[name]] for name in names
@@ -335,7 +335,7 @@ def _bars(jobs: Iterable[JobSpan], start: float, end: float) -> list[JobBar]:
         until = min(max(job.ended or end, since + (end - start) / 200), end)
         row = min(range(_JOB_ROWS), key=lambda row: max(free_at[row], since))
         free_at[row] = max(free_at[row], until)
-        colour, glyph = _JOB_MARKS.get(job.status, (_GREY, "○"))
+        colour, glyph = _JOB_MARKS.get(job.status, (GREY, "○"))
         command = " ".join(job.command.split())
         name, room = f"{glyph} {command}", int(90 * (until - since) / (end - start))
         label = name if len(name) <= room else f"{name[: room - 1]}…" * (room > 5)
@@ -410,7 +410,7 @@ def _chart(chart: Chart, start: float, span: float) -> Markup:
         tag(
             "path.krn-line", tag("title", line.name), d=path, stroke=colour, stroke_dasharray=dashes
         )
-        for line, (colour, dashes) in zip(chart.lines, _PENS, strict=False)
+        for line, (colour, dashes) in zip(chart.lines, PENS, strict=False)
         if (path := "".join(_strokes(line, start, span, top)))
     ]
     plot = (
@@ -478,7 +478,7 @@ def timeline_plotly(shown: Timeline) -> dict[str, Any]:
         "margin": {"l": 72, "r": 24, "t": 0, "b": 34},
         "paper_bgcolor": "rgba(0,0,0,0)",
         "plot_bgcolor": "rgba(0,0,0,0)",
-        "font": {"color": _GREY, "size": 10.5, "family": "system-ui, sans-serif"},
+        "font": {"color": GREY, "size": 10.5, "family": "system-ui, sans-serif"},
         "showlegend": False,
         "uirevision": "keep the user's zoom",
         "xaxis": {
@@ -488,7 +488,7 @@ def timeline_plotly(shown: Timeline) -> dict[str, Any]:
             "showspikes": True,
             "spikemode": "across",
             "spikethickness": 1,
-            "spikecolor": _GREY,
+            "spikecolor": GREY,
         },
         "annotations": [],
     }
@@ -547,7 +547,7 @@ def _plotly_events(shown: Timeline, *, warnings: bool) -> dict[str, Any]:
         "yaxis": _plotly_axis("y", len(shown.charts)),
         "marker": {"symbol": "triangle-up", "size": 10, "color": "#e8830c"}
         if warnings
-        else {"size": 6, "color": _GREY},
+        else {"size": 6, "color": GREY},
         "hoverinfo": "text",
         "x": [_local(mark.time) for mark in marks],
         "y": [0] * len(marks),
@@ -600,10 +600,10 @@ def _title(text: str, y: float) -> dict[str, Any]:
 
 
 def _trace(chart: Chart, row: int, pen: int) -> dict[str, Any]:
-    colour, dashes = _PENS[pen]
+    colour, dashes = PENS[pen]
     dash = dashes.replace(",", "px,") + "px" if dashes else "solid"
     line, unit = chart.lines[pen], _unit(chart)
-    digits = 2 if chart.measure == _CPUS else 1
+    digits = 2 if chart.measure == CPUS else 1
     amount = "%{y:,.1f} MiB" + chart.per if unit == MIB else "%{y:.2f} CPUs"
     return {
         "type": "scatter",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 
 from kuberay_nb._core.findings import Finding, Severity
@@ -9,6 +10,20 @@ from kuberay_nb._views.markup import Markup, Tone, join, notice, standalone, tag
 from kuberay_nb._views.selection import pod_link
 
 _TONES: dict[Severity, Tone] = {"error": "bad", "warning": "warn", "note": "info"}
+# What a message advises a program to do, and what a widget offers in its place.
+_WIDGET_ADVICE = {
+    r",? or pass check=False[^.]*": "",
+    r"(?:(?<=\. )|^)(?:(?!\. ).)*\b(?:check|restart|allow_eviction)=(?:True|False).*?\.(?: |$)": "",
+    r"Set spec\.suspend to false[^.]*\.": "Choose Resume… in its dashboard.",
+    r"\b([Cc])all (?:\w+\.)?resume\(\)": r"\1hoose Resume…",
+}
+
+
+def widget_advice(text: str) -> str:
+    """A message whose advice names a widget's buttons, and no argument or field."""
+    for pattern, advice in _WIDGET_ADVICE.items():
+        text = re.sub(pattern, advice, text)
+    return text.rstrip()
 
 
 def findings_html(findings: Iterable[Finding]) -> str:
@@ -21,7 +36,7 @@ def findings_list(findings: Iterable[Finding]) -> Markup:
 
 
 def _finding(finding: Finding) -> Markup:
-    place = finding.file and f"{finding.file}:{finding.line}"
+    place = f"{finding.file}:{finding.line}" if finding.line and finding.file else finding.file
     kind, _, name = finding.object.partition("/")
     about = pod_link(name, finding.object) if kind == "Pod" else finding.object
     where = finding.code, [(" · ", part) for part in (about, finding.field, place) if part]

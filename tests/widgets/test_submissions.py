@@ -5,7 +5,7 @@ import re
 import pytest
 
 from kuberay_nb._api.protocols import ClusterControls
-from kuberay_nb._ray.on_slice import GROUP, HOSTS, NOTEBOOK, OWNER
+from kuberay_nb._ray.jobs import GROUP, HOSTS, NOTEBOOK, OWNER
 from kuberay_widgets._dashboard import submissions
 from tests.api.test_outages import cluster, k8s, server  # noqa: F401
 from tests.support.waiting import eventually

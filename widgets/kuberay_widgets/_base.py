@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import threading
+import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -11,10 +13,18 @@ from typing import Any, TypeVar
 import ipywidgets
 
 from kuberay_nb import Error
+from kuberay_nb._views.findings import widget_advice
 from kuberay_nb._views.markup import Content, Markup, notice, scoped, standalone, stylesheet, tag
 
 _VIEW = "application/vnd.jupyter.widget-view+json"
 _UNLABELLED = (ipywidgets.Button, ipywidgets.Checkbox, ipywidgets.FileUpload, ipywidgets.Box)
+_NOT_LIVE = notice(
+    tag("b", "Not live."),
+    " The kernel was restarted or does not answer, so this is what it showed last. "
+    "Run the cell again.",
+    tone="warn",
+    role="status",
+)
 
 W = TypeVar("W", bound=ipywidgets.Widget)
 
@@ -24,17 +34,17 @@ class Component(ipywidgets.VBox):
 
     A part of a widget sets its `children`. A public widget calls `_fill` instead, and defines
     `_static` and `__repr__`. An `action` completes "Could not ...", and names an error's place in
-    the banner. `classes` are CSS classes.
+    the banner. `classes` are CSS classes. A part may report to its widget's `banner`.
     """
 
     _button_class = "krn-action"
 
-    def __init__(self, *classes: str) -> None:
+    def __init__(self, *classes: str, banner: Banner | None = None) -> None:
         super().__init__()
         styled(self, *classes)
         self._lock = threading.RLock()
         self._owned: list[ipywidgets.Widget] = []
-        self._banner = self._own(Banner())
+        self._banner = banner or self._own(Banner())
         self._muted_threads: set[int] = set()
 
     def close(self) -> None:
@@ -47,9 +57,14 @@ class Component(ipywidgets.VBox):
         return f"{type(self).__name__}()"
 
     def _fill(self, *children: ipywidgets.Widget) -> None:
-        """Lay the widget out as a framed card that brings its own stylesheet."""
+        """Lay the widget out as a framed card that brings its own stylesheet.
+
+        A kernel that has gone can send nothing, so the notice of that is there from the start, and
+        `kernel.css` reveals it.
+        """
         self.add_class("krn-card")
-        self.children = (ipywidgets.HTML(str(stylesheet())), *children)
+        first = ipywidgets.HTML(str(stylesheet() + scoped(_NOT_LIVE)))
+        self.children = (styled(first, "krn-not-live"), *children)
 
     def _own(self, widget: W) -> W:
         """Close `widget` with this one, even if it is not among the children by then."""
@@ -140,7 +155,7 @@ class Banner(Pane):
 
     def __init__(self) -> None:
         super().__init__()
-        self._errors: dict[str, str] = {}
+        self._errors: dict[str, tuple[str, float]] = {}
         self._failures: Counter[str] = Counter()
         self._lock = threading.RLock()
 
@@ -166,9 +181,17 @@ class Banner(Pane):
             if error is None:
                 self._errors.pop(action, None)
             else:
-                self._errors[action] = error
+                self._errors[action] = widget_advice(error), time.monotonic()
                 self._failures[action] += 1
-            self.show([notice(text, tone="bad", role="alert") for text in self._errors.values()])
+            texts = dict.fromkeys(text for text, _ in self._errors.values())
+            self.show([notice(text, tone="bad", role="alert") for text in texts])
+
+    def forget(self, *, before: float = math.inf) -> None:
+        """Take away the errors that came before a time on the monotonic clock, or all."""
+        with self._lock:
+            for action, (_, since) in list(self._errors.items()):
+                if since < before:
+                    self.report(action, None)
 
 
 class Question(ipywidgets.VBox):

@@ -57,9 +57,15 @@ def lab(lab_server, page, screenshots):
     lab_server.reset()
 
 
-@pytest.fixture
-def lab_without_anywidget(page, screenshots, tmp_path_factory):
-    """The kernel has every package, but the server only ipywidgets' extension."""
+@pytest.fixture(scope="session")
+def server_without_anywidget(chromium_path, tmp_path_factory):
     with running_server(tmp_path_factory.mktemp("lab"), only_ipywidgets=True) as server:
-        yield Lab(server, page, screenshots)
-        page.close()
+        yield server
+
+
+@pytest.fixture
+def lab_without_anywidget(server_without_anywidget, page, screenshots):
+    """The kernel has every package, but the server only ipywidgets' extension."""
+    yield Lab(server_without_anywidget, page, screenshots)
+    page.close()
+    server_without_anywidget.reset()

@@ -8,6 +8,17 @@ import nbformat
 from playwright.sync_api import expect
 
 NOTEBOOK = "jupyterapp.shell.currentWidget"
+# What sticks out of a card sideways, or hides a part of its content behind a scrollbar or an edge.
+_CLIPPED = """card => {
+  const edge = card.getBoundingClientRect();
+  return [card, ...card.querySelectorAll("*")].filter(element => {
+    const box = element.getBoundingClientRect(), style = getComputedStyle(element);
+    if (box.width < 2 || style.visibility === "hidden") return false;
+    if (element.closest("svg, .js-plotly-plot") || element.matches("input, textarea")) return false;
+    const isCut = style.overflowX !== "visible" && element.scrollWidth > element.clientWidth + 1;
+    return isCut || box.right > edge.right + 1 || box.left < edge.left - 1;
+  }).map(element => `${element.className}: ${element.textContent.slice(0, 40)}`);
+}"""
 
 
 class Lab:
@@ -87,6 +98,36 @@ class Lab:
         self.command("apputils:change-theme", theme=name)
         expect(self.page.locator("body")).to_have_attribute("data-jp-theme-name", name)
         expect(self.page.locator("#jupyterlab-splash")).to_have_count(0)
+
+    def resize(self, width=1366, height=768, *, file_browser=True):
+        """By default a laptop's screen, as JupyterLab opens on it."""
+        self.page.set_viewport_size({"width": width, "height": height})
+        self.page.evaluate(f"jupyterapp.shell.{'expand' if file_browser else 'collapse'}Left()")
+        self.page.wait_for_function(
+            f"Math.abs({NOTEBOOK}.node.getBoundingClientRect().right - innerWidth) < 60"
+        )
+
+    def out_of_view(self, card, *parts):
+        """Scroll `card` to the top of the notebook. Returns the `parts` that are then not whole."""
+        card.evaluate("card => card.scrollIntoView()")
+        view = self.page.locator(".jp-NotebookPanel-notebook").bounding_box()
+        top, bottom = view["y"] - 1, view["y"] + view["height"] + 1
+        boxes = {part: part.bounding_box() for part in parts or [card]}
+        return [
+            (part, box)
+            for part, box in boxes.items()
+            if not (box and top <= box["y"] and box["y"] + box["height"] <= bottom)
+        ]
+
+    def clipped(self, card):
+        """The elements of a widget that are cut off sideways."""
+        return card.evaluate(_CLIPPED)
+
+    def restart_kernel(self):
+        self.page.evaluate(f"async () => {{ await {NOTEBOOK}.sessionContext.restartKernel() }}")
+
+    def shut_down_kernel(self):
+        self.page.evaluate(f"async () => {{ await {NOTEBOOK}.sessionContext.shutdown() }}")
 
     def screenshot(self, name, *, of=None):
         """Save the page or a locator as `name`.png, and return the path."""

@@ -6,7 +6,7 @@ import dataclasses
 import difflib
 import os
 from collections.abc import Iterable, Mapping
-from typing import Any, BinaryIO, TypeVar, cast
+from typing import Any, TypeVar, cast
 
 from kuberay_nb._core import arguments
 from kuberay_nb._core.errors import InvalidSpec
@@ -20,8 +20,9 @@ from kuberay_nb._doctor.redaction import masked_design
 from kuberay_nb._doctor.repair import repaired
 from kuberay_nb._doctor.resource import CLUSTER_PATHS, ray_kind
 from kuberay_nb._doctor.snapshot import Snapshot
-from kuberay_nb._spec.files.documents import parse_documents
-from kuberay_nb._spec.files.text import MAX_BYTES, decode, opened
+from kuberay_nb._spec.files import sources
+from kuberay_nb._spec.files.load import no_design
+from kuberay_nb._spec.files.text import MAX_BYTES, FilePath
 from kuberay_nb._spec.files.yaml_text import dump
 from kuberay_nb._spec.kinds import Spec
 from kuberay_nb._views.findings import findings_html
@@ -51,26 +52,26 @@ class Repair:
 
 
 def check(
-    spec: Spec | Mapping[str, Any] | str | os.PathLike[str],
+    spec: Spec | Mapping[str, Any] | sources.Readable,
     *,
     ignore: Iterable[str] = (),
     values: Mapping[str, Any] | None = None,
+    chart: FilePath | None = None,
 ) -> Findings:
     """Find the mistakes in a spec, a manifest, or a file of them or a snapshot, with no cluster.
 
     Given a log, it names the root cause of what went wrong, with its line and host.
-    `ignore` silences codes. `values` fills a file's placeholders, as in `load`.
+    `ignore` silences codes. It opens all that `load` does, with the same `values` and `chart`.
 
     Example:
         kn.check("raycluster.yaml", ignore=["no-memory-limit"])
         kn.check("job.log")
     """
     silenced = known_codes(ignore)
-    if isinstance(spec, str | os.PathLike):
-        with opened(spec) as stream:
-            return check_stream(stream, os.fspath(spec), silenced, values)
-    if values is not None:
-        raise InvalidSpec("values= fills a file's placeholders. Pass it to kn.load instead.")
+    if isinstance(spec, str | os.PathLike) or hasattr(spec, "read"):
+        return _check_file(cast(sources.Readable, spec), silenced, values, chart)
+    if values is not None or chart is not None:
+        raise InvalidSpec("values= and chart= go with a file. Pass them to kn.load instead.")
     manifest = spec.to_manifest() if isinstance(spec, Spec) else plain_copy(spec)
     if not (isinstance(spec, Spec) or ray_kind(manifest)):
         raise InvalidSpec(
@@ -135,30 +136,42 @@ def _listed(value: object, kind: type[T], what: str) -> list[T]:
     return items
 
 
-def check_stream(
-    stream: BinaryIO, name: str, ignore: set[str], values: Mapping[str, Any] | None = None
+def _check_file(
+    given: sources.Readable,
+    ignore: set[str],
+    values: Mapping[str, Any] | None,
+    chart: FilePath | None,
 ) -> Findings:
-    """Check a log, or manifests, whichever an open file holds."""
-    start = stream.read(SAMPLE_BYTES)
-    if values is None and is_log(start, name):
+    """Check a log, or manifests, whichever it holds."""
+    if rendered := sources.render_folder(given, chart):
+        return _check_manifests(rendered, ignore, values)
+    with sources.open_stream(given) as (stream, name):
+        start = stream.read(SAMPLE_BYTES)
+        is_design = values is not None or chart is not None or sources.is_for_rendering(start, name)
+        if is_design or not is_log(start, name):
+            source = sources.source_of(start + stream.read(MAX_BYTES), name, given, chart)
+            return _check_manifests(source, ignore, values)
         findings = numbered_findings(numbered_lines(start, stream, name), "log")
         return Findings(dataclasses.replace(f, file=name) for f in findings if f.code not in ignore)
-    text = decode(start + stream.read(MAX_BYTES), name=name)
-    documents = parse_documents(text, name=name, values=values)
+
+
+def _check_manifests(
+    source: sources.Source, ignore: set[str], values: Mapping[str, Any] | None
+) -> Findings:
+    documents = source.documents(values)
     snapshot = Snapshot(document.content for document in documents)
     if not (
         any(ray_kind(document.content) for document in documents) or snapshot.clusters_with_pods
     ):
-        raise InvalidSpec(f"{name} holds no {' or '.join(CLUSTER_PATHS)}.")
-    source = {id(document.content): document for document in documents}
+        raise no_design(documents, source.text_name)
+    by_content = {id(document.content): document for document in documents}
 
     def located(finding: Finding) -> Finding:
         # A cluster that is known only from its Pods has no place in the file.
-        if (document := source.get(id(finding._source))) is None:
+        if (document := by_content.get(id(finding._source))) is None:
             return finding
-        return dataclasses.replace(
-            finding, file=document.file, line=document.line_of(finding._path)
-        )
+        line = None if source.is_rendered else document.line_of(finding._path)
+        return dataclasses.replace(finding, file=source.name, line=line)
 
     findings = diagnose(snapshot, ignore=ignore)
     for manifest in (document.content for document in documents):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import dataclasses
 import json
+import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -26,7 +27,15 @@ def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> N
         description="Checks each RayCluster, RayJob and RayService in the files, with no cluster. "
         f"For a log, names the root cause of what went wrong. {_EXITS}",
     )
-    check.add_argument("files", nargs="+", metavar="FILE", help="a file, or - for standard input")
+    check.add_argument(
+        "files",
+        nargs="+",
+        metavar="FILE",
+        help="a file, a kustomize folder, a Helm chart or its values, or - for standard input",
+    )
+    check.add_argument(
+        "--chart", help="the folder or .tgz of the Helm chart that FILE has values for"
+    )
     check.set_defaults(run=_check)
     doctor = commands.add_parser(
         "doctor",
@@ -66,18 +75,16 @@ def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> N
 
 
 def _check(args: argparse.Namespace) -> int:
-    from kuberay_nb._actions.check import check_stream, known_codes
+    from kuberay_nb._actions.check import known_codes
 
     ignore = known_codes(args.ignore)
     findings, unreadable = kn.Findings(), False
     for file in args.files:
         try:
-            if file == "-":
-                findings += check_stream(sys.stdin.buffer, "stdin", ignore)
-            else:
-                findings += kn.check(file, ignore=ignore)
+            findings += kn.check(file, ignore=ignore, chart=args.chart)
         except kn.Error as error:
-            print(f"kuberay-nb: {error}", file=sys.stderr)
+            message = re.sub(r"\bchart=(?=')", "--chart ", str(error)).replace("chart=", "--chart")
+            print(f"kuberay-nb: {message}", file=sys.stderr)
             unreadable = True
     if unreadable and not findings and args.format == "text":
         return 2

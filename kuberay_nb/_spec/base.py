@@ -178,6 +178,7 @@ class Origin:
     """Its digest as last loaded or saved, by file and name. Edited copies of the spec share it."""
     templates: tuple[Tree, ...] = field(default=(), repr=False, compare=False)
     """The file's objects with no placeholder filled."""
+    is_rendered: bool = False
 
     @classmethod
     def of(cls, manifest: Tree, values: Mapping[str, str] | None = None) -> Origin:

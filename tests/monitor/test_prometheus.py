@@ -2,7 +2,6 @@
 
 import gzip
 import json
-import os
 import socket
 import subprocess
 import time
@@ -14,7 +13,7 @@ import pytest
 import urllib3
 
 import kuberay_nb as kn
-from tests.monitor import prometheus_program
+from tests import programs
 from tests.monitor.scripted import HEAD, REFUSED, host, scripted
 from tests.support.fake_api import fake_api, status
 from tests.support.waiting import eventually
@@ -59,9 +58,7 @@ def real_scrape(version, now):
 
 @pytest.fixture(scope="module")
 def url(tmp_path_factory):
-    if not (program := prometheus_program.find()):
-        reason = "No Prometheus here. Run: python -m tests.monitor.prometheus_program"
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
+    program = programs.require("prometheus")
     folder, now = tmp_path_factory.mktemp("prometheus"), int(time.time())
     pages = {
         "/run": (made_up_run(now), {}),

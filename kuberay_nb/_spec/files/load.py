@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import difflib
-import os
 import unicodedata
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -13,25 +12,34 @@ from kuberay_nb._core import arguments
 from kuberay_nb._core.errors import InvalidSpec
 from kuberay_nb._core.manifest import Tree, dig_mapping, dig_text, plain_copy
 from kuberay_nb._spec.base import Origin, digest_of, name_of
-from kuberay_nb._spec.files.documents import Document, parse_documents
+from kuberay_nb._spec.files.documents import Document
 from kuberay_nb._spec.files.placeholders import value_texts
-from kuberay_nb._spec.files.text import FilePath, as_path, decode, read_text
+from kuberay_nb._spec.files.sources import Readable, Source, read_source
+from kuberay_nb._spec.files.text import FilePath, decode
 from kuberay_nb._spec.kinds import SPEC_TYPES, Spec, spec_of
 from kuberay_nb._spec.workload import WorkloadSpec
 
 
 def load(
-    path: FilePath, *, name: str | None = None, values: Mapping[str, Any] | None = None
+    path: Readable,
+    *,
+    name: str | None = None,
+    values: Mapping[str, Any] | None = None,
+    chart: FilePath | None = None,
 ) -> Spec:
     """The RayCluster, RayJob or RayService in a YAML or JSON file, with every field kept.
+
+    `path` may also be a stream, `"-"` for standard input, a kustomize folder, a Helm chart, or Helm
+    values, whose `chart` is a folder or a `.tgz`. `kubectl` and `helm` render those.
 
     `name`, `"namespace/name"` or `"RayJob/name"` picks one among several; otherwise a RayCluster
     goes before the other kinds. `values` fills `$NAME` and `${NAME}`; the others stay as text.
 
     Example:
         spec = kn.load("cluster.yaml", values={"KSA_NAME": "trainer"})
+        spec = kn.load("prod-values.yaml", chart="ray-cluster")
     """
-    return _load(read_text(path), os.fspath(path), name, values, os.path.realpath(as_path(path)))
+    return load_source(read_source(path, chart=chart), name=name, values=values)
 
 
 def load_text(
@@ -43,22 +51,25 @@ def load_text(
 ) -> Spec:
     """Like `load`, for a file's contents. `file` stands for it in errors."""
     text = text if isinstance(text, str) else decode(bytes(text), name=file)
-    return _load(text, file, name, values, None)
+    return load_source(Source(text, file), name=name, values=values)
 
 
-def _load(
-    text: str, file: str, name: str | None, values: Mapping[str, Any] | None, real_path: str | None
+def load_source(
+    source: Source, *, name: str | None = None, values: Mapping[str, Any] | None = None
 ) -> Spec:
-    documents = parse_documents(text, name=file, values=values)
-    document = _choose(documents, file, name)
+    """Like `load`, for what has been read already."""
+    documents = source.documents(values)
+    document = _choose(documents, source.text_name, name)
     spec = spec_of(document.content)
     if isinstance(spec, WorkloadSpec):
         spec._keep_mounted(_config_maps(documents, spec.namespace))
     origin = Origin.of(document.content, value_texts(values or {}))
-    if real_path:
-        origin.seen[real_path, origin.names[-1]] = digest_of(document.written)
+    if source.path:
+        origin.seen[source.path, origin.names[-1]] = digest_of(document.written)
     templates = tuple(document.written for document in documents) if values else ()
-    vars(spec)["_origin"] = dataclasses.replace(origin, real_path=real_path, templates=templates)
+    vars(spec)["_origin"] = dataclasses.replace(
+        origin, real_path=source.path, templates=templates, is_rendered=source.is_rendered
+    )
     return spec
 
 
@@ -73,7 +84,7 @@ def _choose(documents: list[Document], file: str, name: str | None) -> Document:
     name = None if name is None else arguments.text(name, "name")
     designs = [doc for doc in documents if _kind(doc) in SPEC_TYPES]
     if not designs:
-        raise _no_design(documents, file)
+        raise no_design(documents, file)
     chosen = [doc for doc in designs if name in (None, *_names(doc), _name_with_kind(doc))]
     if not chosen:
         kinds = " or ".join(dict.fromkeys(map(_kind, designs)))
@@ -102,12 +113,15 @@ def _name_with_kind(document: Document) -> str:
     return f"{_kind(document)}/{name_of(document.content)}"
 
 
-def _no_design(documents: list[Document], file: str) -> InvalidSpec:
+def no_design(documents: list[Document], file: str) -> InvalidSpec:
+    """The error that says what a file holds in place of a design."""
     kinds = [dig_text(document.content, "kind") for document in documents]
     for document, kind in zip(documents, kinds, strict=True):
         where = f"{file}, line {document.line_of(('kind',))}"
         if kind and (meant := _resembled_kind(kind)):
             return InvalidSpec(f"{where}, kind: this is misspelt. Write exactly {meant}.")
+        if kind == "Kustomization":
+            return InvalidSpec(f"{file} is a kustomization. Pass the path of its folder.")
         if kind is None:
             return InvalidSpec(f"{where}: {_without_kind(document)}")
     held = ", ".join(sorted({kind for kind in kinds if kind and kind.isalnum()})) or "other things"
@@ -125,7 +139,7 @@ def _resembled_kind(kind: str) -> str | None:
 def _without_kind(document: Document) -> str:
     keys = document.content.keys()
     if {"head", "worker"} <= keys:
-        return "these are values for a Helm chart. Render them first, with `helm template`."
+        return "these are values for a Helm chart. Open their file, with its chart."
     if {"cluster_name", "provider"} <= keys:
         return "this is a config for `ray up`, not for KubeRay. Pass a RayCluster manifest."
     if "nbformat" in keys:

@@ -43,7 +43,7 @@ def placeholders_in(manifest: object) -> list[tuple[FieldPath, str]]:
     """
     return [
         (path, name)
-        for path, text in _texts(manifest, ())
+        for path, text in marked_texts(manifest)
         if not _is_script(path, text)
         for name in _names(text.replace(RAYS_OWN, ""))
         if not _SHELL_NAMES.fullmatch(name)
@@ -53,7 +53,7 @@ def placeholders_in(manifest: object) -> list[tuple[FieldPath, str]]:
 def fill(manifest: Any, values: Mapping[str, Any], *, where: str = "The manifest") -> Any:
     """A copy with these names filled, in commands too. A name that it lacks is an error."""
     texts = value_texts(values)
-    used = dict.fromkeys(name for _, text in _texts(manifest, ()) for name in _names(text))
+    used = dict.fromkeys(name for _, text in marked_texts(manifest) for name in _names(text))
     for name in texts:
         if name not in used and values is not os.environ:
             hint = arguments.suggestion(name.upper(), used) if used else "Leave values= out."
@@ -114,18 +114,19 @@ def restore(template: Any, manifest: Any, texts: Mapping[str, str], path: FieldP
     return template if is_unchanged else manifest
 
 
-def _texts(value: object, path: FieldPath) -> Iterator[tuple[FieldPath, str]]:
+def marked_texts(value: object, path: FieldPath = ()) -> Iterator[tuple[FieldPath, str]]:
+    """The keys and values that may hold a placeholder or a template's mark."""
     if isinstance(value, str):
-        if "$" in value or r"\x24" in value:
+        if "$" in value or "{" in value or r"\x24" in value:
             yield path, value
     elif isinstance(value, Mapping):
         for key, item in value.items():
             if _is_open_key(key):
                 yield (*path, key), key
-            yield from _texts(item, (*path, key))
+            yield from marked_texts(item, (*path, key))
     elif isinstance(value, list):
         for position, item in enumerate(value):
-            yield from _texts(item, (*path, position))
+            yield from marked_texts(item, (*path, position))
 
 
 def _names(text: str) -> list[str]:

@@ -19,6 +19,7 @@ from kuberay_nb._spec.code_files import is_packed
 from kuberay_nb._spec.files import placeholders, yaml_text
 from kuberay_nb._spec.files.documents import Document, Root, objects_in, parse_roots
 from kuberay_nb._spec.files.rewrite import Rewriter, TextEdit, orphans_written_out, same
+from kuberay_nb._spec.files.sources import role_in_rendering
 from kuberay_nb._spec.files.text import (
     LINE_END,
     FilePath,
@@ -60,6 +61,8 @@ def save(
 
     def change(draft: Draft) -> str:
         nonlocal kept
+        if role := role_in_rendering(draft.text, path):
+            raise Conflict(f"Nothing was saved: {path} holds {role}. Save to a new file.")
         slot = _find_slot(draft.documents, manifest, origin, replace, add=add, file=draft.name)
         kept = _with_placeholders(manifest, slot, origin)
         if slot and origin and replace is None and not same(slot.content, kept):
@@ -125,6 +128,11 @@ def _refuse_to_undo_edits(slot: Document, origin: Origin) -> None:
     seen = origin.seen.get((file, now.names[-1])) or origin.seen.get((file, now.name))
     if seen is None and origin.real_path == file and _matching({slot: now}, origin):
         seen = origin.seen[file, origin.names[-1]]
+    if seen is None and origin.is_rendered:
+        raise Conflict(
+            f"Nothing was saved: this design was rendered, and {slot.file} may be one of its "
+            f"sources. Save to a new file, or pass replace={now.names[-1]!r}."
+        )
     if seen not in (None, digest_of(slot.written)):
         error = EditedMeanwhile(
             f"Nothing was saved: {now.name!r} in {slot.file} has changed since this design was "

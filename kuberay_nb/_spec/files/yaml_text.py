@@ -38,6 +38,19 @@ _HEREDOC = re.compile(
 _HEADING = re.compile(r"(?:(?:\$ |!)(?:cat|kubectl|helm) |%%writefile |//).*")
 _INDENTED_SEPARATOR = r"^({})--- *$"
 
+TERRAFORM_TEMPLATE = (
+    "this is a Terraform template. Pass what its `templatefile()` gives in `terraform console`."
+)
+_TEMPLATES = {
+    r"%\{~?\s*(if|for|else|end)|\$\{~?\s*\w+(\.\w|[(\[]| \?)": TERRAFORM_TEMPLATE,
+    r"\{\{-?\s*([.$(]|/\*|(if|with|range|end|else|define|include|template)\b|\w+ [.$\"(])": (
+        "this is a Helm template. Pass its chart's folder, or a values file with chart=."
+    ),
+    r"\{[{%]|^\s*\{#": (
+        "this is a Jinja template. Render it first, such as with jinja2 or Ansible, and pass that."
+    ),
+}
+
 _NEEDS_ESCAPE = re.compile("[\x7f-\x9f\u2028\u2029\ud800-\udfff\ufeff\ufffe\uffff]")
 
 
@@ -201,9 +214,8 @@ def character_problem(text: str) -> str | None:
 
 
 def template_problem(line: str) -> str | None:
-    if "{{" in line or "{%" in line:
-        return "this is a Helm or Jinja template. Render it first, such as with `helm template`."
-    return None
+    """Name the template language whose marks a line has, and say how to render it."""
+    return next((problem for mark, problem in _TEMPLATES.items() if re.search(mark, line)), None)
 
 
 def refuse_control_characters(source: SourceText) -> None:

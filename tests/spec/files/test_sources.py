@@ -1,0 +1,198 @@
+"""Kustomize folders and Helm charts, through the real programs; streams; and templates."""
+
+import io
+import os
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+import kuberay_nb as kn
+from kuberay_nb._cli.main import main
+from kuberay_nb._sandbox import programs as sandbox_programs
+from kuberay_nb._spec.files import sources
+from tests import programs
+from tests.spec.files.examples import CLUSTER
+
+TEMPLATE = CLUSTER.replace(
+    "demo  # keep it short", "{{ .Release.Name }}\n  namespace: {{ .Release.Namespace }}"
+).replace("replicas: 2", "replicas: {{ .Values.worker.replicas }}")
+VALUES = "worker:\n  replicas: 5\n"
+FILES = {
+    "base/cluster.yaml": CLUSTER,
+    "base/kustomization.yaml": "resources: [cluster.yaml]\n",
+    "-prod/kustomization.yaml": "kind: Kustomization\nnamePrefix: prod-\nresources: [../base]\n",
+    "-chart/Chart.yaml": "apiVersion: v2\nname: ray\nversion: 1.0.0\n",
+    "-chart/values.yaml": "worker: {replicas: 1}\nsize: small\n",
+    "-chart/templates/cluster.yaml": TEMPLATE,
+    "-chart/envs/big.yaml": VALUES,
+    "-chart/envs/sized.yaml": "size: large\n",
+    "-chart/example.yaml": CLUSTER,
+    "-a,b.yaml": VALUES,
+}
+
+
+@pytest.fixture(autouse=True)
+def project(tmp_path, monkeypatch):
+    for name, text in FILES.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def helm(monkeypatch):
+    monkeypatch.setenv("PATH", str(Path(programs.require("helm")).parent), prepend=os.pathsep)
+
+
+@pytest.fixture
+def kubectl(monkeypatch):
+    monkeypatch.setenv("PATH", str(sandbox_programs.locate()["kubectl"].parent), prepend=os.pathsep)
+
+
+def refusal(*arguments, **options):
+    """The error, which `load` and `check` must share."""
+    messages = set()
+    for call in (kn.load, kn.check):
+        with pytest.raises(kn.InvalidSpec) as raised:
+            call(*arguments, **options)
+        messages.add(str(raised.value))
+    (message,) = messages
+    return message
+
+
+@pytest.mark.parametrize("path", ["-prod", Path("-prod/kustomization.yaml")])
+def test_a_kustomization_is_rendered(path, kubectl):
+    assert kn.load(path).name == "prod-demo"
+
+
+@pytest.mark.parametrize(
+    ("path", "chart", "replicas"),
+    [
+        ("-chart", None, 1),
+        ("-chart/Chart.yaml", None, 1),
+        ("-chart/envs/big.yaml", None, 5),
+        ("-chart/envs/sized.yaml", None, 1),
+        ("-a,b.yaml", "-chart", 5),
+        (io.BytesIO(VALUES.encode("utf-16")), "-chart", 5),
+    ],
+)
+def test_helm_values_are_rendered_with_their_chart(path, chart, replicas, helm):
+    spec = kn.load(path, chart=chart)
+    assert (spec.name, spec.namespace, spec.group("cpu").replicas) == ("raycluster", None, replicas)
+
+
+def test_a_packed_chart_is_rendered(helm):
+    chart = Path(shutil.make_archive("ray", "gztar", ".", "-chart")).rename("ray.tgz")
+    assert kn.load("-a,b.yaml", chart=chart).group("cpu").replicas == 5
+
+
+def test_a_chart_that_builds_on_its_namespace_gets_helms_own(helm, monkeypatch):
+    monkeypatch.setenv("HELM_NAMESPACE", "team")
+    text = TEMPLATE.replace("[a, b]", "[redis.{{ .Release.Namespace }}]")
+    Path("-chart/templates/cluster.yaml").write_text(text)
+    spec = kn.load("-chart")
+    assert (spec.namespace, "redis.team" in spec.to_yaml()) == ("team", True)
+
+
+def test_a_manifest_that_lies_in_a_chart_is_itself():
+    assert kn.load("-chart/example.yaml").name == "demo"
+    assert "Leave chart= out" in refusal("-chart/example.yaml", chart="-chart")
+
+
+def test_findings_on_rendered_text_cite_no_line(helm, monkeypatch, capsys):
+    Path("many.yaml").write_text("worker: {replicas: 50}")
+    assert {(f.file, f.line) for f in kn.check("many.yaml", chart="-chart")} == {
+        ("many.yaml", None)
+    }
+    monkeypatch.setattr(sys, "stdin", io.StringIO("worker: {replicas: 50}"))
+    main(["check", "-", "--chart=-chart"])
+    assert capsys.readouterr().out.startswith("stdin: ")
+
+
+def test_values_with_no_chart_are_named_and_not_taken_for_a_log(monkeypatch, capsys):
+    assert "helm pull ray-cluster" in refusal("-a,b.yaml")
+    assert "absent is not a Helm chart" in refusal("-a,b.yaml", chart="absent")
+    monkeypatch.setattr(sys, "stdin", io.StringIO(VALUES))
+    assert main(["check", "-"]) == 2
+    assert "pass --chart 'ray-cluster'" in capsys.readouterr().err
+
+
+def test_a_failure_is_told_in_the_programs_words_less_secrets(helm, kubectl):
+    Path("-chart/templates/cluster.yaml").write_text('{{ fail (print "bad " .Values.password) }}')
+    Path("-a,b.yaml").write_text("password: correct-horse")
+    message = refusal("-a,b.yaml", chart="-chart")
+    assert ("bad " in message, "correct-horse" in message) == (True, False)
+    Path("base/cluster.yaml").unlink()
+    with pytest.raises(kn.InvalidSpec, match=r"(?s)cannot render -prod.*cluster\.yaml"):
+        kn.load("-prod")
+
+
+def test_kustomize_runs_no_plugin(kubectl):
+    Path("base/plugin").write_text("#!/bin/sh\ntouch ran\n")
+    Path("base/plugin").chmod(0o755)
+    function = "{config.kubernetes.io/function: 'exec: {path: ./plugin}'}"
+    generator = f"apiVersion: a/v1\nkind: A\nmetadata: {{name: a, annotations: {function}}}\n"
+    Path("base/generator.yaml").write_text(generator)
+    Path("base/kustomization.yaml").write_text("generators: [generator.yaml]")
+    with pytest.raises(kn.InvalidSpec, match="plugins disabled"):
+        kn.load("base")
+    assert not list(Path().rglob("ran"))
+
+
+def test_an_absent_or_slow_program_is_named(helm, monkeypatch):
+    monkeypatch.setattr(sources, "_TIMEOUT_SECONDS", 0)
+    assert "`helm template` did not render -chart within" in refusal("-chart")
+    monkeypatch.setenv("PATH", "")
+    assert "helm is not on PATH" in refusal("-chart")
+    assert "kubectl is not on PATH" in refusal("-prod")
+
+
+def test_rendered_text_is_saved_over_none_of_its_sources(kubectl):
+    spec = kn.load("base").replace_group("cpu", replicas=3)
+    for name in FILES:
+        for options in ({}, {"add": True}):
+            with pytest.raises(kn.Error, match="Nothing was saved"):
+                spec.save(name, **options)
+    assert {name: Path(name).read_text() for name in FILES} == FILES
+    spec.save("new.yaml")
+    spec.replace_group("cpu", replicas=4).save("new.yaml")
+    assert kn.load("new.yaml").group("cpu").replicas == 4
+
+
+def test_streams_are_read_and_left_open(monkeypatch):
+    expected = kn.load("base/cluster.yaml")
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(CLUSTER.encode("utf-16"))))
+    assert kn.load(io.StringIO(CLUSTER)) == kn.load("-") == expected
+    with Path("base/cluster.yaml").open() as stream:
+        assert kn.check(stream) == kn.check("base/cluster.yaml") != []
+        assert not stream.closed
+    assert "base/cluster.yaml cannot be read" in refusal(stream)
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new", "words"),
+    [
+        ("a.yaml", "demo", "{{ name }}", "Jinja"),
+        ("a.yaml", "demo", '"{{ name | lower }}"', "line 5, metadata.name: this is a Jinja"),
+        ("a.yaml", "    # CPUs first", "{% for group in groups %}", "Jinja"),
+        ("a.yaml.j2", "# The team's cluster", "{# ours #}", "Jinja"),
+        ("a.yaml", "ray:2.52.0\n", "ray:{{ .Values.tag }}\n", "Helm template"),
+        ("a.yaml", "demo", '{{ include "name" . }}', "Helm template"),
+        ("a.yaml", "    # CPUs first", "%{ for group in groups ~}", "Terraform"),
+        ("a.yaml", "replicas: 2", "replicas: ${var.workers}", "Terraform"),
+        ("a.tftpl", "demo", "${name}", "Terraform"),
+        ("main.tf", CLUSTER, 'resource "helm_release" "ray" {}', "Terraform"),
+    ],
+)
+def test_a_template_is_named(name, old, new, words):
+    Path(name).write_text(CLUSTER.replace(old, new))
+    assert words in refusal(name)
+
+
+def test_marks_that_are_meant_for_the_pod_load():
+    marks = "['${HOME} {{ a }}', '{% b %} ${c[0]} %{http_code}']"
+    Path("a.tftpl").write_text(CLUSTER.replace("[a, b]", marks).replace("demo", "${name}"))
+    spec = kn.load("a.tftpl", values={"name": "mine"})
+    assert (spec.name, "{% b %}" in spec.to_yaml()) == ("mine", True)

@@ -17,8 +17,8 @@ from typing import IO, Any, BinaryIO, TypeGuard
 from kuberay_nb._core.errors import InvalidSpec
 from kuberay_nb._core.manifest import Tree
 from kuberay_nb._core.redaction import Masker
-from kuberay_nb._spec.files import templates, yaml_text
-from kuberay_nb._spec.files.documents import Document, parse_documents
+from kuberay_nb._spec.files import templates
+from kuberay_nb._spec.files.documents import Document, parse_documents, parse_roots
 from kuberay_nb._spec.files.text import MAX_BYTES, FilePath, as_path, decode, opened, read_text
 
 Readable = FilePath | IO[str] | IO[bytes]
@@ -115,16 +115,20 @@ def source_of(data: bytes, name: str, given: Readable, chart: FilePath | None) -
     if chart is not None:
         if _is_manifest(text):
             raise _not_values(name)
-        if not _is_chart(folder := as_path(chart).absolute()):
+        if not _is_chart(as_path(chart)):
             raise InvalidSpec(
                 f"{chart} is not a Helm chart. Pass a folder that holds a Chart.yaml, or a .tgz. "
                 "`helm pull CHART --untar` fetches one from a repository."
             )
     elif not _is_values(text, name, file):
-        return Source(text, name, file and os.path.realpath(file))
-    elif not (file and (folder := _chart_around(file))):
+        return Source(text, name, os.path.realpath(file) if file else None)
+    elif not (file and (chart := _chart_around(file))):
         raise _chart_needed(text, name)
-    return Source(_helm_template(folder, text, name), name, is_rendered=True)
+    if not text.strip():
+        raise InvalidSpec(f"{name} is empty. For the chart's defaults, pass the chart itself.")
+    # Our parser explains a mistake better than Helm's, and takes off what pasting has added.
+    values = next((root.source.text for root in parse_roots(text, name=name)), "")
+    return Source(_helm_template(as_path(chart).absolute(), values, name), name, is_rendered=True)
 
 
 def is_for_rendering(start: bytes, name: str) -> bool:
@@ -214,7 +218,6 @@ def _helm_template(chart: Path, values: str, name: str) -> str:
     """Render a chart. Its namespace is left to the connection, unless the chart builds on it."""
     # On standard input, since Helm splits a path at commas and reads fewer encodings.
     command = ["helm", "template", _RELEASE, str(chart), "--skip-tests", "--values", "-"]
-    values = yaml_text.unwrap(values)
     text = _run([*command, "--namespace", _NO_NAMESPACE], name, values)
     text = re.sub(rf"""(?m)^  namespace: ["']?{_NO_NAMESPACE}["']?\n""", "", text)
     return _run(command, name, values) if _NO_NAMESPACE in text else text

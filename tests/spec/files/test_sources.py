@@ -119,6 +119,15 @@ def test_values_with_no_chart_are_named_and_not_taken_for_a_log(monkeypatch, cap
     assert "pass --chart 'ray-cluster'" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [("", "is empty"), ("worker:\n\treplicas: 2", "line 2"), ("%{ if gpu }\na: b", "Terraform")],
+)
+def test_broken_values_do_not_render_the_defaults(text, words):
+    Path("mine.yaml").write_text(text)
+    assert words in refusal("mine.yaml", chart="-chart")
+
+
 def test_a_failure_is_told_in_the_programs_words_less_secrets(helm, kubectl):
     Path("-chart/templates/cluster.yaml").write_text('{{ fail (print "bad " .Values.password) }}')
     Path("-a,b.yaml").write_text("password: correct-horse")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
@@ -14,15 +14,10 @@ from kuberay_nb._kube.client import Client
 from kuberay_nb._kube.gke_name import GkeName
 from kuberay_nb.cloud._client import Pending, Report, on_interrupt, state_of
 from kuberay_nb.cloud._errors import QuotaExceeded, StockOut, with_advice
-from kuberay_nb.cloud._gke import Gke, InClusterResources, Operation, OperationWaiter
+from kuberay_nb.cloud._gke import ClusterChange, Operation
 from kuberay_nb.cloud._network import Headroom
-from kuberay_nb.cloud._ownership import Key, PlanIdentity, Usage, made_in, user_ids
-from kuberay_nb.cloud._pools import (
-    FAILED,
-    MAY_BILL_LATER,
-    error_text,
-    provisioning_of,
-)
+from kuberay_nb.cloud._ownership import PlanIdentity, Usage, made_in
+from kuberay_nb.cloud._pools import FAILED, MAY_BILL_LATER, error_text, provisioning_of
 from kuberay_nb.cloud._steps import (
     ClusterFeature,
     GkeCluster,
@@ -30,7 +25,9 @@ from kuberay_nb.cloud._steps import (
     SpillClass,
     Step,
     WorkloadPolicy,
+    features_of,
     made_by,
+    pool_of,
     region_of,
 )
 
@@ -42,7 +39,7 @@ Result = Literal[
     "created", "enabled", "already there", "deleted", "would be deleted", "left", "not there"
 ]
 
-_Created = GkeCluster | NodePool | WorkloadPolicy | SpillClass
+_InGoogle = GkeCluster | NodePool | WorkloadPolicy
 
 HANDED_OVER = "It goes when the last of its users tears down."
 _IN_PROGRESS = ("provisioning", "stopping")
@@ -91,61 +88,40 @@ def apply_steps(
     *,
     target: GkeName,
     plan: PlanIdentity,
-    kube: Client | None = None,
-    timeout: float | None = 3600,
-    progress: Report | None = None,
+    kube: Client | None,
+    timeout: float | None,
+    progress: Report,
 ) -> Outcome:
-    """Create or enable each step in order. Raising from `progress` stops it.
-
-    Without `kube`, it logs in to the cluster if a step needs that.
-    """
-    waiter = OperationWaiter(timeout=timeout, progress=progress, if_late=_IF_LATE)
+    """Create or enable each step in order."""
     items: list[OutcomeRow] = []
-    with contextlib.closing(InClusterResources(target, kube)) as in_cluster:
-        gke = Gke(target)
-        waiter.report("Reading what exists")
-        plan_id = plan.id_for(waiter.call("Logging in", partial(user_ids, ask_google=True))[0])
-        applier = _Applier(gke, in_cluster, waiter, plan_id)
-        before = waiter.call("Reading the cluster", gke.cluster)
-        waiter.call("Checking names", partial(applier.check_conflicts, steps, before))
+    with ClusterChange(target, kube, timeout, progress, _IF_LATE) as change:
+        applier = _Applier(change, plan)
+        before = change.call("Reading the cluster", change.gke.cluster)
+        change.call("Checking names", partial(applier.check_conflicts, steps, before))
         # Before the steps, so that no teardown takes what they skip; after, for what came since.
-        applier.record_use(plan.needs)
+        applier.record_use()
         try:
-            with on_interrupt(waiter.report, _IF_LATE):
+            with on_interrupt(progress, _IF_LATE):
                 for step in steps:
-                    with _naming_quota(step):
-                        result = applier.ensure(made_by(step, plan_id))
-                    items.append(OutcomeRow(step.kind, step.name, result))
-                applier.record_use(plan.needs)
+                    items.append(OutcomeRow(step.kind, step.name, applier.ensure(step)))
+                applier.record_use()
         except Error as error:
             if made := [f"{i.kind} {i.name}" for i in items if i.result == "created"]:
                 with_advice(error, f"Made before that, and still there: {', '.join(made)}.")
             raise
-    waiter.report("Applied")
-    return Outcome([*items, *_earlier_pools(steps, made_in(target, before))])
-
-
-@contextlib.contextmanager
-def _naming_quota(step: Step) -> Iterator[None]:
-    """GKE's error often does not say which quota is short."""
-    try:
-        yield
-    except QuotaExceeded as error:
-        if isinstance(pool := getattr(step, "system_pool", step), NodePool):
-            with_advice(
-                error,
-                f"In {region_of(pool.zone)} this pool takes {pool.quota}, and for each node an "
-                f"in-use IP address and {pool.disk_gib:,} GiB of {pool.disk_type}.",
-            )
-        raise
+    progress("Applied")
+    if any(isinstance(step, GkeCluster) for step in steps):  # it may exist, from an earlier plan
+        reason = "It is from another plan, and bills while it has nodes."
+        planned = {(step.kind, step.name) for step in steps}
+        earlier = [key for key in made_in(target, before) if key not in planned]
+        items += [OutcomeRow(*key, "left", reason) for key in earlier]
+    return Outcome(items)
 
 
 class _Applier:
-    def __init__(
-        self, gke: Gke, in_cluster: InClusterResources, waiter: OperationWaiter, plan_id: str
-    ) -> None:
-        self._gke, self._in_cluster, self._waiter = gke, in_cluster, waiter
-        self._plan_id = plan_id
+    def __init__(self, change: ClusterChange, plan: PlanIdentity) -> None:
+        self._change, self._gke, self._in_cluster = change, change.gke, change.in_cluster
+        self._plan_id, self._needs = plan.id_for(change.users[0]), plan.needs
 
     def check_conflicts(self, steps: Sequence[Step], cluster: Any) -> None:
         """Raise before anything is made, if a name is taken or the cluster lacks the room."""
@@ -158,70 +134,73 @@ class _Applier:
             pools = [step for step in steps if isinstance(step, NodePool)]
             Headroom.of(cluster).require([p for p in pools if not _pool_in(cluster, p.name)])
 
-    def record_use(self, needs: Collection[Key]) -> None:
+    def record_use(self) -> None:
         """Record this plan as a user of what it needs and another plan made."""
 
         def start() -> Operation | None:
             if (cluster := self._gke.cluster()) is None or state_of(cluster) == "stopping":
                 return None
-            kinds, policies, classes = {kind for kind, _ in needs}, [], []
+            kinds, policies, classes = {kind for kind, _ in self._needs}, [], {}
             with contextlib.suppress(Error):  # they are free, and an apply makes them again
                 policies = self._gke.policies() if WorkloadPolicy.kind in kinds else []
-                classes = self._in_cluster.storage_classes() if SpillClass.kind in kinds else []
+                classes = self._in_cluster.storage_classes() if SpillClass.kind in kinds else {}
             usage = Usage(cluster)
-            for key, thing in made_in(self._gke.target, cluster, policies, classes).items():
-                if key in needs or thing.kind == GkeCluster.kind:
+            for thing in made_in(self._gke.target, cluster, policies, classes.values()).values():
+                if thing.key in self._needs or thing.kind == GkeCluster.kind:
                     usage.join(self._plan_id, thing)
             labels = usage.changed_labels()
             return None if labels is None else self._gke.set_labels(cluster, labels)
 
-        doing = "Recording who uses what"
-        operation = self._waiter.call(doing, start)
-        if operation and (failure := self._waiter.follow(doing, operation)):
-            raise failure
+        self._carry_out("Recording who uses what", start)
 
     def ensure(self, step: Step) -> Result:
+        step = made_by(step, self._plan_id)
         if isinstance(step, ClusterFeature):
             return self._enable(step)
         if isinstance(step, SpillClass):
-            self._waiter.report(doing := f"Creating {step.kind} {step.name}")
-            is_new = self._waiter.call(
-                doing, lambda: self._in_cluster.create_storage_class(step.body)
-            )
-            self._waiter.call(doing, partial(self._read, step))
+            self._change.report(doing := f"Creating {step.kind} {step.name}")
+            create = partial(self._in_cluster.create_storage_class, step.body)
+            is_new = self._change.call(doing, create)
+            self._change.call(doing, partial(self._read, step))
             return "created" if is_new else "already there"
-        result = self._create(step)
+        try:
+            result = self._create(step)
+        except QuotaExceeded as error:
+            if pool := pool_of(step):  # GKE's error often does not say which quota is short
+                takes = f"In {region_of(pool.zone)} this pool takes {pool.quota}, and for each node"
+                disk = f"{pool.disk_gib:,} GiB of {pool.disk_type}"
+                with_advice(error, f"{takes} an in-use IP address and {disk}.")
+            raise
         if isinstance(step, GkeCluster) and step.bucket_mounts:  # another plan may have made it
             self._enable(ClusterFeature(target=step.target, name="bucket-mounts"))
         return result
 
-    def _create(self, step: GkeCluster | NodePool | WorkloadPolicy) -> Result:
+    def _create(self, step: _InGoogle) -> Result:
         title = f"{step.kind} {step.name}"
         result: Result = "already there"
         found = self._read_when_idle(step)
         if found is None:
-            self._waiter.report(doing := f"Creating {title}")
+            self._change.report(doing := f"Creating {title}")
             try:
-                operation = self._waiter.call(doing, partial(self._start, step))
+                operation = self._change.call(doing, partial(self._gke.create, step))
             except WaitTimeout:
                 raise
             except Error as error:
                 found = self._find_after(error, step)
             else:
-                if failure := self._waiter.follow(doing, operation):
-                    raise self._failed(step, failure)
+                if failure := self._change.follow(doing, operation):
+                    raise _failed(step, failure)
                 # An operation can end well and leave a pool that lacks its machines.
                 found = self._find_after(None, step)
             result = "created"
         if found and not isinstance(step, WorkloadPolicy) and state_of(found) in FAILED:
-            raise self._failed(step, self._gke.failure(f"create {title}", error_text(found)))
+            raise _failed(step, self._gke.failure(f"create {title}", error_text(found)))
         return result
 
-    def _find_after(self, error: Error | None, step: GkeCluster | NodePool | WorkloadPolicy) -> Any:
+    def _find_after(self, error: Error | None, step: _InGoogle) -> Any:
         """Read it after a request. A refusal may answer a retry, when the first try had arrived."""
-        doubt = (
-            f"The {step.kind} {step.name} may have been made, and bill. Apply again, or tear down."
-        )
+        what = f"{step.kind} {step.name}"
+        doubt = f"The {what} may have been made, and bill. Apply again, or tear down."
         try:
             found = self._read_when_idle(step)
         except (Conflict, WaitTimeout):
@@ -232,7 +211,7 @@ class _Applier:
             raise with_advice(error, doubt) if isinstance(error, Unreachable) else error
         return found
 
-    def _read_when_idle(self, step: GkeCluster | NodePool | WorkloadPolicy) -> Any:
+    def _read_when_idle(self, step: _InGoogle) -> Any:
         """Read it once Google is neither creating nor deleting it. None if it does not exist."""
 
         def read() -> Any:
@@ -242,30 +221,29 @@ class _Applier:
             return found
 
         doing = f"Waiting for {step.kind} {step.name}, on which Google is still at work"
-        return self._waiter.call(doing, read)
+        return self._change.call(doing, read)
 
     def _enable(self, step: ClusterFeature) -> Result:
-        doing, is_new = f"Turning on {step.name}", False
-
         def start() -> Operation | None:
-            nonlocal is_new
-            if step.is_on(self._cluster()):
-                return None
-            operation, is_new = self._gke.update_cluster(step.body), True
-            return operation
+            return None if step.name in features_of(self._cluster()) else self._gke.enable(step)
 
-        if failure := self._waiter.change(doing, start):
+        return "enabled" if self._carry_out(f"Turning on {step.name}", start) else "already there"
+
+    def _carry_out(self, doing: str, start: Callable[[], Operation | None]) -> bool:
+        """Start an operation and wait for it. Returns False if `start` found none needed."""
+        operation = self._change.call(doing, start)
+        if operation and (failure := self._change.follow(doing, operation)):
             raise failure
-        return "enabled" if is_new else "already there"
+        return operation is not None
 
-    def _read(self, step: _Created) -> Any:
+    def _read(self, step: _InGoogle | SpillClass) -> Any:
         """What has the step's name, or None. Raises `Conflict` if it cannot serve."""
         target = self._gke.target
         if isinstance(step, WorkloadPolicy):
             found = self._gke.policy(step.name)
             made = made_in(target, None, policies=filter(None, [found]))
         elif isinstance(step, SpillClass):
-            found = self._in_cluster.storage_class(step.name)
+            found = self._in_cluster.storage_classes().get(step.name)
             made = made_in(target, None, classes=filter(None, [found]))
         else:
             cluster = self._gke.cluster() if isinstance(step, GkeCluster) else self._cluster()
@@ -274,13 +252,6 @@ class _Applier:
         if found is not None:
             _raise_on_conflict(step, found, is_ours=(step.kind, step.name) in made)
         return found
-
-    def _start(self, step: GkeCluster | NodePool | WorkloadPolicy) -> Operation:
-        if isinstance(step, GkeCluster):
-            return self._gke.create_cluster(step.body)
-        if isinstance(step, NodePool):
-            return self._gke.create_pool(step.body)
-        return self._gke.create_policy(step.body)
 
     def _cluster(self) -> Any:
         if (cluster := self._gke.cluster()) is None:
@@ -291,16 +262,18 @@ class _Applier:
             )
         return cluster
 
-    def _failed(self, step: Step, failure: Error) -> Error:
-        if isinstance(step, WorkloadPolicy):
-            return failure
-        if isinstance(failure, StockOut) and isinstance(step, NodePool):
-            return with_advice(failure, MAY_BILL_LATER)
-        again = f"Tear the failed {step.kind} down before you apply again: part of it may bill."
-        return with_advice(failure, again)
+
+def _failed(step: _InGoogle, failure: Error) -> Error:
+    """Add to the failure of a creation what may bill."""
+    if isinstance(step, WorkloadPolicy):
+        return failure
+    if isinstance(failure, StockOut) and isinstance(step, NodePool):
+        return with_advice(failure, MAY_BILL_LATER)
+    again = f"Tear the failed {step.kind} down before you apply again: part of it may bill."
+    return with_advice(failure, again)
 
 
-def _raise_on_conflict(step: _Created, found: Any, *, is_ours: bool) -> None:
+def _raise_on_conflict(step: _InGoogle | SpillClass, found: Any, *, is_ours: bool) -> None:
     """Raise `Conflict` if `found` differs from the step, or is someone else's cluster or pool."""
     if isinstance(step, GkeCluster | NodePool) and not is_ours:
         raise Conflict(
@@ -324,7 +297,7 @@ def _raise_on_conflict(step: _Created, found: Any, *, is_ours: bool) -> None:
         )
 
 
-def _compared(step: _Created, found: Any) -> Iterator[tuple[str, object, object]]:
+def _compared(step: _InGoogle | SpillClass, found: Any) -> Iterator[tuple[str, object, object]]:
     """Each setting that must match: its name, its value and the planned value."""
     if isinstance(step, GkeCluster):
         yield "mode", "Autopilot" if found.autopilot.enabled else "Standard", "Standard"
@@ -363,14 +336,6 @@ def _compared_pool(step: NodePool, found: Any) -> Iterator[tuple[str, object, ob
 
 def _last(path: str) -> str:
     return path.rpartition("/")[2]
-
-
-def _earlier_pools(steps: Sequence[Step], made: Iterable[Key]) -> Iterator[OutcomeRow]:
-    """Our pools that an earlier plan made, and that this plan for a new cluster does not name."""
-    planned = {(step.kind, step.name) for step in steps}
-    if any(isinstance(step, GkeCluster) for step in steps):
-        reason = "It is from another plan, and bills while it has nodes."
-        yield from (OutcomeRow(*key, "left", reason) for key in made if key not in planned)
 
 
 def _is_in_progress(step: Step, found: Any) -> bool:

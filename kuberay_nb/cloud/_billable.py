@@ -69,14 +69,13 @@ class BillableResources:
 
     def _with_requests(self, prices: Prices) -> BillableResources:
         try:
-            listing = list_requests(self.target.project, prices=prices)
+            requests, unreachable = list_requests(self.target.project, prices=prices)
         except Error as error:
             return replace(self, requests_read=replace(self.requests_read, failure=str(error)))
-        unreachable = listing.unreachable
         kept = [request for request in self.requests if request.zone in unreachable]
         failure = f"No answer from {', '.join(unreachable)}, so requests there may have changed."
         read = LastRead(time.time(), failure if unreachable else None)
-        return replace(self, requests=(*listing.requests, *kept), requests_read=read)
+        return replace(self, requests=(*requests, *kept), requests_read=read)
 
 
 def key_of(held: BillableResource) -> tuple[str, str]:

@@ -4,19 +4,16 @@ from __future__ import annotations
 
 import ipaddress
 import itertools
-import math
 import os
 import threading
-import time
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, wait
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import partial
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
-from kuberay_nb._core.errors import InvalidSpec, Unreachable, WaitTimeout
+from kuberay_nb._core.errors import InvalidSpec, NotFound, Unreachable, WaitTimeout
 from kuberay_nb._core.timing import Deadline
 from kuberay_nb.cloud._credentials import account, credentials, library, logging_in
 from kuberay_nb.cloud._errors import api_error, is_transient
@@ -32,35 +29,18 @@ _FIRST_RETRY_PAUSE, _LONGEST_RETRY_PAUSE = 2.0, 8.0
 _FIRST_POLL_PAUSE = 0.25
 _GRACE_SECONDS = 2.0  # the least that a check gets, so that `timeout=0` still looks once
 _ABANDONED: ContextVar[threading.Event | None] = ContextVar("abandoned", default=None)
-_ROLES = {  # to read, and to change
-    "container": ("roles/container.clusterViewer", "roles/container.clusterAdmin"),
-    "compute": ("roles/compute.viewer", "roles/compute.instanceAdmin.v1"),
-    "tpu": ("roles/tpu.viewer", "roles/tpu.admin"),
-}
 
-
-def gke_api(project: str) -> GoogleApi:
-    """The Kubernetes Engine API."""
-    return GoogleApi("container", "container_v1", "ClusterManagerClient", project)
-
-
-def tpu_api(project: str) -> GoogleApi:
-    """The Cloud TPU API."""
-    return GoogleApi("tpu", "tpu_v2", "TpuClient", project)
-
-
-def compute_api(client: str, project: str) -> GoogleApi:
-    """Compute Engine's API. `client` is a class of `compute_v1`, as "ResourcePoliciesClient"."""
-    return GoogleApi("compute", "compute_v1", client, project)
+GKE_CLIENT, TPU_CLIENT = "container_v1.ClusterManagerClient", "tpu_v2.TpuClient"
 
 
 class GoogleApi:
-    """One client of Google's, for one project. It holds no connection between calls."""
+    """A client of `google.cloud`, by name, for one project. It keeps no connection open."""
 
-    def __init__(self, service: str, module: str, client: str, project: str) -> None:
+    def __init__(self, client: str, project: str) -> None:
+        module, name = client.split(".")
         self.types = library(f"google.cloud.{module}")
-        self._service, self._project = service, project
-        self._client_class = getattr(self.types, client)
+        self._service, self._project = module.partition("_")[0], project
+        self._client_class = getattr(self.types, name)
 
     def call(self, method: str, request: Any, *, doing: str) -> Any:
         """Call a method of the client, and retry rate limits and brief outages.
@@ -87,16 +67,22 @@ class GoogleApi:
         try:
             return retry(send)()
         except refused as error:
-            raise api_error(
-                error,
-                doing=doing,
-                project=self._project,
-                service=f"{self._service}.googleapis.com",
-                role=_ROLES[self._service][not reads],
-                who=account(),
-            ) from None
+            where = {"project": self._project, "service": self._service, "who": account()}
+            raise api_error(error, doing, reads=reads, **where) from None
         except OSError as error:  # the base of all that `requests` raises
-            raise self._connection_error(error, doing, reads=reads) from None
+            doubt = "" if reads else " The request may have arrived all the same."
+            raise Unreachable(
+                f"Cannot reach {_endpoint(self._service)} to {doing} ({type(error).__name__})."
+                f"{doubt} Check your network or proxy. A VM with no external IP needs Private "
+                "Google Access."
+            ) from None
+
+    def find(self, method: str, request: Any, *, doing: str) -> Any:
+        """Like `call`, but gives None for what does not exist."""
+        try:
+            return self.call(method, request, doing=doing)
+        except NotFound:
+            return None
 
     def pages(self, method: str, request: Mapping[str, Any], *, doing: str) -> Iterator[Any]:
         """Each page of a list. The clients' own pagers may drop the deadline after the first."""
@@ -112,13 +98,6 @@ class GoogleApi:
         host = _endpoint(self._service)
         return self._client_class(transport=transport(host=host, credentials=credentials()))
 
-    def _connection_error(self, error: OSError, doing: str, *, reads: bool) -> Unreachable:
-        doubt = "" if reads else " The request may have arrived all the same."
-        return Unreachable(
-            f"Cannot reach {_endpoint(self._service)} to {doing} ({type(error).__name__}).{doubt} "
-            "Check your network or proxy. A VM with no external IP needs Private Google Access."
-        )
-
 
 class Pending(Exception):
     """Raised by a check that should be repeated. Its text says what is being waited for."""
@@ -131,19 +110,21 @@ class Poller:
         self, timeout: float | None, report: Report, *, longest_pause: float, if_late: str = ""
     ) -> None:
         self._deadline = Deadline(timeout)
-        self._end = time.monotonic() + (math.inf if timeout is None else timeout)
         self.report, self._longest_pause, self._if_late = report, longest_pause, if_late
 
     def poll(self, check: Callable[[], T], doing: str = "Waiting for Google") -> T:
         """Call `check` until it does not raise `Pending`, for the last time at the deadline."""
-        retry = library("google.api_core.retry")
-        # Google's own timeout gives up early, as soon as the next pause would pass it.
-        pauses = (
-            max(0, min(pause, self._end - time.monotonic()))
-            for pause in retry.exponential_sleep_generator(_FIRST_POLL_PAUSE, self._longest_pause)
-        )
-        is_pending, timed = retry.if_exception_type(Pending), partial(self._in_time, check, doing)
-        return cast(T, retry.retry_target(timed, is_pending, pauses, None, self._on_pending))
+        # Google's own retry gives up early, as soon as the next pause would pass its timeout.
+        back_off = library("google.api_core.retry").exponential_sleep_generator
+        pauses = back_off(_FIRST_POLL_PAUSE, self._longest_pause)
+        while True:
+            try:
+                return self._in_time(check, doing)
+            except Pending as pending:
+                if self._deadline.passed:
+                    raise self._late(str(pending).rstrip(".")) from None
+                self.report(str(pending))
+            self._deadline.sleep(next(pauses))
 
     def _in_time(self, check: Callable[[], T], doing: str) -> T:
         """Run `check` on a thread, and abandon it if it hangs past the deadline.
@@ -162,20 +143,18 @@ class Poller:
             except BaseException as error:
                 answer.set_exception(error)
 
-        limit = Deadline(max(self._end - time.monotonic(), _GRACE_SECONDS))
+        limit = Deadline(max(self._deadline.remaining, _GRACE_SECONDS))
         threading.Thread(target=run, name="kuberay-nb: call Google", daemon=True).start()
         try:
             while not wait([answer], limit.tick).done:
                 if limit.passed:
-                    raise WaitTimeout(f"Out of time. {doing}: no answer. {self._if_late}")
+                    raise self._late(f"{doing}: no answer")
         finally:
             abandoned.set()
         return answer.result()
 
-    def _on_pending(self, pending: Pending) -> None:
-        if self._deadline.passed:
-            raise WaitTimeout(f"Out of time. {str(pending).rstrip('.')}. {self._if_late}") from None
-        self.report(str(pending))
+    def _late(self, doing: str) -> WaitTimeout:
+        return WaitTimeout(f"Out of time. {doing}. {self._if_late}")
 
 
 @contextmanager

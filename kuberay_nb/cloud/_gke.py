@@ -5,28 +5,22 @@ from __future__ import annotations
 import contextlib
 import re
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import Any
 
 from kuberay_nb._core.capacity import Node
-from kuberay_nb._core.errors import (
-    Conflict,
-    Error,
-    InvalidSpec,
-    NotFound,
-    Unreachable,
-    WaitTimeout,
-    shown,
-)
+from kuberay_nb._core.errors import Conflict, Error, InvalidSpec, NotFound, Unreachable, WaitTimeout
 from kuberay_nb._core.manifest import dig
 from kuberay_nb._hardware.disks import GKE_DISKS
 from kuberay_nb._kube import paths
 from kuberay_nb._kube.capacity import decode_nodes
 from kuberay_nb._kube.client import Client, Object
 from kuberay_nb._kube.gke_name import GkeName
-from kuberay_nb.cloud._client import GoogleApi, Pending, Poller, Report, T, compute_api, gke_api
+from kuberay_nb.cloud._client import GKE_CLIENT, GoogleApi, Pending, Poller, Report, T
 from kuberay_nb.cloud._errors import operation_error, with_advice
-from kuberay_nb.cloud._login import gke_target
-from kuberay_nb.cloud._steps import region_of
+from kuberay_nb.cloud._login import gke_target, read_clusters
+from kuberay_nb.cloud._ownership import user_ids
+from kuberay_nb.cloud._steps import ClusterFeature, GkeCluster, NodePool, WorkloadPolicy, region_of
 
 # GKE has worded this refusal, a 400, in several ways.
 _BUSY = re.compile(r"incompatible operation|is currently [a-z]+ing|wait and try again", re.I)
@@ -35,6 +29,7 @@ _GROUP_URL = re.compile(r"/projects/([^/]+)/zones/([^/]+)/instanceGroupManagers/
 Operation = Callable[[], Error | None]
 """Checks a long-running operation: raises `Pending` while it runs, then returns its failure."""
 
+VOLUMES = "/api/v1/persistentvolumes"
 _LONGEST_PAUSE = 5.0
 _ATTEMPTS = 3  # each of which waits out rate limits by itself
 
@@ -48,103 +43,81 @@ class Gke:
 
     def __init__(self, target: GkeName) -> None:
         self.target = target
-        self._api = gke_api(target.project)
+        self._api = GoogleApi(GKE_CLIENT, target.project)
         self._parent = f"projects/{target.project}/locations/{target.location}"
         self._region = {"project": target.project, "region": region_of(target.location)}
 
     def cluster(self) -> Any:
         """A `container_v1.Cluster`, or None."""
         doing = f"read GKE cluster {self.target.name}"
-        try:
-            return self._api.call("get_cluster", {"name": self.target.path}, doing=doing)
-        except NotFound:
-            return None
+        return self._api.find("get_cluster", {"name": self.target.path}, doing=doing)
 
     def clusters(self) -> list[Any]:
-        request = {"parent": f"projects/{self.target.project}/locations/-"}
-        return list(self._api.call("list_clusters", request, doing="list GKE clusters").clusters)
+        """Those of the whole project."""
+        return list(read_clusters(self.target.project).clusters)
 
-    def clusters_in_region(self) -> list[Any]:
-        return [
-            cluster
-            for cluster in self.clusters()
-            if region_of(cluster.location) == self._region["region"]
-        ]
+    def create(self, step: GkeCluster | NodePool | WorkloadPolicy) -> Operation:
+        doing = f"create {step.kind} {step.name}"
+        if isinstance(step, WorkloadPolicy):
+            return self._change_policy("insert_unary", doing, resource_policy_resource=step.body)
+        if isinstance(step, GkeCluster):
+            return self._change("create_cluster", doing, parent=self._parent, cluster=step.body)
+        return self._change("create_node_pool", doing, parent=self.target.path, node_pool=step.body)
 
-    def create_cluster(self, body: Mapping[str, Any]) -> Operation:
-        request = {"parent": self._parent, "cluster": body}
-        return self._change("create_cluster", request, f"create GKE cluster {body['name']}")
+    def enable(self, step: ClusterFeature) -> Operation:
+        doing = f"update GKE cluster {self.target.name}"
+        return self._change("update_cluster", doing, name=self.target.path, update=step.body)
 
-    def update_cluster(self, body: Mapping[str, Any]) -> Operation:
-        request = {"name": self.target.path, "update": body}
-        return self._change("update_cluster", request, f"update GKE cluster {self.target.name}")
+    def delete(self, kind: str, name: str) -> Operation:
+        """Delete the cluster, or a pool or workload policy."""
+        doing, path = f"delete {kind} {name}", self.target.path
+        if kind == GkeCluster.kind:
+            return self._change("delete_cluster", doing, name=path)
+        if kind == NodePool.kind:
+            return self._change("delete_node_pool", doing, name=f"{path}/nodePools/{name}")
+        try:
+            return self._change_policy("delete_unary", doing, resource_policy=name)
+        except InvalidSpec as error:
+            if "being used by" in str(error):
+                return partial(InUse, str(error))  # an operation that has failed already
+            raise
 
     def set_labels(self, cluster: Any, labels: Mapping[str, str]) -> Operation:
         """Replace the labels of `cluster`. Raises `Pending` if they changed since it was read."""
         request = {"resource_labels": labels, "label_fingerprint": cluster.label_fingerprint}
         doing = f"label GKE cluster {self.target.name} with who shares it"
         try:
-            return self._change("set_labels", {"name": self.target.path, **request}, doing)
+            return self._change("set_labels", doing, name=self.target.path, **request)
         except (InvalidSpec, Conflict):
             if (now := self.cluster()) and now.label_fingerprint == cluster.label_fingerprint:
                 raise
             raise Pending("its labels changed meanwhile") from None
 
-    def delete_cluster(self) -> Operation:
-        doing = f"delete GKE cluster {self.target.name}"
-        return self._change("delete_cluster", {"name": self.target.path}, doing)
-
-    def create_pool(self, body: Mapping[str, Any]) -> Operation:
-        request = {"parent": self.target.path, "node_pool": body}
-        return self._change("create_node_pool", request, f"create node pool {body['name']}")
-
-    def delete_pool(self, name: str) -> Operation:
-        request = {"name": f"{self.target.path}/nodePools/{name}"}
-        return self._change("delete_node_pool", request, f"delete node pool {name}")
-
     def instance_groups(self, urls: Iterable[str]) -> dict[str, Any]:
         """The `InstanceGroupManager` of each URL that has one, by one list for each zone."""
         wanted = {match.groups(): url for url in urls if (match := _GROUP_URL.search(url))}
-        found = {}
+        found: dict[tuple[str, ...], Any] = {}
         for project, zone in sorted({key[:2] for key in wanted}):
-            api = compute_api("InstanceGroupManagersClient", self.target.project)
+            api = self._compute("InstanceGroupManagers")
             request = {"project": project, "zone": zone}
             for page in api.pages("list", request, doing="list the pools' instance groups"):
-                found.update(
-                    {wanted.get((project, zone, group.name)): group for group in page.items}
-                )
-        return {url: group for url, group in found.items() if url}
+                found |= {(project, zone, group.name): group for group in page.items}
+        return {url: found[key] for key, url in wanted.items() if key in found}
 
     def policy(self, name: str) -> Any:
         """A `compute_v1.ResourcePolicy`, or None."""
-        request = {**self._region, "resource_policy": name}
-        try:
-            return self._policies().call("get", request, doing=f"read workload policy {name}")
-        except NotFound:
-            return None
+        request, doing = {**self._region, "resource_policy": name}, f"read workload policy {name}"
+        return self._compute("ResourcePolicies").find("get", request, doing=doing)
 
     def policies(self) -> list[Any]:
-        pages = self._policies().pages("list", self._region, doing="list workload policies")
+        api = self._compute("ResourcePolicies")
+        pages = api.pages("list", self._region, doing="list workload policies")
         return [policy for page in pages for policy in page.items]
 
-    def create_policy(self, body: Mapping[str, Any]) -> Operation:
-        doing = f"create workload policy {body['name']}"
-        return self._change_policy("insert_unary", {"resource_policy_resource": body}, doing)
+    def _compute(self, collection: str) -> GoogleApi:
+        return GoogleApi(f"compute_v1.{collection}Client", self.target.project)
 
-    def delete_policy(self, name: str) -> Operation:
-        doing = f"delete workload policy {name}"
-        try:
-            return self._change_policy("delete_unary", {"resource_policy": name}, doing)
-        except InvalidSpec as error:
-            if "being used by" in str(error):
-                in_use = InUse(str(error))
-                return lambda: in_use
-            raise
-
-    def _policies(self) -> GoogleApi:
-        return compute_api("ResourcePoliciesClient", self.target.project)
-
-    def _change(self, method: str, request: Mapping[str, Any], doing: str) -> Operation:
+    def _change(self, method: str, doing: str, **request: Any) -> Operation:
         try:
             started = self._api.call(method, request, doing=doing)
         except (InvalidSpec, Conflict) as error:
@@ -166,9 +139,9 @@ class Gke:
 
         return check
 
-    def _change_policy(self, method: str, fields: Mapping[str, Any], doing: str) -> Operation:
-        started = self._policies().call(method, {**self._region, **fields}, doing=doing)
-        api = compute_api("RegionOperationsClient", self.target.project)
+    def _change_policy(self, method: str, doing: str, **fields: Any) -> Operation:
+        policies, api = self._compute("ResourcePolicies"), self._compute("RegionOperations")
+        started = policies.call(method, {**self._region, **fields}, doing=doing)
 
         def check() -> Error | None:
             request = {**self._region, "operation": started.name}
@@ -187,12 +160,30 @@ class Gke:
         return operation_error(code, message, doing=doing, project=self.target.project)
 
 
-class OperationWaiter(Poller):
-    """Makes the calls of one apply or teardown, and waits for their operations."""
+class ClusterChange(Poller):
+    """One apply or teardown: a `with` block that has its clients, and waits within one timeout.
 
-    def __init__(self, *, timeout: float | None, progress: Report | None, if_late: str) -> None:
-        report = progress or (lambda text: None)
-        super().__init__(timeout, report, longest_pause=_LONGEST_PAUSE, if_late=if_late)
+    Raising from `progress` stops it. Without `kube`, it logs in to the cluster if it must.
+    """
+
+    def __init__(
+        self,
+        target: GkeName,
+        kube: Client | None,
+        timeout: float | None,
+        progress: Report,
+        if_late: str,
+    ) -> None:
+        super().__init__(timeout, progress, longest_pause=_LONGEST_PAUSE, if_late=if_late)
+        self.in_cluster, self.gke = InClusterResources(target, kube), Gke(target)
+
+    def __enter__(self) -> ClusterChange:
+        self.report("Reading what exists")
+        self.users = self.call("Logging in", partial(user_ids, ask_google=True))
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.in_cluster.close()
 
     def call(self, doing: str, request: Callable[[], T]) -> T:
         """Call `request`, again while it raises `Pending`, and a few times if Google is down.
@@ -214,12 +205,6 @@ class OperationWaiter(Poller):
             raise Pending(f"{doing}: {detail}" if detail else doing)
 
         return self.poll(attempt, doing)
-
-    def change(self, doing: str, start: Callable[[], Operation | None]) -> Error | None:
-        """Start an operation, if one is needed, and wait for it. Returns its failure, if any."""
-        self.report(doing)
-        operation = self.call(doing, start)
-        return self.follow(doing, operation) if operation else None
 
     def follow(self, doing: str, operation: Operation) -> Error | None:
         """Wait for an operation. Returns its failure, if any."""
@@ -255,15 +240,12 @@ class InClusterResources:
         if self._own:
             self._own.close()
 
-    def storage_classes(self) -> list[Object]:
-        return self.items(paths.STORAGE_CLASSES)
-
-    def storage_class(self, name: str) -> Object | None:
-        return next((c for c in self.storage_classes() if c["metadata"]["name"] == name), None)
+    def storage_classes(self) -> dict[str, Object]:
+        return {found["metadata"]["name"]: found for found in self.items(paths.STORAGE_CLASSES)}
 
     def create_storage_class(self, manifest: Mapping[str, Any]) -> bool:
         """Create it. Returns False if one of that name exists."""
-        if self.storage_class(manifest["metadata"]["name"]):
+        if manifest["metadata"]["name"] in self.storage_classes():
             return False
         try:
             self._client().create(paths.STORAGE_CLASSES, manifest)
@@ -279,14 +261,11 @@ class InClusterResources:
     def nodes(self) -> list[Node]:
         return list(decode_nodes(self._client().read(paths.NODES, {})))
 
-    def volumes(self) -> list[Object]:
-        return self.items("/api/v1/persistentvolumes")
-
     def disks(self) -> dict[str, Object]:
         """Its persistent volumes that are Compute Engine disks, by the disk's name."""
         return {
             volume["spec"]["csi"]["volumeHandle"].rpartition("/")[2]: volume
-            for volume in self.volumes()
+            for volume in self.items(VOLUMES)
             if dig(volume, "spec", "csi", "driver") == GKE_DISKS
         }
 
@@ -317,19 +296,6 @@ class InClusterResources:
     def _log_in(self) -> Client:
         self._own = self._own or Client(gke_target(self._target))
         return self._own
-
-
-def checked_target(project: str, location: str, cluster: str) -> GkeName:
-    """The GKE cluster that a user's arguments name. Raises `InvalidSpec` if one is malformed."""
-    try:
-        if not all(isinstance(part, str) for part in (project, location, cluster)):
-            raise InvalidSpec("not text")
-        return GkeName.parse(f"{project}/{location}/{cluster}")
-    except InvalidSpec:
-        raise InvalidSpec(
-            "project, location and gke_cluster must be like 'my-project', 'us-east5' and 'ml', not "
-            f"{shown(project)}, {shown(location)} and {shown(cluster)}. See cloud.clusters()."
-        ) from None
 
 
 def conditions_text(conditions: Iterable[Any]) -> str:

@@ -20,8 +20,8 @@ from kuberay_nb._kube.auth import ConnectionTarget, Login, log_in_to
 from kuberay_nb._kube.gke_name import GkeName
 from kuberay_nb._kube.kubeconfig import Context
 from kuberay_nb.cloud import _credentials
-from kuberay_nb.cloud._client import gke_api, state_of
-from kuberay_nb.cloud._errors import LOG_IN, grant_advice
+from kuberay_nb.cloud._client import GKE_CLIENT, GoogleApi, state_of
+from kuberay_nb.cloud._errors import LOG_IN, grant_advice, with_advice
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -36,14 +36,9 @@ _ENABLING = {
 }
 
 _COLUMNS = {
-    "name": "string",
-    "location": "string",
-    "state": "string",
-    "version": "string",
-    "autopilot": "boolean",
-    "ray_operator": "boolean",
-    "endpoint": "string",
-    "gke": "string",
+    **dict.fromkeys(("name", "location", "state", "version"), "string"),
+    **dict.fromkeys(("autopilot", "ray_operator"), "boolean"),
+    **dict.fromkeys(("endpoint", "gke"), "string"),
 }
 
 
@@ -74,22 +69,30 @@ def clusters(project: str | None = None) -> pd.DataFrame:
 
 
 def list_clusters(project: str) -> tuple[list[ClusterRow], str | None]:
-    """The clusters, and a sentence if some may be missing. Google sends them all on one page."""
-    request = {"parent": f"projects/{project}/locations/-"}
-    reply = gke_api(project).call("list_clusters", request, doing="list the GKE clusters")
+    """The clusters, and a sentence if some may be missing."""
+    reply = read_clusters(project)
     rows = sorted((_row(project, cluster) for cluster in reply.clusters), key=lambda row: row.name)
     missing = ", ".join(reply.missing_zones)
-    return (
-        rows,
-        f"Google had no answer from {missing}, so clusters may be missing." if missing else None,
-    )
+    gap = f"Google had no answer from {missing}, so clusters may be missing."
+    return rows, gap if missing else None
+
+
+def read_clusters(project: str) -> Any:
+    """A `container_v1.ListClustersResponse`. Google sends them all on one page."""
+    api, request = GoogleApi(GKE_CLIENT, project), {"parent": f"projects/{project}/locations/-"}
+    return api.call("list_clusters", request, doing="list the GKE clusters")
 
 
 def gke_target(name: GkeName, endpoint: str | None = None) -> ConnectionTarget:
     """How to connect to a GKE cluster's API server, through `endpoint` or else its best one."""
     if endpoint is not None and endpoint not in _ENDPOINTS:
         raise InvalidSpec(f"endpoint must be 'dns', 'public' or 'private', not {shown(endpoint)}.")
-    cluster = _read(name)
+    api = GoogleApi(GKE_CLIENT, name.project)
+    try:
+        cluster = api.call("get_cluster", {"name": name.path}, doing=f"read cluster {name.name!r}")
+    except NotFound as error:
+        listing = f"kuberay_nb.cloud.clusters({name.project!r}) lists those that exist."
+        raise with_advice(error, listing) from None
     addresses = _endpoints(cluster)
     endpoint = endpoint or next(iter(addresses), "dns")
     if endpoint not in addresses:
@@ -106,7 +109,12 @@ def gke_target(name: GkeName, endpoint: str | None = None) -> ConnectionTarget:
         context = Context(name.context, "default", cluster=server, user={"token": last})
         return replace(log_in_to(context), expires=expires)
 
-    advice = _advice(name, cluster, endpoint)
+    advice: dict[type[Error], str] = {
+        Unreachable: _unreachable_advice(name, cluster, endpoint),
+        Unauthorized: f"This connection uses Application Default Credentials. {LOG_IN}",
+        Forbidden: "On GKE, a RoleBinding in the namespace gives that right, and so does IAM. "
+        + grant_advice("container.developer", name.project, _credentials.account()),
+    }
     return ConnectionTarget(name.context, "default", log_in, endpoint=endpoint, advice=advice)
 
 
@@ -125,16 +133,6 @@ def _endpoints(cluster: Any) -> dict[str, str]:
     return {kind: address for kind, address in found.items() if address}
 
 
-def _read(name: GkeName) -> Any:
-    doing = f"read cluster {name.name!r}"
-    try:
-        return gke_api(name.project).call("get_cluster", {"name": name.path}, doing=doing)
-    except NotFound as error:
-        raise NotFound(
-            f"{error} kuberay_nb.cloud.clusters({name.project!r}) lists those that exist."
-        ) from None
-
-
 def _no_endpoint(name: GkeName, cluster: Any, endpoint: str) -> Error:
     if state_of(cluster) == "provisioning":
         return Unreachable(f"Cluster {name} is still being created. Try again in a few minutes.")
@@ -143,15 +141,6 @@ def _no_endpoint(name: GkeName, cluster: Any, endpoint: str) -> Error:
         f"Cluster {name} has no {endpoint} endpoint that takes your requests. Run "
         f"`{name.update_command(_ENABLING[endpoint])}`{f', or pass {others}' if others else ''}."
     )
-
-
-def _advice(name: GkeName, cluster: Any, endpoint: str) -> dict[type[Error], str]:
-    return {
-        Unreachable: _unreachable_advice(name, cluster, endpoint),
-        Unauthorized: f"This connection uses Application Default Credentials. {LOG_IN}",
-        Forbidden: "On GKE, a RoleBinding in the namespace gives that right, and so does IAM. "
-        + grant_advice("roles/container.developer", name.project, _credentials.account()),
-    }
 
 
 def _unreachable_advice(name: GkeName, cluster: Any, endpoint: str) -> str:

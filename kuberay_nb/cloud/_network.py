@@ -26,7 +26,7 @@ def nodes_of(pools: Sequence[NodePool]) -> int:
     return sum(pool.max_nodes for pool in pools)
 
 
-def check_shared_vpc(network: Network, target: GkeName) -> None:
+def _check_shared_vpc(network: Network, target: GkeName) -> None:
     """Raise `InvalidSpec` unless the network's paths agree, and say all that a Shared VPC needs."""
     host, subnet_host = (
         path.split("/")[1] if path and "/" in path else target.project
@@ -45,8 +45,9 @@ def check_shared_vpc(network: Network, target: GkeName) -> None:
         raise InvalidSpec("pod_range names a secondary range of a subnetwork. Pass subnetwork=.")
 
 
-def sized_for(pools: Sequence[NodePool], network: Network, target: GkeName) -> Network:
+def network_for(pools: Sequence[NodePool], network: Network, target: GkeName) -> Network:
     """The network of a new cluster that holds these pools at full size. It cannot grow later."""
+    _check_shared_vpc(network, target)
     nodes, region = nodes_of(pools), region_of(target.location)
     if nodes > _MOST_NODES_UNASKED:
         raise InvalidSpec(

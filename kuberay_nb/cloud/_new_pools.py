@@ -7,7 +7,7 @@ import itertools
 import json
 import math
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -17,26 +17,16 @@ from kuberay_nb._core.errors import InvalidSpec
 from kuberay_nb._core.quantities import GIB
 from kuberay_nb._doctor.placement.pool_capacity import fit_by_pool
 from kuberay_nb._hardware.disks import DEFAULT_BOOT_DISK_BYTES, LARGEST_DISK_BYTES, boot_disk_bytes
-from kuberay_nb._profiles.inventory import Inventory
-from kuberay_nb.cloud._node_requirements import (
-    DISK,
-    GPUS_IN_RACK,
-    POLICY_NAME,
-    RESOURCE_NAME,
-    NodeRequirements,
-)
-from kuberay_nb.cloud._pools import LivePool
-from kuberay_nb.cloud._steps import DEFAULT_MAX_PODS, NodePool
-
-Entry = dict[str, Any]
-
-_PROVISIONING_VALUES = {"spot": "spot", "on-demand": "standard", "reserved": "standard"}
+from kuberay_nb.cloud._node_requirements import DISK, GPUS_IN_RACK, NodeRequirements
+from kuberay_nb.cloud._steps import NodePool
 
 _SET_BY_GKE = re.compile(r"(^|\.)(kubernetes\.io|k8s\.io|gke\.io|cloud\.google\.com)/")
 _SPOT_TAINT = Taint(labels.SPOT, "true", "NoSchedule")
 _POOL_NAME = r"[a-z]([-a-z0-9]{0,38}[a-z0-9])?"
 
-_MOST_NODES_IN_POOL = 1000
+# Room for the DaemonSets and a Pod on each of 16 GPUs, in a quarter of the default's addresses.
+_ACCELERATOR_MAX_PODS = 32
+_MOST_IN_POOL = 1000
 _MOST_NODES = 15_000
 
 
@@ -54,8 +44,9 @@ class PoolPlanner:
     def claim(self, need: NodeRequirements) -> int:
         """Take room on the nodes that exist. Returns how many slices, or else Pods, found none."""
         want, group = need.want, need.group
-        left = need.units
-        bound = []
+        left, bound = need.units, []
+        pod: dict[str, Any] = {"namespace": "", "name": group.name, "owner": group.name}
+        pod.update(requests=want.per_pod, in_slice=want.is_slice)
         for pool in fit_by_pool(want, self._capacity):
             if not (left and pool.room and need.has_disks_on(self._capacity.pools[pool.pool][0])):
                 continue
@@ -63,7 +54,7 @@ class PoolPlanner:
             left -= 1 if want.is_slice else pods
             self.reused.append(pool.pool)
             places = (node for node, room in pool.open_nodes.items() for _ in range(room))
-            bound += [_bound_pod(need, node) for node in itertools.islice(places, pods)]
+            bound += [BoundPod(node=node, **pod) for node in itertools.islice(places, pods)]
         self._capacity = replace(self._capacity, pods=(*self._capacity.pods, *bound))
         return left
 
@@ -82,9 +73,7 @@ class PoolPlanner:
             if not (identical and labels.HEAD_GROUP in identical.groups):
                 most += self._spare(need, pool, pods_per_node)
             starting = math.ceil((missing - later * hosts) / pods_per_node)
-            size = (
-                GPUS_IN_RACK // pool.gpu.count if pool.gpu and pool.policy else _MOST_NODES_IN_POOL
-            )
+            size = GPUS_IN_RACK // pool.gpu.count if pool.gpu and pool.policy else _MOST_IN_POOL
         starting = 0 if starts_empty else max(0, starting)
         if identical:
             pool = replace(pool, groups=identical.groups + pool.groups)
@@ -113,7 +102,7 @@ class PoolPlanner:
         """One more node, if the head could land in this pool and crowd a worker out."""
         if self._head is None or need.tpu:
             return 0
-        node, demand = node_of(pool.name, entry_of(pool)), self._head.want.demand
+        node, demand = pool.node(), self._head.want.demand
         room, head = _beside_daemons(node), self._head.footprint
         repels = demand.unmatched_labels(node) or demand.untolerated(node)
         if repels or not _pods_on(node.allocatable, self._head.want.per_pod):
@@ -135,60 +124,6 @@ class PoolPlanner:
         return name
 
 
-def entry_of(pool: NodePool) -> Entry:
-    """A planned pool at its full size, as an entry of an `Inventory`."""
-    return _entry(pool, pool.provisioning, pool.zone, pool.max_nodes)
-
-
-def live_entry(pool: LivePool) -> Entry | None:
-    """An existing pool as an entry of an `Inventory`. None if it will never have nodes."""
-    nodes = pool.max_nodes or pool.nodes
-    if not nodes or pool.state in ("stopping", "error"):
-        return None
-    return _entry(pool, pool.capacity, next(iter(pool.zones), None), nodes)
-
-
-def node_of(name: str, entry: Mapping[str, Any]) -> Node:
-    """One Node of such an entry."""
-    return Inventory({name: {**entry, "nodes": 1}})._nodes()[0]
-
-
-def node_in(pool: LivePool) -> Node:
-    """A Node as an existing pool makes them."""
-    return node_of(pool.name, _entry(pool, pool.capacity, next(iter(pool.zones), None), 1))
-
-
-def policy_for(need: NodeRequirements) -> str | None:
-    """The name of the workload policy that the group needs, if it needs one."""
-    if not (topology := need.policy_topology):
-        return None
-    kind = need.tpu.generation if need.tpu else "a4x"
-    return _selected_name(need, POLICY_NAME, RESOURCE_NAME) or f"ray-{kind}-{topology}"
-
-
-def _entry(pool: NodePool | LivePool, provisioning: str, zone: str | None, nodes: int) -> Entry:
-    implied = {
-        labels.PROVISIONING: _PROVISIONING_VALUES.get(provisioning),
-        labels.FLEX_START: "true" if provisioning == "flex-start" else None,
-        POLICY_NAME: pool.policy,
-    }
-    entry = {
-        "tpu": pool.tpu and f"{pool.tpu.generation} {pool.tpu.topology}",
-        "machine_type": pool.machine_type,
-        "nodes": nodes,
-        "zone": zone,
-        "boot_disk": pool.disk_gib and f"{pool.disk_gib}Gi",
-        "spot": provisioning == "spot",
-        "reservation": pool.reservation,
-        "labels": {**{k: v for k, v in implied.items() if v}, **pool.node_labels},
-        "allocatable": pool.max_pods != DEFAULT_MAX_PODS and {"pods": pool.max_pods},
-        "taints": [str(taint) for taint in pool.taints],
-        "gpu": pool.gpu and pool.gpu.type,
-        "gpus_per_node": pool.gpu and pool.gpu.count,
-    }
-    return {key: value for key, value in entry.items() if value}
-
-
 def _pods_on(room: Amounts, pod: Amounts) -> int:
     return max(0, min(room.get(name, 0) // amount for name, amount in pod.items()))
 
@@ -202,7 +137,7 @@ def _node_for(need: NodeRequirements, zone: str) -> tuple[NodePool, int]:
     pod = {name: amount for name, amount in need.footprint.items() if name != DISK}
     pool = _pool(need, zone)
     try:
-        node = node_of(pool.name, entry_of(pool))
+        node = pool.node()
     except InvalidSpec as error:
         raise need.refusal(str(error)) from None
     room = _beside_daemons(node)
@@ -216,7 +151,7 @@ def _node_for(need: NodeRequirements, zone: str) -> tuple[NodePool, int]:
 def _pool(need: NodeRequirements, zone: str) -> NodePool:
     provisioning, machine = need.provisioning, need.machine_in(zone)
     pool = NodePool(
-        name=_selected_name(need, labels.NODE_POOL, _POOL_NAME) or "unnamed",
+        name=need.selected_name(labels.NODE_POOL, _POOL_NAME) or "unnamed",
         zone=zone,
         machine_type=machine.name,
         min_nodes=0,
@@ -228,25 +163,17 @@ def _pool(need: NodeRequirements, zone: str) -> NodePool:
         gpu=machine.gpu,
         provisioning=provisioning,
         reservation=need.reservation,
-        policy=policy_for(need),
+        policy=need.policy,
         node_labels={k: v for k, v in sorted(need.selector.items()) if not _SET_BY_GKE.search(k)},
         workload_identity=need.mounts_buckets,
     )
+    if pool.tpu or pool.gpu:
+        pool = replace(pool, max_pods=_ACCELERATOR_MAX_PODS)
     # The taint keeps Pods that did not ask for Spot VMs, above all a head, off them.
     tainted = Node(name="", labels={}, taints=(_SPOT_TAINT,), allocatable={})
     if need.provisioning == "spot" and not need.want.demand.untolerated(tainted):
         return replace(pool, taints=tainted.taints)
     return pool
-
-
-def _selected_name(need: NodeRequirements, key: str, pattern: str) -> str | None:
-    name = need.selector.get(key)
-    if name is not None and not re.fullmatch(pattern, name):
-        raise need.refusal(
-            f"Google would refuse the name {name!r} that {key} selects. Use a short one of "
-            "lower-case letters, digits and '-'."
-        )
-    return name
 
 
 def _require_schedulable(need: NodeRequirements, node: Node) -> None:
@@ -274,14 +201,3 @@ def _names(pool: NodePool) -> Iterator[str]:
     kind = f"{pool.tpu.generation}-{pool.tpu.topology}" if pool.tpu else pool.machine_type
     digest = hashlib.sha256(json.dumps(pool.settings, sort_keys=True).encode()).hexdigest()[:5]
     return (f"ray-{kind[:24].rstrip('-')}-{digest}-{number}" for number in itertools.count(1))
-
-
-def _bound_pod(need: NodeRequirements, node: str) -> BoundPod:
-    return BoundPod(
-        namespace="",
-        name=need.group.name,
-        node=node,
-        owner=need.group.name,
-        requests=need.want.per_pod,
-        in_slice=need.want.is_slice,
-    )

@@ -5,14 +5,14 @@ from __future__ import annotations
 import math
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
 
 from kuberay_nb._core import labels
 from kuberay_nb._core.capacity import Amounts, Capacity, Node, total
-from kuberay_nb._core.errors import InvalidSpec, shown
+from kuberay_nb._core.errors import InvalidSpec
 from kuberay_nb._core.manifest import MAX_REPLICAS
 from kuberay_nb._doctor.placement.pool_capacity import GroupRequest, request_of
 from kuberay_nb._doctor.resource import RayGroup, Resource
@@ -31,29 +31,12 @@ from kuberay_nb._hardware.slices import Slice
 from kuberay_nb._hardware.tpus import GENERATIONS, HYPERDISK
 from kuberay_nb._kube.gke_name import GkeName
 from kuberay_nb._spec.options import placement
-from kuberay_nb.cloud._steps import region_of
+from kuberay_nb.cloud._names import RESOURCE_NAME, checked, standard_zone
+from kuberay_nb.cloud._steps import POLICY_NAME, region_of
 
-POLICY_NAME = "cloud.google.com/placement-policy-name"
 GPUS_IN_RACK = 72
 DISK = "ephemeral-storage"
 _ZONE_KEYS = (labels.ZONE, "topology.gke.io/zone")
-
-
-_REGION = r"[a-z]+-[a-z]+[0-9]+"
-RESOURCE_NAME = r"[a-z]([-a-z0-9]{0,61}[a-z0-9])?"
-_PROJECT = r"([a-z0-9][-a-z0-9.]*:)?[a-z][-a-z0-9]{0,29}(?<!-)"
-_FORMS = {
-    "project": (_PROJECT, "my-project"),
-    "gke_cluster": (r"[a-z][-a-z0-9]{0,39}(?<!-)", "ray"),
-    "location": (rf"{_REGION}(-[a-z0-9]+)?", "us-east5"),
-    "zone": (rf"{_REGION}-[a-z0-9]+", "us-east5-a"),
-    "network": (rf"(projects/{_PROJECT}/global/networks/)?{RESOURCE_NAME}", "default"),
-    "subnetwork": (
-        rf"(projects/{_PROJECT}/regions/{_REGION}/subnetworks/)?{RESOURCE_NAME}",
-        "default",
-    ),
-    "pod_range": (RESOURCE_NAME, "pods"),
-}
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,12 +101,28 @@ class NodeRequirements:
     @property
     def policy_topology(self) -> str | None:
         """That of its workload policy. Only multi-host tpu7x and a rack of GB200s have one."""
-        if self.tpu:
-            return (
-                self.tpu.topology if self.tpu.generation == "tpu7x" and self.tpu.hosts > 1 else None
-            )
+        if tpu := self.tpu:
+            return tpu.topology if tpu.generation == "tpu7x" and tpu.hosts > 1 else None
         is_rack = any(machine.family == "a4x" for machine in selected(self.selector))
         return f"1x{GPUS_IN_RACK}" if is_rack else None
+
+    @property
+    def policy(self) -> str | None:
+        """The name of its workload policy, if it needs one."""
+        if not (topology := self.policy_topology):
+            return None
+        kind = self.tpu.generation if self.tpu else "a4x"
+        return self.selected_name(POLICY_NAME, RESOURCE_NAME) or f"ray-{kind}-{topology}"
+
+    def selected_name(self, key: str, pattern: str) -> str | None:
+        """The name that its selector gives to something that a plan would make."""
+        name = self.selector.get(key)
+        if name is not None and not re.fullmatch(pattern, name):
+            raise self.refusal(
+                f"Google would refuse the name {name!r} that {key} selects. Use a short one of "
+                "lower-case letters, digits and '-'."
+            )
+        return name
 
     @property
     def reservation(self) -> str | None:
@@ -196,54 +195,12 @@ class NodeRequirements:
 
 def requirements_of(
     resource: Resource, classes: Sequence[StorageClass] = ()
-) -> Iterator[NodeRequirements]:
+) -> list[NodeRequirements]:
     """Each group's requirements: TPU groups first, then GPU, so that they pick nodes first."""
     types: dict[str | None, str | None] = {**CLASS_TYPES, **{c.name: c.disk_type for c in classes}}
     types[None] = next((c.disk_type for c in classes if c.is_default), types[None])
     needs = [NodeRequirements(request_of(g, None), types) for g in resource.groups_with_pods]
-    yield from sorted(needs, key=lambda need: (not need.group.chips, not need.gpu))
-
-
-def checked_argument(value: object, what: str) -> str:
-    """Return `value` if it has the form of `what`, such as a zone. Else raise `InvalidSpec`."""
-    pattern, example = _FORMS[what]
-    if not (isinstance(value, str) and re.fullmatch(pattern, value)):
-        raise InvalidSpec(
-            f"{what} must be a name or ID as Google writes it, in lower case, such as "
-            f"{what}={example!r}, not {shown(value)}."
-        )
-    return value
-
-
-def _standard(zone: str) -> str:
-    """The standard zone of an AI zone, which has only TPUs: us-south1-b for us-south1-ai1b."""
-    return re.sub(r"(?<=\d-)ai\d+(?=[a-z]$)", "", zone)
-
-
-def target_of(context: str | None, zone: str | None, **given: str | None) -> GkeName:
-    """The cluster to plan for, from the arguments or from a context named as gcloud does."""
-    gke = GkeName.of_context(context or "")
-    named = (
-        {"project": gke.project, "location": gke.location, "gke_cluster": gke.name} if gke else {}
-    )
-    for what, value in named.items():
-        if given[what] not in (None, value):
-            raise InvalidSpec(f"k8s is connected to {context}, so leave out {what}=.")
-    found = {**given, "location": given["location"] or (zone and _standard(zone)), **named}
-    if missing := [what.replace("location", "zone") for what in found if found[what] is None]:
-        raise InvalidSpec(
-            f"A plan needs {', '.join(f'{what}=' for what in missing)}, such as "
-            f"{missing[0]}={_FORMS[missing[0]][1]!r}, or k8s= with a connection to a GKE cluster."
-        )
-    target = GkeName(
-        *(checked_argument(found[key], key) for key in ("project", "location", "gke_cluster"))
-    )
-    if (standard := _standard(target.location)) != target.location:
-        raise InvalidSpec(
-            f"An AI zone cannot hold a control plane. Pass location={standard!r} and "
-            f"zone={target.location!r}."
-        )
-    return target
+    return sorted(needs, key=lambda need: (not need.group.chips, not need.gpu))
 
 
 class Zones:
@@ -266,13 +223,13 @@ class Zones:
     def usual(self) -> str:
         """The zone of groups that select none: beside the TPUs, as traffic between zones costs."""
         if self._given:
-            return _standard(self._within_region(self._given))
+            return standard_zone(self._within_region(self._given))
         pinned = next((need for need in self._needs if need.tpu or need.zone), None)
         if pinned:
-            return _standard(self.of(pinned))
+            return standard_zone(self.of(pinned))
         if not self._near:
             raise InvalidSpec(f"Say which zone of {self._region} gets the nodes: zone=.")
-        return _standard(self._near[0])
+        return standard_zone(self._near[0])
 
     def of_system_pool(self) -> str:
         """The first pool's zone. In a zonal cluster GKE requires the cluster's own."""
@@ -306,7 +263,7 @@ class Zones:
         return self._within_region(zone)
 
     def _within_region(self, zone: str) -> str:
-        if region_of(checked_argument(zone, "zone")) != self._region:
+        if region_of(checked(zone, "zone")) != self._region:
             raise InvalidSpec(
                 f"A cluster in {self._target.location} cannot have nodes in {zone}. Choose a zone "
                 f"of {self._region}, or a cluster in {region_of(zone)}."

@@ -8,12 +8,11 @@ from __future__ import annotations
 
 import getpass
 import hashlib
-import itertools
 import os
 import re
 import socket
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -105,20 +104,19 @@ def made_in(
         made.append(Made(GkeCluster.kind, cluster.name, labels.get(CLUSTER_MAKER_LABEL, "")))
     for pool in () if cluster is None else cluster.node_pools:
         if pool.name != SYSTEM_POOL and pool_is_ours(pool, cluster):
-            maker = pool.config.resource_labels.get(MAKER_LABEL, "")
-            made.append(Made(NodePool.kind, pool.name, maker))
+            made.append(Made(NodePool.kind, pool.name, _maker(pool.config.resource_labels)))
     for policy in policies:
         if is_ours(labels := dict(re.findall(r"([^,=]+)=([^,]+)", policy.description))):
             is_local = labels.get("cluster") == str(target)
-            made.append(
-                Made(WorkloadPolicy.kind, policy.name, labels.get(MAKER_LABEL, ""), is_local)
-            )
+            made.append(Made(WorkloadPolicy.kind, policy.name, _maker(labels), is_local))
     for found in classes:
         if is_ours(labels := dig(found, "metadata", "labels", default={})):
-            made.append(
-                Made(SpillClass.kind, found["metadata"]["name"], labels.get(MAKER_LABEL, ""))
-            )
+            made.append(Made(SpillClass.kind, found["metadata"]["name"], _maker(labels)))
     return {thing.key: thing for thing in made}
+
+
+def _maker(labels: Mapping[str, str]) -> str:
+    return labels.get(MAKER_LABEL, "")
 
 
 def pool_is_ours(pool: Any, cluster: Any) -> bool:
@@ -147,7 +145,7 @@ class Usage:
         self._tags: defaultdict[tuple[str, str], set[str]] = defaultdict(set)
         for key, value in self._labels.items():
             if match := _RECORD.fullmatch(key):
-                self._tags[match[1], match[2]].update(value.split("-"))
+                self._tags[match[1], match[2]].update(filter(None, value.split("-")))
 
     def users(self, thing: Made) -> set[str]:
         tag = _tag(thing.key)
@@ -181,11 +179,9 @@ class Usage:
         """All the labels that the cluster should now have. None if it has them."""
         labels = {key: value for key, value in self._labels.items() if not _RECORD.fullmatch(key)}
         for (verb, plan), tags in self._tags.items():
-            rest = iter(sorted(tags))
-            for number in itertools.count():
-                if not (value := "-".join(itertools.islice(rest, _TAGS_IN_LABEL))):
-                    break
-                labels[f"kuberay-nb-{verb}-{number}-{plan}"] = value
+            for number, first in enumerate(range(0, len(tags), _TAGS_IN_LABEL)):
+                some = sorted(tags)[first : first + _TAGS_IN_LABEL]
+                labels[f"kuberay-nb-{verb}-{number}-{plan}"] = "-".join(some)
         if len(labels) > _MOST_LABELS:
             raise Conflict(
                 f"The GKE cluster has no room to record who shares its pools: Google allows "

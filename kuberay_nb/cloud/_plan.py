@@ -4,23 +4,21 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Protocol
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 from kuberay_nb._core import arguments, labels
 from kuberay_nb._core.capacity import Capacity
 from kuberay_nb._core.columns import columns_of, frame_of
-from kuberay_nb._core.errors import Error, Forbidden, InvalidSpec, NotFound
+from kuberay_nb._core.errors import InvalidSpec
 from kuberay_nb._core.progress import Progress
 from kuberay_nb._core.wording import counted
 from kuberay_nb._doctor.placement.place import without_own_pods
 from kuberay_nb._doctor.resource import Resource
-from kuberay_nb._hardware.disks import StorageClass
 from kuberay_nb._hardware.landing import FAMILY
 from kuberay_nb._hardware.machines import machine_named
-from kuberay_nb._hardware.prices import LIST_PRICES, Prices, Quote, prices_or_list
+from kuberay_nb._hardware.prices import LIST_PRICES, Prices, prices_or_list
 from kuberay_nb._hardware.tpus import HYPERDISK
-from kuberay_nb._kube.client import Client
 from kuberay_nb._kube.gke_name import GkeName
 from kuberay_nb._profiles.inventory import Inventory
 from kuberay_nb._spec.kinds import Spec
@@ -34,32 +32,15 @@ from kuberay_nb._views.cloud_plan import (
 from kuberay_nb._views.markup import Markup, muted, standalone, tag
 from kuberay_nb.cloud._apply import Outcome, apply_steps
 from kuberay_nb.cloud._client import Report
-from kuberay_nb.cloud._network import (
-    MOST_NODES_IN_ANY_CLUSTER,
-    Headroom,
-    check_shared_vpc,
-    nodes_of,
-    sized_for,
-)
-from kuberay_nb.cloud._new_pools import (
-    Entry,
-    PoolPlanner,
-    entry_of,
-    live_entry,
-    node_of,
-    policy_for,
-)
-from kuberay_nb.cloud._node_requirements import (
-    POLICY_NAME,
-    NodeRequirements,
-    Zones,
-    checked_argument,
-    requirements_of,
-    target_of,
-)
+from kuberay_nb.cloud._existing import Connected, Existing, read_existing
+from kuberay_nb.cloud._names import checked, target_of
+from kuberay_nb.cloud._network import MOST_NODES_IN_ANY_CLUSTER, network_for, nodes_of
+from kuberay_nb.cloud._new_pools import PoolPlanner
+from kuberay_nb.cloud._node_requirements import NodeRequirements, Zones, requirements_of
 from kuberay_nb.cloud._ownership import Key, PlanIdentity, user_ids
-from kuberay_nb.cloud._pools import CLUSTER_FEE, FAILED, LiveCluster, read_cluster
+from kuberay_nb.cloud._pools import CLUSTER_FEE
 from kuberay_nb.cloud._steps import (
+    POLICY_NAME,
     ClusterFeature,
     Feature,
     GkeCluster,
@@ -70,6 +51,7 @@ from kuberay_nb.cloud._steps import (
     WorkloadPolicy,
     gcloud_lines,
     made_by,
+    pool_of,
     region_of,
     system_pool,
 )
@@ -90,8 +72,8 @@ _FEATURES = {
     "bucket-mounts": "The Cloud Storage FUSE add-on, for buckets",
 }
 
+_Needs = Sequence[NodeRequirements]
 _FEW_NODES = 8  # a new project's quota of addresses
-_METADATA_SERVER = "iam.gke.io/gke-metadata-server-enabled"
 
 
 def plan(
@@ -133,7 +115,7 @@ def plan(
     rates, from_zero = prices_or_list(prices), arguments.flag(scale_from_zero, "scale_from_zero")
     named = {"zone": zone, "network": network, "subnetwork": subnetwork, "pod_range": pod_range}
     zone, network, subnetwork, pod_range = (
-        None if value is None else checked_argument(value, what) for what, value in named.items()
+        None if value is None else checked(value, what) for what, value in named.items()
     )
     context = k8s.context if k8s else None
     target = target_of(context, zone, project=project, gke_cluster=gke_cluster, location=location)
@@ -144,32 +126,25 @@ def plan(
     if resource.borrowed:
         note = f"It runs on the Ray cluster {resource.borrowed.text}. Plan for that one's design."
         return Plan(target, (), k8s=k8s, prices=rates, notes=[note])
-    found = _read_existing(target, k8s) if is_live else _Existing()
+    found = read_existing(target, k8s) if is_live else Existing()
     if k8s:
         found.capacity = without_own_pods(found.capacity, resource, k8s.namespace)
 
-    needs = list(requirements_of(resource, found.storage_classes))
+    needs = requirements_of(resource, found.storage_classes)
     zones = Zones(target, zone, needs, found.capacity)
     planner = _plan_pools(needs, found, zones, from_zero=from_zero)
-    steps: list[Step] = list(_features(target, needs, found))
     found.headroom.require(planner.pools)
+    steps: list[Step] = [*_features(target, needs, found)]
     if not found.has_cluster:
         first = system_pool(zones.of_system_pool())
         pools = [first, *planner.pools]
         if location is None and nodes_of(pools) > MOST_NODES_IN_ANY_CLUSTER:
             target = replace(target, location=region_of(target.location))
-            found.notes.append(
-                f"So many nodes take a regional cluster: call it location={target.location!r}."
-            )
-        vpc = Network(name=network, subnetwork=subnetwork, pod_range=pod_range)
-        check_shared_vpc(vpc, target)
-        cluster = GkeCluster(
-            target=target,
-            system_pool=first,
-            bucket_mounts=any(need.mounts_buckets for need in needs),
-            network=sized_for(pools, vpc, target),
-        )
-        steps = [cluster]
+            call = f"call it location={target.location!r}"
+            found.notes.append(f"So many nodes take a regional cluster: {call}.")
+        vpc = network_for(pools, Network(network, subnetwork, pod_range), target)
+        mounts = any(need.mounts_buckets for need in needs)
+        steps = [GkeCluster(target=target, system_pool=first, bucket_mounts=mounts, network=vpc)]
     steps += [*_policies(target, needs, planner.pools, found), *planner.pools]
     strays = _strays(needs, steps, found)
     has_class = any(each.name == HYPERDISK for each in found.storage_classes)
@@ -178,12 +153,7 @@ def plan(
         steered = [need for need in strays if need.uses_hyperdisk and not found.has_cluster]
         steps.append(SpillClass(steers_pods=bool(steered)))
         strays = [need for need in strays if need not in steered]
-    notes = [*zones.notes, *found.notes, *_notes(resource, needs, found, planner)]
-    notes += [
-        f"The scheduler may put {need.group} on nodes that cannot attach its disk. Select its "
-        f"pool's {FAMILY}."
-        for need in strays
-    ]
+    notes = [*zones.notes, *found.notes, *_notes(resource, needs, found, planner, strays)]
     identity = PlanIdentity(
         resource.name.text,
         f"{target} {_shapes(target, zone, needs, from_zero=from_zero)}",
@@ -205,7 +175,7 @@ class Plan:
         k8s: Connected | None = None,
         prices: Prices = LIST_PRICES,
         notes: Iterable[str] = (),
-        existing: Mapping[str, Entry] | None = None,
+        existing: Mapping[str, Any] | None = None,
         identity: PlanIdentity | None = None,
     ) -> None:
         self._target, self._steps, self._k8s = target, tuple(steps), k8s
@@ -248,7 +218,7 @@ class Plan:
 
         None if there are none, as on Autopilot.
         """
-        new = {step.name: entry_of(step) for step in self._steps if isinstance(step, NodePool)}
+        new = {s.name: s.entry(s.max_nodes) for s in self._steps if isinstance(s, NodePool)}
         return Inventory({**self._existing, **new}) if new or self._existing else None
 
     def apply(self, *, timeout: float | None = 3600, quiet: bool = False) -> Outcome:
@@ -313,124 +283,14 @@ class Plan:
         )
 
     def _basis(self) -> str:
-        pools = filter(None, map(_pool_of, self._steps))
-        assumed = dict.fromkeys(n for pool in pools for n in _quote(pool, self._prices).notes)
+        pools = filter(None, map(pool_of, self._steps))
+        assumed = dict.fromkeys(n for pool in pools for n in pool.quote(self._prices).notes)
         source = self._prices._at(self._target.location)._source()
         return " ".join([f"An estimate from {source}, without spill volumes or traffic.", *assumed])
 
 
-class Connected(Protocol):
-    """A `kn.Connection`."""
-
-    _client: Client
-
-    @property
-    def context(self) -> str: ...
-    @property
-    def namespace(self) -> str: ...
-    def _capacity(self) -> Capacity: ...
-    def _storage_classes(self) -> tuple[StorageClass, ...]: ...
-
-
-@dataclass(kw_only=True)
-class _Existing:
-    """What the cluster already has. By default, nothing."""
-
-    has_cluster: bool = False
-    autopilot: bool = False
-    has_own_kuberay: bool = False
-    features: set[Feature] = field(default_factory=set)
-    capacity: Capacity = field(default_factory=Capacity)
-    """With every pool at its full size."""
-    headroom: Headroom = field(default_factory=Headroom)
-    pool_names: tuple[str, ...] = ()
-    entries: dict[str, Entry] = field(default_factory=dict)
-    policies: set[str] = field(default_factory=set)
-    storage_classes: tuple[StorageClass, ...] = ()
-    notes: list[str] = field(default_factory=list)
-
-
-def _read_existing(target: GkeName, k8s: Connected | None) -> _Existing:
-    """Read what the cluster has from Google's API and, given a connection, from Kubernetes."""
-    found = _Existing(has_cluster=True)
-    if k8s:
-        _add_kubernetes(found, k8s)
-    try:
-        cluster = read_cluster(target.project, target.location, target.name)
-    except Error as error:
-        if k8s is None:
-            raise
-        if found.capacity.unread_nodes:
-            raise Forbidden(
-                f"What the cluster has cannot be seen. {found.capacity.unread_nodes} {error}"
-            ) from None
-        found.notes.append(
-            "Google's API could not be read, so only today's Nodes count, and a pool that is "
-            f"scaled to zero may be planned again. {error}"
-        )
-        return found
-    if cluster is None:
-        raise NotFound(
-            f"There is no GKE cluster {target.path}. Check the names, or plan a new cluster by "
-            "leaving out k8s= and existing=."
-        )
-    _add_google(found, cluster)
-    return found
-
-
-def _add_kubernetes(found: _Existing, k8s: Connected) -> None:
-    found.capacity = k8s._capacity()
-    nodes = found.capacity.nodes
-    found.autopilot = any(node.is_autopilot for node in nodes)
-    # A connection exists only where KubeRay does, and the add-on would clash with another copy.
-    found.features.add("ray-operator")
-    if any(_METADATA_SERVER in node.labels for node in nodes):
-        found.features.add("workload-identity")
-    try:
-        found.storage_classes = k8s._storage_classes()
-    except Forbidden:
-        found.notes.append("You may not list storage classes, so any that is planned may exist.")
-
-
-def _add_google(found: _Existing, cluster: LiveCluster) -> None:
-    found.has_own_kuberay = "ray-operator" in found.features and not cluster.ray_operator
-    flags: dict[Feature, bool] = {
-        "ray-operator": cluster.ray_operator,
-        "workload-identity": cluster.workload_identity,
-        "bucket-mounts": cluster.bucket_mounts,
-    }
-    found.features |= {feature for feature, is_on in flags.items() if is_on}
-    found.autopilot, found.headroom = cluster.autopilot, cluster.headroom
-    found.pool_names = tuple(pool.name for pool in cluster.pools)
-    found.policies = {pool.policy for pool in cluster.pools if pool.policy}
-    if cluster.autopilot:
-        return
-    for pool in cluster.pools:
-        if pool.state in FAILED:
-            found.notes.append(f"There is already the pool {pool}")
-        elif pool.nodes is None and pool.max_nodes is None:
-            found.notes.append(
-                f"The pool {pool.name} counts only for the Nodes that can be seen, so it may be "
-                f"planned again. {pool.message}".rstrip()
-            )
-        if entry := live_entry(pool):
-            try:
-                node_of(pool.name, entry)
-            except InvalidSpec:
-                found.notes.append(
-                    f"The size of {pool.machine_type} is not known, so the pool {pool.name} "
-                    "counts only for the Nodes that can be seen."
-                )
-            else:
-                found.entries[pool.name] = entry
-    if found.entries:
-        found.capacity = Inventory(found.entries)._beside(found.capacity)
-
-
-def _plan_pools(
-    needs: Sequence[NodeRequirements], found: _Existing, zones: Zones, *, from_zero: bool
-) -> PoolPlanner:
-    planner = PoolPlanner(found.capacity, found.pool_names, from_zero=from_zero)
+def _plan_pools(needs: _Needs, found: Existing, zones: Zones, *, from_zero: bool) -> PoolPlanner:
+    planner = PoolPlanner(found.capacity, [p.name for p in found.pools], from_zero=from_zero)
     for need in () if found.autopilot else needs:
         if labels.COMPUTE_CLASS in need.selector:
             continue
@@ -444,13 +304,11 @@ def _plan_pools(
     return planner
 
 
-def _strays(
-    needs: Sequence[NodeRequirements], steps: Sequence[Step], found: _Existing
-) -> list[NodeRequirements]:
+def _strays(needs: _Needs, steps: Sequence[Step], found: Existing) -> list[NodeRequirements]:
     """The groups whose selectors also allow nodes that cannot attach their disks."""
     if found.autopilot or not (needs := [need for need in needs if need.disk_types]):
         return []
-    nodes = [node_of(pool.name, entry_of(pool)) for pool in filter(None, map(_pool_of, steps))]
+    nodes = [pool.node() for pool in filter(None, map(pool_of, steps))]
     nodes += [pool[0] for pool in found.capacity.pools.values()]
     return [
         need
@@ -463,32 +321,28 @@ def _strays(
     ]
 
 
-def _shapes(
-    target: GkeName, zone: str | None, needs: Sequence[NodeRequirements], *, from_zero: bool
-) -> str:
+def _shapes(target: GkeName, zone: str | None, needs: _Needs, *, from_zero: bool) -> str:
     """The design's pools in an empty cluster, which stay the same once the plan is applied."""
     try:
         zones = Zones(target, zone, needs, Capacity())
-        pools = _plan_pools(needs, _Existing(), zones, from_zero=from_zero).pools
+        pools = _plan_pools(needs, Existing(), zones, from_zero=from_zero).pools
         return json.dumps([pool.settings for pool in pools], sort_keys=True)
     except InvalidSpec:  # only what the cluster has makes this design possible
         groups = [(need.selector, need.footprint, need.units) for need in needs]
         return json.dumps([zone, from_zero, groups], sort_keys=True, default=str)
 
 
-def _counted_on(needs: Sequence[NodeRequirements], planner: PoolPlanner) -> Iterator[Key]:
+def _counted_on(needs: _Needs, planner: PoolPlanner) -> Iterator[Key]:
     """What the design needs, even where the plan has no step for it since it exists."""
     yield from ((NodePool.kind, name) for name in planner.reused)
     for need in needs:
-        if policy := policy_for(need):
+        if policy := need.policy:
             yield WorkloadPolicy.kind, policy
         if need.uses_hyperdisk:
             yield SpillClass.kind, HYPERDISK
 
 
-def _features(
-    target: GkeName, needs: Sequence[NodeRequirements], found: _Existing
-) -> Iterator[ClusterFeature]:
+def _features(target: GkeName, needs: _Needs, found: Existing) -> Iterator[ClusterFeature]:
     wanted: list[Feature] = ["ray-operator"]
     if any(need.mounts_buckets for need in needs) and not found.autopilot:
         wanted += ["workload-identity", "bucket-mounts"]
@@ -496,24 +350,24 @@ def _features(
 
 
 def _policies(
-    target: GkeName, needs: Sequence[NodeRequirements], pools: Sequence[NodePool], found: _Existing
+    target: GkeName, needs: _Needs, pools: Sequence[NodePool], found: Existing
 ) -> Iterator[WorkloadPolicy]:
     used = {pool.policy for pool in pools}
     topologies: dict[str, str] = {}
     for need in needs:
-        name = policy_for(need)
+        name = need.policy
         if not (need.policy_topology and name and (found.autopilot or name in used)):
             continue
         if topologies.setdefault(name, need.policy_topology) != need.policy_topology:
             raise need.refusal(f"the policy {name} has another topology. Select another name.")
     for name, topology in topologies.items():
-        if name not in found.policies:
+        if all(pool.policy != name for pool in found.pools):
             region = region_of(target.location)
             yield WorkloadPolicy(name=name, region=region, topology=topology, target=target)
 
 
 def _notes(
-    resource: Resource, needs: Sequence[NodeRequirements], found: _Existing, planner: PoolPlanner
+    resource: Resource, needs: _Needs, found: Existing, planner: PoolPlanner, strays: _Needs
 ) -> Iterator[str]:
     if found.autopilot:
         yield "Autopilot makes nodes for the Pods, so it needs no pools. Those nodes bill."
@@ -533,12 +387,15 @@ def _notes(
             yield f"{pool.zone} is not known to have {machine.family.upper()} machines."
     if resource.kind == "RayService":
         yield "An upgrade runs a second cluster beside the first. These pools hold only one."
+    for need in strays:
+        stray = f"The scheduler may put {need.group} on nodes that cannot attach its disk."
+        yield f"{stray} Select its pool's {FAMILY}."
 
 
-def _group_notes(need: NodeRequirements, found: _Existing) -> Iterator[str]:
+def _group_notes(need: NodeRequirements, found: Existing) -> Iterator[str]:
     who = str(need.group)
     if found.autopilot:
-        if (policy := policy_for(need)) and POLICY_NAME not in need.selector:
+        if (policy := need.policy) and POLICY_NAME not in need.selector:
             yield f"Add the node selector {POLICY_NAME}: {policy} to {who}."
     elif labels.COMPUTE_CLASS in need.selector:
         yield f"No pool is planned for {who}, since GKE makes the nodes of its compute class."
@@ -564,54 +421,38 @@ def _pool_notes(need: NodeRequirements) -> Iterator[str]:
 
 
 def _row_of(step: Step, prices: Prices) -> PlanRow:
-    if isinstance(step, NodePool):
-        return _with_nodes(step, step, _hardware(step), prices, fee=0)
-    if isinstance(step, GkeCluster):
-        add_ons = "Ray operator and FUSE add-ons" if step.bucket_mounts else "Ray operator add-on"
-        details = f"{add_ons}, {step.system_pool.machine_type} for GKE's own Pods"
-        return _with_nodes(step, step.system_pool, details, prices, fee=CLUSTER_FEE)
-    if isinstance(step, ClusterFeature):
-        return PlanRow(step.kind, step.name, _FEATURES[step.name])
-    if isinstance(step, WorkloadPolicy):
-        return PlanRow(step.kind, step.name, f"Topology {step.topology} in {step.region}")
-    return PlanRow(step.kind, step.name, "Hyperdisk Balanced, for spill volumes")
-
-
-def _with_nodes(step: Step, pool: NodePool, details: str, prices: Prices, *, fee: float) -> PlanRow:
-    node = _quote(pool, prices)
+    if (pool := pool_of(step)) is None:
+        return PlanRow(step.kind, step.name, _details(step))
+    fee = CLUSTER_FEE if isinstance(step, GkeCluster) else 0
     billed = pool.max_nodes if pool.provisioning == "reserved" else pool.min_nodes
-    idle, full = node.times(billed).per_hour if billed else 0.0, node.times(pool.max_nodes).per_hour
     groups = ["head" if group == labels.HEAD_GROUP else group for group in pool.groups]
     return PlanRow(
         step.kind,
         step.name,
-        details,
+        _details(step),
         groups=", ".join(groups) or None,
         zone=pool.zone,
         provisioning=pool.provisioning,
         min_nodes=pool.min_nodes,
         max_nodes=pool.max_nodes,
-        idle_price_per_hour=None if idle is None else idle + fee,
-        price_per_hour=None if full is None else full + fee,
+        idle_price_per_hour=_sum([pool.price_of(billed, prices), fee]),
+        price_per_hour=_sum([pool.price_of(pool.max_nodes, prices), fee]),
     )
 
 
-def _pool_of(step: Step) -> NodePool | None:
+def _details(step: Step) -> str:
+    if isinstance(step, NodePool):
+        device = step.tpu or (step.gpu and f"{step.gpu.count} {step.gpu.type}")
+        machine = f"{device} on {step.machine_type}" if device else step.machine_type
+        return f"{machine}, {step.disk_gib:,} GiB {step.disk_type}"
     if isinstance(step, GkeCluster):
-        return step.system_pool
-    return step if isinstance(step, NodePool) else None
-
-
-def _quote(pool: NodePool, prices: Prices) -> Quote:
-    """An hour of one of its nodes."""
-    rates = prices._at(pool.zone, pool.provisioning)
-    return rates._node(pool.machine_type, pool.gpu, pool.disk_type, pool.disk_gib)
-
-
-def _hardware(pool: NodePool) -> str:
-    device = pool.tpu or (pool.gpu and f"{pool.gpu.count} {pool.gpu.type}")
-    machine = f"{device} on {pool.machine_type}" if device else pool.machine_type
-    return f"{machine}, {pool.disk_gib:,} GiB {pool.disk_type}"
+        add_ons = "Ray operator and FUSE add-ons" if step.bucket_mounts else "Ray operator add-on"
+        return f"{add_ons}, {step.system_pool.machine_type} for GKE's own Pods"
+    if isinstance(step, ClusterFeature):
+        return _FEATURES[step.name]
+    if isinstance(step, WorkloadPolicy):
+        return f"Topology {step.topology} in {step.region}"
+    return "Hyperdisk Balanced, for spill volumes"
 
 
 def _sum(prices: list[float | None]) -> float | None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal
 
 from kuberay_nb._core.capacity import Taint
@@ -18,18 +18,16 @@ from kuberay_nb._hardware.prices import Prices, money, prices_or_list
 from kuberay_nb._hardware.slices import Slice, legal_slices
 from kuberay_nb._hardware.tpus import MACHINES
 from kuberay_nb.cloud._client import state_of
-from kuberay_nb.cloud._errors import shortage
-from kuberay_nb.cloud._gke import Gke, checked_target, conditions_text
+from kuberay_nb.cloud._errors import Problem, problem_of
+from kuberay_nb.cloud._gke import Gke, conditions_text
+from kuberay_nb.cloud._names import checked_target
 from kuberay_nb.cloud._network import Headroom
 from kuberay_nb.cloud._ownership import pool_is_ours
-from kuberay_nb.cloud._steps import DEFAULT_MAX_PODS
+from kuberay_nb.cloud._steps import PoolNodes, features_of
 
 if TYPE_CHECKING:
     import pandas as pd
 
-
-_Billing = Literal["now", "later", "idle", "unknown"]
-_Problem = Literal["quota", "stockout", "other"]
 
 # GKE leaves a pool that did not get its machines in either state.
 FAILED = ("error", "running_with_error")
@@ -54,35 +52,43 @@ _COLUMNS = {
 
 
 @dataclass(frozen=True, kw_only=True)
-class LivePool:
-    """A node pool that exists, as GKE and Compute Engine report it."""
+class LivePool(PoolNodes):
+    """A node pool that exists, as GKE and Compute Engine report it. `zone` is its first."""
 
-    name: str
     state: str
-    machine_type: str
-    policy: str | None = None
-    tpu: Slice | None = None
-    gpu: GPU | None = None
-    zones: tuple[str, ...] = ()
-    capacity: str = "on-demand"
-    reservation: str | None = None
-    disk_gib: int | None = None
-    max_pods: int = DEFAULT_MAX_PODS
-    node_labels: Mapping[str, str] = field(default_factory=dict)
-    taints: tuple[Taint, ...] = ()
-    nodes: int | None = None
+    zones: tuple[str, ...]
+    nodes: int | None
     """How many its instance groups ask for now."""
-    min_nodes: int | None = None
-    max_nodes: int | None = None
-    """Both None without the autoscaler."""
-    created: float | None = None
-    price_per_hour: float | None = None
-    full_price_per_hour: float | None = None
-    ours: bool = False
-    billing: _Billing = "unknown"
-    """`later`: queued, and may start by itself. `idle`: no nodes until a Pod asks for one."""
-    problem: _Problem | None = None
-    message: str = ""
+    running: int | None
+    max_nodes: int | None
+    """None without the autoscaler."""
+    created: float | None
+    ours: bool
+    problem: Problem | None
+    message: str
+    prices: Prices
+
+    @property
+    def capacity(self) -> str:
+        return self.provisioning
+
+    @property
+    def price_per_hour(self) -> float | None:
+        return self.price_of(self.running, self.prices)
+
+    @property
+    def full_price_per_hour(self) -> float | None:
+        return self.price_of(self.nodes if self.max_nodes is None else self.max_nodes, self.prices)
+
+    @property
+    def billing(self) -> Literal["now", "later", "idle", "unknown"]:
+        """`later`: queued, and may start by itself. `idle`: no nodes until a Pod asks for one."""
+        if self.running:
+            return "now"
+        # An instance group goes on trying for the machines that it lacks.
+        if self.state != "stopping" and (self.nodes or self.problem == "stockout"):
+            return "later"
+        return "unknown" if self.nodes is None else "idle"
 
     def __str__(self) -> str:
         size = "" if self.nodes is None else f", {counted(self.nodes, 'node')}"
@@ -100,14 +106,10 @@ class LivePool:
 class LiveCluster:
     """A GKE cluster that exists, with its node pools."""
 
-    name: str
-    state: str = "running"
-    autopilot: bool = False
-    ray_operator: bool = False
-    workload_identity: bool = False
-    bucket_mounts: bool = False
-    pools: tuple[LivePool, ...] = ()
-    headroom: Headroom = field(default_factory=Headroom)
+    autopilot: bool
+    features: set[str]
+    pools: tuple[LivePool, ...]
+    headroom: Headroom
 
 
 def pools(
@@ -154,14 +156,10 @@ def describe_cluster(gke: Gke, cluster: Any, prices: Prices) -> LiveCluster:
         with contextlib.suppress(Error):
             if read := gke.policy(policy):
                 topologies[policy] = read.workload_policy.accelerator_topology
-    listed = [_sized(pool, _pool(pool, cluster, topologies), groups, prices) for pool in found]
+    listed = (_pool(pool, cluster, groups, topologies, prices) for pool in found)
     return LiveCluster(
-        name=cluster.name,
-        state=state_of(cluster),
         autopilot=cluster.autopilot.enabled,
-        ray_operator=cluster.addons_config.ray_operator_config.enabled,
-        workload_identity=bool(cluster.workload_identity_config.workload_pool),
-        bucket_mounts=cluster.addons_config.gcs_fuse_csi_driver_config.enabled,
+        features=features_of(cluster),
         pools=tuple(replace(pool, message=f"{pool.message} {unread}".strip()) for pool in listed),
         headroom=Headroom.of(cluster),
     )
@@ -182,86 +180,60 @@ def provisioning_of(config: Any) -> Provisioning:
     return "reserved" if config.reservation_affinity.values else "on-demand"
 
 
-def _pool(pool: Any, cluster: Any, topologies: Mapping[str, str]) -> LivePool:
+def _pool(
+    pool: Any,
+    cluster: Any,
+    groups: Mapping[str, Any],
+    topologies: Mapping[str, str],
+    prices: Prices,
+) -> LivePool:
+    """Describe a pool, given instance groups by URL, and workload policies' topologies by name."""
     config, placement, scaling = pool.config, pool.placement_policy, pool.autoscaling
     topology = placement.tpu_topology or topologies.get(placement.policy_name) or None
-    zones, message = len(pool.locations) or 1, error_text(pool)
-    least = scaling.total_min_node_count or scaling.min_node_count * zones
-    most = scaling.total_max_node_count or scaling.max_node_count * zones
+    most = scaling.total_max_node_count or scaling.max_node_count * (len(pool.locations) or 1)
+    gpus = (gpu for gpu in config.accelerators if gpu.accelerator_count)
+    nodes, running, created = _totals([groups.get(url) for url in pool.instance_group_urls])
+    message = error_text(pool)
     return LivePool(
         name=pool.name,
         state=state_of(pool),
-        machine_type=config.machine_type,
-        policy=placement.policy_name or None,
-        tpu=None if placement.policy_name and not topology else _tpu(config.machine_type, topology),
-        gpu=_gpu(config),
+        zone=next(iter(pool.locations), ""),
         zones=tuple(pool.locations),
-        capacity=provisioning_of(config),
+        machine_type=config.machine_type,
+        disk_type=config.disk_type or "pd-balanced",
+        disk_gib=config.disk_size_gb or 100,
+        tpu=None if placement.policy_name and not topology else _tpu(config.machine_type, topology),
+        gpu=next((GPU(gpu.accelerator_type, gpu.accelerator_count) for gpu in gpus), None),
+        provisioning=provisioning_of(config),
         reservation=next(iter(config.reservation_affinity.values), None),
-        disk_gib=config.disk_size_gb or None,
-        max_pods=pool.max_pods_constraint.max_pods_per_node or DEFAULT_MAX_PODS,
+        policy=placement.policy_name or None,
         node_labels=dict(config.labels),
         taints=tuple(
             Taint(taint.key, taint.value, effect)
             for taint in config.taints
             if (effect := _EFFECTS.get(getattr(taint.effect, "name", "")))
         ),
-        min_nodes=least if scaling.enabled else None,
-        max_nodes=most if scaling.enabled else None,
-        ours=pool_is_ours(pool, cluster),
-        problem=(shortage(message) or "other") if message else None,
-        message=message,
-    )
-
-
-def _sized(found: Any, pool: LivePool, known: Mapping[str, Any], prices: Prices) -> LivePool:
-    """The pool with its size, age and price, from its instance groups."""
-    disk_type = found.config.disk_type or "pd-balanced"
-    rates = prices._at(next(iter(pool.zones), None), pool.capacity)
-    price = rates._node(pool.machine_type, pool.gpu, disk_type, pool.disk_gib or 100).per_hour
-    groups = [known.get(url) for url in found.instance_group_urls]
-    nodes = running = created = None
-    if groups and all(group is not None for group in groups):
-        nodes, running, created = _totals(groups)
-    most = nodes if pool.max_nodes is None else pool.max_nodes
-    return replace(
-        pool,
+        max_pods=pool.max_pods_constraint.max_pods_per_node or PoolNodes.max_pods,
         nodes=nodes,
+        running=running,
+        max_nodes=most if scaling.enabled else None,
         created=created,
-        price_per_hour=_times(price, running),
-        full_price_per_hour=_times(price, most),
-        billing=_billing(pool, nodes, running),
+        ours=pool_is_ours(pool, cluster),
+        problem=problem_of(message) if message else None,
+        message=message,
+        prices=prices,
     )
 
 
-def _totals(groups: Sequence[Any]) -> tuple[int, int, float | None]:
+def _totals(groups: Sequence[Any]) -> tuple[int | None, int | None, float | None]:
+    """How many nodes some instance groups want and have, and since when. None if one is unread."""
+    if not groups or any(group is None for group in groups):
+        return None, None, None
     wanted = sum(group.target_size for group in groups)
     actions = [group.current_actions for group in groups]
     unmade = sum(action.creating + action.creating_without_retries for action in actions)
-    dates = [date for group in groups if (date := _seconds(group.creation_timestamp))]
+    dates = (parse_time(date).timestamp() for group in groups if (date := group.creation_timestamp))
     return wanted, max(wanted - unmade, 0), min(dates, default=None)
-
-
-def _billing(pool: LivePool, nodes: int | None, running: int | None) -> _Billing:
-    if running:
-        return "now"
-    if pool.state == "stopping":
-        return "unknown" if nodes is None else "idle"
-    # An instance group goes on trying for the machines that it lacks.
-    if nodes or pool.problem == "stockout":
-        return "later"
-    return "unknown" if nodes is None else "idle"
-
-
-def _times(price: float | None, count: int | None) -> float | None:
-    if count == 0:
-        return 0.0
-    return None if price is None or count is None else price * count
-
-
-def _gpu(config: Any) -> GPU | None:
-    attached = (gpu for gpu in config.accelerators if gpu.accelerator_count)
-    return next((GPU(gpu.accelerator_type, gpu.accelerator_count) for gpu in attached), None)
 
 
 def _tpu(machine_type: str, topology: str | None) -> Slice | None:
@@ -272,11 +244,4 @@ def _tpu(machine_type: str, topology: str | None) -> Slice | None:
         shape = topology or next(whole_host, "")
         return Slice(machine.generation, shape, machine_type=machine_type)
     except InvalidSpec:
-        return None
-
-
-def _seconds(rfc3339: str) -> float | None:
-    try:
-        return parse_time(rfc3339).timestamp()
-    except ValueError:
         return None

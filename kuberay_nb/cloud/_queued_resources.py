@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import hashlib
 import json
-import re
 import shlex
 import time
 import uuid
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
@@ -32,9 +31,9 @@ from kuberay_nb._hardware.prices import Prices, money, prices_or_list
 from kuberay_nb._hardware.slices import Slice, checked_slice
 from kuberay_nb._spec.images import clean_version, kernel_ray_version
 from kuberay_nb.cloud import _credentials
-from kuberay_nb.cloud._client import Pending, Poller, on_interrupt, tpu_api
-from kuberay_nb.cloud._errors import operation_error, shortage, with_advice
-from kuberay_nb.cloud._node_requirements import RESOURCE_NAME, checked_argument
+from kuberay_nb.cloud._client import TPU_CLIENT, GoogleApi, Pending, Poller, on_interrupt
+from kuberay_nb.cloud._errors import Problem, operation_error, problem_of, with_advice
+from kuberay_nb.cloud._names import RESOURCE_NAME, checked, path_of
 from kuberay_nb.cloud._steps import OUR_LABEL, is_ours, region_of
 
 if TYPE_CHECKING:
@@ -46,19 +45,15 @@ _QUEUEING_SECONDS = 300
 _BETWEEN_STATES = ("creating", "provisioning", "suspending", "deleting")
 
 _COLUMNS = {
-    "name": "string",
-    "zone": "string",
-    "state": "string",
-    "accelerator_type": "string",
+    **dict.fromkeys(("name", "zone", "state", "accelerator_type"), "string"),
     "slices": "Int64",
     "capacity": "string",
     "created": TIME,
     "price_per_hour": "Float64",
-    "billing": "string",
-    "problem": "string",
-    "message": "string",
+    **dict.fromkeys(("billing", "problem", "message"), "string"),
     "ours": "boolean",
 }
+_HOST_NAME, _ANY_NAME = (RESOURCE_NAME, "train-1"), (r"\w[\w.~+-]*", "train-1")
 
 # On a request's nodes: tells running the same cell twice from a different request.
 _FINGERPRINT = "kuberay-nb-request"
@@ -72,7 +67,6 @@ _API_GENERATIONS = {
     "v6e": ("V6E", "v2-alpha-tpuv6e"),
 }
 _CUBE_CHIPS = 64
-_PROJECT = r"[a-z0-9][-a-z0-9.:]*"
 
 OUTSIDE_GKE = "These are TPU VMs outside GKE, which KubeRay cannot use."
 HOLDS_QUOTA = "A request holds quota in every state until it is deleted."
@@ -126,29 +120,32 @@ def request_tpu(
         request.wait()
         request.delete()
     """
-    name, tpu = _checked_name(name, new=True), checked_slice(tpu)
-    zone = checked_argument(zone, "zone")
+    name, zone = checked(name, "name", _HOST_NAME), checked(zone, "zone")
     prices, project = prices_or_list(prices), _credentials.project_id(project)
-    node = _node_body(
-        tpu,
-        project=project,
-        zone=zone,
-        runtime_version=runtime_version,
-        network=network,
-        subnetwork=subnetwork,
-        external_ips=external_ips,
-        service_account=service_account,
-    )
-    body, fingerprint = _request_body(
-        name,
-        node,
-        project=project,
-        zone=zone,
-        slices=slices,
-        spot=spot,
-        reservation=reservation,
-        max_wait=max_wait,
-    )
+    node = _hardware(checked_slice(tpu), runtime_version)
+    node["network_config"] = _network(network, subnetwork, project, region_of(zone))
+    node["network_config"]["enable_external_ips"] = arguments.flag(external_ips, "external_ips")
+    if service_account is not None:
+        node["service_account"] = {"email": checked(service_account, "service_account")}
+    spec: dict[str, Any] = {"parent": f"projects/{project}/locations/{zone}", "node": node}
+    if (slices := arguments.count(slices, "slices", least=1)) == 1:
+        spec["node_id"] = name
+    else:
+        spec["multislice_params"] = {"node_count": slices, "node_id_prefix": name}
+    body: dict[str, Any] = {"tpu": {"node_spec": [spec]}}
+    if arguments.flag(spot, "spot"):
+        if reservation is not None:
+            raise InvalidSpec("Spot VMs cannot use a reservation. Pass spot= or reservation=.")
+        body["spot"] = {}
+    elif reservation is not None:
+        reservations = f"locations/{zone}/reservations"
+        body["reservation_name"] = path_of(reservation, "reservation", project, reservations)
+    if max_wait is not None:
+        seconds = arguments.seconds(max_wait, "max_wait", least=1)
+        body["queueing_policy"] = {"valid_until_duration": {"seconds": seconds}}
+    fingerprint = hashlib.sha256(json.dumps(body, sort_keys=True).encode()).hexdigest()[:16]
+    node["labels"] = {**OUR_LABEL, _FINGERPRINT: fingerprint}
+
     request, progress = QueuedResource(name, project, zone, prices), Progress(quiet=quiet)
     request._create(body, fingerprint, progress)
     progress.show(f"{request._last} {OUTSIDE_GKE} {HOLDS_QUOTA}")
@@ -159,7 +156,7 @@ def queued_resource(
     name: str, *, zone: str, project: str | None = None, prices: Prices | None = None
 ) -> QueuedResource:
     """Attach to an existing request for TPU VMs outside GKE, whoever made it."""
-    name, zone = _checked_name(name, new=False), checked_argument(zone, "zone")
+    name, zone = checked(name, "name", _ANY_NAME), checked(zone, "zone")
     request = QueuedResource(name, _credentials.project_id(project), zone, prices_or_list(prices))
     request._read()
     return request
@@ -172,43 +169,28 @@ def queued_resources(
 
     `billing` is `now`, `later` (it may start by itself) or `no`.
     """
-    listing = list_requests(project, zone=zone, prices=prices)
-    if listing.unreachable:
+    requests, unreachable = list_requests(project, zone=zone, prices=prices)
+    if unreachable:
         warnings.warn(
-            f"Google could not reach {', '.join(listing.unreachable)}. Requests there are not "
-            "listed, and may be billing: list again later.",
+            f"Google could not reach {', '.join(unreachable)}. Requests there are not listed, and "
+            "may be billing: list again later.",
             stacklevel=2,
         )
-    return frame_of(columns_of(listing.requests, _COLUMNS))
-
-
-@dataclass(frozen=True)
-class QueuedListing:
-    """The queued resources that were listed."""
-
-    requests: tuple[QueuedStatus, ...]
-    unreachable: tuple[str, ...]
-    """Zones that did not answer, and may hold more."""
+    return frame_of(columns_of(requests, _COLUMNS))
 
 
 def list_requests(
     project: str | None, *, zone: str | None = None, prices: Prices | None = None
-) -> QueuedListing:
-    """List a project's queued resources, in one zone or in all."""
-    location = "-" if zone is None else checked_argument(zone, "zone")
+) -> tuple[list[QueuedStatus], list[str]]:
+    """A project's queued resources, and the zones that did not answer and may hold more."""
+    location = "-" if zone is None else checked(zone, "zone")
     prices, project = prices_or_list(prices), _credentials.project_id(project)
     request = {"parent": f"projects/{project}/locations/{location}"}
-    api = tpu_api(project)
+    api = GoogleApi(TPU_CLIENT, project)
     pages = list(api.pages("list_queued_resources", request, doing="list queued resources"))
-    found = [
-        _status_of(resource, project=project, prices=prices)
-        for page in pages
-        for resource in page.queued_resources
-    ]
+    found = [_status_of(one, project, prices) for page in pages for one in page.queued_resources]
     unreachable = {path.rpartition("/")[2] for page in pages for path in page.unreachable}
-    return QueuedListing(
-        tuple(sorted(found, key=lambda s: (s.zone, s.name))), tuple(sorted(unreachable))
-    )
+    return sorted(found, key=lambda status: (status.zone, status.name)), sorted(unreachable)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -226,7 +208,7 @@ class QueuedStatus:
     created: float | None
     price_per_hour: float | None
     billing: Literal["now", "later", "no"]
-    problem: Literal["quota", "stockout", "other"] | None
+    problem: Problem | None
     message: str
     ours: bool
 
@@ -251,11 +233,12 @@ class QueuedResource:
     def __init__(self, name: str, project: str, zone: str, prices: Prices) -> None:
         self._name, self._project, self._zone, self._prices = name, project, zone, prices
         self._last: QueuedStatus | None = None  # None once it is known to be gone
-        self._api = tpu_api(project)
+        self._api = GoogleApi(TPU_CLIENT, project)
         self._location = f"projects/{project}/locations/{zone}"
         self._path = f"{self._location}/queuedResources/{name}"
         self._attach = f"cloud.queued_resource({name!r}, project={project!r}, zone={zone!r})"
         self._maybe_sent = f"It may be in line, and bill later: see {self._attach}."
+        self._delete_advice = f"{HOLDS_QUOTA} Run {self._attach}.delete()."
 
     @property
     def name(self) -> str:
@@ -309,15 +292,12 @@ class QueuedResource:
         found, status = self._read()
         if status.state != "active":
             raise Conflict(f"{status} Only an active request has VMs to start Ray on: wait().")
-        slices = []
+        slices = {}
         for name in _node_names(found):
             request = {"name": f"{self._location}/nodes/{name}"}
-            node = self._api.call("get_node", request, doing=f"read the TPU VMs {name!r}")
-            addresses = [host.ip_address for host in node.network_endpoints]
-            if not addresses:
+            slices[name] = self._api.call("get_node", request, doing=f"read the TPU VMs {name!r}")
+            if not slices[name].network_endpoints:
                 raise Conflict(f"The TPU VMs {name!r} have no addresses now. Try again shortly.")
-            external = node.network_config.enable_external_ips
-            slices.append(_SliceVms(name, addresses, external))
         return _ray_commands(slices, project=self._project, zone=self._zone, ray_version=version)
 
     def __repr__(self) -> str:
@@ -335,7 +315,7 @@ class QueuedResource:
                 f"There is no queued resource {self.name!r} in {self._zone} of project "
                 f"{self._project!r}. It may have been deleted: see cloud.queued_resources()."
             ) from None
-        self._last = _status_of(found, project=self._project, prices=self._prices)
+        self._last = _status_of(found, self._project, self._prices)
         return found, self._last
 
     def _status_if_there(self) -> QueuedStatus | None:
@@ -367,12 +347,10 @@ class QueuedResource:
 
     def _send_create(self, body: dict[str, Any], progress: Progress) -> None:
         doing = f"queue the request {self.name!r}"
-        request = {"parent": self._location, "queued_resource_id": self.name}
-        request["request_id"] = str(uuid.uuid4())
+        request: dict[str, Any] = {"parent": self._location, "queued_resource_id": self.name}
+        request |= {"request_id": str(uuid.uuid4()), "queued_resource": body}
         try:
-            sent = self._api.call(
-                "create_queued_resource", {**request, "queued_resource": body}, doing=doing
-            )
+            sent = self._api.call("create_queued_resource", request, doing=doing)
             with suppress(WaitTimeout):  # the caller reads its state next
                 self._follow(sent.operation, doing, _poller(_QUEUEING_SECONDS, progress))
         except Error as error:
@@ -385,7 +363,7 @@ class QueuedResource:
                 raise error from None
             # With these two, another kernel sent it first, or only the reply was lost.
             if not isinstance(error, Conflict | Unreachable):
-                raise type(error)(f"{error} {self._delete_advice}") from None
+                raise with_advice(error, self._delete_advice) from None
 
     def _remove(self, *, with_vms: bool, timeout: float | None, progress: Progress) -> None:
         """Delete the request, once it is in a state in which Google allows that."""
@@ -443,94 +421,15 @@ class QueuedResource:
             return Error(f"{status} {self._delete_advice}")
         code, doing = found.state.failed_data.error.code, f"serve the request {self.name!r}"
         error = operation_error(code, status.message, doing=doing, project=self._project)
-        return type(error)(f"{error} {self._delete_advice}")
-
-    @property
-    def _delete_advice(self) -> str:
-        return f"{HOLDS_QUOTA} Run {self._attach}.delete()."
+        return with_advice(error, self._delete_advice)
 
 
 def _poller(timeout: float | None, progress: Progress, if_late: str = "") -> Poller:
     return Poller(timeout, progress.show, longest_pause=_LONGEST_PAUSE, if_late=if_late)
 
 
-def _checked_name(name: object, *, new: bool) -> str:
-    """Check a request's name. A `new` one must also be a valid host name."""
-    return _matching(
-        name, RESOURCE_NAME if new else r"[A-Za-z0-9_][A-Za-z0-9_.~+-]*", "name", "train-1"
-    )
-
-
-def _node_body(
-    tpu: Slice,
-    *,
-    project: str,
-    zone: str,
-    runtime_version: str | None,
-    network: str | None,
-    subnetwork: str | None,
-    external_ips: bool,
-    service_account: str | None,
-) -> dict[str, Any]:
-    """The fields of a `tpu_v2.Node`, which is a whole slice."""
-    node = _accelerator(tpu)
-    node["runtime_version"] = (
-        _API_GENERATIONS[tpu.generation][1]
-        if runtime_version is None
-        else arguments.word(runtime_version, "runtime_version")
-    )
-    node["network_config"] = {
-        **_network(network, subnetwork, project, region=region_of(zone)),
-        "enable_external_ips": arguments.flag(external_ips, "external_ips"),
-    }
-    if service_account is not None:
-        example = "tpu@my-project.iam.gserviceaccount.com"
-        email = _matching(service_account, r"[\w.-]+@[\w.-]+", "service_account", example)
-        node["service_account"] = {"email": email}
-    return node
-
-
-def _request_body(
-    name: str,
-    node: dict[str, Any],
-    *,
-    project: str,
-    zone: str,
-    slices: int,
-    spot: bool,
-    reservation: str | None,
-    max_wait: object,
-) -> tuple[dict[str, Any], str]:
-    """The fields of a `tpu_v2.QueuedResource`, and the fingerprint that its nodes carry."""
-    parent = f"projects/{project}/locations/{zone}"
-    slices = arguments.count(slices, "slices", least=1)
-    spec: dict[str, Any] = {"parent": parent, "node": node}
-    if slices == 1:
-        spec["node_id"] = name
-    else:
-        spec["multislice_params"] = {"node_count": slices, "node_id_prefix": name}
-    request: dict[str, Any] = {"tpu": {"node_spec": [spec]}}
-    if arguments.flag(spot, "spot"):
-        if reservation is not None:
-            raise InvalidSpec("Spot VMs cannot use a reservation. Pass spot= or reservation=.")
-        request["spot"] = {}
-    elif reservation is not None:
-        request["reservation_name"] = _path(
-            reservation,
-            f"locations/{zone}/reservations",
-            project,
-            "reservation",
-            rf"{RESOURCE_NAME}|-",
-        )
-    if max_wait is not None:
-        seconds = arguments.seconds(max_wait, "max_wait", least=1)
-        request["queueing_policy"] = {"valid_until_duration": {"seconds": seconds}}
-    fingerprint = hashlib.sha256(json.dumps(request, sort_keys=True).encode()).hexdigest()[:16]
-    spec["node"] = {**node, "labels": {**OUR_LABEL, _FINGERPRINT: fingerprint}}
-    return request, fingerprint
-
-
-def _accelerator(tpu: Slice) -> dict[str, Any]:
+def _hardware(tpu: Slice, runtime_version: str | None) -> dict[str, Any]:
+    """The accelerator and the runtime of a `tpu_v2.Node`, which is a whole slice."""
     if tpu.generation not in _API_GENERATIONS:
         raise InvalidSpec(
             f"The Cloud TPU API does not offer {tpu.generation}: Google added no generation to it "
@@ -541,14 +440,17 @@ def _accelerator(tpu: Slice) -> dict[str, Any]:
             f"The Cloud TPU API has no choice of machine type, and gives {tpu} as one host. "
             f"Ask for {usual!r}, or use a GKE node pool."
         )
+    kind, runtime = _API_GENERATIONS[tpu.generation]
+    if runtime_version is not None:
+        runtime = arguments.word(runtime_version, "runtime_version")
     if len(tpu.shape) == 3 and tpu.chips > _CUBE_CHIPS:  # several shapes share such a name
-        kind = _API_GENERATIONS[tpu.generation][0]
-        return {"accelerator_config": {"type_": kind, "topology": tpu.topology}}
-    return {"accelerator_type": tpu.accelerator_type}
+        config = {"type_": kind, "topology": tpu.topology}
+        return {"accelerator_config": config, "runtime_version": runtime}
+    return {"accelerator_type": tpu.accelerator_type, "runtime_version": runtime}
 
 
 def _network(
-    network: str | None, subnetwork: str | None, project: str, *, region: str
+    network: str | None, subnetwork: str | None, project: str, region: str
 ) -> dict[str, str]:
     if network not in (None, "default") and subnetwork is None:
         raise InvalidSpec(
@@ -557,42 +459,23 @@ def _network(
         )
     network, subnetwork = ("default" if name is None else name for name in (network, subnetwork))
     return {
-        "network": _path(network, "global/networks", project, "network"),
-        "subnetwork": _path(subnetwork, f"regions/{region}/subnetworks", project, "subnetwork"),
+        "network": path_of(network, "network", project, "global/networks"),
+        "subnetwork": path_of(subnetwork, "subnetwork", project, f"regions/{region}/subnetworks"),
     }
 
 
-def _path(
-    value: object, collection: str, project: str, what: str, name: str = RESOURCE_NAME
-) -> str:
-    """A name in this project, or a whole path, which may lead to a host project."""
-    pattern = rf"(projects/{_PROJECT}/{collection}/)?({name})"
-    text = _matching(value, pattern, what, f"NAME or projects/PROJECT/{collection}/NAME")
-    return text if "/" in text else f"projects/{project}/{collection}/{text}"
-
-
-def _matching(value: object, pattern: str, what: str, example: str) -> str:
-    text = arguments.plain(value)
-    if not (isinstance(text, str) and re.fullmatch(pattern, text.strip(), re.ASCII)):
-        raise InvalidSpec(f"The {what} {shown(value)} cannot be used. Write it like {example}.")
-    return text.strip()
-
-
-def _status_of(found: Any, *, project: str, prices: Prices) -> QueuedStatus:
+def _status_of(found: Any, project: str, prices: Prices) -> QueuedStatus:
     """The status of a `tpu_v2.QueuedResource`."""
     *_, zone, _, name = found.name.split("/")
     state = getattr(found.state.state, "name", "").lower()  # a newer state is a bare number
     state = state if state in _PHRASES else "unknown"
-    specs = list(found.tpu.node_spec)
-    counts = [spec.multislice_params.node_count or 1 for spec in specs]
-    slices = [_slice(spec.node) for spec in specs]
-    types = [
-        spec.node.accelerator_type or (tpu.accelerator_type if tpu else "unknown")
-        for spec, tpu in zip(specs, slices, strict=True)
-    ]
-    capacity = _capacity(found)
-    message = _message(found, state)
-    price = _price(slices, counts, prices._at(zone, capacity))
+    specs, capacity, message = list(found.tpu.node_spec), _capacity(found), _message(found, state)
+    slices, types = [], []
+    for spec in specs:
+        tpu = _slice(spec.node)
+        slices += [tpu] * (spec.multislice_params.node_count or 1)
+        types.append(spec.node.accelerator_type or (tpu.accelerator_type if tpu else "unknown"))
+    each = [prices._at(zone, capacity).slice_per_hour(tpu) if tpu else None for tpu in slices]
     return QueuedStatus(
         name=name,
         project=project,
@@ -600,12 +483,12 @@ def _status_of(found: Any, *, project: str, prices: Prices) -> QueuedStatus:
         state=state,
         accelerator_type=", ".join(dict.fromkeys(types)),
         tpu=slices[0] if len(set(slices)) == 1 else None,
-        slices=sum(counts),
+        slices=len(slices),
         capacity=capacity,
         created=found.create_time.timestamp() if found.create_time else None,
-        price_per_hour=price,
+        price_per_hour=sum(filter(None, each), 0.0) if each and None not in each else None,
         billing="now" if state == "active" else "no" if state in _ENDED else "later",
-        problem=(shortage(message) or "other") if state == "failed" else None,
+        problem=problem_of(message) if state == "failed" else None,
         message=message,
         ours=bool(specs) and all(is_ours(spec.node.labels) for spec in specs),
     )
@@ -639,15 +522,6 @@ def _capacity(found: Any) -> Literal["on-demand", "spot", "reserved"]:
     return "reserved" if reserved else "on-demand"
 
 
-def _price(slices: list[Slice | None], counts: list[int], prices: Prices) -> float | None:
-    total = 0.0
-    for tpu, count in zip(slices, counts, strict=True):
-        if tpu is None or (price := prices.slice_per_hour(tpu)) is None:
-            return None
-        total += price * count
-    return total if slices else None
-
-
 def _message(found: Any, state: str) -> str:
     by_google = getattr(found.state.state_initiator, "name", None) == "SERVICE"
     if by_google and state in ("suspending", "suspended"):
@@ -656,39 +530,30 @@ def _message(found: Any, state: str) -> str:
     return message and f"{message.rstrip('.')}."
 
 
-@dataclass(frozen=True)
-class _SliceVms:
-    """One node of the Cloud TPU API, with the internal address of each host in worker order."""
-
-    name: str
-    addresses: Sequence[str]
-    external_ips: bool
-
-
 def _ray_commands(
-    slices: Sequence[_SliceVms], *, project: str, zone: str, ray_version: str
+    slices: Mapping[str, Any], *, project: str, zone: str, ray_version: str
 ) -> list[str]:
-    """Shell lines that start Ray, with the first host as head and the token copied as a file."""
+    """Shell lines that start Ray on `tpu_v2.Node`s, by name. The first host is the head."""
 
-    def gcloud(vms: _SliceVms, workers: str, verb: str, *words: str) -> str:
+    def gcloud(name: str, workers: str, verb: str, *words: str) -> str:
         flags = [f"--project={project}", f"--zone={zone}", f"--worker={workers}"]
-        flags += [] if vms.external_ips else ["--internal-ip"]
+        flags += [] if slices[name].network_config.enable_external_ips else ["--internal-ip"]
         return f"gcloud compute tpus tpu-vm {verb} {' '.join(words)} {shlex.join(flags)}"
 
-    def ssh(vms: _SliceVms, workers: str, command: str) -> str:
-        line = gcloud(vms, workers, "ssh", shlex.quote(vms.name))
-        return f"{line} --command={shlex.quote(command)}"
+    def ssh(name: str, workers: str, command: str) -> str:
+        return f"{gcloud(name, workers, 'ssh', shlex.quote(name))} --command={shlex.quote(command)}"
 
-    head = slices[0]
-    token = "~/.ray/" + shlex.quote(f"{project}_{zone}_{head.name}.token".replace(":", "_"))
+    head, *others = slices
+    hosts = slices[head].network_endpoints
+    token = "~/.ray/" + shlex.quote(f"{project}_{zone}_{head}.token".replace(":", "_"))
     install = shlex.join(["python3", "-m", "pip", "install", f"ray[default]=={ray_version}"])
-    join = f"{_RAY_START} {shlex.quote(f'--address={head.addresses[0]}:{_PORT}')}"
+    join = f"{_RAY_START} {shlex.quote(f'--address={hosts[0].ip_address}:{_PORT}')}"
 
     lines = [f"(umask 077; mkdir -p ~/.ray; test -s {token} || openssl rand -hex 32 > {token})"]
-    for vms in slices:
-        lines.append(ssh(vms, "all", f"mkdir -p ~/.ray && chmod 700 ~/.ray && {install}"))
-        lines.append(gcloud(vms, "all", "scp", token, shlex.quote(f"{vms.name}:.ray/auth_token")))
+    for name in slices:
+        lines.append(ssh(name, "all", f"mkdir -p ~/.ray && chmod 700 ~/.ray && {install}"))
+        lines.append(gcloud(name, "all", "scp", token, shlex.quote(f"{name}:.ray/auth_token")))
     lines.append(ssh(head, "0", f"{_RAY_START} --head --port={_PORT}"))
-    if last := len(head.addresses) - 1:
+    if last := len(hosts) - 1:
         lines.append(ssh(head, "1" if last == 1 else f"1-{last}", join))  # gcloud refuses 1-1
-    return lines + [ssh(vms, "all", join) for vms in slices[1:]]
+    return lines + [ssh(name, "all", join) for name in others]

@@ -10,14 +10,17 @@ from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from typing import Any, ClassVar, Literal
 
-from kuberay_nb._core.capacity import Taint
+from kuberay_nb._core import labels
+from kuberay_nb._core.capacity import Node, Taint
 from kuberay_nb._core.quantities import GIB
 from kuberay_nb._hardware.disks import GKE_DISKS
 from kuberay_nb._hardware.landing import Needs, land
 from kuberay_nb._hardware.machines import GPU, Provisioning
+from kuberay_nb._hardware.prices import Prices, Quote
 from kuberay_nb._hardware.slices import Slice
 from kuberay_nb._hardware.tpus import GENERATIONS, HYPERDISK
 from kuberay_nb._kube.gke_name import GkeName
+from kuberay_nb._profiles.inventory import Inventory
 
 OUR_LABEL = {"managed-by": "kuberay-nb"}
 """Among the resource labels of a cluster or node pool, and the labels of a storage class."""
@@ -28,9 +31,9 @@ MAKER_LABEL = "kuberay-nb-plan"
 CLUSTER_MAKER_LABEL = "kuberay-nb-cluster-plan"
 """A key of its own, since a cluster's pools inherit its labels."""
 _SYSTEM_PODS = {"cpu": Fraction(3), "memory": Fraction(8 * GIB)}
-DEFAULT_MAX_PODS = 110
-# Room for the DaemonSets and a Pod on each of 16 GPUs, in a quarter of the default's addresses.
-_ACCELERATOR_MAX_PODS = 32
+POLICY_NAME = "cloud.google.com/placement-policy-name"
+_DEFAULT_MAX_PODS = 110
+_PROVISIONING_LABELS = {"spot": "spot", "on-demand": "standard", "reserved": "standard"}
 _RESERVATION_KEY = "compute.googleapis.com/reservation-name"
 # What gcloud calls gke-default. With no scopes, nodes could not pull from Artifact Registry.
 _NODE_SCOPES = tuple(
@@ -76,19 +79,15 @@ def workload_pool(project: str) -> str:
 
 
 @dataclass(frozen=True, kw_only=True)
-class NodePool:
-    """Identical nodes in one zone. It autoscales from `min_nodes`, which is where it starts."""
+class PoolNodes:
+    """What the nodes of a pool are like, whether it is planned or exists."""
 
     kind: ClassVar[str] = "node pool"
     name: str
     zone: str
     machine_type: str
-    min_nodes: int
-    max_nodes: int
     disk_type: str
     disk_gib: int
-    groups: tuple[str, ...] = ()
-    """The design's groups that it is for."""
     tpu: Slice | None = None
     gpu: GPU | None = None
     provisioning: Provisioning = "on-demand"
@@ -98,7 +97,55 @@ class NodePool:
     node_labels: Mapping[str, str] = field(default_factory=dict)
     """Those that the design selects and that GKE does not set by itself."""
     taints: tuple[Taint, ...] = ()
-    """Beyond those that GKE puts on nodes with accelerators. All are `NoSchedule`."""
+    """Beyond those that GKE puts on nodes with accelerators."""
+    max_pods: int = _DEFAULT_MAX_PODS
+
+    def entry(self, nodes: int) -> dict[str, Any]:
+        """So many of them, as an entry of an `Inventory`."""
+        implied = {
+            labels.PROVISIONING: _PROVISIONING_LABELS.get(self.provisioning),
+            labels.FLEX_START: self.provisioning == "flex-start" and "true",
+            POLICY_NAME: self.policy,
+        }
+        return _given(
+            tpu=self.tpu and f"{self.tpu.generation} {self.tpu.topology}",
+            machine_type=self.machine_type,
+            nodes=nodes,
+            zone=self.zone,
+            boot_disk=f"{self.disk_gib}Gi",
+            spot=self.provisioning == "spot",
+            reservation=self.reservation,
+            labels={**_given(**implied), **self.node_labels},
+            allocatable=self.max_pods != _DEFAULT_MAX_PODS and {"pods": self.max_pods},
+            taints=[str(taint) for taint in self.taints],
+            gpu=self.gpu and self.gpu.type,
+            gpus_per_node=self.gpu and self.gpu.count,
+        )
+
+    def node(self) -> Node:
+        """One of them as a Node. Raises `InvalidSpec` if the size of its machine is not known."""
+        return Inventory({self.name: self.entry(1)})._nodes()[0]
+
+    def quote(self, prices: Prices) -> Quote:
+        """An hour of one of them."""
+        rates = prices._at(self.zone, self.provisioning)
+        return rates._node(self.machine_type, self.gpu, self.disk_type, self.disk_gib)
+
+    def price_of(self, nodes: int | None, prices: Prices) -> float | None:
+        """US dollars for an hour of so many. No nodes cost nothing, even if they have no price."""
+        if not nodes:
+            return None if nodes is None else 0.0
+        return self.quote(prices).times(nodes).per_hour
+
+
+@dataclass(frozen=True, kw_only=True)
+class NodePool(PoolNodes):
+    """A pool to make, in one zone. It autoscales from `min_nodes`, which is where it starts."""
+
+    min_nodes: int
+    max_nodes: int
+    groups: tuple[str, ...] = ()
+    """The design's groups that it is for."""
     workload_identity: bool = False
     maker: str = ""
 
@@ -123,10 +170,6 @@ class NodePool:
         if self.gpu:
             return f"{self.gpu.count * self.max_nodes:,} {kind}{self.gpu.type} GPUs"
         return f"the {kind}CPUs of {self.max_nodes:,} {self.machine_type}"
-
-    @property
-    def max_pods(self) -> int:
-        return _ACCELERATOR_MAX_PODS if self.tpu or self.gpu else DEFAULT_MAX_PODS
 
     @property
     def body(self) -> dict[str, Any]:
@@ -157,45 +200,34 @@ class NodePool:
         return body
 
     def _config(self) -> dict[str, Any]:
-        config: dict[str, Any] = {
-            "machine_type": self.machine_type,
-            "disk_type": self.disk_type,
-            "disk_size_gb": self.disk_gib,
-            "oauth_scopes": list(_NODE_SCOPES),
-            "resource_labels": _pool_labels(self),
+        gpu = self.gpu and {
+            "accelerator_type": self.gpu.type,
+            "accelerator_count": self.gpu.count,
+            "gpu_driver_installation_config": {"gpu_driver_version": "DEFAULT"},
         }
-        if self.node_labels:
-            config["labels"] = dict(self.node_labels)
-        if self.taints:
-            config["taints"] = [
-                {"key": taint.key, "value": taint.value, "effect": "NO_SCHEDULE"}
-                for taint in self.taints
-            ]
-        if self.workload_identity:
-            config["workload_metadata_config"] = {"mode": "GKE_METADATA"}
-        if self.gpu:
-            config["accelerators"] = [
-                {
-                    "accelerator_type": self.gpu.type,
-                    "accelerator_count": self.gpu.count,
-                    "gpu_driver_installation_config": {"gpu_driver_version": "DEFAULT"},
-                }
-            ]
-        if self.provisioning == "spot":
-            config["spot"] = True
-        elif self.provisioning == "flex-start":
-            config["flex_start"] = True
-            config["reservation_affinity"] = {"consume_reservation_type": "NO_RESERVATION"}
+        affinity: dict[str, Any] = {}
+        if self.provisioning == "flex-start":
+            affinity = {"consume_reservation_type": "NO_RESERVATION"}
         elif self.reservation:
-            config["reservation_affinity"] = {
-                "consume_reservation_type": "SPECIFIC_RESERVATION",
-                "key": _RESERVATION_KEY,
-                "values": [self.reservation],
-            }
-        return config
+            named = {"key": _RESERVATION_KEY, "values": [self.reservation]}
+            affinity = {"consume_reservation_type": "SPECIFIC_RESERVATION", **named}
+        return _given(
+            machine_type=self.machine_type,
+            disk_type=self.disk_type,
+            disk_size_gb=self.disk_gib,
+            oauth_scopes=list(_NODE_SCOPES),
+            resource_labels=_pool_labels(self),
+            labels=dict(self.node_labels),
+            taints=[{"key": t.key, "value": t.value, "effect": "NO_SCHEDULE"} for t in self.taints],
+            workload_metadata_config=self.workload_identity and {"mode": "GKE_METADATA"},
+            accelerators=gpu and [gpu],
+            spot=self.provisioning == "spot",
+            flex_start=self.provisioning == "flex-start",
+            reservation_affinity=affinity,
+        )
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Network:
     """A new cluster's network. What is None is left to GKE."""
 
@@ -210,18 +242,16 @@ class Network:
     @property
     def body(self) -> dict[str, Any]:
         """Its fields of a `container_v1.Cluster`."""
-        ranges = {
-            "use_ip_aliases": True,
-            "cluster_secondary_range_name": self.pod_range,
-            "cluster_ipv4_cidr_block": self.pod_prefix and f"/{self.pod_prefix}",
-        }
-        body = {
-            "network": self.name,
-            "subnetwork": self.subnetwork,
-            "ip_allocation_policy": {key: value for key, value in ranges.items() if value},
-            "network_config": self.dataplane_v2 and {"datapath_provider": "ADVANCED_DATAPATH"},
-        }
-        return {key: value for key, value in body.items() if value}
+        return _given(
+            network=self.name,
+            subnetwork=self.subnetwork,
+            ip_allocation_policy=_given(
+                use_ip_aliases=True,
+                cluster_secondary_range_name=self.pod_range,
+                cluster_ipv4_cidr_block=self.pod_prefix and f"/{self.pod_prefix}",
+            ),
+            network_config=self.dataplane_v2 and {"datapath_provider": "ADVANCED_DATAPATH"},
+        )
 
     @property
     def flags(self) -> list[str]:
@@ -283,12 +313,6 @@ class ClusterFeature:
             config = {"workload_pool": workload_pool(self.target.project)}
             return {"desired_workload_identity_config": config}
         return {"desired_addons_config": {_ADD_ONS[self.name]: {"enabled": True}}}
-
-    def is_on(self, cluster: Any) -> bool:
-        """Whether a `container_v1.Cluster` has it already."""
-        if self.name == "workload-identity":
-            return bool(cluster.workload_identity_config.workload_pool)
-        return bool(getattr(cluster.addons_config, _ADD_ONS[self.name]).enabled)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -357,6 +381,20 @@ def system_pool(zone: str) -> NodePool:
         disk_type=machine.boot_disk_type,
         disk_gib=100,
     )
+
+
+def features_of(cluster: Any) -> set[str]:
+    """Each `Feature` that a `container_v1.Cluster` has."""
+    found = {name for name, key in _ADD_ONS.items() if getattr(cluster.addons_config, key).enabled}
+    has_identity = cluster.workload_identity_config.workload_pool
+    return found | {"workload-identity"} if has_identity else found
+
+
+def pool_of(step: Step) -> NodePool | None:
+    """The nodes that a step makes, if any."""
+    if isinstance(step, GkeCluster):
+        return step.system_pool
+    return step if isinstance(step, NodePool) else None
 
 
 def made_by(step: Step, plan_id: str) -> Step:
@@ -436,5 +474,10 @@ def _pool(pool: NodePool) -> Iterator[str]:
     yield f"--labels={_pairs(_pool_labels(pool))}"
 
 
-def _pairs(labels: Mapping[str, str]) -> str:
-    return ",".join(f"{key}={value}" for key, value in labels.items())
+def _pairs(mapping: Mapping[str, str]) -> str:
+    return ",".join(f"{key}={value}" for key, value in mapping.items())
+
+
+def _given(**fields: Any) -> dict[str, Any]:
+    """The fields that have a value."""
+    return {key: value for key, value in fields.items() if value}

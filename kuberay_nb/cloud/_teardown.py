@@ -17,26 +17,19 @@ from kuberay_nb._kube.gke_name import GkeName
 from kuberay_nb.cloud._apply import HANDED_OVER, Outcome, OutcomeRow
 from kuberay_nb.cloud._client import Pending, Report, state_of
 from kuberay_nb.cloud._errors import with_advice
-from kuberay_nb.cloud._gke import (
-    Gke,
-    InClusterResources,
-    InUse,
-    Operation,
-    OperationWaiter,
-    checked_target,
-)
-from kuberay_nb.cloud._node_requirements import POLICY_NAME
-from kuberay_nb.cloud._ownership import (
-    Key,
-    Made,
-    PlanIdentity,
-    Usage,
-    made_in,
-    pool_is_ours,
-    user_ids,
-)
+from kuberay_nb.cloud._gke import ClusterChange, InClusterResources, InUse, Operation
+from kuberay_nb.cloud._names import checked_target
+from kuberay_nb.cloud._ownership import Key, Made, PlanIdentity, Usage, made_in, pool_is_ours
 from kuberay_nb.cloud._pools import describe_cluster
-from kuberay_nb.cloud._steps import SYSTEM_POOL, GkeCluster, NodePool, SpillClass, WorkloadPolicy
+from kuberay_nb.cloud._steps import (
+    POLICY_NAME,
+    SYSTEM_POOL,
+    GkeCluster,
+    NodePool,
+    SpillClass,
+    WorkloadPolicy,
+    region_of,
+)
 from kuberay_nb.cloud._workloads import Workload, is_reclaimed, read_workloads, stranded
 
 _NOT_OURS = "kuberay-nb did not make it."
@@ -88,18 +81,14 @@ def tear_down(
     force: bool = False,
     dry_run: bool = False,
     timeout: float | None = 3600,
-    progress: Report | None = None,
+    progress: Report = lambda text: None,
 ) -> Outcome:
     """Tear down one `plan` of this user, or else all of them. `only` limits it to those things."""
     force, dry_run = arguments.flag(force, "force"), arguments.flag(dry_run, "dry_run")
-    waiter = OperationWaiter(timeout=timeout, progress=progress, if_late=_IF_LATE)
-    gke = Gke(target)
-    with contextlib.closing(InClusterResources(target, kube)) as in_cluster:
-        waiter.report("Reading what exists")
-        users = waiter.call("Logging in", partial(user_ids, ask_google=True))
-        removal = _Removal(gke, in_cluster, _Scope(users, plan, only, anyones, force), waiter)
+    with ClusterChange(target, kube, timeout, progress, _IF_LATE) as change:
+        removal = _Removal(change, _Scope(change.users, plan, only, anyones, force))
         rows = removal.foresee() if dry_run else removal.run()
-    waiter.report("Nothing was deleted" if dry_run else "Teardown has finished")
+    progress("Nothing was deleted" if dry_run else "Teardown has finished")
     return Outcome(rows)
 
 
@@ -135,10 +124,8 @@ class _Scope:
 class _Removal:
     """Makes one change at a time, each on a new survey, since others work on the cluster too."""
 
-    def __init__(
-        self, gke: Gke, in_cluster: InClusterResources, scope: _Scope, waiter: OperationWaiter
-    ) -> None:
-        self.gke, self.in_cluster, self.scope, self._waiter = gke, in_cluster, scope, waiter
+    def __init__(self, change: ClusterChange, scope: _Scope) -> None:
+        self.change, self.scope = change, scope
         self.chosen: set[Key] = set()
         """All that any survey chose. A cluster's labels, which said why, may have gone since."""
         self.settled: dict[Key, OutcomeRow] = {}
@@ -146,15 +133,15 @@ class _Removal:
         self._rows: dict[Key, OutcomeRow] = {}
 
     def foresee(self) -> list[OutcomeRow]:
-        return list(self._waiter.call("Reading the cluster", self._survey).rows.values())
+        return list(self.change.call("Reading the cluster", self._survey).rows.values())
 
     def run(self) -> list[OutcomeRow]:
         while True:
             # A try that must wait, or gets no answer, starts again from a new survey.
-            doing, operation = self._waiter.call("Reading the cluster", self._start_next)
+            doing, operation = self.change.call("Reading the cluster", self._start_next)
             if doing is None:
                 return list({**self._rows, **self.settled}.values())
-            failure = operation and self._waiter.follow(doing, operation)
+            failure = operation and self.change.follow(doing, operation)
             if isinstance(failure, InUse):
                 self._sent = {key: OutcomeRow(*key, "left", str(failure)) for key in self._sent}
             elif failure:
@@ -217,7 +204,7 @@ class _Survey:
 
     def __init__(self, removal: _Removal) -> None:
         self._removal, self._scope = removal, removal.scope
-        self._gke, self._in_cluster = removal.gke, removal.in_cluster
+        self._gke, self._in_cluster = removal.change.gke, removal.change.in_cluster
         self._cluster = cluster = self._gke.cluster()
         self._pools = [] if cluster is None else list(cluster.node_pools)
         self._usage = Usage(cluster)
@@ -277,7 +264,8 @@ class _Survey:
         going = [key for key, row in self.rows.items() if row.goes]
         if self._takes_cluster:
             pools = [key for key in going if key[0] == NodePool.kind]
-            return [*pools, (GkeCluster.kind, gke.target.name)], gke.delete_cluster
+            cluster = GkeCluster.kind, gke.target.name
+            return [*pools, cluster], partial(gke.delete, *cluster)
         # Leaving comes first, so that of two who leave at once, one finds that it is the last.
         for thing in self._leaving:
             for plan_id in filter(is_mine, usage.users(thing)):
@@ -291,9 +279,7 @@ class _Survey:
         kind, name = going[0]
         if kind == SpillClass.kind:
             return going[:1], partial(self._inside.delete_storage_class, self._classes[name])
-        return going[:1], partial(
-            gke.delete_pool if kind == NodePool.kind else gke.delete_policy, name
-        )
+        return going[:1], partial(gke.delete, kind, name)
 
     def _add(self, key: Key, why_left: str | None, note: str = "") -> None:
         going = OutcomeRow(*key, "would be deleted", note)
@@ -345,9 +331,7 @@ class _Survey:
         # Planning the same design again, for the cluster as it is, does not ask for its deletion.
         if scope.names(key) or (scope.plan and made and not self._is_makers(made)):
             ours = [self._made[pool] for pool in rest if pool in self._made]
-            why = self._why_not_mine(
-                key, (user for pool in ours for user in self._usage.users(pool))
-            )
+            why = self._why_not_mine(key, set().union(*map(self._usage.users, ours)))
             if made and (staying := [name for kind, name in rest if not self._goes(kind, name)]):
                 why = f"It holds {_some(staying)}, and still bills. {why or ''}".rstrip()
             self._add(key, why, "" if why else self._disks_note())
@@ -366,9 +350,8 @@ class _Survey:
         with contextlib.suppress(Error):  # a zone is easily taken for its region
             for other in self._gke.clusters():
                 if other.name == target.name:
-                    reason += (
-                        f" There is one in {other.location}, which was not touched and still bills."
-                    )
+                    elsewhere = f"There is one in {other.location}"
+                    reason += f" {elsewhere}, which was not touched and still bills."
         key = GkeCluster.kind, target.name
         self.rows[key] = OutcomeRow(*key, "not there", reason)
 
@@ -376,7 +359,7 @@ class _Survey:
         kind, scope = SpillClass.kind, self._scope
         if self._cluster is None or self._takes_cluster or not scope.names_any(kind):
             return
-        self._classes = {c["metadata"]["name"]: c for c in self._inside.storage_classes()}
+        self._classes = self._inside.storage_classes()
         self._made |= made_in(self._gke.target, None, classes=self._classes.values())
         self._read_kinds.append(kind)
         pools = [n for k, n in self._made if k == NodePool.kind and n not in self.pools_going]
@@ -409,7 +392,8 @@ class _Survey:
 
     def _why_needed(self, policy: str) -> str | None:
         target = self._gke.target
-        for cluster in self._gke.clusters_in_region():
+        region = region_of(target.location)
+        for cluster in (c for c in self._gke.clusters() if region_of(c.location) == region):
             is_other = (cluster.name, cluster.location) != (target.name, target.location)
             for pool in cluster.node_pools:
                 stays = is_other or pool.name not in self.pools_going

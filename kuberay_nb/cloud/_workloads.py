@@ -16,8 +16,7 @@ from kuberay_nb._doctor.scheduling import REQUIRED_AFFINITY, Demand
 from kuberay_nb._hardware.disks import GKE_DISKS
 from kuberay_nb._kube import paths
 from kuberay_nb._kube.client import Object
-from kuberay_nb.cloud._gke import InClusterResources
-from kuberay_nb.cloud._new_pools import node_in
+from kuberay_nb.cloud._gke import VOLUMES, InClusterResources
 from kuberay_nb.cloud._pools import LivePool
 
 _CLAIM = "PersistentVolumeClaim"
@@ -47,7 +46,7 @@ class Workload:
 
 def read_workloads(in_cluster: InClusterResources) -> list[Workload]:
     """Those of every namespace, except the system's and those that have ended."""
-    volumes = {volume["metadata"]["name"]: volume for volume in in_cluster.volumes()}
+    volumes = {volume["metadata"]["name"]: volume for volume in in_cluster.items(VOLUMES)}
     found: list[tuple[str, Object]] = []
     for api, kinds in _KINDS.items():
         for kind in kinds:
@@ -77,7 +76,7 @@ def stranded(
     nodes = list(nodes)
     for pool in pools:  # one that is scaled to zero has no Node to show
         with contextlib.suppress(InvalidSpec):
-            nodes.append(node_in(pool))
+            nodes.append(pool.node())
     pool_of = {node.name: node.labels.get(labels.NODE_POOL, "") for node in nodes}
     for workload in workloads:
         for pod in workload.pods:
@@ -85,14 +84,10 @@ def stranded(
                 places = {pool_of.get(bound, "")}
             else:
                 demand = Demand(Field.of(pod))
-                places = {pool_of[node.name] for node in nodes if _suits(node, demand)}
+                allowed = filter(demand.allows, nodes)
+                places = {pool_of[n.name] for n in allowed if not demand.shortfalls(n.allocatable)}
             if places & going and (workload.is_waiting or places <= going):
                 yield f"{workload.title} on {min(places & going)}"
-
-
-def _suits(node: Node, demand: Demand) -> bool:
-    repels = demand.unmatched_labels(node) or demand.untolerated(node)
-    return not (repels or demand.shortfalls(node.allocatable)) and demand.meets_affinity(node)
 
 
 def _is_system(namespace: str) -> bool:

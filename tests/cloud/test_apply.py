@@ -9,7 +9,7 @@ import pytest
 import kuberay_nb as kn
 from kuberay_nb import cloud
 from kuberay_nb.cloud import _client
-from kuberay_nb.cloud._node_requirements import POLICY_NAME
+from kuberay_nb.cloud._steps import POLICY_NAME
 from tests.cloud.gke_plans import WHERE, plan_for, results, tpu_pools, tpus
 from tests.cloud.gke_server import QUOTA, STOCKOUT
 from tests.cloud.google_server import Refusal, denied

@@ -107,7 +107,7 @@ def test_every_option_reaches_google(api):
         ({"tpu": kn.Slice("tpu7x", "2x2x1")}, "does not offer tpu7x.*cloud.plan"),
         ({"tpu": kn.Slice("v6e", "2x4", machine_type="ct6e-standard-4t")}, "one host"),
         ({"tpu": "v6e-16"}, "not a Slice"),
-        ({"name": "a/../b"}, "The name"),
+        ({"name": "a/../b"}, "name must be"),
         ({"zone": "us-east5"}, "zone must be"),
         ({"spot": True, "reservation": "mine"}, "cannot use a reservation"),
         ({"spot": "no"}, "True or False"),

@@ -107,9 +107,9 @@ incident: setup
 setup: .venv/installed
 	-$(BIN)/kuberay-nb sandbox fetch
 
-# The tests of history from Prometheus run a real one, and skip without it.
+# The tests of Prometheus and Helm run the real ones, and skip without them.
 setup-tests: setup
-	-$(BIN)/python -m tests.monitor.prometheus_program
+	-$(BIN)/python -m tests.programs
 
 setup-real: setup-tests
 	$(BIN)/kuberay-nb sandbox fetch $(NEWEST)

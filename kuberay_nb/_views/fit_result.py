@@ -84,7 +84,7 @@ def _remarks(one: Choice) -> list[str]:
 def _basis(rows: Rows, prices: Prices) -> str:
     shown = [one for one, _ in rows.values()]
     checked = "" if shown[0].estimate.validated else ", and is not validated for this task"
-    doubted = any(one.caveats for one in shown)
+    doubted = any(one.layout.caveats for one in shown)
     return (
         f"Speed is that of a well-tuned run{checked}. "
         + "The best value and the fastest avoid what vLLM doubts, where they can. " * doubted

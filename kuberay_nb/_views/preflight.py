@@ -30,7 +30,7 @@ from kuberay_nb._views.markup import (
 FIT_WORDS = {True: "Fits", False: "Does not fit", None: "Cannot tell if it fits"}
 # The summary says these in its own way.
 FIT_CODES = ("does-not-fit", "fit-unknown")
-_FIT_TONES: dict[bool | None, Tone] = {True: "good", False: "bad", None: "warn"}
+FIT_TONES: dict[bool | None, Tone] = {True: "good", False: "bad", None: "warn"}
 _MOST_POOLS = 12
 
 
@@ -47,7 +47,7 @@ def verdict(findings: Sequence[Finding]) -> str:
 def fit_verdict(fits: bool | None, reason: str, **attributes: Attribute) -> Markup:
     """Whether a design fits, and why."""
     words = tag("b.krn-toned", f"{FIT_WORDS[fits]}.")
-    return notice(words, " ", reason, tone=_FIT_TONES[fits], **attributes)
+    return notice(words, " ", reason, tone=FIT_TONES[fits], **attributes)
 
 
 def preflight_html(
@@ -73,12 +73,17 @@ def preflight_summary(placement: Placement, alternative: Alternative | None) -> 
     fits = placement.fits
     answer = fit_verdict(fits, placement.reason, data_fits="unknown" if fits is None else fits)
     nearest = _nearest(alternative) if alternative else None
+    return join(answer, nearest, pools_table(placement))
+
+
+def pools_table(placement: Placement) -> Markup:
+    """The pools that each group could go to, and why not the others."""
     by_group = [
         list(options) for _, options in groupby(placement.options, lambda option: option.group)
     ]
     candidates = [[option for option in options if not option.reason] for options in by_group]
     ruled_out = [[option for option in options if option.reason] for options in by_group]
-    return join(answer, nearest, _candidates(candidates), map(_ruled_out, ruled_out, candidates))
+    return join(_candidates(candidates), map(_ruled_out, ruled_out, candidates))
 
 
 def _is_partial(findings: Sequence[Finding]) -> bool:

@@ -16,7 +16,8 @@ from kuberay_nb._sizing.fit import Choice, best_value, fastest
 from kuberay_nb._sizing.models import format_count
 from kuberay_nb._sizing.speed import Estimate
 from kuberay_nb._views.markup import Content, Markup, badge, caption, muted, stat, tag
-from kuberay_nb._views.slices import MeshOnSlice, slices_name
+from kuberay_nb._views.slice_layers import MeshOnSlice
+from kuberay_nb._views.slices import slices_name
 
 _HOUR, _DAY, _YEAR = 3600, 86400, 365 * 86400
 _TIME_TICKS: dict[float, str] = {

@@ -4,7 +4,8 @@ import pytest
 
 from kuberay_nb._hardware.prices import Prices
 from kuberay_nb._hardware.slices import Slice, legal_slices
-from kuberay_nb._views.slices import View, copy_names, slice_facts, slice_legend, slice_picture
+from kuberay_nb._views.slice_solid import View
+from kuberay_nb._views.slices import copy_names, slice_facts, slice_legend, slice_picture
 from tests.views.page import having, parse, text
 
 FRONT = View()

@@ -6,7 +6,9 @@ import pytest
 
 import kuberay_nb as kn
 from kuberay_nb._sizing.speed import TorusAxis
-from kuberay_nb._views.slices import MeshOnSlice, View, slice_picture, slice_scene
+from kuberay_nb._views.slice_layers import MeshOnSlice
+from kuberay_nb._views.slice_solid import View, slice_scene
+from kuberay_nb._views.slices import slice_picture
 from kuberay_nb._views.trade_offs import mesh_on_slice, mesh_table
 from tests.views.page import having, text
 

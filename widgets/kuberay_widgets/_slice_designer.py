@@ -12,11 +12,13 @@ import traitlets
 from kuberay_nb import Connection, Error, InvalidSpec, Prices, Slice
 from kuberay_nb._api.protocols import node_source
 from kuberay_nb._core.arguments import count
+from kuberay_nb._core.manifest import MAX_REPLICAS
 from kuberay_nb._core.wording import counted
 from kuberay_nb._hardware.prices import prices_or_list
 from kuberay_nb._hardware.slices import counterpart, legal_slices
 from kuberay_nb._hardware.tpus import GENERATIONS
 from kuberay_nb._views.markup import Content, Markup, badge, muted, tag
+from kuberay_nb._views.slice_solid import HEIGHT
 from kuberay_nb._views.slices import (
     nodes_verdict,
     slice_facts,
@@ -24,8 +26,6 @@ from kuberay_nb._views.slices import (
 )
 from kuberay_widgets._base import Component, Pane, form, refill, styled, title
 from kuberay_widgets._slice_figure import SliceFigure
-
-_MAX_SLICES = 2**31 - 1
 
 
 class SliceDesigner(Component):
@@ -43,6 +43,7 @@ class SliceDesigner(Component):
 
     value: Slice = traitlets.Any()  # type: ignore[assignment]
     slices: int = traitlets.Any(1)  # type: ignore[assignment]
+    _height, _shows_price = HEIGHT, True
 
     def __init__(
         self,
@@ -82,18 +83,19 @@ class SliceDesigner(Component):
     def _lay_out(self) -> None:
         self._generation = ipywidgets.Dropdown(description="Generation", options=[*GENERATIONS])
         self._shape = styled(ipywidgets.Dropdown(description="Shape"), "krn-widest")
-        self._count = ipywidgets.BoundedIntText(1, min=1, max=_MAX_SLICES, description="Slices")
+        self._count = ipywidgets.BoundedIntText(1, min=1, max=MAX_REPLICAS, description="Slices")
         fields = (self._generation, self._shape, self._count)
         for field in fields:
             self._on_input([field], "change the slice", partial(self._read, field))
-        self._picture = SliceFigure(self._banner, self.value, self._choose)
-        self._facts, self._nodes = Pane(), Pane()
+        self._form = form(*fields)
+        self._picture = SliceFigure(self._banner, self.value, self._choose, height=self._height)
+        self._facts, self._nodes = styled(Pane(), "krn-slice-facts"), Pane()
         self._picks = styled(ipywidgets.HBox(), "krn-tools", "krn-picks")
         if self._source is not None:
             self._picks.children = (ipywidgets.Button(description="Look again"),)
             self._on_click(self._picks.children[0], "look at the nodes", self._read_nodes)
         parts = (self._banner, self._picture, self._facts, self._nodes, self._picks)
-        self._fill(Pane(title("TPU slice")), form(*fields), *parts)
+        self._fill(Pane(title("TPU slice")), self._form, *parts)
 
     def _choose(self, tpu: Slice) -> None:
         self.value = tpu
@@ -109,7 +111,8 @@ class SliceDesigner(Component):
         with self._lock:
             self._show_form()
             self._picture.show(self.value, self.slices)
-            self._facts.show(slice_facts(self.value, self.slices, self._prices))
+            prices = self._prices if self._shows_price else None
+            self._facts.show(slice_facts(self.value, self.slices, prices))
 
     def _show_form(self) -> None:
         tpu = self.value
@@ -169,6 +172,18 @@ class SliceDesigner(Component):
     def _static(self) -> Markup:
         facts = slice_facts(self.value, self.slices, self._prices)
         return tag("div.krn-card", title(f"TPU slice {self.value}"), self._picture.static(), facts)
+
+
+class GroupDesigner(SliceDesigner):
+    """A designer for a group in the Studio, which has the price, and whose `count` it shows."""
+
+    _height, _shows_price = 260, False
+
+    def __init__(self, value: Slice, count: ipywidgets.Widget, **options: Any) -> None:
+        super().__init__(value, **options)
+        self.add_class("krn-group-slice")
+        self._own(self._count)
+        self._form.children = (self._generation, self._shape, count)
 
 
 def _as_slice(value: object) -> Slice:

@@ -13,22 +13,9 @@ import traitlets
 from kuberay_nb import Slice
 from kuberay_nb._hardware.slices import Direction, step
 from kuberay_nb._views.markup import Content, Markup, muted, tag
-from kuberay_nb._views.slices import (
-    HEIGHT,
-    MARGIN,
-    MAX_UNIT,
-    NO_MESH,
-    PITCH_RANGE,
-    SMALL_HEIGHT,
-    MeshOnSlice,
-    View,
-    copy_names,
-    describe,
-    is_solid,
-    slice_legend,
-    slice_picture,
-    slice_scene,
-)
+from kuberay_nb._views.slice_layers import NO_MESH, MeshOnSlice
+from kuberay_nb._views.slice_solid import MARGIN, MAX_UNIT, PITCH_RANGE, View, describe, slice_scene
+from kuberay_nb._views.slices import copy_names, is_solid, slice_legend, slice_picture
 from kuberay_widgets._base import Banner, Component, Pane, reveal, styled
 from kuberay_widgets._browser import AnywidgetProbe
 
@@ -41,18 +28,23 @@ class SliceFigure(Component):
     """The slice, with the buttons that resize and turn it. Errors go to the designer's `banner`.
 
     It is SVG at first. A 3-D slice moves to a canvas once the browser shows that it can run one.
-    Without `choose` it cannot be resized, and is smaller.
+    Without `choose` it cannot be resized.
     """
 
     _probe: AnywidgetProbe | None = None
 
     def __init__(
-        self, banner: Banner, tpu: Slice, choose: Callable[[Slice], None] | None = None
+        self,
+        banner: Banner,
+        tpu: Slice,
+        choose: Callable[[Slice], None] | None = None,
+        *,
+        height: int = 210,
     ) -> None:
         super().__init__("krn-slice-stage")
         self._banner, self._choose = banner, choose
         self._tpu, self._slices, self._view = tpu, 1, View()
-        self._mesh, self._height = NO_MESH, HEIGHT if choose else SMALL_HEIGHT
+        self._mesh, self._height = NO_MESH, height
         self._canvas: _SliceCanvas | None = None
         self._svg, self._legend = Pane(), Pane()
         self._steppers = [self._stepper(axis) for axis in range(3) if choose]

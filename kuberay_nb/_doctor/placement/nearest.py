@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from fractions import Fraction
 from itertools import islice
@@ -19,13 +19,15 @@ from kuberay_nb._doctor.placement.pool_capacity import GroupRequest, request_of
 from kuberay_nb._doctor.resource import Resource
 from kuberay_nb._hardware.slices import Slice, slice_of_node
 from kuberay_nb._spec.cluster import ClusterSpec
+from kuberay_nb._spec.groups import GroupSpec
 
 # Each try tests every node.
 _MOST_TRIES = 24
 _MOST_SHAPES = 6
 
 _Change = tuple[str, dict[str, Any]]
-"""A change in words, and as keywords for `replace_group`."""
+"""A change in words, and as keywords for the group's `replace`."""
+_Adapt = Callable[[GroupSpec], GroupSpec | None]
 
 
 @dataclass(frozen=True)
@@ -36,12 +38,17 @@ class Alternative:
     changes: tuple[str, ...]
 
 
-def nearest(spec: ClusterSpec, capacity: Capacity, *, namespace: str) -> Alternative | None:
-    """Find a small change that makes a design fit. None if it fits already, or if none does."""
+def nearest(
+    spec: ClusterSpec, capacity: Capacity, *, namespace: str, adapt: _Adapt = lambda group: group
+) -> Alternative | None:
+    """Find a small change that makes a design fit. None if it fits already, or if none does.
+
+    `adapt` sees each changed group. It returns what to try in its place, or None to rule it out.
+    """
     capacity = without_own_pods(capacity, Resource(spec.to_manifest()), namespace)
     simulation, changes = _simulate(spec, capacity), []
     while simulation.obstacles:
-        if (step := _improved(spec, simulation, capacity)) is None:
+        if (step := _improved(spec, simulation, capacity, adapt)) is None:
             return None
         words, spec, simulation = step
         changes.append(words)
@@ -63,16 +70,19 @@ def _errors(spec: ClusterSpec) -> int:
 
 
 def _improved(
-    spec: ClusterSpec, simulation: Simulation, capacity: Capacity
+    spec: ClusterSpec, simulation: Simulation, capacity: Capacity, adapt: _Adapt
 ) -> tuple[str, ClusterSpec, Simulation] | None:
     """Make the first change with which its group fits, or else the first that helps at all."""
     helpful, errors = None, _errors(spec)
     # The head last: shrinking it is the likeliest to hurt.
     blocked = dict.fromkeys(obstacle.request for obstacle in simulation.obstacles)
     for request in sorted(blocked, key=lambda request: request.group.is_head):
-        for words, keywords in islice(_changes(spec, request, simulation, capacity), _MOST_TRIES):
+        group = spec.head if request.group.is_head else spec.group(request.group.name)
+        for words, keywords in islice(_changes(group, request, simulation, capacity), _MOST_TRIES):
             try:
-                changed = spec.replace_group(request.group.name, **keywords)
+                if (adapted := adapt(group.replace(**keywords))) is None:
+                    continue
+                changed = _swapped(spec, group, adapted)
             except InvalidSpec:
                 continue
             after = _simulate(changed, capacity)
@@ -84,11 +94,16 @@ def _improved(
     return helpful
 
 
+def _swapped(spec: ClusterSpec, old: GroupSpec, new: GroupSpec) -> ClusterSpec:
+    if old == spec.head:
+        return spec.replace(head=new)
+    return spec.replace(workers=[new if group == old else group for group in spec.workers])
+
+
 def _changes(
-    spec: ClusterSpec, request: GroupRequest, simulation: Simulation, capacity: Capacity
+    group: GroupSpec, request: GroupRequest, simulation: Simulation, capacity: Capacity
 ) -> Iterator[_Change]:
     """Yield the changes to try on a group, the mildest first."""
-    group = spec.head if request.group.is_head else spec.group(request.group.name)
     candidates = [fit for fit in simulation.fits[request] if fit.room]
     if request.is_slice and request.group.replicas == 1 and candidates:
         selector = {**group.node_selector, labels.NODE_POOL: candidates[0].pool}

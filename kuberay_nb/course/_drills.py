@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from kuberay_nb._core import arguments
 from kuberay_nb._core.errors import Conflict, Error, InvalidSpec
 from kuberay_nb._core.progress import Progress
-from kuberay_nb.course._exercises import check
+from kuberay_nb.course._lessons import check, wait_until
 from kuberay_nb.course._scenarios import SCENARIOS
 
 if TYPE_CHECKING:
@@ -31,8 +31,8 @@ def drills() -> dict[str, str]:
 def drill(name: str) -> Drill:
     """Break a cluster in the sandbox, and never elsewhere. Returns once the fault shows.
 
-    It takes the place of any other drill. If this one is under way, as after a kernel restart,
-    it is returned as it stands.
+    It prints the goal and how to go on, and takes the place of any other drill. If this one is
+    under way, as after a kernel restart, it is returned as it stands.
 
     Example:
         drill = course.drill("bad-image")
@@ -51,7 +51,23 @@ def drill(name: str) -> Drill:
     except BaseException:
         namespace.k8s.close()
         raise
+    print(_instructions(name))
     return started
+
+
+def _instructions(name: str) -> str:
+    scenario = SCENARIOS[name]
+    calls = {
+        f'drill = course.drill("{name}")': "gives you this drill, as it stands",
+        "drill.cluster.diagnose()": "looks into it; the cluster has all its usual calls",
+        **({"drill.run_job()": "runs its job again"} if scenario.job else {}),
+        "drill.hint()": "gives a hint; the third is the fix",
+        "drill.check()": "says whether you have met the goal",
+        "drill.reset()": "deletes it all, when you are done",
+    }
+    width = max(map(len, calls))
+    lines = (f"{call:<{width}}  # {purpose}" for call, purpose in calls.items())
+    return "\n".join([scenario.story, "", *lines])
 
 
 class Drill:
@@ -59,8 +75,8 @@ class Drill:
 
     def __init__(self, name: str, namespace: DrillNamespace) -> None:
         self._name, self._namespace, self._scenario = name, namespace, SCENARIOS[name]
-        *first, last = self._scenario.hints
-        self._hints = itertools.chain(first, itertools.repeat(last))
+        fix = f"# This code fixes it:\n{self._scenario.fix}"
+        self._hints = itertools.chain(self._scenario.hints, itertools.repeat(fix))
 
     @property
     def cluster(self) -> Cluster:
@@ -73,7 +89,7 @@ class Drill:
         return self._namespace.k8s
 
     def hint(self) -> None:
-        """Print the next hint. The third gives the fix away."""
+        """Print the next hint. The third is code that fixes the fault."""
         print(next(self._hints))
 
     def check(self) -> None:
@@ -111,8 +127,6 @@ class Drill:
         return f"Drill {self._name}: {self._scenario.story}"
 
     def _begin(self) -> None:
-        from kuberay_nb.course._namespace import wait_until
-
         namespace, scenario, progress = self._namespace, self._scenario, Progress(quiet=False)
         is_new = namespace.drill != self._name
         if is_new:
@@ -131,7 +145,7 @@ class Drill:
             def shows() -> bool:
                 return scenario.codes <= {finding.code for finding in cluster.diagnose()}
 
-            wait_until(shows, "its fault to show", every=1)
+            wait_until(shows, "the drill's fault to show")
             namespace.set_drill(self._name)
             progress.show("The drill is ready: the cluster is broken.")
 
@@ -150,10 +164,10 @@ class Drill:
         if len(ready) < scenario.workers:
             return (
                 f"{len(ready)} of {scenario.workers} worker Pods are ready. "
-                "See cluster.diagnose(); after a fix, cluster.wait()."
+                "See drill.cluster.diagnose(); after a fix, drill.cluster.wait()."
             )
         if (chips := sum(pod.chips for pod in ready)) < scenario.chips:
             return f"The workers have {chips} TPU chips, and the goal is {scenario.chips}."
         if state.phase != "ready" or not cluster._monitor.is_up_to_date():
-            return "Not every Pod of the cluster is ready. See cluster.pods()."
+            return "Not every Pod of the cluster is ready. See drill.cluster.pods()."
         return scenario.unmet(cluster)

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from kuberay_nb._actions.edit import patch_add
 from kuberay_nb._api.cluster import Cluster
 from kuberay_nb._api.connection import connect
 from kuberay_nb._core import labels
-from kuberay_nb._core.errors import Conflict, NotFound, WaitTimeout
+from kuberay_nb._core.errors import Conflict, NotFound
 from kuberay_nb._core.manifest import dig
-from kuberay_nb._core.timing import Deadline
 from kuberay_nb._kube import paths
 from kuberay_nb._kube.client import Object
 from kuberay_nb._profiles.inventory import Inventory
@@ -22,6 +21,7 @@ from kuberay_nb._sandbox.kubelet.kubelet import SHUTTING_DOWN
 from kuberay_nb._sandbox.nodes import node_manifest
 from kuberay_nb._sandbox.operator.cluster import KUBERAY_VERSION
 from kuberay_nb._spec.cluster import ClusterSpec
+from kuberay_nb.course._lessons import wait_until
 
 NAMESPACE, CLUSTER = "kuberay-nb-drills", "practice"
 
@@ -31,7 +31,6 @@ _NAMESPACE_PATH = f"{_NAMESPACES}/{NAMESPACE}"
 _QUOTAS = paths.core(NAMESPACE, "resourcequotas")
 _DEPLOYMENTS = paths.namespaced("/apis/apps/v1", NAMESPACE, "deployments")
 _OPERATOR = "kuberay-operator"
-_TIMEOUT_SECONDS = 300
 
 
 class DrillNamespace:
@@ -75,7 +74,7 @@ class DrillNamespace:
             self._remove_workers(self.cluster)
         if not self._find(paths.ray(NAMESPACE, "rayclusters", CLUSTER)):
             self.k8s.launch(ClusterSpec(CLUSTER))
-        self.cluster.wait(timeout=_TIMEOUT_SECONDS, quiet=True)
+        self.cluster.wait(quiet=True)
         self._delete_all(paths.NODES, selector=_DRILL_KEY)
         # Or the doctor would still name what the drill before did.
         self._client.request("DELETE", paths.core(NAMESPACE, "events"))
@@ -170,15 +169,3 @@ class DrillNamespace:
             with contextlib.suppress(NotFound):
                 metadata = item["metadata"]
                 self._client.delete(f"{path}/{metadata['name']}", uid=metadata["uid"])
-
-
-def wait_until(condition: Callable[[], object], what: str, *, every: float = 0.2) -> None:
-    """Poll a condition, and raise `WaitTimeout` naming `what` if it takes too long."""
-    deadline = Deadline(_TIMEOUT_SECONDS)
-    while not condition():
-        if deadline.passed:
-            raise WaitTimeout(
-                f"The drill waited {_TIMEOUT_SECONDS} s for {what}. Start it again; if that "
-                "fails too, run `kuberay-nb sandbox down` first."
-            )
-        deadline.sleep(every)

@@ -56,8 +56,9 @@ class Scenario:
     """What a colleague would report, and the goal."""
     codes: set[str]
     """What the doctor finds once the fault shows."""
-    hints: tuple[str, ...]
-    """The last gives the fix away."""
+    hints: tuple[str, str]
+    fix: str
+    """Code that meets the goal, given `drill`. It is the last hint."""
     inject: Callable[[DrillNamespace], None]
     workers: int = 1
     """Pods that must be ready in the end."""
@@ -128,12 +129,16 @@ def _chips_not_working(cluster: Cluster) -> str | None:
     if not loads.any():
         return "No chip is working. Start the job with drill.run_job(), and give it a moment."
     if slow := int((loads < _WORKING_PCT).sum()):
-        return f"{slow} of {len(loads)} chips are far below full pace. See cluster.tpu()."
+        return f"{slow} of {len(loads)} chips are far below full pace. See drill.cluster.tpu()."
     return None
 
 
 def _apply(edit: str) -> str:
-    return f"cluster.apply(cluster.spec.replace_group({edit}), restart=True), then cluster.wait()"
+    return (
+        f"fixed = drill.cluster.spec.replace_group({edit})\n"
+        "drill.cluster.apply(fixed, restart=True)\n"
+        "drill.cluster.wait()"
+    )
 
 
 SCENARIOS = {
@@ -141,30 +146,30 @@ SCENARIOS = {
         story="The head is up, but the worker never starts. Get one worker ready.",
         codes={"image-pull"},
         hints=(
-            "Read the worker's status in cluster.pods(), then cluster.diagnose().",
-            "Compare the images of the head and the worker. An edit reaches only new Pods.",
-            _apply('"workers", image=cluster.spec.image'),
+            "Read the worker's status in drill.cluster.pods(), then drill.cluster.diagnose().",
+            "A Pod's programs come in an image. Compare the head's with the worker's.",
         ),
+        fix=_apply('"workers", image=drill.cluster.spec.image'),
         inject=_bad_image,
     ),
     "oom-kill": Scenario(
         story="The worker starts, dies and starts again, with an empty log. Get one worker ready.",
         codes={"oom-killed"},
         hints=(
-            "A process that the kernel kills cannot log why. cluster.diagnose() knows.",
+            "A process that Linux kills cannot log why. drill.cluster.diagnose() knows.",
             "Ray needs memory before any task runs. What is the worker's limit?",
-            _apply('"workers", memory="2Gi"'),
         ),
+        fix=_apply('"workers", memory="2Gi"'),
         inject=_oom_kill,
     ),
     "preempted-host": Scenario(
         story="A TPU slice was ready a moment ago, and nobody touched it. Get all 8 chips back.",
         codes={"pod-lost", "slice-incomplete"},
         hints=(
-            "cluster.events() has what happened, and cluster.diagnose() why both hosts went.",
+            "drill.cluster.events() has what happened, and drill.cluster.diagnose() has why.",
             "The Spot machine is not coming back. What else does drill.k8s.capacity() list?",
-            _apply('"tpu", spot=False'),
         ),
+        fix=_apply('"tpu", spot=False'),
         inject=_preempted_host,
         workers=2,
         chips=8,
@@ -173,10 +178,13 @@ SCENARIOS = {
         story="A job that holds 300 MiB dies, yet every Pod soon looks well. Make the job succeed.",
         codes={"evicted"},
         hints=(
-            "The worker is younger than the job. cluster.diagnose() remembers the one before.",
+            "The worker is younger than the job. drill.cluster.diagnose() knows the one before.",
             "What does not fit the 100 MiB object store goes to the spill volume. How large is it?",
-            _apply('"workers", spill=kn.SpillVolume("1Gi")') + " and drill.run_job().wait()",
         ),
+        fix="import kuberay_nb as kn\n\n"
+        "drill.cluster.wait()  # for the worker that replaces the evicted one\n"
+        + _apply('"workers", spill=kn.SpillVolume("1Gi")')
+        + "\ndrill.run_job().wait()",
         inject=_spill_overflow,
         job=f"python -c {shlex.quote(_SHUFFLE)}",
         unmet=_shuffle_unfinished,
@@ -185,10 +193,10 @@ SCENARIOS = {
         story="Two workers were asked for. There is one, and none is Pending. Get both ready.",
         codes={"quota-exceeded"},
         hints=(
-            "A Pod that is refused never exists, so cluster.pods() cannot say why. Try diagnose().",
+            "A Pod that is refused never exists, so no table has it. Try drill.cluster.diagnose().",
             "The quota will not be raised. The head counts against it too.",
-            _apply('"workers", cpu=3'),
         ),
+        fix=_apply('"workers", cpu=3'),
         inject=_quota,
         workers=2,
     ),
@@ -196,11 +204,11 @@ SCENARIOS = {
         story="Every Pod is ready and the job runs, but slowly. Get all 8 chips to full pace.",
         codes={"lagging-host"},
         hints=(
-            "Compare the hosts in cluster.tpu(), whose readings are simulated, or ask diagnose().",
+            "Compare the hosts in drill.cluster.tpu(), whose readings are simulated.",
             "The work is even, so suspect the node. drill.k8s.capacity() lists a second pool.",
-            _apply(f'"tpu", node_selector={{"{labels.NODE_POOL}": "drill-b"}}')
-            + " and drill.run_job()",
         ),
+        fix=_apply(f'"tpu", node_selector={{"{labels.NODE_POOL}": "drill-b"}}')
+        + "\ndrill.run_job()",
         inject=_lagging_host,
         workers=2,
         chips=8,
@@ -212,10 +220,10 @@ SCENARIOS = {
         story="A worker was added, and nothing happened: no Pod, no event. Get it ready.",
         codes={"podgroup-crd-missing"},
         hints=(
-            "Who turns a RayCluster into Pods? cluster.diagnose() looks there too.",
-            "No edit of the cluster helps. You are the administrator: drill.set_operator_flags.",
-            "drill.set_operator_flags([]), then cluster.wait()",
+            "Who turns a manifest into Pods? drill.cluster.diagnose() looks there too.",
+            "No edit helps. You are the administrator: see help(drill.set_operator_flags).",
         ),
+        fix="drill.set_operator_flags([])\ndrill.cluster.wait()",
         inject=_operator_crash,
     ),
 }

@@ -11,7 +11,6 @@ from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.slow
 
-POOL = "cloud.google.com/gke-nodepool"
 TO_REAL_CLUSTER = "clusters: [{name: a, cluster: {server: 'https://127.0.0.1:1'}}]\n"
 
 
@@ -53,56 +52,27 @@ def verdict(capsys):
     return read
 
 
-def edit(drill, group, **changes):
-    cluster = drill.cluster
-    cluster.apply(cluster.spec.replace_group(group, **changes), restart=True)
-    cluster.wait(timeout=200)
-
-
-def bad_image(drill):
-    edit(drill, "workers", image=drill.cluster.spec.image)
-
-
-def oom_kill(drill):
-    edit(drill, "workers", memory="2Gi")
-
-
-def preempted_host(drill):
+def one_host_has_no_node(drill):
     assert drill.cluster.pods().query("group == 'tpu'").node.notna().sum() == 1
-    edit(drill, "tpu", spot=False)
 
 
-def spill_overflow(drill):
-    # An edit restarts only the Pods that exist, so the evicted one's successor must be there.
-    drill.cluster.wait(timeout=200, quiet=True)
-    edit(drill, "workers", spill=kn.SpillVolume("1Gi"))
-    drill.run_job().wait(timeout=200)
-
-
-def quota(drill):
-    edit(drill, "workers", cpu=3)
-
-
-def lagging_host(drill):
-    edit(drill, "tpu", node_selector={POOL: "drill-b"})
-    drill.run_job()
-
-
-def operator_crash(drill):
+def the_operator_crashes_and_makes_no_pod(drill):
     eventually(lambda: "CrashLoopBackOff" in str(drill.cluster.diagnose()))
     assert len(drill.cluster.pods()) == 1
-    drill.set_operator_flags([])
-    drill.cluster.wait(timeout=200)
 
 
+SYMPTOMS = {
+    "preempted-host": one_host_has_no_node,
+    "operator-crash": the_operator_crashes_and_makes_no_pod,
+}
 CASES = {
-    "bad-image": (bad_image, "image-pull", "-cpuu"),
-    "preempted-host": (preempted_host, "pod-lost", "takes its whole slice down"),
-    "spill-overflow": (spill_overflow, "evicted", "Spilling is the usual cause"),
-    "quota": (quota, "quota-exceeded", "requests.cpu"),
-    "lagging-host": (lagging_host, "lagging-host", "on node drill-a-1"),
-    "operator-crash": (operator_crash, "podgroup-crd-missing", "--enable-batch-scheduler"),
-    "oom-kill": (oom_kill, "oom-killed", "300Mi"),
+    "bad-image": ("image-pull", "-cpuu"),
+    "preempted-host": ("pod-lost", "takes its whole slice down"),
+    "spill-overflow": ("evicted", "Spilling is the usual cause"),
+    "quota": ("quota-exceeded", "requests.cpu"),
+    "lagging-host": ("lagging-host", "on node drill-a-1"),
+    "operator-crash": ("podgroup-crd-missing", "--enable-batch-scheduler"),
+    "oom-kill": ("oom-killed", "300Mi"),
 }
 
 
@@ -113,14 +83,20 @@ def test_every_drill_is_tried_and_an_unknown_one_is_refused():
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_the_doctor_names_the_cause_and_only_a_repair_passes(name, start, verdict):
-    repair, code, words = CASES[name]
+def test_the_doctor_names_the_cause_and_the_last_hint_repairs_it(name, start, verdict, capsys):
+    code, words = CASES[name]
     drill = start(name)
+    assert "drill.hint()" in capsys.readouterr().out
     found = {finding.code: finding.message for finding in drill.cluster.diagnose()}
     assert words in found[code]
-    assert not found.keys() & {other for _, other, _ in CASES.values()} - {code}
+    assert not found.keys() & {other for other, _ in CASES.values()} - {code}
     assert verdict(drill).startswith("Not yet")
-    repair(drill)
+    if name in SYMPTOMS:
+        SYMPTOMS[name](drill)
+    for _ in range(3):
+        capsys.readouterr()
+        drill.hint()
+    exec(capsys.readouterr().out, {"drill": drill})
     eventually(lambda: verdict(drill) == "Correct.")
 
 

@@ -5,13 +5,12 @@ import sys
 from pathlib import Path
 
 import pytest
-from nbformat.v4 import new_code_cell
 
 from kuberay_nb import course
 from scripts.incident import record
 from tests.course import runner
 
-LESSONS = [name for name in runner.LESSONS if not runner.needs_sandbox(runner.read(name))]
+LESSONS = [lesson for lesson in runner.LESSONS if not lesson.needs_sandbox]
 BARE = f"import runpy, sys\nrunpy.run_path({str(Path(__file__).with_name('bare_machine.py'))!r})\n"
 
 # The Studio names the sandbox among the places to connect to, which takes only its path.
@@ -31,21 +30,23 @@ for module in ("ray", "fcntl", "kuberay_nb._sandbox.lifecycle"):
 
 
 def test_the_design_doctor_and_replay_lessons_need_no_sandbox():
-    assert {"02", "06", "08", "09"} <= {name[:2] for name in LESSONS}
+    assert {2, 6, 8, 9} <= {lesson.number for lesson in LESSONS}
 
 
-@pytest.mark.parametrize("name", LESSONS)
+@pytest.mark.parametrize("lesson", LESSONS, ids=str)
 @pytest.mark.slow
-def test_the_lesson_runs(name, tmp_path):
+def test_the_lesson_runs_twice_in_a_row_and_leaves_no_file(lesson, tmp_path):
     startup = tmp_path / "ipython/profile_default/startup"
     startup.mkdir(parents=True)
     (startup / "bare.py").write_text(BARE + NO_SANDBOX)
-    notebook = runner.read(name)
-    notebook.cells.append(new_code_cell(STILL_BARE))
     env = {"IPYTHONDIR": str(tmp_path / "ipython"), "KUBERAY_NB_HOME": str(tmp_path / "home")}
-    done = runner.run(notebook, tmp_path, env=env)
-    assert done.returncode == 0, done.stdout + done.stderr
-    assert {path.name for path in tmp_path.glob("[!._]*")} == {"ipython", "worked.ipynb"}
+    with runner.Kernel(tmp_path, **env) as kernel:
+        kernel.run(lesson)
+        kernel.try_exercises(lesson)
+        kernel.run(lesson)
+        kernel.execute(STILL_BARE)
+    # Without fcntl, the hidden lock of a written file stays.
+    assert [path.name for path in tmp_path.glob("[!.]*")] == ["ipython"]
 
 
 def test_every_public_name_and_the_commands_load():

@@ -8,9 +8,8 @@ from functools import cached_property
 
 from kuberay_nb._hardware.prices import Prices, prices_or_list
 from kuberay_nb._hardware.slices import Slice, checked_slice, legal_slices
-from kuberay_nb._hardware.tpus import GENERATIONS
 from kuberay_nb._sizing import fit
-from kuberay_nb._sizing.memory import ModelRun, model_run
+from kuberay_nb._sizing.memory import ModelRun, run_in
 from kuberay_nb._sizing.models import Architecture, Model
 from kuberay_nb._views.fit_result import Rows, fit_html, fit_text
 
@@ -36,22 +35,13 @@ def fit_model(
 
     `optimizer` (`adamw`, `adamw-8bit`, `lion`, `sgd`, `adafactor`) and `remat`, which recomputes
     each layer in the backward pass, apply to training. `kv_precision` applies to serving.
+    With a region in `prices`, only the generations that are sold there count, unless none fits.
 
     Example:
         fit = kn.fit_model("llama-3-70b", batch=256, sequence_length=8192)
         fit.best_value, fit.needs(fit.best_value)
     """
-    run = model_run(
-        model,
-        task=task,
-        precision=precision,
-        batch=batch,
-        sequence_length=sequence_length,
-        optimizer=optimizer,
-        remat=remat,
-        kv_precision=kv_precision,
-    )
-    return ModelFit(run, prices_or_list(prices))
+    return ModelFit(run_in(locals()), prices_or_list(prices))
 
 
 @dataclass(frozen=True, repr=False)
@@ -69,7 +59,8 @@ class ModelFit:
     @property
     def slices(self) -> tuple[Slice, ...]:
         """The smallest slice that fits in each generation that has one, the cheapest first."""
-        smallest = (next(filter(self.fits, legal_slices(name)), None) for name in GENERATIONS)
+        names = fit.generations(self._workload, self._prices)
+        smallest = (next(filter(self.fits, legal_slices(name)), None) for name in names)
         return tuple(sorted(filter(None, smallest), key=self._price_rank))
 
     @property

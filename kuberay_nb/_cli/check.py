@@ -5,7 +5,6 @@ from __future__ import annotations
 import argparse
 import dataclasses
 import json
-import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -83,8 +82,7 @@ def _check(args: argparse.Namespace) -> int:
         try:
             findings += kn.check(file, ignore=ignore, chart=args.chart)
         except kn.Error as error:
-            message = re.sub(r"\bchart=(?=')", "--chart ", str(error)).replace("chart=", "--chart")
-            print(f"kuberay-nb: {message}", file=sys.stderr)
+            print(f"kuberay-nb: {connecting.with_flags(str(error))}", file=sys.stderr)
             unreadable = True
     if unreadable and not findings and args.format == "text":
         return 2

@@ -9,7 +9,7 @@ import kuberay_nb as kn
 from kuberay_nb._core import arguments
 
 _SANDBOX = re.compile(r"kn\.connect\(sandbox=True\)|\bsandbox=True")
-_KEYWORD = re.compile(r"(?<![-\w])(context|kubeconfig|gke|endpoint)=(?:'([^']*)'|(?=[ ,.;]))")
+_KEYWORD = re.compile(r"(?<![-\w])(context|kubeconfig|gke|endpoint|chart)=(?:'([^']*)'|(?=[ ,.;]))")
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -34,11 +34,11 @@ def connect(args: argparse.Namespace) -> kn.Connection:
             endpoint=args.endpoint,
         )
     except kn.Error as error:
-        raise type(error)(_with_flags(str(error))) from None
+        raise type(error)(with_flags(str(error))) from None
 
 
-def _with_flags(message: str) -> str:
-    """Replace `kn.connect`'s keywords in an error's advice by the command's flags."""
+def with_flags(message: str) -> str:
+    """Replace Python's keywords in an error's advice by the command's flags."""
     message = _SANDBOX.sub("--sandbox", message)
     return _KEYWORD.sub(lambda found: f"--{found[1]} {found[2] or ''}".rstrip(), message)
 

@@ -92,7 +92,7 @@ def own_disk(
     priced_as = storage_class.name if storage_class else None
     if priced_as not in prices.disk:
         priced_as = disk_type
-    usd = prices._disk_per_hour(priced_as, size_bytes) if priced_as else None
+    usd = prices._disk(priced_as, size_bytes).per_hour if priced_as else None
     needs = replace(needs, disk_types=(disk_type,) if disk_type else ())
     machine, sharing = likely(needs, pods=pods) or (None, 1)
     # Each Hyperdisk has a speed of its own. A machine's Persistent Disks perform as one.
@@ -106,7 +106,7 @@ def boot_disk(size_bytes: int, needs: Needs, pods: int, prices: Prices) -> Disk:
     disk_type = machine.boot_disk_type if machine else "pd-balanced"
     needed = max(DEFAULT_BOOT_DISK_BYTES, boot_disk_bytes(size_bytes * sharing))
     larger, default = (
-        prices._disk_per_hour(disk_type, size) for size in (needed, DEFAULT_BOOT_DISK_BYTES)
+        prices._disk(disk_type, size).per_hour for size in (needed, DEFAULT_BOOT_DISK_BYTES)
     )
     extra = None if larger is None or default is None else (larger - default) / sharing
     return _disk(disk_type, needed, machine, sharing, extra, (needed, sharing))

@@ -15,7 +15,7 @@ from kuberay_nb._core import labels
 from kuberay_nb._core.capacity import DAEMONS, Amounts, pod_requests, total
 from kuberay_nb._core.errors import InvalidSpec
 from kuberay_nb._core.manifest import POD, dig, dig_items, dig_text, dig_texts, resource_of
-from kuberay_nb._core.quantities import GIB, KIB, MIB, format_bytes
+from kuberay_nb._core.quantities import GIB, MIB, format_bytes
 from kuberay_nb._hardware.machines import (
     CPU_FAMILIES,
     GPUS,
@@ -25,7 +25,7 @@ from kuberay_nb._hardware.machines import (
     machine_types,
     with_gpus,
 )
-from kuberay_nb._hardware.tpus import HYPERDISK, MACHINES, allocatable_cpu, allocatable_memory
+from kuberay_nb._hardware.tpus import HYPERDISK, MACHINES
 
 FAMILY = "cloud.google.com/machine-family"
 PREEMPTIBLE, QUEUED = "cloud.google.com/gke-preemptible", "cloud.google.com/gke-queued"
@@ -53,7 +53,7 @@ PROVISIONING_LABELS: Mapping[Provisioning, Mapping[str, str]] = {
 _ANY_GPUS = ("nvidia-l4", "nvidia-tesla-t4")
 # For a Pod that selects no machine: the first of these that suits its disks and its zone.
 _USUAL_FAMILIES = {"amd64": (("e2", "n2"), ("n4",)), "arm64": (("t2a", "c4a"),)}
-_MOST_PODS = 110
+MOST_PODS = 110
 _RESOURCES = ("cpu", "memory", labels.GPU_RESOURCE, labels.TPU_RESOURCE)
 _REQUIRED = ("affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution")
 
@@ -206,12 +206,7 @@ def pinned(needs: Needs) -> MachineType | None:
 
 def is_selective(selector: Mapping[str, str]) -> bool:
     """Whether a node selector says anything of the machine type."""
-    keys = (
-        labels.TPU_ACCELERATOR,
-        labels.GPU_ACCELERATOR,
-        labels.MACHINE_TYPE,
-        FAMILY,
-    )
+    keys = (labels.TPU_ACCELERATOR, labels.GPU_ACCELERATOR, labels.MACHINE_TYPE, FAMILY)
     return any(map(selector.get, keys))
 
 
@@ -236,9 +231,8 @@ def selected(selector: Mapping[str, str]) -> list[MachineType]:
 def room_on(machine: MachineType) -> Amounts:
     """What a machine has for a design's Pods, beside GKE's own."""
     allocatable = {
-        "cpu": Fraction(int(allocatable_cpu(machine.vcpus) * 1000), 1000),
-        "memory": Fraction(allocatable_memory(machine.memory_bytes) // KIB * KIB),
-        "pods": Fraction(_MOST_PODS),
+        **machine.allocatable,
+        "pods": Fraction(MOST_PODS),
         labels.GPU_RESOURCE: Fraction(machine.gpu.count if machine.gpu else 0),
         labels.TPU_RESOURCE: Fraction(machine.chips),
     }

@@ -6,13 +6,14 @@ import math
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from fractions import Fraction
 from functools import cache
 from typing import Any, Literal
 
 from kuberay_nb._core import arguments, labels
-from kuberay_nb._core.quantities import GIB, MIB
+from kuberay_nb._core.quantities import GIB, KIB, MIB
 from kuberay_nb._hardware import catalog
-from kuberay_nb._hardware.tpus import HYPERDISK, MACHINES
+from kuberay_nb._hardware.tpus import HYPERDISK, MACHINES, allocatable_cpu, allocatable_memory
 
 Provisioning = Literal["on-demand", "spot", "flex-start", "reserved"]
 
@@ -70,6 +71,14 @@ class MachineType:
     def chips(self) -> int:
         """Its TPU chips."""
         return MACHINES[self.name].chips if self.name in MACHINES else 0
+
+    @property
+    def allocatable(self) -> dict[str, Fraction]:
+        """The CPUs and memory that GKE leaves to Pods, rounded as a node reports them."""
+        return {
+            "cpu": Fraction(int(allocatable_cpu(self.vcpus) * 1000), 1000),
+            "memory": Fraction(allocatable_memory(self.memory_bytes) // KIB * KIB),
+        }
 
     @property
     def sold_as(self) -> tuple[Provisioning, ...]:

@@ -10,13 +10,6 @@ from typing import Any
 from kuberay_nb._core import arguments
 from kuberay_nb._core import labels as names
 from kuberay_nb._core.errors import InvalidSpec
-from kuberay_nb._core.labels import (
-    GPU_ACCELERATOR,
-    GPU_RESOURCE,
-    TPU_ACCELERATOR,
-    TPU_RESOURCE,
-    TPU_TOPOLOGY,
-)
 from kuberay_nb._core.quantities import GIB, Size, to_quantity
 from kuberay_nb._hardware import landing
 from kuberay_nb._hardware.machines import GPUS
@@ -156,10 +149,13 @@ class NvidiaPlugin(AcceleratorPlugin):
     def recognize(
         self, labels: Mapping[str, str], allocatable: Mapping[str, float]
     ) -> Device | None:
-        count, label = int(allocatable.get(GPU_RESOURCE, 0)), labels.get(GPU_ACCELERATOR)
+        count, label = (
+            int(allocatable.get(names.GPU_RESOURCE, 0)),
+            labels.get(names.GPU_ACCELERATOR),
+        )
         if count < 1:
             return None
-        is_valid = arguments.is_label(GPU_ACCELERATOR, label or "")
+        is_valid = arguments.is_label(names.GPU_ACCELERATOR, label or "")
         is_shared = any(key in labels for key in _SHARING_LABELS)
         return gpu_device(label if is_valid else None, count, is_shared=is_shared)
 
@@ -178,8 +174,8 @@ def gpu_device(label: str | None, count: int, *, is_shared: bool = False) -> Dev
     return Device(
         label or "gpu",
         count,
-        resource=GPU_RESOURCE,
-        selector={GPU_ACCELERATOR: label} if label else None,
+        resource=names.GPU_RESOURCE,
+        selector={names.GPU_ACCELERATOR: label} if label else None,
         hbm=gibibytes and gibibytes * GIB,
     )
 
@@ -188,11 +184,11 @@ class TpuPlugin(AcceleratorPlugin):
     def recognize(
         self, labels: Mapping[str, str], allocatable: Mapping[str, float]
     ) -> Device | None:
-        chips = int(allocatable.get(TPU_RESOURCE, 0))
+        chips = int(allocatable.get(names.TPU_RESOURCE, 0))
         if chips < 1:
             return None
-        tpu = _slice(labels.get(TPU_ACCELERATOR), labels.get(TPU_TOPOLOGY), chips)
-        return device_of_slice(tpu) if tpu else Device("tpu", chips, resource=TPU_RESOURCE)
+        tpu = _slice(labels.get(names.TPU_ACCELERATOR), labels.get(names.TPU_TOPOLOGY), chips)
+        return device_of_slice(tpu) if tpu else Device("tpu", chips, resource=names.TPU_RESOURCE)
 
     def traits(self, labels: Mapping[str, str], allocatable: Mapping[str, float]) -> Iterable[str]:
         device = self.recognize(labels, allocatable)
@@ -226,8 +222,8 @@ def device_of_slice(tpu: Slice) -> Device:
     return Device(
         f"{tpu.generation}-{tpu.topology}",
         tpu.chips_per_host,
-        resource=TPU_RESOURCE,
-        selector={TPU_ACCELERATOR: tpu.gke_accelerator, TPU_TOPOLOGY: tpu.topology},
+        resource=names.TPU_RESOURCE,
+        selector={names.TPU_ACCELERATOR: tpu.gke_accelerator, names.TPU_TOPOLOGY: tpu.topology},
         hbm=tpu.hbm_bytes_per_chip,
     )
 
@@ -235,4 +231,6 @@ def device_of_slice(tpu: Slice) -> Device:
 def slice_of(device: Device) -> Slice | None:
     """The slice that has such hosts, if there is one."""
     selector = device.selector
-    return _slice(selector.get(TPU_ACCELERATOR), selector.get(TPU_TOPOLOGY), device.count)
+    return _slice(
+        selector.get(names.TPU_ACCELERATOR), selector.get(names.TPU_TOPOLOGY), device.count
+    )

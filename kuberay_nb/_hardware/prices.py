@@ -9,26 +9,23 @@ import re
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from types import MappingProxyType
 from typing import Any, NamedTuple, get_args
-
-import msgspec
 
 from kuberay_nb._core import arguments, labels
 from kuberay_nb._core.errors import InvalidSpec
 from kuberay_nb._core.quantities import GIB
+from kuberay_nb._hardware import catalog
 from kuberay_nb._hardware.landing import Needs
 from kuberay_nb._hardware.machines import GPU, Provisioning, machine_named
 from kuberay_nb._hardware.slices import Slice, checked_slice, find_generation
-from kuberay_nb._hardware.tpus import HYPERDISK, MACHINES
+from kuberay_nb._hardware.tpus import GENERATIONS, HYPERDISK, MACHINES
 
 HOURS_PER_MONTH = 730
 SPOT_AT_FULL_PRICE = "Spot, priced on demand: it will cost less."
 
-_TABLES = msgspec.toml.decode(Path(__file__).with_suffix(".toml").read_bytes())
 _TPUS, _GPUS, _FAMILIES, _DISKS, _HYPERDISK_SPEED, _REGIONS = (
-    {key: row for key, row in _TABLES[f"{name}_prices"].items() if key != "source"}
+    catalog.table(f"{name}_prices")
     for name in ("tpu", "gpu", "family", "disk", "hyperdisk_speed", "region")
 )
 _DATE, _HOME = "October 2026", "us-central1"
@@ -154,12 +151,8 @@ class Prices:
         return self.provisioning
 
     def _source(self, model: str = "") -> str:
-        where = (
-            f"in {self.region}, or the US for what has none there"
-            if self.region
-            else "in the cheapest US region, as none is named"
-        )
-        listed = f"{model}list prices of {_DATE} {where}"
+        where = self.region or "the cheapest US region, as none is named"
+        listed = f"{model}list prices of {_DATE} in {where}, or elsewhere for what has none there"
         own = [
             name
             for key in ("tpu", "gpu", "cpu", "memory", "disk", "spot_discount")
@@ -167,6 +160,12 @@ class Prices:
             for name in (value if isinstance(value, dict) else [key.removesuffix("_discount")])
         ]
         return f"your prices for {', '.join(own)}, otherwise {listed}" if own else listed
+
+    def _sells(self, generation: str) -> bool:
+        """False if a region is named, and Google lists neither a zone nor a price for it there."""
+        zones = GENERATIONS[generation].zones
+        priced = _TPUS.get(generation, {}).get("regions", ())
+        return self.region in (None, *map(_region_of, zones), *priced)
 
     def _at(self, location: str | None, provisioning: str | None = None) -> Prices:
         """The same prices in a zone or region, bought in one way. What is not known stays."""
@@ -247,7 +246,7 @@ class Prices:
         machine = machine_named(listed.get("machine", ""))
         if not (machine and machine.gpu):
             return quote
-        cpu, memory = self._rates(machine.family)
+        cpu, memory = _rates(machine.family)
         host = machine.vcpus * cpu + machine.memory_bytes / GIB * memory
         return quote.plus(Quote(-host * (self._factor(name) or 1))).times(1 / machine.gpu.count)
 
@@ -263,14 +262,9 @@ class Prices:
             listed = Quote(None, (f"Give {family}'s prices with kn.Prices(cpu=..., memory=...).",))
         cpu, memory = (
             Quote(self._own[key]) if key in self._own else listed.times(rate)
-            for key, rate in zip(("cpu", "memory"), self._rates(family), strict=True)
+            for key, rate in zip(("cpu", "memory"), _rates(family), strict=True)
         )
         return cpu.times(vcpus).plus(memory.times(memory_bytes / GIB))
-
-    @staticmethod
-    def _rates(family: str) -> list[float]:
-        # A3 and A4 are listed whole, so E2's rates only say how much of the price is the GPUs'.
-        return list(_FAMILIES.get(family, _FAMILIES["e2"]))
 
     def _factor(self, what: str) -> float | None:
         """How many times its price in us-central1 something costs here, if that is known."""
@@ -302,15 +296,12 @@ class Prices:
             month += speed * (self._factor("disk") or 1)
         return Quote(month / HOURS_PER_MONTH)
 
-    def _disk_per_hour(self, disk_type: str, size_bytes: int) -> float | None:
-        return self._disk(disk_type, size_bytes).per_hour
-
     def __hash__(self) -> int:
         return hash((frozenset(self.tpu.items()), self.cpu, self.memory))
 
     def __reduce__(self) -> tuple[object, ...]:
         # Read-only mappings cannot be pickled or deep-copied.
-        return _rebuild, (self._own,)
+        return functools.partial(Prices, **self._own), ()
 
     def __repr__(self) -> str:
         return f"Prices({', '.join(f'{name}={value!r}' for name, value in self._own.items())})"
@@ -338,13 +329,14 @@ def money(usd: float) -> str:
     return f"${usd:,.2f}" if round(usd, 2) < 1000 else f"${usd:,.0f}"
 
 
-def _rebuild(own: Mapping[str, object]) -> Prices:
-    return Prices(**own)  # type: ignore[arg-type]
-
-
 @functools.lru_cache(maxsize=256)
 def _moved(prices: Prices, region: str | None, provisioning: str) -> Prices:
-    return _rebuild({**prices._own, "region": region, "provisioning": provisioning})
+    return Prices(**{**prices._own, "region": region, "provisioning": provisioning})
+
+
+def _rates(family: str) -> list[float]:
+    # A3 and A4 are listed whole, so E2's rates only say how much of the price is the GPUs'.
+    return list(_FAMILIES.get(family, _FAMILIES["e2"]))
 
 
 def _checked_table(

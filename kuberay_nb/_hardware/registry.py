@@ -56,13 +56,6 @@ def has_third_party() -> bool:
     return len(plugins()) > len(_BUILT_IN)
 
 
-def forget() -> None:
-    """Look for plugins anew at the next use."""
-    for cached in (plugins, catalog, _template):
-        cached.cache_clear()
-    _failures.clear()
-
-
 def broken() -> tuple[str, ...]:
     """A sentence for each way in which a plugin has failed so far."""
     catalog()

@@ -1,4 +1,4 @@
-"""Find, read and save the file of profiles and inventories, with each value's line for errors."""
+"""Read and save the file of profiles and inventories, with each value's line for errors."""
 
 from __future__ import annotations
 
@@ -7,7 +7,6 @@ import os
 import re
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, TypeVar
 
 from kuberay_nb._core import arguments
@@ -28,8 +27,6 @@ _TEXT_KEYS = ("value", "folder")
 
 VERSION = 1
 PROFILES, INVENTORY = "profiles", "inventory"
-
-_PROJECT_FILES = ("kuberay-nb.yaml", "kuberay-nb.yml")
 
 
 class _InvalidEntry(InvalidSpec):
@@ -202,28 +199,3 @@ def _checked(document: Document) -> Entry:
     if type(version) is not int or version != VERSION:
         raise top["version"].error(f"the file must state its format. Write 'version: {VERSION}'.")
     return top
-
-
-def config_files() -> list[Path]:
-    """The YAML files in the user's config folder."""
-    home = os.environ.get("XDG_CONFIG_HOME") or "~/.config"
-    folder = Path(home, "kuberay-nb").expanduser()
-    found = [*folder.glob("*.yaml"), *folder.glob("*.yml")]
-    # Editors and archives leave hidden twins, such as `.#team.yaml` and `._team.yaml`.
-    return sorted(file for file in found if not file.name.startswith("."))
-
-
-def project_files() -> list[Path]:
-    """The `kuberay-nb.yaml` files from here up to the repository's root, nearest first.
-
-    Outside a repository, a parent folder may be anyone's, so it is not read.
-    """
-    here = Path.cwd()
-    upward = [here, *here.parents]
-    root = next((at for at, folder in enumerate(upward) if os.path.lexists(folder / ".git")), 0)
-    files = (folder / name for folder in upward[: root + 1] for name in _PROJECT_FILES)
-    return [file for file in files if os.path.lexists(file)]
-
-
-def file_to_save() -> Path:
-    return next(iter(project_files()), Path.cwd() / _PROJECT_FILES[0])

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import math
 import os
 from collections import Counter, defaultdict
@@ -18,7 +17,7 @@ from kuberay_nb._core.errors import Forbidden, InvalidSpec, NotFound
 from kuberay_nb._core.manifest import Tree, plain_copy
 from kuberay_nb._core.wording import counted
 from kuberay_nb._hardware.prices import Prices
-from kuberay_nb._hardware.slices import Slice
+from kuberay_nb._hardware.slices import Slice, slice_of_node
 from kuberay_nb._profiles.file import INVENTORY, VERSION, Entry, read_section, save_at
 from kuberay_nb._profiles.pools import Pool, exact_quantity, name_nodes, read_pools
 from kuberay_nb._sizing.candidates import Candidates, candidates
@@ -130,9 +129,7 @@ class Inventory:
             for node in live:
                 if left := [at for at in parts.get(name, ()) if lacking[at]]:
                     lacking[max(left, key=lambda at: self._similarity(at, node))] -= 1
-        pools = [
-            dataclasses.replace(pool, nodes=lacking[at]) for at, pool in enumerate(self._pools)
-        ]
+        pools = [replace(pool, nodes=lacking[at]) for at, pool in enumerate(self._pools)]
         added = name_nodes(pools, taken=(node.name for node in capacity.nodes))
         unlisted = [live[0] for name, live in capacity.pools.items() if name not in parts]
         twins = {
@@ -141,7 +138,7 @@ class Inventory:
             if pool.name not in capacity.pools
         }
         planned = (replace(node, may_repeat=twins.get(id(pool), "")) for node, pool in added)
-        return dataclasses.replace(capacity, nodes=(*capacity.nodes, *planned))
+        return replace(capacity, nodes=(*capacity.nodes, *planned))
 
     def _similarity(self, at: int, node: Node) -> tuple[bool, int, bool]:
         pool = self._pools[at]
@@ -214,11 +211,7 @@ def _describe(name: str, node: Node, count: int) -> Tree:
 def _machines(node: Node, count: int) -> Iterator[Tree]:
     """Ways to name its machine, the best first."""
     found = node.labels
-    with contextlib.suppress(InvalidSpec, KeyError):
-        chips = int(node.allocatable[labels.TPU_RESOURCE])
-        tpu = Slice._from_labels(
-            found[labels.TPU_ACCELERATOR], found[labels.TPU_TOPOLOGY], chips_per_host=chips
-        )
+    if node.allocatable.get(labels.TPU_RESOURCE) and (tpu := slice_of_node(node)):
         is_whole = tpu.hosts in (1, count)
         yield slice_keys(tpu) | ({"slices": count // tpu.hosts} if is_whole else {"nodes": count})
     machine: Tree = {"nodes": count}

@@ -15,9 +15,10 @@ from kuberay_nb._core.errors import InvalidSpec
 from kuberay_nb._core.manifest import Tree, dig_texts
 from kuberay_nb._core.quantities import GIB, KIB, parse_quantity, to_quantity
 from kuberay_nb._hardware.disks import DEFAULT_BOOT_DISK_BYTES
+from kuberay_nb._hardware.landing import FAMILY, MOST_PODS
 from kuberay_nb._hardware.machines import ARM_FAMILIES, GPU, MachineType, machine_named
 from kuberay_nb._hardware.slices import Slice
-from kuberay_nb._hardware.tpus import MACHINES, allocatable_cpu, allocatable_memory
+from kuberay_nb._hardware.tpus import MACHINES
 from kuberay_nb._profiles.file import Entry
 from kuberay_nb._spec.options import placement
 
@@ -27,10 +28,8 @@ _KEYS = (
     *("tpu", "slices", "machine_type", "nodes", "cpu", "memory", "gpu", "gpus_per_node"),
     *("boot_disk", "zone", "spot", "reservation", "allocatable", "labels", "taints"),
 )
-_ARCH = "kubernetes.io/arch"
 _EFFECTS = ("NoSchedule", "NoExecute", "PreferNoSchedule")
 _NATIVE = ("cpu", "memory", "ephemeral-storage", "pods")
-_MAX_PODS = 110
 # The part of a boot disk that GKE's node image leaves to the kubelet's file system.
 _FILE_SYSTEM_SHARE = 0.9425
 
@@ -118,7 +117,7 @@ def _read_part(name: str, entry: Entry) -> Iterator[Pool]:
     size = _read_size(entry, machine_type)
     gpu = _read_gpu(entry, size)
     found = _implied_labels(entry, machine_type, tpu, gpu)
-    taints = [Taint(_ARCH, "arm64", "NoSchedule")] if found[_ARCH] == "arm64" else []
+    taints = [Taint(labels.ARCH, "arm64", "NoSchedule")] if found[labels.ARCH] == "arm64" else []
     devices = {}
     if tpu:
         devices[labels.TPU_RESOURCE] = Fraction(tpu.chips_per_host)
@@ -132,9 +131,7 @@ def _read_part(name: str, entry: Entry) -> Iterator[Pool]:
         name=name,
         nodes=entry["nodes"].count(),
         labels=_with_own_labels(found, entry["labels"]),
-        taints=tuple(
-            taint for taint in dict.fromkeys(taints) if taint.effect != "PreferNoSchedule"
-        ),
+        taints=tuple(t for t in dict.fromkeys(taints) if t.effect != "PreferNoSchedule"),
         allocatable={key: amount for key, amount in allocatable.items() if amount},
         capacity={key: max(n, capacity.get(key, n)) for key, n in allocatable.items() if n},
     )
@@ -226,8 +223,8 @@ def _implied_labels(
         placement.write_reservation(selecting, entry["reservation"].value)
     implied = {
         "kubernetes.io/os": "linux",
-        _ARCH: "arm64" if family in ARM_FAMILIES else "amd64",
-        "cloud.google.com/machine-family": family,
+        labels.ARCH: "arm64" if family in ARM_FAMILIES else "amd64",
+        FAMILY: family,
         labels.MACHINE_TYPE: machine_type,
         "topology.kubernetes.io/region": zone and zone.rpartition("-")[0],
         "topology.gke.io/zone": zone,
@@ -306,9 +303,8 @@ def _resources(
     # GKE's reservation for the system, and the tenth at which the kubelet starts to evict.
     reserved = min(0.5 * disk, 0.35 * disk + 6 * GIB, 100 * GIB) + 0.1 * file_system
     capacity = {"ephemeral-storage": Fraction(file_system // KIB * KIB)}
-    left = {"ephemeral-storage": Fraction(int(file_system - reserved)), "pods": Fraction(_MAX_PODS)}
+    left = {"ephemeral-storage": Fraction(int(file_system - reserved)), "pods": Fraction(MOST_PODS)}
     if size:
         capacity |= {"cpu": Fraction(size.vcpus), "memory": Fraction(size.memory_bytes)}
-        left["cpu"] = Fraction(int(allocatable_cpu(size.vcpus) * 1000), 1000)
-        left["memory"] = Fraction(allocatable_memory(size.memory_bytes) // KIB * KIB)
+        left |= size.allocatable
     return capacity, left

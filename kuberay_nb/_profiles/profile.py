@@ -18,16 +18,7 @@ from kuberay_nb._core.redaction import masked
 from kuberay_nb._hardware.machines import GPU
 from kuberay_nb._hardware.plugins import Device
 from kuberay_nb._hardware.slices import Slice
-from kuberay_nb._profiles.file import (
-    PROFILES,
-    VERSION,
-    Entry,
-    config_files,
-    file_to_save,
-    project_files,
-    read_section,
-    save_at,
-)
+from kuberay_nb._profiles.file import PROFILES, VERSION, Entry, read_section, save_at
 from kuberay_nb._profiles.inventory import Inventory, as_inventory, slice_keys
 from kuberay_nb._profiles.pools import check_gpu_type, read_slice
 from kuberay_nb._sizing.candidates import candidates
@@ -44,6 +35,7 @@ from kuberay_nb._spec.spill_volume import SpillVolume
 
 _KINDS = ("group", "request", "manifest")
 
+_PROJECT_FILES = ("kuberay-nb.yaml", "kuberay-nb.yml")
 _BUILT_IN = Path(__file__).with_name("built_in.yaml")
 
 _GROUP_KEYWORDS = tuple(keyword for keyword in WorkerGroup._KEYWORDS if keyword != "name")
@@ -61,23 +53,38 @@ def profiles(*, path: FilePath | None = None) -> Mapping[str, Profile]:
         group = kn.profiles(path="kuberay-nb.yaml")["train"].group()
     """
     if path is not None:
-        return _Profiles(_read_profiles(path))
-    found: dict[str, Profile] = {}
-    problems = []
-    for file in (*project_files(), *config_files()):
+        return _read_profiles(path)
+    found, problems = _Profiles(), []
+    for file in (*_project_files(), *_config_files(), _BUILT_IN):
         try:
-            found |= {
-                name: profile for name, profile in _read_profiles(file).items() if name not in found
-            }
+            found |= {name: it for name, it in _read_profiles(file).items() if name not in found}
         except InvalidSpec as error:
             problems.append(str(error))
     if problems:
         # Skipping the file would hand out a farther profile under the name of one of its own.
         raise InvalidSpec("\n".join(problems))
-    built_in = _read_profiles(_BUILT_IN, source="built in")
-    return _Profiles(
-        found | {name: profile for name, profile in built_in.items() if name not in found}
-    )
+    return found
+
+
+def _config_files() -> list[Path]:
+    """The YAML files in the user's config folder."""
+    home = os.environ.get("XDG_CONFIG_HOME") or "~/.config"
+    folder = Path(home, "kuberay-nb").expanduser()
+    found = [*folder.glob("*.yaml"), *folder.glob("*.yml")]
+    # Editors and archives leave hidden twins, such as `.#team.yaml` and `._team.yaml`.
+    return sorted(file for file in found if not file.name.startswith("."))
+
+
+def _project_files() -> list[Path]:
+    """The `kuberay-nb.yaml` files from here up to the repository's root, nearest first.
+
+    Outside a repository, a parent folder may be anyone's, so it is not read.
+    """
+    here = Path.cwd()
+    upward = [here, *here.parents]
+    root = next((at for at, folder in enumerate(upward) if os.path.lexists(folder / ".git")), 0)
+    files = (folder / name for folder in upward[: root + 1] for name in _PROJECT_FILES)
+    return [file for file in files if os.path.lexists(file)]
 
 
 class _Connection(Protocol):
@@ -154,7 +161,8 @@ class Profile:
 
         If the file has another profile of this name, raises `Conflict` unless `replace`.
         """
-        file = file_to_save() if path is None else as_path(path)
+        nearest = next(iter(_project_files()), Path.cwd() / _PROJECT_FILES[0])
+        file = nearest if path is None else as_path(path)
         entry = self._shareable()
         save_at(file, (PROFILES, self._name), entry, replace=arguments.flag(replace, "replace"))
         return file
@@ -166,13 +174,6 @@ class Profile:
     def __repr__(self) -> str:
         about = f": {self._description}" if self._description else ""
         return f"<Profile {self._name} ({self._source}){about}>"
-
-    @classmethod
-    def _from_entry(cls, name: str, entry: Entry, source: str) -> Profile:
-        profile = cls.__new__(cls)
-        with entry.blamed():
-            profile._read(_checked_name(name), entry, source)
-        return profile
 
     def _read(self, name: str, entry: Entry, source: str) -> None:
         entry.allow(("description", *_KINDS))
@@ -194,7 +195,8 @@ class Profile:
         if "group" in contents:
             # In the file's own words, a Secret's name would pass for its value.
             contents = WorkerGroup("group", **_without_device(self._keywords)).to_manifest()
-        if names := dict.fromkeys(_secret_fields({**contents, **described})):
+        contents = contents | described
+        if names := dict.fromkeys(_secret_fields(contents, masked(contents))):
             raise InvalidSpec(
                 f"Profiles are for sharing, and in {self._name!r} the value of "
                 f"{', '.join(names)} looks like a credential. Put it in a Kubernetes Secret, and "
@@ -241,33 +243,27 @@ def _read_request(entry: Entry) -> Request:
     return Request(**keywords)
 
 
-def _read_profiles(path: FilePath, *, source: str | None = None) -> dict[str, Profile]:
-    entries = read_section(path, PROFILES).items()
-    read = (Profile._from_entry(name, entry, source or os.fspath(path)) for name, entry in entries)
-    return {profile.name: profile for profile in read}
+def _read_profiles(path: FilePath) -> _Profiles:
+    found = _Profiles()
+    for name, entry in read_section(path, PROFILES).items():
+        profile = Profile.__new__(Profile)
+        with entry.blamed():
+            source = "built in" if path is _BUILT_IN else os.fspath(path)
+            profile._read(_checked_name(name), entry, source)
+        found[profile.name] = profile
+    return found
 
 
 class _UnknownProfile(NotFound, KeyError):
-    """A KeyError too, so that `in` and `get` work."""
+    """A KeyError too, as any mapping raises."""
 
     __str__ = Exception.__str__
 
 
-class _Profiles(Mapping[str, Profile]):
-    def __init__(self, by_name: dict[str, Profile]) -> None:
-        self._by_name = by_name
-
-    def __getitem__(self, name: str) -> Profile:
-        if name not in self._by_name:
-            hint = arguments.suggestion(name, self) if self else "The file has none."
-            raise _UnknownProfile(f"There is no profile {name!r}. {hint}")
-        return self._by_name[name]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._by_name)
-
-    def __len__(self) -> int:
-        return len(self._by_name)
+class _Profiles(dict[str, Profile]):
+    def __missing__(self, name: str) -> Profile:
+        hint = arguments.suggestion(name, self) if self else "The file has none."
+        raise _UnknownProfile(f"There is no profile {name!r}. {hint}")
 
     def __repr__(self) -> str:
         return "\n".join(map(repr, self.values())) or "No profiles."
@@ -374,19 +370,15 @@ def _describe_group(group: WorkerGroup) -> Tree:
     return {"manifest": {k: v for k, v in group.to_manifest().items() if k != "groupName"}}
 
 
-def _secret_fields(manifest: Tree) -> Iterator[str]:
-    """The names under which a manifest holds what looks like a credential."""
-    return _differing(manifest, masked(manifest), "")
-
-
-def _differing(value: Any, hidden: Any, name: str) -> Iterator[str]:
+def _secret_fields(value: Any, hidden: Any, name: str = "") -> Iterator[str]:
+    """The names under which a manifest differs from its masked copy."""
     if isinstance(value, dict):
         for key, item in value.items():
             own = value.get("name", name) if key == "value" else key
-            yield from _differing(item, hidden[key], str(own))
+            yield from _secret_fields(item, hidden[key], str(own))
     elif isinstance(value, list):
         for item, other in zip(value, hidden, strict=True):
-            yield from _differing(item, other, name)
+            yield from _secret_fields(item, other, name)
     elif value != hidden and not _SETTING.fullmatch(str(value)):
         yield name
 

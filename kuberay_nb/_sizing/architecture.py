@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -107,9 +108,8 @@ class Architecture:
     @property
     def expert_parameters(self) -> int:
         """Those of all routed experts, which expert parallelism spreads."""
-        return self._body_parameters(self.experts.count if self.experts else 0) - (
-            self._body_parameters(0)
-        )
+        count = self.experts.count if self.experts else 0
+        return self._body_parameters(count) - self._body_parameters(0)
 
     @property
     def attention(self) -> tuple[Attention, ...]:
@@ -118,13 +118,14 @@ class Architecture:
 
     def plain_attention(self, layers: int, window: int | None = None) -> Attention:
         """So many layers with this model's heads."""
-        value_dim = self.latent.value_dim if self.latent else self.head_dim
+        latent = self.latent
+        value_dim = latent.value_dim if latent else self.head_dim
         return Attention(
             layers=layers,
             parameters=sum(rows * columns for rows, columns in self._attention_matrices),
             kv_heads=self.cached_heads,
             score_width=self.heads * (self.head_dim + value_dim),
-            cached=self.cached_per_layer,
+            cached=latent.kv_rank + latent.rope_dim if latent else 2 * self.kv_heads * value_dim,
             window=window,
         )
 
@@ -145,7 +146,7 @@ class Architecture:
             for kind in self.attention
         )
 
-    @property
+    @cached_property
     def layer_parameters(self) -> int:
         """Those of one layer that a token passes through."""
         return sum(rows * columns for rows, columns in self._layer_matrices)
@@ -153,13 +154,6 @@ class Architecture:
     def adapter_parameters(self, rank: int) -> int:
         """LoRA's, on attention and on an MLP as wide as a token sees."""
         return self.layers * rank * sum(rows + columns for rows, columns in self._layer_matrices)
-
-    @property
-    def cached_per_layer(self) -> int:
-        """Values that one token adds to one layer's KV cache."""
-        if self.latent:
-            return self.latent.kv_rank + self.latent.rope_dim
-        return 2 * self.kv_heads * self.head_dim
 
     @property
     def cached_heads(self) -> int:

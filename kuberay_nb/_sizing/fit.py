@@ -27,17 +27,18 @@ class Choice:
     layout: Layout
     estimate: Estimate
     price_per_hour: float | None
+    caveats: tuple[str, ...]
+    """Why it may not work, or not be had."""
     on_front: bool = False
     """Whether no other choice is both faster and cheaper for a token."""
 
-    @property
-    def caveats(self) -> tuple[str, ...]:
-        return self.layout.caveats
 
-
-def _choice(run: ModelRun, tpu: Slice, slices: int, prices: Prices) -> Choice:
-    hourly, estimate = prices.slice_per_hour(tpu), estimate_run(run, tpu, slices, prices)
-    return Choice(tpu, slices, run.layout(tpu, slices), estimate, hourly and hourly * slices)
+def generations(run: ModelRun, prices: Prices) -> list[str]:
+    """Those that the prices' region sells, or all of them if none of those holds the run."""
+    sold = list(filter(prices._sells, GENERATIONS))
+    if any(_runs(run, tpu, 1) for name in sold for tpu in legal_slices(name)):
+        return sold
+    return list(GENERATIONS)
 
 
 def choices(
@@ -46,9 +47,19 @@ def choices(
     also: Iterable[tuple[Slice, int]] = (),
     counts: Iterable[int] = SLICE_COUNTS,
 ) -> tuple[Choice, ...]:
-    """The slices that fit, in these numbers, with those of `also` that do. The fastest is first."""
-    pairs = [*_worth_showing(run, counts), *(pair for pair in also if _runs(run, *pair))]
-    found = (_choice(run, tpu, slices, prices) for tpu, slices in dict.fromkeys(pairs))
+    """The slices that fit, in these numbers, with those of `also` that do. The fastest is first.
+
+    `also` is what a cluster has, which proves that its region sells it.
+    """
+    present = [pair for pair in also if _runs(run, *pair)]
+    found = []
+    for tpu, slices in dict.fromkeys([*_worth_showing(run, prices, counts), *present]):
+        layout, hourly = run.layout(tpu, slices), prices.slice_per_hour(tpu)
+        caveats = layout.caveats
+        if not (prices._sells(tpu.generation) or (tpu, slices) in present):
+            caveats += (f"Google lists no {tpu.generation} in {prices.region}.",)
+        estimate = estimate_run(run, tpu, slices, prices)
+        found.append(Choice(tpu, slices, layout, estimate, hourly and hourly * slices, caveats))
     marked, least = [], math.inf
     for one in sorted(found, key=_by_speed):
         marked.append(replace(one, on_front=True) if _token_price(one) < least else one)
@@ -75,14 +86,16 @@ def roomiest(run: ModelRun) -> Slice:
     return min((tpu for name in GENERATIONS for tpu in legal_slices(name)), key=strain)
 
 
-def _worth_showing(run: ModelRun, counts: Iterable[int]) -> Iterator[tuple[Slice, int]]:
+def _worth_showing(
+    run: ModelRun, prices: Prices, counts: Iterable[int]
+) -> Iterator[tuple[Slice, int]]:
     """Those that fit, from each generation's smallest until the batch is spread too thin.
 
     Several slices are for training, in the shape nearest a cube: more servers cost the same.
     """
     serving = run.task == "serve"
     most_chips = math.inf if serving else run.batch * run.sequence_length / _FEWEST_TOKENS_A_CHIP
-    for name, slices in itertools.product(GENERATIONS, [1] if serving else counts):
+    for name, slices in itertools.product(generations(run, prices), [1] if serving else counts):
         sizes: set[int] = set()
         for tpu in legal_slices(name):
             if slices * tpu.chips > most_chips and (sizes or slices > 1):

@@ -5,9 +5,10 @@ from __future__ import annotations
 import bisect
 import itertools
 import math
-from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
 from functools import cached_property, lru_cache
+from typing import Any
 
 from kuberay_nb._core import arguments
 from kuberay_nb._core.errors import InvalidSpec
@@ -15,7 +16,8 @@ from kuberay_nb._core.quantities import format_bytes
 from kuberay_nb._core.wording import counted
 from kuberay_nb._hardware.slices import Slice
 from kuberay_nb._hardware.tpus import GENERATIONS, MACHINES
-from kuberay_nb._sizing.models import Architecture, Model, find_model, format_count
+from kuberay_nb._sizing.architecture import Architecture
+from kuberay_nb._sizing.models import Model, find_model, format_count
 
 TASKS = {"train": "Training", "lora": "LoRA fine-tuning", "serve": "Serving"}
 PRECISIONS = {"fp32": 4, "bf16": 2, "fp8": 1, "int8": 1, "int4": 0.5}
@@ -40,34 +42,14 @@ _SYNONYMS = {
 }
 
 
-def model_run(
-    model: Model | Architecture,
-    *,
-    task: str = "train",
-    precision: str = "bf16",
-    batch: int = 32,
-    sequence_length: int = 4096,
-    optimizer: str = "adamw",
-    remat: bool = True,
-    kv_precision: str = "bf16",
-) -> ModelRun:
-    """Check the arguments of `fit_model` and `estimate`."""
-    run = ModelRun(
-        model=find_model(model),
-        task=_choice(task, TASKS, "task"),
-        precision=_choice(precision, PRECISIONS, "precision"),
-        batch=arguments.count(batch, "The batch", least=1),
-        sequence_length=arguments.count(sequence_length, "The sequence length", least=1),
-        optimizer=_choice(optimizer, OPTIMIZERS, "optimizer"),
-        remat=arguments.flag(remat, "remat"),
-        kv_precision=_choice(kv_precision, PRECISIONS, "KV cache precision"),
-    )
-    if run.task == "train" and run.precision == "int4":
-        raise InvalidSpec(
-            "Weights that are being trained cannot be kept in int4. "
-            "Use bf16, or LoRA, which leaves them frozen."
-        )
-    return run
+def model_run(model: Model | Architecture, **settings: Any) -> ModelRun:
+    return ModelRun(model=find_model(model), **settings)
+
+
+def run_in(keywords: Mapping[str, Any]) -> ModelRun:
+    """The run that a public call's arguments describe. It may have others too."""
+    names = (field.name for field in fields(ModelRun))
+    return model_run(**{name: keywords[name] for name in names if name in keywords})
 
 
 def devices_per_chip(tpu: Slice) -> int:
@@ -93,13 +75,29 @@ class ModelRun:
     """A model with the task and settings that decide its memory."""
 
     model: Architecture
-    task: str
-    precision: str
-    batch: int
-    sequence_length: int
-    optimizer: str
-    remat: bool
-    kv_precision: str
+    task: str = "train"
+    precision: str = "bf16"
+    batch: int = 32
+    sequence_length: int = 4096
+    optimizer: str = "adamw"
+    remat: bool = True
+    kv_precision: str = "bf16"
+
+    def __post_init__(self) -> None:
+        vars(self).update(
+            task=_choice(self.task, TASKS, "task"),
+            precision=_choice(self.precision, PRECISIONS, "precision"),
+            batch=arguments.count(self.batch, "The batch", least=1),
+            sequence_length=arguments.count(self.sequence_length, "The sequence length", least=1),
+            optimizer=_choice(self.optimizer, OPTIMIZERS, "optimizer"),
+            remat=arguments.flag(self.remat, "remat"),
+            kv_precision=_choice(self.kv_precision, PRECISIONS, "KV cache precision"),
+        )
+        if self.task == "train" and self.precision == "int4":
+            raise InvalidSpec(
+                "Weights that are being trained cannot be kept in int4. "
+                "Use bf16, or LoRA, which leaves them frozen."
+            )
 
     def layout(self, tpu: Slice, slices: int = 1) -> Layout:
         """The plainest way to run on these slices or, with its obstacle, the run as asked."""
@@ -137,10 +135,6 @@ class ModelRun:
     @cached_property
     def trained_parameters(self) -> int:
         return self.model.adapter_parameters(LORA_RANK) if self.task == "lora" else self.parameters
-
-    @cached_property
-    def layer_parameters(self) -> int:
-        return self.model.layer_parameters
 
     @property
     def value_bytes(self) -> int:
@@ -225,10 +219,6 @@ class Layout:
             for tensor, context in pairs
             if context == 1 or (length % context == 0 and length >= context * _ATTENTION_BLOCK)
         ]
-
-    @property
-    def replicas(self) -> int:
-        return self.slices // self.state_slices
 
     @property
     def sequences(self) -> int:
@@ -468,11 +458,8 @@ class _Training(Layout):
         )
         if self.devices * self.state_slices > 1:
             # FSDP puts one whole layer on every device, with its gradient or the next layer.
-            count, size, copies = (
-                run.layer_parameters // self.least_tensor,
-                run.value_bytes,
-                2 * devices,
-            )
+            count = run.model.layer_parameters // self.least_tensor
+            size, copies = run.value_bytes, 2 * devices
             yield MemoryPart(
                 "gathered_layer",
                 copies * count * size,

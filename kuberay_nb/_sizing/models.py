@@ -15,12 +15,11 @@ from typing import Any
 
 from kuberay_nb._core import arguments
 from kuberay_nb._core.errors import InvalidSpec
-from kuberay_nb._sizing.architecture import Architecture, Attention, Experts, Latent
+from kuberay_nb._sizing.architecture import Architecture, Experts, Latent
 from kuberay_nb._sizing.configs.reader import read_config
 from kuberay_nb._spec.files.text import as_path, read_text
 
-__all__ = ["PRESETS", "Architecture", "Attention", "Experts", "Latent", "Model"]
-__all__ += ["find_model", "format_count", "parse_config"]
+__all__ = ["PRESETS", "Architecture", "Model", "find_model", "format_count", "parse_config"]
 
 _STRING = r'("(?:[^"\\\n]|\\.)*")'
 

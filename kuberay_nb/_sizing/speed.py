@@ -11,7 +11,7 @@ from kuberay_nb._core.wording import counted
 from kuberay_nb._hardware.prices import Prices, money, prices_or_list
 from kuberay_nb._hardware.rates import RATES, wraparound
 from kuberay_nb._hardware.slices import Slice, checked_slice
-from kuberay_nb._sizing.memory import TASKS, Layout, ModelRun, model_run
+from kuberay_nb._sizing.memory import TASKS, Layout, ModelRun, run_in
 from kuberay_nb._sizing.models import Architecture, Model
 from kuberay_nb._sizing.speed_fitted import FITTED, HIGH, LOW
 from kuberay_nb._sizing.speed_plans import Efficiencies, Plan, serving_plan, training_plans
@@ -44,16 +44,7 @@ def estimate(
         e = kn.estimate("llama-3-70b", kn.Slice("v6e", "16x16"), batch=512)
         e.step_seconds, e.price_per_million_tokens, e.mesh
     """
-    run = model_run(
-        model,
-        task=task,
-        precision=precision,
-        batch=batch,
-        sequence_length=sequence_length,
-        optimizer=optimizer,
-        remat=True,
-        kv_precision=kv_precision,
-    )
+    run = run_in(locals())
     slices = arguments.count(slices, "The number of slices", least=1)
     if run.batch < slices:
         raise InvalidSpec(
@@ -188,7 +179,8 @@ class Estimate:
         narrow = self.validated and run.precision in ("fp8", "int8")
         if narrow and run.precision not in RATES[generation].doubled:
             notes.append(f"{generation} is not known to multiply {run.precision} faster than bf16.")
-        return [*notes, *self._layout.caveats, *run.model.notes, f"From {self._prices.source}."]
+        priced = " ".join([f"From {self._prices.source}.", *self._prices._slice(self.tpu).notes])
+        return [*notes, *self._layout.caveats, *run.model.notes, priced]
 
 
 def estimate_run(run: ModelRun, tpu: Slice, slices: int, prices: Prices) -> Estimate:

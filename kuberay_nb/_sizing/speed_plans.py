@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from kuberay_nb._hardware.rates import RATES
 from kuberay_nb._hardware.tpus import GENERATIONS, Shape
+from kuberay_nb._sizing.architecture import Architecture
 from kuberay_nb._sizing.memory import PRECISIONS, Layout, devices_per_chip
-from kuberay_nb._sizing.models import Architecture
 from kuberay_nb._sizing.speed_torus import Group, groups, lay
 
 _USUAL_TENSOR = 16
@@ -215,7 +215,7 @@ def serving_plan(layout: Layout, *, decoding: bool) -> Plan:
     """One copy of the model making a token for each of its sequences, or reading one prompt."""
     run, tpu, chips = layout.run, layout.tpu, layout.tpu.chips
     model, rates, length = run.model, RATES[tpu.generation], run.sequence_length
-    sequences = math.ceil(layout.sequences / layout.replicas) if decoding else 1
+    sequences = math.ceil(layout.sequences / layout.slices) if decoding else 1
     tokens = sequences if decoding else length
     read = float(_dense_parameters(model))
     if moe := model.experts:  # an expert that no token chose is not read

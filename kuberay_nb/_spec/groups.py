@@ -265,17 +265,13 @@ class WorkerGroup(GroupSpec):
 
     name = GroupOption(lambda group: dig_text(group, "groupName") or "", _write_name, "Its name.")
     accelerator = GroupOption(
-        read_accelerator,
-        write_accelerator,
-        "A `Slice`, a `GPU`, a plugin's `Device`, or None.",
+        read_accelerator, write_accelerator, "A `Slice`, a `GPU`, a plugin's `Device`, or None."
     )
     idle_timeout = GroupOption(
         read_idle_timeout, write_idle_timeout, "Seconds until an idle replica is removed."
     )
     multislice = GroupOption(
-        read_multislice,
-        write_multislice,
-        "Whether its slices are joined into one job.",
+        read_multislice, write_multislice, "Whether its slices are joined into one job."
     )
 
     def __init__(

@@ -6,7 +6,8 @@ import contextlib
 import dataclasses
 import datetime
 import math
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Callable
 from typing import Any
 
 from kuberay_nb._core.errors import InvalidSpec
@@ -25,9 +26,7 @@ _INDENT = "    "
 
 # Their defaults come from the kernel, and the code may run on another.
 _ALWAYS_GIVEN = ("ray_version", "image")
-_CLUSTER_KEYWORDS = (
-    *("namespace", *_ALWAYS_GIVEN, "auth", "autoscaling", "service_account", "labels"),
-)
+_KEYWORDS = ("namespace", *_ALWAYS_GIVEN, "auth", "autoscaling", "service_account", "labels")
 _BOUNDS = ("min_replicas", "max_replicas")
 
 
@@ -36,14 +35,14 @@ def to_python(spec: ClusterSpec) -> str:
     with contextlib.suppress(InvalidSpec):
         call = _constructor_call(spec) or call
     code = _render(call, prefix="spec = ")
-    dates = "import datetime\n\n" if any("datetime" in t.__module__ for t in call.types()) else ""
+    dates = "import datetime\n\n" if re.search(r"\bdatetime\.date(time)?\(", code) else ""
     return f"{dates}import kuberay_nb as kn\n\n{code}\n"
 
 
 def _constructor_call(spec: ClusterSpec) -> _PythonCall | None:
     if not (spec.ray_version and spec.image):
         return None
-    keywords = {keyword: getattr(spec, keyword) for keyword in _CLUSTER_KEYWORDS}
+    keywords = {keyword: getattr(spec, keyword) for keyword in _KEYWORDS}
     keywords["autoscaling"] = dig(spec._manifest, "spec", "enableInTreeAutoscaling")
     if not all(group.service_account for group in spec.workers):
         keywords["service_account"] = None
@@ -100,10 +99,6 @@ class _PythonCall:
     def build(self) -> Any:
         keywords = {keyword: _built(value) for keyword, value in self.keywords.items()}
         return self.function(*self.arguments, **keywords)
-
-    def types(self) -> set[type]:
-        """The types of all the values in it."""
-        return set(_types(self))
 
 
 def _render(value: Any, *, prefix: str = "", margin: str = "") -> str:
@@ -169,14 +164,6 @@ def _built(value: Any) -> Any:
     if isinstance(value, list):
         return [_built(item) for item in value]
     return value.build() if isinstance(value, _PythonCall) else value
-
-
-def _types(value: Any) -> Iterator[type]:
-    yield type(value)
-    if isinstance(value, dict):
-        yield from map(type, value)
-    for _, part in _parts(value)[1]:
-        yield from _types(part)
 
 
 def _own_template(group: GroupSpec) -> Tree:

@@ -19,6 +19,7 @@ TEXTS: Schema = {"type": "array", "items": TEXT}
 TEXT_MAP: Schema = {"type": "object", "additionalProperties": TEXT}
 ANY: Schema = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
 INT_OR_TEXT: Schema = {"x-kubernetes-int-or-string": True}
+_MANAGED_BY = {**TEXT, "enum": ["ray.io/kuberay-operator", "kueue.x-k8s.io/multikueue"]}
 _DECIMAL = r"[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)"
 QUANTITY = {**INT_OR_TEXT, "pattern": rf"^{_DECIMAL}([KMGTPE]i|[numkMGTPE]|[eE]{_DECIMAL})?$"}
 
@@ -97,7 +98,7 @@ def _cluster_spec(core: CoreTypes) -> Schema:
         headGroupSpec=head,
         headServiceAnnotations=TEXT_MAP,
         historyServerOptions=ANY,
-        managedBy=_managed_by(),
+        managedBy=_MANAGED_BY,
         networkPolicy=ANY,
         rayVersion=TEXT,
         suspend=FLAG,
@@ -128,7 +129,7 @@ def _job_spec(core: CoreTypes, cluster: Schema) -> Schema:
         entrypointNumGpus=_NUMBER,
         entrypointResources=TEXT,
         jobId=TEXT,
-        managedBy=_managed_by(),
+        managedBy=_MANAGED_BY,
         metadata=TEXT_MAP,
         preRunningDeadlineSeconds={**INTEGER, "minimum": 1},
         rayClusterSpec=cluster,
@@ -156,7 +157,7 @@ def _service_spec(core: CoreTypes, cluster: Schema) -> Schema:
         "rayClusterConfig",
         deploymentUnhealthySecondThreshold=INTEGER,
         excludeHeadPodFromServeSvc=FLAG,
-        managedBy=_managed_by(),
+        managedBy=_MANAGED_BY,
         rayClusterConfig=cluster,
         rayClusterDeletionDelaySeconds={**INTEGER, "minimum": 0},
         serveConfigV2=TEXT,
@@ -181,7 +182,3 @@ def _choice(*values: str) -> Schema:
 
 def _count(default: int) -> Schema:
     return {**INTEGER, "default": default}
-
-
-def _managed_by() -> Schema:
-    return _choice("ray.io/kuberay-operator", "kueue.x-k8s.io/multikueue")

@@ -7,14 +7,13 @@ from typing import Any
 
 from kuberay_nb._core import arguments, labels
 from kuberay_nb._core.errors import InvalidSpec, shown
-from kuberay_nb._core.manifest import dig, named
+from kuberay_nb._core.manifest import dig, named, replica_bounds
 from kuberay_nb._core.records import Group, Pod
 from kuberay_nb._core.wording import counted
 from kuberay_nb._hardware.slices import Slice
-from kuberay_nb._spec.layout import group_specs, groups_of
+from kuberay_nb._spec.layout import Manifest, group_specs, groups_of
 from kuberay_nb._spec.options.accelerator import read_accelerator
-
-Manifest = Mapping[str, Any]
+from kuberay_nb._spec.options.container import ENV, SLICE_COUNT_ENV
 
 
 def slice_plan(
@@ -33,7 +32,7 @@ def slice_plan(
     number = None if slice in (None, "all") else arguments.count(slice, 'slice, unless "all",')
     count = 1 if number is not None else joined or (max(group.replicas, 1) if slice else 1)
     autoscales = dig(cluster, "spec", "enableInTreeAutoscaling") is True
-    most = dig(spec, "maxReplicas", default=2**31) if autoscales else group.replicas
+    most = replica_bounds(spec)[1] if autoscales else group.replicas
     if spec.get("suspend") is True:
         raise InvalidSpec(f"Group {group.name!r} is suspended, so it has no hosts to run on.")
     if most < count:
@@ -87,7 +86,7 @@ def _group(all_groups: Sequence[Group], tpu_groups: Mapping[str, Group], on: obj
 
 def _joined_slices(spec: Manifest, group: Group) -> int:
     """How many slices JAX expects to meet; 0 unless the group is a multislice one."""
-    variable = named(spec, "template", "spec", "containers", 0, "env", name="MEGASCALE_NUM_SLICES")
+    variable = named(spec, *ENV, name=SLICE_COUNT_ENV)
     if variable is None:
         return 0
     value = str(variable.get("value"))

@@ -75,7 +75,7 @@ def test_wrong_prices_are_refused(keywords, message):
     ],
 )
 def test_a_disk_costs_its_space_and_default_performance(disk_type, gibibytes, month):
-    assert LIST_PRICES._disk_per_hour(disk_type, gibibytes * GIB) * 730 == pytest.approx(month)
+    assert LIST_PRICES._disk(disk_type, gibibytes * GIB).per_hour * 730 == pytest.approx(month)
 
 
 def test_money_never_rounds_a_price_to_nothing():

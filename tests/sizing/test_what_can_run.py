@@ -11,9 +11,10 @@ import kuberay_nb as kn
 from benchmarks.speed import runs
 from kuberay_nb._core.quantities import GIB
 from kuberay_nb._hardware.tpus import MACHINES
+from kuberay_nb._sizing.architecture import Architecture, Experts
 from kuberay_nb._sizing.fit import choices
 from kuberay_nb._sizing.memory import model_run
-from kuberay_nb._sizing.models import PRESETS, Architecture, Experts
+from kuberay_nb._sizing.models import PRESETS
 from tests.support.seeding import seeded
 from tests.views.page import having, text
 
@@ -231,3 +232,22 @@ def test_every_recommendation_can_run(model, task, precision, batch, length, rem
             assert batch % (devices(tpu) * one.slices // tensor // context) == 0
             assert batch % one.layout.accumulation == 0
             assert one.slices == 1 or tpu.hosts > 1
+
+
+def test_only_the_generations_that_a_region_sells_are_ranked():
+    tokyo = kn.Prices(region="asia-northeast1-b")
+    fit = kn.fit_model("llama-3-70b", batch=256, prices=tokyo)
+    assert {tpu.generation for tpu in (*fit.slices, fit.best_value, fit.fastest)} == {"v6e"}
+    present = (kn.Slice("v5p-128"), 1)
+    found = choices(fit._workload, tokyo, [present])
+    others = [(one.tpu, one.slices, one.caveats) for one in found if one.tpu.generation != "v6e"]
+    assert others == [(*present, ())]
+
+
+def test_where_no_tpu_is_sold_the_others_are_offered_and_say_so():
+    fit = kn.fit_model("llama-3-8b", prices=kn.Prices(region="europe-west9"))
+    assert f"Google lists no {fit.best_value.generation} in europe-west9." in repr(fit)
+
+
+def test_an_estimate_names_the_region_whose_price_stands_in():
+    assert "v3 is priced as in europe-west4" in repr(kn.estimate("1B", kn.Slice("v3", "4x4")))

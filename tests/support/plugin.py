@@ -59,13 +59,13 @@ def installed(folder, source, *, module=MODULE, name="acme", attribute="Acme"):
     (folder / f"{module}.py").write_text(source)
     sys.path.insert(0, str(folder))
     importlib.invalidate_caches()
-    registry.forget()
+    forget_plugins()
     try:
         yield
     finally:
         sys.path.remove(str(folder))
         sys.modules.pop(module, None)
-        registry.forget()
+        forget_plugins()
 
 
 @pytest.fixture
@@ -84,3 +84,10 @@ def plugin_node(name="npu-0", *, pool="npu", more_labels=()):
         taints=(Taint(RESOURCE, "present", "NoSchedule"),),
         allocatable={resource: Fraction(amount) for resource, amount in room.items()},
     )
+
+
+def forget_plugins():
+    """Have the registry look for plugins anew at its next use."""
+    for cached in (registry.plugins, registry.catalog, registry._template):
+        cached.cache_clear()
+    registry._failures.clear()

@@ -42,16 +42,10 @@ def load(
     return load_source(read_source(path, chart=chart), name=name, values=values)
 
 
-def load_text(
-    text: str | bytes,
-    *,
-    file: str = "The text",
-    name: str | None = None,
-    values: Mapping[str, Any] | None = None,
-) -> Spec:
+def load_text(text: str | bytes, *, file: str = "The text", **options: Any) -> Spec:
     """Like `load`, for a file's contents. `file` stands for it in errors."""
     text = text if isinstance(text, str) else decode(bytes(text), name=file)
-    return load_source(Source(text, file), name=name, values=values)
+    return load_source(Source(text, file), **options)
 
 
 def load_source(

@@ -135,7 +135,8 @@ def is_for_rendering(start: bytes, name: str) -> bool:
     """Whether a file that starts so is a template or Helm values, though it names no `kind`."""
     group = rf"(?m)^({'|'.join(_RAY_VALUES)}):\s*(#.*)?\n\s"
     text = start.replace(b"\0", b"").decode("utf-8-sig", "replace")
-    return templates.has_template_name(name) or bool(re.search(group, text))
+    # A log may print such a key, but is not YAML as a whole.
+    return templates.has_template_name(name) or bool(re.search(group, text) and _top_level(text))
 
 
 def role_in_rendering(text: str, path: FilePath) -> str | None:

@@ -116,7 +116,9 @@ def test_values_with_no_chart_are_named_and_not_taken_for_a_log(monkeypatch, cap
     assert "absent is not a Helm chart" in refusal("-a,b.yaml", chart="absent")
     monkeypatch.setattr(sys, "stdin", io.StringIO(VALUES))
     assert main(["check", "-"]) == 2
-    assert "pass --chart 'ray-cluster'" in capsys.readouterr().err
+    assert "pass --chart ray-cluster" in capsys.readouterr().err
+    log = io.StringIO(f"Started with this config\n{VALUES}No space left on device\n")
+    assert {finding.file for finding in kn.check(log)} <= {"The stream"}
 
 
 @pytest.mark.parametrize(

@@ -23,7 +23,7 @@ class Finding:
 
     `code` is stable across releases. `object` is `Kind/name`, and `field` a path inside it such as
     `spec.workerGroupSpecs[0].numOfHosts` (empty when the finding is about the whole object).
-    `file` and `line` are set for what was read from a file.
+    `file` and `line` are set for what was read from a file. Rendered text has no `line`.
     """
 
     code: str
@@ -44,6 +44,7 @@ class Finding:
         return bool(self._edits)
 
     def __str__(self) -> str:
-        place = f"{self.file}:{self.line}: " if self.file else ""
+        line = f":{self.line}" if self.line else ""
+        place = f"{self.file}{line}: " if self.file else ""
         where = f"{self.object} {self.field}".strip()
         return f"{place}{self.severity} [{self.code}] {where}: {self.message}\n  Fix: {self.fix}"

@@ -117,8 +117,8 @@ def test_values_with_no_chart_are_named_and_not_taken_for_a_log(monkeypatch, cap
     monkeypatch.setattr(sys, "stdin", io.StringIO(VALUES))
     assert main(["check", "-"]) == 2
     assert "pass --chart ray-cluster" in capsys.readouterr().err
-    log = io.StringIO(f"Started with this config\n{VALUES}No space left on device\n")
-    assert {finding.file for finding in kn.check(log)} <= {"The stream"}
+    log = io.StringIO(f"Started with this config\n{VALUES}ValueError: no such column\n")
+    assert [finding.line for finding in kn.check(log)] == [4]
 
 
 @pytest.mark.parametrize(

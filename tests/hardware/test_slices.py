@@ -9,7 +9,7 @@ from kuberay_nb._core.quantities import GIB, MIB
 from kuberay_nb._hardware.rates import wraparound
 from kuberay_nb._hardware.slices import Slice, legal_slices
 from kuberay_nb._hardware.tpus import GENERATIONS, MACHINES, allocatable_cpu, allocatable_memory
-from kuberay_nb._views.slices import chips_of_host, host_of
+from kuberay_nb._views.slice_layers import chips_of_host, host_of
 from tests.hardware.shapes import CONFIRMED, ROWS, row_id, slice_of
 
 

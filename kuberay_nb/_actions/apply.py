@@ -12,11 +12,7 @@ from kuberay_nb._actions.preflight import check_storage
 from kuberay_nb._actions.scale import HEAD_RESTART, name_surplus
 from kuberay_nb._actions.wait import WaitStatus, wait_for, wait_for_cluster
 from kuberay_nb._core import labels
-from kuberay_nb._core.errors import (
-    Forbidden,
-    InvalidSpec,
-    WaitTimeout,
-)
+from kuberay_nb._core.errors import Forbidden, InvalidSpec, WaitTimeout
 from kuberay_nb._core.manifest import dig, dig_mapping, replica_bounds, wanted_replicas
 from kuberay_nb._core.progress import Progress
 from kuberay_nb._core.records import State
@@ -69,8 +65,8 @@ class Editor:
         resumes = edit.patch_add("/spec/suspend", False) in plan.operations
         if resumes:
             self._wait_for_suspension()
-        edit.commit(self._ref, plan, restart=restart, allow_eviction=allow_eviction)
-        self._leaving |= {*plan.leaving, *plan.to_delete(restart=restart)}
+        _, deleted = edit.commit(self._ref, plan, restart=restart, allow_eviction=allow_eviction)
+        self._leaving |= {*plan.leaving, *deleted}
         self._edited = True
         if plan.suspends or resumes:
             self._suspended = plan.suspends

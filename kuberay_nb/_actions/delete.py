@@ -6,8 +6,7 @@ import contextlib
 import sys
 import threading
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from functools import partial
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 from kuberay_nb._actions.edit import owner_of, refuse_if_owned
@@ -59,14 +58,10 @@ def wait_until_gone(
     A RayCluster has its `monitor`. A RayJob or RayService has the `clusters` that it owned before
     its deletion, whose Pods outlast them.
     """
-    find_leftovers: Callable[[], str | None] = (
-        partial(_left_of_cluster, monitor)
-        if monitor
-        else partial(_left_of_workload, ref, set(clusters))
-    )
+    owned = set(clusters)
 
     def check(is_last: bool) -> WaitStatus:
-        leftovers = find_leftovers()
+        leftovers = _left_of_cluster(monitor) if monitor else _left_of_workload(ref, owned)
         return WaitStatus(leftovers is None, leftovers or "")
 
     try:

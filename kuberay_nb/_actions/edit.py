@@ -110,10 +110,11 @@ class Change:
     def _repr_html_(self) -> str:
         return str(standalone(tag("div.krn-heading", tag("b", self._title)), self._html()))
 
-    def _html(self) -> Markup:
-        """Without the title, for a widget."""
+    def _html(self, reword: Callable[[str], str] = str) -> Markup:
+        """Without the title. A widget may `reword` the warnings."""
+        warnings = [reword(warning) for warning in self._warnings]
         pods = pod_sentences(self._restarts, self._removals)
-        return change_html(self._differences, pods, self._warnings, price_sentence(*self._costs))
+        return change_html(self._differences, pods, warnings, price_sentence(*self._costs))
 
 
 @dataclass(frozen=True)
@@ -319,8 +320,8 @@ def _base_keys(ref: ResourceRef) -> tuple[str, str]:
 
 def commit(
     ref: ResourceRef, plan: EditPlan, *, restart: bool = False, allow_eviction: bool = False
-) -> Object:
-    """Make the edit, and return the resource as it then is.
+) -> tuple[Object, Collection[str]]:
+    """Make the edit. Returns the resource as it then is, and the uids of the Pods deleted.
 
     Every step is tried as a dry run first, so that a missing right leaves nothing half done.
     """
@@ -337,12 +338,10 @@ def commit(
         _patch(ref, plan, resource, dry_run=True)
         # The files come first, so that no Pod waits for them.
         ensure_configmaps(ref.client, resource, plan.configmaps)
-    before = resource
-    if plan.operations:
-        resource = _patch(ref, plan, resource)
+    edited = _patch(ref, plan, resource) if plan.operations else resource
     plan.on_made()
     if restart and plan.retemplated:
-        late = _made_before_edit(ref, before, plan.retemplated)
+        late = _made_before_edit(ref, resource, plan.retemplated)
         doomed |= {uid: name for uid, name in late.items() if uid not in plan.leaving}
     for done, (uid, name) in enumerate(doomed.items()):
         try:
@@ -353,7 +352,7 @@ def commit(
                 f"The spec was changed, but these Pods were not deleted: {left}. suspend() and "
                 f"resume() clears them. {error}"
             ) from None
-    return resource
+    return edited, doomed.keys()
 
 
 def _made_before_edit(ref: ResourceRef, before: Object, groups: Collection[str]) -> dict[str, str]:

@@ -13,13 +13,14 @@ from collections.abc import Sequence
 from kuberay_nb._actions.submitter import with_submitter
 from kuberay_nb._core import labels
 from kuberay_nb._core.errors import Conflict, Error, InvalidSpec, NotFound, Unreachable
-from kuberay_nb._core.manifest import dig, dig_items, dig_text
+from kuberay_nb._core.manifest import dig, dig_items, dig_text, put
 from kuberay_nb._core.timing import Deadline
 from kuberay_nb._doctor.kueue import pod_sets
 from kuberay_nb._doctor.resource import Resource
 from kuberay_nb._kube import paths
 from kuberay_nb._kube.client import Client, Object
 from kuberay_nb._kube.errors import confirmed
+from kuberay_nb._kube.resource_ref import ResourceRef
 from kuberay_nb._monitor.queues import FLAVORS, read_queues
 from kuberay_nb._spec.derived import without_derived
 from kuberay_nb._spec.job_status import ENDED, job_status
@@ -133,7 +134,7 @@ def create(
     try:
         ensure_configmaps(client, created, configmaps)
     except Error as error:
-        raise type(error)(f"{error} {_roll_back(client, created)}") from None
+        raise type(error)(f"{error} {_roll_back(ResourceRef(client, created))}") from None
     return created
 
 
@@ -169,28 +170,22 @@ def user_name(client: Client) -> str | None:
     return dig_text(answer, "status", "userInfo", "username") or None
 
 
-def _with_owner(client: Client, body: Object) -> Object:
-    if not (user := user_name(client)):
-        return body
-    annotations = {**body["metadata"].get("annotations", {}), labels.OWNER: user}
-    return {**body, "metadata": {**body["metadata"], "annotations": annotations}}
-
-
-def _roll_back(client: Client, created: Object) -> str:
+def _roll_back(ref: ResourceRef) -> str:
     """Delete a resource whose ConfigMap could not be created, so its Pods hold no nodes."""
-    metadata = created["metadata"]
-    name, path = metadata["name"], _collection(created, metadata["namespace"])
-    with contextlib.suppress(Error):
-        client.delete(f"{path}/{name}", uid=metadata["uid"])
-        return f"{name} was not launched."
-    return f"{name} may exist without its files, and bill: launch it again, or delete it."
+    try:
+        ref.delete()
+    except Error:
+        return f"{ref.name} may exist without its files, and bill: launch it again, or delete it."
+    return f"{ref.name} was not launched."
 
 
 def _create(client: Client, body: Object, namespace: str) -> Object:
     name, noun = body["metadata"]["name"], _noun(body)
+    owned = copy.deepcopy(body)
+    put(owned, ("metadata", "annotations", labels.OWNER), user_name(client))
     try:
         return confirmed(
-            lambda: client.create(_collection(body, namespace), _with_owner(client, body)),
+            lambda: client.create(_collection(body, namespace), owned),
             lambda: find_same(client, body, namespace=namespace),
             doubt=f"{name} may have been launched all the same, and would then bill. Launch it "
             f"again, which attaches to it, or look for it in k8s.{noun}s().",

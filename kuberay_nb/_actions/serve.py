@@ -20,17 +20,7 @@ from kuberay_nb._core.errors import (
     Unauthorized,
     Unreachable,
 )
-from kuberay_nb._core.manifest import (
-    CONTAINER,
-    dig,
-    dig_int,
-    dig_items,
-    dig_mapping,
-    dig_text,
-    hosts_per_replica,
-    resource_of,
-    wanted_replicas,
-)
+from kuberay_nb._core.manifest import dig, dig_int, dig_items, dig_mapping, dig_text
 from kuberay_nb._core.redaction import Masker
 from kuberay_nb._core.wording import counted, duration
 from kuberay_nb._kube import paths
@@ -39,6 +29,7 @@ from kuberay_nb._kube.resource_ref import ResourceRef
 from kuberay_nb._ray.serve import serve_config
 from kuberay_nb._spec.code_files import groups_in
 from kuberay_nb._spec.diff import makes_new_clusters, upgrade_for
+from kuberay_nb._spec.layout import groups_of
 from kuberay_nb._spec.options.replicas import FIELDS, read_counts
 from kuberay_nb._spec.service import ServiceSpec
 from kuberay_nb._spec.service_status import (
@@ -86,7 +77,8 @@ def plan_edit(ref: ResourceRef, spec: ServiceSpec) -> Change:
     if cluster and (counts or upgrade == "groups added"):
         admission = read_admission(ref.client, cluster)
         evicts |= admission is not None and admission.evicts(dig_mapping(after, *_CLUSTER))
-    priced = after if reaches_cluster else {**before, "spec": _suspended_as(after, before)}
+    unchanged = edit.with_spec(before, suspend=dig(after, "spec", "suspend"))
+    priced = after if reaches_cluster else unchanged
     return Change(
         f"Edit {ref.name}",
         design_of(before),
@@ -271,7 +263,10 @@ def _tolerations(cluster: Mapping[str, Any]) -> list[object]:
 
 def _doubling(before: Object, after: Object) -> str:
     delay = dig_int(after, "spec", "rayClusterDeletionDelaySeconds", default=60)
-    old, new = _chips(before), _chips(after)
+    old, new = (
+        sum(g.pods * g.chips_per_host for g in groups_of({"spec": dig(each, *_CLUSTER)}))
+        for each in (before, after)
+    )
     need = "the nodes of both"
     if old and new:
         both = counted(old + new, "chip")
@@ -281,16 +276,3 @@ def _doubling(before: Object, after: Object) -> str:
         f"after the switch you need, and pay for, {need}. If there is no room the new cluster "
         "waits, and the old one goes on serving."
     )
-
-
-def _chips(resource: Object) -> int:
-    return sum(
-        wanted_replicas(group)
-        * hosts_per_replica(group)
-        * int(resource_of(dig(group, *CONTAINER), labels.TPU_RESOURCE) or 0)
-        for group in dig_items(resource, *_CLUSTER, "workerGroupSpecs")
-    )
-
-
-def _suspended_as(after: Object, before: Object) -> Object:
-    return {**before["spec"], "suspend": dig(after, "spec", "suspend")}

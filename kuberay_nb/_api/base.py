@@ -10,17 +10,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
 from kuberay_nb._actions.check import Findings, known_codes
-from kuberay_nb._actions.delete import (
-    billing_reminder,
-    delete_resource,
-    owned_clusters,
-    wait_until_gone,
-)
+from kuberay_nb._actions.delete import delete_resource, owned_clusters, wait_until_gone
 from kuberay_nb._actions.save import save_report, save_snapshot
-from kuberay_nb._actions.wait import (
-    WorkloadCheck,
-    wait_for_workload,
-)
+from kuberay_nb._actions.wait import WorkloadCheck, wait_for_workload
 from kuberay_nb._core import arguments
 from kuberay_nb._core.errors import NotFound
 from kuberay_nb._core.guesses import Discoverable
@@ -33,8 +25,7 @@ from kuberay_nb._kube.client import Client, Object
 from kuberay_nb._kube.resource_ref import ResourceRef
 from kuberay_nb._monitor.snapshots import snapshot_of
 from kuberay_nb._views import frames
-from kuberay_nb._views.charts import series_plotly
-from kuberay_nb._views.frames import history_frame
+from kuberay_nb._views.chart_plotly import series_plotly
 from kuberay_nb._views.report import report_html
 
 if TYPE_CHECKING:
@@ -42,7 +33,6 @@ if TYPE_CHECKING:
     import plotly.graph_objects as go
 
     from kuberay_nb._api.cluster import Cluster
-    from kuberay_nb._views.markup import Markup
 
 _READ_SECONDS = 10
 
@@ -77,9 +67,6 @@ class ResourceHandle(Discoverable):
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name} in {self.namespace} on {self._client.context}>"
-
-    def _billing_reminder(self) -> str | None:
-        return billing_reminder(self._ref)
 
 
 class Workload(ResourceHandle, ABC):
@@ -121,10 +108,6 @@ class Workload(ResourceHandle, ABC):
 
     @abstractmethod
     def _cluster_name(self, resource: Object) -> str | None: ...
-
-    @abstractmethod
-    def _figure(self, resource: Object) -> Markup:
-        """Its progress, for the top of a dashboard. Sends no request."""
 
     def _cluster_of(self, resource: Object) -> Cluster | None:
         return self._cluster_named(self._cluster_name(resource))
@@ -185,7 +168,7 @@ class ClusterReader(Discoverable, ABC):
 
         A live cluster's grows while a dashboard shows it or a recorder runs.
         """
-        return history_frame(self._with_history())
+        return frames.history_frame(self._with_history())
 
     def insights(self) -> Findings:
         """What the readings call for, such as a volume that is filling or chips that idle."""

@@ -12,10 +12,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from kuberay_nb._actions.apply import Editor
 from kuberay_nb._actions.check import Findings, known_codes
-from kuberay_nb._actions.delete import (
-    delete_resource,
-    wait_until_gone,
-)
+from kuberay_nb._actions.delete import delete_resource, wait_until_gone
 from kuberay_nb._actions.diagnose import diagnose_with_ray
 from kuberay_nb._actions.edit import Change, read_spec
 from kuberay_nb._actions.resize import stores_for, with_stores
@@ -43,6 +40,7 @@ from kuberay_nb._ray.hold import Hold
 from kuberay_nb._ray.jobs import list_submissions, read_submission, submit_job
 from kuberay_nb._ray.spill import read_spill
 from kuberay_nb._spec.cluster import ClusterSpec
+from kuberay_nb._views.frames import submissions_frame
 from kuberay_nb._views.spill_owners import owners_frame
 
 if TYPE_CHECKING:
@@ -51,6 +49,7 @@ if TYPE_CHECKING:
     from kuberay_nb._monitor.sources.interface import TelemetrySource
 
 _ENV_HINT = 'Pass variables as runtime_env={"env_vars": {"NAME": "value"}}.'
+_PIP_HINT = 'Pass packages as runtime_env={"pip": ["jax"]}.'
 _REPORTED_LOGS, _REPORTED_LINES = 4, 20
 
 
@@ -189,8 +188,11 @@ class Cluster(ResourceHandle, ClusterReader):
 
     def _log(self, pod: str, container: str | None, raw: bool) -> PodLog:
         state, secrets = self._monitor.current(), self._monitor.ray.secrets()
-        name = _pod_name(state, pod)
-        return PodLog(self._client, state, name, container=container, secrets=secrets, raw=raw)
+        if isinstance(pod, str) and pod == "head":
+            if not (head := head_pod(state)):
+                raise NotFound(f"{state.name} has no head Pod now. diagnose() says why.")
+            pod = head.name
+        return PodLog(self._client, state, pod, container=container, secrets=secrets, raw=raw)
 
     def record(self, path: str | os.PathLike[str]) -> Recorder:
         """Start writing Pods, events, jobs and readings for `kn.replay`, and return at once.
@@ -232,9 +234,7 @@ class Cluster(ResourceHandle, ClusterReader):
             found += [finding for finding in self.insights() if finding.code not in silenced]
         return Findings(by_severity(found))
 
-    @keyword_hints(
-        env=_ENV_HINT, env_vars=_ENV_HINT, pip='Pass packages as runtime_env={"pip": ["jax"]}.'
-    )
+    @keyword_hints(env=_ENV_HINT, env_vars=_ENV_HINT, pip=_PIP_HINT)
     def submit(
         self,
         command: str,
@@ -268,9 +268,7 @@ class Cluster(ResourceHandle, ClusterReader):
         )
         return Submission(self._monitor, job_id)
 
-    @keyword_hints(
-        env=_ENV_HINT, env_vars=_ENV_HINT, pip='Pass packages as runtime_env={"pip": ["jax"]}.'
-    )
+    @keyword_hints(env=_ENV_HINT, env_vars=_ENV_HINT, pip=_PIP_HINT)
     def hosts(
         self,
         on: str = "tpu",
@@ -327,8 +325,6 @@ class Cluster(ResourceHandle, ClusterReader):
 
     def submissions(self) -> pd.DataFrame:
         """The jobs that were submitted to this cluster, by anyone, the newest first."""
-        from kuberay_nb._views.frames import submissions_frame
-
         return submissions_frame(list_submissions(self._monitor.current_ray()))
 
     def submission(self, id: str) -> Submission:
@@ -402,12 +398,3 @@ class Cluster(ResourceHandle, ClusterReader):
             except Error as error:
                 logs[title] = f"Not read. {error}"
         return logs
-
-
-def _pod_name(state: State, pod: str) -> str:
-    """The head Pod's name for "head". Anything else is returned as it is."""
-    if not (isinstance(pod, str) and pod == "head"):
-        return pod
-    if head := head_pod(state):
-        return head.name
-    raise NotFound(f"{state.name} has no head Pod now. diagnose() says why.")

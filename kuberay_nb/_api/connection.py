@@ -5,13 +5,11 @@ from __future__ import annotations
 import threading
 from collections.abc import Iterable, Sequence
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar, overload
 
 from kuberay_nb._actions import launch
 from kuberay_nb._actions.check import refuse_errors, require_spec
 from kuberay_nb._actions.edit import design_of, set_base
-from kuberay_nb._actions.launch import ensure_configmaps
 from kuberay_nb._actions.preflight import Preflight, check_slices, check_storage, preflight_on
 from kuberay_nb._api.base import Workload
 from kuberay_nb._api.cluster import Cluster
@@ -31,7 +29,7 @@ from kuberay_nb._kube.client import CONNECT_SECONDS, Client, Object
 from kuberay_nb._kube.gke_name import GkeName
 from kuberay_nb._kube.kubeconfig import PathLike
 from kuberay_nb._kube.resource_ref import ResourceRef
-from kuberay_nb._monitor.listing import list_clusters, list_jobs, list_services
+from kuberay_nb._monitor.listing import list_resources
 from kuberay_nb._monitor.queues import list_queues
 from kuberay_nb._profiles.inventory import Inventory, as_inventory
 from kuberay_nb._sizing.candidates import Candidates, candidates
@@ -163,7 +161,7 @@ class Connection(Discoverable):
         body = launch.prepare(spec.to_manifest(), namespace=namespace)
         if resource := launch.find_same(client, body, namespace=namespace):
             # An earlier launch may have been cut off between the resource and its files.
-            ensure_configmaps(client, resource, configmaps)
+            launch.ensure_configmaps(client, resource, configmaps)
         else:
             if check:
                 refuse_errors(spec)
@@ -181,15 +179,15 @@ class Connection(Discoverable):
 
     def cluster(self, name: str) -> Cluster:
         """Attach to a RayCluster, however it was made."""
-        return self._handle(self._named("RayCluster", name))
+        return self._handle(self._resource(name))
 
     def job(self, name: str) -> Job:
         """Attach to a RayJob, however it was made."""
-        return self._workload(Job, self._named("RayJob", name))
+        return self._workload(Job, self._resource(name, "RayJob"))
 
     def service(self, name: str) -> Service:
         """Attach to a RayService, however it was made."""
-        return self._workload(Service, self._named("RayService", name))
+        return self._workload(Service, self._resource(name, "RayService"))
 
     def clusters(self) -> pd.DataFrame:
         """A row per RayCluster in the namespace.
@@ -197,11 +195,11 @@ class Connection(Discoverable):
         Example:
             k8s.clusters()[["name", "status"]]
         """
-        return clusters_frame(list_clusters(self._client, self.namespace))
+        return clusters_frame(list_resources(self._client, self.namespace, "RayCluster"))
 
     def jobs(self) -> pd.DataFrame:
         """A row per RayJob in the namespace, with the chips and price of its present cluster."""
-        return workloads_frame(list_jobs(self._client, self.namespace))
+        return workloads_frame(list_resources(self._client, self.namespace, "RayJob"))
 
     def services(self) -> pd.DataFrame:
         """A row per RayService in the namespace, with the chips and price of its clusters.
@@ -209,7 +207,7 @@ class Connection(Discoverable):
         Example:
             k8s.services()[["name", "status"]]
         """
-        return workloads_frame(list_services(self._client, self.namespace))
+        return workloads_frame(list_resources(self._client, self.namespace, "RayService"))
 
     def queues(self) -> pd.DataFrame:
         """A row per Kueue queue of the namespace, flavor and resource: quota, use and who waits.
@@ -285,19 +283,13 @@ class Connection(Discoverable):
     def _gke(self) -> GkeName | None:
         return GkeName.of_context(self.context)
 
-    @property
-    def _kubeconfig_files(self) -> tuple[Path, ...]:
-        return self._client._target.files
-
     def _resource(self, name: str, kind: str = "RayCluster") -> Object:
         name = arguments.object_name(name, kind.removeprefix("Ray").lower())
-        return self._client.get(paths.ray(self.namespace, f"{kind.lower()}s", name))
-
-    def _named(self, kind: str, name: str) -> Object:
+        plural = f"{kind.lower()}s"
         try:
-            return self._resource(name, kind)
+            return self._client.get(paths.ray(self.namespace, plural, name))
         except NotFound:
-            others = self._client.get(paths.ray(self.namespace, f"{kind.lower()}s"))["items"]
+            others = self._client.get(paths.ray(self.namespace, plural))["items"]
             names = [other["metadata"]["name"] for other in others]
             raise NotFound(
                 f"There is no {kind} {name!r} in namespace {self.namespace!r} of context "

@@ -6,7 +6,6 @@ import contextlib
 import os
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from kuberay_nb._actions.check import Findings, known_codes
 from kuberay_nb._actions.diagnose import diagnose_rayjob, failure
@@ -39,9 +38,6 @@ from kuberay_nb._spec.job_status import (
     job_status,
     queue_of,
 )
-
-if TYPE_CHECKING:
-    from kuberay_nb._views.markup import Markup
 
 _LOG_LINES_IN_ERROR = 30
 _SUSPEND_SECONDS = 300
@@ -155,14 +151,6 @@ class Job(Workload):
 
     def _cluster_name(self, resource: Object) -> str | None:
         return job_status(resource).cluster
-
-    def _figure(self, resource: Object) -> Markup:
-        from kuberay_nb._views.workloads import job_panel
-
-        retries = dig(resource, "spec", "backoffLimit", default=0)
-        deadline = dig(resource, "spec", "activeDeadlineSeconds")
-        is_queued = bool(queue_of(resource))
-        return job_panel(job_status(resource), retries=retries, deadline=deadline, queue=is_queued)
 
     def _sentence(self, status: JobStatus) -> str:
         attempt = f" (attempt {status.attempt})" if status.attempt > 1 else ""

@@ -8,9 +8,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple, Protocol, runtime_checkable
 
 from kuberay_nb._actions.contexts import list_namespaces
+from kuberay_nb._actions.delete import billing_reminder
 from kuberay_nb._actions.edit import Change, EditPlan, design_of, owner_of
 from kuberay_nb._actions.preflight import Preflight, preflight
 from kuberay_nb._actions.resize import with_stores
@@ -36,19 +38,22 @@ from kuberay_nb._hardware.slices import Slice
 from kuberay_nb._kube.capacity import read_capacity
 from kuberay_nb._kube.client import Object
 from kuberay_nb._kube.resource_ref import ResourceRef
-from kuberay_nb._monitor.listing import Listed, list_clusters, list_jobs, list_services
+from kuberay_nb._monitor.listing import Listed, list_resources
 from kuberay_nb._profiles.inventory import Inventory
 from kuberay_nb._ray.jobs import Submitted, list_submissions
 from kuberay_nb._ray.serve import Call, RequestRun
 from kuberay_nb._ray.spill import read_spill
 from kuberay_nb._sizing.spill_owners import Spilling, Store
 from kuberay_nb._spec.cluster import ClusterSpec
-from kuberay_nb._spec.job_status import queue_of
+from kuberay_nb._spec.job_status import job_status, queue_of
 from kuberay_nb._spec.kinds import Spec
 from kuberay_nb._spec.layout import groups_of
+from kuberay_nb._spec.service_status import service_status
 from kuberay_nb._views.capacity import capacity_figure
+from kuberay_nb._views.findings import widget_advice
 from kuberay_nb._views.markup import Content, Markup
 from kuberay_nb._views.preflight import preflight_summary
+from kuberay_nb._views.workloads import job_panel, service_panel
 
 if TYPE_CHECKING:
     from kuberay_nb.cloud._apply import Outcome, OutcomeRow
@@ -119,7 +124,7 @@ class Proposal:
 
     def __init__(self, cluster: Cluster, change: Change) -> None:
         self._cluster, self._change = cluster, change
-        self.title, self.figure = change._title, change._html()
+        self.title, self.figure = change._title, change._html(widget_advice)
         self.evicts: bool = change._plan.evicts
         self.fit = _fit(cluster._ref, change._plan)
         """None if the edit asks for no more room."""
@@ -230,7 +235,15 @@ class WorkloadAdapter:
 
     def figure(self) -> Markup:
         """Its progress. Sends no request."""
-        return self._workload._figure(self._ref.latest)
+        resource = self._ref.latest
+        if self.job is None:
+            return service_panel(service_status(resource))
+        return job_panel(
+            job_status(resource),
+            retries=dig(resource, "spec", "backoffLimit", default=0),
+            deadline=dig(resource, "spec", "activeDeadlineSeconds"),
+            queue=bool(queue_of(resource)),
+        )
 
     def obstacles(self, cluster: Cluster | None) -> list[Finding]:
         """What holds it back. It is diagnosed anew when its status or its `cluster` changes."""
@@ -259,8 +272,8 @@ class ConnectionAdapter:
 
     def __init__(self, k8s: Connection) -> None:
         self._k8s = k8s
-        self.client, self.gke, self.kubeconfig_files = k8s._client, k8s._gke, k8s._kubeconfig_files
-        self.endpoint = k8s._client._target.endpoint
+        self.client, self.gke, target = k8s._client, k8s._gke, k8s._client._target
+        self.kubeconfig_files, self.endpoint = target.files, target.endpoint
 
     def slices_with_nodes(self) -> Mapping[Slice, int]:
         return self._k8s._slices_with_nodes()
@@ -274,11 +287,11 @@ class ConnectionAdapter:
 
     def list_resources(self, prices: Prices) -> tuple[list[Listed], list[str]]:
         """Jobs, services and the clusters that are part of neither; and the kinds not listed."""
-        where = self.client, self._k8s.namespace, prices
-        clusters, workloads, unlisted = list_clusters(*where), list[Listed](), []
-        for noun, read in (("jobs", list_jobs), ("services", list_services)):
+        read = partial(list_resources, self.client, self._k8s.namespace, prices=prices)
+        clusters, workloads, unlisted = read("RayCluster"), list[Listed](), []
+        for noun, kind in (("jobs", "RayJob"), ("services", "RayService")):
             try:
-                workloads += read(*where)
+                workloads += read(kind)
             except (Forbidden, NotFound):
                 unlisted.append(noun)
         owners = {f"{workload.kind}/{workload.name}" for workload in workloads}
@@ -384,6 +397,6 @@ def _fit(ref: ResourceRef, plan: EditPlan) -> Fit | None:
 
 def _delete(handle: Cluster | Job | Service) -> str | None:
     # Read first, while the Pods still name their nodes.
-    reminder = handle._billing_reminder()
+    reminder = billing_reminder(handle._ref)
     handle.delete()
     return reminder

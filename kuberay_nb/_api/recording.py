@@ -22,7 +22,7 @@ from kuberay_nb._core.manifest import dig_text
 from kuberay_nb._core.records import JobSpan, State, Topic
 from kuberay_nb._core.timing import parse_time
 from kuberay_nb._core.wording import counted
-from kuberay_nb._kube.errors import unexpected_error
+from kuberay_nb._kube.errors import as_error
 from kuberay_nb._kube.resource_ref import ResourceRef
 from kuberay_nb._monitor.job_spans import merged
 from kuberay_nb._monitor.monitor import ClusterMonitor
@@ -107,9 +107,7 @@ class Recorder(Discoverable):
         try:
             self._record()
         except Exception as error:
-            self._fault = (
-                error if isinstance(error, Error) else unexpected_error(error, "Recording")
-            )
+            self._fault = as_error(error, "Recording")
             log.error("The recording of %s has stopped. %s", self._state.name, self._fault)
         finally:
             self._unsubscribe()

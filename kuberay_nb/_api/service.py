@@ -9,12 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from kuberay_nb._actions.check import refuse_errors
 from kuberay_nb._actions.edit import Change, commit, read_spec, refuse_eviction
-from kuberay_nb._actions.serve import (
-    ServicePlan,
-    check_service,
-    plan_edit,
-    refused_config,
-)
+from kuberay_nb._actions.serve import ServicePlan, check_service, plan_edit, refused_config
 from kuberay_nb._api.base import Workload
 from kuberay_nb._core import arguments
 from kuberay_nb._core.errors import Conflict, Error, InvalidSpec, Unreachable
@@ -26,7 +21,6 @@ from kuberay_nb._kube.pod_http import Address, PodHttp
 from kuberay_nb._ray.client import RayApi
 from kuberay_nb._ray.serve import (
     Call,
-    Replica,
     Reply,
     RequestRun,
     build_call,
@@ -41,13 +35,11 @@ from kuberay_nb._ray.serve import (
 from kuberay_nb._spec.service import ServiceSpec
 from kuberay_nb._spec.service_status import ServiceStatus, service_status
 from kuberay_nb._views import frames
-from kuberay_nb._views.workloads import service_panel
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from kuberay_nb._api.cluster import Cluster
-    from kuberay_nb._views.markup import Markup
 
 
 class Service(Workload):
@@ -88,7 +80,12 @@ class Service(Workload):
         Example:
             k8s.service("images").wait(timeout=600)
         """
-        self._wait(self._check, timeout=timeout, quiet=quiet)
+
+        def check(resource: Object) -> tuple[bool, str]:
+            is_over, line = check_service(resource, self._serve, **self._edits)
+            return is_over, line if is_over else refused_config(self._client, resource) or line
+
+        self._wait(check, timeout=timeout, quiet=quiet)
 
     def applications(self) -> pd.DataFrame:
         """A row for each deployment of each application, with the reason for a failure."""
@@ -97,10 +94,10 @@ class Service(Workload):
     def replicas(self) -> pd.DataFrame:
         """A row for each replica, from Serve itself, with its Pod and mean batch size."""
         status = self.status()
-        rows = self._replicas(status.active_cluster)
-        # A cluster that is still being built has none yet.
-        with contextlib.suppress(Unreachable):
-            rows += self._replicas(status.pending_cluster)
+        rows = [*read_replicas(self._ray(status.active_cluster))] if status.active_cluster else []
+        if status.pending_cluster:
+            with contextlib.suppress(Unreachable):  # one that is still being built has none yet
+                rows += read_replicas(self._ray(status.pending_cluster))
         return frames.replicas_frame(rows)
 
     def diff(self, spec: ServiceSpec) -> Change:
@@ -139,9 +136,8 @@ class Service(Workload):
         refuse_eviction(self._ref, plan, allow_eviction)
         if plan.needs_new_cluster and change is not spec:
             warnings.warn(change.warnings[0], stacklevel=2)
-        generation = commit(self._ref, plan, allow_eviction=allow_eviction)["metadata"][
-            "generation"
-        ]
+        edited, _ = commit(self._ref, plan, allow_eviction=allow_eviction)
+        generation = edited["metadata"]["generation"]
         if change:
             self._edits["edited_at"] = generation
         if plan.needs_new_cluster:
@@ -236,10 +232,6 @@ class Service(Workload):
                 f"{self.name} was edited, but scaling its cluster failed. {error} Then scale() it."
             ) from None
 
-    def _check(self, resource: Object) -> tuple[bool, str]:
-        is_over, line = check_service(resource, self._serve, **self._edits)
-        return is_over, line if is_over else refused_config(self._client, resource) or line
-
     def _request_run(
         self, calls: Sequence[Call], count: int | None, concurrency: int
     ) -> RequestRun:
@@ -260,14 +252,8 @@ class Service(Workload):
         status = service_status(resource)
         return status.active_cluster or status.pending_cluster
 
-    def _figure(self, resource: Object) -> Markup:
-        return service_panel(service_status(resource))
-
     def _serve(self, cluster_name: str) -> Object:
         return read_serve(self._ray(cluster_name))
-
-    def _replicas(self, cluster_name: str | None) -> list[Replica]:
-        return list(read_replicas(self._ray(cluster_name))) if cluster_name else []
 
     def _ray(self, cluster_name: str) -> RayApi:
         if (cluster := self._cluster_named(cluster_name)) is None:

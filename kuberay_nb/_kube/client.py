@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
+import ssl
 import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,13 +15,13 @@ import msgspec
 import urllib3
 from kubernetes.client import ApiClient
 from urllib3._collections import HTTPHeaderDict  # public only from urllib3 2
+from urllib3.util.ssl_ import create_urllib3_context
 
 from kuberay_nb._core.errors import Conflict, Error, InvalidSpec
 from kuberay_nb._core.timing import time_left
 from kuberay_nb._kube.auth import ConnectionTarget, Login
 from kuberay_nb._kube.errors import api_error, connection_error, header_value, read_status
 from kuberay_nb._kube.in_flight import InFlight
-from kuberay_nb._kube.kubeconfig import accept_older_certificates
 
 Object = dict[str, Any]
 
@@ -201,12 +202,7 @@ class Client:
                 self._drop_session()
             if self._session is None:
                 login = self._target.log_in()
-                login.configuration.connection_pool_maxsize = _POOL_SIZE
-                pools = ApiClient(login.configuration).rest_client.pool_manager
-                if login.configuration.verify_ssl and login.configuration.ssl_ca_cert:
-                    accept_older_certificates(pools)
-                self.in_flight.track(pools)
-                self._session = login, pools
+                self._session = login, _pools(login.configuration, self.in_flight)
                 self._renew_at = _renewal_time(login.expires)
             return self._session
 
@@ -217,6 +213,34 @@ class Client:
             for key in pools.keys():  # noqa: SIM118 (this container refuses iteration)
                 pools[key].close()
             self._session = None
+
+
+def _pools(configuration: Any, in_flight: InFlight) -> Any:
+    """The official client's `PoolManager`, whose connections enter `in_flight`."""
+    has_own_authority = configuration.verify_ssl and configuration.ssl_ca_cert
+
+    def adapted(pool: Any) -> type:
+        class Connection(pool.ConnectionCls):  # type: ignore[misc]
+            def putrequest(self, *args: Any, **options: Any) -> None:
+                in_flight.enter(self)
+                super().putrequest(*args, **options)
+
+            def connect(self) -> None:
+                # Older clusters' certificates lack the key identifiers that urllib3 requires from
+                # Python 3.13. The signature, dates and host name are still checked.
+                if pool.scheme == "https" and has_own_authority:
+                    # One for each connection, since urllib3 loads the certificates into it.
+                    self.ssl_context = create_urllib3_context()
+                    self.ssl_context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+                super().connect()
+
+        return type(pool.__name__, (pool,), {"ConnectionCls": Connection})
+
+    configuration.connection_pool_maxsize = _POOL_SIZE
+    pools = ApiClient(configuration).rest_client.pool_manager
+    classes = pools.pool_classes_by_scheme
+    pools.pool_classes_by_scheme = {scheme: adapted(pool) for scheme, pool in classes.items()}
+    return pools
 
 
 def _renewal_time(expires: float | None) -> float:

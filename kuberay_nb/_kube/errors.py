@@ -96,8 +96,10 @@ def confirmed(send: Callable[[], T], find: Callable[[], T | None], *, doubt: str
             deadline.sleep(1)
 
 
-def unexpected_error(error: Exception, doing: str) -> Error:
-    """Report a background thread's exception by its type, as its text may hold a secret."""
+def as_error(error: Exception, doing: str) -> Error:
+    """A background thread's exception. A foreign one gives only its type: it may hold a secret."""
+    if isinstance(error, Error):
+        return error
     return Error(f"{doing} failed with {type(error).__name__}. It will be tried again.")
 
 

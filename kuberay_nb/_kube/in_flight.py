@@ -65,22 +65,6 @@ class InFlight:
             self.cut(list(self._connections))
             self._changed.notify_all()
 
-    def track(self, pools: Any) -> None:
-        """Make a urllib3 `PoolManager`'s connections call `enter`. Their user calls `leave`."""
-        pools.pool_classes_by_scheme = {
-            scheme: type(pool.__name__, (pool,), {"ConnectionCls": self._tracked(pool)})
-            for scheme, pool in pools.pool_classes_by_scheme.items()
-        }
-
-    def _tracked(self, pool: Any) -> type:
-        base = pool.ConnectionCls
-
-        def putrequest(connection: Any, *args: Any, **options: Any) -> None:
-            self.enter(connection)
-            base.putrequest(connection, *args, **options)
-
-        return type(base.__name__, (base,), {"putrequest": putrequest})
-
     def _is_ended(self) -> bool:
         return self._closed or threading.current_thread() in self._ended
 

@@ -6,7 +6,6 @@ import contextlib
 import importlib.util
 import ipaddress
 import os
-import ssl
 import urllib.request
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -16,7 +15,6 @@ from urllib.parse import SplitResult, unquote, urlsplit
 
 import urllib3
 import yaml
-from urllib3.util.ssl_ import create_urllib3_context
 
 from kuberay_nb._core.errors import Error, InvalidSpec, NotFound
 
@@ -115,27 +113,6 @@ def set_proxy(configuration: Any, context: Context) -> None:
         login = f"{unquote(url.username)}:{unquote(url.password or '')}"
         value = urllib3.make_headers(proxy_basic_auth=login)["proxy-authorization"]
         configuration.proxy_headers = {"Proxy-Authorization": value}
-
-
-def accept_older_certificates(pools: Any) -> None:
-    """Accept certificates without key identifiers, which urllib3 requires from Python 3.13.
-
-    Older clusters' certificates lack them. The signature, dates and host name are still checked.
-    """
-    pool = pools.pool_classes_by_scheme["https"]
-    base = pool.ConnectionCls
-
-    def connect(connection: Any) -> None:
-        # One for each connection, since urllib3 loads the certificates into it.
-        connection.ssl_context = create_urllib3_context()
-        connection.ssl_context.verify_flags &= ~ssl.VERIFY_X509_STRICT
-        base.connect(connection)
-
-    lenient = {"ConnectionCls": type(base.__name__, (base,), {"connect": connect})}
-    pools.pool_classes_by_scheme = {
-        **pools.pool_classes_by_scheme,
-        "https": type(pool.__name__, (pool,), lenient),
-    }
 
 
 def _read(file: Path) -> Entry:

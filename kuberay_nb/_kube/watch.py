@@ -14,15 +14,14 @@ import urllib3
 
 from kuberay_nb._core.errors import Error, Unauthorized, Unreachable
 from kuberay_nb._kube.client import READ_SECONDS, Client
-from kuberay_nb._kube.errors import ApiStatus, Expired, api_error, unexpected_error
+from kuberay_nb._kube.errors import ApiStatus, Expired, api_error, as_error
 
 T = TypeVar("T")
+T_contra = TypeVar("T_contra", contravariant=True)
 
 _ITEMS = b'"items":['
 # Only a guess at where an item ends: a cut anywhere else leaves JSON that does not decode.
 _BETWEEN_ITEMS = b'},{"metadata":{'
-
-T_contra = TypeVar("T_contra", contravariant=True)
 
 # The server ends each watch after this long, so silence for longer means a dead connection.
 WATCH_SECONDS = 45
@@ -92,16 +91,12 @@ class Watch:
                 chunks = response.stream(_LIST_CHUNK_BYTES, decode_content=True)
                 listing = StreamedList(self._unless_stopped(chunks), self._kind)
                 self._sink.replace(listing)
-            self._version = listing.version
-            self._faults, self._reported = 0, False
-            return
         except msgspec.DecodeError as error:
-            failure: Error = Unreachable(f"The list of {self._path} cannot be read: {error}.")
-        except Error as error:
-            failure = error
+            self._report(Unreachable(f"The list of {self._path} cannot be read: {error}."))
         except Exception as error:
-            failure = unexpected_error(error, f"Listing {self._path}")
-        self._report(failure)
+            self._report(as_error(error, f"Listing {self._path}"))
+        else:
+            self._version, self._faults, self._reported = listing.version, 0, False
 
     def _unless_stopped(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
         yield from chunks

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import chain, groupby, zip_longest
-from typing import TypeVar, overload
+from typing import Any, overload
 
 from msgspec import Struct, structs
 
@@ -20,8 +20,6 @@ _OVERDUE_REFRESHES = 1.5
 DENSE_SECONDS = 600
 DENSE_STEP_SECONDS = 10
 _POINTS_PER_DOUBLING_OF_AGE = 16
-
-Number = TypeVar("Number", int, float)
 
 MAX_SAMPLES = 280
 
@@ -38,6 +36,8 @@ _MAX_OLDER = MAX_SAMPLES - _RECENT - _BATCH
 
 # Polling slows with the cluster's size, so a gap is judged against the step before it.
 _GAP_STEPS, _SHORTEST_GAP_SECONDS, _UNKNOWN_STEP_SECONDS = 3, 15.0, 30.0
+
+_BY_CHIP = (tuple, list)  # in memory, and as a recording has them
 
 History = Mapping[str, Sequence[Sample]]
 
@@ -83,7 +83,7 @@ def _downsampled(samples: Sequence[Sample], *, now: float, limit: int) -> tuple[
     density: float = _POINTS_PER_DOUBLING_OF_AGE
     while True:
         groups = groupby(samples[1:], lambda sample: _bucket(sample.time, now, density))  # noqa: B023
-        samples = (*samples[:1], *[_peak(list(group)) for _, group in groups])
+        samples = (*samples[:1], *[peak(list(group)) for _, group in groups])
         if len(samples) <= limit:
             return samples
         density *= 0.75
@@ -98,37 +98,23 @@ def _bucket(time: float, now: float, density: float) -> tuple[int, float]:
     return doublings, time // math.ldexp(DENSE_STEP_SECONDS, doublings)
 
 
-def _peak(group: Sequence[Sample]) -> Sample:
+def peak(group: Sequence[Sample]) -> Sample:
+    """One point for several, with the highest of each value."""
     if len(group) == 1:
         return group[0]
+    columns = zip(*map(structs.astuple, group), strict=True)
+    fields = dict(zip(Sample.__struct_fields__, map(highest, columns), strict=True))
     fullest = max(group, key=lambda sample: sample.volume_used_bytes or 0)
-    by_chip = zip_longest(*[sample.chip_tensorcore_pct for sample in group])
-    return Sample(
-        time=group[-1].time,
-        after_gap=any(sample.after_gap for sample in group),
-        store_used_bytes=_highest([sample.store_used_bytes for sample in group]),
-        spilled_total_bytes=_highest([sample.spilled_total_bytes for sample in group]),
-        restored_total_bytes=_highest([sample.restored_total_bytes for sample in group]),
-        spill_bytes_per_second=_highest([sample.spill_bytes_per_second for sample in group]),
-        restore_bytes_per_second=_highest([sample.restore_bytes_per_second for sample in group]),
-        volume_used_bytes=_highest([sample.volume_used_bytes for sample in group]),
-        volume_used_is_lower_bound=fullest.volume_used_is_lower_bound,
-        tensorcore_pct=_highest([sample.tensorcore_pct for sample in group]),
-        chip_tensorcore_pct=tuple(map(_highest, by_chip)),
-        hbm_used_bytes=_highest([sample.hbm_used_bytes for sample in group]),
-        simulated=any(sample.simulated for sample in group),
-        cpus_used=_highest([sample.cpus_used for sample in group]),
-        memory_used_bytes=_highest([sample.memory_used_bytes for sample in group]),
-        gpu_pct=_highest([sample.gpu_pct for sample in group]),
-    )
+    fields["volume_used_is_lower_bound"] = fullest.volume_used_is_lower_bound
+    return Sample(**fields)
 
 
-def _highest(values: Iterable[Number | None]) -> Number | None:
-    peak = None
-    for value in values:
-        if value is not None and (peak is None or value > peak):
-            peak = value
-    return peak
+def highest(values: Iterable[Any]) -> Any:
+    """The highest of those that are known. Readings by chip are compared chip by chip."""
+    if not (known := [value for value in values if value is not None]):
+        return None
+    is_by_chip = type(known[0]) in _BY_CHIP
+    return tuple(map(highest, zip_longest(*known))) if is_by_chip else max(known)
 
 
 class _Pace(Struct, frozen=True, gc=False):
@@ -188,8 +174,6 @@ def with_readings(
     spill: Mapping[str, SpillReading],
     chips: Mapping[str, Sequence[ChipReading]],
     usage: Mapping[str, UsageReading] | None = None,
-    *,
-    after_gap: bool = False,
 ) -> History:
     """The history after one round of readings. A long pause is marked as a gap."""
     if not spill and not chips:
@@ -198,8 +182,7 @@ def with_readings(
     for name in {**spill, **chips}:
         own, host = spill.get(name), chips.get(name, ())
         if own or host:
-            samples, used = by_pod.get(name, ()), usage.get(name, _NO_USAGE)
-            longer[name] = extended(samples, own, host, used, after_gap=after_gap)
+            longer[name] = extended(by_pod.get(name, ()), own, host, usage.get(name, _NO_USAGE))
     return longer
 
 
@@ -208,8 +191,6 @@ def extended(
     spill: SpillReading | None,
     chips: Sequence[ChipReading] = (),
     usage: UsageReading = _NO_USAGE,
-    *,
-    after_gap: bool = False,
 ) -> Sequence[Sample]:
     """One Pod's history with one more point, unless that is no later than its last."""
     series = samples if type(samples) is _Series else _Series((), tuple(samples), _AFRESH)
@@ -218,7 +199,7 @@ def extended(
     step = time - series.recent[-1].time if series.recent else None
     if step is not None and step <= 0:
         return samples
-    after_gap = step is not None and (after_gap or _is_gap(step, pace.step))
+    after_gap = step is not None and _is_gap(step, pace.step)
     if step is None or after_gap:
         step, pace = _UNKNOWN_STEP_SECONDS, _AFRESH
     elif spill.node_id != pace.node_id:
@@ -239,7 +220,7 @@ def extended(
         volume_used_is_lower_bound=spill.volume_used_is_lower_bound,
         tensorcore_pct=sum(loads) / len(loads) if loads else None,
         chip_tensorcore_pct=by_chip,
-        hbm_used_bytes=_highest([chip.hbm_used_bytes for chip in chips]),
+        hbm_used_bytes=highest([chip.hbm_used_bytes for chip in chips]),
         simulated="simulated" in [chip.source for chip in chips],
         cpus_used=usage.cpus_used,
         memory_used_bytes=usage.memory_used_bytes,
@@ -286,7 +267,7 @@ def compacted(by_pod: History, present: Collection[str]) -> History:
 
 def _with_pod(earlier: Sequence[Sample], samples: Sequence[Sample]) -> Sequence[Sample]:
     """The history of `EARLIER_PODS` with a point for one more."""
-    point = _peak(tuple(samples))
+    point = peak(tuple(samples))
     for last in earlier[-1:]:
         totals = {
             name: before + (getattr(point, name) or 0)
@@ -303,7 +284,7 @@ def _thinned(samples: Sequence[Sample], limit: int) -> Sequence[Sample]:
         return samples
     width = math.ldexp(1, math.frexp((samples[-1].time - samples[0].time) / (limit - 2))[1])
     groups = groupby(samples[1:], lambda sample: sample.time // width)
-    return (samples[0], *[_peak(list(group)) for _, group in groups])
+    return (samples[0], *[peak(list(group)) for _, group in groups])
 
 
 def _is_gap(step: float, step_before: float) -> bool:

@@ -8,10 +8,9 @@ from collections.abc import Iterable
 
 from msgspec import structs
 
-from kuberay_nb._core.errors import Error
 from kuberay_nb._core.records import JobSpan
 from kuberay_nb._core.timing import Throttle
-from kuberay_nb._kube.errors import unexpected_error
+from kuberay_nb._kube.errors import as_error
 from kuberay_nb._monitor.store import Store
 from kuberay_nb._ray.client import RayApi
 from kuberay_nb._ray.jobs import list_submissions
@@ -60,8 +59,7 @@ class JobSpans:
                     if job.started
                 ]
         except Exception as error:
-            fault = error if isinstance(error, Error) else unexpected_error(error, "Listing jobs")
-            reason = f"Jobs could not be listed. {fault}"
+            reason = f"Jobs could not be listed. {as_error(error, 'Listing jobs')}"
             self._throttle.record((time.time() - asked) / 50)
         with self._lock:
             if asked < self._listed_at:

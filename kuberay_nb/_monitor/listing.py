@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -56,42 +56,22 @@ class _Pods(msgspec.Struct):
     items: list[WirePod]
 
 
-def list_clusters(client: Client, namespace: str, prices: Prices = LIST_PRICES) -> list[Listed]:
-    resources, prices = _read(client, namespace, "rayclusters"), prices._in_context(client.context)
-    pods = _pods_by_owner(client, namespace) if resources else None
-    rows = [
-        _cluster(resource, None if pods is None else pods[resource["metadata"]["uid"]], prices)
-        for resource in resources
-    ]
-    return _with_standing(client, namespace, rows)
-
-
-def list_jobs(client: Client, namespace: str, prices: Prices = LIST_PRICES) -> list[Listed]:
-    return _list_workloads(client, namespace, "rayjobs", _job, prices)
-
-
-def list_services(client: Client, namespace: str, prices: Prices = LIST_PRICES) -> list[Listed]:
-    return _list_workloads(client, namespace, "rayservices", _service, prices)
-
-
-def _read(client: Client, namespace: str, plural: str) -> list[Object]:
-    items: list[Object] = client.get(paths.ray(namespace, plural))["items"]
-    return items
-
-
-def _list_workloads(
-    client: Client,
-    namespace: str,
-    plural: str,
-    describe: Callable[[Object, Sequence[Object], Prices], Listed],
-    prices: Prices,
+def list_resources(
+    client: Client, namespace: str, kind: str, prices: Prices = LIST_PRICES
 ) -> list[Listed]:
-    """List jobs or services, each priced by the clusters that it has now."""
-    resources, prices = _read(client, namespace, plural), prices._in_context(client.context)
-    made = defaultdict(list)
-    for cluster in _read(client, namespace, "rayclusters") if resources else ():
-        made[dig(_controller(cluster), "uid")].append(cluster)
-    rows = [describe(resource, made[resource["metadata"]["uid"]], prices) for resource in resources]
+    """A row for each resource of a kind. Jobs and services are priced by their present clusters."""
+    resources = client.get(paths.ray(namespace, f"{kind.lower()}s"))["items"]
+    prices = prices._in_context(client.context)
+    if not resources:
+        return []
+    if kind == "RayCluster":
+        pods = _pods_by_owner(client, namespace)
+        rows = [_cluster(resource, pods, prices) for resource in resources]
+    else:
+        made = defaultdict(list)
+        for cluster in client.get(paths.ray(namespace, "rayclusters"))["items"]:
+            made[dig(_controller(cluster), "uid")].append(cluster)
+        rows = [_workload(each, made[each["metadata"]["uid"]], prices) for each in resources]
     return _with_standing(client, namespace, rows)
 
 
@@ -121,7 +101,8 @@ def _pods_by_owner(client: Client, namespace: str) -> dict[str, list[Pod]] | Non
     return pods
 
 
-def _cluster(resource: Object, pods: list[Pod] | None, prices: Prices) -> Listed:
+def _cluster(resource: Object, by_owner: dict[str, list[Pod]] | None, prices: Prices) -> Listed:
+    pods = None if by_owner is None else by_owner[resource["metadata"]["uid"]]
     groups, owner = groups_of(resource), _controller(resource)
     phase = None if pods is None else phase_of(resource, groups, pods)
     return _listed(
@@ -137,19 +118,15 @@ def _cluster(resource: Object, pods: list[Pod] | None, prices: Prices) -> Listed
     )
 
 
-def _job(resource: Object, clusters: Sequence[Object], prices: Prices) -> Listed:
-    job = job_status(resource)
-    return _listed(
-        resource, clusters, prices, status=job.state, cluster=job.cluster, message=job.message
-    )
-
-
-def _service(resource: Object, clusters: Sequence[Object], prices: Prices) -> Listed:
-    service = service_status(resource)
-    cluster = service.active_cluster or service.pending_cluster
-    return _listed(
-        resource, clusters, prices, status=service.state, cluster=cluster, message=service.message
-    )
+def _workload(resource: Object, clusters: Sequence[Object], prices: Prices) -> Listed:
+    if resource["kind"] == "RayJob":
+        job = job_status(resource)
+        state, cluster, message = str(job.state), job.cluster, job.message
+    else:
+        service = service_status(resource)
+        state, message = service.state, service.message
+        cluster = service.active_cluster or service.pending_cluster
+    return _listed(resource, clusters, prices, status=state, cluster=cluster, message=message)
 
 
 def _listed(

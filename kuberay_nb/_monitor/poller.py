@@ -19,7 +19,7 @@ from kuberay_nb._core.records import Pod, Source, SpillReading, Topic
 from kuberay_nb._core.timing import Throttle
 from kuberay_nb._kube import paths
 from kuberay_nb._kube.client import Client
-from kuberay_nb._kube.errors import unexpected_error
+from kuberay_nb._kube.errors import as_error
 from kuberay_nb._monitor.scrape_pool import Scrape, ScrapePool, join_all
 from kuberay_nb._monitor.sources import series
 from kuberay_nb._monitor.sources.device_plugin import Chips, TpuFallback
@@ -68,8 +68,12 @@ class Poller:
         """Take a round of readings if one is due, and return the seconds until the next."""
         with self._lock:
             if all(throttle.is_due for throttle in self._throttles):
-                before = time.thread_time()
-                self._try_round()
+                before, started = time.thread_time(), time.monotonic()
+                try:
+                    self._round()
+                except Exception as error:
+                    self._without_ray(str(as_error(error, "Reading Ray")))
+                    self._failures.record(time.monotonic() - started)
                 scrapes = sum(pool.take_cpu_seconds() for pool in self._pools())
                 self._cpu_load.record(time.thread_time() - before + scrapes)
             return max(throttle.remaining for throttle in self._throttles)
@@ -100,23 +104,14 @@ class Poller:
         """Wait briefly for the scrapes that still run. One that hangs closes its own tunnel."""
         running = [thread for pool in self._pools() for thread in pool.drain()]
         join_all(running, seconds=_DRAIN_SECONDS)
-        self._fallback.close_idle()
+        self._fallback.http.close_idle()
 
     def close(self) -> None:
         """Fails the reads of the device plugin that are in flight, and all later ones."""
-        self._fallback.close()
+        self._fallback.http.close()
 
     def _pools(self) -> list[ScrapePool[Any]]:
         return [self._scrapes, *self._fallback.pools]
-
-    def _try_round(self) -> None:
-        started = time.monotonic()
-        try:
-            self._round()
-        except Exception as error:
-            reason = error if isinstance(error, Error) else unexpected_error(error, "Reading Ray")
-            self._without_ray(str(reason))
-            self._failures.record(time.monotonic() - started)
 
     def _round(self) -> None:
         nodes = self._summary()

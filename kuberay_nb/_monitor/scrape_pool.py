@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from kuberay_nb._core.errors import Error
-from kuberay_nb._kube.errors import unexpected_error
+from kuberay_nb._kube.errors import as_error
 
 T = TypeVar("T")
 
@@ -84,8 +84,7 @@ class ScrapePool(Generic[T]):
             value = read()
         except Exception as fault:
             # A copy, since a traceback would keep the reply alive.
-            is_ours = isinstance(fault, Error)
-            error = Error(str(fault)) if is_ours else unexpected_error(fault, self._doing)
+            error = Error(str(as_error(fault, self._doing)))
         with self._lock:
             self._outcomes[key] = Scrape(time.monotonic(), value, error)
             self._cpu_seconds += time.thread_time()

@@ -33,32 +33,30 @@ from kuberay_nb._spec.scheduler import POD_GROUP_APIS
 _TIMEOUT_SECONDS = 20
 _LOG_LINES, _LOG_CHARACTERS = 100, 16_000
 # Ray starts a job's log with its command, whose arguments a snapshot leaves out.
-_COMMAND_ECHO = re.compile(r"(Running entrypoint for job \S+: ).*")
+_COMMAND_ECHO = r"(Running entrypoint for job \S+: ).*"
 
 _RBAC = "/apis/rbac.authorization.k8s.io/v1"
 _SELECTOR = f"{APP_LABEL} in ({','.join(APP_NAMES)})"
-_CRD = "CustomResourceDefinition"
+_CRD, _CRD_API = "CustomResourceDefinition", "apiextensions.k8s.io/v1"
 
 _POD_LABELS = {"RayCluster": labels.RAY_CLUSTER, "RayJob": "job-name"}
 _LONGEST_LABEL = 63
 
 
 def snapshot_of(ref: ResourceRef) -> Snapshot:
-    """The snapshot of that very resource. Raises `NotFound` if it has gone or been replaced."""
-    with contextlib.suppress(NotFound):
-        snapshot = take_snapshot(ref.client, ref.namespace, ref.name, kind=ref.kind)
-        if any(found["metadata", "uid"].text == ref.uid for found in snapshot.of(ref.kind)):
-            return snapshot
-    raise ref.deleted()
+    """Read a resource and all that bears on it, with secrets removed as in a saved copy.
 
-
-def take_snapshot(
-    client: Client, namespace: str, name: str, *, kind: str = "RayCluster"
-) -> Snapshot:
-    """Read a resource and all that bears on it, with secrets removed as in a saved copy."""
-    response = client.request("GET", paths.ray(namespace, f"{kind.lower()}s", name))
+    Raises `NotFound` if it has gone or been replaced.
+    """
+    client, namespace = ref.client, ref.namespace
+    try:
+        response = client.request("GET", ref.path)
+    except NotFound:
+        raise ref.deleted() from None
+    if (top := json.loads(response.data))["metadata"]["uid"] != ref.uid:
+        raise ref.deleted()
     collector = _Collector(client)
-    family = _family(collector, namespace, json.loads(response.data))
+    family = _family(collector, namespace, top)
     with ThreadPoolExecutor(4, "kuberay-nb snapshot", pass_on_deadline()) as pool:
         readings = (_pods_and_nodes, _events, _claims_and_quotas, _queue_objects)
         parts = [pool.submit(read, collector, namespace, family) for read in readings]
@@ -131,8 +129,8 @@ class _Collector:
         params = {**which, "tailLines": str(_LOG_LINES + KEY_LINES)}
         try:
             log = self._client.read(path, params, timeout=_TIMEOUT_SECONDS).decode(errors="replace")
-            log = last_lines(Masker(pod).mask(without_readings(log)), _LOG_LINES)
-            log = _COMMAND_ECHO.sub(rf"\1{MASK}", log)
+            log = _without_command(Masker(pod).mask(without_readings(log)), pod)
+            log = last_lines(log, _LOG_LINES)
             if len(log) > _LOG_CHARACTERS:  # `sanitise` would not know the rest of a secret
                 log = re.sub(r"^\S+", "", log[-_LOG_CHARACTERS:])
             metadata.setdefault("annotations", {})[labels.LOG_TAIL] = log
@@ -141,6 +139,16 @@ class _Collector:
         except Error:
             pass  # the container has restarted meanwhile, or its node is gone
         return True
+
+
+def _without_command(log: str, pod: Object) -> str:
+    """Hide the echo of a job's command, which has at most as many lines as its submitter's."""
+    breaks = sum(
+        word.count("\n")
+        for container in dig_items(pod, "spec", "containers")
+        for word in (*container.get("command", ()), *container.get("args", ()))
+    )
+    return re.sub(rf"{_COMMAND_ECHO}(?:\n.*){{0,{breaks}}}", rf"\1{MASK}", log)
 
 
 def _crash(pod: Object) -> dict[str, str] | None:
@@ -195,7 +203,8 @@ def _queue_objects(collector: _Collector, namespace: str, family: list[Object]) 
             listed = collector.items(
                 kind, paths.namespaced(f"/apis/{served[api]}", namespace, plural)
             )
-            found += [_crd_stub(f"{plural}.{api}"), *owned_by(family, listed)]
+            crd = {"apiVersion": _CRD_API, "kind": _CRD, "metadata": {"name": f"{plural}.{api}"}}
+            found += [crd, *owned_by(family, listed)]
     with contextlib.suppress(Error):  # the diagnosis stands without them
         collector.add_places_in_line(namespace, [o for o in found if o["kind"] == "Workload"])
     return found
@@ -236,10 +245,6 @@ def _rights(collector: _Collector, operator: Operator, namespace: str) -> list[O
                 path = paths.namespaced(_RBAC, namespace, "roles", name)
             found += [{**binding, "subjects": own}, *filter(None, [collector.get(kind, path)])]
     return found
-
-
-def _crd_stub(name: str) -> Object:
-    return {"apiVersion": "apiextensions.k8s.io/v1", "kind": _CRD, "metadata": {"name": name}}
 
 
 def _family(collector: _Collector, namespace: str, top: Object) -> list[Object]:

@@ -57,11 +57,6 @@ def test_a_silence_is_a_gap_with_no_rate_but_slow_polling_is_not():
     assert [each.restore_bytes_per_second for each in samples[3:]] == [None, RATE, RATE]
 
 
-def test_a_caller_can_mark_a_short_gap():
-    spill = {"w": SpillReading(time=3, node_id="n")}
-    assert history.with_readings({"w": read([0, 2])}, spill, {}, after_gap=True)["w"][-1].after_gap
-
-
 def test_chips_are_kept_by_index_even_with_no_word_from_ray():
     chips = [
         ChipReading(time=1, chip=2, tensorcore_pct=30, hbm_used_bytes=9, source="simulated"),

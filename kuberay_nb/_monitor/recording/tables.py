@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
-from itertools import accumulate, pairwise, zip_longest
+from itertools import accumulate, pairwise
 from typing import Any, TypeVar, overload
 
 import msgspec
@@ -24,6 +24,7 @@ from kuberay_nb._core.records import (
     UsageReading,
 )
 from kuberay_nb._core.redaction import masked_text
+from kuberay_nb._monitor.history import highest
 
 Table = Mapping[str, list[Any]]
 """Columns of equal length by name. The column `key` names the rows."""
@@ -198,22 +199,15 @@ def _tenths(value: Any) -> Any:
     return value and round(float(value), 1)
 
 
-def peak(values: Iterable[Any]) -> Any:
-    known = [value for value in values if value is not None]
-    if known and isinstance(known[0], tuple | list):
-        return [peak(parts) for parts in zip_longest(*known)]
-    return max(known, default=None)
-
-
-def peaks(tables: Sequence[Table], columns: Iterable[str]) -> Table:
-    """A row for each key that is in any of the tables."""
+def peaks(tables: Sequence[Table]) -> Table:
+    """Tables of samples as one, with a row for each Pod that is in any of them."""
     keys = list(dict.fromkeys(key for table in tables for key in table["key"]))
     merged = {"key": keys}
-    for name in columns:
+    for name in COLUMNS["samples"].split():
         found = [
             dict(zip(table["key"], table[name], strict=True)) for table in tables if name in table
         ]
-        merged[name] = [peak([by_key.get(key) for by_key in found]) for key in keys]
+        merged[name] = [highest([by_key.get(key) for by_key in found]) for key in keys]
     return merged
 
 

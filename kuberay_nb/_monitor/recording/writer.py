@@ -13,9 +13,9 @@ import msgspec
 
 from kuberay_nb._core.errors import Conflict, Error
 from kuberay_nb._core.records import Event, Sample, State
-from kuberay_nb._monitor.history import EARLIER_PODS
+from kuberay_nb._monitor.history import EARLIER_PODS, peak
 from kuberay_nb._monitor.recording import database, tables
-from kuberay_nb._monitor.recording.tables import EMPTY, FAN, Table, difference, peak, peaks
+from kuberay_nb._monitor.recording.tables import EMPTY, FAN, Table, difference, peaks
 
 HEARTBEAT_SECONDS = 5.0
 GAP_SECONDS = 30.0
@@ -26,7 +26,6 @@ _SHORT_RUN_SECONDS = 300
 _KEY_FRAMES_WORTH = 8
 _TICKS_PER_KEY_FRAME = 2000
 _MIN_KEY_BYTES = 4096
-_SAMPLE_COLUMNS = tables.COLUMNS["samples"].split()
 
 
 def reading_seconds(pods: int, *, age: float) -> float:
@@ -144,14 +143,10 @@ class Writer:
         for pod, history in state.history.items():
             since = self._sampled.get(pod, self._sampled_since)
             new = [*takewhile(lambda point: point.time > since, reversed(history))]  # noqa: B023
-            if not new or pod == EARLIER_PODS:
-                continue
-            fields = {}
-            if len(new) > 1:
-                fields = {name: peak([getattr(s, name) for s in new]) for name in _SAMPLE_COLUMNS}
-            if self._rounds and (resumed or not self._sampled):
-                fields["after_gap"] = True
-            found[pod] = msgspec.structs.replace(new[0], **fields)
+            if new and pod != EARLIER_PODS:
+                found[pod] = peak(new)
+                if self._rounds and (resumed or not self._sampled):
+                    found[pod] = msgspec.structs.replace(found[pod], after_gap=True)
         return found
 
     def _add_events(self, tick: int, events: list[Event]) -> None:
@@ -175,7 +170,7 @@ class Writer:
                 "SELECT columns FROM samples WHERE level = ? AND number > ? ORDER BY number",
                 (level, number - FAN),
             ).fetchall()
-            table = peaks([database.unpacked(blob) for (blob,) in below], _SAMPLE_COLUMNS)
+            table = peaks([database.unpacked(blob) for (blob,) in below])
             level, number = level + 1, number // FAN
 
     def _lock(self) -> None:

@@ -5,12 +5,12 @@ from __future__ import annotations
 import re
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from kuberay_nb._core.errors import Error, Forbidden, NotFound, Unreachable
+from kuberay_nb._core.errors import Forbidden, NotFound, Unreachable
 from kuberay_nb._core.manifest import dig
 from kuberay_nb._core.records import ChipReading, Pod
 from kuberay_nb._kube import paths
@@ -61,12 +61,13 @@ class TpuFallback:
 
     def __init__(self, client: Client, store: Store) -> None:
         self._client, self._store = client, store
-        self._plugin = DevicePlugin(client, store.namespace)
+        self.http = PodHttp(client, _NAMESPACE)
+        self._plugin_on: dict[str, str] = {}  # by node
         self._scrapes: ScrapePool[tuple[ChipReading, ...]] = ScrapePool(
-            "Reading the TPU device plugin", every=_PLUGIN_SECONDS, cleanup=self.close_idle
+            "Reading the TPU device plugin", every=_PLUGIN_SECONDS, cleanup=self.http.close_idle
         )
         self._added: dict[str, tuple[TelemetrySource, ScrapePool[Chips]]] = {}
-        self._refusal: tuple[float, str] | None = None
+        self._refused_until = 0.0
 
     @property
     def pools(self) -> list[ScrapePool[Any]]:
@@ -114,22 +115,6 @@ class TpuFallback:
             found.reasons.append(str(reason))
         return found
 
-    def close_idle(self) -> None:
-        self._plugin.close_idle()
-
-    def close(self) -> None:
-        self._plugin.close()
-
-    def _scrape(self, pod: Pod) -> tuple[ChipReading, ...]:
-        # Rights are the same for every node, so one refusal stands for all for a while.
-        if (refusal := self._refusal) and time.monotonic() < refusal[0]:
-            raise Error(refusal[1])
-        try:
-            return self._plugin.read(pod)
-        except Forbidden as error:
-            self._refusal = time.monotonic() + _REFUSED_SECONDS, str(error)
-            raise
-
     def _ask(self, source: TelemetrySource, pods: Sequence[Pod]) -> Chips:
         now = time.time()
         query = Query(
@@ -148,49 +133,39 @@ class TpuFallback:
             for pod in pods
         }
 
-
-class DevicePlugin:
-    """Reads the metrics of GKE's TPU device plugin. Safe to share between threads."""
-
-    def __init__(self, client: Client, namespace: str) -> None:
-        self._client, self._namespace = client, namespace
-        self._http = PodHttp(client, _NAMESPACE)
-        self._pod_on: dict[str, str] = {}
-
-    def read(self, pod: Pod) -> tuple[ChipReading, ...]:
-        try:
-            page = self._page(pod.node or "")
-        except Forbidden:
-            raise Forbidden(
-                f"Context {self._client.context!r} may not read GKE's TPU device plugin. Add "
-                "kn.CloudMonitoring as a source; or, unless this is Autopilot, ask the cluster's "
-                "administrator for list on pods, and get and create on pods/portforward, in "
-                f"{_NAMESPACE}."
-            ) from None
-        if chips := chip_readings(page, pod, namespace=self._namespace, time=time.time()):
-            return chips
-        raise NotFound(
-            f"The TPU device plugin on node {pod.node} has no readings for Pod {pod.name}. "
-            "A new Pod's take up to a minute."
+    def _scrape(self, pod: Pod) -> tuple[ChipReading, ...]:
+        # Rights are the same for every node, so one refusal stands for all for a while.
+        if time.monotonic() >= self._refused_until:
+            try:
+                page = self._page(pod.node or "")
+            except Forbidden:
+                self._refused_until = time.monotonic() + _REFUSED_SECONDS
+            else:
+                namespace = self._store.namespace
+                if chips := chip_readings(page, pod, namespace=namespace, time=time.time()):
+                    return chips
+                raise NotFound(
+                    f"The TPU device plugin on node {pod.node} has no readings for Pod {pod.name}. "
+                    "A new Pod's take up to a minute."
+                )
+        raise Forbidden(
+            f"Context {self._client.context!r} may not read GKE's TPU device plugin. Add "
+            "kn.CloudMonitoring as a source; or, unless this is Autopilot, ask the cluster's "
+            "administrator for list on pods, and get and create on pods/portforward, in "
+            f"{_NAMESPACE}."
         )
-
-    def close_idle(self) -> None:
-        self._http.close_idle()
-
-    def close(self) -> None:
-        self._http.close()
 
     def _page(self, node: str) -> bytes:
         # Kept only after a good reply, since the plugin's Pod may have been replaced.
-        name = self._pod_on.pop(node, None) or self._find(node)
+        name = self._plugin_on.pop(node, None) or self._find(node)
         request = PodRequest("GET", "/metrics", timeout=_TIMEOUT_SECONDS)
-        reply = self._http.send(Address(name, _PORT), request)
+        reply = self.http.send(Address(name, _PORT), request)
         if reply.status != 200:
             raise Unreachable(
                 f"The TPU device plugin {name} answered {reply.status}. See its log in "
                 f"{_NAMESPACE}, or add kn.CloudMonitoring as a source."
             )
-        self._pod_on[node] = name
+        self._plugin_on[node] = name
         return reply.body
 
     def _find(self, node: str) -> str:
@@ -210,11 +185,8 @@ class DevicePlugin:
 
 
 def chip_readings(page: bytes, pod: Pod, *, namespace: str, time: float) -> tuple[ChipReading, ...]:
-    series = _series(b"\n" + page, pod, namespace, time)
-    return latest_chips(series, pod, source=NAME)
-
-
-def _series(page: bytes, pod: Pod, namespace: str, time: float) -> Iterator[Series]:
+    """A Pod's readings from the page of the device plugin on its node."""
+    page, series = b"\n" + page, list[Series]()
     own = f'pod="{pod.name}"'.encode(), f'namespace="{namespace}"'.encode()
     for measure, gauge in GAUGES.items():
         values = _by_chip(page, gauge, own)
@@ -223,8 +195,8 @@ def _series(page: bytes, pod: Pod, namespace: str, time: float) -> Iterator[Seri
             values = _by_chip(page, f"{gauge}_node", ())
             if len(values) != pod.chips:
                 continue
-        for chip, value in values.items():
-            yield Series(pod.name, measure, [(time, value)], chip=chip)
+        series += [Series(pod.name, measure, [(time, values[chip])], chip=chip) for chip in values]
+    return latest_chips(series, pod, source=NAME)
 
 
 def _by_chip(page: bytes, gauge: str, wanted: tuple[bytes, ...]) -> dict[int, float]:

@@ -35,7 +35,6 @@ from kuberay_nb._monitor.sources.interface import Query, Series, TelemetrySource
 from kuberay_nb._spec import images
 from kuberay_nb._spec.options.cluster import FIRST_TO_REQUIRE_AUTH, HEAD, read_auth
 
-Get = Callable[[str, Mapping[str, object]], tuple[int, bytes]]
 _Send = Callable[[str], tuple[int, bytes]]
 
 _IN_CLUSTER = re.compile(
@@ -57,7 +56,6 @@ _SELECTORS = {
     "tensorcore_pct": ("ray_tpu_tensorcore_utilization", ""),
     "hbm_used_bytes": ("ray_tpu_memory_used", ""),
 }
-
 
 _OPEN_METRICS = "RAY_AUTH_SKIP_METRICS"
 LOCKED_OUT = (
@@ -118,7 +116,7 @@ class Prometheus(TelemetrySource):
             for measure in query.measures:
                 if measure in _SELECTORS:
                     params = {"query": self._expression(measure, query), **span}
-                    for result in self._results(*get("/api/v1/query_range", params)):
+                    for result in self._results(*get(f"/api/v1/query_range?{urlencode(params)}")):
                         yield from self._series(measure, result)
 
     def __repr__(self) -> str:
@@ -215,11 +213,9 @@ class Endpoint:
                 "and with no login of its own. Leave those out, or give its outside address."
             )
 
-    @contextlib.contextmanager
-    def opened(self, client: Client | None) -> Iterator[Get]:
-        route = self._through(client, self._inside) if self._inside and client else self._direct()
-        with route as send:
-            yield lambda path, params: send(f"{path}?{urlencode(params)}")
+    def opened(self, client: Client | None) -> contextlib.AbstractContextManager[_Send]:
+        """A function that GETs a path, for the length of a `with` block."""
+        return self._through(client, self._inside) if self._inside and client else self._direct()
 
     def without_credentials(self, text: str) -> str:
         for secret in filter(None, self._secrets):

@@ -14,7 +14,7 @@ from kuberay_nb._monitor import monitor
 def diagnoses(monkeypatch):
     def run(*, seconds, **parts):
         clock, times = SimpleNamespace(now=0), []
-        store = SimpleNamespace(set_findings=lambda found: None)
+        store = SimpleNamespace(resource={}, set_findings=lambda *found: None)
         for module in monitor, timing:
             monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: 100 + clock.now))
         monkeypatch.setattr(monitor, "diagnose", lambda snapshot: [])

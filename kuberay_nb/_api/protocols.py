@@ -52,7 +52,7 @@ from kuberay_nb._spec.service_status import service_status
 from kuberay_nb._views.capacity import capacity_figure
 from kuberay_nb._views.findings import widget_advice
 from kuberay_nb._views.markup import Content, Markup
-from kuberay_nb._views.preflight import preflight_summary
+from kuberay_nb._views.preflight import pools_table, preflight_summary
 from kuberay_nb._views.workloads import job_panel, service_panel
 
 if TYPE_CHECKING:
@@ -347,6 +347,9 @@ class PreflightAdapter:
 
     def summary(self) -> Content:
         return preflight_summary(self._report._placement, self._report._alternative)
+
+    def pools(self) -> Markup:
+        return pools_table(self._report._placement)
 
     def capacity_figure(self) -> Markup:
         return capacity_figure(self._report._capacity, layout=self._report._placement.layout)

@@ -6,7 +6,7 @@ import kuberay_nb as kn
 from kuberay_nb._actions.launch import prepare
 from kuberay_nb._core import labels
 from kuberay_nb._hardware.registry import ENTRY_POINT_GROUP
-from kuberay_nb._ray.on_slice import COMMAND, GROUP, HOSTS
+from kuberay_nb._ray.jobs import COMMAND, GROUP, HOSTS
 
 TPUS = kn.WorkerGroup("tpu", accelerator=kn.Slice("v6e", "4x4"), spill=kn.SpillVolume("500Gi"))
 CLUSTER = kn.ClusterSpec(

@@ -10,13 +10,13 @@ import dataclasses
 import logging
 import re
 import time
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import takewhile
 from typing import Any, TypeVar
 
 from kuberay_nb._core.errors import Error, JobFailed, NotFound
-from kuberay_nb._core.findings import Finding
+from kuberay_nb._core.findings import Finding, Severity
 from kuberay_nb._core.redaction import Masker
 from kuberay_nb._core.timing import pass_on_deadline
 from kuberay_nb._doctor.diagnose import diagnose, joined, ray_findings
@@ -32,7 +32,8 @@ from kuberay_nb._monitor.monitor import ClusterMonitor
 from kuberay_nb._monitor.snapshots import snapshot_of
 from kuberay_nb._ray import state
 from kuberay_nb._ray.jobs import NOTE, LogReader, Submitted, list_submissions, read_submission
-from kuberay_nb._ray.metrics import read_summary
+from kuberay_nb._ray.metrics import pods_of_nodes, read_summary
+from kuberay_nb._ray.remote.recorder import HOST_LINE
 from kuberay_nb._ray.stacks import activity_of
 from kuberay_nb._spec.job_status import ENDED, LOG_IN_MESSAGE, job_status
 
@@ -46,34 +47,40 @@ _LOSS = re.compile(
     r"LostError|OwnerDied|NodeDied|ReconstructionFailed|node has died|marked dead|\) was lost"
 )
 _NEWS = re.compile(r"\[host \d+\] (?!.*(?i:waiting|stuck|slow_operation_alarm))")
-_HOST_LINE = re.compile(rf"{re.escape(NOTE)}Host (\d+) is Pod ([^\s]+?)(?: of slice \S+)?\.$")
+_IN_STATUS = "In its status"
+
+
+@dataclasses.dataclass(frozen=True)
+class Asked:
+    """The one job that a diagnosis is about."""
+
+    id: str
+    is_submission: bool = False
+    """If so, it gets Kubernetes' findings only where it waits for Pods or has lost one."""
+    is_forgotten: bool = False
+    is_brief: bool = False
+    """Whether to read only the two ends of a long log."""
 
 
 def diagnose_with_ray(
     snapshot: Snapshot,
     monitor: ClusterMonitor,
+    job: Asked | None = None,
     *,
-    job_id: str | None = None,
-    is_submission: bool = False,
-    is_forgotten: bool = False,
     ignore: Collection[str] = (),
 ) -> list[Finding]:
-    """Every finding about a cluster, or about one of its jobs, the root cause first.
-
-    A submission gets Kubernetes' findings only where it waits for Pods or has lost one.
-    """
+    """Every finding about a cluster, or about one of its jobs, the root cause first."""
     of_kubernetes = diagnose(snapshot, ignore=ignore)
     top = snapshot.find("RayCluster", monitor.ref.name)
     if top is None:
         return of_kubernetes
-    reader = _Reader(monitor, ResourceSnapshot(snapshot, top), job_id)
-    ray = reader.read(is_forgotten)
+    reader = _Reader(monitor, ResourceSnapshot(snapshot, top), job)
+    ray = reader.read()
     silenced = {*ignore, *ray.live.resource.silenced}
     found = [f for f in (*ray_findings(ray), *reader.of_logs) if f.code not in silenced]
     found = [unless_tried(f, ray.live.resource, reader.own_envs) for f in found]
-    masker = Masker(*reader.runtime_envs, secrets=monitor.ray.secrets())
-    found = [dataclasses.replace(f, message=masker.mask(f.message)) for f in found]
-    return joined(of_kubernetes, found, is_submission=is_submission)
+    found = [dataclasses.replace(f, message=reader.masker.mask(f.message)) for f in found]
+    return joined(of_kubernetes, found, is_submission=bool(job and job.is_submission))
 
 
 def diagnose_rayjob(
@@ -91,14 +98,13 @@ def diagnose_rayjob(
         return diagnose(snapshot, ignore=ignore)
     # KubeRay removes a job's cluster as it ends, and that is no loss.
     if monitor and not (phase in ENDED and job["spec", "shutdownAfterJobFinishes"].is_true):
-        return diagnose_with_ray(snapshot, monitor, job_id=status["jobId"].text, ignore=ignore)
+        return diagnose_with_ray(snapshot, monitor, Asked(status["jobId"].text), ignore=ignore)
     log = ""
     with contextlib.suppress(Error):
         log = read_log()
     said = status["message"].text.partition(LOG_IN_MESSAGE)[0] if log else status["message"].text
     found = _findings_in(
-        log.splitlines(),
-        said,
+        {"": log.splitlines(), _IN_STATUS: said.splitlines()},
         object=job.object,
         has_failed=status["jobStatus"].text == "FAILED",
         has_succeeded=phase == "succeeded",
@@ -124,37 +130,33 @@ def failure(message: str, find: Callable[[], Sequence[Finding]]) -> JobFailed:
 class _Reader:
     """Reads what the rules need, and notes what Ray would not give."""
 
-    def __init__(self, monitor: ClusterMonitor, live: ResourceSnapshot, only: str | None) -> None:
-        self._monitor, self._ray, self._live, self._only = monitor, monitor.ray, live, only
+    def __init__(self, monitor: ClusterMonitor, live: ResourceSnapshot, job: Asked | None) -> None:
+        self._monitor, self._ray, self._live, self._job = monitor, monitor.ray, live, job
         self._unread: dict[str, Exception] = {}
         self.of_logs: list[Finding] = []
-        self.runtime_envs: list[object] = []
         self.own_envs: list[object] = []
+        self.masker = Masker(secrets=self._ray.secrets())
 
-    def read(self, is_forgotten: bool) -> RaySnapshot:
-        ray, only = self._ray, self._only
-        empty = RaySnapshot(live=self._live, only=only, unread=self._unread)
+    def read(self) -> RaySnapshot:
+        ray, live, only = self._ray, self._live, self._job.id if self._job else None
+        empty = RaySnapshot(live=live, only=only, unread=self._unread)
+        if self._job and self._job.is_forgotten:
+            return dataclasses.replace(empty, is_forgotten=True)
         try:
-            if not is_forgotten:
-                self._monitor.current()
-                jobs, drivers = list_submissions(ray), ray.items("/api/jobs/")
-                asked = [read_submission(ray, only)] if only else _current(jobs)
+            self._monitor.current()
+            jobs, drivers = list_submissions(ray), ray.items("/api/jobs/")
+            asked = [read_submission(ray, only)] if only else _current(jobs)
         except Error as error:
             self._unread["its jobs, nodes and tasks"] = error
-            is_going = self._live.head is None and any(
-                p.record.is_head for p in self._live.all_pods
-            )
+            is_going = live.head is None and any(pod.record.is_head for pod in live.all_pods)
             is_forgotten = bool(only) and (is_going or isinstance(error, NotFound))
-        if is_forgotten or self._unread:
             return dataclasses.replace(empty, is_forgotten=is_forgotten)
-        self.runtime_envs = [driver.get("runtime_env") for driver in drivers]
-        self.own_envs = [
-            d.get("runtime_env") for d in drivers if only and d.get("submission_id") == only
-        ]
-        ids = {driver["submission_id"]: driver["job_id"] for driver in drivers}
-        own = {"job_id": ids[only]} if only and ids.get(only) else {}
+        self.masker = Masker(*(one.get("runtime_env") for one in drivers), secrets=ray.secrets())
+        if only:
+            self.own_envs = [d.get("runtime_env") for d in drivers if d["submission_id"] == only]
+        own = {"job_id": asked[0].ray_id} if only and asked[0].ray_id else {}
         with ThreadPoolExecutor(4, "kuberay-nb diagnosis", pass_on_deadline()) as pool:
-            runs = pool.map(lambda job: self._examined(job, ids.get(job.id)), asked)
+            runs = pool.map(self._examined, asked)
             tasks = [
                 *self._rows("tasks", _MOST_ROWS, state="PENDING_NODE_ASSIGNMENT", **own),
                 *self._rows("tasks", _MOST_ROWS, state="FAILED", **own),
@@ -165,24 +167,21 @@ class _Reader:
                 *self._rows("actors", _MOST_ROWS, state="DEAD", **own),
             ]
             summaries = self._tried("nodes", lambda: read_summary(ray)) or []
+            stores = {node.raylet.node_id: node.raylet.store_stats for node in summaries}
             found = dataclasses.replace(
                 empty,
                 tasks=tasks,
                 actors=actors,
                 placement_groups=self._rows("placement_groups", state.MOST_ROWS, state="!REMOVED"),
                 nodes=self._rows("nodes", state.MOST_ROWS),
-                pod_of=state.pods_of_nodes(ray, summaries),
+                pod_of=pods_of_nodes(summaries, ray.cluster.state.pods),
                 stores={
-                    node.raylet.node_id: (
-                        store.restored_bytes_total,
-                        store.spilled_bytes_total,
-                        store.object_store_bytes_avail,
-                    )
-                    for node in summaries
-                    if (store := node.raylet.store_stats)
+                    key: (s.restored_bytes_total, s.spilled_bytes_total, s.object_store_bytes_avail)
+                    for key, s in stores.items()
+                    if s
                 },
                 runs=list(runs),
-                others=[_run(j, ids.get(j.id)) for j in jobs if j.id not in {a.id for a in asked}],
+                others=[_run(job) for job in jobs if job.id not in {one.id for one in asked}],
             )
         self._read_dead_workers(found)
         return found
@@ -194,61 +193,58 @@ class _Reader:
             self._unread[what] = error
             return None
 
-    def _rows(self, kind: str, limit: int, **columns: str) -> Sequence[Row]:
+    def _rows(self, kind: str, limit: int, **equal: str) -> Sequence[Row]:
         if kind in self._unread:
             return ()
-        return self._tried(kind, lambda: state.rows(self._ray, kind, limit=limit, **columns)) or ()
+        return self._tried(kind, lambda: state.rows(self._ray, kind, equal, limit=limit)[0]) or ()
 
-    def _examined(self, job: Submitted, ray_id: str | None) -> Run:
+    def _examined(self, job: Submitted) -> Run:
         """A job with what its log says, and with its hosts' stacks if it is silent."""
-        pods: dict[int, str] = {}
-        said = {"waits_for": "", "loss": ""}
+        reader = LogReader(self._ray, job.id, job.masker, None)
+        pods, said, end = list[str](), dict[str, Any](), list[str]()
 
-        def lines() -> Iterator[str]:
-            reader, is_behind = LogReader(self._ray, job.id, job.masker, None), True
-            while is_behind:
-                for line in self._tried("logs", lambda: reader.read(final=True)) or ():
-                    if host := _HOST_LINE.match(line):
-                        pods[int(host[1])] = host[2]
+        def noted(lines: Iterable[str]) -> Iterator[str]:
+            try:
+                for line in lines:
+                    if host := HOST_LINE.match(line):
+                        pods.append(host[1])
                     elif line.startswith(f"{NOTE}Waiting"):
                         said["waits_for"] = line
                     elif _LOSS.search(line):
-                        said["loss"] = line
+                        said["told_loss"] = line
                     yield line
-                is_behind = reader.is_behind and "logs" not in self._unread
+            except Error as error:
+                self._unread["logs"] = error
 
-        log = lines() if job.status == "FAILED" else _without_retried(lines())
+        start: Iterable[str] = reader.lines()
+        if self._job and self._job.is_brief:
+            start, end = self._tried("logs", reader.ends) or ([], [])
+        log = noted(start) if job.status == "FAILED" else _without_retried(noted(start))
         if job.status == "STOPPED":  # what a job prints as it is stopped is no fault
             log = takewhile(lambda line: "SIGTERM" not in line, log)
+        message = job.message if job.status == "FAILED" else ""
         self.of_logs += _findings_in(
-            log,
-            job.message if job.status == "FAILED" else "",
+            {"": log, "Near its log's end": noted(end), _IN_STATUS: message.splitlines()},
             object=f"Job/{job.id}",
             has_failed=job.status == "FAILED",
             has_succeeded=job.status == "SUCCEEDED",
             masker=job.masker,
         )
-        run = dataclasses.replace(
-            _run(job, ray_id),
-            pods=[*pods.values()],
-            waits_for=said["waits_for"],
-            told_loss=said["loss"],
-        )
+        run = dataclasses.replace(_run(job), pods=pods, **said)
         # A notebook's hold never prints, and a job on one host has no peer to differ from.
-        if job.status != "RUNNING" or job.notebook or not (self._only or len(job.pods) > 1):
+        if job.status != "RUNNING" or job.notebook or not (self._job or len(job.pods) > 1):
             return run
-        return self._tried("stacks", lambda: self._watched(job, run)) or run
+        return self._tried("stacks", lambda: self._watched(job, run, reader)) or run
 
-    def _watched(self, job: Submitted, run: Run) -> Run:
+    def _watched(self, job: Submitted, run: Run, reader: LogReader) -> Run:
         """Watch the hosts if the job is silent. Ray's notices and "still waiting" are no news."""
 
         def end_of_log() -> tuple[list[str], bool]:
-            lines, _ = LogReader(self._ray, job.id, job.masker, None).near_end(_MOST_ROWS)
+            lines, _ = reader.near_end(_MOST_ROWS)
             news = [line for line in lines if not job.pods or _NEWS.match(line)]
             return news[-3:], news[-1:] == lines[-1:]
 
-        age = self._ray.log_age(f"job-driver-{job.id}.log")
-        before, ends_in_news = end_of_log()
+        age, (before, ends_in_news) = reader.age(), end_of_log()
         is_new = self._live.snapshot.now - run.started < 2 * SILENT_SECONDS
         if age < SILENT_SECONDS and (ends_in_news or is_new):
             return run
@@ -256,7 +252,7 @@ class _Reader:
         age += time.monotonic() - start
         # Equal lines may have been added, which only the file's time shows.
         after, ends_in_news = end_of_log()
-        has_grown = self._ray.log_age(f"job-driver-{job.id}.log") < age - SILENT_SECONDS / 2
+        has_grown = reader.age() < age - SILENT_SECONDS / 2
         if after != before or (ends_in_news and has_grown):
             return run
         return dataclasses.replace(run, silent_seconds=age, hosts=hosts)
@@ -274,41 +270,45 @@ class _Reader:
             said = {f.object for f in self.of_logs if f.code in ("log-error", "log-exception")}
             if run is None or run.status not in ("FAILED", "RUNNING") or run.at.object in said:
                 continue
-            with contextlib.suppress(Error):  # its node may have gone
-                log = state.worker_errors(self._ray, row["node_id"], row["worker_id"])
-                masker = Masker(*self.runtime_envs, secrets=self._ray.secrets())
-                lines = masker.mask(log).splitlines()
-                for finding in log_findings(lines, object=run.at.object, has_failed=True)[:1]:
-                    if finding.code != "log-unknown":
-                        self.of_logs += [
-                            dataclasses.replace(
-                                finding,
-                                severity="error" if run.ended else "warning",
-                                message=f"In the worker of {row['name']}, on Pod {pod}: "
-                                + finding.message,
-                            )
-                        ]
+            lines = self.masker.mask(self._errors_of(row)).splitlines()
+            found = log_findings(lines, object=run.at.object, has_failed=True)[0]
+            if found.code != "log-unknown":
+                message = f"In the worker of {row['name']}, on Pod {pod}: {found.message}"
+                severity: Severity = "error" if run.ended else "warning"
+                self.of_logs.append(dataclasses.replace(found, severity=severity, message=message))
+
+    def _errors_of(self, task: Row) -> str:
+        """The end of what a task's worker wrote to standard error."""
+        node, glob = task["node_id"], f"worker-{task['worker_id']}-*.err"
+        with contextlib.suppress(Error):  # its node may have gone
+            for name in state.log_names(self._ray, node, glob, timeout=5):
+                log = state.log_file(self._ray, _MOST_ROWS, node_id=node, filename=name)
+                return log.decode(errors="replace")
+        return ""
 
 
-def _findings_in(log: Iterable[str], status: str, **options: Any) -> list[Finding]:
-    """Read a job's log and then its status, which alone tells of a runtime env that failed."""
-    length = 0
+def _findings_in(parts: Mapping[str, Iterable[str]], **options: Any) -> list[Finding]:
+    """Read texts in turn, as one log. A finding gives a text's name, if any, in place of its line.
+
+    A job's status comes last. It alone tells of a runtime env that failed.
+    """
+    ends: dict[str, int] = {}
 
     def lines() -> Iterator[str]:
-        nonlocal length
-        for line in log:
-            length += 1
-            yield line
-        yield from status.splitlines()
+        count = 0
+        for name, part in parts.items():
+            for line in part:
+                ends[name] = count = count + 1
+                yield line
 
-    return [
-        dataclasses.replace(
-            f, line=None, message=f.message.replace(f"Line {f.line:,}", "In its status", 1)
-        )
-        if (f.line or 0) > length
-        else f
-        for f in log_findings(lines(), **options)
-    ]
+    def placed(finding: Finding) -> Finding:
+        line = finding.line or 0
+        if not (line and (name := next((name for name in ends if line <= ends[name]), ""))):
+            return finding
+        message = finding.message.replace(f"Line {line:,}", name, 1)
+        return dataclasses.replace(finding, line=None, message=message)
+
+    return [placed(finding) for finding in log_findings(lines(), **options)]
 
 
 def _without_retried(log: Iterable[str]) -> Iterator[str]:
@@ -328,11 +328,11 @@ def _current(jobs: list[Submitted]) -> list[Submitted]:
     return sorted(current, key=lambda job: job.status == "SUCCEEDED")[:_MOST_JOBS]
 
 
-def _run(job: Submitted, ray_id: str | None) -> Run:
+def _run(job: Submitted) -> Run:
     return Run(
         id=job.id,
         status=job.status,
-        ray_id=ray_id,
+        ray_id=job.ray_id,
         started=job.started or 0,
         ended=job.ended,
         message=job.message,

@@ -17,13 +17,6 @@ _ASK_SECONDS = 3
 
 
 @dataclass(frozen=True)
-class Proxy:
-    path: str
-    is_missing: bool
-    """True only if the server said so."""
-
-
-@dataclass(frozen=True)
 class JupyterServer:
     """A running Jupyter server: its process and its address."""
 
@@ -32,13 +25,14 @@ class JupyterServer:
     base_url: str
 
 
-def proxy_to(port: int) -> Proxy | None:
-    """The path at which Jupyter's proxy leads to a local port, or None outside Jupyter."""
-    address, base = _server()
+def proxy_to(port: int) -> str | None:
+    """The path at which Jupyter's proxy leads to a local port, unless there is sure to be none."""
+    server, at_root = find_server(), "/" if "JPY_SESSION_NAME" in os.environ else None
+    base = server.base_url if server else os.environ.get("JUPYTERHUB_SERVICE_PREFIX", at_root)
     if base is None:
         return None
     path = f"{base.rstrip('/')}/proxy/{port}/"
-    return Proxy(path, is_missing=ask(address, path)[0] == 404)
+    return None if server and ask(server.url, path)[0] == 404 else path
 
 
 def find_server() -> JupyterServer | None:
@@ -49,14 +43,6 @@ def find_server() -> JupyterServer | None:
             record = json.loads(file.read_bytes())
             return JupyterServer(parent, record["url"], record["base_url"])
     return None
-
-
-def _server() -> tuple[str, str | None]:
-    """Its address, where known, and its base URL."""
-    if server := find_server():
-        return server.url, server.base_url
-    at_root = "/" if "JPY_SESSION_NAME" in os.environ else None
-    return "", os.environ.get("JUPYTERHUB_SERVICE_PREFIX", at_root)
 
 
 def ask(address: str, path: str) -> tuple[int | None, bytes]:

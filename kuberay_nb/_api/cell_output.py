@@ -9,12 +9,13 @@ import re
 import sys
 import time
 from collections import Counter, OrderedDict, defaultdict, deque
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby, islice
 from typing import Any
 
 from kuberay_nb._core.redaction import MaskedStream, Masker
+from kuberay_nb._core.wording import hosts_named
 from kuberay_nb._views import markup
 
 # How long each kind of output waits for the other hosts to say the same.
@@ -51,14 +52,11 @@ class CellOutput:
     """
 
     def __init__(
-        self,
-        labels: Mapping[int, str],
-        masker: Masker | None = None,
-        clock: Callable[[], float] = time.monotonic,
+        self, hosts: Collection[int], masker: Masker, clock: Callable[[], float] = time.monotonic
     ) -> None:
-        self._labels, self._masker, self._clock = labels, masker or Masker(), clock
+        self._hosts, self._masker, self._clock = hosts, masker, clock
         self._streams: dict[tuple[int, str], MaskedStream] = defaultdict(self._masker.stream)
-        self._queues: dict[int, deque[_Item]] = {host: deque() for host in labels}
+        self._queues: dict[int, deque[_Item]] = {host: deque() for host in hosts}
         self._seen: OrderedDict[tuple[str, str], _Repeats] = OrderedDict()
         self._late: Counter[int] = Counter()
         self._late_due = 0.0
@@ -68,7 +66,7 @@ class CellOutput:
         return self
 
     def __exit__(self, *_: object) -> None:
-        for host in self._labels:
+        for host in self._hosts:
             self.done(host)
         self._release(float("inf"))
 
@@ -122,14 +120,14 @@ class CellOutput:
         if self._late and now >= self._late_due:
             for count in sorted(set(self._late.values())):
                 hosts = [host for host in self._late if self._late[host] == count]
-                print(f"[{_name(hosts, self._labels)}] ({count} of the above too, later)")
+                print(f"[{hosts_named(hosts)}] ({count} of the above too, later)")
             self._late.clear()
 
     def _take(self, now: float) -> list[_Item]:
         """The next items to show, at most one of each host, if their time has come."""
         queues = [queue for queue in self._queues.values() if queue]
         due = [q[0] for q in queues if any(item.due <= now for item in islice(q, 2))]
-        due += [q[0] for q in queues if len(self._labels) in (len(q[0].hosts), len(q[-1].hosts))]
+        due += [q[0] for q in queues if len(self._hosts) in (len(q[0].hosts), len(q[-1].hosts))]
         if not due:
             return []
         # First comes whatever another host said before it. Hosts may also disagree on the order.
@@ -143,7 +141,7 @@ class CellOutput:
         return items
 
     def _label(self, hosts: Collection[int]) -> str:
-        return "" if len(hosts) == len(self._labels) else f"[{_name(hosts, self._labels)}] "
+        return "" if len(hosts) == len(self._hosts) else f"[{hosts_named(hosts)}] "
 
     def _line(self, item: _Item) -> str:
         # A line that follows a progress bar is written over it.
@@ -152,23 +150,15 @@ class CellOutput:
         return text + item.text[-1]
 
 
-def describe_errors(
-    tracebacks: Mapping[int, str], labels: Mapping[int, str], masker: Masker | None = None
-) -> str:
+def describe_errors(tracebacks: Mapping[int, str], pods: Sequence[str], masker: Masker) -> str:
     """Hosts' tracebacks under their names. Equal ones are given once."""
-    hosts = defaultdict(list)
+    alike = defaultdict(list)
     for host, text in tracebacks.items():
-        hosts[(masker or Masker()).mask(text).rstrip()].append(host)
-    return "\n\n".join(f"On {_name(hosts[text], labels)}:\n{text}" for text in hosts)
-
-
-def _name(hosts: Collection[int], labels: Mapping[int, str]) -> str:
-    """As in "host 2" or "hosts 0-2, 5"."""
-    if len(hosts) == 1:
-        return labels[min(hosts)]
-    runs = groupby(enumerate(sorted(hosts)), lambda pair: pair[1] - pair[0])
-    spans = [[host for _, host in run] for _, run in runs]
-    return "hosts " + ", ".join(f"{s[0]}-{s[-1]}" if s[1:] else str(s[0]) for s in spans)
+        alike[masker.mask(text).rstrip()].append(host)
+    return "\n\n".join(
+        f"On {hosts_named(hosts)}{'' if hosts[1:] else f' (Pod {pods[hosts[0]]})'}:\n{text}"
+        for text, hosts in alike.items()
+    )
 
 
 def _display(description: Mapping[str, Any], label: str, masker: Masker) -> None:

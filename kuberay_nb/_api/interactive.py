@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import copy
 import threading
-from collections.abc import Mapping
-from typing import Any, ClassVar
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from kuberay_nb._actions.jupyter import proxy_to
 from kuberay_nb._core.errors import Conflict, InvalidSpec
@@ -17,10 +17,26 @@ from kuberay_nb._ray.ray_client import RayClient, check_versions, open_client_re
 from kuberay_nb._spec.runtime_env import checked_runtime_env
 from kuberay_nb._views.markup import Markup, caption, muted, standalone, tag
 
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
 _INSTALL = "pip install jupyter-server-proxy"
+_LINK_STYLE = "color: var(--jp-content-link-color, LinkText); text-decoration: underline"
 
 
-class RaySession(Discoverable):
+class Closing(Discoverable):
+    """A handle that a `with` block closes at its end."""
+
+    close: Callable[..., None]
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class RaySession(Closing):
     """This kernel's connection to a cluster's Ray, from `Cluster.ray`. Works in `with`.
 
     It also ends at `ray.shutdown()`, and with the head Pod, the cluster or the connection.
@@ -37,11 +53,8 @@ class RaySession(Discoverable):
         self._listener = open_client_relay(monitor.ray, head.address.pod, self._close_if_lost)
         self._listener.start()
         try:
-            self._ray.connect(
-                f"{HOST}:{self._listener.port}",
-                head.headers.get("X-Ray-Authorization"),
-                **options,
-            )
+            token = head.headers.get("X-Ray-Authorization")
+            self._ray.connect(f"{HOST}:{self._listener.port}", token, **options)
         except BaseException:
             self.close()
             raise
@@ -64,12 +77,6 @@ class RaySession(Discoverable):
         finally:
             self._listener.close()
 
-    def __enter__(self) -> RaySession:
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        self.close()
-
     def __repr__(self) -> str:
         state = "closed" if self.closed else "connected"
         return f"<RaySession on {self._monitor.store.name}: {state}>"
@@ -81,7 +88,7 @@ class RaySession(Discoverable):
             self.close()
 
 
-class DashboardLink(Discoverable):
+class DashboardLink(Closing):
     """A link to a Pod's pages, from `Cluster.ray_dashboard` or `Hosts.forward`. Works in `with`.
 
     It holds no credential, and opens only for the account that runs this kernel. It follows a
@@ -91,8 +98,7 @@ class DashboardLink(Discoverable):
     def __init__(self, monitor: ClusterMonitor, site: Site, *, proxy: bool) -> None:
         self._site = site
         self._relay = DashboardRelay(monitor.ray, site, monitor.has_ended, proxy=proxy)
-        found = proxy_to(self._relay.listener.port) if proxy else None
-        self._proxied = found.path if found and not found.is_missing else None
+        self._proxied = proxy_to(self._relay.listener.port) if proxy else None
 
     @property
     def url(self) -> str:
@@ -113,12 +119,6 @@ class DashboardLink(Discoverable):
         """Stop listening. Open tabs stop updating."""
         self._relay.close()
 
-    def __enter__(self) -> DashboardLink:
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        self.close()
-
     def __repr__(self) -> str:
         return f"<DashboardLink to {self._site.title}: {'closed' if self.closed else self.url}>"
 
@@ -129,8 +129,9 @@ class DashboardLink(Discoverable):
         if self.closed:
             return muted(f"The link to {self._site.title} is closed.")
         title = tag("b", f"Open {self._site.title}")
-        link = tag("div", _anchor(title, self._proxied or self.url))
-        return tag("div", link, self._hint(), style="margin-top: 8px")
+        href, rel = self._proxied or self.url, "noopener noreferrer"
+        link = tag("a", title, href=href, target="_blank", rel=rel, style=_LINK_STYLE)
+        return tag("div", tag("div", link), self._hint(), style="margin-top: 8px")
 
     def _hint(self) -> Markup:
         local = "It opens in a browser on the kernel's machine. "
@@ -150,17 +151,17 @@ class DashboardLink(Discoverable):
 
 
 class Interactive:
-    """Opens one cluster's Ray Client session and dashboard links, and closes them with it."""
+    """Opens one cluster's Ray Client session and links, and closes them with it."""
 
     # Ray is global to a process, and so is this.
     _session: ClassVar[RaySession | None] = None
     _connecting = threading.Lock()
+    # By monitor first. They are kept here, so that a cluster's hosts share them.
+    _links: ClassVar[dict[tuple[object, ...], DashboardLink]] = {}
+    _linking = threading.Lock()
 
     def __init__(self, monitor: ClusterMonitor) -> None:
         self._monitor = monitor
-        self._lock = threading.RLock()
-        self._links: list[DashboardLink] = []
-        self._shared_links: dict[bool, DashboardLink] = {}
 
     def session(self, runtime_env: Mapping[str, Any] | None, namespace: str | None) -> RaySession:
         """The open session if it is alike, or else a new one."""
@@ -183,29 +184,27 @@ class Interactive:
                 )
             return last
 
-    def shared_link(self, *, proxy: bool) -> DashboardLink:
-        """The open link of this kind, or a new one: running a cell again opens no more ports."""
-        with self._lock:
-            link = self._shared_links.get(proxy)
-            if link is None or link.closed:
-                link = self._shared_links[proxy] = self.new_link(proxy=proxy)
-            return link
+    def link(self, site: Site, *, proxy: bool, owner: object = None) -> DashboardLink:
+        """The open link to a site, or a new one: running a cell again opens no more ports."""
+        with self._linking:
+            links = Interactive._links = {k: v for k, v in self._links.items() if not v.closed}
+            if (key := (self._monitor, site.title, proxy, owner)) not in links:
+                links[key] = DashboardLink(self._monitor, site, proxy=proxy)
+            return links[key]
 
-    def new_link(self, *, proxy: bool = False) -> DashboardLink:
-        with self._lock:
-            ray = self._monitor.current_ray()
-            ray.version()  # so that a refusal raises here, not in a tab
-            link = DashboardLink(self._monitor, ray_dashboard(ray), proxy=proxy)
-            self._links = [*(other for other in self._links if not other.closed), link]
-            return link
+    def shared_link(self, *, proxy: bool, owner: object = None) -> DashboardLink:
+        """The link to Ray's dashboard."""
+        ray = self._monitor.current_ray()
+        ray.version()  # so that a refusal raises here, not in a tab
+        return self.link(ray_dashboard(ray), proxy=proxy, owner=owner)
+
+    def new_link(self) -> DashboardLink:
+        """A link to Ray's dashboard that nobody else has, and so may be closed."""
+        return self.shared_link(proxy=False, owner=object())
 
     def close(self) -> None:
-        for link in self._links:
-            link.close()
+        for (monitor, *_), link in list(self._links.items()):
+            if monitor is self._monitor:
+                link.close()
         if (session := Interactive._session) and session._monitor is self._monitor:
             session.close()
-
-
-def _anchor(text: str, url: str) -> Markup:
-    style = "color: var(--jp-content-link-color, LinkText); text-decoration: underline"
-    return tag("a", text, href=url, target="_blank", rel="noopener noreferrer", style=style)

@@ -8,6 +8,7 @@ import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import msgspec
 from msgspec import structs
@@ -15,10 +16,11 @@ from msgspec import structs
 from kuberay_nb._core import labels
 from kuberay_nb._core.errors import Error, NotFound
 from kuberay_nb._core.findings import Finding
-from kuberay_nb._core.manifest import dig, dig_int, dig_items, dig_text, named
+from kuberay_nb._core.manifest import CONTAINER, dig, dig_int, dig_items, dig_text, named
+from kuberay_nb._core.quantities import quantity_or_none
 from kuberay_nb._core.records import Event, Sample, State
 from kuberay_nb._core.redaction import Masker
-from kuberay_nb._core.timing import Deadline, parse_time
+from kuberay_nb._core.timing import parse_time
 from kuberay_nb._core.wire import WireEvent, trim_event
 from kuberay_nb._core.wording import abridged, last_lines
 from kuberay_nb._doctor.resource import Resource
@@ -27,15 +29,9 @@ from kuberay_nb._kube import paths
 from kuberay_nb._kube.client import Client, Object
 from kuberay_nb._kube.logs import submitter_logs
 from kuberay_nb._monitor.monitor import ClusterMonitor
+from kuberay_nb._ray import jobs
 from kuberay_nb._ray.client import RayApi
-from kuberay_nb._ray.jobs import (
-    VERDICT,
-    LogReader,
-    Submitted,
-    of_host,
-    read_record_text,
-    read_submission,
-)
+from kuberay_nb._ray.metrics import WHOLE_MACHINE, is_whole_machine
 from kuberay_nb._ray.run_record import Loss, RunRecord, last_record
 from kuberay_nb._ray.spill import read_spill
 from kuberay_nb._sizing.cost import cost_of, pod_prices
@@ -43,12 +39,11 @@ from kuberay_nb._spec import submitter
 from kuberay_nb._spec.cluster import ClusterSpec
 from kuberay_nb._spec.job import JobSpec
 from kuberay_nb._spec.job_status import LOG_IN_MESSAGE, has_own_cluster, job_status
-from kuberay_nb._spec.layout import groups_of, is_child_name
+from kuberay_nb._spec.layout import group_specs, groups_of, is_child_name
 from kuberay_nb._views.run_report import Run, Span, run_report_html
 from kuberay_nb._views.spill_owners import job_spill
 
 _LINES = 40
-_LAST_COPY_SECONDS = 5
 _LOST_HOST = re.compile(r"\(Pod (\S+)\) was lost")
 _FROM_THE_RECORD = ("lost", "spill", "readings")
 _SHARED = "Other jobs on this cluster count here too."
@@ -61,12 +56,12 @@ def submission_page(monitor: ClusterMonitor, job_id: str, diagnose: Diagnose) ->
     state = monitor.state
     run = Run(name=job_id, state=state, outcome="unknown", message="")
     try:
-        job = read_submission(ray := monitor.current_ray(), job_id)
+        job = jobs.read_submission(ray := monitor.current_ray(), job_id)
     except Error as error:
         run.outcome = "lost" if isinstance(error, NotFound) else "unknown"
         run.message = f"Ray cannot tell how it ended. {error}"
         kept = "It was kept on the head, which cannot be read. A RayJob's outlives its cluster."
-        run.notes.update(dict.fromkeys(("log", "time", *_FROM_THE_RECORD), kept))
+        _add_note(run, kept, "log", "time", *_FROM_THE_RECORD)
         run.state = replace(monitor.state, history={})
     else:
         run.outcome, run.command = job.status.lower(), job.command
@@ -87,24 +82,18 @@ def submission_page(monitor: ClusterMonitor, job_id: str, diagnose: Diagnose) ->
     return _page(run, diagnose)
 
 
-def _add_submission(run: Run, ray: RayApi, job: Submitted) -> None:
+def _add_submission(run: Run, ray: RayApi, job: jobs.Submitted) -> None:
     def end_of(host: int | None) -> str:
-        return "\n".join(LogReader(ray, job.id, job.masker, host).near_end(_LINES)[0])
+        return "\n".join(jobs.LogReader(ray, job.id, job.masker, host).near_end(_LINES)[0])
 
-    record, deadline = None, Deadline(_LAST_COPY_SECONDS)
-    # The last copy, which may be the first, follows the job's end by a moment.
-    has_just_ended = job.ended and time.time() - job.ended < 2 * _LAST_COPY_SECONDS
-    while True:
-        with contextlib.suppress(Error):
-            record = last_record(read_record_text(ray, job.id))
-        if not has_just_ended or (record and record.is_whole) or deadline.passed:
-            break
-        time.sleep(deadline.tick)
+    record = None
+    with contextlib.suppress(Error):
+        record = last_record(jobs.read_record_text(ray, job.id))
     why_none = (
         "The head has no readings of it: its command has not run, submit() did not start it, or "
         "the head was replaced."
     )
-    _add_records(run, [record] if record else [], job.masker, why_none)
+    _add_records(run, [record] if record else [], ray.cluster.resource, job.masker, why_none)
     with _noting(run, "log"):
         _add_log(run, end_of)
     if record is None or record.spills:
@@ -162,11 +151,12 @@ def rayjob_page(
         why_none = str(error)
     run.is_simulated = any(dig(pod, "metadata", "annotations", labels.SIMULATED) for pod, _ in pods)
     records = filter(None, (last_record(text) for _, text in pods))
-    _add_records(run, sorted(records, key=lambda record: record.started), masker, why_none)
-    _add_lost_head(run, resource)
+    _add_records(run, sorted(records, key=lambda record: record.started), cluster, masker, why_none)
+    if ended:  # until then, Ray may have answered again since the last copy
+        _add_lost_head(run, resource)
     with _noting(run, "log"):
         whole = _log_or_quote(log, resource, masker)
-        _add_log(run, lambda host: last_lines(of_host(whole, host), _LINES))
+        _add_log(run, lambda host: last_lines(jobs.of_host(whole, host), _LINES))
     with _noting(run, "events"):
         run.state = replace(run.state, events=_events(client, resource, cluster, masker))
     run.spans = list(_rayjob_spans(run, resource))
@@ -268,13 +258,22 @@ def _add_prices(run: Run, cluster: Object) -> None:
     )
 
 
-def _add_records(run: Run, records: Iterable[RunRecord], masker: Masker, why_none: str) -> None:
+def _add_records(
+    run: Run, records: Iterable[RunRecord], cluster: Object, masker: Masker, why_none: str
+) -> None:
     run.records = [_masked(record, masker) for record in records]
     history: dict[str, list[Sample]] = {}
+    of_machines = set()
     for record in run.records:
         for name, samples in record.lines.items():
+            group, measured = record.measured.get(name, ("", 0))
+            changes: dict[str, Any] = {"simulated": run.is_simulated}
+            limit = dig(group_specs(cluster), group, *CONTAINER, "resources", "limits", "memory")
+            if is_whole_machine(measured, float(quantity_or_none(limit) or 0)):
+                changes.update(cpus_used=None, memory_used_bytes=None)
+                of_machines.add(group)
             history.setdefault(name, []).extend(
-                structs.replace(s, simulated=run.is_simulated, after_gap=s.after_gap or not at)
+                structs.replace(s, after_gap=s.after_gap or not at, **changes)
                 for at, s in enumerate(samples)
             )
     run.state = replace(run.state, history={name: s for name, s in history.items() if s})
@@ -283,13 +282,13 @@ def _add_records(run: Run, records: Iterable[RunRecord], masker: Masker, why_non
     if not history:
         why = f"Ray could not be read. {last.error}" if last and last.error else None
         why = why or ("It has not had its hosts." if last else why_none)
-        run.notes.update(dict.fromkeys(_FROM_THE_RECORD, why))
+        _add_note(run, why, *_FROM_THE_RECORD)
     elif last and (last.silent < end if last.silent else not last.is_whole):
         cause = f"Ray then stopped answering ({last.error})." if last.silent else ""
         until = time.strftime("%b %d %H:%M:%S", time.localtime(last.until))
-        run.notes.update(
-            dict.fromkeys(_FROM_THE_RECORD, f"Recorded until {until}. {cause}".strip())
-        )
+        _add_note(run, f"Recorded until {until}. {cause}", *_FROM_THE_RECORD)
+    if of_machines:
+        _add_note(run, f"In {', '.join(sorted(of_machines))}: {WHOLE_MACHINE}", "readings")
     run.losses = [x for record in run.records for x in record.losses if (x.time or 0) < end]
     named_ones = sum(len(record.losses) for record in run.records)
     if len(run.losses) == named_ones and (more := sum(r.lost for r in run.records) - named_ones):
@@ -319,13 +318,13 @@ def _add_lost_head(run: Run, resource: Object) -> None:
 
 def _add_log(run: Run, end_of: Callable[[int | None], str]) -> None:
     """Show the end of the log, or of the failing host's. A host that was lost counts as lost."""
-    log = end_of(None)
-    if run.outcome == "failed" and (verdict := VERDICT.search(log)) and verdict[2]:
-        run.log_title, log = f"Host {verdict[2]}’s last lines", end_of(int(verdict[2]))
-        if verdict[3] not in run.message:
-            run.message += f" Host {verdict[2]} {verdict[3]}"
+    verdict, host, log = jobs.last_words(end_of)
+    if host is not None:
+        run.log_title = f"Host {host}’s last lines"
+        if verdict.partition(f" {host} ")[2] not in run.message:
+            run.message += f" {verdict}"
         # The job may end before Ray counts the node as dead.
-        if (lost := _LOST_HOST.match(verdict[3])) and lost[1] not in [x.pod for x in run.losses]:
+        if (lost := _LOST_HOST.search(verdict)) and lost[1] not in [x.pod for x in run.losses]:
             reason = "The job's process there died with its Pod, or was killed."
             run.losses = [*run.losses, Loss(lost[1], None, reason)]
     run.log = abridged(io.StringIO(log, newline=None).read().rstrip())

@@ -5,13 +5,13 @@ from __future__ import annotations
 import contextlib
 import os
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
 from kuberay_nb._actions.check import Findings, known_codes
-from kuberay_nb._actions.diagnose import diagnose_with_ray, failure
+from kuberay_nb._actions.diagnose import Asked, diagnose_with_ray, failure
 from kuberay_nb._actions.save import save_report
 from kuberay_nb._api.run_report import submission_page
 from kuberay_nb._core import arguments, labels
@@ -35,14 +35,7 @@ from kuberay_nb._kube.client import Object
 from kuberay_nb._monitor.monitor import ClusterMonitor
 from kuberay_nb._monitor.snapshots import snapshot_of
 from kuberay_nb._ray.client import head_pod
-from kuberay_nb._ray.jobs import (
-    NOTE,
-    VERDICT,
-    LogReader,
-    Submitted,
-    read_submission,
-    stop_job,
-)
+from kuberay_nb._ray.jobs import NOTE, LogReader, Submitted, last_words, read_submission, stop_job
 from kuberay_nb._ray.stacks import Stacks, of_job
 
 _LOG_LINES_IN_ERROR = 30
@@ -106,18 +99,7 @@ class Submission(Discoverable):
         Example:
             run.diagnose()
         """
-        silenced, snapshot = known_codes(ignore), snapshot_of(self._monitor.ref)
-        self._monitor.current()
-        return Findings(
-            diagnose_with_ray(
-                snapshot,
-                self._monitor,
-                job_id=self._id,
-                is_submission=True,
-                is_forgotten=self._is_head_gone(Deadline(None)),
-                ignore=silenced,
-            )
-        )
+        return self._diagnose(known_codes(ignore))
 
     def report(self, path: str | os.PathLike[str]) -> Path:
         """Write one HTML page: how it ended and why, its readings, and where time and money went.
@@ -243,27 +225,29 @@ class Submission(Discoverable):
                     return None
         return ""
 
-    def _failure(self, job: Submitted) -> JobFailed:
-        reason, whose, host = job.message, "Its", None
-        failed_on_slice = job.hosts and job.status == "FAILED"
-        try:
-            if failed_on_slice and (verdict := VERDICT.search(self._log_end(job, None))):
-                reason = verdict[3]
-                if verdict[1]:
-                    host, whose = int(verdict[2]), f"Host {verdict[2]}'s"
-                    others = " The other hosts were stopped." if job.hosts != 1 else ""
-                    reason = f"Host {host} {reason}{others}"
-            tail = self._log_end(job, host).rstrip("\n")
-            log = f"\n{whose} log ends:\n{tail}" if tail else ""
-        except Error as error:
-            # What killed the job may have taken its log too.
-            log = f"\n{whose} log cannot be read: {error}"
-        message = f"Job {self.id} ended as {job.status}. {reason}{log}"
-        return failure(message, self.diagnose) if job.status == "FAILED" else JobFailed(message)
+    def _diagnose(self, ignore: Collection[str] = (), *, is_brief: bool = False) -> Findings:
+        snapshot = snapshot_of(self._monitor.ref)
+        self._monitor.current()
+        is_gone = self._is_head_gone(Deadline(None))
+        job = Asked(self._id, is_submission=True, is_forgotten=is_gone, is_brief=is_brief)
+        return Findings(diagnose_with_ray(snapshot, self._monitor, job, ignore=ignore))
 
-    def _log_end(self, job: Submitted, host: int | None) -> str:
-        lines, _ = self._reader(job, host, raw=False).near_end(_LOG_LINES_IN_ERROR)
-        return abridged("\n".join(lines))
+    def _failure(self, job: Submitted) -> JobFailed:
+        def end_of(host: int | None) -> str:
+            lines, _ = self._reader(job, host, raw=False).near_end(_LOG_LINES_IN_ERROR)
+            return "\n".join(lines)
+
+        verdict, host = "", None
+        try:
+            verdict, host, tail = last_words(end_of)
+            whose = "Its" if host is None else f"Host {host}'s"
+            log = f"\n{whose} log ends:\n{abridged(tail).rstrip()}" if tail.strip() else ""
+        except Error as error:  # what killed the job may have taken its log too
+            log = f"\nIts log cannot be read: {error}"
+        others = " The other hosts were stopped." if host is not None and job.hosts != 1 else ""
+        message = f"Job {self.id} ended as {job.status}. {verdict or job.message}{others}{log}"
+        diagnose = partial(self._diagnose, is_brief=True)
+        return failure(message, diagnose) if job.status == "FAILED" else JobFailed(message)
 
     def __repr__(self) -> str:
         return f"<Submission {self.id}>"

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Collection
+from itertools import groupby
 
 # Colours and cursor moves, titles and links, and the short escapes of ECMA-48.
 _TERMINAL_CODES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\r\n]*\x07?|[ -/]*[0-~])?")
@@ -11,6 +13,14 @@ _TERMINAL_CODES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\r\n]*\x07
 def counted(number: int, noun: str) -> str:
     """Such as `1 Pod` or `1,200 Pods`."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def hosts_named(hosts: Collection[int]) -> str:
+    """Such as `host 2` or `hosts 0-2, 5`."""
+    runs = groupby(enumerate(sorted(hosts)), lambda pair: pair[1] - pair[0])
+    spans = [[host for _, host in run] for _, run in runs]
+    numbers = ", ".join(f"{span[0]}-{span[-1]}" if span[1:] else str(span[0]) for span in spans)
+    return f"{'host' if len(hosts) == 1 else 'hosts'} {numbers}"
 
 
 def duration(seconds: float) -> str:

@@ -13,7 +13,10 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from kuberay_nb._core.errors import CellFailed, InvalidSpec, Unreachable
+from kuberay_nb._core.redaction import Masker
 from kuberay_nb._core.timing import Deadline
+from kuberay_nb._kube.port_forward import Tunnel
+from kuberay_nb._ray.hold import Hold
 from kuberay_nb._ray.remote import values
 from kuberay_nb._ray.remote.wire import FAILURES, PIECE_BYTES, Messages, message
 from kuberay_nb._ray.sync import Folder
@@ -30,33 +33,10 @@ LOST = (
     "It was lost with its variables, as by preemption or lack of memory: diagnose() may say. "
     "restart() starts afresh on all. Until then the others keep theirs, unless JAX had joined them."
 )
+_EARLIER = "First, an earlier cell whose end no kernel has seen. Interrupt stops it."
+_DOWN = "The connection to the hosts is down. Trying again."
 
 Header = dict[str, Any]
-
-
-class Released(CellFailed):
-    """The hosts are no longer held, and their variables are gone."""
-
-
-class Connection(Protocol):
-    """The part of a socket that is used."""
-
-    def settimeout(self, seconds: float | None, /) -> None: ...
-    def sendall(self, data: bytes, /) -> None: ...
-    def recv(self, size: int, /) -> bytes: ...
-    def close(self) -> None: ...
-
-
-class Route(Protocol):
-    """The way to a relay."""
-
-    idle_seconds: float
-
-    def take(self) -> None:
-        """Start the relay, unless it is thought to run."""
-
-    def connect(self) -> Connection:
-        """Connect and give the token, or raise `Released`. `OSError` and `Unreachable` may pass."""
 
 
 class Output(Protocol):
@@ -103,16 +83,16 @@ class Cells:
 
     def __init__(
         self,
-        route: Route,
-        output: Callable[[Sequence[int]], contextlib.AbstractContextManager[Output]],
+        hold: Hold,
+        output: Callable[[Sequence[int], Masker], contextlib.AbstractContextManager[Output]],
         *,
         folder: Folder | None = None,
         allow_pickle: bool = False,
     ) -> None:
-        self._route, self._output = route, output
+        self._hold, self._output = hold, output
         self._folder, self.allow_pickle = folder, allow_pickle
         self._lock = threading.Lock()
-        self._connection: Connection | None = None
+        self._connection: Tunnel | None = None
         self._last_id, self._last_time = "", 0.0
         self._version = ""
         self._scans: dict[str, dict[str, str]] = {"": {}}
@@ -170,12 +150,12 @@ class Cells:
     def _perform(
         self, hosts: Sequence[int], kind: str, fields: Callable[[], Header]
     ) -> tuple[dict[int, Ending], bool]:
-        self._route.take()
+        self._hold.take()
         if time.time() - self._last_time > _FRESH_SECONDS:  # this clock also counts a sleep
             self.disconnect()
         while True:
             cell = _Cell(uuid.uuid4().hex, hosts)
-            request = {**fields(), "hosts": hosts, "idle_seconds": self._route.idle_seconds}
+            request = {**fields(), "hosts": hosts, "idle_seconds": self._hold.idle_seconds}
             cell.request = message(kind, id=cell.id, start=0, stop=False, **request)
             answer = self._follow(cell)
             if answer["kind"] == "lost":
@@ -198,7 +178,7 @@ class Cells:
         """Show a cell whose end no kernel has seen, as after a restart of the kernel."""
         cell = _Cell(earlier["id"], earlier["hosts"], stop=bool(kill), kill=kill, is_earlier=True)
         if not kill:
-            _say("First, an earlier cell whose end no kernel has seen. Interrupt stops it.")
+            print(_EARLIER, file=sys.stderr, flush=True)
         self._follow(cell)
         if cell.stop and not kill:
             raise KeyboardInterrupt("The earlier cell was stopped, and this one was not run.")
@@ -208,7 +188,7 @@ class Cells:
 
         The first Interrupt stops the cell. The second stops waiting for that.
         """
-        with self._output(cell.hosts) as output:
+        with self._output(cell.hosts, self._hold.masker) as output:
             while True:
                 try:
                     return self._listen(cell, output)
@@ -257,7 +237,7 @@ class Cells:
                         "the cell began, it goes on, and the next one shows its output."
                     ) from None
                 if pause == _TICK_SECONDS * 8:
-                    _say("The connection to the hosts is down. Trying again.")
+                    print(_DOWN, file=sys.stderr, flush=True)
                 time.sleep(pause)
                 pause = min(max(pause * 2, _TICK_SECONDS), 3)
 
@@ -266,7 +246,7 @@ class Cells:
             "follow", id=cell.id, start=cell.heard, stop=cell.stop, kill=cell.kill
         )
         if not (connection := self._connection):
-            connection = self._connection = self._route.connect()
+            connection = self._connection = self._hold.connect()
             request = message("seen", id=self._last_id) + request
         connection.settimeout(_SEND_SECONDS)
         for start in range(0, len(request), PIECE_BYTES):
@@ -304,7 +284,3 @@ def _show(cell: _Cell, event: Header, body: bytes, output: Output) -> None:
         elif ending.outcome in FAILURES and not cell.failure:
             cell.failure, cell.tell_at = (host, ending.detail), time.monotonic() + _TELL_SECONDS
     cell.heard, cell.request = event["n"] + 1, b""
-
-
-def _say(text: str) -> None:
-    print(text, file=sys.stderr, flush=True)

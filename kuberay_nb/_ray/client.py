@@ -127,17 +127,14 @@ class RayApi:
     def scrape(self, pod: Pod) -> bytes:
         """A Pod's page of Prometheus metrics."""
         port = self.port("metrics-export-port", _METRICS_PORT, pod.group)
-        request = PodRequest(
-            "GET", "/metrics", self.current_head().headers, timeout=_SCRAPE_SECONDS
-        )
-        address = Address(pod.name, port, run=_run_of(pod))
-        reply = self._http.send(address, request)
-        return self._checked(reply, "/metrics")
+        address, headers = Address(pod.name, port, run=run_of(pod)), self.current_head().headers
+        request = PodRequest("GET", "/metrics", headers, timeout=_SCRAPE_SECONDS)
+        return self._checked(self._http.send(address, request), "/metrics")
 
     def has_lost(self, head: Address) -> bool:
         """Whether the head at this address has since gone or restarted."""
         pod = head_pod(self.cluster.state)
-        return pod is None or _run_of(pod) != head.run
+        return pod is None or run_of(pod) != head.run
 
     def abandon_lost_head(self) -> None:
         """Fail the requests to a head that was replaced, so that none waits out its timeout."""
@@ -169,14 +166,14 @@ class RayApi:
             )
         with held(self._lock):
             head = self._head  # a refused request may forget it at any moment
-            if head is None or head.address.run != _run_of(pod) or time.time() > head.renew_at:
+            if head is None or head.address.run != run_of(pod) or time.time() > head.renew_at:
                 head = self._head = self._connect(pod)
             return head
 
     def _connect(self, pod: Pod) -> HeadEndpoint:
         port = self.port("dashboard-port", _DASHBOARD_PORT)
         service = dig(self.cluster.resource, "status", "head", "serviceName")
-        address = Address(pod.name, port, service, _run_of(pod))
+        address = Address(pod.name, port, service, run_of(pod))
         # Ray refuses a token that it did not ask for. Versions without tokens answer 404.
         reply = self._http.send(address, PodRequest("GET", _MODE_PATH, timeout=10))
         mode = {} if reply.status == 404 else _decoded(self._checked(reply, _MODE_PATH), _MODE_PATH)
@@ -208,12 +205,7 @@ class RayApi:
         Ray would take the user's own too, but any code on the cluster could then act as the user.
         """
         account, metadata = pod["spec"]["serviceAccountName"], pod["metadata"]
-        bound = {
-            "apiVersion": "v1",
-            "kind": "Pod",
-            "name": metadata["name"],
-            "uid": metadata["uid"],
-        }
+        bound = {"apiVersion": "v1", "kind": "Pod", **{k: metadata[k] for k in ("name", "uid")}}
         spec = {"boundObjectRef": bound, "expirationSeconds": _TOKEN_SECONDS}
         request = {"apiVersion": "authentication.k8s.io/v1", "kind": "TokenRequest", "spec": spec}
         path = paths.core(self.namespace, "serviceaccounts", account, "token")
@@ -266,7 +258,8 @@ def head_pod(state: State) -> Pod | None:
     return max(heads, key=lambda pod: pod.ready, default=None)
 
 
-def _run_of(pod: Pod) -> str:
+def run_of(pod: Pod) -> str:
+    """What changes when a Pod is replaced or restarts."""
     return f"{pod.uid}/{pod.restarts}"
 
 

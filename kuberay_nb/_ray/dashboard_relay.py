@@ -7,6 +7,7 @@ share cookies. So they run under a host name of their own, and the proxy must be
 
 from __future__ import annotations
 
+import contextlib
 import re
 import secrets
 import socket
@@ -16,10 +17,14 @@ from http.server import BaseHTTPRequestHandler
 from typing import Any
 from urllib.parse import unquote
 
-from kuberay_nb._core.errors import Error
+from kuberay_nb._core.errors import Error, Unreachable
+from kuberay_nb._core.progress import Progress
+from kuberay_nb._core.records import Pod
+from kuberay_nb._core.timing import Deadline
 from kuberay_nb._kube.pod_http import Address, PodHttp, PodReply, PodRequest
 from kuberay_nb._ray import listener
-from kuberay_nb._ray.client import RayApi
+from kuberay_nb._ray.client import RayApi, run_of
+from kuberay_nb._ray.inside import pod_now
 from kuberay_nb._ray.listener import HOST, Listener
 
 # Nothing else passes: behind Jupyter's proxy, a request carries Jupyter's own credentials.
@@ -41,7 +46,7 @@ _NO_PROXY = (
 )
 # Profiles and log downloads take a while.
 _REPLY_SECONDS = 330
-_IDLE_SECONDS = 60
+_IDLE_SECONDS, _LISTEN_SECONDS = 60, 30
 _LONGEST_POST = 2**24
 
 
@@ -69,6 +74,38 @@ def ray_dashboard(ray: RayApi) -> Site:
     return Site(title, "cluster.ray_dashboard(proxy=True)", locate, ray.has_lost, takes_posts=False)
 
 
+def forwarded_port(ray: RayApi, pod: Pod, port: int) -> Site:
+    """The pages on a host's port. It waits for a web server to answer there."""
+
+    def locate() -> tuple[Address, Mapping[str, str]]:
+        now = pod_now(ray.cluster.state, pod)
+        return Address(now.name, port, run=run_of(now)), {}
+
+    def has_lost(address: Address) -> bool:
+        with contextlib.suppress(Error):
+            return locate()[0] != address
+        return True
+
+    _until_listening(ray, locate()[0])
+    call = f"forward({port}, proxy=True)"
+    return Site(f"port {port} of {pod.name}", call, locate, has_lost, takes_posts=True)
+
+
+def _until_listening(ray: RayApi, address: Address) -> None:
+    deadline, progress = Deadline(_LISTEN_SECONDS), Progress(quiet=False)
+    with contextlib.closing(PodHttp(ray.client, ray.namespace)) as http:
+        while True:
+            try:
+                with deadline.round():
+                    http.send(address, PodRequest("HEAD", "/"))
+                return
+            except Unreachable as error:
+                if deadline.passed:
+                    raise Unreachable(f"{error} A web server must be listening there.") from None
+            progress.show(f"Waiting for a web server on port {address.port} of {address.pod}")
+            deadline.sleep(deadline.tick)
+
+
 class DashboardRelay:
     """Listens on loopback and forwards to a site, until closed or `has_ended` says so."""
 
@@ -82,7 +119,7 @@ class DashboardRelay:
         # Tunnels of its own, so that a slow page does not hold up readings and jobs.
         self._http = PodHttp(ray.client, ray.namespace)
         self._address: Address | None = None
-        self.listener = Listener(ray.client.in_flight, serve=self._serve, tick=self._tick)
+        self.listener = Listener(ray.client.in_flight, lambda one: _Handler(one, self), self._tick)
         self.listener.start()
 
     def close(self) -> None:
@@ -92,9 +129,6 @@ class DashboardRelay:
     def fetch(self, request: PodRequest) -> None:
         self._address, headers = self.site.locate()
         self._http.send(self._address, replace(request, headers={**request.headers, **headers}))
-
-    def _serve(self, connection: socket.socket) -> None:
-        _Handler(connection, self)
 
     def _tick(self) -> None:
         if self._has_ended():

@@ -37,21 +37,14 @@ from kuberay_nb._core.timing import Deadline
 from kuberay_nb._kube.pod_http import Address
 from kuberay_nb._kube.port_forward import Tunnel
 from kuberay_nb._ray import jobs
-from kuberay_nb._ray.cells import Released
 from kuberay_nb._ray.client import RayApi, head_pod
-from kuberay_nb._ray.on_slice import NOTEBOOK, make_plan, on_hosts, pods_plan
 from kuberay_nb._ray.remote.wire import fingerprint
 from kuberay_nb._spec.programs import packed, unpacker
+from kuberay_nb._spec.slice_plan import slice_plan
 
 # A key of the job's metadata.
 FINGERPRINT = "kuberay-nb/fingerprint"
-# After one host fails, the others have the first to end, and the second to heed an interrupt.
-PATIENCE_SECONDS, STOP_SECONDS = 2, 10
-# How often the second is given again to a host that is computing, not waiting.
-STOP_CHANCES = 30
 _UNKNOWN_HOLDER_SECONDS = 20
-# How long new hosts wait for a cell. Each cell then says how long to wait for the next.
-_FIRST_CELL_SECONDS = 300
 _ASK_SECONDS = 5
 _CLOSE_SECONDS = 60
 _POLL_SECONDS = 0.25
@@ -59,15 +52,22 @@ _PORT = re.compile(r"^\[slice\] Cells come by port (\d+)\.$", re.MULTILINE)
 _NOTE = re.compile(r"^\[slice\] (.*)$", re.MULTILINE)
 
 
+class Released(CellFailed):
+    """The hosts are no longer held, and their variables are gone."""
+
+
 def cells_plan(token: bytes, folder: str) -> dict[str, Any]:
     """What the relay and the keepers need to know."""
     return {
         "fingerprint": fingerprint(token),
         "folder": folder,
-        "idle_seconds": _FIRST_CELL_SECONDS,
-        "patience_seconds": PATIENCE_SECONDS,
-        "stop_seconds": STOP_SECONDS,
-        "stop_chances": STOP_CHANCES,
+        # How long new hosts wait for a cell. Each cell then says how long to wait for the next.
+        "idle_seconds": 300,
+        # After one host fails, how long the others have to end, and then to heed an interrupt.
+        "patience_seconds": 2,
+        "stop_seconds": 10,
+        # How often the latter is given again to a host that is computing, not waiting.
+        "stop_chances": 30,
         "warm": packed({}, "warm"),
         "unpacker": unpacker("KUBERAY_NB_WARM"),
     }
@@ -125,7 +125,7 @@ class Hold:
         progress.show("Attached to the hosts, with their variables." if found else "Hosts ready.")
 
     def connect(self) -> Tunnel:
-        """Open a connection to the relay. Raises `Released`, once, if the hold has ended."""
+        """Connect to the relay and give the token. Raises `Released`, once, if the hold ended."""
         if (address := self._address) is None:
             raise Released("The hosts were closed while the cell ran.")
         if why := self._why_ended(address):
@@ -191,10 +191,10 @@ class Hold:
                 "Call cluster.hosts() again."
             )
         self.pods = pods
-        job = {"entrypoint": "notebook cells", "runtime_env": self._env}
         plan.update(cells_plan(self._token, self.folder))
-        body, name = on_hosts(job, plan, "hold"), Path(_notebook_path()).name or "a notebook"
-        body["metadata"].update({NOTEBOOK: name, FINGERPRINT: fingerprint(self._token)})
+        body = jobs.on_hosts("notebook cells", self._env, plan, "hold")
+        name = Path(_notebook_path()).name or "a notebook"
+        body["metadata"].update({jobs.NOTEBOOK: name, FINGERPRINT: fingerprint(self._token)})
         return jobs.start_job(self._ray, body)
 
     def _wait_for_port(self, job_id: str, progress: Progress) -> int:
@@ -248,7 +248,7 @@ class Hold:
         return f"Job {job.id}, which held the hosts, is {job.status}: see its logs()."
 
     def _log(self, job_id: str) -> str:
-        return "\n".join(jobs.LogReader(self._ray, job_id, self.masker, None).read_all(None))
+        return "\n".join(jobs.LogReader(self._ray, job_id, self.masker, None).lines())
 
 
 def _choose(ray: RayApi, on: object, slice: object) -> tuple[list[Pod], dict[str, Any]]:
@@ -269,11 +269,11 @@ def _choose(ray: RayApi, on: object, slice: object) -> tuple[list[Pod], dict[str
         )
     pods = [p for p in state.pods if on in (p.group, p.name) and p.status != "Terminating"]
     if on in tpus:
-        plan = make_plan(state, resource, on=on, slice=slice)
+        plan = slice_plan(resource, state.pods, on=on, slice=slice)
         numbers = sorted({pod.slice or 0 for pod in pods})
         if slice is None and plan["count"] == 1 and numbers:
             slice = numbers[0]
-            plan = {**make_plan(state, resource, on=on, slice=slice), "unset": plan["unset"]}
+            plan = {**slice_plan(resource, state.pods, on=on, slice=slice), "unset": plan["unset"]}
         wanted = numbers[: plan["count"]] if slice in (None, "all") else [slice]
         pods = [pod for pod in pods if (pod.slice or 0) in wanted]
         if len(pods) == plan["hosts"] * plan["count"]:
@@ -281,7 +281,9 @@ def _choose(ray: RayApi, on: object, slice: object) -> tuple[list[Pod], dict[str
     elif slice is not None:
         raise InvalidSpec(f"slice is for a TPU group, and {on!r} is not one. Leave it out.")
     elif pods:
-        return pods, pods_plan(state, pods)
+        with_tpus = [name for name in groups if groups[name].chips_per_host]
+        plan = {"only": [pod.name for pod in pods], "group": pods[0].group, "groups": with_tpus}
+        return pods, {**plan, "hosts": len(pods), "count": 1, "unset": []}
     raise NotFound(
         f"Group {on!r} lacks some or all of its Pods. wait() waits for them; scale() adds some."
     )

@@ -14,11 +14,11 @@ import socket
 import time
 import uuid
 from collections import deque
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote, urlencode
+from urllib.parse import quote
 from weakref import WeakKeyDictionary
 
 from kuberay_nb._core import arguments
@@ -30,32 +30,40 @@ from kuberay_nb._core.redaction import KEY_LINES, Masker
 from kuberay_nb._core.wording import abridged
 from kuberay_nb._kube.client import Object
 from kuberay_nb._kube.errors import confirmed
+from kuberay_nb._ray import state as state_api
 from kuberay_nb._ray.client import RayApi
-from kuberay_nb._ray.on_slice import COMMAND, GROUP, HOSTS, NOTEBOOK, OWNER, TIMEOUT, on_slice
 from kuberay_nb._ray.remote.recorder import HOST_LINE
 from kuberay_nb._ray.working_dir import pack
 from kuberay_nb._spec import programs
 from kuberay_nb._spec.files.text import read_text
 from kuberay_nb._spec.job_status import LOG_IN_MESSAGE
 from kuberay_nb._spec.runtime_env import checked_runtime_env
+from kuberay_nb._spec.slice_plan import slice_plan
+
+# Keys of a job's metadata, which later releases must go on reading.
+COMMAND, GROUP, HOSTS = "kuberay-nb/command", "kuberay-nb/group", "kuberay-nb/hosts"
+OWNER, NOTEBOOK, TIMEOUT = "kuberay-nb/owner", "kuberay-nb/notebook", "kuberay-nb/timeout"
 
 # The driver's last line for a job that failed on a slice.
-VERDICT = re.compile(r"^\[slice\] Failed: (host (\d+) )?(.*)", re.MULTILINE)
+_VERDICT = re.compile(r"^\[slice\] Failed: (host (\d+) )?(.*)", re.MULTILINE)
 
 PIECE_BYTES = 4 * MIB
 TAIL_BYTES = (2**17, MIB, 16 * MIB)
+START_BYTES, END_BYTES = MIB, 4 * MIB
+_LINE_BYTES = 100  # for Ray's state API, which counts in lines
 # The most that following costs where only the whole log can be had.
 WHOLE_BYTES_PER_SECOND = 100_000
 
 # How the driver of a job on a slice starts its own lines.
 NOTE = "[slice] "
 _LOADER_LINE = re.compile(r"Running entrypoint for job \S+: .*exec python -c .*KUBERAY_NB_DRIVER")
-# In a variable, so that Ray's own pages still show the command.
+# In a variable, so that Ray's own pages still show the command. With no Python, it runs by itself.
 _PRELUDE = 'eval "$KUBERAY_NB_START"; '
 _PRELUDE_PAYLOAD = "KUBERAY_NB_PRELUDE"
+_PYTHON = "command -v python || command -v python3"
 _START = (
-    'eval "$("$(command -v python || command -v python3)" '
-    f'-c {shlex.quote(programs.unpacker(_PRELUDE_PAYLOAD))})"'
+    f'{{ {_PYTHON}; }} >/dev/null && exec "$({_PYTHON})" '
+    f"-c {shlex.quote(programs.unpacker(_PRELUDE_PAYLOAD))}"
 )
 
 # The Pods of each job that is known to have its hosts.
@@ -86,6 +94,8 @@ class Submitted:
     """Only for the job by which a notebook holds hosts."""
     pods: tuple[str, ...] = ()
     """The Pods that it holds now, in host order."""
+    ray_id: str | None = None
+    """The id that its tasks and actors carry."""
 
     @property
     def is_over(self) -> bool:
@@ -109,12 +119,24 @@ def submit_job(
     env = checked_env(runtime_env, working_dir)
     body: dict[str, Any] = {"entrypoint": command, "runtime_env": env, "metadata": {}}
     if on is not None:
-        body = on_slice(body, ray.cluster.state, ray.cluster.resource, on=on, slice=slice)
+        plan = slice_plan(ray.cluster.resource, ray.cluster.state.pods, on=on, slice=slice)
+        body = on_hosts(command, env, plan, "driver")
     elif slice is not None:
         raise InvalidSpec("slice needs the name of its TPU group too, as in on='tpu'.")
     job_id = _new_id()
     _add_prelude(ray, body, job_id, seconds)
     return start_job(ray, {**body, "submission_id": job_id})
+
+
+def on_hosts(command: str, env: Object, plan: Mapping[str, Any], module: str) -> Object:
+    """The body of a job that calls `main(command, plan)` of a module of `remote/`."""
+    variables = programs.driver_variables(plan, env.get("env_vars", {}), module)
+    hosts = plan["hosts"] * plan["count"]
+    return {
+        "entrypoint": f"{programs.LOADER} {shlex.quote(command)}",
+        "runtime_env": {**env, "env_vars": variables},
+        "metadata": {COMMAND: command, GROUP: plan["group"], HOSTS: str(hosts)},
+    }
 
 
 def _new_id() -> str:
@@ -123,7 +145,7 @@ def _new_id() -> str:
 
 
 def _add_prelude(ray: RayApi, body: dict[str, Any], job_id: str, timeout: int | None) -> None:
-    """Have the job's shell run `remote/prelude.py` first."""
+    """Have the job's shell hand its command to `remote/prelude.py`."""
     recorder = {
         "address": f"127.0.0.1:{ray.port('dashboard-port', 8265)}",
         "file": _record_file(job_id),
@@ -131,6 +153,7 @@ def _add_prelude(ray: RayApi, body: dict[str, Any], job_id: str, timeout: int | 
     }
     watcher = programs.source("watcher")
     plan = {"job": job_id, "timeout": timeout, "watcher": watcher, "recorder": recorder}
+    plan["command"] = body["entrypoint"]
     ours = {"KUBERAY_NB_START": _START, _PRELUDE_PAYLOAD: programs.packed(plan, "prelude")}
     body["runtime_env"]["env_vars"] = {**body["runtime_env"].get("env_vars", {}), **ours}
     body["entrypoint"] = _PRELUDE + body["entrypoint"]
@@ -198,11 +221,38 @@ def read_job_log(ray: RayApi, job_id: str) -> str:
     return str(ray.json("GET", f"{_job_path(job_id)}/logs", timeout=_LOG_SECONDS)["logs"])
 
 
+def read_log_end(ray: RayApi, job_id: str, size: int) -> tuple[str, bool]:
+    """The whole lines in about the last `size` bytes, with nothing hidden, and if that is all."""
+    lines = size // _LINE_BYTES + 2
+    try:
+        data = ray.log_bytes(_log_file(job_id), f"-{size}")
+        is_all = len(data) < size
+    except Error:
+        try:
+            data = state_api.log_file(ray, lines, submission_id=job_id)
+        except Error:  # as before the job has begun
+            return read_job_log(ray, job_id), True
+        is_all = data.count(b"\n") < lines - 1
+    return _text(data) if is_all else _text(data).partition("\n")[2], is_all
+
+
+def _log_start(ray: RayApi, job_id: str) -> str:
+    return _text(ray.log_bytes(_log_file(job_id), f"0-{START_BYTES - 1}"))
+
+
+def _text(data: bytes) -> str:
+    return io.StringIO(data.decode(errors="replace"), newline=None).read()
+
+
+def _log_file(job_id: str) -> str:
+    return f"job-driver-{job_id}.log"
+
+
 def read_record_text(ray: RayApi, job_id: str) -> str:
     """What a job's recorder last wrote on the head. Raises if it wrote nothing."""
     node = ray.json("GET", _job_path(job_id)).get("driver_node_id")
-    query = urlencode({"node_id": node, "filename": _record_file(job_id)})
-    return ray.request("GET", f"/api/v0/logs/file?{query}").decode(errors="replace") if node else ""
+    text = node and state_api.log_file(ray, None, node_id=node, filename=_record_file(job_id))
+    return (text or b"").decode(errors="replace")
 
 
 def _record_file(job_id: str) -> str:
@@ -213,8 +263,9 @@ def stop_job(ray: RayApi, job_id: str) -> None:
     ray.json("POST", f"{_job_path(job_id)}/stop")
 
 
-def delete_job(ray: RayApi, job_id: str) -> None:
-    """Have Ray forget a job that has ended."""
+def forget_job(ray: RayApi, job_id: str) -> None:
+    """Stop a job, and have Ray forget it if it has ended."""
+    stop_job(ray, job_id)
     ray.request("DELETE", _job_path(job_id))
 
 
@@ -229,7 +280,7 @@ def _submitted(ray: RayApi, job_id: str, job: Object) -> Submitted:
     command = metadata.get(COMMAND) or (job.get("entrypoint") or "").removeprefix(_PRELUDE)
     # Ray's message repeats the end of the log.
     message, _, log = masker.mask(job.get("message") or "").partition(LOG_IN_MESSAGE)
-    if hosts.isdecimal() and (verdict := VERDICT.search(log)):
+    if hosts.isdecimal() and (verdict := _VERDICT.search(log)):
         message = f"{(verdict[1] or '').capitalize()}{verdict[3]}"
     timeout, age = str(metadata.get(TIMEOUT)), (ended or time.time()) - (started or 0)
     if job["status"] == "STOPPED" and timeout.isdecimal() and age >= int(timeout):
@@ -247,6 +298,7 @@ def _submitted(ray: RayApi, job_id: str, job: Object) -> Submitted:
         owner=masker.mask(metadata.get(OWNER) or "") or None,
         notebook=masker.mask(metadata.get(NOTEBOOK) or "") or None,
         pods=pods,
+        ray_id=job.get("job_id"),
     )
 
 
@@ -255,7 +307,7 @@ def _pods_of(ray: RayApi, job_id: str, hosts: int) -> tuple[str, ...]:
     placed = _placed.setdefault(ray, {})
     if job_id not in placed:
         try:
-            log = ray.log_bytes(f"job-driver-{job_id}.log", f"0-{MIB - 1}").decode(errors="replace")
+            log = _log_start(ray, job_id)
         except Error:
             log = read_job_log(ray, job_id)
         if len(pods := HOST_LINE.findall(log)) >= hosts:
@@ -277,7 +329,6 @@ class LogReader:
     def __init__(self, ray: RayApi, job_id: str, masker: Masker, host: int | None) -> None:
         self._ray, self._id, self._host = ray, job_id, host
         self._masker, self._stream = masker, masker.stream()
-        self._file = f"job-driver-{job_id}.log"
         self._by_range: bool | None = None
         self._position, self._unfinished, self._not_before = 0, "", 0.0
         # Ray's job API also takes a progress bar's carriage return for a new line.
@@ -300,10 +351,13 @@ class LogReader:
             found, is_sure = self.near_end(tail)
             if is_sure:
                 return found
-        lines = deque(self.read(final=True), tail)
+        return list(deque(self.lines(), tail))
+
+    def lines(self) -> Iterator[str]:
+        """All the lines so far, a piece at a time."""
+        yield from self.read(final=True)
         while self.is_behind:
-            lines += self.read(final=True)
-        return list(lines)
+            yield from self.read(final=True)
 
     def near_end(self, count: int) -> tuple[list[str], bool]:
         """The last lines within the last 16 MiB, and whether that was far enough to look.
@@ -311,16 +365,26 @@ class LogReader:
         It reads beyond them, since they may start inside a private key.
         """
         for size in TAIL_BYTES:
-            try:
-                data = self._ray.log_bytes(self._file, f"-{size}")
-                text, is_all = data.decode(errors="replace"), len(data) < size
-            except Error:
-                text, is_all = read_job_log(self._ray, self._id), True
-            text = io.StringIO(text, newline=None).read()
-            text = of_host(text if is_all else text.partition("\n")[2], self._host)
+            text, is_all = read_log_end(self._ray, self._id, size)
+            text = of_host(text, self._host)
             if is_sure := is_all or text.count("\n") >= count + KEY_LINES:
                 break
         return _lines(self._masker.mask(text))[-count:] if count else [], is_sure
+
+    def ends(self) -> tuple[list[str], list[str]]:
+        """The log's first lines and, if those are not all of it, its last: a few MiB at most."""
+        start, (end, is_all) = "", read_log_end(self._ray, self._id, END_BYTES)
+        if is_all:
+            start, end = end, ""
+        else:
+            with contextlib.suppress(Error):  # only the head's agent gives it
+                start = _log_start(self._ray, self._id).rpartition("\n")[0]
+        first, last = (self._masker.mask(of_host(text, self._host)) for text in (start, end))
+        return _lines(first), _lines(last)
+
+    def age(self) -> float:
+        """The seconds since the log was last written."""
+        return self._ray.log_age(_log_file(self._id))
 
     def _next(self, final: bool) -> str:
         if self._by_range is None:
@@ -345,7 +409,7 @@ class LogReader:
 
     def _piece(self) -> str:
         span = f"{self._position}-{self._position + PIECE_BYTES - 1}"
-        data = self._ray.log_bytes(self._file, span)
+        data = self._ray.log_bytes(_log_file(self._id), span)
         self._by_range, self.is_behind = True, len(data) == PIECE_BYTES
         self._position += len(data)
         return self._decoder.decode(data)
@@ -367,6 +431,19 @@ def of_host(text: str, host: int | None) -> str:
     return "".join(line[len(prefix) :] for line in lines if line.startswith(prefix))
 
 
+def last_words(end_of: Callable[[int | None], str]) -> tuple[str, int | None, str]:
+    """Of a job that failed on a slice: the driver's verdict, the host that failed, and its lines.
+
+    `end_of` gives the end of a host's log, or of the job's. That stands in if no host is named.
+    """
+    log = end_of(None)
+    if not (verdict := _VERDICT.search(log)):
+        return "", None, log
+    if not verdict[1]:
+        return verdict[3], None, log
+    return f"Host {verdict[2]} {verdict[3]}", int(verdict[2]), end_of(int(verdict[2]))
+
+
 def _lines(text: str) -> list[str]:
     return text.removesuffix("\n").split("\n") if text else []
 
@@ -386,19 +463,23 @@ def checked_env(
     env = {key: value for key, value in env.items() if value is not None}
     if not isinstance(folder := env.get("working_dir", "."), str) or not folder:
         raise InvalidSpec(f"working_dir must be a folder's path, such as '.', not {folder!r}.")
-    for key in ("excludes", "py_modules"):
-        items = env.get(key, [])
-        if not isinstance(items, list) or not all(isinstance(item, str) for item in items):
-            raise InvalidSpec(f"runtime_env[{key!r}] must be a list of text, even for one item.")
+    texts_in(env, "excludes")
     for name, value in arguments.mapping(env.get("env_vars"), "runtime_env['env_vars']").items():
         if not isinstance(value, str):
             raise InvalidSpec(f"runtime_env['env_vars'][{name!r}] must be text: put it in quotes.")
-    if local := [module for module in env.get("py_modules", []) if "://" not in module]:
+    if local := [module for module in texts_in(env, "py_modules") if "://" not in module]:
         raise InvalidSpec(
             f"py_modules names {local[0]!r}, which the cluster cannot see. Put the module inside "
             "working_dir, or give a remote URI."
         )
     return _with_files_read(env)
+
+
+def texts_in(env: Mapping[str, Any], key: str) -> list[str]:
+    items = dig(env, key, default=[])
+    if not isinstance(items, list) or not all(isinstance(item, str) for item in items):
+        raise InvalidSpec(f"runtime_env[{key!r}] must be a list of text, even for one item.")
+    return items
 
 
 def _with_files_read(env: dict[str, Any]) -> dict[str, Any]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import selectors
 import socket
 import sys
 import threading
@@ -30,56 +29,46 @@ class Listener:
     """A port on loopback. `serve` gets each connection, and `tick` runs twice a second."""
 
     def __init__(
-        self,
-        in_flight: InFlight,
-        *,
-        serve: Callable[[socket.socket], None],
-        tick: Callable[[], None],
+        self, in_flight: InFlight, serve: Callable[[socket.socket], Any], tick: Callable[[], None]
     ) -> None:
         self._in_flight, self._serve, self._tick = in_flight, serve, tick
         self._lock = threading.Lock()
         self._served: dict[threading.Thread, socket.socket] = {}
-        self._closed = False
+        self.closed = False
         try:
             self._socket = socket.create_server((HOST, 0))
         except OSError as error:
             raise Error(f"This kernel cannot listen on {HOST}: {error}") from None
-        self._socket.setblocking(False)
+        self._socket.settimeout(_TICK_SECONDS)
         self.port: int = self._socket.getsockname()[1]
-        self._woken, self._waker = socket.socketpair()
         self._thread = _thread(self._listen)
-
-    @property
-    def closed(self) -> bool:
-        return self._closed
-
-    def start(self) -> None:
-        self._thread.start()
+        self.start = self._thread.start
 
     def close(self) -> None:
-        with self._lock:
-            self._closed = True
-            self._waker.close()
+        self.closed = True
+        with self._lock, contextlib.suppress(OSError):
+            self._socket.shutdown(socket.SHUT_RDWR)  # on Linux, it ends the wait for a connection
         if threading.current_thread() is not self._thread:
             self._thread.join()
 
     def _listen(self) -> None:
         try:
-            with self._socket, self._woken, selectors.DefaultSelector() as selector:
-                selector.register(self._socket, selectors.EVENT_READ)
-                selector.register(self._woken, selectors.EVENT_READ)
-                while not self._closed:
-                    if selector.select(_TICK_SECONDS):
-                        self._accept()
-                    self._tick()
+            while not self.closed:
+                with contextlib.suppress(OSError):
+                    self._admit(self._socket.accept()[0])
+                self._tick()
         finally:
-            self.close()
-            self._end_connections()
+            with self._lock:
+                self.closed, threads = True, list(self._served)
+                self._socket.close()
+                for connection in self._served.values():
+                    with contextlib.suppress(OSError):
+                        connection.shutdown(socket.SHUT_RDWR)
+            self._in_flight.end(threads)
 
-    def _accept(self) -> None:
-        with contextlib.suppress(OSError), self._lock:
-            connection, _ = self._socket.accept()
-            if self._closed or len(self._served) >= _MAX_CONNECTIONS:
+    def _admit(self, connection: socket.socket) -> None:
+        with self._lock:
+            if self.closed or len(self._served) >= _MAX_CONNECTIONS:
                 connection.close()
                 return
             thread = _thread(lambda: self._run(connection))
@@ -97,14 +86,6 @@ class Listener:
             self._in_flight.leave()
             with self._lock:
                 self._served.pop(threading.current_thread()).close()
-
-    def _end_connections(self) -> None:
-        with self._lock:
-            threads = list(self._served)
-            for connection in self._served.values():
-                with contextlib.suppress(OSError):
-                    connection.shutdown(socket.SHUT_RDWR)
-        self._in_flight.end(threads)
 
 
 def is_this_process(connection: socket.socket) -> bool:
@@ -151,10 +132,7 @@ def _as_ipv4(address: tuple[str, int]) -> tuple[str, int]:
 
 def _linux_owner(connection: socket.socket) -> int | None:
     ends = connection.getpeername(), connection.getsockname()
-    for table, family, prefix in (
-        ("tcp", socket.AF_INET, ""),
-        ("tcp6", socket.AF_INET6, _MAPPED),
-    ):
+    for table, family, prefix in ("tcp", socket.AF_INET, ""), ("tcp6", socket.AF_INET6, _MAPPED):
         wanted = [_as_listed(family, prefix + host, port) for host, port in ends]
         with contextlib.suppress(FileNotFoundError), Path("/proc/net", table).open() as rows:
             for fields in map(str.split, rows):

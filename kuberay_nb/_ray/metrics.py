@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import msgspec
-from msgspec import Struct, structs
+from msgspec import structs
 
 from kuberay_nb._core.errors import Unreachable
 from kuberay_nb._core.quantities import MIB
@@ -28,7 +28,7 @@ FROZEN_SECONDS = 30.0
 GRACE_SECONDS = 20.0
 
 _NO_REPORT = "Ray's agent in the Pod has not reported yet, or has stopped."
-_WHOLE_MACHINE = (
+WHOLE_MACHINE = (
     "Ray measures the Pod's whole machine, as it does in a privileged container, so CPU and "
     "memory are left out."
 )
@@ -52,7 +52,7 @@ class SpillMetrics(msgspec.Struct, frozen=True):
         # A scrape can be ahead of the summary, and the live bytes would then exceed the total.
         if (self.spilled_total_bytes or 0) > (reading.spilled_total_bytes or 0):
             lacking.append("spilled_total_bytes")
-        return msgspec.structs.replace(reading, **{name: getattr(self, name) for name in lacking})
+        return structs.replace(reading, **{name: getattr(self, name) for name in lacking})
 
 
 def read_spill_metrics(scrape: bytes) -> SpillMetrics:
@@ -196,6 +196,14 @@ def nodes_by_pod(nodes: Iterable[RayNode], pods: Sequence[Pod]) -> dict[str, Ray
     return {pod.name: named[pod.name] for pod in pods if pod.name in named}
 
 
+def pods_of_nodes(nodes: Iterable[RayNode], pods: Sequence[Pod]) -> dict[str, str]:
+    """The Pod of each node, living or dead, by the node's id."""
+    name_at = {pod.ip: pod.name for pod in pods}
+    raylets = (node.raylet for node in nodes)
+    named = {r.node_id: r.instance_id or name_at.get(r.node_manager_address) for r in raylets}
+    return {key: pod for key, pod in named.items() if pod}
+
+
 def spill_reading(node: RayNode, pod: Pod, *, time: float) -> SpillReading:
     """A Pod's object store and spilling, from its node's summary."""
     store, used = node.raylet.store_stats, _volume_used(node, pod)
@@ -218,9 +226,8 @@ def usage_reading(node: RayNode, pod: Pod, *, time: float) -> UsageReading:
     percent, cpus, memory = node.cpu, node.cpus, node.mem
     if percent is None or not cpus or not memory or memory[-1] is None:
         return UsageReading(time=time, missing=_NO_REPORT)
-    # Under cgroup v2, a privileged container sees the machine's cgroup in place of its own.
-    if node.cgroup_mem is None or (memory[0] or 0) > (pod.memory_limit_bytes or math.inf):
-        reading = UsageReading(time=time, missing=_WHOLE_MACHINE)
+    if node.cgroup_mem is None or is_whole_machine(memory[0] or 0, pod.memory_limit_bytes):
+        reading = UsageReading(time=time, missing=WHOLE_MACHINE)
     else:
         whole = cpus[0] or 0
         reading = UsageReading(
@@ -231,6 +238,14 @@ def usage_reading(node: RayNode, pod: Pod, *, time: float) -> UsageReading:
             missing=None if whole else _UNDER_ONE_CPU,
         )
     return _with_gpus(reading, node.gpus or [], pod) if pod.gpus else reading
+
+
+def is_whole_machine(cgroup_bytes: float | None, limit_bytes: float | None) -> bool:
+    """Whether Ray measures more than the Pod, by the memory of the cgroup that it found.
+
+    Under cgroup v2, a privileged container sees the machine's cgroup in place of its own.
+    """
+    return cgroup_bytes is None or cgroup_bytes > (limit_bytes or math.inf)
 
 
 def _with_gpus(reading: UsageReading, gpus: Sequence[_Gpu], pod: Pod) -> UsageReading:
@@ -293,7 +308,7 @@ def _volume_used(node: RayNode, pod: Pod) -> int | None:
     return None
 
 
-class _Seen(Struct, frozen=True, gc=False):
+class _Seen(msgspec.Struct, frozen=True, gc=False):
     first: float
     changed: float
     report: float | None

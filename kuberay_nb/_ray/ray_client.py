@@ -7,24 +7,24 @@ import copy
 import importlib
 import logging
 import os
-import platform
 import socket
+import sys
 import tempfile
 import time
 import zipfile
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from kuberay_nb._core.errors import Conflict, Error, Forbidden, InvalidSpec, NotFound, Unreachable
-from kuberay_nb._core.manifest import dig
+from kuberay_nb._core.manifest import dig_text
 from kuberay_nb._core.quantities import MIB
 from kuberay_nb._core.redaction import masked_text
 from kuberay_nb._kube.port_forward import Tunnel
 from kuberay_nb._ray import listener
 from kuberay_nb._ray.client import RayApi
+from kuberay_nb._ray.jobs import texts_in
 from kuberay_nb._ray.listener import Listener
 from kuberay_nb._ray.working_dir import pack
 from kuberay_nb._spec.images import default_image
@@ -112,9 +112,7 @@ class RayClient:
         """Give Ray our own packs of the local folders, since its own would hold credentials."""
         if not env:
             return env
-        env, excludes = dict(env), env.get("excludes") or []
-        if not isinstance(excludes, list) or not all(isinstance(line, str) for line in excludes):
-            raise InvalidSpec("runtime_env['excludes'] must be a list of text, even for one item.")
+        env, excludes = dict(env), texts_in(env, "excludes")
         if folder := _local_folder(env.get("working_dir")):
             env["working_dir"] = str(self._zipped(folder, excludes))
         if isinstance(modules := env.get("py_modules"), list):
@@ -165,44 +163,32 @@ class RayClient:
         return original(*args, **options) if self.has_ended else ()
 
 
-@dataclass(frozen=True)
-class Versions:
-    ray: str
-    python: str | None
-    """Major and minor. None if the cluster does not say, which leaves the check to Ray."""
-
-    def __str__(self) -> str:
-        return f"Ray {self.ray}" + (f" on Python {self.python}" if self.python else "")
-
-
 def check_versions(ray: RayApi, kernel_ray: str) -> None:
     """Raise `Conflict` unless the cluster has this kernel's versions of Ray and Python."""
     if "RAY_IGNORE_VERSION_MISMATCH" in os.environ:  # Ray's own switch
         return
-    kernel = Versions(kernel_ray, _minor(platform.python_version()))
-    cluster = of_cluster(ray)
-    if cluster.python not in (None, kernel.python):
-        here = f'use a kernel with Python {cluster.python} and "ray[client]=={cluster.ray}"'
-    elif cluster.ray != kernel.ray:
-        here = f'run %pip install "ray[default,client]=={cluster.ray}" and restart the kernel'
+    python, version = python_of(ray), ray.version()
+    kernel_python = f"{sys.version_info.major}.{sys.version_info.minor}"
+    if python not in (None, kernel_python):
+        here = f'use a kernel with Python {python} and "ray[client]=={version}"'
+    elif version != kernel_ray:
+        here = f'run %pip install "ray[default,client]=={version}" and restart the kernel'
     else:
         return
     raise Conflict(
-        f"The cluster runs {cluster} and this kernel {kernel}, but Ray Client needs them to agree. "
-        f'Either {here}, or launch the cluster with ray_version="{kernel.ray}", '
-        f'image="{default_image(kernel.ray)}". submit() works as they are.'
+        f"The cluster runs Ray {version}{f' on Python {python}' if python else ''} and this kernel "
+        f"Ray {kernel_ray} on Python {kernel_python}, but Ray Client needs them to agree. "
+        f'Either {here}, or launch the cluster with ray_version="{kernel_ray}", '
+        f'image="{default_image(kernel_ray)}". submit() works as they are.'
     )
 
 
-def of_cluster(ray: RayApi) -> Versions:
-    python = None
+def python_of(ray: RayApi) -> str | None:
+    """Major and minor. None if the cluster does not say, which leaves the check to Ray."""
     with contextlib.suppress(NotFound):
-        python = dig(ray.json("GET", "/api/v0/cluster_metadata"), "data", "pythonVersion")
-    return Versions(ray.version(), _minor(python))
-
-
-def _minor(version: object) -> str | None:
-    return ".".join(version.split(".")[:2]) if isinstance(version, str) else None
+        version = dig_text(ray.json("GET", "/api/v0/cluster_metadata"), "data", "pythonVersion")
+        return version and ".".join(version.split(".")[:2])
+    return None
 
 
 def open_client_relay(ray: RayApi, pod: str, tick: Callable[[], None]) -> Listener:
@@ -232,7 +218,7 @@ def open_client_relay(ray: RayApi, pod: str, tick: Callable[[], None]) -> Listen
         ) from None
     finally:
         client.in_flight.leave()
-    return Listener(client.in_flight, serve=serve, tick=tick)
+    return Listener(client.in_flight, serve, tick)
 
 
 def _greet(tunnel: Callable[[], contextlib.closing[Tunnel]], where: str) -> None:

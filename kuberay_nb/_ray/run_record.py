@@ -63,6 +63,8 @@ class RunRecord(Struct, frozen=True, kw_only=True):
     losses: list[Loss] = []
     """The first few of the `lost`."""
     lines: dict[str, list[Sample]] = {}
+    measured: dict[str, tuple[str, float | None]] = {}
+    """Each line's group, and the memory of the cgroup that Ray measured there, if it found one."""
     by_group: bool = False
     """Whether `lines` are of groups, since there were too many Pods."""
 

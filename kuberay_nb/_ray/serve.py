@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import json
 import numbers
 import re
@@ -29,7 +30,6 @@ from kuberay_nb._core.manifest import (
     named,
 )
 from kuberay_nb._core.quantities import MIB, format_bytes
-from kuberay_nb._core.records import Pod
 from kuberay_nb._core.redaction import Masker, masked_text
 from kuberay_nb._core.timing import Deadline
 from kuberay_nb._kube import paths
@@ -88,11 +88,8 @@ class Reply:
             raise Error(f"{self!r} is not JSON. Read its .text or .body.") from None
 
     def __repr__(self) -> str:
-        return f"<Reply {self.status}, {self.content_type[:60] or 'no type'}, {self._size}>"
-
-    @property
-    def _size(self) -> str:
-        return format_bytes(len(self.body))
+        size = format_bytes(len(self.body))
+        return f"<Reply {self.status}, {self.content_type[:60] or 'no type'}, {size}>"
 
     def _repr_png_(self) -> bytes | None:
         return self._body_if("image/png")
@@ -194,12 +191,11 @@ def build_call(
     data: object = None,
     method: object = None,
     headers: object = None,
-    timeout: object = 60,
+    timeout: Any = 60,
 ) -> Call:
     """Check a request's arguments and build it. It carries no credential of ours."""
-    if isinstance(timeout, bool) or not (
-        isinstance(timeout, numbers.Real) and 0 < float(timeout) < 1e6
-    ):
+    is_number = isinstance(timeout, numbers.Real) and not isinstance(timeout, bool)
+    if not (is_number and 0 < timeout < 1e6):
         raise InvalidSpec(f"timeout must be a number of seconds, such as 60, not {timeout!r}.")
     target, body = _target(path, params), _body(json, data)
     sent = _headers(headers)
@@ -285,12 +281,9 @@ def endpoints(client: Client, resource: Object) -> list[Address]:
     """The addresses of the ready Pods behind a RayService's serve Service. Raises if none."""
     name, namespace = resource["metadata"]["name"], resource["metadata"]["namespace"]
     status = service_status(resource)
-    selector = f"{labels.RAY_CLUSTER}={status.active_cluster},ray.io/serve=true"
-    listing = (
-        client.get(paths.core(namespace, "pods"), labelSelector=selector)
-        if status.active_cluster
-        else {}
-    )
+    selector = f"{labels.RAY_CLUSTER}={status.active_cluster},{labels.RAY_SERVE}=true"
+    path = paths.core(namespace, "pods")
+    listing = client.get(path, labelSelector=selector) if status.active_cluster else {}
     service = dig_text(resource, "spec", "serveService", "metadata", "name") or f"{name}-serve-svc"
     head = dig(resource, "spec", "rayClusterConfig", "headGroupSpec", "template", "spec")
     declared = named(head, "containers", 0, "ports", name="serve")
@@ -419,13 +412,9 @@ class RequestRun:
             kept = reply if self._kept_bytes <= MOST_KEPT_BYTES else None
             outcome = RequestResult(number, call.label, address.pod, *times, status, error, kept)
             self._outcomes.append(outcome)
-        if reply is None:
-            self._find_endpoints_again()
-
-    def _find_endpoints_again(self) -> None:
-        """List the Pods again, since one may have gone at the end of an upgrade."""
-        with contextlib.suppress(Unreachable):
-            self._addresses = self._find()
+        if reply is None:  # the Pod may have gone, at the end of an upgrade
+            with contextlib.suppress(Unreachable):
+                self._addresses = self._find()
 
 
 @dataclass(frozen=True)
@@ -449,38 +438,32 @@ def read_serve(ray: RayApi) -> Object:
 
 
 def read_replicas(ray: RayApi) -> Iterator[Replica]:
-    """A cluster's replicas, each with the batches that its Pod's metrics count."""
-    state = ray.cluster.state
-    pods = {pod.name: pod for pod in state.pods}
-    replicas = list(_replicas_of(read_serve(ray), state.name, state.pods, ray.secrets()))
-    scrapes = {}
-    for name in {row.pod for row in replicas if row.pod and row.state == "RUNNING"}:
+    """A cluster's replicas, each with the batches that its Pod's metrics count.
+
+    An unhealthy deployment also has its last dead ones.
+    """
+    state, serve = ray.cluster.state, read_serve(ray)
+    pods, by_ip = {p.name: p for p in state.pods}, {p.ip: p for p in state.pods if p.ip}
+    masker = Masker(serve, secrets=ray.secrets())  # the details include each runtime env
+
+    @functools.cache
+    def scrape(pod: str) -> bytes:
         with contextlib.suppress(Error):  # its batches are then missing
-            scrapes[name] = ray.scrape(pods[name])
-    for row in replicas:
-        count, mean = batches_of(scrapes.get(row.pod or "", b""), row.replica or "")
-        yield replace(row, batches=count, mean_batch_size=mean)
+            return ray.scrape(pods[pod])
+        return b""
 
-
-def _replicas_of(
-    serve: Mapping[str, Any], cluster: str, pods: Sequence[Pod], secrets: Sequence[str] = ()
-) -> Iterator[Replica]:
-    """The replicas in Serve's details, with the last dead ones of an unhealthy deployment."""
-    names, by_ip = {pod.name for pod in pods}, {pod.ip: pod.name for pod in pods if pod.ip}
-    masker = Masker(serve, secrets=secrets)  # the details include each runtime env
     for application, details in sorted(dig_mapping(serve, "applications").items()):
         for name, deployment in sorted(dig_mapping(details, "deployments").items()):
-            replicas = dig_items(deployment, "replicas")
+            replicas, message = dig_items(deployment, "replicas"), message_of(deployment, masker)
             if deployment.get("status") != "HEALTHY":
                 replicas += dig_items(deployment, "recent_dead_replicas")[-_DEAD_REPLICAS:]
                 replicas = replicas or [{}]
-            for replica in replicas:
-                instance = replica.get("node_instance_id")
-                pod = instance if instance in names else by_ip.get(replica.get("node_ip", ""))
-                identity = replica.get("replica_id"), replica.get("state")
-                yield Replica(
-                    cluster, application, name, *identity, pod, message_of(deployment, masker)
-                )
+            for one in replicas:
+                key, phase = one.get("replica_id"), one.get("state")
+                pod = pods.get(one.get("node_instance_id", "")) or by_ip.get(one.get("node_ip", ""))
+                page = scrape(pod.name) if pod and phase == "RUNNING" else b""
+                where, batches = pod.name if pod else None, batches_of(page, key or "")
+                yield Replica(state.name, application, name, key, phase, where, message, *batches)
 
 
 def batches_of(scrape: bytes, replica: str) -> tuple[int | None, float | None]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import math
 import re
 import time
@@ -11,16 +12,16 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timezone
 from typing import TypeVar
-from urllib.parse import urlencode
 
 import msgspec
 
 from kuberay_nb._core.errors import Error
-from kuberay_nb._core.manifest import dig, dig_mapping
+from kuberay_nb._core.manifest import dig
 from kuberay_nb._core.quantities import KIB, MIB
 from kuberay_nb._core.redaction import Masker
 from kuberay_nb._core.wording import counted
 from kuberay_nb._kube.client import Object
+from kuberay_nb._ray import state
 from kuberay_nb._ray.client import RayApi
 from kuberay_nb._ray.metrics import nodes_by_pod, read_summary
 from kuberay_nb._sizing.spill_owners import Burst, Driver, Held, Node, Spilling
@@ -28,7 +29,6 @@ from kuberay_nb._sizing.spill_owners import Burst, Driver, Held, Node, Spilling
 T = TypeVar("T")
 K = TypeVar("K")
 
-_MOST_ROWS = 10_000  # Ray's own bound
 _LOG_LINES = 1_000_000  # over all nodes; an idle raylet writes about 200 a minute
 _AT_ONCE = 8
 _SMALLEST_STORED = 100 * KIB
@@ -114,7 +114,7 @@ class _Reader:
                 unlisted = self._live(ledgers)
             except Error as error:
                 self._gaps["objects"] = f"Ray's objects could not be read: {error}"
-        listed = self._each("A job's tasks", suspects, lambda key: self._rows("tasks", key))
+        listed = self._each("A job's tasks", suspects, lambda key: self._rows("tasks", job_id=key))
         for key, (tasks, is_all) in listed.items():
             drivers[key] = dataclasses.replace(
                 drivers[key],
@@ -174,31 +174,20 @@ class _Reader:
         return live
 
     def _ledgers(self, nodes: Iterable[str]) -> dict[str, _Ledger]:
-        def names(node: str) -> list[str]:
-            query = urlencode({"node_id": node, "glob": "kuberay-nb-spill-*.json"})
-            kinds = dig_mapping(self._ray.json("GET", f"/api/v0/logs?{query}"), "data", "result")
-            return [name for files in kinds.values() for name in files]
-
         def read(file: tuple[str, str]) -> _Ledger:
             return msgspec.json.decode(self._log(*file, 2), type=_Ledger)
 
+        names = functools.partial(state.log_names, self._ray, glob="kuberay-nb-spill-*.json")
         listed = self._each("A node's logs", nodes, names)
         files = [(node, name) for node, found in listed.items() for name in found]
         return {ledger.id: ledger for ledger in self._each("A ledger", files, read).values()}
 
     def _log(self, node: str, file: str, lines: int) -> bytes:
-        query = urlencode({"node_id": node, "filename": file, "lines": lines})
         # Older versions of Ray start each piece with a digit, for success.
-        return self._ray.request("GET", f"/api/v0/logs/file?{query}").removeprefix(b"1")
+        return state.log_file(self._ray, lines, node_id=node, filename=file).removeprefix(b"1")
 
-    def _rows(self, kind: str, job: str | None = None) -> tuple[list[Object], bool]:
-        """Rows of the state API, and whether that is all. Not in detail, which repeats envs."""
-        query = {"limit": str(_MOST_ROWS), "timeout": "20"}
-        if job:
-            query |= {"filter_keys": "job_id", "filter_predicates": "=", "filter_values": job}
-        found = dig(self._ray.json("GET", f"/api/v0/{kind}?{urlencode(query)}"), "data", "result")
-        rows: list[Object] = found["result"]
-        return rows, len(rows) < _MOST_ROWS and found["total"] <= found["num_after_truncation"]
+    def _rows(self, kind: str, **equal: str) -> tuple[list[Object], bool]:
+        return state.rows(self._ray, kind, equal, detail=False)  # detail repeats runtime envs
 
     def _each(self, what: str, keys: Iterable[K], read: Callable[[K], T]) -> dict[K, T]:
         found = {}

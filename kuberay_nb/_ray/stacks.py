@@ -7,38 +7,29 @@ import dataclasses
 import itertools
 import json
 import re
-import threading
 import time
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
 from kuberay_nb._core.errors import Conflict, Error, Unreachable
 from kuberay_nb._core.redaction import Masker
 from kuberay_nb._core.stacks import Activity, Frame, Process
-from kuberay_nb._core.timing import Deadline, pass_on_deadline
+from kuberay_nb._core.timing import Deadline
+from kuberay_nb._core.wording import hosts_named
+from kuberay_nb._ray import jobs
 from kuberay_nb._ray.client import RayApi, head_pod
-from kuberay_nb._ray.inside import Visit
-from kuberay_nb._ray.jobs import (
-    Submitted,
-    delete_job,
-    holders,
-    read_job_log,
-    read_submission,
-    start_job,
-    stop_job,
-)
-from kuberay_nb._ray.on_slice import COMMAND
+from kuberay_nb._ray.inside import Visit, results, visit_each
+from kuberay_nb._ray.jobs import Submitted
 from kuberay_nb._spec.programs import LOADER, PAYLOAD, packed, source
 
 _MARK = "stacks"
 _ANSWER = re.compile(rf"^{_MARK} (\{{.*\}})\n", re.MULTILINE)
 _ANSWER_SECONDS = 150
-_WATCH_SECONDS, _AT_ONCE = 12, 16
+_WATCH_SECONDS = 12
 _WIDTH = 120
-_OURS = "<kuberay-nb "
+_OURS, _WARM = "<kuberay-nb ", "the cells' process"
 _UNWATCHED = "no stack: it is not Python, or was started with -I, -E, -S or another PYTHONPATH"
 _SILENT = "no stack: it did not answer, so it may be stopped, ending, or waiting for a disk"
 
@@ -72,7 +63,7 @@ class Stacks:
     def __repr__(self) -> str:
         groups = self.groups
         places = [_place(self.hosts[group[0]], len(group)) for group in groups]
-        names = [_named(group) for group in groups]
+        names = [hosts_named(group) for group in groups]
         subjects = list(names)
         if len(groups) > 1 and len(groups[-1]) > len(groups[-2]):
             subjects[-1] = f"the other {len(groups[-1])}"
@@ -102,7 +93,7 @@ def activity_of(ray: RayApi, job: Submitted) -> dict[int, Activity]:
     plan, labels = _plan_for(job)
     seconds = _WATCH_SECONDS if len(labels) > 1 else 1
     try:
-        answer = _watch_by_exec(ray, list(labels.values()), seconds)
+        answer = _watch_by_exec(ray, labels, seconds)
     except Error:
         answer = _ask(ray, {**plan, "watch": seconds})
     return {
@@ -119,22 +110,19 @@ def activity_of(ray: RayApi, job: Submitted) -> dict[int, Activity]:
     }
 
 
-def _watch_by_exec(ray: RayApi, labels: list[str], seconds: float) -> dict[str, Any]:
+def _watch_by_exec(ray: RayApi, labels: Mapping[int, str], seconds: float) -> dict[str, Any]:
     """Far quicker than a job, and starts no Ray worker, but needs the right to exec."""
-    state = ray.cluster.state
-    pods = {pod.name: pod for pod in state.pods}
+    named, head = {pod.name: pod for pod in ray.cluster.state.pods}, head_pod(ray.cluster.state)
+    pods = {host: pod for host, label in labels.items() if (pod := named.get(label, head))}
 
-    def watch(label: str) -> Any:
-        program = f"{source('ask_stacks')}\nprint(json.dumps(observed({label!r}, {seconds})))"
-        if pod := pods.get(label) or head_pod(state):
-            visit = Visit(ray, pod, None, threading.Event())
-            with contextlib.suppress(ValueError):
-                said = visit.run(["python3", "-ISc", program], _ANSWER_SECONDS)["texts"][0]
-                return json.loads(said)
-        raise Unreachable(f"{label} gave no stacks.")
+    def watch(visit: Visit, host: int) -> tuple[str, Any]:
+        ask = f"print(json.dumps(observed({labels[host]!r}, {seconds})))"
+        reply = visit.run(["python3", "-ISc", f"{source('ask_stacks')}\n{ask}"], _ANSWER_SECONDS)
+        with contextlib.suppress(ValueError):
+            return labels[host], json.loads(reply["texts"][0])
+        raise Unreachable("It gave no stacks.")
 
-    with ThreadPoolExecutor(_AT_ONCE, "kuberay-nb stacks", pass_on_deadline()) as pool:
-        return dict(zip(labels, pool.map(watch, labels), strict=True))
+    return dict(results(visit_each(ray, pods, watch)))
 
 
 def _plan_for(job: Submitted) -> tuple[dict[str, Any], dict[int, str]]:
@@ -146,7 +134,7 @@ def _plan_for(job: Submitted) -> tuple[dict[str, Any], dict[int, str]]:
 def of_pods(ray: RayApi, pods: Mapping[int, str]) -> Stacks:
     """The stacks of the job or the warm processes on these Pods, which are given by host."""
     names = list(pods.values())
-    maskers = [Masker(secrets=ray.secrets()), *(job.masker for job in holders(ray, names))]
+    maskers = [Masker(secrets=ray.secrets()), *(job.masker for job in jobs.holders(ray, names))]
     return from_answer(_ask(ray, {"pods": names}), pods, maskers)
 
 
@@ -170,9 +158,7 @@ def from_answer(
         ]
         problem = "" if threads else _UNWATCHED if found["threads"] is None else _SILENT
         ordered = (*threads[:1], *sorted(threads[1:]))
-        command = (
-            "the cells' process" if "KUBERAY_NB_WARM" in found["command"] else found["command"]
-        )
+        command = _WARM if "KUBERAY_NB_WARM" in found["command"] else found["command"]
         return Process(found["pid"], clean(command), ordered, problem)
 
     return Stacks(
@@ -192,16 +178,12 @@ def _without_loader(frames: list[Frame]) -> tuple[Frame, ...]:
 def _ask(ray: RayApi, plan: Mapping[str, Any]) -> dict[str, Any]:
     """Run a job of our own, which takes only the rights of `submit`, and have Ray forget it."""
     env = {"env_vars": {PAYLOAD: packed(plan, "ask_stacks")}}
-    body = {
-        "entrypoint": f"{LOADER} {_MARK}",
-        "runtime_env": env,
-        "metadata": {COMMAND: "stacks()"},
-    }
-    job_id, deadline = start_job(ray, body), Deadline(_ANSWER_SECONDS)
+    body = {"entrypoint": f"{LOADER} {_MARK}", "metadata": {jobs.COMMAND: "stacks()"}}
+    job_id, deadline = jobs.start_job(ray, {**body, "runtime_env": env}), Deadline(_ANSWER_SECONDS)
     try:
-        while not ((job := read_submission(ray, job_id)).is_over or deadline.passed):
+        while not ((job := jobs.read_submission(ray, job_id)).is_over or deadline.passed):
             time.sleep(0.2)
-        if answer := _ANSWER.search(read_job_log(ray, job_id)):
+        if answer := _ANSWER.search(jobs.read_job_log(ray, job_id)):
             return dict(json.loads(answer[1]))
         raise Unreachable(
             f"The Ray job that reads stacks gave none, and is {job.status}. {job.message} "
@@ -209,8 +191,7 @@ def _ask(ray: RayApi, plan: Mapping[str, Any]) -> dict[str, Any]:
         )
     finally:
         with contextlib.suppress(Error):
-            stop_job(ray, job_id)
-            delete_job(ray, job_id)
+            jobs.forget_job(ray, job_id)
 
 
 def _shown(process: Process) -> Process:
@@ -256,11 +237,3 @@ def _place(processes: Sequence[Process] | None, hosts: int) -> str:
         return f"{verb} between cells"
     inside = "" if own is thread[-1] else f", inside `{thread[-1].function}` of {thread[-1].file}"
     return f"{verb} in `{own.file}:{own.line}` ({own.function}){inside}"
-
-
-def _named(hosts: list[int]) -> str:
-    runs = (
-        [h for _, h in run] for _, run in itertools.groupby(enumerate(hosts), lambda p: p[1] - p[0])
-    )
-    spans = (f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
-    return f"{'host' if len(hosts) == 1 else 'hosts'} {', '.join(spans)}"

@@ -1,50 +1,39 @@
-"""Ray's state API: its nodes, tasks, actors, workers and placement groups. Asked on demand only."""
+"""Ray's state API: its tables, and its nodes' log files. Asked on demand only, and never masked."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from urllib.parse import urlencode
 
-from kuberay_nb._core.manifest import dig
+from kuberay_nb._core.manifest import dig, dig_mapping
 from kuberay_nb._kube.client import Object
 from kuberay_nb._ray.client import RayApi
-from kuberay_nb._ray.metrics import RayNode
 
 MOST_ROWS = 10_000  # Ray's own bound
 _SECONDS = 20
 
 
-def rows(ray: RayApi, kind: str, *, limit: int = MOST_ROWS, **equal: str) -> list[Object]:
-    """The rows of one kind, in detail, that have these values ("!x" is not x). Not masked."""
-    query = [("detail", "1"), ("limit", str(limit)), ("timeout", str(_SECONDS))]
+def rows(
+    ray: RayApi, kind: str, equal: dict[str, str], *, limit: int = MOST_ROWS, detail: bool = True
+) -> tuple[list[Object], bool]:
+    """The rows of one kind that have these values ("!x" is not x), and whether that is all."""
+    query = [("detail", int(detail)), ("limit", limit), ("timeout", str(_SECONDS))]
     for column, value in equal.items():
         query += [("filter_keys", column), ("filter_values", value.removeprefix("!"))]
         query += [("filter_predicates", "!=" if value.startswith("!") else "=")]
     answer = ray.json("GET", f"/api/v0/{kind}?{urlencode(query)}", timeout=_SECONDS + 5)
-    return list(dig(answer, "data", "result", "result", default=[]))
+    table = dig_mapping(answer, "data", "result")
+    found = list(dig(table, "result", default=[]))
+    is_cut = table.get("total", 0) > table.get("num_after_truncation", 0)
+    return found, len(found) < limit and not is_cut
 
 
-def submission_ids(ray: RayApi) -> dict[str, str]:
-    """Each submission's id, by the job id that Ray's rows carry for its driver."""
-    jobs = ray.items("/api/jobs/")
-    return {j["job_id"]: j["submission_id"] for j in jobs if j["job_id"] and j["submission_id"]}
+def log_names(ray: RayApi, node_id: str, glob: str, *, timeout: int = _SECONDS) -> list[str]:
+    query = urlencode({"node_id": node_id, "glob": glob, "timeout": timeout})
+    answer = ray.json("GET", f"/api/v0/logs?{query}", timeout=timeout + 5)
+    return [name for names in dig_mapping(answer, "data", "result").values() for name in names]
 
 
-def pods_of_nodes(ray: RayApi, summaries: Iterable[RayNode]) -> dict[str, str]:
-    """The Pod of each node, living or dead, by the node's id."""
-    at = {pod.ip: pod.name for pod in ray.cluster.state.pods}
-    return {
-        node.node_id: pod
-        for node in (summary.raylet for summary in summaries)
-        if (pod := node.instance_id or at.get(node.node_manager_address))
-    }
-
-
-def worker_errors(ray: RayApi, node_id: str, worker_id: str) -> str:
-    """The end of what a worker wrote to standard error. Nothing is masked."""
-    query = {"node_id": node_id, "glob": f"worker-{worker_id}-*.err", "timeout": "5"}
-    listed = ray.json("GET", f"/api/v0/logs?{urlencode(query)}", timeout=10)
-    for name in dig(listed, "data", "result", "worker_err", default=[]):
-        query = {"node_id": node_id, "filename": name, "lines": "300", "format": "text"}
-        return ray.request("GET", f"/api/v0/logs/file?{urlencode(query)}").decode(errors="replace")
-    return ""
+def log_file(ray: RayApi, lines: int | None, **which: str) -> bytes:
+    """The last lines of a `node_id`'s `filename`, or of a `submission_id`'s log."""
+    query = urlencode({**which, "lines": lines or -1, "format": "text"})
+    return ray.request("GET", f"/api/v0/logs/file?{query}")

@@ -7,11 +7,12 @@ import hashlib
 import io
 import os
 import re
+import subprocess
 import zipfile
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,6 @@ from pathspec import GitIgnoreSpec
 from kuberay_nb._core.arguments import local_path
 from kuberay_nb._core.errors import InvalidSpec
 from kuberay_nb._core.quantities import MIB, format_bytes
-from kuberay_nb._ray.git import Repository, is_repository, open_repository
 from kuberay_nb._spec.files.credentials import holds_credentials, report_left_out
 from kuberay_nb._spec.files.text import read_text
 
@@ -37,6 +37,8 @@ _WILD_NAME = re.compile(r"(?<!\\)[*?\[][^/]*/\0")
 # Git knows these, as in `[[:digit:]]`, and pathspec does not.
 _CLASSES = {"alpha": "a-zA-Z", "digit": "0-9", "alnum": "a-zA-Z0-9", "upper": "A-Z", "lower": "a-z"}
 _CLASSES |= {"xdigit": "0-9a-fA-F", "blank": " \t", "space": " \t-\r", "punct": ":-@!-.[-`{-~"}
+# A hook sets these, and they would point git at another repository or change how it reads paths.
+_NOT_INHERITED = ("GIT_DIR", "GIT_WORK_TREE", "GIT_COMMON_DIR", "_PATHSPECS")
 
 
 @dataclass(frozen=True)
@@ -59,10 +61,33 @@ class Disk:
 
 
 @dataclass(frozen=True)
+class _Repository:
+    """A repository, with a `git check-ignore` that runs in it."""
+
+    root: Path
+    checker: subprocess.Popen[bytes]
+
+    def ignores(self, path: Path) -> bool:
+        """Whether a pattern ignores this path or a folder above it, tracked or not."""
+        if path == self.root or not path.is_relative_to(self.root):
+            return False
+        questions, answers = self.checker.stdin, self.checker.stdout
+        assert questions and answers
+        with contextlib.suppress(BrokenPipeError):
+            os.write(questions.fileno(), b"./" + os.fsencode(path.relative_to(self.root)) + b"\0")
+        _source, _line, pattern, answered = (
+            b"".join(takewhile(bool, iter(lambda: answers.read(1), b"\0"))) for _ in range(4)
+        )
+        if not answered:
+            raise _unanswered(self.root, f"git check-ignore failed on {path}")
+        return bool(pattern) and not pattern.startswith(b"!")
+
+
+@dataclass(frozen=True)
 class _Scope:
     """What decides about the children of one folder."""
 
-    git: Repository | None
+    git: _Repository | None
     """None inside a folder that git ignores, of which it ignores every file. There, and outside a
     repository, the rules decide alone."""
     rules: Sequence[_Rules]
@@ -176,13 +201,44 @@ def select(folder: Path, excludes: Sequence[str], disk: Disk) -> list[Path]:
 
 
 @contextlib.contextmanager
-def _git_in(folder: Path, disk: Disk) -> Iterator[tuple[Repository | None, list[_Rules]]]:
-    """The repository that starts at this folder, if any, and the rules of its exclude files."""
-    if not is_repository(folder):
+def _git_in(folder: Path, disk: Disk) -> Iterator[tuple[_Repository | None, list[_Rules]]]:
+    """The repository that starts at this folder, if any, and the rules of its exclude files.
+
+    Raises if git cannot answer, since a guess could upload a key.
+    """
+    # In a submodule or worktree, `.git` is a file.
+    if not ((folder / ".git").is_file() or (folder / ".git" / "objects").exists()):
         yield None, []
         return
-    with open_repository(folder.resolve()) as git:
-        yield git, _rules_in(folder, [(_GIT_EXCLUDES, file) for file in git.exclude_files], disk)
+    env = {name: value for name, value in os.environ.items() if not name.endswith(_NOT_INHERITED)}
+    root, env["GIT_FLUSH"] = folder.resolve(), "1"
+
+    def ask(*arguments: str) -> tuple[int, Path]:
+        try:
+            done = subprocess.run(["git", *arguments], cwd=root, env=env, capture_output=True)
+        except OSError as error:
+            raise _unanswered(root, f"git cannot be run: {error.strerror}. Install it") from None
+        if done.returncode:
+            raise _unanswered(root, " ".join(done.stderr.decode(errors="replace").split()))
+        return _GIT_EXCLUDES, root / os.fsdecode(done.stdout.removesuffix(b"\n"))
+
+    own = ask("rev-parse", "--git-path", "info/exclude")
+    default = f"{env.get('XDG_CONFIG_HOME') or Path.home() / '.config'}/git/ignore"
+    users = ask("config", "--path", "--default", default, "--get", "core.excludesFile")
+    check = ["git", "check-ignore", "--no-index", "--stdin", "-z", "--verbose", "--non-matching"]
+    pipe, nowhere = subprocess.PIPE, subprocess.DEVNULL
+    with subprocess.Popen(check, cwd=root, env=env, stdin=pipe, stdout=pipe, stderr=nowhere) as git:
+        try:
+            yield _Repository(root, git), _rules_in(folder, [users, own], disk)
+        finally:
+            git.kill()  # a child that was forked meanwhile would hold its input open
+
+
+def _unanswered(root: Path, reason: str) -> InvalidSpec:
+    return InvalidSpec(
+        f"Nothing was uploaded, because git cannot say what {root} ignores: {reason}. Or copy the "
+        "code to a folder outside the repository."
+    )
 
 
 def _own_rules(folder: Path, disk: Disk) -> list[_Rules]:

@@ -9,9 +9,10 @@ import pandas as pd
 import pytest
 
 from kuberay_nb._api.cell_output import CellOutput, describe_errors
+from kuberay_nb._core.redaction import Masker
 from kuberay_nb._ray.remote.display import shown
 
-LABELS = {host: f"host {host}" for host in range(3)}
+HOSTS = range(3)
 
 
 @pytest.fixture
@@ -21,7 +22,7 @@ def now():
 
 @pytest.fixture
 def out(now):
-    return CellOutput(LABELS, clock=lambda: now[0])
+    return CellOutput(HOSTS, Masker(), clock=lambda: now[0])
 
 
 @pytest.fixture
@@ -33,11 +34,11 @@ def published(monkeypatch):
 
 
 def test_common_lines_show_once_and_at_once_in_each_hosts_order(out, capsys):
-    for host in LABELS:
+    for host in HOSTS:
         out.text(host, "stdout", f"I am {host}\nsame\nsa")
         out.text(host, "stdout", "me\n")
         out.tick()
-    own = "".join(f"[host {host}] I am {host}\n" for host in LABELS)
+    own = "".join(f"[host {host}] I am {host}\n" for host in HOSTS)
     assert capsys.readouterr().out == f"{own}same\nsame\n"
 
 
@@ -53,7 +54,7 @@ def test_a_silent_host_holds_nothing_back_and_its_late_copy_is_counted(out, now,
 
 
 def test_a_line_that_comes_much_later_is_shown_again(out, now, capsys):
-    for host in LABELS:
+    for host in HOSTS:
         out.text(host, "stdout", "nan\n")
         now[0] += 60
         out.tick()
@@ -81,7 +82,7 @@ def test_no_markup_from_a_host_reaches_the_page(out, published):
     with out:
         out.display(0, {"text/plain": "a", "text/html": markup, "application/javascript": "b"})
         out.display(0, {"text/plain": "b", "image/png": '"><img src=x>AA'})
-        for host in LABELS:
+        for host in HOSTS:
             out.display(host, shown(frame))
     assert published[0] == {"text/plain": "[host 0] a"}
     assert "<img" not in str(published)
@@ -94,15 +95,15 @@ def test_no_markup_from_a_host_reaches_the_page(out, published):
 def test_a_figure_is_shown_as_a_picture(out, published):
     figure = pytest.importorskip("matplotlib.figure").Figure((1, 1))
     with out:
-        for host in LABELS:
+        for host in HOSTS:
             out.display(host, shown(figure))
     (bundle,) = published
     assert base64.b64decode(bundle["image/png"]).startswith(b"\x89PNG")
 
 
 def test_equal_tracebacks_are_given_once():
-    text = describe_errors({0: "KeyError\n", 1: "OSError\n", 2: "KeyError\n"}, LABELS)
-    assert text == "On hosts 0, 2:\nKeyError\n\nOn host 1:\nOSError"
+    text = describe_errors({0: "KeyError\n", 1: "OSError\n", 2: "KeyError\n"}, "abc", Masker())
+    assert text == "On hosts 0, 2:\nKeyError\n\nOn host 1 (Pod b):\nOSError"
 
 
 MAGIC = """

@@ -240,7 +240,7 @@ def test_the_proxys_path_is_under_the_servers_base_url(cluster, tmp_path, monkey
     monkeypatch.delenv("JUPYTERHUB_SERVICE_PREFIX", raising=False)
     assert proxy_to(7) is None
     monkeypatch.setenv("JUPYTERHUB_SERVICE_PREFIX", "/user/a/")
-    assert proxy_to(7).path == "/user/a/proxy/7/"
+    assert proxy_to(7) == "/user/a/proxy/7/"
     for code in 302, 404:
         with fake_api(lambda request, code=code: (code, b"")) as url:
             record = json.dumps({"url": f"{url}/base/", "base_url": "/base/"})

@@ -157,3 +157,24 @@ def test_stores_that_were_not_read_are_not_said_to_have_spilled_nothing(report):
     del host["raylet"]["storeStats"]
     page = report(f"up\n{recorded([[host]] * 2, start=START + 3 * HOUR).text()}")
     assert "no readings of the object stores" in part(page, "spill")
+
+
+def test_a_running_jobs_head_is_not_lost_for_one_answer_that_failed(report):
+    record = recorded([[node("train-x-head-1")]], start=1e9)
+    record.fail(record.facts["until"] + 60, TimeoutError("no answer"))
+    running = {"jobDeploymentStatus": "Running", "jobStatus": "RUNNING", "endTime": None}
+    page = report(f"up\n{record.text()}", **running)
+    assert "Ray then stopped answering" in text(page)
+    assert not having(page, "data-lost")
+
+
+@pytest.mark.parametrize(
+    ("seen", "is_own"),
+    [({}, True), ({"cgroupMem": None}, False), ({"mem": [2**50, 0, 0, GIB]}, False)],
+)
+def test_a_privileged_pods_whole_node_is_not_charted_as_its_use(report, seen, is_own):
+    page = report(f"up\n{recorded([[{**node('a'), **seen}]] * 2, start=START + 3 * HOUR).text()}")
+    charted = {chart.get("data-series") for chart in having(page, "data-series")}
+    assert "store_used_bytes" in charted
+    assert ("memory_used_bytes" in charted, "cpus_used" in charted) == (is_own, is_own)
+    assert ("In tpu: Ray measures the Pod" in text(page)) != is_own

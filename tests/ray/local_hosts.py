@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import io
 import multiprocessing
 import os
 import socket
@@ -12,10 +11,10 @@ import time
 from kuberay_nb._api.hosts import Hosts
 from kuberay_nb._core.records import Pod
 from kuberay_nb._core.redaction import Masker
-from kuberay_nb._ray.cells import Released
-from kuberay_nb._ray.hold import cells_plan
+from kuberay_nb._ray.hold import Released, cells_plan
 from kuberay_nb._ray.remote.keeper import Keeper
 from kuberay_nb._ray.remote.relay import Relay
+from kuberay_nb._spec import programs
 
 TOKEN = b"t" * 64
 SECRET = "planted-in-a-pod-7c41"
@@ -35,7 +34,7 @@ def relay(plan, count, addresses):
 def keeper(plan, address, host):
     env = {**os.environ, "PYTHONUNBUFFERED": "1", "TPU_WORKER_ID": str(host)}
     plan = {**plan, "folder": f"{plan['folder']}/{host}"}
-    Keeper(plan, lambda: env, lambda *_: io.BytesIO()).serve(address, TOKEN, host)
+    Keeper(plan, lambda: env).serve(address, TOKEN, host)
 
 
 class LocalHold:
@@ -45,7 +44,7 @@ class LocalHold:
     masker = Masker(secrets=[SECRET])
 
     def __init__(self, count, folder, idle_seconds=600, **plan):
-        self.plan = {**cells_plan(TOKEN, folder), **plan}
+        self.plan = {**cells_plan(TOKEN, folder), "guard": programs.source("guard"), **plan}
         self.folder, self.idle_seconds = folder, idle_seconds
         self.pods = [
             Pod(name=f"pod-{n}", uid=str(n), group="tpu", is_head=False, status="", ready=True)

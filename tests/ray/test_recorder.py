@@ -1,22 +1,27 @@
-"""The recorder: what it keeps of Ray's summaries, and how it sits in a submitter's shell."""
+"""The recorder: what it keeps of Ray's summaries, and how it sits beside a job."""
 
 import json
 import os
 import random
+import signal
 import subprocess
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from types import SimpleNamespace
 
+import psutil
 import pytest
 
 import kuberay_nb as kn
 from kuberay_nb._actions.submitter import with_submitter
 from kuberay_nb._kube.logs import without_readings
+from kuberay_nb._ray import jobs
 from kuberay_nb._ray.remote.recorder import MOST_POINTS, Record
 from kuberay_nb._ray.run_record import last_record
 from kuberay_nb._sandbox.kubelet.containers import expand
+from tests.support.waiting import eventually
 
 GIB = 2**30
 
@@ -129,6 +134,63 @@ def dashboard():
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield f"127.0.0.1:{server.server_port}"
         server.shutdown()
+
+
+@pytest.fixture
+def submit(dashboard, tmp_path):
+    """Start a command as Ray starts what `submit` sends it."""
+
+    def submit(command, **variables):
+        body = {"entrypoint": command, "runtime_env": {}, "metadata": {}}
+        jobs._add_prelude(SimpleNamespace(port=lambda *_: dashboard.split(":")[1]), body, "j", None)
+        env = {
+            **body["runtime_env"]["env_vars"],
+            "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.defpath}",
+            "TMPDIR": str(tmp_path),
+            "RAY_AUTH_TOKEN": "its-token",
+            **variables,
+        }
+        with (tmp_path / "job.log").open("w") as log:
+            streams = {"stdin": subprocess.PIPE, "stdout": log, "stderr": log}
+            return psutil.Popen(
+                body["entrypoint"], shell=True, env=env, start_new_session=True, **streams
+            )
+
+    return submit
+
+
+@pytest.mark.parametrize(("ending", "code"), [("wait", 0), ("exit 3", 3), ("kill -9 $$", -9)])
+def test_a_job_ends_as_its_command_does_and_leaves_a_record_but_no_orphan(
+    submit, tmp_path, ending, code
+):
+    def is_of_the_job(process):
+        return (process.info["environ"] or {}).get("TMPDIR") == str(tmp_path)
+
+    record = tmp_path / "kuberay-nb-readings-j.txt"
+    with submit(f"echo out; read line; {ending}") as job:
+        eventually(record.exists)
+        family = {job.pid, *(child.pid for child in job.children(recursive=True))}
+        assert {p.pid for p in psutil.process_iter(["environ"]) if is_of_the_job(p)} == family
+        job.stdin.close()
+        assert job.wait() == code
+    assert (tmp_path / "job.log").read_text() == "out\n"
+    read = last_record(record.read_text())
+    assert (read.is_whole, list(read.lines)) == (True, ["a"])
+
+
+def test_a_job_that_is_stopped_may_save_its_work(submit, tmp_path):
+    record = tmp_path / "kuberay-nb-readings-j.txt"
+    with submit("trap 'echo saved; exit 7' TERM; echo up; read line") as job:
+        eventually(lambda: record.exists() and (tmp_path / "job.log").read_text())
+        os.killpg(job.pid, signal.SIGTERM)
+        assert job.wait() == 7
+    assert last_record(record.read_text()).is_whole
+
+
+def test_a_job_with_no_python_on_its_path_still_runs(submit, tmp_path):
+    with submit("echo out; exit 3", PATH="/nowhere") as job:
+        assert job.wait() == 3
+    assert (tmp_path / "job.log").read_text() == "out\n"
 
 
 def launched(spec):

@@ -11,7 +11,7 @@ import pytest
 
 from kuberay_nb._core.redaction import Masker
 from kuberay_nb._ray.remote import ask_stacks
-from kuberay_nb._ray.remote.stacks import watched
+from kuberay_nb._ray.remote.processes import watched
 from kuberay_nb._ray.stacks import from_answer
 from kuberay_nb._spec import programs
 from tests.support.waiting import eventually

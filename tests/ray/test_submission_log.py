@@ -2,12 +2,13 @@
 
 import random
 import socket
-from urllib.parse import urlsplit
+from urllib.parse import parse_qs, urlsplit
 
 import pytest
 
 import kuberay_nb as kn
 from kuberay_nb._core import timing
+from kuberay_nb._core.wording import last_lines
 from kuberay_nb._ray import jobs
 from tests.api.test_outages import AWAY, REFUSED, Server
 from tests.support.fake_api import fake_api, write_kubeconfig
@@ -25,6 +26,7 @@ class Job(Server):
         super().__init__()
         self.cluster["status"] = {"head": {"serviceName": "head-svc"}}
         self.route, self.random = route, random.Random(7)
+        self.log, self.ending = LOG, "SUCCEEDED"
         self.written, self.sent, self.outages = 0, 0, 0
 
     def __call__(self, request):
@@ -35,13 +37,20 @@ class Job(Server):
             return AWAY
         if path.endswith("/api/jobs/j"):
             self.written += self.random.randrange(15)
-            status = "SUCCEEDED" if self.written >= len(LOG) else "RUNNING"
+            status = self.ending if self.written >= len(self.log) else "RUNNING"
             return 200, {"status": status, "runtime_env": {"env_vars": {"MY_TOKEN": MARKER}}}
-        log = LOG[: self.written]
+        log = self.log[: self.written]
         if path.endswith("/api/jobs/j/logs"):
             self.sent += len(log)
             text = log.decode(errors="ignore").replace("\r\n", "\n").replace("\r", "\n")
             return 200, {"logs": text}
+        if path.endswith("/api/v0/logs/file"):
+            lines = int(parse_qs(urlsplit(request.path).query)["lines"][0])
+            piece = last_lines(log.decode(), lines).encode()
+            self.sent += len(piece)
+            return 200, piece
+        if path.endswith("/api/jobs/"):
+            return 200, b"[]"
         if path.endswith(":52365/proxy/logs/job-driver-j.log"):
             first, last = request.headers["Range"].removeprefix("bytes=").split("-")
             piece = log[int(first) : int(last) + 1] if first else log[-int(last) :]
@@ -85,3 +94,16 @@ def test_a_tail_is_the_end_of_the_whole(server, job):
         assert job.logs(tail=count).splitlines() == LINES[-count:]
     with pytest.raises(kn.InvalidSpec, match="Leave host out"):
         job.follow(host=0)
+
+
+def test_wait_finds_the_cause_of_a_failure_in_the_ends_of_a_long_log(server, job, monkeypatch):
+    monkeypatch.setattr(jobs, "TAIL_BYTES", (2**17,))
+    monkeypatch.setattr(jobs, "END_BYTES", 2**16)
+    monkeypatch.setattr(jobs, "START_BYTES", 2**12)
+    cause = "ModuleNotFoundError: No module named 'absent'"
+    server.log = (f"step {'.' * 94}\n" * 50_000 + f"{cause}\n").encode()
+    server.written, server.ending = len(server.log), "FAILED"
+    with pytest.raises(kn.JobFailed, match=f"Near its log's end: {cause}.\nFix: ") as failure:
+        job.wait(quiet=True)
+    assert failure.value.findings[0].line is None
+    assert server.sent < len(server.log) / 10

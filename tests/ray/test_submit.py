@@ -3,15 +3,17 @@
 import ast
 import copy
 import json
+import pkgutil
 import shlex
 
 import pytest
 
 import kuberay_nb as kn
 from kuberay_nb._core.records import State
-from kuberay_nb._ray import on_slice
+from kuberay_nb._ray import jobs, remote
 from kuberay_nb._spec import programs
 from kuberay_nb._spec.layout import groups_of
+from kuberay_nb._spec.slice_plan import slice_plan
 from tests.api.test_outages import AWAY, cluster, k8s, server  # noqa: F401
 
 # ruff: noqa: F811 - fixtures are imported
@@ -32,7 +34,7 @@ def made(*groups, autoscaler=False):
 
 
 def plan(*groups, on="tpu", slice=None, **options):
-    return on_slice.make_plan(*made(*groups, **options), on=on, slice=slice)
+    return slice_plan(made(*groups, **options)[1], (), on=on, slice=slice)
 
 
 @pytest.mark.parametrize(
@@ -129,14 +131,11 @@ def test_the_autoscaler_is_asked_for_a_slice_of_the_right_group():
 
 def test_the_command_is_one_word_to_the_heads_shell():
     command = "echo '$(date)' \"`x`\"; ${A}\nb"
-    job = {"entrypoint": command, "runtime_env": {}}
-    sent = on_slice.on_slice(job, *made(tpu()), on="tpu", slice=None)
+    sent = jobs.on_hosts(command, {}, plan(tpu()), "driver")
     assert shlex.split(sent["entrypoint"])[4:] == [command]
 
 
-@pytest.mark.parametrize(
-    "name", ["driver", "claim", "guard", "stacks", "watcher", "ask_stacks", "prelude", "recorder"]
-)
+@pytest.mark.parametrize("name", [module.name for module in pkgutil.iter_modules(remote.__path__)])
 def test_what_runs_on_the_cluster_needs_nothing_of_ours_that_is_not_sent(name):
     tree = ast.dump(ast.parse(programs.source(name), feature_version=(3, 8)))
     assert "kuberay_nb" not in tree.replace("kuberay_nb._ray.remote.", "")

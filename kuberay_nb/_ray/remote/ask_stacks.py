@@ -1,7 +1,4 @@
-"""The Ray job that asks watched processes for their stacks, and prints them as one line of JSON.
-
-It is sent as text and runs on the cluster, so it may use only Python 3.8 and Ray 2.9.
-"""
+"""The Ray job that asks watched processes for their stacks, and prints them as one line of JSON."""
 
 from __future__ import annotations
 

@@ -1,7 +1,4 @@
-"""Taking hosts in Ray: those of TPU slices, or named Pods, with their accelerators.
-
-It is sent as text and runs on the cluster, so it may use only Python 3.8 and Ray 2.9.
-"""
+"""Taking hosts in Ray: those of TPU slices, or named Pods, with their accelerators."""
 
 from __future__ import annotations
 
@@ -9,21 +6,17 @@ import contextlib
 import os
 import re
 import socket
-import subprocess
 import sys
 import time
-import uuid
 from pathlib import Path
 from typing import Any
 
 import ray
 from ray.util.placement_group import placement_group, remove_placement_group
-from ray.util.scheduling_strategies import (
-    NodeAffinitySchedulingStrategy,
-    PlacementGroupSchedulingStrategy,
-)
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy as OnNode
+from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy as InBundle
 
-from kuberay_nb._ray.remote.stacks import watched
+from kuberay_nb._ray.remote.processes import watched
 
 GRACE_SECONDS = 3
 
@@ -43,9 +36,9 @@ def identity() -> dict[str, str]:
 
 
 def host_environment(plan: dict[str, Any]) -> dict[str, str]:
-    """The variables for a process that a `Holder` starts. `KUBERAY_NB_RUN` is the guard's mark."""
+    """The variables for a process that a `Holder` starts."""
     env = {k: v for k, v in os.environ.items() if not k.startswith(tuple(plan["unset"]))}
-    env.update(PYTHONUNBUFFERED="1", KUBERAY_NB_RUN=uuid.uuid4().hex)
+    env["PYTHONUNBUFFERED"] = "1"
     if plan["hosts"] == 1 and "TPU_WORKER_ID" in env:
         env["TPU_WORKER_ID"] = "0"  # the TPU webhook counts on, for hosts that share a name
     if plan["group"] in plan["groups"]:
@@ -57,19 +50,6 @@ def host_environment(plan: dict[str, Any]) -> dict[str, str]:
         if not plan["sets_threads"] and b"OMP_NUM_THREADS=" not in of_pod:
             env.pop("OMP_NUM_THREADS", None)
     return {**env, **watched(identity()["pod"], plan["watcher"])}
-
-
-def start_guard(plan: dict[str, Any], env: dict[str, str]) -> Any:
-    """Start `guard.py`. Write the process's id to its stdin, and close that to end the process."""
-    guard = subprocess.Popen(
-        [sys.executable, "-I", "-c", plan["guard"], env["KUBERAY_NB_RUN"]],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        bufsize=0,
-        start_new_session=True,
-    )
-    guard.wait()
-    return guard
 
 
 class Holder:
@@ -123,8 +103,7 @@ class Slices:
 
     def probe(self, node_id: str) -> dict[str, str] | None:
         if node_id not in self.probes:
-            there = NodeAffinitySchedulingStrategy(node_id, soft=False)
-            task = ray.remote(num_cpus=0, scheduling_strategy=there)(identity)
+            task = ray.remote(num_cpus=0, scheduling_strategy=OnNode(node_id, soft=False))(identity)
             self.probes[node_id] = task.remote()
         if not ray.wait([self.probes[node_id]], timeout=0)[0]:
             return None
@@ -198,7 +177,7 @@ def take_chips(plan: dict[str, Any]) -> Any:
         up = slices.up()
         demand.update(sorted(map(len, up.values())))
         whole = {name: nodes for name, nodes in up.items() if len(nodes) == plan["hosts"]}
-        names = sorted(whole, key=lambda name: (len(name), name))
+        names = sorted(whole, key=natural)
         choices = [[name] for name in names] if count == 1 else [names[:count]]
         wanted = {
             frozenset(node["NodeID"] for name in choice for node in whole[name]): choice
@@ -229,16 +208,20 @@ def take_chips(plan: dict[str, Any]) -> Any:
 def take_slices(plan: dict[str, Any], holder: Any) -> list[tuple[Any, dict[str, str]]]:
     claim = take_chips(plan)
     actors = [
-        holder.options(
-            resources={"TPU": chips["TPU"]},
-            scheduling_strategy=PlacementGroupSchedulingStrategy(claim, index),
-        ).remote()
+        holder.options(resources={"TPU": chips["TPU"]}, scheduling_strategy=InBundle(claim, index))
         for index, chips in enumerate(claim.bundle_specs)
     ]
-    identities = ray.get([actor.identify.remote() for actor in actors])
-    places = [(len(t["slice"]), t["slice"], len(t["worker"]), t["worker"]) for t in identities]
-    order = sorted(range(len(actors)), key=places.__getitem__)
-    return [(actors[index], identities[index]) for index in order]
+    hosts = identified([actor.remote() for actor in actors])
+    return sorted(hosts, key=lambda host: (natural(host[1]["slice"]), natural(host[1]["worker"])))
+
+
+def identified(actors: list[Any]) -> list[tuple[Any, dict[str, str]]]:
+    return list(zip(actors, ray.get([actor.identify.remote() for actor in actors])))  # noqa: B905
+
+
+def natural(name: str) -> tuple[int, str]:
+    """Sorts tpu-2 before tpu-10."""
+    return len(name), name
 
 
 def take_pods(plan: dict[str, Any], holder: Any) -> list[tuple[Any, dict[str, str]]]:
@@ -263,23 +246,24 @@ def take_pods(plan: dict[str, Any], holder: Any) -> list[tuple[Any, dict[str, st
         actors[pod] = holder.options(
             num_gpus=has.get("GPU", 0),
             resources={"TPU": has["TPU"]} if has.get("TPU") else {},
-            scheduling_strategy=NodeAffinitySchedulingStrategy(nodes[pod]["NodeID"], soft=False),
+            scheduling_strategy=OnNode(nodes[pod]["NodeID"], soft=False),
         ).remote()
         if has.get("GPU") or has.get("TPU"):
             started = actors[pod].identify.remote()
             if not ray.wait([started], timeout=5 * GRACE_SECONDS)[0]:
                 say(f"Waiting for Pod {pod}: other work holds its chips.")
             ray.get(started)
-    return [(actors[pod], ray.get(actors[pod].identify.remote())) for pod in plan["only"]]
+    return identified([actors[pod] for pod in plan["only"]])
 
 
-def take_hosts(plan: dict[str, Any], holder: type[Holder], **options: Any) -> list[tuple[Any, str]]:
+def take_hosts(plan: dict[str, Any], holder: type[Holder]) -> list[tuple[Any, str]]:
     """Wait for the plan's hosts, and return each one's actor and Pod, in order.
 
-    `options` are Ray's, for the actors. The hosts are held until this process ends.
+    The hosts are held until this process ends.
     """
+    ray.init(log_to_driver=False, logging_level="ERROR")
     take = take_pods if plan.get("only") else take_slices
-    hosts = take(plan, ray.remote(num_cpus=0, **options)(holder))
+    hosts = take(plan, ray.remote(num_cpus=0)(holder))
     for host, (_, info) in enumerate(hosts):
         where = f" of slice {info['slice']}" if info["slice"] else ""
         say(f"Host {host} is Pod {info['pod']}{where}.")

@@ -1,7 +1,4 @@
-"""The Ray job that takes a slice and runs a command on each of its hosts.
-
-It is sent as text and runs on the cluster, so it may use only Python 3.8 and Ray 2.9.
-"""
+"""The Ray job that takes a slice and runs a command on each of its hosts."""
 
 from __future__ import annotations
 
@@ -16,14 +13,8 @@ from typing import Any
 
 import ray
 
-from kuberay_nb._ray.remote.claim import (
-    GRACE_SECONDS,
-    Holder,
-    host_environment,
-    say,
-    start_guard,
-    take_hosts,
-)
+from kuberay_nb._ray.remote.claim import GRACE_SECONDS, Holder, host_environment, say, take_hosts
+from kuberay_nb._ray.remote.processes import ending, start_guarded
 
 STOP_SECONDS = 12
 LONGEST_LINE = 2**16
@@ -33,24 +24,10 @@ BATCH_LINES = 2000
 class Host(Holder):
     """An actor that holds one host's chips for as long as the command runs there."""
 
-    guard: Any
-    process: Any
-
     def start(self, command: str, plan: dict[str, Any]) -> None:
-        env = host_environment(plan)
-        self.guard = start_guard(plan, env)
-        self.process = subprocess.Popen(
-            command,
-            shell=True,
-            env=env,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            encoding="utf-8",
-            errors="replace",
-            start_new_session=True,
-        )
-        self.guard.stdin.write(b"%d" % self.process.pid)
+        options = {"stderr": subprocess.STDOUT, "encoding": "utf-8", "errors": "replace"}
+        env, guard = host_environment(plan), plan["guard"]
+        self.process, self.guard = start_guarded(command, env, guard, shell=True, **options)
         self.lines: queue.Queue[str] = queue.Queue(BATCH_LINES)
         self.reader = threading.Thread(target=self.read, daemon=True)
         self.finisher = threading.Thread(target=self.finish, daemon=True)
@@ -89,9 +66,7 @@ def relay(hosts: list[tuple[Any, str]], stopping: threading.Event) -> bool:
             actor, pod = hosts[host]
             try:
                 lines, code, is_over = ray.get(answer)
-                failure = f"exited with code {code}" if code else None
-                if code and code < 0:
-                    failure = f"was killed by signal {-code}"
+                failure = ending(code) if code else None
             except ray.exceptions.RayError:
                 lines, is_over = [], True
                 failure = "was lost, as by preemption or lack of memory; see diagnose()"
@@ -110,10 +85,9 @@ def relay(hosts: list[tuple[Any, str]], stopping: threading.Event) -> bool:
 
 def main(command: str, plan: dict[str, Any]) -> None:
     sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
-    ray.init(log_to_driver=False, logging_level="ERROR")
     hosts = take_hosts(plan, Host)
     ray.get([actor.start.remote(command, plan) for actor, _ in hosts])
     stopping = threading.Event()
-    for ending in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(ending, lambda *_: stopping.set())
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: stopping.set())
     sys.exit(0 if relay(hosts, stopping) else 1)

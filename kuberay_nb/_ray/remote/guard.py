@@ -1,7 +1,6 @@
-"""Runs on a TPU host beside a command, and ends all that the command started once stdin closes.
+"""Runs on a host beside a command, and ends all that the command started once stdin closes.
 
-So it also acts when the Ray worker that holds the pipe is killed. It is sent as text, and must run
-on Python 3.8 alone.
+So it also acts when the Ray worker that holds the pipe is killed.
 """
 
 from __future__ import annotations
@@ -21,12 +20,9 @@ def survivors(session: int, mark: bytes) -> list[int]:
     found = []
     for folder in Path("/proc").glob("[0-9]*"):
         with contextlib.suppress(OSError):
-            state, _, _, its_session = (
-                (folder / "stat").read_bytes().rpartition(b")")[2].split()[:4]
-            )
-            if state != b"Z" and (
-                int(its_session) == session or mark in (folder / "environ").read_bytes()
-            ):
+            stat = (folder / "stat").read_bytes().rpartition(b")")[2].split()
+            is_alive, is_inside = stat[0] != b"Z", int(stat[3]) == session
+            if is_alive and (is_inside or mark in (folder / "environ").read_bytes()):
                 found.append(int(folder.name))
     return found
 

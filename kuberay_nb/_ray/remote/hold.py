@@ -9,7 +9,7 @@ from typing import Any
 
 import ray
 
-from kuberay_nb._ray.remote.claim import Holder, host_environment, say, start_guard, take_hosts
+from kuberay_nb._ray.remote.claim import Holder, host_environment, say, take_hosts
 from kuberay_nb._ray.remote.keeper import Keeper
 from kuberay_nb._ray.remote.relay import Relay
 from kuberay_nb._ray.remote.wire import TOKEN_BYTES, fingerprint
@@ -19,12 +19,7 @@ END_SECONDS = 5
 
 class Host(Holder):
     def keep(self, plan: dict[str, Any], address: tuple[str, int], token: bytes, host: int) -> None:
-        def guard(env: dict[str, str], pid: int) -> Any:
-            started = start_guard(plan, env)
-            started.stdin.write(b"%d" % pid)
-            return started.stdin
-
-        Keeper(plan, lambda: host_environment(plan), guard).serve(address, token, host)
+        Keeper(plan, lambda: host_environment(plan)).serve(address, token, host)
 
 
 async def serve(plan: dict[str, Any], actors: list[Any]) -> None:
@@ -51,5 +46,4 @@ async def serve(plan: dict[str, Any], actors: list[Any]) -> None:
 
 
 def main(command: str, plan: dict[str, Any]) -> None:
-    ray.init(log_to_driver=False, logging_level="ERROR")
     asyncio.run(serve(plan, [actor for actor, _ in take_hosts(plan, Host)]))

@@ -20,6 +20,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from kuberay_nb._ray.remote.processes import ending, start_guarded
 from kuberay_nb._ray.remote.wire import PIECE_BYTES, Messages, message
 
 TICK_SECONDS = 0.25
@@ -28,19 +29,10 @@ COMPUTING = 0.02
 
 
 class Keeper:
-    """Serves the relay until that hangs up.
+    """Serves the relay until that hangs up. `environment` gives a new process's variables."""
 
-    `environment` gives a new process's variables. `guard` takes those and the process's id, and
-    returns something to close when the process is over.
-    """
-
-    def __init__(
-        self,
-        plan: dict[str, Any],
-        environment: Callable[[], dict[str, str]],
-        guard: Callable[[dict[str, str], int], Any],
-    ) -> None:
-        self.plan, self.environment, self.guard = plan, environment, guard
+    def __init__(self, plan: dict[str, Any], environment: Callable[[], dict[str, str]]) -> None:
+        self.plan, self.environment = plan, environment
         self.is_running = self.has_begun = False
         self.kill_at = math.inf
         self.ticks = self.chances = 0
@@ -69,9 +61,8 @@ class Keeper:
             self.replace("killed", "It did not stop when interrupted, so its process was replaced")
         elif self.process.poll() is not None:
             code = self.process.returncode
-            how = f"was killed by signal {-code}" if code < 0 else f"exited with code {code}"
             hint = ", as for lack of memory" if code == -signal.SIGKILL else ""
-            self.replace("died", f"Its process {how}{hint}")
+            self.replace("died", f"Its process {ending(code)}{hint}")
 
     def cpu_ticks(self) -> int:
         """The processor time of the warm process's main thread."""
@@ -103,17 +94,9 @@ class Keeper:
             folder.mkdir(0o700, exist_ok=True)
         self.warm, theirs = socket.socketpair()
         with theirs:
-            self.process: Any = subprocess.Popen(
-                [sys.executable, "-c", self.plan["unpacker"], str(theirs.fileno())],
-                cwd=work,
-                env=env,
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.PIPE,
-                pass_fds=[theirs.fileno()],
-                start_new_session=True,
-            )
-        self.guarded = self.guard(env, self.process.pid)
+            command = [sys.executable, "-c", self.plan["unpacker"], str(theirs.fileno())]
+            options = {"cwd": work, "stderr": subprocess.PIPE, "pass_fds": [theirs.fileno()]}
+            self.process, self.guard = start_guarded(command, env, self.plan["guard"], **options)
         self.from_warm, self.is_used = Messages(), False
         self.selector.register(self.warm, selectors.EVENT_READ, self.read_warm)
         self.pipes = {}
@@ -126,7 +109,8 @@ class Keeper:
     def end(self) -> None:
         self.signal(signal.SIGKILL)
         self.process.wait()
-        self.guarded.close()
+        self.guard.stdin.close()
+        self.guard.stdout.close()
         for file in (self.warm, *self.pipes):
             self.ignore(file)
             file.close()

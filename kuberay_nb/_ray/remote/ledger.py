@@ -1,7 +1,7 @@
 """Notes, in a job's driver, which of its objects spill, in a file among Ray's logs.
 
 Only an object's owner knows that, and Ray keeps no trace of it once the object is freed.
-`watcher.py` starts this at `ray.init`. It is sent as text, so it may use only Python 3.8.
+`watcher.py` starts this at `ray.init`.
 """
 
 from __future__ import annotations

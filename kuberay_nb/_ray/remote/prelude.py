@@ -1,67 +1,63 @@
-"""Runs in a job's shell before its command: starts its recorder and timer, and sets its watcher.
+"""Takes the place of a job's shell, and runs its command with a watcher, a recorder and a timer.
 
-It is sent as text and runs on the cluster, so it may use only Python 3.8 and Ray 2.9.
+The last two are threads of the command's parent. As processes they would end as orphans, which a
+head's first process does not reap.
 """
 
 from __future__ import annotations
 
 import contextlib
 import os
-import shlex
 import signal
+import subprocess
+import threading
 import time
-from pathlib import Path
 from typing import Any
 
-from kuberay_nb._ray.remote.recorder import beside_job
-from kuberay_nb._ray.remote.stacks import watched
+from kuberay_nb._ray.remote.processes import watched
+from kuberay_nb._ray.remote.recorder import LAST_READ_SECONDS, beside_job
 
-STOP_SECONDS = 120
+STOP_SECONDS, KILL_SECONDS = 120, 5
 
 
-def stop_after(seconds: int, job_id: str) -> None:
-    """Have Ray stop the job, as `stop()` does. Ray makes the job's shell lead a process group."""
-    shell, deadline = os.getpgrp(), time.monotonic() + seconds
-    while time.monotonic() < deadline:
-        if not Path("/proc", str(shell)).exists():
-            return
-        time.sleep(0.5)
-    print(f"[job] Stopping: its timeout of {seconds} s has passed.", flush=True)
-    signal.signal(signal.SIGALRM, lambda *_: os.killpg(shell, signal.SIGKILL))
-    signal.alarm(STOP_SECONDS)
+def stop(job_id: str, timeout: int) -> None:
+    """Have Ray stop the job, as `stop()` does. Ray makes this process lead a process group."""
+    print(f"[job] Stopping: its timeout of {timeout} s has passed.", flush=True)
+    threading.Timer(STOP_SECONDS, os.killpg, (0, signal.SIGKILL)).start()
     try:
         from ray.job_submission import JobSubmissionClient
 
         JobSubmissionClient().stop_job(job_id)
     except Exception as error:
         print(f"[job] Ray would not stop it, so it is killed: {error!r}", flush=True)
-        signal.signal(signal.SIGTERM, signal.SIG_IGN)
-        os.killpg(shell, signal.SIGTERM)
-        signal.alarm(5)
-    signal.pause()
-
-
-def start_recorder(plan: dict[str, Any]) -> None:
-    """In a session of its own and with no output, so that the job and it never meet."""
-    shell, log = os.getpgrp(), Path("/proc/self/fd/2").resolve()
-    if log.is_file() and os.fork() == 0:
-        try:
-            os.setsid()
-            os.chdir("/")
-            nowhere = os.open(os.devnull, os.O_RDWR)
-            for stream in (0, 1, 2):
-                os.dup2(nowhere, stream)
-            beside_job(plan, shell, log)
-        finally:
-            os._exit(0)
+        os.killpg(0, signal.SIGTERM)
+        time.sleep(KILL_SECONDS)
+        os.killpg(0, signal.SIGKILL)
 
 
 def main(_: str, plan: dict[str, Any]) -> None:
-    with contextlib.suppress(OSError):
-        start_recorder(plan["recorder"])
-    if plan["timeout"] and os.fork() == 0:
-        os.dup2(2, 1)  # the shell reads our output to its end
-        stop_after(plan["timeout"], plan["job"])
-        return
-    for name, value in watched(plan["job"], plan["watcher"]).items():
-        print(f"export {name}={shlex.quote(value)}")
+    env = {**os.environ, **watched(plan["job"], plan["watcher"])}
+    shell, is_over = subprocess.Popen(plan["command"], shell=True, env=env), threading.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, signal.SIG_IGN)  # Ray sends them to each process of the job
+
+    def record() -> None:
+        with contextlib.suppress(Exception):  # the job matters more than its record
+            beside_job(plan["recorder"], is_over)
+
+    recorder = threading.Thread(target=record)
+    recorder.start()
+    try:
+        code = shell.wait(plan["timeout"])
+    except subprocess.TimeoutExpired:
+        stopper = threading.Thread(target=stop, args=(plan["job"], plan["timeout"]))
+        stopper.start()
+        code = shell.wait()
+        stopper.join()
+    is_over.set()
+    recorder.join(LAST_READ_SECONDS)
+    if code < 0:  # so that Ray names the signal
+        with contextlib.suppress(OSError):
+            signal.signal(-code, signal.SIG_DFL)
+        os.kill(os.getpid(), -code)
+    os._exit(code)

@@ -2,17 +2,18 @@
 
 It runs beside the job and never in its way: in a RayJob's submitter, whose log outlives the
 cluster, or on the head, where it writes a file among Ray's logs. `_ray/run_record.py` reads it.
-It is sent as text, and must run on Python 3.8 alone.
 """
 
 from __future__ import annotations
 
 import base64
 import contextlib
+import http.client
 import json
 import os
 import re
 import signal
+import threading
 import time
 import zlib
 from pathlib import Path
@@ -44,6 +45,11 @@ def numbers(items: list[Any], key: str) -> list[float]:
     """Where a driver gives no figure, Ray writes -1 or NaN."""
     values = (item.get(key) for item in items)
     return [value for value in values if isinstance(value, (int, float)) and value >= 0]
+
+
+def memory_total(node: Any) -> float | None:
+    """The memory of what a node's agent measures. None if that is no cgroup of its own."""
+    return None if node.get("cgroupMem", ()) is None else (node.get("mem") or [0])[0] or 0
 
 
 class Line:
@@ -93,6 +99,7 @@ class Record:
         self.groups: dict[str, Any] = {}
         self.spills: dict[str, Any] = {}
         self.losses: list[Any] = []
+        self.measured: dict[str, Any] = {}  # by line: its group, and the memory that Ray counts in
         self.by_group: dict[str, Line] = {}
         self.by_pod: dict[str, Line] | None = {}
 
@@ -117,6 +124,7 @@ class Record:
                 point = {"time": now, "after_gap": gap, **self.spilling(own, node, now, is_first)}
                 point.update(self.use(group, node, seconds))
                 members.setdefault(group, []).append(point)
+                self.measured[pod] = self.measured[group] = group, memory_total(node)
                 if self.by_pod is not None:
                     self.by_pod.setdefault(pod, Line()).add(point)
         for key in list(self.nodes):
@@ -190,13 +198,15 @@ class Record:
             rest = spills[MOST_NAMED:]
             sums = [sum(spill[at] for spill in rest) for at in (1, 2, 3)]
             spills[MOST_NAMED:] = [[f"{len(rest):,} more", *sums, None]]
+        lines = self.by_pod or self.by_group
         whole = {
             **self.facts,
             "groups": self.groups,
             "spills": spills,
             "losses": self.losses,
             "by_group": not self.by_pod,
-            "lines": {name: line.rows() for name, line in (self.by_pod or self.by_group).items()},
+            "lines": {name: line.rows() for name, line in lines.items()},
+            "measured": {name: self.measured[name] for name in lines},
         }
         packed = base64.b64encode(zlib.compress(json.dumps(whole).encode(), 9)).decode()
         parts = re.findall(f".{{1,{LINE_CHARACTERS}}}", packed)
@@ -207,7 +217,6 @@ class Record:
 
 def ask(address: str, path: str) -> Any:
     """Ray refuses a token that it did not ask for, so the first request has none."""
-    import http.client  # slow, and a job's shell waits for this module
 
     def get(headers: dict[str, str]) -> tuple[int, bytes]:
         with contextlib.closing(http.client.HTTPConnection(address, timeout=20)) as connection:
@@ -251,11 +260,14 @@ def follow(
         # The head spends at most a thirtieth of its time on us, unless it takes seconds to answer.
         due = now + max(pause, min(30 * (now - before), 60))
         while time.time() < due and not is_over():
-            time.sleep(0.2)
+            time.sleep(0.1)
 
 
-def beside_job(plan: dict[str, Any], shell: int, log: Path) -> None:
-    """Record on the head, for as long as the job's shell lives. `log` is the job's."""
+def beside_job(plan: dict[str, Any], has_ended: threading.Event) -> None:
+    """Record on the head, in a file beside the job's log, which is this process's output."""
+    log = Path("/proc/self/fd/2").resolve()
+    if not log.is_file():
+        return
     record, file = Record(time.time()), log.with_name(plan["file"])
     pods: list[str] = []
 
@@ -265,7 +277,7 @@ def beside_job(plan: dict[str, Any], shell: int, log: Path) -> None:
                 pods[:] = HOST_LINE.findall(lines.read(2**20))[: plan["hosts"]]
             if len(pods) == plan["hosts"]:
                 record.facts["began"] = time.time()
-        return not Path("/proc", str(shell)).exists()
+        return has_ended.is_set()
 
     def read() -> None:
         if "began" in record.facts:

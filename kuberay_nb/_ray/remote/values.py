@@ -31,21 +31,18 @@ from typing import Any
 MAX_BYTES = 256 * 2**20
 _PYTHON = f"{sys.version_info[0]}.{sys.version_info[1]}"
 _AS_IN_JSON = {type(None), bool, float, str}
-_COLLECTIONS = {kind.__name__: kind for kind in (tuple, set, frozenset)}
-_MAPPINGS = {kind.__name__: kind for kind in (dict, collections.OrderedDict, collections.Counter)}
-_CLOCK = "hour minute second microsecond tzinfo"
-# Types that are made again from these attributes, or else from their text.
-_RECORDS: dict[str, tuple[Any, str]] = {
-    "complex": (complex, "real imag"),
-    "range": (range, "start stop step"),
-    "slice": (slice, "start stop step"),
-    "date": (dt.date, "year month day"),
-    "time": (dt.time, _CLOCK),
-    "timedelta": (dt.timedelta, "days seconds microseconds"),
-    "Fraction": (fractions.Fraction, "numerator denominator"),
-    "Decimal": (decimal.Decimal, ""),
-    "UUID": (uuid.UUID, ""),
-    "PurePosixPath": (pathlib.PurePosixPath, ""),
+_CODE_TAGS = ("import", "partial", "function", "variable")
+# Types that are made again from their items, their pairs, their text, or the attributes named.
+_PLAIN: dict[Any, str] = {
+    **dict.fromkeys((tuple, set, frozenset), "items"),
+    **dict.fromkeys((dict, collections.OrderedDict, collections.Counter), "pairs"),
+    **dict.fromkeys((decimal.Decimal, uuid.UUID, pathlib.PurePosixPath), "text"),
+    **dict.fromkeys((range, slice), "start stop step"),
+    complex: "real imag",
+    fractions.Fraction: "numerator denominator",
+    dt.date: "year month day",
+    dt.time: "hour minute second microsecond tzinfo",
+    dt.timedelta: "days seconds microseconds",
 }
 
 
@@ -91,7 +88,7 @@ def _is(value: Any, module: str, name: str) -> bool:
 
 
 class _Writer:
-    """Turns a value into JSON, in which `{tag: [parts]}` stands for what `_Reader._tag` makes."""
+    """Turns a value into JSON, in which `{tag: [parts]}` stands for what `_Reader` makes."""
 
     def __init__(self, code: bool, allow_pickle: bool) -> None:
         self.code, self.allow_pickle = code, allow_pickle
@@ -153,20 +150,20 @@ class _Writer:
 
 
 def _plain_parts(value: Any) -> tuple[Any, ...] | None:
-    kind, name = type(value), type(value).__name__
-    if kind is _COLLECTIONS.get(name):
-        return "collection", name, list(value)
-    if kind is _MAPPINGS.get(name) or kind is collections.defaultdict:
-        return "mapping", name if name in _MAPPINGS else "dict", list(value), list(value.values())
-    if name in _RECORDS and kind is _RECORDS[name][0]:
-        fields = [getattr(value, field) for field in _RECORDS[name][1].split()]
-        return "record", name, fields or [str(value)]
+    kind = dict if type(value) is collections.defaultdict else type(value)
+    name, form = kind.__name__, _PLAIN.get(kind)
+    if form == "pairs":
+        return "mapping", name, list(value), list(value.values())
+    if form in ("items", "text"):
+        return name, list(value) if form == "items" else str(value)
+    if form:
+        return name, *(getattr(value, field) for field in form.split())
     if isinstance(value, tuple) and hasattr(value, "_fields"):
         return "namedtuple", name, list(value._fields), list(value)
     if isinstance(value, pathlib.PurePath):
         return "path", value.as_posix()
     if kind is dt.datetime:
-        return "datetime", value.replace(tzinfo=None).isoformat(), value.tzinfo, value.fold
+        return "datetime", *value.timetuple()[:6], value.microsecond, value.tzinfo, value.fold
     if isinstance(value, dt.tzinfo):
         zone = getattr(value, "key", None) or getattr(value, "zone", None)
         offset = value.utcoffset(None)
@@ -193,8 +190,9 @@ def _array_parts(value: Any) -> tuple[Any, ...] | None:
     if value.dtype.hasobject:
         return None
     _check_size(value.nbytes)
-    tag = "bfloat16" if value.dtype.name == "bfloat16" else "array"
-    return tag, list(value.shape), value.tobytes(), *([value.dtype] if tag == "array" else [])
+    if value.dtype.name == "bfloat16":
+        return "bfloat16", list(value.shape), value.tobytes()
+    return "array", list(value.shape), value.tobytes(), value.dtype
 
 
 def _from_jax(array: Any, np: Any) -> Any:
@@ -233,14 +231,14 @@ def _pandas_parts(value: Any) -> tuple[Any, ...] | None:
             return "instants", pd.DatetimeIndex(value).tz_convert(None).to_numpy(), value.dtype.tz
         return "extension", value.astype(object).tolist(), str(value.dtype)
     scalars: dict[str, Any] = {
-        "NAType": lambda: [],
-        "NaTType": lambda: [],
+        "NAType": list,
+        "NaTType": list,
         "Timestamp": lambda: [value.to_datetime64(), value.tzinfo],
         "Timedelta": lambda: [value.to_timedelta64()],
         "Period": lambda: [str(value), value.freqstr],
         "Interval": lambda: [value.left, value.right, value.closed],
     }
-    return ("pandas_scalar", name, scalars[name]()) if name in scalars else None
+    return (name, *scalars[name]()) if name in scalars else None
 
 
 def _column(values: Any) -> Any:
@@ -256,13 +254,12 @@ class _Variable:
 
 def _code_parts(value: Any) -> tuple[Any, ...] | None:
     if isinstance(value, types.ModuleType):
-        return "import", value.__name__, ""
+        return "import", value.__name__
     if type(value) is functools.partial:
         return "partial", value.func, list(value.args), value.keywords
     if not callable(value):
         return None
-    imported = _import_name(value)
-    if imported:
+    if imported := _import_name(value):
         return "import", *imported
     layers = [value]
     while hasattr(layers[-1], "__wrapped__") and len(layers) < 20:
@@ -281,7 +278,7 @@ def _code_parts(value: Any) -> tuple[Any, ...] | None:
     return "function", parts, function.__defaults__, function.__kwdefaults__, again
 
 
-def _import_name(value: Any) -> tuple[str, str] | None:
+def _import_name(value: Any) -> tuple[str, ...] | None:
     """Where to import it from, by the most public name, since private ones move."""
     name = getattr(value, "__qualname__", None) or getattr(value, "__name__", "")
     home = "numpy" if _is(value, "numpy", "ufunc") else getattr(value, "__module__", None) or ""
@@ -291,7 +288,7 @@ def _import_name(value: Any) -> tuple[str, str] | None:
         for part in name.split("."):
             found = getattr(found, "__dict__", {}).get(part)
         if found is value:
-            return module, name
+            return module, *name.split(".")
     return None
 
 
@@ -384,6 +381,8 @@ class _Reader:
         self.blobs, self.namespace, self.allow_pickle = blobs, namespace, allow_pickle
         self.cells: dict[int, Any] = {}
         self.unread = len(blobs)
+        own = {"bytes": self._bytes, "pickle": self._unpickled, "function": self._function}
+        self.makers: dict[str, Any] = {**_MAKERS, **own}
 
     def read(self, node: Any) -> Any:
         if type(node) is list:
@@ -391,116 +390,23 @@ class _Reader:
         if type(node) is not dict:
             return node
         ((tag, parts),) = node.items()
-        if tag in ("import", "partial", "function", "variable") and self.namespace is None:
+        if tag in _CODE_TAGS and self.namespace is None:
             raise CannotCross("The value holds code, which is not accepted from a host.")
         if tag == "variable":
             cell = self.cells.setdefault(parts[0], types.CellType())
             if parts[1:]:
                 cell.cell_contents = self.read(parts[1])
             return cell
-        return getattr(self, f"_make_{tag}")(*self.read(parts))
+        return self.makers[tag](*self.read(parts))
 
-    def _make_bytes(self, start: int, end: int) -> bytes:
+    def _bytes(self, start: int, end: int) -> bytes:
         blob = self.blobs[start:end]
         self.unread -= len(blob)
         if len(blob) != end - start or self.unread < 0:
             raise ValueError("it is cut short")
         return bytes(blob)
 
-    _make_bytearray = bytearray
-    _make_path = pathlib.Path
-
-    def _make_int(self, digits: str) -> int:
-        return int(digits, 16)
-
-    def _make_collection(self, name: str, items: list[Any]) -> Any:
-        return _COLLECTIONS[name](items)
-
-    def _make_mapping(self, name: str, keys: list[Any], items: list[Any]) -> Any:
-        return _MAPPINGS[name](dict(zip(keys, items)))
-
-    def _make_record(self, name: str, fields: list[Any]) -> Any:
-        return _RECORDS[name][0](*fields)
-
-    def _make_namedtuple(self, name: str, fields: list[str], items: list[Any]) -> Any:
-        return _namedtuple(name, tuple(fields))(*items)
-
-    def _make_datetime(self, text: str, zone: Any, fold: int) -> dt.datetime:
-        return dt.datetime.fromisoformat(text).replace(tzinfo=zone, fold=fold)
-
-    def _make_zone(self, name: str | None, offset: Any) -> Any:
-        if offset is not None:
-            return dt.timezone(offset)
-        if sys.version_info < (3, 9):  # noqa: UP036
-            return _library("dateutil.tz").gettz(name)
-        return _library("zoneinfo").ZoneInfo(name)
-
-    def _make_dtype(self, description: Any) -> Any:
-        return _library("numpy.lib.format").descr_to_dtype(description)
-
-    def _make_ml_dtype(self, name: str) -> Any:
-        _library("ml_dtypes")  # teaches NumPy the names
-        return _library("numpy").dtype(name)
-
-    def _make_array(self, shape: list[int], data: bytes, dtype: Any) -> Any:
-        np = _library("numpy")
-        # frombuffer refuses a dtype that holds objects, whose bytes would be read as pointers.
-        return (np.frombuffer(data, dtype) if data else np.empty(0, dtype)).reshape(shape).copy()
-
-    def _make_bfloat16(self, shape: list[int], data: bytes) -> Any:
-        try:
-            return self._make_array(shape, data, self._make_ml_dtype("bfloat16"))
-        except CannotCross:  # it is the upper half of a float32
-            halves = self._make_array(shape, data, "uint16")
-            return (halves.ravel().astype("uint32") << 16).view("float32").reshape(shape)
-
-    def _make_scalar(self, array: Any) -> Any:
-        return array[()]
-
-    def _make_objects(self, shape: list[int], items: list[Any]) -> Any:
-        array = _library("numpy").empty(len(items), object)
-        for at, item in enumerate(items):
-            array[at] = item
-        return array.reshape(shape)
-
-    def _make_frame(self, columns: list[Any], index: Any, names: Any) -> Any:
-        series = {at: self._make_series(column, None, None) for at, column in enumerate(columns)}
-        frame = _library("pandas").DataFrame(series, index=range(len(index)))
-        frame.index, frame.columns = index, names
-        return frame
-
-    def _make_series(self, column: Any, index: Any, name: Any) -> Any:
-        kept = object if column.dtype == object else None  # or pandas would guess another
-        return _library("pandas").Series(column, index=index, name=name, dtype=kept)
-
-    def _make_index(self, column: Any, name: Any) -> Any:
-        kept = object if getattr(column, "dtype", None) == "object" else None
-        return _library("pandas").Index(column, name=name, dtype=kept, tupleize_cols=False)
-
-    def _make_levels(self, levels: list[Any], codes: list[Any], names: list[Any]) -> Any:
-        return _library("pandas").MultiIndex(levels=levels, codes=codes, names=names)
-
-    def _make_categorical(self, codes: Any, categories: Any, ordered: bool) -> Any:
-        return _library("pandas").Categorical.from_codes(codes, categories, ordered)
-
-    def _make_instants(self, utc: Any, zone: Any) -> Any:
-        return _library("pandas").DatetimeIndex(utc, tz="UTC").tz_convert(_zone_name(zone)).array
-
-    def _make_extension(self, items: list[Any], dtype: str) -> Any:
-        pd, objects = _library("pandas"), self._make_objects([len(items)], items)
-        if dtype == "str" and int(pd.__version__.split(".")[0]) < 3:
-            return objects
-        return pd.array(objects, dtype=dtype)
-
-    def _make_pandas_scalar(self, name: str, parts: list[Any]) -> Any:
-        pd = _library("pandas")
-        if name == "Timestamp" and parts[1]:
-            return pd.Timestamp(parts[0]).tz_localize("UTC").tz_convert(_zone_name(parts[1]))
-        makers = {"NAType": lambda: pd.NA, "NaTType": lambda: pd.NaT, "Period": pd.Period}
-        makers.update(Timestamp=pd.Timestamp, Timedelta=pd.Timedelta, Interval=pd.Interval)
-        return makers[name](*(parts[:1] if name == "Timestamp" else parts))
-
-    def _make_pickle(self, data: bytes, python: str) -> Any:
+    def _unpickled(self, data: bytes, python: str) -> Any:
         if not self.allow_pickle:
             raise CannotCross("The value is pickled, which needs allow_pickle=True.")
         if python != _PYTHON and b"cloudpickle" in data:  # it holds bytecode, which would crash
@@ -510,13 +416,7 @@ class _Reader:
             )
         return pickle.loads(data)
 
-    def _make_import(self, module: str, name: str) -> Any:
-        return functools.reduce(getattr, filter(None, name.split(".")), _library(module))
-
-    def _make_partial(self, function: Any, args: list[Any], keywords: Any) -> Any:
-        return functools.partial(function, *args, **keywords)
-
-    def _make_function(self, parts: Any, defaults: Any, keywords: Any, again: Any = None) -> Any:
+    def _function(self, parts: Any, defaults: Any, keywords: Any, again: Any = None) -> Any:
         # The kernel's variables are in the closure, so that they overwrite none of the host's.
         name, text, line, cells, modules = parts
         for module in modules:
@@ -531,18 +431,74 @@ class _Reader:
         closure = tuple(cells[key] for key in code.co_freevars)
         function = types.FunctionType(code, self.namespace, name, defaults, closure)
         function.__kwdefaults__, function.__qualname__ = keywords, name
-        for decorator in reversed(self._make_function(again, None, None)() if again else []):
+        for decorator in reversed(self._function(again, None, None)() if again else []):
             function = decorator(function)
         return function
 
 
 @functools.lru_cache(maxsize=256)
-def _namedtuple(name: str, fields: tuple[str, ...]) -> Any:
+def _namedtuple(name: str, *fields: str) -> Any:
     return collections.namedtuple(name, fields, rename=True)  # checks that they are only names
 
 
-def _zone_name(zone: Any) -> Any:
-    return getattr(zone, "key", zone)  # pandas before 1.5 takes no ZoneInfo
+def _zone(name: str | None, offset: Any) -> Any:
+    if offset is not None:
+        return dt.timezone(offset)
+    if sys.version_info < (3, 9):  # noqa: UP036
+        return _library("dateutil.tz").gettz(name)
+    return _library("zoneinfo").ZoneInfo(name)
+
+
+def _ml_dtype(name: str) -> Any:
+    _library("ml_dtypes")  # teaches NumPy the names
+    return _library("numpy").dtype(name)
+
+
+def _array(shape: list[int], data: bytes, dtype: Any) -> Any:
+    np = _library("numpy")
+    # frombuffer refuses a dtype that holds objects, whose bytes would be read as pointers.
+    return (np.frombuffer(data, dtype) if data else np.empty(0, dtype)).reshape(shape).copy()
+
+
+def _bfloat16(shape: list[int], data: bytes) -> Any:
+    try:
+        return _array(shape, data, _ml_dtype("bfloat16"))
+    except CannotCross:  # it is the upper half of a float32
+        return (_array([-1], data, "uint16").astype("uint32") << 16).view("float32").reshape(shape)
+
+
+def _objects(shape: list[int], items: list[Any]) -> Any:
+    array = _library("numpy").empty(len(items), object)
+    for at, item in enumerate(items):
+        array[at] = item
+    return array.reshape(shape)
+
+
+def _frame(columns: list[Any], index: Any, names: Any) -> Any:
+    series = {at: _labelled("Series", column) for at, column in enumerate(columns)}
+    frame = _pandas().DataFrame(series, index=range(len(index)))
+    frame.index, frame.columns = index, names
+    return frame
+
+
+def _labelled(kind: str, column: Any, **options: Any) -> Any:
+    """A Series or an Index. For objects, pandas would guess another type."""
+    kept = object if getattr(column, "dtype", None) == "object" else None
+    return getattr(_pandas(), kind)(column, dtype=kept, **options)
+
+
+def _extension(items: list[Any], dtype: str) -> Any:
+    objects, is_old = _objects([len(items)], items), int(_pandas().__version__.split(".")[0]) < 3
+    return objects if dtype == "str" and is_old else _pandas().array(objects, dtype=dtype)
+
+
+def _in_zone(utc: Any, zone: Any) -> Any:
+    name = getattr(zone, "key", zone)  # pandas before 1.5 takes no ZoneInfo
+    return utc.tz_localize("UTC").tz_convert(name) if zone else utc
+
+
+def _pandas() -> Any:
+    return _library("pandas")
 
 
 def _library(name: str) -> Any:
@@ -553,3 +509,37 @@ def _library(name: str) -> Any:
             f"The value needs the module {error.name}, which the receiving Python {_PYTHON} lacks. "
             "Install it there. Hosts also import from working_dir, and install runtime_env's pip."
         ) from None
+
+
+_TYPES = {kind.__name__: kind for kind in (*_PLAIN, bytearray)}
+# All that a message can have made, by tag.
+_MAKERS: dict[str, Any] = {
+    **_TYPES,
+    "mapping": lambda name, keys, items: _TYPES[name](dict(zip(keys, items))),
+    "namedtuple": lambda name, fields, items: _namedtuple(name, *fields)(*items),
+    "int": lambda digits: int(digits, 16),
+    "path": pathlib.Path,
+    "datetime": lambda *fields: dt.datetime(*fields[:-1], fold=fields[-1]),
+    "zone": _zone,
+    "dtype": lambda description: _library("numpy.lib.format").descr_to_dtype(description),
+    "ml_dtype": _ml_dtype,
+    "array": _array,
+    "bfloat16": _bfloat16,
+    "objects": _objects,
+    "scalar": lambda array: array[()],
+    "frame": _frame,
+    "series": lambda column, index, name: _labelled("Series", column, index=index, name=name),
+    "index": lambda column, name: _labelled("Index", column, name=name, tupleize_cols=False),
+    "levels": lambda levels, codes, names: _pandas().MultiIndex(levels, codes, names=names),
+    "categorical": lambda *parts: _pandas().Categorical.from_codes(*parts),
+    "instants": lambda utc, zone: _in_zone(_pandas().DatetimeIndex(utc), zone).array,
+    "extension": _extension,
+    "NAType": lambda: _pandas().NA,
+    "NaTType": lambda: _pandas().NaT,
+    "Timestamp": lambda utc, zone: _in_zone(_pandas().Timestamp(utc), zone),
+    "Timedelta": lambda span: _pandas().Timedelta(span),
+    "Period": lambda *parts: _pandas().Period(*parts),
+    "Interval": lambda *parts: _pandas().Interval(*parts),
+    "import": lambda module, *names: functools.reduce(getattr, names, _library(module)),
+    "partial": lambda function, args, keywords: functools.partial(function, *args, **keywords),
+}

@@ -1,9 +1,9 @@
 """The `sitecustomize` by which a job's Python processes can be asked for their stacks.
 
 A thread sleeps on a pipe, and answers into an unlinked file, whose name says how to reach it.
-`stacks.py` opens both through /proc, which takes the same user and no other right. It runs at the
-start of every Python, so it imports next to nothing. In a driver, it also starts `ledger.py`,
-and it lets a JAX program that has raised end at once.
+`ask_stacks.py` opens both through /proc, which takes the same user and no other right. It runs at
+the start of every Python, so it imports next to nothing. In a driver, it also starts
+`ledger.py`, and it lets a JAX program that has raised end at once.
 """
 
 from __future__ import annotations

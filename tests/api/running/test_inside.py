@@ -58,7 +58,7 @@ def test_exec_runs_in_each_pod_and_hides_its_secrets(hosts):
         (1, "1 <hidden> <hidden>\n"),
     ]
     assert hosts[1].exec(["printenv", "HF_TOKEN"], raw=True)[0].stdout == f"{PLANTED}\n"
-    with pytest.raises(kn.Error, match=r"Hosts 0, 1: .*no-such-program"):
+    with pytest.raises(kn.Error, match=r"Hosts 0-1: .*no-such-program"):
         hosts.exec(["no-such-program"])
 
 
@@ -135,7 +135,7 @@ def test_a_port_is_forwarded_with_posts_and_kept_apart(hosts):
             for foreign in ({"Origin": "http://a.example"}, {"Sec_Fetch_Site": "same-site"}):
                 assert visit(link, method="POST", Sec_Fetch_Dest="document", **foreign)[0] == 403
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr("kuberay_nb._api.pods._LISTEN_SECONDS", 0)
+            patch.setattr("kuberay_nb._ray.dashboard_relay._LISTEN_SECONDS", 0)
             with pytest.raises(kn.Unreachable, match="must be listening"):
                 hosts[0].forward(port)
     finally:
@@ -173,7 +173,7 @@ class TestWithTheDocumentedRoles:
     ):
         with kn.connect(context="mine", kubeconfig=user) as k8s:
             hosts = k8s.cluster(cluster.name).hosts("tpu")
-            with pytest.raises(kn.Forbidden, match=r"Hosts 0, 1: .*pods/exec.*kuberay-nb-exec"):
+            with pytest.raises(kn.Forbidden, match=r"Hosts 0-1: .*pods/exec.*kuberay-nb-exec"):
                 hosts.exec("true")
             assert "stdout\nlast words <hidden> <hidden>\n" in hosts.logs(tail=1)  # through Ray
             roles = yaml.safe_load_all((test_demo.DOCS / "rbac-optional.yaml").read_text())

@@ -11,7 +11,7 @@ import pytest
 from playwright.sync_api import expect
 
 import kuberay_nb as kn
-from kuberay_nb._ray.ray_client import of_cluster
+from kuberay_nb._ray.ray_client import python_of
 from tests.api.test_outages import Server
 from tests.support.fake_api import fake_api, write_kubeconfig
 from tests.widgets.browser import conftest as browser
@@ -55,7 +55,7 @@ def test_one_kernel_uses_three_rays_and_keeps_its_environment(cluster, k8s, kube
     second.wait(timeout=300, quiet=True)
     tokens = {token_of(each, kubectl) for each in (cluster, second)}
     assert len(tokens - {""}) == 2
-    assert of_cluster(second._monitor.ray).python == platform.python_version().rpartition(".")[0]
+    assert python_of(second._monitor.ray) == platform.python_version().rpartition(".")[0]
     strays = []
     with (
         fake_api(RayWithoutAuth()) as url,

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from types import MappingProxyType
 from typing import NamedTuple
 
-from kuberay_nb._core.quantities import GIB, format_bytes
+from kuberay_nb._core.quantities import format_bytes
 from kuberay_nb._core.records import Group, State
 from kuberay_nb._core.wording import counted, duration
 from kuberay_nb._hardware.disks import DEFAULT_BOOT_DISK_BYTES, LARGEST_DISK_BYTES, Disk
@@ -74,7 +74,7 @@ def spill_design(plan: SpillPlan, *, memory_bytes: int | None = None) -> Markup:
         _advice(plan),
         tag(
             "div.krn-stats",
-            stat(f"Volume for {owner}", f"{size // GIB:,} GiB", data_volume_bytes=size),
+            stat(f"Volume for {owner}", format_bytes(size), data_volume_bytes=size),
             stat("Of that, for spilling", format_bytes(plan.bytes_per_pod)),
             in_all if plan.pods > 1 else None,
         ),

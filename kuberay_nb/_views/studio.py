@@ -4,10 +4,14 @@ from __future__ import annotations
 
 import re
 from collections import Counter
+from collections.abc import Iterable
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from kuberay_nb._core.findings import Finding, Severity
+from kuberay_nb._core.manifest import MAX_REPLICAS
 from kuberay_nb._core.quantities import format_bytes, parse_size
-from kuberay_nb._core.redaction import masked
+from kuberay_nb._core.redaction import masked, masked_text
 from kuberay_nb._core.wording import counted, duration
 from kuberay_nb._hardware.machines import GPU
 from kuberay_nb._hardware.plugins import Device
@@ -16,23 +20,25 @@ from kuberay_nb._hardware.slices import Slice
 from kuberay_nb._sizing.cost import Cost
 from kuberay_nb._spec.cluster import ClusterSpec
 from kuberay_nb._spec.groups import GroupSpec, Head, WorkerGroup
+from kuberay_nb._spec.job import JobSpec
+from kuberay_nb._spec.kinds import Spec
 from kuberay_nb._spec.options.accelerator import device_for
 from kuberay_nb._spec.options.container import Secret
 from kuberay_nb._spec.options.mounts import Bucket, Claim
 from kuberay_nb._spec.spill_volume import SpillVolume
 from kuberay_nb._views.change import cost_phrase, cost_table
+from kuberay_nb._views.findings import findings_list, widget_advice
 from kuberay_nb._views.markup import (
     Content,
     Markup,
     Tone,
     badge,
-    context_and_namespace,
     introduction,
     join,
     muted,
+    notice,
     question,
     section,
-    stat,
     table,
     tag,
     title_bar,
@@ -48,18 +54,19 @@ _KEY = re.compile(r"(\s*(?:- )*)([\w./-]+(?=:( |$)|=))?(.*)")
 
 _MOST_POOLS = 3
 
+_SEVERITY_TONES: dict[Severity, Tone] = {"error": "bad", "warning": "warn"}
+_ADVICE = {
+    "name-taken": "Change Name, or delete that one under Clusters.",
+    "not-checked": "For a full answer, press Connect as a user with the rights to see these.",
+    "claim-not-shareable": "Use a ReadWriteMany claim, or A new disk under Design, Spill volume.",
+}
+
 _TONES: dict[str, Tone] = {
     **dict.fromkeys(("ready", "running", "succeeded"), "good"),
     **dict.fromkeys(("starting", "updating", "upgrading", "retrying"), "busy"),
     **dict.fromkeys(("deleting", "unhealthy"), "warn"),
     "failed": "bad",
 }
-
-
-def studio_title(connection: tuple[str, str] | None) -> Markup:
-    """The title, with the context and namespace if there is a connection."""
-    where = muted(context_and_namespace(*connection)) if connection else muted("not connected")
-    return title_bar("Ray Studio", where)
 
 
 def volume_phrase(volume: SpillVolume) -> str:
@@ -69,9 +76,17 @@ def volume_phrase(volume: SpillVolume) -> str:
     return f"{format_bytes(volume.size_bytes)} of {medium}"
 
 
+def group_name(group: GroupSpec) -> str:
+    return group.name if isinstance(group, WorkerGroup) else "head"
+
+
 def group_line(group: GroupSpec) -> Markup:
-    """A group's name, hardware and Pod size, as a line of a list."""
-    return _line(tag("b", _name(group)), _machines(group), _size(group), data_group=_name(group))
+    """What a group runs on, for under its name."""
+    return tag("div.krn-label", _machines(group), data_group=group_name(group))
+
+
+def kind_line(spec: Spec) -> Markup:
+    return tag("div.krn-label", f"{spec.name}, a {_noun(spec)}")
 
 
 def group_heading(group: GroupSpec) -> Markup:
@@ -96,41 +111,75 @@ def mount_line(path: str, source: Bucket | Claim) -> Markup:
     return _entry(path, f"{what}, read-only" if source.read_only else what)
 
 
-def running_total(spec: ClusterSpec, cost: Cost) -> Markup:
-    """The design's size and price in one line."""
-    return tag("div", tag("b", _extent(spec)), muted(" · ", cost_phrase(cost)), role="status")
-
-
-def totals(spec: ClusterSpec) -> Markup:
-    """The design's Pods, chips, GPUs and spill volumes."""
-    groups = [(1, spec.head), *((group.pods, group) for group in spec.workers)]
-    spill = sum(pods * (group.spill.size_bytes or 0) for pods, group in groups if group.spill)
-    claims = any(group.spill and group.spill.claim for _pods, group in groups)
-    on_claims = "plus claims" if claims else None
-    chips, gpus = _accelerators(spec)
+def running_total(spec: ClusterSpec, cost: Cost, connection: tuple[str, str] | None) -> Markup:
+    """The design's price and size, and where it would go."""
+    is_priced = any(line.each_per_hour is not None for line in cost.lines)
+    price = f"{'over ' * bool(cost.not_priced)}{money(cost.per_hour)} an hour"
+    where = " / ".join(connection) if connection else "not connected"
     return tag(
-        "div.krn-stats",
-        stat("Cluster", spec.name, spec.ray_version and f"Ray {spec.ray_version}"),
-        stat("Pods", f"{_pods(spec):,}", "with the head"),
-        stat("TPU chips", f"{chips:,}") if chips else None,
-        stat("GPUs", f"{gpus:,}") if gpus else None,
-        stat("Spill volumes", format_bytes(spill) if spill or claims else "none", on_claims),
+        "div.krn-studio-total",
+        tag("div", tag("b", price if is_priced else "Not priced"), muted(" · ", _extent(spec))),
+        tag("div.krn-label", f"{cost.basis} estimate · {where}"),
+        title=cost_phrase(cost),
+        role="status",
     )
+
+
+def verdict_badges(fit: tuple[str, Tone], findings: Iterable[Finding]) -> Markup:
+    """Whether it fits, and how many errors and warnings it has."""
+    counts = Counter(finding.severity for finding in findings)
+    badges = [
+        badge(counted(counts[severity], severity), tone)
+        for severity, tone in _SEVERITY_TONES.items()
+        if counts[severity]
+    ]
+    clean = None if badges or fit[1] == "bad" else badge("No known mistake", "good")
+    return tag("div.krn-studio-verdict", badge(*fit), badges, clean)
+
+
+def warning_lines(findings: Iterable[Finding]) -> list[Markup]:
+    """The errors and warnings, each in a sentence."""
+    return [
+        notice(finding.message, tone=_SEVERITY_TONES[finding.severity], data_warning=finding.code)
+        for finding in findings
+        if finding.severity in _SEVERITY_TONES
+    ]
+
+
+def concern_notice(finding: Finding) -> Markup:
+    """A finding, with advice that names the Studio's buttons where the doctor's names code."""
+    fix = _ADVICE.get(finding.code) or widget_advice(finding.fix)
+    return findings_list([replace(finding, fix=fix)])
+
+
+def changes_notice(title: str, changes: Iterable[str], before: Cost, after: Cost) -> Markup:
+    was, now = money(before.per_hour), money(after.per_hour)
+    price = [] if was == now else [f"The price goes from {was} to {now} an hour."]
+    return notice(tag("div", tag("b", title)), " ".join([*changes, *price]), data_nearest=True)
+
+
+def groups_table(spec: ClusterSpec) -> Markup:
+    rows = (
+        tag("tr", tag("td", tag("b", group_name(g))), tag("td", _machines(g)), tag("td", _size(g)))
+        for g in (spec.head, *spec.workers)
+    )
+    return table(["Group", "Runs on", "Each Pod"], rows)
 
 
 def design_overview(spec: ClusterSpec, cost: Cost) -> Markup:
     """The design as a page, for where there is no kernel."""
-    rows = (
-        tag("tr", tag("td", tag("b", _name(g))), tag("td", _machines(g)), tag("td", _size(g)))
-        for g in (spec.head, *spec.workers)
-    )
     return tag(
         "div.krn-card",
-        title_bar("Ray Studio"),
-        totals(spec),
-        section("Groups", table(["Group", "Runs on", "Each Pod"], rows)),
+        title_bar(f"Ray Studio: {spec.name}", muted(_extent(spec))),
+        section("Groups", groups_table(spec)),
         section("Price", cost_table(cost)),
     )
+
+
+def draft_line(spec: Spec, cluster: ClusterSpec, *, age: float, notebook: str | None) -> Markup:
+    facts = f"a {_noun(spec)} of {_extent(cluster)}", f"{duration(max(age, 1))} old", notebook
+    about = muted(" · ", " · ".join(filter(None, facts)))
+    return tag("div", "A draft of ", tag("b", spec.name), about, data_draft=spec.name)
 
 
 def code_block(text: str, label: str) -> Markup:
@@ -156,28 +205,24 @@ def fix_question(code: str, diff: str) -> Markup:
     return join(about, _code(lines, "The change"))
 
 
-def launch_question(spec: ClusterSpec, context: str, namespace: str, cost: Cost) -> Markup:
-    note = "It runs until you delete it, even with the notebook closed. In a cloud, it bills."
-    return _cluster_question(f"Launch {spec.name}?", spec, context, namespace, cost, note)
+def launch_question(spec: Spec, context: str, namespace: str, cost: Cost | None) -> Markup:
+    """`cost` is that of its cluster, if it has one of its own."""
+    title, facts = f"Launch {spec.name}?", {"Context": context, "Namespace": namespace}
+    if isinstance(spec, JobSpec):
+        facts["Command"] = masked_text(spec.command)
+    if (cluster := spec if isinstance(spec, ClusterSpec) else spec.cluster) is None or cost is None:
+        note = "It runs on a cluster that exists already, and starts none of its own."
+        return question(title, note, facts)
+    ends = isinstance(spec, JobSpec) and not spec.keep_cluster
+    until = "its command ends" if ends else "you delete it"
+    note = f"It runs until {until}, even with the notebook closed. In a cloud, it bills."
+    return question(title, note, facts | _size_and_price(cluster, cost))
 
 
 def delete_question(spec: ClusterSpec, context: str, namespace: str, cost: Cost) -> Markup:
     note = "Its jobs stop, and what is in its object store and its own spill volumes is lost."
-    return _cluster_question(f"Delete {spec.name}?", spec, context, namespace, cost, note)
-
-
-def overwrite_question(name: str, path: str) -> Markup:
-    return introduction(f"{path} exists", f"Saving updates {name} in it. Its other objects stay.")
-
-
-def edited_question(name: str, path: str) -> Markup:
-    """Says that the file changed on disk after it was opened."""
-    keep = "Nothing was saved. To keep that change, open the file again or save to another."
-    return introduction(f"{name} in {path} has changed since you opened it", keep)
-
-
-def other_cluster_question(name: str, path: str) -> Markup:
-    return introduction(f"{path} holds another cluster", f"Choose where {name} goes.")
+    where = {"Context": context, "Namespace": namespace}
+    return question(f"Delete {spec.name}?", note, where | _size_and_price(spec, cost))
 
 
 def profile_line(profile: Profile) -> Markup:
@@ -223,16 +268,12 @@ def listed_line(listed: Listed, *, now: float) -> Markup:
     )
 
 
-def _cluster_question(
-    title: str, spec: ClusterSpec, context: str, namespace: str, cost: Cost, note: str
-) -> Markup:
-    facts = {
-        "Context": context,
-        "Namespace": namespace,
-        "Size": _extent(spec),
-        "Price": cost_phrase(cost),
-    }
-    return question(title, note, facts)
+def _size_and_price(spec: ClusterSpec, cost: Cost) -> dict[str, str]:
+    return {"Size": _extent(spec), "Price": cost_phrase(cost)}
+
+
+def _noun(spec: Spec) -> str:
+    return type(spec).__name__.removesuffix("Spec").lower()
 
 
 def _code(lines: Content, label: str) -> Markup:
@@ -246,10 +287,6 @@ def _line(lead: Content, text: Content, detail: Content, **attributes: str) -> M
 
 def _entry(name: str, value: str) -> Markup:
     return tag("div.krn-studio-line.krn-mono", tag("div", name), tag("div", muted(value)))
-
-
-def _name(group: GroupSpec) -> str:
-    return group.name if isinstance(group, WorkerGroup) else "head"
 
 
 def _slice(group: WorkerGroup) -> Slice | None:
@@ -268,7 +305,9 @@ def _machines(group: GroupSpec) -> str:
         words += f" with {gpu.count} × {gpu.type or 'GPU'}"
     elif isinstance(device := group.accelerator, Device):
         words += f" with {device.count} × {device.name}"
-    if group.min_replicas < group.max_replicas:
+    if group.max_replicas == MAX_REPLICAS:
+        words += f", from {group.min_replicas:,} with no limit"
+    elif group.min_replicas < group.max_replicas:
         words += f", from {group.min_replicas:,} to {group.max_replicas:,}"
     return words + spot
 
@@ -279,28 +318,18 @@ def _size(group: GroupSpec) -> str:
         group.memory and f"{format_bytes(parse_size(group.memory))} of memory",
         f"spills to {volume_phrase(group.spill)}" if group.spill else "no spill volume",
     )
-    line = " · ".join(fact for fact in facts if fact)
-    return f"Each Pod: {line}" if isinstance(group, WorkerGroup) else line
-
-
-def _pods(spec: ClusterSpec) -> int:
-    return 1 + sum(group.pods for group in spec.workers)
-
-
-def _accelerators(spec: ClusterSpec) -> tuple[int, int]:
-    kinds = [(group.pods, group.accelerator) for group in spec.workers]
-    return (
-        sum(pods * kind.chips_per_host for pods, kind in kinds if isinstance(kind, Slice)),
-        sum(pods * kind.count for pods, kind in kinds if isinstance(kind, GPU)),
-    )
+    return " · ".join(fact for fact in facts if fact)
 
 
 def _extent(spec: ClusterSpec) -> str:
-    chips, gpus = _accelerators(spec)
-    counts = Counter({"Pod": _pods(spec), "TPU chip": chips, "GPU": gpus})
+    counts = Counter({"Pod": 1, "TPU chip": 0, "GPU": 0})
     for group in spec.workers:
-        if isinstance(device := group.accelerator, Device):
-            counts[f"{device.name} device"] += group.pods * device.count
+        counts["Pod"] += group.pods
+        if isinstance(kind := group.accelerator, Slice):
+            counts["TPU chip"] += group.pods * kind.chips_per_host
+        elif kind is not None:
+            noun = "GPU" if isinstance(kind, GPU) else f"{kind.name} device"
+            counts[noun] += group.pods * kind.count
     return ", ".join(counted(count, noun) for noun, count in counts.items() if count)
 
 

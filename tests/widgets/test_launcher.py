@@ -57,6 +57,16 @@ def test_a_refusal_raises_or_shows_and_can_be_tried_again(k8s):
     eventually(lambda: "Launched asked" in shown(launcher) and not launcher._banner.value)
 
 
+def test_an_error_is_shown_and_needs_a_tick(k8s):
+    wrong = CLUSTER.replace_group("head", memory="2Gi", object_store="4Gi")
+    launcher = kw.Launcher(k8s, wrong)
+    assert kn.check(wrong)[0].code in shown(launcher)
+    assert field(launcher, "Launch asked").disabled
+    field(launcher, "Launch anyway, despite 1 error").value = True
+    field(launcher, "Launch asked").click()
+    eventually(lambda: "Launched asked" in shown(launcher))
+
+
 def test_a_job_on_a_running_cluster_has_no_price_of_its_own(k8s):
     launcher = kw.Launcher(k8s, kn.JobSpec("asked", "python train.py", cluster="theirs"))
     assert "starts none of its own" in shown(launcher)

@@ -114,7 +114,7 @@ def test_the_bar_is_to_scale_and_each_part_is_named():
 def test_a_typed_count_changes_the_value_once():
     fitter, seen = kw.ModelFitter(), []
     fitter.observe(lambda change: seen.append(change.new), "value")
-    field(fitter, "Or a parameter count, or a path to config.json").value = "400B"
+    field(fitter, "Or a parameter count or config.json").value = "400B"
     assert seen == [kn.fit_model("400B").best_value]
     assert field(fitter, "Model").value == "400B model"
 

@@ -6,10 +6,10 @@ from IPython.core.formatters import DisplayFormatter
 
 import kuberay_nb as kn
 import kuberay_widgets as kw
+from kuberay_nb._api.design import SpillIntent
 from kuberay_nb._core.quantities import GIB
 from kuberay_nb._core.wording import duration
 from kuberay_nb._hardware.disks import StorageClass
-from kuberay_nb._hardware.landing import Needs
 from kuberay_nb._hardware.prices import Prices
 from kuberay_widgets._spill_planner import GroupPlanner
 from tests.support.waiting import eventually
@@ -191,16 +191,27 @@ def test_the_head_gets_the_volume_when_the_driver_holds_the_data():
 
 
 def test_a_group_is_followed_in_one_step():
-    planner = GroupPlanner()
+    planner = GroupPlanner(SpillIntent(), lambda: None)
     field(planner, "Storage class").value = "premium-rwo"
     seen = values_of(planner)
-    on_v6e = Needs.of(kn.WorkerGroup("w", accelerator=V6E).to_manifest())
-    planner.follow(pods=16, memory_bytes=100 * GIB, object_store_bytes=None, needs=on_v6e)
+    planner.follow(kn.WorkerGroup("w", accelerator=V6E, replicas=4, memory="100Gi"))
     expected = kn.plan_spill("2Ti", pattern="shuffle", pods=16, object_store="30Gi")
     assert (planner.plan, seen) == (expected, [expected.volume])
     assert field(planner, "Pods").disabled
-    planner.follow(pods=0, memory_bytes=8 * GIB, object_store_bytes=GIB, needs=Needs())
+    planner.follow(kn.WorkerGroup("w", replicas=0, object_store="1Gi"))
     assert (planner.plan.pods, planner.value.storage_class) == (1, "premium-rwo")
+
+
+def test_the_caption_and_the_card_name_one_machine():
+    planner = kw.SpillPlanner(memory="1500Gi", accelerator=kn.GPU("nvidia-h100-80gb"))
+    assert "a3-highgpu-8g" in card(planner, "ephemeral")
+    assert "that a3-highgpu-8g can attach" in shown(planner)
+
+
+def test_a_volume_shows_in_one_unit():
+    planner = kw.SpillPlanner()
+    assert shown(planner).count("1.65 TiB") == 3
+    assert f"{planner.value.size_bytes // GIB:,} GiB" not in shown(planner)
 
 
 def test_observers_hear_when_an_equal_volume_moves_to_the_head():

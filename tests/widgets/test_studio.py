@@ -1,11 +1,16 @@
 """The Studio's forms, with no cluster and no browser."""
 
+import os
+from pathlib import Path
+
 import pytest
 import yaml
 
 import kuberay_nb as kn
 import kuberay_widgets as kw
+from tests import programs
 from tests.support.shared import SAMPLES, needs_public_files
+from tests.support.waiting import eventually
 from tests.widgets.looking import live_widgets, parts, send_file
 from tests.widgets.studio_driver import (
     button,
@@ -25,13 +30,13 @@ TOKEN = "not-a-real-credential"
 @pytest.fixture(autouse=True)
 def no_kubeconfig(tmp_path, monkeypatch):
     monkeypatch.setenv("KUBECONFIG", str(tmp_path / "absent"))
+    monkeypatch.setenv("KUBERAY_NB_HOME", str(tmp_path / "home"))
     monkeypatch.delenv("KUBERNETES_SERVICE_HOST", raising=False)
 
 
 @pytest.fixture
 def studio():
     studio = kw.Studio()
-    press(studio, "Design")
     yield studio
     assert errors(studio) == []
     studio.close()
@@ -46,9 +51,11 @@ def with_manifest(spec, edit):
 def test_a_design_is_built_with_no_connection(studio):
     seen = []
     studio.observe(lambda change: seen.append(change.new), "value")
-    enter(studio, Cluster_name="train", Replicas=2, Multislice=True)
+    enter(studio, Slices=2, Multislice=True)
+    press(studio, "General")
+    enter(studio, Name="train")
     press(studio, "+ GPU group")
-    enter(studio, GPU_type="nvidia-tesla-t4", GPUs_per_Pod=2, Spot_VMs=True, Autoscale_to=3)
+    enter(studio, GPU_type="nvidia-tesla-t4", GPUs_per_Pod=2, Spot_VMs=True, Autoscale_to="3")
     press(studio, "+ CPU group")
     enter(studio, Group_name="prep", CPUs_per_Pod="4", Pod_memory="16 GiB")
     gpus = kn.GPU("nvidia-tesla-t4", 2)
@@ -58,9 +65,10 @@ def test_a_design_is_built_with_no_connection(studio):
         kn.WorkerGroup("prep", cpu=4, memory="16Gi"),
     ]
     assert studio.value == seen[-1] == kn.ClusterSpec("train", workers=workers)
-    sees(studio, "Each Pod: 4 CPUs · 16 GiB of memory")
     sees(studio, "11 Pods, 32 TPU chips, 2 GPUs")
-    press(studio, "Next: Review", "Connect first")
+    press(studio, "Next: Review")
+    sees(studio, "4 CPUs · 16 GiB of memory")
+    press(studio, "Connect first")
     sees(studio, "Where should it run?")
 
 
@@ -68,8 +76,9 @@ def test_copy_remove_and_undo(studio):
     first = studio.value
     press(studio, "Copy")
     assert [group.name for group in studio.value.workers] == ["tpu", "tpu-2"]
+    press(studio, "Pods")
     assert control(studio, "Group name").value == "tpu-2"
-    press(studio, "Remove")
+    press(studio, "tpu", "Remove")
     assert studio.value.workers == (first.workers[0].replace(name="tpu-2"),)
     press(studio, "Undo", "Undo")
     assert studio.value == first
@@ -79,25 +88,31 @@ def test_copy_remove_and_undo(studio):
 def test_setting_the_value_moves_the_form_and_the_designer(studio):
     tpu = kn.Slice("v5p", "2x2x2")
     studio.value = studio.value.replace_group("tpu", accelerator=tpu, replicas=0, memory="99Gi")
-    assert control(studio, "Pod memory").value == "99Gi"
+    assert control(studio, "Slices").value == 0
     assert control(studio, "Shape").value == tpu
     assert studio.value.group("tpu").replicas == 0
     enter(studio, Shape=kn.Slice("v5p", "2x2x4"))
     assert studio.value.group("tpu").hosts == 4
+    press(studio, "Pods")
+    assert control(studio, "Pod memory").value == "99Gi"
+    assert labelled(studio, "Replicas") == []
     with pytest.raises(kn.InvalidSpec, match=r"kn\.load"):
         studio.value = "cluster.yaml"
 
 
 def test_a_refused_entry_stays_with_its_reason_and_the_review_repeats_it(studio):
     before = studio.value
+    press(studio, "Pods")
     enter(studio, Pod_memory="1,500G")
     sees(studio, "ambiguous")
     assert studio.value == before
-    enter(studio, Cluster_name="other")
+    press(studio, "head")
+    assert control(studio, "Pod memory").value == "8Gi"
+    press(studio, "tpu")
     assert control(studio, "Pod memory").value == "1,500G"
     enter(studio, Group_name="train")
     press(studio, "Review")
-    sees(studio, "An entry for group train was not taken. Pod memory")
+    sees(studio, "An entry for train was not taken. Pod memory")
     press(studio, "Design")
     enter(studio, Pod_memory="500G")
     press(studio, "Review")
@@ -128,14 +143,19 @@ def test_what_the_driver_holds_gives_the_head_a_volume_sized_for_the_head(studio
 
 
 def test_a_volume_that_an_edit_outgrows_is_pointed_out(studio):
-    enter(studio, Replicas=4)
+    enter(studio, Slices=4)
     press(studio, "Spill volume", "Give each Pod *", "Slice")
-    assert "now needs" not in words(studio)
-    enter(studio, Replicas=1)
-    sees(studio, "The spill plan now needs")
-    press(studio, "Spill volume", "Give each Pod *")
-    assert "now needs" not in words(studio)
-    press(studio, "Remove it")
+    assert "plan needs" not in words(studio)
+    enter(studio, Slices=1)
+    warning = "Each Pod of tpu has 602 GiB, and its spill plan needs 1.77 TiB."
+    sees(studio, warning)
+    press(studio, "Review")
+    sees(studio, warning)
+    assert "No known mistake" not in words(studio)
+    press(studio, "Take the volume")
+    assert "plan needs" not in words(studio)
+    press(studio, "Design", "Spill volume", "Remove it")
+    assert "plan needs" not in words(studio)
     assert studio.value.group("tpu").spill is None
 
 
@@ -178,7 +198,8 @@ def test_an_edit_keeps_what_the_form_does_not_know(studio):
         manifest["spec"]["workerGroupSpecs"] *= 2
 
     studio.value = before = with_manifest(studio.value, unusual)
-    button(studio, "Edit", -1).click()
+    button(studio, "tpu", -1).click()
+    press(studio, "Pods")
     enter(studio, Autoscale_from=0)
 
     def edited(manifest):
@@ -198,7 +219,7 @@ def test_showing_kuberays_samples_changes_none(studio):
     assert len(manifests) > 5
     for manifest in manifests:
         studio.value = kn.ClusterSpec.from_manifest(manifest)
-        for step in ("Review", "Design", "Spill volume", "Environment"):
+        for step in ("Review", "Design", "Pods", "Spill volume", "Environment"):
             press(studio, step)
             assert errors(studio) == []
         assert studio.value.to_manifest() == manifest
@@ -226,12 +247,12 @@ def test_a_file_with_several_clusters_and_placeholders(studio, tmp_path):
     press(studio, "Open and save")
     enter(studio, File_to_open=str(tmp_path / "two.yaml"))
     press(studio, "Open")
-    button(studio, "Open this cluster")
-    enter(studio, Cluster_in_the_file=1, TEAM="vision")
+    button(studio, "Open this design")
+    enter(studio, Design_in_the_file=1, TEAM="vision")
     control(studio, "KSA_NAME").value = "trainer"
-    press(studio, "Open this cluster")
+    press(studio, "Open this design")
     assert studio.value == kn.ClusterSpec("vision-ray", service_account="trainer")
-    assert control(studio, "Cluster name").value == "vision-ray"
+    sees(studio, "vision-ray, a cluster")
 
 
 def test_an_upload_is_read_and_then_forgotten(studio):
@@ -246,15 +267,14 @@ def test_an_upload_is_read_and_then_forgotten(studio):
     upload(b"kind: [")
     sees(studio, "a.yaml, line 1")
     upload(spec.to_yaml().encode("utf-16"))
-    assert studio.value == spec
+    eventually(lambda: studio.value == spec)
 
 
 def test_saving_asks_before_it_writes_over_a_file(studio, tmp_path):
     path, first = tmp_path / "design.yaml", studio.value
+    first.save(path)
     press(studio, "Open and save")
     enter(studio, File_to_save=str(path))
-    press(studio, "Save")
-    sees(studio, "Saved my-cluster")
     studio.value = first.replace_group("tpu", replicas=2)
     press(studio, "Save")
     assert kn.load(path) == first
@@ -263,6 +283,7 @@ def test_saving_asks_before_it_writes_over_a_file(studio, tmp_path):
     sees(studio, "Saved my-cluster")
     assert kn.load(path) == studio.value
     studio.value = first.replace(name="second")
+    enter(studio, File_to_save=str(path))
     press(studio, "Save", "Save over it", "Save it there")
     sees(studio, "Saved second")
     assert kn.load(path, name="second") == studio.value
@@ -273,13 +294,13 @@ def test_saving_asks_before_it_undoes_an_edit_made_elsewhere(studio, tmp_path):
     path = tmp_path / "cluster.yaml"
     studio.value.save(path)
     press(studio, "Open and save")
-    enter(studio, File_to_open=str(path), File_to_save=str(path))
+    enter(studio, File_to_open=str(path))
     press(studio, "Open")
     button(studio, "Spill volume")
     press(studio, "Open and save")
     theirs = kn.load(path).replace_group("tpu", replicas=3)
     theirs.save(path)
-    press(studio, "Save", "Save over it")
+    press(studio, "Save")
     sees(studio, "has changed since you opened it")
     assert kn.load(path) == theirs
     press(studio, "Undo that change")
@@ -291,6 +312,7 @@ def test_closing_frees_every_widget():
     before = live_widgets()
     studio = kw.Studio()
     press(studio, "Design", "Environment", "Spill volume", "Model fit", "+ GPU group", "Remove")
+    press(studio, "General", "+ From a profile", "head")
     press(studio, "Review", "Python", "Dashboard", "Clusters", "Open and save")
     studio.close()
     assert [each for key, each in live_widgets().items() if key not in before] == []
@@ -302,19 +324,149 @@ def test_the_review_points_out_a_slice_with_no_idle_timeout_and_one_click_adds_i
     press(studio, "Add idle timeout")
     assert (studio.value.group("tpu").idle_timeout, studio.value.autoscaling) == (600, True)
     assert "no idle timeout" not in words(studio)
-    press(studio, "Design")
+    press(studio, "Design", "Pods")
     assert control(studio, "Idle timeout").value == "10m"
     enter(studio, Idle_timeout="1h")
     assert studio.value.group("tpu").idle_timeout == 3600
 
 
-def test_a_job_is_not_opened_as_if_it_were_only_its_cluster(tmp_path):
-    studio, path = kw.Studio(), tmp_path / "job.yaml"
-    before = studio.value
-    kn.JobSpec("train", "python a.py", cluster=before, files={"a.py": ""}).save(path)
+def test_a_limit_leaves_a_request_of_its_own_alone(studio):
+    def memory():
+        resources = studio.value.group("tpu").pod_template["spec"]["containers"][0]["resources"]
+        return resources["requests"]["memory"], resources["limits"]["memory"]
+
+    press(studio, "Pods")
+    enter(studio, Pod_memory="100 GiB")
+    assert memory() == ("100Gi", "100Gi")
+    assert control(studio, "Memory request").value == ""
+    enter(studio, Memory_request="40 GiB", Pod_memory="200Gi")
+    assert memory() == ("40Gi", "200Gi")
+    enter(studio, Pod_memory="20Gi")
+    sees(studio, "The request, 40Gi, cannot be above the limit, 20Gi.")
+    enter(studio, Pod_memory="200Gi", Memory_request="")
+    assert memory() == ("200Gi", "200Gi")
+
+
+def test_no_replicas_have_one_price_and_no_maximum_has_no_number(studio):
+    studio.value = with_manifest(
+        studio.value.replace_group("tpu", replicas=0),
+        lambda manifest: manifest["spec"]["workerGroupSpecs"][0].pop("maxReplicas"),
+    )
+    assert words(studio).count("$") == 1
+    assert "from 0 with no limit" in words(studio)
+    press(studio, "Pods")
+    assert control(studio, "Autoscale to").value == ""
+    press(studio, "Review")
+    assert "2,147" not in words(studio)
+
+
+def test_undo_after_a_rename_keeps_the_model_and_the_data(studio):
+    def inputs():
+        press(studio, "Model fit")
+        model = control(studio, "Task").label, control(studio, "Batch").value
+        press(studio, "Spill volume")
+        return *model, control(studio, "Data size").value
+
+    press(studio, "Model fit")
+    enter(studio, Task="serve", Batch=128)
+    press(studio, "Spill volume")
+    enter(studio, Data_size="10Ti")
+    press(studio, "Pods")
+    enter(studio, Group_name="serving")
+    assert inputs() == ("Serving", 128, "10Ti")
+    press(studio, "Undo")
+    assert (studio.value.workers[0].name, *inputs()) == ("tpu", "Serving", 128, "10Ti")
+    press(studio, "+ TPU group")
+    assert inputs() == ("Training", 32, "2Ti")
+    press(studio, "Undo", "Undo", "Undo")
+    assert inputs() == ("Serving", 32, "2Ti")
+
+
+def opened(studio, path, **fields):
     press(studio, "Open and save")
-    enter(studio, File_to_open=str(path))
+    enter(studio, File_to_open=str(path), **fields)
     press(studio, "Open")
-    sees(studio, "spec.replace(cluster=studio.value).save(path)")
-    assert studio.value == before
-    studio.close()
+    button(studio, "General")
+
+
+def saved(studio, **fields):
+    press(studio, "Open and save")
+    enter(studio, **fields)
+    press(studio, "Save")
+    sees(studio, f"Saved {studio.value.name}")
+
+
+def test_save_writes_the_opened_file_and_follows_the_next(studio, tmp_path):
+    other = "---\napiVersion: v1\nkind: Service\nmetadata: {name: other}  # not ours\n"
+    text = f"# Ask before you change this.\n{studio.value.to_yaml()}{other}"
+    first, second, copy = (tmp_path / f"{name}.yaml" for name in ("first", "second", "copy"))
+    first.write_text(text)
+    second.write_text(text)
+    opened(studio, first)
+    for name in ("one", "two"):
+        studio.value = studio.value.replace(name=name)
+        saved(studio)
+        assert first.read_text() == text.replace("my-cluster", name)
+    opened(studio, second)
+    enter(studio, Slices=2)
+    saved(studio)
+    assert (kn.load(first).name, kn.load(second)) == ("two", studio.value)
+    saved(studio, File_to_save=str(copy))
+    assert copy.read_text() == second.read_text()
+    press(studio, "Undo")
+    saved(studio)
+    assert [kn.load(path).group("tpu").replicas for path in (copy, second)] == [1, 2]
+
+
+@pytest.mark.parametrize(("kind", "what"), [(kn.JobSpec, "python a.py"), (kn.ServiceSpec, "a:app")])
+def test_a_job_or_a_service_is_opened_edited_and_saved_whole(studio, tmp_path, kind, what):
+    path, cluster = tmp_path / "work.yaml", studio.value
+    kind("work", what, cluster=cluster, files={"a.py": "app = 1"}).save(path)
+    opened(studio, path)
+    enter(studio, Slices=2)
+    press(studio, "General")
+    before = studio.value
+    enter(studio, Launch_as="RayCluster")
+    assert isinstance(studio.value, kn.ClusterSpec)
+    enter(studio, Launch_as=before.to_manifest()["kind"])
+    saved(studio)
+    wider = cluster.replace_group("tpu", replicas=2)
+    assert kn.load(path) == kind("work", what, cluster=wider, files={"a.py": "app = 1"})
+    assert kn.load(path).files == {"a.py": "app = 1"}
+
+
+def test_a_job_follows_its_group_and_its_files(studio, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "train.py").write_text("print(1)")
+    press(studio, "General")
+    enter(studio, Launch_as="RayJob", Runs_on="tpu", Files="train.py", Deadline="2h")
+    enter(studio, Command=f"python train.py --password={TOKEN}")
+    assert TOKEN not in control(studio, "Command").value
+    press(studio, "tpu", "Pods")
+    enter(studio, Group_name="slice")
+    (tmp_path / "train.py").write_text("print(2)")
+    press(studio, "Review")
+    job = studio.value
+    assert (job.on, job.files, job.deadline) == ("slice", {"train.py": "print(2)"}, 7200)
+    assert job.command.endswith(TOKEN)
+    with pytest.raises(kn.InvalidSpec, match="nothing to design"):
+        studio.value = kn.JobSpec("train", "true", cluster="theirs")
+
+
+def test_helm_values_open_with_their_chart_and_are_not_saved_over(studio, tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(Path(programs.require("helm")).parent), prepend=os.pathsep)
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "chart/templates").mkdir(parents=True)
+    (tmp_path / "chart/Chart.yaml").write_text("apiVersion: v2\nname: ray\nversion: 1.0.0\n")
+    template = studio.value.to_yaml().replace("my-cluster", "{{ .Values.head.name }}")
+    (tmp_path / "chart/templates/ray.yaml").write_text(template)
+    (tmp_path / "values.yaml").write_text("head: {name: charted}\nworker: {}\n")
+    press(studio, "Open and save")
+    enter(studio, File_to_open="values.yaml")
+    press(studio, "Open")
+    sees(studio, "Fill in Helm chart")
+    eventually(lambda: "Reading" not in words(studio))
+    opened(studio, "values.yaml", Helm_chart="chart")
+    sees(studio, "Save writes a new file")
+    saved(studio)
+    assert kn.load("charted.yaml") == studio.value

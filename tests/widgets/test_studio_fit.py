@@ -2,6 +2,7 @@
 
 import threading
 
+import ipywidgets
 import pytest
 
 import kuberay_nb as kn
@@ -28,6 +29,7 @@ POOLS = {
 def own_folders(tmp_path, monkeypatch):
     monkeypatch.setenv("KUBECONFIG", str(tmp_path / "absent"))
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
+    monkeypatch.setenv("KUBERAY_NB_HOME", str(tmp_path / "home"))
     monkeypatch.delenv("KUBERNETES_SERVICE_HOST", raising=False)
     monkeypatch.chdir(tmp_path)
 
@@ -35,14 +37,13 @@ def own_folders(tmp_path, monkeypatch):
 @pytest.fixture
 def studio():
     studio = kw.Studio(inventory=kn.Inventory(POOLS))
-    press(studio, "Design")
     yield studio
     assert errors(studio) == []
     studio.close()
 
 
 def test_the_nearest_design_is_taken_only_for_the_design_that_it_was_found_for(studio):
-    enter(studio, Replicas=3)
+    enter(studio, Slices=3)
     press(studio, "Review")
     sees(studio, "Does not fit.")
     late = button(studio, "Use the nearest design")
@@ -52,7 +53,49 @@ def test_the_nearest_design_is_taken_only_for_the_design_that_it_was_found_for(s
     press(studio, "Use the nearest design")
     assert studio.value == renamed.replace_group("tpu", replicas=1)
     sees(studio, "Fits.")
+    press(studio, "Placement")
     sees(studio, "group tpu, 4 Pods")
+
+
+def test_the_nearest_design_holds_the_model():
+    def offered(*pools):
+        inventory = {f"pool-{n}": {"tpu": tpu} for n, tpu in enumerate(pools)}
+        studio = kw.Studio(inventory=kn.Inventory({**inventory, "cpu": POOLS["cpu"]}))
+        press(studio, "Model fit")
+        enter(studio, Task="serve", Slices="v4 2x2x2")
+        press(studio, "Review")
+        sees(studio, "Does not fit.")
+        return studio
+
+    studio = offered("v4 2x2x1")
+    sees(studio, "No small change fits here and still holds the model")
+    assert labelled(studio, "Use the nearest design", ipywidgets.Button) == []
+    studio.value = studio.value.replace_group("tpu", accelerator=kn.Slice("v4", "2x2x1"))
+    for step in ("Design", "Review"):
+        press(studio, step)
+        sees(studio, "v4 2x2x1 does not hold llama-3-70b (Serving)")
+    studio.close()
+
+    studio = offered("v4 2x2x1", "v5p 2x2x1")
+    press(studio, "Use the nearest design")
+    assert studio.value.group("tpu").accelerator == kn.Slice("v5p", "2x2x1")
+    sees(studio, "The HBM of tpu goes from 256 GiB to 380 GiB.")
+    studio.close()
+
+
+@pytest.mark.parametrize(("is_planned", "size"), [(True, "1815Gi"), (False, "2408Gi")])
+def test_the_nearest_design_holds_the_spill_and_can_be_undone(studio, is_planned, size):
+    studio.value = studio.value.replace_group("tpu", replicas=4, spill=kn.SpillVolume("602Gi"))
+    if is_planned:
+        press(studio, "Spill volume", "Give each Pod *")
+    before = studio.value
+    press(studio, "Review", "Use the nearest design")
+    assert studio.value == before.replace_group("tpu", replicas=1, spill=kn.SpillVolume(size))
+    sees(studio, "Changed to the nearest design")
+    sees(studio, "each volume goes from 602 GiB to")
+    press(studio, "Undo")
+    assert studio.value == before
+    assert "Changed to" not in words(studio)
 
 
 def test_a_slow_answer_about_an_earlier_design_is_never_shown(studio, monkeypatch):
@@ -68,7 +111,7 @@ def test_a_slow_answer_about_an_earlier_design_is_never_shown(studio, monkeypatc
     press(studio, "Review")
     sees(studio, "Checking…")
     [thread] = eventually(lambda: slow)
-    studio.value = first.replace_group("tpu", replicas=3)
+    studio.value = first.replace(name="later").replace_group("tpu", replicas=3)
     sees(studio, "Does not fit.")
     release.set()
     thread.join()
@@ -103,7 +146,7 @@ def test_a_saved_profile_is_listed_and_a_request_takes_the_cheapest_match(studio
     press(studio, "Save as profile")
     enter(studio, Profile_name="ours", What_it_is_for="Our <slice>")
     press(studio, "Save profile")
-    enter(studio, Replicas=2)
+    studio.value = studio.value.replace_group("tpu", replicas=2)
     press(studio, "Save profile")
     assert kn.profiles()["ours"].group().replicas == 1
     press(studio, "Replace it", "+ From a profile")
@@ -117,18 +160,31 @@ def test_a_saved_profile_is_listed_and_a_request_takes_the_cheapest_match(studio
     assert studio.value.group("tpu-training").accelerator == kn.Slice("v6e", "4x4")
 
 
+def test_a_profile_in_a_named_file_is_listed_also_by_the_next_studio(studio, tmp_path):
+    press(studio, "Save as profile")
+    enter(studio, Profile_name="elsewhere", File=str(tmp_path / "team.yaml"))
+    press(studio, "Save profile")
+    later = kw.Studio()
+    for each in (studio, later):
+        press(each, "+ From a profile")
+        assert "elsewhere" in words(each)
+    later.close()
+
+
 def test_a_plugins_device_reaches_the_form_the_manifest_and_placement(installed_plugin):  # noqa: F811
     npu = {"machine_type": "n2-standard-16", "nodes": 1, "labels": {MODEL_LABEL: "x1"}}
     studio = kw.Studio(inventory=kn.Inventory({"npu": {**npu, "allocatable": {RESOURCE: 4}}}))
-    press(studio, "Design")
+    press(studio, "Pods")
     assert labelled(studio, "Devices per Pod") == []
     assert control(studio, "Hardware").options == ("TPU", "GPU", "CPU", "acme-x1")
     enter(studio, Hardware="acme-x1", Devices_per_Pod=4)
     assert studio.value.group("tpu").accelerator == installed_plugin.with_count(4)
     sees(studio, "1 Pod with 4 × acme-x1")
     press(studio, "Review")
-    sees(studio, f"{RESOURCE}: '4'")
     sees(studio, "Fits.")
+    press(studio, "YAML")
+    sees(studio, f"{RESOURCE}: '4'")
+    press(studio, "Summary")
     studio.value = studio.value.replace_group("tpu", replicas=2)
     sees(studio, "Does not fit.")
     assert errors(studio) == []
@@ -151,7 +207,7 @@ def test_a_choice_of_several_slices_reaches_the_design_as_one_job(studio):
     group = studio.value.group("tpu")
     assert (group.accelerator, group.replicas) == (kn.Slice("v5p", "2x2x4"), 2)
     assert group.multislice
-    sees(studio, "The group has 2 × v5p 2x2x4")
+    sees(studio, "2 × v5p 2x2x4 holds it")
     field(fitter, "Slices").value = "v5p 2x4x4"
     group = studio.value.group("tpu")
     assert (group.replicas, group.multislice) == (1, False)

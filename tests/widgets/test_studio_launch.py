@@ -17,6 +17,7 @@ PARKED = kn.ClusterSpec("parked", head=kn.Head(run_tasks=True, node_selector={"p
 @pytest.fixture(autouse=True)
 def kubeconfig(tmp_path, monkeypatch):
     monkeypatch.setenv("KUBECONFIG", str(tmp_path / "config"))
+    monkeypatch.setenv("JPY_SESSION_NAME", str(tmp_path / "own-drafts.ipynb"))
     monkeypatch.delenv("KUBERNETES_SERVICE_HOST", raising=False)
     return tmp_path / "config"
 
@@ -54,6 +55,48 @@ def test_launch_and_delete_each_ask_first_and_act_once(studio, k8s, monkeypatch)
     assert names(k8s) == []
 
 
+@pytest.mark.parametrize(("kind", "listed"), [("RayJob", "jobs"), ("RayService", "services")])
+def test_the_design_is_launched_as_a_job_or_a_service(studio, k8s, kind, listed):
+    press(studio, "Review")
+    enter(studio, Launch_as=kind)
+    press(studio, "Launch…", "Launch parked")
+    sees(studio, f"studio.k8s.{listed[:-1]}('parked')")
+    assert getattr(k8s, listed)()["name"].tolist() == ["parked"]
+    assert errors(studio) == []
+
+
+def test_connecting_keeps_the_model_and_the_data_and_launch_repeats_their_warnings(k8s):
+    studio = kw.Studio()
+    press(studio, "Model fit")
+    enter(studio, Task="serve", Batch=128)
+    press(studio, "Spill volume")
+    enter(studio, Data_size="10Ti")
+    press(studio, "Slice")
+    enter(studio, Shape=kn.Slice("v6e", "2x2"))
+    press(studio, "Connect")
+    enter(studio, Namespace=k8s.namespace)
+    button(studio, "Connect", -1).click()
+    sees(studio, "Connected to")
+    press(studio, "Design", "Model fit")
+    assert (control(studio, "Task").label, control(studio, "Batch").value) == ("Serving", 128)
+    press(studio, "Spill volume")
+    assert control(studio, "Data size").value == "10Ti"
+    press(studio, "Review", "Launch…")
+    question = words(studio).partition("Launch my-cluster?")[2]
+    assert "v6e 2x2 does not hold llama-3-70b" in question
+    assert "has no spill volume, and its spill plan needs" in question
+    studio.close()
+
+
+def test_a_value_that_a_draft_left_out_is_never_launched(studio, k8s):
+    studio.value = PARKED.replace_group("head", env={"HF_TOKEN": "not-a-real-credential"})
+    later = kw.Studio(k8s)
+    press(later, "Restore the draft", "Review", "Launch…")
+    sees(later, "Nothing was launched")
+    assert "Launch parked?" not in words(later)
+    later.close()
+
+
 def test_a_custom_storage_class_is_priced_by_its_disk_type(k8s, kubectl):
     name, fields = k8s.namespace, {"provisioner": GKE_DISKS, "parameters": {"type": "pd-ssd"}}
     kind = {"apiVersion": "storage.k8s.io/v1", "kind": "StorageClass", "metadata": {"name": name}}
@@ -61,7 +104,7 @@ def test_a_custom_storage_class_is_priced_by_its_disk_type(k8s, kubectl):
     spill = kn.SpillVolume(size="100Gi", storage_class=name)
     studio = kw.Studio(k8s, value=PARKED.replace_group("head", spill=spill))
     try:
-        press(studio, "Review")
+        press(studio, "Review", "Price")
         sees(studio, "100 GiB pd-ssd disk")
         assert "not priced" not in words(studio)
     finally:
@@ -86,7 +129,7 @@ def test_a_design_with_an_error_needs_a_tick(studio, k8s):
     press(studio, "Review", "Launch…")
     button(studio, "Launch parked").click()
     sees(studio, "Launch parked?")
-    sees(studio, "Check shows 1 error")
+    assert kn.check(studio.value)[0].message in words(studio).partition("Launch parked?")[2]
     control(studio, "Launch anyway*").value = True
     press(studio, "Launch parked")
     sees(studio, "Pods ready")
@@ -153,6 +196,7 @@ def test_a_user_who_may_only_read_is_told_that_delete_failed(k8s, kubectl, sandb
     user = {"token": kubectl(*create, "token", "default").strip()}
     write_kubeconfig(kubeconfig, cluster, user, namespace=k8s.namespace)
     studio = kw.Studio()
+    press(studio, "Connect")
     button(studio, "Connect", -1).click()
     sees(studio, f"Connected to context test · namespace {k8s.namespace}")
     press(studio, "Clusters", "Delete…", "Delete parked")
@@ -175,6 +219,7 @@ def test_contexts_come_current_first_and_a_broken_one_hides_no_other(kubeconfig)
     assert listed == [("b", "ml"), ("a", "default")]
     kubeconfig.write_text("contexts: [")
     studio = kw.Studio()
+    press(studio, "Connect")
     sees(studio, "not valid YAML")
     assert control(studio, "Context").label.startswith("The sandbox")
     studio.close()

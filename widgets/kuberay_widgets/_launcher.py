@@ -9,26 +9,24 @@ from kuberay_nb import (
     Error,
     InvalidSpec,
     Job,
-    JobSpec,
     Prices,
     Service,
+    check,
 )
 from kuberay_nb._core import arguments
+from kuberay_nb._core.wording import counted
 from kuberay_nb._hardware.prices import prices_or_list
-from kuberay_nb._sizing.cost import cost_of
+from kuberay_nb._sizing.cost import Cost, cost_of
 from kuberay_nb._spec.kinds import Spec
 from kuberay_nb._views.change import cost_phrase
 from kuberay_nb._views.markup import (
     Markup,
-    caption,
     context_and_namespace,
-    join,
     muted,
     notice,
-    question,
 )
-from kuberay_nb._views.studio import launch_question
-from kuberay_widgets._base import Component, Pane, Question, busy, reveal, row
+from kuberay_nb._views.studio import launch_question, warning_lines
+from kuberay_widgets._base import Component, Pane, Question, busy, checkbox, reveal, row
 
 
 class Launcher(Component):
@@ -42,8 +40,6 @@ class Launcher(Component):
         launcher  # click Launch; then, in the next cell:
         cluster = launcher.launched
     """
-
-    _button_class = "krn-studio-button"
 
     def __init__(
         self, k8s: Connection, spec: Spec, *, confirm: bool = True, prices: Prices | None = None
@@ -85,13 +81,22 @@ class Launcher(Component):
 
     def _ask(self) -> None:
         if self._launched is None and not self._launching:
-            answer = f"Launch {self._spec.name}"
-            self._question.ask(self._terms(), answer, self._start, asked_by=self._again)
+            findings = check(self._spec)
+            errors = sum(finding.severity == "error" for finding in findings)
+            label = f"Launch anyway, despite {counted(errors, 'error')}"
+            where = self._k8s.context, self._k8s.namespace
+            self._question.ask(
+                [launch_question(self._spec, *where, self._cost()), *warning_lines(findings)],
+                f"Launch {self._spec.name}",
+                lambda: self._start(checked=not errors),
+                asked_by=self._again,
+                only_if=checkbox(label) if errors else None,
+            )
 
-    def _start(self) -> None:
+    def _start(self, *, checked: bool) -> None:
         def launch() -> None:
             try:
-                self._launched = self._k8s.launch(self._spec)
+                self._launched = self._k8s.launch(self._spec, check=checked)
             finally:
                 self._launching = False
                 self._draw()
@@ -105,28 +110,16 @@ class Launcher(Component):
         reveal(self._again, self._launched is None and not is_busy)
         self._status.show(None if self._question.is_open else self._static())
 
-    def _cluster(self) -> ClusterSpec | None:
-        return self._spec if isinstance(self._spec, ClusterSpec) else self._spec.cluster
-
-    def _terms(self) -> Markup:
-        spec, cluster = self._spec, self._cluster()
-        context, namespace = self._k8s.context, self._k8s.namespace
-        if cluster is None:
-            note = "It runs on a cluster that exists already, and starts none of its own."
-            facts = {"Context": context, "Namespace": namespace}
-            return question(f"Launch {spec.name}?", note, facts)
-        asked = launch_question(cluster, context, namespace, cost_of(cluster, self._prices))
-        ends = isinstance(spec, JobSpec) and not spec.keep_cluster
-        return join(
-            asked, caption("A job's cluster also goes when the job ends.") if ends else None
-        )
+    def _cost(self) -> Cost | None:
+        cluster = self._spec if isinstance(self._spec, ClusterSpec) else self._spec.cluster
+        return cluster and cost_of(cluster, self._prices)
 
     def _static(self) -> Markup:
-        name, cluster = self._spec.name, self._cluster()
+        name, cost = self._spec.name, self._cost()
         where = context_and_namespace(self._k8s.context, self._k8s.namespace)
         if self._launching:
             return busy(f"Launching {name}…")
         if self._launched is None:
             return muted(f"{name} is not launched. It would go to ", where, ".")
-        price = f" In a cloud: {cost_phrase(cost_of(cluster, self._prices))}." if cluster else None
+        price = f" In a cloud: {cost_phrase(cost)}." if cost else None
         return notice(f"Launched {name} in ", where, ".", price, tone="good", role="status")

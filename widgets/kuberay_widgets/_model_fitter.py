@@ -5,15 +5,18 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Callable, Mapping
+from dataclasses import fields
 from fractions import Fraction
 from functools import lru_cache
 from importlib.resources import files
+from typing import Any
 
 import anywidget
 import ipywidgets
 import traitlets
 
 from kuberay_nb import Connection, InvalidSpec, ModelFit, Prices, Slice, fit_model
+from kuberay_nb._api.design import ModelIntent
 from kuberay_nb._api.protocols import ModelFitAdapter, NodeSource, node_source
 from kuberay_nb._hardware.prices import prices_or_list
 from kuberay_nb._sizing.fit import Choice, best_value, choices, roomiest
@@ -21,7 +24,7 @@ from kuberay_nb._sizing.memory import OPTIMIZERS, PRECISIONS, TASKS
 from kuberay_nb._sizing.models import PRESETS, Architecture, Model, find_model, parse_config
 from kuberay_nb._spec.files.text import decode
 from kuberay_nb._views import model_fit as figures
-from kuberay_nb._views.markup import Markup, tag
+from kuberay_nb._views.markup import Markup, notice, tag
 from kuberay_nb._views.slices import mesh_legend
 from kuberay_nb._views.trade_offs import (
     TradeOffs,
@@ -108,13 +111,13 @@ class ModelFitter(Component):
         self._fit = ModelFitAdapter(fit)
         self._chosen: Choice | None = None
         self._with_nodes: Mapping[Slice, int] = {}
-        self._tokens = count
-        self._chart = _Chart(self._banner, self._choose)
+        self._tokens, self._tokens_text = count, str(tokens)
+        self._chart = _Chart(self._banner, self._picked)
         self._torus = SliceFigure(self._banner, Slice("v6e", "1x1"))
         self._summary, self._figures, self._memory = Pane(), Pane(), Pane()
         pictures = styled(ipywidgets.HBox([self._chart, self._torus]), "krn-trade-row")
         self._results = ipywidgets.VBox(
-            [self._summary, self._run_form(str(tokens)), pictures, self._figures, self._memory]
+            [self._summary, self._run_form(), pictures, self._figures, self._memory]
         )
         heading, sums = Pane(title(_TITLE)), checkbox("Show the arithmetic", "krn-fit-sums")
         self._memory.add_class("krn-fit-brief")
@@ -143,7 +146,7 @@ class ModelFitter(Component):
         self._model = ipywidgets.Dropdown(
             description="Model", options=[*self._models], value=model.name
         )
-        self._other = text_input("Or a parameter count, or a path to config.json", "13B", wide=True)
+        self._other = text_input("Or a parameter count or config.json", "13B", wide=True)
         self._upload = ipywidgets.FileUpload(description="Upload config.json", accept=".json")
         self._upload.add_class("krn-fit-upload")
         self._on_input([self._model], _ESTIMATE, self._take_listed)
@@ -172,14 +175,14 @@ class ModelFitter(Component):
         self._show_relevant_inputs()
         return styled(form(*self._inputs.values()), "krn-fit-options")
 
-    def _run_form(self, tokens: str) -> ipywidgets.Box:
+    def _run_form(self) -> ipywidgets.Box:
         self._menu = styled(ipywidgets.Dropdown(description="Slices"), "krn-wide", "krn-fit-choice")
         self._slider = ipywidgets.IntSlider(
             description="Halve or double the batch", max=_BATCH_DOUBLINGS, readout=False
         )
         self._length = text_input("Tokens in all", "10B")
-        self._length.value = tokens
-        self._on_input([self._menu], _CHOOSE, lambda: self._choose(self._menu.value))
+        self._length.value = self._tokens_text
+        self._on_input([self._menu], _CHOOSE, lambda: self._picked(self._menu.value))
         self._on_input([self._slider], "change the batch", self._slide)
         self._on_input([self._length], "read the number of tokens", self._take_tokens)
         return form(self._menu, self._length, self._slider)
@@ -188,8 +191,16 @@ class ModelFitter(Component):
         self._inputs["batch"].value = 2**self._slider.value
 
     def _take_tokens(self) -> None:
-        self._tokens = _token_count(self._length.value)
+        self._tokens, self._tokens_text = _token_count(self._length.value), self._length.value
         self._draw()
+        self._entered()
+
+    def _entered(self) -> None:
+        """Called when the user's input has been taken."""
+
+    def _picked(self, name: str) -> None:
+        """Called when the user chooses slices."""
+        self._choose(name)
 
     def _show_relevant_inputs(self) -> None:
         serving = self._inputs["task"].value == "serve"
@@ -229,6 +240,7 @@ class ModelFitter(Component):
         self._fit = ModelFitAdapter(fit)
         self._results.remove_class("krn-stale")
         self._compare_slices()
+        self._entered()
 
     def _read_nodes(self, nodes: NodeSource) -> None:
         self._with_nodes = nodes.slices_with_nodes()
@@ -276,7 +288,10 @@ class ModelFitter(Component):
                 key = mesh_legend(selected.tpu, mesh), mesh_table(selected.estimate)
                 self._torus.show(selected.tpu, 1, mesh, key)
                 note = prediction_note(work.task, self._fit.prices.source)
-                self._figures.show([compared.figures(selected), note])
+                # The memory bar has those of the layout.
+                caveats = [it for it in selected.caveats if it not in selected.layout.caveats]
+                warnings = [notice(caveat, tone="warn") for caveat in caveats]
+                self._figures.show([warnings, compared.figures(selected), note])
                 self._memory.show(figures.chip_memory(work, selected.tpu, selected.slices))
             else:
                 self._figures.show(figures.nothing_fits(work, several_do=bool(self._choices)))
@@ -292,6 +307,42 @@ class ModelFitter(Component):
         pictures = tag("div.krn-trade-row", tag("div.krn-trade-chart", chart), torus)
         caption = figures.workload_caption(self._fit.workload)
         return tag("div.krn-card", title(_TITLE), caption, summary, pictures, rest)
+
+
+class GroupFitter(ModelFitter):
+    """A fitter for a group in the Studio. It calls `on_input` and `on_choice` for the user's."""
+
+    def __init__(
+        self,
+        intent: ModelIntent | None,
+        on_input: Callable[[], None],
+        on_choice: Callable[[], None],
+        **options: Any,
+    ) -> None:
+        if intent is not None:
+            options |= {field.name: getattr(intent.run, field.name) for field in fields(intent.run)}
+            options["tokens"] = intent.tokens
+        super().__init__(**options)
+        self._hooks = on_input, on_choice
+        self._held: str | None = None
+        reveal(self._slider, False)  # the batch has its field
+
+    @property
+    def intent(self) -> ModelIntent:
+        return ModelIntent(self._fit.workload, self._tokens_text)
+
+    def hold(self, name: str | None) -> None:
+        """Select the slices that the group has, when those change."""
+        if name and name != self._held:
+            self._held = name
+            self._choose(name)
+
+    def _entered(self) -> None:
+        self._hooks[0]()
+
+    def _picked(self, name: str) -> None:
+        self._choose(name)
+        self._hooks[1]()
 
 
 def _token_count(tokens: object) -> int:

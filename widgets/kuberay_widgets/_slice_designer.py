@@ -177,7 +177,7 @@ class SliceDesigner(Component):
 class GroupDesigner(SliceDesigner):
     """A designer for a group in the Studio, which has the price, and whose `count` it shows."""
 
-    _height, _shows_price = 260, False
+    _height, _shows_price = 230, False
 
     def __init__(self, value: Slice, count: ipywidgets.Widget, **options: Any) -> None:
         super().__init__(value, **options)

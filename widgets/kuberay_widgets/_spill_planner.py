@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 from fractions import Fraction
+from typing import Any
 
 import ipywidgets
 import traitlets
@@ -19,6 +21,7 @@ from kuberay_nb import (
     WorkerGroup,
     plan_spill,
 )
+from kuberay_nb._api.design import SpillIntent, store_bytes, sure_pods
 from kuberay_nb._api.protocols import NodeSource, node_source
 from kuberay_nb._core import arguments
 from kuberay_nb._core.quantities import Size, format_bytes, to_quantity
@@ -27,7 +30,8 @@ from kuberay_nb._hardware.disks import StorageClass
 from kuberay_nb._hardware.landing import Needs, pinned
 from kuberay_nb._hardware.machines import MachineType
 from kuberay_nb._hardware.prices import prices_or_list
-from kuberay_nb._sizing.spill import DEFAULT_BLOCK_BYTES, PATTERNS, default_object_store
+from kuberay_nb._sizing.spill import DEFAULT_BLOCK_BYTES, PATTERNS
+from kuberay_nb._spec.groups import GroupSpec
 from kuberay_nb._views.markup import Markup, caption, join, notice, section, tag
 from kuberay_nb._views.spill_design import (
     KIND_NAMES,
@@ -58,7 +62,6 @@ class SpillPlanner(Component):
     """
 
     value: SpillVolume = traitlets.Any(read_only=True)  # type: ignore[assignment]
-    _is_stale = traitlets.Bool(False)
 
     def __init__(
         self,
@@ -119,7 +122,7 @@ class SpillPlanner(Component):
             *(heading, form(*workload), form(*pod), self._banner, self._picture),
             *(question, choice, form(*details), self._notes),
         )
-        self._on_input((*workload, *pod, self._kind, self._claim), _PLAN, self._replan)
+        self._on_input((*workload, *pod, self._kind, self._claim), _PLAN, self._entered)
         self._on_input([self._class.field], _PLAN, self._choose_class)
 
     def _list_classes(self, nodes: NodeSource) -> None:
@@ -130,6 +133,9 @@ class SpillPlanner(Component):
     def _choose_class(self) -> None:
         with self._lock:
             self._class.wanted = self._class.field.value
+        self._entered()
+
+    def _entered(self) -> None:
         self._replan()
 
     def _replan(self) -> None:
@@ -202,7 +208,7 @@ class SpillPlanner(Component):
         picture = join(pattern_caption(plan), spill_design(plan, memory_bytes=memory_bytes))
         kinds = spill_kinds(plan, own=own, boot=boot, chosen=kind)
         notes = join(
-            self._class.note() if kind == "ephemeral" else None,
+            self._class.note(own.machine) if kind == "ephemeral" else None,
             only_dearer(own, usual) if kind == "ephemeral" else None,
             caption(
                 "Estimates. The time is for writing the fullest Pod’s objects once, at top speed, "
@@ -217,7 +223,6 @@ class SpillPlanner(Component):
         self._mark_stale(False)
 
     def _mark_stale(self, is_stale: bool) -> None:
-        self._is_stale = is_stale
         for pane in (self._picture, self._kinds):
             set_class(pane, "krn-stale", is_stale)
 
@@ -226,28 +231,62 @@ class SpillPlanner(Component):
 
 
 class GroupPlanner(SpillPlanner):
-    """A planner whose Pods are those of a group that is edited elsewhere, as in the Studio."""
+    """A planner for a group in the Studio. It calls `on_input` when the user's input is taken."""
 
-    def follow(
-        self,
-        *,
-        pods: int,
-        memory_bytes: int | None,
-        object_store_bytes: int | None,
-        needs: Needs,
-    ) -> None:
-        """Plan for these Pods, in one step. A store of None is Ray's default."""
-        if object_store_bytes is None and memory_bytes is not None:
-            object_store_bytes = default_object_store(memory_bytes)
+    is_stale = traitlets.Bool(False)
+
+    def __init__(self, intent: SpillIntent, on_input: Callable[[], None], **options: Any) -> None:
+        self._first, self._on_entered = intent, on_input
+        self._followed: GroupSpec | None = None
+        super().__init__(
+            intent.data,
+            pattern=intent.pattern,
+            object_store=intent.object_store,
+            skew=intent.skew,
+            **options,
+        )
+
+    @property
+    def intent(self) -> SpillIntent:
+        return SpillIntent(
+            data=self._data.value,
+            pattern=self._plan.pattern,
+            skew=self._plan.skew,
+            block=self._plan.block_bytes,
+            object_store=self._first.object_store if self._store.disabled else self._store.value,
+            kind=self._kind.value,
+            storage_class=self._class.wanted,
+            claim=self._claim.value,
+        )
+
+    def follow(self, group: GroupSpec) -> None:
+        """Plan for this group's Pods, in one step."""
+        if group == self._followed:
+            return
+        self._followed, store = group, store_bytes(group)
         with self._banner.catching(_PLAN):
             with self._lock, self._muted():
-                self._needs = needs
-                self._pods.value = max(pods, 1)
-                self._memory.value = _size_text(memory_bytes)
-                self._store.value = _size_text(object_store_bytes) or self._store.value
+                self._needs = Needs.of(group.to_manifest())
+                self._pods.value = sure_pods(group)
+                self._memory.value = _size_text(group.memory)
+                self._store.value = _size_text(store) or self._store.value
                 self._pods.disabled = self._memory.disabled = True
-                self._store.disabled = object_store_bytes is not None
+                self._store.disabled = store is not None
             self._replan()
+
+    def _lay_out(self) -> None:
+        first = self._first
+        self._block.value, self._claim.value = _size_text(first.block), first.claim
+        self._kind.value, self._class.wanted = first.kind, first.storage_class
+        super()._lay_out()
+
+    def _entered(self) -> None:
+        super()._entered()
+        self._on_entered()
+
+    def _mark_stale(self, is_stale: bool) -> None:
+        super()._mark_stale(is_stale)
+        self.is_stale = is_stale
 
 
 def _needs_of(accelerator: object) -> Needs:
@@ -316,8 +355,9 @@ class _StorageClassChoice:
         self.field.value = self.chosen and self.chosen.name
         self.field.disabled = self.chosen is None
 
-    def note(self) -> Markup:
-        suits = f" that {self._machine.name} can attach" if self._machine else ""
+    def note(self, machine: str | None) -> Markup:
+        """`machine` is the one that the Pods land on, as their disk's card names it."""
+        suits = f" that {machine or self._machine.name} can attach" if self._machine else ""
         if self.chosen is None:
             return notice(
                 f"This cluster has no storage class{suits}. "

@@ -40,7 +40,7 @@ def test_the_next_click_gets_the_nodes(gke, nodes, k8s, sandbox_home, lab, tmp_p
     question, verdict = studio.locator("[data-question]"), studio.locator("[data-fits]")
 
     def look(name):
-        assert studio.evaluate("card => card.scrollWidth <= card.clientWidth"), f"{name} overflows"
+        assert lab.clipped(studio) == [], name
         lab.screenshot(f"cloud-{name}", of=studio)
 
     button(studio, "Review").click()
@@ -69,6 +69,7 @@ def test_the_next_click_gets_the_nodes(gke, nodes, k8s, sandbox_home, lab, tmp_p
     lab.set_theme("dark")
     button(studio, "Back to Review").click()
     expect(studio.locator("[data-pending]")).to_contain_text("overnight may start billing later")
+    button(studio, "Placement").click()
     expect(studio.locator(f"[data-pool={pool}]")).to_be_visible()
     look("pending")
     button(studio, "Show").click()

@@ -1,4 +1,4 @@
-"""The Studio in real JupyterLab, 900 px wide."""
+"""The Studio in real JupyterLab, on a laptop's screen and in a narrow window."""
 
 import re
 from pathlib import Path
@@ -30,71 +30,116 @@ def type_in(within, label, text):
     field.press("Enter")
 
 
-def test_from_a_70b_model_and_a_2_tib_shuffle_to_a_running_cluster(
+def looker(lab, studio, prefix):
+    """A check that a screen is whole and has its price, verdict and main button in view."""
+
+    def look(name, *parts):
+        footer = studio.locator(".krn-studio-footer")
+        expect(footer).to_contain_text(re.compile(r"\$[\d.]+ an hour"))
+        assert lab.out_of_view(studio, studio, footer, *parts) == [], name
+        assert all(is_uncovered(part) for part in parts), name
+        assert lab.clipped(studio) == [], name
+        lab.screenshot(f"{prefix}-{name}", of=studio)
+
+    return look
+
+
+def is_uncovered(part):
+    """Whether its lower edge shows, and is not scrolled under the footer."""
+    return part.evaluate(
+        """part => {
+            const box = part.getBoundingClientRect();
+            return part.contains(document.elementFromPoint(box.x + box.width / 2, box.bottom - 3));
+        }"""
+    )
+
+
+def test_from_a_70b_model_to_a_running_cluster_on_a_laptop_and_through_a_restart(
     k8s, sandbox_home, lab, tmp_path
 ):
-    cells = [IMPORTS + "kw.Studio()"]
-    open_narrow(lab, cells, tmp_path, KUBERAY_NB_HOME=sandbox_home)
+    open_narrow(lab, [IMPORTS + "kw.Studio()"], tmp_path, KUBERAY_NB_HOME=sandbox_home)
+    lab.resize()
     lab.run(0)
     studio = lab.output(0).locator(".krn-studio")
+    look, question = looker(lab, studio, "studio"), studio.locator("[data-question]")
 
-    def look(name):
-        assert studio.evaluate("card => card.scrollWidth <= card.clientWidth"), f"{name} overflows"
-        lab.screenshot(f"studio-{name}", of=studio)
+    expect(studio.locator("[data-chip]")).to_have_count(16)
+    look("first", studio.locator(".krn-slice-stage"), button(studio, "Next: Review"))
+    expect(studio.get_by_role("spinbutton")).to_have_count(1)
+    button(studio, "General").click()
+    type_in(studio, "Name", "llama")
+    button(studio, "tpu").click()
+    button(studio, "Model fit").click()
+    studio.get_by_label("Task").select_option("LoRA fine-tuning")
+    expect(studio.get_by_text("not validated")).to_be_visible()
+    pick_slices(studio, "v5p 2x2x4")
+    expect(studio.locator("[data-group=tpu]")).to_contain_text("1 v5p 2x2x4 slice on 4 Pods")
+    look("model", studio.locator(".krn-trade-plot"))
+    button(studio, "Spill volume").click()
+    type_in(studio, "Data size", "3 TiB")
+    expect(studio.locator("[data-warning=spill-too-small]")).to_be_visible()
+    button(studio, re.compile("^Give each Pod")).click()
+    expect(studio.locator("[data-warning]")).to_have_count(0)
+    look("spill", studio.locator(".krn-plan"))
 
+    lab.run(0)
+    expect(studio.locator("[data-draft=llama]")).to_be_visible()
+    lab.restart_kernel()
+    lab.run(0)
+    expect(studio.locator("[data-group=tpu]")).to_contain_text("v6e 4x4")
+    lab.set_theme("dark")
+    look("draft", button(studio, "Restore the draft"))
+    button(studio, "Restore the draft").click()
+    button(studio, "Connect").click()
     type_in(studio, "Namespace", k8s.namespace)
     button(studio, "Connect").last.click()
     expect(studio).to_contain_text(f"Connected to context sandbox · namespace {k8s.namespace}")
-    look("connect")
-
+    look("connect", button(studio, "Connect").last)
     button(studio, "Next: Design").click()
-    type_in(studio, "Cluster name", "llama")
+    button(studio, "Spill volume").click()
+    expect(studio.get_by_label("Data size")).to_have_value("3 TiB")
     button(studio, "Model fit").click()
-    expect(studio.get_by_label("Model", exact=True)).to_have_value("llama-3-70b")
-    studio.get_by_label("Task").select_option("LoRA fine-tuning")
-    expect(studio.locator("[data-part=weights]")).to_be_visible()
-    expect(studio.get_by_text("not validated")).to_be_visible()
-    pick_slices(studio, "v5p 2x2x2")
-    expect(studio.locator("[data-group=tpu]")).to_contain_text("1 v5p 2x2x2 slice on 2 Pods")
-    look("model")
+    expect(studio.get_by_label("Task")).to_have_value("LoRA fine-tuning")
     button(studio, "Find hardware").click()
     type_in(studio, "Chips, at least", "8")
     button(studio, "Find").click()
     expect(studio.locator("[data-candidate='1 v5p 2x2x2 slice']")).to_contain_text("room for 1")
     look("hardware")
 
-    lab.set_theme("dark")
-    button(studio, "Spill volume").click()
-    type_in(studio, "Data size", "2 TiB")
-    studio.get_by_label("Pattern").select_option("shuffle")
-    button(studio, re.compile("^Give each Pod")).click()
-    expect(studio.locator("[data-group=tpu]")).to_contain_text("spills to")
-    look("spill")
-
     button(studio, "Next: Review").click()
-    expect(studio.locator("[data-fits]")).to_have_attribute("data-fits", "true")
+    expect(studio.locator("[data-fits=false]")).to_contain_text("There are no v5p 2x2x4 nodes here")
+    look("nearest", button(studio, "Use the nearest design"), button(studio, "Launch…"))
+    button(studio, "Use the nearest design").click()
+    expect(studio.locator("[data-nearest]")).to_contain_text(re.compile("Changed.*v5p 2x2x2.*volume"))
+    expect(studio.locator("[data-fits=true]")).to_be_visible()
+    button(studio, "Placement").click()
     expect(studio.locator("[data-pool=v5p-2x2x2] [data-groups]")).to_have_count(2)
+    look("placement", button(studio, "Undo"))
+    lab.set_theme("light")
+    lab.resize(900)
+    for page in ("Price", "YAML", "Design", "Slice", "Model fit", "Pods", "Spill volume", "Review"):
+        button(studio, page).click()
+        expect(button(studio, page)).to_have_class(re.compile("krn-studio-current"))
+        look(f"900-{page}")
+    lab.resize()
     button(studio, "Launch…").click()
-    question = studio.locator("[data-question]")
     expect(question).to_contain_text(re.compile(rf"sandbox.*{k8s.namespace}.*8 TPU chips.*\$\d"))
-    expect(studio.locator("[data-severity=error]")).to_have_count(0)
     assert k8s.clusters().empty
-    look("review")
+    look("launch", question, button(studio, "Launch llama"))
 
     button(studio, "Launch llama").dblclick()
-    lab.set_theme("light")
     expect(studio.locator("[data-pod][data-ready=true]")).to_have_count(3, timeout=300_000)
-    expect(studio.locator(".js-plotly-plot .scatterlayer .trace").first).to_be_attached()
-    look("dashboard")
-    [group] = kn.ClusterSpec.from_manifest(k8s._resource("llama")).workers
+    assert lab.clipped(studio) == []
+    lab.screenshot("studio-dashboard", of=studio)
+    [group] = k8s.cluster("llama").spec.workers
     assert group.accelerator == kn.Slice("v5p", "2x2x2")
-    assert group.spill.size_bytes * group.pods > 2 * 2**41
+    assert group.spill.size_bytes * group.pods > 3 * 2**41
 
     button(studio, "Clusters").click()
     expect(studio.locator("[data-cluster=llama]")).to_contain_text("3 of 3 Pods ready")
     button(studio, "Delete…").click()
     expect(question).to_contain_text(re.compile(rf"Delete llama.*{k8s.namespace}.*\$\d"))
-    look("delete")
+    look("delete", button(studio, "Delete llama"))
     button(studio, "Delete llama").click()
     expect(studio).to_contain_text("Deleted llama")
     expect(studio.locator("[data-cluster]")).to_have_count(0)
@@ -119,8 +164,6 @@ def test_the_keyboard_alone_reaches_the_confirmation(k8s, sandbox_home, lab, tmp
         pytest.fail(f"Tab does not reach {control}")
 
     button(studio, "Design").focus()
-    tab_to(studio.get_by_label("Cluster name"))
-    keys.type("typed\n")
     tab_to(button(studio, "+ GPU group"))
     keys.press("Enter")
     expect(studio.get_by_label("Group name")).to_have_value("gpu")
@@ -134,11 +177,14 @@ def test_the_keyboard_alone_reaches_the_confirmation(k8s, sandbox_home, lab, tmp
     expect(studio.locator("[data-fits]")).to_have_attribute("data-fits", "false")
     tab_to(button(studio, "Check again"))
     lab.screenshot("studio-no-room", of=studio)
+    button(studio, "Summary").focus()
+    tab_to(studio.get_by_label("Name"))
+    keys.type("typed\n")
+    expect(studio.locator("[data-fits]")).to_have_attribute("data-fits", "false")
     tab_to(button(studio, "Launch…"))
     keys.press("Space")
     expect(studio.locator("[data-question]")).to_contain_text(re.compile("Launch typed.*8 Pods"))
-    tab_to(button(studio, "Launch typed"))
-    keys.press("Shift+Tab")
+    expect(button(studio, "Cancel")).to_be_focused()
     keys.press("Enter")
     expect(studio.locator("[data-question]")).to_have_count(0)
     expect(button(studio, "Launch…")).to_be_focused()
@@ -176,15 +222,19 @@ def test_every_widget_works_on_a_server_without_anywidget(lab_without_anywidget,
     chooser.value.set_files(mine)
     studio.get_by_label("TEAM").fill("vision")
     lab.screenshot("studio-open", of=studio)
-    button(studio, "Open this cluster").click()
-    expect(studio.get_by_label("Cluster name")).to_have_value("vision")
+    button(studio, "Open this design").click()
+    expect(studio).to_contain_text("vision, a cluster")
     expect(studio.locator("[data-chip]")).to_have_count(4)
+    studio.get_by_label("Generation").select_option("v5p")
+    expect(studio.locator(".krn-solid")).to_be_visible()
     lab.screenshot("studio-slice", of=studio)
+    button(studio, "Undo").click()
     button(studio, "Next: Review").click()
     button(studio, "Fix…").first.click()
     expect(studio.get_by_role("region", name="The change")).to_contain_text("numOfHosts: 1")
     lab.screenshot("studio-fix", of=studio)
     button(studio, "Apply the fix").click()
+    button(studio, "YAML").click()
     expect(studio.get_by_role("region", name="YAML")).to_contain_text("numOfHosts: 1")
 
     expect(studio.get_by_role("alert")).to_have_count(0)

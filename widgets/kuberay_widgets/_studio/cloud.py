@@ -24,7 +24,7 @@ from kuberay_widgets._studio.cloud_resources import (
     problem_notice,
 )
 from kuberay_widgets._studio.parts import Confirmation, SessionView
-from kuberay_widgets._studio.review import fit_notice, review_of
+from kuberay_widgets._studio.review import fit_notice
 from kuberay_widgets._studio.session import Destination, Session
 
 _ABOUT = "The nodes that the design needs. This step contacts Google only at a click."
@@ -36,7 +36,7 @@ class CloudStep(SessionView):
     """The form, the plan, and the lists of each GKE cluster that is followed."""
 
     def __init__(self, session: Session) -> None:
-        super().__init__(session)
+        super().__init__(session, "krn-studio-page")
         self._form, self._plan = _CloudForm(session), _PlanPanel(session)
         text = Pane(muted("Node pools and queued requests, with their state, age and price."))
         show = self._button("Show what exists", "list pools and requests", self._show_existing)
@@ -118,7 +118,7 @@ class _CloudForm(SessionView):
             )
 
     def _offer_zones(self, location: str) -> None:
-        generations, zones = _zones_for(self._session.spec)
+        generations, zones = _zones_for(self._session.design.cluster)
         near = [zone for zone in zones if region_of(zone) == region_of(location)]
         self._zone.options = tuple(near or zones)
         is_zone = location != region_of(location)
@@ -168,17 +168,17 @@ class _PlanPanel(SessionView):
         self._bar = row(self._basis, self._compare_button, self._apply, style="offer")
         self._review = self._button("Back to Review", "go to Review", lambda: session.go("Review"))
         self._after = row(self._fit, self._review, style="finding")
-        reveal(self._after, False)
-        self._confirmation = Confirmation(session, "spec", "k8s", "target")
+        self._applied: Destination | None = None
+        self._confirmation = Confirmation(session, "design", "k8s", "target")
         self._drawn: object = None
         self._shown: PlanAdapter | None = None
         below = self._confirmation, self._progress, self._banner, self._outcome, self._after
         self.children = (self._bar, *below, self._plan)
-        session.observe(lambda _change: reveal(self._after, False), ["spec", "k8s"])
         self._watch(session, "teardowns", "draw the plan", self._start_over)
 
     def draw(self) -> None:
-        spec, target = self._session.spec, self._session.target
+        self._draw_fit()
+        spec, target = self._session.design.cluster, self._session.target
         if (spec, target) == self._drawn:
             return
         self._drawn = spec, target
@@ -194,8 +194,7 @@ class _PlanPanel(SessionView):
     def _start_over(self) -> None:
         self._confirmation.withdraw()
         self._outcome.show(None)
-        reveal(self._after, False)
-        self._drawn = None
+        self._applied = self._drawn = None
         self.draw()
 
     def _make(self, spec: ClusterSpec, target: Destination, **live: Any) -> PlanAdapter:
@@ -221,7 +220,7 @@ class _PlanPanel(SessionView):
 
     def _read(self, *, ask: bool) -> None:
         session = self._session
-        spec, target = session.spec, session.target
+        spec, target = session.design.cluster, session.target
         if target is None or self._working.locked():
             return
 
@@ -237,7 +236,10 @@ class _PlanPanel(SessionView):
             finally:
                 self._progress.show(None)
             with session.lock:
-                if (spec, target) != (session.spec, session.target) or self._working.locked():
+                if (spec, target) != (
+                    session.design.cluster,
+                    session.target,
+                ) or self._working.locked():
                     return
                 self._show(plan, compared=True)
                 if ask and plan.steps:
@@ -272,25 +274,27 @@ class _PlanPanel(SessionView):
             self._check_again(target)
 
         self._outcome.show(None)
-        reveal(self._after, False)
+        self._applied = None
+        self._draw_fit()
         session.track(gke)
         self._work(_APPLY, "Applying…", work)
 
     def _check_again(self, target: Destination) -> None:
-        session = self._session
-        spec, nodes = session.spec, session.nodes
-        if target.k8s is None or target.k8s is not nodes.k8s:
+        with self._session.lock:
+            self._applied = target
+            if target.k8s is not None:
+                self._session.check()
+            self._draw_fit()
+
+    def _draw_fit(self) -> None:
+        """After an apply, whether the design now fits."""
+        target, session = self._applied, self._session
+        reveal(self._after, target is not None)
+        if target and target.k8s is not None and target.k8s is session.k8s:
+            self._fit.show(fit_notice(session.review))
+        elif target:
             text = f"Connect to {target.gke.name} under Connect, and Review checks it again."
             self._fit.show(notice(text))
-            reveal(self._after, True)
-            return
-        self._show_progress("Running preflight again…")
-        review = review_of(spec, nodes)
-        with session.lock:
-            if (spec, nodes) == (session.spec, session.nodes):
-                session.review = review
-                self._fit.show(fit_notice(review))
-                reveal(self._after, True)
 
 
 def _apply_question(plan: PlanAdapter) -> Markup:

@@ -1,18 +1,19 @@
-"""The Clusters step: the clusters, jobs and services in the connection's namespace."""
+"""The Clusters step, which lists what runs, and the Dashboard step, which shows one of them."""
 
 from __future__ import annotations
 
 import time
 from collections import Counter
 from collections.abc import Callable
+from typing import Any
 
 import ipywidgets
 
-from kuberay_nb import ClusterSpec, Connection
+from kuberay_nb import Cluster, ClusterSpec, Connection, Job
 from kuberay_nb._api.protocols import ConnectionAdapter
 from kuberay_nb._core.wording import counted
 from kuberay_nb._monitor.listing import Listed
-from kuberay_nb._views.markup import clock, introduction
+from kuberay_nb._views.markup import clock, introduction, muted, tag
 from kuberay_nb._views.studio import delete_question, listed_line
 from kuberay_nb._views.workloads import deleted_notice
 from kuberay_widgets._base import Pane, busy, list_box, refill, reminder_notice, reveal, row
@@ -23,11 +24,34 @@ from kuberay_widgets._studio.session import Session
 _MOST_ROWS = 50
 
 
+class DashboardStep(SessionView):
+    """Holds a `Dashboard` of what was last launched or opened."""
+
+    def __init__(self, session: Session) -> None:
+        super().__init__(session)
+        self._body = ipywidgets.VBox()
+        self.children = (self._banner, self._body)
+        # Not only while on show: a dashboard must not outlive its connection.
+        self._watch(session, "opened", "show the dashboard", self._fill_body)
+        self._fill_body()
+
+    def _fill_body(self) -> None:
+        if (handle := self._session.opened) is None:
+            empty = "Nothing is open", "Launch a design under Review, or open one under Clusters."
+            refill(self._body, [Pane(introduction(*empty))])
+            return
+        call = f"studio.k8s.{'job' if isinstance(handle, Job) else 'service'}({handle.name!r})"
+        if isinstance(handle, Cluster):
+            call = 'studio.cluster.submit("python train.py", working_dir=".")'
+        hint = Pane(tag("div.krn-caption", muted("From a cell: ", tag("span.krn-mono", call))))
+        refill(self._body, [Dashboard(handle), hint])
+
+
 class ClustersStep(SessionView):
     """Lists what runs in the namespace, to open or delete it."""
 
     def __init__(self, session: Session) -> None:
-        super().__init__(session)
+        super().__init__(session, "krn-studio-page")
         self._heading = Pane()
         self._refresh = self._button("Refresh", "refresh the list", self.enter)
         self._list = list_box()
@@ -35,8 +59,7 @@ class ClustersStep(SessionView):
         self._request = object()
         self._listed_for: Connection | None = None
         bar = row(self._heading, self._refresh)
-        self._opened = ipywidgets.VBox()
-        self.children = (bar, self._banner, self._list, self._deletion, self._opened)
+        self.children = (bar, self._banner, self._deletion, self._list)
 
     def enter(self) -> None:
         with self._session.lock:
@@ -50,7 +73,6 @@ class ClustersStep(SessionView):
                 self._listed_for = k8s
                 self._heading.show(introduction("Clusters", "Listing…"))
                 refill(self._list, [])
-                refill(self._opened, [])
         self._in_background("list the clusters", lambda: self._fetch(k8s, request))
 
     def draw(self) -> None:
@@ -76,13 +98,8 @@ class ClustersStep(SessionView):
         name = listed.name
 
         def attach() -> None:
-            if listed.kind == "RayCluster":
-                self._session.follow(k8s, k8s.cluster(name))
-                return
-            handle = k8s.job(name) if listed.kind == "RayJob" else k8s.service(name)
-            with self._session.lock:
-                if k8s is self._listed_for and self.comm is not None:
-                    refill(self._opened, [Dashboard(handle)])
+            finders: dict[str, Any] = {"RayJob": k8s.job, "RayService": k8s.service}
+            self._session.follow(k8s, finders.get(listed.kind, k8s.cluster)(name))
 
         show = self._button(
             "Dashboard", f"open {name}", lambda: self._in_background("open it", attach), "quiet"
@@ -105,10 +122,10 @@ class _Deletion(SessionView):
     def __init__(self, session: Session, on_deleted: Callable[[], None]) -> None:
         super().__init__(session)
         self._on_deleted = on_deleted
-        self._confirmation = Confirmation(session, "k8s", "cluster")
+        self._confirmation = Confirmation(session, "k8s")
         self._outcome = Pane()
         self.children = (self._confirmation, self._progress, self._banner, self._outcome)
-        session.observe(lambda _change: self._forget(), ["k8s", "cluster"])
+        session.observe(lambda _change: self._forget(), ["k8s", "opened"])
 
     def ask(self, k8s: Connection, name: str, *, asked_by: ipywidgets.Widget, uid: str) -> None:
         def read() -> None:

@@ -29,7 +29,7 @@ class ConnectStep(SessionView):
     """
 
     def __init__(self, session: Session) -> None:
-        super().__init__(session)
+        super().__init__(session, "krn-studio-page")
         self._sandbox = sandbox_context()
         self._given_files = ConnectionAdapter(session.k8s).kubeconfig_files if session.k8s else ()
         self._namespaces: dict[ContextChoice, list[str] | None] = {}

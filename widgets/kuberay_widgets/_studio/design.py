@@ -1,318 +1,170 @@
-"""The Design step: the cluster's settings, its groups, and the form of one of them."""
+"""The Design step: a rail of the design's groups, and a page of the chosen one."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
-from typing import Any
+from pathlib import Path
 
 import ipywidgets
 
-from kuberay_nb import GPU, Device, InvalidSpec, Profile, Slice, WorkerGroup, profiles
+from kuberay_nb import InvalidSpec, Profile, WorkerGroup, profiles
+from kuberay_nb._api.design import HEAD, Design
 from kuberay_nb._hardware import registry
-from kuberay_nb._spec.options.accelerator import accelerator_of
-from kuberay_nb._views.markup import heading, notice
-from kuberay_nb._views.studio import group_heading, group_line, profile_line
-from kuberay_widgets._base import (
-    Pane,
-    checkbox,
-    focus,
-    list_box,
-    refill,
-    row,
-    set_class,
-    styled,
-    text_input,
-)
+from kuberay_nb._views.markup import Content, introduction, notice
+from kuberay_nb._views.studio import group_line, group_name, kind_line, profile_line, warning_lines
+from kuberay_widgets._base import Pane, focus, list_box, refill, row, set_class, styled
+from kuberay_widgets._studio.fields import HARDWARE, cluster_fields, hardware_of, kind_fields
 from kuberay_widgets._studio.group_pages import (
     EnvironmentPage,
     HardwarePage,
     ModelPage,
+    PodsPage,
     SaveProfilePage,
     SlicePage,
     SpillPage,
 )
-from kuberay_widgets._studio.parts import SessionView, SpecField, SpecFields, Tabs, keyword
-from kuberay_widgets._studio.session import GroupKey, GroupRef, Session, free_name, groups_by_key
+from kuberay_widgets._studio.parts import Pages, SessionView
+from kuberay_widgets._studio.session import Session
 
-HARDWARE: dict[str, Slice | GPU | None] = {
-    "TPU": Slice("v6e", "4x4"),
-    "GPU": GPU("nvidia-l4"),
-    "CPU": None,
-}
-"""What a new group of each kind starts with."""
-_ANY_GPU = "any"
-_GPU_TYPES = (
-    *("nvidia-l4", "nvidia-tesla-t4", "nvidia-tesla-a100", "nvidia-a100-80gb"),
-    *("nvidia-h100-80gb", "nvidia-h100-mega-80gb", _ANY_GPU),
-)
+_GENERAL, _PROFILES = "General", "Profiles"
 
 
 class DesignStep(SessionView):
-    """The cluster's own settings, the list of its groups, and the form of the selected one."""
+    """The rail lists the design's own settings and its groups, and the pages of one of them."""
 
     def __init__(self, session: Session) -> None:
-        super().__init__(session)
-        self._settings = SpecFields(
-            session,
-            [_cluster_fields()],
-            subject=lambda: session.spec,
-            replace=lambda **changes: session.edit(lambda spec: spec.replace(**changes)),
-        )
-        self._list = list_box()
-        self._editor = ipywidgets.VBox()
-        self._selected: _GroupRow | None = None
-        self._drawn_for = session.k8s
-        adders = [
-            self._button(f"+ {kind} group", f"add a {kind} group", partial(self._add, kind))
-            for kind in HARDWARE
-        ]
-        profiles = _ProfileList(session, self._append)
-        self._plugins = Pane()
-        bar = row(Pane(heading("Groups")), *adders, profiles.button, style="bar")
-        above = (self._settings, bar, self._banner, self._plugins, profiles)
-        self.children = (*above, self._list, self._editor)
-
-    def draw(self) -> None:
-        self._settings.draw()
-        # A form's designers mark what one connection offers, so they do not outlive it.
-        kept = self._list.children if self._drawn_for is self._session.k8s else ()
-        self._drawn_for = self._session.k8s
-        known = {group_row.ref.key: group_row for group_row in kept}
-        rows = [
-            known.get(key) or _GroupRow(self._session, key, self)
-            for key in groups_by_key(self._session.spec)
-        ]
-        if self._selected not in rows:
-            self._selected = rows[min(1, len(rows) - 1)]
-        assert self._selected is not None
-        for group_row in rows:
-            group_row.draw()
-            set_class(group_row, "krn-studio-current", group_row is self._selected)
-            group_row.edit.description = "Editing" if group_row is self._selected else "Edit"
-        self._selected.editor.draw()
-        self._editor.children = (self._selected.editor,)
-        refill(self._list, rows)
-        self._plugins.show([notice(fault, tone="warn") for fault in registry.broken()])
-
-    def select(self, key: GroupKey) -> None:
-        self._selected = next(
-            group_row for group_row in self._list.children if group_row.ref.key == key
-        )
-        self.draw()
-
-    def remove(self, ref: GroupRef) -> None:
-        ref.remove()
-        focus(self._list.children[0].edit)
-
-    def _add(self, kind: str) -> None:
-        self._append(WorkerGroup(kind.lower(), accelerator=HARDWARE[kind]))
-
-    def _append(self, group: WorkerGroup) -> None:
-        group = group.replace(name=free_name(self._session.spec, group.name))
-        self._session.edit(lambda spec: spec.replace(workers=[*spec.workers, group]))
-        self.draw()
-        self.select((group.name, 0))
-
-
-class _GroupRow(SessionView):
-    """One group in the list. It owns the group's form, so that a plan outlives a change of tab."""
-
-    def __init__(self, session: Session, key: GroupKey, step: DesignStep) -> None:
-        super().__init__(session, "krn-studio-group")
-        self.ref = ref = GroupRef(session, key)
-        self._form: _GroupForm | None = None
-        self._line = Pane()
-        self.edit = self._button("Edit", "edit this group", lambda: step.select(ref.key), "quiet")
-        copy = self._button("Copy", "copy this group", lambda: step.select(ref.copy()), "quiet")
-        remove = self._button("Remove", "remove this group", partial(step.remove, ref), "quiet")
-        for button in (copy, remove):
-            button.layout.visibility = "hidden" if key is None else None
-            button.disabled = key is None
-        self.children = (row(self._line, self.edit, copy, remove, style="item"), self._banner)
-
-    @property
-    def editor(self) -> _GroupForm:
-        self._form = self._form or self._own(_GroupForm(self._session, self.ref))
-        return self._form
-
-    def draw(self) -> None:
-        self._line.show(group_line(self.ref.group))
-
-
-def _cluster_fields() -> list[SpecField]:
-    def auth(ticked: Any) -> dict[str, object]:
-        return {"auth": "token" if ticked else None}
-
-    return [
-        keyword("name", text_input("Cluster name")),
-        keyword("ray_version", text_input("Ray version", "this kernel's")),
-        keyword("image", text_input("Image", "Ray's own", wide=True)),
-        SpecField(checkbox("Token auth"), lambda spec: spec.auth == "token", auth),
-        keyword("autoscaling", checkbox("Autoscaler")),
-    ]
-
-
-class _GroupForm(SessionView):
-    """The fields of the head or of one worker group, and its pages."""
-
-    def __init__(self, session: Session, ref: GroupRef) -> None:
-        super().__init__(session, "krn-studio-editor")
-        self._ref = ref
-        self._heading = Pane()
-        if ref.key is None:
-            rows = [[*_size_fields(), keyword("run_tasks", checkbox("Runs tasks")), _spot_field()]]
-        else:
-            counts = [*_gpu_fields(ref), _device_count(ref)]
-            rows = [
-                _worker_fields(),
-                [*counts, *_size_fields(), _spot_field(), _multislice_field()],
-            ]
-        self._fields = SpecFields(session, rows, subject=lambda: ref.group, replace=ref.replace)
-        self._tabs = Tabs(
+        super().__init__(session, "krn-studio-split")
+        self._pages = Pages(
             session,
             {
-                "Slice": lambda: SlicePage(session, ref),
-                "Model fit": lambda: ModelPage(session, ref),
-                "Environment": lambda: EnvironmentPage(session, ref),
-                "Spill volume": lambda: SpillPage(session, ref, self._shortfall),
-                "Find hardware": lambda: HardwarePage(session, ref),
-                "Save as profile": lambda: SaveProfilePage(session, ref),
+                "Slice": SlicePage,
+                "Model fit": ModelPage,
+                "Pods": PodsPage,
+                "Spill volume": SpillPage,
+                "Environment": EnvironmentPage,
+                "Find hardware": HardwarePage,
+                "Save as profile": SaveProfilePage,
+                _GENERAL: _GeneralPage,
+                _PROFILES: lambda session: _ProfilesPage(session, self),
             },
         )
-        self._shortfall = Pane()
-        self.children = (self._heading, self._fields, self._shortfall, self._tabs)
+        self._general = self._own(_Entry(session, partial(self._show, _GENERAL)))
+        self._entries: list[_Entry] = []
+        self._copy = self._button("Copy", "copy this group", self._duplicate, "quiet")
+        remove = self._button("Remove", "remove this group", self._remove, "quiet")
+        self._tools = self._own(row(self._copy, remove, style="tools"))
+        adders = [
+            self._button(
+                f"+ {kind} group", f"add a {kind} group", partial(self._new, kind), "quiet"
+            )
+            for kind in HARDWARE
+        ]
+        listed = partial(self._show, _PROFILES)
+        adders.append(self._button("+ From a profile", "list the profiles", listed, "quiet"))
+        self._adders = row(*adders, style="adders")
+        self._rail = styled(ipywidgets.VBox(), "krn-studio-rail")
+        self._warnings = styled(Pane(), "krn-studio-warnings")
+        main = ipywidgets.VBox([self._banner, self._pages, self._warnings])
+        self.children = (self._rail, styled(main, "krn-studio-main"))
 
     def draw(self) -> None:
-        group = self._ref.group
-        self._heading.show(group_heading(group))
-        self._fields.draw()
-        for_workers = ["Find hardware", "Save as profile"] if self._ref.key else []
-        if _kind(group) == "TPU":
-            self._tabs.offer(["Slice", "Model fit", "Spill volume", "Environment", *for_workers])
-        else:
-            self._tabs.offer(["Environment", "Spill volume", *for_workers])
-        # Even out of sight, it says when an edit has outgrown the volume.
-        if planner := self._tabs.built("Spill volume"):
-            planner.draw()
+        session, design = self._session, self._session.design
+        on_group = self._pages.current not in (_GENERAL, _PROFILES)
+        while len(self._entries) < len(design.groups):
+            choose = partial(self._choose, len(self._entries))
+            self._entries.append(self._own(_Entry(session, choose)))
+        self._general.show(_GENERAL, kind_line(design.spec), self._pages.current == _GENERAL)
+        rail: list[ipywidgets.Widget] = [self._general]
+        for place, (group, entry) in enumerate(zip(design.groups, self._entries, strict=False)):
+            is_chosen = on_group and place == session.place
+            entry.show(group_name(group), group_line(group), is_chosen)
+            rail.append(entry)
+            if is_chosen:
+                rail += [self._pages.menu] if place == HEAD else [self._pages.menu, self._tools]
+        self._rail.children = (*rail, self._adders)
+        plugins = [notice(fault, tone="warn") for fault in registry.broken()]
+        report = session.review and session.review.report
+        misfit = [notice(report.reason, tone="bad")] if report and report.fits is False else []
+        self._warnings.show([*warning_lines(session.concerns), *misfit, *plugins])
+        self._pages.offer(self._page_names() if on_group else [self._pages.current])
+
+    def add(self, design: Design) -> None:
+        """Take a design that has one more group, and show that group."""
+        self._session.edit(design)
+        self._pages.current = ""
+        self._choose(len(design.groups) - 1)
+
+    def _page_names(self) -> list[str]:
+        names = ["Pods", "Spill volume", "Environment"]
+        if self._session.place == HEAD:
+            return names
+        first = ["Slice", "Model fit"] if hardware_of(self._session.group) == "TPU" else []
+        return [*first, *names, "Find hardware", "Save as profile"]
+
+    def _show(self, page: str) -> None:
+        self._pages.select(page)
+        self.draw()
+
+    def _choose(self, place: int) -> None:
+        # A click can arrive late, when its group has gone.
+        self._session.place = min(place, len(self._session.design.groups) - 1)
+        if self._pages.current in (_GENERAL, _PROFILES):
+            self._pages.current = ""
+        self.draw()
+
+    def _new(self, kind: str) -> None:
+        self.add(self._session.design.adding(WorkerGroup(kind.lower(), accelerator=HARDWARE[kind])))
+
+    def _duplicate(self) -> None:
+        self.add(self._session.design.adding(self._session.worker_group, is_copy=True))
+
+    def _remove(self) -> None:
+        self._session.edit(self._session.design.without(self._session.place))
+        focus(self._entries[self._session.place].button)
 
 
-def _kind(group: object) -> str:
-    accelerator = group.accelerator if isinstance(group, WorkerGroup) else None
-    if isinstance(accelerator, Device):
-        return accelerator.name
-    return "TPU" if isinstance(accelerator, Slice) else "GPU" if accelerator else "CPU"
+class _Entry(SessionView):
+    """A name in the rail with a line about it, all of which can be clicked."""
+
+    def __init__(self, session: Session, choose: partial[None]) -> None:
+        super().__init__(session, "krn-studio-name")
+        self.button, self._line = self._button("", "show this part", choose, "link"), Pane()
+        self.children = (self.button, self._line, self._banner)
+
+    def show(self, name: str, line: Content, is_chosen: bool) -> None:
+        self.button.description = name
+        self._line.show(line)
+        set_class(self, "krn-studio-current", is_chosen)
 
 
-def _worker_fields() -> list[SpecField]:
-    offered = map(accelerator_of, registry.catalog())
-    choices = {
-        **{device.name: device for device in offered if isinstance(device, Device)},
-        **HARDWARE,
-    }
-
-    def kind_of(group: WorkerGroup) -> str:
-        # A device that was found on a node, and is in no catalog, can be chosen again.
-        if isinstance(group.accelerator, Device):
-            choices.setdefault(group.accelerator.name, group.accelerator)
-        return _kind(group)
-
-    return [
-        keyword("name", text_input("Group name")),
-        SpecField(
-            ipywidgets.Dropdown(description="Hardware", options=[*{**HARDWARE, **choices}]),
-            kind_of,
-            lambda kind: {"accelerator": choices[kind]},
-        ),
-        keyword("replicas", ipywidgets.IntText(description="Replicas")),
-        keyword("min_replicas", ipywidgets.IntText(description="Autoscale from")),
-        keyword("max_replicas", ipywidgets.IntText(description="Autoscale to")),
-        SpecField(
-            text_input("Idle timeout", "such as 10m"),
-            lambda group: _duration_text(group.idle_timeout),
-            lambda text: {"idle_timeout": text.strip() or None},
-        ),
-    ]
-
-
-def _duration_text(seconds: int | None) -> str:
-    if seconds is None:
-        return ""
-    return f"{seconds}s" if seconds % 60 else f"{seconds // 60}m"
-
-
-def _gpu_fields(ref: GroupRef) -> list[SpecField]:
-    def gpu(group: Any) -> GPU:
-        return group.accelerator if isinstance(group.accelerator, GPU) else GPU(None)
-
-    def with_gpu(**changes: Any) -> dict[str, object]:
-        return {"accelerator": replace(gpu(ref.group), **changes)}
-
-    def has_gpus(group: object) -> bool:
-        return _kind(group) == "GPU"
-
-    gpu_type = ipywidgets.Dropdown(description="GPU type", options=_GPU_TYPES)
-    return [
-        SpecField(
-            styled(gpu_type, "krn-studio-roomy"),
-            lambda group: gpu(group).type or _ANY_GPU,
-            lambda name: with_gpu(type=None if name == _ANY_GPU else name),
-            has_gpus,
-        ),
-        SpecField(
-            ipywidgets.IntText(description="GPUs per Pod"),
-            lambda group: gpu(group).count,
-            lambda count: with_gpu(count=count),
-            has_gpus,
-        ),
-    ]
-
-
-def _device_count(ref: GroupRef) -> SpecField:
-    def device(group: Any) -> Any:
-        return group.accelerator if isinstance(group.accelerator, Device) else None
-
-    return SpecField(
-        ipywidgets.IntText(description="Devices per Pod"),
-        lambda group: device(group).count if device(group) else 1,
-        lambda count: {"accelerator": device(ref.group).with_count(count)},
-        lambda group: device(group) is not None,
-    )
-
-
-def _size_fields() -> list[SpecField]:
-    return [
-        keyword("cpu", text_input("CPUs per Pod")),
-        keyword("memory", text_input("Pod memory")),
-        keyword("object_store", text_input("Object store", "30% of it")),
-    ]
-
-
-def _spot_field() -> SpecField:
-    return keyword("spot", checkbox("Spot VMs"))
-
-
-def _multislice_field() -> SpecField:
-    def could_join(group: WorkerGroup) -> bool:
-        return group.multislice or (group.hosts > 1 and group.max_replicas > 1)
-
-    return keyword("multislice", checkbox("Multislice"), applies=could_join)
-
-
-class _ProfileList(SessionView):
-    """The profiles that a group can be added from. The files are read each time it opens."""
-
-    def __init__(self, session: Session, add: Callable[[WorkerGroup], None]) -> None:
+class _GeneralPage(SessionView):
+    def __init__(self, session: Session) -> None:
         super().__init__(session)
-        self._add = add
-        self._list = styled(list_box(), "krn-studio-profiles")
-        self.children = (self._list, self._progress, self._banner)
-        self.button = self._button("+ From a profile", "list the profiles", self._toggle)
+        self._forms = kind_fields(session), cluster_fields(session)
+        about = introduction("General", "What is launched, and the software on all its Pods.")
+        self.children = (Pane(about), *self._forms)
 
-    def _toggle(self) -> None:
-        self._banner.report("add the profile", None)
-        refill(self._list, [] if self._list.children else map(self._row, profiles().values()))
+    def draw(self) -> None:
+        for fields in self._forms:
+            fields.draw()
+
+
+class _ProfilesPage(SessionView):
+    """The profiles that a group can be added from. The files are read at each visit."""
+
+    def __init__(self, session: Session, step: DesignStep) -> None:
+        super().__init__(session)
+        self._step, self._list = step, list_box()
+        about = introduction("Profiles", "Groups that you or your team have saved.")
+        self.children = (Pane(about), self._progress, self._banner, self._list)
+
+    def enter(self) -> None:
+        found: dict[tuple[str, Path], Profile] = {}
+        for path in (*self._session.drafts.profile_files(), None):
+            with self._banner.catching(f"read the profiles of {path or 'this project'}"):
+                for profile in profiles(path=path).values():
+                    found.setdefault((profile.name, Path(profile.source).resolve()), profile)
+        refill(self._list, map(self._row, found.values()))
 
     def _row(self, profile: Profile) -> ipywidgets.HBox:
         add = self._button("Add group", "add the profile", lambda: self._take(profile), "quiet")
@@ -321,23 +173,16 @@ class _ProfileList(SessionView):
 
     def _take(self, profile: Profile) -> None:
         session, k8s = self._session, self._session.k8s
-
         if profile.request is not None and not session.nodes:
             raise InvalidSpec(
                 f"{profile.name} is a request, so it needs nodes to choose from. "
-                "Connect, or give the Studio an inventory."
+                "Press Connect first."
             )
 
         def work() -> None:
-            try:
-                group = profile.group(k8s=k8s, inventory=session.inventory)
-            finally:
-                self._progress.show(None)
+            group = profile.group(k8s=k8s, inventory=session.inventory)
             with session.lock:
                 if self.comm is not None and k8s is session.k8s:
-                    self._add(group)
+                    self._step.add(session.design.adding(group))
 
-        refill(self._list, [])
-        focus(self.button)
-        self._show_progress(f"Adding {profile.name}…")
-        self._in_background("add the profile", work)
+        self._work("add its group", f"Adding {profile.name}…", work)

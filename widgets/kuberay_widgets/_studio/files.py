@@ -1,137 +1,223 @@
-"""The Open and save step: reading a manifest into the design, and writing it back."""
+"""The Open and save step: reading a design, writing it back, and the drafts of earlier Studios."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+import contextlib
+import io
+import time
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import ipywidgets
 
-from kuberay_nb import ClusterSpec, Conflict, InvalidSpec, load
+from kuberay_nb import Conflict, InvalidSpec
+from kuberay_nb._api.design import Design
+from kuberay_nb._api.drafts import Draft
 from kuberay_nb._core.manifest import dig_text
 from kuberay_nb._core.redaction import is_secret_name
 from kuberay_nb._core.wording import counted
 from kuberay_nb._spec.base import name_of
 from kuberay_nb._spec.files.documents import Document, parse_documents
-from kuberay_nb._spec.files.load import load_text
+from kuberay_nb._spec.files.load import load_source
 from kuberay_nb._spec.files.placeholders import placeholders_in
 from kuberay_nb._spec.files.save import EditedMeanwhile
-from kuberay_nb._spec.files.text import decode, read_text
-from kuberay_nb._spec.kinds import Spec
-from kuberay_nb._views.markup import introduction, notice
-from kuberay_nb._views.studio import edited_question, other_cluster_question, overwrite_question
-from kuberay_widgets._base import Pane, form, refill, reveal, row, text_input, uploaded_files
+from kuberay_nb._spec.files.sources import ChartNeeded, Source, read_source
+from kuberay_nb._spec.files.text import read_text
+from kuberay_nb._spec.kinds import SPEC_TYPES
+from kuberay_nb._views.markup import Markup, introduction, notice
+from kuberay_nb._views.studio import draft_line
+from kuberay_widgets._base import (
+    Pane,
+    form,
+    list_box,
+    refill,
+    reveal,
+    row,
+    text_input,
+    uploaded_files,
+)
 from kuberay_widgets._studio.parts import Confirmation, SessionView
-from kuberay_widgets._studio.session import Session, as_cluster_spec
+from kuberay_widgets._studio.session import Session
 
 _OPEN = "open the file"
-_Loader = Callable[..., Spec]
-"""Takes `name=` and `values=`. A spec that is loaded by path finds its object again on saving."""
+_MOST_DRAFTS = 10
 
 
 class FilesStep(SessionView):
     def __init__(self, session: Session) -> None:
-        super().__init__(session)
-        self._saving = _SavePanel(session)
-        self.children = (_OpenPanel(session), self._saving)
+        super().__init__(session, "krn-studio-page")
+        self._saving, self._about, self._drafts = _SavePanel(session), Pane(), list_box()
+        self.children = (_OpenPanel(session), self._saving, self._about, self._banner, self._drafts)
+
+    def enter(self) -> None:
+        drafts = self._session.drafts.others()[:_MOST_DRAFTS]
+        about = introduction("Drafts", "What earlier Studios left, without their secrets.")
+        self._about.show(about if drafts else None)
+        refill(self._drafts, map(self._row, drafts))
 
     def draw(self) -> None:
         self._saving.draw()
 
+    def _row(self, draft: Draft) -> ipywidgets.HBox:
+        restore = partial(_restore, self._session, draft)
+        button = self._button("Restore", "restore this draft", restore, "quiet")
+        return row(Pane(_describe(draft, with_notebook=True)), button, style="item")
+
+
+class DraftOffer(SessionView):
+    """Offers back what an earlier Studio of this notebook left. Only a click applies it."""
+
+    def __init__(self, session: Session) -> None:
+        super().__init__(session)
+        draft = session.drafts.offer()
+        if draft and draft.design != session.design:
+            restore, dismiss = partial(self._accept, draft), partial(self._dismiss, draft)
+            self._offer = row(
+                Pane(_describe(draft, with_notebook=False)),
+                self._button("Dismiss", "stop offering this draft", dismiss, "quiet"),
+                self._button("Restore the draft", "restore the draft", restore, "primary"),
+                style="draft",
+            )
+            self.children = (self._offer, self._banner)
+
+    def _accept(self, draft: Draft) -> None:
+        reveal(self._offer, False)
+        _restore(self._session, draft)
+
+    def _dismiss(self, draft: Draft) -> None:
+        reveal(self._offer, False)
+        draft.dismiss()
+
+
+def _describe(draft: Draft, *, with_notebook: bool) -> Markup:
+    notebook = Path(draft.notebook).name if with_notebook else None
+    spec, cluster = draft.design.spec, draft.design.cluster
+    return draft_line(spec, cluster, age=time.time() - draft.time, notebook=notebook)
+
+
+def _restore(session: Session, draft: Draft) -> None:
+    design, news = draft.design, None
+    with contextlib.suppress(InvalidSpec):  # Review names a file that has gone
+        design = design.with_fresh_files()
+    if names := ", ".join(dict.fromkeys(design.left_out.values())):
+        text = f"Restored without {names}, since drafts keep no secrets. Review asks for them."
+        news = notice(text, tone="warn", role="status")
+    session.edit(design, news=news)
+    session.go("Design")
+
 
 class _SavePanel(SessionView):
-    """Saves the design, after a question if that would change what a file holds."""
+    """Saves the design to its own file, or after a question to another that exists."""
 
     def __init__(self, session: Session) -> None:
         super().__init__(session)
         self._path = text_input("File to save", wide=True)
+        self._file: object = None
+        self._kind = ""
         self._save = self._button("Save", "save the design", self._ask, "primary")
-        self._confirmation = Confirmation(session, "spec")
+        self._confirmation = Confirmation(session, "design")
         self._outcome = Pane()
-        inputs = form(self._path, self._save)
         about = introduction(
-            "Save the design",
-            "As a plain manifest, for kubectl or a repository. Values are not masked in it.",
+            "Save",
+            "As a plain manifest, for kubectl or a repository. The opened file's comments and "
+            "other objects stay. Values are not masked.",
         )
         notices = (self._confirmation, self._banner, self._outcome)
-        self.children = (Pane(about), inputs, *notices)
-        session.observe(lambda _change: self._outcome.show(None), "spec")
+        self.children = (Pane(about), form(self._path, self._save), *notices)
+        session.observe(lambda _change: self._outcome.show(None), "design")
 
     def draw(self) -> None:
-        self._path.placeholder = f"{Path(self._session.spec.name).name or 'cluster'}.yaml"
+        design = self._session.design
+        self._path.placeholder = f"{Path(design.spec.name).name or 'cluster'}.yaml"
+        if design.file is not self._file or design.kind != self._kind:
+            self._file, self._kind = design.file, design.kind
+            path = Path(design.path or "")
+            is_near = path.is_relative_to(Path.cwd())
+            self._path.value = str(path.relative_to(Path.cwd())) if is_near else design.path or ""
 
     def _ask(self) -> None:
-        spec = self._session.spec
+        design = self._session.design
         path = Path(self._path.value.strip() or self._path.placeholder).expanduser().absolute()
         self._outcome.show(None)
         self._banner.report("write the file", None)
         self._confirmation.withdraw()
-        if path.is_file():
-            question = overwrite_question(spec.name, str(path))
-            write = partial(self._write, spec, path)
-            self._confirmation.ask(question, "Save over it", write, asked_by=self._save)
+        if path.is_file() and str(path.resolve()) != design.path:
+            what = f"Saving updates {design.spec.name} in it. Its other objects stay."
+            self._confirm(introduction(f"{path} exists", what), "Save over it", design, path)
         else:
-            self._write(spec, path)
+            self._write(design, path)
 
-    def _write(self, spec: ClusterSpec, path: Path, **where: Any) -> None:
+    def _confirm(
+        self, question: Markup, answer: str, design: Design, path: Path, **where: Any
+    ) -> None:
+        write = partial(self._write, design, path, **where)
+        with self._session.lock:
+            self._confirmation.ask(question, answer, write, asked_by=self._save)
+
+    def _write(self, design: Design, path: Path, **where: Any) -> None:
         def work() -> None:
             try:
-                spec.save(path, **where)
+                self._session.saved(design.file, design.save(path, **where))
             except EditedMeanwhile as edit:
-                self._ask_to_undo(spec, path, edit.name)
+                question = introduction(
+                    f"{edit.name} in {path} has changed since you opened it",
+                    "Nothing was saved. To keep that change, open it again or save elsewhere.",
+                )
+                self._confirm(question, "Undo that change", design, path, replace=edit.name)
             except Conflict:
-                found = _clusters_in(read_text(path), str(path), None)
-                others = [_full_name(document) for document in found]
+                found = _designs_in(read_text(path), str(path), None)
+                others = [_full_name(it) for it in found if it.content["kind"] == design.kind]
                 if where or not others:
                     raise
-                self._ask_where(spec, path, others)
+                self._ask_where(design, path, others)
             else:
-                text = f"Saved {spec.name} to {path}."
+                text = f"Saved {design.spec.name} to {path}."
                 self._outcome.show(notice(text, tone="good", role="status"))
 
         self._in_background("write the file", work)
 
-    def _ask_to_undo(self, spec: ClusterSpec, path: Path, name: str) -> None:
-        write = partial(self._write, spec, path, replace=name)
-        with self._session.lock:
-            question = edited_question(name, str(path))
-            self._confirmation.ask(question, "Undo that change", write, asked_by=self._save)
-
-    def _ask_where(self, spec: ClusterSpec, path: Path, others: list[str]) -> None:
+    def _ask_where(self, design: Design, path: Path, others: list[str]) -> None:
         options = [("Beside what is there", ""), *((f"In place of {n}", n) for n in others)]
         place = ipywidgets.Dropdown(description="Put it", options=options)
+        about = f"{path} holds another {design.kind}", f"Choose where {design.spec.name} goes."
         with self._session.lock:
             self._confirmation.ask(
-                other_cluster_question(spec.name, str(path)),
+                introduction(*about),
                 "Save it there",
-                lambda: self._write(spec, path, replace=place.value or None, add=not place.value),
+                lambda: self._write(design, path, replace=place.value or None, add=not place.value),
                 asked_by=self._save,
                 inputs=[form(place)],
             )
 
 
 class _OpenPanel(SessionView):
-    """Opens a manifest, from a path or an upload."""
+    """Opens a manifest, a kustomize folder or Helm values, from a path or an upload."""
 
     def __init__(self, session: Session) -> None:
         super().__init__(session)
-        self._path = text_input("File to open", "cluster.yaml", wide=True)
+        self._path = text_input("File to open", "cluster.yaml, or a folder", wide=True)
+        self._chart = text_input("Helm chart", "only for Helm values")
         self._slot, self._choices = ipywidgets.HBox(), ipywidgets.VBox()
-        inputs = form(self._path, self._button("Open", _OPEN, self._read, "primary"), self._slot)
+        button = self._button("Open", _OPEN, self._read, "primary")
         about = introduction(
-            "Open a manifest",
-            "KubeRay YAML or JSON, on the kernel's machine or from yours. Fields that the form "
-            "does not show are kept.",
+            "Open",
+            "A RayCluster, RayJob or RayService: as YAML or JSON, a kustomize folder, or Helm "
+            "values. Fields that the form does not show are kept.",
         )
+        inputs = form(self._path, self._chart, button, self._slot)
         self.children = (Pane(about), inputs, self._progress, self._banner, self._choices)
         self._new_upload()
 
-    def adopt(self, spec: Spec) -> None:
-        cluster = as_cluster_spec(spec)
+    def adopt(self, source: Source, **choices: Any) -> None:
+        text = None if source.is_rendered else source.text
+        design = Design.of(load_source(source, **choices), text=text)
+        rendered = f"{source.name} was rendered, so Save writes a new file and leaves it as it is."
         with self._session.lock:
-            self._session.edit(lambda _spec: cluster)
+            self._session.edit(design, news=notice(rendered) if source.is_rendered else None)
+            self._session.place = design.first_place
+            self._chart.value = ""
             self.dismiss()
             self._session.go("Design")
 
@@ -141,58 +227,67 @@ class _OpenPanel(SessionView):
     def _new_upload(self) -> None:
         """Replace the upload button, since a used one holds the file and its credentials."""
         upload = ipywidgets.FileUpload(description="Upload", accept=".yaml,.yml,.json,.txt")
-        upload.add_class("krn-studio-button")
-        self._on_input([upload], _OPEN, lambda: self._uploaded(upload))
+        upload.add_class("krn-action")
+        self._on_input([upload], "take the upload", lambda: self._uploaded(upload))
         refill(self._slot, [upload])
 
     def _uploaded(self, upload: ipywidgets.FileUpload) -> None:
         for name, data in uploaded_files(upload):
             self._new_upload()
-            self._consider(decode(data, name=name), name, partial(load_text, data, file=name))
+            stream = io.BytesIO(data)
+            stream.name = name
+            self._open(stream, name)
 
     def _read(self) -> None:
         if not (path := self._path.value.strip()):
             raise InvalidSpec("Type the path of a file to open, or press Upload.")
-        read = partial(load, path)
-        self._work(_OPEN, f"Reading {path}…", lambda: self._consider(read_text(path), path, read))
+        self._open(Path(path).expanduser().absolute() if path == "-" else path, path)
 
-    def _consider(self, text: str, file: str, read: _Loader) -> None:
+    def _open(self, what: str | Path | io.BytesIO, name: str) -> None:
+        def work() -> None:
+            try:
+                source = read_source(what, chart=self._chart.value.strip() or None)
+            except ChartNeeded:
+                raise InvalidSpec(
+                    f"{name} holds values for a Helm chart. Fill in Helm chart with the chart's "
+                    "folder or archive, and open it again."
+                ) from None
+            designs = _designs_in(source.text, source.name, None)
+            if len(designs) > 1 or any(map(_placeholders, designs)):
+                refill(self._choices, [_FileChoices(self._session, source, self)])
+            else:
+                self.adopt(source)
+
         self.dismiss()
-        clusters = _clusters_in(text, file, None)
-        if len(clusters) > 1 or any(map(_placeholders, clusters)):
-            refill(self._choices, [_FileChoices(self._session, text, file, read, self)])
-        else:
-            self.adopt(read())
+        self._work("read it", f"Reading {name}…", work)
 
 
 class _FileChoices(SessionView):
-    """What a file leaves open: which of its clusters, and the values of its placeholders."""
+    """What a file leaves open: which of its designs, and the values of its placeholders."""
 
-    def __init__(
-        self, session: Session, text: str, file: str, read: _Loader, opener: _OpenPanel
-    ) -> None:
+    def __init__(self, session: Session, source: Source, opener: _OpenPanel) -> None:
         super().__init__(session, "krn-studio-question")
-        self._text, self._file, self._read, self._opener = text, file, read, opener
-        self._clusters = _clusters_in(text, file, None)
+        self._source, self._opener = source, opener
+        self._designs = _designs_in(source.text, source.name, None)
         options = [
-            (f"{_full_name(document)} (line {document.line_of()})", position)
-            for position, document in enumerate(self._clusters)
+            (f"{it.content['kind']} {_full_name(it)} (line {it.line_of()})", position)
+            for position, it in enumerate(self._designs)
         ]
-        self._picker = ipywidgets.Dropdown(description="Cluster in the file", options=options)
+        self._picker = ipywidgets.Dropdown(description="Design in the file", options=options)
         self._inputs: dict[str, Any] = {}
         self._about, self._form = Pane(), ipywidgets.VBox()
         buttons = row(
             self._button("Cancel", "cancel", opener.dismiss),
-            self._button("Open this cluster", _OPEN, self._finish, "primary"),
+            self._button("Open this design", _OPEN, self._finish, "primary"),
         )
         picker = form(self._picker)
         reveal(picker, len(options) > 1)
-        self.children = (self._about, picker, self._form, buttons, self._banner)
-        self._on_input([self._picker], "choose the cluster", self.draw)
+        self.children = (self._about, picker, self._form, self._banner, buttons)
+        self._on_input([self._picker], "choose the design", self.draw)
         self.draw()
 
     def draw(self) -> None:
-        names = _placeholders(self._clusters[self._picker.value])
+        names = _placeholders(self._designs[self._picker.value])
         self._inputs = {
             name: (ipywidgets.Password if is_secret_name(name) else ipywidgets.Text)(
                 description=name, continuous_update=False
@@ -200,22 +295,25 @@ class _FileChoices(SessionView):
             for name in names
         }
         refill(self._form, [form(*self._inputs.values())] if names else [])
-        several = len(self._clusters) > 1
-        text = f"It holds {len(self._clusters)} clusters. " if several else ""
+        text = f"It holds {len(self._designs)} designs. " if self._designs[1:] else ""
         if names:
             text += f"Fill in {counted(len(names), 'placeholder')}; an empty one stays as it is."
-        self._about.show(introduction(self._file, text))
+        self._about.show(introduction(self._source.name, text))
 
     def _finish(self) -> None:
         typed = {name: field.value.strip() for name, field in self._inputs.items()}
         values = {name: value for name, value in typed.items() if value}
-        name = _full_name(_clusters_in(self._text, self._file, values)[self._picker.value])
-        self._opener.adopt(self._read(name=name, values=values))
+        designs = _designs_in(self._source.text, self._source.name, values)
+        chosen = designs[self._picker.value]
+        name = _full_name(chosen)
+        if any(_full_name(it) == name for it in designs if it is not chosen):
+            name = f"{chosen.content['kind']}/{name_of(chosen.content)}"
+        self._opener.adopt(self._source, name=name, values=values)
 
 
-def _clusters_in(text: str, file: str, values: Mapping[str, str] | None) -> list[Document]:
+def _designs_in(text: str, file: str, values: Mapping[str, str] | None) -> list[Document]:
     documents = parse_documents(text, name=file, values=values)
-    return [document for document in documents if document.content.get("kind") == "RayCluster"]
+    return [it for it in documents if dig_text(it.content, "kind") in SPEC_TYPES]
 
 
 def _placeholders(document: Document) -> list[str]:

@@ -1,4 +1,4 @@
-"""The pages under a group's form: slice, model fit, spilling, environment, hardware and profile."""
+"""The pages of a group: slice, model fit, Pods, spilling, environment, hardware and profile."""
 
 from __future__ import annotations
 
@@ -19,16 +19,20 @@ from kuberay_nb import (
     Request,
     Secret,
     Slice,
-    WorkerGroup,
+    SpillVolume,
 )
-from kuberay_nb._api.protocols import ModelFitAdapter
-from kuberay_nb._core.quantities import parse_size
+from kuberay_nb._api.design import HEAD, SpillIntent, name_of
 from kuberay_nb._core.wording import counted
-from kuberay_nb._hardware.landing import Needs
 from kuberay_nb._sizing.candidates import Candidates, candidates
 from kuberay_nb._views.markup import Markup, badge, caption, introduction, notice, tag
 from kuberay_nb._views.slices import slices_name
-from kuberay_nb._views.studio import candidate_line, mount_line, variable_line, volume_phrase
+from kuberay_nb._views.studio import (
+    candidate_line,
+    group_heading,
+    mount_line,
+    variable_line,
+    volume_phrase,
+)
 from kuberay_widgets._base import (
     Pane,
     busy,
@@ -38,14 +42,14 @@ from kuberay_widgets._base import (
     refill,
     reveal,
     row,
-    set_class,
     text_input,
 )
-from kuberay_widgets._model_fitter import ModelFitter
-from kuberay_widgets._slice_designer import SliceDesigner
+from kuberay_widgets._model_fitter import GroupFitter
+from kuberay_widgets._slice_designer import GroupDesigner
 from kuberay_widgets._spill_planner import GroupPlanner
-from kuberay_widgets._studio.parts import Confirmation, SessionView, SpecFields, keyword
-from kuberay_widgets._studio.session import GroupRef, Session
+from kuberay_widgets._studio.fields import comma_separated, pod_fields, slice_fields, whole_number
+from kuberay_widgets._studio.parts import Confirmation, Fields, SessionView, keyword
+from kuberay_widgets._studio.session import Session
 
 _EntryKinds = Mapping[str, tuple[str, Callable[[str], object]]]
 """For each kind of entry: an example of its text, and how to read that."""
@@ -54,148 +58,182 @@ _MOST_SHOWN = 10
 
 
 class SlicePage(SessionView):
-    """A `SliceDesigner` that edits the group's slice and replicas."""
+    """The picture of the group's slice, with its shape and number."""
 
-    def __init__(self, session: Session, ref: GroupRef) -> None:
+    def __init__(self, session: Session) -> None:
         super().__init__(session)
-        self._ref = ref
-        self._designer = SliceDesigner(_slice_of(ref), k8s=session.k8s, prices=session.prices)
+        self._fields = slice_fields(session)
+        self._designer = GroupDesigner(
+            _slice_of(session), self._fields, k8s=session.k8s, prices=session.prices
+        )
         self.children = (self._banner, self._designer)
         self._on_input([self._designer], "change the slice", self._picked)
-        self._watch(self._designer, "slices", "change the slice", self._counted)
 
     def draw(self) -> None:
-        group = self._ref.group
-        if isinstance(group, WorkerGroup) and isinstance(group.accelerator, Slice):
-            with self._muted():
-                self._designer.value = group.accelerator
-                self._designer.slices = max(group.replicas, 1)
+        self._fields.draw()
+        with self._muted():
+            self._designer.value = _slice_of(self._session)
+            self._designer.slices = max(self._session.worker_group.replicas, 1)
 
     def _picked(self) -> None:
-        self._edit(accelerator=self._designer.value)
-
-    def _counted(self) -> None:
-        self._edit(replicas=self._designer.slices)
-
-    def _edit(self, **changes: object) -> None:
         with self._session.lock:
-            if not self._is_muted:
-                try:
-                    self._ref.replace(**changes)
-                finally:
-                    self.draw()
+            _slice_of(self._session)
+            try:
+                self._session.edit_group(accelerator=self._designer.value)
+            finally:
+                self.draw()
 
 
-class _GroupFitter(ModelFitter):
-    """A `ModelFitter` that calls `on_chosen` when the user chooses."""
-
-    def __init__(self, session: Session, on_chosen: Callable[[], None]) -> None:
-        super().__init__(k8s=session.k8s, prices=session.prices)
-        self._on_chosen = on_chosen
-
-    def _choose(self, name: str) -> None:
-        super()._choose(name)
-        self._on_chosen()
+def _slice_of(session: Session) -> Slice:
+    accelerator = getattr(session.group, "accelerator", None)
+    if not isinstance(accelerator, Slice):  # a click that came late
+        raise InvalidSpec("That group has no slice now, so nothing was changed.")
+    return accelerator
 
 
 class ModelPage(SessionView):
-    """Finds the slice for a model. The group changes only when that slice is taken."""
+    """What the group must hold. An input is part of the design at once, a slice when taken."""
 
-    def __init__(self, session: Session, ref: GroupRef) -> None:
+    def __init__(self, session: Session) -> None:
         super().__init__(session)
-        self._ref = ref
-        self._fitter = _GroupFitter(session, self._take)
-        self._status = Pane()
-        self._use = self._button("", "use this slice", self._take)
-        self.children = (row(self._status, self._use, style="offer"), self._banner, self._fitter)
-        self._watch(self._fitter, "value slices", "show the slice", self.draw)
+        self._slot, self._status = ipywidgets.VBox(), Pane()
+        self._fitter: GroupFitter | None = None
+        self._shown: object = None
+        self._use = self._button("", "use this slice", self._give, "primary")
+        self._forget = self._button("Forget the model", "forget the model", self._drop, "quiet")
+        offer = row(self._status, self._forget, self._use, style="offer")
+        self.children = (offer, self._banner, self._slot)
 
     def draw(self) -> None:
-        tpu, held = self._fitter.value, _slice_of(self._ref)
-        offered = tpu and slices_name(tpu, self._fitter.slices)
-        current = held and slices_name(held, getattr(self._ref.group, "replicas", 1))
+        session, group = self._session, self._session.worker_group
+        intent = session.design.models.get(group.name)
+        held = slices_name(_slice_of(session), group.replicas if group.multislice else 1)
+        if self._fitter is None or intent != self._shown:
+            self._shown = intent
+            self._fitter = GroupFitter(
+                intent, self._entered, self._take, k8s=session.k8s, prices=session.prices
+            )
+            refill(self._slot, [self._fitter])
+        self._fitter.hold(held if intent else None)
+        offered = self._fitter.value and slices_name(self._fitter.value, self._fitter.slices)
         self._use.disabled = offered is None
         self._use.description = f"Give the group {offered or 'the slice'}"
-        set_class(self._use, "krn-studio-primary", offered != current)
-        if offered == current:
-            self._status.show(badge(f"The group has {current}", "good"))
+        reveal(self._use, intent is None or offered != held)
+        reveal(self._forget, intent is not None)
+        if intent is None:
+            self._status.show(f"The group has {held}, and no model yet.")
+        elif intent.obstacle(group):
+            self._status.show(badge(f"{held} does not hold it", "warn"))
         else:
-            self._status.show(f"The group still has {current}.")
+            self._status.show(badge(f"{held} holds it", "good"))
+
+    def _entered(self, **changes: Any) -> None:
+        session = self._session
+        assert self._fitter is not None
+        with session.lock:
+            _slice_of(session)
+            design = session.design.with_group(session.place, session.group.replace(**changes))
+            self._shown = self._fitter.intent
+            session.edit(design.with_model(session.place, self._fitter.intent))
+            self.draw()
+
+    def _give(self) -> None:
+        self._take()
+        focus(self._forget)
 
     def _take(self) -> None:
-        tpu, slices = self._fitter.value, self._fitter.slices
-        if tpu is not None:
-            joined = slices > 1 and ModelFitAdapter(self._fitter.fit).workload.task != "serve"
-            self._ref.replace(accelerator=tpu, replicas=slices, multislice=joined)
+        if self._fitter and (tpu := self._fitter.value):
+            slices = self._fitter.slices
+            joined = slices > 1 and self._fitter.intent.run.task != "serve"
+            self._entered(accelerator=tpu, replicas=slices, multislice=joined)
+
+    def _drop(self) -> None:
+        self._session.edit(self._session.design.with_model(self._session.place, None))
+        focus(self._use)
 
 
-def _slice_of(ref: GroupRef) -> Slice | None:
-    accelerator = getattr(ref.group, "accelerator", None)
-    return accelerator if isinstance(accelerator, Slice) else None
+class PodsPage(SessionView):
+    def __init__(self, session: Session) -> None:
+        super().__init__(session)
+        self._heading, self._fields = Pane(), pod_fields(session)
+        self.children = (self._heading, self._fields)
+
+    def draw(self) -> None:
+        self._heading.show(group_heading(self._session.group))
+        self._fields.draw()
 
 
 class SpillPage(SessionView):
-    """Sizes a spill volume. The group changes only when that volume is taken.
+    """The group's data. An input is part of the design at once, a volume when it is taken."""
 
-    `shortfall` is a pane of the group's form, for a warning that shows from any page.
-    """
-
-    def __init__(self, session: Session, ref: GroupRef, shortfall: Pane) -> None:
+    def __init__(self, session: Session) -> None:
         super().__init__(session)
-        self._ref, self._shortfall = ref, shortfall
-        self._planner = GroupPlanner(k8s=session.k8s, prices=session.prices)
-        self._followed: dict[str, object] = {}
-        self._taken = False
-        self._status = Pane()
-        self._use = self._button("", "use this volume", self._take)
-        self._drop = self._button("Remove it", "remove the volume", self._remove, "quiet")
+        self._slot, self._status = ipywidgets.VBox(), Pane()
+        self._planner: GroupPlanner | None = None
+        self._shown: object = None
+        self._use = self._button("", "use this volume", self._take, "primary")
+        self._drop = self._button("Remove it", "remove the volume and plan", self._remove, "quiet")
         offer = row(self._status, self._drop, self._use, style="offer")
-        self.children = (offer, self._banner, self._planner)
-        self._on_input([self._planner], "show the volume", self.draw)
-        ipywidgets.dlink((self._planner, "_is_stale"), (self._use, "disabled"))
+        self.children = (offer, self._banner, self._slot)
 
     def draw(self) -> None:
-        group = self._holder().group
-        facts: dict[str, object] = {
-            # The data spreads over the Pods that are sure to be there.
-            "pods": max(group.pods, group.hosts) if isinstance(group, WorkerGroup) else 1,
-            "memory_bytes": parse_size(group.memory) if group.memory else None,
-            "object_store_bytes": parse_size(group.object_store) if group.object_store else None,
-            "needs": Needs.of(group.to_manifest()),
-        }
-        if facts != self._followed:
-            self._followed = facts
-            self._planner.follow(**facts)  # type: ignore[arg-type]
-        self._compare_with_plan()
-
-    def _holder(self) -> GroupRef:
-        """The group that gets the volume. What the driver holds spills on the head."""
-        return GroupRef(self._session, None) if self._planner.plan.on_head else self._ref
-
-    def _compare_with_plan(self) -> None:
-        holder, planned = self._holder(), self._planner.value
-        current = holder.group.spill
-        whom, who = ("the head", "The head") if holder.key is None else ("each Pod", "Each Pod")
+        session = self._session
+        intent = session.design.spills.get(name_of(session.group))
+        if self._planner is None or (intent, session.place) != self._shown:
+            self._shown = intent, session.place
+            first = intent or _intent_for(session.group.spill)
+            self._planner = GroupPlanner(
+                first, self._entered, k8s=session.k8s, prices=session.prices
+            )
+            ipywidgets.dlink((self._planner, "is_stale"), (self._use, "disabled"))
+            refill(self._slot, [self._planner])
+        holder = session.design.groups[self._holder()]
+        self._planner.follow(holder)
+        planned, current = self._planner.value, holder.spill
+        whom = "the head" if self._holder() == HEAD else "each Pod"
         self._use.description = f"Give {whom} {volume_phrase(planned)}"
-        set_class(self._use, "krn-studio-primary", current != planned)
-        reveal(self._drop, current is not None)
-        needed, size = planned.size_bytes, current and current.size_bytes
-        is_short = bool(size and needed and size < needed)
+        reveal(self._use, intent is None or current != planned)
+        reveal(self._drop, bool(current or intent))
+        self._drop.description = "Remove it" if current else "Forget the plan"
         if current is None:
-            self._status.show(f"{who} has no spill volume yet.")
+            self._status.show(f"{whom[0].upper()}{whom[1:]} has no spill volume yet.")
         else:
-            has = f"{who} has {volume_phrase(current)}"
+            is_short = 0 < (current.size_bytes or 0) < (planned.size_bytes or 0)
+            has = f"{whom[0].upper()}{whom[1:]} has {volume_phrase(current)}"
             self._status.show(badge(has, "warn" if is_short else "good"))
-        warning = f"The spill plan now needs {planned.size}. Take it again under Spill volume."
-        self._shortfall.show(notice(warning, tone="warn") if is_short and self._taken else None)
+
+    def _holder(self) -> int:
+        """The place of the group that gets the volume. What the driver holds spills on the head."""
+        return HEAD if self._planner and self._planner.plan.on_head else self._session.place
+
+    def _entered(self, **changes: Any) -> None:
+        session, holder = self._session, self._holder()
+        assert self._planner is not None
+        with session.lock:
+            design = session.design
+            design = design.with_group(holder, design.groups[holder].replace(**changes))
+            self._shown = self._planner.intent, session.place
+            session.edit(design.with_spill(session.place, self._planner.intent))
+            self.draw()
 
     def _take(self) -> None:
-        self._taken = True
-        self._holder().replace(spill=self._planner.value)
+        if self._planner and not self._planner.is_stale:
+            self._entered(spill=self._planner.value)
+            focus(self._drop)
 
     def _remove(self) -> None:
-        self._holder().replace(spill=None)
+        design, holder = self._session.design, self._holder()
+        design = design.with_group(holder, design.groups[holder].replace(spill=None))
+        self._session.edit(design.with_spill(self._session.place, None))
         focus(self._use)
+
+
+def _intent_for(volume: SpillVolume | None) -> SpillIntent:
+    """A first plan, for the kind of volume that the group has."""
+    if volume is None:
+        return SpillIntent()
+    claim = volume.claim or SpillIntent.claim
+    return SpillIntent(kind=volume.kind, storage_class=volume.storage_class, claim=claim)
 
 
 def _secret(text: str) -> Secret:
@@ -211,14 +249,13 @@ class _MappingEditor(SessionView):
     def __init__(
         self,
         session: Session,
-        ref: GroupRef,
         option: str,
         labels: tuple[str, str, str],
         kinds: _EntryKinds,
         line: Callable[[str, Any], Markup],
     ) -> None:
         super().__init__(session)
-        self._ref, self._option, self._kinds, self._line = ref, option, kinds, line
+        self._option, self._kinds, self._line = option, kinds, line
         self._name, self._value = text_input(labels[0]), text_input(labels[2], wide=True)
         self._kind = ipywidgets.Dropdown(description=labels[1], options=[*kinds])
         ipywidgets.dlink((self._kind, "value"), (self._value, "placeholder"), lambda k: kinds[k][0])
@@ -239,26 +276,26 @@ class _MappingEditor(SessionView):
         return row(Pane(self._line(name, value)), remove, style="entry")
 
     def _entries(self) -> dict[str, object]:
-        return dict(getattr(self._ref.group, self._option))
+        return dict(getattr(self._session.group, self._option))
 
     def _put(self) -> None:
         if not (name := self._name.value.strip()):
             raise InvalidSpec(f"Fill in {self._name.description} first.")
         value = self._kinds[self._kind.value][1](self._value.value)
-        self._ref.replace(**{self._option: {**self._entries(), name: value}})
+        self._session.edit_group(**{self._option: {**self._entries(), name: value}})
         # The value may be a credential, which a saved notebook would keep.
         self._name.value = self._value.value = ""
 
     def _drop(self, name: str) -> None:
         kept = {key: value for key, value in self._entries().items() if key != name}
-        self._ref.replace(**{self._option: kept})
+        self._session.edit_group(**{self._option: kept})
         focus(self._add)
 
 
 class EnvironmentPage(SessionView):
     """What a group's Pods run with: image, account, variables and mounts."""
 
-    def __init__(self, session: Session, ref: GroupRef) -> None:
+    def __init__(self, session: Session) -> None:
         super().__init__(session)
         fields = [
             keyword("image", text_input("Group's image", "the cluster's", wide=True)),
@@ -268,9 +305,9 @@ class EnvironmentPage(SessionView):
         values: _EntryKinds = {"Text": ("", str), "Secret": ("secret-name/key", _secret)}
         variable, mount = ("Variable", "Value is", "Value"), ("Mount path", "Source is", "Source")
         self.children = (
-            SpecFields(session, [fields], subject=lambda: ref.group, replace=ref.replace),
-            _MappingEditor(session, ref, "env", variable, values, variable_line),
-            _MappingEditor(session, ref, "mounts", mount, _MOUNTS, mount_line),
+            Fields(session, "group", fields),
+            _MappingEditor(session, "env", variable, values, variable_line),
+            _MappingEditor(session, "mounts", mount, _MOUNTS, mount_line),
         )
 
     def draw(self) -> None:
@@ -281,9 +318,8 @@ class EnvironmentPage(SessionView):
 class HardwarePage(SessionView):
     """Finds hardware by what it can do. The group changes only when a candidate is taken."""
 
-    def __init__(self, session: Session, ref: GroupRef) -> None:
+    def __init__(self, session: Session) -> None:
         super().__init__(session)
-        self._ref = ref
         self._chips = text_input("Chips, at least", "any")
         self._hbm = text_input("HBM for each chip", "such as 32 GiB")
         self._require = text_input("Must have", "such as tpu, v6e")
@@ -294,9 +330,7 @@ class HardwarePage(SessionView):
         self._note, self._search = Pane(), object()
         if not session.nodes:
             find.disabled = True
-            self._note.show(
-                caption("Connect, or give the Studio an inventory, to search its nodes.")
-            )
+            self._note.show(caption("Press Connect first, to search a cluster's nodes."))
         self.children = (inputs, self._banner, self._list, self._note)
 
     def _find(self) -> None:
@@ -304,12 +338,11 @@ class HardwarePage(SessionView):
         refill(self._list, [])
         self._banner.report("search", None)
         self._note.show(None)
-        chips = self._chips.value.strip()
         request = Request(
-            chips=int(chips) if chips.isdecimal() else chips or None,
+            chips=whole_number(self._chips.value, None),
             hbm=self._hbm.value.strip() or None,
-            require=_comma_separated(self._require.value),
-            forbid=_comma_separated(self._forbid.value),
+            require=comma_separated(self._require.value),
+            forbid=comma_separated(self._forbid.value),
         )
         session, nodes = self._session, self._session.nodes
 
@@ -338,37 +371,38 @@ class HardwarePage(SessionView):
         self._note.show(caption("Cheapest first, by estimated price. ", more, ruled_out))
 
     def _row(self, candidate: Candidate) -> ipywidgets.HBox:
-        use = self._button("Use", "use this hardware", lambda: self._ref.change(candidate.apply_to))
+        use = self._button("Use", "use this hardware", lambda: self._use(candidate))
         return row(Pane(candidate_line(candidate)), use, style="item")
 
-
-def _comma_separated(text: str) -> list[str]:
-    return [word.strip() for word in text.split(",") if word.strip()]
+    def _use(self, candidate: Candidate) -> None:
+        session = self._session
+        session.edit(
+            session.design.with_group(session.place, candidate.apply_to(session.worker_group))
+        )
 
 
 class SaveProfilePage(SessionView):
     """Saves a worker group as a profile."""
 
-    def __init__(self, session: Session, ref: GroupRef) -> None:
+    def __init__(self, session: Session) -> None:
         super().__init__(session)
-        self._ref = ref
         self._name = text_input("Profile name")
         self._description = text_input("What it is for", wide=True)
         self._path = text_input("File", "this project's", wide=True)
         self._save = self._button("Save profile", "save the profile", self._ask, "primary")
-        self._confirmation = Confirmation(session, "spec")
+        self._confirmation = Confirmation(session, "design")
         self._outcome = Pane()
         inputs = form(self._name, self._description, self._path, self._save)
         note = Pane(caption("Values are not masked in the file, so give credentials as Secrets."))
         self.children = (inputs, note, self._confirmation, self._banner, self._outcome)
 
     def draw(self) -> None:
-        self._name.placeholder = self._ref.worker_group.name
+        self._name.placeholder = self._session.worker_group.name
 
     def _ask(self) -> None:
         self._outcome.show(None)
         self._confirmation.withdraw()
-        group = self._ref.worker_group
+        group = self._session.worker_group
         name, typed = self._name.value.strip() or group.name, self._path.value.strip()
         profile = Profile(name, group, description=self._description.value.strip())
         path = Path(typed).expanduser() if typed else None
@@ -383,5 +417,8 @@ class SaveProfilePage(SessionView):
             )
 
     def _write(self, profile: Profile, path: Path | None, *, replace: bool) -> None:
-        text = f"Saved {profile.name} to {profile.save(path, replace=replace)}."
+        saved = profile.save(path, replace=replace)
+        if path is not None:
+            self._session.drafts.note_profile_file(saved)
+        text = f"Saved {profile.name} to {saved}. It is listed under + From a profile."
         self._outcome.show(notice(text, tone="good", role="status"))

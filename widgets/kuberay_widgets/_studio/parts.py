@@ -1,4 +1,4 @@
-"""What the Studio's steps are built from: views of the session, tabs, questions and fields."""
+"""What the Studio's steps are built from: views of the session, pages, questions and fields."""
 
 from __future__ import annotations
 
@@ -6,20 +6,36 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from operator import attrgetter
+from typing import Any, Literal
 
 import ipywidgets
 
-from kuberay_nb import Error, Head, WorkerGroup
+from kuberay_nb import Error
+from kuberay_nb._api.design import Design
 from kuberay_nb._views.markup import Content, notice
-from kuberay_widgets._base import Component, Pane, Question, busy, form, reveal, row, set_class
-from kuberay_widgets._studio.session import Session
+from kuberay_widgets._base import (
+    Component,
+    Pane,
+    Question,
+    busy,
+    discard,
+    focus,
+    form,
+    reveal,
+    set_class,
+    styled,
+)
+from kuberay_widgets._studio.session import Refusal, Session
 
 
 class SessionView(Component):
-    """A region of the Studio: a component that shows a session, and edits it under its lock."""
+    """A region of the Studio: a component that shows a session, and edits it under its lock.
 
-    _button_class = "krn-studio-button"
+    A step's `actions` are its main buttons, which stand in the footer.
+    """
+
+    actions: Sequence[ipywidgets.Widget] = ()
 
     def __init__(self, session: Session, *classes: str) -> None:
         super().__init__(*classes)
@@ -61,36 +77,44 @@ class SessionView(Component):
         self._progress.show(busy(progress))
 
 
-class Tabs(SessionView):
-    """Pages under a row of names. Each is built when it is first shown, and then kept."""
+class Pages(SessionView):
+    """One page of several. `menu` has their buttons, for the step to put in its rail.
 
-    def __init__(self, session: Session, pages: Mapping[str, Callable[[], SessionView]]) -> None:
-        super().__init__(session)
-        self._builders = pages
+    A page is built when it is first shown, and again on another connection, whose nodes differ.
+    """
+
+    def __init__(
+        self, session: Session, pages: Mapping[str, Callable[[Session], SessionView]]
+    ) -> None:
+        super().__init__(session, "krn-studio-page")
+        self._builders, self._built_for = pages, session.k8s
         self._pages: dict[str, SessionView] = {}
-        self._buttons = {name: self._own(self._tab(name)) for name in pages}
-        self._names = row(style="tabs")
-        self._current = ""
+        self._buttons = {
+            name: self._own(self._button(name, f"show {name}", partial(self.select, name), "link"))
+            for name in pages
+        }
+        self.menu = self._own(styled(ipywidgets.VBox(), "krn-studio-menu"))
+        self.current = ""
 
     def offer(self, names: Sequence[str]) -> None:
-        """Show these tabs, and keep the current page if it is among them."""
-        self._names.children = [self._buttons[name] for name in names]
-        self.select(self._current if self._current in names else names[0])
+        """List these pages, and stay on the current one if it is among them."""
+        self.menu.children = [self._buttons[name] for name in names]
+        self.select(self.current if self.current in names else names[0])
 
     def select(self, name: str) -> None:
+        if self._built_for is not self._session.k8s:
+            discard(*self._pages.values())
+            self._pages, self._built_for = {}, self._session.k8s
         if name not in self._pages:
-            self._pages[name] = self._own(self._builders[name]())
-        self._current = name
-        for page, button in self._buttons.items():
-            set_class(button, "krn-studio-current", page == name)
-        self._pages[name].draw()
-        self.children = (self._names, self._banner, self._pages[name])
-
-    def built(self, name: str) -> SessionView | None:
-        return self._pages.get(name)
-
-    def _tab(self, name: str) -> Any:
-        return self._button(name, f"show {name}", lambda: self.select(name), "tab")
+            self._pages[name] = self._own(self._builders[name](self._session))
+        page, is_new, self.current = self._pages[name], name != self.current, name
+        for label, button in self._buttons.items():
+            set_class(button, "krn-studio-current", label == name)
+        self.children = (self._banner, page)
+        if is_new:
+            self._banner.forget()
+            page.enter()
+        page.draw()
 
 
 class Confirmation(SessionView):
@@ -105,6 +129,8 @@ class Confirmation(SessionView):
     def ask(self, question: Content, answer: str, act: Callable[[], None], **options: Any) -> None:
         self._banner.report("confirm", None)
         self._question.ask(question, answer, act, **options)
+        # The button that asked may come after the question, where Tab would lead away from it.
+        focus(self._question.children[-1].children[0])
 
     def withdraw(self) -> None:
         self._question.withdraw()
@@ -117,104 +143,103 @@ class Confirmation(SessionView):
 
 
 @dataclass(eq=False)
-class SpecField:
-    """An input, with the way from a spec or a group to its value and back."""
+class Field:
+    """An input, with the way from a part of the design to its value and back."""
 
     widget: Any
     read: Callable[[Any], object]
-    """From the spec or group to the widget's value."""
-    write: Callable[[Any], Mapping[str, object]]
-    """From the widget's value to keywords for `replace`."""
-    applies: Callable[[Any], bool] = lambda _subject: True
-    shown: object = None
-    refusal: str | None = None
+    """From the part to the widget's value."""
+    write: Callable[[Any, Any], Mapping[str, object]]
+    """From the part and the widget's value to keywords for `replace`."""
+    applies: Callable[[Any], bool] = lambda _part: True
+    options: Callable[[Any], Sequence[object]] | None = None
 
 
-def keyword(name: str, widget: Any, **options: Any) -> SpecField:
-    """A field for one keyword. Empty text stands for None."""
+def keyword(name: str, widget: Any, **options: Any) -> Field:
+    """A field for one keyword, which is read from a path such as `spec.name`. Empty is None."""
+    read, key = attrgetter(name), name.rpartition(".")[2]
     if not isinstance(widget, ipywidgets.Text):
-        return SpecField(
-            widget, lambda it: getattr(it, name), lambda value: {name: value}, **options
-        )
-    return SpecField(
+        return Field(widget, read, lambda _part, value: {key: value}, **options)
+    return Field(
         widget,
-        lambda it: "" if getattr(it, name) is None else str(getattr(it, name)),
-        lambda text: {name: text.strip() or None},
+        lambda part: "" if read(part) is None else str(read(part)),
+        lambda _part, text: {key: text.strip() or None},
         **options,
     )
 
 
-class SpecFields(SessionView):
-    """Rows of inputs that show a part of the design, and edit it through `replace`.
+class Fields(SessionView):
+    """Rows of inputs that show and edit the design, its cluster, or the group on show.
 
     A refused entry stays in its field, with the reason, until it or the design's value changes.
     """
 
     def __init__(
-        self,
-        session: Session,
-        rows: Sequence[Sequence[SpecField]],
-        *,
-        subject: Callable[[], object],
-        replace: Callable[..., None],
+        self, session: Session, of: Literal["design", "cluster", "group"], *rows: Sequence[Field]
     ) -> None:
         super().__init__(session, "krn-studio-fields")
-        self._fields = [field for fields in rows for field in fields]
-        self._subject, self._replace = subject, replace
+        self._of, self._fields = of, [field for fields in rows for field in fields]
         forms = [form(*(field.widget for field in fields)) for fields in rows]
         self.children = (*forms, self._banner)
         for field in self._fields:
-            field.widget.observe(partial(self._entered, field), "value")
+            self._on_input([field.widget], "change the design", partial(self._entered, field))
+
+    @property
+    def _place(self) -> int | None:
+        return self._session.place if self._of == "group" else None
 
     def draw(self) -> None:
-        subject = self._subject()
-        with self._muted():
-            for field in self._fields:
-                self._show(field, subject)
-
-    def close(self) -> None:
+        part = self._part(self._session.design, self._place)
         for field in self._fields:
-            self._session.refused.pop(field, None)
-        super().close()
+            refusal = self._session.refused.get((field.widget.description, self._place))
+            reveal(field.widget, field.applies(part))
+            if field.applies(part):
+                self._show(field, part, refusal.typed if refusal else field.read(part))
+            set_class(field.widget, "krn-studio-refused", refusal is not None)
+            self._banner.report(field.widget.description, refusal and refusal.reason)
 
-    def _show(self, field: SpecField, subject: object) -> None:
-        value, widget, applies = field.read(subject), field.widget, field.applies(subject)
-        reveal(widget, applies)
-        if field in self._session.refused and value == field.shown and applies:
-            self._refuse(field, field.refusal)  # the group may have a new name
-            return
-        if isinstance(widget, ipywidgets.Dropdown) and value not in widget.options:
-            widget.options = (*widget.options, value)
-        widget.value = field.shown = value
-        self._refuse(field, None)
+    def _show(self, field: Field, part: object, value: object) -> None:
+        with self._muted():
+            if field.options:
+                options = tuple(dict.fromkeys([*field.options(part), value]))
+                if options != field.widget.options:
+                    field.widget.options = options
+            field.widget.value = value
 
-    def _entered(self, field: SpecField, _change: object) -> None:
-        with self._session.lock, self._banner.catching("change the design"):
-            if self._is_muted:
-                return
-            self._refuse(field, None)
+    def _part(self, design: Design, place: int | None) -> Any:
+        if place is not None:
+            return design.groups[place]
+        return design.cluster if self._of == "cluster" else design
+
+    def _entered(self, field: Field) -> None:
+        session, label, typed = self._session, field.widget.description, field.widget.value
+        with session.lock:
+            design, place = session.design, self._place
+            part = self._part(design, place)
+            refused = {key: it for key, it in session.refused.items() if key != (label, place)}
             try:
                 # Typing back what was there must not write it, as the manifest may lack it.
-                if field.widget.value != field.shown:
-                    self._replace(**field.write(field.widget.value))
+                if field.applies(part) and typed != field.read(part):
+                    design = self._changed(design, field.write(part, typed))
             except Error as error:
-                self._refuse(field, f"{field.widget.description}: {error}")
+                refused[label, place] = self._refusal(field, place, f"{label}: {error}")
+            session.refused = refused
+            session.edit(design)
             self.draw()
 
-    def _refuse(self, field: SpecField, reason: str | None) -> None:
-        field.refusal = reason
-        if reason is None:
-            self._session.refused.pop(field, None)
-        else:
-            self._session.refused[field] = (
-                f"An entry {_whose(self._subject())} was not taken. {reason}"
-            )
-        set_class(field.widget, "krn-studio-refused", reason is not None)
-        self._banner.report(f"set field {id(field)}", reason)
+    def _changed(self, design: Design, changes: Mapping[str, Any]) -> Design:
+        if (place := self._place) is not None:
+            return design.with_group(place, design.groups[place].replace(**changes))
+        if self._of == "cluster":
+            return design.with_cluster(design.cluster.replace(**changes))
+        return design.edited(**changes)
 
+    def _refusal(self, field: Field, place: int | None, reason: str) -> Refusal:
+        part = self._part(self._session.design, place)
+        before = field.read(part)
 
-def _whose(subject: object) -> str:
-    """Where an entry is, for Review to say, since Design shows one group at a time."""
-    if isinstance(subject, WorkerGroup):
-        return f"for group {subject.name}"
-    return "for the head" if isinstance(subject, Head) else "under Design"
+        def stands(design: Design) -> bool:
+            part = self._part(design, place)
+            return field.applies(part) and field.read(part) == before
+
+        return Refusal(field.widget.value, reason, stands)

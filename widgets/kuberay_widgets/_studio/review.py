@@ -2,276 +2,61 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Callable
 from functools import partial
 
 import ipywidgets
 
-from kuberay_nb import ClusterSpec, Connection, Error, Finding, Preflight, Slice, check, repair
-from kuberay_nb._api.protocols import CapacitySource, PreflightAdapter
+from kuberay_nb import ClusterSpec, Connection, Finding
+from kuberay_nb._api.design import Nearest, documents_of, spec_from
+from kuberay_nb._api.protocols import PreflightAdapter
 from kuberay_nb._core.redaction import MASK, masked
 from kuberay_nb._core.wording import counted
+from kuberay_nb._spec.kinds import Spec
 from kuberay_nb._views.capacity import verdict
 from kuberay_nb._views.change import cost_table
-from kuberay_nb._views.findings import findings_list
 from kuberay_nb._views.markup import (
     Content,
+    Markup,
+    Tone,
     caption,
     clock,
     context_and_namespace,
-    heading,
-    muted,
     notice,
-    section,
     tag,
 )
-from kuberay_nb._views.preflight import FIT_CODES
-from kuberay_nb._views.studio import code_block, fix_question, launch_question, totals
-from kuberay_widgets._base import Pane, busy, checkbox, focus, refill, reveal, row
-from kuberay_widgets._studio.parts import Confirmation, SessionView, Tabs
-from kuberay_widgets._studio.session import Review, Session, as_cluster_spec
+from kuberay_nb._views.preflight import FIT_TONES, FIT_WORDS
+from kuberay_nb._views.studio import (
+    changes_notice,
+    code_block,
+    concern_notice,
+    fix_question,
+    groups_table,
+    launch_question,
+    warning_lines,
+)
+from kuberay_widgets._base import Pane, busy, checkbox, focus, refill, reveal, row, styled
+from kuberay_widgets._studio.fields import kind_fields
+from kuberay_widgets._studio.parts import Confirmation, Pages, SessionView
+from kuberay_widgets._studio.session import Review, Session
 
-_IDLE_MINUTES = 10
-
-
-class ReviewStep(SessionView):
-    """A stack of panels, of which one that fails leaves the others standing."""
-
-    def __init__(self, session: Session) -> None:
-        super().__init__(session)
-        self._totals = Pane()
-        self._panels = {
-            "findings": _FindingsPanel(session),
-            "idle": _IdlePanel(session),
-            "fit": _FitPanel(session),
-            "price": _PricePanel(session),
-            "code": _CodePanel(session),
-            "launch": _LaunchPanel(session),
-        }
-        self.children = (self._totals, self._banner, *self._panels.values())
-        self._watch(session, "review", "show the preflight", self._reviewed)
-
-    def enter(self) -> None:
-        self._panels["fit"].enter()
-
-    def draw(self) -> None:
-        self._totals.show(totals(self._session.spec))
-        self._draw(*self._panels)
-
-    def _reviewed(self) -> None:
-        if self._session.review is not None and self._session.step == "Review":
-            self._draw("findings", "fit", "launch")
-
-    def _draw(self, *names: str) -> None:
-        for name in names:
-            with self._banner.catching(f"draw the {name} panel"):
-                self._panels[name].draw()
+_NO_NODES = "Press Connect, or give the Studio an inventory, to see where it would run."
 
 
-class _PricePanel(SessionView):
-    def __init__(self, session: Session) -> None:
-        super().__init__(session)
-        self._table = Pane()
-        self.children = (self._table, self._banner)
-
-    def draw(self) -> None:
-        self._table.show(None)
-        cost = self._session.cost(self._session.spec)
-        self._table.show(section("Price", cost_table(cost)))
-
-
-class _CodePage(SessionView):
-    def __init__(self, session: Session, label: str, write: Callable[[ClusterSpec], str]) -> None:
-        super().__init__(session)
-        self._label, self._write = label, write
-        self._code = Pane()
-        self.children = (self._code,)
-
-    def draw(self) -> None:
-        spec = self._session.spec
-        shown = ClusterSpec.from_manifest(masked(spec.to_manifest()))
-        note = caption(
-            f"Values that look secret show as {MASK}, so that the notebook does not keep them. "
-            "Launch and Save use the real ones."
-        )
-        self._code.show(
-            [code_block(self._write(shown), self._label), note if shown != spec else None]
-        )
-
-
-class _CodePanel(Tabs):
-    def __init__(self, session: Session) -> None:
-        pages = {
-            "YAML": lambda: _CodePage(session, "YAML", ClusterSpec.to_yaml),
-            "Python": lambda: _CodePage(session, "Python", ClusterSpec.to_python),
-        }
-        super().__init__(session, pages)
-
-    def draw(self) -> None:
-        self.offer([*self._builders])
-
-
-class _FindingsPanel(SessionView):
-    """What the doctor finds in the design, and the fixes that it can make."""
-
-    def __init__(self, session: Session) -> None:
-        super().__init__(session)
-        self._heading = Pane()
-        self._list = ipywidgets.VBox()
-        self._confirmation = Confirmation(session, "spec")
-        self._rows: dict[Finding, ipywidgets.HBox] = {}
-        self.children = (self._heading, self._list, self._confirmation, self._banner)
-
-    def draw(self) -> None:
-        offline, review = check(self._session.spec), self._session.review
-        found = review.report.findings if review and review.report else offline
-        findings = [finding for finding in found if finding.code not in FIT_CODES]
-        refused = [notice(text, tone="warn") for text in self._session.refused.values()]
-        clean = None if findings else notice("The design has no known mistake.", tone="good")
-        aside = counted(len(findings), "finding") if findings else None
-        self._heading.show(section("Check", refused, clean, aside=aside))
-        # `repair` fixes only what shows with no cluster.
-        fixable = {(finding.code, finding.field) for finding in offline if finding.fixable}
-        # Rows are kept, so that preflight's answer does not take a button from under the user.
-        self._rows = {
-            finding: self._rows.get(finding)
-            or self._row(finding, (finding.code, finding.field) in fixable)
-            for finding in findings
-        }
-        refill(self._list, self._rows.values())
-
-    def _row(self, finding: Finding, is_fixable: bool) -> ipywidgets.HBox:
-        text = Pane(findings_list([finding]))
-        if not is_fixable:
-            return row(text, style="finding")
-        fix: ipywidgets.Button = self._button(
-            "Fix…", f"fix {finding.code}", lambda: self._offer(finding, fix)
-        )
-        return row(text, fix, style="finding")
-
-    def _offer(self, finding: Finding, button: ipywidgets.Button) -> None:
-        fixed = repair(self._session.spec, findings=[finding])
-        self._confirmation.ask(
-            fix_question(finding.code, fixed.diff),
-            "Apply the fix",
-            lambda: self._session.edit(lambda _spec: as_cluster_spec(fixed.spec)),
-            asked_by=button,
-        )
-
-
-class _IdlePanel(SessionView):
-    """Offers an idle timeout to TPU groups that would bill until they are deleted.
-
-    It is no finding, since a slice that is meant to stay is no mistake.
-    """
-
-    def __init__(self, session: Session) -> None:
-        super().__init__(session)
-        self._list = ipywidgets.VBox()
-        self._rows: dict[str, ipywidgets.HBox] = {}
-        self.children = (self._list, self._banner)
-
-    def draw(self) -> None:
-        names = _never_released(self._session.spec)
-        self._rows = {name: self._rows.get(name) or self._row(name) for name in names}
-        refill(self._list, self._rows.values())
-
-    def _row(self, name: str) -> ipywidgets.HBox:
-        advice = (
-            f"The TPU group {name} has no idle timeout, so its chips bill until you delete "
-            f"the cluster. With one, it scales to zero after {_IDLE_MINUTES} idle minutes."
-        )
-        action = f"give {name} an idle timeout"
-        fix = self._button("Add idle timeout", action, partial(self._add, name))
-        return row(Pane(notice(advice)), fix, style="finding")
-
-    def _add(self, name: str) -> None:
-        self._session.edit(lambda spec: spec.replace_group(name, idle_timeout=_IDLE_MINUTES * 60))
-
-
-def _never_released(spec: ClusterSpec) -> list[str]:
-    """The TPU groups that no idle timeout, their own or the autoscaler's, scales to zero."""
-    return [
-        group.name
-        for group in spec.workers
-        if isinstance(group.accelerator, Slice)
-        and group.pods
-        and not (spec.autoscaling and (group.idle_timeout is not None or group.min_replicas == 0))
-    ]
-
-
-class _FitPanel(SessionView):
-    """Whether the design fits, and where. It runs preflight and sets the session's `review`."""
-
-    def __init__(self, session: Session) -> None:
-        super().__init__(session)
-        self._heading, self._answer = Pane(), Pane()
-        self._again = self._button("Check again", "run preflight again", self.enter, "quiet")
-        self._offer = ipywidgets.HBox()
-        self._drawn: Review | None = None
-        self._get = self._button("Get nodes…", "plan nodes", lambda: session.go("Cloud"), "primary")
-        bar = row(self._heading, self._again, self._offer, self._get, style="bar")
-        self.children = (bar, self._answer, self._banner)
-
-    def enter(self) -> None:
-        """Run preflight again, since the cluster may have changed since the last visit."""
-        session = self._session
-        if session.nodes:
-            pending = session.review = Review()
-            spec, nodes = session.spec, session.nodes
-
-            def work() -> None:
-                done = review_of(spec, nodes)
-                with session.lock:
-                    if session.review is pending:
-                        session.review = done
-
-            self._in_background("run preflight", work)
-
-    def draw(self) -> None:
-        if self._session.review is None:
-            self.enter()
-        review = self._session.review
-        if review is self._drawn and review is not None:
-            return
-        self._drawn, report = review, review and review.report
-        age = muted(f"read {clock(review.time)}") if review and review.time else None
-        self._heading.show(heading("Will it fit?", age))
-        reveal(self._again, review is not None)
-        reveal(self._get, bool(report and PreflightAdapter(report).lacks_nodes))
-        refill(self._offer, [self._nearest(report)] if report and report.nearest else [])
-        self._answer.show(_answer(report) if report else fit_notice(review))
-
-    def _nearest(self, report: Preflight) -> ipywidgets.Button:
-        def take() -> None:
-            # A click can wait behind a busy cell until the design is another.
-            if self._session.review and self._session.review.report is report:
-                self._session.edit(lambda spec: as_cluster_spec(report.nearest or spec))
-                focus(self._again)
-
-        return self._button("Use the nearest design", "use the nearest design", take)
-
-
-def review_of(spec: ClusterSpec, nodes: CapacitySource) -> Review:
-    """Run preflight. A failure is part of the result."""
-    started = time.time()
-    try:
-        return Review(started, report=nodes.preflight(spec))
-    except Exception as error:
-        kind = "" if isinstance(error, Error) else f"{type(error).__name__}: "
-        return Review(started, failure=f"Preflight failed. {kind}{error}")
-
-
-def _answer(report: Preflight) -> Content:
-    parts = PreflightAdapter(report)
-    return parts.summary(), section("Capacity", parts.capacity_figure())
+def fit_words(review: Review | None) -> tuple[str, Tone]:
+    """A review's verdict in a word or two."""
+    if review is None:
+        return "Fit not checked", "idle"
+    if review.time is None:
+        return "Checking…", "busy"
+    fits = review.report.fits if review.report else None
+    return FIT_WORDS[fits], FIT_TONES[fits]
 
 
 def fit_notice(review: Review | None) -> Content:
-    """A review's verdict in one line."""
+    """A review's verdict with its reason."""
     if review is None:
-        return muted("Connect, or give the Studio an inventory, to see where it would run.")
+        return notice(_NO_NODES, tone="idle")
     if review.report is not None:
         return verdict(review.report.fits, review.report.reason)
     if review.failure is not None:
@@ -279,66 +64,72 @@ def fit_notice(review: Review | None) -> Content:
     return busy("Whether it fits is not known yet. Checking…")
 
 
-class _LaunchPanel(SessionView):
-    """The one click that starts to cost money, and the question before it."""
+class ReviewStep(SessionView):
+    """The summary and its details, and the one click that starts to cost money."""
 
     def __init__(self, session: Session) -> None:
-        super().__init__(session)
-        self._launch = self._button("Launch…", "launch", self._ask, "primary")
+        super().__init__(session, "krn-studio-split")
+        self._figures: dict[str, Callable[[Session], Content]] = {
+            "Placement": _placement,
+            "Price": lambda session: cost_table(session.cost()),
+            "YAML": partial(_code, "YAML", lambda spec: spec.to_yaml()),
+            "Python": partial(_code, "Python", _python),
+        }
+        pages = {name: partial(_FigurePage, figure=it) for name, it in self._figures.items()}
+        self._pages = Pages(session, {"Summary": _Summary, **pages})
+        self._launch = self._button("Launch…", "ask to launch", self._ask, "primary")
         self._connect = self._button(
             "Connect first", "go to Connect", lambda: session.go("Connect"), "primary"
         )
-        self._move = self._button(
-            "Use the connection's", "change the namespace", self._drop_namespace
-        )
-        self._where, self._outcome = Pane(), Pane()
-        self._fit: Pane | None = None
-        self._confirmation = Confirmation(session, "spec", "k8s")
-        bar = row(self._where, self._move, self._connect, self._launch, style="footer")
-        self.children = (bar, self._confirmation, self._progress, self._banner, self._outcome)
-        session.observe(lambda _change: self._banner.report("launch", None), ["spec", "k8s"])
+        self.actions = (self._own(self._connect), self._own(self._launch))
+        self._confirmation = Confirmation(session, "design", "k8s")
+        self._outcome = Pane()
+        self._outlook: Pane | None = None
+        below = self._confirmation, self._progress, self._banner, self._outcome
+        main = styled(ipywidgets.VBox([self._pages, *below]), "krn-studio-main")
+        self.children = (styled(ipywidgets.VBox([self._pages.menu]), "krn-studio-rail"), main)
+        session.observe(lambda _change: self._clear(), ["design", "k8s"])
+
+    def enter(self) -> None:
+        with self._banner.catching("ask to launch"):
+            self._session.edit(self._session.design.with_fresh_files())
+        self._session.check()  # the cluster may have changed since the last visit
 
     def draw(self) -> None:
-        spec, k8s = self._session.spec, self._session.k8s
-        elsewhere = k8s is not None and spec.namespace not in (None, "", k8s.namespace)
-        if self._fit is not None:
-            self._fit.show(_outlook(self._session.review))
+        session, k8s = self._session, self._session.k8s
         reveal(self._connect, k8s is None)
         reveal(self._launch, k8s is not None)
-        reveal(self._move, elsewhere)
-        self._launch.disabled = elsewhere or k8s is None
-        if k8s is None:
-            self._where.show(muted("Launching needs a connection."))
-        elif elsewhere:
-            named, ours = tag("b", spec.namespace), tag("b", k8s.namespace)
-            self._where.show(
-                ["The design names namespace ", named, "; the connection, ", ours, "."]
-            )
-        else:
-            self._where.show(muted("To ", context_and_namespace(k8s.context, k8s.namespace)))
+        self._launch.disabled = k8s is None or _other_namespace(session) is not None
+        if self._outlook is not None:
+            self._outlook.show([fit_notice(session.review), *warning_lines(session.concerns)])
+        self._pages.offer(["Summary", *self._figures])
 
-    def _drop_namespace(self) -> None:
-        self._session.edit(lambda spec: spec.replace(namespace=None))
-        focus(self._launch)
+    def _clear(self) -> None:
+        for action in ("ask to launch", "launch"):
+            self._banner.report(action, None)
 
     def _ask(self) -> None:
-        spec, k8s = self._session.spec, self._session.k8s
+        session, k8s = self._session, self._session.k8s
         if k8s is None or self._working.locked():
             return
-        errors = sum(finding.severity == "error" for finding in check(spec))
+        session.edit(session.design.with_fresh_files())
+        design = session.design
+        design.refuse_left_out("launched")
+        errors = sum(finding.severity == "error" for finding in design.findings)
         anyway = checkbox(f"Launch anyway, despite {counted(errors, 'error')}") if errors else None
         self._outcome.show(None)
-        self._fit = Pane(_outlook(self._session.review))
+        self._outlook = Pane()
+        self.draw()
         self._confirmation.ask(
-            launch_question(spec, k8s.context, k8s.namespace, self._session.cost(spec)),
-            f"Launch {spec.name}",
-            lambda: self._start(spec, k8s, checked=not errors),
+            launch_question(design.spec, k8s.context, k8s.namespace, session.cost()),
+            f"Launch {design.spec.name}",
+            lambda: self._start(design.spec, k8s, checked=not errors),
             asked_by=self._launch,
-            inputs=[self._fit],
+            inputs=[self._outlook],
             only_if=anyway,
         )
 
-    def _start(self, spec: ClusterSpec, k8s: Connection, *, checked: bool) -> None:
+    def _start(self, spec: Spec, k8s: Connection, *, checked: bool) -> None:
         def work() -> None:
             if not self._session.follow(k8s, k8s.launch(spec, check=checked)):
                 where = context_and_namespace(k8s.context, k8s.namespace)
@@ -348,10 +139,146 @@ class _LaunchPanel(SessionView):
         self._work("launch", f"Launching {spec.name}…", work)
 
 
-def _outlook(review: Review | None) -> Content:
-    """Whether the design fits, and its other errors, such as a quota that refuses it."""
-    found = review.report.findings if review and review.report else ()
-    codes = [finding.code for finding in found if finding.severity == "error"]
-    errors = [code for code in codes if code not in FIT_CODES]
-    text = f"Check shows {counted(len(errors), 'error')}: {', '.join(dict.fromkeys(errors))}."
-    return fit_notice(review), notice(text, tone="bad") if errors else None
+class _FigurePage(SessionView):
+    def __init__(self, session: Session, figure: Callable[[Session], Content]) -> None:
+        super().__init__(session)
+        self._figure, self._pane = figure, Pane()
+        self.children = (self._pane,)
+
+    def draw(self) -> None:
+        self._pane.show(self._figure(self._session))
+
+
+def _placement(session: Session) -> Content:
+    if not (report := session.review and session.review.report):
+        return fit_notice(session.review)
+    parts = PreflightAdapter(report)
+    return fit_notice(session.review), parts.capacity_figure(), parts.pools()
+
+
+def _python(spec: Spec) -> str:
+    if isinstance(spec, ClusterSpec):
+        return spec.to_python()
+    assert spec.cluster is not None
+    return f"# Its cluster. The YAML has the rest.\n{spec.cluster.to_python()}"
+
+
+def _code(label: str, write: Callable[[Spec], str], session: Session) -> Content:
+    documents = documents_of(session.design.spec)
+    shown = masked(documents)
+    note = caption(
+        f"Values that look secret show as {MASK}, so that the notebook does not keep them. "
+        "Launch and Save use the real ones."
+    )
+    return note if shown != documents else None, code_block(write(spec_from(shown)), label)
+
+
+def _other_namespace(session: Session) -> str | None:
+    """The namespace that the design names, if the connection has another."""
+    named, k8s = session.design.spec.namespace, session.k8s
+    return named if named and k8s and named != k8s.namespace else None
+
+
+class _Summary(SessionView):
+    """What is launched, whether it fits, and all that is wrong with it, each with its button."""
+
+    def __init__(self, session: Session) -> None:
+        super().__init__(session)
+        self._fields = kind_fields(session)
+        self._fit, self._where, self._groups = Pane(), Pane(), Pane()
+        self._again = self._button("Check again", "run preflight again", session.check, "quiet")
+        self._get = self._button("Get nodes…", "plan nodes", lambda: session.go("Cloud"))
+        move = self._button("Use the connection's", "change the namespace", self._drop_namespace)
+        self._elsewhere = row(self._where, move, style="finding")
+        self._nearest, self._list = ipywidgets.VBox(), ipywidgets.VBox()
+        self._offered: Review | None = None
+        self._rows: dict[Finding, ipywidgets.HBox] = {}
+        self._confirmation = Confirmation(session, "design")
+        self.children = (
+            *(self._fields, self._banner, self._elsewhere),
+            row(self._fit, self._again, self._get, style="finding"),
+            *(self._nearest, self._list, self._confirmation, self._groups),
+        )
+
+    def draw(self) -> None:
+        session, concerns = self._session, self._session.concerns
+        self._fields.draw()
+        self._draw_fit(session.review)
+        named = _other_namespace(session)
+        reveal(self._elsewhere, named is not None)
+        if named and session.k8s:
+            ours = tag("b", session.k8s.namespace)
+            text = "The design names namespace ", tag("b", named), "; the connection, ", ours, "."
+            self._where.show(notice(text, tone="bad"))
+        # Rows are kept, so that preflight's answer does not take a button from under the user.
+        self._rows = {found: self._rows.get(found) or self._row(found) for found in concerns}
+        refill(self._list, self._rows.values())
+        self._groups.show(groups_table(session.design.cluster))
+
+    def _draw_fit(self, review: Review | None) -> None:
+        lacks_nodes = bool(review and review.report and PreflightAdapter(review.report).lacks_nodes)
+        self._fit.show(fit_notice(review))
+        reveal(self._again, review is not None)
+        reveal(self._get, lacks_nodes)
+        if review is self._offered:
+            return
+        self._offered = review
+        if review and review.time:
+            self._again.tooltip = f"Last read at {clock(review.time)}"
+        if review and review.nearest:
+            use = partial(self._take, review, review.nearest)
+            button = self._button("Use the nearest design", "use the nearest design", use)
+            text = Pane(self._changes("Nearest design that fits", review.nearest))
+            refill(self._nearest, [row(text, button, style="finding")])
+        else:
+            none = caption("No small change fits here and still holds the model and the spill.")
+            design = self._session.design
+            has_intent = bool(design.models or design.spills)
+            refill(self._nearest, [Pane(none)] if lacks_nodes and has_intent else [])
+
+    def _changes(self, title: str, nearest: Nearest) -> Markup:
+        before, after = self._session.cost(), self._session.cost(nearest.design.cluster)
+        return changes_notice(title, nearest.changes, before, after)
+
+    def _take(self, review: Review, nearest: Nearest) -> None:
+        # A click can wait behind a busy cell until the design is another.
+        if self._session.review is review:
+            news = self._changes("Changed to the nearest design. Undo takes it back.", nearest)
+            design = self._session.design.with_cluster(nearest.design.cluster)
+            self._session.edit(design, news=news)
+            focus(self._again)
+
+    def _drop_namespace(self) -> None:
+        self._session.edit(self._session.design.edited(namespace=None))
+
+    def _row(self, finding: Finding) -> ipywidgets.HBox:
+        design = self._session.design
+        parts: list[ipywidgets.Widget] = []
+        if remedy := design.concerns.get(finding):
+            fields = [ipywidgets.Password(placeholder="its value")] if remedy.needs_value else []
+            act = partial(self._remedy, finding, fields)
+            parts = [*fields, self._button(remedy.label, remedy.label.lower(), act)]
+        # `repair` fixes only what shows with no cluster.
+        elif any(_is_same(finding, found) and found.fixable for found in design.findings):
+            parts = [
+                self._button("Fix…", f"fix {finding.code}", lambda: self._fix(finding, *parts))
+            ]
+        return row(Pane(concern_notice(finding)), *parts, style="finding")
+
+    def _remedy(self, finding: Finding, fields: list[ipywidgets.Password]) -> None:
+        typed = [field.value for field in fields]
+        for field in fields:
+            field.value = ""  # a saved notebook would keep it
+        if remedy := self._session.design.concerns.get(finding):
+            self._session.edit(remedy.make(*typed))
+
+    def _fix(self, finding: Finding, button: ipywidgets.Widget) -> None:
+        design, diff = self._session.design.repaired(finding)
+        apply = partial(self._session.edit, design)
+        self._confirmation.ask(
+            fix_question(finding.code, diff), "Apply the fix", apply, asked_by=button
+        )
+
+
+def _is_same(one: Finding, other: Finding) -> bool:
+    return (one.code, one.field) == (other.code, other.field)

@@ -1,56 +1,46 @@
-"""The state that the Studio's steps share, and references to the groups of its design."""
+"""The state that the Studio's steps share: one design with its history, and the connection."""
 
 from __future__ import annotations
 
-import itertools
+import contextlib
 import threading
-from collections import Counter, deque
+import time
+from collections import deque
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import traitlets
 
 from kuberay_nb import (
     Cluster,
-    ClusterSpec,
     Connection,
-    InvalidSpec,
+    Error,
+    Finding,
     Inventory,
-    JobSpec,
+    Job,
     Preflight,
     Prices,
-    ServiceSpec,
+    Service,
     WorkerGroup,
 )
-from kuberay_nb._api.protocols import CapacitySource
+from kuberay_nb._api.design import Design, Nearest, OpenedFile, Remedy
+from kuberay_nb._api.drafts import Drafts
+from kuberay_nb._api.protocols import CapacitySource, ConnectionAdapter, PreflightAdapter
 from kuberay_nb._hardware.prices import prices_or_list
 from kuberay_nb._kube.gke_name import GkeName
 from kuberay_nb._sizing.cost import Cost, cost_of
+from kuberay_nb._spec.cluster import ClusterSpec
 from kuberay_nb._spec.groups import GroupSpec
+from kuberay_nb._views.markup import Content
+from kuberay_nb._views.preflight import FIT_CODES
+from kuberay_nb._views.studio import group_name
 from kuberay_nb.cloud._billable import BillableResources
 
 _UNDO_DEPTH = 100
-GroupKey = tuple[str, int] | None
-"""A worker group's name and which of that name it is, since a file may repeat one; or the head."""
-_LONGEST_STEM = 48
-
-
-def as_cluster_spec(value: object) -> ClusterSpec:
-    """Check for a `ClusterSpec`. A job or a service would lose its command and files here."""
-    if isinstance(value, JobSpec | ServiceSpec):
-        kind = "RayJob" if isinstance(value, JobSpec) else "RayService"
-        raise InvalidSpec(
-            f"{value.name} is a {kind}, and the Studio designs only clusters. To edit its "
-            "cluster here, run spec = kn.load(path) and studio.value = spec.cluster. "
-            "Then spec.replace(cluster=studio.value).save(path) keeps the rest of it."
-        )
-    if not isinstance(value, ClusterSpec):
-        raise InvalidSpec(
-            f"The Studio's value is a ClusterSpec, not a {type(value).__name__}. "
-            "Read a file with kn.load(path), or a manifest with kn.ClusterSpec.from_manifest."
-        )
-    return value
+# Preflight reads every node, so it waits for a run of clicks to end.
+_SETTLE_SECONDS = 0.3
+_SEVERITIES = ("error", "warning", "note")
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +49,17 @@ class Review:
 
     time: float | None = None
     report: Preflight | None = None
+    nearest: Nearest | None = None
     failure: str | None = None
+
+
+@dataclass(frozen=True)
+class Refusal:
+    """An entry that the design did not take. It stays in its field while `stands` holds."""
+
+    typed: object
+    reason: str
+    stands: Callable[[Design], bool]
 
 
 @dataclass(frozen=True)
@@ -73,43 +73,60 @@ class Destination:
     """The connection, if it is to this cluster."""
 
 
+def _trait(default: object = None) -> Any:
+    return traitlets.Any(default)
+
+
 class Session(traitlets.HasTraits):
-    """What the steps share: the design, the connection and the cluster on show.
+    """What the steps are drawn from. They keep nothing of the design themselves.
 
     Clicks, cells and threads all change it, so its traits are set only under `lock`.
     """
 
-    spec: ClusterSpec = traitlets.Any()  # type: ignore[assignment]
-    k8s: Connection | None = traitlets.Any()  # type: ignore[assignment]
-    cluster: Cluster | None = traitlets.Any()  # type: ignore[assignment]
-    step: str = traitlets.Unicode()  # type: ignore[assignment]
-    review: Review | None = traitlets.Any()  # type: ignore[assignment]
-    """The preflight of the present design and connection."""
-    disk_types: Mapping[str, str] | None = traitlets.Any()  # type: ignore[assignment]
+    design: Design = _trait()
+    k8s: Connection | None = _trait()
+    step: str = _trait("Design")
+    review: Review | None = _trait()
+    """The preflight of the present design and connection. None with no nodes to ask."""
+    refused: Mapping[tuple[str, int | None], Refusal] = _trait({})
+    """By the field's label and its group's place."""
+    opened: Cluster | Job | Service | None = _trait()
+    """What the Dashboard step shows."""
+    disk_types: Mapping[str, str] | None = _trait()
     """The disk type of each of the connection's storage classes, once they are read."""
-    target: Destination | None = traitlets.Any()  # type: ignore[assignment]
-    teardowns: int = traitlets.Int()  # type: ignore[assignment]
+    target: Destination | None = _trait()
+    teardowns: int = _trait(0)
     """How many teardowns have run. Each outdates the plan and the outcome on show."""
-    billable: Mapping[GkeName, BillableResources] = traitlets.Any({})  # type: ignore[assignment]
+    billable: Mapping[GkeName, BillableResources] = _trait({})
     """The pools and requests of the GKE clusters that the user asked about, and no other."""
 
     def __init__(
-        self, spec: ClusterSpec, k8s: Connection | None, prices: Prices, inventory: Inventory | None
+        self,
+        design: Design,
+        k8s: Connection | None,
+        prices: Prices,
+        inventory: Inventory | None,
+        drafts: Drafts,
     ) -> None:
-        super().__init__(spec=spec, k8s=k8s, step="Connect" if k8s is None else "Design")
-        self._prices, self.inventory = prices, inventory
+        super().__init__(design=design, k8s=k8s)
+        self._prices, self.inventory, self.drafts = prices, inventory, drafts
         self.lock = threading.RLock()
+        self.place = design.first_place
+        """The place of the group that the Design step shows."""
+        self.news: Content = None
+        """What the last change did, if that is not plain to see."""
+        self.cluster: Cluster | None = None
         self.outdated = threading.Event()
         """Set to have `billable` read again at once."""
         self.unread: set[GkeName] = set()
         """GKE clusters to read once on any step, as an apply may end after the user moves on."""
-        self.refused: dict[object, str] = {}
-        """For each field whose entry the design did not take, the reason."""
-        self._earlier: deque[ClusterSpec] = deque(maxlen=_UNDO_DEPTH)
-        self._opened: Connection | None = None
-        self._closed = False
-        # The first observer, so that no other sees a review of what was there before.
-        self.observe(self._forget, ["spec", "k8s"])
+        self._earlier: deque[Design] = deque(maxlen=_UNDO_DEPTH)
+        self._own_k8s: Connection | None = None
+        self._is_closed = False
+        # The first observers, so that no other sees a review of what was there before.
+        self.observe(self._catch_up, "design")
+        self.observe(lambda _change: self._connected(), "k8s")
+        self._connected()
 
     @property
     def nodes(self) -> CapacitySource:
@@ -120,33 +137,89 @@ class Session(traitlets.HasTraits):
         """The user's prices, in the connection's region."""
         return prices_or_list(self._prices, self.k8s.context if self.k8s else "")
 
-    def cost(self, spec: ClusterSpec) -> Cost:
-        return cost_of(spec, self.prices, disk_types=self.disk_types)
+    def cost(self, spec: ClusterSpec | None = None) -> Cost:
+        return cost_of(spec or self.design.cluster, self.prices, disk_types=self.disk_types)
+
+    @property
+    def group(self) -> GroupSpec:
+        return self.design.groups[self.place]
+
+    @property
+    def worker_group(self) -> WorkerGroup:
+        group = self.group
+        assert isinstance(group, WorkerGroup)
+        return group
+
+    @property
+    def concerns(self) -> dict[Finding, Remedy | None]:
+        """All that is wrong with the design, the worst first. Every step shows this one list."""
+        report = self.review and self.review.report
+        found = report.findings if report else self.design.findings
+        every = {
+            **{self._not_taken(place, it.reason): None for (_, place), it in self.refused.items()},
+            **self.design.concerns,
+            **{finding: None for finding in found if finding.code not in FIT_CODES},
+        }
+        return dict(sorted(every.items(), key=lambda item: _SEVERITIES.index(item[0].severity)))
 
     @property
     def can_undo(self) -> bool:
         return bool(self._earlier)
 
-    def edit(self, change: Callable[[ClusterSpec], ClusterSpec]) -> None:
+    def edit(self, design: Design, *, news: Content = None) -> None:
+        """Make this the design, as one step for Undo."""
         with self.lock:
-            if (spec := change(self.spec)) != self.spec:
-                self._earlier.append(self.spec)
-            self.spec = spec  # an equal one may know the file that it came from
+            if design != self.design:
+                self._earlier.append(self.design)
+                self.news = news
+            self.design = design
+
+    def edit_group(self, **changes: Any) -> None:
+        self.edit(self.design.with_group(self.place, self.group.replace(**changes)))
 
     def undo(self) -> None:
         with self.lock:
             if self._earlier:
-                self.spec = self._earlier.pop()
+                self.news = None
+                self.design = self._earlier.pop()
+
+    def saved(self, old: OpenedFile | None, new: OpenedFile) -> None:
+        """Note that a design has a new file. That is no step for Undo, which cannot unsave."""
+
+        def moved(design: Design) -> Design:
+            return replace(design, file=new) if design.file is old else design
+
+        with self.lock:
+            self._earlier = deque(map(moved, self._earlier), _UNDO_DEPTH)
+            self.design = moved(self.design)
 
     def go(self, step: str) -> None:
         with self.lock:
             self.step = step
 
-    def follow(self, k8s: Connection, cluster: Cluster) -> bool:
-        """Show a cluster's dashboard, unless the session has left its connection."""
+    def check(self) -> None:
+        """Start preflight. Its answer counts only if no later one has been started."""
+        with self.lock:
+            design, nodes = self.design, self.nodes
+            pending = self.review = Review() if nodes else None
+
+        def work() -> None:
+            time.sleep(_SETTLE_SECONDS)
+            if self.review is pending:
+                done = _review(design, nodes)
+                with self.lock:
+                    if self.review is pending:
+                        self.review = done
+
+        if pending is not None:
+            _start("run preflight", work)
+
+    def follow(self, k8s: Connection, handle: Cluster | Job | Service) -> bool:
+        """Show a dashboard, unless the session has left the handle's connection."""
         with self.lock:
             if k8s is self.k8s:
-                self.cluster, self.step = cluster, "Dashboard"
+                self.cluster = handle if isinstance(handle, Cluster) else self.cluster
+                self.opened, self.step = handle, "Dashboard"
             return k8s is self.k8s
 
     def track(self, gke: GkeName) -> None:
@@ -165,94 +238,69 @@ class Session(traitlets.HasTraits):
     def adopt(self, k8s: Connection) -> None:
         """Move to a connection that the Studio opened, and so must close."""
         with self.lock:
-            if self._closed:
+            if self._is_closed:
                 finished: Connection | None = k8s
             else:
-                finished, self._opened = self._opened, k8s
-                self.cluster, self.k8s = None, k8s
+                finished, self._own_k8s = self._own_k8s, k8s
+                self.cluster, self.opened, self.k8s = None, None, k8s
         if finished is not None:
             finished.close()
-
-    def _forget(self, change: Mapping[str, object]) -> None:
-        self.review = None
-        if change["name"] == "k8s":
-            self.disk_types = None
 
     def close(self) -> None:
         with self.lock:
-            self._closed = True
             self.unobserve_all()
-            finished, self._opened = self._opened, None
+            self._is_closed, self.review = True, None
+            finished, self._own_k8s = self._own_k8s, None
         if finished is not None:
             finished.close()
 
+    def _not_taken(self, place: int | None, reason: str) -> Finding:
+        whose = "" if place is None else f" for {group_name(self.design.groups[place])}"
+        message, fix = f"An entry{whose} was not taken. {reason}", "Correct it under Design."
+        return Finding(
+            code="not-taken", severity="warning", object="", field="", message=message, fix=fix
+        )
 
-def groups_by_key(spec: ClusterSpec) -> dict[GroupKey, GroupSpec]:
-    """The head and the worker groups, in order."""
-    groups: dict[GroupKey, GroupSpec] = {None: spec.head}
-    seen: Counter[str] = Counter()
-    for group in spec.workers:
-        groups[group.name, seen[group.name]] = group
-        seen[group.name] += 1
-    return groups
+    def _catch_up(self, change: Mapping[str, Design]) -> None:
+        old, new = change["old"], change["new"]
+        self.place = min(self.place, len(new.groups) - 1)
+        with self.hold_trait_notifications():
+            same_places = len(old.groups) == len(new.groups)
+            self.refused = {
+                key: refusal
+                for key, refusal in self.refused.items()
+                if same_places and refusal.stands(new)
+            }
+            if (old.spec, old.models, old.spills) != (new.spec, new.models, new.spills):
+                self.check()
+
+    def _connected(self) -> None:
+        k8s, self.disk_types = self.k8s, None
+
+        def list_disks(k8s: Connection) -> None:
+            # Without the right to list them, a custom class shows as not priced.
+            with contextlib.suppress(Error):
+                classes = ConnectionAdapter(k8s).storage_classes()
+                with self.lock:
+                    if k8s is self.k8s:
+                        self.disk_types = {c.name: c.disk_type for c in classes if c.disk_type}
+
+        self.check()
+        if k8s is not None:
+            _start("read the storage classes", lambda: list_disks(k8s))
 
 
-def free_name(spec: ClusterSpec, stem: str) -> str:
-    """`stem`, with a number added if a group has that name."""
-    taken = {group.name for group in spec.workers}
-    numbered = (f"{stem[:_LONGEST_STEM]}-{number}" for number in itertools.count(2))
-    return next(name for name in itertools.chain([stem], numbered) if name not in taken)
+def _start(action: str, work: Callable[[], None]) -> None:
+    threading.Thread(target=work, name=f"kuberay-nb: {action}", daemon=True).start()
 
 
-class GroupRef:
-    """One group of the session's design. It follows the group when its own form renames it."""
-
-    def __init__(self, session: Session, key: GroupKey) -> None:
-        self._session, self.key = session, key
-
-    @property
-    def group(self) -> GroupSpec:
-        group = groups_by_key(self._session.spec).get(self.key)
-        if group is None:
-            raise InvalidSpec("That group is no longer in the design. Choose another.")
-        return group
-
-    @property
-    def worker_group(self) -> WorkerGroup:
-        group = self.group
-        assert isinstance(group, WorkerGroup)
-        return group
-
-    def replace(self, **changes: Any) -> None:
-        def changed(spec: ClusterSpec) -> ClusterSpec:
-            group = self.group.replace(**changes)
-            if not isinstance(group, WorkerGroup):
-                return spec.replace(head=group)
-            spec = self._spliced(spec, group)
-            if "name" in changes:
-                self.key = group.name, 0
-            return spec
-
-        self._session.edit(changed)
-
-    def change(self, change: Callable[[WorkerGroup], WorkerGroup]) -> None:
-        self._session.edit(lambda spec: self._spliced(spec, change(self.worker_group)))
-
-    def copy(self) -> GroupKey:
-        group = self.worker_group
-        name = free_name(self._session.spec, group.name or "workers")
-        self._session.edit(lambda spec: self._spliced(spec, group, group.replace(name=name)))
-        return name, 0
-
-    def remove(self) -> None:
-        self._session.edit(self._spliced)
-
-    def _spliced(self, spec: ClusterSpec, *groups: WorkerGroup) -> ClusterSpec:
-        """The spec with `groups` in place of this one."""
-        keys = [key for key in groups_by_key(spec) if key is not None]
-        workers = [
-            group
-            for key, old in zip(keys, spec.workers, strict=True)
-            for group in (groups if key == self.key else [old])
-        ]
-        return spec.replace(workers=workers)
+def _review(design: Design, nodes: CapacitySource) -> Review:
+    """Run preflight. A failure is part of the result."""
+    started = time.time()
+    try:
+        report = nodes.preflight(design.spec)
+        lacks_nodes = PreflightAdapter(report).lacks_nodes
+        return Review(started, report, design.nearest(report, nodes) if lacks_nodes else None)
+    except Exception as error:
+        kind = "" if isinstance(error, Error) else f"{type(error).__name__}: "
+        return Review(started, failure=f"Preflight failed. {kind}{error}")

@@ -1,4 +1,4 @@
-"""The Studio itself: its steps, and the way between them."""
+"""The Studio itself: a frame of steps above, and of price, verdict and main button below."""
 
 from __future__ import annotations
 
@@ -6,37 +6,33 @@ import contextlib
 import os
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import ipywidgets
 import traitlets
+from IPython.core.getipython import get_ipython
 
-from kuberay_nb import (
-    Cluster,
-    ClusterSpec,
-    Connection,
-    Error,
-    InvalidSpec,
-    Inventory,
-    Prices,
-    WorkerGroup,
-)
-from kuberay_nb._api.protocols import ConnectionAdapter
+from kuberay_nb import Cluster, ClusterSpec, Connection, InvalidSpec, Inventory, Prices, WorkerGroup
+from kuberay_nb._api.design import Design
+from kuberay_nb._api.drafts import Drafts
+from kuberay_nb._core.manifest import dig_text
 from kuberay_nb._hardware.prices import prices_or_list
 from kuberay_nb._profiles.inventory import as_inventory
+from kuberay_nb._spec.kinds import Spec
 from kuberay_nb._views.markup import Markup
-from kuberay_nb._views.studio import design_overview, running_total, studio_title
+from kuberay_nb._views.studio import design_overview, running_total, verdict_badges
 from kuberay_widgets._base import Component, Pane, focus, reveal, row, set_class, styled
 from kuberay_widgets._studio.cloud import CloudStep
 from kuberay_widgets._studio.cloud_resources import CloudWatch
-from kuberay_widgets._studio.clusters import ClustersStep
+from kuberay_widgets._studio.clusters import ClustersStep, DashboardStep
 from kuberay_widgets._studio.connect import ConnectStep
-from kuberay_widgets._studio.dashboard import DashboardStep
-from kuberay_widgets._studio.design import HARDWARE, DesignStep
-from kuberay_widgets._studio.files import FilesStep
+from kuberay_widgets._studio.design import DesignStep
+from kuberay_widgets._studio.fields import HARDWARE
+from kuberay_widgets._studio.files import DraftOffer, FilesStep
 from kuberay_widgets._studio.parts import SessionView
-from kuberay_widgets._studio.review import ReviewStep
-from kuberay_widgets._studio.session import Session, as_cluster_spec
+from kuberay_widgets._studio.review import ReviewStep, fit_words
+from kuberay_widgets._studio.session import Session
 
 _STEPS: dict[str, Callable[[Session], SessionView]] = {
     "Connect": ConnectStep,
@@ -52,11 +48,12 @@ _NEXT = {"Connect": "Design", "Design": "Review"}
 
 
 class Studio(Component):
-    """Connect, design, review, launch and watch a cluster, with no YAML to write.
+    """Connect, design, review, launch and watch a cluster, job or service, with no YAML to write.
 
-    `value` is the `ClusterSpec`. Observe it, or set it to move the form. Designing needs no
-    connection. `prices` replaces the list prices. `inventory` (or its path) adds nodes that the
-    cluster does not show, or stands in for a cluster.
+    `value` is the spec. Observe it, or set it to move the form. Each edit is kept in a draft, which
+    the next Studio of the notebook offers back. Designing needs no connection. `prices` replaces
+    the list prices. `inventory` (or its path) adds nodes that the cluster does not show, or stands
+    in for a cluster.
 
     Example:
         studio = kw.Studio(k8s, value=spec)
@@ -64,13 +61,13 @@ class Studio(Component):
         studio.cluster.submit("python train.py", working_dir=".")
     """
 
-    value: ClusterSpec = traitlets.Any()  # type: ignore[assignment]
+    value: Spec = traitlets.Any()  # type: ignore[assignment]
 
     def __init__(
         self,
         k8s: Connection | None = None,
         *,
-        value: ClusterSpec | None = None,
+        value: Spec | None = None,
         prices: Prices | None = None,
         inventory: Inventory | str | os.PathLike[str] | None = None,
     ) -> None:
@@ -81,13 +78,15 @@ class Studio(Component):
             )
         prices = prices_or_list(prices)
         inventory = None if inventory is None else as_inventory(inventory)
-        spec = _first_design() if value is None else as_cluster_spec(value)
-        super().__init__("krn-studio")
-        self.value = spec
-        self._session = Session(spec, k8s, prices, inventory)
-        self._fill(self._banner, _Steps(self._session))
+        self._first = Design.of(_first_spec() if value is None else value)
+        super().__init__("krn-studio", "krn-studio-app")
+        self.value = self._first.spec
+        session = self._session = Session(self._first, k8s, prices, inventory, _drafts())
+        self._watch(session, "design", "keep a draft", self._keep_draft)
+        with session.lock:
+            self._fill(self._banner, _Frame(session))
         self._on_input([self], "show the design", self._take_value)
-        self._watch(self._session, "spec", "tell an observer of value", self._give_value)
+        self._watch(session, "design", "tell an observer of value", self._give_value)
 
     @property
     def k8s(self) -> Connection | None:
@@ -109,80 +108,83 @@ class Studio(Component):
         return f"Studio({self.value.name!r})"
 
     @traitlets.validate("value")
-    def _check_value(self, proposal: Any) -> ClusterSpec:
-        return as_cluster_spec(proposal["value"])
+    def _check_value(self, proposal: Any) -> Spec:
+        return Design.of(proposal["value"]).spec
 
     def _take_value(self) -> None:
-        self._session.edit(lambda _spec: self.value)
+        with self._session.lock:
+            if self.value is not self._session.design.spec:
+                self._session.edit(self._session.design.with_spec(self.value))
 
     def _give_value(self) -> None:
-        self.value = self._session.spec
+        self.value = self._session.design.spec
+
+    def _keep_draft(self) -> None:
+        design, drafts = self._session.design, self._session.drafts
+        if design == self._first:
+            with contextlib.suppress(OSError):
+                drafts.forget()
+        else:
+            drafts.keep(design)
 
     def _static(self) -> Markup:
-        return design_overview(self.value, self._session.cost(self.value))
+        return design_overview(self._session.design.cluster, self._session.cost())
 
 
-class _Steps(SessionView):
-    """The title, the names of the steps, the step on show and the way on."""
+class _Frame(SessionView):
+    """The names of the steps, the step on show, and a footer that never scrolls away."""
 
     def __init__(self, session: Session) -> None:
-        super().__init__(session)
+        super().__init__(session, "krn-studio-frame")
         self._steps: dict[str, SessionView] = {}
-        self._title, self._total = Pane(), Pane()
         self._tabs = {name: self._tab(name) for name in _STEPS}
+        self._total, self._verdict, self._news = Pane(), Pane(), styled(Pane(), "krn-studio-news")
         self._undo = self._button("Undo", "undo the last change", session.undo, "quiet")
-        self._next = self._button("Next", "go to the next step", self._go_on, "primary")
-        self._footer = row(self._total, self._undo, self._next, style="footer")
-        self._body = ipywidgets.VBox()
-        names = styled(row(*self._tabs.values(), style="tabs"), "krn-studio-steps")
-        pending = CloudWatch(session)
-        self.children = (self._title, names, self._banner, pending, self._body, self._footer)
-        self._watch(session, "spec k8s disk_types", "draw the Studio", self.draw)
+        self._next = self._own(self._button("Next", "go to the next step", self._go_on, "primary"))
+        self._actions, self._body = row(), styled(ipywidgets.VBox(), "krn-studio-body")
+        self._footer = row(self._total, self._verdict, self._undo, self._actions, style="footer")
+        self.children = (
+            styled(row(*self._tabs.values(), style="tabs"), "krn-studio-steps"),
+            *(self._banner, DraftOffer(session), CloudWatch(session)),
+            *(self._body, self._news, self._footer),
+        )
+        self._watch(session, "design k8s disk_types review refused", "draw the Studio", self.draw)
         self._watch(session, "step", "draw the Studio", self._moved)
-        self._watch(session, "k8s", "read the storage classes", self._list_disks)
-        with session.lock, self._banner.catching("draw the Studio"):
+        with self._banner.catching("draw the Studio"):
             self.enter()
-        self._list_disks()
 
     def enter(self) -> None:
         name = self._session.step
         if name not in self._steps:
             self._steps[name] = self._own(_STEPS[name](self._session))
-        for step, tab in self._tabs.items():
-            set_class(tab, "krn-studio-current", step == name)
-        reveal(self._footer, name in _NEXT)
+        step = self._steps[name]
+        for label, tab in self._tabs.items():
+            set_class(tab, "krn-studio-current", label == name)
+        # A dashboard has its own price, state and height.
+        set_class(self, "krn-studio-fixed", name != "Dashboard")
+        reveal(self._footer, name != "Dashboard")
+        reveal(self._news, name != "Dashboard")
         self._next.description = f"Next: {_NEXT.get(name, '')}"
         try:
-            self._steps[name].enter()
+            step.enter()
             self.draw()
         finally:
-            self._body.children = (self._steps[name],)
+            self._body.children = (step,)
+            self._actions.children = (self._next,) if name in _NEXT else tuple(step.actions)
 
     def draw(self) -> None:
         session, k8s = self._session, self._session.k8s
-        self._title.show(studio_title((k8s.context, k8s.namespace) if k8s else None))
         self._undo.disabled = not session.can_undo
-        self._steps[session.step].draw()
-        self._total.show(running_total(session.spec, session.cost(session.spec)))
+        self._news.show(session.news)
+        where = (k8s.context, k8s.namespace) if k8s else None
+        self._total.show(running_total(session.design.cluster, session.cost(), where))
+        self._verdict.show(verdict_badges(fit_words(session.review), [*session.concerns]))
+        if session.step in self._steps:
+            self._steps[session.step].draw()
 
     def _tab(self, name: str) -> Any:
         styles = ("tab", "numbered") if name in _NUMBERED else ("tab",)
         return self._button(name, f"go to {name}", partial(self._session.go, name), *styles)
-
-    def _list_disks(self) -> None:
-        session, k8s = self._session, self._session.k8s
-
-        def work(k8s: Connection) -> None:
-            # Without the right to list them, a custom class shows as not priced.
-            with contextlib.suppress(Error):
-                classes = ConnectionAdapter(k8s).storage_classes()
-                types = {c.name: c.disk_type for c in classes if c.disk_type}
-                with session.lock:
-                    if k8s is session.k8s:
-                        session.disk_types = types
-
-        if k8s is not None:
-            self._in_background("read the storage classes", partial(work, k8s))
 
     def _moved(self) -> None:
         self.enter()
@@ -192,5 +194,12 @@ class _Steps(SessionView):
         self._session.go(_NEXT.get(self._session.step, self._session.step))
 
 
-def _first_design() -> ClusterSpec:
+def _first_spec() -> ClusterSpec:
     return ClusterSpec("my-cluster", workers=[WorkerGroup("tpu", accelerator=HARDWARE["TPU"])])
+
+
+def _drafts() -> Drafts:
+    """The drafts of the notebook and the cell that run this, as far as Jupyter tells them."""
+    notebook = Path(os.environ.get("JPY_SESSION_NAME", "")).absolute()
+    request = getattr(get_ipython(), "parent_header", None)
+    return Drafts(str(notebook), dig_text(request, "metadata", "cellId") or "")

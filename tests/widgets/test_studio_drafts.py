@@ -1,0 +1,144 @@
+"""What a Studio leaves for the next one."""
+
+import json
+import stat
+from types import SimpleNamespace
+
+import ipywidgets
+import pytest
+
+import kuberay_nb as kn
+import kuberay_widgets as kw
+from kuberay_widgets._studio import widget
+from tests.widgets.looking import parts
+from tests.widgets.studio_driver import button, control, enter, errors, labelled, press, sees, words
+
+TOKEN = "not-a-real-credential"
+GIVEN = kn.ClusterSpec("given", workers=[kn.WorkerGroup("tpu", accelerator=kn.Slice("v6e", "4x4"))])
+
+
+@pytest.fixture
+def drafts(tmp_path, monkeypatch):
+    monkeypatch.setenv("KUBERAY_NB_HOME", str(tmp_path / "home"))
+    monkeypatch.chdir(tmp_path)
+    return tmp_path / "home/drafts"
+
+
+@pytest.fixture
+def run_cell(drafts, monkeypatch):
+    """Make a Studio as a cell of a notebook does."""
+    made = []
+
+    def run(notebook="a.ipynb", cell="1", **options):
+        shell = SimpleNamespace(parent_header={"metadata": {"cellId": cell}})
+        monkeypatch.setenv("JPY_SESSION_NAME", notebook)
+        monkeypatch.setattr(widget, "get_ipython", lambda: shell)
+        made.append(kw.Studio(**options))
+        return made[-1]
+
+    yield run
+    for studio in made:
+        studio.close()
+
+
+def is_offered(studio):
+    return bool(labelled(studio, "Restore the draft", ipywidgets.Button))
+
+
+def test_a_draft_is_offered_whole_and_applied_only_at_a_click(run_cell, drafts):
+    first = run_cell(value=GIVEN)
+    assert not drafts.exists()
+    press(first, "Model fit")
+    enter(first, Model="mixtral-8x7b", Task="serve", Batch=128, Tokens_in_all="1T")
+    press(first, "Spill volume")
+    enter(first, Data_size="10Ti", Pattern="sort")
+    press(first, "Give each Pod *")
+    [file] = drafts.iterdir()
+    assert [stat.S_IMODE(path.stat().st_mode) for path in (drafts, file)] == [0o700, 0o600]
+
+    run_cell(value=GIVEN)  # left untouched
+    third = run_cell(value=GIVEN)
+    assert third.value == GIVEN
+    press(third, "Restore the draft", "Model fit")
+    assert third.value == first.value
+    labels = ("Model", "Task", "Batch", "Tokens in all")
+    assert [control(third, it).value for it in labels] == ["mixtral-8x7b", "serve", 128, "1T"]
+    press(third, "Spill volume")
+    assert [control(third, it).value for it in ("Data size", "Pattern")] == ["10Ti", "sort"]
+    press(third, "Undo")
+    assert third.value == GIVEN
+
+
+def test_notebooks_and_cells_keep_their_own_drafts(run_cell, drafts):
+    places = {"one": ("a.ipynb", "1"), "two": ("a.ipynb", "2"), "three": ("b.ipynb", "1")}
+    for name, place in places.items():
+        run_cell(*place).value = GIVEN.replace(name=name)
+    for count in range(11):
+        run_cell("c.ipynb").value = GIVEN.replace(name=f"busy-{count}")
+    assert len([*drafts.iterdir()]) == 3 + 10
+    for name, place in places.items():
+        assert f"A draft of {name}" in words(run_cell(*place))
+    assert not is_offered(run_cell("new.ipynb"))
+
+
+def test_a_dismissed_draft_is_not_offered_again_and_not_lost(run_cell):
+    run_cell().value = GIVEN
+    press(run_cell(), "Dismiss")
+    last = run_cell()
+    assert not is_offered(last)
+    press(last, "Open and save", "Restore")
+    assert last.value == GIVEN
+
+
+def test_secrets_are_left_out_named_and_asked_for(run_cell, drafts, tmp_path):
+    cluster = GIVEN.replace_group("tpu", env={"HF_TOKEN": TOKEN})
+    files = {"a.py": f"login({TOKEN!r})"}
+    job = kn.JobSpec(
+        "train", "python a.py", cluster=cluster, files=files, on="tpu"
+    )
+    run_cell().value = job
+    assert TOKEN not in "".join(path.read_text() for path in drafts.iterdir())
+    later = run_cell()
+    press(later, "Restore the draft")
+    sees(later, "Restored without HF_TOKEN, ")
+    press(later, "Open and save", "Save")
+    sees(later, "Nothing was saved")
+    assert not (tmp_path / "train.yaml").exists()
+    press(later, "Review")
+    for _ in ("the variable", "the file"):
+        next(it for it in parts(later) if isinstance(it, ipywidgets.Password)).value = TOKEN
+        press(later, "Fill in")
+    assert (later.value, later.value.files) == (job, files)
+    assert "is missing" not in words(later)
+
+
+def test_a_restored_design_still_saves_into_its_file(run_cell, tmp_path):
+    path = tmp_path / "mine.yaml"
+    path.write_text(f"# Mine.\n{GIVEN.to_yaml()}")
+    first = run_cell(value=kn.load(path))
+    first.value = first.value.replace(name="renamed")
+    later = run_cell()
+    press(later, "Restore the draft", "Open and save", "Save")
+    sees(later, "Saved renamed")
+    assert path.read_text() == f"# Mine.\n{first.value.to_yaml()}"
+
+
+def test_damaged_drafts_and_a_folder_that_cannot_be_written_break_nothing(run_cell, drafts):
+    run_cell().value = GIVEN
+    [file] = drafts.iterdir()
+    good = {**json.loads(file.read_text()), "time": 2e9}
+    changes = [{"version": 2}, {"documents": []}, {"spills": {"tpu": {"pattern": "none"}}}]
+    for number, text in enumerate(["", "{", "[]", *(json.dumps(good | it) for it in changes)]):
+        (drafts / f"{number}.json").write_text(text)
+    later = run_cell()
+    press(later, "Open and save")
+    assert len(labelled(later, "Restore", ipywidgets.Button)) == 1
+    button(later, "Restore the draft").click()
+    assert (later.value, errors(later)) == (GIVEN, [])
+
+    drafts.rename(drafts.with_name("moved"))
+    drafts.write_text("a file")
+    last = run_cell()
+    enter(last, Slices=2)
+    sees(last, "Could not keep a draft")
+    assert last.value.group("tpu").replicas == 2

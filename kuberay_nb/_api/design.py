@@ -164,7 +164,7 @@ class Design:
                 f"{spec.name} runs on a cluster that exists already, so there is nothing to "
                 "design. kw.Launcher launches such a job."
             )
-        return cls(spec, file=spec._origin and OpenedFile(spec._KIND, spec._origin, text))
+        return cls(spec, file=OpenedFile(spec._KIND, spec._origin, text) if spec._origin else None)
 
     @property
     def kind(self) -> str:

@@ -42,14 +42,14 @@ def slice_facts(tpu: Slice, slices: int, prices: Prices | None) -> Markup:
         ),
         stat("HBM", format_bytes(hbm * chips), f"{format_bytes(hbm)} a chip"),
         stat("Peak bf16", _flops(family.bf16_flops * chips), f"{_flops(family.bf16_flops)} a chip"),
-        prices and _price(tpu, slices, prices),
+        _price(tpu, slices, prices) if prices else None,
     )
     host = f" · {machine.vcpus} vCPUs and {format_bytes(machine.memory_bytes)} a host"
     details = tag(
         "div.krn-details",
         _detail("Machine type", machine.name, muted(host)),
         _detail("Zones", tag("span.krn-zones", (tag("span", zone) for zone in family.zones))),
-        prices and _detail("Price", muted(prices.source)),
+        _detail("Price", muted(prices.source)) if prices else None,
     )
     unconfirmed = notice("GKE does not document this shape, though it obeys the rule.", tone="warn")
     return tag("div", None if tpu.confirmed else unconfirmed, stats, details, data_slice=str(tpu))

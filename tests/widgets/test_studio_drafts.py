@@ -93,9 +93,7 @@ def test_a_dismissed_draft_is_not_offered_again_and_not_lost(run_cell):
 def test_secrets_are_left_out_named_and_asked_for(run_cell, drafts, tmp_path):
     cluster = GIVEN.replace_group("tpu", env={"HF_TOKEN": TOKEN})
     files = {"a.py": f"login({TOKEN!r})"}
-    job = kn.JobSpec(
-        "train", "python a.py", cluster=cluster, files=files, on="tpu"
-    )
+    job = kn.JobSpec("train", "python a.py", cluster=cluster, files=files, on="tpu")
     run_cell().value = job
     assert TOKEN not in "".join(path.read_text() for path in drafts.iterdir())
     later = run_cell()

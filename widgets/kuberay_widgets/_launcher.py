@@ -112,7 +112,7 @@ class Launcher(Component):
 
     def _cost(self) -> Cost | None:
         cluster = self._spec if isinstance(self._spec, ClusterSpec) else self._spec.cluster
-        return cluster and cost_of(cluster, self._prices)
+        return cost_of(cluster, self._prices) if cluster else None
 
     def _static(self) -> Markup:
         name, cost = self._spec.name, self._cost()

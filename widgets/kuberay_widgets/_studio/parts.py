@@ -196,7 +196,7 @@ class Fields(SessionView):
             if field.applies(part):
                 self._show(field, part, refusal.typed if refusal else field.read(part))
             set_class(field.widget, "krn-studio-refused", refusal is not None)
-            self._banner.report(field.widget.description, refusal and refusal.reason)
+            self._banner.report(field.widget.description, refusal.reason if refusal else None)
 
     def _show(self, field: Field, part: object, value: object) -> None:
         with self._muted():

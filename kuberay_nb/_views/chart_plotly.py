@@ -157,9 +157,18 @@ def _trace(chart: Chart, row: int, pen: int) -> dict[str, Any]:
     line, unit = chart.lines[pen], _unit(chart)
     digits = 2 if chart.measure == CPUS else 1
     amount = "%{y:,.1f} MiB" + chart.per if unit == MIB else "%{y:.2f} CPUs"
+    # A line needs two points, so a reading between two gaps gets a dot.
+    padded = [None, *line.values, None]
+    dots = [
+        4 * (before is after is None) for before, after in zip(padded, padded[2:], strict=False)
+    ]
+    has_dots = any(
+        size and value is not None for size, value in zip(dots, line.values, strict=True)
+    )
     return {
         "type": "scatter",
-        "mode": "lines",
+        "mode": "lines+markers" if has_dots else "lines",
+        "marker": {"size": dots if has_dots else 0, "opacity": 1, "line": {"width": 0}},
         "yaxis": _plotly_axis("y", row),
         "line": {"color": colour, "width": 1.75, "dash": dash},
         "hovertemplate": "%{y:.0f}%" if chart.is_percent else amount,

@@ -10,20 +10,17 @@ from kuberay_nb._views.markup import Markup, Tone, join, notice, standalone, tag
 from kuberay_nb._views.selection import pod_link
 
 _TONES: dict[Severity, Tone] = {"error": "bad", "warning": "warn", "note": "info"}
-# What a message advises a program to do, and what a widget offers in its place.
-_WIDGET_ADVICE = {
-    r",? or pass check=False[^.]*": "",
-    r"(?:(?<=\. )|^)(?:(?!\. ).)*\b(?:check|restart|allow_eviction)=(?:True|False).*?\.(?: |$)": "",
-    r"Set spec\.suspend to false[^.]*\.": "Choose Resume… in its dashboard.",
-    r"\b([Cc])all (?:\w+\.)?resume\(\)": r"\1hoose Resume…",
-}
+# A clause or a whole sentence that advises an argument, where a widget has a button or a tick.
+_FOR_PROGRAMS = re.compile(
+    r",? or pass check=False[^.]*"
+    r"|(?:(?<=\. )|^)(?:(?!\. |or pass).)*"
+    r"\b(?:check|restart|allow_eviction)=(?:True|False).*?\.(?: |$)"
+)
 
 
 def widget_advice(text: str) -> str:
-    """A message whose advice names a widget's buttons, and no argument or field."""
-    for pattern, advice in _WIDGET_ADVICE.items():
-        text = re.sub(pattern, advice, text)
-    return text.rstrip()
+    """A message without the advice that only a program can follow."""
+    return _FOR_PROGRAMS.sub("", text).rstrip()
 
 
 def findings_html(findings: Iterable[Finding]) -> str:

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Literal, Union
 
 from kuberay_nb._core.quantities import format_bytes
-from kuberay_nb._core.records import State, Topic
 
 Content = Union[str, int, None, Iterable["Content"]]  # noqa: UP007 - a forward reference
 Attribute = str | float | None
@@ -105,12 +104,6 @@ def notice(*content: Content, tone: Tone = "info", **attributes: Attribute) -> M
     return tag(f"div.krn-notice.krn-{tone}", glyph, tag("div", content), **attributes)
 
 
-def missing_notice(state: State, topic: Topic) -> Markup | None:
-    """Why a topic could not be read, or None if it was read."""
-    reason = state.missing.get(topic)
-    return notice(reason, tone="warn", data_missing=topic) if reason else None
-
-
 def caption(*content: Content) -> Markup:
     return tag("div.krn-caption", content)
 
@@ -148,11 +141,15 @@ def stat(label: str, value: Content, detail: Content = None, **attributes: Attri
 
 
 def table(columns: Iterable[str], rows: Content) -> Markup:
-    """A table. A column whose title starts with `>` holds numbers, and is right-aligned."""
-    titles = (
-        tag("th.krn-number" if title.startswith(">") else "th", title.lstrip(">"), scope="col")
-        for title in columns
-    )
+    """A table. A title that starts with `>` is of numbers, and with `?` of an optional column."""
+
+    def head(title: str) -> Markup:
+        text = title.lstrip("?>")
+        marks = title.removesuffix(text)
+        classes = ".krn-number" * (">" in marks) + ".krn-optional" * ("?" in marks)
+        return tag(f"th{classes}", text, scope="col")
+
+    titles = map(head, columns)
     return tag("div.krn-table", tag("table", tag("thead", tag("tr", titles)), tag("tbody", rows)))
 
 
@@ -175,7 +172,7 @@ def bytes_gauge(
     of = muted(f" of {format_bytes(capacity)}") if capacity else None
     if used is None:
         return unknown(), of
-    text = ("at least " if at_least else "") + format_bytes(used)
+    text = ("≥\u00a0" if at_least else "") + format_bytes(used)
     if not capacity:
         return text
     shared_unit = " " + format_bytes(capacity).split()[-1]

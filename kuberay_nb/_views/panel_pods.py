@@ -1,108 +1,77 @@
-"""The Pods and Events panels, and the page for one Pod: its facts, history, events and log."""
+"""The Pods panel, with each Pod's main readings, and the page for one Pod."""
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
 
-from kuberay_nb._core.records import Event, Group, Pod, Sample, State
-from kuberay_nb._core.redaction import masked_text
+from kuberay_nb._core.records import Pod, Sample, State
 from kuberay_nb._core.wording import counted
-from kuberay_nb._views.charts import legend, series_svg, timeline_of
+from kuberay_nb._views.chart_svg import legend, series_svg
+from kuberay_nb._views.charts import timeline_of
 from kuberay_nb._views.markup import (
+    Content,
     Markup,
     Tone,
     badge,
     caption,
-    clock,
-    heading,
     join,
-    missing_notice,
     muted,
     notice,
-    short_clock,
     table,
     tag,
 )
+from kuberay_nb._views.panel_events import events_panel
+from kuberay_nb._views.panel_spill import disk_gauge, spilled_total, store_gauge
+from kuberay_nb._views.panel_tpu import tensorcore_use
+from kuberay_nb._views.panel_usage import cpu_gauge, memory_gauge
 from kuberay_nb._views.selection import (
     Selection,
     SliceOrGroup,
     by_slice_or_group,
     empty_caption,
-    pod_link,
+    idle_caption,
     short_pod_link,
 )
 
-_MAX_ROWS = 20
-_COLUMNS = ("Pod", "Status", ">Restarts", ">Host", "Node")
+_UNFOLDED_PODS = 20
+# A head and two slices of four hosts fit a laptop's screen.
+_LIVE_LINES, _REPORT_LINES = 11, 40
 _UNDER_WAY = {"Pending", "ContainerCreating", "PodInitializing", "Running", "SchedulingGated"}
 
-_MAX_EVENTS = 6
-
-
-_MAX_LOG_CHARACTERS = 100_000
+_Columns = dict[str, Callable[[State, Sequence[Pod]], Content]]
+_SPILL: _Columns = {"Object store": store_gauge, ">Spilled": spilled_total, "On disk": disk_gauge}
+# As in `table`: `>` is a number, and `?` gives way in a narrow dashboard.
+_WITH_TPUS: _Columns = {"?>TensorCore": tensorcore_use, **_SPILL}
+_WITHOUT_TPUS: _Columns = {"?CPUs": cpu_gauge, "?Memory": memory_gauge, **_SPILL}
 
 
 def pods_panel(state: State, selection: Selection | None = None) -> Markup:
     """A table of Pods by slice or group. A long one lists only the head and troubled Pods."""
     selection = selection or Selection()
-    pods = selection.pods(state)
-    is_long = len(pods) > _MAX_ROWS
-    is_folded = is_long and not selection.terms
-    listed = by_slice_or_group(state, pods)
-    if is_long:
-        listed.sort(key=lambda unit: min(map(_sort_key, unit.pods)))
-    if not selection.terms:
-        created = {unit.group for unit in listed}
-        listed += [
-            SliceOrGroup(group.name, None, [])
-            for group in state.groups
-            if group.name not in created
-        ]
-    entries: list[tuple[SliceOrGroup, Pod | None]] = []
-    for unit in listed:
-        members = [pod for pod in unit.pods if not (is_folded and all(_sort_key(pod)))]
-        if is_long:
-            members.sort(key=_sort_key)
-        entries += [(unit, pod) for pod in members] or [(unit, None)]
-    groups = {group.name: group for group in state.groups}
-    rows = [
-        _unit_rows(unit, groups.get(unit.group), [pod for _, pod in page if pod], selection)
-        for unit, page in groupby(selection.cut(entries, _MAX_ROWS), key=lambda entry: entry[0])
-    ]
-    folded = f"{len(pods):,} Pods by slice, with troubled ones listed first. pods() has all."
+    lines, is_folded = _lines(state, selection)
+    page = selection.cut(lines, _LIVE_LINES if selection.is_live else _REPORT_LINES)
+    if (idle := idle_caption(state)) or not page:
+        return idle or empty_caption("Pods", selection)
+    columns = _WITH_TPUS if any(group.chips_per_host for group in state.groups) else _WITHOUT_TPUS
+    rows: list[Markup] = []
+    for reason, run in groupby(page, key=_reason):
+        alike = list(run)
+        for at, line in enumerate(alike):
+            if isinstance(line, SliceOrGroup):
+                rows.append(_band(state, line, columns, selection, is_folded))
+            elif reason is None:
+                rows.append(_row(state, line, _cells(state, [line], columns), selection))
+            else:
+                shared = tag("td.krn-why", reason, colspan=len(columns), rowspan=len(alike))
+                rows.append(_row(state, line, None if at else shared, selection))
+    folded = f"{len(state.pods):,} Pods by slice, with troubled ones listed first. pods() has all."
+    notes = [*([folded] * is_folded), *_notes(state.pods)]
     return join(
-        missing_notice(state, "pods"),
-        table(_COLUMNS, rows) if rows else empty_caption("Pods", selection),
-        caption(folded) if is_folded else None,
-        _notes(state.pods),
-    )
-
-
-def events_panel(state: State, selection: Selection | None = None) -> Markup:
-    """The newest events, one row for those that are alike, keeping open warnings in sight."""
-    selection = selection or Selection()
-    alike = list(_alike(_matching(state, selection)).values())
-    # Routine events must not push a warning out of sight, unless its Pod has got over it.
-    healthy = {pod.name for pod in state.pods if pod.ready and not pod.restarts}
-    unresolved = [
-        at
-        for at, events in enumerate(alike)
-        if events[0].type == "Warning" and any(event.name not in healthy for event in events)
-    ]
-    pinned = unresolved[: _MAX_EVENTS // 2]
-    order = [*pinned, *(at for at in range(len(alike)) if at not in pinned)]
-    shown = [alike[at] for at in sorted(selection.cut(order, _MAX_EVENTS))]
-    missing = missing_notice(state, "events")
-    if not shown:
-        return missing or empty_caption("events", selection)
-    columns = (f"Time\u00a0({clock(shown[0][0].time, '%Z')})", "Reason", "Object", "Message")
-    return join(
-        missing,
-        table(columns, (_event_row(state, events) for events in shown)),
-        caption(f"events() has all {len(state.events):,}.") if selection.pages > 1 else None,
+        table(["Pod", "Status", *columns], rows),
+        caption([(note, " ") for note in notes]) if notes else None,
     )
 
 
@@ -114,9 +83,8 @@ def pod_facts(state: State, name: str) -> Markup:
     """One Pod's status, place and restarts."""
     pod, title = pod_named(state, name), tag("b", name, role="heading", aria_level=3)
     if pod is None:
-        return tag(
-            "div.krn-heading", title, badge("Not in the cluster", "idle"), data_inspected=name
-        )
+        gone = badge("Not in the cluster", "idle")
+        return tag("div.krn-heading", title, gone, data_inspected=name)
     facts = [
         f"group {pod.group}",
         None if pod.slice is None else f"slice {pod.slice}",
@@ -126,54 +94,67 @@ def pod_facts(state: State, name: str) -> Markup:
         counted(pod.restarts, "restart"),
     ]
     return join(
-        tag("div.krn-heading", title, _status_badge(pod), data_inspected=name),
+        tag("div.krn-heading", title, _status(state, pod), data_inspected=name),
         muted(" · ".join(filter(None, facts))),
-        notice(pod.message, tone="warn") if pod.message and not pod.ready else None,
+        notice(reason, tone="warn") if (reason := _reason(pod)) else None,
     )
 
 
 def pod_history(state: State, name: str, chip: int | None, selection: Selection) -> Markup:
-    """One Pod's charts and events. With `chip`, that chip's use is shown beside the mean."""
+    """One Pod's charts. With `chip`, that chip's use is shown beside the mean."""
     samples = list(state.history.get(name, ()))
-    events = tuple(event for event in state.events if event.name == name)
     has_tpus = any(sample.tensorcore_pct is not None for sample in samples)
     lines: dict[str, list[Sequence[Sample]]] = {"This Pod": [samples]} if samples else {}
     if has_tpus and chip is not None:
         lines[f"Chip {chip}"] = [[_of_chip(sample, chip) for sample in samples]]
+    events = [event for event in state.events if event.name == name]
     drawn = timeline_of(state, lines, events, has_tpus=has_tpus, seconds=selection.seconds)
-    if len(lines) > 1:
-        *others, use = drawn.charts
-        use = replace(use, title=use.title.replace(", mean", f" of chip {chip}, and the mean"))
-        drawn = replace(drawn, charts=[use, *others])
-    return join(
-        legend(drawn) if len(lines) > 1 else None,
-        series_svg(drawn),
-        tag("div.krn-section", heading("Its events")),
-        events_panel(replace(state, events=events), selection),
-    )
+    if len(lines) <= 1:
+        return series_svg(drawn)
+    *others, use = drawn.charts
+    use = replace(use, title=use.title.replace(", mean", f" of chip {chip}, and the mean"))
+    return join(legend(drawn), series_svg(replace(drawn, charts=[use, *others])))
 
 
-def log_text(text: str) -> Markup:
-    """The end of a log, without secrets or terminal codes."""
-    shown = masked_text(text)[-_MAX_LOG_CHARACTERS:]
-    if not shown.strip():
-        return caption("The log is empty.")
-    return tag("div.krn-log", tag("div.krn-mono", shown), tabindex=0, role="log", aria_label="Log")
+def pod_events(state: State, name: str, selection: Selection) -> Markup:
+    own = tuple(event for event in state.events if event.name == name)
+    return events_panel(replace(state, events=own), selection)
 
 
-def _status_badge(pod: Pod) -> Markup:
-    not_ready = muted(" not ready") if pod.status == "Running" and not pod.ready else None
-    return join(badge(pod.status, _tone(pod)), not_ready)
+def _lines(state: State, selection: Selection) -> tuple[list[Pod | SliceOrGroup], bool]:
+    """The table's lines, and whether the Pods that are well are left to their slice's line."""
+    pods, outdated = selection.pods(state), set(state.outdated)
+
+    def rank(pod: Pod) -> tuple[bool, ...]:
+        """The head first, then Pods that are not ready, have restarted or are outdated."""
+        return not pod.is_head, pod.ready, not pod.restarts, pod.name not in outdated
+
+    units = by_slice_or_group(state, pods)
+    is_long = len(pods) + len(units) - 1 > _LIVE_LINES
+    is_folded = len(pods) > _UNFOLDED_PODS and not selection.terms
+    if is_long:
+        units.sort(key=lambda unit: min(map(rank, unit.pods)))
+    if not selection.terms:
+        created = {unit.group for unit in units}
+        units += [SliceOrGroup(g.name, None, []) for g in state.groups if g.name not in created]
+    lines: list[Pod | SliceOrGroup] = []
+    for unit in units:
+        members = [pod for pod in unit.pods if not (is_folded and all(rank(pod)))]
+        if not (members and members[0].is_head):
+            lines.append(unit)
+        lines += sorted(members, key=rank) if is_long else members
+    return lines, is_folded
 
 
-def _sort_key(pod: Pod) -> tuple[bool, bool, bool]:
-    """Sorts the head first, then Pods that are not ready, then those that restarted."""
-    return (not pod.is_head, pod.ready, not pod.restarts)
+def _reason(line: Pod | SliceOrGroup) -> str | None:
+    return line.message if isinstance(line, Pod) and not line.ready else None
 
 
-def _unit_rows(
-    unit: SliceOrGroup, group: Group | None, listed: list[Pod], selection: Selection
-) -> Iterator[Markup]:
+def _band(
+    state: State, unit: SliceOrGroup, columns: _Columns, selection: Selection, is_folded: bool
+) -> Markup:
+    """A slice's or a group's line. In a folded table it has the readings of its Pods."""
+    group = next((group for group in state.groups if group.name == unit.group), None)
     size = len(unit.pods) if group is None else group.pods if unit.slice is None else group.hosts
     if not unit.pods:
         summary = f"0 of {counted(size, 'Pod')} created" if size else "scaled to 0"
@@ -181,32 +162,46 @@ def _unit_rows(
         summary = f"{len(unit.pods)} of {size} match"
     else:
         summary = f"{sum(pod.ready for pod in unit.pods)} of {size} ready"
-    detail = " · ".join(filter(None, [_hardware(group), summary]))
-    yield tag("tr.krn-band", tag("td", unit.link, " ", muted(detail), colspan=len(_COLUMNS)))
-    for reason, alike in groupby(listed, key=lambda pod: None if pod.ready else pod.message):
-        rows = [*map(_row, alike)]
-        yield from rows
-        if reason:
-            whose = tag("b", f"These {len(rows)}: ") if len(rows) > 1 else None
-            yield tag("tr.krn-reason", tag("td", "↳ ", whose, reason, colspan=len(_COLUMNS)))
+    if is_folded and unit.pods:
+        names = tag("td.krn-tight", unit.link), tag("td.krn-tight", muted(summary))
+        return tag("tr.krn-band", names, _cells(state, unit.pods, columns))
+    hardware = " ".join(filter(None, [group.tpu_accelerator, group.tpu_topology])) if group else ""
+    detail = muted(" · ".join(filter(None, [hardware, summary])))
+    return tag("tr.krn-band", tag("td", unit.link, " ", detail, colspan=2 + len(columns)))
 
 
-def _hardware(group: Group | None) -> str:
-    return " ".join(filter(None, [group.tpu_accelerator, group.tpu_topology])) if group else ""
-
-
-def _row(pod: Pod) -> Markup:
+def _row(state: State, pod: Pod, readings: Content, selection: Selection) -> Markup:
+    host = None if pod.host is None else tag("b.krn-host-number", pod.host, title="Its host")
+    node = None if selection.is_live else tag("div.krn-label", pod.node)
     return tag(
         "tr",
-        tag("td.krn-tight", pod_link(pod.name, pod.name)),
-        tag("td.krn-tight", _status_badge(pod)),
-        tag("td.krn-number", badge(str(pod.restarts), "warn") if pod.restarts else muted(0)),
-        tag("td.krn-number", pod.host),
-        tag("td.krn-mono.krn-muted", pod.node or "–"),
+        tag("td.krn-tight", host, short_pod_link(state, pod.name), node),
+        tag("td", _status(state, pod)),
+        readings,
         data_pod=pod.name,
         data_status=pod.status,
         data_ready=pod.ready,
     )
+
+
+def _cells(state: State, pods: Sequence[Pod], columns: _Columns) -> Iterator[Markup]:
+    for title, draw in columns.items():
+        kind = "td.krn-number" if ">" in title else "td.krn-tight"
+        yield tag(kind + ".krn-optional" * ("?" in title), draw(state, pods))
+
+
+def _status(state: State, pod: Pod) -> Markup:
+    is_outdated = pod.name in state.outdated
+    restarts = tag(
+        "span", badge(f"↻{pod.restarts}", "warn"), title=counted(pod.restarts, "restart")
+    )
+    remarks = [
+        muted("not\u00a0ready") if pod.status == "Running" and not pod.ready else None,
+        restarts if pod.restarts else None,
+        muted("outdated") if is_outdated and not pod.ready else None,
+    ]
+    word = badge("Outdated", "warn") if is_outdated and pod.ready else badge(pod.status, _tone(pod))
+    return join(word, [(" ", remark) for remark in remarks if remark])
 
 
 def _tone(pod: Pod) -> Tone:
@@ -220,54 +215,9 @@ def _tone(pod: Pod) -> Tone:
 
 def _notes(pods: Sequence[Pod]) -> Iterator[Markup]:
     for note, count in Counter(pod.note for pod in pods if pod.note).items():
-        yield caption(
+        yield join(
             tag("b", "All Pods" if count == len(pods) else counted(count, "Pod")), ": ", note
         )
-
-
-def _matching(state: State, selection: Selection) -> Sequence[Event]:
-    if not (terms := selection.terms):
-        return state.events
-    pods = {pod.name for pod in selection.pods(state)}
-    return [
-        event
-        for event in state.events
-        if event.name in pods
-        or all(term in f"{event.name} {event.reason} {event.message}".lower() for term in terms)
-    ]
-
-
-def _alike(events: Sequence[Event]) -> dict[tuple[str, str], list[Event]]:
-    """Group events by reason and message, newest first. A slice's hosts often share them."""
-    found = defaultdict(list)
-    for event in reversed(events):
-        found[event.reason, event.message].append(event)
-    return found
-
-
-def _event_row(state: State, alike: Sequence[Event]) -> Markup:
-    event, others = alike[0], len({other.name for other in alike}) - 1
-    about = (
-        short_pod_link(state, event.name)
-        if event.kind == "Pod"
-        else tag("span.krn-mono", event.name)
-    )
-    return tag(
-        "tr",
-        tag("td.krn-muted.krn-tight", short_clock(event.time, state.time)),
-        tag(
-            "td.krn-tight", badge(event.reason, "warn") if event.type == "Warning" else event.reason
-        ),
-        # Other objects, such as a Pod's claim, have long names that would squeeze the message.
-        tag(
-            "td.krn-tight" if event.kind == "Pod" else "td",
-            about,
-            muted(f" +{others}") if others else None,
-        ),
-        tag("td.krn-prose", event.message, muted(f" ×{event.count}") if event.count > 1 else None),
-        data_event=event.reason,
-        data_type=event.type,
-    )
 
 
 def _of_chip(sample: Sample, chip: int) -> Sample:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from kuberay_nb._core.quantities import format_bytes
-from kuberay_nb._core.records import Pod, State
+from kuberay_nb._core.records import Pod, SpillReading, State
 from kuberay_nb._core.wording import duration
 from kuberay_nb._doctor.insight_rules import seconds_until_full
 from kuberay_nb._sizing.spill import DISK_THRESHOLD
@@ -17,14 +17,19 @@ from kuberay_nb._views.markup import (
     bytes_gauge,
     caption,
     join,
-    missing_notice,
     table,
     tag,
     unknown,
 )
-from kuberay_nb._views.selection import Selection, empty_caption, table_rows, why_no_reading
+from kuberay_nb._views.selection import (
+    Selection,
+    empty_caption,
+    idle_caption,
+    table_rows,
+    why_no_reading,
+)
 
-_MAX_ROWS = 12
+_MAX_ROWS = 9
 _SOON_SECONDS = 3600
 _COLUMNS = ("Object store", ">Spilled", ">Restored", ">Live", "On disk", ">Full\u00a0in")
 
@@ -32,18 +37,19 @@ _COLUMNS = ("Object store", ">Spilled", ">Restored", ">Live", "On disk", ">Full\
 def spill_panel(state: State, selection: Selection | None = None) -> Markup:
     """A row for each Pod, or for each slice if there are many, with the fullest first."""
     selection = selection or Selection()
-    missing = missing_notice(state, "spill")
     if not state.spill:
-        return missing or caption("No readings yet: they start once Ray is running.")
+        return idle_caption(state) or caption("No readings yet: they start once Ray is running.")
     rows, by_slice = table_rows(state, selection, _MAX_ROWS, lambda pod: _pressure(state, pod))
     if not rows:
-        return join(missing, empty_caption("Pods", selection))
+        return empty_caption("Pods", selection)
     columns = ("Slice" if by_slice else "Pod", *_COLUMNS)
     read = [pod for _, pods in rows for pod in pods if pod.name in state.spill]
     lacks = dict.fromkeys(reasons.of_spill(state, pod) for pod in read)
     return join(
-        missing,
-        tag("div.krn-stale" if missing else "div", table(columns, (_row(state, *r) for r in rows))),
+        tag(
+            "div.krn-stale" if "spill" in state.missing else "div",
+            table(columns, (_row(state, *row) for row in rows)),
+        ),
         caption(
             "Totals run from Ray’s start, with the rate under them; live objects are still in use. "
             f"Ray stops spilling at the {float(DISK_THRESHOLD):.0%} mark, except on an emptyDir: "
@@ -53,6 +59,33 @@ def spill_panel(state: State, selection: Selection | None = None) -> Markup:
         ),
         [caption("Missing: ", why) for why in lacks if why and why != state.missing.get("spill")],
     )
+
+
+def store_gauge(state: State, pods: Sequence[Pod]) -> Content:
+    readings = _readings(state, pods)
+    return bytes_gauge(_sum(readings, "store_used_bytes"), _sum(readings, "store_capacity_bytes"))
+
+
+def spilled_total(state: State, pods: Sequence[Pod]) -> Content:
+    total = _sum(_readings(state, pods), "spilled_total_bytes")
+    return unknown() if total is None else format_bytes(total)
+
+
+def disk_gauge(state: State, pods: Sequence[Pod]) -> Content:
+    """The spill volume of whichever Pod's is the fullest."""
+    fullest = max(pods, key=lambda pod: _pressure(state, pod))
+    if (reading := state.spill.get(fullest.name)) is None:
+        return unknown()
+    return bytes_gauge(
+        reading.volume_used_bytes,
+        fullest.volume_capacity_bytes,
+        at_least=reading.volume_used_is_lower_bound,
+        limit=float(DISK_THRESHOLD),
+    )
+
+
+def _readings(state: State, pods: Sequence[Pod]) -> list[SpillReading]:
+    return [state.spill[pod.name] for pod in pods if pod.name in state.spill]
 
 
 def _pressure(state: State, pod: Pod) -> tuple[float, int]:
@@ -70,26 +103,18 @@ def _row(state: State, name: Markup, pods: Sequence[Pod]) -> Markup:
     if not read:
         reason = tag("td.krn-muted", why_no_reading(pods[0]), colspan=len(_COLUMNS))
         return tag("tr", tag("td.krn-tight", name), reason, data_spill_pod=only)
-    readings = [state.spill[pod.name] for pod in read]
+    readings = _readings(state, read)
     latest = [history[-1] for pod in read if (history := state.history.get(pod.name))]
-    fullest = max(read, key=lambda pod: _pressure(state, pod))
-    disk = bytes_gauge(
-        state.spill[fullest.name].volume_used_bytes,
-        fullest.volume_capacity_bytes,
-        at_least=state.spill[fullest.name].volume_used_is_lower_bound,
-        limit=float(DISK_THRESHOLD),
-    )
-    store = bytes_gauge(_sum(readings, "store_used_bytes"), _sum(readings, "store_capacity_bytes"))
     spilled = _sum(readings, "spilled_total_bytes")
     unread = caption(f"{len(pods) - len(read)} of {len(pods)} unread") if read != pods else None
     return tag(
         "tr",
         tag("td.krn-tight", name, unread),
-        tag("td.krn-tight", store),
+        tag("td.krn-tight", store_gauge(state, read)),
         _amount(spilled, _sum(latest, "spill_bytes_per_second")),
         _amount(_sum(readings, "restored_total_bytes"), _sum(latest, "restore_bytes_per_second")),
         _amount(_sum(readings, "spilled_live_bytes")),
-        tag("td.krn-tight", disk),
+        tag("td.krn-tight", disk_gauge(state, read)),
         tag("td.krn-number", _until_full(state, read)),
         data_spill_pod=only,
         data_spilled_bytes=spilled,

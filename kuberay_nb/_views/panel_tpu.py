@@ -1,9 +1,9 @@
-"""The TPU panel: TensorCore use and HBM, drawn on each slice."""
+"""The TPU panels: TensorCore use drawn on each slice, and a table of hosts with their HBM."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import fmean
 
@@ -19,7 +19,6 @@ from kuberay_nb._views.markup import (
     bytes_gauge,
     caption,
     join,
-    missing_notice,
     muted,
     notice,
     simulated_label,
@@ -32,14 +31,14 @@ from kuberay_nb._views.selection import (
     Selection,
     SliceOrGroup,
     empty_caption,
-    short_pod_link,
+    idle_caption,
+    table_rows,
     why_no_reading,
 )
-from kuberay_nb._views.slices import MAX_CHIPS, Square, chip_layers, host_layers
+from kuberay_nb._views.slice_layers import MAX_CHIPS, Square, chip_layers, host_layers
 
 _MAX_PICTURES = 4
-_MAX_SLICE_ROWS = 8
-_MAX_HOST_ROWS = 8
+_MAX_ROWS = 8
 _MAX_PICTURED_HOSTS = 256
 _STRIP_HOSTS = 16
 _COLUMNS = (">TensorCore", ">Duty\u00a0cycle", "HBM")
@@ -76,24 +75,62 @@ def tpu_panel(state: State, selection: Selection | None = None) -> Markup:
         for index, pods in _slices_of(state, group)
         if not selection.terms or any(pod.uid in matching for pod in pods)
     ]
-    stale = missing_notice(state, "tpu")
+    if not groups or idle_caption(state):
+        return Markup()
     if not slices:
-        return join(stale, empty_caption("slices", selection)) if groups else Markup()
+        return empty_caption("slices", selection)
     hosts = sum(group.hosts for group, _, _ in slices)
     chips = sum(group.hosts * group.chips_per_host for group, _, _ in slices)
     is_pictured = len(slices) == 1 or (
         len(slices) <= _MAX_PICTURES and hosts <= _MAX_PICTURED_HOSTS
     )
     if is_pictured:
-        body = join(_slice(state, *placed, chips) for placed in slices)
+        body = tag("div.krn-slices", (_slice(*placed, chips) for placed in slices))
     else:
         body = _slice_table(slices, selection)
     simulated = any(chip.source == "simulated" for host in state.chips.values() for chip in host)
     return join(
-        stale,
-        tag("div.krn-stale" if stale and state.chips else "div", body),
-        _legend(by_host=chips > MAX_CHIPS or not is_pictured, simulated=simulated),
+        _dimmed_if_stale(state, body),
+        _legend(
+            by_host=chips > MAX_CHIPS or not is_pictured,
+            simulated=simulated,
+            has_unread='data-busy="unknown"' in body,
+        ),
     )
+
+
+def tpu_hosts_panel(state: State, selection: Selection | None = None) -> Markup:
+    """A row for each host, or for each slice if there are many, with the least busy first."""
+    selection = selection or Selection()
+
+    def idleness(pod: Pod) -> tuple[float, int]:
+        # By steps, so that rows do not trade places with every reading.
+        return -((_mean(chip.tensorcore_pct for chip in _chips(state, [pod])) or 0) // 20), 0
+
+    hosts = replace(state, pods=tuple(pod for pod in state.pods if pod.chips))
+    rows, by_slice = table_rows(hosts, selection, _MAX_ROWS, idleness)
+    if not rows:
+        return Markup()
+    cells = (tag("tr", tag("td.krn-tight", name), _readings(state, pods)) for name, pods in rows)
+    return _dimmed_if_stale(state, table(("Slice" if by_slice else "TPU host", *_COLUMNS), cells))
+
+
+def tensorcore_use(state: State, pods: Sequence[Pod]) -> Content:
+    """The mean over these Pods' chips, or nothing if they have none."""
+    chips = _chips(state, pods)
+    return _percent(chip.tensorcore_pct for chip in chips) if pods[0].chips else None
+
+
+def _chips(state: State, pods: Sequence[Pod]) -> list[ChipReading]:
+    return [chip for pod in pods for chip in state.chips.get(pod.name, ())]
+
+
+def _percent(values: Iterable[float | None]) -> Content:
+    return unknown() if (mean := _mean(values)) is None else f"{mean:.0f}%"
+
+
+def _dimmed_if_stale(state: State, body: Markup) -> Markup:
+    return tag("div.krn-stale" if "tpu" in state.missing and state.chips else "div", body)
 
 
 def _slices_of(state: State, group: Group) -> list[tuple[int, list[Pod]]]:
@@ -132,10 +169,10 @@ _Placed = tuple[Group, int, list[_HostUse]]
 def _slice_table(slices: Sequence[_Placed], selection: Selection) -> Markup:
     # By steps, so that rows do not trade places with every reading.
     ranked = sorted(slices, key=lambda placed: min(map(_use, placed[2])) // 20)
-    rows = (_slice_row(*placed) for placed in selection.cut(ranked, _MAX_SLICE_ROWS))
+    rows = (_slice_row(*placed) for placed in selection.cut(ranked, _MAX_ROWS))
     return join(
-        table(("Slice", "Least busy hosts", *_COLUMNS), rows),
-        caption(f"{len(slices):,} slices, those with the least busy host first. tpu() has all."),
+        table(("Slice", "Least busy hosts"), rows),
+        caption(f"{len(slices):,} slices, the least busy first."),
     )
 
 
@@ -146,7 +183,6 @@ def _slice_row(group: Group, index: int, hosts: list[_HostUse]) -> Markup:
         "tr",
         tag("td.krn-tight", SliceOrGroup(group.name, index, []).link),
         tag("td", svg(16 * len(least), 16, f"The least busy hosts of slice {index}", squares)),
-        _readings(hosts),
         data_group=group.name,
         data_slice=index,
     )
@@ -156,7 +192,8 @@ def _use(host: _HostUse) -> float:
     return -1 if host.tensorcore_pct is None else host.tensorcore_pct
 
 
-def _slice(state: State, group: Group, index: int, hosts: list[_HostUse], on_page: int) -> Markup:
+def _slice(group: Group, index: int, hosts: list[_HostUse], on_page: int) -> Markup:
+    is_alone = on_page == group.hosts * group.chips_per_host
     try:
         tpu = Slice._from_labels(
             group.tpu_accelerator or "",
@@ -170,15 +207,10 @@ def _slice(state: State, group: Group, index: int, hosts: list[_HostUse], on_pag
         name, picture = str(tpu), _picture(tpu, hosts, on_page)
     except InvalidSpec as error:
         name, picture = "", notice(f"This slice cannot be drawn. {error}")
-    listed = sorted(hosts, key=_use)[:_MAX_HOST_ROWS]
-    is_read = any(host.tensorcore_pct is not None for host in hosts)
-    which = f"{_MAX_HOST_ROWS} least busy" if is_read else f"first {_MAX_HOST_ROWS}"
-    least = f" · listing its {which} hosts" if len(hosts) > len(listed) else None
-    rows = (_row(state, host) for host in sorted(listed, key=lambda host: host.index))
     return tag(
         "div",
-        caption(tag("b", f"{group.name} › slice {index}"), f" {name}", least),
-        tag("div.krn-row", picture, table(("Host", *_COLUMNS), rows)),
+        caption(tag("b", f"{group.name} › slice {index}"), f" {name}" * is_alone),
+        picture,
         data_group=group.name,
         data_slice=index,
     )
@@ -230,38 +262,33 @@ def _hooks(host: _HostUse, percent: float | None) -> dict[str, Attribute]:
     }
 
 
-def _row(state: State, host: _HostUse) -> Markup:
-    pod = short_pod_link(state, host.pod.name) if host.pod else None
-    return tag("tr", tag("td.krn-tight", tag("b", host.index), " ", pod), _readings([host]))
-
-
-def _readings(hosts: Sequence[_HostUse]) -> Markup:
-    chips = [chip for host in hosts for chip in host.chips.values()]
-    if not chips:
-        return tag("td.krn-muted", hosts[0].describe(None), colspan=len(_COLUMNS))
+def _readings(state: State, pods: Sequence[Pod]) -> Markup:
+    if not (chips := _chips(state, pods)):
+        return tag("td.krn-muted", why_no_reading(pods[0]), colspan=len(_COLUMNS))
     hbm = [
         (chip.hbm_used_bytes, chip.hbm_total_bytes)
         for chip in chips
         if chip.hbm_used_bytes is not None and chip.hbm_total_bytes
     ]
-    percents = _mean(c.tensorcore_pct for c in chips), _mean(c.duty_cycle_pct for c in chips)
     return join(
-        (tag("td.krn-number", unknown() if pct is None else f"{pct:.0f}%") for pct in percents),
+        tag("td.krn-number", _percent(chip.tensorcore_pct for chip in chips)),
+        tag("td.krn-number", _percent(chip.duty_cycle_pct for chip in chips)),
         tag("td.krn-tight", bytes_gauge(*map(sum, zip(*hbm, strict=True))) if hbm else unknown()),
     )
 
 
-def _legend(*, by_host: bool, simulated: bool) -> Markup:
+def _legend(*, by_host: bool, simulated: bool, has_unread: bool) -> Markup:
     def keys() -> Iterator[Content]:
         if simulated:
             yield simulated_label()
         if by_host:
             yield "One square a host, filled to its mean TensorCore use"
         else:
-            yield "TensorCore use 0", tag("span.krn-scale"), "100%"
-        sample = tag("g", Square(1, 1, 12).rect("krn-chip"), data_key="unknown")
-        yield tag("svg", sample, width=14, height=14), "no reading"
-        yield muted("Placement of hosts is schematic.")
+            yield "TensorCore 0", tag("span.krn-scale"), "100%"
+        if has_unread:
+            sample = tag("g", Square(1, 1, 12).rect("krn-chip"), data_key="unknown")
+            yield tag("svg", sample, width=14, height=14), "no reading"
+        yield muted("Hosts’ places are schematic.")
 
     return tag("div.krn-legend", (tag("span", key) for key in keys()))
 

@@ -55,40 +55,43 @@ def _memory_share(state: State, pod: Pod) -> tuple[float, int]:
     return used / pod.memory_limit_bytes if pod.memory_limit_bytes else 0, used
 
 
-def _row(state: State, name: Markup, pods: Sequence[Pod], has_gpus: bool) -> Markup:
-    def highest(field: str) -> tuple[Pod, UsageReading]:
-        read = ((pod, state.usage.get(pod.name, _UNREAD)) for pod in pods)
-        return max(read, key=lambda pair: _or_lowest(getattr(pair[1], field)))
-
-    pod, reading = highest("memory_used_bytes")
-    cells = [
-        _cpus(*highest("cpus_used")),
-        bytes_gauge(reading.memory_used_bytes, pod.memory_limit_bytes, limit=_KILL_SHARE),
-    ]
-    if has_gpus and pod.gpus:
-        use, fullest = highest("gpu_pct")[1].gpu_pct, highest("gpu_memory_used_bytes")[1]
-        cells += [
-            unknown()
-            if use is None
-            else gauge(use / 100, (f"{use:.0f}%", muted(f" on {counted(pod.gpus, 'GPU')}"))),
-            bytes_gauge(fullest.gpu_memory_used_bytes, fullest.gpu_memory_total_bytes),
-        ]
-    elif has_gpus:
-        cells += [None, None]
-    return tag(
-        "tr",
-        [tag("td.krn-tight", cell) for cell in (name, *cells)],
-        data_usage_pod=pod.name if len(pods) == 1 else None,
-    )
-
-
-def _or_lowest(value: float | None) -> float:
-    return -1 if value is None else value
-
-
-def _cpus(pod: Pod, reading: UsageReading) -> Content:
+def cpu_gauge(state: State, pods: Sequence[Pod]) -> Content:
+    pod, reading = _highest(state, pods, "cpus_used")
     of = muted(f" of {pod.cpu_limit:g}") if pod.cpu_limit else None
     if reading.cpus_used is None:
         return unknown(), of
-    text = "at least " * reading.cpus_used_is_lower_bound + f"{reading.cpus_used:.2f}"
+    text = "≥\u00a0" * reading.cpus_used_is_lower_bound + f"{reading.cpus_used:.2f}"
     return gauge(reading.cpus_used / pod.cpu_limit, (text, of)) if pod.cpu_limit else text
+
+
+def memory_gauge(state: State, pods: Sequence[Pod]) -> Content:
+    pod, reading = _highest(state, pods, "memory_used_bytes")
+    return bytes_gauge(reading.memory_used_bytes, pod.memory_limit_bytes, limit=_KILL_SHARE)
+
+
+def _gpu_gauges(state: State, pods: Sequence[Pod]) -> list[Content]:
+    pod, busiest = _highest(state, pods, "gpu_pct")
+    if not pod.gpus:
+        return [None, None]
+    use, fullest = busiest.gpu_pct, _highest(state, pods, "gpu_memory_used_bytes")[1]
+    on = muted(f" on {counted(pod.gpus, 'GPU')}")
+    return [
+        unknown() if use is None else gauge(use / 100, (f"{use:.0f}%", on)),
+        bytes_gauge(fullest.gpu_memory_used_bytes, fullest.gpu_memory_total_bytes),
+    ]
+
+
+def _row(state: State, name: Markup, pods: Sequence[Pod], has_gpus: bool) -> Markup:
+    cells = [name, cpu_gauge(state, pods), memory_gauge(state, pods)]
+    if has_gpus:
+        cells += _gpu_gauges(state, pods)
+    only = pods[0].name if len(pods) == 1 else None
+    return tag("tr", [tag("td.krn-tight", cell) for cell in cells], data_usage_pod=only)
+
+
+def _highest(state: State, pods: Sequence[Pod], field: str) -> tuple[Pod, UsageReading]:
+    def height(pair: tuple[Pod, UsageReading]) -> float:
+        value: float | None = getattr(pair[1], field)
+        return -1 if value is None else value
+
+    return max(((pod, state.usage.get(pod.name, _UNREAD)) for pod in pods), key=height)

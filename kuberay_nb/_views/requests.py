@@ -18,6 +18,7 @@ from kuberay_nb._views.markup import (
     caption,
     join,
     muted,
+    notice,
     section,
     stat,
     table,
@@ -32,8 +33,11 @@ _MOST_CHARACTERS = 2000
 _GRID_BYTES = 2 * MOST_SHOWN_BYTES
 
 
-def progress(outcomes: Sequence[RequestResult], count: int, state: str) -> Markup:
-    """A bar of requests that succeeded and failed. `state` is `sending`, `stopped` or `done`."""
+def progress(outcomes: Sequence[RequestResult], count: int, state: str, left_out: int) -> Markup:
+    """A bar of requests that succeeded and failed. `state` is `sending`, `stopped` or `done`.
+
+    `left_out` is how many prompts are beyond `count`.
+    """
     done, failed = len(outcomes), sum(outcome.error is not None for outcome in outcomes)
     bar = tag(
         "div.krn-request-bar",
@@ -45,7 +49,11 @@ def progress(outcomes: Sequence[RequestResult], count: int, state: str) -> Marku
         aria_valuemax=count,
     )
     text = muted(f"{state.title()}: {done:,} of {counted(count, 'request')}")
-    return tag("div.krn-request-progress", bar, text, data_requests=state)
+    warning = f"{counted(left_out, 'prompt')} left out, as Requests is only {count:,}."
+    return join(
+        tag("div.krn-request-progress", bar, text, data_requests=state),
+        notice(warning, tone="warn") if left_out else None,
+    )
 
 
 def measures(outcomes: Sequence[RequestResult]) -> Markup | None:

@@ -11,7 +11,8 @@ from kuberay_nb._core.records import State
 from kuberay_nb._core.wording import duration
 from kuberay_nb._hardware.prices import money
 from kuberay_nb._ray.run_record import Loss, RunRecord
-from kuberay_nb._views.charts import legend, series_svg, timeline
+from kuberay_nb._views.chart_svg import legend, series_svg
+from kuberay_nb._views.charts import timeline
 from kuberay_nb._views.findings import findings_list
 from kuberay_nb._views.markup import (
     Content,
@@ -31,7 +32,7 @@ from kuberay_nb._views.markup import (
     title_bar,
     unknown,
 )
-from kuberay_nb._views.panel_pods import events_panel
+from kuberay_nb._views.panel_events import events_panel
 from kuberay_nb._views.report import page_html
 from kuberay_nb._views.workloads import JOB_TONES
 

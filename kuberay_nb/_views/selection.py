@@ -24,6 +24,8 @@ class Selection:
     seconds: float | None = None
     """How far back the time charts reach."""
     pages: int = 1
+    is_live: bool = False
+    """In a widget, which has one screen, and buttons to turn pages. A report has neither."""
 
     @property
     def terms(self) -> list[str]:
@@ -108,6 +110,17 @@ def table_rows(
 def pod_link(pod: str, text: Content) -> Markup:
     """A Pod's name, which opens that Pod when clicked in a live dashboard."""
     return tag("span.krn-mono", text, title=pod, data_inspect=pod)
+
+
+def job_link(job: str, text: Content) -> Markup:
+    """Opens a job's log when clicked in a live dashboard."""
+    return tag("span", text, title=job, data_open_job=job)
+
+
+def idle_caption(state: State) -> Markup | None:
+    """Says that a cluster has no Pods because it is suspended or deleted, if that is so."""
+    is_idle = state.phase in ("suspended", "deleted") and not state.pods
+    return caption(f"It is {state.phase}, so it has no Pods.") if is_idle else None
 
 
 def empty_caption(what: str, selection: Selection) -> Markup:

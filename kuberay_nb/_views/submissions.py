@@ -21,6 +21,7 @@ from kuberay_nb._views.markup import (
     tag,
     unknown,
 )
+from kuberay_nb._views.selection import job_link
 
 if TYPE_CHECKING:
     from kuberay_nb._ray.jobs import Submitted
@@ -80,8 +81,15 @@ def stop_question(job: Submitted) -> Markup:
     )
 
 
-def failure_notice(job: Submitted) -> Markup | None:
-    return notice(_shortened(job.message, 600), tone="bad") if job.status == "FAILED" else None
+def job_summary(job: Submitted) -> Markup:
+    """A job's status and command, and why it failed, to go above its log."""
+    command = tag("span.krn-mono", _shortened(job.command, 200)) if not job.notebook else None
+    failure = notice(_shortened(job.message, 600), tone="bad") if job.status == "FAILED" else None
+    return join(caption(_status(job), " ", command), failure)
+
+
+def _status(job: Submitted) -> Markup:
+    return badge(job.status.capitalize(), _TONES.get(job.status, "idle"))
 
 
 def _holder_row(job: Submitted, pods: Mapping[str, Pod], now: float) -> Markup:
@@ -91,7 +99,12 @@ def _holder_row(job: Submitted, pods: Mapping[str, Pod], now: float) -> Markup:
     return tag(
         "tr",
         tag("td.krn-tight", tag("b", _place(job, pods)), " ", waits),
-        tag("td.krn-prose", muted(kind), " ", tag("span.krn-mono", _shortened(name, 60))),
+        tag(
+            "td.krn-prose",
+            muted(kind),
+            " ",
+            job_link(job.id, tag("span.krn-mono", _shortened(name, 60))),
+        ),
         tag("td.krn-prose", _shortened(job.owner, 60) if job.owner else unknown()),
         tag("td.krn-muted.krn-tight", short_clock(since, now) if since else unknown()),
         tag("td.krn-number.krn-tight", duration(max(now - since, 0)) if since else unknown()),
@@ -112,8 +125,8 @@ def _row(job: Submitted, now: float) -> Markup:
     started = job.started
     return tag(
         "tr",
-        tag("td.krn-tight", tag("span.krn-mono", job.id)),
-        tag("td.krn-tight", badge(job.status.capitalize(), _TONES.get(job.status, "idle"))),
+        tag("td.krn-tight", job_link(job.id, tag("span.krn-mono", job.id))),
+        tag("td.krn-tight", _status(job)),
         tag("td.krn-prose", tag("span.krn-mono", _shortened(job.command, 80))),
         tag("td.krn-tight", f"{job.group}, {counted(job.hosts, 'host')}" if job.hosts else "head"),
         tag("td.krn-muted.krn-tight", short_clock(started, now) if started else unknown()),

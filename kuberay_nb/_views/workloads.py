@@ -12,13 +12,11 @@ from kuberay_nb._views.markup import (
     Markup,
     Tone,
     badge,
-    caption,
     context_and_namespace,
     introduction,
+    join,
     muted,
     notice,
-    section,
-    stat,
     table,
     tag,
     title_bar,
@@ -34,6 +32,11 @@ _CONSEQUENCES = {
     "Delete": "Whatever it runs is ended, and its own clusters, files and logs are deleted.",
     "Suspend": "Its command is ended, and its cluster and log are deleted. Resuming starts afresh.",
     "Resume": "It runs from the start on a new cluster, which costs money.",
+}
+_FIT_VERDICTS: dict[bool | None, tuple[str, Tone]] = {
+    True: ("It fits.", "good"),
+    False: ("It does not fit.", "bad"),
+    None: ("It may not fit.", "warn"),
 }
 
 JOB_TONES: dict[str, Tone] = {
@@ -63,10 +66,10 @@ def change_question(title: str, context: str, namespace: str, change: Content) -
     return tag("div", introduction(f"{title}?", where), change, role="alert", data_question=title)
 
 
-def accepted_notice(title: str) -> Markup:
-    return notice(
-        f"{title}: accepted. The Pods below show its progress.", tone="good", role="status"
-    )
+def fit_notice(fits: bool | None, reason: str) -> Markup:
+    """Whether the nodes have room for an edit."""
+    words, tone = _FIT_VERDICTS[fits]
+    return notice(tag("b", words), " ", reason, tone=tone, data_fits=str(fits).lower())
 
 
 def deleted_notice(name: str) -> Markup:
@@ -74,12 +77,8 @@ def deleted_notice(name: str) -> Markup:
     return notice(words, tone="good", role="status")
 
 
-def workload_title(kind: str, name: str, context: str, namespace: str, *, deleted: bool) -> Markup:
-    return title_bar(
-        name,
-        tag("span", badge("Deleted", "bad"), data_deleted=True) if deleted else None,
-        muted(kind, " · ", context_and_namespace(context, namespace)),
-    )
+def workload_title(kind: str, name: str, context: str, namespace: str, *marks: Content) -> Markup:
+    return title_bar(name, marks, muted(kind, " · ", context_and_namespace(context, namespace)))
 
 
 def workload_question(verb: str, kind: str, name: str, context: str, namespace: str) -> Markup:
@@ -92,11 +91,12 @@ def job_panel(status: JobStatus, *, retries: int, deadline: int | None, queue: b
     """A RayJob's steps, time, attempt and message."""
     tone = JOB_TONES.get(status.state, "busy")
     message = (f"{status.reason}: " if status.reason else None, status.message)
-    return section(
-        "Progress",
-        tag("div.krn-stats", _steps(status, queue), _stats(status, retries, deadline)),
-        notice(message, tone=tone) if tone in ("bad", "warn") else caption(message),
-        aside=tag("span", badge(status.state.title(), tone), data_job_state=status.state),
+    state = tag("span.krn-live", badge(status.state.title(), tone), data_job_state=status.state)
+    is_grave = tone in ("bad", "warn")
+    facts = _steps(status, queue), _stats(status, retries, deadline)
+    return join(
+        tag("div.krn-progress", state, facts, None if is_grave else muted(message)),
+        notice(message, tone=tone) if is_grave else None,
     )
 
 
@@ -106,11 +106,11 @@ def service_panel(status: ServiceStatus) -> Markup:
     is_doubled = status.active_cluster and status.pending_cluster
     doubled = " Two clusters hold their chips until the switch." if is_doubled else None
     rows = [_rows(deployment) for deployment in status._deployments]
-    return section(
-        "Service",
-        None if status.state == "running" else notice(status.message, doubled, tone=tone),
+    state = tag("span.krn-live", badge(status.state, tone), data_service_state=status.state)
+    message = None if status.state == "running" else muted(status.message, doubled)
+    return join(
+        tag("div.krn-progress", state, message),
         table(["Application", "", "Deployment", "", "Cluster"], rows) if rows else None,
-        aside=tag("span", badge(status.state, tone), data_service_state=status.state),
     )
 
 
@@ -128,17 +128,17 @@ def _steps(status: JobStatus, queue: bool) -> Markup | None:
         )
         for place, state in enumerate(states)
     )
-    return tag("div.krn-stat", tag("div.krn-label", "Steps"), tag("div", badges))
+    return tag("span", badges)
 
 
 def _stats(status: JobStatus, retries: int, deadline: int | None) -> Iterator[Markup]:
     if status.started:
         end = status.ended.timestamp() if status.ended else time.time()
-        limit = f"of {duration(deadline)} at most" if deadline else None
+        limit = f" of {duration(deadline)} at most" if deadline else None
         label = "Took" if status.ended else "Elapsed"
-        yield stat(label, duration(end - status.started.timestamp()), limit)
+        yield muted(label, " ", tag("b", duration(end - status.started.timestamp())), limit)
     if retries:
-        yield stat("Attempt", status.attempt, f"of {retries + 1}")
+        yield muted("Attempt ", tag("b", status.attempt), f" of {retries + 1}")
 
 
 def _tone(word: str) -> Tone:

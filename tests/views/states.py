@@ -13,18 +13,23 @@ from kuberay_nb._core.records import (
     ChipReading,
     Event,
     Group,
+    JobSpan,
     Pod,
     Sample,
     Source,
     SpillReading,
     State,
+    UsageReading,
 )
+from kuberay_nb._core.redaction import Masker
 from kuberay_nb._hardware.slices import Slice
 from kuberay_nb._monitor.recording.writer import Writer
+from kuberay_nb._ray.jobs import Submitted
 
 NOW = 1_790_000_000.0
 MARKUP = "\"><em onclick='x'>&amp;</em>"
 NOTE = "Ray is scaled down to one CPU and a 100 MiB object store."
+OUTAGE = "The API server did not answer. Check your network."
 NO_NODES = "0/15 nodes are available: 15 node(s) didn't match Pod's node affinity/selector."
 
 
@@ -115,6 +120,24 @@ def stuck():
     )
 
 
+def working(*args, **options):
+    """`running`, with CPU and memory readings and a job."""
+    state = running(*args, **options)
+    pods = tuple(changed(pod, cpu_limit=24, memory_limit_bytes=200 * GIB) for pod in state.pods)
+    used = UsageReading(time=state.time, cpus_used=9.5, memory_used_bytes=88 * GIB)
+    job = JobSpan(
+        id="train-1", command="python train.py", status="RUNNING", started=state.time - 200
+    )
+    return replace(state, pods=pods, usage={pod.name: used for pod in pods}, jobs=(job,))
+
+
+def cut_off(state):
+    """The API server has stopped answering, so every topic fails alike."""
+    topics = ("cluster", "pods", "events", "spill", "tpu", "jobs")
+    lost = dict.fromkeys(topics[:3], Source(name="Kubernetes watch", time=state.time))
+    return replace(state, missing=dict.fromkeys(topics, OUTAGE), sources={**state.sources, **lost})
+
+
 def event(name, reason, message, *, type="Normal", time=NOW, count=1):
     about = {"uid": f"{name}{time}", "kind": "Pod", "name": name}
     return Event(time=time, type=type, reason=reason, message=message, count=count, **about)
@@ -192,6 +215,27 @@ class ForbiddenControls:
             raise Forbidden(f"This cluster allows no {name}.")
 
         return refuse
+
+
+class OneJob(ForbiddenControls):
+    """The controls of a cluster whose one job has printed `lines` lines so far."""
+
+    def __init__(self, lines):
+        self.lines, self.stacks_read = lines, 0
+
+    def submissions(self):
+        about = {"id": "train-1", "status": "RUNNING", "command": "python train.py", "message": ""}
+        return [Submitted(**about, group="tpu", hosts=4, started=NOW, ended=None, masker=Masker())]
+
+    def submission(self, _job_id):
+        return self
+
+    def logs(self, *, host, tail):
+        return "".join(f"step {n} loss\n" for n in range(self.lines)[-tail:])
+
+    def stacks(self):
+        self.stacks_read += 1
+        return "All 4 hosts are in train.py:12"
 
 
 class FedCluster:

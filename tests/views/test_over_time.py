@@ -5,9 +5,11 @@ from plotly.graph_objects import Figure
 
 from kuberay_nb._core.quantities import GIB
 from kuberay_nb._core.records import Sample
-from kuberay_nb._views.charts import MAX_POINTS, series_plotly, series_svg, timeline, timeline_of
+from kuberay_nb._views.chart_plotly import series_plotly
+from kuberay_nb._views.chart_svg import series_svg
+from kuberay_nb._views.charts import MAX_POINTS, timeline, timeline_of
+from kuberay_nb._views.header import totals_panel
 from kuberay_nb._views.panel_pods import pod_history
-from kuberay_nb._views.panels import header
 from kuberay_nb._views.selection import Selection
 from kuberay_nb._views.spill_design import peak_notice, spill_peak
 from tests.views.page import having, text
@@ -39,6 +41,14 @@ def test_a_missing_value_breaks_the_line_in_both_charts():
     state = with_history(stored(1, 1, None, 2, 2))
     assert store_path(state) == "M0,24 100,24h.1M300,0 400,0h.1"
     assert Figure(series_plotly(state)).data[0].y == (1024, 1024, None, 2048, 2048)
+
+
+def test_a_lone_reading_is_drawn_as_a_dot():
+    state = with_history(stored(0, 0, None, 2))
+    assert store_path(state).endswith("M400,0h.1")
+    trace = Figure(series_plotly(state)).data[0]
+    assert "markers" in trace.mode
+    assert [size > 0 for size in trace.marker.size] == [False, False, False, True]
 
 
 def test_no_line_leads_to_a_point_after_a_gap():
@@ -115,4 +125,4 @@ def test_a_chart_with_any_lower_bound_says_so():
 
 def test_the_header_counts_what_departed_pods_spilled():
     gone = {f"w{n}": (Sample(time=NOW, spilled_total_bytes=GIB),) for n in range(20)}
-    assert "20 GiB on Pods that have gone" in text(header(replace(running(), history=gone)))
+    assert "20 GiB on Pods that have gone" in text(totals_panel(replace(running(), history=gone)))

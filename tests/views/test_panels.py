@@ -7,16 +7,21 @@ from msgspec.structs import replace as changed
 from kuberay_nb._core.findings import Finding
 from kuberay_nb._core.quantities import GIB
 from kuberay_nb._core.records import ChipReading, Sample, Source, SpillReading, State
-from kuberay_nb._views.charts import series_plotly, series_svg, timeline
-from kuberay_nb._views.findings import findings_html
-from kuberay_nb._views.panel_pods import events_panel, pods_panel
+from kuberay_nb._doctor.all_rules import RULES
+from kuberay_nb._views.chart_plotly import series_plotly
+from kuberay_nb._views.chart_svg import series_svg
+from kuberay_nb._views.charts import timeline
+from kuberay_nb._views.findings import findings_html, widget_advice
+from kuberay_nb._views.header import findings_panel, title_line, totals_panel
+from kuberay_nb._views.panel_events import events_panel
+from kuberay_nb._views.panel_pods import pods_panel
 from kuberay_nb._views.panel_spill import spill_panel
-from kuberay_nb._views.panel_tpu import tpu_panel
-from kuberay_nb._views.panels import header, overview
+from kuberay_nb._views.panel_tpu import tpu_hosts_panel, tpu_panel
+from kuberay_nb._views.panels import overview
 from kuberay_nb._views.report import report_html
 from kuberay_nb._views.selection import Selection
 from tests.views.page import having, parse, text
-from tests.views.states import MARKUP, NO_NODES, NOTE, NOW, event, running, stuck
+from tests.views.states import MARKUP, NO_NODES, NOTE, NOW, OUTAGE, cut_off, event, running, stuck
 
 
 def test_pods_show_status_and_say_a_shared_reason_or_note_once():
@@ -44,7 +49,7 @@ def test_routine_events_hide_a_warning_only_once_its_pod_is_well(pod, last):
     routine = [event("p", "Pulled", f"image {n}", time=NOW + n) for n in range(1, 30)]
     state = replace(running(), events=(event(pod, "Evicted", "full", type="Warning"), *routine))
     reasons = [row.get("data-event") for row in having(events_panel(state), "data-event")]
-    assert reasons == [*["Pulled"] * 5, last]
+    assert reasons == [*["Pulled"] * 7, last]
 
 
 def test_the_same_event_of_several_pods_takes_one_row():
@@ -67,7 +72,7 @@ def test_the_same_event_of_several_pods_takes_one_row():
         ),
         (
             {"volume_used_bytes": GIB // 2, "volume_used_is_lower_bound": True},
-            ["–", "–", "–", "–", "at least 512 MiB of 200 GiB"],
+            ["–", "–", "–", "–", "≥\u00a0512 MiB of 200 GiB"],
         ),
         ({"volume_used_bytes": 180 * GIB}, ["–", "–", "–", "–", "180 of 200 GiB✕nearly full"]),
     ],
@@ -93,11 +98,11 @@ def test_chips_are_busy_idle_or_unknown_with_the_reason():
     assert [chip.findtext("text") for chip in chips] == ["90", "0", "?", "?"]
     assert "no reading yet" in text(panel)
     assert "simulated" not in text(panel)
-    assert "1 of 16 (14 unread)" in text(header(state))
+    assert "1 of 16 (14 unread)" in text(totals_panel(state))
     assert "Pod is Pending" in text(tpu_panel(stuck()))
 
 
-@pytest.mark.parametrize("draw", [header, tpu_panel, lambda s: series_svg(timeline(s))])
+@pytest.mark.parametrize("draw", [totals_panel, tpu_panel, lambda s: series_svg(timeline(s))])
 def test_simulated_readings_are_labelled_wherever_they_show(draw):
     assert "simulated" in text(draw(running()))
 
@@ -115,7 +120,7 @@ def test_a_slice_that_cannot_be_drawn_still_lists_its_readings(wrong):
     state = running()
     state = replace(state, groups=(state.groups[0], replace(state.groups[1], **wrong)))
     assert "cannot be drawn" in text(tpu_panel(state))
-    assert "84 of 128 GiB" in text(tpu_panel(state))
+    assert "84 of 128 GiB" in text(tpu_hosts_panel(state))
 
 
 def test_a_large_slice_is_drawn_by_host():
@@ -132,9 +137,74 @@ def test_missing_topics_give_their_reason_and_no_zero():
     assert "0 B" not in page
 
 
+def test_an_outage_is_not_green_and_says_why_once():
+    state = cut_off(running())
+    assert text(overview(state)).count(OUTAGE) == 1
+    assert "krn-good" not in title_line(state)
+    assert "No contact" in text(title_line(state))
+    assert "current at the time" not in text(overview(state))
+
+
+def test_one_cause_of_several_missing_topics_is_given_once():
+    missing = {"spill": "Ray is down.", "jobs": "Ray is down.", "tpu": "Ray is down. No plugin."}
+    page = text(overview(replace(running(), missing=missing)))
+    assert (page.count("Ray is down."), page.count("No plugin.")) == (1, 1)
+
+
+def test_a_suspended_cluster_says_so_and_waits_for_nothing():
+    state = replace(stuck(), phase="suspended", pods=(), findings=(), missing={})
+    page = text(overview(state))
+    assert "It is suspended, so it has no Pods." in page
+    assert not re.search(r"\byet: |no Pod yet|created", page)
+
+
+def test_outdated_pods_are_named_and_not_folded_away():
+    state = running(slices=30, ticks=2)
+    state = replace(state, outdated=(state.pods[-1].name,))
+    [notice] = having(overview(state), "data-outdated")
+    assert state.pods[-1].name.removeprefix("demo-") in text(notice)
+    assert "Outdated" in text(having(pods_panel(state), "data-pod")[1])
+
+
+def test_a_warning_whose_cause_is_over_is_no_warning():
+    def warnings(state):
+        late = event(state.pods[1].name, "FailedScheduling", "unbound claim", type="Warning")
+        state = replace(state, events=(late,), history=running().history)
+        return events_panel(state).count("krn-warn"), timeline(state).marks[0].is_warning
+
+    assert warnings(running()) == (0, False)
+    assert warnings(stuck()) == (1, True)
+
+
+def test_a_dashboard_shows_the_gravest_finding_and_a_report_all():
+    note = replace(
+        stuck().findings[0], severity="note", code="suspended", fix=RULES["suspended"].fix
+    )
+    state, live = replace(running(), findings=(note,)), Selection(is_live=True)
+    assert len(having(findings_panel(state, Selection()), "data-finding")) == 3
+    [top] = having(findings_panel(state, live), "data-finding")
+    assert (top.get("data-finding"), live.pages) == ("volume-filling", 3)
+    live.page = 2
+    assert "Resume" in findings_panel(state, live)
+    assert "spec.suspend" not in findings_panel(state, live)
+
+
+@pytest.mark.parametrize(
+    ("message", "shown"),
+    [
+        ("No. Fix the spec, or pass check=False to use it as it is.", "No. Fix the spec."),
+        ("No. To accept that, pass allow_eviction=True. Or wait.", "No. Or wait."),
+        ("Old. cluster.apply(cluster.spec, restart=True) renews them.", "Old."),
+        ("Set autoscaling=True.", "Set autoscaling=True."),
+    ],
+)
+def test_advice_in_a_widget_names_no_argument(message, shown):
+    assert widget_advice(message) == shown
+
+
 def test_a_cluster_with_an_error_is_not_said_to_be_starting():
-    assert "Not ready" in text(header(stuck()))
-    assert "Starting" in text(header(replace(stuck(), findings=())))
+    assert "Not ready" in text(title_line(stuck()))
+    assert "Starting" in text(title_line(replace(stuck(), findings=())))
 
 
 def test_a_state_with_nothing_in_it_draws():
@@ -195,8 +265,8 @@ def test_at_scale_rows_are_slices_and_the_troubled_one_comes_first():
         chips={**state.chips, pod.name: (ChipReading(time=NOW, chip=0, tensorcore_pct=0),)},
         spill={**state.spill, pod.name: changed(state.spill[pod.name], volume_used_bytes=99 * GIB)},
     )
-    for panel, place in ((pods_panel, 1), (tpu_panel, 0), (spill_panel, 0)):
-        seen, selection = [], Selection()
+    for panel, place in ((pods_panel, 0), (tpu_panel, 0), (tpu_hosts_panel, 0), (spill_panel, 0)):
+        seen, selection = [], Selection(is_live=True)
         while len(seen) < selection.pages:
             selection.page = len(seen)
             rows = having(panel(state, selection), "data-filter")
@@ -207,13 +277,11 @@ def test_at_scale_rows_are_slices_and_the_troubled_one_comes_first():
     assert len(having(tpu_panel(state, Selection("tpu/2")), "data-chip")) == 16
 
 
-def test_hosts_that_were_never_read_are_neither_dimmed_as_stale_nor_called_least_busy():
+def test_hosts_that_were_never_read_are_not_dimmed_as_stale():
     read = replace(running("v6e-8x8"), missing={"tpu": "Ray is not up."})
     assert "krn-stale" in tpu_panel(read)
-    assert "8 least busy hosts" in text(tpu_panel(read))
     unread = tpu_panel(replace(read, chips={}))
     assert "krn-stale" not in unread
-    assert "first 8 hosts" in text(unread)
 
 
 def test_links_are_drawn_under_the_names_of_hosts():

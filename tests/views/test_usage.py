@@ -10,7 +10,9 @@ from plotly.graph_objects import Figure
 from kuberay_nb._core.quantities import GIB
 from kuberay_nb._core.records import ChipReading, JobSpan, Sample, SpillReading, UsageReading
 from kuberay_nb._views import frames
-from kuberay_nb._views.charts import series_plotly, series_svg, timeline
+from kuberay_nb._views.chart_plotly import series_plotly
+from kuberay_nb._views.chart_svg import series_svg
+from kuberay_nb._views.charts import timeline
 from kuberay_nb._views.panel_spill import spill_panel
 from kuberay_nb._views.panel_usage import usage_panel
 from kuberay_nb._views.selection import Selection

@@ -15,8 +15,14 @@ def parts(widget):
 
 
 def field(widget, label):
-    [match] = [part for part in parts(widget) if getattr(part, "description", "") == label]
+    [match] = {part for part in parts(widget) if getattr(part, "description", "") == label}
     return match
+
+
+def open_tab(dashboard, title):
+    [tabs] = [part for part in parts(dashboard) if isinstance(part, ipywidgets.Tab)]
+    tabs.selected_index = [*map(tabs.get_title, range(len(tabs.children)))].index(title)
+    return tabs.children[tabs.selected_index]
 
 
 def panes(widget):

@@ -12,11 +12,22 @@ import kuberay_widgets as kw
 from kuberay_nb._core.errors import InvalidSpec
 from kuberay_nb._core.records import Source
 from kuberay_widgets import _browser
+from kuberay_widgets._dashboard import board, log
 from kuberay_widgets._dashboard.panels import Plot
 from tests.support.waiting import eventually
 from tests.views.page import having, parse, text
-from tests.views.states import MARKUP, FedCluster, event, running, stuck, write_recording
-from tests.widgets.looking import field, panes, parts, shown
+from tests.views.states import (
+    MARKUP,
+    FedCluster,
+    OneJob,
+    cut_off,
+    event,
+    running,
+    stuck,
+    working,
+    write_recording,
+)
+from tests.widgets.looking import field, open_tab, panes, parts, shown
 
 pytestmark = pytest.mark.usefixtures("unthrottled")
 
@@ -51,8 +62,8 @@ def test_it_follows_the_feed(cluster, dashboard):
     assert 'data-finding="no-matching-nodes"' in shown(dashboard)
     cluster.push(running())
     assert shown(dashboard).count('data-status="Running"') == 5
-    assert "no-matching-nodes" not in shown(dashboard)
     shows(dashboard, 'data-finding="volume-filling"')
+    assert "no-matching-nodes" not in shown(dashboard)
 
 
 def test_only_the_panel_that_changed_is_sent(cluster, dashboard):
@@ -120,8 +131,8 @@ def test_a_click_opens_a_chips_history_events_and_masked_log_as_text(cluster, da
     pod = state.pods[2].name
     cluster.push(replace(state, events=(event(pod, MARKUP, MARKUP), event("other", "Far", "x"))))
     click(dashboard, inspect=pod, chip="3")
-    inspector = dashboard._inspector
-    shows(inspector, f"Log of {pod}")
+    shows(dashboard, f"Log of {pod}")
+    inspector = open_tab(dashboard, "Pod")
     assert "TensorCore use of chip 3" in shown(inspector)
     assert [row.get("data-event") for row in having(shown(inspector), "data-event")] == [MARKUP]
     [log] = having(shown(inspector), "role", "log")
@@ -133,6 +144,54 @@ def test_a_click_opens_a_chips_history_events_and_masked_log_as_text(cluster, da
     field(inspector, "Container").value = "absent"
     shows(inspector, "has no container absent")
     assert "Earlier log" not in shown(inspector)
+
+
+def test_an_error_goes_when_the_cluster_changes_or_the_user_moves_on(
+    cluster, dashboard, monkeypatch
+):
+    monkeypatch.setattr(board, "READING_SECONDS", 0)
+    dashboard._tick()
+    field(dashboard, "Suspend…").click()
+    shows(dashboard, "allows no plan_suspension")
+    field(dashboard, "Delete…").click()
+    shows(dashboard, "allows no read_spec")
+    dashboard._tick()
+    assert "allows no read_spec" in shown(dashboard)
+    assert "plan_suspension" not in shown(dashboard)
+    cluster.push(running())
+    eventually(lambda: "allows no" not in shown(dashboard))
+
+
+def test_logs_and_stacks_are_read_only_for_their_tab_and_not_in_an_outage(cluster, dashboard):
+    cluster.controls = job = OneJob(3)
+    cluster.push(working())
+    dashboard._tick()
+    assert "data-job=" not in shown(dashboard)
+    click(dashboard, openJob="train-1")
+    shows(dashboard, "step 2 loss")
+    assert job.stacks_read == 0
+    open_tab(dashboard, "Stacks")
+    shows(dashboard, "train.py:12")
+    dashboard._tick()
+    assert job.stacks_read == 1
+    cluster.push(cut_off(working()))
+    field(dashboard, "Read again").click()
+    dashboard._tick()
+    assert "Asking its hosts" not in shown(dashboard)
+    cluster.push(working())
+    eventually(lambda: job.stacks_read == 2)
+
+
+def test_a_long_log_keeps_its_last_lines_in_order_in_a_few_panes(monkeypatch):
+    monkeypatch.setattr(log, "_BLOCKS", 3)
+    job, view = OneJob(0), log.LogView()
+    view.follow(log.Log("logs()", lambda tail: job.logs(host=None, tail=tail)))
+    for job.lines in range(400, 2001, 400):
+        eventually(lambda: view.tick() or f"step {job.lines - 1} " in shown(view))
+    ring = sorted(view._ring.children, key=lambda pane: int(pane.layout.order))
+    lines = [line for pane in ring for line in text(pane.value).split("\n")]
+    assert lines == [f"step {number} loss" for number in range(1250, 2000)]
+    view.close()
 
 
 def test_a_slow_log_does_not_land_under_the_next_pod(cluster, dashboard):
@@ -159,13 +218,13 @@ def test_buttons_alone_filter_page_and_reach_a_pod(cluster, dashboard):
     state = running("v6e-16x16", slices=2, ticks=2)
     cluster.push(state)
     field(dashboard, "Filter").value = "tpu/1"
-    pods = dashboard._panels["pods"]
-    shows(pods, "Page 1 of 4")
+    pods = dashboard._board._panels["pods"]
+    shows(pods, "1 of 6")
     field(pods, "Previous").click()
-    shows(pods, "Page 4 of 4")
-    assert len(having(shown(pods), "data-pod")) == 4
+    shows(pods, "6 of 6")
+    assert len(having(shown(pods), "data-pod")) == 10
     for pod in state.pods[65:67]:
-        field(dashboard, "Inspect next Pod").click()
+        field(dashboard, "Next Pod").click()
         assert having(shown(dashboard), "data-inspected", pod.name)
     field(dashboard, "Filter").value = "nothing-like-it"
     shows(pods, "No Pods match the filter")
@@ -182,20 +241,18 @@ def test_readings_turn_stale_with_no_new_state(cluster, dashboard, monkeypatch):
 
 def test_a_silent_browser_pauses_it_only_while_the_kernel_is_idle(cluster, dashboard, monkeypatch):
     asked, idle = [], []
-    monkeypatch.setattr(_browser, "kernel_is_idle", lambda: asked.append(1) or bool(idle))
+    monkeypatch.setattr(_browser, "cell_is_running", lambda: asked.append(1) or not idle)
     monkeypatch.setattr(_browser, "ANSWER_TIMEOUT", 0)
     monkeypatch.setattr(_browser, "ASK_SECONDS", 0)
     eventually(lambda: len(asked) > 3)
     assert cluster.subscribers
     idle.append(True)
-    shows(dashboard, "Paused")
-    assert not cluster.subscribers
+    eventually(lambda: not cluster.subscribers)
 
     idle.clear()
     [beacon] = dashboard._updates._presence.children
     beacon._view_count = 1
     assert cluster.subscribers
-    assert "Paused" not in shown(dashboard)
 
 
 def test_resizing_opens_the_planner_with_the_measured_peak(cluster, dashboard):
@@ -220,8 +277,8 @@ def test_a_pod_change_sends_no_more_for_a_larger_cluster():
         for pane in panes(dashboard):
             pane.observe(lambda change: sent.append(len(change["new"])), "value")
         failed = changed(state.pods[-1], status="Error", ready=False)
-        dashboard._state_arrived(replace(state, pods=(*state.pods[:-1], failed)))
-        dashboard._draw_all()
+        dashboard._board.show(replace(state, pods=(*state.pods[:-1], failed)))
+        dashboard._board._draw_all()
         assert 'data-status="Error"' in shown(dashboard)
         dashboard.close()
         return sum(sent)
@@ -231,19 +288,18 @@ def test_a_pod_change_sends_no_more_for_a_larger_cluster():
 
 def test_a_recording_has_a_slider_that_marks_gaps_and_plays(tmp_path):
     dashboard = kw.Dashboard(kn.replay(write_recording(tmp_path / "run.db")))
-    restarted = "</i>3</span>"
+    restarted = 'title="3 restarts"'
     assert restarted in shown(dashboard)
     assert len(having(shown(dashboard), "data-gap")) == 1
     slider = field(dashboard, "Time")
     slider.value = 280
-    shows(dashboard, "Nothing was recorded from")
+    shows(dashboard, "Nothing was recorded")
     assert restarted not in shown(dashboard)
     assert "No current readings to judge" in shown(dashboard)
-    field(dashboard, "Inspect next Pod").click()
-    assert "A recording holds no logs" in shown(dashboard)
+    assert "Only a running cluster has logs" in shown(dashboard)
 
     slider.value = slider.max - 5
-    eventually(lambda: "Nothing was recorded from" not in shown(dashboard))
+    eventually(lambda: "Nothing was recorded" not in shown(dashboard))
     assert restarted not in shown(dashboard)
     play = field(dashboard, "Play")
     play.click()

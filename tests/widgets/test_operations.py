@@ -1,17 +1,15 @@
 """The dashboard's buttons, on the real API server. No Ray starts here."""
 
-import itertools
 import json
-from types import SimpleNamespace
 
 import ipywidgets
 import pytest
 
 import kuberay_widgets as kw
-from kuberay_widgets._dashboard.inspector import PodLog
-from tests.support.parked import SECRET, design, launched, stored, user
+from kuberay_widgets._dashboard import dialog
+from tests.support.parked import SECRET, design, launched, names, stored, user
 from tests.support.waiting import eventually
-from tests.widgets.looking import join_widget_threads, parts
+from tests.widgets.looking import parts
 from tests.widgets.studio_driver import button, enter, errors, labelled, press, sees, words
 
 
@@ -83,15 +81,35 @@ def test_a_refusal_shows_and_no_success_does(k8s, kubectl, sandbox, tmp_path, sh
         assert "Deleted demo" not in words(dashboard)
 
 
-def test_a_log_is_read_again_only_while_it_is_followed(unthrottled):
-    reads = itertools.count(1)
-    log = PodLog(SimpleNamespace(logs=lambda pod, **_: f"read {next(reads)} of {pod}"))
-    log.show("head")
-    sees(log, "read 1 of head")
-    log.refresh()
-    join_widget_threads()
-    assert "read 1 of head" in words(log)
-    enter(log, Follow=True)
-    log.refresh()
-    sees(log, "read 2 of head")
-    log.close()
+def test_an_edit_without_a_restart_names_the_outdated_pods_and_offers_it(k8s, show, monkeypatch):
+    cluster = launched(k8s)
+    dashboard, old, others = show(cluster), names(cluster, "cpu"), names(cluster, "tpu")
+    assert not labelled(dashboard, "Restart outdated Pods…", ipywidgets.Button)
+    monkeypatch.setattr(dialog, "READING_SECONDS", 0)
+    press(dashboard, "Edit spec…")
+    [text] = eventually(lambda: labelled(dashboard, "Spec"))
+    text.value = text.value.replace(
+        "- name: HF_TOKEN", "- {name: A, value: b}\n          - name: HF_TOKEN"
+    )
+    press(dashboard, "Review…", "Apply")
+    sees(dashboard, "2 outdated Pods")
+    eventually(lambda: "accepted" not in words(dashboard))
+
+    press(dashboard, "Restart outdated Pods…")
+    restart = button(dashboard, "Restart")
+    assert names(cluster, "cpu") == old
+    assert "restart=True" not in words(dashboard)
+    restart.click()
+    eventually(lambda: len({*names(cluster, "cpu")} - {*old}) == 2)
+    eventually(lambda: "outdated" not in words(dashboard))
+    assert names(cluster, "tpu") == others
+
+
+def test_scaling_says_before_apply_that_it_does_not_fit(k8s, show):
+    dashboard = show(launched(k8s))
+    press(dashboard, "Scale…")
+    button(dashboard, "Review…")
+    enter(dashboard, Replicas=1_000_000)
+    press(dashboard, "Review…")
+    sees(dashboard, "It does not fit.")
+    assert stored(k8s)["spec"]["workerGroupSpecs"][0]["replicas"] == 2

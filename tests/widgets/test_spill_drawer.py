@@ -8,7 +8,7 @@ import kuberay_widgets as kw
 from tests.support.waiting import eventually
 from tests.views.spilling import spilling
 from tests.views.states import MARKUP, FedCluster, running
-from tests.widgets.looking import field, shown
+from tests.widgets.looking import field, open_tab, shown
 
 pytestmark = pytest.mark.usefixtures("unthrottled")
 
@@ -44,4 +44,4 @@ def test_who_spilled_is_read_on_a_click(cluster, dashboard):
 def test_a_refusal_is_shown_in_place_of_the_table(dashboard):
     field(dashboard, "Who spilled").click()
     eventually(lambda: "allows no spilling" in shown(dashboard))
-    assert "Reading…" not in shown(dashboard)
+    assert "Reading…" not in shown(open_tab(dashboard, "Spilling"))

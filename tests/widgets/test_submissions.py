@@ -4,13 +4,12 @@ import re
 
 import pytest
 
-from kuberay_nb._api.protocols import ClusterControls
+import kuberay_widgets as kw
 from kuberay_nb._ray.jobs import GROUP, HOSTS, NOTEBOOK, OWNER
-from kuberay_widgets._dashboard import submissions
 from tests.api.test_outages import cluster, k8s, server  # noqa: F401
 from tests.support.waiting import eventually
 from tests.views.states import running
-from tests.widgets.looking import field, join_widget_threads, shown
+from tests.widgets.looking import field, join_widget_threads, open_tab, shown
 
 # ruff: noqa: F811 - fixtures are imported
 
@@ -32,27 +31,28 @@ def part(server, cluster, unthrottled):
     server.answers["/api/jobs/"] = 200, [job("old", 1000), {"type": "DRIVER", "status": "RUNNING"}]
     server.answers["/api/jobs/old"] = 200, job("old", 1000)
     server.answers["/job-driver-old.log"] = 206, f"step 1 {MARKER}\n".encode()
-    part = submissions.Submissions(ClusterControls(cluster), lambda: cluster._monitor.state)
+    part = kw.Dashboard(cluster)
+    part._updates.pause()
     yield part
     part.close()
 
 
 def until_shown(part, words):
-    eventually(lambda: part.tick() or words in shown(part), timeout=20)
+    eventually(lambda: part._tick() or words in shown(part), timeout=20)
 
 
 def test_nothing_is_read_while_it_is_shut(server, part):
-    part.tick()
+    part._tick()
     join_widget_threads()
-    assert "data-job" not in shown(part)
-    field(part, "Show jobs").click()
+    assert "data-job=" not in shown(part)
+    open_tab(part, "Logs")
     until_shown(part, "step 1 &lt;hidden&gt;")
     assert "echo &lt;b&gt;" in shown(part)
     assert MARKER not in shown(part) + str(field(part, "Job").options)
-    field(part, "Hide jobs").click()
+    open_tab(part, "Overview")
     join_widget_threads()
     server.answers["/api/jobs/"] = 200, [job("new", 2000)]
-    part.tick()
+    part._tick()
     join_widget_threads()
     assert 'data-job="new"' not in shown(part)
 
@@ -60,7 +60,7 @@ def test_nothing_is_read_while_it_is_shut(server, part):
 def test_stop_asks_first_keeps_to_its_job_and_shows_a_refusal(server, part):
     stops = []
     server.answers["/old/stop"] = lambda: stops.append("old") or (500, b"no agent")
-    field(part, "Show jobs").click()
+    open_tab(part, "Logs")
     until_shown(part, "step 1")
     field(part, "Stop…").click()
     server.answers["/api/jobs/"] = 200, [job("old", 1000), job("new", 2000)]
@@ -69,12 +69,12 @@ def test_stop_asks_first_keeps_to_its_job_and_shows_a_refusal(server, part):
     field(part, "Stop the job").click()
     until_shown(part, "no agent")
     assert stops == ["old"]
-    assert "was asked to stop" not in shown(part)
+    assert "accepted" not in shown(part)
 
 
 def test_holders_are_named_by_slice_and_a_notebook_is_released_rather_than_stopped(server, part):
-    state = part._latest = lambda: running(slices=2, ticks=1)
-    held = [pod.name for pod in state().pods if pod.slice == 1]
+    part._board.show(state := running(slices=2, ticks=1))
+    held = [pod.name for pod in state.pods if pod.slice == 1]
     on_hosts = {GROUP: "tpu", HOSTS: "4"}
     hold = {**on_hosts, NOTEBOOK: "<i>a.ipynb", OWNER: "ana@bench"}
     server.answers["/api/jobs/"] = (
@@ -88,7 +88,7 @@ def test_holders_are_named_by_slice_and_a_notebook_is_released_rather_than_stopp
     log = "".join(f"[slice] Host {host} is Pod {pod}.\n" for host, pod in enumerate(held))
     server.answers["/job-driver-hold.log"] = 206, log.encode()
     server.answers["/job-driver-queued.log"] = 206, b"[slice] Waiting\n"
-    field(part, "Show jobs").click()
+    open_tab(part, "Logs")
     until_shown(part, "data-holder")
     join_widget_threads()
 

@@ -52,7 +52,7 @@ class Presence(Component):
                 self._ask()
             return False
         # An answer waits behind a running cell, so only an idle kernel's silence counts.
-        if not kernel_is_idle():
+        if cell_is_running() is not False:
             self._since = now
         return now - self._since > ANSWER_TIMEOUT
 
@@ -71,8 +71,9 @@ class Presence(Component):
             self._on_answer()
 
 
-def kernel_is_idle() -> bool:
-    """Whether no cell is running. False outside IPython."""
-    shell = get_ipython()
+def cell_is_running() -> bool | None:
+    """None outside IPython."""
+    if (shell := get_ipython()) is None:
+        return None
     # IPython holds a cell's result here for as long as the cell runs.
-    return shell is not None and getattr(shell.displayhook, "exec_result", True) is None
+    return getattr(shell.displayhook, "exec_result", True) is not None

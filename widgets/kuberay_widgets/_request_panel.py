@@ -20,6 +20,7 @@ from kuberay_widgets._base import Component, Pane, form, title
 if TYPE_CHECKING:
     import pandas as pd
 
+_REQUESTS = 8
 _MODES = {
     "Query parameter (GET)": "query",
     "JSON field (POST)": "field",
@@ -30,9 +31,10 @@ _MODES = {
 class RequestPanel(Component):
     """Sends requests to a `Service`, some at a time, and shows latency, failures and replies.
 
-    Each of `prompts` makes one request, and they repeat up to `count`. `send_as` is `query` or
-    `field`, for a query parameter or a JSON field named `parameter`, or `body` if each prompt is
-    a whole JSON body. `headers` never reach the browser. Nothing is sent before a click.
+    Each of `prompts` makes one request, unless `count` is given: they then repeat up to it.
+    `send_as` is `query` or `field`, for a query parameter or a JSON field named `parameter`, or
+    `body` if each prompt is a whole JSON body. `headers` never reach the browser. Nothing is sent
+    before a click.
 
     Example:
         panel = kw.RequestPanel(service, path="/generate", prompts=["a lake", "a forest"])
@@ -61,13 +63,16 @@ class RequestPanel(Component):
         lines = _lines(prompts)
         build_calls(path, headers=headers, timeout=timeout)
         mode = arguments.choice(send_as, list(_MODES.values()), "send_as")
-        count = len(lines) or 8 if count is None else arguments.count(count, "count", least=1)
+        self._count_is_set = count is not None
+        count = (
+            len(lines) or _REQUESTS if count is None else arguments.count(count, "count", least=1)
+        )
         concurrency = arguments.count(concurrency, "concurrency", least=1)
         parameter = arguments.text(parameter, "parameter")
         super().__init__("krn-requests")
         self._service, self._options = service, {"headers": headers, "timeout": timeout}
         self._last_run: RequestRun | None = None
-        self._state = "done"
+        self._state, self._prompts_left_out = "done", 0
         self._path = ipywidgets.Text(path, description="Path")
         self._mode = ipywidgets.Dropdown(options=_MODES, value=mode, description="Send each as")
         self._parameter = ipywidgets.Text(parameter, description="Named", disabled=mode == "body")
@@ -76,13 +81,14 @@ class RequestPanel(Component):
         )
         self._count = ipywidgets.IntText(count, description="Requests")
         self._concurrency = ipywidgets.IntText(concurrency, description="At a time")
-        self._send_button = ipywidgets.Button(description="Send", button_style="primary")
-        self._stop_button = ipywidgets.Button(description="Stop", disabled=True)
+        self._send_button = self._button("Send", "send the requests", self._start, "primary")
+        self._stop_button = self._button("Stop", "stop the requests", self._stop)
+        self._stop_button.disabled = True
         self._progress, self._measures, self._replies = Pane(), Pane(), Pane()
         self._lay_out()
-        self._on_click(self._send_button, "send the requests", self._start)
-        self._on_click(self._stop_button, "stop the requests", self._stop)
-        self._on_input([self._mode], "change the form", self._show_mode)
+        fields = self._path, self._mode, self._parameter, self._prompts, self._concurrency
+        self._on_input(fields, "change the form", self._edited)
+        self._on_input([self._count], "change the form", self._count_edited)
 
     @property
     def results(self) -> pd.DataFrame:
@@ -110,11 +116,22 @@ class RequestPanel(Component):
     def _title(self) -> Markup:
         return title(f"Requests to {self._service.name}")
 
-    def _show_mode(self) -> None:
+    def _edited(self) -> None:
+        self._banner.forget()
         self._parameter.disabled = self._mode.value == "body"
+        if not self._count_is_set:
+            with self._muted():
+                self._count.value = len(self._typed()) or _REQUESTS
+
+    def _count_edited(self) -> None:
+        self._count_is_set = True
+        self._banner.forget()
+
+    def _typed(self) -> list[str]:
+        return [line.strip() for line in self._prompts.value.split("\n") if line.strip()]
 
     def _calls(self) -> list[Call]:
-        prompts = [line.strip() for line in self._prompts.value.split("\n") if line.strip()]
+        prompts = self._typed()
         mode, name = self._mode.value, self._parameter.value.strip()
         options: dict[str, Any] = {**self._options, "method": "GET" if mode == "query" else "POST"}
         if prompts and mode == "body":
@@ -130,7 +147,9 @@ class RequestPanel(Component):
         if self._state == "sending":
             return
         count, concurrency = self._count.value, self._concurrency.value
-        run = prepare_requests(self._service, self._calls(), count=count, concurrency=concurrency)
+        calls = self._calls()
+        run = prepare_requests(self._service, calls, count=count, concurrency=concurrency)
+        self._prompts_left_out = max(len(calls) - count, 0)
         self._last_run = run
         self._set_state("sending", run)
         # Not the click's own action, whose success would clear this one's error.
@@ -156,7 +175,9 @@ class RequestPanel(Component):
         outcomes = run.outcomes
         self._measures.show(figures.measures(outcomes))
         self._replies.show(figures.replies(outcomes))
-        self._progress.show(figures.progress(outcomes, run.count, self._state))
+        self._progress.show(
+            figures.progress(outcomes, run.count, self._state, self._prompts_left_out)
+        )
 
     def _static(self) -> Markup:
         if self._last_run is None:

@@ -129,6 +129,10 @@ class Lab:
     def shut_down_kernel(self):
         self.page.evaluate(f"async () => {{ await {NOTEBOOK}.sessionContext.shutdown() }}")
 
+    def start_kernel(self):
+        change = f"{NOTEBOOK}.sessionContext.changeKernel({{name: 'python3'}})"
+        self.page.evaluate(f"async () => {{ await {change} }}")
+
     def screenshot(self, name, *, of=None):
         """Save the page or a locator as `name`.png, and return the path."""
         path = self._screenshots / f"{name}.png"

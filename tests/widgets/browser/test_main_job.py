@@ -47,17 +47,28 @@ def test_pick_a_slice_launch_and_watch(sandbox, sandbox_home, lab_server, lab):
     expect(dashboard.locator(".js-plotly-plot")).to_contain_text(
         "mean of a Pod’s chips (simulated)"
     )
-    lab.screenshot("main-job", of=dashboard)
+    lab.resize()
+    assert lab.out_of_view(dashboard) == []
+    lab.screenshot("main-job")
+    for tab, proof in (
+        ("Logs", ".krn-log"),
+        ("Usage", "[data-usage-pod]"),
+        ("Events", "[data-event]"),
+    ):
+        dashboard.get_by_role("tab", name=tab).click()
+        expect(dashboard.locator(f"{proof}:visible").first).to_be_visible()
+        lab.screenshot(f"main-job-{tab}")
+    expect(dashboard.locator("[data-event=FailedScheduling] .krn-warn")).to_have_count(0)
     lab.wait("cluster.submit", timeout=300)
 
-    dashboard.get_by_role("button", name="Show jobs").click()
+    dashboard.get_by_role("tab", name="Jobs").click()
     lab.run("cluster.hosts")
     holder = dashboard.locator("[data-holds=true]")
     expect(holder).to_contain_text(re.compile(r"tpu › slice 0.*Notebook test-\w+\.ipynb.+@"))
     expect(dashboard.locator("[data-job]")).to_have_count(1)
     lab.screenshot("quickstart-light", of=dashboard)
     lab.set_theme("dark")
-    dashboard.get_by_label("Job", exact=True).select_option(index=0)
+    holder.locator("[data-open-job]").click()
     dashboard.get_by_role("button", name="Release…").click()
     release = dashboard.get_by_role("button", name="Release the hosts")
     expect(release).to_be_visible()

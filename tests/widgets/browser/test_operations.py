@@ -17,6 +17,7 @@ def test_scale_edit_remove_suspend_and_delete(k8s, sandbox_home, lab):
         f"kw.Dashboard(kn.connect(sandbox=True, namespace={k8s.namespace!r}).cluster('demo'))"
     )
     lab.open([source], env={"KUBERAY_NB_HOME": sandbox_home})
+    lab.resize()
     lab.run(0)
     dashboard = lab.output(0)
     question, pods = dashboard.locator("[data-question]"), dashboard.locator("[data-pod]")
@@ -29,6 +30,8 @@ def test_scale_edit_remove_suspend_and_delete(k8s, sandbox_home, lab):
     dashboard.get_by_label("Replicas").fill("1")
     click("Review…")
     expect(question).to_contain_text(re.compile(rf"sandbox.*{k8s.namespace}.*\$\d.* less"))
+    apply = dashboard.get_by_role("button", name="Apply")
+    assert lab.out_of_view(dashboard, apply) == []
     lab.screenshot("operations-scale", of=dashboard)
     click("Apply")
     expect(pods).to_have_count(5)
@@ -51,7 +54,7 @@ def test_scale_edit_remove_suspend_and_delete(k8s, sandbox_home, lab):
     expect(pods).to_have_count(5)
 
     lab.set_theme("light")
-    dashboard.locator(f"span[data-inspect='{names(cluster, 'tpu')[0]}']").first.click()
+    dashboard.locator(f"[data-pod] span[data-inspect='{names(cluster, 'tpu')[0]}']").first.click()
     click("Remove…")
     expect(question).to_contain_text("A host takes its whole slice")
     lab.screenshot("operations-remove", of=dashboard)
@@ -60,6 +63,8 @@ def test_scale_edit_remove_suspend_and_delete(k8s, sandbox_home, lab):
 
     click("Suspend…", "Suspend demo")
     expect(pods).to_have_count(0)
+    expect(dashboard.get_by_text("It is suspended").first).to_be_visible()
+    lab.screenshot("operations-suspended", of=dashboard)
     click("Resume…", "Resume demo")
     expect(pods).to_have_count(3)
     click("Delete…", "Delete demo")

@@ -20,10 +20,12 @@ kw.Dashboard(job)
 def test_a_job_runs_its_files_and_its_log_outlives_its_cluster(sandbox_home, k8s, lab):
     cells = [LAUNCH.format(namespace=k8s.namespace), "job.wait()"]
     lab.open(cells, env={"KUBERAY_NB_HOME": sandbox_home})
+    lab.resize()
     lab.run(0)
     dashboard = lab.output(0)
     expect(dashboard.locator("[data-job-state=running]")).to_be_visible()
     expect(dashboard.locator("[data-pod][data-ready=true]")).to_have_count(1)
+    assert lab.out_of_view(dashboard) == []
     lab.screenshot("rayjob-running", of=dashboard)
     lab.start(1)
     lab.wait(1)
@@ -31,8 +33,8 @@ def test_a_job_runs_its_files_and_its_log_outlives_its_cluster(sandbox_home, k8s
 
     eventually(lambda: k8s.clusters().empty)
     assert k8s.job("train").logs(tail=1) == "answer 42\n"
-    dashboard.get_by_role("button", name="Read log").click()
-    expect(dashboard).to_contain_text("answer 42")
+    dashboard.get_by_role("tab", name="Logs").click()
+    expect(dashboard.get_by_role("log")).to_contain_text("answer 42")
     expect(dashboard).to_contain_text("It has no cluster now")
     dashboard.get_by_role("button", name="Delete…").click()
     lab.set_theme("dark")

@@ -7,26 +7,42 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support.waiting import eventually
-from tests.views.states import MARKUP
+from tests.views.states import MARKUP, OUTAGE
 
 pytestmark = pytest.mark.browser
 
 ENV = {"PYTHONPATH": Path(__file__).parents[3]}
 SETUP = """
 import pathlib, time
-import kuberay_widgets as kw
-from tests.views.states import FedCluster, running, stuck, write_recording
-import kuberay_nb as kn
+from dataclasses import replace
+import kuberay_nb as kn, kuberay_widgets as kw
+from tests.views.states import *
+from tests.views.spilling import spilling
 cluster = FedCluster(stuck())
+cluster.controls = job = OneJob(400)
+job.spilling = spilling
+def now(*args, **options):
+    return working(*args, start=time.time() - 300, **options)
 """
 SHOW = "dashboard = kw.Dashboard(cluster); display(dashboard)"
+TABS = ("Usage", "Spilling", "Charts", "Events", "Jobs", "Logs", "Stacks", "Pod", "Overview")
+# The number of the log's line that is at the top of its box.
+TOP_LINE = """box => {
+  const { left, top } = box.getBoundingClientRect();
+  const caret = document.caretRangeFromPoint(left + 20, top + 20);
+  return caret.startContainer.data.slice(caret.startOffset).match(/\\d+/)[0];
+}"""
 
 
-def test_dashboard_upgrades_stays_live_under_a_busy_cell_and_pauses(lab, tmp_path):
+def open_tab(dashboard, name):
+    dashboard.get_by_role("tab", name=name, exact=True).click()
+
+
+def test_it_upgrades_and_every_tab_stays_live_under_a_busy_cell(lab, tmp_path):
     done = tmp_path / "done"
     busy = (
-        "cluster.push(running(ticks=70, start=time.time() - 350))\n"
-        f"while not pathlib.Path({str(done)!r}).exists(): time.sleep(0.1)"
+        "cluster.push(working(ticks=70, start=time.time() - 350))\n"
+        f"while not pathlib.Path({str(done)!r}).exists(): time.sleep(0.1); job.lines = 777"
     )
     count = "print('subscribers', len(cluster.subscribers))"
     lab.open([SETUP, SHOW, "cluster.push(running(ticks=2))", busy, count], env=ENV)
@@ -36,15 +52,20 @@ def test_dashboard_upgrades_stays_live_under_a_busy_cell_and_pauses(lab, tmp_pat
     expect(dashboard.locator("[data-chip][data-busy=unknown]")).to_have_count(16)
 
     lab.run(2)
-    expect(dashboard.locator(".js-plotly-plot")).to_have_count(1)
+    plot = dashboard.locator(".js-plotly-plot")
+    expect(plot).to_have_count(1)
     lab.start(3)
     expect(dashboard.locator("[data-chip][data-busy=true]")).to_have_count(16)
-    expect(dashboard.locator(".js-plotly-plot")).to_contain_text("200 GiB")
+    open_tab(dashboard, "Logs")
+    expect(dashboard.get_by_text("step 776 loss")).to_be_visible()
+    open_tab(dashboard, "Charts")
+    expect(plot).to_contain_text("200 GiB")
     expect(dashboard.locator(".xtick").first).to_contain_text(re.compile(r"\d\d:\d\d"))
+    eventually(lambda: plot.locator("svg").first.bounding_box()["width"] > 750)
     done.touch()
     lab.wait(3)
     expect(dashboard.get_by_role("alert")).to_have_count(0)
-    lab.screenshot("dashboard", of=dashboard)
+    lab.screenshot("dashboard-plotly", of=dashboard)
 
     def paused():
         lab.run(4)
@@ -57,47 +78,162 @@ def test_dashboard_upgrades_stays_live_under_a_busy_cell_and_pauses(lab, tmp_pat
     assert lab.outside_requests == []
 
 
-def test_dashboard_is_whole_on_a_server_without_anywidget(lab_without_anywidget, tmp_path):
+def test_it_fits_a_laptop_and_opens_what_is_clicked(lab_without_anywidget, tmp_path):
     lab = lab_without_anywidget
-    path = f"pathlib.Path({str(tmp_path / 'run.db')!r})"
-    replay = f"kw.Dashboard(kn.replay(write_recording({path})))"
-    large = "cluster.push(running(slices=30, start=time.time() - 300))"
-    lab.open([SETUP, SHOW, "cluster.push(running())", large, replay], env=ENV)
+    states = {
+        "large": "now(slices=300)",
+        "solid": "now('v5p-4x4x4')",
+        "outage": "cut_off(now())",
+        "two": "replace(s := now(slices=2), outdated=tuple(pod.name for pod in s.pods[1:5]))",
+    }
+    pushes = [f"cluster.push({state})  # {name}" for name, state in states.items()]
+    replay = f"kw.Dashboard(kn.replay(write_recording(pathlib.Path({str(tmp_path / 'run.db')!r}))))"
+    lab.open([SETUP, SHOW, "cluster.push(now())", *pushes, replay], env=ENV)
+    lab.resize()
     with lab.page.expect_console_message(lambda message: "anywidget" in message.text):
         lab.run(0, 1)
-    lab.run(2)
     dashboard = lab.output(1)
-    expect(dashboard.locator("[data-chip][data-busy=true]")).to_have_count(16)
-    expect(dashboard.locator("[data-series=store_used_bytes] path")).to_have_count(5)
+    card = dashboard.locator(".krn-dashboard")
+
+    def fits(name, proof):
+        expect(card.locator(proof).first).to_be_visible()
+        assert lab.out_of_view(card) == []
+        lab.screenshot(f"dashboard-{name}")
+        assert lab.clipped(card) == []
+
+    fits("stuck", "[data-finding]")
+    lab.run(2)
+    for proof in ("[data-phase]", "[data-finding=volume-filling]", "[data-chip][data-busy=true]"):
+        expect(card.locator(proof).first).to_be_visible()
+    expect(card.locator("[data-pod]").last).to_contain_text(re.compile(r"Running.*%.*GiB.*200 GiB"))
+    fits("working", "[data-total-spilled-bytes]")
+    expect(card.locator(".krn-panel-series [data-series=store_used_bytes] path")).to_have_count(5)
     expect(lab.page.locator(".jupyter-widgets-error-widget, .js-plotly-plot")).to_have_count(0)
 
-    dashboard.locator("[data-host='2'][data-chip='1']").click()
-    expect(dashboard).to_contain_text("TensorCore use of chip 1")
-    expect(dashboard.get_by_role("log")).to_contain_text(MARKUP)
-    expect(dashboard.locator("em")).to_have_count(0)
-    lab.screenshot("dashboard-chip", of=dashboard.locator(".krn-inspector"))
-    dashboard.get_by_role("button", name="Inspect next Pod").press("Space")
-    expect(dashboard.get_by_role("log")).to_contain_text("Log of demo-head")
-    dashboard.get_by_role("button", name="Close", exact=True).click()
+    card.locator("[data-host='2'][data-chip='1']").click()
+    expect(card.get_by_text("TensorCore use of chip 1")).to_be_visible()
+    expect(card.get_by_role("log")).to_contain_text(MARKUP)
+    expect(card.locator("em")).to_have_count(0)
+    card.get_by_role("button", name="Next Pod").press("Space")
+    expect(card.get_by_role("log")).to_contain_text("Log of demo-tpu-worker-16e3e")
+    open_tab(card, "Jobs")
+    card.locator("[data-job] [data-open-job]").click()
+    expect(card.get_by_text("step 399 loss")).to_be_visible()
+    open_tab(card, "Stacks")
+    expect(card.get_by_text("All 4 hosts are in train.py")).to_be_visible()
 
-    lab.run(3)
-    expect(dashboard.locator("tr[data-slice]")).to_have_count(8)
-    expect(dashboard).to_contain_text("A line for several Pods")
-    lab.screenshot("dashboard-large", of=dashboard)
-    dashboard.locator("[data-filter='tpu/3']").first.click()
-    expect(dashboard.get_by_label("Filter")).to_have_value("tpu/3")
-    expect(dashboard.locator("[data-pod]")).to_have_count(4)
-    dashboard.get_by_role("button", name="Resize from this run").click()
-    expect(dashboard.get_by_label("Data size")).to_be_visible()
-    expect(dashboard.get_by_role("alert")).to_have_count(0)
-    lab.screenshot("dashboard-resize", of=dashboard.locator(".krn-drawer:visible"))
+    for width, file_browser, theme in (
+        (1366, True, "light"),
+        (900, False, "dark"),
+        (900, True, None),
+    ):
+        lab.resize(width, file_browser=file_browser)
+        if theme:
+            lab.set_theme(theme)
+        for tab in TABS:
+            open_tab(card, tab)
+            is_cut = lab.out_of_view(card)
+            lab.screenshot(f"dashboard-{width}-{theme}-{tab}")
+            assert lab.clipped(card) == [], tab
+        assert not (is_cut and theme)
+
+    lab.resize()
+    open_tab(card, "Spilling")
+    drawer = card.locator(".krn-drawer")
+    card.get_by_role("button", name="Who spilled").click()
+    expect(drawer.locator("[data-operator=RandomShuffle]")).to_contain_text("60")
+    expect(drawer.locator("em")).to_have_count(0)
+    card.get_by_role("button", name="Resize from this run").click()
+    expect(drawer.locator("[data-store-bytes]")).to_contain_text("130")
+    expect(drawer.get_by_label("Data size")).to_be_visible()
+    open_tab(card, "Overview")
+
+    lab.run("# large")
+    fits("large", "tr[data-slice]")
+    card.locator(".krn-panel-pods [data-filter='tpu/3']").click()
+    expect(card.get_by_label("Filter")).to_have_value("tpu/3")
+    expect(card.locator("[data-pod]")).to_have_count(4)
+    card.get_by_role("button", name="Show all").click()
+    lab.run("# solid")
+    fits("solid", "[data-host='15']")
+    lab.set_theme("light")
+    lab.run("# outage")
+    fits("outage", "[data-outage]")
+    assert card.inner_text().count(OUTAGE) == 1
+    expect(card.locator("[data-phase]")).to_contain_text("No contact")
+    lab.run("# two")
+    expect(card.locator("[data-pod]")).to_have_count(9)
+    expect(card.locator("[data-finding]")).to_be_visible()
+    fits("two", "[data-outdated]")
+    expect(card.get_by_role("alert")).to_have_count(0)
 
     lab.clear(1)
-    lab.run(4)
-    lab.output(4).locator(".slider-container").click()
-    expect(lab.output(4)).to_contain_text("Nothing was recorded from")
-    lab.set_theme("dark")
-    lab.screenshot("dashboard-replay", of=lab.output(4))
+    lab.run("kn.replay")
+    card = lab.output("kn.replay").locator(".krn-dashboard")
+    fits("replay", "[data-pod]")
+    card.locator(".slider-container").click()
+    expect(card).to_contain_text("Nothing was recorded")
+
+
+def test_a_log_stays_where_it_is_scrolled_and_a_dead_kernel_shows(lab_without_anywidget):
+    lab = lab_without_anywidget
+    cells = [SETUP + "cluster.push(now())", SHOW, "job.lines += 300", "kw.SpillPlanner()"]
+    lab.open(cells, env=ENV)
+    lab.resize(height=2000)
+    lab.run(0, 1, 3)
+    card, planner = lab.output(1), lab.output(3)
+    open_tab(card, "Logs")
+    log = card.locator(".krn-log:visible")
+
+    def prints_up_to(line):
+        lab.run(2)
+        expect(log).to_contain_text(f"step {line} loss")
+
+    expect(log).to_contain_text("step 399 loss")
+    prints_up_to(699)
+    assert int(log.evaluate(TOP_LINE)) > 680
+    log.evaluate("box => box.scrollBy(0, -1500)")
+    reading = log.evaluate(TOP_LINE)
+    assert int(reading) < 650
+    for line in (999, 1299):
+        prints_up_to(line)
+        assert log.evaluate(TOP_LINE) == reading
+    log.evaluate("box => box.scrollTo(0, 0)")
+    prints_up_to(1599)
+    assert int(log.evaluate(TOP_LINE)) > 1580
+    card.get_by_role("textbox", name="Search").fill("STEP 7 ")
+    expect(log).to_have_text("step 7 loss")
+    expect(log.locator("mark")).to_have_text("step 7")
+
+    def is_dead(widget):
+        expect(widget.get_by_text("Not live.")).to_be_visible()
+        expect(widget.locator(".krn-live:visible")).to_have_count(0)
+        icons = "all => all.filter(e => getComputedStyle(e, '::before').content != 'none').length"
+        assert widget.locator(".jupyter-widgets-disconnected").evaluate_all(icons) == 0
+        assert (
+            float(widget.locator(".krn-card > *").last.evaluate("e => getComputedStyle(e).opacity"))
+            < 0.6
+        )
+
+    open_tab(card, "Overview")
+    expect(card.get_by_text("Kubernetes watch, live")).to_be_visible()
+    for end in (lab.restart_kernel, lab.shut_down_kernel):
+        if end == lab.shut_down_kernel:
+            lab.run(0, 1, 3)
+            expect(card.get_by_text("Kubernetes watch, live")).to_be_visible()
+        expect(planner.get_by_label("Data size")).to_be_visible()
+        expect(lab.page.get_by_text("Not live.").locator("visible=true")).to_have_count(0)
+        end()
+        is_dead(card)
+        is_dead(planner)
+        lab.screenshot(f"dashboard-{end.__name__}", of=card)
+
+    # A new kernel takes the toolbar's sign away, as a crash does. The missing beats still tell.
+    lab.start_kernel()
+    expect(lab.page.locator(".jp-Notebook-ExecutionIndicator")).to_have_attribute(
+        "data-status", "idle"
+    )
+    is_dead(card)
 
 
 def test_dashboard_pauses_when_its_tab_is_closed(lab, tmp_path):

@@ -5,8 +5,7 @@ from __future__ import annotations
 import json
 import operator
 import time
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
 from importlib.resources import files
 from typing import Any
 
@@ -16,11 +15,13 @@ import traitlets
 
 from kuberay_nb._core.records import State
 from kuberay_nb._core.timing import Throttle
-from kuberay_nb._views.charts import legend, series_svg, timeline, timeline_plotly
+from kuberay_nb._views.chart_plotly import timeline_plotly
+from kuberay_nb._views.chart_svg import legend, series_svg
+from kuberay_nb._views.charts import timeline
 from kuberay_nb._views.markup import Content, join, muted, tag
-from kuberay_nb._views.panels import Panel, is_stale
+from kuberay_nb._views.panels import Panel
 from kuberay_nb._views.selection import Selection
-from kuberay_widgets._base import Component, Pane, controls, reveal, set_class, styled
+from kuberay_widgets._base import Banner, Component, Pane, controls, reveal, styled
 from kuberay_widgets._browser import AnywidgetProbe
 
 # So that a panel takes at most a fiftieth of a core, however large the cluster.
@@ -28,38 +29,37 @@ _DRAW_FACTOR = 50
 _CHART_PIXELS = 800
 # On the press, because a figure may be replaced before the button comes up again.
 _CLICK_HANDLER = (
-    "const hit = event.target.closest('[data-inspect],[data-filter]');"
+    "const hit = event.target.closest('[data-inspect],[data-filter],[data-open-job]');"
     "if (!hit || event.button) return;"
     "event.preventDefault();"
-    "const card = this.closest('.krn-dashboard'), box = card.querySelector('.krn-relay input');"
+    "const box = this.closest('.krn-dashboard').querySelector('.krn-relay input');"
     "box.value = JSON.stringify({...hit.dataset, at: Date.now()});"
     "box.dispatchEvent(new Event('change', {bubbles: true}));"
-    "card.querySelector(hit.dataset.inspect ? '.krn-inspector' : '.krn-toolbar')"
-    ".scrollIntoView({behavior: 'smooth', block: hit.dataset.inspect ? 'start' : 'nearest'});"
 )
 
 
 class PanelView(Component):
-    """One panel on show: its heading, its figure and its pager.
+    """One panel on show: its figure and its pager.
 
     Any thread may draw it. Each draws the latest state, so none can put back an older one.
     """
 
     def __init__(self, name: str, panel: Panel, latest: Callable[[], State]) -> None:
         super().__init__()
-        self.selection = Selection()
+        self.selection = Selection(is_live=True)
         self._name, self._panel, self._latest = name, panel, latest
         self._drawn_from: list[object] | None = None
         self._throttle = Throttle(_DRAW_FACTOR, most=30)
-        self._is_empty = False
-        self._heading, self._figure = Pane(), _ClickablePane()
+        self._figure = styled(ClickablePane(), "krn-figure")
         self._pager = _Pager(self.selection, self.redraw)
-        self.children = (self._heading, self._banner, self._figure, self._pager)
+        self.children = (self._banner, self._figure, self._pager)
+        self.add_class(f"krn-panel-{name}")
 
     def redraw(self) -> None:
         with self._lock, self._banner.catching(f"draw the {self._name} panel"):
             started, state = time.thread_time(), self._latest()
             self._drawn_from = self._inputs(state)
+            self.selection.pages = 1
             self._draw(state)
             self._pager.refresh()
             cpu_seconds = time.thread_time() - started
@@ -80,19 +80,11 @@ class PanelView(Component):
         if self._throttle.is_due:
             self.update()
 
-    def show_age(self, now: float, *, live: bool) -> None:
-        state, panel = self._latest(), self._panel
-        self._heading.show(None if self._is_empty else panel.heading(state, now, live=live))
-        is_dimmed = len(panel.topics) == 1 and is_stale(state, panel.topics, now)
-        set_class(self._figure, "krn-stale", is_dimmed)
-
     def _inputs(self, state: State) -> list[object]:
         return [getattr(state, field) for field in self._panel.reads]
 
     def _draw(self, state: State) -> None:
-        figure = self._panel.draw(state, self.selection)
-        self._is_empty = not figure
-        self._figure.show(figure)
+        self._figure.show(self._panel.draw(state, self.selection))
 
     def _least_interval(self) -> float:
         """The seconds to leave between two draws, however cheap they are."""
@@ -113,7 +105,7 @@ class _Pager(Component):
     def refresh(self) -> None:
         selection = self._selection
         reveal(self, selection.pages > 1)
-        self._place.show(muted(f"Page {selection.page + 1:,} of {selection.pages:,}"))
+        self._place.show(muted(f"{selection.page + 1:,} of {selection.pages:,}"))
 
     def _turn(self, step: int) -> None:
         # Round the ends, since a button that was disabled there would drop the keyboard's focus.
@@ -212,16 +204,7 @@ class Plot(anywidget.AnyWidget):
         super().__init__(data=data, _library=library.read_text(encoding="utf-8"))
 
 
-@dataclass(frozen=True)
-class Click:
-    """What was clicked: a Pod or a chip to inspect, or a query to filter by."""
-
-    pod: str | None
-    chip: int | None
-    query: str | None
-
-
-class _ClickablePane(Pane):
+class ClickablePane(Pane):
     """A pane whose clicks reach the dashboard's `ClickRelay`."""
 
     def show(self, content: Content) -> None:
@@ -229,19 +212,14 @@ class _ClickablePane(Pane):
 
 
 class ClickRelay(Component):
-    """Reports clicks on a `_ClickablePane`, with core ipywidgets alone.
+    """Reports the data attributes of what is clicked in a `ClickablePane`, with core ipywidgets.
 
     An HTML widget reports no clicks. So a fixed handler writes what was clicked into a hidden text
     box, which does report. Names reach it as data attributes, never as script.
     """
 
-    def __init__(self, on_click: Callable[[Click], None]) -> None:
-        super().__init__()
-        self._box = styled(ipywidgets.Text(), "krn-relay", "krn-unseen")
-        self.children = (self._box, self._banner)
-        self._on_input([self._box], "follow the click", lambda: on_click(self._click()))
-
-    def _click(self) -> Click:
-        hit = json.loads(self._box.value)
-        chip = int(hit["chip"]) if "chip" in hit else None
-        return Click(hit.get("inspect"), chip, hit.get("filter"))
+    def __init__(self, on_click: Callable[[Mapping[str, str]], None], banner: Banner) -> None:
+        super().__init__(banner=banner)
+        box = styled(ipywidgets.Text(), "krn-relay", "krn-unseen")
+        self.children = (box,)
+        self._on_input([box], "follow the click", lambda: on_click(json.loads(box.value)))

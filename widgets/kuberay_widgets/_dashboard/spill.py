@@ -14,12 +14,11 @@ from kuberay_nb._api.protocols import StateSource
 from kuberay_nb._core.quantities import MIB, to_quantity
 from kuberay_nb._core.records import Group, State
 from kuberay_nb._hardware.slices import known_slice
-from kuberay_nb._sizing.spill_owners import Store
-from kuberay_nb._views.markup import caption, clock, heading, join, muted, notice, tag
+from kuberay_nb._views.markup import caption, clock, heading, join, muted, notice
 from kuberay_nb._views.spill_design import Peak, peak_notice, spill_peak
 from kuberay_nb._views.spill_owners import owners_table, stores_table
 from kuberay_widgets._base import Component, Pane, busy, controls, discard, refill, reveal, styled
-from kuberay_widgets._dashboard.operations import ChangeDialog
+from kuberay_widgets._dashboard.dialog import Dialog
 from kuberay_widgets._spill_planner import SpillPlanner
 
 _READ, _RESIZE = "find who spilled", "plan from this run"
@@ -29,22 +28,23 @@ _NO_PEAK = "There is no peak to plan from: no Pod has been seen with spilled obj
 class SpillDrawer(Component):
     """Its buttons, and the drawer that they fill. A replay has no `cluster` to ask."""
 
-    def __init__(self, latest: Callable[[], State], cluster: StateSource | None) -> None:
-        super().__init__()
-        self._latest, self._cluster = latest, cluster
+    def __init__(
+        self, latest: Callable[[], State], cluster: StateSource | None, dialog: Dialog
+    ) -> None:
+        super().__init__(banner=dialog.banner)
+        self._latest, self._cluster, self._dialog = latest, cluster, dialog
         self._opening = object()
         self._drawer = styled(ipywidgets.VBox(), "krn-drawer")
         who = self._button("Who spilled", _READ, partial(self._open, _READ, self._owners))
         resize = partial(self._open, _RESIZE, self._sizes)
         start = self._button("Resize from this run", _RESIZE, resize)
         self._dismiss = self._button("Hide", _RESIZE, lambda: self._hold([]))
-        self.children = (controls(who, start, self._dismiss), self._banner, self._drawer)
+        self.children = (controls(who, start, self._dismiss), self._drawer)
         reveal(who, cluster is not None)
         self._hold([])
 
     def _open(self, action: str, build: Callable[[], list[ipywidgets.Widget]]) -> None:
-        for each in (_READ, _RESIZE):
-            self._banner.report(each, None)
+        self._banner.forget()
         self._hold([Pane(busy("Reading…"))])
         opening = self._opening
 
@@ -88,29 +88,17 @@ class SpillDrawer(Component):
             return [Pane(join(title, notice(str(error), tone="warn")))]
         if not stores:
             return []
-        code = caption(
-            "An estimate, for the same jobs on as many Pods. In code: ",
-            tag("code", "cluster.apply(cluster.resized_spec(), restart=True)"),
-        )
         if cluster.controls.is_owned:
-            code = caption("An estimate. Set object_store= in the design of its job or service.")
-            return [Pane(join(title, stores_table(stores), code))]
-        return [Pane(join(title, stores_table(stores), code)), _StoreChange(cluster, stores)]
-
-
-class _StoreChange(Component):
-    """Shows the edit that gives a cluster these stores, and makes it if that is confirmed."""
-
-    def __init__(self, cluster: StateSource, stores: list[Store]) -> None:
-        super().__init__()
-        dialog, plan = ChangeDialog(cluster), partial(cluster.controls.plan_stores, stores)
+            note = caption("An estimate. Set the object store in the design of its job or service.")
+            return [Pane(join(title, stores_table(stores), note))]
 
         def ask() -> None:
-            dialog.propose(plan, "Apply", asked_by=button)
+            plan = partial(cluster.controls.plan_stores, stores)
+            self._dialog.propose(plan, "Apply", asked_by=button)
 
         button: ipywidgets.Button = self._button("Use these stores…", _RESIZE, ask)
-        self.layout.margin = "0 0 16px"
-        self.children = (controls(button), self._banner, dialog)
+        note = caption("An estimate, for the same jobs on as many Pods.")
+        return [Pane(join(title, stores_table(stores), note)), controls(button)]
 
 
 def _planner(peak: Peak) -> SpillPlanner:

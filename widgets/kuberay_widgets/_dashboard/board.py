@@ -1,0 +1,182 @@
+"""One screen about one cluster: lays out the header and the tabs, and decides what is drawn when.
+
+The browser switches tabs by itself, since the kernel hears no click while a cell runs. So the
+panels of every tab are kept drawn, and only what costs requests waits for its tab to be opened.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Mapping
+
+import ipywidgets
+
+from kuberay_nb._api.protocols import StateSource
+from kuberay_nb._core.records import State
+from kuberay_nb._views.header import is_stale, outdated_notice, sources_line, title_line
+from kuberay_nb._views.panels import PANELS
+from kuberay_widgets._base import Component, Pane, controls, reveal, set_class, styled
+from kuberay_widgets._dashboard.dialog import READING_SECONDS, Dialog
+from kuberay_widgets._dashboard.jobs import Jobs
+from kuberay_widgets._dashboard.operations import Operations
+from kuberay_widgets._dashboard.panels import ClickRelay, PanelView, TimeSeries
+from kuberay_widgets._dashboard.pod import PodPage
+from kuberay_widgets._dashboard.spill import SpillDrawer
+from kuberay_widgets._dashboard.workload import Workload
+
+# Cheap at any size, so drawn as each state arrives. The others are throttled.
+_UNTHROTTLED = ("totals", "pods")
+_RANGES = [
+    ("Whole run", 0),
+    ("Last 10 minutes", 600),
+    ("Last hour", 3600),
+    ("Last 6 hours", 21600),
+    ("Last day", 86400),
+]
+
+
+class Board(Component):
+    """`cluster` is None while a workload has none, and in a replay, which has a `moment`."""
+
+    def __init__(
+        self,
+        state: State,
+        cluster: StateSource | None,
+        workload: Workload | None,
+        moment: float | None,
+    ) -> None:
+        super().__init__()
+        self._state, self._workload, self._moment = state, workload, moment
+        self._situation: object = None
+        self._changed_at = 0.0
+        adapter, latest = workload.adapter if workload else None, self.latest
+        self._title, self._progress, self._outdated, self._sources = Pane(), Pane(), Pane(), Pane()
+        self._dialog = Dialog(latest, self._banner)
+        self._operations = Operations(latest, cluster, adapter, self._dialog)
+        self._pod = PodPage(latest, cluster, self._dialog)
+        self._jobs = Jobs(latest, cluster, adapter, self._dialog) if moment is None else None
+        self.series = TimeSeries("series", PANELS["series"], latest)
+        self._panels = {
+            name: self.series if name == "series" else PanelView(name, panel, latest)
+            for name, panel in PANELS.items()
+        }
+        self._views = [*self._panels.values(), *self._pod.views]
+        self._filter = ipywidgets.Text(description="Filter", placeholder="Filter Pods")
+        self._show_all = self._button("Show all", "clear the filter", lambda: self._set_filter(""))
+        self._range = ipywidgets.Dropdown(description="Range", options=_RANGES)
+        self._lay_out(SpillDrawer(latest, cluster, self._dialog))
+        self._on_input((self._filter, self._range), "filter", self._select)
+        self._watch(self._tabs, "selected_index", "open the tab", self._read_for_tab)
+        self._draw_all()
+
+    def latest(self) -> State:
+        return self._workload.added_to(self._state) if self._workload else self._state
+
+    def show(self, state: State) -> None:
+        """Take a running cluster's new state."""
+        self._state = state
+        for name in _UNTHROTTLED:
+            self._panels[name].update()
+        self._draw_frame()
+
+    def replay(self, state: State, moment: float) -> None:
+        self._state, self._moment = state, moment
+        self._draw_all()
+
+    def tick(self) -> None:
+        """Do what is due. A live dashboard calls this four times a second."""
+        for view in self._views:
+            view.update_if_due()
+        self._draw_frame()
+        self._read_for_tab()
+        self._expire_messages()
+
+    def _lay_out(self, spill_drawer: SpillDrawer) -> None:
+        pages: dict[str | None, list[ipywidgets.Widget]] = {}
+        for name, panel in PANELS.items():
+            pages.setdefault(panel.tab, []).append(self._panels[name])
+        totals, *findings = pages.pop(None)
+        pages["Spilling"].append(spill_drawer)
+        pages["Charts"].insert(0, styled(controls(self._range), "krn-choice"))
+        if self._jobs:
+            pages.update(self._own(self._jobs).pages.items())
+        pages["Pod"] = [self._pod]
+        self._titles = list(pages)
+        self._tabs = ipywidgets.Tab([ipywidgets.VBox(page) for page in pages.values()])
+        for index, title in enumerate(self._titles):
+            self._tabs.set_title(index, title)
+        styled(self._tabs.children[0], "krn-overview")
+        reveal(self._show_all, False)
+        search = styled(controls(self._show_all, self._filter), "krn-filter")
+        self.children = (
+            styled(controls(styled(self._title, "krn-grow"), self._operations), "krn-top"),
+            styled(self._progress, "krn-workload"),
+            *(self._operations.link, self._dialog, self._banner, totals, *findings),
+            controls(styled(self._outdated, "krn-grow"), self._operations.restart),
+            styled(ipywidgets.VBox([search, self._tabs]), "krn-tabs"),
+            self._sources,
+            ClickRelay(self._clicked, self._banner),
+        )
+
+    def _draw_all(self) -> None:
+        for view in self._views:
+            view.update()
+        self._draw_frame()
+
+    def _draw_frame(self) -> None:
+        """Draw what is around the panels, which is cheap and depends on the time."""
+        with self._lock:
+            state, workload = self.latest(), self._workload
+            now = time.time() if self._moment is None else self._moment
+            self._title.show(workload.title(state) if workload else title_line(state))
+            self._progress.show(workload.progress(state) if workload else None)
+            self._outdated.show(outdated_notice(state))
+            self._sources.show(sources_line(state, now, live=self._moment is None))
+            self._operations.refresh()
+            for whole in (self._tabs, self._panels["totals"]):
+                set_class(whole, "krn-stale", bool(state.outage))
+            for name, panel in PANELS.items():
+                if panel.topic:
+                    set_class(self._panels[name], "krn-stale", is_stale(state, panel.topic, now))
+
+    def _read_for_tab(self) -> None:
+        # In an outage each read would only repeat the header's reason.
+        if not self.latest().outage:
+            tab = self._titles[self._tabs.selected_index or 0]
+            if tab == "Pod":
+                self._pod.tick()
+            if self._jobs:
+                self._jobs.tick(tab)
+
+    def _expire_messages(self) -> None:
+        """An error is about the cluster as it was then. Once read, it goes when that changes."""
+        state, now = self.latest(), time.monotonic()
+        situation = state.phase, state.outage, state.groups, state.ready_pods, state.outdated
+        if situation != self._situation:
+            self._situation, self._changed_at = situation, now
+        self._banner.forget(before=min(self._changed_at, now - READING_SECONDS))
+        self._dialog.tick()
+
+    def _set_filter(self, query: str) -> None:
+        self._filter.value = query
+
+    def _select(self) -> None:
+        reveal(self._show_all, bool(self._filter.value))
+        self._pod.query = self._filter.value
+        for name, view in self._panels.items():
+            if PANELS[name].tab:
+                view.selection.query, view.selection.page = self._filter.value, 0
+        for view in self._views:
+            view.selection.seconds = self._range.value or None
+            view.invalidate()
+        self._in_background("filter", self._draw_all)
+
+    def _clicked(self, hit: Mapping[str, str]) -> None:
+        if "inspect" in hit:
+            self._pod.choose(hit["inspect"], int(hit["chip"]) if "chip" in hit else None)
+            self._tabs.selected_index = self._titles.index("Pod")
+        elif "openJob" in hit and self._jobs:
+            self._jobs.choose(hit["openJob"])
+            self._tabs.selected_index = self._titles.index("Logs")
+        elif "filter" in hit:
+            self._set_filter(hit["filter"])

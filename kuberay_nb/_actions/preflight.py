@@ -34,8 +34,8 @@ from kuberay_nb._doctor.kueue.pod_sets import with_topology
 from kuberay_nb._doctor.placement.nearest import Alternative, nearest
 from kuberay_nb._doctor.placement.place import Placement, at_worst, place, without_own_pods
 from kuberay_nb._doctor.placement.pool_capacity import Submitter
-from kuberay_nb._doctor.preflight_rules import DryRun, Fit, PreflightContext, PreflightInputs
-from kuberay_nb._doctor.resource import Resource
+from kuberay_nb._doctor.preflight_rules import DryRun, PreflightContext, PreflightInputs
+from kuberay_nb._doctor.resource import Resource, own_claims
 from kuberay_nb._doctor.scheduling import requests_of
 from kuberay_nb._hardware import registry
 from kuberay_nb._kube import paths
@@ -82,18 +82,16 @@ class Preflight:
         self._name, self._capacity, self._placement = resource.name.text, capacity, placement
         self._spec = spec
         self._alternative = _nearest(spec, inputs, capacity) if placement.unplaced else None
-        fit = Fit(
-            fits=placement.fits,
-            reason=placement.reason,
-            unplaced=placement.unplaced,
-            uses_planned=placement.uses_planned,
-            may_grow=bool(capacity.autoscaler and placement.unplaced),
-            nearest=self._alternative.changes if self._alternative else (),
-        )
         design = check(spec, ignore=ignore)
-        mistakes = [finding for finding in design if finding.severity == "error"]
         context = PreflightContext(
-            resource, inputs, fit, mistakes, registry.broken(), self._forecast
+            resource,
+            inputs,
+            placement,
+            may_grow=bool(capacity.autoscaler),
+            nearest=self._alternative.changes if self._alternative else (),
+            design_errors=[finding for finding in design if finding.severity == "error"],
+            broken_plugins=registry.broken(),
+            forecast=self._forecast,
         )
         self._findings = merge_findings(design, check_preflight(context, ignore=ignore), context)
 
@@ -195,9 +193,13 @@ def preflight_on(
 
 def check_storage(client: Client, spec: Spec, *, namespace: str, verb: str = "launched") -> None:
     """Raise `InvalidSpec` if the spec's volumes cannot work in this cluster."""
-    resource = Resource(spec.to_manifest())
-    context = PreflightContext(resource, _read_storage(client, resource, namespace=namespace))
-    if findings := check_preflight(context, rules=_STORAGE_RULES):
+    resource, reader = Resource(spec.to_manifest()), _InputReader(client, namespace)
+    classes = reader.attempt("StorageClasses", lambda: storage_classes(client))
+    for dependency in dependencies(resource):
+        if dependency.kind == _CLAIM:
+            reader.look_up(dependency)
+    inputs = PreflightInputs(storage_classes=classes, claims=reader.claims)
+    if findings := check_preflight(PreflightContext(resource, inputs), rules=_STORAGE_RULES):
         raise InvalidSpec(
             f"{spec.name} was not {verb}, as its volumes cannot work here.", findings=findings
         )
@@ -243,15 +245,12 @@ def _read_inputs(
         submitter_run = ask(reader.dry_run, pods, submitter) if can_try else None
         config_maps = paths.core(namespace, "configmaps")
         configmap_runs = {
-            key.name: ask(reader.dry_run, config_maps, _bare(configmap))
-            for key, configmap in brought.items()
+            name: ask(reader.dry_run, config_maps, {**configmap, "metadata": {"name": name}})
+            for (_, name), configmap in brought.items()
         }
         quotas, ranges = ask(reader.items, "ResourceQuota"), ask(reader.items, "LimitRange")
-        classes = (
-            ask(reader.attempt, "StorageClasses", lambda: storage_classes(client))
-            if has_disks
-            else None
-        )
+        read_classes = partial(storage_classes, client) if has_disks else lambda: None
+        classes = ask(reader.attempt, "StorageClasses", read_classes)
         queues = ask(reader.attempt, "Kueue", lambda: read_queues(client, namespace))
         allowed = {right: ask(reader.may, right) for right in rights}
         keyed = {dependency for dependency, _ in keys_needed(resource)}
@@ -277,27 +276,13 @@ def _read_inputs(
         configmap_dry_runs={name: run.result() for name, run in configmap_runs.items()},
         quotas=quotas.result(),
         limit_ranges=ranges.result() or (),
-        storage_classes=classes.result() if classes else None,
+        storage_classes=classes.result(),
         claims=reader.claims,
         missing=reader.missing,
         keys=reader.keys,
         queues=queues.result(),
         unread=reader.unread,
     )
-
-
-def _read_storage(client: Client, resource: Resource, *, namespace: str) -> PreflightInputs:
-    """Read only the storage classes, and the claims that the design names."""
-    reader = _InputReader(client, namespace)
-    classes = reader.attempt("StorageClasses", lambda: storage_classes(client))
-    for dependency in dependencies(resource):
-        if dependency.kind == _CLAIM:
-            reader.look_up(dependency)
-    return PreflightInputs(namespace=namespace, storage_classes=classes, claims=reader.claims)
-
-
-def _bare(config_map: Object) -> Object:
-    return {**config_map, "metadata": {"name": name_of(config_map)}}
 
 
 def _cluster_name(running: Object | None) -> str:
@@ -401,12 +386,7 @@ class _InputReader:
         if pods is None:
             self.unread["what the running cluster leaves of the quota"] = self.unread.pop("Pods")
             return None
-        own = {
-            f"{pod['metadata', 'name'].text}-{volume['name'].text}"
-            for pod in pods
-            for volume in pod["spec", "volumes"].items
-            if volume["ephemeral"]
-        }
+        own = {name for pod in pods for name in own_claims(pod)}
         if (claims := self.items(_CLAIM) if own else []) is None:
             return None
         live = [pod for pod in pods if pod["status", "phase"].text not in ("Succeeded", "Failed")]
@@ -439,9 +419,8 @@ def _place(manifest: Mapping[str, Any], inputs: PreflightInputs, capacity: Capac
     pods = context.pods
     names = [group.name for group in pods]
     requests = {g.name: requests_of(pod) for g, pod in pods.items() if names.count(g.name) == 1}
-    admitted = inputs.submitter_dry_run.admitted
-    submitter = admitted or context.with_defaults(submitter_pod(context.resource))
-    requests[Submitter.name] = requests_of(submitter["spec"])
+    submitter = context.as_admitted(inputs.submitter_dry_run, submitter_pod(context.resource))
+    requests[Submitter.name] = requests_of(submitter)
     return place(manifest, capacity, namespace=inputs.namespace, requests=requests)
 
 

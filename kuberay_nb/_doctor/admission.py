@@ -7,11 +7,11 @@ from fractions import Fraction
 from typing import Any, NamedTuple
 
 from kuberay_nb._core import labels
-from kuberay_nb._core.capacity import Amounts, total
+from kuberay_nb._core.capacity import Amounts
 from kuberay_nb._core.manifest import dig_items, dig_mapping, plain_copy
 from kuberay_nb._doctor.field import Field
 from kuberay_nb._doctor.resource import RayGroup, Resource, claim_template
-from kuberay_nb._doctor.scheduling import amounts, format_amount, pod_total
+from kuberay_nb._doctor.scheduling import amounts, format_amount, holds, pod_total
 from kuberay_nb._spec import submitter
 
 _MAX_PREFIX = 50
@@ -53,14 +53,21 @@ class Right(NamedTuple):
     name: str = ""
 
     def __str__(self) -> str:
-        return f"{self.verb} {self.resource}{'.' if self.group else ''}{self.group}"
+        return f"{self.verb} {self.resource}.{self.group}".removesuffix(".")
+
+
+def limit_items(limit_ranges: Iterable[Field]) -> list[Field]:
+    return [item for limit_range in limit_ranges for item in limit_range["spec", "limits"].items]
+
+
+def container_defaults(limit_ranges: Iterable[Field]) -> list[Mapping[str, Any]]:
+    return [item.value for item in limit_items(limit_ranges) if item["type"].text == "Container"]
 
 
 def with_defaults(pod: Mapping[str, Any], limit_ranges: Iterable[Field]) -> dict[str, Any]:
     """Fill in a Pod's requests and limits as the API server and the LimitRanges would."""
     filled: dict[str, Any] = plain_copy(pod)
-    items = [item for limit_range in limit_ranges for item in limit_range["spec", "limits"].items]
-    defaults = [item.value for item in items if item["type"].text == "Container"]
+    defaults = container_defaults(limit_ranges)
     for container in (field.value for field in _containers_of(Field.of(filled)["spec"])):
         limits = dig_mapping(container, "resources", "limits")
         requests = {**limits, **dig_mapping(container, "resources", "requests")}
@@ -118,7 +125,7 @@ def first_pod(group: RayGroup) -> dict[str, Any]:
 def submitter_pod(job: Resource) -> dict[str, Any]:
     """Build a RayJob's submitter Pod, less its command. On a borrowed cluster it lacks an image."""
     own = dig_mapping(job.spec.value, "submitterPodTemplate")
-    usual = {"containers": [{**submitter.CONTAINER, "image": job.head.container["image"].text}]}
+    usual = {"containers": [{**submitter.CONTAINER, "image": job.head.image.text}]}
     prefix = f"{job.name.text[:_MAX_PREFIX]}-"
     metadata = {**dig_mapping(own, "metadata"), "generateName": prefix}
     spec = plain_copy(dig_mapping(own, "spec") or usual)
@@ -141,7 +148,7 @@ def pod_usage(quota: Field, pod: Field) -> Amounts:
     return usage
 
 
-def claim_usage(quota: Field, claim: Field, *, default_class: str | None = None) -> Amounts:
+def claim_usage(quota: Field, claim: Field, default_class: str | None = None) -> Amounts:
     """Count a claim's spec against a quota."""
     named = {"VolumeAttributesClass": claim["volumeAttributesClassName"].text}
     if not all(scope in named and _selects(test, named[scope]) for scope, test in _scopes(quota)):
@@ -153,12 +160,6 @@ def claim_usage(quota: Field, claim: Field, *, default_class: str | None = None)
     return {**usage, "count/persistentvolumeclaims": _ONE}
 
 
-def claims_usage(quota: Field, pod: Field, *, default_class: str | None) -> Amounts:
-    """Count the claims of a Pod's ephemeral volumes against a quota."""
-    claims = filter(None, map(claim_template, pod["volumes"].items))
-    return total(claim_usage(quota, claim, default_class=default_class) for claim in claims)
-
-
 def object_usage(quota: Field, resource: Resource) -> Amounts:
     """Count the resource, and the Services and other objects made for it, against a quota."""
     if _scopes(quota):
@@ -167,7 +168,7 @@ def object_usage(quota: Field, resource: Resource) -> Amounts:
     services = 1 + any(group.hosts > 1 for group in resource.workers)
     services += resource.annotations[labels.ENABLE_SERVE_SERVICE].text == "true"
     exposure = head.spec["headService", "spec", "type"].text or head.spec["serviceType"].text
-    declared = {port["name"].text for port in head.container["ports"].items}
+    declared = {port["name"].text for port in head.ports.items}
     ports = len(declared | {"metrics"}) if declared else _DEFAULT_HEAD_PORTS
     secrets = int(_makes_token_secret(resource))
     services += {"RayJob": 1, "RayService": 2}.get(resource.kind, 0)
@@ -335,9 +336,8 @@ def _scopes(quota: Field) -> list[tuple[str, Field]]:
 
 
 def _selects(test: Field, name: str) -> bool:
-    listed = name in [value.text for value in test["values"].items]
-    outcomes = {"In": listed, "NotIn": not listed, "DoesNotExist": not name}
-    return outcomes.get(test["operator"].text, bool(name))
+    """Whether a scope takes in a class of this name. A plain scope takes any."""
+    return holds(test, name or None) if test["operator"] else bool(name)
 
 
 def _has_cross_namespace_affinity(pod: Field) -> bool:

@@ -3,7 +3,7 @@
 To add a rule, write a function in one of the modules below. Its docstring is the manual's text:
 
     @rule("several-heads", "error", "Delete the extra head Pod.")
-    def several_heads(live: ResourceSnapshot) -> Iterator[Problem]:
+    def several_heads(live: ResourceSnapshot) -> Problems:
         '''A cluster has two head Pods, so the operator stops managing it.'''
         for pod in [pod for pod in live.pods if pod.record.is_head][1:]:
             yield pod.field.problem("This is a second head Pod.")
@@ -47,7 +47,7 @@ from kuberay_nb._doctor.live_rules import (
     volumes,
     workload_status,
 )
-from kuberay_nb._doctor.ray_rules import deaths, demands, hangs, losses
+from kuberay_nb._doctor.ray_rules import demands, hangs, losses
 from kuberay_nb._doctor.ray_rules.subject import RaySnapshot
 from kuberay_nb._doctor.resource import Resource
 from kuberay_nb._doctor.resource_snapshot import ResourceSnapshot
@@ -86,7 +86,7 @@ LIVE_RULES: tuple[Rule[ResourceSnapshot], ...] = rules_in(
     fallback,
 )
 # What Ray itself says. The findings of logs come before those of silence.
-RAY_RULES: tuple[Rule[RaySnapshot], ...] = rules_in(losses, deaths, demands, hangs)
+RAY_RULES: tuple[Rule[RaySnapshot], ...] = rules_in(losses, demands, hangs)
 # The metrics of a running cluster.
 INSIGHT_RULES: tuple[Rule[State], ...] = rules_in(insight_rules)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any
@@ -13,6 +13,9 @@ from typing import Any
 from kuberay_nb._core.findings import Edit, FieldPath, Severity
 from kuberay_nb._core.manifest import dig
 from kuberay_nb._core.quantities import quantity_or_none
+from kuberay_nb._spec.runtime_env import yaml_mapping
+
+_UNCHANGED: Any = object()
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,6 +77,19 @@ class Field:
         return {str(key): Field(self.value[key], (*self.path, str(key)), self.root) for key in keys}
 
     @property
+    def texts(self) -> list[str]:
+        return [item.text for item in self.items]
+
+    @property
+    def text_entries(self) -> dict[str, str]:
+        return {key: entry.text for key, entry in self.entries.items()}
+
+    @property
+    def yaml(self) -> Field:
+        """The mapping that its text holds, as a manifest of its own; empty if it holds none."""
+        return Field.of(yaml_mapping(self.text) or {})
+
+    @property
     def object(self) -> str:
         """`Kind/name` of the object that holds it."""
         return f"{self.top['kind'].text or '?'}/{self.top['metadata', 'name'].text or '?'}"
@@ -114,10 +130,18 @@ class Field:
         fix: str | None = None,
         *,
         severity: Severity | None = None,
+        set_to: Any = _UNCHANGED,
         edits: Sequence[Edit] = (),
-        covers: Sequence[Field] = (),
     ) -> Problem:
-        return Problem(self, message, fix, severity, tuple(edits), tuple(covers))
+        """A problem here. A repair makes the `edits`, and gives this field the value `set_to`."""
+        own = () if set_to is _UNCHANGED else (self.set_to(set_to),)
+        return Problem(self, message, fix, severity, (*own, *edits))
+
+    def warning(self, message: str, fix: str | None = None, *, set_to: Any = _UNCHANGED) -> Problem:
+        return self.problem(message, fix, severity="warning", set_to=set_to)
+
+    def note(self, message: str, fix: str | None = None) -> Problem:
+        return self.problem(message, fix, severity="note")
 
 
 @dataclass(frozen=True)
@@ -131,6 +155,9 @@ class Problem:
     edits: tuple[Edit, ...] = ()
     covers: tuple[Field, ...] = ()
     """Other fields with the same error, which then get no finding of their own."""
+
+
+Problems = Iterator[Problem]
 
 
 def shell_word(text: str) -> str | None:

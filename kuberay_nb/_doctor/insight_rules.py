@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import takewhile
 from statistics import fmean, median
 
 from kuberay_nb._core.quantities import format_bytes
 from kuberay_nb._core.records import Pod, Sample, State
 from kuberay_nb._core.wording import counted, duration
-from kuberay_nb._doctor.field import Field, Problem
+from kuberay_nb._doctor.field import Field, Problems
 from kuberay_nb._doctor.rule import rule
 from kuberay_nb._hardware.prices import money
 from kuberay_nb._sizing.spill import DISK_THRESHOLD
@@ -38,7 +38,7 @@ _SPILLING_BYTES_PER_SECOND = 2**20
     "warning",
     "Drop references to objects that are done with, or launch with a larger spill volume.",
 )
-def volume_filling(state: State) -> Iterator[Problem]:
+def volume_filling(state: State) -> Problems:
     """A spill volume is full, or will be within an hour at its present pace."""
     filling = []
     for pod in _read_pods(state):
@@ -65,7 +65,7 @@ def volume_filling(state: State) -> Iterator[Problem]:
     "warning",
     "Give the group a larger object_store, or work on fewer or smaller objects at a time.",
 )
-def spill_thrashing(state: State) -> Iterator[Problem]:
+def spill_thrashing(state: State) -> Problems:
     """A Pod keeps reading the same spilled objects back from disk."""
     thrashing = []
     for pod in _read_pods(state):
@@ -88,7 +88,7 @@ def spill_thrashing(state: State) -> Iterator[Problem]:
     "warning",
     "Compare its logs, spilling and input with its peers'. If the work is even, suspect its node.",
 )
-def lagging_host(state: State) -> Iterator[Problem]:
+def lagging_host(state: State) -> Problems:
     """One host uses its chips far less than the others of its slice."""
     lagging = []
     for hosts in _slices(state):
@@ -114,7 +114,7 @@ def lagging_host(state: State) -> Iterator[Problem]:
     "warning",
     "Prepare the data on a CPU group before taking the slice, stream it, or enlarge object_store.",
 )
-def tpu_idle_while_spilling(state: State) -> Iterator[Problem]:
+def tpu_idle_while_spilling(state: State) -> Problems:
     """A slice's chips have been idle for a minute while data moves to or from disk."""
     idle = [hosts for hosts in _slices(state) if _idle(state, hosts) >= _SHORT_SECONDS]
     if idle and (speed := _disk_traffic(state)) >= _SPILLING_BYTES_PER_SECOND:
@@ -130,7 +130,7 @@ def tpu_idle_while_spilling(state: State) -> Iterator[Problem]:
     "note",
     "Scale the group to zero or delete the cluster, if nothing is about to run.",
 )
-def chips_idle(state: State) -> Iterator[Problem]:
+def chips_idle(state: State) -> Problems:
     """None of a slice's chips has worked for ten minutes."""
     idle_times = [(_idle(state, hosts), hosts) for hosts in _slices(state)]
     idle = [(seconds, hosts) for seconds, hosts in idle_times if seconds >= _IDLE_SECONDS]

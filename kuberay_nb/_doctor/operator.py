@@ -59,6 +59,9 @@ class Operator:
         pods = self.snapshot.of("Pod", namespace=namespace_of(self.deployment))
         return [pod for pod in pods if self.owns(pod)]
 
+    def is_before(self, version: tuple[int, int]) -> bool:
+        return (self.version or version) < version
+
     def owns(self, pod: Field) -> bool:
         """Whether a Pod is the operator's. Ray's own Pods carry the same application label."""
         is_named = name_of(pod).startswith(f"{name_of(self.deployment)}-")

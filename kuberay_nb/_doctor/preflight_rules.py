@@ -18,11 +18,12 @@ from kuberay_nb._core.manifest import MAX_REPLICAS, pods_per_claim
 from kuberay_nb._core.quantities import GIB, format_bytes
 from kuberay_nb._doctor import admission
 from kuberay_nb._doctor.admission import LAUNCH, Dependency, Right, format_quota
-from kuberay_nb._doctor.field import Field, Problem
+from kuberay_nb._doctor.field import Field, Problem, Problems
 from kuberay_nb._doctor.kueue import pod_sets
 from kuberay_nb._doctor.kueue.forecast import Forecast
 from kuberay_nb._doctor.kueue.queues import Queues
 from kuberay_nb._doctor.live_rules.creation import ACCOUNT_REFUSAL, QUOTA_REFUSAL, REFUSAL_CHECKS
+from kuberay_nb._doctor.placement.place import Placement
 from kuberay_nb._doctor.placement.pool_capacity import Submitter
 from kuberay_nb._doctor.resource import RayGroup, Resource, claim_template
 from kuberay_nb._doctor.rule import fix_for, rule
@@ -105,25 +106,17 @@ class PreflightInputs:
         return self.dry_run.admitted is not None and not is_queued(self.dry_run.admitted.value)
 
 
-@dataclass(frozen=True, kw_only=True)
-class Fit:
-    """The part of a placement that the rules report."""
-
-    fits: bool | None = True
-    reason: str = ""
-    unplaced: Collection[str] = ()
-    uses_planned: bool = False
-    may_grow: bool = False
-    nearest: Sequence[str] = ()
-
-
 @dataclass(frozen=True)
 class PreflightContext:
     """What the preflight rules get: the design, what was read, and whether it fits."""
 
     resource: Resource
     inputs: PreflightInputs
-    fit: Fit = Fit()
+    placement: Placement = field(default_factory=lambda: Placement(fits=True, reason=""))
+    may_grow: bool = False
+    """Whether an autoscaler may add nodes."""
+    nearest: Sequence[str] = ()
+    """The changes with which it would fit."""
     design_errors: Sequence[Finding] = ()
     """The errors in the design itself. What follows from them is not reported again."""
     broken_plugins: Sequence[str] = ()
@@ -132,7 +125,10 @@ class PreflightContext:
     @cached_property
     def pods(self) -> Mapping[RayGroup, Field]:
         """The spec of a Pod of each group that may have any, with the namespace's defaults."""
-        return {group: self._pod(group)["spec"] for group in self.resource.groups_with_pods}
+        return {
+            group: self.as_admitted(self.dry_run_of(group), admission.first_pod(group))
+            for group in self.resource.groups_with_pods
+        }
 
     @property
     def default_class(self) -> str | None:
@@ -143,12 +139,13 @@ class PreflightContext:
         """Whether the design has an error at this field or inside it."""
         return any(error._path[: len(field.path)] == field.path for error in self.design_errors)
 
-    def with_defaults(self, pod: Mapping[str, Any]) -> Field:
-        return Field.of(admission.with_defaults(pod, self.inputs.limit_ranges))
+    def dry_run_of(self, group: RayGroup) -> DryRun:
+        return self.inputs.pod_dry_runs.get(group.spec.path, DryRun())
 
-    def _pod(self, group: RayGroup) -> Field:
-        admitted = self.inputs.pod_dry_runs.get(group.spec.path, DryRun()).admitted
-        return admitted or self.with_defaults(admission.first_pod(group))
+    def as_admitted(self, run: DryRun, pod: Mapping[str, Any]) -> Field:
+        """A Pod's spec as a dry run gave it back, or else with the LimitRanges' defaults."""
+        admitted = run.admitted or Field.of(admission.with_defaults(pod, self.inputs.limit_ranges))
+        return admitted["spec"]
 
 
 class _EphemeralVolume(NamedTuple):
@@ -160,7 +157,7 @@ class _EphemeralVolume(NamedTuple):
 
 
 @rule("wrong-namespace", "error", "Create that namespace, or connect with another.")
-def wrong_namespace(context: PreflightContext) -> Iterator[Problem]:
+def wrong_namespace(context: PreflightContext) -> Problems:
     """The namespace does not exist, or the manifest names another than the connection's."""
     named, used = context.resource.top["metadata", "namespace"], context.inputs.namespace
     if used and named.text not in ("", used):
@@ -173,7 +170,7 @@ def wrong_namespace(context: PreflightContext) -> Iterator[Problem]:
 
 
 @rule("right-missing", "error", "Ask the cluster's administrator for a Role with those rights.")
-def right_missing(context: PreflightContext) -> Iterator[Problem]:
+def right_missing(context: PreflightContext) -> Problems:
     """You lack a right to launch. Lacking one to watch, use or delete the cluster is a warning."""
     inputs, top = context.inputs, context.resource.top
     lacking = {}
@@ -187,11 +184,11 @@ def right_missing(context: PreflightContext) -> Iterator[Problem]:
         yield top.problem(f"{where} {LAUNCH} ({lacking.pop(LAUNCH)}).")
     if lacking:
         listed = "; to ".join(f"{purpose} ({rights})" for purpose, rights in lacking.items())
-        yield top.problem(f"{where} {listed}.", severity="warning")
+        yield top.warning(f"{where} {listed}.")
 
 
 @rule("name-taken", "error", "Delete that cluster, or use another name: spec.replace(name=...).")
-def name_taken(context: PreflightContext) -> Iterator[Problem]:
+def name_taken(context: PreflightContext) -> Problems:
     """What has this name has a different design, is still being deleted, or is an ended job."""
     if clash := context.inputs.name_clash:
         message, _, fix = clash.partition(". ")
@@ -199,7 +196,7 @@ def name_taken(context: PreflightContext) -> Iterator[Problem]:
 
 
 @rule("service-account-missing", "error", "Create that ServiceAccount, or name another.")
-def service_account_missing(context: PreflightContext) -> Iterator[Problem]:
+def service_account_missing(context: PreflightContext) -> Problems:
     """A group names a service account that does not exist."""
     reported = set()
     for group in context.pods:
@@ -213,7 +210,7 @@ def service_account_missing(context: PreflightContext) -> Iterator[Problem]:
 
 
 @rule("creation-refused", "error", "Fix what the message names.")
-def creation_refused(context: PreflightContext) -> Iterator[Problem]:
+def creation_refused(context: PreflightContext) -> Problems:
     """In a dry run, validation or admission refuses the resource or a group's Pod."""
     resource, refusal = context.resource, context.inputs.dry_run.refusal
     is_refused = _is_unexplained(refusal, has_error=bool(context.design_errors))
@@ -245,7 +242,7 @@ def creation_refused(context: PreflightContext) -> Iterator[Problem]:
 
 
 @rule("reference-missing", "error", "Create it in this namespace, or correct its name.")
-def reference_missing(context: PreflightContext) -> Iterator[Problem]:
+def reference_missing(context: PreflightContext) -> Problems:
     """A Secret, ConfigMap, key or RayCluster that it names is missing. A pull secret warns."""
     for reference, name in admission.dependencies(context.resource).items():
         if reference.kind == "RayCluster" and reference in context.inputs.missing:
@@ -267,23 +264,22 @@ def reference_missing(context: PreflightContext) -> Iterator[Problem]:
 
 
 @rule("outside-limit-range", "error", "Keep within that bound, or have the LimitRange changed.")
-def outside_limit_range(context: PreflightContext) -> Iterator[Problem]:
+def outside_limit_range(context: PreflightContext) -> Problems:
     """A container, Pod or volume is larger or smaller than the namespace's LimitRange allows."""
-    for limit_range in context.inputs.limit_ranges:
-        for item in limit_range["spec", "limits"].items:
-            broken = defaultdict(list)
-            for group, pod in context.pods.items():
-                for bound, how in admission.breaches(item, pod):
-                    broken[bound.parent.key, bound.key].append(f"in {group}, {how}")
-            for (kind, name), hows in broken.items():
-                yield item[kind, name].problem(
-                    f"The LimitRange {name_of(limit_range)} sets {_BOUNDS[kind]} of "
-                    f"{item[kind, name].value} for {name}, but {'; '.join(hows)}."
-                )
+    for item in admission.limit_items(context.inputs.limit_ranges):
+        broken = defaultdict(list)
+        for group, pod in context.pods.items():
+            for bound, how in admission.breaches(item, pod):
+                broken[bound.parent.key, bound.key].append(f"in {group}, {how}")
+        for (kind, name), hows in broken.items():
+            yield item[kind, name].problem(
+                f"The LimitRange {name_of(item.top)} sets {_BOUNDS[kind]} of "
+                f"{item[kind, name].value} for {name}, but {'; '.join(hows)}."
+            )
 
 
 @rule("small-disk", "warning", "Give it a spill volume, or an ephemeral-storage limit of its own.")
-def small_disk(context: PreflightContext) -> Iterator[Problem]:
+def small_disk(context: PreflightContext) -> Problems:
     """Autopilot or a LimitRange gives Ray so little disk that a pip env gets its Pod evicted."""
     for group, pod in context.pods.items():
         given = pod["containers", 0, "resources", "limits", "ephemeral-storage"].quantity
@@ -301,7 +297,7 @@ def small_disk(context: PreflightContext) -> Iterator[Problem]:
 
 
 @rule("quota-exceeded", "error", "Ask for less, free what else uses the quota, or have it raised.")
-def quota_exceeded(context: PreflightContext) -> Iterator[Problem]:
+def quota_exceeded(context: PreflightContext) -> Problems:
     """The design's Pods, volumes and other objects together need more than a quota has left."""
     inputs = context.inputs
     if inputs.held is None:
@@ -321,16 +317,15 @@ def quota_exceeded(context: PreflightContext) -> Iterator[Problem]:
 
 
 @rule("kueue-admission", "error", "Ask for less, or for another queue or flavor: see k8s.queues().")
-def kueue_admission(context: PreflightContext) -> Iterator[Problem]:
+def kueue_admission(context: PreflightContext) -> Problems:
     """Kueue would never admit the design. Later or unknown is a warning, and now a note."""
     label, forecast = context.resource.labels[QUEUE_LABELS["kueue"]], context.forecast
     if forecast is None:
         if label and context.inputs.escapes_kueue and not context.resource.borrowed:
-            yield label.problem(
+            yield label.warning(
                 f"It would start at once, outside the queue {label.text!r}: no Kueue here manages "
                 f"this namespace's {context.resource.kind}s.",
                 "Have Kueue installed with that integration on, or leave the scheduler out.",
-                severity="warning",
             )
         return
     queue, reason = f"Kueue's queue {forecast.queue!r}", forecast.reason
@@ -338,26 +333,25 @@ def kueue_admission(context: PreflightContext) -> Iterator[Problem]:
         yield label.problem(f"{queue} would never admit it. {reason}")
     elif forecast.verdict == "now":
         fix = "None needed. Preflight reserves no quota, so others may still get there first."
-        yield label.problem(f"{queue} would admit it now. {reason}", fix, severity="note")
+        yield label.note(f"{queue} would admit it now. {reason}", fix)
     else:
         when = "would admit it later" if forecast.verdict == "later" else "may or may not admit it"
         fix = "It has no Pods while it is queued, and wait() gives its position and the reason."
-        yield label.problem(f"{queue} {when}. {reason}", fix, severity="warning")
+        yield label.warning(f"{queue} {when}. {reason}", fix)
 
 
 @rule("kueue-splits-slice", "error", "Give each slice a worker group of its own.")
-def kueue_splits_slice(context: PreflightContext) -> Iterator[Problem]:
+def kueue_splits_slice(context: PreflightContext) -> Problems:
     """Kueue chooses the nodes of a multi-host slice, and may take them from several node pools."""
     queues = context.inputs.queues
     for group, has_pools in (
         pod_sets.slices_placed_by_kueue(context.resource, queues) if queues else ()
     ):
         if not pod_sets.levels_asked(group) and group.replicas:
-            yield group.spec.problem(
+            yield group.spec.warning(
                 f"Kueue may spread a slice of {group} over node pools, and it then cannot run.",
                 f"Annotate its Pods {pod_sets.REQUIRED_LEVEL}: {labels.NODE_POOL}"
                 + ("." if has_pools else ", once that is a level of the flavor's Topology."),
-                severity="warning",
             )
         elif group.replicas > 1:
             yield group.spec["replicas"].problem(
@@ -367,7 +361,7 @@ def kueue_splits_slice(context: PreflightContext) -> Iterator[Problem]:
 
 
 @rule("storage-class-missing", "error", "Name a storage class that the cluster has, or add one.")
-def storage_class_missing(context: PreflightContext) -> Iterator[Problem]:
+def storage_class_missing(context: PreflightContext) -> Problems:
     """A volume's storage class does not exist, or it names none and there is no default."""
     by_class: dict[str | None, list[_EphemeralVolume]] = {}
     for disk in _disks(context):
@@ -386,7 +380,7 @@ def storage_class_missing(context: PreflightContext) -> Iterator[Problem]:
 
 
 @rule("disk-not-attachable", "error", "Name a storage class whose disks the hosts can attach.")
-def disk_not_attachable(context: PreflightContext) -> Iterator[Problem]:
+def disk_not_attachable(context: PreflightContext) -> Problems:
     """A storage class makes a type of disk that the group's machines cannot attach."""
     for disk in _disks(context):
         if disk.found and disk.machine and not disk.found.suits(disk.machine):
@@ -398,7 +392,7 @@ def disk_not_attachable(context: PreflightContext) -> Iterator[Problem]:
 
 
 @rule("claim-missing", "error", "Create the claim in this namespace, or correct its name.")
-def claim_missing(context: PreflightContext) -> Iterator[Problem]:
+def claim_missing(context: PreflightContext) -> Problems:
     """A group mounts a claim that does not exist."""
     for claim, at in _claims(context):
         if claim in context.inputs.missing:
@@ -410,12 +404,12 @@ def claim_missing(context: PreflightContext) -> Iterator[Problem]:
     "error",
     "Use a ReadWriteMany claim, or a volume for each Pod: kn.SpillVolume(size).",
 )
-def claim_not_shareable(context: PreflightContext) -> Iterator[Problem]:
+def claim_not_shareable(context: PreflightContext) -> Problems:
     """Several Pods would mount one ReadWriteOnce claim, which serves a single node."""
     users = pods_per_claim(context.resource.top.root)
     for (_, name), at in _claims(context):
         if (claim := context.inputs.claims.get(name)) and users[name] > 1:
-            modes = [mode.text for mode in claim["spec", "accessModes"].items]
+            modes = claim["spec", "accessModes"].texts
             if modes and not any(mode.endswith("Many") for mode in modes):
                 yield at.problem(
                     f"The claim {name!r} is {modes[0]}, but {users[name]} Pods would mount it."
@@ -423,46 +417,45 @@ def claim_not_shareable(context: PreflightContext) -> Iterator[Problem]:
 
 
 @rule("does-not-fit", "error", f"Ask for less, free some nodes, or add a node pool. {_PLAN}")
-def does_not_fit(context: PreflightContext) -> Iterator[Problem]:
+def does_not_fit(context: PreflightContext) -> Problems:
     """The nodes have no room for the starting replicas."""
-    fit, resource = context.fit, context.resource
+    fit, resource = context.placement, context.resource
     unplaced = [g for g in (*resource.groups, Submitter.of(resource)) if g.name in fit.unplaced]
     unexplained = [group for group in unplaced if not _has_scheduling_error(context, group)]
     if fit.fits is False and unexplained:
-        changes = " ".join(fit.nearest)
+        changes = " ".join(context.nearest)
         fix = f"Use the nearest design that fits, the report's .nearest. {changes} {_PLAN}"
         at = resource.spec if isinstance(unexplained[0], Submitter) else unexplained[0].spec
         yield at.problem(fit.reason, fix if changes else None)
 
 
 @rule("fit-unknown", "warning", "After launch, cluster.wait() says what any Pod is waiting for.")
-def fit_unknown(context: PreflightContext) -> Iterator[Problem]:
+def fit_unknown(context: PreflightContext) -> Problems:
     """Placement cannot tell whether the design fits. Where nodes may be added, this is a note."""
-    fit, top = context.fit, context.resource.top
+    fit, top = context.placement, context.resource.top
     is_waiting = context.forecast is not None and context.forecast.verdict == "later"
-    if fit.fits is None and fit.may_grow:
-        fix = f"After launch, cluster.wait() says whether nodes come. {_PLAN}"
-        yield top.problem(fit.reason, fix, severity="note")
+    if fit.fits is None and fit.unplaced and context.may_grow:
+        yield top.note(fit.reason, f"After launch, cluster.wait() says whether nodes come. {_PLAN}")
     elif fit.fits is None and (fit.unplaced or not is_waiting):
         yield top.problem(fit.reason)
 
 
 @rule("planned-nodes", "note", "Make sure that those pools exist, or can scale up, before launch.")
-def planned_nodes(context: PreflightContext) -> Iterator[Problem]:
+def planned_nodes(context: PreflightContext) -> Problems:
     """Placement counts on nodes that exist only in the inventory."""
-    if context.fit.uses_planned and context.fit.fits is not False:
+    if context.placement.uses_planned and context.placement.fits is not False:
         message = "The placement counts on nodes that exist only in the inventory."
         yield context.resource.top.problem(message)
 
 
 @rule("plugin-broken", "warning", "Upgrade or uninstall the package that provides it.")
-def plugin_broken(context: PreflightContext) -> Iterator[Problem]:
+def plugin_broken(context: PreflightContext) -> Problems:
     """An accelerator plugin failed and was skipped, so its devices are unknown."""
     yield from map(context.resource.top.problem, context.broken_plugins)
 
 
 @rule("not-checked", "note", "For a full answer, run k8s.preflight with the rights to see these.")
-def not_checked(context: PreflightContext) -> Iterator[Problem]:
+def not_checked(context: PreflightContext) -> Problems:
     """Some objects could not be read or tried, so the rules that need them did not run."""
     by_reason: dict[str, list[str]] = {}
     for what, why in sorted(context.inputs.unread.items()):
@@ -473,7 +466,7 @@ def not_checked(context: PreflightContext) -> Iterator[Problem]:
 
 
 def _refusal(context: PreflightContext, group: RayGroup) -> str:
-    return _POD_NAME.sub("", context.inputs.pod_dry_runs.get(group.spec.path, DryRun()).refusal)
+    return _POD_NAME.sub("", context.dry_run_of(group).refusal)
 
 
 def _is_unexplained(refusal: str, *, has_error: bool) -> bool:
@@ -485,8 +478,7 @@ def _is_unexplained(refusal: str, *, has_error: bool) -> bool:
 
 
 def _is_outside_range(context: PreflightContext, group: RayGroup) -> bool:
-    ranges = context.inputs.limit_ranges
-    items = (item for limit_range in ranges for item in limit_range["spec", "limits"].items)
+    items = admission.limit_items(context.inputs.limit_ranges)
     is_breached = any(any(admission.breaches(item, context.pods[group])) for item in items)
     return is_breached and bool(_LIMIT_RANGE.search(_refusal(context, group)))
 
@@ -496,7 +488,7 @@ def _refused(where: Field, what: str, refusal: str) -> Problem:
     return where.problem(f"The API server refuses {what}: {refusal}.", fix)
 
 
-def _quota_problems(context: PreflightContext, quota: Field) -> Iterator[Problem]:
+def _quota_problems(context: PreflightContext, quota: Field) -> Problems:
     hard, name = quota["spec", "hard"], name_of(quota)
     unstated = [
         f"{amount} for container {container!r} of {group}"
@@ -509,11 +501,10 @@ def _quota_problems(context: PreflightContext, quota: Field) -> Iterator[Problem
     if over := _excess(context, quota, grown=False):
         yield hard.problem(f"The quota {name} has too little left. The design needs {over}.")
     elif over := _excess(context, quota, grown=True):
-        yield hard.problem(
+        yield hard.warning(
             f"The quota {name} lets the cluster start, but not grow to its maxReplicas. "
             f"Then it needs {over}.",
             "Lower maxReplicas, or have the quota raised.",
-            severity="warning",
         )
 
 
@@ -535,13 +526,14 @@ def _needed(context: PreflightContext, quota: Field, *, grown: bool) -> dict[str
     is_running = context.inputs.is_running
     parts = [] if is_running else [admission.object_usage(quota, context.resource)]
     if context.resource.has_submitter and not is_running:
-        submitter = context.with_defaults(admission.submitter_pod(context.resource))
-        parts.append(admission.pod_usage(quota, submitter["spec"]))
+        submitter = context.as_admitted(DryRun(), admission.submitter_pod(context.resource))
+        parts.append(admission.pod_usage(quota, submitter))
     for group, pod in context.pods.items():
         grows = grown and group.most_replicas < MAX_REPLICAS
-        count = (group.most_replicas if grows else group.replicas) * group.hosts
-        claims = admission.claims_usage(quota, pod, default_class=context.default_class)
-        per_pod = total([admission.pod_usage(quota, pod), claims])
+        count = group.most_pods if grows else group.pod_count
+        claims = filter(None, map(claim_template, pod["volumes"].items))
+        usages = (admission.claim_usage(quota, claim, context.default_class) for claim in claims)
+        per_pod = total([admission.pod_usage(quota, pod), *usages])
         parts.append({name: amount * count for name, amount in per_pod.items()})
     return total(parts)
 
@@ -567,7 +559,7 @@ def _disks(context: PreflightContext) -> Iterator[_EphemeralVolume]:
     classes = {sc.name: sc for sc in context.inputs.storage_classes}
     for group in context.resource.groups:
         machine = pinned(Needs.of(group.spec.value))
-        for volume in group.pod["volumes"].items:
+        for volume in group.volumes.items:
             at = claim_template(volume)["storageClassName"]
             # An empty name asks for a volume that was made by hand.
             if volume["ephemeral"] and at.value != "":

@@ -97,7 +97,7 @@ class Resource:
         """The head image's Ray version, or `rayVersion` if the tag gives none."""
         declared = self.cluster["rayVersion"].text
         known = declared if images.version_tuple(declared) else None
-        return images.image_ray_version(self.head.container["image"].text) or known
+        return images.image_ray_version(self.head.image.text) or known
 
     def ray_is_before(self, release: tuple[int, int]) -> bool:
         return images.is_before(self.ray_version, release)
@@ -135,6 +135,30 @@ class RayGroup:
         return [*self.pod["containers"].items, *self.pod["initContainers"].items]
 
     @property
+    def sidecars(self) -> list[Field]:
+        return self.pod["containers"].items[1:]
+
+    @property
+    def image(self) -> Field:
+        return self.container["image"]
+
+    @property
+    def ports(self) -> Field:
+        return self.container["ports"]
+
+    @property
+    def mounts(self) -> Field:
+        return self.container["volumeMounts"]
+
+    @property
+    def volumes(self) -> Field:
+        return self.pod["volumes"]
+
+    @property
+    def annotations(self) -> Field:
+        return self.spec["template", "metadata", "annotations"]
+
+    @property
     def params(self) -> Field:
         return self.spec["rayStartParams"]
 
@@ -158,6 +182,14 @@ class RayGroup:
     def most_replicas(self) -> int:
         scales = self.resource.autoscaled and not self.is_head
         return replica_bounds(self.spec.value)[1] if scales else self.replicas
+
+    @property
+    def pod_count(self) -> int:
+        return self.replicas * self.hosts
+
+    @property
+    def most_pods(self) -> int:
+        return self.most_replicas * self.hosts
 
     @property
     def chips(self) -> Fraction:
@@ -189,6 +221,11 @@ class RayGroup:
     @property
     def command(self) -> str:
         return command_line(self.container)
+
+    @property
+    def starts_ray_itself(self) -> bool:
+        """Whether it has its own `ray start`, so that the operator's parameters do not count."""
+        return "ray start" in self.command
 
     def env(self, name: str) -> Field:
         return self.container["env"].named(name)
@@ -226,6 +263,10 @@ def ray_kind(manifest: object) -> str | None:
     return kinds[close[0]] if close else None
 
 
+def container_named(pod: Field, name: str) -> Field:
+    return pod["containers"].named(name) or pod["initContainers"].named(name)
+
+
 def limit_of(container: Field, resource: str) -> Field:
     """A container's limit, or else its request."""
     limit, request = (container["resources", side, resource] for side in ("limits", "requests"))
@@ -243,6 +284,12 @@ def mount_of(container: Field, path: str) -> Field:
         m for m in mounts.items if f"{path}/".startswith(m["mountPath"].text.rstrip("/") + "/")
     ]
     return max(around, key=lambda m: len(m["mountPath"].text), default=mounts[len(mounts.items)])
+
+
+def own_claims(pod: Field) -> list[str]:
+    """The names of the claims that are made for a Pod's ephemeral volumes."""
+    volumes = (volume for volume in pod["spec", "volumes"].items if volume["ephemeral"])
+    return [f"{pod['metadata', 'name'].text}-{volume['name'].text}" for volume in volumes]
 
 
 def claim_template(volume: Field) -> Field:

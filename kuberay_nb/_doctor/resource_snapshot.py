@@ -19,6 +19,7 @@ from kuberay_nb._doctor.resource import RayGroup, Resource
 from kuberay_nb._doctor.snapshot import (
     LiveEvent,
     Snapshot,
+    condition,
     decoded,
     latest,
     name_of,
@@ -45,12 +46,14 @@ class ResourceSnapshot:
         self.snapshot, self.top, self.is_inferred = snapshot, top, is_inferred
         self.resource = Resource(top.root, [one.root for one in snapshot.of("ConfigMap")])
         self.name, self.namespace = name_of(top), namespace_of(top)
+        self.status = top["status"]
         self.uid = top["metadata", "uid"].text
         self.is_cluster = self.resource.kind == "RayCluster"
         self.is_suspended = self.resource.spec["suspend"].is_true
-        finished = top["status", "jobDeploymentStatus"].text in ("Complete", "Failed")
+        finished = self.status["jobDeploymentStatus"].text in ("Complete", "Failed")
         self.is_over = finished or bool(top["metadata", "deletionTimestamp"])
         self.wants_pods = self.is_cluster and not (self.is_suspended or self.is_over)
+        self.is_of_a_service = top["metadata", "ownerReferences", 0, "kind"].text == "RayService"
         self._created = seconds(top["metadata", "creationTimestamp"].text) or 0
 
     @property
@@ -63,7 +66,12 @@ class ResourceSnapshot:
         owner = self.top["metadata", "ownerReferences", 0]
         if owner["kind"].text not in ("RayJob", "RayService"):
             return None
-        return self.snapshot.find(owner["kind"].text, owner["name"].text, namespace=self.namespace)
+        return self.find(owner["kind"].text, owner["name"].text)
+
+    @property
+    def owner_state(self) -> str:
+        """The `jobDeploymentStatus` of the RayJob that made this cluster, if one did."""
+        return self.owner["status", "jobDeploymentStatus"].text if self.owner else ""
 
     @cached_property
     def all_pods(self) -> list[LivePod]:
@@ -136,8 +144,12 @@ class ResourceSnapshot:
 
     @property
     def lacks_pods(self) -> bool:
-        wanted = sum(group.replicas * group.hosts for group in self.resource.groups)
+        wanted = sum(group.pod_count for group in self.resource.groups)
         return self.wants_pods and len(self.pods) < wanted
+
+    def find(self, kind: str, name: str) -> Field | None:
+        """Look an object up in the resource's namespace."""
+        return self.snapshot.find(kind, name, namespace=self.namespace)
 
     def events_of(self, kind: str, name: str, *, uid: str = "") -> list[LiveEvent]:
         """List an object's events, without those of an earlier object of the same name."""
@@ -204,16 +216,23 @@ class LivePod:
     """None for a job's submitter, and for a group that was removed from the spec."""
     events: Sequence[LiveEvent]
 
+    @property
+    def spec(self) -> Field:
+        return self.field["spec"]
+
+    @property
+    def status(self) -> Field:
+        return self.field["status"]
+
     @cached_property
     def statuses(self) -> list[Field]:
-        status = self.field["status"]
-        return [*status["initContainerStatuses"].items, *status["containerStatuses"].items]
+        kinds = ("initContainerStatuses", "containerStatuses")
+        return [status for kind in kinds for status in self.status[kind].items]
 
     @property
     def ray_status(self) -> Field:
         """The status of Ray's container, found by name, since the kubelet sorts statuses."""
-        name = self.field["spec", "containers", 0, "name"].value
-        return self.field["status", "containerStatuses"].named(name)
+        return self.status["containerStatuses"].named(self.spec["containers", 0, "name"].value)
 
     @property
     def template(self) -> Field:
@@ -222,7 +241,7 @@ class LivePod:
 
     @property
     def batch_scheduler(self) -> str | None:
-        name = self.field["spec", "schedulerName"].text
+        name = self.spec["schedulerName"].text
         return name if name.startswith(OF_THE_OPERATOR) else None
 
     @property
@@ -232,16 +251,20 @@ class LivePod:
 
     @cached_property
     def is_unscheduled(self) -> bool:
-        return self.record.node is None and self.field["status", "phase"].text in ("", "Pending")
+        return self.record.node is None and self.status["phase"].text in ("", "Pending")
 
     @cached_property
     def is_being_set_up(self) -> bool:
         """Whether it has a node, but still waits for its volumes or its network."""
-        if self.record.node is None or self.field["status", "phase"].text not in ("", "Pending"):
+        if self.record.node is None or self.status["phase"].text not in ("", "Pending"):
             return False
         reasons = {status["state", "waiting", "reason"].text for status in self.statuses}
         pulling = self.latest("Pulling", "Pulled")
         return reasons <= {"ContainerCreating", "PodInitializing"} and not pulling
+
+    @property
+    def ready_changed(self) -> Field:
+        return condition(self.field, "Ready")["lastTransitionTime"]
 
     @property
     def log_tail(self) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import wraps
 from types import ModuleType
@@ -12,7 +12,7 @@ from typing import Any, Generic, TypeVar
 
 from kuberay_nb._core.findings import Finding, Severity
 from kuberay_nb._core.redaction import Masker, masked_text
-from kuberay_nb._doctor.field import Problem
+from kuberay_nb._doctor.field import Problem, Problems
 from kuberay_nb._doctor.resource import RayGroup, Resource
 
 Subject = TypeVar("Subject")
@@ -63,7 +63,7 @@ def group_rule(
 
     def define(find: Find[RayGroup]) -> Rule[Resource]:
         @wraps(find)
-        def in_every_group(resource: Resource) -> Iterator[Problem]:
+        def in_every_group(resource: Resource) -> Problems:
             for group in resource.groups:
                 yield from find(group)
 

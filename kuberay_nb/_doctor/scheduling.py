@@ -1,23 +1,37 @@
-"""What a Pod demands of a node, and whether a node meets it, as kube-scheduler judges."""
+"""What a Pod demands of a node, whether a node meets it, and the hardware's name in words."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from fractions import Fraction
 
+from kuberay_nb._core import labels
 from kuberay_nb._core.capacity import Amounts, Node, Taint, hard_taints, pod_requests
 from kuberay_nb._core.labels import ARCH
 from kuberay_nb._core.quantities import format_bytes
 from kuberay_nb._doctor.field import Field
+from kuberay_nb._hardware.landing import FAMILY
+from kuberay_nb._hardware.tpus import MACHINES
 
 REQUIRED_AFFINITY = "requiredDuringSchedulingIgnoredDuringExecution"
+
+_MOST_LISTED = 6
+_GENERATIONS = {machine.gke_accelerator: machine.generation for machine in MACHINES.values()}
+_DEVICES = {labels.TPU_RESOURCE: "TPU", labels.GPU_RESOURCE: "GPU"}
+_HARDWARE_LABELS = (
+    labels.TPU_ACCELERATOR,
+    labels.TPU_TOPOLOGY,
+    labels.GPU_ACCELERATOR,
+    labels.MACHINE_TYPE,
+    FAMILY,
+)
 
 
 class Demand:
     """What a Pod's spec requires of a node: labels, affinity, tolerated taints and resources."""
 
     def __init__(self, pod: Field) -> None:
-        self.selector = _texts(pod["nodeSelector"])
+        self.selector = pod["nodeSelector"].text_entries
         self.requests = requests_of(pod)
         required = pod["affinity", "nodeAffinity", REQUIRED_AFFINITY]
         self._terms = required["nodeSelectorTerms"].items if required else None
@@ -45,7 +59,7 @@ class Demand:
                 key
                 for test in term["matchExpressions"].items
                 if (key := test["key"].text) in self.selector
-                and not _holds(test, self.selector[key])
+                and not holds(test, self.selector[key])
             ]
             for term in self._terms or ()
         ]
@@ -57,20 +71,26 @@ class Demand:
             self._untolerated[node.taints] = [t for t in node.taints if not self._tolerates(t)]
         return self._untolerated[node.taints]
 
+    def selects(self, node: Node) -> bool:
+        return not self.unmatched_labels(node) and self.meets_affinity(node)
+
     def allows(self, node: Node) -> bool:
         """Whether the Pod may go on this node, if it has room."""
-        is_barred = self.unmatched_labels(node) or self.untolerated(node)
-        return not is_barred and self.meets_affinity(node)
+        return not self.untolerated(node) and self.selects(node)
 
     def shortfalls(self, room: Amounts) -> list[str]:
         """List the resources of which the Pod requests more than `room` has."""
         return [name for name, amount in self.requests.items() if amount > room.get(name, 0)]
 
+    def share_lacking(self, room: Amounts) -> Fraction | int:
+        """How far `room` falls short: the share that it lacks of each request, added up."""
+        return sum(1 - room.get(name, 0) / self.requests[name] for name in self.shortfalls(room))
+
     def _asks_for(self, label: Taint) -> bool:
         tests = (test for term in self._terms or () for test in term["matchExpressions"].items)
         return self.selector.get(label.key) == label.value or any(
             (test["key"].text, test["operator"].text) == (label.key, "In")
-            and _holds(test, label.value)
+            and holds(test, label.value)
             for test in tests
         )
 
@@ -90,19 +110,20 @@ class Demand:
 
 def node_of(node: Field) -> Node:
     """Read a Node from a snapshot, which may be damaged. Live lists have a stricter decoder."""
-    taints = [
-        Taint(taint["key"].text, taint["value"].text, taint["effect"].text)
-        for taint in node["spec", "taints"].items
-    ]
     ready = node["status", "conditions"].named("Ready", key="type")
     return Node(
         name=node["metadata", "name"].text,
-        labels=_texts(node["metadata", "labels"]),
-        taints=hard_taints(taints, cordoned=node["spec", "unschedulable"].is_true),
+        labels=node["metadata", "labels"].text_entries,
+        taints=taints_of(node["spec", "taints"], cordoned=node["spec", "unschedulable"].is_true),
         allocatable=amounts(node["status", "allocatable"]),
         in_cloud=bool(node["spec", "providerID"].text),
         is_down=ready["status"].text in ("False", "Unknown"),
     )
+
+
+def taints_of(taints: Field, *, cordoned: bool = False) -> tuple[Taint, ...]:
+    read = (Taint(t["key"].text, t["value"].text, t["effect"].text) for t in taints.items)
+    return hard_taints(read, cordoned=cordoned)
 
 
 def requests_of(pod: Field) -> dict[str, Fraction]:
@@ -136,18 +157,19 @@ def amounts(mapping: Field) -> dict[str, Fraction]:
 def selects(selector: Field, labels: Mapping[str, str]) -> bool:
     """Whether a label selector matches. An absent one matches nothing, and an empty one all."""
     tests = selector["matchExpressions"].items
-    has_labels = bool(selector) and _texts(selector["matchLabels"]).items() <= labels.items()
-    return has_labels and all(_holds(test, labels.get(test["key"].text)) for test in tests)
+    has_labels = bool(selector) and selector["matchLabels"].text_entries.items() <= labels.items()
+    return has_labels and all(holds(test, labels.get(test["key"].text)) for test in tests)
 
 
 def _meets(term: Field, node: Node) -> bool:
     tests = [(test, node.labels) for test in term["matchExpressions"].items]
     tests += [(test, {"metadata.name": node.name}) for test in term["matchFields"].items]
-    return bool(tests) and all(_holds(test, found.get(test["key"].text)) for test, found in tests)
+    return bool(tests) and all(holds(test, found.get(test["key"].text)) for test, found in tests)
 
 
-def _holds(requirement: Field, found: str | None) -> bool:
-    operator, values = requirement["operator"].text, [v.text for v in requirement["values"].items]
+def holds(requirement: Field, found: str | None) -> bool:
+    """Whether a label's value, or its absence, meets one of a selector's expressions."""
+    operator, values = requirement["operator"].text, requirement["values"].texts
     if operator in ("Gt", "Lt"):
         try:
             difference = int(found or "") - int(values[0])
@@ -162,5 +184,42 @@ def _holds(requirement: Field, found: str | None) -> bool:
     }.get(operator, False)
 
 
-def _texts(mapping: Field) -> dict[str, str]:
-    return {key: value.text for key, value in mapping.entries.items()}
+def hardware_of(found: Mapping[str, str], amounts: Amounts) -> str:
+    """Name what a node's labels and resources, or a Pod's, stand for. Empty if they do not say."""
+    tpu, topology, gpu, machine, family = map(found.get, _HARDWARE_LABELS)
+    if tpu or topology:
+        return f"{_GENERATIONS.get(tpu or '', tpu or 'TPU')} {topology or ''}".strip()
+    if gpu:
+        return gpu.removeprefix("nvidia-").removeprefix("tesla-").replace("-", " ").upper()
+    devices = (name for resource, name in _DEVICES.items() if amounts.get(resource))
+    return machine or family or next(devices, "")
+
+
+def instead_of_wanted(demand: Demand, nodes: Sequence[Node]) -> tuple[str, str] | None:
+    """If none of some nodes has the hardware that a Pod asks for: that, and what they do have."""
+    asked = demand.required_labels
+    selector = {key: asked[key] for key in _HARDWARE_LABELS if key in asked}
+    devices = [resource for resource in _DEVICES if resource in demand.requests]
+    wanted = hardware_of(selector, demand.requests)
+    # A node with the labels is the right hardware, even while its device plugin is down.
+    suitable = [
+        node
+        for node in nodes
+        if selector.items() <= node.labels.items()
+        and (selector or all(map(node.allocatable.get, devices)))
+    ]
+    if suitable:
+        lacks_spot = asked.get(labels.SPOT) and not any(labels.SPOT in n.labels for n in suitable)
+        return (f"Spot {wanted}".strip(), "on-demand") if lacks_spot else None
+    found = sorted({hardware_of(node.labels, node.allocatable) or "CPU" for node in nodes})
+    if not (wanted and found) or wanted in found:
+        return None  # only the labels themselves tell them apart
+    *others, last = found if len(found) <= _MOST_LISTED else [*found[:_MOST_LISTED], "other"]
+    return wanted, f"{', '.join(others)} and {last}" if others else last
+
+
+def missing_hardware(demand: Demand, nodes: Sequence[Node]) -> str:
+    """A sentence on the hardware that a Pod asks for and the cluster lacks, or else nothing."""
+    if (lack := instead_of_wanted(demand, nodes)) is None:
+        return ""
+    return f"There are no {lack[0]} nodes here, only {lack[1]} nodes."

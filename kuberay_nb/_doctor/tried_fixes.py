@@ -10,7 +10,6 @@ from kuberay_nb._core import labels
 from kuberay_nb._core.findings import Finding
 from kuberay_nb._doctor.field import Field
 from kuberay_nb._doctor.resource import RayGroup, Resource
-from kuberay_nb._spec.runtime_env import yaml_mapping
 from kuberay_nb._spec.spill_volume import spill_mount_of
 
 # The words of a fix; whether a group follows it already; and what to say then.
@@ -69,7 +68,7 @@ def unless_tried(finding: Finding, resource: Resource, envs: Sequence[object] = 
 
 
 def _spills_to_a_disk(group: RayGroup) -> bool:
-    volume = group.pod["volumes"].named((spill_mount_of(group.pod.value) or {}).get("name"))
+    volume = group.volumes.named((spill_mount_of(group.pod.value) or {}).get("name"))
     return bool(volume["ephemeral"] or volume["persistentVolumeClaim"])
 
 
@@ -77,10 +76,7 @@ def _listed_module(finding: Finding, resource: Resource, given: Sequence[object]
     missing = re.search(r"No module named '(\w+)'", finding.message)
     if not (missing and re.search(r"(?i)\badd\b.*\bpip\b", finding.fix)):
         return None
-    job, serve = (
-        Field.of(yaml_mapping(resource.spec[key].text) or {})
-        for key in ("runtimeEnvYAML", "serveConfigV2")
-    )
+    job, serve = resource.spec["runtimeEnvYAML"].yaml, resource.spec["serveConfigV2"].yaml
     envs = [job, *(application["runtime_env"] for application in serve["applications"].items)]
     envs += Field.of({"envs": list(given)})["envs"].items
     lists = [env[tool, "packages"] or env[tool] for env in envs for tool in ("pip", "uv")]

@@ -7,20 +7,24 @@ import json
 import math
 import re
 import shlex
-from collections.abc import Iterator
 from dataclasses import replace
 
 from kuberay_nb._core import labels
 from kuberay_nb._core.errors import InvalidSpec
 from kuberay_nb._core.findings import Edit
 from kuberay_nb._core.quantities import format_bytes
-from kuberay_nb._doctor.field import Field, Problem, json_mapping, shell_word, whole_number
+from kuberay_nb._doctor.field import (
+    Problems,
+    json_mapping,
+    shell_word,
+    whole_number,
+)
 from kuberay_nb._doctor.resource import RayGroup, limit_of
 from kuberay_nb._doctor.rule import group_rule
 from kuberay_nb._doctor.scheduling import Demand
 from kuberay_nb._hardware.landing import Needs, NoMachine, is_selective, land, pinned
 from kuberay_nb._hardware.machines import GPUS
-from kuberay_nb._hardware.slices import Slice, find_generation
+from kuberay_nb._hardware.slices import Slice, find_generation, known_slice
 from kuberay_nb._hardware.tpus import MACHINES, allocatable_cpu, allocatable_memory
 from kuberay_nb._spec.options.container import SLICE_COUNT_ENV
 
@@ -39,7 +43,7 @@ _COORDINATOR = "MEGASCALE_COORDINATOR_ADDRESS"
 
 
 @group_rule("misspelt-selector", "error", "Correct the label's name.")
-def misspelt_selector(group: RayGroup) -> Iterator[Problem]:
+def misspelt_selector(group: RayGroup) -> Problems:
     """A node selector or a resource's name is a misspelling of one of GKE's."""
     wanted = (labels.TPU_ACCELERATOR, labels.TPU_TOPOLOGY, labels.GPU_ACCELERATOR, labels.NODE_POOL)
     devices = (labels.TPU_RESOURCE, labels.GPU_RESOURCE)
@@ -58,7 +62,7 @@ def misspelt_selector(group: RayGroup) -> Iterator[Problem]:
 
 
 @group_rule("unknown-accelerator", "error", "Use a value that GKE gives its nodes.")
-def unknown_accelerator(group: RayGroup) -> Iterator[Problem]:
+def unknown_accelerator(group: RayGroup) -> Problems:
     """No node carries this TPU or GPU label. A label that may be new is a warning."""
     for what, key, known, guess in (
         ("TPU", labels.TPU_ACCELERATOR, _TPU_LABELS, _meant_tpu),
@@ -73,16 +77,15 @@ def unknown_accelerator(group: RayGroup) -> Iterator[Problem]:
             yield label.problem(f"{message}, so no node matches.", f"Write {meant}.", edits=edits)
         else:
             fix = f"Unless your nodes carry it, use one of {', '.join(known)}."
-            yield label.problem(f"{message}.", fix, severity="warning")
+            yield label.warning(f"{message}.", fix)
 
 
 @group_rule("accelerator-mismatch", "warning", "Set the container's limit; Ray is told from that.")
-def accelerator_mismatch(group: RayGroup) -> Iterator[Problem]:
+def accelerator_mismatch(group: RayGroup) -> Problems:
     """The TPUs or GPUs that Ray is told of differ from those that the Pod gets."""
     limit, count = group.limits[labels.GPU_RESOURCE], group.params["num-gpus"]
     told, visible = whole_number(count.text), group.env("CUDA_VISIBLE_DEVICES")["value"]
     shown = visible.text.split(",") if re.fullmatch(r"\d+(,\d+)*", visible.text) else None
-    sidecars = group.pod["containers"].items[1:]
     if shown and len(shown) < (gpus := group.gpus if told is None else told):
         yield visible.problem(
             f"Ray is told of {gpus} GPUs, but CUDA_VISIBLE_DEVICES lists {len(shown)}, so ray "
@@ -91,7 +94,8 @@ def accelerator_mismatch(group: RayGroup) -> Iterator[Problem]:
             severity="error",
         )
     if not (group.gpus or group.pod["resourceClaims"]):
-        if held := next(filter(None, (limit_of(c, labels.GPU_RESOURCE) for c in sidecars)), None):
+        of_sidecars = (limit_of(sidecar, labels.GPU_RESOURCE) for sidecar in group.sidecars)
+        if held := next(filter(None, of_sidecars), None):
             message = (
                 f"Ray runs in the first container of {group}, and this gives another the GPUs."
             )
@@ -102,7 +106,7 @@ def accelerator_mismatch(group: RayGroup) -> Iterator[Problem]:
             yield limit.problem(f"Ray's container in {group} selects GPU nodes, but no GPU.")
     elif count.text == "0" and not group.is_head:
         message = f"num-gpus hides the GPUs of {group} from Ray."
-        yield count.problem(message, "Remove num-gpus.", edits=[count.set_to(None)])
+        yield count.problem(message, "Remove num-gpus.", set_to=None)
     elif told and 0 < (limit.quantity or 0) == group.gpus < told:
         message = f"Ray is told of {told} GPUs, but a Pod of {group} gets {group.gpus}."
         yield count.problem(message, "Remove num-gpus, or raise the limit.")
@@ -122,7 +126,7 @@ def accelerator_mismatch(group: RayGroup) -> Iterator[Problem]:
             "The operator cannot parse the backslashes in resources, so it does not tell Ray of "
             f"the TPUs of {group}.",
             "Write the JSON inside literal single quotes.",
-            edits=[param.set_to(shlex.quote(json.dumps(given)))],
+            set_to=shlex.quote(json.dumps(given)),
         )
     elif given.get("TPU", group.chips) not in (group.chips, _most_devices(group) * group.chips):
         message = f"Ray is told of {given['TPU']} TPUs, but a Pod of {group} has {group.chips}."
@@ -130,7 +134,7 @@ def accelerator_mismatch(group: RayGroup) -> Iterator[Problem]:
 
 
 @group_rule("tpu-selector-missing", "error", "Add both TPU node selectors, as kn.Slice does.")
-def tpu_selector_missing(group: RayGroup) -> Iterator[Problem]:
+def tpu_selector_missing(group: RayGroup) -> Problems:
     """A group asks for TPUs without selecting both an accelerator and a topology."""
     if group.chips and not group.selector[labels.COMPUTE_CLASS]:
         keys = (labels.TPU_ACCELERATOR, labels.TPU_TOPOLOGY)
@@ -145,7 +149,7 @@ def tpu_selector_missing(group: RayGroup) -> Iterator[Problem]:
 
 
 @group_rule("tpu-topology", "error", "Choose a shape that this generation has.")
-def tpu_topology(group: RayGroup) -> Iterator[Problem]:
+def tpu_topology(group: RayGroup) -> Problems:
     """The generation has no slice of this shape, or GKE does not document it."""
     label, topology = group.selector[labels.TPU_ACCELERATOR], group.selector[labels.TPU_TOPOLOGY]
     if label.text in _TPU_LABELS and topology.text:
@@ -155,12 +159,11 @@ def tpu_topology(group: RayGroup) -> Iterator[Problem]:
             yield topology.problem(str(error))
         else:
             if not tpu.confirmed:
-                message = f"{tpu} may exist, but is beyond what GKE documents."
-                yield topology.problem(message, severity="warning")
+                yield topology.warning(f"{tpu} may exist, but is beyond what GKE documents.")
 
 
 @group_rule("tpu-chips", "error", "Ask for all the chips of a host.")
-def tpu_chips(group: RayGroup) -> Iterator[Problem]:
+def tpu_chips(group: RayGroup) -> Problems:
     """A Pod on a TPU node does not ask for exactly the chips of its host."""
     slices = _matching_slices(group)
     if not slices or any(tpu.chips_per_host == group.chips for tpu in slices):
@@ -184,7 +187,7 @@ def tpu_chips(group: RayGroup) -> Iterator[Problem]:
 
 
 @group_rule("head-on-tpu", "error", "Move the TPUs to a worker group, and the head to a CPU pool.")
-def head_on_tpu(group: RayGroup) -> Iterator[Problem]:
+def head_on_tpu(group: RayGroup) -> Problems:
     """The head asks for TPUs. If its slice has only one host, this is a warning."""
     if not (group.is_head and group.chips):
         return
@@ -192,11 +195,11 @@ def head_on_tpu(group: RayGroup) -> Iterator[Problem]:
         yield group.selector.problem(f"The head is one Pod, but its slice has {hosts} hosts.")
     else:
         message = "The head holds a TPU host, so the chips bill for as long as the cluster exists."
-        yield group.limit(labels.TPU_RESOURCE).problem(message, severity="warning")
+        yield group.limit(labels.TPU_RESOURCE).warning(message)
 
 
 @group_rule("tpu-host-count", "error", "Set numOfHosts to a slice's hosts; replicas counts slices.")
-def tpu_host_count(group: RayGroup) -> Iterator[Problem]:
+def tpu_host_count(group: RayGroup) -> Problems:
     """`numOfHosts` is not the number of hosts in the slice."""
     hosts, count = _hosts_needed(group), group.spec["numOfHosts"]
     if hosts and hosts != group.hosts and not group.is_head:
@@ -210,7 +213,7 @@ def tpu_host_count(group: RayGroup) -> Iterator[Problem]:
 
 
 @group_rule("tpu-webhook-conflict", "warning", "Remove it from the template.")
-def tpu_webhook_conflict(group: RayGroup) -> Iterator[Problem]:
+def tpu_webhook_conflict(group: RayGroup) -> Problems:
     """A multi-host group hides its Pods from the TPU webhook, or sets what the webhook replaces."""
     if not group.is_multi_host_slice:
         return
@@ -219,7 +222,7 @@ def tpu_webhook_conflict(group: RayGroup) -> Iterator[Problem]:
             yield label.problem(
                 f"The TPU webhook sees only Pods whose {labels.APP_NAME} is kuberay, so the "
                 f"hosts of {group} get no TPU_WORKER_ID or TPU_WORKER_HOSTNAMES.",
-                edits=[label.set_to(None)],
+                set_to=None,
             )
     if (number := group.env("TPU_WORKER_ID"))["value"].text.isdecimal():
         yield number.problem(f"Every host of {group} gets the same TPU_WORKER_ID, so JAX hangs.")
@@ -229,7 +232,7 @@ def tpu_webhook_conflict(group: RayGroup) -> Iterator[Problem]:
 
 
 @group_rule("exceeds-host", "error", "Ask for less, or leave CPU and memory to their defaults.")
-def exceeds_host(group: RayGroup) -> Iterator[Problem]:
+def exceeds_host(group: RayGroup) -> Problems:
     """A Pod asks for more CPU or memory than its TPU host can give."""
     if (tpu := _slice(group)) is None:
         return
@@ -239,7 +242,8 @@ def exceeds_host(group: RayGroup) -> Iterator[Problem]:
         ("cpu", cpus, f"{float(cpus):.1f}"),
         ("memory", memory, format_bytes(memory)),
     ):
-        asked = [_request(container, name) for container in group.pod["containers"].items]
+        sizes = (container["resources"] for container in group.pod["containers"].items)
+        asked = [size["requests", name] or size["limits", name] for size in sizes]
         if sum(request.quantity or 0 for request in asked) > room:
             yield asked[0].problem(
                 f"A {machine.name} node can allocate about {words} of {name}, less than a Pod of "
@@ -248,7 +252,7 @@ def exceeds_host(group: RayGroup) -> Iterator[Problem]:
 
 
 @group_rule("multislice", "error", f"Set {SLICE_COUNT_ENV} to the number of slices in the job.")
-def multislice(group: RayGroup) -> Iterator[Problem]:
+def multislice(group: RayGroup) -> Problems:
     """The multislice count exceeds the slices, or single-host slices cannot find each other."""
     count = group.env(SLICE_COUNT_ENV)["value"]
     if not (group.chips and count.text.isdecimal() and count.quantity and count.quantity > 1):
@@ -258,10 +262,9 @@ def multislice(group: RayGroup) -> Iterator[Problem]:
     joined = [worker for worker in group.resource.workers if worker.env(SLICE_COUNT_ENV)]
     slices = sum(worker.most_replicas for worker in joined)
     if group.hosts == 1:
-        yield count.problem(
+        yield count.warning(
             "Single-host Pods get no host names, so slices cannot find their coordinator.",
             f"Use a multi-host slice, or set {_COORDINATOR} yourself.",
-            severity="warning",
         )
     elif 0 < slices < count.quantity:
         yield count.problem(f"JAX waits for {count.text} slices, but there are at most {slices}.")
@@ -270,7 +273,7 @@ def multislice(group: RayGroup) -> Iterator[Problem]:
 @group_rule(
     "capacity-conflict", "error", "Choose one of on-demand, Spot, flex-start and a reservation."
 )
-def capacity_conflict(group: RayGroup) -> Iterator[Problem]:
+def capacity_conflict(group: RayGroup) -> Problems:
     """The selectors contradict each other, or the node affinity."""
     spot = group.selector[labels.SPOT]
     if (gpu := group.selector[labels.GPU_ACCELERATOR]) and group.selector[labels.TPU_ACCELERATOR]:
@@ -288,7 +291,7 @@ def capacity_conflict(group: RayGroup) -> Iterator[Problem]:
 
 
 @group_rule("not-sold", "error", "Choose hardware that Google sells, in a way that it is sold.")
-def not_sold(group: RayGroup) -> Iterator[Problem]:
+def not_sold(group: RayGroup) -> Problems:
     """Google does not sell the selected machine, or not in the way or the size that is asked."""
     gpu = group.selector[labels.GPU_ACCELERATOR]
     if ended := GPUS.get(gpu.text, {}).get("ended"):
@@ -310,17 +313,16 @@ def not_sold(group: RayGroup) -> Iterator[Problem]:
             yield group.limit(labels.GPU_RESOURCE).problem(message, "Ask for fewer or other GPUs.")
         elif error.lacks == "room" and machine and not machine.chips:
             # A pool may have custom machines, or fewer of GKE's own Pods.
-            yield group.container["resources"].problem(message, "Ask for less.", severity="warning")
+            yield group.container["resources"].warning(message, "Ask for less.")
         elif error.lacks != "provisioning" or (has_pool and not machine):
             return
         elif needs.provisioning != "on-demand" or not (machine and machine.exists):
             yield group.selector.problem(message, fix)
         elif not has_pool:
             # A Pod need not select the way in which an existing pool was bought.
-            yield group.selector.problem(
+            yield group.selector.warning(
                 f"The selector of {group} does not say how its nodes are bought, and {why}.",
                 "Unless the cluster has such a pool, select one of those ways.",
-                severity="warning",
             )
 
 
@@ -394,20 +396,10 @@ def _counted_in_slices(group: RayGroup, hosts: int) -> list[Edit]:
     return [count.set_to(-(-count.integer // hosts)) for count in counts if count.integer]
 
 
-def _request(container: Field, name: str) -> Field:
-    return container["resources", "requests", name] or container["resources", "limits", name]
-
-
 def _matching_slices(group: RayGroup) -> list[Slice]:
     """List the slices that the selectors describe: 2x4 comes on two machine types."""
     label, topology = group.selector[labels.TPU_ACCELERATOR], group.selector[labels.TPU_TOPOLOGY]
-    slices = []
-    for chips in (8, 4, 1):
-        try:
-            slices.append(Slice._from_labels(label.text, topology.text, chips_per_host=chips))
-        except InvalidSpec:
-            continue
-    return slices
+    return [tpu for chips in (8, 4, 1) if (tpu := known_slice(label.text, topology.text, chips))]
 
 
 def _slice(group: RayGroup) -> Slice | None:

@@ -13,7 +13,13 @@ from typing import Any, NamedTuple
 
 from kuberay_nb._core.redaction import MASK
 from kuberay_nb._doctor.design_rules.network import LOOPBACK, SERVE_PORT, taken_ports
-from kuberay_nb._doctor.field import Field, Problem, json_mapping, shell_word, whole_number
+from kuberay_nb._doctor.field import (
+    Field,
+    Problems,
+    json_mapping,
+    shell_word,
+    whole_number,
+)
 from kuberay_nb._doctor.resource import RayGroup, Resource
 from kuberay_nb._doctor.rule import rule
 from kuberay_nb._spec.files import yaml_text
@@ -52,7 +58,7 @@ class _RayDemand(NamedTuple):
 
 
 @rule("embedded-yaml", "error", "Fix the YAML inside this field.")
-def embedded_yaml(resource: Resource) -> Iterator[Problem]:
+def embedded_yaml(resource: Resource) -> Problems:
     """`runtimeEnvYAML` or `serveConfigV2` does not parse."""
     for field in (resource.spec["runtimeEnvYAML"], resource.spec["serveConfigV2"]):
         if yaml_mapping(field.text) is None:
@@ -65,7 +71,7 @@ def embedded_yaml(resource: Resource) -> Iterator[Problem]:
 
 
 @rule("serve-config", "error", "List each under `applications`, with a name and an import_path.")
-def serve_config(resource: Resource) -> Iterator[Problem]:
+def serve_config(resource: Resource) -> Problems:
     """A RayService has no application to serve, or its applications clash."""
     if resource.kind != "RayService" or not resource.spec.entries:
         return
@@ -83,11 +89,11 @@ def serve_config(resource: Resource) -> Iterator[Problem]:
 
 
 @rule("runtime-env", "error", "Put the code in the image, or give a remote zip's URI.")
-def runtime_env(resource: Resource) -> Iterator[Problem]:
+def runtime_env(resource: Resource) -> Problems:
     """A runtime env names a folder that nothing uploads, or has settings that Ray refuses."""
     of_job, of_service = resource.spec["runtimeEnvYAML"], resource.spec["serveConfigV2"]
     envs = [(of_service, app["runtime_env"]) for app in _applications_of(resource)]
-    envs.append((of_job, _parsed(of_job)))
+    envs.append((of_job, of_job.yaml))
     for field, env in envs:
         for name, value in env["env_vars"].entries.items():
             if not isinstance(value.value, str):
@@ -106,7 +112,7 @@ def runtime_env(resource: Resource) -> Iterator[Problem]:
             yield field.problem(
                 f"The submitter's shell empties {RAYS_OWN} before Ray can fill it.",
                 f"Write it as $(printf %s '{RAYS_OWN}').",
-                edits=[field.set_to(quoted)],
+                set_to=quoted,
             )
         # A submitter uploads its own folders; the operator has none.
         uploads = field is of_job and resource.spec["submissionMode"].text != "HTTPMode"
@@ -120,10 +126,10 @@ def runtime_env(resource: Resource) -> Iterator[Problem]:
 
 
 @rule("setting-ignored", "warning", "Spell the key as Ray does, in snake_case.")
-def setting_ignored(resource: Resource) -> Iterator[Problem]:
+def setting_ignored(resource: Resource) -> Problems:
     """Ray ignores a misspelt, misplaced or retired key of a Serve config or a runtime env."""
     of_job, of_service = resource.spec["runtimeEnvYAML"], resource.spec["serveConfigV2"]
-    envs, holders = [(of_job, _parsed(of_job))], [(of_service, _parsed(of_service))]
+    envs, holders = [(of_job, of_job.yaml)], [(of_service, of_service.yaml)]
     for application in _applications_of(resource):
         envs.append((of_service, application["runtime_env"]))
         holders.append((of_service, application))
@@ -144,10 +150,10 @@ def setting_ignored(resource: Resource) -> Iterator[Problem]:
 @rule(
     "workers-never-ready", "warning", "Use proxy_location: EveryNode, or your own readinessProbe."
 )
-def workers_never_ready(resource: Resource) -> Iterator[Problem]:
+def workers_never_ready(resource: Resource) -> Problems:
     """A RayService's workers are probed through a Serve proxy that they do not run."""
     config = resource.spec["serveConfigV2"]
-    location = _parsed(config)["proxy_location"].text
+    location = config.yaml["proxy_location"].text
     probed = [g for g in resource.workers if g.most_replicas and not g.container["readinessProbe"]]
     if location in ("HeadOnly", "Disabled") and probed:
         yield config.problem(
@@ -157,13 +163,13 @@ def workers_never_ready(resource: Resource) -> Iterator[Problem]:
 
 
 @rule("serve-unreachable", "warning", "Give the port named serve the number in http_options.")
-def serve_unreachable(resource: Resource) -> Iterator[Problem]:
+def serve_unreachable(resource: Resource) -> Problems:
     """Serve listens on a host or a port that the serve Service does not lead to."""
     config, head = resource.spec["serveConfigV2"], resource.head
     # A sidecar may stand between the Service and Serve.
     if not config or len(head.pod["containers"].items) != 1:
         return
-    http, grpc = (_parsed(config)[f"{kind}_options"] for kind in ("http", "grpc"))
+    http, grpc = (config.yaml[f"{kind}_options"] for kind in ("http", "grpc"))
     if (host := http["host"].text) in LOOPBACK:
         message = f"Serve listens only on {host}, so no request reaches it through a Service."
         yield config.problem(message, "Remove host from http_options.")
@@ -173,14 +179,14 @@ def serve_unreachable(resource: Resource) -> Iterator[Problem]:
         yield config.problem(message, f"Choose another port in http_options, or move {param}.")
         return
     for group in resource.groups_with_pods:
-        asked = group.container["ports"].named("serve")["containerPort"]
+        asked = group.ports.named("serve")["containerPort"]
         is_probed = group.is_head or not group.container["readinessProbe"]
         if is_probed and listens and listens != (number := asked.integer or SERVE_PORT):
-            yield (asked or group.container["ports"]).problem(
+            yield (asked or group.ports).problem(
                 f"Serve listens on port {listens}, but the operator checks port {number} of "
                 f"{group}, so it sends no requests there."
             )
-    wanted, ports = grpc["port"].integer or _GRPC_PORT, head.container["ports"]
+    wanted, ports = grpc["port"].integer or _GRPC_PORT, head.ports
     name = ports.named(wanted, key="containerPort")["name"].text
     is_carried = name.partition("-")[0] == "serve" or resource.spec["serveService"]
     if grpc["grpc_servicer_functions"].items and not is_carried:
@@ -193,7 +199,7 @@ def serve_unreachable(resource: Resource) -> Iterator[Problem]:
 
 
 @rule("no-group-has-gpus", "warning", "Give a group a limit of nvidia.com/gpu, or ask for none.")
-def no_group_has_gpus(resource: Resource) -> Iterator[Problem]:
+def no_group_has_gpus(resource: Resource) -> Problems:
     """A job or a Serve deployment asks for GPUs, and no group has any."""
     if not resource.groups or any(g.gpus or g.announced_gpus for g in resource.groups):
         return
@@ -203,7 +209,7 @@ def no_group_has_gpus(resource: Resource) -> Iterator[Problem]:
 
 
 @rule("no-pod-is-enough", "warning", "Ask for less, or give one group's Pods that much.")
-def no_pod_is_enough(resource: Resource) -> Iterator[Problem]:
+def no_pod_is_enough(resource: Resource) -> Problems:
     """A job's entrypoint or a Serve replica asks for more than any one Pod has."""
     for field, who, name, wanted, _ in _demands(resource):
         offers = [offer(group, name) for group in resource.groups_with_pods]
@@ -219,10 +225,10 @@ def no_pod_is_enough(resource: Resource) -> Iterator[Problem]:
 
 
 @rule("cluster-too-small", "warning", "Ask for less, or allow more workers.")
-def cluster_too_small(resource: Resource) -> Iterator[Problem]:
+def cluster_too_small(resource: Resource) -> Problems:
     """Serve's replicas together ask for more than the cluster has at its largest."""
     config, groups = resource.spec["serveConfigV2"], resource.groups_with_pods
-    if not config or _parsed(config)["target_capacity"]:
+    if not config or config.yaml["target_capacity"]:
         return
     demands = list(_demands(resource))
     for name in dict.fromkeys(demand.name for demand in demands):
@@ -232,16 +238,14 @@ def cluster_too_small(resource: Resource) -> Iterator[Problem]:
         if None in offers or max(d.amount for d in asked) > max(filter(None, offers), default=0):
             continue
         wanted = sum(demand.amount * demand.times for demand in asked)
-        most = sum(
-            (n or 0) * g.most_replicas * g.hosts for n, g in zip(offers, groups, strict=True)
-        )
+        most = sum((n or 0) * g.most_pods for n, g in zip(offers, groups, strict=True))
         if wanted > most:
             limit = "at maxReplicas" if resource.autoscaled else "and no autoscaler"
             yield config.problem(
                 f"Serve's replicas need {float(wanted):g} of {name} in all, but the cluster has "
                 f"{float(most):g} {limit}, so some never start."
             )
-    pods = sum(group.most_replicas * group.hosts for group in groups)
+    pods = sum(group.most_pods for group in groups)
     for deployment in (d for app in _applications_of(resource) for d in app["deployments"].items):
         each, count = deployment["max_replicas_per_node"].integer, _least_replicas(deployment)
         if each and 0 < each * pods < count:
@@ -253,11 +257,11 @@ def cluster_too_small(resource: Resource) -> Iterator[Problem]:
 
 
 def _applications_of(resource: Resource) -> list[Field]:
-    return _parsed(resource.spec["serveConfigV2"])["applications"].items
+    return resource.spec["serveConfigV2"].yaml["applications"].items
 
 
 def _submitter_empties_rays_variable(job: Resource) -> bool:
-    text = json.dumps(_parsed(job.spec["runtimeEnvYAML"]).value, default=str, skipkeys=True)
+    text = json.dumps(job.spec["runtimeEnvYAML"].yaml.value, default=str, skipkeys=True)
     return job.pastes_into_bash and RAYS_OWN in text.replace(f"'{RAYS_OWN}'", "")
 
 
@@ -268,11 +272,7 @@ def _from_base64(text: str) -> dict[str, Any] | None:
         return None
 
 
-def _parsed(field: Field) -> Field:
-    return Field.of(yaml_mapping(field.text) or {})
-
-
-def _unread_keys(resource: Resource, deployment: Field) -> Iterator[Problem]:
+def _unread_keys(resource: Resource, deployment: Field) -> Problems:
     config, who = resource.spec["serveConfigV2"], f"the deployment {deployment['name'].text}"
     for key, parent in _MISPLACED.items():
         if deployment[key]:
@@ -284,7 +284,7 @@ def _unread_keys(resource: Resource, deployment: Field) -> Iterator[Problem]:
             yield config.problem(f"Ray {resource.ray_version} no longer reads {key} in {who}.", fix)
 
 
-def _refused_by_serve(config: Field, application: Field) -> Iterator[Problem]:
+def _refused_by_serve(config: Field, application: Field) -> Problems:
     path, route = application["import_path"].text, application["route_prefix"].text
     if _is_literal(path) and not re.fullmatch(r"[^:]+[:.][^:]+", path):
         message = f"The import_path {path!r} does not name both a module and an application."
@@ -309,7 +309,7 @@ def _refused_by_serve(config: Field, application: Field) -> Iterator[Problem]:
             yield config.problem(message, "Keep it at or below max_replicas.")
 
 
-def _bundle_clashes(config: Field, deployment: Field) -> Iterator[Problem]:
+def _bundle_clashes(config: Field, deployment: Field) -> Problems:
     first, who = deployment["placement_group_bundles", 0], deployment["name"].text
     if first and deployment["max_replicas_per_node"]:
         yield config.problem(
@@ -377,7 +377,7 @@ def _least_replicas(deployment: Field) -> int:
 
 def offer(group: RayGroup, name: str) -> Fraction | int | None:
     """Return how much of a Ray resource a Pod has, or None if the manifest does not say."""
-    if "ray start" in group.command or group.env("RAY_OVERRIDE_RESOURCES"):
+    if group.starts_ray_itself or group.env("RAY_OVERRIDE_RESOURCES"):
         return None
     if stated := group.spec["resources", name]:
         return stated.quantity

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 
 from kuberay_nb._core import labels
 from kuberay_nb._core.arguments import DNS_LABEL, is_label
 from kuberay_nb._core.manifest import replica_bounds
-from kuberay_nb._doctor.field import Field, Problem, json_mapping, shell_word
+from kuberay_nb._doctor.field import Field, Problems, json_mapping, shell_word
 from kuberay_nb._doctor.resource import TLS_ENV, RayGroup, Resource, mount_of
 from kuberay_nb._doctor.rule import group_rule, rule
 from kuberay_nb._spec import images
@@ -44,7 +44,7 @@ _UNRESTRICTED = {"DenyAllEgress": "ingressRules", "DenyAllIngress": "egressRules
 
 
 @rule("invalid-name", "error", "Use lower-case letters, digits and hyphens, with a letter first.")
-def invalid_name(resource: Resource) -> Iterator[Problem]:
+def invalid_name(resource: Resource) -> Problems:
     """The name of the resource, its namespace or a group is missing, or is not a DNS label."""
     name, namespace = resource.name, resource.top["metadata", "namespace"]
     if not name and not resource.top["metadata", "generateName"]:
@@ -67,7 +67,7 @@ def invalid_name(resource: Resource) -> Iterator[Problem]:
 
 
 @rule("name-too-long", "error", "Shorten the name.")
-def name_too_long(resource: Resource) -> Iterator[Problem]:
+def name_too_long(resource: Resource) -> Problems:
     """The name is too long for the objects that are named after it, or for a slice's hosts."""
     has_slice = any(group.is_multi_host_slice for group in resource.workers)
     longest, length = _LONGEST[resource.kind], len(resource.name.text)
@@ -85,7 +85,7 @@ def name_too_long(resource: Resource) -> Iterator[Problem]:
 
 
 @rule("duplicate-group-name", "error", "Give each worker group a unique groupName.")
-def duplicate_group_name(resource: Resource) -> Iterator[Problem]:
+def duplicate_group_name(resource: Resource) -> Problems:
     """Two groups share a name, so the operator creates and deletes their Pods without end."""
     seen = {labels.HEAD_GROUP}
     for group in resource.workers:
@@ -98,7 +98,7 @@ def duplicate_group_name(resource: Resource) -> Iterator[Problem]:
 
 
 @rule("invalid-label", "error", "Use at most 63 letters and digits, with - _ or . between them.")
-def invalid_label(resource: Resource) -> Iterator[Problem]:
+def invalid_label(resource: Resource) -> Problems:
     """A label or node selector is malformed."""
     maps = [resource.labels]
     for group in resource.groups:
@@ -109,7 +109,7 @@ def invalid_label(resource: Resource) -> Iterator[Problem]:
 
 
 @group_rule("replica-bounds", "error", "Keep 0 ≤ minReplicas ≤ replicas ≤ maxReplicas.")
-def replica_bounds_conflict(group: RayGroup) -> Iterator[Problem]:
+def replica_bounds_conflict(group: RayGroup) -> Problems:
     """`minReplicas` is above `maxReplicas`, a bound is negative, or `numOfHosts` is below 1."""
     for name in ("minReplicas", "maxReplicas"):
         if (group.spec[name].integer or 0) < 0:
@@ -127,19 +127,19 @@ def replica_bounds_conflict(group: RayGroup) -> Iterator[Problem]:
 
 
 @group_rule("replicas-clamped", "warning", "Move replicas between the bounds, or widen them.")
-def replicas_clamped(group: RayGroup) -> Iterator[Problem]:
+def replicas_clamped(group: RayGroup) -> Problems:
     """`replicas` is outside its bounds, so the operator silently uses another count."""
     replicas, (least, most) = group.spec["replicas"], replica_bounds(group.spec.value)
     if replicas.integer is not None and least <= most and not least <= replicas.integer <= most:
         used = min(max(replicas.integer, least), most)
         yield replicas.problem(
             f"replicas of {group} is {replicas.integer}, but its bounds make that {used}.",
-            edits=[replicas.set_to(used)],
+            set_to=used,
         )
 
 
 @rule("autoscaler-off", "warning", "Set enableInTreeAutoscaling: true.")
-def autoscaler_off(resource: Resource) -> Iterator[Problem]:
+def autoscaler_off(resource: Resource) -> Problems:
     """The design counts on the autoscaler, but does not turn it on."""
     switch = resource.cluster["enableInTreeAutoscaling"]
     if not switch and resource.cluster["autoscalerOptions"].entries:
@@ -160,15 +160,13 @@ def autoscaler_off(resource: Resource) -> Iterator[Problem]:
 
 
 @group_rule("autoscaler-crashes", "error", "Set a CPU limit, or num-cpus in rayStartParams.")
-def autoscaler_crashes(group: RayGroup) -> Iterator[Problem]:
+def autoscaler_crashes(group: RayGroup) -> Problems:
     """The autoscaler cannot work out a group's CPUs or custom resources."""
     if not (group.resource.autoscaled and group.container):
         return
     resources, own = group.container["resources"], group.resource.cluster["autoscalerOptions"]
     stated = group.params["num-cpus"] or group.spec["resources", "CPU"]
-    version = images.image_ray_version(
-        (own["image"] or group.resource.head.container["image"]).text
-    )
+    version = images.image_ray_version((own["image"] or group.resource.head.image).text)
     if not (stated or group.limit("cpu")):
         yield resources.problem(
             f"The autoscaler cannot tell how many CPUs a Pod of {group} has, as it has neither "
@@ -178,7 +176,7 @@ def autoscaler_crashes(group: RayGroup) -> Iterator[Problem]:
         yield resources["limits", "cpu"].problem(
             f"The autoscaler of Ray {version} does not read requests, and {group} has neither a "
             "CPU limit nor num-cpus, so its container in the head Pod crashes.",
-            edits=[resources["limits", "cpu"].set_to(group.limit("cpu").value)],
+            set_to=group.limit("cpu").value,
         )
     custom = group.params["resources"]
     if any(type(n) is not int for n in (json_mapping(shell_word(custom.text)) or {}).values()):
@@ -187,7 +185,7 @@ def autoscaler_crashes(group: RayGroup) -> Iterator[Problem]:
 
 
 @rule("autoscaler-cut-off", "warning", "Leave this setting at its default.")
-def autoscaler_cut_off(resource: Resource) -> Iterator[Problem]:
+def autoscaler_cut_off(resource: Resource) -> Problems:
     """The autoscaler's container lacks the head's TLS, token, port or folder."""
     head, options = resource.head, resource.cluster["autoscalerOptions"]
     if not resource.autoscaled:
@@ -221,7 +219,7 @@ def autoscaler_cut_off(resource: Resource) -> Iterator[Problem]:
 
 
 @rule("autoscaler-conflict", "error", "Remove the setting, or enable what it needs.")
-def autoscaler_conflict(resource: Resource) -> Iterator[Problem]:
+def autoscaler_conflict(resource: Resource) -> Problems:
     """The autoscaler's settings clash with others, so the operator rejects them."""
     options, switch = resource.cluster["autoscalerOptions"], resource.head.env(_V2_SWITCH)
     switched_on = switch["value"].text in ("1", "true")
@@ -241,7 +239,7 @@ def autoscaler_conflict(resource: Resource) -> Iterator[Problem]:
 
 
 @rule("autoscaler-miscounts", "warning", "Use Ray 2.51 or later, with autoscaler v2.")
-def autoscaler_miscounts(resource: Resource) -> Iterator[Problem]:
+def autoscaler_miscounts(resource: Resource) -> Problems:
     """The autoscaler would add too many multi-host slices, or none."""
     options, groups = resource.cluster["autoscalerOptions"], resource.workers
     scaled = [
@@ -263,19 +261,19 @@ def autoscaler_miscounts(resource: Resource) -> Iterator[Problem]:
         )
     elif (mode := options["upscalingMode"]).text == "Conservative":
         message = f"Conservative starts with one Pod, which rounds down to no slice of {group}."
-        yield mode.problem(message, "Remove it.", edits=[mode.set_to(None)])
+        yield mode.problem(message, "Remove it.", set_to=None)
     elif group.hosts > _LAUNCHES_AT_ONCE and not options["env"].named(WHOLE_SLICES["name"]):
         env = [*(entry.value for entry in options["env"].items), dict(WHOLE_SLICES)]
         yield options["env"].problem(
             f"The autoscaler asks for {_LAUNCHES_AT_ONCE} Pods at a time and rounds down to whole "
             f"slices, so it never adds one of {group.hosts} hosts to {group}.",
             "Set {name} to {value} in autoscalerOptions.env.".format(**WHOLE_SLICES),
-            edits=[options["env"].set_to(env)],
+            set_to=env,
         )
 
 
 @rule("fault-tolerance-conflict", "error", "Keep all of it in gcsFaultToleranceOptions.")
-def fault_tolerance_conflict(resource: Resource) -> Iterator[Problem]:
+def fault_tolerance_conflict(resource: Resource) -> Problems:
     """GCS fault tolerance is set up in two ways at once, or only in part."""
     head, options = resource.head, resource.cluster["gcsFaultToleranceOptions"]
     switch, address = resource.annotations[labels.FT_ENABLED], head.env("RAY_REDIS_ADDRESS")
@@ -290,22 +288,20 @@ def fault_tolerance_conflict(resource: Resource) -> Iterator[Problem]:
     wanted = switch if switch.text.lower() == "true" else options
     has_store = address or options["redisAddress"].text or options["backend"].text == "rocksdb"
     if wanted and not (has_store or head.container["envFrom"] or (any(older) and options)):
-        yield wanted.problem(
+        yield wanted.warning(
             "Fault tolerance is on, but no Redis address is given, so a restarted head loses "
             "all state.",
             "Set gcsFaultToleranceOptions.redisAddress, and drop the annotation if there is one.",
-            severity="warning",
         )
     shared = options["externalStorageNamespace"] or namespace
     is_upgraded = (
         resource.kind == "RayService" and resource.spec["upgradeStrategy", "type"].text != "None"
     )
     if wanted and shared.text and is_upgraded:
-        yield shared.problem(
+        yield shared.warning(
             "In an upgrade the old and the new cluster share this namespace in Redis, so the new "
             "one takes the old one's state for its own, and gets traffic before it is ready.",
             "Remove it: each cluster then gets its own, which a restarted head still finds.",
-            severity="warning",
         )
     if user := head.params["redis-username"] or head.env("REDIS_USERNAME"):
         yield user.problem("The Redis user belongs in gcsFaultToleranceOptions.redisUsername.")
@@ -316,13 +312,13 @@ def fault_tolerance_conflict(resource: Resource) -> Iterator[Problem]:
 
 
 @rule("option-conflict", "error", "Remove the setting.")
-def option_conflict(resource: Resource) -> Iterator[Problem]:
+def option_conflict(resource: Resource) -> Problems:
     """The upgrade, TLS, network policy or history server options clash with other settings."""
     cluster = resource.cluster
     if cluster["upgradeStrategy", "type"] and resource.kind != "RayCluster":
         strategy = cluster["upgradeStrategy"]
         message = f"The cluster of a {resource.kind} cannot have its own upgradeStrategy."
-        yield strategy.problem(message, edits=[strategy.set_to(None)])
+        yield strategy.problem(message, set_to=None)
     if cluster["tlsOptions", "enabled"].is_true:
         for container in [*(g.container for g in resource.groups), cluster["autoscalerOptions"]]:
             yield from _reserved(container, "tlsOptions", TLS_ENV, ("ray-tls", "/etc/ray/tls"))
@@ -332,7 +328,7 @@ def option_conflict(resource: Resource) -> Iterator[Problem]:
 
 
 @rule("needs-feature-gate", "note", "Check that the operator runs with that gate on.")
-def needs_feature_gate(resource: Resource) -> Iterator[Problem]:
+def needs_feature_gate(resource: Resource) -> Problems:
     """An alpha option is used; without its gate the operator creates nothing."""
     if resource.top["status"].entries:
         return
@@ -355,9 +351,7 @@ def _has_no_cpus(resource: Resource) -> bool:
     return is_idle and resource.head.params["num-cpus"].text == "0"
 
 
-def _not_given_to_autoscaler(
-    head: RayGroup, what: str, names: Collection[str]
-) -> Iterator[Problem]:
+def _not_given_to_autoscaler(head: RayGroup, what: str, names: Collection[str]) -> Problems:
     """The operator gives the autoscaler the head's image, but none of its variables or mounts."""
     options = head.resource.cluster["autoscalerOptions"]
     variables = [variable for variable in map(head.env, names) if variable]
@@ -386,7 +380,7 @@ def _not_given_to_autoscaler(
     )
 
 
-def _group_conflicts(group: RayGroup, *, v2: bool) -> Iterator[Problem]:
+def _group_conflicts(group: RayGroup, *, v2: bool) -> Problems:
     resource, policy = group.resource, group.pod["restartPolicy"]
     use_v2 = "Set autoscalerOptions.version: v2, or remove it."
     if resource.head.env(_V2_SWITCH):
@@ -411,13 +405,13 @@ def _group_conflicts(group: RayGroup, *, v2: bool) -> Iterator[Problem]:
             "Write restartPolicy: Never.",
             # The operator lets the rest pass, as KubeRay 1.8 does v2 with a newer Ray.
             severity=None if by_option and declared < _FIRST_WITH_RESTARTS else "warning",
-            edits=[policy.set_to("Never")],
+            set_to="Never",
         )
 
 
 def _reserved(
     container: Field, option: str, variables: Collection[str], mount: Collection[str] = ()
-) -> Iterator[Problem]:
+) -> Problems:
     """Report variables, and a `mount` name or path, that the operator sets up for an option."""
     taken = [env["name"] for env in container["env"].items if env["name"].text in variables]
     for mounted in container["volumeMounts"].items:
@@ -426,7 +420,7 @@ def _reserved(
         yield field.problem(f"With {option}, the operator sets up {field.text}.", "Remove yours.")
 
 
-def _rocksdb_conflicts(resource: Resource, options: Field) -> Iterator[Problem]:
+def _rocksdb_conflicts(resource: Resource, options: Field) -> Problems:
     for name in _REDIS_FIELDS:
         if options[name].value:
             yield options[name].problem(f"{name} is only for the redis backend.", "Remove it.")
@@ -439,11 +433,11 @@ def _rocksdb_conflicts(resource: Resource, options: Field) -> Iterator[Problem]:
         )
     head = resource.head
     yield from _reserved(head.container, "rocksdb", _ROCKSDB_ENV, ("gcs-storage", "/data/gcs"))
-    if volume := head.pod["volumes"].named("gcs-storage"):
+    if volume := head.volumes.named("gcs-storage"):
         yield volume.problem("With rocksdb, the operator adds gcs-storage.", "Rename yours.")
 
 
-def _network_conflicts(resource: Resource, policy: Field) -> Iterator[Problem]:
+def _network_conflicts(resource: Resource, policy: Field) -> Problems:
     mode, by_group = policy["mode"].text, policy["workerGroups"].items
     for holder in (policy["head"], policy["worker"], *by_group) if mode in _UNRESTRICTED else ():
         if (rules := holder[_UNRESTRICTED[mode]]).items:
@@ -453,7 +447,7 @@ def _network_conflicts(resource: Resource, policy: Field) -> Iterator[Problem]:
             yield name.problem(f"There is no worker group {name.text!r}.", "Correct the name.")
 
 
-def _collector_conflicts(resource: Resource) -> Iterator[Problem]:
+def _collector_conflicts(resource: Resource) -> Problems:
     collector = resource.cluster["historyServerOptions", "collectorOptions"]
     if not collector["image"].text:
         yield collector["image"].problem("The collector has no image.", "Add its image.")

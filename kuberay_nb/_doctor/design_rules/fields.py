@@ -6,13 +6,13 @@ import difflib
 import json
 import shlex
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 
 from kuberay_nb._core.errors import InvalidSpec
 from kuberay_nb._core.redaction import is_secret_name
 from kuberay_nb._core.wording import counted
-from kuberay_nb._doctor.field import Field, Problem
+from kuberay_nb._doctor.field import Field, Problem, Problems
 from kuberay_nb._doctor.resource import Resource
 from kuberay_nb._doctor.rule import rule
 from kuberay_nb._doctor.schema import (
@@ -35,7 +35,7 @@ _FREE_TEXT = {"value", "annotations", "serveConfigV2", "runtimeEnvYAML"}
 
 
 @rule("unfilled-placeholder", "error", "Write the value, or pass it: kn.load(path, values={...}).")
-def unfilled_placeholder(resource: Resource) -> Iterator[Problem]:
+def unfilled_placeholder(resource: Resource) -> Problems:
     """A `$NAME` or `${NAME}` from a tutorial was never filled in."""
     places: dict[str, list[Field]] = defaultdict(list)
     for path, name in placeholders_in(resource.top.root):
@@ -51,15 +51,12 @@ def unfilled_placeholder(resource: Resource) -> Iterator[Problem]:
         is_pasted = first.key == "runtimeEnvYAML" and resource.pastes_into_bash
         if is_pasted and "printf %s" not in first.text:
             fate = "the submitter's shell will empty it"
-        yield first.problem(
-            f"The placeholder ${name} is not filled in, and {fate}.{others}",
-            severity=None if broken else "warning",
-            covers=broken,
-        )
+        message = f"The placeholder ${name} is not filled in, and {fate}.{others}"
+        yield Problem(first, message, covers=tuple(broken)) if broken else first.warning(message)
 
 
 @rule("api-version", "error", f"Write apiVersion: {_API_VERSION}.")
-def api_version(resource: Resource) -> Iterator[Problem]:
+def api_version(resource: Resource) -> Problems:
     """The `apiVersion` is missing or misspelt. The old `ray.io/v1alpha1` is a warning."""
     version = resource.top["apiVersion"]
     if version.value == _API_VERSION:
@@ -78,7 +75,7 @@ def api_version(resource: Resource) -> Iterator[Problem]:
 
 
 @rule("misspelt-field", "error", "Correct the field's name.")
-def misspelt_field(resource: Resource) -> Iterator[Problem]:
+def misspelt_field(resource: Resource) -> Problems:
     """A field's name is nearly that of a known one."""
     for field, parent in unknown_fields(resource):
         if meant := similar_field(field, parent):
@@ -89,14 +86,14 @@ def misspelt_field(resource: Resource) -> Iterator[Problem]:
 
 
 @rule("misplaced-field", "error", "Move the field; its indentation is probably wrong.")
-def misplaced_field(resource: Resource) -> Iterator[Problem]:
+def misplaced_field(resource: Resource) -> Problems:
     """A known field is at the wrong level, where it is dropped or refused."""
     for group in resource.groups:
         other = "a worker group" if group.is_head else "the head"
         for name in _ONLY_OF_WORKERS if group.is_head else _ONLY_OF_THE_HEAD:
             if field := group.spec[name]:
                 message = f"Only {other} has {name}, so it has no effect on {group}."
-                yield field.problem(message, "Remove it.", edits=[field.set_to(None)])
+                yield field.problem(message, "Remove it.", set_to=None)
     for field, parent in unknown_fields(resource):
         if locations := right_locations(resource, field, parent):
             # Which of several groups was meant is not ours to guess.
@@ -111,7 +108,7 @@ def misplaced_field(resource: Resource) -> Iterator[Problem]:
 
 
 @rule("unknown-field", "warning", "Remove it, unless your KubeRay or Kubernetes is newer.")
-def unknown_field(resource: Resource) -> Iterator[Problem]:
+def unknown_field(resource: Resource) -> Problems:
     """A field is unknown to KubeRay 1.7."""
     for field, parent in unknown_fields(resource):
         if parent.known:
@@ -119,7 +116,7 @@ def unknown_field(resource: Resource) -> Iterator[Problem]:
 
 
 @rule("wrong-type", "error", "Write a value of the type that the field takes.")
-def wrong_type(resource: Resource) -> Iterator[Problem]:
+def wrong_type(resource: Resource) -> Problems:
     """A value has the wrong type, such as an unquoted number where text is wanted."""
     for place in schema_fields(resource):
         if place.is_mistyped:
@@ -131,7 +128,7 @@ def wrong_type(resource: Resource) -> Iterator[Problem]:
 
 
 @rule("invalid-value", "error", "Write one of the values that the field takes.")
-def invalid_value(resource: Resource) -> Iterator[Problem]:
+def invalid_value(resource: Resource) -> Problems:
     """A value is not one of a field's choices, is out of range, or is no quantity."""
     for place in schema_fields(resource):
         field, expected = place.field, place.expected
@@ -159,7 +156,7 @@ def invalid_value(resource: Resource) -> Iterator[Problem]:
 
 
 @rule("missing-field", "error", "Add the field.")
-def missing_field(resource: Resource) -> Iterator[Problem]:
+def missing_field(resource: Resource) -> Problems:
     """A required field is absent."""
     for place in schema_fields(resource):
         required = place.expected.get("required", ())

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
 from itertools import islice
 
 from kuberay_nb._core import labels
 from kuberay_nb._core.redaction import MASK
-from kuberay_nb._doctor.field import Problem, shell_word, whole_number
+from kuberay_nb._doctor.field import Problem, Problems, shell_word, whole_number
 from kuberay_nb._doctor.resource import TLS_ENV, RayGroup, Resource
 from kuberay_nb._doctor.rule import group_rule, rule
 from kuberay_nb._doctor.scheduling import REQUIRED_AFFINITY
@@ -35,7 +34,7 @@ LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
 @rule("invalid-service-type", "error", f"Write {' or '.join(_SERVICE_TYPES)}.")
-def invalid_service_type(resource: Resource) -> Iterator[Problem]:
+def invalid_service_type(resource: Resource) -> Problems:
     """A Service's type passes the CRD, but makes no Service that leads to Ray."""
     head = resource.head.spec
     services = (head["headService"], resource.spec["serveService"])
@@ -51,27 +50,26 @@ def invalid_service_type(resource: Resource) -> Iterator[Problem]:
 
 
 @rule("head-not-selected", "error", "Remove the label, or use a key of your own.")
-def head_not_selected(resource: Resource) -> Iterator[Problem]:
+def head_not_selected(resource: Resource) -> Problems:
     """The head overrides a label by which its Service finds it."""
     head = resource.head.spec
     for holder in (head["labels"], head["template", "metadata", "labels"]):
         maker, name = holder[labels.APP_CREATED_BY], holder[labels.APP_NAME]
         if maker.text not in ("", "kuberay-operator"):
             message = "The head's Service selects kuberay-operator here, so it leads to no Pod."
-            yield maker.problem(message, edits=[maker.set_to(None)])
+            yield maker.problem(message, set_to=None)
         if name.text not in ("", "kuberay") and resource.kind != "RayCluster":
-            yield name.problem(
+            yield name.warning(
                 f"The {resource.kind}'s own head Service selects kuberay here, so it leads to no "
                 "Pod. Before KubeRay 1.2, the cluster never becomes ready.",
-                severity="warning",
-                edits=[name.set_to(None)],
+                set_to=None,
             )
 
 
 @rule("head-port-missing", "error", "List the port by name, or list no ports to get the defaults.")
-def head_port_missing(resource: Resource) -> Iterator[Problem]:
+def head_port_missing(resource: Resource) -> Problems:
     """The head lists its ports, which turns off the defaults, and leaves out one that is needed."""
-    ports = resource.head.container["ports"]
+    ports = resource.head.ports
     if not (ports.items and (missing := _missing_ports(resource))):
         return
     edits, end = [], len(ports.items)
@@ -88,11 +86,11 @@ def head_port_missing(resource: Resource) -> Iterator[Problem]:
 
 
 @rule("service-port-repeated", "error", "Remove it, or give it a name and a number of its own.")
-def service_port_repeated(resource: Resource) -> Iterator[Problem]:
+def service_port_repeated(resource: Resource) -> Problems:
     """The head's Service would list a port twice, so it is refused and no Pod is made."""
-    listed = resource.head.container["ports"].items
+    listed = resource.head.ports.items
     added = {} if listed else dict(_SERVICE_PORTS)
-    if not resource.head.container["ports"].named("metrics"):
+    if not resource.head.ports.named("metrics"):
         added["metrics"] = _SERVICE_PORTS["metrics"]
     for port in (*listed, *resource.head.spec["headService", "spec", "ports"].items):
         number = (port["containerPort"] or port["port"]).integer
@@ -109,11 +107,11 @@ def service_port_repeated(resource: Resource) -> Iterator[Problem]:
 
 
 @rule("port-mismatch", "warning", "Make the port and its start parameter agree.")
-def port_mismatch(resource: Resource) -> Iterator[Problem]:
+def port_mismatch(resource: Resource) -> Problems:
     """The head's Service, or a worker's `metrics` port, leads to where Ray does not listen."""
     head = resource.head
     for name, param in (("dashboard", "dashboard-port"), ("metrics", "metrics-export-port")):
-        port = head.container["ports"].named(name)["containerPort"]
+        port = head.ports.named(name)["containerPort"]
         served, listens = port.integer or _USUAL_PORTS[param], _listens_on(head, param)
         # A sidecar may stand between the Service and Ray.
         if listens and served != listens and len(head.pod["containers"].items) == 1:
@@ -125,9 +123,9 @@ def port_mismatch(resource: Resource) -> Iterator[Problem]:
             )
     for group in resource.workers:
         param = "metrics-export-port"
-        port = group.container["ports"].named("metrics")["containerPort"]
+        port = group.ports.named("metrics")["containerPort"]
         named, listens = port.integer or _USUAL_PORTS[param], _listens_on(group, param)
-        is_plain = len(group.pod["containers"].items) == 1 and "ray start" not in group.command
+        is_plain = len(group.pod["containers"].items) == 1 and not group.starts_ray_itself
         if listens and named != listens and is_plain:
             yield (port or group.params[param]).problem(
                 f"The port named metrics of {group} is {named}, but Ray listens on {listens}, so "
@@ -137,9 +135,9 @@ def port_mismatch(resource: Resource) -> Iterator[Problem]:
 
 
 @group_rule("probe-misses-ray", "warning", "Remove the probe; the operator adds a fitting one.")
-def probe_misses_ray(group: RayGroup) -> Iterator[Problem]:
+def probe_misses_ray(group: RayGroup) -> Problems:
     """A probe asks a port that Ray does not have in this Pod, or goes through a proxy."""
-    is_alone = len(group.pod["containers"].items) == 1 and "ray start" not in group.command
+    is_alone = len(group.pod["containers"].items) == 1 and not group.starts_ray_itself
     probes = [group.container[f"{kind}Probe"] for kind in ("liveness", "readiness", "startup")]
     for probe in filter(None, probes) if is_alone else ():
         asked = re.findall(r"(?:localhost|127\.0\.0\.1):(\d{1,5})\b", str(probe["exec"].value))
@@ -161,7 +159,7 @@ def probe_misses_ray(group: RayGroup) -> Iterator[Problem]:
 
 
 @group_rule("port-clash", "error", "Give each of Ray's ports its own number.")
-def port_clash(group: RayGroup) -> Iterator[Problem]:
+def port_clash(group: RayGroup) -> Problems:
     """Two of Ray's components, or Ray and a sidecar, are given the same port."""
     params = [key for key in _USUAL_PORTS if group.is_head or key not in _OF_THE_HEAD]
     params += ["node-manager-port", "object-manager-port", "dashboard-agent-grpc-port"]
@@ -179,14 +177,13 @@ def port_clash(group: RayGroup) -> Iterator[Problem]:
                 f"{of_workers[0]} to {of_workers[-1]}, so ray start fails.",
                 "Choose a port outside that range, or move min-worker-port and max-worker-port.",
             )
-    for sidecar in group.pod["containers"].items[1:] if "ray start" not in group.command else ():
+    for sidecar in group.sidecars if not group.starts_ray_itself else ():
         for port in (port["containerPort"] for port in sidecar["ports"].items):
             if taken := users.get(port.integer or 0):
-                yield port.problem(
+                yield port.warning(
                     f"The container {sidecar['name'].text} shares the Pod's ports with Ray, whose "
                     f"{taken} is {port.value} too, so one of them cannot listen.",
                     f"Move the sidecar to another port, or set {taken} in rayStartParams.",
-                    severity="warning",
                 )
 
 
@@ -195,7 +192,7 @@ def port_clash(group: RayGroup) -> Iterator[Problem]:
     "warning",
     "Remove hostNetwork, or have a node for each Pod and a required podAntiAffinity.",
 )
-def host_ports_shared(resource: Resource) -> Iterator[Problem]:
+def host_ports_shared(resource: Resource) -> Problems:
     """With `hostNetwork`, Pods that could share a node want the same ports on it."""
     by_port: dict[int | None, list[RayGroup]] = {}
     for group in resource.groups_with_pods:
@@ -203,7 +200,7 @@ def host_ports_shared(resource: Resource) -> Iterator[Problem]:
         if group.pod["hostNetwork"].is_true and not is_apart:
             by_port.setdefault(_listens_on(group, "dashboard-agent-listen-port"), []).append(group)
     for port, groups in by_port.items():
-        if port and sum(group.most_replicas * group.hosts for group in groups) > 1:
+        if port and sum(group.most_pods for group in groups) > 1:
             switch = groups[-1].pod["hostNetwork"]
             yield switch.problem(
                 f"With hostNetwork, each Pod takes the same ports on its node, such as {port} for "
@@ -213,7 +210,7 @@ def host_ports_shared(resource: Resource) -> Iterator[Problem]:
 
 
 @group_rule("too-few-ports", "warning", "Widen the range to several ports for each CPU.")
-def too_few_ports(group: RayGroup) -> Iterator[Problem]:
+def too_few_ports(group: RayGroup) -> Problems:
     """The range of worker ports has fewer ports than the Pod has CPUs."""
     ports = _worker_ports(group)
     cpus = whole_number(group.params["num-cpus"].text) or group.limit("cpu").quantity
@@ -225,14 +222,14 @@ def too_few_ports(group: RayGroup) -> Iterator[Problem]:
 
 
 @rule("tls-incomplete", "warning", "Set RAY_USE_TLS and the three RAY_TLS_ paths in every group.")
-def tls_incomplete(resource: Resource) -> Iterator[Problem]:
+def tls_incomplete(resource: Resource) -> Problems:
     """TLS is on in only some groups, lacks a path, or has a certificate without the Pod's IP."""
     if any(group.uses_tls for group in resource.groups) and not resource.cluster["tlsOptions"]:
         yield from islice(filter(None, map(_tls_fault, resource.groups)), 1)
 
 
 @rule("dashboard-closed", "error", "Remove the parameter; the operator's default is right.")
-def dashboard_closed(resource: Resource) -> Iterator[Problem]:
+def dashboard_closed(resource: Resource) -> Problems:
     """The dashboard, which also takes jobs, is off or listens only inside the head's Pod."""
     head = resource.head
     host, switch = head.params["dashboard-host"], head.params["include-dashboard"]
@@ -246,12 +243,12 @@ def dashboard_closed(resource: Resource) -> Iterator[Problem]:
     yield param.problem(
         f"The dashboard {what}, so no job or Serve config reaches it through the head's Service.",
         severity="warning" if resource.kind == "RayCluster" else None,
-        edits=[param.set_to(None)],
+        set_to=None,
     )
 
 
 @group_rule("no-cluster-dns", "warning", "Set dnsPolicy: ClusterFirstWithHostNet.")
-def no_cluster_dns(group: RayGroup) -> Iterator[Problem]:
+def no_cluster_dns(group: RayGroup) -> Problems:
     """Workers use their node's DNS, which does not know the head's Service."""
     policy, on_host = group.pod["dnsPolicy"], group.pod["hostNetwork"].is_true
     of_node = policy.text == "Default" or (on_host and policy.text in ("", "ClusterFirst"))
@@ -260,7 +257,7 @@ def no_cluster_dns(group: RayGroup) -> Iterator[Problem]:
         yield policy.problem(
             f"With {cause}, {group} uses the node's DNS, which does not resolve the head's "
             "Service, so its Pods wait in wait-gcs-ready.",
-            edits=[policy.set_to("ClusterFirstWithHostNet")],
+            set_to="ClusterFirstWithHostNet",
         )
 
 
@@ -282,7 +279,7 @@ def _tls_fault(group: RayGroup) -> Problem | None:
             "List them under env.",
         )
     certificate = group.env(TLS_ENV[1])["value"]
-    volume = group.pod["volumes"].named(group.mount_of(certificate.text)["name"].text)
+    volume = group.volumes.named(group.mount_of(certificate.text)["name"].text)
     if (volume["secret"] or volume["configMap"]) and not group.params["node-ip-address"]:
         return certificate.problem(
             f"Ray connects by Pod IP, which a certificate made before the Pods of {group} is "
@@ -295,7 +292,7 @@ def _tls_fault(group: RayGroup) -> Problem | None:
 def _worker_ports(group: RayGroup) -> range | None:
     """Return the range of Ray's worker ports, or None if they are listed, random or unknown."""
     least, most = (_listens_on(group, f"{end}-worker-port") for end in ("min", "max"))
-    is_other = group.params["worker-port-list"] or "ray start" in group.command
+    is_other = group.params["worker-port-list"] or group.starts_ray_itself
     return range(least, most + 1) if least and most and not is_other else None
 
 
@@ -313,7 +310,7 @@ def _listens_on(group: RayGroup, param: str) -> int | None:
 
 def _missing_ports(resource: Resource) -> dict[str, int]:
     head, missing = resource.head, {}
-    service, listed = head.spec["headService", "spec"], head.container["ports"].items
+    service, listed = head.spec["headService", "spec"], head.ports.items
     ports = [*listed, *service["ports"].items]
     has_dashboard = any(port["name"].text == "dashboard" for port in ports)
     if resource.kind != "RayCluster" and not has_dashboard:

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from kuberay_nb._doctor.design_rules.cluster import is_dns_label
-from kuberay_nb._doctor.field import Field, Problem
+from kuberay_nb._doctor.field import Field, Problems
 from kuberay_nb._doctor.resource import RayGroup, claim_template
 from kuberay_nb._doctor.rule import group_rule
 from kuberay_nb._doctor.scheduling import REQUIRED_AFFINITY
@@ -15,12 +15,13 @@ _IMAGE = re.compile(
     r"([\w.-]+(:\d+)?/)?[a-z0-9][a-z0-9._/-]*(:\w[\w.-]{0,127})?(@\w+:[0-9a-f]{32,})?", re.ASCII
 )
 _PORT_NAME = re.compile(r"(?=.*[a-z])(?!.*--)[a-z0-9]([-a-z0-9]{0,13}[a-z0-9])?")
-_POD_FIELDS = ("status.podIP", "status.hostIP", "spec.nodeName", "spec.serviceAccountName")
+_FIELD_PATHS = ("status.podIP", "status.hostIP", "spec.nodeName", "spec.serviceAccountName")
+_POD_FIELDS = {path.lower(): path for path in _FIELD_PATHS}
 _PROBE_ACTIONS = ("exec", "httpGet", "tcpSocket", "grpc")
 
 
 @group_rule("invalid-image", "error", "Write an image such as rayproject/ray:2.56.0-py311.")
-def invalid_image(group: RayGroup) -> Iterator[Problem]:
+def invalid_image(group: RayGroup) -> Problems:
     """A container has no image, or a malformed one."""
     for image in (container["image"] for container in group.containers if container.entries):
         if not image.text:
@@ -30,9 +31,9 @@ def invalid_image(group: RayGroup) -> Iterator[Problem]:
 
 
 @group_rule("invalid-pod-template", "error", "Fix the template; no Pod can be made from it.")
-def invalid_pod_template(group: RayGroup) -> Iterator[Problem]:
+def invalid_pod_template(group: RayGroup) -> Problems:
     """A container, volume, mount, port, probe, toleration or affinity is not valid in a Pod."""
-    containers, volumes = group.pod["containers"], group.pod["volumes"].items
+    containers, volumes = group.pod["containers"], group.volumes.items
     if group.spec["template"] and not containers.items:
         yield containers.problem(f"There is no container in {group}.", "Add Ray's container.")
     for name in (item["name"] for item in (*group.containers, *volumes)):
@@ -61,7 +62,7 @@ def invalid_pod_template(group: RayGroup) -> Iterator[Problem]:
 
 
 @group_rule("root-forbidden", "error", "Use runAsUser: 1000, as Ray's images do, or allow root.")
-def root_forbidden(group: RayGroup) -> Iterator[Problem]:
+def root_forbidden(group: RayGroup) -> Problems:
     """A container has both `runAsUser: 0` and `runAsNonRoot`, so the kubelet never starts it."""
     for container in group.containers:
         user, forbidden = (
@@ -75,7 +76,7 @@ def root_forbidden(group: RayGroup) -> Iterator[Problem]:
             )
 
 
-def submitter_faults(template: Field) -> Iterator[Problem]:
+def submitter_faults(template: Field) -> Problems:
     """Check a RayJob's submitter template, which replaces the operator's and gets no defaults."""
     pod = template["spec"]
     if template and pod["restartPolicy"].text not in ("Never", "OnFailure"):
@@ -83,7 +84,7 @@ def submitter_faults(template: Field) -> Iterator[Problem]:
             "The submitter runs as a Kubernetes Job, which is refused unless its restartPolicy is "
             "Never or OnFailure.",
             "Write restartPolicy: Never.",
-            edits=[pod["restartPolicy"].set_to("Never")],
+            set_to="Never",
         )
     if template and not (image := pod["containers", 0, "image"]).text:
         yield image.problem("The submitter has no image.", "Give it a container with Ray's image.")
@@ -91,11 +92,11 @@ def submitter_faults(template: Field) -> Iterator[Problem]:
     yield from _unknown_mounts(pod["containers"].items, known, "the submitter")
 
 
-def _mount_faults(group: RayGroup) -> Iterator[Problem]:
+def _mount_faults(group: RayGroup) -> Problems:
     resource, containers = group.resource, list(group.containers)
-    known = {volume["name"].text for volume in group.pod["volumes"].items}
+    known = {volume["name"].text for volume in group.volumes.items}
     # A template may mount what the operator adds, without declaring it.
-    has_own_shm = group.container["volumeMounts"].named("/dev/shm", key="mountPath")
+    has_own_shm = group.mounts.named("/dev/shm", key="mountPath")
     if not (has_own_shm or group.params["plasma-directory"]):
         known.add("shared-mem")
     if group.is_head and resource.autoscaled:
@@ -108,7 +109,7 @@ def _mount_faults(group: RayGroup) -> Iterator[Problem]:
     yield from _unknown_mounts(containers, known, str(group))
 
 
-def _unknown_mounts(containers: Sequence[Field], known: set[str], owner: str) -> Iterator[Problem]:
+def _unknown_mounts(containers: Sequence[Field], known: set[str], owner: str) -> Problems:
     for mounts in (container["volumeMounts"].items for container in containers):
         yield from _repeats(mounts, "mountPath", "mount")
         for name in (mount["name"] for mount in mounts):
@@ -117,15 +118,14 @@ def _unknown_mounts(containers: Sequence[Field], known: set[str], owner: str) ->
                 yield name.problem(f"There is no volume {name.text!r} in {owner}.", fix)
 
 
-def _container_faults(container: Field) -> Iterator[Problem]:
+def _container_faults(container: Field) -> Problems:
     for variable in container["env"].items:
         if variable["value"].text and variable["valueFrom"]:
             message = f"{variable['name'].text} has both value and valueFrom."
             yield variable.problem(message, "Keep one of them.")
         path = variable["valueFrom", "fieldRef", "fieldPath"]
-        if close := [name for name in _POD_FIELDS if path.text != name and _alike(path.text, name)]:
-            message, fix = f"A Pod has no field {path.text}.", f"Write {close[0]}."
-            yield path.problem(message, fix, edits=[path.set_to(close[0])])
+        if (meant := _POD_FIELDS.get(path.text.lower().replace("_", ""), path.text)) != path.text:
+            yield path.problem(f"A Pod has no field {path.text}.", f"Write {meant}.", set_to=meant)
     for path in (mount["subPath"] for mount in container["volumeMounts"].items):
         if path.text.startswith("/") or ".." in path.text.split("/"):
             yield path.problem("subPath must lie inside its volume.", "Write a relative path.")
@@ -149,11 +149,7 @@ def _container_faults(container: Field) -> Iterator[Problem]:
             )
 
 
-def _alike(one: str, other: str) -> bool:
-    return one.lower().replace("_", "") == other.lower()
-
-
-def _repeats(items: Sequence[Field], key: str, what: str) -> Iterator[Problem]:
+def _repeats(items: Sequence[Field], key: str, what: str) -> Problems:
     seen = set()
     for value in (item[key] for item in items):
         if value.text and value.text in seen:
@@ -163,7 +159,7 @@ def _repeats(items: Sequence[Field], key: str, what: str) -> Iterator[Problem]:
         seen.add(value.text)
 
 
-def _volume_faults(volume: Field) -> Iterator[Problem]:
+def _volume_faults(volume: Field) -> Problems:
     sources = [key for key, source in volume.entries.items() if isinstance(source.value, dict)]
     if len(sources) > 1:
         yield volume.problem(f"This volume is both {' and '.join(sources)}.", "Keep one of them.")
@@ -176,7 +172,7 @@ def _volume_faults(volume: Field) -> Iterator[Problem]:
         yield size.problem("The claim has no size.", "Add resources.requests.storage.")
 
 
-def _toleration_faults(toleration: Field) -> Iterator[Problem]:
+def _toleration_faults(toleration: Field) -> Problems:
     operator = toleration["operator"].text or "Equal"
     if operator not in ("Equal", "Exists", "Gt", "Lt"):
         yield toleration["operator"].problem(
@@ -184,10 +180,10 @@ def _toleration_faults(toleration: Field) -> Iterator[Problem]:
         )
     elif operator == "Exists" and toleration["value"].text:
         value = toleration["value"]
-        yield value.problem("Exists takes no value.", "Remove it.", edits=[value.set_to(None)])
+        yield value.problem("Exists takes no value.", "Remove it.", set_to=None)
     elif operator == "Equal" and toleration.entries and not toleration["key"].text:
         yield toleration.problem("This toleration has no key.", "Add one, or use operator: Exists.")
     elif toleration["tolerationSeconds"] and toleration["effect"].text != "NoExecute":
         seconds = toleration["tolerationSeconds"]
         message = "tolerationSeconds goes only with the effect NoExecute."
-        yield seconds.problem(message, "Remove it.", edits=[seconds.set_to(None)])
+        yield seconds.problem(message, "Remove it.", set_to=None)

@@ -11,7 +11,13 @@ from collections.abc import Iterator
 
 from kuberay_nb._core import labels
 from kuberay_nb._core.redaction import MASK, is_secret_name
-from kuberay_nb._doctor.field import Field, Problem, json_mapping, shell_word, whole_number
+from kuberay_nb._doctor.field import (
+    Field,
+    Problems,
+    json_mapping,
+    shell_word,
+    whole_number,
+)
 from kuberay_nb._doctor.resource import RayGroup, Resource, command_line
 from kuberay_nb._doctor.rule import group_rule, rule
 
@@ -82,7 +88,7 @@ _SET_ELSEWHERE = re.compile(r"HOME|HOSTNAME|PWD|(FQ_)?RAY_\w+|TPU_\w+|\w+_SERVIC
 
 
 @group_rule("unknown-start-param", "error", "Use a flag that `ray start --help` lists.")
-def unknown_start_param(group: RayGroup) -> Iterator[Problem]:
+def unknown_start_param(group: RayGroup) -> Problems:
     """A start parameter is not a flag of `ray start`. One that may be new is a warning."""
     for key, param in _passed(group):
         typed = key.lstrip("-").replace("_", "-").lower()
@@ -97,11 +103,11 @@ def unknown_start_param(group: RayGroup) -> Iterator[Problem]:
         elif typed == "num-tpus":
             yield param.problem("ray start has no --num-tpus.", "Set a limit of google.com/tpu.")
         else:
-            yield param.problem(f"ray start 2.61 has no --{key}.", severity="warning")
+            yield param.warning(f"ray start 2.61 has no --{key}.")
 
 
 @group_rule("start-param-conflict", "error", "Remove it from rayStartParams.")
-def start_param_conflict(group: RayGroup) -> Iterator[Problem]:
+def start_param_conflict(group: RayGroup) -> Problems:
     """A parameter is for the head only, or clashes with the group's own fields."""
     for key, param in _passed(group):
         if key == "labels":
@@ -110,23 +116,22 @@ def start_param_conflict(group: RayGroup) -> Iterator[Problem]:
             yield param.problem(f"{key} cannot be used together with the group's resources field.")
         elif key in _HEAD_ONLY and not group.is_head:
             message = f"--{key} is for the head, and ray start fails with it in {group}."
-            yield param.problem(message, edits=[param.set_to(None)])
+            yield param.problem(message, set_to=None)
         elif key == "address" and _is_another_head(group, param.text):
-            yield param.problem(
+            yield param.warning(
                 f"address sends {group} to {param.text}, which is not this cluster's head. The "
                 "operator fills in the right address by itself.",
-                severity="warning",
-                edits=[param.set_to(None)],
+                set_to=None,
             )
         elif key == "address" and (port := re.search(r"-head-svc[\w.-]*:(\d+)$", param.text)):
             listens = group.resource.head.params["port"].text or "6379"
             if listens.isdecimal() and listens != port[1]:
                 message = f"address sends {group} to port {port[1]}, but the head's is {listens}."
-                yield param.problem(message, severity="warning", edits=[param.set_to(None)])
+                yield param.warning(message, set_to=None)
 
 
 @group_rule("start-param-quoting", "error", "Put the whole value inside literal single quotes.")
-def start_param_quoting(group: RayGroup) -> Iterator[Problem]:
+def start_param_quoting(group: RayGroup) -> Problems:
     """A start parameter is not quoted for bash, which splits it or strips its quotes."""
     for key, param in _passed(group):
         text = param.text.strip()
@@ -144,13 +149,12 @@ def start_param_quoting(group: RayGroup) -> Iterator[Problem]:
             )
         elif key not in _WHOLE and shell_word(text) is None:
             yield param.problem(
-                f"{key} is not quoted for bash, which splits it.",
-                edits=[param.set_to(shlex.quote(text))],
+                f"{key} is not quoted for bash, which splits it.", set_to=shlex.quote(text)
             )
 
 
 @group_rule("start-param-value", "error", "Write a plain whole number, in quotes.")
-def start_param_value(group: RayGroup) -> Iterator[Problem]:
+def start_param_value(group: RayGroup) -> Problems:
     """A parameter's value is not of the kind that its flag takes."""
     for key, param in _passed(group):
         text, custom = param.text, json_mapping(shell_word(param.text)) or {}
@@ -172,9 +176,9 @@ def start_param_value(group: RayGroup) -> Iterator[Problem]:
 
 
 @group_rule("ray-never-starts", "error", "Remove the command, or let it end so that Ray follows.")
-def ray_never_starts(group: RayGroup) -> Iterator[Problem]:
+def ray_never_starts(group: RayGroup) -> Problems:
     """The first container's image, mounts or command keep Ray from starting, or from staying up."""
-    image, command = group.container["image"], group.command
+    image, command = group.image, group.command
     where = group.container["args"] or group.container["command"]
     if _SIDECAR_IMAGE.fullmatch(image.text):
         yield image.problem(
@@ -198,21 +202,20 @@ def ray_never_starts(group: RayGroup) -> Iterator[Problem]:
     elif "ray start" in command:
         if "--block" not in command and not _BLOCKS.search(command):
             message = "This ray start has no --block, so the container may end once Ray is up."
-            yield where.problem(message, "Add --block.", severity="warning")
+            yield where.warning(message, "Add --block.")
     elif _is_overwritten(group):
         if _GENERATED not in command:
-            yield where.problem(
+            yield where.warning(
                 f"With {labels.OVERWRITE_COMMAND} the operator does not start Ray, and the "
                 f"command of {group} does not seem to.",
                 f'End the command with eval "${_GENERATED}".',
-                severity="warning",
             )
     elif _BLOCKS.search(_INNER_SHELL.sub("", command)) and not _IN_BACKGROUND.search(command):
         yield where.problem(f"The command of {group} runs before ray start, and never ends.")
 
 
 @rule("connects-too-early", "error", "Run it as a job: submit(), or a RayJob's entrypoint.")
-def connects_too_early(resource: Resource) -> Iterator[Problem]:
+def connects_too_early(resource: Resource) -> Problems:
     """The head's command, init container or `postStart` hook needs Ray before Ray has started."""
     head = resource.head
     ahead = re.split(rf"ray start|{_GENERATED}", head.command)[0]
@@ -224,8 +227,7 @@ def connects_too_early(resource: Resource) -> Iterator[Problem]:
     if _needs_ray(ahead):
         yield where.problem(f"The head's command runs {start}, and Ray never starts.")
     elif runs_script and any(map(_CONNECTS.search, resource.python_files)):
-        message = f"A mounted script uses Ray, and the head's command runs {start}."
-        yield where.problem(message, severity="warning")
+        yield where.warning(f"A mounted script uses Ray, and the head's command runs {start}.")
     for init in head.pod["initContainers"].items:
         script = command_line(init)
         if _needs_ray(script) and not init["restartPolicy"] and "ray.init" not in script:
@@ -233,15 +235,14 @@ def connects_too_early(resource: Resource) -> Iterator[Problem]:
     hook = head.container["lifecycle", "postStart", "exec", "command"]
     script = " ".join(part.text for part in hook.items)
     if _needs_ray(script) and not re.search(r"\b(until|while|for|sleep)\b", script):
-        yield hook.problem(
+        yield hook.warning(
             "postStart runs at once, before Ray is up, and its failure kills the container.",
             "Begin it with: until ray health-check; do sleep 1; done",
-            severity="warning",
         )
 
 
 @group_rule("command-split", "error", f'Write eval "${_GENERATED}".')
-def command_split(group: RayGroup) -> Iterator[Problem]:
+def command_split(group: RayGroup) -> Problems:
     """A command loses its quoting, so bash splits it into other words than were meant."""
     has_quotes = group.chips or any(
         re.search("['\"]", p.text) for p in group.params.entries.values()
@@ -253,18 +254,17 @@ def command_split(group: RayGroup) -> Iterator[Problem]:
                 "so ray start gets broken resources.",
                 edits=[part.set_to(_BARE_EXPANSION.sub(rf'\1eval "${_GENERATED}"', part.text))],
             )
-    is_joined = not _is_overwritten(group) and "ray start" not in group.command
+    is_joined = not _is_overwritten(group) and not group.starts_ray_itself
     if is_joined and _INNER_SHELL.match(group.command):
-        yield group.command_parts[0].parent.problem(
+        yield group.command_parts[0].parent.warning(
             f"The operator joins the command and args of {group} with spaces, ahead of ray start, "
             "so the shell's -c gets only the first word of the script.",
             "Keep the script in args, and remove the shell from the command.",
-            severity="warning",
         )
 
 
 @group_rule("undefined-variable", "warning", "Define the variable in env, above where it is used.")
-def undefined_variable(group: RayGroup) -> Iterator[Problem]:
+def undefined_variable(group: RayGroup) -> Problems:
     """A variable is used where it has no value, so it stays as written or comes out empty."""
     for container in group.containers:
         names = [variable["name"].text for variable in container["env"].items]
@@ -300,7 +300,7 @@ def _needs_ray(script: str) -> bool:
     return bool(_CONNECTS.search(script)) and not is_spared
 
 
-def _temp_dir_faults(param: Field) -> Iterator[Problem]:
+def _temp_dir_faults(param: Field) -> Problems:
     path = shell_word(param.text) or "/"
     if path[0] not in "/~":
         yield param.problem("--temp-dir takes only an absolute path.", "Start it with a slash.")
@@ -326,14 +326,14 @@ def _passed(group: RayGroup) -> Iterator[tuple[str, Field]]:
 
 
 def _mount_over_ray(group: RayGroup) -> Field | None:
-    if "rayproject/" not in group.container["image"].text:
+    if "rayproject/" not in group.image.text:
         return None
-    paths = (mount["mountPath"] for mount in group.container["volumeMounts"].items)
+    paths = (mount["mountPath"] for mount in group.mounts.items)
     return next((p for p in paths if p.text.rstrip("/") in ("/home", "/home/ray", _RAY_HOME)), None)
 
 
 def _is_overwritten(group: RayGroup) -> bool:
-    holders = (group.resource.annotations, group.spec["template", "metadata", "annotations"])
+    holders = (group.resource.annotations, group.annotations)
     return any(
         annotations[labels.OVERWRITE_COMMAND].text.lower() == "true" for annotations in holders
     )

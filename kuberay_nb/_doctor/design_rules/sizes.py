@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 from kuberay_nb._core import labels
 from kuberay_nb._core.quantities import GIB, MIB, format_bytes
-from kuberay_nb._doctor.field import Field, Problem, whole_number
+from kuberay_nb._doctor.field import Field, Problems, whole_number
 from kuberay_nb._doctor.resource import RayGroup, claim_template
 from kuberay_nb._doctor.rule import group_rule
 
@@ -26,7 +26,7 @@ _SAFE_STORE_SHARE = 0.8
 
 
 @group_rule("size-unit", "error", "Write the unit as Mi or Gi.")
-def size_unit(group: RayGroup) -> Iterator[Problem]:
+def size_unit(group: RayGroup) -> Problems:
     """A size has a unit that makes it only a few bytes, or a CPU count has a unit of bytes."""
     for name, amount in _amounts(group):
         if name == "cpu" and amount.quantity and re.search("[kKMGTPE]i?$", amount.text):
@@ -40,7 +40,7 @@ def size_unit(group: RayGroup) -> Iterator[Problem]:
     if group.is_head and group.resource.autoscaled:
         of_autoscaler = group.resource.cluster["autoscalerOptions", "resources"]
         sizes += [of_autoscaler[side, "memory"] for side in ("limits", "requests")]
-    for volume in group.pod["volumes"].items:
+    for volume in group.volumes.items:
         claim = claim_template(volume)
         sizes += [volume["emptyDir", "sizeLimit"], claim["resources", "requests", "storage"]]
     for size in sizes:
@@ -55,7 +55,7 @@ def size_unit(group: RayGroup) -> Iterator[Problem]:
 
 
 @group_rule("invalid-resources", "error", "Correct the container's requests and limits.")
-def invalid_resources(group: RayGroup) -> Iterator[Problem]:
+def invalid_resources(group: RayGroup) -> Problems:
     """A request is above its limit, or a resource's name or amount is invalid."""
     for name, amount in _amounts(group):
         quantity, limit = amount.quantity, amount.parent.parent["limits", name]
@@ -90,7 +90,7 @@ def invalid_resources(group: RayGroup) -> Iterator[Problem]:
 
 
 @group_rule("memory-too-small", "error", "Give the head 8Gi or more, and a worker at least 1Gi.")
-def memory_too_small(group: RayGroup) -> Iterator[Problem]:
+def memory_too_small(group: RayGroup) -> Problems:
     """The memory limit is below what an idle Ray takes, or what Ray is told that it has."""
     limit = group.limits["memory"]
     idle = _IDLE_HEAD if group.is_head else _IDLE_WORKER
@@ -100,22 +100,20 @@ def memory_too_small(group: RayGroup) -> Iterator[Problem]:
             f"{format_bytes(idle)} there, so it is killed as it starts."
         )
     elif limit.quantity and group.is_head and limit.quantity < _ROOMY_HEAD:
-        yield limit.problem(
-            f"The head's memory limit of {limit.value} leaves little beyond Ray's own services.",
-            severity="warning",
+        yield limit.warning(
+            f"The head's memory limit of {limit.value} leaves little beyond Ray's own services."
         )
     stated = whole_number(group.params["memory"].text)
     if stated and limit.quantity and stated > limit.quantity:
-        yield group.params["memory"].problem(
+        yield group.params["memory"].warning(
             f"Ray is told of {format_bytes(stated)} of memory, but the limit of {group} is "
             f"{limit.value}, so it places more work there than fits.",
             "Remove memory from rayStartParams: Ray is told from the limit.",
-            severity="warning",
         )
 
 
 @group_rule("no-memory-limit", "warning", "Set a memory limit equal to the request.")
-def no_memory_limit(group: RayGroup) -> Iterator[Problem]:
+def no_memory_limit(group: RayGroup) -> Problems:
     """Ray's container has no memory limit, so Ray sizes itself for the whole node."""
     limit, request = group.limits["memory"], group.container["resources", "requests", "memory"]
     if group.container.entries and not limit:
@@ -128,7 +126,7 @@ def no_memory_limit(group: RayGroup) -> Iterator[Problem]:
 
 
 @group_rule("object-store-size", "error", "Keep the object store to about a third of the memory.")
-def object_store_size(group: RayGroup) -> Iterator[Problem]:
+def object_store_size(group: RayGroup) -> Problems:
     """The object store does not fit in the Pod's memory, or is below Ray's minimum."""
     (store, size), limit = _store(group), group.limits["memory"]
     if size is None:
@@ -143,17 +141,17 @@ def object_store_size(group: RayGroup) -> Iterator[Problem]:
         yield store.problem(f"{described}, but its memory limit is only {limit.value}.")
     elif size > _SAFE_STORE_SHARE * limit.quantity:
         message = f"{described} of a {limit.value} limit, which leaves tasks almost nothing."
-        yield store.problem(message, severity="warning")
+        yield store.warning(message)
 
 
 @group_rule("shm-too-small", "error", "Remove the /dev/shm mount: the operator adds a fitting one.")
-def shm_too_small(group: RayGroup) -> Iterator[Problem]:
+def shm_too_small(group: RayGroup) -> Problems:
     """The Pod's `/dev/shm` cannot hold the object store, or is not memory."""
     if group.params["plasma-directory"]:
         return
-    mounts = group.container["volumeMounts"].items
+    mounts = group.mounts.items
     shm = next((m for m in mounts if posixpath.normpath(m["mountPath"].text) == "/dev/shm"), None)
-    folder = group.pod["volumes"].named(shm["name"].text if shm else "shared-mem")["emptyDir"]
+    folder = group.volumes.named(shm["name"].text if shm else "shared-mem")["emptyDir"]
     # With no limit, the operator sizes its own by the request.
     limit, fix = folder["sizeLimit"], None
     if not (shm or folder or group.limits["memory"]):
@@ -162,18 +160,17 @@ def shm_too_small(group: RayGroup) -> Iterator[Problem]:
         fix = "Remove the volume shared-mem: the operator adds a fitting one."
     size = _store(group)[1]
     if folder and folder["medium"].text != "Memory":
-        yield folder["medium"].problem(
+        yield folder["medium"].warning(
             f"/dev/shm of {group} is on disk, which makes the object store slow.",
             "Set medium: Memory.",
-            severity="warning",
-            edits=[folder["medium"].set_to("Memory")],
+            set_to="Memory",
         )
     elif size and limit.quantity and size > limit.quantity:
         start = f"/dev/shm of {group} is {limit.value}, less than its {format_bytes(size)} store"
         if size > _LARGEST_STORE_ON_DISK and not group.env("RAY_OBJECT_STORE_ALLOW_SLOW_STORAGE"):
             yield limit.problem(f"{start}, so Ray does not start.", fix)
         else:
-            yield limit.problem(f"{start}, so Ray keeps objects on disk.", fix, severity="warning")
+            yield limit.warning(f"{start}, so Ray keeps objects on disk.", fix)
 
 
 def _store(group: RayGroup) -> tuple[Field, int | None]:

@@ -5,10 +5,9 @@ from __future__ import annotations
 import posixpath
 import re
 from collections import Counter
-from collections.abc import Iterator
 
 from kuberay_nb._core.quantities import format_bytes
-from kuberay_nb._doctor.field import Field, Problem, json_mapping, shell_word
+from kuberay_nb._doctor.field import Field, Problems, json_mapping, shell_word
 from kuberay_nb._doctor.resource import RayGroup, Resource
 from kuberay_nb._doctor.rule import group_rule, rule
 from kuberay_nb._spec.spill_volume import (
@@ -31,7 +30,7 @@ _IN_JSON = re.compile(r'directory_path\\*"\s*:\s*\[?\s*\\*"(/[^"\\]*)')
 @group_rule(
     "spill-config", "error", 'Write {"type": "filesystem", "params": {"directory_path": "/…"}}.'
 )
-def spill_config(group: RayGroup) -> Iterator[Problem]:
+def spill_config(group: RayGroup) -> Problems:
     """A spill setting is not in the form that Ray expects, or names a bucket."""
     config, system = group.env(SPILL_CONFIG_ENV)["value"], group.params["system-config"]
     if config.text and not config.text.startswith("$") and (fault := _config_fault(config.text)):
@@ -46,34 +45,31 @@ def spill_config(group: RayGroup) -> Iterator[Problem]:
         yield system.problem(f"object_spilling_config {fault}.")
     for setting in (config, system):
         if _SMART_OPEN.search(setting.text):
-            yield setting.problem(
+            yield setting.warning(
                 "Ray never deletes what it spills through smart_open, so the bucket grows with "
                 "every job.",
                 "Spill to a volume, or give the bucket a rule that deletes old objects.",
-                severity="warning",
             )
     if "://" in (directory := group.params[SPILL_PARAM]).text:
-        yield directory.problem(
+        yield directory.warning(
             f"{SPILL_PARAM} takes a local path, so Ray spills to a folder with this URI's name.",
             "Mount a volume, and name a folder in it.",
-            severity="warning",
         )
     for meant in (SPILL_CONFIG_ENV, _DIRECTORY_ENV):
         name = group.env(meant.upper())["name"]
         # A command or another variable may hand it on.
         if name and not group.env(meant) and str(group.spec.value).count(name.text) == 1:
-            yield name.problem(
+            yield name.warning(
                 f"Ray does not read {name.text}: the case of its letters matters.",
                 f"Write {meant}.",
-                severity="warning",
-                edits=[name.set_to(meant)],
+                set_to=meant,
             )
 
 
 @group_rule(
     "spill-directory-ignored", "warning", "Mount the volume at /tmp/ray, and set no directory."
 )
-def spill_directory_ignored(group: RayGroup) -> Iterator[Problem]:
+def spill_directory_ignored(group: RayGroup) -> Problems:
     """A worker sets its own spill directory, which Ray before 2.55 ignores for the head's."""
     setting, own = _own_directory(group)
     used = _directory(group)[1]
@@ -88,15 +84,15 @@ def spill_directory_ignored(group: RayGroup) -> Iterator[Problem]:
 @group_rule(
     "spill-outside-volume", "warning", "Point the spill directory inside the volume's mount."
 )
-def spill_outside_volume(group: RayGroup) -> Iterator[Problem]:
+def spill_outside_volume(group: RayGroup) -> Problems:
     """The spill directory is on the node's boot disk, not on a volume."""
     setting, directory = _directory(group)
     if not setting or _spill_volume(group):
         return
-    volumes, mounts = group.pod["volumes"], group.container["volumeMounts"].items
+    volumes, mounts = group.volumes, group.mounts.items
     mounts = [mount for mount in mounts if _is_disk(volumes.named(mount["name"].text))]
     is_own = setting.is_inside(group.spec)
-    where = setting if is_own else group.container["volumeMounts"]
+    where = setting if is_own else group.mounts
     target = f"{mounts[0]['mountPath'].text.rstrip('/')}/spill" if len(mounts) == 1 else None
     unused = f", while the volume at {mounts[0]['mountPath'].text} stays empty" if mounts else ""
     yield where.problem(
@@ -110,17 +106,16 @@ def spill_outside_volume(group: RayGroup) -> Iterator[Problem]:
 @group_rule(
     "spill-in-memory", "error", "Spill to a disk: remove medium: Memory, or use a SpillVolume."
 )
-def spill_in_memory(group: RayGroup) -> Iterator[Problem]:
+def spill_in_memory(group: RayGroup) -> Problems:
     """Objects spill to RAM that counts against the Pod, which is then OOM-killed."""
     medium, (setting, directory) = _spill_volume(group)["emptyDir", "medium"], _directory(group)
     own_setting, own = _own_directory(group)
     if own and _is_in_shm(own) and not _is_in_shm(directory):
-        yield own_setting.problem(
+        yield own_setting.warning(
             f"{own} is in RAM, so spilling there would free nothing. Besides, Ray "
             f"{group.resource.ray_version} ignores a worker's own spill directory: {group} spills "
             f"to the head's path, {directory}.",
             f"Remove this setting, and mount a disk at {directory}.",
-            severity="warning",
         )
     if _is_in_shm(directory):
         yield setting.problem(
@@ -128,17 +123,17 @@ def spill_in_memory(group: RayGroup) -> Iterator[Problem]:
         )
     elif medium.text == "Memory":
         # A /tmp in RAM is common in hardened Pods, and harms only those that do spill.
-        is_meant = setting or group.container["volumeMounts"].named(directory, key="mountPath")
+        is_meant = setting or group.mounts.named(directory, key="mountPath")
         yield medium.problem(
             f"The spill volume of {group} has medium: Memory. That is RAM charged to the "
             "container, so spilling frees nothing and the Pod is OOM-killed.",
             severity=None if is_meant else "warning",
-            edits=[medium.set_to("")],
+            set_to="",
         )
 
 
 @group_rule("spill-read-only", "error", "Mount the volume writable.")
-def spill_read_only(group: RayGroup) -> Iterator[Problem]:
+def spill_read_only(group: RayGroup) -> Problems:
     """The spill directory cannot be written."""
     volume = _spill_volume(group)
     root = group.container["securityContext", "readOnlyRootFilesystem"]
@@ -151,20 +146,19 @@ def spill_read_only(group: RayGroup) -> Iterator[Problem]:
         )
     path = (spill_mount_of(group.pod.value, directory=_directory(group)[1]) or {}).get("mountPath")
     flags = (
-        group.container["volumeMounts"].named(path, key="mountPath")["readOnly"],
+        group.mounts.named(path, key="mountPath")["readOnly"],
         volume["persistentVolumeClaim", "readOnly"],
         volume["csi", "readOnly"],
     )
     for flag in flags:
         if volume and flag.is_true:
-            message = f"The volume that {group} spills to is read-only."
-            yield flag.problem(message, edits=[flag.set_to(False)])
+            yield flag.problem(f"The volume that {group} spills to is read-only.", set_to=False)
 
 
 @group_rule(
     "spill-needs-fsgroup", "warning", f"Set securityContext.fsGroup: {_RAY_GROUP_ID} on the Pod."
 )
-def spill_needs_fsgroup(group: RayGroup) -> Iterator[Problem]:
+def spill_needs_fsgroup(group: RayGroup) -> Problems:
     """A spill disk has no `fsGroup`, so only root may write to it, and Ray does not run as root."""
     owner = group.pod["securityContext", "fsGroup"]
     user = (
@@ -179,14 +173,14 @@ def spill_needs_fsgroup(group: RayGroup) -> Iterator[Problem]:
         yield owner.problem(
             f"The spill volume of {group} will belong to root, as the Pod has no fsGroup, so ray "
             "start fails with a permission error unless the image runs as root.",
-            edits=[owner.set_to(_RAY_GROUP_ID)],
+            set_to=_RAY_GROUP_ID,
         )
 
 
 @group_rule(
     "spill-evicts", "warning", "Raise the ephemeral-storage limit, or use a disk of its own."
 )
-def spill_evicts(group: RayGroup) -> Iterator[Problem]:
+def spill_evicts(group: RayGroup) -> Problems:
     """The Pod is evicted at its `ephemeral-storage` limit, before its spill volume is full."""
     size = _spill_volume(group)["emptyDir", "sizeLimit"].quantity
     limits = [c["resources", "limits", "ephemeral-storage"] for c in group.pod["containers"].items]
@@ -199,16 +193,16 @@ def spill_evicts(group: RayGroup) -> Iterator[Problem]:
 
 
 @rule("temp-dir-shared", "warning", "Give each Pod its own volume, or a subPathExpr with its name.")
-def temp_dir_shared(resource: Resource) -> Iterator[Problem]:
+def temp_dir_shared(resource: Resource) -> Problems:
     """Several Pods keep Ray's sockets and logs in one folder of a shared volume."""
     folder, pods = resource.head.params["temp-dir"].text or RAY_TEMP_DIR, Counter[str]()
     for group in resource.groups_with_pods:
         mount = group.mount_of(folder)
-        volume = group.pod["volumes"].named(mount["name"].text)
+        volume = group.volumes.named(mount["name"].text)
         source = volume["persistentVolumeClaim", "claimName"] or volume["nfs"]
         if source and not mount["subPathExpr"]:
             place = str([source.value, mount["mountPath"].text, mount["subPath"].text])
-            pods[place] += group.most_replicas * group.hosts
+            pods[place] += group.most_pods
             if pods[place] > 1:
                 yield mount.problem(
                     f"Pods share {folder} through this volume, so they overwrite each other's "
@@ -255,7 +249,7 @@ def _directory(group: RayGroup) -> tuple[Field, str]:
 
 def _spill_volume(group: RayGroup) -> Field:
     mount = spill_mount_of(group.pod.value, directory=_directory(group)[1])
-    return group.pod["volumes"].named(str(mount.get("name")) if mount else "")
+    return group.volumes.named(str(mount.get("name")) if mount else "")
 
 
 def _is_in_shm(directory: str) -> bool:

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
 
-from kuberay_nb._doctor.field import Problem
+from kuberay_nb._doctor.field import Problems
 from kuberay_nb._doctor.resource import RayGroup, Resource
 from kuberay_nb._doctor.rule import group_rule, rule
 from kuberay_nb._spec import images
@@ -19,9 +18,9 @@ _PYTHON = re.compile(r"-py3(\d+)\b")
 
 
 @group_rule("version-mismatch", "error", "Use the same Ray and Python versions in every group.")
-def version_mismatch(group: RayGroup) -> Iterator[Problem]:
+def version_mismatch(group: RayGroup) -> Problems:
     """A worker's Ray or Python differs from the head's, so it cannot join."""
-    image, heads = group.container["image"], group.resource.head.container["image"].text
+    image, heads = group.image, group.resource.head.image.text
     ray, python = (
         (read(image.text), read(heads)) for read in (images.image_ray_version, _python_of)
     )
@@ -39,7 +38,7 @@ def version_mismatch(group: RayGroup) -> Iterator[Problem]:
 
 
 @rule("auth-conflict", "error", "Correct authOptions.")
-def auth_conflict(resource: Resource) -> Iterator[Problem]:
+def auth_conflict(resource: Resource) -> Problems:
     """The groups disagree on auth, or `authOptions` has settings that KubeRay or Ray lacks."""
     options, declared = resource.cluster["authOptions"], resource.cluster["rayVersion"]
     version, is_token = images.version_tuple(declared.text), options["mode"].text == "token"
@@ -76,37 +75,36 @@ def auth_conflict(resource: Resource) -> Iterator[Problem]:
                 severity=None if mode else "warning",  # the image may set it
             )
         elif head.auth_mode == "token" and source and _token_source(head) not in (None, source):
-            yield group.env(AUTH_TOKEN_ENV).problem(
+            yield group.env(AUTH_TOKEN_ENV).warning(
                 f"The head and {group} read their tokens from different places. Unless those "
                 "hold the same token, its Pods cannot join.",
                 "Name the same Secret and key in every group.",
-                severity="warning",
             )
 
 
 @rule("ray-version-field", "warning", "Set rayVersion to the version in the image.")
-def ray_version_field(resource: Resource) -> Iterator[Problem]:
+def ray_version_field(resource: Resource) -> Problems:
     """`rayVersion` differs from the image, and the operator chooses probes by it."""
     declared, real = resource.cluster["rayVersion"], resource.ray_version
     if declared.text and real and images.version_tuple(declared.text) != images.version_tuple(real):
         message = f"rayVersion says {declared.text}, but the head's image has Ray {real}."
-        yield declared.problem(message, edits=[declared.set_to(real)])
+        yield declared.problem(message, set_to=real)
 
 
 @rule("ray-version-hangs", "warning", "Use Ray 2.38 or later.")
-def ray_version_hangs(resource: Resource) -> Iterator[Problem]:
+def ray_version_hangs(resource: Resource) -> Problems:
     """Ray is 2.11 to 2.37, which KubeRay's upgrade guide says not to use."""
     if resource.ray_is_at_least(_FIRST_TO_HANG) and resource.ray_is_before(_FIRST_NOT_TO_HANG):
-        yield resource.head.container["image"].problem(
+        yield resource.head.image.problem(
             f"In Ray {resource.ray_version}, starting a job can hang the head's dashboard agent. "
             "The head then fails its probes, and is restarted."
         )
 
 
 @group_rule("floating-image-tag", "warning", "Pin the image to a version, such as 2.56.0-py311.")
-def floating_image_tag(group: RayGroup) -> Iterator[Problem]:
+def floating_image_tag(group: RayGroup) -> Problems:
     """An image is `latest` or `nightly`, so Pods made at different times can differ in version."""
-    image = group.container["image"]
+    image = group.image
     if re.fullmatch(
         r"(.*/)?rayproject/ray[\w-]*(:(latest|nightly)(-py\d+)?(-[a-z]+\d*)?)?", image.text
     ):
@@ -118,7 +116,7 @@ def floating_image_tag(group: RayGroup) -> Iterator[Problem]:
     "error",
     f"Set authOptions.mode: token, or {AUTH_MODE_ENV}=disabled in every group.",
 )
-def auth_unset(resource: Resource) -> Iterator[Problem]:
+def auth_unset(resource: Resource) -> Problems:
     """Ray is 2.61 or later, and has neither a token nor auth turned off, so it does not start."""
     mode = resource.cluster["authOptions", "mode"]
     if not resource.ray_is_at_least(FIRST_TO_REQUIRE_AUTH) or mode.text == "token":

@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
 
 from kuberay_nb._core import labels
 from kuberay_nb._core.manifest import dig_texts
 from kuberay_nb._core.redaction import MASK
 from kuberay_nb._doctor.design_rules.pods import submitter_faults
-from kuberay_nb._doctor.field import Field, Problem, json_mapping, shell_word, whole_number
+from kuberay_nb._doctor.field import (
+    Field,
+    Problems,
+    json_mapping,
+    shell_word,
+    whole_number,
+)
 from kuberay_nb._doctor.resource import RayGroup, Resource, command_line, mount_of
 from kuberay_nb._doctor.rule import rule
 from kuberay_nb._spec.programs import GROUP_VARIABLE, HOSTS_VARIABLE, PAYLOAD
@@ -36,7 +41,7 @@ _MOST_KUEUE_GROUPS, _MOST_OLDER_KUEUE_GROUPS = 17, 7
 
 
 @rule("invalid-job", "error", "Remove the setting.")
-def invalid_job(resource: Resource) -> Iterator[Problem]:
+def invalid_job(resource: Resource) -> Problems:
     """A RayJob lacks a cluster or a command, or has settings that the operator rejects."""
     if resource.kind != "RayJob" or not resource.spec.entries:
         return
@@ -52,7 +57,7 @@ def invalid_job(resource: Resource) -> Iterator[Problem]:
 
 
 @rule("job-shutdown", "error", "Set shutdownAfterJobFinishes: true.")
-def job_shutdown(resource: Resource) -> Iterator[Problem]:
+def job_shutdown(resource: Resource) -> Problems:
     """A RayJob has a TTL or `suspend` without `shutdownAfterJobFinishes`, which both need."""
     spec = resource.spec
     shutdown, ttl = spec["shutdownAfterJobFinishes"], spec["ttlSecondsAfterFinished"]
@@ -74,7 +79,7 @@ def job_shutdown(resource: Resource) -> Iterator[Problem]:
 
 
 @rule("entrypoint-split", "warning", "Wrap the whole entrypoint in bash -c '…'.")
-def entrypoint_split(resource: Resource) -> Iterator[Problem]:
+def entrypoint_split(resource: Resource) -> Problems:
     """The entrypoint's quoting makes part of it run in the submitter, or makes it one word."""
     entrypoint = resource.spec["entrypoint"]
     # A path may have a space in it.
@@ -94,7 +99,7 @@ def entrypoint_split(resource: Resource) -> Iterator[Problem]:
         )
         yield entrypoint.problem(
             f"KubeRay 1.3 and later paste the entrypoint into the submitter's shell, so {effect}.",
-            edits=[entrypoint.set_to(as_entrypoint(entrypoint.text.strip()))],
+            set_to=as_entrypoint(entrypoint.text.strip()),
         )
     elif resource.ray_is_before(_FIRST_TO_KEEP_QUOTES):
         script = command_of(text := entrypoint.text.strip())
@@ -103,12 +108,12 @@ def entrypoint_split(resource: Resource) -> Iterator[Problem]:
                 f"Ray {resource.ray_version} turns the single quotes into double ones, so the "
                 "script's own variables are emptied before it runs.",
                 "Move the script into a file, or let repair() escape it.",
-                edits=[entrypoint.set_to(as_entrypoint(script))],
+                set_to=as_entrypoint(script),
             )
 
 
 @rule("submitter-settings", "warning", "Give them to the submitter in submitterPodTemplate.")
-def submitter_settings(resource: Resource) -> Iterator[Problem]:
+def submitter_settings(resource: Resource) -> Problems:
     """A RayJob's submitter lacks the head's pull secrets, auth or files, or undoes the job."""
     template, needed = resource.spec["submitterPodTemplate"], own_template(resource.top.root)
     yield from _submitter_clashes(resource, template["spec"])
@@ -123,21 +128,21 @@ def submitter_settings(resource: Resource) -> Iterator[Problem]:
             "KubeRay 1.8 makes up only for RAY_AUTH_MODE=disabled."
         )
     if faults:
-        yield template.problem(" ".join(faults), edits=[template.set_to(needed)])
+        yield template.problem(" ".join(faults), set_to=needed)
 
 
 @rule("job-keeps-cluster", "warning", "Set shutdownAfterJobFinishes: true.")
-def job_keeps_cluster(resource: Resource) -> Iterator[Problem]:
+def job_keeps_cluster(resource: Resource) -> Problems:
     """A RayJob's accelerators keep billing after it ends, which is KubeRay's default."""
     shutdown = resource.spec["shutdownAfterJobFinishes"]
     costly = any(group.chips or group.gpus for group in resource.groups)
     if resource.kind == "RayJob" and costly and not (shutdown or resource.spec["deletionStrategy"]):
         message = "The job's cluster, with its accelerators, keeps running after the job ends."
-        yield shutdown.problem(message, edits=[shutdown.set_to(True)])
+        yield shutdown.problem(message, set_to=True)
 
 
 @rule("jax-on-head", "warning", "Give the JobSpec on=, to run the command on every host.")
-def jax_on_head(resource: Resource) -> Iterator[Problem]:
+def jax_on_head(resource: Resource) -> Problems:
     """A RayJob's JAX program would run on the head alone, and leave its TPUs idle."""
     entrypoint = resource.spec["entrypoint"]
     slices = [group for group in resource.workers if group.chips]
@@ -153,17 +158,17 @@ def jax_on_head(resource: Resource) -> Iterator[Problem]:
         yield entrypoint.problem(f"The program imports JAX and not Ray. {effect}", fix)
     elif not resource.python_files and "jax" in resource.spec["runtimeEnvYAML"].text:
         fix = f"If the program starts Ray tasks on the TPUs itself, nothing. Otherwise g{fix[1:]}"
-        yield entrypoint.problem(f"The job installs JAX. {effect}", fix, severity="note")
+        yield entrypoint.note(f"The job installs JAX. {effect}", fix)
 
 
 @rule("invalid-service", "error", "Correct the upgrade's options, or use type: NewCluster.")
-def invalid_service(resource: Resource) -> Iterator[Problem]:
+def invalid_service(resource: Resource) -> Problems:
     """A RayService has settings that the operator rejects."""
     if resource.kind != "RayService":
         return
     if (name := resource.head.spec["headService", "metadata", "name"]).text:
         message = "KubeRay 1.3 and later reject a RayService that names its head Service."
-        yield name.problem(message, "Remove the name.", edits=[name.set_to(None)])
+        yield name.problem(message, "Remove the name.", set_to=None)
     timeout = resource.annotations["ray.io/initializing-timeout"]
     is_positive = _DURATION.fullmatch(timeout.text) and re.search("[1-9]", timeout.text)
     if timeout.text and not is_positive:
@@ -185,7 +190,7 @@ def invalid_service(resource: Resource) -> Iterator[Problem]:
     "warning",
     "The operator's --batch-scheduler flag chooses; correct or remove the label.",
 )
-def scheduler_label(resource: Resource) -> Iterator[Problem]:
+def scheduler_label(resource: Resource) -> Problems:
     """A label names an unknown scheduler, or tries to turn gang scheduling off with `false`."""
     name, gang = resource.labels[NAME_LABEL], resource.labels[GANG_LABEL]
     if name and name.text not in (*OF_THE_OPERATOR, "default"):
@@ -197,12 +202,12 @@ def scheduler_label(resource: Resource) -> Iterator[Problem]:
         yield gang.problem(
             f"{GANG_LABEL} counts by its presence, so this turns gang scheduling on.",
             "Remove the label.",
-            edits=[gang.set_to(None)],
+            set_to=None,
         )
 
 
 @rule("kueue-refuses", "error", "Change that setting, or take the resource out of Kueue.")
-def kueue_refuses(resource: Resource) -> Iterator[Problem]:
+def kueue_refuses(resource: Resource) -> Problems:
     """The resource is in a Kueue queue, and has settings that Kueue's webhook refuses."""
     if not resource.labels[QUEUE_LABELS["kueue"]]:
         return
@@ -216,10 +221,9 @@ def kueue_refuses(resource: Resource) -> Iterator[Problem]:
             f"Kueue takes at most {_MOST_KUEUE_GROUPS} groups."
         )
     elif len(resource.workers) > (most := _MOST_OLDER_KUEUE_GROUPS - resource.has_submitter):
-        yield resource.cluster["workerGroupSpecs"].problem(
+        yield resource.cluster["workerGroupSpecs"].warning(
             f"Kueue up to 0.17 takes at most {most} groups, and 0.18.0 at most {most + 2}.",
             "Merge groups, or make sure that the cluster's Kueue is newer.",
-            severity="warning",
         )
     if resource.autoscaled and resource.annotations["kueue.x-k8s.io/elastic-job"].text != "true":
         yield resource.cluster["enableInTreeAutoscaling"].problem(
@@ -232,11 +236,11 @@ def kueue_refuses(resource: Resource) -> Iterator[Problem]:
             "Kueue refuses a RayJob that keeps its cluster.",
             "Set shutdownAfterJobFinishes: true"
             + (", in place of deletionStrategy." if resource.spec["deletionStrategy"] else "."),
-            edits=[shutdown.set_to(True)],
+            set_to=True,
         )
 
 
-def _submitter_clashes(job: Resource, pod: Field) -> Iterator[Problem]:
+def _submitter_clashes(job: Resource, pod: Field) -> Problems:
     own, head, env = pod["containers", 0], job.head, job.spec["runtimeEnvYAML"]
     folder = Field.of(runtime_env_of(job.top.root))["working_dir"].text
     is_heads = folder[:1] == "/" and head.mount_of(folder) and not mount_of(own, folder)
@@ -249,12 +253,8 @@ def _submitter_clashes(job: Resource, pod: Field) -> Iterator[Problem]:
     if not (job.has_submitter and own):
         return
     script = command_line(own)
-    if (
-        own["command"]
-        and env.text.strip()
-        and "job submit" in script
-        and "--runtime-env" not in script
-    ):
+    drops_env = "job submit" in script and "--runtime-env" not in script
+    if own["command"] and env.text.strip() and drops_env:
         yield own["command"].problem(
             "This command replaces the operator's, so runtimeEnvYAML never reaches Ray.",
             "Remove the command, or pass it --runtime-env-json.",
@@ -264,19 +264,16 @@ def _submitter_clashes(job: Resource, pod: Field) -> Iterator[Problem]:
             "The RayJob finishes only when every container of its submitter has ended.",
             "Unless it ends by itself, move it to initContainers, with restartPolicy: Always.",
         )
-    secrets, is_same = (
-        head.pod["imagePullSecrets"],
-        own["image"].text == head.container["image"].text,
-    )
+    secrets, is_same = head.pod["imagePullSecrets"], own["image"].text == head.image.text
     if secrets.items and is_same and not (pod["imagePullSecrets"] or pod["serviceAccountName"]):
         yield pod["imagePullSecrets"].problem(
             "The submitter runs the head's image, without the head's imagePullSecrets.",
             "Repeat them here.",
-            edits=[pod["imagePullSecrets"].set_to(secrets.value)],
+            set_to=secrets.value,
         )
 
 
-def _cluster_faults(job: Resource) -> Iterator[Problem]:
+def _cluster_faults(job: Resource) -> Problems:
     selector = job.spec["clusterSelector"]
     if not selector.entries:
         if not job.cluster:
@@ -292,10 +289,10 @@ def _cluster_faults(job: Resource) -> Iterator[Problem]:
         yield retries.problem("A job on an existing cluster cannot be retried.")
     if job.cluster:
         message = "With a clusterSelector, no cluster is made from rayClusterSpec."
-        yield selector.problem(message, "Keep one of them.", severity="warning")
+        yield selector.warning(message, "Keep one of them.")
 
 
-def _stale_hosts(job: Resource) -> Iterator[Problem]:
+def _stale_hosts(job: Resource) -> Problems:
     """`on=` writes its group and size into the job, and an edit of the YAML may outdate them."""
     variables = dig_texts(runtime_env_of(job.top.root), "env_vars")
     name, hosts = variables.get(GROUP_VARIABLE, MASK), variables.get(HOSTS_VARIABLE, "")
@@ -318,7 +315,7 @@ def _joined_slices(group: RayGroup) -> int:
     return (whole_number(variable["value"].text) or group.replicas) if variable else 0
 
 
-def _submission_faults(job: Resource) -> Iterator[Problem]:
+def _submission_faults(job: Resource) -> Problems:
     spec, mode = job.spec, job.spec["submissionMode"]
     if mode.text and mode.text not in _MODES:
         yield mode.problem(f"There is no mode {mode.text!r}.", f"Write one of {', '.join(_MODES)}.")
@@ -336,10 +333,10 @@ def _submission_faults(job: Resource) -> Iterator[Problem]:
             yield spec[name].problem(f"SidecarMode excludes {name}.")
     if (policy := job.head.pod["restartPolicy"]).text not in ("", "Never"):
         message = "SidecarMode needs the head never to restart."
-        yield policy.problem(message, "Write restartPolicy: Never.", edits=[policy.set_to("Never")])
+        yield policy.problem(message, "Write restartPolicy: Never.", set_to="Never")
 
 
-def _deletion_faults(job: Resource) -> Iterator[Problem]:
+def _deletion_faults(job: Resource) -> Problems:
     strategy, shutdown = job.spec["deletionStrategy"], job.spec["shutdownAfterJobFinishes"].is_true
     if not strategy:
         return
@@ -363,7 +360,7 @@ def _deletion_faults(job: Resource) -> Iterator[Problem]:
     yield from _deletion_rule_faults(rules)
 
 
-def _deletion_rule_faults(rules: list[Field]) -> Iterator[Problem]:
+def _deletion_rule_faults(rules: list[Field]) -> Problems:
     ttls: dict[str, dict[str, int]] = {}
     for entry in rules:
         condition, policy = entry["condition"], entry["policy"].text

@@ -8,7 +8,7 @@ from enum import IntEnum
 from fractions import Fraction
 
 from kuberay_nb._doctor.field import Field
-from kuberay_nb._doctor.kueue.pod_sets import PodSet, flavors_of, mismatch, topology_mismatch
+from kuberay_nb._doctor.kueue.pod_sets import PodSets, flavors_of, mismatch, topology_mismatch
 from kuberay_nb._doctor.kueue.queues import Queues, Workload, fault_of, is_held
 from kuberay_nb._doctor.kueue.quota import Key, Usage, changed
 from kuberay_nb._doctor.resource import RayGroup
@@ -46,11 +46,10 @@ class Assigner:
         self._preemption = queue["spec", "preemption"]
         self._fungibility = queue["spec", "flavorFungibility"]
         self._groups = [
-            [name.text for name in group["coveredResources"].items]
-            for group in queue["spec", "resourceGroups"].items
+            group["coveredResources"].texts for group in queue["spec", "resourceGroups"].items
         ]
 
-    def assign(self, sets: Sequence[PodSet]) -> Assignment:
+    def assign(self, sets: PodSets) -> Assignment:
         """The first attempt that works, or else the first. Each starts past the last's flavors."""
         attempts, tried, starts = [], [], _Starts()
         while starts not in tried:
@@ -61,16 +60,16 @@ class Assigner:
             attempts.append(attempt)
         return attempts[0]
 
-    def _attempt(self, sets: Sequence[PodSet], starts: _Starts) -> tuple[Assignment, _Starts]:
+    def _attempt(self, sets: PodSets, starts: _Starts) -> tuple[Assignment, _Starts]:
         result, following = Assignment(), _Starts()
-        for index, pod_set in enumerate(sets):
-            group, own = pod_set.group, _Starts()
-            for name, amount in pod_set.requests.items():
+        for index, (group, requests) in enumerate(sets.items()):
+            own = _Starts()
+            for name, amount in requests.items():
                 if amount and not any(name in covered for covered in self._groups):
                     why = f"It has no quota for {name}, which {group} requests."
                     return Assignment(obstacles=[why]), following
             for part, covered in enumerate(self._groups):
-                if not (asked := {k: n for k, n in pod_set.requests.items() if k in covered}):
+                if not (asked := {k: n for k, n in requests.items() if k in covered}):
                     continue
                 start = starts.get((index, part), 0)
                 mode, own[index, part], why = self._choose(group, asked, start, result)

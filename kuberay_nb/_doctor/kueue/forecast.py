@@ -70,17 +70,16 @@ def _forecast(
         return Forecast("never", f"The namespace has no such LocalQueue. {hint}")
     target = local["spec", "clusterQueue"].text
     queue = queues.named("ClusterQueue", target)
-    if "ClusterQueue" in queues.unread or "ResourceFlavor" in queues.unread:
-        if condition(local, "Active")["reason"].text == "ClusterQueueDoesNotExist":
-            return Forecast("never", f"Its ClusterQueue {target} does not exist.")
+    is_unread = "ClusterQueue" in queues.unread or "ResourceFlavor" in queues.unread
+    if is_unread and condition(local, "Active")["reason"].text != "ClusterQueueDoesNotExist":
         return _unknown(queues, "ClusterQueue", "ResourceFlavor")
-    if queue is None:
+    if is_unread or queue is None:
         return Forecast("never", f"Its ClusterQueue {target} does not exist.")
     priority = _priority(resource, queues)
     if barrier := next(_barriers(resource, queues, queue), None):
         return Forecast("never", barrier)
     counts_pods = any(key[1] == "pods" for key in quotas_of(queue))
-    sets = pod_sets(resource, list(limit_ranges), counts_pods=counts_pods)
+    sets = pod_sets(resource, limit_ranges, counts_pods=counts_pods)
     today = Assigner(queues, queue, queues.tree.used, priority or 0).assign(sets)
     at_best = Assigner(queues, queue, {}, 0).assign(sets) if today.obstacles else today
     if queues.tree.queues[target].parent and "Cohort" in queues.unread:
@@ -103,18 +102,17 @@ def _by_turn(
     own: Workload | None,
 ) -> Forecast:
     """Judge a design that the queue could admit, by who runs and who waits."""
-    line = queues.line(name_of(queue))
+    node, line = queues.tree.queues[name_of(queue)], queues.line(name_of(queue))
     ahead = [other for other in line if priority is None or other.priority >= priority]
     ahead = line[: line.index(own)] if own in line else ahead
     is_blind = priority is None or not queues.sees_all_workloads
     unseen = ("Workload", "LocalQueue", "WorkloadPriorityClass", "PriorityClass")
-    policies = (
-        queue["spec", "preemption", key] for key in ("withinClusterQueue", "reclaimWithinCohort")
-    )
+    preemption = queue["spec", "preemption"]
+    policies = preemption["withinClusterQueue"], preemption["reclaimWithinCohort"]
     if (today.obstacles or today.victims) and any(p.text not in ("", "Never") for p in policies):
         if is_blind:
             return _unknown(queues, *unseen)
-        if queue["status", "fairSharing"] and queues.tree.queues[name_of(queue)].parent:
+        if queue["status", "fairSharing"] and node.parent:
             return Forecast("unknown", "It needs quota that is in use, and fair sharing decides.")
     if today.obstacles:
         rivals = f" {counted(len(ahead), 'workload')} would be ahead of it." if ahead else ""
@@ -138,9 +136,7 @@ def _by_turn(
     if today.victims:
         where += f", by preempting {_named(today.victims, queues)}."
         return Forecast("unknown" if needs_nodes else "now", where)
-    borrows = queues.tree.queues[name_of(queue)].is_borrowing(
-        today.usage, changed(queues.tree.used, name_of(queue), today.usage)
-    )
+    borrows = node.is_borrowing(today.usage, changed(queues.tree.used, node.name, today.usage))
     where += ", on borrowed quota that its owner may take back." if borrows else "."
     return Forecast(
         "now", where, admitted=as_admitted(resource, today.flavors), needs_nodes=needs_nodes
@@ -162,10 +158,8 @@ def _takes_namespace(queues: Queues, queue: Field) -> bool | None:
     selector = queue["spec", "namespaceSelector"]
     if namespace := queues.named("Namespace", queues.namespace):
         return selects(selector, dig_texts(namespace.value, "metadata", "labels"))
-    keys = {
-        *selector["matchLabels"].entries,
-        *(t["key"].text for t in selector["matchExpressions"].items),
-    }
+    tests = selector["matchExpressions"].items
+    keys = {*selector["matchLabels"].entries, *(test["key"].text for test in tests)}
     return selects(selector, {_NAME_LABEL: queues.namespace}) if keys <= {_NAME_LABEL} else None
 
 

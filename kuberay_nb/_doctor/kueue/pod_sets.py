@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
 from fractions import Fraction
 from typing import Any
 
 from kuberay_nb._core import labels
-from kuberay_nb._core.capacity import Amounts, Node, Taint, hard_taints
+from kuberay_nb._core.capacity import Amounts, Node
 from kuberay_nb._core.manifest import dig_int, dig_items, dig_mapping, dig_texts, plain_copy, put
-from kuberay_nb._doctor.admission import submitter_pod
+from kuberay_nb._doctor.admission import container_defaults, submitter_pod
 from kuberay_nb._doctor.field import Field
-from kuberay_nb._doctor.hardware import hardware_of
 from kuberay_nb._doctor.kueue.queues import Queues
 from kuberay_nb._doctor.kueue.quota import quotas_of
 from kuberay_nb._doctor.placement.pool_capacity import Submitter
 from kuberay_nb._doctor.resource import RayGroup, Resource
-from kuberay_nb._doctor.scheduling import REQUIRED_AFFINITY, Demand, requests_of
+from kuberay_nb._doctor.scheduling import (
+    REQUIRED_AFFINITY,
+    Demand,
+    hardware_of,
+    requests_of,
+    taints_of,
+)
 from kuberay_nb._spec.scheduler import QUEUE_LABELS
 
 SLICE_LEVEL = "kueue.x-k8s.io/podset-slice-required-topology"
@@ -28,20 +32,14 @@ _ANY_LEVEL = "kueue.x-k8s.io/podset-unconstrained-topology"
 _AFFINITY = ("affinity", "nodeAffinity", REQUIRED_AFFINITY, "nodeSelectorTerms")
 
 
-@dataclass(frozen=True, eq=False)
-class PodSet:
-    """The Pods of one group, which share a flavor for each resource."""
-
-    group: RayGroup
-    requests: Amounts
-    """Of all its Pods."""
+PodSets = Mapping[RayGroup, Amounts]
+"""What all the Pods of each group request. They share a flavor for each resource."""
 
 
-def pod_sets(resource: Resource, limit_ranges: list[Field], *, counts_pods: bool) -> list[PodSet]:
+def pod_sets(resource: Resource, limit_ranges: Sequence[Field], *, counts_pods: bool) -> PodSets:
     """Count the templates, as Kueue does: the autoscaler and KubeRay's init container are free."""
-    items = (item for each in limit_ranges for item in each["spec", "limits"].items)
-    defaults = [item.value for item in items if item["type"].text == "Container"]
-    sets = []
+    defaults = container_defaults(limit_ranges)
+    sets = {}
     for group in [*resource.groups, *([Submitter.of(resource)] if resource.has_submitter else [])]:
         pod = plain_copy(dig_mapping(group.pod.value))
         pod |= {key: dig_items(pod, key) for key in ("containers", "initContainers")}
@@ -58,7 +56,7 @@ def pod_sets(resource: Resource, limit_ranges: list[Field], *, counts_pods: bool
             container["resources"] = {"requests": {k: v for s in sources for k, v in s.items()}}
         per_pod = requests_of(Field.of(pod)) | ({"pods": Fraction(1)} if counts_pods else {})
         count = 1 if group.is_head else _pods(group)
-        sets.append(PodSet(group, {name: amount * count for name, amount in per_pod.items()}))
+        sets[group] = {name: amount * count for name, amount in per_pod.items()}
     return sets
 
 
@@ -74,11 +72,8 @@ def mismatch(group: RayGroup, flavor: Field) -> str:
     """Why a flavor's labels or taints bar a group, if they do. Other labels do not count."""
     spec, pod = flavor["spec"].value, group.pod.value
     offered = dig_texts(spec, "nodeLabels")
-    taints = [
-        Taint(taint["key"].text, taint["value"].text, taint["effect"].text)
-        for taint in flavor["spec", "nodeTaints"].items
-    ]
-    node = Node(name="", labels=offered, taints=hard_taints(taints, cordoned=False), allocatable={})
+    taints = taints_of(flavor["spec", "nodeTaints"])
+    node = Node(name="", labels=offered, taints=taints, allocatable={})
     asks = {
         "nodeSelector": {k: v for k, v in dig_texts(pod, "nodeSelector").items() if k in offered},
         "tolerations": [*dig_items(pod, "tolerations"), *dig_items(spec, "tolerations")],
@@ -102,14 +97,14 @@ def mismatch(group: RayGroup, flavor: Field) -> str:
 
 def topology_mismatch(group: RayGroup, flavor: Field, queue: Field, queues: Queues) -> str:
     """Why a group's topology annotations, or their absence, bar it from a flavor, if they do."""
-    if not asks_for_topology(group):
+    if not _asks_for_topology(group):
         is_implied = all(map(has_topology, flavors_of(queue, queues)))
         is_barred = has_topology(flavor) and not is_implied
         return f"takes only Pods with an annotation such as {_ANY_LEVEL}" if is_barred else ""
     if not has_topology(flavor):
         return "has no topology, which it asks for"
     levels = _levels(flavor, queues)
-    lacking = [level for level in levels_asked(group).values() if levels and level not in levels]
+    lacking = [level for level in levels_asked(group) if levels and level not in levels]
     return f"has no topology level {lacking[0]}" if lacking else ""
 
 
@@ -118,15 +113,12 @@ def has_topology(flavor: Field) -> bool:
     return bool(flavor["spec", "topologyName"].text)
 
 
-def levels_asked(group: RayGroup) -> dict[str, str]:
-    annotations = group.spec["template", "metadata", "annotations"]
-    return {key: annotations[key].text for key in _LEVELS if annotations[key]}
+def levels_asked(group: RayGroup) -> list[str]:
+    return [group.annotations[key].text for key in _LEVELS if group.annotations[key]]
 
 
-def asks_for_topology(group: RayGroup) -> bool:
-    return bool(
-        levels_asked(group) or group.spec["template", "metadata", "annotations", _ANY_LEVEL]
-    )
+def _asks_for_topology(group: RayGroup) -> bool:
+    return bool(levels_asked(group) or group.annotations[_ANY_LEVEL])
 
 
 def flavors_of(queue: Field, queues: Queues, resource: str | None = None) -> list[Field]:
@@ -156,10 +148,9 @@ def with_topology(manifest: Mapping[str, Any], queues: Queues) -> dict[str, Any]
     resource = Resource(manifest)
     for group, has_pools in slices_placed_by_kueue(resource, queues):
         # Kueue refuses a slice size above the number of Pods, to which an autoscaler may go.
-        if has_pools and _pods(group) and not (resource.autoscaled or asks_for_topology(group)):
-            annotations = (*group.spec.path, "template", "metadata", "annotations")
-            put(copy, (*annotations, SLICE_LEVEL), labels.NODE_POOL)
-            put(copy, (*annotations, SLICE_SIZE), str(group.hosts))
+        if has_pools and _pods(group) and not (resource.autoscaled or _asks_for_topology(group)):
+            put(copy, group.annotations[SLICE_LEVEL].path, labels.NODE_POOL)
+            put(copy, group.annotations[SLICE_SIZE].path, str(group.hosts))
     return copy
 
 
@@ -183,6 +174,5 @@ def _pods(group: RayGroup) -> int:
 
 def _levels(flavor: Field, queues: Queues) -> list[str]:
     topology = queues.named("Topology", flavor["spec", "topologyName"].text)
-    return (
-        [level["nodeLabel"].text for level in topology["spec", "levels"].items] if topology else []
-    )
+    levels = topology["spec", "levels"].items if topology else []
+    return [level["nodeLabel"].text for level in levels]

@@ -10,11 +10,12 @@ from functools import partial
 from kuberay_nb._core.findings import Finding, Severity
 from kuberay_nb._core.redaction import Masker
 from kuberay_nb._core.wording import counted
-from kuberay_nb._doctor.field import Field, Problem, whole_number
+from kuberay_nb._doctor.field import Field, Problems, whole_number
 from kuberay_nb._doctor.logs.read import log_findings
-from kuberay_nb._doctor.resource_snapshot import LivePod, ResourceSnapshot
+from kuberay_nb._doctor.resource import container_named
+from kuberay_nb._doctor.resource_snapshot import SUBMITTER, LivePod, ResourceSnapshot
 from kuberay_nb._doctor.rule import rule
-from kuberay_nb._doctor.snapshot import LiveEvent, condition, name_of
+from kuberay_nb._doctor.snapshot import LiveEvent, name_of
 
 _GCS_WAIT = "wait-gcs-ready"
 _RECENT_SECONDS = 3600
@@ -27,11 +28,10 @@ _DELETED_WITH_SLICE = re.compile(
 )
 _ENDING = re.compile(r"ExitCode:(?P<code>[1-9]\d{0,2}),Signal:\d+,Reason:(?P<reason>\w+)")
 
-_SUBMITTER = "ray-job-submitter"
 _NOT_FOUND, _NOT_EXECUTABLE = 127, 126
 _OOM_FIXES = {
     "autoscaler": "Raise the memory in spec.autoscalerOptions.resources.",
-    _SUBMITTER: "Raise the submitter's memory limit in submitterPodTemplate.",
+    SUBMITTER: "Raise the submitter's memory limit in submitterPodTemplate.",
     "gke-gcsfuse-sidecar": "Raise the Pod's annotation gke-gcsfuse/memory-limit, and delete the "
     "Pod: its bucket stays disconnected until then.",
     "istio-proxy": "Raise the Pod's annotation sidecar.istio.io/proxyMemoryLimit. The proxy holds "
@@ -87,27 +87,28 @@ class _Death:
         return self.ending["reason"].text == "OOMKilled"
 
     @property
+    def count(self) -> int:
+        return self.status["restartCount"].integer or 0
+
+    @property
     def restarts(self) -> str:
-        count = self.status["restartCount"].integer
-        return f", and has restarted {counted(count, 'time')}" if count else ""
+        return f", and has restarted {counted(self.count, 'time')}" if self.count else ""
 
     def severity(self, live: ResourceSnapshot) -> Severity | None:
         is_fresh = live.snapshot.age(self.ending["finishedAt"]) < _LOOP_SECONDS
-        if is_fresh and (self.status["restartCount"].integer or 0) >= _LOOP_RESTARTS:
+        if is_fresh and self.count >= _LOOP_RESTARTS:
             return None
-        is_back = self.status["state", "running"] and self.status["restartCount"].integer == 1
+        is_back = self.status["state", "running"] and self.count == 1
         return "warning" if self.pod.record.ready or is_back else None
 
 
 @rule(
     "oom-killed", "error", "Raise the memory limit, or shrink the object store or the work per Pod."
 )
-def oom_killed(live: ResourceSnapshot) -> Iterator[Problem]:
+def oom_killed(live: ResourceSnapshot) -> Problems:
     """A container was killed at its memory limit. If it has recovered, this is a warning."""
     for pod, who, death in live.per_group(partial(_death, live, oom=True)):
-        spec = pod.field["spec"]
-        container = spec["containers"].named(death.name) or spec["initContainers"].named(death.name)
-        limit = container["resources", "limits", "memory"]
+        limit = container_named(pod.spec, death.name)["resources", "limits", "memory"]
         at = f"its limit of {limit.value}" if limit else "the node's capacity"
         yield death.ending["reason"].problem(
             f"{who} ran out of memory: {death.name} was OOM-killed at {at}{death.restarts}.",
@@ -120,7 +121,7 @@ def oom_killed(live: ResourceSnapshot) -> Iterator[Problem]:
 
 
 @rule("crash-loop", "error", "Fix what its log names: kubectl logs POD --previous")
-def crash_loop(live: ResourceSnapshot) -> Iterator[Problem]:
+def crash_loop(live: ResourceSnapshot) -> Problems:
     """A container keeps exiting. If it has recovered, this is a warning."""
     for _, who, death in live.per_group(partial(_death, live, oom=False)):
         code = death.ending["exitCode"]
@@ -130,22 +131,31 @@ def crash_loop(live: ResourceSnapshot) -> Iterator[Problem]:
         if log:
             parts.append(log.message)
         yield code.problem(" ".join(filter(None, parts)), fix, severity=death.severity(live))
-    yield from _dying_pods(live)
+    for last, is_loop in _replacements(live, "Error"):
+        if is_loop:
+            how = f"exited with code {last.code}" if last.code else "failed, and took its slice"
+            # A worker that the autoscaler lets go can exit with 1 too.
+            is_doubtful = last.role == "worker" and last.code in (1, None)
+            yield last.event.field["reason"].problem(
+                f"Its {last.role} Pods keep dying, and the operator replaces each: Ray's "
+                f"container in {last.pod} {how}.",
+                _INSTALL_RAY if last.code in (_NOT_FOUND, _NOT_EXECUTABLE) else _FOLLOW_LOG,
+                severity="warning" if is_doubtful else None,
+            )
 
 
 @rule("probe-failing", "error", _PROBE_FIX)
-def probe_failing(live: ResourceSnapshot) -> Iterator[Problem]:
+def probe_failing(live: ResourceSnapshot) -> Problems:
     """A container runs, but has failed its readiness probe for minutes."""
     for pod, who, event in live.per_group(partial(_failing_probe, live)):
-        probe = pod.field["spec", "containers", 0, "readinessProbe"]
+        probe = pod.spec["containers", 0, "readinessProbe"]
         detail = event.message.replace("failed:.", "failed, with no output.")
         message = f"{who} started, but did not become ready: {detail}"
         is_explained = _lacks_wget(event) or _moved_port(pod)
-        if _checks_serve(live, pod) and not is_explained:
-            yield probe.problem(
+        if live.is_of_a_service and not pod.record.is_head and not is_explained:
+            yield probe.note(
                 f"{message} That is normal for a RayService's worker with no Serve replica.",
                 "If it should serve, check the application's replicas and their resources.",
-                severity="note",
             )
         elif "/-/healthz" in str(probe.value) and not is_explained:
             fix = "The probe asks Serve's proxy: deploy an application, or probe only the raylet."
@@ -162,7 +172,7 @@ def probe_failing(live: ResourceSnapshot) -> Iterator[Problem]:
 
 
 @rule("init-stuck", "warning", "See that container's log for what it waits for.")
-def init_stuck(live: ResourceSnapshot) -> Iterator[Problem]:
+def init_stuck(live: ResourceSnapshot) -> Problems:
     """An init container of your own has run for a long time, and Ray starts only after it."""
     for pod, who, status in live.per_group(partial(_long_init, live)):
         name = status["name"].text
@@ -178,16 +188,15 @@ def init_stuck(live: ResourceSnapshot) -> Iterator[Problem]:
     "error",
     "Check cluster DNS (the operator's CLUSTER_DOMAIN), network policies and service meshes.",
 )
-def head_unreachable(live: ResourceSnapshot) -> Iterator[Problem]:
+def head_unreachable(live: ResourceSnapshot) -> Problems:
     """The head is ready, but workers cannot reach it."""
     if live.head is None or not live.head.record.ready:
         return
-    ready_since = condition(live.head.field, "Ready")["lastTransitionTime"]
-    if live.snapshot.is_recent(ready_since, _GRACE_SECONDS):
+    if live.snapshot.is_recent(live.head.ready_changed, _GRACE_SECONDS):
         return
     for pod, who, status in live.per_group(partial(_long_wait_for_head, live)):
         why, fix = "DNS, a network policy or a Ray version that differs can cause that.", None
-        if proxy := next(filter(pod.field["spec", "containers"].named, _MESH_PROXIES), None):
+        if proxy := next(filter(pod.spec["containers"].named, _MESH_PROXIES), None):
             why = f"The service mesh takes its traffic, and {proxy} starts only after it."
             fix = "Turn off the mesh's injection for Ray's Pods, or use native sidecars."
         elif policies := live.snapshot.of("NetworkPolicy", namespace=live.namespace):
@@ -256,7 +265,7 @@ def _is_down(live: ResourceSnapshot, role: str) -> bool:
 
 def _death(live: ResourceSnapshot, pod: LivePod, *, oom: bool) -> _Death | None:
     # A Pod with a reason of its own was evicted or shut down, and its containers with it.
-    if pod.field["status", "reason"].text:
+    if pod.status["reason"].text:
         return None
     for status in pod.statuses:
         if ending := status["state", "terminated"] or status["lastState", "terminated"]:
@@ -266,25 +275,11 @@ def _death(live: ResourceSnapshot, pod: LivePod, *, oom: bool) -> _Death | None:
     return None
 
 
-def _dying_pods(live: ResourceSnapshot) -> Iterator[Problem]:
-    for last, is_loop in _replacements(live, "Error"):
-        if is_loop:
-            how = f"exited with code {last.code}" if last.code else "failed, and took its slice"
-            # A worker that the autoscaler lets go can exit with 1 too.
-            is_doubtful = last.role == "worker" and last.code in (1, None)
-            yield last.event.field["reason"].problem(
-                f"Its {last.role} Pods keep dying, and the operator replaces each: Ray's "
-                f"container in {last.pod} {how}.",
-                _INSTALL_RAY if last.code in (_NOT_FOUND, _NOT_EXECUTABLE) else _FOLLOW_LOG,
-                severity="warning" if is_doubtful else None,
-            )
-
-
 def _is_worth_reporting(live: ResourceSnapshot, death: _Death) -> bool:
     pod, ended_well = death.pod, death.ending["exitCode"].integer == 0
     if pod.record.ready and live.snapshot.age(death.ending["finishedAt"]) > _RECENT_SECONDS:
         return False
-    if death.name == _SUBMITTER or not pod.record.group:
+    if death.name == SUBMITTER or not pod.record.group:
         # A submitter exits with its job's result, and a failed one is tried again.
         job = (live.owner or live.top)["status", "jobStatus"].text
         retried = not live.is_cluster and any(other.record.ready for other in live.pods)
@@ -300,9 +295,7 @@ def _died_with_head(live: ResourceSnapshot, death: _Death) -> bool:
         return False
     head = live.head.ray_status
     ends = (head["lastState", "terminated", "finishedAt"], death.ending["finishedAt"])
-    if not all(ends) or (death.status["restartCount"].integer or 0) > (
-        head["restartCount"].integer or 0
-    ):
+    if not all(ends) or death.count > (head["restartCount"].integer or 0):
         return False
     return 0 <= live.snapshot.age(ends[0]) - live.snapshot.age(ends[1]) <= _AFTER_HEAD_SECONDS
 
@@ -327,7 +320,7 @@ def _explanation(
         return why, "If its log says exec format error, use an image for arm64 (Ray's: -aarch64)."
     if code in (_NOT_FOUND, _NOT_EXECUTABLE):
         why = "That means a command was not found or cannot run"
-        if death.name not in (pod.ray_status["name"].text, _GCS_WAIT, _SUBMITTER, "autoscaler"):
+        if death.name not in (pod.ray_status["name"].text, _GCS_WAIT, SUBMITTER, "autoscaler"):
             return f"{why}.", "Correct the container's command, or add it to the image."
         return f"{why}, most likely ray itself.", _INSTALL_RAY
     if hook := pod.latest("FailedPostStartHook"):
@@ -348,7 +341,7 @@ def _explanation(
     is_rays = death.name == pod.ray_status["name"].text and pod.record.group
     why = _EXIT_CODES.get(code or 0, "") if is_rays and not log else ""
     fix = log.fix if log and log.code != "log-unknown" else f"Fix what its log names: {command}"
-    if death.name == _SUBMITTER and not previous and _is_initializing(live):
+    if death.name == SUBMITTER and not previous and live.owner_state == "Initializing":
         why = "So the head is never ready, and the RayJob stays Initializing with its cluster."
         fix = f"The RayJob must be deleted and submitted again. {fix}"
     return why, fix
@@ -362,30 +355,21 @@ def _ended_at_once_on_arm(live: ResourceSnapshot, death: _Death) -> bool:
     return lasted <= 1 and ending["exitCode"].integer in (1, 255)
 
 
-def _is_initializing(live: ResourceSnapshot) -> bool:
-    job = live.owner
-    return job is not None and job["status", "jobDeploymentStatus"].text == "Initializing"
-
-
 def _failing_probe(live: ResourceSnapshot, pod: LivePod) -> LiveEvent | None:
     if pod.record.ready or _head_is_down(live, pod):
         return None
     event, status = _failed_probe(pod, "Readiness", "Startup"), pod.ray_status
     if event is None or status["ready"].is_true or not status["state", "running"]:
         return None
-    times = (
-        status["state", "running", "startedAt"],
-        condition(pod.field, "Ready")["lastTransitionTime"],
-    )
+    times = status["state", "running", "startedAt"], pod.ready_changed
     is_early = any(live.snapshot.is_recent(time, _GRACE_SECONDS) for time in times)
     return None if is_early and not _lacks_wget(event) else event
 
 
 def _unready_sidecar(live: ResourceSnapshot, pod: LivePod) -> Field | None:
-    since = condition(pod.field, "Ready")["lastTransitionTime"]
-    if pod.record.ready or live.snapshot.is_recent(since, _GRACE_SECONDS):
+    if pod.record.ready or live.snapshot.is_recent(pod.ready_changed, _GRACE_SECONDS):
         return None
-    for status in pod.field["status", "containerStatuses"].items:
+    for status in pod.status["containerStatuses"].items:
         is_waiting = status["state", "running"] and status["ready"].value is False
         if is_waiting and pod.ray_status["ready"].is_true and not status["lastState"].entries:
             return status
@@ -393,9 +377,9 @@ def _unready_sidecar(live: ResourceSnapshot, pod: LivePod) -> Field | None:
 
 
 def _long_init(live: ResourceSnapshot, pod: LivePod) -> Field | None:
-    for status in pod.field["status", "initContainerStatuses"].items:
+    for status in pod.status["initContainerStatuses"].items:
         name, started = status["name"].text, status["state", "running", "startedAt"]
-        is_sidecar = pod.field["spec", "initContainers"].named(name)["restartPolicy"]
+        is_sidecar = pod.spec["initContainers"].named(name)["restartPolicy"]
         is_late = started and live.snapshot.age(started) > _INIT_SECONDS
         if is_late and name != _GCS_WAIT and not is_sidecar and not pod.record.ready:
             return status
@@ -403,14 +387,9 @@ def _long_init(live: ResourceSnapshot, pod: LivePod) -> Field | None:
 
 
 def _long_wait_for_head(live: ResourceSnapshot, pod: LivePod) -> Field | None:
-    status = pod.field["status", "initContainerStatuses"].named(_GCS_WAIT)
+    status = pod.status["initContainerStatuses"].named(_GCS_WAIT)
     started = status["state", "running", "startedAt"]
     return status if started and not live.snapshot.is_recent(started, _GRACE_SECONDS) else None
-
-
-def _checks_serve(live: ResourceSnapshot, pod: LivePod) -> bool:
-    made_by = live.top["metadata", "ownerReferences", 0, "kind"].text
-    return not pod.record.is_head and made_by == "RayService"
 
 
 def _lacks_wget(event: LiveEvent) -> bool:
@@ -419,7 +398,7 @@ def _lacks_wget(event: LiveEvent) -> bool:
 
 def _moved_port(pod: LivePod) -> str | None:
     """Return the fix for a probe that asks a default port that a start parameter has moved."""
-    container = pod.field["spec", "containers", 0]
+    container = pod.spec["containers", 0]
     probes = str([container[kind].value for kind in ("readinessProbe", "livenessProbe")])
     for param, usual in _PROBED_PORTS.items():
         moved = whole_number(pod.group.params[param].text) if pod.group else None

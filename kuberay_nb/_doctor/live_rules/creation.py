@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
 
 from kuberay_nb._core.findings import FieldPath
 from kuberay_nb._core.manifest import CONTAINER, POD
-from kuberay_nb._doctor.field import Field, Problem
-from kuberay_nb._doctor.resource import RayGroup
+from kuberay_nb._doctor.field import Field, Problems
+from kuberay_nb._doctor.resource import RayGroup, container_named
 from kuberay_nb._doctor.resource_snapshot import ResourceSnapshot
 from kuberay_nb._doctor.rule import fix_for, rule
 from kuberay_nb._doctor.snapshot import condition, sentence
@@ -79,11 +78,11 @@ _STALE_SECONDS = 600
 
 
 @rule("quota-exceeded", "error", "Ask for less, free what else uses the quota, or have it raised.")
-def quota_exceeded(live: ResourceSnapshot) -> Iterator[Problem]:
+def quota_exceeded(live: ResourceSnapshot) -> Problems:
     """The namespace's ResourceQuota refuses Pods, so they are missing and not Pending."""
     for where, refusal in _refusals(live):
         if found := QUOTA_REFUSAL.search(refusal):
-            quota = live.snapshot.find("ResourceQuota", found[2], namespace=live.namespace)
+            quota = live.find("ResourceQuota", found[2])
             has_slices = any(group.hosts > 1 for group in live.resource.workers)
             churn = _CHURN if has_slices else ""
             yield (quota or _field_to_change(live, refusal, where)).problem(
@@ -93,7 +92,7 @@ def quota_exceeded(live: ResourceSnapshot) -> Iterator[Problem]:
 
 
 @rule("service-account-missing", "error", "Create that ServiceAccount, or name another.")
-def service_account_missing(live: ResourceSnapshot) -> Iterator[Problem]:
+def service_account_missing(live: ResourceSnapshot) -> Problems:
     """A group names a service account that does not exist."""
     for where, refusal in _refusals(live):
         if ACCOUNT_REFUSAL.search(refusal):
@@ -103,7 +102,7 @@ def service_account_missing(live: ResourceSnapshot) -> Iterator[Problem]:
 
 
 @rule("creation-refused", "error", "Fix what the message names, and launch it again.")
-def creation_refused(live: ResourceSnapshot) -> Iterator[Problem]:
+def creation_refused(live: ResourceSnapshot) -> Problems:
     """Admission or validation refuses a Pod, a Service or a job's cluster."""
     for where, refusal in _refusals(live):
         if not (QUOTA_REFUSAL.search(refusal) or ACCOUNT_REFUSAL.search(refusal)):
@@ -122,7 +121,7 @@ def _field_to_change(live: ResourceSnapshot, refusal: str, where: Field) -> Fiel
     if path is None or group is None:
         return where
     if "containers" in path and (named := _NAMED_CONTAINER.search(refusal)):
-        own = group.pod["containers"].named(named[1]) or group.pod["initContainers"].named(named[1])
+        own = container_named(group.pod, named[1])
         if own or named[1] == "autoscaler":
             return (own or live.resource.spec["autoscalerOptions"])[path[-1]]
     return group.spec[path]
@@ -151,7 +150,7 @@ def _refusals(live: ResourceSnapshot) -> list[tuple[Field, str]]:
         refusal = sentence(failure["message"].text.split("\n", 1)[-1])
         return [] if _TRANSIENT.search(refusal) else [(failure, refusal)]
     # KubeRay 1.1 has no conditions.
-    if (status := live.top["status"])["state"].text == "failed" and live.lacks_pods:
+    if (status := live.status)["state"].text == "failed" and live.lacks_pods:
         refusal = sentence(status["reason"].text)
         if re.search("is forbidden|is invalid|webhook", refusal):
             return [(status["reason"], refusal)]
@@ -172,7 +171,7 @@ def _refusals(live: ResourceSnapshot) -> list[tuple[Field, str]]:
 
 def _unseen_cluster(live: ResourceSnapshot) -> Field:
     """Return a job's or service's copy of its cluster's status, if the file lacks the cluster."""
-    status = live.top["status"]
+    status = live.status
     waits = status["jobDeploymentStatus"].text == "Initializing"
     side = status if waits else status["pendingServiceStatus"]
     return Field.of({}) if live.snapshot.knows("RayCluster") else side

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 from kuberay_nb._core.wording import counted
-from kuberay_nb._doctor.field import Field, Problem
+from kuberay_nb._doctor.field import Field, Problems
 from kuberay_nb._doctor.resource_snapshot import LivePod, ResourceSnapshot
 from kuberay_nb._doctor.rule import rule
 from kuberay_nb._doctor.snapshot import sentence
@@ -44,7 +43,7 @@ class _Loss:
 
 
 @rule("evicted", "error", "Request as much as the Pod uses, so that it is not the first to go.")
-def evicted(live: ResourceSnapshot) -> Iterator[Problem]:
+def evicted(live: ResourceSnapshot) -> Problems:
     """The kubelet evicted a Pod, often for a full disk. After 30 minutes, this is a warning."""
     if losses := _losses(live, _EVICTED):
         last, cause, fix = losses[-1], "", None
@@ -56,7 +55,8 @@ def evicted(live: ResourceSnapshot) -> Iterator[Problem]:
             fix = "Give the group a spill volume that is large enough: see kn.plan_spill."
             if full := _FULL_VOLUME.search(last.message):
                 fix = f"Raise the sizeLimit of the volume {full[1]!r}; kn.plan_spill sizes spills."
-        if _stays_evicted(live):
+        is_head = live.head and live.head.status["reason"].text == "Evicted"
+        if is_head and live.operator and live.operator.is_before(_FIRST_TO_REPLACE_EVICTED):
             cause += " KubeRay before 1.2 may leave an evicted head as it is."
             fix = f"Delete the head Pod, or upgrade KubeRay. {fix or evicted.fix}"
         yield last.reason.problem(
@@ -68,7 +68,7 @@ def evicted(live: ResourceSnapshot) -> Iterator[Problem]:
 
 
 @rule("pod-lost", "warning", "Checkpoint often, or use on-demand nodes and a higher priority.")
-def pod_lost(live: ResourceSnapshot) -> Iterator[Problem]:
+def pod_lost(live: ResourceSnapshot) -> Problems:
     """A Pod was preempted, or its node refused it or went away. A node that is down is an error."""
 
     def is_stranded(pod: LivePod) -> bool:
@@ -78,7 +78,7 @@ def pod_lost(live: ResourceSnapshot) -> Iterator[Problem]:
     unready = not all(pod.record.ready for pod in live.pods)
     stranded = list(live.per_group(is_stranded, cause=bool)) if unready else []
     for pod, who, _ in stranded:
-        yield pod.field["spec", "nodeName"].problem(
+        yield pod.spec["nodeName"].problem(
             f"{who} cannot run: the node {pod.record.node} is not ready.",
             "Wait for the node to be repaired, or delete the Pod so that it is placed anew.",
             severity="error",
@@ -97,14 +97,8 @@ def pod_lost(live: ResourceSnapshot) -> Iterator[Problem]:
         )
 
 
-def _stays_evicted(live: ResourceSnapshot) -> bool:
-    version = live.operator.version if live.operator else None
-    is_evicted = live.head is not None and live.head.field["status", "reason"].text == "Evicted"
-    return is_evicted and version is not None and version < _FIRST_TO_REPLACE_EVICTED
-
-
 def _is_newer_than_its_job(live: ResourceSnapshot, head: LivePod) -> bool:
-    if live.owner is None or live.owner["status", "jobDeploymentStatus"].text != "Running":
+    if live.owner is None or live.owner_state != "Running":
         return False
     status = live.owner["status"]
     job_age = live.snapshot.age(status["rayJobInfo", "startTime"])
@@ -126,7 +120,7 @@ def _losses(live: ResourceSnapshot, reasons: re.Pattern[str]) -> list[_Loss]:
             loss = _Loss(event.name, event.field["reason"], event.message, live.since(event))
             found[event.name] = loss
     for pod in live.pods:
-        status, name = pod.field["status"], pod.record.name
+        status, name = pod.status, pod.record.name
         if reasons.fullmatch(status["reason"].text):
             found[name] = _Loss(name, status["reason"], sentence(status["message"].text), 0)
     return list(found.values())

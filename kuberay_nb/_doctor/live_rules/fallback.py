@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
 
-from kuberay_nb._doctor.field import Problem
+from kuberay_nb._doctor.field import Problems
 from kuberay_nb._doctor.resource_snapshot import LivePod, ResourceSnapshot
 from kuberay_nb._doctor.rule import rule
 from kuberay_nb._doctor.snapshot import condition, seconds, sentence
@@ -17,7 +16,7 @@ _START_SECONDS = 900
 
 
 @rule("not-ready", "warning", "See the Pods' events and logs, and the operator's log.")
-def not_ready(live: ResourceSnapshot) -> Iterator[Problem]:
+def not_ready(live: ResourceSnapshot) -> Problems:
     """Pods are missing or have long been unready, and nothing else says why."""
     if live.is_over or live.is_suspended:
         return
@@ -28,11 +27,10 @@ def not_ready(live: ResourceSnapshot) -> Iterator[Problem]:
     yield from _no_endpoints(live)
 
     def is_late(pod: LivePod) -> bool:
-        since = condition(pod.field, "Ready")["lastTransitionTime"]
         in_service = pod.group and not (pod.record.ready or pod.is_unscheduled)
-        return bool(in_service) and live.snapshot.age(since) > _START_SECONDS
+        return bool(in_service) and live.snapshot.age(pod.ready_changed) > _START_SECONDS
 
-    if live.top["metadata", "ownerReferences", 0, "kind"].text != "RayService":
+    if not live.is_of_a_service:
         for pod, who, _ in live.per_group(is_late, cause=bool):
             last = f" Its last event: {pod.events[-1].message}" if pod.events else ""
             yield condition(pod.field, "Ready").problem(
@@ -42,7 +40,7 @@ def not_ready(live: ResourceSnapshot) -> Iterator[Problem]:
 
 
 @rule("not-checked", "note", "Ask for the right to read them, or for someone else's snapshot.")
-def not_checked(live: ResourceSnapshot) -> Iterator[Problem]:
+def not_checked(live: ResourceSnapshot) -> Problems:
     """Some objects could not be read, so the rules that need them did not run."""
     snapshot = live.snapshot
     if snapshot.unread and not live.owner:
@@ -59,10 +57,10 @@ def not_checked(live: ResourceSnapshot) -> Iterator[Problem]:
             )
 
 
-def _head_by_status(live: ResourceSnapshot) -> Iterator[Problem]:
+def _head_by_status(live: ResourceSnapshot) -> Problems:
     """Report a failed head from the resource's status, for when its Pods cannot be seen."""
-    top, child = live.top, live.top["status", "rayClusterName"].text
-    if child and live.snapshot.find("RayCluster", child, namespace=live.namespace):
+    top, child = live.top, live.status["rayClusterName"].text
+    if child and live.find("RayCluster", child):
         return
     status = top["status", "rayClusterStatus"] or top["status"]
     head = status["conditions"].named("HeadPodReady", key="type")
@@ -75,8 +73,8 @@ def _head_by_status(live: ResourceSnapshot) -> Iterator[Problem]:
         yield status["state"].problem(f"The operator reports failure. {detail}", severity="error")
 
 
-def _no_endpoints(live: ResourceSnapshot) -> Iterator[Problem]:
-    status, ready = live.top["status"], condition(live.top, "Ready")
+def _no_endpoints(live: ResourceSnapshot) -> Problems:
+    status, ready = live.status, condition(live.top, "Ready")
     states = {
         application["status"].text
         for side in ("pendingServiceStatus", "activeServiceStatus")
@@ -94,19 +92,19 @@ def _no_endpoints(live: ResourceSnapshot) -> Iterator[Problem]:
 
 def _is_quiet(live: ResourceSnapshot) -> bool:
     """Whether the operator has had time to make what is missing."""
-    stamps = [live.top["status", "lastUpdateTime"].text]
+    stamps = [live.status["lastUpdateTime"].text]
     stamps += [pod.field["metadata", "deletionTimestamp"].text for pod in live.all_pods]
     times = [*map(seconds, stamps), *(pod.record.created for pod in live.all_pods)]
-    seen = live.top["status", "observedGeneration"].integer
+    seen = live.status["observedGeneration"].integer
     has_seen_spec = seen in (None, live.top["metadata", "generation"].integer)
     last = max(filter(None, times), default=live.snapshot.now)
     return has_seen_spec and live.snapshot.now - last > _QUIET_SECONDS
 
 
-def _missing_pods(live: ResourceSnapshot) -> Iterator[Problem]:
+def _missing_pods(live: ResourceSnapshot) -> Problems:
     counts = Counter(pod.record.group for pod in live.all_pods)
     for group in live.resource.groups:
-        found, wanted = counts[group.name], group.replicas * group.hosts
+        found, wanted = counts[group.name], group.pod_count
         if found < wanted:
             message = f"The operator has made {found} of the {wanted} Pods of {group}."
             if is_broken := found % group.hosts != 0:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import partial
@@ -15,11 +15,10 @@ from kuberay_nb._core import labels
 from kuberay_nb._core.capacity import CORDON, Node
 from kuberay_nb._core.findings import Severity
 from kuberay_nb._core.wording import counted
-from kuberay_nb._doctor.field import Field, Problem
-from kuberay_nb._doctor.hardware import hardware_of, missing_hardware
+from kuberay_nb._doctor.field import Field, Problem, Problems
 from kuberay_nb._doctor.resource_snapshot import LivePod, ResourceSnapshot, describe
 from kuberay_nb._doctor.rule import fix_for, rule
-from kuberay_nb._doctor.scheduling import Demand, format_amount
+from kuberay_nb._doctor.scheduling import Demand, format_amount, hardware_of, missing_hardware
 from kuberay_nb._doctor.snapshot import LiveEvent, condition, latest, name_of, sentence
 from kuberay_nb._spec.scheduler import APP_ID_LABEL, QUEUE_LABELS
 
@@ -87,25 +86,41 @@ class _ScaleUp:
     declined: LiveEvent | None = None
 
 
-@dataclass(frozen=True, kw_only=True)
 class _PendingGroup:
     """One group's unscheduled Pods, and the nodes that pass each of the scheduler's filters.
 
     The scheduler's message names neither the label nor the taint at fault, but the Nodes do.
     """
 
-    pod: LivePod
-    who: str
-    reason: str
-    """The scheduler's message."""
-    demand: Demand
-    known: Sequence[Node]
-    selected: Sequence[Node]
-    tolerated: Sequence[Node]
-    large_enough: Sequence[Node]
-    declined: LiveEvent | None
-    severity: Severity | None
-    """Set, to less than an error, while an autoscaler may still add nodes."""
+    def __init__(self, live: ResourceSnapshot, pods: Sequence[LivePod], scale_up: _ScaleUp) -> None:
+        self.pod, self.who, self.declined = pods[0], describe(pods), scale_up.declined
+        self.reason = _scheduler_message(self.pod)
+        self.demand = demand = Demand(self.pod.spec)
+        self.known = list(live.snapshot.nodes.values())
+        self.selected = [node for node in self.known if demand.selects(node)]
+        self.tolerated = [node for node in self.selected if not demand.untolerated(node)]
+        self.large_enough = [n for n in self.tolerated if not demand.shortfalls(n.allocatable)]
+        self.severity = None if self.declined else self._while_nodes_may_come(live)
+
+    @property
+    def lacks_room(self) -> bool:
+        return bool(_NO_ROOM.search(self.reason) and (self.large_enough or not self.known))
+
+    @property
+    def tainted(self) -> list[Node]:
+        """The nodes that only a taint rules out, if no tolerated one is large enough."""
+        if not self.tolerated:
+            return self.selected
+        return [node for node in self.selected if not self.demand.shortfalls(node.allocatable)]
+
+    def _while_nodes_may_come(self, live: ResourceSnapshot) -> Severity | None:
+        """A lower severity, if an autoscaler that has reported nothing may yet add nodes."""
+        is_on_demand = any(key in self.demand.selector for key in _ON_DEMAND)
+        if is_on_demand or any(node.is_autopilot for node in self.known):
+            waited = live.snapshot.age(self.pod.field["metadata", "creationTimestamp"])
+            return "note" if waited < _PROVISION_SECONDS else "warning"
+        may_grow = not self.known or any(node.in_cloud for node in self.known)
+        return "note" if may_grow and live.is_young(self.pod, _AUTOSCALER_GRACE_SECONDS) else None
 
     def problem(self, at: Field, message: str, fix: str | None = None) -> Problem:
         message = f"{missing_hardware(self.demand, self.known)} {message}".lstrip()
@@ -124,7 +139,7 @@ class _PendingGroup:
 
 
 @rule("scale-up-failed", "error", "Try another zone, Spot or flex-start, or a reservation.")
-def scale_up_failed(live: ResourceSnapshot) -> Iterator[Problem]:
+def scale_up_failed(live: ResourceSnapshot) -> Problems:
     """GKE tried to add nodes, and ran into a quota or a stock-out."""
     scale_ups = _scale_ups(live)
     failures = {pod: scale_up.failed for pod, scale_up in scale_ups.items()}
@@ -133,13 +148,13 @@ def scale_up_failed(live: ResourceSnapshot) -> Iterator[Problem]:
         _, cause, fix = next(row for row in _SCALE_UP_CAUSES if re.search(row[0], detail, re.I))
         message = f"{who} cannot get {_nodes_for(pod)}, because of {cause}: {detail}"
         if scale_ups[pod].under_way:
-            yield pod.field.problem(f"{message} It is being tried again.", fix, severity="warning")
+            yield pod.field.warning(f"{message} It is being tried again.", fix)
         else:
             yield pod.field.problem(message, fix)
 
 
 @rule("scale-up-under-way", "note", "Wait: new nodes take a few minutes, and TPU slices longer.")
-def scale_up_under_way(live: ResourceSnapshot) -> Iterator[Problem]:
+def scale_up_under_way(live: ResourceSnapshot) -> Problems:
     """GKE is adding nodes for Pending Pods. If they are overdue, this is a warning."""
     coming = {
         pod: scale_up.under_way for pod, scale_up in _scale_ups(live).items() if not scale_up.failed
@@ -149,15 +164,14 @@ def scale_up_under_way(live: ResourceSnapshot) -> Iterator[Problem]:
             message = f"{who} must wait while {_nodes_for(pod)} are added: {event.message}"
             yield pod.field.problem(message)
         else:
-            yield pod.field.problem(
+            yield pod.field.warning(
                 f"{who} got no node from a scale-up {waited / 60:.0f} min ago: {event.message}",
                 "See the node pool's status: it may be waiting for capacity.",
-                severity="warning",
             )
 
 
 @rule("no-matching-node", "error", "Select what the cluster has, or add a node pool that matches.")
-def no_matching_node(live: ResourceSnapshot) -> Iterator[Problem]:
+def no_matching_node(live: ResourceSnapshot) -> Problems:
     """No node has the labels that a group selects."""
     for group in _pending_groups(live):
         if group.selected or not group.known:
@@ -178,11 +192,11 @@ def no_matching_node(live: ResourceSnapshot) -> Iterator[Problem]:
 
 
 @rule("taint-not-tolerated", "error", "Add a toleration for it, or select other nodes.")
-def taint_not_tolerated(live: ResourceSnapshot) -> Iterator[Problem]:
+def taint_not_tolerated(live: ResourceSnapshot) -> Problems:
     """The only nodes that would do are tainted, cordoned or unhealthy."""
     for group in _pending_groups(live):
-        if group.selected and not group.large_enough and (tainted := _tainted_nodes(group)):
-            taints = Counter(group.demand.untolerated(node)[0] for node in tainted)
+        if group.selected and not group.large_enough and group.tainted:
+            taints = Counter(group.demand.untolerated(node)[0] for node in group.tainted)
             taint = taints.most_common(1)[0][0]
             state = "cordoned" if taint == CORDON else f"tainted, as with {taint}"
             fix = None
@@ -198,12 +212,13 @@ def taint_not_tolerated(live: ResourceSnapshot) -> Iterator[Problem]:
 
 
 @rule("pod-too-large", "error", "Request less, or add nodes of a larger machine type.")
-def pod_too_large(live: ResourceSnapshot) -> Iterator[Problem]:
+def pod_too_large(live: ResourceSnapshot) -> Problems:
     """A Pod requests more than any matching node can allocate, even when empty."""
     for group in _pending_groups(live):
-        if not group.tolerated or group.large_enough or _tainted_nodes(group):
+        if not group.tolerated or group.large_enough or group.tainted:
             continue
-        wanted, room = group.demand.requests, _closest_in_size(group).allocatable
+        wanted = group.demand.requests
+        room = min((node.allocatable for node in group.tolerated), key=group.demand.share_lacking)
         short = group.demand.shortfalls(room)
         gaps = " and ".join(
             f"{format_amount(name, wanted[name])} of {name} against "
@@ -223,7 +238,7 @@ def pod_too_large(live: ResourceSnapshot) -> Iterator[Problem]:
 @rule(
     "slice-incomplete", "error", "Each slice needs a whole node pool of its own: add or free nodes."
 )
-def slice_incomplete(live: ResourceSnapshot) -> Iterator[Problem]:
+def slice_incomplete(live: ResourceSnapshot) -> Problems:
     """Some of a slice's hosts are placed and hold their chips, while the rest cannot be."""
     for group in _pending_groups(live):
         for index, members in _partial_slices(live, group):
@@ -239,10 +254,10 @@ def slice_incomplete(live: ResourceSnapshot) -> Iterator[Problem]:
 
 
 @rule("upgrade-needs-room", "error", "Add that much room, or set upgradeStrategy.type to None.")
-def upgrade_needs_room(live: ResourceSnapshot) -> Iterator[Problem]:
+def upgrade_needs_room(live: ResourceSnapshot) -> Problems:
     """A RayService upgrades by starting a second whole cluster, and there is no room for it."""
-    for group in filter(_lacks_room, _pending_groups(live)):
-        if live.owner and _is_upgrade(live):
+    for group in _pending_groups(live):
+        if live.owner and _is_upgrade(live) and group.lacks_room:
             yield group.problem(
                 live.owner["spec", "upgradeStrategy"],
                 f"{group.who} cannot be scheduled. They belong to {live.name}, a second cluster "
@@ -252,14 +267,14 @@ def upgrade_needs_room(live: ResourceSnapshot) -> Iterator[Problem]:
 
 
 @rule("unschedulable", "error", "Wait for room, ask for fewer replicas, or add nodes.")
-def unschedulable(live: ResourceSnapshot) -> Iterator[Problem]:
+def unschedulable(live: ResourceSnapshot) -> Problems:
     """The scheduler finds no node with room, or refuses the Pods for another reason."""
     for group in _pending_groups(live):
-        explained = _partial_slices(live, group) or (_is_upgrade(live) and _lacks_room(group))
+        explained = _partial_slices(live, group) or (_is_upgrade(live) and group.lacks_room)
         if explained or group.pod.batch_scheduler or (group.known and not group.large_enough):
             continue
         why = ""
-        if group.large_enough and _lacks_room(group):
+        if group.large_enough and group.lacks_room:
             why = f": no room is left on {counted(len(group.large_enough), 'matching node')}"
         at, fix = condition(group.pod.field, "PodScheduled"), None
         refusals = _OTHER_REFUSALS if group.known else (*_WITHOUT_NODES, *_OTHER_REFUSALS)
@@ -273,7 +288,7 @@ def unschedulable(live: ResourceSnapshot) -> Iterator[Problem]:
 
 
 @rule("gang-waiting", "error", "Wait for room, ask for less, or have the queue's capacity raised.")
-def gang_waiting(live: ResourceSnapshot) -> Iterator[Problem]:
+def gang_waiting(live: ResourceSnapshot) -> Problems:
     """A batch scheduler cannot place the whole gang. At first, this is a note."""
     if live.is_over or live.is_suspended:
         return
@@ -293,17 +308,18 @@ def gang_waiting(live: ResourceSnapshot) -> Iterator[Problem]:
         )
     if any(map(_is_held, _gangs(live))):
         return
-    for pod, who, _ in live.per_group(_has_timed_out, cause=bool):
-        yield pod.field["status", "reason"].problem(
-            f"{who} failed, as YuniKorn timed out while it reserved room for the whole gang. It "
-            "does not take that application again.",
+    if late := [p for p in live.pods if p.status["reason"].text == "ResourceReservationTimeout"]:
+        reason = late[0].status["reason"]
+        yield reason.problem(
+            f"{describe(late)} failed, as YuniKorn timed out while it reserved room for the whole "
+            "gang. It does not take that application again.",
             f"Make room or ask for less, then launch it again with a new {APP_ID_LABEL}.",
         )
     # Without a PodGroup's status, only events and the Pods say why.
     for pod, who, detail in live.per_group(partial(_batch_scheduler_message, live), cause=bool):
         queue = live.resource.labels[QUEUE_LABELS.get(pod.batch_scheduler or "", "")].text
         where = f" in queue {queue!r}" if queue else ""
-        yield pod.field["spec", "schedulerName"].problem(
+        yield pod.spec["schedulerName"].problem(
             f"{who} cannot be placed{where} by {pod.batch_scheduler}, which says: {detail}",
             fix_for(detail, _GANG_FIXES),
             severity="note" if live.is_young(pod, _GRACE_SECONDS) else None,
@@ -311,24 +327,26 @@ def gang_waiting(live: ResourceSnapshot) -> Iterator[Problem]:
 
 
 @rule("scheduler-absent", "error", "Install or restart that scheduler, or stop asking for it.")
-def scheduler_absent(live: ResourceSnapshot) -> Iterator[Problem]:
+def scheduler_absent(live: ResourceSnapshot) -> Problems:
     """Pods name a scheduler that has not looked at them."""
     if any(gang["status", "phase"] for gang in _gangs(live)):
         return
     for pod, who, name in live.per_group(partial(_unanswered, live), cause=str):
         if not live.is_young(pod, _GRACE_SECONDS):
             message = f"{who} went to the scheduler {name!r}, which has not answered."
-            yield pod.field["spec", "schedulerName"].problem(message)
+            yield pod.spec["schedulerName"].problem(message)
 
 
 def _pending_groups(live: ResourceSnapshot) -> list[_PendingGroup]:
     """List the Pending groups that the autoscaler is not acting on. Cached, as many rules ask."""
     if live not in _PENDING_CACHE:
-        found: dict[str, list[tuple[LivePod, _ScaleUp]]] = defaultdict(list)
-        for pod, scale_up in _scale_ups(live).items():
+        scale_ups, found = _scale_ups(live), defaultdict(list)
+        for pod, scale_up in scale_ups.items():
             if _scheduler_message(pod) and not (scale_up.under_way or scale_up.failed):
-                found[pod.record.group].append((pod, scale_up))
-        _PENDING_CACHE[live] = [_pending(live, *zip(*rows, strict=True)) for rows in found.values()]
+                found[pod.record.group].append(pod)
+        _PENDING_CACHE[live] = [
+            _PendingGroup(live, pods, scale_ups[pods[0]]) for pods in found.values()
+        ]
     return _PENDING_CACHE[live]
 
 
@@ -369,48 +387,16 @@ def _scale_up(live: ResourceSnapshot, events: Sequence[LiveEvent]) -> _ScaleUp:
     return _ScaleUp(declined=last)
 
 
-def _pending(
-    live: ResourceSnapshot, pods: Sequence[LivePod], attempts: Sequence[_ScaleUp]
-) -> _PendingGroup:
-    pod, declined = pods[0], attempts[0].declined
-    demand, known = Demand(pod.field["spec"]), list(live.snapshot.nodes.values())
-    selected = [n for n in known if not demand.unmatched_labels(n) and demand.meets_affinity(n)]
-    tolerated = [node for node in selected if not demand.untolerated(node)]
-    return _PendingGroup(
-        pod=pod,
-        who=describe(pods),
-        reason=_scheduler_message(pod),
-        demand=demand,
-        known=known,
-        selected=selected,
-        tolerated=tolerated,
-        large_enough=[node for node in tolerated if not demand.shortfalls(node.allocatable)],
-        declined=declined,
-        severity=None if declined else _severity(live, pod, demand, known),
-    )
-
-
-def _severity(
-    live: ResourceSnapshot, pod: LivePod, demand: Demand, known: Sequence[Node]
-) -> Severity | None:
-    """Return a lower severity if an autoscaler that has reported nothing may yet add nodes."""
-    if any(key in demand.selector for key in _ON_DEMAND) or any(n.is_autopilot for n in known):
-        waited = live.snapshot.age(pod.field["metadata", "creationTimestamp"])
-        return "note" if waited < _PROVISION_SECONDS else "warning"
-    may_grow = not known or any(node.in_cloud for node in known)
-    return "note" if may_grow and live.is_young(pod, _AUTOSCALER_GRACE_SECONDS) else None
-
-
 def _nodes_for(pod: LivePod) -> str:
     """Such as `v6e 8x8 nodes`, or just `nodes`."""
-    demand = Demand(pod.field["spec"])
+    demand = Demand(pod.spec)
     return f"{hardware_of(demand.required_labels, demand.requests)} nodes".lstrip()
 
 
 def _scheduler_message(pod: LivePod) -> str:
     event = pod.latest("FailedScheduling")
     detail = pod.record.message or (event.message if event else "")
-    if pod.field["spec", "schedulingGates"].items or ABOUT_CLAIMS.search(detail):
+    if pod.spec["schedulingGates"].items or ABOUT_CLAIMS.search(detail):
         return ""
     return sentence(re.split(r" (no new claims|preemption:)", detail)[0])
 
@@ -427,21 +413,6 @@ def _unmatched_label(group: _PendingGroup) -> tuple[str | None, list[Node]]:
         keys.insert(0 if fewest == 1 else len(keys), labels.TPU_TOPOLOGY)
     key = next(iter(keys), None)
     return key, [node for node, keys in nearest if key in keys]
-
-
-def _tainted_nodes(group: _PendingGroup) -> Sequence[Node]:
-    """List the nodes that only a taint rules out, given that no tolerated one is large enough."""
-    if not group.tolerated:
-        return group.selected
-    return [node for node in group.selected if not group.demand.shortfalls(node.allocatable)]
-
-
-def _closest_in_size(group: _PendingGroup) -> Node:
-    def shortfall(node: Node) -> float:
-        wanted, room = group.demand.requests, node.allocatable
-        return sum(float(1 - room.get(n, 0) / wanted[n]) for n in group.demand.shortfalls(room))
-
-    return min(group.tolerated, key=shortfall)
 
 
 def _partial_slices(
@@ -468,10 +439,6 @@ def _why_incomplete(group: _PendingGroup, member: Node | None, hosts: int) -> st
     return f"other Pods hold the rest of the pool {member.pool}. The scheduler says: {group.reason}"
 
 
-def _lacks_room(group: _PendingGroup) -> bool:
-    return bool(_NO_ROOM.search(group.reason) and (group.large_enough or not group.known))
-
-
 def _is_upgrade(live: ResourceSnapshot) -> bool:
     if live.owner is None:
         return False
@@ -482,18 +449,12 @@ def _is_upgrade(live: ResourceSnapshot) -> bool:
 
 def _gangs(live: ResourceSnapshot) -> list[Field]:
     """List the resource's PodGroups and its owner's, since a RayJob's gang includes its cluster."""
-    of_owner = (
-        ResourceSnapshot(live.snapshot, live.owner).children("PodGroup") if live.owner else []
-    )
-    return [*live.children("PodGroup"), *of_owner]
+    holders = [live, ResourceSnapshot(live.snapshot, live.owner)] if live.owner else [live]
+    return [gang for holder in holders for gang in holder.children("PodGroup")]
 
 
 def _is_held(gang: Field) -> bool:
     return gang["status", "phase"].text in ("Pending", "Inqueue", "Unschedulable", "Unknown")
-
-
-def _has_timed_out(pod: LivePod) -> bool:
-    return pod.field["status", "reason"].text == "ResourceReservationTimeout"
 
 
 def _gang_events(live: ResourceSnapshot, pod: LivePod) -> list[LiveEvent]:
@@ -506,7 +467,7 @@ def _gang_events(live: ResourceSnapshot, pod: LivePod) -> list[LiveEvent]:
 
 
 def _batch_scheduler_message(live: ResourceSnapshot, pod: LivePod) -> str:
-    if not (pod.is_unscheduled and pod.batch_scheduler) or pod.field["spec", "schedulingGates"]:
+    if not (pod.is_unscheduled and pod.batch_scheduler) or pod.spec["schedulingGates"]:
         return ""
     events = [*_gang_events(live, pod)[-2:], *pod.events[-2:]]
     words = [sentence(pod.record.message or ""), *(event.message for event in events)]
@@ -515,6 +476,6 @@ def _batch_scheduler_message(live: ResourceSnapshot, pod: LivePod) -> str:
 
 def _unanswered(live: ResourceSnapshot, pod: LivePod) -> str:
     answered = condition(pod.field, "PodScheduled") or pod.events or _gang_events(live, pod)
-    if not pod.is_unscheduled or answered or pod.field["spec", "schedulingGates"]:
+    if not pod.is_unscheduled or answered or pod.spec["schedulingGates"]:
         return ""
-    return pod.field["spec", "schedulerName"].text or "default-scheduler"
+    return pod.spec["schedulerName"].text or "default-scheduler"

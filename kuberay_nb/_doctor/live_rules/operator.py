@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from kuberay_nb._core.findings import Severity
-from kuberay_nb._doctor.field import Field, Problem
+from kuberay_nb._doctor.field import Field, Problem, Problems
 from kuberay_nb._doctor.operator import Operator, operator_pods
 from kuberay_nb._doctor.resource import Resource
 from kuberay_nb._doctor.resource_snapshot import ResourceSnapshot, describe
@@ -40,30 +40,31 @@ _REDIS_FIX = (
 
 
 @rule("operator-scheduler-flags", "error", "Run the operator with one --batch-scheduler=NAME.")
-def operator_scheduler_flags(live: ResourceSnapshot) -> Iterator[Problem]:
+def operator_scheduler_flags(live: ResourceSnapshot) -> Problems:
     """The operator has the deprecated scheduler flag, both flags, or an unknown scheduler."""
     if (operator := live.operator) is None:
         return
     named, old = operator.setting("batch-scheduler"), operator.uses_old_scheduler_flag
+    since = _SINCE.get(named or "", (0, 0))
+    is_known = named in (*OF_THE_OPERATOR, "default") and not operator.is_before(since)
     if named and old:
         yield operator.args.problem(
             "The operator has both --enable-batch-scheduler and --batch-scheduler, so it exits.",
             "Remove --enable-batch-scheduler (Helm: batchScheduler.enabled).",
         )
-    elif named and not (operator.is_available or _knows(operator, named)):
+    elif named and not (operator.is_available or is_known):
         yield operator.args.problem(
             f"This operator knows no batch scheduler {named!r}, so it exits."
         )
-    elif old and not _is_before(operator, _FIRST_TO_IGNORE_THE_LABEL):
-        yield operator.args.problem(
+    elif old and not operator.is_before(_FIRST_TO_IGNORE_THE_LABEL):
+        yield operator.args.warning(
             "--enable-batch-scheduler is deprecated, and hands every cluster to Volcano.",
             "Use --batch-scheduler=volcano (Helm: batchScheduler.name).",
-            severity="warning",
         )
 
 
 @rule("podgroup-crd-missing", "error", "Install that scheduler, or take its flag off the operator.")
-def podgroup_crd_missing(live: ResourceSnapshot) -> Iterator[Problem]:
+def podgroup_crd_missing(live: ResourceSnapshot) -> Problems:
     """The operator's scheduler needs the PodGroup CRD, which is not installed."""
     operator, kind = live.operator, "CustomResourceDefinition"
     if operator is None or (api := POD_GROUP_APIS.get(operator.scheduler or "")) is None:
@@ -91,18 +92,19 @@ def podgroup_crd_missing(live: ResourceSnapshot) -> Iterator[Problem]:
     "error",
     "Grant the operator's service account all verbs on podgroups.",
 )
-def podgroup_rights_missing(live: ResourceSnapshot) -> Iterator[Problem]:
+def podgroup_rights_missing(live: ResourceSnapshot) -> Problems:
     """The operator may not manage the PodGroups that its scheduler needs."""
     operator = live.operator
     if operator is None or (api := POD_GROUP_APIS.get(operator.scheduler or "")) is None:
         return
     roles = _roles_of(operator)
     granted = {
-        verb.text
+        verb
         for role in roles
         for grant in role["rules"].items
-        if _includes(grant["apiGroups"], api) and _includes(grant["resources"], "podgroups")
-        for verb in grant["verbs"].items
+        if {api, "*"} & {*grant["apiGroups"].texts}
+        if {"podgroups", "*"} & {*grant["resources"].texts}
+        for verb in grant["verbs"].texts
     }
     lacking = [] if "*" in granted else sorted({"create", "get", "list", "watch"} - granted)
     # Pods that exist show that the rights come from a role that is not in the snapshot.
@@ -123,10 +125,10 @@ def podgroup_rights_missing(live: ResourceSnapshot) -> Iterator[Problem]:
     "warning",
     "Ask for the operator's scheduler, or change the operator's flag.",
 )
-def scheduler_disagrees(live: ResourceSnapshot) -> Iterator[Problem]:
+def scheduler_disagrees(live: ResourceSnapshot) -> Problems:
     """The resource's labels ask for another scheduler than the one that the operator uses."""
     operator, found = live.operator, live.resource.labels
-    if operator is None or _is_before(operator, _FIRST_TO_IGNORE_THE_LABEL):
+    if operator is None or operator.is_before(_FIRST_TO_IGNORE_THE_LABEL):
         return
     asked = {found[NAME_LABEL].text: found[NAME_LABEL]}
     for name, label in QUEUE_LABELS.items():
@@ -140,17 +142,16 @@ def scheduler_disagrees(live: ResourceSnapshot) -> Iterator[Problem]:
 
 
 @rule("gang-unsupported", "error", "Use a RayCluster, a newer operator, or another scheduler.")
-def gang_unsupported(live: ResourceSnapshot) -> Iterator[Problem]:
+def gang_unsupported(live: ResourceSnapshot) -> Problems:
     """This operator and scheduler cannot gang-schedule this kind of resource."""
     operator, spec = live.operator, live.resource.spec
     if operator is None or not operator.scheduler or live.resource.kind != "RayJob":
         return
     mode = spec["submissionMode"]
-    if _is_before(operator, _FIRST_WITH_JOB_GANGS):
-        yield spec.problem(
+    if operator.is_before(_FIRST_WITH_JOB_GANGS):
+        yield spec.warning(
             "Before KubeRay 1.5 a RayJob is not gang-scheduled as a whole: only its cluster is, "
-            "without the submitter.",
-            severity="warning",
+            "without the submitter."
         )
     elif operator.scheduler == "scheduler-plugins":
         yield spec.problem(
@@ -163,14 +164,14 @@ def gang_unsupported(live: ResourceSnapshot) -> Iterator[Problem]:
     elif (
         operator.scheduler == "kai-scheduler"
         and mode.text in ("", "K8sJobMode")
-        and not _is_before(operator, (1, 6))
+        and not operator.is_before((1, 6))
     ):
         fix = "Set submissionMode to HTTPMode or SidecarMode."
         yield mode.problem("KAI cannot gang-schedule a RayJob in K8sJobMode.", fix)
 
 
 @rule("operator-watches-elsewhere", "error", "Add the namespace to the operator's watchNamespace.")
-def operator_watches_elsewhere(live: ResourceSnapshot) -> Iterator[Problem]:
+def operator_watches_elsewhere(live: ResourceSnapshot) -> Problems:
     """No operator watches the resource's namespace."""
     if live.operators and not (live.operator or live.owner or _was_acted_on(live)):
         operator = live.operators[0]
@@ -183,7 +184,7 @@ def operator_watches_elsewhere(live: ResourceSnapshot) -> Iterator[Problem]:
 
 
 @rule("operator-down", "error", "Have the cluster's administrator bring the operator back.")
-def operator_down(live: ResourceSnapshot) -> Iterator[Problem]:
+def operator_down(live: ResourceSnapshot) -> Problems:
     """The operator has no ready Pod, so nothing is created, replaced or scaled."""
     if pods := _failing_pods(live):
         yield _why_down(live, pods[0], pods)
@@ -201,9 +202,9 @@ def operator_down(live: ResourceSnapshot) -> Iterator[Problem]:
 
 
 @rule("operator-rejected", "error", "Fix what the message names, and launch it again.")
-def operator_rejected(live: ResourceSnapshot) -> Iterator[Problem]:
+def operator_rejected(live: ResourceSnapshot) -> Problems:
     """The operator rejected the resource as invalid, and does nothing with it."""
-    kind, status = live.resource.kind, live.top["status"]
+    kind, status = live.resource.kind, live.status
     event = latest(live.own_events, f"Invalid{kind}Spec", f"Invalid{kind}Metadata")
     ready = condition(live.top, "Ready")
     # An event stays after the spec is fixed. A current status or later work shows that it was.
@@ -217,7 +218,7 @@ def operator_rejected(live: ResourceSnapshot) -> Iterator[Problem]:
 
 
 @rule("operator-silent", "error", "Check that KubeRay's operator runs, and watches this namespace.")
-def operator_silent(live: ResourceSnapshot) -> Iterator[Problem]:
+def operator_silent(live: ResourceSnapshot) -> Problems:
     """Nothing has acted on the resource: no status, no event and no Pod."""
     explained = live.operators and not (live.operator and live.operator.is_available)
     if _was_acted_on(live) or explained or _failing_pods(live) or _managed_elsewhere(live.resource):
@@ -232,7 +233,7 @@ def operator_silent(live: ResourceSnapshot) -> Iterator[Problem]:
         severity = None
     when = f"After {live.age / 60:.0f} min" if is_old else "So far"
     who = "is up, so see its log" if live.operator else "is not visible from here"
-    yield live.top["status"].problem(
+    yield live.status.problem(
         f"{when} no operator has acted on {live.name}: it has no status, event or Pod. The "
         f"operator {who}. It also ignores an invalid spec, whose one event expires after an hour.",
         severity=severity,
@@ -240,7 +241,7 @@ def operator_silent(live: ResourceSnapshot) -> Iterator[Problem]:
 
 
 @rule("managed-elsewhere", "note", "Look for its Pods in the cluster that MultiKueue chose.")
-def managed_elsewhere(live: ResourceSnapshot) -> Iterator[Problem]:
+def managed_elsewhere(live: ResourceSnapshot) -> Problems:
     """`managedBy` tells this cluster's operator to leave the resource alone."""
     if _managed_elsewhere(live.resource):
         manager = live.resource.spec["managedBy"]
@@ -248,21 +249,22 @@ def managed_elsewhere(live: ResourceSnapshot) -> Iterator[Problem]:
 
 
 @rule("deletion-stuck", "error", "Fix what the finalizer waits for or, as a last step, remove it.")
-def deletion_stuck(live: ResourceSnapshot) -> Iterator[Problem]:
+def deletion_stuck(live: ResourceSnapshot) -> Problems:
     """A finalizer or a lost node keeps a resource or a Pod Terminating."""
-    if _is_overdue(live, live.top, _RESOURCE_SECONDS) and (holders := _finalizers(live.top)):
+    finalizers = live.top["metadata", "finalizers"]
+    if _is_overdue(live, live.top, _RESOURCE_SECONDS) and (holders := ", ".join(finalizers.texts)):
         event = latest(live.own_events, "FailedToCreateRedisCleanupJob")
         message = f"It was deleted, but is held by the finalizer {holders}."
-        yield live.top["metadata", "finalizers"].problem(
+        yield finalizers.problem(
             f"{message} {event.message}" if event else message,
             _REDIS_FIX if _REDIS_FINALIZER in holders else None,
         )
     if stuck := [pod for pod in live.all_pods if _is_overdue(live, pod.field, _POD_SECONDS)]:
         pod = stuck[0]
         start = f"{describe(stuck)} cannot finish Terminating, and the operator replaces none"
-        if holders := _finalizers(pod.field):
-            message = f"{start}: the finalizer {holders} is still set."
-            yield pod.field["metadata", "finalizers"].problem(message)
+        finalizers = pod.field["metadata", "finalizers"]
+        if holders := ", ".join(finalizers.texts):
+            yield finalizers.problem(f"{start}: the finalizer {holders} is still set.")
         else:
             yield pod.field["metadata", "deletionTimestamp"].problem(
                 f"{start}: the node {pod.record.node} has not confirmed it, and may be down.",
@@ -281,24 +283,8 @@ def _roles_of(operator: Operator) -> list[Field]:
         for binding in (*snapshot.of("ClusterRoleBinding"), *snapshot.of("RoleBinding"))
         if binding["subjects"].named(operator.account)
     } or {name_of(operator.deployment)}
-    return [
-        role
-        for role in (*snapshot.of("ClusterRole"), *snapshot.of("Role"))
-        if name_of(role) in bound
-    ]
-
-
-def _knows(operator: Operator, scheduler: str) -> bool:
-    is_known = scheduler in (*OF_THE_OPERATOR, "default")
-    return is_known and not _is_before(operator, _SINCE.get(scheduler, (0, 0)))
-
-
-def _includes(names: Field, name: str) -> bool:
-    return any(item.text in (name, "*") for item in names.items)
-
-
-def _is_before(operator: Operator, version: tuple[int, int]) -> bool:
-    return (operator.version or version) < version
+    roles = (*snapshot.of("ClusterRole"), *snapshot.of("Role"))
+    return [role for role in roles if name_of(role) in bound]
 
 
 def _failing_pods(live: ResourceSnapshot) -> list[Field]:
@@ -342,7 +328,7 @@ def _missing_crds(live: ResourceSnapshot) -> list[str]:
 
 def _was_acted_on(live: ResourceSnapshot) -> bool:
     by_operator = (event for event in live.own_events if event.reason not in _KUEUE_REASONS)
-    return bool(live.top["status"].entries or any(by_operator) or live.pods)
+    return bool(live.status.entries or any(by_operator) or live.pods)
 
 
 def _managed_elsewhere(resource: Resource) -> bool:
@@ -351,7 +337,3 @@ def _managed_elsewhere(resource: Resource) -> bool:
 
 def _is_overdue(live: ResourceSnapshot, resource: Field, grace_seconds: float) -> bool:
     return live.snapshot.age(resource["metadata", "deletionTimestamp"]) > grace_seconds
-
-
-def _finalizers(resource: Field) -> str:
-    return ", ".join(finalizer.text for finalizer in resource["metadata", "finalizers"].items)

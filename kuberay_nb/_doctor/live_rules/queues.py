@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
 from operator import attrgetter
 
 from kuberay_nb._core import labels
-from kuberay_nb._doctor.field import Field, Problem
+from kuberay_nb._doctor.field import Field, Problem, Problems
 from kuberay_nb._doctor.resource_snapshot import LivePod, ResourceSnapshot
 from kuberay_nb._doctor.rule import fix_for, rule
 from kuberay_nb._doctor.snapshot import LiveEvent, condition, sentence
@@ -30,10 +29,12 @@ _GATE_SECONDS = 300
 
 
 @rule("kueue-waiting", "error", "Ask for less, choose another queue, or have its quota raised.")
-def kueue_waiting(live: ResourceSnapshot) -> Iterator[Problem]:
+def kueue_waiting(live: ResourceSnapshot) -> Problems:
     """Kueue has not admitted the resource. An ordinary wait for its turn is a warning."""
     queue = live.resource.labels[_QUEUE]
-    if queue and live.is_suspended and _is_left_suspended(live):
+    is_job_admitted = live.owner and not live.owner["spec", "suspend"].is_true
+    is_left = is_job_admitted and live.owner_state == "Initializing" and live.age > _GRACE_SECONDS
+    if queue and live.is_suspended and is_left:
         yield queue.problem(
             "Its RayJob was admitted, but Kueue holds the job's cluster too, by this label.",
             "Upgrade Kueue, which then leaves a job's cluster alone.",
@@ -49,25 +50,25 @@ def kueue_waiting(live: ResourceSnapshot) -> Iterator[Problem]:
         yield _unreserved(queue, queue.text, event.message)
     elif not live.snapshot.knows("Workload"):
         message = f"It waits in Kueue's queue {queue.text!r}. Only its Workload says why."
-        yield queue.problem(message, "See: kubectl describe workloads", severity="warning")
+        yield queue.warning(message, "See: kubectl describe workloads")
     elif live.age > _GRACE_SECONDS:
         fix = "Check that Kueue runs, with its Ray integration on."
         yield queue.problem("It waits for Kueue, but Kueue has made no Workload for it.", fix)
 
 
 @rule("scheduling-gated", "error", "Check the controller that the gate names: only it lifts it.")
-def scheduling_gated(live: ResourceSnapshot) -> Iterator[Problem]:
+def scheduling_gated(live: ResourceSnapshot) -> Problems:
     """A scheduling gate keeps Pods from the scheduler. At first this is a note."""
     for pod, who, gates in live.per_group(_gates, cause=str):
         is_waiting = "kueue" in gates and any(kueue_waiting.find(live))
-        yield pod.field["spec", "schedulingGates"].problem(
+        yield pod.spec["schedulingGates"].problem(
             f"{who} cannot be scheduled until the scheduling gate {gates} is lifted.",
             severity="note" if is_waiting or live.is_young(pod, _GATE_SECONDS) else None,
         )
 
 
 @rule("suspended", "note", "Resume it.")
-def suspended(live: ResourceSnapshot) -> Iterator[Problem]:
+def suspended(live: ResourceSnapshot) -> Problems:
     """The resource is suspended, so it has no Pods."""
     switch = live.resource.spec["suspend"]
     if live.is_suspended and not (live.resource.labels[_QUEUE] or _workload(live)):
@@ -77,15 +78,8 @@ def suspended(live: ResourceSnapshot) -> Iterator[Problem]:
         yield switch.problem(message, "Resume it, which sets suspend to false.", severity="error")
 
 
-def _is_left_suspended(live: ResourceSnapshot) -> bool:
-    job = live.owner
-    if job is None or job["spec", "suspend"].is_true or live.age <= _GRACE_SECONDS:
-        return False
-    return job["status", "jobDeploymentStatus"].text == "Initializing"
-
-
 def _gates(pod: LivePod) -> str:
-    return ", ".join(gate["name"].text for gate in pod.field["spec", "schedulingGates"].items)
+    return ", ".join(gate["name"].text for gate in pod.spec["schedulingGates"].items)
 
 
 def _workload(live: ResourceSnapshot) -> Field | None:
@@ -119,7 +113,7 @@ def _unreserved(at: Field, queue: str, detail: str) -> Problem:
     return at.problem(message, fix, severity="warning" if detail else "note")
 
 
-def _kueue_reason(live: ResourceSnapshot, workload: Field) -> Iterator[Problem]:
+def _kueue_reason(live: ResourceSnapshot, workload: Field) -> Problems:
     reserved, active = condition(workload, "QuotaReserved"), workload["spec", "active"]
     admitted, evicted = condition(workload, "Admitted"), condition(workload, "Evicted")
     checks = [c for c in workload["status", "admissionChecks"].items if c["state"].text != "Ready"]
@@ -129,11 +123,10 @@ def _kueue_reason(live: ResourceSnapshot, workload: Field) -> Iterator[Problem]:
         yield active.problem(f"Kueue has deactivated it. {detail}".strip(), fix)
     elif evicted["status"].text == "True" and evicted["reason"].text == "PodsReadyTimeout":
         detail = sentence(reserved["message"].text)
-        yield evicted.problem(
+        yield evicted.warning(
             f"Kueue admitted it, then queued it again as its Pods were not ready in time. {detail}",
             "Fix what the Pods' events name. If nodes or images are only slow, have Kueue's "
             "waitForPodsReady.timeout raised.",
-            severity="warning",
         )
     elif reserved["status"].text != "True":
         yield _unreserved(reserved, workload["spec", "queueName"].text, reserved["message"].text)

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
-from kuberay_nb._doctor.field import Field, Problem
+from kuberay_nb._doctor.field import Field, Problems
+from kuberay_nb._doctor.resource import container_named
 from kuberay_nb._doctor.resource_snapshot import LivePod, ResourceSnapshot
 from kuberay_nb._doctor.rule import fix_for, rule
 from kuberay_nb._doctor.snapshot import LiveEvent, sentence
@@ -28,14 +29,14 @@ _GRACE_SECONDS = 120
 
 
 @rule("invalid-image-name", "error", "Correct the image's name, and launch it again.")
-def invalid_image_name(live: ResourceSnapshot) -> Iterator[Problem]:
+def invalid_image_name(live: ResourceSnapshot) -> Problems:
     """The kubelet cannot parse an image's name."""
     for _, who, status in live.per_group(_waiting_for("InvalidImageName"), cause=_image):
         yield _reason(status).problem(f"{who} cannot pull {_image(status)!r}: the name is invalid.")
 
 
 @rule("image-pull", "error", "Check the image's name and tag, and that the nodes may pull it.")
-def image_pull(live: ResourceSnapshot) -> Iterator[Problem]:
+def image_pull(live: ResourceSnapshot) -> Problems:
     """An image cannot be pulled."""
     failing = _waiting_for("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull")
     for pod, who, status in live.per_group(failing, cause=_image):
@@ -47,7 +48,7 @@ def image_pull(live: ResourceSnapshot) -> Iterator[Problem]:
 
 
 @rule("container-not-created", "error", "Fix what the message names.")
-def container_not_created(live: ResourceSnapshot) -> Iterator[Problem]:
+def container_not_created(live: ResourceSnapshot) -> Problems:
     """A container or its Pod's network cannot be made, often for a missing Secret or ConfigMap."""
     failing = _waiting_for(
         "CreateContainerConfigError", "CreateContainerError", "RunContainerError"
@@ -59,7 +60,7 @@ def container_not_created(live: ResourceSnapshot) -> Iterator[Problem]:
         )
     for pod, who, event in live.per_group(_setup_failure):
         # A new node's network plugin is often a little late.
-        yield pod.field["status"].problem(
+        yield pod.status.problem(
             f"{who} cannot be set up on the node ({event.reason}): {event.message}",
             "Have the node's network plugin, free IP addresses and container runtime checked.",
             severity="note" if live.is_young(pod, _GRACE_SECONDS) else None,
@@ -67,10 +68,7 @@ def container_not_created(live: ResourceSnapshot) -> Iterator[Problem]:
 
 
 def _waiting_for(*reasons: str) -> Callable[[LivePod], Field | None]:
-    def status_of(pod: LivePod) -> Field | None:
-        return next((status for status in pod.statuses if _reason(status).text in reasons), None)
-
-    return status_of
+    return lambda pod: next((each for each in pod.statuses if _reason(each).text in reasons), None)
 
 
 def _setup_failure(pod: LivePod) -> LiveEvent | None:
@@ -87,6 +85,5 @@ def _message(status: Field) -> str:
 
 
 def _image(status: Field) -> str:
-    kind = "initContainers" if status.parent.key == "initContainerStatuses" else "containers"
-    container = status.top["spec", kind].named(status["name"].text)
+    container = container_named(status.top["spec"], status["name"].text)
     return status["image"].text or container["image"].text

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
 from functools import partial
 
 from kuberay_nb._core.manifest import pods_per_claim
-from kuberay_nb._doctor.field import Field, Problem
+from kuberay_nb._doctor.field import Field, Problems
 from kuberay_nb._doctor.live_rules.nodes import ABOUT_CLAIMS
+from kuberay_nb._doctor.resource import own_claims
 from kuberay_nb._doctor.resource_snapshot import LivePod, ResourceSnapshot
 from kuberay_nb._doctor.rule import fix_for, rule
-from kuberay_nb._doctor.snapshot import LiveEvent, latest, name_of, sentence
+from kuberay_nb._doctor.snapshot import LiveEvent, latest, sentence
 from kuberay_nb._hardware.tpus import HYPERDISK
 
 _CLAIM = "PersistentVolumeClaim"
@@ -42,11 +42,11 @@ _MOUNT_FIXES = {
 
 
 @rule("claim-missing", "error", "Create the claim in this namespace, or correct its name.")
-def claim_missing(live: ResourceSnapshot) -> Iterator[Problem]:
+def claim_missing(live: ResourceSnapshot) -> Problems:
     """A group mounts a claim that does not exist."""
     detail = " ".join(pod.record.message or "" for pod in live.pods)
     for name in _named_claims(live):
-        absent = live.snapshot.knows(_CLAIM) and not _claim(live, name.text)
+        absent = live.snapshot.knows(_CLAIM) and not live.find(_CLAIM, name.text)
         if absent or f'persistentvolumeclaim "{name.text}" not found' in detail:
             yield name.problem(
                 f"There is no claim {name.text!r}, so Pods that mount it stay Pending."
@@ -54,14 +54,14 @@ def claim_missing(live: ResourceSnapshot) -> Iterator[Problem]:
 
 
 @rule("claim-not-shareable", "error", "Give each Pod its own volume, as kn.SpillVolume(size) does.")
-def claim_not_shareable(live: ResourceSnapshot) -> Iterator[Problem]:
+def claim_not_shareable(live: ResourceSnapshot) -> Problems:
     """Several Pods mount one ReadWriteOnce claim, which serves a single node."""
     users = pods_per_claim(live.top.root)
     events = filter(None, map(_volume_event, live.pods))
     stuck = any("Multi-Attach" in event.message for event in events)
     for name in _named_claims(live):
-        claim = _claim(live, name.text)
-        modes = [mode.text for mode in claim["spec", "accessModes"].items] if claim else []
+        claim = live.find(_CLAIM, name.text)
+        modes = claim["spec", "accessModes"].texts if claim else []
         exclusive = not any(mode.endswith("Many") for mode in modes) if modes else stuck
         if exclusive and users[name.text] > 1:
             nodes = {pod.record.node for pod in live.pods if name.text in _claims_of(pod)}
@@ -73,7 +73,7 @@ def claim_not_shareable(live: ResourceSnapshot) -> Iterator[Problem]:
 
 
 @rule("claim-unbound", "error", "Name a storage class that exists and can make this volume.")
-def claim_unbound(live: ResourceSnapshot) -> Iterator[Problem]:
+def claim_unbound(live: ResourceSnapshot) -> Problems:
     """A claim stays unbound, as no volume is made for it."""
     for pod, who, (claim, why) in live.per_group(partial(_unbound, live)):
         yield (claim["spec", "storageClassName"] if claim else pod.field).problem(
@@ -83,7 +83,7 @@ def claim_unbound(live: ResourceSnapshot) -> Iterator[Problem]:
 
 
 @rule("disk-attach-refused", "error", f"Launch it again with a class of type {HYPERDISK}.")
-def disk_attach_refused(live: ResourceSnapshot) -> Iterator[Problem]:
+def disk_attach_refused(live: ResourceSnapshot) -> Problems:
     """The machine type cannot attach this type of disk."""
     for pod, who, event in live.per_group(_volume_event):
         if _WRONG_DISK_TYPE.search(event.message):
@@ -92,7 +92,7 @@ def disk_attach_refused(live: ResourceSnapshot) -> Iterator[Problem]:
 
 
 @rule("volume-not-ready", "error", "Create what the volume refers to, or fix its driver or rights.")
-def volume_not_ready(live: ResourceSnapshot) -> Iterator[Problem]:
+def volume_not_ready(live: ResourceSnapshot) -> Problems:
     """A volume does not attach or mount."""
     shared = any(count > 1 for count in pods_per_claim(live.top.root).values())
     for pod, who, event in live.per_group(_volume_event):
@@ -101,7 +101,7 @@ def volume_not_ready(live: ResourceSnapshot) -> Iterator[Problem]:
             continue
         may_pass = live.is_young(pod, _GRACE_SECONDS) and not _LASTING.search(detail)
         fix = fix_for(detail, _MOUNT_FIXES)
-        yield pod.field["spec", "volumes"].problem(
+        yield pod.spec["volumes"].problem(
             f"{who} cannot get a volume: {detail}", fix, severity="note" if may_pass else None
         )
 
@@ -113,16 +113,9 @@ def _named_claims(live: ResourceSnapshot) -> list[Field]:
     return list({name.text: name for name in names if name.text}.values())
 
 
-def _claims_of(pod: LivePod) -> Iterator[str]:
-    for volume in pod.field["spec", "volumes"].items:
-        if volume["ephemeral"]:
-            yield f"{name_of(pod.field)}-{volume['name'].text}"
-        elif name := volume["persistentVolumeClaim", "claimName"].text:
-            yield name
-
-
-def _claim(live: ResourceSnapshot, name: str) -> Field | None:
-    return live.snapshot.find(_CLAIM, name, namespace=live.namespace)
+def _claims_of(pod: LivePod) -> list[str]:
+    named = (v["persistentVolumeClaim", "claimName"].text for v in pod.spec["volumes"].items)
+    return [*own_claims(pod.field), *filter(None, named)]
 
 
 def _volume_event(pod: LivePod) -> LiveEvent | None:
@@ -138,11 +131,11 @@ def _unbound(live: ResourceSnapshot, pod: LivePod) -> tuple[Field | None, str] |
     if not pod.is_unscheduled:
         return None
     for name in _claims_of(pod):
-        claim = _claim(live, name)
+        claim = live.find(_CLAIM, name)
         event = latest(live.events_of(_CLAIM, name), "ProvisioningFailed", "FailedBinding")
         if event and not (claim and claim["status", "phase"].text == "Bound"):
             return claim, event.message
-    claims = [_claim(live, name) for name in _claims_of(pod)]
+    claims = [live.find(_CLAIM, name) for name in _claims_of(pod)]
     # A Pod is first refused because its claim is yet to be made, and keeps that message a while.
     are_made = bool(claims) and all(claims)
     event = pod.latest("FailedBinding")

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
 
 from kuberay_nb._core import labels
 from kuberay_nb._core.redaction import Masker
-from kuberay_nb._doctor.field import Field, Problem
+from kuberay_nb._doctor.field import Field, Problems
 from kuberay_nb._doctor.logs.read import log_findings, root_cause
 from kuberay_nb._doctor.resource_snapshot import ResourceSnapshot
 from kuberay_nb._doctor.rule import rule
@@ -33,9 +32,9 @@ _JOB_FIXES = {
 @rule(
     "job-failed", "error", "Read the job's log, fix the code or its environment, and run it again."
 )
-def job_failed(live: ResourceSnapshot) -> Iterator[Problem]:
+def job_failed(live: ResourceSnapshot) -> Problems:
     """A RayJob has failed."""
-    status = live.top["status"]
+    status = live.status
     reason, state = status["reason"].text, status["jobDeploymentStatus"].text
     if state != "Failed" and status["jobStatus"].text != "FAILED":
         return
@@ -56,17 +55,16 @@ def job_failed(live: ResourceSnapshot) -> Iterator[Problem]:
 
 
 @rule("job-stuck", "error", "Fix what the job's log names, and run it again.")
-def job_stuck(live: ResourceSnapshot) -> Iterator[Problem]:
+def job_stuck(live: ResourceSnapshot) -> Problems:
     """A RayJob is running, but its log ends in a wait or a fault. What may pass only warns."""
-    state = live.top["status", "jobStatus"]
+    state = live.status["jobStatus"]
     if state.text != "RUNNING" or live.is_over:
         return
     if not ((log := live.job_log) or live.snapshot.has_record):
-        yield state.problem(
+        yield state.note(
             "The job is running. Only its log would show a task that can never be scheduled, or "
             "any other wait, and this file does not have it.",
             f"Check that: kubectl logs -n {live.namespace} job/{live.name} | kuberay-nb check -",
-            severity="note",
         )
     elif log:
         masker = Masker(live.top.root)
@@ -76,7 +74,7 @@ def job_stuck(live: ResourceSnapshot) -> Iterator[Problem]:
 
 
 @rule("job-cluster-missing", "error", "Create that cluster, or correct clusterSelector.")
-def job_cluster_missing(live: ResourceSnapshot) -> Iterator[Problem]:
+def job_cluster_missing(live: ResourceSnapshot) -> Problems:
     """A RayJob selects a cluster that does not exist."""
     events, snapshot = live.own_events, live.snapshot
     selector = live.resource.spec["clusterSelector"]
@@ -84,7 +82,7 @@ def job_cluster_missing(live: ResourceSnapshot) -> Iterator[Problem]:
     if events and events[-1].reason == "RayClusterNotFound":
         yield selector.problem(f"Its cluster is missing: {events[-1].message}")
     elif name and snapshot.of("RayCluster") and not (live.is_over or snapshot.has_record):
-        is_waiting = live.top["status", "jobDeploymentStatus"].text in ("", "Initializing")
+        is_waiting = live.status["jobDeploymentStatus"].text in ("", "Initializing")
         if is_waiting and not snapshot.find("RayCluster", name, namespace=live.namespace):
             yield selector.problem(f"There is no RayCluster {name!r} in {live.namespace}.")
 
@@ -94,10 +92,10 @@ def job_cluster_missing(live: ResourceSnapshot) -> Iterator[Problem]:
     "error",
     "Fix the application's import path, code or resources in serveConfigV2.",
 )
-def serve_unhealthy(live: ResourceSnapshot) -> Iterator[Problem]:
+def serve_unhealthy(live: ResourceSnapshot) -> Problems:
     """A RayService's application failed or is slow to deploy, is unhealthy, or lacks resources."""
     for side in ("pendingServiceStatus", "activeServiceStatus"):
-        for name, application in live.top["status", side, "applicationStatuses"].entries.items():
+        for name, application in live.status[side, "applicationStatuses"].entries.items():
             deployments = application["serveDeploymentStatuses"].entries.values()
             detail = "\n".join(part["message"].text for part in (application, *deployments)).strip()
             state, quote = application["status"].text, sentence(detail, keep_end=True)
@@ -108,13 +106,12 @@ def serve_unhealthy(live: ResourceSnapshot) -> Iterator[Problem]:
                     cause.fix if cause else None,
                     severity="warning" if state == "DEPLOYING" else None,
                 )
-            elif state == "DEPLOYING" and _is_overdue(live, live.top["status", side]):
-                yield application.problem(
+            elif state == "DEPLOYING" and _is_overdue(live, live.status[side]):
+                yield application.warning(
                     f"The application {name!r} is still DEPLOYING, though its head has been ready "
                     f"for over {_DEPLOY_SECONDS // 60} min. {quote}".strip(),
                     "Unless it is slow to load, see the logs of Serve's controller and of the "
                     "runtime env's setup, in /tmp/ray/session_latest/logs.",
-                    severity="warning",
                 )
     yield from _config_refused(live)
 
@@ -133,7 +130,7 @@ def _is_overdue(live: ResourceSnapshot, side: Field) -> bool:
     return is_up and live.snapshot.age(head["lastTransitionTime"]) > _DEPLOY_SECONDS
 
 
-def _config_refused(live: ResourceSnapshot) -> Iterator[Problem]:
+def _config_refused(live: ResourceSnapshot) -> Problems:
     """Report a config that Serve refuses, which shows only in an event."""
     event = latest(live.own_events, *_ABOUT_THE_CONFIG)
     if event is None or live.since(event) > _STALE_SECONDS:

@@ -32,6 +32,8 @@ class Verdict(IntEnum):
 class Item:
     size: Vector
     count: int
+    turn: int = 0
+    """Items of a later turn come only once it is placed, so they cannot take its room."""
 
 
 @dataclass(frozen=True)
@@ -52,11 +54,6 @@ def verdicts_for(items: Sequence[Item], bins: Iterable[Bin]) -> list[Verdict]:
         for index in short or rivals:
             verdicts[index] = verdict
     return verdicts
-
-
-def is_safe(items: Sequence[Item], bins: Iterable[Bin], index: int) -> bool:
-    """Whether an item is sure to find room, wherever the others go."""
-    return not _Contest(items, list(range(len(items))), Counter(bins)).may_be_stranded(index)
 
 
 def arrange(items: Sequence[Item], bins: Sequence[Bin]) -> list[Counter[int]]:
@@ -91,7 +88,6 @@ class _Contest:
         self._kinds = {
             holder: n for holder, n in kinds.items() if holder.takes.intersection(rivals)
         }
-        self._counts = tuple(items[index].count for index in rivals)
         self._steps = 0
 
     def capacity(self, index: int) -> int:
@@ -101,12 +97,6 @@ class _Contest:
             for holder, n in self._kinds.items()
             if index in holder.takes
         )
-
-    def may_be_stranded(self, index: int) -> bool:
-        try:
-            return not self._is_safe(index) and self._can_be_stranded(index)
-        except _OutOfBudget:
-            return True
 
     def verdict(self) -> Verdict:
         exposed = [index for index in self._rivals if not self._is_safe(index)]
@@ -131,9 +121,15 @@ class _Contest:
                 -(-theirs // own) for theirs, own in zip(other.size, size, strict=True) if own
             )
             there = (_slots(kind.room, size) for kind in shared if rival in kind.takes)
-            lost += 0 if rival == index else other.count * min(most, max(there, default=0))
+            if rival != index:
+                lost += self._ahead_of(index, rival) * min(most, max(there, default=0))
         at_stake = sum(self._kinds[kind] * _slots(kind.room, size) for kind in shared)
         return self.capacity(index) - min(lost, at_stake) >= self._items[index].count
+
+    def _ahead_of(self, index: int, rival: int) -> int:
+        """How many of a rival may be placed before an item's last."""
+        other = self._items[rival]
+        return 0 if other.turn > self._items[index].turn else other.count - (rival == index)
 
     def _exceeds_all_room(self) -> bool:
         items = [self._items[index] for index in self._rivals]
@@ -146,9 +142,7 @@ class _Contest:
     def _can_be_stranded(self, index: int) -> bool:
         """Whether the others, with all but one of its own, can leave it no slot."""
         size = self._items[index].size
-        limits = tuple(
-            n - (rival == index) for rival, n in zip(self._rivals, self._counts, strict=True)
-        )
+        limits = tuple(self._ahead_of(index, rival) for rival in self._rivals)
         totals = {(0,) * len(limits)}
         for holder, copies in self._kinds.items():
             if index in holder.takes:
@@ -161,12 +155,13 @@ class _Contest:
         return True
 
     def _can_all_fit(self) -> bool:
-        totals = {(0,) * len(self._counts)}
+        counts = tuple(self._items[index].count for index in self._rivals)
+        totals = {(0,) * len(counts)}
         for holder, copies in self._kinds.items():
-            loads = [load for load, _ in self._loads(holder, self._counts)]
-            for _ in islice(range(copies), sum(self._counts)):
-                totals = self._sums(totals, loads, self._counts)
-                if self._counts in totals:
+            loads = [load for load, _ in self._loads(holder, counts)]
+            for _ in islice(range(copies), sum(counts)):
+                totals = self._sums(totals, loads, counts)
+                if counts in totals:
                     return True
         return False
 

@@ -5,23 +5,14 @@ from __future__ import annotations
 import json
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from functools import cached_property
 from typing import Any
 
 from kuberay_nb._core.capacity import DAEMONS, NO_POOL, Amounts, BoundPod, Capacity, Node
 from kuberay_nb._doctor.field import Field
-from kuberay_nb._doctor.hardware import missing_hardware
-from kuberay_nb._doctor.placement.packing import (
-    Bin,
-    Item,
-    Vector,
-    Verdict,
-    arrange,
-    is_safe,
-    verdicts_for,
-)
+from kuberay_nb._doctor.placement.packing import Bin, Item, Vector, Verdict, arrange, verdicts_for
 from kuberay_nb._doctor.placement.pool_capacity import (
     TAINT,
     GroupRequest,
@@ -33,7 +24,7 @@ from kuberay_nb._doctor.placement.pool_capacity import (
     unmodelled_scheduling,
 )
 from kuberay_nb._doctor.resource import Resource
-from kuberay_nb._doctor.scheduling import Demand
+from kuberay_nb._doctor.scheduling import Demand, missing_hardware
 
 _FEW = {1: "the head", 2: "both Pods"}
 # Compute Engine's shared-core machines attach 16 disks, of which one is the boot disk.
@@ -60,12 +51,12 @@ class Placement:
 
     fits: bool | None
     reason: str
-    unplaced: Mapping[str, str]
+    unplaced: Mapping[str, str] = field(default_factory=dict)
     """The groups that the known nodes cannot hold, and why."""
-    layout: Mapping[str, Mapping[str, int]]
+    layout: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
     """Pods by node and group, in one possible arrangement."""
-    options: tuple[PoolOption, ...]
-    uses_planned: bool
+    options: tuple[PoolOption, ...] = ()
+    uses_planned: bool = False
 
 
 def place(
@@ -79,40 +70,29 @@ def place(
     resource = Resource(manifest)
     if (name := resource.borrowed.text) and not resource.has_submitter:
         reason = f"It runs on the cluster {name}, and has no Ray Pods of its own."
-        return Placement(
-            fits=True, reason=reason, unplaced={}, layout={}, options=(), uses_planned=False
-        )
-    groups_asking = [] if resource.borrowed.text else [*resource.groups]
-    requests = dict(requests or {})
-    if resource.has_submitter:
-        groups_asking.append(submitter := Submitter.of(resource))
-        requests.setdefault(submitter.name, Demand(submitter.pod).requests)
-    asked = [request_of(group, requests.get(group.name)) for group in groups_asking]
-    capacity = without_own_pods(capacity, resource, namespace)
-    simulation = Simulation(asked, capacity)
+        return Placement(fits=True, reason=reason)
+    groups = [] if resource.borrowed.text else [*resource.groups]
+    groups += [Submitter.of(resource)] if resource.has_submitter else []
+    asked = [request_of(group, (requests or {}).get(group.name)) for group in groups]
+    simulation = Simulation(asked, without_own_pods(capacity, resource, namespace))
     failed = [o.request for o in simulation.obstacles if o.verdict == Verdict.NEVER]
-    unplaced = {r.group.name: _why_not(r, failed, simulation, capacity) for r in failed}
-    fits, reason = _answer(
-        [request for request in asked if request.pods], simulation, capacity, unplaced
+    unplaced = {request.group.name: _why_not(request, failed, simulation) for request in failed}
+    fits, reason = _answer(simulation, unplaced)
+    pods: Counter[tuple[str, str]] = Counter()
+    for node, held in simulation.layout.items():
+        pods.update({(name, simulation.nodes[node].pool or NO_POOL): n for name, n in held.items()})
+    options = (
+        PoolOption(group.name, fit.pool, fit.room, pods[group.name, fit.pool], fit.reason)
+        for group, pool_fits in zip(groups, simulation.fits.values(), strict=True)
+        for fit in sorted(pool_fits, key=lambda fit: (-fit.reached, fit.distance))
     )
-    nodes = {node.name: node for node in capacity.nodes}
-    pods_in_pool: Counter[tuple[str, str]] = Counter()
-    for node, groups in simulation.layout.items():
-        for name, pods in groups.items():
-            pods_in_pool[name, nodes[node].pool or NO_POOL] += pods
-    options = []
-    for request, pool_fits in simulation.fits.items():
-        name = request.group.name
-        for fit in sorted(pool_fits, key=lambda fit: (-fit.reached, fit.distance)):
-            pods = pods_in_pool[name, fit.pool]
-            options.append(PoolOption(name, fit.pool, fit.room, pods, fit.reason))
     return Placement(
         fits=fits,
         reason=reason,
         unplaced=unplaced,
         layout=simulation.layout,
         options=tuple(options),
-        uses_planned=any(nodes[node].is_planned for node in simulation.layout),
+        uses_planned=any(simulation.nodes[node].is_planned for node in simulation.layout),
     )
 
 
@@ -155,19 +135,20 @@ class Simulation:
     """Place all of a design's groups together: slices on whole pools, and other Pods on nodes."""
 
     def __init__(self, requests: Sequence[GroupRequest], capacity: Capacity) -> None:
-        self._capacity = capacity
+        self.capacity, self.requests = capacity, [request for request in requests if request.pods]
         self.fits = {request: list(fit_by_pool(request, capacity)) for request in requests}
-        self._slices = [request for request in requests if request.is_slice and request.pods]
-        self._others = [request for request in requests if not request.is_slice and request.pods]
-        self._nodes = {node.name: node for node in capacity.nodes}
+        self._slices = [request for request in self.requests if request.is_slice]
+        self._others = [request for request in self.requests if not request.is_slice]
+        self.nodes = {node.name: node for node in capacity.nodes}
         self._resources = sorted({name for request in requests for name in request.per_pod})
         self._pool_items = [Item((1,), request.group.replicas) for request in self._slices]
-        self._node_items = [Item(self._vector(r.per_pod), r.pods) for r in self._others]
+        self._node_items = [Item(self._vector(r.per_pod), r.pods, r.turn) for r in self._others]
 
     @cached_property
     def obstacles(self) -> list[Obstacle]:
         """Why groups may not fit, the worst first. Empty if they fit in any order."""
-        verdicts = [*verdicts_for(self._pool_items, self._pool_bins.values()), *self._node_verdicts]
+        verdicts = verdicts_for(self._pool_items, self._pool_bins.values())
+        verdicts += verdicts_for(self._node_items, self._node_bins.values())
         requests = [*self._slices, *self._others]
         found = [
             Obstacle(w, v) for w, v in zip(requests, verdicts, strict=True) if v != Verdict.ALWAYS
@@ -202,16 +183,16 @@ class Simulation:
                 layout[node][self._others[index].group.name] += pods
         return dict(layout)
 
-    @property
-    def _node_verdicts(self) -> list[Verdict]:
-        items, bins = self._node_items, self._node_bins.values()
-        verdicts = verdicts_for(items, bins)
-        if verdicts[-1:] == [Verdict.DEPENDS] and isinstance(self._others[-1].group, Submitter):
-            # It starts once the cluster is ready, so it takes nobody's place.
-            before = [Bin(holder.room, holder.takes - {len(items) - 1}) for holder in bins]
-            if is_safe(items, bins, len(items) - 1):
-                return [*verdicts_for(items[:-1], before), Verdict.ALWAYS]
-        return verdicts
+    def may_split_a_slice(self, before: Simulation) -> bool:
+        """Whether Pods that were added since `before` fill hosts of a pool that a slice could use.
+
+        They may get only some of those hosts, and leave the slice to start on the rest.
+        """
+        return any(
+            old.room and not (new.room or new.holds_slice)
+            for request in self._slices
+            for old, new in zip(before.fits[request], self.fits[request], strict=True)
+        )
 
     @cached_property
     def _by_pool(self) -> dict[GroupRequest, dict[str, PoolFit]]:
@@ -224,7 +205,7 @@ class Simulation:
             for fit in self.fits[request]:
                 if fit.room:
                     takes[fit.pool].add(index)
-        pools = self._capacity.pools
+        pools = self.capacity.pools
         live_first = sorted(takes, key=lambda pool: any(node.is_planned for node in pools[pool]))
         return {pool: Bin((1,), frozenset(takes[pool])) for pool in live_first}
 
@@ -235,7 +216,7 @@ class Simulation:
             for fit in self.fits[request]:
                 for node in fit.open_nodes:
                     takes[node].add(index)
-        live_first = sorted(takes, key=lambda node: self._nodes[node].is_planned)
+        live_first = sorted(takes, key=lambda node: self.nodes[node].is_planned)
         return {node: Bin(self._room(node), frozenset(takes[node])) for node in live_first}
 
     def _crowding(self, tpu: GroupRequest) -> Iterator[GroupRequest]:
@@ -255,7 +236,7 @@ class Simulation:
                     return
 
     def _room(self, node: str) -> Vector:
-        return self._vector(self._capacity.free(self._nodes[node]))
+        return self._vector(self.capacity.free(self.nodes[node]))
 
     def _vector(self, amounts: Amounts) -> Vector:
         """Convert amounts to thousandths, which is as fine as the scheduler counts."""
@@ -263,12 +244,8 @@ class Simulation:
         return tuple(-(-amount.numerator * 1000 // amount.denominator) for amount in found)
 
 
-def _answer(
-    requests: Sequence[GroupRequest],
-    simulation: Simulation,
-    capacity: Capacity,
-    unplaced: Mapping[str, str],
-) -> tuple[bool | None, str]:
+def _answer(simulation: Simulation, unplaced: Mapping[str, str]) -> tuple[bool | None, str]:
+    requests, capacity = simulation.requests, simulation.capacity
     if capacity.unread_nodes and not capacity.nodes:
         return None, capacity.unread_nodes
     if unplaced:
@@ -277,7 +254,7 @@ def _answer(
         return (None, f"{found} {caveat}") if caveat else (False, found)
     if simulation.obstacles:
         return None, _why_unsure(simulation.obstacles)
-    if caveat := next(_may_remove_room(requests, simulation, capacity), None):
+    if caveat := next(_may_remove_room(simulation), None):
         return None, f"There is room, as far as can be seen. {caveat}"
     pods = sum(request.pods for request in requests)
     if pods == 1 and isinstance(requests[0].group, Submitter):
@@ -300,18 +277,16 @@ def _may_add_room(requests: Sequence[GroupRequest], capacity: Capacity) -> Itera
             yield "Pods that are ending, or that have a low priority, may make room."
 
 
-def _may_remove_room(
-    requests: Sequence[GroupRequest], simulation: Simulation, capacity: Capacity
-) -> Iterator[str]:
+def _may_remove_room(simulation: Simulation) -> Iterator[str]:
     """Yield what placement cannot see that could take the room away."""
+    requests, capacity = simulation.requests, simulation.capacity
     yield from filter(None, [capacity.unread_nodes, capacity.unread_pods])
     for request in requests:
         for what in (*unmodelled_scheduling(request), *unmodelled_limits(request, capacity)):
             yield _not_modelled(request, what)
     disks: Counter[str] = Counter()
     for request in requests:
-        volumes = request.group.pod["volumes"].items
-        own = sum(bool(volume["ephemeral"]) for volume in volumes)
+        own = sum(bool(volume["ephemeral"]) for volume in request.group.volumes.items)
         for fit in simulation.fits[request]:
             disks.update({name: own * min(n, request.pods) for name, n in fit.open_nodes.items()})
     if (most := max(disks.values(), default=0)) > _SURE_DISKS:
@@ -320,7 +295,9 @@ def _may_remove_room(
     for worsen in _DOUBTS:
         if worse := worsen(capacity, [node for node in capacity.nodes if node.name in wanted]):
             capacity, why = worse
-            if Simulation(requests, capacity).obstacles:
+            before, simulation = simulation, Simulation(requests, capacity)
+            may_split = worsen is _with_pending and simulation.may_split_a_slice(before)
+            if simulation.obstacles or may_split:
                 yield why
 
 
@@ -371,14 +348,9 @@ def _not_modelled(request: GroupRequest, what: str) -> str:
     return f"Placement does not model what {request.group} uses: {what}."
 
 
-def _why_not(
-    request: GroupRequest,
-    failed: Sequence[GroupRequest],
-    simulation: Simulation,
-    capacity: Capacity,
-) -> str:
+def _why_not(request: GroupRequest, failed: Sequence[GroupRequest], simulation: Simulation) -> str:
     fits, group = simulation.fits[request], request.group
-    if missing := missing_hardware(request.demand, capacity.nodes):
+    if missing := missing_hardware(request.demand, simulation.capacity.nodes):
         return f"{missing} So there is no room for {group}."
     room, needed = _room(request, simulation), request.units
     if room >= needed:

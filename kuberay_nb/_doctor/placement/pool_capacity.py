@@ -11,9 +11,14 @@ from kuberay_nb._core import labels
 from kuberay_nb._core.capacity import CORDON, NO_POOL, Amounts, Capacity, LabelTerm, Node
 from kuberay_nb._doctor.admission import first_pod, submitter_pod
 from kuberay_nb._doctor.field import Field
-from kuberay_nb._doctor.hardware import instead_of_wanted
 from kuberay_nb._doctor.resource import RayGroup, Resource
-from kuberay_nb._doctor.scheduling import REQUIRED_AFFINITY, Demand, format_amount, requests_of
+from kuberay_nb._doctor.scheduling import (
+    REQUIRED_AFFINITY,
+    Demand,
+    format_amount,
+    instead_of_wanted,
+    requests_of,
+)
 from kuberay_nb._spec.scheduler import scheduler_in
 
 _POD_FIELDS = ("nodeName", "runtimeClassName", "schedulingGates", "resourceClaims", "resources")
@@ -51,7 +56,16 @@ class GroupRequest:
 
     @property
     def pods(self) -> int:
-        return self.group.replicas * self.group.hosts
+        return self.group.pod_count
+
+    @property
+    def turn(self) -> int:
+        """When its Pods reach the scheduler: the head first, and the submitter when all are up."""
+        if isinstance(self.group, Submitter):
+            return 1
+        # A Pod is set aside until its claim is made, and the workers then pass it.
+        waits = any(v["ephemeral"] or v["persistentVolumeClaim"] for v in self.group.volumes.items)
+        return -1 if self.group.is_head and not waits else 0
 
     @property
     def units(self) -> int:
@@ -73,6 +87,7 @@ class PoolFit:
     reason: str | None
     distance: int = 0
     """How many node selectors it fails."""
+    holds_slice: bool = False
 
     @property
     def is_trap(self) -> bool:
@@ -86,8 +101,10 @@ def request_of(group: RayGroup, requests: Amounts | None) -> GroupRequest:
     if group.is_multi_host_slice:
         spec.pop("affinity", None)  # the TPU webhook replaces it with its own
     demand = Demand(Field.of(spec))
-    asked = requests_of(Field.of(first_pod(group))["spec"]) if requests is None else requests
-    per_pod = {name: amount for name, amount in asked.items() if amount > 0}
+    if requests is None:
+        pod = group.pod if isinstance(group, Submitter) else Field.of(first_pod(group))["spec"]
+        requests = requests_of(pod)
+    per_pod = {name: amount for name, amount in requests.items() if amount > 0}
     return GroupRequest(group, demand, {**per_pod, "pods": Fraction(1)})
 
 
@@ -120,7 +137,7 @@ def unmodelled_scheduling(request: GroupRequest) -> Iterator[str]:
         yield "a priority, with which it may preempt other Pods"
     if group.selector[labels.COMPUTE_CLASS]:
         yield "a compute class, for which GKE makes nodes"
-    asked = scheduler_in({key: label.text for key, label in group.resource.labels.entries.items()})
+    asked = scheduler_in(group.resource.labels.text_entries)
     name = asked.name if asked else group.pod["schedulerName"].text
     if name not in ("", "default-scheduler"):
         yield f"the scheduler {name}"
@@ -146,7 +163,7 @@ class _PoolChecker:
             distance = len(request.demand.unmatched_labels(nearest))
             return PoolFit(name, {}, 0, furthest, self._why_closed(nearest, furthest), distance)
         if request.is_slice and (holders := self._owners(nodes, only_slices=True)):
-            return PoolFit(name, {}, 0, IN_USE, f"it holds a slice of {holders}")
+            return PoolFit(name, {}, 0, IN_USE, f"it holds a slice of {holders}", holds_slice=True)
         if furthest == IN_USE:
             return PoolFit(name, {}, 0, IN_USE, self._why_full(nodes, nearest))
         pods, hosts = sum(open_nodes.values()), request.group.hosts

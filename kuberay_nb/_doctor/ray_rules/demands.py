@@ -11,7 +11,7 @@ from kuberay_nb._core.manifest import dig
 from kuberay_nb._core.quantities import format_bytes
 from kuberay_nb._core.wording import counted, duration
 from kuberay_nb._doctor.design_rules.applications import offer
-from kuberay_nb._doctor.field import Problem
+from kuberay_nb._doctor.field import Problems
 from kuberay_nb._doctor.ray_rules.subject import RaySnapshot, Row, named, seconds_of
 from kuberay_nb._doctor.resource import RayGroup
 from kuberay_nb._doctor.rule import rule
@@ -44,7 +44,7 @@ class _Demand:
 
 
 @rule("demand-infeasible", "error", "Ask for less, or add a group whose Pods have that much.")
-def demand_infeasible(ray: RaySnapshot) -> Iterator[Problem]:
+def demand_infeasible(ray: RaySnapshot) -> Problems:
     """A task, an actor or a placement group asks for what the cluster can never have."""
     for demand in _demands(ray):
         if why := _why_never(ray, demand):
@@ -53,7 +53,7 @@ def demand_infeasible(ray: RaySnapshot) -> Iterator[Problem]:
 
 
 @rule("slice-held", "warning", "Wait for it, stop what holds it, or scale() the group up.")
-def slice_held(ray: RaySnapshot) -> Iterator[Problem]:
+def slice_held(ray: RaySnapshot) -> Problems:
     """A job waits for a slice that other work holds. For ten minutes behind a job, a note."""
     for run in ray.runs:
         if not (run.status == "PENDING" and run.waits_for):
@@ -62,10 +62,10 @@ def slice_held(ray: RaySnapshot) -> Iterator[Problem]:
         start = f"The job has waited {duration(waited)} for a slice of group {run.group!r}"
         if "autoscaler" in run.waits_for and _can_grow(ray, run.group):
             fix = "Wait: a slice takes minutes to come."
-            yield run.at.problem(f"{start}, which the autoscaler adds.", fix, severity="note")
+            yield run.at.note(f"{start}, which the autoscaler adds.", fix)
         elif "holds" not in run.waits_for:
             fix = "See pods(), and scale() the group up if it has no slice."
-            yield run.at.problem(f"{start}, whose hosts are not all up.", fix, severity="note")
+            yield run.at.note(f"{start}, whose hosts are not all up.", fix)
         else:
             hosts = [node for node in _alive(ray) if _group_of(ray, node) == run.group]
             # A slice that was asked for by number is a resource of its hosts.
@@ -92,7 +92,7 @@ def slice_held(ray: RaySnapshot) -> Iterator[Problem]:
     "warning",
     "Free what holds the resources, ask for fewer or smaller bundles, or scale() up.",
 )
-def placement_group_waiting(ray: RaySnapshot) -> Iterator[Problem]:
+def placement_group_waiting(ray: RaySnapshot) -> Problems:
     """A placement group waits, as its bundles do not all fit beside what is held."""
     yield from _waiting(ray, [demand for demand in _demands(ray) if demand.is_group])
 
@@ -102,12 +102,12 @@ def placement_group_waiting(ray: RaySnapshot) -> Iterator[Problem]:
     "warning",
     "End the actors or placement groups that hold them, have them ask for less, or scale() up.",
 )
-def resources_held(ray: RaySnapshot) -> Iterator[Problem]:
+def resources_held(ray: RaySnapshot) -> Problems:
     """A task or an actor waits for resources that actors or placement groups keep."""
     yield from _waiting(ray, [demand for demand in _demands(ray) if not demand.is_group])
 
 
-def _waiting(ray: RaySnapshot, demands: list[_Demand]) -> Iterator[Problem]:
+def _waiting(ray: RaySnapshot, demands: list[_Demand]) -> Problems:
     """Tasks end and give their share back, so only actors and placement groups are in the way."""
     free = {node["node_id"]: Counter[str](node["resources_total"]) for node in _alive(ray)}
     holdings = list(_holdings(ray, ()))
@@ -130,7 +130,7 @@ def _waiting(ray: RaySnapshot, demands: list[_Demand]) -> Iterator[Problem]:
         if any(_copies(bundle, has) for bundle in demand.bundles for has, _ in coming):
             if not has_room:
                 fix = "Wait: Pods take minutes to come."
-                yield at.problem(f"{start}, until more Pods are up.", fix, severity="note")
+                yield at.note(f"{start}, until more Pods are up.", fix)
         elif not has_room:
             rows = [row for row, _, held in holdings if any(map(held.get, names))]
             jobs = [ray.run_of(row) for row in rows]
@@ -247,7 +247,7 @@ def _offers(
     offers = [] if only_to_come else [(node["resources_total"], 1.0) for node in alive]
     for group in ray.live.resource.groups_with_pods:
         own = [node["resources_total"] for node in alive if _group_of(ray, node) == group.name]
-        if (more := group.most_replicas * group.hosts - len(own)) > 0:
+        if (more := group.most_pods - len(own)) > 0:
             offers.append(({name: _to_come(group, name, own) for name in names}, more))
     return offers
 
@@ -263,7 +263,7 @@ def _to_come(group: RayGroup, name: str, like: list[Amounts]) -> float:
 
 def _can_grow(ray: RaySnapshot, name: str | None) -> bool:
     up = sum(_group_of(ray, node) == name for node in _alive(ray))
-    return any(g.name == name and g.most_replicas * g.hosts > up for g in ray.live.resource.workers)
+    return any(g.name == name and g.most_pods > up for g in ray.live.resource.workers)
 
 
 def _holdings(ray: RaySnapshot, tasks: Sequence[Row]) -> Iterator[tuple[Row, str, Amounts]]:

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 
 from kuberay_nb._core.quantities import format_bytes
 from kuberay_nb._core.stacks import Activity, Frame
 from kuberay_nb._core.wording import duration
-from kuberay_nb._doctor.field import Problem
+from kuberay_nb._doctor.field import Problems
 from kuberay_nb._doctor.ray_rules.subject import RaySnapshot, Run, named, seconds_of
 from kuberay_nb._doctor.rule import rule
 
@@ -74,7 +74,7 @@ class _Place:
     "Find what that line waits for, and give it a timeout. stacks() shows every thread, and stop() "
     "frees the chips.",
 )
-def job_hung(ray: RaySnapshot) -> Iterator[Problem]:
+def job_hung(ray: RaySnapshot) -> Problems:
     """A job is silent, and one host stands still somewhere else while the others wait for it."""
     for run in ray.runs:
         if _is_hung(run, places := _places(run)):
@@ -99,7 +99,7 @@ def job_hung(ray: RaySnapshot) -> Iterator[Problem]:
     'cluster.spill(by="job") says whose objects they are. Give the group a larger object_store, '
     "or keep fewer objects at a time.",
 )
-def job_spilling(ray: RaySnapshot) -> Iterator[Problem]:
+def job_spilling(ray: RaySnapshot) -> Problems:
     """A job runs on a Pod that has read more spilled objects back than its object store holds."""
     at_work = [row for row in (*ray.tasks, *ray.actors) if row["state"] in ("RUNNING", "ALIVE")]
     for run in ray.runs:
@@ -117,7 +117,7 @@ def job_spilling(ray: RaySnapshot) -> Iterator[Problem]:
 
 
 @rule("job-quiet", "note", "Wait, or call stacks() twice to see whether it moves.")
-def job_quiet(ray: RaySnapshot) -> Iterator[Problem]:
+def job_quiet(ray: RaySnapshot) -> Problems:
     """A job is silent but shows no sign of a fault, as while it compiles or saves a checkpoint."""
     for run in ray.runs:
         if (places := _places(run)) and not _is_hung(run, places):

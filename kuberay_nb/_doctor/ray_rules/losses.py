@@ -1,22 +1,21 @@
-"""Heads and nodes that Ray has lost. Nobody need have been watching at the time."""
+"""Heads, nodes and workers that Ray has lost. Nobody need have been watching at the time."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from kuberay_nb._core import labels
 from kuberay_nb._core.errors import Forbidden
 from kuberay_nb._core.manifest import dig
 from kuberay_nb._core.wording import counted
-from kuberay_nb._doctor.field import Problem
-from kuberay_nb._doctor.ray_rules.subject import RaySnapshot, Row, Run, seconds_of
+from kuberay_nb._doctor.field import Problems
+from kuberay_nb._doctor.ray_rules.subject import RaySnapshot, Row, Run, named, seconds_of
 from kuberay_nb._doctor.resource_snapshot import ResourceSnapshot
 from kuberay_nb._doctor.rule import rule
 from kuberay_nb._doctor.snapshot import condition, latest, seconds, sentence
 
-_RECENT_SECONDS = 3600
 # Kubernetes' times are whole seconds, by other clocks than Ray's.
 _SKEW_SECONDS = 2
 # Ray takes this long to give up on a node that has gone silent.
@@ -24,6 +23,10 @@ _NOTICE_SECONDS = 60
 _DELETED = "was deleted"
 _DEATHS = ("NODE_DIED", "WORKER_DIED", "ACTOR_DIED", "ACTOR_UNAVAILABLE")
 _TAKEN = ("Evicted", "Preempted", "Preempting", "TaintManagerEviction", "NodeNotReady", "ScaleDown")
+
+_USE = re.compile(r"[\d.]+GB / [\d.]+GB")
+_OFTEN = 2
+_LATELY_SECONDS, _RECENT_SECONDS = 120, 3600
 
 
 @dataclass(frozen=True)
@@ -44,7 +47,7 @@ class _Loss:
     "Submit the lost jobs again, from their last checkpoint. Keep the head on an on-demand node, "
     "with enough memory.",
 )
-def head_replaced(ray: RaySnapshot) -> Iterator[Problem]:
+def head_replaced(ray: RaySnapshot) -> Problems:
     """The head was replaced or restarted, so Ray's jobs are lost. A note once work has resumed."""
     loss, live = _lost_head(ray.live), ray.live
     what = f"The head Pod {loss.pod} {loss.how} {ray.when(loss.time)}." if loss else ""
@@ -68,7 +71,7 @@ def head_replaced(ray: RaySnapshot) -> Iterator[Problem]:
     "Once wait() finds the cluster whole, submit the job again, from its last checkpoint. If Pods "
     "are taken often, use on-demand nodes.",
 )
-def node_lost(ray: RaySnapshot) -> Iterator[Problem]:
+def node_lost(ray: RaySnapshot) -> Problems:
     """A Pod went while a job used it. A warning if the job lived on, and a note if none did."""
     losses, told = _lost_workers(ray), set()
     for run in ray.runs:
@@ -101,7 +104,7 @@ def node_lost(ray: RaySnapshot) -> Iterator[Problem]:
 
 
 @rule("job-stopped", "note", "Submit it again, with a longer timeout if it needs one.")
-def job_stopped(ray: RaySnapshot) -> Iterator[Problem]:
+def job_stopped(ray: RaySnapshot) -> Problems:
     """The job was stopped. A warning if its timeout did that."""
     for run in ray.runs:
         is_late = "timeout" in run.message
@@ -114,7 +117,7 @@ def job_stopped(ray: RaySnapshot) -> Iterator[Problem]:
 
 
 @rule("ray-not-read", "warning", 'Try again. If it lasts, see the head\'s log: logs("head").')
-def ray_not_read(ray: RaySnapshot) -> Iterator[Problem]:
+def ray_not_read(ray: RaySnapshot) -> Problems:
     """Ray did not answer, so the rules that need it did not run. A note if it is not up yet."""
     if ray.unread and not ray.is_forgotten:
         error, head = next(iter(ray.unread.values())), ray.live.head
@@ -126,6 +129,91 @@ def ray_not_read(ray: RaySnapshot) -> Iterator[Problem]:
             None if is_up else "Diagnose again once wait() has returned.",
             severity=None if is_up and is_mute else "note",
         )
+
+
+@rule(
+    "memory-kill",
+    "warning",
+    "Give the group more memory, or run fewer at once by raising num_cpus or memory in "
+    "@ray.remote, or have each hold less.",
+)
+def memory_kill(ray: RaySnapshot) -> Problems:
+    """Ray's memory monitor killed a task or an actor. An error if the job then failed."""
+    actors = [row for row in ray.actors if dig(row, "death_cause", "oom_context")]
+    tasks = [row for row in ray.tasks if row.get("error_type") == "OUT_OF_MEMORY"]
+    for rows in _by_job(ray, [*tasks, *actors]):
+        row, run = rows[0], ray.run_of(rows[0])
+        time = seconds_of(row, "end_time_ms")
+        use = _USE.search(f"{row.get('error_message')} {row.get('death_cause')}")
+        who, pod = named(row), ray.pod_of.get(row.get("node_id") or "")
+        if run and pod in run.pods:
+            who = f"Host {run.pods.index(pod)}"
+        last = max(seconds_of(row, "end_time_ms") or ray.now for row in rows)
+        is_fatal = run and run.status == "FAILED" and (run.ended or 0) - last < _LATELY_SECONDS
+        yield ray.at(row).problem(
+            f"{who} was killed by Ray's memory monitor{ray.where(row)}"
+            f"{f' {ray.when(time)}' if time else ''}, as the node was running out of memory"
+            f"{f' ({use[0]})' if use else ''}. The job had {counted(len(rows), 'such kill')}.",
+            severity="error" if is_fatal else None,
+        )
+
+
+@rule(
+    "actor-restarting",
+    "warning",
+    "See why it dies in hosts(POD).logs(). A process that leaves no traceback was killed, often "
+    "for memory, crashed in native code, or called exit.",
+)
+def actor_restarting(ray: RaySnapshot) -> Problems:
+    """An actor keeps dying, and Ray keeps restarting it."""
+    actors = sorted(ray.actors, key=_restarts, reverse=True)
+    for row, *others in _by_job(ray, (row for row in actors if _restarts(row) >= _OFTEN)):
+        said = dig(row, "death_cause", "actor_died_error_context", "error_message", default="")
+        more = f" So did {counted(len(others), 'other actor')}." if others else ""
+        last = f" Ray says: {sentence(said)}" if "worker process has died" in said else ""
+        yield ray.at(row).problem(
+            f"{named(row)} keeps dying: it was restarted {_restarts(row)} times, last"
+            f"{ray.where(row) or ' just now'}.{more}{last}"
+        )
+
+
+@rule("task-retrying", "warning", "Fix what makes it fail, and give max_retries a low bound.")
+def task_retrying(ray: RaySnapshot) -> Problems:
+    """A task of a running job keeps failing, and Ray keeps running it again."""
+    failed = [
+        row
+        for row in sorted(ray.tasks, key=lambda row: -row["attempt_number"])
+        if row["type"] == "NORMAL_TASK"
+        and row["attempt_number"] > _OFTEN
+        and ray.now - (seconds_of(row, "end_time_ms") or ray.now) < _LATELY_SECONDS
+        and row.get("error_type") in ("WORKER_DIED", "TASK_EXECUTION_EXCEPTION")
+    ]
+    for row, *_ in _by_job(ray, failed):
+        if not ((run := ray.run_of(row)) and run.ended):
+            has_died = row["error_type"] == "WORKER_DIED"
+            said = (row.get("error_message") or "").strip().rpartition("\n")[2]
+            yield ray.at(row).problem(
+                f"{named(row)} keeps failing, and is retried: attempt {row['attempt_number'] + 1} "
+                f"ended{ray.where(row)}. {'Its worker process died.' if has_died else said}",
+                actor_restarting.fix if has_died else None,
+            )
+
+
+def _restarts(actor: Row) -> int:
+    """Restarts less those that are no fault of the actor's. Old versions of Ray give no count."""
+    excused = ("node_preemption", "lineage_reconstruction")
+    count = int(actor.get("num_restarts") or 0)
+    return count - sum(int(actor.get(f"num_restarts_due_to_{why}") or 0) for why in excused)
+
+
+def _by_job(ray: RaySnapshot, rows: Iterable[Row]) -> Iterable[list[Row]]:
+    """Gather rows by job. Of a driver that was not submitted, only the living and recent count."""
+    found: dict[str, list[Row]] = {}
+    for row in ray.asked(rows):
+        age = ray.now - (seconds_of(row, "end_time_ms") or ray.now)
+        if ray.run_of(row) or (row["state"] != "DEAD" and age < _RECENT_SECONDS):
+            found.setdefault(row["job_id"], []).append(row)
+    return found.values()
 
 
 def _lost_head(live: ResourceSnapshot) -> _Loss | None:

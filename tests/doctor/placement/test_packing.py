@@ -13,7 +13,10 @@ def by_brute_force(items, bins):
     def endings(rooms, left):
         found = set() if any(left) else {"all placed"}
         for index, item in enumerate(items):
-            if not left[index]:
+            is_early = any(
+                n and other.turn < item.turn for other, n in zip(items, left, strict=True)
+            )
+            if is_early or not left[index]:
                 continue
             fewer = (*left[:index], left[index] - 1, *left[index + 1 :])
             after = [
@@ -52,6 +55,17 @@ def test_it_agrees_with_brute_force():
             assert sum(arrange(items, bins), Counter()) == {i: x.count for i, x in enumerate(items)}
         seen[expected] += 1
     assert min(seen[verdict] for verdict in (Verdict.ALWAYS, Verdict.DEPENDS, Verdict.NEVER)) > 50
+
+
+def test_with_turns_it_promises_no_more_than_brute_force():
+    rng, gained = random.Random(1), 0
+    for _ in range(300):
+        items = [Item((rng.randint(1, 5),), 1 if turn else 2, turn) for turn in (-1, 0, 1)]
+        bins = [Bin((rng.randint(2, 8),), frozenset(range(3))) for _ in range(3)]
+        verdict = max(verdicts_for(items, bins))
+        assert verdict in (Verdict.DEPENDS, by_brute_force(items, bins)), (items, bins)
+        gained += verdict < max(verdicts_for([Item(x.size, x.count) for x in items], bins))
+    assert gained > 5
 
 
 def test_large_easy_contests_need_no_search(monkeypatch):

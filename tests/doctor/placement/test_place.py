@@ -1,3 +1,4 @@
+import json
 from dataclasses import replace
 from fractions import Fraction
 
@@ -7,6 +8,7 @@ import kuberay_nb as kn
 from kuberay_nb._core import labels
 from kuberay_nb._core.capacity import CORDON, BoundPod, Capacity, Node, PendingPod, Taint
 from kuberay_nb._core.quantities import GIB
+from kuberay_nb._doctor.placement import packing
 from kuberay_nb._doctor.placement.nearest import nearest
 from kuberay_nb._doctor.placement.place import place
 from kuberay_nb._doctor.scheduling import REQUIRED_AFFINITY
@@ -231,6 +233,42 @@ def test_a_job_on_a_running_cluster_needs_room_for_its_submitter():
 def test_the_submitter_starts_last_so_it_takes_no_workers_node():
     capacity = Capacity(nodes=(*pool("large", 1, 16), *pool("small", 1, 4)))
     assert place(job(design(cpu=14)), capacity, namespace="ml").fits is True
+
+
+def waiting_for(pool, **more):
+    constraints = {
+        "nodeSelector": {labels.NODE_POOL: pool},
+        "tolerations": [{"operator": "Exists"}],
+    }
+    return (PendingPod(tenant("", **more), json.dumps(constraints).encode()),)
+
+
+def test_a_pending_pod_may_take_one_host_of_the_pool_where_the_slice_starts():
+    placement = placed(design(accelerator=V6E), replace(TWO_SLICES, pending=waiting_for("a")))
+    assert placement.fits is None
+    assert "Pending Pods of RayCluster/other in ml may take it first" in placement.reason
+
+
+@pytest.mark.parametrize("more", [{"in_slice": True}, {"requests": {"cpu": Fraction(1)}}])
+def test_a_pending_pod_that_takes_a_whole_pool_or_no_host_leaves_the_answer(more):
+    capacity = replace(TWO_SLICES, pending=waiting_for("a", **more))
+    assert placed(design(accelerator=V6E), capacity).fits is True
+
+
+def test_small_workers_cannot_take_the_node_of_a_head_that_is_made_first():
+    capacity = Capacity(nodes=(*pool("head", 1, 2.5), *pool("small", 3, 1.5)))
+    spec = design(cpu=1, memory="4Gi", replicas=3)
+    assert placed(spec, capacity).fits is True
+    # They can while the head waits for its claim.
+    late = spec.replace(head=spec.head.replace(spill=kn.SpillVolume("10Gi")))
+    assert placed(late, capacity).fits is None
+
+
+def test_a_million_replicas_need_no_search(monkeypatch):
+    monkeypatch.setattr(packing, "_BUDGET", 0)
+    for group in ({}, {"accelerator": V6E}):
+        placement = placed(design(replicas=1_000_000, **group))
+        assert placement.fits is False and "of the 1,000,000" in placement.reason
 
 
 def test_a_pending_pod_may_request_none_of_a_resource():

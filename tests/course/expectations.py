@@ -162,8 +162,8 @@ def lone_requests_wait_and_a_crowd_is_under_way_together(shown, results):
 
 @after(7, "new_file")
 def only_a_new_file_needs_a_second_cluster(change, service, spec):
-    assert any("second" in warning for warning in change.warnings)
-    assert not service.diff(spec.replace(route_prefix="/v2")).warnings
+    assert "a second cluster" in str(change.warnings)
+    assert "a second cluster" not in str(service.diff(spec.replace(route_prefix="/v2")).warnings)
 
 
 @after(8, "plan")

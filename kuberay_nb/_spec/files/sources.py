@@ -206,8 +206,7 @@ def _chart_needed(text: str, name: str) -> ChartNeeded:
         )
     return ChartNeeded(
         f"{name} holds Helm values, which need their chart. For KubeRay's, run `helm pull "
-        "ray-cluster --untar --repo https://ray-project.github.io/kuberay-helm`, and pass "
-        "chart='ray-cluster'."
+        "kuberay/ray-cluster --untar`, and pass chart='ray-cluster'."
     )
 
 

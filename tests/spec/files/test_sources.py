@@ -112,7 +112,7 @@ def test_findings_on_rendered_text_cite_no_line(helm, monkeypatch, capsys):
 
 
 def test_values_with_no_chart_are_named_and_not_taken_for_a_log(monkeypatch, capsys):
-    assert "helm pull ray-cluster" in refusal("-a,b.yaml")
+    assert "helm pull kuberay/ray-cluster" in refusal("-a,b.yaml")
     assert "absent is not a Helm chart" in refusal("-a,b.yaml", chart="absent")
     monkeypatch.setattr(sys, "stdin", io.StringIO(VALUES))
     assert main(["check", "-"]) == 2

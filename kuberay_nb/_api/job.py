@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
 
 from kuberay_nb._actions.check import Findings, known_codes
@@ -27,7 +28,7 @@ from kuberay_nb._core.redaction import Masker
 from kuberay_nb._core.wording import abridged, last_lines
 from kuberay_nb._kube.client import Object
 from kuberay_nb._kube.logs import job_output, submitter_log
-from kuberay_nb._ray.jobs import read_job_log
+from kuberay_nb._ray.jobs import END_BYTES, read_job_log, read_log_end
 from kuberay_nb._ray.stacks import Stacks
 from kuberay_nb._spec.job import JobSpec
 from kuberay_nb._spec.job_status import (
@@ -173,12 +174,13 @@ class Job(Workload):
             raise InvalidSpec(f"{self.name} cannot be {verb}: {reason}")
         self._ref.patch([{"op": "add", "path": "/spec/suspend", "value": suspended}])
 
-    def _log(self, resource: Object, *, raw: bool = False) -> str:
+    def _log(self, resource: Object, *, raw: bool = False, end_only: bool = False) -> str:
         """The log from Ray, or from the submitter's Pod, whichever has it."""
         status = job_status(resource)
         if not dig(resource, "status", "dashboardURL") and status.state not in ENDED:
             return ""
-        readers = [self._log_from_ray, self._log_from_submitter]
+        from_ray = partial(self._log_from_ray, end_only=end_only)
+        readers: list[Callable[[Object], str | None]] = [from_ray, self._log_from_submitter]
         if status.state in ENDED and dig(resource, "spec", "shutdownAfterJobFinishes"):
             readers.reverse()
         refusal: Error | None = None
@@ -205,11 +207,12 @@ class Job(Workload):
             cluster = self._cluster_of(resource)
         return Masker(resource, secrets=cluster._monitor.ray.secrets() if cluster else (), raw=raw)
 
-    def _log_from_ray(self, resource: Object) -> str | None:
+    def _log_from_ray(self, resource: Object, *, end_only: bool) -> str | None:
         job_id, cluster = dig_text(resource, "status", "jobId"), self._cluster_of(resource)
         if not (job_id and cluster and dig(resource, "status", "dashboardURL")):
             return None
-        return read_job_log(cluster._monitor.current_ray(), job_id)
+        ray = cluster._monitor.current_ray()
+        return read_log_end(ray, job_id, END_BYTES)[0] if end_only else read_job_log(ray, job_id)
 
     def _log_from_submitter(self, resource: Object) -> str | None:
         log = submitter_log(self._client, resource)
@@ -226,7 +229,7 @@ class Job(Workload):
         if not dig(resource, "status", "dashboardURL"):
             return JobFailed(f"{headline} Its command never ran.")
         try:
-            log = self._log(resource)
+            log = self._log(resource, end_only=True)
         except Error as error:
             quoted = (dig_text(resource, "status", "message") or "").partition(LOG_IN_MESSAGE)[2]
             if not (log := self._masker(resource).mask(quoted.partition("\n")[2])):

@@ -51,8 +51,8 @@ from kuberay_nb._spec.layout import groups_of
 from kuberay_nb._spec.service_status import service_status
 from kuberay_nb._views.capacity import capacity_figure
 from kuberay_nb._views.findings import widget_advice
-from kuberay_nb._views.markup import Content, Markup
-from kuberay_nb._views.preflight import pools_table, preflight_summary
+from kuberay_nb._views.markup import Markup
+from kuberay_nb._views.preflight import pools_table
 from kuberay_nb._views.workloads import job_panel, service_panel
 
 if TYPE_CHECKING:
@@ -344,9 +344,6 @@ class PreflightAdapter:
     def __init__(self, report: Preflight) -> None:
         self._report = report
         self.lacks_nodes = bool(report._placement.unplaced)
-
-    def summary(self) -> Content:
-        return preflight_summary(self._report._placement, self._report._alternative)
 
     def pools(self) -> Markup:
         return pools_table(self._report._placement)

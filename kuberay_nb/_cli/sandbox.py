@@ -65,16 +65,16 @@ def _up(args: argparse.Namespace) -> int:
 
 
 def _status(_: argparse.Namespace) -> int:
-    status = lifecycle.status()
+    status, home = lifecycle.status(), Home.find()
     if status is None:
         print(_NOT_RUNNING)
         return 1
     program = programs.find().get("kubectl", "kubectl")
-    kubectl = shlex.join([str(program), "--kubeconfig", str(status.kubeconfig)])
+    kubectl = shlex.join([str(program), "--kubeconfig", str(home.kubeconfig)])
     print(f"The sandbox is running at {status.server} (process {status.pid}).")
     print(f"Runs: {status.controllers}")
     print(f"CRDs: {status.crds or 'built in'}")
-    print(f"Logs: {status.logs}")
+    print(f"Logs: {home.logs}")
     print(f"Try:  {kubectl} get nodes")
     return 0
 

@@ -22,7 +22,7 @@ from kuberay_nb._core.errors import InvalidSpec
 from kuberay_nb._core.manifest import dig, dig_items, dig_mapping, env_value, named
 from kuberay_nb._core.quantities import quantity_or_none
 from kuberay_nb._hardware.slices import Slice
-from kuberay_nb._sandbox.api import AsyncClient, Object
+from kuberay_nb._sandbox.api import AsyncClient, Object, is_terminating
 from kuberay_nb._sandbox.network import LOOPBACK, serving
 from kuberay_nb._sandbox.operator.cluster import RayCluster, shorten
 from kuberay_nb._sandbox.operator.pods import add_env, field_ref
@@ -46,6 +46,14 @@ _LENT = "kuberay-nb/sandbox-lent-token"
 _FIRST_RAY_WITH_TOKEN_BY_DEFAULT = (2, 61)
 
 
+class _Denied(Exception):
+    """The object is refused, for the reason given."""
+
+
+class _Unreadable(Exception):
+    """The real webhook answers such an object with a bare HTTP 403."""
+
+
 async def serve_webhooks(*, port: int, tls: ssl.SSLContext, api: AsyncClient) -> None:
     """Answer the API server's admission reviews, until cancelled."""
     token = secrets.token_urlsafe(32)
@@ -67,34 +75,23 @@ async def serve_webhooks(*, port: int, tls: ssl.SSLContext, api: AsyncClient) ->
 
 async def register_webhooks(api: AsyncClient, *, port: int, ca_bundle: str) -> None:
     """Create the webhook configurations that point the API server at `serve_webhooks`."""
-
-    async def register(kind: str, configuration: str, route: str, webhook: Object) -> None:
-        common = {
-            "admissionReviewVersions": ["v1"],
-            "sideEffects": "None",
-            "timeoutSeconds": 30,
-            "clientConfig": {"url": f"https://{LOOPBACK}:{port}{route}", "caBundle": ca_bundle},
-        }
-        await api.create(
-            f"/apis/admissionregistration.k8s.io/v1/{kind}webhookconfigurations",
-            {"metadata": {"name": configuration}, "webhooks": [{**common, **webhook}]},
-        )
-
-    tpu_pods = {"rules": _on_create("", "pods"), "matchConditions": [_ASKS_FOR_TPUS]}
-    ray_pods = {
-        **tpu_pods,
-        "objectSelector": {"matchLabels": {labels.APP_NAME: "kuberay"}},
-    }
-    clusters = {"rules": _on_create("ray.io", "rayclusters")}
-    webhook = {"name": "kuberay-tpu-webhook.ray-system.svc"}
+    tpu = {"name": "kuberay-tpu-webhook.ray-system.svc"}
     warden = {"name": "warden-validating.common-webhooks.networking.gke.io"}
-    await register("mutating", "kuberay-tpu-mutating-webhook-cfg", "/mutate", webhook | ray_pods)
-    await register(
-        "validating", "kuberay-tpu-validating-webhook-cfg", "/validate", webhook | clusters
-    )
-    await register("validating", "warden-validating", "/warden", warden | tpu_pods)
     lender = {"name": "token.sandbox.kuberay-nb.invalid", "matchConditions": [_RUNS_RAY]}
-    await register("mutating", "sandbox-token", "/token", tpu_pods | lender)
+    pods, clusters = _on_create("", "pods"), _on_create("ray.io", "rayclusters")
+    tpu_pods = {**pods, "matchConditions": [_ASKS_FOR_TPUS]}
+    by_kuberay = {"objectSelector": {"matchLabels": {labels.APP_NAME: "kuberay"}}}
+    common = {"admissionReviewVersions": ["v1"], "sideEffects": "None", "timeoutSeconds": 30}
+    for kind, name, route, webhook in (
+        ("mutating", "kuberay-tpu-mutating-webhook-cfg", "mutate", tpu_pods | tpu | by_kuberay),
+        ("validating", "kuberay-tpu-validating-webhook-cfg", "validate", clusters | tpu),
+        ("validating", "warden-validating", "warden", tpu_pods | warden),
+        ("mutating", "sandbox-token", "token", pods | lender),
+    ):
+        client = {"url": f"https://{LOOPBACK}:{port}/{route}", "caBundle": ca_bundle}
+        webhooks = [{**common, **webhook, "clientConfig": client}]
+        path = f"/apis/admissionregistration.k8s.io/v1/{kind}webhookconfigurations"
+        await api.create(path, {"metadata": {"name": name}, "webhooks": webhooks})
 
 
 def lend_token(pod: Object, token: str) -> Object:
@@ -206,7 +203,7 @@ def _next_place(group_pods: Sequence[Object], hosts: int) -> tuple[int, int]:
     taken: dict[int, list[int]] = defaultdict(list)
     for pod in group_pods:
         name = dig(pod, "metadata", "labels", labels.WEBHOOK_REPLICA)
-        if name and "deletionTimestamp" not in pod["metadata"]:
+        if name and not is_terminating(pod):
             containers = list(filter(_chips, pod["spec"]["containers"]))
             ids = [e.get("value") for e in containers[0]["env"] if e["name"] == "TPU_WORKER_ID"]
             host = _number(next(filter(None, ids), "")) // len(containers)
@@ -232,10 +229,6 @@ async def _validate_pod(pod: Object) -> None:
             "GKE Warden rejected the request because it violates one or more constraints.\n"
             f"Violations details: [denied by tpu-accelerator-topology-constraints] {violation}"
         )
-
-
-class _Denied(Exception):
-    """The object is refused, for the reason given."""
 
 
 def _chips_requested(pod_spec: Object) -> int:
@@ -276,10 +269,6 @@ def _selected_labels(spec: Object) -> dict[str, str]:
         if expression["operator"] == "In"
     }
     return {**by_affinity, **spec.get("nodeSelector", {})}
-
-
-class _Unreadable(Exception):
-    """The real webhook answers such an object with a bare HTTP 403."""
 
 
 def _hosts(pod_spec: Object) -> int:
@@ -346,12 +335,6 @@ def _patch(changed: Object) -> str:
     return base64.b64encode(json.dumps(steps).encode()).decode()
 
 
-def _on_create(group: str, resource: str) -> list[Object]:
-    return [
-        {
-            "operations": ["CREATE"],
-            "apiGroups": [group],
-            "apiVersions": ["v1"],
-            "resources": [resource],
-        }
-    ]
+def _on_create(group: str, resource: str) -> Object:
+    rule = {"apiGroups": [group], "apiVersions": ["v1"], "resources": [resource]}
+    return {"rules": [{"operations": ["CREATE"], **rule}]}

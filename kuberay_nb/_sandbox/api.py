@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import json
 import logging
 import time
-from collections.abc import Callable, Collection, Coroutine, Mapping
+from collections.abc import Awaitable, Callable, Collection, Coroutine, Iterator, Mapping
 from datetime import datetime, timezone
 from typing import Any
 
@@ -17,6 +18,12 @@ from kuberay_nb._core.manifest import dig_items
 Object = dict[str, Any]
 
 log = logging.getLogger(__name__)
+
+_WATCH: Object = {
+    "raise_for_status": True,
+    "timeout": aiohttp.ClientTimeout(total=None),
+    "read_bufsize": 2**22,  # one event is one line, and an object may reach 1.5 MB
+}
 
 
 class ApiError(Exception):
@@ -58,60 +65,67 @@ class AsyncClient:
     ) -> None:
         """Call `on_change(object, deleted)` for what exists and each change, until cancelled."""
         known: dict[str, Object] = {}
+
+        def change(item: Object, deleted: bool) -> None:
+            known[item["metadata"]["uid"]] = item
+            if deleted:
+                del known[item["metadata"]["uid"]]
+            on_change(item, deleted)
+
         while True:
             try:
                 listing = await self.get(path, **params)
-                listed = {item["metadata"]["uid"]: item for item in listing["items"]}
-                for uid in known.keys() - listed.keys():
-                    on_change(known[uid], True)
-                known = listed
-                for item in listed.values():
-                    on_change(item, False)
-                version = listing["metadata"]["resourceVersion"]
-                await self._watch(path, {**params, "resourceVersion": version}, known, on_change)
+                for uid in known.keys() - {item["metadata"]["uid"] for item in listing["items"]}:
+                    change(known[uid], True)
+                for item in listing["items"]:
+                    change(item, False)
+                since = {"watch": "true", "resourceVersion": listing["metadata"]["resourceVersion"]}
+                async with self._session.get(path, params=params | since, **_WATCH) as response:
+                    async for line in response.content:
+                        event = json.loads(line)
+                        if event["type"] == "ERROR":
+                            raise ApiError(event["object"]["code"], event["object"]["message"])
+                        change(event["object"], event["type"] == "DELETED")
             except REQUEST_ERRORS as error:
                 log.warning("watch of %s broke: %s", path, error)
                 await asyncio.sleep(0.5)
 
-    async def _watch(
-        self,
-        path: str,
-        params: dict[str, str],
-        known: dict[str, Object],
-        on_change: Callable[[Object, bool], None],
-    ) -> None:
-        async with self._session.get(
-            path,
-            params={**params, "watch": "true"},
-            timeout=aiohttp.ClientTimeout(total=None),
-            read_bufsize=2**22,  # one event is one line, and an object may reach 1.5 MB
-        ) as response:
-            response.raise_for_status()
-            async for line in response.content:
-                event = json.loads(line)
-                item, deleted = event["object"], event["type"] == "DELETED"
-                if event["type"] == "ERROR":
-                    raise ApiError(item["code"], item["message"])
-                if deleted:
-                    known.pop(item["metadata"]["uid"], None)
-                else:
-                    known[item["metadata"]["uid"]] = item
-                on_change(item, deleted)
-
     async def _request(self, method: str, path: str, **options: Any) -> Object:
         async with self._session.request(method, path, **options) as response:
-            text = await response.text()
-            if response.status >= 400:
-                is_status = response.content_type == "application/json"
-                raise ApiError(response.status, json.loads(text)["message"] if is_status else text)
-            result: Object = json.loads(text)
-            return result
+            text, is_json = await response.text(), response.content_type == "application/json"
+        answer: Object = json.loads(text) if is_json else {"message": text}
+        if not response.ok:
+            raise ApiError(response.status, answer["message"])
+        return answer
+
+
+@contextlib.contextmanager
+def ignoring(status: int) -> Iterator[None]:
+    """Leave a block quietly if the API server refuses a request with this HTTP status."""
+    try:
+        yield
+    except ApiError as error:
+        if error.status != status:
+            raise
+
+
+async def until_answered(request: Callable[[], Awaitable[object]]) -> None:
+    """Repeat a request to a server that is starting, until it succeeds."""
+    while True:
+        with contextlib.suppress(*REQUEST_ERRORS):
+            await request()
+            return
+        await asyncio.sleep(0.1)
 
 
 def timestamp(seconds: float | None = None, *, microseconds: bool = False) -> str:
     """Format a Unix time, or the present, as Kubernetes does."""
     moment = datetime.fromtimestamp(time.time() if seconds is None else seconds, timezone.utc)
     return moment.strftime("%Y-%m-%dT%H:%M:%S.%fZ" if microseconds else "%Y-%m-%dT%H:%M:%SZ")
+
+
+def is_terminating(item: Object) -> bool:
+    return "deletionTimestamp" in item["metadata"]
 
 
 def find_condition(status: Object | None, kind: str) -> Mapping[str, Any]:

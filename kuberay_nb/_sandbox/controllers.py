@@ -4,17 +4,15 @@ from __future__ import annotations
 
 import asyncio
 import base64
-import contextlib
 import json
 from pathlib import Path
 
 import aiohttp
-import ephemeral_port_reserve
 
-from kuberay_nb._sandbox.api import ApiError, AsyncClient, Object
+from kuberay_nb._sandbox.api import AsyncClient, Object, until_answered
 from kuberay_nb._sandbox.control_plane import KUBERAY_NAMESPACE, KUEUE_NAMESPACE, ControlPlane
 from kuberay_nb._sandbox.crds import install_crds, read_documents
-from kuberay_nb._sandbox.network import LOOPBACK
+from kuberay_nb._sandbox.network import LOOPBACK, reserved_port
 from kuberay_nb._sandbox.releases import KUEUE, Release
 
 _TOKEN_SECONDS = 365 * 24 * 3600
@@ -33,7 +31,7 @@ async def start_kuberay(
 ) -> None:
     """Start the operator, whose CRDs must be served. It reaches Ray through `proxy`."""
     token = await _install_account(api, release, KUBERAY_NAMESPACE)
-    probe = f"{LOOPBACK}:{ephemeral_port_reserve.reserve(LOOPBACK)}"
+    probe = f"{LOOPBACK}:{reserved_port()}"
     plane.start_add_on(
         release.program,
         "--enable-leader-election=false",
@@ -42,12 +40,8 @@ async def start_kuberay(
         token=token,
         HTTP_PROXY=f"http://{proxy}",
     )
-    async with aiohttp.ClientSession(raise_for_status=True) as session:
-        while True:
-            with contextlib.suppress(aiohttp.ClientError):
-                async with session.get(f"http://{probe}/readyz"):
-                    return
-            await asyncio.sleep(_POLL_SECONDS)
+    async with aiohttp.ClientSession(f"http://{probe}") as session:
+        await until_answered(lambda: AsyncClient(session).get("/readyz"))
 
 
 class Kueue:
@@ -55,7 +49,7 @@ class Kueue:
 
     def __init__(self, api: AsyncClient, folder: Path) -> None:
         self._api, self._folder = api, folder
-        self._port = ephemeral_port_reserve.reserve(LOOPBACK)
+        self._port = reserved_port()
 
     async def install_crds(self) -> None:
         folder = KUEUE.folder / "crd"
@@ -76,12 +70,9 @@ class Kueue:
         plane.start_add_on(KUEUE.program, f"--config={config}", token=token)
         await self._mount_certificate()
         flavors = "/apis/kueue.x-k8s.io/v1beta2/resourceflavors?dryRun=All"
-        flavor = {"apiVersion": "kueue.x-k8s.io/v1beta2", "kind": "ResourceFlavor"}
-        while True:
-            with contextlib.suppress(ApiError):
-                await self._api.create(flavors, {**flavor, "metadata": {"name": "probe"}})
-                return
-            await asyncio.sleep(_POLL_SECONDS)
+        flavor: Object = {"apiVersion": "kueue.x-k8s.io/v1beta2", "kind": "ResourceFlavor"}
+        flavor["metadata"] = {"name": "probe"}
+        await until_answered(lambda: self._api.create(flavors, flavor))
 
     def _configuration(self) -> Object:
         return {

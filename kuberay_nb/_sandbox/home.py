@@ -6,7 +6,6 @@ import contextlib
 import os
 import shutil
 import sys
-from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
@@ -14,11 +13,22 @@ import msgspec
 from kuberay_nb._core.errors import Error
 
 
-@dataclass(frozen=True)
 class Home:
     """The paths of one sandbox's files."""
 
-    path: Path
+    def __init__(self, path: Path) -> None:
+        self.path, self.kubeconfig = path, path / "kubeconfig"
+        self.control_plane, self.nodes = path / "control-plane", path / "nodes"
+        self.logs = path / "logs"
+        self.inventory = self.control_plane / "inventory.yaml"
+        """The pools from which the Nodes are made."""
+        self.failure = self.logs / "failure.txt"
+        """Why the last supervisor gave up, if it did."""
+        self.control_lock = path / "sandbox-turn.lock"
+        """Held by whoever is starting or stopping the sandbox."""
+        self.alive_lock = path / "sandbox-alive.lock"
+        """The supervisor and its programs inherit this lock, so it is free once all have ended."""
+        self._record = self.control_plane / "supervisor.json"
 
     @classmethod
     def find(cls, path: Path | str | None = None) -> Home:
@@ -26,46 +36,6 @@ class Home:
         default = "~/Library/Application Support" if sys.platform == "darwin" else "~/.local/state"
         state = Path(os.environ.get("XDG_STATE_HOME") or default, "kuberay-nb")
         return cls(Path(path or os.environ.get("KUBERAY_NB_HOME") or state).expanduser().resolve())
-
-    @property
-    def kubeconfig(self) -> Path:
-        return self.path / "kubeconfig"
-
-    @property
-    def control_plane(self) -> Path:
-        return self.path / "control-plane"
-
-    @property
-    def inventory(self) -> Path:
-        """The pools from which the Nodes are made."""
-        return self.control_plane / "inventory.yaml"
-
-    @property
-    def nodes(self) -> Path:
-        return self.path / "nodes"
-
-    @property
-    def logs(self) -> Path:
-        return self.path / "logs"
-
-    @property
-    def failure(self) -> Path:
-        """Why the last supervisor gave up, if it did."""
-        return self.logs / "failure.txt"
-
-    @property
-    def control_lock(self) -> Path:
-        """Held by whoever is starting or stopping the sandbox."""
-        return self.path / "sandbox-turn.lock"
-
-    @property
-    def alive_lock(self) -> Path:
-        """The supervisor and its programs inherit this lock, so it is free once all have ended."""
-        return self.path / "sandbox-alive.lock"
-
-    @property
-    def _record(self) -> Path:
-        return self.control_plane / "supervisor.json"
 
     def claim(self) -> None:
         """Make the folder, unless starting would wipe files that no sandbox wrote."""
@@ -126,14 +96,23 @@ def remove_folder(folder: Path) -> None:
 
 
 class SupervisorRecord(msgspec.Struct, frozen=True, kw_only=True):
-    """A supervisor's state file. `server` is set only while it is ready for clients."""
+    """What a supervisor was asked to run, and its state."""
 
-    pid: int
-    programs_group: int | None = None
-    server: str | None = None
     crds: str | None = None
+    """The folder that the CRDs come from, if they are not the built-in ones."""
     kuberay: str | None = None
     kueue: str | None = None
+    """The versions of the real controllers."""
+    idle_seconds: float = 0
+    pid: int = 0
+    programs_group: int | None = None
+    server: str | None = None
+    """Set only while it is ready for clients."""
+
+    @property
+    def controllers(self) -> str:
+        operator = f"KubeRay {self.kuberay}" if self.kuberay else "the built-in operator"
+        return f"{operator} and Kueue {self.kueue}" if self.kueue else f"{operator} and no Kueue"
 
 
 def last_lines(log: Path) -> str:

@@ -4,51 +4,28 @@ from __future__ import annotations
 
 import contextlib
 import os
-import re
 import signal
 import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
 
+import msgspec
 import psutil
 from filelock import FileLock
 
 from kuberay_nb._core.errors import Conflict, Error, InvalidSpec, WaitTimeout
 from kuberay_nb._profiles.inventory import Inventory, as_inventory
 from kuberay_nb._sandbox import programs, releases
-from kuberay_nb._sandbox.home import Home, last_lines
+from kuberay_nb._sandbox.home import Home, SupervisorRecord, last_lines
 from kuberay_nb._spec.files.text import FilePath
 
 IDLE_SECONDS = 2 * 3600
 _OLDEST_RAY = (2, 61)
 _START_SECONDS = 240
 _STOP_SECONDS = 30
-
-
-@dataclass(frozen=True, kw_only=True)
-class SandboxStatus:
-    """A running sandbox.
-
-    `crds` is the folder that its CRDs came from, if not the built-in ones. `kuberay` and `kueue`
-    are the versions of the real controllers that run in it.
-    """
-
-    pid: int
-    server: str
-    kubeconfig: Path
-    logs: Path
-    crds: Path | None
-    kuberay: str | None
-    kueue: str | None
-
-    @property
-    def controllers(self) -> str:
-        operator = f"KubeRay {self.kuberay}" if self.kuberay else "the built-in operator"
-        return f"{operator} and Kueue {self.kueue}" if self.kueue else f"{operator} and no Kueue"
 
 
 def up(
@@ -67,59 +44,41 @@ def up(
     programs.require_platform()
     folder = Home.find(home)
     real = releases.chosen(kuberay, kueue)
-    flags = [f"--idle-seconds={idle_seconds}", *(["--kueue"] if kueue else [])]
-    if real:
-        flags.append(f"--kuberay={real[0].version}")
     if crds is not None:
         if real:
             raise InvalidSpec(f"{real[0]} comes with its own CRDs. Leave out --crds.")
         crds = Path(crds).expanduser().resolve()
         if not crds.is_dir():
             raise InvalidSpec(f"{crds} is not a folder. Name the one that holds KubeRay's CRDs.")
-        flags.append(f"--crds={crds}")
-    wanted = None if inventory is None else as_inventory(inventory)
+    source = real[0].folder / "crd" / "bases" if real else crds
+    asked = SupervisorRecord(
+        crds=str(source) if source else None,
+        kuberay=real[0].version if real else None,
+        kueue=releases.KUEUE.version if kueue else None,
+        idle_seconds=idle_seconds,
+    )
+    nodes = None if inventory is None else as_inventory(inventory)
     if status(home=folder.path) is None:
         require_ray()
         # Not under the lock, or `down` would wait for the build.
         for release in real:
             release.fetch()
     with _locked(folder):
-        running = status(home=folder.path) or _start(folder, wanted, flags)
-        if wanted is not None and (built := Inventory.load(folder.inventory)) != wanted:
-            raise Conflict(
-                f"The sandbox already runs with other nodes: {built._summary()}. Run `kuberay-nb "
-                "sandbox down` first, which deletes everything in it, or set KUBERAY_NB_HOME to "
-                "start a second one."
-            )
-    if crds is not None and running.crds != crds:
-        raise Conflict(
-            f"The sandbox already runs with other CRDs ({running.crds or 'the built-in ones'}). "
-            "Run `kuberay-nb sandbox down` first, which deletes everything in it."
-        )
-    if (kuberay and running.kuberay != real[0].version) or (kueue and not running.kueue):
-        raise Conflict(
-            f"The sandbox already runs with {running.controllers}, not with "
-            f"{' and '.join(map(str, real))}. Run `kuberay-nb sandbox down` first, which deletes "
-            "everything in it, or set KUBERAY_NB_HOME to start a second one."
-        )
-    return running.kubeconfig
+        running = status(home=folder.path) or _start(folder, nodes, asked)
+        if nodes is not None and (built := Inventory.load(folder.inventory)) != nodes:
+            raise _runs_with(f"other nodes: {built._summary()}")
+    if crds and running.crds != asked.crds:
+        raise _runs_with(f"other CRDs ({running.crds or 'the built-in ones'})")
+    if (kuberay and running.kuberay != asked.kuberay) or (kueue and not running.kueue):
+        raise _runs_with(f"{running.controllers}, not with {' and '.join(map(str, real))}")
+    return folder.kubeconfig
 
 
-def status(*, home: Path | str | None = None) -> SandboxStatus | None:
-    """Return the running sandbox's status, or None."""
+def status(*, home: Path | str | None = None) -> SupervisorRecord | None:
+    """The record of the sandbox, if it is running."""
     folder = Home.find(home)
     record = folder.read_record()
-    if record is None or record.server is None or _supervisor(folder) is None:
-        return None
-    return SandboxStatus(
-        pid=record.pid,
-        server=record.server,
-        kubeconfig=folder.kubeconfig,
-        logs=folder.logs,
-        crds=Path(record.crds) if record.crds else None,
-        kuberay=record.kuberay,
-        kueue=record.kueue,
-    )
+    return record if record and record.server and _supervisor(folder) else None
 
 
 def down(*, home: Path | str | None = None) -> None:
@@ -137,7 +96,7 @@ def require_ray() -> None:
         version = metadata.version("ray")
     except metadata.PackageNotFoundError:
         version = "none"
-    if tuple(map(int, re.findall(r"\d+", version)[:2])) < _OLDEST_RAY:
+    if releases.minor(version) < _OLDEST_RAY:
         oldest = ".".join(map(str, _OLDEST_RAY))
         raise Error(
             f"The sandbox needs Ray {oldest} or later, and this Python has {version}. Run "
@@ -165,7 +124,14 @@ def _locked(home: Home) -> Iterator[None]:
         lock.release()
 
 
-def _start(home: Home, inventory: Inventory | None, flags: list[str]) -> SandboxStatus:
+def _runs_with(what: str) -> Conflict:
+    return Conflict(
+        f"The sandbox already runs with {what}. Run `kuberay-nb sandbox down` first, which deletes "
+        "everything in it, or set KUBERAY_NB_HOME to start a second one."
+    )
+
+
+def _start(home: Home, inventory: Inventory | None, asked: SupervisorRecord) -> SupervisorRecord:
     programs.locate()
 
     def is_ready_or_gone() -> bool:
@@ -176,7 +142,7 @@ def _start(home: Home, inventory: Inventory | None, flags: list[str]) -> Sandbox
     if running := status(home=home.path):
         return running
     _stop(home)
-    _spawn(home, inventory, flags)
+    _spawn(home, inventory, asked)
     in_time = _wait_until(is_ready_or_gone, _START_SECONDS)
     if running := status(home=home.path):
         return running
@@ -187,20 +153,20 @@ def _start(home: Home, inventory: Inventory | None, flags: list[str]) -> Sandbox
     raise Error(f"The sandbox did not start. {last_lines(cause)}\nIts logs are in {home.logs}.")
 
 
-def _spawn(home: Home, inventory: Inventory | None, flags: list[str]) -> None:
+def _spawn(home: Home, inventory: Inventory | None, asked: SupervisorRecord) -> None:
     import fcntl
 
     from kuberay_nb._sandbox.nodes import DEFAULT_INVENTORY
 
     home.renew()
     (inventory or DEFAULT_INVENTORY).save(home.inventory)
-    command = [sys.executable, "-m", "kuberay_nb._sandbox.supervisor", str(home.path), *flags]
+    command = [sys.executable, "-m", "kuberay_nb._sandbox.supervisor", str(home.path)]
     env = {name: value for name, value in os.environ.items() if not name.lower().endswith("_proxy")}
     with home.alive_lock.open() as lock, (home.logs / "supervisor.log").open("wb") as log:
         fcntl.flock(lock, fcntl.LOCK_EX)
         # Returns once the supervisor has detached and written its record.
         subprocess.run(
-            [*command, f"--lock-fd={lock.fileno()}"],
+            [*command, str(lock.fileno()), msgspec.json.encode(asked).decode()],
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=log,
@@ -208,7 +174,6 @@ def _spawn(home: Home, inventory: Inventory | None, flags: list[str]) -> None:
             env=env,
             pass_fds=[lock.fileno()],
             start_new_session=True,
-            check=False,
         )
 
 

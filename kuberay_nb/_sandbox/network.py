@@ -6,9 +6,10 @@ import contextlib
 import ssl
 from collections.abc import AsyncIterator, Iterator, Mapping
 
+import ephemeral_port_reserve
 from aiohttp import web
 
-from kuberay_nb._core.manifest import dig_mapping
+from kuberay_nb._core.manifest import dig, dig_mapping
 from kuberay_nb._sandbox.api import Object
 
 LOOPBACK = "127.0.0.1"
@@ -35,17 +36,20 @@ class Network:
         _, ports = self._listening.get(pod["metadata"]["uid"], (pod, {}))
         return f"http://{LOOPBACK}:{ports[port]}" if port in ports else None
 
-    def pod_behind(self, service: Object) -> Object | None:
+    def pod_behind(self, service: Object | None) -> Object | None:
         """Find a Pod that runs Ray and that the Service selects."""
-        namespace = service["metadata"]["namespace"]
-        for pod, _ in self._listening.values():
-            if pod["metadata"]["namespace"] == namespace and selects(service, pod):
-                return pod
-        return None
+        return next((pod for pod, _ in self._listening.values() if selects(service, pod)), None)
+
+
+def reserved_port() -> int:
+    """A port for a server that starts later, which no connection is given meanwhile."""
+    return int(ephemeral_port_reserve.reserve(LOOPBACK))
 
 
 def selects(service: Object | None, pod: Object) -> bool:
-    """Whether a Service's selector matches a Pod's labels. An empty one matches nothing."""
+    """Whether a Service's selector matches a Pod of its namespace. An empty one matches none."""
+    if dig(service, "metadata", "namespace") != pod["metadata"]["namespace"]:
+        return False
     selector = dig_mapping(service, "spec", "selector")
     return bool(selector) and selector.items() <= dig_mapping(pod, "metadata", "labels").items()
 

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import os
 import platform
 import shutil
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -50,16 +51,43 @@ def cache_folder(name: str) -> Path:
     return cache / "kuberay-nb" / f"{name}-{platform.machine()}"
 
 
-def install(packages: Sequence[str], target: Path) -> None:
-    """Put conda-forge's `packages` in `target`, whole or not at all. The caller must lock it."""
+@contextlib.contextmanager
+def filling(folder: Path, what: str) -> Iterator[None]:
+    """Hold the lock of a folder of the cache, so that one process at a time puts `what` there."""
+    try:
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(f"{folder}.lock"):
+            yield
+    except OSError as error:
+        raise Error(
+            f"{what} cannot be stored in {folder.parent}: {error}. Make room there, or set "
+            "XDG_CACHE_HOME to another folder."
+        ) from error
+
+
+@contextlib.contextmanager
+def staged(target: Path) -> Iterator[Path]:
+    """Yield the name of a folder to make, which becomes `target` only if the block succeeds."""
     staging = target.with_name(f"{target.name}.partial")
     for leftover in (staging, target):
         shutil.rmtree(leftover, ignore_errors=True)
+    staging.mkdir()
+    try:
+        yield staging / "prefix"
+        (staging / "prefix").rename(target)
+    finally:
+        shutil.rmtree(staging, ignore_errors=True)
+
+
+def install(packages: Sequence[str], target: Path) -> None:
+    """Put conda-forge's `packages` in `target`, whole or not at all. The caller must lock it."""
     # A thread of its own, since a notebook's already runs an event loop.
-    with ThreadPoolExecutor(1) as thread:
-        thread.submit(asyncio.run, _install(packages, staging)).result()
-    (staging / "prefix").rename(target)
-    shutil.rmtree(staging)
+    with staged(target) as prefix, ThreadPoolExecutor(1) as thread:
+        thread.submit(asyncio.run, _install(packages, prefix)).result()
+
+
+def say(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)
 
 
 def _search(path: str) -> dict[str, Path]:
@@ -80,45 +108,30 @@ def _cached_prefix() -> Path:
 def _fetch() -> dict[str, Path]:
     from rattler.exceptions import SolverError
 
-    target = _cached_prefix()
-    try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(f"{target}.lock"):
+    target, what = _cached_prefix(), f"etcd and Kubernetes {KUBERNETES_VERSION}"
+    own = f"{', '.join(_SERVERS)} on PATH. {_STILL_WORKS}"
+    with filling(target, what):
+        try:
             if not _search(str(target / "bin")):
-                print(
-                    f"Fetching etcd and Kubernetes {KUBERNETES_VERSION} from conda-forge, once, "
-                    f"into {target} (about 150 MB)...",
-                    file=sys.stderr,
-                    flush=True,
-                )
+                say(f"Fetching {what} from conda-forge, once, into {target} (about 150 MB)...")
                 install(_PACKAGES, target)
-    except OSError as error:
-        raise Error(
-            f"The sandbox's programs cannot be stored in {target.parent}: {error}. "
-            "Make room there, or set XDG_CACHE_HOME to another folder."
-        ) from error
-    except SolverError as error:
-        raise Error(
-            f"conda-forge has no etcd and Kubernetes {KUBERNETES_VERSION} for {platform.system()} "
-            f"on {platform.machine()}. Put {', '.join(_SERVERS)} on PATH. {_STILL_WORKS}"
-        ) from error
-    except Exception as error:  # rattler's errors share no base class
-        raise Unreachable(
-            f"The sandbox's programs could not be fetched from conda-forge: {error}\n"
-            f"Check the network and try again, or put {', '.join(_SERVERS)} on PATH. {_STILL_WORKS}"
-        ) from error
+        except OSError:
+            raise
+        except SolverError as error:
+            here = f"{platform.system()} on {platform.machine()}"
+            raise Error(f"conda-forge has no {what} for {here}. Put {own}") from error
+        except Exception as error:  # rattler's errors share no base class
+            raise Unreachable(
+                f"The sandbox's programs could not be fetched from conda-forge: {error}\n"
+                f"Check the network and try again, or put {own}"
+            ) from error
     return _search(str(target / "bin"))
 
 
-async def _install(packages: Sequence[str], staging: Path) -> None:
+async def _install(packages: Sequence[str], prefix: Path) -> None:
     import rattler
 
-    records = await rattler.solve(
-        ["conda-forge"],
-        packages,
-        gateway=rattler.Gateway(cache_dir=staging / "index"),
-        virtual_packages=rattler.VirtualPackage.detect(),
-    )
-    await rattler.install(
-        records, staging / "prefix", cache_dir=staging / "packages", show_progress=True
-    )
+    gateway = rattler.Gateway(cache_dir=prefix.with_name("index"))
+    here = rattler.VirtualPackage.detect()
+    records = await rattler.solve(["conda-forge"], packages, gateway=gateway, virtual_packages=here)
+    await rattler.install(records, prefix, cache_dir=prefix.with_name("pkgs"), show_progress=True)

@@ -7,11 +7,8 @@ import os
 import re
 import shutil
 import subprocess
-import sys
 from dataclasses import dataclass
 from pathlib import Path
-
-from filelock import FileLock
 
 from kuberay_nb._core.errors import Error, InvalidSpec, NotFound, Unreachable
 from kuberay_nb._sandbox import programs
@@ -52,18 +49,10 @@ class Release:
 
     def fetch(self) -> Path:
         """Build the program, unless it is in the cache, and return its path."""
-        if self.program.exists():
-            return self.program
-        try:
-            self.folder.parent.mkdir(parents=True, exist_ok=True)
-            with FileLock(f"{self.folder}.lock"):
+        if not self.program.exists():
+            with programs.filling(self.folder, str(self)):
                 if not self.program.exists():
                     _build(self)
-        except OSError as error:
-            raise Error(
-                f"{self} cannot be built in {self.folder.parent}: {error}. "
-                "Make room there, or set XDG_CACHE_HOME to another folder."
-            ) from error
         return self.program
 
 
@@ -77,7 +66,7 @@ def kuberay_release(version: str) -> Release:
             f"{version!r} is not a version of KubeRay. Give all three numbers, such as "
             f"{KUBERAY_VERSION}: they begin the tag of your operator's image."
         )
-    if _minor(version) < _OLDEST_KUBERAY:
+    if minor(version) < _OLDEST_KUBERAY:
         raise InvalidSpec(
             f"The sandbox runs KubeRay 1.4.0 and later, not {version}, which `go install` cannot "
             "build. Use --crds to check designs against an older version's CRDs."
@@ -96,24 +85,18 @@ def chosen(kuberay: str | None, kueue: bool) -> list[Release]:
 
 def _build(release: Release) -> None:
     """Fill the release's folder, whole or not at all."""
-    staging = release.folder.with_name(f"{release.folder.name}.partial")
-    for leftover in (staging, release.folder):
-        shutil.rmtree(leftover, ignore_errors=True)
-    staging.mkdir()
-    try:
-        go = _Go(_find_go(), release, staging)
+    with programs.staged(release.folder) as folder:
+        folder.mkdir()
+        go = _Go(_find_go(), release, folder)
         config = go.download() / release.config
-        _say(f"Building {release}, once, into {release.folder} (some minutes)...")
+        programs.say(f"Building {release}, once, into {release.folder} (some minutes)...")
         go.install()
         # File by file, since copytree would copy the module cache's read-only modes.
         for part in ("crd", "rbac", "webhook"):
             for file in (config / part).rglob("*.yaml"):
-                copy = staging / file.relative_to(config)
+                copy = folder / file.relative_to(config)
                 copy.parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(file, copy)
-        staging.rename(release.folder)
-    finally:
-        shutil.rmtree(staging, ignore_errors=True)
 
 
 class _Go:
@@ -135,7 +118,7 @@ class _Go:
         module = f"{self._release.module}@v{self._release.version}"
         command = [str(self._program), "mod", "download", "-json", module]
         done = subprocess.run(
-            command, cwd=self._target, env=self._env, capture_output=True, text=True, check=False
+            command, cwd=self._target, env=self._env, capture_output=True, text=True
         )
         answer = json.loads(done.stdout or "{}")
         if done.returncode == 0:
@@ -164,7 +147,7 @@ class _Go:
                     if len(line.split()) == 1:  # -v names each package that it compiles
                         compiled += 1
                         if compiled % _PACKAGES_PER_REPORT == 0:
-                            _say(f"  {compiled} packages compiled")
+                            programs.say(f"  {compiled} packages compiled")
                     elif not line.startswith("go: downloading"):
                         said.append(line)
             except BaseException:
@@ -192,13 +175,13 @@ def _find_go() -> Path:
     """The Go on PATH if it is new enough, or else conda-forge's."""
     found = shutil.which("go")
     version = _go_setting(Path(found), "GOVERSION") if found else ""
-    if found and _minor(version) >= _minor(_GO_VERSION):
+    if found and minor(version) >= minor(_GO_VERSION):
         return Path(found).absolute()
     lack = f"{found} is {version or 'too old'}" if found else "there is none on PATH"
     prefix = programs.cache_folder(f"go-{_GO_VERSION}")
-    with FileLock(f"{prefix}.lock"):
+    with programs.filling(prefix, "Go"):
         if not prefix.exists():
-            _say(f"Fetching Go from conda-forge, once, into {prefix}, as {lack}...")
+            programs.say(f"Fetching Go from conda-forge, once, into {prefix}, as {lack}...")
             try:
                 programs.install([f"go-nocgo >={_GO_VERSION}"], prefix)
             except Exception as error:  # rattler's errors share no base class
@@ -211,13 +194,10 @@ def _find_go() -> Path:
 
 def _go_setting(go: Path, name: str) -> str:
     # Run outside any module, whose go.mod could select another toolchain.
-    done = subprocess.run([go, "env", name], cwd="/", capture_output=True, text=True, check=False)
+    done = subprocess.run([go, "env", name], cwd="/", capture_output=True, text=True)
     return done.stdout.strip()
 
 
-def _minor(version: str) -> tuple[int, ...]:
+def minor(version: str) -> tuple[int, ...]:
+    """A version's first two numbers."""
     return tuple(map(int, re.findall(r"\d+", version)[:2]))
-
-
-def _say(text: str) -> None:
-    print(text, file=sys.stderr, flush=True)

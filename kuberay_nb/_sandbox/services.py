@@ -16,11 +16,11 @@ from kuberay_nb._core.manifest import dig, dig_int, dig_mapping, named
 from kuberay_nb._sandbox.admission import lent_token
 from kuberay_nb._sandbox.api import (
     REQUEST_ERRORS,
-    ApiError,
     AsyncClient,
     Object,
     first_of,
     has_condition,
+    ignoring,
 )
 from kuberay_nb._sandbox.network import LOOPBACK, Network, selects, serving
 
@@ -99,8 +99,7 @@ class Services:
         pods = {
             pod_uid: {"kind": "Pod", "name": pod["metadata"]["name"], "uid": pod_uid}
             for pod_uid, pod in self._pods.items()
-            if pod["metadata"]["namespace"] == namespace
-            and selects(service, pod)
+            if selects(service, pod)
             and has_condition(pod, "Ready")
             and "deletionTimestamp" not in pod["metadata"]
         }
@@ -128,12 +127,10 @@ class Services:
         self._published[uid] = list(pods)
 
     async def _write(self, collection: str, item: Object) -> None:
-        try:
+        with ignoring(404):
             await self._api.patch(f"{collection}/{item['metadata']['name']}", item)
-        except ApiError as error:
-            if error.status != 404:
-                raise
-            await self._api.create(collection, item)
+            return
+        await self._api.create(collection, item)
 
     def _application(self) -> web.Application:
         application = web.Application(client_max_size=_MAX_BODY_BYTES)

@@ -2,24 +2,24 @@
 
 from __future__ import annotations
 
-import argparse
 import asyncio
 import contextlib
 import logging
 import os
 import signal
+import sys
 from collections.abc import Coroutine
 from pathlib import Path
 from typing import Any
 
 import aiohttp
-import ephemeral_port_reserve
+import msgspec
 from msgspec.structs import replace
 
 from kuberay_nb._core.errors import Error
 from kuberay_nb._profiles.inventory import Inventory
 from kuberay_nb._sandbox.admission import register_webhooks, serve_webhooks
-from kuberay_nb._sandbox.api import ApiError, AsyncClient
+from kuberay_nb._sandbox.api import ApiError, AsyncClient, until_answered
 from kuberay_nb._sandbox.control_plane import ControlPlane
 from kuberay_nb._sandbox.controllers import Kueue, start_kuberay
 from kuberay_nb._sandbox.crds import install_crds, read_crds
@@ -28,10 +28,10 @@ from kuberay_nb._sandbox.home import Home, SupervisorRecord
 from kuberay_nb._sandbox.kubelet.device_plugin import TpuDevicePlugin
 from kuberay_nb._sandbox.kubelet.kubelet import serve_nodes
 from kuberay_nb._sandbox.kubelet.ray_nodes import RayNodes
-from kuberay_nb._sandbox.network import LOOPBACK, Network
+from kuberay_nb._sandbox.network import Network, reserved_port
 from kuberay_nb._sandbox.nodes import install_nodes, install_storage_classes
 from kuberay_nb._sandbox.operator.manager import OperatorManager
-from kuberay_nb._sandbox.releases import KUEUE, kuberay_release
+from kuberay_nb._sandbox.releases import kuberay_release
 from kuberay_nb._sandbox.services import Services
 
 log = logging.getLogger(__name__)
@@ -39,21 +39,15 @@ log = logging.getLogger(__name__)
 _JOB_POLL_SECONDS = 60
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser()
-    parser.add_argument("home", type=Path)
-    parser.add_argument("--crds", type=Path)
-    parser.add_argument("--kuberay", type=kuberay_release)
-    parser.add_argument("--kueue", action="store_true")
-    parser.add_argument("--idle-seconds", type=float, required=True)
-    parser.add_argument("--lock-fd", type=int, required=True)
-    args = parser.parse_args()
-    home = Home(args.home)
+def main(folder: str, lock_fd: str, asked: str) -> None:
+    """Run in a home. `lock_fd` holds its `alive_lock`, and `asked` is a record as JSON."""
+    home = Home(Path(folder))
     _detach(home)
-    os.set_inheritable(args.lock_fd, False)
+    os.set_inheritable(int(lock_fd), False)
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(name)s: %(message)s")
+    record = msgspec.json.decode(asked, type=SupervisorRecord)
     try:
-        asyncio.run(_Supervisor(home, args).run())
+        asyncio.run(_Supervisor(home, record, int(lock_fd)).run())
     except (Error, ApiError, OSError) as error:
         home.failure.write_text(str(error))
         raise
@@ -62,25 +56,13 @@ def main() -> None:
 
 
 class _Supervisor:
-    def __init__(self, home: Home, args: argparse.Namespace) -> None:
+    def __init__(self, home: Home, asked: SupervisorRecord, lock_fd: int) -> None:
         self._home = home
-        self._kuberay, self._has_kueue = args.kuberay, args.kueue
-        crds = args.kuberay.folder / "crd" / "bases" if args.kuberay else args.crds
-        self._crds = read_crds(crds) if crds else None
-        self._idle_seconds = args.idle_seconds
+        self._crds = read_crds(Path(asked.crds)) if asked.crds else None
         self._credentials = Credentials(home.control_plane)
-        # Reserved, or a connection made before its server starts could be given the port.
-        api_port, self._kubelet_port, self._webhook_port = (
-            ephemeral_port_reserve.reserve(LOOPBACK) for _ in range(3)
-        )
-        self._plane = ControlPlane(home, self._credentials, port=api_port, lock_fd=args.lock_fd)
-        self._record = SupervisorRecord(
-            pid=os.getpid(),
-            programs_group=self._plane.group,
-            crds=str(crds) if crds else None,
-            kuberay=args.kuberay.version if args.kuberay else None,
-            kueue=KUEUE.version if args.kueue else None,
-        )
+        self._kubelet_port, self._webhook_port = reserved_port(), reserved_port()
+        self._plane = ControlPlane(home, self._credentials, port=reserved_port(), lock_fd=lock_fd)
+        self._record = replace(asked, pid=os.getpid(), programs_group=self._plane.group)
         self._rays = RayNodes(TpuDevicePlugin(), Network())
         self._tasks: list[asyncio.Task[None]] = []
 
@@ -94,7 +76,7 @@ class _Supervisor:
             connector=aiohttp.TCPConnector(ssl=self._credentials.client_tls()),
             headers={"Authorization": f"Bearer {self._credentials.tokens[STAND_INS]}"},
         ) as session:
-            serving = self._spawn(self._serve(session))
+            serving = self._spawn(self._serve(AsyncClient(session)))
             try:
                 while not (stop.is_set() or serving.done()):
                     await asyncio.sleep(0.2)
@@ -102,26 +84,26 @@ class _Supervisor:
             finally:
                 await self._shut_down()
 
-    async def _serve(self, session: aiohttp.ClientSession) -> None:
+    async def _serve(self, api: AsyncClient) -> None:
         """Start, and return once there has been no request and no Ray job for the idle time."""
-        await self._start(session)
-        usage = self._plane.usage
-        while usage.idle_seconds <= self._idle_seconds:
-            await asyncio.sleep(min(_JOB_POLL_SECONDS, self._idle_seconds / 4))
+        await self._start(api)
+        usage, limit = self._plane.usage, self._record.idle_seconds
+        while usage.idle_seconds <= limit:
+            await asyncio.sleep(min(_JOB_POLL_SECONDS, limit / 4))
             if await self._rays.has_jobs():
                 usage.touch()
-        log.info("stopping: unused for %.0f s", self._idle_seconds)
+        log.info("stopping: unused for %.0f s", limit)
 
-    async def _start(self, session: aiohttp.ClientSession) -> None:
-        api, tls = AsyncClient(session), self._credentials.server_tls()
+    async def _start(self, api: AsyncClient) -> None:
+        tls = self._credentials.server_tls()
         self._plane.start_etcd()
         self._plane.start_api_server()
-        await _until_served(session, "/readyz")
+        await until_answered(lambda: api.get("/readyz"))
         self._plane.start_scheduler()
         self._spawn(serve_webhooks(port=self._webhook_port, tls=tls, api=api))
         await register_webhooks(api, port=self._webhook_port, ca_bundle=self._credentials.ca_bundle)
         await install_crds(api, self._crds)
-        kueue = Kueue(api, self._home.control_plane / "kueue") if self._has_kueue else None
+        kueue = Kueue(api, self._home.control_plane / "kueue") if self._record.kueue else None
         if kueue:
             await kueue.install_crds()
         # After the CRDs, or the garbage collector would not learn of them for half a minute.
@@ -135,7 +117,7 @@ class _Supervisor:
         self._spawn(
             serve_nodes(api, self._rays, folder=self._home.nodes, port=self._kubelet_port, tls=tls)
         )
-        await _until_served(session, "/api/v1/namespaces/default/serviceaccounts/default")
+        await until_answered(lambda: api.get("/api/v1/namespaces/default/serviceaccounts/default"))
         server = self._plane.server
         self._credentials.write_kubeconfig(self._home.kubeconfig, server=server, user=USER)
         self._plane.usage.touch()
@@ -143,12 +125,13 @@ class _Supervisor:
         log.info("ready at %s", server)
 
     async def _start_operator(self, api: AsyncClient) -> None:
-        if self._kuberay is None:
+        if self._record.kuberay is None:
             self._spawn(OperatorManager(api, self._rays.network).run())
             return
-        services = Services(api, self._rays.network, port=ephemeral_port_reserve.reserve(LOOPBACK))
+        services = Services(api, self._rays.network, port=reserved_port())
         self._spawn(services.run())
-        await start_kuberay(api, self._plane, self._kuberay, proxy=services.proxy)
+        release = kuberay_release(self._record.kuberay)
+        await start_kuberay(api, self._plane, release, proxy=services.proxy)
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         self._tasks.append(asyncio.create_task(work))
@@ -170,15 +153,6 @@ class _Supervisor:
         self._plane.stop()
 
 
-async def _until_served(session: aiohttp.ClientSession, path: str) -> None:
-    while True:
-        with contextlib.suppress(aiohttp.ClientError):
-            async with session.get(path) as response:
-                if response.ok:
-                    return
-        await asyncio.sleep(0.1)
-
-
 def _detach(home: Home) -> None:
     """Fork and leave the starter, so that a kernel that ends its children spares the sandbox."""
     recorded, done = os.pipe()
@@ -191,4 +165,4 @@ def _detach(home: Home) -> None:
 
 
 if __name__ == "__main__":
-    main()
+    main(*sys.argv[1:])

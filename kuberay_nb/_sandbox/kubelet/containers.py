@@ -8,8 +8,8 @@ import re
 import secrets
 from collections import deque
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass
 from datetime import datetime, timezone
+from typing import NamedTuple
 
 from kuberay_nb._core.manifest import dig
 from kuberay_nb._core.quantities import parse_quantity
@@ -107,8 +107,7 @@ def is_valid_image(image: str) -> bool:
 def pull_error(image: str) -> str | None:
     """The container runtime's error for a well-formed image name, if it cannot be pulled."""
     name = _REFERENCE.fullmatch(image)
-    if name is None:
-        return None
+    assert name
     registry, tag = name["registry"] or "docker.io", name["tag"] or "latest"
     full = f"{registry}/{name['path']}:{tag}"
     failed = f'failed to pull and unpack image "{full}": failed to resolve reference "{full}"'
@@ -120,8 +119,7 @@ def pull_error(image: str) -> str | None:
     return None
 
 
-@dataclass(frozen=True)
-class Exit:
+class Exit(NamedTuple):
     """How a container ended."""
 
     code: int
@@ -161,25 +159,15 @@ class KubeletContainer:
         self.spec = spec
         self.name: str = spec["name"]
         self.is_init = is_init
+        self.is_sidecar = is_init and spec.get("restartPolicy") == "Always"
+        self.field_path = f"spec.{'initContainers' if is_init else 'containers'}{{{self.name}}}"
         self.ready = False
         self.state: Object = {"waiting": {"reason": waiting}}
         self.log: Log | None = None
         self.previous_log: Log | None = None
         self._last_state: Object = {}
-        self._runs = 0
+        self.runs = 0
         self._id = ""
-
-    @property
-    def is_sidecar(self) -> bool:
-        return self.is_init and self.spec.get("restartPolicy") == "Always"
-
-    @property
-    def field_path(self) -> str:
-        return f"spec.{'initContainers' if self.is_init else 'containers'}{{{self.name}}}"
-
-    @property
-    def has_run(self) -> bool:
-        return self._runs > 0
 
     @property
     def exit_code(self) -> int | None:
@@ -191,7 +179,7 @@ class KubeletContainer:
 
     def start(self) -> Log:
         self._enter({"running": {"startedAt": timestamp()}})
-        self._runs += 1
+        self.runs += 1
         self._id = f"containerd://{secrets.token_hex(32)}"
         self.log = Log()
         return self.log
@@ -218,7 +206,7 @@ class KubeletContainer:
             "imageID": "",
             "ready": self.ready,
             "started": "running" in self.state,
-            "restartCount": max(0, self._runs - 1),
+            "restartCount": max(0, self.runs - 1),
             "state": self.state,
             "lastState": self._last_state,
             **({"containerID": self._id} if self._id else {}),
@@ -239,6 +227,7 @@ class PodStatusTracker:
             [KubeletContainer(c, is_init=is_init, waiting=waiting) for c in spec.get(key, [])]
             for key, is_init in (("initContainers", True), ("containers", False))
         )
+        self.containers = [*self.init, *self.main]
         self.ip: str | None = None
         self.eviction: tuple[str, str] | None = None
         """The reason and message, if the kubelet ended the Pod."""
@@ -247,15 +236,11 @@ class PodStatusTracker:
         self._transitions: dict[str, tuple[bool, str]] = {}
 
     @property
-    def containers(self) -> list[KubeletContainer]:
-        return [*self.init, *self.main]
-
-    @property
     def phase(self) -> str:
         if self.finished:
             succeeded = not self.eviction and all(c.exit_code == 0 for c in self.main)
             return "Succeeded" if succeeded else "Failed"
-        return "Running" if all(c.has_run for c in self.main) else "Pending"
+        return "Running" if all(c.runs for c in self.main) else "Pending"
 
     def to_object(self) -> Object:
         status: Object = {

@@ -22,7 +22,7 @@ from kuberay_nb._core.errors import InvalidSpec
 from kuberay_nb._core.manifest import dig, dig_mapping
 from kuberay_nb._core.quantities import parse_quantity
 from kuberay_nb._hardware.slices import Slice
-from kuberay_nb._sandbox.api import REQUEST_ERRORS, ApiError, AsyncClient, Object
+from kuberay_nb._sandbox.api import REQUEST_ERRORS, ApiError, AsyncClient, Object, ignoring
 
 log = logging.getLogger(__name__)
 
@@ -202,7 +202,8 @@ async def keep_plugin_pods(api: AsyncClient, plugin: TpuDevicePlugin) -> None:
         plugin.changed.clear()
         try:
             for node in plugin.nodes - made:
-                await _create(api, _PODS, _pod(node, await _daemon_set(api)))
+                with ignoring(409):
+                    await api.create(_PODS, _pod(node, await _daemon_set(api)))
                 made.add(node)
             for node in made - plugin.nodes:
                 with contextlib.suppress(ApiError):  # someone else deleted it
@@ -218,26 +219,14 @@ async def _daemon_set(api: AsyncClient) -> Object:
     """Create or find the DaemonSet that owns the plugin's Pods. No controller acts on it."""
     template = {"metadata": {"labels": _LABELS}, "spec": _SPEC}
     spec = {"selector": {"matchLabels": _LABELS}, "template": template}
-    await _create(api, _DAEMON_SETS, {"metadata": {"name": _NAME}, "spec": spec})
+    with ignoring(409):
+        await api.create(_DAEMON_SETS, {"metadata": {"name": _NAME}, "spec": spec})
     return await api.get(f"{_DAEMON_SETS}/{_NAME}")
 
 
-async def _create(api: AsyncClient, path: str, manifest: Object) -> None:
-    try:
-        await api.create(path, manifest)
-    except ApiError as error:
-        if error.status != 409:
-            raise
-
-
 def _pod(node: str, daemon_set: Object) -> Object:
-    owner = {
-        "apiVersion": "apps/v1",
-        "kind": "DaemonSet",
-        "name": _NAME,
-        "uid": daemon_set["metadata"]["uid"],
-        "controller": True,
-    }
+    identity = {"name": _NAME, "uid": daemon_set["metadata"]["uid"]}
+    owner = {"apiVersion": "apps/v1", "kind": "DaemonSet", **identity, "controller": True}
     metadata = {"name": _pod_name(node), "labels": _LABELS, "ownerReferences": [owner]}
     return {"metadata": metadata, "spec": {**_SPEC, "nodeName": node}}
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import itertools
 import logging
 import re
 import time
@@ -21,19 +22,12 @@ from kuberay_nb._sandbox.api import REQUEST_ERRORS, ApiError, AsyncClient, Objec
 from kuberay_nb._sandbox.events import CoreEventRecorder
 from kuberay_nb._sandbox.home import remove_folder
 from kuberay_nb._sandbox.kubelet import containers
-from kuberay_nb._sandbox.kubelet.autoscaler import Autoscaler
-from kuberay_nb._sandbox.kubelet.containers import (
-    Crash,
-    Exit,
-    KubeletContainer,
-    Log,
-    PodStatusTracker,
-)
+from kuberay_nb._sandbox.kubelet.containers import Crash, Exit, KubeletContainer, PodStatusTracker
 from kuberay_nb._sandbox.kubelet.device_plugin import Chips
 from kuberay_nb._sandbox.kubelet.probes import Probe
-from kuberay_nb._sandbox.kubelet.ray_nodes import RayNode, RayNodes
+from kuberay_nb._sandbox.kubelet.ray_clients import is_submitter, run_autoscaler, run_submitter
+from kuberay_nb._sandbox.kubelet.ray_nodes import ContainerRun, RayNode, RayNodes
 from kuberay_nb._sandbox.kubelet.ray_settings import read_start_line, script_of
-from kuberay_nb._sandbox.kubelet.submitter import Submitter, is_submitter
 from kuberay_nb._sandbox.kubelet.volumes import Attacher, Mounts, VolumeError
 from kuberay_nb._sandbox.operator import deployment
 
@@ -41,6 +35,7 @@ log = logging.getLogger(__name__)
 _T = TypeVar("_T")
 
 _HEALTH_CHECK = re.compile(r"ray health-check\s+--address[ =]([^\s;]+)")
+_NOT_RUN = "The sandbox does not run this container's command."
 _RETRY_SECONDS = 2
 _STABLE_SECONDS = 600
 
@@ -84,9 +79,7 @@ class PodRunner:
     async def run(self) -> None:
         """Run the Pod, and return once it is deleted."""
         try:
-            await first_of(
-                self._start_and_run(), self._until_stopped(), self._until_node_shutdown()
-            )
+            await first_of(self._start_and_run(), self._until_stopped(), self._until_shutdown())
             for container in self.status.containers:
                 container.terminate(Exit(137 if self.status.eviction else 0))
             self.status.finished = True
@@ -107,7 +100,7 @@ class PodRunner:
             grace = self.pod["metadata"].get("deletionGracePeriodSeconds", 0)
             await self.ray.process.stop_gracefully(grace)
 
-    async def _until_node_shutdown(self) -> None:
+    async def _until_shutdown(self) -> None:
         await self.node_shutdown.wait()
         await self._events.record(
             "NodeNotReady", "Node is not ready", warning=True, component="node-controller"
@@ -163,7 +156,8 @@ class PodRunner:
                 container.ready = True
                 return
             await self._publish()
-            result = await self._run_once(container, variables, mounts, output)
+            run = ContainerRun(self.pod, container.spec, variables, mounts, output, self._read)
+            result = await self._run_once(container, run)
             container.terminate(result)
             await self._publish()
             is_done = result.code == 0 and (container.is_init or policy == "OnFailure")
@@ -227,69 +221,52 @@ class PodRunner:
         await self._publish()
         await asyncio.sleep(_RETRY_SECONDS)
 
-    async def _run_once(
-        self, container: KubeletContainer, variables: dict[str, str], mounts: Mounts, output: Log
-    ) -> Exit:
+    async def _run_once(self, container: KubeletContainer, run: ContainerRun) -> Exit:
         try:
-            if container.is_init:
-                return await self._run_init(container, variables, output)
-            return await self._run_main(container, variables, mounts, output)
+            return await (self._run_init(run) if container.is_init else self._run(container, run))
         except Crash as crash:
-            output.write(str(crash))
+            run.log.write(str(crash))
             return crash.exit
         except (OSError, ValueError) as error:  # such as a null byte in a variable, or a full disk
-            output.write(f"The container could not start: {error}")
+            run.log.write(f"The container could not start: {error}")
             return Exit(128, "StartError")
 
-    async def _run_init(
-        self, container: KubeletContainer, variables: dict[str, str], output: Log
-    ) -> Exit:
-        if check := _HEALTH_CHECK.search(script_of(container.spec, variables)):
-            output.write("Waiting for GCS to be ready.")
-            namespace = self.pod["metadata"]["namespace"]
-            await self._context.rays.until_head(check[1], namespace, self._read)
-            output.write("GCS is ready.")
-        else:
-            output.write("The sandbox does not run this container's command.")
+    async def _run_init(self, run: ContainerRun) -> Exit:
+        if check := _HEALTH_CHECK.search(script_of(run.container, run.variables)):
+            run.log.write("Waiting for GCS to be ready.")
+            await self._context.rays.until_head(check[1], self._read)
+        run.log.write("GCS is ready." if check else _NOT_RUN)
         return Exit(0)
 
-    async def _run_main(
-        self, container: KubeletContainer, variables: dict[str, str], mounts: Mounts, output: Log
-    ) -> Exit:
+    async def _run(self, container: KubeletContainer, run: ContainerRun) -> Exit:
+        api, rays = self._context.api, self._context.rays
+        chips = Chips.allocate(self.pod, container.spec, self._node)
+
         async def annotate(note: str, is_simulated: bool = False) -> None:
             notes = {labels.NOTE: note, labels.SIMULATED: "true" if chips or is_simulated else None}
             patch = {"metadata": {"uid": self._uid, "annotations": notes}}
-            await _with_retries(lambda: self._context.api.patch(self._path, patch))
+            await _with_retries(lambda: api.patch(self._path, patch))
 
-        chips = Chips.allocate(self.pod, container.spec, self._node)
         is_first = container is self.status.main[0]
-        if is_submitter(container.spec, variables):
+        if is_submitter(run):
             await self._set_ready(container, True)
             await annotate("The TPU readings in its log are simulated.", is_simulated=True)
-            submitter = Submitter(self.pod, container.spec, variables, mounts)
-            return await submitter.run(self._context.rays.network, self._read, output)
-        if is_first and (line := read_start_line(container.spec, variables)):
-            ray = self.ray = RayNode(self.pod, container.spec, line, variables, mounts, chips)
-            return await self._context.rays.run(
-                ray,
-                output,
-                self._read,
-                annotate=annotate,
-                watch=lambda: self._probe(container, ray),
-            )
-        if line := read_start_line(container.spec, variables, "kuberay-autoscaler"):
+            return await run_submitter(run, rays.network)
+        if is_first and (line := read_start_line(container.spec, run.variables)):
+            ray = self.ray = RayNode(**vars(run), line=line, chips=chips)
+            return await rays.run(ray, annotate, lambda: self._probe(container, ray))
+        if line := read_start_line(container.spec, run.variables, "kuberay-autoscaler"):
             await self._set_ready(container, True)
-            output.write("Waiting for the head's Ray.")
+            run.log.write("Waiting for the head's Ray.")
             while not (self.ray and self.ray.is_up and self.ray.process):
                 await asyncio.sleep(0.5)
-            autoscaler = Autoscaler(self.ray, container.spec, line, variables)
-            return await autoscaler.run(self._context.api, output)
+            return await run_autoscaler(run, line, self.ray, api)
         if deployment.is_operator(container.spec):
-            served = await _with_retries(lambda: self._context.api.get("/apis")) or {}
+            served = await _with_retries(lambda: api.get("/apis")) or {}
             groups = [group["name"] for group in served.get("groups", [])]
             if error := deployment.start_error(container.spec, groups):
                 raise Crash(error)
-        output.write("The sandbox does not run this container's command.")
+        run.log.write(_NOT_RUN)
         if is_first and labels.RAY_CLUSTER in dig_mapping(self.pod, "metadata", "labels"):
             await annotate(f"{labels.NO_RAY}, because its command has no `ray start`.")
         await self._set_ready(container, True)
@@ -347,9 +324,7 @@ class PodRunner:
 
 def _back_offs() -> Iterator[int]:
     """A kubelet's pauses between attempts, in seconds."""
-    yield from (10, 20, 40, 80, 160)
-    while True:
-        yield 300
+    return itertools.chain((10, 20, 40, 80, 160), itertools.repeat(300))
 
 
 async def _with_retries(call: Callable[[], Awaitable[_T]]) -> _T | None:

@@ -14,15 +14,8 @@ import shutil
 import socket
 import sys
 import tempfile
-from collections.abc import (
-    AsyncIterator,
-    Awaitable,
-    Callable,
-    Coroutine,
-    Iterator,
-    Mapping,
-    Sequence,
-)
+from asyncio.subprocess import Process
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -31,7 +24,7 @@ import aiohttp
 import psutil
 
 from kuberay_nb._core import labels
-from kuberay_nb._core.manifest import dig
+from kuberay_nb._core.manifest import dig, dig_int, named
 from kuberay_nb._core.quantities import quantity_or_none
 from kuberay_nb._ray.listener import tcp_sockets
 from kuberay_nb._sandbox.api import Object, first_of
@@ -59,16 +52,32 @@ _MAX_RAY_PODS = 12
 # Below the ports that the system hands out, so none is taken between choosing and binding.
 _PORT_RANGE = (20_000, 32_000)
 
+_Annotate = Callable[[str], Awaitable[None]]
+
 
 @dataclass(eq=False)
-class RayNode:
-    """One run of a container that starts Ray."""
+class ContainerRun:
+    """One run of a container, with all that its programs are started with."""
 
     pod: Object
     container: Object
-    line: StartLine
     variables: Mapping[str, str]
     mounts: Mounts
+    log: Log
+    read: Read
+
+    @contextlib.contextmanager
+    def linked(self, **folders: Path) -> Iterator[tuple[Path, dict[str, str]]]:
+        """Yield a folder of links to its own folders and these, and its mounted files' links."""
+        with temporary_links(self.mounts.own_folders(self.container) | folders) as links:
+            yield links, self.mounts.link_files(self.container, links)
+
+
+@dataclass(eq=False)
+class RayNode(ContainerRun):
+    """One run of a container that starts Ray."""
+
+    line: StartLine
     chips: Chips | None
     is_up: bool = False
     is_leaving: bool = False
@@ -98,18 +107,15 @@ class RayNodes:
         heads = [node.process for node in self._nodes if node.line.is_head and node.process]
         return any(await asyncio.gather(*(head.has_jobs() for head in heads)))
 
-    async def until_head(self, address: str, namespace: str, read: Read) -> RayNode:
+    async def until_head(self, address: str, read: Read) -> RayNode:
         """Wait for the head that a worker's `service:port` leads to."""
         host, _, port = address.partition(":")
         while True:
             heads = [
                 node
                 for node in self._nodes
-                if node.is_up
-                and not node.is_leaving
-                and node.line.is_head
-                and node.pod["metadata"]["namespace"] == namespace
-                and str(node.line.number("port", 6379)) == port
+                if node.is_up and node.line.is_head and not node.is_leaving
+                if str(node.line.number("port", 6379)) == port
             ]
             service = await read("services", host.partition(".")[0]) if heads else None
             for head in heads:
@@ -118,26 +124,20 @@ class RayNodes:
             await asyncio.sleep(1 if heads and not service else 0.2)
 
     async def run(
-        self,
-        node: RayNode,
-        log: Log,
-        read: Read,
-        *,
-        annotate: Callable[[str], Awaitable[None]],
-        watch: Callable[[], Coroutine[Any, Any, None]],
+        self, node: RayNode, annotate: _Annotate, watch: Callable[[], Coroutine[Any, Any, None]]
     ) -> Exit:
         """Run a container's Ray until it exits. Cancelling ends every process of it.
 
         `watch` runs once Ray is up, and Ray is killed if it returns.
         """
         check_memory(node.line, node.container)
-        head = node if node.line.is_head else await self._head_of(node, read)
+        head = node if node.line.is_head else await self._head_of(node)
         folders = _folders(node, head)
         why_not = self._why_no_ray(node, head)
         self._nodes.add(node)
         try:
             if why_not:
-                log.write(why_not)
+                node.log.write(why_not)
                 await annotate(why_not)
                 node.is_up = True
                 await watch()
@@ -145,8 +145,8 @@ class RayNodes:
             self._choose_ports(node)
             async with contextlib.AsyncExitStack() as stack:
                 async with self._starting:
-                    started = self._started(node, head, folders, log, annotate)
-                    process = await stack.enter_async_context(started)
+                    process = await self._start(node, head, folders, stack)
+                    await annotate(process.settings.note)
                     node.is_up = await process.until_healthy()
                 if node.is_up:
                     await first_of(process.wait(), watch())
@@ -155,13 +155,12 @@ class RayNodes:
             node.is_up = False
             self._nodes.discard(node)
 
-    async def _head_of(self, worker: RayNode, read: Read) -> RayNode:
+    async def _head_of(self, worker: RayNode) -> RayNode:
         address = worker.line.value("address")
         if not address:
             raise Crash("`--address` is a required flag unless starting a head node with `--head`.")
         try:
-            waiting = self.until_head(address, worker.pod["metadata"]["namespace"], read)
-            return await asyncio.wait_for(waiting, 120)
+            return await asyncio.wait_for(self.until_head(address, worker.read), 120)
         except asyncio.TimeoutError:
             raise Crash(f"ConnectionError: Failed to connect to GCS at {address}.") from None
 
@@ -183,57 +182,43 @@ class RayNodes:
             if is_near and peer.ports and node.coordinator and peer.coordinator == node.coordinator:
                 node.ports["jax"] = peer.ports["jax"]
 
-    @contextlib.asynccontextmanager
-    async def _started(
-        self,
-        node: RayNode,
-        head: RayNode,
-        folders: Mapping[str, Path],
-        log: Log,
-        annotate: Callable[[str], Awaitable[None]],
-    ) -> AsyncIterator[RayProcess]:
-        async with contextlib.AsyncExitStack() as stack:
-            links = stack.enter_context(temporary_links(folders))
-            mounted = node.mounts.link_files(node.container, links)
-            named = {p.get("name"): p["containerPort"] for p in head.container.get("ports", [])}
-            settings = RaySettings(
-                node.line,
-                node.ports,
-                head.ports["port"],
-                links,
-                mounted,
-                named.get("serve", SERVE_PORT),
-            )
-            variables = {**(node.chips.variables() if node.chips else {}), **node.variables}
-            limits = dig(node.container, "resources", "limits", default={})
-            sizes = [float(quantity_or_none(limits.get(name)) or 0) for name in ("cpu", "memory")]
-            variables["SANDBOX_LIMITS"] = json.dumps(sizes)
-            held_file = None
-            is_polled = variables.pop("TPU_DEVICE_PLUGIN_ADDR", None)
-            if node.chips:
-                variables["SANDBOX_CHIPS"] = str(node.chips.count)
-                variables["SANDBOX_COORDINATOR"] = node.coordinator or "localhost"
-                held_file = folders["tmp"] / "held-chips.json"
-                worker_id = variables.get("TPU_WORKER_ID", "")
-                index = int(worker_id) if worker_id.isdecimal() else 0
-                readings = self.plugin.serving(node.chips, host_index=index, held_file=held_file)
-                address = stack.enter_context(readings)
-                if is_polled:
-                    variables["TPU_DEVICE_PLUGIN_ADDR"] = address
-            environment = settings.environment(
-                variables, spare_token=self._spare_token, dead_end=self.plugin.address
-            )
-            running = running_ray(settings, environment, log, held_file=held_file)
-            node.process = await stack.enter_async_context(running)
-            node.pod_ports = settings.pod_ports
-            stack.callback(node.pod_ports.clear)
-            stack.enter_context(self.network.listening(node.pod, node.pod_ports))
-            await annotate(settings.note)
-            yield node.process
+    async def _start(
+        self, node: RayNode, head: RayNode, own: dict[str, Path], stack: contextlib.AsyncExitStack
+    ) -> RayProcess:
+        """Start Ray with its `own` folders. Closing `stack` ends it."""
+        links, mounted = stack.enter_context(node.linked(**own))
+        declared = named(head.container, "ports", name="serve")
+        serve = dig_int(declared, "containerPort", default=SERVE_PORT)
+        settings = RaySettings(node.line, node.ports, head.ports["port"], links, mounted, serve)
+        variables = {**(node.chips.variables() if node.chips else {}), **node.variables}
+        limits = dig(node.container, "resources", "limits", default={})
+        sizes = [float(quantity_or_none(limits.get(name)) or 0) for name in ("cpu", "memory")]
+        variables["SANDBOX_LIMITS"] = json.dumps(sizes)
+        held_file = None
+        is_polled = variables.pop("TPU_DEVICE_PLUGIN_ADDR", None)
+        if node.chips:
+            variables["SANDBOX_CHIPS"] = str(node.chips.count)
+            variables["SANDBOX_COORDINATOR"] = node.coordinator or "localhost"
+            held_file = (links / "tmp").readlink() / "held-chips.json"
+            worker_id = variables.get("TPU_WORKER_ID", "")
+            index = int(worker_id) if worker_id.isdecimal() else 0
+            readings = self.plugin.serving(node.chips, host_index=index, held_file=held_file)
+            address = stack.enter_context(readings)
+            if is_polled:
+                variables["TPU_DEVICE_PLUGIN_ADDR"] = address
+        environment = settings.environment(
+            variables, spare_token=self._spare_token, dead_end=self.plugin.address
+        )
+        running = running_ray(settings, environment, node.log, held_file=held_file)
+        node.process = await stack.enter_async_context(running)
+        node.pod_ports = settings.pod_ports
+        stack.callback(node.pod_ports.clear)
+        stack.enter_context(self.network.listening(node.pod, node.pod_ports))
+        return node.process
 
 
 def _folders(node: RayNode, head: RayNode) -> dict[str, Path]:
-    """The folder behind each of a node's links. A worker inherits its head's paths, as in Ray."""
+    """A node's temporary and spill folders. A worker inherits its head's paths, as in Ray."""
     paths = {"ray": node.line.value("temp-dir") or head.line.value("temp-dir") or "/tmp/ray"}
     spill = node.line.spill_directory(node.variables) or head.line.spill_directory(head.variables)
     if spill:
@@ -241,8 +226,7 @@ def _folders(node: RayNode, head: RayNode) -> dict[str, Path]:
     for path in paths.values():
         if error := node.mounts.write_error(node.container, path):
             raise Crash(error)
-    own = node.mounts.own_folders(node.container)
-    return own | {name: node.mounts.locate(node.container, path) for name, path in paths.items()}
+    return {name: node.mounts.locate(node.container, path) for name, path in paths.items()}
 
 
 def _is_free(port: int) -> bool:
@@ -257,19 +241,12 @@ def _is_free(port: int) -> bool:
 class RayProcess:
     """A running `ray start`."""
 
-    def __init__(
-        self, settings: RaySettings, guard: asyncio.subprocess.Process, *, token: str
-    ) -> None:
-        self._settings = settings
-        self._dashboard = DashboardClient(
-            f"http://{LOOPBACK}:{settings.ports['dashboard-port']}", token
-        )
-        self._guard = guard
-
-    @property
-    def exec_socket(self) -> Path:
+    def __init__(self, settings: RaySettings, guard: Process, *, token: str) -> None:
+        self.settings, self._guard = settings, guard
+        self.exec_socket = settings.links / "exec"
         """Where the guard takes commands to run beside Ray."""
-        return self._settings.links / "exec"
+        dashboard = f"http://{LOOPBACK}:{settings.ports['dashboard-port']}"
+        self._dashboard = DashboardClient(dashboard, token)
 
     @property
     def exit_code(self) -> int:
@@ -281,7 +258,7 @@ class RayProcess:
 
     async def until_healthy(self) -> bool:
         """Wait until the raylet, and a head's GCS, answer. False if it exits first."""
-        line, ports = self._settings.line, self._settings.ports
+        line, ports = self.settings.line, self.settings.ports
         probes = [f"{ports['dashboard-agent-listen-port']}/api/local_raylet_healthz"]
         if line.is_head and (line.value("include-dashboard") or "").lower() != "false":
             probes.append(f"{ports['dashboard-port']}/api/gcs_healthz")
@@ -339,8 +316,8 @@ async def running_ray(
 
 @contextlib.asynccontextmanager
 async def guarded(
-    command: Sequence[str], links: Path, environment: Mapping[str, str], log: Log
-) -> AsyncIterator[asyncio.subprocess.Process]:
+    command: list[str], links: Path, environment: Mapping[str, str], log: Log
+) -> AsyncIterator[Process]:
     """Run a command for the length of a block, under a guard that kills all that it starts."""
     guard = await asyncio.create_subprocess_exec(
         *(sys.executable, INSIDE / "sandbox_guard.py", links),

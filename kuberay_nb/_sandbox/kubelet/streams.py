@@ -56,16 +56,15 @@ async def _exec(request: web.Request) -> web.StreamResponse:
             text="The sandbox runs commands over a websocket (v4.channel.k8s.io) with no terminal, "
             "and does not speak kubectl's SPDY."
         )
-    if not (
-        ray and ray.process and ray.container["name"] == name and ray.process.exec_socket.exists()
-    ):
+    process = ray.process if ray and ray.container["name"] == name else None
+    if not (process and process.exec_socket.exists()):
         raise web.HTTPBadRequest(
             text=f'The sandbox runs commands only beside a running Ray, and "{name}" has none.'
         )
     await socket.prepare(request)
     wanted = [request.query.get(stream) == "1" for stream in ("input", "output", "error")]
     with contextlib.suppress(OSError):
-        await serve_exec(socket, ray.process.exec_socket, request.query.getall("command"), wanted)
+        await serve_exec(socket, process.exec_socket, request.query.getall("command"), wanted)
     await socket.close()
     return socket
 

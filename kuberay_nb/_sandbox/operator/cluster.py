@@ -4,19 +4,16 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 from kuberay_nb._core import labels
 from kuberay_nb._core.arguments import is_label
-from kuberay_nb._core.manifest import dig, dig_items, dig_mapping, named
+from kuberay_nb._core.manifest import CONTAINER, POD, dig, dig_items, dig_mapping, named
 from kuberay_nb._sandbox.api import Object
 
 KUBERAY_VERSION = "v1.8.0"
 MAX_PREFIX = 50
-DNS1035_LABEL = re.compile("[a-z]([-a-z0-9]*[a-z0-9])?")
 
-_MAX_NAME = 53
 _V2_SWITCH = "RAY_enable_autoscaler_v2"
 _RESOURCE_PARAMS = {"num-cpus", "num-gpus", "memory", "resources"}
 _OLD_REDIS_SETTINGS = {
@@ -33,107 +30,50 @@ _GATES = {
 }
 
 
-@dataclass(frozen=True)
 class GroupSpec:
     """`headGroupSpec`, or one of `workerGroupSpecs`."""
 
-    spec: Object
-
-    @property
-    def is_head(self) -> bool:
-        return "groupName" not in self.spec
-
-    @property
-    def name(self) -> str:
-        return str(self.spec.get("groupName", labels.HEAD_GROUP))
-
-    @property
-    def node_type(self) -> str:
-        return "head" if self.is_head else "worker"
-
-    @property
-    def pod_spec(self) -> Object:
-        return self.spec["template"].get("spec") or {}
-
-    @property
-    def container(self) -> Object:
+    def __init__(self, spec: Object) -> None:
+        self.spec = spec
+        self.is_head = "groupName" not in spec
+        self.name: str = spec.get("groupName", labels.HEAD_GROUP)
+        self.node_type = "head" if self.is_head else "worker"
+        self.hosts: int = spec.get("numOfHosts", 1)
+        self.params: dict[str, str] = spec.get("rayStartParams") or {}
+        self.pod_spec: Object = dig(spec, *POD, default={})
+        self.container: Object = dig(spec, *CONTAINER, default={})
         """The one that runs Ray."""
-        first: Object = self.pod_spec["containers"][0]
-        return first
-
-    @property
-    def params(self) -> dict[str, str]:
-        return self.spec.get("rayStartParams") or {}
 
     def env(self, name: str) -> Mapping[str, Any]:
         """The Ray container's first entry for a variable, which is the one that KubeRay reads."""
         return next((var for var in dig_items(self.container, "env") if var["name"] == name), {})
 
-    @property
-    def hosts(self) -> int:
-        return int(self.spec.get("numOfHosts", 1))
 
-
-@dataclass(frozen=True)
 class RayCluster:
     """A RayCluster as the API server returns it, with its defaults filled in."""
 
-    manifest: Object
-
-    @property
-    def name(self) -> str:
-        return str(self.manifest["metadata"]["name"])
-
-    @property
-    def namespace(self) -> str:
-        return str(self.manifest["metadata"]["namespace"])
-
-    @property
-    def spec(self) -> Object:
-        return self.manifest.get("spec") or {}
-
-    @property
-    def head(self) -> GroupSpec:
-        return GroupSpec(self.spec.get("headGroupSpec", {"template": {}}))
-
-    @property
-    def workers(self) -> list[GroupSpec]:
-        return [GroupSpec(spec) for spec in self.spec.get("workerGroupSpecs", [])]
-
-    @property
-    def groups(self) -> list[GroupSpec]:
-        return [self.head, *self.workers]
-
-    @property
-    def autoscaled(self) -> bool:
-        return bool(self.spec.get("enableInTreeAutoscaling"))
-
-    @property
-    def head_service(self) -> str:
+    def __init__(self, manifest: Object) -> None:
+        metadata = manifest["metadata"]
+        self.manifest = manifest
+        self.name: str = metadata.get("name", "")
+        self.namespace: str = metadata.get("namespace", "")
+        self.annotations: Mapping[str, str] = dig_mapping(metadata, "annotations")
+        self.origin: str = dig(metadata, "labels", labels.RAY_ORIGIN_KIND) or "RayCluster"
+        """The kind of resource that the user created."""
+        self.spec: Object = manifest.get("spec") or {}
+        self.autoscaled = bool(self.spec.get("enableInTreeAutoscaling"))
+        self.head = GroupSpec(self.spec.get("headGroupSpec", {}))
+        self.workers = [GroupSpec(spec) for spec in self.spec.get("workerGroupSpecs", [])]
+        self.groups = [self.head, *self.workers]
         custom = dig(self.head.spec, "headService", "metadata", "name")
-        return custom or f"{self.name}-head-svc"
-
-    @property
-    def head_host(self) -> str:
-        return f"{self.head_service}.{self.namespace}.svc.cluster.local"
-
-    @property
-    def gcs_port(self) -> str:
-        return self.head.params.get("port", "6379")
-
-    @property
-    def annotations(self) -> Mapping[str, str]:
-        return dig_mapping(self.manifest, "metadata", "annotations")
+        self.head_service: str = custom or f"{self.name}-head-svc"
+        self.head_host = f"{self.head_service}.{self.namespace}.svc.cluster.local"
+        self.gcs_port = self.head.params.get("port", "6379")
 
     @property
     def is_fault_tolerant(self) -> bool:
         by_annotation = self.annotations.get(labels.FT_ENABLED, "").lower() == "true"
         return by_annotation or "gcsFaultToleranceOptions" in self.spec
-
-    @property
-    def origin(self) -> str:
-        """The kind of resource that the user created."""
-        return str(dig(self.manifest, "metadata", "labels", labels.RAY_ORIGIN_KIND) or "RayCluster")
 
     @property
     def never_restarts(self) -> bool:
@@ -175,23 +115,6 @@ def owner_reference(kind: str, owner: Object) -> Object:
 def shorten(name: str) -> str:
     """Cut a name as KubeRay does: keep its end, and make it start with a letter."""
     return re.sub("^[^a-zA-Z]", "r", name[-MAX_PREFIX:])
-
-
-def first_fault(cluster: RayCluster) -> tuple[str, str] | None:
-    """Validate a cluster. Returns the Warning event's reason and message if it is invalid."""
-    for part, faults in (("metadata", _name_faults), ("spec", spec_faults)):
-        if fault := next(faults(cluster), None):
-            where = f"{cluster.namespace}/{cluster.name}"
-            message = f"The RayCluster {part} is invalid {where}: {fault}"
-            return f"InvalidRayCluster{part.title()}", message
-    return None
-
-
-def _name_faults(cluster: RayCluster) -> Iterator[str]:
-    if len(cluster.name) > _MAX_NAME:
-        yield f"RayCluster name should be no more than {_MAX_NAME} characters"
-    if not DNS1035_LABEL.fullmatch(cluster.name):
-        yield "RayCluster name should be a valid DNS1035 label"
 
 
 def spec_faults(cluster: RayCluster) -> Iterator[str]:

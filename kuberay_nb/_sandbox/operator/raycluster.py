@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import contextlib
 import itertools
 from collections import defaultdict
-from collections.abc import AsyncIterator
-from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
 from kuberay_nb._core import labels
 from kuberay_nb._core.manifest import dig, named, wanted_replicas
-from kuberay_nb._sandbox.api import ApiError, Object, has_condition
-from kuberay_nb._sandbox.operator.cluster import GroupSpec, RayCluster, first_fault
+from kuberay_nb._sandbox.api import Object, has_condition, ignoring, is_terminating
+from kuberay_nb._sandbox.operator.cluster import GroupSpec, RayCluster, spec_faults
 from kuberay_nb._sandbox.operator.owned import build_owned_objects
 from kuberay_nb._sandbox.operator.pods import (
     RECREATE_HASH,
@@ -19,7 +18,7 @@ from kuberay_nb._sandbox.operator.pods import (
     index_labels,
     spec_hash,
 )
-from kuberay_nb._sandbox.operator.reconciler import Reconciler, is_terminating, random_suffix
+from kuberay_nb._sandbox.operator.reconciler import Reconciler, random_suffix
 from kuberay_nb._sandbox.operator.status import (
     PROVISIONED,
     SUSPENDED,
@@ -35,8 +34,9 @@ _SCALE_DOWN_REQUEST = "autoscaler scale-down request"
 
 class RayClusterReconciler(Reconciler):
     kind = "RayCluster"
+    longest_name = 53
 
-    @property
+    @cached_property
     def _cluster(self) -> RayCluster:
         return RayCluster(self.manifest)
 
@@ -44,7 +44,7 @@ class RayClusterReconciler(Reconciler):
         cluster = self._cluster
         if self.is_managed_elsewhere or is_terminating(self.manifest):
             return
-        if fault := first_fault(cluster):
+        if fault := self.first_fault(spec_faults(cluster)):
             await self.event(*fault, warning=True)
             return
         try:
@@ -66,15 +66,12 @@ class RayClusterReconciler(Reconciler):
 
     async def _ensure(self, wanted: Object) -> None:
         kind, name = wanted["kind"], wanted["metadata"]["name"]
-        if existing := await self.find(kind, name):
-            owner = existing["metadata"].get("ownerReferences", [{}])[0]
-            if owner.get("name") == self.name and owner["uid"] != self.manifest["metadata"]["uid"]:
-                raise ReconcileError(f"{kind} {name} of an earlier cluster is yet to be collected")
+        if (existing := await self.find(kind, name)) is None:
+            await self.create(kind, wanted)
             return
-        what = f"{kind} {self.namespace}/{name}"
-        async with self._reporting(f"FailedToCreate{kind}", f"Failed to create {what}"):
-            await self.api.create(self.path(kind), wanted)
-        await self.event(f"Created{kind}", f"Created {what}")
+        owner = existing["metadata"].get("ownerReferences", [{}])[0]
+        if owner.get("name") == self.name and owner["uid"] != self.manifest["metadata"]["uid"]:
+            raise ReconcileError(f"{kind} {name} of an earlier cluster is yet to be collected")
 
     async def _reconcile_pods(self) -> None:
         cluster, pods = self._cluster, await self.labelled("Pod", labels.RAY_CLUSTER, self.name)
@@ -117,7 +114,7 @@ class RayClusterReconciler(Reconciler):
         thing, words = f"{group.node_type.title()}Pod", f"{group.node_type} Pod"
         for pod, why in plan.delete:
             what = f"{words} {self._full_name(pod)}"
-            async with self._reporting(
+            async with self.reporting(
                 f"FailedToDelete{thing}", f"Failed to delete {what}", f"FailedDelete{thing}"
             ):
                 await self._delete(pod)
@@ -126,7 +123,7 @@ class RayClusterReconciler(Reconciler):
             suffix = random_suffix()
             for host in range(group.hosts):
                 indices = index_labels(group, replica=replica, host=host, suffix=suffix)
-                async with self._reporting(
+                async with self.reporting(
                     f"FailedToCreate{thing}", f"Failed to create {words}", f"FailedCreate{thing}"
                 ):
                     pod = build_group_pod(self._cluster, group, indices)
@@ -135,7 +132,7 @@ class RayClusterReconciler(Reconciler):
 
     async def _delete_all(self, pods: list[Object], why: str) -> None:
         living = [pod for pod in pods if not is_terminating(pod)]
-        async with self._reporting(
+        async with self.reporting(
             "FailedToDeletePodCollection", "Failed to delete Pods", "FailedDeleteAllPods"
         ):
             for pod in living:
@@ -150,30 +147,15 @@ class RayClusterReconciler(Reconciler):
             if status := next_status(self._cluster, pods, service, failure):
                 await self.write_status(status)
 
-    @contextlib.asynccontextmanager
-    async def _reporting(
-        self, reason: str, note: str, replica_failure: str | None = None
-    ) -> AsyncIterator[None]:
-        """Turn a refused request into a Warning event and a `ReconcileError`."""
-        try:
-            yield
-        except ApiError as error:
-            await self.event(reason, f"{note}, {error}", warning=True)
-            raise ReconcileError(str(error), replica_failure=replica_failure) from error
-
     async def _delete(self, pod: Object) -> None:
-        try:
+        with ignoring(404):
             await self.api.delete(self.path("Pod", pod["metadata"]["name"]))
-        except ApiError as error:
-            if error.status != 404:
-                raise
 
     def _full_name(self, item: Object) -> str:
         return f"{self.namespace}/{item['metadata']['name']}"
 
 
-@dataclass(frozen=True)
-class GroupPlan:
+class GroupPlan(NamedTuple):
     """The Pods of one group to delete and to create."""
 
     delete: list[tuple[Object, str]]
@@ -249,9 +231,8 @@ def _why_ended(pod: Object) -> str:
     """Say why a slice's host ended. As in KubeRay, a finished Pod gets no exit code."""
     which = f"worker Pod {pod['metadata']['name']}"
     if _phase(pod) == "Running":
-        return (
-            f"The {which} is Running, but Ray will not restart: {_as_go_prints(_terminated(pod))}"
-        )
+        ending = _as_go_prints(_terminated(pod))
+        return f"The {which} is Running, but Ray will not restart: {ending}"
     return f"The {which} status is {_phase(pod)}, which is final"
 
 

@@ -7,7 +7,7 @@ import copy
 import json
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
+from typing import NamedTuple
 from urllib.parse import quote
 
 import yaml
@@ -15,15 +15,11 @@ import yaml
 from kuberay_nb._core import labels
 from kuberay_nb._core.manifest import dig, dig_int, dig_items, named
 from kuberay_nb._core.timing import parse_time
-from kuberay_nb._sandbox.api import Object, timestamp
-from kuberay_nb._sandbox.operator.cluster import DNS1035_LABEL, RayCluster, spec_faults
+from kuberay_nb._sandbox.api import Object, is_terminating, timestamp
+from kuberay_nb._sandbox.operator.cluster import RayCluster, spec_faults
 from kuberay_nb._sandbox.operator.pods import add_auth, add_env
 from kuberay_nb._sandbox.operator.raycluster import NO_SECOND_HEAD
-from kuberay_nb._sandbox.operator.reconciler import (
-    DashboardError,
-    WorkloadReconciler,
-    is_terminating,
-)
+from kuberay_nb._sandbox.operator.reconciler import DashboardError, WorkloadReconciler
 from kuberay_nb._sandbox.operator.status import with_label
 
 _SUBMITTER_CONTAINER = "ray-job-submitter"
@@ -34,7 +30,6 @@ _SUBMITTER_RESOURCES = {
 
 PHASE = "jobDeploymentStatus"
 _TERMINAL_STATUSES = ("SUCCEEDED", "FAILED", "STOPPED")
-_MAX_NAME = 47
 _SUBMITTER_GRACE_SECONDS = 30
 _STATUS_CHECK_SECONDS = 300
 _NEVER_RETRIED = ("DeadlineExceeded", "JobStatusCheckTimeoutExceeded")
@@ -58,7 +53,7 @@ class RayJobReconciler(WorkloadReconciler):
         if is_terminating(self.manifest):
             await self._stop(status)
             await self.set_finalizer(present=False)
-        elif fault := first_fault(self.name, self.spec):
+        elif fault := self.first_fault(_faults(self.spec)):
             await self._fail_validation(status, *fault)
         elif status.get(PHASE) in ("Complete", "Failed"):
             await self._clean_up(status)
@@ -94,7 +89,7 @@ class RayJobReconciler(WorkloadReconciler):
 
     async def _fail_validation(self, status: Object, reason: str, message: str) -> None:
         if status.get(PHASE) != "ValidationFailed":
-            await self.event(reason, f"{self.namespace}/{self.name}: {message}", warning=True)
+            await self.event(reason, message, warning=True)
             refused = failed(status, "ValidationFailed", message)
             await self.write_status({**refused, PHASE: "ValidationFailed"})
 
@@ -174,9 +169,7 @@ class RayJobReconciler(WorkloadReconciler):
         for condition in dig_items(job, "status", "conditions"):
             if condition["type"] in ("Complete", "Failed") and condition["status"] == "True":
                 why = f"Reason: {condition.get('reason')}. Message: {condition.get('message')}"
-                failure = (
-                    f"Job submission has failed. {why}" if condition["type"] == "Failed" else None
-                )
+                failure = {"Failed": f"Job submission has failed. {why}"}.get(condition["type"])
                 return SubmitterEnd(condition["lastTransitionTime"], failure)
         return None
 
@@ -209,8 +202,7 @@ class RayJobReconciler(WorkloadReconciler):
                 await (await self.dashboard(cluster)).call("POST", f"{_job_path(status)}/stop")
 
 
-@dataclass(frozen=True)
-class SubmitterEnd:
+class SubmitterEnd(NamedTuple):
     """When the submitter finished, and why it failed if it did."""
 
     time: str
@@ -306,16 +298,6 @@ def _reset_status(status: Object) -> Object:
         key: status[key] for key in ("startTime", "failed", "succeeded") if key in status
     }
     return {**kept, PHASE: "Suspended"} if status[PHASE] == "Suspending" else kept
-
-
-def first_fault(name: str, spec: Object) -> tuple[str, str] | None:
-    """Validate a RayJob. Returns the Warning event's reason and message if it is invalid."""
-    if len(name) > _MAX_NAME or not DNS1035_LABEL.fullmatch(name):
-        message = f"the name must be a DNS1035 label of at most {_MAX_NAME} characters"
-        return "InvalidRayJobMetadata", f"The RayJob metadata is invalid: {message}"
-    if fault := next(_faults(spec), None):
-        return "InvalidRayJobSpec", f"The RayJob spec is invalid: {fault}"
-    return None
 
 
 def _faults(spec: Object) -> Iterator[str]:

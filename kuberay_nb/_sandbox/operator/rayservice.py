@@ -14,20 +14,14 @@ import yaml
 
 from kuberay_nb._core import labels
 from kuberay_nb._core.manifest import dig, dig_int, dig_mapping, named
-from kuberay_nb._sandbox.api import Object, has_condition, new_condition, timestamp
-from kuberay_nb._sandbox.operator.cluster import (
-    DNS1035_LABEL,
-    KUBERAY_VERSION,
-    RayCluster,
-    spec_faults,
-)
+from kuberay_nb._sandbox.api import Object, has_condition, is_terminating, new_condition, timestamp
+from kuberay_nb._sandbox.operator.cluster import KUBERAY_VERSION, RayCluster, spec_faults
 from kuberay_nb._sandbox.operator.owned import serve_ports
 from kuberay_nb._sandbox.operator.pods import spec_hash
 from kuberay_nb._sandbox.operator.reconciler import (
     DashboardClient,
     DashboardError,
     WorkloadReconciler,
-    is_terminating,
 )
 from kuberay_nb._sandbox.operator.round_trip import round_trip
 from kuberay_nb._sandbox.operator.status import with_label
@@ -35,7 +29,6 @@ from kuberay_nb._spec.diff import Upgrade, makes_new_clusters
 
 _HASH = "ray.io/hash-without-replicas-and-workers-to-delete"
 _GROUPS = "ray.io/num-worker-groups"
-_MAX_NAME = 47
 _STRATEGIES = (None, "NewCluster", "None", "NewClusterWithIncrementalUpgrade")
 _SIDES = ("activeServiceStatus", "pendingServiceStatus")
 
@@ -67,7 +60,7 @@ class RayServiceReconciler(WorkloadReconciler):
         await self.set_finalizer(present=not is_deleted)
         if is_deleted:
             return
-        if fault := next(_faults(self.manifest), None):
+        if fault := self.first_fault(_faults(self.manifest)):
             refused = _with_condition(self._status, "Ready", False, "ValidationFailed", fault[1])
             if refused != self._status:
                 await self.event(*fault, warning=True)
@@ -85,19 +78,14 @@ class RayServiceReconciler(WorkloadReconciler):
         return self._caches.setdefault(cluster["metadata"]["uid"], _ClusterCache())
 
     async def _reconcile(self) -> None:
-        active_name, pending_name = (
-            dig(self._status, f"{role}ServiceStatus", "rayClusterName")
-            for role in ("active", "pending")
-        )
+        active_name, pending_name = (dig(self._status, side, "rayClusterName") for side in _SIDES)
         delay = self.spec.get("rayClusterDeletionDelaySeconds", _DELETION_DELAY_SECONDS)
         await self._delete_old_clusters(keep=(active_name, pending_name), delay=delay)
         active = await self.find("RayCluster", active_name)
         pending = await self.find("RayCluster", pending_name)
         if pending_name and not pending:
-            config = self.spec["rayClusterConfig"]
-            pending = await self.create_cluster(
-                pending_name, config, annotations=self._annotations()
-            )
+            config, notes = self.spec["rayClusterConfig"], self._annotations()
+            pending = await self.create_cluster(pending_name, config, annotations=notes)
         newest = pending or active
         upgrade = upgrade_of(newest, self.spec) if newest else "new cluster"
         applications: Object = {}
@@ -161,12 +149,8 @@ class RayServiceReconciler(WorkloadReconciler):
     async def _add_groups(self, cluster: Object) -> None:
         name = cluster["metadata"]["name"]
         metadata = {**cluster["metadata"], "annotations": self._annotations()}
-        edited = {
-            **cluster,
-            "metadata": metadata,
-            "spec": round_trip(self.spec["rayClusterConfig"]),
-        }
-        await self.api.put(self.path("RayCluster", name), edited)
+        edited = {"metadata": metadata, "spec": round_trip(self.spec["rayClusterConfig"])}
+        await self.api.put(self.path("RayCluster", name), cluster | edited)
         await self.event("UpdatedRayCluster", f"Updated RayCluster {self.namespace}/{name}")
 
     async def _deploy(self, cluster: Object) -> Object:
@@ -285,23 +269,19 @@ def next_status(old: Object, *, active: Object, pending: Object, endpoints: int)
     )
 
 
-def _faults(service: Object) -> Iterator[tuple[str, str]]:
-    """List what KubeRay refuses in a RayService, as the reasons and messages of Warning events."""
-    name, spec = service["metadata"]["name"], service.get("spec") or {}
-    if len(name) > _MAX_NAME or not DNS1035_LABEL.fullmatch(name):
-        message = f"RayService name should be a DNS1035 label of at most {_MAX_NAME} characters"
-        yield "InvalidRayServiceMetadata", message
-    config, invalid = spec.get("rayClusterConfig") or {}, "InvalidRayServiceSpec"
-    for fault in spec_faults(RayCluster({"metadata": service["metadata"], "spec": config})):
-        yield invalid, fault
+def _faults(service: Object) -> Iterator[str]:
+    """List what KubeRay refuses in a RayService's spec."""
+    spec = service.get("spec") or {}
+    config = spec.get("rayClusterConfig") or {}
+    yield from spec_faults(RayCluster({"metadata": service["metadata"], "spec": config}))
     if dig(config, "authOptions", "enableK8sTokenAuth"):
-        yield invalid, "a RayService does not support enableK8sTokenAuth"
+        yield "a RayService does not support enableK8sTokenAuth"
     if dig(config, "headGroupSpec", "headService", "metadata", "name"):
-        yield invalid, "headService.metadata.name should not be set"
+        yield "headService.metadata.name should not be set"
     if (strategy := dig(spec, "upgradeStrategy", "type")) not in _STRATEGIES:
-        yield invalid, f"upgradeStrategy.type {strategy} is invalid"
+        yield f"upgradeStrategy.type {strategy} is invalid"
     if spec.get("rayClusterDeletionDelaySeconds", 0) < 0:
-        yield invalid, "rayClusterDeletionDelaySeconds should not be negative"
+        yield "rayClusterDeletionDelaySeconds should not be negative"
 
 
 def _application_statuses(serve: Object) -> Object:

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import asyncio
 import base64
+import contextlib
 import json
 import re
 import secrets
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
@@ -16,16 +17,18 @@ import aiohttp
 from kuberay_nb._core import labels
 from kuberay_nb._core.manifest import dig, dig_mapping, named
 from kuberay_nb._sandbox.admission import lent_token
-from kuberay_nb._sandbox.api import ApiError, AsyncClient, Object
+from kuberay_nb._sandbox.api import ApiError, AsyncClient, Object, is_terminating
 from kuberay_nb._sandbox.events import EventRecorder
 from kuberay_nb._sandbox.network import Network
 from kuberay_nb._sandbox.operator.cluster import RayCluster, owner_reference
 from kuberay_nb._sandbox.operator.owned import head_service
 from kuberay_nb._sandbox.operator.pods import TOKEN_KEY, token_secret_name
 from kuberay_nb._sandbox.operator.round_trip import round_trip
+from kuberay_nb._sandbox.operator.status import ReconcileError
 
 _TIMEOUT = aiohttp.ClientTimeout(total=30)
 
+_DNS1035_LABEL = re.compile("[a-z]([-a-z0-9]*[a-z0-9])?")
 _NAME_ALPHABET = "bcdfghjklmnpqrstvwxz2456789"
 _RBAC_API = "/apis/rbac.authorization.k8s.io/v1"
 _APIS = {"Job": "/apis/batch/v1", "Role": _RBAC_API, "RoleBinding": _RBAC_API}
@@ -35,6 +38,7 @@ class Reconciler:
     """Reconciles one Ray resource once. If `run` raises, the manager runs it again soon."""
 
     kind: ClassVar[str]
+    longest_name: ClassVar[int]
     poll_seconds: ClassVar[float | None] = None
     """How often to run although nothing has changed."""
 
@@ -49,6 +53,17 @@ class Reconciler:
 
     async def run(self) -> None:
         raise NotImplementedError
+
+    def first_fault(self, spec_faults: Iterator[str]) -> tuple[str, str] | None:
+        """The reason and message of the Warning event, if the name or the spec is invalid."""
+        where = f"{self.namespace}/{self.name}"
+        if len(self.name) > self.longest_name or not _DNS1035_LABEL.fullmatch(self.name):
+            part = "metadata"
+            fault = f"the name must be a DNS1035 label of at most {self.longest_name} characters"
+        else:
+            part, fault = "spec", next(spec_faults, "")
+        message = f"The {self.kind} {part} is invalid {where}: {fault}"
+        return (f"Invalid{self.kind}{part.title()}", message) if fault else None
 
     @property
     def is_managed_elsewhere(self) -> bool:
@@ -72,6 +87,25 @@ class Reconciler:
     async def event(self, reason: str, note: str, *, warning: bool = False) -> None:
         await self._recorder.record(self.manifest, reason, note, warning=warning)
 
+    @contextlib.asynccontextmanager
+    async def reporting(
+        self, reason: str, note: str, replica_failure: str | None = None
+    ) -> AsyncIterator[None]:
+        """Turn a refused request into a Warning event and a `ReconcileError`."""
+        try:
+            yield
+        except ApiError as error:
+            await self.event(reason, f"{note}, {error}", warning=True)
+            raise ReconcileError(str(error), replica_failure=replica_failure) from error
+
+    async def create(self, kind: str, body: Object, *, called: str | None = None) -> Object:
+        """Create an object and record an event, in which `called` replaces the kind."""
+        what = f"{kind} {self.namespace}/{body['metadata']['name']}"
+        async with self.reporting(f"FailedToCreate{called or kind}", f"Failed to create {what}"):
+            created = await self.api.create(self.path(kind), body)
+        await self.event(f"Created{called or kind}", f"Created {what}")
+        return created
+
     async def write_status(self, status: Object) -> None:
         if status != self.manifest.get("status"):
             path = f"{self.path(self.kind, self.name)}/status"
@@ -80,6 +114,8 @@ class Reconciler:
 
 class WorkloadReconciler(Reconciler):
     """The base for a RayJob and a RayService, which own RayClusters and call their Ray."""
+
+    longest_name = 47
 
     def new_name(self) -> str:
         return f"{self.name}-{random_suffix()}"
@@ -93,18 +129,6 @@ class WorkloadReconciler(Reconciler):
             "labels": {**metadata.get("labels", {}), **origin},
             "ownerReferences": [owner_reference(self.kind, self.manifest)],
         }
-
-    async def create(self, kind: str, body: Object, *, called: str | None = None) -> Object:
-        """Create an object and record an event, in which `called` replaces the kind."""
-        what = f"{kind} {self.namespace}/{body['metadata']['name']}"
-        try:
-            created = await self.api.create(self.path(kind), body)
-        except ApiError as error:
-            note = f"Failed to create {what}: {error}"
-            await self.event(f"FailedToCreate{called or kind}", note, warning=True)
-            raise
-        await self.event(f"Created{called or kind}", f"Created {what}")
-        return created
 
     async def delete(self, kind: str, name: str | None, *, called: str | None = None) -> bool:
         """Delete an object and record an event. Returns True once it has gone."""
@@ -144,7 +168,7 @@ class WorkloadReconciler(Reconciler):
         name = RayCluster(cluster).head_service
         service = await self.find("Service", name)
         port = dig(named(service, "spec", "ports", name="dashboard"), "port")
-        head = self.network.pod_behind(service) if service else None
+        head = self.network.pod_behind(service)
         if not (port and head and (url := self.network.pod_url(head, port))):
             raise DashboardError(f"nothing answers on a port named dashboard of Service {name}")
         # KubeRay knows only the token of `authOptions`, not one that a manifest sets by hand.
@@ -198,7 +222,3 @@ class DashboardError(Exception):
 def random_suffix() -> str:
     """Five characters, as Kubernetes adds to a generated name."""
     return "".join(secrets.choice(_NAME_ALPHABET) for _ in range(5))
-
-
-def is_terminating(item: Object) -> bool:
-    return "deletionTimestamp" in item["metadata"]

@@ -9,17 +9,18 @@ def head(**state):
     pod = ray_pod("head", "--head")
     pod["metadata"]["namespace"] = "team"
     [container] = pod["spec"]["containers"]
-    return RayNode(pod, container, read_start_line(container, {}), {}, None, None, **state)
+    line = read_start_line(container, {})
+    return RayNode(pod, container, {}, None, None, None, line, None, **state)
 
 
 def test_a_worker_passes_over_a_head_that_is_being_deleted():
     async def read(plural, name):
-        return SERVICE
+        return {**SERVICE, "metadata": {"namespace": "team"}}
 
     async def join():
         nodes = RayNodes(None, None)
         nodes._nodes.add(head(is_up=True, is_leaving=True))
-        joining = asyncio.create_task(nodes.until_head("head-svc:6379", "team", read))
+        joining = asyncio.create_task(nodes.until_head("head-svc:6379", read))
         await asyncio.sleep(0)
         nodes._nodes.add(new := head(is_up=True))
         assert await joining is new

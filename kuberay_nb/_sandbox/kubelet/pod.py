@@ -234,7 +234,7 @@ class PodRunner:
     async def _run_init(self, run: ContainerRun) -> Exit:
         if check := _HEALTH_CHECK.search(script_of(run.container, run.variables)):
             run.log.write("Waiting for GCS to be ready.")
-            await self._context.rays.until_head(check[1], self._read)
+            await self._context.rays.until_head(check[1], run)
         run.log.write("GCS is ready." if check else _NOT_RUN)
         return Exit(0)
 

@@ -107,7 +107,7 @@ class RayNodes:
         heads = [node.process for node in self._nodes if node.line.is_head and node.process]
         return any(await asyncio.gather(*(head.has_jobs() for head in heads)))
 
-    async def until_head(self, address: str, read: Read) -> RayNode:
+    async def until_head(self, address: str, worker: ContainerRun) -> RayNode:
         """Wait for the head that a worker's `service:port` leads to."""
         host, _, port = address.partition(":")
         while True:
@@ -115,9 +115,10 @@ class RayNodes:
                 node
                 for node in self._nodes
                 if node.is_up and node.line.is_head and not node.is_leaving
+                if node.pod["metadata"]["namespace"] == worker.pod["metadata"]["namespace"]
                 if str(node.line.number("port", 6379)) == port
             ]
-            service = await read("services", host.partition(".")[0]) if heads else None
+            service = await worker.read("services", host.partition(".")[0]) if heads else None
             for head in heads:
                 if selects(service, head.pod):
                     return head
@@ -160,7 +161,7 @@ class RayNodes:
         if not address:
             raise Crash("`--address` is a required flag unless starting a head node with `--head`.")
         try:
-            return await asyncio.wait_for(self.until_head(address, worker.read), 120)
+            return await asyncio.wait_for(self.until_head(address, worker), 120)
         except asyncio.TimeoutError:
             raise Crash(f"ConnectionError: Failed to connect to GCS at {address}.") from None
 

@@ -29,12 +29,12 @@ _FORMS = {
 def checked(value: object, what: str, form: tuple[str, str] | None = None) -> str:
     """Return an argument if it has its usual form, or else this pattern, with this example."""
     pattern, example = form or _FORMS[what]
-    if not (isinstance(value, str) and re.fullmatch(pattern, value.strip(), re.ASCII)):
+    if not (isinstance(value, str) and re.fullmatch(pattern, value, re.ASCII)):
         raise InvalidSpec(
             f"{what} must be a name or ID as Google writes it, in lower case, such as "
             f"{what}={example!r}, not {shown(value)}."
         )
-    return value.strip()
+    return value
 
 
 def path_of(name: object, what: str, project: str, collection: str) -> str:

@@ -180,5 +180,6 @@ def test_with_no_file_it_looks_no_further(on_google, code, monkeypatch):
 
 def test_the_docs_list_every_code():
     page = (Path(__file__).parents[2] / "docs/install.md").read_text()
-    listed = dict(re.findall(r"^\| `(\S+)` \| (error|warning|note) \|", page, re.MULTILINE))
+    rows = re.findall(r"^\| (error|warning|note) \|(.*)", page, re.MULTILINE)
+    listed = {code: severity for severity, codes in rows for code in re.findall("`(.+?)`", codes)}
     assert listed == {code: severity for code, (severity, _) in CODES.items()}

@@ -16,6 +16,7 @@ from tests.cloud.front import GkeFront
 from tests.cloud.google_server import PROJECT, denied
 from tests.monitor.faults.proxy import refuse
 from tests.support.waiting import eventually
+from tests.widgets.studio_driver import press
 
 GKE = f"{PROJECT}/us-east5/tpus"
 
@@ -187,6 +188,7 @@ def test_commands_take_gke(front, tmp_path):
 def test_the_studio_offers_the_projects_clusters(front, google, monkeypatch, tmp_path):
     monkeypatch.setenv("KUBECONFIG", str(tmp_path / "none"))
     studio = kw.Studio()
+    press(studio, "Connect")
     step = next(widget for widget in walk(studio) if type(widget).__name__ == "ConnectStep")
     label = f"tpus (GKE, {PROJECT}, us-east5)"
     eventually(lambda: label in dict(step._context.options) and step._finder._result.value)

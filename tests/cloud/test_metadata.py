@@ -28,10 +28,11 @@ sys.addaudithook(note)
 
 import kuberay_nb as kn, kuberay_widgets as kw
 from kuberay_nb import cloud
+from tests.widgets.studio_driver import press
 for module in pkgutil.iter_modules(cloud.__path__, "kuberay_nb.cloud."):
     importlib.import_module(module.name)
 kn.CloudMonitoring(project="p", gke_cluster="c")
-kw.Studio()
+press(kw.Studio(), "Connect")
 for thread in threading.enumerate():
     if "GKE" in thread.name:
         thread.join()

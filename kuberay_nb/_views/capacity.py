@@ -23,7 +23,6 @@ from kuberay_nb._sizing.usage import (
     usage_of,
 )
 from kuberay_nb._views.markup import Content, Markup, caption, join, muted, notice, tag
-from kuberay_nb._views.preflight import fit_verdict
 
 _Layout = Mapping[str, Mapping[str, int]]
 
@@ -66,11 +65,6 @@ def capacity_figure(capacity: Capacity, *, layout: _Layout | None = None) -> Mar
         [tag("div.krn-hardware-list", rows), painter.legend()] if rows else None,
         caption(" ".join(note for note in notes if isinstance(note, str))),
     )
-
-
-def verdict(fits: bool | None, reason: str) -> Markup:
-    """Whether the design fits, as a status that screen readers announce."""
-    return fit_verdict(fits, reason, role="status")
 
 
 class _Tile(NamedTuple):

@@ -13,7 +13,6 @@ from kuberay_nb._doctor.placement.nearest import Alternative
 from kuberay_nb._doctor.placement.place import Placement, PoolOption
 from kuberay_nb._views.findings import findings_list
 from kuberay_nb._views.markup import (
-    Attribute,
     Markup,
     Tone,
     badge,
@@ -44,10 +43,11 @@ def verdict(findings: Sequence[Finding]) -> str:
     )
 
 
-def fit_verdict(fits: bool | None, reason: str, **attributes: Attribute) -> Markup:
+def fit_verdict(fits: bool | None, reason: str) -> Markup:
     """Whether a design fits, and why."""
     words = tag("b.krn-toned", f"{FIT_WORDS[fits]}.")
-    return notice(words, " ", reason, tone=FIT_TONES[fits], **attributes)
+    answer = "unknown" if fits is None else fits
+    return notice(words, " ", reason, tone=FIT_TONES[fits], role="status", data_fits=answer)
 
 
 def preflight_html(
@@ -70,8 +70,7 @@ def preflight_html(
 
 def preflight_summary(placement: Placement, alternative: Alternative | None) -> Markup:
     """Whether it fits and why, the nearest design that does, and each group's pools."""
-    fits = placement.fits
-    answer = fit_verdict(fits, placement.reason, data_fits="unknown" if fits is None else fits)
+    answer = fit_verdict(placement.fits, placement.reason)
     nearest = _nearest(alternative) if alternative else None
     return join(answer, nearest, pools_table(placement))
 
@@ -132,7 +131,7 @@ def _more(options: Sequence[PoolOption]) -> Markup | None:
     hidden = len(options) - _MOST_POOLS
     if hidden <= 0:
         return None
-    return caption(f"{counted(hidden, 'more pool')} for {_group(options[0])}: see .placement.")
+    return caption(f"{counted(hidden, 'more pool')} for {_group(options[0])} not shown.")
 
 
 def _group(option: PoolOption) -> str:

@@ -11,16 +11,11 @@ from kuberay_nb._hardware.rates import wraparound
 from kuberay_nb._hardware.slices import Slice
 from kuberay_nb._hardware.tpus import GENERATIONS, MACHINES
 from kuberay_nb._views.markup import Content, Markup, badge, muted, notice, stat, tag
-from kuberay_nb._views.slice_layers import (  # noqa: F401
+from kuberay_nb._views.slice_layers import (
     HUES,
-    MAX_CHIPS,
     NO_MESH,
     MeshOnSlice,
     Square,
-    chip_layers,
-    chips_of_host,
-    host_layers,
-    host_of,
     plane,
     tint,
 )

@@ -237,7 +237,9 @@ class _Scale:
 
     def __init__(self, values: Sequence[float], *, upward: bool = False) -> None:
         room = max((max(values) / min(values)) ** 0.09, 1.8 * min(values) / max(values))
-        self.least, self.most, self._upward = min(values) / room, max(values) * room, upward
+        # The lowest point has its label below it.
+        self.least = min(values) / room ** (2 if upward else 1)
+        self.most, self._upward = max(values) * room, upward
 
     def __call__(self, value: float) -> str:
         share = math.log(value / self.least) / math.log(self.most / self.least)

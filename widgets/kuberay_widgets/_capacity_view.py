@@ -13,7 +13,7 @@ import traitlets
 from kuberay_nb import ClusterSpec, Connection, InvalidSpec, Inventory
 from kuberay_nb._api.protocols import CapacitySource, PreflightAdapter
 from kuberay_nb._profiles.inventory import as_inventory
-from kuberay_nb._views.capacity import capacity_figure, verdict
+from kuberay_nb._views.capacity import capacity_figure
 from kuberay_nb._views.markup import (
     Content,
     Markup,
@@ -24,6 +24,7 @@ from kuberay_nb._views.markup import (
     notice,
     tag,
 )
+from kuberay_nb._views.preflight import fit_verdict
 from kuberay_widgets._base import Component, Pane, busy, styled, title
 
 _FIRST_READING_SECONDS = 3
@@ -114,7 +115,7 @@ class CapacityView(Component):
             return capacity_figure(self._nodes.capacity())
         report = self._nodes.preflight(spec)
         figure = PreflightAdapter(report).capacity_figure()
-        return join(verdict(report.fits, report.reason), figure)
+        return join(fit_verdict(report.fits, report.reason), figure)
 
     def _heading(self, age: str) -> Markup:
         k8s = self._nodes.k8s

@@ -112,7 +112,7 @@ class ModelFitter(Component):
         self._chosen: Choice | None = None
         self._with_nodes: Mapping[Slice, int] = {}
         self._tokens, self._tokens_text = count, str(tokens)
-        self._chart = _Chart(self._banner, self._picked)
+        self._chart = _Chart(self._banner, self._choose)
         self._torus = SliceFigure(self._banner, Slice("v6e", "1x1"))
         self._summary, self._figures, self._memory = Pane(), Pane(), Pane()
         pictures = styled(ipywidgets.HBox([self._chart, self._torus]), "krn-trade-row")
@@ -182,7 +182,7 @@ class ModelFitter(Component):
         )
         self._length = text_input("Tokens in all", "10B")
         self._length.value = self._tokens_text
-        self._on_input([self._menu], _CHOOSE, lambda: self._picked(self._menu.value))
+        self._on_input([self._menu], _CHOOSE, lambda: self._choose(self._menu.value))
         self._on_input([self._slider], "change the batch", self._slide)
         self._on_input([self._length], "read the number of tokens", self._take_tokens)
         return form(self._menu, self._length, self._slider)
@@ -197,10 +197,6 @@ class ModelFitter(Component):
 
     def _entered(self) -> None:
         """Called when the user's input has been taken."""
-
-    def _picked(self, name: str) -> None:
-        """Called when the user chooses slices."""
-        self._choose(name)
 
     def _show_relevant_inputs(self) -> None:
         serving = self._inputs["task"].value == "serve"
@@ -323,7 +319,7 @@ class GroupFitter(ModelFitter):
             options |= {field.name: getattr(intent.run, field.name) for field in fields(intent.run)}
             options["tokens"] = intent.tokens
         super().__init__(**options)
-        self._hooks = on_input, on_choice
+        self._tell_input, self._tell_choice = on_input, on_choice
         self._held: str | None = None
         reveal(self._slider, False)  # the batch has its field
 
@@ -335,14 +331,14 @@ class GroupFitter(ModelFitter):
         """Select the slices that the group has, when those change."""
         if name and name != self._held:
             self._held = name
-            self._choose(name)
+            super()._choose(name)
 
     def _entered(self) -> None:
-        self._hooks[0]()
+        self._tell_input()
 
-    def _picked(self, name: str) -> None:
-        self._choose(name)
-        self._hooks[1]()
+    def _choose(self, name: str) -> None:
+        super()._choose(name)
+        self._tell_choice()
 
 
 def _token_count(tokens: object) -> int:
@@ -362,8 +358,8 @@ class _Chart(Component):
     _probe: AnywidgetProbe | None = None
 
     def __init__(self, banner: Banner, choose: Callable[[str], None]) -> None:
-        super().__init__("krn-trade-chart")
-        self._banner, self._choose, self.picture = banner, choose, Pane()
+        super().__init__("krn-trade-chart", banner=banner)
+        self._choose, self.picture = choose, Pane()
         self.children: tuple[ipywidgets.Widget, ...] = (self.picture,)
         # The browser counts views only once this is a number.
         self._view_count = 0

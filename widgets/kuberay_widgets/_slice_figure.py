@@ -41,8 +41,8 @@ class SliceFigure(Component):
         *,
         height: int = 210,
     ) -> None:
-        super().__init__("krn-slice-stage")
-        self._banner, self._choose = banner, choose
+        super().__init__("krn-slice-stage", banner=banner)
+        self._choose = choose
         self._tpu, self._slices, self._view = tpu, 1, View()
         self._mesh, self._height = NO_MESH, height
         self._canvas: _SliceCanvas | None = None

@@ -13,7 +13,6 @@ from kuberay_nb._api.protocols import PreflightAdapter
 from kuberay_nb._core.redaction import MASK, masked
 from kuberay_nb._core.wording import counted
 from kuberay_nb._spec.kinds import Spec
-from kuberay_nb._views.capacity import verdict
 from kuberay_nb._views.change import cost_table
 from kuberay_nb._views.markup import (
     Content,
@@ -25,7 +24,7 @@ from kuberay_nb._views.markup import (
     notice,
     tag,
 )
-from kuberay_nb._views.preflight import FIT_TONES, FIT_WORDS
+from kuberay_nb._views.preflight import FIT_TONES, FIT_WORDS, fit_verdict
 from kuberay_nb._views.studio import (
     changes_notice,
     code_block,
@@ -58,9 +57,9 @@ def fit_notice(review: Review | None) -> Content:
     if review is None:
         return notice(_NO_NODES, tone="idle")
     if review.report is not None:
-        return verdict(review.report.fits, review.report.reason)
+        return fit_verdict(review.report.fits, review.report.reason)
     if review.failure is not None:
-        return verdict(None, review.failure)
+        return fit_verdict(None, review.failure)
     return busy("Whether it fits is not known yet. Checking…")
 
 

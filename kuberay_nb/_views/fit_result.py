@@ -11,7 +11,7 @@ from kuberay_nb._sizing.fit import Choice
 from kuberay_nb._sizing.memory import ModelRun
 from kuberay_nb._sizing.models import format_count
 from kuberay_nb._views import model_fit
-from kuberay_nb._views.markup import badge, caption, muted, standalone, table, tag
+from kuberay_nb._views.markup import badge, caption, standalone, table, tag
 
 Rows = Mapping[Slice, tuple[Choice, list[str]]]
 """Slices in the order to show them, each with its marks, such as `best value`."""
@@ -45,14 +45,18 @@ def fit_html(run: ModelRun, rows: Rows, shown: Slice, prices: Prices) -> str:
     lines = (
         tag(
             "tr",
-            tag("td.krn-tight", tag("b", str(tpu)), [tag("div", badge(m, "good")) for m in marks]),
+            tag(
+                "td",
+                tag("b", str(tpu)),
+                [(" ", badge(mark, "good")) for mark in marks],
+                tag("div.krn-label", " ".join(_remarks(one))),
+            ),
             (tag("td.krn-number", cell) for cell in _cells(one)),
-            tag("td", muted(" ".join(_remarks(one)))),
             data_slice=str(tpu),
         )
         for tpu, (one, marks) in rows.items()
     )
-    columns = ("Slice", *(f">{title}" for title in _COLUMNS), "")
+    columns = ("Slice", *(f">{title}" for title in _COLUMNS))
     return standalone(
         tag(
             "div.krn-card",

@@ -117,7 +117,17 @@ def test_from_a_70b_model_to_a_running_cluster_on_a_laptop_and_through_a_restart
     look("placement", button(studio, "Undo"))
     lab.set_theme("light")
     lab.resize(900)
-    for page in ("Price", "YAML", "Design", "Slice", "Model fit", "Pods", "Spill volume", "Review"):
+    for page in (
+        "Placement",
+        "Price",
+        "YAML",
+        "Design",
+        "Slice",
+        "Model fit",
+        "Pods",
+        "Spill volume",
+        "Review",
+    ):
         button(studio, page).click()
         expect(button(studio, page)).to_have_class(re.compile("krn-studio-current"))
         look(f"900-{page}")

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from kuberay_nb._core.findings import Finding
 from kuberay_nb._core.quantities import format_bytes
 from kuberay_nb._core.records import Phase, Source, State, Topic
 from kuberay_nb._core.wording import counted, duration
@@ -29,7 +30,7 @@ from kuberay_nb._views.markup import (
     title_bar,
     unknown,
 )
-from kuberay_nb._views.selection import Selection, job_link
+from kuberay_nb._views.selection import Selection, idle_caption, job_link
 
 _STALE_SECONDS = 150
 """Polling slows to once a minute at most, so this is more than two rounds."""
@@ -89,8 +90,8 @@ def findings_panel(state: State, selection: Selection) -> Markup:
     found = [*state.findings, *insights(state)]
     found.sort(key=lambda finding: _SEVERITIES.index(finding.severity))
     if selection.is_live:
-        found = [replace(top, fix=widget_advice(top.fix)) for top in selection.cut(found, 1)]
-    if found or not state.history:
+        found = [*map(_for_widget, selection.cut(found, 1))]
+    if found or not state.history or idle_caption(state):
         return findings_list(found)
     is_read = state.spill or state.chips
     return caption(
@@ -113,7 +114,7 @@ def sources_line(state: State, now: float, *, live: bool) -> Markup | None:
 
     `live` is false in a replay or a report, which gives no advice.
     """
-    if state.outage:
+    if state.outage or idle_caption(state):
         return None
     sources = state.sources
     ages = dict.fromkeys(f"{each.name}, {_when(each, now, live)}" for each in sources.values())
@@ -138,6 +139,12 @@ def is_stale(state: State, topic: Topic | None, now: float) -> bool:
     source = state.sources.get(topic) if topic else None
     limit = _TPU_STALE_SECONDS if topic == "tpu" else _STALE_SECONDS
     return source is not None and _age(source, now) > limit
+
+
+def _for_widget(finding: Finding) -> Finding:
+    # A note, as that it is suspended, is answered by a button and not by an edit of its field.
+    field = "" if finding.severity == "note" else finding.field
+    return replace(finding, fix=widget_advice(finding.fix), field=field)
 
 
 def _reasons(state: State) -> Iterator[str]:

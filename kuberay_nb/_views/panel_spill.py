@@ -29,7 +29,7 @@ from kuberay_nb._views.selection import (
     why_no_reading,
 )
 
-_MAX_ROWS = 9
+_LIVE_ROWS, _REPORT_ROWS = 9, 12
 _SOON_SECONDS = 3600
 _COLUMNS = ("Object store", ">Spilled", ">Restored", ">Live", "On disk", ">Full\u00a0in")
 
@@ -39,7 +39,8 @@ def spill_panel(state: State, selection: Selection | None = None) -> Markup:
     selection = selection or Selection()
     if not state.spill:
         return idle_caption(state) or caption("No readings yet: they start once Ray is running.")
-    rows, by_slice = table_rows(state, selection, _MAX_ROWS, lambda pod: _pressure(state, pod))
+    size = _LIVE_ROWS if selection.is_live else _REPORT_ROWS
+    rows, by_slice = table_rows(state, selection, size, lambda pod: _pressure(state, pod))
     if not rows:
         return empty_caption("Pods", selection)
     columns = ("Slice" if by_slice else "Pod", *_COLUMNS)

@@ -89,11 +89,10 @@ def test_a_job_that_never_starts_is_retried_and_then_fails(k8s):
 def test_the_dashboard_suspends_resumes_and_follows_the_new_cluster(k8s):
     job = k8s.launch(stuck())
     dashboard = kw.Dashboard(job)
-    actions = dashboard._workload._actions
 
     def confirm(verb):
-        field(actions, f"{verb}…").click()
-        field(actions, f"{verb} train").click()
+        field(dashboard, f"{verb}…").click()
+        field(dashboard, f"{verb} train").click()
 
     try:
         first = eventually(lambda: job.status().cluster)
@@ -108,7 +107,7 @@ def test_the_dashboard_suspends_resumes_and_follows_the_new_cluster(k8s):
         job.delete()
         eventually(lambda: "data-deleted" in shown(dashboard))
         confirm("Delete")
-        eventually(lambda: "This RayJob train was deleted" in shown(actions))
+        eventually(lambda: "This RayJob train was deleted" in shown(dashboard))
     finally:
         dashboard.close()
 

@@ -152,10 +152,10 @@ def test_one_cause_of_several_missing_topics_is_given_once():
 
 
 def test_a_suspended_cluster_says_so_and_waits_for_nothing():
-    state = replace(stuck(), phase="suspended", pods=(), findings=(), missing={})
+    state = replace(stuck(), phase="suspended", pods=(), findings=())
     page = text(overview(state))
     assert "It is suspended, so it has no Pods." in page
-    assert not re.search(r"\byet: |no Pod yet|created", page)
+    assert not re.search(r"\byet: |no Pod yet|created|did not answer", page)
 
 
 def test_outdated_pods_are_named_and_not_folded_away():
@@ -180,6 +180,7 @@ def test_a_dashboard_shows_the_gravest_finding_and_a_report_all():
     note = replace(
         stuck().findings[0], severity="note", code="suspended", fix=RULES["suspended"].fix
     )
+    note = replace(note, field="spec.suspend")
     state, live = replace(running(), findings=(note,)), Selection(is_live=True)
     assert len(having(findings_panel(state, Selection()), "data-finding")) == 3
     [top] = having(findings_panel(state, live), "data-finding")

@@ -66,6 +66,13 @@ def test_it_follows_the_feed(cluster, dashboard):
     assert "no-matching-nodes" not in shown(dashboard)
 
 
+def test_the_table_and_the_picture_of_a_small_cluster_change_together(cluster, dashboard):
+    dashboard._updates.pause()
+    dashboard._board.show(running())
+    assert shown(dashboard).count('data-busy="true"') == 16
+    assert len(having(shown(dashboard), "data-spill-pod")) == 5
+
+
 def test_only_the_panel_that_changed_is_sent(cluster, dashboard):
     sent = []
     for pane in panes(dashboard):

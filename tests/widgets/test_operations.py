@@ -1,23 +1,25 @@
 """The dashboard's buttons, on the real API server. No Ray starts here."""
 
 import json
+import re
 
 import ipywidgets
 import pytest
 
+import kuberay_nb as kn
 import kuberay_widgets as kw
 from kuberay_widgets._dashboard import dialog
 from tests.support.parked import SECRET, design, launched, names, stored, user
 from tests.support.waiting import eventually
-from tests.widgets.looking import parts
+from tests.widgets.looking import parts, shown
 from tests.widgets.studio_driver import button, enter, errors, labelled, press, sees, words
 
 
 @pytest.fixture
 def show():
-    shown = []
-    yield lambda cluster: shown.append(kw.Dashboard(cluster)) or shown[-1]
-    for dashboard in shown:
+    opened = []
+    yield lambda cluster: opened.append(kw.Dashboard(cluster)) or opened[-1]
+    for dashboard in opened:
         dashboard.close()
 
 
@@ -103,6 +105,18 @@ def test_an_edit_without_a_restart_names_the_outdated_pods_and_offers_it(k8s, sh
     eventually(lambda: len({*names(cluster, "cpu")} - {*old}) == 2)
     eventually(lambda: "outdated" not in words(dashboard))
     assert names(cluster, "tpu") == others
+
+
+@pytest.mark.parametrize("kind", ["cluster", "job"])
+def test_without_the_api_server_nothing_is_green_and_it_says_why_once(k8s, sandbox, show, kind):
+    k8s.launch(design() if kind == "cluster" else kn.JobSpec("demo", "true", cluster=design()))
+    with kn.connect(kubeconfig=sandbox, namespace=k8s.namespace) as other:
+        dashboard = show(getattr(other, kind)("demo"))
+        sees(dashboard, "of 7")
+    sees(dashboard, "No contact")
+    sees(dashboard, "Last seen at")
+    assert words(dashboard).count("kn.connect()") == 1
+    assert not re.search("data-job-state|live<", shown(dashboard))
 
 
 def test_scaling_says_before_apply_that_it_does_not_fit(k8s, show):

@@ -37,8 +37,6 @@ class Component(ipywidgets.VBox):
     the banner. `classes` are CSS classes. A part may report to its widget's `banner`.
     """
 
-    _button_class = "krn-action"
-
     def __init__(self, *classes: str, banner: Banner | None = None) -> None:
         super().__init__()
         styled(self, *classes)
@@ -75,7 +73,7 @@ class Component(ipywidgets.VBox):
         self, label: str, action: str, callback: Callable[[], None], *styles: str
     ) -> ipywidgets.Button:
         """`styles` are `primary`, `danger`, `quiet` or `tab`."""
-        classes = self._button_class, *(f"krn-studio-{style}" for style in styles)
+        classes = "krn-action", *(f"krn-studio-{style}" for style in styles)
         button = styled(ipywidgets.Button(description=label), *classes)
         self._on_click(button, action, callback)
         return button

@@ -32,7 +32,7 @@ def test_scale_edit_remove_suspend_and_delete(k8s, sandbox_home, lab):
     expect(question).to_contain_text(re.compile(rf"sandbox.*{k8s.namespace}.*\$\d.* less"))
     apply = dashboard.get_by_role("button", name="Apply")
     assert lab.out_of_view(dashboard, apply) == []
-    lab.screenshot("operations-scale", of=dashboard)
+    lab.screenshot("operations-scale")
     click("Apply")
     expect(pods).to_have_count(5)
 
@@ -48,7 +48,8 @@ def test_scale_edit_remove_suspend_and_delete(k8s, sandbox_home, lab):
     )
     click("Review…")
     dashboard.get_by_label("Restart 2 Pods now").check()
-    lab.screenshot("operations-edit-dark", of=dashboard)
+    assert lab.out_of_view(dashboard, apply) == []
+    lab.screenshot("operations-edit-dark")
     click("Apply")
     expect(dashboard.locator(f"[data-pod='{old[0]}'], [data-pod='{old[1]}']")).to_have_count(0)
     expect(pods).to_have_count(5)
@@ -57,7 +58,7 @@ def test_scale_edit_remove_suspend_and_delete(k8s, sandbox_home, lab):
     dashboard.locator(f"[data-pod] span[data-inspect='{names(cluster, 'tpu')[0]}']").first.click()
     click("Remove…")
     expect(question).to_contain_text("A host takes its whole slice")
-    lab.screenshot("operations-remove", of=dashboard)
+    lab.screenshot("operations-remove")
     click("Remove")
     expect(pods).to_have_count(3)
 

@@ -166,6 +166,7 @@ def test_it_fits_a_laptop_and_opens_what_is_clicked(lab_without_anywidget, tmp_p
     expect(card.locator("[data-finding]")).to_be_visible()
     fits("two", "[data-outdated]")
     expect(card.get_by_role("alert")).to_have_count(0)
+    expect(card.get_by_text("Not live.")).to_be_hidden()
 
     lab.clear(1)
     lab.run("kn.replay")
@@ -216,6 +217,8 @@ def test_a_log_stays_where_it_is_scrolled_and_a_dead_kernel_shows(lab_without_an
         )
 
     open_tab(card, "Overview")
+    lab.command("docmanager:save")
+    lab.page.reload()
     expect(card.get_by_text("Kubernetes watch, live")).to_be_visible()
     for end in (lab.restart_kernel, lab.shut_down_kernel):
         if end == lab.shut_down_kernel:

@@ -24,8 +24,10 @@ from kuberay_widgets._dashboard.pod import PodPage
 from kuberay_widgets._dashboard.spill import SpillDrawer
 from kuberay_widgets._dashboard.workload import Workload
 
-# Cheap at any size, so drawn as each state arrives. The others are throttled.
+# Cheap at any size, so drawn as each state arrives. The others are throttled, except that a small
+# cluster's readings change everywhere at once.
 _UNTHROTTLED = ("totals", "pods")
+_SMALL_PODS, _READINGS = 20, ("tpu", "hosts", "spill")
 _RANGES = [
     ("Whole run", 0),
     ("Last 10 minutes", 600),
@@ -75,7 +77,8 @@ class Board(Component):
     def show(self, state: State) -> None:
         """Take a running cluster's new state."""
         self._state = state
-        for name in _UNTHROTTLED:
+        is_small = len(state.pods) <= _SMALL_PODS
+        for name in (*_UNTHROTTLED, *_READINGS) if is_small else _UNTHROTTLED:
             self._panels[name].update()
         self._draw_frame()
 

@@ -99,9 +99,10 @@ def test_secrets_are_left_out_named_and_asked_for(run_cell, drafts, tmp_path):
     later = run_cell()
     press(later, "Restore the draft")
     sees(later, "Restored without HF_TOKEN, ")
-    press(later, "Open and save", "Save")
-    sees(later, "Nothing was saved")
-    assert not (tmp_path / "train.yaml").exists()
+    for buttons in (("Save as profile", "Save profile"), ("Open and save", "Save")):
+        press(later, *buttons)
+        sees(later, "Nothing was saved")
+    assert [*tmp_path.glob("*.yaml")] == []
     press(later, "Review")
     for _ in ("the variable", "the file"):
         next(it for it in parts(later) if isinstance(it, ipywidgets.Password)).value = TOKEN

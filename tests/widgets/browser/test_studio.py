@@ -110,26 +110,19 @@ def test_from_a_70b_model_to_a_running_cluster_on_a_laptop_and_through_a_restart
     expect(studio.locator("[data-fits=false]")).to_contain_text("There are no v5p 2x2x4 nodes here")
     look("nearest", button(studio, "Use the nearest design"), button(studio, "Launch…"))
     button(studio, "Use the nearest design").click()
-    expect(studio.locator("[data-nearest]")).to_contain_text(re.compile("Changed.*2x2x2.*volume"))
+    expect(studio.locator(".krn-studio-news")).to_contain_text(re.compile("Changed.*2x2x2.*volume"))
     expect(studio.locator("[data-fits=true]")).to_be_visible()
     button(studio, "Placement").click()
     expect(studio.locator("[data-pool=v5p-2x2x2] [data-groups]")).to_have_count(2)
     look("placement", button(studio, "Undo"))
     lab.set_theme("light")
     lab.resize(900)
-    for page in (
-        "Placement",
-        "Price",
-        "YAML",
-        "Design",
-        "Slice",
-        "Model fit",
-        "Pods",
-        "Spill volume",
-        "Review",
-    ):
+    of_design = ("Slice", "Model fit", "Pods", "Spill volume")
+    for page in ("Placement", "Price", "YAML", "Design", *of_design, "Review"):
         button(studio, page).click()
         expect(button(studio, page)).to_have_class(re.compile("krn-studio-current"))
+        if page == "Spill volume":
+            studio.locator(".krn-kinds").evaluate("kinds => kinds.scrollIntoView()")
         look(f"900-{page}")
     lab.resize()
     button(studio, "Launch…").click()

@@ -402,6 +402,7 @@ class SaveProfilePage(SessionView):
     def _ask(self) -> None:
         self._outcome.show(None)
         self._confirmation.withdraw()
+        self._session.design.refuse_left_out("saved")
         group = self._session.worker_group
         name, typed = self._name.value.strip() or group.name, self._path.value.strip()
         profile = Profile(name, group, description=self._description.value.strip())

@@ -30,9 +30,9 @@ from kuberay_nb._core.redaction import KEY_LINES, Masker
 from kuberay_nb._core.wording import abridged
 from kuberay_nb._kube.client import Object
 from kuberay_nb._kube.errors import confirmed
-from kuberay_nb._ray import state as state_api
 from kuberay_nb._ray.client import RayApi
 from kuberay_nb._ray.remote.recorder import HOST_LINE
+from kuberay_nb._ray.state import log_file
 from kuberay_nb._ray.working_dir import pack
 from kuberay_nb._spec import programs
 from kuberay_nb._spec.files.text import read_text
@@ -57,13 +57,13 @@ WHOLE_BYTES_PER_SECOND = 100_000
 # How the driver of a job on a slice starts its own lines.
 NOTE = "[slice] "
 _LOADER_LINE = re.compile(r"Running entrypoint for job \S+: .*exec python -c .*KUBERAY_NB_DRIVER")
-# In a variable, so that Ray's own pages still show the command. With no Python, it runs by itself.
+# In a variable, so that Ray's pages still show the command. If no Python works, it runs bare.
 _PRELUDE = 'eval "$KUBERAY_NB_START"; '
 _PRELUDE_PAYLOAD = "KUBERAY_NB_PRELUDE"
-_PYTHON = "command -v python || command -v python3"
+_PYTHON = '"$(command -v python || command -v python3)"'
 _START = (
-    f'{{ {_PYTHON}; }} >/dev/null && exec "$({_PYTHON})" '
-    f"-c {shlex.quote(programs.unpacker(_PRELUDE_PAYLOAD))}"
+    f"{_PYTHON} -c '(since_3_8 := 1)' 2>/dev/null && "
+    f"exec {_PYTHON} -c {shlex.quote(programs.unpacker(_PRELUDE_PAYLOAD))}"
 )
 
 # The Pods of each job that is known to have its hosts.
@@ -146,14 +146,15 @@ def _new_id() -> str:
 
 def _add_prelude(ray: RayApi, body: dict[str, Any], job_id: str, timeout: int | None) -> None:
     """Have the job's shell hand its command to `remote/prelude.py`."""
-    recorder = {
+    plan = {
+        "job": job_id,
+        "command": body["entrypoint"],
+        "timeout": timeout,
+        "watcher": programs.source("watcher"),
         "address": f"127.0.0.1:{ray.port('dashboard-port', 8265)}",
-        "file": _record_file(job_id),
+        "file": _record_name(job_id),
         "hosts": int(body["metadata"].get(HOSTS, 0)),
     }
-    watcher = programs.source("watcher")
-    plan = {"job": job_id, "timeout": timeout, "watcher": watcher, "recorder": recorder}
-    plan["command"] = body["entrypoint"]
     ours = {"KUBERAY_NB_START": _START, _PRELUDE_PAYLOAD: programs.packed(plan, "prelude")}
     body["runtime_env"]["env_vars"] = {**body["runtime_env"].get("env_vars", {}), **ours}
     body["entrypoint"] = _PRELUDE + body["entrypoint"]
@@ -221,15 +222,15 @@ def read_job_log(ray: RayApi, job_id: str) -> str:
     return str(ray.json("GET", f"{_job_path(job_id)}/logs", timeout=_LOG_SECONDS)["logs"])
 
 
-def read_log_end(ray: RayApi, job_id: str, size: int) -> tuple[str, bool]:
+def read_log_end(ray: RayApi, job_id: str, size: int = END_BYTES) -> tuple[str, bool]:
     """The whole lines in about the last `size` bytes, with nothing hidden, and if that is all."""
     lines = size // _LINE_BYTES + 2
     try:
-        data = ray.log_bytes(_log_file(job_id), f"-{size}")
+        data = ray.log_bytes(_log_name(job_id), f"-{size}")
         is_all = len(data) < size
     except Error:
         try:
-            data = state_api.log_file(ray, lines, submission_id=job_id)
+            data = log_file(ray, lines, submission_id=job_id)
         except Error:  # as before the job has begun
             return read_job_log(ray, job_id), True
         is_all = data.count(b"\n") < lines - 1
@@ -237,25 +238,24 @@ def read_log_end(ray: RayApi, job_id: str, size: int) -> tuple[str, bool]:
 
 
 def _log_start(ray: RayApi, job_id: str) -> str:
-    return _text(ray.log_bytes(_log_file(job_id), f"0-{START_BYTES - 1}"))
+    return _text(ray.log_bytes(_log_name(job_id), f"0-{START_BYTES - 1}"))
 
 
 def _text(data: bytes) -> str:
     return io.StringIO(data.decode(errors="replace"), newline=None).read()
 
 
-def _log_file(job_id: str) -> str:
+def _log_name(job_id: str) -> str:
     return f"job-driver-{job_id}.log"
 
 
 def read_record_text(ray: RayApi, job_id: str) -> str:
     """What a job's recorder last wrote on the head. Raises if it wrote nothing."""
     node = ray.json("GET", _job_path(job_id)).get("driver_node_id")
-    text = node and state_api.log_file(ray, None, node_id=node, filename=_record_file(job_id))
-    return (text or b"").decode(errors="replace")
+    return _text(log_file(ray, None, node_id=node, filename=_record_name(job_id))) if node else ""
 
 
-def _record_file(job_id: str) -> str:
+def _record_name(job_id: str) -> str:
     return f"kuberay-nb-readings-{job_id}.txt"
 
 
@@ -384,7 +384,7 @@ class LogReader:
 
     def age(self) -> float:
         """The seconds since the log was last written."""
-        return self._ray.log_age(_log_file(self._id))
+        return self._ray.log_age(_log_name(self._id))
 
     def _next(self, final: bool) -> str:
         if self._by_range is None:
@@ -409,7 +409,7 @@ class LogReader:
 
     def _piece(self) -> str:
         span = f"{self._position}-{self._position + PIECE_BYTES - 1}"
-        data = self._ray.log_bytes(_log_file(self._id), span)
+        data = self._ray.log_bytes(_log_name(self._id), span)
         self._by_range, self.is_behind = True, len(data) == PIECE_BYTES
         self._position += len(data)
         return self._decoder.decode(data)

@@ -187,8 +187,9 @@ def test_a_job_that_is_stopped_may_save_its_work(submit, tmp_path):
     assert last_record(record.read_text()).is_whole
 
 
-def test_a_job_with_no_python_on_its_path_still_runs(submit, tmp_path):
-    with submit("echo out; exit 3", PATH="/nowhere") as job:
+@pytest.mark.parametrize("broken", ["PATH", "PYTHONHOME"])
+def test_a_job_with_no_working_python_still_runs(submit, tmp_path, broken):
+    with submit("echo out; exit 3", **{broken: "/nowhere"}) as job:
         assert job.wait() == 3
     assert (tmp_path / "job.log").read_text() == "out\n"
 

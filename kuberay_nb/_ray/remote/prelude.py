@@ -43,7 +43,7 @@ def main(_: str, plan: dict[str, Any]) -> None:
 
     def record() -> None:
         with contextlib.suppress(Exception):  # the job matters more than its record
-            beside_job(plan["recorder"], is_over)
+            beside_job(plan, is_over)
 
     recorder = threading.Thread(target=record)
     recorder.start()

@@ -7,7 +7,7 @@ import pytest
 
 import kuberay_nb as kn
 from kuberay_nb._core.redaction import Masker
-from kuberay_nb._ray.jobs import LogReader
+from kuberay_nb._ray.jobs import LogReader, read_log_end
 from tests.api.running.conftest import RAY_VERSION
 from tests.support.credentials import KEY, KEY_BODY
 from tests.support.waiting import eventually
@@ -21,6 +21,10 @@ SPAWN = "sleep 600 & echo child $!; setsid sleep 600 & echo child $!"
 
 def children(job):
     return [int(pid) for pid in re.findall(r"child (\d+)", job.logs())]
+
+
+def refuse(*_):
+    raise kn.Forbidden("no right")
 
 
 def is_alive(pid):
@@ -55,6 +59,11 @@ def test_a_failed_job_is_followed_listed_and_found_again(cluster, capsys):
     assert reader.read(final=True)
     assert reader._by_range
     assert reader.read(final=True) == []
+    with pytest.MonkeyPatch.context() as patch:  # as through the Service proxy
+        patch.setattr(cluster._monitor.ray, "log_bytes", refuse)
+        assert read_log_end(cluster._monitor.ray, job.id)[0].endswith(" end\n")
+        end, is_all = read_log_end(cluster._monitor.ray, job.id, 1)
+        assert (end, is_all) == ("\ufffd end\n", False)
 
 
 @pytest.mark.parametrize("on", [None, "tpu"])

@@ -282,8 +282,7 @@ class _Reader:
         node, glob = task["node_id"], f"worker-{task['worker_id']}-*.err"
         with contextlib.suppress(Error):  # its node may have gone
             for name in state.log_names(self._ray, node, glob, timeout=5):
-                log = state.log_file(self._ray, _MOST_ROWS, node_id=node, filename=name)
-                return log.decode(errors="replace")
+                return state.log_file(self._ray, node, name, _MOST_ROWS).decode(errors="replace")
         return ""
 
 

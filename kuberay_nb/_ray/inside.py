@@ -203,7 +203,7 @@ def logs_through_ray(ray: RayApi, node_id: str, lines: int | None) -> dict[str, 
     names = log_names(ray, node_id, "worker-*")
     names.sort(key=lambda name: name.rpartition("-")[2].zfill(16), reverse=True)
     asked = names[:_MOST_ASKED]
-    files = ((name, log_file(ray, lines, node_id=node_id, filename=name)) for name in asked)
+    files = ((name, log_file(ray, node_id, name, lines)) for name in asked)
     found = inside.worker_logs(files, lines)
     return {**found, "has_more": found["has_more"] or asked != names}
 

@@ -230,8 +230,8 @@ def read_log_end(ray: RayApi, job_id: str, size: int = END_BYTES) -> tuple[str, 
         is_all = len(data) < size
     except Error:
         try:
-            data = log_file(ray, lines, submission_id=job_id)
-        except Error:  # as before the job has begun
+            data = _file_beside(ray, job_id, _log_name(job_id), lines)
+        except Error:
             return read_job_log(ray, job_id), True
         is_all = data.count(b"\n") < lines - 1
     return _text(data) if is_all else _text(data).partition("\n")[2], is_all
@@ -251,8 +251,14 @@ def _log_name(job_id: str) -> str:
 
 def read_record_text(ray: RayApi, job_id: str) -> str:
     """What a job's recorder last wrote on the head. Raises if it wrote nothing."""
-    node = ray.json("GET", _job_path(job_id)).get("driver_node_id")
-    return _text(log_file(ray, None, node_id=node, filename=_record_name(job_id))) if node else ""
+    return _text(_file_beside(ray, job_id, _record_name(job_id), None))
+
+
+def _file_beside(ray: RayApi, job_id: str, name: str, lines: int | None) -> bytes:
+    """A log file of the job's node. Asked by its id, Ray finds no job that skipped `ray.init`."""
+    if not (node := ray.json("GET", _job_path(job_id)).get("driver_node_id")):
+        raise NotFound(f"Job {job_id} has not begun.")
+    return log_file(ray, node, name, lines)
 
 
 def _record_name(job_id: str) -> str:

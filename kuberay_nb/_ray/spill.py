@@ -184,7 +184,7 @@ class _Reader:
 
     def _log(self, node: str, file: str, lines: int) -> bytes:
         # Older versions of Ray start each piece with a digit, for success.
-        return state.log_file(self._ray, lines, node_id=node, filename=file).removeprefix(b"1")
+        return state.log_file(self._ray, node, file, lines).removeprefix(b"1")
 
     def _rows(self, kind: str, **equal: str) -> tuple[list[Object], bool]:
         return state.rows(self._ray, kind, equal, detail=False)  # detail repeats runtime envs

@@ -33,7 +33,7 @@ def log_names(ray: RayApi, node_id: str, glob: str, *, timeout: int = _SECONDS) 
     return [name for names in dig_mapping(answer, "data", "result").values() for name in names]
 
 
-def log_file(ray: RayApi, lines: int | None, **which: str) -> bytes:
-    """The last lines of a `node_id`'s `filename`, or of a `submission_id`'s log."""
-    query = urlencode({**which, "lines": lines or -1, "format": "text"})
-    return ray.request("GET", f"/api/v0/logs/file?{query}")
+def log_file(ray: RayApi, node_id: str, name: str, lines: int | None) -> bytes:
+    """The last lines of a node's log file, or all."""
+    query = {"node_id": node_id, "filename": name, "lines": lines or -1, "format": "text"}
+    return ray.request("GET", f"/api/v0/logs/file?{urlencode(query)}")

@@ -38,7 +38,8 @@ class Job(Server):
         if path.endswith("/api/jobs/j"):
             self.written += self.random.randrange(15)
             status = self.ending if self.written >= len(self.log) else "RUNNING"
-            return 200, {"status": status, "runtime_env": {"env_vars": {"MY_TOKEN": MARKER}}}
+            env = {"env_vars": {"MY_TOKEN": MARKER}}
+            return 200, {"status": status, "runtime_env": env, "driver_node_id": "n"}
         log = self.log[: self.written]
         if path.endswith("/api/jobs/j/logs"):
             self.sent += len(log)

@@ -21,6 +21,7 @@ import logging, os, sys
 sys.path.insert(0, os.environ["CHECKOUT"])
 logging.basicConfig(filename="python.log", level=logging.DEBUG)
 import kuberay_nb as kn, kuberay_widgets as kw
+from tests.widgets.looking import open_tab
 from tests.widgets.studio_driver import press, sees
 k8s = kn.connect(sandbox=True)
 cluster = k8s.cluster("running")
@@ -41,8 +42,11 @@ with cluster.ray_dashboard() as link:
 ---
 dashboard, studio = kw.Dashboard(cluster), kw.Studio(k8s)
 display(dashboard, studio)
-press(dashboard, "Inspect next Pod", "Edit spec…", "Show jobs")
+press(dashboard, "Edit spec…")
+open_tab(dashboard, "Pod")
 sees(dashboard, "HF_TOKEN=")
+open_tab(dashboard, "Logs")
+sees(dashboard, "MY_TOKEN=")
 studio.value = cluster.spec
 press(studio, "Review", "YAML", "Python")
 sees(studio, "HF_TOKEN")

@@ -179,6 +179,7 @@ def _row(state: State, pod: Pod, readings: Content, selection: Selection) -> Mar
         tag("td", _status(state, pod)),
         readings,
         data_pod=pod.name,
+        data_inspect=pod.name,
         data_status=pod.status,
         data_ready=pod.ready,
     )

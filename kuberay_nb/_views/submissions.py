@@ -14,7 +14,6 @@ from kuberay_nb._views.markup import (
     caption,
     clock,
     join,
-    muted,
     notice,
     short_clock,
     table,
@@ -30,31 +29,15 @@ _MAX_ROWS = 10
 _TONES: dict[str, Tone] = {"RUNNING": "busy", "SUCCEEDED": "good", "FAILED": "bad"}
 
 
-def holders_table(jobs: Sequence[Submitted], state: State, now: float) -> Markup | None:
-    """The notebooks and jobs that hold hosts, and then those that wait for some."""
-    pods = {pod.name: pod for pod in state.pods}
-    holders = [job for job in jobs if job.hosts and not job.is_over]
-    holders.sort(key=lambda job: (not job.pods, job.started or now))
-    if not holders:
-        return None
-    columns = ("Hosts", "Held by", "Owner", f"Started\u00a0({clock(now, '%Z')})", ">Time")
-    return tag(
-        "div",
-        table(columns, (_holder_row(job, pods, now) for job in holders[:_MAX_ROWS])),
-        caption(f"submissions() has all {len(holders):,}.") if len(holders) > _MAX_ROWS else None,
-        style="margin-bottom: 12px",
-    )
-
-
-def submissions_table(jobs: Sequence[Submitted], now: float) -> Markup:
-    """A table of Ray jobs, with those that still run first. A notebook's hold is not among them."""
-    jobs = [job for job in jobs if not job.notebook]
+def jobs_table(jobs: Sequence[Submitted], state: State, now: float) -> Markup:
+    """Jobs and notebooks: first those that hold hosts, then others that run, then the ended."""
     if not jobs:
         return caption('No job yet. cluster.submit("python train.py", working_dir=".") starts one.')
-    shown = sorted(jobs, key=lambda job: job.is_over)[:_MAX_ROWS]
-    columns = ("Job", "Status", "Command", "Where", f"Started\u00a0({clock(now, '%Z')})", ">Time")
+    pods = {pod.name: pod for pod in state.pods}
+    shown = sorted(jobs, key=lambda job: (job.is_over, job.is_over or not job.pods))[:_MAX_ROWS]
+    columns = ("Job", "Status", "Hosts", "Owner", f"Started\u00a0({clock(now, '%Z')})", ">Time")
     return join(
-        table(columns, (_row(job, now) for job in shown)),
+        table(columns, (_row(job, pods, now) for job in shown)),
         caption(f"submissions() has all {len(jobs):,}.") if len(jobs) > _MAX_ROWS else None,
     )
 
@@ -92,27 +75,6 @@ def _status(job: Submitted) -> Markup:
     return badge(job.status.capitalize(), _TONES.get(job.status, "idle"))
 
 
-def _holder_row(job: Submitted, pods: Mapping[str, Pod], now: float) -> Markup:
-    since = job.started
-    kind, name = ("Notebook", job.notebook) if job.notebook else ("Job", job.id)
-    waits = None if job.pods else badge("Waiting", "idle")
-    return tag(
-        "tr",
-        tag("td.krn-tight", tag("b", _place(job, pods)), " ", waits),
-        tag(
-            "td.krn-prose",
-            muted(kind),
-            " ",
-            job_link(job.id, tag("span.krn-mono", _shortened(name, 60))),
-        ),
-        tag("td.krn-prose", _shortened(job.owner, 60) if job.owner else unknown()),
-        tag("td.krn-muted.krn-tight", short_clock(since, now) if since else unknown()),
-        tag("td.krn-number.krn-tight", duration(max(now - since, 0)) if since else unknown()),
-        data_holder=job.id,
-        data_holds=bool(job.pods),
-    )
-
-
 def _place(job: Submitted, pods: Mapping[str, Pod]) -> str:
     slices = {pods[name].slice for name in job.pods if name in pods} - {None}
     if len(slices) == 1:
@@ -121,24 +83,26 @@ def _place(job: Submitted, pods: Mapping[str, Pod]) -> str:
     return f"{job.group}, {size}"
 
 
-def _row(job: Submitted, now: float) -> Markup:
-    started = job.started
+def _row(job: Submitted, pods: Mapping[str, Pod], now: float) -> Markup:
+    started, end = job.started, job.ended if job.is_over else now
+    name = f"Notebook {job.notebook}" if job.notebook else job.command
+    waits = bool(job.hosts) and not job.is_over and not job.pods
     return tag(
         "tr",
-        tag("td.krn-tight", job_link(job.id, tag("span.krn-mono", job.id))),
-        tag("td.krn-tight", _status(job)),
-        tag("td.krn-prose", tag("span.krn-mono", _shortened(job.command, 80))),
-        tag("td.krn-tight", f"{job.group}, {counted(job.hosts, 'host')}" if job.hosts else "head"),
+        tag(
+            "td.krn-prose",
+            job_link(job.id, tag("span.krn-mono", _shortened(name, 80))),
+            None if job.notebook else tag("div.krn-label", job.id),
+        ),
+        tag("td.krn-tight", badge("Waiting", "idle") if waits else _status(job)),
+        tag("td.krn-tight", _place(job, pods) if job.hosts else "head"),
+        tag("td", _shortened(job.owner, 40) if job.owner else unknown()),
         tag("td.krn-muted.krn-tight", short_clock(started, now) if started else unknown()),
-        tag("td.krn-number.krn-tight", _time(job, now)),
+        tag("td.krn-number", duration(max(end - started, 0)) if started and end else unknown()),
         data_job=job.id,
-        data_status=job.status,
+        data_open_job=job.id,
+        data_holds=bool(job.pods) and not job.is_over,
     )
-
-
-def _time(job: Submitted, now: float) -> str:
-    end = job.ended if job.is_over else now
-    return duration(end - job.started) if job.started and end else unknown()
 
 
 def _shortened(text: str, most: int) -> str:

@@ -89,13 +89,13 @@ def test_holders_are_named_by_slice_and_a_notebook_is_released_rather_than_stopp
     server.answers["/job-driver-hold.log"] = 206, log.encode()
     server.answers["/job-driver-queued.log"] = 206, b"[slice] Waiting\n"
     open_tab(part, "Logs")
-    until_shown(part, "data-holder")
+    until_shown(part, "data-holds")
     join_widget_threads()
 
-    holds, waits = re.findall(r"<tr data-holder.*?</tr>", shown(part))
-    assert re.search("tpu › slice 1.*Notebook.*&lt;i&gt;a.ipynb.*ana@bench", holds)
-    assert re.search("tpu, 4 hosts.*Waiting.*Job.*queued", waits)
-    assert re.findall(r'data-job="(\w+)"', shown(part)) == ["queued"]
+    holds, waits = re.findall(r"<tr data-job.*?</tr>", shown(part))
+    assert re.search("Notebook &lt;i&gt;a.ipynb.*tpu › slice 1.*ana@bench", holds)
+    assert re.search("queued.*Waiting.*tpu, 4 hosts", waits)
+    assert re.findall(r'data-job="(\w+)"', shown(part)) == ["hold", "queued"]
     assert [value for _, value in field(part, "Job").options] == ["hold", "queued"]
 
     stops = []

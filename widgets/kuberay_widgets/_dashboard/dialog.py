@@ -115,11 +115,7 @@ class Dialog(Component):
                 self._say(notice("That would change nothing.", role="status"), lasts=False)
                 return
             state, optional = self._latest(), change.optional_restarts
-            ticks = (
-                [checkbox(f"Restart {counted(optional, 'Pod')} now", "krn-tick")]
-                if optional
-                else []
-            )
+            ticks = [checkbox(f"Restart {counted(optional, 'Pod')} now")] if optional else []
             figure = fit_notice(*change.fit) if change.fit else None, change.figure
             self.ask(
                 change_question(change.title, state.context, state.namespace, figure),
@@ -131,7 +127,7 @@ class Dialog(Component):
                 asked_by=asked_by,
                 style="danger" if change.evicts else style,
                 inputs=ticks,
-                only_if=checkbox(_EVICT_LABEL, "krn-tick") if change.evicts else None,
+                only_if=checkbox(_EVICT_LABEL) if change.evicts else None,
             )
 
         self.prepare(plan, show, keep_form)

@@ -13,13 +13,7 @@ from kuberay_nb._core.records import State
 from kuberay_nb._ray.jobs import Submitted
 from kuberay_nb._views.markup import Content, caption, clock, join, notice, tag
 from kuberay_nb._views.selection import idle_caption
-from kuberay_nb._views.submissions import (
-    holders_table,
-    job_label,
-    job_summary,
-    stop_question,
-    submissions_table,
-)
+from kuberay_nb._views.submissions import job_label, job_summary, jobs_table, stop_question
 from kuberay_widgets._base import Component, Pane, form, reveal, styled
 from kuberay_widgets._browser import cell_is_running
 from kuberay_widgets._dashboard.dialog import Dialog
@@ -106,11 +100,10 @@ class Jobs(Component):
             self._list.show(notice(str(jobs), tone="warn"))
             self._jobs = self._jobs or {}
         else:
-            state, now = self._latest(), time.time()
-            self._list.show(join(holders_table(jobs, state, now), submissions_table(jobs, now)))
             # A hold that has ended is of interest only if it failed.
             ended = ("SUCCEEDED", "STOPPED")
             self._jobs = {job.id: job for job in jobs if not (job.notebook and job.status in ended)}
+            self._list.show(jobs_table([*self._jobs.values()], self._latest(), time.time()))
         self._show_choice()
 
     def _show_choice(self) -> None:

@@ -51,7 +51,10 @@ class PanelView(Component):
         self._drawn_from: list[object] | None = None
         self._throttle = Throttle(_DRAW_FACTOR, most=30)
         self._figure = styled(ClickablePane(), "krn-figure")
-        self._pager = _Pager(self.selection, self.redraw)
+        self._page = Pane()
+        back = self._button("Previous", "turn the page", lambda: self._turn(-1))
+        forward = self._button("Next", "turn the page", lambda: self._turn(1))
+        self._pager = styled(controls(self._page, back, forward), "krn-pager")
         self.children = (self._banner, self._figure, self._pager)
         self.add_class(f"krn-panel-{name}")
 
@@ -61,7 +64,8 @@ class PanelView(Component):
             self._drawn_from = self._inputs(state)
             self.selection.pages = 1
             self._draw(state)
-            self._pager.refresh()
+            reveal(self._pager, self.selection.pages > 1)
+            self._page.show(muted(f"{self.selection.page + 1:,} of {self.selection.pages:,}"))
             cpu_seconds = time.thread_time() - started
             self._throttle.record(max(cpu_seconds, self._least_interval() / _DRAW_FACTOR))
 
@@ -80,6 +84,12 @@ class PanelView(Component):
         if self._throttle.is_due:
             self.update()
 
+    def _turn(self, step: int) -> None:
+        # Round the ends, since a button that was disabled there would drop the keyboard's focus.
+        with self._lock:
+            self.selection.page = (self.selection.page + step) % self.selection.pages
+        self._in_background("draw the page", self.redraw)
+
     def _inputs(self, state: State) -> list[object]:
         return [getattr(state, field) for field in self._panel.reads]
 
@@ -89,28 +99,6 @@ class PanelView(Component):
     def _least_interval(self) -> float:
         """The seconds to leave between two draws, however cheap they are."""
         return 0
-
-
-class _Pager(Component):
-    """Turns the pages of a selection. It shows only while there are several."""
-
-    def __init__(self, selection: Selection, redraw: Callable[[], None]) -> None:
-        super().__init__()
-        self._selection, self._redraw, self._place = selection, redraw, Pane()
-        back = self._button("Previous", "turn the page", lambda: self._turn(-1))
-        forward = self._button("Next", "turn the page", lambda: self._turn(1))
-        self.children = (styled(controls(self._place, back, forward), "krn-pager"), self._banner)
-        self.refresh()
-
-    def refresh(self) -> None:
-        selection = self._selection
-        reveal(self, selection.pages > 1)
-        self._place.show(muted(f"{selection.page + 1:,} of {selection.pages:,}"))
-
-    def _turn(self, step: int) -> None:
-        # Round the ends, since a button that was disabled there would drop the keyboard's focus.
-        self._selection.page = (self._selection.page + step) % self._selection.pages
-        self._in_background("draw the page", self._redraw)
 
 
 class TimeSeries(PanelView):

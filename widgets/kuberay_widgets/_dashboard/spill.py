@@ -14,14 +14,19 @@ from kuberay_nb._api.protocols import StateSource
 from kuberay_nb._core.quantities import MIB, to_quantity
 from kuberay_nb._core.records import Group, State
 from kuberay_nb._hardware.slices import known_slice
+from kuberay_nb._sizing.spill_owners import Spilling
 from kuberay_nb._views.markup import caption, clock, heading, join, muted, notice
 from kuberay_nb._views.spill_design import Peak, peak_notice, spill_peak
 from kuberay_nb._views.spill_owners import owners_table, stores_table
-from kuberay_widgets._base import Component, Pane, busy, controls, discard, refill, reveal, styled
+from kuberay_widgets._base import Component, Pane, busy, controls, refill, reveal, styled
 from kuberay_widgets._dashboard.dialog import Dialog
+from kuberay_widgets._dashboard.updates import Poll
 from kuberay_widgets._spill_planner import SpillPlanner
 
-_READ, _RESIZE = "find who spilled", "plan from this run"
+_Found = Spilling | Error | None
+_Build = Callable[[_Found], list[ipywidgets.Widget]]
+
+_READ = "read what spilled"
 _NO_PEAK = "There is no peak to plan from: no Pod has been seen with spilled objects on its disk."
 
 
@@ -33,60 +38,52 @@ class SpillDrawer(Component):
     ) -> None:
         super().__init__(banner=dialog.banner)
         self._latest, self._cluster, self._dialog = latest, cluster, dialog
-        self._opening = object()
+        self._poll: Poll[Spilling | None] = Poll(self._in_background, _READ, self._arrived)
+        self._build: _Build = self._owners
         self._drawer = styled(ipywidgets.VBox(), "krn-drawer")
-        who = self._button("Who spilled", _READ, partial(self._open, _READ, self._owners))
-        resize = partial(self._open, _RESIZE, self._sizes)
-        start = self._button("Resize from this run", _RESIZE, resize)
-        self._dismiss = self._button("Hide", _RESIZE, lambda: self._hold([]))
-        self.children = (controls(who, start, self._dismiss), self._drawer)
+        who = self._button("Who spilled", _READ, partial(self._open, self._owners))
+        resize = self._button("Resize from this run", _READ, partial(self._open, self._sizes))
+        self._dismiss = self._button("Hide", _READ, lambda: self._hold([]))
+        self.children = (controls(who, resize, self._dismiss), self._drawer)
         reveal(who, cluster is not None)
         self._hold([])
 
-    def _open(self, action: str, build: Callable[[], list[ipywidgets.Widget]]) -> None:
-        self._banner.forget()
+    def _open(self, build: _Build) -> None:
         self._hold([Pane(busy("Reading…"))])
-        opening = self._opening
+        self._build, cluster = build, self._cluster
+        self._poll.run_if_due(lambda: cluster.controls.spilling() if cluster else None)
 
-        def work() -> None:
-            parts: list[ipywidgets.Widget] = []
-            try:
-                parts = build()
-            finally:
-                with self._lock:
-                    if opening is self._opening:
-                        self._hold(parts)
-                    else:
-                        discard(*parts)
-
-        self._in_background(action, work)
+    def _arrived(self, found: _Found) -> None:
+        self._hold(self._build(found))
 
     def _hold(self, parts: list[ipywidgets.Widget]) -> None:
-        with self._lock:
+        with self._poll.lock:
+            self._poll.reset()
             refill(self._drawer, parts)
             for part in (self._drawer, self._dismiss):
                 reveal(part, bool(parts))
-            self._opening = object()
 
-    def _owners(self) -> list[ipywidgets.Widget]:
-        assert self._cluster is not None
-        found = owners_table(self._cluster.controls.spilling())
-        return [Pane(join(heading("Who spilled", muted(f"as of {clock(time.time())}")), found))]
+    def _owners(self, found: _Found) -> list[ipywidgets.Widget]:
+        title = heading("Who spilled", muted(f"as of {clock(time.time())}"))
+        body = (
+            owners_table(found) if isinstance(found, Spilling) else notice(str(found), tone="warn")
+        )
+        return [Pane(join(title, body))]
 
-    def _sizes(self) -> list[ipywidgets.Widget]:
-        parts = self._store_parts(self._cluster) if self._cluster else []
+    def _sizes(self, found: _Found) -> list[ipywidgets.Widget]:
+        parts = self._store_parts(self._cluster, found) if self._cluster and found else []
         peak = spill_peak(self._latest())
         title = heading("Or go on spilling") if parts else None
         parts.append(Pane(join(title, peak_notice(peak) if peak else notice(_NO_PEAK))))
         return [*parts, _planner(peak)] if peak else parts
 
-    def _store_parts(self, cluster: StateSource) -> list[ipywidgets.Widget]:
+    def _store_parts(
+        self, cluster: StateSource, found: Spilling | Error
+    ) -> list[ipywidgets.Widget]:
         title = heading("Object store", muted("to stop spilling"))
-        try:
-            stores = cluster.controls.spilling().stores()
-        except Error as error:
-            return [Pane(join(title, notice(str(error), tone="warn")))]
-        if not stores:
+        if isinstance(found, Error):
+            return [Pane(join(title, notice(str(found), tone="warn")))]
+        if not (stores := found.stores()):
             return []
         if cluster.controls.is_owned:
             note = caption("An estimate. Set the object store in the design of its job or service.")
@@ -96,7 +93,7 @@ class SpillDrawer(Component):
             plan = partial(cluster.controls.plan_stores, stores)
             self._dialog.propose(plan, "Apply", asked_by=button)
 
-        button: ipywidgets.Button = self._button("Use these stores…", _RESIZE, ask)
+        button: ipywidgets.Button = self._button("Use these stores…", _READ, ask)
         note = caption("An estimate, for the same jobs on as many Pods.")
         return [Pane(join(title, stores_table(stores), note)), controls(button)]
 

@@ -96,6 +96,8 @@ def test_the_nearest_design_holds_the_spill_and_can_be_undone(studio, is_planned
     press(studio, "Undo")
     assert studio.value == before
     assert "Changed to" not in words(studio)
+    press(studio, "Use the nearest design", "Clusters")
+    assert "Changed to" not in words(studio)
 
 
 def test_a_slow_answer_about_an_earlier_design_is_never_shown(studio, monkeypatch):

@@ -240,6 +240,18 @@ def test_every_widget_works_on_a_server_without_anywidget(lab_without_anywidget,
     button(studio, "YAML").click()
     expect(studio.get_by_role("region", name="YAML")).to_contain_text("numOfHosts: 1")
 
+    mine.write_text(f"# Mine.\n{text}")
+    button(studio, "Open and save").click()
+    type_in(studio, "File to open", str(mine))
+    button(studio, "Open").click()
+    studio.get_by_label("Slices", exact=True).fill("2")
+    button(studio, "Open and save").click()
+    expect(studio.get_by_label("File to save")).to_have_value(str(mine))
+    button(studio, "Save").click()
+    expect(studio).to_contain_text("Saved team")
+    assert mine.read_text().startswith("# Mine.")
+    assert kn.load(mine).group("mine").replicas == 2
+
     expect(studio.get_by_role("alert")).to_have_count(0)
     expect(lab.page.locator(".jupyter-widgets-error-widget")).to_have_count(0)
     # The probes that find anywidget missing are never displayed, but the console logs them.

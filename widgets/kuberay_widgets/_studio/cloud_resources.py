@@ -71,8 +71,8 @@ class CloudLists(SessionView):
         self._confirmation = Confirmation(session, "k8s", "target")
         self.children = (
             row(self._title, refresh, self._all, style="bar"),
-            *(self._pools_note, self._pools, self._requests_note, self._requests),
             *(self._confirmation, self._progress, self._banner, self._outcome),
+            *(self._pools_note, self._pools, self._requests_note, self._requests),
         )
 
     def show(self, billable: BillableResources) -> None:

@@ -104,8 +104,7 @@ def _restore(session: Session, draft: Draft) -> None:
     if names := ", ".join(dict.fromkeys(design.left_out.values())):
         text = f"Restored without {names}, since drafts keep no secrets. Review asks for them."
         news = notice(text, tone="warn", role="status")
-    session.edit(design, news=news)
-    session.go("Design")
+    session.start_from(design, news=news)
 
 
 class _SavePanel(SessionView):
@@ -215,11 +214,9 @@ class _OpenPanel(SessionView):
         design = Design.of(load_source(source, **choices), text=text)
         rendered = f"{source.name} was rendered, so Save writes a new file and leaves it as it is."
         with self._session.lock:
-            self._session.edit(design, news=notice(rendered) if source.is_rendered else None)
-            self._session.place = design.first_place
             self._chart.value = ""
             self.dismiss()
-            self._session.go("Design")
+            self._session.start_from(design, news=notice(rendered) if source.is_rendered else None)
 
     def dismiss(self) -> None:
         refill(self._choices, [])

@@ -114,7 +114,7 @@ class Session(traitlets.HasTraits):
         self.place = design.first_place
         """The place of the group that the Design step shows."""
         self.news: Content = None
-        """What the last change did, if that is not plain to see."""
+        """What the last change did, if that is not plain to see. It stays on its step."""
         self.cluster: Cluster | None = None
         self.outdated = threading.Event()
         """Set to have `billable` read again at once."""
@@ -174,6 +174,12 @@ class Session(traitlets.HasTraits):
                 self.news = news
             self.design = design
 
+    def start_from(self, design: Design, *, news: Content) -> None:
+        """Take a design that was opened or restored, and show it."""
+        with self.lock:
+            self.go("Design")
+            self.edit(design, news=news)
+
     def edit_group(self, **changes: Any) -> None:
         self.edit(self.design.with_group(self.place, self.group.replace(**changes)))
 
@@ -195,7 +201,8 @@ class Session(traitlets.HasTraits):
 
     def go(self, step: str) -> None:
         with self.lock:
-            self.step = step
+            if step != self.step:
+                self.news, self.step = None, step
 
     def check(self) -> None:
         """Start preflight. Its answer counts only if no later one has been started."""
@@ -219,7 +226,8 @@ class Session(traitlets.HasTraits):
         with self.lock:
             if k8s is self.k8s:
                 self.cluster = handle if isinstance(handle, Cluster) else self.cluster
-                self.opened, self.step = handle, "Dashboard"
+                self.opened = handle
+                self.go("Dashboard")
             return k8s is self.k8s
 
     def track(self, gke: GkeName) -> None:
@@ -263,7 +271,8 @@ class Session(traitlets.HasTraits):
 
     def _catch_up(self, change: Mapping[str, Design]) -> None:
         old, new = change["old"], change["new"]
-        self.place = min(self.place, len(new.groups) - 1)
+        is_another = new.file is not old.file and new.spec != old.spec
+        self.place = new.first_place if is_another else min(self.place, len(new.groups) - 1)
         with self.hold_trait_notifications():
             same_places = len(old.groups) == len(new.groups)
             self.refused = {

@@ -163,7 +163,6 @@ class _Frame(SessionView):
         # A dashboard has its own price, state and height.
         set_class(self, "krn-studio-fixed", name != "Dashboard")
         reveal(self._footer, name != "Dashboard")
-        reveal(self._news, name != "Dashboard")
         self._next.description = f"Next: {_NEXT.get(name, '')}"
         try:
             step.enter()

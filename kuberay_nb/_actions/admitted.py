@@ -14,12 +14,12 @@ from kuberay_nb._core.errors import Forbidden, NotFound
 from kuberay_nb._core.manifest import (
     POD,
     dig,
-    dig_int,
     dig_items,
     dig_mapping,
     hosts_per_replica,
     put,
 )
+from kuberay_nb._doctor.kueue.pod_sets import pods_counted
 from kuberay_nb._kube import paths
 from kuberay_nb._kube.client import Client, Object
 from kuberay_nb._kube.resource_ref import ResourceRef
@@ -122,7 +122,7 @@ class Admission:
                 _add(group, _ELASTIC)
             old = running.get(name, {})
             # Kueue refuses a slice size above the number of Pods.
-            holds = _pods(group) > 0 and hosts_per_replica(group) == hosts_per_replica(old)
+            holds = pods_counted(group) > 0 and hosts_per_replica(group) == hosts_per_replica(old)
             notes = dig_mapping(group, "template", "metadata", "annotations")
             has_own = any(fnmatch(str(key), f"{_KUEUE}/podset-*-topology") for key in notes)
             for entry in _entries(old.get("template")):
@@ -199,14 +199,9 @@ def _pod_sets(config: Mapping[str, Any]) -> dict[str, Object]:
     return {str(group.get("groupName", "head")).lower(): group for group in groups_in(config)}
 
 
-def _pods(group: Object) -> int:
-    """Kueue takes `replicas` as it is written, whatever the bounds."""
-    return dig_int(group, "replicas", default=1) * hosts_per_replica(group)
-
-
 def _compared(group: Object) -> tuple[object, ...]:
     """What Kueue compares with the Workload."""
-    return _pods(group), dig(group, *POD, "containers"), dig(group, *POD, "initContainers")
+    return pods_counted(group), dig(group, *POD, "containers"), dig(group, *POD, "initContainers")
 
 
 def _entries(template: object) -> Iterator[_Entry]:

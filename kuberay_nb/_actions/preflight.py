@@ -14,9 +14,8 @@ import msgspec
 from kuberay_nb._actions import launch
 from kuberay_nb._actions.check import Findings, check, known_codes, require_spec
 from kuberay_nb._core import labels
-from kuberay_nb._core.capacity import Capacity
+from kuberay_nb._core.capacity import Capacity, requests_of
 from kuberay_nb._core.errors import Conflict, Error, Forbidden, InvalidSpec, NotFound, Unreachable
-from kuberay_nb._core.manifest import dig
 from kuberay_nb._doctor import preflight_rules
 from kuberay_nb._doctor.admission import (
     Dependency,
@@ -25,7 +24,6 @@ from kuberay_nb._doctor.admission import (
     first_pod,
     keys_needed,
     rights_needed,
-    submitter_pod,
 )
 from kuberay_nb._doctor.diagnose import check_preflight, merge_findings
 from kuberay_nb._doctor.field import Field
@@ -33,10 +31,8 @@ from kuberay_nb._doctor.kueue.forecast import Forecast, Verdict, forecast
 from kuberay_nb._doctor.kueue.pod_sets import with_topology
 from kuberay_nb._doctor.placement.nearest import Alternative, nearest
 from kuberay_nb._doctor.placement.place import Placement, at_worst, place, without_own_pods
-from kuberay_nb._doctor.placement.pool_capacity import Submitter
 from kuberay_nb._doctor.preflight_rules import DryRun, PreflightContext, PreflightInputs
 from kuberay_nb._doctor.resource import Resource, own_claims
-from kuberay_nb._doctor.scheduling import requests_of
 from kuberay_nb._hardware import registry
 from kuberay_nb._kube import paths
 from kuberay_nb._kube.capacity import storage_classes
@@ -225,6 +221,7 @@ def _read_inputs(
     needed = rights_needed(resource, has_files=bool(configmaps))
     rights = {right for wanted in needed.values() for choice in wanted for right in choice}
     groups = resource.groups_with_pods
+    tried = [*groups, *(submitter for submitter in resource.submitters if submitter.image.text)]
     brought = {Dependency("ConfigMap", name_of(configmap)): configmap for configmap in configmaps}
     has_disks = any(v["ephemeral"] for group in resource.groups for v in group.pod["volumes"].items)
     try:
@@ -237,12 +234,7 @@ def _read_inputs(
         namesake = ask(reader.namesake, body)
         own_run = ask(reader.dry_run, paths.ray(namespace, resource.plural), body) if body else None
         pods = paths.core(namespace, "pods")
-        pod_runs = {
-            group.spec.path: ask(reader.dry_run, pods, first_pod(group)) for group in groups
-        }
-        submitter = submitter_pod(resource)
-        can_try = resource.has_submitter and dig(submitter, "spec", "containers", 0, "image")
-        submitter_run = ask(reader.dry_run, pods, submitter) if can_try else None
+        pod_runs = {g.spec.path: ask(reader.dry_run, pods, first_pod(g)) for g in tried}
         config_maps = paths.core(namespace, "configmaps")
         configmap_runs = {
             name: ask(reader.dry_run, config_maps, {**configmap, "metadata": {"name": name}})
@@ -272,7 +264,6 @@ def _read_inputs(
         held=held,
         dry_run=own_run.result() if own_run else DryRun(),
         pod_dry_runs={path: run.result() for path, run in pod_runs.items()},
-        submitter_dry_run=submitter_run.result() if submitter_run else DryRun(),
         configmap_dry_runs={name: run.result() for name, run in configmap_runs.items()},
         quotas=quotas.result(),
         limit_ranges=ranges.result() or (),
@@ -415,12 +406,8 @@ def _queue_and_place(
 
 
 def _place(manifest: Mapping[str, Any], inputs: PreflightInputs, capacity: Capacity) -> Placement:
-    context = PreflightContext(Resource(manifest), inputs)
-    pods = context.pods
-    names = [group.name for group in pods]
-    requests = {g.name: requests_of(pod) for g, pod in pods.items() if names.count(g.name) == 1}
-    submitter = context.as_admitted(inputs.submitter_dry_run, submitter_pod(context.resource))
-    requests[Submitter.name] = requests_of(submitter)
+    pods = PreflightContext(Resource(manifest), inputs).all_pods
+    requests = {group.spec.path: requests_of(pod.value) for group, pod in pods.items()}
     return place(manifest, capacity, namespace=inputs.namespace, requests=requests)
 
 

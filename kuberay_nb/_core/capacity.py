@@ -9,7 +9,8 @@ from fractions import Fraction
 from functools import cached_property
 
 from kuberay_nb._core import labels
-from kuberay_nb._core.quantities import GIB
+from kuberay_nb._core.manifest import dig, dig_items, dig_mapping
+from kuberay_nb._core.quantities import GIB, quantity_or_none
 
 Amounts = Mapping[str, Fraction]
 LabelTerm = tuple[tuple[str, tuple[str, ...]], ...]
@@ -144,6 +145,33 @@ def total(amounts: Iterable[Amounts]) -> dict[str, Fraction]:
         for name, amount in requests.items():
             summed[name] = summed[name] + amount if name in summed else amount
     return summed
+
+
+def pods_in(room: Amounts, pod: Amounts) -> int:
+    """How many Pods of this size there is room for."""
+    return max(0, min(room.get(name, 0) // amount for name, amount in pod.items() if amount))
+
+
+def amounts_in(mapping: object, *path: str | int) -> dict[str, Fraction]:
+    """The quantities in the mapping at a path, without any that is malformed."""
+    parsed = {str(name): quantity_or_none(n) for name, n in dig_mapping(mapping, *path).items()}
+    return {name: amount for name, amount in parsed.items() if amount is not None}
+
+
+def requests_of(pod: object) -> dict[str, Fraction]:
+    """What the scheduler counts for a Pod's spec. A limit stands in for a missing request."""
+    return pod_total(pod, "limits", "requests")
+
+
+def pod_total(pod: object, *sides: str) -> dict[str, Fraction]:
+    """Add up a Pod spec's `requests` or `limits`. Of several sides, the later overrides."""
+
+    def of(container: object) -> Amounts:
+        stated = (amounts_in(container, "resources", side) for side in sides)
+        return {name: amount for amounts in stated for name, amount in amounts.items()}
+
+    inits = ((of(c), dig(c, "restartPolicy") == "Always") for c in dig_items(pod, "initContainers"))
+    return pod_requests(map(of, dig_items(pod, "containers")), inits, amounts_in(pod, "overhead"))
 
 
 def pod_requests(

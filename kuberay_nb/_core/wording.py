@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Sequence
 from itertools import groupby
 
 # Colours and cursor moves, titles and links, and the short escapes of ECMA-48.
@@ -13,6 +13,17 @@ _TERMINAL_CODES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\r\n]*\x07
 def counted(number: int, noun: str) -> str:
     """Such as `1 Pod` or `1,200 Pods`."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def listed(names: Iterable[str]) -> str:
+    """Such as `a, b and c`."""
+    *others, last = names
+    return f"{', '.join(others)} and {last}" if others else last
+
+
+def first_few(names: Sequence[str], most: int) -> str:
+    """Such as `a, b and 7 more`."""
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if names[most:] else "")
 
 
 def hosts_named(hosts: Collection[int]) -> str:

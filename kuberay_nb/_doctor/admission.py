@@ -7,16 +7,20 @@ from fractions import Fraction
 from typing import Any, NamedTuple
 
 from kuberay_nb._core import labels
-from kuberay_nb._core.capacity import Amounts
+from kuberay_nb._core.capacity import Amounts, pod_total
 from kuberay_nb._core.manifest import dig_items, dig_mapping, plain_copy
 from kuberay_nb._doctor.field import Field
-from kuberay_nb._doctor.resource import RayGroup, Resource, claim_template
-from kuberay_nb._doctor.scheduling import amounts, format_amount, holds, pod_total
+from kuberay_nb._doctor.resource import RayGroup, Resource, Submitter, claim_template
+from kuberay_nb._doctor.scheduling import amounts, format_amount, holds
 from kuberay_nb._spec import submitter
+from kuberay_nb._spec.options import autoscaler
 
 _MAX_PREFIX = 50
 _INHERITED_BY_INIT = ("image", "imagePullPolicy", "securityContext")
-_AUTOSCALER_OPTIONS = ("image", "imagePullPolicy", "resources", "securityContext")
+_WAIT_FOR_HEAD = {
+    "name": "wait-gcs-ready",
+    "resources": {side: {"cpu": "200m", "memory": "256Mi"} for side in ("requests", "limits")},
+}
 
 _ONE = Fraction(1)
 _DEFAULT_HEAD_PORTS = 5
@@ -78,12 +82,6 @@ def with_defaults(pod: Mapping[str, Any], limit_ranges: Iterable[Field]) -> dict
     return filled
 
 
-def format_quota(resource: str, amount: Fraction) -> str:
-    """Format an amount of what a LimitRange or a quota names, such as `limits.memory`."""
-    is_size = resource.endswith(("memory", "storage")) or "hugepages-" in resource
-    return format_amount("memory" if is_size else resource, amount)
-
-
 def breaches(item: Field, pod: Field) -> Iterator[tuple[Field, str]]:
     """Yield each bound of a LimitRange's item that a Pod breaks, and how it does."""
     kind = item["type"].text
@@ -92,7 +90,8 @@ def breaches(item: Field, pod: Field) -> Iterator[tuple[Field, str]]:
             sides = (amounts(container["resources", side]) for side in ("requests", "limits"))
             yield from _breaches(item, f"container {container['name'].text!r}", *sides)
     elif kind == "Pod":
-        yield from _breaches(item, "each Pod", pod_total(pod, "requests"), pod_total(pod, "limits"))
+        totals = (pod_total(pod.value, side) for side in ("requests", "limits"))
+        yield from _breaches(item, "each Pod", *totals)
     elif kind == "PersistentVolumeClaim":
         for volume in pod["volumes"].items:
             if claim := claim_template(volume):
@@ -103,33 +102,19 @@ def breaches(item: Field, pod: Field) -> Iterator[tuple[Field, str]]:
 def first_pod(group: RayGroup) -> dict[str, Any]:
     """Build a group's first Pod as the operator would, for a dry run or to count its requests.
 
-    It names no ServiceAccount or Secret that the operator has yet to make.
+    It has no command, and names no ServiceAccount or Secret that the operator has yet to make.
     """
-    spec = plain_copy(dig_mapping(group.pod.value))
+    spec, resource = plain_copy(dig_mapping(group.pod.value)), group.resource
     containers = spec["containers"] = dig_items(spec, "containers")
     ray = dig_mapping(containers, 0)
-    if not group.is_head:
-        wait = {key: plain_copy(ray[key]) for key in _INHERITED_BY_INIT if key in ray}
-        wait.update(name="wait-gcs-ready", resources=_guaranteed("200m", "256Mi"))
-        spec["initContainers"] = [*dig_items(spec, "initContainers"), wait]
-    elif group.resource.autoscaled:
-        options = dig_mapping(group.resource.cluster.value, "autoscalerOptions")
-        chosen = {key: plain_copy(options[key]) for key in _AUTOSCALER_OPTIONS if options.get(key)}
-        usual = {"image": ray.get("image"), "resources": _guaranteed("500m", "512Mi")}
-        containers.append({"name": "autoscaler", **usual, **chosen})
-    if group.is_head and group.resource.spec["submissionMode"].text == "SidecarMode":
+    if group.is_head and resource.autoscaled:
+        containers.append(autoscaler.container(resource.cluster.value))
+    if group.is_head and resource.spec["submissionMode"].text == "SidecarMode":
         containers.append({**plain_copy(submitter.CONTAINER), "image": ray.get("image")})
+    if not (group.is_head or isinstance(group, Submitter)):
+        wait = {key: ray[key] for key in _INHERITED_BY_INIT if key in ray} | _WAIT_FOR_HEAD
+        spec["initContainers"] = [*dig_items(spec, "initContainers"), plain_copy(wait)]
     return {"apiVersion": "v1", "kind": "Pod", "metadata": _metadata(group), "spec": spec}
-
-
-def submitter_pod(job: Resource) -> dict[str, Any]:
-    """Build a RayJob's submitter Pod, less its command. On a borrowed cluster it lacks an image."""
-    own = dig_mapping(job.spec.value, "submitterPodTemplate")
-    usual = {"containers": [{**submitter.CONTAINER, "image": job.head.image.text}]}
-    prefix = f"{job.name.text[:_MAX_PREFIX]}-"
-    metadata = {**dig_mapping(own, "metadata"), "generateName": prefix}
-    spec = plain_copy(dig_mapping(own, "spec") or usual)
-    return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
 
 
 def pod_usage(quota: Field, pod: Field) -> Amounts:
@@ -137,11 +122,11 @@ def pod_usage(quota: Field, pod: Field) -> Amounts:
     if not _quota_covers(quota, pod):
         return {}
     usage = {"pods": _ONE, "count/pods": _ONE}
-    for name, amount in pod_total(pod, "requests").items():
+    for name, amount in pod_total(pod.value, "requests").items():
         usage[f"requests.{name}"] = amount
         if "/" not in name:
             usage[name] = amount
-    for name, amount in pod_total(pod, "limits").items():
+    for name, amount in pod_total(pod.value, "limits").items():
         # Kubernetes counts a device only under `requests.`.
         if "/" not in name:
             usage[f"limits.{name}"] = amount
@@ -261,7 +246,7 @@ def _makes_token_secret(resource: Resource) -> bool:
 
 def _quota_covers(quota: Field, pod: Field) -> bool:
     """Whether a Pod is within the quota's scopes."""
-    stated = {*pod_total(pod, "requests"), *pod_total(pod, "limits")}
+    stated = {*pod_total(pod.value, "requests"), *pod_total(pod.value, "limits")}
     best_effort, ends = not stated & {"cpu", "memory"}, bool(pod["activeDeadlineSeconds"])
     holding = {
         "Terminating": ends,
@@ -282,12 +267,12 @@ def _breaches(
 ) -> Iterator[tuple[Field, str]]:
     for name, least in amounts(item["min"]).items():
         if (asked := requests.get(name, Fraction(0))) < least:
-            yield item["min", name], f"{who} asks for {format_quota(name, asked)}"
+            yield item["min", name], f"{who} asks for {format_amount(name, asked)}"
     for name, most in amounts(item["max"]).items():
         if name not in limits:
             yield item["max", name], f"{who} has no limit"
         elif (asked := max(limits[name], requests.get(name, Fraction(0)))) > most:
-            yield item["max", name], f"{who} asks for {format_quota(name, asked)}"
+            yield item["max", name], f"{who} asks for {format_amount(name, asked)}"
     for name, ratio in amounts(item["maxLimitRequestRatio"]).items():
         bound = item["maxLimitRequestRatio", name]
         if not (requests.get(name) and limits.get(name)):
@@ -297,12 +282,14 @@ def _breaches(
     for name, default in amounts(item["default"]).items():
         asked = requests.get(name, Fraction(0))
         if limits.get(name) == default < asked <= amounts(item["max"]).get(name, asked):
-            how = f"{who} gets that limit but requests {format_quota(name, asked)}"
+            how = f"{who} gets that limit but requests {format_amount(name, asked)}"
             yield item["default", name], how
 
 
 def _metadata(group: RayGroup) -> dict[str, Any]:
-    cluster = group.resource.name.text
+    cluster, own = group.resource.name.text, dig_mapping(group.template.value, "metadata")
+    if isinstance(group, Submitter):
+        return {**own, "generateName": f"{cluster[:_MAX_PREFIX]}-"}
     node_type = "head" if group.is_head else "worker"
     prefix = cluster if group.is_head else f"{cluster}-{group.name}"
     place = {} if group.is_head else {labels.RAY_REPLICA_INDEX: "0"}
@@ -310,12 +297,12 @@ def _metadata(group: RayGroup) -> dict[str, Any]:
         place |= {labels.RAY_REPLICA_NAME: f"{group.name[:57]}-00000", labels.RAY_HOST_INDEX: "0"}
     return {
         "generateName": f"{prefix[:_MAX_PREFIX]}-{node_type}-".lower(),
-        "annotations": dict(dig_mapping(group.spec.value, "template", "metadata", "annotations")),
+        "annotations": dict(dig_mapping(own, "annotations")),
         "labels": {
             labels.RAY_NODE: "yes",
             labels.APP_NAME: "kuberay",
             labels.APP_CREATED_BY: "kuberay-operator",
-            **dig_mapping(group.spec.value, "template", "metadata", "labels"),
+            **dig_mapping(own, "labels"),
             **dig_mapping(group.spec.value, "labels"),
             labels.RAY_CLUSTER: cluster,
             labels.RAY_NODE_TYPE: node_type,
@@ -323,10 +310,6 @@ def _metadata(group: RayGroup) -> dict[str, Any]:
             **place,
         },
     }
-
-
-def _guaranteed(cpu: str, memory: str) -> dict[str, Any]:
-    return {side: {"cpu": cpu, "memory": memory} for side in ("requests", "limits")}
 
 
 def _scopes(quota: Field) -> list[tuple[str, Field]]:
@@ -348,9 +331,7 @@ def _has_cross_namespace_affinity(pod: Field) -> bool:
 
 
 def _references(resource: Resource) -> Iterator[tuple[str, Field]]:
-    pods = [group.pod for group in resource.groups_with_pods]
-    if resource.has_submitter:
-        pods.append(resource.spec["submitterPodTemplate", "spec"])
+    pods = [group.pod for group in (*resource.groups_with_pods, *resource.submitters)]
     yield "RayCluster", resource.borrowed
     yield "Secret", resource.cluster["authOptions", "secretName"]
     yield from _references_under(resource.cluster["gcsFaultToleranceOptions"])

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
 from functools import cached_property
 
 from kuberay_nb._core import labels
@@ -22,37 +21,22 @@ CONFIG_KEYS = {
 }
 
 
-@dataclass(frozen=True, eq=False)
 class Operator:
     """A Deployment of KubeRay's operator, with its flags or its configuration file."""
 
-    deployment: Field
-    snapshot: Snapshot
-
-    @property
-    def container(self) -> Field:
-        return self.deployment["spec", "template", "spec", "containers", 0]
-
-    @property
-    def args(self) -> Field:
-        return self.container["args"]
-
-    @property
-    def version(self) -> tuple[int, int] | None:
-        return version_tuple(self.container["image"].text.partition("@")[0].rpartition(":")[2])
-
-    @property
-    def account(self) -> str:
-        return self.deployment["spec", "template", "spec", "serviceAccountName"].text or "default"
+    def __init__(self, deployment: Field, snapshot: Snapshot) -> None:
+        self.deployment, self.snapshot = deployment, snapshot
+        pod, status = deployment["spec", "template", "spec"], deployment["status"]
+        self.account = pod["serviceAccountName"].text or "default"
+        self.container = pod["containers", 0]
+        self.args, self.image = self.container["args"], self.container["image"].text
+        self.version = version_tuple(self.image.partition("@")[0].rpartition(":")[2])
+        ready = status["availableReplicas"].integer or status["readyReplicas"].integer
+        self.is_available = bool(ready)
 
     @property
     def has_config_file(self) -> bool:
         return self._flag("config") is not None
-
-    @property
-    def is_available(self) -> bool:
-        status = self.deployment["status"]
-        return bool(status["availableReplicas"].integer or status["readyReplicas"].integer)
 
     @cached_property
     def pods(self) -> list[Field]:
@@ -130,7 +114,7 @@ def operator_pods(snapshot: Snapshot) -> list[Field]:
 
 def _is_operator(candidate: Operator) -> bool:
     """Tell the operator from KubeRay's API server and dashboard, which may share its label."""
-    deployment, image = candidate.deployment, candidate.container["image"].text
+    deployment, image = candidate.deployment, candidate.image
     if _IMAGE.search(image):
         return True
     is_sibling = re.search("apiserver|dashboard|webhook|history", f"{name_of(deployment)} {image}")

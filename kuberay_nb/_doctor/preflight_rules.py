@@ -8,26 +8,26 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from kuberay_nb._core import labels
 from kuberay_nb._core.arguments import suggestion
 from kuberay_nb._core.capacity import total
 from kuberay_nb._core.findings import FieldPath, Finding
-from kuberay_nb._core.manifest import MAX_REPLICAS, pods_per_claim
+from kuberay_nb._core.manifest import MAX_REPLICAS
 from kuberay_nb._core.quantities import GIB, format_bytes
 from kuberay_nb._doctor import admission
-from kuberay_nb._doctor.admission import LAUNCH, Dependency, Right, format_quota
+from kuberay_nb._doctor.admission import LAUNCH, Dependency, Right
 from kuberay_nb._doctor.field import Field, Problem, Problems
 from kuberay_nb._doctor.kueue import pod_sets
 from kuberay_nb._doctor.kueue.forecast import Forecast
 from kuberay_nb._doctor.kueue.queues import Queues
 from kuberay_nb._doctor.live_rules.creation import ACCOUNT_REFUSAL, QUOTA_REFUSAL, REFUSAL_CHECKS
+from kuberay_nb._doctor.live_rules.volumes import pod_count
 from kuberay_nb._doctor.placement.place import Placement
-from kuberay_nb._doctor.placement.pool_capacity import Submitter
 from kuberay_nb._doctor.resource import RayGroup, Resource, claim_template
 from kuberay_nb._doctor.rule import fix_for, rule
-from kuberay_nb._doctor.scheduling import amounts
+from kuberay_nb._doctor.scheduling import amounts, format_amount
 from kuberay_nb._doctor.snapshot import name_of
 from kuberay_nb._hardware.disks import GKE_DISKS, StorageClass
 from kuberay_nb._hardware.landing import Needs, pinned
@@ -86,7 +86,6 @@ class PreflightInputs:
     dry_run: DryRun = DryRun()
     pod_dry_runs: Mapping[FieldPath, DryRun] = field(default_factory=dict)
     """By the path of each group, since two may share a name."""
-    submitter_dry_run: DryRun = DryRun()
     configmap_dry_runs: Mapping[str, DryRun] = field(default_factory=dict)
     """By the name of each ConfigMap that launching would create."""
     quotas: Sequence[Field] | None = None
@@ -123,12 +122,15 @@ class PreflightContext:
     forecast: Forecast | None = None
 
     @cached_property
+    def all_pods(self) -> Mapping[RayGroup, Field]:
+        """The spec of a Pod of each group that may have any, and of a job's submitter."""
+        groups = (*self.resource.groups_with_pods, *self.resource.submitters)
+        return {group: self._as_admitted(group)["spec"] for group in groups}
+
+    @property
     def pods(self) -> Mapping[RayGroup, Field]:
-        """The spec of a Pod of each group that may have any, with the namespace's defaults."""
-        return {
-            group: self.as_admitted(self.dry_run_of(group), admission.first_pod(group))
-            for group in self.resource.groups_with_pods
-        }
+        """Those that run Ray."""
+        return {group: self.all_pods[group] for group in self.resource.groups_with_pods}
 
     @property
     def default_class(self) -> str | None:
@@ -142,10 +144,10 @@ class PreflightContext:
     def dry_run_of(self, group: RayGroup) -> DryRun:
         return self.inputs.pod_dry_runs.get(group.spec.path, DryRun())
 
-    def as_admitted(self, run: DryRun, pod: Mapping[str, Any]) -> Field:
-        """A Pod's spec as a dry run gave it back, or else with the LimitRanges' defaults."""
-        admitted = run.admitted or Field.of(admission.with_defaults(pod, self.inputs.limit_ranges))
-        return admitted["spec"]
+    def _as_admitted(self, group: RayGroup) -> Field:
+        """Its Pod as a dry run gave it back, or else with the LimitRanges' defaults."""
+        pod = admission.with_defaults(admission.first_pod(group), self.inputs.limit_ranges)
+        return self.dry_run_of(group).admitted or Field.of(pod)
 
 
 class _EphemeralVolume(NamedTuple):
@@ -199,7 +201,7 @@ def name_taken(context: PreflightContext) -> Problems:
 def service_account_missing(context: PreflightContext) -> Problems:
     """A group names a service account that does not exist."""
     reported = set()
-    for group in context.pods:
+    for group in context.all_pods:
         named = group.pod["serviceAccountName"] or group.pod["serviceAccount"]
         name = named.text or "default"
         is_missing = Dependency("ServiceAccount", name) in context.inputs.missing
@@ -235,10 +237,11 @@ def creation_refused(context: PreflightContext) -> Problems:
     for groups in by_cause.values():
         whose = " and ".join(map(str, groups))
         yield _refused(groups[0].pod, f"the Pods of {whose}", _refusal(context, groups[0]))
-    of_submitter = _POD_NAME.sub("", context.inputs.submitter_dry_run.refusal)
     is_blocked = is_refused or any(_refusal(context, group) for group in context.pods)
-    if not is_blocked and _is_unexplained(of_submitter, has_error=bool(context.design_errors)):
-        yield _refused(resource.spec["submitterPodTemplate"], "the submitter's Pod", of_submitter)
+    for submitter in () if is_blocked else resource.submitters:
+        of_pod = _refusal(context, submitter)
+        if _is_unexplained(of_pod, has_error=bool(context.design_errors)):
+            yield _refused(submitter.template, "the submitter's Pod", of_pod)
 
 
 @rule("reference-missing", "error", "Create it in this namespace, or correct its name.")
@@ -406,27 +409,25 @@ def claim_missing(context: PreflightContext) -> Problems:
 )
 def claim_not_shareable(context: PreflightContext) -> Problems:
     """Several Pods would mount one ReadWriteOnce claim, which serves a single node."""
-    users = pods_per_claim(context.resource.top.root)
+    users = context.resource.pods_per_claim
     for (_, name), at in _claims(context):
         if (claim := context.inputs.claims.get(name)) and users[name] > 1:
             modes = claim["spec", "accessModes"].texts
             if modes and not any(mode.endswith("Many") for mode in modes):
-                yield at.problem(
-                    f"The claim {name!r} is {modes[0]}, but {users[name]} Pods would mount it."
-                )
+                pods = pod_count(users[name])
+                yield at.problem(f"The claim {name!r} is {modes[0]}, but {pods} would mount it.")
 
 
 @rule("does-not-fit", "error", f"Ask for less, free some nodes, or add a node pool. {_PLAN}")
 def does_not_fit(context: PreflightContext) -> Problems:
     """The nodes have no room for the starting replicas."""
     fit, resource = context.placement, context.resource
-    unplaced = [g for g in (*resource.groups, Submitter.of(resource)) if g.name in fit.unplaced]
+    unplaced = [g for g in (*resource.groups, *resource.submitters) if g.name in fit.unplaced]
     unexplained = [group for group in unplaced if not _has_scheduling_error(context, group)]
     if fit.fits is False and unexplained:
         changes = " ".join(context.nearest)
         fix = f"Use the nearest design that fits, the report's .nearest. {changes} {_PLAN}"
-        at = resource.spec if isinstance(unexplained[0], Submitter) else unexplained[0].spec
-        yield at.problem(fit.reason, fix if changes else None)
+        yield unexplained[0].spec.problem(fit.reason, fix if changes else None)
 
 
 @rule("fit-unknown", "warning", "After launch, cluster.wait() says what any Pod is waiting for.")
@@ -492,7 +493,7 @@ def _quota_problems(context: PreflightContext, quota: Field) -> Problems:
     hard, name = quota["spec", "hard"], name_of(quota)
     unstated = [
         f"{amount} for container {container!r} of {group}"
-        for group, pod in context.pods.items()
+        for group, pod in context.all_pods.items()
         for amount, container in admission.unstated(quota, pod)
     ]
     if unstated:
@@ -517,18 +518,15 @@ def _excess(context: PreflightContext, quota: Field, *, grown: bool) -> str:
         by_others = max(used.get(name, own), own) - own
         left = hard - min(by_others, hard)
         if need > max(left, own):
-            room = f"{format_quota(name, left)} of {format_quota(name, hard)} left"
-            over.append(f"{format_quota(name, need)} of {name} ({room})")
+            room = f"{format_amount(name, left)} of {format_amount(name, hard)} left"
+            over.append(f"{format_amount(name, need)} of {name} ({room})")
     return ", ".join(over)
 
 
 def _needed(context: PreflightContext, quota: Field, *, grown: bool) -> dict[str, Fraction]:
     is_running = context.inputs.is_running
     parts = [] if is_running else [admission.object_usage(quota, context.resource)]
-    if context.resource.has_submitter and not is_running:
-        submitter = context.as_admitted(DryRun(), admission.submitter_pod(context.resource))
-        parts.append(admission.pod_usage(quota, submitter))
-    for group, pod in context.pods.items():
+    for group, pod in (context.pods if is_running else context.all_pods).items():
         grows = grown and group.most_replicas < MAX_REPLICAS
         count = group.most_pods if grows else group.pod_count
         claims = filter(None, map(claim_template, pod["volumes"].items))

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import difflib
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from fractions import Fraction
 from functools import cached_property
 from typing import Any
@@ -14,15 +15,18 @@ from unicodedata import normalize
 from kuberay_nb._core import labels
 from kuberay_nb._core.manifest import (
     dig,
+    dig_mapping,
     dig_text,
     dig_texts,
     hosts_per_replica,
+    pods_per_claim,
     replica_bounds,
     wanted_replicas,
 )
 from kuberay_nb._doctor.field import Field, whole_number
-from kuberay_nb._spec import code_files, images
-from kuberay_nb._spec.options.container import AUTH_MODE_ENV
+from kuberay_nb._spec import code_files, images, submitter
+from kuberay_nb._spec.options.container import AUTH_MODE_ENV, chips_of
+from kuberay_nb._spec.spill_volume import mount_holding
 
 CLUSTER_PATHS = {
     "RayCluster": ("spec",),
@@ -50,9 +54,9 @@ class Resource:
         """The name of the running cluster that a RayJob uses, in place of one of its own."""
         self.plural = f"{self.kind.lower()}s"
         self.autoscaled = self.cluster["enableInTreeAutoscaling"].is_true
-        self.head = RayGroup(self, self.cluster["headGroupSpec"], is_head=True)
-        workers = self.cluster["workerGroupSpecs"].items
-        self.workers = [RayGroup(self, worker, is_head=False) for worker in workers]
+        head, workers = self.cluster["headGroupSpec"], self.cluster["workerGroupSpecs"].items
+        self.head = RayGroup(self, head, head["template"], is_head=True)
+        self.workers = [RayGroup(self, worker, worker["template"]) for worker in workers]
         self.groups = [group for group in (self.head, *self.workers) if group.spec.entries]
 
     @property
@@ -75,6 +79,16 @@ class Resource:
     @property
     def groups_with_pods(self) -> list[RayGroup]:
         return [] if self.borrowed else [group for group in self.groups if group.most_replicas]
+
+    @cached_property
+    def submitters(self) -> list[Submitter]:
+        """Its one submitter, or none."""
+        return [Submitter(self)] if self.has_submitter else []
+
+    @property
+    def pods_per_claim(self) -> Counter[str]:
+        """How many Pods may mount each claim."""
+        return pods_per_claim({"spec": self.cluster.value})
 
     @property
     def has_submitter(self) -> bool:
@@ -106,96 +120,36 @@ class Resource:
         return self.ray_version is not None and not self.ray_is_before(release)
 
 
-@dataclass(frozen=True, eq=False)
 class RayGroup:
-    """The head, or one worker group."""
+    """The head, or one worker group. Its `container` is Ray's: the first, whatever its name."""
 
-    resource: Resource
-    spec: Field
-    is_head: bool
+    def __init__(
+        self, resource: Resource, spec: Field, template: Field, *, is_head: bool = False
+    ) -> None:
+        self.resource, self.spec, self.template, self.is_head = resource, spec, template, is_head
+        self.name = labels.HEAD_GROUP if is_head else spec["groupName"].text
+        self.params = spec["rayStartParams"]
+        self.annotations = template["metadata", "annotations"]
+        self.pod = pod = template["spec"]
+        self.selector, self.volumes = pod["nodeSelector"], pod["volumes"]
+        self.containers = [*pod["containers"].items, *pod["initContainers"].items]
+        self.container = ray = pod["containers", 0]
+        self.sidecars = pod["containers"].items[1:]
+        self.image, self.ports, self.mounts = ray["image"], ray["ports"], ray["volumeMounts"]
+        self.limits = ray["resources", "limits"]
+        self.command_parts = [*ray["command"].items, *ray["args"].items]
+        self.command = command_line(ray)
 
-    @property
-    def name(self) -> str:
-        return labels.HEAD_GROUP if self.is_head else self.spec["groupName"].text
+        self.hosts = 1 if is_head else hosts_per_replica(spec.value)
+        self.replicas = 1 if is_head else wanted_replicas(spec.value)
+        scales = resource.autoscaled and not is_head
+        self.most_replicas = replica_bounds(spec.value)[1] if scales else self.replicas
+        self.pod_count = self.replicas * self.hosts
+        self.most_pods = self.most_replicas * self.hosts
+        self.chips = chips_of(spec.value)
 
     def __str__(self) -> str:
         return "the head" if self.is_head else f"group {self.name!r}"
-
-    @cached_property
-    def pod(self) -> Field:
-        return self.spec["template", "spec"]
-
-    @cached_property
-    def container(self) -> Field:
-        """Ray's container, which is the first, whatever its name."""
-        return self.pod["containers", 0]
-
-    @cached_property
-    def containers(self) -> list[Field]:
-        return [*self.pod["containers"].items, *self.pod["initContainers"].items]
-
-    @property
-    def sidecars(self) -> list[Field]:
-        return self.pod["containers"].items[1:]
-
-    @property
-    def image(self) -> Field:
-        return self.container["image"]
-
-    @property
-    def ports(self) -> Field:
-        return self.container["ports"]
-
-    @property
-    def mounts(self) -> Field:
-        return self.container["volumeMounts"]
-
-    @property
-    def volumes(self) -> Field:
-        return self.pod["volumes"]
-
-    @property
-    def annotations(self) -> Field:
-        return self.spec["template", "metadata", "annotations"]
-
-    @property
-    def params(self) -> Field:
-        return self.spec["rayStartParams"]
-
-    @property
-    def selector(self) -> Field:
-        return self.pod["nodeSelector"]
-
-    @property
-    def limits(self) -> Field:
-        return self.container["resources", "limits"]
-
-    @property
-    def hosts(self) -> int:
-        return 1 if self.is_head else hosts_per_replica(self.spec.value)
-
-    @property
-    def replicas(self) -> int:
-        return 1 if self.is_head else wanted_replicas(self.spec.value)
-
-    @property
-    def most_replicas(self) -> int:
-        scales = self.resource.autoscaled and not self.is_head
-        return replica_bounds(self.spec.value)[1] if scales else self.replicas
-
-    @property
-    def pod_count(self) -> int:
-        return self.replicas * self.hosts
-
-    @property
-    def most_pods(self) -> int:
-        return self.most_replicas * self.hosts
-
-    @property
-    def chips(self) -> Fraction:
-        """TPU chips for each Pod; tpu7x may split them between containers."""
-        amounts = (limit_of(c, labels.TPU_RESOURCE) for c in self.pod["containers"].items)
-        return sum(filter(None, (amount.quantity for amount in amounts)), Fraction(0))
 
     @property
     def is_multi_host_slice(self) -> bool:
@@ -213,14 +167,6 @@ class RayGroup:
         """Whether the manifest itself tells Ray of GPUs."""
         stated = self.spec["resources", "GPU"].quantity
         return bool(stated or whole_number(self.params["num-gpus"].text))
-
-    @property
-    def command_parts(self) -> list[Field]:
-        return [*self.container["command"].items, *self.container["args"].items]
-
-    @property
-    def command(self) -> str:
-        return command_line(self.container)
 
     @property
     def starts_ray_itself(self) -> bool:
@@ -247,8 +193,26 @@ class RayGroup:
         """The mount of Ray's container that holds a path; absent if the image does."""
         return mount_of(self.container, path)
 
+    def volume_at(self, path: str) -> Field:
+        """The volume behind that mount."""
+        return self.volumes.named(self.mount_of(path)["name"].text)
+
     def limit(self, resource: str) -> Field:
         return limit_of(self.container, resource)
+
+
+class Submitter(RayGroup):
+    """A RayJob's submitter, as a group of one Pod. On a borrowed cluster it lacks an image."""
+
+    def __init__(self, job: Resource) -> None:
+        own = job.spec["submitterPodTemplate"]
+        usual = {"containers": [{**submitter.CONTAINER, "image": job.head.image.text}]}
+        template = {**dig_mapping(own.value), "spec": dig_mapping(own.value, "spec") or usual}
+        spec = {"groupName": "(submitter)", "replicas": 1, "maxReplicas": 1, "template": template}
+        super().__init__(job, replace(job.spec, value=spec), replace(own, value=template))
+
+    def __str__(self) -> str:
+        return "the submitter"
 
 
 def ray_kind(manifest: object) -> str | None:
@@ -280,10 +244,8 @@ def command_line(container: Field) -> str:
 
 def mount_of(container: Field, path: str) -> Field:
     mounts = container["volumeMounts"]
-    around = [
-        m for m in mounts.items if f"{path}/".startswith(m["mountPath"].text.rstrip("/") + "/")
-    ]
-    return max(around, key=lambda m: len(m["mountPath"].text), default=mounts[len(mounts.items)])
+    held = mount_holding(container.value, path)
+    return next((m for m in mounts.items if held and m.value is held), mounts[len(mounts.items)])
 
 
 def own_claims(pod: Field) -> list[str]:

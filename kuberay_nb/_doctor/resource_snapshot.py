@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from operator import attrgetter
 from typing import TypeVar
@@ -206,23 +205,20 @@ class ResourceSnapshot:
         return not (self.is_cluster and owner and self.uid) or owner == self.uid
 
 
-@dataclass(frozen=True, eq=False)
 class LivePod:
     """A Pod of the resource: its manifest, its parsed status, its group and its events."""
 
-    field: Field
-    record: Pod
-    group: RayGroup | None
-    """None for a job's submitter, and for a group that was removed from the spec."""
-    events: Sequence[LiveEvent]
-
-    @property
-    def spec(self) -> Field:
-        return self.field["spec"]
-
-    @property
-    def status(self) -> Field:
-        return self.field["status"]
+    def __init__(
+        self, field: Field, record: Pod, group: RayGroup | None, events: Sequence[LiveEvent]
+    ) -> None:
+        self.field, self.record, self.events = field, record, events
+        self.spec, self.status = field["spec"], field["status"]
+        self.group = group
+        """None for a job's submitter, and for a group that was removed from the spec."""
+        self.template = group.pod if group else self.spec
+        """The Pod spec that a user would edit."""
+        self._is_pending = self.status["phase"].text in ("", "Pending")
+        self.is_unscheduled = self._is_pending and record.node is None
 
     @cached_property
     def statuses(self) -> list[Field]:
@@ -235,11 +231,6 @@ class LivePod:
         return self.status["containerStatuses"].named(self.spec["containers", 0, "name"].value)
 
     @property
-    def template(self) -> Field:
-        """The Pod spec that a user would edit."""
-        return self.group.pod if self.group else self.field["spec"]
-
-    @property
     def batch_scheduler(self) -> str | None:
         name = self.spec["schedulerName"].text
         return name if name.startswith(OF_THE_OPERATOR) else None
@@ -250,13 +241,9 @@ class LivePod:
         return bool(self.record.chips and (self.group.hosts > 1 if self.group else host_index))
 
     @cached_property
-    def is_unscheduled(self) -> bool:
-        return self.record.node is None and self.status["phase"].text in ("", "Pending")
-
-    @cached_property
     def is_being_set_up(self) -> bool:
         """Whether it has a node, but still waits for its volumes or its network."""
-        if self.record.node is None or self.status["phase"].text not in ("", "Pending"):
+        if self.record.node is None or not self._is_pending:
             return False
         reasons = {status["state", "waiting", "reason"].text for status in self.statuses}
         pulling = self.latest("Pulling", "Pulled")

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from fractions import Fraction
 
 from kuberay_nb._core import labels
-from kuberay_nb._core.capacity import Amounts, Node, Taint, hard_taints, pod_requests
+from kuberay_nb._core.capacity import Amounts, Node, Taint, amounts_in, hard_taints, requests_of
 from kuberay_nb._core.labels import ARCH
 from kuberay_nb._core.quantities import format_bytes
+from kuberay_nb._core.wording import listed
 from kuberay_nb._doctor.field import Field
+from kuberay_nb._hardware import registry
 from kuberay_nb._hardware.landing import FAMILY
+from kuberay_nb._hardware.plugins import Device
 from kuberay_nb._hardware.tpus import MACHINES
 
 REQUIRED_AFFINITY = "requiredDuringSchedulingIgnoredDuringExecution"
@@ -30,9 +34,9 @@ _HARDWARE_LABELS = (
 class Demand:
     """What a Pod's spec requires of a node: labels, affinity, tolerated taints and resources."""
 
-    def __init__(self, pod: Field) -> None:
+    def __init__(self, pod: Field, requests: Amounts | None = None) -> None:
         self.selector = pod["nodeSelector"].text_entries
-        self.requests = requests_of(pod)
+        self.requests = requests_of(pod.value) if requests is None else requests
         required = pod["affinity", "nodeAffinity", REQUIRED_AFFINITY]
         self._terms = required["nodeSelectorTerms"].items if required else None
         self._tolerations = pod["tolerations"].items
@@ -126,23 +130,10 @@ def taints_of(taints: Field, *, cordoned: bool = False) -> tuple[Taint, ...]:
     return hard_taints(read, cordoned=cordoned)
 
 
-def requests_of(pod: Field) -> dict[str, Fraction]:
-    """Add up a Pod's requests. A container's limit stands in for a request that it lacks."""
-    return pod_total(pod, "limits", "requests")
-
-
-def pod_total(pod: Field, *sides: str) -> dict[str, Fraction]:
-    """Add up a Pod spec's `requests` or `limits`. Of several sides, the later overrides."""
-
-    def of(container: Field) -> Amounts:
-        return {k: n for side in sides for k, n in amounts(container["resources", side]).items()}
-
-    inits = ((of(c), c["restartPolicy"].text == "Always") for c in pod["initContainers"].items)
-    return pod_requests(map(of, pod["containers"].items), inits, amounts(pod["overhead"]))
-
-
 def is_size(resource: str) -> bool:
-    return resource in ("memory", "ephemeral-storage") or resource.startswith("hugepages")
+    """Whether it counts bytes. A quota may name it like `limits.memory`."""
+    name = re.sub(r".*\b(requests|limits)\.", "", resource)
+    return name in ("memory", "storage", "ephemeral-storage") or name.startswith("hugepages")
 
 
 def format_amount(resource: str, amount: Fraction) -> str:
@@ -150,8 +141,7 @@ def format_amount(resource: str, amount: Fraction) -> str:
 
 
 def amounts(mapping: Field) -> dict[str, Fraction]:
-    """Parse a mapping of quantities, skipping any that is malformed."""
-    return {key: q for key, value in mapping.entries.items() if (q := value.quantity) is not None}
+    return amounts_in(mapping.value)
 
 
 def selects(selector: Field, labels: Mapping[str, str]) -> bool:
@@ -191,8 +181,15 @@ def hardware_of(found: Mapping[str, str], amounts: Amounts) -> str:
         return f"{_GENERATIONS.get(tpu or '', tpu or 'TPU')} {topology or ''}".strip()
     if gpu:
         return gpu.removeprefix("nvidia-").removeprefix("tesla-").replace("-", " ").upper()
+    if device := _plugins_device(found, amounts):
+        return device.name
     devices = (name for resource, name in _DEVICES.items() if amounts.get(resource))
     return machine or family or next(devices, "")
+
+
+def _plugins_device(found: Mapping[str, str], amounts: Amounts) -> Device | None:
+    devices = registry.devices_asked(found, amounts) if registry.has_third_party() else ()
+    return next((device for device in devices if device.resource not in _DEVICES), None)
 
 
 def instead_of_wanted(demand: Demand, nodes: Sequence[Node]) -> tuple[str, str] | None:
@@ -200,6 +197,9 @@ def instead_of_wanted(demand: Demand, nodes: Sequence[Node]) -> tuple[str, str] 
     asked = demand.required_labels
     selector = {key: asked[key] for key in _HARDWARE_LABELS if key in asked}
     devices = [resource for resource in _DEVICES if resource in demand.requests]
+    if device := _plugins_device(asked, demand.requests):
+        selector |= device.selector
+        devices.append(device.resource)
     wanted = hardware_of(selector, demand.requests)
     # A node with the labels is the right hardware, even while its device plugin is down.
     suitable = [
@@ -209,13 +209,13 @@ def instead_of_wanted(demand: Demand, nodes: Sequence[Node]) -> tuple[str, str] 
         and (selector or all(map(node.allocatable.get, devices)))
     ]
     if suitable:
-        lacks_spot = asked.get(labels.SPOT) and not any(labels.SPOT in n.labels for n in suitable)
+        has_spot = any(labels.SPOT in node.labels for node in suitable)
+        lacks_spot = asked.get(labels.SPOT) == "true" and not has_spot
         return (f"Spot {wanted}".strip(), "on-demand") if lacks_spot else None
     found = sorted({hardware_of(node.labels, node.allocatable) or "CPU" for node in nodes})
     if not (wanted and found) or wanted in found:
         return None  # only the labels themselves tell them apart
-    *others, last = found if len(found) <= _MOST_LISTED else [*found[:_MOST_LISTED], "other"]
-    return wanted, f"{', '.join(others)} and {last}" if others else last
+    return wanted, listed([*found[:_MOST_LISTED], "other"] if found[_MOST_LISTED:] else found)
 
 
 def missing_hardware(demand: Demand, nodes: Sequence[Node]) -> str:

@@ -5,105 +5,10 @@ from __future__ import annotations
 import difflib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import cache
 
 from kuberay_nb._doctor.field import Field
 from kuberay_nb._doctor.resource import Resource
-from kuberay_nb._spec import schema
-from kuberay_nb._spec.schema import Schema
-
-_SCALARS: dict[str, Schema] = {
-    "text": schema.TEXT,
-    "int": schema.INTEGER,
-    "long": {"type": "integer"},
-    "flag": schema.FLAG,
-    "port": schema.INT_OR_TEXT,
-    "quantity": schema.QUANTITY,
-    "quantities": {"type": "object", "additionalProperties": schema.QUANTITY},
-    "map": schema.TEXT_MAP,
-    "any": schema.ANY,
-}
-_RARE_VOLUMES = """awsElasticBlockStore azureDisk azureFile cephfs cinder downwardAPI fc flexVolume
-    flocker gcePersistentDisk gitRepo glusterfs image iscsi photonPersistentDisk portworxVolume
-    projected quobyte rbd scaleIO storageos vsphereVolume"""
-_SECURITY = """appArmorProfile:any runAsGroup:long runAsNonRoot:flag runAsUser:long
-    seLinuxOptions:any seccompProfile:any windowsOptions:any"""
-# Kubernetes' own types. An entry is `name:type`, or `name` for text; `!` marks a required field,
-# `[type]` is a list, and `A|B` is a choice.
-_CORE_TYPES = {
-    "ObjectMeta": """name namespace labels:map annotations:map finalizers:[text] generateName uid
-        resourceVersion generation:long creationTimestamp deletionTimestamp selfLink
-        deletionGracePeriodSeconds:long ownerReferences:[any] managedFields:[any]""",
-    "Meta": "name namespace labels:map annotations:map finalizers:[text]",
-    "PodTemplateSpec": "metadata:Meta spec:PodSpec",
-    "PodSpec": """containers!:[Container] initContainers:[Container] ephemeralContainers:[any]
-        volumes:[Volume] nodeSelector:map nodeName affinity:Affinity tolerations:[Toleration]
-        topologySpreadConstraints:[any] schedulerName schedulingGates:[any] schedulingGroup:any
-        priority:int priorityClassName preemptionPolicy runtimeClassName overhead:quantities
-        resources:ResourceRequirements resourceClaims:[any] restartPolicy:Always|OnFailure|Never
-        activeDeadlineSeconds:long terminationGracePeriodSeconds:long readinessGates:[any] os:any
-        serviceAccount serviceAccountName automountServiceAccountToken:flag imagePullSecrets:[Name]
-        securityContext:PodSecurityContext hostIPC:flag hostNetwork:flag hostPID:flag
-        hostUsers:flag shareProcessNamespace:flag hostname hostnameOverride subdomain
-        setHostnameAsFQDN:flag hostAliases:[any] dnsConfig:any enableServiceLinks:flag
-        dnsPolicy:ClusterFirst|ClusterFirstWithHostNet|Default|None""",
-    "Container": """name! image imagePullPolicy:Always|IfNotPresent|Never command:[text] args:[text]
-        workingDir env:[EnvVar] envFrom:[EnvFromSource] ports:[Port] resources:ResourceRequirements
-        resizePolicy:[any] restartPolicy restartPolicyRules:[any] volumeMounts:[VolumeMount]
-        volumeDevices:[any] livenessProbe:Probe readinessProbe:Probe startupProbe:Probe
-        lifecycle:Lifecycle securityContext:SecurityContext stdin:flag stdinOnce:flag tty:flag
-        terminationMessagePath terminationMessagePolicy""",
-    "Name": "name",
-    "EnvVar": "name! value valueFrom:EnvVarSource",
-    "EnvVarSource": """secretKeyRef:Key configMapKeyRef:Key fieldRef:FieldRef fileKeyRef:any
-        resourceFieldRef:any""",
-    "Key": "name key! optional:flag",
-    "FieldRef": "apiVersion fieldPath!",
-    "EnvFromSource": "prefix configMapRef:Source secretRef:Source",
-    "Source": "name optional:flag",
-    "Port": "containerPort!:int name protocol:TCP|UDP|SCTP hostIP hostPort:int",
-    "ResourceRequirements": "requests:quantities limits:quantities claims:[any]",
-    "VolumeMount": """name! mountPath! readOnly:flag recursiveReadOnly subPath subPathExpr
-        mountPropagation""",
-    "Probe": """exec:Exec httpGet:HttpGet tcpSocket:any grpc:any initialDelaySeconds:int
-        periodSeconds:int timeoutSeconds:int successThreshold:int failureThreshold:int
-        terminationGracePeriodSeconds:long""",
-    "Exec": "command:[text]",
-    "HttpGet": "host path port!:port scheme httpHeaders:[any]",
-    "Lifecycle": "postStart:Hook preStop:Hook stopSignal",
-    "Hook": "exec:Exec httpGet:HttpGet tcpSocket:any sleep:any",
-    "SecurityContext": f"""{_SECURITY} allowPrivilegeEscalation:flag capabilities:any procMount
-        privileged:flag readOnlyRootFilesystem:flag""",
-    "PodSecurityContext": f"""{_SECURITY} fsGroup:long fsGroupChangePolicy seLinuxChangePolicy
-        supplementalGroups:[long] supplementalGroupsPolicy sysctls:[any]""",
-    "Toleration": """key operator value effect:NoSchedule|PreferNoSchedule|NoExecute|
-        tolerationSeconds:long""",
-    "Affinity": "nodeAffinity:NodeAffinity podAffinity:PodAffinity podAntiAffinity:PodAffinity",
-    "NodeAffinity": """requiredDuringSchedulingIgnoredDuringExecution:NodeSelector
-        preferredDuringSchedulingIgnoredDuringExecution:[any]""",
-    "NodeSelector": "nodeSelectorTerms!:[NodeTerm]",
-    "NodeTerm": "matchExpressions:[Requirement] matchFields:[Requirement]",
-    "Requirement": "key! operator!:In|NotIn|Exists|DoesNotExist|Gt|Lt values:[text]",
-    "PodAffinity": """requiredDuringSchedulingIgnoredDuringExecution:[any]
-        preferredDuringSchedulingIgnoredDuringExecution:[any]""",
-    "Volume": """name! emptyDir:EmptyDir ephemeral:Ephemeral persistentVolumeClaim:ClaimSource
-        configMap:ConfigMapSource secret:SecretSource csi:Csi hostPath:HostPath nfs:Nfs """
-    + " ".join(f"{name}:any" for name in _RARE_VOLUMES.split()),
-    "EmptyDir": "medium sizeLimit:quantity",
-    "Ephemeral": "volumeClaimTemplate:ClaimTemplate",
-    "ClaimTemplate": "metadata:Meta spec!:ClaimSpec",
-    "ClaimSpec": """accessModes:[ReadWriteOnce|ReadOnlyMany|ReadWriteMany|ReadWriteOncePod]
-        resources:ClaimResources storageClassName volumeMode volumeName selector:any dataSource:any
-        dataSourceRef:any volumeAttributesClassName""",
-    "ClaimResources": "requests:quantities limits:quantities",
-    "ClaimSource": "claimName! readOnly:flag",
-    "ConfigMapSource": "name defaultMode:int items:[any] optional:flag",
-    "SecretSource": "secretName defaultMode:int items:[any] optional:flag",
-    "Csi": "driver! fsType readOnly:flag volumeAttributes:map nodePublishSecretRef:Name",
-    "HostPath": "path! type",
-    "Nfs": "server! path! readOnly:flag",
-    "Service": "apiVersion kind metadata:Meta spec:any status:any",
-}
+from kuberay_nb._spec.schema import Schema, schema_of
 
 TYPES: dict[str | None, tuple[tuple[type, ...], str]] = {
     "string": ((str,), "text"),
@@ -167,20 +72,6 @@ def schema_fields(resource: Resource) -> Iterator[SchemaField]:
     return SchemaField(resource.top, schema_of(resource.kind)).walk()
 
 
-@cache
-def schema_of(kind: str) -> Schema:
-    return schema.fields(
-        "kind",
-        "metadata",
-        "spec",
-        apiVersion=schema.TEXT,
-        kind={**schema.TEXT, "enum": [kind]},
-        metadata=_core_type("ObjectMeta"),
-        spec=schema.spec_schemas(_core_type)[kind],
-        status=schema.ANY,
-    )
-
-
 def unknown_fields(resource: Resource) -> Iterator[tuple[Field, SchemaField]]:
     """Yield each field that the schema does not allow where it is, with its parent."""
     for place in schema_fields(resource):
@@ -229,21 +120,6 @@ def right_locations(resource: Resource, unknown: Field, parent: SchemaField) -> 
     return sorted(
         (location for location in locations if shared_steps(location) == nearest),
         key=lambda location: (_is_of_whole_pod(location.field), len(location.field.path)),
-    )
-
-
-@cache
-def _core_type(name: str) -> Schema:
-    if name.startswith("["):
-        return {"type": "array", "items": _core_type(name[1:-1])}
-    if "|" in name:
-        return {**schema.TEXT, "enum": name.split("|")}
-    if name in _SCALARS:
-        return _SCALARS[name]
-    entries = [entry.partition(":") for entry in _CORE_TYPES[name].split()]
-    return schema.fields(
-        *(field[:-1] for field, _, _ in entries if field.endswith("!")),
-        **{field.rstrip("!"): _core_type(kind or "text") for field, _, kind in entries},
     )
 
 

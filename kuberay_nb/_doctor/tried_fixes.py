@@ -8,9 +8,9 @@ from dataclasses import replace
 
 from kuberay_nb._core import labels
 from kuberay_nb._core.findings import Finding
+from kuberay_nb._doctor.design_rules.spilling import spills_to_a_disk
 from kuberay_nb._doctor.field import Field
 from kuberay_nb._doctor.resource import RayGroup, Resource
-from kuberay_nb._spec.spill_volume import spill_mount_of
 
 # The words of a fix; whether a group follows it already; and what to say then.
 _TRIED: list[tuple[str, Callable[[RayGroup], object], str]] = [
@@ -40,7 +40,7 @@ _TRIED: list[tuple[str, Callable[[RayGroup], object], str]] = [
     ),
     (
         "Give the group a spill volume",
-        lambda group: _spills_to_a_disk(group),
+        spills_to_a_disk,
         "The group spills to a disk of its own, so something else filled the node's: move caches "
         "such as HF_HOME to that disk, or request more ephemeral-storage.",
     ),
@@ -65,11 +65,6 @@ def unless_tried(finding: Finding, resource: Resource, envs: Sequence[object] = 
         if words in finding.fix and groups and all(map(is_tried, groups)):
             return replace(finding, fix=fix)
     return finding
-
-
-def _spills_to_a_disk(group: RayGroup) -> bool:
-    volume = group.volumes.named((spill_mount_of(group.pod.value) or {}).get("name"))
-    return bool(volume["ephemeral"] or volume["persistentVolumeClaim"])
 
 
 def _listed_module(finding: Finding, resource: Resource, given: Sequence[object]) -> str | None:

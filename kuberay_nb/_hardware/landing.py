@@ -9,13 +9,13 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from kuberay_nb._core import labels
-from kuberay_nb._core.capacity import DAEMONS, Amounts, pod_requests, total
+from kuberay_nb._core.capacity import DAEMONS, Amounts, pods_in, requests_of, total
 from kuberay_nb._core.errors import InvalidSpec
-from kuberay_nb._core.manifest import POD, dig, dig_items, dig_text, dig_texts, resource_of
-from kuberay_nb._core.quantities import GIB, MIB, format_bytes
+from kuberay_nb._core.manifest import POD, dig, dig_items, dig_text, dig_texts
+from kuberay_nb._core.quantities import GIB, MIB, format_bytes, quantity_or_none
 from kuberay_nb._hardware.machines import (
     CPU_FAMILIES,
     GPUS,
@@ -38,11 +38,8 @@ CLASS_TYPES = {
     HYPERDISK: HYPERDISK,
 }
 """The disk types of GKE's own storage classes, and of the one that we name. None is the default."""
-FUSE_SIDECAR = {
-    "cpu": Fraction(1, 4),
-    "memory": Fraction(256 * MIB),
-    "ephemeral-storage": Fraction(5 * GIB),
-}
+SCRATCH = "ephemeral-storage"
+FUSE_SIDECAR = {"cpu": Fraction(1, 4), "memory": Fraction(256 * MIB), SCRATCH: Fraction(5 * GIB)}
 """What GKE adds to a Pod that mounts a bucket."""
 PROVISIONING_LABELS: Mapping[Provisioning, Mapping[str, str]] = {
     # Preemptible VMs are Spot's forerunner, and vanish alike.
@@ -55,6 +52,7 @@ _ANY_GPUS = ("nvidia-l4", "nvidia-tesla-t4")
 _USUAL_FAMILIES = {"amd64": (("e2", "n2"), ("n4",)), "arm64": (("t2a", "c4a"),)}
 MOST_PODS = 110
 _RESOURCES = ("cpu", "memory", labels.GPU_RESOURCE, labels.TPU_RESOURCE)
+_SELECTIVE = (labels.TPU_ACCELERATOR, labels.GPU_ACCELERATOR, labels.MACHINE_TYPE, FAMILY)
 _REQUIRED = ("affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution")
 
 
@@ -73,23 +71,17 @@ class Needs:
         pod = dig(group, *POD)
         tests = dig_items(pod, *_REQUIRED, "nodeSelectorTerms", 0, "matchExpressions")
         chosen = {
-            str(test.get("key")): dig_text(test, "values", 0) or "true"
+            key: dig_text(test, "values", 0) or "true"
             for test in tests
-            if test.get("operator") in ("In", "Exists")
+            if (key := str(test.get("key"))) and test.get("operator") in ("In", "Exists")
+            if test["operator"] == "In" or key not in (*_SELECTIVE, labels.ZONE)  # any will do
         }
-        inits = dig_items(pod, "initContainers")
-        requests = pod_requests(
-            map(_requests, dig_items(pod, "containers")),
-            ((_requests(init), init.get("restartPolicy") == "Always") for init in inits),
-            {},
-        )
-        if dig(group, "template", "metadata", "annotations", "gke-gcsfuse/volumes") == "true":
-            requests = total([requests, FUSE_SIDECAR])
         volumes = dig_items(pod, "volumes")
         claims = filter(None, (dig(v, "ephemeral", "volumeClaimTemplate", "spec") for v in volumes))
         types = (CLASS_TYPES.get(dig_text(claim, "storageClassName")) for claim in claims)
         selector = {**chosen, **dig_texts(pod, "nodeSelector")}
-        return cls(selector, requests, tuple(dict.fromkeys(filter(None, types))))
+        taken = footprint(group, requests_of(pod))
+        return cls(selector, taken, tuple(dict.fromkeys(filter(None, types))))
 
     @property
     def provisioning(self) -> Provisioning:
@@ -98,6 +90,16 @@ class Needs:
             if marks.items() & self.selector.items():
                 return way
         return "reserved" if self.selector.get(labels.RESERVATION_NAME) else "on-demand"
+
+
+def footprint(group: object, requests: Amounts) -> Amounts:
+    """What a group's Pod takes: its requests, its emptyDirs when full, and GKE's sidecar."""
+    folders = (dig(volume, "emptyDir") for volume in dig_items(group, *POD, "volumes"))
+    sizes = (quantity_or_none(dig(f, "sizeLimit")) for f in folders if not dig(f, "medium"))
+    scratch = Fraction(max(requests.get(SCRATCH, 0), sum(filter(None, sizes))))
+    has_bucket = dig(group, "template", "metadata", "annotations", "gke-gcsfuse/volumes") == "true"
+    taken = total([{**requests, SCRATCH: scratch}, FUSE_SIDECAR if has_bucket else {}])
+    return {name: amount for name, amount in taken.items() if amount > 0}
 
 
 class Landing(NamedTuple):
@@ -125,7 +127,7 @@ def land(needs: Needs, *, pods: int = 1, zone: str | None = None) -> Landing:
     asked["pods"] = Fraction(1)
     for machine in candidates(needs, zone or needs.selector.get(labels.ZONE)):
         room = room_on(machine)
-        if (held := min(room[name] // amount for name, amount in asked.items())) > 0:
+        if held := pods_in(room, asked):
             return Landing(machine, min(held, max(pods, 1)))
     short = next(name for name, amount in asked.items() if amount > room[name])
     want, has = (
@@ -206,8 +208,7 @@ def pinned(needs: Needs) -> MachineType | None:
 
 def is_selective(selector: Mapping[str, str]) -> bool:
     """Whether a node selector says anything of the machine type."""
-    keys = (labels.TPU_ACCELERATOR, labels.GPU_ACCELERATOR, labels.MACHINE_TYPE, FAMILY)
-    return any(map(selector.get, keys))
+    return any(map(selector.get, _SELECTIVE))
 
 
 def selected(selector: Mapping[str, str]) -> list[MachineType]:
@@ -242,10 +243,6 @@ def room_on(machine: MachineType) -> Amounts:
 def _with_its_chips(needs: Needs, machines: list[MachineType]) -> list[MachineType]:
     chips = needs.requests.get(labels.TPU_RESOURCE)
     return [machine for machine in machines if machine.chips == chips] or machines
-
-
-def _requests(container: Mapping[str, Any]) -> Amounts:
-    return {name: amount for name in _RESOURCES if (amount := resource_of(container, name))}
 
 
 def _usual(needs: Needs, zone: str | None) -> list[MachineType]:

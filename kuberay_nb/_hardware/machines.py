@@ -61,7 +61,7 @@ class MachineType:
     @property
     def family(self) -> str:
         """The value of the node label `cloud.google.com/machine-family`."""
-        return self.name.partition("-")[0].replace("custom", "n1")
+        return family_of(self.name)
 
     @property
     def is_arm(self) -> bool:
@@ -124,6 +124,10 @@ class MachineType:
 
     def _row(self, table: str) -> tuple[Any, ...]:
         return tuple(catalog.row_for(table, self._key) or ())
+
+
+def family_of(machine_type: str) -> str:
+    return machine_type.partition("-")[0].replace("custom", "n1")
 
 
 def machine_named(name: str) -> MachineType | None:

@@ -12,7 +12,7 @@ from kuberay_nb._core import labels as names
 from kuberay_nb._core.errors import InvalidSpec
 from kuberay_nb._core.quantities import GIB, Size, to_quantity
 from kuberay_nb._hardware import landing
-from kuberay_nb._hardware.machines import GPUS
+from kuberay_nb._hardware.machines import GPUS, family_of
 from kuberay_nb._hardware.prices import checked_price
 from kuberay_nb._hardware.slices import Slice, known_slice
 from kuberay_nb._hardware.tpus import GENERATIONS
@@ -139,8 +139,7 @@ def label_traits(labels: Mapping[str, str]) -> frozenset[str]:
     found = found or {ON_DEMAND}
     if zone := labels.get(names.ZONE):
         found.add(f"{ZONE}={zone}")
-    of_type = labels.get(names.MACHINE_TYPE, "").partition("-")[0]
-    if family := labels.get(landing.FAMILY) or of_type:
+    if family := labels.get(landing.FAMILY) or family_of(labels.get(names.MACHINE_TYPE, "")):
         found.add(f"{FAMILY}={family}")
     return frozenset(found)
 

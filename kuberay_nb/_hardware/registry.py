@@ -13,7 +13,7 @@ from types import MappingProxyType
 from kuberay_nb._core import pod_template
 from kuberay_nb._core.capacity import Amounts, Node
 from kuberay_nb._core.errors import InvalidSpec
-from kuberay_nb._core.manifest import Tree
+from kuberay_nb._core.manifest import MAX_REPLICAS, Tree
 from kuberay_nb._hardware.plugins import (
     TRAIT_WORD,
     AcceleratorPlugin,
@@ -73,11 +73,17 @@ def traits_of(node: Node) -> frozenset[str]:
 
 
 def devices_in(labels: Mapping[str, str], amounts: Amounts) -> Iterator[Device]:
-    """What each plugin sees in a node, or in a Pod's selector and resources."""
+    """What each plugin sees in a node's labels and resources."""
     if any("/" in resource for resource in amounts):
         for name in plugins():
             if device := _recognized(name, labels, amounts):
                 yield device
+
+
+def devices_asked(selector: Mapping[str, str], requests: Amounts) -> Iterator[Device]:
+    """What each plugin sees in a Pod. None is shown, and so blamed for, an impossible count."""
+    counts = {name for name, n in requests.items() if n % 1 == 0 and 0 < n <= MAX_REPLICAS}
+    return devices_in(selector, {k: n for k, n in requests.items() if k in counts or "/" not in k})
 
 
 def plugin_traits(labels: Mapping[str, str], amounts: Amounts) -> frozenset[str]:

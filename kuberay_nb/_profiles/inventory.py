@@ -15,7 +15,7 @@ from kuberay_nb._core import arguments, labels
 from kuberay_nb._core.capacity import NO_POOL, Capacity, Node, Taint
 from kuberay_nb._core.errors import Forbidden, InvalidSpec, NotFound
 from kuberay_nb._core.manifest import Tree, plain_copy
-from kuberay_nb._core.wording import counted
+from kuberay_nb._core.wording import counted, first_few
 from kuberay_nb._hardware.prices import Prices
 from kuberay_nb._hardware.slices import Slice, slice_of_node
 from kuberay_nb._profiles.file import INVENTORY, VERSION, Entry, read_section, save_at
@@ -24,6 +24,7 @@ from kuberay_nb._sizing.candidates import Candidates, candidates
 from kuberay_nb._sizing.request import Request
 from kuberay_nb._spec.files import yaml_text
 from kuberay_nb._spec.files.text import FilePath
+from kuberay_nb._spec.options.placement import reservation_in
 
 # A label with more values than this in one pool tells hosts apart, as the hostname does.
 _MOST_VALUES = 8
@@ -88,9 +89,7 @@ class Inventory:
         for pool in self._pools:
             counts[pool.name] += pool.nodes
         pools = [f"{name} ({counted(n, 'node')})" for name, n in counts.items()]
-        if rest := len(pools[_POOLS_SHOWN:]):
-            pools[_POOLS_SHOWN:] = [f"{rest} more"]
-        return ", ".join(pools)
+        return first_few(pools, _POOLS_SHOWN)
 
     @classmethod
     def _of(cls, capacity: Capacity) -> Inventory:
@@ -233,9 +232,8 @@ def _zone_and_purchase(node: Node) -> Tree:
     place: Tree = {"zone": node.labels.get(labels.ZONE)}
     if node.labels.get(labels.SPOT) == "true":
         place["spot"] = True
-    elif name := node.labels.get(labels.RESERVATION_NAME):
-        project = node.labels.get(labels.RESERVATION_PROJECT)
-        place["reservation"] = f"projects/{project}/reservations/{name}" if project else name
+    else:
+        place["reservation"] = reservation_in(node.labels)
     return {key: value for key, value in place.items() if value}
 
 

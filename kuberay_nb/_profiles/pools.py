@@ -16,7 +16,7 @@ from kuberay_nb._core.manifest import Tree, dig_texts
 from kuberay_nb._core.quantities import GIB, KIB, parse_quantity, to_quantity
 from kuberay_nb._hardware.disks import DEFAULT_BOOT_DISK_BYTES
 from kuberay_nb._hardware.landing import FAMILY, MOST_PODS
-from kuberay_nb._hardware.machines import ARM_FAMILIES, GPU, MachineType, machine_named
+from kuberay_nb._hardware.machines import ARM_FAMILIES, GPU, MachineType, family_of, machine_named
 from kuberay_nb._hardware.slices import Slice
 from kuberay_nb._hardware.tpus import MACHINES
 from kuberay_nb._profiles.file import Entry
@@ -212,7 +212,7 @@ def _read_gpu(entry: Entry, size: MachineType | None) -> GPU | None:
 def _implied_labels(
     entry: Entry, machine_type: str | None, tpu: Slice | None, gpu: GPU | None
 ) -> dict[str, str]:
-    family = machine_type and machine_type.partition("-")[0].replace("custom", "n1")
+    family = machine_type and family_of(machine_type)
     zone = _word(entry["zone"])
     if zone and re.fullmatch(r"[a-z]+-[a-z]+\d+", zone):
         raise entry["zone"].error(f"this is a region. Name one of its zones, such as {zone}-a.")

@@ -10,10 +10,11 @@ from fractions import Fraction
 from typing import Any
 
 from kuberay_nb._core import labels
-from kuberay_nb._core.capacity import Amounts, Capacity
+from kuberay_nb._core.capacity import Amounts, Capacity, pods_in
 from kuberay_nb._core.errors import InvalidSpec
 from kuberay_nb._core.manifest import dig_items
 from kuberay_nb._core.quantities import GIB, MIB, format_bytes, parse_quantity, to_quantity
+from kuberay_nb._core.wording import first_few
 from kuberay_nb._hardware import registry
 from kuberay_nb._hardware.plugins import SPOT
 from kuberay_nb._hardware.prices import Prices, money, prices_or_list
@@ -30,7 +31,7 @@ from kuberay_nb._spec.options.accelerator import (
 )
 
 _CONTROL_PLANE_TAINTS = ("node-role.kubernetes.io/", "CriticalAddonsOnly", "components.gke.io/")
-_MOST_POOLS_NAMED = 3
+_MOST_POOLS = 3
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -88,9 +89,9 @@ class Candidate:
         return _placed(unplaced.replace(**changes), self._offer)
 
     def __repr__(self) -> str:
-        price = self.price_per_hour
+        price, pools = self.price_per_hour, first_few(self.pools, _MOST_POOLS)
         parts = [
-            f"{self.replicas} × {self.accelerator or 'CPU Pod'} in {_named(self.pools)}",
+            f"{self.replicas} × {self.accelerator or 'CPU Pod'} in {pools}",
             "not priced" if price is None else f"{money(price)} an hour",
             "free unknown" if self.free is None else f"{self.free} free",
             " ".join(sorted(self.traits)),
@@ -249,8 +250,7 @@ def _free(hosts: Sequence[NodeInfo], needs: Amounts, size: int, capacity: Capaci
     room: Counter[str | None] = Counter()
     for host in hosts:
         if host.is_open:
-            free = capacity.free(host.node)
-            room[host.node.pool] += max(0, min(free.get(name, 0) // n for name, n in needs.items()))
+            room[host.node.pool] += pods_in(capacity.free(host.node), needs)
     if size == 1:
         return sum(room.values())
     pods_by_pool = ((host.node.pool, pod) for host in hosts for pod in capacity.pods_on(host.node))
@@ -269,7 +269,7 @@ def _reason(mismatches: Mapping[NodeInfo, str | None], capacity: Capacity) -> st
     for host, mismatch in mismatches.items():
         if mismatch:
             pools[mismatch].add(host.pool)
-    sentences = sorted(f"{_named(sorted(names))}: {why}." for why, names in pools.items())
+    sentences = sorted(f"{first_few(sorted(of), _MOST_POOLS)}: {why}." for why, of in pools.items())
     if capacity.unread_nodes:
         sentences.append(f"{capacity.unread_nodes.rstrip('.')}. An inventory can list the nodes.")
     elif capacity.autoscaler:
@@ -277,8 +277,3 @@ def _reason(mismatches: Mapping[NodeInfo, str | None], capacity: Capacity) -> st
     elif not mismatches:
         sentences.append("There are no nodes.")
     return " ".join([*sentences, *registry.broken()])
-
-
-def _named(pools: Sequence[str]) -> str:
-    more = len(pools) - _MOST_POOLS_NAMED
-    return ", ".join(pools[:_MOST_POOLS_NAMED]) + (f" and {more} more" if more > 0 else "")

@@ -10,7 +10,7 @@ from fractions import Fraction
 from typing import NamedTuple
 
 from kuberay_nb._core import labels
-from kuberay_nb._core.capacity import total
+from kuberay_nb._core.capacity import amounts_in, requests_of, total
 from kuberay_nb._core.manifest import (
     MAX_REPLICAS,
     POD,
@@ -20,12 +20,11 @@ from kuberay_nb._core.manifest import (
     dig_text,
     hosts_per_replica,
     replica_bounds,
-    resource_of,
     wanted_replicas,
 )
-from kuberay_nb._core.quantities import GIB, MIB, format_bytes, quantity_or_none
+from kuberay_nb._core.quantities import GIB, format_bytes
 from kuberay_nb._hardware.disks import DEFAULT_BOOT_DISK_BYTES, boot_disk_bytes
-from kuberay_nb._hardware.landing import CLASS_TYPES, Needs, NoMachine, land
+from kuberay_nb._hardware.landing import CLASS_TYPES, SCRATCH, Needs, NoMachine, land
 from kuberay_nb._hardware.machines import GPU, MachineType, machine_named
 from kuberay_nb._hardware.plugins import Device
 from kuberay_nb._hardware.prices import (
@@ -39,10 +38,8 @@ from kuberay_nb._hardware.prices import (
 from kuberay_nb._hardware.slices import Slice
 from kuberay_nb._spec.cluster import ClusterSpec
 from kuberay_nb._spec.groups import WorkerGroup
+from kuberay_nb._spec.options import autoscaler
 from kuberay_nb._spec.options.accelerator import read_accelerator
-
-_SCRATCH = "ephemeral-storage"
-_AUTOSCALER = {"cpu": Fraction(1, 2), "memory": Fraction(512 * MIB)}
 
 
 @dataclass(frozen=True)
@@ -236,12 +233,7 @@ class _Group:
 
     def _boot_disk(self, machine: MachineType, pods: int) -> _Part:
         """One for each node, large enough for its Pods' emptyDirs."""
-        pod = dig(self.manifest, *POD)
-        folders = (dig(volume, "emptyDir") for volume in dig_items(pod, "volumes"))
-        limits = (dig(folder, "sizeLimit") for folder in folders if not dig(folder, "medium"))
-        asked = sum(resource_of(c, _SCRATCH) or 0 for c in dig_items(pod, "containers"))
-        scratch = Fraction(max(asked, sum(quantity_or_none(limit) or 0 for limit in limits)))
-        scratch += self.needs.requests.get(_SCRATCH, 0)
+        scratch = self.needs.requests.get(SCRATCH, 0)
         size = max(boot_disk_bytes(math.ceil(scratch * pods)), DEFAULT_BOOT_DISK_BYTES) // GIB * GIB
         return _Part(
             f"{format_bytes(size)} {machine.boot_disk_type} boot disk",
@@ -258,7 +250,7 @@ class _Group:
             name = dig_text(claim, "storageClassName")
             known = disk_types.get(name or "") or CLASS_TYPES.get(name)
             disk_type = str(known if known and name not in self.prices.disk else name)
-            if (size := int(resource_of(claim, "storage") or 0)) > 0:
+            if (size := int(amounts_in(claim, "resources", "requests").get("storage", 0))) > 0:
                 quote = self.prices._disk(disk_type, size)
                 yield _Part(f"{format_bytes(size)} {disk_type} disk", self.pods, quote)
             else:
@@ -270,8 +262,7 @@ def _groups(spec: ClusterSpec, prices: Prices, zone: str | None) -> list[_Group]
     head = spec.head.to_manifest()
     needs = Needs.of(head)
     if spec.autoscaling and needs.requests:
-        options = dig(spec.to_manifest(), "spec", "autoscalerOptions")
-        sidecar = {name: resource_of(options, name) or n for name, n in _AUTOSCALER.items()}
+        sidecar = requests_of({"containers": [autoscaler.container(spec.to_manifest()["spec"])]})
         needs = replace(needs, requests=total([needs.requests, sidecar]))
     found = [("head", head, needs, Scale(1, 1, 1))]
     for group in spec.workers:

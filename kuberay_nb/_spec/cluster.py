@@ -18,8 +18,6 @@ from kuberay_nb._spec.options.cluster import Inherited, inherit
 from kuberay_nb._spec.options.spill import claim_settings, write_claim_settings
 from kuberay_nb._spec.scheduler import Scheduler
 
-LONGEST_MULTI_HOST_NAME = 41
-"""The TPU webhook cuts `<name>-headless` to 50 characters, and the operator does not."""
 FIRST_WITH_TOKEN = (2, 52)
 
 _KEYWORDS = (
@@ -221,10 +219,11 @@ class ClusterSpec(ResourceSpec):
             for name, count in Counter(group.name for group in self.workers).items()
             if count > 1
         ]
-        if len(self.name) > LONGEST_MULTI_HOST_NAME and any(g.hosts > 1 for g in self.workers):
+        longest = cluster.longest_name(is_multi_host=True)
+        if len(self.name) > longest and any(g.hosts > 1 for g in self.workers):
             problems.append(
                 f"The name {self.name!r} has {len(self.name)} characters. With a multi-host slice "
-                f"use at most {LONGEST_MULTI_HOST_NAME}, or its hosts cannot find each other."
+                f"use at most {longest}, or its hosts cannot find each other."
             )
         if self.auth == "token" and images.is_before(self.ray_version, FIRST_WITH_TOKEN):
             problems.append(

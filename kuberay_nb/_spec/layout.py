@@ -9,12 +9,12 @@ from typing import Any
 
 from kuberay_nb._core import labels
 from kuberay_nb._core.manifest import dig, dig_items, hosts_per_replica, wanted_replicas
-from kuberay_nb._core.quantities import quantity_or_none
 from kuberay_nb._core.records import Group, Phase, Pod
 from kuberay_nb._hardware.landing import Needs
 from kuberay_nb._hardware.prices import LIST_PRICES, Prices
 from kuberay_nb._hardware.slices import Slice
 from kuberay_nb._spec.options.accelerator import read_accelerator
+from kuberay_nb._spec.options.container import chips_of
 
 Manifest = Mapping[str, Any]
 
@@ -78,10 +78,6 @@ def is_child_name(cluster: Manifest, name: str) -> bool:
 
 def _group(name: str, spec: Manifest, prices: Prices) -> Group:
     pod = dig(spec, "template", "spec", default={})
-    containers = dig(pod, "containers", default=[])
-    limits = (
-        dig(container, "resources", "limits", labels.TPU_RESOURCE) for container in containers
-    )
     tpu, per_chip = read_accelerator(dict(spec)), None
     if isinstance(tpu, Slice):
         per_chip = prices._for(Needs.of(spec).selector)._slice(tpu).times(1 / tpu.chips).per_hour
@@ -89,7 +85,7 @@ def _group(name: str, spec: Manifest, prices: Prices) -> Group:
         name=name,
         replicas=1 if name == labels.HEAD_GROUP else wanted_replicas(spec),
         hosts=hosts_per_replica(spec),
-        chips_per_host=int(sum(quantity_or_none(limit) or 0 for limit in limits)),
+        chips_per_host=int(chips_of(spec)),
         tpu_accelerator=dig(pod, "nodeSelector", labels.TPU_ACCELERATOR),
         tpu_topology=dig(pod, "nodeSelector", labels.TPU_TOPOLOGY),
         price_per_chip_hour=per_chip,

@@ -6,12 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from kuberay_nb._core.manifest import (
-    condition_of,
-    dig,
-    dig_mapping,
-    dig_text,
-)
+from kuberay_nb._core.manifest import condition_of, dig, dig_mapping, dig_text
 from kuberay_nb._core.redaction import Masker
 from kuberay_nb._spec.scheduler import is_queued
 

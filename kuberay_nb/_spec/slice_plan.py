@@ -7,13 +7,13 @@ from typing import Any
 
 from kuberay_nb._core import arguments, labels
 from kuberay_nb._core.errors import InvalidSpec, shown
-from kuberay_nb._core.manifest import dig, named, replica_bounds
+from kuberay_nb._core.manifest import dig, replica_bounds
 from kuberay_nb._core.records import Group, Pod
 from kuberay_nb._core.wording import counted
 from kuberay_nb._hardware.slices import Slice
 from kuberay_nb._spec.layout import Manifest, group_specs, groups_of
 from kuberay_nb._spec.options.accelerator import read_accelerator
-from kuberay_nb._spec.options.container import ENV, SLICE_COUNT_ENV
+from kuberay_nb._spec.options.replicas import joined_slices
 
 
 def slice_plan(
@@ -28,7 +28,7 @@ def slice_plan(
     group = _group(all_groups, groups, on)
     spec = group_specs(cluster)[group.name]
     pods = [pod for pod in all_pods or () if pod.group == group.name]
-    joined = _joined_slices(spec, group)
+    joined = joined_slices(spec)
     number = None if slice in (None, "all") else arguments.count(slice, 'slice, unless "all",')
     count = 1 if number is not None else joined or (max(group.replicas, 1) if slice else 1)
     autoscales = dig(cluster, "spec", "enableInTreeAutoscaling") is True
@@ -82,15 +82,6 @@ def _group(all_groups: Sequence[Group], tpu_groups: Mapping[str, Group], on: obj
         f"on= names a TPU group, and group {shown(on)} {problem}. {others} Without on=, the "
         "command runs on the head, from where Ray tasks reach any CPU or GPU."
     )
-
-
-def _joined_slices(spec: Manifest, group: Group) -> int:
-    """How many slices JAX expects to meet; 0 unless the group is a multislice one."""
-    variable = named(spec, *ENV, name=SLICE_COUNT_ENV)
-    if variable is None:
-        return 0
-    value = str(variable.get("value"))
-    return int(value) if value.isdecimal() else group.replicas
 
 
 def _shape_resource(spec: Manifest) -> str | None:

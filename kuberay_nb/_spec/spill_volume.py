@@ -25,6 +25,7 @@ RAY_TEMP_DIR = "/tmp/ray"
 CLAIM_SPILL_DIR = "/mnt/ray-spill"
 SPILL_PARAM = "object-spilling-directory"
 SPILL_CONFIG_ENV = "RAY_object_spilling_config"
+SPILL_DIRECTORY_ENV = "RAY_object_spilling_directory"
 
 
 @dataclass(frozen=True, init=False, repr=False)
@@ -94,14 +95,21 @@ def spill_mount_of(pod_spec: object, *, directory: str | None = None) -> Mapping
     group's start parameter as `directory`.
     """
     container = dig(pod_spec, "containers", 0)
+    has_claim_path = any(
+        mount.get("mountPath") == CLAIM_SPILL_DIR for mount in dig_items(container, "volumeMounts")
+    )
+    usual = CLAIM_SPILL_DIR if has_claim_path else RAY_TEMP_DIR
+    return mount_holding(container, directory or _spill_directory(container) or usual)
+
+
+def mount_holding(container: object, path: str) -> Mapping[str, Any] | None:
+    """A container's innermost mount around a path. None if the path is in its image."""
     mounts = {
-        posixpath.normpath(path): mount
+        posixpath.normpath(at): mount
         for mount in dig_items(container, "volumeMounts")
-        if (path := dig_text(mount, "mountPath"))
+        if (at := dig_text(mount, "mountPath"))
     }
-    usual = CLAIM_SPILL_DIR if CLAIM_SPILL_DIR in mounts else RAY_TEMP_DIR
-    target = posixpath.normpath(directory or _spill_directory(container) or usual)
-    holding = [path for path in mounts if f"{target}/".startswith(f"{path}/")]
+    holding = [at for at in mounts if f"{posixpath.normpath(path)}/".startswith(f"{at}/")]
     return mounts[max(holding, key=len)] if holding else None
 
 
@@ -128,7 +136,7 @@ def _spill_directory(container: object) -> str | None:
     command = " ".join(str(dig(container, part, default="")) for part in ("command", "args"))
     if flag := re.search(rf"--{SPILL_PARAM}[= ][\\'\"]*(/[^\s\\'\";]*)", command):
         return flag[1]
-    if directory := env_value(container, "RAY_object_spilling_directory"):
+    if directory := env_value(container, SPILL_DIRECTORY_ENV):
         return directory
     try:
         config = json.loads(env_value(container, SPILL_CONFIG_ENV) or "null")

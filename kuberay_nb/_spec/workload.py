@@ -10,14 +10,13 @@ from kuberay_nb._core.errors import InvalidSpec
 from kuberay_nb._core.manifest import Tree, dig, dig_mapping, plain_copy, put
 from kuberay_nb._spec import code_files
 from kuberay_nb._spec.base import ResourceSpec, name_of, refuse_unknown
-from kuberay_nb._spec.cluster import LONGEST_MULTI_HOST_NAME, ClusterSpec
+from kuberay_nb._spec.cluster import ClusterSpec
 from kuberay_nb._spec.options import cluster as cluster_options
 
 W = TypeVar("W", bound="WorkloadSpec")
 
 COMMON_KEYWORDS = ("name", "cluster", "files", "namespace", "labels", "scheduler")
 _NAMESPACE = ("metadata", "namespace")
-_SUFFIX = len("-xxxxx")  # what KubeRay adds to name the cluster
 
 
 class WorkloadSpec(ResourceSpec):
@@ -135,13 +134,13 @@ class WorkloadSpec(ResourceSpec):
 
     def _problems(self) -> list[str]:
         is_multi_host = any(group.hosts > 1 for group in self._cluster_view().workers)
-        longest = LONGEST_MULTI_HOST_NAME if is_multi_host else cluster_options.LONGEST_NAME
-        if len(self.name) <= longest - _SUFFIX:
+        longest = cluster_options.longest_name(self._KIND, is_multi_host=is_multi_host)
+        if len(self.name) <= longest:
             return []
         holder = f"{self._KIND} with a multi-host slice" if is_multi_host else self._KIND
         return [
             f"The name {self.name!r} has {len(self.name)} characters. For a {holder} use at most "
-            f"{longest - _SUFFIX}."
+            f"{longest}."
         ]
 
     def _describe(self, first: str, shown: Mapping[str, object]) -> str:

@@ -7,7 +7,7 @@ from kuberay_nb._core.labels import TPU_ACCELERATOR, TPU_TOPOLOGY
 from kuberay_nb._doctor.diagnose import check_preflight
 from kuberay_nb._doctor.field import Field
 from kuberay_nb._doctor.kueue.forecast import forecast
-from kuberay_nb._doctor.kueue.pod_sets import SLICE_LEVEL, SLICE_SIZE, with_topology
+from kuberay_nb._doctor.kueue.pod_sets import SLICE_LEVEL, SLICE_SIZE, pods_counted, with_topology
 from kuberay_nb._doctor.kueue.queues import Queues, Workload
 from kuberay_nb._doctor.preflight_rules import DryRun, PreflightContext, PreflightInputs
 from kuberay_nb._doctor.resource import Resource
@@ -125,6 +125,10 @@ def test_a_submitter_counts_and_the_autoscaler_does_not():
         return forecast(Resource(spec.to_manifest()), seen(queue(4))).verdict
 
     assert (verdict(JOB), verdict(FOUR_CPUS.replace(autoscaling=True))) == ("never", "now")
+
+
+def test_a_group_with_no_replicas_has_no_pods_and_the_head_has_one():
+    assert (pods_counted({"groupName": "g", "numOfHosts": 4}), pods_counted({})) == (0, 1)
 
 
 def test_a_flavor_must_agree_with_the_node_selector():

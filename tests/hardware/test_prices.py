@@ -5,6 +5,7 @@ import pytest
 import kuberay_nb as kn
 from kuberay_nb import cloud
 from kuberay_nb._core.quantities import GIB
+from kuberay_nb._hardware.landing import Needs, land
 from kuberay_nb._hardware.machines import machine_types
 from kuberay_nb._hardware.prices import LIST_PRICES, money
 from kuberay_nb._sizing.cost import cost_of, pod_prices
@@ -267,3 +268,16 @@ def test_a_manifest_that_says_nothing_has_an_unknown_cost():
     cost = cost_of(kn.ClusterSpec.from_manifest({"spec": {"workerGroupSpecs": groups}}))
     assert cost_phrase(cost).startswith("an unknown amount")
     assert "<b>" in text(cost_table(cost))
+
+
+def test_a_pod_is_priced_by_its_requests_as_it_is_scheduled():
+    bursts = {"resources": {"limits": {"cpu": "60", "memory": "200Gi"}}}
+    assert cost_of(design(pod_template={"spec": {"containers": [bursts]}})) == cost_of(design())
+
+
+def test_an_affinity_for_any_gpu_lands_as_no_selector_does():
+    exists = {"key": "cloud.google.com/gke-accelerator", "operator": "Exists"}
+    terms = {"nodeSelectorTerms": [{"matchExpressions": [exists]}]}
+    affinity = {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": terms}}
+    spec = design(accelerator=kn.GPU(None), pod_template={"spec": {"affinity": affinity}})
+    assert land(Needs.of(spec.workers[0].to_manifest())).machine.gpu.type == "nvidia-l4"

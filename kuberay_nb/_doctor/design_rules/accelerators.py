@@ -10,15 +10,11 @@ import shlex
 from dataclasses import replace
 
 from kuberay_nb._core import labels
+from kuberay_nb._core.capacity import requests_of
 from kuberay_nb._core.errors import InvalidSpec
 from kuberay_nb._core.findings import Edit
 from kuberay_nb._core.quantities import format_bytes
-from kuberay_nb._doctor.field import (
-    Problems,
-    json_mapping,
-    shell_word,
-    whole_number,
-)
+from kuberay_nb._doctor.field import Problems, json_mapping, shell_word, whole_number
 from kuberay_nb._doctor.resource import RayGroup, limit_of
 from kuberay_nb._doctor.rule import group_rule
 from kuberay_nb._doctor.scheduling import Demand
@@ -217,7 +213,7 @@ def tpu_webhook_conflict(group: RayGroup) -> Problems:
     """A multi-host group hides its Pods from the TPU webhook, or sets what the webhook replaces."""
     if not group.is_multi_host_slice:
         return
-    for holder in (group.spec["labels"], group.spec["template", "metadata", "labels"]):
+    for holder in (group.spec["labels"], group.template["metadata", "labels"]):
         if (label := holder[labels.APP_NAME]) and label.text != "kuberay":
             yield label.problem(
                 f"The TPU webhook sees only Pods whose {labels.APP_NAME} is kuberay, so the "
@@ -242,10 +238,8 @@ def exceeds_host(group: RayGroup) -> Problems:
         ("cpu", cpus, f"{float(cpus):.1f}"),
         ("memory", memory, format_bytes(memory)),
     ):
-        sizes = (container["resources"] for container in group.pod["containers"].items)
-        asked = [size["requests", name] or size["limits", name] for size in sizes]
-        if sum(request.quantity or 0 for request in asked) > room:
-            yield asked[0].problem(
+        if requests_of(group.pod.value).get(name, 0) > room:
+            yield (group.container["resources", "requests", name] or group.limits[name]).problem(
                 f"A {machine.name} node can allocate about {words} of {name}, less than a Pod of "
                 f"{group} requests, so it stays Pending."
             )

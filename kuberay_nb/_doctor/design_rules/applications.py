@@ -13,13 +13,7 @@ from typing import Any, NamedTuple
 
 from kuberay_nb._core.redaction import MASK
 from kuberay_nb._doctor.design_rules.network import LOOPBACK, SERVE_PORT, taken_ports
-from kuberay_nb._doctor.field import (
-    Field,
-    Problems,
-    json_mapping,
-    shell_word,
-    whole_number,
-)
+from kuberay_nb._doctor.field import Field, Problems, json_mapping, shell_word, whole_number
 from kuberay_nb._doctor.resource import RayGroup, Resource
 from kuberay_nb._doctor.rule import rule
 from kuberay_nb._spec.files import yaml_text

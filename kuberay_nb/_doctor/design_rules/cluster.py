@@ -12,16 +12,13 @@ from kuberay_nb._doctor.field import Field, Problems, json_mapping, shell_word
 from kuberay_nb._doctor.resource import TLS_ENV, RayGroup, Resource, mount_of
 from kuberay_nb._doctor.rule import group_rule, rule
 from kuberay_nb._spec import images
-from kuberay_nb._spec.options.autoscaler import FIRST_TO_COUNT_SLICES, WHOLE_SLICES
+from kuberay_nb._spec.options.autoscaler import FIRST_TO_COUNT_SLICES, V2_SWITCH, WHOLE_SLICES
+from kuberay_nb._spec.options.cluster import longest_name
 from kuberay_nb._spec.options.container import AUTH_MODE_ENV, AUTH_TOKEN_ENV
 from kuberay_nb._spec.spill_volume import RAY_TEMP_DIR
 
-_LONGEST = {"RayCluster": 53, "RayJob": 47, "RayService": 47}
-# The TPU webhook cuts "<name>-headless" to 50 characters; a job's cluster has a suffix of 6.
-_LONGEST_MULTI_HOST = {"RayCluster": 41, "RayJob": 35, "RayService": 35}
 _LONGEST_LABEL = 63
 
-_V2_SWITCH = "RAY_enable_autoscaler_v2"
 _FIRST_WITH_PRIORITY = _FIRST_WITH_RESTARTS = (2, 56)
 _READS_REQUESTS = (2, 41)
 _LAUNCHES_AT_ONCE = 10
@@ -70,8 +67,8 @@ def invalid_name(resource: Resource) -> Problems:
 def name_too_long(resource: Resource) -> Problems:
     """The name is too long for the objects that are named after it, or for a slice's hosts."""
     has_slice = any(group.is_multi_host_slice for group in resource.workers)
-    longest, length = _LONGEST[resource.kind], len(resource.name.text)
-    limit = _LONGEST_MULTI_HOST[resource.kind] if has_slice else longest
+    longest, length = longest_name(resource.kind), len(resource.name.text)
+    limit = longest_name(resource.kind, is_multi_host=has_slice)
     if length > longest:
         why = f"KubeRay creates nothing for a {resource.kind} with more than {longest}."
     else:
@@ -102,7 +99,7 @@ def invalid_label(resource: Resource) -> Problems:
     """A label or node selector is malformed."""
     maps = [resource.labels]
     for group in resource.groups:
-        maps += [group.spec["labels"], group.spec["template", "metadata", "labels"], group.selector]
+        maps += [group.spec["labels"], group.template["metadata", "labels"], group.selector]
     for key, value in (entry for mapping in maps for entry in mapping.entries.items()):
         if not is_label(key, value.text):
             yield value.problem(f"{key}: {value.text!r} is not a valid Kubernetes label.")
@@ -221,13 +218,13 @@ def autoscaler_cut_off(resource: Resource) -> Problems:
 @rule("autoscaler-conflict", "error", "Remove the setting, or enable what it needs.")
 def autoscaler_conflict(resource: Resource) -> Problems:
     """The autoscaler's settings clash with others, so the operator rejects them."""
-    options, switch = resource.cluster["autoscalerOptions"], resource.head.env(_V2_SWITCH)
+    options, switch = resource.cluster["autoscalerOptions"], resource.head.env(V2_SWITCH)
     switched_on = switch["value"].text in ("1", "true")
     if switched_on and not resource.autoscaled:
-        yield switch.problem(f"{_V2_SWITCH} is set, but enableInTreeAutoscaling is not.")
+        yield switch.problem(f"{V2_SWITCH} is set, but enableInTreeAutoscaling is not.")
     if switch and options["version"] and resource.autoscaled:
         yield switch.problem(
-            f"Both {_V2_SWITCH} and autoscalerOptions.version are set.", "Remove the variable."
+            f"Both {V2_SWITCH} and autoscalerOptions.version are set.", "Remove the variable."
         )
     if reserved := options["env"].named("KUBERAY_GEN_AUTOSCALER_START_CMD"):
         yield reserved.problem(f"Only the operator may set {reserved['name'].text}.", "Remove it.")
@@ -248,7 +245,7 @@ def autoscaler_miscounts(resource: Resource) -> Problems:
     if not (resource.autoscaled and scaled):
         return
     group = max(scaled, key=lambda group: group.hosts)
-    is_off = resource.head.env(_V2_SWITCH)["value"].text.lower() in ("0", "false")
+    is_off = resource.head.env(V2_SWITCH)["value"].text.lower() in ("0", "false")
     is_v1 = is_off or options["version"].text == "v1"
     if is_v1 or resource.ray_is_before(FIRST_TO_COUNT_SLICES):
         which = "Autoscaler v1" if is_v1 else f"The autoscaler of Ray {resource.ray_version}"
@@ -257,7 +254,7 @@ def autoscaler_miscounts(resource: Resource) -> Problems:
             "one is wanted, up to maxReplicas.",
             None
             if resource.ray_is_before(FIRST_TO_COUNT_SLICES)
-            else f"Set autoscalerOptions.version: v2{f', and remove {_V2_SWITCH}' * is_off}.",
+            else f"Set autoscalerOptions.version: v2{f', and remove {V2_SWITCH}' * is_off}.",
         )
     elif (mode := options["upscalingMode"]).text == "Conservative":
         message = f"Conservative starts with one Pod, which rounds down to no slice of {group}."
@@ -383,8 +380,8 @@ def _not_given_to_autoscaler(head: RayGroup, what: str, names: Collection[str]) 
 def _group_conflicts(group: RayGroup, *, v2: bool) -> Problems:
     resource, policy = group.resource, group.pod["restartPolicy"]
     use_v2 = "Set autoscalerOptions.version: v2, or remove it."
-    if resource.head.env(_V2_SWITCH):
-        use_v2 = f"Set {_V2_SWITCH} to 1 on the head, or remove this."
+    if resource.head.env(V2_SWITCH):
+        use_v2 = f"Set {V2_SWITCH} to 1 on the head, or remove this."
     if group.spec["suspend"].is_true and resource.autoscaled:
         yield group.spec["suspend"].problem(
             "A group cannot be suspended while the autoscaler is on.", "Set maxReplicas: 0 instead."

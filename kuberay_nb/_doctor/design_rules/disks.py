@@ -9,6 +9,8 @@ from kuberay_nb._doctor.rule import group_rule
 from kuberay_nb._hardware.disks import DISK_TYPES, LARGEST_DISK_BYTES
 from kuberay_nb._hardware.landing import CLASS_TYPES, Needs, pinned
 from kuberay_nb._hardware.tpus import HYPERDISK
+from kuberay_nb._spec.options.mounts import FUSE_DRIVER
+from kuberay_nb._spec.options.placement import FUSE_ANNOTATION
 
 
 @group_rule("disk-not-attachable", "error", "Use a storage class whose disks the machine attaches.")
@@ -72,9 +74,9 @@ def disk_too_large(group: RayGroup) -> Problems:
 )
 def bucket_needs_annotation(group: RayGroup) -> Problems:
     """A bucket is mounted without the annotation that adds its sidecar."""
-    switch = group.annotations["gke-gcsfuse/volumes"]
+    switch = group.annotations[FUSE_ANNOTATION]
     drivers = [volume["csi", "driver"].text for volume in group.volumes.items]
-    if "gcsfuse.csi.storage.gke.io" in drivers and switch.text != "true":
+    if FUSE_DRIVER in drivers and switch.text != "true":
         message = f"A bucket is mounted in {group}, but nothing adds the sidecar that serves it."
         fix = f'Write gke-gcsfuse/volumes: "true" in {switch.parent.dotted}.'
         yield switch.problem(message, fix, set_to="true")

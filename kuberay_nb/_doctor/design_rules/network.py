@@ -12,7 +12,7 @@ from kuberay_nb._doctor.resource import TLS_ENV, RayGroup, Resource
 from kuberay_nb._doctor.rule import group_rule, rule
 from kuberay_nb._doctor.scheduling import REQUIRED_AFFINITY
 
-_USUAL_PORTS = {
+USUAL_PORTS = {
     "port": 6379,
     "dashboard-port": 8265,
     "ray-client-server-port": 10001,
@@ -112,7 +112,7 @@ def port_mismatch(resource: Resource) -> Problems:
     head = resource.head
     for name, param in (("dashboard", "dashboard-port"), ("metrics", "metrics-export-port")):
         port = head.ports.named(name)["containerPort"]
-        served, listens = port.integer or _USUAL_PORTS[param], _listens_on(head, param)
+        served, listens = port.integer or USUAL_PORTS[param], _listens_on(head, param)
         # A sidecar may stand between the Service and Ray.
         if listens and served != listens and len(head.pod["containers"].items) == 1:
             is_needed = name == "dashboard" and resource.kind != "RayCluster"
@@ -124,7 +124,7 @@ def port_mismatch(resource: Resource) -> Problems:
     for group in resource.workers:
         param = "metrics-export-port"
         port = group.ports.named("metrics")["containerPort"]
-        named, listens = port.integer or _USUAL_PORTS[param], _listens_on(group, param)
+        named, listens = port.integer or USUAL_PORTS[param], _listens_on(group, param)
         is_plain = len(group.pod["containers"].items) == 1 and not group.starts_ray_itself
         if listens and named != listens and is_plain:
             yield (port or group.params[param]).problem(
@@ -143,7 +143,7 @@ def probe_misses_ray(group: RayGroup) -> Problems:
         asked = re.findall(r"(?:localhost|127\.0\.0\.1):(\d{1,5})\b", str(probe["exec"].value))
         asked += [str(probe[action, "port"].value) for action in ("httpGet", "tcpSocket")]
         for param in ("port", "dashboard-port", "dashboard-agent-listen-port"):
-            usual, listens = _USUAL_PORTS[param], _listens_on(group, param)
+            usual, listens = USUAL_PORTS[param], _listens_on(group, param)
             is_absent = param in _OF_THE_HEAD and not group.is_head
             if str(usual) in asked and (is_absent or listens not in (usual, None)):
                 why = "only the head listens there" if is_absent else f"{param} is {listens}"
@@ -161,7 +161,7 @@ def probe_misses_ray(group: RayGroup) -> Problems:
 @group_rule("port-clash", "error", "Give each of Ray's ports its own number.")
 def port_clash(group: RayGroup) -> Problems:
     """Two of Ray's components, or Ray and a sidecar, are given the same port."""
-    params = [key for key in _USUAL_PORTS if group.is_head or key not in _OF_THE_HEAD]
+    params = [key for key in USUAL_PORTS if group.is_head or key not in _OF_THE_HEAD]
     params += ["node-manager-port", "object-manager-port", "dashboard-agent-grpc-port"]
     params += ["runtime-env-agent-port"]
     of_workers = _worker_ports(group)
@@ -279,7 +279,7 @@ def _tls_fault(group: RayGroup) -> Problem | None:
             "List them under env.",
         )
     certificate = group.env(TLS_ENV[1])["value"]
-    volume = group.volumes.named(group.mount_of(certificate.text)["name"].text)
+    volume = group.volume_at(certificate.text)
     if (volume["secret"] or volume["configMap"]) and not group.params["node-ip-address"]:
         return certificate.problem(
             f"Ray connects by Pod IP, which a certificate made before the Pods of {group} is "
@@ -298,14 +298,12 @@ def _worker_ports(group: RayGroup) -> range | None:
 
 def taken_ports(group: RayGroup) -> dict[int | None, str]:
     """Ray's fixed ports in a Pod, with the start parameter of each."""
-    return {
-        _listens_on(group, p): p for p in _USUAL_PORTS if group.is_head or p not in _OF_THE_HEAD
-    }
+    return {_listens_on(group, p): p for p in USUAL_PORTS if group.is_head or p not in _OF_THE_HEAD}
 
 
 def _listens_on(group: RayGroup, param: str) -> int | None:
     given = group.params[param]
-    return whole_number(given.text) if given else (_USUAL_PORTS | _WORKER_RANGE).get(param)
+    return whole_number(given.text) if given else (USUAL_PORTS | _WORKER_RANGE).get(param)
 
 
 def _missing_ports(resource: Resource) -> dict[str, int]:

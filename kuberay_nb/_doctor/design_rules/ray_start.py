@@ -11,15 +11,10 @@ from collections.abc import Iterator
 
 from kuberay_nb._core import labels
 from kuberay_nb._core.redaction import MASK, is_secret_name
-from kuberay_nb._doctor.field import (
-    Field,
-    Problems,
-    json_mapping,
-    shell_word,
-    whole_number,
-)
+from kuberay_nb._doctor.field import Field, Problems, json_mapping, shell_word, whole_number
 from kuberay_nb._doctor.resource import RayGroup, Resource, command_line
 from kuberay_nb._doctor.rule import group_rule, rule
+from kuberay_nb._spec.options.spill import FIRST_WITH_PARAM
 
 # The flags of Ray 2.61, by the kind of value that they take.
 _SIZES = ("memory", "object-store-memory", "system-reserved-memory")
@@ -54,7 +49,7 @@ _RENAMED = {
 # The first Ray that has a flag, and what serves before it.
 _SINCE = {
     "object-spilling-directory": (
-        (2, 45),
+        FIRST_WITH_PARAM,
         "give the head the variable RAY_object_spilling_config instead: "
         '{"type": "filesystem", "params": {"directory_path": "/…"}}',
     )

@@ -12,6 +12,7 @@ from kuberay_nb._core.quantities import GIB, MIB, format_bytes
 from kuberay_nb._doctor.field import Field, Problems, whole_number
 from kuberay_nb._doctor.resource import RayGroup, claim_template
 from kuberay_nb._doctor.rule import group_rule
+from kuberay_nb._spec.options.container import SMALLEST_STORE
 
 _BYTE_RESOURCES = ("memory", "ephemeral-storage")
 _NATIVE = ("cpu", *_BYTE_RESOURCES)
@@ -19,7 +20,6 @@ _MEANT = {"gpu": labels.GPU_RESOURCE, "tpu": labels.TPU_RESOURCE}
 # Measured for an idle Ray 2.61 with two cores; more cores start more workers.
 _IDLE_HEAD, _IDLE_WORKER = 880 * MIB, 335 * MIB
 _ROOMY_HEAD = 2 * GIB
-_SMALLEST_STORE = 75 * MIB
 _STORE_IN_COMMAND = re.compile(r"--object-store-memory[= ]+([0-9]{1,30})\b")
 _LARGEST_STORE_ON_DISK = 10**10
 _SAFE_STORE_SHARE = 0.8
@@ -132,8 +132,8 @@ def object_store_size(group: RayGroup) -> Problems:
     if size is None:
         return
     described = f"The object store of {group} is {format_bytes(size)}"
-    if size < _SMALLEST_STORE:
-        fix = f"Raise it to at least {_SMALLEST_STORE} bytes."
+    if size < SMALLEST_STORE:
+        fix = f"Raise it to at least {SMALLEST_STORE} bytes."
         yield store.problem(f"{described}; Ray's minimum is 75 MiB.", fix)
     elif not limit.quantity or group.params["plasma-directory"]:
         return

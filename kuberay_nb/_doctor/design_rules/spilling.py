@@ -10,17 +10,16 @@ from kuberay_nb._core.quantities import format_bytes
 from kuberay_nb._doctor.field import Field, Problems, json_mapping, shell_word
 from kuberay_nb._doctor.resource import RayGroup, Resource
 from kuberay_nb._doctor.rule import group_rule, rule
+from kuberay_nb._spec.options.mounts import RAY_GID
+from kuberay_nb._spec.options.spill import FIRST_WITH_WORKER_PARAM
 from kuberay_nb._spec.spill_volume import (
     RAY_TEMP_DIR,
     SPILL_CONFIG_ENV,
+    SPILL_DIRECTORY_ENV,
     SPILL_PARAM,
-    spill_mount_of,
 )
 
-_FIRST_WITH_WORKER_DIRECTORY = (2, 55)
-_RAY_GROUP_ID = 100
 _NEEDED_PARAM = {"filesystem": "directory_path", "smart_open": "uri"}
-_DIRECTORY_ENV = "RAY_object_spilling_directory"
 _DISKS = ("ephemeral", "persistentVolumeClaim")
 _SMART_OPEN = re.compile(r'type\\*"\s*:\s*\\*"smart_open')
 _PLAIN_PATH = re.compile(r"^['\"]?(/[^'\"$]*)['\"]?$")
@@ -55,7 +54,7 @@ def spill_config(group: RayGroup) -> Problems:
             f"{SPILL_PARAM} takes a local path, so Ray spills to a folder with this URI's name.",
             "Mount a volume, and name a folder in it.",
         )
-    for meant in (SPILL_CONFIG_ENV, _DIRECTORY_ENV):
+    for meant in (SPILL_CONFIG_ENV, SPILL_DIRECTORY_ENV):
         name = group.env(meant.upper())["name"]
         # A command or another variable may hand it on.
         if name and not group.env(meant) and str(group.spec.value).count(name.text) == 1:
@@ -87,11 +86,13 @@ def spill_directory_ignored(group: RayGroup) -> Problems:
 def spill_outside_volume(group: RayGroup) -> Problems:
     """The spill directory is on the node's boot disk, not on a volume."""
     setting, directory = _directory(group)
-    if not setting or _spill_volume(group):
+    # With no setting it follows temp-dir, which may lead it away from the volume that is for it.
+    is_led_away = _PLAIN_PATH.match(directory) and _is_disk(group.volume_at(RAY_TEMP_DIR))
+    if not (setting or is_led_away) or _spill_volume(group):
         return
     volumes, mounts = group.volumes, group.mounts.items
     mounts = [mount for mount in mounts if _is_disk(volumes.named(mount["name"].text))]
-    is_own = setting.is_inside(group.spec)
+    is_own = setting and setting.is_inside(group.spec)
     where = setting if is_own else group.mounts
     target = f"{mounts[0]['mountPath'].text.rstrip('/')}/spill" if len(mounts) == 1 else None
     unused = f", while the volume at {mounts[0]['mountPath'].text} stays empty" if mounts else ""
@@ -144,9 +145,8 @@ def spill_read_only(group: RayGroup) -> Problems:
             f"Ray cannot write to {directory}, as the file system of {group} is read-only.",
             f"Mount a volume at {directory}.",
         )
-    path = (spill_mount_of(group.pod.value, directory=_directory(group)[1]) or {}).get("mountPath")
     flags = (
-        group.mounts.named(path, key="mountPath")["readOnly"],
+        group.mount_of(_directory(group)[1])["readOnly"],
         volume["persistentVolumeClaim", "readOnly"],
         volume["csi", "readOnly"],
     )
@@ -155,9 +155,7 @@ def spill_read_only(group: RayGroup) -> Problems:
             yield flag.problem(f"The volume that {group} spills to is read-only.", set_to=False)
 
 
-@group_rule(
-    "spill-needs-fsgroup", "warning", f"Set securityContext.fsGroup: {_RAY_GROUP_ID} on the Pod."
-)
+@group_rule("spill-needs-fsgroup", "warning", f"Set securityContext.fsGroup: {RAY_GID} on the Pod.")
 def spill_needs_fsgroup(group: RayGroup) -> Problems:
     """A spill disk has no `fsGroup`, so only root may write to it, and Ray does not run as root."""
     owner = group.pod["securityContext", "fsGroup"]
@@ -173,7 +171,7 @@ def spill_needs_fsgroup(group: RayGroup) -> Problems:
         yield owner.problem(
             f"The spill volume of {group} will belong to root, as the Pod has no fsGroup, so ray "
             "start fails with a permission error unless the image runs as root.",
-            set_to=_RAY_GROUP_ID,
+            set_to=RAY_GID,
         )
 
 
@@ -197,8 +195,7 @@ def temp_dir_shared(resource: Resource) -> Problems:
     """Several Pods keep Ray's sockets and logs in one folder of a shared volume."""
     folder, pods = resource.head.params["temp-dir"].text or RAY_TEMP_DIR, Counter[str]()
     for group in resource.groups_with_pods:
-        mount = group.mount_of(folder)
-        volume = group.volumes.named(mount["name"].text)
+        mount, volume = group.mount_of(folder), group.volume_at(folder)
         source = volume["persistentVolumeClaim", "claimName"] or volume["nfs"]
         if source and not mount["subPathExpr"]:
             place = str([source.value, mount["mountPath"].text, mount["subPath"].text])
@@ -228,7 +225,7 @@ def _own_directory(group: RayGroup) -> tuple[Field, str | None]:
     for setting, pattern in (
         (group.params[SPILL_PARAM], _PLAIN_PATH),
         (group.params["system-config"], _IN_JSON),
-        (group.env(_DIRECTORY_ENV)["value"], _PLAIN_PATH),
+        (group.env(SPILL_DIRECTORY_ENV)["value"], _PLAIN_PATH),
         (group.env(SPILL_CONFIG_ENV)["value"], _IN_JSON),
     ):
         if found := pattern.search(setting.text):
@@ -239,17 +236,20 @@ def _own_directory(group: RayGroup) -> tuple[Field, str | None]:
 def _directory(group: RayGroup) -> tuple[Field, str]:
     """Where the group really spills, and the setting that says so (absent for the default)."""
     head = group.resource.head
-    ignored = group.resource.ray_is_before(_FIRST_WITH_WORKER_DIRECTORY)
+    ignored = group.resource.ray_is_before(FIRST_WITH_WORKER_PARAM)
     for setting, directory in map(_own_directory, [head] if ignored else [group, head]):
         if directory:
             return setting, directory
-    temp = group.params["temp-dir"].text or head.params["temp-dir"].text
+    temp = shell_word(group.params["temp-dir"].text or head.params["temp-dir"].text)
     return Field(None, group.params["temp-dir"].path, group.spec.root), temp or RAY_TEMP_DIR
 
 
 def _spill_volume(group: RayGroup) -> Field:
-    mount = spill_mount_of(group.pod.value, directory=_directory(group)[1])
-    return group.volumes.named(str(mount.get("name")) if mount else "")
+    return group.volume_at(_directory(group)[1])
+
+
+def spills_to_a_disk(group: RayGroup) -> bool:
+    return _is_disk(_spill_volume(group))
 
 
 def _is_in_shm(directory: str) -> bool:

@@ -8,15 +8,10 @@ from kuberay_nb._core import labels
 from kuberay_nb._core.manifest import dig_texts
 from kuberay_nb._core.redaction import MASK
 from kuberay_nb._doctor.design_rules.pods import submitter_faults
-from kuberay_nb._doctor.field import (
-    Field,
-    Problems,
-    json_mapping,
-    shell_word,
-    whole_number,
-)
-from kuberay_nb._doctor.resource import RayGroup, Resource, command_line, mount_of
+from kuberay_nb._doctor.field import Field, Problems, json_mapping, shell_word
+from kuberay_nb._doctor.resource import Resource, command_line, mount_of
 from kuberay_nb._doctor.rule import rule
+from kuberay_nb._spec.options.replicas import joined_slices
 from kuberay_nb._spec.programs import GROUP_VARIABLE, HOSTS_VARIABLE, PAYLOAD
 from kuberay_nb._spec.scheduler import GANG_LABEL, NAME_LABEL, OF_THE_OPERATOR, QUEUE_LABELS
 from kuberay_nb._spec.submitter import as_entrypoint, command_of, own_template, runtime_env_of
@@ -299,7 +294,7 @@ def _stale_hosts(job: Resource) -> Problems:
     if PAYLOAD not in job.spec["entrypoint"].text or name == MASK or not hosts.isdecimal():
         return
     sizes = [
-        group.hosts * max(_joined_slices(group), 1)
+        group.hosts * max(joined_slices(group.spec.value), 1)
         for group in job.workers
         if group.name == name and group.chips
     ]
@@ -308,11 +303,6 @@ def _stale_hosts(job: Resource) -> Problems:
             f"The job would wait for ever for {hosts} hosts of a TPU group {name!r}.",
             "Plan it again for its cluster, with spec.replace(on=...).",
         )
-
-
-def _joined_slices(group: RayGroup) -> int:
-    variable = group.env("MEGASCALE_NUM_SLICES")
-    return (whole_number(variable["value"].text) or group.replicas) if variable else 0
 
 
 def _submission_faults(job: Resource) -> Problems:

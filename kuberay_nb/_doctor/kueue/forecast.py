@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from kuberay_nb._core.arguments import suggestion
 from kuberay_nb._core.manifest import dig_texts
-from kuberay_nb._core.wording import counted
+from kuberay_nb._core.wording import counted, first_few
 from kuberay_nb._doctor.field import Field
 from kuberay_nb._doctor.kueue.assignment import Assigner, Assignment
 from kuberay_nb._doctor.kueue.pod_sets import as_admitted, has_topology, pod_sets, queue_name
@@ -204,9 +204,7 @@ def _checks(queue: Field, flavors: set[str]) -> Iterator[str]:
 
 
 def _named(workloads: Sequence[Workload], queues: Queues) -> str:
-    names = [queues.title(workload) for workload in workloads]
-    more = f" and {len(names) - _MOST_NAMES} more" if len(names) > _MOST_NAMES else ""
-    return ", ".join(names[:_MOST_NAMES]) + more
+    return first_few([queues.title(workload) for workload in workloads], _MOST_NAMES)
 
 
 def _unknown(queues: Queues, *kinds: str) -> Forecast:

@@ -7,21 +7,24 @@ from fractions import Fraction
 from typing import Any
 
 from kuberay_nb._core import labels
-from kuberay_nb._core.capacity import Amounts, Node
-from kuberay_nb._core.manifest import dig_int, dig_items, dig_mapping, dig_texts, plain_copy, put
-from kuberay_nb._doctor.admission import container_defaults, submitter_pod
+from kuberay_nb._core.capacity import Amounts, Node, requests_of
+from kuberay_nb._core.manifest import (
+    dig,
+    dig_int,
+    dig_items,
+    dig_mapping,
+    dig_texts,
+    hosts_per_replica,
+    plain_copy,
+    put,
+)
+from kuberay_nb._doctor.admission import container_defaults
 from kuberay_nb._doctor.field import Field
 from kuberay_nb._doctor.kueue.queues import Queues
 from kuberay_nb._doctor.kueue.quota import quotas_of
-from kuberay_nb._doctor.placement.pool_capacity import Submitter
 from kuberay_nb._doctor.resource import RayGroup, Resource
-from kuberay_nb._doctor.scheduling import (
-    REQUIRED_AFFINITY,
-    Demand,
-    hardware_of,
-    requests_of,
-    taints_of,
-)
+from kuberay_nb._doctor.scheduling import REQUIRED_AFFINITY, Demand, hardware_of, taints_of
+from kuberay_nb._spec import submitter
 from kuberay_nb._spec.scheduler import QUEUE_LABELS
 
 SLICE_LEVEL = "kueue.x-k8s.io/podset-slice-required-topology"
@@ -40,11 +43,11 @@ def pod_sets(resource: Resource, limit_ranges: Sequence[Field], *, counts_pods: 
     """Count the templates, as Kueue does: the autoscaler and KubeRay's init container are free."""
     defaults = container_defaults(limit_ranges)
     sets = {}
-    for group in [*resource.groups, *([Submitter.of(resource)] if resource.has_submitter else [])]:
+    for group in (*resource.groups, *resource.submitters):
         pod = plain_copy(dig_mapping(group.pod.value))
         pod |= {key: dig_items(pod, key) for key in ("containers", "initContainers")}
         if group.is_head and resource.spec["submissionMode"].text == "SidecarMode":
-            pod["containers"] += submitter_pod(resource)["spec"]["containers"]
+            pod["containers"].append(plain_copy(submitter.CONTAINER))
         for container in (*pod["containers"], *pod["initContainers"]):
             # Unlike the API server, Kueue puts a default request before the container's own limit.
             sources = [
@@ -54,8 +57,8 @@ def pod_sets(resource: Resource, limit_ranges: Sequence[Field], *, counts_pods: 
                 dig_mapping(container, "resources", "requests"),
             ]
             container["resources"] = {"requests": {k: v for s in sources for k, v in s.items()}}
-        per_pod = requests_of(Field.of(pod)) | ({"pods": Fraction(1)} if counts_pods else {})
-        count = 1 if group.is_head else _pods(group)
+        per_pod = requests_of(pod) | ({"pods": Fraction(1)} if counts_pods else {})
+        count = pods_counted(group.spec.value)
         sets[group] = {name: amount * count for name, amount in per_pod.items()}
     return sets
 
@@ -88,8 +91,9 @@ def mismatch(group: RayGroup, flavor: Field) -> str:
     if untolerated := demand.untolerated(node):
         return f"has the taint {untolerated[0]}, which it does not tolerate"
     if keys := demand.unmatched_labels(node):
-        has, wanted = (hardware_of(found, {}) for found in (offered, offered | demand.selector))
-        if has != wanted:
+        sides = offered, offered | demand.selector
+        has, wanted = (hardware_of(found, requests_of(pod)) for found in sides)
+        if has and wanted and has != wanted:
             return f"is for {has} nodes, not {wanted}"
         return f"has {keys[0]}={offered[keys[0]]}, not {demand.selector[keys[0]]}"
     return "" if demand.meets_affinity(node) else "does not meet its node affinity"
@@ -148,7 +152,8 @@ def with_topology(manifest: Mapping[str, Any], queues: Queues) -> dict[str, Any]
     resource = Resource(manifest)
     for group, has_pools in slices_placed_by_kueue(resource, queues):
         # Kueue refuses a slice size above the number of Pods, to which an autoscaler may go.
-        if has_pools and _pods(group) and not (resource.autoscaled or _asks_for_topology(group)):
+        is_large_enough = pods_counted(group.spec.value) and not resource.autoscaled
+        if has_pools and is_large_enough and not _asks_for_topology(group):
             put(copy, group.annotations[SLICE_LEVEL].path, labels.NODE_POOL)
             put(copy, group.annotations[SLICE_SIZE].path, str(group.hosts))
     return copy
@@ -167,9 +172,11 @@ def as_admitted(resource: Resource, flavors: Mapping[RayGroup, list[Field]]) -> 
     return copy
 
 
-def _pods(group: RayGroup) -> int:
-    """Kueue takes `replicas` as it is written, whatever the bounds."""
-    return max(dig_int(group.spec.value, "replicas", default=0), 0) * group.hosts
+def pods_counted(group: object) -> int:
+    """Kueue takes a worker group's `replicas` as it is written, whatever the bounds."""
+    if not dig(group, "groupName"):
+        return 1
+    return max(dig_int(group, "replicas", default=0), 0) * hosts_per_replica(group)
 
 
 def _levels(flavor: Field, queues: Queues) -> list[str]:

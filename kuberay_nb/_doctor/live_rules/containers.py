@@ -10,6 +10,7 @@ from functools import partial
 from kuberay_nb._core.findings import Finding, Severity
 from kuberay_nb._core.redaction import Masker
 from kuberay_nb._core.wording import counted
+from kuberay_nb._doctor.design_rules.network import USUAL_PORTS
 from kuberay_nb._doctor.field import Field, Problems, whole_number
 from kuberay_nb._doctor.logs.read import log_findings
 from kuberay_nb._doctor.resource import container_named
@@ -50,7 +51,7 @@ _EXIT_CODES = {
 }
 
 _PROBE_FIX = "See the Pod's log. Ray's health checks need ray[default] and CPU."
-_PROBED_PORTS = {"dashboard-agent-listen-port": 52365, "dashboard-port": 8265}
+_PROBED_PORTS = {p: USUAL_PORTS[p] for p in ("dashboard-agent-listen-port", "dashboard-port")}
 _MESH_PROXIES = ("istio-proxy", "linkerd-proxy")
 _GRACE_SECONDS = 180
 _INIT_SECONDS = 600

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from functools import partial
 
-from kuberay_nb._core.manifest import pods_per_claim
+from kuberay_nb._core.manifest import MAX_REPLICAS
 from kuberay_nb._doctor.field import Field, Problems
 from kuberay_nb._doctor.live_rules.nodes import ABOUT_CLAIMS
 from kuberay_nb._doctor.resource import own_claims
@@ -56,7 +56,7 @@ def claim_missing(live: ResourceSnapshot) -> Problems:
 @rule("claim-not-shareable", "error", "Give each Pod its own volume, as kn.SpillVolume(size) does.")
 def claim_not_shareable(live: ResourceSnapshot) -> Problems:
     """Several Pods mount one ReadWriteOnce claim, which serves a single node."""
-    users = pods_per_claim(live.top.root)
+    users = live.resource.pods_per_claim
     events = filter(None, map(_volume_event, live.pods))
     stuck = any("Multi-Attach" in event.message for event in events)
     for name in _named_claims(live):
@@ -66,8 +66,8 @@ def claim_not_shareable(live: ResourceSnapshot) -> Problems:
         if exclusive and users[name.text] > 1:
             nodes = {pod.record.node for pod in live.pods if name.text in _claims_of(pod)}
             yield name.problem(
-                f"The claim {name.text!r} is ReadWriteOnce, but {users[name.text]} Pods mount it. "
-                "Only those on one node can start.",
+                f"The claim {name.text!r} is ReadWriteOnce, but {pod_count(users[name.text])} "
+                "mount it. Only those on one node can start.",
                 severity=None if stuck or len(nodes) > 1 else "warning",
             )
 
@@ -94,7 +94,7 @@ def disk_attach_refused(live: ResourceSnapshot) -> Problems:
 @rule("volume-not-ready", "error", "Create what the volume refers to, or fix its driver or rights.")
 def volume_not_ready(live: ResourceSnapshot) -> Problems:
     """A volume does not attach or mount."""
-    shared = any(count > 1 for count in pods_per_claim(live.top.root).values())
+    shared = any(count > 1 for count in live.resource.pods_per_claim.values())
     for pod, who, event in live.per_group(_volume_event):
         detail = event.message
         if _WRONG_DISK_TYPE.search(detail) or (shared and "Multi-Attach" in detail):
@@ -104,6 +104,11 @@ def volume_not_ready(live: ResourceSnapshot) -> Problems:
         yield pod.spec["volumes"].problem(
             f"{who} cannot get a volume: {detail}", fix, severity="note" if may_pass else None
         )
+
+
+def pod_count(pods: int) -> str:
+    """In words, since a group may have no maximum."""
+    return "any number of Pods" if pods >= MAX_REPLICAS else f"{pods} Pods"
 
 
 def _named_claims(live: ResourceSnapshot) -> list[Field]:

@@ -46,7 +46,7 @@ def job_failed(live: ResourceSnapshot) -> Problems:
     if state == "Failed" and reason != "ValidationFailed":
         fix = cause.fix if cause else _JOB_FIXES.get(reason)
         at = status["message" if cause else "reason"]
-        yield at.problem(f"The job failed ({reason}). {detail}", fix)
+        yield at.problem(f"The job failed{f' ({reason})' if reason else ''}. {detail}", fix)
     elif state == "Running" and status["jobStatus"].text == "FAILED" and not has_just_ended:
         yield status["jobStatus"].problem(
             f"The job failed, but the RayJob stays Running until its submitter ends. {detail}",

@@ -10,20 +10,21 @@ from fractions import Fraction
 from functools import cached_property
 from typing import Any
 
-from kuberay_nb._core.capacity import DAEMONS, NO_POOL, Amounts, BoundPod, Capacity, Node
+from kuberay_nb._core.capacity import DAEMONS, NO_POOL, Amounts, BoundPod, Capacity, Node, pods_in
+from kuberay_nb._core.findings import FieldPath
+from kuberay_nb._core.wording import listed
 from kuberay_nb._doctor.field import Field
 from kuberay_nb._doctor.placement.packing import Bin, Item, Vector, Verdict, arrange, verdicts_for
 from kuberay_nb._doctor.placement.pool_capacity import (
     TAINT,
     GroupRequest,
     PoolFit,
-    Submitter,
     fit_by_pool,
     request_of,
     unmodelled_limits,
     unmodelled_scheduling,
 )
-from kuberay_nb._doctor.resource import Resource
+from kuberay_nb._doctor.resource import Resource, Submitter
 from kuberay_nb._doctor.scheduling import Demand, missing_hardware
 
 _FEW = {1: "the head", 2: "both Pods"}
@@ -64,16 +65,15 @@ def place(
     capacity: Capacity,
     *,
     namespace: str,
-    requests: Mapping[str, Amounts] | None = None,
+    requests: Mapping[FieldPath, Amounts] | None = None,
 ) -> Placement:
-    """Place a design's starting replicas. `requests` has each group's, as admission left them."""
+    """Place a design's starting replicas. `requests` are as admission left them, by path."""
     resource = Resource(manifest)
     if (name := resource.borrowed.text) and not resource.has_submitter:
         reason = f"It runs on the cluster {name}, and has no Ray Pods of its own."
         return Placement(fits=True, reason=reason)
-    groups = [] if resource.borrowed.text else [*resource.groups]
-    groups += [Submitter.of(resource)] if resource.has_submitter else []
-    asked = [request_of(group, (requests or {}).get(group.name)) for group in groups]
+    groups = [*(() if resource.borrowed.text else resource.groups), *resource.submitters]
+    asked = [request_of(group, (requests or {}).get(group.spec.path)) for group in groups]
     simulation = Simulation(asked, without_own_pods(capacity, resource, namespace))
     failed = [o.request for o in simulation.obstacles if o.verdict == Verdict.NEVER]
     unplaced = {request.group.name: _why_not(request, failed, simulation) for request in failed}
@@ -326,13 +326,12 @@ def _with_pending(capacity: Capacity, wanted: Sequence[Node]) -> tuple[Capacity,
     for other in capacity.pending:
         if not other.pod.may_leave:
             alike[other.constraints, frozenset(other.pod.requests.items())].append(other.pod)
-    ahead, one_pod = [], ("pods", Fraction(1))
+    ahead = []
     for (constraints, needs), pods in alike.items():
         demand = Demand(Field.of(json.loads(constraints)))
         for node in filter(demand.allows, wanted):
-            free = capacity.free(node)
-            room = min(free.get(name, 0) // n for name, n in (*needs, one_pod) if n)
-            ahead += [replace(pod, node=node.name) for pod in pods[: max(room, 0)]]
+            room = pods_in(capacity.free(node), {**dict(needs), "pods": Fraction(1)})
+            ahead += [replace(pod, node=node.name) for pod in pods[:room]]
     if not ahead:
         return None
     owners = Counter(f"{pod.owner} in {pod.namespace}" for pod in ahead)
@@ -391,5 +390,4 @@ def _room(request: GroupRequest, simulation: Simulation) -> int:
 
 
 def _listed(requests: Sequence[GroupRequest]) -> str:
-    *others, last = dict.fromkeys(str(request.group) for request in requests)
-    return f"{', '.join(others)} and {last}" if others else last
+    return listed(dict.fromkeys(str(request.group) for request in requests))

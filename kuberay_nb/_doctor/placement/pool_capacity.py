@@ -8,16 +8,25 @@ from dataclasses import dataclass
 from fractions import Fraction
 
 from kuberay_nb._core import labels
-from kuberay_nb._core.capacity import CORDON, NO_POOL, Amounts, Capacity, LabelTerm, Node
-from kuberay_nb._doctor.admission import first_pod, submitter_pod
+from kuberay_nb._core.capacity import (
+    CORDON,
+    NO_POOL,
+    Amounts,
+    Capacity,
+    LabelTerm,
+    Node,
+    pods_in,
+    requests_of,
+)
+from kuberay_nb._core.manifest import dig_texts
+from kuberay_nb._doctor.admission import first_pod
 from kuberay_nb._doctor.field import Field
-from kuberay_nb._doctor.resource import RayGroup, Resource
+from kuberay_nb._doctor.resource import RayGroup, Submitter
 from kuberay_nb._doctor.scheduling import (
     REQUIRED_AFFINITY,
     Demand,
     format_amount,
     instead_of_wanted,
-    requests_of,
 )
 from kuberay_nb._spec.scheduler import scheduler_in
 
@@ -28,27 +37,17 @@ _MOST_OWNERS = 2
 SELECTOR, AFFINITY, TAINT, SIZE, IN_USE, PARTIAL, OPEN = range(7)
 
 
-class Submitter(RayGroup):
-    """A RayJob's submitter, as a group of one Pod."""
-
-    name = "(submitter)"
-
-    @classmethod
-    def of(cls, job: Resource) -> Submitter:
-        return cls(job, Field.of({"replicas": 1, "template": submitter_pod(job)}), is_head=False)
-
-    def __str__(self) -> str:
-        return "the submitter"
-
-
 @dataclass(frozen=True, eq=False)
 class GroupRequest:
     """What one group asks of the scheduler."""
 
     group: RayGroup
     demand: Demand
-    per_pod: Amounts
-    """One Pod's requests, including one of its node's `pods`."""
+
+    @property
+    def per_pod(self) -> Amounts:
+        """One Pod's requests, including one of its node's `pods`."""
+        return self.demand.requests
 
     @property
     def is_slice(self) -> bool:
@@ -100,12 +99,8 @@ def request_of(group: RayGroup, requests: Amounts | None) -> GroupRequest:
     spec = {key: field.value for key, field in group.pod.entries.items()}
     if group.is_multi_host_slice:
         spec.pop("affinity", None)  # the TPU webhook replaces it with its own
-    demand = Demand(Field.of(spec))
-    if requests is None:
-        pod = group.pod if isinstance(group, Submitter) else Field.of(first_pod(group))["spec"]
-        requests = requests_of(pod)
-    per_pod = {name: amount for name, amount in requests.items() if amount > 0}
-    return GroupRequest(group, demand, {**per_pod, "pods": Fraction(1)})
+    requests = requests_of(first_pod(group)["spec"]) if requests is None else requests
+    return GroupRequest(group, Demand(Field.of(spec), {**requests, "pods": Fraction(1)}))
 
 
 def unmodelled_limits(request: GroupRequest, capacity: Capacity) -> Iterator[str]:
@@ -124,7 +119,7 @@ def unmodelled_limits(request: GroupRequest, capacity: Capacity) -> Iterator[str
     has_claim = any(volume["persistentVolumeClaim"] for volume in pod["volumes"].items)
     if has_claim and len({node.labels.get(labels.ZONE) for node in capacity.nodes}) > 1:
         yield "a claim, which may be tied to one zone"
-    own = first_pod(group)["metadata"]["labels"]
+    own = dig_texts(first_pod(group), "metadata", "labels")
     terms = {term for other in capacity.pods for term in other.repels}
     if any(_matches(term, own) for term in terms):
         yield "labels that another Pod's anti-affinity repels"
@@ -191,11 +186,9 @@ class _PoolChecker:
             return AFFINITY, 0
         if demand.untolerated(node):
             return TAINT, 0
-        free = self._capacity.free(node)
-        pods = min(free.get(name, 0) // amount for name, amount in self._request.per_pod.items())
-        if pods > 0:
+        if pods := pods_in(self._capacity.free(node), demand.requests):
             return OPEN, pods
-        return SIZE if self._short(node.allocatable) else IN_USE, 0
+        return SIZE if demand.shortfalls(node.allocatable) else IN_USE, 0
 
     def _why_closed(self, node: Node, reached: int) -> str:
         demand = self._request.demand
@@ -216,11 +209,8 @@ class _PoolChecker:
         gap = self._gap(self._capacity.free(nearest))
         return f"it is in use by {self._owners(nodes)}: a Pod needs {gap} left"
 
-    def _short(self, room: Amounts) -> list[str]:
-        return [name for name, n in self._request.per_pod.items() if n > room.get(name, 0)]
-
     def _gap(self, room: Amounts) -> str:
-        name = max(self._short(room), key=lambda name: "/" in name)
+        name = max(self._request.demand.shortfalls(room), key=lambda name: "/" in name)
         has = format_amount(name, max(room.get(name, Fraction(0)), Fraction(0)))
         return f"{format_amount(name, self._request.per_pod[name])} of {name}, and a node has {has}"
 

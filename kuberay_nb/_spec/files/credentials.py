@@ -8,6 +8,8 @@ import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
+from kuberay_nb._core.wording import first_few
+
 _NAMES = re.compile(
     r"/(\.env([._-][^/]*)?(?<!example)(?<!sample)(?<!template)|[^/]+\.env|\.envrc"
     r"|[._]netrc|\.(pgpass|pypirc|npmrc|boto|s3cfg|dockercfg|git-credentials|vault-token)"
@@ -46,8 +48,7 @@ def holds_credentials(file: Path) -> bool:
 def report_left_out(what: str, names: Sequence[str], remedy: str) -> None:
     """Warn that an upload lacks these, once in a process for each such list."""
     if names:
-        more = f" and {len(names) - 10} more" * (len(names) > 10)
-        _warn_once(f"{what}: {', '.join(map(repr, names[:10]))}{more}. {remedy}")
+        _warn_once(f"{what}: {first_few([*map(repr, names)], 10)}. {remedy}")
 
 
 @functools.cache

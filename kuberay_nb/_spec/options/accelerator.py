@@ -4,18 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from fractions import Fraction
 
 from kuberay_nb._core import arguments, labels, pod_template
 from kuberay_nb._core.errors import InvalidSpec, shown
 from kuberay_nb._core.manifest import (
     CONTAINER,
-    MAX_REPLICAS,
-    POD,
     Tree,
     add_item,
     dig,
-    dig_items,
     dig_mapping,
     dig_texts,
     drop_named,
@@ -139,14 +135,9 @@ def _checked(value: object) -> Accelerator:
 
 
 def _devices(group: Tree) -> Iterator[Device]:
-    amounts = {name: resource_of(dig(group, *CONTAINER), name) for name in _asked(group)}
-    # tpu7x may split a host's chips between containers.
-    chips = (resource_of(c, labels.TPU_RESOURCE) for c in dig_items(group, *POD, "containers"))
-    amounts[labels.TPU_RESOURCE] = sum(filter(None, chips), Fraction(0))
-    possible = {
-        name: n for name, n in amounts.items() if n and ("/" not in name or 0 < n <= MAX_REPLICAS)
-    }
-    return registry.devices_in(dig_texts(group, *SELECTOR), possible)
+    asked = {name: n for name in _asked(group) if (n := resource_of(dig(group, *CONTAINER), name))}
+    asked[labels.TPU_RESOURCE] = container.chips_of(group)
+    return registry.devices_asked(dig_texts(group, *SELECTOR), asked)
 
 
 def _asked(group: Tree) -> set[str]:

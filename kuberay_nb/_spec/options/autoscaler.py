@@ -4,7 +4,17 @@ from __future__ import annotations
 
 from typing import Any
 
-from kuberay_nb._core.manifest import Tree, add_item, dig, dig_items, drop_items, hosts_per_replica
+from kuberay_nb._core.manifest import (
+    CONTAINER,
+    Tree,
+    add_item,
+    dig,
+    dig_items,
+    dig_mapping,
+    drop_items,
+    hosts_per_replica,
+    plain_copy,
+)
 from kuberay_nb._spec import images
 from kuberay_nb._spec.options.cluster import AUTH_DISABLED, HEAD
 from kuberay_nb._spec.options.container import ENV
@@ -19,6 +29,8 @@ _PATIENCE = {"name": "RAY_AUTOSCALER_RECONCILE_ALLOCATE_STATUS_TIMEOUT_S", "valu
 TUNING = (WHOLE_SLICES, _PATIENCE)
 
 OPTIONS_ENV = ("autoscalerOptions", "env")
+V2_SWITCH = "RAY_enable_autoscaler_v2"
+_CONTAINER_OPTIONS = ("image", "imagePullPolicy", "resources", "securityContext")
 
 
 def write_env(cluster: Tree, old: Tree, *, is_auth_chosen: bool) -> None:
@@ -32,6 +44,15 @@ def write_env(cluster: Tree, old: Tree, *, is_auth_chosen: bool) -> None:
         drop_items(cluster, ("spec", *OPTIONS_ENV), ours.__contains__)
         for entry in now:
             add_item(cluster, ("spec", *OPTIONS_ENV), dict(entry))
+
+
+def container(cluster_body: object) -> Tree:
+    """The container that the operator adds to the head, as far as admission looks at it."""
+    options = dig_mapping(cluster_body, "autoscalerOptions")
+    chosen = {key: plain_copy(options[key]) for key in _CONTAINER_OPTIONS if options.get(key)}
+    image = dig(cluster_body, "headGroupSpec", *CONTAINER, "image")
+    resources = {side: {"cpu": "500m", "memory": "512Mi"} for side in ("requests", "limits")}
+    return {"name": "autoscaler", "image": image, "resources": resources, **chosen}
 
 
 def has_own_options(cluster: Tree) -> bool:

@@ -27,7 +27,6 @@ from kuberay_nb._spec import images, scheduler
 from kuberay_nb._spec.options import container, placement
 from kuberay_nb._spec.options.container import AUTH_MODE_ENV, AUTH_TOKEN_ENV, ENV
 
-LONGEST_NAME = 53
 HEAD = ("spec", "headGroupSpec")
 LABELS = ("metadata", "labels")
 AUTH_DISABLED = {"name": AUTH_MODE_ENV, "value": "disabled"}
@@ -91,11 +90,19 @@ def _inherit_image(group: Tree, before: Inherited, after: Inherited) -> None:
         container.write_image(group, images.retagged(image, before.ray_version, after.ray_version))
 
 
+def longest_name(kind: str = "RayCluster", *, is_multi_host: bool = False) -> int:
+    """The most characters in a name, to which a job or service adds six for its cluster.
+
+    The TPU webhook cuts `<name>-headless` to 50 characters, and the operator does not.
+    """
+    return (41 if is_multi_host else 53) - (0 if kind == "RayCluster" else len("-xxxxx"))
+
+
 def write_metadata(cluster: Tree, changes: Mapping[str, Any]) -> None:
     """Write whichever of `name`, `namespace`, `labels` and `scheduler` are in `changes`."""
     old_name = dig(cluster, "metadata", "name")
     if "name" in changes:
-        name = arguments.object_name(changes["name"], "name", longest=LONGEST_NAME, dots=False)
+        name = arguments.object_name(changes["name"], "name", longest=longest_name(), dots=False)
         if not name[0].isalpha():
             raise InvalidSpec(f"The name {name!r} must start with a letter, like 'ray-{name}'.")
         put(cluster, ("metadata", "name"), name)

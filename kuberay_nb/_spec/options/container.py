@@ -8,12 +8,14 @@ import re
 import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass
+from fractions import Fraction
 from typing import Any
 
-from kuberay_nb._core import arguments
+from kuberay_nb._core import arguments, labels
 from kuberay_nb._core.errors import InvalidSpec, shown
 from kuberay_nb._core.manifest import (
     CONTAINER,
+    POD,
     Tree,
     dig,
     dig_items,
@@ -37,7 +39,7 @@ AUTH_TOKEN_ENV = "RAY_AUTH_TOKEN"
 SLICE_COUNT_ENV = "MEGASCALE_NUM_SLICES"
 
 _STORE_PARAM = "object-store-memory"
-_SMALLEST_STORE = 75 * MIB
+SMALLEST_STORE = 75 * MIB
 _ENV_OF_OTHER_OPTIONS = (AUTH_MODE_ENV, AUTH_TOKEN_ENV, PLUGIN_ADDRESS_ENV, SLICE_COUNT_ENV)
 
 
@@ -67,6 +69,12 @@ class Secret:
 
 def has_resource(group: Tree, resource: str) -> bool:
     return bool(resource_of(dig(group, *CONTAINER), resource))
+
+
+def chips_of(group: object) -> Fraction:
+    """The TPU chips of each Pod. tpu7x may split a host's between containers."""
+    chips = (resource_of(c, labels.TPU_RESOURCE) for c in dig_items(group, *POD, "containers"))
+    return sum(filter(None, chips), Fraction(0))
 
 
 def read_cpu(group: Tree) -> float | None:
@@ -105,7 +113,7 @@ def read_object_store(group: Tree) -> str | None:
 
 def write_object_store(group: Tree, value: object) -> None:
     size_bytes = None if value is None else arguments.capacity(value, "object store size")
-    if size_bytes is not None and size_bytes < _SMALLEST_STORE:
+    if size_bytes is not None and size_bytes < SMALLEST_STORE:
         raise InvalidSpec(f"Ray does not start with an object store of {value}. Use 75Mi or more.")
     put(group, ("rayStartParams", _STORE_PARAM), None if size_bytes is None else str(size_bytes))
 

@@ -29,11 +29,11 @@ from kuberay_nb._spec.spill_volume import CLAIM_SPILL_DIR, RAY_TEMP_DIR
 MOUNTS = (*CONTAINER, "volumeMounts")
 VOLUMES = (*POD, "volumes")
 
-_FUSE_DRIVER = "gcsfuse.csi.storage.gke.io"
+FUSE_DRIVER = "gcsfuse.csi.storage.gke.io"
 _SPILL_PATHS = (RAY_TEMP_DIR, CLAIM_SPILL_DIR)
 # Ray's images run as this user and group, and a new disk or a FUSE mount belongs to root.
-_RAY_UID, _RAY_GID = 1000, 100
-_OWNERSHIP = {"fsGroup": _RAY_GID, "fsGroupChangePolicy": "OnRootMismatch"}
+_RAY_UID, RAY_GID = 1000, 100
+_OWNERSHIP = {"fsGroup": RAY_GID, "fsGroupChangePolicy": "OnRootMismatch"}
 
 
 @dataclass(frozen=True)
@@ -105,7 +105,7 @@ def write_mounts(group: Tree, value: object) -> None:
     for path, source in new.items():
         if source != old.get(path):
             _mount(group, path, source)
-    fuse = any(dig(v, "csi", "driver") == _FUSE_DRIVER for v in dig_items(group, *VOLUMES))
+    fuse = any(dig(v, "csi", "driver") == FUSE_DRIVER for v in dig_items(group, *VOLUMES))
     put(group, (*ANNOTATIONS, FUSE_ANNOTATION), "true" if fuse else None)
     set_fs_group(group)
 
@@ -182,11 +182,11 @@ def _mount(group: Tree, path: str, source: Bucket | Claim) -> None:
     if isinstance(source, Claim):
         volume: Tree = {"persistentVolumeClaim": {"claimName": source.name, **read_only}}
     else:
-        options = f"implicit-dirs,uid={_RAY_UID},gid={_RAY_GID}"
+        options = f"implicit-dirs,uid={_RAY_UID},gid={RAY_GID}"
         if source.folder:
             options += f",only-dir={source.folder}"
         attributes = {"bucketName": source.name, "mountOptions": options}
-        volume = {"csi": {"driver": _FUSE_DRIVER, **read_only, "volumeAttributes": attributes}}
+        volume = {"csi": {"driver": FUSE_DRIVER, **read_only, "volumeAttributes": attributes}}
     unmount(group, path)
     twins = (
         v["name"] for v in dig_items(group, *VOLUMES) if v == {"name": dig(v, "name"), **volume}
@@ -201,7 +201,7 @@ def _source(mount: Mapping[str, Any], volume: object) -> Bucket | Claim | None:
     claim, csi = dig(volume, "persistentVolumeClaim"), dig(volume, "csi")
     read_only = any(dig(part, "readOnly") is True for part in (mount, claim, csi))
     try:
-        if dig(csi, "driver") != _FUSE_DRIVER:
+        if dig(csi, "driver") != FUSE_DRIVER:
             return Claim(dig(claim, "claimName"), read_only=read_only)
         options = dig_text(csi, "volumeAttributes", "mountOptions") or ""
         folder = re.search(r"(?:^|,)only-dir[=:]([^,]+)", options)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 
 from kuberay_nb._core import arguments
@@ -46,6 +47,14 @@ def slices_in_job(group: Tree) -> int:
     """How many slices a multislice job spans. A group that starts with under two will grow."""
     starting, most = wanted_replicas(group), replica_bounds(group)[1]
     return starting if starting > 1 or most == MAX_REPLICAS else most
+
+
+def joined_slices(group: object) -> int:
+    """How many slices JAX expects to meet; 0 unless the group is a multislice one."""
+    if (variable := named(group, *ENV, name=SLICE_COUNT_ENV)) is None:
+        return 0
+    value = str(variable.get("value"))
+    return int(value) if re.fullmatch("[0-9]{1,9}", value) else wanted_replicas(group)
 
 
 def write_counts(group: Tree, changes: Mapping[str, object]) -> None:
@@ -110,7 +119,7 @@ def follow_timeouts(cluster: Tree, old: Tree, *, has_range: bool, is_chosen: boo
             put(cluster, AUTOSCALING, True)
         # KubeRay refuses the option beside the older way to ask for v2.
         head = dig(cluster, "spec", "headGroupSpec", *CONTAINER)
-        if env_value(head, "RAY_enable_autoscaler_v2") not in ("1", "true"):
+        if env_value(head, autoscaler.V2_SWITCH) not in ("1", "true"):
             put(cluster, (*_AUTOSCALER, "version"), "v2")
     elif before and not (now or has_range) and dig(cluster, *_AUTOSCALER, "version") == "v2":
         put(cluster, (*_AUTOSCALER, "version"), None)

@@ -54,8 +54,8 @@ _TEMP_VOLUME = "ray-logs"
 _CLAIM_VOLUME = "ray-spill"
 _DISK_SPEC = ("ephemeral", "volumeClaimTemplate", "spec")
 _PARAM = ("rayStartParams", SPILL_PARAM)
-_FIRST_WITH_PARAM = (2, 45)
-_FIRST_WITH_WORKER_PARAM = (2, 55)
+FIRST_WITH_PARAM = (2, 45)
+FIRST_WITH_WORKER_PARAM = (2, 55)
 _CONFIG_ENV = {
     "name": SPILL_CONFIG_ENV,
     "value": json.dumps({"type": "filesystem", "params": {"directory_path": CLAIM_SPILL_DIR}}),
@@ -119,8 +119,8 @@ def write_claim_settings(head: Tree, workers: list[Tree], ray_version: str | Non
     for group in groups:
         remove_claim_settings(group)
     claimed = [_has_claim(group) for group in groups]
-    everywhere = claimed[0] or (any(claimed) and is_before(ray_version, _FIRST_WITH_WORKER_PARAM))
-    has_param = not is_before(ray_version, _FIRST_WITH_PARAM)
+    everywhere = claimed[0] or (any(claimed) and is_before(ray_version, FIRST_WITH_WORKER_PARAM))
+    has_param = not is_before(ray_version, FIRST_WITH_PARAM)
     for group, has_claim in zip(groups, claimed, strict=True):
         if everywhere and not has_claim:
             _mount_at_claim_path(group)

@@ -38,6 +38,16 @@ LIVE = [
         "Give the group a spill volume",
         "HF_HOME",
     ),
+    (
+        [*BASE, o.event("Evicted", "The node was low on resource: ephemeral-storage.")],
+        {
+            **SPILL,
+            "containers 0 volumeMounts": [{"name": "v", "mountPath": "/a"}],
+            "containers 0 env": [{"name": "RAY_object_spilling_directory", "value": "/a/b"}],
+        },
+        "Give the group a spill volume",
+        "HF_HOME",
+    ),
     ([*BASE, o.event("Preempted")], {"priorityClassName": "a"}, "a higher priority", "outranks"),
     (
         [*TAINTED, o.pending("1 had untolerated taint")],

@@ -12,6 +12,7 @@ from kuberay_nb._doctor.placement import packing
 from kuberay_nb._doctor.placement.nearest import nearest
 from kuberay_nb._doctor.placement.place import place
 from kuberay_nb._doctor.scheduling import REQUIRED_AFFINITY
+from tests.support.plugin import installed_plugin, plugin_node  # noqa: F401
 
 V6E = kn.Slice("v6e", "4x4")
 CHIPS = {labels.TPU_RESOURCE: Fraction(4)}
@@ -275,3 +276,25 @@ def test_a_pending_pod_may_request_none_of_a_resource():
     waiting = replace(FULL[0], node="", requests={"cpu": Fraction(0)}, may_leave=False)
     capacity = Capacity(nodes=tuple(CPU), pending=(PendingPod(waiting, b"{}"),))
     assert place(design().to_manifest(), capacity, namespace="ml").fits is True
+
+
+def test_a_plugins_device_is_named_as_the_plugin_names_it(installed_plugin):  # noqa: F811
+    reason = placed(design(accelerator=installed_plugin)).reason
+    assert reason.startswith("There are no acme-x1 nodes here, only CPU and v6e 4x4 nodes.")
+    placement = placed(design(accelerator=V6E), Capacity(nodes=(*CPU, plugin_node())))
+    assert reasons(placement)["npu"] == "it has acme-x1 nodes, not v6e 4x4"
+
+
+@pytest.mark.parametrize(
+    ("pod", "words"),
+    [
+        ({"runtimeClassName": "gvisor"}, "runtimeClassName"),
+        ({"hostNetwork": True}, "host ports"),
+        ({"nodeSelector": {labels.COMPUTE_CLASS: "a"}}, "a compute class"),
+        ({"volumes": [{"name": f"v{n}", "ephemeral": {}} for n in range(16)]}, "attach 16 disks"),
+    ],
+)
+def test_what_placement_cannot_see_leaves_it_unsure(pod, words):
+    placement = placed(design(pod_template={"spec": pod}))
+    assert placement.fits is None
+    assert words in placement.reason

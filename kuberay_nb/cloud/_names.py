@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from dataclasses import astuple
 
+from kuberay_nb._core import arguments
 from kuberay_nb._core.errors import InvalidSpec, shown
 from kuberay_nb._kube.gke_name import GkeName
 
@@ -29,12 +30,13 @@ _FORMS = {
 def checked(value: object, what: str, form: tuple[str, str] | None = None) -> str:
     """Return an argument if it has its usual form, or else this pattern, with this example."""
     pattern, example = form or _FORMS[what]
-    if not (isinstance(value, str) and re.fullmatch(pattern, value, re.ASCII)):
+    text = arguments.plain(value)
+    if not (isinstance(text, str) and re.fullmatch(pattern, text.strip(), re.ASCII)):
         raise InvalidSpec(
             f"{what} must be a name or ID as Google writes it, in lower case, such as "
             f"{what}={example!r}, not {shown(value)}."
         )
-    return value
+    return text.strip()
 
 
 def path_of(name: object, what: str, project: str, collection: str) -> str:

@@ -34,6 +34,11 @@ def sent(api, method):
     return [call for call in api.google.calls if call.method == method]
 
 
+def test_pasted_names_lose_their_spaces(api):
+    assert ask(name=" train ", zone=f"{ZONE}\n").name == "train"
+    assert cloud.queued_resource("train\n", zone=f" {ZONE}", project=PROJECT).name == "train"
+
+
 def test_an_outage_says_what_may_still_bill(api):
     outage = Refusal(503, "The service is unavailable.")
     request = ask()

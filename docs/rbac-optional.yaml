@@ -4,7 +4,7 @@
 #   kubectl create rolebinding NAME -n NAMESPACE --role kuberay-nb-edit --user EMAIL
 #   kubectl create clusterrolebinding NAME --clusterrole kuberay-nb-capacity --user EMAIL
 
-# Scale, suspend, edit and restart a running cluster.
+# Scale, suspend, edit and restart a running cluster. Scaling a RayService needs it too.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
@@ -53,7 +53,8 @@ rules:
     resources: [localqueues, workloads, podgroups]
     verbs: [list]
 ---
-# Hosts' exec, logs, upload and download. It opens every Pod of the namespace, not only Ray's.
+# Hosts' exec, upload and download, and their logs while Ray is down.
+# It opens every Pod of the namespace, not only Ray's.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
@@ -71,7 +72,7 @@ metadata:
 rules:
   - apiGroups: [""]
     resources: [pods/proxy, services/proxy]
-    verbs: [get, create, update]
+    verbs: [get, create, update, patch, delete]
 ---
 # Whether a design fits, and whether the operator is up. It shows every namespace's Pods.
 apiVersion: rbac.authorization.k8s.io/v1
@@ -100,8 +101,11 @@ metadata:
   name: kuberay-nb-queues
 rules:
   - apiGroups: [kueue.x-k8s.io]
-    resources: [localqueues, clusterqueues, cohorts, resourceflavors, topologies]
+    resources: [localqueues, clusterqueues, cohorts, topologies]
     verbs: [list]
+  - apiGroups: [kueue.x-k8s.io]
+    resources: [resourceflavors]
+    verbs: [get, list]
   - apiGroups: [kueue.x-k8s.io]
     resources: [workloads, workloadpriorityclasses]
     verbs: [list]

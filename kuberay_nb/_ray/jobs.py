@@ -222,7 +222,7 @@ def read_job_log(ray: RayApi, job_id: str) -> str:
     return str(ray.json("GET", f"{_job_path(job_id)}/logs", timeout=_LOG_SECONDS)["logs"])
 
 
-def read_log_end(ray: RayApi, job_id: str, size: int = END_BYTES) -> tuple[str, bool]:
+def read_log_end(ray: RayApi, job_id: str, size: int) -> tuple[str, bool]:
     """The whole lines in about the last `size` bytes, with nothing hidden, and if that is all."""
     lines = size // _LINE_BYTES + 2
     try:

@@ -61,7 +61,7 @@ def test_a_failed_job_is_followed_listed_and_found_again(cluster, capsys):
     assert reader.read(final=True) == []
     with pytest.MonkeyPatch.context() as patch:  # as through the Service proxy
         patch.setattr(cluster._monitor.ray, "log_bytes", refuse)
-        assert read_log_end(cluster._monitor.ray, job.id)[0].endswith(" end\n")
+        assert read_log_end(cluster._monitor.ray, job.id, 2**20)[0].endswith(" end\n")
         end, is_all = read_log_end(cluster._monitor.ray, job.id, 1)
         assert (end, is_all) == ("\ufffd end\n", False)
 

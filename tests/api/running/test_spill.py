@@ -24,7 +24,8 @@ def test_the_bytes_go_to_the_job_that_spilled_and_none_to_its_neighbour(cluster)
         total = cluster.spill().spilled_total_bytes.sum() - before
         jobs = cluster.spill(by="job").set_index("job").spilled_bytes
         assert jobs[neighbour.id] == 0
-        return total > 100 * MIB and 0.9 * total <= jobs[run.id] <= total
+        assert total > 100 * MIB and 0.9 * total <= jobs[run.id] <= total, jobs
+        return True
 
     eventually(is_shared_out, timeout=30)
     first = cluster.spill(by="operator").query("job == @run.id").iloc[0]

@@ -1,6 +1,10 @@
 """Edits of a cluster that real Kueue admitted. Its Pods fit no node, so no Ray starts."""
 
+import json
+from pathlib import Path
+
 import pytest
+import yaml
 
 import kuberay_nb as kn
 import kuberay_widgets as kw
@@ -134,6 +138,19 @@ def test_who_may_not_read_workloads_is_as_safe(k8s, spec, kubectl, sandbox, tmp_
         assert not cluster.diff(spec)
         with pytest.raises(kn.Conflict, match="allow_eviction"):
             cluster.scale("cpu", 1)
+
+
+def test_the_queues_role_tells_own_selectors_from_kueue_s(k8s, spec, kubectl, sandbox, tmp_path):
+    roles = yaml.safe_load_all((Path(__file__).parents[2] / "docs/rbac-optional.yaml").read_text())
+    [role] = [role for role in roles if role["metadata"]["name"] == "kuberay-nb-queues"]
+    name, account = k8s.namespace, f"--serviceaccount={k8s.namespace}:default"
+    kubectl("create", "-f-", input=json.dumps({**role, "metadata": {"name": name}}))
+    kubectl("create", "clusterrolebinding", name, f"--clusterrole={name}", account)
+
+    launched(k8s, spec).apply(spec.replace_group("cpu", node_selector={**NOWHERE, "mine": "1"}))
+    with user(k8s, kubectl, sandbox, tmp_path, cluster_verbs="get,list,watch,patch") as limited:
+        limited.cluster("demo").apply(spec)
+    assert template(k8s, 1)["spec"]["nodeSelector"] == {**NOWHERE, "flavor": "a"}
 
 
 def test_the_cluster_of_a_queued_job_scales_freely(k8s, spec):

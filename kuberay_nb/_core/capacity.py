@@ -152,6 +152,11 @@ def pods_in(room: Amounts, pod: Amounts) -> int:
     return max(0, min(room.get(name, 0) // amount for name, amount in pod.items() if amount))
 
 
+def beside_daemons(allocatable: Amounts) -> Amounts:
+    """What a node has for a design's Pods, beside GKE's own."""
+    return {name: amount - DAEMONS.get(name, 0) for name, amount in allocatable.items()}
+
+
 def amounts_in(mapping: object, *path: str | int) -> dict[str, Fraction]:
     """The quantities in the mapping at a path, without any that is malformed."""
     parsed = {str(name): quantity_or_none(n) for name, n in dig_mapping(mapping, *path).items()}

@@ -12,7 +12,7 @@ from fractions import Fraction
 from typing import NamedTuple
 
 from kuberay_nb._core import labels
-from kuberay_nb._core.capacity import DAEMONS, Amounts, pods_in, requests_of, total
+from kuberay_nb._core.capacity import Amounts, beside_daemons, pods_in, requests_of, total
 from kuberay_nb._core.errors import InvalidSpec
 from kuberay_nb._core.manifest import POD, dig, dig_items, dig_text, dig_texts
 from kuberay_nb._core.quantities import GIB, MIB, format_bytes, quantity_or_none
@@ -39,9 +39,9 @@ CLASS_TYPES = {
 }
 """The disk types of GKE's own storage classes, and of the one that we name. None is the default."""
 SCRATCH = "ephemeral-storage"
-FUSE_SIDECAR = {"cpu": Fraction(1, 4), "memory": Fraction(256 * MIB), SCRATCH: Fraction(5 * GIB)}
+_FUSE_SIDECAR = {"cpu": Fraction(1, 4), "memory": Fraction(256 * MIB), SCRATCH: Fraction(5 * GIB)}
 """What GKE adds to a Pod that mounts a bucket."""
-PROVISIONING_LABELS: Mapping[Provisioning, Mapping[str, str]] = {
+_PROVISIONING_LABELS: Mapping[Provisioning, Mapping[str, str]] = {
     # Preemptible VMs are Spot's forerunner, and vanish alike.
     "spot": {labels.SPOT: "true", PREEMPTIBLE: "true", labels.PROVISIONING: "spot"},
     "flex-start": {labels.FLEX_START: "true", QUEUED: "true"},
@@ -86,10 +86,15 @@ class Needs:
     @property
     def provisioning(self) -> Provisioning:
         """How its selector asks for the machine to be bought."""
-        for way, marks in PROVISIONING_LABELS.items():
-            if marks.items() & self.selector.items():
-                return way
-        return "reserved" if self.selector.get(labels.RESERVATION_NAME) else "on-demand"
+        return ways_bought(self.selector)[0]
+
+
+def ways_bought(found: Mapping[str, str]) -> list[Provisioning]:
+    """How a node's labels, or a selector, say that it is bought. More than one is a mistake."""
+    ways = [way for way, marks in _PROVISIONING_LABELS.items() if marks.items() & found.items()]
+    if found.get(labels.RESERVATION_NAME):
+        ways.append("reserved")
+    return ways or ["on-demand"]
 
 
 def footprint(group: object, requests: Amounts) -> Amounts:
@@ -98,7 +103,7 @@ def footprint(group: object, requests: Amounts) -> Amounts:
     sizes = (quantity_or_none(dig(f, "sizeLimit")) for f in folders if not dig(f, "medium"))
     scratch = Fraction(max(requests.get(SCRATCH, 0), sum(filter(None, sizes))))
     has_bucket = dig(group, "template", "metadata", "annotations", "gke-gcsfuse/volumes") == "true"
-    taken = total([{**requests, SCRATCH: scratch}, FUSE_SIDECAR if has_bucket else {}])
+    taken = total([{**requests, SCRATCH: scratch}, _FUSE_SIDECAR if has_bucket else {}])
     return {name: amount for name, amount in taken.items() if amount > 0}
 
 
@@ -237,7 +242,7 @@ def room_on(machine: MachineType) -> Amounts:
         labels.GPU_RESOURCE: Fraction(machine.gpu.count if machine.gpu else 0),
         labels.TPU_RESOURCE: Fraction(machine.chips),
     }
-    return {name: amount - DAEMONS.get(name, 0) for name, amount in allocatable.items()}
+    return beside_daemons(allocatable)
 
 
 def _with_its_chips(needs: Needs, machines: list[MachineType]) -> list[MachineType]:

@@ -132,11 +132,7 @@ class AcceleratorPlugin:
 
 def label_traits(labels: Mapping[str, str]) -> frozenset[str]:
     """The traits that any node's labels give: how it is bought, its zone and machine family."""
-    ways = landing.PROVISIONING_LABELS.items()
-    found: set[str] = {way for way, marks in ways if marks.items() & labels.items()}
-    if labels.get(names.RESERVATION_NAME):
-        found.add(RESERVED)
-    found = found or {ON_DEMAND}
+    found: set[str] = set(landing.ways_bought(labels))
     if zone := labels.get(names.ZONE):
         found.add(f"{ZONE}={zone}")
     if family := labels.get(landing.FAMILY) or family_of(labels.get(names.MACHINE_TYPE, "")):

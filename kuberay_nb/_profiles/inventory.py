@@ -30,8 +30,6 @@ from kuberay_nb._spec.options.placement import reservation_in
 _MOST_VALUES = 8
 _NOT_READY = Taint("node.kubernetes.io/not-ready", "", "NoSchedule")
 
-_POOLS_SHOWN = 8
-
 
 class Inventory:
     """Node pools by name, as in a file: `Inventory({"train": {"tpu": "v6e 4x4", "slices": 2}})`.
@@ -89,7 +87,7 @@ class Inventory:
         for pool in self._pools:
             counts[pool.name] += pool.nodes
         pools = [f"{name} ({counted(n, 'node')})" for name, n in counts.items()]
-        return first_few(pools, _POOLS_SHOWN)
+        return first_few(pools)
 
     @classmethod
     def _of(cls, capacity: Capacity) -> Inventory:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+from kuberay_nb._core import labels
 from kuberay_nb._core.capacity import Capacity
 from kuberay_nb._core.errors import Error, Forbidden, InvalidSpec, NotFound
 from kuberay_nb._hardware.disks import StorageClass
@@ -13,8 +14,6 @@ from kuberay_nb._kube.gke_name import GkeName
 from kuberay_nb._profiles.inventory import Inventory
 from kuberay_nb.cloud._network import Headroom
 from kuberay_nb.cloud._pools import FAILED, LiveCluster, LivePool, read_cluster
-
-_METADATA_SERVER = "iam.gke.io/gke-metadata-server-enabled"
 
 
 class Connected(Protocol):
@@ -52,7 +51,7 @@ class Existing:
         self.autopilot = any(node.is_autopilot for node in self.capacity.nodes)
         # A connection exists only where KubeRay does, and the add-on would clash with another copy.
         self.features.add("ray-operator")
-        if any(_METADATA_SERVER in node.labels for node in self.capacity.nodes):
+        if any(labels.METADATA_SERVER in node.labels for node in self.capacity.nodes):
             self.features.add("workload-identity")
         try:
             self.storage_classes = k8s._storage_classes()

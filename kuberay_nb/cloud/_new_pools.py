@@ -12,12 +12,21 @@ from dataclasses import replace
 from typing import Any
 
 from kuberay_nb._core import labels
-from kuberay_nb._core.capacity import DAEMONS, Amounts, BoundPod, Capacity, Node, Taint, total
+from kuberay_nb._core.capacity import (
+    BoundPod,
+    Capacity,
+    Node,
+    Taint,
+    beside_daemons,
+    pods_in,
+    total,
+)
 from kuberay_nb._core.errors import InvalidSpec
 from kuberay_nb._core.quantities import GIB
 from kuberay_nb._doctor.placement.pool_capacity import fit_by_pool
 from kuberay_nb._hardware.disks import DEFAULT_BOOT_DISK_BYTES, LARGEST_DISK_BYTES, boot_disk_bytes
-from kuberay_nb.cloud._node_requirements import DISK, GPUS_IN_RACK, NodeRequirements
+from kuberay_nb._hardware.landing import SCRATCH
+from kuberay_nb.cloud._node_requirements import GPUS_IN_RACK, NodeRequirements
 from kuberay_nb.cloud._steps import NodePool
 
 _SET_BY_GKE = re.compile(r"(^|\.)(kubernetes\.io|k8s\.io|gke\.io|cloud\.google\.com)/")
@@ -103,11 +112,11 @@ class PoolPlanner:
         if self._head is None or need.tpu:
             return 0
         node, demand = pool.node(), self._head.want.demand
-        room, head = _beside_daemons(node), self._head.footprint
+        room, head = beside_daemons(node.allocatable), self._head.footprint
         repels = demand.unmatched_labels(node) or demand.untolerated(node)
-        if repels or not _pods_on(node.allocatable, self._head.want.per_pod):
+        if repels or not pods_in(node.allocatable, self._head.want.per_pod):
             return 0
-        return int(not _pods_on(room, total([head, *[need.footprint] * pods_per_node])))
+        return int(not pods_in(room, total([head, *[need.footprint] * pods_per_node])))
 
     def _name(self, need: NodeRequirements, pool: NodePool) -> str:
         if labels.NODE_POOL in need.selector:
@@ -124,27 +133,19 @@ class PoolPlanner:
         return name
 
 
-def _pods_on(room: Amounts, pod: Amounts) -> int:
-    return max(0, min(room.get(name, 0) // amount for name, amount in pod.items()))
-
-
-def _beside_daemons(node: Node) -> Amounts:
-    return {name: amount - DAEMONS.get(name, 0) for name, amount in node.allocatable.items()}
-
-
 def _node_for(need: NodeRequirements, zone: str) -> tuple[NodePool, int]:
     """A pool of one node, and how many of the group's Pods that node holds."""
-    pod = {name: amount for name, amount in need.footprint.items() if name != DISK}
+    pod = {name: amount for name, amount in need.footprint.items() if name != SCRATCH}
     pool = _pool(need, zone)
     try:
         node = pool.node()
     except InvalidSpec as error:
         raise need.refusal(str(error)) from None
-    room = _beside_daemons(node)
+    room = beside_daemons(node.allocatable)
     if lacking := [name for name, amount in pod.items() if amount > room.get(name, 0)]:
         raise need.refusal(f"no known machine has its {lacking[0]}. Make that pool yourself.")
     _require_schedulable(need, node)
-    pods = min(_pods_on(room, pod), need.replicas * need.group.hosts)
+    pods = min(pods_in(room, pod), need.replicas * need.group.hosts)
     return replace(pool, disk_gib=_disk_gib(need, pods)), pods
 
 
@@ -165,7 +166,7 @@ def _pool(need: NodeRequirements, zone: str) -> NodePool:
         reservation=need.reservation,
         policy=need.policy,
         node_labels={k: v for k, v in sorted(need.selector.items()) if not _SET_BY_GKE.search(k)},
-        workload_identity=need.mounts_buckets,
+        workload_identity=need.needs_identity,
     )
     if pool.tpu or pool.gpu:
         pool = replace(pool, max_pods=_ACCELERATOR_MAX_PODS)
@@ -190,7 +191,7 @@ def _require_schedulable(need: NodeRequirements, node: Node) -> None:
 
 
 def _disk_gib(need: NodeRequirements, pods: int) -> int:
-    needed = boot_disk_bytes(math.ceil(need.footprint.get(DISK, 0) * pods))
+    needed = boot_disk_bytes(math.ceil(need.footprint.get(SCRATCH, 0) * pods))
     if needed > LARGEST_DISK_BYTES:
         raise need.refusal("no boot disk is large enough for its emptyDirs. Ask for less.")
     return max(needed, DEFAULT_BOOT_DISK_BYTES) // GIB

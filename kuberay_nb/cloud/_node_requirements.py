@@ -7,24 +7,24 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from fractions import Fraction
 from functools import cached_property
 
 from kuberay_nb._core import labels
-from kuberay_nb._core.capacity import Amounts, Capacity, Node, total
+from kuberay_nb._core.capacity import Amounts, Capacity, Node
 from kuberay_nb._core.errors import InvalidSpec
 from kuberay_nb._core.manifest import MAX_REPLICAS
 from kuberay_nb._doctor.placement.pool_capacity import GroupRequest, request_of
-from kuberay_nb._doctor.resource import RayGroup, Resource
+from kuberay_nb._doctor.resource import RayGroup, Resource, claim_template
 from kuberay_nb._hardware.disks import StorageClass
 from kuberay_nb._hardware.landing import (
     CLASS_TYPES,
-    FUSE_SIDECAR,
     QUEUED,
     Needs,
     NoMachine,
+    footprint,
     land,
     selected,
+    ways_bought,
 )
 from kuberay_nb._hardware.machines import GPU, MachineType, Provisioning, machine_named
 from kuberay_nb._hardware.slices import Slice
@@ -35,7 +35,6 @@ from kuberay_nb.cloud._names import RESOURCE_NAME, checked, standard_zone
 from kuberay_nb.cloud._steps import POLICY_NAME, region_of
 
 GPUS_IN_RACK = 72
-DISK = "ephemeral-storage"
 _ZONE_KEYS = (labels.ZONE, "topology.gke.io/zone")
 
 
@@ -130,31 +129,30 @@ class NodeRequirements:
 
     @cached_property
     def provisioning(self) -> Provisioning:
-        get = self.selector.get
-        if get(QUEUED):
+        if self.selector.get(QUEUED):
             raise self.refusal(
                 f"{QUEUED} needs a queue that makes ProvisioningRequests. Select "
                 f"{labels.FLEX_START} instead, or make that pool yourself."
             )
-        asked: dict[Provisioning, bool] = {
-            "spot": get(labels.SPOT) == "true" or get(labels.PROVISIONING) == "spot",
-            "flex-start": get(labels.FLEX_START) == "true",
-            "reserved": bool(self.reservation),
-        }
-        ways = [way for way, is_asked in asked.items() if is_asked]
+        ways = ways_bought(self.selector)
         if len(ways) > 1:
             raise self.refusal(f"nodes cannot be both {ways[0]} and {ways[1]}. Keep one.")
-        return ways[0] if ways else "on-demand"
+        return ways[0]
 
     @property
     def mounts_buckets(self) -> bool:
-        return self.group.spec[placement.ANNOTATIONS][placement.FUSE_ANNOTATION].text == "true"
+        return self.group.annotations[placement.FUSE_ANNOTATION].text == "true"
+
+    @property
+    def needs_identity(self) -> bool:
+        """Whether its nodes must have Workload Identity."""
+        return self.mounts_buckets or self.selector.get(labels.METADATA_SERVER) == "true"
 
     @cached_property
     def storage_classes(self) -> list[str | None]:
         """Those of the disks that come and go with its Pods. None is the cluster's default."""
-        claims = (v["ephemeral", "volumeClaimTemplate"] for v in self.group.pod["volumes"].items)
-        return [claim["spec", "storageClassName"].text or None for claim in claims if claim]
+        claims = map(claim_template, self.group.volumes.items)
+        return [claim["storageClassName"].text or None for claim in claims if claim]
 
     @property
     def uses_hyperdisk(self) -> bool:
@@ -182,15 +180,7 @@ class NodeRequirements:
 
     @cached_property
     def footprint(self) -> Amounts:
-        """What one Pod takes: its requests, its emptyDirs when full, and GKE's sidecar."""
-        folders = [volume["emptyDir"] for volume in self.group.pod["volumes"].items]
-        sizes = (
-            folder["sizeLimit"].quantity or 0 for folder in folders if not folder["medium"].text
-        )
-        disk = max(self.want.per_pod.get(DISK, 0), sum(sizes))
-        own = {**self.want.per_pod, DISK: Fraction(disk)}
-        taken = total([own, FUSE_SIDECAR if self.mounts_buckets else {}])
-        return {name: amount for name, amount in taken.items() if amount > 0}
+        return footprint(self.group.spec.value, self.want.per_pod)
 
 
 def requirements_of(

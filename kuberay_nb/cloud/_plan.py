@@ -295,7 +295,7 @@ def _plan_pools(needs: _Needs, found: Existing, zones: Zones, *, from_zero: bool
         if labels.COMPUTE_CLASS in need.selector:
             continue
         # Turning Workload Identity on does not reach the pools that exist.
-        if need.mounts_buckets and "workload-identity" not in found.features:
+        if need.needs_identity and "workload-identity" not in found.features:
             missing = need.units
         else:
             missing = planner.claim(need)
@@ -344,8 +344,10 @@ def _counted_on(needs: _Needs, planner: PoolPlanner) -> Iterator[Key]:
 
 def _features(target: GkeName, needs: _Needs, found: Existing) -> Iterator[ClusterFeature]:
     wanted: list[Feature] = ["ray-operator"]
-    if any(need.mounts_buckets for need in needs) and not found.autopilot:
-        wanted += ["workload-identity", "bucket-mounts"]
+    if any(need.needs_identity for need in needs) and not found.autopilot:
+        wanted.append("workload-identity")
+        if any(need.mounts_buckets for need in needs):
+            wanted.append("bucket-mounts")
     return (ClusterFeature(target=target, name=f) for f in wanted if f not in found.features)
 
 

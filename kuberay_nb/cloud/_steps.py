@@ -99,6 +99,7 @@ class PoolNodes:
     taints: tuple[Taint, ...] = ()
     """Beyond those that GKE puts on nodes with accelerators."""
     max_pods: int = _DEFAULT_MAX_PODS
+    workload_identity: bool = False
 
     def entry(self, nodes: int) -> dict[str, Any]:
         """So many of them, as an entry of an `Inventory`."""
@@ -106,6 +107,7 @@ class PoolNodes:
             labels.PROVISIONING: _PROVISIONING_LABELS.get(self.provisioning),
             labels.FLEX_START: self.provisioning == "flex-start" and "true",
             POLICY_NAME: self.policy,
+            labels.METADATA_SERVER: self.workload_identity and "true",
         }
         return _given(
             tpu=self.tpu and f"{self.tpu.generation} {self.tpu.topology}",
@@ -146,7 +148,6 @@ class NodePool(PoolNodes):
     max_nodes: int
     groups: tuple[str, ...] = ()
     """The design's groups that it is for."""
-    workload_identity: bool = False
     maker: str = ""
 
     @property

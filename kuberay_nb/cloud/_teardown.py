@@ -11,6 +11,7 @@ from typing import Any
 from kuberay_nb._core import arguments
 from kuberay_nb._core.errors import Conflict, Error, InvalidSpec, NotFound, Unreachable, shown
 from kuberay_nb._core.progress import Progress
+from kuberay_nb._core.wording import first_few
 from kuberay_nb._hardware.prices import LIST_PRICES
 from kuberay_nb._kube.client import Client
 from kuberay_nb._kube.gke_name import GkeName
@@ -160,8 +161,8 @@ class _Removal:
             return None, None
         if not self.scope.force and (disks := survey.disks_in_deletion()):
             raise Pending(
-                f"waiting for it to delete the disks {_some(disks)}, which would outlive it and "
-                "go on billing. force=True does not wait"
+                f"waiting for it to delete the disks {first_few(disks)}, which would outlive it "
+                "and go on billing. force=True does not wait"
             )
         if survey.is_stale():  # GKE's deletions take no precondition, and a survey takes a while
             raise Pending("it changed meanwhile")
@@ -194,8 +195,8 @@ class _Removal:
             ) from None
         if titles:
             raise Conflict(
-                f"{head}, since these need what would go: {_some(titles)}. Delete them first, or "
-                "pass force=True to delete regardless."
+                f"{head}, since these need what would go: {first_few(titles)}. Delete them "
+                "first, or pass force=True to delete regardless."
             )
 
 
@@ -300,7 +301,7 @@ class _Survey:
         if others:
             if is_user and (scope.only is None or key in scope.only):
                 self._leaving.append(thing)
-            used = f"It is used by the plan{'s' * (len(others) > 1)} {_some(others)}."
+            used = f"It is used by the plan{'s' * (len(others) > 1)} {first_few(others)}."
             if all(map(scope.is_same_user, others)):  # as after the design was edited
                 used += " cloud.teardown() covers all your plans."
             return f"{used} {HANDED_OVER}" if thing in self._leaving else used
@@ -333,7 +334,7 @@ class _Survey:
             ours = [self._made[pool] for pool in rest if pool in self._made]
             why = self._why_not_mine(key, set().union(*map(self._usage.users, ours)))
             if made and (staying := [name for kind, name in rest if not self._goes(kind, name)]):
-                why = f"It holds {_some(staying)}, and still bills. {why or ''}".rstrip()
+                why = f"It holds {first_few(staying)}, and still bills. {why or ''}".rstrip()
             self._add(key, why, "" if why else self._disks_note())
         if has_first and self._goes(*key):
             self._add((NodePool.kind, SYSTEM_POOL), None)
@@ -368,7 +369,7 @@ class _Survey:
                 why = self._why_not_mine(key) or _used_by(
                     workload for workload in self._workloads if name in workload.storage_classes
                 )
-                self._add(key, why or (f"{_some(pools)} may need it." if pools else None))
+                self._add(key, why or (f"{first_few(pools)} may need it." if pools else None))
 
     def _add_policies(self) -> None:
         kind, scope, chosen = WorkloadPolicy.kind, self._scope, self._removal.chosen
@@ -428,8 +429,4 @@ class _Survey:
 
 def _used_by(workloads: Iterable[Workload]) -> str | None:
     titles = list(dict.fromkeys(workload.title for workload in workloads))
-    return f"It is used by {_some(titles)}." if titles else None
-
-
-def _some(names: list[str]) -> str:
-    return ", ".join(names[:8]) + (f" and {len(names) - 8:,} more" if len(names) > 8 else "")
+    return f"It is used by {first_few(titles)}." if titles else None

@@ -101,6 +101,12 @@ def test_buckets_get_the_fuse_add_on_and_workload_identity():
     assert "--workload-metadata=GKE_METADATA" in flags(plan, pools(plan)[0].name)
 
 
+def test_a_group_may_select_workload_identity_without_mounting_a_bucket():
+    plan = planned(design(node_selector={"iam.gke.io/gke-metadata-server-enabled": "true"}))
+    assert "--workload-metadata=GKE_METADATA" in flags(plan, pools(plan)[0].name)
+    assert "metadata-server" not in " ".join(flags(plan, pools(plan)[0].name))
+
+
 def test_groups_that_need_the_same_nodes_share_a_pool():
     (pool,) = pools(planned(design(None, replicas=3)))
     assert (pool.machine_type, pool.max_nodes, len(pool.groups)) == ("e2-standard-4", 4, 2)

@@ -55,6 +55,14 @@ def test_text_that_the_files_encoding_may_lack_is_saved_whole(file, before, valu
     assert kn.load(file).group("cpu").env == {"A": value}
 
 
+def test_an_object_that_cannot_be_edited_in_place_is_written_anew_beside_the_others(file):
+    odd = CLUSTER.replace("kind: RayCluster", "? kind\n: RayCluster")
+    file.write_text(f"{CONFIG_MAP}---\n{odd}---\n{CONFIG_MAP}")
+    (spec := kn.load(file).replace(name="new")).save(file)
+    assert kn.load(file) == spec
+    assert file.read_text().count(CONFIG_MAP) == 2
+
+
 def test_groups_come_and_go_and_comments_stay(file):
     spec = kn.load(file)
     spec.replace(workers=[kn.WorkerGroup("a"), *spec.workers, kn.WorkerGroup("z")]).save(file)

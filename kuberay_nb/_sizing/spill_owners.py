@@ -71,8 +71,13 @@ class Driver:
     """Of its objects that are in use now, those that no ledger follows."""
 
     def ran_during(self, burst: Burst) -> bool:
-        times = burst.times or (self.started,)
-        return any(self.started - _CLOCK_SECONDS <= t <= self.ended + _CLOCK_SECONDS for t in times)
+        return any(map(self._ran_at, burst.times or (self.started,)))
+
+    def ran_throughout(self, burst: Burst) -> bool:
+        return all(map(self._ran_at, burst.times))
+
+    def _ran_at(self, time: float) -> bool:
+        return self.started - _CLOCK_SECONDS <= time <= self.ended + _CLOCK_SECONDS
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -232,8 +237,10 @@ class Spilling:
         left = [burst.size for burst in bursts]
         for driver in self.drivers:
             seen = driver.ledger.get(node.id, Held()).spilled
-            for at, burst in enumerate(bursts if seen else ()):
-                taken = min(seen, left[at]) if driver.ran_during(burst) else 0
+            during = [at for at, burst in enumerate(bursts) if seen and driver.ran_during(burst)]
+            # A burst that reaches beyond its run may be another job's, so that one comes last.
+            for at in sorted(during, key=lambda at: not driver.ran_throughout(bursts[at])):
+                taken = min(seen, left[at])
                 seen, left[at] = seen - taken, left[at] - taken
         there = {
             index: driver

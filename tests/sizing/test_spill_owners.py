@@ -1,5 +1,7 @@
 """Sharing out spilled bytes, and the stores and designs that follow."""
 
+from dataclasses import replace
+
 import pytest
 
 import kuberay_nb as kn
@@ -35,6 +37,13 @@ def shares(nodes, *drivers):
 def test_what_a_ledger_missed_goes_to_the_job_that_filled_the_store():
     big, small = job("big", held=(400, 400, 300)), job("small", held=(900, 2, 0))
     assert shares([node((200, 10), (150, 20))], big, small) == {"big": (350, 50), "small": (0, 0)}
+
+
+def test_the_end_of_one_jobs_spilling_is_not_put_down_to_the_next():
+    bursts = Burst(100 * MIB, (10,)), Burst(192 * MIB, (10, 40)), Burst(192 * MIB, (40, 45))
+    first, second = job("a", 0, 20, held=(300, 300, 100)), job("b", 30, 50, held=(256, 256, 256))
+    found = shares([replace(node((484, 0)), bursts=bursts)], first, second)
+    assert found == {"a": (228, 128), "b": (256, 0)}
 
 
 def test_no_job_gets_more_than_it_had():

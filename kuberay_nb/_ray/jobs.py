@@ -44,6 +44,10 @@ from kuberay_nb._spec.slice_plan import slice_plan
 COMMAND, GROUP, HOSTS = "kuberay-nb/command", "kuberay-nb/group", "kuberay-nb/hosts"
 OWNER, NOTEBOOK, TIMEOUT = "kuberay-nb/owner", "kuberay-nb/notebook", "kuberay-nb/timeout"
 
+# Starts the id of a job that only asks for stacks. No list shows it, and it is not deleted: Ray's
+# monitor would then write it anew, as FAILED.
+ASKING = "kuberay-nb-stacks"
+
 # The driver's last line for a job that failed on a slice.
 _VERDICT = re.compile(r"^\[slice\] Failed: (host (\d+) )?(.*)", re.MULTILINE)
 
@@ -123,7 +127,7 @@ def submit_job(
         body = on_hosts(command, env, plan, "driver")
     elif slice is not None:
         raise InvalidSpec("slice needs the name of its TPU group too, as in on='tpu'.")
-    job_id = _new_id()
+    job_id = new_id()
     _add_prelude(ray, body, job_id, seconds)
     return start_job(ray, {**body, "submission_id": job_id})
 
@@ -139,9 +143,9 @@ def on_hosts(command: str, env: Object, plan: Mapping[str, Any], module: str) ->
     }
 
 
-def _new_id() -> str:
+def new_id(kind: str = "raysubmit") -> str:
     """We name a job, so that it can be found if the answer is lost."""
-    return f"raysubmit_{uuid.uuid4().hex[:16]}"
+    return f"{kind}_{uuid.uuid4().hex[:16]}"
 
 
 def _add_prelude(ray: RayApi, body: dict[str, Any], job_id: str, timeout: int | None) -> None:
@@ -171,7 +175,7 @@ def _owner() -> str:
 def start_job(ray: RayApi, body: Mapping[str, Any]) -> str:
     """Upload a job's working directory, start the job in this user's name and return its id."""
     metadata = {OWNER: _owner(), **body.get("metadata", {})}
-    body = {"submission_id": _new_id(), **body, "metadata": metadata}
+    body = {"submission_id": new_id(), **body, "metadata": metadata}
     env, job_id = body["runtime_env"], body["submission_id"]
     if "working_dir" in env and "://" not in env["working_dir"]:
         env["working_dir"] = _upload(ray, Path(env["working_dir"]), env.pop("excludes", []))
@@ -188,9 +192,15 @@ def _job_path(job_id: str) -> str:
     return f"/api/jobs/{quote(job_id, safe='')}"
 
 
+def list_drivers(ray: RayApi) -> list[Object]:
+    """The users' jobs as Ray lists them, submitted or not, with nothing hidden."""
+    jobs = ray.items("/api/jobs/")
+    return [job for job in jobs if not str(job.get("submission_id")).startswith(ASKING)]
+
+
 def list_submissions(ray: RayApi) -> list[Submitted]:
     """The submitted jobs, newest first. Other drivers, such as Ray Client's, are left out."""
-    jobs = [job for job in ray.items("/api/jobs/") if job.get("submission_id")]
+    jobs = [job for job in list_drivers(ray) if job.get("submission_id")]
     found = (_submitted(ray, job["submission_id"], job) for job in jobs)
     return sorted(found, key=lambda job: -(job.started or 0))
 
@@ -267,12 +277,6 @@ def _record_name(job_id: str) -> str:
 
 def stop_job(ray: RayApi, job_id: str) -> None:
     ray.json("POST", f"{_job_path(job_id)}/stop")
-
-
-def forget_job(ray: RayApi, job_id: str) -> None:
-    """Stop a job, and have Ray forget it if it has ended."""
-    stop_job(ray, job_id)
-    ray.request("DELETE", _job_path(job_id))
 
 
 def _submitted(ray: RayApi, job_id: str, job: Object) -> Submitted:

@@ -23,6 +23,7 @@ from kuberay_nb._core.wording import counted
 from kuberay_nb._kube.client import Object
 from kuberay_nb._ray import state
 from kuberay_nb._ray.client import RayApi
+from kuberay_nb._ray.jobs import list_drivers
 from kuberay_nb._ray.metrics import nodes_by_pod, read_summary
 from kuberay_nb._sizing.spill_owners import Burst, Driver, Held, Node, Spilling
 
@@ -81,7 +82,7 @@ class _Reader:
         }
         if gone := len(summary) - len(live):
             self._gaps["gone"] = f"{counted(gone, 'node')} went, and Ray's totals with them."
-        jobs = self._ray.items("/api/jobs/")
+        jobs = list_drivers(self._ray)
         spilled = [key for key, node in nodes.items() if node.spilled_bytes]
         heads = [live[pod.name].raylet.node_id for pod in pods if pod.is_head and pod.name in live]
         ledgers = self._ledgers({*heads, *spilled})

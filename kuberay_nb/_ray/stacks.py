@@ -176,9 +176,9 @@ def _without_loader(frames: list[Frame]) -> tuple[Frame, ...]:
 
 
 def _ask(ray: RayApi, plan: Mapping[str, Any]) -> dict[str, Any]:
-    """Run a job of our own, which takes only the rights of `submit`, and have Ray forget it."""
+    """Run a job of our own, which takes only the rights of `submit`."""
     env = {"env_vars": {PAYLOAD: packed(plan, "ask_stacks")}}
-    body = {"entrypoint": f"{LOADER} {_MARK}", "metadata": {jobs.COMMAND: "stacks()"}}
+    body = {"submission_id": jobs.new_id(jobs.ASKING), "entrypoint": f"{LOADER} {_MARK}"}
     job_id, deadline = jobs.start_job(ray, {**body, "runtime_env": env}), Deadline(_ANSWER_SECONDS)
     try:
         while not ((job := jobs.read_submission(ray, job_id)).is_over or deadline.passed):
@@ -191,7 +191,7 @@ def _ask(ray: RayApi, plan: Mapping[str, Any]) -> dict[str, Any]:
         )
     finally:
         with contextlib.suppress(Error):
-            jobs.forget_job(ray, job_id)
+            jobs.stop_job(ray, job_id)
 
 
 def _shown(process: Process) -> Process:

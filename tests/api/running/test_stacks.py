@@ -62,6 +62,11 @@ def test_a_job_on_the_head_has_stacks_too(cluster):
         eventually(lambda: "42" in job.logs().splitlines())
         assert "`<string>:1` (<module>), inside `wait` of threading.py" in str(job.stacks())
         assert "KUBERAY_NB" not in job.logs()
+        known = cluster._monitor.ray.items("/api/jobs/")
+        asking = [one for one in known if one["entrypoint"].endswith(" stacks")]
+        assert {one["status"] for one in asking} == {"SUCCEEDED"}
+        listed = {*cluster.submissions().id, *cluster.spill(by="job").job}
+        assert job.id in listed and not listed & {one["submission_id"] for one in asking}
     finally:
         job.stop()
 

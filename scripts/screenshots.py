@@ -42,9 +42,8 @@ def slice_designer(lab):
 def studio(lab):
     lab.run("kw.Studio")
     shown = lab.output("kw.Studio")
-    shown.get_by_role("button", name="Review").first.click()
-    expect(shown.locator("[data-fits]")).to_have_attribute("data-fits", "true")
-    expect(shown.locator("[data-pool] [data-groups]").first).to_be_visible()
+    expect(shown.locator(".krn-studio-verdict").first).to_contain_text("Fits")
+    expect(shown.locator("[data-chip]").first).to_be_visible()
     return shown
 
 
@@ -53,19 +52,7 @@ def dashboard(lab):
     shown = lab.output("kw.Dashboard")
     expect(shown.locator("[data-chip][data-busy=true]")).to_have_count(16)
     eventually(lambda: int(shown.locator(f"[{SPILLED}]").get_attribute(SPILLED)) > 2**30)
-    eventually(lambda: totals_agree(shown))
     return shown
-
-
-def totals_agree(shown):
-    """The header is drawn a moment before the table."""
-    return shown.evaluate(
-        f"""shown => {{
-            const rows = [...shown.querySelectorAll("[data-spilled-bytes]")];
-            const sum = rows.reduce((sum, row) => sum + Number(row.dataset.spilledBytes), 0);
-            return sum === Number(shown.querySelector("[{SPILLED}]").getAttribute("{SPILLED}"));
-        }}"""
-    )
 
 
 def take_all(lab):
@@ -74,12 +61,7 @@ def take_all(lab):
         name = scene.__name__.replace("_", "-")
         card = scene(lab).locator(".krn-card").first
         lab.page.mouse.move(0, 0)
-        card.scroll_into_view_if_needed()
-        box, path = card.bounding_box(), IMAGES / f"{name}.png"
-        if scene is dashboard:  # cut to about a screen
-            box["height"] = card.get_by_text("Over time", exact=True).bounding_box()["y"] - box["y"]
-        lab.page.screenshot(path=path, clip=box)
-        print(f"Wrote {path}", flush=True)
+        print(f"Wrote {lab.screenshot(name, of=card)}", flush=True)
 
 
 def main(scratch):
@@ -89,7 +71,7 @@ def main(scratch):
         with running_server(scratch) as server, sync_playwright() as playwright:
             shutil.copytree(ROOT / "notebooks" / "jobs", server.notebooks / "jobs")
             browser = playwright.chromium.launch(executable_path=chromium)
-            page = browser.new_page(viewport={"width": 1100, "height": 2600})
+            page = browser.new_page(viewport={"width": 1120, "height": 1200})
             page.set_default_timeout(TIMEOUT_MS)
             expect.set_options(timeout=TIMEOUT_MS)
             lab = Lab(server, page, IMAGES)

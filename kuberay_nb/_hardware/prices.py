@@ -151,8 +151,8 @@ class Prices:
         return self.provisioning
 
     def _source(self, model: str = "") -> str:
-        where = self.region or "the cheapest US region, as none is named"
-        listed = f"{model}list prices of {_DATE} in {where}, or elsewhere for what has none there"
+        where = self.region or "the cheapest US region"
+        listed = f"{model}list prices of {_DATE} in {where}"
         own = [
             name
             for key in ("tpu", "gpu", "cpu", "memory", "disk", "spot_discount")
@@ -160,6 +160,11 @@ class Prices:
             for name in (value if isinstance(value, dict) else [key.removesuffix("_discount")])
         ]
         return f"your prices for {', '.join(own)}, otherwise {listed}" if own else listed
+
+    def _source_for(self, *slices: Slice) -> str:
+        """Sentences on the source, and on what the prices of these slices assume."""
+        notes = dict.fromkeys(note for tpu in slices for note in self._slice(tpu).notes)
+        return " ".join([f"From {self.source}.", *notes])
 
     def _sells(self, generation: str) -> bool:
         """False if a region is named, and Google lists neither a zone nor a price for it there."""

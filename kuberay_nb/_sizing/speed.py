@@ -179,7 +179,7 @@ class Estimate:
         narrow = self.validated and run.precision in ("fp8", "int8")
         if narrow and run.precision not in RATES[generation].doubled:
             notes.append(f"{generation} is not known to multiply {run.precision} faster than bf16.")
-        priced = " ".join([f"From {self._prices.source}.", *self._prices._slice(self.tpu).notes])
+        priced = self._prices._source_for(self.tpu)
         return [*notes, *self._layout.caveats, *run.model.notes, priced]
 
 

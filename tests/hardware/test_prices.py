@@ -132,7 +132,12 @@ def test_a_slice_costs_what_google_lists(tpu, zone, group, per_hour):
 
 def test_only_a_gke_context_names_a_region():
     assert LIST_PRICES._in_context("prod-east1") == LIST_PRICES
-    assert "cheapest US region" in LIST_PRICES.source
+    assert LIST_PRICES.source.endswith("October 2026 in the cheapest US region")
+
+
+def test_another_region_is_named_only_where_its_price_stands_in():
+    assert kn.Prices(region="us-east5")._source_for(V6E).endswith("2026 in us-east5.")
+    assert "v6e is priced as in us-" in kn.Prices(region="africa-south1")._source_for(V6E)
 
 
 def test_a_region_without_a_listed_price_is_a_named_assumption():

@@ -33,11 +33,19 @@ T = TypeVar("T")
 class Findings(list[Finding]):
     """A list of findings, errors first and the root cause at the top."""
 
+    _IF_NONE = "No findings."
+
     def __str__(self) -> str:
-        return "\n".join(map(str, self)) or "No findings."
+        return "\n".join(map(str, self)) or self._IF_NONE
 
     def _repr_html_(self) -> str:
-        return findings_html(self)
+        return findings_html(self, self._IF_NONE)
+
+
+class LogFindings(Findings):
+    """The findings in a log. Any text may be one, so a lack of them must not pass a manifest."""
+
+    _IF_NONE = "No findings. It holds no manifest, so it was read as a log."
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -151,8 +159,8 @@ def _check_file(
         if is_design or not is_log(start, name):
             source = sources.source_of(start + stream.read(MAX_BYTES), name, given, chart)
             return _check_manifests(source, ignore, values)
-        findings = numbered_findings(numbered_lines(start, stream, name), "log")
-        return Findings(dataclasses.replace(f, file=name) for f in findings if f.code not in ignore)
+        found = numbered_findings(numbered_lines(start, stream, name), "log")
+        return LogFindings(dataclasses.replace(f, file=name) for f in found if f.code not in ignore)
 
 
 def _check_manifests(

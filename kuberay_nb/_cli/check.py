@@ -74,13 +74,16 @@ def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> N
 
 
 def _check(args: argparse.Namespace) -> int:
-    from kuberay_nb._actions.check import known_codes
+    from kuberay_nb._actions.check import LogFindings, known_codes
 
     ignore = known_codes(args.ignore)
     findings, unreadable = kn.Findings(), False
     for file in args.files:
         try:
-            findings += kn.check(file, ignore=ignore, chart=args.chart)
+            found = kn.check(file, ignore=ignore, chart=args.chart)
+            if isinstance(found, LogFindings) and not found:
+                print(f"kuberay-nb: {file} was read as a log, not a manifest.", file=sys.stderr)
+            findings += found
         except kn.Error as error:
             print(f"kuberay-nb: {connecting.with_flags(str(error))}", file=sys.stderr)
             unreadable = True

@@ -7,7 +7,6 @@ from concurrent.futures import ThreadPoolExecutor
 import kuberay_nb as kn
 from benchmarks.api_server import api_server
 from kuberay_nb._core import labels
-from kuberay_nb._core.capacity import Capacity
 from kuberay_nb._doctor.placement.place import place
 from kuberay_nb._kube import capacity, paths
 
@@ -70,9 +69,9 @@ def one_round(client, manifest):
     capacity._requests.cache_clear()
     capacity._amounts.cache_clear()
     started = time.perf_counter()
-    nodes, pods = client.read(paths.NODES, {}), client.read(paths.ALL_PODS, capacity.RUNNING_PODS)
+    nodes, pods = client.read(paths.NODES, {}), client.read(paths.ALL_PODS, capacity._LIVE_PODS)
     downloaded = time.perf_counter()
-    read = Capacity(nodes=capacity.decode_nodes(nodes), pods=capacity.decode_pods(pods))
+    read = capacity.decode_capacity(nodes, pods)
     decoded = time.perf_counter()
     placement = place(manifest, read, namespace="ml")
     ended = time.perf_counter()

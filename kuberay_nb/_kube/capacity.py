@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
@@ -31,7 +32,6 @@ from kuberay_nb._kube import paths
 from kuberay_nb._kube.client import Client
 
 _LIVE_PODS = {"fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"}
-RUNNING_PODS = {"fieldSelector": f"{_LIVE_PODS['fieldSelector']},spec.nodeName!="}
 _AUTOSCALER_STATUS = paths.core("kube-system", "configmaps", "cluster-autoscaler-status")
 _NO_FIELDS = msgspec.Raw(b"{}")
 
@@ -133,16 +133,13 @@ def read_capacity(client: Client, namespace: str) -> Capacity:
         listing_pods = pool.submit(_read, client, paths.ALL_PODS, _LIVE_PODS)
         node_list, all_pods = listing_nodes.result(), listing_pods.result()
     pod_list = all_pods or _read(client, paths.core(namespace, "pods"), _LIVE_PODS)
-    pods = msgspec.json.decode(pod_list, type=_Pods).items if pod_list else []
-    nodes = decode_nodes(node_list) if node_list else ()
+    found = decode_capacity(node_list, pod_list)
     lacks = f"Context {client.context!r} may not list"
-    return Capacity(
-        nodes=nodes,
-        pods=tuple(_bound_pod(pod) for pod in pods if pod.spec.node_name),
-        pending=tuple(_pending_pod(pod) for pod in pods if not pod.spec.node_name),
+    return replace(
+        found,
         unread_nodes=None if node_list else f"{lacks} Nodes.",
         unread_pods=None if all_pods else f"{lacks} the Pods of other namespaces.",
-        autoscaler=_autoscaler(client, nodes) if node_list else None,
+        autoscaler=_autoscaler(client, found.nodes) if node_list else None,
     )
 
 
@@ -150,8 +147,13 @@ def decode_nodes(listing: bytes) -> tuple[Node, ...]:
     return tuple(map(_node, msgspec.json.decode(listing, type=_Nodes).items))
 
 
-def decode_pods(listing: bytes) -> tuple[BoundPod, ...]:
-    return tuple(map(_bound_pod, msgspec.json.decode(listing, type=_Pods).items))
+def decode_capacity(node_list: bytes | None, pod_list: bytes | None) -> Capacity:
+    pods = msgspec.json.decode(pod_list, type=_Pods).items if pod_list else []
+    return Capacity(
+        nodes=decode_nodes(node_list) if node_list else (),
+        pods=tuple(_bound_pod(pod) for pod in pods if pod.spec.node_name),
+        pending=tuple(_pending_pod(pod) for pod in pods if not pod.spec.node_name),
+    )
 
 
 def _read(client: Client, path: str, params: Mapping[str, str]) -> bytes | None:

@@ -8,10 +8,9 @@ from dataclasses import replace
 import pytest
 
 from kuberay_nb._core import labels
-from kuberay_nb._core.capacity import Capacity
 from kuberay_nb._doctor.placement.place import place
 from kuberay_nb._kube import paths
-from kuberay_nb._kube.capacity import decode_nodes, decode_pods, read_capacity
+from kuberay_nb._kube.capacity import decode_capacity, read_capacity
 from tests.doctor.placement.random_cases import CASE, random_case
 from tests.support.waiting import eventually
 
@@ -105,7 +104,7 @@ def test_the_full_set_of_cases_is_hard_and_mostly_answered():
     for case in map(random_case, range(300)):
         pods = [{**pod, "metadata": {**pod["metadata"], "namespace": "ml"}} for pod in case.tenants]
         nodes, tenants = (json.dumps({"items": items}).encode() for items in (case.nodes, pods))
-        capacity = Capacity(nodes=decode_nodes(nodes), pods=decode_pods(tenants))
+        capacity = decode_capacity(nodes, tenants)
         placement = place(case.spec.to_manifest(), capacity, namespace="ml")
         answers[placement.fits] += 1
         contested += case.has_partly_used_slice or has_rivals(placement)

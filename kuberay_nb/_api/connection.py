@@ -19,6 +19,7 @@ from kuberay_nb._core import arguments
 from kuberay_nb._core.capacity import Capacity
 from kuberay_nb._core.errors import Error, InvalidSpec, NotFound
 from kuberay_nb._core.guesses import Discoverable
+from kuberay_nb._core.redaction import MASK
 from kuberay_nb._hardware.disks import StorageClass
 from kuberay_nb._hardware.prices import Prices, prices_or_list
 from kuberay_nb._hardware.slices import Slice
@@ -159,6 +160,11 @@ class Connection(Discoverable):
         check = arguments.flag(check, "check")
         client, namespace, configmaps = self._client, self.namespace, spec._configmaps()
         body = launch.prepare(spec.to_manifest(), namespace=namespace)
+        if MASK in str(body):
+            raise InvalidSpec(
+                f"{spec.name} was not launched: it has {MASK} in place of a value. "
+                "Write the value out, or refer to a Secret."
+            )
         if resource := launch.find_same(client, body, namespace=namespace):
             # An earlier launch may have been cut off between the resource and its files.
             launch.ensure_configmaps(client, resource, configmaps)

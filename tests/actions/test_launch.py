@@ -62,6 +62,13 @@ def test_a_misspelt_field_is_refused_not_dropped(k8s):
 
 
 @pytest.mark.operator
+def test_a_hidden_value_is_not_sent_for_the_real_one(k8s):
+    spec = kn.ClusterSpec("demo", head=kn.Head(env={"HF_TOKEN": "<hidden>"}))
+    with pytest.raises(kn.InvalidSpec, match="has <hidden> in place of a value"):
+        k8s.launch(spec, check=False)
+    assert k8s.clusters().empty
+
+
 def test_an_old_handle_cannot_delete_a_new_cluster(k8s):
     old = k8s.launch(design())
     eventually(lambda: len(old.pods()) == 2)

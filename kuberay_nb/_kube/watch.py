@@ -112,7 +112,7 @@ class Watch:
         except (Unreachable, Unauthorized) as error:
             self._faults += 1
             # If the first reconnect succeeds, nothing is reported.
-            if self._faults > 1 or isinstance(error, _WentSilent):
+            if self._faults > 1 or isinstance(error, WentSilent):
                 self._report(error)
         except Exception:
             # A change may have been lost. The next list fixes that, or says what is wrong; and a
@@ -153,7 +153,9 @@ class Watch:
                 yield response
         except urllib3.exceptions.TimeoutError:
             client.forget_login()  # with its kept connections, which are likely as dead
-            raise _WentSilent(f"{whose} went silent. Check your VPN or proxy.") from None
+            error = WentSilent(f"{whose} went silent. Check your VPN or proxy.")
+            error.seconds = timeout
+            raise error from None
         except urllib3.exceptions.HTTPError:
             raise Unreachable(f"{whose} keeps being cut. Check your VPN or proxy.") from None
 
@@ -229,8 +231,10 @@ class _Change(msgspec.Struct, Generic[T]):
     object: T
 
 
-class _WentSilent(Unreachable):
-    pass
+class WentSilent(Unreachable):
+    """Nothing arrived for `seconds`."""
+
+    seconds = 0.0
 
 
 def _lines(response: urllib3.HTTPResponse, stopped: threading.Event) -> Iterator[bytes]:

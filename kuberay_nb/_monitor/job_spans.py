@@ -17,6 +17,7 @@ from kuberay_nb._ray.jobs import list_submissions
 
 MAX_JOBS = 200
 _COMMAND_LENGTH = 200
+_OUTAGE_SECONDS = 1.0
 
 
 class JobSpans:
@@ -31,6 +32,9 @@ class JobSpans:
 
     def poll_if_due(self) -> float:
         """List the jobs if that is due, and return the seconds until it is again."""
+        if self._store.state.outage:
+            self._throttle.reset()  # so that they are listed as soon as it ends
+            return _OUTAGE_SECONDS
         if self._throttle.is_due:
             self.poll()
         return self._throttle.remaining

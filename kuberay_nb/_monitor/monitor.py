@@ -42,6 +42,8 @@ Subscriber = Callable[[State], None]
 
 _UNVIEWED_GAP_SECONDS = 0.5
 _DIAGNOSE_GAP_SECONDS = 0.5
+# Work that rests may fall due sooner than it said, as when an outage ends.
+_LONGEST_WAIT_SECONDS = 2.0
 _RETRY_SECONDS = 30.0
 _IDLE_SECONDS = 120.0
 _CATCH_UP_SECONDS = 5
@@ -307,7 +309,7 @@ class ClusterMonitor:
             with self.store.changed:
                 self.store.changed.wait_for(lambda: run.stopped.is_set() or self.store.pods.listed)
             if self._delivered and not run.stopped.is_set():
-                run.stopped.wait(work())
+                run.stopped.wait(min(work(), _LONGEST_WAIT_SECONDS))
         self.ray.close_idle()
 
 

@@ -67,6 +67,8 @@ class Poller:
     def poll_if_due(self) -> float:
         """Take a round of readings if one is due, and return the seconds until the next."""
         with self._lock:
+            if self._store.state.outage and self._failures.remaining > MIN_INTERVAL_SECONDS:
+                self._failures.reset()  # it was not the head that failed
             if all(throttle.is_due for throttle in self._throttles):
                 before, started = time.thread_time(), time.monotonic()
                 try:

@@ -31,6 +31,7 @@ from kuberay_nb._core.records import (
 from kuberay_nb._core.redaction import Masker, secrets_in
 from kuberay_nb._core.wire import UID_START, Metadata, WireEvent, WirePod, trim_event, trim_pod
 from kuberay_nb._kube.client import Object
+from kuberay_nb._kube.watch import WentSilent
 from kuberay_nb._monitor import history
 from kuberay_nb._spec.layout import groups_of, is_child_name, phase_of
 from kuberay_nb._spec.scheduler import is_queued
@@ -317,7 +318,8 @@ class WatchCache(Generic[Kept]):
         """Record why the watch fails, until the next list or until it has resumed."""
         with self._changed:
             if self.error is None:
-                self._failed_at = time.time()
+                silence = error.seconds if isinstance(error, WentSilent) else 0
+                self._failed_at = time.time() - silence
             self.error = error
             self._touch()
 

@@ -1,3 +1,4 @@
+from kuberay_nb._core.errors import Unreachable
 from kuberay_nb._core.records import JobSpan
 from kuberay_nb._monitor.job_spans import MAX_JOBS, JobSpans, merged
 from kuberay_nb._views.charts import timeline
@@ -49,3 +50,18 @@ def test_the_bound_drops_old_jobs_but_not_one_that_runs():
 
     kept = merged((), map(span, range(MAX_JOBS + 50)), last_seen=0)
     assert [job.started for job in kept] == [0, *range(51, MAX_JOBS + 50)]
+
+
+def test_an_outage_that_has_ended_holds_back_neither_jobs_nor_readings(cluster):
+    cluster.answers["/api/jobs"] = 200, [listed("a", "RUNNING", 1)]
+    jobs, poller = JobSpans(cluster.store, cluster.poller._ray), cluster.poller
+    for throttle in (jobs._throttle, poller._failures):
+        throttle.record(60)  # a request that hung
+    cluster.store.pods.set_error(Unreachable("It went silent."))
+    assert jobs.poll_if_due() < 5
+    assert cluster.times_asked("/api/jobs") == 0
+    poller.poll_if_due()
+    cluster.store.pods.set_error(None)
+    jobs.poll_if_due()
+    assert cluster.store.state.jobs
+    assert cluster.store.state.spill

@@ -3,6 +3,7 @@
 import re
 import sys
 import threading
+import time
 
 import pytest
 
@@ -77,6 +78,8 @@ def test_a_silent_connection_is_noticed(k8s, proxy, scene, short_watches, monkey
     eventually(lambda: "pods" in cluster._monitor.state.missing)
     reason = cluster._monitor.state.missing["pods"]
     assert re.search(r"(went silent|did not answer in time)\. Check your VPN", reason)
+    if "silent" in reason:  # it is dated from when the silence began
+        assert cluster._monitor.state.sources["pods"].time < time.time() - 1
     proxy.heal()
     assert_equals_a_fresh_list(cluster, scene.client)
     assert lists(proxy) == [0, 0, 0]

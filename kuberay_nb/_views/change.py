@@ -80,6 +80,8 @@ def price_sentence(before: Cost | None, after: Cost | None) -> str:
         return "It runs no Pods before or after this, so the price does not change yet."
     if was == now:
         return f"The price stays at {now}."
+    if after and (unit := f" an hour at {after.basis} prices") in now:
+        was = was.removesuffix(unit)
     step = (after.per_hour if after else 0) - (before.per_hour if before else 0)
     size = f": {money(abs(step))} an hour {'more' if step > 0 else 'less'}"
     return f"The price goes from {was} to {now}{size if before and after and step else ''}."
@@ -110,9 +112,8 @@ def change_html(
     ]
     return tag(
         "div.krn-change",
-        tag("div.krn-change-fields.krn-mono", fields, tabindex=0)
-        if fields
-        else caption("No field differs."),
+        tag("div.krn-change-fields.krn-mono", fields, tabindex=0) if fields else None,
+        None if fields or pods else caption("No field differs."),
         [tag("div", sentence) for sentence in pods],
         [notice(warning, tone="warn") for warning in warnings],
         tag("div", tag("b", price), data_price=True),

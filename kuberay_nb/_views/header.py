@@ -14,7 +14,6 @@ from kuberay_nb._doctor.insight_rules import is_busy
 from kuberay_nb._views.change import some_of
 from kuberay_nb._views.findings import findings_list, widget_advice
 from kuberay_nb._views.markup import (
-    Content,
     Markup,
     Tone,
     badge,
@@ -30,7 +29,7 @@ from kuberay_nb._views.markup import (
     title_bar,
     unknown,
 )
-from kuberay_nb._views.selection import Selection, idle_caption, job_link
+from kuberay_nb._views.selection import Selection, idle_caption, job_link, unread_notice
 
 _STALE_SECONDS = 150
 """Polling slows to once a minute at most, so this is more than two rounds."""
@@ -90,6 +89,8 @@ def findings_panel(state: State, selection: Selection) -> Markup:
     found = [*state.findings, *insights(state)]
     found.sort(key=lambda finding: _SEVERITIES.index(finding.severity))
     if selection.is_live:
+        if state.outdated:  # `outdated_notice` says it, beside the button that mends it
+            found = [finding for finding in found if finding.code != "pods-outdated"]
         found = [*map(_for_widget, selection.cut(found, 1))]
     if found or not state.history or idle_caption(state):
         return findings_list(found)
@@ -124,7 +125,7 @@ def sources_line(state: State, now: float, *, live: bool) -> Markup | None:
         reasons.append(_STALE_ADVICE)
     return tag(
         "div.krn-sources",
-        (notice(reason, tone="warn", data_missing=True) for reason in reasons),
+        map(unread_notice, reasons),
         tag(
             "div.krn-caption.krn-live",
             (badge("stale", "warn"), " ") if stale else None,
@@ -163,8 +164,10 @@ def _jobs_stat(state: State) -> Markup | None:
         return None
     running = [job for job in state.jobs if job.ended is None]
     last = (running or state.jobs)[-1]
-    detail: Content = job_link(last.id, f"latest {last.status.lower()}" if last.ended else "latest")
-    return stat("Jobs running", len(running), detail)
+    if last.status == "UNKNOWN":  # Ray lists it no more, or cannot be asked
+        return stat("Jobs running", unknown())
+    words = f"the last {last.status.lower()}" if last.ended else "open log"
+    return stat("Jobs running", len(running), job_link(last.id, words))
 
 
 def _age(source: Source, now: float) -> float:

@@ -52,7 +52,7 @@ class Panel:
 
 PANELS = {
     "totals": Panel(totals_panel, (*_READINGS, "jobs")),
-    "findings": Panel(findings_panel, (*_READINGS, "findings")),
+    "findings": Panel(findings_panel, (*_READINGS, "findings", "outdated")),
     "pods": Panel(pods_panel, (*_READINGS, "outdated"), "Pods", "Overview"),
     "tpu": Panel(tpu_panel, (*_PODS, "chips", "missing"), "TPU use", "Overview", "tpu"),
     "hosts": Panel(tpu_hosts_panel, (*_PODS, "chips", "missing"), "TPU hosts", "Usage", "tpu"),

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from kuberay_nb._core.records import Pod, State
-from kuberay_nb._views.markup import Content, Markup, caption, tag
+from kuberay_nb._views.markup import Content, Markup, caption, notice, tag
 
 _Row = TypeVar("_Row")
 _SLICE_TERM = re.compile(r"([^/]+)/(\d*)")
@@ -121,6 +121,13 @@ def idle_caption(state: State) -> Markup | None:
     """Says that a cluster has no Pods because it is suspended or deleted, if that is so."""
     is_idle = state.phase in ("suspended", "deleted") and not state.pods
     return caption(f"It is {state.phase}, so it has no Pods.") if is_idle else None
+
+
+def unread_notice(reason: str) -> Markup:
+    """Why something was not read. Waiting for the head is no warning: its Pod's row says more."""
+    if reason.startswith("Ray is not up"):
+        return caption("Ray is not up until its head is ready.")
+    return notice(reason, tone="warn", data_missing=True)
 
 
 def empty_caption(what: str, selection: Selection) -> Markup:

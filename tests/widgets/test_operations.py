@@ -100,7 +100,7 @@ def test_an_edit_without_a_restart_names_the_outdated_pods_and_offers_it(k8s, sh
     press(dashboard, "Restart outdated Pods…")
     restart = button(dashboard, "Restart")
     assert names(cluster, "cpu") == old
-    assert "restart=True" not in words(dashboard)
+    assert not re.search("restart=True|No field differs", words(dashboard))
     restart.click()
     eventually(lambda: len({*names(cluster, "cpu")} - {*old}) == 2)
     eventually(lambda: "outdated" not in words(dashboard))
@@ -119,6 +119,12 @@ def test_without_the_api_server_nothing_is_green_and_it_says_why_once(k8s, sandb
     assert not re.search("data-job-state|live<", shown(dashboard))
 
 
+def test_waiting_for_the_head_is_no_warning(k8s, show):
+    dashboard = show(launched(k8s))
+    sees(dashboard, "Ray is not up until its head is ready.")
+    assert "data-missing" not in shown(dashboard)
+
+
 def test_scaling_says_before_apply_that_it_does_not_fit(k8s, show):
     dashboard = show(launched(k8s))
     press(dashboard, "Scale…")
@@ -126,4 +132,6 @@ def test_scaling_says_before_apply_that_it_does_not_fit(k8s, show):
     enter(dashboard, Replicas=1_000_000)
     press(dashboard, "Review…")
     sees(dashboard, "It does not fit.")
+    assert "krn-studio-danger" in button(dashboard, "Apply")._dom_classes
+    assert words(dashboard).count("on-demand prices") == 1
     assert stored(k8s)["spec"]["workerGroupSpecs"][0]["replicas"] == 2

@@ -74,7 +74,7 @@ def test_prompts_by_clicks(service, sandbox_home, lab):
             "import kuberay_nb as kn, kuberay_widgets as kw\n"
             "service = kn.connect(sandbox=True).service('images')\n"
             "panel = kw.RequestPanel(service); panel",
-            "assert list(panel.results.status) == [200] * 8",
+            "assert list(panel.results.status) == [200] * 10",
         ],
         env={"KUBERAY_NB_HOME": sandbox_home},
     )
@@ -86,11 +86,12 @@ def test_prompts_by_clicks(service, sandbox_home, lab):
         panel.get_by_role("spinbutton", name="Requests").fill(str(count))
         panel.get_by_role("button", name="Send").click()
 
-    panel.get_by_label("Prompts").fill("\n".join(PROMPTS))
-    send("/imagine", count=8)
-    expect(panel.locator("[data-requests=done]")).to_contain_text("8 of 8")
+    panel.get_by_label("Path").fill("/imagine")
+    panel.get_by_label("Prompts").fill("\n".join([*PROMPTS, "a ninth", "a tenth"]))
+    panel.get_by_role("button", name="Send").click()
+    expect(panel.locator("[data-requests=done]")).to_contain_text("10 of 10")
     widths = "images => Promise.all(images.map(i => i.decode().then(() => i.naturalWidth)))"
-    assert panel.locator("figure img").evaluate_all(widths) == [256] * 8
+    assert panel.locator("figure img").evaluate_all(widths) == [256] * 10
     expect(panel.locator("figcaption").nth(4)).to_contain_text("<b>fog</b>")
     lab.run(1)
     lab.screenshot("requests-light", of=panel)

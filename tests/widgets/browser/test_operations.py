@@ -5,18 +5,29 @@ import re
 import pytest
 from playwright.sync_api import expect
 
+from kuberay_nb._kube.kubeconfig import Kubeconfig
+from kuberay_nb._sandbox.home import Home
+from tests.monitor.faults.proxy import DROP, Proxy
 from tests.support.parked import SECRET, launched, names
 
 pytestmark = pytest.mark.browser
 
 
-def test_scale_edit_remove_suspend_and_delete(k8s, sandbox_home, lab):
-    cluster = launched(k8s)
+@pytest.fixture
+def proxy(sandbox, sandbox_home):
+    server = Kubeconfig([sandbox]).context(None).cluster["server"]
+    with Proxy(server, Home(sandbox_home).control_plane) as proxy:
+        yield proxy
+
+
+def test_outage_scale_edit_remove_suspend_and_delete(k8s, sandbox, proxy, tmp_path, lab):
+    cluster, user = launched(k8s), Kubeconfig([sandbox]).context(None).user
+    config = proxy.write_kubeconfig(tmp_path / "config", user, namespace=k8s.namespace)
     source = (
         "import kuberay_nb as kn, kuberay_widgets as kw\n"
-        f"kw.Dashboard(kn.connect(sandbox=True, namespace={k8s.namespace!r}).cluster('demo'))"
+        f"kw.Dashboard(kn.connect(kubeconfig={str(config)!r}).cluster('demo'))"
     )
-    lab.open([source], env={"KUBERAY_NB_HOME": sandbox_home})
+    lab.open([source])
     lab.resize()
     lab.run(0)
     dashboard = lab.output(0)
@@ -26,33 +37,55 @@ def test_scale_edit_remove_suspend_and_delete(k8s, sandbox_home, lab):
         for label in labels:
             dashboard.get_by_role("button", name=label, exact=True).click()
 
+    def edit(variable):
+        click("Edit spec…")
+        text, before = dashboard.get_by_label("Spec"), "- name: HF_TOKEN"
+        assert SECRET not in text.input_value()
+        added = f"- {{name: {variable}, value: b}}\n          {before}"
+        text.fill(text.input_value().replace(before, added))
+        click("Review…")
+        return names(cluster, "cpu")
+
+    def are_replaced(old):
+        expect(dashboard.locator(f"[data-pod='{old[0]}'], [data-pod='{old[1]}']")).to_have_count(0)
+        expect(pods).to_have_count(5)
+        expect(dashboard.locator("[data-outdated]")).to_have_count(0)
+
+    expect(pods).to_have_count(7)
+    proxy.rule = lambda request: DROP
+    proxy.drop()
+    expect(dashboard.locator("[data-phase]")).to_contain_text("No contact")
+    expect(dashboard.locator(".krn-notice:visible")).to_have_count(1)
+    proxy.heal()
+    expect(dashboard.locator("[data-phase]")).not_to_contain_text("No contact")
+
     click("Scale…")
+    dashboard.get_by_label("Replicas").fill("1000000")
+    click("Review…")
+    expect(question).to_contain_text("It does not fit.")
     dashboard.get_by_label("Replicas").fill("1")
     click("Review…")
-    expect(question).to_contain_text(re.compile(rf"sandbox.*{k8s.namespace}.*\$\d.* less"))
+    expect(question).to_contain_text(re.compile(rf"{k8s.namespace}.*\$\d.* less"))
     apply = dashboard.get_by_role("button", name="Apply")
     assert lab.out_of_view(dashboard, apply) == []
     lab.screenshot("operations-scale")
     click("Apply")
     expect(pods).to_have_count(5)
 
-    old = names(cluster, "cpu")
     lab.set_theme("dark")
-    click("Edit spec…")
-    text = dashboard.get_by_label("Spec")
-    assert SECRET not in text.input_value()
-    text.fill(
-        text.input_value().replace(
-            "- name: HF_TOKEN", "- {name: RUN, value: b}\n          - name: HF_TOKEN"
-        )
-    )
-    click("Review…")
+    old = edit("LATER")
+    click("Apply")
+    expect(dashboard.locator("[data-outdated]")).to_contain_text("2 outdated Pods")
+    assert names(cluster, "cpu") == old
+    click("Restart outdated Pods…", "Restart")
+    are_replaced(old)
+
+    old = edit("NOW")
     dashboard.get_by_label("Restart 2 Pods now").check()
     assert lab.out_of_view(dashboard, apply) == []
     lab.screenshot("operations-edit-dark")
     click("Apply")
-    expect(dashboard.locator(f"[data-pod='{old[0]}'], [data-pod='{old[1]}']")).to_have_count(0)
-    expect(pods).to_have_count(5)
+    are_replaced(old)
 
     lab.set_theme("light")
     dashboard.locator(f"[data-pod] span[data-inspect='{names(cluster, 'tpu')[0]}']").first.click()

@@ -138,6 +138,8 @@ def test_it_fits_a_laptop_and_opens_what_is_clicked(lab_without_anywidget, tmp_p
             is_cut = lab.out_of_view(card)
             lab.screenshot(f"dashboard-{width}-{theme}-{tab}")
             assert lab.clipped(card) == [], tab
+            if tab == "Jobs":  # no word is broken to make room
+                assert card.locator("[data-job] .krn-badge").bounding_box()["height"] < 26
         assert not (is_cut and theme)
 
     lab.resize()
@@ -149,6 +151,10 @@ def test_it_fits_a_laptop_and_opens_what_is_clicked(lab_without_anywidget, tmp_p
     card.get_by_role("button", name="Resize from this run").click()
     expect(drawer.locator("[data-store-bytes]")).to_contain_text("130")
     expect(drawer.get_by_label("Data size")).to_be_visible()
+    drawer.evaluate("drawer => drawer.scrollIntoView()")
+    expect(card.locator("[data-phase]")).not_to_be_in_viewport()
+    drawer.get_by_role("button", name="Use these stores…").click()
+    expect(card.get_by_role("alert")).to_be_in_viewport()
     open_tab(card, "Overview")
 
     lab.run("# large")

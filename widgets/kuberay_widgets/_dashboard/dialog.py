@@ -31,6 +31,7 @@ class Dialog(Component):
     def __init__(self, latest: Callable[[], State], banner: Banner) -> None:
         super().__init__(banner=banner)
         self._latest, self.banner = latest, banner
+        self.tabbable = False  # so that `focus` can scroll to it
         self._token = object()
         self._expires: float | None = None
         self._form, self._question, self._outcome = (
@@ -117,6 +118,7 @@ class Dialog(Component):
             state, optional = self._latest(), change.optional_restarts
             ticks = [checkbox(f"Restart {counted(optional, 'Pod')} now")] if optional else []
             figure = fit_notice(*change.fit) if change.fit else None, change.figure
+            is_grave = change.evicts or (change.fit and change.fit.fits is False)
             self.ask(
                 change_question(change.title, state.context, state.namespace, figure),
                 answer,
@@ -125,7 +127,7 @@ class Dialog(Component):
                 ),
                 title=change.title,
                 asked_by=asked_by,
-                style="danger" if change.evicts else style,
+                style="danger" if is_grave else style,
                 inputs=ticks,
                 only_if=checkbox(_EVICT_LABEL) if change.evicts else None,
             )

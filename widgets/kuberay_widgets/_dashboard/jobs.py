@@ -12,7 +12,7 @@ from kuberay_nb._api.protocols import StateSource, WorkloadAdapter
 from kuberay_nb._core.records import State
 from kuberay_nb._ray.jobs import Submitted
 from kuberay_nb._views.markup import Content, caption, clock, join, notice, tag
-from kuberay_nb._views.selection import idle_caption
+from kuberay_nb._views.selection import idle_caption, unread_notice
 from kuberay_nb._views.submissions import job_label, job_summary, jobs_table, stop_question
 from kuberay_widgets._base import Component, Pane, form, reveal, styled
 from kuberay_widgets._browser import cell_is_running
@@ -97,7 +97,7 @@ class Jobs(Component):
 
     def _jobs_arrived(self, jobs: list[Submitted] | Error) -> None:
         if isinstance(jobs, Error):
-            self._list.show(notice(str(jobs), tone="warn"))
+            self._list.show(unread_notice(str(jobs)))
             self._jobs = self._jobs or {}
         else:
             # A hold that has ended is of interest only if it failed.

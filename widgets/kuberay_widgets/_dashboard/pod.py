@@ -109,7 +109,7 @@ class PodPage(Component):
         self.choose(names[(names.index(name) + 1) % len(names) if name in names else 0])
 
     def _ask_to_remove(self) -> None:
-        if (cluster := self._cluster) and (pod := self._opened):
+        if (cluster := self._cluster) and (pod := self._name(self._latest())):
             self._dialog.propose(
                 lambda: cluster.controls.plan_removal(pod),
                 "Remove",

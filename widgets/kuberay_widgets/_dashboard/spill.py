@@ -18,7 +18,7 @@ from kuberay_nb._sizing.spill_owners import Spilling
 from kuberay_nb._views.markup import caption, clock, heading, join, muted, notice
 from kuberay_nb._views.spill_design import Peak, peak_notice, spill_peak
 from kuberay_nb._views.spill_owners import owners_table, stores_table
-from kuberay_widgets._base import Component, Pane, busy, controls, refill, reveal, styled
+from kuberay_widgets._base import Component, Pane, busy, controls, focus, refill, reveal, styled
 from kuberay_widgets._dashboard.dialog import Dialog
 from kuberay_widgets._dashboard.updates import Poll
 from kuberay_widgets._spill_planner import SpillPlanner
@@ -92,6 +92,7 @@ class SpillDrawer(Component):
         def ask() -> None:
             plan = partial(cluster.controls.plan_stores, stores)
             self._dialog.propose(plan, "Apply", asked_by=button)
+            focus(self._dialog)  # it is above the tabs, which may be out of view from here
 
         button: ipywidgets.Button = self._button("Use these stores…", _READ, ask)
         note = caption("An estimate, for the same jobs on as many Pods.")

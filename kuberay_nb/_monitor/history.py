@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import chain, groupby, zip_longest
 from typing import Any, overload
 
@@ -109,12 +109,17 @@ def peak(group: Sequence[Sample]) -> Sample:
     return Sample(**fields)
 
 
-def highest(values: Iterable[Any]) -> Any:
+def highest(values: Sequence[Any]) -> Any:
     """The highest of those that are known. Readings by chip are compared chip by chip."""
-    if not (known := [value for value in values if value is not None]):
-        return None
-    is_by_chip = type(known[0]) in _BY_CHIP
-    return tuple(map(highest, zip_longest(*known))) if is_by_chip else max(known)
+    top = None
+    for value in values:
+        if top is None:
+            top = value
+        elif type(value) in _BY_CHIP:
+            return tuple(map(highest, zip_longest(*filter(None, values))))
+        elif value is not None and value > top:
+            top = value
+    return top
 
 
 class _Pace(Struct, frozen=True, gc=False):

@@ -47,6 +47,7 @@ _PHASE_TONES: dict[Phase, Tone] = {
     "suspended": "idle",
     "deleted": "bad",
 }
+_WANTS_NONE = {"suspended": "while suspended", "deleted": "since it was deleted"}
 _SEVERITIES = ("error", "warning", "note")
 _MOMENT = "%b %d %H:%M:%S"
 
@@ -104,7 +105,7 @@ def totals_panel(state: State, _selection: Selection | None = None) -> Markup:
     if not state.groups:
         return Markup()
     ready = state.ready_pods
-    of = "while suspended" if state.phase == "suspended" else f"of {state.wanted_pods:,}"
+    of = _WANTS_NONE.get(state.phase, f"of {state.wanted_pods:,}")
     pods = stat("Pods ready", f"{ready:,}", of, data_ready_pods=ready)
     others = _chips_stat(state), _store_stat(state), _spilled_stat(state), _jobs_stat(state)
     return tag("div.krn-stats", pods, others)

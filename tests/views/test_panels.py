@@ -313,3 +313,7 @@ def test_outdated_pods_are_left_to_their_own_notice_where_that_has_a_button():
     state = replace(stuck(), findings=(drift,), outdated=(stuck().pods[1].name,))
     assert "pods-outdated" in findings_panel(state, Selection())
     assert "pods-outdated" not in findings_panel(state, Selection(is_live=True))
+
+
+def test_a_deleted_cluster_wants_no_pods():
+    assert "of 5" not in text(totals_panel(replace(running(), phase="deleted", pods=(), spill={})))

@@ -155,6 +155,7 @@ def test_it_fits_a_laptop_and_opens_what_is_clicked(lab_without_anywidget, tmp_p
     expect(card.locator("[data-phase]")).not_to_be_in_viewport()
     drawer.get_by_role("button", name="Use these stores…").click()
     expect(card.get_by_role("alert")).to_be_in_viewport()
+    card.get_by_role("button", name="Hide").click()
     open_tab(card, "Overview")
 
     lab.run("# large")

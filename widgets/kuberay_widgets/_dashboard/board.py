@@ -66,7 +66,8 @@ class Board(Component):
         self._filter = ipywidgets.Text(description="Filter", placeholder="Filter Pods")
         self._show_all = self._button("Show all", "clear the filter", lambda: self._set_filter(""))
         self._range = ipywidgets.Dropdown(description="Range", options=_RANGES)
-        self._lay_out(SpillDrawer(latest, cluster, self._dialog))
+        self._spill = SpillDrawer(latest, cluster)
+        self._lay_out()
         self._on_input((self._filter, self._range), "filter", self._select)
         self._watch(self._tabs, "selected_index", "open the tab", self._read_for_tab)
         self._draw_all()
@@ -94,12 +95,12 @@ class Board(Component):
         self._read_for_tab()
         self._expire_messages()
 
-    def _lay_out(self, spill_drawer: SpillDrawer) -> None:
+    def _lay_out(self) -> None:
         pages: dict[str | None, list[ipywidgets.Widget]] = {}
         for name, panel in PANELS.items():
             pages.setdefault(panel.tab, []).append(self._panels[name])
         totals, *findings = pages.pop(None)
-        pages["Spilling"].append(spill_drawer)
+        pages["Spilling"].append(self._spill)
         pages["Charts"].insert(0, styled(controls(self._range), "krn-choice"))
         if self._jobs:
             pages.update(self._own(self._jobs).pages.items())
@@ -159,6 +160,7 @@ class Board(Component):
             self._situation, self._changed_at = situation, now
         self._banner.forget(before=min(self._changed_at, now - READING_SECONDS))
         self._dialog.tick()
+        self._spill.tick()
 
     def _set_filter(self, query: str) -> None:
         self._filter.value = query

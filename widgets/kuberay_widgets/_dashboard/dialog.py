@@ -1,4 +1,4 @@
-"""The one place where a dashboard asks before it changes anything, and says how that went."""
+"""How a dashboard asks before it changes anything, and says how that went."""
 
 from __future__ import annotations
 
@@ -31,7 +31,6 @@ class Dialog(Component):
     def __init__(self, latest: Callable[[], State], banner: Banner) -> None:
         super().__init__(banner=banner)
         self._latest, self.banner = latest, banner
-        self.tabbable = False  # so that `focus` can scroll to it
         self._token = object()
         self._expires: float | None = None
         self._form, self._question, self._outcome = (

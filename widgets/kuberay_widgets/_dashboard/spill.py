@@ -18,7 +18,7 @@ from kuberay_nb._sizing.spill_owners import Spilling
 from kuberay_nb._views.markup import caption, clock, heading, join, muted, notice
 from kuberay_nb._views.spill_design import Peak, peak_notice, spill_peak
 from kuberay_nb._views.spill_owners import owners_table, stores_table
-from kuberay_widgets._base import Component, Pane, busy, controls, focus, refill, reveal, styled
+from kuberay_widgets._base import Banner, Component, Pane, busy, controls, refill, reveal, styled
 from kuberay_widgets._dashboard.dialog import Dialog
 from kuberay_widgets._dashboard.updates import Poll
 from kuberay_widgets._spill_planner import SpillPlanner
@@ -33,20 +33,23 @@ _NO_PEAK = "There is no peak to plan from: no Pod has been seen with spilled obj
 class SpillDrawer(Component):
     """Its buttons, and the drawer that they fill. A replay has no `cluster` to ask."""
 
-    def __init__(
-        self, latest: Callable[[], State], cluster: StateSource | None, dialog: Dialog
-    ) -> None:
-        super().__init__(banner=dialog.banner)
-        self._latest, self._cluster, self._dialog = latest, cluster, dialog
+    def __init__(self, latest: Callable[[], State], cluster: StateSource | None) -> None:
+        super().__init__()
+        self._latest, self._cluster = latest, cluster
+        self._dialog: Dialog | None = None
         self._poll: Poll[Spilling | None] = Poll(self._in_background, _READ, self._arrived)
         self._build: _Build = self._owners
         self._drawer = styled(ipywidgets.VBox(), "krn-drawer")
         who = self._button("Who spilled", _READ, partial(self._open, self._owners))
         resize = self._button("Resize from this run", _READ, partial(self._open, self._sizes))
         self._dismiss = self._button("Hide", _READ, lambda: self._hold([]))
-        self.children = (controls(who, resize, self._dismiss), self._drawer)
+        self.children = (controls(who, resize, self._dismiss), self._banner, self._drawer)
         reveal(who, cluster is not None)
         self._hold([])
+
+    def tick(self) -> None:
+        if dialog := self._dialog:
+            dialog.tick()
 
     def _open(self, build: _Build) -> None:
         self._hold([Pane(busy("Reading…"))])
@@ -89,14 +92,21 @@ class SpillDrawer(Component):
             note = caption("An estimate. Set the object store in the design of its job or service.")
             return [Pane(join(title, stores_table(stores), note))]
 
+        # One of its own, since the dashboard's may be scrolled out of view from here.
+        self._dialog = dialog = Dialog(self._latest, Banner())
+
         def ask() -> None:
             plan = partial(cluster.controls.plan_stores, stores)
-            self._dialog.propose(plan, "Apply", asked_by=button)
-            focus(self._dialog)  # it is above the tabs, which may be out of view from here
+            dialog.propose(plan, "Apply", asked_by=button)
 
         button: ipywidgets.Button = self._button("Use these stores…", _READ, ask)
         note = caption("An estimate, for the same jobs on as many Pods.")
-        return [Pane(join(title, stores_table(stores), note)), controls(button)]
+        return [
+            Pane(join(title, stores_table(stores), note)),
+            controls(button),
+            dialog,
+            dialog.banner,
+        ]
 
 
 def _planner(peak: Peak) -> SpillPlanner:

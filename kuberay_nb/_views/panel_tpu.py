@@ -40,6 +40,7 @@ from kuberay_nb._views.slice_layers import MAX_CHIPS, Square, chip_layers, host_
 _MAX_PICTURES = 4
 _MAX_ROWS = 8
 _MAX_PICTURED_HOSTS = 256
+_MAX_ABSENT = 1000
 _STRIP_HOSTS = 16
 _COLUMNS = (">TensorCore", ">Duty\u00a0cycle", "HBM")
 
@@ -87,7 +88,8 @@ def tpu_panel(state: State, selection: Selection | None = None) -> Markup:
     if is_pictured:
         body = tag("div.krn-slices", (_slice(*placed, chips) for placed in slices))
     else:
-        body = _slice_table(slices, selection)
+        wanted = 0 if selection.terms else sum(group.replicas for group in groups)
+        body = _slice_table(slices, max(len(slices), wanted), selection)
     simulated = any(chip.source == "simulated" for host in state.chips.values() for chip in host)
     return join(
         _dimmed_if_stale(state, body),
@@ -134,14 +136,15 @@ def _dimmed_if_stale(state: State, body: Markup) -> Markup:
 
 
 def _slices_of(state: State, group: Group) -> list[tuple[int, list[Pod]]]:
-    """Each slice's Pods, with an empty slice for every replica that has none yet."""
+    """Each slice's Pods, with empty slices for the first replicas that have none yet."""
     slices: dict[int, list[Pod]] = {}
     pods = [pod for pod in state.pods if pod.group == group.name]
     for position, pod in enumerate(pods):
         index = position // max(group.hosts, 1) if pod.slice is None else pod.slice
         slices.setdefault(index, []).append(pod)
-    absent = [index for index in range(group.replicas) if index not in slices]
-    slices |= {index: [] for index in absent[: max(group.replicas - len(slices), 0)]}
+    wanted = min(group.replicas, len(slices) + _MAX_ABSENT)
+    absent = [index for index in range(wanted) if index not in slices]
+    slices |= {index: [] for index in absent[: max(wanted - len(slices), 0)]}
     return sorted(slices.items())
 
 
@@ -166,13 +169,13 @@ def _mean(values: Iterable[float | None]) -> float | None:
 _Placed = tuple[Group, int, list[_HostUse]]
 
 
-def _slice_table(slices: Sequence[_Placed], selection: Selection) -> Markup:
+def _slice_table(slices: Sequence[_Placed], count: int, selection: Selection) -> Markup:
     # By steps, so that rows do not trade places with every reading.
     ranked = sorted(slices, key=lambda placed: min(map(_use, placed[2])) // 20)
     rows = (_slice_row(*placed) for placed in selection.cut(ranked, _MAX_ROWS))
     return join(
         table(("Slice", "Least busy hosts"), rows),
-        caption(f"{len(slices):,} slices, the least busy first."),
+        caption(f"{count:,} slices, the least busy first."),
     )
 
 

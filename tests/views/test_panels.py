@@ -317,3 +317,11 @@ def test_outdated_pods_are_left_to_their_own_notice_where_that_has_a_button():
 
 def test_a_deleted_cluster_wants_no_pods():
     assert "of 5" not in text(totals_panel(replace(running(), phase="deleted", pods=(), spill={})))
+
+
+def test_a_million_replicas_that_have_no_pods_are_counted_but_not_each_drawn():
+    head, tpu = (state := running()).groups
+    selection = Selection(is_live=True)
+    panel = tpu_panel(replace(state, groups=(head, replace(tpu, replicas=10**6))), selection)
+    assert "1,000,000 slices" in panel
+    assert selection.pages < 200

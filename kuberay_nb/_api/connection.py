@@ -160,7 +160,8 @@ class Connection(Discoverable):
         check = arguments.flag(check, "check")
         client, namespace, configmaps = self._client, self.namespace, spec._configmaps()
         body = launch.prepare(spec.to_manifest(), namespace=namespace)
-        if MASK in str(body):
+        # A file may hold that text by right, so `check=False` lets it pass.
+        if MASK in str(body) or (check and MASK in str(configmaps)):
             raise InvalidSpec(
                 f"{spec.name} was not launched: it has {MASK} in place of a value. "
                 "Write the value out, or refer to a Secret."

@@ -66,6 +66,9 @@ def test_a_hidden_value_is_not_sent_for_the_real_one(k8s):
     spec = kn.ClusterSpec("demo", head=kn.Head(env={"HF_TOKEN": "<hidden>"}))
     with pytest.raises(kn.InvalidSpec, match="has <hidden> in place of a value"):
         k8s.launch(spec, check=False)
+    files = {"a.py": "token = '<hidden>'"}
+    with pytest.raises(kn.InvalidSpec, match="has <hidden> in place of a value"):
+        k8s.launch(kn.JobSpec("demo", "python a.py", cluster=kn.ClusterSpec("c"), files=files))
     assert k8s.clusters().empty
 
 

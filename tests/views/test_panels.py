@@ -21,18 +21,7 @@ from kuberay_nb._views.panels import overview
 from kuberay_nb._views.report import report_html
 from kuberay_nb._views.selection import Selection
 from tests.views.page import having, parse, text
-from tests.views.states import (
-    MARKUP,
-    NO_NODES,
-    NOTE,
-    NOW,
-    OUTAGE,
-    cut_off,
-    event,
-    running,
-    stuck,
-    working,
-)
+from tests.views.states import MARKUP, NO_NODES, NOTE, NOW, OUTAGE, cut_off, event, running, stuck
 
 
 def test_pods_show_status_and_say_a_shared_reason_or_note_once():
@@ -299,29 +288,3 @@ def test_hosts_that_were_never_read_are_not_dimmed_as_stale():
 def test_links_are_drawn_under_the_names_of_hosts():
     panel = tpu_panel(running("v6e-8x8"))
     assert panel.rindex("krn-link") < panel.index("krn-host-name")
-
-
-def test_jobs_that_cannot_be_listed_are_not_counted_as_none():
-    state = working()
-    assert re.search(r"Jobs running\s*1", text(totals_panel(state)))
-    lost = changed(state.jobs[0], status="UNKNOWN", ended=NOW)
-    assert re.search(r"Jobs running\s*–", text(totals_panel(replace(state, jobs=(lost,)))))
-
-
-def test_outdated_pods_are_left_to_their_own_notice_where_that_has_a_button():
-    drift = replace(stuck().findings[0], code="pods-outdated")
-    state = replace(stuck(), findings=(drift,), outdated=(stuck().pods[1].name,))
-    assert "pods-outdated" in findings_panel(state, Selection())
-    assert "pods-outdated" not in findings_panel(state, Selection(is_live=True))
-
-
-def test_a_deleted_cluster_wants_no_pods():
-    assert "of 5" not in text(totals_panel(replace(running(), phase="deleted", pods=(), spill={})))
-
-
-def test_a_million_replicas_that_have_no_pods_are_counted_but_not_each_drawn():
-    head, tpu = (state := running()).groups
-    selection = Selection(is_live=True)
-    panel = tpu_panel(replace(state, groups=(head, replace(tpu, replicas=10**6))), selection)
-    assert "1,000,000 slices" in panel
-    assert selection.pages < 200

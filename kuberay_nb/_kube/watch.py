@@ -48,13 +48,23 @@ class Sink(Protocol[T_contra]):
 
 
 class Watch:
-    """Keeps `sink` equal to a collection. `kind` is a struct with `metadata.resource_version`."""
+    """Keeps `sink` equal to a collection. `kind` is a struct with `metadata.resource_version`.
+
+    A watch with fewer `seconds` is renewed more often, and so notices a dead connection sooner.
+    """
 
     def __init__(
-        self, client: Client, path: str, params: Mapping[str, str], kind: Any, sink: Sink[Any]
+        self,
+        client: Client,
+        path: str,
+        params: Mapping[str, str],
+        kind: Any,
+        sink: Sink[Any],
+        *,
+        seconds: int = WATCH_SECONDS,
     ) -> None:
         self._client, self._path, self._params, self._sink = client, path, params, sink
-        self._kind = kind
+        self._kind, self._seconds = kind, min(seconds, WATCH_SECONDS)
         self._changes = msgspec.json.Decoder(_Change[kind])
         self._version: str | None = None
         self._faults = 0  # in a row
@@ -106,7 +116,7 @@ class Watch:
     def _resume(self) -> bool:
         """Watch once, and return whether it ended cleanly. A lost version causes a new list."""
         try:
-            self._follow(_CATCH_UP_SECONDS if self._faults else WATCH_SECONDS)
+            self._follow(_CATCH_UP_SECONDS if self._faults else self._seconds)
         except Expired:
             self._version = None
         except (Unreachable, Unauthorized) as error:

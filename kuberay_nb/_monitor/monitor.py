@@ -47,6 +47,8 @@ _LONGEST_WAIT_SECONDS = 2.0
 _RETRY_SECONDS = 30.0
 _IDLE_SECONDS = 120.0
 _CATCH_UP_SECONDS = 5
+# The watch of one object is cheap to renew, so it is the one that notices a silent API server.
+_PULSE_SECONDS = 10
 _CLOSED = "This cluster's connection is closed. Call kn.connect() again."
 
 log = logging.getLogger(__name__)
@@ -217,7 +219,7 @@ class ClusterMonitor:
         by_label = {"labelSelector": f"{labels.RAY_CLUSTER}={store.name}"}
         clusters = paths.ray(namespace, "rayclusters")
         return [
-            Watch(client, clusters, by_name, WireCluster, store.clusters),
+            Watch(client, clusters, by_name, WireCluster, store.clusters, seconds=_PULSE_SECONDS),
             Watch(client, paths.core(namespace, "pods"), by_label, WirePod, store.pods),
             Watch(client, paths.core(namespace, "events"), {}, WireEvent, store.events),
         ]

@@ -9,6 +9,7 @@ import pytest
 
 import kuberay_nb as kn
 from kuberay_nb._kube import watch
+from kuberay_nb._monitor import monitor
 from kuberay_nb._sandbox.credentials import STAND_INS, USER
 from tests.monitor.faults.checks import assert_equals_a_fresh_list
 from tests.monitor.faults.proxy import DROP, HANG, refuse, reply
@@ -83,6 +84,18 @@ def test_a_silent_connection_is_noticed(k8s, proxy, scene, short_watches, monkey
     proxy.heal()
     assert_equals_a_fresh_list(cluster, scene.client)
     assert lists(proxy) == [0, 0, 0]
+
+
+def test_silence_is_an_outage_before_the_pods_watch_is_due(k8s, proxy, scene, monkeypatch):
+    monkeypatch.setattr(monitor, "_PULSE_SECONDS", 1)
+    monkeypatch.setattr(watch, "GRACE_SECONDS", 1)
+    cluster = attach(k8s, proxy)
+    proxy.rule = lambda request: HANG
+    proxy.silence()
+    eventually(lambda: cluster._monitor.state.outage)
+    assert "pods" not in cluster._monitor.state.missing
+    proxy.heal()
+    eventually(lambda: not cluster._monitor.state.outage)
 
 
 def test_an_expired_version_costs_one_list(k8s, proxy, scene):

@@ -24,7 +24,7 @@ from kuberay_nb._core.findings import FieldPath, Finding, Severity
 from kuberay_nb._core.labels import HEAD_GROUP
 from kuberay_nb._core.manifest import Tree, dig, put
 from kuberay_nb._core.quantities import GIB, format_bytes, parse_size
-from kuberay_nb._core.redaction import MASK
+from kuberay_nb._core.redaction import MASK, Masker, is_secret_name, masked, masked_text, secrets_in
 from kuberay_nb._core.wording import counted
 from kuberay_nb._doctor.placement.nearest import nearest
 from kuberay_nb._doctor.placement.place import at_worst
@@ -56,6 +56,8 @@ HEAD = 0
 _FIRST_COMMAND = 'python -c "import ray; ray.init(); print(ray.cluster_resources())"'
 _IDLE_MINUTES = 10
 _LONGEST_STEM = 48
+# A shorter secret may well be part of a name or an image.
+_SHORTEST_TRACED = 8
 
 
 @dataclass(frozen=True)
@@ -112,6 +114,24 @@ class OpenedFile:
     origin: Origin
     text: str | None = field(default=None, repr=False)
     """What was opened, since an upload cannot be read again."""
+    withheld: Mapping[str, str] = field(default_factory=dict)
+    """For each value that a draft left out, by its name, the placeholder that it had filled."""
+
+    @property
+    def secrets(self) -> dict[str, str]:
+        """The placeholders that were filled with a credential, and their values."""
+        return {
+            name: text
+            for name, text in self.origin.values.items()
+            if is_secret_name(name, text) or masked_text(text) != text
+        }
+
+    def knowing(self, name: str, value: str) -> OpenedFile:
+        """Take note of a value that was left out, so that Save writes its placeholder again."""
+        if name not in self.withheld:
+            return self
+        values = {**self.origin.values, self.withheld[name]: value}
+        return replace(self, origin=replace(self.origin, values=values))
 
     def start_for(self, path: Path) -> bytes | None:
         """What a new file starts as, so that it has this one's comments and other objects."""
@@ -276,6 +296,31 @@ class Design:
         shelved = {**self.shelved, self.kind: self.spec}
         return replace(self, spec=spec, shelved=shelved).with_fresh_files()
 
+    # Its credentials
+
+    def masked(self, value: Any) -> Any:
+        """A text or manifests with no credential, even one repeated under an innocent name."""
+
+        def traced(value: Any) -> Any:
+            if isinstance(value, dict):
+                return {key: traced(item) for key, item in value.items()}
+            if isinstance(value, list):
+                return [traced(item) for item in value]
+            is_hidden = isinstance(value, str) and MASK in (text := self._masker.mask(value))
+            return text if is_hidden else value
+
+        return traced(masked(value))
+
+    @cached_property
+    def masked_spec(self) -> Spec:
+        return spec_from(self.masked(documents_of(self.spec)))
+
+    @cached_property
+    def _masker(self) -> Masker:
+        filled = self.file.secrets.values() if self.file else ()
+        known = [*secrets_in(documents_of(self.spec)), *filled]
+        return Masker(secrets=[text for text in known if len(text) >= _SHORTEST_TRACED])
+
     # What is wrong with it
 
     @cached_property
@@ -297,12 +342,12 @@ class Design:
     def repaired(self, finding: Finding) -> tuple[Design, str]:
         """The design with a finding's fix, and the diff."""
         fixed = repair(self.spec, findings=[finding])
-        return replace(self, spec=fixed.spec)._tidied(), fixed.diff
+        return replace(self, spec=fixed.spec)._tidied(), self.masked(fixed.diff)
 
     @cached_property
     def left_out(self) -> dict[FieldPath, str]:
         """The names of the values that a draft did not keep, by their place in `documents`."""
-        return dict(_masks(documents_of(self.spec), (), ""))
+        return dict(masks_in(documents_of(self.spec)))
 
     def refuse_left_out(self, verb: str) -> None:
         if names := ", ".join(dict.fromkeys(self.left_out.values())):
@@ -317,7 +362,8 @@ class Design:
                 raise InvalidSpec("Type the value first.")
             holder = {"all": documents_of(self.spec)}
             put(holder, ("all", *path), dig(holder, "all", *path).replace(MASK, value, 1))
-            return replace(self, spec=spec_from(holder["all"]))
+            file = self.file and self.file.knowing(self.left_out[path], value)
+            return replace(self, spec=spec_from(holder["all"]), file=file)
 
         for path, name in self.left_out.items():
             message = f"The value of {name} is missing, since drafts keep no secrets."
@@ -487,15 +533,18 @@ def _finding(code: str, severity: Severity, about: str, message: str, fix: str) 
     return Finding(code=code, severity=severity, object=about, field="", message=message, fix=fix)
 
 
-def _masks(value: object, path: FieldPath, name: str) -> Iterator[tuple[FieldPath, str]]:
+def masks_in(
+    value: object, path: FieldPath = (), name: str = ""
+) -> Iterator[tuple[FieldPath, str]]:
+    """The place and the name of each value that is hidden."""
     if isinstance(value, dict):
         for key, item in value.items():
-            yield from _masks(
+            yield from masks_in(
                 item, (*path, key), value.get("name", name) if key == "value" else key
             )
     elif isinstance(value, list):
         for index, item in enumerate(value):
-            yield from _masks(item, (*path, index), name)
+            yield from masks_in(item, (*path, index), name)
     elif isinstance(value, str) and MASK in value:
         yield path, str(name)
 

@@ -13,7 +13,8 @@ import os
 import secrets
 import tempfile
 import time
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -26,15 +27,17 @@ from kuberay_nb._api.design import (
     OpenedFile,
     SpillIntent,
     documents_of,
+    masks_in,
     spec_from,
 )
-from kuberay_nb._core.redaction import MASK, Masker, is_secret_name, masked, masked_text, secrets_in
+from kuberay_nb._core.manifest import dig
+from kuberay_nb._core.redaction import MASK
 from kuberay_nb._sandbox.home import Home
 from kuberay_nb._spec.base import Origin
 
 _KEPT_FOR_A_CELL = 10
-# A shorter secret may well be part of a name or an image.
-_SHORTEST_TRACED = 8
+_KEPT_IN_ALL = 200
+_THIS_KERNEL = secrets.token_hex(4)
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,7 @@ class _StoredFile:
     is_rendered: bool
     values: dict[str, str]
     seen: list[tuple[str, str, str]]
+    withheld: dict[str, str]
 
 
 @dataclass(frozen=True)
@@ -74,7 +78,9 @@ class Draft:
 
     def dismiss(self) -> None:
         """Stop offering it. It stays in the list of drafts."""
-        _write(self._path, replace(self._stored, is_dismissed=True))
+        # Its Studio may be open still, and have written a later design.
+        if _read(self._path) == self._stored:
+            _write(self._path, replace(self._stored, is_dismissed=True))
 
 
 class Drafts:
@@ -83,27 +89,41 @@ class Drafts:
     def __init__(self, notebook: str, cell: str) -> None:
         self._notebook, self._cell = notebook, cell
         self._folder = Home.find().path / "drafts"
-        self._own = self._folder / f"{secrets.token_hex(8)}.json"
+        self.start_another()
+
+    def start_another(self) -> None:
+        """Leave this Studio's draft as it is, and keep later designs in a new one."""
+        self._own = self._folder / f"{_THIS_KERNEL}-{secrets.token_hex(4)}.json"
 
     def keep(self, design: Design) -> None:
         """Write this Studio's draft. Raises `OSError`."""
         if not self._own.exists():
-            here = [draft for draft in self.others() if self._is_of_this_cell(draft)]
-            for draft in here[_KEPT_FOR_A_CELL - 1 :]:
-                draft._path.unlink(missing_ok=True)
+            self._make_room()
         _write(self._own, _stored(design, self._notebook, self._cell))
 
     def forget(self) -> None:
         self._own.unlink(missing_ok=True)
 
-    def others(self) -> list[Draft]:
-        """The drafts of other Studios, the newest first."""
-        return sorted(self._read(), key=lambda draft: -draft.time)
+    def others(self) -> Iterator[Draft]:
+        """The earlier drafts, the newest first."""
+        return _drafts(self._files())
 
     def offer(self) -> Draft | None:
-        """The newest draft of this cell, or else of this notebook, unless it was dismissed."""
-        ours = [draft for draft in self.others() if draft.notebook == self._notebook]
-        newest = next(filter(self._is_of_this_cell, ours), ours[0] if ours else None)
+        """This cell's newest draft, or else this notebook's of an earlier kernel.
+
+        There is none once that one is dismissed.
+        """
+        is_named = self._notebook.endswith(".ipynb")  # else Jupyter told only its folder
+        of_cell, of_notebook = [], []
+        for path, stored in self._files():
+            is_here = stored.notebook == self._notebook
+            # A cell keeps its id when its notebook is renamed.
+            was_renamed = bool(self._cell) and not os.path.exists(stored.notebook)  # noqa: PTH110
+            if stored.cell == self._cell and (is_here or was_renamed):
+                of_cell.append((path, stored))
+            elif is_here and is_named and not path.name.startswith(_THIS_KERNEL):
+                of_notebook.append((path, stored))
+        newest = next(_drafts(of_cell + of_notebook), None)
         return None if newest is None or newest._stored.is_dismissed else newest
 
     def profile_files(self) -> list[Path]:
@@ -117,72 +137,79 @@ class Drafts:
         paths = dict.fromkeys([path.absolute(), *self.profile_files()])
         _write_text(self._folder / "profile-files.txt", "\n".join(map(str, paths)))
 
-    def _is_of_this_cell(self, draft: Draft) -> bool:
-        return (draft.notebook, draft._stored.cell) == (self._notebook, self._cell)
+    def _make_room(self) -> None:
+        """Delete the oldest drafts of each cell, and of all, so that one more is within bounds."""
+        counts = Counter({(self._notebook, self._cell): 1})
+        for path, stored in self._files():
+            cell = stored.notebook, stored.cell
+            if counts[cell] < _KEPT_FOR_A_CELL and counts.total() < _KEPT_IN_ALL:
+                counts[cell] += 1
+            else:
+                path.unlink(missing_ok=True)
 
-    def _read(self) -> Iterator[Draft]:
+    def _files(self) -> list[tuple[Path, _Stored]]:
+        """All that can be read but this Studio's own, the newest first."""
         paths: set[Path] = set()
         with contextlib.suppress(OSError):
             paths = set(self._folder.glob("*.json")) - {self._own}
-        for path in paths:
-            try:
-                stored = msgspec.json.decode(path.read_bytes(), type=_Stored)
-                design = _design(stored)
-                _ = design.concerns  # this works out each model and plan
-            except Exception:  # a damaged file can be wrong in any way
-                continue
-            yield Draft(design, stored.notebook, stored.time, path, stored)
+        found = [(path, stored) for path in paths if (stored := _read(path))]
+        return sorted(found, key=lambda file: -file[1].time)
+
+
+def _read(path: Path) -> _Stored | None:
+    try:
+        return msgspec.json.decode(path.read_bytes(), type=_Stored)
+    except Exception:  # a damaged file can be wrong in any way
+        return None
+
+
+def _drafts(files: Iterable[tuple[Path, _Stored]]) -> Iterator[Draft]:
+    for path, stored in files:
+        try:
+            design = _design(stored)
+            _ = design.concerns  # this works out each model and plan
+        except Exception:  # as in `_read`
+            continue
+        yield Draft(design, stored.notebook, stored.time, path, stored)
 
 
 def _stored(design: Design, notebook: str, cell: str) -> _Stored:
-    spec, file = design.spec, design.file
+    spec = design.spec
     if design.paths and spec._configmaps():
         spec = spec.replace(files=None)  # they are read again from their paths
-    documents = documents_of(spec)
-    values = dict(file.origin.values) if file else {}
-    plain = {
-        name: text
-        for name, text in values.items()
-        if not is_secret_name(name, text) and masked_text(text) == text
-    }
-    known = [*secrets_in(documents), *(values[name] for name in values.keys() - plain.keys())]
-    masker = Masker(secrets=[text for text in known if len(text) >= _SHORTEST_TRACED])
+    whole = documents_of(spec)
+    documents = design.masked(whole)
     for document in documents[1:]:
         if "binaryData" in document:  # it cannot be searched
             document["binaryData"] = dict.fromkeys(document["binaryData"], MASK)
-    stored_file = None
-    if file:
-        origin = file.origin
-        seen = [(*key, digest) for key, digest in origin.seen.items()]
-        stored_file = _StoredFile(
-            file.kind,
-            origin.name,
-            origin.namespace,
-            origin.real_path,
-            origin.is_rendered,
-            plain,
-            seen,
-        )
+    left_out = [(name, str(dig(whole, *path))) for path, name in masks_in(documents)]
     return _Stored(
         version=1,
         notebook=notebook,
         cell=cell,
         time=time.time(),
-        documents=_traced(masked(documents), masker),
+        documents=documents,
         models=dict(design.models),
         spills=dict(design.spills),
         paths=design.paths,
-        file=stored_file,
+        file=_stored_file(design.file, left_out) if design.file else None,
     )
 
 
-def _traced(value: Any, masker: Masker) -> Any:
-    """Hide a known secret where it is repeated under an innocent name."""
-    if isinstance(value, dict):
-        return {key: _traced(item, masker) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_traced(item, masker) for item in value]
-    return hidden if isinstance(value, str) and MASK in (hidden := masker.mask(value)) else value
+def _stored_file(file: OpenedFile, left_out: list[tuple[str, str]]) -> _StoredFile:
+    """`left_out` has the name and the text of each value that the draft hides."""
+    origin, hidden = file.origin, file.secrets
+    withheld = {name: key for name, text in left_out for key in hidden if hidden[key] in text}
+    return _StoredFile(
+        kind=file.kind,
+        name=origin.name,
+        namespace=origin.namespace,
+        path=origin.real_path,
+        is_rendered=origin.is_rendered,
+        values={key: text for key, text in origin.values.items() if key not in hidden},
+        seen=[(*key, digest) for key, digest in origin.seen.items()],
+        withheld={**file.withheld, **withheld},
+    )
 
 
 def _design(stored: _Stored) -> Design:
@@ -190,7 +217,8 @@ def _design(stored: _Stored) -> Design:
     if file := stored.file:
         seen = {(path, name): digest for path, name, digest in file.seen}
         origin = Origin(file.name, file.namespace, file.values, real_path=file.path, seen=seen)
-        opened = OpenedFile(file.kind, replace(origin, is_rendered=file.is_rendered))
+        origin = replace(origin, is_rendered=file.is_rendered)
+        opened = OpenedFile(file.kind, origin, withheld=file.withheld)
     return replace(
         Design.of(spec_from(stored.documents)),
         models=stored.models,

@@ -470,3 +470,6 @@ def test_helm_values_open_with_their_chart_and_are_not_saved_over(studio, tmp_pa
     sees(studio, "Save writes a new file")
     saved(studio)
     assert kn.load("charted.yaml") == studio.value
+    enter(studio, File_to_open="charted.yaml", Helm_chart="chart")
+    press(studio, "Open")
+    sees(studio, "Leave Helm chart empty")

@@ -2,6 +2,7 @@
 
 import json
 import stat
+from pathlib import Path
 from types import SimpleNamespace
 
 import ipywidgets
@@ -9,6 +10,8 @@ import pytest
 
 import kuberay_nb as kn
 import kuberay_widgets as kw
+from kuberay_nb._api import drafts as store
+from kuberay_nb._api.design import Design
 from kuberay_widgets._studio import widget
 from tests.widgets.looking import parts
 from tests.widgets.studio_driver import button, control, enter, errors, labelled, press, sees, words
@@ -31,6 +34,7 @@ def run_cell(drafts, monkeypatch):
 
     def run(notebook="a.ipynb", cell="1", **options):
         shell = SimpleNamespace(parent_header={"metadata": {"cellId": cell}})
+        Path(notebook).touch()
         monkeypatch.setenv("JPY_SESSION_NAME", notebook)
         monkeypatch.setattr(widget, "get_ipython", lambda: shell)
         made.append(kw.Studio(**options))
@@ -79,6 +83,69 @@ def test_notebooks_and_cells_keep_their_own_drafts(run_cell, drafts):
     for name, place in places.items():
         assert f"A draft of {name}" in words(run_cell(*place))
     assert not is_offered(run_cell("new.ipynb"))
+
+
+def test_a_draft_follows_a_renamed_notebook_and_reaches_another_cell_only_after_a_restart(
+    run_cell, monkeypatch
+):
+    run_cell("Untitled.ipynb").value = GIVEN
+    run_cell(".", cell="7").value = GIVEN  # where Jupyter does not name the notebook
+    assert not is_offered(run_cell("Untitled.ipynb", cell="2"))
+    monkeypatch.setattr(store, "_THIS_KERNEL", "restarted")
+    assert is_offered(run_cell("Untitled.ipynb", cell="2"))
+    assert not is_offered(run_cell(".", cell="2"))
+    Path("Untitled.ipynb").rename("mine.ipynb")
+    assert is_offered(run_cell("mine.ipynb"))
+
+
+def test_the_drafts_of_many_cells_do_not_pile_up(drafts, monkeypatch):
+    monkeypatch.setattr(store, "_KEPT_IN_ALL", 3)
+    for cell in "abcde":
+        store.Drafts("a.ipynb", cell).keep(Design.of(GIVEN.replace(name=cell)))
+    assert [it.design.spec.name for it in store.Drafts("", "").others()] == ["e", "d", "c"]
+
+
+def test_neither_a_dismissal_nor_an_open_overwrites_a_draft(run_cell):
+    first = run_cell()
+    first.value = GIVEN
+    second = run_cell()
+    first.value = GIVEN.replace(name="later")
+    press(second, "Dismiss")
+    GIVEN.replace(name="opened").save("other.yaml")
+    press(first, "Open and save")
+    enter(first, File_to_open="other.yaml")
+    press(first, "Open")
+    sees(first, "opened, a cluster")
+    assert [it.design.spec.name for it in store.Drafts("", "").others()] == ["opened", "later"]
+
+
+def test_a_filled_placeholder_is_neither_shown_nor_saved_even_after_a_restore(run_cell, drafts):
+    path = Path("mine.yaml")
+    GIVEN.replace_group("tpu", env={"LOGIN": "${DB_PASSWORD}"}).save(path)
+    first = run_cell(value=kn.load(path, values={"DB_PASSWORD": TOKEN}))
+    enter(first, Slices=2)
+    press(first, "Environment", "Review", "YAML")
+    press(first, "Python")
+    assert TOKEN not in json.dumps(ipywidgets.Widget.get_manager_state(), default=str)
+    later = run_cell()
+    press(later, "Restore the draft", "Review")
+    next(it for it in parts(later) if isinstance(it, ipywidgets.Password)).value = TOKEN
+    press(later, "Fill in", "Open and save", "Save")
+    sees(later, "Saved given")
+    assert kn.load(path, values={"DB_PASSWORD": TOKEN}) == later.value == first.value
+    assert TOKEN not in "".join(file.read_text() for file in (path, *drafts.iterdir()))
+
+
+def test_save_finds_the_opened_file_from_another_directory(run_cell, tmp_path, monkeypatch):
+    GIVEN.save("mine.yaml")
+    studio = run_cell(value=kn.load("mine.yaml"))
+    enter(studio, Slices=2)
+    press(studio, "Open and save")
+    (tmp_path / "elsewhere").mkdir()
+    monkeypatch.chdir("elsewhere")
+    press(studio, "Save")
+    sees(studio, "Saved given")
+    assert kn.load(tmp_path / "mine.yaml") == studio.value
 
 
 def test_a_dismissed_draft_is_not_offered_again_and_not_lost(run_cell):

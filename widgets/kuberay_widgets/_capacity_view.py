@@ -79,16 +79,16 @@ class CapacityView(Component):
         return _as_spec(proposal["value"])
 
     def _start_over(self) -> None:
-        self._refresh(keep=False)
+        with self._lock:
+            self._shown = None
+            self._figure.show(busy("Reading nodes and Pods…"))
+            self._refresh()
 
-    def _refresh(self, *, keep: bool = True) -> None:
+    def _refresh(self) -> None:
         with self._lock:
             this = self._reading = object()
             self._answered.clear()
             self._title.show(self._heading("reading…"))
-            if not keep:
-                self._shown = None
-                self._figure.show(busy("Reading nodes and Pods…"))
         spec = self.spec
         self._in_background("refresh", lambda: self._read(this, spec))
 

@@ -1,5 +1,6 @@
 """The Studio in real JupyterLab, on a laptop's screen and in a narrow window."""
 
+import os
 import re
 from pathlib import Path
 
@@ -7,6 +8,8 @@ import pytest
 from playwright.sync_api import expect
 
 import kuberay_nb as kn
+from kuberay_nb._sandbox import programs as sandbox_programs
+from tests import programs
 from tests.widgets.browser.test_model_fit import pick_slices
 
 pytestmark = pytest.mark.browser
@@ -192,6 +195,75 @@ def test_the_keyboard_alone_reaches_the_confirmation(k8s, sandbox_home, lab, tmp
     expect(studio.locator("[data-question]")).to_have_count(0)
     expect(button(studio, "Launch…")).to_be_focused()
     assert k8s.clusters().empty
+    assert lab.console_errors == []
+
+
+def test_rendered_files_are_opened_edited_and_launched_as_a_job_and_a_service(
+    k8s, sandbox_home, lab, tmp_path
+):
+    head = kn.Head(node_selector={"pool": "absent"})  # so that no Ray starts
+    tpu = kn.WorkerGroup("tpu", accelerator=kn.Slice("v6e", "8x8"), memory="100Gi")
+    text = kn.ClusterSpec("mine", head=head, workers=[tpu]).to_yaml()
+    files = {
+        "overlay/ray.yaml": text,
+        "overlay/kustomization.yaml": "namePrefix: prod-\nresources: [ray.yaml]\n",
+        "chart/Chart.yaml": "apiVersion: v2\nname: ray\nversion: 1.0.0\n",
+        "chart/templates/ray.yaml": text.replace("mine", "{{ .Values.head.name }}"),
+        "values.yaml": "head: {name: charted}\n",
+    }
+    for name, content in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(content)
+    tools = Path(programs.require("helm")), sandbox_programs.locate()["kubectl"]
+    path = os.pathsep.join([*(str(tool.parent) for tool in tools), os.environ["PATH"]])
+    cell = f"%cd -q {tmp_path}\n" + IMPORTS + CONNECTED.format(k8s.namespace) + "kw.Studio(k8s)"
+    open_narrow(lab, [cell], tmp_path, KUBERAY_NB_HOME=sandbox_home, PATH=path)
+    lab.run(0)
+    studio = lab.output(0)
+
+    for file, chart, name in (("overlay", "", "prod-mine"), ("values.yaml", "chart", "charted")):
+        button(studio, "Open and save").click()
+        type_in(studio, "File to open", file)
+        type_in(studio, "Helm chart", chart)
+        button(studio, "Open").click()
+        expect(studio).to_contain_text(f"{name}, a cluster")
+
+    button(studio, "Spill volume").click()
+    type_in(studio, "Data size", "10Ti")
+    expect(studio.locator("[data-warning=spill-too-small]")).to_be_visible()
+    button(studio, "Pods").click()
+    type_in(studio, "Group name", "renamed")
+    expect(studio.locator("[data-group=renamed]")).to_be_visible()
+    button(studio, "Undo").click()
+    expect(studio.get_by_label("Group name")).to_have_value("tpu")
+    type_in(studio, "Memory request", "80Gi")
+    type_in(studio, "Pod memory", "120Gi")
+    type_in(studio, "Autoscale to", "")
+    expect(studio.locator("[data-group=tpu]")).to_contain_text("with no limit")
+    expect(studio.get_by_label("Memory request")).to_have_value("80Gi")
+    button(studio, "Spill volume").click()
+    expect(studio.get_by_label("Data size")).to_have_value("10Ti")
+
+    button(studio, "Save as profile").click()
+    type_in(studio, "Profile name", "ours")
+    type_in(studio, "File", "team.yaml")
+    button(studio, "Save profile").click()
+    button(studio, "+ From a profile").click()
+    expect(studio.locator("[data-profile=ours]")).to_contain_text("team.yaml")
+
+    for kind, field in (("job", "Command"), ("service", "Import path")):
+        button(studio, "Review").click()
+        studio.get_by_label("Launch as").select_option(f"A {kind}")
+        expect(studio.get_by_label(field)).to_be_visible()
+        button(studio, "Launch…").click()
+        expect(studio.locator("[data-question]")).to_contain_text("Launch charted?")
+        button(studio, "Launch charted").click()
+        expect(studio).to_contain_text(f"studio.k8s.{kind}('charted')")
+        lab.screenshot(f"studio-{kind}", of=studio)
+    for launched in (k8s.job("charted"), k8s.service("charted")):
+        resources = launched.spec.cluster.group("tpu").to_manifest()["template"]["spec"]
+        sides = resources["containers"][0]["resources"]
+        assert (sides["requests"]["memory"], sides["limits"]["memory"]) == ("80Gi", "120Gi")
     assert lab.console_errors == []
 
 

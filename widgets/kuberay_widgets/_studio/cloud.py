@@ -236,10 +236,8 @@ class _PlanPanel(SessionView):
             finally:
                 self._progress.show(None)
             with session.lock:
-                if (spec, target) != (
-                    session.design.cluster,
-                    session.target,
-                ) or self._working.locked():
+                is_outdated = (spec, target) != (session.design.cluster, session.target)
+                if is_outdated or self._working.locked():
                     return
                 self._show(plan, compared=True)
                 if ask and plan.steps:

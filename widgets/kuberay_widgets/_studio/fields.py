@@ -12,7 +12,7 @@ from kuberay_nb import GPU, Device, Head, InvalidSpec, Slice, WorkerGroup
 from kuberay_nb._api.design import Design
 from kuberay_nb._core.manifest import CONTAINER, MAX_REPLICAS, dig
 from kuberay_nb._core.quantities import quantity_or_none
-from kuberay_nb._core.redaction import MASK, masked_text
+from kuberay_nb._core.redaction import MASK
 from kuberay_nb._hardware import registry
 from kuberay_nb._spec.groups import GroupSpec
 from kuberay_nb._spec.options.accelerator import accelerator_of
@@ -166,7 +166,7 @@ def _masked(name: str, widget: Any, **options: Any) -> Field:
             raise InvalidSpec(f"Type the value in place of {MASK}, or use a Secret.")
         return {name: text.strip()}
 
-    return Field(widget, lambda design: masked_text(getattr(design.spec, name)), write, **options)
+    return Field(widget, lambda design: design.masked(getattr(design.spec, name)), write, **options)
 
 
 def _duration(

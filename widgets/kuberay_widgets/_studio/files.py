@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import io
+import itertools
 import time
 from collections.abc import Mapping
 from functools import partial
@@ -19,12 +20,12 @@ from kuberay_nb._core.manifest import dig_text
 from kuberay_nb._core.redaction import is_secret_name
 from kuberay_nb._core.wording import counted
 from kuberay_nb._spec.base import name_of
-from kuberay_nb._spec.files.documents import Document, parse_documents
+from kuberay_nb._spec.files.documents import Document
 from kuberay_nb._spec.files.load import load_source
 from kuberay_nb._spec.files.placeholders import placeholders_in
 from kuberay_nb._spec.files.save import EditedMeanwhile
 from kuberay_nb._spec.files.sources import ChartNeeded, Source, read_source
-from kuberay_nb._spec.files.text import read_text
+from kuberay_nb._spec.files.text import as_path, read_text
 from kuberay_nb._spec.kinds import SPEC_TYPES
 from kuberay_nb._views.markup import Markup, introduction, notice
 from kuberay_nb._views.studio import draft_line
@@ -52,7 +53,7 @@ class FilesStep(SessionView):
         self.children = (_OpenPanel(session), self._saving, self._about, self._banner, self._drafts)
 
     def enter(self) -> None:
-        drafts = self._session.drafts.others()[:_MOST_DRAFTS]
+        drafts = [*itertools.islice(self._session.drafts.others(), _MOST_DRAFTS)]
         about = introduction("Drafts", "What earlier Studios left, without their secrets.")
         self._about.show(about if drafts else None)
         refill(self._drafts, map(self._row, drafts))
@@ -114,7 +115,7 @@ class _SavePanel(SessionView):
         super().__init__(session)
         self._path = text_input("File to save", wide=True)
         self._file: object = None
-        self._kind = ""
+        self._kind = self._own_name = ""
         self._save = self._button("Save", "save the design", self._ask, "primary")
         self._confirmation = Confirmation(session, "design")
         self._outcome = Pane()
@@ -134,11 +135,15 @@ class _SavePanel(SessionView):
             self._file, self._kind = design.file, design.kind
             path = Path(design.path or "")
             is_near = path.is_relative_to(Path.cwd())
-            self._path.value = str(path.relative_to(Path.cwd())) if is_near else design.path or ""
+            self._own_name = str(path.relative_to(Path.cwd())) if is_near else design.path or ""
+            self._path.value = self._own_name
 
     def _ask(self) -> None:
-        design = self._session.design
-        path = Path(self._path.value.strip() or self._path.placeholder).expanduser().absolute()
+        self._session.edit(self._session.design.with_fresh_files())
+        design, typed = self._session.design, self._path.value.strip()
+        # The name on show is relative to a directory that a cell may have left since.
+        named = design.path if typed and typed == self._own_name else typed
+        path = as_path(named or self._path.placeholder).absolute()
         self._outcome.show(None)
         self._banner.report("write the file", None)
         self._confirmation.withdraw()
@@ -166,7 +171,7 @@ class _SavePanel(SessionView):
                 )
                 self._confirm(question, "Undo that change", design, path, replace=edit.name)
             except Conflict:
-                found = _designs_in(read_text(path), str(path), None)
+                found = _designs_in(Source(read_text(path), str(path)))
                 others = [_full_name(it) for it in found if it.content["kind"] == design.kind]
                 if where or not others:
                     raise
@@ -249,7 +254,9 @@ class _OpenPanel(SessionView):
                     f"{name} holds values for a Helm chart. Fill in Helm chart with the chart's "
                     "folder or archive, and open it again."
                 ) from None
-            designs = _designs_in(source.text, source.name, None)
+            except InvalidSpec as error:
+                raise InvalidSpec(str(error).replace("chart= out", "Helm chart empty")) from None
+            designs = _designs_in(source)
             if len(designs) > 1 or any(map(_placeholders, designs)):
                 refill(self._choices, [_FileChoices(self._session, source, self)])
             else:
@@ -265,7 +272,7 @@ class _FileChoices(SessionView):
     def __init__(self, session: Session, source: Source, opener: _OpenPanel) -> None:
         super().__init__(session, "krn-studio-question")
         self._source, self._opener = source, opener
-        self._designs = _designs_in(source.text, source.name, None)
+        self._designs = _designs_in(source)
         options = [
             (f"{it.content['kind']} {_full_name(it)} (line {it.line_of()})", position)
             for position, it in enumerate(self._designs)
@@ -300,7 +307,7 @@ class _FileChoices(SessionView):
     def _finish(self) -> None:
         typed = {name: field.value.strip() for name, field in self._inputs.items()}
         values = {name: value for name, value in typed.items() if value}
-        designs = _designs_in(self._source.text, self._source.name, values)
+        designs = _designs_in(self._source, values)
         chosen = designs[self._picker.value]
         name = _full_name(chosen)
         if any(_full_name(it) == name for it in designs if it is not chosen):
@@ -308,9 +315,8 @@ class _FileChoices(SessionView):
         self._opener.adopt(self._source, name=name, values=values)
 
 
-def _designs_in(text: str, file: str, values: Mapping[str, str] | None) -> list[Document]:
-    documents = parse_documents(text, name=file, values=values)
-    return [it for it in documents if dig_text(it.content, "kind") in SPEC_TYPES]
+def _designs_in(source: Source, values: Mapping[str, str] | None = None) -> list[Document]:
+    return [it for it in source.documents(values) if dig_text(it.content, "kind") in SPEC_TYPES]
 
 
 def _placeholders(document: Document) -> list[str]:

@@ -24,6 +24,7 @@ from kuberay_nb import (
 from kuberay_nb._api.design import HEAD, SpillIntent, name_of
 from kuberay_nb._core.wording import counted
 from kuberay_nb._sizing.candidates import Candidates, candidates
+from kuberay_nb._spec.files.text import as_path
 from kuberay_nb._views.markup import Markup, badge, caption, introduction, notice, tag
 from kuberay_nb._views.slices import slices_name
 from kuberay_nb._views.studio import (
@@ -273,7 +274,9 @@ class _MappingEditor(SessionView):
 
     def _row(self, name: str, value: object) -> ipywidgets.HBox:
         remove = self._button("Remove", f"remove {name}", partial(self._drop, name), "quiet")
-        return row(Pane(self._line(name, value)), remove, style="entry")
+        return row(
+            Pane(self._line(name, self._session.design.masked(value))), remove, style="entry"
+        )
 
     def _entries(self) -> dict[str, object]:
         return dict(getattr(self._session.group, self._option))
@@ -406,7 +409,7 @@ class SaveProfilePage(SessionView):
         group = self._session.worker_group
         name, typed = self._name.value.strip() or group.name, self._path.value.strip()
         profile = Profile(name, group, description=self._description.value.strip())
-        path = Path(typed).expanduser() if typed else None
+        path = as_path(typed) if typed else None
         try:
             self._write(profile, path, replace=False)
         except Conflict:

@@ -8,9 +8,9 @@ from functools import partial
 import ipywidgets
 
 from kuberay_nb import ClusterSpec, Connection, Finding
-from kuberay_nb._api.design import Nearest, documents_of, spec_from
+from kuberay_nb._api.design import Nearest, documents_of
 from kuberay_nb._api.protocols import PreflightAdapter
-from kuberay_nb._core.redaction import MASK, masked
+from kuberay_nb._core.redaction import MASK
 from kuberay_nb._core.wording import counted
 from kuberay_nb._spec.kinds import Spec
 from kuberay_nb._views.change import cost_table
@@ -120,7 +120,7 @@ class ReviewStep(SessionView):
         self._outlook = Pane()
         self.draw()
         self._confirmation.ask(
-            launch_question(design.spec, k8s.context, k8s.namespace, session.cost()),
+            launch_question(design.masked_spec, k8s.context, k8s.namespace, session.cost()),
             f"Launch {design.spec.name}",
             lambda: self._start(design.spec, k8s, checked=not errors),
             asked_by=self._launch,
@@ -163,13 +163,13 @@ def _python(spec: Spec) -> str:
 
 
 def _code(label: str, write: Callable[[Spec], str], session: Session) -> Content:
-    documents = documents_of(session.design.spec)
-    shown = masked(documents)
+    spec, shown = session.design.spec, session.design.masked_spec
     note = caption(
         f"Values that look secret show as {MASK}, so that the notebook does not keep them. "
         "Launch and Save use the real ones."
     )
-    return note if shown != documents else None, code_block(write(spec_from(shown)), label)
+    hides = documents_of(shown) != documents_of(spec)
+    return note if hides else None, code_block(write(shown), label)
 
 
 def _other_namespace(session: Session) -> str | None:

@@ -38,8 +38,9 @@ from kuberay_nb._views.studio import group_name
 from kuberay_nb.cloud._billable import BillableResources
 
 _UNDO_DEPTH = 100
-# Preflight reads every node, so it waits for a run of clicks to end.
+# Preflight reads every node, so it waits for a run of clicks to end, and few run at once.
 _SETTLE_SECONDS = 0.3
+_MOST_PREFLIGHTS = 2
 _SEVERITIES = ("error", "warning", "note")
 
 
@@ -123,6 +124,7 @@ class Session(traitlets.HasTraits):
         self._earlier: deque[Design] = deque(maxlen=_UNDO_DEPTH)
         self._own_k8s: Connection | None = None
         self._is_closed = False
+        self._preflights = threading.Semaphore(_MOST_PREFLIGHTS)
         # The first observers, so that no other sees a review of what was there before.
         self.observe(self._catch_up, "design")
         self.observe(lambda _change: self._connected(), "k8s")
@@ -178,6 +180,8 @@ class Session(traitlets.HasTraits):
         """Take a design that was opened or restored, and show it."""
         with self.lock:
             self.go("Design")
+            self.drafts.start_another()  # Undo has the design that goes, but not after a restart
+            self.refused = {}
             self.edit(design, news=news)
 
     def edit_group(self, **changes: Any) -> None:
@@ -212,11 +216,11 @@ class Session(traitlets.HasTraits):
 
         def work() -> None:
             time.sleep(_SETTLE_SECONDS)
-            if self.review is pending:
-                done = _review(design, nodes)
-                with self.lock:
-                    if self.review is pending:
-                        self.review = done
+            with self._preflights:
+                done = _review(design, nodes) if self.review is pending else None
+            with self.lock:
+                if self.review is pending:
+                    self.review = done
 
         if pending is not None:
             _start("run preflight", work)

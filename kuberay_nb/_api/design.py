@@ -390,6 +390,8 @@ class Design:
                 held = group.spill and group.spill.size_bytes
                 has = f"has {format_bytes(held)}" if held else "has no spill volume"
                 needs = format_bytes(volume.size_bytes) if volume.size_bytes else "a claim"
+                if held and volume.size_bytes and needs == format_bytes(held):
+                    needs = f"{format_bytes(volume.size_bytes - held)} more"
                 name = "head" if place == HEAD else name_of(group)
                 message = f"Each Pod of {name} {has}, and its spill plan needs {needs}."
                 fix = "Take the planned volume, or change the plan under Design, Spill volume."

@@ -159,6 +159,19 @@ def test_a_volume_that_an_edit_outgrows_is_pointed_out(studio):
     assert studio.value.group("tpu").spill is None
 
 
+def test_a_volume_that_is_just_short_is_told_by_how_much(studio):
+    press(studio, "Spill volume", "Give each Pod *")
+    studio.value = studio.value.replace_group("tpu", spill=kn.SpillVolume("1814Gi"))
+    sees(studio, "has 1.77 TiB, and its spill plan needs 1 GiB more.")
+
+
+def test_a_model_that_the_slice_suits_already_leaves_the_replicas_alone(studio):
+    enter(studio, Slices=3)
+    press(studio, "Model fit", "Use this model")
+    sees(studio, "v6e 4x4 holds it")
+    assert studio.value.group("tpu").replicas == 3
+
+
 def test_a_plan_for_earlier_inputs_cannot_be_taken(studio):
     press(studio, "Spill volume")
     enter(studio, Data_size="lots")
@@ -473,3 +486,5 @@ def test_helm_values_open_with_their_chart_and_are_not_saved_over(studio, tmp_pa
     enter(studio, File_to_open="charted.yaml", Helm_chart="chart")
     press(studio, "Open")
     sees(studio, "Leave Helm chart empty")
+    eventually(lambda: "Reading" not in words(studio))
+    opened(studio, "charted.yaml", Helm_chart="")

@@ -1,6 +1,7 @@
 """The Studio's preflight, profiles, hardware search and plugins, on an inventory."""
 
 import threading
+from types import SimpleNamespace
 
 import ipywidgets
 import pytest
@@ -213,3 +214,15 @@ def test_a_choice_of_several_slices_reaches_the_design_as_one_job(studio):
     field(fitter, "Slices").value = "v5p 2x4x4"
     group = studio.value.group("tpu")
     assert (group.replicas, group.multislice) == (1, False)
+
+
+def test_a_choice_of_several_servers_stays_chosen(studio):
+    press(studio, "Model fit")
+    enter(studio, Task="serve", Batch=512)
+    [fitter] = [part for part in parts(studio) if isinstance(part, kw.ModelFitter)]
+    fitter._read_nodes(SimpleNamespace(slices_with_nodes=lambda: {kn.Slice("v6e", "4x4"): 2}))
+    several = "2 × v6e 4x4"
+    enter(studio, Slices=several)
+    sees(studio, f"{several} holds it")
+    assert control(studio, "Slices").value == several
+    assert labelled(studio, "Give the group *", ipywidgets.Button) == []

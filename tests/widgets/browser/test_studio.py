@@ -127,6 +127,16 @@ def test_from_a_70b_model_to_a_running_cluster_on_a_laptop_and_through_a_restart
         if page == "Spill volume":
             studio.locator(".krn-kinds").evaluate("kinds => kinds.scrollIntoView()")
         look(f"900-{page}")
+    button(studio, "Cloud").click()
+    for label, text in {
+        "Project": "my-project",
+        "Location": "us-east5",
+        "GKE cluster": "c",
+    }.items():
+        type_in(studio, label, text)
+    assert studio.get_by_role("cell", name="Ray operator").bounding_box()["width"] > 90
+    look("900-Cloud", button(studio, "Apply…"))
+    button(studio, "Review").click()
     lab.resize()
     button(studio, "Launch…").click()
     expect(question).to_contain_text(re.compile(rf"sandbox.*{k8s.namespace}.*8 TPU chips.*\$\d"))

@@ -16,7 +16,7 @@ from kuberay_nb._views.markup import Markup, caption, introduction, muted, notic
 from kuberay_nb.cloud._errors import QuotaExceeded, StockOut
 from kuberay_nb.cloud._pools import read_cluster
 from kuberay_nb.cloud._steps import region_of
-from kuberay_widgets._base import Pane, checkbox, form, reveal, row, text_input
+from kuberay_widgets._base import Pane, checkbox, form, reveal, row, styled, text_input
 from kuberay_widgets._studio.cloud_resources import (
     CloudLists,
     gke_question,
@@ -89,7 +89,8 @@ class _CloudForm(SessionView):
         self._filled_from: Connection | None = None
         self._suggested = ""
         ticks = form(self._from_zero, self._connected)
-        self.children = (form(*self._names, self._zone), self._hint, ticks, self._banner)
+        places = (styled(field, "krn-studio-roomy") for field in (*self._names, self._zone))
+        self.children = (form(*places), self._hint, ticks, self._banner)
         fields = (*self._names, self._zone, self._from_zero, self._connected)
         self._on_input(fields, "change the target", self.draw)
 

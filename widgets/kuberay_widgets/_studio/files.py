@@ -202,7 +202,7 @@ class _OpenPanel(SessionView):
     def __init__(self, session: Session) -> None:
         super().__init__(session)
         self._path = text_input("File to open", "cluster.yaml, or a folder", wide=True)
-        self._chart = text_input("Helm chart", "only for Helm values")
+        self._chart = text_input("Helm chart", "for Helm values")
         self._slot, self._choices = ipywidgets.HBox(), ipywidgets.VBox()
         button = self._button("Open", _OPEN, self._read, "primary")
         about = introduction(

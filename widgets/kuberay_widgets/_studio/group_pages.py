@@ -56,6 +56,7 @@ _EntryKinds = Mapping[str, tuple[str, Callable[[str], object]]]
 """For each kind of entry: an example of its text, and how to read that."""
 _MOUNTS: _EntryKinds = {"Bucket": ("gs://my-bucket/folder", Bucket), "Claim": ("my-claim", Claim)}
 _MOST_SHOWN = 10
+_KEEP_MODEL = "Use this model"
 
 
 class SlicePage(SessionView):
@@ -108,17 +109,21 @@ class ModelPage(SessionView):
     def draw(self) -> None:
         session, group = self._session, self._session.worker_group
         intent = session.design.models.get(group.name)
-        held = slices_name(_slice_of(session), group.replicas if group.multislice else 1)
         if self._fitter is None or intent != self._shown:
             self._shown = intent
             self._fitter = GroupFitter(
                 intent, self._entered, self._take, k8s=session.k8s, prices=session.prices
             )
             refill(self._slot, [self._fitter])
+        # Servers are not joined, but several of them are one choice on the chart.
+        are_servers = intent and intent.run.task == "serve" and self._fitter.slices > 1
+        slices = group.replicas if group.multislice or are_servers else 1
+        held = slices_name(_slice_of(session), slices)
         self._fitter.hold(held if intent else None)
         offered = self._fitter.value and slices_name(self._fitter.value, self._fitter.slices)
         self._use.disabled = offered is None
-        self._use.description = f"Give the group {offered or 'the slice'}"
+        give = f"Give the group {offered or 'the slice'}"
+        self._use.description = _KEEP_MODEL if offered == held else give
         reveal(self._use, intent is None or offered != held)
         reveal(self._forget, intent is not None)
         if intent is None:
@@ -139,7 +144,10 @@ class ModelPage(SessionView):
             self.draw()
 
     def _give(self) -> None:
-        self._take()
+        if self._use.description == _KEEP_MODEL:
+            self._entered()
+        else:
+            self._take()
         focus(self._forget)
 
     def _take(self) -> None:
@@ -334,7 +342,8 @@ class HardwarePage(SessionView):
         if not session.nodes:
             find.disabled = True
             self._note.show(caption("Press Connect first, to search a cluster's nodes."))
-        self.children = (inputs, self._banner, self._list, self._note)
+        about = introduction("Find hardware", "Node pools that can do what this group needs.")
+        self.children = (Pane(about), inputs, self._banner, self._list, self._note)
 
     def _find(self) -> None:
         this = self._search = object()
@@ -396,8 +405,10 @@ class SaveProfilePage(SessionView):
         self._confirmation = Confirmation(session, "design")
         self._outcome = Pane()
         inputs = form(self._name, self._description, self._path, self._save)
-        note = Pane(caption("Values are not masked in the file, so give credentials as Secrets."))
-        self.children = (inputs, note, self._confirmation, self._banner, self._outcome)
+        about = introduction(
+            "Save as profile", "Values are not masked in the file, so give credentials as Secrets."
+        )
+        self.children = (Pane(about), inputs, self._confirmation, self._banner, self._outcome)
 
     def draw(self) -> None:
         self._name.placeholder = self._session.worker_group.name

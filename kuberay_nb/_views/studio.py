@@ -208,6 +208,8 @@ def fix_question(code: str, diff: str) -> Markup:
 def launch_question(spec: Spec, context: str, namespace: str, cost: Cost | None) -> Markup:
     """`cost` is that of its cluster, if it has one of its own."""
     title, facts = f"Launch {spec.name}?", {"Context": context, "Namespace": namespace}
+    if not isinstance(spec, ClusterSpec):
+        facts["Launch as"] = f"a {_noun(spec)}"
     if isinstance(spec, JobSpec):
         facts["Command"] = masked_text(spec.command)
     if (cluster := spec if isinstance(spec, ClusterSpec) else spec.cluster) is None or cost is None:

@@ -1,5 +1,6 @@
 """The Studio in real JupyterLab, on a laptop's screen and in a narrow window."""
 
+import io
 import os
 import re
 from pathlib import Path
@@ -209,7 +210,7 @@ def test_the_keyboard_alone_reaches_the_confirmation(k8s, sandbox_home, lab, tmp
 
 
 def test_rendered_files_are_opened_edited_and_launched_as_a_job_and_a_service(
-    k8s, sandbox_home, lab, tmp_path
+    k8s, kubectl, sandbox_home, lab, tmp_path
 ):
     head = kn.Head(node_selector={"pool": "absent"})  # so that no Ray starts
     tpu = kn.WorkerGroup("tpu", accelerator=kn.Slice("v6e", "8x8"), memory="100Gi")
@@ -266,13 +267,13 @@ def test_rendered_files_are_opened_edited_and_launched_as_a_job_and_a_service(
         studio.get_by_label("Launch as").select_option(f"A {kind}")
         expect(studio.get_by_label(field)).to_be_visible()
         button(studio, "Launch…").click()
-        expect(studio.locator("[data-question]")).to_contain_text("Launch charted?")
+        expect(studio.locator("[data-question]")).to_contain_text(f"Launch asa {kind}")
         button(studio, "Launch charted").click()
         expect(studio).to_contain_text(f"studio.k8s.{kind}('charted')")
         lab.screenshot(f"studio-{kind}", of=studio)
-    for launched in (k8s.job("charted"), k8s.service("charted")):
-        resources = launched.spec.cluster.group("tpu").to_manifest()["template"]["spec"]
-        sides = resources["containers"][0]["resources"]
+        live = kubectl("-n", k8s.namespace, "get", f"ray{kind}", "charted", "-o", "yaml")
+        pod = kn.load(io.StringIO(live)).cluster.group("tpu").to_manifest()["template"]["spec"]
+        sides = pod["containers"][0]["resources"]
         assert (sides["requests"]["memory"], sides["limits"]["memory"]) == ("80Gi", "120Gi")
     assert lab.console_errors == []
 

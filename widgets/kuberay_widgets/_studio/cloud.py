@@ -160,15 +160,15 @@ class _PlanPanel(SessionView):
     def __init__(self, session: Session) -> None:
         super().__init__(session)
         self._plan, self._basis, self._outcome, self._fit = Pane(), Pane(), Pane(), Pane()
-        self._compare_button = self._button(
+        compare = self._button(
             "Leave out what exists", "compare with the cluster", lambda: self._read(ask=False)
         )
         self._apply = self._button(
             "Apply…", "ask to apply", lambda: self._read(ask=True), "primary"
         )
-        self._bar = row(self._basis, self._compare_button, self._apply, style="offer")
-        self._review = self._button("Back to Review", "go to Review", lambda: session.go("Review"))
-        self._after = row(self._fit, self._review, style="finding")
+        self._bar = row(self._basis, compare, self._apply, style="offer")
+        back = self._button("Back to Review", "go to Review", lambda: session.go("Review"))
+        self._after = row(self._fit, back, style="finding")
         self._applied: Destination | None = None
         self._confirmation = Confirmation(session, "design", "k8s", "target")
         self._drawn: object = None

@@ -92,5 +92,5 @@ def _basis(rows: Rows, prices: Prices) -> str:
     return (
         f"Speed is that of a well-tuned run{checked}. "
         + "The best value and the fastest avoid what vLLM doubts, where they can. " * doubted
-        + f"From {prices.source}."
+        + prices._source_for(*(one.tpu for one in shown))
     )

@@ -44,7 +44,7 @@ def slice_facts(tpu: Slice, slices: int, prices: Prices | None) -> Markup:
         "div.krn-details",
         _detail("Machine type", machine.name, muted(host)),
         _detail("Zones", tag("span.krn-zones", (tag("span", zone) for zone in family.zones))),
-        _detail("Price", muted(prices.source)) if prices else None,
+        _detail("Price", muted(prices._source_for(tpu))) if prices else None,
     )
     unconfirmed = notice("GKE does not document this shape, though it obeys the rule.", tone="warn")
     return tag("div", None if tpu.confirmed else unconfirmed, stats, details, data_slice=str(tpu))

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from kuberay_nb._core.wording import counted, duration
-from kuberay_nb._hardware.prices import money
+from kuberay_nb._hardware.prices import Prices, money
 from kuberay_nb._hardware.slices import Slice
 from kuberay_nb._hardware.tpus import GENERATIONS
 from kuberay_nb._sizing.fit import Choice, best_value, fastest
@@ -180,9 +180,9 @@ class TradeOffs:
             yield key(_square(5), "has nodes")
 
 
-def prediction_note(task: str, price_source: str) -> Markup:
+def prediction_note(task: str, tpu: Slice, prices: Prices) -> Markup:
     checked = None if task == "train" else (badge("not validated", "warn"), " ")
-    return caption(checked, f"{_PREDICTS[task]} From {price_source}.")
+    return caption(checked, f"{_PREDICTS[task]} {prices._source_for(tpu)}")
 
 
 def mesh_on_slice(estimate: Estimate) -> MeshOnSlice:

@@ -283,7 +283,7 @@ class ModelFitter(Component):
                 mesh = mesh_on_slice(selected.estimate)
                 key = mesh_legend(selected.tpu, mesh), mesh_table(selected.estimate)
                 self._torus.show(selected.tpu, 1, mesh, key)
-                note = prediction_note(work.task, self._fit.prices.source)
+                note = prediction_note(work.task, selected.tpu, self._fit.prices)
                 # The memory bar has those of the layout.
                 caveats = [it for it in selected.caveats if it not in selected.layout.caveats]
                 warnings = [notice(caveat, tone="warn") for caveat in caveats]

@@ -1,4 +1,4 @@
-"""Asking the browser what the kernel cannot see: whether it is there, and what it can run."""
+"""Asking the browser whether it is there and runs anywidget, and drawing with that safely."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from importlib.resources import files
 
 import anywidget
 import ipywidgets
+import traitlets
 from IPython.core.getipython import get_ipython
 
 from kuberay_widgets._base import Component, refill
@@ -28,6 +29,20 @@ class AnywidgetProbe(anywidget.AnyWidget):
     def __init__(self, on_loaded: Callable[[], None]) -> None:
         super().__init__()
         self.on_msg(lambda *_message: on_loaded())
+
+
+class DataView(anywidget.AnyWidget):
+    """An anywidget that draws the traits of a core widget, `data`, and closes it with itself.
+
+    anywidget drops every update for a widget that took over two seconds to load, as on a busy
+    machine. So nothing that changes may be a trait of its own.
+    """
+
+    data = traitlets.Instance(ipywidgets.Widget).tag(sync=True, **ipywidgets.widget_serialization)
+
+    def close(self) -> None:
+        super().close()
+        self.data.close()
 
 
 class Presence(Component):

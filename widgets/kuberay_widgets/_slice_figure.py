@@ -6,7 +6,6 @@ from collections.abc import Callable
 from functools import partial
 from importlib.resources import files
 
-import anywidget
 import ipywidgets
 import traitlets
 
@@ -17,7 +16,7 @@ from kuberay_nb._views.slice_layers import NO_MESH, MeshOnSlice
 from kuberay_nb._views.slice_solid import MARGIN, MAX_UNIT, PITCH_RANGE, View, describe, slice_scene
 from kuberay_nb._views.slices import copy_names, is_solid, slice_legend, slice_picture
 from kuberay_widgets._base import Banner, Component, Pane, reveal, styled
-from kuberay_widgets._browser import AnywidgetProbe
+from kuberay_widgets._browser import AnywidgetProbe, DataView
 
 _STEPS: dict[Direction, str] = {-1: "Shrink", 1: "Grow"}
 _TURNS = {"Turn left": (30, 0), "Turn right": (-30, 0), "Tilt up": (0, -14), "Tilt down": (0, 14)}
@@ -114,7 +113,7 @@ class SliceFigure(Component):
         on_canvas = self._canvas is not None and is_solid(self._tpu)
         if self._canvas is not None:
             if on_canvas:
-                self._canvas.show(*self._subject())
+                self._canvas.data.show(*self._subject())
             reveal(self._canvas, on_canvas)
         reveal(self._svg, not on_canvas)
         self._svg.show(None if on_canvas else slice_picture(*self._subject()))
@@ -128,9 +127,10 @@ class SliceFigure(Component):
         if self._canvas is not None or self.comm is None:
             return
         with self._banner.catching("load the canvas"):
-            canvas = self._canvas = _SliceCanvas()
-            canvas.show(*self._subject())
-            canvas.observe(lambda change: setattr(self, "_view", View(*change["new"])), "view")
+            data = _CanvasData()
+            data.show(*self._subject())
+            data.observe(lambda change: setattr(self, "_view", View(*change["new"])), "view")
+            canvas = self._canvas = _SliceCanvas(data=data)
             self.children = (self._tools, self._svg, canvas, self._legend)
             self._draw()
 
@@ -139,11 +139,13 @@ def _group(*parts: ipywidgets.Widget) -> ipywidgets.Box:
     return styled(ipywidgets.HBox(parts), "krn-stepper")
 
 
-class _SliceCanvas(anywidget.AnyWidget):
+class _SliceCanvas(DataView):
     """A 3-D slice on a canvas, which the browser turns without asking the kernel."""
 
     _esm = files("kuberay_widgets").joinpath("slice_canvas.js").read_text(encoding="utf-8")
 
+
+class _CanvasData(ipywidgets.Widget):
     scene = traitlets.Dict().tag(sync=True)
     view = traitlets.List(traitlets.Float()).tag(sync=True)
 

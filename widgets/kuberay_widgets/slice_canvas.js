@@ -1,4 +1,4 @@
-// Paints the `slice_scene` of kuberay_nb/_views/slices.py, projected as its SVG picture is.
+// Paints the `slice_scene` of kuberay_nb/_views/slice_solid.py, projected as its SVG picture is.
 
 const DEGREES_PER_PIXEL = 0.5;
 const THEME_CHECK_MS = 300;
@@ -112,7 +112,8 @@ function paint(pen, shapes, camera, theme, hovered) {
   }
 }
 
-function render({ model, el }) {
+async function render({ model: widget, el }) {
+  const model = await widget.widget_manager.get_model(widget.get("data").replace("IPY_MODEL_", ""));
   const root = element("div", "krn krn-canvas", el);
   const surface = element("div", "krn-copies", root);
   element("div", "krn-hint krn-label", root).textContent = "Drag, or use the arrow keys";

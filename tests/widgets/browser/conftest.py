@@ -15,6 +15,11 @@ from tests.widgets.browser.lab import Lab
 from tests.widgets.browser.server import running_server
 
 PATIENCE_MS = 90_000
+# anywidget gives a widget two seconds to load, which a busy machine misses. Here it always does.
+_SLOW_TO_LOAD = """
+const timeout = AbortSignal.timeout.bind(AbortSignal);
+AbortSignal.timeout = (ms) => timeout(ms === 2000 ? 0 : ms);
+"""
 
 
 @pytest.fixture(scope="session")
@@ -33,6 +38,7 @@ def page(chromium_path):
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=chromium_path)
         page = browser.new_page(viewport={"width": 1000, "height": 2400})
+        page.add_init_script(_SLOW_TO_LOAD)
         page.set_default_timeout(PATIENCE_MS)
         expect.set_options(timeout=PATIENCE_MS)
         yield page

@@ -31,7 +31,7 @@ class Lab:
         self._server = server
         self._screenshots = screenshots
         page.on("console", self._note_console)
-        page.on("pageerror", lambda error: self.console_errors.append(str(error)))
+        page.on("pageerror", lambda error: self._note_error(str(error)))
         page.on("request", self._note_request)
 
     def open(self, notebook, *, env=None):
@@ -159,7 +159,11 @@ class Lab:
 
     def _note_console(self, message):
         if message.type == "error":
-            self.console_errors.append(f"{message.text} ({message.location.get('url', '')})")
+            self._note_error(f"{message.text} ({message.location.get('url', '')})")
+
+    def _note_error(self, text):
+        if "[anywidget] Failed to initialize model" not in text:  # see _SLOW_TO_LOAD
+            self.console_errors.append(text)
 
     def _note_request(self, request):
         if request.url.startswith("http") and not request.url.startswith(self._server.url):

@@ -276,7 +276,7 @@ def test_rendered_files_are_opened_edited_and_launched_as_a_job_and_a_service(
         sides = pod["containers"][0]["resources"]
         assert (sides["requests"]["memory"], sides["limits"]["memory"]) == ("80Gi", "120Gi")
     # anywidget logs this of a probe that a busy browser takes over two seconds to load.
-    assert [error for error in lab.console_errors if "initialize model" not in error] == []
+    assert lab.console_errors == []
 
 
 def test_every_widget_works_on_a_server_without_anywidget(lab_without_anywidget, tmp_path):

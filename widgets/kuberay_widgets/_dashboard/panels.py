@@ -9,7 +9,6 @@ from collections.abc import Callable, Mapping
 from importlib.resources import files
 from typing import Any
 
-import anywidget
 import ipywidgets
 import traitlets
 
@@ -22,7 +21,7 @@ from kuberay_nb._views.markup import Content, join, muted, tag
 from kuberay_nb._views.panels import Panel
 from kuberay_nb._views.selection import Selection
 from kuberay_widgets._base import Banner, Component, Pane, controls, reveal, styled
-from kuberay_widgets._browser import AnywidgetProbe
+from kuberay_widgets._browser import AnywidgetProbe, DataView
 
 # So that a panel takes at most a fiftieth of a core, however large the cluster.
 _DRAW_FACTOR = 50
@@ -151,7 +150,7 @@ class TimeSeries(PanelView):
     def _upgrade(self) -> None:
         with self._lock:
             if self.comm is not None:
-                self._plot = Plot(self._own(_PlotData(figure={"data": [], "layout": {}})))
+                self._plot = Plot()
                 self._holder.children = (self._plot,)
                 self.redraw()
 
@@ -171,23 +170,17 @@ def _without_repeats(figure: dict[str, Any]) -> dict[str, Any]:
 
 
 class _PlotData(ipywidgets.Widget):
-    """A plotly figure's dict, in a core widget.
-
-    anywidget drops every update for a widget that took over two seconds to load, as on a busy
-    machine. plotly's own FigureWidget loses those that come while it loads, or after a reload.
-    """
-
     figure = traitlets.Dict().tag(sync=True)
 
 
-class Plot(anywidget.AnyWidget):
-    """A plotly chart that follows `data.figure`."""
+class Plot(DataView):
+    """A plotly chart of `data.figure`. plotly's FigureWidget loses updates while it loads."""
 
     _esm = files("kuberay_widgets._dashboard").joinpath("plot.js").read_text(encoding="utf-8")
     _library = traitlets.Unicode().tag(sync=True)
-    data = traitlets.Instance(_PlotData).tag(sync=True, **ipywidgets.widget_serialization)
 
-    def __init__(self, data: _PlotData) -> None:
+    def __init__(self) -> None:
+        data = _PlotData(figure={"data": [], "layout": {}})
         library = files("plotly").joinpath("package_data/plotly.min.js")
         super().__init__(data=data, _library=library.read_text(encoding="utf-8"))
 

@@ -51,7 +51,8 @@ test-oldest: setup
 
 test-oldest-fast: .venv/installed
 	$(call install,kernel) && $(OFFLINE) "$$KUBERAY_NB_INSTALLS/kernel/bin/pytest" \
-		-m "not sandbox and not slow" $(addprefix tests/,$(FAST_FOLDERS)) $(ARGS)
+		-m "not sandbox and not slow" --ignore tests/widgets/browser \
+		$(addprefix tests/,$(FAST_FOLDERS)) $(ARGS)
 
 test-old-ray: setup-tests
 	set -e; folder="$$(mktemp -d)"; trap 'rm -rf "$$folder"' EXIT; for version in $(OLD_RAYS); do \

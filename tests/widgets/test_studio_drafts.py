@@ -1,6 +1,7 @@
 """What a Studio leaves for the next one."""
 
 import json
+import shutil
 import stat
 from pathlib import Path
 from types import SimpleNamespace
@@ -208,3 +209,18 @@ def test_damaged_drafts_and_a_folder_that_cannot_be_written_break_nothing(run_ce
     enter(last, Slices=2)
     sees(last, "Could not keep a draft")
     assert last.value.group("tpu").replicas == 2
+
+
+def test_a_draft_of_version_1_opens_whole(run_cell, drafts):
+    """The file is frozen. If a record that it holds changes, give `_read` a migration."""
+    drafts.mkdir(parents=True)
+    shutil.copy(Path(__file__).with_name("draft-v1.json"), drafts)
+    studio = run_cell()
+    press(studio, "Restore the draft", "Model fit")
+    labels = ("Model", "Task", "Batch", "Tokens in all")
+    assert [control(studio, it).value for it in labels] == ["mixtral-8x7b", "serve", 128, "1T"]
+    press(studio, "Spill volume")
+    assert [control(studio, it).value for it in ("Data size", "Pattern")] == ["10Ti", "sort"]
+    assert (studio.value.name, studio.value.group("tpu").accelerator.chips) == ("given", 16)
+    press(studio, "Open and save")
+    assert control(studio, "File to save").value == "/designs/given.yaml"

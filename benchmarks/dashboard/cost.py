@@ -28,18 +28,18 @@ def measure(bench):
                 env={**os.environ, "PYTHONPATH": f"{checkout}{os.pathsep}{checkout}/widgets"},
                 stdout=subprocess.PIPE,
             )
-            for checkout in (here, bench.against or here)
+            for checkout in filter(None, (here, bench.against))
         ]
-        own, theirs = (json.loads(kernel.communicate()[0]) for kernel in kernels)
+        own, *others = (json.loads(kernel.communicate()[0]) for kernel in kernels)
     for name in ("CPU ms", "requests", "kB to the browser"):
         for per in ("second", "round"):
-            new, old = own[name] / own[per], theirs[name] / theirs[per]
-            yield Row(
-                f"A dashboard of {len(fleet.pods):,} Pods: {name} a {per}",
-                f"{new:.1f}, {new / old:.2f}× the other checkout's ({old:.1f})",
-                f"≤ {SLACK}×",
-                new <= SLACK * old,
-            )
+            work = f"A dashboard of {len(fleet.pods):,} Pods: {name} a {per}"
+            new = own[name] / own[per]
+            if not others:
+                yield Row(work, f"{new:.1f}", "none", True)
+            for old in (theirs[name] / theirs[per] for theirs in others):
+                ratio = f"{new:.1f}, {new / old:.2f}× the other checkout's ({old:.1f})"
+                yield Row(work, ratio, f"≤ {SLACK}×", new <= SLACK * old)
 
 
 def _kernel(kubeconfig, namespace, url):

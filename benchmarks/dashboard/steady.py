@@ -19,7 +19,8 @@ with (
 ):
     ray.wait({ROUNDS})
 calls = [(call.args[1], call.kwargs.get("params") or {{}}) for call in kubernetes.call_args_list]
-print(json.dumps([asked.call_count, [path for path, params in calls if "watch" not in params]]))
+to_ray = [call.args[0] for call in asked.call_args_list]
+print(json.dumps([to_ray, [path for path, params in calls if "watch" not in params]]))
 """
 
 
@@ -62,5 +63,7 @@ def _traffic(bench, fleet):
         lab.run(3)
         sent = sum(map(len, frames))
         to_ray, to_kubernetes = json.loads(lab.output(3).inner_text())
-    requests = (to_ray + len(to_kubernetes)) / ROUNDS
+    # The count may start amid a round's scrapes, so only whole rounds are taken.
+    starts = [at for at, path in enumerate(to_ray) if path.startswith("/nodes")]
+    requests = (starts[-1] - starts[0]) / (len(starts) - 1) + len(to_kubernetes) / ROUNDS
     return Traffic(len(fleet.pods), len(to_kubernetes), requests, sent / ROUNDS)

@@ -123,7 +123,8 @@ def dashboard():
         def do_GET(self):
             answer = {"status": "RUNNING", "data": {"summary": [node("a")]}}
             is_known = self.headers["Authorization"] == "Bearer its-token"
-            self.send_response(200 if is_known else 401)
+            status = 200 if is_known else 401
+            self.send_response(status if "User-Agent" in self.headers else 500)  # as Ray 2.46
             self.end_headers()
             self.wfile.write(json.dumps(answer).encode())
 

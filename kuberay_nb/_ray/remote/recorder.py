@@ -220,7 +220,8 @@ def ask(address: str, path: str) -> Any:
 
     def get(headers: dict[str, str]) -> tuple[int, bytes]:
         with contextlib.closing(http.client.HTTPConnection(address, timeout=20)) as connection:
-            connection.request("GET", path, headers=headers)
+            # Ray 2.46 fails on a request that has no User-Agent.
+            connection.request("GET", path, headers={"User-Agent": "kuberay-nb", **headers})
             reply = connection.getresponse()
             return reply.status, reply.read()
 

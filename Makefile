@@ -11,7 +11,7 @@ OFFLINE ?=
 NEWEST = --kuberay 1.8.0 --kueue
 OLDEST = --kuberay 1.5.1
 OLD_RAYS ?= 2.46.0 2.52.0
-OLD_RAY_TESTS = running/test_jobs.py running/test_stacks.py running/test_rayjobs.py test_rayjob_on_hosts.py
+OLD_RAY_TESTS = $(addprefix running/test_,jobs.py stacks.py rayjobs.py report.py) test_rayjob_on_hosts.py
 
 .PHONY: lab demo test test-slow test-all test-install test-oldest test-oldest-fast lint setup setup-tests
 .PHONY: test-real test-old-ray setup-real

@@ -261,6 +261,9 @@ def _log_name(job_id: str) -> str:
 
 def read_record_text(ray: RayApi, job_id: str) -> str:
     """What a job's recorder last wrote on the head. Raises if it wrote nothing."""
+    with contextlib.suppress(Error):  # first, since Ray 2.52's log API fails with a token
+        if data := ray.log_bytes(_record_name(job_id), "0-"):
+            return _text(data)
     return _text(_file_beside(ray, job_id, _record_name(job_id), None))
 
 

@@ -31,7 +31,7 @@ from kuberay_nb._kube.resource_ref import ResourceRef
 from kuberay_nb._monitor.monitor import ClusterMonitor
 from kuberay_nb._monitor.snapshots import snapshot_of
 from kuberay_nb._ray import state
-from kuberay_nb._ray.jobs import NOTE, LogReader, Submitted, list_submissions, read_submission
+from kuberay_nb._ray.jobs import NOTE, LogReader, Submitted, read_submission, submissions_among
 from kuberay_nb._ray.metrics import pods_of_nodes, read_summary
 from kuberay_nb._ray.remote.recorder import HOST_LINE
 from kuberay_nb._ray.stacks import activity_of
@@ -144,7 +144,8 @@ class _Reader:
             return dataclasses.replace(empty, is_forgotten=True)
         try:
             self._monitor.current()
-            jobs, drivers = list_submissions(ray), ray.items("/api/jobs/")
+            drivers = ray.items("/api/jobs/")
+            jobs = submissions_among(ray, drivers)
             asked = [read_submission(ray, only)] if only else _current(jobs)
         except Error as error:
             self._unread["its jobs, nodes and tasks"] = error

@@ -194,13 +194,21 @@ def _job_path(job_id: str) -> str:
 
 def list_drivers(ray: RayApi) -> list[Object]:
     """The users' jobs as Ray lists them, submitted or not, with nothing hidden."""
-    jobs = ray.items("/api/jobs/")
-    return [job for job in jobs if not str(job.get("submission_id")).startswith(ASKING)]
+    return _of_users(ray.items("/api/jobs/"))
+
+
+def _of_users(listed: list[Object]) -> list[Object]:
+    return [job for job in listed if not str(job.get("submission_id")).startswith(ASKING)]
 
 
 def list_submissions(ray: RayApi) -> list[Submitted]:
     """The submitted jobs, newest first. Other drivers, such as Ray Client's, are left out."""
-    jobs = [job for job in list_drivers(ray) if job.get("submission_id")]
+    return submissions_among(ray, ray.items("/api/jobs/"))
+
+
+def submissions_among(ray: RayApi, listed: list[Object]) -> list[Submitted]:
+    """Like `list_submissions`, for a caller that has Ray's list already."""
+    jobs = [job for job in _of_users(listed) if job.get("submission_id")]
     found = (_submitted(ray, job["submission_id"], job) for job in jobs)
     return sorted(found, key=lambda job: -(job.started or 0))
 

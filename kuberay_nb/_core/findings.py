@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import dataclasses
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 Severity = Literal["error", "warning", "note"]
+SEVERITIES = get_args(Severity)
+"""The worst first."""
 FieldPath = tuple[str | int, ...]
 
 

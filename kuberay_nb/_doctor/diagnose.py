@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from kuberay_nb._core.findings import FieldPath, Finding
+from kuberay_nb._core.findings import SEVERITIES, FieldPath, Finding
 from kuberay_nb._core.records import State
 from kuberay_nb._core.redaction import MASK
 from kuberay_nb._doctor.all_rules import (
@@ -32,7 +32,6 @@ from kuberay_nb._doctor.snapshot import Snapshot
 from kuberay_nb._doctor.tried_fixes import unless_tried
 
 _MOST_TRIAL_FIXES = 10
-_SEVERITY_RANK = {"error": 0, "warning": 1, "note": 2}
 _RULE_RANK = {code: rank for rank, code in enumerate(RULES)}
 _LIVE_CODES = {rule.code for rule in LIVE_RULES}
 # After one of these, whatever the job's log says is an echo.
@@ -168,7 +167,7 @@ def insights(state: State) -> list[Finding]:
 
 def by_severity(findings: Iterable[Finding]) -> list[Finding]:
     """Sort errors first, then warnings, then notes, and otherwise keep the order."""
-    return sorted(findings, key=lambda f: (_SEVERITY_RANK[f.severity], f.code in LISTED_LAST))
+    return sorted(findings, key=lambda f: (SEVERITIES.index(f.severity), f.code in LISTED_LAST))
 
 
 def _run(rules: Sequence[Rule[Subject]], subject: Subject) -> Iterator[Finding]:

@@ -16,7 +16,7 @@ from kuberay_nb._core.redaction import KEY_LINES, MASK, Masker
 from kuberay_nb._core.timing import pass_on_deadline
 from kuberay_nb._core.wording import last_lines
 from kuberay_nb._doctor.field import Field
-from kuberay_nb._doctor.live_rules.edits import _first_difference
+from kuberay_nb._doctor.live_rules.edits import first_difference
 from kuberay_nb._doctor.operator import APP_LABEL, APP_NAMES, Operator, operators_in
 from kuberay_nb._doctor.redaction import sanitise
 from kuberay_nb._doctor.resource_snapshot import SUBMITTER, ResourceSnapshot
@@ -72,7 +72,7 @@ def snapshot_of(ref: ResourceRef) -> Snapshot:
 def drifted_pods(snapshot: Snapshot) -> list[str]:
     """The uids of the Pods that differ from their template, whoever edited that."""
     clusters = (ResourceSnapshot(snapshot, top) for top in snapshot.of("RayCluster"))
-    return [pod.record.uid for live in clusters for pod in live.pods if _first_difference(pod)]
+    return [pod.record.uid for live in clusters for pod in live.pods if first_difference(pod)]
 
 
 def owned_by(family: list[Object], candidates: list[Object]) -> list[Object]:

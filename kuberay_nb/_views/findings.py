@@ -23,7 +23,7 @@ def widget_advice(text: str) -> str:
     return _FOR_PROGRAMS.sub("", text).rstrip()
 
 
-def findings_html(findings: Iterable[Finding], if_none: str = "No findings.") -> str:
+def findings_html(findings: Iterable[Finding], if_none: str) -> str:
     """The findings with their stylesheet, for a `_repr_html_`."""
     return standalone(findings_list(findings) or notice(if_none, tone="good"))
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from kuberay_nb._core.findings import Finding
+from kuberay_nb._core.findings import SEVERITIES, Finding
 from kuberay_nb._core.quantities import format_bytes
 from kuberay_nb._core.records import Phase, Source, State, Topic
 from kuberay_nb._core.wording import counted, duration
@@ -48,7 +48,6 @@ _PHASE_TONES: dict[Phase, Tone] = {
     "deleted": "bad",
 }
 _WANTS_NONE = {"suspended": "while suspended", "deleted": "since it was deleted"}
-_SEVERITIES = ("error", "warning", "note")
 _MOMENT = "%b %d %H:%M:%S"
 
 _Gaps = Sequence[tuple[float, float]]
@@ -88,7 +87,7 @@ def findings_panel(state: State, selection: Selection) -> Markup:
         since = tag("b", f"Last seen at {clock(state.current_at or state.time)}.")
         return notice(since, " ", state.outage, tone="warn", data_outage=True)
     found = [*state.findings, *insights(state)]
-    found.sort(key=lambda finding: _SEVERITIES.index(finding.severity))
+    found.sort(key=lambda finding: SEVERITIES.index(finding.severity))
     if selection.is_live:
         if state.outdated:  # `outdated_notice` says it, beside the button that mends it
             found = [finding for finding in found if finding.code != "pods-outdated"]

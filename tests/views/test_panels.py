@@ -234,7 +234,11 @@ def test_cluster_text_stays_text():
     assert parse(overview(state)).find(".//em") is None
     assert len(having(overview(state), "data-pod")) == 1
     assert MARKUP in text(overview(state))
-    for page in (report_html(state, title=MARKUP), findings_html([finding]), series_plotly(state)):
+    for page in (
+        report_html(state, title=MARKUP),
+        findings_html([finding], ""),
+        series_plotly(state),
+    ):
         assert "<em" not in str(page)
 
 

@@ -14,7 +14,7 @@ from kuberay_nb._doctor.rule import rule
 @rule("pods-outdated", "warning", "Delete those Pods, or suspend and resume the cluster.")
 def pods_outdated(live: ResourceSnapshot) -> Iterator[Problem]:
     """Pods predate an edit of their template. If that keeps them stuck, this is an error."""
-    for pod, who, changed in live.per_group(_first_difference):
+    for pod, who, changed in live.per_group(first_difference):
         message = (
             f"{who} did not get an edit of {changed.key} in the template: an edit reaches only "
             "Pods that are made after it."
@@ -37,7 +37,7 @@ def _state_fixed_by(changed: Field, pod: LivePod) -> str | None:
     return "OOMKilled" if is_oom and changed.key == "memory" and not pod.record.ready else None
 
 
-def _first_difference(pod: LivePod) -> Field | None:
+def first_difference(pod: LivePod) -> Field | None:
     """Return the first field that the template states and the Pod does not match."""
     if pod.group is None or pod.group.resource.top["metadata", "generation"].integer == 1:
         return None

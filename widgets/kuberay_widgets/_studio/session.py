@@ -27,6 +27,7 @@ from kuberay_nb import (
 from kuberay_nb._api.design import Design, Nearest, OpenedFile, Remedy
 from kuberay_nb._api.drafts import Drafts
 from kuberay_nb._api.protocols import CapacitySource, ConnectionAdapter, PreflightAdapter
+from kuberay_nb._core.findings import SEVERITIES
 from kuberay_nb._hardware.prices import prices_or_list
 from kuberay_nb._kube.gke_name import GkeName
 from kuberay_nb._sizing.cost import Cost, cost_of
@@ -41,7 +42,6 @@ _UNDO_DEPTH = 100
 # Preflight reads every node, so it waits for a run of clicks to end, and few run at once.
 _SETTLE_SECONDS = 0.3
 _MOST_PREFLIGHTS = 2
-_SEVERITIES = ("error", "warning", "note")
 
 
 @dataclass(frozen=True, eq=False)
@@ -162,7 +162,7 @@ class Session(traitlets.HasTraits):
             **self.design.concerns,
             **{finding: None for finding in found if finding.code not in FIT_CODES},
         }
-        return dict(sorted(every.items(), key=lambda item: _SEVERITIES.index(item[0].severity)))
+        return dict(sorted(every.items(), key=lambda item: SEVERITIES.index(item[0].severity)))
 
     @property
     def can_undo(self) -> bool:

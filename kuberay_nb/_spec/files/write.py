@@ -1,4 +1,4 @@
-"""The one way to write a user's file: lock it, read it, check it, and replace it in one step."""
+"""The one way to write a file: lock it, read it, check it, and replace it in one step."""
 
 from __future__ import annotations
 
@@ -15,11 +15,12 @@ from kuberay_nb._spec.files.text import FilePath, as_path, read_bytes
 _NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)
 
 
-def update_file(path: FilePath, change: Callable[[bytes], bytes]) -> None:
+def update_file(path: FilePath, change: Callable[[bytes], bytes], *, private: bool = False) -> None:
     """Replace a file's content with `change(content)`, while other saves of it wait.
 
     A file that is not there reads as empty. `change` raises to refuse one that is not ours. A link
-    stays a link, and the mode and, if allowed, the owner are kept.
+    stays a link, and the mode and, if allowed, the owner are kept. With `private`, only its owner
+    can read a new file.
     """
     file = Path(os.path.realpath(as_path(path)))
     # Fixed names, so that the next save finds what a killed one left.
@@ -33,7 +34,7 @@ def update_file(path: FilePath, change: Callable[[bytes], bytes]) -> None:
             if (after := change(before)) == before:
                 return
             try:
-                _write_draft(draft, after, like=file)
+                _write_draft(draft, after, like=file, private=private)
                 # Editors and git take no lock.
                 if _content(file) != before:
                     raise Conflict(f"Nothing was saved: {path} changed meanwhile. Save again.")
@@ -58,10 +59,10 @@ def _content(file: Path) -> bytes:
     return read_bytes(file) if file.exists() else b""
 
 
-def _write_draft(draft: Path, data: bytes, *, like: Path) -> None:
+def _write_draft(draft: Path, data: bytes, *, like: Path, private: bool) -> None:
     refuse_read_only(like)
     old = like.stat() if like.exists() else None
-    draft.touch(0o600 if old else 0o666, exist_ok=False)
+    draft.touch(0o600 if old or private else 0o666, exist_ok=False)
     with draft.open("wb") as stream:
         stream.write(data)
         stream.flush()

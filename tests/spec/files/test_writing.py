@@ -11,6 +11,7 @@ import kuberay_nb as kn
 from kuberay_nb._actions.save import save_report, save_snapshot
 from kuberay_nb._doctor.snapshot import Snapshot
 from kuberay_nb._profiles.file import PROFILES, read_section
+from kuberay_nb._spec.files.write import update_file
 
 SAVE_PROFILES = """
 group = kn.WorkerGroup("g")
@@ -83,6 +84,11 @@ def test_of_two_edits_of_one_design_one_is_kept_and_one_is_refused(file):
     codes = run_together(EDIT_A_GROUP, a=file, b=file)
     assert sorted(codes) == [0, 3]
     assert [group.replicas == 7 for group in kn.load(file).workers] == [not code for code in codes]
+
+
+def test_a_private_file_is_its_owners_alone(tmp_path):
+    update_file(file := tmp_path / "draft.json", lambda before: b"{}", private=True)
+    assert (file.read_bytes(), file.stat().st_mode & 0o777) == (b"{}", 0o600)
 
 
 def test_the_next_save_removes_what_a_killed_one_left(file):

@@ -11,54 +11,52 @@ from kuberay_nb._core.arguments import local_path
 from kuberay_nb._core.errors import Conflict, InvalidSpec, shown
 from kuberay_nb._doctor.snapshot import Snapshot
 from kuberay_nb._spec.files.documents import parse_documents
-from kuberay_nb._spec.files.text import decode
+from kuberay_nb._spec.files.text import FilePath, decode
 from kuberay_nb._spec.files.write import refuse_read_only, update_file
 from kuberay_nb._spec.files.yaml_text import dump, dump_json
 from kuberay_nb._views.report import GENERATOR
 
 
-def save_report(page: str, path: str | os.PathLike[str]) -> Path:
+def save_report(page: str, path: FilePath) -> Path:
     """Write an HTML report. It replaces an earlier report, but no other file."""
-    return _save_report(path, lambda before: page.encode(errors="replace"))
+    return _save(_file(path, "report.html"), page.encode(errors="replace"), "report", _is_report)
 
 
-def check_report_path(path: str | os.PathLike[str]) -> None:
+def check_report_path(path: FilePath) -> None:
     """Raise now what saving a report there would raise later."""
-    refuse_read_only(_save_report(path, lambda before: before))
+    refuse_read_only(_save(_file(path, "report.html"), None, "report", _is_report))
 
 
-def _save_report(path: str | os.PathLike[str], change: Callable[[bytes], bytes]) -> Path:
-    if not isinstance(path, str | os.PathLike) or (file := local_path(path)).is_dir():
-        raise InvalidSpec(f"path must name a file, such as 'report.html', not {shown(path)}.")
-
-    def checked(before: bytes) -> bytes:
-        if before and GENERATOR.encode() not in before[:256]:
-            raise _not_ours(file, "report")
-        return change(before)
-
-    update_file(file, checked)
-    return file
-
-
-def _not_ours(file: Path, kind: str) -> Conflict:
-    return Conflict(f"{file} exists and is not a {kind}, so it was kept. Choose another name.")
-
-
-def save_snapshot(snapshot: Snapshot, path: str | os.PathLike[str]) -> Path:
+def save_snapshot(snapshot: Snapshot, path: FilePath) -> Path:
     """Write a snapshot as YAML or JSON. It replaces an earlier one, but no other file."""
-    if not isinstance(path, str | os.PathLike):
-        raise InvalidSpec(f"path must name a file, such as 'snapshot.yaml', not {shown(path)}.")
-    file = local_path(path)
+    file = _file(path, "snapshot.yaml")
     listing = {"apiVersion": "v1", "kind": "List", "items": snapshot.objects}
     text = dump_json(listing, indent="  ") if file.suffix.lower() == ".json" else dump(listing)
+    return _save(file, text.encode(), "snapshot", _is_snapshot)
+
+
+def _file(path: FilePath, example: str) -> Path:
+    if not isinstance(path, str | os.PathLike) or (file := local_path(path)).is_dir():
+        raise InvalidSpec(f"path must name a file, such as {example!r}, not {shown(path)}.")
+    return file
+
+
+def _save(file: Path, data: bytes | None, kind: str, is_ours: Callable[[bytes], bool]) -> Path:
+    """With None for `data`, make every check and write nothing."""
 
     def checked(before: bytes) -> bytes:
-        if before and not _is_snapshot(before):
-            raise _not_ours(file, "snapshot")
-        return text.encode()
+        if before and not is_ours(before):
+            raise Conflict(
+                f"{file} exists and is not a {kind}, so it was kept. Choose another name."
+            )
+        return before if data is None else data
 
     update_file(file, checked)
     return file
+
+
+def _is_report(data: bytes) -> bool:
+    return GENERATOR.encode() in data[:256]
 
 
 def _is_snapshot(data: bytes) -> bool:

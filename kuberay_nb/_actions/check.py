@@ -14,7 +14,7 @@ from kuberay_nb._core.findings import Finding
 from kuberay_nb._core.manifest import plain_copy
 from kuberay_nb._doctor.all_rules import RULES
 from kuberay_nb._doctor.diagnose import by_severity, check_manifest, diagnose, every_finding
-from kuberay_nb._doctor.logs.file import SAMPLE_BYTES, is_log, numbered_lines
+from kuberay_nb._doctor.logs.file import SAMPLE_BYTES, LogFile
 from kuberay_nb._doctor.logs.read import LOG_CODES, numbered_findings
 from kuberay_nb._doctor.redaction import masked_design
 from kuberay_nb._doctor.repair import repaired
@@ -43,7 +43,7 @@ class Findings(list[Finding]):
 
 
 class LogFindings(Findings):
-    """The findings in a log. Any text may be one, so a lack of them must not pass a manifest."""
+    """The findings in a log, which must not pass for those of a sound manifest."""
 
     _IF_NONE = "No findings. It holds no manifest, so it was read as a log."
 
@@ -76,7 +76,7 @@ def check(
         kn.check("job.log")
     """
     silenced = known_codes(ignore)
-    if isinstance(spec, str | os.PathLike) or hasattr(spec, "read"):
+    if isinstance(spec, str | os.PathLike | list | tuple) or hasattr(spec, "read"):
         return _check_file(cast(sources.Readable, spec), silenced, values, chart)
     if values is not None or chart is not None:
         raise InvalidSpec("values= and chart= go with a file. Pass them to kn.load instead.")
@@ -151,16 +151,22 @@ def _check_file(
     chart: FilePath | None,
 ) -> Findings:
     """Check a log, or manifests, whichever it holds."""
-    if rendered := sources.render_folder(given, chart):
-        return _check_manifests(rendered, ignore, values)
+    if source := sources.rendered(given, chart):
+        return _check_manifests(source, ignore, values)
     with sources.open_stream(given) as (stream, name):
         start = stream.read(SAMPLE_BYTES)
-        is_design = values is not None or chart is not None or sources.is_for_rendering(start, name)
-        if is_design or not is_log(start, name):
-            source = sources.source_of(start + stream.read(MAX_BYTES), name, given, chart)
+        log = LogFile(start, stream, name)
+        if values is not None or sources.is_for_rendering(start, name) or not log.may_be_log():
+            source = sources.source_of(start + stream.read(MAX_BYTES), name, given)
             return _check_manifests(source, ignore, values)
-        found = numbered_findings(numbered_lines(start, stream, name), "log")
-        return LogFindings(dataclasses.replace(f, file=name) for f in found if f.code not in ignore)
+        found = numbered_findings(log.lines(), "log")
+    # Else whatever a failed command printed would pass as a healthy log.
+    if not (found or log.is_marked):
+        raise InvalidSpec(
+            f"{name} holds no manifest, and nothing marks it as a log, such as a time at a line's "
+            "start. Check the command that wrote it. If it is a log, save it as NAME.log."
+        )
+    return LogFindings(dataclasses.replace(f, file=name) for f in found if f.code not in ignore)
 
 
 def _check_manifests(

@@ -28,12 +28,21 @@ def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> N
     )
     check.add_argument(
         "files",
-        nargs="+",
+        nargs="*",
         metavar="FILE",
         help="a file, a kustomize folder, a Helm chart or its values, or - for standard input",
     )
     check.add_argument(
-        "--chart", help="the folder or .tgz of the Helm chart that FILE has values for"
+        "--chart",
+        help="the Helm chart of the values: a folder, a .tgz, a URL or REPO/NAME[:VERSION]",
+    )
+    check.add_argument(
+        "--helm-values",
+        "-f",
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="Helm values, layered in this order; each other FILE is checked on top of them",
     )
     check.set_defaults(run=_check)
     doctor = commands.add_parser(
@@ -78,11 +87,13 @@ def _check(args: argparse.Namespace) -> int:
 
     ignore = known_codes(args.ignore)
     findings, unreadable = kn.Findings(), False
-    for file in args.files:
+    base = args.helm_values
+    for file in [[*base, file] if base else file for file in args.files] or [base]:
         try:
             found = kn.check(file, ignore=ignore, chart=args.chart)
             if isinstance(found, LogFindings) and not found:
-                print(f"kuberay-nb: {file} was read as a log, not a manifest.", file=sys.stderr)
+                name = "stdin" if file == "-" else file
+                print(f"kuberay-nb: {name} was read as a log, not a manifest.", file=sys.stderr)
             findings += found
         except kn.Error as error:
             print(f"kuberay-nb: {connecting.with_flags(str(error))}", file=sys.stderr)

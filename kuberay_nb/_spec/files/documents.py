@@ -64,7 +64,7 @@ def parse_documents(
     refuse_oversize(len(text), name=name)
     roots = parse_roots(unify_line_ends(text.lstrip("\ufeff")), name=name)
     if not roots:
-        raise InvalidSpec(f"{name} is empty, or holds only comments. Check that it was saved.")
+        raise InvalidSpec(f"{name} is empty, or holds only comments. Check what wrote it.")
     documents = objects_in(roots)
     if values is None:
         return documents

@@ -30,14 +30,15 @@ def load(
     """The RayCluster, RayJob or RayService in a YAML or JSON file, with every field kept.
 
     `path` may also be a stream, `"-"` for standard input, a kustomize folder, a Helm chart, or Helm
-    values, whose `chart` is a folder or a `.tgz`. `kubectl` and `helm` render those.
+    values; `kubectl` and `helm` render those. A list of values is layered, and the last wins. Their
+    `chart` is a folder, a `.tgz`, a URL, `"repo/name"` or `"repo/name:version"`.
 
     `name`, `"namespace/name"` or `"RayJob/name"` picks one among several; otherwise a RayCluster
     goes before the other kinds. `values` fills `$NAME` and `${NAME}`; the others stay as text.
 
     Example:
         spec = kn.load("cluster.yaml", values={"KSA_NAME": "trainer"})
-        spec = kn.load("prod-values.yaml", chart="ray-cluster")
+        spec = kn.load(["base.yaml", "prod.yaml"], chart="kuberay/ray-cluster")
     """
     return load_source(read_source(path, chart=chart), name=name, values=values)
 

@@ -7,32 +7,26 @@ import dataclasses
 import io
 import os
 import re
-import shutil
-import subprocess
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import IO, Any, BinaryIO, TypeGuard
+from typing import IO, Any, BinaryIO, NamedTuple, TypeGuard
 
+from kuberay_nb._core import arguments
 from kuberay_nb._core.errors import InvalidSpec
 from kuberay_nb._core.manifest import Tree
-from kuberay_nb._core.redaction import Masker
-from kuberay_nb._spec.files import templates
-from kuberay_nb._spec.files.documents import Document, parse_documents, parse_roots
+from kuberay_nb._core.redaction import masked_text
+from kuberay_nb._spec.files import render, templates
+from kuberay_nb._spec.files.documents import Document, parse_documents
 from kuberay_nb._spec.files.text import MAX_BYTES, FilePath, as_path, decode, opened, read_text
 
-Readable = FilePath | IO[str] | IO[bytes]
+Input = FilePath | IO[str] | IO[bytes]
+Readable = Input | Sequence[Input]
+"""Several are layers of Helm values."""
 
-_TIMEOUT_SECONDS = 120
-_RELEASE = "raycluster"  # as in KubeRay's own instructions
-_NO_NAMESPACE = "namespace-of-the-connection"
 _KUSTOMIZATIONS = ("kustomization.yaml", "kustomization.yml", "Kustomization")
 _RAY_VALUES = ("head", "worker", "additionalWorkerGroups")
 _VALUES_NAME = re.compile(r"(?i)(^|[-_./\\])values([-_.][^/\\]*)?\.(ya?ml|json)$")
-_INSTALL = {
-    "helm": "https://helm.sh/docs/intro/install/",
-    "kubectl": "https://kubernetes.io/docs/tasks/tools/",
-}
 
 
 class ChartNeeded(InvalidSpec):
@@ -64,28 +58,24 @@ class Source:
 
 def read_source(given: Readable, *, chart: FilePath | None = None) -> Source:
     """Read a file, a stream or `"-"`, and render it if it is for kustomize or Helm."""
-    if rendered := render_folder(given, chart):
-        return rendered
+    if source := rendered(given, chart):
+        return source
     with open_stream(given) as (stream, name):
-        return source_of(stream.read(MAX_BYTES + 1), name, given, chart)
+        return source_of(stream.read(MAX_BYTES + 1), name, given)
 
 
-def render_folder(given: Readable, chart: FilePath | None) -> Source | None:
-    """Render a kustomization or a chart, named by its folder or its main file. Else None."""
-    if not _is_path(given):
+def rendered(given: Readable, chart: FilePath | None) -> Source | None:
+    """Render what the arguments alone show to be for kustomize or Helm. Else None."""
+    if chart is not None or isinstance(given, list | tuple):
+        layers = given if isinstance(given, list | tuple) else [given]
+        return _with_values(chart, [_read_values(layer, len(layers)) for layer in layers])
+    if not (project := _project_at(given)):
         return None
-    path, name = as_path(given).absolute(), os.fspath(given)
-    folder = path.parent if path.name in (*_KUSTOMIZATIONS, "Chart.yaml") else path
-    is_kustomization = path.name != "Chart.yaml" and _holds(folder, *_KUSTOMIZATIONS)
-    if not (os.access(path, os.F_OK) and (is_kustomization or _is_chart(folder))):
-        return None
-    if chart is not None:
-        raise _not_values(name)
-    if is_kustomization:
-        text = _run(["kubectl", "kustomize", "--enable-alpha-plugins=false", str(folder)], name)
-    else:
-        text = _helm_template(folder, "", name)
-    return Source(text, name, is_rendered=True)
+    name = str(given)
+    if project.name in _KUSTOMIZATIONS:
+        return Source(render.kustomize(project.parent, name), name, is_rendered=True)
+    chart = project.parent if project.name == "Chart.yaml" else project
+    return Source(render.helm_template(str(chart), [], name), name, is_rendered=True)
 
 
 @contextlib.contextmanager
@@ -108,27 +98,12 @@ def open_stream(given: Readable) -> Iterator[tuple[BinaryIO, str]]:
     yield stream, name
 
 
-def source_of(data: bytes, name: str, given: Readable, chart: FilePath | None) -> Source:
+def source_of(data: bytes, name: str, given: Readable) -> Source:
     """The source for what was read from `given`: the text itself, or what Helm makes of it."""
-    text = decode(data, name=name)
-    file = as_path(name).absolute() if _is_path(given) else None
-    if chart is not None:
-        if _is_manifest(text):
-            raise _not_values(name)
-        if not _is_chart(as_path(chart)):
-            raise InvalidSpec(
-                f"{chart} is not a Helm chart. Pass a folder that holds a Chart.yaml, or a .tgz. "
-                "`helm pull CHART --untar` fetches one from a repository."
-            )
-    elif not _is_values(text, name, file):
-        return Source(text, name, os.path.realpath(file) if file else None)
-    elif not (file and (chart := _chart_around(file))):
-        raise _chart_needed(text, name)
-    if not text.strip():
-        raise InvalidSpec(f"{name} is empty. For the chart's defaults, pass the chart itself.")
-    # Our parser explains a mistake better than Helm's, and takes off what pasting has added.
-    values = next((root.source.text for root in parse_roots(text, name=name)), "")
-    return Source(_helm_template(as_path(chart).absolute(), values, name), name, is_rendered=True)
+    values = _Values(name, decode(data, name=name), _file_of(given))
+    if _is_values(values.text, name, values.file):
+        return _with_values(None, [values.unless_empty()])
+    return Source(values.text, name, values.file and os.path.realpath(values.file))
 
 
 def is_for_rendering(start: bytes, name: str) -> bool:
@@ -159,19 +134,66 @@ def _is_path(given: object) -> TypeGuard[FilePath]:
     return not (hasattr(given, "read") or (isinstance(given, str) and given == "-"))
 
 
-def _holds(folder: Path, *names: str) -> bool:
-    return any(os.access(folder / name, os.F_OK) for name in names)
+def _file_of(given: Readable) -> Path | None:
+    return as_path(given).absolute() if _is_path(given) else None
+
+
+def _project_at(given: Readable) -> Path | None:
+    """The main file of a kustomization or a chart, if `given` is that file or its folder."""
+    if not (path := _file_of(given)):
+        return None
+    mains = (*_KUSTOMIZATIONS, "Chart.yaml")
+    is_main = path.name in mains or path.suffix == ".tgz"
+    files = [path] if is_main else [path / main for main in mains]
+    return next((file for file in files if os.access(file, os.F_OK)), None)
 
 
 # Helm
 
 
-def _is_chart(path: Path) -> bool:
-    return _holds(path, "Chart.yaml") or (path.suffix == ".tgz" and os.access(path, os.F_OK))
+class _Values(NamedTuple):
+    name: str
+    text: str
+    file: Path | None
+
+    def unless_empty(self) -> _Values:
+        if not self.text.strip():
+            raise InvalidSpec(f"{self.name} is empty. For the chart's defaults, pass no values.")
+        return self
+
+
+def _read_values(given: Input, layers: int) -> _Values:
+    if _project_at(given):
+        raise _not_values(str(given), layers)
+    with open_stream(given) as (stream, name):
+        values = _Values(name, decode(stream.read(MAX_BYTES + 1), name=name), _file_of(given))
+    if _is_manifest(values.text):
+        raise _not_values(name, layers)
+    # An environment's file may have nothing to override, but an empty pipe is a failed command.
+    return values if values.file and layers > 1 else values.unless_empty()
+
+
+def _with_values(chart: FilePath | None, layers: list[_Values]) -> Source:
+    """Render a chart, which is by default the one that the values lie in."""
+    name = " + ".join(layer.name for layer in layers)
+    if chart is None:
+        around = (_chart_around(layer.file) for layer in layers if layer.file)
+        if not (chart := next(filter(None, around), None)):
+            raise _chart_needed(layers, name)
+    chart = os.path.expanduser(arguments.text(chart, "chart"))  # noqa: PTH111 (it may be a URL)
+    if "\0" in chart or not ("/" in chart or os.access(chart, os.F_OK)):
+        raise InvalidSpec(
+            f"{chart!r} is not a Helm chart. Pass a folder that holds a Chart.yaml, a .tgz, a name "
+            "such as kuberay/ray-cluster, or a URL."
+        )
+    name = name or masked_text(chart)
+    text = render.helm_template(chart, [(layer.name, layer.text) for layer in layers], name)
+    return Source(text, name, is_rendered=True)
 
 
 def _chart_around(file: Path) -> Path | None:
-    return next((folder for folder in file.resolve().parents if _holds(folder, "Chart.yaml")), None)
+    folders = file.resolve().parents
+    return next((folder for folder in folders if os.access(folder / "Chart.yaml", os.F_OK)), None)
 
 
 def _top_level(text: str) -> Tree:
@@ -199,62 +221,18 @@ def _is_values(text: str, name: str, file: Path | None) -> bool:
     return bool(known & keys or ((keys or chart) and _VALUES_NAME.search(name)))
 
 
-def _chart_needed(text: str, name: str) -> ChartNeeded:
-    if _top_level(text).keys().isdisjoint(_RAY_VALUES):
-        return ChartNeeded(
-            f"{name} holds Helm values, which need their chart. Pass its folder as chart=."
+def _chart_needed(layers: list[_Values], name: str) -> InvalidSpec:
+    if not layers:
+        return InvalidSpec("There is nothing to open. Pass a file, or a Helm chart as chart=.")
+    fix = "Pass its folder or its name as chart=."
+    if any(_top_level(layer.text).keys() & _RAY_VALUES for layer in layers):
+        fix = (
+            "For KubeRay's, run `helm repo add kuberay https://ray-project.github.io/kuberay-helm`,"
+            " and pass chart='kuberay/ray-cluster'."
         )
-    return ChartNeeded(
-        f"{name} holds Helm values, which need their chart. For KubeRay's, run `helm pull "
-        "kuberay/ray-cluster --untar`, and pass chart='ray-cluster'."
-    )
+    return ChartNeeded(f"{name} holds Helm values, which need their chart. {fix}")
 
 
-def _not_values(name: str) -> InvalidSpec:
-    return InvalidSpec(f"{name} is not a file of Helm values. Leave chart= out.")
-
-
-def _helm_template(chart: Path, values: str, name: str) -> str:
-    """Render a chart. Its namespace is left to the connection, unless the chart builds on it."""
-    # On standard input, since Helm splits a path at commas and reads fewer encodings.
-    command = ["helm", "template", _RELEASE, str(chart), "--skip-tests", "--values", "-"]
-    text = _run([*command, "--namespace", _NO_NAMESPACE], name, values)
-    text = re.sub(rf"""(?m)^  namespace: ["']?{_NO_NAMESPACE}["']?\n""", "", text)
-    return _run(command, name, values) if _NO_NAMESPACE in text else text
-
-
-def _run(command: list[str], name: str, values: str = "") -> str:
-    """What a renderer prints. Its paths are absolute, so that none is taken for a flag or a URL."""
-    program, called = command[0], " ".join(command[:2])
-    if not (found := shutil.which(program)):
-        raise InvalidSpec(
-            f"{name} needs `{called}`, and {program} is not on PATH. Install it from "
-            f"{_INSTALL[program]}, or render it elsewhere and pass the result."
-        )
-    env = {**os.environ, "HELM_PLUGINS": os.devnull, "GIT_TERMINAL_PROMPT": "0"}
-    if program == "kubectl":
-        env["KUBECONFIG"] = os.devnull  # Google's would first sign in, to ask the server's version
-    try:
-        done = subprocess.run(
-            [found, *command[1:]],
-            input=values.encode(),
-            env=env,
-            capture_output=True,
-            timeout=_TIMEOUT_SECONDS,
-        )
-    except subprocess.TimeoutExpired:
-        raise InvalidSpec(
-            f"`{called}` did not render {name} within {_TIMEOUT_SECONDS} s. Check what it fetches "
-            "from the network, or run it yourself and pass the result."
-        ) from None
-    except OSError as error:
-        raise InvalidSpec(f"Cannot run {found}: {error.strerror}. Install it again.") from None
-    if done.returncode:
-        said = Masker(_top_level(values)).mask(done.stderr.decode(errors="replace")).strip()
-        raise InvalidSpec(
-            f"`{called}` cannot render {name}. Fix what it says, or run it with your own flags "
-            f"and pass the result.\n{said[-2000:] or f'It exited with {done.returncode}.'}"
-        )
-    if not done.stdout.strip():
-        raise InvalidSpec(f"`{called}` renders nothing from {name}. Check what it turns on.")
-    return decode(done.stdout, name=name)
+def _not_values(name: str, layers: int) -> InvalidSpec:
+    fix = "Only those can be layered, so pass it alone." if layers > 1 else "Leave chart= out."
+    return InvalidSpec(f"{name} is not a file of Helm values. {fix}")

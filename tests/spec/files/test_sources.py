@@ -3,7 +3,11 @@
 import io
 import os
 import shutil
+import subprocess
 import sys
+import threading
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
@@ -11,7 +15,7 @@ import pytest
 import kuberay_nb as kn
 from kuberay_nb._cli.main import main
 from kuberay_nb._sandbox import programs as sandbox_programs
-from kuberay_nb._spec.files import sources
+from kuberay_nb._spec.files import render
 from tests import programs
 from tests.spec.files.examples import CLUSTER
 
@@ -86,6 +90,70 @@ def test_helm_values_are_rendered_with_their_chart(path, chart, replicas, helm):
 def test_a_packed_chart_is_rendered(helm):
     chart = Path(shutil.make_archive("ray", "gztar", ".", "-chart")).rename("ray.tgz")
     assert kn.load("-a,b.yaml", chart=chart).group("cpu").replicas == 5
+    assert kn.load(chart).group("cpu").replicas == 1
+    assert [f.code for f in kn.check(chart)] == [f.code for f in kn.check("-chart")] != []
+
+
+def test_values_are_layered_in_order(helm):
+    def replicas(*layers, **options):
+        return kn.load(list(layers), **options).group("cpu").replicas
+
+    Path("two.yaml").write_text("worker: {replicas: 2}", "utf-16")
+    Path("none.yaml").touch()
+    assert replicas(chart="-chart") == 1
+    assert replicas("two.yaml", "-a,b.yaml", "none.yaml", chart="-chart") == 5
+    assert replicas("-a,b.yaml", io.StringIO("worker: {replicas: 2}"), chart="-chart") == 2
+    assert replicas("two.yaml", "-chart/envs/sized.yaml") == 2
+
+
+def test_what_cannot_be_layered_is_named():
+    assert "nothing to open" in refusal([])
+    assert "base/cluster.yaml is not a file of Helm" in refusal(["-a,b.yaml", "base/cluster.yaml"])
+    assert "stream is empty" in refusal(["-a,b.yaml", io.StringIO()], chart="-chart")
+
+
+def test_the_command_checks_each_file_on_top_of_the_layers(helm, capsys):
+    def too_many(*arguments):
+        main(["check", "--chart=-chart", *arguments])
+        lines = capsys.readouterr().out.splitlines()
+        return [line.partition(":")[0] for line in lines if " 50" in line]
+
+    Path("many.yaml").write_text("worker: {replicas: 50}")
+    Path("few.yaml").write_text("worker: {replicas: 2}")
+    Path("same.yaml").write_text("size: large")
+    assert too_many("-f", "few.yaml", "-f", "many.yaml") == ["few.yaml + many.yaml"]
+    assert too_many("-f", "many.yaml", "few.yaml", "same.yaml") == ["many.yaml + same.yaml"]
+
+
+@pytest.fixture
+def repository(helm, monkeypatch, tmp_path):
+    """The address of a chart repository with two versions, which Helm knows as `team`."""
+    for kind in ("CONFIG", "CACHE"):
+        monkeypatch.setenv(f"HELM_{kind}_HOME", str(tmp_path / kind))
+    run = partial(subprocess.run, check=True, capture_output=True)
+    Path("-chart/templates/cluster.yaml").write_text(
+        TEMPLATE.replace(".Release.Name }}", ".Release.Name }}-{{ .Chart.Version | trunc 1 }}")
+    )
+    for version in ("1.0.0", "2.0.0"):
+        run(["helm", "package", "./-chart", "--version", version, "--destination", "served"])
+    run(["helm", "repo", "index", "served"])
+    handler = partial(SimpleHTTPRequestHandler, directory=tmp_path / "served")
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        address = f"127.0.0.1:{server.server_port}"
+        run(["helm", "repo", "add", "team", f"http://{address}"])
+        yield address
+        server.shutdown()
+
+
+@pytest.mark.slow
+def test_helm_fetches_a_chart_by_its_name_version_or_url(repository):
+    charts = ("team/ray", "team/ray:1.0.0", f"http://{repository}/ray-1.0.0.tgz")
+    names = [kn.load("-a,b.yaml", chart=chart).name for chart in charts]
+    assert names == ["raycluster-2", "raycluster-1", "raycluster-1"]
+    assert "helm repo add" in refusal("-a,b.yaml", chart="other/ray")
+    message = refusal([], chart=f"http://me:correct-horse@{repository}/absent.tgz")
+    assert ("404" in message, "correct-horse" in message) == (True, False)
 
 
 def test_a_chart_that_builds_on_its_namespace_gets_helms_own(helm, monkeypatch):
@@ -112,18 +180,23 @@ def test_findings_on_rendered_text_cite_no_line(helm, monkeypatch, capsys):
 
 
 def test_values_with_no_chart_are_named_and_not_taken_for_a_log(monkeypatch, capsys):
-    assert "helm pull kuberay/ray-cluster" in refusal("-a,b.yaml")
-    assert "absent is not a Helm chart" in refusal("-a,b.yaml", chart="absent")
+    assert "helm repo add kuberay" in refusal("-a,b.yaml")
+    assert "'absent' is not a Helm chart" in refusal("-a,b.yaml", chart="absent")
     monkeypatch.setattr(sys, "stdin", io.StringIO(VALUES))
     assert main(["check", "-"]) == 2
-    assert "pass --chart ray-cluster" in capsys.readouterr().err
+    assert "pass --chart kuberay/ray-cluster" in capsys.readouterr().err
     log = io.StringIO(f"Started with this config\n{VALUES}ValueError: no such column\n")
     assert [finding.line for finding in kn.check(log)] == [4]
 
 
 @pytest.mark.parametrize(
     ("text", "words"),
-    [("", "is empty"), ("worker:\n\treplicas: 2", "line 2"), ("%{ if gpu }\na: b", "Terraform")],
+    [
+        ("", "is empty"),
+        ("- a", "mine.yaml, line 1"),
+        ("worker:\n\treplicas: 2", "line 2"),
+        ("%{ if gpu }\na: b", "Terraform"),
+    ],
 )
 def test_broken_values_do_not_render_the_defaults(text, words):
     Path("mine.yaml").write_text(text)
@@ -153,7 +226,7 @@ def test_kustomize_runs_no_plugin(kubectl):
 
 
 def test_an_absent_or_slow_program_is_named(helm, monkeypatch):
-    monkeypatch.setattr(sources, "_TIMEOUT_SECONDS", 0)
+    monkeypatch.setattr(render, "_TIMEOUT_SECONDS", 0)
     assert "`helm template` did not render -chart within" in refusal("-chart")
     monkeypatch.setenv("PATH", "")
     assert "helm is not on PATH" in refusal("-chart")

@@ -67,7 +67,7 @@ def read_source(given: Readable, *, chart: FilePath | None = None) -> Source:
 def rendered(given: Readable, chart: FilePath | None) -> Source | None:
     """Render what the arguments alone show to be for kustomize or Helm. Else None."""
     if chart is not None or isinstance(given, list | tuple):
-        layers = given if isinstance(given, list | tuple) else [given]
+        layers: Sequence[Any] = given if isinstance(given, list | tuple) else [given]
         return _with_values(chart, [_read_values(layer, len(layers)) for layer in layers])
     if not (project := _project_at(given)):
         return None
@@ -103,7 +103,7 @@ def source_of(data: bytes, name: str, given: Readable) -> Source:
     values = _Values(name, decode(data, name=name), _file_of(given))
     if _is_values(values.text, name, values.file):
         return _with_values(None, [values.unless_empty()])
-    return Source(values.text, name, values.file and os.path.realpath(values.file))
+    return Source(values.text, name, os.path.realpath(values.file) if values.file else None)
 
 
 def is_for_rendering(start: bytes, name: str) -> bool:

@@ -11,6 +11,7 @@ from typing import Any, Literal, NamedTuple
 from kuberay_nb._core.manifest import dig, dig_text
 from kuberay_nb._core.quantities import quantity_or_none
 from kuberay_nb._core.redaction import masked
+from kuberay_nb._spec.files.yaml_text import dump
 
 _HIDDEN_CHANGE = "~ a hidden value changes"
 
@@ -125,8 +126,6 @@ def positions_by_name(items: object) -> dict[str, int]:
 
 
 def _lines(value: object) -> list[str]:
-    from kuberay_nb._spec.files.yaml_text import dump
-
     if value is None:
         return []
     if isinstance(value, str):

@@ -19,6 +19,15 @@ from kuberay_nb._spec.files.text import FilePath, decode
 from kuberay_nb._spec.kinds import SPEC_TYPES, Spec, spec_of
 from kuberay_nb._spec.workload import WorkloadSpec
 
+_PASS_ONE = "Pass a RayCluster manifest."
+_OTHER_FILES = {
+    ("head", "worker"): "these are values for a Helm chart. Open their file, with its chart.",
+    ("cluster_name", "provider"): f"this is a config for `ray up`, not for KubeRay. {_PASS_ONE}",
+    ("nbformat",): f"this is a notebook. {_PASS_ONE}",
+    ("version", "profiles"): "these are profiles, not a manifest. kn.profiles() reads them.",
+    ("version", "inventory"): "this is an inventory, not a manifest. kn.preflight takes it.",
+}
+
 
 def load(
     path: Readable,
@@ -133,12 +142,8 @@ def _resembled_kind(kind: str) -> str | None:
 
 def _without_kind(document: Document) -> str:
     keys = document.content.keys()
-    if {"head", "worker"} <= keys:
-        return "these are values for a Helm chart. Open their file, with its chart."
-    if {"cluster_name", "provider"} <= keys:
-        return "this is a config for `ray up`, not for KubeRay. Pass a RayCluster manifest."
-    if "nbformat" in keys:
-        return "this is a notebook. Pass a RayCluster manifest."
+    if other := next((what for marks, what in _OTHER_FILES.items() if keys >= {*marks}), None):
+        return other
     inside = dig_mapping(document.content, "spec")
     marks = {"rayClusterSpec": "RayJob", "entrypoint": "RayJob", "rayClusterConfig": "RayService"}
     kind = next((kind for key, kind in marks.items() if key in inside), "RayCluster")

@@ -262,6 +262,9 @@ def test_choosing_among_clusters():
             load_text(CLUSTER.replace("RayCluster", kind))
     with pytest.raises(kn.InvalidSpec, match="or RayService, only ConfigMap"):
         load_text(CONFIG_MAP)
+    for section in ("profiles", "inventory"):
+        with pytest.raises(kn.InvalidSpec, match=f"{section}, not a manifest"):
+            load_text(f"version: 1\n{section}: {{}}")
 
 
 @needs_public_files

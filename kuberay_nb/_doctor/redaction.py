@@ -15,9 +15,10 @@ from kuberay_nb._doctor.operator import CONFIG_KEYS
 from kuberay_nb._spec.files.documents import parse_documents
 
 # The usual mask would read as a redirection to a shell, and so to the rules.
-PLAIN_MASK = "HIDDEN"
+_PLAIN_MASK = "HIDDEN"
 
-_WORD = re.compile(r"[^\s;&|()<>'\"`=,\\]+")
+_SEPARATORS = r"\s;&|()<>'\"`=,\\"
+_WORD = re.compile(rf"[^{_SEPARATORS}]+")
 _KEPT_WORD = re.compile(
     r"--[a-z][a-z_-]*|-[A-Za-z]{0,4}-?|\d{1,5}|\$\{?\w*(:-\d+)?\}?|[{}\[\]!:.]+"
     r"|/(bin|usr|opt|home|tmp|dev|etc|mnt|var)/[\w./-]*|[\w./-]+\.(py|sh)"
@@ -26,8 +27,10 @@ _KEPT_WORD = re.compile(
     r"|install|ulimit|eval|exec|export|source|echo|cd|sleep|infinity|inf|tail|wget|curl|grep"
     r"|success|true|false|while|until|do|done|if|then|else|fi|break"
 )
-_START_LINE = re.compile(r"(ray start [^;&|\n]*)")
-_FLAG = re.compile(r"""--([\w-]+)[= ](?!-)('[^']*'|"(?:[^"\\]|\\.)*"|\S+)""")
+_START_LINE = re.compile(r"(ray start (?:\\\n|[^;&|\n])*)")
+_FLAG_OR_WORD = re.compile(
+    rf"""--([\w-]+)[= ](?!-|\\\n)('[^']*'|"(?:[^"\\]|\\.)*"|\S+)|{_WORD.pattern}"""
+)
 _KEPT_PARAM = re.compile(
     r"(.*-)?(ports?|port-list|address|host|dir|directory|memory|cpus?|gpus|path|name|style)"
     r"|resources|labels|system-config|storage"
@@ -35,7 +38,7 @@ _KEPT_PARAM = re.compile(
 _HARMLESS_VALUE = re.compile(r"(?i:true|false)|\$[({]\w+[)}]|\$[A-Z\d_]+|")
 
 
-def masked_command(command: Any) -> Any:
+def _masked_command(command: Any) -> Any:
     """A command as one text, or as a list of words."""
     hidden = masked(command)
     if isinstance(hidden, list):
@@ -43,27 +46,29 @@ def masked_command(command: Any) -> Any:
     return _masked_line(hidden) if isinstance(hidden, str) else hidden
 
 
-def masked_start_param(name: str, value: str) -> str:
+def _masked_start_param(name: str, value: str) -> str:
     if _HARMLESS_VALUE.fullmatch(value):
         return value
     if is_secret_name(name) or not (_KEPT_PARAM.fullmatch(name) or value.isdecimal()):
-        return PLAIN_MASK
-    return re.sub(r"\?[^\s'\"]*", "", masked_text(value)).replace(MASK, PLAIN_MASK)
+        return _PLAIN_MASK
+    return re.sub(r"\?[^\s'\"]*", "", masked_text(value)).replace(MASK, _PLAIN_MASK)
 
 
 def _masked_line(line: str) -> str:
-    parts = _START_LINE.split(line.replace(MASK, PLAIN_MASK))
+    parts = _START_LINE.split(line.replace(MASK, _PLAIN_MASK))
     parts[::2] = [_WORD.sub(_masked_word, part) for part in parts[::2]]
-    parts[1::2] = [_FLAG.sub(_masked_flag, part) for part in parts[1::2]]
+    parts[1::2] = [_FLAG_OR_WORD.sub(_masked_flag, part) for part in parts[1::2]]
     return "".join(parts)
 
 
 def _masked_word(word: re.Match[str]) -> str:
-    return word[0] if _KEPT_WORD.fullmatch(word[0]) else PLAIN_MASK
+    return word[0] if _KEPT_WORD.fullmatch(word[0]) else _PLAIN_MASK
 
 
 def _masked_flag(flag: re.Match[str]) -> str:
-    return flag[0].removesuffix(flag[2]) + masked_start_param(flag[1], flag[2])
+    if flag[1] is None:
+        return _masked_word(flag)
+    return flag[0].removesuffix(flag[2]) + _masked_start_param(flag[1], flag[2])
 
 
 _KEPT_ENV = re.compile(
@@ -101,9 +106,8 @@ def sanitise(objects: Iterable[Mapping[str, Any]]) -> list[dict[str, Any]]:
     objects = list(objects)
     cleaner = _Cleaner(Masker(objects))
     cleaned = [cleaner.clean_object(each) for each in objects]
-    echoes = sorted(cleaner.echoes(), key=len, reverse=True)
-    pattern = re.compile("|".join(map(re.escape, echoes)) or r"(?!)")
-    return [_without(each, pattern) for each in cleaned]
+    values, commands = cleaner.echoes()
+    return [_without(each, values, commands) for each in cleaned]
 
 
 def masked_design(manifest: Mapping[str, Any]) -> Any:
@@ -123,12 +127,24 @@ class _Cleaner:
     def __init__(self, masker: Masker) -> None:
         self._masker = masker
         self._dropped: set[str] = set()
+        self._commands: set[str] = set()
         self._names: set[str] = set()
         self._seen: dict[tuple[str, str], str] = {}
         self._keeps_commands = False
 
-    def echoes(self) -> set[str]:
-        return {each for each in self._dropped - self._names if len(each) >= _SHORTEST_ECHO}
+    def echoes(self) -> tuple[re.Pattern[str], re.Pattern[str]]:
+        """Patterns for the values that it dropped, and for its commands' lines in any quoting."""
+        values = (each for each in self._dropped - self._names if len(each) >= _SHORTEST_ECHO)
+        commands = [self._masker.mask(command) for command in self._commands]
+        texts = {*commands, *(x for c in commands for x in c.replace("\\\n", " ").splitlines())}
+        quoted = (
+            f"[{_SEPARATORS}]{{1,200}}".join(map(re.escape, words))
+            for text in texts
+            # One word, such as a program's name, is what an error is about.
+            if len(words := _WORD.findall(text)) > 1 and _masked_line(text) != text
+        )
+        whole = rf"(?<![\w-])(?:{_any_of(quoted)})(?![\w-])"
+        return re.compile(_any_of(map(re.escape, values))), re.compile(whole)
 
     def clean_object(self, resource: Mapping[str, Any]) -> Any:
         # The operator's flags are the evidence for several rules.
@@ -137,8 +153,11 @@ class _Cleaner:
         return self._clean(_known_settings(resource) if is_config else resource, "")
 
     def _clean(self, value: Any, key: str) -> Any:
+        if key in _COMMANDS and self._keeps_commands:
+            return masked(value)
         if key in _COMMANDS:
-            return masked(value) if self._keeps_commands else masked_command(self._known(value))
+            self._commands.add(" ".join(map(str, value)) if isinstance(value, list) else str(value))
+            return _masked_command(self._known(value))
         if isinstance(value, str):
             return self._text(value, key)
         if isinstance(value, list):
@@ -183,7 +202,7 @@ class _Cleaner:
     def _start_param(self, name: str, value: object) -> object:
         if not isinstance(value, str):
             return value
-        if (shown := masked_start_param(name, self._masker.mask(value))) == PLAIN_MASK:
+        if (shown := _masked_start_param(name, self._masker.mask(value))) == _PLAIN_MASK:
             self._drop(value)
         return shown
 
@@ -214,7 +233,7 @@ class _Cleaner:
 
     def _drop_path(self, path: str) -> str:
         self._dropped.update(part for part in path.split("/") if len(part) >= _SHORTEST_TOKEN)
-        return PLAIN_MASK
+        return _PLAIN_MASK
 
     def _drop(self, value: object) -> str:
         self._dropped.add(str(value))
@@ -228,11 +247,17 @@ def _known_settings(config: Mapping[str, Any]) -> Mapping[str, Any]:
     return {**config, "binaryData": {}, "data": {"config.yaml": "\n".join(kept)}}
 
 
-def _without(value: Any, echoes: re.Pattern[str], key: str = "") -> Any:
+def _any_of(patterns: Iterable[str]) -> str:
+    return "|".join(sorted(patterns, key=len, reverse=True)) or r"(?!)"
+
+
+def _without(value: Any, values: re.Pattern[str], commands: re.Pattern[str], key: str = "") -> Any:
     if isinstance(value, dict):
-        return {k: _without(v, echoes, k) for k, v in value.items()}
+        return {k: _without(v, values, commands, k) for k, v in value.items()}
     if isinstance(value, list):
-        return [_without(item, echoes, key) for item in value]
-    if isinstance(value, str) and key in _FREE_TEXT:
-        return echoes.sub(PLAIN_MASK if key in _COMMANDS else MASK, value)
-    return value
+        return [_without(item, values, commands, key) for item in value]
+    if not (isinstance(value, str) and key in _FREE_TEXT):
+        return value
+    if key in _COMMANDS:
+        return values.sub(_PLAIN_MASK, value)
+    return values.sub(MASK, commands.sub(lambda echo: _masked_line(echo[0]), value))

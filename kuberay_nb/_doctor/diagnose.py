@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from kuberay_nb._core.findings import SEVERITIES, FieldPath, Finding
@@ -50,14 +51,27 @@ def check_manifest(
     ignore: Collection[str] = (),
     config_maps: Sequence[Mapping[str, Any]] = (),
 ) -> list[Finding]:
-    """Run the design rules on one manifest, which may mount the `config_maps`."""
-    resource = Resource(manifest, config_maps)
-    return _design_findings(resource, {*ignore, *resource.silenced})
+    """Run the design rules on one manifest, which may mount the `config_maps`.
+
+    A finding is dropped if fixing an earlier error would remove it.
+    """
+    check = partial(every_finding, config_maps=config_maps)
+    found = check(manifest)
+    left, kept, trials = [f for f in found if f.code not in ignore], [], 0
+    while left:
+        kept.append(cause := left.pop(0))
+        if left and cause.severity == "error" and cause.fixable and trials < _MOST_TRIAL_FIXES:
+            trials += 1
+            remaining = {(f.code, f.field) for f in check(apply_fix(manifest, cause))}
+            left = [f for f in left if (f.code, f.field) in remaining]
+    return [followed_through(manifest, finding, found, check) for finding in kept]
 
 
-def every_finding(manifest: Mapping[str, Any]) -> list[Finding]:
+def every_finding(
+    manifest: Mapping[str, Any], config_maps: Sequence[Mapping[str, Any]] = ()
+) -> list[Finding]:
     """Run the design rules for a repair: symptoms stay, and no fix has been tried."""
-    resource = Resource(manifest)
+    resource = Resource(manifest, config_maps)
     return by_severity(f for f in _run(DESIGN_RULES, resource) if f.code not in resource.silenced)
 
 
@@ -98,7 +112,7 @@ def diagnose(snapshot: Snapshot, *, ignore: Collection[str] = ()) -> list[Findin
         silenced = {*ignore, *live.resource.silenced}
         if live.owner is None:
             guesses = SCHEMA_GUESSES if live.uid and snapshot.knows("Pod") else ()
-            findings += _design_findings(live.resource, {*silenced, *guesses})
+            findings += _design_findings(live, {*silenced, *guesses})
         else:
             silenced |= Resource(live.owner.root).silenced
         if live.uid or top["metadata", "creationTimestamp"] or top["status"].entries:
@@ -186,21 +200,10 @@ def _run(rules: Sequence[Rule[Subject]], subject: Subject) -> Iterator[Finding]:
             yield finding
 
 
-def _design_findings(resource: Resource, ignore: Collection[str]) -> list[Finding]:
-    """Run the design rules, and drop each finding that fixing an earlier error would remove."""
-    left = by_severity(f for f in _run(DESIGN_RULES, resource) if f.code not in ignore)
-    kept: list[Finding] = []
-    trials = 0
-    while left:
-        kept.append(cause := left.pop(0))
-        if left and cause.severity == "error" and cause.fixable and trials < _MOST_TRIAL_FIXES:
-            trials += 1
-            after = _run(DESIGN_RULES, Resource(apply_fix(resource.top.root, cause)))
-            remaining = {(finding.code, finding.field) for finding in after}
-            left = [finding for finding in left if (finding.code, finding.field) in remaining]
-    root = resource.top.root
-    before = every_finding(root) if any(finding.fixable for finding in kept) else []
-    return [followed_through(root, finding, before, every_finding) for finding in kept]
+def _design_findings(live: ResourceSnapshot, ignore: Collection[str]) -> list[Finding]:
+    """Check the manifest that the user wrote, which for a child cluster is its owner's."""
+    manifest = (live.owner or live.top).root
+    return check_manifest(manifest, ignore=ignore, config_maps=live.resource.config_maps)
 
 
 def _live_findings(live: ResourceSnapshot, ignore: Collection[str]) -> list[Finding]:
@@ -212,7 +215,7 @@ def _live_findings(live: ResourceSnapshot, ignore: Collection[str]) -> list[Find
     kept = [unless_tried(f, live.resource) for f in found if f.code not in dropped]
     if live.is_inferred or not any(finding.code in LIKELY_CAUSES for finding in kept):
         return kept
-    design = _design_findings(Resource(live.owner.root) if live.owner else live.resource, ignore)
+    design = _design_findings(live, ignore)
     return [_with_likely_cause(finding, design) for finding in kept]
 
 

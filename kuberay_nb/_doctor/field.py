@@ -18,7 +18,7 @@ from kuberay_nb._spec.runtime_env import yaml_mapping
 _UNCHANGED: Any = object()
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)  # not frozen, which is slow to make, and a check makes thousands
 class Field:
     """A value and its path in a manifest. It is false if absent, and a wrong type reads so too."""
 

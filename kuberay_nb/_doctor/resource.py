@@ -33,6 +33,8 @@ CLUSTER_PATHS = {
     "RayJob": ("spec", "rayClusterSpec"),
     "RayService": ("spec", "rayClusterConfig"),
 }
+# Kubernetes' random names have no vowels, so `demo-train` is no cluster of the job `demo`.
+_CLUSTER_SUFFIX = "(-raycluster)?-[bcdfghjklmnpqrstvwxz2456789]{5}"
 TLS_ENV = ("RAY_USE_TLS", "RAY_TLS_SERVER_CERT", "RAY_TLS_SERVER_KEY", "RAY_TLS_CA_CERT")
 
 
@@ -42,7 +44,7 @@ class Resource:
     def __init__(
         self, manifest: Mapping[str, Any], config_maps: Sequence[Mapping[str, Any]] = ()
     ) -> None:
-        self._config_maps = config_maps
+        self.config_maps = config_maps
         self.top = Field.of(manifest)
         self.kind = ray_kind(manifest) or "RayCluster"
         self.name = self.top["metadata", "name"]
@@ -65,7 +67,7 @@ class Resource:
         mounted = code_files.mounted_config_maps(self.cluster.value)
         return [
             text
-            for config_map in self._config_maps
+            for config_map in self.config_maps
             if dig_text(config_map, "metadata", "name") in mounted
             for name, text in dig_texts(config_map, "data").items()
             if name.endswith(".py")
@@ -103,7 +105,7 @@ class Resource:
 
     def makes_cluster(self, name: str) -> bool:
         """Whether KubeRay would give this name to its RayCluster."""
-        suffix = "" if self.kind == "RayCluster" else "(-raycluster)?-[a-z0-9]{5}"
+        suffix = "" if self.kind == "RayCluster" else _CLUSTER_SUFFIX
         return bool(re.fullmatch(re.escape(self.name.text) + suffix, name))
 
     @property

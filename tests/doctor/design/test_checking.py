@@ -7,7 +7,7 @@ import yaml
 
 import kuberay_nb as kn
 from kuberay_nb._cli.main import main
-from tests.doctor.design.changes import env
+from tests.doctor.design.changes import env, mounted
 from tests.doctor.design.manifests import changed, valid
 
 WRONG = {"slice numOfHosts": 2}
@@ -95,3 +95,11 @@ def test_no_finding_or_diff_shows_a_secret(changes):
     shown = f"{findings} {findings!r} {findings._repr_html_()} {kn.repair(spec).diff}"
     assert findings
     assert "s3cr3t" not in shown.lower()
+
+
+def test_an_error_that_can_be_fixed_hides_no_finding_about_a_mounted_program(saved):
+    program = {"kind": "ConfigMap", "metadata": {"name": "code"}, "data": {"a.py": "import jax"}}
+    code = mounted("/code", {"configMap": {"name": "code"}}, group="head")
+    job = changed({**WRONG, **code}, "RayJob")
+    found = kn.check(saved("a.yaml", job, {"apiVersion": "v1", **program}))
+    assert [finding.code for finding in found] == ["tpu-host-count", "jax-on-head"]

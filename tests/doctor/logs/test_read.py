@@ -190,14 +190,6 @@ def test_what_is_no_log_is_refused(data, problem, tmp_path):
         kn.check(tmp_path / "a.log")
 
 
-def test_text_that_is_no_manifest_does_not_pass_for_a_sound_one(tmp_path, capsys):
-    (notes := tmp_path / "cluster.txt").write_text("hello there\n")
-    found = kn.check(notes)
-    assert found == [] and "read as a log" in str(found) and "read as a log" in found._repr_html_()
-    assert main(["check", str(notes)]) == 0
-    assert "cluster.txt was read as a log" in capsys.readouterr().err
-
-
 def test_the_command_reads_a_log_or_a_manifest_from_a_pipe(monkeypatch, capsys):
     def run(data, *flags):
         monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(data)))

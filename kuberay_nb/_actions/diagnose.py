@@ -231,7 +231,7 @@ class _Reader:
             has_succeeded=job.status == "SUCCEEDED",
             masker=job.masker,
         )
-        run = dataclasses.replace(_run(job), pods=pods, **said)
+        run = dataclasses.replace(_run(job), pods=job.pods or pods, **said)
         # A notebook's hold never prints, and a job on one host has no peer to differ from.
         if job.status != "RUNNING" or job.notebook or not (self._job or len(job.pods) > 1):
             return run

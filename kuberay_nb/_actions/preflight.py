@@ -14,7 +14,7 @@ import msgspec
 from kuberay_nb._actions import launch
 from kuberay_nb._actions.check import Findings, check, known_codes, require_spec
 from kuberay_nb._core import labels
-from kuberay_nb._core.capacity import Capacity, requests_of
+from kuberay_nb._core.capacity import Capacity
 from kuberay_nb._core.errors import Conflict, Error, Forbidden, InvalidSpec, NotFound, Unreachable
 from kuberay_nb._doctor import preflight_rules
 from kuberay_nb._doctor.admission import (
@@ -406,9 +406,8 @@ def _queue_and_place(
 
 
 def _place(manifest: Mapping[str, Any], inputs: PreflightInputs, capacity: Capacity) -> Placement:
-    pods = PreflightContext(Resource(manifest), inputs).all_pods
-    requests = {group.spec.path: requests_of(pod.value) for group, pod in pods.items()}
-    return place(manifest, capacity, namespace=inputs.namespace, requests=requests)
+    pods = {group.spec.path: pod for group, pod in inputs.pods_of(Resource(manifest)).items()}
+    return place(manifest, capacity, namespace=inputs.namespace, admitted=pods)
 
 
 def _nearest(spec: Spec, inputs: PreflightInputs, capacity: Capacity) -> Alternative | None:

@@ -104,6 +104,22 @@ class PreflightInputs:
         """Whether Kueue's webhook let the dry run through without suspending it."""
         return self.dry_run.admitted is not None and not is_queued(self.dry_run.admitted.value)
 
+    def dry_run_of(self, group: RayGroup) -> DryRun:
+        return self.pod_dry_runs.get(group.spec.path, DryRun())
+
+    def pods_of(self, resource: Resource) -> dict[RayGroup, Field]:
+        """The spec of a Pod of each group that may have any, and of a job's submitter.
+
+        Each is as a dry run gave it back, or else has the LimitRanges' defaults.
+        """
+        return {
+            group: (self.dry_run_of(group).admitted or self._with_defaults(group))["spec"]
+            for group in (*resource.groups_with_pods, *resource.submitters)
+        }
+
+    def _with_defaults(self, group: RayGroup) -> Field:
+        return Field.of(admission.with_defaults(admission.first_pod(group), self.limit_ranges))
+
 
 @dataclass(frozen=True)
 class PreflightContext:
@@ -123,9 +139,7 @@ class PreflightContext:
 
     @cached_property
     def all_pods(self) -> Mapping[RayGroup, Field]:
-        """The spec of a Pod of each group that may have any, and of a job's submitter."""
-        groups = (*self.resource.groups_with_pods, *self.resource.submitters)
-        return {group: self._as_admitted(group)["spec"] for group in groups}
+        return self.inputs.pods_of(self.resource)
 
     @property
     def pods(self) -> Mapping[RayGroup, Field]:
@@ -140,14 +154,6 @@ class PreflightContext:
     def has_design_error(self, field: Field) -> bool:
         """Whether the design has an error at this field or inside it."""
         return any(error._path[: len(field.path)] == field.path for error in self.design_errors)
-
-    def dry_run_of(self, group: RayGroup) -> DryRun:
-        return self.inputs.pod_dry_runs.get(group.spec.path, DryRun())
-
-    def _as_admitted(self, group: RayGroup) -> Field:
-        """Its Pod as a dry run gave it back, or else with the LimitRanges' defaults."""
-        pod = admission.with_defaults(admission.first_pod(group), self.inputs.limit_ranges)
-        return self.dry_run_of(group).admitted or Field.of(pod)
 
 
 class _EphemeralVolume(NamedTuple):
@@ -467,7 +473,7 @@ def not_checked(context: PreflightContext) -> Problems:
 
 
 def _refusal(context: PreflightContext, group: RayGroup) -> str:
-    return _POD_NAME.sub("", context.dry_run_of(group).refusal)
+    return _POD_NAME.sub("", context.inputs.dry_run_of(group).refusal)
 
 
 def _is_unexplained(refusal: str, *, has_error: bool) -> bool:

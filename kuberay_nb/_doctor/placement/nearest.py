@@ -56,8 +56,7 @@ def nearest(
 
 
 def _simulate(spec: ClusterSpec, capacity: Capacity) -> Simulation:
-    groups = Resource(spec.to_manifest()).groups
-    return Simulation([request_of(group, None) for group in groups], capacity)
+    return Simulation(list(map(request_of, Resource(spec.to_manifest()).groups)), capacity)
 
 
 def _badness(simulation: Simulation) -> int:

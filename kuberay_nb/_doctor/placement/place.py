@@ -65,15 +65,15 @@ def place(
     capacity: Capacity,
     *,
     namespace: str,
-    requests: Mapping[FieldPath, Amounts] | None = None,
+    admitted: Mapping[FieldPath, Field] | None = None,
 ) -> Placement:
-    """Place a design's starting replicas. `requests` are as admission left them, by path."""
+    """Place a design's starting replicas. `admitted` has Pod specs, by their group's path."""
     resource = Resource(manifest)
     if (name := resource.borrowed.text) and not resource.has_submitter:
         reason = f"It runs on the cluster {name}, and has no Ray Pods of its own."
         return Placement(fits=True, reason=reason)
     groups = [*(() if resource.borrowed.text else resource.groups), *resource.submitters]
-    asked = [request_of(group, (requests or {}).get(group.spec.path)) for group in groups]
+    asked = [request_of(group, (admitted or {}).get(group.spec.path)) for group in groups]
     simulation = Simulation(asked, without_own_pods(capacity, resource, namespace))
     failed = [o.request for o in simulation.obstacles if o.verdict == Verdict.NEVER]
     unplaced = {request.group.name: _why_not(request, failed, simulation) for request in failed}

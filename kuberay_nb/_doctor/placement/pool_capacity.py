@@ -94,13 +94,18 @@ class PoolFit:
         return bool(self.open_nodes) and not self.room
 
 
-def request_of(group: RayGroup, requests: Amounts | None) -> GroupRequest:
-    """Work out a group's request. `requests` overrides what each of its Pods asks for."""
-    spec = {key: field.value for key, field in group.pod.entries.items()}
-    if group.is_multi_host_slice:
-        spec.pop("affinity", None)  # the TPU webhook replaces it with its own
-    requests = requests_of(first_pod(group)["spec"]) if requests is None else requests
-    return GroupRequest(group, Demand(Field.of(spec), {**requests, "pods": Fraction(1)}))
+def request_of(group: RayGroup, admitted: Field | None = None) -> GroupRequest:
+    """Work out a group's request, with what admission added to the spec of one of its Pods."""
+    own, admitted = group.pod, admitted or Field.of(first_pod(group))["spec"]
+    # Kueue's flavors add to the template, and are not in a dry run of a Pod.
+    spec = {
+        "nodeSelector": admitted["nodeSelector"].text_entries | own["nodeSelector"].text_entries,
+        "tolerations": [each.value for pod in (admitted, own) for each in pod["tolerations"].items],
+        # The TPU webhook replaces a slice's affinity with its own.
+        "affinity": None if group.is_multi_host_slice else admitted["affinity"].value,
+    }
+    requests = {**requests_of(admitted.value), "pods": Fraction(1)}
+    return GroupRequest(group, Demand(Field.of(spec), requests))
 
 
 def unmodelled_limits(request: GroupRequest, capacity: Capacity) -> Iterator[str]:

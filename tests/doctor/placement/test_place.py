@@ -8,6 +8,7 @@ import kuberay_nb as kn
 from kuberay_nb._core import labels
 from kuberay_nb._core.capacity import CORDON, BoundPod, Capacity, Node, PendingPod, Taint
 from kuberay_nb._core.quantities import GIB
+from kuberay_nb._doctor.field import Field
 from kuberay_nb._doctor.placement import packing
 from kuberay_nb._doctor.placement.nearest import nearest
 from kuberay_nb._doctor.placement.place import place
@@ -298,3 +299,27 @@ def test_what_placement_cannot_see_leaves_it_unsure(pod, words):
     placement = placed(design(pod_template={"spec": pod}))
     assert placement.fits is None
     assert words in placement.reason
+
+
+def test_a_cluster_that_is_only_named_like_a_jobs_keeps_its_room():
+    def fits(owner):
+        pods = tuple(replace(pod, owner=f"RayCluster/{owner}", may_leave=False) for pod in FULL)
+        return place(job(design()), Capacity(nodes=tuple(CPU), pods=pods), namespace="ml").fits
+
+    assert (fits("train-x7k2p"), fits("train-large")) == (True, False)
+
+
+@pytest.mark.parametrize(
+    ("added", "fits"),
+    [
+        ({}, False),
+        ({"tolerations": [{"key": "team", "operator": "Exists"}]}, True),
+        ({"tolerations": [{"operator": "Exists"}], "nodeSelector": {"team": "b"}}, False),
+    ],
+)
+def test_what_admission_adds_to_a_pod_decides_its_nodes(added, fits):
+    manifest = kn.ClusterSpec("demo").to_manifest()
+    pod = {**manifest["spec"]["headGroupSpec"]["template"]["spec"], **added}
+    capacity = Capacity(nodes=tuple(pool("cpu", 1, 16, taints=(Taint("team", "", "NoSchedule"),))))
+    admitted = {("spec", "headGroupSpec"): Field.of(pod)}
+    assert place(manifest, capacity, namespace="ml", admitted=admitted).fits is fits

@@ -8,6 +8,7 @@ To add a rule, write a function in one of the modules below. Its docstring is th
         for pod in [pod for pod in live.pods if pod.record.is_head][1:]:
             yield pod.field.problem("This is a second head Pod.")
 
+Widgets show a fix too, less any sentence that starts "In Python,", so name calls only there.
 A module's rules run as they are written, so put a cause above its symptoms. List a new module
 here. Then add a scenario in tests/doctor, add the code to tests/doctor/rule_order.txt and
 tests/public_surface.txt, and run `make docs`.

@@ -23,7 +23,7 @@ from kuberay_nb._doctor.kueue import pod_sets
 from kuberay_nb._doctor.kueue.forecast import Forecast
 from kuberay_nb._doctor.kueue.queues import Queues
 from kuberay_nb._doctor.live_rules.creation import ACCOUNT_REFUSAL, QUOTA_REFUSAL, REFUSAL_CHECKS
-from kuberay_nb._doctor.live_rules.volumes import pod_count
+from kuberay_nb._doctor.live_rules.volumes import ONE_EACH, exclusive_mode, pod_count
 from kuberay_nb._doctor.placement.place import Placement
 from kuberay_nb._doctor.resource import RayGroup, Resource, claim_template
 from kuberay_nb._doctor.rule import fix_for, rule
@@ -171,7 +171,7 @@ def wrong_namespace(context: PreflightContext) -> Problems:
     if used and named.text not in ("", used):
         yield named.problem(
             f"The manifest names the namespace {named.text!r}, but this connection uses {used!r}.",
-            f"Connect with namespace={named.text!r}, or take the namespace out of the manifest.",
+            f"Connect to the namespace {named.text!r}, or take the namespace out of the manifest.",
         )
     elif _NO_NAMESPACE.search(context.inputs.dry_run.refusal):
         yield named.problem(f"The namespace {used!r} does not exist, or is being deleted.")
@@ -225,7 +225,8 @@ def creation_refused(context: PreflightContext) -> Problems:
     if is_refused and _OLD_CRD.search(refusal):
         yield resource.cluster["authOptions"].problem(
             "This cluster's KubeRay is too old for token auth: its CRD has no authOptions.",
-            "Upgrade KubeRay and its CRDs to v1.5.1 or later, or use spec.replace(auth=None).",
+            "Upgrade KubeRay and its CRDs to v1.5.1 or later, or do without token auth. "
+            "In Python, that is spec.replace(auth=None).",
         )
     elif is_refused:
         yield _refused(resource.top, f"this {resource.kind}", refusal)
@@ -297,7 +298,8 @@ def small_disk(context: PreflightContext) -> Problems:
             yield resources.problem(
                 f"This cluster limits a Pod of {group} to {format_bytes(int(given))} of disk, and "
                 "evicts it once logs, runtime envs and spilled objects take more.",
-                "Ask for ephemeral-storage in pod_template. Autopilot allows most Pods 10Gi.",
+                "Ask for ephemeral-storage. Autopilot allows most Pods 10Gi. "
+                "In Python, that goes in pod_template.",
                 edits=[
                     resources[side, "ephemeral-storage"].set_to("10Gi")
                     for side in ("requests", "limits")
@@ -325,7 +327,11 @@ def quota_exceeded(context: PreflightContext) -> Problems:
             )
 
 
-@rule("kueue-admission", "error", "Ask for less, or for another queue or flavor: see k8s.queues().")
+@rule(
+    "kueue-admission",
+    "error",
+    "Ask for less, or for another queue or flavor. In Python, k8s.queues() lists them.",
+)
 def kueue_admission(context: PreflightContext) -> Problems:
     """Kueue would never admit the design. Later or unknown is a warning, and now a note."""
     label, forecast = context.resource.labels[QUEUE_LABELS["kueue"]], context.forecast
@@ -345,7 +351,7 @@ def kueue_admission(context: PreflightContext) -> Problems:
         yield label.note(f"{queue} would admit it now. {reason}", fix)
     else:
         when = "would admit it later" if forecast.verdict == "later" else "may or may not admit it"
-        fix = "It has no Pods while it is queued, and wait() gives its position and the reason."
+        fix = "It has no Pods while it is queued. In Python, wait() gives its position and why."
         yield label.warning(f"{queue} {when}. {reason}", fix)
 
 
@@ -408,20 +414,15 @@ def claim_missing(context: PreflightContext) -> Problems:
             yield at.problem(f"There is no claim {claim.name!r}, so its Pods would stay Pending.")
 
 
-@rule(
-    "claim-not-shareable",
-    "error",
-    "Use a ReadWriteMany claim, or a volume for each Pod: kn.SpillVolume(size).",
-)
+@rule("claim-not-shareable", "error", ONE_EACH)
 def claim_not_shareable(context: PreflightContext) -> Problems:
     """Several Pods would mount one ReadWriteOnce claim, which serves a single node."""
     users = context.resource.pods_per_claim
     for (_, name), at in _claims(context):
-        if (claim := context.inputs.claims.get(name)) and users[name] > 1:
-            modes = claim["spec", "accessModes"].texts
-            if modes and not any(mode.endswith("Many") for mode in modes):
-                pods = pod_count(users[name])
-                yield at.problem(f"The claim {name!r} is {modes[0]}, but {pods} would mount it.")
+        claim = context.inputs.claims.get(name)
+        if claim and (mode := exclusive_mode(claim)) and users[name] > 1:
+            pods = pod_count(users[name])
+            yield at.problem(f"The claim {name!r} is {mode}, but {pods} would mount it.")
 
 
 @rule("does-not-fit", "error", f"Ask for less, free some nodes, or add a node pool. {_PLAN}")
@@ -574,11 +575,11 @@ def _disks(context: PreflightContext) -> Iterator[_EphemeralVolume]:
 def _storage_class_fix(context: PreflightContext, disks: list[_EphemeralVolume]) -> str:
     classes = context.inputs.storage_classes or ()
     suitable = [sc.name for sc in classes if all(sc.suits(disk.machine) for disk in disks)]
-    ways = [f"Pass storage_class= with one that suits: {', '.join(suitable)}."] if suitable else []
+    ways = [f"Name a storage class that suits: {', '.join(suitable)}."] if suitable else []
     needs_hyperdisk = any(disk.machine and disk.machine.needs_hyperdisk for disk in disks)
     if needs_hyperdisk and all(sc.name != HYPERDISK for sc in classes):
         ways.append(f"To add one that suits, apply this:\n\n{_HYPERDISK_CLASS}")
-    return " ".join(ways) or "Ask the cluster's administrator for one, or use kind='emptyDir'."
+    return " ".join(ways) or "Ask the cluster's administrator for one, or use an emptyDir."
 
 
 def _has_scheduling_error(context: PreflightContext, group: RayGroup) -> bool:

@@ -14,6 +14,7 @@ from unicodedata import normalize
 
 from kuberay_nb._core import labels
 from kuberay_nb._core.manifest import (
+    MAX_REPLICAS,
     dig,
     dig_mapping,
     dig_text,
@@ -142,7 +143,7 @@ class RayGroup:
         self.command_parts = [*ray["command"].items, *ray["args"].items]
         self.command = command_line(ray)
 
-        self.hosts = 1 if is_head else hosts_per_replica(spec.value)
+        self.hosts = 1 if is_head else min(hosts_per_replica(spec.value), MAX_REPLICAS)
         self.replicas = 1 if is_head else wanted_replicas(spec.value)
         scales = resource.autoscaled and not is_head
         self.most_replicas = replica_bounds(spec.value)[1] if scales else self.replicas

@@ -10,9 +10,10 @@ from kuberay_nb._views.markup import Markup, Tone, join, notice, standalone, tag
 from kuberay_nb._views.selection import pod_link
 
 _TONES: dict[Severity, Tone] = {"error": "bad", "warning": "warn", "note": "info"}
-# A clause or a whole sentence that advises an argument, where a widget has a button or a tick.
+# A clause or a whole sentence that advises code, where a widget has a button or a tick.
 _FOR_PROGRAMS = re.compile(
     r",? or pass check=False[^.]*"
+    r"|\bIn Python, .*?\.(?: |$)"
     r"|(?:(?<=\. )|^)(?:(?!\. |or pass).)*"
     r"\b(?:check|restart|allow_eviction)=(?:True|False).*?\.(?: |$)"
 )

@@ -49,3 +49,8 @@ def test_a_device_that_is_named_like_memory_is_counted_not_sized():
     (finding,) = found(kn.ClusterSpec("a", workers=[group]).to_manifest(), quotas=[quota(**hard)])
     assert "3000 of requests.example.com/gpu-memory" in finding.message
     assert "16 GiB of limits.memory" in finding.message
+
+
+def test_an_absurd_number_of_hosts_is_over_the_quota():
+    (finding,) = found(changed({"workers numOfHosts": 10**400}), quotas=[quota(cpu="99")])
+    assert finding.code == "quota-exceeded"

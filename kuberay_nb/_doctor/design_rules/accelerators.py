@@ -129,7 +129,7 @@ def accelerator_mismatch(group: RayGroup) -> Problems:
         yield param.problem(message, "Remove TPU from resources: Ray is told from the limit.")
 
 
-@group_rule("tpu-selector-missing", "error", "Add both TPU node selectors, as kn.Slice does.")
+@group_rule("tpu-selector-missing", "error", "Add both TPU node selectors.")
 def tpu_selector_missing(group: RayGroup) -> Problems:
     """A group asks for TPUs without selecting both an accelerator and a topology."""
     if group.chips and not group.selector[labels.COMPUTE_CLASS]:

@@ -34,7 +34,11 @@ _ONLY_OF_THE_HEAD = ("serviceType", "headService", "enableIngress")
 _FREE_TEXT = {"value", "annotations", "serveConfigV2", "runtimeEnvYAML"}
 
 
-@rule("unfilled-placeholder", "error", "Write the value, or pass it: kn.load(path, values={...}).")
+@rule(
+    "unfilled-placeholder",
+    "error",
+    "Write the value. In Python, kn.load(path, values={...}) fills it in.",
+)
 def unfilled_placeholder(resource: Resource) -> Problems:
     """A `$NAME` or `${NAME}` from a tutorial was never filled in."""
     places: dict[str, list[Field]] = defaultdict(list)

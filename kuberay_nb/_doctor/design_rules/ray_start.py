@@ -209,7 +209,7 @@ def ray_never_starts(group: RayGroup) -> Problems:
         yield where.problem(f"The command of {group} runs before ray start, and never ends.")
 
 
-@rule("connects-too-early", "error", "Run it as a job: submit(), or a RayJob's entrypoint.")
+@rule("connects-too-early", "error", "Submit it as a job, or as a RayJob's entrypoint.")
 def connects_too_early(resource: Resource) -> Problems:
     """The head's command, init container or `postStart` hook needs Ray before Ray has started."""
     head = resource.head

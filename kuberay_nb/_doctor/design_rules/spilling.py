@@ -105,7 +105,7 @@ def spill_outside_volume(group: RayGroup) -> Problems:
 
 
 @group_rule(
-    "spill-in-memory", "error", "Spill to a disk: remove medium: Memory, or use a SpillVolume."
+    "spill-in-memory", "error", "Spill to a disk: remove medium: Memory, or use a spill volume."
 )
 def spill_in_memory(group: RayGroup) -> Problems:
     """Objects spill to RAM that counts against the Pod, which is then OOM-killed."""

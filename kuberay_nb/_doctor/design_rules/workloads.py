@@ -102,7 +102,7 @@ def entrypoint_split(resource: Resource) -> Problems:
             yield entrypoint.problem(
                 f"Ray {resource.ray_version} turns the single quotes into double ones, so the "
                 "script's own variables are emptied before it runs.",
-                "Move the script into a file, or let repair() escape it.",
+                "Move the script into a file. In Python, repair() escapes it.",
                 set_to=as_entrypoint(script),
             )
 
@@ -136,7 +136,7 @@ def job_keeps_cluster(resource: Resource) -> Problems:
         yield shutdown.problem(message, set_to=True)
 
 
-@rule("jax-on-head", "warning", "Give the JobSpec on=, to run the command on every host.")
+@rule("jax-on-head", "warning", "Run the command on every host. In Python, give the JobSpec on=.")
 def jax_on_head(resource: Resource) -> Problems:
     """A RayJob's JAX program would run on the head alone, and leave its TPUs idle."""
     entrypoint = resource.spec["entrypoint"]
@@ -146,13 +146,13 @@ def jax_on_head(resource: Resource) -> Problems:
         return
     code = "\n".join([entrypoint.text, *resource.python_files])
     effect = f"A RayJob's command runs once, on the head, and not on the TPUs of {slices[0]}."
-    fix = f"Give the JobSpec on={slices[0].name!r}, to run the command on every host."
+    fix = f"Run the command on every host. In Python, give the JobSpec on={slices[0].name!r}."
     if _USES_RAY.search(code):
         return
     if _USES_JAX.search(code):
         yield entrypoint.problem(f"The program imports JAX and not Ray. {effect}", fix)
     elif not resource.python_files and "jax" in resource.spec["runtimeEnvYAML"].text:
-        fix = f"If the program starts Ray tasks on the TPUs itself, nothing. Otherwise g{fix[1:]}"
+        fix = f"If the program starts Ray tasks on the TPUs itself, nothing. Otherwise r{fix[1:]}"
         yield entrypoint.note(f"The job installs JAX. {effect}", fix)
 
 
@@ -301,7 +301,7 @@ def _stale_hosts(job: Resource) -> Problems:
     if sizes != [int(hosts)]:
         yield job.spec["runtimeEnvYAML"].problem(
             f"The job would wait for ever for {hosts} hosts of a TPU group {name!r}.",
-            "Plan it again for its cluster, with spec.replace(on=...).",
+            "Plan it again for its cluster. In Python, that is spec.replace(on=...).",
         )
 
 

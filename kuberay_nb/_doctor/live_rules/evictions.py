@@ -13,6 +13,7 @@ from kuberay_nb._doctor.snapshot import sentence
 
 _DISK = re.compile(r"ephemeral.(local.)?storage|emptydir|DiskPressure", re.IGNORECASE)
 _FULL_VOLUME = re.compile(r'EmptyDir volume "([^"]+)" exceeds')
+_PLAN = "In Python, kn.plan_spill sizes spills."
 _EVICTED = re.compile("Evicted")
 _TAKEN = re.compile(
     r"Preempt(ed|ing)|Evict|NodeNotReady|NodeLost|TaintManagerEviction|(Node)?Shutdown|Terminated"
@@ -52,9 +53,9 @@ def evicted(live: ResourceSnapshot) -> Problems:
             fix = "Raise the memory limit or that volume's sizeLimit, or shrink the object store."
         elif _DISK.search(last.message):
             cause = " Spilling is the usual cause."
-            fix = "Give the group a spill volume that is large enough: see kn.plan_spill."
+            fix = f"Give the group a spill volume that is large enough. {_PLAN}"
             if full := _FULL_VOLUME.search(last.message):
-                fix = f"Raise the sizeLimit of the volume {full[1]!r}; kn.plan_spill sizes spills."
+                fix = f"Raise the sizeLimit of the volume {full[1]!r}. {_PLAN}"
         is_head = live.head and live.head.status["reason"].text == "Evicted"
         if is_head and live.operator and live.operator.is_before(_FIRST_TO_REPLACE_EVICTED):
             cause += " KubeRay before 1.2 may leave an evicted head as it is."

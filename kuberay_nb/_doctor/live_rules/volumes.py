@@ -21,6 +21,10 @@ _LASTING = re.compile(r'" not found|non-existent|PermissionDenied|Unauthenticate
 _UNMADE = re.compile("waiting for ephemeral volume controller|create PVC")
 _GRACE_SECONDS = 120
 _QUOTA_FIX = "Ask for a smaller volume, delete unused claims, or have that quota raised."
+ONE_EACH = (
+    "Use a ReadWriteMany claim, or give each Pod its own volume. "
+    "In Python, that is kn.SpillVolume(size)."
+)
 _MOUNT_FIXES = {
     r'configmap "[\w.-]+-files-[0-9a-f]{10}" not found': (
         "Its launch was cut off before its files were created. Launch the same spec again, which "
@@ -53,7 +57,7 @@ def claim_missing(live: ResourceSnapshot) -> Problems:
             )
 
 
-@rule("claim-not-shareable", "error", "Give each Pod its own volume, as kn.SpillVolume(size) does.")
+@rule("claim-not-shareable", "error", ONE_EACH)
 def claim_not_shareable(live: ResourceSnapshot) -> Problems:
     """Several Pods mount one ReadWriteOnce claim, which serves a single node."""
     users = live.resource.pods_per_claim
@@ -61,14 +65,14 @@ def claim_not_shareable(live: ResourceSnapshot) -> Problems:
     stuck = any("Multi-Attach" in event.message for event in events)
     for name in _named_claims(live):
         claim = live.find(_CLAIM, name.text)
-        modes = claim["spec", "accessModes"].texts if claim else []
-        exclusive = not any(mode.endswith("Many") for mode in modes) if modes else stuck
-        if exclusive and users[name.text] > 1:
+        mode = exclusive_mode(claim) if claim else "ReadWriteOnce" if stuck else None
+        if mode and users[name.text] > 1:
             nodes = {pod.record.node for pod in live.pods if name.text in _claims_of(pod)}
+            is_per_pod = mode == "ReadWriteOncePod"
             yield name.problem(
-                f"The claim {name.text!r} is ReadWriteOnce, but {pod_count(users[name.text])} "
-                "mount it. Only those on one node can start.",
-                severity=None if stuck or len(nodes) > 1 else "warning",
+                f"The claim {name.text!r} is {mode}, but {pod_count(users[name.text])} mount it. "
+                f"Only {'one' if is_per_pod else 'those on one node'} can start.",
+                severity=None if stuck or is_per_pod or len(nodes) > 1 else "warning",
             )
 
 
@@ -104,6 +108,12 @@ def volume_not_ready(live: ResourceSnapshot) -> Problems:
         yield pod.spec["volumes"].problem(
             f"{who} cannot get a volume: {detail}", fix, severity="note" if may_pass else None
         )
+
+
+def exclusive_mode(claim: Field) -> str | None:
+    """A claim's access mode, unless one of its modes lets several nodes mount it."""
+    modes = claim["spec", "accessModes"].texts
+    return None if any(mode.endswith("Many") for mode in modes) else next(iter(modes), None)
 
 
 def pod_count(pods: int) -> str:

@@ -90,3 +90,10 @@ def test_a_pod_that_shuns_spot_is_not_told_that_there_is_none():
     (finding,) = live_findings(o.snapshot([*BASE, o.node(), pod]))
     assert "no Spot" not in finding.message
     assert f"no suitable node has {labels.SPOT}=false" in finding.message
+
+
+def test_a_claim_for_one_pod_is_not_shared_even_on_one_node():
+    claim = {**SHARED, "spec": {"accessModes": ["ReadWriteOncePod"]}}
+    first = live_findings(o.snapshot([*mounting(replicas=2), claim]))[0]
+    assert first.severity == "error"
+    assert first.message.endswith("is ReadWriteOncePod, but 2 Pods mount it. Only one can start.")

@@ -11,7 +11,6 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple, Protocol, runtime_checkable
 
-from kuberay_nb._actions.contexts import list_namespaces
 from kuberay_nb._actions.delete import billing_reminder
 from kuberay_nb._actions.edit import Change, EditPlan, design_of, owner_of
 from kuberay_nb._actions.preflight import Preflight, preflight
@@ -272,18 +271,13 @@ class ConnectionAdapter:
 
     def __init__(self, k8s: Connection) -> None:
         self._k8s = k8s
-        self.client, self.gke, target = k8s._client, k8s._gke, k8s._client._target
-        self.kubeconfig_files, self.endpoint = target.files, target.endpoint
+        self.client, self.gke = k8s._client, k8s._gke
 
     def slices_with_nodes(self) -> Mapping[Slice, int]:
         return self._k8s._slices_with_nodes()
 
     def storage_classes(self) -> tuple[StorageClass, ...]:
         return self._k8s._storage_classes()
-
-    def namespaces(self) -> list[str] | None:
-        """None if they may not be listed."""
-        return list_namespaces(self.client)
 
     def list_resources(self, prices: Prices) -> tuple[list[Listed], list[str]]:
         """Jobs, services and the clusters that are part of neither; and the kinds not listed."""

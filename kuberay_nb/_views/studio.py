@@ -13,6 +13,7 @@ from kuberay_nb._core.manifest import MAX_REPLICAS
 from kuberay_nb._core.quantities import format_bytes, parse_size
 from kuberay_nb._core.redaction import masked, masked_text
 from kuberay_nb._core.wording import counted, duration
+from kuberay_nb._doctor.resource import Resource
 from kuberay_nb._hardware.machines import GPU
 from kuberay_nb._hardware.plugins import Device
 from kuberay_nb._hardware.prices import money
@@ -76,6 +77,11 @@ def volume_phrase(volume: SpillVolume) -> str:
     return f"{format_bytes(volume.size_bytes)} of {medium}"
 
 
+def cluster_in(spec: Spec) -> ClusterSpec | None:
+    """The spec itself, or a job's or a service's own cluster."""
+    return spec if isinstance(spec, ClusterSpec) else spec.cluster
+
+
 def group_name(group: GroupSpec) -> str:
     return group.name if isinstance(group, WorkerGroup) else "head"
 
@@ -111,7 +117,7 @@ def mount_line(path: str, source: Bucket | Claim) -> Markup:
     return _entry(path, f"{what}, read-only" if source.read_only else what)
 
 
-def running_total(spec: ClusterSpec, cost: Cost, connection: tuple[str, str] | None) -> Markup:
+def running_total(spec: Spec, cost: Cost, connection: tuple[str, str] | None) -> Markup:
     """The design's price and size, and where it would go."""
     is_priced = any(line.each_per_hour is not None for line in cost.lines)
     price = f"{'over ' * bool(cost.not_priced)}{money(cost.per_hour)} an hour"
@@ -146,10 +152,13 @@ def warning_lines(findings: Iterable[Finding]) -> list[Markup]:
     ]
 
 
+def fix_of(finding: Finding) -> str:
+    """A finding's advice, which names the Studio's buttons where the doctor's names code."""
+    return _ADVICE.get(finding.code) or widget_advice(finding.fix)
+
+
 def concern_notice(finding: Finding) -> Markup:
-    """A finding, with advice that names the Studio's buttons where the doctor's names code."""
-    fix = _ADVICE.get(finding.code) or widget_advice(finding.fix)
-    return findings_list([replace(finding, fix=fix)])
+    return findings_list([replace(finding, fix=fix_of(finding))])
 
 
 def changes_notice(title: str, changes: Iterable[str], before: Cost, after: Cost) -> Markup:
@@ -158,15 +167,15 @@ def changes_notice(title: str, changes: Iterable[str], before: Cost, after: Cost
     return notice(tag("div", tag("b", title)), " ".join([*changes, *price]), data_nearest=True)
 
 
-def groups_table(spec: ClusterSpec) -> Markup:
-    rows = (
-        tag("tr", tag("td", tag("b", group_name(g))), tag("td", _machines(g)), tag("td", _size(g)))
-        for g in (spec.head, *spec.workers)
-    )
-    return table(["Group", "Runs on", "Each Pod"], rows)
+def groups_table(spec: Spec) -> Markup:
+    rows = [(group_name(group), _machines(group), _size(group)) for group in _groups(spec)]
+    if _has_submitter(spec):
+        rows.append(("submitter", "1 Pod", "sends the command to Ray; not in the price"))
+    cells = ([tag("td", it) for it in (tag("b", name), *rest)] for name, *rest in rows)
+    return table(["Group", "Runs on", "Each Pod"], (tag("tr", row) for row in cells))
 
 
-def design_overview(spec: ClusterSpec, cost: Cost) -> Markup:
+def design_overview(spec: Spec, cost: Cost) -> Markup:
     """The design as a page, for where there is no kernel."""
     return tag(
         "div.krn-card",
@@ -176,8 +185,8 @@ def design_overview(spec: ClusterSpec, cost: Cost) -> Markup:
     )
 
 
-def draft_line(spec: Spec, cluster: ClusterSpec, *, age: float, notebook: str | None) -> Markup:
-    facts = f"a {_noun(spec)} of {_extent(cluster)}", f"{duration(max(age, 1))} old", notebook
+def draft_line(spec: Spec, *, age: float, notebook: str | None) -> Markup:
+    facts = f"a {_noun(spec)} of {_extent(spec)}", f"{duration(max(age, 1))} old", notebook
     about = muted(" · ", " · ".join(filter(None, facts)))
     return tag("div", "A draft of ", tag("b", spec.name), about, data_draft=spec.name)
 
@@ -212,13 +221,13 @@ def launch_question(spec: Spec, context: str, namespace: str, cost: Cost | None)
         facts["Launch as"] = f"a {_noun(spec)}"
     if isinstance(spec, JobSpec):
         facts["Command"] = masked_text(spec.command)
-    if (cluster := spec if isinstance(spec, ClusterSpec) else spec.cluster) is None or cost is None:
+    if cost is None:
         note = "It runs on a cluster that exists already, and starts none of its own."
         return question(title, note, facts)
     ends = isinstance(spec, JobSpec) and not spec.keep_cluster
     until = "its command ends" if ends else "you delete it"
     note = f"It runs until {until}, even with the notebook closed. In a cloud, it bills."
-    return question(title, note, facts | _size_and_price(cluster, cost))
+    return question(title, note, facts | _size_and_price(spec, cost))
 
 
 def delete_question(spec: ClusterSpec, context: str, namespace: str, cost: Cost) -> Markup:
@@ -270,7 +279,7 @@ def listed_line(listed: Listed, *, now: float) -> Markup:
     )
 
 
-def _size_and_price(spec: ClusterSpec, cost: Cost) -> dict[str, str]:
+def _size_and_price(spec: Spec, cost: Cost) -> dict[str, str]:
     return {"Size": _extent(spec), "Price": cost_phrase(cost)}
 
 
@@ -323,9 +332,17 @@ def _size(group: GroupSpec) -> str:
     return " · ".join(fact for fact in facts if fact)
 
 
-def _extent(spec: ClusterSpec) -> str:
-    counts = Counter({"Pod": 1, "TPU chip": 0, "GPU": 0})
-    for group in spec.workers:
+def _groups(spec: Spec) -> tuple[GroupSpec, ...]:
+    return (cluster.head, *cluster.workers) if (cluster := cluster_in(spec)) else ()
+
+
+def _has_submitter(spec: Spec) -> bool:
+    return Resource(spec.to_manifest()).has_submitter
+
+
+def _extent(spec: Spec) -> str:
+    counts = Counter({"Pod": 1 + _has_submitter(spec), "TPU chip": 0, "GPU": 0})
+    for group in cluster.workers if (cluster := cluster_in(spec)) else ():
         counts["Pod"] += group.pods
         if isinstance(kind := group.accelerator, Slice):
             counts["TPU chip"] += group.pods * kind.chips_per_host

@@ -6,11 +6,11 @@ from IPython.core.formatters import DisplayFormatter
 
 import kuberay_nb as kn
 import kuberay_widgets as kw
-from kuberay_nb._api.design import SpillIntent
 from kuberay_nb._core.quantities import GIB
 from kuberay_nb._core.wording import duration
 from kuberay_nb._hardware.disks import StorageClass
 from kuberay_nb._hardware.prices import Prices
+from kuberay_nb._studio.design import SpillIntent
 from kuberay_widgets._spill_planner import GroupPlanner
 from tests.support.waiting import eventually
 from tests.views.page import having, text
@@ -191,7 +191,7 @@ def test_the_head_gets_the_volume_when_the_driver_holds_the_data():
 
 
 def test_a_group_is_followed_in_one_step():
-    planner = GroupPlanner(SpillIntent(), lambda: None)
+    planner = GroupPlanner(SpillIntent(), lambda _refusal: None)
     field(planner, "Storage class").value = "premium-rwo"
     seen = values_of(planner)
     planner.follow(kn.WorkerGroup("w", accelerator=V6E, replicas=4, memory="100Gi"))

@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+import ipywidgets
 import pytest
 import yaml
 
@@ -316,7 +317,7 @@ def test_saving_asks_before_it_undoes_an_edit_made_elsewhere(studio, tmp_path):
     press(studio, "Save")
     sees(studio, "has changed since you opened it")
     assert kn.load(path) == theirs
-    press(studio, "Undo that change")
+    press(studio, "Save over that change")
     sees(studio, "Saved my-cluster")
     assert kn.load(path) == studio.value != theirs
 
@@ -426,7 +427,7 @@ def test_save_writes_the_opened_file_and_follows_the_next(studio, tmp_path):
     assert (kn.load(first).name, kn.load(second)) == ("two", studio.value)
     saved(studio, File_to_save=str(copy))
     assert copy.read_text() == second.read_text()
-    press(studio, "Undo")
+    press(studio, "Design", "Undo")
     saved(studio)
     assert [kn.load(path).group("tpu").replicas for path in (copy, second)] == [1, 2]
 
@@ -488,3 +489,102 @@ def test_helm_values_open_with_their_chart_and_are_not_saved_over(studio, tmp_pa
     sees(studio, "Leave Helm chart empty")
     eventually(lambda: "Reading" not in words(studio))
     opened(studio, "charted.yaml", Helm_chart="")
+
+
+def test_undo_says_what_it_took_back_and_redo_brings_it_again(studio):
+    press(studio, "Spill volume")
+    enter(studio, Data_size="10Ti")
+    press(studio, "Review", "Undo")
+    sees(studio, "Undid the change to the data of tpu.")
+    press(studio, "Design", "Redo")
+    assert control(studio, "Data size").value == "10Ti"
+    press(studio, "Undo", "+ CPU group")
+    assert labelled(studio, "Redo", ipywidgets.Button) == []
+    for step in ("Clusters", "Cloud", "Open and save"):
+        press(studio, step)
+        assert labelled(studio, "Undo", ipywidgets.Button) == []
+
+
+@pytest.mark.parametrize(
+    ("page", "label", "wrong", "right", "other"),
+    [
+        ("Spill volume", "Data size", "10,0Ti", "10Ti", {"Pattern": "sort"}),
+        ("Model fit", "Tokens in all", "lots", "1T", {"Batch": 64}),
+        ("Model fit", "Or a parameter count*", "lama", "8B", {"Batch": 64}),
+    ],
+)
+def test_review_repeats_what_a_planner_refused(studio, page, label, wrong, right, other):
+    press(studio, page)
+    control(studio, label).value = wrong
+    enter(studio, **other)
+    press(studio, "Review")
+    sees(studio, f"An entry for tpu was not taken. {page}: ")
+    assert "No known mistake" not in words(studio)
+    press(studio, "Design")
+    assert control(studio, label).value == wrong
+    control(studio, label).value = right
+    assert "not taken" not in words(studio)
+
+
+def test_a_planned_volume_has_the_storage_class_that_was_chosen(studio):
+    own = kn.SpillVolume("10Gi", storage_class="ours")
+    studio.value = studio.value.replace_group("tpu", spill=own)
+    press(studio, "Spill volume", "Give each Pod *")
+    assert studio.value.group("tpu").spill == kn.SpillVolume("1815Gi", storage_class="ours")
+    press(studio, "+ GPU group", "Spill volume")
+    enter(studio, Storage_class="premium-rwo")
+    press(studio, "Review", "Take the volume")
+    assert studio.value.group("gpu").spill.storage_class == "premium-rwo"
+
+
+def test_a_job_keeps_its_command_when_its_group_goes(studio):
+    press(studio, "General")
+    enter(studio, Launch_as="RayJob", Runs_on="tpu", Command="nproc")
+    press(studio, "tpu", "Remove")
+    sees(studio, "First change Runs on, under General.")
+    press(studio, "General")
+    enter(studio, Launch_as="RayCluster")
+    press(studio, "tpu", "Remove", "General")
+    enter(studio, Launch_as="RayJob")
+    assert (studio.value.command, studio.value.on) == ("nproc", None)
+
+
+def test_a_jobs_submitter_is_counted_as_preflight_counts_it(studio):
+    press(studio, "Review")
+    enter(studio, Launch_as="RayJob")
+    sees(studio, "6 Pods, 16 TPU chips")
+    sees(studio, "submitter1 Pod")
+
+
+@pytest.mark.parametrize(
+    ("entries", "wanted"),
+    [
+        ({"Launch_as": "RayService"}, "the module app"),
+        ({"Launch_as": "RayJob", "Command": "python app.py --fast"}, "app.py"),
+    ],
+)
+def test_code_that_would_not_be_there_is_pointed_out(studio, tmp_path, entries, wanted):
+    warning = f"since {wanted} is neither in Files nor in Ray's image"
+    (tmp_path / "app.py").write_text("app = 1")
+    press(studio, "General")
+    enter(studio, **entries)
+    sees(studio, warning)
+    for way_out in ({"Files": str(tmp_path / "app.py")}, {"Image": "example.com/ours:1"}):
+        enter(studio, **way_out)
+        assert warning not in words(studio)
+        press(studio, "Undo")
+        sees(studio, warning)
+
+
+def test_saving_it_as_a_job_leaves_the_cluster_its_own_file(studio, tmp_path):
+    path = tmp_path / "cluster.yaml"
+    path.write_text(f"# Ours.\n{studio.value.to_yaml()}")
+    opened(studio, path)
+    press(studio, "General")
+    enter(studio, Launch_as="RayJob")
+    saved(studio, File_to_save=str(tmp_path / "job.yaml"))
+    press(studio, "Design")
+    enter(studio, Launch_as="RayCluster", Name="renamed")
+    saved(studio)
+    assert path.read_text() == f"# Ours.\n{studio.value.to_yaml()}"
+    assert isinstance(kn.load(tmp_path / "job.yaml"), kn.JobSpec)

@@ -11,8 +11,8 @@ import pytest
 
 import kuberay_nb as kn
 import kuberay_widgets as kw
-from kuberay_nb._api import drafts as store
-from kuberay_nb._api.design import Design
+from kuberay_nb._studio import drafts as store
+from kuberay_nb._studio.design import Design
 from kuberay_widgets._studio import widget
 from tests.widgets.looking import parts
 from tests.widgets.studio_driver import button, control, enter, errors, labelled, press, sees, words
@@ -212,7 +212,7 @@ def test_damaged_drafts_and_a_folder_that_cannot_be_written_break_nothing(run_ce
 
 
 def test_a_draft_of_version_1_opens_whole(run_cell, drafts):
-    """The file is frozen. If a record that it holds changes, give `_read` a migration."""
+    """The file is frozen. If a record that it holds changes, give `_decoded` a migration."""
     drafts.mkdir(parents=True)
     shutil.copy(Path(__file__).with_name("draft-v1.json"), drafts)
     studio = run_cell()
@@ -224,3 +224,52 @@ def test_a_draft_of_version_1_opens_whole(run_cell, drafts):
     assert (studio.value.name, studio.value.group("tpu").accelerator.chips) == ("given", 16)
     press(studio, "Open and save")
     assert control(studio, "File to save").value == "/designs/given.yaml"
+
+
+def test_a_restored_design_knows_its_own_saves_from_another_persons(run_cell):
+    GIVEN.save("mine.yaml")
+    studio = run_cell(value=kn.load("mine.yaml"))
+    for slices in (2, 3, 4):
+        if slices == 4:
+            studio = run_cell()
+            press(studio, "Restore the draft")
+        press(studio, "Design")
+        enter(studio, Slices=slices)
+        press(studio, "Open and save", "Save")
+        sees(studio, "Saved given")
+    assert kn.load("mine.yaml").group("tpu").replicas == 4
+
+
+def test_a_file_opens_with_the_data_that_it_was_saved_with(run_cell):
+    first = run_cell()
+    press(first, "Spill volume")
+    enter(first, Data_size="10Ti")
+    press(first, "Open and save", "Save")
+    sees(first, "Saved my-cluster")
+    later = run_cell("other.ipynb")
+    press(later, "Open and save")
+    enter(later, File_to_open="my-cluster.yaml")
+    press(later, "Open")
+    sees(later, "those of this file's last draft")
+    press(later, "Spill volume")
+    assert control(later, "Data size").value == "10Ti"
+
+
+def test_restoring_again_and_again_pushes_no_other_draft_out(drafts):
+    for name in ("older", *["newer"] * 11):
+        store.Drafts("a.ipynb", "1").keep(Design.of(GIVEN.replace(name=name)))
+    assert [it.design.spec.name for it in store.Drafts("", "").others()] == ["newer", "older"]
+
+
+@pytest.mark.filterwarnings("ignore:Placeholders that stand for credentials")
+def test_a_filled_placeholder_stays_out_of_the_file_of_another_kind(run_cell, drafts):
+    GIVEN.replace_group("tpu", env={"LOGIN": "${DB_PASSWORD}"}).save("mine.yaml")
+    studio = run_cell(value=kn.load("mine.yaml", values={"DB_PASSWORD": TOKEN}))
+    press(studio, "General")
+    enter(studio, Launch_as="RayJob")
+    press(studio, "Open and save", "Save")
+    sees(studio, "Saved given")
+    assert kn.load("given.yaml", values={"DB_PASSWORD": TOKEN}) == studio.value
+    assert TOKEN not in "".join(
+        file.read_text() for file in (Path("given.yaml"), *drafts.iterdir())
+    )

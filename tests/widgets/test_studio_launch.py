@@ -5,8 +5,8 @@ import yaml
 
 import kuberay_nb as kn
 import kuberay_widgets as kw
-from kuberay_nb._actions.contexts import list_contexts
 from kuberay_nb._hardware.disks import GKE_DISKS
+from kuberay_nb._studio.contexts import list_contexts
 from tests.support.fake_api import write_kubeconfig
 from tests.support.waiting import eventually
 from tests.widgets.studio_driver import button, control, enter, errors, press, sees, words
@@ -136,14 +136,40 @@ def test_a_design_with_an_error_needs_a_tick(studio, k8s):
     assert names(k8s) == ["parked"]
 
 
-def test_a_launch_that_is_refused_says_so_and_stays_in_the_review(studio, k8s):
+def test_a_launch_that_cannot_work_names_the_way_out_and_stays_in_the_review(studio, k8s):
     k8s.launch(PARKED.replace_group("head", cpu=1))
     studio.value = PARKED.replace(namespace="elsewhere")
-    press(studio, "Review")
-    assert button(studio, "Launch…").disabled
-    press(studio, "Use the connection's", "Launch…", "Launch parked")
+    sees(studio, "The design names namespace elsewhere")  # under Design too
+    assert "No known mistake" not in words(studio)
+    press(studio, "Review", "Launch…")
+    sees(studio, "Nothing was launched. The design names")
+    press(studio, "Use the connection's")
     sees(studio, "exists with a different design")
+    press(studio, "Launch…")
+    [error] = errors(studio)
+    assert "Change Name" in error
+    assert "Launch parked?" not in words(studio)
     assert studio.cluster is None
+
+
+def test_a_name_that_is_taken_after_the_question_is_refused_too(studio, k8s):
+    press(studio, "Review", "Launch…")
+    k8s.launch(PARKED.replace_group("head", cpu=1))
+    press(studio, "Launch parked")
+    [error] = eventually(lambda: errors(studio))
+    assert "exists with a different design" in error
+    assert studio.cluster is None
+
+
+def test_an_error_that_only_the_cluster_knows_needs_the_tick_too(studio, k8s):
+    studio.value = PARKED.replace_group("head", spill=kn.SpillVolume("1Gi", storage_class="later"))
+    press(studio, "Review")
+    sees(studio, "storage-class-missing")
+    press(studio, "Launch…")
+    control(studio, "Launch anyway*").value = True
+    press(studio, "Launch parked")
+    sees(studio, "Pods ready")
+    assert names(k8s) == ["parked"]
 
 
 def test_a_delete_spares_a_newer_cluster_of_the_same_name(studio, k8s):

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
+import ipywidgets
+
 from kuberay_nb import (
     Cluster,
-    ClusterSpec,
     Connection,
     Error,
+    Finding,
     InvalidSpec,
     Job,
     Prices,
@@ -19,14 +23,15 @@ from kuberay_nb._hardware.prices import prices_or_list
 from kuberay_nb._sizing.cost import Cost, cost_of
 from kuberay_nb._spec.kinds import Spec
 from kuberay_nb._views.change import cost_phrase
-from kuberay_nb._views.markup import (
-    Markup,
-    context_and_namespace,
-    muted,
-    notice,
-)
-from kuberay_nb._views.studio import launch_question, warning_lines
+from kuberay_nb._views.markup import Markup, context_and_namespace, muted, notice
+from kuberay_nb._views.studio import cluster_in, launch_question, warning_lines
 from kuberay_widgets._base import Component, Pane, Question, busy, checkbox, reveal, row
+
+
+def launch_anyway(findings: Iterable[Finding]) -> ipywidgets.Checkbox | None:
+    """The tick that a launch needs, if any finding is an error."""
+    errors = sum(finding.severity == "error" for finding in findings)
+    return checkbox(f"Launch anyway, despite {counted(errors, 'error')}") if errors else None
 
 
 class Launcher(Component):
@@ -82,15 +87,14 @@ class Launcher(Component):
     def _ask(self) -> None:
         if self._launched is None and not self._launching:
             findings = check(self._spec)
-            errors = sum(finding.severity == "error" for finding in findings)
-            label = f"Launch anyway, despite {counted(errors, 'error')}"
+            anyway = launch_anyway(findings)
             where = self._k8s.context, self._k8s.namespace
             self._question.ask(
                 [launch_question(self._spec, *where, self._cost()), *warning_lines(findings)],
                 f"Launch {self._spec.name}",
-                lambda: self._start(checked=not errors),
+                lambda: self._start(checked=anyway is None),
                 asked_by=self._again,
-                only_if=checkbox(label) if errors else None,
+                only_if=anyway,
             )
 
     def _start(self, *, checked: bool) -> None:
@@ -111,7 +115,7 @@ class Launcher(Component):
         self._status.show(None if self._question.is_open else self._static())
 
     def _cost(self) -> Cost | None:
-        cluster = self._spec if isinstance(self._spec, ClusterSpec) else self._spec.cluster
+        cluster = cluster_in(self._spec)
         return cost_of(cluster, self._prices) if cluster else None
 
     def _static(self) -> Markup:

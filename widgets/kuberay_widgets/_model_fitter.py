@@ -16,13 +16,13 @@ import ipywidgets
 import traitlets
 
 from kuberay_nb import Connection, InvalidSpec, ModelFit, Prices, Slice, fit_model
-from kuberay_nb._api.design import ModelIntent
 from kuberay_nb._api.protocols import ModelFitAdapter, NodeSource, node_source
 from kuberay_nb._hardware.prices import prices_or_list
 from kuberay_nb._sizing.fit import Choice, best_value, choices, roomiest
 from kuberay_nb._sizing.memory import OPTIMIZERS, PRECISIONS, TASKS
 from kuberay_nb._sizing.models import PRESETS, Architecture, Model, find_model, parse_config
 from kuberay_nb._spec.files.text import decode
+from kuberay_nb._studio.design import ModelIntent
 from kuberay_nb._views import model_fit as figures
 from kuberay_nb._views.markup import Markup, notice, tag
 from kuberay_nb._views.slices import mesh_legend
@@ -47,10 +47,10 @@ from kuberay_widgets._base import (
     uploaded_files,
 )
 from kuberay_widgets._browser import AnywidgetProbe
+from kuberay_widgets._planner import OnEntry, Planner
 from kuberay_widgets._slice_figure import SliceFigure
 
 _TITLE = "Model fit"
-_READ, _ESTIMATE = "read the model", "estimate the run"
 _CHOOSE = "choose the slice"
 _BATCH_DOUBLINGS = 14
 _SUFFIXES = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9, "t": 10**12}
@@ -59,7 +59,7 @@ _SUFFIXES = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9, "t": 10**12}
 _choices = lru_cache(maxsize=_BATCH_DOUBLINGS + 2)(choices)
 
 
-class ModelFitter(Component):
+class ModelFitter(Planner):
     """Choose the TPU slices for a model on a chart of time against cost.
 
     The chart shows what `tokens`, such as `"1.5T"`, take on everything that fits. With `k8s`, it
@@ -116,16 +116,15 @@ class ModelFitter(Component):
         self._torus = SliceFigure(self._banner, Slice("v6e", "1x1"))
         self._summary, self._figures, self._memory = Pane(), Pane(), Pane()
         pictures = styled(ipywidgets.HBox([self._chart, self._torus]), "krn-trade-row")
-        self._results = ipywidgets.VBox(
-            [self._summary, self._run_form(), pictures, self._figures, self._memory]
-        )
+        self._results = self._summary, pictures, self._figures, self._memory
         heading, sums = Pane(title(_TITLE)), checkbox("Show the arithmetic", "krn-fit-sums")
         self._memory.add_class("krn-fit-brief")
         self._on_input(
             [sums], "fold", lambda: set_class(self._memory, "krn-fit-brief", not sums.value)
         )
         self._fill(
-            heading, self._model_form(), self._options_form(), self._banner, self._results, sums
+            *(heading, self._model_form(), self._options_form(), self._banner, self._summary),
+            *(self._run_form(), pictures, self._figures, self._memory, sums),
         )
         self._compare_slices()
         if nodes is not None:
@@ -149,9 +148,9 @@ class ModelFitter(Component):
         self._other = text_input("Or a parameter count or config.json", "13B", wide=True)
         self._upload = ipywidgets.FileUpload(description="Upload config.json", accept=".json")
         self._upload.add_class("krn-fit-upload")
-        self._on_input([self._model], _ESTIMATE, self._take_listed)
-        self._on_input([self._other], _READ, self._take_typed)
-        self._on_input([self._upload], _READ, self._take_upload)
+        self._on_input([self._model], self._ACTION, self._take_listed)
+        self._on_input([self._upload], self._ACTION, self._take_upload)
+        self._read_at_input(self._other)
         return form(self._model, self._other, self._upload)
 
     def _options_form(self) -> ipywidgets.Box:
@@ -171,7 +170,7 @@ class ModelFitter(Component):
                 work.sequence_length, description="Sequence length"
             ),
         }
-        self._on_input(self._inputs.values(), _ESTIMATE, self._refit)
+        self._read_at_input(*self._inputs.values())
         self._show_relevant_inputs()
         return styled(form(*self._inputs.values()), "krn-fit-options")
 
@@ -184,19 +183,11 @@ class ModelFitter(Component):
         self._length.value = self._tokens_text
         self._on_input([self._menu], _CHOOSE, lambda: self._choose(self._menu.value))
         self._on_input([self._slider], "change the batch", self._slide)
-        self._on_input([self._length], "read the number of tokens", self._take_tokens)
+        self._read_at_input(self._length)
         return form(self._menu, self._length, self._slider)
 
     def _slide(self) -> None:
         self._inputs["batch"].value = 2**self._slider.value
-
-    def _take_tokens(self) -> None:
-        self._tokens, self._tokens_text = _token_count(self._length.value), self._length.value
-        self._draw()
-        self._entered()
-
-    def _entered(self) -> None:
-        """Called when the user's input has been taken."""
 
     def _show_relevant_inputs(self) -> None:
         serving = self._inputs["task"].value == "serve"
@@ -205,38 +196,32 @@ class ModelFitter(Component):
             reveal(self._inputs[name], relevant)
 
     def _take_listed(self) -> None:
-        self._other.value = ""
-        self._banner.report(_READ, None)
-        self._refit()
-
-    def _take_typed(self) -> None:
-        if self._other.value.strip():
-            self._take(find_model(self._other.value))
+        with self._muted():
+            self._other.value = ""
+        self._entered()
 
     def _take_upload(self) -> None:
         for name, content in uploaded_files(self._upload):
-            self._other.value = ""
-            self._take(parse_config(decode(content, name=name), name))
+            self._list(parse_config(decode(content, name=name), name))
+            self._take_listed()
 
-    def _take(self, model: Architecture) -> None:
+    def _list(self, model: Architecture) -> None:
         """List a model and select it. One of the same name is replaced."""
         self._models[model.name] = model
-        # New options select the first of them, which observers of `value` should not see.
         with self._muted():
             self._model.options = [*self._models]
             self._model.value = model.name
-        with self._banner.catching(_ESTIMATE):
-            self._refit()
 
-    def _refit(self) -> None:
+    def _read_form(self) -> None:
         self._show_relevant_inputs()
-        self._results.add_class("krn-stale")
+        if self._other.value.strip():
+            self._list(find_model(self._other.value))
+        tokens = _token_count(self._length.value)
         options = {name: field.value for name, field in self._inputs.items()}
         fit = fit_model(self._models[self._model.value], prices=self._fit.prices, **options)
         self._fit = ModelFitAdapter(fit)
-        self._results.remove_class("krn-stale")
+        self._tokens, self._tokens_text = tokens, self._length.value
         self._compare_slices()
-        self._entered()
 
     def _read_nodes(self, nodes: NodeSource) -> None:
         self._with_nodes = nodes.slices_with_nodes()
@@ -306,12 +291,12 @@ class ModelFitter(Component):
 
 
 class GroupFitter(ModelFitter):
-    """A fitter for a group in the Studio. It calls `on_input` and `on_choice` for the user's."""
+    """A fitter for a group in the Studio. It calls `on_choice` when the user chooses slices."""
 
     def __init__(
         self,
         intent: ModelIntent | None,
-        on_input: Callable[[], None],
+        on_entry: OnEntry,
         on_choice: Callable[[], None],
         **options: Any,
     ) -> None:
@@ -319,7 +304,7 @@ class GroupFitter(ModelFitter):
             options |= {field.name: getattr(intent.run, field.name) for field in fields(intent.run)}
             options["tokens"] = intent.tokens
         super().__init__(**options)
-        self._tell_input, self._tell_choice = on_input, on_choice
+        self._on_entry, self._on_choice = on_entry, on_choice
         self._held: str | None = None
         reveal(self._slider, False)  # the batch has its field
 
@@ -333,12 +318,9 @@ class GroupFitter(ModelFitter):
             self._held = name
             super()._choose(name)
 
-    def _entered(self) -> None:
-        self._tell_input()
-
     def _choose(self, name: str) -> None:
         super()._choose(name)
-        self._tell_choice()
+        self._on_choice()
 
 
 def _token_count(tokens: object) -> int:

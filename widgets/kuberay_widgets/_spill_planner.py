@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import replace
 from fractions import Fraction
 from typing import Any
@@ -21,10 +20,9 @@ from kuberay_nb import (
     WorkerGroup,
     plan_spill,
 )
-from kuberay_nb._api.design import SpillIntent, store_bytes, sure_pods
 from kuberay_nb._api.protocols import NodeSource, node_source
 from kuberay_nb._core import arguments
-from kuberay_nb._core.quantities import Size, format_bytes, to_quantity
+from kuberay_nb._core.quantities import Size, format_bytes, parse_size, to_quantity
 from kuberay_nb._hardware import disks
 from kuberay_nb._hardware.disks import StorageClass
 from kuberay_nb._hardware.landing import Needs, pinned
@@ -32,6 +30,7 @@ from kuberay_nb._hardware.machines import MachineType
 from kuberay_nb._hardware.prices import prices_or_list
 from kuberay_nb._sizing.spill import DEFAULT_BLOCK_BYTES, PATTERNS
 from kuberay_nb._spec.groups import GroupSpec
+from kuberay_nb._studio.design import SpillIntent, store_bytes, sure_pods
 from kuberay_nb._views.markup import Markup, caption, join, notice, section, tag
 from kuberay_nb._views.spill_design import (
     KIND_NAMES,
@@ -40,12 +39,11 @@ from kuberay_nb._views.spill_design import (
     spill_design,
     spill_kinds,
 )
-from kuberay_widgets._base import Component, Pane, form, reveal, set_class, styled, title
+from kuberay_widgets._base import Pane, form, reveal, styled, title
+from kuberay_widgets._planner import OnEntry, Planner
 
-_PLAN = "plan the volume"
 
-
-class SpillPlanner(Component):
+class SpillPlanner(Planner):
     """Size each Pod's spill volume as `plan_spill` does, and choose its kind and storage class.
 
     `memory` is each Pod's. It and `accelerator` decide the Pods' machine, and so which disks
@@ -99,7 +97,7 @@ class SpillPlanner(Component):
         self._class = _StorageClassChoice()
         self._claim = ipywidgets.Text("ray-spill", description="Claim", continuous_update=False)
         self._lay_out()
-        self._replan()
+        self._read_form()
         if nodes is not None:
             self._in_background("list the storage classes", lambda: self._list_classes(nodes))
 
@@ -122,31 +120,24 @@ class SpillPlanner(Component):
             *(heading, form(*workload), form(*pod), self._banner, self._picture),
             *(question, choice, form(*details), self._notes),
         )
-        self._on_input((*workload, *pod, self._kind, self._claim), _PLAN, self._entered)
-        self._on_input([self._class.field], _PLAN, self._choose_class)
+        self._results = self._picture, self._kinds
+        self._read_at_input(*workload, *pod, self._kind, self._claim)
+        self._on_input([self._class.field], self._ACTION, self._choose_class)
 
     def _list_classes(self, nodes: NodeSource) -> None:
         self._class.classes = nodes.storage_classes()
-        with self._banner.catching(_PLAN):
-            self._replan()
+        self._refresh()
 
     def _choose_class(self) -> None:
         with self._lock:
             self._class.wanted = self._class.field.value
         self._entered()
 
-    def _entered(self) -> None:
-        self._replan()
-
-    def _replan(self) -> None:
+    def _read_form(self) -> None:
         with self._lock:
             was_on_head = self._plan.on_head
             self._show_fields_that_apply()
-            try:
-                self._adopt(self._read_plan())
-            except InvalidSpec:
-                self._mark_stale(True)
-                raise
+            self._adopt(self._read_plan())
         # Observers run with the lock free, since they may hold locks of their own.
         if self._volume != self.value:
             self.set_trait("value", self._volume)
@@ -220,31 +211,22 @@ class SpillPlanner(Component):
         self._kinds.show(kinds)
         self._notes.show(notes)
         self._figure = join(picture, section("Where it lives", kinds), notes)
-        self._mark_stale(False)
-
-    def _mark_stale(self, is_stale: bool) -> None:
-        for pane in (self._picture, self._kinds):
-            set_class(pane, "krn-stale", is_stale)
 
     def _static(self) -> Markup:
         return tag("div.krn-card", title("Spill volume"), self._figure)
 
 
 class GroupPlanner(SpillPlanner):
-    """A planner for a group in the Studio. It calls `on_input` when the user's input is taken."""
+    """A planner for a group in the Studio, which `follow` gives it."""
 
-    is_stale = traitlets.Bool(False)
-
-    def __init__(self, intent: SpillIntent, on_input: Callable[[], None], **options: Any) -> None:
-        self._first, self._on_entered = intent, on_input
+    def __init__(self, intent: SpillIntent, on_entry: OnEntry, **options: Any) -> None:
+        plain = {name: getattr(intent, name) for name in ("pattern", "object_store", "skew")}
+        super().__init__(intent.data, **plain, **options)
+        self._first, self._on_entry = intent, on_entry
         self._followed: GroupSpec | None = None
-        super().__init__(
-            intent.data,
-            pattern=intent.pattern,
-            object_store=intent.object_store,
-            skew=intent.skew,
-            **options,
-        )
+        with self._lock, self._muted():
+            self._block.value, self._claim.value = _size_text(intent.block), intent.claim
+            self._kind.value, self._class.wanted = intent.kind, intent.storage_class
 
     @property
     def intent(self) -> SpillIntent:
@@ -264,29 +246,16 @@ class GroupPlanner(SpillPlanner):
         if group == self._followed:
             return
         self._followed, store = group, store_bytes(group)
-        with self._banner.catching(_PLAN):
-            with self._lock, self._muted():
-                self._needs = Needs.of(group.to_manifest())
-                self._pods.value = sure_pods(group)
-                self._memory.value = _size_text(group.memory)
-                self._store.value = _size_text(store) or self._store.value
-                self._pods.disabled = self._memory.disabled = True
-                self._store.disabled = store is not None
-            self._replan()
-
-    def _lay_out(self) -> None:
-        first = self._first
-        self._block.value, self._claim.value = _size_text(first.block), first.claim
-        self._kind.value, self._class.wanted = first.kind, first.storage_class
-        super()._lay_out()
-
-    def _entered(self) -> None:
-        super()._entered()
-        self._on_entered()
-
-    def _mark_stale(self, is_stale: bool) -> None:
-        super()._mark_stale(is_stale)
-        self.is_stale = is_stale
+        # A store that is larger than the memory is the doctor's to name, and no fault of the plan.
+        is_sound = group.memory and (store or 0) < parse_size(group.memory)
+        with self._lock, self._muted():
+            self._needs = Needs.of(group.to_manifest())
+            self._pods.value = sure_pods(group)
+            self._memory.value = _size_text(group.memory if is_sound else None)
+            self._store.value = _size_text(store) or self._store.value
+            self._pods.disabled = self._memory.disabled = True
+            self._store.disabled = store is not None
+        self._refresh()
 
 
 def _needs_of(accelerator: object) -> Needs:
@@ -369,7 +338,12 @@ class _StorageClassChoice:
 
     @property
     def _known(self) -> tuple[StorageClass, ...]:
-        return disks.USUAL_CLASSES if self.classes is None else self.classes
+        if self.classes is not None:
+            return self.classes
+        # With no cluster to ask, a class that the design names may well exist.
+        is_own = self.wanted not in (None, *(usual.name for usual in disks.USUAL_CLASSES))
+        own = [StorageClass(self.wanted, None)] if self.wanted and is_own else []
+        return (*disks.USUAL_CLASSES, *own)
 
     @property
     def _implied(self) -> str | None:

@@ -231,28 +231,20 @@ class _PlanPanel(SessionView):
             found = read_cluster(gke.project, gke.location, gke.name) if needs_google else None
             return self._make(spec, target, k8s=target.k8s, existing=found is not None)
 
-        def work() -> None:
-            try:
-                plan = compare()
-            finally:
-                self._progress.show(None)
-            with session.lock:
-                is_outdated = (spec, target) != (session.design.cluster, session.target)
-                if is_outdated or self._working.locked():
-                    return
-                self._show(plan, compared=True)
-                if ask and plan.steps:
-                    self._confirmation.ask(
-                        _apply_question(plan),
-                        f"Apply in {target.gke.project}",
-                        lambda: self._start(plan, target),
-                        asked_by=self._apply,
-                    )
+        def show(plan: PlanAdapter) -> None:
+            if (spec, target) != (session.design.cluster, session.target) or self._working.locked():
+                return
+            self._show(plan, compared=True)
+            if ask and plan.steps:
+                self._confirmation.ask(
+                    _apply_question(plan),
+                    f"Apply in {target.gke.project}",
+                    lambda: self._start(plan, target),
+                    asked_by=self._apply,
+                )
 
         self._confirmation.withdraw()
-        # Not through `_work`, which would drop an answer that came before this thread had ended.
-        self._show_progress("Comparing the plan with what exists…")
-        self._in_background(_APPLY, work)
+        self._read_then(_APPLY, "Comparing the plan with what exists…", compare, show)
 
     def _start(self, plan: PlanAdapter, target: Destination) -> None:
         session, gke = self._session, target.gke

@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections import Counter
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import ipywidgets
@@ -56,15 +57,13 @@ class ClustersStep(SessionView):
         self._refresh = self._button("Refresh", "refresh the list", self.enter)
         self._list = list_box()
         self._deletion = _Deletion(session, on_deleted=self.enter)
-        self._request = object()
         self._listed_for: Connection | None = None
         bar = row(self._heading, self._refresh)
         self.children = (bar, self._banner, self._deletion, self._list)
 
     def enter(self) -> None:
         with self._session.lock:
-            k8s = self._session.k8s
-            request = self._request = object()
+            k8s, prices = self._session.k8s, self._session.prices
             reveal(self._refresh, k8s is not None)
             if k8s is None:
                 self._heading.show(introduction("Clusters", "Connect first, to see what runs."))
@@ -73,14 +72,14 @@ class ClustersStep(SessionView):
                 self._listed_for = k8s
                 self._heading.show(introduction("Clusters", "Listing…"))
                 refill(self._list, [])
-        self._in_background("list the clusters", lambda: self._fetch(k8s, request))
+            read = partial(ConnectionAdapter(k8s).list_resources, prices)
+            self._read_then("list the clusters", None, read, lambda it: self._show(k8s, *it))
 
     def draw(self) -> None:
         if self._session.k8s is not self._listed_for:
             self.enter()
 
-    def _fetch(self, k8s: Connection, request: object) -> None:
-        listed, unlisted = ConnectionAdapter(k8s).list_resources(self._session.prices)
+    def _show(self, k8s: Connection, listed: list[Listed], unlisted: list[str]) -> None:
         newest = sorted(listed, key=lambda item: item.created or 0, reverse=True)[:_MOST_ROWS]
         kinds = Counter(item.kind.removeprefix("Ray").lower() for item in listed)
         counts = ", ".join(counted(kinds[kind], kind) for kind in sorted({"cluster", *kinds}))
@@ -89,10 +88,8 @@ class ClustersStep(SessionView):
             found += f" These are the newest {len(newest)}; k8s.clusters() has all."
         if unlisted:
             found += f" You cannot list {' or '.join(unlisted)} here."
-        with self._session.lock:
-            if request is self._request and self.comm is not None:
-                refill(self._list, (self._row(k8s, item) for item in newest))
-                self._heading.show(introduction("Clusters", found))
+        refill(self._list, (self._row(k8s, item) for item in newest))
+        self._heading.show(introduction("Clusters", found))
 
     def _row(self, k8s: Connection, listed: Listed) -> ipywidgets.HBox:
         name = listed.name
@@ -124,26 +121,26 @@ class _Deletion(SessionView):
         self._on_deleted = on_deleted
         self._confirmation = Confirmation(session, "k8s")
         self._outcome = Pane()
-        self.children = (self._confirmation, self._progress, self._banner, self._outcome)
+        self.children = (self._confirmation, self._banner, self._outcome)
         session.observe(lambda _change: self._forget(), ["k8s", "opened"])
 
     def ask(self, k8s: Connection, name: str, *, asked_by: ipywidgets.Widget, uid: str) -> None:
-        def read() -> None:
-            spec = ClusterSpec.from_manifest(ConnectionAdapter(k8s).read_cluster(name, uid))
-            cost = self._session.cost(spec)
-            with self._session.lock:
-                if k8s is self._session.k8s:
-                    self._confirmation.ask(
-                        delete_question(spec, k8s.context, k8s.namespace, cost),
-                        f"Delete {name}",
-                        lambda: self._start(k8s, name, uid),
-                        asked_by=asked_by,
-                        style="danger",
-                    )
+        def read() -> ClusterSpec:
+            return ClusterSpec.from_manifest(ConnectionAdapter(k8s).read_cluster(name, uid))
+
+        def show(spec: ClusterSpec) -> None:
+            if k8s is self._session.k8s:
+                self._confirmation.ask(
+                    delete_question(spec, k8s.context, k8s.namespace, self._session.cost(spec)),
+                    f"Delete {name}",
+                    lambda: self._start(k8s, name, uid),
+                    asked_by=asked_by,
+                    style="danger",
+                )
 
         self._forget()
         self._confirmation.withdraw()
-        self._in_background("delete the cluster", read)
+        self._read_then("delete the cluster", None, read, show)
 
     def _forget(self) -> None:
         self._banner.report("delete the cluster", None)

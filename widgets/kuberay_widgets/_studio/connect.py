@@ -6,20 +6,21 @@ from collections.abc import Callable
 
 import ipywidgets
 
-from kuberay_nb import Connection, Error, connect
-from kuberay_nb._actions.contexts import ContextChoice, list_contexts, sandbox_context
-from kuberay_nb._api.protocols import ConnectionAdapter
-from kuberay_nb._core.wording import counted
-from kuberay_nb._kube.gke_name import GkeName
-from kuberay_nb._kube.kubeconfig import find_files
+from kuberay_nb import Connection, Error
+from kuberay_nb._core.wording import counted, first_few
+from kuberay_nb._studio.contexts import (
+    ContextChoice,
+    kubeconfigs,
+    list_contexts,
+    list_namespaces,
+    sandbox_context,
+)
 from kuberay_nb._views.markup import Markup, caption, context_and_namespace, introduction, notice
 from kuberay_nb.cloud import _credentials
 from kuberay_nb.cloud._login import ClusterRow, list_clusters
 from kuberay_widgets._base import Pane, form, reveal, styled, text_input
 from kuberay_widgets._studio.parts import SessionView
 from kuberay_widgets._studio.session import Session
-
-_MOST_NAMES = 8
 
 
 class ConnectStep(SessionView):
@@ -31,7 +32,7 @@ class ConnectStep(SessionView):
     def __init__(self, session: Session) -> None:
         super().__init__(session, "krn-studio-page")
         self._sandbox = sandbox_context()
-        self._given_files = ConnectionAdapter(session.k8s).kubeconfig_files if session.k8s else ()
+        self._given = session.k8s
         self._namespaces: dict[ContextChoice, list[str] | None] = {}
         self._contexts: list[ContextChoice] = []
         self._found: dict[ContextChoice, ClusterRow] = {}
@@ -55,15 +56,15 @@ class ConnectStep(SessionView):
 
     def enter(self) -> None:
         k8s = self._session.k8s
-        choices = [_choice_of(k8s)] if k8s else []
-        for files in (self._given_files, find_files(None)):
+        choices = [ContextChoice.of(k8s)] if k8s else []
+        for files in kubeconfigs(self._given):
             with self._banner.catching(f"read the kubeconfig {' '.join(map(str, files))}"):
-                choices = [*list_contexts(files), *choices] if files or not k8s else choices
+                choices = [*list_contexts(files), *choices]
         self._contexts = choices
-        self._offer(_choice_of(k8s) if k8s else None)
+        self._offer(ContextChoice.of(k8s) if k8s else None)
         self._context_chosen()
         self._finder.enter()
-        if k8s is not None and _choice_of(k8s) not in self._namespaces:
+        if k8s is not None and ContextChoice.of(k8s) not in self._namespaces:
             self._in_background("list the namespaces", lambda: self._list_namespaces(k8s))
 
     def draw(self) -> None:
@@ -79,7 +80,7 @@ class ConnectStep(SessionView):
             self._known.value = typed if typed in names else None
         if k8s is None:
             self._status.show(caption("You can design now, and connect when it is time to launch."))
-        elif (chosen, typed) == (_choice_of(k8s), k8s.namespace):
+        elif (chosen, typed) == (ContextChoice.of(k8s), k8s.namespace):
             self._status.show(_connected(k8s, names))
         else:
             where = context_and_namespace(k8s.context, k8s.namespace)
@@ -94,10 +95,8 @@ class ConnectStep(SessionView):
     def _offer_found(self, rows: list[ClusterRow]) -> None:
         """Add GKE clusters to the list, and keep what the user has chosen and typed meanwhile."""
         chosen, typed = self._context.value, self._namespace.value
-        self._found = {
-            ContextChoice(GkeName.parse(cluster.gke).context, ()): cluster for cluster in rows
-        }
-        if chosen is not None and _gke_of(chosen) and chosen not in self._found:
+        self._found = {ContextChoice.of_gke(cluster.gke): cluster for cluster in rows}
+        if chosen is not None and chosen.gke and chosen not in self._found:
             self._contexts.append(chosen)
         self._offer(chosen)
         self._namespace.value = typed
@@ -105,7 +104,7 @@ class ConnectStep(SessionView):
     def _label(self, choice: ContextChoice, choices: list[ContextChoice]) -> str:
         if choice == self._sandbox:
             return "The sandbox (local, free)"
-        if gke := _gke_of(choice):
+        if gke := choice.gke:
             cluster = self._found.get(choice)
             state = f", {cluster.state}" if cluster and cluster.state != "running" else ""
             return f"{gke.name} (GKE, {gke.project}, {gke.location}{state})"
@@ -115,7 +114,7 @@ class ConnectStep(SessionView):
     def _context_chosen(self) -> None:
         k8s, chosen = self._session.k8s, self._context.value
         if chosen is not None:
-            is_current = k8s is not None and chosen == _choice_of(k8s)
+            is_current = k8s is not None and chosen == ContextChoice.of(k8s)
             self._namespace.value = k8s.namespace if k8s and is_current else chosen.namespace
             self._namespace.placeholder = chosen.namespace
         self.draw()
@@ -127,16 +126,7 @@ class ConnectStep(SessionView):
         chosen, namespace = self._context.value, self._namespace.value.strip() or None
 
         def work() -> None:
-            if chosen == self._sandbox:
-                k8s = connect(sandbox=True, namespace=namespace)
-            elif gke := _gke_of(chosen):
-                before = self._session.k8s
-                same = before if before and _choice_of(before) == chosen else None
-                endpoint = ConnectionAdapter(same).endpoint if same else None
-                k8s = connect(gke=str(gke), endpoint=endpoint, namespace=namespace)
-            else:
-                context = chosen.name if chosen.files else None
-                k8s = connect(context=context, kubeconfig=chosen.files, namespace=namespace)
+            k8s = chosen.connect(namespace, before=self._session.k8s)
             self._session.adopt(k8s)
             self._list_namespaces(k8s)
 
@@ -145,9 +135,9 @@ class ConnectStep(SessionView):
         self._work("connect", doing if is_local else f"Connecting to {chosen.name}…", work)
 
     def _list_namespaces(self, k8s: Connection) -> None:
-        names = ConnectionAdapter(k8s).namespaces()
+        names = list_namespaces(k8s)
         with self._session.lock:
-            self._namespaces[_choice_of(k8s)] = names
+            self._namespaces[ContextChoice.of(k8s)] = names
             self.draw()
 
 
@@ -156,17 +146,8 @@ def _connected(k8s: Connection, namespaces: list[str]) -> Markup:
     text = "Connected to ", context_and_namespace(k8s.context, k8s.namespace)
     if not namespaces or k8s.namespace in namespaces:
         return notice(text, ".", tone="good")
-    others = ", ".join(namespaces[:_MOST_NAMES]) + (", …" if namespaces[_MOST_NAMES:] else ".")
-    return notice(text, f", but there is no such namespace. The cluster has {others}", tone="warn")
-
-
-def _gke_of(choice: ContextChoice) -> GkeName | None:
-    """The cluster, if it is reached with Google's credentials and not through a kubeconfig."""
-    return None if choice.files else GkeName.of_context(choice.name)
-
-
-def _choice_of(k8s: Connection) -> ContextChoice:
-    return ContextChoice(k8s.context, ConnectionAdapter(k8s).kubeconfig_files, k8s.namespace)
+    gap = f", but there is no such namespace. The cluster has {first_few(namespaces)}."
+    return notice(text, gap, tone="warn")
 
 
 class _GkeFinder(SessionView):

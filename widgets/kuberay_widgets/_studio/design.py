@@ -8,8 +8,8 @@ from pathlib import Path
 import ipywidgets
 
 from kuberay_nb import InvalidSpec, Profile, WorkerGroup, profiles
-from kuberay_nb._api.design import HEAD, Design
 from kuberay_nb._hardware import registry
+from kuberay_nb._studio.design import HEAD, Design
 from kuberay_nb._views.markup import Content, introduction, notice
 from kuberay_nb._views.studio import group_line, group_name, kind_line, profile_line, warning_lines
 from kuberay_widgets._base import Pane, focus, list_box, refill, row, set_class, styled
@@ -17,13 +17,12 @@ from kuberay_widgets._studio.fields import HARDWARE, cluster_fields, hardware_of
 from kuberay_widgets._studio.group_pages import (
     EnvironmentPage,
     HardwarePage,
-    ModelPage,
     PodsPage,
     SaveProfilePage,
     SlicePage,
-    SpillPage,
 )
 from kuberay_widgets._studio.parts import Pages, SessionView
+from kuberay_widgets._studio.planner_pages import ModelPage, SpillPage
 from kuberay_widgets._studio.session import Session
 
 _GENERAL, _PROFILES = "General", "Profiles"
@@ -66,6 +65,7 @@ class DesignStep(SessionView):
         self._warnings = styled(Pane(), "krn-studio-warnings")
         main = ipywidgets.VBox([self._banner, self._pages, self._warnings])
         self.children = (self._rail, styled(main, "krn-studio-main"))
+        session.observe(lambda _change: self._banner.forget(), "design")
 
     def draw(self) -> None:
         session, design = self._session, self._session.design

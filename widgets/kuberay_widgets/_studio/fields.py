@@ -9,13 +9,13 @@ from typing import Any
 import ipywidgets
 
 from kuberay_nb import GPU, Device, Head, InvalidSpec, Slice, WorkerGroup
-from kuberay_nb._api.design import Design
 from kuberay_nb._core.manifest import CONTAINER, MAX_REPLICAS, dig
 from kuberay_nb._core.quantities import quantity_or_none
 from kuberay_nb._core.redaction import MASK
 from kuberay_nb._hardware import registry
 from kuberay_nb._spec.groups import GroupSpec
 from kuberay_nb._spec.options.accelerator import accelerator_of
+from kuberay_nb._studio.design import Design, tpu_groups
 from kuberay_widgets._base import checkbox, styled, text_input
 from kuberay_widgets._studio.parts import Field, Fields, keyword
 from kuberay_widgets._studio.session import Session
@@ -52,10 +52,6 @@ def kind_fields(session: Session) -> Fields:
     def is_service(design: Design) -> bool:
         return design.kind == "RayService"
 
-    def runners(design: Design) -> list[str]:
-        tpus = [group.name for group in design.cluster.workers if hardware_of(group) == "TPU"]
-        return [_ON_HEAD, *tpus]
-
     files = text_input("Files", "such as train.py, src", wide=True)
 
     def paths_of(design: Design) -> str:
@@ -71,7 +67,7 @@ def kind_fields(session: Session) -> Fields:
             lambda design: design.spec.on or _ON_HEAD,
             lambda _design, name: {"on": None if name == _ON_HEAD else name},
             is_job,
-            runners,
+            lambda design: [_ON_HEAD, *tpu_groups(design.cluster)],
         ),
         _duration("deadline", "Deadline", "such as 2h", of=lambda d: d.spec, applies=is_job),
     ]

@@ -7,6 +7,7 @@ import io
 import itertools
 import time
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,8 +15,6 @@ from typing import Any
 import ipywidgets
 
 from kuberay_nb import Conflict, InvalidSpec
-from kuberay_nb._api.design import Design
-from kuberay_nb._api.drafts import Draft
 from kuberay_nb._core.manifest import dig_text
 from kuberay_nb._core.redaction import is_secret_name
 from kuberay_nb._core.wording import counted
@@ -27,6 +26,8 @@ from kuberay_nb._spec.files.save import EditedMeanwhile
 from kuberay_nb._spec.files.sources import ChartNeeded, Source, read_source
 from kuberay_nb._spec.files.text import as_path, read_text
 from kuberay_nb._spec.kinds import SPEC_TYPES
+from kuberay_nb._studio.design import Design
+from kuberay_nb._studio.drafts import Draft
 from kuberay_nb._views.markup import Markup, introduction, notice
 from kuberay_nb._views.studio import draft_line
 from kuberay_widgets._base import (
@@ -73,7 +74,7 @@ class DraftOffer(SessionView):
     def __init__(self, session: Session) -> None:
         super().__init__(session)
         draft = session.drafts.offer()
-        if draft and draft.design != session.design:
+        if draft and replace(draft.design, files=session.design.files) != session.design:
             restore, dismiss = partial(self._accept, draft), partial(self._dismiss, draft)
             self._offer = row(
                 Pane(_describe(draft, with_notebook=False)),
@@ -94,8 +95,7 @@ class DraftOffer(SessionView):
 
 def _describe(draft: Draft, *, with_notebook: bool) -> Markup:
     notebook = Path(draft.notebook).name if with_notebook else None
-    spec, cluster = draft.design.spec, draft.design.cluster
-    return draft_line(spec, cluster, age=time.time() - draft.time, notebook=notebook)
+    return draft_line(draft.design.spec, age=time.time() - draft.time, notebook=notebook)
 
 
 def _restore(session: Session, draft: Draft) -> None:
@@ -115,14 +115,14 @@ class _SavePanel(SessionView):
         super().__init__(session)
         self._path = text_input("File to save", wide=True)
         self._file: object = None
-        self._kind = self._own_name = ""
+        self._own_name = ""
         self._save = self._button("Save", "save the design", self._ask, "primary")
         self._confirmation = Confirmation(session, "design")
         self._outcome = Pane()
         about = introduction(
             "Save",
             "As a plain manifest, for kubectl or a repository. The opened file's comments and "
-            "other objects stay. Values are not masked.",
+            "other objects stay. Values are not masked. The model and the data stay in the draft.",
         )
         notices = (self._confirmation, self._banner, self._outcome)
         self.children = (Pane(about), form(self._path, self._save), *notices)
@@ -131,15 +131,15 @@ class _SavePanel(SessionView):
     def draw(self) -> None:
         design = self._session.design
         self._path.placeholder = f"{Path(design.spec.name).name or 'cluster'}.yaml"
-        if design.file is not self._file or design.kind != self._kind:
-            self._file, self._kind = design.file, design.kind
+        if (file := (design.files, design.kind, design.path)) != self._file:
+            self._file = file
             path = Path(design.path or "")
             is_near = path.is_relative_to(Path.cwd())
             self._own_name = str(path.relative_to(Path.cwd())) if is_near else design.path or ""
             self._path.value = self._own_name
 
     def _ask(self) -> None:
-        self._session.edit(self._session.design.with_fresh_files())
+        self._session.read_files()
         design, typed = self._session.design, self._path.value.strip()
         # The name on show is relative to a directory that a cell may have left since.
         named = design.path if typed and typed == self._own_name else typed
@@ -163,13 +163,13 @@ class _SavePanel(SessionView):
     def _write(self, design: Design, path: Path, **where: Any) -> None:
         def work() -> None:
             try:
-                self._session.saved(design.file, design.save(path, **where))
+                design.save(path, **where)
             except EditedMeanwhile as edit:
                 question = introduction(
                     f"{edit.name} in {path} has changed since you opened it",
                     "Nothing was saved. To keep that change, open it again or save elsewhere.",
                 )
-                self._confirm(question, "Undo that change", design, path, replace=edit.name)
+                self._confirm(question, "Save over that change", design, path, replace=edit.name)
             except Conflict:
                 found = _designs_in(Source(read_text(path), str(path)))
                 others = [_full_name(it) for it in found if it.content["kind"] == design.kind]
@@ -177,6 +177,9 @@ class _SavePanel(SessionView):
                     raise
                 self._ask_where(design, path, others)
             else:
+                with self._session.lock, self._banner.catching("keep a draft"):
+                    self.draw()
+                    self._session.keep_draft()
                 text = f"Saved {design.spec.name} to {path}."
                 self._outcome.show(notice(text, tone="good", role="status"))
 
@@ -217,11 +220,15 @@ class _OpenPanel(SessionView):
     def adopt(self, source: Source, **choices: Any) -> None:
         text = None if source.is_rendered else source.text
         design = Design.of(load_source(source, **choices), text=text)
-        rendered = f"{source.name} was rendered, so Save writes a new file and leaves it as it is."
         with self._session.lock:
             self._chart.value = ""
             self.dismiss()
-            self._session.start_from(design, news=notice(rendered) if source.is_rendered else None)
+            design, news = self._session.drafts.with_intents(design), None
+            if source.is_rendered:
+                news = f"{source.name} was rendered, so Save writes a new file."
+            elif design.models or design.spills:
+                news = "The model and the data are those of this file's last draft."
+            self._session.start_from(design, news=news and notice(news))
 
     def dismiss(self) -> None:
         refill(self._choices, [])

@@ -1,4 +1,4 @@
-"""The pages of a group: slice, model fit, Pods, spilling, environment, hardware and profile."""
+"""The pages of a group: slice, Pods, environment, hardware and profile."""
 
 from __future__ import annotations
 
@@ -9,45 +9,14 @@ from typing import Any
 
 import ipywidgets
 
-from kuberay_nb import (
-    Bucket,
-    Candidate,
-    Claim,
-    Conflict,
-    InvalidSpec,
-    Profile,
-    Request,
-    Secret,
-    Slice,
-    SpillVolume,
-)
-from kuberay_nb._api.design import HEAD, SpillIntent, name_of
+from kuberay_nb import Bucket, Candidate, Claim, Conflict, InvalidSpec, Profile, Request, Secret
 from kuberay_nb._core.wording import counted
 from kuberay_nb._sizing.candidates import Candidates, candidates
 from kuberay_nb._spec.files.text import as_path
-from kuberay_nb._views.markup import Markup, badge, caption, introduction, notice, tag
-from kuberay_nb._views.slices import slices_name
-from kuberay_nb._views.studio import (
-    candidate_line,
-    group_heading,
-    mount_line,
-    variable_line,
-    volume_phrase,
-)
-from kuberay_widgets._base import (
-    Pane,
-    busy,
-    focus,
-    form,
-    list_box,
-    refill,
-    reveal,
-    row,
-    text_input,
-)
-from kuberay_widgets._model_fitter import GroupFitter
+from kuberay_nb._views.markup import Markup, caption, introduction, notice, tag
+from kuberay_nb._views.studio import candidate_line, group_heading, mount_line, variable_line
+from kuberay_widgets._base import Pane, focus, form, list_box, refill, row, text_input
 from kuberay_widgets._slice_designer import GroupDesigner
-from kuberay_widgets._spill_planner import GroupPlanner
 from kuberay_widgets._studio.fields import comma_separated, pod_fields, slice_fields, whole_number
 from kuberay_widgets._studio.parts import Confirmation, Fields, SessionView, keyword
 from kuberay_widgets._studio.session import Session
@@ -56,7 +25,6 @@ _EntryKinds = Mapping[str, tuple[str, Callable[[str], object]]]
 """For each kind of entry: an example of its text, and how to read that."""
 _MOUNTS: _EntryKinds = {"Bucket": ("gs://my-bucket/folder", Bucket), "Claim": ("my-claim", Claim)}
 _MOST_SHOWN = 10
-_KEEP_MODEL = "Use this model"
 
 
 class SlicePage(SessionView):
@@ -66,7 +34,7 @@ class SlicePage(SessionView):
         super().__init__(session)
         self._fields = slice_fields(session)
         self._designer = GroupDesigner(
-            _slice_of(session), self._fields, k8s=session.k8s, prices=session.prices
+            session.tpu, self._fields, k8s=session.k8s, prices=session.prices
         )
         self.children = (self._banner, self._designer)
         self._on_input([self._designer], "change the slice", self._picked)
@@ -74,91 +42,16 @@ class SlicePage(SessionView):
     def draw(self) -> None:
         self._fields.draw()
         with self._muted():
-            self._designer.value = _slice_of(self._session)
+            self._designer.value = self._session.tpu
             self._designer.slices = max(self._session.worker_group.replicas, 1)
 
     def _picked(self) -> None:
         with self._session.lock:
-            _slice_of(self._session)
+            _ = self._session.tpu  # a click can come late
             try:
                 self._session.edit_group(accelerator=self._designer.value)
             finally:
                 self.draw()
-
-
-def _slice_of(session: Session) -> Slice:
-    accelerator = getattr(session.group, "accelerator", None)
-    if not isinstance(accelerator, Slice):  # a click that came late
-        raise InvalidSpec("That group has no slice now, so nothing was changed.")
-    return accelerator
-
-
-class ModelPage(SessionView):
-    """What the group must hold. An input is part of the design at once, a slice when taken."""
-
-    def __init__(self, session: Session) -> None:
-        super().__init__(session)
-        self._slot, self._status = ipywidgets.VBox(), Pane()
-        self._fitter: GroupFitter | None = None
-        self._shown: object = None
-        self._use = self._button("", "use this slice", self._give, "primary")
-        self._forget = self._button("Forget the model", "forget the model", self._drop, "quiet")
-        offer = row(self._status, self._forget, self._use, style="offer")
-        self.children = (offer, self._banner, self._slot)
-
-    def draw(self) -> None:
-        session, group = self._session, self._session.worker_group
-        intent = session.design.models.get(group.name)
-        if self._fitter is None or intent != self._shown:
-            self._shown = intent
-            self._fitter = GroupFitter(
-                intent, self._entered, self._take, k8s=session.k8s, prices=session.prices
-            )
-            refill(self._slot, [self._fitter])
-        # Servers are not joined, but several of them are one choice on the chart.
-        are_servers = intent and intent.run.task == "serve" and self._fitter.slices > 1
-        slices = group.replicas if group.multislice or are_servers else 1
-        held = slices_name(_slice_of(session), slices)
-        self._fitter.hold(held if intent else None)
-        offered = self._fitter.value and slices_name(self._fitter.value, self._fitter.slices)
-        self._use.disabled = offered is None
-        give = f"Give the group {offered or 'the slice'}"
-        self._use.description = _KEEP_MODEL if offered == held else give
-        reveal(self._use, intent is None or offered != held)
-        reveal(self._forget, intent is not None)
-        if intent is None:
-            self._status.show(f"The group has {held}, and no model yet.")
-        elif intent.obstacle(group):
-            self._status.show(badge(f"{held} does not hold it", "warn"))
-        else:
-            self._status.show(badge(f"{held} holds it", "good"))
-
-    def _entered(self, **changes: Any) -> None:
-        session = self._session
-        assert self._fitter is not None
-        with session.lock:
-            _slice_of(session)
-            design = session.design.with_group(session.place, session.group.replace(**changes))
-            self._shown = self._fitter.intent
-            session.edit(design.with_model(session.place, self._fitter.intent))
-            self.draw()
-
-    def _give(self) -> None:
-        if self._use.description == _KEEP_MODEL:
-            self._entered()
-        else:
-            self._take()
-        focus(self._forget)
-
-    def _take(self) -> None:
-        if self._fitter and (tpu := self._fitter.value):
-            slices = self._fitter.slices
-            joined = slices > 1 and self._fitter.intent.run.task != "serve"
-            self._entered(accelerator=tpu, replicas=slices, multislice=joined)
-
-    def _drop(self) -> None:
-        self._session.edit(self._session.design.with_model(self._session.place, None))
-        focus(self._use)
 
 
 class PodsPage(SessionView):
@@ -170,79 +63,6 @@ class PodsPage(SessionView):
     def draw(self) -> None:
         self._heading.show(group_heading(self._session.group))
         self._fields.draw()
-
-
-class SpillPage(SessionView):
-    """The group's data. An input is part of the design at once, a volume when it is taken."""
-
-    def __init__(self, session: Session) -> None:
-        super().__init__(session)
-        self._slot, self._status = ipywidgets.VBox(), Pane()
-        self._planner: GroupPlanner | None = None
-        self._shown: object = None
-        self._use = self._button("", "use this volume", self._take, "primary")
-        self._drop = self._button("Remove it", "remove the volume and plan", self._remove, "quiet")
-        offer = row(self._status, self._drop, self._use, style="offer")
-        self.children = (offer, self._banner, self._slot)
-
-    def draw(self) -> None:
-        session = self._session
-        intent = session.design.spills.get(name_of(session.group))
-        if self._planner is None or (intent, session.place) != self._shown:
-            self._shown = intent, session.place
-            first = intent or _intent_for(session.group.spill)
-            self._planner = GroupPlanner(
-                first, self._entered, k8s=session.k8s, prices=session.prices
-            )
-            ipywidgets.dlink((self._planner, "is_stale"), (self._use, "disabled"))
-            refill(self._slot, [self._planner])
-        holder = session.design.groups[self._holder()]
-        self._planner.follow(holder)
-        planned, current = self._planner.value, holder.spill
-        whom = "the head" if self._holder() == HEAD else "each Pod"
-        self._use.description = f"Give {whom} {volume_phrase(planned)}"
-        reveal(self._use, intent is None or current != planned)
-        reveal(self._drop, bool(current or intent))
-        self._drop.description = "Remove it" if current else "Forget the plan"
-        if current is None:
-            self._status.show(f"{whom[0].upper()}{whom[1:]} has no spill volume yet.")
-        else:
-            is_short = 0 < (current.size_bytes or 0) < (planned.size_bytes or 0)
-            has = f"{whom[0].upper()}{whom[1:]} has {volume_phrase(current)}"
-            self._status.show(badge(has, "warn" if is_short else "good"))
-
-    def _holder(self) -> int:
-        """The place of the group that gets the volume. What the driver holds spills on the head."""
-        return HEAD if self._planner and self._planner.plan.on_head else self._session.place
-
-    def _entered(self, **changes: Any) -> None:
-        session, holder = self._session, self._holder()
-        assert self._planner is not None
-        with session.lock:
-            design = session.design
-            design = design.with_group(holder, design.groups[holder].replace(**changes))
-            self._shown = self._planner.intent, session.place
-            session.edit(design.with_spill(session.place, self._planner.intent))
-            self.draw()
-
-    def _take(self) -> None:
-        if self._planner and not self._planner.is_stale:
-            self._entered(spill=self._planner.value)
-            focus(self._drop)
-
-    def _remove(self) -> None:
-        design, holder = self._session.design, self._holder()
-        design = design.with_group(holder, design.groups[holder].replace(spill=None))
-        self._session.edit(design.with_spill(self._session.place, None))
-        focus(self._use)
-
-
-def _intent_for(volume: SpillVolume | None) -> SpillIntent:
-    """A first plan, for the kind of volume that the group has."""
-    if volume is None:
-        return SpillIntent()
-    claim = volume.claim or SpillIntent.claim
-    return SpillIntent(kind=volume.kind, storage_class=volume.storage_class, claim=claim)
 
 
 def _secret(text: str) -> Secret:
@@ -338,39 +158,29 @@ class HardwarePage(SessionView):
         find = self._button("Find", "find hardware", self._find, "primary")
         inputs = form(self._chips, self._hbm, self._require, self._forbid, find)
         self._list = list_box()
-        self._note, self._search = Pane(), object()
+        self._note = Pane()
         if not session.nodes:
             find.disabled = True
             self._note.show(caption("Press Connect first, to search a cluster's nodes."))
         about = introduction("Find hardware", "Node pools that can do what this group needs.")
-        self.children = (Pane(about), inputs, self._banner, self._list, self._note)
+        self.children = (Pane(about), inputs, self._progress, self._banner, self._list, self._note)
 
     def _find(self) -> None:
-        this = self._search = object()
-        refill(self._list, [])
-        self._banner.report("search", None)
-        self._note.show(None)
         request = Request(
             chips=whole_number(self._chips.value, None),
             hbm=self._hbm.value.strip() or None,
             require=comma_separated(self._require.value),
             forbid=comma_separated(self._forbid.value),
         )
-        session, nodes = self._session, self._session.nodes
+        prices, nodes = self._session.prices, self._session.nodes
 
-        def work() -> None:
-            found = None
-            try:
-                found = candidates(request, nodes.capacity(), prices=session.prices)
-            finally:
-                with session.lock:
-                    if self.comm is not None and self._search is this:
-                        self._note.show(None)
-                        if found is not None:
-                            self._show(found)
+        refill(self._list, [])
+        self._note.show(None)
 
-        self._note.show(busy("Looking for hardware…"))
-        self._in_background("search", work)
+        def search() -> Candidates:
+            return candidates(request, nodes.capacity(), prices=prices)
+
+        self._read_then("search", "Looking for hardware…", search, self._show)
 
     def _show(self, found: Candidates) -> None:
         refill(self._list, map(self._row, found[:_MOST_SHOWN]))

@@ -7,12 +7,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from operator import attrgetter
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import ipywidgets
 
 from kuberay_nb import Error
-from kuberay_nb._api.design import Design
+from kuberay_nb._studio.design import Design
 from kuberay_nb._views.markup import Content, notice
 from kuberay_widgets._base import (
     Component,
@@ -28,6 +28,8 @@ from kuberay_widgets._base import (
 )
 from kuberay_widgets._studio.session import Refusal, Session
 
+T = TypeVar("T")
+
 
 class SessionView(Component):
     """A region of the Studio: a component that shows a session, and edits it under its lock.
@@ -41,6 +43,7 @@ class SessionView(Component):
         super().__init__(*classes)
         self._session, self._progress = session, self._own(Pane())
         self._working = threading.Lock()
+        self._latest_read: object = None
 
     def draw(self) -> None:
         """Catch up with the session. Called only while this is on show."""
@@ -70,6 +73,30 @@ class SessionView(Component):
             finally:
                 self._progress.show(None)
                 self._working.release()
+
+        self._in_background(action, run)
+
+    def _read_then(
+        self, action: str, progress: str | None, read: Callable[[], T], show: Callable[[T], None]
+    ) -> None:
+        """Run `read` on a thread, and `show` its answer unless a later read has been started."""
+        this = self._latest_read = object()
+        self._banner.report(action, None)
+        self._progress.show(progress and busy(progress))
+
+        def run() -> None:
+            try:
+                found = read()
+            except Error:
+                if self._latest_read is this:
+                    raise
+                return
+            finally:
+                if self._latest_read is this:
+                    self._progress.show(None)
+            with self._session.lock:
+                if self._latest_read is this and self.comm is not None:
+                    show(found)
 
         self._in_background(action, run)
 
@@ -216,20 +243,20 @@ class Fields(SessionView):
         with session.lock:
             design, place = session.design, self._place
             part = self._part(design, place)
-            refused = {key: it for key, it in session.refused.items() if key != (label, place)}
+            refusal = None
             try:
                 # Typing back what was there must not write it, as the manifest may lack it.
                 if field.applies(part) and typed != field.read(part):
                     design = self._changed(design, field.write(part, typed))
             except Error as error:
-                refused[label, place] = self._refusal(field, place, f"{label}: {error}")
-            session.refused = refused
+                refusal = self._refusal(field, place, f"{label}: {error}")
+            session.refuse(label, place, refusal)
             session.edit(design)
             self.draw()
 
     def _changed(self, design: Design, changes: Mapping[str, Any]) -> Design:
         if (place := self._place) is not None:
-            return design.with_group(place, design.groups[place].replace(**changes))
+            return design.changed(place, **changes)
         if self._of == "cluster":
             return design.with_cluster(design.cluster.replace(**changes))
         return design.edited(**changes)
@@ -242,4 +269,4 @@ class Fields(SessionView):
             part = self._part(design, place)
             return field.applies(part) and field.read(part) == before
 
-        return Refusal(field.widget.value, reason, stands)
+        return Refusal(reason, stands, field.widget.value)

@@ -7,12 +7,12 @@ from functools import partial
 
 import ipywidgets
 
-from kuberay_nb import ClusterSpec, Connection, Finding
-from kuberay_nb._api.design import Nearest, documents_of
+from kuberay_nb import ClusterSpec, Connection, Finding, InvalidSpec
 from kuberay_nb._api.protocols import PreflightAdapter
 from kuberay_nb._core.redaction import MASK
-from kuberay_nb._core.wording import counted
 from kuberay_nb._spec.kinds import Spec
+from kuberay_nb._studio.concerns import Nearest
+from kuberay_nb._studio.files import documents_of
 from kuberay_nb._views.change import cost_table
 from kuberay_nb._views.markup import (
     Content,
@@ -22,24 +22,27 @@ from kuberay_nb._views.markup import (
     clock,
     context_and_namespace,
     notice,
-    tag,
 )
 from kuberay_nb._views.preflight import FIT_TONES, FIT_WORDS, fit_verdict
 from kuberay_nb._views.studio import (
     changes_notice,
     code_block,
     concern_notice,
+    fix_of,
     fix_question,
     groups_table,
     launch_question,
     warning_lines,
 )
-from kuberay_widgets._base import Pane, busy, checkbox, focus, refill, reveal, row, styled
+from kuberay_widgets._base import Pane, busy, focus, refill, reveal, row, styled
+from kuberay_widgets._launcher import launch_anyway
 from kuberay_widgets._studio.fields import kind_fields
 from kuberay_widgets._studio.parts import Confirmation, Pages, SessionView
 from kuberay_widgets._studio.session import Review, Session
 
 _NO_NODES = "Press Connect, or give the Studio an inventory, to see where it would run."
+_UNLAUNCHABLE = ("left-out", "other-namespace", "name-taken")
+"""The errors that Launch anyway does not get past."""
 
 
 def fit_words(review: Review | None) -> tuple[str, Tone]:
@@ -91,14 +94,13 @@ class ReviewStep(SessionView):
 
     def enter(self) -> None:
         with self._banner.catching("ask to launch"):
-            self._session.edit(self._session.design.with_fresh_files())
+            self._session.read_files()
         self._session.check()  # the cluster may have changed since the last visit
 
     def draw(self) -> None:
         session, k8s = self._session, self._session.k8s
         reveal(self._connect, k8s is None)
         reveal(self._launch, k8s is not None)
-        self._launch.disabled = k8s is None or _other_namespace(session) is not None
         if self._outlook is not None:
             self._outlook.show([fit_notice(session.review), *warning_lines(session.concerns)])
         self._pages.offer(["Summary", *self._figures])
@@ -111,18 +113,19 @@ class ReviewStep(SessionView):
         session, k8s = self._session, self._session.k8s
         if k8s is None or self._working.locked():
             return
-        session.edit(session.design.with_fresh_files())
-        design = session.design
-        design.refuse_left_out("launched")
-        errors = sum(finding.severity == "error" for finding in design.findings)
-        anyway = checkbox(f"Launch anyway, despite {counted(errors, 'error')}") if errors else None
+        session.read_files()
+        design, concerns = session.design, session.concerns
+        for found in concerns:
+            if found.code in _UNLAUNCHABLE:
+                raise InvalidSpec(f"Nothing was launched. {found.message} {fix_of(found)}")
+        anyway = launch_anyway(concerns)
         self._outcome.show(None)
         self._outlook = Pane()
         self.draw()
         self._confirmation.ask(
             launch_question(design.masked_spec, k8s.context, k8s.namespace, session.cost()),
             f"Launch {design.spec.name}",
-            lambda: self._start(design.spec, k8s, checked=not errors),
+            lambda: self._start(design.spec, k8s, checked=anyway is None),
             asked_by=self._launch,
             inputs=[self._outlook],
             only_if=anyway,
@@ -172,29 +175,21 @@ def _code(label: str, write: Callable[[Spec], str], session: Session) -> Content
     return note if hides else None, code_block(write(shown), label)
 
 
-def _other_namespace(session: Session) -> str | None:
-    """The namespace that the design names, if the connection has another."""
-    named, k8s = session.design.spec.namespace, session.k8s
-    return named if named and k8s and named != k8s.namespace else None
-
-
 class _Summary(SessionView):
     """What is launched, whether it fits, and all that is wrong with it, each with its button."""
 
     def __init__(self, session: Session) -> None:
         super().__init__(session)
         self._fields = kind_fields(session)
-        self._fit, self._where, self._groups = Pane(), Pane(), Pane()
+        self._fit, self._groups = Pane(), Pane()
         self._again = self._button("Check again", "run preflight again", session.check, "quiet")
         self._get = self._button("Get nodes…", "plan nodes", lambda: session.go("Cloud"))
-        move = self._button("Use the connection's", "change the namespace", self._drop_namespace)
-        self._elsewhere = row(self._where, move, style="finding")
         self._nearest, self._list = ipywidgets.VBox(), ipywidgets.VBox()
         self._offered: Review | None = None
         self._rows: dict[Finding, ipywidgets.HBox] = {}
         self._confirmation = Confirmation(session, "design")
         self.children = (
-            *(self._fields, self._banner, self._elsewhere),
+            *(self._fields, self._banner),
             row(self._fit, self._again, self._get, style="finding"),
             *(self._nearest, self._list, self._confirmation, self._groups),
         )
@@ -203,16 +198,10 @@ class _Summary(SessionView):
         session, concerns = self._session, self._session.concerns
         self._fields.draw()
         self._draw_fit(session.review)
-        named = _other_namespace(session)
-        reveal(self._elsewhere, named is not None)
-        if named and session.k8s:
-            ours = tag("b", session.k8s.namespace)
-            text = "The design names namespace ", tag("b", named), "; the connection, ", ours, "."
-            self._where.show(notice(text, tone="bad"))
         # Rows are kept, so that preflight's answer does not take a button from under the user.
         self._rows = {found: self._rows.get(found) or self._row(found) for found in concerns}
         refill(self._list, self._rows.values())
-        self._groups.show(groups_table(session.design.cluster))
+        self._groups.show(groups_table(session.design.spec))
 
     def _draw_fit(self, review: Review | None) -> None:
         lacks_nodes = bool(review and review.report and PreflightAdapter(review.report).lacks_nodes)
@@ -247,13 +236,10 @@ class _Summary(SessionView):
             self._session.edit(design, news=news)
             focus(self._again)
 
-    def _drop_namespace(self) -> None:
-        self._session.edit(self._session.design.edited(namespace=None))
-
     def _row(self, finding: Finding) -> ipywidgets.HBox:
         design = self._session.design
         parts: list[ipywidgets.Widget] = []
-        if remedy := design.concerns.get(finding):
+        if remedy := self._session.concerns.get(finding):
             fields = [ipywidgets.Password(placeholder="its value")] if remedy.needs_value else []
             act = partial(self._remedy, finding, fields)
             parts = [*fields, self._button(remedy.label, remedy.label.lower(), act)]
@@ -268,7 +254,7 @@ class _Summary(SessionView):
         typed = [field.value for field in fields]
         for field in fields:
             field.value = ""  # a saved notebook would keep it
-        if remedy := self._session.design.concerns.get(finding):
+        if remedy := self._session.concerns.get(finding):
             self._session.edit(remedy.make(*typed))
 
     def _fix(self, finding: Finding, button: ipywidgets.Widget) -> None:

@@ -7,7 +7,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import traitlets
@@ -17,23 +17,27 @@ from kuberay_nb import (
     Connection,
     Error,
     Finding,
+    InvalidSpec,
     Inventory,
     Job,
     Preflight,
     Prices,
     Service,
+    Slice,
     WorkerGroup,
 )
-from kuberay_nb._api.design import Design, Nearest, OpenedFile, Remedy
-from kuberay_nb._api.drafts import Drafts
 from kuberay_nb._api.protocols import CapacitySource, ConnectionAdapter, PreflightAdapter
 from kuberay_nb._core.findings import SEVERITIES
+from kuberay_nb._core.wording import listed
 from kuberay_nb._hardware.prices import prices_or_list
 from kuberay_nb._kube.gke_name import GkeName
 from kuberay_nb._sizing.cost import Cost, cost_of
 from kuberay_nb._spec.cluster import ClusterSpec
 from kuberay_nb._spec.groups import GroupSpec
-from kuberay_nb._views.markup import Content
+from kuberay_nb._studio.concerns import Nearest, Remedy, concern, concerns_of, nearest_design
+from kuberay_nb._studio.design import Design
+from kuberay_nb._studio.drafts import Drafts
+from kuberay_nb._views.markup import Content, notice
 from kuberay_nb._views.preflight import FIT_CODES
 from kuberay_nb._views.studio import group_name
 from kuberay_nb.cloud._billable import BillableResources
@@ -58,9 +62,9 @@ class Review:
 class Refusal:
     """An entry that the design did not take. It stays in its field while `stands` holds."""
 
-    typed: object
     reason: str
     stands: Callable[[Design], bool]
+    typed: object = None
 
 
 @dataclass(frozen=True)
@@ -90,7 +94,7 @@ class Session(traitlets.HasTraits):
     review: Review | None = _trait()
     """The preflight of the present design and connection. None with no nodes to ask."""
     refused: Mapping[tuple[str, int | None], Refusal] = _trait({})
-    """By the field's label and its group's place."""
+    """By the label of the field, or of the planner, and its group's place."""
     opened: Cluster | Job | Service | None = _trait()
     """What the Dashboard step shows."""
     disk_types: Mapping[str, str] | None = _trait()
@@ -121,7 +125,9 @@ class Session(traitlets.HasTraits):
         """Set to have `billable` read again at once."""
         self.unread: set[GkeName] = set()
         """GKE clusters to read once on any step, as an apply may end after the user moves on."""
+        self._first = design
         self._earlier: deque[Design] = deque(maxlen=_UNDO_DEPTH)
+        self._undone: deque[Design] = deque()
         self._own_k8s: Connection | None = None
         self._is_closed = False
         self._preflights = threading.Semaphore(_MOST_PREFLIGHTS)
@@ -153,13 +159,20 @@ class Session(traitlets.HasTraits):
         return group
 
     @property
+    def tpu(self) -> Slice:
+        accelerator = getattr(self.group, "accelerator", None)
+        if not isinstance(accelerator, Slice):  # a click that came late
+            raise InvalidSpec("That group has no slice now, so nothing was changed.")
+        return accelerator
+
+    @property
     def concerns(self) -> dict[Finding, Remedy | None]:
         """All that is wrong with the design, the worst first. Every step shows this one list."""
         report = self.review and self.review.report
         found = report.findings if report else self.design.findings
         every = {
             **{self._not_taken(place, it.reason): None for (_, place), it in self.refused.items()},
-            **self.design.concerns,
+            **concerns_of(self.design, self.k8s.namespace if self.k8s else None),
             **{finding: None for finding in found if finding.code not in FIT_CODES},
         }
         return dict(sorted(every.items(), key=lambda item: SEVERITIES.index(item[0].severity)))
@@ -168,11 +181,16 @@ class Session(traitlets.HasTraits):
     def can_undo(self) -> bool:
         return bool(self._earlier)
 
+    @property
+    def can_redo(self) -> bool:
+        return bool(self._undone)
+
     def edit(self, design: Design, *, news: Content = None) -> None:
         """Make this the design, as one step for Undo."""
         with self.lock:
             if design != self.design:
                 self._earlier.append(self.design)
+                self._undone.clear()
                 self.news = news
             self.design = design
 
@@ -185,28 +203,36 @@ class Session(traitlets.HasTraits):
             self.edit(design, news=news)
 
     def edit_group(self, **changes: Any) -> None:
-        self.edit(self.design.with_group(self.place, self.group.replace(**changes)))
+        self.edit(self.design.changed(self.place, **changes))
+
+    def refuse(self, label: str, place: int | None, refusal: Refusal | None) -> None:
+        """Note an entry that was not taken, or with None that it has gone."""
+        every = {**self.refused, (label, place): refusal}
+        self.refused = {key: it for key, it in every.items() if it is not None}
+
+    def read_files(self) -> None:
+        """Catch up with a job's or a service's files on disk, which is no step for Undo."""
+        with self.lock:
+            self.design = self.design.with_fresh_files()
 
     def undo(self) -> None:
+        self._travel("Undid", self._earlier, self._undone)
+
+    def redo(self) -> None:
+        self._travel("Redid", self._undone, self._earlier)
+
+    def keep_draft(self) -> None:
         with self.lock:
-            if self._earlier:
-                self.news = None
-                self.design = self._earlier.pop()
-
-    def saved(self, old: OpenedFile | None, new: OpenedFile) -> None:
-        """Note that a design has a new file. That is no step for Undo, which cannot unsave."""
-
-        def moved(design: Design) -> Design:
-            return replace(design, file=new) if design.file is old else design
-
-        with self.lock:
-            self._earlier = deque(map(moved, self._earlier), _UNDO_DEPTH)
-            self.design = moved(self.design)
+            if self.design == self._first:
+                self.drafts.forget()
+            else:
+                self.drafts.keep(self.design)
 
     def go(self, step: str) -> None:
         with self.lock:
             if step != self.step:
-                self.news, self.step = None, step
+                self.news = self.news if self.can_redo else None
+                self.step = step
 
     def check(self) -> None:
         """Start preflight. Its answer counts only if no later one has been started."""
@@ -266,16 +292,25 @@ class Session(traitlets.HasTraits):
         if finished is not None:
             finished.close()
 
+    def _travel(self, verb: str, source: deque[Design], passed: deque[Design]) -> None:
+        """Move through the history, and say what that changed, which may be on another page."""
+        with self.lock:
+            if source:
+                old, new = self.design, source.pop()
+                passed.append(old)
+                what = f"the change to {listed(new.differences(old))}"
+                what = what if new.files is old.files else "the move to another design"
+                self.news = notice(f"{verb} {what}.", role="status")
+                self.design = new
+
     def _not_taken(self, place: int | None, reason: str) -> Finding:
         whose = "" if place is None else f" for {group_name(self.design.groups[place])}"
-        message, fix = f"An entry{whose} was not taken. {reason}", "Correct it under Design."
-        return Finding(
-            code="not-taken", severity="warning", object="", field="", message=message, fix=fix
-        )
+        message = f"An entry{whose} was not taken. {reason}"
+        return concern("not-taken", "warning", "", message, "Correct it under Design.")
 
     def _catch_up(self, change: Mapping[str, Design]) -> None:
         old, new = change["old"], change["new"]
-        is_another = new.file is not old.file and new.spec != old.spec
+        is_another = new.files is not old.files and new.spec != old.spec
         self.place = new.first_place if is_another else min(self.place, len(new.groups) - 1)
         with self.hold_trait_notifications():
             same_places = len(old.groups) == len(new.groups)
@@ -309,11 +344,15 @@ def _start(action: str, work: Callable[[], None]) -> None:
 
 def _review(design: Design, nodes: CapacitySource) -> Review:
     """Run preflight. A failure is part of the result."""
-    started = time.time()
+    started, named = time.time(), design.spec.namespace
+    if nodes.k8s and named not in (None, "", nodes.k8s.namespace):
+        return Review(started, failure="The design is for another namespace.")
     try:
         report = nodes.preflight(design.spec)
         lacks_nodes = PreflightAdapter(report).lacks_nodes
-        return Review(started, report, design.nearest(report, nodes) if lacks_nodes else None)
+        return Review(
+            started, report, nearest_design(design, report, nodes) if lacks_nodes else None
+        )
     except Exception as error:
         kind = "" if isinstance(error, Error) else f"{type(error).__name__}: "
         return Review(started, failure=f"Preflight failed. {kind}{error}")

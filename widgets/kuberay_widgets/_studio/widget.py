@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 from collections.abc import Callable
 from functools import partial
@@ -14,12 +13,12 @@ import traitlets
 from IPython.core.getipython import get_ipython
 
 from kuberay_nb import Cluster, ClusterSpec, Connection, InvalidSpec, Inventory, Prices, WorkerGroup
-from kuberay_nb._api.design import Design
-from kuberay_nb._api.drafts import Drafts
 from kuberay_nb._core.manifest import dig_text
 from kuberay_nb._hardware.prices import prices_or_list
 from kuberay_nb._profiles.inventory import as_inventory
 from kuberay_nb._spec.kinds import Spec
+from kuberay_nb._studio.design import Design
+from kuberay_nb._studio.drafts import Drafts
 from kuberay_nb._views.markup import Markup
 from kuberay_nb._views.studio import design_overview, running_total, verdict_badges
 from kuberay_widgets._base import Component, Pane, focus, reveal, row, set_class, styled
@@ -45,6 +44,8 @@ _STEPS: dict[str, Callable[[Session], SessionView]] = {
 }
 _NUMBERED = ("Connect", "Design", "Review", "Dashboard")
 _NEXT = {"Connect": "Design", "Design": "Review"}
+# Elsewhere, Undo would seem to take back a save, a delete or an apply.
+_EDITING = ("Design", "Review")
 
 
 class Studio(Component):
@@ -78,11 +79,11 @@ class Studio(Component):
             )
         prices = prices_or_list(prices)
         inventory = None if inventory is None else as_inventory(inventory)
-        self._first = Design.of(_first_spec() if value is None else value)
+        first = Design.of(_first_spec() if value is None else value)
         super().__init__("krn-studio", "krn-studio-app")
-        self.value = self._first.spec
-        session = self._session = Session(self._first, k8s, prices, inventory, _drafts())
-        self._watch(session, "design", "keep a draft", self._keep_draft)
+        self.value = first.spec
+        session = self._session = Session(first, k8s, prices, inventory, _drafts())
+        self._watch(session, "design", "keep a draft", session.keep_draft)
         with session.lock:
             self._fill(self._banner, _Frame(session))
         self._on_input([self], "show the design", self._take_value)
@@ -119,16 +120,8 @@ class Studio(Component):
     def _give_value(self) -> None:
         self.value = self._session.design.spec
 
-    def _keep_draft(self) -> None:
-        design, drafts = self._session.design, self._session.drafts
-        if design == self._first:
-            with contextlib.suppress(OSError):
-                drafts.forget()
-        else:
-            drafts.keep(design)
-
     def _static(self) -> Markup:
-        return design_overview(self._session.design.cluster, self._session.cost())
+        return design_overview(self._session.design.spec, self._session.cost())
 
 
 class _Frame(SessionView):
@@ -138,15 +131,17 @@ class _Frame(SessionView):
         super().__init__(session, "krn-studio-frame")
         self._steps: dict[str, SessionView] = {}
         self._tabs = {name: self._tab(name) for name in _STEPS}
-        self._total, self._verdict, self._news = Pane(), Pane(), styled(Pane(), "krn-studio-news")
+        self._total, self._verdict, self._news = Pane(), Pane(), Pane()
         self._undo = self._button("Undo", "undo the last change", session.undo, "quiet")
+        self._redo = self._button("Redo", "make the change again", session.redo, "quiet")
+        self._news_bar = row(self._news, self._redo, style="news")
         self._next = self._own(self._button("Next", "go to the next step", self._go_on, "primary"))
         self._actions, self._body = row(), styled(ipywidgets.VBox(), "krn-studio-body")
         self._footer = row(self._total, self._verdict, self._undo, self._actions, style="footer")
         self.children = (
             styled(row(*self._tabs.values(), style="tabs"), "krn-studio-steps"),
             *(self._banner, DraftOffer(session), CloudWatch(session)),
-            *(self._body, self._news, self._footer),
+            *(self._body, self._news_bar, self._footer),
         )
         self._watch(session, "design k8s disk_types review refused", "draw the Studio", self.draw)
         self._watch(session, "step", "draw the Studio", self._moved)
@@ -174,9 +169,12 @@ class _Frame(SessionView):
     def draw(self) -> None:
         session, k8s = self._session, self._session.k8s
         self._undo.disabled = not session.can_undo
+        reveal(self._undo, session.step in _EDITING)
+        reveal(self._redo, session.can_redo)
+        reveal(self._news_bar, session.step in _EDITING and bool(session.news))
         self._news.show(session.news)
         where = (k8s.context, k8s.namespace) if k8s else None
-        self._total.show(running_total(session.design.cluster, session.cost(), where))
+        self._total.show(running_total(session.design.spec, session.cost(), where))
         self._verdict.show(verdict_badges(fit_words(session.review), [*session.concerns]))
         if session.step in self._steps:
             self._steps[session.step].draw()

@@ -11,29 +11,24 @@ import dataclasses
 import json
 import os
 import secrets
-import tempfile
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
 import msgspec
 
-from kuberay_nb._api.design import (
-    Design,
-    ModelIntent,
-    OpenedFile,
-    SpillIntent,
-    documents_of,
-    masks_in,
-    spec_from,
-)
+from kuberay_nb._core.errors import Error
 from kuberay_nb._core.manifest import dig
 from kuberay_nb._core.redaction import MASK
 from kuberay_nb._sandbox.home import Home
 from kuberay_nb._spec.base import Origin
+from kuberay_nb._spec.files.write import update_file
+from kuberay_nb._studio.concerns import concerns_of
+from kuberay_nb._studio.design import Design, ModelIntent, SpillIntent, masks_in
+from kuberay_nb._studio.files import DesignFiles, documents_of, spec_from
 
 _KEPT_FOR_A_CELL = 10
 _KEPT_IN_ALL = 200
@@ -65,6 +60,11 @@ class _Stored:
     file: _StoredFile | None
     is_dismissed: bool = False
 
+    @property
+    def content(self) -> str:
+        """Equal for two drafts of one cell's same design, as a restore leaves."""
+        return _encoded(replace(self, time=0, is_dismissed=False)).decode()
+
 
 @dataclass(frozen=True)
 class Draft:
@@ -79,8 +79,8 @@ class Draft:
     def dismiss(self) -> None:
         """Stop offering it. It stays in the list of drafts."""
         # Its Studio may be open still, and have written a later design.
-        if _read(self._path) == self._stored:
-            _write(self._path, replace(self._stored, is_dismissed=True))
+        dismissed = _encoded(replace(self._stored, is_dismissed=True))
+        _update(self._path, lambda held: dismissed if _decoded(held) == self._stored else held)
 
 
 class Drafts:
@@ -96,17 +96,34 @@ class Drafts:
         self._own = self._folder / f"{_THIS_KERNEL}-{secrets.token_hex(4)}.json"
 
     def keep(self, design: Design) -> None:
-        """Write this Studio's draft. Raises `OSError`."""
-        if not self._own.exists():
-            self._make_room()
-        _write(self._own, _stored(design, self._notebook, self._cell))
+        """Write this Studio's draft."""
+        stored = _encoded(_stored(design, self._notebook, self._cell))
+        try:
+            if not self._own.exists():
+                self._make_room()
+            _update(self._own, lambda _held: stored)
+        except (OSError, Error) as error:
+            raise Error(
+                f"Could not keep a draft, so save the design before the kernel ends. {error}"
+            ) from None
 
     def forget(self) -> None:
-        self._own.unlink(missing_ok=True)
+        with contextlib.suppress(OSError):
+            self._own.unlink()
 
     def others(self) -> Iterator[Draft]:
         """The earlier drafts, the newest first."""
-        return _drafts(self._files())
+        newest: dict[str, tuple[Path, _Stored]] = {}
+        for path, stored in self._files():
+            newest.setdefault(stored.content, (path, stored))
+        return _drafts(newest.values())
+
+    def with_intents(self, design: Design) -> Design:
+        """An opened design with the models and the data that its file's newest draft has."""
+        for _path, stored in self._files(with_own=True):
+            if design.path and stored.file and stored.file.path == design.path:
+                return replace(design, models=stored.models, spills=stored.spills).tidied()
+        return design
 
     def offer(self) -> Draft | None:
         """This cell's newest draft, or else this notebook's of an earlier kernel.
@@ -135,30 +152,38 @@ class Drafts:
 
     def note_profile_file(self, path: Path) -> None:
         paths = dict.fromkeys([path.absolute(), *self.profile_files()])
-        _write_text(self._folder / "profile-files.txt", "\n".join(map(str, paths)))
+        lines = "\n".join(map(str, paths)).encode()
+        _update(self._folder / "profile-files.txt", lambda _held: lines)
 
     def _make_room(self) -> None:
         """Delete the oldest drafts of each cell, and of all, so that one more is within bounds."""
-        counts = Counter({(self._notebook, self._cell): 1})
+        counts, kept = Counter({(self._notebook, self._cell): 1}), set()
         for path, stored in self._files():
             cell = stored.notebook, stored.cell
-            if counts[cell] < _KEPT_FOR_A_CELL and counts.total() < _KEPT_IN_ALL:
+            has_room = counts[cell] < _KEPT_FOR_A_CELL and counts.total() < _KEPT_IN_ALL
+            if has_room and stored.content not in kept:
                 counts[cell] += 1
+                kept.add(stored.content)
             else:
                 path.unlink(missing_ok=True)
 
-    def _files(self) -> list[tuple[Path, _Stored]]:
-        """All that can be read but this Studio's own, the newest first."""
-        paths: set[Path] = set()
-        with contextlib.suppress(OSError):
-            paths = set(self._folder.glob("*.json")) - {self._own}
-        found = [(path, stored) for path in paths if (stored := _read(path))]
+    def _files(self, *, with_own: bool = False) -> list[tuple[Path, _Stored]]:
+        """The drafts that can be read, the newest first."""
+        found = []
+        for path in self._folder.glob("*.json"):
+            with contextlib.suppress(OSError):
+                if (with_own or path != self._own) and (stored := _decoded(path.read_bytes())):
+                    found.append((path, stored))
         return sorted(found, key=lambda file: -file[1].time)
 
 
-def _read(path: Path) -> _Stored | None:
+def _encoded(stored: _Stored) -> bytes:
+    return json.dumps(dataclasses.asdict(stored), default=str).encode()
+
+
+def _decoded(data: bytes) -> _Stored | None:
     try:
-        return msgspec.json.decode(path.read_bytes(), type=_Stored)
+        return msgspec.json.decode(data, type=_Stored)
     except Exception:  # a damaged file can be wrong in any way
         return None
 
@@ -167,8 +192,8 @@ def _drafts(files: Iterable[tuple[Path, _Stored]]) -> Iterator[Draft]:
     for path, stored in files:
         try:
             design = _design(stored)
-            _ = design.concerns  # this works out each model and plan
-        except Exception:  # as in `_read`
+            concerns_of(design)  # this works out each model and plan
+        except Exception:  # as in `_decoded`
             continue
         yield Draft(design, stored.notebook, stored.time, path, stored)
 
@@ -192,54 +217,47 @@ def _stored(design: Design, notebook: str, cell: str) -> _Stored:
         models=dict(design.models),
         spills=dict(design.spills),
         paths=design.paths,
-        file=_stored_file(design.file, left_out) if design.file else None,
+        file=_stored_file(design, left_out),
     )
 
 
-def _stored_file(file: OpenedFile, left_out: list[tuple[str, str]]) -> _StoredFile:
+def _stored_file(design: Design, left_out: list[tuple[str, str]]) -> _StoredFile | None:
     """`left_out` has the name and the text of each value that the draft hides."""
-    origin, hidden = file.origin, file.secrets
+    files, hidden = design.files, design.files.secrets
+    if not files.origins:
+        return None
+    kind = design.kind if design.kind in files.origins else next(iter(files.origins))
+    origin = files.origins[kind]
     withheld = {name: key for name, text in left_out for key in hidden if hidden[key] in text}
     return _StoredFile(
-        kind=file.kind,
+        kind=kind,
         name=origin.name,
         namespace=origin.namespace,
         path=origin.real_path,
         is_rendered=origin.is_rendered,
         values={key: text for key, text in origin.values.items() if key not in hidden},
         seen=[(*key, digest) for key, digest in origin.seen.items()],
-        withheld={**file.withheld, **withheld},
+        withheld={**files.withheld, **withheld},
     )
 
 
 def _design(stored: _Stored) -> Design:
-    opened = None
+    files = DesignFiles()
     if file := stored.file:
         seen = {(path, name): digest for path, name, digest in file.seen}
         origin = Origin(file.name, file.namespace, file.values, real_path=file.path, seen=seen)
         origin = replace(origin, is_rendered=file.is_rendered)
-        opened = OpenedFile(file.kind, origin, withheld=file.withheld)
+        files = DesignFiles({file.kind: origin}, withheld=file.withheld)
     return replace(
         Design.of(spec_from(stored.documents)),
         models=stored.models,
         spills=stored.spills,
         paths=stored.paths,
-        file=opened,
+        files=files,
     )
 
 
-def _write(path: Path, stored: _Stored) -> None:
-    _write_text(path, json.dumps(dataclasses.asdict(stored), default=str))
-
-
-def _write_text(path: Path, text: str) -> None:
-    """Replace a file in one step, with one that only its owner can read."""
+def _update(path: Path, change: Callable[[bytes], bytes]) -> None:
     for folder in (path.parent.parent, path.parent):
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    descriptor, name = tempfile.mkstemp(dir=path.parent, suffix=".tmp")
-    try:
-        with os.fdopen(descriptor, "w", encoding="utf-8") as stream:
-            stream.write(text)
-        Path(name).replace(path)
-    finally:
-        Path(name).unlink(missing_ok=True)
+    update_file(path, change, private=True)

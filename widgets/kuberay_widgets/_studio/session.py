@@ -197,10 +197,10 @@ class Session(traitlets.HasTraits):
     def start_from(self, design: Design, *, news: Content) -> None:
         """Take a design that was opened or restored, and show it."""
         with self.lock:
-            self.go("Design")
             self.drafts.start_another()  # Undo has the design that goes, but not after a restart
             self.refused = {}
             self.edit(design, news=news)
+            self.step = "Design"
 
     def edit_group(self, **changes: Any) -> None:
         self.edit(self.design.changed(self.place, **changes))

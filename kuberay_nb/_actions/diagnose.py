@@ -157,7 +157,7 @@ class _Reader:
             self.own_envs = [d.get("runtime_env") for d in drivers if d["submission_id"] == only]
         own = {"job_id": asked[0].ray_id} if only and asked[0].ray_id else {}
         with ThreadPoolExecutor(4, "kuberay-nb diagnosis", pass_on_deadline()) as pool:
-            runs = pool.map(self._examined, asked)
+            examining = pool.map(self._examined, asked)
             tasks = [
                 *self._rows("tasks", _MOST_ROWS, state="PENDING_NODE_ASSIGNMENT", **own),
                 *self._rows("tasks", _MOST_ROWS, state="FAILED", **own),
@@ -169,6 +169,8 @@ class _Reader:
             ]
             summaries = self._tried("nodes", lambda: read_summary(ray)) or []
             stores = {node.raylet.node_id: node.raylet.store_stats for node in summaries}
+            examined = list(examining)
+            self.of_logs = [finding for _, findings in examined for finding in findings]
             found = dataclasses.replace(
                 empty,
                 tasks=tasks,
@@ -181,7 +183,7 @@ class _Reader:
                     for key, s in stores.items()
                     if s
                 },
-                runs=list(runs),
+                runs=[run for run, _ in examined],
                 others=[_run(job) for job in jobs if job.id not in {one.id for one in asked}],
             )
         self._read_dead_workers(found)
@@ -199,8 +201,8 @@ class _Reader:
             return ()
         return self._tried(kind, lambda: state.rows(self._ray, kind, equal, limit=limit)[0]) or ()
 
-    def _examined(self, job: Submitted) -> Run:
-        """A job with what its log says, and with its hosts' stacks if it is silent."""
+    def _examined(self, job: Submitted) -> tuple[Run, list[Finding]]:
+        """A job, with its hosts' stacks if it is silent, and the findings of its log."""
         reader = LogReader(self._ray, job.id, job.masker, None)
         pods, said, end = list[str](), dict[str, Any](), list[str]()
 
@@ -224,7 +226,7 @@ class _Reader:
         if job.status == "STOPPED":  # what a job prints as it is stopped is no fault
             log = takewhile(lambda line: "SIGTERM" not in line, log)
         message = job.message if job.status == "FAILED" else ""
-        self.of_logs += _findings_in(
+        findings = _findings_in(
             {"": log, "Near its log's end": noted(end), _IN_STATUS: message.splitlines()},
             object=f"Job/{job.id}",
             has_failed=job.status == "FAILED",
@@ -233,9 +235,9 @@ class _Reader:
         )
         run = dataclasses.replace(_run(job), pods=job.pods or pods, **said)
         # A notebook's hold never prints, and a job on one host has no peer to differ from.
-        if job.status != "RUNNING" or job.notebook or not (self._job or len(job.pods) > 1):
-            return run
-        return self._tried("stacks", lambda: self._watched(job, run, reader)) or run
+        if job.status == "RUNNING" and not job.notebook and (self._job or len(job.pods) > 1):
+            run = self._tried("stacks", lambda: self._watched(job, run, reader)) or run
+        return run, findings
 
     def _watched(self, job: Submitted, run: Run, reader: LogReader) -> Run:
         """Watch the hosts if the job is silent. Ray's notices and "still waiting" are no news."""

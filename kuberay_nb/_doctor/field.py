@@ -30,6 +30,11 @@ class Field:
     def of(cls, resource: Mapping[str, Any]) -> Field:
         return cls(resource, (), resource)
 
+    @classmethod
+    def naming(cls, kind: str, name: str) -> Field:
+        """An object of which only the name is known, for a finding to point at."""
+        return cls.of({"kind": kind, "metadata": {"name": name}})
+
     def __getitem__(self, steps: str | int | FieldPath) -> Field:
         steps = steps if isinstance(steps, tuple) else (steps,)
         return Field(dig(self.value, *steps), (*self.path, *steps), self.root)

@@ -51,7 +51,7 @@ def volume_filling(state: State) -> Problems:
         is_bound = last.volume_used_is_lower_bound
         at_least, within = ("at least ", "within") if is_bound else ("", "in")
         outlook = f"will be full {within} about {duration(left)}" if left else "is full"
-        yield _pod(pod).problem(
+        yield Field.naming("Pod", pod.name).problem(
             f"The spill volume of {pod.name} {outlook}: it holds {at_least}"
             f"{format_bytes(last.volume_used_bytes or 0)} of "
             f"{format_bytes(pod.volume_capacity_bytes or 0)}. Ray then fails tasks, or the Pod is "
@@ -76,7 +76,7 @@ def spill_thrashing(state: State) -> Problems:
                 thrashing.append((rereads, speed, pod))
     if thrashing:
         rereads, speed, pod = max(thrashing, key=lambda case: case[0])
-        yield _pod(pod).problem(
+        yield Field.naming("Pod", pod.name).problem(
             f"{pod.name} has read its spilled objects back {rereads:.1f} times over, and is "
             f"reading {format_bytes(speed)}/s. What it works on does not fit its object store."
             f"{_others(thrashing)}"
@@ -102,7 +102,7 @@ def lagging_host(state: State) -> Problems:
                 lagging.append((load, usual, pod))
     if lagging:
         load, usual, pod = min(lagging, key=lambda case: case[0] / case[1])
-        yield _pod(pod).problem(
+        yield Field.naming("Pod", pod.name).problem(
             f"Host {pod.host} of slice {pod.slice} in group {pod.group} ({pod.name}, on node "
             f"{pod.node}) is at {load:.0f}% TensorCore use, and its peers at {usual:.0f}%"
             f"{_label([pod])}. A slice moves at the pace of its slowest host.{_others(lagging)}"
@@ -119,7 +119,7 @@ def tpu_idle_while_spilling(state: State) -> Problems:
     idle = [hosts for hosts in _slices(state) if _idle(state, hosts) >= _SHORT_SECONDS]
     if idle and (speed := _disk_traffic(state)) >= _SPILLING_BYTES_PER_SECOND:
         pods = [pod for hosts in idle for pod in hosts]
-        yield _cluster(state).problem(
+        yield Field.naming("RayCluster", state.name).problem(
             f"{_chips(pods)} idle{_label(pods)} while Ray moves {format_bytes(speed)}/s to and "
             f"from disk, so they may be waiting for data.{_price(state, pods)}"
         )
@@ -137,7 +137,7 @@ def chips_idle(state: State) -> Problems:
     if idle and _disk_traffic(state) < _SPILLING_BYTES_PER_SECOND:
         pods = [pod for _, hosts in idle for pod in hosts]
         groups = ", ".join(dict.fromkeys(pod.group for pod in pods))
-        yield _cluster(state).problem(
+        yield Field.naming("RayCluster", state.name).problem(
             f"{_chips(pods)} held by {groups}, and idle for at least "
             f"{duration(min(seconds for seconds, _ in idle))}{_label(pods)}.{_price(state, pods)}"
         )
@@ -283,11 +283,3 @@ def _label(pods: Sequence[Pod]) -> str:
 def _others(cases: Sequence[object]) -> str:
     others = counted(len(cases) - 1, "other Pod")
     return f" This Pod is the worst, ahead of {others}." if len(cases) > 1 else ""
-
-
-def _pod(pod: Pod) -> Field:
-    return Field.of({"kind": "Pod", "metadata": {"name": pod.name}})
-
-
-def _cluster(state: State) -> Field:
-    return Field.of({"kind": "RayCluster", "metadata": {"name": state.name}})

@@ -26,7 +26,7 @@ from kuberay_nb._core.manifest import (
 )
 from kuberay_nb._doctor.field import Field, whole_number
 from kuberay_nb._spec import code_files, images, submitter
-from kuberay_nb._spec.options.container import AUTH_MODE_ENV, chips_of
+from kuberay_nb._spec.options.container import AUTH_MODE_ENV, AUTH_TOKEN_ENV, chips_of
 from kuberay_nb._spec.spill_volume import mount_holding
 
 CLUSTER_PATHS = {
@@ -36,6 +36,8 @@ CLUSTER_PATHS = {
 }
 # Kubernetes' random names have no vowels, so `demo-train` is no cluster of the job `demo`.
 _CLUSTER_SUFFIX = "(-raycluster)?-[bcdfghjklmnpqrstvwxz2456789]{5}"
+PROBES = ("livenessProbe", "readinessProbe", "startupProbe")
+TOKEN_ENV = (AUTH_TOKEN_ENV, "RAY_AUTH_TOKEN_PATH", "RAY_ENABLE_K8S_TOKEN_AUTH")
 TLS_ENV = ("RAY_USE_TLS", "RAY_TLS_SERVER_CERT", "RAY_TLS_SERVER_KEY", "RAY_TLS_CA_CERT")
 
 
@@ -73,6 +75,17 @@ class Resource:
             for name, text in dig_texts(config_map, "data").items()
             if name.endswith(".py")
         ]
+
+    @cached_property
+    def applications(self) -> list[Field]:
+        """Those of a RayService's Serve config."""
+        return self.spec["serveConfigV2"].yaml["applications"].items
+
+    @property
+    def runtime_envs(self) -> list[tuple[Field, Field]]:
+        """Each runtime env, after the field whose text holds it."""
+        of_job, config = self.spec["runtimeEnvYAML"], self.spec["serveConfigV2"]
+        return [(of_job, of_job.yaml), *((config, app["runtime_env"]) for app in self.applications)]
 
     @property
     def silenced(self) -> set[str]:
@@ -191,6 +204,10 @@ class RayGroup:
     @property
     def uses_tls(self) -> bool:
         return self.env(TLS_ENV[0])["value"].text.lower() in ("1", "true")
+
+    def security(self, container: Field, key: str) -> Field:
+        """A setting of a container's securityContext, or else of its Pod's."""
+        return container["securityContext", key] or self.pod["securityContext", key]
 
     def mount_of(self, path: str) -> Field:
         """The mount of Ray's container that holds a path; absent if the image does."""

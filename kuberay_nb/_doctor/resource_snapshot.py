@@ -123,13 +123,7 @@ class ResourceSnapshot:
         if not (self.is_cluster and self.name):
             return []
         known = {pod.record.name for pod in self.all_pods}
-        found = (
-            event
-            for kind, name in self.snapshot.events_in(self.namespace)
-            if kind == "Pod" and (name in known or self._may_have_made(name))
-            for event in self.events_of(kind, name)
-        )
-        return sorted(found, key=attrgetter("time"))
+        return self.events_named("Pod", lambda name: name in known or self._may_have_made(name))
 
     @property
     def job_log(self) -> str:
@@ -154,6 +148,13 @@ class ResourceSnapshot:
         """List an object's events, without those of an earlier object of the same name."""
         events = self.snapshot.events_in(self.namespace).get((kind, name), [])
         return [e for e in events if e.time >= self._created and (not uid or e.uid in ("", uid))]
+
+    def events_named(self, kind: str, is_own: Callable[[str], object]) -> list[LiveEvent]:
+        """List the events of objects that may be gone, by a test of their names, oldest first."""
+        about = self.snapshot.events_in(self.namespace)
+        names = (name for each, name in about if each == kind and is_own(name))
+        events = (event for name in names for event in self.events_of(kind, name))
+        return sorted(events, key=attrgetter("time"))
 
     def children(self, kind: str) -> list[Field]:
         """List the Workloads or PodGroups that belong to it."""

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from kuberay_nb._core import labels
 from kuberay_nb._core.findings import Finding
+from kuberay_nb._core.manifest import dig_mapping
 from kuberay_nb._doctor.design_rules.spilling import spills_to_a_disk
 from kuberay_nb._doctor.field import Field
 from kuberay_nb._doctor.resource import RayGroup, Resource
@@ -71,9 +72,7 @@ def _listed_module(finding: Finding, resource: Resource, given: Sequence[object]
     missing = re.search(r"No module named '(\w+)'", finding.message)
     if not (missing and re.search(r"(?i)\badd\b.*\bpip\b", finding.fix)):
         return None
-    job, serve = resource.spec["runtimeEnvYAML"].yaml, resource.spec["serveConfigV2"].yaml
-    envs = [job, *(application["runtime_env"] for application in serve["applications"].items)]
-    envs += Field.of({"envs": list(given)})["envs"].items
+    envs = [*(env for _, env in resource.runtime_envs), *map(Field.of, map(dig_mapping, given))]
     lists = [env[tool, "packages"] or env[tool] for env in envs for tool in ("pip", "uv")]
     package = re.compile(rf"{missing[1].replace('_', '[-_]')}(?![\w-])", re.IGNORECASE)
     if not any(package.match(line.text) for packages in lists for line in packages.items):

@@ -69,7 +69,7 @@ def serve_config(resource: Resource) -> Problems:
     """A RayService has no application to serve, or its applications clash."""
     if resource.kind != "RayService" or not resource.spec.entries:
         return
-    config, applications = resource.spec["serveConfigV2"], _applications_of(resource)
+    config, applications = resource.spec["serveConfigV2"], resource.applications
     if not applications or not all(app["import_path"] for app in applications):
         yield config.problem("The service needs applications that each have an import_path.")
     for key, default in (("name", "default"), ("route_prefix", "/")):
@@ -85,10 +85,8 @@ def serve_config(resource: Resource) -> Problems:
 @rule("runtime-env", "error", "Put the code in the image, or give a remote zip's URI.")
 def runtime_env(resource: Resource) -> Problems:
     """A runtime env names a folder that nothing uploads, or has settings that Ray refuses."""
-    of_job, of_service = resource.spec["runtimeEnvYAML"], resource.spec["serveConfigV2"]
-    envs = [(of_service, app["runtime_env"]) for app in _applications_of(resource)]
-    envs.append((of_job, of_job.yaml))
-    for field, env in envs:
+    for field, env in resource.runtime_envs:
+        is_jobs = field.key == "runtimeEnvYAML"
         for name, value in env["env_vars"].entries.items():
             if not isinstance(value.value, str):
                 message = f"The value of {name} in env_vars is not text, which Ray refuses."
@@ -101,7 +99,7 @@ def runtime_env(resource: Resource) -> Problems:
         if len(tools := [tool for tool in ("pip", "uv", "conda") if env[tool].value]) > 1:
             message = f"Ray refuses a runtime env that has both {tools[0]} and {tools[1]}."
             yield field.problem(message, "List every package under one of them.")
-        if field is of_job and _submitter_empties_rays_variable(resource):
+        if is_jobs and _submitter_empties_rays_variable(resource):
             quoted = yaml_text.dump(quoted_runtime_env(runtime_env_of(job := field.root), job))
             yield field.problem(
                 f"The submitter's shell empties {RAYS_OWN} before Ray can fill it.",
@@ -109,7 +107,7 @@ def runtime_env(resource: Resource) -> Problems:
                 set_to=quoted,
             )
         # A submitter uploads its own folders; the operator has none.
-        uploads = field is of_job and resource.spec["submissionMode"].text != "HTTPMode"
+        uploads = is_jobs and resource.spec["submissionMode"].text != "HTTPMode"
         paths = (uri.text for uri in (env["working_dir"], *env["py_modules"].items))
         for path in filter(_is_literal, paths):
             if "://" not in path and not uploads:
@@ -122,20 +120,18 @@ def runtime_env(resource: Resource) -> Problems:
 @rule("setting-ignored", "warning", "Spell the key as Ray does, in snake_case.")
 def setting_ignored(resource: Resource) -> Problems:
     """Ray ignores a misspelt, misplaced or retired key of a Serve config or a runtime env."""
-    of_job, of_service = resource.spec["runtimeEnvYAML"], resource.spec["serveConfigV2"]
-    envs, holders = [(of_job, of_job.yaml)], [(of_service, of_service.yaml)]
-    for application in _applications_of(resource):
-        envs.append((of_service, application["runtime_env"]))
-        holders.append((of_service, application))
-        for deployment in application["deployments"].items:
-            parts = (deployment, deployment["ray_actor_options"], deployment["autoscaling_config"])
-            holders += [(of_service, part) for part in parts]
-            yield from _unread_keys(resource, deployment)
+    config, envs = resource.spec["serveConfigV2"], resource.runtime_envs
+    holders = [config.yaml]
+    for application in resource.applications:
+        holders.append(application)
+        for each in application["deployments"].items:
+            holders += [each, each["ray_actor_options"], each["autoscaling_config"]]
+            yield from _unread_keys(resource, each)
     for field, env in envs:
         for key in env.entries:
             if not _CAMEL_CASE.fullmatch(key) and (known := meant_field(key)):
                 yield field.problem(f"A runtime env has no field {key}.", f"Write {known}.")
-    for field, holder in (*envs, *holders):
+    for field, holder in (*envs, *((config, holder) for holder in holders)):
         for key in filter(_CAMEL_CASE.fullmatch, holder.entries):
             meant = re.sub("[A-Z]", r"_\g<0>", key).lower()
             yield field.problem(f"Ray has no setting {key}.", f"Write {meant}.")
@@ -240,7 +236,7 @@ def cluster_too_small(resource: Resource) -> Problems:
                 f"{float(most):g} {limit}, so some never start."
             )
     pods = sum(group.most_pods for group in groups)
-    for deployment in (d for app in _applications_of(resource) for d in app["deployments"].items):
+    for deployment in (d for app in resource.applications for d in app["deployments"].items):
         each, count = deployment["max_replicas_per_node"].integer, _least_replicas(deployment)
         if each and 0 < each * pods < count:
             yield config.problem(
@@ -248,10 +244,6 @@ def cluster_too_small(resource: Resource) -> Problems:
                 f"max_replicas_per_node lets the cluster's Pods take only {each * pods}.",
                 "Raise max_replicas_per_node, or allow more workers.",
             )
-
-
-def _applications_of(resource: Resource) -> list[Field]:
-    return resource.spec["serveConfigV2"].yaml["applications"].items
 
 
 def _submitter_empties_rays_variable(job: Resource) -> bool:
@@ -337,7 +329,7 @@ def _demands(resource: Resource) -> Iterator[_RayDemand]:
     for name, wanted in Field.of(json_mapping(custom.text) or {}).entries.items():
         if wanted.quantity:
             yield _RayDemand(custom, "The entrypoint", name, wanted.quantity)
-    for application in _applications_of(resource):
+    for application in resource.applications:
         for deployment in application["deployments"].items:
             who = f"The deployment {deployment['name'].text}"
             for (name, amount), times in _of_replica(deployment).items():

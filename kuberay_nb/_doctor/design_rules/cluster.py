@@ -9,7 +9,7 @@ from kuberay_nb._core import labels
 from kuberay_nb._core.arguments import DNS_LABEL, is_label
 from kuberay_nb._core.manifest import replica_bounds
 from kuberay_nb._doctor.field import Field, Problems, json_mapping, shell_word
-from kuberay_nb._doctor.resource import TLS_ENV, RayGroup, Resource, mount_of
+from kuberay_nb._doctor.resource import TLS_ENV, TOKEN_ENV, RayGroup, Resource, mount_of
 from kuberay_nb._doctor.rule import group_rule, rule
 from kuberay_nb._spec import images
 from kuberay_nb._spec.options.autoscaler import FIRST_TO_COUNT_SLICES, V2_SWITCH, WHOLE_SLICES
@@ -28,7 +28,6 @@ _GATES = {
     "tlsOptions": "RayClusterMTLS",
     "historyServerOptions": "RayClusterHistoryServer",
 }
-_AUTH_ENV = (AUTH_MODE_ENV, AUTH_TOKEN_ENV, "RAY_AUTH_TOKEN_PATH", "RAY_ENABLE_K8S_TOKEN_AUTH")
 _ACCOUNT_TOKEN = "/var/run/secrets/kubernetes.io/serviceaccount/token"
 _ROCKSDB_ENV = ("RAY_gcs_storage", "RAY_gcs_storage_path")
 _COLLECTOR = "ray-history-collector"
@@ -190,7 +189,7 @@ def autoscaler_cut_off(resource: Resource) -> Problems:
     if head.uses_tls:
         yield from _not_given_to_autoscaler(head, "TLS", TLS_ENV)
     if head.auth_mode == "token" and resource.cluster["authOptions", "mode"].text != "token":
-        yield from _not_given_to_autoscaler(head, "a token", _AUTH_ENV)
+        yield from _not_given_to_autoscaler(head, "a token", (AUTH_MODE_ENV, *TOKEN_ENV))
     mounted = head.pod["automountServiceAccountToken"]
     if mounted.value is False and not mount_of(options, _ACCOUNT_TOKEN):
         yield mounted.problem(

@@ -8,7 +8,7 @@ from itertools import islice
 from kuberay_nb._core import labels
 from kuberay_nb._core.redaction import MASK
 from kuberay_nb._doctor.field import Problem, Problems, shell_word, whole_number
-from kuberay_nb._doctor.resource import TLS_ENV, RayGroup, Resource
+from kuberay_nb._doctor.resource import PROBES, TLS_ENV, RayGroup, Resource
 from kuberay_nb._doctor.rule import group_rule, rule
 from kuberay_nb._doctor.scheduling import REQUIRED_AFFINITY
 
@@ -138,7 +138,7 @@ def port_mismatch(resource: Resource) -> Problems:
 def probe_misses_ray(group: RayGroup) -> Problems:
     """A probe asks a port that Ray does not have in this Pod, or goes through a proxy."""
     is_alone = len(group.pod["containers"].items) == 1 and not group.starts_ray_itself
-    probes = [group.container[f"{kind}Probe"] for kind in ("liveness", "readiness", "startup")]
+    probes = [group.container[key] for key in PROBES]
     for probe in filter(None, probes) if is_alone else ():
         asked = re.findall(r"(?:localhost|127\.0\.0\.1):(\d{1,5})\b", str(probe["exec"].value))
         asked += [str(probe[action, "port"].value) for action in ("httpGet", "tcpSocket")]

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from kuberay_nb._doctor.design_rules.cluster import is_dns_label
 from kuberay_nb._doctor.field import Field, Problems
-from kuberay_nb._doctor.resource import RayGroup, claim_template
+from kuberay_nb._doctor.resource import PROBES, RayGroup, claim_template
 from kuberay_nb._doctor.rule import group_rule
 from kuberay_nb._doctor.scheduling import REQUIRED_AFFINITY
 
@@ -65,11 +65,8 @@ def invalid_pod_template(group: RayGroup) -> Problems:
 def root_forbidden(group: RayGroup) -> Problems:
     """A container has both `runAsUser: 0` and `runAsNonRoot`, so the kubelet never starts it."""
     for container in group.containers:
-        user, forbidden = (
-            container["securityContext", key] or group.pod["securityContext", key]
-            for key in ("runAsUser", "runAsNonRoot")
-        )
-        if user.integer == 0 and forbidden.is_true:
+        user = group.security(container, "runAsUser")
+        if user.integer == 0 and group.security(container, "runAsNonRoot").is_true:
             yield user.problem(
                 f"The container {container['name'].text} of {group} has runAsUser: 0 under "
                 "runAsNonRoot: true, so it never starts."
@@ -141,7 +138,7 @@ def _container_faults(container: Field) -> Problems:
         if name.text and not _PORT_NAME.fullmatch(name.text):
             fix = "Use at most 15 lower-case letters, digits and hyphens."
             yield name.problem(f"{name.text!r} cannot name a port.", fix)
-    for probe in (container[f"{kind}Probe"] for kind in ("liveness", "readiness", "startup")):
+    for probe in (container[key] for key in PROBES):
         if probe and sum(bool(probe[action]) for action in _PROBE_ACTIONS) != 1:
             yield probe.problem(
                 f"{probe.key} replaces the operator's whole probe, so it needs an action.",

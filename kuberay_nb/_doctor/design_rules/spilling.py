@@ -159,10 +159,7 @@ def spill_read_only(group: RayGroup) -> Problems:
 def spill_needs_fsgroup(group: RayGroup) -> Problems:
     """A spill disk has no `fsGroup`, so only root may write to it, and Ray does not run as root."""
     owner = group.pod["securityContext", "fsGroup"]
-    user = (
-        group.container["securityContext", "runAsUser"] or group.pod["securityContext", "runAsUser"]
-    )
-    volume = _spill_volume(group)
+    user, volume = group.security(group.container, "runAsUser"), _spill_volume(group)
     prepared = any(
         container["volumeMounts"].named(volume["name"].text)
         for container in group.pod["initContainers"].items

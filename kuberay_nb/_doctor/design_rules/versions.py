@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from kuberay_nb._doctor.field import Problems
-from kuberay_nb._doctor.resource import RayGroup, Resource
+from kuberay_nb._doctor.resource import TOKEN_ENV, RayGroup, Resource
 from kuberay_nb._doctor.rule import group_rule, rule
 from kuberay_nb._spec import images
 from kuberay_nb._spec.cluster import FIRST_WITH_TOKEN
@@ -142,9 +142,8 @@ def _token_source(group: RayGroup) -> tuple[str, str] | None:
 
 def _sets_auth(group: RayGroup) -> bool:
     mode = group.env(AUTH_MODE_ENV)
-    tokens = (AUTH_TOKEN_ENV, "RAY_AUTH_TOKEN_PATH", "RAY_ENABLE_K8S_TOKEN_AUTH")
     turned_off = mode["value"].text.lower() == "disabled" or bool(mode["valueFrom"])
-    return turned_off or any(map(group.env, tokens))
+    return turned_off or any(map(group.env, TOKEN_ENV))
 
 
 def _python_of(image: str) -> str | None:

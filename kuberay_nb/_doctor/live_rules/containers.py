@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 
+from kuberay_nb._core import labels
 from kuberay_nb._core.findings import Finding, Severity
-from kuberay_nb._core.redaction import Masker
 from kuberay_nb._core.wording import counted
 from kuberay_nb._doctor.design_rules.network import USUAL_PORTS
 from kuberay_nb._doctor.field import Field, Problems, whole_number
-from kuberay_nb._doctor.logs.read import log_findings
+from kuberay_nb._doctor.logs.read import first_finding
 from kuberay_nb._doctor.resource import container_named
 from kuberay_nb._doctor.resource_snapshot import SUBMITTER, LivePod, ResourceSnapshot
 from kuberay_nb._doctor.rule import rule
@@ -124,14 +124,14 @@ def oom_killed(live: ResourceSnapshot) -> Problems:
 @rule("crash-loop", "error", "Fix what its log names: kubectl logs POD --previous")
 def crash_loop(live: ResourceSnapshot) -> Problems:
     """A container keeps exiting. If it has recovered, this is a warning."""
-    for _, who, death in live.per_group(partial(_death, live, oom=False)):
+    for pod, who, death in live.per_group(partial(_death, live, oom=False)):
         code = death.ending["exitCode"]
-        log = _log_finding(death)
+        said = f"{death.ending['message'].text}\n{pod.log_tail}".strip()
+        log = first_finding(said, pod.field.root)
         why, fix = _explanation(live, death, log)
-        parts = [f"{who} crashed: {death.name} exited with code {code.value}{death.restarts}.", why]
-        if log:
-            parts.append(log.message)
-        yield code.problem(" ".join(filter(None, parts)), fix, severity=death.severity(live))
+        crash = f"{who} crashed: {death.name} exited with code {code.value}{death.restarts}."
+        message = " ".join(filter(None, (crash, why, log and log.message)))
+        yield code.problem(message, fix, severity=death.severity(live))
     for last, is_loop in _replacements(live, "Error"):
         if is_loop:
             how = f"exited with code {last.code}" if last.code else "failed, and took its slice"
@@ -301,15 +301,6 @@ def _died_with_head(live: ResourceSnapshot, death: _Death) -> bool:
     return 0 <= live.snapshot.age(ends[0]) - live.snapshot.age(ends[1]) <= _AFTER_HEAD_SECONDS
 
 
-def _log_finding(death: _Death) -> Finding | None:
-    """What a container's last words and its log show, if it left either."""
-    text = f"{death.ending['message'].text}\n{death.pod.log_tail}".strip()
-    if not text:
-        return None
-    masker = Masker(death.pod.field.root)
-    return log_findings(text.split("\n"), object="", has_failed=True, masker=masker)[0]
-
-
 def _explanation(
     live: ResourceSnapshot, death: _Death, log: Finding | None
 ) -> tuple[str, str | None]:
@@ -350,7 +341,7 @@ def _explanation(
 
 def _ended_at_once_on_arm(live: ResourceSnapshot, death: _Death) -> bool:
     node, ending = live.snapshot.nodes.get(death.pod.record.node or ""), death.ending
-    if node is None or node.labels.get("kubernetes.io/arch") != "arm64" or not ending["startedAt"]:
+    if node is None or node.labels.get(labels.ARCH) != "arm64" or not ending["startedAt"]:
         return False
     lasted = live.snapshot.age(ending["startedAt"]) - live.snapshot.age(ending["finishedAt"])
     return lasted <= 1 and ending["exitCode"].integer in (1, 255)

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import re
-from operator import attrgetter
 
 from kuberay_nb._core import labels
 from kuberay_nb._doctor.field import Field, Problem, Problems
 from kuberay_nb._doctor.resource_snapshot import LivePod, ResourceSnapshot
 from kuberay_nb._doctor.rule import fix_for, rule
-from kuberay_nb._doctor.snapshot import LiveEvent, condition, sentence
+from kuberay_nb._doctor.snapshot import LiveEvent, condition, latest, sentence
 from kuberay_nb._spec.scheduler import QUEUE_LABELS, is_queued
 
 _QUEUE = QUEUE_LABELS["kueue"]
@@ -92,14 +91,8 @@ def _workload(live: ResourceSnapshot) -> Field | None:
 def _last_refusal(live: ResourceSnapshot) -> LiveEvent | None:
     """Find Kueue's last refusal in the events of the Workload that it names after the resource."""
     own = re.compile(rf"{live.resource.kind.lower()}-{re.escape(live.name)}-\w{{5}}")
-    events = (
-        event
-        for kind, name in live.snapshot.events_in(live.namespace)
-        if kind == "Workload" and own.fullmatch(name)
-        for event in live.events_of(kind, name)
-    )
-    last = max(events, key=attrgetter("time"), default=None)
-    return last if last and last.reason in ("Pending", "Inadmissible") else None
+    events = live.events_named("Workload", own.fullmatch)
+    return latest(events[-1:], "Pending", "Inadmissible")
 
 
 def _unreserved(at: Field, queue: str, detail: str) -> Problem:

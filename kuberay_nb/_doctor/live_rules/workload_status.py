@@ -5,9 +5,8 @@ from __future__ import annotations
 import re
 
 from kuberay_nb._core import labels
-from kuberay_nb._core.redaction import Masker
 from kuberay_nb._doctor.field import Field, Problems
-from kuberay_nb._doctor.logs.read import log_findings, root_cause
+from kuberay_nb._doctor.logs.read import first_finding, root_cause
 from kuberay_nb._doctor.resource_snapshot import ResourceSnapshot
 from kuberay_nb._doctor.rule import rule
 from kuberay_nb._doctor.snapshot import condition, latest, sentence
@@ -66,11 +65,9 @@ def job_stuck(live: ResourceSnapshot) -> Problems:
             "any other wait, and this file does not have it.",
             f"Check that: kubectl logs -n {live.namespace} job/{live.name} | kuberay-nb check -",
         )
-    elif log:
-        masker = Masker(live.top.root)
-        for found in log_findings(log.split("\n"), object="", has_failed=False, masker=masker)[:1]:
-            message = f"The job is running, but the end of its log shows this. {found.message}"
-            yield state.problem(message, found.fix, severity=found.severity)
+    elif found := first_finding(log, live.top.root, has_failed=False):
+        message = f"The job is running, but the end of its log shows this. {found.message}"
+        yield state.problem(message, found.fix, severity=found.severity)
 
 
 @rule("job-cluster-missing", "error", "Create that cluster, or correct clusterSelector.")
@@ -83,7 +80,7 @@ def job_cluster_missing(live: ResourceSnapshot) -> Problems:
         yield selector.problem(f"Its cluster is missing: {events[-1].message}")
     elif name and snapshot.of("RayCluster") and not (live.is_over or snapshot.has_record):
         is_waiting = live.status["jobDeploymentStatus"].text in ("", "Initializing")
-        if is_waiting and not snapshot.find("RayCluster", name, namespace=live.namespace):
+        if is_waiting and not live.find("RayCluster", name):
             yield selector.problem(f"There is no RayCluster {name!r} in {live.namespace}.")
 
 
@@ -120,9 +117,7 @@ def _is_overdue(live: ResourceSnapshot, side: Field) -> bool:
     """Whether a first deployment or an upgrade is late. An edit in place has no known start."""
     ready = condition(live.top, "Ready")
     is_first = ready["reason"].text == "Initializing"
-    cluster = live.snapshot.find(
-        "RayCluster", side["rayClusterName"].text, namespace=live.namespace
-    )
+    cluster = live.find("RayCluster", side["rayClusterName"].text)
     if cluster is None or not (is_first or side.key == "pendingServiceStatus"):
         return False
     head = condition(cluster, "HeadPodReady")

@@ -39,10 +39,17 @@ def log_findings(
     return numbered_findings(enumerate(lines, 1), object, has_failed, has_succeeded, masker)
 
 
+def first_finding(text: str, manifest: object, *, has_failed: bool = True) -> Finding | None:
+    """What the end of a log or a status shows, if anything, without its manifest's secrets."""
+    lines, masker = text.split("\n"), Masker(manifest)
+    found = log_findings(lines, object="", has_failed=has_failed, masker=masker) if text else []
+    return next(iter(found), None)
+
+
 def root_cause(text: str, manifest: object) -> Finding | None:
     """The cause of a failure from a log's end or a status, or None if it does not say."""
-    first = log_findings(text.split("\n"), object="", has_failed=True, masker=Masker(manifest))[0]
-    return None if first.code == "log-unknown" else first
+    first = first_finding(text, manifest)
+    return first if first and first.code != "log-unknown" else None
 
 
 def numbered_findings(

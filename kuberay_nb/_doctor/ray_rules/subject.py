@@ -44,7 +44,7 @@ class Run:
 
     @property
     def at(self) -> Field:
-        return Field.of({"kind": "Job", "metadata": {"name": self.id}})
+        return Field.naming("Job", self.id)
 
     def __str__(self) -> str:
         who = f" of {self.owner}" if self.owner else ""

@@ -178,6 +178,12 @@ def test_a_cell_is_shown_and_not_the_loader_that_runs_it():
     [
         ("raise ValueError", 1, False),
         ("pass", 0, True),
+        ("sys.exit(3)", 3, False),
+        ("exit('no shard')", 1, False),
+        ("early_exit(1)", 1, False),
+        ("sys.exit(0)", 0, True),
+        ("sys.exit()", 0, True),
+        ("try: sys.exit(2)\nexcept SystemExit as error: raise SystemExit(error.code - 2)", 0, True),
         (
             "def test(): raise ValueError\ntry: test()\nexcept ValueError as error:\n"
             "  sys.last_value, sys.last_traceback = error, error.__traceback__.tb_next",
@@ -186,9 +192,10 @@ def test_a_cell_is_shown_and_not_the_loader_that_runs_it():
         ),
     ],
 )
-def test_only_a_host_that_raised_does_not_wait_for_the_others_at_exit(start, ending, code, waits):
+def test_only_a_host_that_failed_does_not_wait_for_the_others_at_exit(start, ending, code, waits):
     job = start(f"""\
 import atexit, sys, threading, types
+from sys import exit as early_exit
 state = types.SimpleNamespace(client=1, shutdown=lambda: print("waits"))
 sys.modules["jax._src.distributed"] = types.SimpleNamespace(global_state=state)
 import colorsys
@@ -197,3 +204,27 @@ print("started")
 {ending}
 """)
     assert ("waits" in job.stdout.read(), job.wait()) == (waits, code)
+
+
+def test_without_jax_sys_exit_is_as_it_was(start):
+    job = start("""\
+import pickle, sys
+try: pickle.loads(pickle.dumps(sys.exit))()
+except BaseException as error: print(type(error) is SystemExit, error.code)
+exit(4)
+""")
+    assert (job.first_line, job.wait()) == ("True None", 4)
+
+
+def test_a_guard_ends_what_a_command_left_and_is_no_orphan_itself(start):
+    job = start("""\
+import ctypes, os, psutil
+from kuberay_nb._ray.remote.processes import start_guarded
+from kuberay_nb._spec.programs import source
+ctypes.CDLL(None).prctl(36, 1, 0, 0, 0)  # orphans come here, as to a Pod's first process
+command, guard = start_guarded(["sleep", "600"], dict(os.environ), source("guard"))
+guard.stdin.close()
+guard.wait()
+print(command.wait(), psutil.Process().children())
+""")
+    assert job.first_line == "-15 []"

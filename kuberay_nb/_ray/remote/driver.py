@@ -39,7 +39,7 @@ class Host(Holder):
             self.lines.put(line.rstrip("\n"))
 
     def finish(self) -> None:
-        self.guard.stdout.read()
+        self.guard.wait()
         # A process that the guard could not end may hold the output open for ever.
         self.reader.join(GRACE_SECONDS)
 

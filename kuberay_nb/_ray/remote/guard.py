@@ -43,6 +43,11 @@ def end_all(session: int, mark: bytes) -> None:
             time.sleep(0.1)
 
 
-# The fork is because Ray kills a worker's own children with it.
-if __name__ == "__main__" and os.fork() == 0:
-    end_all(int(sys.stdin.read() or -1), sys.argv[1].encode())
+# Ray kills a worker's own children with it, so a grandchild does the work. Its parent stays to reap
+# it, which a Pod's first process would not.
+if __name__ == "__main__":
+    if os.fork():
+        os.write(1, b"\n")
+        os.wait()
+    else:
+        end_all(int(sys.stdin.read() or -1), sys.argv[1].encode())

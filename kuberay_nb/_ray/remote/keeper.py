@@ -110,7 +110,7 @@ class Keeper:
         self.signal(signal.SIGKILL)
         self.process.wait()
         self.guard.stdin.close()
-        self.guard.stdout.close()
+        self.guard.wait()
         for file in (self.warm, *self.pipes):
             self.ignore(file)
             file.close()

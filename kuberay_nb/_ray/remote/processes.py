@@ -34,12 +34,13 @@ def watched(label: str, watcher: str) -> dict[str, str]:
 def start_guarded(command: Any, env: dict[str, str], guard: str, **options: Any) -> tuple[Any, Any]:
     """Start a process and its guard. Closing the guard's stdin ends all that the process started.
 
-    `options` are those of `Popen`.
+    The guard then ends too, and must be waited for. `options` are those of `Popen`.
     """
     mark, pipe = uuid.uuid4().hex, subprocess.PIPE
     argv = [sys.executable, "-I", "-c", guard, mark]
     beside: Any = subprocess.Popen(argv, bufsize=0, stdin=pipe, stdout=pipe, start_new_session=True)
-    beside.wait()  # until it has forked
+    with beside.stdout:
+        beside.stdout.read(1)  # it has forked
     env = {**env, "KUBERAY_NB_RUN": mark}
     process = subprocess.Popen(
         command, env=env, stdin=subprocess.DEVNULL, stdout=pipe, start_new_session=True, **options

@@ -3,11 +3,12 @@
 A thread sleeps on a pipe, and answers into an unlinked file, whose name says how to reach it.
 `ask_stacks.py` opens both through /proc, which takes the same user and no other right. It runs at
 the start of every Python, so it imports next to nothing. In a driver, it also starts
-`ledger.py`, and it lets a JAX program that has raised end at once.
+`ledger.py`, and it lets a JAX program that has failed end at once.
 """
 
 from __future__ import annotations
 
+import _sitebuiltins
 import _thread
 import faulthandler
 import os
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 SIGURG = 23
 LEDGER, LEDGER_FILE = "<source of ledger>", "<kuberay-nb ledger>"
 _open: list[tuple[int, int]] = []
+_exit, _exit_code = sys.exit, None
 
 
 def answer(questions: int, answers: int, inode: int) -> None:
@@ -81,6 +83,29 @@ def hook_ray(worker: Any) -> None:
     worker._post_init_hooks.append(lambda: quietly(start_ledger))
 
 
+class Exit(SystemExit):
+    """Notes the code that ends the process, which Python tells to nothing that runs at exit."""
+
+    def __getattribute__(self, name: str) -> Any:
+        global _exit_code
+        value = super().__getattribute__(name)
+        if name == "code" and sys._getframe().f_back is None:  # nothing has caught it
+            _exit_code = value
+        return value
+
+
+def has_joined_jax() -> bool:
+    state = getattr(sys.modules.get("jax._src.distributed"), "global_state", None)
+    return bool(getattr(state, "client", None))
+
+
+def exit_noted(code: Any = None) -> Any:
+    """Takes the place of `sys.exit` from the start, as `sys.exit(main())` may import JAX later."""
+    if has_joined_jax():
+        raise Exit(code)
+    _exit(code)
+
+
 def hook_jax(distributed: Any) -> None:
     """At exit JAX waits minutes for the other hosts, which wait in a collective for this one."""
     state = distributed.global_state
@@ -91,10 +116,11 @@ def hook_jax(distributed: Any) -> None:
         # pytest sets last_traceback too, but only an uncaught exception's starts at the top.
         last = getattr(sys, "last_traceback", None)
         has_raised = last and last.tb_frame.f_code.co_name in ("<module>", "_run_module_as_main")
-        if is_exiting and state.client and has_raised:
+        code = _exit_code if isinstance(_exit_code, int) else _exit_code is not None
+        if is_exiting and state.client and (has_raised or code):
             quietly(sys.stdout.flush)
             quietly(sys.stderr.flush)
-            os._exit(1)
+            os._exit(code % 256 or 1)
         wait_for_others()
 
     state.shutdown = shutdown
@@ -132,4 +158,7 @@ if __name__ == "sitecustomize":
     quietly(watch)
     os.register_at_fork(after_in_child=lambda: quietly(watch))
     sys.meta_path.insert(0, Hooks())
+    # Under the old name, by which it is pickled. The builtins `exit` and `quit` raise the other.
+    exit_noted.__module__, exit_noted.__qualname__ = "sys", "exit"
+    sys.exit = vars(_sitebuiltins)["SystemExit"] = exit_noted
     run_hidden_sitecustomize()

@@ -27,11 +27,12 @@ def test_jax_adds_up_across_hosts_and_again_in_the_same_pods(cluster, tmp_path):
         assert [job.logs(host=host).splitlines()[-1] for host in (0, 1)] == ["8.0", "8.0"]
 
 
-def test_a_host_that_raises_ends_the_job_while_the_other_waits_for_it(cluster, tmp_path):
+@pytest.mark.parametrize("failure", ["raise ValueError", "sys.exit"])
+def test_a_host_that_fails_ends_the_job_while_the_other_waits_for_it(cluster, tmp_path, failure):
     (tmp_path / "train.py").write_text(
-        "import jax, time\n"
+        "import jax, sys, time\n"
         "jax.distributed.initialize()\n"
-        "assert jax.process_index() == 0, 'no shard'\n"
+        f"if jax.process_index(): {failure}('no shard')\n"
         "time.sleep(3600)\n"
     )
     job = cluster.submit("python train.py", on="tpu", working_dir=tmp_path)

@@ -37,6 +37,7 @@ _EARLIER = "First, an earlier cell whose end no kernel has seen. Interrupt stops
 _DOWN = "The connection to the hosts is down. Trying again."
 
 Header = dict[str, Any]
+_Order = tuple[Header, bytes]  # what the relay passes on to each host
 
 
 class Output(Protocol):
@@ -116,13 +117,12 @@ class Cells:
         }
         with self._lock:
             self._scan()
-            fields["version"] = self._version
-            return self._perform(hosts, "run", lambda: self._run_request(hosts, call, fields))
+            return self._perform(hosts, "run", lambda: self._with_files(hosts, fields, call))
 
     def restart(self, hosts: Sequence[int]) -> tuple[dict[int, Ending], bool]:
         """Replace the hosts' processes, stopping any cell that an earlier kernel left running."""
         with self._lock:
-            return self._perform(hosts, "restart", dict)
+            return self._perform(hosts, "restart", lambda: ({}, b""))
 
     def disconnect(self) -> None:
         connection, self._connection = self._connection, None
@@ -135,28 +135,24 @@ class Cells:
             self._version = uuid.uuid4().hex
             self._scans[self._version] = scan
 
-    def _run_request(self, hosts: Sequence[int], call: bytes, cell: Header) -> Header:
-        """Hosts that have the same files share one patch."""
-        bases = [self._versions.get(host, "") for host in hosts]
-        body, spans = call, {}
-        for base in set(bases):
-            start = len(body)
-            if self._folder and base != self._version:
-                body += self._folder.changes(self._scans[base]) or b""
-            spans[base] = (base, start, len(body))
-        patches = [spans[base] for base in bases]
-        return {"body": body, "cell": cell, "call_bytes": len(call), "patches": patches}
+    def _with_files(self, hosts: Sequence[int], fields: Header, call: bytes) -> _Order:
+        """Add one patch, which brings the files of any of these hosts up to date."""
+        bases = list({self._versions.get(host, "") for host in hosts})
+        behind = [self._scans[base] for base in bases if base != self._version]
+        patch = self._folder.changes(behind) if self._folder and behind else b""
+        files = {"version": self._version, "bases": bases, "patch_bytes": len(patch)}
+        return {**fields, **files}, patch + call
 
     def _perform(
-        self, hosts: Sequence[int], kind: str, fields: Callable[[], Header]
+        self, hosts: Sequence[int], kind: str, order: Callable[[], _Order]
     ) -> tuple[dict[int, Ending], bool]:
         self._hold.take()
         if time.time() - self._last_time > _FRESH_SECONDS:  # this clock also counts a sleep
             self.disconnect()
         while True:
-            cell = _Cell(uuid.uuid4().hex, hosts)
-            request = {**fields(), "hosts": hosts, "idle_seconds": self._hold.idle_seconds}
-            cell.request = message(kind, id=cell.id, start=0, stop=False, **request)
+            cell, (fields, body) = _Cell(uuid.uuid4().hex, hosts), order()
+            request = {"cell": fields, "hosts": hosts, "idle_seconds": self._hold.idle_seconds}
+            cell.request = message(kind, body, id=cell.id, start=0, stop=False, **request)
             answer = self._follow(cell)
             if answer["kind"] == "lost":
                 return {host: Ending("lost", LOST) for host in answer["hosts"]}, False

@@ -45,7 +45,6 @@ class Folder(working_dir.Disk):
         self._to_judge: dict[str, set[str]] = defaultdict(set)
         self._files: dict[str, tuple[str, str, int]] = {}  # by path: name, digest and size
         self._digests: dict[str, str] = {}
-        self._patch: tuple[Mapping[str, str], bytes] | None = None
 
     def scan(self) -> dict[str, str]:
         """The digest of each file and empty folder, by name. Do not change the result."""
@@ -58,14 +57,19 @@ class Folder(working_dir.Disk):
             raise
         return self._digests
 
-    def changes(self, have: Mapping[str, str]) -> bytes | None:
-        """The patch from an earlier scan to the last, if they differ. From `{}` it is whole."""
-        if have is self._digests or have == self._digests:
-            return None
-        if not self._patch or self._patch[0] != have:  # most hosts need the same one
-            with working_dir.reading(self.path):
-                self._patch = have, self._zip(have)
-        return self._patch[1]
+    def changes(self, earlier: Sequence[Mapping[str, str]]) -> bytes:
+        """The patch from any of these scans to the last. From `{}` it is whole."""
+        now, buffer = self._digests, io.BytesIO()
+        changed = {name for old in earlier for name in now if old.get(name) != now[name]}
+        removed = sorted({name for old in earlier for name in old.keys() - now.keys()})
+        with (
+            working_dir.reading(self.path),
+            zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive,
+        ):
+            archive.writestr("removed", json.dumps(removed if all(earlier) else None))
+            for name in sorted(changed):
+                archive.write(self.path / name, f"files/{name}")
+        return buffer.getvalue()
 
     def names(self, folder: Path) -> list[str]:
         key = str(folder)
@@ -134,7 +138,6 @@ class Folder(working_dir.Disk):
         empty = [Path(folder) for folder, listing in self._listings.items() if not listing]
         self._digests = {name: digest for name, digest, _ in self._files.values()}
         self._digests |= {working_dir.entry_name(p, self.path): "" for p in empty if p != self.path}
-        self._patch = None
 
     def _forget(self, path: str) -> None:
         if path not in self._rule_files:
@@ -142,13 +145,3 @@ class Folder(working_dir.Disk):
         self._files.pop(path, None)
         for name in self._listings.pop(path, ()):
             self._forget(f"{path}{os.sep}{name}")
-
-    def _zip(self, have: Mapping[str, str]) -> bytes:
-        buffer = io.BytesIO()
-        with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive:
-            removed = sorted(have.keys() - self._digests.keys()) if have else None
-            archive.writestr("removed", json.dumps(removed))
-            for name, digest in self._digests.items():
-                if have.get(name) != digest:
-                    archive.write(self.path / name, f"files/{name}")
-        return buffer.getvalue()

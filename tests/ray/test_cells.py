@@ -219,10 +219,10 @@ def test_a_silent_connection_is_given_up(hosts, monkeypatch):
 
 def test_another_kernel_sees_the_end_of_a_cell_and_its_variables(hosts, tmp_path, capsys):
     source = f"print('before'); runs += 1; reach('{tmp_path}/at'); 1 / 0"
-    cell = {"source": source, "show": True, "version": ""}
-    request = {"id": "left", "hosts": [0], "start": 0, "stop": False, "patches": [["", 0, 0]]}
+    cell = {"source": source, "show": True, "version": "", "bases": [""], "patch_bytes": 0}
+    request = {"id": "left", "hosts": [0], "start": 0, "stop": False}
     with hosts._hold.connect() as gone:  # its connection stays, as through a dead VPN
-        gone.sendall(message("run", cell=cell, call_bytes=0, idle_seconds=600, **request))
+        gone.sendall(message("run", cell=cell, idle_seconds=600, **request))
         until((tmp_path / "at0").exists)
         assert attach(hosts._hold).run("runs") == [1, 0]
     out, err = capsys.readouterr()
@@ -249,6 +249,23 @@ def test_edits_reach_hosts_that_missed_some_or_were_restarted(hosts, tmp_path):
     (tmp_path / "old.txt").unlink()
     source = "import os; 'model' in dir(), [n for n in os.listdir() if n.endswith('.txt')]"
     assert synced.run(source) == [(True, ["new.txt"]), (False, ["new.txt"])]
+
+
+def test_hosts_at_different_versions_all_catch_up_and_keep_what_cells_wrote(hosts, tmp_path):
+    read = "{p.name: p.read_text() for p in pathlib.Path().glob('*.cfg')}"
+    synced, a, b = attach(hosts._hold, tmp_path), tmp_path / "a.cfg", tmp_path / "b.cfg"
+    a.write_text("1")
+    synced.run("")
+    a.write_text("2")
+    b.write_text("2")
+    synced[0].run("")
+    a.write_text("1")
+    b.unlink()
+    (tmp_path / "c.cfg").touch()
+    assert synced.run(read) == [{"a.cfg": "1", "c.cfg": ""}] * 2
+    synced[0].run("pathlib.Path('a.cfg').write_text('mine')")
+    synced[1].restart()
+    assert [files["a.cfg"] for files in synced.run(f"import pathlib; {read}")] == ["mine", "1"]
 
 
 def test_a_lost_host_is_named_and_restart_takes_all_anew(tmp_path):

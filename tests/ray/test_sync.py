@@ -32,9 +32,9 @@ class Pair:
     def sync(self):
         """Returns the names that were sent."""
         have, self.have = self.have, self.folder.scan()
-        patch = self.folder.changes(have)
+        patch = self.folder.changes([have])
         self.mirror.apply(patch, self.namespace)
-        names = zipfile.ZipFile(io.BytesIO(patch)).namelist()[1:] if patch else []
+        names = zipfile.ZipFile(io.BytesIO(patch)).namelist()[1:]
         return sorted(name.removeprefix("files/") for name in names)
 
     def run(self, source):

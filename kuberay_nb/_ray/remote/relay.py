@@ -23,7 +23,6 @@ from kuberay_nb._ray.remote.wire import (
     Messages,
     fingerprint,
     message,
-    opening,
 )
 
 BEAT_SECONDS = 1
@@ -67,7 +66,7 @@ class Cell:
             events = [self.events[n] for n in range(start, end) if n in self.events]
             if is_over or not events:
                 events.append(message("over" if is_over else "beat"))
-            await write(writer, events)
+            await write(writer, *events)
             if is_over:
                 return
             start = end
@@ -78,7 +77,7 @@ class Host:
     """What the relay knows of one host."""
 
     def __init__(self) -> None:
-        self.outbox: asyncio.Queue[list[Any]] = asyncio.Queue()
+        self.outbox: asyncio.Queue[bytes] = asyncio.Queue()
         self.writer: asyncio.StreamWriter | None = None
         self.cell: Cell | None = None
         self.between_cells: collections.deque[dict[str, Any]] = collections.deque(
@@ -168,7 +167,7 @@ class Relay:
         if not cell.is_stopping:
             cell.is_stopping = True
             for number in cell.running:
-                self.hosts[number].outbox.put_nowait([message("stop")])
+                self.hosts[number].outbox.put_nowait(message("stop"))
 
     async def serve_kernel(self, messages: Any, writer: asyncio.StreamWriter) -> None:
         async for request, body in messages:
@@ -178,7 +177,7 @@ class Relay:
             if request["kind"] in ("run", "restart") and cell_id not in self.asked:
                 refusal = self.refusal(request)
                 if refusal:
-                    await write(writer, [refusal])
+                    await write(writer, refusal)
                     continue
                 self.begin(request, body)
             # So a cell that was stopped before it came is not run when it does.
@@ -188,12 +187,12 @@ class Relay:
                 if cell and not cell.running:
                     cell.is_delivered, cell.events = True, {}
             elif cell is None:
-                await write(writer, [message("over")])
+                await write(writer, message("over"))
             else:
                 if request["stop"]:
                     self.stop(cell)
                 for number in cell.running.intersection(request.get("kill", ())):
-                    self.hosts[number].outbox.put_nowait([message("kill")])
+                    self.hosts[number].outbox.put_nowait(message("kill"))
                 await cell.follow(request["start"], writer)
 
     def refusal(self, request: dict[str, Any]) -> bytes | None:
@@ -205,27 +204,20 @@ class Relay:
         lost = [number for number, host in hosts.items() if host.is_lost]
         if lost:
             return message("lost", hosts=lost)
-        bases = zip(hosts.values(), request.get("patches", ()))  # noqa: B905
-        if any(base not in ("", host.version) for host, (base, _, _) in bases):
+        bases = request["cell"].get("bases", [""])
+        if "" not in bases and any(host.version not in bases for host in hosts.values()):
             return message("stale", versions=[host.version for host in hosts.values()])
         return None
 
     def begin(self, request: dict[str, Any], body: bytes) -> None:
-        """A run's body is the call, then the patches. Each host has a span of those."""
-        cell, view = Cell(request["id"], request["hosts"]), memoryview(body)
-        self.idle_seconds = request["idle_seconds"]
-        for place, number in enumerate(cell.hosts):
+        cell, self.idle_seconds = Cell(request["id"], request["hosts"]), request["idle_seconds"]
+        order = message(request["kind"], body, **request["cell"])
+        for number in cell.hosts:
             host = self.hosts[number]
             host.cell = cell
             while host.between_cells:
                 cell.add(number, host.between_cells.popleft())
-            if request["kind"] == "restart":
-                host.outbox.put_nowait([message("restart")])
-                continue
-            base, start, end = request["patches"][place]
-            patch, call = view[start:end], view[: request["call_bytes"]]
-            fields = {**request["cell"], "base": base, "patch_bytes": len(patch)}
-            host.outbox.put_nowait([opening("run", len(patch) + len(call), **fields), patch, call])
+            host.outbox.put_nowait(order)
 
 
 async def admit(
@@ -246,7 +238,7 @@ async def read(reader: asyncio.StreamReader) -> AsyncIterator[tuple[dict[str, An
             yield one
 
 
-async def write(writer: asyncio.StreamWriter, parts: list[Any]) -> None:
+async def write(writer: asyncio.StreamWriter, *parts: bytes) -> None:
     """Small parts go together, and large ones in pieces, so that no host needs its own copy."""
     for part in [b"".join(parts)] if sum(map(len, parts)) < PIECE_BYTES else parts:
         for start in range(0, len(part), PIECE_BYTES):

@@ -86,6 +86,9 @@ class Warm:
             return outcome, traceback_of(error, skip=2), b""
 
     def update(self, patch: bytes, version: str) -> list[str]:
+        """Bring the files to a version, and return the modules that were reloaded."""
+        if not patch or version == self.version:  # it may be for other hosts only
+            return self.mirror.apply(None, self.namespace)
         self.version = version
         try:
             return self.mirror.apply(patch, self.namespace)
@@ -97,11 +100,9 @@ class Warm:
 
     def run(self, cell: dict[str, Any], body: bytes) -> tuple[str, str, bytes]:
         patch, call = body[: cell["patch_bytes"]], body[cell["patch_bytes"] :]
-        if cell["base"] not in ("", self.version):
+        if not {"", self.version} & set(cell["bases"]):
             return "raised", "Its process was replaced as the cell came. Run it again.", b""
-        mirror, namespace = self.mirror, self.namespace
-        reloaded = self.update(patch, cell["version"]) if patch else mirror.apply(None, namespace)
-        if reloaded:
+        if reloaded := self.update(patch, cell["version"]):
             print(f"Reloaded {', '.join(reloaded)}")
         self.count += 1
         if call:

@@ -19,13 +19,8 @@ _SIZES, _SIZES_BYTES = ">II", 8
 
 
 def message(kind: str, body: bytes = b"", **fields: Any) -> bytes:
-    return opening(kind, len(body), **fields) + body
-
-
-def opening(kind: str, body_bytes: int, **fields: Any) -> bytes:
-    """All of a message but its body."""
     header = json.dumps({"kind": kind, **fields}).encode()
-    return struct.pack(_SIZES, len(header), body_bytes) + header
+    return struct.pack(_SIZES, len(header), len(body)) + header + body
 
 
 def fingerprint(token: bytes) -> str:

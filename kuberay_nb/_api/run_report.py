@@ -268,8 +268,7 @@ def _add_records(
         for name, samples in record.lines.items():
             group, measured = record.measured.get(name, ("", 0))
             changes: dict[str, Any] = {"simulated": run.is_simulated}
-            limit = dig(group_specs(cluster), group, *CONTAINER, "resources", "limits", "memory")
-            if is_whole_machine(measured, float(quantity_or_none(limit) or 0)):
+            if _measures_machine(dig(group_specs(cluster), group, *CONTAINER), measured):
                 changes.update(cpus_used=None, memory_used_bytes=None)
                 of_machines.add(group)
             history.setdefault(name, []).extend(
@@ -293,6 +292,13 @@ def _add_records(
     named_ones = sum(len(record.losses) for record in run.records)
     if len(run.losses) == named_ones and (more := sum(r.lost for r in run.records) - named_ones):
         _add_note(run, f"And {more:,} more.", "lost")
+
+
+def _measures_machine(container: object, cgroup_bytes: float | None) -> bool:
+    """With no limit to compare with, a privileged container is taken to."""
+    limit = float(quantity_or_none(dig(container, "resources", "limits", "memory")) or 0)
+    is_privileged = dig(container, "securityContext", "privileged") is True
+    return is_whole_machine(cgroup_bytes, limit) or (is_privileged and not limit)
 
 
 def _add_note(run: Run, note: str, *sections: str) -> None:

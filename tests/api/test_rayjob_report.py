@@ -178,3 +178,14 @@ def test_a_privileged_pods_whole_node_is_not_charted_as_its_use(report, seen, is
     assert "store_used_bytes" in charted
     assert ("memory_used_bytes" in charted, "cpus_used" in charted) == (is_own, is_own)
     assert ("In tpu: Ray measures the Pod" in text(page)) != is_own
+
+
+@pytest.mark.parametrize("privileged", [False, True])
+def test_with_no_memory_limit_only_a_privileged_pod_is_left_out(report, privileged):
+    design = DESIGN.to_manifest()["spec"]
+    ray = design["workerGroupSpecs"][0]["template"]["spec"]["containers"][0]
+    del ray["resources"]["limits"]["memory"]
+    ray["securityContext"] = {"privileged": privileged}
+    log = f"up\n{recorded([[node('a')]] * 2, start=START + 3 * HOUR).text()}"
+    page = report(log, spec={"rayClusterSpec": design})
+    assert bool(having(page, "data-series", "memory_used_bytes")) != privileged

@@ -24,6 +24,7 @@ from kuberay_nb._ray.cells import Cells, Ending
 from kuberay_nb._ray.dashboard_relay import forwarded_port
 from kuberay_nb._ray.hold import Hold, Released
 from kuberay_nb._ray.inside import Visit, logs_through_ray, results, translated, visit_each
+from kuberay_nb._ray.jobs import runtime_envs
 from kuberay_nb._ray.metrics import nodes_by_pod, read_summary
 from kuberay_nb._ray.remote import values
 from kuberay_nb._ray.remote.inside import listing
@@ -311,12 +312,12 @@ class Hosts(Closing):
 
         Ray may be down, so it has `patience` seconds to list them.
         """
-        ray, jobs = self._monitor.current_ray(), []
+        ray, envs = self._monitor.current_ray(), []
         if not arguments.flag(raw, "raw"):
             with contextlib.suppress(Error), Deadline(patience).enforced():
-                jobs = [job.get("runtime_env") for job in ray.items("/api/jobs/")]
+                envs = runtime_envs(ray)
         secrets = ray.secrets()
-        return lambda reply: Masker(*jobs, reply.get("environment"), secrets=secrets, raw=raw).mask
+        return lambda reply: Masker(*envs, reply.get("environment"), secrets=secrets, raw=raw).mask
 
     def _visit(
         self, work: Callable[[Visit, int], T], progress: Progress | None = None

@@ -215,8 +215,8 @@ class Hold:
             Deadline(None).sleep(_POLL_SECONDS)
 
     def _refuse_if_held(self, own: str, *, or_else: bool) -> None:
-        for job in jobs.holders(self._ray, [pod.name for pod in self.pods]):
-            if job.id != own:
+        for job in jobs.list_submissions(self._ray):
+            if job.id != own and any(pod.name in job.pods for pod in self.pods):
                 what = f"The cells of {job.notebook}" if job.notebook else f"{job.command!r}"
                 raise Conflict(
                     f"These hosts are busy. {what}, from {job.owner or 'an unknown user'}, took "

@@ -14,7 +14,7 @@ import socket
 import time
 import uuid
 from collections import deque
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -50,6 +50,9 @@ ASKING = "kuberay-nb-stacks"
 
 # The driver's last line for a job that failed on a slice.
 _VERDICT = re.compile(r"^\[slice\] Failed: (host (\d+) )?(.*)", re.MULTILINE)
+
+# A URL, a variable or an absolute path is for the cluster to read.
+_INCLUDE = re.compile(r"(?:-r\s*|--requirement[=\s]+)([^\s/$:][^\s$:]*)(?:\s+#.*)?")
 
 PIECE_BYTES = 4 * MIB
 TAIL_BYTES = (2**17, MIB, 16 * MIB)
@@ -213,9 +216,9 @@ def submissions_among(ray: RayApi, listed: list[Object]) -> list[Submitted]:
     return sorted(found, key=lambda job: -(job.started or 0))
 
 
-def holders(ray: RayApi, pods: Collection[str]) -> list[Submitted]:
-    """The jobs and notebooks that hold any of these Pods."""
-    return [job for job in list_submissions(ray) if not set(job.pods).isdisjoint(pods)]
+def runtime_envs(ray: RayApi) -> list[object]:
+    """Those of every job, whose secrets a host may show."""
+    return [job.get("runtime_env") for job in ray.items("/api/jobs/")]
 
 
 def read_submission(ray: RayApi, job_id: str) -> Submitted:
@@ -515,8 +518,9 @@ def _with_files_read(env: dict[str, Any]) -> dict[str, Any]:
     return env
 
 
-def _requirements(file: Path, key: str) -> list[str]:
-    path = local_path(file)
+def _requirements(file: Path, key: str, outer: tuple[Path, ...] = ()) -> list[str]:
+    """A file's lines, with those of the local files that it includes."""
+    path, found = local_path(file).absolute(), []
     try:
         lines = [line.strip() for line in read_text(path).splitlines()]
     except InvalidSpec:
@@ -524,7 +528,12 @@ def _requirements(file: Path, key: str) -> list[str]:
             f"runtime_env[{key!r}] must be a list of packages or a requirements file in UTF-8; "
             f"{str(file)!r} is neither."
         ) from None
-    return [line for line in lines if line and not line.startswith("#")]
+    for line in lines:
+        if not (included := _INCLUDE.fullmatch(line)):
+            found.append(line)
+        elif (inner := (path.parent / included[1]).resolve()) not in outer:
+            found += _requirements(inner, key, (*outer, inner))
+    return [line for line in found if line and not line.startswith("#")]
 
 
 def _upload(ray: RayApi, folder: Path, excludes: list[str]) -> str:

@@ -19,6 +19,7 @@ from kuberay_nb._core.errors import Error
 from kuberay_nb._core.manifest import dig
 from kuberay_nb._core.quantities import KIB, MIB
 from kuberay_nb._core.redaction import Masker
+from kuberay_nb._core.timing import pass_on_deadline
 from kuberay_nb._core.wording import counted
 from kuberay_nb._kube.client import Object
 from kuberay_nb._ray import state
@@ -192,7 +193,7 @@ class _Reader:
 
     def _each(self, what: str, keys: Iterable[K], read: Callable[[K], T]) -> dict[K, T]:
         found = {}
-        with ThreadPoolExecutor(_AT_ONCE) as pool:
+        with ThreadPoolExecutor(_AT_ONCE, "kuberay-nb spill", pass_on_deadline()) as pool:
             for key, future in [(key, pool.submit(read, key)) for key in keys]:
                 try:
                     found[key] = future.result()

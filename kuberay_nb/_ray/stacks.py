@@ -85,7 +85,7 @@ def of_job(ray: RayApi, job: Submitted) -> Stacks:
         advice = "See logs()." if job.is_over else "wait() says what it waits for."
         raise Conflict(f"Job {job.id} is {job.status}, so it has no stacks. {advice}")
     plan, labels = _plan_for(job)
-    return from_answer(_ask(ray, plan), labels, [job.masker])
+    return from_answer(_ask(ray, plan), labels, job.masker)
 
 
 def activity_of(ray: RayApi, job: Submitted) -> dict[int, Activity]:
@@ -104,7 +104,7 @@ def activity_of(ray: RayApi, job: Submitted) -> dict[int, Activity]:
             bytes_per_second=sum(one["bytes_per_second"] for one in found),
             is_stopped=any(one["is_stopped"] for one in found),
         )
-        for host, processes in from_answer(answer, labels, [job.masker]).hosts.items()
+        for host, processes in from_answer(answer, labels, job.masker).hosts.items()
         if processes is not None
         for found in [answer[labels[host]]]
     }
@@ -133,22 +133,17 @@ def _plan_for(job: Submitted) -> tuple[dict[str, Any], dict[int, str]]:
 
 def of_pods(ray: RayApi, pods: Mapping[int, str]) -> Stacks:
     """The stacks of the job or the warm processes on these Pods, which are given by host."""
-    names = list(pods.values())
-    maskers = [Masker(secrets=ray.secrets()), *(job.masker for job in jobs.holders(ray, names))]
-    return from_answer(_ask(ray, {"pods": names}), pods, maskers)
+    masker = Masker(*jobs.runtime_envs(ray), secrets=ray.secrets())
+    return from_answer(_ask(ray, {"pods": list(pods.values())}), pods, masker)
 
 
-def from_answer(
-    answer: Mapping[str, Any], labels: Mapping[int, str], maskers: Sequence[Masker]
-) -> Stacks:
+def from_answer(answer: Mapping[str, Any], labels: Mapping[int, str], masker: Masker) -> Stacks:
     """Read what `remote/ask_stacks.py` printed."""
 
     def clean(value: Any) -> Any:
         if not isinstance(value, str):
             return value
-        for masker in maskers:
-            value = masker.mask(value)
-        text = " ".join(value.split())
+        text = " ".join(masker.mask(value).split())
         return text if len(text) <= _WIDTH else f"{text[: _WIDTH // 2]}…{text[-_WIDTH // 2 :]}"
 
     def process(found: Mapping[str, Any]) -> Process:

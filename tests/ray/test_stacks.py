@@ -50,9 +50,7 @@ def shown(hosts):
     answer = json.loads(
         json.dumps({str(h): found for h, found in hosts.items() if found != "lost"})
     )
-    return from_answer(
-        answer, {host: str(host) for host in hosts}, [Masker(secrets=["planted-77"])]
-    )
+    return from_answer(answer, {host: str(host) for host in hosts}, Masker(secrets=["planted-77"]))
 
 
 def test_a_process_its_threads_and_its_children_answer_and_go_on(start):

@@ -65,6 +65,19 @@ def test_a_refusal_does_not_quote_a_secret_of_the_runtime_env(server, cluster):
     assert "planted" not in str(raised.value)
 
 
+def test_a_requirements_file_goes_with_those_that_it_includes(tmp_path):
+    remote = ["-r https://example.com/r.txt", "-r /in/the/image.txt", "-r ${HERE}/r.txt"]
+    (tmp_path / "deps").mkdir()
+    (tmp_path / "all.txt").write_text("\n".join(["jax", "-r deps/base.txt  # shared", *remote]))
+    (tmp_path / "deps/base.txt").write_text("# why\nnumpy\n--requirement=more.txt")
+    (tmp_path / "deps/more.txt").write_text("optax\n-r base.txt")
+    env = {"pip": tmp_path / "all.txt"}
+    assert jobs.checked_env(env, None) == {"pip": ["jax", "numpy", "optax", *remote]}
+    (tmp_path / "deps/more.txt").unlink()
+    with pytest.raises(kn.InvalidSpec, match=r"more\.txt"):
+        jobs.checked_env(env, None)
+
+
 def test_a_job_that_got_no_answer_may_have_started(server, cluster, monkeypatch):
     monkeypatch.setattr("kuberay_nb._kube.errors._FIND_OUT_SECONDS", 0)
     server.answers["/api/jobs/"] = AWAY

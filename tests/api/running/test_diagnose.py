@@ -36,6 +36,19 @@ def test_what_can_never_be_scheduled_is_named_and_is_over_with_its_job(cluster, 
     assert all(re.search("GPU|TPU|infeasible", f.message) for f in found if f.line), found
 
 
+@pytest.mark.operator
+def test_a_rayjob_that_can_never_be_scheduled_says_so(cluster):
+    command = "python -c 'import ray; ray.get(ray.remote(num_gpus=1)(lambda: 0).remote())'"
+    with kn.connect(sandbox=True) as k8s:
+        job = k8s.launch(kn.JobSpec("greedy", command, cluster=cluster.name))
+        try:
+            eventually(lambda: "no Pod has any GPU" in str(job.diagnose()), timeout=180)
+            assert job.diagnose()[0].code == "demand-infeasible"
+        finally:
+            job.delete()
+    eventually(lambda: "RUNNING" not in set(cluster.submissions()["status"]))
+
+
 def test_a_failure_leads_with_its_cause(cluster):
     job = cluster.submit("python -c 'import absent_module'")
     with pytest.raises(kn.JobFailed) as raised:

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from kuberay_nb._core.columns import columns_of, frame_of
-from kuberay_nb._core.errors import Conflict, Error, NotFound, Unreachable, WaitTimeout
+from kuberay_nb._core.errors import Conflict, Error, NotFound
 from kuberay_nb._core.manifest import dig
 from kuberay_nb._kube.client import Client
 from kuberay_nb._kube.gke_name import GkeName
-from kuberay_nb.cloud._client import Pending, Report, on_interrupt, state_of
+from kuberay_nb.cloud._client import Operation, Pending, Report, state_of
 from kuberay_nb.cloud._errors import QuotaExceeded, StockOut, with_advice
-from kuberay_nb.cloud._gke import ClusterChange, Operation
+from kuberay_nb.cloud._gke import ClusterChange
 from kuberay_nb.cloud._network import Headroom
 from kuberay_nb.cloud._ownership import PlanIdentity, Usage, made_in
 from kuberay_nb.cloud._pools import FAILED, MAY_BILL_LATER, error_text, provisioning_of
@@ -26,8 +27,6 @@ from kuberay_nb.cloud._steps import (
     Step,
     WorkloadPolicy,
     features_of,
-    made_by,
-    pool_of,
     region_of,
 )
 
@@ -38,8 +37,6 @@ if TYPE_CHECKING:
 Result = Literal[
     "created", "enabled", "already there", "deleted", "would be deleted", "left", "not there"
 ]
-
-_InGoogle = GkeCluster | NodePool | WorkloadPolicy
 
 HANDED_OVER = "It goes when the last of its users tears down."
 _IN_PROGRESS = ("provisioning", "stopping")
@@ -101,10 +98,9 @@ def apply_steps(
         # Before the steps, so that no teardown takes what they skip; after, for what came since.
         applier.record_use()
         try:
-            with on_interrupt(progress, _IF_LATE):
-                for step in steps:
-                    items.append(OutcomeRow(step.kind, step.name, applier.ensure(step)))
-                applier.record_use()
+            for step in steps:
+                items.append(OutcomeRow(*step.key, applier.ensure(step)))
+            applier.record_use()
         except Error as error:
             if made := [f"{i.kind} {i.name}" for i in items if i.result == "created"]:
                 with_advice(error, f"Made before that, and still there: {', '.join(made)}.")
@@ -112,7 +108,7 @@ def apply_steps(
     progress("Applied")
     if any(isinstance(step, GkeCluster) for step in steps):  # it may exist, from an earlier plan
         reason = "It is from another plan, and bills while it has nodes."
-        planned = {(step.kind, step.name) for step in steps}
+        planned = {step.key for step in steps}
         earlier = [key for key in made_in(target, before) if key not in planned]
         items += [OutcomeRow(*key, "left", reason) for key in earlier]
     return Outcome(items)
@@ -126,9 +122,9 @@ class _Applier:
     def check_conflicts(self, steps: Sequence[Step], cluster: Any) -> None:
         """Raise before anything is made, if a name is taken or the cluster lacks the room."""
         is_up = cluster is not None and state_of(cluster) not in (*_IN_PROGRESS, "error")
+        can_exist = {NodePool: cluster is not None, SpillClass: is_up, ClusterFeature: False}
         for step in steps:
-            can_exist = {NodePool: cluster is not None, SpillClass: is_up}.get(type(step), True)
-            if can_exist and not isinstance(step, ClusterFeature):
+            if can_exist.get(type(step), True):
                 self._read(step)
         if cluster is not None:  # it may have been made for a smaller design
             pools = [step for step in steps if isinstance(step, NodePool)]
@@ -151,94 +147,53 @@ class _Applier:
             labels = usage.changed_labels()
             return None if labels is None else self._gke.set_labels(cluster, labels)
 
-        self._carry_out("Recording who uses what", start)
+        doing = "Recording who uses what"
+        if failure := self._change.follow(doing, self._change.call(doing, start)):
+            raise failure
 
     def ensure(self, step: Step) -> Result:
-        step = made_by(step, self._plan_id)
-        if isinstance(step, ClusterFeature):
-            return self._enable(step)
-        if isinstance(step, SpillClass):
-            self._change.report(doing := f"Creating {step.kind} {step.name}")
-            create = partial(self._in_cluster.create_storage_class, step.body)
-            is_new = self._change.call(doing, create)
-            self._change.call(doing, partial(self._read, step))
-            return "created" if is_new else "already there"
+        """Make a step's thing unless it is there, and raise if it has failed."""
         try:
-            result = self._create(step)
+            result = self._ensure(replace(step, maker=self._plan_id))
         except QuotaExceeded as error:
-            if pool := pool_of(step):  # GKE's error often does not say which quota is short
+            if pool := step.pool:  # GKE's error often does not say which quota is short
                 takes = f"In {region_of(pool.zone)} this pool takes {pool.quota}, and for each node"
                 disk = f"{pool.disk_gib:,} GiB of {pool.disk_type}"
                 with_advice(error, f"{takes} an in-use IP address and {disk}.")
             raise
         if isinstance(step, GkeCluster) and step.bucket_mounts:  # another plan may have made it
-            self._enable(ClusterFeature(target=step.target, name="bucket-mounts"))
+            self._ensure(ClusterFeature(target=step.target, name="bucket-mounts"))
         return result
 
-    def _create(self, step: _InGoogle) -> Result:
-        title = f"{step.kind} {step.name}"
-        result: Result = "already there"
-        found = self._read_when_idle(step)
-        if found is None:
-            self._change.report(doing := f"Creating {title}")
-            try:
-                operation = self._change.call(doing, partial(self._gke.create, step))
-            except WaitTimeout:
-                raise
-            except Error as error:
-                found = self._find_after(error, step)
-            else:
-                if failure := self._change.follow(doing, operation):
-                    raise _failed(step, failure)
-                # An operation can end well and leave a pool that lacks its machines.
-                found = self._find_after(None, step)
-            result = "created"
-        if found and not isinstance(step, WorkloadPolicy) and state_of(found) in FAILED:
-            raise _failed(step, self._gke.failure(f"create {title}", error_text(found)))
-        return result
-
-    def _find_after(self, error: Error | None, step: _InGoogle) -> Any:
-        """Read it after a request. A refusal may answer a retry, when the first try had arrived."""
-        what = f"{step.kind} {step.name}"
-        doubt = f"The {what} may have been made, and bill. Apply again, or tear down."
-        try:
-            found = self._read_when_idle(step)
-        except (Conflict, WaitTimeout):
-            raise
-        except Error as unread:
-            raise with_advice(error or unread, doubt) from None
-        if error and found is None:
-            raise with_advice(error, doubt) if isinstance(error, Unreachable) else error
-        return found
-
-    def _read_when_idle(self, step: _InGoogle) -> Any:
-        """Read it once Google is neither creating nor deleting it. None if it does not exist."""
-
-        def read() -> Any:
+    def _ensure(self, step: Step) -> Result:
+        def read_when_idle() -> Any:
             found = self._read(step)
             if found is not None and _is_in_progress(step, found):
-                raise Pending
+                raise Pending("Google is still at work on it")
             return found
 
-        doing = f"Waiting for {step.kind} {step.name}, on which Google is still at work"
-        return self._change.call(doing, read)
+        result: Result = "already there"
+        if (found := self._change.call(f"Reading {step}", read_when_idle)) is None:
+            is_feature, bills = isinstance(step, ClusterFeature), ", and bill" * bool(step.pool)
+            api = self._in_cluster if isinstance(step, SpillClass) else self._gke
+            found = self._change.create(
+                f"Turning on {step.name}" if is_feature else f"Creating {step}",
+                lambda: api.create(step),
+                read_when_idle,
+                doubt=f"The {step} may have been made{bills}. Apply again, or tear down.",
+                explain=partial(_failed, step),
+            )
+            result = "enabled" if is_feature else "created"
+        # An operation can end well and leave a pool that lacks its machines.
+        if found and step.pool and state_of(found) in FAILED:
+            raise _failed(step, self._gke.failure(f"create {step}", error_text(found)))
+        return result
 
-    def _enable(self, step: ClusterFeature) -> Result:
-        def start() -> Operation | None:
-            return None if step.name in features_of(self._cluster()) else self._gke.enable(step)
-
-        return "enabled" if self._carry_out(f"Turning on {step.name}", start) else "already there"
-
-    def _carry_out(self, doing: str, start: Callable[[], Operation | None]) -> bool:
-        """Start an operation and wait for it. Returns False if `start` found none needed."""
-        operation = self._change.call(doing, start)
-        if operation and (failure := self._change.follow(doing, operation)):
-            raise failure
-        return operation is not None
-
-    def _read(self, step: _InGoogle | SpillClass) -> Any:
+    def _read(self, step: Step) -> Any:
         """What has the step's name, or None. Raises `Conflict` if it cannot serve."""
         target = self._gke.target
+        if isinstance(step, ClusterFeature):
+            return step.name in features_of(self._cluster()) or None
         if isinstance(step, WorkloadPolicy):
             found = self._gke.policy(step.name)
             made = made_in(target, None, policies=filter(None, [found]))
@@ -250,7 +205,7 @@ class _Applier:
             found = cluster if isinstance(step, GkeCluster) else _pool_in(cluster, step.name)
             made = made_in(target, cluster)
         if found is not None:
-            _raise_on_conflict(step, found, is_ours=(step.kind, step.name) in made)
+            _raise_on_conflict(step, found, is_ours=step.key in made)
         return found
 
     def _cluster(self) -> Any:
@@ -263,9 +218,9 @@ class _Applier:
         return cluster
 
 
-def _failed(step: _InGoogle, failure: Error) -> Error:
+def _failed(step: Step, failure: Error) -> Error:
     """Add to the failure of a creation what may bill."""
-    if isinstance(step, WorkloadPolicy):
+    if not step.pool:
         return failure
     if isinstance(failure, StockOut) and isinstance(step, NodePool):
         return with_advice(failure, MAY_BILL_LATER)
@@ -273,17 +228,18 @@ def _failed(step: _InGoogle, failure: Error) -> Error:
     return with_advice(failure, again)
 
 
-def _raise_on_conflict(step: _InGoogle | SpillClass, found: Any, *, is_ours: bool) -> None:
+def _raise_on_conflict(step: Step, found: Any, *, is_ours: bool) -> None:
     """Raise `Conflict` if `found` differs from the step, or is someone else's cluster or pool."""
-    if isinstance(step, GkeCluster | NodePool) and not is_ours:
+    if step.pool and not is_ours:
         raise Conflict(
-            f"The {step.kind} {step.name} exists, and kuberay-nb did not make it. It was not "
-            "touched. Connect to the cluster and plan with k8s=, which builds on what is there."
+            f"The {step} exists, and kuberay-nb did not make it. It was not touched. Connect to "
+            "the cluster and plan with k8s=, which builds on what is there."
         )
+    has, planned = (dict(_essentials(step, one)) for one in (found, type(found)(step.body)))
     differences = [
-        f"its {what} is {has or 'none'}, not {wanted or 'none'}"
-        for what, has, wanted in _compared(step, found)
-        if (has or None) != (wanted or None)
+        f"its {what} is {has.get(what) or 'none'}, not {wanted or 'none'}"
+        for what, wanted in planned.items()
+        if has.get(what, "") != wanted
     ]
     if differences:
         fix = (
@@ -291,47 +247,36 @@ def _raise_on_conflict(step: _InGoogle | SpillClass, found: Any, *, is_ours: boo
             if is_ours
             else "kuberay-nb did not make it, so use another name in the design."
         )
-        raise Conflict(
-            f"The {step.kind} {step.name} exists, but {'; '.join(differences)}. It was not "
-            f"touched. {fix}"
-        )
+        differs = f"The {step} exists, but {'; '.join(differences)}."
+        raise Conflict(f"{differs} It was not touched. {fix}")
 
 
-def _compared(step: _InGoogle | SpillClass, found: Any) -> Iterator[tuple[str, object, object]]:
-    """Each setting that must match: its name, its value and the planned value."""
+def _essentials(step: Step, thing: Any) -> Iterator[tuple[str, object]]:
+    """The settings that must match, of a step's body or of what has its name."""
     if isinstance(step, GkeCluster):
-        yield "mode", "Autopilot" if found.autopilot.enabled else "Standard", "Standard"
-        for what in ("network", "subnetwork"):
-            if wanted := step.network.body.get(what):
-                yield what, _last(getattr(found, what)), _last(wanted)
-    elif isinstance(step, NodePool):
-        yield from _compared_pool(step, found)
+        yield "mode", "Autopilot" if thing.autopilot.enabled else "Standard"
+        paths = {"network": thing.network, "subnetwork": thing.subnetwork}
+        yield from ((what, _last(path)) for what, path in paths.items() if path)
     elif isinstance(step, WorkloadPolicy):
-        yield "topology", found.workload_policy.accelerator_topology, step.topology
+        yield "topology", thing.workload_policy.accelerator_topology
+    elif isinstance(step, SpillClass):
+        yield "disk type", dig(thing, "parameters", "type")
     else:
-        yield "disk type", dig(found, "parameters", "type"), step.body["parameters"]["type"]
-
-
-def _compared_pool(step: NodePool, found: Any) -> Iterator[tuple[str, object, object]]:
-    config, placement, scaling = found.config, found.placement_policy, found.autoscaling
-    yield "machine type", config.machine_type, step.machine_type
-    yield "zone", ", ".join(found.locations), step.zone
-    yield "workload policy", _last(placement.policy_name), step.policy
-    if step.tpu and step.is_slice and not step.policy:
-        yield "topology", placement.tpu_topology, step.tpu.topology
-    yield "capacity", provisioning_of(config), step.provisioning
-    yield "reservation", ", ".join(config.reservation_affinity.values), step.reservation
-    yield "boot disk type", config.disk_type, step.disk_type
-    yield "boot disk size in GiB", config.disk_size_gb, step.disk_gib
-    if step.gpu:
-        gpus = [f"{gpu.accelerator_count} {gpu.accelerator_type}" for gpu in config.accelerators]
-        yield "GPU", ", ".join(gpus), f"{step.gpu.count} {step.gpu.type}"
-    for key, value in step.node_labels.items():
-        yield f"label {key}", config.labels.get(key), value
-    least, most = scaling.min_node_count, scaling.max_node_count
-    has = f"{least} to {most}" if scaling.enabled else f"{found.initial_node_count}"
-    wanted = f"{step.min_nodes} to {step.max_nodes}" if step.autoscales else f"{step.min_nodes}"
-    yield "number of nodes", has, wanted
+        config, placement, scaling = thing.config, thing.placement_policy, thing.autoscaling
+        yield "machine type", config.machine_type
+        yield "zone", ", ".join(thing.locations)
+        yield "workload policy", _last(placement.policy_name)
+        if placement.tpu_topology:
+            yield "topology", placement.tpu_topology
+        yield "capacity", provisioning_of(config)
+        yield "reservation", ", ".join(config.reservation_affinity.values)
+        yield "boot disk type", config.disk_type
+        yield "boot disk size in GiB", config.disk_size_gb
+        if gpus := [f"{g.accelerator_count} {g.accelerator_type}" for g in config.accelerators]:
+            yield "GPU", ", ".join(gpus)
+        yield from ((f"label {key}", value) for key, value in config.labels.items())
+        scale = f"{scaling.min_node_count} to {scaling.max_node_count}"
+        yield "number of nodes", scale if scaling.enabled else str(thing.initial_node_count)
 
 
 def _last(path: str) -> str:
@@ -341,7 +286,7 @@ def _last(path: str) -> str:
 def _is_in_progress(step: Step, found: Any) -> bool:
     if isinstance(step, WorkloadPolicy):
         return found.status in ("CREATING", "DELETING")
-    return state_of(found) in _IN_PROGRESS
+    return bool(step.pool) and state_of(found) in _IN_PROGRESS
 
 
 def _pool_in(cluster: Any, name: str) -> Any:

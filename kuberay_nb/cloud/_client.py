@@ -1,4 +1,4 @@
-"""Call Google's APIs and poll for slow changes. Retries and back-off are google-api-core's."""
+"""Call Google's APIs and wait for slow changes. Retries and back-off are google-api-core's."""
 
 from __future__ import annotations
 
@@ -8,22 +8,24 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, wait
-from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
-from kuberay_nb._core.errors import InvalidSpec, NotFound, Unreachable, WaitTimeout
+from kuberay_nb._core.errors import Conflict, Error, InvalidSpec, NotFound, Unreachable, WaitTimeout
 from kuberay_nb._core.timing import Deadline
 from kuberay_nb.cloud._credentials import account, credentials, library, logging_in
-from kuberay_nb.cloud._errors import api_error, is_transient
+from kuberay_nb.cloud._errors import api_error, is_transient, with_advice
 
 T = TypeVar("T")
 Report = Callable[[str], None]
 """Shows a line of progress. Raising from it ends the wait."""
+Operation = Callable[[], Error | None]
+"""Checks a long-running operation: raises `Pending` while it runs, then returns its failure."""
 
 _CALL_SECONDS = 60.0
 _RETRIES = 4
+_ATTEMPTS = 3  # of a change's call, each of which waits out rate limits by itself
 # Upper bounds in seconds: each pause is random, and the bound doubles.
 _FIRST_RETRY_PAUSE, _LONGEST_RETRY_PAUSE = 2.0, 8.0
 _FIRST_POLL_PAUSE = 0.25
@@ -103,35 +105,101 @@ class Pending(Exception):
     """Raised by a check that should be repeated. Its text says what is being waited for."""
 
 
-class Poller:
-    """Repeats checks, ever more slowly, within one timeout. `if_late` ends a timeout's message."""
+class Change:
+    """The calls and waits of one apply, teardown or request: a `with` block with one timeout.
+
+    `if_late` says what goes on in Google Cloud after a timeout, an interrupt or a lost answer.
+    """
 
     def __init__(
-        self, timeout: float | None, report: Report, *, longest_pause: float, if_late: str = ""
+        self, timeout: float | None, report: Report, if_late: str, *, longest_pause: float = 5.0
     ) -> None:
         self._deadline = Deadline(timeout)
         self.report, self._longest_pause, self._if_late = report, longest_pause, if_late
 
-    def poll(self, check: Callable[[], T], doing: str = "Waiting for Google") -> T:
-        """Call `check` until it does not raise `Pending`, for the last time at the deadline."""
+    def __enter__(self) -> Change:
+        return self
+
+    def __exit__(self, _: object, error: object, __: object) -> None:
+        if isinstance(error, KeyboardInterrupt):
+            self.report(f"Stopped waiting. {self._if_late}")
+
+    def call(self, doing: str, request: Callable[[], T]) -> T:
+        """Call `request`, again while it raises `Pending`, and a few times if Google is down.
+
+        Repeating a create is safe: Google refuses a second thing of the same name.
+        """
         # Google's own retry gives up early, as soon as the next pause would pass its timeout.
         back_off = library("google.api_core.retry").exponential_sleep_generator
-        pauses = back_off(_FIRST_POLL_PAUSE, self._longest_pause)
+        pauses, failures = back_off(_FIRST_POLL_PAUSE, self._longest_pause), 0
         while True:
             try:
-                return self._in_time(check, doing)
+                return self._in_time(request, doing)
             except Pending as pending:
-                if self._deadline.passed:
-                    raise self._late(str(pending).rstrip(".")) from None
-                self.report(str(pending))
+                failures, detail = 0, str(pending)
+            except Unreachable:
+                if (failures := failures + 1) == _ATTEMPTS:
+                    raise
+                detail = "no answer from Google, trying again"
+            status = f"{doing}: {detail}" if detail else doing
+            if self._deadline.passed:
+                raise self._late(status.rstrip("."))
+            self.report(status)
             self._deadline.sleep(next(pauses))
+
+    def follow(self, doing: str, operation: Operation | None) -> Error | None:
+        """Wait for an operation, if one was started. Returns its failure, if any."""
+        if operation is None:
+            return None
+        self.report(doing)
+        # Failing to read an operation does not stop it, so each error says that it goes on.
+        try:
+            return self.call(doing, operation)
+        except NotFound as error:  # a caller would take this to mean that the thing is gone
+            raise Unreachable(f"{error} {self._if_late}") from None
+        except Error as error:
+            raise with_advice(error, self._if_late) from None
+
+    def create(
+        self,
+        doing: str,
+        start: Callable[[], Operation | None],
+        read: Callable[[], T | None],
+        *,
+        doubt: str,
+        explain: Callable[[Error], Error],
+    ) -> T | None:
+        """Start a creation, wait for it, and `read` what it made.
+
+        `explain` adds to the failure of its operation. An error ends with `doubt` unless a refusal,
+        and no trace of the thing, show that nothing was made.
+        """
+        self.report(doing)
+        refusal = None
+        try:
+            operation = self.call(doing, start)
+        except WaitTimeout:
+            raise
+        except Error as error:  # it may answer a retry, when the first try had arrived
+            refusal, operation = error, None
+        if failure := self.follow(doing, operation):
+            raise explain(failure)
+        try:
+            found = self.call(doing, read)
+        except (Conflict, WaitTimeout):
+            raise
+        except Error as unread:
+            raise with_advice(refusal or unread, doubt) from None
+        if refusal and found is None:
+            raise with_advice(refusal, doubt) if isinstance(refusal, Unreachable) else refusal
+        return found
 
     def _in_time(self, check: Callable[[], T], doing: str) -> T:
         """Run `check` on a thread, and abandon it if it hangs past the deadline.
 
         A socket's timeout would not cover name lookups, logins, retries or a trickling answer.
         """
-        if self._deadline.timeout is None or _ABANDONED.get():
+        if self._deadline.timeout is None:
             return check()
         answer: Future[T] = Future()
         abandoned = threading.Event()
@@ -155,16 +223,6 @@ class Poller:
 
     def _late(self, doing: str) -> WaitTimeout:
         return WaitTimeout(f"Out of time. {doing}. {self._if_late}")
-
-
-@contextmanager
-def on_interrupt(report: Report, what_remains: str) -> Iterator[None]:
-    """Say what goes on in Google Cloud, if the user interrupts the block."""
-    try:
-        yield
-    except KeyboardInterrupt:
-        report(f"Stopped waiting. {what_remains}")
-        raise
 
 
 def state_of(resource: Any) -> str:

@@ -180,8 +180,9 @@ def grant_advice(role: str, project: str, who: str) -> str:
 
 
 def with_advice(error: Error, advice: str) -> Error:
-    """Add a sentence to an error's message, and return that error."""
-    error.args = (f"{error} {advice}",)
+    """Add a sentence to an error's message, once, and return that error."""
+    if advice not in str(error):
+        error.args = (f"{error} {advice}",)
     return error
 
 

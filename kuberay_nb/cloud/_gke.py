@@ -4,34 +4,36 @@ from __future__ import annotations
 
 import contextlib
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import Any
 
 from kuberay_nb._core.capacity import Node
-from kuberay_nb._core.errors import Conflict, Error, InvalidSpec, NotFound, Unreachable, WaitTimeout
+from kuberay_nb._core.errors import Conflict, Error, InvalidSpec, NotFound
 from kuberay_nb._core.manifest import dig
 from kuberay_nb._hardware.disks import GKE_DISKS
 from kuberay_nb._kube import paths
 from kuberay_nb._kube.capacity import decode_nodes
 from kuberay_nb._kube.client import Client, Object
 from kuberay_nb._kube.gke_name import GkeName
-from kuberay_nb.cloud._client import GKE_CLIENT, GoogleApi, Pending, Poller, Report, T
-from kuberay_nb.cloud._errors import operation_error, with_advice
+from kuberay_nb.cloud._client import GKE_CLIENT, Change, GoogleApi, Operation, Pending, Report
+from kuberay_nb.cloud._errors import operation_error
 from kuberay_nb.cloud._login import gke_target, read_clusters
 from kuberay_nb.cloud._ownership import user_ids
-from kuberay_nb.cloud._steps import ClusterFeature, GkeCluster, NodePool, WorkloadPolicy, region_of
+from kuberay_nb.cloud._steps import (
+    ClusterFeature,
+    GkeCluster,
+    NodePool,
+    Step,
+    WorkloadPolicy,
+    region_of,
+)
 
 # GKE has worded this refusal, a 400, in several ways.
 _BUSY = re.compile(r"incompatible operation|is currently [a-z]+ing|wait and try again", re.I)
 _GROUP_URL = re.compile(r"/projects/([^/]+)/zones/([^/]+)/instanceGroupManagers/([^/]+)$")
 
-Operation = Callable[[], Error | None]
-"""Checks a long-running operation: raises `Pending` while it runs, then returns its failure."""
-
 VOLUMES = "/api/v1/persistentvolumes"
-_LONGEST_PAUSE = 5.0
-_ATTEMPTS = 3  # each of which waits out rate limits by itself
 
 
 class InUse(Conflict):
@@ -56,17 +58,16 @@ class Gke:
         """Those of the whole project."""
         return list(read_clusters(self.target.project).clusters)
 
-    def create(self, step: GkeCluster | NodePool | WorkloadPolicy) -> Operation:
-        doing = f"create {step.kind} {step.name}"
+    def create(self, step: Step) -> Operation:
+        """Make the cluster, a pool or a workload policy, or turn a feature on."""
+        doing, path = f"create {step}", self.target.path
         if isinstance(step, WorkloadPolicy):
             return self._change_policy("insert_unary", doing, resource_policy_resource=step.body)
         if isinstance(step, GkeCluster):
             return self._change("create_cluster", doing, parent=self._parent, cluster=step.body)
-        return self._change("create_node_pool", doing, parent=self.target.path, node_pool=step.body)
-
-    def enable(self, step: ClusterFeature) -> Operation:
-        doing = f"update GKE cluster {self.target.name}"
-        return self._change("update_cluster", doing, name=self.target.path, update=step.body)
+        if isinstance(step, ClusterFeature):
+            return self._change("update_cluster", f"turn on {step}", name=path, update=step.body)
+        return self._change("create_node_pool", doing, parent=path, node_pool=step.body)
 
     def delete(self, kind: str, name: str) -> Operation:
         """Delete the cluster, or a pool or workload policy."""
@@ -160,11 +161,8 @@ class Gke:
         return operation_error(code, message, doing=doing, project=self.target.project)
 
 
-class ClusterChange(Poller):
-    """One apply or teardown: a `with` block that has its clients, and waits within one timeout.
-
-    Raising from `progress` stops it. Without `kube`, it logs in to the cluster if it must.
-    """
+class ClusterChange(Change):
+    """An apply or a teardown, with its clients. Without `kube`, it logs in if it must."""
 
     def __init__(
         self,
@@ -174,7 +172,7 @@ class ClusterChange(Poller):
         progress: Report,
         if_late: str,
     ) -> None:
-        super().__init__(timeout, progress, longest_pause=_LONGEST_PAUSE, if_late=if_late)
+        super().__init__(timeout, progress, if_late)
         self.in_cluster, self.gke = InClusterResources(target, kube), Gke(target)
 
     def __enter__(self) -> ClusterChange:
@@ -182,43 +180,9 @@ class ClusterChange(Poller):
         self.users = self.call("Logging in", partial(user_ids, ask_google=True))
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, *raised: object) -> None:
         self.in_cluster.close()
-
-    def call(self, doing: str, request: Callable[[], T]) -> T:
-        """Call `request`, again while it raises `Pending`, and a few times if Google is down.
-
-        Repeating a create is safe: Google refuses a second thing of the same name.
-        """
-        failures = 0
-
-        def attempt() -> T:
-            nonlocal failures
-            try:
-                return request()
-            except Pending as pending:
-                failures, detail = 0, str(pending)
-            except Unreachable:
-                if (failures := failures + 1) == _ATTEMPTS:
-                    raise
-                detail = "no answer from Google, trying again"
-            raise Pending(f"{doing}: {detail}" if detail else doing)
-
-        return self.poll(attempt, doing)
-
-    def follow(self, doing: str, operation: Operation) -> Error | None:
-        """Wait for an operation. Returns its failure, if any."""
-        self.report(doing)
-        # Failing to read an operation does not stop it, so each error says that it goes on.
-        try:
-            return self.call(doing, operation)
-        except WaitTimeout:
-            raise
-        except NotFound as error:  # a caller would take this to mean that the thing is gone
-            raise Unreachable(f"{error} {self._if_late}") from None
-        except Error as error:
-            with_advice(error, self._if_late)
-            raise
+        super().__exit__(*raised)
 
 
 class InClusterResources:
@@ -243,15 +207,9 @@ class InClusterResources:
     def storage_classes(self) -> dict[str, Object]:
         return {found["metadata"]["name"]: found for found in self.items(paths.STORAGE_CLASSES)}
 
-    def create_storage_class(self, manifest: Mapping[str, Any]) -> bool:
-        """Create it. Returns False if one of that name exists."""
-        if manifest["metadata"]["name"] in self.storage_classes():
-            return False
-        try:
-            self._client().create(paths.STORAGE_CLASSES, manifest)
-        except Conflict:
-            return False
-        return True
+    def create(self, step: Step) -> None:
+        """Make a storage class."""
+        self._client().create(paths.STORAGE_CLASSES, step.body)
 
     def delete_storage_class(self, found: Object) -> None:
         name, uid = found["metadata"]["name"], found["metadata"]["uid"]

@@ -27,15 +27,13 @@ from kuberay_nb.cloud._steps import (
     POOL_LABEL,
     SYSTEM_POOL,
     GkeCluster,
+    Key,
     NodePool,
     SpillClass,
     WorkloadPolicy,
     is_ours,
     system_pool,
 )
-
-Key = tuple[str, str]
-"""A step's kind and its name."""
 
 _RECORD = re.compile(r"kuberay-nb-(uses|left)-\d+-(.+)")
 _MOST_LABELS = 64

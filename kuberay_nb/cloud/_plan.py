@@ -37,21 +37,19 @@ from kuberay_nb.cloud._names import checked, target_of
 from kuberay_nb.cloud._network import MOST_NODES_IN_ANY_CLUSTER, network_for, nodes_of
 from kuberay_nb.cloud._new_pools import PoolPlanner
 from kuberay_nb.cloud._node_requirements import NodeRequirements, Zones, requirements_of
-from kuberay_nb.cloud._ownership import Key, PlanIdentity, user_ids
+from kuberay_nb.cloud._ownership import PlanIdentity, user_ids
 from kuberay_nb.cloud._pools import CLUSTER_FEE
 from kuberay_nb.cloud._steps import (
     POLICY_NAME,
     ClusterFeature,
     Feature,
     GkeCluster,
+    Key,
     Network,
     NodePool,
     SpillClass,
     Step,
     WorkloadPolicy,
-    gcloud_lines,
-    made_by,
-    pool_of,
     region_of,
     system_pool,
 )
@@ -65,11 +63,6 @@ COLUMNS = {
     **dict.fromkeys(("kind", "name", "details", "groups", "zone", "provisioning"), "string"),
     **dict.fromkeys(("min_nodes", "max_nodes"), "Int64"),
     **dict.fromkeys(("idle_price_per_hour", "price_per_hour"), "Float64"),
-}
-_FEATURES = {
-    "ray-operator": "The Ray operator add-on",
-    "workload-identity": "Workload Identity, for buckets",
-    "bucket-mounts": "The Cloud Storage FUSE add-on, for buckets",
 }
 
 _Needs = Sequence[NodeRequirements]
@@ -144,7 +137,15 @@ def plan(
             found.notes.append(f"So many nodes take a regional cluster: {call}.")
         vpc = network_for(pools, Network(network, subnetwork, pod_range), target)
         mounts = any(need.mounts_buckets for need in needs)
-        steps = [GkeCluster(target=target, system_pool=first, bucket_mounts=mounts, network=vpc)]
+        steps = [
+            GkeCluster(
+                name=target.name,
+                target=target,
+                system_pool=first,
+                bucket_mounts=mounts,
+                network=vpc,
+            )
+        ]
     steps += [*_policies(target, needs, planner.pools, found), *planner.pools]
     strays = _strays(needs, steps, found)
     has_class = any(each.name == HYPERDISK for each in found.storage_classes)
@@ -157,7 +158,7 @@ def plan(
     identity = PlanIdentity(
         resource.name.text,
         f"{target} {_shapes(target, zone, needs, from_zero=from_zero)}",
-        frozenset([*((step.kind, step.name) for step in steps), *_counted_on(needs, planner)]),
+        frozenset([*(step.key for step in steps), *_counted_on(needs, planner)]),
     )
     return Plan(
         target, steps, k8s=k8s, prices=rates, notes=notes, existing=found.entries, identity=identity
@@ -180,7 +181,7 @@ class Plan:
     ) -> None:
         self._target, self._steps, self._k8s = target, tuple(steps), k8s
         self._prices, self._existing = prices, existing or {}
-        keys = frozenset((step.kind, step.name) for step in self._steps)
+        keys = frozenset(step.key for step in self._steps)
         self._identity = identity or PlanIdentity("", str(sorted(keys)), keys)
         self._notes = tuple(dict.fromkeys(notes))
         self._rows = [_row_of(step, prices) for step in self._steps]
@@ -194,8 +195,8 @@ class Plan:
     def commands(self) -> list[str]:
         """The same steps as `gcloud` lines, quoted for a POSIX shell."""
         plan_id = self._identity.id_for(user_ids(ask_google=False)[0])
-        steps = (made_by(step, plan_id) for step in self._steps)
-        return [line for step in steps for line in gcloud_lines(step, self._target)]
+        steps = (replace(step, maker=plan_id) for step in self._steps)
+        return [line for step in steps for line in step.commands(self._target)]
 
     @property
     def notes(self) -> list[str]:
@@ -283,7 +284,7 @@ class Plan:
         )
 
     def _basis(self) -> str:
-        pools = filter(None, map(pool_of, self._steps))
+        pools = (step.pool for step in self._steps if step.pool)
         assumed = dict.fromkeys(n for pool in pools for n in pool.quote(self._prices).notes)
         source = self._prices._at(self._target.location)._source()
         return " ".join([f"An estimate from {source}, without spill volumes or traffic.", *assumed])
@@ -308,7 +309,7 @@ def _strays(needs: _Needs, steps: Sequence[Step], found: Existing) -> list[NodeR
     """The groups whose selectors also allow nodes that cannot attach their disks."""
     if found.autopilot or not (needs := [need for need in needs if need.disk_types]):
         return []
-    nodes = [pool.node() for pool in filter(None, map(pool_of, steps))]
+    nodes = [step.pool.node() for step in steps if step.pool]
     nodes += [pool[0] for pool in found.capacity.pools.values()]
     return [
         need
@@ -364,8 +365,7 @@ def _policies(
             raise need.refusal(f"the policy {name} has another topology. Select another name.")
     for name, topology in topologies.items():
         if all(pool.policy != name for pool in found.pools):
-            region = region_of(target.location)
-            yield WorkloadPolicy(name=name, region=region, topology=topology, target=target)
+            yield WorkloadPolicy(name=name, topology=topology, target=target)
 
 
 def _notes(
@@ -423,15 +423,14 @@ def _pool_notes(need: NodeRequirements) -> Iterator[str]:
 
 
 def _row_of(step: Step, prices: Prices) -> PlanRow:
-    if (pool := pool_of(step)) is None:
-        return PlanRow(step.kind, step.name, _details(step))
+    if (pool := step.pool) is None:
+        return PlanRow(*step.key, step.details)
     fee = CLUSTER_FEE if isinstance(step, GkeCluster) else 0
     billed = pool.max_nodes if pool.provisioning == "reserved" else pool.min_nodes
     groups = ["head" if group == labels.HEAD_GROUP else group for group in pool.groups]
     return PlanRow(
-        step.kind,
-        step.name,
-        _details(step),
+        *step.key,
+        step.details,
         groups=", ".join(groups) or None,
         zone=pool.zone,
         provisioning=pool.provisioning,
@@ -440,21 +439,6 @@ def _row_of(step: Step, prices: Prices) -> PlanRow:
         idle_price_per_hour=_sum([pool.price_of(billed, prices), fee]),
         price_per_hour=_sum([pool.price_of(pool.max_nodes, prices), fee]),
     )
-
-
-def _details(step: Step) -> str:
-    if isinstance(step, NodePool):
-        device = step.tpu or (step.gpu and f"{step.gpu.count} {step.gpu.type}")
-        machine = f"{device} on {step.machine_type}" if device else step.machine_type
-        return f"{machine}, {step.disk_gib:,} GiB {step.disk_type}"
-    if isinstance(step, GkeCluster):
-        add_ons = "Ray operator and FUSE add-ons" if step.bucket_mounts else "Ray operator add-on"
-        return f"{add_ons}, {step.system_pool.machine_type} for GKE's own Pods"
-    if isinstance(step, ClusterFeature):
-        return _FEATURES[step.name]
-    if isinstance(step, WorkloadPolicy):
-        return f"Topology {step.topology} in {step.region}"
-    return "Hyperdisk Balanced, for spill volumes"
 
 
 def _sum(prices: list[float | None]) -> float | None:

@@ -11,6 +11,7 @@ import warnings
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 
 from kuberay_nb._core import arguments
@@ -31,7 +32,7 @@ from kuberay_nb._hardware.prices import Prices, money, prices_or_list
 from kuberay_nb._hardware.slices import Slice, checked_slice
 from kuberay_nb._spec.images import clean_version, kernel_ray_version
 from kuberay_nb.cloud import _credentials
-from kuberay_nb.cloud._client import TPU_CLIENT, GoogleApi, Pending, Poller, on_interrupt
+from kuberay_nb.cloud._client import TPU_CLIENT, Change, GoogleApi, Operation, Pending
 from kuberay_nb.cloud._errors import Problem, operation_error, problem_of, with_advice
 from kuberay_nb.cloud._names import RESOURCE_NAME, checked, path_of
 from kuberay_nb.cloud._steps import OUR_LABEL, is_ours, region_of
@@ -73,6 +74,7 @@ HOLDS_QUOTA = "A request holds quota in every state until it is deleted."
 
 IN_LINE = ("creating", "accepted", "waiting_for_resources")
 _ENDED = ("failed", "suspending", "suspended", "deleting")
+_WITHOUT_VMS = (*IN_LINE, *_ENDED)
 _PHRASES = {
     "creating": "is being checked",
     "accepted": "is waiting in line",
@@ -237,7 +239,6 @@ class QueuedResource:
         self._location = f"projects/{project}/locations/{zone}"
         self._path = f"{self._location}/queuedResources/{name}"
         self._attach = f"cloud.queued_resource({name!r}, project={project!r}, zone={zone!r})"
-        self._maybe_sent = f"It may be in line, and bill later: see {self._attach}."
         self._delete_advice = f"{HOLDS_QUOTA} Run {self._attach}.delete()."
 
     @property
@@ -256,20 +257,21 @@ class QueuedResource:
         """
         progress = Progress(quiet=quiet)
 
-        def check() -> None:
+        def settled() -> tuple[Any, QueuedStatus]:
             try:
                 found, status = self._read()
-            except Unreachable as error:
+            except Unreachable as error:  # a wait of hours must outlast an outage
                 raise Pending(error) from None
             if status.state not in ("active", *_ENDED):
                 raise Pending(status)
-            progress.show(str(status))
-            if status.state != "active":
-                raise self._ended_error(found, status)
+            return found, status
 
-        if_late = "Nothing was deleted: wait() again, cancel() or delete()."
-        with on_interrupt(progress.show, f"{self.name} stays: wait(), cancel() or delete() it."):
-            _poller(timeout, progress, if_late).poll(check)
+        stays = f"Nothing was deleted, so {self.name} stays: wait() again, cancel() or delete() it."
+        with _change(timeout, progress, stays) as change:
+            found, status = change.call("Waiting", settled)
+        progress.show(str(status))
+        if status.state != "active":
+            raise self._ended_error(found, status)
         return self
 
     def cancel(self, *, timeout: float | None = 600, quiet: bool = False) -> None:
@@ -305,38 +307,26 @@ class QueuedResource:
             return f"The queued resource {self.name} is deleted."
         return f"When last read: {self._last}\n{OUTSIDE_GKE} {HOLDS_QUOTA}"
 
-    def _read(self) -> tuple[Any, QueuedStatus]:
+    def _find(self) -> tuple[Any, QueuedStatus] | None:
         doing = f"read the queued resource {self.name!r}"
-        try:
-            found = self._api.call("get_queued_resource", {"name": self._path}, doing=doing)
-        except NotFound:
-            self._last = None
-            raise NotFound(
-                f"There is no queued resource {self.name!r} in {self._zone} of project "
-                f"{self._project!r}. It may have been deleted: see cloud.queued_resources()."
-            ) from None
-        self._last = _status_of(found, self._project, self._prices)
-        return found, self._last
+        found = self._api.find("get_queued_resource", {"name": self._path}, doing=doing)
+        self._last = None if found is None else _status_of(found, self._project, self._prices)
+        return (found, self._last) if self._last else None
 
-    def _status_if_there(self) -> QueuedStatus | None:
-        try:
-            return self._read()[1]
-        except NotFound:
-            return None
+    def _read(self) -> tuple[Any, QueuedStatus]:
+        if read := self._find():
+            return read
+        raise NotFound(
+            f"There is no queued resource {self.name!r} in {self._zone} of project "
+            f"{self._project!r}. It may have been deleted: see cloud.queued_resources()."
+        )
 
     def _create(self, body: dict[str, Any], fingerprint: str, progress: Progress) -> None:
         """Send the request unless the same one exists. Raise `Conflict` if another has its name."""
-        try:
-            found, status = self._read()
-        except NotFound:
-            with on_interrupt(progress.show, self._maybe_sent):
-                self._send_create(body, progress)
-                try:
-                    found, status = self._read()
-                except Error as error:
-                    raise with_advice(error, self._maybe_sent) from None
-            if status.state == "failed":
-                raise self._ended_error(found, status) from None
+        earlier = self._find()
+        found, status = earlier or self._send(body, progress)
+        if status.state == "failed" and not earlier:
+            raise self._ended_error(found, status)
         if {spec.node.labels.get(_FINGERPRINT) for spec in found.tpu.node_spec} != {fingerprint}:
             raise Conflict(
                 f"A different request has this name. {status} Choose another name, or attach "
@@ -345,74 +335,68 @@ class QueuedResource:
         if status.state in _ENDED:
             raise Conflict(f"{status} To ask again, first run {self._attach}.delete().")
 
-    def _send_create(self, body: dict[str, Any], progress: Progress) -> None:
-        doing = f"queue the request {self.name!r}"
+    def _send(self, body: dict[str, Any], progress: Progress) -> tuple[Any, QueuedStatus]:
         request: dict[str, Any] = {"parent": self._location, "queued_resource_id": self.name}
         request |= {"request_id": str(uuid.uuid4()), "queued_resource": body}
+        start = partial(self._start, "create", request, f"queue the request {self.name!r}")
+        explain = partial(with_advice, advice=self._delete_advice)
+        doubt = f"It may be in line, and bill later: see {self._attach}."
+        # If Google is slow to check the request, its state says so.
+        with _change(_QUEUEING_SECONDS, progress, doubt) as change, suppress(WaitTimeout):
+            doing = f"Queueing {self.name}"
+            if read := change.create(doing, start, self._find, doubt=doubt, explain=explain):
+                return read
         try:
-            sent = self._api.call("create_queued_resource", request, doing=doing)
-            with suppress(WaitTimeout):  # the caller reads its state next
-                self._follow(sent.operation, doing, _poller(_QUEUEING_SECONDS, progress))
+            return self._read()
         except Error as error:
-            try:
-                self._read()
-            except Error as unread:
-                # Only a refusal, and no trace of the request, show that it did not arrive.
-                if isinstance(error, Unreachable) or not isinstance(unread, NotFound):
-                    with_advice(error, self._maybe_sent)
-                raise error from None
-            # With these two, another kernel sent it first, or only the reply was lost.
-            if not isinstance(error, Conflict | Unreachable):
-                raise with_advice(error, self._delete_advice) from None
+            raise with_advice(error, doubt) from None
 
     def _remove(self, *, with_vms: bool, timeout: float | None, progress: Progress) -> None:
         """Delete the request, once it is in a state in which Google allows that."""
-        unfinished = f"{self.name} may still be there, and bill: call delete() again."
-        poller = _poller(timeout, progress, unfinished)
 
-        def attempt() -> None:
-            if (status := self._status_if_there()) is None:
-                return
-            has_vms = status.state not in (*IN_LINE, *_ENDED)
-            if has_vms and not with_vms:
+        def deletable_state() -> str | None:
+            if (read := self._find()) is None:
+                return None
+            status = read[1]
+            if not (with_vms or status.state in _WITHOUT_VMS):
                 raise Conflict(f"Too late to cancel: {status} delete() deletes its VMs too.")
-            if status.state not in _BETWEEN_STATES:
-                self._send_delete(status, poller, force=has_vms)
-                status = self._status_if_there()
-            if status:
+            if status.state in _BETWEEN_STATES:
                 raise Pending(f"{status} Waiting until it can be deleted, or is gone.")
+            return status.state
 
-        with on_interrupt(progress.show, unfinished):
+        unfinished = f"{self.name} may still be there, and bill: call delete() again."
+        with _change(timeout, progress, unfinished) as change:
             try:
-                poller.poll(attempt)
+                while state := change.call("Deleting", deletable_state):
+                    self._delete_in(state, change)
             except Unreachable as error:
-                with_advice(error, unfinished)
-                raise
+                raise with_advice(error, unfinished) from None
         progress.show(f"{self.name} is deleted, and holds no quota.")
 
-    def _send_delete(self, status: QueuedStatus, poller: Poller, *, force: bool) -> None:
-        doing = f"delete the queued resource {self.name!r}"
-        request = {"name": self._path, "force": force}
+    def _delete_in(self, state: str, change: Change) -> None:
+        request = {"name": self._path, "force": state not in _WITHOUT_VMS}
+        start = partial(self._start, "delete", request, f"delete the queued resource {self.name!r}")
         try:
-            sent = self._api.call("delete_queued_resource", request, doing=doing)
-            self._follow(sent.operation, doing, poller)
+            if failure := change.follow(f"Deleting {self.name}", change.call("Deleting", start)):
+                raise failure
         except (InvalidSpec, Conflict, NotFound):
-            now = self._status_if_there()
-            if now and now.state == status.state:  # otherwise it moved on since it was read
+            now = change.call("Deleting", self._find)
+            if now and now[1].state == state:  # otherwise it moved on since it was read
                 raise
 
-    def _follow(self, started: Any, doing: str, poller: Poller) -> None:
-        """Wait for a long-running operation, and raise its failure."""
+    def _start(self, verb: str, request: dict[str, Any], doing: str) -> Operation:
+        started = self._api.call(f"{verb}_queued_resource", request, doing=doing).operation
 
-        def check() -> None:
-            request = {"name": started.name}
-            now = started if started.done else self._api.call("get_operation", request, doing=doing)
+        def check() -> Error | None:
+            name = {"name": started.name}
+            now = started if started.done else self._api.call("get_operation", name, doing=doing)
             if code := now.error.code:
-                raise operation_error(code, now.error.message, doing=doing, project=self._project)
+                return operation_error(code, now.error.message, doing=doing, project=self._project)
             if not now.done:
-                raise Pending(f"Waiting for Google to {doing}.")
+                raise Pending
+            return None
 
-        poller.poll(check)
+        return check
 
     def _ended_error(self, found: Any, status: QueuedStatus) -> Error:
         if status.state == "deleting":
@@ -424,8 +408,8 @@ class QueuedResource:
         return with_advice(error, self._delete_advice)
 
 
-def _poller(timeout: float | None, progress: Progress, if_late: str = "") -> Poller:
-    return Poller(timeout, progress.show, longest_pause=_LONGEST_PAUSE, if_late=if_late)
+def _change(timeout: float | None, progress: Progress, if_late: str) -> Change:
+    return Change(timeout, progress.show, if_late, longest_pause=_LONGEST_PAUSE)
 
 
 def _hardware(tpu: Slice, runtime_version: str | None) -> dict[str, Any]:

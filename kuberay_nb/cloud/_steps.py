@@ -5,13 +5,14 @@ from __future__ import annotations
 import json
 import re
 import shlex
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import Any, ClassVar, Literal
 
 from kuberay_nb._core import labels
 from kuberay_nb._core.capacity import Node, Taint
+from kuberay_nb._core.manifest import Tree, put
 from kuberay_nb._core.quantities import GIB
 from kuberay_nb._hardware.disks import GKE_DISKS
 from kuberay_nb._hardware.landing import Needs, land
@@ -45,11 +46,26 @@ _NODE_SCOPES = tuple(
 )
 
 Feature = Literal["ray-operator", "workload-identity", "bucket-mounts"]
+Key = tuple[str, str]
+"""A step's kind and its name."""
+Option = tuple[str, str, Any]
+"""One setting: gcloud's flag, the API's dotted field, and the value. None leaves it out.
 
-_ADD_ONS = {"ray-operator": "ray_operator_config", "bucket-mounts": "gcs_fuse_csi_driver_config"}
+A flag with `=` has its own spelling of the value. Either name is empty where that side needs none.
+"""
 
-_ADD_ON_FLAGS = {"ray-operator": "RayOperator", "bucket-mounts": "GcsFuseCsiDriver"}
-# Naming any add-on turns the two default ones off, unless they are named too.
+_FEATURES = {
+    "ray-operator": "The Ray operator add-on",
+    "workload-identity": "Workload Identity, for buckets",
+    "bucket-mounts": "The Cloud Storage FUSE add-on, for buckets",
+}
+# As gcloud and the API name them.
+_ADD_ONS = {
+    "disks": ("GcePersistentDiskCsiDriver", "gce_persistent_disk_csi_driver_config"),
+    "ray-operator": ("RayOperator", "ray_operator_config"),
+    "bucket-mounts": ("GcsFuseCsiDriver", "gcs_fuse_csi_driver_config"),
+}
+# Naming any add-on to gcloud turns the two default ones off, unless they are named too.
 _DEFAULT_ADD_ONS = ("HttpLoadBalancing", "HorizontalPodAutoscaling")
 
 
@@ -58,31 +74,66 @@ def is_ours(found: Mapping[str, str]) -> bool:
     return all(found.get(key) == value for key, value in OUR_LABEL.items())
 
 
-def _labels(maker: str, key: str = MAKER_LABEL) -> dict[str, str]:
-    return {**OUR_LABEL, key: maker} if maker else dict(OUR_LABEL)
-
-
-def _pool_labels(pool: NodePool) -> dict[str, str]:
-    """A pool's resource labels. They include its name, since it also inherits its cluster's."""
-    return {**_labels(pool.maker), POOL_LABEL: pool.name}
-
-
 def region_of(location: str) -> str:
     """`us-east5` for both `us-east5` and `us-east5-a`."""
     return re.sub(r"(?<=\d)-[a-z0-9]+$", "", location)
 
 
-def workload_pool(project: str) -> str:
+def _workload_pool(project: str) -> str:
     """The project's Workload Identity pool."""
     # A domain-scoped project, example.com:name, is written name.example.com here.
     return f"{'.'.join(reversed(project.split(':')))}.svc.id.goog"
 
 
 @dataclass(frozen=True, kw_only=True)
+class Step:
+    """One thing to make. Its request and its gcloud line both follow from its `options`."""
+
+    kind: ClassVar[str]
+    name: str
+    maker: str = ""
+    """The ID of the plan that makes it."""
+
+    @property
+    def key(self) -> Key:
+        return self.kind, self.name
+
+    @property
+    def pool(self) -> NodePool | None:
+        """The nodes that it makes, if any."""
+        return None
+
+    @property
+    def details(self) -> str:
+        raise NotImplementedError
+
+    @property
+    def body(self) -> Tree:
+        """What to send, in the form of the API that makes it."""
+        body: Tree = {}
+        for _, path, value in self.options():
+            if path and value is not None:
+                put(body, tuple(path.split(".")), value)
+        return body
+
+    def options(self) -> Iterator[Option]:
+        raise NotImplementedError
+
+    def commands(self, target: GkeName) -> list[str]:
+        """The shell lines that do the same."""
+        raise NotImplementedError
+
+    def __str__(self) -> str:
+        return " ".join(self.key)
+
+    def _labels(self, key: str = MAKER_LABEL) -> dict[str, str]:
+        return {**OUR_LABEL, key: self.maker} if self.maker else dict(OUR_LABEL)
+
+
+@dataclass(frozen=True, kw_only=True)
 class PoolNodes:
     """What the nodes of a pool are like, whether it is planned or exists."""
 
-    kind: ClassVar[str] = "node pool"
     name: str
     zone: str
     machine_type: str
@@ -141,19 +192,24 @@ class PoolNodes:
 
 
 @dataclass(frozen=True, kw_only=True)
-class NodePool(PoolNodes):
+class NodePool(PoolNodes, Step):
     """A pool to make, in one zone. It autoscales from `min_nodes`, which is where it starts."""
 
+    kind: ClassVar[str] = "node pool"
     min_nodes: int
     max_nodes: int
     groups: tuple[str, ...] = ()
     """The design's groups that it is for."""
-    maker: str = ""
 
     @property
-    def is_slice(self) -> bool:
-        """Whether it is one multi-host slice, which has all of its nodes or none."""
-        return self.tpu is not None and self.tpu.hosts > 1
+    def pool(self) -> NodePool:
+        return self
+
+    @property
+    def details(self) -> str:
+        device = self.tpu or (self.gpu and f"{self.gpu.count} {self.gpu.type}")
+        machine = f"{device} on {self.machine_type}" if device else self.machine_type
+        return f"{machine}, {self.disk_gib:,} GiB {self.disk_type}"
 
     @property
     def autoscales(self) -> bool:
@@ -173,59 +229,67 @@ class NodePool(PoolNodes):
         return f"the {kind}CPUs of {self.max_nodes:,} {self.machine_type}"
 
     @property
-    def body(self) -> dict[str, Any]:
-        """A `container_v1.NodePool`."""
-        return {**self.settings, "max_pods_constraint": {"max_pods_per_node": self.max_pods}}
-
-    @property
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> Tree:
         """The part of `body` that names of pools and plans are hashed from, so it must not grow."""
-        body: dict[str, Any] = {
-            "name": self.name,
-            "locations": [self.zone],
-            "initial_node_count": self.min_nodes,
-            "config": self._config(),
-            "management": {"auto_upgrade": True, "auto_repair": self.provisioning != "flex-start"},
-        }
-        if self.autoscales:
-            body["autoscaling"] = {
-                "enabled": True,
-                "min_node_count": self.min_nodes,
-                "max_node_count": self.max_nodes,
-                "location_policy": "ANY",
-            }
-        if self.policy:
-            body["placement_policy"] = {"policy_name": self.policy}
-        elif self.tpu and self.is_slice:
-            body["placement_policy"] = {"type_": "COMPACT", "tpu_topology": self.tpu.topology}
-        return body
+        return {key: value for key, value in self.body.items() if key != "max_pods_constraint"}
 
-    def _config(self) -> dict[str, Any]:
-        gpu = self.gpu and {
-            "accelerator_type": self.gpu.type,
-            "accelerator_count": self.gpu.count,
-            "gpu_driver_installation_config": {"gpu_driver_version": "DEFAULT"},
-        }
-        affinity: dict[str, Any] = {}
-        if self.provisioning == "flex-start":
-            affinity = {"consume_reservation_type": "NO_RESERVATION"}
+    def machine_options(self) -> Iterator[Option]:
+        """Those that gcloud also takes for a cluster's first pool."""
+        yield "node-locations", "locations", [self.zone]
+        yield "machine-type", "config.machine_type", self.machine_type
+        yield "disk-type", "config.disk_type", self.disk_type
+        yield "disk-size", "config.disk_size_gb", self.disk_gib
+        yield "num-nodes", "initial_node_count", self.min_nodes
+
+    def options(self) -> Iterator[Option]:
+        """Those of a `container_v1.NodePool`."""
+        yield "", "name", self.name
+        yield "", "config.oauth_scopes", list(_NODE_SCOPES)
+        yield "", "management", {"auto_upgrade": True, "auto_repair": True}
+        yield from self.machine_options()
+        yield "max-pods-per-node", "max_pods_constraint.max_pods_per_node", self.max_pods
+        if self.autoscales:
+            yield "enable-autoscaling", "autoscaling.enabled", True
+            yield "location-policy", "autoscaling.location_policy", "ANY"
+            yield "min-nodes", "autoscaling.min_node_count", self.min_nodes
+            yield "max-nodes", "autoscaling.max_node_count", self.max_nodes
+        if self.policy:
+            yield "placement-policy", "placement_policy.policy_name", self.policy
+        elif self.tpu and self.tpu.hosts > 1:
+            yield "placement-type", "placement_policy.type_", "COMPACT"
+            yield "tpu-topology", "placement_policy.tpu_topology", self.tpu.topology
+        if gpu := self.gpu:
+            flag = f"accelerator=type={gpu.type},count={gpu.count},gpu-driver-version=default"
+            kind = {"accelerator_type": gpu.type, "accelerator_count": gpu.count}
+            driver = {"gpu_driver_installation_config": {"gpu_driver_version": "DEFAULT"}}
+            yield flag, "config.accelerators", [{**kind, **driver}]
+        yield from self._purchase()
+        if self.workload_identity:
+            yield "workload-metadata", "config.workload_metadata_config.mode", "GKE_METADATA"
+        yield "node-labels", "config.labels", dict(self.node_labels) or None
+        if self.taints:
+            flag = f"node-taints={','.join(map(str, self.taints))}"
+            yield flag, "config.taints", [{**vars(t), "effect": "NO_SCHEDULE"} for t in self.taints]
+        # Its labels include its name, since it also inherits its cluster's.
+        yield "labels", "config.resource_labels", {**self._labels(), POOL_LABEL: self.name}
+
+    def commands(self, target: GkeName) -> list[str]:
+        flags = [f"--cluster={target.name}", *_flags(self.options())]
+        return [_gcloud("container node-pools create", self.name, target, flags)]
+
+    def _purchase(self) -> Iterator[Option]:
+        affinity = "config.reservation_affinity"
+        uses = f"{affinity}.consume_reservation_type"
+        if self.provisioning == "spot":
+            yield "spot", "config.spot", True
+        elif self.provisioning == "flex-start":
+            yield "flex-start", "config.flex_start", True
+            yield "reservation-affinity=none", uses, "NO_RESERVATION"
+            yield "no-enable-autorepair", "management.auto_repair", False
         elif self.reservation:
-            named = {"key": _RESERVATION_KEY, "values": [self.reservation]}
-            affinity = {"consume_reservation_type": "SPECIFIC_RESERVATION", **named}
-        return _given(
-            machine_type=self.machine_type,
-            disk_type=self.disk_type,
-            disk_size_gb=self.disk_gib,
-            oauth_scopes=list(_NODE_SCOPES),
-            resource_labels=_pool_labels(self),
-            labels=dict(self.node_labels),
-            taints=[{"key": t.key, "value": t.value, "effect": "NO_SCHEDULE"} for t in self.taints],
-            workload_metadata_config=self.workload_identity and {"mode": "GKE_METADATA"},
-            accelerators=gpu and [gpu],
-            spot=self.provisioning == "spot",
-            flex_start=self.provisioning == "flex-start",
-            reservation_affinity=affinity,
-        )
+            yield "reservation-affinity=specific", uses, "SPECIFIC_RESERVATION"
+            yield "", f"{affinity}.key", _RESERVATION_KEY
+            yield "reservation", f"{affinity}.values", [self.reservation]
 
 
 @dataclass(frozen=True)
@@ -240,34 +304,9 @@ class Network:
     """The size of a range for GKE to make, such as 13 for a /13."""
     dataplane_v2: bool = False
 
-    @property
-    def body(self) -> dict[str, Any]:
-        """Its fields of a `container_v1.Cluster`."""
-        return _given(
-            network=self.name,
-            subnetwork=self.subnetwork,
-            ip_allocation_policy=_given(
-                use_ip_aliases=True,
-                cluster_secondary_range_name=self.pod_range,
-                cluster_ipv4_cidr_block=self.pod_prefix and f"/{self.pod_prefix}",
-            ),
-            network_config=self.dataplane_v2 and {"datapath_provider": "ADVANCED_DATAPATH"},
-        )
-
-    @property
-    def flags(self) -> list[str]:
-        values = {
-            "network": self.name,
-            "subnetwork": self.subnetwork,
-            "cluster-secondary-range-name": self.pod_range,
-            "cluster-ipv4-cidr": self.pod_prefix and f"/{self.pod_prefix}",
-        }
-        flags = [f"--{name}={value}" for name, value in values.items() if value]
-        return ["--enable-ip-alias", *flags, *["--enable-dataplane-v2"] * self.dataplane_v2]
-
 
 @dataclass(frozen=True, kw_only=True)
-class GkeCluster:
+class GkeCluster(Step):
     """A Standard cluster with the Ray operator add-on and Workload Identity."""
 
     kind: ClassVar[str] = "GKE cluster"
@@ -276,31 +315,48 @@ class GkeCluster:
     """Made with the cluster, for GKE's own Pods."""
     bucket_mounts: bool = False
     network: Network = field(default_factory=Network)
-    maker: str = ""
 
     @property
-    def name(self) -> str:
-        return self.target.name
+    def pool(self) -> NodePool:
+        return self.system_pool
 
     @property
-    def body(self) -> dict[str, Any]:
-        """A `container_v1.Cluster`."""
-        features = ["ray-operator", *["bucket-mounts"] * self.bucket_mounts]
-        add_ons = ["gce_persistent_disk_csi_driver_config", *map(_ADD_ONS.__getitem__, features)]
-        return {
-            "name": self.name,
-            "locations": [self.system_pool.zone],
-            "node_pools": [self.system_pool.body],
-            "resource_labels": _labels(self.maker, CLUSTER_MAKER_LABEL),
-            "release_channel": {"channel": "REGULAR"},
-            "addons_config": {name: {"enabled": True} for name in add_ons},
-            "workload_identity_config": {"workload_pool": workload_pool(self.target.project)},
-            **self.network.body,
-        }
+    def details(self) -> str:
+        add_ons = "Ray operator and FUSE add-ons" if self.bucket_mounts else "Ray operator add-on"
+        return f"{add_ons}, {self.pool.machine_type} for GKE's own Pods"
+
+    def options(self) -> Iterator[Option]:
+        """Those of a `container_v1.Cluster`."""
+        network, ranges = self.network, "ip_allocation_policy"
+        yield "", "name", self.name
+        yield "", "locations", [self.pool.zone]
+        yield "", "node_pools", [self.pool.body]
+        yield from ((flag, "", value) for flag, _, value in self.pool.machine_options())
+        add_ons = dict(v for k, v in _ADD_ONS.items() if k != "bucket-mounts" or self.bucket_mounts)
+        yield "addons", "", [*_DEFAULT_ADD_ONS, *add_ons]
+        yield "", "addons_config", {name: {"enabled": True} for name in add_ons.values()}
+        identities = _workload_pool(self.target.project)
+        yield "workload-pool", "workload_identity_config.workload_pool", identities
+        yield "release-channel=regular", "release_channel.channel", "REGULAR"
+        yield "enable-ip-alias", f"{ranges}.use_ip_aliases", True
+        yield "network", "network", network.name
+        yield "subnetwork", "subnetwork", network.subnetwork
+        if name := network.pod_range:
+            yield "cluster-secondary-range-name", f"{ranges}.cluster_secondary_range_name", name
+        if network.pod_prefix:
+            yield "cluster-ipv4-cidr", f"{ranges}.cluster_ipv4_cidr_block", f"/{network.pod_prefix}"
+        if network.dataplane_v2:
+            yield "enable-dataplane-v2", "", True
+            yield "", "network_config.datapath_provider", "ADVANCED_DATAPATH"
+        yield "labels", "resource_labels", self._labels(CLUSTER_MAKER_LABEL)
+        yield "node-labels", "", {POOL_LABEL: SYSTEM_POOL}
+
+    def commands(self, target: GkeName) -> list[str]:
+        return [_gcloud("container clusters create", self.name, target, _flags(self.options()))]
 
 
 @dataclass(frozen=True, kw_only=True)
-class ClusterFeature:
+class ClusterFeature(Step):
     """Something to turn on in an existing cluster. GKE takes one change in each update."""
 
     kind: ClassVar[str] = "cluster feature"
@@ -308,66 +364,78 @@ class ClusterFeature:
     name: Feature
 
     @property
-    def body(self) -> dict[str, Any]:
-        """A `container_v1.ClusterUpdate`."""
+    def details(self) -> str:
+        return _FEATURES[self.name]
+
+    def options(self) -> Iterator[Option]:
+        """That of a `container_v1.ClusterUpdate`."""
         if self.name == "workload-identity":
-            config = {"workload_pool": workload_pool(self.target.project)}
-            return {"desired_workload_identity_config": config}
-        return {"desired_addons_config": {_ADD_ONS[self.name]: {"enabled": True}}}
+            identities = _workload_pool(self.target.project)
+            yield "workload-pool", "desired_workload_identity_config.workload_pool", identities
+        else:
+            flag, name = _ADD_ONS[self.name]
+            yield f"update-addons={flag}=ENABLED", f"desired_addons_config.{name}.enabled", True
+
+    def commands(self, target: GkeName) -> list[str]:
+        return [_gcloud("container clusters update", target.name, target, _flags(self.options()))]
 
 
 @dataclass(frozen=True, kw_only=True)
-class WorkloadPolicy:
+class WorkloadPolicy(Step):
     """Gives multi-host tpu7x and GB200 pools their topology. Pools of one topology share it."""
 
     kind: ClassVar[str] = "workload policy"
-    name: str
-    region: str
     topology: str
     target: GkeName
-    maker: str = ""
 
     @property
-    def description(self) -> str:
-        """A policy has no labels, so this holds them."""
-        return _pairs({**_labels(self.maker), "cluster": str(self.target)})
+    def details(self) -> str:
+        return f"Topology {self.topology} in {region_of(self.target.location)}"
 
-    @property
-    def body(self) -> dict[str, Any]:
-        """A `compute_v1.ResourcePolicy`."""
-        return {
-            "name": self.name,
-            "description": self.description,
-            "workload_policy": {"type_": "HIGH_THROUGHPUT", "accelerator_topology": self.topology},
-        }
+    def options(self) -> Iterator[Option]:
+        """Those of a `compute_v1.ResourcePolicy`. Its description stands in for labels."""
+        yield "", "name", self.name
+        yield "type", "workload_policy.type_", "HIGH_THROUGHPUT"
+        yield "accelerator-topology", "workload_policy.accelerator_topology", self.topology
+        yield "description", "description", _text({**self._labels(), "cluster": str(self.target)})
+
+    def commands(self, target: GkeName) -> list[str]:
+        create = "compute resource-policies create workload-policy"
+        return [_gcloud(create, self.name, target, _flags(self.options()), by_region=True)]
 
 
 @dataclass(frozen=True, kw_only=True)
-class SpillClass:
+class SpillClass(Step):
     """A storage class of Hyperdisk Balanced."""
 
     kind: ClassVar[str] = "storage class"
     name: str = HYPERDISK
     steers_pods: bool = False
     """Whether it keeps Pods off the nodes that cannot attach its disks. That takes GKE 1.34."""
-    maker: str = ""
 
     @property
-    def body(self) -> dict[str, Any]:
-        """A Kubernetes manifest."""
+    def details(self) -> str:
+        return "Hyperdisk Balanced, for spill volumes"
+
+    @property
+    def body(self) -> Tree:
         steering = {"use-allowed-disk-topology": "true"} if self.steers_pods else {}
         return {
             "apiVersion": "storage.k8s.io/v1",
             "kind": "StorageClass",
-            "metadata": {"name": self.name, "labels": _labels(self.maker)},
+            "metadata": {"name": self.name, "labels": self._labels()},
             "provisioner": GKE_DISKS,
             "parameters": {"type": HYPERDISK, **steering},
             "volumeBindingMode": "WaitForFirstConsumer",
             "allowVolumeExpansion": True,
         }
 
-
-Step = GkeCluster | ClusterFeature | WorkloadPolicy | NodePool | SpillClass
+    def commands(self, target: GkeName) -> list[str]:
+        kubectl = ["kubectl", f"--context={target.context}", "create", "-f", "-"]
+        return [
+            _gcloud("container clusters get-credentials", target.name, target),
+            f"echo {shlex.quote(json.dumps(self.body))} | {shlex.join(kubectl)}",
+        ]
 
 
 def system_pool(zone: str) -> NodePool:
@@ -386,97 +454,32 @@ def system_pool(zone: str) -> NodePool:
 
 def features_of(cluster: Any) -> set[str]:
     """Each `Feature` that a `container_v1.Cluster` has."""
-    found = {name for name, key in _ADD_ONS.items() if getattr(cluster.addons_config, key).enabled}
+    add_ons = cluster.addons_config
+    found = {name for name, (_, key) in _ADD_ONS.items() if getattr(add_ons, key).enabled}
     has_identity = cluster.workload_identity_config.workload_pool
     return found | {"workload-identity"} if has_identity else found
 
 
-def pool_of(step: Step) -> NodePool | None:
-    """The nodes that a step makes, if any."""
-    if isinstance(step, GkeCluster):
-        return step.system_pool
-    return step if isinstance(step, NodePool) else None
+def _gcloud(
+    command: str, name: str, target: GkeName, flags: Iterable[str] = (), *, by_region: bool = False
+) -> str:
+    place = target.location
+    where = f"--region={region_of(place)}" if by_region else f"--location={place}"
+    return f"gcloud {command} {shlex.join([name, f'--project={target.project}', where, *flags])}"
 
 
-def made_by(step: Step, plan_id: str) -> Step:
-    """The step, marking what it creates with a plan's ID."""
-    return step if isinstance(step, ClusterFeature) else replace(step, maker=plan_id)
+def _flags(options: Iterable[Option]) -> Iterator[str]:
+    for flag, _, value in options:
+        if flag and value is not None:
+            is_whole = "=" in flag or isinstance(value, bool)
+            yield f"--{flag}" if is_whole else f"--{flag}={_text(value)}"
 
 
-def gcloud_lines(step: Step, target: GkeName) -> list[str]:
-    """The shell commands that carry out a step."""
-    project = f"--project={target.project}"
-    where = [project, f"--location={target.location}"]
-    if isinstance(step, GkeCluster):
-        words = ["container", "clusters", "create", step.name, *where, *_cluster(step)]
-    elif isinstance(step, ClusterFeature):
-        words = ["container", "clusters", "update", target.name, *where, _feature(step)]
-    elif isinstance(step, NodePool):
-        words = ["container", "node-pools", "create", step.name, *where]
-        words += [f"--cluster={target.name}", *_nodes(step), *_pool(step)]
-    elif isinstance(step, WorkloadPolicy):
-        words = ["compute", "resource-policies", "create", "workload-policy", step.name, project]
-        words += [f"--region={step.region}", "--type=HIGH_THROUGHPUT"]
-        words += [f"--accelerator-topology={step.topology}", f"--description={step.description}"]
-    else:
-        login = ["gcloud", "container", "clusters", "get-credentials", target.name, *where]
-        context = f"--context={target.context}"
-        pipe = (["echo", json.dumps(step.body)], ["kubectl", context, "create", "-f", "-"])
-        return [shlex.join(login), " | ".join(map(shlex.join, pipe))]
-    return [shlex.join(["gcloud", *words])]
-
-
-def _cluster(cluster: GkeCluster) -> Iterator[str]:
-    yield from _nodes(cluster.system_pool)
-    add_ons = [*_DEFAULT_ADD_ONS, "GcePersistentDiskCsiDriver", _ADD_ON_FLAGS["ray-operator"]]
-    add_ons += [_ADD_ON_FLAGS["bucket-mounts"]] * cluster.bucket_mounts
-    yield f"--addons={','.join(add_ons)}"
-    yield f"--workload-pool={workload_pool(cluster.target.project)}"
-    yield from ("--release-channel=regular", *cluster.network.flags)
-    yield f"--labels={_pairs(_labels(cluster.maker, CLUSTER_MAKER_LABEL))}"
-    yield f"--node-labels={POOL_LABEL}={SYSTEM_POOL}"
-
-
-def _feature(feature: ClusterFeature) -> str:
-    if feature.name == "workload-identity":
-        return f"--workload-pool={workload_pool(feature.target.project)}"
-    return f"--update-addons={_ADD_ON_FLAGS[feature.name]}=ENABLED"
-
-
-def _nodes(pool: NodePool) -> Iterator[str]:
-    yield from (f"--node-locations={pool.zone}", f"--machine-type={pool.machine_type}")
-    yield from (f"--disk-type={pool.disk_type}", f"--disk-size={pool.disk_gib}")
-    yield f"--num-nodes={pool.min_nodes}"
-
-
-def _pool(pool: NodePool) -> Iterator[str]:
-    yield f"--max-pods-per-node={pool.max_pods}"
-    if pool.autoscales:
-        yield from ("--enable-autoscaling", "--location-policy=ANY")
-        yield from (f"--min-nodes={pool.min_nodes}", f"--max-nodes={pool.max_nodes}")
-    if pool.policy:
-        yield f"--placement-policy={pool.policy}"
-    elif pool.tpu and pool.is_slice:
-        yield from ("--placement-type=COMPACT", f"--tpu-topology={pool.tpu.topology}")
-    if gpu := pool.gpu:
-        yield f"--accelerator=type={gpu.type},count={gpu.count},gpu-driver-version=default"
-    if pool.provisioning == "spot":
-        yield "--spot"
-    elif pool.provisioning == "flex-start":
-        yield from ("--flex-start", "--reservation-affinity=none", "--no-enable-autorepair")
-    elif pool.reservation:
-        yield from ("--reservation-affinity=specific", f"--reservation={pool.reservation}")
-    if pool.workload_identity:
-        yield "--workload-metadata=GKE_METADATA"
-    if pool.node_labels:
-        yield f"--node-labels={_pairs(pool.node_labels)}"
-    if pool.taints:
-        yield f"--node-taints={','.join(map(str, pool.taints))}"
-    yield f"--labels={_pairs(_pool_labels(pool))}"
-
-
-def _pairs(mapping: Mapping[str, str]) -> str:
-    return ",".join(f"{key}={value}" for key, value in mapping.items())
+def _text(value: object) -> str:
+    """A value as gcloud takes it."""
+    if isinstance(value, dict):
+        value = [f"{key}={item}" for key, item in value.items()]
+    return ",".join(value) if isinstance(value, list) else str(value)
 
 
 def _given(**fields: Any) -> dict[str, Any]:

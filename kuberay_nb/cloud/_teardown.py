@@ -16,16 +16,17 @@ from kuberay_nb._hardware.prices import LIST_PRICES
 from kuberay_nb._kube.client import Client
 from kuberay_nb._kube.gke_name import GkeName
 from kuberay_nb.cloud._apply import HANDED_OVER, Outcome, OutcomeRow
-from kuberay_nb.cloud._client import Pending, Report, state_of
+from kuberay_nb.cloud._client import Operation, Pending, Report, state_of
 from kuberay_nb.cloud._errors import with_advice
-from kuberay_nb.cloud._gke import ClusterChange, InClusterResources, InUse, Operation
+from kuberay_nb.cloud._gke import ClusterChange, InClusterResources, InUse
 from kuberay_nb.cloud._names import checked_target
-from kuberay_nb.cloud._ownership import Key, Made, PlanIdentity, Usage, made_in, pool_is_ours
+from kuberay_nb.cloud._ownership import Made, PlanIdentity, Usage, made_in, pool_is_ours
 from kuberay_nb.cloud._pools import describe_cluster
 from kuberay_nb.cloud._steps import (
     POLICY_NAME,
     SYSTEM_POOL,
     GkeCluster,
+    Key,
     NodePool,
     SpillClass,
     WorkloadPolicy,
@@ -142,7 +143,7 @@ class _Removal:
             doing, operation = self.change.call("Reading the cluster", self._start_next)
             if doing is None:
                 return list({**self._rows, **self.settled}.values())
-            failure = operation and self.change.follow(doing, operation)
+            failure = self.change.follow(doing, operation)
             if isinstance(failure, InUse):
                 self._sent = {key: OutcomeRow(*key, "left", str(failure)) for key in self._sent}
             elif failure:

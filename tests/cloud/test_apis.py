@@ -115,13 +115,13 @@ def test_a_call_has_a_deadline(google, monkeypatch):
 
 def test_no_pause_outlasts_the_deadline(monkeypatch):
     monkeypatch.setattr(_client, "_FIRST_POLL_PAUSE", 1e9)
-    poller = _client.Poller(0.05, lambda text: None, longest_pause=1e9, if_late="It goes on.")
+    change = _client.Change(0.05, lambda text: None, "It goes on.", longest_pause=1e9)
 
     def check():
-        raise _client.Pending("Creating it")
+        raise _client.Pending
 
     with pytest.raises(kn.WaitTimeout, match=r"Creating it\. It goes on"):
-        poller.poll(check)
+        change.call("Creating it", check)
 
 
 def test_revoked_credentials_are_named_and_a_new_login_takes_effect(google, listing):

@@ -10,6 +10,7 @@ import kuberay_nb as kn
 from kuberay_nb import cloud
 from kuberay_nb.cloud import _client
 from kuberay_nb.cloud._steps import POLICY_NAME
+from kuberay_nb.cloud._teardown import tear_down
 from tests.cloud.gke_plans import WHERE, plan_for, results, tpu_pools, tpus
 from tests.cloud.gke_server import QUOTA, STOCKOUT
 from tests.cloud.google_server import Refusal, denied
@@ -111,6 +112,20 @@ def test_an_interrupted_apply_says_that_it_may_bill(gke):
     with pytest.raises(KeyboardInterrupt):
         plan_for()._apply(progress=interrupt)
     assert "what it makes will bill" in lines[-1]
+
+
+def test_an_interrupted_teardown_says_that_the_rest_bills(gke):
+    plan_for().apply(quiet=True)
+    lines = []
+
+    def interrupt(line):
+        lines.append(line)
+        if line.startswith("Deleting"):
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        tear_down(target=plan_for()._target, force=True, progress=interrupt)
+    assert "Tear down again for the rest, which still bills" in lines[-1]
 
 
 def test_another_operation_is_waited_out(gke):

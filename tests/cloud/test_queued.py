@@ -11,7 +11,7 @@ import pytest
 import kuberay_nb as kn
 from kuberay_nb import cloud
 from kuberay_nb._core.progress import Progress
-from kuberay_nb.cloud import _client
+from kuberay_nb.cloud import _client, _queued_resources
 from kuberay_nb.cloud._errors import QuotaExceeded, StockOut
 from tests.cloud.google_server import PROJECT, Refusal, denied
 from tests.cloud.tpu_api import ZONE, TpuApi
@@ -139,13 +139,13 @@ def test_the_same_cell_attaches_and_another_conflicts(api):
     assert len(sent(api, "POST")) == 1
 
 
-@pytest.mark.parametrize("code", [500, 503])  # the second is retried, and gets a 409
+@pytest.mark.parametrize("code", [500, 503])  # each is retried, and gets a 409
 def test_a_lost_reply_makes_nothing_twice(api, code):
     api.google.fail("POST", "queuedResources", Refusal(code, "Try again"), after=True)
     assert ask().status().billing == "later"
     assert list(api.requests) == [(ZONE, "train")]
     request_ids = [call.query["requestId"] for call in sent(api, "POST")]
-    assert request_ids == request_ids[:1] * (1 if code == 500 else 2)
+    assert request_ids == request_ids[:1] * 2
 
 
 @pytest.mark.parametrize("refusal", [Refusal(500, "Try again"), denied("tpu.nodes.get")])
@@ -166,6 +166,11 @@ def test_the_timeout_holds_while_google_hangs(api, monkeypatch, call):
         monkeypatch.setenv("CLOUDSDK_API_ENDPOINT_OVERRIDES_TPU", url)
         with pytest.raises(kn.WaitTimeout):
             getattr(request, call)(timeout=0.1)
+
+
+def test_a_request_that_google_is_slow_to_check_is_returned(api, monkeypatch):
+    monkeypatch.setattr(_queued_resources, "_QUEUEING_SECONDS", 0)
+    assert ask().status().state == "creating"
 
 
 def test_losing_the_race_for_a_name_conflicts(api):

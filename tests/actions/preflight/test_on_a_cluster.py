@@ -298,3 +298,17 @@ def test_a_job_whose_submitter_would_be_refused_is_not_ok(quick):
     )
     assert (refusal.code, refusal.severity) == ("creation-refused", "error")
     assert "the submitter's Pod: minimum cpu usage per Pod is 1" in refusal.message
+
+
+def test_a_selector_that_admission_adds_counts(quick):
+    path, selector = "/apis/node.k8s.io/v1/runtimeclasses", {"sandboxed": "yes"}
+    body = {"metadata": {"generateName": "a-"}, "handler": "a"}
+    made = quick._client.create(path, {**body, "scheduling": {"nodeSelector": selector}})[
+        "metadata"
+    ]
+    spec = design(pod_template={"spec": {"runtimeClassName": made["name"]}})
+    try:
+        report = quick.preflight(spec)
+    finally:
+        quick._client.delete(f"{path}/{made['name']}", uid=made["uid"])
+    assert report.fits is False and "sandboxed is absent" in report.reason

@@ -12,7 +12,7 @@ from typing import Any
 
 from kuberay_nb._core.findings import Edit, FieldPath, Severity
 from kuberay_nb._core.manifest import dig
-from kuberay_nb._core.quantities import quantity_or_none
+from kuberay_nb._core.quantities import format_bytes, quantity_or_none
 from kuberay_nb._spec.runtime_env import yaml_mapping
 
 _UNCHANGED: Any = object()
@@ -71,6 +71,11 @@ class Field:
     @property
     def quantity(self) -> Fraction | None:
         return quantity_or_none(self.value)
+
+    @property
+    def as_bytes(self) -> str:
+        """Its quantity as bytes for reading, to set beside another size."""
+        return format_bytes(float(self.quantity or 0))
 
     @property
     def items(self) -> list[Field]:

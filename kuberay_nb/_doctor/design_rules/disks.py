@@ -46,7 +46,7 @@ def disk_too_small(group: RayGroup) -> Problems:
         is_small = 0 < (size.quantity or 0) <= (least - 1) * GIB
         if is_small and claim["storageClassName"].text == HYPERDISK:
             yield size.problem(
-                f"A volume of {group} asks for {size.text}, but a Hyperdisk has at least "
+                f"A volume of {group} asks for {size.as_bytes}, but a Hyperdisk has at least "
                 f"{least} GiB.",
                 f"Ask for {least}Gi or more.",
                 set_to=f"{least}Gi",
@@ -63,7 +63,7 @@ def disk_too_large(group: RayGroup) -> Problems:
             # Another class, such as Filestore's, may not be a disk.
             is_disk = claim["storageClassName"].text in CLASS_TYPES
             yield size.problem(
-                f"A volume of {group} asks for {size.text}, but a Persistent Disk or Hyperdisk "
+                f"A volume of {group} asks for {size.as_bytes}, but a Persistent Disk or Hyperdisk "
                 f"holds at most {format_bytes(LARGEST_DISK_BYTES)}.",
                 severity=None if is_disk else "warning",
             )

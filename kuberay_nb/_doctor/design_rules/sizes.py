@@ -48,8 +48,7 @@ def size_unit(group: RayGroup) -> Problems:
         if size.quantity and 0 < size.quantity < MIB and not is_deliberate:
             why = "a lower-case m means millibytes" if milli else "without a unit it counts bytes"
             yield size.problem(
-                f"{size.key} of {group} is {size.value}, which is only "
-                f"{format_bytes(float(size.quantity))}: {why}.",
+                f"{size.key} of {group} is {size.value}, which is only {size.as_bytes}: {why}.",
                 edits=[size.set_to(f"{size.text[:-1]}Mi")] if milli else [],
             )
 
@@ -96,7 +95,7 @@ def memory_too_small(group: RayGroup) -> Problems:
     idle = _IDLE_HEAD if group.is_head else _IDLE_WORKER
     if limit.quantity and limit.quantity < idle:
         yield limit.problem(
-            f"The memory limit of {group} is {limit.value}, but an idle Ray takes about "
+            f"The memory limit of {group} is {limit.as_bytes}, but an idle Ray takes about "
             f"{format_bytes(idle)} there, so it is killed as it starts."
         )
     elif limit.quantity and group.is_head and limit.quantity < _ROOMY_HEAD:
@@ -107,7 +106,7 @@ def memory_too_small(group: RayGroup) -> Problems:
     if stated and limit.quantity and stated > limit.quantity:
         yield group.params["memory"].warning(
             f"Ray is told of {format_bytes(stated)} of memory, but the limit of {group} is "
-            f"{limit.value}, so it places more work there than fits.",
+            f"{limit.as_bytes}, so it places more work there than fits.",
             "Remove memory from rayStartParams: Ray is told from the limit.",
         )
 
@@ -138,9 +137,9 @@ def object_store_size(group: RayGroup) -> Problems:
     elif not limit.quantity or group.params["plasma-directory"]:
         return
     elif size >= limit.quantity:
-        yield store.problem(f"{described}, but its memory limit is only {limit.value}.")
+        yield store.problem(f"{described}, but its memory limit is only {limit.as_bytes}.")
     elif size > _SAFE_STORE_SHARE * limit.quantity:
-        message = f"{described} of a {limit.value} limit, which leaves tasks almost nothing."
+        message = f"{described} of a {limit.as_bytes} limit, which leaves tasks almost nothing."
         yield store.warning(message)
 
 
@@ -166,7 +165,7 @@ def shm_too_small(group: RayGroup) -> Problems:
             set_to="Memory",
         )
     elif size and limit.quantity and size > limit.quantity:
-        start = f"/dev/shm of {group} is {limit.value}, less than its {format_bytes(size)} store"
+        start = f"/dev/shm of {group} is {limit.as_bytes}, less than its {format_bytes(size)} store"
         if size > _LARGEST_STORE_ON_DISK and not group.env("RAY_OBJECT_STORE_ALLOW_SLOW_STORAGE"):
             yield limit.problem(f"{start}, so Ray does not start.", fix)
         else:

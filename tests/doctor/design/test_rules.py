@@ -74,3 +74,8 @@ def test_an_old_ray_is_told_how_it_can_spill():
 def test_two_mistakes_are_both_reported():
     findings = kn.check(changed({"workers replicas": "1", "slice numOfHosts": 2}))
     assert [finding.code for finding in findings] == ["wrong-type", "tpu-host-count"]
+
+
+def test_sizes_that_are_compared_are_in_one_kind_of_unit():
+    (found,) = kn.check(changed({"head params object-store-memory": str(9 * 2**30)}))
+    assert found.message.endswith("is 9 GiB, but its memory limit is only 8 GiB.")

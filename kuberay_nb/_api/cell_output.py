@@ -12,7 +12,7 @@ from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby, islice
-from typing import Any
+from typing import Any, TextIO
 
 from kuberay_nb._core.redaction import MaskedStream, Masker
 from kuberay_nb._core.wording import hosts_named
@@ -116,7 +116,7 @@ class CellOutput:
                 for item in run:
                     _display(json.loads(item.text), self._label(item.hosts), self._masker)
             else:
-                print("".join(map(self._line, run)), end="", file=getattr(sys, kind), flush=True)
+                _print("".join(map(self._line, run)), getattr(sys, kind))
         if self._late and now >= self._late_due:
             for count in sorted(set(self._late.values())):
                 hosts = [host for host in self._late if self._late[host] == count]
@@ -161,13 +161,20 @@ def describe_errors(tracebacks: Mapping[int, str], pods: Sequence[str], masker: 
     )
 
 
+def _print(text: str, stream: TextIO) -> None:
+    """Escape what the stream cannot take. A cell that cannot be shown would hold up all others."""
+    encoding = getattr(stream, "encoding", None) or "utf-8"
+    text = text.encode(encoding, "backslashreplace").decode(encoding)
+    print(text, end="", file=stream, flush=True)
+
+
 def _display(description: Mapping[str, Any], label: str, masker: Masker) -> None:
     """Show text, a PNG or a table. No markup that a host wrote reaches the page."""
     text = masker.mask(str(description.get("text/plain", "")))
     data = {"text/plain": f"{label.strip()}\n{text}" if label and "\n" in text else label + text}
     ipython = sys.modules.get("IPython")
     if not (ipython and ipython.get_ipython()):
-        print(data["text/plain"], flush=True)
+        _print(data["text/plain"] + "\n", sys.stdout)
         return
     from IPython.display import publish_display_data
 

@@ -1,5 +1,7 @@
 """Cells through the real relay, keepers and warm processes, with no Ray."""
 
+import contextlib
+import io
 import os
 import signal
 import socket
@@ -166,6 +168,19 @@ def test_exit_and_a_syntax_error_lose_nothing(hosts):
     for source, said in (("sys.exit(2)", "SystemExit"), ("def (", "SyntaxError")):
         with pytest.raises(kn.CellFailed, match=said):
             hosts.run(source)
+    assert hosts.run("rank") == [0, 1]
+
+
+def test_text_that_cannot_be_encoded_does_not_hold_the_hosts_up(hosts):
+    source = "print('☃'); type('File', (), {'__repr__': lambda _: os.fsdecode(b'caf\\xe9')})()"
+    with contextlib.redirect_stdout(io.TextIOWrapper(io.BytesIO(), "ascii")) as narrow:
+        hosts[0]._run_cell(source)
+    assert narrow.buffer.getvalue() == b"\\u2603\ncaf?\n"
+    assert hosts.run("rank") == [0, 1]
+
+
+def test_a_child_that_a_cell_forked_does_not_answer_for_it(hosts):
+    assert hosts.run("if (child := os.fork()) == 0: sys.exit()\nos.waitpid(child, 0)[1]") == [0, 0]
     assert hosts.run("rank") == [0, 1]
 
 

@@ -29,7 +29,7 @@ class Warm:
         self.written = Path(folder).with_name("written.json")
         with contextlib.suppress(OSError, ValueError):
             self.mirror.names = set(json.loads(self.written.read_bytes()))
-        self.count = 0
+        self.count, self.pid = 0, os.getpid()
         self.may_interrupt = self.is_interrupted = False
         module = sys.modules["__main__"] = types.ModuleType("__main__")
         self.namespace = vars(module)
@@ -44,6 +44,8 @@ class Warm:
                 for stream in (sys.stdout, sys.stderr):
                     with contextlib.suppress(Exception):  # the cell may have closed it
                         stream.flush()
+                if os.getpid() != self.pid:
+                    return
                 self.send("ended", value, outcome=outcome, detail=detail, version=self.version)
 
     def interrupt(self, *_: object) -> None:
@@ -82,6 +84,8 @@ class Warm:
             finally:
                 self.may_interrupt = False
         except BaseException as error:
+            if os.getpid() != self.pid:  # a child that the cell forked ends as in a script
+                raise
             outcome = "interrupted" if isinstance(error, KeyboardInterrupt) else "raised"
             return outcome, traceback_of(error, skip=2), b""
 

@@ -19,7 +19,8 @@ _SIZES, _SIZES_BYTES = ">II", 8
 
 
 def message(kind: str, body: bytes = b"", **fields: Any) -> bytes:
-    header = json.dumps({"kind": kind, **fields}).encode()
+    # A file's name that is not UTF-8 gives text that no notebook could show or save.
+    header = json.dumps({"kind": kind, **fields}, ensure_ascii=False).encode(errors="replace")
     return struct.pack(_SIZES, len(header), len(body)) + header + body
 
 

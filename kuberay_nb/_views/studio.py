@@ -60,7 +60,17 @@ _ADVICE = {
     "name-taken": "Change Name, or delete that one under Clusters.",
     "not-checked": "For a full answer, press Connect as a user with the rights to see these.",
     "claim-not-shareable": "Use a ReadWriteMany claim, or A new disk under Design, Spill volume.",
+    "jax-on-head": "Choose the TPU group under Runs on, so that the command runs on every host.",
+    "unfilled-placeholder": "Type the value under Design, or open the file again and fill it in.",
 }
+_BUTTONS = {
+    "In Python, that is spec.replace(auth=None).": "Untick Token auth under Design, General.",
+    "auth=None": "untick Token auth",
+    "Leave chart= out": "Leave Helm chart empty",
+    "Pass its folder or its name as chart=": "Fill in Helm chart with its folder or its name",
+    "pass chart='kuberay/ray-cluster'": "fill in Helm chart with kuberay/ray-cluster",
+}
+"""What a message tells a program to do, and the same for someone with a mouse."""
 
 _TONES: dict[str, Tone] = {
     **dict.fromkeys(("ready", "running", "succeeded"), "good"),
@@ -152,9 +162,16 @@ def warning_lines(findings: Iterable[Finding]) -> list[Markup]:
     ]
 
 
+def with_buttons(message: str) -> str:
+    """A message that names the Studio's controls in place of arguments."""
+    for code, words in _BUTTONS.items():
+        message = message.replace(code, words)
+    return widget_advice(message)
+
+
 def fix_of(finding: Finding) -> str:
     """A finding's advice, which names the Studio's buttons where the doctor's names code."""
-    return _ADVICE.get(finding.code) or widget_advice(finding.fix)
+    return _ADVICE.get(finding.code) or with_buttons(finding.fix)
 
 
 def concern_notice(finding: Finding) -> Markup:

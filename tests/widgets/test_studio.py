@@ -166,11 +166,14 @@ def test_a_volume_that_is_just_short_is_told_by_how_much(studio):
     sees(studio, "has 1.77 TiB, and its spill plan needs 1 GiB more.")
 
 
-def test_a_model_that_the_slice_suits_already_leaves_the_replicas_alone(studio):
+def test_a_model_that_one_slice_holds_leaves_the_replicas_alone(studio):
     enter(studio, Slices=3)
     press(studio, "Model fit", "Use this model")
     sees(studio, "v6e 4x4 holds it")
     assert studio.value.group("tpu").replicas == 3
+    enter(studio, Slices="v5p 2x4x4")
+    group = studio.value.group("tpu")
+    assert (group.accelerator, group.replicas) == (kn.Slice("v5p", "2x4x4"), 3)
 
 
 def test_a_plan_for_earlier_inputs_cannot_be_taken(studio):
@@ -478,7 +481,7 @@ def test_helm_values_open_with_their_chart_and_are_not_saved_over(studio, tmp_pa
     press(studio, "Open and save")
     enter(studio, File_to_open="values.yaml")
     press(studio, "Open")
-    sees(studio, "Fill in Helm chart")
+    sees(studio, "fill in Helm chart with kuberay/ray-cluster")
     eventually(lambda: "Reading" not in words(studio))
     opened(studio, "values.yaml", Helm_chart="chart")
     sees(studio, "Save writes a new file")
@@ -489,6 +492,9 @@ def test_helm_values_open_with_their_chart_and_are_not_saved_over(studio, tmp_pa
     sees(studio, "Leave Helm chart empty")
     eventually(lambda: "Reading" not in words(studio))
     opened(studio, "charted.yaml", Helm_chart="")
+    (tmp_path / "prod.yaml").write_text("head: {name: layered}\n")
+    opened(studio, "values.yaml, prod.yaml", Helm_chart="chart")
+    assert studio.value.name == "layered"
 
 
 def test_undo_says_what_it_took_back_and_redo_brings_it_again(studio):
@@ -524,6 +530,34 @@ def test_review_repeats_what_a_planner_refused(studio, page, label, wrong, right
     assert control(studio, label).value == wrong
     control(studio, label).value = right
     assert "not taken" not in words(studio)
+
+
+def test_a_planner_never_shows_an_entry_that_review_has_forgotten(studio):
+    press(studio, "+ CPU group", "tpu", "Spill volume")
+    enter(studio, Data_size="lots")
+    press(studio, "Undo")
+    assert control(studio, "Data size").value == "2Ti"
+    press(studio, "Model fit")
+    enter(studio, Batch=0)
+    press(studio, "Pods")
+    enter(studio, Hardware="GPU")
+    assert "not taken" not in words(studio)
+
+
+@pytest.mark.parametrize(
+    ("page", "label", "typed", "advice"),
+    [
+        ("Pods", "Idle timeout", "10", "Give 10 a unit: 10s, 10m or 10h."),
+        ("General", "Ray version", "2.9", "or untick Token auth."),
+        ("General", "Name", "", "The name '' is not"),
+    ],
+)
+def test_a_refusal_speaks_of_the_form(page, label, typed, advice):
+    studio = kw.Studio()
+    press(studio, page)
+    control(studio, label).value = typed
+    assert advice in words(studio)
+    studio.close()
 
 
 def test_a_planned_volume_has_the_storage_class_that_was_chosen(studio):

@@ -15,11 +15,11 @@ import anywidget
 import ipywidgets
 import traitlets
 
-from kuberay_nb import Connection, InvalidSpec, ModelFit, Prices, Slice, fit_model
-from kuberay_nb._api.protocols import ModelFitAdapter, NodeSource, node_source
+from kuberay_nb import Connection, InvalidSpec, ModelFit, Prices, Slice
+from kuberay_nb._api.protocols import NodeSource, node_source
 from kuberay_nb._hardware.prices import prices_or_list
 from kuberay_nb._sizing.fit import Choice, best_value, choices, roomiest
-from kuberay_nb._sizing.memory import OPTIMIZERS, PRECISIONS, TASKS
+from kuberay_nb._sizing.memory import OPTIMIZERS, PRECISIONS, TASKS, ModelRun, run_in
 from kuberay_nb._sizing.models import PRESETS, Architecture, Model, find_model, parse_config
 from kuberay_nb._spec.files.text import decode
 from kuberay_nb._studio.design import ModelIntent
@@ -95,20 +95,10 @@ class ModelFitter(Planner):
         k8s: Connection | None = None,
         prices: Prices | None = None,
     ) -> None:
-        nodes, count = node_source(k8s), _token_count(tokens)
-        fit = fit_model(
-            model,
-            task=task,
-            precision=precision,
-            batch=batch,
-            sequence_length=sequence_length,
-            optimizer=optimizer,
-            remat=remat,
-            kv_precision=kv_precision,
-            prices=prices_or_list(prices, k8s.context if isinstance(k8s, Connection) else ""),
-        )
+        run, nodes, count = run_in(locals()), node_source(k8s), _token_count(tokens)
+        prices = prices_or_list(prices, k8s.context if isinstance(k8s, Connection) else "")
         super().__init__()
-        self._fit = ModelFitAdapter(fit)
+        self._run, self._prices = run, prices
         self._chosen: Choice | None = None
         self._with_nodes: Mapping[Slice, int] = {}
         self._tokens, self._tokens_text = count, str(tokens)
@@ -133,14 +123,14 @@ class ModelFitter(Planner):
     @property
     def fit(self) -> ModelFit:
         """The estimate behind `value`."""
-        return self._fit.fit
+        return ModelFit(self._run, self._prices)
 
     def __repr__(self) -> str:
         several = f", slices={self.slices}" if self.slices > 1 else ""
         return f"ModelFitter(value={self.value!r}{several})"
 
     def _model_form(self) -> ipywidgets.Box:
-        model = self._fit.workload.model
+        model = self._run.model
         self._models = {**PRESETS, model.name: model}
         self._model = ipywidgets.Dropdown(
             description="Model", options=[*self._models], value=model.name
@@ -154,7 +144,7 @@ class ModelFitter(Planner):
         return form(self._model, self._other, self._upload)
 
     def _options_form(self) -> ipywidgets.Box:
-        work = self._fit.workload
+        work = self._run
 
         def menu(label: str, options: object, value: object) -> ipywidgets.Dropdown:
             return ipywidgets.Dropdown(description=label, options=options, value=value)
@@ -218,8 +208,7 @@ class ModelFitter(Planner):
             self._list(find_model(self._other.value))
         tokens = _token_count(self._length.value)
         options = {name: field.value for name, field in self._inputs.items()}
-        fit = fit_model(self._models[self._model.value], prices=self._fit.prices, **options)
-        self._fit = ModelFitAdapter(fit)
+        self._run = ModelRun(model=self._models[self._model.value], **options)
         self._tokens, self._tokens_text = tokens, self._length.value
         self._compare_slices()
 
@@ -232,7 +221,7 @@ class ModelFitter(Planner):
             present = tuple(
                 (s, n) for s, most in self._with_nodes.items() if most for n in (1, most)
             )
-            found = _choices(self._fit.workload, self._fit.prices, present)
+            found = _choices(self._run, self._prices, present)
             self._choices = {choice_name(one): one for one in found}
             self._draw()
 
@@ -253,7 +242,7 @@ class ModelFitter(Planner):
 
     def _draw(self) -> None:
         with self._lock:
-            work, selected = self._fit.workload, self._selected()
+            work, selected = self._run, self._selected()
             compared = TradeOffs([*self._choices.values()], self._tokens, self._with_nodes)
             with self._muted():
                 self._slider.value = round(math.log2(work.batch))
@@ -268,7 +257,7 @@ class ModelFitter(Planner):
                 mesh = mesh_on_slice(selected.estimate)
                 key = mesh_legend(selected.tpu, mesh), mesh_table(selected.estimate)
                 self._torus.show(selected.tpu, 1, mesh, key)
-                note = prediction_note(work.task, selected.tpu, self._fit.prices)
+                note = prediction_note(work.task, selected.tpu, self._prices)
                 # The memory bar has those of the layout.
                 caveats = [it for it in selected.caveats if it not in selected.layout.caveats]
                 warnings = [notice(caveat, tone="warn") for caveat in caveats]
@@ -286,7 +275,7 @@ class ModelFitter(Planner):
         summary, chart, *rest = (Markup(pane.value) for pane in parts)
         torus = self._torus.static() if self.value else None
         pictures = tag("div.krn-trade-row", tag("div.krn-trade-chart", chart), torus)
-        caption = figures.workload_caption(self._fit.workload)
+        caption = figures.workload_caption(self._run)
         return tag("div.krn-card", title(_TITLE), caption, summary, pictures, rest)
 
 
@@ -310,7 +299,7 @@ class GroupFitter(ModelFitter):
 
     @property
     def intent(self) -> ModelIntent:
-        return ModelIntent(self._fit.workload, self._tokens_text)
+        return ModelIntent(self._run, self._tokens_text)
 
     def hold(self, name: str | None) -> None:
         """Select the slices that the group has, when those change."""

@@ -174,8 +174,12 @@ def _duration(
         size, unit = next((n, u) for n, u in ((3600, "h"), (60, "m"), (1, "s")) if seconds % n == 0)
         return f"{seconds // size}{unit}"
 
-    widget = text_input(label, example)
-    return Field(widget, read, lambda _part, text: {name: text.strip() or None}, **options)
+    def write(_part: object, text: str) -> Mapping[str, object]:
+        if (text := text.strip()).isdecimal():  # it would be seconds, which few mean
+            raise InvalidSpec(f"Give {text} a unit: {text}s, {text}m or {text}h.")
+        return {name: text or None}
+
+    return Field(text_input(label, example), read, write, **options)
 
 
 def _hardware() -> list[Field]:

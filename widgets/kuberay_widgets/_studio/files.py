@@ -23,13 +23,13 @@ from kuberay_nb._spec.files.documents import Document
 from kuberay_nb._spec.files.load import load_source
 from kuberay_nb._spec.files.placeholders import placeholders_in
 from kuberay_nb._spec.files.save import EditedMeanwhile
-from kuberay_nb._spec.files.sources import ChartNeeded, Source, read_source
+from kuberay_nb._spec.files.sources import Readable, Source, read_source
 from kuberay_nb._spec.files.text import as_path, read_text
 from kuberay_nb._spec.kinds import SPEC_TYPES
 from kuberay_nb._studio.design import Design
 from kuberay_nb._studio.drafts import Draft
 from kuberay_nb._views.markup import Markup, introduction, notice
-from kuberay_nb._views.studio import draft_line
+from kuberay_nb._views.studio import draft_line, with_buttons
 from kuberay_widgets._base import (
     Pane,
     form,
@@ -40,6 +40,7 @@ from kuberay_widgets._base import (
     text_input,
     uploaded_files,
 )
+from kuberay_widgets._studio.fields import comma_separated
 from kuberay_widgets._studio.parts import Confirmation, SessionView
 from kuberay_widgets._studio.session import Session
 
@@ -205,13 +206,13 @@ class _OpenPanel(SessionView):
     def __init__(self, session: Session) -> None:
         super().__init__(session)
         self._path = text_input("File to open", "cluster.yaml, or a folder", wide=True)
-        self._chart = text_input("Helm chart", "for Helm values")
+        self._chart = text_input("Helm chart", "its folder, or repo/name")
         self._slot, self._choices = ipywidgets.HBox(), ipywidgets.VBox()
         button = self._button("Open", _OPEN, self._read, "primary")
         about = introduction(
             "Open",
             "A RayCluster, RayJob or RayService: as YAML or JSON, a kustomize folder, or Helm "
-            "values. Fields that the form does not show are kept.",
+            "values (several, with commas). Fields that the form does not show are kept.",
         )
         inputs = form(self._path, self._chart, button, self._slot)
         self.children = (Pane(about), inputs, self._progress, self._banner, self._choices)
@@ -248,21 +249,20 @@ class _OpenPanel(SessionView):
             self._open(stream, name)
 
     def _read(self) -> None:
-        if not (path := self._path.value.strip()):
+        typed, chart = self._path.value.strip(), self._chart.value.strip()
+        if not (typed or chart):
             raise InvalidSpec("Type the path of a file to open, or press Upload.")
-        self._open(Path(path).expanduser().absolute() if path == "-" else path, path)
+        # Several files are layers of Helm values, and none is the chart's own defaults.
+        names = [typed] if typed and as_path(typed).exists() else comma_separated(typed)
+        paths = [Path(name).absolute() if name == "-" else name for name in names]
+        self._open(paths[0] if len(paths) == 1 else paths, typed or "the chart")
 
-    def _open(self, what: str | Path | io.BytesIO, name: str) -> None:
+    def _open(self, what: Readable, name: str) -> None:
         def work() -> None:
             try:
                 source = read_source(what, chart=self._chart.value.strip() or None)
-            except ChartNeeded:
-                raise InvalidSpec(
-                    f"{name} holds values for a Helm chart. Fill in Helm chart with the chart's "
-                    "folder or archive, and open it again."
-                ) from None
             except InvalidSpec as error:
-                raise InvalidSpec(str(error).replace("chart= out", "Helm chart empty")) from None
+                raise InvalidSpec(with_buttons(str(error))) from None
             designs = _designs_in(source)
             if len(designs) > 1 or any(map(_placeholders, designs)):
                 refill(self._choices, [_FileChoices(self._session, source, self)])

@@ -14,6 +14,7 @@ import ipywidgets
 from kuberay_nb import Error
 from kuberay_nb._studio.design import Design
 from kuberay_nb._views.markup import Content, notice
+from kuberay_nb._views.studio import with_buttons
 from kuberay_widgets._base import (
     Component,
     Pane,
@@ -185,12 +186,13 @@ class Field:
 def keyword(name: str, widget: Any, **options: Any) -> Field:
     """A field for one keyword, which is read from a path such as `spec.name`. Empty is None."""
     read, key = attrgetter(name), name.rpartition(".")[2]
+    empty = "" if key == "name" else None  # nothing can be without a name
     if not isinstance(widget, ipywidgets.Text):
         return Field(widget, read, lambda _part, value: {key: value}, **options)
     return Field(
         widget,
         lambda part: "" if read(part) is None else str(read(part)),
-        lambda _part, text: {key: text.strip() or None},
+        lambda _part, text: {key: text.strip() or empty},
         **options,
     )
 
@@ -249,7 +251,7 @@ class Fields(SessionView):
                 if field.applies(part) and typed != field.read(part):
                     design = self._changed(design, field.write(part, typed))
             except Error as error:
-                refusal = self._refusal(field, place, f"{label}: {error}")
+                refusal = self._refusal(field, place, with_buttons(f"{label}: {error}"))
             session.refuse(label, place, refusal)
             session.edit(design)
             self.draw()

@@ -14,6 +14,7 @@ from kuberay_nb._views.studio import volume_phrase
 from kuberay_widgets._base import Pane, focus, refill, reveal, row
 from kuberay_widgets._model_fitter import GroupFitter
 from kuberay_widgets._spill_planner import GroupPlanner
+from kuberay_widgets._studio.fields import hardware_of
 from kuberay_widgets._studio.parts import SessionView
 from kuberay_widgets._studio.session import Refusal, Session
 
@@ -41,10 +42,11 @@ class _PlannerPage(SessionView, Generic[P]):
 
     def draw(self) -> None:
         session = self._session
-        if (wanted := (self._inputs(session.design, session.place), session.place)) != self._shown:
-            self._shown, self._planner = wanted, self._build()
-            refill(self._slot, [self._planner])
-            session.refuse(self._NAME, session.place, None)  # it went with the last planner
+        if self._state(session.design) != self._shown:
+            with session.hold_trait_notifications():
+                session.refuse(self._NAME, session.place, None)  # it goes with the last planner
+                self._shown, self._planner = self._state(session.design), self._build()
+                refill(self._slot, [self._planner])
         self._use.disabled = self._is_refused
         self._draw_offer()
 
@@ -72,23 +74,30 @@ class _PlannerPage(SessionView, Generic[P]):
     def _is_refused(self) -> bool:
         return (self._NAME, self._session.place) in self._session.refused
 
+    def _state(self, design: Design) -> object:
+        """When the session's is not the planner's, as after Undo, the planner is made anew."""
+        return self._inputs(design, self._session.place), self._session.place, self._is_refused
+
     def _entered(self, reason: str | None) -> None:
-        with self._session.lock:
-            session, place = self._session, self._session.place
+        session = self._session
+        with session.lock:
             if reason is None:
                 self._commit(self._with_intent())
                 return
-            before = self._inputs(session.design, place)
-            refusal = Refusal(
-                f"{self._NAME}: {reason}", lambda it: self._inputs(it, place) == before
-            )
-            session.refuse(self._NAME, place, refusal)
+            place = session.place
 
-    def _commit(self, design: Design) -> None:
+            def basis(design: Design) -> object:
+                return self._inputs(design, place), hardware_of(design.groups[place])
+
+            before = basis(session.design)
+            refusal = Refusal(f"{self._NAME}: {reason}", lambda design: basis(design) == before)
+            self._commit(session.design, refusal)
+
+    def _commit(self, design: Design, refusal: Refusal | None = None) -> None:
         session = self._session
         with session.hold_trait_notifications():
-            self._shown = self._inputs(design, session.place), session.place
-            session.refuse(self._NAME, session.place, None)
+            session.refuse(self._NAME, session.place, refusal)
+            self._shown = self._state(design)
             session.edit(design)
         self.draw()
 
@@ -106,6 +115,8 @@ class ModelPage(_PlannerPage[GroupFitter]):
     """What the group must hold. Choosing slices on the chart takes them."""
 
     _NAME = "Model fit"
+    _together = 1
+    """How many of the group's slices are one choice on the chart."""
 
     def __init__(self, session: Session) -> None:
         super().__init__(session, "use this slice", "forget the model")
@@ -125,7 +136,8 @@ class ModelPage(_PlannerPage[GroupFitter]):
         intent = self._inputs(session.design, session.place)
         # Servers are not joined, but several of them are one choice on the chart.
         are_servers = intent and intent.run.task == "serve" and fitter.slices > 1
-        held = slices_name(session.tpu, group.replicas if group.multislice or are_servers else 1)
+        self._together = group.replicas if group.multislice or are_servers else 1
+        held = slices_name(session.tpu, self._together)
         fitter.hold(held if intent else None)
         offered = fitter.value and slices_name(fitter.value, fitter.slices)
         self._use.disabled |= offered is None
@@ -151,10 +163,12 @@ class ModelPage(_PlannerPage[GroupFitter]):
         fitter, design = self._planner, self._with_intent()
         if fitter.value is None:
             return design
-        joined = fitter.slices > 1 and fitter.intent.run.task != "serve"
-        return design.changed(
-            self._session.place, accelerator=fitter.value, replicas=fitter.slices, multislice=joined
-        )
+        changes: dict[str, object] = {"accelerator": fitter.value}
+        # Slices that each hold the model alone keep the number that the user gave them.
+        if fitter.slices > 1 or self._together > 1:
+            joined = fitter.slices > 1 and fitter.intent.run.task != "serve"
+            changes |= {"replicas": fitter.slices, "multislice": joined}
+        return design.changed(self._session.place, **changes)
 
     def _without(self) -> Design:
         return self._session.design.with_model(self._session.place, None)

@@ -156,7 +156,9 @@ def test_from_a_70b_model_to_a_running_cluster_on_a_laptop_and_through_a_restart
     expect(studio.locator("[data-cluster=llama]")).to_contain_text("3 of 3 Pods ready")
     button(studio, "Delete…").click()
     expect(question).to_contain_text(re.compile(rf"Delete llama.*{k8s.namespace}.*\$\d"))
-    look("delete", button(studio, "Delete llama"))
+    expect(studio.locator(".krn-studio-footer")).to_be_hidden()
+    assert lab.out_of_view(studio, studio, button(studio, "Delete llama")) == []
+    lab.screenshot("studio-delete", of=studio)
     button(studio, "Delete llama").click()
     expect(studio).to_contain_text("Deleted llama")
     expect(studio.locator("[data-cluster]")).to_have_count(0)

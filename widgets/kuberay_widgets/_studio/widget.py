@@ -157,7 +157,8 @@ class _Frame(SessionView):
             set_class(tab, "krn-studio-current", label == name)
         # A dashboard has its own price, state and height.
         set_class(self, "krn-studio-fixed", name != "Dashboard")
-        reveal(self._footer, name != "Dashboard")
+        # Below what runs, the design's price would read as the bill.
+        reveal(self._footer, name not in ("Dashboard", "Clusters"))
         self._next.description = f"Next: {_NEXT.get(name, '')}"
         try:
             step.enter()

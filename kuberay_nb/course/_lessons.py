@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
-from kuberay_nb._core import labels
-from kuberay_nb._core.errors import Forbidden, InvalidSpec, NotFound, WaitTimeout
-from kuberay_nb._core.manifest import dig
+from kuberay_nb._core import arguments
+from kuberay_nb._core.errors import Conflict, NotFound, WaitTimeout
 from kuberay_nb._core.redaction import masked_text
 from kuberay_nb._core.timing import Deadline
 from kuberay_nb._views.markup import notice, standalone
@@ -21,36 +20,65 @@ if TYPE_CHECKING:
 _LESSON_LABEL = "kuberay-nb/lesson"
 
 
-def clean_up(k8s: Connection) -> None:
-    """Delete what your lessons left running in this namespace, and print each one's name.
+def clean_up(*names: str) -> None:
+    """Delete the sandbox's clusters, jobs and services of these names, if a lesson launched them.
 
-    That is every cluster, job and service that you launched with the label `kuberay-nb/lesson`.
-    It returns when their Pods have gone.
+    Those have the label `kuberay-nb/lesson`. It prints each name, and returns when the Pods have
+    gone. If one was changed after its launch, it raises `Conflict` and deletes nothing. It makes
+    its own connection, so it cannot reach a real cluster.
 
     Example:
-        course.clean_up(k8s)
+        course.clean_up("lesson-3")
     """
-    from kuberay_nb._actions.launch import user_name
-    from kuberay_nb._api.connection import Connection
+    from kuberay_nb._api.connection import connect
+    from kuberay_nb._sandbox import lifecycle
+
+    names = tuple(arguments.object_name(name, "cluster") for name in names)
+    if lifecycle.status() is None:
+        return
+    with connect(sandbox=True) as k8s:
+        left = list(_left_by_lessons(k8s))
+        own = [each for each in left if each.name in names]
+        if changed := next((each for each in own if each.is_changed), None):
+            raise Conflict(
+                f"The sandbox's {changed.noun} {changed.name} was changed after lesson "
+                f"{changed.lesson} launched it, so nothing was deleted. If you are done with it, "
+                f"run k8s.{changed.noun}({changed.name!r}).delete(), and then this cell again."
+            )
+        for each in own:
+            print(
+                f"Deleting the sandbox's {each.noun} {each.name}, which an earlier run of lesson "
+                f"{each.lesson} left.",
+                flush=True,
+            )
+            with contextlib.suppress(NotFound):  # it was on its way out
+                getattr(k8s, each.noun)(each.name).delete()
+    if others := [f"{each.name} (lesson {each.lesson})" for each in left if each not in own]:
+        print(
+            f"Still up in the sandbox, and left alone: {', '.join(others)}. Each takes some of "
+            'this machine\'s memory; course.clean_up("its-name") deletes it.'
+        )
+
+
+class _Leftover(NamedTuple):
+    noun: str
+    name: str
+    lesson: str
+    is_changed: bool
+
+
+def _left_by_lessons(k8s: Connection) -> Iterator[_Leftover]:
     from kuberay_nb._kube import paths
 
-    if not isinstance(k8s, Connection):
-        raise InvalidSpec(f"clean_up takes what kn.connect returns, not {type(k8s).__name__}.")
-    client, user = k8s._client, user_name(k8s._client)
-    # Clusters come last: those of a service or a job have its labels, and go with it.
-    for noun in ("service", "job", "cluster"):
-        try:
-            found = client.get(paths.ray(k8s.namespace, f"ray{noun}s"), labelSelector=_LESSON_LABEL)
-        except Forbidden:
-            continue  # a student's role may leave out the kinds that their lessons do not use
-        for metadata in (item["metadata"] for item in found["items"]):
-            launched_by = dig(metadata, "annotations", labels.OWNER)
-            if launched_by != user or metadata.get("ownerReferences"):
-                continue
-            name, lesson = metadata["name"], metadata["labels"][_LESSON_LABEL]
-            print(f"Deleting the {noun} {name}, which lesson {lesson} left running.", flush=True)
-            with contextlib.suppress(NotFound):  # it was on its way out
-                getattr(k8s, noun)(name).delete()
+    for noun in ("cluster", "job", "service"):
+        path = paths.ray(k8s.namespace, f"ray{noun}s")
+        for item in k8s._client.get(path, labelSelector=_LESSON_LABEL)["items"]:
+            metadata = item["metadata"]
+            # KubeRay itself rewrites a spec once, as it adds its finalizer.
+            is_changed = metadata["generation"] > 1 + bool(metadata.get("finalizers"))
+            if "ownerReferences" not in metadata:  # a service's cluster has its labels too
+                lesson = metadata["labels"][_LESSON_LABEL]
+                yield _Leftover(noun, metadata["name"], lesson, is_changed)
 
 
 def wait_until(condition: Callable[[], object], what: str, *, timeout: float = 300) -> None:
@@ -63,8 +91,9 @@ def wait_until(condition: Callable[[], object], what: str, *, timeout: float = 3
     while not condition():
         if deadline.passed:
             raise WaitTimeout(
-                f"Waited {timeout:g} s for {what}. Start the lesson or the drill again. If that "
-                "fails too in the sandbox, `kuberay-nb sandbox down` deletes everything in it."
+                f"Waited {timeout:g} s for {what}. See whether another cluster holds the nodes, in "
+                "k8s.capacity(), and start the lesson or the drill again. If that fails too in the "
+                "sandbox, `kuberay-nb sandbox down` deletes everything in it."
             )
         deadline.sleep(0.5)
 

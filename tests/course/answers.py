@@ -145,5 +145,5 @@ ANSWERS = {
         {"skew = 1 / 4": "fullest host", "skew = 50": "0 to 1", "skew = 3": "0 to 1"},
         ("skew = 0.5",),
     ),
-    (10, "culprit"): Answers({"culprit = 1 - unlucky": "victim", "culprit = [0, 1]": "victim"}),
+    (10, "culprit"): Answers({"culprit = 3 - unlucky": "victim", "culprit = [0, 1]": "victim"}),
 }

@@ -9,6 +9,14 @@ import kuberay_nb as kn
 
 MIB = 2**20
 EXPECTATIONS = {}
+# What the text tells a student to look for, in the widget that this cell shows.
+ON_SCREEN = {
+    (2, "cell-08"): ("Slices", "KV cache"),
+    (2, "cell-16"): ("Tokens a second", "bound by", "best trade-offs", "Halve or double the batch"),
+    (3, "cell-12"): ("Spilling", "Charts"),
+    (7, "cell-12"): ("Send", "At a time"),
+    (9, "cell-05"): ("Play", "On disk"),
+}
 
 
 def after(lesson, cell_id):
@@ -210,7 +218,7 @@ def the_report_names_the_pod(report, evicted):
 
 @after(10, "curves")
 def the_hosts_agree_and_training_went_on(curves, curve):
-    assert curves == [curve, curve]
+    assert curves == [curve] * 4
     assert len(curve) == 60 and curve[-1] < curve[30] < curve[0]
 
 

@@ -37,6 +37,12 @@ def test_a_wait_that_ends_in_vain_says_what_for():
         course.wait_until(lambda: False, "the scheduler", timeout=0)
 
 
-def test_clean_up_needs_a_connection():
-    with pytest.raises(kn.InvalidSpec, match=r"what kn\.connect returns, not str"):
-        course.clean_up("my-gke")
+def test_clean_up_takes_names():
+    with pytest.raises(kn.InvalidSpec, match="name"):
+        course.clean_up(["lesson-3"])
+
+
+def test_clean_up_starts_no_sandbox(tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("KUBERAY_NB_HOME", str(tmp_path))
+    course.clean_up("lesson-3")
+    assert not list(tmp_path.iterdir()) and not capsys.readouterr().out

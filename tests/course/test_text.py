@@ -12,8 +12,9 @@ from kuberay_nb import course
 from kuberay_nb.course._drills import _instructions
 from kuberay_nb.course._scenarios import SCENARIOS
 from tests.course.answers import ANSWERS
-from tests.course.expectations import EXPECTATIONS
+from tests.course.expectations import EXPECTATIONS, ON_SCREEN
 from tests.course.runner import LESSONS
+from tests.widgets.looking import parts
 from tests.widgets.studio_driver import enter, press, sees
 
 each_lesson = pytest.mark.parametrize("lesson", LESSONS, ids=str)
@@ -67,8 +68,19 @@ def test_each_exercise_has_a_check_and_a_solution(lesson):
 def test_the_answers_and_expectations_belong_to_cells_that_exist():
     exercises = {(each.number, cell.id) for each in LESSONS for cell in each.tagged("exercise")}
     assert ANSWERS.keys() == exercises
-    assert EXPECTATIONS.keys() <= {(each.number, cell.id) for each in LESSONS for cell in each.code}
+    cells = {(each.number, cell.id) for each in LESSONS for cell in each.code}
+    assert {*EXPECTATIONS, *ON_SCREEN} <= cells
     assert {number for number, _ in EXPECTATIONS} == {each.number for each in LESSONS}
+
+
+def test_what_is_looked_for_in_a_widget_is_what_the_text_names():
+    for (number, _), named in ON_SCREEN.items():
+        assert all(f"*{words}*" in prose([LESSONS[number - 1]]) for words in named)
+
+
+@each_lesson
+def test_it_launches_only_through_the_widget_that_can_ask_first(lesson):
+    assert not [cell.id for cell in lesson.code if re.search(r"\.launch\(", cell.source)]
 
 
 @each_lesson
@@ -89,6 +101,9 @@ def test_what_lesson_8_says_to_type_shows_the_plan(tmp_path, monkeypatch):
         press(studio, "Cloud")
         enter(studio, **fields)
         sees(studio, "--node-locations=us-east5-a")
+        labels = {getattr(part, "description", "") for part in parts(studio)}
+        named = {"Zone", "Apply…", "Show what exists"}
+        assert named <= labels & set(re.findall(r"\*\*(.+?)\*\*", prose([LESSONS[7]])))
     finally:
         studio.close()
 

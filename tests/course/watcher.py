@@ -6,7 +6,8 @@ import threading
 from IPython import get_ipython
 
 from kuberay_widgets._base import Banner
-from tests.course.expectations import EXPECTATIONS
+from tests.course.expectations import EXPECTATIONS, ON_SCREEN
+from tests.widgets.looking import parts
 
 _problems = []
 
@@ -29,6 +30,9 @@ def start():
 def after(lesson, cell, shown):
     """Fail unless all is well after a cell, and as its expectation says."""
     assert not _problems, "\n".join(_problems)
+    for words in ON_SCREEN.get((lesson, cell), ()):
+        states = [part.get_state() for part in parts(get_ipython().displayhook._)]
+        assert words in str(states), f"The lesson names {words!r}, which its widget lacks."
     if expectation := EXPECTATIONS.get((lesson, cell)):
         known = {**get_ipython().user_ns, "shown": shown}
         expectation(*(known[name] for name in inspect.signature(expectation).parameters))

@@ -22,10 +22,13 @@ from kuberay_nb._core.errors import InvalidSpec
 from kuberay_nb._core.manifest import dig, dig_items, dig_mapping, env_value, named
 from kuberay_nb._core.quantities import quantity_or_none
 from kuberay_nb._hardware.slices import Slice
+from kuberay_nb._kube import paths
 from kuberay_nb._sandbox.api import AsyncClient, Object, is_terminating
 from kuberay_nb._sandbox.network import LOOPBACK, serving
 from kuberay_nb._sandbox.operator.cluster import RayCluster, shorten
 from kuberay_nb._sandbox.operator.pods import add_env, field_ref
+from kuberay_nb._spec.images import is_before
+from kuberay_nb._spec.options.cluster import FIRST_TO_REQUIRE_AUTH
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _PEER_PORT = 8471
@@ -43,7 +46,6 @@ _RUNS_RAY = {
     "c.env.exists(e, e.name in ['KUBERAY_GEN_RAY_START_CMD', 'RAY_JOB_SUBMISSION_ID']))",
 }
 _LENT = "kuberay-nb/sandbox-lent-token"
-_FIRST_RAY_WITH_TOKEN_BY_DEFAULT = (2, 61)
 
 
 class _Denied(Exception):
@@ -120,8 +122,8 @@ def lent_token(head: Object) -> str | None:
 def _runs_openly(container: Object) -> bool:
     if mode := named(container, "env", name="RAY_AUTH_MODE"):
         return str(mode.get("value")).lower() == "disabled"
-    tag = re.search(r":(2)\.(\d+)[^/]*$", container.get("image", ""))
-    return tag is not None and (int(tag[1]), int(tag[2])) < _FIRST_RAY_WITH_TOKEN_BY_DEFAULT
+    tag = re.search(r":(2\.\d+)[^/]*$", container.get("image", ""))
+    return tag is not None and is_before(tag[1], FIRST_TO_REQUIRE_AUTH)
 
 
 def mutate_pod(pod: Object, group_pods: Sequence[Object] = ()) -> Object:
@@ -191,7 +193,7 @@ async def _group_of(pod: Object, api: AsyncClient) -> list[Object]:
         return []
     own = dig_mapping(pod, "metadata", "labels")
     same = [f"{key}={own.get(key, '')}" for key in (labels.RAY_CLUSTER, labels.RAY_GROUP)]
-    path = f"/api/v1/namespaces/{pod['metadata']['namespace']}/pods"
+    path = paths.core(pod["metadata"]["namespace"], "pods")
     return list((await api.get(path, labelSelector=",".join(same)))["items"])
 
 

@@ -13,7 +13,8 @@ from typing import Any
 
 import aiohttp
 
-from kuberay_nb._core.manifest import dig_items
+from kuberay_nb._core.manifest import condition_of
+from kuberay_nb._kube import paths
 
 Object = dict[str, Any]
 
@@ -60,11 +61,24 @@ class AsyncClient:
     async def delete(self, path: str, **options: Any) -> Object:
         return await self._request("DELETE", path, json=options)
 
+    async def account_token(self, namespace: str, account: str, **spec: Any) -> str:
+        """A service account's token. It lasts a year, since nothing here renews one."""
+        path = paths.core(namespace, "serviceaccounts", account, "token")
+        granted = await self.create(path, {"spec": {"expirationSeconds": 365 * 24 * 3600, **spec}})
+        return str(granted["status"]["token"])
+
     async def follow(
-        self, path: str, on_change: Callable[[Object, bool], None], **params: str
+        self,
+        path: str,
+        on_change: Callable[[Object, bool], None],
+        into: dict[str, Object] | None = None,
+        **params: str,
     ) -> None:
-        """Call `on_change(object, deleted)` for what exists and each change, until cancelled."""
-        known: dict[str, Object] = {}
+        """Call `on_change(object, deleted)` for what exists and each change, until cancelled.
+
+        `into` is kept up to date with the objects, by uid.
+        """
+        known = {} if into is None else into
 
         def change(item: Object, deleted: bool) -> None:
             known[item["metadata"]["uid"]] = item
@@ -118,6 +132,17 @@ async def until_answered(request: Callable[[], Awaitable[object]]) -> None:
         await asyncio.sleep(0.1)
 
 
+async def keep_up(due: asyncio.Event, work: Callable[[], Awaitable[None]]) -> None:
+    """Do `work` whenever `due` is set, and again soon if a request fails, until cancelled."""
+    while await due.wait():
+        due.clear()
+        try:
+            await work()
+        except REQUEST_ERRORS as error:
+            log.warning("%s will be tried again: %s", work.__name__, error)
+            asyncio.get_running_loop().call_later(2, due.set)
+
+
 def timestamp(seconds: float | None = None, *, microseconds: bool = False) -> str:
     """Format a Unix time, or the present, as Kubernetes does."""
     moment = datetime.fromtimestamp(time.time() if seconds is None else seconds, timezone.utc)
@@ -128,19 +153,14 @@ def is_terminating(item: Object) -> bool:
     return "deletionTimestamp" in item["metadata"]
 
 
-def find_condition(status: Object | None, kind: str) -> Mapping[str, Any]:
-    """Return a status's condition of this type, or an empty one."""
-    return next((found for found in dig_items(status, "conditions") if found["type"] == kind), {})
-
-
 def has_condition(item: Object, kind: str) -> bool:
     """Whether an object's condition of this type is True."""
-    return find_condition(item.get("status"), kind).get("status") == "True"
+    return condition_of(item, kind).get("status") == "True"
 
 
 def new_condition(status: Object, kind: str, value: object, reason: str, message: str) -> Object:
     """Build a condition, keeping the transition time from `status` if its value is unchanged."""
-    old = find_condition(status, kind)
+    old = condition_of({"status": status}, kind)
     since = old["lastTransitionTime"] if old.get("status") == str(value) else timestamp()
     return {
         "type": kind,

@@ -7,15 +7,12 @@ import base64
 import json
 from pathlib import Path
 
-import aiohttp
-
 from kuberay_nb._sandbox.api import AsyncClient, Object, until_answered
 from kuberay_nb._sandbox.control_plane import KUBERAY_NAMESPACE, KUEUE_NAMESPACE, ControlPlane
 from kuberay_nb._sandbox.crds import install_crds, read_documents
-from kuberay_nb._sandbox.network import LOOPBACK, reserved_port
+from kuberay_nb._sandbox.network import LOOPBACK, answers, reserved_port
 from kuberay_nb._sandbox.releases import KUEUE, Release
 
-_TOKEN_SECONDS = 365 * 24 * 3600
 _POLL_SECONDS = 0.2
 _NAMESPACED = ("ServiceAccount", "Role", "RoleBinding")
 
@@ -40,8 +37,8 @@ async def start_kuberay(
         token=token,
         HTTP_PROXY=f"http://{proxy}",
     )
-    async with aiohttp.ClientSession(f"http://{probe}") as session:
-        await until_answered(lambda: AsyncClient(session).get("/readyz"))
+    while not await answers(f"http://{probe}/readyz"):
+        await asyncio.sleep(_POLL_SECONDS)
 
 
 class Kueue:
@@ -142,9 +139,7 @@ async def _install_account(
             metadata["namespace"] = namespace
     await asyncio.gather(*(_create(api, manifest) for manifest in manifests))
     (account,) = (item["metadata"] for item in manifests if item["kind"] == "ServiceAccount")
-    path = f"/api/v1/namespaces/{namespace}/serviceaccounts/{account['name']}/token"
-    request = await api.create(path, {"spec": {"expirationSeconds": _TOKEN_SECONDS}})
-    return str(request["status"]["token"])
+    return await api.account_token(namespace, account["name"])
 
 
 def _kustomized(folder: Path) -> list[Object]:

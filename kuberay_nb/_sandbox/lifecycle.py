@@ -17,6 +17,7 @@ import psutil
 from filelock import FileLock
 
 from kuberay_nb._core.errors import Conflict, Error, InvalidSpec, WaitTimeout
+from kuberay_nb._core.timing import Deadline
 from kuberay_nb._profiles.inventory import Inventory, as_inventory
 from kuberay_nb._sandbox import programs, releases
 from kuberay_nb._sandbox.home import Home, SupervisorRecord, last_lines
@@ -221,9 +222,9 @@ def _is_alive(process: psutil.Process) -> bool:
 
 
 def _wait_until(condition: Callable[[], bool], seconds: float) -> bool:
-    deadline = time.monotonic() + seconds
+    deadline = Deadline(seconds)
     while not condition():
-        if time.monotonic() > deadline:
+        if deadline.passed:
             return False
         time.sleep(0.05)
     return True

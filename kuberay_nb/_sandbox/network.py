@@ -2,17 +2,25 @@
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
+import json
 import ssl
 from collections.abc import AsyncIterator, Iterator, Mapping
+from dataclasses import dataclass, field
 
+import aiohttp
 import ephemeral_port_reserve
 from aiohttp import web
 
-from kuberay_nb._core.manifest import dig, dig_mapping
+from kuberay_nb._core.manifest import dig, dig_int, dig_mapping, named
 from kuberay_nb._sandbox.api import Object
 
 LOOPBACK = "127.0.0.1"
+RAY_PORTS = {"client": 10001, "dashboard": 8265, "gcs-server": 6379, "serve": 8000, "metrics": 8080}
+"""Ray's usual ports, by the names that KubeRay knows them by."""
+
+_TIMEOUT = aiohttp.ClientTimeout(total=30)
 
 
 class Network:
@@ -39,6 +47,50 @@ class Network:
     def pod_behind(self, service: Object | None) -> Object | None:
         """Find a Pod that runs Ray and that the Service selects."""
         return next((pod for pod, _ in self._listening.values() if selects(service, pod)), None)
+
+
+@dataclass(frozen=True)
+class DashboardClient:
+    """Calls a Ray dashboard's HTTP API."""
+
+    url: str
+    token: str = field(repr=False)
+
+    async def call(self, method: str, path: str, body: object = None) -> Object:
+        headers = {"X-Ray-Authorization": f"Bearer {self.token}"}
+        try:
+            async with aiohttp.request(
+                method, self.url + path, json=body, headers=headers, timeout=_TIMEOUT
+            ) as response:
+                text = await response.text()
+        except (aiohttp.ClientError, asyncio.TimeoutError) as error:
+            raise DashboardError(f"{method} {path}: {error!r}") from error
+        if not response.ok:
+            raise DashboardError(f"{response.status} {response.reason} {text}", response.status)
+        answer: Object = json.loads(text or "{}")
+        return answer
+
+
+class DashboardError(Exception):
+    """A call to Ray's dashboard failed. `status` is None when Ray did not answer."""
+
+    def __init__(self, message: str, status: int | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+async def answers(url: str) -> bool:
+    """Whether a health check passes."""
+    try:
+        async with aiohttp.request("GET", url, timeout=aiohttp.ClientTimeout(total=10)) as response:
+            return response.ok
+    except (aiohttp.ClientError, asyncio.TimeoutError):
+        return False
+
+
+def declared_port(container: Object, name: str) -> int:
+    """A container's port of this name, or else Ray's usual one."""
+    return dig_int(named(container, "ports", name=name), "containerPort", default=RAY_PORTS[name])
 
 
 def reserved_port() -> int:

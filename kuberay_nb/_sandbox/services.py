@@ -6,27 +6,26 @@ import asyncio
 import contextlib
 import ipaddress
 import logging
-from functools import partial
 
 import aiohttp
 from aiohttp import web
 
 from kuberay_nb._core import labels
-from kuberay_nb._core.manifest import dig, dig_int, dig_mapping, named
+from kuberay_nb._core.manifest import dig, dig_mapping
 from kuberay_nb._sandbox.admission import lent_token
 from kuberay_nb._sandbox.api import (
-    REQUEST_ERRORS,
     AsyncClient,
     Object,
     first_of,
     has_condition,
     ignoring,
+    is_terminating,
+    keep_up,
 )
-from kuberay_nb._sandbox.network import LOOPBACK, Network, selects, serving
+from kuberay_nb._sandbox.network import LOOPBACK, Network, declared_port, selects, serving
 
 log = logging.getLogger(__name__)
 
-_SERVE_PORT = 8000
 _MAX_BODY_BYTES = 2**23
 _HOP_HEADERS = ("host", "connection", "content-length", "transfer-encoding", "accept-encoding")
 # The API server refuses loopback addresses as endpoints. These are reserved, and never dialled.
@@ -48,32 +47,23 @@ class Services:
     async def run(self) -> None:
         """Run until cancelled."""
         follow = self._api.follow
-        on_pod = partial(self._on_change, self._pods)
         async with serving(self._application(), port=self._port):
             await first_of(
-                follow("/api/v1/services", partial(self._on_change, self._services)),
-                follow("/api/v1/pods", on_pod, labelSelector=labels.RAY_CLUSTER),
-                self._keep_up(),
+                follow("/api/v1/services", self._on_change, self._services),
+                follow(
+                    "/api/v1/pods", self._on_change, self._pods, labelSelector=labels.RAY_CLUSTER
+                ),
+                keep_up(self._changed, self._update),
             )
 
-    def _on_change(self, known: dict[str, Object], item: Object, deleted: bool) -> None:
-        uid = item["metadata"]["uid"]
-        known[uid] = item
+    def _on_change(self, item: Object, deleted: bool) -> None:
         if deleted:
-            del known[uid]
-            self._published.pop(uid, None)
+            self._published.pop(item["metadata"]["uid"], None)
         self._changed.set()
 
-    async def _keep_up(self) -> None:
-        while await self._changed.wait():
-            self._changed.clear()
-            await self._listen_as_heads()
-            for service in list(self._services.values()):
-                try:
-                    await self._publish(service)
-                except REQUEST_ERRORS as error:
-                    log.warning("endpoints of %s: %s", service["metadata"]["name"], error)
-                    asyncio.get_running_loop().call_later(2, self._changed.set)
+    async def _update(self) -> None:
+        await self._listen_as_heads()
+        await asyncio.gather(*map(self._publish, self._services.values()))
 
     async def _listen_as_heads(self) -> None:
         """Answer on the address of each head that serves, since Go never proxies loopback."""
@@ -82,8 +72,7 @@ class Services:
             await self._heads.pop(uid).aclose()
         for uid in heads.keys() - self._heads.keys():
             pod, self._heads[uid] = heads[uid], contextlib.AsyncExitStack()
-            declared = named(pod["spec"]["containers"][0], "ports", name="serve")
-            port = dig_int(declared, "containerPort", default=_SERVE_PORT)
+            port = declared_port(pod["spec"]["containers"][0], "serve")
             server = serving(self._application(), host=pod["status"]["podIP"], port=port)
             try:
                 await self._heads[uid].enter_async_context(server)
@@ -99,9 +88,7 @@ class Services:
         pods = {
             pod_uid: {"kind": "Pod", "name": pod["metadata"]["name"], "uid": pod_uid}
             for pod_uid, pod in self._pods.items()
-            if selects(service, pod)
-            and has_condition(pod, "Ready")
-            and "deletionTimestamp" not in pod["metadata"]
+            if selects(service, pod) and has_condition(pod, "Ready") and not is_terminating(pod)
         }
         if self._published.get(uid) == list(pods):
             return

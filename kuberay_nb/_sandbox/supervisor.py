@@ -19,7 +19,7 @@ from msgspec.structs import replace
 from kuberay_nb._core.errors import Error
 from kuberay_nb._profiles.inventory import Inventory
 from kuberay_nb._sandbox.admission import register_webhooks, serve_webhooks
-from kuberay_nb._sandbox.api import ApiError, AsyncClient, until_answered
+from kuberay_nb._sandbox.api import ApiError, AsyncClient, cancel_all, until_answered
 from kuberay_nb._sandbox.control_plane import ControlPlane
 from kuberay_nb._sandbox.controllers import Kueue, start_kuberay
 from kuberay_nb._sandbox.crds import install_crds, read_crds
@@ -147,9 +147,7 @@ class _Supervisor:
     async def _shut_down(self) -> None:
         with contextlib.suppress(OSError):  # the folder may have been deleted
             self._home.write_record(self._record)
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await cancel_all(self._tasks)
         self._plane.stop()
 
 

@@ -23,7 +23,7 @@ async def post(url):
     ray, network = web.Application(), Network()
     ray.router.add_post("/{path:.*}", echo)
     services = Services(None, network, port=0)
-    services._on_change(services._services, SERVICE, False)
+    services._services["s"] = SERVICE
     async with serving(ray) as real, serving(services._application()) as proxy:
         with network.listening(HEAD, {8265: int(real.rpartition(":")[2])}):
             options = {"data": "body", "headers": {"X-Ray-Authorization": "token"}}

@@ -11,9 +11,9 @@ from collections.abc import Awaitable, Callable, Mapping
 from datetime import datetime, timezone
 from typing import NamedTuple
 
-from kuberay_nb._core.manifest import dig
+from kuberay_nb._core.manifest import dig, dig_mapping
 from kuberay_nb._core.quantities import parse_quantity
-from kuberay_nb._sandbox.api import Object, timestamp
+from kuberay_nb._sandbox.api import Object, new_condition, timestamp
 from kuberay_nb._sandbox.network import LOOPBACK
 
 Read = Callable[[str, str], Awaitable[Object | None]]
@@ -80,10 +80,13 @@ async def _data(kind: str, reference: Object, read: Read) -> dict[str, str]:
     found = await read(f"{kind.lower()}s", reference["name"])
     if found is None and not reference.get("optional"):
         raise ConfigError(f'{kind.lower()} "{reference["name"]}" not found')
-    data: dict[str, str] = dig(found, "data", default={})
-    if kind == "Secret":
-        return {key: base64.b64decode(text).decode(errors="replace") for key, text in data.items()}
-    return data
+    return {key: value.decode(errors="replace") for key, value in contents(kind, found).items()}
+
+
+def contents(kind: str, found: Object | None) -> dict[str, bytes]:
+    """The `data` of a Secret or a ConfigMap."""
+    decode = base64.b64decode if kind == "Secret" else str.encode
+    return {key: decode(text) for key, text in dig_mapping(found, "data").items()}
 
 
 def _field(pod: Object, path: str) -> str:
@@ -233,7 +236,7 @@ class PodStatusTracker:
         """The reason and message, if the kubelet ended the Pod."""
         self.finished = False
         self._started = timestamp()
-        self._transitions: dict[str, tuple[bool, str]] = {}
+        self._latest: list[Object] = []
 
     @property
     def phase(self) -> str:
@@ -271,22 +274,16 @@ class PodStatusTracker:
         }
         if self.finished:
             not_ready = {"reason": "PodFailed" if self.phase == "Failed" else "PodCompleted"}
-        return [
+        self._latest = [
             self._condition("PodReadyToStartContainers", bool(self.ip) and not self.finished, {}),
             self._condition("Initialized", not incomplete, not_initialized),
             self._condition("Ready", not unready, not_ready),
             self._condition("ContainersReady", not unready, not_ready),
             self._condition("PodScheduled", True, {}),
         ]
+        return self._latest
 
     def _condition(self, kind: str, holds: bool, why_not: dict[str, str]) -> Object:
-        if kind not in self._transitions or self._transitions[kind][0] != holds:
-            self._transitions[kind] = (holds, timestamp())
-        return {
-            "type": kind,
-            "status": str(holds),
-            "lastTransitionTime": self._transitions[kind][1],
-            "reason": None,  # a patch removes what is null
-            "message": None,
-            **({} if holds else why_not),
-        }
+        new = new_condition({"conditions": self._latest}, kind, holds, "", "")
+        # A patch removes what is null.
+        return new | {"reason": None, "message": None, **({} if holds else why_not)}

@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import json
-import logging
 import math
 import secrets
 import socket
@@ -22,9 +21,7 @@ from kuberay_nb._core.errors import InvalidSpec
 from kuberay_nb._core.manifest import dig, dig_mapping
 from kuberay_nb._core.quantities import parse_quantity
 from kuberay_nb._hardware.slices import Slice
-from kuberay_nb._sandbox.api import REQUEST_ERRORS, ApiError, AsyncClient, Object, ignoring
-
-log = logging.getLogger(__name__)
+from kuberay_nb._sandbox.api import AsyncClient, Object, ignoring, keep_up
 
 PORT = 2112
 
@@ -197,22 +194,18 @@ async def keep_plugin_pods(api: AsyncClient, plugin: TpuDevicePlugin) -> None:
     Clients reach the plugin through it, as on GKE. Idle Nodes get none, so they cost nothing.
     """
     made: set[str] = set()
-    while True:
-        await plugin.changed.wait()
-        plugin.changed.clear()
-        try:
-            for node in plugin.nodes - made:
-                with ignoring(409):
-                    await api.create(_PODS, _pod(node, await _daemon_set(api)))
-                made.add(node)
-            for node in made - plugin.nodes:
-                with contextlib.suppress(ApiError):  # someone else deleted it
-                    await api.delete(f"{_PODS}/{_pod_name(node)}", gracePeriodSeconds=0)
-                made.remove(node)
-        except REQUEST_ERRORS as error:
-            log.warning("the device plugin's Pods: %s", error)
-            plugin.changed.set()
-            await asyncio.sleep(2)
+
+    async def place_plugin_pods() -> None:
+        for node in plugin.nodes - made:
+            with ignoring(409):
+                await api.create(_PODS, _pod(node, await _daemon_set(api)))
+            made.add(node)
+        for node in made - plugin.nodes:
+            with ignoring(404):
+                await api.delete(f"{_PODS}/{_pod_name(node)}", gracePeriodSeconds=0)
+            made.remove(node)
+
+    await keep_up(plugin.changed, place_plugin_pods)
 
 
 async def _daemon_set(api: AsyncClient) -> Object:

@@ -12,13 +12,20 @@ from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
-from urllib.parse import quote
 
 import aiohttp
 
 from kuberay_nb._core import labels
 from kuberay_nb._core.manifest import dig_mapping
-from kuberay_nb._sandbox.api import REQUEST_ERRORS, ApiError, AsyncClient, Object, first_of
+from kuberay_nb._kube import paths
+from kuberay_nb._sandbox.api import (
+    REQUEST_ERRORS,
+    ApiError,
+    AsyncClient,
+    Object,
+    first_of,
+    is_terminating,
+)
 from kuberay_nb._sandbox.events import CoreEventRecorder
 from kuberay_nb._sandbox.home import remove_folder
 from kuberay_nb._sandbox.kubelet import containers
@@ -60,8 +67,7 @@ class PodRunner:
         self.ray: RayNode | None = None
         self._node = node
         self._context = context
-        self._namespace = f"/api/v1/namespaces/{pod['metadata']['namespace']}"
-        self._path = f"{self._namespace}/pods/{pod['metadata']['name']}"
+        self._path = paths.core(pod["metadata"]["namespace"], "pods", pod["metadata"]["name"])
         self._uid: str = pod["metadata"]["uid"]
         self._folder = context.folder / self._uid
         self._events = CoreEventRecorder(context.api, "Pod", pod, component="kubelet")
@@ -71,7 +77,7 @@ class PodRunner:
 
     def update(self, pod: Object, *, deleted: bool) -> None:
         self.pod = pod
-        if deleted or "deletionTimestamp" in pod["metadata"]:
+        if deleted or is_terminating(pod):
             self._deleting.set()
             if self.ray:
                 self.ray.is_leaving = True
@@ -312,7 +318,7 @@ class PodRunner:
         await self._events.record(reason, message, warning=warning, field=container.field_path)
 
     async def _read(self, plural: str, name: str) -> Object | None:
-        path = f"{self._namespace}/{plural}/{quote(name, safe='')}"
+        path = paths.core(self.pod["metadata"]["namespace"], plural, name)
         return await _with_retries(lambda: self._context.api.get(path)) if name else None
 
     async def _publish(self) -> None:

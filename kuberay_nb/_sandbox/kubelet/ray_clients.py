@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import asyncio
 import re
-import shlex
 
 from kuberay_nb._core.manifest import dig
+from kuberay_nb._kube import paths
 from kuberay_nb._sandbox.api import REQUEST_ERRORS, AsyncClient, Object, first_of
-from kuberay_nb._sandbox.kubelet.containers import Crash, Exit, expand
+from kuberay_nb._sandbox.kubelet.containers import Crash, Exit
 from kuberay_nb._sandbox.kubelet.inside.sitecustomize import relocated
 from kuberay_nb._sandbox.kubelet.ray_nodes import ContainerRun, RayNode, guarded
 from kuberay_nb._sandbox.kubelet.ray_settings import (
@@ -24,8 +24,6 @@ _ADDRESS = "RAY_DASHBOARD_ADDRESS"
 # Read in 2.55 and 2.61; the release between them that changed it is not known.
 _FIRST_TO_QUOTE = (2, 56)
 _OWN_DASHBOARD = re.compile(r"(?<=http://)(?:localhost|127\.0\.0\.1):(\d+)")
-# Nothing renews the autoscaler's token here. It is bound to the Pod, and ends with it.
-_TOKEN_SECONDS = 365 * 24 * 3600
 
 
 def is_submitter(run: ContainerRun) -> bool:
@@ -37,9 +35,7 @@ async def run_submitter(run: ContainerRun, network: Network) -> Exit:
     while not (url := await _dashboard(run, network)):
         await asyncio.sleep(0.5)
     address = url.removeprefix("http://")
-    words = [*run.container.get("command", []), *run.container.get("args", [])]
-    is_shell = any(re.fullmatch(r"-[a-z]*c[a-z]*", word) for word in words)
-    script = expand(words[-1] if is_shell else shlex.join(words), run.variables)
+    script = script_of(run.container, run.variables)
     named = run.variables[_ADDRESS]
     script = script.replace(named, address) if named else _OWN_DASHBOARD.sub(address, script)
     with run.linked() as (links, mounted):
@@ -96,11 +92,8 @@ async def _service_account(pod: Object, api: AsyncClient) -> dict[str, str]:
     metadata, spec = pod["metadata"], pod["spec"]
     if spec.get("automountServiceAccountToken") is False:
         return {}
-    namespace = f"/api/v1/namespaces/{metadata['namespace']}"
+    namespace = metadata["namespace"]
     bound = {"apiVersion": "v1", "kind": "Pod", "name": metadata["name"], "uid": metadata["uid"]}
-    request = {"spec": {"boundObjectRef": bound, "expirationSeconds": _TOKEN_SECONDS}}
-    granted, authority = await asyncio.gather(
-        api.create(f"{namespace}/serviceaccounts/{spec['serviceAccountName']}/token", request),
-        api.get(f"{namespace}/configmaps/kube-root-ca.crt"),
-    )
-    return {"token": granted["status"]["token"], "ca.crt": authority["data"]["ca.crt"]}
+    token = await api.account_token(namespace, spec["serviceAccountName"], boundObjectRef=bound)
+    authority = await api.get(paths.core(namespace, "configmaps", "kube-root-ca.crt"))
+    return {"token": token, "ca.crt": authority["data"]["ca.crt"]}

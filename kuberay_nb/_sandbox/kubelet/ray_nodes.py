@@ -20,11 +20,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import aiohttp
 import psutil
 
 from kuberay_nb._core import labels
-from kuberay_nb._core.manifest import dig, dig_int, named
+from kuberay_nb._core.manifest import dig
 from kuberay_nb._core.quantities import quantity_or_none
 from kuberay_nb._ray.listener import tcp_sockets
 from kuberay_nb._sandbox.api import Object, first_of
@@ -34,21 +33,28 @@ from kuberay_nb._sandbox.kubelet.ray_settings import (
     INSIDE,
     PORT_NAMES,
     RAY_PYTHON,
-    SERVE_PORT,
     RaySettings,
     StartLine,
     check_memory,
 )
 from kuberay_nb._sandbox.kubelet.volumes import Mounts
-from kuberay_nb._sandbox.network import LOOPBACK, Network, selects
-from kuberay_nb._sandbox.operator.reconciler import DashboardClient, DashboardError
+from kuberay_nb._sandbox.network import (
+    LOOPBACK,
+    DashboardClient,
+    DashboardError,
+    Network,
+    answers,
+    declared_port,
+    selects,
+)
 
 # Long enough for a worker to tell its head that it is leaving.
 _GRACE_SECONDS = 5
 
 _KILLED = 137
 
-_MAX_RAY_PODS = 12
+# Enough for every lesson's cluster and a drill's at once.
+_MAX_RAY_PODS = 20
 # Below the ports that the system hands out, so none is taken between choosing and binding.
 _PORT_RANGE = (20_000, 32_000)
 
@@ -188,8 +194,7 @@ class RayNodes:
     ) -> RayProcess:
         """Start Ray with its `own` folders. Closing `stack` ends it."""
         links, mounted = stack.enter_context(node.linked(**own))
-        declared = named(head.container, "ports", name="serve")
-        serve = dig_int(declared, "containerPort", default=SERVE_PORT)
+        serve = declared_port(head.container, "serve")
         settings = RaySettings(node.line, node.ports, head.ports["port"], links, mounted, serve)
         variables = {**(node.chips.variables() if node.chips else {}), **node.variables}
         limits = dig(node.container, "resources", "limits", default={})
@@ -263,15 +268,12 @@ class RayProcess:
         probes = [f"{ports['dashboard-agent-listen-port']}/api/local_raylet_healthz"]
         if line.is_head and (line.value("include-dashboard") or "").lower() != "false":
             probes.append(f"{ports['dashboard-port']}/api/gcs_healthz")
-        async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=10)) as session:
-            while probes and self._guard.returncode is None:
-                with contextlib.suppress(aiohttp.ClientError, asyncio.TimeoutError):
-                    async with session.get(f"http://{LOOPBACK}:{probes[0]}") as response:
-                        if response.ok:
-                            del probes[0]
-                            continue
+        for probe in probes:
+            while not await answers(f"http://{LOOPBACK}:{probe}"):
+                if self._guard.returncode is not None:
+                    return False
                 await asyncio.sleep(0.2)
-        return not probes
+        return True
 
     def listens_on(self, port: int) -> bool:
         """Whether a process of this Pod listens on a port."""

@@ -11,7 +11,7 @@ import site
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from itertools import takewhile
+from itertools import dropwhile, takewhile
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +20,7 @@ from kuberay_nb._core.quantities import MIB, format_bytes, quantity_or_none
 from kuberay_nb._sandbox.api import Object
 from kuberay_nb._sandbox.kubelet.containers import Crash, expand
 from kuberay_nb._sandbox.kubelet.inside.sitecustomize import relocated
-from kuberay_nb._sandbox.network import LOOPBACK
+from kuberay_nb._sandbox.network import LOOPBACK, RAY_PORTS
 
 # The variable in which KubeRay keeps the line that it made for each of Ray's commands.
 _GENERATED = {
@@ -28,6 +28,7 @@ _GENERATED = {
     "kuberay-autoscaler": "KUBERAY_GEN_AUTOSCALER_START_CMD",
 }
 _VARIABLE = re.compile(r"'[^']*'|\$(\w+)|\$\{(\w+)(?::-([^}]*))?\}")
+_SHELL, _RUNS_SCRIPT = re.compile(r"(.*/)?(ba|da|z)?sh"), re.compile(r"-[a-z]*c[a-z]*")
 _OPERATORS = ";&|<>\n"
 
 RAY_PYTHON = os.environ.get("KUBERAY_NB_RAY_PYTHON") or sys.executable
@@ -49,13 +50,11 @@ _NODE_PORT_FLAGS = (
 _HEAD_PORT_FLAGS = ("port", "dashboard-port", "ray-client-server-port")
 _OTHER_PORTS = ("dashboard-metrics", "autoscaler-metrics", "serve", "serve-grpc", "jax")
 PORT_NAMES = (*_NODE_PORT_FLAGS, *_HEAD_PORT_FLAGS, *_OTHER_PORTS)
-SERVE_PORT = 8000
 _POD_PORTS = {
-    "dashboard-port": 8265,
-    "ray-client-server-port": 10001,
-    "metrics-export-port": 8080,
+    "dashboard-port": RAY_PORTS["dashboard"],
+    "ray-client-server-port": RAY_PORTS["client"],
+    "metrics-export-port": RAY_PORTS["metrics"],
     "dashboard-agent-listen-port": 52365,
-    "serve": SERVE_PORT,
     "serve-grpc": 9000,
     "jax": 8482,
 }
@@ -107,7 +106,7 @@ class RaySettings:
     gcs_port: int
     links: Path
     mounted: Mapping[str, str] = field(default_factory=dict)
-    serve_port: int = SERVE_PORT
+    serve_port: int = RAY_PORTS["serve"]
 
     @property
     def cpus(self) -> int:
@@ -119,8 +118,8 @@ class RaySettings:
 
     @property
     def note(self) -> str:
-        cpus = "1 CPU and " if self.cpus else ""
-        return f"Ray is scaled down to {cpus}a {format_bytes(self.store_bytes)} object store."
+        store = format_bytes(self.store_bytes)
+        return f"Ray is scaled down to at most 1 CPU and a {store} object store."
 
     @property
     def pod_ports(self) -> dict[int, int]:
@@ -238,10 +237,11 @@ def read_start_line(
 
 
 def script_of(container: Object, variables: Mapping[str, str]) -> str:
-    """A container's command and arguments as one piece of shell."""
+    """The script that a container gives its shell, or else its command as a line of shell."""
     words = [expand(w, variables) for w in container.get("command", []) + container.get("args", [])]
-    is_shell = any(re.fullmatch(r"-[a-z]*c", word) for word in words)
-    return " ".join(words) if is_shell else shlex.join(words)
+    from_shell = dropwhile(lambda word: not _SHELL.fullmatch(word), words)
+    from_option = dropwhile(lambda word: not _RUNS_SCRIPT.fullmatch(word), from_shell)
+    return next((word for word in from_option if not word.startswith("-")), shlex.join(words))
 
 
 def check_memory(line: StartLine, container: Object) -> None:

@@ -8,23 +8,24 @@ import contextlib
 import logging
 import os
 import posixpath
-import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from kuberay_nb._core import labels
 from kuberay_nb._core.manifest import dig, dig_mapping
-from kuberay_nb._core.quantities import parse_quantity
+from kuberay_nb._core.quantities import parse_quantity, to_quantity
 from kuberay_nb._hardware.disks import GKE_DISKS
 from kuberay_nb._hardware.machines import machine_named
 from kuberay_nb._sandbox.api import REQUEST_ERRORS, ApiError, AsyncClient, Object
 from kuberay_nb._sandbox.events import CoreEventRecorder
-from kuberay_nb._sandbox.kubelet.containers import Read
+from kuberay_nb._sandbox.home import remove_folder
+from kuberay_nb._sandbox.kubelet.containers import Read, contents
 
 log = logging.getLogger(__name__)
 
 _VOLUMES = "/api/v1/persistentvolumes"
+_OLD_CLASS = "volume.beta.kubernetes.io/storage-class"
 _PROVISIONED_BY = "pv.kubernetes.io/provisioned-by"
 
 
@@ -69,7 +70,7 @@ class Provisioner:
     async def _create(self, claim: Object) -> None:
         spec, metadata = claim["spec"], claim["metadata"]
         events = CoreEventRecorder(self._api, "PersistentVolumeClaim", claim, component=GKE_DISKS)
-        class_name = spec["storageClassName"]
+        class_name = dig(metadata, "annotations", _OLD_CLASS) or spec["storageClassName"]
         if "ReadWriteMany" in spec["accessModes"] and spec.get("volumeMode") != "Block":
             message = (
                 f'failed to provision volume with StorageClass "{class_name}": rpc error: code = '
@@ -106,7 +107,7 @@ class Provisioner:
 
     async def _remove(self, volume: Object) -> None:
         name = volume["metadata"]["name"]
-        await asyncio.to_thread(shutil.rmtree, self._folder / name, ignore_errors=True)
+        await asyncio.to_thread(remove_folder, self._folder / name)
         await self._api.delete(f"{_VOLUMES}/{name}")
 
 
@@ -252,8 +253,9 @@ class Mounts:
             if (limit := dig(container, "resources", "limits", "ephemeral-storage"))
         ]
         local = [self.volumes[v["name"]].folder for v in scratch if not v["emptyDir"].get("medium")]
-        if limits and sum(map(_bytes_in, [self.root, *local])) > sum(map(parse_quantity, limits)):
-            total = "+".join(limits)
+        allowed = int(sum(map(parse_quantity, limits)))
+        if limits and sum(map(_bytes_in, [self.root, *local])) > allowed:
+            total = to_quantity(allowed)
             return (
                 f"Pod ephemeral local storage usage exceeds the total limit of containers {total}. "
             )
@@ -262,17 +264,12 @@ class Mounts:
 
 def files_of(source: Object, found: Object) -> dict[str, bytes]:
     """A ConfigMap's or Secret's files by path. Raises `KeyError` for a missing key."""
-    is_secret = found["kind"] == "Secret"
-    encoded = found.get("data" if is_secret else "binaryData") or {}
-    contents = {key: base64.b64decode(text) for key, text in encoded.items()}
-    if not is_secret:
-        contents |= {key: text.encode() for key, text in (found.get("data") or {}).items()}
+    binary = {key: base64.b64decode(text) for key, text in dig_mapping(found, "binaryData").items()}
+    files = contents(found["kind"], found) | binary
     if not source.get("items"):
-        return contents
-    items = [
-        item for item in source["items"] if item["key"] in contents or not source.get("optional")
-    ]
-    return {item["path"]: contents[item["key"]] for item in items}
+        return files
+    items = [item for item in source["items"] if item["key"] in files or not source.get("optional")]
+    return {item["path"]: files[item["key"]] for item in items}
 
 
 def _absolute(path: str) -> PurePosixPath:

@@ -1,1 +1,1 @@
-"""A stand-in for the KubeRay v1.7 operator."""
+"""A stand-in for KubeRay's operator, of the version in `releases.py`."""

@@ -9,9 +9,11 @@ from typing import Any
 from kuberay_nb._core import labels
 from kuberay_nb._core.arguments import is_label
 from kuberay_nb._core.manifest import CONTAINER, POD, dig, dig_items, dig_mapping, named
+from kuberay_nb._sandbox import releases
 from kuberay_nb._sandbox.api import Object
+from kuberay_nb._spec.images import version_tuple
 
-KUBERAY_VERSION = "v1.8.0"
+KUBERAY_VERSION = f"v{releases.KUBERAY_VERSION}"
 MAX_PREFIX = 50
 
 _V2_SWITCH = "RAY_enable_autoscaler_v2"
@@ -83,8 +85,7 @@ class RayCluster:
 
     def ray_is_at_least(self, major: int, minor: int) -> bool:
         """Compare `rayVersion`. False also when it is missing or unreadable."""
-        match = re.match(r"v?(\d+)\.(\d+)", self.spec.get("rayVersion", ""))
-        return match is not None and (int(match[1]), int(match[2])) >= (major, minor)
+        return (version_tuple(self.spec.get("rayVersion")) or ()) >= (major, minor)
 
     def identity_labels(self, node_type: str) -> dict[str, str]:
         return {

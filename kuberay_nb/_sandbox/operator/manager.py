@@ -9,14 +9,15 @@ from functools import partial
 
 from kuberay_nb._core import labels
 from kuberay_nb._core.manifest import dig
+from kuberay_nb._kube import paths
 from kuberay_nb._sandbox.api import ApiError, AsyncClient, Object
 from kuberay_nb._sandbox.events import EventRecorder
-from kuberay_nb._sandbox.network import Network
+from kuberay_nb._sandbox.network import DashboardError, Network
 from kuberay_nb._sandbox.operator.deployment import is_served
 from kuberay_nb._sandbox.operator.raycluster import RayClusterReconciler
 from kuberay_nb._sandbox.operator.rayjob import RayJobReconciler
 from kuberay_nb._sandbox.operator.rayservice import RayServiceReconciler
-from kuberay_nb._sandbox.operator.reconciler import DashboardError, Reconciler
+from kuberay_nb._sandbox.operator.reconciler import Reconciler
 from kuberay_nb._sandbox.operator.status import ReconcileError
 
 log = logging.getLogger(__name__)
@@ -58,7 +59,7 @@ class OperatorManager:
                 follow("/api/v1/services", self._on_owned),
                 follow("/api/v1/secrets", self._on_owned),
                 follow("/apis/batch/v1/jobs", self._on_owned),
-                follow("/apis/apps/v1/deployments", self._on_deployment),
+                follow("/apis/apps/v1/deployments", self._on_deployment, self._deployments),
             )
         finally:
             for task in self._tasks.values():
@@ -83,10 +84,7 @@ class OperatorManager:
             if due := self._due.get((kind, metadata["namespace"], name)):
                 due.set()
 
-    def _on_deployment(self, deployment: Object, deleted: bool) -> None:
-        self._deployments[deployment["metadata"]["uid"]] = deployment
-        if deleted:
-            del self._deployments[deployment["metadata"]["uid"]]
+    def _on_deployment(self, _deployment: Object, _deleted: bool) -> None:
         for due in self._due.values():
             due.set()
 
@@ -94,7 +92,7 @@ class OperatorManager:
         self, kind: str, namespace: str, name: str, due: asyncio.Event
     ) -> None:
         recorder = EventRecorder(self._api, f"{kind.lower()}-controller")
-        path = f"/apis/ray.io/v1/namespaces/{namespace}/{kind.lower()}s/{name}"
+        path = paths.ray(namespace, f"{kind.lower()}s", name)
         reconciler = _RECONCILERS[kind]
         while True:
             with contextlib.suppress(asyncio.TimeoutError):

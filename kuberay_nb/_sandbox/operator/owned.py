@@ -9,10 +9,10 @@ from collections.abc import Iterator
 from kuberay_nb._core import labels
 from kuberay_nb._core.manifest import dig_mapping
 from kuberay_nb._sandbox.api import Object
+from kuberay_nb._sandbox.network import RAY_PORTS
 from kuberay_nb._sandbox.operator.cluster import RayCluster
 from kuberay_nb._sandbox.operator.pods import METRICS_PORT, TOKEN_KEY, token_secret_name
 
-_DEFAULT_PORTS = {"client": 10001, "dashboard": 8265, "gcs-server": 6379, "serve": 8000}
 _RBAC = "rbac.authorization.k8s.io"
 
 
@@ -47,7 +47,7 @@ def _ports(cluster: RayCluster) -> list[Object]:
         port.get("name") or f"{port['containerPort']}-port": port["containerPort"]
         for port in cluster.head.container.get("ports", [])
     }
-    ports = {"metrics": METRICS_PORT, **(declared or _DEFAULT_PORTS)}
+    ports = {"metrics": METRICS_PORT, **(declared or RAY_PORTS)}
     return [{"name": name, "port": ports[name], "appProtocol": "tcp"} for name in sorted(ports)]
 
 

@@ -13,6 +13,7 @@ from kuberay_nb._core import labels
 from kuberay_nb._core.manifest import dig, dig_mapping, named, resource_of
 from kuberay_nb._core.quantities import quantity_or_none
 from kuberay_nb._sandbox.api import Object
+from kuberay_nb._sandbox.network import RAY_PORTS, declared_port
 from kuberay_nb._sandbox.operator.cluster import (
     KUBERAY_VERSION,
     MAX_PREFIX,
@@ -23,7 +24,7 @@ from kuberay_nb._sandbox.operator.cluster import (
 from kuberay_nb._sandbox.operator.round_trip import round_trip
 from kuberay_nb._spec.diff import compared_part
 
-METRICS_PORT = 8080
+METRICS_PORT = RAY_PORTS["metrics"]
 _AGENT_PORT = 52365
 
 _TAKE_A_BOOLEAN = {"log-color", "include-dashboard", "include-log-monitor"}
@@ -282,7 +283,7 @@ def _add_probes(cluster: RayCluster, group: GroupSpec, ray: Object) -> None:
         action = {"httpGet": {"path": "/api/healthz", "port": port}}
     readiness = {**action, "failureThreshold": 10}
     if cluster.origin == "RayService" and not group.is_head:
-        serve = dig(named(ray, "ports", name="serve"), "containerPort", default=8000)
+        serve = declared_port(ray, "serve")
         readiness = {**_wget([*checks, (10, f"{serve}/-/healthz")]), "failureThreshold": 1}
     timing = {"periodSeconds": 5, "timeoutSeconds": 5 if group.is_head else 2}
     ray.setdefault("readinessProbe", {**readiness, **timing, "initialDelaySeconds": 10})

@@ -13,20 +13,18 @@ from urllib.parse import quote
 import yaml
 
 from kuberay_nb._core import labels
-from kuberay_nb._core.manifest import dig, dig_int, dig_items, named
+from kuberay_nb._core.manifest import dig, dig_items, named
 from kuberay_nb._core.timing import parse_time
 from kuberay_nb._sandbox.api import Object, is_terminating, timestamp
+from kuberay_nb._sandbox.network import DashboardError, declared_port
 from kuberay_nb._sandbox.operator.cluster import RayCluster, spec_faults
 from kuberay_nb._sandbox.operator.pods import add_auth, add_env
 from kuberay_nb._sandbox.operator.raycluster import NO_SECOND_HEAD
-from kuberay_nb._sandbox.operator.reconciler import DashboardError, WorkloadReconciler
+from kuberay_nb._sandbox.operator.reconciler import WorkloadReconciler
 from kuberay_nb._sandbox.operator.status import with_label
+from kuberay_nb._spec import submitter
 
-_SUBMITTER_CONTAINER = "ray-job-submitter"
-_SUBMITTER_RESOURCES = {
-    "requests": {"cpu": "500m", "memory": "200Mi"},
-    "limits": {"cpu": "1", "memory": "1Gi"},
-}
+_SUBMITTER_CONTAINER = submitter.CONTAINER["name"]
 
 PHASE = "jobDeploymentStatus"
 _TERMINAL_STATUSES = ("SUCCEEDED", "FAILED", "STOPPED")
@@ -375,8 +373,7 @@ def _submitter_job_spec(
 def _with_sidecar(spec: Object, status: Object, cluster: RayCluster) -> Object:
     """The cluster's spec, with a submitter in its head."""
     cluster = RayCluster(copy.deepcopy(cluster.manifest))
-    declared = named(cluster.head.container, "ports", name="dashboard")
-    port = dig_int(declared, "containerPort", default=8265)
+    port = declared_port(cluster.head.container, "dashboard")
     address, sidecar = f"http://127.0.0.1:{port}", _default_container(cluster)
     line = _when_healthy(address, f"{_submit(spec, status['jobId'], address)} ;")
     _configure(sidecar, line, status)
@@ -387,11 +384,7 @@ def _with_sidecar(spec: Object, status: Object, cluster: RayCluster) -> Object:
 
 
 def _default_container(cluster: RayCluster) -> Object:
-    return {
-        "name": _SUBMITTER_CONTAINER,
-        "image": cluster.head.container["image"],
-        "resources": _SUBMITTER_RESOURCES,
-    }
+    return {**submitter.CONTAINER, "image": cluster.head.container["image"]}
 
 
 def _configure(container: Object, line: str, status: Object) -> None:

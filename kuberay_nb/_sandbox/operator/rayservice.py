@@ -2,27 +2,22 @@
 
 from __future__ import annotations
 
-import asyncio
 import importlib.util
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import ClassVar
 
-import aiohttp
 import yaml
 
 from kuberay_nb._core import labels
-from kuberay_nb._core.manifest import dig, dig_int, dig_mapping, named
+from kuberay_nb._core.manifest import dig, dig_mapping
 from kuberay_nb._sandbox.api import Object, has_condition, is_terminating, new_condition, timestamp
+from kuberay_nb._sandbox.network import DashboardClient, DashboardError, answers, declared_port
 from kuberay_nb._sandbox.operator.cluster import KUBERAY_VERSION, RayCluster, spec_faults
 from kuberay_nb._sandbox.operator.owned import serve_ports
 from kuberay_nb._sandbox.operator.pods import spec_hash
-from kuberay_nb._sandbox.operator.reconciler import (
-    DashboardClient,
-    DashboardError,
-    WorkloadReconciler,
-)
+from kuberay_nb._sandbox.operator.reconciler import WorkloadReconciler
 from kuberay_nb._sandbox.operator.round_trip import round_trip
 from kuberay_nb._sandbox.operator.status import with_label
 from kuberay_nb._spec.diff import Upgrade, makes_new_clusters
@@ -198,15 +193,8 @@ class RayServiceReconciler(WorkloadReconciler):
         )
 
     async def _has_proxy(self, pod: Object) -> bool:
-        declared = named(pod, "spec", "containers", 0, "ports", name="serve")
-        if not (url := self.network.pod_url(pod, dig_int(declared, "containerPort", default=8000))):
-            return False
-        try:
-            timeout = aiohttp.ClientTimeout(total=10)
-            async with aiohttp.request("GET", f"{url}/-/healthz", timeout=timeout) as response:
-                return response.ok
-        except (aiohttp.ClientError, asyncio.TimeoutError):
-            return False
+        url = self.network.pod_url(pod, declared_port(pod["spec"]["containers"][0], "serve"))
+        return url is not None and await answers(f"{url}/-/healthz")
 
     @property
     def _serve_service(self) -> str:

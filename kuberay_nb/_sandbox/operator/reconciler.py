@@ -2,31 +2,24 @@
 
 from __future__ import annotations
 
-import asyncio
 import base64
 import contextlib
-import json
 import re
 import secrets
 from collections.abc import AsyncIterator, Iterator, Mapping
-from dataclasses import dataclass, field
 from typing import Any, ClassVar
-
-import aiohttp
 
 from kuberay_nb._core import labels
 from kuberay_nb._core.manifest import dig, dig_mapping, named
 from kuberay_nb._sandbox.admission import lent_token
 from kuberay_nb._sandbox.api import ApiError, AsyncClient, Object, is_terminating
 from kuberay_nb._sandbox.events import EventRecorder
-from kuberay_nb._sandbox.network import Network
+from kuberay_nb._sandbox.network import DashboardClient, DashboardError, Network
 from kuberay_nb._sandbox.operator.cluster import RayCluster, owner_reference
 from kuberay_nb._sandbox.operator.owned import head_service
 from kuberay_nb._sandbox.operator.pods import TOKEN_KEY, token_secret_name
 from kuberay_nb._sandbox.operator.round_trip import round_trip
 from kuberay_nb._sandbox.operator.status import ReconcileError
-
-_TIMEOUT = aiohttp.ClientTimeout(total=30)
 
 _DNS1035_LABEL = re.compile("[a-z]([-a-z0-9]*[a-z0-9])?")
 _NAME_ALPHABET = "bcdfghjklmnpqrstvwxz2456789"
@@ -187,36 +180,6 @@ class WorkloadReconciler(Reconciler):
             path = self.path(self.kind, self.name)
             self.manifest = await self.api.put(path, {**self.manifest, **edited})
             self.spec = self.manifest["spec"]
-
-
-@dataclass(frozen=True)
-class DashboardClient:
-    """Calls a Ray dashboard's HTTP API."""
-
-    url: str
-    token: str = field(repr=False)
-
-    async def call(self, method: str, path: str, body: object = None) -> Object:
-        headers = {"X-Ray-Authorization": f"Bearer {self.token}"}
-        try:
-            async with aiohttp.request(
-                method, self.url + path, json=body, headers=headers, timeout=_TIMEOUT
-            ) as response:
-                text = await response.text()
-        except (aiohttp.ClientError, asyncio.TimeoutError) as error:
-            raise DashboardError(f"{method} {path}: {error!r}") from error
-        if not response.ok:
-            raise DashboardError(f"{response.status} {response.reason} {text}", response.status)
-        answer: Object = json.loads(text or "{}")
-        return answer
-
-
-class DashboardError(Exception):
-    """A call to Ray's dashboard failed. `status` is None when Ray did not answer."""
-
-    def __init__(self, message: str, status: int | None = None) -> None:
-        super().__init__(message)
-        self.status = status
 
 
 def random_suffix() -> str:

@@ -5,9 +5,16 @@ from __future__ import annotations
 from fractions import Fraction
 
 from kuberay_nb._core import labels
-from kuberay_nb._core.manifest import MAX_REPLICAS, dig, dig_items, dig_mapping, wanted_replicas
+from kuberay_nb._core.manifest import (
+    MAX_REPLICAS,
+    condition_of,
+    dig,
+    dig_items,
+    dig_mapping,
+    wanted_replicas,
+)
 from kuberay_nb._core.quantities import quantity_or_none
-from kuberay_nb._sandbox.api import Object, find_condition, has_condition, new_condition, timestamp
+from kuberay_nb._sandbox.api import Object, has_condition, new_condition, timestamp
 from kuberay_nb._sandbox.operator.cluster import RayCluster
 from kuberay_nb._sandbox.operator.round_trip import canonical
 
@@ -40,7 +47,7 @@ def next_status(
     old = cluster.manifest.get("status", {})
     head = next(iter(with_label(pods, labels.RAY_NODE_TYPE, "head")), None)
     counts = _counts(cluster, pods)
-    all_ready = bool(pods) and all(_is_running(pod) and has_condition(pod, "Ready") for pod in pods)
+    all_ready = bool(pods) and all(map(_is_ready, pods))
     state = old.get("state")
     if cluster.spec.get("suspend") and not pods:
         state = "suspended"
@@ -87,9 +94,7 @@ def _counts(cluster: RayCluster, pods: list[Object]) -> dict[str, int]:
         "minWorkerReplicas": sum(group.spec["minReplicas"] * group.hosts for group in groups),
         "maxWorkerReplicas": sum(group.spec["maxReplicas"] * group.hosts for group in groups),
         "availableWorkerReplicas": sum(map(_is_running, workers)),
-        "readyWorkerReplicas": sum(
-            _is_running(pod) and has_condition(pod, "Ready") for pod in workers
-        ),
+        "readyWorkerReplicas": sum(map(_is_ready, workers)),
     }
     return {name: min(count, MAX_REPLICAS) for name, count in counts.items()}
 
@@ -129,7 +134,7 @@ def _head_readiness(pod: Object | None) -> tuple[bool, str, str]:
         return False, "HeadPodNotFound", "Head Pod not found"
     if has_condition(pod, "Ready"):
         return True, "HeadPodRunningAndReady", ""
-    ready = find_condition(pod["status"], "Ready")
+    ready = condition_of(pod, "Ready")
     states = [
         dig_mapping(status, "state") for status in dig_items(pod, "status", "containerStatuses")
     ]
@@ -166,8 +171,12 @@ def _replica_failure(
     """The ReplicaFailure condition, which only a successful reconcile removes."""
     if failure and (reason := failure.replica_failure):
         return [("ReplicaFailure", True, reason, f"{reason}\n{failure}")]
-    old = find_condition(cluster.manifest.get("status"), "ReplicaFailure")
+    old = condition_of(cluster.manifest, "ReplicaFailure")
     return [("ReplicaFailure", True, old["reason"], old["message"])] if failure and old else []
+
+
+def _is_ready(pod: Object) -> bool:
+    return _is_running(pod) and has_condition(pod, "Ready")
 
 
 def _is_running(pod: Object) -> bool:

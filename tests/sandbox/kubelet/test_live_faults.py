@@ -103,6 +103,18 @@ def test_a_read_write_once_claim_serves_one_node_at_a_time(here):
     here.until("second", "Running")
 
 
+def test_a_claim_may_name_its_class_in_the_old_annotation(here):
+    spec = pods.disk("unused")["ephemeral"]["volumeClaimTemplate"]["spec"]
+    del spec["storageClassName"]
+    notes = {"volume.beta.kubernetes.io/storage-class": "standard-rwo"}
+    metadata = {"name": "old", "annotations": notes}
+    here.apply(
+        {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": metadata, "spec": spec},
+        pods.pod("user", volumes=[{"name": "data", "persistentVolumeClaim": {"claimName": "old"}}]),
+    )
+    here.until("user", "Running")
+
+
 def test_an_overfull_empty_dir_evicts_its_pod(here):
     tiny = {"name": "ray-logs", "emptyDir": {"sizeLimit": "100"}}  # Ray's first log line fills it
     here.apply(

@@ -86,7 +86,7 @@ def test_each_pod_is_a_ray_node_and_says_how_it_differs(cluster):
     resources = summary(cluster)["worker"]["raylet"]["resourcesTotal"]
     assert (resources["CPU"], resources["TPU"], resources["TPU-v5litepod-4-head"]) == (1, 4, 1)
     assert cluster.get("pod", "worker")["metadata"]["annotations"].items() >= {
-        (labels.NOTE, "Ray is scaled down to 1 CPU and a 100 MiB object store."),
+        (labels.NOTE, "Ray is scaled down to at most 1 CPU and a 100 MiB object store."),
         (labels.SIMULATED, "true"),
     }
     assert labels.SIMULATED not in cluster.get("pod", "head")["metadata"]["annotations"]

@@ -91,7 +91,7 @@ def test_a_path_lies_in_its_deepest_mount_and_never_outside_the_pod(path, expect
 
 
 def test_the_ephemeral_storage_limit_counts_the_containers_own_files(tmp_path):
-    spec = {"containers": [{"resources": {"limits": {"ephemeral-storage": "1Ki"}}}]}
+    spec = {"containers": [{"resources": {"limits": {"ephemeral-storage": "512"}}}] * 2}
     mounts = Mounts(spec, {}, tmp_path)
     (tmp_path / "a").write_bytes(bytes(1024))
     assert mounts.overflow() is None

@@ -11,6 +11,7 @@ from kuberay_nb._sandbox.kubelet.ray_settings import (
     StartLine,
     check_memory,
     read_start_line,
+    script_of,
 )
 
 GENERATED = {"KUBERAY_GEN_RAY_START_CMD": """ray start  --head  --resources='{"TPU":4}' """}
@@ -46,8 +47,21 @@ def test_the_line_is_split_as_bash_would(script, expected):
     assert words(script, CPUS="2", **GENERATED) == expected
 
 
+@pytest.mark.parametrize(
+    "options", [["-c"], ["-lc", "--"], ["-ce", "--"], ["-o", "pipefail", "-c"]]
+)
+def test_a_shell_may_have_other_options(options):
+    container = {"command": ["bash", *options], "args": [GENERATED["KUBERAY_GEN_RAY_START_CMD"]]}
+    assert read_start_line(container, {}).words == WHOLE
+
+
 def test_a_command_without_a_shell_keeps_its_words():
     assert read_start_line({"command": ["ray", "start"], "args": list(WHOLE)}, {}).words == WHOLE
+
+
+def test_pythons_own_option_makes_it_no_shell():
+    container = {"command": ["ray", "job", "submit", "--", "python", "-c", "print(1)"]}
+    assert script_of(container, {}) == "ray job submit -- python -c 'print(1)'"
 
 
 def test_the_autoscalers_line_is_found_in_its_variable():

@@ -2,39 +2,35 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 
 from kuberay_nb._actions import edit
-from kuberay_nb._actions.edit import GROUPS, Change, ClusterEdit
+from kuberay_nb._actions.edit import GROUPS, Change, ClusterEdit, ClusterPlan
 from kuberay_nb._actions.preflight import check_storage
-from kuberay_nb._actions.scale import HEAD_RESTART, name_surplus
+from kuberay_nb._actions.scale import name_surplus
 from kuberay_nb._actions.wait import WaitStatus, wait_for, wait_for_cluster
 from kuberay_nb._core import labels
-from kuberay_nb._core.errors import Forbidden, InvalidSpec, WaitTimeout
+from kuberay_nb._core.errors import Conflict, Error, Forbidden, InvalidSpec, NotFound, WaitTimeout
 from kuberay_nb._core.manifest import dig, dig_mapping, replica_bounds, wanted_replicas
 from kuberay_nb._core.progress import Progress
 from kuberay_nb._core.records import State
 from kuberay_nb._core.timing import Deadline
 from kuberay_nb._doctor.diagnose import check_manifest
+from kuberay_nb._doctor.outdated import SERVICE_FIELDS, edited_groups, has_old_hash, hash_of
+from kuberay_nb._kube import paths
 from kuberay_nb._kube.client import CONNECT_SECONDS, Object
 from kuberay_nb._monitor.monitor import ClusterMonitor
 from kuberay_nb._spec.cluster import ClusterSpec
-from kuberay_nb._spec.layout import group_specs
+from kuberay_nb._spec.layout import group_specs, groups_of
 from kuberay_nb._spec.options.replicas import read_counts
 from kuberay_nb._views.change import some_of
 
 _SUSPEND_SECONDS = 120
-_COUNTS = {"replicas", "minReplicas", "maxReplicas", "scaleStrategy"}
-_SERVICE_FIELDS = {"serviceType", "headService", "enableIngress"}
-# Fields of a group, and of the cluster, that no Pod is built from.
-_NOT_IN_PODS = {*_COUNTS, *_SERVICE_FIELDS, "idleTimeoutSeconds", "priority", "suspend"}
-_NOT_IN_ANY_POD = {
-    *("headGroupSpec", "workerGroupSpecs", "headServiceAnnotations", "suspend", "upgradeStrategy")
-}
-# The autoscaler reads these from the resource each round.
-_READ_LIVE = {"idleTimeoutSeconds", "upscalingMode"}
+# How long a restart follows an operator that owes Pods and makes none, as when it is down.
+_SETTLE_SECONDS, _POLL_SECONDS = 10, 0.2
 
 
 class Editor:
@@ -43,7 +39,7 @@ class Editor:
     def __init__(self, monitor: ClusterMonitor) -> None:
         self._monitor, self._ref = monitor, monitor.ref
         self._edited = self._suspended = False
-        self._leaving: frozenset[str] = frozenset()
+        self._leaving: set[str] = set()
 
     def live(self) -> ClusterEdit:
         """The cluster as it is now, to plan an edit on."""
@@ -60,16 +56,22 @@ class Editor:
         self, change: Change, *, restart: bool = False, allow_eviction: bool = False
     ) -> Change:
         plan = change._plan
-        if not isinstance(plan, edit.EditPlan) or plan.uid != self._ref.uid:
+        if not isinstance(plan, ClusterPlan) or plan.uid != self._ref.uid:
             raise InvalidSpec("This change is for another cluster. Call diff() on this one.")
+        edit.refuse_eviction(self._ref, plan, allow_eviction)
         resumes = edit.patch_add("/spec/suspend", False) in plan.operations
         if resumes:
             self._wait_for_suspension()
-        _, deleted = edit.commit(self._ref, plan, restart=restart, allow_eviction=allow_eviction)
-        self._leaving |= {*plan.leaving, *deleted}
+        if doomed := plan.to_delete(restart=restart):
+            plan = self._ready_to_delete(plan, doomed)
+        edited = edit.commit(self._ref, plan)
+        self._leaving |= plan.leaving.keys()
         self._edited = True
         if plan.suspends or resumes:
             self._suspended = plan.suspends
+        self._delete(doomed)
+        if (restart or plan.is_restart) and (plan.outdated or plan.retemplated):
+            self._follow_restart(edited)
         return change
 
     def wait(self, deadline: Deadline, progress: Progress) -> None:
@@ -80,6 +82,58 @@ class Editor:
                 progress.show(f"{self._ref.name} is suspended, and its Pods have gone.")
                 return
         wait_for_cluster(self._monitor, deadline=deadline, progress=progress)
+
+    def _ready_to_delete(self, plan: ClusterPlan, doomed: Mapping[str, str]) -> ClusterPlan:
+        """The plan, noting a restart of the head for the doctor. Raises if Pods may not go."""
+        live = self.live()
+        try:
+            self._delete_pod(*next(iter(doomed.items())), dry_run=True)
+        except Forbidden as error:
+            raise Forbidden(f"This edit must delete Pods, so it was not made. {error}") from None
+        if live.head_uid not in doomed:
+            return plan
+        note = {"metadata": {"annotations": {labels.RESTARTED_HEAD: live.head_uid}}}
+        noted = edit.metadata_operations(note, plan.after, keep_hash=True)
+        return replace(plan, operations=[*plan.operations, *noted])
+
+    def _delete(self, pods: Mapping[str, str]) -> None:
+        for done, (uid, name) in enumerate(pods.items()):
+            try:
+                self._delete_pod(uid, name)
+            except Error as error:
+                left = some_of(list(pods.values())[done:])
+                raise type(error)(
+                    f"The spec was changed, but these Pods were not deleted: {left}. "
+                    f"apply(cluster.spec, restart=True) tries again. {error}"
+                ) from None
+            self._leaving.add(uid)
+
+    def _delete_pod(self, uid: str, name: str, *, dry_run: bool = False) -> None:
+        path = paths.core(self._ref.namespace, "pods", name)
+        with contextlib.suppress(NotFound, Conflict):  # a conflict: the name is another Pod's now
+            self._ref.client.delete(path, uid=uid, dry_run=dry_run)
+
+    def _follow_restart(self, edited: Object) -> None:
+        """Restart the Pods that KubeRay makes meanwhile from a template that it read earlier.
+
+        It is over when no Pod has an old hash and no edited group lacks one, so that none can be
+        in the making. A Pod that is still terminating is not replaced yet, and so counts.
+        """
+        deadline = Deadline(_SETTLE_SECONDS)
+        hashed = {name for name, group in group_specs(edited).items() if hash_of(group)}
+        while hashed and not deadline.passed:
+            live = self.live()
+            had = Counter(map(edit.group_of, live.all_pods))
+            now = self._ref.read()  # after the Pods, some of which a later edit may have brought
+            if dig(now, "spec", "suspend") or edited_groups(edited, now):
+                return
+            specs = group_specs(now)
+            late = [pod for pod in live.pods if has_old_hash(specs.get(edit.group_of(pod)), pod)]
+            if late:
+                self._delete(live.with_dependents(edit.names_by_uid(late)))
+            elif all(had[g.name] >= g.pods for g in groups_of(now) if g.name in hashed):
+                return
+            deadline.sleep(_POLL_SECONDS)
 
     def _wait_for_suspension(self) -> None:
         """Hold a resume until KubeRay is deleting the old Pods, which would else look ready."""
@@ -142,39 +196,17 @@ def _plan_apply(live: ClusterEdit, spec: ClusterSpec, *, check: bool) -> Change:
     notes = list(_keep_what_others_own(asked.body, before))
     leaving = name_surplus(live, asked.body["spec"])
     operations, after = asked.patch()
-    warnings = [*asked.warnings, *notes]
-
-    old, new = group_specs(before), group_specs(after)
     # Also the Pods of a group that another tool removed.
-    orphans = live.pods_of({edit.group_of(pod) for pod in live.pods} - new.keys())
-    staying = {
-        uid: name
-        for uid, name in edit.names_by_uid(live.pods).items()
-        if uid not in orphans and uid not in leaving
-    }
-    edited = [
-        name for name in new if name in old and _pod_fields(old[name]) != _pod_fields(new[name])
-    ]
-    behind = {*live.pods_of(edited), *live.outdated}
-    stale = {uid: name for uid, name in staying.items() if uid in behind}
-    if edit.restarts_by_itself(after) and _recreated_by(before) != _recreated_by(after):
-        leaving, stale, orphans, edited = {**leaving, **staying, **orphans}, staying, {}, []
-        warnings.append("Its upgradeStrategy is Recreate, so KubeRay restarts every Pod at once.")
-    elif labels.HEAD_GROUP in edited or _shared_fields(before) != _shared_fields(after):
-        stale, edited = staying, [name for name in new if name in old]
-    if staying and stale == staying and not asked.evicts:
-        warnings.append(HEAD_RESTART)
-    warnings += _consequences(before, after)
+    orphans = [pod for pod in live.pods if edit.group_of(pod) not in group_specs(after)]
     return live.change(
         f"Edit {live.name}",
         after,
         operations,
-        warnings=warnings,
+        warnings=[*asked.warnings, *notes, *_consequences(before, after)],
         leaving=leaving,
-        orphans=orphans,
-        outdated=stale,
+        orphans=edit.names_by_uid(orphans),
+        restarts=live.to_restart(after),
         evicts=asked.evicts,
-        retemplated=() if asked.evicts else edited,
         based_on=before,
         on_made=asked.rebase,
     )
@@ -236,29 +268,5 @@ def _consequences(before: Object, after: Object) -> Iterator[str]:
             yield f"{name} shrinks, and what runs on the replicas that go is lost."
     heads = [groups[labels.HEAD_GROUP] for groups in (old, new)]
     notes = [dig(resource, "spec", "headServiceAnnotations") for resource in (before, after)]
-    if notes[0] != notes[1] or any(heads[0].get(k) != heads[1].get(k) for k in _SERVICE_FIELDS):
+    if notes[0] != notes[1] or any(heads[0].get(k) != heads[1].get(k) for k in SERVICE_FIELDS):
         yield "KubeRay does not update a Service that exists. Launch anew to change the head's."
-
-
-def _without(mapping: Mapping[str, Any], keys: Collection[str]) -> Object:
-    return {key: value for key, value in mapping.items() if key not in keys and value}
-
-
-def _pod_fields(group: Mapping[str, Any]) -> Object:
-    return _without(group, _NOT_IN_PODS)
-
-
-def _shared_fields(resource: Object) -> Object:
-    options = _without(dig_mapping(resource, "spec", "autoscalerOptions"), _READ_LIVE)
-    return _without({**resource["spec"], "autoscalerOptions": options}, _NOT_IN_ANY_POD)
-
-
-def _recreated_by(resource: Object) -> Object:
-    """What KubeRay's hash for the Recreate strategy covers."""
-    copied = edit.with_spec(resource)
-    groups = group_specs(copied)
-    for group in groups.values():
-        for key in ("tolerations", "schedulingGates"):
-            dig(group, "template", "spec", default={}).pop(key, None)
-    shared = _without(copied["spec"], ("headGroupSpec", "workerGroupSpecs", "upgradeStrategy"))
-    return {**shared, "groups": [_without(group, _COUNTS) for group in groups.values()]}

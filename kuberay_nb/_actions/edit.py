@@ -4,20 +4,19 @@ from __future__ import annotations
 
 import contextlib
 import copy
-import time
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeVar, cast
 
 from kuberay_nb._actions.admitted import EVICTION, config_of, is_managed, read_admission
 from kuberay_nb._actions.launch import check_configmaps, ensure_configmaps, prepare
 from kuberay_nb._core import arguments, labels
-from kuberay_nb._core.errors import Conflict, Error, Forbidden, InvalidSpec, NotFound
-from kuberay_nb._core.manifest import dig, dig_items, dig_mapping, put
+from kuberay_nb._core.errors import Conflict, InvalidSpec
+from kuberay_nb._core.manifest import dig, dig_items, dig_mapping, hosts_per_replica, put
 from kuberay_nb._core.redaction import with_hidden_restored
-from kuberay_nb._core.timing import Deadline
-from kuberay_nb._core.wire import UID_START
+from kuberay_nb._doctor import outdated
 from kuberay_nb._hardware.prices import LIST_PRICES
 from kuberay_nb._kube import paths
 from kuberay_nb._kube.client import Object
@@ -26,15 +25,17 @@ from kuberay_nb._monitor.snapshots import owned_by
 from kuberay_nb._sizing.cost import Cost, cost_of
 from kuberay_nb._spec.base import ResourceSpec
 from kuberay_nb._spec.cluster import ClusterSpec
-from kuberay_nb._spec.diff import differences, respelled
-from kuberay_nb._spec.layout import groups_of
+from kuberay_nb._spec.diff import compared_part, differences, respelled
+from kuberay_nb._spec.layout import group_specs
 from kuberay_nb._spec.merge import merge
 from kuberay_nb._spec.service import ServiceSpec
 from kuberay_nb._views.change import change_html, pod_sentences, price_sentence, some_of
 from kuberay_nb._views.markup import Markup, standalone, tag
 
 GROUPS = ("spec", "workerGroupSpecs")
-_QUIET_SECONDS, _SETTLE_SECONDS = 1, 10
+
+_HEAD_RESTART = "Restarting the head ends every job and empties the object store."
+_RECREATE = "Its upgradeStrategy is Recreate, so KubeRay restarts every Pod at once."
 
 S = TypeVar("S", bound=ResourceSpec)
 
@@ -119,34 +120,40 @@ class Change:
 
 @dataclass(frozen=True)
 class EditPlan:
-    """How a `Change` is made. Pods are given as their names by uid."""
+    """How a `Change` is made."""
 
     uid: str
     operations: Sequence[Object]
-    leaving: Mapping[str, str] = field(default_factory=dict)
-    """KubeRay deletes these."""
-    orphans: Mapping[str, str] = field(default_factory=dict)
-    """Nothing but we would delete these."""
-    outdated: Mapping[str, str] = field(default_factory=dict)
-    """These are deleted on request."""
-    retemplated: Collection[str] = ()
-    """The groups whose template it changes, so that any Pod made until then is outdated."""
-    after: Object | None = None
-    """The RayCluster that it leads to."""
-    suspends: bool = False
-    """Whether it is a request to suspend, even of a cluster that is suspended already."""
     evicts: bool = False
     """Whether Kueue stops the cluster for it."""
     based_on: Object | None = None
     """The resource as it was read, if any edit of its spec since then is a conflict."""
-    configmaps: Sequence[Object] = ()
-    """The files that the edited resource needs."""
     on_made: Callable[[], None] = lambda: None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClusterPlan(EditPlan):
+    """How a `Change` of a RayCluster is made. Pods are given as their names by uid."""
+
+    after: Object
+    """The RayCluster that it leads to."""
+    leaving: Mapping[str, str]
+    """KubeRay deletes these."""
+    orphans: Mapping[str, str]
+    """Nothing but we would delete these."""
+    outdated: Mapping[str, str]
+    """These come back if they go, and are deleted on request."""
+    retemplated: Collection[str]
+    """The groups whose Pods it changes."""
+    is_restart: bool = False
+    """Whether it is itself that request."""
+    suspends: bool = False
+    """Whether it is a request to suspend, even of a cluster that is suspended already."""
 
     def to_delete(self, *, restart: bool) -> dict[str, str]:
         """The Pods that we delete ourselves."""
         restarted = {uid: name for uid, name in self.outdated.items() if uid not in self.leaving}
-        return {**self.orphans, **(restarted if restart else {})}
+        return {**self.orphans, **(restarted if restart or self.is_restart else {})}
 
 
 class ClusterEdit:
@@ -158,7 +165,9 @@ class ClusterEdit:
     @cached_property
     def all_pods(self) -> list[Object]:
         """Its Pods, with those that are being deleted."""
-        return _own_pods(self.ref)
+        ref, selector = self.ref, f"{labels.RAY_CLUSTER}={self.name}"
+        listing = ref.client.get(paths.core(ref.namespace, "pods"), labelSelector=selector)
+        return owned_by([self.resource], listing["items"])
 
     @property
     def pods(self) -> list[Object]:
@@ -168,18 +177,26 @@ class ClusterEdit:
     def autoscaled(self) -> bool:
         return dig(self.resource, "spec", "enableInTreeAutoscaling") is True
 
-    @cached_property
-    def outdated(self) -> dict[str, str]:
-        """The Pods that an earlier edit, from any kernel, has yet to reach."""
-        if not (noted := dig(self.resource, "metadata", "annotations", labels.OUTDATED)):
-            return {}
-        starts, pods = set(noted.split(",")), names_by_uid(self.pods)
-        return {uid: name for uid, name in pods.items() if uid[:UID_START] in starts}
+    @property
+    def head_uid(self) -> str | None:
+        heads = (pod for pod in self.pods if group_of(pod) == labels.HEAD_GROUP)
+        return next(iter(names_by_uid(heads)), None)
 
-    def pods_of(self, groups: Iterable[str]) -> dict[str, str]:
-        """The names of these groups' Pods, by uid."""
-        wanted = set(groups)
-        return names_by_uid(pod for pod in self.pods if group_of(pod) in wanted) if wanted else {}
+    def to_restart(self, after: Object) -> dict[str, str]:
+        """The Pods that are outdated once the cluster is `after`, and those that go with them."""
+        return self.with_dependents(outdated.outdated_pods(after, self.pods))
+
+    def with_dependents(self, uids: Collection[str]) -> dict[str, str]:
+        """These Pods, each with its whole slice. The head takes every Pod with it."""
+        groups, replicas = group_specs(self.resource), defaultdict(list)
+        for pod in self.pods:
+            name = group_of(pod)
+            if name == labels.HEAD_GROUP and pod["metadata"]["uid"] in uids:
+                return names_by_uid(self.pods)
+            # Where no label tells slices apart, the group counts as one.
+            replicas[name, replica_of(pod, groups.get(name, {}))].append(pod)
+        hit = [pods for pods in replicas.values() if any(uid in uids for uid in names_by_uid(pods))]
+        return names_by_uid(pod for pods in hit for pod in pods)
 
     def position(self, group: str) -> int:
         """A worker group's index in the spec. Raises for an unknown name."""
@@ -198,32 +215,42 @@ class ClusterEdit:
         warnings: Iterable[str] = (),
         leaving: Mapping[str, str] | None = None,
         orphans: Mapping[str, str] | None = None,
-        outdated: Mapping[str, str] | None = None,
+        restarts: Mapping[str, str] | None = None,
         evicts: bool = False,
         **plan_fields: Any,
     ) -> Change:
-        """The `Change` that leads to `after`. `leaving` Pods come back only if also `outdated`."""
-        if evicts:
-            warnings, everything = [EVICTION, *warnings], names_by_uid(self.pods)
-            gone = {**(leaving or {}), **(orphans or {})}.keys() - (outdated or {}).keys()
-            outdated = {uid: name for uid, name in everything.items() if uid not in gone}
-            leaving, orphans = everything, {}
-        elif outdated and outdated.keys() - self.outdated.keys():
-            starts = sorted(uid[:UID_START] for uid in {**self.outdated, **outdated})
-            note = {"metadata": {"annotations": {labels.OUTDATED: ",".join(starts)}}}
-            operations = [*operations, *_metadata_operations(note, after, keep_hash=True)]
-        pods = leaving or {}, orphans or {}, outdated or {}
-        plan = EditPlan(self.ref.uid, operations, *pods, evicts=evicts, after=after, **plan_fields)
-        going = {**plan.leaving, **plan.orphans}
+        """The `Change` that leads to `after`. `leaving` Pods and `orphans` go for good.
+
+        `restarts` are those that it is to restart on request, unless Kueue or KubeRay restarts all.
+        """
+        leaving, orphans = leaving or {}, orphans or {}
+        before, warnings, removals = self.resource, [*warnings], {**leaving, **orphans}
+        if evicts or _is_recreated(before, after):
+            warnings.insert(0, EVICTION if evicts else _RECREATE)
+            restarts = leaving = names_by_uid(self.pods)
+            orphans = {}
+        restarts = {uid: name for uid, name in (restarts or {}).items() if uid not in removals}
+        if restarts and not evicts and self.head_uid in restarts:
+            warnings.append(_HEAD_RESTART)
         return Change(
             title,
-            design_of(self.resource),
+            design_of(before),
             design_of(after),
-            costs=(running_cost(self.ref, self.resource), running_cost(self.ref, after)),
-            restarts=plan.outdated.values(),
-            removals=[name for uid, name in going.items() if uid not in plan.outdated],
+            costs=(running_cost(self.ref, before), running_cost(self.ref, after)),
+            restarts=restarts.values(),
+            removals=removals.values(),
             warnings=warnings,
-            plan=plan,
+            plan=ClusterPlan(
+                self.ref.uid,
+                operations,
+                evicts=evicts,
+                after=after,
+                leaving=leaving,
+                orphans=orphans,
+                outdated=restarts,
+                retemplated=outdated.edited_groups(before, after),
+                **plan_fields,
+            ),
         )
 
 
@@ -265,7 +292,7 @@ class SpecEdit:
         before, body = self._before, self.body
         body["metadata"]["annotations"][labels.SPEC_HASH] = self._hash
         is_same = respelled(self.manifest, design := design_of(before)) == design
-        noted = list(_metadata_operations(body, before, keep_hash=is_same))
+        noted = list(metadata_operations(body, before, keep_hash=is_same))
         admission = None
         if is_managed(before) and isinstance(config := config_of(body), dict):
             for key in ("suspend", "managedBy"):
@@ -280,6 +307,10 @@ class SpecEdit:
             spec = admission.requeued(self._ref, body, was_read=self._spec._bases is not None)
         else:
             self._overridden = overridden
+            if before["kind"] == "RayCluster":
+                hashes = outdated.template_hashes(before, after)
+                for edited in ({"spec": spec}, after):
+                    outdated.write_hashes(edited, hashes)
         return [patch_add("/spec", spec), *noted], after
 
     def _tried(self, spec: object, operations: Sequence[Object] = ()) -> Object:
@@ -318,70 +349,25 @@ def _base_keys(ref: ResourceRef) -> tuple[str, str]:
     return ref.uid, f"{ref.client.context}{ref.path}"
 
 
-def commit(
-    ref: ResourceRef, plan: EditPlan, *, restart: bool = False, allow_eviction: bool = False
-) -> tuple[Object, Collection[str]]:
-    """Make the edit. Returns the resource as it then is, and the uids of the Pods deleted.
-
-    Every step is tried as a dry run first, so that a missing right leaves nothing half done.
-    """
-    refuse_eviction(ref, plan, allow_eviction)
-    resource = ref.read_for_edit()
-    doomed = plan.to_delete(restart=restart)
-    if doomed:
-        try:
-            _delete_pod(ref, *next(iter(doomed.items())), dry_run=True)
-        except Forbidden as error:
-            raise Forbidden(f"This edit must delete Pods, so it was not made. {error}") from None
-    if plan.configmaps:
-        check_configmaps(ref.client, plan.configmaps, namespace=ref.namespace)
-        _patch(ref, plan, resource, dry_run=True)
-        # The files come first, so that no Pod waits for them.
-        ensure_configmaps(ref.client, resource, plan.configmaps)
-    edited = _patch(ref, plan, resource) if plan.operations else resource
-    plan.on_made()
-    if restart and plan.retemplated:
-        late = _made_before_edit(ref, resource, plan.retemplated)
-        doomed |= {uid: name for uid, name in late.items() if uid not in plan.leaving}
-    for done, (uid, name) in enumerate(doomed.items()):
-        try:
-            _delete_pod(ref, uid, name)
-        except Error as error:
-            left = some_of(list(doomed.values())[done:])
-            raise type(error)(
-                f"The spec was changed, but these Pods were not deleted: {left}. suspend() and "
-                f"resume() clears them. {error}"
-            ) from None
-    return edited, doomed.keys()
-
-
-def _made_before_edit(ref: ResourceRef, before: Object, groups: Collection[str]) -> dict[str, str]:
-    """The Pods of these groups just after an edit, once KubeRay has made those it had begun.
-
-    It may be replacing Pods from the template that it read before, as after an earlier restart.
-    """
-    wanted = sum(group.pods for group in groups_of(before) if group.name in groups)
-    pods: dict[str, str] = {}
-    quiet, settled = Deadline(_QUIET_SECONDS), Deadline(_SETTLE_SECONDS)
-    while True:
-        now = names_by_uid(pod for pod in staying(_own_pods(ref)) if group_of(pod) in groups)
-        if now != pods:
-            pods, quiet = now, Deadline(_QUIET_SECONDS)
-        if len(pods) >= wanted or quiet.passed or settled.passed:
-            return pods
-        time.sleep(_QUIET_SECONDS / 5)
-
-
-def _own_pods(ref: ResourceRef) -> list[Object]:
-    path, selector = paths.core(ref.namespace, "pods"), f"{labels.RAY_CLUSTER}={ref.name}"
-    return owned_by([ref.latest], ref.client.get(path, labelSelector=selector)["items"])
-
-
 def refuse_eviction(ref: ResourceRef, plan: EditPlan, allow_eviction: bool) -> None:
     if not arguments.flag(allow_eviction, "allow_eviction") and plan.evicts:
         raise Conflict(
             f"{ref.name} was not changed. {EVICTION} To accept that, pass allow_eviction=True."
         )
+
+
+def commit(ref: ResourceRef, plan: EditPlan, configmaps: Sequence[Object] = ()) -> Object:
+    """Make the edit, with the files that it needs, and return the resource as it then is."""
+    resource = ref.read_for_edit()
+    if configmaps:
+        # Both are tried first, so that a missing right leaves nothing half done.
+        check_configmaps(ref.client, configmaps, namespace=ref.namespace)
+        _patch(ref, plan, resource, dry_run=True)
+        # The files come first, so that no Pod waits for them.
+        ensure_configmaps(ref.client, resource, configmaps)
+    edited = _patch(ref, plan, resource) if plan.operations else resource
+    plan.on_made()
+    return edited
 
 
 def _patch(ref: ResourceRef, plan: EditPlan, now: Object, *, dry_run: bool = False) -> Object:
@@ -456,9 +442,18 @@ def refuse_if_owned(resource: Object, verb: str) -> None:
         )
 
 
-def restarts_by_itself(resource: Object) -> bool:
-    """Whether KubeRay restarts every Pod after an edit of a template."""
-    return bool(dig(resource, "spec", "upgradeStrategy", "type") == "Recreate")
+def _is_recreated(before: Object, after: Object) -> bool:
+    """Whether KubeRay restarts every Pod for this edit. A suspension brings none back."""
+    old, new = (compared_part({**each["spec"], "suspend": None}) for each in (before, after))
+    return outdated.restarts_by_itself(after) and old != new
+
+
+def replica_of(pod: Object, group: Mapping[str, Any]) -> str | None:
+    """What the hosts of one replica have in common. None if no label says."""
+    if hosts_per_replica(group) == 1:
+        return str(pod["metadata"]["name"])
+    found = dig_mapping(pod, "metadata", "labels")
+    return found.get(labels.RAY_REPLICA_NAME) or found.get(labels.WEBHOOK_REPLICA)
 
 
 def group_of(pod: Object) -> str:
@@ -474,7 +469,7 @@ def names_by_uid(pods: Iterable[Object]) -> dict[str, str]:
     return {pod["metadata"]["uid"]: pod["metadata"]["name"] for pod in pods}
 
 
-def _metadata_operations(body: Object, before: Object, *, keep_hash: bool) -> Iterator[Object]:
+def metadata_operations(body: Object, before: Object, *, keep_hash: bool) -> Iterator[Object]:
     """Patch the labels and annotations. A new hash makes `launch` attach for the new spec only."""
     for section in ("labels", "annotations"):
         old, new = (dig_mapping(resource, "metadata", section) for resource in (before, body))
@@ -488,9 +483,3 @@ def _metadata_operations(body: Object, before: Object, *, keep_hash: bool) -> It
             path = f"/metadata/{section}/{str(key).replace('~', '~0').replace('/', '~1')}"
             yield from [patch_test(path, old[key])] if key in old else []
             yield patch_add(path, value)
-
-
-def _delete_pod(ref: ResourceRef, uid: str, name: str, *, dry_run: bool = False) -> None:
-    # A conflict means that the name is another Pod's by now.
-    with contextlib.suppress(NotFound, Conflict):
-        ref.client.delete(paths.core(ref.namespace, "pods", name), uid=uid, dry_run=dry_run)

@@ -16,6 +16,7 @@ from kuberay_nb._core.errors import Conflict, Error, InvalidSpec, NotFound, Unre
 from kuberay_nb._core.manifest import dig, dig_items, dig_text, put
 from kuberay_nb._core.timing import Deadline
 from kuberay_nb._doctor.kueue import pod_sets
+from kuberay_nb._doctor.outdated import write_hashes
 from kuberay_nb._doctor.resource import Resource
 from kuberay_nb._kube import paths
 from kuberay_nb._kube.client import Client, Object
@@ -42,7 +43,7 @@ _SERVER_METADATA = (
 _STALE_ANNOTATIONS = (
     labels.SPEC_HASH,
     labels.OWNER,
-    labels.OUTDATED,
+    labels.RESTARTED_HEAD,
     "kubectl.kubernetes.io/last-applied-configuration",
 )
 
@@ -70,6 +71,7 @@ def prepare(manifest: Object, *, namespace: str) -> Object:
     if not isinstance(annotations, dict):
         raise InvalidSpec("metadata.annotations must map names to text.")
     metadata["annotations"] = {k: v for k, v in annotations.items() if k not in _STALE_ANNOTATIONS}
+    write_hashes(body, {})
     design = without_derived(json.loads(json.dumps(body, default=str)))
     canonical = json.dumps(design, sort_keys=True)
     metadata["annotations"][labels.SPEC_HASH] = hashlib.sha256(canonical.encode()).hexdigest()[:32]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, cast
@@ -13,7 +12,6 @@ from kuberay_nb._actions.edit import (
     GROUPS,
     Change,
     ClusterEdit,
-    names_by_uid,
     patch_add,
     patch_test,
 )
@@ -29,15 +27,18 @@ from kuberay_nb._core.manifest import (
     put,
     wanted_replicas,
 )
+from kuberay_nb._doctor.outdated import (
+    edited_groups,
+    restarts_by_itself,
+    template_hashes,
+    write_hashes,
+)
 from kuberay_nb._kube.client import Object
-from kuberay_nb._monitor.snapshots import drifted_pods, snapshot_of
 from kuberay_nb._spec.job_status import queue_of
 from kuberay_nb._spec.layout import group_specs
 from kuberay_nb._spec.options.container import ENV, SLICE_COUNT_ENV
 from kuberay_nb._spec.options.replicas import FIELDS, read_counts, write_counts
 from kuberay_nb._views.change import some_of
-
-HEAD_RESTART = "Restarting the head ends every job and empties the object store."
 
 _TO_DELETE = ("scaleStrategy", "workersToDelete")
 
@@ -134,23 +135,14 @@ def plan_removal(live: ClusterEdit, pods: str | Iterable[str]) -> Change:
 
 def plan_restart(live: ClusterEdit) -> Change:
     """Plan to restart the Pods that an edit, by anyone, has yet to reach, with their slices."""
-    outdated = {*live.outdated, *drifted_pods(snapshot_of(live.ref))}
-    groups, replicas = group_specs(live.resource), defaultdict(list)
-    for pod in live.pods:
-        name, replica = edit.group_of(pod), ""
-        with contextlib.suppress(InvalidSpec):  # where no label tells slices apart, all restart
-            replica = _replica(pod, groups.get(name, {}))
-        replicas[name, replica].append(pod)
-    going = [pod for pods in replicas.values() if outdated & {*names_by_uid(pods)} for pod in pods]
-    has_head = labels.HEAD_GROUP in map(edit.group_of, going)
-    warning = HEAD_RESTART if has_head else "What runs on these Pods is lost."
+    going = live.to_restart(live.resource)
     return live.change(
         f"Restart the outdated Pods of {live.name}",
         live.resource,
         [],
-        warnings=[warning] if going else [],
-        orphans=names_by_uid(going),
-        outdated=names_by_uid(going),
+        warnings=["What runs on these Pods is lost."] if going else [],
+        restarts=going,
+        is_restart=True,
     )
 
 
@@ -200,22 +192,15 @@ def _replicas(live: ClusterEdit, name: str) -> dict[str, list[Object]]:
     group, replicas = dig(live.resource, *GROUPS, live.position(name)), defaultdict(list)
     earlier = set(dig(group, *_TO_DELETE, default=()))
     for pod in live.all_pods:
-        if edit.group_of(pod) == name and pod["metadata"]["name"] not in earlier:
-            replicas[_replica(pod, group)].append(pod)
+        if edit.group_of(pod) != name or pod["metadata"]["name"] in earlier:
+            continue
+        if not (replica := edit.replica_of(pod, group)):
+            raise InvalidSpec(
+                f"No label says which slice {pod['metadata']['name']} is in, so nothing was "
+                "removed. KubeRay sets one from v1.6, and so does its TPU webhook."
+            )
+        replicas[replica].append(pod)
     return replicas
-
-
-def _replica(pod: Object, group: Mapping[str, Any]) -> str:
-    """What the hosts of one replica have in common."""
-    name, found = pod["metadata"]["name"], dig_mapping(pod, "metadata", "labels")
-    if hosts_per_replica(group) == 1:
-        return str(name)
-    if not (replica := found.get(labels.RAY_REPLICA_NAME) or found.get(labels.WEBHOOK_REPLICA)):
-        raise InvalidSpec(
-            f"No label says which slice {name} is in, so nothing was removed. KubeRay sets one "
-            "from v1.6, and so does its TPU webhook."
-        )
-    return str(replica)
 
 
 def _index(pod: Object) -> int:
@@ -247,7 +232,8 @@ def _change(
     leaving: Mapping[str, str],
 ) -> Change:
     """The `Change` to `after`. It tests only the edited groups, so other edits do not collide."""
-    operations, retemplated = [], []
+    write_hashes(after, template_hashes(live.resource, after))
+    operations = []
     pairs = zip(dig_items(live.resource, *GROUPS), dig_items(after, *GROUPS), strict=True)
     for position, (old, new) in enumerate(pairs):
         changed = [key for key in new if new[key] != old.get(key)]
@@ -255,7 +241,6 @@ def _change(
         at = f"/spec/workerGroupSpecs/{position}"
         operations += [patch_test(f"{at}/{key}", old[key]) for key in sorted(guards) if key in old]
         operations += [patch_add(f"{at}/{key}", new[key]) for key in changed]
-        retemplated += [new["groupName"]] if "template" in changed else []
     warnings = list(warnings) if operations else []
     admission = read_admission(live.ref.client, live.resource)
     evicts = admission is not None and admission.evicts(after["spec"])
@@ -265,13 +250,8 @@ def _change(
         based_on = live.resource
     if operations and (owner := edit.owner_of(after)):
         warnings.append(f"The {owner[0]} {owner[1]} keeps its own counts for its next cluster.")
-    outdated = {uid: pod for uid, pod in live.pods_of(retemplated).items() if uid not in leaving}
-    if retemplated and edit.restarts_by_itself(after):
-        everything = edit.names_by_uid(live.pods)
-        outdated = {uid: pod for uid, pod in everything.items() if uid not in leaving}
-        leaving = everything
-        warnings.append("The number of slices is in the template, so KubeRay restarts every Pod.")
-    elif outdated and not evicts:
+    restarts = live.to_restart(after) if edited_groups(live.resource, after) else {}
+    if restarts.keys() - leaving.keys() and not (evicts or restarts_by_itself(after)):
         warnings.append(
             "Running hosts keep the old number of slices in their environment until they restart. "
             "apply(cluster.spec, restart=True) does that."
@@ -282,7 +262,7 @@ def _change(
         operations,
         warnings=warnings,
         leaving=leaving,
-        outdated=outdated,
+        restarts=restarts,
         evicts=evicts,
         based_on=based_on,
     )

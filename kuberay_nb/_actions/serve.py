@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -53,6 +53,8 @@ class ServicePlan(edit.EditPlan):
     """How a `Change` of a RayService is made."""
 
     spec: ServiceSpec
+    configmaps: Sequence[Object]
+    """The files that it needs."""
     needs_new_cluster: bool
     counts: Mapping[str, Mapping[str, int]]
     """By group, the arguments of `scale` for the running cluster."""

@@ -12,7 +12,7 @@ from functools import partial
 from typing import TYPE_CHECKING, NamedTuple, Protocol, runtime_checkable
 
 from kuberay_nb._actions.delete import billing_reminder
-from kuberay_nb._actions.edit import Change, EditPlan, design_of, owner_of
+from kuberay_nb._actions.edit import Change, ClusterPlan, design_of, owner_of
 from kuberay_nb._actions.preflight import Preflight, preflight
 from kuberay_nb._actions.resize import with_stores
 from kuberay_nb._actions.scale import plan_removal, plan_restart, plan_scale, plan_suspension
@@ -135,7 +135,7 @@ class Proposal:
     def optional_restarts(self) -> int:
         """How many Pods keep their old settings unless they are restarted."""
         plan = self._change._plan
-        return len(plan.to_delete(restart=True).keys() - plan.orphans.keys())
+        return len(plan.to_delete(restart=True).keys() - plan.to_delete(restart=False).keys())
 
     def apply(self, *, restart: bool, allow_eviction: bool) -> None:
         self._cluster.apply(self._change, restart=restart, allow_eviction=allow_eviction)
@@ -374,8 +374,8 @@ def prepare_requests(
     return service._request_run(calls, count, concurrency)
 
 
-def _fit(ref: ResourceRef, plan: EditPlan) -> Fit | None:
-    if plan.after is None or dig(plan.after, "spec", "suspend"):
+def _fit(ref: ResourceRef, plan: ClusterPlan) -> Fit | None:
+    if dig(plan.after, "spec", "suspend"):
         return None
     had = {group.name: group.pods for group in groups_of(ref.latest)}
     grows = any(group.pods > had.get(group.name, 0) for group in groups_of(plan.after))

@@ -136,8 +136,7 @@ class Service(Workload):
         refuse_eviction(self._ref, plan, allow_eviction)
         if plan.needs_new_cluster and change is not spec:
             warnings.warn(change.warnings[0], stacklevel=2)
-        edited, _ = commit(self._ref, plan, allow_eviction=allow_eviction)
-        generation = edited["metadata"]["generation"]
+        generation = commit(self._ref, plan, plan.configmaps)["metadata"]["generation"]
         if change:
             self._edits["edited_at"] = generation
         if plan.needs_new_cluster:

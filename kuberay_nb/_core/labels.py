@@ -50,12 +50,16 @@ HOSTNAME = "kubernetes.io/hostname"
 SPEC_HASH = "kuberay-nb/spec-hash"
 # On a launched resource: the Kubernetes user who launched it.
 OWNER = "kuberay-nb/owner"
-# On an edited RayCluster: the Pods that an edit has yet to reach, by the start of their uids.
-OUTDATED = "kuberay-nb/outdated-pods"
+# On an edited Pod template, and so on the Pods made from it: tells them from older Pods.
+TEMPLATE_HASH = "kuberay-nb/template-hash"
+# On a RayCluster: the uid of the last head Pod that we restarted, which was thus no accident.
+RESTARTED_HEAD = "kuberay-nb/restarted-head"
 # On a Ray resource: finding codes to silence, separated by commas.
 IGNORE = "kuberay-nb/ignore"
 # On a Pod in a snapshot: the last lines that its crashed container printed.
 LOG_TAIL = "kuberay-nb/log-tail"
+# On a Pod in a snapshot: the path, as JSON, of a field whose edit has yet to reach it.
+MISSED_EDIT = "kuberay-nb/missed-edit"
 # On a Workload in a snapshot: a sentence on its position in its queue.
 PLACE_IN_LINE = "kuberay-nb/place-in-line"
 # On a Pod, "true": its TPU readings come from a model, not from hardware.

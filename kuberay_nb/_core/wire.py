@@ -17,9 +17,6 @@ from kuberay_nb._core.quantities import quantity_or_none
 from kuberay_nb._core.records import Event, Pod
 from kuberay_nb._core.redaction import Masker
 
-UID_START = 8
-"""How much of a Pod's uid a cluster's note of its outdated Pods holds."""
-
 _SPILL_FLAG = re.compile(r"--object-spilling-directory=(\S+)")
 
 
@@ -36,7 +33,6 @@ class Reference(_Wire, frozen=True):
 class _Annotations(_Wire, frozen=True):
     simulated: str = field(name=labels.SIMULATED, default="")
     note: str | None = field(name=labels.NOTE, default=None)
-    outdated: str = field(name=labels.OUTDATED, default="")
 
 
 class _Labels(_Wire, frozen=True):

@@ -82,6 +82,7 @@ _KEPT_ENV = re.compile(
 _KEPT_ANNOTATION = re.compile(
     r"(([\w.-]+\.)?(ray\.io|kueue\.x-k8s\.io|volcano\.sh|scheduling\.k8s\.io|yunikorn\.apache\.org)"
     r"|kuberay-nb|gke-gcsfuse)/"
+    r"(?!.*hash)"  # by the hash of a spec, one could test guesses at a password in it
 )
 # Within a runtime env or a Serve config, the text that is kept. Numbers and switches always are.
 _KEPT_SETTINGS = {

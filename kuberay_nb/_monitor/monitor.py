@@ -25,7 +25,7 @@ from kuberay_nb._kube.resource_ref import ResourceRef
 from kuberay_nb._kube.watch import Watch
 from kuberay_nb._monitor.job_spans import JobSpans
 from kuberay_nb._monitor.poller import Poller
-from kuberay_nb._monitor.snapshots import drifted_pods, snapshot_of
+from kuberay_nb._monitor.snapshots import outdated_in, snapshot_of
 from kuberay_nb._monitor.store import Store, WireCluster
 from kuberay_nb._ray.client import RayApi
 
@@ -353,15 +353,13 @@ class DiagnosisLoop:
                 return
             try:
                 snapshot = snapshot_of(self._ref)
-                findings = diagnose(snapshot)
-                has_drift = any(finding.code == "pods-outdated" for finding in findings)
-                drifted = drifted_pods(snapshot) if has_drift else []
+                findings, outdated = diagnose(snapshot), outdated_in(snapshot)
                 self._diagnosed = fingerprint
             except Error:
-                findings, drifted = [], []  # the watches report the outage, or the deletion
+                findings, outdated = [], None  # the watches report the outage, or the deletion
             if state.phase == "ready":
                 findings = [finding for finding in findings if finding.severity != "note"]
-            self._store.set_findings(findings, drifted)
+            self._store.set_findings(findings, outdated)
             later = min(self._recheck * 2, _LAST_RECHECK_SECONDS)
             self._recheck = _RECHECK_SECONDS if starting or changed else later
             self._ended = time.monotonic()

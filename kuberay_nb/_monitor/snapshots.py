@@ -16,10 +16,10 @@ from kuberay_nb._core.redaction import KEY_LINES, MASK, Masker
 from kuberay_nb._core.timing import pass_on_deadline
 from kuberay_nb._core.wording import last_lines
 from kuberay_nb._doctor.field import Field
-from kuberay_nb._doctor.live_rules.edits import first_difference
 from kuberay_nb._doctor.operator import APP_LABEL, APP_NAMES, Operator, operators_in
+from kuberay_nb._doctor.outdated import outdated_pods
 from kuberay_nb._doctor.redaction import sanitise
-from kuberay_nb._doctor.resource_snapshot import SUBMITTER, ResourceSnapshot
+from kuberay_nb._doctor.resource_snapshot import SUBMITTER
 from kuberay_nb._doctor.snapshot import Snapshot, name_of, namespace_of, record
 from kuberay_nb._kube import paths
 from kuberay_nb._kube.client import Client, Object
@@ -66,13 +66,27 @@ def snapshot_of(ref: ResourceRef) -> Snapshot:
     date = response.headers.get("Date")
     now = parsedate_to_datetime(date) if date else datetime.now(timezone.utc)
     summary = record(time=now, collected=collector.collected, unread=collector.unread)
-    return Snapshot([summary, *sanitise(objects)])
+    return Snapshot([summary, *_with_missed_edits(sanitise(objects), objects)])
 
 
-def drifted_pods(snapshot: Snapshot) -> list[str]:
-    """The uids of the Pods that differ from their template, whoever edited that."""
-    clusters = (ResourceSnapshot(snapshot, top) for top in snapshot.of("RayCluster"))
-    return [pod.record.uid for live in clusters for pod in live.pods if first_difference(pod)]
+def outdated_in(snapshot: Snapshot) -> list[str]:
+    """The uids of the Pods that `snapshot_of` found to be outdated."""
+    pods = (pod["metadata"] for pod in snapshot.of("Pod"))
+    return [pod["uid"].text for pod in pods if pod["annotations", labels.MISSED_EDIT]]
+
+
+def _with_missed_edits(sanitised: list[Object], whole: list[Object]) -> list[Object]:
+    """Annotate the outdated Pods, since the values that tell them are no longer there."""
+    pods = [each for each in whole if each["kind"] == "Pod"]
+    missed = {
+        uid: path
+        for cluster in _clusters(whole)
+        for uid, path in outdated_pods(cluster, owned_by([cluster], pods)).items()
+    }
+    for metadata in (each["metadata"] for each in sanitised):
+        if path := missed.get(metadata.get("uid")):
+            metadata.setdefault("annotations", {})[labels.MISSED_EDIT] = json.dumps(path)
+    return sanitised
 
 
 def owned_by(family: list[Object], candidates: list[Object]) -> list[Object]:

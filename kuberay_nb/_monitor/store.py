@@ -29,7 +29,7 @@ from kuberay_nb._core.records import (
     UsageReading,
 )
 from kuberay_nb._core.redaction import Masker, secrets_in
-from kuberay_nb._core.wire import UID_START, Metadata, WireEvent, WirePod, trim_event, trim_pod
+from kuberay_nb._core.wire import Metadata, WireEvent, WirePod, trim_event, trim_pod
 from kuberay_nb._kube.client import Object
 from kuberay_nb._kube.watch import WentSilent
 from kuberay_nb._monitor import history
@@ -75,7 +75,7 @@ class Store:
         self._names: set[str] = set()
         self._claim_sizes: dict[str, int] = {}
         self._foreign_pods: set[str] = set()
-        self._noted, self._drifted = metadata.annotations.outdated, frozenset[str]()
+        self._outdated_uids = frozenset[str]()
         self._unread: Mapping[Topic, str] = {}
         self._unlisted: Mapping[Topic, str] = {}
         self._state = State(
@@ -99,15 +99,17 @@ class Store:
             self._claim_sizes[claim] = size_bytes
             self.pods.mark_all_edited()
 
-    def set_findings(self, findings: Sequence[Finding], drifted: Iterable[str] = ()) -> None:
-        """Take a diagnosis, with the uids of the Pods that it found to differ from the spec."""
+    def set_findings(self, findings: Sequence[Finding], outdated: Iterable[str] | None) -> None:
+        """Take a diagnosis, with the uids of the outdated Pods, or None if it could not tell."""
         # Without their sources, which would keep a whole snapshot alive.
         kept = tuple(replace(finding, _source=None) for finding in findings)
         with self.changed:
-            state, self._drifted = self.state, frozenset(uid[:UID_START] for uid in drifted)
-            outdated = self._outdated(state)
-            if (kept, outdated) != (state.findings, state.outdated):
-                self._state = replace(state, findings=kept, outdated=outdated)
+            if outdated is not None:
+                self._outdated_uids = frozenset(outdated)
+            state = self.state
+            names = self._outdated(state)
+            if (kept, names) != (state.findings, state.outdated):
+                self._state = replace(state, findings=kept, outdated=names)
                 self.changed.notify_all()
 
     def set_jobs(self, jobs: tuple[JobSpan, ...], *, missing: str | None = None) -> None:
@@ -158,7 +160,6 @@ class Store:
         state = self._state
         if self.clusters.dirty and (cluster := self.clusters.rows.get(self.uid)):
             self.resource = {**self.resource, "spec": cluster.spec, "status": cluster.status}
-            self._noted = cluster.metadata.annotations.outdated
             groups = groups_of(self.resource, state.context)
             state = replace(state, groups=_same_if_equal(state.groups, groups))
         if self.pods.dirty:
@@ -181,14 +182,9 @@ class Store:
         )
 
     def _outdated(self, state: State) -> tuple[str, ...]:
-        if not (self._noted or self._drifted):
-            return _same_if_equal(state.outdated, ())
-        starts = self._drifted.union(self._noted.split(","))
-        names = (
-            pod.name
-            for pod in state.pods
-            if pod.uid[:UID_START] in starts and pod.status != "Terminating"
-        )
+        uids = self._outdated_uids
+        pods = state.pods if uids else ()
+        names = [pod.name for pod in pods if pod.uid in uids and pod.status != "Terminating"]
         return _same_if_equal(state.outdated, tuple(names))
 
     def _with_pods(self, state: State) -> State:

@@ -203,6 +203,68 @@ def test_apply_shows_then_restarts_only_what_it_must(k8s):
     eventually(lambda: not names(cluster, "tpu"))
 
 
+def by_hand(cluster, path, value):
+    step = {"op": "replace", "path": f"/spec/workerGroupSpecs/{path}", "value": value}
+    cluster._client.patch(cluster._ref.path, [step])
+
+
+def test_a_new_value_by_kubectl_is_seen_everywhere_and_shown_nowhere(k8s, tmp_path):
+    cluster = launched(k8s)
+    cpu, source = names(cluster, "cpu"), ClusterAdapter(cluster)
+    source.subscribe(lambda state: None)
+    by_hand(cluster, "1/template/spec/containers/0/env/0/value", "another-credential")
+    eventually(lambda: source.state.outdated == tuple(cpu))
+    saved = cluster.snapshot(tmp_path / "snapshot.yaml")
+    for findings in (cluster.diagnose(), kn.check(saved)):
+        [found] = [finding for finding in findings if finding.code == "pods-outdated"]
+        assert "2 Pods of group 'cpu' did not get an edit of env" in found.message
+    digest = stored(k8s)["metadata"]["annotations"]["kuberay-nb/spec-hash"]
+    for hidden in (SECRET, "another-credential", digest):
+        assert hidden not in saved.read_text() + repr(source.state)
+    assert set(cluster.apply(cluster.spec, restart=True).restarts) == set(cpu)
+    eventually(lambda: len(set(names(cluster, "cpu")) - set(cpu)) == 2)
+    assert not cluster.diff(cluster.spec)
+
+
+def test_a_removal_outdates_pods_until_it_is_taken_back(k8s):
+    cluster = launched(k8s)
+    original, cpu = cluster.spec, set(names(cluster, "cpu"))
+    assert set(cluster.apply(design().replace_group("cpu", env={})).restarts) == cpu
+    assert set(cluster.diff(cluster.spec).restarts) == cpu
+    assert "template-hash" not in str(cluster.spec.to_manifest())
+    assert k8s.launch(cluster.spec) is cluster
+    assert not cluster.apply(design()).restarts
+    assert cluster.spec == original
+
+
+def test_the_pods_of_a_rich_design_are_not_taken_for_outdated(k8s):
+    extras = {"containers": [{"command": ["echo"], "args": ["a b"]}, {"name": "log", "image": "a"}]}
+    spec = design().replace_group(
+        "tpu",
+        multislice=True,
+        spill=kn.SpillVolume("8Gi"),
+        env={"EMPTY": "", "KEY": kn.Secret("keys", "a")},
+        ray_start_params={"resources": "'{\"a\": 1}'", "log-color": "false", "verbose": "true"},
+        pod_template={"spec": extras},
+    )
+    cluster = k8s.launch(spec.replace_group("cpu", min_replicas=2, max_replicas=4), check=False)
+    eventually(lambda: len(cluster.pods()) == 7)
+    cluster.scale("cpu", max_replicas=5)
+    assert not cluster.diff(cluster.spec, check=False)
+    assert "pods-outdated" not in [finding.code for finding in cluster.diagnose()]
+
+
+def test_a_restart_of_the_head_takes_every_pod_and_is_noted(k8s):
+    cluster = launched(k8s)
+    first, head = set(cluster.pods().pod), cluster._editor.live().head_uid
+    change = cluster.apply(design().replace_group("head", memory="9Gi"), restart=True)
+    assert set(change.restarts) == first
+    assert "Restarting the head" in change.warnings[-1]
+    assert stored(k8s)["metadata"]["annotations"]["kuberay-nb/restarted-head"] == head
+    eventually(lambda: len(set(cluster.pods().pod) - first) == 7)
+    assert not cluster.diff(cluster.spec)
+
+
 def test_outdated_pods_are_known_whoever_edits_and_restart_alone(k8s):
     cluster = launched(k8s)
     tpu, cpu = names(cluster, "tpu"), names(cluster, "cpu")
@@ -211,8 +273,7 @@ def test_outdated_pods_are_known_whoever_edits_and_restart_alone(k8s):
     assert not source.controls.plan_restart()
     cluster.apply(design().replace_group("cpu", env={"MODE": "fast"}))
     eventually(lambda: source.state.outdated == tuple(cpu))
-    image = "/spec/workerGroupSpecs/0/template/spec/containers/0/image"
-    k8s._client.patch(cluster._ref.path, [{"op": "add", "path": image, "value": "other:1"}])
+    by_hand(cluster, "0/template/spec/containers/0/image", "other:1")
     eventually(lambda: set(source.state.outdated) == {*tpu, *cpu})
 
     head, restart = names(cluster, "headgroup"), source.controls.plan_restart()
@@ -240,7 +301,7 @@ def test_a_restart_reaches_the_pods_that_an_earlier_one_brings_meanwhile(k8s, ku
     eventually(lambda: modes() == ["b", "b"])
     for mode in "cde":
         cluster.apply(with_mode(mode), restart=True)
-    eventually(lambda: modes() == ["e", "e"])
+    assert modes() == ["e", "e"]
 
 
 def test_a_preview_says_whether_more_pods_fit(k8s):

@@ -86,7 +86,7 @@ HEAD_KILLED["involvedObject"]["uid"] = "0123456789"
 DEAD = [node(0), node(1, "DEAD", state_message="received SIGTERM", end_time_ms=(NOW - 29) * 1e3)]
 SCALED = o.event("DeletedWorkerPod", f"Deleted Pod x/{PODS[1]}", about="RayCluster/demo", age=30)
 OOM = task("FAILED", error_type="OUT_OF_MEMORY", node_id="n1", error_message="7.7GB / 8.0GB")
-OUTDATED = {"meta": {"annotations": {labels.OUTDATED: "01234567"}}}
+RESTARTED = {"meta": {"annotations": {labels.RESTARTED_HEAD: "0123456789"}}}
 
 CASES = {
     "no GPU": (ray(tasks=wants(GPU=1)), "error demand-infeasible", "no Pod has any GPU"),
@@ -211,7 +211,7 @@ CASES = {
     "the head, with no events": (ray(head_age=298, runs=[]), "warning head-replaced", "11:55:02"),
     "the head, and work resumed": (ray(HEAD_KILLED, head_age=298), "note head-replaced", ""),
     "the head, by apply": (
-        ray(HEAD_KILLED, cluster=OUTDATED, head_age=298, runs=[]),
+        ray(HEAD_KILLED, cluster=RESTARTED, head_age=298, runs=[]),
         "note head-replaced",
         "",
     ),

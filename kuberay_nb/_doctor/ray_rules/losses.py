@@ -234,8 +234,8 @@ def _lost_head(live: ResourceSnapshot) -> _Loss | None:
 
 def _was_asked_for(live: ResourceSnapshot, loss: _Loss) -> bool:
     """Whether an edit needed this Pod restarted, by `apply` or by KubeRay's Recreate strategy."""
-    outdated = tuple(filter(None, live.resource.annotations[labels.OUTDATED].text.split(",")))
-    if any(event.uid.startswith(outdated) for event in live.events_of("Pod", loss.pod)):
+    restarted = live.resource.annotations[labels.RESTARTED_HEAD].value
+    if any(event.uid == restarted for event in live.events_of("Pod", loss.pod)):
         return True
     of_all = latest(live.own_events, "DeletedPod")
     return of_all is not None and abs(of_all.time - loss.time) < _NOTICE_SECONDS

@@ -18,6 +18,7 @@ def diagnoses(monkeypatch):
         for module in monitor, timing:
             monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: 100 + clock.now))
         monkeypatch.setattr(monitor, "diagnose", lambda snapshot: [])
+        monkeypatch.setattr(monitor, "outdated_in", lambda snapshot: [])
         subject = monitor.DiagnosisLoop(None, store)
         monkeypatch.setattr(monitor, "snapshot_of", lambda ref: times.append(clock.now))
         ready = State(name="a", namespace="b", context="c", time=0, phase="ready")

@@ -91,8 +91,10 @@ def test_what_kueue_added_survives_the_edits_that_it_ignores(k8s, spec):
     moved = spec.replace_group("cpu", node_selector={**NOWHERE, "mine": "1", "flavor": "b"})
     assert "flavor of cpu stays a" in " ".join(cluster.apply(moved).warnings)
     assert template(k8s, 1)["spec"]["nodeSelector"] == {**NOWHERE, "mine": "1", "flavor": "a"}
-    cluster.apply(spec)
-    assert template(k8s, 1) == before
+    assert not cluster.apply(spec).restarts
+    after = template(k8s, 1)
+    del after["metadata"]["annotations"]["kuberay-nb/template-hash"]
+    assert after == before
 
     # Kueue has seen those edits once it has admitted a later cluster.
     later = k8s.launch(spec.replace(name="later"))

@@ -15,7 +15,7 @@ from kuberay_nb._doctor.operator import CONFIG_KEYS
 from kuberay_nb._spec.files.documents import parse_documents
 
 # The usual mask would read as a redirection to a shell, and so to the rules.
-_PLAIN_MASK = "HIDDEN"
+PLAIN_MASK = "HIDDEN"
 
 _SEPARATORS = r"\s;&|()<>'\"`=,\\"
 _WORD = re.compile(rf"[^{_SEPARATORS}]+")
@@ -50,19 +50,19 @@ def _masked_start_param(name: str, value: str) -> str:
     if _HARMLESS_VALUE.fullmatch(value):
         return value
     if is_secret_name(name) or not (_KEPT_PARAM.fullmatch(name) or value.isdecimal()):
-        return _PLAIN_MASK
-    return re.sub(r"\?[^\s'\"]*", "", masked_text(value)).replace(MASK, _PLAIN_MASK)
+        return PLAIN_MASK
+    return re.sub(r"\?[^\s'\"]*", "", masked_text(value)).replace(MASK, PLAIN_MASK)
 
 
 def _masked_line(line: str) -> str:
-    parts = _START_LINE.split(line.replace(MASK, _PLAIN_MASK))
+    parts = _START_LINE.split(line.replace(MASK, PLAIN_MASK))
     parts[::2] = [_WORD.sub(_masked_word, part) for part in parts[::2]]
     parts[1::2] = [_FLAG_OR_WORD.sub(_masked_flag, part) for part in parts[1::2]]
     return "".join(parts)
 
 
 def _masked_word(word: re.Match[str]) -> str:
-    return word[0] if _KEPT_WORD.fullmatch(word[0]) else _PLAIN_MASK
+    return word[0] if _KEPT_WORD.fullmatch(word[0]) else PLAIN_MASK
 
 
 def _masked_flag(flag: re.Match[str]) -> str:
@@ -203,7 +203,7 @@ class _Cleaner:
     def _start_param(self, name: str, value: object) -> object:
         if not isinstance(value, str):
             return value
-        if (shown := _masked_start_param(name, self._masker.mask(value))) == _PLAIN_MASK:
+        if (shown := _masked_start_param(name, self._masker.mask(value))) == PLAIN_MASK:
             self._drop(value)
         return shown
 
@@ -234,7 +234,7 @@ class _Cleaner:
 
     def _drop_path(self, path: str) -> str:
         self._dropped.update(part for part in path.split("/") if len(part) >= _SHORTEST_TOKEN)
-        return _PLAIN_MASK
+        return PLAIN_MASK
 
     def _drop(self, value: object) -> str:
         self._dropped.add(str(value))
@@ -260,5 +260,5 @@ def _without(value: Any, values: re.Pattern[str], commands: re.Pattern[str], key
     if not (isinstance(value, str) and key in _FREE_TEXT):
         return value
     if key in _COMMANDS:
-        return values.sub(_PLAIN_MASK, value)
+        return values.sub(PLAIN_MASK, value)
     return values.sub(MASK, commands.sub(lambda echo: _masked_line(echo[0]), value))

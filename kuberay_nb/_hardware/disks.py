@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from fractions import Fraction
 from typing import Any
 
 from kuberay_nb._core.manifest import dig
@@ -104,7 +105,7 @@ def boot_disk(size_bytes: int, needs: Needs, pods: int, prices: Prices) -> Disk:
     """A boot disk with room for its Pods' emptyDirs. Its price is a Pod's part of the extra."""
     machine, sharing = likely(replace(needs, disk_types=()), pods=pods) or (None, 1)
     disk_type = machine.boot_disk_type if machine else "pd-balanced"
-    needed = max(DEFAULT_BOOT_DISK_BYTES, boot_disk_bytes(size_bytes * sharing))
+    needed = boot_disk_bytes(size_bytes * sharing)
     larger, default = (
         prices._disk(disk_type, size).per_hour for size in (needed, DEFAULT_BOOT_DISK_BYTES)
     )
@@ -144,11 +145,12 @@ def _disk(
     )
 
 
-def boot_disk_bytes(allocatable_bytes: int) -> int:
-    """The boot disk size that leaves this much ephemeral storage to Pods.
+def boot_disk_bytes(allocatable_bytes: int | Fraction) -> int:
+    """The default boot disk, or one of whole GiB that leaves this much ephemeral storage to Pods.
 
     GKE keeps the lesser of 35% + 6 GiB and 100 GiB, and a tenth against eviction. About another 6%
     goes to the file system and the node's image.
     """
-    wanted = allocatable_bytes / GIB
-    return math.ceil(min((wanted + 6) / (0.84 - 0.35), (wanted + 100) / 0.84)) * GIB
+    wanted = math.ceil(allocatable_bytes) / GIB
+    needed = math.ceil(min((wanted + 6) / (0.84 - 0.35), (wanted + 100) / 0.84)) * GIB
+    return max(needed, DEFAULT_BOOT_DISK_BYTES)

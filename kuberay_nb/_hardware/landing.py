@@ -6,13 +6,20 @@ A design's cost, the spill planner and a cloud plan all ask `land`, so that they
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from typing import NamedTuple
 
 from kuberay_nb._core import labels
-from kuberay_nb._core.capacity import Amounts, beside_daemons, pods_in, requests_of, total
+from kuberay_nb._core.capacity import (
+    Amounts,
+    amounts_in,
+    beside_daemons,
+    pods_in,
+    requests_of,
+    total,
+)
 from kuberay_nb._core.errors import InvalidSpec
 from kuberay_nb._core.manifest import POD, dig, dig_items, dig_text, dig_texts
 from kuberay_nb._core.quantities import GIB, MIB, format_bytes, quantity_or_none
@@ -30,7 +37,8 @@ from kuberay_nb._hardware.tpus import HYPERDISK, MACHINES
 FAMILY = "cloud.google.com/machine-family"
 PREEMPTIBLE, QUEUED = "cloud.google.com/gke-preemptible", "cloud.google.com/gke-queued"
 
-CLASS_TYPES = {
+ClassTypes = Mapping[str | None, str | None]
+CLASS_TYPES: ClassTypes = {
     None: "pd-balanced",
     "standard-rwo": "pd-balanced",
     "premium-rwo": "pd-ssd",
@@ -66,7 +74,7 @@ class Needs:
     """Those of the disks that it must attach."""
 
     @classmethod
-    def of(cls, group: object) -> Needs:
+    def of(cls, group: object, class_types: ClassTypes = CLASS_TYPES) -> Needs:
         """Read a group's manifest. Of several ways to meet a node affinity, it takes the first."""
         pod = dig(group, *POD)
         tests = dig_items(pod, *_REQUIRED, "nodeSelectorTerms", 0, "matchExpressions")
@@ -76,12 +84,11 @@ class Needs:
             if (key := str(test.get("key"))) and test.get("operator") in ("In", "Exists")
             if test["operator"] == "In" or key not in (*_SELECTIVE, labels.ZONE)  # any will do
         }
-        volumes = dig_items(pod, "volumes")
-        claims = filter(None, (dig(v, "ephemeral", "volumeClaimTemplate", "spec") for v in volumes))
-        types = (CLASS_TYPES.get(dig_text(claim, "storageClassName")) for claim in claims)
+        # A `dynamic` class picks whichever type the node attaches.
+        types = (class_types.get(name) for name, _ in claims_of(group))
+        disks = dict.fromkeys(kind for kind in types if kind and kind != "dynamic")
         selector = {**chosen, **dig_texts(pod, "nodeSelector")}
-        taken = footprint(group, requests_of(pod))
-        return cls(selector, taken, tuple(dict.fromkeys(filter(None, types))))
+        return cls(selector, footprint(group, requests_of(pod)), tuple(disks))
 
     @property
     def provisioning(self) -> Provisioning:
@@ -95,6 +102,14 @@ def ways_bought(found: Mapping[str, str]) -> list[Provisioning]:
     if found.get(labels.RESERVATION_NAME):
         ways.append("reserved")
     return ways or ["on-demand"]
+
+
+def claims_of(group: object) -> Iterator[tuple[str | None, int]]:
+    """The storage class and bytes of each disk that comes and goes with a group's Pod."""
+    for volume in dig_items(group, *POD, "volumes"):
+        if (claim := dig(volume, "ephemeral", "volumeClaimTemplate", "spec")) is not None:
+            size = amounts_in(claim, "resources", "requests").get("storage", 0)
+            yield dig_text(claim, "storageClassName") or None, int(size)
 
 
 def footprint(group: object, requests: Amounts) -> Amounts:

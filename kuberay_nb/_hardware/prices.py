@@ -7,7 +7,7 @@ import math
 import numbers
 import re
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any, NamedTuple, get_args
@@ -17,7 +17,7 @@ from kuberay_nb._core.errors import InvalidSpec
 from kuberay_nb._core.quantities import GIB
 from kuberay_nb._hardware import catalog
 from kuberay_nb._hardware.landing import Needs
-from kuberay_nb._hardware.machines import GPU, Provisioning, machine_named
+from kuberay_nb._hardware.machines import GPU, GPUS, Provisioning, machine_named
 from kuberay_nb._hardware.slices import Slice, checked_slice, find_generation
 from kuberay_nb._hardware.tpus import GENERATIONS, HYPERDISK, MACHINES
 
@@ -112,10 +112,10 @@ class Prices:
             raise InvalidSpec(f"commitment_years must be 1 or 3, not {commitment_years!r}.")
         given: dict[str, Any] = {
             "tpu": _checked_table(tpu, "tpu", "v6e", lambda name: find_generation(name).name),
-            "gpu": _checked_table(gpu, "gpu", "nvidia-l4", _label),
+            "gpu": _checked_table(gpu, "gpu", "nvidia-l4", _gpu_name),
             "cpu": None if cpu is None else checked_price(cpu, "cpu"),
             "memory": None if memory is None else checked_price(memory, "memory"),
-            "disk": _checked_table(disk, "disk", "pd-ssd", _label),
+            "disk": _checked_table(disk, "disk", "pd-ssd", _disk_name),
             "spot_discount": None if spot_discount is None else float(spot_discount),
             "region": _region_of(region),
             "provisioning": provisioning,
@@ -184,10 +184,6 @@ class Prices:
     def _for(self, selector: Mapping[str, str]) -> Prices:
         """The same prices for nodes with these labels, or for Pods that select them."""
         return self._at(location_of(selector), Needs(selector).provisioning)
-
-    def _node(self, machine_type: str, gpu: GPU | None, disk_type: str, disk_gib: int) -> Quote:
-        """An hour of a node with its boot disk."""
-        return self._machine(machine_type, gpu).plus(self._disk(disk_type, disk_gib * GIB))
 
     def _slice(self, tpu: Slice) -> Quote:
         return self._machine(tpu.machine_type).times(tpu.hosts)
@@ -327,6 +323,12 @@ def prices_or_list(prices: object, context: str = "") -> Prices:
     return (prices or LIST_PRICES)._in_context(context)
 
 
+def sum_of(amounts: Iterable[float | None]) -> float | None:
+    """Their sum, or None if any has no price."""
+    listed = list(amounts)
+    return None if None in listed else sum(filter(None, listed), 0.0)
+
+
 def money(usd: float) -> str:
     """An amount for reading: `$0.0041`, `$43.20`, `$25,805`. What is not free never shows as 0."""
     if 0 < usd < 0.01:
@@ -370,8 +372,16 @@ def how_to_price(keyword: str, name: str) -> Quote:
     return Quote(None, (f"Give its price with kn.Prices({keyword}={{{name!r}: ...}}).",))
 
 
-def _label(name: str) -> str:
-    return arguments.word(name, "name of what is priced").lower()
+def _gpu_name(name: str) -> str:
+    """Any name may be a plugin's device, but a GPU's short name would silently price nothing."""
+    word = arguments.word(name, "name of what is priced").lower()
+    if full := next((gpu for gpu in GPUS if gpu.endswith(f"-{word}")), None):
+        raise InvalidSpec(f"gpu takes GKE's names. Write {full!r}, not {name!r}.")
+    return word
+
+
+def _disk_name(name: str) -> str:
+    return arguments.word(name, "name of what is priced").lower().replace("_", "-")
 
 
 def _is_amount(value: object) -> bool:

@@ -2,29 +2,33 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from typing import NamedTuple
 
 from kuberay_nb._core import labels
-from kuberay_nb._core.capacity import amounts_in, requests_of, total
+from kuberay_nb._core.capacity import requests_of, total
 from kuberay_nb._core.manifest import (
     MAX_REPLICAS,
-    POD,
     Tree,
     dig,
-    dig_items,
-    dig_text,
     hosts_per_replica,
     replica_bounds,
     wanted_replicas,
 )
-from kuberay_nb._core.quantities import GIB, format_bytes
-from kuberay_nb._hardware.disks import DEFAULT_BOOT_DISK_BYTES, boot_disk_bytes
-from kuberay_nb._hardware.landing import CLASS_TYPES, SCRATCH, Needs, NoMachine, land
+from kuberay_nb._core.quantities import format_bytes
+from kuberay_nb._hardware.disks import boot_disk_bytes
+from kuberay_nb._hardware.landing import (
+    CLASS_TYPES,
+    SCRATCH,
+    ClassTypes,
+    Landing,
+    Needs,
+    NoMachine,
+    claims_of,
+    land,
+)
 from kuberay_nb._hardware.machines import GPU, MachineType, machine_named
 from kuberay_nb._hardware.plugins import Device
 from kuberay_nb._hardware.prices import (
@@ -34,6 +38,7 @@ from kuberay_nb._hardware.prices import (
     Quote,
     how_to_price,
     location_of,
+    sum_of,
 )
 from kuberay_nb._hardware.slices import Slice
 from kuberay_nb._spec.cluster import ClusterSpec
@@ -118,8 +123,9 @@ def cost_of(
 
     `disk_types` gives the disk type of storage classes other than GKE's own.
     """
-    groups = _groups(spec, prices, zone)
-    lines = tuple(line for group in groups for line in group.lines(disk_types or {}))
+    class_types = dict([*CLASS_TYPES.items(), *(disk_types or {}).items()])
+    groups = _groups(spec, prices, zone, class_types)
+    lines = tuple(line for group in groups for line in group.lines(class_types))
     models = " and ".join(sorted({group.prices._model for group in groups}, key=str.lower))
     prices = groups[0].prices
     return Cost(lines, prices._source(f"{models} "), f"{prices.region or 'US'} {models}")
@@ -128,11 +134,11 @@ def cost_of(
 def pod_prices(spec: ClusterSpec, prices: Prices = LIST_PRICES) -> dict[str, float]:
     """An hour of a Pod's share of its group's nodes and disks, where the nodes have a price."""
     hourly = {}
-    for at, group in enumerate(_groups(spec, prices, None)):
+    for at, group in enumerate(_groups(spec, prices, None, CLASS_TYPES)):
         count = max(group.replicas.count, 1)
         group = replace(group, replicas=Scale(count, count, count))
-        if group.pods.count and all(part.quote.per_hour is not None for part in group.machines()):
-            per_hour = sum(line.per_hour or 0 for line in group.lines({}))
+        if group.pods.count and group.machines_per_hour() is not None:
+            per_hour = sum(line.per_hour or 0 for line in group.lines(CLASS_TYPES))
             hourly[group.name if at else labels.HEAD_GROUP] = per_hour / group.pods.count
     return hourly
 
@@ -144,18 +150,8 @@ def machines_per_hour(
     manifest = group.to_manifest()
     needs = replace(Needs.of(manifest), selector=node_labels)
     replicas = _replicas(manifest, autoscaling=False)
-    parts = _Group(group.name, manifest, needs, replicas, prices._for(node_labels)).machines()
-    quotes = (part.quote.times(part.scale.count) for part in parts)
-    return functools.reduce(Quote.plus, quotes).per_hour
-
-
-class _Part(NamedTuple):
-    item: str
-    scale: Scale
-    quote: Quote
-    machine: MachineType | None = None
-    pods: int = 1
-    """How many Pods one such machine holds."""
+    rates = prices._for(node_labels)
+    return _Group(group.name, manifest, needs, replicas, rates).machines_per_hour()
 
 
 @dataclass(frozen=True)
@@ -171,96 +167,93 @@ class _Group:
     def pods(self) -> Scale:
         return self.replicas.times(hosts_per_replica(self.manifest))
 
-    def lines(self, disk_types: Mapping[str, str]) -> Iterator[CostLine]:
-        machines = list(self.machines())
-        boot = [self._boot_disk(part.machine, part.pods) for part in machines if part.machine]
-        if self.needs.provisioning == "reserved":
-            machines = [_at_full_size(part) for part in machines]
-        for item, scale, quote, *_ in (*machines, *boot, *self._volumes(disk_types)):
-            yield CostLine(self.name, item, scale, quote.per_hour, " ".join(quote.notes) or None)
+    def lines(self, class_types: ClassTypes) -> Iterator[CostLine]:
+        machines, landing = self._machines()
+        yield from (
+            map(_at_full_size, machines) if self.needs.provisioning == "reserved" else machines
+        )
+        if landing:
+            yield self._boot_disk(*landing)
+        # Claims and buckets are left out, since they are billed without the Pods too.
+        for name, size in claims_of(self.manifest):
+            known = class_types.get(name)
+            disk_type = str(known if known and name not in self.prices.disk else name)
+            if size > 0:
+                quote = self.prices._disk(disk_type, size)
+                yield self._line(f"{format_bytes(size)} {disk_type} disk", quote)
+            else:
+                yield self._line(f"{disk_type} disk", Quote(None, ("It has no size.",)))
 
-    def machines(self) -> Iterator[_Part]:
+    def machines_per_hour(self) -> float | None:
+        return sum_of(line.per_hour for line in self._machines()[0])
+
+    def _line(self, item: str, quote: Quote, for_a_pod: Fraction | int = 1) -> CostLine:
+        note = " ".join(quote.notes) or None
+        return CostLine(self.name, item, self.pods.times(for_a_pod), quote.per_hour, note)
+
+    def _machines(self) -> tuple[list[CostLine], Landing | None]:
+        """What its Pods run on, and the machine if that is known."""
         accelerator, requests = read_accelerator(self.manifest), self.needs.requests
         if isinstance(accelerator, Slice):
             # With too high a numOfHosts, a replica takes the hosts of several slices.
             slices = math.ceil(hosts_per_replica(self.manifest) / accelerator.hosts)
-            quote, host = self.prices._slice(accelerator), machine_named(accelerator.machine_type)
-            yield _Part(f"{accelerator} slice", self.replicas.times(slices), quote, host)
-        elif requests.get(labels.TPU_RESOURCE):
-            yield _Part("TPU host", self.pods, Quote(None, ("Its selectors name no known slice.",)))
-        elif isinstance(accelerator, Device) or (accelerator and not accelerator.type):
-            yield from self._as_asked(accelerator)
-        elif not (accelerator or (requests.get("cpu") and requests.get("memory"))):
-            yield from self._as_asked(None)
-        else:
-            try:
-                yield self._nodes()
-            except NoMachine as error:
-                yield from self._as_asked(accelerator, f"No node can be planned: {error}")
-
-    def _nodes(self) -> _Part:
+            line = self._line(f"{accelerator} slice", self.prices._slice(accelerator))
+            host = machine_named(accelerator.machine_type)
+            line = replace(line, scale=self.replicas.times(slices))
+            return [line], Landing(host, 1) if host else None
+        if requests.get(labels.TPU_RESOURCE):
+            unknown = Quote(None, ("Its selectors name no known slice.",))
+            return [self._line("TPU host", unknown)], None
+        is_known_gpu = isinstance(accelerator, GPU) and accelerator.type
+        if not (is_known_gpu if accelerator else requests.get("cpu") and requests.get("memory")):
+            return [*self._as_asked(accelerator)], None
         most = self.pods.count if self.pods.most is None else self.pods.most
-        machine, pods = land(self.needs, pods=most, zone=self.zone)
+        try:
+            landing = land(self.needs, pods=most, zone=self.zone)
+        except NoMachine as error:
+            return [*self._as_asked(accelerator, f"No node can be planned: {error}")], None
+        return [self._nodes(*landing)], landing
+
+    def _nodes(self, machine: MachineType, pods: int) -> CostLine:
         gpu, item = machine.gpu, f"{machine.name} node"
         quote = self.prices._machine(machine.name, gpu)
         used = pods * self.needs.requests.get(labels.GPU_RESOURCE, 0)
         if gpu and used < gpu.count:
             quote = quote.noting(f"Its Pods fill {used} of the node's {gpu.count} GPUs.")
         item = f"{gpu.count} × {gpu.type} {item}" if gpu else item
-        return _Part(item, self.pods.times(Fraction(1, pods)), quote, machine, pods)
+        return self._line(item, quote, Fraction(1, pods))
 
-    def _as_asked(self, accelerator: GPU | Device | None, *why: str) -> Iterator[_Part]:
+    def _as_asked(self, accelerator: GPU | Device | None, *why: str) -> Iterator[CostLine]:
         """What the Pods ask for, where the machine that they get is not known."""
         prices = self.prices
         if isinstance(accelerator, Device):
             price = prices.gpu.get(accelerator.name.lower(), accelerator.price_per_hour)
             quote = how_to_price("gpu", accelerator.name) if price is None else Quote(price)
-            item = f"{accelerator.name} device"
-            yield _Part(item, self.pods.times(accelerator.count), prices._bought(quote))
+            yield self._line(f"{accelerator.name} device", prices._bought(quote), accelerator.count)
         elif accelerator:
             name = accelerator.type
             quote = prices._gpu(name) if name else Quote(None, ("It names no type.",))
-            item = f"{name or 'NVIDIA'} GPU"
-            yield _Part(item, self.pods.times(accelerator.count), prices._bought(quote))
+            yield self._line(f"{name or 'NVIDIA'} GPU", prices._bought(quote), accelerator.count)
         cpus, memory = (float(self.needs.requests.get(name, 0)) for name in ("cpu", "memory"))
         if cpus and memory:
             quote = prices._bought(prices._host("e2", cpus, memory))
             quote = quote.noting("Priced by what it asks for, as its node is not known.", *why)
-            yield _Part(f"Pod of {cpus:g} vCPU, {format_bytes(memory)}", self.pods, quote)
+            yield self._line(f"Pod of {cpus:g} vCPU, {format_bytes(memory)}", quote)
         else:
             reason = "It does not say how much CPU and memory it needs."
-            yield _Part("Pod", self.pods, Quote(None, (reason,)))
+            yield self._line("Pod", Quote(None, (reason,)))
 
-    def _boot_disk(self, machine: MachineType, pods: int) -> _Part:
+    def _boot_disk(self, machine: MachineType, pods: int) -> CostLine:
         """One for each node, large enough for its Pods' emptyDirs."""
-        scratch = self.needs.requests.get(SCRATCH, 0)
-        size = max(boot_disk_bytes(math.ceil(scratch * pods)), DEFAULT_BOOT_DISK_BYTES) // GIB * GIB
-        return _Part(
-            f"{format_bytes(size)} {machine.boot_disk_type} boot disk",
-            self.pods.times(Fraction(1, pods)),
-            self.prices._disk(machine.boot_disk_type, size),
-        )
-
-    def _volumes(self, disk_types: Mapping[str, str]) -> Iterator[_Part]:
-        """The disks that come and go with Pods. Claims and buckets are billed without them too."""
-        for volume in dig_items(self.manifest, *POD, "volumes"):
-            claim = dig(volume, "ephemeral", "volumeClaimTemplate", "spec")
-            if claim is None:
-                continue
-            name = dig_text(claim, "storageClassName")
-            known = disk_types.get(name or "") or CLASS_TYPES.get(name)
-            disk_type = str(known if known and name not in self.prices.disk else name)
-            if (size := int(amounts_in(claim, "resources", "requests").get("storage", 0))) > 0:
-                quote = self.prices._disk(disk_type, size)
-                yield _Part(f"{format_bytes(size)} {disk_type} disk", self.pods, quote)
-            else:
-                yield _Part(f"{disk_type} disk", self.pods, Quote(None, ("It has no size.",)))
+        size = boot_disk_bytes(self.needs.requests.get(SCRATCH, 0) * pods)
+        quote = self.prices._disk(kind := machine.boot_disk_type, size)
+        return self._line(f"{format_bytes(size)} {kind} boot disk", quote, Fraction(1, pods))
 
 
-def _groups(spec: ClusterSpec, prices: Prices, zone: str | None) -> list[_Group]:
+def _groups(spec: ClusterSpec, prices: Prices, zone: str | None, types: ClassTypes) -> list[_Group]:
     """The head and the worker groups. One group's zone puts the others in its region too."""
     head = spec.head.to_manifest()
-    needs = Needs.of(head)
+    needs = Needs.of(head, types)
     if spec.autoscaling and needs.requests:
         sidecar = requests_of({"containers": [autoscaler.container(spec.to_manifest()["spec"])]})
         needs = replace(needs, requests=total([needs.requests, sidecar]))
@@ -268,7 +261,7 @@ def _groups(spec: ClusterSpec, prices: Prices, zone: str | None) -> list[_Group]
     for group in spec.workers:
         manifest = group.to_manifest()
         replicas = _replicas(manifest, spec.autoscaling)
-        found.append((group.name, manifest, Needs.of(manifest), replicas))
+        found.append((group.name, manifest, Needs.of(manifest, types), replicas))
     zones = [location_of(needs.selector) for _, _, needs, _ in found]
     usual = next(filter(None, zones), zone)
     return [
@@ -285,7 +278,7 @@ def _replicas(group: Tree, autoscaling: bool) -> Scale:
     return Scale(count, min(least, count), None if most >= MAX_REPLICAS else max(most, count))
 
 
-def _at_full_size(part: _Part) -> _Part:
+def _at_full_size(line: CostLine) -> CostLine:
     """A reservation is taken to hold all that its group may grow to, and bills while idle."""
-    size = part.scale.count if part.scale.most is None else part.scale.most
-    return part._replace(scale=Scale(size, size, part.scale.most))
+    size = line.scale.count if line.scale.most is None else line.scale.most
+    return replace(line, scale=Scale(size, size, line.scale.most))

@@ -180,9 +180,11 @@ def refuse_unknown_traits(request: Request, hosts: Sequence[NodeInfo]) -> None:
     keys = keys.union(*(host.node.labels for host in hosts))
     for trait in (*request.require, *request.forbid):
         key, equals, value = trait.partition("=")
-        if trait in known or (equals and key in keys):
+        if trait in known:
             continue
-        if equals:
+        if equals and key in keys:  # any value may be meant, but for capitals or a zone's region
+            close = [name for name in sorted(known) if f"{name}-".startswith(f"{trait.lower()}-")]
+        elif equals:
             close = [name for name in sorted(keys) if name.endswith(f"/{key}")]
             close += difflib.get_close_matches(key, keys, n=1, cutoff=0.9 if "/" in key else 0.75)
             close = [f"{name}={value}" for name in close]

@@ -51,6 +51,7 @@ class GoogleApi:
         A retried create that had arrived raises `Conflict`, since its name is then taken.
         """
         refused = library("google.api_core.exceptions").GoogleAPICallError
+        garbled = library("google.protobuf.json_format").ParseError  # such as a proxy's login page
         reads = method.startswith(("get", "list", "aggregated_list"))
         retries = itertools.count()
 
@@ -71,7 +72,7 @@ class GoogleApi:
         except refused as error:
             where = {"project": self._project, "service": self._service, "who": account()}
             raise api_error(error, doing, reads=reads, **where) from None
-        except OSError as error:  # the base of all that `requests` raises
+        except (OSError, garbled) as error:  # OSError is the base of all that `requests` raises
             doubt = "" if reads else " The request may have arrived all the same."
             raise Unreachable(
                 f"Cannot reach {_endpoint(self._service)} to {doing} ({type(error).__name__})."

@@ -8,7 +8,6 @@ import functools
 import importlib
 import json
 import os
-import re
 import threading
 import warnings
 from collections.abc import Iterator
@@ -16,8 +15,9 @@ from datetime import timezone
 from pathlib import Path
 from typing import Any
 
-from kuberay_nb._core.errors import Error, InvalidSpec, Unauthorized, Unreachable, shown
+from kuberay_nb._core.errors import Error, InvalidSpec, Unauthorized, Unreachable
 from kuberay_nb.cloud._errors import LOG_IN
+from kuberay_nb.cloud._names import ID_OR_NUMBER, checked
 
 _SCOPES = (
     "https://www.googleapis.com/auth/cloud-platform",
@@ -25,7 +25,6 @@ _SCOPES = (
     "https://www.googleapis.com/auth/userinfo.email",
 )
 _TOKEN_SECONDS = 20
-_PROJECT = re.compile(r"([a-z0-9.-]+:)?[a-z0-9][a-z0-9-]*")
 _WORKBENCH = Path("/opt/deeplearning")
 _lock = threading.Lock()
 
@@ -76,9 +75,7 @@ def project_id(project: str | None) -> str:
         raise InvalidSpec(
             "Your Google credentials name no project. Pass project=, or set GOOGLE_CLOUD_PROJECT."
         )
-    if not (isinstance(project, str) and _PROJECT.fullmatch(project)):
-        raise InvalidSpec(f"project must be an id such as 'my-project', not {shown(project)}.")
-    return project
+    return checked(project, "project", ID_OR_NUMBER)
 
 
 def account() -> str:

@@ -14,6 +14,7 @@ from kuberay_nb._kube.gke_name import GkeName
 from kuberay_nb._profiles.inventory import Inventory
 from kuberay_nb.cloud._network import Headroom
 from kuberay_nb.cloud._pools import FAILED, LiveCluster, LivePool, read_cluster
+from kuberay_nb.cloud._steps import SYSTEM_POOL
 
 
 class Connected(Protocol):
@@ -64,7 +65,9 @@ class Existing:
         self.autopilot, self.headroom = cluster.autopilot, cluster.headroom
         self.pools = cluster.pools
         for pool in cluster.pools:
-            self._add_pool(pool)
+            # Ours is there for GKE's own Pods, and only Kubernetes can show what they leave.
+            if self.capacity.nodes or not (pool.ours and pool.name == SYSTEM_POOL):
+                self._add_pool(pool)
         if self.entries:
             self.capacity = Inventory(self.entries)._beside(self.capacity)
 
@@ -81,7 +84,7 @@ class Existing:
         except InvalidSpec:
             self.notes.append(f"The size of {pool.machine_type} is not known, so the {as_seen}.")
         else:
-            self.entries[pool.name] = pool.entry(nodes)
+            self.entries[pool.name] = pool.entries(nodes)
 
 
 def read_existing(target: GkeName, k8s: Connected | None) -> Existing:

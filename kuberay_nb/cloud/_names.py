@@ -12,6 +12,8 @@ from kuberay_nb._kube.gke_name import GkeName
 _REGION = r"[a-z]+-[a-z]+[0-9]+"
 RESOURCE_NAME = r"[a-z]([-a-z0-9]{0,61}[a-z0-9])?"
 _PROJECT = r"([a-z0-9][-a-z0-9.]*:)?[a-z][-a-z0-9]{0,29}(?<!-)"
+# A plan takes only an ID, which names the cluster's pool of workload identities.
+ID_OR_NUMBER = (rf"{_PROJECT}|\d+", "my-project")
 _FORMS = {
     "project": (_PROJECT, "my-project"),
     "gke_cluster": (r"[a-z][-a-z0-9]{0,39}(?<!-)", "ray"),
@@ -48,16 +50,9 @@ def path_of(name: object, what: str, project: str, collection: str) -> str:
 
 
 def checked_target(project: str, location: str, cluster: str) -> GkeName:
-    """The GKE cluster that a user's arguments name. Raises `InvalidSpec` if one is malformed."""
-    try:
-        if not all(isinstance(part, str) for part in (project, location, cluster)):
-            raise InvalidSpec("not text")
-        return GkeName.parse(f"{project}/{location}/{cluster}")
-    except InvalidSpec:
-        raise InvalidSpec(
-            "project, location and gke_cluster must be like 'my-project', 'us-east5' and 'ml', not "
-            f"{shown(project)}, {shown(location)} and {shown(cluster)}. See cloud.clusters()."
-        ) from None
+    """The existing GKE cluster that a user's arguments name."""
+    project = checked(project, "project", ID_OR_NUMBER)
+    return GkeName(project, checked(location, "location"), checked(cluster, "gke_cluster"))
 
 
 def target_of(context: str | None, zone: str | None, **given: str | None) -> GkeName:

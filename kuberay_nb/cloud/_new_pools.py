@@ -7,7 +7,7 @@ import itertools
 import json
 import math
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -42,8 +42,15 @@ _MOST_NODES = 15_000
 class PoolPlanner:
     """Gives each group what room there is, and then new pools for the rest."""
 
-    def __init__(self, capacity: Capacity, taken: Iterable[str], *, from_zero: bool) -> None:
-        self._capacity, self._from_zero = capacity, from_zero
+    def __init__(
+        self,
+        needs: Sequence[NodeRequirements],
+        capacity: Capacity,
+        taken: Iterable[str],
+        *,
+        from_zero: bool,
+    ) -> None:
+        self._needs, self._capacity, self._from_zero = needs, capacity, from_zero
         self._taken = {*taken, *capacity.pools}
         self._selected: set[str] = set()
         self._head: NodeRequirements | None = None
@@ -57,7 +64,7 @@ class PoolPlanner:
         pod: dict[str, Any] = {"namespace": "", "name": group.name, "owner": group.name}
         pod.update(requests=want.per_pod, in_slice=want.is_slice)
         for pool in fit_by_pool(want, self._capacity):
-            if not (left and pool.room and need.has_disks_on(self._capacity.pools[pool.pool][0])):
+            if not (left and pool.room and need.is_served_by(self._capacity.pools[pool.pool][0])):
                 continue
             pods = group.hosts if want.is_slice else min(left, sum(pool.open_nodes.values()))
             left -= 1 if want.is_slice else pods
@@ -108,7 +115,10 @@ class PoolPlanner:
         return None
 
     def _spare(self, need: NodeRequirements, pool: NodePool, pods_per_node: int) -> int:
-        """One more node, if the head could land in this pool and crowd a worker out."""
+        """One more node, if the head and a worker could take each other's place in this pool."""
+        if need.group.is_head:  # it is placed first, unless it must wait for its disk
+            others = self._needs if need.storage_classes else ()
+            return int(any(_may_crowd_out(need, other, pool) for other in others))
         if self._head is None or need.tpu:
             return 0
         node, demand = pool.node(), self._head.want.demand
@@ -131,6 +141,17 @@ class PoolPlanner:
             name = next(name for name in _names(pool) if name not in self._taken)
         self._taken.add(name)
         return name
+
+
+def _may_crowd_out(head: NodeRequirements, other: NodeRequirements, pool: NodePool) -> bool:
+    """Whether a group whose own nodes differ could fill the head's node before the head comes."""
+    node = pool.node()
+    held = other.want.demand.allows(node) and pods_in(node.allocatable, other.want.per_pod)
+    if other is head or not (held and other.has_disks_on(node)):
+        return False
+    taken = total([head.footprint, *[other.footprint] * min(held, other.units)])
+    is_full = not pods_in(beside_daemons(node.allocatable), taken)
+    return is_full and other.machine_in(pool.zone).name != pool.machine_type
 
 
 def _node_for(need: NodeRequirements, zone: str) -> tuple[NodePool, int]:
@@ -191,10 +212,10 @@ def _require_schedulable(need: NodeRequirements, node: Node) -> None:
 
 
 def _disk_gib(need: NodeRequirements, pods: int) -> int:
-    needed = boot_disk_bytes(math.ceil(need.footprint.get(SCRATCH, 0) * pods))
+    needed = boot_disk_bytes(need.footprint.get(SCRATCH, 0) * pods)
     if needed > LARGEST_DISK_BYTES:
         raise need.refusal("no boot disk is large enough for its emptyDirs. Ask for less.")
-    return max(needed, DEFAULT_BOOT_DISK_BYTES) // GIB
+    return needed // GIB
 
 
 def _names(pool: NodePool) -> Iterator[str]:

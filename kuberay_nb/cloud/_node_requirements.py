@@ -14,13 +14,15 @@ from kuberay_nb._core.capacity import Amounts, Capacity, Node
 from kuberay_nb._core.errors import InvalidSpec
 from kuberay_nb._core.manifest import MAX_REPLICAS
 from kuberay_nb._doctor.placement.pool_capacity import GroupRequest, request_of
-from kuberay_nb._doctor.resource import RayGroup, Resource, claim_template
+from kuberay_nb._doctor.resource import RayGroup, Resource
 from kuberay_nb._hardware.disks import StorageClass
 from kuberay_nb._hardware.landing import (
     CLASS_TYPES,
     QUEUED,
+    ClassTypes,
     Needs,
     NoMachine,
+    claims_of,
     footprint,
     land,
     selected,
@@ -43,7 +45,7 @@ class NodeRequirements:
     """What one group's Pods require of their nodes."""
 
     want: GroupRequest
-    class_types: Mapping[str | None, str | None]
+    class_types: ClassTypes
     """The disk type of each storage class that is known."""
 
     @property
@@ -57,7 +59,7 @@ class NodeRequirements:
     def selector(self) -> Mapping[str, str]:
         """Its node selector, with one way to meet its node affinity."""
         own = self.want.demand.selector
-        return own if self.want.is_slice else {**Needs.of(self.group.spec.value).selector, **own}
+        return own if self.want.is_slice else {**self._needs.selector, **own}
 
     @property
     def zone(self) -> str | None:
@@ -151,8 +153,7 @@ class NodeRequirements:
     @cached_property
     def storage_classes(self) -> list[str | None]:
         """Those of the disks that come and go with its Pods. None is the cluster's default."""
-        claims = map(claim_template, self.group.volumes.items)
-        return [claim["storageClassName"].text or None for claim in claims if claim]
+        return [name for name, _ in claims_of(self.group.spec.value)]
 
     @property
     def uses_hyperdisk(self) -> bool:
@@ -160,14 +161,18 @@ class NodeRequirements:
 
     @property
     def disk_types(self) -> tuple[str, ...]:
-        # A `dynamic` class picks whichever type the node attaches.
-        types = map(self.class_types.get, self.storage_classes)
-        return tuple(kind for kind in types if kind and kind != "dynamic")
+        return self._needs.disk_types
 
     def has_disks_on(self, node: Node) -> bool:
         """False if the node is known not to attach one of its disks."""
         machine = machine_named(node.labels.get(labels.MACHINE_TYPE, ""))
         return machine is None or all(map(machine.attaches, self.disk_types))
+
+    def is_served_by(self, node: Node) -> bool:
+        """Whether a node that its Pods may land on also gives them their disks and buckets."""
+        # Turning Workload Identity on does not reach the pools that exist.
+        has_identity = labels.METADATA_SERVER in node.labels
+        return self.has_disks_on(node) and (has_identity or not self.needs_identity)
 
     def machine_in(self, zone: str) -> MachineType:
         """The smallest machine that Google sells for one of its Pods."""
@@ -181,6 +186,10 @@ class NodeRequirements:
     @cached_property
     def footprint(self) -> Amounts:
         return footprint(self.group.spec.value, self.want.per_pod)
+
+    @cached_property
+    def _needs(self) -> Needs:
+        return Needs.of(self.group.spec.value, self.class_types)
 
 
 def requirements_of(

@@ -17,7 +17,7 @@ from kuberay_nb._doctor.placement.place import without_own_pods
 from kuberay_nb._doctor.resource import Resource
 from kuberay_nb._hardware.landing import FAMILY
 from kuberay_nb._hardware.machines import machine_named
-from kuberay_nb._hardware.prices import LIST_PRICES, Prices, prices_or_list
+from kuberay_nb._hardware.prices import LIST_PRICES, Prices, prices_or_list, sum_of
 from kuberay_nb._hardware.tpus import HYPERDISK
 from kuberay_nb._kube.gke_name import GkeName
 from kuberay_nb._profiles.inventory import Inventory
@@ -130,6 +130,11 @@ def plan(
     steps: list[Step] = [*_features(target, needs, found)]
     if not found.has_cluster:
         first = system_pool(zones.of_system_pool())
+        if any(pool.name == first.name for pool in planner.pools):
+            raise InvalidSpec(
+                f"A group selects the pool {first.name!r}, which a new cluster keeps for GKE's own "
+                "Pods. Remove that selector, or select another name."
+            )
         pools = [first, *planner.pools]
         if location is None and nodes_of(pools) > MOST_NODES_IN_ANY_CLUSTER:
             target = replace(target, location=region_of(target.location))
@@ -206,12 +211,12 @@ class Plan:
     @property
     def price_per_hour(self) -> float | None:
         """US dollars with every new pool at its maximum. None if a part has no price."""
-        return _sum([row.price_per_hour for row in self._rows])
+        return sum_of(row.price_per_hour for row in self._rows)
 
     @property
     def idle_price_per_hour(self) -> float | None:
         """US dollars with each new pool at its minimum, unless reserved. None without a price."""
-        return _sum([row.idle_price_per_hour for row in self._rows])
+        return sum_of(row.idle_price_per_hour for row in self._rows)
 
     @property
     def inventory(self) -> Inventory | None:
@@ -291,16 +296,10 @@ class Plan:
 
 
 def _plan_pools(needs: _Needs, found: Existing, zones: Zones, *, from_zero: bool) -> PoolPlanner:
-    planner = PoolPlanner(found.capacity, [p.name for p in found.pools], from_zero=from_zero)
+    taken = [pool.name for pool in found.pools]
+    planner = PoolPlanner(needs, found.capacity, taken, from_zero=from_zero)
     for need in () if found.autopilot else needs:
-        if labels.COMPUTE_CLASS in need.selector:
-            continue
-        # Turning Workload Identity on does not reach the pools that exist.
-        if need.needs_identity and "workload-identity" not in found.features:
-            missing = need.units
-        else:
-            missing = planner.claim(need)
-        if missing:
+        if labels.COMPUTE_CLASS not in need.selector and (missing := planner.claim(need)):
             planner.add(need, missing, zones.of(need))
     return planner
 
@@ -436,10 +435,6 @@ def _row_of(step: Step, prices: Prices) -> PlanRow:
         provisioning=pool.provisioning,
         min_nodes=pool.min_nodes,
         max_nodes=pool.max_nodes,
-        idle_price_per_hour=_sum([pool.price_of(billed, prices), fee]),
-        price_per_hour=_sum([pool.price_of(pool.max_nodes, prices), fee]),
+        idle_price_per_hour=sum_of([pool.price_of(billed, prices), fee]),
+        price_per_hour=sum_of([pool.price_of(pool.max_nodes, prices), fee]),
     )
-
-
-def _sum(prices: list[float | None]) -> float | None:
-    return None if None in prices else sum(filter(None, prices), 0.0)

@@ -90,6 +90,13 @@ class LivePool(PoolNodes):
             return "later"
         return "unknown" if self.nodes is None else "idle"
 
+    def entries(self, nodes: int) -> Any:
+        """So many nodes, shared among its zones, as an `Inventory` takes a pool."""
+        zones = self.zones[:nodes] or (self.zone,)
+        shares = [(zone, len(range(at, nodes, len(zones)))) for at, zone in enumerate(zones)]
+        parts = [replace(self, zone=zone).entry(share) for zone, share in shares]
+        return parts if parts[1:] else parts[0]
+
     def __str__(self) -> str:
         size = "" if self.nodes is None else f", {counted(self.nodes, 'node')}"
         price = f", {money(self.price_per_hour)} an hour" if self.price_per_hour else ""
@@ -214,6 +221,8 @@ def _pool(
             if (effect := _EFFECTS.get(getattr(taint.effect, "name", "")))
         ),
         max_pods=pool.max_pods_constraint.max_pods_per_node or PoolNodes.max_pods,
+        workload_identity=getattr(config.workload_metadata_config.mode, "name", "")
+        == "GKE_METADATA",
         nodes=nodes,
         running=running,
         max_nodes=most if scaling.enabled else None,

@@ -28,11 +28,11 @@ from kuberay_nb._core.errors import (
 from kuberay_nb._core.progress import Progress
 from kuberay_nb._core.redaction import masked_text
 from kuberay_nb._core.wording import duration
-from kuberay_nb._hardware.prices import Prices, money, prices_or_list
+from kuberay_nb._hardware.prices import Prices, money, prices_or_list, sum_of
 from kuberay_nb._hardware.slices import Slice, checked_slice
 from kuberay_nb._spec.images import clean_version, kernel_ray_version
-from kuberay_nb.cloud import _credentials
 from kuberay_nb.cloud._client import TPU_CLIENT, Change, GoogleApi, Operation, Pending
+from kuberay_nb.cloud._credentials import project_id
 from kuberay_nb.cloud._errors import Problem, operation_error, problem_of, with_advice
 from kuberay_nb.cloud._names import RESOURCE_NAME, checked, path_of
 from kuberay_nb.cloud._steps import OUR_LABEL, is_ours, region_of
@@ -123,7 +123,7 @@ def request_tpu(
         request.delete()
     """
     name, zone = checked(name, "name", _HOST_NAME), checked(zone, "zone")
-    prices, project = prices_or_list(prices), _credentials.project_id(project)
+    prices, project = prices_or_list(prices), project_id(project)
     node = _hardware(checked_slice(tpu), runtime_version)
     node["network_config"] = _network(network, subnetwork, project, region_of(zone))
     node["network_config"]["enable_external_ips"] = arguments.flag(external_ips, "external_ips")
@@ -159,7 +159,7 @@ def queued_resource(
 ) -> QueuedResource:
     """Attach to an existing request for TPU VMs outside GKE, whoever made it."""
     name, zone = checked(name, "name", _ANY_NAME), checked(zone, "zone")
-    request = QueuedResource(name, _credentials.project_id(project), zone, prices_or_list(prices))
+    request = QueuedResource(name, project_id(project), zone, prices_or_list(prices))
     request._read()
     return request
 
@@ -186,7 +186,7 @@ def list_requests(
 ) -> tuple[list[QueuedStatus], list[str]]:
     """A project's queued resources, and the zones that did not answer and may hold more."""
     location = "-" if zone is None else checked(zone, "zone")
-    prices, project = prices_or_list(prices), _credentials.project_id(project)
+    prices, project = prices_or_list(prices), project_id(project)
     request = {"parent": f"projects/{project}/locations/{location}"}
     api = GoogleApi(TPU_CLIENT, project)
     pages = list(api.pages("list_queued_resources", request, doing="list queued resources"))
@@ -470,7 +470,7 @@ def _status_of(found: Any, project: str, prices: Prices) -> QueuedStatus:
         slices=len(slices),
         capacity=capacity,
         created=found.create_time.timestamp() if found.create_time else None,
-        price_per_hour=sum(filter(None, each), 0.0) if each and None not in each else None,
+        price_per_hour=sum_of(each) if each else None,
         billing="now" if state == "active" else "no" if state in _ENDED else "later",
         problem=problem_of(message) if state == "failed" else None,
         message=message,

@@ -180,9 +180,10 @@ class PoolNodes:
         return Inventory({self.name: self.entry(1)})._nodes()[0]
 
     def quote(self, prices: Prices) -> Quote:
-        """An hour of one of them."""
+        """An hour of one of them, with its boot disk."""
         rates = prices._at(self.zone, self.provisioning)
-        return rates._node(self.machine_type, self.gpu, self.disk_type, self.disk_gib)
+        disk = rates._disk(self.disk_type, self.disk_gib * GIB)
+        return rates._machine(self.machine_type, self.gpu).plus(disk)
 
     def price_of(self, nodes: int | None, prices: Prices) -> float | None:
         """US dollars for an hour of so many. No nodes cost nothing, even if they have no price."""

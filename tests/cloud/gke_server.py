@@ -209,6 +209,8 @@ class GkeServer:
         url = f"{_COMPUTE}/zones/{zone}/instanceGroupManagers/{group}"
         self.groups[url] = {"name": group, "creationTimestamp": CREATED, "targetSize": 0}
         config = body["config"]
+        if cluster.get("workloadIdentityConfig"):
+            config.setdefault("workloadMetadataConfig", {"mode": "GKE_METADATA"})
         inherited = cluster.get("resourceLabels", {})
         config["resourceLabels"] = {**inherited, **config.get("resourceLabels", {})}
         pool = {**body, "status": "PROVISIONING", "instanceGroupUrls": [url]}

@@ -113,6 +113,12 @@ def test_a_call_has_a_deadline(google, monkeypatch):
     done.set()
 
 
+def test_an_answer_that_is_not_googles_points_at_the_proxy(google):
+    google.route("GET", CLUSTERS, lambda call, project: {"clusters": "Log in to continue"})
+    with pytest.raises(kn.Unreachable, match="Check your network or proxy"):
+        cloud.clusters()
+
+
 def test_no_pause_outlasts_the_deadline(monkeypatch):
     monkeypatch.setattr(_client, "_FIRST_POLL_PAUSE", 1e9)
     change = _client.Change(0.05, lambda text: None, "It goes on.", longest_pause=1e9)
@@ -160,5 +166,5 @@ def test_tokens_are_not_sent_in_the_clear(monkeypatch):
 
 @pytest.mark.parametrize("project", ["", "My Project", "a/b", 7])
 def test_a_project_is_an_id(project):
-    with pytest.raises(kn.InvalidSpec, match="project must be an id"):
+    with pytest.raises(kn.InvalidSpec, match="project must be a name or ID"):
         cloud.clusters(project)

@@ -224,7 +224,7 @@ def test_sizes_that_cannot_be_read_are_missing_and_not_zero(gke, google):
 def test_a_wrong_cluster_is_named(gke):
     with pytest.raises(kn.NotFound, match="no GKE cluster ml in us-east5"):
         cloud.pools(**WHERE)
-    with pytest.raises(kn.InvalidSpec, match="gke_cluster must be like"):
+    with pytest.raises(kn.InvalidSpec, match="gke_cluster must be a name"):
         cloud.pools(**{**WHERE, "gke_cluster": "ml/nodePools/x"})
 
 

@@ -112,6 +112,14 @@ def test_groups_that_need_the_same_nodes_share_a_pool():
     assert (pool.machine_type, pool.max_nodes, len(pool.groups)) == ("e2-standard-4", 4, 2)
 
 
+def test_small_workers_leave_a_node_to_a_head_that_waits_for_its_disk():
+    workers = [kn.WorkerGroup("w", cpu=1, memory="4Gi", replicas=2)]
+    spec = kn.ClusterSpec("a", head=kn.Head(spill=kn.SpillVolume("20Gi")), workers=workers)
+    plan = planned(spec)
+    assert [pool.max_nodes for pool in pools(plan, labels.HEAD_GROUP)] == [2]
+    assert kn.preflight(spec, plan.inventory).fits
+
+
 def test_names_repeat_for_the_same_pool_only():
     one, two, spot = (
         [pool.name for pool in pools(planned(design(**options)))]
@@ -153,6 +161,7 @@ def test_a_missing_price_is_not_zero():
         ({"spot": True, "node_selector": FLEX}, {}, "both spot and flex-start"),
         ({"node_selector": {"kubernetes.io/hostname": "n"}}, {}, "would not have the label"),
         ({"replicas": 2, "node_selector": {labels.NODE_POOL: "p"}}, {}, "cannot hold all"),
+        ({"node_selector": {labels.NODE_POOL: "default-pool"}}, {}, "keeps for GKE's own"),
         ({"replicas": 10**6}, {}, "at most 15,000 nodes"),
         ({"accelerator": kn.GPU("nvidia-l4", 9)}, {}, "no known machine"),
     ],

@@ -6,12 +6,14 @@ import pytest
 
 import kuberay_nb as kn
 from kuberay_nb import cloud
+from kuberay_nb._core import labels
 from kuberay_nb.cloud._steps import NodePool
 from tests.cloud.google_server import denied
 from tests.cloud.test_plan import WHERE, design, planned, pools
 
 CLUSTER = "/v1/projects/{project}/locations/{location}/clusters/{name}"
 RAY = {"addons_config": {"ray_operator_config": {"enabled": True}}}
+IDENTITY = {"workload_identity_config": {"workload_pool": "demo-project.svc.id.goog"}}
 
 
 def serve(google, **fields):
@@ -38,6 +40,33 @@ def test_a_larger_design_adds_only_the_slices_that_are_missing(google):
     serve(google, node_pools=bodies(planned(design(replicas=2))), **RAY)
     larger = design(replicas=3)
     assert list(planned(larger, existing=True)._steps) == pools(planned(larger))[2:]
+
+
+def test_a_pool_with_workload_identity_is_not_planned_again(google):
+    spec = design(node_selector={labels.METADATA_SERVER: "true"})
+    serve(google, node_pools=bodies(planned(spec)), **RAY, **IDENTITY)
+    assert planned(spec, existing=True).commands == []
+
+
+def test_a_pool_from_before_workload_identity_serves_no_bucket(google):
+    serve(google, node_pools=bodies(planned(design())), **RAY, **IDENTITY)
+    (pool,) = pools(planned(design(mounts={"/data": kn.Bucket("some-bucket")}), existing=True))
+    assert pool.workload_identity
+
+
+@pytest.mark.parametrize("zone", ["us-east5-a", "us-east5-b"])
+def test_a_pool_of_several_zones_has_its_share_in_each(google, zone):
+    gpu = kn.GPU("nvidia-l4")
+    spread, head = bodies(planned(design(gpu, replicas=2)))
+    serve(google, node_pools=[{**spread, "locations": ["us-east5-a", "us-east5-b"]}, head], **RAY)
+    pinned = design(gpu, replicas=3, node_selector={labels.ZONE: zone})
+    assert [pool.max_nodes for pool in pools(planned(pinned, existing=True))] == [1]
+
+
+def test_the_node_for_gkes_own_pods_does_not_pass_for_empty(google):
+    cluster, *rest = planned(design())._steps
+    serve(google, **cluster.body)
+    assert list(planned(design(), existing=True)._steps) == rest
 
 
 def test_features_are_turned_on_one_at_a_time(google):

@@ -286,3 +286,15 @@ def test_an_affinity_for_any_gpu_lands_as_no_selector_does():
     affinity = {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": terms}}
     spec = design(accelerator=kn.GPU(None), pod_template={"spec": {"affinity": affinity}})
     assert land(Needs.of(spec.workers[0].to_manifest())).machine.gpu.type == "nvidia-l4"
+
+
+def test_the_type_of_a_clusters_own_storage_class_decides_the_machine():
+    group = kn.WorkerGroup("w", spill=kn.SpillVolume("100Gi", storage_class="fast"))
+    cost = cost_of(kn.ClusterSpec("a", workers=[group]), disk_types={"fast": "hyperdisk-balanced"})
+    assert next(line.item for line in cost.lines if line.group == "w") == "n4-standard-4 node"
+
+
+def test_a_price_under_a_near_name_is_not_silently_unused():
+    assert kn.Prices(disk={"pd_ssd": 1}).disk["pd-ssd"] == 1
+    with pytest.raises(kn.InvalidSpec, match="Write 'nvidia-tesla-t4', not 'T4'"):
+        kn.Prices(gpu={"T4": 1})

@@ -248,3 +248,11 @@ def test_a_request_is_a_value():
 def test_the_sandboxs_slices_are_one_candidate(k8s):
     (found,) = k8s.candidates(kn.Request(chips=16, hbm="32Gi", require=["tpu"], forbid=["spot"]))
     assert (found.accelerator, len(found.pools)) == (kn.Slice("v6e", "4x4"), 2)
+
+
+@pytest.mark.parametrize("trait", ["zone=us-east5", "zone=US-EAST5-A"])
+def test_a_misspelt_zone_does_not_silently_forbid_nothing(trait):
+    inventory = kn.Inventory({"a": {"machine_type": "n2d-standard-8", "zone": "us-east5-a"}})
+    with pytest.raises(kn.InvalidSpec, match="Did you mean 'zone=us-east5-a'"):
+        inventory.candidates(kn.Request(forbid=[trait]))
+    assert inventory.candidates(kn.Request(forbid=["zone=us-east5-b", "machine-family=n2"]))

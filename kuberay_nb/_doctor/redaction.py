@@ -13,6 +13,7 @@ from kuberay_nb._core.manifest import dig, dig_text
 from kuberay_nb._core.redaction import MASK, Masker, is_secret_name, masked, masked_text
 from kuberay_nb._doctor.operator import CONFIG_KEYS
 from kuberay_nb._spec.files.documents import parse_documents
+from kuberay_nb._spec.runtime_env import yaml_mapping
 
 # The usual mask would read as a redirection to a shell, and so to the rules.
 PLAIN_MASK = "HIDDEN"
@@ -208,8 +209,8 @@ class _Cleaner:
         return shown
 
     def _embedded(self, text: str) -> str:
-        if not text.strip():
-            return text
+        if yaml_mapping(text) == {}:
+            return text.strip() and "{}"  # it may have had comments
         try:
             content = parse_documents(text, name="")[0].content
         except (InvalidSpec, IndexError):

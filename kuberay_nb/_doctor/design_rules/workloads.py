@@ -9,6 +9,7 @@ from kuberay_nb._core.manifest import dig_texts
 from kuberay_nb._core.redaction import MASK
 from kuberay_nb._doctor.design_rules.pods import submitter_faults
 from kuberay_nb._doctor.field import Field, Problems, json_mapping, shell_word
+from kuberay_nb._doctor.redaction import PLAIN_MASK
 from kuberay_nb._doctor.resource import Resource, command_line, mount_of
 from kuberay_nb._doctor.rule import rule
 from kuberay_nb._spec.options.replicas import joined_slices
@@ -77,8 +78,8 @@ def job_shutdown(resource: Resource) -> Problems:
 def entrypoint_split(resource: Resource) -> Problems:
     """The entrypoint's quoting makes part of it run in the submitter, or makes it one word."""
     entrypoint = resource.spec["entrypoint"]
-    # A path may have a space in it.
-    if re.match(r"[\w.-]+ ", word := shell_word(entrypoint.text) or ""):
+    # A path may have a space in it, and a snapshot may have hidden that it is one.
+    if re.match(rf"(?!{PLAIN_MASK})[\w.-]+ ", word := shell_word(entrypoint.text) or ""):
         yield entrypoint.problem(
             "The whole entrypoint is in quotes, so the shell looks for one program of that name.",
             "Remove the outer quotes.",

@@ -130,7 +130,7 @@ def crash_loop(live: ResourceSnapshot) -> Problems:
         log = first_finding(said, pod.field.root)
         why, fix = _explanation(live, death, log)
         crash = f"{who} crashed: {death.name} exited with code {code.value}{death.restarts}."
-        message = " ".join(filter(None, (crash, why, log and log.message)))
+        message = " ".join(filter(None, (crash, why, log.message if log else "")))
         yield code.problem(message, fix, severity=death.severity(live))
     for last, is_loop in _replacements(live, "Error"):
         if is_loop:

@@ -4,7 +4,10 @@ import json
 
 import pytest
 
+from kuberay_nb._doctor.diagnose import check_manifest
 from kuberay_nb._doctor.redaction import sanitise
+from tests.doctor.design.lookalikes import LOOKALIKES
+from tests.doctor.design.manifests import changed
 
 
 def pod(*args):
@@ -58,3 +61,8 @@ def test_a_message_that_repeats_a_command_loses_the_same_words(command, message)
 )
 def test_an_error_keeps_the_words_that_it_shares_with_a_command(command, message):
     assert message_beside(command, message) == message
+
+
+@pytest.mark.parametrize(("changes", "kind"), LOOKALIKES)
+def test_what_is_clean_gets_no_finding_from_being_masked(changes, kind):
+    assert check_manifest(sanitise([changed(changes, kind)])[0]) == []

@@ -78,8 +78,8 @@ def test_every_rule_has_a_fix_and_a_summary_of_one_line():
 
 
 def test_advice_that_a_widget_shows_names_no_call():
-    """The Studio has its own words for the codes that are left out."""
-    own = {"name-taken", "not-checked", *FIT_CODES}
+    """Widgets have their own words or buttons for the codes that are left out."""
+    own = {"name-taken", "not-checked", "pods-outdated", *FIT_CODES}
     for rule in chain(*(rules for kind, rules in KINDS.items() if kind != "ray")):
         shown = widget_advice(rule.fix)
-        assert shown and (rule.code in own or not re.search(r"\bkn\.|\w\(", shown)), rule.code
+        assert rule.code in own or (shown and not re.search(r"\bkn\.|\w\(", shown)), rule.code

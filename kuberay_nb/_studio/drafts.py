@@ -242,14 +242,16 @@ def _stored_file(design: Design, left_out: list[tuple[str, str]]) -> _StoredFile
 
 
 def _design(stored: _Stored) -> Design:
-    files = DesignFiles()
+    spec, files = spec_from(stored.documents), DesignFiles()
     if file := stored.file:
         seen = {(path, name): digest for path, name, digest in file.seen}
         origin = Origin(file.name, file.namespace, file.values, real_path=file.path, seen=seen)
         origin = replace(origin, is_rendered=file.is_rendered)
         files = DesignFiles({file.kind: origin}, withheld=file.withheld)
+        if file.kind == spec._KIND:
+            vars(spec)["_origin"] = origin  # so that a cell's edit of it is known as one
     return replace(
-        Design.of(spec_from(stored.documents)),
+        Design.of(spec),
         models=stored.models,
         spills=stored.spills,
         paths=stored.paths,

@@ -188,6 +188,10 @@ def test_a_restored_design_still_saves_into_its_file(run_cell, tmp_path):
     press(later, "Restore the draft", "Open and save", "Save")
     sees(later, "Saved renamed")
     assert path.read_text() == f"# Mine.\n{first.value.to_yaml()}"
+    later.value = later.value.replace(name="again")
+    press(later, "Save")
+    sees(later, "Saved again")
+    assert path.read_text() == f"# Mine.\n{later.value.to_yaml()}"
 
 
 def test_damaged_drafts_and_a_folder_that_cannot_be_written_break_nothing(run_cell, drafts):

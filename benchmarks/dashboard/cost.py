@@ -56,9 +56,7 @@ def _kernel(kubeconfig, namespace, url):
         cluster = k8s.cluster(NAME)
         ray, dashboard = Redirect(cluster, url), kw.Dashboard(cluster)
         dashboard._view_count = 1
-        dashboard._series._probe_loaded()
         ray.wait(4)
-        assert dashboard._series._plot
         sent = []
 
         def send(widget, message, buffers=None):

@@ -176,9 +176,7 @@ class ClusterReader(Discoverable, ABC):
 
     def figure(self) -> go.Figure:
         """The history as a plotly figure."""
-        import plotly.graph_objects as go
-
-        return go.Figure(series_plotly(self._to_draw())).update_layout(showlegend=True)
+        return series_plotly(self._to_draw())
 
     def report(self, path: str | os.PathLike[str]) -> Path:
         """Write one HTML page that opens offline, and return its path.

@@ -1,141 +1,106 @@
-"""Draws a `Timeline` in SVG, which needs no Lab extension and no script."""
+"""Draws a `Timeline` as a grid of small SVG charts, which need no Lab extension and no script.
+
+In a dashboard, `pointer.js` adds zooming and reads values back from the paths.
+"""
 
 from __future__ import annotations
 
-import math
+import time
 from collections.abc import Iterator
 from itertools import groupby
 
 from kuberay_nb._core.records import State
 from kuberay_nb._views.charts import PENS, Chart, Curve, Timeline, timeline
-from kuberay_nb._views.markup import Markup, caption, clock, join, tag
+from kuberay_nb._views.markup import Attribute, Content, Markup, caption, clock, join, tag
 from kuberay_nb._views.selection import Selection
 
-_WIDTH, _HEIGHT, _BAR_HEIGHT = 400, 48, 16
-_TICK_SECONDS = (2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21600, 43200, 86400)
+_COLUMNS, _BAR_HEIGHT = 400, 14
 
 
 def over_time_panel(state: State, selection: Selection) -> Markup:
-    """The dashboard's charts in SVG, with their legend."""
+    """The dashboard's charts, with their legend."""
     drawn = timeline(state, selection)
     return join(legend(drawn), series_svg(drawn))
 
 
 def legend(drawn: Timeline) -> Markup:
     keys = (
-        tag(
-            "span",
-            tag(
-                "svg",
-                tag("path", d="M0 4h24", stroke=colour, stroke_width=2, stroke_dasharray=dashes),
-                width=24,
-                height=8,
-            ),
-            name,
-        )
-        for name, (colour, dashes) in zip(drawn.names, PENS, strict=False)
+        tag("span", tag("svg", _path("M0 4h24", pen), width=24, height=8), name)
+        for pen, name in enumerate(drawn.names)
     )
-    return tag("div", tag("div.krn-legend", keys), caption(drawn.note) if drawn.note else None)
+    return tag("div.krn-legend", keys, tag("span", drawn.note) if drawn.note else None)
 
 
 def series_svg(drawn: Timeline) -> Markup:
-    """Draw a `Timeline` in SVG."""
+    """Each chart, and last the events and jobs, all over the same span of time."""
     if not drawn.names:
         return caption("No readings yet.")
-    start, span = drawn.start, drawn.end - drawn.start
-    charts = (_chart(chart, start, span) for chart in drawn.charts)
-    return tag("div.krn-series", _events(drawn), _jobs(drawn), charts, _axis(start, span))
-
-
-def _events(drawn: Timeline) -> Markup:
-    marks = (
-        tag(
-            "text.krn-mark.krn-warn" if mark.is_warning else "text.krn-mark.krn-idle",
-            tag("title", mark.text),
-            "▲" if mark.is_warning else "●",
-            x=f"{(mark.time - drawn.start) / (drawn.end - drawn.start):.1%}",
-            y=11,
-        )
-        for mark in drawn.marks
-    )
-    lane = tag("line.krn-grid", x1=0, x2="100%", y1=7, y2=7)
-    return join(
-        tag("div.krn-label", "Events"),
-        tag("svg.krn-lane", lane, marks, role="img", aria_label="Events", data_series="events"),
+    return tag(
+        "div.krn-series",
+        (_chart(chart, drawn) for chart in drawn.charts),
+        _cell("Events and jobs" if drawn.bars else "Events", None, _lanes(drawn), drawn),
+        data_start=round(drawn.start),
+        data_end=round(drawn.end),
+        data_utc_offset=time.localtime(drawn.end).tm_gmtoff,
     )
 
 
-def _jobs(drawn: Timeline) -> Markup | None:
-    if not drawn.bars:
-        return None
-    span = drawn.end - drawn.start
-    bars = (
-        tag(
-            "svg",
-            tag("title", bar.text),
-            tag("rect", width="100%", height="100%", rx=2, fill=bar.colour, fill_opacity=0.35),
-            tag("text.krn-job", bar.label, x=4, y=10.5),
-            style="overflow:hidden",
-            x=f"{(bar.start - drawn.start) / span:.1%}",
-            y=bar.row * _BAR_HEIGHT,
-            width=f"{(bar.end - bar.start) / span:.1%}",
-            height=_BAR_HEIGHT - 2,
-        )
-        for bar in drawn.bars
-    )
-    height = f"height:{drawn.job_rows * _BAR_HEIGHT}px"
-    return join(
-        tag("div.krn-label", "Jobs"),
-        tag("svg", bars, style=height, role="img", aria_label="Jobs", data_series="jobs"),
+def _cell(
+    title: str, scale: Content, picture: Content, drawn: Timeline, **attributes: Attribute
+) -> Markup:
+    pattern = "%H:%M:%S" if drawn.end - drawn.start < 86400 else "%m-%d %H:%M"
+    times = drawn.start, (drawn.start + drawn.end) / 2, drawn.end
+    return tag(
+        "div.krn-chart",
+        tag("div.krn-label", title),
+        tag("div.krn-y", scale),
+        tag("div.krn-plot", picture, role="img", aria_label=title, **attributes),
+        tag("div.krn-x", (tag("span", clock(round(each), pattern)) for each in times)),
     )
 
 
-def _chart(chart: Chart, start: float, span: float) -> Markup:
+def _chart(chart: Chart, drawn: Timeline) -> Markup:
     top = chart.top
-    grid = (
-        (
-            tag("line.krn-grid", x1=0, x2="100%", y1=y, y2=y),
-            tag("text", chart.label(top * (1 - y / _HEIGHT)), x=-8, y=y + 3, text_anchor="end"),
-        )
-        for y in (0, _HEIGHT // 2, _HEIGHT)
-    )
+    unit = 1024 ** ((int(top).bit_length() - 1) // 10) if chart.is_bytes else 1
     paths = [
-        tag(
-            "path.krn-line", tag("title", line.name), d=path, stroke=colour, stroke_dasharray=dashes
-        )
-        for line, (colour, dashes) in zip(chart.lines, PENS, strict=False)
-        if (path := "".join(_strokes(line, start, span, top)))
+        _path(strokes, pen, tag("title", line.name))
+        for pen, line in enumerate(chart.lines)
+        if (strokes := "".join(_strokes(line, drawn, unit)))
     ]
-    plot = (
-        tag("svg", paths, viewBox=f"0 0 {_WIDTH} {_HEIGHT}", preserveAspectRatio="none")
-        if paths
-        else tag("text", "no readings", x="50%", y=20, text_anchor="middle")
+    # Heights are the readings themselves, in `unit`s.
+    picture = tag(
+        "svg",
+        tag("g", paths, transform="scale(1,-1)"),
+        viewBox=f"0 -{top / unit:g} {_COLUMNS} {top / unit:g}",
+        preserveAspectRatio="none",
     )
-    return join(
-        tag("div.krn-label", chart.title),
-        tag(
-            "svg",
-            grid,
-            plot,
-            height=_HEIGHT,
-            role="img",
-            aria_label=chart.title,
-            data_series=chart.measure,
-        ),
+    return _cell(
+        chart.title,
+        [tag("span", chart.label(top * part)) for part in (1, 0.5, 0)] if paths else None,
+        picture if paths else caption("no readings"),
+        drawn,
+        data_series=chart.measure,
+        data_unit=unit if chart.is_bytes else None,
+        data_suffix=chart.suffix,
     )
 
 
-def _strokes(line: Curve, start: float, span: float, top: float) -> Iterator[str]:
+def _path(strokes: str, pen: int, *content: Content) -> Markup:
+    colour, dashes = PENS[pen]
+    return tag("path.krn-line", content, d=strokes, stroke=colour, stroke_dasharray=dashes)
+
+
+def _strokes(line: Curve, drawn: Timeline, unit: int) -> Iterator[str]:
     """One stroke for each run of readings, so that a missing reading leaves a gap."""
     samples = zip(line.times, line.values, strict=True)
     for _, run in groupby(samples, key=lambda sample: sample[1] is None):
         points = [
-            (round((time - start) / span * _WIDTH), round(_HEIGHT * (1 - value / top), 1))
-            for time, value in run
+            (round(drawn.share(moment) * _COLUMNS), float(f"{value / unit:.3g}"))
+            for moment, value in run
             if value is not None
         ]
         # Of points that share a column, the highest is kept, so that peaks survive.
-        peaks = [min(column) for _, column in groupby(points, key=lambda point: point[0])]
+        peaks = [max(column) for _, column in groupby(points, key=lambda point: point[0])]
         corners = []
         for _, level in groupby(peaks, key=lambda point: point[1]):
             first, *rest = level
@@ -144,12 +109,30 @@ def _strokes(line: Curve, start: float, span: float, top: float) -> Iterator[str
             yield "M" + " ".join(f"{x},{y:g}" for x, y in corners) + "h.1"
 
 
-def _axis(start: float, span: float) -> Markup:
-    step = next((step for step in _TICK_SECONDS if span / step <= 6), span / 6)
-    pattern = "%H:%M:%S" if step < 60 else "%H:%M" if span < 86400 else "%b %d %H:%M"
-    ticks = range(math.ceil(start / step), math.floor((start + span) / step) + 1)
-    labels = (
-        tag("text", clock(tick * step, pattern), x=f"{(tick * step - start) / span:.1%}", y=10)
-        for tick in ticks
+def _lanes(drawn: Timeline) -> Markup:
+    marks = (
+        tag(
+            "text.krn-mark.krn-warn" if mark.is_warning else "text.krn-mark.krn-idle",
+            tag("title", mark.text),
+            "▲" if mark.is_warning else "●",
+            x=f"{drawn.share(mark.time):.1%}",
+            y=10,
+        )
+        for mark in drawn.marks
     )
-    return tag("svg", labels, height=14, text_anchor="middle", aria_hidden=True)
+    bars = (
+        tag(
+            "svg",
+            tag("title", bar.text),
+            tag("rect", width="100%", height="100%", rx=2, fill=bar.colour, fill_opacity=0.35),
+            tag("text.krn-job", bar.label, x=3, y=10),
+            x=f"{drawn.share(bar.start):.1%}",
+            y=(bar.row + 1) * _BAR_HEIGHT,
+            width=f"{drawn.share(bar.end) - drawn.share(bar.start):.1%}",
+            height=_BAR_HEIGHT - 1,
+        )
+        for bar in drawn.bars
+    )
+    lanes = tag("g", marks, data_series="events"), tag("g", bars, data_series="jobs")
+    rows = max((bar.row + 2 for bar in drawn.bars), default=1)
+    return tag("svg.krn-lanes", lanes, style=f"min-height:{rows * _BAR_HEIGHT}px")

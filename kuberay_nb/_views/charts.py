@@ -29,19 +29,19 @@ PENS = (
 )
 MAX_POINTS = 280
 _EVENT_COLUMNS = 60
-_TENSORCORE, CPUS = "tensorcore_pct", "cpus_used"
+_TENSORCORE = "tensorcore_pct"
 _MEASURES = {
     "store_used_bytes": "Object store in use",
     "volume_used_bytes": "Spill volume in use",
     "spill_bytes_per_second": "Spill rate",
     "restore_bytes_per_second": "Restore rate",
-    CPUS: "CPUs in use",
+    "cpus_used": "CPUs in use",
     "memory_used_bytes": "Memory in use",
     "gpu_pct": "GPU use, mean of a Pod’s GPUs",
     _TENSORCORE: "TensorCore use, mean of a Pod’s chips",
 }
 # These have a chart only where they were read.
-_USAGE = (CPUS, "memory_used_bytes", "gpu_pct")
+_USAGE = ("cpus_used", "memory_used_bytes", "gpu_pct")
 _JOB_ROWS, _MAX_BARS = 3, 40
 _JOB_MARKS = {
     "RUNNING": ("#2f7de1", "◔"),
@@ -71,29 +71,27 @@ class Chart:
     """In the order of `PENS`."""
 
     @property
-    def is_percent(self) -> bool:
-        return self.measure.endswith("_pct")
+    def is_bytes(self) -> bool:
+        return "_bytes" in self.measure
 
     @property
-    def per(self) -> str:
-        return "/s" if self.measure.endswith("_per_second") else ""
+    def suffix(self) -> str:
+        return "%" if self.measure.endswith("_pct") else "/s" * self.measure.endswith("_second")
 
     @property
     def top(self) -> float:
         """A round number at or above every value, whose half is round too."""
-        if self.is_percent:
+        if self.suffix == "%":
             return 100
         peak = max((value or 0 for line in self.lines for value in line.values), default=0)
-        if self.measure == CPUS:
+        if not self.is_bytes:
             return float(2 ** math.ceil(math.log2(max(peak, 1))))
         unit = 1024 ** max(2, int(math.log(max(peak, 1), 1024)))
         steps = (1, 2, 4, 6, 10, 20, 40, 60, 100, 200, 400, 600, 800, 1024)
         return float(next(step * unit for step in steps if step * unit >= peak))
 
     def label(self, value: float) -> str:
-        if self.measure == CPUS:
-            return f"{value:g}"
-        return f"{value:.0f}%" if self.is_percent else format_bytes(value) + self.per
+        return (format_bytes(value) if self.is_bytes else f"{value:g}") + self.suffix
 
 
 @dataclass(frozen=True)
@@ -114,7 +112,6 @@ class JobBar:
     row: int
     colour: str
     label: str
-    """As much of its status and command as fits on the bar."""
     text: str
 
 
@@ -129,9 +126,9 @@ class Timeline:
     note: str | None = None
     bars: Sequence[JobBar] = ()
 
-    @property
-    def job_rows(self) -> int:
-        return max((bar.row + 1 for bar in self.bars), default=0)
+    def share(self, time: float) -> float:
+        """How far along the time axis a time is, from 0 to 1."""
+        return (time - self.start) / (self.end - self.start)
 
     @property
     def names(self) -> list[str]:
@@ -314,10 +311,8 @@ def _bars(jobs: Iterable[JobSpan], start: float, end: float) -> list[JobBar]:
         row = min(range(_JOB_ROWS), key=lambda row: max(free_at[row], since))
         free_at[row] = max(free_at[row], until)
         colour, glyph = _JOB_MARKS.get(job.status, (GREY, "○"))
-        command = " ".join(job.command.split())
-        name, room = f"{glyph} {command}", int(90 * (until - since) / (end - start))
-        label = name if len(name) <= room else f"{name[: room - 1]}…" * (room > 5)
+        command = " ".join(job.command.split())[:80]
         took = f", for {duration(job.ended - job.started)}" if job.ended else ""
-        text = f"{job.id}, from {clock(job.started)}{took}, {job.status.lower()}: {command[:80]}"
-        bars.append(JobBar(since, until, row, colour, label, text))
+        text = f"{job.id}, from {clock(job.started)}{took}, {job.status.lower()}: {command}"
+        bars.append(JobBar(since, until, row, colour, f"{glyph} {command}", text))
     return bars

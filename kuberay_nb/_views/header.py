@@ -135,9 +135,9 @@ def sources_line(state: State, now: float, *, live: bool) -> Markup | None:
     )
 
 
-def is_stale(state: State, topic: Topic | None, now: float) -> bool:
+def is_stale(state: State, topic: Topic, now: float) -> bool:
     """Whether a topic was last read too long ago."""
-    source = state.sources.get(topic) if topic else None
+    source = state.sources.get(topic)
     limit = _TPU_STALE_SECONDS if topic == "tpu" else _STALE_SECONDS
     return source is not None and _age(source, now) > limit
 

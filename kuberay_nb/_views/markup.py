@@ -16,6 +16,9 @@ Attribute = str | float | None
 
 Tone = Literal["good", "busy", "warn", "bad", "info", "idle"]
 
+NEAR_LIMIT = 0.9
+"""The share of its limit from which a gauge warns."""
+
 # Each tone has a shape as well as a colour.
 _GLYPHS: dict[Tone, str] = {
     "good": "✓",
@@ -155,7 +158,7 @@ def table(columns: Iterable[str], rows: Content) -> Markup:
 
 def gauge(fraction: float, text: Content, *, limit: float | None = None) -> Markup:
     """A bar under its reading, with a mark at `limit`."""
-    near_limit = limit is not None and fraction >= 0.9 * limit
+    near_limit = limit is not None and fraction >= NEAR_LIMIT * limit
     bar = tag(
         "div.krn-bar.krn-bad" if near_limit else "div.krn-bar",
         tag("span", style=f"width:{min(max(fraction, 0), 1):.1%}"),

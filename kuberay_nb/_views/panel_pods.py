@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import groupby
 
 from kuberay_nb._core.records import Pod, Sample, State
 from kuberay_nb._core.wording import counted
+from kuberay_nb._hardware.slices import known_slice
 from kuberay_nb._views.chart_svg import legend, series_svg
 from kuberay_nb._views.charts import timeline_of
 from kuberay_nb._views.markup import (
@@ -24,8 +26,9 @@ from kuberay_nb._views.markup import (
     tag,
 )
 from kuberay_nb._views.panel_events import events_panel
-from kuberay_nb._views.panel_spill import disk_gauge, spilled_total, store_gauge
-from kuberay_nb._views.panel_tpu import tensorcore_use
+from kuberay_nb._views.panel_spill import disk_gauge, store_gauge, total
+from kuberay_nb._views.panel_table import Columns, cells
+from kuberay_nb._views.panel_tpu import chip_use
 from kuberay_nb._views.panel_usage import cpu_gauge, memory_gauge
 from kuberay_nb._views.selection import (
     Selection,
@@ -41,11 +44,14 @@ _UNFOLDED_PODS = 20
 _LIVE_LINES, _REPORT_LINES = 11, 40
 _UNDER_WAY = {"Pending", "ContainerCreating", "PodInitializing", "Running", "SchedulingGated"}
 
-_Columns = dict[str, Callable[[State, Sequence[Pod]], Content]]
-_SPILL: _Columns = {"Object store": store_gauge, ">Spilled": spilled_total, "On disk": disk_gauge}
+_SPILL: Columns = {
+    "Object store": store_gauge,
+    ">Spilled": partial(total, "spilled_total_bytes"),
+    "On disk": disk_gauge,
+}
 # As in `table`: `>` is a number, and `?` gives way in a narrow dashboard.
-_WITH_TPUS: _Columns = {"?>TensorCore": tensorcore_use, **_SPILL}
-_WITHOUT_TPUS: _Columns = {"?CPUs": cpu_gauge, "?Memory": memory_gauge, **_SPILL}
+_WITH_TPUS: Columns = {"?>TensorCore": partial(chip_use, "tensorcore_pct"), **_SPILL}
+_WITHOUT_TPUS: Columns = {"?CPUs": cpu_gauge, "?Memory": memory_gauge, **_SPILL}
 
 
 def pods_panel(state: State, selection: Selection | None = None) -> Markup:
@@ -63,7 +69,7 @@ def pods_panel(state: State, selection: Selection | None = None) -> Markup:
             if isinstance(line, SliceOrGroup):
                 rows.append(_band(state, line, columns, selection, is_folded))
             elif reason is None:
-                rows.append(_row(state, line, _cells(state, [line], columns), selection))
+                rows.append(_row(state, line, cells(state, [line], columns), selection))
             else:
                 shared = tag("td.krn-why", reason, colspan=len(columns), rowspan=len(alike))
                 rows.append(_row(state, line, None if at else shared, selection))
@@ -151,7 +157,7 @@ def _reason(line: Pod | SliceOrGroup) -> str | None:
 
 
 def _band(
-    state: State, unit: SliceOrGroup, columns: _Columns, selection: Selection, is_folded: bool
+    state: State, unit: SliceOrGroup, columns: Columns, selection: Selection, is_folded: bool
 ) -> Markup:
     """A slice's or a group's line. In a folded table it has the readings of its Pods."""
     group = next((group for group in state.groups if group.name == unit.group), None)
@@ -164,8 +170,9 @@ def _band(
         summary = f"{sum(pod.ready for pod in unit.pods)} of {size} ready"
     if is_folded and unit.pods:
         names = tag("td.krn-tight", unit.link), tag("td.krn-tight", muted(summary))
-        return tag("tr.krn-band", names, _cells(state, unit.pods, columns))
-    hardware = " ".join(filter(None, [group.tpu_accelerator, group.tpu_topology])) if group else ""
+        return tag("tr.krn-band", names, cells(state, unit.pods, columns))
+    tpu = group and known_slice(group.tpu_accelerator, group.tpu_topology, group.chips_per_host)
+    hardware = str(tpu) if tpu else None
     detail = muted(" · ".join(filter(None, [hardware, summary])))
     return tag("tr.krn-band", tag("td", unit.link, " ", detail, colspan=2 + len(columns)))
 
@@ -183,12 +190,6 @@ def _row(state: State, pod: Pod, readings: Content, selection: Selection) -> Mar
         data_status=pod.status,
         data_ready=pod.ready,
     )
-
-
-def _cells(state: State, pods: Sequence[Pod], columns: _Columns) -> Iterator[Markup]:
-    for title, draw in columns.items():
-        kind = "td.krn-number" if ">" in title else "td.krn-tight"
-        yield tag(kind + ".krn-optional" * ("?" in title), draw(state, pods))
 
 
 def _status(state: State, pod: Pod) -> Markup:
@@ -214,11 +215,9 @@ def _tone(pod: Pod) -> Tone:
     return "busy" if initializing or pod.status in _UNDER_WAY else "bad"
 
 
-def _notes(pods: Sequence[Pod]) -> Iterator[Markup]:
+def _notes(pods: Sequence[Pod]) -> Iterator[Content]:
     for note, count in Counter(pod.note for pod in pods if pod.note).items():
-        yield join(
-            tag("b", "All Pods" if count == len(pods) else counted(count, "Pod")), ": ", note
-        )
+        yield note if count == len(pods) else (tag("b", counted(count, "Pod")), ": ", note)
 
 
 def _of_chip(sample: Sample, chip: int) -> Sample:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from functools import partial
 
 from kuberay_nb._core.quantities import format_bytes
 from kuberay_nb._core.records import Pod, SpillReading, State
@@ -16,50 +17,42 @@ from kuberay_nb._views.markup import (
     badge,
     bytes_gauge,
     caption,
-    join,
-    table,
+    muted,
     tag,
     unknown,
 )
-from kuberay_nb._views.selection import (
-    Selection,
-    empty_caption,
-    idle_caption,
-    table_rows,
-    why_no_reading,
-)
+from kuberay_nb._views.panel_table import Columns, readings_table
+from kuberay_nb._views.selection import Selection, idle_caption
 
-_LIVE_ROWS, _REPORT_ROWS = 9, 12
 _SOON_SECONDS = 3600
-_COLUMNS = ("Object store", ">Spilled", ">Restored", ">Live", "On disk", ">Full\u00a0in")
 
 
 def spill_panel(state: State, selection: Selection | None = None) -> Markup:
-    """A row for each Pod, or for each slice if there are many, with the fullest first."""
-    selection = selection or Selection()
+    """Each Pod's or slice's store, totals, rates and volume, with the fullest first."""
     if not state.spill:
         return idle_caption(state) or caption("No readings yet: they start once Ray is running.")
-    size = _LIVE_ROWS if selection.is_live else _REPORT_ROWS
-    rows, by_slice = table_rows(state, selection, size, lambda pod: _pressure(state, pod))
-    if not rows:
-        return empty_caption("Pods", selection)
-    columns = ("Slice" if by_slice else "Pod", *_COLUMNS)
-    read = [pod for _, pods in rows for pod in pods if pod.name in state.spill]
-    lacks = dict.fromkeys(reasons.of_spill(state, pod) for pod in read)
-    return join(
-        tag(
-            "div.krn-stale" if "spill" in state.missing else "div",
-            table(columns, (_row(state, *row) for row in rows)),
-        ),
-        caption(
-            "Totals run from Ray’s start, with the rate under them; live objects are still in use. "
-            f"Ray stops spilling at the {float(DISK_THRESHOLD):.0%} mark, except on an emptyDir: "
-            "there it spills on until the Pod is evicted.",
-            " A slice shows its sums, and its fullest disk." if by_slice else None,
-            " The fullest come first; spill() has all." if selection.pages > 1 else None,
-        ),
-        [caption("Missing: ", why) for why in lacks if why and why != state.missing.get("spill")],
+    columns: Columns = {
+        "Object store": store_gauge,
+        ">Spilled": partial(_with_rate, "spilled_total_bytes", "spill_bytes_per_second"),
+        ">Restored": partial(_with_rate, "restored_total_bytes", "restore_bytes_per_second"),
+        ">Live": partial(total, "spilled_live_bytes"),
+        "On disk": disk_gauge,
+        ">Full\u00a0in": _until_full,
+    }
+    body = readings_table(
+        "spill",
+        state,
+        selection or Selection(),
+        columns,
+        read=state.spill,
+        pressure=_pressure,
+        missing=reasons.of_spill,
+        about="Totals run from Ray’s start, with their rates; live objects are still in "
+        f"use. Ray stops spilling at the {float(DISK_THRESHOLD):.0%} mark, except on an emptyDir: "
+        "there it spills on until the Pod is evicted.",
+        about_slices="A slice shows its sums, and its fullest disk.",
     )
+    return tag("div.krn-stale" if "spill" in state.missing else "div", body)
 
 
 def store_gauge(state: State, pods: Sequence[Pod]) -> Content:
@@ -67,9 +60,10 @@ def store_gauge(state: State, pods: Sequence[Pod]) -> Content:
     return bytes_gauge(_sum(readings, "store_used_bytes"), _sum(readings, "store_capacity_bytes"))
 
 
-def spilled_total(state: State, pods: Sequence[Pod]) -> Content:
-    total = _sum(_readings(state, pods), "spilled_total_bytes")
-    return unknown() if total is None else format_bytes(total)
+def total(field: str, state: State, pods: Sequence[Pod]) -> Content:
+    """The sum of a field of these Pods' `SpillReading`."""
+    size = _sum(_readings(state, pods), field)
+    return unknown() if size is None else format_bytes(size)
 
 
 def disk_gauge(state: State, pods: Sequence[Pod]) -> Content:
@@ -77,6 +71,9 @@ def disk_gauge(state: State, pods: Sequence[Pod]) -> Content:
     fullest = max(pods, key=lambda pod: _pressure(state, pod))
     if (reading := state.spill.get(fullest.name)) is None:
         return unknown()
+    if reading.volume_used_is_lower_bound and reading.volume_used_bytes == 0:
+        # "At least 0 B" would say nothing.
+        return muted("no live objects" if reading.spilled_total_bytes else "nothing spilled")
     return bytes_gauge(
         reading.volume_used_bytes,
         fullest.volume_capacity_bytes,
@@ -98,41 +95,17 @@ def _pressure(state: State, pod: Pod) -> tuple[float, int]:
     return used / capacity if capacity else 0, reading.spilled_total_bytes or 0
 
 
-def _row(state: State, name: Markup, pods: Sequence[Pod]) -> Markup:
-    only = pods[0].name if len(pods) == 1 else None
-    read = [pod for pod in pods if pod.name in state.spill]
-    if not read:
-        reason = tag("td.krn-muted", why_no_reading(pods[0]), colspan=len(_COLUMNS))
-        return tag("tr", tag("td.krn-tight", name), reason, data_spill_pod=only)
-    readings = _readings(state, read)
-    latest = [history[-1] for pod in read if (history := state.history.get(pod.name))]
-    spilled = _sum(readings, "spilled_total_bytes")
-    unread = caption(f"{len(pods) - len(read)} of {len(pods)} unread") if read != pods else None
-    return tag(
-        "tr",
-        tag("td.krn-tight", name, unread),
-        tag("td.krn-tight", store_gauge(state, read)),
-        _amount(spilled, _sum(latest, "spill_bytes_per_second")),
-        _amount(_sum(readings, "restored_total_bytes"), _sum(latest, "restore_bytes_per_second")),
-        _amount(_sum(readings, "spilled_live_bytes")),
-        tag("td.krn-tight", disk_gauge(state, read)),
-        tag("td.krn-number", _until_full(state, read)),
-        data_spill_pod=only,
-        data_spilled_bytes=spilled,
-    )
-
-
 def _sum(records: Iterable[object], field: str) -> int | None:
     known = [value for record in records if (value := getattr(record, field)) is not None]
     return round(sum(known)) if known else None
 
 
-def _amount(size: int | None, rate: int | None = None) -> Markup:
-    return tag(
-        "td.krn-number",
-        unknown() if size is None else format_bytes(size),
-        None if rate is None else tag("div.krn-label", f"{format_bytes(rate)}/s"),
+def _with_rate(field: str, rate_field: str, state: State, pods: Sequence[Pod]) -> Content:
+    rate = _sum(
+        [history[-1] for pod in pods if (history := state.history.get(pod.name))], rate_field
     )
+    pace = tag("span.krn-label", f" +{format_bytes(rate)}/s") if rate else None
+    return total(field, state, pods), pace
 
 
 def _until_full(state: State, pods: Iterable[Pod]) -> Content:

@@ -1,9 +1,9 @@
-"""The TPU panels: TensorCore use drawn on each slice, and a table of hosts with their HBM."""
+"""The TPU panel: TensorCore use drawn on each slice. Also the tables' columns about chips."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from statistics import fmean
 
@@ -32,7 +32,6 @@ from kuberay_nb._views.selection import (
     SliceOrGroup,
     empty_caption,
     idle_caption,
-    table_rows,
     why_no_reading,
 )
 from kuberay_nb._views.slice_layers import MAX_CHIPS, Square, chip_layers, host_layers
@@ -42,7 +41,6 @@ _MAX_ROWS = 8
 _MAX_PICTURED_HOSTS = 256
 _MAX_ABSENT = 1000
 _STRIP_HOSTS = 16
-_COLUMNS = (">TensorCore", ">Duty\u00a0cycle", "HBM")
 
 
 @dataclass(frozen=True)
@@ -101,38 +99,35 @@ def tpu_panel(state: State, selection: Selection | None = None) -> Markup:
     )
 
 
-def tpu_hosts_panel(state: State, selection: Selection | None = None) -> Markup:
-    """A row for each host, or for each slice if there are many, with the least busy first."""
-    selection = selection or Selection()
-
-    def idleness(pod: Pod) -> tuple[float, int]:
-        # By steps, so that rows do not trade places with every reading.
-        return -((_mean(chip.tensorcore_pct for chip in _chips(state, [pod])) or 0) // 20), 0
-
-    hosts = replace(state, pods=tuple(pod for pod in state.pods if pod.chips))
-    rows, by_slice = table_rows(hosts, selection, _MAX_ROWS, idleness)
-    if not rows:
-        return Markup()
-    cells = (tag("tr", tag("td.krn-tight", name), _readings(state, pods)) for name, pods in rows)
-    return _dimmed_if_stale(state, table(("Slice" if by_slice else "TPU host", *_COLUMNS), cells))
+def mean_use(field: str, state: State, pods: Sequence[Pod]) -> float | None:
+    """The mean of a percentage over these Pods' chips."""
+    return _mean(getattr(chip, field) for chip in _chips(state, pods))
 
 
-def tensorcore_use(state: State, pods: Sequence[Pod]) -> Content:
-    """The mean over these Pods' chips, or nothing if they have none."""
-    chips = _chips(state, pods)
-    return _percent(chip.tensorcore_pct for chip in chips) if pods[0].chips else None
+def chip_use(field: str, state: State, pods: Sequence[Pod]) -> Content:
+    """`mean_use` for a table, or nothing for Pods without chips."""
+    if (mean := mean_use(field, state, pods)) is None:
+        return unknown() if pods[0].chips else None
+    return _dimmed_if_stale(state, f"{mean:.0f}%")
+
+
+def hbm_gauge(state: State, pods: Sequence[Pod]) -> Content:
+    hbm = [
+        (chip.hbm_used_bytes, chip.hbm_total_bytes)
+        for chip in _chips(state, pods)
+        if chip.hbm_used_bytes is not None and chip.hbm_total_bytes
+    ]
+    if not hbm:
+        return unknown() if pods[0].chips else None
+    return _dimmed_if_stale(state, bytes_gauge(*map(sum, zip(*hbm, strict=True))))
 
 
 def _chips(state: State, pods: Sequence[Pod]) -> list[ChipReading]:
     return [chip for pod in pods for chip in state.chips.get(pod.name, ())]
 
 
-def _percent(values: Iterable[float | None]) -> Content:
-    return unknown() if (mean := _mean(values)) is None else f"{mean:.0f}%"
-
-
-def _dimmed_if_stale(state: State, body: Markup) -> Markup:
-    return tag("div.krn-stale" if "tpu" in state.missing and state.chips else "div", body)
+def _dimmed_if_stale(state: State, body: Content) -> Content:
+    return tag("div.krn-stale", body) if "tpu" in state.missing and state.chips else body
 
 
 def _slices_of(state: State, group: Group) -> list[tuple[int, list[Pod]]]:
@@ -263,21 +258,6 @@ def _hooks(host: _HostUse, percent: float | None) -> dict[str, Attribute]:
         "data_inspect": host.pod.name if host.pod else None,
         "data_busy": "unknown" if percent is None else is_busy(percent),
     }
-
-
-def _readings(state: State, pods: Sequence[Pod]) -> Markup:
-    if not (chips := _chips(state, pods)):
-        return tag("td.krn-muted", why_no_reading(pods[0]), colspan=len(_COLUMNS))
-    hbm = [
-        (chip.hbm_used_bytes, chip.hbm_total_bytes)
-        for chip in chips
-        if chip.hbm_used_bytes is not None and chip.hbm_total_bytes
-    ]
-    return join(
-        tag("td.krn-number", _percent(chip.tensorcore_pct for chip in chips)),
-        tag("td.krn-number", _percent(chip.duty_cycle_pct for chip in chips)),
-        tag("td.krn-tight", bytes_gauge(*map(sum, zip(*hbm, strict=True))) if hbm else unknown()),
-    )
 
 
 def _legend(*, by_host: bool, simulated: bool, has_unread: bool) -> Markup:

@@ -1,58 +1,69 @@
-"""The usage panel: each Pod's CPU, memory and GPU against its limits."""
+"""The usage panel: each Pod's CPU, memory, TPUs and GPUs against its limits."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 
 from kuberay_nb._core.records import Pod, State, UsageReading
 from kuberay_nb._core.wording import counted
 from kuberay_nb._views import reasons
 from kuberay_nb._views.markup import (
+    NEAR_LIMIT,
     Content,
     Markup,
     bytes_gauge,
     caption,
     gauge,
-    join,
     muted,
-    table,
-    tag,
     unknown,
 )
-from kuberay_nb._views.selection import Selection, empty_caption, table_rows
+from kuberay_nb._views.panel_table import Columns, readings_table
+from kuberay_nb._views.panel_tpu import chip_use, hbm_gauge, mean_use
+from kuberay_nb._views.selection import Selection, idle_caption
 
-_MAX_ROWS = 6
 # Where Ray's memory monitor starts to kill workers, unless it was told otherwise.
 _KILL_SHARE = 0.95
 _UNREAD = UsageReading(time=0)
 
 
 def usage_panel(state: State, selection: Selection | None = None) -> Markup:
-    """A row for each Pod, or for each slice if there are many, with the fullest first."""
-    if not state.usage:
-        return Markup()
+    """Each Pod's or slice's use. First come those short of memory, then the idlest TPU hosts."""
     selection = selection or Selection()
-    rows, by_slice = table_rows(state, selection, _MAX_ROWS, lambda pod: _memory_share(state, pod))
-    if not rows:
-        return empty_caption("Pods", selection)
-    has_gpus = any(pod.gpus for _, pods in rows for pod in pods)
-    columns = ["Slice" if by_slice else "Pod", "CPUs", "Memory", *["GPU", "GPU memory"] * has_gpus]
-    lacks = dict.fromkeys(reasons.of_usage(state, pod) for _, pods in rows for pod in pods)
-    return join(
-        table(columns, [_row(state, name, pods, has_gpus) for name, pods in rows]),
-        caption(
-            "Ray’s container against its limits. Memory includes the object store; by default Ray "
-            f"kills workers at the {_KILL_SHARE:.0%} mark.",
-            " A slice shows its highest Pod." if by_slice else None,
-            " The fullest come first; usage() has all." if selection.pages > 1 else None,
-        ),
-        [caption("Missing: ", reason) for reason in lacks if reason],
+    if not (state.usage or state.chips):
+        nothing = caption("No readings yet: they start once Ray is running.")
+        return (idle_caption(state) or nothing) if selection.is_live else Markup()
+    tpus: Columns = {
+        ">TensorCore": partial(chip_use, "tensorcore_pct"),
+        ">Duty\u00a0cycle": partial(chip_use, "duty_cycle_pct"),
+        "HBM": hbm_gauge,
+    }
+    columns: Columns = {
+        "CPUs": cpu_gauge,
+        "Memory": memory_gauge,
+        **(tpus if any(pod.chips for pod in state.pods) else {}),
+        **({"GPU": _gpu, "GPU memory": _gpu_memory} if any(p.gpus for p in state.pods) else {}),
+    }
+    return readings_table(
+        "usage",
+        state,
+        selection,
+        columns,
+        read={*state.usage, *state.chips},
+        pressure=_pressure,
+        missing=reasons.of_usage,
+        about="Ray’s container against its limits. Memory includes the object store; by default "
+        f"Ray kills workers at the {_KILL_SHARE:.0%} mark.",
+        about_slices="A slice shows its highest Pod, the mean of its chips and all its HBM.",
     )
 
 
-def _memory_share(state: State, pod: Pod) -> tuple[float, int]:
+def _pressure(state: State, pod: Pod) -> tuple[float, ...]:
     used = state.usage.get(pod.name, _UNREAD).memory_used_bytes or 0
-    return used / pod.memory_limit_bytes if pod.memory_limit_bytes else 0, used
+    share = used / pod.memory_limit_bytes if pod.memory_limit_bytes else 0
+    use = (mean_use("tensorcore_pct", state, [pod]) or 0) if pod.chips else 100
+    # By steps, so that rows do not trade places with every reading.
+    return share >= NEAR_LIMIT * _KILL_SHARE, -(use // 20), share, used
 
 
 def cpu_gauge(state: State, pods: Sequence[Pod]) -> Content:
@@ -69,24 +80,17 @@ def memory_gauge(state: State, pods: Sequence[Pod]) -> Content:
     return bytes_gauge(reading.memory_used_bytes, pod.memory_limit_bytes, limit=_KILL_SHARE)
 
 
-def _gpu_gauges(state: State, pods: Sequence[Pod]) -> list[Content]:
-    pod, busiest = _highest(state, pods, "gpu_pct")
-    if not pod.gpus:
-        return [None, None]
-    use, fullest = busiest.gpu_pct, _highest(state, pods, "gpu_memory_used_bytes")[1]
-    on = muted(f" on {counted(pod.gpus, 'GPU')}")
-    return [
-        unknown() if use is None else gauge(use / 100, (f"{use:.0f}%", on)),
-        bytes_gauge(fullest.gpu_memory_used_bytes, fullest.gpu_memory_total_bytes),
-    ]
+def _gpu(state: State, pods: Sequence[Pod]) -> Content:
+    pod, reading = _highest(state, pods, "gpu_pct")
+    if (use := reading.gpu_pct) is None:
+        return unknown() if pod.gpus else None
+    return gauge(use / 100, (f"{use:.0f}%", muted(f" on {counted(pod.gpus, 'GPU')}")))
 
 
-def _row(state: State, name: Markup, pods: Sequence[Pod], has_gpus: bool) -> Markup:
-    cells = [name, cpu_gauge(state, pods), memory_gauge(state, pods)]
-    if has_gpus:
-        cells += _gpu_gauges(state, pods)
-    only = pods[0].name if len(pods) == 1 else None
-    return tag("tr", [tag("td.krn-tight", cell) for cell in cells], data_usage_pod=only)
+def _gpu_memory(state: State, pods: Sequence[Pod]) -> Content:
+    pod, reading = _highest(state, pods, "gpu_memory_used_bytes")
+    used, capacity = reading.gpu_memory_used_bytes, reading.gpu_memory_total_bytes
+    return bytes_gauge(used, capacity) if pod.gpus else None
 
 
 def _highest(state: State, pods: Sequence[Pod], field: str) -> tuple[Pod, UsageReading]:

@@ -27,7 +27,7 @@ from kuberay_nb._views.markup import Markup, section, tag
 from kuberay_nb._views.panel_events import events_panel
 from kuberay_nb._views.panel_pods import pods_panel
 from kuberay_nb._views.panel_spill import spill_panel
-from kuberay_nb._views.panel_tpu import tpu_hosts_panel, tpu_panel
+from kuberay_nb._views.panel_tpu import tpu_panel
 from kuberay_nb._views.panel_usage import usage_panel
 from kuberay_nb._views.selection import Selection
 
@@ -46,20 +46,19 @@ class Panel:
     """Its heading in a report."""
     tab: str | None = None
     """Its place in the dashboard. None is above the tabs."""
-    topic: Topic | None = None
-    """It is dimmed while this topic is stale."""
+    topics: tuple[Topic, ...] = ()
+    """It is dimmed while one of these is stale."""
 
 
 PANELS = {
     "totals": Panel(totals_panel, (*_READINGS, "jobs")),
     "findings": Panel(findings_panel, (*_READINGS, "findings", "outdated")),
     "pods": Panel(pods_panel, (*_READINGS, "outdated"), "Pods", "Overview"),
-    "tpu": Panel(tpu_panel, (*_PODS, "chips", "missing"), "TPU use", "Overview", "tpu"),
-    "hosts": Panel(tpu_hosts_panel, (*_PODS, "chips", "missing"), "TPU hosts", "Usage", "tpu"),
-    "usage": Panel(usage_panel, (*_PODS, "usage"), "Usage", "Usage", "spill"),
-    "spill": Panel(spill_panel, _READINGS, "Object store and spilling", "Spilling", "spill"),
+    "tpu": Panel(tpu_panel, (*_PODS, "chips", "missing"), "TPU use", "Overview", ("tpu",)),
+    "usage": Panel(usage_panel, _READINGS, "Usage", "Usage", ("spill", "tpu")),
+    "spill": Panel(spill_panel, _READINGS, "Object store and spilling", "Spilling", ("spill",)),
     "series": Panel(over_time_panel, (*_PODS, "history", "events", "jobs"), "Over time", "Charts"),
-    "events": Panel(events_panel, (*_PODS, "events"), "Events", "Events", "events"),
+    "events": Panel(events_panel, (*_PODS, "events"), "Events", "Events", ("events",)),
 }
 
 

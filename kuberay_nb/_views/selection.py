@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -84,27 +84,6 @@ def by_slice_or_group(state: State, pods: Iterable[Pod]) -> list[SliceOrGroup]:
     for pod in pods:
         members.setdefault((pod.group, None if pod.group in single else pod.slice), []).append(pod)
     return [SliceOrGroup(group, index, pods) for (group, index), pods in members.items()]
-
-
-def table_rows(
-    state: State, selection: Selection, size: int, pressure: Callable[[Pod], tuple[float, int]]
-) -> tuple[list[tuple[Markup, list[Pod]]], bool]:
-    """A page of rows, each a link and its Pods, and whether they stand for slices.
-
-    They do if the Pods fill more than a page. If the rows still do, the most pressed come first.
-    """
-    pods = selection.pods(state)
-    slices = by_slice_or_group(state, pods)
-    by_slice = len(pods) > size and (len(slices) > 1 or not selection.terms)
-    members = [unit.pods for unit in slices] if by_slice else [[pod] for pod in pods]
-    order = list(range(len(members)))
-    if len(order) > size:
-        order.sort(key=lambda at: max(map(pressure, members[at])), reverse=True)
-    rows = [
-        (slices[at].link if by_slice else short_pod_link(state, pods[at].name), members[at])
-        for at in selection.cut(order, size)
-    ]
-    return rows, by_slice
 
 
 def pod_link(pod: str, text: Content) -> Markup:

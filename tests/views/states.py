@@ -128,7 +128,14 @@ def working(*args, **options):
     job = JobSpan(
         id="train-1", command="python train.py", status="RUNNING", started=state.time - 200
     )
-    return replace(state, pods=pods, usage={pod.name: used for pod in pods}, jobs=(job,))
+    history = {
+        name: tuple(
+            changed(sample, cpus_used=9.5, memory_used_bytes=88 * GIB) for sample in samples
+        )
+        for name, samples in state.history.items()
+    }
+    usage = {pod.name: used for pod in pods}
+    return replace(state, pods=pods, usage=usage, history=history, jobs=(job,))
 
 
 def cut_off(state):

@@ -1,7 +1,6 @@
 from dataclasses import replace
 
 from msgspec.structs import replace as changed
-from plotly.graph_objects import Figure
 
 from kuberay_nb._core.quantities import GIB
 from kuberay_nb._core.records import Sample
@@ -39,22 +38,26 @@ def store_line(*histories):
 
 def test_a_missing_value_breaks_the_line_in_both_charts():
     state = with_history(stored(1, 1, None, 2, 2))
-    assert store_path(state) == "M0,24 100,24h.1M300,0 400,0h.1"
-    assert Figure(series_plotly(state)).data[0].y == (1024, 1024, None, 2048, 2048)
+    assert store_path(state) == "M0,1 100,1h.1M300,2 400,2h.1"
+    assert series_plotly(state).data[0].y == (1024, 1024, None, 2048, 2048)
+
+
+def test_a_small_reading_beside_a_large_one_is_not_drawn_as_zero():
+    assert store_path(with_history(stored(80 / 1024, 200))) == "M0,0.0781 400,200h.1"
 
 
 def test_a_lone_reading_is_drawn_as_a_dot():
     state = with_history(stored(0, 0, None, 2))
-    assert store_path(state).endswith("M400,0h.1")
-    trace = Figure(series_plotly(state)).data[0]
+    assert store_path(state).endswith("M400,2h.1")
+    trace = series_plotly(state).data[0]
     assert "markers" in trace.mode
     assert [size > 0 for size in trace.marker.size] == [False, False, False, True]
 
 
 def test_no_line_leads_to_a_point_after_a_gap():
     state = with_history(stored(1, 1, 2, 2, 2, gap_at=2))
-    assert store_path(state) == "M0,24 100,24h.1M200,0 400,0h.1"
-    assert Figure(series_plotly(state)).data[0].y == (1024, 1024, None, 2048, 2048, 2048)
+    assert store_path(state) == "M0,1 100,1h.1M200,2 400,2h.1"
+    assert series_plotly(state).data[0].y == (1024, 1024, None, 2048, 2048, 2048)
 
 
 def test_a_slices_line_is_its_highest_pod_and_breaks_only_where_all_do():
@@ -75,7 +78,7 @@ def test_events_share_the_time_axis():
     [lane] = having(series_svg(timeline(state)), "data-series", "events")
     assert lane.find("text").get("x") == "75.0%"
     assert "Evicted, p: full" in text(lane)
-    figure = Figure(series_plotly(state))
+    figure = series_plotly(state)
     assert figure.data[-1].x == (figure.data[0].x[3],)
 
 
@@ -92,7 +95,7 @@ def test_a_chips_line_is_its_own():
     sample = Sample(time=NOW, tensorcore_pct=50, chip_tensorcore_pct=(100, 0))
     page = pod_history(replace(state, history={"p": (sample,)}), "p", 1, Selection())
     [chart] = having(page, "data-series", "tensorcore_pct")
-    assert [path.get("d") for path in chart.iter("path")] == ["M0,24h.1", "M0,48h.1"]
+    assert [path.get("d") for path in chart.iter("path")] == ["M0,50h.1", "M0,0h.1"]
 
 
 def test_a_peak_is_exact_unless_the_volume_filled_and_outlives_its_pod():

@@ -16,7 +16,8 @@ from kuberay_nb._views.header import findings_panel, title_line, totals_panel
 from kuberay_nb._views.panel_events import events_panel
 from kuberay_nb._views.panel_pods import pods_panel
 from kuberay_nb._views.panel_spill import spill_panel
-from kuberay_nb._views.panel_tpu import tpu_hosts_panel, tpu_panel
+from kuberay_nb._views.panel_tpu import tpu_panel
+from kuberay_nb._views.panel_usage import usage_panel
 from kuberay_nb._views.panels import overview
 from kuberay_nb._views.report import report_html
 from kuberay_nb._views.selection import Selection
@@ -31,7 +32,7 @@ def test_pods_show_status_and_say_a_shared_reason_or_note_once():
         *["Pending"] * 4,
     ]
     assert text(panel).count(NO_NODES) == 1
-    assert "0 of 4 ready" in text(panel)
+    assert "v6e 4x4 · 0 of 4 ready" in text(panel)
     assert text(pods_panel(running())).count(NOTE) == 1
 
 
@@ -73,6 +74,14 @@ def test_the_same_event_of_several_pods_takes_one_row():
         (
             {"volume_used_bytes": GIB // 2, "volume_used_is_lower_bound": True},
             ["–", "–", "–", "–", "≥\u00a0512 MiB of 200 GiB"],
+        ),
+        (
+            {"spilled_total_bytes": 0, "volume_used_bytes": 0, "volume_used_is_lower_bound": True},
+            ["–", "0 B", "–", "–", "nothing spilled"],
+        ),
+        (
+            {"spilled_total_bytes": 9, "volume_used_bytes": 0, "volume_used_is_lower_bound": True},
+            ["–", "9 B", "–", "–", "no live objects"],
         ),
         ({"volume_used_bytes": 180 * GIB}, ["–", "–", "–", "–", "180 of 200 GiB✕nearly full"]),
     ],
@@ -120,7 +129,7 @@ def test_a_slice_that_cannot_be_drawn_still_lists_its_readings(wrong):
     state = running()
     state = replace(state, groups=(state.groups[0], replace(state.groups[1], **wrong)))
     assert "cannot be drawn" in text(tpu_panel(state))
-    assert "84 of 128 GiB" in text(tpu_hosts_panel(state))
+    assert "84 of 128 GiB" in text(usage_panel(state))
 
 
 def test_a_large_slice_is_drawn_by_host():
@@ -237,7 +246,7 @@ def test_cluster_text_stays_text():
     for page in (
         report_html(state, title=MARKUP),
         findings_html([finding], ""),
-        series_plotly(state),
+        series_plotly(state).to_dict(),
     ):
         assert "<em" not in str(page)
 
@@ -256,7 +265,7 @@ def test_every_theme_variable_has_a_default():
 def test_the_spill_table_gives_rates_and_the_time_until_full():
     state = running()
     [head, first, *_] = having(spill_panel(state), "data-spill-pod")
-    assert [text(cell) for cell in first][2:4] == ["86 GiB410 MiB/s", "17.2 GiB81.9 MiB/s"]
+    assert [text(cell) for cell in first][2:4] == ["86 GiB +410 MiB/s", "17.2 GiB +81.9 MiB/s"]
     # 64.5 GiB of the usable 190, growing by 0.3 GiB a second.
     assert (text(first[-1]), text(head[-1])) == ("▲7 min", "–")
 
@@ -270,7 +279,7 @@ def test_at_scale_rows_are_slices_and_the_troubled_one_comes_first():
         chips={**state.chips, pod.name: (ChipReading(time=NOW, chip=0, tensorcore_pct=0),)},
         spill={**state.spill, pod.name: changed(state.spill[pod.name], volume_used_bytes=99 * GIB)},
     )
-    for panel, place in ((pods_panel, 0), (tpu_panel, 0), (tpu_hosts_panel, 0), (spill_panel, 0)):
+    for panel, place in ((pods_panel, 0), (tpu_panel, 0), (usage_panel, 0), (spill_panel, 0)):
         seen, selection = [], Selection(is_live=True)
         while len(seen) < selection.pages:
             selection.page = len(seen)

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import pytest
 from msgspec.structs import replace as changed
-from plotly.graph_objects import Figure
 
 from kuberay_nb._core.quantities import GIB
 from kuberay_nb._core.records import ChipReading, JobSpan, Sample, SpillReading, UsageReading
@@ -17,7 +16,7 @@ from kuberay_nb._views.panel_spill import spill_panel
 from kuberay_nb._views.panel_usage import usage_panel
 from kuberay_nb._views.selection import Selection
 from tests.views.page import having, text
-from tests.views.states import MARKUP, NOW, running
+from tests.views.states import MARKUP, NOW, running, stuck
 
 
 def using(state, **special):
@@ -33,13 +32,19 @@ def test_a_pod_is_shown_against_its_limits_and_a_dash_has_its_reason():
     head, *_, last = map(text, having(page, "data-usage-pod"))
     assert "1.50 of 4" in head and "2 of 8 GiB" in head
     assert "– of 4" in last and "Missing: Too small." in text(page)
-    assert "GPU" not in text(page) and not usage_panel(running())
+    assert "GPU" not in text(page) and not usage_panel(stuck())
 
 
 def test_the_slice_of_the_fullest_pod_comes_first():
     page = usage_panel(using(running(slices=20), memory_used_bytes=int(7.5 * GIB)))
     assert having(page, "data-filter")[0].get("data-filter") == "tpu/19"
     assert text(page).count("nearly full") == 1 and "7.5 of 8 GiB" in text(page)
+
+
+def test_a_dashboard_with_no_usage_says_why():
+    live = Selection(is_live=True)
+    assert "No readings yet" in usage_panel(stuck(), live)
+    assert "It is suspended" in usage_panel(replace(stuck(), phase="suspended", pods=()), live)
 
 
 def test_gpus_have_columns_only_where_there_are_any():
@@ -60,12 +65,12 @@ def test_jobs_share_the_time_axis_and_overlap_in_rows():
     state = replace(running(), jobs=(job("long ago", -90, -60), *jobs))
     [lane] = having(series_svg(timeline(state)), "data-series", "jobs")
     assert [(bar.get("x"), bar.get("width"), bar.get("y")) for bar in lane] == [
-        ("0.0%", "25.0%", "0"),
-        ("10.0%", "40.0%", "16"),
-        ("50.0%", "50.0%", "0"),
+        ("0.0%", "25.0%", "14"),
+        ("10.0%", "40.0%", "28"),
+        ("50.0%", "50.0%", "14"),
     ]
     assert f"failed: {MARKUP}" in text(lane)
-    [bars] = (trace for trace in Figure(series_plotly(state)).data if trace.type == "bar")
+    [bars] = (trace for trace in series_plotly(state).data if trace.type == "bar")
     assert bars.x == (75_000, 120_000, 150_000) and "<em" not in str(bars)
     assert len(timeline(state, Selection(seconds=60)).bars) == 1
 

@@ -20,7 +20,7 @@ def field(widget, label):
 
 
 def open_tab(dashboard, title):
-    [tabs] = [part for part in parts(dashboard) if isinstance(part, ipywidgets.Tab)]
+    [tabs, *_] = [part for part in parts(dashboard) if isinstance(part, ipywidgets.Tab)]
     tabs.selected_index = [*map(tabs.get_title, range(len(tabs.children)))].index(title)
     return tabs.children[tabs.selected_index]
 

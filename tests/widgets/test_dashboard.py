@@ -13,7 +13,6 @@ from kuberay_nb._core.errors import InvalidSpec
 from kuberay_nb._core.records import Source
 from kuberay_widgets import _browser
 from kuberay_widgets._dashboard import board, log
-from kuberay_widgets._dashboard.panels import Plot
 from tests.support.waiting import eventually
 from tests.views.page import having, parse, text
 from tests.views.states import (
@@ -44,10 +43,6 @@ def dashboard(cluster):
     dashboard.close()
 
 
-def figures(dashboard):
-    return [part for part in parts(dashboard) if isinstance(part, Plot)]
-
-
 def shows(widget, piece):
     return eventually(lambda: piece in shown(widget))
 
@@ -70,7 +65,7 @@ def test_the_table_and_the_picture_of_a_small_cluster_change_together(cluster, d
     dashboard._updates.pause()
     dashboard._board.show(running())
     assert shown(dashboard).count('data-busy="true"') == 16
-    assert len(having(shown(dashboard), "data-spill-pod")) == 5
+    assert len(having(shown(dashboard), "data-status", "Running")) == 5
 
 
 def test_only_the_panel_that_changed_is_sent(cluster, dashboard):
@@ -101,24 +96,20 @@ def test_a_panel_that_fails_shows_a_banner_and_spares_the_rest(cluster, dashboar
     eventually(lambda: "Could not" not in shown(dashboard))
 
 
-def test_one_figure_replaces_the_svg_only_after_the_browser_reports(cluster, dashboard):
-    dashboard._view_count = 1
-    cluster.push(running(ticks=3))
-    shows(dashboard, "data-series")
-    assert not figures(dashboard)
-
-    for _ in range(2):
-        dashboard._series._probe._handle_custom_msg("loaded", [])
-    [figure] = eventually(lambda: figures(dashboard))
-    cluster.push(running(ticks=7))
-    assert figures(dashboard) == [figure]
-    eventually(lambda: len(figure.data.figure["data"][0]["y"]) == 7)
-
-    cluster.push(replace(cluster.state, groups=cluster.state.groups[:1]))
-    eventually(lambda: len(figure.data.figure["data"]) == 4 * 5 + 2)
-    titles = [title["text"] for title in figure.data.figure["layout"]["annotations"]]
-    assert titles[-2:] == ["Restore rate", "Events"]
-    assert "Could not" not in shown(dashboard)
+def test_a_hidden_tab_is_sent_when_it_is_opened_or_may_have_been(cluster, dashboard, monkeypatch):
+    dashboard._updates.pause()
+    monkeypatch.setattr(board, "_HIDDEN_SECONDS", 3600)
+    monkeypatch.setattr(board, "cell_is_running", lambda: False)
+    dashboard._board.show(running())
+    dashboard._tick()
+    assert 'data-busy="true"' in shown(dashboard)
+    assert not having(shown(dashboard), "data-spill-pod")
+    open_tab(dashboard, "Spilling")
+    shows(dashboard, "data-spill-pod")
+    assert "data-series" not in shown(dashboard)
+    monkeypatch.setattr(board, "cell_is_running", lambda: True)
+    dashboard._tick()
+    assert "data-series" in shown(dashboard)
 
 
 def test_the_fallback_is_the_state_at_display_with_a_stable_text(cluster, dashboard):
@@ -139,7 +130,7 @@ def test_a_click_opens_a_chips_history_events_and_masked_log_as_text(cluster, da
     cluster.push(replace(state, events=(event(pod, MARKUP, MARKUP), event("other", "Far", "x"))))
     click(dashboard, inspect=pod, chip="3")
     shows(dashboard, f"Log of {pod}")
-    inspector = open_tab(dashboard, "Pod")
+    inspector = open_tab(dashboard, f"Pod: {pod[-5:]}")
     assert "TensorCore use of chip 3" in shown(inspector)
     assert [row.get("data-event") for row in having(shown(inspector), "data-event")] == [MARKUP]
     [log] = having(shown(inspector), "role", "log")

@@ -11,19 +11,29 @@ from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import ipywidgets
+from IPython.display import display
 
 from kuberay_nb import Error
 from kuberay_nb._views.findings import widget_advice
-from kuberay_nb._views.markup import Content, Markup, notice, scoped, standalone, stylesheet, tag
+from kuberay_nb._views.markup import (
+    Content,
+    Markup,
+    join,
+    notice,
+    scoped,
+    standalone,
+    stylesheet,
+    tag,
+)
 
 _VIEW = "application/vnd.jupyter.widget-view+json"
 _UNLABELLED = (ipywidgets.Button, ipywidgets.Checkbox, ipywidgets.FileUpload, ipywidgets.Box)
-_NOT_LIVE = notice(
-    tag("b", "Not live."),
-    " The kernel was restarted or does not answer, so this is what it showed last. "
-    "Run the cell again.",
-    tone="warn",
-    role="status",
+# JupyterLab gives the class `jupyter-widgets` to an output whose widget it cannot find.
+_WHEN_LOST = Markup(
+    ".jp-OutputArea-child:has(.krn-lost),"
+    ".jp-OutputArea-child:has(> .jupyter-widgets):has(+ * .krn-lost) { display: none; }"
+    ".jp-OutputArea-child:has(> .jupyter-widgets) + :has(.krn-lost) { display: flex; }"
+    ".jp-OutputArea-child:has(> .jupyter-widgets) + * .krn-lost { display: block; }"
 )
 
 W = TypeVar("W", bound=ipywidgets.Widget)
@@ -61,8 +71,14 @@ class Component(ipywidgets.VBox):
         `kernel.css` reveals it.
         """
         self.add_class("krn-card")
-        first = ipywidgets.HTML(str(stylesheet() + scoped(_NOT_LIVE)))
+        why = " The kernel was restarted or does not answer, so this is what it showed last. "
+        not_live = notice(tag("b", "Not live."), why, self._way_back(), tone="warn", role="status")
+        first = ipywidgets.HTML(str(stylesheet() + scoped(not_live)))
         self.children = (styled(first, "krn-not-live"), *children)
+
+    def _way_back(self) -> Content:
+        """What to do once the kernel has gone."""
+        return "Run this cell again, after those that it needs."
 
     def _own(self, widget: W) -> W:
         """Close `widget` with this one, even if it is not among the children by then."""
@@ -133,8 +149,14 @@ class Component(ipywidgets.VBox):
             bundle[_VIEW] = {"version_major": 2, "version_minor": 0, "model_id": self.model_id}
         return bundle
 
-    # ipywidgets 7 displays itself through this hook, which would bypass the bundle above.
-    _ipython_display_ = None
+    def _ipython_display_(self, **_options: object) -> None:
+        """Show the widget, and a hidden note for when the page is opened without its kernel.
+
+        JupyterLab then shows none of the widget's own output, only "model not found".
+        """
+        why = "The kernel that showed this widget has gone. ", self._way_back()
+        note = join(tag("style", _WHEN_LOST), tag("p.krn-lost", why, hidden=True))
+        display(self._repr_mimebundle_(), {"text/html": str(note)}, raw=True)
 
 
 class Pane(ipywidgets.HTML):

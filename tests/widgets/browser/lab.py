@@ -14,7 +14,7 @@ _CLIPPED = """card => {
   return [card, ...card.querySelectorAll("*")].filter(element => {
     const box = element.getBoundingClientRect(), style = getComputedStyle(element);
     if (box.width < 2 || style.visibility === "hidden") return false;
-    if (element.closest("svg, .js-plotly-plot") || element.matches("input, textarea")) return false;
+    if (element.closest("svg") || element.matches("input, textarea")) return false;
     const isCut = style.overflowX !== "visible" && element.scrollWidth > element.clientWidth + 1;
     return isCut || box.right > edge.right + 1 || box.left < edge.left - 1;
   }).map(element => `${element.className}: ${element.textContent.slice(0, 40)}`);

@@ -44,9 +44,7 @@ def test_pick_a_slice_launch_and_watch(sandbox, sandbox_home, lab_server, lab):
     expect(dashboard.locator("[data-chip][data-busy=true]")).to_have_count(16)
     eventually(lambda: spilled() > 2**29)
     expect(dashboard).to_contain_text("simulated", ignore_case=True)
-    expect(dashboard.locator(".js-plotly-plot")).to_contain_text(
-        "mean of a Pod’s chips (simulated)"
-    )
+    expect(dashboard).to_contain_text("mean of a Pod’s chips (simulated)")
     lab.resize()
     assert lab.out_of_view(dashboard) == []
     lab.screenshot("main-job")

@@ -25,7 +25,8 @@ def now(*args, **options):
     return working(*args, start=time.time() - 300, **options)
 """
 SHOW = "dashboard = kw.Dashboard(cluster); display(dashboard)"
-TABS = ("Usage", "Spilling", "Charts", "Events", "Jobs", "Logs", "Stacks", "Pod", "Overview")
+TABS = ("Usage", "Spilling", "Charts", "Events", "Jobs", "Logs", "Stacks")
+TABS += ("Pod", "Its events", "Its charts", "Log", "Overview")
 # The number of the log's line that is at the top of its box.
 TOP_LINE = """box => {
   const { left, top } = box.getBoundingClientRect();
@@ -35,14 +36,16 @@ TOP_LINE = """box => {
 
 
 def open_tab(dashboard, name):
-    dashboard.get_by_role("tab", name=name, exact=True).click()
+    dashboard.get_by_role("tab", name=re.compile(rf"^{name}\b")).click()
 
 
-def test_it_upgrades_and_every_tab_stays_live_under_a_busy_cell(lab, tmp_path):
+def test_every_tab_stays_live_and_charts_answer_the_pointer_under_a_busy_cell(lab, tmp_path):
     done = tmp_path / "done"
     busy = (
         "cluster.push(working(ticks=70, start=time.time() - 350))\n"
-        f"while not pathlib.Path({str(done)!r}).exists(): time.sleep(0.1); job.lines = 777"
+        f"while not pathlib.Path({str(done)!r}).exists():\n"
+        "    time.sleep(0.5); job.lines = 777\n"
+        "    cluster.push(replace(cluster.state, time=time.time(), jobs=(*cluster.state.jobs,)))"
     )
     count = "print('subscribers', len(cluster.subscribers))"
     lab.open([SETUP, SHOW, "cluster.push(running(ticks=2))", busy, count], env=ENV)
@@ -52,20 +55,46 @@ def test_it_upgrades_and_every_tab_stays_live_under_a_busy_cell(lab, tmp_path):
     expect(dashboard.locator("[data-chip][data-busy=unknown]")).to_have_count(16)
 
     lab.run(2)
-    plot = dashboard.locator(".js-plotly-plot")
-    expect(plot).to_have_count(1)
     lab.start(3)
     expect(dashboard.locator("[data-chip][data-busy=true]")).to_have_count(16)
     open_tab(dashboard, "Logs")
     expect(dashboard.get_by_text("step 776 loss")).to_be_visible()
     open_tab(dashboard, "Charts")
-    expect(plot).to_contain_text("200 GiB")
-    expect(dashboard.locator(".xtick").first).to_contain_text(re.compile(r"\d\d:\d\d"))
-    eventually(lambda: plot.locator("svg").first.bounding_box()["width"] > 750)
+    charts = dashboard.locator(".krn-panel-series")
+    expect(charts).to_contain_text("200 GiB")
+    plot, readout = (
+        charts.locator("[data-series=memory_used_bytes]"),
+        charts.locator(".krn-readout"),
+    )
+    box = eventually(plot.bounding_box)
+
+    def point(share):
+        lab.page.mouse.move(box["x"] + share * box["width"], box["y"] + 20)
+
+    def times():
+        return charts.locator(".krn-x").first.locator("span").all_inner_texts()
+
+    whole = times()
+    point(0.25)
+    expect(readout).to_contain_text(re.compile(r"\d:\d\d:\d\dhead-x7k2p: 88 GiB"))
+    lab.screenshot("charts-readout", of=dashboard)
+    lab.page.mouse.down()
+    point(0.5)
+    lab.page.mouse.up()
+    zoomed, drawn = times(), charts.locator(".krn-series").get_attribute("data-end")
+    assert not {zoomed[0], zoomed[-1]} & {whole[0], whole[-1]}
+    expect(charts.locator(".krn-series")).not_to_have_attribute("data-end", drawn)
+    assert times() == zoomed
+    assert plot.locator("svg").evaluate("svg => svg.clientWidth") > 3.9 * box["width"]
+    lab.screenshot("charts-zoomed", of=dashboard)
+    lab.page.mouse.dblclick(box["x"] + 9, box["y"] + 9)
+    assert times()[0] == whole[0]
+    lanes = charts.get_by_role("img", name="Events and jobs")
+    lanes.hover(position={"x": box["width"] * 0.7, "y": 9})
+    expect(readout).to_contain_text("running: python train.py")
     done.touch()
     lab.wait(3)
     expect(dashboard.get_by_role("alert")).to_have_count(0)
-    lab.screenshot("dashboard-plotly", of=dashboard)
 
     def paused():
         lab.run(4)
@@ -90,8 +119,7 @@ def test_it_fits_a_laptop_and_opens_what_is_clicked(lab_without_anywidget, tmp_p
     replay = f"kw.Dashboard(kn.replay(write_recording(pathlib.Path({str(tmp_path / 'run.db')!r}))))"
     lab.open([SETUP, SHOW, "cluster.push(now())", *pushes, replay], env=ENV)
     lab.resize()
-    with lab.page.expect_console_message(lambda message: "anywidget" in message.text):
-        lab.run(0, 1)
+    lab.run(0, 1)
     dashboard = lab.output(1)
     card = dashboard.locator(".krn-dashboard")
 
@@ -107,11 +135,15 @@ def test_it_fits_a_laptop_and_opens_what_is_clicked(lab_without_anywidget, tmp_p
         expect(card.locator(proof).first).to_be_visible()
     expect(card.locator("[data-pod]").last).to_contain_text(re.compile(r"Running.*%.*GiB.*200 GiB"))
     fits("working", "[data-total-spilled-bytes]")
+    open_tab(card, "Charts")
     expect(card.locator(".krn-panel-series [data-series=store_used_bytes] path")).to_have_count(5)
-    expect(lab.page.locator(".jupyter-widgets-error-widget, .js-plotly-plot")).to_have_count(0)
+    open_tab(card, "Overview")
+    expect(lab.page.locator(".jupyter-widgets-error-widget")).to_have_count(0)
 
     card.locator("[data-host='2'][data-chip='1']").click()
     expect(card.get_by_text("TensorCore use of chip 1")).to_be_visible()
+    fits("chip", ".krn-pod .krn-series")
+    open_tab(card, "Log")
     expect(card.get_by_role("log")).to_contain_text(MARKUP)
     expect(card.locator("em")).to_have_count(0)
     card.get_by_role("button", name="Next Pod").press("Space")
@@ -119,6 +151,7 @@ def test_it_fits_a_laptop_and_opens_what_is_clicked(lab_without_anywidget, tmp_p
     open_tab(card, "Overview")
     card.locator("[data-pod]").first.click()
     expect(card.get_by_role("log")).to_contain_text("Log of demo-head")
+    expect(card.get_by_role("tab", name="Pod: head")).to_be_visible()
     open_tab(card, "Jobs")
     card.locator("[data-job]").click()
     expect(card.get_by_text("step 399 loss")).to_be_visible()
@@ -138,9 +171,9 @@ def test_it_fits_a_laptop_and_opens_what_is_clicked(lab_without_anywidget, tmp_p
             is_cut = lab.out_of_view(card)
             lab.screenshot(f"dashboard-{width}-{theme}-{tab}")
             assert lab.clipped(card) == [], tab
+            assert not (is_cut and theme), tab
             if tab == "Jobs":  # no word is broken to make room
                 assert card.locator("[data-job] .krn-badge").bounding_box()["height"] < 26
-        assert not (is_cut and theme)
 
     lab.resize()
     open_tab(card, "Spilling")
@@ -247,6 +280,17 @@ def test_a_log_stays_where_it_is_scrolled_and_a_dead_kernel_shows(lab_without_an
         "data-status", "idle"
     )
     is_dead(card)
+
+    # Opened again, the page has no widget to show.
+    way_back = card.locator(".krn-lost")
+    expect(way_back).to_be_hidden()
+    lab.command("docmanager:save")
+    lab.page.reload()
+    expect(way_back).to_be_visible()
+    expect(way_back).to_contain_text("kw.Dashboard(k8s.cluster('demo'))")
+    expect(planner.locator(".krn-lost")).to_be_visible()
+    expect(lab.page.get_by_text("model not found").locator("visible=true")).to_have_count(0)
+    lab.screenshot("dashboard-reloaded")
 
 
 def test_dashboard_pauses_when_its_tab_is_closed(lab, tmp_path):

@@ -1,7 +1,7 @@
 """One screen about one cluster: lays out the header and the tabs, and decides what is drawn when.
 
-The browser switches tabs by itself, since the kernel hears no click while a cell runs. So the
-panels of every tab are kept drawn, and only what costs requests waits for its tab to be opened.
+The browser switches tabs by itself, also while the kernel is busy or gone. So hidden panels are
+kept drawn too, though seldom, and only what costs requests waits for its tab to be opened.
 """
 
 from __future__ import annotations
@@ -16,18 +16,21 @@ from kuberay_nb._core.records import State
 from kuberay_nb._views.header import is_stale, outdated_notice, sources_line, title_line
 from kuberay_nb._views.panels import PANELS
 from kuberay_widgets._base import Component, Pane, controls, reveal, set_class, styled
+from kuberay_widgets._browser import cell_is_running
 from kuberay_widgets._dashboard.dialog import READING_SECONDS, Dialog
 from kuberay_widgets._dashboard.jobs import Jobs
 from kuberay_widgets._dashboard.operations import Operations
-from kuberay_widgets._dashboard.panels import ClickRelay, PanelView, TimeSeries
+from kuberay_widgets._dashboard.panels import PanelView, Pointer, charts_page, tabs
 from kuberay_widgets._dashboard.pod import PodPage
 from kuberay_widgets._dashboard.spill import SpillDrawer
 from kuberay_widgets._dashboard.workload import Workload
 
 # Cheap at any size, so drawn as each state arrives. The others are throttled, except that a small
 # cluster's readings change everywhere at once.
-_UNTHROTTLED = ("totals", "pods")
-_SMALL_PODS, _READINGS = 20, ("tpu", "hosts", "spill")
+_UNTHROTTLED, _SMALL_PODS = ("totals", "pods"), 20
+# The seconds between two draws of a hidden panel. While a cell runs, the kernel may not have heard
+# that its tab was opened.
+_HIDDEN_SECONDS, _MAYBE_HIDDEN_SECONDS = 30, 5
 _RANGES = [
     ("Whole run", 0),
     ("Last 10 minutes", 600),
@@ -55,21 +58,21 @@ class Board(Component):
         self._title, self._progress, self._outdated, self._sources = Pane(), Pane(), Pane(), Pane()
         self._dialog = Dialog(latest, self._banner)
         self._operations = Operations(latest, cluster, adapter, self._dialog)
-        self._pod = PodPage(latest, cluster, self._dialog)
+        self._range = styled(
+            ipywidgets.Dropdown(description="Range", options=_RANGES), "krn-time-range"
+        )
+        self._pod = PodPage(latest, cluster, self._dialog, self._range)
         self._jobs = Jobs(latest, cluster, adapter, self._dialog) if moment is None else None
-        self.series = TimeSeries("series", PANELS["series"], latest)
-        self._panels = {
-            name: self.series if name == "series" else PanelView(name, panel, latest)
-            for name, panel in PANELS.items()
-        }
-        self._views = [*self._panels.values(), *self._pod.views]
+        self._panels = {name: PanelView(name, panel, latest) for name, panel in PANELS.items()}
+        # Each view, and its tab.
+        self._views = {view: PANELS[name].tab for name, view in self._panels.items()}
+        self._views |= dict.fromkeys(self._pod.views, "Pod")
         self._filter = ipywidgets.Text(description="Filter", placeholder="Filter Pods")
         self._show_all = self._button("Show all", "clear the filter", lambda: self._set_filter(""))
-        self._range = ipywidgets.Dropdown(description="Range", options=_RANGES)
         self._spill = SpillDrawer(latest, cluster)
         self._lay_out()
         self._on_input((self._filter, self._range), "filter", self._select)
-        self._watch(self._tabs, "selected_index", "open the tab", self._read_for_tab)
+        self._watch(self._tabs, "selected_index", "open the tab", self._tab_opened)
         self._draw_all()
 
     def latest(self) -> State:
@@ -78,9 +81,9 @@ class Board(Component):
     def show(self, state: State) -> None:
         """Take a running cluster's new state."""
         self._state = state
-        is_small = len(state.pods) <= _SMALL_PODS
-        for name in (*_UNTHROTTLED, *_READINGS) if is_small else _UNTHROTTLED:
-            self._panels[name].update()
+        for name, view in self._panels.items():
+            if self._is_open(view) and (name in _UNTHROTTLED or len(state.pods) <= _SMALL_PODS):
+                view.update()
         self._draw_frame()
 
     def replay(self, state: State, moment: float) -> None:
@@ -89,26 +92,31 @@ class Board(Component):
 
     def tick(self) -> None:
         """Do what is due. A live dashboard calls this four times a second."""
+        rest = _HIDDEN_SECONDS if cell_is_running() is False else _MAYBE_HIDDEN_SECONDS
         for view in self._views:
-            view.update_if_due()
+            view.update_if_due(0 if self._is_open(view) else rest)
         self._draw_frame()
         self._read_for_tab()
         self._expire_messages()
 
+    @property
+    def _tab(self) -> str:
+        return self._titles[self._tabs.selected_index or 0]
+
+    def _is_open(self, view: PanelView) -> bool:
+        return self._views[view] in (None, self._tab)
+
     def _lay_out(self) -> None:
-        pages: dict[str | None, list[ipywidgets.Widget]] = {}
+        pages: dict[str, list[ipywidgets.Widget]] = {}
         for name, panel in PANELS.items():
-            pages.setdefault(panel.tab, []).append(self._panels[name])
-        totals, *findings = pages.pop(None)
+            pages.setdefault(panel.tab or "", []).append(self._panels[name])
+        totals, *findings = pages.pop("")
         pages["Spilling"].append(self._spill)
-        pages["Charts"].insert(0, styled(controls(self._range), "krn-choice"))
+        pages["Charts"] = charts_page(self._panels["series"], self._range)
         if self._jobs:
             pages.update(self._own(self._jobs).pages.items())
         pages["Pod"] = [self._pod]
-        self._titles = list(pages)
-        self._tabs = ipywidgets.Tab([ipywidgets.VBox(page) for page in pages.values()])
-        for index, title in enumerate(self._titles):
-            self._tabs.set_title(index, title)
+        self._titles, self._tabs = list(pages), tabs(pages)
         styled(self._tabs.children[0], "krn-overview")
         reveal(self._show_all, False)
         search = styled(controls(self._show_all, self._filter), "krn-filter")
@@ -119,7 +127,7 @@ class Board(Component):
             controls(styled(self._outdated, "krn-grow"), self._operations.restart),
             styled(ipywidgets.VBox([search, self._tabs]), "krn-tabs"),
             self._sources,
-            ClickRelay(self._clicked, self._banner),
+            Pointer(self._clicked, self._banner),
         )
 
     def _draw_all(self) -> None:
@@ -137,20 +145,30 @@ class Board(Component):
             self._outdated.show(outdated_notice(state))
             self._sources.show(sources_line(state, now, live=self._moment is None))
             self._operations.refresh()
-            for whole in (self._tabs, self._panels["totals"]):
-                set_class(whole, "krn-stale", bool(state.outage))
+            self._tabs.set_title(self._titles.index("Pod"), self._pod.title)
+            is_cut_off = bool(state.outage)
+            set_class(self._tabs, "krn-stale", is_cut_off)
             for name, panel in PANELS.items():
-                if panel.topic:
-                    set_class(self._panels[name], "krn-stale", is_stale(state, panel.topic, now))
+                stale = any(is_stale(state, topic, now) for topic in panel.topics)
+                set_class(
+                    self._panels[name], "krn-stale", stale or (name == "totals" and is_cut_off)
+                )
+
+    def _tab_opened(self) -> None:
+        def draw() -> None:
+            for view in filter(self._is_open, self._views):
+                view.update()
+
+        self._in_background("draw the tab", draw)
+        self._read_for_tab()
 
     def _read_for_tab(self) -> None:
         # In an outage each read would only repeat the header's reason.
         if not self.latest().outage:
-            tab = self._titles[self._tabs.selected_index or 0]
-            if tab == "Pod":
+            if self._tab == "Pod":
                 self._pod.tick()
             if self._jobs:
-                self._jobs.tick(tab)
+                self._jobs.tick(self._tab)
 
     def _expire_messages(self) -> None:
         """An error is about the cluster as it was then. Once read, it goes when that changes."""
@@ -180,6 +198,7 @@ class Board(Component):
         if "inspect" in hit:
             self._pod.choose(hit["inspect"], int(hit["chip"]) if "chip" in hit else None)
             self._tabs.selected_index = self._titles.index("Pod")
+            self._draw_frame()
         elif "openJob" in hit and self._jobs:
             self._jobs.choose(hit["openJob"])
             self._tabs.selected_index = self._titles.index("Logs")

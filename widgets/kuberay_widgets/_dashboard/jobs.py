@@ -18,7 +18,6 @@ from kuberay_widgets._base import Component, Pane, form, reveal, styled
 from kuberay_widgets._browser import cell_is_running
 from kuberay_widgets._dashboard.dialog import Dialog
 from kuberay_widgets._dashboard.log import READING, Log, LogView
-from kuberay_widgets._dashboard.panels import ClickablePane
 from kuberay_widgets._dashboard.pod import pod_log
 from kuberay_widgets._dashboard.updates import Poll
 
@@ -45,7 +44,7 @@ class Jobs(Component):
         self._jobs: dict[str, Submitted] | None = None
         self._picked: str | None = None
         self._stacks_of: object = None
-        self._list, self._summary, self._stacks = ClickablePane(READING), Pane(), Pane(READING)
+        self._list, self._summary, self._stacks = Pane(READING), Pane(), Pane(READING)
         self._log = LogView()
         self._job = styled(ipywidgets.Dropdown(description="Job"), "krn-widest")
         self._host = ipywidgets.Dropdown(description="Host", options=[("All", _ALL_HOSTS)])

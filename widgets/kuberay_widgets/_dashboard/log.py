@@ -40,7 +40,7 @@ class LogView(Component):
 
     def __init__(self) -> None:
         super().__init__()
-        self.search = ipywidgets.Text(description="Search", placeholder="Only lines with…")
+        self.search = ipywidgets.Text(description="Search", placeholder="Search for lines with…")
         self._poll = Poll(self._in_background, "read the log", self._arrived)
         self._log: Log | None = None
         self._lines: list[str] = []

@@ -1,4 +1,4 @@
-"""The Pod tab: one Pod's facts, log, events and history."""
+"""The Pod tab: one Pod's facts, and under them its log, events and charts."""
 
 from __future__ import annotations
 
@@ -16,9 +16,10 @@ from kuberay_nb._views.selection import Selection, idle_caption
 from kuberay_widgets._base import Component, controls, form, reveal, styled, text_input
 from kuberay_widgets._dashboard.dialog import Dialog
 from kuberay_widgets._dashboard.log import Log, LogView
-from kuberay_widgets._dashboard.panels import PanelView
+from kuberay_widgets._dashboard.panels import PanelView, charts_page, tabs
 
 _ALL_CHIPS = -1
+_EVENTS, _CHARTS = 1, 2
 _OPEN = "open the Pod"
 
 
@@ -26,7 +27,11 @@ class PodPage(Component):
     """The Pod that was clicked, or else the head. Its `views` are drawn with the other panels."""
 
     def __init__(
-        self, latest: Callable[[], State], cluster: StateSource | None, dialog: Dialog
+        self,
+        latest: Callable[[], State],
+        cluster: StateSource | None,
+        dialog: Dialog,
+        time_range: ipywidgets.Dropdown,
     ) -> None:
         super().__init__("krn-pod", banner=dialog.banner)
         self._latest, self._cluster, self._dialog = latest, cluster, dialog
@@ -38,32 +43,49 @@ class PodPage(Component):
             self._view("events", pod_events, "events"),
             self._view("history", self._history, "history", "events"),
         )
-        self._log, self._container = LogView(), text_input("Container", "Ray’s")
-        runs = [("Current", False), ("Before restart", True)]
+        self._log, self._container = LogView(), text_input("Container", "Container: Ray’s")
+        runs = [("This run", False), ("Before its last restart", True)]
         self._previous = ipywidgets.Dropdown(description="Run", options=runs)
         fields = form(self._log.search, self._container, self._previous)
         self._remove = self._button("Remove…", "remove the worker", self._ask_to_remove)
         step = self._button("Next Pod", _OPEN, self._open_next)
-        left = ipywidgets.VBox([fields, self._log, events])
-        right = ipywidgets.VBox([styled(controls(self._chip), "krn-choice"), history])
+        charts = charts_page(history, self._chip, time_range)
+        self._tabs = tabs(
+            {"Log": [fields, self._log], "Its events": [events], "Its charts": charts}
+        )
         self.children = (
             controls(styled(facts, "krn-grow"), self._remove, step),
-            styled(ipywidgets.HBox([styled(left, "krn-pod-log"), right]), "krn-columns"),
+            styled(ipywidgets.VBox([self._tabs]), "krn-tabs"),
         )
         for hidden in (self._chip, self._remove):
             reveal(hidden, False)
         if cluster is None:
             reveal(fields, False)
             self._log.follow(None, caption("Only a running cluster has logs to browse."))
+            self._tabs.selected_index = _CHARTS
         self._on_input([self._chip], _OPEN, history.redraw)
         self._on_input((self._container, self._previous), _OPEN, self.tick)
 
+    @property
+    def title(self) -> str:
+        """For its tab: which Pod this is, by the end of its name."""
+        state = self._latest()
+        if (name := self._name(state)) is None:
+            return "Pod"
+        pod = pod_named(state, name)
+        return f"Pod: {'head' if pod and pod.is_head else name.rpartition('-')[2][-8:]}"
+
     def choose(self, name: str, chip: int | None = None) -> None:
+        """Show a Pod: a chip's charts, or the events of a Pod that has no node and so no log."""
         pod, self._opened = pod_named(self._latest(), name), name
         chips = range(pod.chips if pod else 0)
         self._chip.options = [("All", _ALL_CHIPS), *((str(index), index) for index in chips)]
         self._chip.index = chip + 1 if chip is not None and chip in chips else 0
         reveal(self._chip, bool(chips))
+        if pod and not pod.node:
+            self._tabs.selected_index = _EVENTS
+        elif chip is not None:
+            self._tabs.selected_index = _CHARTS
         for view in self.views:
             view.selection.page = 0
             view.redraw()

@@ -9,11 +9,10 @@ import ipywidgets
 from kuberay_nb import Cluster, InvalidSpec, Job, Recording, Service
 from kuberay_nb._api.protocols import ClusterAdapter, RecordingAdapter, StateSource, WorkloadAdapter
 from kuberay_nb._core.records import State
-from kuberay_nb._views.markup import Markup, join
+from kuberay_nb._views.markup import Content, Markup, join, tag
 from kuberay_nb._views.panels import overview
 from kuberay_widgets._base import Component, refill
 from kuberay_widgets._dashboard.board import Board
-from kuberay_widgets._dashboard.panels import TimeSeries
 from kuberay_widgets._dashboard.updates import LiveUpdates, Poll, ReplayControls
 from kuberay_widgets._dashboard.workload import Workload
 
@@ -76,9 +75,12 @@ class Dashboard(Component):
     def __repr__(self) -> str:
         return f"Dashboard({self._name!r})"
 
-    @property
-    def _series(self) -> TimeSeries:
-        return self._board.series
+    def _way_back(self) -> Content:
+        if (workload := self._workload) or self._cluster:
+            kind = workload.adapter.kind.removeprefix("Ray").lower() if workload else "cluster"
+            call = tag("code", f"kw.Dashboard(k8s.{kind}({self._name!r}))")
+            return f"A {kind} outlives its kernel. Import and connect again, then run ", call, "."
+        return super()._way_back()
 
     def _static(self) -> Markup:
         state = self._cluster.state if self._cluster else self._board.latest()
@@ -101,8 +103,6 @@ class Dashboard(Component):
         with self._lock:
             if isinstance(new_cluster, Cluster) and self.comm is not None:
                 self._follow(ClusterAdapter(new_cluster))
-                if self._view_count:
-                    self._series.ask_browser()
 
     def _tick(self) -> None:
         self._board.tick()
@@ -110,7 +110,5 @@ class Dashboard(Component):
     def _views_changed(self) -> None:
         if not self._view_count:
             self._updates.pause()
-        elif self.comm is not None:
-            self._series.ask_browser()
-            if isinstance(self._updates, LiveUpdates):
-                self._updates.resume()
+        elif isinstance(self._updates, LiveUpdates):
+            self._updates.resume()

@@ -12,7 +12,7 @@ from itertools import groupby
 from kuberay_nb._core.records import State
 from kuberay_nb._views.charts import PENS, Chart, Curve, Timeline, timeline
 from kuberay_nb._views.markup import Attribute, Content, Markup, caption, clock, join, tag
-from kuberay_nb._views.selection import Selection
+from kuberay_nb._views.selection import Selection, short_name
 
 _COLUMNS, _BAR_HEIGHT = 400, 14
 
@@ -25,10 +25,14 @@ def over_time_panel(state: State, selection: Selection) -> Markup:
 
 def legend(drawn: Timeline) -> Markup:
     keys = (
-        tag("span", tag("svg", _path("M0 4h24", pen), width=24, height=8), name)
+        tag("span", tag("svg", _path("M0 4h24", pen), width=24, height=8), _short(name), title=name)
         for pen, name in enumerate(drawn.names)
     )
     return tag("div.krn-legend", keys, tag("span", drawn.note) if drawn.note else None)
+
+
+def _short(name: str) -> str:
+    return " ".join(map(short_name, name.split(" ")))
 
 
 def series_svg(drawn: Timeline) -> Markup:

@@ -47,7 +47,7 @@ _PHASE_TONES: dict[Phase, Tone] = {
     "suspended": "idle",
     "deleted": "bad",
 }
-_WANTS_NONE = {"suspended": "while suspended", "deleted": "since it was deleted"}
+_WANTS_NONE = {"suspended": "while suspended", "deleted": "in the deleted cluster"}
 _MOMENT = "%b %d %H:%M:%S"
 
 _Gaps = Sequence[tuple[float, float]]
@@ -62,11 +62,16 @@ def title_line(state: State) -> Markup:
 def phase_badge(state: State) -> Markup:
     if state.outage:
         shown = badge("No contact", "warn")
-    elif state.phase == "starting" and any(each.severity == "error" for each in state.findings):
-        shown = badge("Not ready", "bad")  # "Starting" would promise that waiting is enough
+    elif is_stuck(state):
+        shown = badge("Not ready", "bad")
     else:
         shown = badge(state.phase.title(), _PHASE_TONES[state.phase])
     return tag("span.krn-live", shown)
+
+
+def is_stuck(state: State) -> bool:
+    """Whether "Starting" would wrongly promise that waiting is enough."""
+    return state.phase == "starting" and any(each.severity == "error" for each in state.findings)
 
 
 def outdated_notice(state: State) -> Markup | None:

@@ -47,10 +47,11 @@ def events_panel(state: State, selection: Selection | None = None) -> Markup:
             if is_unread
             else empty_caption("events", selection)
         )
+    is_cut = selection.pages > 1 and not selection.is_live
     columns = (f"Time\u00a0({clock(shown[0][0].time, '%Z')})", "Reason", "Object", "Message")
     return join(
         table(columns, (_row(state, events) for events in shown)),
-        caption(f"events() has all {len(state.events):,}.") if selection.pages > 1 else None,
+        caption(f"events() has all {len(state.events):,}.") if is_cut else None,
     )
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -42,6 +43,8 @@ from kuberay_nb._views.selection import (
 _UNFOLDED_PODS = 20
 # A head and two slices of four hosts fit a laptop's screen.
 _LIVE_LINES, _REPORT_LINES = 11, 40
+# The scheduler ends each refusal with the same remarks, which say nothing about this Pod.
+_ROUTINE = re.compile(r" (no new claims|preemption:).*")
 _UNDER_WAY = {"Pending", "ContainerCreating", "PodInitializing", "Running", "SchedulingGated"}
 
 _SPILL: Columns = {
@@ -153,7 +156,8 @@ def _lines(state: State, selection: Selection) -> tuple[list[Pod | SliceOrGroup]
 
 
 def _reason(line: Pod | SliceOrGroup) -> str | None:
-    return line.message if isinstance(line, Pod) and not line.ready else None
+    message = line.message if isinstance(line, Pod) and not line.ready else None
+    return _ROUTINE.sub("", message) if message else None
 
 
 def _band(

@@ -49,7 +49,7 @@ def readings_table(
     rows = [(unit, unit.pods) for unit in slices] if by_slice else [(None, [pod]) for pod in pods]
     if len(rows) > size:
         rows.sort(key=lambda row: max(pressure(state, pod) for pod in row[1]), reverse=True)
-    body, reasons = [], {}
+    body, reasons = [], dict[str | None, None]()
     for unit, members in selection.cut(rows, size):
         known = [pod for pod in members if pod.name in read]
         reasons |= dict.fromkeys(missing(state, pod) for pod in known)

@@ -32,6 +32,7 @@ from kuberay_nb._views.selection import (
     SliceOrGroup,
     empty_caption,
     idle_caption,
+    short_name,
     why_no_reading,
 )
 from kuberay_nb._views.slice_layers import MAX_CHIPS, Square, chip_layers, host_layers
@@ -207,7 +208,7 @@ def _slice(group: Group, index: int, hosts: list[_HostUse], on_page: int) -> Mar
         name, picture = "", notice(f"This slice cannot be drawn. {error}")
     return tag(
         "div",
-        caption(tag("b", f"{group.name} › slice {index}"), f" {name}" * is_alone),
+        caption(tag("b", f"{short_name(group.name)} › slice {index}"), f" {name}" * is_alone),
         picture,
         data_group=group.name,
         data_slice=index,

@@ -5,13 +5,14 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from kuberay_nb._core.records import Pod, State
 from kuberay_nb._views.markup import Content, Markup, caption, notice, tag
 
 _Row = TypeVar("_Row")
+_NAME_CHARACTERS = 18
 _SLICE_TERM = re.compile(r"([^/]+)/(\d*)")
 
 
@@ -73,7 +74,8 @@ class SliceOrGroup:
     @property
     def link(self) -> Markup:
         term = f"{self.group}/{'' if self.slice is None else self.slice}"
-        return tag("b", self.title, data_filter=term)
+        short = replace(self, group=short_name(self.group))
+        return tag("b", short.title, title=self.title, data_filter=term)
 
 
 def by_slice_or_group(state: State, pods: Iterable[Pod]) -> list[SliceOrGroup]:
@@ -99,7 +101,7 @@ def job_link(job: str, text: Content) -> Markup:
 def idle_caption(state: State) -> Markup | None:
     """Says that a cluster has no Pods because it is suspended or deleted, if that is so."""
     is_idle = state.phase in ("suspended", "deleted") and not state.pods
-    return caption(f"It is {state.phase}, so it has no Pods.") if is_idle else None
+    return caption(f"The cluster is {state.phase}, so it has no Pods.") if is_idle else None
 
 
 def unread_notice(reason: str) -> Markup:
@@ -116,7 +118,12 @@ def empty_caption(what: str, selection: Selection) -> Markup:
 
 def short_pod_link(state: State, pod: str) -> Markup:
     """A Pod's name without its cluster's, for where room is tight."""
-    return pod_link(pod, pod.removeprefix(f"{state.name}-"))
+    return pod_link(pod, short_name(pod.removeprefix(f"{state.name}-")))
+
+
+def short_name(name: str) -> str:
+    """A long name without its middle. Its end is what tells a group's Pods apart."""
+    return name if len(name) <= _NAME_CHARACTERS else f"{name[: _NAME_CHARACTERS - 7]}…{name[-6:]}"
 
 
 def why_no_reading(pod: Pod | None) -> str:

@@ -106,7 +106,7 @@ def service_panel(status: ServiceStatus) -> Markup:
     is_doubled = status.active_cluster and status.pending_cluster
     doubled = " Two clusters hold their chips until the switch." if is_doubled else None
     rows = [_rows(deployment) for deployment in status._deployments]
-    state = tag("span.krn-live", badge(status.state, tone), data_service_state=status.state)
+    state = tag("span.krn-live", badge(status.state.title(), tone), data_service_state=status.state)
     message = None if status.state == "running" else muted(status.message, doubled)
     return join(
         tag("div.krn-progress", state, message),

@@ -138,6 +138,27 @@ def working(*args, **options):
     return replace(state, pods=pods, usage=usage, history=history, jobs=(job,))
 
 
+def with_long_names(state):
+    """Names as long as those on GKE, and more events than fit."""
+    name, group = "llama-3-70b-pretraining-run", "embedding-shuffle-workers"
+    groups = {"head": "head", "tpu": group}
+    pods = {p.name: p.name.replace("tpu", group).replace("demo", name) for p in state.pods}
+    readings = {
+        topic: {pods[pod]: reading for pod, reading in getattr(state, topic).items()}
+        for topic in ("spill", "chips", "usage", "history")
+    }
+    head = pods[state.pods[0].name]
+    return replace(
+        state,
+        name=name,
+        context="gke_my-research-project-123456_us-east5-b_tpu-training-cluster",
+        groups=tuple(replace(each, name=groups[each.name]) for each in state.groups),
+        pods=tuple(changed(p, name=pods[p.name], group=groups[p.group]) for p in state.pods),
+        events=tuple(event(head, "Failed", f"{n} {NO_NODES * 2}", time=NOW + n) for n in range(20)),
+        **readings,
+    )
+
+
 def cut_off(state):
     """The API server has stopped answering, so every topic fails alike."""
     topics = ("cluster", "pods", "events", "spill", "tpu", "jobs")

@@ -22,7 +22,18 @@ from kuberay_nb._views.panels import overview
 from kuberay_nb._views.report import report_html
 from kuberay_nb._views.selection import Selection
 from tests.views.page import having, parse, text
-from tests.views.states import MARKUP, NO_NODES, NOTE, NOW, OUTAGE, cut_off, event, running, stuck
+from tests.views.states import (
+    MARKUP,
+    NO_NODES,
+    NOTE,
+    NOW,
+    OUTAGE,
+    cut_off,
+    event,
+    running,
+    stuck,
+    with_long_names,
+)
 
 
 def test_pods_show_status_and_say_a_shared_reason_or_note_once():
@@ -34,6 +45,19 @@ def test_pods_show_status_and_say_a_shared_reason_or_note_once():
     assert text(panel).count(NO_NODES) == 1
     assert "v6e 4x4 · 0 of 4 ready" in text(panel)
     assert text(pods_panel(running())).count(NOTE) == 1
+
+
+def test_a_pending_pod_is_spared_the_schedulers_routine_remarks():
+    state, remarks = stuck(), " no new claims to deallocate, preemption: 0/15 nodes are available."
+    pod = changed(state.pods[1], message=NO_NODES + remarks)
+    [row] = having(pods_panel(replace(state, pods=(pod,))), "data-pod")
+    assert text(row).endswith(NO_NODES)
+
+
+def test_a_long_name_keeps_its_end_and_opens_its_pod():
+    state = with_long_names(running())
+    *_, link = having(spill_panel(state), "data-inspect")
+    assert (text(link), link.get("data-inspect")) == ("embedding-s…-16e3e", state.pods[-1].name)
 
 
 def test_a_long_pod_table_keeps_the_troubled_pod():
@@ -163,7 +187,7 @@ def test_one_cause_of_several_missing_topics_is_given_once():
 def test_a_suspended_cluster_says_so_and_waits_for_nothing():
     state = replace(stuck(), phase="suspended", pods=(), findings=())
     page = text(overview(state))
-    assert "It is suspended, so it has no Pods." in page
+    assert "The cluster is suspended, so it has no Pods." in page
     assert not re.search(r"\byet: |no Pod yet|created|did not answer", page)
 
 

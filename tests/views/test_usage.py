@@ -44,7 +44,7 @@ def test_the_slice_of_the_fullest_pod_comes_first():
 def test_a_dashboard_with_no_usage_says_why():
     live = Selection(is_live=True)
     assert "No readings yet" in usage_panel(stuck(), live)
-    assert "It is suspended" in usage_panel(replace(stuck(), phase="suspended", pods=()), live)
+    assert "is suspended" in usage_panel(replace(stuck(), phase="suspended", pods=()), live)
 
 
 def test_gpus_have_columns_only_where_there_are_any():

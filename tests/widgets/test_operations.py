@@ -119,6 +119,10 @@ def test_without_the_api_server_nothing_is_green_and_it_says_why_once(k8s, sandb
     assert not re.search("data-job-state|live<", shown(dashboard))
 
 
+def test_a_job_whose_pods_cannot_start_is_not_only_said_to_be_starting(k8s, show):
+    sees(show(k8s.launch(kn.JobSpec("demo", "true", cluster=design()))), "Not ready")
+
+
 def test_waiting_for_the_head_is_no_warning(k8s, show):
     dashboard = show(launched(k8s))
     sees(dashboard, "Ray is not up until its head is ready.")

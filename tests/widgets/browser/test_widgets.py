@@ -39,6 +39,13 @@ def open_tab(dashboard, name):
     dashboard.get_by_role("tab", name=re.compile(rf"^{name}\b")).click()
 
 
+def open_drawn_tab(dashboard, name, pod):
+    """A hidden tab is behind the cluster until the kernel hears that it was opened."""
+    open_tab(dashboard, name)
+    if name in ("Usage", "Spilling", "Charts"):
+        expect(dashboard.get_by_text(pod, exact=True).locator("visible=true").first).to_be_visible()
+
+
 def test_every_tab_stays_live_and_charts_answer_the_pointer_under_a_busy_cell(lab, tmp_path):
     done = tmp_path / "done"
     busy = (
@@ -110,6 +117,7 @@ def test_every_tab_stays_live_and_charts_answer_the_pointer_under_a_busy_cell(la
 def test_it_fits_a_laptop_and_opens_what_is_clicked(lab_without_anywidget, tmp_path):
     lab = lab_without_anywidget
     states = {
+        "long": "with_long_names(now())",
         "large": "now(slices=300)",
         "solid": "now('v5p-4x4x4')",
         "outage": "cut_off(now())",
@@ -167,7 +175,7 @@ def test_it_fits_a_laptop_and_opens_what_is_clicked(lab_without_anywidget, tmp_p
         if theme:
             lab.set_theme(theme)
         for tab in TABS:
-            open_tab(card, tab)
+            open_drawn_tab(card, tab, "tpu-worker-16e3e")
             is_cut = lab.out_of_view(card)
             lab.screenshot(f"dashboard-{width}-{theme}-{tab}")
             assert lab.clipped(card) == [], tab
@@ -190,6 +198,16 @@ def test_it_fits_a_laptop_and_opens_what_is_clicked(lab_without_anywidget, tmp_p
     expect(card.get_by_role("alert")).to_be_in_viewport()
     card.get_by_role("button", name="Hide").click()
     open_tab(card, "Overview")
+
+    lab.run("# long")
+    expect(card).to_contain_text("llama-3")
+    for width in (900, 1366):
+        lab.resize(width, file_browser=width > 900)
+        for tab in TABS:
+            open_drawn_tab(card, tab, "embedding-s…-16e3e")
+            lab.screenshot(f"dashboard-long-{width}-{tab}")
+            assert lab.clipped(card) == [], tab
+            assert width == 900 or lab.out_of_view(card) == [], tab
 
     lab.run("# large")
     fits("large", "tr[data-slice]")

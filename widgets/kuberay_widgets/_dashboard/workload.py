@@ -9,7 +9,7 @@ from kuberay_nb import Cluster, Error, Finding
 from kuberay_nb._api.protocols import ClusterAdapter, WorkloadAdapter
 from kuberay_nb._core.records import Source, State
 from kuberay_nb._doctor.all_rules import RULES
-from kuberay_nb._views.header import phase_badge
+from kuberay_nb._views.header import is_stuck, phase_badge
 from kuberay_nb._views.markup import Markup, badge, caption, join, tag
 from kuberay_nb._views.workloads import workload_title
 
@@ -62,7 +62,7 @@ class Workload:
     def title(self, state: State) -> Markup:
         at = self.adapter
         deleted = tag("span", badge("Deleted", "bad"), data_deleted=True) if at.is_deleted else None
-        mark = phase_badge(state) if state.outage else deleted
+        mark = phase_badge(state) if state.outage or (is_stuck(state) and not deleted) else deleted
         return workload_title(at.kind, at.name, at.context, at.namespace, mark)
 
     def progress(self, state: State) -> Markup | None:

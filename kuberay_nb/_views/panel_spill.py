@@ -33,7 +33,7 @@ def spill_panel(state: State, selection: Selection | None = None) -> Markup:
         return idle_caption(state) or caption("No readings yet: they start once Ray is running.")
     columns: Columns = {
         "Object store": store_gauge,
-        ">Spilled": partial(_with_rate, "spilled_total_bytes", "spill_bytes_per_second"),
+        ">Spilled": _spilled,
         ">Restored": partial(_with_rate, "restored_total_bytes", "restore_bytes_per_second"),
         ">Live": partial(total, "spilled_live_bytes"),
         "On disk": disk_gauge,
@@ -98,6 +98,11 @@ def _pressure(state: State, pod: Pod) -> tuple[float, int]:
 def _sum(records: Iterable[object], field: str) -> int | None:
     known = [value for record in records if (value := getattr(record, field)) is not None]
     return round(sum(known)) if known else None
+
+
+def _spilled(state: State, pods: Sequence[Pod]) -> Content:
+    shown = _with_rate("spilled_total_bytes", "spill_bytes_per_second", state, pods)
+    return tag("div", shown, data_spilled_bytes=_sum(_readings(state, pods), "spilled_total_bytes"))
 
 
 def _with_rate(field: str, rate_field: str, state: State, pods: Sequence[Pod]) -> Content:

@@ -37,7 +37,7 @@ def test_its_recording_draws_and_says_that_it_has_no_usage(file, tmp_path):
     assert usage.memory_used_bytes.isna().all()
     assert usage.missing[0] == "CPU, memory and GPU were not recorded."
     page = recording.report(tmp_path / "run.html").read_text()
-    assert "data-total-spilled-bytes" in page and "CPUs in use" not in page
+    assert "data-spilled-bytes" in page and "CPUs in use" not in page
 
 
 def test_its_snapshot_gives_the_findings_that_it_gave(tmp_path):

@@ -28,7 +28,7 @@ from kuberay_nb._hardware.landing import (
     selected,
     ways_bought,
 )
-from kuberay_nb._hardware.machines import GPU, MachineType, Provisioning, machine_named
+from kuberay_nb._hardware.machines import MachineType, Provisioning, machine_named
 from kuberay_nb._hardware.slices import Slice
 from kuberay_nb._hardware.tpus import GENERATIONS, HYPERDISK
 from kuberay_nb._kube.gke_name import GkeName
@@ -95,9 +95,8 @@ class NodeRequirements:
         return tpu
 
     @property
-    def gpu(self) -> GPU | None:
-        count = math.ceil(self.want.per_pod.get(labels.GPU_RESOURCE, 0))
-        return GPU(self.selector.get(labels.GPU_ACCELERATOR), count) if count else None
+    def has_gpus(self) -> bool:
+        return bool(self.want.per_pod.get(labels.GPU_RESOURCE))
 
     @property
     def policy_topology(self) -> str | None:
@@ -199,7 +198,7 @@ def requirements_of(
     types: dict[str | None, str | None] = {**CLASS_TYPES, **{c.name: c.disk_type for c in classes}}
     types[None] = next((c.disk_type for c in classes if c.is_default), types[None])
     needs = [NodeRequirements(request_of(g, None), types) for g in resource.groups_with_pods]
-    return sorted(needs, key=lambda need: (not need.group.chips, not need.gpu))
+    return sorted(needs, key=lambda need: (not need.group.chips, not need.has_gpus))
 
 
 class Zones:

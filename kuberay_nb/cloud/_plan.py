@@ -417,7 +417,7 @@ def _pool_notes(need: NodeRequirements) -> Iterator[str]:
     for name in need.storage_classes:
         if name not in need.class_types:
             yield f"The storage class {name} of {who} is not planned. Make it yourself."
-    if need.gpu:
+    if need.has_gpus:
         yield f"Whether the zone has the GPUs of {who} is not checked."
 
 

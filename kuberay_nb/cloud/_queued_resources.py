@@ -353,14 +353,17 @@ class QueuedResource:
 
     def _remove(self, *, with_vms: bool, timeout: float | None, progress: Progress) -> None:
         """Delete the request, once it is in a state in which Google allows that."""
+        was_sent = False
 
         def deletable_state() -> str | None:
+            nonlocal was_sent
             if (read := self._find()) is None:
                 return None
             status = read[1]
             if not (with_vms or status.state in _WITHOUT_VMS):
                 raise Conflict(f"Too late to cancel: {status} delete() deletes its VMs too.")
-            if status.state in _BETWEEN_STATES:
+            if was_sent or status.state in _BETWEEN_STATES:
+                was_sent = False  # one that outlives its deletion gets another after a pause
                 raise Pending(f"{status} Waiting until it can be deleted, or is gone.")
             return status.state
 
@@ -369,6 +372,7 @@ class QueuedResource:
             try:
                 while state := change.call("Deleting", deletable_state):
                     self._delete_in(state, change)
+                    was_sent = True
             except Unreachable as error:
                 raise with_advice(error, unfinished) from None
         progress.show(f"{self.name} is deleted, and holds no quota.")

@@ -250,6 +250,16 @@ def test_delete_waits_for_provisioning_to_end(api):
     assert (len(sent(api, "DELETE")), api.deleted) == (1, ["nodes", "request"])
 
 
+def test_a_request_that_outlives_its_deletion_is_not_called_deleted(api):
+    request = ask()
+    done = {"name": "operations/0", "done": True}
+    path = "/v2/projects/{project}/locations/{zone}/queuedResources/train"
+    api.google.route("DELETE", path, lambda call, **parts: done)
+    with pytest.raises(kn.WaitTimeout, match="may still be there"):
+        request.delete(timeout=0)
+    assert len(sent(api, "DELETE")) == 1
+
+
 def test_a_lasting_refusal_to_delete_is_raised(api):
     request = ask()
     api.google.fail("DELETE", "queuedResources", Refusal(400, "Not today"))

@@ -27,7 +27,7 @@ def dig(mapping: object, *path: str | int, default: Any = None) -> Any:
     """The value at a path of keys and list positions, or `default` if it is absent or null."""
     value = mapping
     for step in path:
-        if isinstance(value, Mapping):
+        if type(value) is dict or isinstance(value, Mapping):  # the first is much faster
             value = value.get(step)
         elif isinstance(value, list | tuple) and isinstance(step, int):
             value = value[step] if -len(value) <= step < len(value) else None

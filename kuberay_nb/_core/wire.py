@@ -338,30 +338,28 @@ def _last_number(text: str) -> int | None:
 
 def _spill_volume(spec: _PodSpec) -> _Volume:
     if spec.containers:
-        ray = spec.containers[0]
-        flag = _SPILL_FLAG.search(" ".join(ray.args))
-        name = _mount_holding(flag[1] if flag else "/tmp/ray", ray.volume_mounts)
+        mounts = spec.containers[0].volume_mounts
+        at = _spill_mount(spec.containers[0].args, tuple([mount.mount_path for mount in mounts]))
+        name = None if at is None else mounts[at].name
         for volume in spec.volumes:
             if volume.name == name:
                 return volume
     return _Volume()
 
 
-def _mount_holding(directory: str, mounts: tuple[_Mount, ...]) -> str | None:
-    holding = [mount for mount in mounts if _is_under(directory, mount.mount_path)]
-    return max(holding, key=lambda mount: len(mount.mount_path)).name if holding else None
-
-
 @lru_cache(maxsize=256)
-def _is_under(directory: str, mount_path: str) -> bool:
-    """Whether a mount holds a directory. Cached by path, since mount names differ by Pod."""
-    return PurePosixPath(directory).is_relative_to(mount_path)
+def _spill_mount(args: tuple[str, ...], paths: tuple[str, ...]) -> int | None:
+    """Which mount holds the spill directory. Cached by path, since mount names differ by Pod."""
+    flag = _SPILL_FLAG.search(" ".join(args))
+    directory = PurePosixPath(flag[1] if flag else "/tmp/ray")
+    holding = [path for path in paths if directory.is_relative_to(path)]
+    return paths.index(max(holding, key=len)) if holding else None
 
 
 def _capacity(volume: _Volume) -> int | None:
     if volume.ephemeral:
-        claim = dig(volume.ephemeral, "volumeClaimTemplate", "spec")
-        return _whole(dig(claim, "resources", "requests", "storage"))
+        size = ("volumeClaimTemplate", "spec", "resources", "requests", "storage")
+        return _whole(dig(volume.ephemeral, *size))
     return _whole(dig(volume.empty_dir, "sizeLimit"))
 
 

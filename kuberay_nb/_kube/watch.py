@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import io
 import random
 import threading
 import time
@@ -248,16 +249,20 @@ class WentSilent(Unreachable):
 
 
 def _lines(response: urllib3.HTTPResponse, stopped: threading.Event) -> Iterator[bytes]:
-    buffer, asked = b"", time.monotonic()
+    """The lines of a watch: the first after a lull at once, and a burst's in batches."""
+    rest, asked, in_burst = b"", time.monotonic(), False
     for chunk in response.stream(2**20):
-        *lines, buffer = (buffer + chunk).split(b"\n")
-        # A chunk that came at once was in a buffer, where more may be waiting.
-        blocked = time.monotonic() - asked > _BLOCKED_SECONDS
-        yield from filter(None, lines)
-        if buffer:
-            continue
-        if blocked and _is_drained(response):
+        # Outside a burst, a chunk that came at once was in a buffer, where more may be waiting.
+        in_burst = in_burst or time.monotonic() - asked > _BLOCKED_SECONDS
+        lines, rest = io.BytesIO(rest + chunk), b""  # which finds their ends faster than `split`
+        for line in lines:
+            if not line.endswith(b"\n"):
+                rest = line
+            elif not line.isspace():
+                yield line
+        if in_burst and not rest and _is_drained(response):
             stopped.wait(_GATHER_SECONDS)
+            in_burst = not _is_drained(response)
         asked = time.monotonic()
 
 

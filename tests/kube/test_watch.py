@@ -1,5 +1,7 @@
 import contextlib
 import json
+import socket
+from types import SimpleNamespace
 from urllib.parse import parse_qs, urlsplit
 
 import pytest
@@ -72,6 +74,26 @@ def test_it_resumes_from_the_last_version_that_it_saw(tmp_path):
     names, asked = follow(tmp_path, [listing("5", "a"), changes + b'{"type": "ADD'])
     assert names == {"b"}
     assert asked == ["list", "5", "9"]
+
+
+def test_a_burst_is_read_in_batches_of_whole_lines(monkeypatch):
+    monkeypatch.setattr(watch_module, "_BLOCKED_SECONDS", -1)
+    ours, theirs = socket.socketpair()
+    later, seen = [b"b\n\ncc\nd\n"], []
+
+    def chunks(size):
+        yield b"a\n"
+        yield from iter(lambda: ours.recv(2), b"")
+
+    def pause(seconds):
+        seen.append("pause")
+        theirs.sendall(b"".join(later)) if later else theirs.close()
+        later.clear()
+
+    response = SimpleNamespace(stream=chunks, connection=SimpleNamespace(sock=ours))
+    with ours, theirs:
+        seen.extend(watch_module._lines(response, SimpleNamespace(wait=pause)))
+    assert seen == [b"a\n", "pause", b"b\n", b"cc\n", b"d\n", "pause"]
 
 
 def error_event(code):

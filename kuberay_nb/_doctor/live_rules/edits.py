@@ -17,7 +17,8 @@ from kuberay_nb._doctor.rule import rule
 @rule(
     "pods-outdated",
     "warning",
-    "Restart them with cluster.apply(cluster.spec, restart=True), or delete those Pods.",
+    "Delete those Pods, and KubeRay makes new ones. In Python, "
+    "cluster.apply(cluster.spec, restart=True) does that.",
 )
 def pods_outdated(live: ResourceSnapshot) -> Iterator[Problem]:
     """Pods predate an edit of their template. If that keeps them stuck, this is an error."""

@@ -101,6 +101,10 @@ def test_every_tab_stays_live_and_charts_answer_the_pointer_under_a_busy_cell(la
     expect(readout).to_contain_text("running: python train.py")
     done.touch()
     lab.wait(3)
+    plot.drag_to(plot, source_position={"x": 20, "y": 20}, target_position={"x": 90, "y": 20})
+    expect(charts.locator("[data-zoomed]")).to_have_count(1)
+    dashboard.get_by_label("Range").first.select_option("Last hour")
+    expect(charts.locator("[data-zoomed]")).to_have_count(0)
     expect(dashboard.get_by_role("alert")).to_have_count(0)
 
     def paused():

@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-import sys
-import threading
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 from kuberay_nb._actions.edit import owner_of, refuse_if_owned
@@ -39,15 +37,13 @@ _ADVICE = (
 )
 
 
-def delete_resource(ref: ResourceRef) -> None:
-    """Ask for a resource's deletion, and print which node pools still bill."""
+def delete_resource(ref: ResourceRef, remind: Callable[[str], None]) -> None:
+    """Ask for a resource's deletion, and tell `remind` which node pools still bill, if any do."""
     if owner_of(ref.latest):
         _refuse_if_remade(ref)
     reminder = billing_reminder(ref)
-    # A widget shows it itself, and what its thread prints would land in some other cell.
-    is_widget = threading.current_thread().name.startswith("kuberay-nb: ")
-    if ref.delete() and reminder and not is_widget:
-        print(reminder, file=sys.stderr, flush=True)
+    if ref.delete() and reminder:
+        remind(reminder)
 
 
 def wait_until_gone(

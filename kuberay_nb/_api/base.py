@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
@@ -35,6 +36,10 @@ if TYPE_CHECKING:
     from kuberay_nb._api.cluster import Cluster
 
 _READ_SECONDS = 10
+
+
+def print_reminder(reminder: str) -> None:
+    print(reminder, file=sys.stderr, flush=True)
 
 
 class ResourceHandle(Discoverable):
@@ -101,8 +106,11 @@ class Workload(ResourceHandle, ABC):
 
         With `wait`, return only when the Pods have gone. On GKE, names the pools that still bill.
         """
-        clusters = owned_clusters(self._ref) if arguments.flag(wait, "wait") else ()
-        delete_resource(self._ref)
+        self._delete(print_reminder, wait=arguments.flag(wait, "wait"))
+
+    def _delete(self, remind: Callable[[str], None], *, wait: bool) -> None:
+        clusters = owned_clusters(self._ref) if wait else ()
+        delete_resource(self._ref, remind)
         if wait:
             wait_until_gone(self._ref, clusters=clusters)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import weakref
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
@@ -17,7 +17,7 @@ from kuberay_nb._actions.diagnose import diagnose_with_ray
 from kuberay_nb._actions.edit import Change, read_spec
 from kuberay_nb._actions.resize import stores_for, with_stores
 from kuberay_nb._actions.scale import plan_removal, plan_scale, plan_suspension
-from kuberay_nb._api.base import ClusterReader, ResourceHandle
+from kuberay_nb._api.base import ClusterReader, ResourceHandle, print_reminder
 from kuberay_nb._api.hosts import Hosts
 from kuberay_nb._api.interactive import DashboardLink, Interactive, RaySession
 from kuberay_nb._api.recording import Recorder
@@ -358,8 +358,10 @@ class Cluster(ResourceHandle, ClusterReader):
         Example:
             cluster.delete(wait=False)
         """
-        arguments.flag(wait, "wait")
-        delete_resource(self._ref)
+        self._delete(print_reminder, wait=arguments.flag(wait, "wait"))
+
+    def _delete(self, remind: Callable[[str], None], *, wait: bool) -> None:
+        delete_resource(self._ref, remind)
         self._interactive.close()
         if wait:
             wait_until_gone(self._ref, monitor=self._monitor)
@@ -385,6 +387,7 @@ class Cluster(ResourceHandle, ClusterReader):
 
     def _to_draw(self) -> State:
         self._with_readings()
+        self._monitor.diagnosis.run_if_due()
         return self._monitor.with_jobs()
 
     def _logs_to_report(self, state: State) -> dict[str, str]:

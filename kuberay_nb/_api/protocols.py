@@ -11,7 +11,6 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple, Protocol, runtime_checkable
 
-from kuberay_nb._actions.delete import billing_reminder
 from kuberay_nb._actions.edit import Change, ClusterPlan, design_of, owner_of
 from kuberay_nb._actions.preflight import Preflight, preflight
 from kuberay_nb._actions.resize import with_stores
@@ -21,7 +20,6 @@ from kuberay_nb._api.cluster import Cluster
 from kuberay_nb._api.connection import Connection
 from kuberay_nb._api.interactive import DashboardLink
 from kuberay_nb._api.job import Job
-from kuberay_nb._api.model_fit import ModelFit
 from kuberay_nb._api.recording import Recording
 from kuberay_nb._api.service import Service
 from kuberay_nb._api.submission import Submission
@@ -346,13 +344,6 @@ class PreflightAdapter:
         return capacity_figure(self._report._capacity, layout=self._report._placement.layout)
 
 
-class ModelFitAdapter:
-    """The inputs of a `ModelFit`."""
-
-    def __init__(self, fit: ModelFit) -> None:
-        self.fit, self.workload, self.prices = fit, fit._workload, fit._prices
-
-
 class PlanAdapter:
     """The steps of a cloud `Plan`, its prices and its figure."""
 
@@ -390,7 +381,7 @@ def _fit(ref: ResourceRef, plan: ClusterPlan) -> Fit | None:
 
 
 def _delete(handle: Cluster | Job | Service) -> str | None:
-    # Read first, while the Pods still name their nodes.
-    reminder = billing_reminder(handle._ref)
-    handle.delete()
-    return reminder
+    """Delete it, and return what still bills. A widget's thread would print into another cell."""
+    reminders: list[str] = []
+    handle._delete(reminders.append, wait=True)
+    return next(iter(reminders), None)

@@ -25,6 +25,7 @@ from kuberay_nb._core.capacity import (
 )
 from kuberay_nb._core.errors import Forbidden, NotFound
 from kuberay_nb._core.quantities import parse_quantity
+from kuberay_nb._core.timing import pass_on_deadline
 from kuberay_nb._core.wire import Condition, Reference
 from kuberay_nb._hardware.disks import StorageClass
 from kuberay_nb._hardware.slices import Slice, slice_of_node
@@ -128,7 +129,7 @@ class _Pods(_Camel):
 
 def read_capacity(client: Client, namespace: str) -> Capacity:
     """Read the Nodes and the Pods that use or await them. A missing right is noted, not raised."""
-    with ThreadPoolExecutor(2, "kuberay-nb capacity") as pool:
+    with ThreadPoolExecutor(2, "kuberay-nb capacity", pass_on_deadline()) as pool:
         listing_nodes = pool.submit(_read, client, paths.NODES, {})
         listing_pods = pool.submit(_read, client, paths.ALL_PODS, _LIVE_PODS)
         node_list, all_pods = listing_nodes.result(), listing_pods.result()

@@ -214,13 +214,16 @@ def test_a_new_value_by_kubectl_is_seen_everywhere_and_shown_nowhere(k8s, tmp_pa
     source.subscribe(lambda state: None)
     by_hand(cluster, "1/template/spec/containers/0/env/0/value", "another-credential")
     eventually(lambda: source.state.outdated == tuple(cpu))
+    with kn.connect(sandbox=True, namespace=k8s.namespace) as unwatched:
+        report = unwatched.cluster("demo").report(tmp_path / "report.html").read_text()
+    assert "2 outdated Pods" in report
     saved = cluster.snapshot(tmp_path / "snapshot.yaml")
     for findings in (cluster.diagnose(), kn.check(saved)):
         [found] = [finding for finding in findings if finding.code == "pods-outdated"]
         assert "2 Pods of group 'cpu' did not get an edit of env" in found.message
     digest = stored(k8s)["metadata"]["annotations"]["kuberay-nb/spec-hash"]
     for hidden in (SECRET, "another-credential", digest):
-        assert hidden not in saved.read_text() + repr(source.state)
+        assert hidden not in saved.read_text() + report + repr(source.state)
     assert set(cluster.apply(cluster.spec, restart=True).restarts) == set(cpu)
     eventually(lambda: len(set(names(cluster, "cpu")) - set(cpu)) == 2)
     assert not cluster.diff(cluster.spec)

@@ -7,7 +7,7 @@ import dataclasses
 import datetime
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from kuberay_nb._core.errors import InvalidSpec
@@ -16,10 +16,13 @@ from kuberay_nb._core.pod_template import patch_between
 from kuberay_nb._spec.cluster import ClusterSpec
 from kuberay_nb._spec.files.yaml_text import not_plain
 from kuberay_nb._spec.groups import GroupSpec, WorkerGroup
+from kuberay_nb._spec.job import JobSpec
+from kuberay_nb._spec.kinds import Spec
 from kuberay_nb._spec.options.cluster import Inherited, inherit
 from kuberay_nb._spec.options.container import ENV, Secret
 from kuberay_nb._spec.options.mounts import Bucket, Claim
 from kuberay_nb._spec.options.spill import remove_claim_settings
+from kuberay_nb._spec.service import ServiceSpec
 
 _WIDTH = 88
 _INDENT = "    "
@@ -30,16 +33,43 @@ _KEYWORDS = ("namespace", *_ALWAYS_GIVEN, "auth", "autoscaling", "service_accoun
 _BOUNDS = ("min_replicas", "max_replicas")
 
 
-def to_python(spec: ClusterSpec) -> str:
-    call = _PythonCall(ClusterSpec.from_manifest, (spec.to_manifest(),), {})
+def to_python(spec: Spec, *, files: Sequence[str] = ()) -> str:
+    """Code that defines `spec`. `files` are paths, for a job or a service that holds none yet."""
+    call = _call(spec)
+    is_constructor = call.function is type(spec)
+    if files and is_constructor:
+        call = dataclasses.replace(call, keywords={"files": list(files), **call.keywords})
+    if spec._configmaps() and not is_constructor:  # a manifest has no place for them
+        text = _render(spec.to_yaml(), prefix="text = ")
+        imports, code = "import io\n\n", f"{text}\nspec = kn.load(io.StringIO(text))"
+    else:
+        code = _render(call, prefix="spec = ")
+        imports = "import datetime\n\n" if re.search(r"\bdatetime\.date(time)?\(", code) else ""
+    if files and not is_constructor:
+        code += "\n" + _render(list(files), prefix="spec = spec.replace(files=") + ")"
+    return f"{imports}import kuberay_nb as kn\n\n{code}\n"
+
+
+def _call(spec: Spec) -> _PythonCall:
+    call = None
     with contextlib.suppress(InvalidSpec):
-        call = _constructor_call(spec) or call
-    code = _render(call, prefix="spec = ")
-    dates = "import datetime\n\n" if re.search(r"\bdatetime\.date(time)?\(", code) else ""
-    return f"{dates}import kuberay_nb as kn\n\n{code}\n"
+        call = _cluster_call(spec) if isinstance(spec, ClusterSpec) else _workload_call(spec)
+    return call or _PythonCall(type(spec).from_manifest, (spec.to_manifest(),), {})
 
 
-def _constructor_call(spec: ClusterSpec) -> _PythonCall | None:
+def _workload_call(spec: JobSpec | ServiceSpec) -> _PythonCall | None:
+    def is_equal(built: Spec) -> bool:
+        return built == spec and built._configmaps() == spec._configmaps()
+
+    first = "command" if isinstance(spec, JobSpec) else "import_path"
+    unnamed = ("name", "cluster", first, "applications")
+    keywords = {key: getattr(spec, key) for key in spec._KEYWORDS if key not in unnamed}
+    keywords["cluster"] = spec.cluster and _call(spec.cluster)
+    call = _PythonCall(type(spec), (spec.name, getattr(spec, first)), keywords)
+    return _shortest(call, is_equal, keep=("cluster",))
+
+
+def _cluster_call(spec: ClusterSpec) -> _PythonCall | None:
     if not (spec.ray_version and spec.image):
         return None
     keywords = {keyword: getattr(spec, keyword) for keyword in _KEYWORDS}

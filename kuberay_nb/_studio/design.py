@@ -6,6 +6,7 @@ that Undo, a draft and the search for the nearest design all respect them.
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -35,7 +36,6 @@ from kuberay_nb._spec.job import JobSpec
 from kuberay_nb._spec.kinds import Spec
 from kuberay_nb._spec.service import ServiceSpec
 from kuberay_nb._spec.spill_volume import SpillVolume
-from kuberay_nb._spec.workload import WorkloadSpec
 from kuberay_nb._studio.files import (
     SHORTEST_TRACED,
     DesignFiles,
@@ -115,8 +115,8 @@ class Design:
     paths: tuple[str, ...] = ()
     """The files and folders that a job's or a service's `files` are read from."""
     files: DesignFiles = field(default_factory=DesignFiles)
-    shelved: Mapping[str, Spec] = field(default_factory=dict, compare=False, repr=False)
-    """What it was as another kind, so that changing back loses nothing."""
+    shelved: Mapping[str, Design] = field(default_factory=dict, repr=False)
+    """By kind, the job or the service that it was, so that changing back loses nothing."""
     _config_maps: object = field(init=False, repr=False)
     """Specs that differ only in these are equal, and designs must not be."""
 
@@ -155,6 +155,12 @@ class Design:
         return (self.cluster.head, *self.cluster.workers)
 
     @property
+    def spec_without_files(self) -> Spec:
+        """The spec without what `paths` can give again."""
+        has_files = self.paths and self._config_maps
+        return self.spec.replace(files=None) if has_files else self.spec
+
+    @property
     def first_place(self) -> int:
         """The group to show first: one with a slice, or else any worker, or else the head."""
         workers = enumerate(self.cluster.workers, 1)
@@ -183,7 +189,8 @@ class Design:
         origin = given.spec._origin
         is_edit = origin is self.spec._origin if origin else given.spec.name == self.spec.name
         files = self.files if is_edit else given.files
-        paths = self.paths if given._config_maps == self._config_maps else ()
+        has_same_files = given.kind == self.kind and given._config_maps == self._config_maps
+        paths = self.paths if has_same_files else ()
         return replace(self, spec=given.spec, files=files, paths=paths).tidied()
 
     def edited(self, *, kind: str | None = None, paths: Any = None, **changes: Any) -> Design:
@@ -196,8 +203,13 @@ class Design:
 
     def with_fresh_files(self) -> Design:
         """Read the files of a job or a service again, since they may have been edited."""
-        has_files = self.paths and isinstance(self.spec, WorkloadSpec)
-        return self.edited(paths=self.paths) if has_files else self
+        return self.edited(paths=self.paths) if self.paths else self
+
+    def with_files_found(self) -> Design:
+        """As `with_fresh_files`, but a file that has gone is left for Review to name."""
+        with contextlib.suppress(InvalidSpec):
+            return self.with_fresh_files()
+        return self
 
     def with_cluster(self, cluster: ClusterSpec, **changes: Any) -> Design:
         if isinstance(self.spec, ClusterSpec):
@@ -264,19 +276,19 @@ class Design:
         )
 
     def _as_kind(self, kind: str) -> Design:
-        name, cluster, earlier = self.spec.name, self.cluster, self.shelved.get(kind)
-        spec: Spec = cluster
-        if isinstance(earlier, JobSpec):
-            on = earlier.on if earlier.on in tpu_groups(cluster) else None
-            spec = earlier.replace(name=name, cluster=cluster, on=on)
-        elif isinstance(earlier, ServiceSpec):
-            spec = earlier.replace(name=name, cluster=cluster)
-        elif kind == "RayJob":
-            spec = JobSpec(name, _FIRST_COMMAND, cluster=cluster)
-        elif kind == "RayService":
-            spec = ServiceSpec(name, "app:app", cluster=cluster)
-        shelved = {**self.shelved, self.kind: self.spec}
-        return replace(self, spec=spec, shelved=shelved).with_fresh_files()
+        name, cluster, shelved = self.spec.name, self.cluster, dict(self.shelved)
+        if self.kind != "RayCluster" and not self._is_as_new():
+            shelved[self.kind] = Design(self.spec, paths=self.paths)
+        if (earlier := shelved.pop(kind, None)) is None:
+            return replace(self, spec=_new(kind, cluster), paths=(), shelved=shelved)
+        lost = {"on": None} if earlier._on not in (None, *tpu_groups(cluster)) else {}
+        spec = earlier.spec.replace(name=name, cluster=cluster, **lost)
+        return replace(self, spec=spec, paths=earlier.paths, shelved=shelved).with_files_found()
+
+    def _is_as_new(self) -> bool:
+        with contextlib.suppress(InvalidSpec):  # an opened one may have a name that is refused
+            return not self.paths and self.spec == _new(self.kind, self.cluster)
+        return False
 
     # Its credentials
 
@@ -284,8 +296,11 @@ class Design:
         """A text or manifests with no credential, even one repeated under an innocent name."""
 
         def traced(text: str) -> str:
+            if text in given:  # it may be too short to look for inside other texts
+                return MASK if MASK in Masker(secrets=[text]).mask(text) else text
             return hidden if MASK in (hidden := self._masker.mask(text)) else text
 
+        given = self.files.credentials
         return with_texts(masked(value), traced)
 
     @cached_property
@@ -294,7 +309,8 @@ class Design:
 
     @cached_property
     def _masker(self) -> Masker:
-        known = [*secrets_in(documents_of(self.spec)), *self.files.secrets.values()]
+        documents = [documents_of(it.spec) for it in (self, *self.shelved.values())]
+        known = [*secrets_in(documents), *self.files.credentials]
         return Masker(secrets=[text for text in known if len(text) >= SHORTEST_TRACED])
 
     # What is wrong with it
@@ -340,6 +356,14 @@ class Design:
     def save(self, path: Path, **where: Any) -> None:
         self.refuse_left_out("saved")
         self.files.save(self.spec, path, **where)
+
+
+def _new(kind: str, cluster: ClusterSpec) -> Spec:
+    if kind == "RayJob":
+        return JobSpec(cluster.name, _FIRST_COMMAND, cluster=cluster)
+    if kind == "RayService":
+        return ServiceSpec(cluster.name, "app:app", cluster=cluster)
+    return cluster
 
 
 def tpu_groups(cluster: ClusterSpec) -> list[str]:

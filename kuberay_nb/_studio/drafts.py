@@ -8,13 +8,14 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import itertools
 import json
 import os
 import secrets
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -48,6 +49,12 @@ class _StoredFile:
 
 
 @dataclass(frozen=True)
+class _Shelved:
+    documents: list[dict[str, Any]]
+    paths: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class _Stored:
     version: Literal[1]
     notebook: str
@@ -59,6 +66,7 @@ class _Stored:
     paths: tuple[str, ...]
     file: _StoredFile | None
     is_dismissed: bool = False
+    shelved: list[_Shelved] = field(default_factory=list)
 
     @property
     def content(self) -> str:
@@ -199,25 +207,24 @@ def _drafts(files: Iterable[tuple[Path, _Stored]]) -> Iterator[Draft]:
 
 
 def _stored(design: Design, notebook: str, cell: str) -> _Stored:
-    spec = design.spec
-    if design.paths and spec._configmaps():
-        spec = spec.replace(files=None)  # they are read again from their paths
-    whole = documents_of(spec)
-    documents = design.masked(whole)
-    for document in documents[1:]:
+    kinds = (design, *design.shelved.values())
+    whole = [documents_of(it.spec_without_files) for it in kinds]
+    hidden = design.masked(whole)
+    for document in itertools.chain(*hidden):
         if "binaryData" in document:  # it cannot be searched
             document["binaryData"] = dict.fromkeys(document["binaryData"], MASK)
-    left_out = [(name, str(dig(whole, *path))) for path, name in masks_in(documents)]
+    left_out = [(name, str(dig(whole, *path))) for path, name in masks_in(hidden)]
     return _Stored(
         version=1,
         notebook=notebook,
         cell=cell,
         time=time.time(),
-        documents=documents,
+        documents=hidden[0],
         models=dict(design.models),
         spills=dict(design.spills),
         paths=design.paths,
         file=_stored_file(design, left_out),
+        shelved=[_Shelved(hidden[at], it.paths) for at, it in enumerate(kinds) if at],
     )
 
 
@@ -250,8 +257,10 @@ def _design(stored: _Stored) -> Design:
         files = DesignFiles({file.kind: origin}, withheld=file.withheld)
         if file.kind == spec._KIND:
             vars(spec)["_origin"] = origin  # so that a cell's edit of it is known as one
+    shelved = (Design(spec_from(it.documents), paths=it.paths) for it in stored.shelved)
     return replace(
         Design.of(spec),
+        shelved={it.kind: it for it in shelved},
         models=stored.models,
         spills=stored.spills,
         paths=stored.paths,

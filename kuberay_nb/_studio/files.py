@@ -32,6 +32,7 @@ class DesignFiles:
     """What was opened and not saved since, by kind. An upload cannot be read again."""
     withheld: Mapping[str, str] = field(default_factory=dict)
     """For each value that a draft left out, by its name, the placeholder that it had filled."""
+    _filled_in: set[str] = field(default_factory=set, repr=False)
 
     @classmethod
     def of(cls, spec: Spec, text: str | None = None) -> DesignFiles:
@@ -52,8 +53,14 @@ class DesignFiles:
             if is_secret_name(name, text) or masked_text(text) != text
         }
 
+    @property
+    def credentials(self) -> set[str]:
+        """The values that are secret wherever they stand, whatever their name is there."""
+        return {*self.secrets.values(), *self._filled_in}
+
     def learn(self, name: str, value: str) -> None:
-        """Take note of a value that was left out, so that `save` writes its placeholder again."""
+        """Take note of a value that was left out: it stays hidden, and keeps its placeholder."""
+        self._filled_in.add(value)
         if name in self.withheld:
             self.origins = {
                 kind: replace(origin, values={**origin.values, self.withheld[name]: value})

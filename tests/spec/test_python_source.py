@@ -1,4 +1,5 @@
 import datetime
+import re
 
 import pytest
 from hypothesis import given
@@ -8,6 +9,7 @@ import kuberay_nb as kn
 from kuberay_nb._spec import images
 from kuberay_nb._spec.files.documents import read_documents
 from kuberay_nb._spec.files.load import load_text
+from kuberay_nb._spec.python_source import to_python
 from tests.spec.files.examples import texts, trees
 from tests.support.seeding import seeded
 from tests.support.shared import SAMPLES, needs_public_files
@@ -48,8 +50,12 @@ def keywords(optional):
 
 
 def rebuilt(spec):
+    return run(spec.to_python())
+
+
+def run(code):
     """The code runs where the kernel's own Ray and Python must not matter."""
-    code, names = spec.to_python(), {}
+    names = {}
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(images, "kernel_ray_version", lambda: "2.9.0")
         patch.setattr(images, "default_image", lambda version: "another:kernel")
@@ -103,3 +109,41 @@ def test_public_samples_survive_python():
     assert len(clusters) > 25
     for spec in map(kn.ClusterSpec.from_manifest, clusters):
         assert rebuilt(spec) == spec
+
+
+def test_a_job_and_a_service_are_written_as_a_person_would(tmp_path):
+    (tmp_path / "app.py").write_text("app = 1")
+    files = [str(tmp_path / "app.py")]
+    cluster = kn.ClusterSpec("a", workers=[kn.WorkerGroup("tpu", accelerator=kn.Slice("v6e 4x4"))])
+    common = {"cluster": cluster, "runtime_env": {"pip": ["jax"]}, "namespace": "team"}
+    for spec in (
+        kn.JobSpec("a", "python app.py 'it'", on="tpu", deadline="2h", retries=1, **common),
+        kn.JobSpec("a", "nproc", scheduler=kn.Scheduler("kueue", queue="ours"), **common),
+        kn.ServiceSpec("a", "app:app", route_prefix="/api", **common),
+    ):
+        whole = spec.replace(files=files)
+        for code in (to_python(spec, files=files), to_python(whole)):
+            assert "from_manifest" not in code
+            assert "kn.load" not in code
+            assert run(code).to_yaml() == whole.to_yaml()
+
+
+def test_a_job_that_no_constructor_gives_keeps_its_files(tmp_path):
+    (tmp_path / "a.py").write_text("print('$HOME')")
+    files = [str(tmp_path / "a.py")]
+    manifest = kn.JobSpec("a", "python a.py", cluster=kn.ClusterSpec("a")).to_manifest()
+    manifest["spec"]["ttlSecondsAfterFinished"] = 5
+    spec = kn.JobSpec.from_manifest(manifest)
+    whole = spec.replace(files=files)
+    for code in (to_python(spec, files=files), to_python(whole)):
+        assert (run(code), run(code).files) == (whole, whole.files)
+
+
+@needs_public_files
+@pytest.mark.filterwarnings("ignore")
+def test_public_jobs_and_services_survive_python():
+    texts = [file.read_text() for file in SAMPLES.glob("*.yaml")]
+    specs = [load_text(it) for it in texts if re.search("^kind: Ray(Job|Service)", it, re.M)]
+    assert len(specs) > 20
+    for spec in specs:
+        assert run(to_python(spec)) == spec

@@ -466,6 +466,9 @@ def test_a_job_follows_its_group_and_its_files(studio, tmp_path, monkeypatch):
     job = studio.value
     assert (job.on, job.files, job.deadline) == ("slice", {"train.py": "print(2)"}, 7200)
     assert job.command.endswith(TOKEN)
+    press(studio, "Python")
+    code = '"python train.py --password=<hidden>",\n    files=["train.py"],\n    on="slice",'
+    assert code in words(studio)
     with pytest.raises(kn.InvalidSpec, match="nothing to design"):
         studio.value = kn.JobSpec("train", "true", cluster="theirs")
 

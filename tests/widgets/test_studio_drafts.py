@@ -50,6 +50,11 @@ def is_offered(studio):
     return bool(labelled(studio, "Restore the draft", ipywidgets.Button))
 
 
+def fill_in(studio):
+    next(it for it in parts(studio) if isinstance(it, ipywidgets.Password)).value = TOKEN
+    press(studio, "Fill in")
+
+
 def test_a_draft_is_offered_whole_and_applied_only_at_a_click(run_cell, drafts):
     first = run_cell(value=GIVEN)
     assert not drafts.exists()
@@ -173,8 +178,7 @@ def test_secrets_are_left_out_named_and_asked_for(run_cell, drafts, tmp_path):
     assert [*tmp_path.glob("*.yaml")] == []
     press(later, "Review")
     for _ in ("the variable", "the file"):
-        next(it for it in parts(later) if isinstance(it, ipywidgets.Password)).value = TOKEN
-        press(later, "Fill in")
+        fill_in(later)
     assert (later.value, later.value.files) == (job, files)
     assert "is missing" not in words(later)
 
@@ -277,3 +281,59 @@ def test_a_filled_placeholder_stays_out_of_the_file_of_another_kind(run_cell, dr
     assert TOKEN not in "".join(
         file.read_text() for file in (Path("given.yaml"), *drafts.iterdir())
     )
+
+
+def test_a_job_and_a_service_outlast_a_restart_as_a_cluster(run_cell, drafts):
+    for name in ("train.py", "app.py"):
+        Path(name).write_text("app = 1")
+    first = run_cell()
+    press(first, "General")
+    enter(first, Launch_as="RayJob", Runs_on="tpu", Files="train.py")
+    enter(first, Command=f"python train.py --password={TOKEN}")
+    job = first.value
+    enter(first, Launch_as="RayService", Import_path="app:chat", Files="app.py")
+    service = first.value
+    enter(first, Launch_as="RayCluster")
+    assert TOKEN not in "".join(path.read_text() for path in drafts.iterdir())
+
+    later = run_cell()
+    press(later, "Restore the draft", "Review")
+    assert "is missing" not in words(later)
+    enter(later, Launch_as="RayService")
+    assert (later.value, later.value.files) == (service, service.files)
+    enter(later, Launch_as="RayJob")
+    fill_in(later)
+    assert (later.value, later.value.files) == (job, job.files)
+
+    enter(later, Launch_as="RayCluster")
+    Path("train.py").unlink()
+    enter(later, Launch_as="RayJob")
+    assert later.value.command == job.command
+
+
+def test_a_look_at_another_kind_leaves_no_draft(run_cell, drafts):
+    studio = run_cell()
+    press(studio, "General")
+    for kind in ("RayJob", "RayService", "RayCluster"):
+        enter(studio, Launch_as=kind)
+    assert [*drafts.iterdir()] == []
+
+
+def test_a_value_that_is_filled_in_stays_hidden_under_an_innocent_name(run_cell, drafts):
+    run_cell().value = GIVEN.replace_group("tpu", env={"LOGIN": TOKEN, "HF_TOKEN": TOKEN})
+    later = run_cell()
+    press(later, "Restore the draft", "Review")
+    fill_in(later)
+    assert later.value.group("tpu").env == {"LOGIN": TOKEN, "HF_TOKEN": "<hidden>"}
+    press(later, "YAML")
+    assert TOKEN not in "".join([words(later), *(path.read_text() for path in drafts.iterdir())])
+
+
+@pytest.mark.filterwarnings("ignore:Placeholders that stand for credentials")
+def test_a_short_password_of_a_placeholder_stays_out_of_the_draft(run_cell, drafts):
+    GIVEN.replace_group("tpu", env={"LOGIN": "${DB_PASSWORD}"}).save("mine.yaml")
+    studio = run_cell(value=kn.load("mine.yaml", values={"DB_PASSWORD": "s3same"}))
+    enter(studio, Slices=2)
+    press(studio, "Review", "YAML")
+    [draft] = drafts.iterdir()
+    assert "s3same" not in words(studio) + draft.read_text()

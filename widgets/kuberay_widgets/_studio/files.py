@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import io
 import itertools
 import time
@@ -100,9 +99,7 @@ def _describe(draft: Draft, *, with_notebook: bool) -> Markup:
 
 
 def _restore(session: Session, draft: Draft) -> None:
-    design, news = draft.design, None
-    with contextlib.suppress(InvalidSpec):  # Review names a file that has gone
-        design = design.with_fresh_files()
+    design, news = draft.design.with_files_found(), None
     if names := ", ".join(dict.fromkeys(design.left_out.values())):
         text = f"Restored without {names}, since drafts keep no secrets. Review asks for them."
         news = notice(text, tone="warn", role="status")

@@ -7,12 +7,13 @@ from functools import partial
 
 import ipywidgets
 
-from kuberay_nb import ClusterSpec, Connection, Finding, InvalidSpec
+from kuberay_nb import Connection, Finding, InvalidSpec, JobSpec
 from kuberay_nb._api.protocols import PreflightAdapter
 from kuberay_nb._core.redaction import MASK
 from kuberay_nb._spec.kinds import Spec
+from kuberay_nb._spec.python_source import to_python
 from kuberay_nb._studio.concerns import Nearest
-from kuberay_nb._studio.files import documents_of
+from kuberay_nb._studio.files import documents_of, spec_from
 from kuberay_nb._views.change import cost_table
 from kuberay_nb._views.markup import (
     Content,
@@ -74,8 +75,8 @@ class ReviewStep(SessionView):
         self._figures: dict[str, Callable[[Session], Content]] = {
             "Placement": _placement,
             "Price": lambda session: cost_table(session.cost()),
-            "YAML": partial(_code, "YAML", lambda spec: spec.to_yaml()),
-            "Python": partial(_code, "Python", _python),
+            "YAML": _yaml,
+            "Python": _python,
         }
         pages = {name: partial(_FigurePage, figure=it) for name, it in self._figures.items()}
         self._pages = Pages(session, {"Summary": _Summary, **pages})
@@ -158,21 +159,24 @@ def _placement(session: Session) -> Content:
     return fit_notice(session.review), parts.capacity_figure(), parts.pools()
 
 
-def _python(spec: Spec) -> str:
-    if isinstance(spec, ClusterSpec):
-        return spec.to_python()
-    assert spec.cluster is not None
-    return f"# Its cluster. The YAML has the rest.\n{spec.cluster.to_python()}"
+def _yaml(session: Session) -> Content:
+    return _code("YAML", session.design.masked_spec.to_yaml())
 
 
-def _code(label: str, write: Callable[[Spec], str], session: Session) -> Content:
-    spec, shown = session.design.spec, session.design.masked_spec
+def _python(session: Session) -> Content:
+    design, spec = session.design, session.design.spec_without_files
+    if isinstance(spec, JobSpec) and (command := design.masked(spec.command)) != spec.command:
+        spec = spec.replace(command=command)  # quoted as the constructor would quote it
+    shown = spec_from(design.masked(documents_of(spec)))
+    return _code("Python", to_python(shown, files=design.paths))
+
+
+def _code(label: str, text: str) -> Content:
     note = caption(
         f"Values that look secret show as {MASK}, so that the notebook does not keep them. "
         "Launch and Save use the real ones."
     )
-    hides = documents_of(shown) != documents_of(spec)
-    return note if hides else None, code_block(write(shown), label)
+    return note if MASK in text else None, code_block(text, label)
 
 
 class _Summary(SessionView):

@@ -151,11 +151,11 @@ def nearest_design(design: Design, report: Preflight, nodes: CapacitySource) -> 
     if found is None:
         return None
     other = design.with_cluster(found.spec)
-    # The search knows nothing of the namespace's default requests, or of a job's submitter.
-    if nodes.preflight(other.spec)._placement.unplaced:
+    # The search knows nothing of what admission adds, of queues, or of a job's submitter.
+    if (again := nodes.preflight(other.spec)).fits is False or again._placement.unplaced:
         return None
-    effects = map(_side_effects, design.groups, other.groups)
-    return Nearest(other, (*found.changes, *itertools.chain(*effects)))
+    effects = itertools.chain(*map(_side_effects, design.groups, other.groups))
+    return Nearest(other, (*found.changes, *effects, *([] if again.fits else [again.reason])))
 
 
 def _adapted(design: Design, group: GroupSpec) -> GroupSpec | None:

@@ -9,6 +9,10 @@ import pytest
 import kuberay_nb as kn
 import kuberay_widgets as kw
 from kuberay_nb._api.protocols import CapacitySource
+from kuberay_nb._core.labels import TPU_ACCELERATOR, TPU_TOPOLOGY
+from kuberay_nb._doctor.preflight_rules import PreflightInputs
+from tests.doctor.test_kueue import seen
+from tests.support import kueue
 from tests.support.plugin import (
     MODEL_LABEL,
     RESOURCE,
@@ -99,6 +103,24 @@ def test_the_nearest_design_holds_the_spill_and_can_be_undone(studio, is_planned
     assert "Changed to" not in words(studio)
     press(studio, "Use the nearest design", "Clusters")
     assert "Changed to" not in words(studio)
+
+
+def test_a_nearest_design_that_its_queue_would_never_admit_is_not_offered(studio, monkeypatch):
+    """The queue has quota for the shape that has no nodes, and for no other."""
+    wanted = kn.Slice("v6e", "8x8")
+    shape = {TPU_TOPOLOGY: wanted.topology, TPU_ACCELERATOR: wanted.gke_accelerator}
+    quota = {"cpu": 9999, "memory": "99Ti", kueue.TPU: 64}
+    team = kueue.cluster_queue("team", {"f": quota, "plain": {**quota, kueue.TPU: 0}})
+    queues = seen(team, kueue.flavor("f", nodeLabels=shape), kueue.flavor("plain"))
+
+    def preflight(sources, spec):
+        return kn.Preflight(spec, PreflightInputs(queues=queues), sources.capacity(), set())
+
+    monkeypatch.setattr(CapacitySource, "preflight", preflight)
+    studio.value = kueue.queued("demo", "team", kn.WorkerGroup("tpu", accelerator=wanted))
+    press(studio, "Review")
+    sees(studio, "There are no v6e 8x8 nodes here")
+    assert labelled(studio, "Use the nearest design", ipywidgets.Button) == []
 
 
 def test_a_slow_answer_about_an_earlier_design_is_never_shown(studio, monkeypatch):

@@ -31,13 +31,13 @@ def slice_facts(tpu: Slice, slices: int, prices: Prices | None) -> Markup:
     chips, hbm = tpu.chips * slices, tpu.hbm_bytes_per_chip
     stats = tag(
         "div.krn-stats.krn-slice-stats",
+        _price(tpu, slices, prices) if prices else None,
         stat("Chips", f"{chips:,}", f"{slices:,} × " * (slices > 1) + tpu.accelerator_type),
         stat(
             "Hosts", f"{tpu.hosts * slices:,}", f"{counted(tpu.chips_per_host, 'chip')}, 1 Pod each"
         ),
         stat("HBM", format_bytes(hbm * chips), f"{format_bytes(hbm)} a chip"),
         stat("Peak bf16", _flops(family.bf16_flops * chips), f"{_flops(family.bf16_flops)} a chip"),
-        _price(tpu, slices, prices) if prices else None,
     )
     host = f" · {machine.vcpus} vCPUs and {format_bytes(machine.memory_bytes)} a host"
     details = tag(

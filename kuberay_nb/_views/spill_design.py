@@ -60,8 +60,10 @@ class Peak:
     store_bytes: int | None
 
 
-def spill_design(plan: SpillPlan, *, memory_bytes: int | None = None) -> Markup:
-    """A plan's totals, a picture of the Pod's memory and volume, and the arithmetic."""
+def spill_design(
+    plan: SpillPlan, *, memory_bytes: int | None = None, priced: Disk | None = None
+) -> Markup:
+    """A plan's totals and cost, a picture of the Pod's memory and volume, and the arithmetic."""
     size = plan.volume.size_bytes or 0
     terms = _terms(plan)
     spare = size - sum(term.size_bytes for term in terms)
@@ -77,6 +79,7 @@ def spill_design(plan: SpillPlan, *, memory_bytes: int | None = None) -> Markup:
             stat(f"Volume for {owner}", format_bytes(size), data_volume_bytes=size),
             stat("Of that, for spilling", format_bytes(plan.bytes_per_pod)),
             in_all if plan.pods > 1 else None,
+            stat("Added cost", _cost(plan, priced), data_cost=True) if priced else None,
         ),
         tag(
             "div.krn-plan",

@@ -60,6 +60,7 @@ class SpillPlanner(Planner):
     """
 
     value: SpillVolume = traitlets.Any(read_only=True)  # type: ignore[assignment]
+    _shows_price = True
 
     def __init__(
         self,
@@ -196,7 +197,9 @@ class SpillPlanner(Planner):
         own = disks.own_disk(size, self._class.chosen, needs, plan.pods, self._prices)
         usual = disks.own_disk(size, self._class.usual, needs, plan.pods, self._prices)
         boot = disks.boot_disk(size, needs, plan.pods, self._prices)
-        picture = join(pattern_caption(plan), spill_design(plan, memory_bytes=memory_bytes))
+        priced = {"ephemeral": own, "emptyDir": boot}.get(kind) if self._shows_price else None
+        design = spill_design(plan, memory_bytes=memory_bytes, priced=priced)
+        picture = join(pattern_caption(plan), design)
         kinds = spill_kinds(plan, own=own, boot=boot, chosen=kind)
         notes = join(
             self._class.note(own.machine) if kind == "ephemeral" else None,
@@ -218,6 +221,8 @@ class SpillPlanner(Planner):
 
 class GroupPlanner(SpillPlanner):
     """A planner for a group in the Studio, which `follow` gives it."""
+
+    _shows_price = False
 
     def __init__(self, intent: SpillIntent, on_entry: OnEntry, **options: Any) -> None:
         plain = {name: getattr(intent, name) for name in ("pattern", "object_store", "skew")}

@@ -85,7 +85,7 @@ class DesignStep(SessionView):
         plugins = [notice(fault, tone="warn") for fault in registry.broken()]
         report = session.review and session.review.report
         misfit = [notice(report.reason, tone="bad")] if report and report.fits is False else []
-        self._warnings.show([*warning_lines(session.concerns), *misfit, *plugins])
+        self._warnings.show([*misfit, *warning_lines(session.concerns), *plugins])
         self._pages.offer(self._page_names() if on_group else [self._pages.current])
 
     def add(self, design: Design) -> None:

@@ -2,7 +2,6 @@ import threading
 
 import ipywidgets
 import pytest
-from IPython.core.formatters import DisplayFormatter
 
 import kuberay_nb as kn
 import kuberay_widgets as kw
@@ -128,7 +127,7 @@ def test_a_slow_refusal_holds_nothing_up_and_shows_its_reason():
 
 def test_an_export_has_the_picture_and_the_figures():
     designer = kw.SliceDesigner("v5p 4x4x4", slices=2)
-    bundle, _ = DisplayFormatter().format(designer)
+    bundle = designer._repr_mimebundle_()
     assert bundle["text/plain"] == "SliceDesigner(Slice('v5p', '4x4x4'), slices=2)"
     assert bundle["text/html"].count("a solid of 64 chips") == 2
     assert "ct5p-hightpu-4t" in bundle["text/html"]

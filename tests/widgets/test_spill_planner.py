@@ -2,7 +2,6 @@ import threading
 
 import ipywidgets
 import pytest
-from IPython.core.formatters import DisplayFormatter
 
 import kuberay_nb as kn
 import kuberay_widgets as kw
@@ -224,7 +223,7 @@ def test_observers_hear_when_an_equal_volume_moves_to_the_head():
 
 def test_display_carries_a_static_fallback():
     planner = kw.SpillPlanner()
-    bundle, _ = DisplayFormatter().format(planner)
+    bundle = planner._repr_mimebundle_()
     assert bundle["text/plain"] == f"SpillPlanner(value={planner.plan.volume!r})"
     assert "Live objects" in bundle["text/html"]
     assert "A new disk (chosen)" in bundle["text/html"]

@@ -75,15 +75,20 @@ def test_from_a_70b_model_to_a_running_cluster_on_a_laptop_and_through_a_restart
     button(studio, "tpu").click()
     button(studio, "Model fit").click()
     studio.get_by_label("Task").select_option("LoRA fine-tuning")
+    expect(button(studio, "Forget the model")).to_be_visible()
     expect(studio.get_by_text("not validated")).to_be_visible()
     pick_slices(studio, "v5p 2x2x4")
     expect(studio.locator("[data-group=tpu]")).to_contain_text("1 v5p 2x2x4 slice on 4 Pods")
+    expect(studio.locator("canvas")).to_be_visible()
     look("model", studio.locator(".krn-trade-plot"))
     button(studio, "Spill volume").click()
     type_in(studio, "Data size", "3 TiB")
     expect(studio.locator("[data-warning=spill-too-small]")).to_be_visible()
-    button(studio, re.compile("^Give each Pod")).click()
+    for part in ("[data-warning]", "[data-volume-bytes]", ".krn-plan", "[data-kind=ephemeral]"):
+        expect(studio.locator(part)).to_contain_text("2.49 TiB")
+    button(studio, "Give each Pod 2.49 TiB of disk").click()
     expect(studio.locator("[data-warning]")).to_have_count(0)
+    expect(studio).not_to_contain_text(re.compile(r"2,?5\d\d ?Gi"))  # one size has one unit
     look("spill", studio.locator(".krn-plan"))
 
     lab.run(0)
@@ -113,18 +118,28 @@ def test_from_a_70b_model_to_a_running_cluster_on_a_laptop_and_through_a_restart
     button(studio, "Next: Review").click()
     expect(studio.locator("[data-fits=false]")).to_contain_text("There are no v5p 2x2x4 nodes here")
     look("nearest", button(studio, "Use the nearest design"), button(studio, "Launch…"))
+    expect(studio).not_to_contain_text(re.compile(r"cloud\.google\.com/|check=|\.nearest"))
     button(studio, "Use the nearest design").click()
-    expect(studio.locator(".krn-studio-news")).to_contain_text(re.compile("Changed.*2x2x2.*volume"))
+    changes = "Changed.*v5p 2x2x2 instead of.*HBM.*1.48 TiB to 760 GiB.*2.49 TiB to 4.86 TiB.*price"
+    expect(studio.locator(".krn-studio-news")).to_contain_text(re.compile(changes))
+    look("nearest-taken", studio.locator(".krn-studio-news"), button(studio, "Undo"))
+    button(studio, "Undo").click()
+    expect(studio.get_by_role("row", name="v5p 2x2x4")).to_contain_text("spills to 2.49 TiB")
+    button(studio, "Redo").click()
+    expect(studio.get_by_role("row", name="v5p 2x2x2")).to_contain_text("spills to 4.86 TiB")
     expect(studio.locator("[data-fits=true]")).to_be_visible()
+    expect(studio.locator(".krn-studio-verdict")).to_contain_text("No known mistake")
     button(studio, "Placement").click()
     expect(studio.locator("[data-pool=v5p-2x2x2] [data-groups]")).to_have_count(2)
     look("placement", button(studio, "Undo"))
     lab.set_theme("light")
     lab.resize(900)
-    of_design = ("Slice", "Model fit", "Pods", "Spill volume")
-    for page in ("Placement", "Price", "YAML", "Design", *of_design, "Review"):
+    of_design = ("Slice", "Model fit", "Pods", "Spill volume", "Environment")
+    for page in ("Placement", "Price", "YAML", "Python", "Design", *of_design, "Review"):
         button(studio, page).click()
         expect(button(studio, page)).to_have_class(re.compile("krn-studio-current"))
+        if page == "Model fit":
+            expect(studio.locator(".krn-studio-offer")).to_contain_text("v5p 2x2x2 holds it")
         if page == "Spill volume":
             studio.locator(".krn-kinds").evaluate("kinds => kinds.scrollIntoView()")
         look(f"900-{page}")
@@ -166,6 +181,29 @@ def test_from_a_70b_model_to_a_running_cluster_on_a_laptop_and_through_a_restart
     expect(studio.get_by_role("alert")).to_have_count(0)
     assert lab.console_errors == []
     assert lab.outside_requests == []
+
+
+def test_the_nearest_design_is_never_one_too_small_for_the_model(lab, tmp_path):
+    pools = '{"small": {"tpu": "v4 2x2x1"}, "cpu": {"machine_type": "n2-standard-16"}}'
+    open_narrow(
+        lab,
+        [IMPORTS + f"kw.Studio(inventory=kn.Inventory({pools}))"],
+        tmp_path,
+        KUBERAY_NB_HOME=tmp_path,
+    )
+    lab.run(0)
+    studio = lab.output(0)
+    button(studio, "Review").click()
+    expect(button(studio, "Use the nearest design")).to_be_visible()
+    button(studio, "Design").click()
+    button(studio, "Model fit").click()
+    studio.get_by_label("Task").select_option("Serving")
+    expect(button(studio, "Forget the model")).to_be_visible()
+    pick_slices(studio, "v4 2x2x2")
+    button(studio, "Review").click()
+    expect(studio).to_contain_text("No small change fits here and still holds the model")
+    expect(button(studio, "Use the nearest design")).to_have_count(0)
+    assert lab.console_errors == []
 
 
 def test_the_keyboard_alone_reaches_the_confirmation(k8s, sandbox_home, lab, tmp_path):
@@ -241,6 +279,9 @@ def test_rendered_files_are_opened_edited_and_launched_as_a_job_and_a_service(
         button(studio, "Open").click()
         expect(studio).to_contain_text(f"{name}, a cluster")
 
+    button(studio, "Model fit").click()
+    studio.get_by_label("Task").select_option("Serving")
+    expect(button(studio, "Forget the model")).to_be_visible()
     button(studio, "Spill volume").click()
     type_in(studio, "Data size", "10Ti")
     expect(studio.locator("[data-warning=spill-too-small]")).to_be_visible()
@@ -257,6 +298,8 @@ def test_rendered_files_are_opened_edited_and_launched_as_a_job_and_a_service(
     expect(studio.get_by_label("Memory request")).to_have_value("80Gi")
     button(studio, "Spill volume").click()
     expect(studio.get_by_label("Data size")).to_have_value("10Ti")
+    button(studio, "Model fit").click()
+    expect(studio.get_by_label("Task")).to_have_value("Serving")
 
     button(studio, "Save as profile").click()
     type_in(studio, "Profile name", "ours")
@@ -269,6 +312,9 @@ def test_rendered_files_are_opened_edited_and_launched_as_a_job_and_a_service(
         button(studio, "Review").click()
         studio.get_by_label("Launch as").select_option(f"A {kind}")
         expect(studio.get_by_label(field)).to_be_visible()
+        expect(
+            studio.locator(".krn-studio-finding").get_by_text("spill plan needs")
+        ).to_be_visible()
         button(studio, "Launch…").click()
         expect(studio.locator("[data-question]")).to_contain_text(f"Launch asa {kind}")
         expect(
@@ -281,7 +327,6 @@ def test_rendered_files_are_opened_edited_and_launched_as_a_job_and_a_service(
         pod = kn.load(io.StringIO(live)).cluster.group("tpu").to_manifest()["template"]["spec"]
         sides = pod["containers"][0]["resources"]
         assert (sides["requests"]["memory"], sides["limits"]["memory"]) == ("80Gi", "120Gi")
-    # anywidget logs this of a probe that a busy browser takes over two seconds to load.
     assert lab.console_errors == []
 
 
@@ -298,6 +343,14 @@ def test_every_widget_works_on_a_server_without_anywidget(lab_without_anywidget,
 
     designer.get_by_label("Generation").select_option("v5p")
     expect(designer.locator("[data-slice]").first).to_have_attribute("data-slice", "v5p 2x2x4")
+    lab.resize(900)
+    for card, price in (
+        (designer, designer.locator(".krn-stat", has_text="Price")),
+        (fitter, fitter.get_by_label("Slices", exact=True)),
+        (planner, planner.locator("[data-cost]")),
+    ):
+        assert lab.out_of_view(card, price) == []
+        assert lab.clipped(card.locator(".krn-card")) == []
     pick_slices(fitter, "v5p 4x4x4")
     fitter.get_by_label("Task").select_option("Serving")
     expect(fitter.get_by_label("KV cache")).to_be_visible()
@@ -330,7 +383,8 @@ def test_every_widget_works_on_a_server_without_anywidget(lab_without_anywidget,
     button(studio, "YAML").click()
     expect(studio.get_by_role("region", name="YAML")).to_contain_text("numOfHosts: 1")
 
-    mine.write_text(f"# Mine.\n{text}")
+    beside = "---\napiVersion: v1\nkind: ServiceAccount\nmetadata: {name: ours}\n"
+    mine.write_text(f"# Mine.\n{text}{beside}")
     button(studio, "Open and save").click()
     type_in(studio, "File to open", str(mine))
     button(studio, "Open").click()
@@ -340,6 +394,7 @@ def test_every_widget_works_on_a_server_without_anywidget(lab_without_anywidget,
     button(studio, "Save").click()
     expect(studio).to_contain_text("Saved team")
     assert mine.read_text().startswith("# Mine.")
+    assert mine.read_text().endswith(beside)
     assert kn.load(mine).group("mine").replicas == 2
 
     other = tmp_path / "other.yaml"
@@ -347,7 +402,6 @@ def test_every_widget_works_on_a_server_without_anywidget(lab_without_anywidget,
     type_in(studio, "File to open", str(other))
     button(studio, "Open").click()
     expect(studio).to_contain_text("other, a cluster")
-    lab.resize(900)
     lab.set_theme("dark")
     look = looker(lab, studio.locator(".krn-studio"), "studio-plain")
     studio.get_by_label("Slices", exact=True).fill("0")

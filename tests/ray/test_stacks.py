@@ -18,6 +18,15 @@ from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc, as in a Pod")
 
+JOINS_JAX = """\
+import atexit, sys, threading, types
+state = types.SimpleNamespace(client=1, shutdown=lambda: print("waits"))
+sys.modules["jax._src.distributed"] = types.SimpleNamespace(global_state=state)
+import colorsys
+atexit.register(lambda: state.shutdown())
+print("started")
+"""
+
 
 @pytest.fixture
 def start(tmp_path, monkeypatch):
@@ -191,17 +200,30 @@ def test_a_cell_is_shown_and_not_the_loader_that_runs_it():
     ],
 )
 def test_only_a_host_that_failed_does_not_wait_for_the_others_at_exit(start, ending, code, waits):
-    job = start(f"""\
-import atexit, sys, threading, types
-from sys import exit as early_exit
-state = types.SimpleNamespace(client=1, shutdown=lambda: print("waits"))
-sys.modules["jax._src.distributed"] = types.SimpleNamespace(global_state=state)
-import colorsys
-atexit.register(lambda: state.shutdown())
-print("started")
-{ending}
-""")
+    job = start(f"from sys import exit as early_exit\n{JOINS_JAX}{ending}")
     assert ("waits" in job.stdout.read(), job.wait()) == (waits, code)
+
+
+@pytest.mark.parametrize("failure", ["sys.exit(1)", "raise ValueError"])
+def test_a_host_that_failed_runs_its_exit_handlers_and_keeps_its_writes(start, tmp_path, failure):
+    before = "import atexit; file = open('out', 'w'); atexit.register(file.write, 'last')\n"
+    job = start(f"{before}{JOINS_JAX}file.write('first ')\n{failure}")
+    assert (job.stdout.read(), job.wait()) == ("", 1)
+    assert (tmp_path / "out").read_text() == "first last"
+
+
+def test_code_that_catches_an_exit_is_not_disturbed_once_jax_has_joined(start):
+    job = start(f"""{JOINS_JAX}
+import argparse, concurrent.futures, pickle, traceback
+class Options: exit = sys.exit
+try: Options().exit(5)
+except SystemExit as error: print(repr(pickle.loads(pickle.dumps(error))))
+try: argparse.ArgumentParser().parse_args(["--wrong"])
+except SystemExit: print(traceback.format_exc().splitlines()[-1])
+print(repr(concurrent.futures.ThreadPoolExecutor().submit(sys.exit, 3).exception()))
+""")
+    said = ["SystemExit(5)", "SystemExit: 2", "SystemExit(3)", "waits"]
+    assert (job.stdout.read().splitlines(), job.wait()) == (said, 0)
 
 
 def test_without_jax_sys_exit_is_as_it_was(start):

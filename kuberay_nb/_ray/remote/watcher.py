@@ -8,8 +8,10 @@ the start of every Python, so it imports next to nothing. In a driver, it also s
 
 from __future__ import annotations
 
+import _io
 import _sitebuiltins
 import _thread
+import atexit
 import faulthandler
 import os
 import sys
@@ -20,9 +22,11 @@ if TYPE_CHECKING:
 
 # Ignored by default, so it harms no process that has lost its handler.
 SIGURG = 23
+EXIT_HANDLERS_SECONDS = 30
 LEDGER, LEDGER_FILE = "<source of ledger>", "<kuberay-nb ledger>"
 _open: list[tuple[int, int]] = []
-_exit, _exit_code = sys.exit, None
+_exit, _main_thread = sys.exit, _thread.get_ident()
+_exit_code, _failed_with = None, 0
 
 
 def answer(questions: int, answers: int, inode: int) -> None:
@@ -86,6 +90,8 @@ def hook_ray(worker: Any) -> None:
 class Exit(SystemExit):
     """Notes the code that ends the process, which Python tells to nothing that runs at exit."""
 
+    __module__, __qualname__ = "builtins", "SystemExit"  # as a traceback names it
+
     def __getattribute__(self, name: str) -> Any:
         global _exit_code
         value = super().__getattribute__(name)
@@ -93,17 +99,27 @@ class Exit(SystemExit):
             _exit_code = value
         return value
 
-
-def has_joined_jax() -> bool:
-    state = getattr(sys.modules.get("jax._src.distributed"), "global_state", None)
-    return bool(getattr(state, "client", None))
+    def __reduce__(self) -> Any:
+        return SystemExit, self.args
 
 
-def exit_noted(code: Any = None) -> Any:
-    """Takes the place of `sys.exit` from the start, as `sys.exit(main())` may import JAX later."""
-    if has_joined_jax():
-        raise Exit(code)
-    _exit(code)
+class NotingExit:
+    """Takes the place of `sys.exit` from the start, as `sys.exit(main())` may import JAX later.
+
+    It differs only in the main thread of a process that has joined JAX's other hosts. It is no
+    function, which would turn into a method in a class that keeps it.
+    """
+
+    __module__, __name__ = "sys", "exit"
+
+    def __call__(self, *code: Any) -> Any:
+        state = getattr(sys.modules.get("jax._src.distributed"), "global_state", None)
+        if getattr(state, "client", None) and _thread.get_ident() == _main_thread:
+            raise Exit(*code)
+        _exit(*code)
+
+    def __reduce__(self) -> str:
+        return "exit"
 
 
 def hook_jax(distributed: Any) -> None:
@@ -112,18 +128,28 @@ def hook_jax(distributed: Any) -> None:
     wait_for_others = state.shutdown
 
     def shutdown() -> None:
+        global _failed_with
         is_exiting = not sys.modules["threading"].main_thread().is_alive()
         # pytest sets last_traceback too, but only an uncaught exception's starts at the top.
         last = getattr(sys, "last_traceback", None)
         has_raised = last and last.tb_frame.f_code.co_name in ("<module>", "_run_module_as_main")
         code = _exit_code if isinstance(_exit_code, int) else _exit_code is not None
         if is_exiting and state.client and (has_raised or code):
-            quietly(sys.stdout.flush)
-            quietly(sys.stderr.flush)
-            os._exit(code % 256 or 1)
-        wait_for_others()
+            _failed_with = code % 256 or 1
+            faulthandler.dump_traceback_later(EXIT_HANDLERS_SECONDS, exit=True, file=2)
+        else:
+            wait_for_others()
 
     state.shutdown = shutdown
+
+
+def leave_if_failed() -> None:
+    """The last exit handler. Python would next free JAX's client, which also waits."""
+    if _failed_with:
+        for one in __import__("gc").get_objects():
+            if issubclass(type(one), _io._IOBase):
+                quietly(lambda file: file.writable() and file.flush(), one)
+        os._exit(_failed_with)
 
 
 class Hooks:
@@ -158,7 +184,7 @@ if __name__ == "sitecustomize":
     quietly(watch)
     os.register_at_fork(after_in_child=lambda: quietly(watch))
     sys.meta_path.insert(0, Hooks())
-    # Under the old name, by which it is pickled. The builtins `exit` and `quit` raise the other.
-    exit_noted.__module__, exit_noted.__qualname__ = "sys", "exit"
-    sys.exit = vars(_sitebuiltins)["SystemExit"] = exit_noted
+    atexit.register(leave_if_failed)
+    # The builtins `exit` and `quit` raise the second.
+    sys.exit = vars(_sitebuiltins)["SystemExit"] = NotingExit()
     run_hidden_sitecustomize()

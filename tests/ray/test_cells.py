@@ -281,6 +281,9 @@ def test_hosts_at_different_versions_all_catch_up_and_keep_what_cells_wrote(host
     synced[0].run("pathlib.Path('a.cfg').write_text('mine')")
     synced[1].restart()
     assert [files["a.cfg"] for files in synced.run(f"import pathlib; {read}")] == ["mine", "1"]
+    synced[1].restart()
+    b.write_text("3")
+    assert [files["a.cfg"] for files in synced.run(f"import pathlib; {read}")] == ["mine", "1"]
 
 
 def test_a_lost_host_is_named_and_restart_takes_all_anew(tmp_path):

@@ -21,7 +21,7 @@ class Mirror:
 
     def __init__(self, root: str) -> None:
         self.root = Path(root)
-        self.names: set[str] = set()
+        self.written: dict[str, int | None] = {}  # by name, the checksum of what was last sent
         self.stale: dict[str, dict[str, Any]] = {}  # modules to reload, with their old variables
 
     def apply(self, patch: bytes | None, namespace: dict[str, Any]) -> list[str]:
@@ -54,8 +54,8 @@ class Mirror:
     def _write(self, patch: zipfile.ZipFile) -> set[Path]:
         entries = {entry.filename[len("files/") :]: entry for entry in patch.infolist()[1:]}
         removed = json.loads(patch.read("removed"))
-        removed = self.names - set(entries) if removed is None else set(removed)
-        self.names = (self.names - removed) | set(entries)
+        removed = self.written.keys() - entries if removed is None else set(removed)
+        self.written = {name: crc for name, crc in self.written.items() if name not in removed}
         changed = {self.root / name for name in removed}
         for path in changed:
             _forget_compiled(path)
@@ -66,13 +66,16 @@ class Mirror:
         for name, entry in entries.items():
             path, content = self.root / name, patch.read(entry)
             (path if entry.is_dir() else path.parent).mkdir(parents=True, exist_ok=True)
+            # A patch also has what only other hosts lack, and a cell may have changed that here.
+            is_news = self.written.setdefault(name, None) != entry.CRC
             if entry.is_dir():
                 continue
-            if not path.is_file() or path.read_bytes() != content:
+            if not path.is_file() or (is_news and path.read_bytes() != content):
                 path.write_bytes(content)
                 _forget_compiled(path)
                 changed.add(path)
             path.chmod(entry.external_attr >> 16 & 0o777 | 0o600)
+            self.written[name] = entry.CRC
         return changed
 
     def _modules(self) -> dict[str, str]:

@@ -28,7 +28,7 @@ class Warm:
         # So that this process removes what its predecessor wrote, once the user has deleted that.
         self.written = Path(folder).with_name("written.json")
         with contextlib.suppress(OSError, ValueError):
-            self.mirror.names = set(json.loads(self.written.read_bytes()))
+            self.mirror.written = dict.fromkeys(json.loads(self.written.read_bytes()))
         self.count, self.pid = 0, os.getpid()
         self.may_interrupt = self.is_interrupted = False
         module = sys.modules["__main__"] = types.ModuleType("__main__")
@@ -100,7 +100,7 @@ class Warm:
             self.version = ""  # perhaps half written, so the next patch must hold everything
             raise
         finally:
-            self.written.write_text(json.dumps(list(self.mirror.names)))
+            self.written.write_text(json.dumps(list(self.mirror.written)))
 
     def run(self, cell: dict[str, Any], body: bytes) -> tuple[str, str, bytes]:
         patch, call = body[: cell["patch_bytes"]], body[cell["patch_bytes"] :]

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import msgspec
 
@@ -30,7 +30,7 @@ from kuberay_nb._doctor.field import Field
 from kuberay_nb._doctor.kueue.forecast import Forecast, Verdict, forecast
 from kuberay_nb._doctor.kueue.pod_sets import with_topology
 from kuberay_nb._doctor.placement.nearest import Alternative, nearest
-from kuberay_nb._doctor.placement.place import Placement, at_worst, place, without_own_pods
+from kuberay_nb._doctor.placement.place import Admit, Placement, at_worst, place, without_own_pods
 from kuberay_nb._doctor.preflight_rules import DryRun, PreflightContext, PreflightInputs
 from kuberay_nb._doctor.resource import Resource, own_claims
 from kuberay_nb._hardware import registry
@@ -76,8 +76,10 @@ class Preflight:
         resource = Resource(with_topology(manifest, inputs.queues) if inputs.queues else manifest)
         self._forecast, placement = _queue_and_place(resource, inputs, capacity)
         self._name, self._capacity, self._placement = resource.name.text, capacity, placement
-        self._spec = spec
-        self._alternative = _nearest(spec, inputs, capacity) if placement.unplaced else None
+        self._spec, self._admit = spec, inputs.admission_like(resource)
+        self._alternative = (
+            _nearest(spec, capacity, inputs.namespace, self._admit) if placement.unplaced else None
+        )
         design = check(spec, ignore=ignore)
         context = PreflightContext(
             resource,
@@ -395,7 +397,8 @@ def _queue_and_place(
     """Each depends on the other: a flavor narrows the nodes, and may wait for room on them."""
     queues = None if inputs.escapes_kueue else inputs.queues
     queued = forecast(resource, queues, inputs.limit_ranges) if queues else None
-    placement = _place((queued and queued.admitted) or resource.top.root, inputs, capacity)
+    manifest = (queued and queued.admitted) or resource.top.root
+    placement = place(manifest, capacity, namespace=inputs.namespace, admit=inputs.pod_of)
     if queued and queued.verdict == "never":
         reason = "Its queue would never admit it, so no Pod would start."
         placement = replace(placement, fits=False, reason=reason, unplaced={}, layout={})
@@ -405,21 +408,16 @@ def _queue_and_place(
     return queued and queued.on_nodes(placement.fits, placement.reason), placement
 
 
-def _place(manifest: Mapping[str, Any], inputs: PreflightInputs, capacity: Capacity) -> Placement:
-    pods = {group.spec.path: pod for group, pod in inputs.pods_of(Resource(manifest)).items()}
-    return place(manifest, capacity, namespace=inputs.namespace, admitted=pods)
-
-
-def _nearest(spec: Spec, inputs: PreflightInputs, capacity: Capacity) -> Alternative | None:
+def _nearest(spec: Spec, capacity: Capacity, namespace: str, admit: Admit) -> Alternative | None:
     if (cluster := spec if isinstance(spec, ClusterSpec) else spec.cluster) is None:
         return None
-    capacity = without_own_pods(capacity, Resource(spec.to_manifest()), inputs.namespace)
-    found = nearest(cluster, at_worst(capacity), namespace=inputs.namespace)
+    capacity = without_own_pods(capacity, Resource(spec.to_manifest()), namespace)
+    found = nearest(cluster, at_worst(capacity), namespace=namespace, admit=admit)
     if found is None:
         return None
-    # The search knows nothing of the namespace's default requests, or of a job's submitter.
-    defaults = PreflightInputs(namespace=inputs.namespace, limit_ranges=inputs.limit_ranges)
-    placement = _place(_with_cluster(spec, found.spec).to_manifest(), defaults, capacity)
+    # The search knows nothing of a job's submitter.
+    manifest = _with_cluster(spec, found.spec).to_manifest()
+    placement = place(manifest, capacity, namespace=namespace, admit=admit)
     if placement.unplaced:
         return None
     return found if placement.fits else replace(found, changes=(*found.changes, placement.reason))

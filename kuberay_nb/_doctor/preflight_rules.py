@@ -14,7 +14,7 @@ from kuberay_nb._core import labels
 from kuberay_nb._core.arguments import suggestion
 from kuberay_nb._core.capacity import total
 from kuberay_nb._core.findings import FieldPath, Finding
-from kuberay_nb._core.manifest import MAX_REPLICAS
+from kuberay_nb._core.manifest import MAX_REPLICAS, dig_items
 from kuberay_nb._core.quantities import GIB, format_bytes
 from kuberay_nb._doctor import admission
 from kuberay_nb._doctor.admission import LAUNCH, Dependency, Right
@@ -24,7 +24,7 @@ from kuberay_nb._doctor.kueue.forecast import Forecast
 from kuberay_nb._doctor.kueue.queues import Queues
 from kuberay_nb._doctor.live_rules.creation import ACCOUNT_REFUSAL, QUOTA_REFUSAL, REFUSAL_CHECKS
 from kuberay_nb._doctor.live_rules.volumes import ONE_EACH, exclusive_mode, pod_count
-from kuberay_nb._doctor.placement.place import Placement
+from kuberay_nb._doctor.placement.place import Admit, Placement
 from kuberay_nb._doctor.resource import RayGroup, Resource, claim_template
 from kuberay_nb._doctor.rule import fix_for, rule
 from kuberay_nb._doctor.scheduling import amounts, format_amount
@@ -107,15 +107,26 @@ class PreflightInputs:
     def dry_run_of(self, group: RayGroup) -> DryRun:
         return self.pod_dry_runs.get(group.spec.path, DryRun())
 
-    def pods_of(self, resource: Resource) -> dict[RayGroup, Field]:
-        """The spec of a Pod of each group that may have any, and of a job's submitter.
+    def pod_of(self, group: RayGroup) -> Field:
+        """The spec of a group's Pod from its dry run, or else with the LimitRanges' defaults."""
+        return (self.dry_run_of(group).admitted or self._with_defaults(group))["spec"]
 
-        Each is as a dry run gave it back, or else has the LimitRanges' defaults.
-        """
-        return {
-            group: (self.dry_run_of(group).admitted or self._with_defaults(group))["spec"]
-            for group in (*resource.groups_with_pods, *resource.submitters)
-        }
+    def admission_like(self, resource: Resource) -> Admit:
+        """Predict the Pod spec of a changed group, from what admission added to the design's."""
+        added = {}
+        for group in (*resource.groups_with_pods, *resource.submitters):
+            pod = self.pod_of(group)
+            selector, own = pod["nodeSelector"].text_entries, group.pod["nodeSelector"].text_entries
+            now, before = (dig_items(one.value, "tolerations") for one in (pod, group.pod))
+            added[group.is_head, group.name] = {
+                "nodeSelector": {key: selector[key] for key in selector.keys() - own.keys()},
+                "tolerations": [each for each in now if each not in before],
+                "affinity": (group.pod if group.is_multi_host_slice else pod)["affinity"].value,
+                "overhead": pod["overhead"].value,
+            }
+        return lambda group: Field.of(
+            self._with_defaults(group)["spec"].value | added.get((group.is_head, group.name), {})
+        )
 
     def _with_defaults(self, group: RayGroup) -> Field:
         return Field.of(admission.with_defaults(admission.first_pod(group), self.limit_ranges))
@@ -139,7 +150,9 @@ class PreflightContext:
 
     @cached_property
     def all_pods(self) -> Mapping[RayGroup, Field]:
-        return self.inputs.pods_of(self.resource)
+        """The spec of a Pod of each group that may have any, and of a job's submitter."""
+        groups = (*self.resource.groups_with_pods, *self.resource.submitters)
+        return {group: self.inputs.pod_of(group) for group in groups}
 
     @property
     def pods(self) -> Mapping[RayGroup, Field]:

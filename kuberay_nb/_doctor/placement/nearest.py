@@ -14,7 +14,7 @@ from kuberay_nb._core.capacity import Capacity
 from kuberay_nb._core.errors import InvalidSpec
 from kuberay_nb._core.quantities import GIB
 from kuberay_nb._doctor.diagnose import check_manifest
-from kuberay_nb._doctor.placement.place import Simulation, without_own_pods
+from kuberay_nb._doctor.placement.place import Admit, Simulation, without_own_pods
 from kuberay_nb._doctor.placement.pool_capacity import GroupRequest, request_of
 from kuberay_nb._doctor.resource import Resource
 from kuberay_nb._hardware.slices import Slice, slice_of_node
@@ -39,24 +39,30 @@ class Alternative:
 
 
 def nearest(
-    spec: ClusterSpec, capacity: Capacity, *, namespace: str, adapt: _Adapt = lambda group: group
+    spec: ClusterSpec,
+    capacity: Capacity,
+    *,
+    namespace: str,
+    adapt: _Adapt = lambda group: group,
+    admit: Admit = lambda group: None,
 ) -> Alternative | None:
     """Find a small change that makes a design fit. None if it fits already, or if none does.
 
     `adapt` sees each changed group. It returns what to try in its place, or None to rule it out.
     """
     capacity = without_own_pods(capacity, Resource(spec.to_manifest()), namespace)
-    simulation, changes = _simulate(spec, capacity), []
+    simulation, changes = _simulate(spec, capacity, admit), []
     while simulation.obstacles:
-        if (step := _improved(spec, simulation, capacity, adapt)) is None:
+        if (step := _improved(spec, simulation, capacity, adapt, admit)) is None:
             return None
         words, spec, simulation = step
         changes.append(words)
     return Alternative(spec, tuple(changes)) if changes else None
 
 
-def _simulate(spec: ClusterSpec, capacity: Capacity) -> Simulation:
-    return Simulation(list(map(request_of, Resource(spec.to_manifest()).groups)), capacity)
+def _simulate(spec: ClusterSpec, capacity: Capacity, admit: Admit) -> Simulation:
+    groups = Resource(spec.to_manifest()).groups
+    return Simulation([request_of(group, admit(group)) for group in groups], capacity)
 
 
 def _badness(simulation: Simulation) -> int:
@@ -69,7 +75,7 @@ def _errors(spec: ClusterSpec) -> int:
 
 
 def _improved(
-    spec: ClusterSpec, simulation: Simulation, capacity: Capacity, adapt: _Adapt
+    spec: ClusterSpec, simulation: Simulation, capacity: Capacity, adapt: _Adapt, admit: Admit
 ) -> tuple[str, ClusterSpec, Simulation] | None:
     """Make the first change with which its group fits, or else the first that helps at all."""
     helpful, errors = None, _errors(spec)
@@ -84,7 +90,7 @@ def _improved(
                 changed = _swapped(spec, group, adapted)
             except InvalidSpec:
                 continue
-            after = _simulate(changed, capacity)
+            after = _simulate(changed, capacity, admit)
             if _badness(after) < _badness(simulation) and _errors(changed) <= errors:
                 step = f"For {request.group}: {words}.", changed, after
                 if request.group.name not in {o.request.group.name for o in after.obstacles}:

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from functools import cached_property
 from typing import Any
 
 from kuberay_nb._core.capacity import DAEMONS, NO_POOL, Amounts, BoundPod, Capacity, Node, pods_in
-from kuberay_nb._core.findings import FieldPath
 from kuberay_nb._core.wording import listed
 from kuberay_nb._doctor.field import Field
 from kuberay_nb._doctor.placement.packing import Bin, Item, Vector, Verdict, arrange, verdicts_for
@@ -24,12 +23,15 @@ from kuberay_nb._doctor.placement.pool_capacity import (
     unmodelled_limits,
     unmodelled_scheduling,
 )
-from kuberay_nb._doctor.resource import Resource, Submitter
+from kuberay_nb._doctor.resource import RayGroup, Resource, Submitter
 from kuberay_nb._doctor.scheduling import Demand, missing_hardware
 
 _FEW = {1: "the head", 2: "both Pods"}
 # Compute Engine's shared-core machines attach 16 disks, of which one is the boot disk.
 _SURE_DISKS = 15
+
+Admit = Callable[[RayGroup], Field | None]
+"""Gives the spec of a group's Pod as admission would leave it, if that is known."""
 
 
 @dataclass(frozen=True)
@@ -65,15 +67,15 @@ def place(
     capacity: Capacity,
     *,
     namespace: str,
-    admitted: Mapping[FieldPath, Field] | None = None,
+    admit: Admit = lambda group: None,
 ) -> Placement:
-    """Place a design's starting replicas. `admitted` has Pod specs, by their group's path."""
+    """Place a design's starting replicas."""
     resource = Resource(manifest)
     if (name := resource.borrowed.text) and not resource.has_submitter:
         reason = f"It runs on the cluster {name}, and has no Ray Pods of its own."
         return Placement(fits=True, reason=reason)
     groups = [*(() if resource.borrowed.text else resource.groups), *resource.submitters]
-    asked = [request_of(group, (admitted or {}).get(group.spec.path)) for group in groups]
+    asked = [request_of(group, admit(group)) for group in groups]
     simulation = Simulation(asked, without_own_pods(capacity, resource, namespace))
     failed = [o.request for o in simulation.obstacles if o.verdict == Verdict.NEVER]
     unplaced = {request.group.name: _why_not(request, failed, simulation) for request in failed}

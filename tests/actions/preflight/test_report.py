@@ -3,6 +3,12 @@
 import pytest
 
 import kuberay_nb as kn
+from kuberay_nb._actions.preflight import Preflight
+from kuberay_nb._core.capacity import Capacity
+from kuberay_nb._doctor.admission import first_pod
+from kuberay_nb._doctor.field import Field
+from kuberay_nb._doctor.preflight_rules import DryRun, PreflightInputs
+from kuberay_nb._doctor.resource import Resource
 from tests.actions.preflight.cases import V6E, design, edited
 
 INVENTORY = kn.Inventory(
@@ -93,3 +99,17 @@ def test_more_disks_than_a_node_is_sure_to_attach_may_not_fit():
 
     assert (report(15).fits, report(16).fits) == (True, None)
     assert "attach 16 disks" in report(16).reason
+
+
+def test_the_nearest_design_stays_on_the_nodes_that_admission_selects():
+    spec, pool = design(cpu=12, memory="4Gi"), {"cloud.google.com/gke-nodepool": "small"}
+    pools = {"small": {"machine_type": "n2-standard-8", "nodes": 2}}
+    inventory = kn.Inventory({**pools, "large": {"machine_type": "n2-standard-32"}})
+    group = Resource(spec.to_manifest()).workers[0]
+    pod = first_pod(group)
+    pod["spec"]["nodeSelector"] = pool
+    inputs = PreflightInputs(pod_dry_runs={group.spec.path: DryRun(admitted=Field.of(pod))})
+    report = Preflight(spec, inputs, Capacity(nodes=inventory._nodes()), ())
+    assert report.fits is False and kn.preflight(spec, inventory).fits
+    assert kn.preflight(report.nearest, kn.Inventory(pools)).fits
+    assert report.nearest.workers[0].node_selector == {}

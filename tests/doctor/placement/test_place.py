@@ -321,5 +321,4 @@ def test_what_admission_adds_to_a_pod_decides_its_nodes(added, fits):
     manifest = kn.ClusterSpec("demo").to_manifest()
     pod = {**manifest["spec"]["headGroupSpec"]["template"]["spec"], **added}
     capacity = Capacity(nodes=tuple(pool("cpu", 1, 16, taints=(Taint("team", "", "NoSchedule"),))))
-    admitted = {("spec", "headGroupSpec"): Field.of(pod)}
-    assert place(manifest, capacity, namespace="ml", admitted=admitted).fits is fits
+    assert place(manifest, capacity, namespace="ml", admit=lambda _: Field.of(pod)).fits is fits

@@ -15,11 +15,11 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import takewhile
 from typing import Any, TypeVar
 
-from kuberay_nb._core.errors import Error, JobFailed, NotFound
+from kuberay_nb._core.errors import Error, JobFailed, NotFound, WaitTimeout
 from kuberay_nb._core.findings import Finding, Severity
 from kuberay_nb._core.redaction import Masker
-from kuberay_nb._core.timing import pass_on_deadline
-from kuberay_nb._doctor.diagnose import diagnose, joined, ray_findings
+from kuberay_nb._core.timing import Deadline, pass_on_deadline
+from kuberay_nb._doctor.diagnose import WAITS, diagnose, joined, ray_findings
 from kuberay_nb._doctor.logs.read import log_findings
 from kuberay_nb._doctor.ray_rules.hangs import SILENT_SECONDS
 from kuberay_nb._doctor.ray_rules.subject import RaySnapshot, Row, Run
@@ -42,6 +42,7 @@ T = TypeVar("T")
 _MOST_JOBS, _MOST_WORKER_LOGS = 5, 3
 # A row carries its whole runtime env.
 _MOST_ROWS = 300
+_EXPLAINING_SECONDS = 5
 _NO_CAUSE = ("log-unknown", "job-failed")
 _LOSS = re.compile(
     r"LostError|OwnerDied|NodeDied|ReconstructionFailed|node has died|marked dead|\) was lost"
@@ -59,7 +60,7 @@ class Asked:
     """If so, it gets Kubernetes' findings only where it waits for Pods or has lost one."""
     is_forgotten: bool = False
     is_brief: bool = False
-    """Whether to read only the two ends of a long log."""
+    """Whether to read only the two ends of a long log, and no stacks."""
 
 
 def diagnose_with_ray(
@@ -88,6 +89,8 @@ def diagnose_rayjob(
     monitor: ClusterMonitor | None,
     read_log: Callable[[], str],
     ignore: Collection[str] = (),
+    *,
+    is_brief: bool = False,
 ) -> list[Finding]:
     """Every finding about a RayJob. With no Ray to ask, `read_log` gives the log that is left."""
     snapshot = snapshot_of(ref)
@@ -98,7 +101,8 @@ def diagnose_rayjob(
         return diagnose(snapshot, ignore=ignore)
     # KubeRay removes a job's cluster as it ends, and that is no loss.
     if monitor and not (phase in ENDED and job["spec", "shutdownAfterJobFinishes"].is_true):
-        return diagnose_with_ray(snapshot, monitor, Asked(status["jobId"].text), ignore=ignore)
+        asked = Asked(status["jobId"].text, is_brief=is_brief)
+        return diagnose_with_ray(snapshot, monitor, asked, ignore=ignore)
     log = ""
     with contextlib.suppress(Error):
         log = read_log()
@@ -115,16 +119,30 @@ def diagnose_rayjob(
 
 def failure(message: str, find: Callable[[], Sequence[Finding]]) -> JobFailed:
     """The error of a failed job, led by its root cause and the fix where those can be found."""
-    findings: Sequence[Finding] = ()
-    try:
-        findings = find()
-    except Exception:  # the caller waits for JobFailed, and diagnose() would raise this again
-        logging.getLogger(__name__).debug("The failed job was not diagnosed.", exc_info=True)
+    findings = _if_found(find)
     errors = [f for f in findings[:1] if f.severity == "error"]
     causes = [f for f in errors if f.code not in _NO_CAUSE or f.field == "status.message"]
     error = JobFailed("".join(f"{cause.message}\nFix: {cause.fix}\n" for cause in causes) + message)
     error.findings = tuple(findings)
     return error
+
+
+def explained(timeout: WaitTimeout, find: Callable[[], Sequence[Finding]]) -> WaitTimeout:
+    """The timeout of a wait for a job, with what a brief diagnosis finds in the job's way."""
+    with Deadline(_EXPLAINING_SECONDS).enforced():
+        found = [f for f in _if_found(find) if f.severity == "error" or f.code in WAITS]
+    known = {finding.code for finding in timeout.findings}
+    error = WaitTimeout(str(timeout), findings=[f for f in found if f.code not in known])
+    error.findings = (*timeout.findings, *error.findings)
+    return error
+
+
+def _if_found(find: Callable[[], Sequence[Finding]]) -> Sequence[Finding]:
+    try:
+        return find()
+    except Exception:  # the caller waits for its own error, and diagnose() would raise this again
+        logging.getLogger(__name__).debug("The job was not diagnosed.", exc_info=True)
+        return ()
 
 
 class _Reader:
@@ -235,7 +253,8 @@ class _Reader:
         )
         run = dataclasses.replace(_run(job), pods=job.pods or pods, **said)
         # A notebook's hold never prints, and a job on one host has no peer to differ from.
-        if job.status == "RUNNING" and not job.notebook and (self._job or len(job.pods) > 1):
+        is_wanted = not self._job.is_brief if self._job else len(job.pods) > 1
+        if job.status == "RUNNING" and not job.notebook and is_wanted:
             run = self._tried("stacks", lambda: self._watched(job, run, reader)) or run
         return run, findings
 

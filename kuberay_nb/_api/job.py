@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from functools import partial
 from pathlib import Path
 
 from kuberay_nb._actions.check import Findings, known_codes
-from kuberay_nb._actions.diagnose import diagnose_rayjob, failure
+from kuberay_nb._actions.diagnose import diagnose_rayjob, explained, failure
 from kuberay_nb._actions.save import save_report
 from kuberay_nb._api.base import Workload
 from kuberay_nb._api.run_report import rayjob_page
@@ -22,6 +22,7 @@ from kuberay_nb._core.errors import (
     JobFailed,
     JobLost,
     NotFound,
+    WaitTimeout,
 )
 from kuberay_nb._core.manifest import dig, dig_text
 from kuberay_nb._core.redaction import Masker
@@ -76,6 +77,10 @@ class Job(Workload):
 
         try:
             self._wait(check, timeout=timeout, quiet=quiet)
+        except WaitTimeout as error:
+            if dig(self._ref.latest, "status", "jobStatus") != "RUNNING":
+                raise
+            raise explained(error, partial(self._diagnose, is_brief=True)) from None
         except NotFound as error:
             if job_status(self._ref.latest).state != "succeeded":
                 raise JobLost(f"Job {self.name} was not seen to succeed. {error}") from None
@@ -94,11 +99,7 @@ class Job(Workload):
 
         It reads Kubernetes and the job's log and, while its cluster lasts, Ray's state and stacks.
         """
-        silenced, cluster = known_codes(ignore), None
-        with contextlib.suppress(Forbidden):
-            cluster = self._cluster_of(self._ref.read())
-        monitor = cluster._monitor if cluster else None
-        return Findings(diagnose_rayjob(self._ref, monitor, self.logs, silenced))
+        return self._diagnose(known_codes(ignore))
 
     def report(self, path: str | os.PathLike[str]) -> Path:
         """Write one HTML page: how it ended and why, its readings, and where time and money went.
@@ -149,6 +150,13 @@ class Job(Workload):
     def resume(self) -> None:
         """Run a suspended job from its start, on a new cluster, and return at once."""
         self._set_suspended(False)
+
+    def _diagnose(self, ignore: Collection[str] = (), *, is_brief: bool = False) -> Findings:
+        cluster = None
+        with contextlib.suppress(Forbidden):
+            cluster = self._cluster_of(self._ref.read())
+        monitor = cluster._monitor if cluster else None
+        return Findings(diagnose_rayjob(self._ref, monitor, self.logs, ignore, is_brief=is_brief))
 
     def _cluster_name(self, resource: Object) -> str | None:
         return job_status(resource).cluster

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from kuberay_nb._actions.check import Findings, known_codes
-from kuberay_nb._actions.diagnose import Asked, diagnose_with_ray, failure
+from kuberay_nb._actions.diagnose import Asked, diagnose_with_ray, explained, failure
 from kuberay_nb._actions.save import save_report
 from kuberay_nb._api.run_report import submission_page
 from kuberay_nb._core import arguments, labels
@@ -142,10 +142,11 @@ class Submission(Discoverable):
                     obstacle = self._obstacle() if job.hosts and not job.is_over else None
             progress.show(f"Job {self.id}: {job.status}{obstacle or ''}")
             if deadline.passed and not job.is_over:
-                raise WaitTimeout(
+                timeout = WaitTimeout(
                     f"Job {self.id} is still {job.status} after {deadline.timeout:g} s, and keeps "
                     f"running{obstacle or '.'} See logs(), then wait() again or stop() it."
                 )
+                raise explained(timeout, partial(self._diagnose, is_brief=True))
         if job.status != "SUCCEEDED":
             with deadline.round():
                 raise self._failure(job)

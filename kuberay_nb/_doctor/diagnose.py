@@ -38,9 +38,9 @@ _LIVE_CODES = {rule.code for rule in LIVE_RULES}
 # After one of these, whatever the job's log says is an echo.
 _FATAL = {"node-lost", "memory-kill"}
 _CAUSES = {"demand-infeasible", "actor-restarting", "log-error", "log-exception"}
-_WAITS = {"slice-held", "placement-group-waiting", "resources-held"}
+WAITS = {"slice-held", "placement-group-waiting", "resources-held"}
 _LOSSES = {"head-replaced", "node-lost"}
-_NEED_PODS = {"ray-not-read", *_WAITS}
+_NEED_PODS = {"ray-not-read", *WAITS}
 _POD = re.compile(r"\bPod[ /]([a-z0-9]+(?:-+[a-z0-9]+)+)")
 _LATE = ("job-hung", "log-stuck", "log-unknown", "job-stopped", "log-slow", "ray-not-read")
 
@@ -137,7 +137,7 @@ def joined(
     lost = {f.object for f in of_ray if f.code in _FATAL and f.severity == "error"}
     known = lost | {f.object for f in of_ray if f.code in _CAUSES}
     explained = known | {f.object for f in of_ray if f.code != "job-quiet"}
-    waiting = known | {f.object for f in of_ray if f.code in _WAITS}
+    waiting = known | {f.object for f in of_ray if f.code in WAITS}
     echoes = {"log-unknown": known, "log-stuck": waiting, "job-quiet": explained}
     echoes |= dict.fromkeys(("log-error", "log-exception"), lost)
     # A job that failed is an error, whichever finding has its cause.

@@ -19,6 +19,12 @@ ray.get(ray.remote(num_gpus=1)(lambda: 0).remote())
 """
 
 
+def timeout_of(job):
+    with pytest.raises(kn.WaitTimeout) as raised:
+        job.wait(timeout=0, quiet=True)
+    return str(raised.value)
+
+
 def test_what_can_never_be_scheduled_is_named_and_is_over_with_its_job(cluster, tmp_path):
     (tmp_path / "ask.py").write_text(ASKS_TOO_MUCH)
     job = cluster.submit("python ask.py", working_dir=tmp_path)
@@ -27,6 +33,7 @@ def test_what_can_never_be_scheduled_is_named_and_is_over_with_its_job(cluster, 
         found = cluster.diagnose()
         assert [finding.code for finding in found[:2]] == ["demand-infeasible"] * 2
         assert "room for only 2 of the 3 bundles" in str(found)
+        eventually(lambda: "no Pod has any GPU" in timeout_of(job))
     finally:
         job.stop()
     eventually(lambda: job.status() == "STOPPED")
@@ -44,6 +51,7 @@ def test_a_rayjob_that_can_never_be_scheduled_says_so(cluster):
         try:
             eventually(lambda: "no Pod has any GPU" in str(job.diagnose()), timeout=180)
             assert job.diagnose()[0].code == "demand-infeasible"
+            eventually(lambda: "no Pod has any GPU" in timeout_of(job))
         finally:
             job.delete()
     eventually(lambda: "RUNNING" not in set(cluster.submissions()["status"]))

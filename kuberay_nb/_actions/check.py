@@ -110,7 +110,7 @@ def refuse_errors(spec: Spec, *, verb: str = "launched") -> None:
     """Raise `InvalidSpec` if the spec has an error finding."""
     if errors := [finding for finding in check(spec) if finding.severity == "error"]:
         raise InvalidSpec(
-            f"{spec.name} was not {verb}. Fix the spec, or pass check=False to use it as it is.",
+            f"{spec.name} was not {verb}. Fix the spec. In Python, check=False uses it as it is.",
             findings=errors,
         )
 

@@ -32,8 +32,8 @@ _NAMES_AT_ONCE = 100
 _NAMED_POOLS = 8
 _ACCELERATORS = (labels.TPU_ACCELERATOR, labels.GPU_ACCELERATOR)
 _ADVICE = (
-    "A pool with the autoscaler drops idle nodes after about 10 minutes, down to its minimum; any "
-    "other bills until it is deleted. See cloud.pools() and cloud.teardown()."
+    "A pool with the autoscaler drops idle nodes after about 10 minutes, down to its minimum; "
+    "any other bills until it is deleted. In Python, see cloud.pools() and cloud.teardown()."
 )
 
 
@@ -67,13 +67,15 @@ def wait_until_gone(
             deadline=Deadline(_DELETE_SECONDS),
             progress=Progress(quiet=True),
             monitor=monitor,
-            advice=f"{ref.name} was deleted, but has not been seen to go. A finalizer or a lost "
-            "node may hold it. Call delete() again.",
+            advice=(
+                f"{ref.name} was deleted, but has not been seen to go. A finalizer or a lost node "
+                "may hold it. Delete it again."
+            ),
         )
     except Forbidden as error:
         raise Forbidden(
-            f"{ref.name} was deleted, but whether its Pods have gone cannot be seen: use "
-            f"delete(wait=False). {error}"
+            f"{ref.name} was deleted, but whether its Pods have gone cannot be seen. In Python, "
+            f"use delete(wait=False). {error}"
         ) from None
 
 
@@ -121,7 +123,7 @@ def _refuse_if_remade(ref: ResourceRef) -> None:
 def _left_of_cluster(monitor: ClusterMonitor) -> str | None:
     state = monitor.current(timeout=CONNECT_SECONDS)
     if state.pods:
-        return f"{len(state.pods)} of its Pods are still there: see pods()."
+        return f"{len(state.pods)} of its Pods are still there. In Python, see pods()."
     return None if state.phase == "deleted" else "It is still there."
 
 

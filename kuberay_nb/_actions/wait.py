@@ -45,7 +45,7 @@ def wait_for(
     deadline: Deadline,
     progress: Progress,
     monitor: ClusterMonitor | None = None,
-    advice: str = "Nothing was deleted: wait() again or delete().",
+    advice: str = "Nothing was deleted. In Python, wait() again or delete().",
 ) -> None:
     """Call `check` until it says that the wait is over, and show its progress meanwhile.
 

@@ -190,7 +190,7 @@ class Cluster(ResourceHandle, ClusterReader):
         state, secrets = self._monitor.current(), self._monitor.ray.secrets()
         if isinstance(pod, str) and pod == "head":
             if not (head := head_pod(state)):
-                raise NotFound(f"{state.name} has no head Pod now. diagnose() says why.")
+                raise NotFound(f"{state.name} has no head Pod now. In Python, diagnose() says why.")
             pod = head.name
         return PodLog(self._client, state, pod, container=container, secrets=secrets, raw=raw)
 

@@ -168,12 +168,12 @@ class Job(Workload):
     def _why_not_switchable(self, resource: Object) -> str | None:
         """Why it can be neither suspended nor resumed, or None if it can."""
         if (state := job_status(resource).state) in (*ENDED, "deleting"):
-            return f"its state is {state}. To run it again, delete() it and launch it."
+            return f"its state is {state}. To run it again, delete it and launch it."
         if queue_of(resource):
-            return "Kueue decides when it runs. To take it out of the queue, delete() it."
+            return "Kueue decides when it runs. To take it out of the queue, delete it."
         # KubeRay would take the switch for an invalid spec, and never act on the job again.
         if not (has_own_cluster(resource) and dig(resource, "spec", "shutdownAfterJobFinishes")):
-            return "KubeRay allows that only if it removes the job's cluster. delete() ends it."
+            return "KubeRay allows that only if it removes the job's cluster. Delete it to end it."
         return None
 
     def _set_suspended(self, suspended: bool) -> None:
@@ -206,7 +206,7 @@ class Job(Workload):
             return ""
         raise NotFound(
             f"{self.name} has no log: its command never ran, or the log went with its cluster and "
-            "no submitter's Pod holds a copy. keep_cluster=True keeps Ray's own."
+            "no submitter's Pod holds a copy. In Python, keep_cluster=True keeps Ray's own."
         )
 
     def _masker(self, resource: Object, *, raw: bool = False) -> Masker:

@@ -61,7 +61,7 @@ volumeBindingMode: WaitForFirstConsumer
 parameters:
   type: {HYPERDISK}"""
 
-_PLAN = "On GKE, cloud.plan(spec, k8s=k8s) gives the node pools to add."
+_PLAN = "In Python, cloud.plan(spec, k8s=k8s) gives the node pools to add on GKE."
 
 
 @dataclass(frozen=True)
@@ -208,7 +208,11 @@ def right_missing(context: PreflightContext) -> Problems:
         yield top.warning(f"{where} {listed}.")
 
 
-@rule("name-taken", "error", "Delete that cluster, or use another name: spec.replace(name=...).")
+@rule(
+    "name-taken",
+    "error",
+    "Delete that cluster, or use another name. In Python, that is spec.replace(name=...).",
+)
 def name_taken(context: PreflightContext) -> Problems:
     """What has this name has a different design, is still being deleted, or is an ended job."""
     if clash := context.inputs.name_clash:
@@ -446,17 +450,24 @@ def does_not_fit(context: PreflightContext) -> Problems:
     unexplained = [group for group in unplaced if not _has_scheduling_error(context, group)]
     if fit.fits is False and unexplained:
         changes = " ".join(context.nearest)
-        fix = f"Use the nearest design that fits, the report's .nearest. {changes} {_PLAN}"
+        fix = (
+            f"Use the nearest design that fits. {changes} In Python, it is the report's .nearest. "
+            f"{_PLAN}"
+        )
         yield unexplained[0].spec.problem(fit.reason, fix if changes else None)
 
 
-@rule("fit-unknown", "warning", "After launch, cluster.wait() says what any Pod is waiting for.")
+@rule(
+    "fit-unknown",
+    "warning",
+    "Launch it, and see whether any Pod waits. In Python, cluster.wait() says what for.",
+)
 def fit_unknown(context: PreflightContext) -> Problems:
     """Placement cannot tell whether the design fits. Where nodes may be added, this is a note."""
     fit, top = context.placement, context.resource.top
     is_waiting = context.forecast is not None and context.forecast.verdict == "later"
     if fit.fits is None and fit.unplaced and context.may_grow:
-        yield top.note(fit.reason, f"After launch, cluster.wait() says whether nodes come. {_PLAN}")
+        yield top.note(fit.reason, f"Launch it, and see whether nodes come. {_PLAN}")
     elif fit.fits is None and (fit.unplaced or not is_waiting):
         yield top.problem(fit.reason)
 
@@ -475,7 +486,11 @@ def plugin_broken(context: PreflightContext) -> Problems:
     yield from map(context.resource.top.problem, context.broken_plugins)
 
 
-@rule("not-checked", "note", "For a full answer, run k8s.preflight with the rights to see these.")
+@rule(
+    "not-checked",
+    "note",
+    "For a full answer, connect with the rights to see these. In Python, then run k8s.preflight.",
+)
 def not_checked(context: PreflightContext) -> Problems:
     """Some objects could not be read or tried, so the rules that need them did not run."""
     by_reason: dict[str, list[str]] = {}

@@ -155,14 +155,15 @@ class RayApi:
             raise NotFound(f"The cluster {name} was deleted, and its jobs with it.")
         # Its head may answer for a moment longer, and would take a job that is then lost.
         if phase == "suspended":
-            raise Unreachable(f"Ray is not up: {name} is suspended. resume() it.")
+            raise Unreachable(f"Ray is not up: {name} is suspended. Resume it.")
         if phase == "queued":
-            raise Unreachable(f"Ray is not up: {name} is queued. wait() says what for.")
+            raise Unreachable(f"Ray is not up: {name} is queued. In Python, wait() says what for.")
         pod = head_pod(state)
         if pod is None or not pod.ready:
             where = f"is not ready ({pod.status})" if pod else "does not exist yet"
             raise Unreachable(
-                f"Ray is not up: its head Pod {where}. wait() waits for it; diagnose() says why."
+                f"Ray is not up: its head Pod {where}. In Python, wait() waits for it; diagnose() "
+                "says why."
             )
         with held(self._lock):
             head = self._head  # a refused request may forget it at any moment
@@ -196,7 +197,7 @@ class RayApi:
             return self._account_token(whole)
         raise Unauthorized(
             f"Ray in Pod {pod.name} wants a token, but the Pod has no RAY_AUTH_TOKEN to read one "
-            'from. Launch it with auth="token".'
+            'from. Launch it with token auth. In Python, that is auth="token".'
         )
 
     def _account_token(self, pod: Object) -> tuple[str, float]:

@@ -232,8 +232,8 @@ def read_submission(ray: RayApi, job_id: str) -> Submitted:
         if state.phase == "deleted":
             raise
         raise NotFound(
-            f"Cluster {state.name} has no job {job_id!r}. submissions() lists those that it has. "
-            "Ray forgets its jobs when the head restarts."
+            f"Cluster {state.name} has no job {job_id!r}. Ray forgets its jobs when the head "
+            "restarts. In Python, submissions() lists those that it has."
         ) from None
     return _submitted(ray, job.get("submission_id") or job_id, job)
 

@@ -296,7 +296,8 @@ def endpoints(client: Client, resource: Object) -> list[Address]:
     ]
     if not found:
         raise Unreachable(
-            f"No Pod of {name} takes requests. {status.message} wait() returns when one does."
+            f"No Pod of {name} takes requests. {status.message} In Python, wait() returns when "
+            "one does."
         )
     return found
 

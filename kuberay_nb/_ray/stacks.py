@@ -82,7 +82,7 @@ class Stacks:
 def of_job(ray: RayApi, job: Submitted) -> Stacks:
     """The stacks of a running job, on its hosts or on the head."""
     if job.status != "RUNNING":
-        advice = "See logs()." if job.is_over else "wait() says what it waits for."
+        advice = "See its log." if job.is_over else "In Python, wait() says what it waits for."
         raise Conflict(f"Job {job.id} is {job.status}, so it has no stacks. {advice}")
     plan, labels = _plan_for(job)
     return from_answer(_ask(ray, plan), labels, job.masker)
@@ -181,8 +181,8 @@ def _ask(ray: RayApi, plan: Mapping[str, Any]) -> dict[str, Any]:
         if answer := _ANSWER.search(jobs.read_job_log(ray, job_id)):
             return dict(json.loads(answer[1]))
         raise Unreachable(
-            f"The Ray job that reads stacks gave none, and is {job.status}. {job.message} "
-            "diagnose() says whether Ray is well."
+            f"The Ray job that reads stacks gave none, and is {job.status}. {job.message} In "
+            "Python, diagnose() says whether Ray is well."
         )
     finally:
         with contextlib.suppress(Error):

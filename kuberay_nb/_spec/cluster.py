@@ -227,7 +227,8 @@ class ClusterSpec(ResourceSpec):
             )
         if self.auth == "token" and images.is_before(self.ray_version, FIRST_WITH_TOKEN):
             problems.append(
-                f"Ray {self.ray_version} has no token auth. Use Ray 2.52 or later, or auth=None."
+                f"Ray {self.ray_version} has no token auth. Use Ray 2.52 or later, or do without "
+                "token auth. In Python, that is spec.replace(auth=None)."
             )
         problems += replicas.timeout_problems(self._manifest)
         if self.autoscaling and images.is_before(

@@ -137,7 +137,7 @@ def mount(cluster_body: Tree, volume: Mapping[str, Any]) -> None:
         if not dig(group, *_WORKING_DIR):
             put(group, _WORKING_DIR, _MOUNT_PATH)
         if dig(named(group, *ENV, name=_SEARCH_PATH), "valueFrom"):
-            raise InvalidSpec("files= must add to PYTHONPATH. Give that variable as plain text.")
+            raise InvalidSpec("Files must add to PYTHONPATH. Give that variable as plain text.")
         _write_search_path(group, [_MOUNT_PATH, *_own_search_path(group)])
 
 

@@ -340,18 +340,23 @@ class WorkerGroup(GroupSpec):
         move_minimum(self._manifest, changes, had_timeout=had_timeout)
         is_newly_idle = self.idle_timeout is not None and not had_timeout
         if is_newly_idle and self.max_replicas == 0 and "max_replicas" not in changes:
-            raise InvalidSpec("With replicas=0 this group could never grow. Give max_replicas too.")
+            raise InvalidSpec(
+                "With 0 replicas this group could never grow. Give it a maximum too. In Python, "
+                "that is max_replicas."
+            )
         tpu = self.accelerator
         if changes.keys() & {"multislice", "accelerator"} and self.multislice and self.hosts == 1:
             raise InvalidSpec(
-                "multislice needs slices of several hosts: only their Pods get the names by which "
-                "slices find each other. Choose a larger Slice, or multislice=False."
+                "multislice needs slices of several hosts: only their Pods get the names by "
+                "which slices find each other. Choose a larger slice, or turn multislice off."
             )
         if changes.get("multislice") and self.max_replicas < 2:
             raise InvalidSpec("multislice joins several slices. Set replicas to 2 or more.")
         is_v3 = isinstance(tpu, Slice) and tpu.generation == "v3"
         if changes.keys() & {"spot", "accelerator"} and is_v3 and self.spot:
-            raise InvalidSpec("GKE has no Spot VMs for v3. Use spot=False, or a later generation.")
+            raise InvalidSpec(
+                "GKE has no Spot VMs for v3. Turn spot off, or use a later generation."
+            )
 
     def __repr__(self) -> str:
         bounds = ("min_replicas", "max_replicas") if self.min_replicas != self.max_replicas else ()

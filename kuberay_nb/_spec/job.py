@@ -176,8 +176,8 @@ class JobSpec(WorkloadSpec):
         """Add the program that takes the hosts, and its plan for this job's cluster."""
         if self.cluster is None:
             raise InvalidSpec(
-                "on= needs a cluster of the RayJob's own. On a running cluster, use "
-                "cluster.submit(command, on=..., timeout=...)."
+                "A command on a slice's hosts needs a cluster of the RayJob's own. In Python, "
+                "use cluster.submit(command, on=..., timeout=...) on a running cluster."
             )
         plan = slice_plan(self.cluster.to_manifest(), None, on=on, slice=None)
         readable = {

@@ -33,7 +33,7 @@ LOG_IN_MESSAGE = ", last available logs"
 _MESSAGES: dict[JobState, str] = {
     "retrying": "The attempt failed. Its cluster is being removed, and a new one follows.",
     "suspending": "Its cluster is being removed.",
-    "suspended": "It has no cluster. resume() runs it again from the start.",
+    "suspended": "It has no cluster. Resume it to run it again from the start.",
     "succeeded": "Its command ended with exit code 0.",
     "stopped": "Someone stopped it in Ray before it had finished.",
     "deleting": "It is being deleted.",

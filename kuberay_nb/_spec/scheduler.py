@@ -51,7 +51,9 @@ class Scheduler:
             queue = arguments.word(queue, "queue")
             arguments.labels({QUEUE_LABELS[name]: queue}, "The queue's label")
         elif name in _NEEDS_QUEUE:
-            raise InvalidSpec(f"{name} needs a queue, as in Scheduler({name!r}, queue='team-a').")
+            raise InvalidSpec(
+                f"{name} needs a queue. In Python, write Scheduler({name!r}, queue='team-a')."
+            )
         gang = arguments.flag(gang, "gang")
         if not gang and name not in _GANG_IS_OPTIONAL:
             raise InvalidSpec(f"{name} always takes a cluster as a whole. Leave gang out.")

@@ -79,8 +79,8 @@ def _group(all_groups: Sequence[Group], tpu_groups: Mapping[str, Group], on: obj
     problem = "has no TPUs" if exists else "does not exist"
     others = arguments.suggestion(on, tpu_groups) if tpu_groups else "No group has TPUs."
     raise InvalidSpec(
-        f"on= names a TPU group, and group {shown(on)} {problem}. {others} Without on=, the "
-        "command runs on the head, from where Ray tasks reach any CPU or GPU."
+        f"The command must run on a TPU group, and group {shown(on)} {problem}. {others} With no "
+        "group named, it runs on the head, from where Ray tasks reach any CPU or GPU."
     )
 
 

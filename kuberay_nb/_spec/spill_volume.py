@@ -55,14 +55,17 @@ class SpillVolume:
             kind = "ephemeral" if claim is None else "claim"
         kind = arguments.choice(kind, KINDS, "kind of spill volume")
         if (kind == "claim") != (claim is not None):
-            raise InvalidSpec("kind='claim' and claim='<its name>' go together. Give both or none.")
+            raise InvalidSpec(
+                "A spill volume names a claim only if it is of that kind, and must then. In "
+                "Python, kind='claim' and claim='<its name>' go together."
+            )
         if size is None and kind != "claim":
-            raise InvalidSpec("A spill volume needs a size, such as SpillVolume('200Gi').")
+            raise InvalidSpec("A spill volume needs a size, such as 200Gi.")
         if storage_class is not None:
             if kind != "ephemeral":
                 raise InvalidSpec(
                     f"A spill volume of kind {kind!r} makes no disk, so it has no storage class. "
-                    "Leave storage_class out, or use kind='ephemeral'."
+                    "Leave the class out, or use a new disk. In Python, that is kind='ephemeral'."
                 )
             storage_class = arguments.object_name(storage_class, "storage class")
         vars(self).update(

@@ -116,8 +116,8 @@ class WorkloadSpec(ResourceSpec):
         if repack or "cluster" in changes:
             if volume and not code_files.groups_in(body):
                 raise InvalidSpec(
-                    f"files= needs a cluster of the {self._KIND}'s own, to mount them in. On a "
-                    "running cluster, use cluster.submit(command, working_dir=...)."
+                    f"Files need a cluster of the {self._KIND}'s own, to mount them in. In "
+                    "Python, use cluster.submit(command, working_dir=...) on a running cluster."
                 )
             if volume:
                 code_files.mount(body, volume)

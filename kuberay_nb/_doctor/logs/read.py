@@ -169,8 +169,11 @@ def _unknown(scan: Scan, object: str, masker: Masker) -> Finding:
         object=object,
         field="",
         message=f"It failed, with no error of a known kind.{quote}",
-        fix="Start from those lines. If the log just stops, the process was killed from outside: "
-        "see whether its Pod was OOM-killed, evicted or deleted, with diagnose().",
+        fix=(
+            "Start from those lines. If the log just stops, the process was killed from outside: "
+            "see whether its Pod was OOM-killed, evicted or deleted. In Python, diagnose() says "
+            "so."
+        ),
         line=lines[0].number if lines else None,
     )
 

@@ -52,7 +52,7 @@ def demand_infeasible(ray: RaySnapshot) -> Problems:
             yield ray.at(demand.row).problem(message, why[1])
 
 
-@rule("slice-held", "warning", "Wait for it, stop what holds it, or scale() the group up.")
+@rule("slice-held", "warning", "Wait for it, stop what holds it, or scale the group up.")
 def slice_held(ray: RaySnapshot) -> Problems:
     """A job waits for a slice that other work holds. For ten minutes behind a job, a note."""
     for run in ray.runs:
@@ -64,7 +64,7 @@ def slice_held(ray: RaySnapshot) -> Problems:
             fix = "Wait: a slice takes minutes to come."
             yield run.at.note(f"{start}, which the autoscaler adds.", fix)
         elif "holds" not in run.waits_for:
-            fix = "See pods(), and scale() the group up if it has no slice."
+            fix = "Look at its Pods, and scale the group up if it has no slice."
             yield run.at.note(f"{start}, whose hosts are not all up.", fix)
         else:
             hosts = [node for node in _alive(ray) if _group_of(ray, node) == run.group]
@@ -82,7 +82,7 @@ def slice_held(ray: RaySnapshot) -> Problems:
             stop = f"cluster.submission({jobs[0].id!r}).stop()" if jobs else ""
             yield run.at.problem(
                 f"{start}, whose chips are held by {_holders(ray, rows)}.",
-                f"Wait for it, end it with {stop}, or scale() the group up." if stop else None,
+                f"{slice_held.fix} In Python, {stop} stops it." if stop else None,
                 severity="note" if is_turn else None,
             )
 
@@ -90,7 +90,7 @@ def slice_held(ray: RaySnapshot) -> Problems:
 @rule(
     "placement-group-waiting",
     "warning",
-    "Free what holds the resources, ask for fewer or smaller bundles, or scale() up.",
+    "Free what holds the resources, ask for fewer or smaller bundles, or scale up.",
 )
 def placement_group_waiting(ray: RaySnapshot) -> Problems:
     """A placement group waits, as its bundles do not all fit beside what is held."""
@@ -100,7 +100,7 @@ def placement_group_waiting(ray: RaySnapshot) -> Problems:
 @rule(
     "resources-held",
     "warning",
-    "End the actors or placement groups that hold them, have them ask for less, or scale() up.",
+    "End the actors or placement groups that hold them, have them ask for less, or scale up.",
 )
 def resources_held(ray: RaySnapshot) -> Problems:
     """A task or an actor waits for resources that actors or placement groups keep."""
@@ -214,7 +214,7 @@ def _why_never(ray: RaySnapshot, demand: _Demand) -> tuple[str, str | None] | No
     if short := _shortfall(demand.bundles, offers):
         limit = "even at maxReplicas" if ray.live.resource.autoscaled else "and no autoscaler"
         if demand.is_group:
-            fix = "Ask for fewer bundles, or give the group more replicas with scale()."
+            fix = "Ask for fewer bundles, or give the group more replicas."
             return f"the cluster has room for only {short}, {limit}", fix
         return "no one Pod has all of that", None
     return None

@@ -71,8 +71,8 @@ class _Place:
 @rule(
     "job-hung",
     "warning",
-    "Find what that line waits for, and give it a timeout. stacks() shows every thread, and stop() "
-    "frees the chips.",
+    "Find what that line waits for, and give it a timeout. In Python, stacks() shows every "
+    "thread, and stop() frees the chips.",
 )
 def job_hung(ray: RaySnapshot) -> Problems:
     """A job is silent, and one host stands still somewhere else while the others wait for it."""
@@ -80,7 +80,7 @@ def job_hung(ray: RaySnapshot) -> Problems:
         if _is_hung(run, places := _places(run)):
             odd, fix = places[0], None
             if odd.doing == _Doing.STOPPED:
-                fix = "Send its process SIGCONT, or stop() the job and submit it again."
+                fix = "Send its process SIGCONT, or stop the job and submit it again."
             elif odd.doing in (_Doing.ENDED, _Doing.WAITING_FOR_PEERS):
                 fix = (
                     "Have every host make the same collective calls in the same order: look for a "
@@ -96,8 +96,8 @@ def job_hung(ray: RaySnapshot) -> Problems:
 @rule(
     "job-spilling",
     "note",
-    'cluster.spill(by="job") says whose objects they are. Give the group a larger object_store, '
-    "or keep fewer objects at a time.",
+    "Give the group a larger object store, or keep fewer objects at a time. In Python, "
+    'cluster.spill(by="job") says whose objects they are.',
 )
 def job_spilling(ray: RaySnapshot) -> Problems:
     """A job runs on a Pod that has read more spilled objects back than its object store holds."""
@@ -116,7 +116,11 @@ def job_spilling(ray: RaySnapshot) -> Problems:
                 )
 
 
-@rule("job-quiet", "note", "Wait, or call stacks() twice to see whether it moves.")
+@rule(
+    "job-quiet",
+    "note",
+    "Wait, or read its stacks twice to see whether it moves. In Python, that is stacks().",
+)
 def job_quiet(ray: RaySnapshot) -> Problems:
     """A job is silent but shows no sign of a fault, as while it compiles or saves a checkpoint."""
     for run in ray.runs:

@@ -68,8 +68,8 @@ def head_replaced(ray: RaySnapshot) -> Problems:
 @rule(
     "node-lost",
     "error",
-    "Once wait() finds the cluster whole, submit the job again, from its last checkpoint. If Pods "
-    "are taken often, use on-demand nodes.",
+    "Once the cluster is whole, submit the job again, from its last checkpoint. If Pods are "
+    "taken often, use on-demand nodes.",
 )
 def node_lost(ray: RaySnapshot) -> Problems:
     """A Pod went while a job used it. A warning if the job lived on, and a note if none did."""
@@ -98,7 +98,8 @@ def node_lost(ray: RaySnapshot) -> Problems:
         yield ray.live.top.problem(
             f"Ray lost a node: Pod {last.pod} {last.how} {ray.when(last.time)}. Its objects went "
             "with it.",
-            "KubeRay replaces it, with the rest of its slice. See events() if you did not do this.",
+            "KubeRay replaces it, with the rest of its slice. See the events if you did not do "
+            "this.",
             severity="note" if last.how == _DELETED else "warning",
         )
 
@@ -111,12 +112,16 @@ def job_stopped(ray: RaySnapshot) -> Problems:
         if run.status == "STOPPED" and (is_late or ray.only):
             yield run.at.problem(
                 f"The job was stopped {ray.when(run.ended or ray.now)}. "
-                + (run.message if is_late else "Someone called stop()."),
+                + (run.message if is_late else "Someone asked for that."),
                 severity="warning" if is_late else None,
             )
 
 
-@rule("ray-not-read", "warning", 'Try again. If it lasts, see the head\'s log: logs("head").')
+@rule(
+    "ray-not-read",
+    "warning",
+    'Try again. If it lasts, see the head\'s log. In Python, that is logs("head").',
+)
 def ray_not_read(ray: RaySnapshot) -> Problems:
     """Ray did not answer, so the rules that need it did not run. A note if it is not up yet."""
     if ray.unread and not ray.is_forgotten:
@@ -126,7 +131,7 @@ def ray_not_read(ray: RaySnapshot) -> Problems:
         yield ray.live.top.problem(
             f"Not checked, as Ray did not give them: {', '.join(ray.unread)}. "
             + (sentence(str(error)) if is_up else "Its head is not ready."),
-            None if is_up else "Diagnose again once wait() has returned.",
+            None if is_up else "Diagnose again once the cluster is ready.",
             severity=None if is_up and is_mute else "note",
         )
 
@@ -161,8 +166,9 @@ def memory_kill(ray: RaySnapshot) -> Problems:
 @rule(
     "actor-restarting",
     "warning",
-    "See why it dies in hosts(POD).logs(). A process that leaves no traceback was killed, often "
-    "for memory, crashed in native code, or called exit.",
+    "See why it dies in its worker's log. A process that leaves no traceback was killed, often "
+    "for memory, crashed in native code, or called exit. In Python, hosts(POD).logs() reads that "
+    "log.",
 )
 def actor_restarting(ray: RaySnapshot) -> Problems:
     """An actor keeps dying, and Ray keeps restarting it."""

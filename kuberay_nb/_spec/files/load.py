@@ -24,8 +24,12 @@ _OTHER_FILES = {
     ("head", "worker"): "these are values for a Helm chart. Open their file, with its chart.",
     ("cluster_name", "provider"): f"this is a config for `ray up`, not for KubeRay. {_PASS_ONE}",
     ("nbformat",): f"this is a notebook. {_PASS_ONE}",
-    ("version", "profiles"): "these are profiles, not a manifest. kn.profiles() reads them.",
-    ("version", "inventory"): "this is an inventory, not a manifest. kn.preflight takes it.",
+    ("version", "profiles"): (
+        "these are profiles, not a manifest. In Python, kn.profiles() reads them."
+    ),
+    ("version", "inventory"): (
+        "this is an inventory, not a manifest. In Python, kn.preflight takes it."
+    ),
 }
 
 

@@ -63,5 +63,5 @@ def _first_mark(document: Document, *, is_terraform: bool = False) -> tuple[Fiel
             if problem := template_problem(text):
                 return path, problem
             if is_terraform and "${" in text:
-                return path, f"{TERRAFORM_TEMPLATE} Or fill each ${{name}} with values=."
+                return path, f"{TERRAFORM_TEMPLATE} In Python, values= can fill each ${{name}}."
     return None

@@ -44,7 +44,7 @@ TERRAFORM_TEMPLATE = (
 _TEMPLATES = {
     r"%\{~?\s*(if|for|else|end)|\$\{~?\s*\w+(\.\w|[(\[]| \?)": TERRAFORM_TEMPLATE,
     r"\{\{-?\s*([.$(]|/\*|(if|with|range|end|else|define|include|template)\b|\w+ [.$\"(])": (
-        "this is a Helm template. Pass its chart's folder, or a values file with chart=."
+        "this is a Helm template. Pass its chart's folder, or a values file with its chart."
     ),
     r"\{[{%]|^\s*\{#": (
         "this is a Jinja template. Render it first, such as with jinja2 or Ansible, and pass that."

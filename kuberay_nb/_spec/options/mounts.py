@@ -173,7 +173,10 @@ def _clean_path(path: str) -> str:
     if not clean.startswith("/") or not clean.strip("/") or ":" in clean:
         raise InvalidSpec(f"Cannot mount at {path!r}. Give an absolute folder, such as '/data'.")
     if clean in _SPILL_PATHS:
-        raise InvalidSpec(f"{clean} is kept for spilling. Use spill=, or mount at another path.")
+        raise InvalidSpec(
+            f"{clean} is kept for spilling. Give it a spill volume, or mount at another path. In "
+            "Python, that is spill=."
+        )
     return clean
 
 

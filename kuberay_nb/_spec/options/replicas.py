@@ -131,7 +131,7 @@ def timeout_problems(cluster: Tree) -> list[str]:
     problems, version = [], dig(cluster, "spec", "rayVersion")
     if _timeouts(cluster) and dig(cluster, *AUTOSCALING) is not True:
         problems.append(
-            "idle_timeout needs Ray's autoscaler. Leave it out, or set autoscaling=True."
+            "idle_timeout needs Ray's autoscaler. Leave it out, or turn autoscaling on."
         )
     if _timeouts(cluster) and images.is_before(str(version), _FIRST_WITH_IDLE_TIMEOUT):
         problems.append(f"Ray {version} ignores a group's idle_timeout. Use Ray 2.40 or later.")

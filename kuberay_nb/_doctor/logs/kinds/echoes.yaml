@@ -9,8 +9,8 @@ actor-died:
     supervisor actor died
   cause: An actor died or cannot be reached, and this log does not say why.
   fix: >-
-    Read that actor's own log, and see with diagnose() whether its Pod was OOM-killed or lost.
-    max_restarts and max_task_retries let it come back.
+    Read that actor's own log, and see whether its Pod was OOM-killed or lost. max_restarts and
+    max_task_retries let it come back. In Python, diagnose() says what became of the Pod.
   example: |
     ray.exceptions.ActorDiedError: The actor died unexpectedly before finishing this task.
 
@@ -23,8 +23,8 @@ timed-out:
     Error: *<timed out|gave up|not ready|never became|never started|no progress|did not finish|did not start>
   cause: A wait timed out, and this log does not say what held it up.
   fix: >-
-    See what the workers are doing with cluster.stacks(), and what waits for resources with
-    diagnose(). If the work is only slow, raise the timeout.
+    See what the workers are doing in their stacks, and what waits for resources. If the work is
+    only slow, raise the timeout. In Python, cluster.stacks() and diagnose() show those.
   example: |
     ray.exceptions.GetTimeoutError: Get timed out: some object(s) not ready.
 

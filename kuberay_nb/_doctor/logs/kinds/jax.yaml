@@ -608,7 +608,9 @@ collective-stuck:
     This thread has been waiting for * may be stuck
     Termination timeout for * exceeded
   cause: A collective waits for devices that have not joined it.
-  fix: Run the same computation on every host, and look for the one that lags with cluster.stacks().
+  fix: >-
+    Run the same computation on every host, and look in the stacks for the one that lags. In Python,
+    cluster.stacks() shows them.
   example: |
     E rendezvous.cc:38] This thread has been waiting for 10 seconds and may be stuck:
 

@@ -201,7 +201,8 @@ vllm-worker-hangs:
     RayChannelTimeoutError
   cause: vLLM's engine waits for a worker that hangs, has died or is still compiling.
   fix: >-
-    Read each worker's log and stack (cluster.stacks()), and check NCCL's settings between Pods. If
-    it is only slow, raise VLLM_ENGINE_ITERATION_TIMEOUT_S or RAY_CGRAPH_get_timeout.
+    Read each worker's log and stack, and check NCCL's settings between Pods. If it is only slow,
+    raise VLLM_ENGINE_ITERATION_TIMEOUT_S or RAY_CGRAPH_get_timeout. In Python, cluster.stacks()
+    shows the stacks.
   example: |
     TimeoutError: RPC call to sample_tokens timed out.

@@ -106,8 +106,8 @@ spill-disk-full:
   explains: [disk-nearly-full, disk-full, spill-failed]
   cause: The disk that Ray spills objects to is full.
   fix: >-
-    Spill to a larger volume, such as kn.SpillVolume(size), or spill less with a larger object store
-    or fewer objects in flight.
+    Spill to a larger volume, or spill less with a larger object store or fewer objects in flight.
+    In Python, kn.SpillVolume(size) is such a volume.
   example: |
     ray.exceptions.OutOfDiskError: Local disk is full
 
@@ -121,8 +121,8 @@ disk-nearly-full:
     The disk that Ray spills to is nearly full<, at over {percent}%>< of {capacity:bytes}>, so
     objects that need to spill cannot be made.
   fix: >-
-    Mount a larger volume for spilling, such as kn.SpillVolume(size), or free disk space< under
-    {path}>.
+    Mount a larger volume for spilling, or free disk space< under {path}>. In Python,
+    kn.SpillVolume(size) is such a volume.
   example: |
     (raylet) file_system_monitor.cc:111: /tmp/ray/session_1 is over 95% full, available space: 4613734400; capacity: 101203873792.
 
@@ -134,7 +134,7 @@ spill-failed:
   cause: Ray could not write or read its spilled objects.
   fix: >-
     Make sure that the spill directory exists, is writable and has free space; mount a larger volume
-    there, such as kn.SpillVolume(size).
+    there. In Python, kn.SpillVolume(size) is such a volume.
   example: |
     An unexpected internal error occurred while the IO worker was spilling objects: [Errno 5]
 

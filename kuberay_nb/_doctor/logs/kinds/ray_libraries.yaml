@@ -188,8 +188,8 @@ data-task-hangs:
     of operator {operator*} has been running * longer than the average task duration
   cause: A task of Ray Data< in {operator}> has run far longer than the others.
   fix: >-
-    Look at that worker's stack with cluster.stacks(). Give its I/O a timeout, or repartition data
-    that is skewed.
+    Look at that worker's stack. Give its I/O a timeout, or repartition data that is skewed. In
+    Python, cluster.stacks() shows the stacks.
   example: |
     A task (task_id=1f) of operator Map(f) (pid=3) has been running or stuck in scheduling for 900s, which is longer than the average task duration
 

@@ -148,8 +148,9 @@ disk-full:
     OSError: Not enough disk space
   cause: A disk or volume is full.
   fix: >-
-    Mount a larger volume where it writes. Spill to one such as kn.SpillVolume(size), point caches
-    (HF_HOME, TMPDIR) and checkpoints at a volume or bucket, or free disk space.
+    Mount a larger volume where it writes. Spill to one, point caches (HF_HOME, TMPDIR) and
+    checkpoints at a volume or bucket, or free disk space. In Python, kn.SpillVolume(size) is a
+    volume for spilling.
   example: |
     OSError: [Errno 28] No space left on device
 
@@ -161,8 +162,8 @@ evicted:
   explains: [node-died, sigterm]
   cause: Kubernetes evicted the Pod for using too much disk or memory< ({resource})>.
   fix: >-
-    Raise its ephemeral-storage or memory request and limit, or spill to a larger volume, such as
-    kn.SpillVolume(size).
+    Raise its ephemeral-storage or memory request and limit, or spill to a larger volume. In Python,
+    kn.SpillVolume(size) is such a volume.
   example: |
     The node was low on resource: ephemeral-storage.
 

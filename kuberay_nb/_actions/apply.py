@@ -103,7 +103,7 @@ class Editor:
             except Error as error:
                 left = some_of(list(pods.values())[done:])
                 raise type(error)(
-                    f"The spec was changed, but these Pods were not deleted: {left}. "
+                    f"The spec was changed, but these Pods were not deleted: {left}. In Python, "
                     f"apply(cluster.spec, restart=True) tries again. {error}"
                 ) from None
             self._leaving.add(uid)
@@ -164,7 +164,7 @@ class Editor:
                 return WaitStatus(True, "")
             return WaitStatus(False, "Waiting for the API server to confirm the edit.")
 
-        advice = "The edit has not taken effect: wait() again."
+        advice = "The edit has not taken effect. In Python, wait() again."
         wait_for(
             self._ref, check, deadline=deadline, progress=progress, monitor=monitor, advice=advice
         )
@@ -224,7 +224,7 @@ def _refuse_new_errors(live: ClusterEdit, manifest: Object) -> None:
     ]
     if errors:
         raise InvalidSpec(
-            f"{live.name} was not changed. Fix the spec. Pass check=False to use it as it is.",
+            f"{live.name} was not changed. Fix the spec. In Python, check=False uses it as it is.",
             findings=errors,
         )
     spec = ClusterSpec.from_manifest(manifest)
@@ -234,10 +234,10 @@ def _refuse_new_errors(live: ClusterEdit, manifest: Object) -> None:
 def _keep_what_others_own(body: Object, before: Object) -> Iterator[str]:
     """Copy `suspend`, pending removals and autoscaled counts into `body`; yield warnings."""
     if not isinstance(spec := body.get("spec"), dict):
-        raise InvalidSpec("The manifest has no spec. Start from cluster.spec.")
+        raise InvalidSpec("The manifest has no spec. In Python, start from cluster.spec.")
     suspended = dig(before, "spec", "suspend")
     if spec.pop("suspend", None) not in (None, bool(suspended)):
-        yield "suspend stays as it is: use suspend() or resume()."
+        yield "An edit does not suspend or resume it. In Python, use suspend() or resume()."
     if suspended is not None:
         spec["suspend"] = suspended
     running = group_specs(before)

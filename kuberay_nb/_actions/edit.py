@@ -202,7 +202,7 @@ class ClusterEdit:
         """A worker group's index in the spec. Raises for an unknown name."""
         names = [spec.get("groupName", "") for spec in dig_items(self.resource, *GROUPS)]
         if arguments.text(group, "A group's name") not in names:
-            hint = arguments.suggestion(group, names) if names else "Add one with apply()."
+            hint = arguments.suggestion(group, names) if names else "Add one to its spec."
             raise InvalidSpec(f"{self.name} has no worker group {group!r}. {hint}")
         return names.index(group)
 
@@ -263,8 +263,9 @@ class SpecEdit:
     def __init__(self, ref: ResourceRef, spec: ResourceSpec, before: Object) -> None:
         if spec.name != ref.name:
             raise InvalidSpec(
-                f"This spec is named {spec.name!r}, and a {ref.noun} cannot be renamed. Use "
-                f"spec.replace(name={ref.name!r}), or launch it as a {ref.noun} of its own."
+                f"This spec is named {spec.name!r}, and a {ref.noun} cannot be renamed. Name it "
+                f"{ref.name!r}, or launch it as a {ref.noun} of its own. In Python, use "
+                f"spec.replace(name={ref.name!r})."
             )
         self._ref, self._spec, self._before = ref, spec, before
         bases = spec._bases or {}
@@ -352,7 +353,7 @@ def _base_keys(ref: ResourceRef) -> tuple[str, str]:
 def refuse_eviction(ref: ResourceRef, plan: EditPlan, allow_eviction: bool) -> None:
     if not arguments.flag(allow_eviction, "allow_eviction") and plan.evicts:
         raise Conflict(
-            f"{ref.name} was not changed. {EVICTION} To accept that, pass allow_eviction=True."
+            f"{ref.name} was not changed. {EVICTION} In Python, allow_eviction=True accepts that."
         )
 
 

@@ -55,7 +55,10 @@ def prepare(manifest: Object, *, namespace: str) -> Object:
     """The manifest as it is sent: without what a server added, and with its hash."""
     body = copy.deepcopy({key: value for key, value in manifest.items() if key != "status"})
     if not isinstance(dig(body, "metadata", "name"), str):
-        raise InvalidSpec("The manifest has no metadata.name. Give one: spec.replace(name=...).")
+        raise InvalidSpec(
+            "The manifest has no metadata.name. Give one. In Python, that is "
+            "spec.replace(name=...)."
+        )
     if body.get("apiVersion") == "ray.io/v1alpha1":
         body["apiVersion"] = "ray.io/v1"  # which has all of its fields
     metadata = body["metadata"]
@@ -63,7 +66,7 @@ def prepare(manifest: Object, *, namespace: str) -> Object:
     if named and named != namespace:
         raise InvalidSpec(
             f"The manifest names the namespace {named!r}, but this connection uses {namespace!r}. "
-            f"Connect with namespace={named!r}, or take the namespace out of the manifest."
+            f"Connect to the namespace {named!r}, or take the namespace out of the manifest."
         )
     for key in _SERVER_METADATA:
         metadata.pop(key, None)
@@ -106,16 +109,17 @@ def find_same(client: Client, body: Object, *, namespace: str) -> Object | None:
     if _hash(body) not in (_hash(existing), *hashes):
         how = "with a different design" if _hash(existing) else "and was made by another tool"
         raise Conflict(
-            f"{where} exists {how}. It was left as it is. Attach to it with "
-            f"k8s.{noun}({name!r}), delete it with k8s.{noun}({name!r}).delete(), or launch "
-            "under another name: spec.replace(name=...)."
+            f"{where} exists {how}. It was left as it is. Attach to it, delete it, or launch "
+            f"under another name. In Python, use k8s.{noun}({name!r}), "
+            f"k8s.{noun}({name!r}).delete() or spec.replace(name=...)."
         )
     # Attaching would pass the old result off as a new run's, and replacing it would lose its log.
     if noun == "job" and (state := job_status(existing).state) in ENDED:
         raise Conflict(
-            f"{where} has already ended ({state}), so nothing was launched. Read its result with "
-            f"k8s.job({name!r}).logs(). To run it again, launch under another name, "
-            f"spec.replace(name=...), or first remove it and its log: k8s.job({name!r}).delete()."
+            f"{where} has already ended ({state}), so nothing was launched. Its log has its "
+            "result. To run it again, launch under another name, or first delete it and its log. "
+            f"In Python, use k8s.job({name!r}).logs(), spec.replace(name=...) or "
+            f"k8s.job({name!r}).delete()."
         )
     return existing
 
@@ -189,8 +193,10 @@ def _create(client: Client, body: Object, namespace: str) -> Object:
         return confirmed(
             lambda: client.create(_collection(body, namespace), owned),
             lambda: find_same(client, body, namespace=namespace),
-            doubt=f"{name} may have been launched all the same, and would then bill. Launch it "
-            f"again, which attaches to it, or look for it in k8s.{noun}s().",
+            doubt=(
+                f"{name} may have been launched all the same, and would then bill. Launch it "
+                f"again, which attaches to it. In Python, k8s.{noun}s() would list it."
+            ),
         )
     except NotFound as error:
         raise NotFound(f"{error} Create that namespace, or connect with another.") from None
@@ -198,9 +204,9 @@ def _create(client: Client, body: Object, namespace: str) -> Object:
         if not re.search(r'unknown field "spec(\.\w+)?\.authOptions"', str(error)):
             raise
         raise InvalidSpec(
-            "This cluster's KubeRay is too old for token auth: its CRDs have no "
-            "authOptions. Upgrade KubeRay and its CRDs to v1.5.1 or later, or run Ray with no "
-            "token: spec.replace(auth=None)."
+            "This cluster's KubeRay is too old for token auth: its CRDs have no authOptions. "
+            "Upgrade KubeRay and its CRDs to v1.5.1 or later, or run Ray with no token. In "
+            "Python, that is spec.replace(auth=None)."
         ) from None
 
 
@@ -249,6 +255,6 @@ def _ensure(client: Client, resource: Object, configmap: Object) -> bool:
     if any((dig(existing, key) or {}) != (configmap.get(key) or {}) for key in _CONTENTS):
         raise Conflict(
             f"A ConfigMap named {name!r} exists with other files, and was left as it is. Delete "
-            "it, or launch under another name: spec.replace(name=...)."
+            "it, or launch under another name. In Python, that is spec.replace(name=...)."
         )
     return True

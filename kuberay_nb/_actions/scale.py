@@ -55,8 +55,8 @@ def plan_scale(live: ClusterEdit, name: str, **counts: int | None) -> Change:
         count = arguments.count(given["replicas"], "replicas")
         raise InvalidSpec(
             f"Ray's autoscaler owns the count of {name}, between {least} and {most}, and would "
-            f"undo this. Move its bounds: scale({name!r}, min_replicas={count}) keeps that many "
-            f"even when idle, and scale({name!r}, max_replicas={count}) caps it."
+            f"undo this. Move its bounds. In Python, scale({name!r}, min_replicas={count}) keeps "
+            f"that many even when idle, and scale({name!r}, max_replicas={count}) caps it."
         )
     wanted = wanted_replicas(group)
     write_counts(group, given)
@@ -153,7 +153,8 @@ def plan_suspension(live: ClusterEdit, *, suspend: bool) -> Change:
     if queue := queue_of(live.resource):
         raise Conflict(
             f"Cannot {verb} {live.name}: Kueue decides when it runs, through the queue {queue}, "
-            "and would undo this. diagnose() says what it waits for, and delete() frees its quota."
+            "and would undo this. Delete it to free its quota. In Python, diagnose() says what "
+            "it waits for."
         )
     title = f"{verb.title()} {live.name}"
     if (dig(live.resource, "spec", "suspend") is True) == suspend:
@@ -183,7 +184,7 @@ def _chosen(live: ClusterEdit, pods: str | Iterable[str]) -> list[Object]:
                 f"removed. Its workers are: {some_of(workers) or 'none'}."
             )
         if name not in workers:
-            raise InvalidSpec(f"{name} is the head. To stop it, suspend() or delete() the cluster.")
+            raise InvalidSpec(f"{name} is the head. To stop it, suspend or delete the cluster.")
     return [known[name] for name in dict.fromkeys(names)]
 
 
@@ -253,8 +254,8 @@ def _change(
     restarts = live.to_restart(after) if edited_groups(live.resource, after) else {}
     if restarts.keys() - leaving.keys() and not (evicts or restarts_by_itself(after)):
         warnings.append(
-            "Running hosts keep the old number of slices in their environment until they restart. "
-            "apply(cluster.spec, restart=True) does that."
+            "Running hosts keep the old number of slices in their environment until they "
+            "restart. In Python, apply(cluster.spec, restart=True) does that."
         )
     return live.change(
         title,

@@ -206,8 +206,8 @@ def _raise_if_failed(name: str, status: ServiceStatus, deployments: list[Deploym
         serving = f" {status.active_cluster} still takes the requests." if is_upgrade else ""
         raise Error(
             f"The application {faulty.application!r} of {name} failed to deploy.{serving} Nothing "
-            "was deleted: apply() a fixed spec, or delete() it.\n"
-            f"{(faulty.message or '')[-_REASON_CHARACTERS:]}"
+            "was deleted: apply a fixed spec, or delete "
+            f"it.\n{(faulty.message or '')[-_REASON_CHARACTERS:]}"
         )
 
 

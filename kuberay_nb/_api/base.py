@@ -97,8 +97,8 @@ class Workload(ResourceHandle, ABC):
         if cluster := self._cluster_of(self._ref.read()):
             return cluster
         raise NotFound(
-            f"The {self._ref.kind} {self.name} has no cluster now: it is yet to get one, or it was "
-            "removed. See status() and diagnose()."
+            f"The {self._ref.kind} {self.name} has no cluster now: it is yet to get one, or it "
+            "was removed. In Python, see status() and diagnose()."
         )
 
     def delete(self, *, wait: bool = True) -> None:

@@ -228,7 +228,7 @@ class Service(Workload):
                     cluster.scale(group, allow_eviction=allow_eviction, **given)
         except Error as error:
             raise type(error)(
-                f"{self.name} was edited, but scaling its cluster failed. {error} Then scale() it."
+                f"{self.name} was edited, but scaling its cluster failed. {error} Then scale it."
             ) from None
 
     def _request_run(
@@ -257,6 +257,6 @@ class Service(Workload):
     def _ray(self, cluster_name: str) -> RayApi:
         if (cluster := self._cluster_named(cluster_name)) is None:
             raise Unreachable(
-                f"The cluster {cluster_name} is not there. wait() returns when it is."
+                f"The cluster {cluster_name} is not there. In Python, wait() returns when it is."
             )
         return cluster._monitor.current_ray()

@@ -197,7 +197,7 @@ class Client:
     def _current(self) -> tuple[Login, Any]:
         with self._lock:
             if self._closed:
-                raise Error("This connection is closed. Call kn.connect() again.")
+                raise Error("This connection is closed. Connect again.")
             if time.time() >= self._renew_at:
                 self._drop_session()
             if self._session is None:

@@ -145,8 +145,8 @@ def _read_pod(client: Client, state: State, pod: str) -> Object:
         )
     if pod not in pods:
         raise NotFound(
-            f"Cluster {state.name} has no Pod {pod!r}, and a deleted Pod's log goes with it. "
-            f"pods() lists those that it has, such as: {', '.join(pods[:_PODS_NAMED]) or 'none'}."
+            f"Cluster {state.name} has no Pod {pod!r}, and a deleted Pod's log goes with it. It "
+            f"has Pods such as: {', '.join(pods[:_PODS_NAMED]) or 'none'}."
         )
     return client.get(paths.core(state.namespace, "pods", pod))
 

@@ -49,7 +49,7 @@ _IDLE_SECONDS = 120.0
 _CATCH_UP_SECONDS = 5
 # The watch of one object is cheap to renew, so it is the one that notices a silent API server.
 _PULSE_SECONDS = 10
-_CLOSED = "This cluster's connection is closed. Call kn.connect() again."
+_CLOSED = "This cluster's connection is closed. Connect again."
 
 log = logging.getLogger(__name__)
 

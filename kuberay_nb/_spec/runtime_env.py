@@ -58,13 +58,14 @@ def clean_runtime_env(given: object) -> Tree:
         env["env_vars"] = arguments.text_mapping(env["env_vars"], "runtime_env's env_vars")
     for field in ("working_dir", "py_modules"):
         if any(not isinstance(path, str) or "://" not in path for path in _items(env.get(field))):
-            raise _local(field, "Pass the code as files=, or give a remote zip's URI")
+            fix = "Give the code as files, or a remote zip's URI. In Python, that is files=."
+            raise _local(field, fix)
     for field in ("pip", "uv"):
         packages = dig(env, field, "packages", default=env.get(field))
         if isinstance(packages, str) or any(map(_is_local_package, _items(packages))):
-            raise _local(field, "List the packages by name, as in ['pillow']")
+            raise _local(field, "List the packages by name, as in ['pillow'].")
     if isinstance(conda := env.get("conda"), str) and conda.endswith((".yml", ".yaml")):
-        raise _local("conda", "Give the file's content as a dict")
+        raise _local("conda", "Give the file's content as a dict.")
     return env
 
 
@@ -84,5 +85,5 @@ def _is_local_package(line: object) -> bool:
 def _local(field: str, fix: str) -> InvalidSpec:
     return InvalidSpec(
         f"runtime_env's {field} is a local path, and a RayJob or RayService uploads nothing from "
-        f"this machine. {fix}."
+        f"this machine. {fix}"
     )

@@ -99,11 +99,13 @@ class ServiceSpec(WorkloadSpec):
         if "applications" in changes:
             applications = _clean_applications(changes["applications"])
         elif config is None:
-            raise InvalidSpec("serveConfigV2 is not valid YAML. Fix it, or pass applications=.")
+            raise InvalidSpec(
+                "serveConfigV2 is not valid YAML. Fix it. In Python, applications= replaces it."
+            )
         if of_one and len(applications) > 1:
             raise InvalidSpec(
                 f"There are {len(applications)} applications, so set {next(iter(of_one))} in the "
-                "one that you mean, in applications=."
+                "one that you mean. In Python, that is in applications=."
             )
         if of_one:
             applications = [

@@ -36,9 +36,7 @@ def slice_plan(
     if spec.get("suspend") is True:
         raise InvalidSpec(f"Group {group.name!r} is suspended, so it has no hosts to run on.")
     if most < count:
-        fix = (
-            "Give it more replicas" if all_pods is None else f"Call scale({group.name!r}, {count})"
-        )
+        fix = "Give it more replicas" if all_pods is None else f"Scale it to {count}"
         raise InvalidSpec(
             f"The job needs {counted(count, 'slice')}, but group {group.name!r} "
             f"{'may have at most' if autoscales else 'has'} {most}. "

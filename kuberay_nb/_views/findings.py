@@ -10,18 +10,13 @@ from kuberay_nb._views.markup import Markup, Tone, join, notice, standalone, tag
 from kuberay_nb._views.selection import pod_link
 
 _TONES: dict[Severity, Tone] = {"error": "bad", "warning": "warn", "note": "info"}
-# A clause or a whole sentence that advises code, where a widget has a button or a tick.
-_FOR_PROGRAMS = re.compile(
-    r",? or pass check=False[^.]*"
-    r"|\bIn Python, .*?\.(?: |$)"
-    r"|(?:(?<=\. )|^)(?:(?!\. |or pass).)*"
-    r"\b(?:check|restart|allow_eviction)=(?:True|False).*?\.(?: |$)"
-)
+# Findings and errors name calls only in such a sentence, since a widget has a button or a tick.
+_FOR_PROGRAMS = re.compile(r" ?\bIn Python, .*?\.(?= |$)", re.MULTILINE)
 
 
 def widget_advice(text: str) -> str:
     """A message without the advice that only a program can follow."""
-    return _FOR_PROGRAMS.sub("", text).rstrip()
+    return _FOR_PROGRAMS.sub("", text).strip()
 
 
 def findings_html(findings: Iterable[Finding], if_none: str) -> str:

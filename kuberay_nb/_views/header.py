@@ -38,7 +38,7 @@ _TPU_STALE_SECONDS = 360
 _FRESH_SECONDS = 10
 _STALE_ADVICE = (
     "Nothing new has arrived. Check that this kernel can reach the cluster and that its head is "
-    "running; cluster.diagnose() looks for the cause."
+    "running."
 )
 _PHASE_TONES: dict[Phase, Tone] = {
     "queued": "busy",

@@ -212,8 +212,9 @@ class _Applier:
         if (cluster := self._gke.cluster()) is None:
             target = self._gke.target
             raise NotFound(
-                f"{target.project} has no GKE cluster {target.name} in {target.location}. See "
-                "cloud.clusters(), or plan without k8s= to have one made."
+                f"{target.project} has no GKE cluster {target.name} in {target.location}. Check "
+                "the names. In Python, see cloud.clusters(), or plan without k8s= to have one "
+                "made."
             )
         return cluster
 

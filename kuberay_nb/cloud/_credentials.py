@@ -73,7 +73,8 @@ def project_id(project: str | None) -> str:
     """The given project, checked, or else that of the credentials."""
     if project is None and (project := _default_credentials()[1]) is None:
         raise InvalidSpec(
-            "Your Google credentials name no project. Pass project=, or set GOOGLE_CLOUD_PROJECT."
+            "Your Google credentials name no project. Name one, or set GOOGLE_CLOUD_PROJECT. In "
+            "Python, pass project=."
         )
     return checked(project, "project", ID_OR_NUMBER)
 

@@ -106,8 +106,8 @@ def read_existing(target: GkeName, k8s: Connected | None) -> Existing:
         return found
     if cluster is None:
         raise NotFound(
-            f"There is no GKE cluster {target.path}. Check the names, or plan a new cluster by "
-            "leaving out k8s= and existing=."
+            f"There is no GKE cluster {target.path}. Check the names. In Python, plan a new "
+            "cluster by leaving out k8s= and existing=."
         )
     found.add_google(cluster)
     return found

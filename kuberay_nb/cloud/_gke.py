@@ -196,8 +196,8 @@ class InClusterResources:
         self._own: Client | None = None
         if client and GkeName.of_context(client.context) not in (None, self._target):
             raise InvalidSpec(
-                f"k8s is connected to {client.context}, not to {self._target}. Leave it out, or "
-                f"use kn.connect(gke='{self._target}')."
+                f"The connection is to {client.context}, not to {self._target}. Connect to that "
+                f"one. In Python, leave k8s out, or use kn.connect(gke='{self._target}')."
             )
 
     def close(self) -> None:

@@ -91,7 +91,7 @@ def gke_target(name: GkeName, endpoint: str | None = None) -> ConnectionTarget:
     try:
         cluster = api.call("get_cluster", {"name": name.path}, doing=f"read cluster {name.name!r}")
     except NotFound as error:
-        listing = f"kuberay_nb.cloud.clusters({name.project!r}) lists those that exist."
+        listing = f"In Python, kuberay_nb.cloud.clusters({name.project!r}) lists those that exist."
         raise with_advice(error, listing) from None
     addresses = _endpoints(cluster)
     endpoint = endpoint or next(iter(addresses), "dns")

@@ -71,8 +71,8 @@ def target_of(context: str | None, zone: str | None, **given: str | None) -> Gke
     target = GkeName(*(checked(found[key], key) for key in keys))
     if (standard := standard_zone(target.location)) != target.location:
         raise InvalidSpec(
-            f"An AI zone cannot hold a control plane. Pass location={standard!r} and "
-            f"zone={target.location!r}."
+            "An AI zone cannot hold a control plane. Use its region as the location. In Python, "
+            f"pass location={standard!r} and zone={target.location!r}."
         )
     return target
 

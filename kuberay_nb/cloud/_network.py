@@ -57,12 +57,14 @@ def network_for(pools: Sequence[NodePool], network: Network, target: GkeName) ->
     if nodes > _MOST_NODES_IN_AUTO_SUBNET and not network.subnetwork:
         raise InvalidSpec(
             f"This plan has {nodes:,} nodes, and a default subnetwork has addresses for "
-            f"{_MOST_NODES_IN_AUTO_SUBNET:,}. Pass subnetwork= with a /19, or lower max_replicas."
+            f"{_MOST_NODES_IN_AUTO_SUBNET:,}. Use a subnetwork with a /19, or lower max_replicas. "
+            "In Python, pass subnetwork=."
         )
     if nodes > MOST_NODES_IN_ANY_CLUSTER and target.location != region:
         raise InvalidSpec(
             f"This plan has {nodes:,} nodes, and a zonal cluster holds "
-            f"{MOST_NODES_IN_ANY_CLUSTER:,}. Pass location={region!r}."
+            f"{MOST_NODES_IN_ANY_CLUSTER:,}. Use a region as the location. In Python, pass "
+            f"location={region!r}."
         )
     prefix = 32 - (_pod_addresses(pools) + _UPGRADE_ADDRESSES - 1).bit_length()
     return replace(

@@ -85,7 +85,9 @@ class NodeRequirements:
             return None
         kind, topology = map(self.selector.get, (labels.TPU_ACCELERATOR, labels.TPU_TOPOLOGY))
         if not (kind and topology):
-            raise self.refusal("it asks for TPUs but selects no slice. kn.check(spec) has the fix.")
+            raise self.refusal(
+                "it asks for TPUs but selects no slice. In Python, kn.check(spec) has the fix."
+            )
         try:
             tpu = Slice._from_labels(kind, topology, chips_per_host=math.ceil(chips))
         except InvalidSpec as error:
@@ -226,7 +228,9 @@ class Zones:
         if pinned:
             return standard_zone(self.of(pinned))
         if not self._near:
-            raise InvalidSpec(f"Say which zone of {self._region} gets the nodes: zone=.")
+            raise InvalidSpec(
+                f"Say which zone of {self._region} gets the nodes. In Python, pass zone=."
+            )
         return standard_zone(self._near[0])
 
     def of_system_pool(self) -> str:
@@ -253,8 +257,8 @@ class Zones:
         zone = zone or next(iter([z for z in self._near if z in local] or local), None)
         if zone is None:
             raise InvalidSpec(
-                f"No zone of {self._region} is known to have {generation.name}. {listed} "
-                "Choose one of those, or pass zone= if you know of another."
+                f"No zone of {self._region} is known to have {generation.name}. {listed} Choose "
+                "one of those. In Python, pass zone= if you know of another."
             )
         if zone not in sold_in:
             self.notes.append(f"{zone} is not known to have {generation.name}. {listed}")

@@ -114,7 +114,9 @@ def plan(
     target = target_of(context, zone, project=project, gke_cluster=gke_cluster, location=location)
     resource = Resource(spec.to_manifest())
     if not (resource.groups or resource.borrowed):
-        raise InvalidSpec("This design has no head or workers. kn.check(spec) says what it lacks.")
+        raise InvalidSpec(
+            "This design has no head or workers. In Python, kn.check(spec) says what it lacks."
+        )
     is_live = arguments.flag(existing, "existing") or k8s is not None
     if resource.borrowed:
         note = f"It runs on the Ray cluster {resource.borrowed.text}. Plan for that one's design."
@@ -138,8 +140,8 @@ def plan(
         pools = [first, *planner.pools]
         if location is None and nodes_of(pools) > MOST_NODES_IN_ANY_CLUSTER:
             target = replace(target, location=region_of(target.location))
-            call = f"call it location={target.location!r}"
-            found.notes.append(f"So many nodes take a regional cluster: {call}.")
+            call = f"In Python, call it location={target.location!r}."
+            found.notes.append(f"So many nodes take a regional cluster. {call}")
         vpc = network_for(pools, Network(network, subnetwork, pod_range), target)
         mounts = any(need.mounts_buckets for need in needs)
         steps = [

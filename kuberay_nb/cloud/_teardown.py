@@ -163,7 +163,7 @@ class _Removal:
         if not self.scope.force and (disks := survey.disks_in_deletion()):
             raise Pending(
                 f"waiting for it to delete the disks {first_few(disks)}, which would outlive it "
-                "and go on billing. force=True does not wait"
+                "and go on billing"
             )
         if survey.is_stale():  # GKE's deletions take no precondition, and a survey takes a while
             raise Pending("it changed meanwhile")
@@ -191,13 +191,13 @@ class _Removal:
             titles = list(dict.fromkeys(survey.dependents()))
         except Error as error:
             raise Conflict(
-                f"{head}: whether workloads need {', '.join(sorted(survey.pools_going))} cannot be "
-                f"seen. Pass force=True to delete regardless. {error}"
+                f"{head}: whether workloads need {', '.join(sorted(survey.pools_going))} cannot "
+                f"be seen. In Python, force=True deletes regardless. {error}"
             ) from None
         if titles:
             raise Conflict(
-                f"{head}, since these need what would go: {first_few(titles)}. Delete them "
-                "first, or pass force=True to delete regardless."
+                f"{head}, since these need what would go: {first_few(titles)}. Delete them first. "
+                "In Python, force=True deletes regardless."
             )
 
 
@@ -304,14 +304,14 @@ class _Survey:
                 self._leaving.append(thing)
             used = f"It is used by the plan{'s' * (len(others) > 1)} {first_few(others)}."
             if all(map(scope.is_same_user, others)):  # as after the design was edited
-                used += " cloud.teardown() covers all your plans."
+                used += " In Python, cloud.teardown() covers all your plans."
             return f"{used} {HANDED_OVER}" if thing in self._leaving else used
         if scope.plan and not thing.maker:
             self._leaving.append(thing)
-            return "It has no record of who made it. cloud.teardown() deletes it."
+            return "It has no record of who made it. In Python, cloud.teardown() deletes it."
         is_maker = thing.is_local and scope.is_mine(thing.maker)
         if scope.plan and not (is_user or is_maker or key in self._removal.chosen):
-            return "This plan did not make it. cloud.teardown() deletes it."
+            return "This plan did not make it. In Python, cloud.teardown() deletes it."
         return None
 
     def _add_pools_and_cluster(self) -> None:
@@ -321,7 +321,7 @@ class _Survey:
         rest = [(NodePool.kind, p.name) for p in self._pools if not (has_first and p is first)]
         for key in rest:
             if key in self._made and not (scope.only is None or key in scope.only):
-                self._add(key, "It was not named; see cloud.teardown().")
+                self._add(key, "It was not named. In Python, see cloud.teardown().")
             elif key in self._made or scope.names(key):
                 self._add(key, self._why_not_mine(key))
         for key in sorted(scope.named or ()):
@@ -388,7 +388,7 @@ class _Survey:
                 self._add(key, self._why_not_mine(key) or self._why_needed(name))
             elif thing and not thing.maker and scope.named is None:
                 # It does not say which cluster it was for, and this one's name may be misspelt.
-                doubt = "It may be another cluster's. force=True deletes it."
+                doubt = "It may be another cluster's. In Python, force=True deletes it."
                 is_sure = self._cluster is not None or scope.force
                 self._add(key, self._why_needed(name) or (None if is_sure else doubt))
 

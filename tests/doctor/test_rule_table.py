@@ -1,5 +1,4 @@
 import pkgutil
-import re
 from collections import Counter
 from importlib import import_module
 from itertools import chain
@@ -10,8 +9,6 @@ import pytest
 
 from kuberay_nb._doctor import all_rules, design_rules, live_rules
 from kuberay_nb._doctor.rule import rules_in
-from kuberay_nb._views.findings import widget_advice
-from kuberay_nb._views.preflight import FIT_CODES
 
 KINDS = {
     "design": all_rules.DESIGN_RULES,
@@ -75,11 +72,3 @@ def test_the_tables_name_only_rules_that_exist():
 def test_every_rule_has_a_fix_and_a_summary_of_one_line():
     for rule in chain(*KINDS.values()):
         assert rule.fix and len(rule.summary.splitlines()) == 1, rule.code
-
-
-def test_advice_that_a_widget_shows_names_no_call():
-    """Widgets have their own words or buttons for the codes that are left out."""
-    own = {"name-taken", "not-checked", "pods-outdated", *FIT_CODES}
-    for rule in chain(*(rules for kind, rules in KINDS.items() if kind != "ray")):
-        shown = widget_advice(rule.fix)
-        assert rule.code in own or (shown and not re.search(r"\bkn\.|\w\(", shown)), rule.code

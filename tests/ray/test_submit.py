@@ -96,7 +96,7 @@ def test_a_job_is_not_sent_ahead_of_an_edit_just_made(server, cluster):
         return 200, suspended
 
     server.answers["/demo"] = read_directly
-    with pytest.raises(kn.Unreachable, match=r"is suspended. resume\(\) it.$"):
+    with pytest.raises(kn.Unreachable, match=r"is suspended. Resume it.$"):
         cluster.submit("true")
 
 
@@ -113,7 +113,7 @@ def test_a_path_that_cannot_be_is_named(cluster, path):
         ([CPU, tpu()], {"on": "cpu"}, "'cpu' has no TPUs"),
         ([tpu()], {"on": "tpus"}, "does not exist. Did you mean 'tpu'"),
         ([tpu("a"), tpu("b")], {}, "Choose from a, b"),
-        ([tpu(replicas=0)], {}, r"scale\('tpu', 1\)"),
+        ([tpu(replicas=0)], {}, "Scale it to 1 first"),
         ([tpu(replicas=2)], {"slice": 2}, "no slice 2. Choose from 0, 1"),
         ([tpu()], {"slice": "first"}, "whole number"),
         ([tpu(env={"MEGASCALE_NUM_SLICES": "2"})], {}, "needs 2 slices"),

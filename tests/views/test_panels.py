@@ -11,7 +11,7 @@ from kuberay_nb._doctor.all_rules import RULES
 from kuberay_nb._views.chart_plotly import series_plotly
 from kuberay_nb._views.chart_svg import series_svg
 from kuberay_nb._views.charts import timeline
-from kuberay_nb._views.findings import findings_html, widget_advice
+from kuberay_nb._views.findings import findings_html
 from kuberay_nb._views.header import findings_panel, title_line, totals_panel
 from kuberay_nb._views.panel_events import events_panel
 from kuberay_nb._views.panel_pods import pods_panel
@@ -221,19 +221,6 @@ def test_a_dashboard_shows_the_gravest_finding_and_a_report_all():
     live.page = 2
     assert "Resume" in findings_panel(state, live)
     assert "spec.suspend" not in findings_panel(state, live)
-
-
-@pytest.mark.parametrize(
-    ("message", "shown"),
-    [
-        ("No. Fix the spec, or pass check=False to use it as it is.", "No. Fix the spec."),
-        ("No. To accept that, pass allow_eviction=True. Or wait.", "No. Or wait."),
-        ("Old. cluster.apply(cluster.spec, restart=True) renews them.", "Old."),
-        ("Set autoscaling=True.", "Set autoscaling=True."),
-    ],
-)
-def test_advice_in_a_widget_names_no_argument(message, shown):
-    assert widget_advice(message) == shown
 
 
 def test_a_cluster_with_an_error_is_not_said_to_be_starting():

@@ -348,14 +348,15 @@ class PlanAdapter:
     """The steps of a cloud `Plan`, its prices and its figure."""
 
     def __init__(self, plan: Plan) -> None:
-        self.target, self.steps, self.figure = plan._target, plan._steps, plan._html
+        self.target, self.steps = plan._target, plan._steps
+        self.figure = partial(plan._html, widget_advice)
         self.apply, self.price_per_hour = plan._apply, plan.price_per_hour
         self.idle_price_per_hour = plan.idle_price_per_hour
 
 
 def outcome_items(outcome: Outcome) -> Iterable[OutcomeRow]:
     """What a cloud apply or teardown did to each resource."""
-    return outcome._items
+    return [item._replace(reason=widget_advice(item.reason)) for item in outcome._items]
 
 
 def prepare_requests(

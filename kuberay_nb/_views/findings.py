@@ -11,7 +11,7 @@ from kuberay_nb._views.selection import pod_link
 
 _TONES: dict[Severity, Tone] = {"error": "bad", "warning": "warn", "note": "info"}
 # Findings and errors name calls only in such a sentence, since a widget has a button or a tick.
-_FOR_PROGRAMS = re.compile(r" ?\bIn Python, .*?\.(?= |$)", re.MULTILINE)
+_FOR_PROGRAMS = re.compile(r" ?\bIn Python, .*?(?:\.(?= )|$)", re.MULTILINE)
 
 
 def widget_advice(text: str) -> str:

@@ -90,7 +90,7 @@ def findings_panel(state: State, selection: Selection) -> Markup:
     """
     if state.outage:
         since = tag("b", f"Last seen at {clock(state.current_at or state.time)}.")
-        return notice(since, " ", state.outage, tone="warn", data_outage=True)
+        return notice(since, " ", widget_advice(state.outage), tone="warn", data_outage=True)
     found = [*state.findings, *insights(state)]
     found.sort(key=lambda finding: SEVERITIES.index(finding.severity))
     if selection.is_live:
@@ -130,7 +130,7 @@ def sources_line(state: State, now: float, *, live: bool) -> Markup | None:
         reasons.append(_STALE_ADVICE)
     return tag(
         "div.krn-sources",
-        map(unread_notice, reasons),
+        map(unread_notice, map(widget_advice, reasons) if live else reasons),
         tag(
             "div.krn-caption.krn-live",
             (badge("stale", "warn"), " ") if stale else None,

@@ -234,7 +234,8 @@ def _raise_on_conflict(step: Step, found: Any, *, is_ours: bool) -> None:
     if step.pool and not is_ours:
         raise Conflict(
             f"The {step} exists, and kuberay-nb did not make it. It was not touched. Connect to "
-            "the cluster and plan with k8s=, which builds on what is there."
+            "the cluster and plan again, which builds on what is there. In Python, plan with "
+            "k8s=."
         )
     has, planned = (dict(_essentials(step, one)) for one in (found, type(found)(step.body)))
     differences = [
@@ -244,7 +245,8 @@ def _raise_on_conflict(step: Step, found: Any, *, is_ours: bool) -> None:
     ]
     if differences:
         fix = (
-            "Tear it down first, or plan with k8s=, which builds on what is there."
+            "Tear it down first, or connect to it and plan again, which builds on what is there. "
+            "In Python, plan with k8s=."
             if is_ours
             else "kuberay-nb did not make it, so use another name in the design."
         )

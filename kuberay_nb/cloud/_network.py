@@ -52,7 +52,8 @@ def network_for(pools: Sequence[NodePool], network: Network, target: GkeName) ->
     if nodes > _MOST_NODES_UNASKED:
         raise InvalidSpec(
             f"This plan has {nodes:,} nodes, and Google must approve a cluster of more than "
-            f"{_MOST_NODES_UNASKED:,}. Lower max_replicas, or have that cluster made and pass k8s=."
+            f"{_MOST_NODES_UNASKED:,}. Lower max_replicas, or have that cluster made and connect "
+            "to it. In Python, then pass k8s=."
         )
     if nodes > _MOST_NODES_IN_AUTO_SUBNET and not network.subnetwork:
         raise InvalidSpec(

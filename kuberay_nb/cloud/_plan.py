@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -284,10 +284,11 @@ class Plan:
         title = tag("div.krn-title", tag("b", "Cloud plan"), muted(str(self._target)))
         return standalone(tag("div.krn-card", title, self._html()))
 
-    def _html(self) -> Markup:
+    def _html(self, worded: Callable[[str], str] = str) -> Markup:
         totals = (self.idle_price_per_hour, self.price_per_hour)
+        notes = [*map(worded, self._notes)]
         return plan_figure(
-            self._rows, totals, basis=self._basis(), notes=self._notes, commands=self.commands
+            self._rows, totals, basis=self._basis(), notes=notes, commands=self.commands
         )
 
     def _basis(self) -> str:

@@ -163,7 +163,7 @@ class _Removal:
         if not self.scope.force and (disks := survey.disks_in_deletion()):
             raise Pending(
                 f"waiting for it to delete the disks {first_few(disks)}, which would outlive it "
-                "and go on billing"
+                "and go on billing. In Python, force=True does not wait"
             )
         if survey.is_stale():  # GKE's deletions take no precondition, and a survey takes a while
             raise Pending("it changed meanwhile")

@@ -48,8 +48,8 @@ def test_over_1000_nodes_get_a_regional_cluster_with_dataplane_v2():
 @pytest.mark.parametrize(
     ("slices", "where", "message"),
     [
-        (1, {"location": "us-east5-a"}, "zonal cluster holds 1,000. Pass location='us-east5'"),
-        (4, {}, "addresses for 4,092. Pass subnetwork="),
+        (1, {"location": "us-east5-a"}, "zonal cluster holds 1,000. .* pass location='us-east5'"),
+        (4, {}, "addresses for 4,092. .* pass subnetwork="),
         (5, {"subnetwork": "large"}, "more than 5,000"),
     ],
 )

@@ -41,7 +41,7 @@ FOR_PROGRAMS = (
     *("Say how many", "This change", "files takes", "replace= and", "slice needs", "values= and"),
     *("It may have started", "Leave values=", "Pick one with", "Ray is not installed here"),
     *("The cluster has no job", "{} has no {} {} to replace", "{} was not given on="),
-    *("A Shared VPC takes", "pod_range names", "k8s must come from"),
+    *("A Shared VPC takes", "pod_range names", "k8s must come from", "A plan needs"),
     # Printed under a cell.
     *("Stopped waiting", "Placeholders that stand", "files= leaves out", "To send one"),
     # The Studio asks a question of its own, or offers only what there is.
@@ -67,7 +67,7 @@ CALL = re.compile(
     rf"\b(kn|k8s|cloud)\.(?!io|google)\w|(?<![\w.])((cluster|spec|job)\.)?({'|'.join(METHODS)})\("
     r"|\bspec\.suspend"
 )
-KEYWORD = re.compile(rf"(?<![\w./-])({'|'.join(KEYWORDS)})=")
+KEYWORD = re.compile(rf"(?<![\w./?-])({'|'.join(KEYWORDS)})=")
 
 
 def sentences_in(node):

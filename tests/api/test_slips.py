@@ -13,7 +13,7 @@ def test_a_suspended_cluster_takes_no_job_even_while_its_head_lasts(server, clus
     server.cluster["spec"]["suspend"] = True
     server.answers["/api/jobs/"] = 200, {"submission_id": "j"}
     for call in lambda: cluster.submit("true"), cluster.submissions, cluster.ray_dashboard:
-        with pytest.raises(kn.Unreachable, match=r"suspended\. resume"):
+        with pytest.raises(kn.Unreachable, match=r"suspended\. Resume"):
             call()
 
 

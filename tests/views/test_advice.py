@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 import kuberay_nb as kn
+from kuberay_nb import cloud
 from kuberay_nb._doctor import preflight_rules
 from kuberay_nb._doctor.live_rules import evictions
 from kuberay_nb._doctor.logs.catalog import kinds
@@ -55,16 +56,17 @@ FOR_PROGRAMS = (
 )
 
 CLASSES = [one for name in kn.__all__ if inspect.isclass(one := getattr(kn, name))]
-METHODS = {
-    name: method
+METHODS = [
+    (name, method)
     for one in CLASSES
     for name, method in inspect.getmembers(one, inspect.isfunction)
-    if not name.startswith("_") or name == "__init__"
-}
-CALLABLES = [*METHODS.values(), *(one.__init__ for one in CLASSES), kn.connect, kn.load]
+    if not name.startswith("_")
+]
+FUNCTIONS = [kn.connect, kn.load, cloud.plan, cloud.teardown]
+CALLABLES = [*(method for _, method in METHODS), *(one.__init__ for one in CLASSES), *FUNCTIONS]
 KEYWORDS = {name for one in CALLABLES for name in inspect.signature(one).parameters}
 CALL = re.compile(
-    rf"\b(kn|k8s|cloud)\.(?!io|google)\w|(?<![\w.])((cluster|spec|job)\.)?({'|'.join(METHODS)})\("
+    rf"\b(kn|k8s|cloud)\.(?!io|google)\w|(?<![\w.])((cluster|spec|job)\.)?({'|'.join(dict(METHODS))})\("
     r"|\bspec\.suspend"
 )
 KEYWORD = re.compile(rf"(?<![\w./?-])({'|'.join(KEYWORDS)})=")

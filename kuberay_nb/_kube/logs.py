@@ -144,9 +144,10 @@ def _read_pod(client: Client, state: State, pod: str) -> Object:
             f"pod must be one Pod's name, such as pods().pod.iloc[0], not a {type(pod).__name__}."
         )
     if pod not in pods:
+        has = f"Pods such as {', '.join(pods[:_PODS_NAMED])}" if pods else "no Pods now"
         raise NotFound(
             f"Cluster {state.name} has no Pod {pod!r}, and a deleted Pod's log goes with it. It "
-            f"has Pods such as: {', '.join(pods[:_PODS_NAMED]) or 'none'}."
+            f"has {has}."
         )
     return client.get(paths.core(state.namespace, "pods", pod))
 

@@ -38,10 +38,12 @@ def piped(monkeypatch):
         "404: Not Found",
         "<html><title>Sign in</title></html>",
         "trainer:\n  epoch: 3\n",
+        "command: train --step 5\n",
+        "Error: step 1 of the build failed\n",
         f"2026-01-02 03:04:05 INFO rendering\n{CLUSTER}",
         gzip.compress(CLUSTER.encode(), mtime=0),
     ],
-    ids=range(12),
+    ids=range(14),
 )
 def test_a_wrong_stream_fails_the_pipeline(text, piped, capsys):
     assert piped(text) == 2

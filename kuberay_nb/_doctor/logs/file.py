@@ -28,7 +28,7 @@ _STAMP = re.compile(
     r"(?:\[?(?:[A-Z]+ ?)?[\d/-]{0,10}[T ]?\d\d:\d\d:\d\d|\[?INFO\b|\((?:raylet|.*\bpid=\d))"
 )
 _PRINTED = re.compile(
-    r"(?i)^(?!\s*[\w-]+: \S+\s*$).*\b(?:step|epoch|iter|iteration|loss)\W{1,3}\d"
+    r"(?i)^(?!error:|\s*[\w-]+: \S+\s*$).*(?<!--)\b(?:step|epoch|iter|iteration|loss)\W{1,3}\d"
     r'|\d%\||^\{.*"(?:level|levelname|textPayload|stream)":|^Job submission server address'
 )
 

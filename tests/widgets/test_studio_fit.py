@@ -154,6 +154,16 @@ def test_a_preflight_that_fails_leaves_the_offline_check(studio, monkeypatch):
     assert kn.check(studio.value)[0].message in words(studio)
 
 
+def test_a_failed_preflight_gives_no_advice_for_programs(studio, monkeypatch):
+    def fail(sources, spec):
+        raise kn.Error("The nodes cannot be read. In Python, pass check=False.")
+
+    monkeypatch.setattr(CapacitySource, "preflight", fail)
+    press(studio, "Review")
+    sees(studio, "Preflight failed. The nodes cannot be read.")
+    assert "check=False" not in words(studio)
+
+
 def test_hardware_is_found_cheapest_first_and_used(studio):
     press(studio, "Find hardware")
     enter(studio, **{"Chips, at least": "16", "HBM for each chip": "200 GiB"})

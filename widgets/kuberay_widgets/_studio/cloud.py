@@ -13,6 +13,7 @@ from kuberay_nb._hardware.prices import money
 from kuberay_nb._hardware.tpus import GENERATIONS
 from kuberay_nb._kube.gke_name import GkeName
 from kuberay_nb._views.markup import Markup, caption, introduction, muted, notice
+from kuberay_nb._views.studio import with_buttons
 from kuberay_nb.cloud._errors import QuotaExceeded, StockOut
 from kuberay_nb.cloud._pools import read_cluster
 from kuberay_nb.cloud._steps import region_of
@@ -190,7 +191,7 @@ class _PlanPanel(SessionView):
         try:
             self._show(self._make(spec, target), compared=False)
         except Error as error:
-            self._plan.show(notice(str(error), tone="warn", role="status"))
+            self._plan.show(notice(with_buttons(str(error)), tone="warn", role="status"))
 
     def _start_over(self) -> None:
         self._confirmation.withdraw()
@@ -254,7 +255,7 @@ class _PlanPanel(SessionView):
                 outcome = plan.apply(progress=self._show_progress)
             except (QuotaExceeded, StockOut) as error:
                 problem = "quota" if isinstance(error, QuotaExceeded) else "stockout"
-                self._outcome.show(problem_notice(problem, str(error)))
+                self._outcome.show(problem_notice(problem, with_buttons(str(error))))
                 return
             finally:
                 session.track(gke)

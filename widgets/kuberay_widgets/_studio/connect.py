@@ -16,6 +16,7 @@ from kuberay_nb._studio.contexts import (
     sandbox_context,
 )
 from kuberay_nb._views.markup import Markup, caption, context_and_namespace, introduction, notice
+from kuberay_nb._views.studio import with_buttons
 from kuberay_nb.cloud import _credentials
 from kuberay_nb.cloud._login import ClusterRow, list_clusters
 from kuberay_widgets._base import Pane, form, reveal, styled, text_input
@@ -184,7 +185,7 @@ class _GkeFinder(SessionView):
                 if asked:
                     raise
                 # No alarm, since the user may have no use for Google Cloud.
-                self._result.show(caption(f"No GKE clusters are listed. {error}"))
+                self._result.show(caption(with_buttons(f"No GKE clusters are listed. {error}")))
 
         self._work("find GKE clusters", "Looking for GKE clusters…", work)
 

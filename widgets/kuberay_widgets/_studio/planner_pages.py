@@ -10,7 +10,7 @@ from kuberay_nb import SpillVolume
 from kuberay_nb._studio.design import HEAD, Design, ModelIntent, SpillIntent, name_of
 from kuberay_nb._views.markup import badge
 from kuberay_nb._views.slices import slices_name
-from kuberay_nb._views.studio import volume_phrase
+from kuberay_nb._views.studio import volume_phrase, with_buttons
 from kuberay_widgets._base import Pane, focus, refill, reveal, row
 from kuberay_widgets._model_fitter import GroupFitter
 from kuberay_widgets._spill_planner import GroupPlanner
@@ -89,8 +89,8 @@ class _PlannerPage(SessionView, Generic[P]):
             def basis(design: Design) -> object:
                 return self._inputs(design, place), hardware_of(design.groups[place])
 
-            before = basis(session.design)
-            refusal = Refusal(f"{self._NAME}: {reason}", lambda design: basis(design) == before)
+            before, text = basis(session.design), with_buttons(f"{self._NAME}: {reason}")
+            refusal = Refusal(text, lambda design: basis(design) == before)
             self._commit(session.design, refusal)
 
     def _commit(self, design: Design, refusal: Refusal | None = None) -> None:

@@ -39,7 +39,7 @@ from kuberay_nb._studio.design import Design
 from kuberay_nb._studio.drafts import Drafts
 from kuberay_nb._views.markup import Content, notice
 from kuberay_nb._views.preflight import FIT_CODES
-from kuberay_nb._views.studio import group_name
+from kuberay_nb._views.studio import group_name, with_buttons
 from kuberay_nb.cloud._billable import BillableResources
 
 _UNDO_DEPTH = 100
@@ -355,4 +355,4 @@ def _review(design: Design, nodes: CapacitySource) -> Review:
         )
     except Exception as error:
         kind = "" if isinstance(error, Error) else f"{type(error).__name__}: "
-        return Review(started, failure=f"Preflight failed. {kind}{error}")
+        return Review(started, failure=with_buttons(f"Preflight failed. {kind}{error}"))

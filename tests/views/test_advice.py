@@ -29,7 +29,7 @@ WRONG_TYPE = re.compile(r"\b(must be|takes|is|Pass a|needs a|Name)\b.*(, not (a 
 # The starts of the other texts that no widget shows.
 FOR_PROGRAMS = (
     # Code, and a pattern.
-    *("import ", "workers=[", "(?i)", "YAML has"),
+    *("import ", "workers=[", "spec = ", "{}\nspec = ", "(?i)", "YAML has"),
     # A method or a keyword that is misused, or that no widget uses.
     *("A {} is immutable", "Add one with replace", "Give a WorkerGroup", "Give either an import"),
     *(

@@ -39,6 +39,7 @@ Result = Literal[
 ]
 
 HANDED_OVER = "It goes when the last of its users tears down."
+_NODES = "number of nodes"
 _IN_PROGRESS = ("provisioning", "stopping")
 _IF_LATE = (
     "Google carries on, and what it makes will bill. Apply again to go on waiting, or tear down."
@@ -238,6 +239,8 @@ def _raise_on_conflict(step: Step, found: Any, *, is_ours: bool) -> None:
             "k8s=."
         )
     has, planned = (dict(_essentials(step, one)) for one in (found, type(found)(step.body)))
+    if isinstance(step, NodePool) and has.get(_NODES) != planned[_NODES]:
+        planned = dict(_essentials(step, type(found)(step.essential.body)))
     differences = [
         f"its {what} is {has.get(what) or 'none'}, not {wanted or 'none'}"
         for what, wanted in planned.items()
@@ -279,7 +282,7 @@ def _essentials(step: Step, thing: Any) -> Iterator[tuple[str, object]]:
             yield "GPU", ", ".join(gpus)
         yield from ((f"label {key}", value) for key, value in config.labels.items())
         scale = f"{scaling.min_node_count} to {scaling.max_node_count}"
-        yield "number of nodes", scale if scaling.enabled else str(thing.initial_node_count)
+        yield _NODES, scale if scaling.enabled else str(thing.initial_node_count)
 
 
 def _last(path: str) -> str:

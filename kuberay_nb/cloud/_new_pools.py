@@ -80,7 +80,7 @@ class PoolPlanner:
         hosts = need.group.hosts
         later = need.replicas - need.group.replicas
         starts_empty = self._from_zero or need.provisioning == "flex-start"
-        identical = None
+        identical, spare = None, self._head_spare(need, pool)
         if need.want.is_slice:
             most, starting, size = missing * hosts, (missing - later) * hosts, hosts
         else:
@@ -92,13 +92,14 @@ class PoolPlanner:
             size = GPUS_IN_RACK // pool.gpu.count if pool.gpu and pool.policy else _MOST_IN_POOL
         starting = 0 if starts_empty else max(0, starting)
         if identical:
-            pool = replace(pool, groups=identical.groups + pool.groups)
-            most, starting = most + identical.max_nodes, starting + identical.min_nodes
+            pool, spare = replace(pool, groups=identical.groups + pool.groups), identical.head_spare
+            most, starting = most + identical.essential.max_nodes, starting + identical.min_nodes
         if most + sum(planned.max_nodes for planned in self.pools) > _MOST_NODES:
             raise need.refusal(f"a plan has at most {_MOST_NODES:,} nodes. Lower max_replicas.")
         for first in range(0, most, size):
             least = max(0, min(size, starting - first))
-            sized = replace(pool, min_nodes=least, max_nodes=min(size, most - first))
+            nodes, room = min(size, most - first), min(size, most - first + spare)
+            sized = replace(pool, min_nodes=least, max_nodes=room, head_spare=room - nodes)
             self.pools.append(replace(sized, name=self._name(need, sized)))
         if need.group.is_head:
             self._head = need
@@ -108,17 +109,20 @@ class PoolPlanner:
         for planned in self.pools:
             is_named = labels.NODE_POOL in need.selector or planned.name in self._selected
             name = planned.name if is_named else pool.name
-            if replace(planned, name=name, groups=pool.groups, min_nodes=0, max_nodes=1) == pool:
+            one = replace(planned.essential, min_nodes=0, max_nodes=1)
+            if replace(one, name=name, groups=pool.groups) == pool:
                 self.pools.remove(planned)
                 self._taken.remove(planned.name)
                 return planned
         return None
 
+    def _head_spare(self, need: NodeRequirements, pool: NodePool) -> int:
+        """One more node, if workers could take a head's place while it waits for its disk."""
+        others = self._needs if need.group.is_head and need.storage_classes else ()
+        return int(any(_may_crowd_out(need, other, pool) for other in others))
+
     def _spare(self, need: NodeRequirements, pool: NodePool, pods_per_node: int) -> int:
-        """One more node, if the head and a worker could take each other's place in this pool."""
-        if need.group.is_head:  # it is placed first, unless it must wait for its disk
-            others = self._needs if need.storage_classes else ()
-            return int(any(_may_crowd_out(need, other, pool) for other in others))
+        """One more node, if the head could land in this pool and crowd a worker out."""
         if self._head is None or need.tpu:
             return 0
         node, demand = pool.node(), self._head.want.demand

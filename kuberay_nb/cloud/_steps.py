@@ -6,7 +6,7 @@ import json
 import re
 import shlex
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from typing import Any, ClassVar, Literal
 
@@ -201,6 +201,8 @@ class NodePool(PoolNodes, Step):
     max_nodes: int
     groups: tuple[str, ...] = ()
     """The design's groups that it is for."""
+    head_spare: int = 0
+    """How many of `max_nodes` are there only for a head that waits for its disk."""
 
     @property
     def pool(self) -> NodePool:
@@ -230,9 +232,15 @@ class NodePool(PoolNodes, Step):
         return f"the {kind}CPUs of {self.max_nodes:,} {self.machine_type}"
 
     @property
+    def essential(self) -> NodePool:
+        """The pool without the head's spare node. If it was made so, it still serves."""
+        return replace(self, max_nodes=self.max_nodes - self.head_spare, head_spare=0)
+
+    @property
     def settings(self) -> Tree:
         """The part of `body` that names of pools and plans are hashed from, so it must not grow."""
-        return {key: value for key, value in self.body.items() if key != "max_pods_constraint"}
+        body = self.essential.body
+        return {key: value for key, value in body.items() if key != "max_pods_constraint"}
 
     def machine_options(self) -> Iterator[Option]:
         """Those that gcloud also takes for a cluster's first pool."""

@@ -10,7 +10,9 @@ import pytest
 import kuberay_nb as kn
 from kuberay_nb import cloud
 from kuberay_nb.cloud._gke import InClusterResources
+from kuberay_nb.cloud._new_pools import PoolPlanner
 from tests.cloud.gke_plans import WHERE, plan_for, results, tpu_pools, tpus
+from tests.cloud.gke_server import ZONE
 
 HEAD = "ray-e2-standard-4-7ed93-1"  # as every release names it
 
@@ -294,3 +296,22 @@ def test_what_the_gcloud_lines_make_is_the_plans(gke, log_in, monkeypatch, has_c
     assert (len(gke.pools("ml")), len(gke.policies)) == (3, 1)
     plan_for(tpus("tpu7x", "2x2x2")).teardown()
     assert gke.clusters == gke.policies == {}
+
+
+@pytest.mark.parametrize("from_zero", [True, False])
+def test_a_pool_made_without_the_heads_spare_node_is_the_same_pool(gke, monkeypatch, from_zero):
+    workers = [kn.WorkerGroup("w", cpu=1, memory="4Gi", replicas=2)]
+    head = kn.Head(spill=kn.SpillVolume("20Gi", storage_class="standard-rwo"))
+    spec = kn.ClusterSpec("a", head=head, workers=workers)
+    where = {**WHERE, "zone": ZONE, "scale_from_zero": from_zero}
+    with monkeypatch.context() as patch:
+        patch.setattr(PoolPlanner, "_head_spare", lambda *args: 0)
+        earlier = cloud.plan(spec, **where)
+    earlier.apply(quiet=True)
+    plan = cloud.plan(spec, **where)
+    assert plan.steps.max_nodes.sum() == earlier.steps.max_nodes.sum() + 1
+    assert set(results(plan.apply(quiet=True)).values()) == {"already there"}
+    plan.teardown(quiet=True)
+    assert gke.clusters == {}
+    plan.apply(quiet=True)
+    assert set(results(plan.apply(quiet=True)).values()) == {"already there"}

@@ -12,9 +12,10 @@ import pytest
 
 import kuberay_nb as kn
 from kuberay_nb._actions import delete
+from kuberay_nb._api.protocols import ClusterControls
 from kuberay_nb._core.progress import Progress
-from kuberay_nb._core.timing import Deadline
-from kuberay_nb._kube import watch
+from kuberay_nb._core.timing import Deadline, time_left
+from kuberay_nb._kube import capacity, watch
 from kuberay_nb._monitor import monitor, poller, store
 from kuberay_nb._ray import metrics
 from tests.support.fake_api import fake_api, status, write_kubeconfig
@@ -148,6 +149,27 @@ def test_delete_does_not_take_unlisted_pods_for_gone(
     monkeypatch.setattr(delete, "billing_reminder", lambda ref: None)  # it lists Pods too
     with pytest.raises(error, match=words):
         cluster.delete()
+
+
+@pytest.mark.parametrize("by_widget", [True, False])
+def test_what_still_bills_is_read_once_and_told_to_who_asked(
+    server, cluster, monkeypatch, capsys, by_widget
+):
+    reminders = ["A pool still bills."]
+    monkeypatch.setattr(delete, "billing_reminder", lambda ref: reminders.pop())
+    server.pods = []
+    returned = (ClusterControls(cluster) if by_widget else cluster).delete()
+    told = (returned or "", capsys.readouterr().err.strip())
+    assert told == (("A pool still bills.", "") if by_widget else ("", "A pool still bills."))
+
+
+def test_reading_the_capacity_keeps_to_its_callers_deadline(server, k8s, monkeypatch):
+    server.pods = []
+    allowed, read = [], capacity._read
+    monkeypatch.setattr(capacity, "_read", lambda *a: allowed.append(time_left(999)) or read(*a))
+    with Deadline(100).enforced():
+        capacity.read_capacity(k8s._client, k8s.namespace)
+    assert [seconds <= 100 for seconds in allowed] == [True, True]
 
 
 def test_an_idle_monitor_ends_its_threads_and_starts_afresh(server, cluster, monkeypatch):

@@ -19,7 +19,7 @@ from kuberay_nb._core.progress import Progress
 from kuberay_nb._core.records import State
 from kuberay_nb._core.timing import Deadline
 from kuberay_nb._doctor.diagnose import check_manifest
-from kuberay_nb._doctor.outdated import SERVICE_FIELDS, edited_groups, has_old_hash, hash_of
+from kuberay_nb._doctor.outdated import SERVICE_FIELDS, hash_of, restarts_by_itself, surely_outdated
 from kuberay_nb._kube import paths
 from kuberay_nb._kube.client import CONNECT_SECONDS, Object
 from kuberay_nb._monitor.monitor import ClusterMonitor
@@ -64,14 +64,14 @@ class Editor:
             self._wait_for_suspension()
         if doomed := plan.to_delete(restart=restart):
             plan = self._ready_to_delete(plan, doomed)
-        edited = edit.commit(self._ref, plan)
+        edit.commit(self._ref, plan)
         self._leaving |= plan.leaving.keys()
         self._edited = True
         if plan.suspends or resumes:
             self._suspended = plan.suspends
         self._delete(doomed)
         if (restart or plan.is_restart) and (plan.outdated or plan.retemplated):
-            self._follow_restart(edited)
+            self._follow_restart(plan.after)
         return change
 
     def wait(self, deadline: Deadline, progress: Progress) -> None:
@@ -113,25 +113,26 @@ class Editor:
         with contextlib.suppress(NotFound, Conflict):  # a conflict: the name is another Pod's now
             self._ref.client.delete(path, uid=uid, dry_run=dry_run)
 
-    def _follow_restart(self, edited: Object) -> None:
+    def _follow_restart(self, planned: Object) -> None:
         """Restart the Pods that KubeRay makes meanwhile from a template that it read earlier.
 
         It is over when no Pod has an old hash and no edited group lacks one, so that none can be
         in the making. A Pod that is still terminating is not replaced yet, and so counts.
         """
         deadline = Deadline(_SETTLE_SECONDS)
-        hashed = {name for name, group in group_specs(edited).items() if hash_of(group)}
-        while hashed and not deadline.passed:
+        hashes = {(name, hash_of(g)) for name, g in group_specs(planned).items() if hash_of(g)}
+        while hashes and not deadline.passed:
             live = self.live()
             had = Counter(map(edit.group_of, live.all_pods))
             now = self._ref.read()  # after the Pods, some of which a later edit may have brought
-            if dig(now, "spec", "suspend") or edited_groups(edited, now):
+            # A group that was edited since the plan is not ours to restart.
+            ours = {name for name, g in group_specs(now).items() if (name, hash_of(g)) in hashes}
+            if dig(now, "spec", "suspend"):
                 return
-            specs = group_specs(now)
-            late = [pod for pod in live.pods if has_old_hash(specs.get(edit.group_of(pod)), pod)]
-            if late:
-                self._delete(live.with_dependents(edit.names_by_uid(late)))
-            elif all(had[g.name] >= g.pods for g in groups_of(now) if g.name in hashed):
+            pods = [pod for pod in live.pods if edit.group_of(pod) in ours]
+            if late := surely_outdated(now, now, pods):
+                self._delete(live.with_dependents(late))
+            elif all(had[g.name] >= g.pods for g in groups_of(now) if g.name in ours):
                 return
             deadline.sleep(_POLL_SECONDS)
 
@@ -198,6 +199,9 @@ def _plan_apply(live: ClusterEdit, spec: ClusterSpec, *, check: bool) -> Change:
     operations, after = asked.patch()
     # Also the Pods of a group that another tool removed.
     orphans = [pod for pod in live.pods if edit.group_of(pod) not in group_specs(after)]
+    restarts = live.to_restart(after)
+    if not (asked.evicts or restarts_by_itself(after)):
+        notes += live.doubts(after, restarts | leaving)
     return live.change(
         f"Edit {live.name}",
         after,
@@ -205,7 +209,7 @@ def _plan_apply(live: ClusterEdit, spec: ClusterSpec, *, check: bool) -> Change:
         warnings=[*asked.warnings, *notes, *_consequences(before, after)],
         leaving=leaving,
         orphans=edit.names_by_uid(orphans),
-        restarts=live.to_restart(after),
+        restarts=restarts,
         evicts=asked.evicts,
         based_on=before,
         on_made=asked.rebase,

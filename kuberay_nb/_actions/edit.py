@@ -35,6 +35,10 @@ from kuberay_nb._views.markup import Markup, standalone, tag
 GROUPS = ("spec", "workerGroupSpecs")
 
 _HEAD_RESTART = "Restarting the head ends every job and empties the object store."
+ONLY_SEEMS = (
+    "They differ from their template, through another tool's edit or a policy that changes Pods. "
+    "Only for an edit does it help to delete them."
+)
 _RECREATE = "Its upgradeStrategy is Recreate, so KubeRay restarts every Pod at once."
 
 S = TypeVar("S", bound=ResourceSpec)
@@ -183,8 +187,14 @@ class ClusterEdit:
         return next(iter(names_by_uid(heads)), None)
 
     def to_restart(self, after: Object) -> dict[str, str]:
-        """The Pods that are outdated once the cluster is `after`, and those that go with them."""
-        return self.with_dependents(outdated.outdated_pods(after, self.pods))
+        """The Pods that are surely outdated once it is `after`, and those that go with them."""
+        return self.with_dependents(outdated.surely_outdated(self.resource, after, self.pods))
+
+    def doubts(self, after: Object, going: Collection[str]) -> list[str]:
+        """A warning of the Pods that only seem outdated, and are not among those `going`."""
+        seeming, names = outdated.outdated_pods(after, self.pods), names_by_uid(self.pods)
+        left = some_of([names[uid] for uid in seeming if uid not in going])
+        return [f"This does not restart {left}. {ONLY_SEEMS}"] if left else []
 
     def with_dependents(self, uids: Collection[str]) -> dict[str, str]:
         """These Pods, each with its whole slice. The head takes every Pod with it."""

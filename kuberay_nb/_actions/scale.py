@@ -29,6 +29,7 @@ from kuberay_nb._core.manifest import (
 )
 from kuberay_nb._doctor.outdated import (
     edited_groups,
+    outdated_pods,
     restarts_by_itself,
     template_hashes,
     write_hashes,
@@ -134,13 +135,17 @@ def plan_removal(live: ClusterEdit, pods: str | Iterable[str]) -> Change:
 
 
 def plan_restart(live: ClusterEdit) -> Change:
-    """Plan to restart the Pods that an edit, by anyone, has yet to reach, with their slices."""
+    """Plan to restart the Pods that are surely outdated or, with none, those that seem so."""
     going = live.to_restart(live.resource)
+    doubts = live.doubts(live.resource, going)
+    if not going:
+        going = live.with_dependents(outdated_pods(live.resource, live.pods))
+        doubts = [edit.ONLY_SEEMS]
     return live.change(
         f"Restart the outdated Pods of {live.name}",
         live.resource,
         [],
-        warnings=["What runs on these Pods is lost."] if going else [],
+        warnings=["What runs on these Pods is lost.", *doubts] if going else [],
         restarts=going,
         is_restart=True,
     )

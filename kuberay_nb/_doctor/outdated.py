@@ -1,8 +1,8 @@
 """Tell which Pods an edit of their RayCluster has yet to reach.
 
-A Pod is outdated if it lacks something that its group's template states. That cannot show what an
-edit took away, since KubeRay and webhooks add to every Pod. So our own edits also write a hash into
-the template, and KubeRay copies it to each Pod that it makes from then on.
+Our own edits write a hash into the template, and KubeRay copies it to each Pod that it makes from
+then on. That is certain, and `restart=True` goes by nothing else. Another tool's edit shows only in
+a Pod that lacks what its template states. A webhook can cause that too, so it is merely shown.
 """
 
 from __future__ import annotations
@@ -53,22 +53,40 @@ _PARAMS_OF_RESOURCES = {"num-cpus", "num-gpus", "memory"}
 
 
 def outdated_pods(cluster: Manifest, pods: Iterable[Manifest]) -> dict[str, FieldPath]:
-    """By uid, the Pods that missed an edit, each with the path of a field that it missed."""
-    groups = {group.name: group for group in Resource(cluster).groups}
+    """By uid, the Pods that seem to have missed an edit, each with the path of such a field."""
+    groups, hashes = {group.name: group for group in Resource(cluster).groups}, _hashes(cluster)
     return {
         pod["metadata"]["uid"]: missed.path
         for pod in pods
-        if (group := groups.get(dig(pod, "metadata", "labels", labels.RAY_GROUP)))
-        and (missed := missed_edit(group, Field.of(pod)))
+        if (group := groups.get(name := dig(pod, "metadata", "labels", labels.RAY_GROUP)))
+        and (missed := missed_edit(group, Field.of(pod), hashes.get(name, "")))
     }
 
 
-def missed_edit(group: RayGroup, pod: Field) -> Field | None:
+def missed_edit(group: RayGroup, pod: Field, actual: str = "") -> Field | None:
     """A field of the group that the Pod does not match, or the template if only its hash says."""
     if group.resource.top["metadata", "generation"].integer != 1:
         for missed in _differences(group, pod):
             return missed
-    return group.template if has_old_hash(group.spec.value, pod.value) else None
+    return group.template if _has_old_hash(group.spec.value, pod.value, actual) else None
+
+
+def surely_outdated(before: Manifest, after: Manifest, pods: Iterable[Manifest]) -> set[str]:
+    """The uids of the Pods that miss our edit from `before` to `after`, or an earlier one."""
+    was, groups = group_specs(before), group_specs(after)
+    old, new = _hashes(before), _hashes(after)
+    # Hashes cannot tell which of these Pods have the new template, so the edit counts for all.
+    untold = {
+        name
+        for name in edited_groups(before, after)
+        if restarts_by_itself(after) or hash_of(was[name]).partition("-")[2] not in ("", old[name])
+    }
+    return {
+        pod["metadata"]["uid"]
+        for pod in pods
+        if (name := dig(pod, "metadata", "labels", labels.RAY_GROUP)) in groups
+        and (name in untold or _has_old_hash(groups[name], pod, new[name]))
+    }
 
 
 def hash_of(group: object) -> str:
@@ -76,11 +94,11 @@ def hash_of(group: object) -> str:
     return dig_text(group, *_HASH) or ""
 
 
-def has_old_hash(group: object, pod: object) -> bool:
-    """Whether the Pod was made from the group as it was before one of our edits."""
+def _has_old_hash(group: object, pod: object, actual: str) -> bool:
+    """Whether the Pod predates an edit of ours. `actual` differs after one by another tool."""
     first, _, now = hash_of(group).partition("-")
     own = dig_text(pod, *_HASH[1:]) or first
-    return bool(now) and own.rpartition("-")[2] != now
+    return bool(now) and own.rpartition("-")[2] not in (now, actual)
 
 
 def edited_groups(before: Manifest, after: Manifest) -> list[str]:
@@ -112,7 +130,7 @@ def restarts_by_itself(cluster: Manifest) -> bool:
 
 def _hashes(cluster: Manifest) -> dict[str, str]:
     """By group, a hash of all that its Pods are built from."""
-    bare = {"spec": plain_copy(cluster["spec"])}
+    bare = {"spec": plain_copy(dig_mapping(cluster, "spec"))}
     write_hashes(bare, {})
     options = _without(dig_mapping(bare, "spec", "autoscalerOptions"), _READ_LIVE)
     shared = _without({**bare["spec"], "autoscalerOptions": options}, _NOT_IN_ANY_POD)

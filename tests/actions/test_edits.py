@@ -224,9 +224,37 @@ def test_a_new_value_by_kubectl_is_seen_everywhere_and_shown_nowhere(k8s, tmp_pa
     digest = stored(k8s)["metadata"]["annotations"]["kuberay-nb/spec-hash"]
     for hidden in (SECRET, "another-credential", digest):
         assert hidden not in saved.read_text() + report + repr(source.state)
-    assert set(cluster.apply(cluster.spec, restart=True).restarts) == set(cpu)
+    change = cluster.apply(cluster.spec, restart=True)
+    assert not change
+    assert all(pod in change.warnings[0] for pod in cpu)
+    source.controls.plan_restart().apply(restart=False, allow_eviction=False)
     eventually(lambda: len(set(names(cluster, "cpu")) - set(cpu)) == 2)
-    assert not cluster.diff(cluster.spec)
+    assert not cluster.diff(cluster.spec).warnings
+
+
+def test_pods_that_a_policy_rewrote_outlast_the_restart_of_another_group(k8s):
+    cluster = launched(k8s)
+    kept, cpu = names(cluster, "headgroup") + names(cluster, "tpu"), names(cluster, "cpu")
+    for pod in kept:
+        edit_pod(k8s, pod, "/spec/containers/0/image", "approved.example/other:1")
+    edited = design().replace_group("cpu", memory="9Gi")
+    change = cluster.apply(edited, restart=True)
+    assert set(change.restarts) == set(cpu)
+    assert "does not restart" in change.warnings[0]
+    assert not cluster.apply(edited, restart=True)
+    cluster.apply(edited.replace_group("cpu", memory="8Gi"))
+    ClusterAdapter(cluster).controls.plan_restart().apply(restart=False, allow_eviction=False)
+    assert set(kept) < {pod["metadata"]["name"] for pod in cluster._editor.live().pods}
+
+
+def test_a_confirmed_restart_does_not_take_in_a_later_edit_of_the_head(k8s):
+    cluster = launched(k8s)
+    head = cluster._editor.live().head_uid
+    cluster.apply(cluster.spec.replace_group("cpu", memory="9Gi"))
+    asked = ClusterAdapter(cluster).controls.plan_restart()
+    cluster.apply(cluster.spec.replace_group("head", memory="9Gi"))
+    asked.apply(restart=False, allow_eviction=False)
+    assert cluster._editor.live().head_uid == head
 
 
 def test_a_removal_outdates_pods_until_it_is_taken_back(k8s):
@@ -282,6 +310,8 @@ def test_outdated_pods_are_known_whoever_edits_and_restart_alone(k8s):
     head, restart = names(cluster, "headgroup"), source.controls.plan_restart()
     assert (restart.optional_restarts, restart.fit) == (0, None)
     restart.apply(restart=False, allow_eviction=False)
+    assert names(cluster, "tpu") == tpu  # which only seem outdated, and so take a second request
+    source.controls.plan_restart().apply(restart=False, allow_eviction=False)
     eventually(lambda: len(set(cluster.pods().pod) - {*tpu, *cpu}) == 7)
     assert (source.state.outdated, names(cluster, "headgroup")) == ((), head)
 

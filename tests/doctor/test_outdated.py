@@ -6,7 +6,12 @@ import pytest
 
 import kuberay_nb as kn
 from kuberay_nb._core.manifest import dig, put
-from kuberay_nb._doctor.outdated import outdated_pods, template_hashes, write_hashes
+from kuberay_nb._doctor.outdated import (
+    outdated_pods,
+    surely_outdated,
+    template_hashes,
+    write_hashes,
+)
 from kuberay_nb._doctor.redaction import sanitise
 from kuberay_nb._sandbox.operator.cluster import RayCluster
 from kuberay_nb._sandbox.operator.pods import build_group_pod
@@ -107,6 +112,32 @@ def test_our_own_edit_shows_whatever_it_is_until_it_is_taken_back(path, value):
     third = applied(second, (path, dig(first, *path)))
     assert [missed(second, pod_of(made)) for made in (first, second)] == ["template", None]
     assert [bool(missed(third, pod_of(made))) for made in (first, second, third)] == [0, 1, 0]
+
+
+def test_what_a_policy_overwrote_is_shown_but_is_never_sure():
+    pod = changed(pod_of(cluster()), (("spec", "containers", 0, "image"), "approved/other:1"))
+    for after in cluster(), applied(cluster(), ((*GROUP, "replicas"), 3)):
+        assert missed(after, pod) == "image"
+        assert not surely_outdated(cluster(), after, [pod])
+
+
+def test_another_tool_may_take_our_edit_back():
+    pod, image = pod_of(cluster()), (*RAY, "image")
+    restored = changed(applied(cluster(), (image, "ray:2")), (image, dig(cluster(), *image)))
+    assert not surely_outdated(restored, restored, [pod])
+    assert missed(restored, pod) is None
+
+
+def test_an_edit_reaches_the_pods_that_hashes_cannot_tell_apart():
+    image = (*RAY, "image")
+    broken = changed(applied(cluster(), (image, "ray:2")), (image, "ray:typo"))
+    assert surely_outdated(broken, applied(broken, (image, "ray:2")), [pod_of(broken)])
+    tolerant = cluster(
+        (("spec", "upgradeStrategy"), {"type": "Recreate"}),
+        ((*POD, "tolerations"), [{"operator": "Exists"}]),
+    )
+    strict = applied(tolerant, ((*POD, "tolerations"), None))
+    assert surely_outdated(tolerant, strict, [pod_of(tolerant)])
 
 
 def test_counts_leave_the_template_alone_and_so_does_the_recreate_strategy():

@@ -18,7 +18,7 @@ from kuberay_nb._doctor.rule import rule
     "pods-outdated",
     "warning",
     "Delete those Pods, and KubeRay makes new ones. In Python, "
-    "cluster.apply(cluster.spec, restart=True) does that.",
+    "cluster.apply(cluster.spec, restart=True) does that after an edit by apply or scale.",
 )
 def pods_outdated(live: ResourceSnapshot) -> Iterator[Problem]:
     """Pods predate an edit of their template. If that keeps them stuck, this is an error."""

@@ -147,11 +147,11 @@ def nearest_design(design: Design, report: Preflight, nodes: CapacitySource) -> 
     """The least change that fits the nodes, and that still holds the models and the spill."""
     namespace = nodes.k8s.namespace if nodes.k8s else "default"
     capacity, adapt = at_worst(report._capacity), partial(_adapted, design)
-    found = nearest(design.cluster, capacity, namespace=namespace, adapt=adapt)
+    found = nearest(design.cluster, capacity, namespace=namespace, adapt=adapt, admit=report._admit)
     if found is None:
         return None
     other = design.with_cluster(found.spec)
-    # The search knows nothing of what admission adds, of queues, or of a job's submitter.
+    # The search knows nothing of queues, or of a job's submitter.
     if (again := nodes.preflight(other.spec)).fits is False or again._placement.unplaced:
         return None
     effects = itertools.chain(*map(_side_effects, design.groups, other.groups))

@@ -65,7 +65,6 @@ _ADVICE = {
 }
 _BUTTONS = {
     "In Python, that is spec.replace(auth=None).": "Untick Token auth under Design, General.",
-    "auth=None": "untick Token auth",
     "Leave chart= out": "Leave Helm chart empty",
     "Pass its folder or its name as chart=": "Fill in Helm chart with its folder or its name",
     "pass chart='kuberay/ray-cluster'": "fill in Helm chart with kuberay/ray-cluster",

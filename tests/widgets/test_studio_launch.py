@@ -172,6 +172,19 @@ def test_an_error_that_only_the_cluster_knows_needs_the_tick_too(studio, k8s):
     assert names(k8s) == ["parked"]
 
 
+def test_the_nearest_design_counts_the_namespaces_default_requests(studio, k8s, kubectl, tmp_path):
+    limits = [{"type": "Container", "default": {"cpu": "10"}}]
+    ranged = {"apiVersion": "v1", "kind": "LimitRange", "metadata": {"name": "ours"}}
+    (tmp_path / "range.yaml").write_text(yaml.safe_dump({**ranged, "spec": {"limits": limits}}))
+    kubectl("-n", k8s.namespace, "apply", "-f", str(tmp_path / "range.yaml"))
+    sidecar = {"spec": {"containers": [{"name": "side", "image": "a"}]}}
+    group = kn.WorkerGroup("cpu", cpu=1, memory="1Gi", replicas=4, pod_template=sidecar)
+    studio.value = kn.ClusterSpec("wide", workers=[group])
+    press(studio, "Review", "Use the nearest design")
+    sees(studio, "Fits.")
+    assert studio.value.group("cpu").replicas == 2
+
+
 def test_a_delete_spares_a_newer_cluster_of_the_same_name(studio, k8s):
     old = k8s.launch(PARKED)
     press(studio, "Clusters", "Delete…")

@@ -551,7 +551,7 @@ def test_a_planner_never_shows_an_entry_that_review_has_forgotten(studio):
     ("page", "label", "typed", "advice"),
     [
         ("Pods", "Idle timeout", "10", "Give 10 a unit: 10s, 10m or 10h."),
-        ("General", "Ray version", "2.9", "or untick Token auth."),
+        ("General", "Ray version", "2.9", "Untick Token auth under Design, General."),
         ("General", "Name", "", "The name '' is not"),
     ],
 )

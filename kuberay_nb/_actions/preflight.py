@@ -74,11 +74,11 @@ class Preflight:
     ) -> None:
         manifest = spec.to_manifest()
         resource = Resource(with_topology(manifest, inputs.queues) if inputs.queues else manifest)
-        self._forecast, placement = _queue_and_place(resource, inputs, capacity)
+        self._forecast, placement = _queue_and_place(resource, inputs, capacity, inputs.pod_of)
         self._name, self._capacity, self._placement = resource.name.text, capacity, placement
         self._spec, self._admit = spec, inputs.admission_like(resource)
         self._alternative = (
-            _nearest(spec, capacity, inputs.namespace, self._admit) if placement.unplaced else None
+            _nearest(spec, inputs, capacity, self._admit) if placement.unplaced else None
         )
         design = check(spec, ignore=ignore)
         context = PreflightContext(
@@ -392,13 +392,13 @@ class _InputReader:
 
 
 def _queue_and_place(
-    resource: Resource, inputs: PreflightInputs, capacity: Capacity
+    resource: Resource, inputs: PreflightInputs, capacity: Capacity, admit: Admit
 ) -> tuple[Forecast | None, Placement]:
     """Each depends on the other: a flavor narrows the nodes, and may wait for room on them."""
     queues = None if inputs.escapes_kueue else inputs.queues
     queued = forecast(resource, queues, inputs.limit_ranges) if queues else None
     manifest = (queued and queued.admitted) or resource.top.root
-    placement = place(manifest, capacity, namespace=inputs.namespace, admit=inputs.pod_of)
+    placement = place(manifest, capacity, namespace=inputs.namespace, admit=admit)
     if queued and queued.verdict == "never":
         reason = "Its queue would never admit it, so no Pod would start."
         placement = replace(placement, fits=False, reason=reason, unplaced={}, layout={})
@@ -408,17 +408,19 @@ def _queue_and_place(
     return queued and queued.on_nodes(placement.fits, placement.reason), placement
 
 
-def _nearest(spec: Spec, capacity: Capacity, namespace: str, admit: Admit) -> Alternative | None:
+def _nearest(
+    spec: Spec, inputs: PreflightInputs, capacity: Capacity, admit: Admit
+) -> Alternative | None:
     if (cluster := spec if isinstance(spec, ClusterSpec) else spec.cluster) is None:
         return None
-    capacity = without_own_pods(capacity, Resource(spec.to_manifest()), namespace)
-    found = nearest(cluster, at_worst(capacity), namespace=namespace, admit=admit)
+    capacity = without_own_pods(capacity, Resource(spec.to_manifest()), inputs.namespace)
+    found = nearest(cluster, at_worst(capacity), namespace=inputs.namespace, admit=admit)
     if found is None:
         return None
-    # The search knows nothing of a job's submitter.
-    manifest = _with_cluster(spec, found.spec).to_manifest()
-    placement = place(manifest, capacity, namespace=namespace, admit=admit)
-    if placement.unplaced:
+    # The search knows nothing of a queue, or of a job's submitter.
+    other = Resource(_with_cluster(spec, found.spec).to_manifest())
+    _, placement = _queue_and_place(other, inputs, capacity, admit)
+    if placement.unplaced or placement.fits is False:
         return None
     return found if placement.fits else replace(found, changes=(*found.changes, placement.reason))
 

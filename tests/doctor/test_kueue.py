@@ -3,6 +3,8 @@
 import pytest
 
 import kuberay_nb as kn
+from kuberay_nb._actions.preflight import Preflight
+from kuberay_nb._core.capacity import Capacity
 from kuberay_nb._core.labels import TPU_ACCELERATOR, TPU_TOPOLOGY
 from kuberay_nb._doctor.diagnose import check_preflight
 from kuberay_nb._doctor.field import Field
@@ -229,3 +231,16 @@ def test_listing_queues_names_what_is_absent():
         list_queues(Limited(), "ml")
     with pytest.raises(kn.Forbidden, match="kuberay-nb-queues"):
         list_queues(Limited(workloads=[]), "ml")
+
+
+def test_the_nearest_design_is_not_one_that_its_queue_would_never_admit():
+    spec = queued("demo", "team", kn.WorkerGroup("g", accelerator=V6E))
+    pools = {"cpu": {"machine_type": "n2-standard-8"}, "tpu": {"tpu": "v6e 4x8"}}
+    capacity = Capacity(nodes=kn.Inventory(pools)._nodes())
+
+    def nearest(chips):
+        quota = kueue.cluster_queue("team", {"f": {"cpu": 9999, "memory": "99Ti", TPU: chips}})
+        return Preflight(spec, PreflightInputs(queues=seen(quota)), capacity, ()).nearest
+
+    assert nearest(32).workers[0].accelerator.chips == 32
+    assert nearest(16) is None

@@ -247,8 +247,8 @@ def _check_server(server: JupyterServer | None) -> Iterator[Finding]:
     if _ask(server, "lab/extensions/anywidget/package.json")[0] == 404:
         yield _finding(
             "anywidget-extension-missing",
-            "JupyterLab has no anywidget extension. Every widget works without it, with still "
-            "pictures in place of those that you can turn or zoom.",
+            "JupyterLab has no anywidget extension. Every widget works without it, with buttons "
+            "and a list in place of dragging a slice or clicking a chart.",
             f"Optional. {_install(server, 'anywidget')}, then reload the page.",
         )
     if _ask(server, "server-proxy/servers-info")[0] == 404:

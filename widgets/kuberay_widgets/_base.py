@@ -28,12 +28,13 @@ from kuberay_nb._views.markup import (
 
 _VIEW = "application/vnd.jupyter.widget-view+json"
 _UNLABELLED = (ipywidgets.Button, ipywidgets.Checkbox, ipywidgets.FileUpload, ipywidgets.Box)
-# JupyterLab gives the class `jupyter-widgets` to an output whose widget it cannot find.
+# In JupyterLab's panel, the output of a lost widget has the class `jupyter-widgets` and only
+# text. With ipywidgets 7 and in nbconvert's pages, every widget's output has that class.
+_NOTE = ".jp-OutputArea-child:has(> * > .krn-lost)"
+_NOTE_OF_LOST = f".jp-NotebookPanel {_NOTE}:has(+ * > .jupyter-widgets):not(:has(+ * > * > *))"
 _WHEN_LOST = Markup(
-    ".jp-OutputArea-child:has(.krn-lost),"
-    ".jp-OutputArea-child:has(> .jupyter-widgets):has(+ * .krn-lost) { display: none; }"
-    ".jp-OutputArea-child:has(> .jupyter-widgets) + :has(.krn-lost) { display: flex; }"
-    ".jp-OutputArea-child:has(> .jupyter-widgets) + * .krn-lost { display: block; }"
+    f"{_NOTE}, {_NOTE_OF_LOST} + * {{ display: none; }}"
+    f"{_NOTE_OF_LOST}, {_NOTE_OF_LOST} .krn-lost {{ display: flex; }}"
 )
 
 W = TypeVar("W", bound=ipywidgets.Widget)
@@ -150,13 +151,15 @@ class Component(ipywidgets.VBox):
         return bundle
 
     def _ipython_display_(self, **_options: object) -> None:
-        """Show the widget, and a hidden note for when the page is opened without its kernel.
+        """Put a hidden note above the widget, for when the page is opened without its kernel.
 
         JupyterLab then shows none of the widget's own output, only "model not found".
         """
-        why = "The kernel that showed this widget has gone. ", self._way_back()
+        why = tag("span", "This widget has no contact with its kernel. ", self._way_back())
         note = join(tag("style", _WHEN_LOST), tag("p.krn-lost", why, hidden=True))
-        display(self._repr_mimebundle_(), {"text/html": str(note)}, raw=True)
+        display({"text/html": str(note)}, raw=True)
+        # IPython then shows the widget itself, as the cell's result or under a `display_id`.
+        raise NotImplementedError
 
 
 class Pane(ipywidgets.HTML):
@@ -284,7 +287,7 @@ def busy(text: str) -> Markup:
 
 def reminder_notice(reminder: str | None) -> Markup | None:
     """The warning, after a delete, that node pools still bill."""
-    return notice(reminder, tone="warn", role="status") if reminder else None
+    return notice(widget_advice(reminder), tone="warn", role="status") if reminder else None
 
 
 def text_input(label: str, placeholder: str = "", *, wide: bool = False) -> ipywidgets.Text:

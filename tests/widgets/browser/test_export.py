@@ -25,9 +25,10 @@ WIDGETS = {
 def test_each_widget_leaves_a_picture_or_a_table(page, screenshots, tmp_path, monkeypatch):
     monkeypatch.setenv("KUBECONFIG", str(tmp_path / "no-kubeconfig"))
     notebook = nbformat.v4.new_notebook(cells=[*map(nbformat.v4.new_code_cell, [SETUP, *WIDGETS])])
+    NotebookClient(notebook).execute(cwd=str(Path(__file__).parents[3]))
+    with_state, _ = HTMLExporter().from_notebook_node(notebook)
     # As in JupyterLab, which saves no widget state unless it is told to.
-    client = NotebookClient(notebook, store_widget_state=False)
-    client.execute(cwd=str(Path(__file__).parents[3]))
+    del notebook.metadata["widgets"]
     exported, _ = HTMLExporter().from_notebook_node(notebook)
 
     page.route("**/*", lambda route: route.abort())
@@ -39,3 +40,10 @@ def test_each_widget_leaves_a_picture_or_a_table(page, screenshots, tmp_path, mo
         expect(output).to_contain_text(words)
         expect(output.locator("svg.krn-picture, table, [role=img]").first).to_be_visible()
     page.screenshot(path=screenshots / "exported.png", full_page=True)
+
+    # With the state, the page's scripts draw each widget in its output.
+    page.set_content(with_state)
+    expect(page.locator(".jp-OutputArea-child:visible > .jupyter-widgets")).to_have_count(
+        len(WIDGETS)
+    )
+    expect(page.locator(".krn-lost:visible")).to_have_count(0)

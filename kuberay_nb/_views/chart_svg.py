@@ -12,7 +12,7 @@ from itertools import groupby
 from kuberay_nb._core.records import State
 from kuberay_nb._views.charts import PENS, Chart, Curve, Timeline, timeline
 from kuberay_nb._views.markup import Attribute, Content, Markup, caption, clock, join, tag
-from kuberay_nb._views.selection import Selection, short_name
+from kuberay_nb._views.selection import Selection, idle_caption, short_name
 
 _COLUMNS, _BAR_HEIGHT = 400, 14
 
@@ -20,6 +20,8 @@ _COLUMNS, _BAR_HEIGHT = 400, 14
 def over_time_panel(state: State, selection: Selection) -> Markup:
     """The dashboard's charts, with their legend."""
     drawn = timeline(state, selection)
+    if not drawn.names and (idle := idle_caption(state)):
+        return idle
     return join(legend(drawn), series_svg(drawn))
 
 

@@ -72,6 +72,8 @@ def job_summary(job: Submitted) -> Markup:
 
 
 def _status(job: Submitted) -> Markup:
+    if job.hosts and not job.is_over and not job.pods:
+        return badge("Waiting", "idle")
     return badge(job.status.capitalize(), _TONES.get(job.status, "idle"))
 
 
@@ -86,7 +88,6 @@ def _place(job: Submitted, pods: Mapping[str, Pod]) -> str:
 def _row(job: Submitted, pods: Mapping[str, Pod], now: float) -> Markup:
     started, end = job.started, job.ended if job.is_over else now
     name = f"Notebook {job.notebook}" if job.notebook else job.command
-    waits = bool(job.hosts) and not job.is_over and not job.pods
     return tag(
         "tr",
         tag(
@@ -94,7 +95,7 @@ def _row(job: Submitted, pods: Mapping[str, Pod], now: float) -> Markup:
             job_link(job.id, tag("span.krn-mono", _shortened(name, 80))),
             None if job.notebook else tag("div.krn-label", job.id),
         ),
-        tag("td.krn-tight", badge("Waiting", "idle") if waits else _status(job)),
+        tag("td.krn-tight", _status(job)),
         tag("td.krn-tight", _place(job, pods) if job.hosts else "head"),
         tag("td", _shortened(job.owner, 40) if job.owner else unknown()),
         tag("td.krn-muted.krn-tight", short_clock(started, now) if started else unknown()),

@@ -12,7 +12,7 @@ import kuberay_widgets as kw
 from kuberay_nb._core.errors import InvalidSpec
 from kuberay_nb._core.records import Source
 from kuberay_widgets import _browser
-from kuberay_widgets._dashboard import board, log
+from kuberay_widgets._dashboard import board, jobs, log
 from tests.support.waiting import eventually
 from tests.views.page import having, parse, text
 from tests.views.states import (
@@ -110,6 +110,24 @@ def test_a_hidden_tab_is_sent_when_it_is_opened_or_may_have_been(cluster, dashbo
     monkeypatch.setattr(board, "cell_is_running", lambda: True)
     dashboard._tick()
     assert "data-series" in shown(dashboard)
+
+
+@pytest.mark.parametrize("tab", ["Pod: head", "Logs"])
+def test_a_log_that_was_left_is_followed_while_a_cell_runs(cluster, dashboard, monkeypatch, tab):
+    cluster.controls.submissions = list
+    open_tab(dashboard, tab)
+    shows(dashboard, "Log of demo-head")
+    open_tab(dashboard, "Overview")
+    for module in (board, jobs):
+        monkeypatch.setattr(module, "cell_is_running", lambda: True)
+    cluster.logs = lambda *_pod, **_options: "A later line"
+    shows(dashboard, "A later line")
+
+
+def test_a_suspended_cluster_awaits_no_readings(cluster, dashboard):
+    assert "No readings yet" in shown(dashboard._board._panels["series"])
+    cluster.push(replace(stuck(), phase="suspended", pods=()))
+    shows(dashboard._board._panels["series"], "suspended")
 
 
 def test_the_fallback_is_the_state_at_display_with_a_stable_text(cluster, dashboard):
@@ -261,7 +279,7 @@ def test_resizing_opens_the_planner_with_the_measured_peak(cluster, dashboard):
     resize.click()
     [planner] = eventually(lambda: [p for p in parts(dashboard) if isinstance(p, kw.SpillPlanner)])
     peak = max(reading.volume_used_bytes for reading in cluster.state.spill.values())
-    assert planner.plan.live_bytes_per_pod == pytest.approx(peak, rel=1e-4)
+    assert peak <= planner.plan.live_bytes_per_pod < peak * 1.002
     assert planner.plan.pods == 4
     assert "only a lower bound: only the live objects" in shown(dashboard)
 

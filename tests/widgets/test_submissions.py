@@ -97,6 +97,9 @@ def test_holders_are_named_by_slice_and_a_notebook_is_released_rather_than_stopp
     assert re.search("queued.*Waiting.*tpu, 4 hosts", waits)
     assert re.findall(r'data-job="(\w+)"', shown(part)) == ["hold", "queued"]
     assert [value for _, value in field(part, "Job").options] == ["hold", "queued"]
+    field(part, "Job").value = "queued"
+    assert shown(part).count("</i>Waiting") == 2, "above its log as in the list"
+    field(part, "Job").value = "hold"
 
     stops = []
     server.answers["/hold/stop"] = lambda: stops.append("hold") or (200, {"stopped": True})

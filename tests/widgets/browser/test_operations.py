@@ -25,6 +25,8 @@ def test_outage_scale_edit_remove_suspend_and_delete(k8s, sandbox, proxy, tmp_pa
     config = proxy.write_kubeconfig(tmp_path / "config", user, namespace=k8s.namespace)
     source = (
         "import kuberay_nb as kn, kuberay_widgets as kw\n"
+        "from kuberay_widgets._dashboard import board, dialog\n"
+        "board.READING_SECONDS = dialog.READING_SECONDS = 3\n"
         f"kw.Dashboard(kn.connect(kubeconfig={str(config)!r}).cluster('demo'))"
     )
     lab.open([source])
@@ -56,8 +58,11 @@ def test_outage_scale_edit_remove_suspend_and_delete(k8s, sandbox, proxy, tmp_pa
     proxy.drop()
     expect(dashboard.locator("[data-phase]")).to_contain_text("No contact")
     expect(dashboard.locator(".krn-notice:visible")).to_have_count(1)
+    click("Scale…")
+    expect(dashboard.get_by_role("alert")).to_be_visible()
     proxy.heal()
     expect(dashboard.locator("[data-phase]")).not_to_contain_text("No contact")
+    expect(dashboard.get_by_role("alert")).to_have_count(0)
 
     click("Scale…")
     dashboard.get_by_label("Replicas").fill("1000000")
@@ -75,7 +80,10 @@ def test_outage_scale_edit_remove_suspend_and_delete(k8s, sandbox, proxy, tmp_pa
     lab.set_theme("dark")
     old = edit("LATER")
     click("Apply")
+    accepted = dashboard.get_by_text(": accepted.")
+    expect(accepted).to_be_visible()
     expect(dashboard.locator("[data-outdated]")).to_contain_text("2 outdated Pods")
+    expect(accepted).to_have_count(0)
     assert names(cluster, "cpu") == old
     click("Restart outdated Pods…", "Restart")
     are_replaced(old)

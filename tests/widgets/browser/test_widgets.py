@@ -124,6 +124,7 @@ def test_it_fits_a_laptop_and_opens_what_is_clicked(lab_without_anywidget, tmp_p
         "long": "with_long_names(now())",
         "large": "now(slices=300)",
         "solid": "now('v5p-4x4x4')",
+        "pair": "now('v5p-2x2x4', slices=2)",
         "outage": "cut_off(now())",
         "two": "replace(s := now(slices=2), outdated=tuple(pod.name for pod in s.pods[1:5]))",
     }
@@ -195,7 +196,7 @@ def test_it_fits_a_laptop_and_opens_what_is_clicked(lab_without_anywidget, tmp_p
     expect(drawer.locator("em")).to_have_count(0)
     card.get_by_role("button", name="Resize from this run").click()
     expect(drawer.locator("[data-store-bytes]")).to_contain_text("130")
-    expect(drawer.get_by_label("Data size")).to_be_visible()
+    expect(drawer.get_by_label("Data size")).to_have_value("529Gi")
     drawer.evaluate("drawer => drawer.scrollIntoView()")
     expect(card.locator("[data-phase]")).not_to_be_in_viewport()
     drawer.get_by_role("button", name="Use these stores…").click()
@@ -221,10 +222,19 @@ def test_it_fits_a_laptop_and_opens_what_is_clicked(lab_without_anywidget, tmp_p
     card.get_by_role("button", name="Show all").click()
     lab.run("# solid")
     fits("solid", "[data-host='15']")
+    lab.run("# pair")
+    expect(card.locator("[data-pod]")).to_have_count(9)
+    expect(card.locator("[data-chip]")).to_have_count(32)
+    fits("pair", "[data-chip]")
+    expect(card.locator(".krn-panel-tpu .krn-legend")).to_be_in_viewport(ratio=0.9)
+    lab.resize(900, file_browser=False)
+    fits("pair-900", "[data-chip]")
+    lab.resize()
     lab.set_theme("light")
     lab.run("# outage")
     fits("outage", "[data-outage]")
     assert card.inner_text().count(OUTAGE) == 1
+    expect(card.locator(".widget-tab").first).to_have_css("filter", "grayscale(1)")
     expect(card.locator("[data-phase]")).to_contain_text("No contact")
     lab.run("# two")
     expect(card.locator("[data-pod]")).to_have_count(9)
@@ -243,11 +253,20 @@ def test_it_fits_a_laptop_and_opens_what_is_clicked(lab_without_anywidget, tmp_p
 
 def test_a_log_stays_where_it_is_scrolled_and_a_dead_kernel_shows(lab_without_anywidget):
     lab = lab_without_anywidget
-    cells = [SETUP + "cluster.push(now())", SHOW, "job.lines += 300", "kw.SpillPlanner()"]
+    nested = (
+        "import ipywidgets; out = ipywidgets.Output(); display(out)\n"
+        "with out: display(kw.SpillPlanner())"
+    )
+    replaced = "display(kw.SliceDesigner(), display_id=True).update(kw.SpillPlanner())"
+    cells = [SETUP + "cluster.push(now())", SHOW, "job.lines += 300", replaced, nested]
     lab.open(cells, env=ENV)
     lab.resize(height=2000)
-    lab.run(0, 1, 3)
+    lab.run(0, 1, 3, 4)
     card, planner = lab.output(1), lab.output(3)
+    expect(lab.output(4).get_by_label("Data size")).to_be_visible()
+    lab.clear(4)
+    expect(planner.get_by_label("Data size")).to_be_visible()
+    expect(planner.get_by_role("button", name="Grow y")).to_have_count(0)
     open_tab(card, "Logs")
     log = card.locator(".krn-log:visible")
 
@@ -310,7 +329,7 @@ def test_a_log_stays_where_it_is_scrolled_and_a_dead_kernel_shows(lab_without_an
     lab.page.reload()
     expect(way_back).to_be_visible()
     expect(way_back).to_contain_text("kw.Dashboard(k8s.cluster('demo'))")
-    expect(planner.locator(".krn-lost")).to_be_visible()
+    expect(planner.locator(".krn-lost").first).to_be_visible()
     expect(lab.page.get_by_text("model not found").locator("visible=true")).to_have_count(0)
     lab.screenshot("dashboard-reloaded")
 

@@ -165,7 +165,8 @@ class Board(Component):
     def _read_for_tab(self) -> None:
         # In an outage each read would only repeat the header's reason.
         if not self.latest().outage:
-            if self._tab == "Pod":
+            # A log that was read before would look live, if its tab were opened behind a cell.
+            if self._tab == "Pod" or (self._pod.was_read and cell_is_running()):
                 self._pod.tick()
             if self._jobs:
                 self._jobs.tick(self._tab)

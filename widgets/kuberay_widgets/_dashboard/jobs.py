@@ -68,12 +68,13 @@ class Jobs(Component):
     def tick(self, tab: str | None) -> None:
         """Read what the open tab shows.
 
-        While a cell runs, the kernel cannot know which that is, so it follows a running job anyway.
+        While a cell runs, the kernel cannot know which that is. So it follows a running job anyway,
+        and keeps current what it has shown before.
         """
         with self._lock:
-            state, jobs = self._latest(), (self._jobs or {}).values()
-            runs = any(job.ended is None for job in state.jobs) or not all(j.is_over for j in jobs)
-            may_be_open = runs and cell_is_running()
+            state = self._latest()
+            runs = any(job.ended is None for job in state.jobs)
+            may_be_open = (runs or self._jobs is not None) and cell_is_running()
             if tab not in self.pages and not may_be_open:
                 self._stacks_of = None
                 return
@@ -83,7 +84,7 @@ class Jobs(Component):
                 self._jobs = {}
                 self._list.show(idle_caption(state) or caption("There is no cluster to ask."))
                 self._show_choice()
-            if tab == "Logs" or (may_be_open and self._chosen):
+            if tab == "Logs" or may_be_open:
                 self._log.tick()
             if tab != "Stacks":
                 self._stacks_of = None

@@ -9,6 +9,7 @@ import ipywidgets
 
 from kuberay_nb import Error
 from kuberay_nb._core.wording import counted
+from kuberay_nb._views.findings import widget_advice
 from kuberay_nb._views.logs import continued, log_block, log_lines
 from kuberay_nb._views.markup import Content, caption, notice, tag
 from kuberay_widgets._base import Component, Pane, reveal, styled
@@ -40,7 +41,7 @@ class LogView(Component):
 
     def __init__(self) -> None:
         super().__init__()
-        self.search = ipywidgets.Text(description="Search", placeholder="Search for lines with…")
+        self.search = ipywidgets.Text(description="Search", placeholder="Search the log")
         self._poll = Poll(self._in_background, "read the log", self._arrived)
         self._log: Log | None = None
         self._lines: list[str] = []
@@ -76,7 +77,7 @@ class LogView(Component):
 
     def _arrived(self, reply: tuple[Log, list[str]] | Error) -> None:
         if isinstance(reply, Error):
-            self._status.show(notice(str(reply), tone="warn"))
+            self._status.show(notice(widget_advice(str(reply)), tone="warn"))
             return
         log, tail = reply
         self._is_complete = log.is_final

@@ -36,7 +36,7 @@ class PodPage(Component):
         super().__init__("krn-pod", banner=dialog.banner)
         self._latest, self._cluster, self._dialog = latest, cluster, dialog
         self._opened: str | None = None
-        self.query = ""
+        self.query, self.was_read = "", False
         self._chip = ipywidgets.Dropdown(description="Chip", options=[("All", _ALL_CHIPS)])
         self.views = facts, events, history = (
             self._view("facts", lambda state, pod, _: pod_facts(state, pod), "phase", "outdated"),
@@ -92,11 +92,11 @@ class PodPage(Component):
         self.tick()
 
     def tick(self) -> None:
-        """Follow the Pod's log. The dashboard calls this while the tab is open."""
+        """Follow the Pod's log. The dashboard calls this while the tab may be open."""
         if (cluster := self._cluster) is None:
             return
         with self._lock:
-            state = self._latest()
+            state, self.was_read = self._latest(), True
             name = self._name(state)
             pod = pod_named(state, name or "")
             reveal(self._remove, pod is not None and not pod.is_head)

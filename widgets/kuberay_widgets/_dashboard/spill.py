@@ -11,7 +11,7 @@ import ipywidgets
 
 from kuberay_nb import Error, Slice
 from kuberay_nb._api.protocols import StateSource
-from kuberay_nb._core.quantities import MIB, to_quantity
+from kuberay_nb._core.quantities import GIB, MIB, to_quantity
 from kuberay_nb._core.records import Group, State
 from kuberay_nb._hardware.slices import known_slice
 from kuberay_nb._sizing.spill_owners import Spilling
@@ -111,9 +111,9 @@ class SpillDrawer(Component):
 
 def _planner(peak: Peak) -> SpillPlanner:
     pods = 1 if peak.group is None else max(peak.group.pods, 1)
-    store = {"object_store": _whole_mib(peak.store_bytes)} if peak.store_bytes else {}
+    store = {"object_store": _rounded_up(peak.store_bytes)} if peak.store_bytes else {}
     return SpillPlanner(
-        _whole_mib(peak.used_bytes * pods),
+        _rounded_up(peak.used_bytes * pods),
         pattern="driver" if peak.on_head else "hold",
         pods=pods,
         accelerator=_slice_of(peak.group),
@@ -121,8 +121,9 @@ def _planner(peak: Peak) -> SpillPlanner:
     )
 
 
-def _whole_mib(size_bytes: int) -> str:
-    return to_quantity(math.ceil(size_bytes / MIB) * MIB)
+def _rounded_up(size_bytes: int) -> str:
+    unit = GIB if size_bytes > 10 * GIB else MIB
+    return to_quantity(math.ceil(size_bytes / unit) * unit)
 
 
 def _slice_of(group: Group | None) -> Slice | None:

@@ -12,6 +12,8 @@ from typing import Any, ClassVar, Generic, NoReturn, TypeVar, overload
 from kuberay_nb._core import arguments
 from kuberay_nb._core.errors import InvalidSpec
 from kuberay_nb._core.manifest import Tree, dig, dig_text, dig_texts, plain_copy
+from kuberay_nb._core.redaction import is_secret_name, masked_text
+from kuberay_nb._spec.files.placeholders import substitute
 from kuberay_nb._spec.options.cluster import LABELS
 from kuberay_nb._spec.scheduler import Scheduler, scheduler_in
 
@@ -188,6 +190,22 @@ class Origin:
     def names(self) -> tuple[str, ...]:
         """What a user may call it. The most exact is last."""
         return (self.name, f"{self.namespace}/{self.name}") if self.namespace else (self.name,)
+
+    @property
+    def secrets(self) -> dict[str, str]:
+        """The placeholders that were filled with a credential, and their values."""
+        return {
+            name: text
+            for name, text in self.values.items()
+            if is_secret_name(name, text) or masked_text(text) != text
+        }
+
+    @property
+    def secret_templates(self) -> list[Tree]:
+        """The file's objects with every placeholder filled but those."""
+        secrets = self.secrets
+        plain = {name: text for name, text in self.values.items() if name not in secrets}
+        return [substitute(template, plain) for template in self.templates]
 
 
 def digest_of(written: object) -> str:

@@ -69,14 +69,15 @@ def _elsewhere(design: Design, ours: str | None) -> _Concerns:
 
 
 def _left_out(design: Design) -> _Concerns:
-    for path, name in design.left_out.items():
+    for place, name in design.left_out.items():
+        path = () if isinstance(place, str) else place
         message = f"The value of {name} is missing, since drafts keep no secrets."
         where = ".".join(map(str, path[1:]))
         if "binaryData" in path:
             yield concern("left-out", "error", where, message, "Fill in Files again."), None
         else:
             fix = "Type it under Review and press Fill in, or use a Secret under Environment."
-            remedy = Remedy("Fill in", partial(design.filled, path), needs_value=True)
+            remedy = Remedy("Fill in", partial(design.filled, place), needs_value=True)
             yield concern("left-out", "error", where, message, fix), remedy
 
 

@@ -31,6 +31,7 @@ from kuberay_nb._sizing.spill import (
     plan_spill,
 )
 from kuberay_nb._spec.cluster import ClusterSpec
+from kuberay_nb._spec.files.placeholders import names_in
 from kuberay_nb._spec.groups import GroupSpec, WorkerGroup
 from kuberay_nb._spec.job import JobSpec
 from kuberay_nb._spec.kinds import Spec
@@ -326,24 +327,30 @@ class Design:
         return replace(self, spec=fixed.spec).tidied(), self.masked(fixed.diff)
 
     @cached_property
-    def left_out(self) -> dict[FieldPath, str]:
-        """The names of the values that a draft did not keep, by their place in `documents`."""
-        return dict(masks_in(documents_of(self.spec)))
+    def left_out(self) -> dict[FieldPath | str, str]:
+        """The names of the values that a draft did not keep, by their place or placeholder."""
+        documents = documents_of(self.spec)
+        withheld = [
+            (name, f"${name}") for name in names_in(documents) if name in self.files.withheld
+        ]
+        return dict([*withheld, *masks_in(documents)])
 
     def refuse_left_out(self, verb: str) -> None:
         if names := ", ".join(dict.fromkeys(self.left_out.values())):
             raise InvalidSpec(
-                f"Nothing was {verb}: the design has {MASK} in place of {names}. "
+                f"Nothing was {verb}: the design lacks the value of {names}. "
                 "Fill that in under Review."
             )
 
-    def filled(self, path: FieldPath, value: str) -> Design:
+    def filled(self, place: FieldPath | str, value: str) -> Design:
         """The design with a value that a draft left out."""
         if not value:
             raise InvalidSpec("Type the value first.")
         holder = {"all": documents_of(self.spec)}
-        put(holder, ("all", *path), dig(holder, "all", *path).replace(MASK, value, 1))
-        self.files.learn(self.left_out[path], value)
+        self.files.hide(value)
+        if isinstance(place, str):
+            return replace(self, spec=spec_from(self.files.fill(holder["all"], place, value)))
+        put(holder, ("all", *place), dig(holder, "all", *place).replace(MASK, value, 1))
         return replace(self, spec=spec_from(holder["all"]))
 
     # Its file

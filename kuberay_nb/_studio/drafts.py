@@ -22,13 +22,14 @@ from typing import Any, Literal
 import msgspec
 
 from kuberay_nb._core.errors import Error
-from kuberay_nb._core.manifest import dig
+from kuberay_nb._core.manifest import dig, put
 from kuberay_nb._core.redaction import MASK
 from kuberay_nb._sandbox.home import Home
 from kuberay_nb._spec.base import Origin
+from kuberay_nb._spec.files.placeholders import marked_texts, names_in
 from kuberay_nb._spec.files.write import update_file
 from kuberay_nb._studio.concerns import concerns_of
-from kuberay_nb._studio.design import Design, ModelIntent, SpillIntent, masks_in
+from kuberay_nb._studio.design import Design, ModelIntent, SpillIntent
 from kuberay_nb._studio.files import DesignFiles, documents_of, spec_from
 
 _KEPT_FOR_A_CELL = 10
@@ -45,7 +46,7 @@ class _StoredFile:
     is_rendered: bool
     values: dict[str, str]
     seen: list[tuple[str, str, str]]
-    withheld: dict[str, str]
+    withheld: list[str]
 
 
 @dataclass(frozen=True)
@@ -208,12 +209,14 @@ def _drafts(files: Iterable[tuple[Path, _Stored]]) -> Iterator[Draft]:
 
 def _stored(design: Design, notebook: str, cell: str) -> _Stored:
     kinds = (design, *design.shelved.values())
-    whole = [documents_of(it.spec_without_files) for it in kinds]
-    hidden = design.masked(whole)
+    whole = [design.files.unfilled(documents_of(it.spec_without_files)) for it in kinds]
+    hidden, withheld = design.masked(whole), {*design.files.withheld, *design.files.secrets}
+    for path, text in marked_texts(whole):  # `Bearer ${TOKEN}` is no secret, whatever its name
+        if dig(hidden, *path) == MASK and not withheld.isdisjoint(names_in(text)):
+            put({"all": hidden}, ("all", *path), design.masked(text))
     for document in itertools.chain(*hidden):
         if "binaryData" in document:  # it cannot be searched
             document["binaryData"] = dict.fromkeys(document["binaryData"], MASK)
-    left_out = [(name, str(dig(whole, *path))) for path, name in masks_in(hidden)]
     return _Stored(
         version=1,
         notebook=notebook,
@@ -223,28 +226,26 @@ def _stored(design: Design, notebook: str, cell: str) -> _Stored:
         models=dict(design.models),
         spills=dict(design.spills),
         paths=design.paths,
-        file=_stored_file(design, left_out),
+        file=_stored_file(design, withheld),
         shelved=[_Shelved(hidden[at], it.paths) for at, it in enumerate(kinds) if at],
     )
 
 
-def _stored_file(design: Design, left_out: list[tuple[str, str]]) -> _StoredFile | None:
-    """`left_out` has the name and the text of each value that the draft hides."""
-    files, hidden = design.files, design.files.secrets
+def _stored_file(design: Design, withheld: set[str]) -> _StoredFile | None:
+    files = design.files
     if not files.origins:
         return None
     kind = design.kind if design.kind in files.origins else next(iter(files.origins))
     origin = files.origins[kind]
-    withheld = {name: key for name, text in left_out for key in hidden if hidden[key] in text}
     return _StoredFile(
         kind=kind,
         name=origin.name,
         namespace=origin.namespace,
         path=origin.real_path,
         is_rendered=origin.is_rendered,
-        values={key: text for key, text in origin.values.items() if key not in hidden},
+        values={key: text for key, text in origin.values.items() if key not in withheld},
         seen=[(*key, digest) for key, digest in origin.seen.items()],
-        withheld={**files.withheld, **withheld},
+        withheld=sorted(withheld),
     )
 
 
@@ -254,7 +255,7 @@ def _design(stored: _Stored) -> Design:
         seen = {(path, name): digest for path, name, digest in file.seen}
         origin = Origin(file.name, file.namespace, file.values, real_path=file.path, seen=seen)
         origin = replace(origin, is_rendered=file.is_rendered)
-        files = DesignFiles({file.kind: origin}, withheld=file.withheld)
+        files = DesignFiles({file.kind: origin}, withheld=frozenset(file.withheld))
         if file.kind == spec._KIND:
             vars(spec)["_origin"] = origin  # so that a cell's edit of it is known as one
     shelved = (Design(spec_from(it.documents), paths=it.paths) for it in stored.shelved)

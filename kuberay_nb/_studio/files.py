@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from kuberay_nb._core.errors import InvalidSpec
 from kuberay_nb._core.manifest import Tree
-from kuberay_nb._core.redaction import is_secret_name, masked_text
 from kuberay_nb._spec.base import Origin
+from kuberay_nb._spec.files.placeholders import marked_texts, substitute
 from kuberay_nb._spec.files.text import read_text
 from kuberay_nb._spec.files.write import update_file
 from kuberay_nb._spec.kinds import Spec, spec_of
@@ -30,8 +30,8 @@ class DesignFiles:
     """By kind. In the file of another kind, the design would be a second object."""
     texts: dict[str, str] = field(default_factory=dict, repr=False)
     """What was opened and not saved since, by kind. An upload cannot be read again."""
-    withheld: Mapping[str, str] = field(default_factory=dict)
-    """For each value that a draft left out, by its name, the placeholder that it had filled."""
+    withheld: frozenset[str] = frozenset()
+    """The placeholders that a draft kept in place of their credentials."""
     _filled_in: set[str] = field(default_factory=set, repr=False)
 
     @classmethod
@@ -47,10 +47,7 @@ class DesignFiles:
     def secrets(self) -> dict[str, str]:
         """The placeholders that were filled with a credential, and their values."""
         return {
-            name: text
-            for origin in self.origins.values()
-            for name, text in origin.values.items()
-            if is_secret_name(name, text) or masked_text(text) != text
+            name: text for origin in self.origins.values() for name, text in origin.secrets.items()
         }
 
     @property
@@ -58,14 +55,36 @@ class DesignFiles:
         """The values that are secret wherever they stand, whatever their name is there."""
         return {*self.secrets.values(), *self._filled_in}
 
-    def learn(self, name: str, value: str) -> None:
-        """Take note of a value that was left out: it stays hidden, and keeps its placeholder."""
+    def hide(self, value: str) -> None:
+        """Treat a value as a credential from now on."""
         self._filled_in.add(value)
-        if name in self.withheld:
-            self.origins = {
-                kind: replace(origin, values={**origin.values, self.withheld[name]: value})
-                for kind, origin in self.origins.items()
-            }
+
+    def fill(self, documents: list[Tree], name: str, value: str) -> list[Tree]:
+        """The documents with a withheld placeholder filled. Saves and drafts unfill it again."""
+        filled: list[Tree] = substitute(documents, {name: value})
+        templates = self.unfilled(documents)
+        self.origins = {
+            kind: replace(
+                it, values={**it.values, name: value}, templates=(*it.templates, *templates)
+            )
+            for kind, it in self.origins.items()
+        }
+        return filled
+
+    def unfilled(self, documents: list[Tree]) -> list[Tree]:
+        """The documents with each credential that filled a placeholder as that placeholder."""
+        secrets = self.secrets
+        templates = [origin.secret_templates for origin in self.origins.values() if secrets]
+        as_written = {substitute(text, secrets): text for _, text in marked_texts(templates)}
+
+        def unfill(text: str) -> str:
+            text = as_written.get(text, text)
+            for name, secret in secrets.items():  # it may have been copied, or its text edited
+                if text == secret or len(secret) >= SHORTEST_TRACED:
+                    text = text.replace(secret, f"${{{name}}}")
+            return text
+
+        return [with_texts(document, unfill) for document in documents]
 
     def save(self, spec: Spec, path: Path, **where: Any) -> None:
         """Write a spec as its own `save` does. A new file starts as a copy of the opened one."""
@@ -75,19 +94,13 @@ class DesignFiles:
             update_file(path, lambda before: before or start)
             where = {"replace": origin.names[-1]}
         # The opened file may be of another kind, or gone, and credentials must stay out even so.
-        unfilled = with_texts(documents_of(spec), self._unfilled)
+        unfilled = self.unfilled(documents_of(spec))
         spec = spec._with_manifest(spec.to_manifest())
         vars(spec)["_origin"] = replace(origin, templates=(*origin.templates, *unfilled))
         spec.save(path, **where)
         saved = replace(origin, name=now.name, namespace=now.namespace, is_rendered=False)
         self.origins = {**self.origins, kind: replace(saved, real_path=os.path.realpath(path))}
         self.texts.pop(kind, None)
-
-    def _unfilled(self, text: str) -> str:
-        for name, secret in self.secrets.items():
-            if text == secret or len(secret) >= SHORTEST_TRACED:
-                text = text.replace(secret, f"${{{name}}}")
-        return text
 
     def _start(self, kind: str, path: Path) -> bytes | None:
         text = self.texts.get(kind)

@@ -1,6 +1,7 @@
 """What a Studio leaves for the next one."""
 
 import json
+import re
 import shutil
 import stat
 from pathlib import Path
@@ -50,9 +51,9 @@ def is_offered(studio):
     return bool(labelled(studio, "Restore the draft", ipywidgets.Button))
 
 
-def fill_in(studio):
-    next(it for it in parts(studio) if isinstance(it, ipywidgets.Password)).value = TOKEN
-    press(studio, "Fill in")
+def fill_in(studio, value=TOKEN):
+    next(it for it in parts(studio) if isinstance(it, ipywidgets.Password)).value = value
+    labelled(studio, "Fill in", ipywidgets.Button)[0].click()
 
 
 def test_a_draft_is_offered_whole_and_applied_only_at_a_click(run_cell, drafts):
@@ -140,6 +141,39 @@ def test_a_filled_placeholder_is_neither_shown_nor_saved_even_after_a_restore(ru
     sees(later, "Saved given")
     assert kn.load(path, values={"DB_PASSWORD": TOKEN}) == later.value == first.value
     assert TOKEN not in "".join(file.read_text() for file in (path, *drafts.iterdir()))
+
+
+@pytest.mark.filterwarnings("ignore:Placeholders that stand for credentials")
+@pytest.mark.parametrize("kind", ["RayCluster", "RayJob"])
+@pytest.mark.parametrize(
+    ("head", "worker"),
+    [
+        ({}, {"URL": "redis://u:${DB_PASSWORD}@db/0?token=${HF_TOKEN}"}),
+        ({"LOGIN": "${DB_PASSWORD}"}, {"LOGIN": "${HF_TOKEN}"}),
+        ({"LOGIN": "u:$DB_PASSWORD"}, {"AUTH_TOKEN": "Bearer ${HF_TOKEN}", "T": "${HF_TOKEN}"}),
+    ],
+    ids=["in one text", "under one name", "inside texts"],
+)
+def test_each_placeholder_is_asked_for_once_and_never_saved(run_cell, drafts, kind, head, worker):
+    values = {"DB_PASSWORD": "s3same", "HF_TOKEN": TOKEN}
+    GIVEN.replace(head=kn.Head(env=head)).replace_group("tpu", env=worker).save("mine.yaml")
+    first = run_cell(value=kn.load("mine.yaml", values=values))
+    enter(first, Slices=2)
+    later = run_cell()
+    press(later, "Restore the draft", "Review")
+    assert "is not filled in" not in words(later)
+    for _ in values:
+        asked = re.search(r"The value of \$(\w+) is missing", words(later))[1]
+        fill_in(later, values[asked])
+    assert later.value == first.value
+    press(later, "Design", "General")
+    enter(later, Launch_as=kind)
+    press(later, "Open and save", "Save")
+    sees(later, "Saved given")
+    saved = "mine.yaml" if kind == "RayCluster" else "given.yaml"
+    assert kn.load(saved, values=values) == later.value
+    written = "".join(file.read_text() for file in (Path(saved), *drafts.iterdir()))
+    assert [value for value in values.values() if value in written] == []
 
 
 def test_save_finds_the_opened_file_from_another_directory(run_cell, tmp_path, monkeypatch):

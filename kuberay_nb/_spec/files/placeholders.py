@@ -50,10 +50,15 @@ def placeholders_in(manifest: object) -> list[tuple[FieldPath, str]]:
     ]
 
 
+def names_in(manifest: object) -> list[str]:
+    """The name of every placeholder, in commands too."""
+    return list(dict.fromkeys(name for _, text in marked_texts(manifest) for name in _names(text)))
+
+
 def fill(manifest: Any, values: Mapping[str, Any], *, where: str = "The manifest") -> Any:
     """A copy with these names filled, in commands too. A name that it lacks is an error."""
     texts = value_texts(values)
-    used = dict.fromkeys(name for _, text in marked_texts(manifest) for name in _names(text))
+    used = names_in(manifest)
     for name in texts:
         if name not in used and values is not os.environ:
             hint = arguments.suggestion(name.upper(), used) if used else "Leave values= out."

@@ -13,7 +13,6 @@ from typing import Any
 from kuberay_nb._core import arguments
 from kuberay_nb._core.errors import Conflict, InvalidSpec
 from kuberay_nb._core.manifest import Tree, dig_text, plain_copy, put
-from kuberay_nb._core.redaction import is_secret_name
 from kuberay_nb._spec.base import Origin, digest_of, name_of
 from kuberay_nb._spec.code_files import is_packed
 from kuberay_nb._spec.files import placeholders, yaml_text
@@ -107,11 +106,9 @@ def _with_placeholders(manifest: Tree, slot: Document | None, origin: Origin | N
     if origin is None:
         return manifest
     kept: Tree = placeholders.restore(slot.content if slot else None, manifest, origin.values)
-    secret = {name: text for name, text in origin.values.items() if is_secret_name(name)}
-    plain = {name: text for name, text in origin.values.items() if name not in secret}
     safe = kept
-    for template in origin.templates:
-        safe = placeholders.restore(placeholders.substitute(template, plain), safe, secret)
+    for template in origin.secret_templates:
+        safe = placeholders.restore(template, safe, origin.secrets)
     if safe != kept:
         warnings.warn(
             "Placeholders that stand for credentials are saved unfilled. Pass values= when you "

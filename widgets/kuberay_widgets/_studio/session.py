@@ -170,10 +170,11 @@ class Session(traitlets.HasTraits):
         """All that is wrong with the design, the worst first. Every step shows this one list."""
         report = self.review and self.review.report
         found = report.findings if report else self.design.findings
+        said_elsewhere = {*FIT_CODES, "unfilled-placeholder"} if self.design.left_out else FIT_CODES
         every = {
             **{self._not_taken(place, it.reason): None for (_, place), it in self.refused.items()},
             **concerns_of(self.design, self.k8s.namespace if self.k8s else None),
-            **{finding: None for finding in found if finding.code not in FIT_CODES},
+            **{finding: None for finding in found if finding.code not in said_elsewhere},
         }
         return dict(sorted(every.items(), key=lambda item: SEVERITIES.index(item[0].severity)))
 

@@ -252,7 +252,7 @@ def test_readings_turn_stale_with_no_new_state(cluster, dashboard, monkeypatch):
     shows(dashboard, 'data-stale="false"')
     monkeypatch.setattr(time, "time", lambda: now + 600)
     shows(dashboard, "Ray, 10 min old")
-    shows(dashboard, "cluster.diagnose() looks for the cause")
+    shows(dashboard, "Nothing new has arrived")
 
 
 def test_a_silent_browser_pauses_it_only_while_the_kernel_is_idle(cluster, dashboard, monkeypatch):

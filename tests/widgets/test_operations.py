@@ -115,7 +115,7 @@ def test_without_the_api_server_nothing_is_green_and_it_says_why_once(k8s, sandb
         sees(dashboard, "of 7")
     sees(dashboard, "No contact")
     sees(dashboard, "Last seen at")
-    assert words(dashboard).count("kn.connect()") == 1
+    assert words(dashboard).count("Connect again") == 1
     assert not re.search("data-job-state|live<", shown(dashboard))
 
 

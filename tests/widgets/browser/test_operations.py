@@ -25,8 +25,6 @@ def test_outage_scale_edit_remove_suspend_and_delete(k8s, sandbox, proxy, tmp_pa
     config = proxy.write_kubeconfig(tmp_path / "config", user, namespace=k8s.namespace)
     source = (
         "import kuberay_nb as kn, kuberay_widgets as kw\n"
-        "from kuberay_widgets._dashboard import board, dialog\n"
-        "board.READING_SECONDS = dialog.READING_SECONDS = 3\n"
         f"kw.Dashboard(kn.connect(kubeconfig={str(config)!r}).cluster('demo'))"
     )
     lab.open([source])

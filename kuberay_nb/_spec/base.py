@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-import hashlib
-import json
 import os
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field
-from typing import Any, ClassVar, Generic, NoReturn, TypeVar, overload
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, NoReturn, TypeVar, overload
 
 from kuberay_nb._core import arguments
 from kuberay_nb._core.errors import InvalidSpec
 from kuberay_nb._core.manifest import Tree, dig, dig_text, dig_texts, plain_copy
-from kuberay_nb._core.redaction import is_secret_name, masked_text
-from kuberay_nb._spec.files.placeholders import substitute
 from kuberay_nb._spec.options.cluster import LABELS
 from kuberay_nb._spec.scheduler import Scheduler, scheduler_in
+
+if TYPE_CHECKING:
+    from kuberay_nb._spec.files.origin import Origin
 
 T = TypeVar("T")
 V = TypeVar("V", bound="ManifestView")
@@ -165,51 +163,6 @@ class GroupOption(Generic[T]):
     def __get__(self, view: ManifestView, owner: type) -> T: ...
     def __get__(self, view: ManifestView | None, owner: type) -> GroupOption[T] | T:
         return self if view is None else self.read(view._manifest)
-
-
-@dataclass(frozen=True)
-class Origin:
-    """Where a spec was loaded from, so that `save` finds the same object again."""
-
-    name: str
-    namespace: str | None
-    values: Mapping[str, str] = field(repr=False)
-    """What its placeholders were filled with."""
-    real_path: str | None = None
-    seen: dict[tuple[str, str], str] = field(default_factory=dict, repr=False, compare=False)
-    """Its digest as last loaded or saved, by file and name. Edited copies of the spec share it."""
-    templates: tuple[Tree, ...] = field(default=(), repr=False, compare=False)
-    """The file's objects with no placeholder filled."""
-    is_rendered: bool = False
-
-    @classmethod
-    def of(cls, manifest: Tree, values: Mapping[str, str] | None = None) -> Origin:
-        return cls(name_of(manifest), dig_text(manifest, "metadata", "namespace"), values or {})
-
-    @property
-    def names(self) -> tuple[str, ...]:
-        """What a user may call it. The most exact is last."""
-        return (self.name, f"{self.namespace}/{self.name}") if self.namespace else (self.name,)
-
-    @property
-    def secrets(self) -> dict[str, str]:
-        """The placeholders that were filled with a credential, and their values."""
-        return {
-            name: text
-            for name, text in self.values.items()
-            if is_secret_name(name, text) or masked_text(text) != text
-        }
-
-    @property
-    def secret_templates(self) -> list[Tree]:
-        """The file's objects with every placeholder filled but those."""
-        secrets = self.secrets
-        plain = {name: text for name, text in self.values.items() if name not in secrets}
-        return [substitute(template, plain) for template in self.templates]
-
-
-def digest_of(written: object) -> str:
-    return hashlib.sha256(json.dumps(written, sort_keys=True).encode()).hexdigest()
 
 
 def name_of(manifest: Tree) -> str:

@@ -25,7 +25,7 @@ from kuberay_nb._core.errors import Error
 from kuberay_nb._core.manifest import dig, put
 from kuberay_nb._core.redaction import MASK
 from kuberay_nb._sandbox.home import Home
-from kuberay_nb._spec.base import Origin
+from kuberay_nb._spec.files.origin import Origin
 from kuberay_nb._spec.files.placeholders import marked_texts, names_in
 from kuberay_nb._spec.files.write import update_file
 from kuberay_nb._studio.concerns import concerns_of

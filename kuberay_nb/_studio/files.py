@@ -11,7 +11,7 @@ from typing import Any
 
 from kuberay_nb._core.errors import InvalidSpec
 from kuberay_nb._core.manifest import Tree
-from kuberay_nb._spec.base import Origin
+from kuberay_nb._spec.files.origin import Origin
 from kuberay_nb._spec.files.placeholders import marked_texts, substitute
 from kuberay_nb._spec.files.text import read_text
 from kuberay_nb._spec.files.write import update_file

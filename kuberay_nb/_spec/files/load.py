@@ -11,8 +11,9 @@ from typing import Any
 from kuberay_nb._core import arguments
 from kuberay_nb._core.errors import InvalidSpec
 from kuberay_nb._core.manifest import Tree, dig_mapping, dig_text, plain_copy
-from kuberay_nb._spec.base import Origin, digest_of, name_of
+from kuberay_nb._spec.base import name_of
 from kuberay_nb._spec.files.documents import Document
+from kuberay_nb._spec.files.origin import Origin, digest_of
 from kuberay_nb._spec.files.placeholders import value_texts
 from kuberay_nb._spec.files.sources import Readable, Source, read_source
 from kuberay_nb._spec.files.text import FilePath, decode

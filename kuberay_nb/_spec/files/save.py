@@ -13,10 +13,11 @@ from typing import Any
 from kuberay_nb._core import arguments
 from kuberay_nb._core.errors import Conflict, InvalidSpec
 from kuberay_nb._core.manifest import Tree, dig_text, plain_copy, put
-from kuberay_nb._spec.base import Origin, digest_of, name_of
+from kuberay_nb._spec.base import name_of
 from kuberay_nb._spec.code_files import is_packed
 from kuberay_nb._spec.files import placeholders, yaml_text
 from kuberay_nb._spec.files.documents import Document, Root, objects_in, parse_roots
+from kuberay_nb._spec.files.origin import Origin, digest_of
 from kuberay_nb._spec.files.rewrite import Rewriter, TextEdit, orphans_written_out, same
 from kuberay_nb._spec.files.sources import role_in_rendering
 from kuberay_nb._spec.files.text import (

@@ -16,8 +16,10 @@ from kuberay_nb._core.records import State
 from kuberay_nb._doctor.all_rules import RULES
 from kuberay_nb._doctor.logs.read import LOG_CODES
 from kuberay_nb._sizing.candidates import Candidates
+from kuberay_nb._sizing.spill_owners import Spilling
 from kuberay_nb._views import frames
 from kuberay_nb._views.frames import capacity_frame, history_frame, submissions_frame
+from kuberay_nb._views.spill_owners import owners_frame
 from kuberay_nb.cloud import _apply as outcome
 from kuberay_nb.cloud import _login as gke_clusters
 from kuberay_nb.cloud import _plan as plan_rows
@@ -54,8 +56,11 @@ def commands(parser):
 
 def columns():
     state = State(name="", namespace="", context="", time=0)
-    for name in ("pods", "events", "spill", "tpu"):
+    for name in ("pods", "events", "spill", "tpu", "usage"):
         yield f"{name}(): {' '.join(getattr(frames, f'{name}_frame')(state))}"
+    for by in ("job", "operator"):
+        yield f'spill("{by}"): {" ".join(owners_frame(Spilling([], []), by))}'
+    yield f"queues(): {' '.join(frames.queues_frame([]))}"
     yield f"clusters(): {' '.join(frames.clusters_frame([]))}"
     yield f"jobs(), services(): {' '.join(frames.workloads_frame([]))}"
     yield f"history(): {' '.join(history_frame(state))}"

@@ -31,7 +31,7 @@ from kuberay_nb._doctor.kueue.forecast import Forecast, Verdict, forecast
 from kuberay_nb._doctor.kueue.pod_sets import with_topology
 from kuberay_nb._doctor.placement.nearest import Alternative, nearest
 from kuberay_nb._doctor.placement.place import Admit, Placement, at_worst, place, without_own_pods
-from kuberay_nb._doctor.preflight_rules import DryRun, PreflightContext, PreflightInputs
+from kuberay_nb._doctor.preflight_context import DryRun, PreflightContext, PreflightInputs
 from kuberay_nb._doctor.resource import Resource, own_claims
 from kuberay_nb._hardware import registry
 from kuberay_nb._kube import paths

@@ -48,6 +48,7 @@ from kuberay_nb._doctor.live_rules import (
     volumes,
     workload_status,
 )
+from kuberay_nb._doctor.preflight_context import PreflightContext
 from kuberay_nb._doctor.ray_rules import demands, hangs, losses
 from kuberay_nb._doctor.ray_rules.subject import RaySnapshot
 from kuberay_nb._doctor.resource import Resource
@@ -70,7 +71,7 @@ DESIGN_RULES: tuple[Rule[Resource], ...] = rules_in(
     spilling,
 )
 # A manifest and the cluster that it would be launched on, in the order of a launch.
-PREFLIGHT_RULES: tuple[Rule[preflight_rules.PreflightContext], ...] = rules_in(preflight_rules)
+PREFLIGHT_RULES: tuple[Rule[PreflightContext], ...] = rules_in(preflight_rules)
 # A snapshot, in the order of a cluster's life, since a fault at one step causes those at the next.
 LIVE_RULES: tuple[Rule[ResourceSnapshot], ...] = rules_in(
     operator,

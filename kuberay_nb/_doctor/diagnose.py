@@ -23,7 +23,7 @@ from kuberay_nb._doctor.all_rules import (
     RULES,
     SCHEMA_GUESSES,
 )
-from kuberay_nb._doctor.preflight_rules import PreflightContext
+from kuberay_nb._doctor.preflight_context import PreflightContext
 from kuberay_nb._doctor.ray_rules.subject import RaySnapshot
 from kuberay_nb._doctor.repair import apply_fix, followed_through
 from kuberay_nb._doctor.resource import CLUSTER_PATHS, Resource

@@ -11,7 +11,7 @@ from kuberay_nb._doctor.field import Field
 from kuberay_nb._doctor.kueue.forecast import forecast
 from kuberay_nb._doctor.kueue.pod_sets import SLICE_LEVEL, SLICE_SIZE, pods_counted, with_topology
 from kuberay_nb._doctor.kueue.queues import Queues, Workload
-from kuberay_nb._doctor.preflight_rules import DryRun, PreflightContext, PreflightInputs
+from kuberay_nb._doctor.preflight_context import DryRun, PreflightContext, PreflightInputs
 from kuberay_nb._doctor.resource import Resource
 from kuberay_nb._monitor.queues import list_queues, read_queues
 from tests.support import kueue

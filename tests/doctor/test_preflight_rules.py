@@ -6,7 +6,7 @@ import kuberay_nb as kn
 from kuberay_nb._doctor.admission import Dependency
 from kuberay_nb._doctor.diagnose import check_preflight
 from kuberay_nb._doctor.field import Field
-from kuberay_nb._doctor.preflight_rules import PreflightContext, PreflightInputs
+from kuberay_nb._doctor.preflight_context import PreflightContext, PreflightInputs
 from kuberay_nb._doctor.resource import Resource
 from tests.doctor.design.changes import JOB, SERVICE, mounted
 from tests.doctor.design.manifests import changed

@@ -10,7 +10,7 @@ import kuberay_nb as kn
 import kuberay_widgets as kw
 from kuberay_nb._api.protocols import CapacitySource
 from kuberay_nb._core.labels import TPU_ACCELERATOR, TPU_TOPOLOGY
-from kuberay_nb._doctor.preflight_rules import PreflightInputs
+from kuberay_nb._doctor.preflight_context import PreflightInputs
 from tests.doctor.test_kueue import seen
 from tests.support import kueue
 from tests.support.plugin import (

@@ -6,7 +6,8 @@ import kuberay_nb as kn
 from kuberay_nb._core.manifest import put
 from kuberay_nb._doctor import admission
 from kuberay_nb._doctor.field import Field
-from kuberay_nb._doctor.preflight_rules import DryRun, PreflightContext, PreflightInputs, small_disk
+from kuberay_nb._doctor.preflight_context import DryRun, PreflightContext, PreflightInputs
+from kuberay_nb._doctor.preflight_rules import small_disk
 from kuberay_nb._doctor.resource import Resource
 
 LIMIT = ("spec", "containers", 0, "resources", "limits", "ephemeral-storage")

@@ -7,7 +7,7 @@ from kuberay_nb._actions.preflight import Preflight
 from kuberay_nb._core.capacity import Capacity
 from kuberay_nb._doctor.admission import first_pod
 from kuberay_nb._doctor.field import Field
-from kuberay_nb._doctor.preflight_rules import DryRun, PreflightInputs
+from kuberay_nb._doctor.preflight_context import DryRun, PreflightInputs
 from kuberay_nb._doctor.resource import Resource
 from tests.actions.preflight.cases import V6E, design, edited
 

@@ -22,11 +22,11 @@ from typing import Any, Literal
 import msgspec
 
 from kuberay_nb._core.errors import Error
-from kuberay_nb._core.manifest import dig, put
+from kuberay_nb._core.manifest import put
 from kuberay_nb._core.redaction import MASK
 from kuberay_nb._sandbox.home import Home
 from kuberay_nb._spec.files.origin import Origin
-from kuberay_nb._spec.files.placeholders import marked_texts, names_in
+from kuberay_nb._spec.files.placeholders import marked_texts, names_in, sparing
 from kuberay_nb._spec.files.write import update_file
 from kuberay_nb._studio.concerns import concerns_of
 from kuberay_nb._studio.design import Design, ModelIntent, SpillIntent
@@ -211,9 +211,10 @@ def _stored(design: Design, notebook: str, cell: str) -> _Stored:
     kinds = (design, *design.shelved.values())
     whole = [design.files.unfilled(documents_of(it.spec_without_files)) for it in kinds]
     hidden, withheld = design.masked(whole), {*design.files.withheld, *design.files.secrets}
-    for path, text in marked_texts(whole):  # `Bearer ${TOKEN}` is no secret, whatever its name
-        if dig(hidden, *path) == MASK and not withheld.isdisjoint(names_in(text)):
-            put({"all": hidden}, ("all", *path), design.masked(text))
+    for path, text in marked_texts(whole):
+        # If a mask swallowed the placeholder in `Bearer ${TOKEN}`, Save would write its value.
+        if not withheld.isdisjoint(names_in(text)) and text != path[-1]:
+            put({"all": hidden}, ("all", *path), sparing(withheld, design.masked, text))
     for document in itertools.chain(*hidden):
         if "binaryData" in document:  # it cannot be searched
             document["binaryData"] = dict.fromkeys(document["binaryData"], MASK)

@@ -371,3 +371,25 @@ def test_a_short_password_of_a_placeholder_stays_out_of_the_draft(run_cell, draf
     press(studio, "Review", "YAML")
     [draft] = drafts.iterdir()
     assert "s3same" not in words(studio) + draft.read_text()
+
+
+@pytest.mark.filterwarnings("ignore:Placeholders that stand for credentials")
+def test_a_jobs_runtime_env_and_command_keep_their_placeholders(run_cell, drafts):
+    values = {"HF_TOKEN": TOKEN, "WANDB_API_KEY": "another-made-up-value"}
+    env = {"env_vars": {name: f"${{{name}}}" for name in values}}
+    command = "python -c pass --token=${HF_TOKEN} --password=my-${WANDB_API_KEY}"
+    env["env_vars"]["DB_PASSWORD"] = typed = "written-in-the-file"
+    kn.JobSpec("given", command, cluster=GIVEN, runtime_env=env).save("mine.yaml")
+    first = run_cell(value=kn.load("mine.yaml", values=values))
+    enter(first, Slices=2)
+    later = run_cell()
+    press(later, "Restore the draft", "Review")
+    for _ in values:
+        fill_in(later, values[re.search(r"The value of \$(\w+) is missing", words(later))[1]])
+    assert typed not in "".join(file.read_text() for file in drafts.iterdir())
+    fill_in(later, typed)
+    press(later, "Open and save", "Save")
+    sees(later, "Saved given")
+    assert kn.load("mine.yaml", values=values) == later.value == first.value
+    written = "".join(file.read_text() for file in (Path("mine.yaml"), *drafts.iterdir()))
+    assert [value for value in values.values() if value in written] == []

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
 import yaml
@@ -20,6 +20,7 @@ from kuberay_nb._spec.files.yaml_text import field_name
 # A JobSpec writes its command's `$` as `\x24`, and a backslash as `\x5c`.
 _DOLLAR = r"(?<![$\\])\$|(?<!\\x24|\\x5c)\\x24"
 _PLACEHOLDER = re.compile(rf"(?:{_DOLLAR})(?:\{{([A-Za-z_]\w*)\}}|([A-Za-z_]\w*))", re.ASCII)
+_IN_A_WORD = re.compile(rf"[\w.-]{{0,64}}{_PLACEHOLDER.pattern}[\w.-]{{0,64}}", re.ASCII)
 RAYS_OWN = "${RAY_RUNTIME_ENV_CREATE_WORKING_DIR}"
 """Ray fills this one."""
 _EMBEDDED_YAML = ("serveConfigV2", "runtimeEnvYAML")
@@ -53,6 +54,19 @@ def placeholders_in(manifest: object) -> list[tuple[FieldPath, str]]:
 def names_in(manifest: object) -> list[str]:
     """The name of every placeholder, in commands too."""
     return list(dict.fromkeys(name for _, text in marked_texts(manifest) for name in _names(text)))
+
+
+def sparing(names: Collection[str], mask: Callable[[str], str], text: str) -> str:
+    """Mask a text but for these placeholders. A mask spares only a `${NAME}` that stands alone."""
+    spared: dict[str, str] = {}
+
+    def stand_in(match: re.Match[str]) -> str:
+        if (match[1] or match[2]) not in names:
+            return match[0]
+        spared[name := f"_{len(spared)}"] = match[0]
+        return f"${{{name}}}"
+
+    return _filled(mask(_IN_A_WORD.sub(stand_in, text)), spared)
 
 
 def fill(manifest: Any, values: Mapping[str, Any], *, where: str = "The manifest") -> Any:

@@ -100,7 +100,7 @@ def test_pods_that_cannot_be_seen_stop_it_unless_forced(gke):
 
 def test_a_connection_to_another_cluster_is_refused(gke):
     gke.add_cluster("other")
-    refusal = pytest.raises(kn.InvalidSpec, match="connected to gke_demo-project_us-east5_other")
+    refusal = pytest.raises(kn.InvalidSpec, match="is to gke_demo-project_us-east5_other")
     with kn.connect(gke=f"{PROJECT}/{LOCATION}/other") as k8s, refusal:
         cloud.teardown(**WHERE, k8s=k8s)
 

@@ -43,7 +43,7 @@ with cluster.ray_dashboard() as link:
 dashboard, studio = kw.Dashboard(cluster), kw.Studio(k8s)
 display(dashboard, studio)
 press(dashboard, "Edit spec…")
-open_tab(dashboard, "Pod")
+open_tab(dashboard, "Pod: head")
 press(dashboard, "Next Pod")
 open_tab(dashboard, "Logs")
 sees(dashboard, "HF_TOKEN=")

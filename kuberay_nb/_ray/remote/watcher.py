@@ -29,10 +29,11 @@ _exit, _main_thread = sys.exit, _thread.get_ident()
 _exit_code, _failed_with = None, 0
 
 
-def answer(questions: int, answers: int, inode: int) -> None:
+def answer(questions: int, answers: int, inode: int, started: _thread.LockType) -> None:
     signals = __import__("_signal")
     signals.pthread_sigmask(signals.SIG_BLOCK, signals.valid_signals() - {SIGURG})
     os.write(answers, b"%d\n" % _thread.get_native_id())
+    started.release()
     while os.read(questions, 512) and os.fstat(answers).st_ino == inode:
         os.write(answers, described().encode(errors="replace"))
 
@@ -75,7 +76,11 @@ def watch() -> None:
     os.unlink(path)  # noqa: PTH108
     _open.extend((one, os.fstat(one).st_ino) for one in (questions, asker, answers))
     faulthandler.register(SIGURG, answers)
-    _thread.start_new_thread(quietly, (answer, questions, answers, os.fstat(answers).st_ino))
+    inode, started = os.fstat(answers).st_ino, _thread.allocate_lock()
+    started.acquire()
+    _thread.start_new_thread(quietly, (answer, questions, answers, inode, started))
+    # Or C code might take the interpreter's lock before the thread has said how to signal it.
+    started.acquire(timeout=1)
 
 
 def start_ledger() -> None:

@@ -107,9 +107,9 @@ def _with_placeholders(manifest: Tree, slot: Document | None, origin: Origin | N
     if origin is None:
         return manifest
     kept: Tree = placeholders.restore(slot.content if slot else None, manifest, origin.values)
-    safe = kept
+    safe, secrets = kept, origin.secrets
     for template in origin.secret_templates:
-        safe = placeholders.restore(template, safe, origin.secrets)
+        safe = placeholders.restore(template, safe, secrets)
     if safe != kept:
         warnings.warn(
             "Placeholders that stand for credentials are saved unfilled. Pass values= when you "

@@ -295,10 +295,9 @@ def _add_records(
 
 
 def _measures_machine(container: object, cgroup_bytes: float | None) -> bool:
-    """With no limit to compare with, a privileged container is taken to."""
     limit = float(quantity_or_none(dig(container, "resources", "limits", "memory")) or 0)
     is_privileged = dig(container, "securityContext", "privileged") is True
-    return is_whole_machine(cgroup_bytes, limit) or (is_privileged and not limit)
+    return is_whole_machine(cgroup_bytes, limit, privileged=is_privileged)
 
 
 def _add_note(run: Run, note: str, *sections: str) -> None:

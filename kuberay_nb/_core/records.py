@@ -47,7 +47,8 @@ class Pod(Struct, frozen=True, kw_only=True, gc=False):
     cpu_limit: float | None = None
     memory_limit_bytes: int | None = None
     gpus: int = 0
-    """With the two limits, those of Ray's container."""
+    privileged: bool = False
+    """With the GPUs and the two limits, that of Ray's container."""
     volume_capacity_bytes: int | None = None
     """Size of the volume that takes its spill."""
     volume_claim: str | None = None

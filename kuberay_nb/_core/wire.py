@@ -74,8 +74,13 @@ class _Mount(_Wire, frozen=True):
     mount_path: str = ""
 
 
+class _Security(_Wire, frozen=True):
+    privileged: bool = False
+
+
 class _Container(_Wire, frozen=True):
     resources: _Resources = _Resources()
+    security_context: _Security = _Security()
     volume_mounts: tuple[_Mount, ...] = ()
     args: tuple[str, ...] = ()
 
@@ -272,7 +277,8 @@ def trim_pod(pod: WirePod, masker: Masker = _NO_SECRETS_KNOWN) -> Pod:
     volume = _spill_volume(spec)
     accelerator, topology = spec.node_selector.accelerator, spec.node_selector.topology
     message = _obstacle_message(pod)
-    limits = spec.containers[0].resources.limits if spec.containers else _Limits()
+    ray = spec.containers[0] if spec.containers else _Container()
+    limits = ray.resources.limits
     return Pod(
         name=metadata.name,
         uid=metadata.uid,
@@ -293,6 +299,7 @@ def trim_pod(pod: WirePod, masker: Masker = _NO_SECRETS_KNOWN) -> Pod:
         cpu_limit=_fraction(limits.cpu) or None,
         memory_limit_bytes=_whole(limits.memory) or None,
         gpus=_whole(limits.gpu) or 0,
+        privileged=ray.security_context.privileged,
         volume_capacity_bytes=_capacity(volume),
         volume_claim=dig(volume.persistent_volume_claim, "claimName"),
         simulated=metadata.annotations.simulated == "true",

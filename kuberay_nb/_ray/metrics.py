@@ -226,7 +226,8 @@ def usage_reading(node: RayNode, pod: Pod, *, time: float) -> UsageReading:
     percent, cpus, memory = node.cpu, node.cpus, node.mem
     if percent is None or not cpus or not memory or memory[-1] is None:
         return UsageReading(time=time, missing=_NO_REPORT)
-    if node.cgroup_mem is None or is_whole_machine(memory[0] or 0, pod.memory_limit_bytes):
+    measured = None if node.cgroup_mem is None else memory[0] or 0
+    if is_whole_machine(measured, pod.memory_limit_bytes, privileged=pod.privileged):
         reading = UsageReading(time=time, missing=WHOLE_MACHINE)
     else:
         whole = cpus[0] or 0
@@ -240,12 +241,15 @@ def usage_reading(node: RayNode, pod: Pod, *, time: float) -> UsageReading:
     return _with_gpus(reading, node.gpus or [], pod) if pod.gpus else reading
 
 
-def is_whole_machine(cgroup_bytes: float | None, limit_bytes: float | None) -> bool:
+def is_whole_machine(
+    cgroup_bytes: float | None, limit_bytes: float | None, *, privileged: bool
+) -> bool:
     """Whether Ray measures more than the Pod, by the memory of the cgroup that it found.
 
-    Under cgroup v2, a privileged container sees the machine's cgroup in place of its own.
+    Under cgroup v2, a privileged container sees the machine's cgroup in place of its own. With
+    no limit to compare with, it is taken to.
     """
-    return cgroup_bytes is None or cgroup_bytes > (limit_bytes or math.inf)
+    return cgroup_bytes is None or (cgroup_bytes > limit_bytes if limit_bytes else privileged)
 
 
 def _with_gpus(reading: UsageReading, gpus: Sequence[_Gpu], pod: Pod) -> UsageReading:

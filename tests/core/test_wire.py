@@ -45,6 +45,12 @@ def test_the_volume_is_the_one_under_the_spill_directory():
     assert volume("ray start --object-spilling-directory=/data") == (None, None)
 
 
+def test_a_pod_is_privileged_by_rays_container_not_a_sidecar():
+    privileged = {"securityContext": {"privileged": True, "runAsUser": 0}}
+    assert trimmed(spec={"containers": [privileged, {}]}).privileged
+    assert not trimmed(spec={"containers": [{"securityContext": {}}, privileged]}).privileged
+
+
 def test_events_of_both_apis():
     old = {"lastTimestamp": "1970-01-01T00:01:00Z", "eventTime": None, "count": 3}
     series = {"count": 7, "lastObservedTime": "1970-01-01T00:02:00.500000Z"}

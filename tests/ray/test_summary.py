@@ -143,6 +143,17 @@ def test_what_is_not_the_pods_own_use_is_missing(report, limit, reason):
     assert reason in reading.missing
 
 
+@pytest.mark.parametrize(
+    ("privileged", "limit", "used"), [(True, None, None), (True, 8 * GIB, GIB), (False, None, GIB)]
+)
+def test_a_privileged_pod_needs_a_memory_limit_to_show_that_the_use_is_its_own(
+    privileged, limit, used
+):
+    reading = usage({}, privileged=privileged, memory_limit_bytes=limit)
+    assert reading.memory_used_bytes == used
+    assert ("whole machine" in (reading.missing or "")) == (used is None)
+
+
 def test_gpus_count_only_when_they_are_the_pods_own():
     def read(*uses, gpus=2):
         seen = [{"utilizationGpu": use, "memoryUsed": use, "memoryTotal": 1024} for use in uses]

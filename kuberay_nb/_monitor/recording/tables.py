@@ -38,7 +38,7 @@ COLUMNS = {
     "groups": "name replicas hosts chips_per_host tpu_accelerator tpu_topology price_per_chip_hour",
     "pods": "name uid group is_head status ready restarts created slice host node ip message chips "
     "tpu_accelerator tpu_topology volume_capacity_bytes volume_claim simulated note "
-    "cpu_limit memory_limit_bytes gpus",
+    "cpu_limit memory_limit_bytes gpus privileged",
     "jobs": "id command status started ended",
     "findings": "code severity object field message fix",
     "sources": "name time",

@@ -28,10 +28,11 @@ SERVICE_FIELDS = {"serviceType", "headService", "enableIngress"}
 # Fields of a group, and of the cluster, that no Pod is built from.
 _NOT_IN_PODS = {
     *("replicas", "minReplicas", "maxReplicas", "scaleStrategy", "idleTimeoutSeconds"),
-    *("priority", "suspend", *SERVICE_FIELDS),
+    *("priority", "suspend", "ingressOptions", *SERVICE_FIELDS),
 }
 _NOT_IN_ANY_POD = {
-    *("headGroupSpec", "workerGroupSpecs", "headServiceAnnotations", "suspend", "upgradeStrategy")
+    *("headGroupSpec", "workerGroupSpecs", "headServiceAnnotations", "networkPolicy"),
+    *("suspend", "upgradeStrategy"),
 }
 # The autoscaler reads these from the resource each round.
 _READ_LIVE = {"idleTimeoutSeconds", "upscalingMode"}
@@ -46,6 +47,7 @@ _OF_A_POD = (
     *("securityContext", "priorityClassName"),
 )
 _OF_A_CONTAINER = ("envFrom", "volumeMounts", "ports", "securityContext", "workingDir")
+_REGISTRY = re.compile(r"^(localhost|[^/]*[.:][^/]*)/")
 _RESIZED_BY = ("autopilot.gke.io/resource-adjustment", "vpaUpdates")
 _PLACEHOLDERS = ("gke-gcsfuse-sidecar", "istio-proxy")  # which a webhook replaces
 _PARAMS_OF_KUBERAY = {"block", "no-monitor", "resources", "labels"}
@@ -166,9 +168,8 @@ def _differences(group: RayGroup, pod: Field) -> Iterator[Field]:
 
 
 def _is_image(wanted: str, found: str) -> bool:
-    """Whether they are one image. A policy may name a mirror, or add the digest."""
-    name = wanted.rpartition("/")[2]
-    return found.rpartition("/")[2] == name or found.rpartition("/")[2].startswith(f"{name}@")
+    """Whether they are one image. A policy may put a mirror before its path, or add a digest."""
+    return bool(re.search(rf"(^|/){re.escape(_REGISTRY.sub('', wanted))}(@|$)", found))
 
 
 def _of_container(wanted: Field, found: Field) -> Iterator[Field]:
@@ -186,17 +187,19 @@ def _of_container(wanted: Field, found: Field) -> Iterator[Field]:
 
 
 def _start_params(group: RayGroup, line: str) -> Iterator[Field]:
-    if group.starts_ray_itself or "ray start" not in line:
+    flags = line.partition("ray start")[2]
+    # A snapshot hides whatever in the line repeats a variable's value, even part of a flag's name.
+    if group.starts_ray_itself or not flags or PLAIN_MASK in flags:
         return
     unused = _PARAMS_OF_KUBERAY | (_PARAMS_OF_RESOURCES if group.spec["resources"].value else set())
     for key, param in group.params.entries.items():
         if key in unused or PLAIN_MASK in param.text:
             continue
         if param.text.lower() in ("true", "false"):
-            is_on = bool(re.search(rf"--{re.escape(key)}(=(?i:true))?(?!\S)", line))
+            is_on = bool(re.search(rf"--{re.escape(key)}(=(?i:true))?(?!\S)", flags))
             is_held = is_on == (param.text.lower() == "true")
         else:
-            is_held = f"--{key}={param.text} " in f"{line} "
+            is_held = f"--{key}={param.text} " in f"{flags} "
         if not is_held:
             yield param
 

@@ -86,6 +86,30 @@ def test_an_edit_by_another_tool_reaches_only_later_pods(path, value, field):
     assert missed(hidden, pod) is None
 
 
+@pytest.mark.parametrize("value", ["/tmp/spill", "spilling"])
+def test_a_snapshot_that_hides_part_of_the_start_line_shows_no_edit(value):
+    manifest = cluster(
+        ((*RAY, "env", 0, "value"), value),
+        ((*PARAMS, "object-spilling-directory"), "/tmp/spill"),
+    )
+    assert missed(*sanitise([manifest, pod_of(manifest)])) is None
+
+
+@pytest.mark.parametrize(
+    ("wanted", "found", "field"),
+    [
+        ("rayproject/ray:2", "rayprojct/ray:2", "image"),
+        ("rayproject/ray:2", "not-rayproject/ray:2", "image"),
+        ("pkg.example/team-b/ray:2", "pkg.example/team-a/ray:2", "image"),
+        ("rayproject/ray:2", "mirror.example/hub/rayproject/ray:2", None),
+        ("docker.io/rayproject/ray:2", "mirror.example:5000/rayproject/ray:2@sha256:01", None),
+    ],
+)
+def test_a_mirror_keeps_an_images_path_and_an_edit_does_not(wanted, found, field):
+    image = (*RAY, "image")
+    assert missed(cluster((image, wanted)), pod_of(cluster((image, found)))) == field
+
+
 @pytest.mark.parametrize(
     "edits",
     [
@@ -140,9 +164,19 @@ def test_an_edit_reaches_the_pods_that_hashes_cannot_tell_apart():
     assert surely_outdated(tolerant, strict, [pod_of(tolerant)])
 
 
-def test_counts_leave_the_template_alone_and_so_does_the_recreate_strategy():
-    counts = (*GROUP, "replicas"), 3
-    assert applied(cluster(), counts) == cluster(counts)
+@pytest.mark.parametrize(
+    "edit",
+    [
+        ((*GROUP, "replicas"), 3),
+        (("spec", "networkPolicy"), {"mode": "DenyAll"}),
+        (("spec", "headGroupSpec", "ingressOptions"), {"host": "ray.example"}),
+    ],
+)
+def test_what_no_pod_is_built_from_leaves_the_templates_alone(edit):
+    assert applied(cluster(), edit) == cluster(edit)
+
+
+def test_the_recreate_strategy_leaves_the_template_alone():
     recreated = cluster((("spec", "upgradeStrategy"), {"type": "Recreate"}))
     tolerant = (*POD, "tolerations"), [{"operator": "Exists"}]
     assert applied(recreated, tolerant) == changed(recreated, tolerant)

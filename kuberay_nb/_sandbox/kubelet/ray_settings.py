@@ -239,8 +239,10 @@ def read_start_line(
 def script_of(container: Object, variables: Mapping[str, str]) -> str:
     """The script that a container gives its shell, or else its command as a line of shell."""
     words = [expand(w, variables) for w in container.get("command", []) + container.get("args", [])]
-    from_shell = dropwhile(lambda word: not _SHELL.fullmatch(word), words)
-    from_option = dropwhile(lambda word: not _RUNS_SCRIPT.fullmatch(word), from_shell)
+    # A shell may follow a wrapper such as tini. One that follows `ray` is a job's entrypoint.
+    wrappers = takewhile(lambda word: Path(word).name != "ray", words)
+    shell = next((at for at, word in enumerate(wrappers) if _SHELL.fullmatch(word)), len(words))
+    from_option = dropwhile(lambda word: not _RUNS_SCRIPT.fullmatch(word), words[shell:])
     return next((word for word in from_option if not word.startswith("-")), shlex.join(words))
 
 

@@ -59,9 +59,15 @@ def test_a_command_without_a_shell_keeps_its_words():
     assert read_start_line({"command": ["ray", "start"], "args": list(WHOLE)}, {}).words == WHOLE
 
 
-def test_pythons_own_option_makes_it_no_shell():
-    container = {"command": ["ray", "job", "submit", "--", "python", "-c", "print(1)"]}
-    assert script_of(container, {}) == "ray job submit -- python -c 'print(1)'"
+@pytest.mark.parametrize("program", ["python", "bash"])
+def test_a_script_in_a_jobs_entrypoint_is_not_the_containers(program):
+    container = {"command": ["ray", "job", "submit", "--", program, "-c", "a b"]}
+    assert script_of(container, {}) == f"ray job submit -- {program} -c 'a b'"
+
+
+def test_a_shell_runs_only_the_first_word_after_its_options():
+    container = {"command": ["tini", "--", "bash", "-c"], "args": ["ray", "start", "--head"]}
+    assert read_start_line(container, {}) is None
 
 
 def test_the_autoscalers_line_is_found_in_its_variable():

@@ -73,6 +73,19 @@ def test_a_healthy_log_passes_from_a_pipe(text, piped, capsys):
     assert "stdin was read as a log" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize(
+    "line",
+    [
+        'HTTP response body: {"kind":"Status","apiVersion":"v1","status":"Failure"}',
+        "optimizer:\n  kind: adam",
+        "{'kind': 'adam', 'lr': 0.1}",
+    ],
+)
+def test_a_log_that_prints_a_key_of_a_manifest_is_still_a_log(line, piped, capsys):
+    assert piped(f"INFO up\n{line}\nModuleNotFoundError: No module named 'flax'\n") == 1
+    assert "flax" in capsys.readouterr().out
+
+
 def test_whole_healthy_logs_pass_from_a_pipe(piped):
     assert {piped(file.read_bytes()) for file in HEALTHY} == {0}
 

@@ -100,7 +100,7 @@ def memory_too_small(group: RayGroup) -> Problems:
         )
     elif limit.quantity and group.is_head and limit.quantity < _ROOMY_HEAD:
         yield limit.warning(
-            f"The head's memory limit of {limit.value} leaves little beyond Ray's own services."
+            f"The head's memory limit of {limit.as_bytes} leaves little beyond Ray's own services."
         )
     stated = whole_number(group.params["memory"].text)
     if stated and limit.quantity and stated > limit.quantity:

@@ -19,7 +19,11 @@ _PART, _OVERLAP = 1 << 16, 1000
 _GZIP = b"\x1f\x8b"
 _LOG_NAME = re.compile(r"(?i)\.(?:log|out|err|jsonl|ndjson)(?:\.\d+)?(?:\.gz|\.txt)?$")
 _MANIFEST_NAME = re.compile(r"(?i)\.(?:ya?ml|json)(?:\.\w+)?$")
-_MANIFEST = re.compile(r"""(?:^[\s-]{0,40}|[{,]\s?)["']?(?:apiVersion|kind)["']?\s?:""")
+# A line of YAML or JSON with a manifest's key. Logs have other kinds, and quote objects mid-line.
+_MANIFEST = re.compile(
+    r"""[\s-]{0,40}(?:(?=[{\[]).*?[{,]\s?)?["']?"""
+    r"""(?:apiVersion["']?\s?:|kind["']?\s?:\s*["']?(?:[A-Z]|ray))"""
+)
 _MANIFEST_START = re.compile(r'(?:[-\s{\[]|#.*\n)*"?apiVersion"?:')
 _RECORD = re.compile(r'\{".{0,4000}?"(?:levelname|textPayload|stream)":')
 # A time, a level or Ray's prefix. What names a Go file is a complaint of helm or kubectl.
@@ -51,7 +55,7 @@ class LogFile:
             return not _MANIFEST_START.match(text)
         if _MANIFEST_NAME.search(self._name):
             return bool(_RECORD.match(text))
-        keyed = filter(_MANIFEST.search, uncoloured(text).splitlines())
+        keyed = filter(_MANIFEST.match, uncoloured(text).splitlines())
         return bool(self._start.strip()) and all(map(_STAMP.match, keyed))
 
     def lines(self) -> Iterator[tuple[int, str]]:

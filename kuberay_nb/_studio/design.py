@@ -31,19 +31,13 @@ from kuberay_nb._sizing.spill import (
     plan_spill,
 )
 from kuberay_nb._spec.cluster import ClusterSpec
-from kuberay_nb._spec.files.placeholders import names_in
+from kuberay_nb._spec.files.placeholders import SHORTEST_TRACED, names_in, with_texts
 from kuberay_nb._spec.groups import GroupSpec, WorkerGroup
 from kuberay_nb._spec.job import JobSpec
 from kuberay_nb._spec.kinds import Spec
 from kuberay_nb._spec.service import ServiceSpec
 from kuberay_nb._spec.spill_volume import SpillVolume
-from kuberay_nb._studio.files import (
-    SHORTEST_TRACED,
-    DesignFiles,
-    documents_of,
-    spec_from,
-    with_texts,
-)
+from kuberay_nb._studio.files import DesignFiles, documents_of, spec_from
 from kuberay_nb._views.slices import slices_name
 from kuberay_nb._views.studio import cluster_in, group_name
 
@@ -296,7 +290,7 @@ class Design:
     def masked(self, value: Any) -> Any:
         """A text or manifests with no credential, even one repeated under an innocent name."""
 
-        def traced(text: str) -> str:
+        def traced(text: str, _name: str) -> str:
             if text in given:  # it may be too short to look for inside other texts
                 return MASK if MASK in Masker(secrets=[text]).mask(text) else text
             return hidden if MASK in (hidden := self._masker.mask(text)) else text

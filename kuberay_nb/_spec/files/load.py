@@ -6,6 +6,7 @@ import dataclasses
 import difflib
 import unicodedata
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 from kuberay_nb._core import arguments
@@ -14,8 +15,8 @@ from kuberay_nb._core.manifest import Tree, dig_mapping, dig_text, plain_copy
 from kuberay_nb._spec.base import name_of
 from kuberay_nb._spec.files.documents import Document
 from kuberay_nb._spec.files.origin import Origin, digest_of
-from kuberay_nb._spec.files.placeholders import value_texts
-from kuberay_nb._spec.files.sources import Readable, Source, read_source
+from kuberay_nb._spec.files.placeholders import names_in, value_texts
+from kuberay_nb._spec.files.sources import KUSTOMIZATIONS, Readable, Source, read_source
 from kuberay_nb._spec.files.text import FilePath, decode
 from kuberay_nb._spec.kinds import SPEC_TYPES, Spec, spec_of
 from kuberay_nb._spec.workload import WorkloadSpec
@@ -24,6 +25,7 @@ _PASS_ONE = "Pass a RayCluster manifest."
 _OTHER_FILES = {
     ("head", "worker"): "these are values for a Helm chart. Open their file, with its chart.",
     ("cluster_name", "provider"): f"this is a config for `ray up`, not for KubeRay. {_PASS_ONE}",
+    ("apiVersion", "name", "version"): "this describes a Helm chart. Pass the path of its folder.",
     ("nbformat",): f"this is a notebook. {_PASS_ONE}",
     ("version", "profiles"): (
         "these are profiles, not a manifest. In Python, kn.profiles() reads them."
@@ -72,12 +74,14 @@ def load_source(
     spec = spec_of(document.content)
     if isinstance(spec, WorkloadSpec):
         spec._keep_mounted(_config_maps(documents, spec.namespace))
-    origin = Origin.of(document.content, value_texts(values or {}))
+    templates = [document.written for document in documents] if values else []
+    # `values` may be the whole environment, of which a draft must keep nothing else.
+    texts = value_texts(values or {})
+    origin = Origin.of(document.content, {n: texts[n] for n in names_in(templates) if n in texts})
     if source.path:
         origin.seen[source.path, origin.names[-1]] = digest_of(document.written)
-    templates = tuple(document.written for document in documents) if values else ()
     vars(spec)["_origin"] = dataclasses.replace(
-        origin, real_path=source.path, templates=templates, is_rendered=source.is_rendered
+        origin, real_path=source.path, templates=(*templates,), is_rendered=source.is_rendered
     )
     return spec
 
@@ -129,7 +133,7 @@ def no_design(documents: list[Document], file: str) -> InvalidSpec:
         where = f"{file}, line {document.line_of(('kind',))}"
         if kind and (meant := _resembled_kind(kind)):
             return InvalidSpec(f"{where}, kind: this is misspelt. Write exactly {meant}.")
-        if kind == "Kustomization":
+        if kind == "Kustomization" or Path(file).name in KUSTOMIZATIONS:
             return InvalidSpec(f"{file} is a kustomization. Pass the path of its folder.")
         if kind is None:
             return InvalidSpec(f"{where}: {_without_kind(document)}")

@@ -4,13 +4,17 @@ from __future__ import annotations
 
 import hashlib
 import json
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 
-from kuberay_nb._core.manifest import Tree, dig_text
-from kuberay_nb._core.redaction import is_secret_name, masked_text
+from kuberay_nb._core.manifest import Tree, dig, dig_text
+from kuberay_nb._core.redaction import MASK, masked, masked_text, secrets_in
 from kuberay_nb._spec.base import name_of
-from kuberay_nb._spec.files.placeholders import substitute
+from kuberay_nb._spec.files.placeholders import marked_texts, names_in, restore, substitute, traced
+
+_USER_IN_URL = re.compile(r"://[^:/@]*:")  # a mask hides it with the password
 
 
 @dataclass(frozen=True)
@@ -37,20 +41,39 @@ class Origin:
         """What a user may call it. The most exact is last."""
         return (self.name, f"{self.namespace}/{self.name}") if self.namespace else (self.name,)
 
-    @property
+    @cached_property
     def secrets(self) -> dict[str, str]:
-        """The placeholders that were filled with a credential, and their values."""
+        """The placeholders that were filled with a credential, and their values.
+
+        A credential shows by its placeholder's name, its shape, or its place: `PASSWORD: ${PW}`.
+        """
+        hidden = masked(substitute([*self.templates], self.values))
+        hidden_in_place = {
+            name
+            for path, text in marked_texts([*self.templates])
+            if MASK in (shown := str(dig(hidden, *path)))
+            for name in names_in(_USER_IN_URL.sub("", text))
+            if self.values.get(name, "") not in shown
+        }
         return {
             name: text
             for name, text in self.values.items()
-            if is_secret_name(name, text) or masked_text(text) != text
+            if name in hidden_in_place or any(secrets_in({name: text})) or masked_text(text) != text
         }
 
-    @property
-    def secret_templates(self) -> list[Tree]:
-        """The file's objects with every placeholder filled but those."""
-        secrets = self.secrets
-        plain = {name: text for name, text in self.values.items() if name not in secrets}
+    def unfilled(self, manifest: Tree, *, replaced: Tree | None = None) -> Tree:
+        """The manifest with each credential as its placeholder. `replaced` is what a file has."""
+        if not self.secrets:
+            return manifest
+        for template in self._secret_templates:
+            manifest = restore(template, manifest, self.secrets)
+        safe: Tree = traced([replaced, self._secret_templates], manifest, self.secrets)
+        return safe
+
+    @cached_property
+    def _secret_templates(self) -> list[Tree]:
+        """The file's objects with every placeholder filled but those of credentials."""
+        plain = {name: text for name, text in self.values.items() if name not in self.secrets}
         return [substitute(template, plain) for template in self.templates]
 
 

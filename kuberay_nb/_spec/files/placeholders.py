@@ -23,6 +23,8 @@ _PLACEHOLDER = re.compile(rf"(?:{_DOLLAR})(?:\{{([A-Za-z_]\w*)\}}|([A-Za-z_]\w*)
 _IN_A_WORD = re.compile(rf"[\w.-]{{0,64}}{_PLACEHOLDER.pattern}[\w.-]{{0,64}}", re.ASCII)
 RAYS_OWN = "${RAY_RUNTIME_ENV_CREATE_WORKING_DIR}"
 """Ray fills this one."""
+SHORTEST_TRACED = 8
+"""A shorter secret may well be part of a name or an image."""
 _EMBEDDED_YAML = ("serveConfigV2", "runtimeEnvYAML")
 # A shell expands these when the container runs, or a server wrote them.
 _NOT_OURS = {"command", "args", "entrypoint", "rayStartParams", "status", "managedFields"}
@@ -131,6 +133,48 @@ def restore(template: Any, manifest: Any, texts: Mapping[str, str], path: FieldP
         return items
     is_unchanged = isinstance(template, str) and substitute(template, texts, path) == manifest
     return template if is_unchanged else manifest
+
+
+def traced(written: object, manifest: Any, secrets: Mapping[str, str]) -> Any:
+    """The manifest with each secret as its placeholder, even if it was copied or its text edited.
+
+    A text that `written` has under the same name stays: a password may be a word like `postgres`.
+    """
+    known: set[tuple[str, str]] = set()
+
+    def note(text: str, name: str) -> str:
+        known.add((text, name))
+        return text
+
+    with_texts(written, note)
+    as_written = {_filled(text, secrets): text for text, _ in sorted(known) if _names(text)}
+    held = {(key, name) for text, name in known for key in _names(text)}
+
+    def unfill(text: str, name: str) -> str:
+        if (text, name) in known:
+            return text
+        text = as_written.get(text, text)
+        # The longest first, since one may hold another.
+        for key, secret in sorted(secrets.items(), key=lambda item: -len(item[1])):
+            if text == secret or len(secret) >= SHORTEST_TRACED:
+                text = text.replace(secret, f"${{{key}}}")
+            elif (key, name) in held:
+                text = re.sub(rf"(?<![^\W_]){re.escape(secret)}(?![^\W_])", f"${{{key}}}", text)
+        return text
+
+    return with_texts(manifest, unfill)
+
+
+def with_texts(value: Any, change: Callable[[str, str], str], name: str = "") -> Any:
+    """A copy in which each text is `change(text, name)`, by the name of its field or variable."""
+    if isinstance(value, dict):
+        return {
+            key: with_texts(item, change, str(value.get("name", name) if key == "value" else key))
+            for key, item in value.items()
+        }
+    if isinstance(value, list):
+        return [with_texts(item, change, name) for item in value]
+    return change(value, name) if isinstance(value, str) else value
 
 
 def marked_texts(value: object, path: FieldPath = ()) -> Iterator[tuple[FieldPath, str]]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 import warnings
@@ -13,6 +14,7 @@ from typing import Any
 from kuberay_nb._core import arguments
 from kuberay_nb._core.errors import Conflict, InvalidSpec
 from kuberay_nb._core.manifest import Tree, dig_text, plain_copy, put
+from kuberay_nb._core.redaction import secrets_in
 from kuberay_nb._spec.base import name_of
 from kuberay_nb._spec.code_files import is_packed
 from kuberay_nb._spec.files import placeholders, yaml_text
@@ -48,8 +50,12 @@ def save(
     replace: str | None = None,
     add: bool = False,
     configmaps: Sequence[Tree] = (),
+    start: str = "",
 ) -> None:
-    """Write a manifest, and the ConfigMaps that it mounts, into a new or existing file."""
+    """Write a manifest, and the ConfigMaps that it mounts, into a new or existing file.
+
+    A new file begins as the text `start`, if that still holds the object of `origin`.
+    """
     if replace is not None:
         replace = arguments.text(
             replace, f"replace names a {manifest.get('kind')} of the file, so it"
@@ -60,9 +66,15 @@ def save(
     kept = manifest = parse_roots(yaml_text.dump(manifest), name="The manifest")[0].value
 
     def change(draft: Draft) -> str:
-        nonlocal kept
         if role := role_in_rendering(draft.text, path):
             raise Conflict(f"Nothing was saved: {path} holds {role}. Save to a new file.")
+        if start and origin and not draft.exact:
+            with contextlib.suppress(InvalidSpec, Conflict):
+                return written_into(Draft(start, draft.name), origin.names[-1])
+        return written_into(draft, replace)
+
+    def written_into(draft: Draft, replace: str | None) -> str:
+        nonlocal kept
         slot = _find_slot(draft.documents, manifest, origin, replace, add=add, file=draft.name)
         kept = _with_placeholders(manifest, slot, origin)
         if slot and origin and replace is None and not same(slot.content, kept):
@@ -106,10 +118,16 @@ def _with_placeholders(manifest: Tree, slot: Document | None, origin: Origin | N
     """Put back the placeholders of the object that it replaces, and those of any credential."""
     if origin is None:
         return manifest
-    kept: Tree = placeholders.restore(slot.content if slot else None, manifest, origin.values)
-    safe, secrets = kept, origin.secrets
-    for template in origin.secret_templates:
-        safe = placeholders.restore(template, safe, secrets)
+    replaced = slot.content if slot else None
+    kept: Tree = placeholders.restore(replaced, manifest, origin.values)
+    safe = origin.unfilled(kept, replaced=replaced)
+    # An edit may have quoted a value so that it is no longer found in its text.
+    left = {*secrets_in(safe)}.difference(secrets_in([replaced, origin.templates]))
+    if name := next((name for name, text in origin.secrets.items() if text in left), None):
+        raise InvalidSpec(
+            f"Nothing was saved: the file would hold the credential that filled ${name}. Load it "
+            "with that placeholder unfilled, and make the edit again."
+        )
     if safe != kept:
         warnings.warn(
             "Placeholders that stand for credentials are saved unfilled. Pass values= when you "

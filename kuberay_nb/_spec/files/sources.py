@@ -10,7 +10,7 @@ import re
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import IO, Any, BinaryIO, NamedTuple, TypeGuard
+from typing import IO, Any, BinaryIO, TypeGuard
 
 from kuberay_nb._core import arguments
 from kuberay_nb._core.errors import InvalidSpec
@@ -24,7 +24,7 @@ Input = FilePath | IO[str] | IO[bytes]
 Readable = Input | Sequence[Input]
 """Several are layers of Helm values."""
 
-_KUSTOMIZATIONS = ("kustomization.yaml", "kustomization.yml", "Kustomization")
+KUSTOMIZATIONS = ("kustomization.yaml", "kustomization.yml", "Kustomization")
 _RAY_VALUES = ("head", "worker", "additionalWorkerGroups")
 _VALUES_NAME = re.compile(r"(?i)(^|[-_./\\])values([-_.][^/\\]*)?\.(ya?ml|json)$")
 
@@ -58,24 +58,19 @@ class Source:
 
 def read_source(given: Readable, *, chart: FilePath | None = None) -> Source:
     """Read a file, a stream or `"-"`, and render it if it is for kustomize or Helm."""
-    if source := rendered(given, chart):
-        return source
-    with open_stream(given) as (stream, name):
-        return source_of(stream.read(MAX_BYTES + 1), name, given)
+    return rendered(given, chart) or _rendered_if_values(_read(given))
 
 
 def rendered(given: Readable, chart: FilePath | None) -> Source | None:
-    """Render what the arguments alone show to be for kustomize or Helm. Else None."""
+    """Read what the arguments alone show to be for kustomize or Helm. Else None."""
     if chart is not None or isinstance(given, list | tuple):
-        layers: Sequence[Any] = given if isinstance(given, list | tuple) else [given]
-        return _with_values(chart, [_read_values(layer, len(layers)) for layer in layers])
+        return _layered([*given] if isinstance(given, list | tuple) else [given], chart)
     if not (project := _project_at(given)):
         return None
     name = str(given)
-    if project.name in _KUSTOMIZATIONS:
+    if project.name in KUSTOMIZATIONS:
         return Source(render.kustomize(project.parent, name), name, is_rendered=True)
-    chart = project.parent if project.name == "Chart.yaml" else project
-    return Source(render.helm_template(str(chart), [], name), name, is_rendered=True)
+    return Source(render.helm_template(str(_chart_at(given)), [], name), name, is_rendered=True)
 
 
 @contextlib.contextmanager
@@ -89,7 +84,9 @@ def open_stream(given: Readable) -> Iterator[tuple[BinaryIO, str]]:
     name = "stdin" if given == "-" else getattr(stream, "name", None)
     name = name if isinstance(name, str) else "The stream"
     try:
-        if isinstance(stream.read(0), str):
+        if isinstance(stream, io.RawIOBase):  # its `read` gives only what has come so far
+            stream = io.BytesIO(stream.readall())
+        elif isinstance(stream.read(0), str):
             stream = io.BytesIO(stream.read().encode(errors="surrogateescape"))
     except (OSError, ValueError, AttributeError) as error:
         raise InvalidSpec(
@@ -100,10 +97,7 @@ def open_stream(given: Readable) -> Iterator[tuple[BinaryIO, str]]:
 
 def source_of(data: bytes, name: str, given: Readable) -> Source:
     """The source for what was read from `given`: the text itself, or what Helm makes of it."""
-    values = _Values(name, decode(data, name=name), _file_of(given))
-    if _is_values(values.text, name, values.file):
-        return _with_values(None, [values.unless_empty()])
-    return Source(values.text, name, os.path.realpath(values.file) if values.file else None)
+    return _rendered_if_values(_as_it_is(data, name, given))
 
 
 def is_for_rendering(start: bytes, name: str) -> bool:
@@ -117,16 +111,26 @@ def is_for_rendering(start: bytes, name: str) -> bool:
 def role_in_rendering(text: str, path: FilePath) -> str | None:
     """What a file is, if manifests are rendered from it: no manifest may be saved there."""
     file = as_path(path).absolute()
-    if file.name in _KUSTOMIZATIONS or re.search(r"(?m)^apiVersion: \W?kustomize\.config\.", text):
+    if file.name in KUSTOMIZATIONS or re.search(r"(?m)^apiVersion: \W?kustomize\.config\.", text):
         return "a kustomization"
     if file.name == "Chart.yaml":
         return "a Helm chart"
-    if _is_values(text, file.name, file):
+    if _is_values(text, file.name, str(file)):
         return "Helm values"
-    chart = _chart_around(file)
+    chart = _chart_around(str(file))
     if chart and text and file.resolve().is_relative_to(chart / "templates"):
         return "a Helm template"
     return "a template" if templates.is_template(text, name=file.name) else None
+
+
+def _read(given: Readable) -> Source:
+    with open_stream(given) as (stream, name):
+        return _as_it_is(stream.read(MAX_BYTES + 1), name, given)
+
+
+def _as_it_is(data: bytes, name: str, given: Readable) -> Source:
+    file = _file_of(given)
+    return Source(decode(data, name=name), name, os.path.realpath(file) if file else None)
 
 
 def _is_path(given: object) -> TypeGuard[FilePath]:
@@ -142,7 +146,7 @@ def _project_at(given: Readable) -> Path | None:
     """The main file of a kustomization or a chart, if `given` is that file or its folder."""
     if not (path := _file_of(given)):
         return None
-    mains = (*_KUSTOMIZATIONS, "Chart.yaml")
+    mains = (*KUSTOMIZATIONS, "Chart.yaml")
     is_main = path.name in mains or path.suffix == ".tgz"
     files = [path] if is_main else [path / main for main in mains]
     return next((file for file in files if os.access(file, os.F_OK)), None)
@@ -151,33 +155,57 @@ def _project_at(given: Readable) -> Path | None:
 # Helm
 
 
-class _Values(NamedTuple):
-    name: str
-    text: str
-    file: Path | None
-
-    def unless_empty(self) -> _Values:
-        if not self.text.strip():
-            raise InvalidSpec(f"{self.name} is empty. For the chart's defaults, pass no values.")
-        return self
+def _chart_at(given: Readable) -> Path | None:
+    project = _project_at(given)
+    if project is None or project.name in KUSTOMIZATIONS:
+        return None
+    return project.parent if project.name == "Chart.yaml" else project
 
 
-def _read_values(given: Input, layers: int) -> _Values:
-    if _project_at(given):
-        raise _not_values(str(given), layers)
-    with open_stream(given) as (stream, name):
-        values = _Values(name, decode(stream.read(MAX_BYTES + 1), name=name), _file_of(given))
-    if _is_manifest(values.text):
-        raise _not_values(name, layers)
-    # An environment's file may have nothing to override, but an empty pipe is a failed command.
-    return values if values.file and layers > 1 else values.unless_empty()
+def _rendered_if_values(source: Source) -> Source:
+    if _is_values(source.text, source.name, source.path):
+        return _with_values(None, [_unless_empty(source)])
+    return source
 
 
-def _with_values(chart: FilePath | None, layers: list[_Values]) -> Source:
+def _layered(layers: list[Any], chart: FilePath | None) -> Source:
+    """Render layers of values. As after Helm's `-f`, one of them may be the chart.
+
+    As after kubectl's, a layer that is alone and has no chart may be a manifest.
+    """
+    is_alone = len(layers) == 1
+    if chart is None and is_alone and (source := rendered(layers[0], None)):
+        return source
+    if chart is None and (own := next(filter(_chart_at, layers), None)):
+        chart, layers = _chart_at(own), [layer for layer in layers if layer is not own]
+    values = []
+    for layer in layers:
+        source = None if _project_at(layer) else _read(layer)
+        if source is None or _is_manifest(source.text):
+            if source and is_alone and chart is None:
+                return source
+            fix = (
+                "Leave chart= out." if is_alone else "Only those can be layered, so pass it alone."
+            )
+            name = source.name if source else layer
+            raise InvalidSpec(f"{name} is not a file of Helm values. {fix}")
+        # An environment's file may have nothing to override, but an empty pipe is a failed command.
+        is_file = source.path and Path(source.path).is_file()
+        values.append(source if is_file and not is_alone else _unless_empty(source))
+    return _with_values(chart, values)
+
+
+def _unless_empty(values: Source) -> Source:
+    if not values.text.strip():
+        raise InvalidSpec(f"{values.name} is empty. For the chart's defaults, pass no values.")
+    return values
+
+
+def _with_values(chart: FilePath | None, layers: list[Source]) -> Source:
     """Render a chart, which is by default the one that the values lie in."""
     name = " + ".join(layer.name for layer in layers)
     if chart is None:
-        around = (_chart_around(layer.file) for layer in layers if layer.file)
+        around = (_chart_around(layer.path) for layer in layers)
         if not (chart := next(filter(None, around), None)):
             raise _chart_needed(layers, name)
     chart = os.path.expanduser(arguments.text(chart, "chart"))  # noqa: PTH111 (it may be a URL)
@@ -191,8 +219,8 @@ def _with_values(chart: FilePath | None, layers: list[_Values]) -> Source:
     return Source(text, name, is_rendered=True)
 
 
-def _chart_around(file: Path) -> Path | None:
-    folders = file.resolve().parents
+def _chart_around(file: str | None) -> Path | None:
+    folders = Path(file).resolve().parents if file else ()
     return next((folder for folder in folders if os.access(folder / "Chart.yaml", os.F_OK)), None)
 
 
@@ -209,19 +237,19 @@ def _is_manifest(text: str) -> bool:
     return len({"apiVersion", "kind", "metadata", "spec", "items"} & _top_level(text).keys()) > 1
 
 
-def _is_values(text: str, name: str, file: Path | None) -> bool:
+def _is_values(text: str, name: str, file: str | None) -> bool:
     """By a key of KubeRay's chart, or of the chart that it lies in, or else by its name."""
     if _is_manifest(text):
         return False
     known = set(_RAY_VALUES)
-    if chart := file and _chart_around(file):
+    if chart := _chart_around(file):
         with contextlib.suppress(InvalidSpec):
             known.update(_top_level(read_text(chart / "values.yaml")))
     keys = _top_level(text).keys()
     return bool(known & keys or ((keys or chart) and _VALUES_NAME.search(name)))
 
 
-def _chart_needed(layers: list[_Values], name: str) -> InvalidSpec:
+def _chart_needed(layers: list[Source], name: str) -> InvalidSpec:
     if not layers:
         return InvalidSpec("There is nothing to open. Pass a file, or a Helm chart as chart=.")
     fix = "Pass its folder or its name as chart=."
@@ -231,8 +259,3 @@ def _chart_needed(layers: list[_Values], name: str) -> InvalidSpec:
             " and pass chart='kuberay/ray-cluster'."
         )
     return ChartNeeded(f"{name} holds Helm values, which need their chart. {fix}")
-
-
-def _not_values(name: str, layers: int) -> InvalidSpec:
-    fix = "Only those can be layered, so pass it alone." if layers > 1 else "Leave chart= out."
-    return InvalidSpec(f"{name} is not a file of Helm values. {fix}")

@@ -266,3 +266,44 @@ def test_a_copied_group_keeps_the_placeholders_of_its_original(tmp_path):
     spec.save(file)
     assert "hunter2" not in file.read_text()
     assert kn.load(file, values=values) == spec
+
+
+UNFILLED = pytest.mark.filterwarnings("ignore:Placeholders that stand for credentials")
+
+
+def job_with(placeholder, file):
+    env, cluster = {"env_vars": {"DB_PASSWORD": placeholder}}, kn.ClusterSpec("a")
+    command = f"python a.py --password={placeholder}"
+    kn.JobSpec("a", command, cluster=cluster, runtime_env=env).save(file)
+
+
+@UNFILLED
+@pytest.mark.parametrize("name", ["DB_PASSWORD", "PW"])
+@pytest.mark.parametrize("secret", ["s3same", "not-a-real-credential"])
+def test_a_credential_stays_out_of_a_text_that_was_edited(tmp_path, name, secret):
+    job_with(f"${{{name}}}", file := tmp_path / "job.yaml")
+    job = kn.load(file, values={name: secret})
+    job = job.replace(command=f"{job.command} -v", runtime_env={**job.runtime_env, "pip": ["jax"]})
+    for path in (tmp_path / "new.yaml", file):
+        job.save(path)
+        again = kn.load(path, values={name: secret})
+        assert secret not in path.read_text()
+        assert (again.command, again.runtime_env) == (job.command, job.runtime_env)
+
+
+def test_a_credential_that_an_edit_has_quoted_is_not_saved(tmp_path):
+    job_with("${PW}", file := tmp_path / "job.yaml")
+    before, job = file.read_text(), kn.load(file, values={"PW": "pa$$word"})
+    with pytest.raises(kn.InvalidSpec, match=r"credential that filled \$PW"):
+        job.replace(runtime_env={**job.runtime_env, "pip": ["jax"]}).save(file)
+    assert file.read_text() == before
+
+
+@UNFILLED
+@pytest.mark.parametrize("secret", ["", "db", "postgres"])
+def test_a_password_that_is_a_common_word_changes_no_other_field(tmp_path, secret):
+    env = {"DB_PASSWORD": "${DB_PASSWORD}", "DB_USER": "postgres", "EMPTY": ""}
+    group = kn.WorkerGroup("db", image="postgres:15", env=env)
+    (written := kn.ClusterSpec("a", workers=[group])).save(file := tmp_path / "db.yaml")
+    kn.load(file, values={"DB_PASSWORD": secret}).replace_group("db", replicas=2).save(file)
+    assert kn.load(file) == written.replace_group("db", replicas=2)

@@ -106,10 +106,21 @@ def test_values_are_layered_in_order(helm):
     assert replicas("two.yaml", "-chart/envs/sized.yaml") == 2
 
 
+def test_the_command_takes_f_as_helm_and_kubectl_do(helm, capsys):
+    def printed(*arguments):
+        assert main(["check", *arguments]) != 2
+        return capsys.readouterr().out
+
+    Path("many.yaml").write_text("worker: {replicas: 50}")
+    assert printed("./-chart", "-f", "many.yaml") == printed("--chart=-chart", "many.yaml")
+    assert printed("-f", "base/cluster.yaml") == printed("base/cluster.yaml")
+
+
 def test_what_cannot_be_layered_is_named():
     assert "nothing to open" in refusal([])
     assert "base/cluster.yaml is not a file of Helm" in refusal(["-a,b.yaml", "base/cluster.yaml"])
-    assert "stream is empty" in refusal(["-a,b.yaml", io.StringIO()], chart="-chart")
+    for pipe in (io.StringIO(), os.devnull):
+        assert " is empty" in refusal(["-a,b.yaml", pipe], chart="-chart")
 
 
 def test_the_command_checks_each_file_on_top_of_the_layers(helm, capsys):
@@ -253,6 +264,22 @@ def test_streams_are_read_and_left_open(monkeypatch):
         assert kn.check(stream) == kn.check("base/cluster.yaml") != []
         assert not stream.closed
     assert "base/cluster.yaml cannot be read" in refusal(stream)
+
+
+def test_an_unbuffered_stream_is_read_to_its_end():
+    class Pipe(io.RawIOBase):
+        data = io.BytesIO(CLUSTER.encode())
+
+        def readinto(self, buffer):
+            return self.data.readinto(memoryview(buffer)[: CLUSTER.index("  workerGroupSpecs")])
+
+    assert kn.load(Pipe()) == kn.load("base/cluster.yaml")
+
+
+@pytest.mark.parametrize("name", ["base/kustomization.yaml", "-chart/Chart.yaml"])
+def test_an_uploaded_main_file_asks_for_its_folder(name):
+    with Path(name).open("rb") as stream, pytest.raises(kn.InvalidSpec, match="path of its folder"):
+        kn.load(stream)
 
 
 @pytest.mark.parametrize(

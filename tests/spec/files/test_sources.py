@@ -1,8 +1,12 @@
 """Kustomize folders and Helm charts, through the real programs; streams; and templates."""
 
+import contextlib
+import hashlib
 import io
+import json
 import os
 import shutil
+import ssl
 import subprocess
 import sys
 import threading
@@ -15,6 +19,7 @@ import pytest
 import kuberay_nb as kn
 from kuberay_nb._cli.main import main
 from kuberay_nb._sandbox import programs as sandbox_programs
+from kuberay_nb._sandbox.credentials import Credentials
 from kuberay_nb._spec.files import render
 from tests import programs
 from tests.spec.files.examples import CLUSTER
@@ -23,6 +28,7 @@ TEMPLATE = CLUSTER.replace(
     "demo  # keep it short", "{{ .Release.Name }}\n  namespace: {{ .Release.Namespace }}"
 ).replace("replicas: 2", "replicas: {{ .Values.worker.replicas }}")
 VALUES = "worker:\n  replicas: 5\n"
+OCI_MANIFEST = "application/vnd.oci.image.manifest.v1+json"
 FILES = {
     "base/cluster.yaml": CLUSTER,
     "base/kustomization.yaml": "resources: [cluster.yaml]\n",
@@ -148,13 +154,61 @@ def repository(helm, monkeypatch, tmp_path):
     for version in ("1.0.0", "2.0.0"):
         run(["helm", "package", "./-chart", "--version", version, "--destination", "served"])
     run(["helm", "repo", "index", "served"])
-    handler = partial(SimpleHTTPRequestHandler, directory=tmp_path / "served")
-    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        address = f"127.0.0.1:{server.server_port}"
+    with serving(tmp_path / "served") as address:
         run(["helm", "repo", "add", "team", f"http://{address}"])
         yield address
-        server.shutdown()
+
+
+@contextlib.contextmanager
+def serving(folder, tls=None):
+    class Handler(SimpleHTTPRequestHandler):
+        def guess_type(self, path):
+            return OCI_MANIFEST if "/manifests/" in path else "application/octet-stream"
+
+        def end_headers(self):
+            if (file := Path(self.translate_path(self.path))).is_file():
+                self.send_header("Docker-Content-Digest", digest(file.read_bytes()))
+            super().end_headers()
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=folder)) as server:
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        try:
+            yield f"127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()
+
+
+def digest(data):
+    return f"sha256:{hashlib.sha256(data).hexdigest()}"
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="Only there does Helm read SSL_CERT_FILE.")
+def test_helm_pulls_a_chart_from_an_oci_registry(repository, monkeypatch, tmp_path):
+    def stored(folder, data, media_type, name=None):
+        file = Path("served/v2/ray", folder, name or digest(data))
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(data)
+        return {"mediaType": media_type, "digest": digest(data), "size": len(data)}
+
+    config = b'{"apiVersion": "v2", "name": "ray", "version": "1.0.0"}'
+    chart, helm = Path("served/ray-1.0.0.tgz").read_bytes(), "application/vnd.cncf.helm"
+    manifest = {
+        "schemaVersion": 2,
+        "config": stored("blobs", config, f"{helm}.config.v1+json"),
+        "layers": [stored("blobs", chart, f"{helm}.chart.content.v1.tar+gzip")],
+    }
+    for name in ("1.0.0", None):
+        stored("manifests", json.dumps(manifest).encode(), OCI_MANIFEST, name)
+    Credentials(tmp_path)
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.crt"))
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain("server.crt", "server.key")
+    with serving(tmp_path / "served", tls) as address:
+        spec = kn.load("-a,b.yaml", chart=f"oci://{address}/ray:1.0.0")
+    assert (spec.name, spec.group("cpu").replicas) == ("raycluster-1", 5)
 
 
 @pytest.mark.slow

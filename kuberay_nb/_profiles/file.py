@@ -173,7 +173,7 @@ def _with_value(draft: Draft, place: FieldPath, value: Any, *, replace: bool) ->
     if holders and not replace and dig(holders[0].content, *place) not in (value, {}):
         raise Conflict(
             f"Nothing was saved: {name} has another {'.'.join(map(str, place))} on line "
-            f"{holders[0].line_of(place)}. Pass replace=True to take its place."
+            f"{holders[0].line_of(place)}. In Python, replace=True takes its place."
         )
     slot = next(iter(holders or documents), None)
     content: Tree = plain_copy(slot.content) if slot else {"version": VERSION}

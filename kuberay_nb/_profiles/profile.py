@@ -200,7 +200,7 @@ class Profile:
             raise InvalidSpec(
                 f"Profiles are for sharing, and in {self._name!r} the value of "
                 f"{', '.join(names)} looks like a credential. Put it in a Kubernetes Secret, and "
-                "name that in env: kn.Secret('name', 'key')."
+                "use that as the variable's value. In Python, that is kn.Secret('name', 'key')."
             )
         return described | self._body
 
@@ -214,7 +214,7 @@ class Profile:
         if k8s is None and inventory is None:
             raise InvalidSpec(
                 f"The profile {self._name!r} is a request, so it needs nodes to choose from. "
-                "Pass k8s= or inventory=."
+                "In Python, pass k8s= or inventory=."
             )
         if k8s is not None and not hasattr(k8s, "_capacity"):
             raise InvalidSpec(f"k8s must come from kn.connect(), not be a {type(k8s).__name__}.")

@@ -93,7 +93,7 @@ class DesignFiles:
 
     def _start(self, kind: str, path: Path) -> str:
         """The opened file's text, without what pasting has put around it, which kubectl refuses."""
-        with contextlib.suppress(InvalidSpec):
+        with contextlib.suppress(InvalidSpec, ValueError):
             opened = self.path(kind)
             text = self.texts.get(kind) or (read_text(opened) if opened else "")
             if roots := parse_roots(text, name=path.name):

@@ -135,7 +135,7 @@ def test_a_request_takes_its_hardware_from_the_nodes(format_1):
     assert profile.group(inventory=format_1).accelerator == kn.Slice("v6e", "4x4")
     with pytest.raises(kn.NotFound, match="small: spot, which is forbidden"):
         profile.group(inventory=kn.Inventory({"small": {"tpu": "v6e 4x4", "spot": True}}))
-    with pytest.raises(kn.InvalidSpec, match="Pass k8s= or inventory="):
+    with pytest.raises(kn.InvalidSpec, match="pass k8s= or inventory="):
         profile.group()
 
 

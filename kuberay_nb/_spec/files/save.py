@@ -147,7 +147,7 @@ def _refuse_to_undo_edits(slot: Document, origin: Origin) -> None:
     if seen is None and origin.is_rendered:
         raise Conflict(
             f"Nothing was saved: this design was rendered, and {slot.file} may be one of its "
-            f"sources. Save to a new file, or pass replace={now.names[-1]!r}."
+            f"sources. Save to a new file. In Python, replace={now.names[-1]!r} saves over it."
         )
     if seen not in (None, digest_of(slot.written)):
         error = EditedMeanwhile(

@@ -103,7 +103,7 @@ class Editor:
             except Error as error:
                 left = some_of(list(pods.values())[done:])
                 raise type(error)(
-                    f"The spec was changed, but these Pods were not deleted: {left}. In Python, "
+                    f"The spec is as asked, but these Pods were not deleted: {left}. In Python, "
                     f"apply(cluster.spec, restart=True) tries again. {error}"
                 ) from None
             self._leaving.add(uid)
@@ -200,16 +200,17 @@ def _plan_apply(live: ClusterEdit, spec: ClusterSpec, *, check: bool) -> Change:
     # Also the Pods of a group that another tool removed.
     orphans = [pod for pod in live.pods if edit.group_of(pod) not in group_specs(after)]
     restarts = live.to_restart(after)
-    if not (asked.evicts or restarts_by_itself(after)):
-        notes += live.doubts(after, restarts | leaving)
+    all_go = asked.evicts or edit.is_recreated(before, after)
+    doubts = [] if all_go else live.doubts(after, restarts | leaving)
     return live.change(
         f"Edit {live.name}",
         after,
         operations,
-        warnings=[*asked.warnings, *notes, *_consequences(before, after)],
+        warnings=[*asked.warnings, *notes, *doubts, *_consequences(before, after)],
         leaving=leaving,
         orphans=edit.names_by_uid(orphans),
         restarts=restarts,
+        doubts=doubts,
         evicts=asked.evicts,
         based_on=before,
         on_made=asked.rebase,
@@ -270,6 +271,13 @@ def _consequences(before: Object, after: Object) -> Iterator[str]:
     for name in [name for name in old if name in new]:
         if wanted_replicas(new[name]) < wanted_replicas(old[name]):
             yield f"{name} shrinks, and what runs on the replicas that go is lost."
+    turns_on = restarts_by_itself(after) and not restarts_by_itself(before)
+    # KubeRay compares a hash of its own, on the head, with that of the whole spec.
+    if turns_on and before["metadata"]["generation"] > 1 and not edit.is_recreated(before, after):
+        yield (
+            "With Recreate, KubeRay restarts every Pod at once if more than counts was edited "
+            "since the head started. That ends every job and empties the object store."
+        )
     heads = [groups[labels.HEAD_GROUP] for groups in (old, new)]
     notes = [dig(resource, "spec", "headServiceAnnotations") for resource in (before, after)]
     if notes[0] != notes[1] or any(heads[0].get(k) != heads[1].get(k) for k in SERVICE_FIELDS):

@@ -36,8 +36,8 @@ GROUPS = ("spec", "workerGroupSpecs")
 
 _HEAD_RESTART = "Restarting the head ends every job and empties the object store."
 ONLY_SEEMS = (
-    "They differ from their template, through another tool's edit or a policy that changes Pods. "
-    "Only for an edit does it help to delete them."
+    "They differ from their template, through an edit such as kubectl's, or through a policy that "
+    "changes Pods. Only for an edit does it help to delete them."
 )
 _RECREATE = "Its upgradeStrategy is Recreate, so KubeRay restarts every Pod at once."
 
@@ -149,8 +149,10 @@ class ClusterPlan(EditPlan):
     """These come back if they go, and are deleted on request."""
     retemplated: Collection[str]
     """The groups whose Pods it changes."""
+    doubts: Sequence[str] = ()
+    """The warning of the Pods that seem outdated, but are not deleted on request."""
     is_restart: bool = False
-    """Whether it is itself that request."""
+    """Whether it is itself the request to restart."""
     suspends: bool = False
     """Whether it is a request to suspend, even of a cluster that is suspended already."""
 
@@ -235,7 +237,7 @@ class ClusterEdit:
         """
         leaving, orphans = leaving or {}, orphans or {}
         before, warnings, removals = self.resource, [*warnings], {**leaving, **orphans}
-        if evicts or _is_recreated(before, after):
+        if evicts or is_recreated(before, after):
             warnings.insert(0, EVICTION if evicts else _RECREATE)
             restarts = leaving = names_by_uid(self.pods)
             orphans = {}
@@ -453,7 +455,7 @@ def refuse_if_owned(resource: Object, verb: str) -> None:
         )
 
 
-def _is_recreated(before: Object, after: Object) -> bool:
+def is_recreated(before: Object, after: Object) -> bool:
     """Whether KubeRay restarts every Pod for this edit. A suspension brings none back."""
     old, new = (compared_part({**each["spec"], "suspend": None}) for each in (before, after))
     return outdated.restarts_by_itself(after) and old != new
@@ -488,6 +490,8 @@ def metadata_operations(body: Object, before: Object, *, keep_hash: bool) -> Ite
         if keep_hash:
             changed.pop(labels.SPEC_HASH, None)
         if changed and not old:
+            # A label or an annotation raises no generation, and this would replace one made since.
+            yield patch_test(f"/metadata/{section}", None)
             yield patch_add(f"/metadata/{section}", changed)
             continue
         for key, value in changed.items():

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import warnings
 import weakref
 from collections.abc import Callable, Iterable, Mapping
 from datetime import timedelta
@@ -144,16 +145,23 @@ class Cluster(ResourceHandle, ClusterReader):
         check: bool = True,
         allow_eviction: bool = False,
     ) -> Change:
-        """Make the cluster match a spec, or make a change from `diff`, and return at once.
+        """Make the cluster match a spec, or make a change from `diff`. It waits for no ready Pod.
 
-        Running Pods keep their old settings unless `restart`. A removed group's Pods are deleted.
+        Running Pods keep their old settings unless `restart`. That restarts those which missed this
+        or an earlier `apply` or `scale`, and warns of those which seem to have missed another
+        tool's edit. A removed group's Pods are deleted.
+
         A spec that came from `spec` brings only its own edits, and others' stay. Raises `Conflict`
         if the two collide, if the cluster was edited since the `diff`, or if Kueue would stop the
         whole cluster for it, unless `allow_eviction`.
         """
         restart = arguments.flag(restart, "restart")
         change = spec if isinstance(spec, Change) else self.diff(spec, check=check)
-        return self._editor.commit(change, restart=restart, allow_eviction=allow_eviction)
+        self._editor.commit(change, restart=restart, allow_eviction=allow_eviction)
+        if restart and change is not spec:  # a diff has shown it already
+            for doubt in change._plan.doubts:
+                warnings.warn(doubt, stacklevel=2)
+        return change
 
     def logs(
         self,

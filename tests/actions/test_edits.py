@@ -224,14 +224,17 @@ def test_a_new_value_by_kubectl_is_seen_everywhere_and_shown_nowhere(k8s, tmp_pa
     digest = stored(k8s)["metadata"]["annotations"]["kuberay-nb/spec-hash"]
     for hidden in (SECRET, "another-credential", digest):
         assert hidden not in saved.read_text() + report + repr(source.state)
-    change = cluster.apply(cluster.spec, restart=True)
+    with pytest.warns(UserWarning, match=f"does not restart {', '.join(cpu)}") as warned:
+        change = cluster.apply(cluster.spec, restart=True)
     assert not change
-    assert all(pod in change.warnings[0] for pod in cpu)
+    assert change.warnings == (str(warned[0].message),)
+    assert warned[0].filename == __file__
     source.controls.plan_restart().apply(restart=False, allow_eviction=False)
     eventually(lambda: len(set(names(cluster, "cpu")) - set(cpu)) == 2)
     assert not cluster.diff(cluster.spec).warnings
 
 
+@pytest.mark.filterwarnings("ignore:This does not restart")
 def test_pods_that_a_policy_rewrote_outlast_the_restart_of_another_group(k8s):
     cluster = launched(k8s)
     kept, cpu = names(cluster, "headgroup") + names(cluster, "tpu"), names(cluster, "cpu")
@@ -354,6 +357,23 @@ def test_a_preview_says_whether_more_pods_fit(k8s):
     assert "of the 1,000,000 Pods" in fit.reason
 
 
+def test_a_first_label_replaces_none_that_came_since_the_diff(k8s, kubectl):
+    manifest = design().to_manifest()
+    manifest["metadata"].pop("labels", None)
+    cluster = k8s.launch(kn.ClusterSpec.from_manifest(manifest))
+    mine = cluster.spec.replace(labels={"mine": "1"})
+    change = cluster.diff(mine)
+    kubectl("-n", k8s.namespace, "label", "raycluster", "demo", "theirs=1")
+    with pytest.raises(kn.Conflict, match="meanwhile"):
+        cluster.apply(change)
+    cluster.apply(mine)
+    assert stored(k8s)["metadata"]["labels"] == {"mine": "1", "theirs": "1"}
+
+    other = k8s.launch(kn.ClusterSpec.from_manifest(manifest).replace(name="other"))
+    other.apply(other.spec.replace(labels={"mine": "1"}))
+    assert other.spec.labels == {"mine": "1"}
+
+
 def test_a_bad_spec_changes_nothing(k8s):
     cluster = k8s.launch(design())
     manifest = design().to_manifest()
@@ -369,10 +389,33 @@ def test_a_bad_spec_changes_nothing(k8s):
     assert stored(k8s)["metadata"]["generation"] == 1
 
 
-def test_the_recreate_strategy_restarts_everything_unasked(k8s):
-    manifest = design().to_manifest()
+def recreated(spec):
+    manifest = spec.to_manifest()
     manifest["spec"]["upgradeStrategy"] = {"type": "Recreate"}
-    spec = kn.ClusterSpec.from_manifest(manifest)
+    return kn.ClusterSpec.from_manifest(manifest)
+
+
+def test_turning_recreate_on_warns_that_an_earlier_edit_restarts_everything(k8s):
+    cluster = launched(k8s)
+    first = set(cluster.pods().pod)
+    assert not cluster.diff(recreated(design())).warnings
+    cluster.apply(design().replace_group("cpu", memory="9Gi"))
+    [warning] = cluster.apply(recreated(cluster.spec)).warnings
+    assert "restarts every Pod at once" in warning
+    eventually(lambda: not first & set(cluster.pods().pod))
+
+
+def test_a_restart_names_the_pods_that_recreate_leaves(k8s):
+    cluster = launched(k8s, recreated(design()))
+    tolerant = {"spec": {"tolerations": [{"key": "spare", "operator": "Exists"}]}}
+    change = cluster.apply(cluster.spec.replace_group("cpu", pod_template=tolerant))
+    assert (set(change.restarts), change.warnings) == (set(names(cluster, "cpu")), ())
+    with pytest.warns(UserWarning, match=f"does not restart {', '.join(change.restarts)}"):
+        cluster.apply(cluster.spec, restart=True)
+
+
+def test_the_recreate_strategy_restarts_everything_unasked(k8s):
+    spec = recreated(design())
     cluster = launched(k8s, spec)
     assert not cluster.diff(spec.replace_group("cpu", replicas=3)).restarts
     change = cluster.apply(spec.replace_group("cpu", memory="9Gi"))

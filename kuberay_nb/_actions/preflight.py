@@ -72,8 +72,7 @@ class Preflight:
     def __init__(
         self, spec: Spec, inputs: PreflightInputs, capacity: Capacity, ignore: set[str]
     ) -> None:
-        manifest = spec.to_manifest()
-        resource = Resource(with_topology(manifest, inputs.queues) if inputs.queues else manifest)
+        resource = _as_launched(spec, inputs)
         self._forecast, placement = _queue_and_place(resource, inputs, capacity, inputs.pod_of)
         self._name, self._capacity, self._placement = resource.name.text, capacity, placement
         self._spec, self._admit = spec, inputs.admission_like(resource)
@@ -391,6 +390,11 @@ class _InputReader:
         return paths.core(self._namespace, f"{kind.lower()}s", *name)
 
 
+def _as_launched(spec: Spec, inputs: PreflightInputs) -> Resource:
+    manifest = spec.to_manifest()
+    return Resource(with_topology(manifest, inputs.queues) if inputs.queues else manifest)
+
+
 def _queue_and_place(
     resource: Resource, inputs: PreflightInputs, capacity: Capacity, admit: Admit
 ) -> tuple[Forecast | None, Placement]:
@@ -418,7 +422,7 @@ def _nearest(
     if found is None:
         return None
     # The search knows nothing of a queue, or of a job's submitter.
-    other = Resource(_with_cluster(spec, found.spec).to_manifest())
+    other = _as_launched(_with_cluster(spec, found.spec), inputs)
     _, placement = _queue_and_place(other, inputs, capacity, admit)
     if placement.unplaced or placement.fits is False:
         return None

@@ -244,3 +244,19 @@ def test_the_nearest_design_is_not_one_that_its_queue_would_never_admit():
 
     assert nearest(32).workers[0].accelerator.chips == 32
     assert nearest(16) is None
+
+
+def test_the_nearest_design_asks_for_a_topology_as_its_launch_would():
+    spec = queued("demo", "team", kn.WorkerGroup("g", accelerator=V6E))
+    no_tpu = {TPU_ACCELERATOR: "none"}
+    pools = {"cpu": {"machine_type": "n2-standard-8", "labels": no_tpu}, "tpu": {"tpu": "v6e 4x8"}}
+    quota = {"cpu": 9999, "memory": "99Ti", TPU: 32}
+    queues = seen(
+        kueue.cluster_queue("team", {"plain": {**quota, TPU: 0}, "f": quota}),
+        flavor("plain", nodeLabels=no_tpu),
+        flavor("f", topologyName="t"),
+        kueue.kueue_object("Topology", "t", spec={"levels": [{"nodeLabel": POOL}]}),
+    )
+    capacity = Capacity(nodes=kn.Inventory(pools)._nodes())
+    report = Preflight(spec, PreflightInputs(queues=queues), capacity, ())
+    assert report.nearest.workers[0].accelerator.chips == 32, report

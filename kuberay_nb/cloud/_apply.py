@@ -238,9 +238,12 @@ def _raise_on_conflict(step: Step, found: Any, *, is_ours: bool) -> None:
             "the cluster and plan again, which builds on what is there. In Python, plan with "
             "k8s=."
         )
-    has, planned = (dict(_essentials(step, one)) for one in (found, type(found)(step.body)))
-    if isinstance(step, NodePool) and has.get(_NODES) != planned[_NODES]:
-        planned = dict(_essentials(step, type(found)(step.essential.body)))
+    alike: list[Step] = [step]
+    if isinstance(step, NodePool):  # which has one name with and without a head's spare node
+        alike += [step.essential, replace(step, max_nodes=step.essential.max_nodes + 1)]
+    has = dict(_essentials(step, found))
+    plans = [dict(_essentials(step, type(found)(one.body))) for one in alike]
+    planned = next((one for one in plans if one.get(_NODES) == has.get(_NODES)), plans[0])
     differences = [
         f"its {what} is {has.get(what) or 'none'}, not {wanted or 'none'}"
         for what, wanted in planned.items()

@@ -193,6 +193,14 @@ def test_our_own_pool_that_differs_is_a_conflict(gke):
         plan.apply(quiet=True)
 
 
+def test_our_own_pool_that_was_resized_is_a_conflict(gke):
+    plan = plan_for(tpus())
+    plan.apply(quiet=True)
+    gke.pools("ml")[tpu_pools(plan)[-1]]["autoscaling"]["maxNodeCount"] = 2
+    with pytest.raises(kn.Conflict, match="number of nodes is 0 to 2, not 0 to 4"):
+        plan.apply(quiet=True)
+
+
 def test_pools_are_listed_with_size_age_and_price(gke, google):
     plan = plan_for(tpus(replicas=2))
     plan.apply(quiet=True)

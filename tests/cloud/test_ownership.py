@@ -315,3 +315,5 @@ def test_a_pool_made_without_the_heads_spare_node_is_the_same_pool(gke, monkeypa
     assert gke.clusters == {}
     plan.apply(quiet=True)
     assert set(results(plan.apply(quiet=True)).values()) == {"already there"}
+    alone = cloud.plan(spec.replace(workers=[]), **where)  # which needs no spare
+    assert set(results(alone.apply(quiet=True)).values()) == {"already there", "left"}

@@ -353,13 +353,15 @@ class QueuedResource:
 
     def _remove(self, *, with_vms: bool, timeout: float | None, progress: Progress) -> None:
         """Delete the request, once it is in a state in which Google allows that."""
-        was_sent = False
+        was_sent, created = False, None
 
         def deletable_state() -> str | None:
-            nonlocal was_sent
+            nonlocal was_sent, created
             if (read := self._find()) is None:
                 return None
             status = read[1]
+            if (created := created or status.created) != status.created:
+                return None  # it has gone, and its name was asked for again
             if not (with_vms or status.state in _WITHOUT_VMS):
                 raise Conflict(f"Too late to cancel: {status} delete() deletes its VMs too.")
             if was_sent or status.state in _BETWEEN_STATES:
@@ -375,7 +377,8 @@ class QueuedResource:
                     was_sent = True
             except Unreachable as error:
                 raise with_advice(error, unfinished) from None
-        progress.show(f"{self.name} is deleted, and holds no quota.")
+        later = f" A later request has its name, and stays: {self._last}" if self._last else ""
+        progress.show(f"{self.name} is deleted, and holds no quota.{later}")
 
     def _delete_in(self, state: str, change: Change) -> None:
         request = {"name": self._path, "force": state not in _WITHOUT_VMS}

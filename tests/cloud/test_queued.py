@@ -260,6 +260,21 @@ def test_a_request_that_outlives_its_deletion_is_not_called_deleted(api):
     assert len(sent(api, "DELETE")) == 1
 
 
+def test_a_deletion_spares_a_later_request_of_the_same_name(api, capsys):
+    request = ask()
+
+    def delete_and_ask_again(call, **parts):
+        api.add("train", "v6e-8", "ACTIVE")
+        api.requests[ZONE, "train"]["createTime"] = "2099-01-01T00:00:00Z"
+        return {"name": "operations/0", "done": True}
+
+    path = "/v2/projects/{project}/locations/{zone}/queuedResources/train"
+    api.google.route("DELETE", path, delete_and_ask_again)
+    request.delete(timeout=30)
+    assert len(sent(api, "DELETE")) == 1
+    assert "A later request has its name, and stays: train (v6e-8" in capsys.readouterr().err
+
+
 def test_a_lasting_refusal_to_delete_is_raised(api):
     request = ask()
     api.google.fail("DELETE", "queuedResources", Refusal(400, "Not today"))

@@ -268,7 +268,7 @@ def _keep_what_others_own(body: Object, before: Object) -> Iterator[str]:
 def _consequences(before: Object, after: Object) -> Iterator[str]:
     """Warnings of what else follows from the edit."""
     old, new = group_specs(before), group_specs(after)
-    for name in [name for name in old if name in new]:
+    for name in [name for name in old if name in new and not dig(before, "spec", "suspend")]:
         if wanted_replicas(new[name]) < wanted_replicas(old[name]):
             yield f"{name} shrinks, and what runs on the replicas that go is lost."
     turns_on = restarts_by_itself(after) and not restarts_by_itself(before)

@@ -26,6 +26,7 @@ from kuberay_nb._sizing.cost import Cost, cost_of
 from kuberay_nb._spec.base import ResourceSpec
 from kuberay_nb._spec.cluster import ClusterSpec
 from kuberay_nb._spec.diff import compared_part, differences, respelled
+from kuberay_nb._spec.job_status import queue_of
 from kuberay_nb._spec.layout import group_specs
 from kuberay_nb._spec.merge import merge
 from kuberay_nb._spec.service import ServiceSpec
@@ -39,6 +40,7 @@ ONLY_SEEMS = (
     "They differ from their template, through an edit such as kubectl's, or through a policy that "
     "changes Pods. Only for an edit does it help to delete them."
 )
+_QUEUED = "It waits in its queue, and costs this only once Kueue admits it, which may be at once."
 _RECREATE = "Its upgradeStrategy is Recreate, so KubeRay restarts every Pod at once."
 
 S = TypeVar("S", bound=ResourceSpec)
@@ -91,7 +93,10 @@ class Change:
 
     @property
     def price_before(self) -> float:
-        """US dollars an hour before it, at list prices, for what has a price."""
+        """US dollars an hour before it, at list prices, for what has a price.
+
+        For a cluster that waits in a queue, that is once it is admitted.
+        """
         return self._costs[0].per_hour if self._costs[0] else 0.0
 
     @property
@@ -184,6 +189,11 @@ class ClusterEdit:
         return dig(self.resource, "spec", "enableInTreeAutoscaling") is True
 
     @property
+    def is_suspended(self) -> bool:
+        """Whether it is to have no Pods, as while it waits in a queue."""
+        return dig(self.resource, "spec", "suspend") is True
+
+    @property
     def head_uid(self) -> str | None:
         heads = (pod for pod in self.pods if group_of(pod) == labels.HEAD_GROUP)
         return next(iter(names_by_uid(heads)), None)
@@ -244,6 +254,8 @@ class ClusterEdit:
         restarts = {uid: name for uid, name in (restarts or {}).items() if uid not in removals}
         if restarts and not evicts and self.head_uid in restarts:
             warnings.append(_HEAD_RESTART)
+        if self.is_suspended and queue_of(before):
+            warnings.append(_QUEUED)
         return Change(
             title,
             design_of(before),
@@ -428,8 +440,8 @@ def with_spec(resource: Object, **fields: Any) -> Object:
 
 
 def running_cost(ref: ResourceRef, resource: Object) -> Cost | None:
-    """What a RayCluster, or one cluster of a RayService, costs. None if it is suspended."""
-    if dig(resource, "spec", "suspend"):
+    """What a RayCluster, or one cluster of a RayService, costs. None until someone resumes it."""
+    if dig(resource, "spec", "suspend") and not queue_of(resource):
         return None
     prices = LIST_PRICES._in_context(ref.client.context)
     if resource["kind"] == "RayService":

@@ -62,7 +62,7 @@ def plan_scale(live: ClusterEdit, name: str, **counts: int | None) -> Change:
     wanted = wanted_replicas(group)
     write_counts(group, given)
     warnings, leaving = [], {}
-    if wanted_replicas(group) < wanted:
+    if wanted_replicas(group) < wanted and not live.is_suspended:
         leaving = name_surplus(live, after["spec"])
         chooser = "Ray's autoscaler" if live.autoscaled else "KubeRay"
         warnings.append(
@@ -162,7 +162,7 @@ def plan_suspension(live: ClusterEdit, *, suspend: bool) -> Change:
             "it waits for."
         )
     title = f"{verb.title()} {live.name}"
-    if (dig(live.resource, "spec", "suspend") is True) == suspend:
+    if live.is_suspended == suspend:
         return live.change(title, live.resource, [], suspends=suspend)
     lost = "Every Pod is deleted: jobs stop, and the object store and own spill volumes are lost."
     return live.change(
@@ -254,13 +254,14 @@ def _change(
     if operations and admission and (evicts or admission.is_waiting):
         operations = [patch_add("/spec", admission.requeued(live.ref, after, was_read=True))]
         based_on = live.resource
-    if operations and (owner := edit.owner_of(after)):
+    if (owner := edit.owner_of(after)) and operations:
         warnings.append(f"The {owner[0]} {owner[1]} keeps its own counts for its next cluster.")
     restarts = live.to_restart(after) if edited_groups(live.resource, after) else {}
     if restarts.keys() - leaving.keys() and not (evicts or restarts_by_itself(after)):
+        how = "" if owner else " In Python, apply(cluster.spec, restart=True) does that."
         warnings.append(
             "Running hosts keep the old number of slices in their environment until they "
-            "restart. In Python, apply(cluster.spec, restart=True) does that."
+            f"restart.{how}"
         )
     return live.change(
         title,

@@ -149,7 +149,8 @@ def test_suspend_and_resume_replace_every_pod_even_back_to_back(k8s):
         again = restarted.cluster("demo")
         again.suspend()
         again.wait(timeout=5, quiet=True)
-    assert cluster.apply(design().replace_group("cpu", replicas=1)).price_after == 0
+    change = cluster.apply(design().replace_group("cpu", replicas=1))
+    assert (change.price_after, change.warnings) == (0, ())
     assert stored(k8s)["spec"]["suspend"] is True
 
 
@@ -166,6 +167,19 @@ def test_what_kueue_or_an_owner_decides_is_refused(k8s):
         with pytest.raises(kn.Conflict, match=r"k8s.service\('app'\)"):
             act()
     assert stored(k8s)["metadata"]["generation"] == 1
+
+
+def test_scaling_a_multislice_group_advises_only_a_call_that_would_work(k8s):
+    cluster = launched(k8s, design().replace_group("tpu", multislice=True))
+
+    def warnings():
+        return " ".join(plan_scale(cluster._editor.live(), "tpu", replicas=3).warnings)
+
+    assert "restart=True" in warnings()
+    owner = {"apiVersion": "absent.example/v1", "kind": "RayService", "name": "app", "uid": "1"}
+    adopt = {"op": "add", "path": "/metadata/ownerReferences", "value": [owner]}
+    k8s._client.patch(cluster._ref.path, [adopt])
+    assert warnings().endswith("until they restart.")
 
 
 def test_apply_shows_then_restarts_only_what_it_must(k8s):

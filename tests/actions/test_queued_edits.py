@@ -125,8 +125,12 @@ def test_a_waiting_cluster_is_edited_freely_but_not_by_a_plan_that_admission_out
     stop_queue("Hold")
     cluster = k8s.launch(spec, check=False)
     assert not cluster.diff(spec)
-    cluster.apply(spec.replace_group("cpu", replicas=1))
+    made = cluster.apply(spec.replace_group("cpu", replicas=1))
     late = plan_scale(cluster._editor.live(), "tpu", replicas=1)
+    for change in (made, late):
+        [warning] = change.warnings
+        assert "only once Kueue admits it" in warning
+        assert change.price_before > change.price_after > 0
     stop_queue("None")
     eventually(lambda: len(cluster.pods()) == 6)
     with pytest.raises(kn.Conflict, match="meanwhile"):

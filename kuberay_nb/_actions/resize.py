@@ -42,7 +42,7 @@ def with_stores(spec: ClusterSpec, stores: Iterable[Store]) -> ClusterSpec:
                     f"Group {store.group} would need an object store of "
                     f"{format_bytes(store.size_bytes)}, which leaves too little of a TPU host's "
                     f"{format_bytes(memory)}. Do that work in a group of CPU Pods, or let it "
-                    "spill to a volume sized with plan_spill."
+                    "spill to a volume. In Python, plan_spill sizes one."
                 )
         elif memory and store.size_bytes > default_object_store(memory):
             changes["memory"] = memory + store.size_bytes - now  # the heap keeps its size

@@ -48,7 +48,7 @@ class Pod(Struct, frozen=True, kw_only=True, gc=False):
     memory_limit_bytes: int | None = None
     gpus: int = 0
     privileged: bool = False
-    """With the GPUs and the two limits, that of Ray's container."""
+    """This, `gpus` and the two limits are those of Ray's container."""
     volume_capacity_bytes: int | None = None
     """Size of the volume that takes its spill."""
     volume_claim: str | None = None

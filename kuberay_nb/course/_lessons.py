@@ -74,8 +74,9 @@ def _left_by_lessons(k8s: Connection) -> Iterator[_Leftover]:
         path = paths.ray(k8s.namespace, f"ray{noun}s")
         for item in k8s._client.get(path, labelSelector=_LESSON_LABEL)["items"]:
             metadata = item["metadata"]
-            # KubeRay itself rewrites a spec once, as it adds its finalizer.
-            is_changed = metadata["generation"] > 1 + bool(metadata.get("finalizers"))
+            # KubeRay itself rewrites a spec once, as it adds its finalizer. A deletion counts too.
+            edits = metadata["generation"] - 1 - bool(metadata.get("finalizers"))
+            is_changed = edits > 0 and "deletionTimestamp" not in metadata
             if "ownerReferences" not in metadata:  # a service's cluster has its labels too
                 lesson = metadata["labels"][_LESSON_LABEL]
                 yield _Leftover(noun, metadata["name"], lesson, is_changed)

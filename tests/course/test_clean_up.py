@@ -1,11 +1,14 @@
 """What `course.clean_up` deletes, and all that it must not. No Pod here gets a node."""
 
+from unittest import mock
+
 import pytest
 
 import kuberay_nb as kn
 from kuberay_nb import course
 from tests.support.fake_api import write_kubeconfig
 from tests.support.parked import design
+from tests.support.waiting import eventually
 
 LESSON = {"kuberay-nb/lesson": "3"}
 
@@ -46,3 +49,22 @@ def test_it_deletes_nothing_if_the_student_has_changed_one(k8s):
     with pytest.raises(kn.Conflict, match=r"k8s\.cluster\('tidy-scaled'\)\.delete\(\)"):
         course.clean_up("tidy-first", "tidy-scaled")
     assert up(k8s) == {"tidy-first", "tidy-scaled"}
+
+
+def test_a_service_whose_deletion_was_interrupted_is_not_taken_for_changed(k8s, kubectl, capsys):
+    cluster = design(name="tidy-service", workers=[])
+    service = k8s.launch(kn.ServiceSpec("tidy-service", "a:app", cluster=cluster, labels=LESSON))
+    eventually(lambda: up(k8s))
+    patch = ("-n", k8s.namespace, "patch", "rayservice", "tidy-service", "--type=json", "-p")
+    kubectl(*patch, '[{"op": "add", "path": "/metadata/finalizers/-", "value": "a.example/hold"}]')
+    service.delete(wait=False)
+    delete = kn.Service.delete
+
+    def let_go_and_delete(handle):
+        kubectl(*patch, '[{"op": "remove", "path": "/metadata/finalizers"}]')
+        delete(handle)
+
+    with mock.patch.object(kn.Service, "delete", let_go_and_delete):
+        course.clean_up("tidy-service")
+    assert "Deleting the sandbox's service tidy-service" in capsys.readouterr().out
+    assert not up(k8s)

@@ -60,6 +60,9 @@ def _instructions(name: str) -> str:
     calls = {
         f'drill = course.drill("{name}")': "gives you this drill, as it stands",
         "drill.cluster.diagnose()": "looks into it; the cluster has all its usual calls",
+        "drill.cluster.spec": "is its design",
+        "fixed = drill.cluster.spec.replace_group(...)": "takes a group's name and new keywords",
+        "drill.cluster.apply(fixed, restart=True)": "edits the cluster, and replaces its Pods",
         **({"drill.run_job()": "runs its job again"} if scenario.job else {}),
         "drill.hint()": "gives a hint; the third is the fix",
         "drill.check()": "says whether you have met the goal",
@@ -77,10 +80,12 @@ class Drill:
         self._name, self._namespace, self._scenario = name, namespace, SCENARIOS[name]
         fix = f"# This code fixes it:\n{self._scenario.fix}"
         self._hints = itertools.chain(self._scenario.hints, itertools.repeat(fix))
+        self._was_reset = False
 
     @property
     def cluster(self) -> Cluster:
         """The cluster to diagnose and fix."""
+        self._refuse_if_over()
         return self._namespace.cluster
 
     @property
@@ -118,6 +123,7 @@ class Drill:
         """Remove all that any drill added to the sandbox. Harmless if there is nothing."""
         from kuberay_nb.course._namespace import DrillNamespace
 
+        self._was_reset = True
         self.k8s.close()
         namespace = DrillNamespace()
         with namespace.k8s:
@@ -131,12 +137,12 @@ class Drill:
         is_new = namespace.drill != self._name
         if is_new:
             progress.show("Starting a healthy cluster.")
-            namespace.clear()
+            namespace.start_afresh()
             progress.show("Injecting the fault.")
             scenario.inject(namespace)
             if scenario.job:
-                self.run_job()
-        cluster = self.cluster
+                namespace.cluster.submit(scenario.job, on=scenario.job_group)
+        cluster = namespace.cluster
         if scenario.job_group:
             # A trend needs a history, which grows only while something subscribes.
             cluster._monitor.subscribe(lambda state: None)
@@ -148,16 +154,17 @@ class Drill:
             wait_until(shows, "the drill's fault to show")
             namespace.set_drill(self._name)
             progress.show("The drill is ready: the cluster is broken.")
+        else:
+            print("This drill is as you left it. To start afresh, first run drill.reset().")
 
     def _refuse_if_over(self) -> None:
-        if self._namespace.drill != self._name:
+        if self._was_reset or self._namespace.drill != self._name:
             raise Conflict(
                 "This drill's cluster was deleted, or another drill has it. Start again with "
                 f"course.drill({self._name!r})."
             )
 
     def _unmet(self) -> str | None:
-        self._refuse_if_over()
         cluster, scenario = self.cluster, self._scenario
         state = cluster._with_pods()
         ready = [pod for pod in state.pods if pod.ready and not pod.is_head]

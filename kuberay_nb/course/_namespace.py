@@ -52,32 +52,18 @@ class DrillNamespace:
         name: str | None = dig(self._find(_NAMESPACE_PATH), "metadata", "annotations", _DRILL_KEY)
         return name
 
-    def set_drill(self, drill: str | None) -> None:
-        self._client.patch(
-            _NAMESPACE_PATH,
-            [patch_add("/metadata/annotations", {_DRILL_KEY: drill} if drill else {})],
-        )
+    def set_drill(self, drill: str) -> None:
+        edit = patch_add("/metadata/annotations", {_DRILL_KEY: drill})
+        self._client.patch(_NAMESPACE_PATH, [edit])
 
-    def clear(self) -> None:
-        """Leave only a ready head, keeping the previous drill's unless it was changed."""
-        if dig(self._find(_NAMESPACE_PATH), "metadata", "deletionTimestamp"):
-            self.remove()
-        with contextlib.suppress(Conflict):
-            self._client.create(_NAMESPACES, {"metadata": {"name": NAMESPACE}})
-        self.set_drill(None)
-        self._delete_all(_DEPLOYMENTS)
-        self._delete_all(_QUOTAS)
+    def start_afresh(self) -> None:
+        """Leave only a new head. An old one remembers its drill, and the doctor would report it."""
+        self.remove()
+        self._client.create(_NAMESPACES, {"metadata": {"name": NAMESPACE}})
         wait_until(
             lambda: self._find(f"{_NAMESPACE_PATH}/serviceaccounts/default"), "the namespace"
         )
-        with contextlib.suppress(NotFound):
-            self._remove_workers(self.cluster)
-        if not self._find(paths.ray(NAMESPACE, "rayclusters", CLUSTER)):
-            self.k8s.launch(ClusterSpec(CLUSTER))
-        self.cluster.wait(quiet=True)
-        self._delete_all(paths.NODES, selector=_DRILL_KEY)
-        # Or the doctor would still name what the drill before did.
-        self._client.request("DELETE", paths.core(NAMESPACE, "events"))
+        self.k8s.launch(ClusterSpec(CLUSTER)).wait(quiet=True)
 
     def remove(self) -> None:
         """Delete the namespace and the drills' Nodes."""
@@ -86,7 +72,7 @@ class DrillNamespace:
                 self.cluster.delete()
             with contextlib.suppress(NotFound, Conflict):  # it is going already
                 self._client.delete(_NAMESPACE_PATH, uid=namespace["metadata"]["uid"])
-        self._delete_all(paths.NODES, selector=_DRILL_KEY)
+        self._client.request("DELETE", paths.NODES, params={"labelSelector": _DRILL_KEY})
         wait_until(lambda: not self._find(_NAMESPACE_PATH), "the namespace to go")
 
     def add_pools(self, pools: Mapping[str, Mapping[str, Any]]) -> None:
@@ -145,27 +131,8 @@ class DrillNamespace:
             lambda: dig(self._find(path), "status", "conditions"), "the operator's Deployment"
         )
 
-    def _remove_workers(self, cluster: Cluster) -> None:
-        """Remove a cluster's workers, or the cluster if its head is changed or not ready."""
-        bare, spec = ClusterSpec(CLUSTER), cluster.spec
-        is_up = any(pod.is_head and pod.ready for pod in cluster._with_pods().pods)
-        is_suspended = dig(spec.to_manifest(), "spec", "suspend")
-        if not is_up or is_suspended or spec.head != bare.head:
-            cluster.delete()
-            return
-        jobs = cluster.submissions()
-        for job in jobs.id[jobs.status.isin(["PENDING", "RUNNING"])]:
-            cluster.submission(job).stop()
-        cluster.apply(bare, restart=True)
-
     def _find(self, path: str) -> Object | None:
         try:
             return self._client.get(path)
         except NotFound:
             return None
-
-    def _delete_all(self, path: str, *, selector: str = "") -> None:
-        for item in self._client.get(path, labelSelector=selector)["items"]:
-            with contextlib.suppress(NotFound):
-                metadata = item["metadata"]
-                self._client.delete(f"{path}/{metadata['name']}", uid=metadata["uid"])

@@ -1,4 +1,4 @@
-"""Each drill from fault to fix. They follow each other on one head, as a student's would."""
+"""Each drill from fault to fix. They follow each other with no reset, as a student's would."""
 
 import json
 
@@ -86,10 +86,13 @@ def test_every_drill_is_tried_and_an_unknown_one_is_refused():
 def test_the_doctor_names_the_cause_and_the_last_hint_repairs_it(name, start, verdict, capsys):
     code, words = CASES[name]
     drill = start(name)
-    assert "drill.hint()" in capsys.readouterr().out
+    said = capsys.readouterr().out
+    assert "drill.hint()" in said and "as you left it" not in said
     found = {finding.code: finding.message for finding in drill.cluster.diagnose()}
     assert words in found[code]
     assert not found.keys() & {other for other, _ in CASES.values()} - {code}
+    assert "node-lost" not in found or name in ("preempted-host", "spill-overflow")
+    assert len(drill.cluster.submissions()) == (name in ("spill-overflow", "lagging-host"))
     assert verdict(drill).startswith("Not yet")
     if name in SYMPTOMS:
         SYMPTOMS[name](drill)
@@ -107,7 +110,9 @@ def test_a_new_kernel_resumes_no_short_cut_passes_and_reset_restores(
     before.cluster.scale("workers", 0)
     before.cluster.wait(timeout=200)
     before._namespace.add_pools({"drill-left": {"tpu": "v4 2x2x2"}})
+    capsys.readouterr()
     drill = start("oom-kill")
+    assert "as you left it" in capsys.readouterr().out
     assert drill.cluster.spec.group("workers").replicas == 0
     assert "0 of 1 worker Pods" in verdict(drill)
     for _ in range(4):
@@ -115,6 +120,8 @@ def test_a_new_kernel_resumes_no_short_cut_passes_and_reset_restores(
     assert capsys.readouterr().out.count('memory="2Gi"') == 2
     with pytest.raises(kn.InvalidSpec, match="has no job"):
         drill.run_job()
+    with pytest.raises(kn.Conflict, match="another drill has it"):
+        course.Drill("spill-overflow", drill._namespace).run_job()
     with pytest.raises(kn.InvalidSpec, match="list of flags"):
         drill.set_operator_flags("--batch-scheduler=volcano")
     drill.cluster.delete()
@@ -123,4 +130,5 @@ def test_a_new_kernel_resumes_no_short_cut_passes_and_reset_restores(
     assert contents(kubectl) != untouched
     drill.reset()
     assert contents(kubectl) == untouched
+    assert "Start again with course.drill('oom-kill')" in verdict(drill)
     drill.reset()

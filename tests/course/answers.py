@@ -83,7 +83,8 @@ ANSWERS = {
     (4, "etl"): Answers(
         {
             etl("cpu=24, node_selector={POOL: 'cpu'}"): "span two machines",
-            etl("replicas=2, cpu=12, node_selector={POOL: 'cpus'}"): "pool of that name",
+            etl("replicas=2, cpu=12, node_selector={POOL: 'cpus'}"): "is cpu, not cpus",
+            etl("replicas=3, cpu=8"): "room for 2 of the 3 Pods",
             etl("replicas=2, cpu=16"): "does not fit",
             etl("cpu=12, node_selector={POOL: 'cpu'}"): "only 12 CPUs",
         },
@@ -142,8 +143,13 @@ ANSWERS = {
         }
     ),
     (9, "skew"): Answers(
-        {"skew = 1 / 4": "fullest host", "skew = 50": "0 to 1", "skew = 3": "0 to 1"},
-        ("skew = 0.5",),
+        {
+            "skew = 1 / 4": "more than its peers",
+            "skew = 0.5": "Take off",
+            "skew = 33": "0 to 1",
+            "skew = float('nan')": "0 to 1",
+        },
+        ("skew = 1 / 3", "skew = 0.3"),
     ),
     (10, "culprit"): Answers({"culprit = 3 - unlucky": "victim", "culprit = [0, 1]": "victim"}),
 }

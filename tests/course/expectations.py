@@ -11,7 +11,7 @@ MIB = 2**20
 EXPECTATIONS = {}
 # What the text tells a student to look for, in the widget that this cell shows.
 ON_SCREEN = {
-    (2, "cell-08"): ("Slices", "KV cache"),
+    (2, "cell-08"): ("Slices", "Precision", "KV cache"),
     (2, "cell-16"): ("Tokens a second", "bound by", "best trade-offs", "Halve or double the batch"),
     (3, "cell-12"): ("Spilling", "Charts"),
     (7, "cell-12"): ("Send", "At a time"),
@@ -42,6 +42,11 @@ def every_worker_spilled_and_the_head_did_not(spill):
 @after(2, "hosts")
 def four_pods(shown):
     assert "16 chips on 4 hosts" in shown
+
+
+@after(2, "cell-08")
+def it_opens_on_the_eight_chips(fitter):
+    assert fitter.value == kn.Slice("v6e", "2x4")
 
 
 @after(2, "picks")
@@ -209,6 +214,13 @@ def two_insights_gave_notice(first_seen):
 @after(9, "sized")
 def the_new_volume_is_a_disk_of_its_own(plan):
     assert plan.volume.kind == "ephemeral"
+
+
+@after(9, "cell-18")
+def the_planner_spreads_a_third_as_the_recording_did(hosts):
+    plan = kn.plan_spill("600Gi", pattern="hold", pods=4, object_store="60Gi", skew=1 / 3)
+    spilled = hosts.spilled_total_bytes
+    assert abs(plan.live_bytes_per_pod / plan.data_bytes - spilled.min() / spilled.sum()) < 0.01
 
 
 @after(9, "report")

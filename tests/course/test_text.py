@@ -24,6 +24,8 @@ TERMS = [
     *("node", "node pool", "Pod", "Pending", "manifest", "label", "selector", "taint"),
     *("toleration", "quota", "namespace", "volume", "event", "evicted", "autoscaler", "Spot"),
     *("control plane", "head", "worker", "host", "object store", "doctor", "finding", "preflight"),
+    *("job", "actor", "container", "image", "generation", "weight", "token", "batch", "on-demand"),
+    *("dashboard", "Studio"),
 ]
 PATHS = {"all": LESSONS, "no sandbox": [each for each in LESSONS if not each.needs_sandbox]}
 
@@ -55,6 +57,15 @@ def test_it_is_committed_without_outputs_or_widget_state(lesson):
 def test_a_student_sees_no_assert_and_no_open_check(lesson):
     assert not [cell.id for cell in lesson.cells if re.search(r"\bassert\b", cell.source)]
     assert all(cell.metadata.jupyter.source_hidden for cell in lesson.tagged("check"))
+
+
+@each_lesson
+def test_a_check_does_all_its_work_where_it_cannot_raise(lesson):
+    for cell in lesson.tagged("check"):
+        *helpers, call = ast.parse(cell.source).body
+        assert all(isinstance(each, ast.FunctionDef) for each in helpers)
+        assert ast.unparse(call.value.func) == "course.check"
+        assert all(isinstance(a, ast.Lambda | ast.Name | ast.Constant) for a in call.value.args)
 
 
 @each_lesson
@@ -114,6 +125,7 @@ def test_a_drill_says_how_to_use_it_in_calls_that_exist(name):
     story, calls = _instructions(name).split("\n\n")
     assert story == course.drills()[name]
     assert all(f"drill.{verb}()" in calls for verb in ("hint", "check", "reset"))
+    assert all(call in calls for call in re.findall(r"replace_group|cluster\.apply", scenario.fix))
     assert ("drill.run_job()" in calls) == bool(scenario.job)
     ast.parse(calls)
     ast.parse(scenario.fix)

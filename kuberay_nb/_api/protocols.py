@@ -7,7 +7,7 @@ insides can change without them, and the handles gain no public name.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple, Protocol, runtime_checkable
 
@@ -28,20 +28,25 @@ from kuberay_nb._core.errors import Conflict, Error, Forbidden, InvalidSpec, Not
 from kuberay_nb._core.findings import Finding
 from kuberay_nb._core.manifest import dig
 from kuberay_nb._core.records import State
+from kuberay_nb._doctor.kueue.forecast import forecast
 from kuberay_nb._doctor.placement.place import place
+from kuberay_nb._doctor.resource import Resource
 from kuberay_nb._hardware.disks import StorageClass
-from kuberay_nb._hardware.prices import Prices
+from kuberay_nb._hardware.prices import Prices, prices_or_list
 from kuberay_nb._hardware.slices import Slice
 from kuberay_nb._kube.capacity import read_capacity
 from kuberay_nb._kube.client import Object
 from kuberay_nb._kube.resource_ref import ResourceRef
 from kuberay_nb._monitor.listing import Listed, list_resources
+from kuberay_nb._monitor.queues import read_queues
 from kuberay_nb._profiles.inventory import Inventory
 from kuberay_nb._ray.jobs import Submitted, list_submissions
 from kuberay_nb._ray.serve import Call, RequestRun
 from kuberay_nb._ray.spill import read_spill
+from kuberay_nb._sizing.cost import Cost, cost_of
 from kuberay_nb._sizing.spill_owners import Spilling, Store
 from kuberay_nb._spec.cluster import ClusterSpec
+from kuberay_nb._spec.job import JobSpec
 from kuberay_nb._spec.job_status import job_status, queue_of
 from kuberay_nb._spec.kinds import Spec
 from kuberay_nb._spec.layout import groups_of
@@ -194,7 +199,13 @@ class ClusterControls:
         return link, link._figure()
 
     def submissions(self) -> list[Submitted]:
-        return list_submissions(self._cluster._monitor.current_ray())
+        """List the jobs. If the state counts others as running, bring it up to date too."""
+        monitor = self._cluster._monitor
+        jobs = list_submissions(monitor.current_ray())
+        running = {job.id for job in jobs if job.started and not job.ended}
+        if running != {job.id for job in monitor.state.jobs if not job.ended}:
+            monitor.with_jobs()
+        return jobs
 
     def submission(self, job_id: str) -> Submission:
         """The handle of a listed job. Sends no request."""
@@ -229,6 +240,11 @@ class WorkloadAdapter:
 
     def find_cluster(self) -> Cluster | None:
         return self._workload._cluster_named(self.cluster_name)
+
+    def cost(self) -> Cost | None:
+        """What a job's own cluster costs while it runs. Sends no request."""
+        cluster = JobSpec.from_manifest(self._ref.latest).cluster if self.job else None
+        return cost_of(cluster, prices_or_list(None, self.context)) if cluster else None
 
     def figure(self) -> Markup:
         """Its progress. Sends no request."""
@@ -367,11 +383,12 @@ def prepare_requests(
 
 
 def _fit(ref: ResourceRef, plan: ClusterPlan) -> Fit | None:
-    if dig(plan.after, "spec", "suspend"):
-        return None
     had = {group.name: group.pods for group in groups_of(ref.latest)}
     grows = any(group.pods > had.get(group.name, 0) for group in groups_of(plan.after))
-    if not (grows or plan.retemplated or dig(ref.latest, "spec", "suspend")):
+    was_suspended = dig(ref.latest, "spec", "suspend")
+    if (grows or plan.evicts or was_suspended) and (barrier := _barrier_in_queue(ref, plan.after)):
+        return Fit(False, barrier)
+    if dig(plan.after, "spec", "suspend") or not (grows or plan.retemplated or was_suspended):
         return None
     try:
         capacity = read_capacity(ref.client, ref.namespace)
@@ -379,6 +396,21 @@ def _fit(ref: ResourceRef, plan: ClusterPlan) -> Fit | None:
         return Fit(None, f"The nodes could not be read. {error}")
     placement = place(design_of(plan.after), capacity, namespace=ref.namespace)
     return Fit(placement.fits, placement.reason)
+
+
+def _barrier_in_queue(ref: ResourceRef, after: Object) -> str | None:
+    """Why Kueue would never admit the edited cluster, even with all of its quota free."""
+    if not queue_of(after) or owner_of(after):
+        return None
+    try:
+        queues = read_queues(ref.client, ref.namespace)
+    except Forbidden:
+        return None
+    # Its present Workload would make it seem admitted already.
+    queued = forecast(Resource(design_of(after)), replace(queues, workloads=())) if queues else None
+    if queued and queued.verdict == "never":
+        return f"Kueue's queue {queued.queue!r} would never admit it after this. {queued.reason}"
+    return None
 
 
 def _delete(handle: Cluster | Job | Service) -> str | None:

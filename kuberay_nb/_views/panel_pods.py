@@ -76,7 +76,8 @@ def pods_panel(state: State, selection: Selection | None = None) -> Markup:
             else:
                 shared = tag("td.krn-why", reason, colspan=len(columns), rowspan=len(alike))
                 rows.append(_row(state, line, None if at else shared, selection))
-    folded = f"{len(state.pods):,} Pods by slice, with troubled ones listed first. pods() has all."
+    rest = "Click a slice or a group for its Pods." if selection.is_live else "pods() has all."
+    folded = f"{len(state.pods):,} Pods by slice, with troubled ones listed first. {rest}"
     notes = [*([folded] * is_folded), *_notes(state.pods)]
     return join(
         table(["Pod", "Status", *columns], rows),

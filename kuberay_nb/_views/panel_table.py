@@ -62,7 +62,8 @@ def readings_table(
         body.append(tag("tr", tag("td.krn-tight", link, remark), figures, **hook))
     if not body:
         return empty_caption("Pods", selection)
-    order = f" The most pressed come first; {name}() has all." * (selection.pages > 1)
+    rest = "" if selection.is_live else f"; {name}() has all"
+    order = f" The most pressed come first{rest}." * (selection.pages > 1)
     said = {None, *state.missing.values()}
     return join(
         table(["Slice" if by_slice else "Pod", *columns], body),

@@ -38,7 +38,7 @@ def jobs_table(jobs: Sequence[Submitted], state: State, now: float) -> Markup:
     columns = ("Job", "Status", "Hosts", "Owner", f"Started\u00a0({clock(now, '%Z')})", ">Time")
     return join(
         table(columns, (_row(job, pods, now) for job in shown)),
-        caption(f"submissions() has all {len(jobs):,}.") if len(jobs) > _MAX_ROWS else None,
+        caption(f"The Job menu under Logs has all {len(jobs):,}.") if jobs[_MAX_ROWS:] else None,
     )
 
 

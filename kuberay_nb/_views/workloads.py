@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from kuberay_nb._core.wording import duration
+from kuberay_nb._views.change import cost_phrase
 from kuberay_nb._views.markup import (
     Content,
     Markup,
@@ -24,6 +25,7 @@ from kuberay_nb._views.markup import (
 )
 
 if TYPE_CHECKING:
+    from kuberay_nb._sizing.cost import Cost
     from kuberay_nb._spec.job_status import JobStatus
     from kuberay_nb._spec.service_status import Deployment, ServiceStatus
 
@@ -31,7 +33,7 @@ if TYPE_CHECKING:
 _CONSEQUENCES = {
     "Delete": "Whatever it runs is ended, and its own clusters, files and logs are deleted.",
     "Suspend": "Its command is ended, and its cluster and log are deleted. Resuming starts afresh.",
-    "Resume": "It runs from the start on a new cluster, which costs money.",
+    "Resume": "It runs from the start on a new cluster.",
 }
 _FIT_VERDICTS: dict[bool | None, tuple[str, Tone]] = {
     True: ("It fits.", "good"),
@@ -81,9 +83,12 @@ def workload_title(kind: str, name: str, context: str, namespace: str, *marks: C
     return title_bar(name, marks, muted(kind, " · ", context_and_namespace(context, namespace)))
 
 
-def workload_question(verb: str, kind: str, name: str, context: str, namespace: str) -> Markup:
-    """Asks whether to `Delete`, `Suspend` or `Resume` a RayJob or RayService."""
-    consequence = tag("div", _CONSEQUENCES[verb])
+def workload_question(
+    verb: str, kind: str, name: str, context: str, namespace: str, cost: Cost | None
+) -> Markup:
+    """Asks whether to `Delete`, `Suspend` or `Resume` a RayJob or RayService, at this `cost`."""
+    price = tag("b", f" That costs {cost_phrase(cost)}.", data_price=True) if cost else None
+    consequence = tag("div", _CONSEQUENCES[verb], price)
     return change_question(f"{verb} the {kind} {name}", context, namespace, consequence)
 
 

@@ -2,6 +2,7 @@ import json
 import threading
 import time
 from dataclasses import replace
+from unittest.mock import Mock
 
 import ipywidgets
 import pytest
@@ -193,9 +194,32 @@ def test_logs_and_stacks_are_read_only_for_their_tab_and_not_in_an_outage(cluste
     cluster.push(cut_off(working()))
     field(dashboard, "Read again").click()
     dashboard._tick()
-    assert "Asking its hosts" not in shown(dashboard)
+    assert "Reading its stacks" not in shown(dashboard)
     cluster.push(working())
     eventually(lambda: job.stacks_read == 2)
+
+
+def test_no_caption_names_a_call_where_a_click_will_do(cluster, dashboard):
+    cluster.controls = job = OneJob(3)
+    [first] = job.submissions()
+    job.submissions = lambda: [replace(first, id=f"job-{n}") for n in range(11)]
+    job.stacks = Mock(side_effect=kn.Error("It gave none. In Python, diagnose() says why."))
+    cluster.push(working(slices=12))
+    for tab, proof in (
+        ("Overview", "Click a slice"),
+        ("Usage", "most pressed come first"),
+        ("Jobs", "has all 11"),
+        ("Logs", "3 lines."),
+        ("Stacks", "It gave none."),
+    ):
+        page = open_tab(dashboard, tab)
+        shows(page, proof)
+        assert "()" not in shown(page)
+
+
+def test_the_stacks_of_a_job_on_the_head_say_where_host_0_is(cluster, dashboard):
+    cluster.controls = OneJob(3)
+    shows(open_tab(dashboard, "Stacks"), "Host 0 is the head")
 
 
 def test_a_long_log_keeps_its_last_lines_in_order_in_a_few_panes(monkeypatch):

@@ -8,6 +8,7 @@ import pytest
 
 import kuberay_nb as kn
 import kuberay_widgets as kw
+from kuberay_nb._sizing.cost import cost_of
 from kuberay_widgets._dashboard import dialog
 from tests.support.parked import SECRET, design, launched, names, stored, user
 from tests.support.waiting import eventually
@@ -55,12 +56,39 @@ def test_a_delete_clicked_for_an_old_cluster_spares_the_new_one(k8s, show):
     dashboard = show(old)
     press(dashboard, "Delete…")
     late = button(dashboard, "Delete demo")
+    dashboard._updates.pause()  # or it would withdraw the question
     old.delete()
     k8s.launch(design())
     late.click()
     sees(dashboard, "now belongs to another cluster")
     assert "Deleted demo" not in words(dashboard)
     assert "deletionTimestamp" not in stored(k8s)["metadata"]
+
+
+@pytest.mark.parametrize("kind", ["cluster", "job"])
+def test_a_question_goes_with_what_it_was_about(k8s, kubectl, show, kind):
+    spec = design() if kind == "cluster" else kn.JobSpec("demo", "true", cluster=design())
+    dashboard = show(k8s.launch(spec))
+    sees(dashboard, "of 7")
+    press(dashboard, "Delete…")
+    button(dashboard, "Delete demo")
+    kubectl("-n", k8s.namespace, "delete", f"ray{kind}", "demo")
+    sees(dashboard, "no longer applies")
+    assert not labelled(dashboard, "Delete demo", ipywidgets.Button)
+
+
+def test_a_suspended_job_says_so_once_and_gives_the_price_of_resuming(k8s, show):
+    job = k8s.launch(kn.JobSpec("demo", "true", cluster=design()))
+    dashboard = show(job)
+    sees(dashboard, "of 7")
+    press(dashboard, "Suspend…", "Suspend demo")
+    sees(dashboard, "Resume it to run it again")
+    sees(dashboard, "Below is its last cluster")
+    assert words(dashboard).count("It has no cluster") == 1
+    press(dashboard, "Resume…")
+    sees(dashboard, f"That costs about ${cost_of(design()).per_hour:.2f} an hour")
+    press(dashboard, "Resume demo")
+    sees(dashboard, "of 7")
 
 
 def test_a_refusal_shows_and_no_success_does(k8s, kubectl, sandbox, tmp_path, show):

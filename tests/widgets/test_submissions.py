@@ -72,6 +72,21 @@ def test_stop_asks_first_keeps_to_its_job_and_shows_a_refusal(server, part):
     assert "accepted" not in shown(part)
 
 
+def test_a_job_that_ends_takes_its_question_along_and_leaves_the_count(server, part, cluster):
+    def running_ids():
+        return [span.id for span in cluster._monitor.state.jobs if not span.ended]
+
+    open_tab(part, "Logs")
+    until_shown(part, "step 1")
+    assert running_ids() == ["old"]
+    field(part, "Stop…").click()
+    ended = {**job("old", 1000), "status": "SUCCEEDED", "end_time": 1500}
+    server.answers["/api/jobs/"] = 200, [ended, job("new", 2000)]
+    until_shown(part, "no longer applies")
+    assert "Stop job old?" not in shown(part)
+    assert running_ids() == ["new"]
+
+
 def test_holders_are_named_by_slice_and_a_notebook_is_released_rather_than_stopped(server, part):
     part._board.show(state := running(slices=2, ticks=1))
     held = [pod.name for pod in state.pods if pod.slice == 1]

@@ -5,10 +5,11 @@ import re
 import pytest
 from playwright.sync_api import expect
 
+import kuberay_nb as kn
 from kuberay_nb._kube.kubeconfig import Kubeconfig
 from kuberay_nb._sandbox.home import Home
 from tests.monitor.faults.proxy import DROP, Proxy
-from tests.support.parked import SECRET, launched, names
+from tests.support.parked import NOWHERE, SECRET, launched, names
 
 pytestmark = pytest.mark.browser
 
@@ -25,9 +26,10 @@ def test_outage_scale_edit_remove_suspend_and_delete(k8s, sandbox, proxy, tmp_pa
     config = proxy.write_kubeconfig(tmp_path / "config", user, namespace=k8s.namespace)
     source = (
         "import kuberay_nb as kn, kuberay_widgets as kw\n"
-        f"kw.Dashboard(kn.connect(kubeconfig={str(config)!r}).cluster('demo'))"
+        f"k8s = kn.connect(kubeconfig={str(config)!r})\n"
+        "kw.Dashboard(k8s.cluster('demo'))"
     )
-    lab.open([source])
+    lab.open([source, "kw.Dashboard(k8s.cluster('wide'))"])
     lab.resize()
     lab.run(0)
     dashboard = lab.output(0)
@@ -104,10 +106,26 @@ def test_outage_scale_edit_remove_suspend_and_delete(k8s, sandbox, proxy, tmp_pa
     click("Suspend…", "Suspend demo")
     expect(pods).to_have_count(0)
     expect(dashboard.get_by_text("It is suspended").first).to_be_visible()
+    expect(dashboard).not_to_contain_text(re.compile(r"no Pod yet|spec\.suspend|In Python"))
     lab.screenshot("operations-suspended", of=dashboard)
     click("Resume…", "Resume demo")
     expect(pods).to_have_count(3)
     click("Delete…", "Delete demo")
     expect(dashboard).to_contain_text("Deleted demo")
     assert k8s.clusters().empty
+
+    wide = kn.WorkerGroup("tpu", accelerator=kn.Slice("v6e", "8x8"))
+    wide = k8s.launch(kn.ClusterSpec("wide", head=kn.Head(node_selector=NOWHERE), workers=[wide]))
+    lab.run(1)
+    dashboard = lab.output(1)
+    findings = dashboard.locator(".krn-panel-findings")
+    expect(findings).to_contain_text("1 of 2")
+    if "v6e" not in findings.inner_text():
+        findings.get_by_role("button", name="Next").click()
+    expect(findings).to_contain_text("Error There are no v6e 8x8 nodes here")
+    click("Suspend…")
+    expect(dashboard.locator("[data-question]")).to_be_visible()
+    wide.delete()
+    expect(dashboard).to_contain_text("The question no longer applies")
+    expect(dashboard.get_by_role("button", name="Suspend wide")).to_have_count(0)
     assert lab.console_errors == []

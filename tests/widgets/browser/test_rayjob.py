@@ -35,7 +35,7 @@ def test_a_job_runs_its_files_and_its_log_outlives_its_cluster(sandbox_home, k8s
     assert k8s.job("train").logs(tail=1) == "answer 42\n"
     dashboard.get_by_role("tab", name="Logs").click()
     expect(dashboard.get_by_role("log")).to_contain_text("answer 42")
-    expect(dashboard).to_contain_text("It has no cluster now")
+    expect(dashboard).to_contain_text("It has no cluster now. Below is its last cluster")
     dashboard.get_by_role("button", name="Delete…").click()
     lab.set_theme("dark")
     lab.screenshot("rayjob-done-dark", of=dashboard)

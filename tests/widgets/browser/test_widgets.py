@@ -25,6 +25,22 @@ def now(*args, **options):
     return working(*args, start=time.time() - 300, **options)
 """
 SHOW = "dashboard = kw.Dashboard(cluster); display(dashboard)"
+# The real poller, on a head that has spilled 80 MiB of which its metrics know nothing yet.
+SCRAPED = r"""
+from tests.monitor.scripted import HEAD, scripted
+SIZE, script = 80 * 2**20, scripted(pathlib.Path(FOLDER), hosts=0)
+ray = script.__enter__()
+ray.nodes[HEAD]["raylet"]["storeStats"]["spilledBytesTotal"] = str(SIZE)
+def scrape(size):
+    live = b'ray_object_store_memory{Location="SPILLED"} %d\n' % size
+    total = b'ray_spill_manager_objects_bytes{State="Spilled"} %d\n' % size
+    ray.answers["/proxy/metrics"] = 200, live + total
+    outcomes = ray.poller._scrapes.outcomes
+    while size not in [each.value.spilled_total_bytes for each in outcomes().values()]:
+        ray.poll()
+    cluster.push(ray.poll())
+scrape(0)
+"""
 TABS = ("Usage", "Spilling", "Charts", "Events", "Jobs", "Logs", "Stacks")
 TABS += ("Pod", "Its events", "Its charts", "Log", "Overview")
 # The number of the log's line that is at the top of its box.
@@ -55,7 +71,9 @@ def test_every_tab_stays_live_and_charts_answer_the_pointer_under_a_busy_cell(la
         "    cluster.push(replace(cluster.state, time=time.time(), jobs=(*cluster.state.jobs,)))"
     )
     count = "print('subscribers', len(cluster.subscribers))"
-    lab.open([SETUP, SHOW, "cluster.push(running(ticks=2))", busy, count], env=ENV)
+    trailing = SCRAPED.replace("FOLDER", repr(str(tmp_path)))
+    cells = [SETUP, SHOW, "cluster.push(running(ticks=2))", busy, count, trailing, "scrape(SIZE)"]
+    lab.open(cells, env=ENV)
     lab.run(0, 1)
     dashboard = lab.output(1)
     expect(dashboard.locator("[data-status=Pending]")).to_have_count(4)
@@ -106,6 +124,22 @@ def test_every_tab_stays_live_and_charts_answer_the_pointer_under_a_busy_cell(la
     dashboard.get_by_label("Range").first.select_option("Last hour")
     expect(charts.locator("[data-zoomed]")).to_have_count(0)
     expect(dashboard.get_by_role("alert")).to_have_count(0)
+
+    # While Ray's metrics trail a spill, the volume is unknown. It is not empty.
+    row, volume = (
+        dashboard.locator("[data-spill-pod=demo-head-aaaaa]"),
+        charts.locator("[data-series=volume_used_bytes]"),
+    )
+    lab.run(5)
+    open_tab(dashboard, "Spilling")
+    expect(row.locator("[data-spilled-bytes]")).to_have_text("80 MiB")
+    open_tab(dashboard, "Charts")
+    expect(charts.locator(".krn-legend")).to_contain_text("head-aaaaa")
+    assert volume.inner_text() == "no readings"
+    lab.run(6)
+    expect(volume.locator("path")).to_have_attribute("d", re.compile(r"^M\d+,80\b"))
+    open_tab(dashboard, "Spilling")
+    expect(row.locator("td").nth(5)).to_contain_text("80 MiB")
 
     def paused():
         lab.run(4)
@@ -168,6 +202,13 @@ def test_it_fits_a_laptop_and_opens_what_is_clicked(lab_without_anywidget, tmp_p
     open_tab(card, "Jobs")
     card.locator("[data-job]").click()
     expect(card.get_by_text("step 399 loss")).to_be_visible()
+    # The question opens at the top, which is out of view by now.
+    stop = card.get_by_role("button", name="Stop…")
+    stop.evaluate("button => button.scrollIntoView()")
+    expect(card.locator("[data-phase]")).not_to_be_in_viewport()
+    stop.click()
+    expect(card.locator(".krn-studio-question")).to_be_in_viewport(ratio=0.99)
+    card.get_by_role("button", name="Cancel").click()
     open_tab(card, "Stacks")
     expect(card.get_by_text("All 4 hosts are in train.py")).to_be_visible()
 

@@ -18,6 +18,7 @@ from kuberay_widgets._base import Banner, Component, Pane, Question, busy, check
 READING_SECONDS = 8.0
 """How long a message stays at least, so that it can be read."""
 _EVICT_LABEL = "Let Kueue stop the whole cluster"
+_WITHDRAWN = "The question no longer applies, so nothing was done."
 
 T = TypeVar("T")
 
@@ -33,6 +34,7 @@ class Dialog(Component):
         self._latest, self.banner = latest, banner
         self._token = object()
         self._expires: float | None = None
+        self._applies: Callable[[], bool] = lambda: True
         self._form, self._question, self._outcome = (
             ipywidgets.VBox(),
             Question(self._button),
@@ -52,6 +54,9 @@ class Dialog(Component):
 
     def tick(self) -> None:
         with self._lock:
+            if self._question.is_open and not self._applies():
+                self._question.withdraw()
+                self._say(notice(_WITHDRAWN, role="status"), lasts=False)
             if self._expires is not None and time.monotonic() > self._expires:
                 self._say(None)
 
@@ -76,9 +81,11 @@ class Dialog(Component):
         style: str = "danger",
         inputs: Sequence[ipywidgets.Widget] = (),
         only_if: ipywidgets.Checkbox | None = None,
+        applies: Callable[[], bool] = lambda: True,
     ) -> None:
         """Ask, and then `make` the change.
 
+        The question stays for as long as `asked_by` is offered and it `applies`.
         If `make` returns a notice, that stays. Otherwise it is said to be accepted, for a moment:
         from then on the dashboard itself shows what came of it.
         """
@@ -89,6 +96,7 @@ class Dialog(Component):
             self._say(outcome or accepted, lasts=bool(outcome))
 
         title = title or answer
+        self._applies = lambda: asked_by.layout.display != "none" and applies()
         self._question.ask(
             question,
             answer,
@@ -107,12 +115,13 @@ class Dialog(Component):
         asked_by: ipywidgets.Widget,
         style: str = "primary",
         keep_form: bool = False,
+        if_same: str = "That would change nothing.",
     ) -> None:
         """Plan an edit of the cluster, and ask with its fit, its difference and its price."""
 
         def show(change: Proposal) -> None:
             if not change:
-                self._say(notice("That would change nothing.", role="status"), lasts=False)
+                self._say(notice(if_same, role="status"), lasts=False)
                 return
             state, optional = self._latest(), change.optional_restarts
             ticks = [checkbox(f"Restart {counted(optional, 'Pod')} now")] if optional else []
@@ -129,6 +138,7 @@ class Dialog(Component):
                 style="danger" if is_grave else style,
                 inputs=ticks,
                 only_if=checkbox(_EVICT_LABEL) if change.evicts else None,
+                applies=lambda: self._latest().phase != "deleted",
             )
 
         self.prepare(plan, show, keep_form)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable
+from functools import partial
 
 import ipywidgets
 
@@ -11,6 +12,7 @@ from kuberay_nb import Error
 from kuberay_nb._api.protocols import StateSource, WorkloadAdapter
 from kuberay_nb._core.records import State
 from kuberay_nb._ray.jobs import Submitted
+from kuberay_nb._views.findings import widget_advice
 from kuberay_nb._views.markup import Content, caption, clock, join, notice, tag
 from kuberay_nb._views.selection import idle_caption, unread_notice
 from kuberay_nb._views.submissions import job_label, job_summary, jobs_table, stop_question
@@ -23,6 +25,7 @@ from kuberay_widgets._dashboard.updates import Poll
 
 _ALL_HOSTS = -1
 _READ = "read the jobs"
+_ON_HEAD = " Host 0 is the head, where the job’s driver runs. Tasks on workers are not read."
 
 
 class Jobs(Component):
@@ -97,7 +100,7 @@ class Jobs(Component):
 
     def _jobs_arrived(self, jobs: list[Submitted] | Error) -> None:
         if isinstance(jobs, Error):
-            self._list.show(unread_notice(str(jobs)))
+            self._list.show(unread_notice(widget_advice(str(jobs))))
             self._jobs = self._jobs or {}
         else:
             # A hold that has ended is of interest only if it failed.
@@ -160,19 +163,25 @@ class Jobs(Component):
         elif self._stacks_of != job.id:
             self._stacks_poll.reset()
             self._stacks_of = job.id
-            self._stacks.show(caption("Asking its hosts…"))
+            self._stacks.show(caption("Reading its stacks…"))
             self._stacks_poll.run_if_due(cluster.controls.submission(job.id).stacks)
 
     def _stacks_arrived(self, stacks: object) -> None:
         if isinstance(stacks, Error):
-            self._stacks.show(notice(str(stacks), tone="warn"))
+            self._stacks.show(notice(widget_advice(str(stacks)), tone="warn"))
         else:
             text = tag("div.krn-mono.krn-stacks", repr(stacks), tabindex=0)
-            self._stacks.show(join(text, caption(f"As of {clock(time.time())}.")))
+            where = _ON_HEAD if (job := self._chosen) and not job.pods else None
+            self._stacks.show(join(text, caption(f"As of {clock(time.time())}.", where)))
 
     def _ask_to_stop(self) -> None:
         if (job := self._chosen) and (cluster := self._cluster):
             answer = "Release the hosts" if job.notebook else "Stop the job"
             stop = cluster.controls.submission(job.id).stop
             self._dialog.clear()
-            self._dialog.ask(stop_question(job), answer, stop, asked_by=self._stop)
+            runs = partial(self._runs, job.id)
+            self._dialog.ask(stop_question(job), answer, stop, asked_by=self._stop, applies=runs)
+
+    def _runs(self, job_id: str) -> bool:
+        job = (self._jobs or {}).get(job_id)
+        return job is not None and not job.is_over

@@ -86,11 +86,14 @@ class LogView(Component):
             del self._lines[:_BLOCK_LINES]
             self._dropped_blocks += 1
         self._draw()
+        rest: Content = " ", tag("span.krn-mono", log.call), " has all."
         if self.search.value:
             size = f"Found in {counted(len(tail), 'line')}, of up to the last {_SEARCHED_LINES:,}."
+        elif len(tail) >= _TAIL_LINES:
+            size = f"The last {len(self._lines):,} lines. Search looks further back."
         else:
-            size = f"The last {counted(len(self._lines), 'line')}." if tail else "The log is empty."
-        self._status.show(caption(size, " ", tag("span.krn-mono", log.call), " has all."))
+            size, rest = f"{counted(len(tail), 'line')}." if tail else "The log is empty.", None
+        self._status.show(caption(size, rest))
 
     def _draw(self) -> None:
         starts = range(0, len(self._lines), _BLOCK_LINES)

@@ -130,7 +130,8 @@ class Operations(Component):
         ) -> ipywidgets.Button:
             def ask(button: ipywidgets.Button) -> None:
                 where = workload.context, workload.namespace
-                question = workload_question(verb, workload.kind, workload.name, *where)
+                cost = workload.cost() if verb == "Resume" else None
+                question = workload_question(verb, workload.kind, workload.name, *where, cost)
                 answer = f"{verb} {workload.name}"
                 self._dialog.clear()
                 self._dialog.ask(question, answer, make, asked_by=button, style=_style(verb))

@@ -127,6 +127,14 @@ listen("mouseup", (event) => {
   if (Math.abs(ended - began) > LEAST_DRAG && to - from >= 1) zoom(figure, [from, to]);
 });
 
+// A question may open a screen away from its button. A reader who has scrolled elsewhere is left there.
+listen("animationend", (event) => {
+  const question = event.animationName === "krn-asked" && within(event, ".krn-studio-question");
+  if (!question) return;
+  const { top, bottom } = question.closest(".krn-dashboard").getBoundingClientRect();
+  if (top < innerHeight && bottom > 0) question.scrollIntoView({ block: "nearest" });
+});
+
 listen("change", (event) => {
   within(event, ".krn-time-range")?.closest(".krn-dashboard").querySelectorAll("[data-zoomed]").forEach((figure) => zoom(figure));
 });

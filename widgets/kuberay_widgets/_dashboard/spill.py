@@ -15,7 +15,8 @@ from kuberay_nb._core.quantities import GIB, MIB, to_quantity
 from kuberay_nb._core.records import Group, State
 from kuberay_nb._hardware.slices import known_slice
 from kuberay_nb._sizing.spill_owners import Spilling
-from kuberay_nb._views.markup import caption, clock, heading, join, muted, notice
+from kuberay_nb._views.findings import widget_advice
+from kuberay_nb._views.markup import Markup, caption, clock, heading, join, muted, notice
 from kuberay_nb._views.spill_design import Peak, peak_notice, spill_peak
 from kuberay_nb._views.spill_owners import owners_table, stores_table
 from kuberay_widgets._base import Banner, Component, Pane, busy, controls, refill, reveal, styled
@@ -28,6 +29,8 @@ _Build = Callable[[_Found], list[ipywidgets.Widget]]
 
 _READ = "read what spilled"
 _NO_PEAK = "There is no peak to plan from: no Pod has been seen with spilled objects on its disk."
+_ESTIMATE = "An estimate, for the same jobs on as many Pods."
+_LARGE_ENOUGH = "The design already asks for stores at least this large, so it stays as it is."
 
 
 class SpillDrawer(Component):
@@ -67,11 +70,8 @@ class SpillDrawer(Component):
                 reveal(part, bool(parts))
 
     def _owners(self, found: _Found) -> list[ipywidgets.Widget]:
-        title = heading("Who spilled", muted(f"as of {clock(time.time())}"))
-        body = (
-            owners_table(found) if isinstance(found, Spilling) else notice(str(found), tone="warn")
-        )
-        return [Pane(join(title, body))]
+        body = owners_table(found) if isinstance(found, Spilling) else _refusal(found)
+        return [Pane(join(heading("Who spilled", muted(_as_of())), body))]
 
     def _sizes(self, found: _Found) -> list[ipywidgets.Widget]:
         parts = self._store_parts(self._cluster, found) if self._cluster and found else []
@@ -83,13 +83,15 @@ class SpillDrawer(Component):
     def _store_parts(
         self, cluster: StateSource, found: Spilling | Error
     ) -> list[ipywidgets.Widget]:
-        title = heading("Object store", muted("to stop spilling"))
+        title = heading("Object store", muted(f"to stop spilling, {_as_of()}"))
         if isinstance(found, Error):
-            return [Pane(join(title, notice(str(found), tone="warn")))]
+            return [Pane(join(title, _refusal(found)))]
         if not (stores := found.stores()):
             return []
+        runs = any(job.ended is None for job in self._latest().jobs)
+        estimate = _ESTIMATE, " A job is still running, and may need more." if runs else None
         if cluster.controls.is_owned:
-            note = caption("An estimate. Set the object store in the design of its job or service.")
+            note = caption(estimate, " Set the object store in the design of its job or service.")
             return [Pane(join(title, stores_table(stores), note))]
 
         # One of its own, since the dashboard's may be scrolled out of view from here.
@@ -97,16 +99,24 @@ class SpillDrawer(Component):
 
         def ask() -> None:
             plan = partial(cluster.controls.plan_stores, stores)
-            dialog.propose(plan, "Apply", asked_by=button)
+            dialog.propose(plan, "Apply", asked_by=button, if_same=_LARGE_ENOUGH)
 
         button: ipywidgets.Button = self._button("Use these stores…", _READ, ask)
-        note = caption("An estimate, for the same jobs on as many Pods.")
+        note = caption(estimate, " A Pod gets its new store only when it restarts.")
         return [
             Pane(join(title, stores_table(stores), note)),
             controls(button),
             dialog,
             dialog.banner,
         ]
+
+
+def _as_of() -> str:
+    return f"as of {clock(time.time())}"
+
+
+def _refusal(error: Error | None) -> Markup:
+    return notice(widget_advice(str(error)), tone="warn")
 
 
 def _planner(peak: Peak) -> SpillPlanner:

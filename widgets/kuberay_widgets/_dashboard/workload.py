@@ -13,7 +13,7 @@ from kuberay_nb._views.header import is_stuck, phase_badge
 from kuberay_nb._views.markup import Markup, badge, caption, join, tag
 from kuberay_nb._views.workloads import workload_title
 
-_CODES_IN_THE_FIGURE = ("job-failed", "serve-unhealthy")
+_CODES_IN_THE_FIGURE = ("job-failed", "serve-unhealthy", "suspended")
 
 
 class Workload:
@@ -68,8 +68,11 @@ class Workload:
     def progress(self, state: State) -> Markup | None:
         if self.adapter.is_deleted or state.outage:
             return None
-        kept = " Below is the last one, which was removed." if self._cluster else ""
-        note = caption(f"It has no cluster now.{kept}") if self._lacks_cluster else None
+        notes = (
+            None if self.adapter.is_suspended else "It has no cluster now. ",  # the figure says why
+            "Below is its last cluster, which was removed." if self._cluster else None,
+        )
+        note = caption(notes) if self._lacks_cluster and any(notes) else None
         return join(self.adapter.figure(), note)
 
     def _find_cluster(self) -> None:

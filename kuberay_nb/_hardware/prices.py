@@ -260,7 +260,7 @@ class Prices:
         elif family in _FAMILIES:
             listed = self._on_demand(family)
         else:
-            listed = Quote(None, (f"Give {family}'s prices with kn.Prices(cpu=..., memory=...).",))
+            listed = _not_listed(family, "cpu=..., memory=...")
         cpu, memory = (
             Quote(self._own[key]) if key in self._own else listed.times(rate)
             for key, rate in zip(("cpu", "memory"), _rates(family), strict=True)
@@ -369,7 +369,12 @@ def _priced(quotes: Mapping[str, Quote]) -> Mapping[str, float]:
 
 
 def how_to_price(keyword: str, name: str) -> Quote:
-    return Quote(None, (f"Give its price with kn.Prices({keyword}={{{name!r}: ...}}).",))
+    return _not_listed(name, f"{keyword}={{{name!r}: ...}}")
+
+
+def _not_listed(name: str, keywords: str) -> Quote:
+    note = f"No price is known for {name}. In Python, give one with kn.Prices({keywords})."
+    return Quote(None, (note,))
 
 
 def _gpu_name(name: str) -> str:

@@ -154,7 +154,8 @@ class Spilling:
         if suspects:
             why = (
                 f"One or more of {abridged(', '.join(suspects))}. Ray does not keep whose objects "
-                "they were: only those that the driver of a submit() owns are noted."
+                "they were: only those that a job's driver owns are noted, and only if "
+                "kuberay-nb submitted the job."
             )
         shares = []
         for job, own in parts.items():

@@ -54,7 +54,7 @@ def capacity_figure(capacity: Capacity, *, layout: _Layout | None = None) -> Mar
     rows = [_kind(hardware, nodes, capacity, painter) for hardware, nodes in kinds[:_MOST_KINDS]]
     hidden = [node for _hardware, nodes in kinds[_MOST_KINDS:] for node in nodes]
     notes = (
-        hidden and f"{counted(len(hidden), 'node')} of other kinds are in k8s.capacity().",
+        hidden and f"{counted(len(hidden), 'node')} of other kinds left out.",
         rows and "Use is what Pods request, whether or not they are busy.",
         layout and "The design is shown in one arrangement that the scheduler could choose.",
         capacity.autoscaler and f"{capacity.autoscaler} may add nodes.",

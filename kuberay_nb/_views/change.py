@@ -8,6 +8,7 @@ from kuberay_nb._core.wording import counted
 from kuberay_nb._hardware.prices import HOURS_PER_MONTH, money
 from kuberay_nb._sizing.cost import Cost, CostLine
 from kuberay_nb._spec.diff import Difference
+from kuberay_nb._views.findings import widget_advice
 from kuberay_nb._views.markup import Markup, badge, caption, join, muted, notice, table, tag
 
 _PODS_NAMED = 6
@@ -60,13 +61,14 @@ def _scaling(cost: Cost) -> str | None:
 
 
 def _row(line: CostLine) -> Markup:
+    note = widget_advice(line.note or "")
     scale, price, total = line.scale, line.each_per_hour, line.per_hour
     most = "any" if scale.most is None else f"{scale.most:,}"
     bounds = None if scale.least == scale.most else muted(f" ({scale.least:,} to {most})")
     return tag(
         "tr",
         tag("td", line.group),
-        tag("td", line.item, tag("div.krn-label", line.note) if line.note else None),
+        tag("td", line.item, tag("div.krn-label", note) if note else None),
         tag("td.krn-number", f"{scale.count:,}", bounds),
         tag("td.krn-number", None if price is None else money(price)),
         tag("td.krn-number", badge("not priced", "warn") if total is None else money(total)),

@@ -61,7 +61,7 @@ def plan_figure(
     hidden = len(rows[_MOST_ROWS:])
     return join(
         table(columns, [*map(_row, rows[:_MOST_ROWS]), total]),
-        caption(f"{counted(hidden, 'more step')} in the total: see .steps.") if hidden else None,
+        caption(f"The total has {counted(hidden, 'more step')} too.") if hidden else None,
         caption(_IDLE_MEANS, " ", basis),
         notices,
         tag(

@@ -52,6 +52,7 @@ if TYPE_CHECKING:
 
 
 _KEY = re.compile(r"(\s*(?:- )*)([\w./-]+(?=:( |$)|=))?(.*)")
+_KEYWORD = re.compile(r"[a-z_]+(?= (must|names|needs) )")
 
 _MOST_POOLS = 3
 
@@ -65,6 +66,9 @@ _ADVICE = {
 }
 _BUTTONS = {
     "In Python, that is spec.replace(auth=None).": "Untick Token auth under Design, General.",
+    "Secret('hf', 'token')": "hf/token",
+    "Lower max_replicas": "Lower Autoscale to under Design, Pods",
+    "lower max_replicas": "lower Autoscale to under Design, Pods",
     "Leave chart= out": "Leave Helm chart empty",
     "Pass its folder or its name as chart=": "Fill in Helm chart with its folder or its name",
     "pass chart='kuberay/ray-cluster'": "fill in Helm chart with kuberay/ray-cluster",
@@ -166,6 +170,12 @@ def with_buttons(message: str) -> str:
     for code, words in _BUTTONS.items():
         message = message.replace(code, words)
     return widget_advice(message)
+
+
+def refusal_of(label: str, error: str) -> str:
+    """Why a field's entry was refused. Its label takes the place of a keyword at the start."""
+    subject = _KEYWORD.match(error)
+    return with_buttons(f"{label}{error[subject.end() :]}" if subject else f"{label}: {error}")
 
 
 def fix_of(finding: Finding) -> str:

@@ -288,7 +288,7 @@ class Plan:
         totals = (self.idle_price_per_hour, self.price_per_hour)
         notes = [*map(worded, self._notes)]
         return plan_figure(
-            self._rows, totals, basis=self._basis(), notes=notes, commands=self.commands
+            self._rows, totals, basis=worded(self._basis()), notes=notes, commands=self.commands
         )
 
     def _basis(self) -> str:
@@ -404,7 +404,7 @@ def _group_notes(need: NodeRequirements, found: Existing) -> Iterator[str]:
     elif labels.COMPUTE_CLASS in need.selector:
         yield f"No pool is planned for {who}, since GKE makes the nodes of its compute class."
     elif need.is_unbounded:
-        yield f"With no max_replicas, {who} is planned for {counted(need.replicas, 'replica')}."
+        yield f"With no maximum, {who} is planned for {counted(need.replicas, 'replica')}."
     if need.mounts_buckets:
         yield f"The service account of {who} also needs an IAM role on each bucket that it mounts."
 

@@ -128,7 +128,8 @@ def pools(
     cluster = read_cluster(project, location, gke_cluster, prices=prices)
     if cluster is None:
         raise NotFound(
-            f"{project} has no GKE cluster {gke_cluster} in {location}. See cloud.clusters()."
+            f"{project} has no GKE cluster {gke_cluster} in {location}. In Python, "
+            "cloud.clusters() lists those that exist."
         )
     columns = columns_of(cluster.pools, _COLUMNS)
     columns["tpu"] = [pool.tpu and str(pool.tpu) for pool in cluster.pools], "string"

@@ -318,7 +318,8 @@ class QueuedResource:
             return read
         raise NotFound(
             f"There is no queued resource {self.name!r} in {self._zone} of project "
-            f"{self._project!r}. It may have been deleted: see cloud.queued_resources()."
+            f"{self._project!r}. It may have been deleted. In Python, cloud.queued_resources() "
+            "lists those that exist."
         )
 
     def _create(self, body: dict[str, Any], fingerprint: str, progress: Progress) -> None:
@@ -363,13 +364,16 @@ class QueuedResource:
             if (created := created or status.created) != status.created:
                 return None  # it has gone, and its name was asked for again
             if not (with_vms or status.state in _WITHOUT_VMS):
-                raise Conflict(f"Too late to cancel: {status} delete() deletes its VMs too.")
+                raise Conflict(
+                    f"Too late to cancel: {status} Delete it instead, which deletes its VMs too. "
+                    "In Python, that is delete()."
+                )
             if was_sent or status.state in _BETWEEN_STATES:
                 was_sent = False  # one that outlives its deletion gets another after a pause
                 raise Pending(f"{status} Waiting until it can be deleted, or is gone.")
             return status.state
 
-        unfinished = f"{self.name} may still be there, and bill: call delete() again."
+        unfinished = f"{self.name} may still be there, and bill: delete it again."
         with _change(timeout, progress, unfinished) as change:
             try:
                 while state := change.call("Deleting", deletable_state):

@@ -23,26 +23,34 @@ SOURCES = [
     *("_ray/client", "_ray/jobs", "_ray/serve", "_ray/stacks"),
     *(f"cloud/_{name}" for name in ("apply", "credentials", "errors", "existing", "gke", "login")),
     *(f"cloud/_{name}" for name in ("names", "network", "node_requirements", "plan", "teardown")),
+    *("cloud/_billable", "cloud/_new_pools", "cloud/_pools", "cloud/_queued_resources"),
+    *("_hardware/*", "_profiles/*", "_sizing/**/*", "_studio/*"),
+    *(f"_views/{name}" for name in ("capacity", "cloud_plan", "model_fit", "preflight", "slices")),
+    *("_views/spill_design", "_views/trade_offs"),
 ]
 # Only a program can pass an argument of the wrong type.
 WRONG_TYPE = re.compile(r"\b(must be|takes|is|Pass a|needs a|Name)\b.*(, not (a )?\{\}|For a)")
 # The starts of the other texts that no widget shows.
 FOR_PROGRAMS = (
     # Code, and a pattern.
-    *("import ", "workers=[", "spec = ", "{}\nspec = ", "(?i)", "YAML has"),
+    *("import ", "workers=[", "spec = ", "{}\nspec = ", "(?i)"),
     # A method or a keyword that is misused, or that no widget uses.
     *("A {} is immutable", "Add one with replace", "Give a WorkerGroup", "Give either an import"),
     *(
         "Pass packages as",
         "Pass variables as",
         "Use kuberay",
-        "Write it like",
+        "Write it like chips=",
         "pods() has",
     ),
     *("Say how many", "This change", "files takes", "replace= and", "slice needs", "values= and"),
     *("It may have started", "Leave values=", "Pick one with", "Ray is not installed here"),
     *("The cluster has no job", "{} has no {} {} to replace", "{} was not given on="),
     *("A Shared VPC takes", "pod_range names", "k8s must come from", "A plan needs"),
+    *("Give a request", "cloud.queued_resource("),
+    # The Studio cancels and deletes a queued request, but neither makes one nor waits for it.
+    *("A different request", "Nothing was deleted, so", "Spot VMs cannot", "With network="),
+    *("The Cloud TPU API does not", "{} Only an active request"),
     # Printed under a cell.
     *("Stopped waiting", "Placeholders that stand", "files= leaves out", "To send one"),
     # The Studio asks a question of its own, or offers only what there is.
@@ -69,7 +77,7 @@ CALL = re.compile(
     rf"\b(kn|k8s|cloud)\.(?!io|google)\w|(?<![\w.])((cluster|spec|job)\.)?({'|'.join(dict(METHODS))})\("
     r"|\bspec\.suspend"
 )
-KEYWORD = re.compile(rf"(?<![\w./?-])({'|'.join(KEYWORDS)})=")
+KEYWORD = re.compile(rf"(?<![\w./?-])({'|'.join(KEYWORDS)})=(?!value)")
 
 
 def sentences_in(node):

@@ -385,6 +385,7 @@ def test_a_planner_never_shows_an_entry_that_review_has_forgotten(studio):
         ("Pods", "Idle timeout", "10", "Give 10 a unit: 10s, 10m or 10h."),
         ("General", "Ray version", "2.9", "Untick Token auth under Design, General."),
         ("General", "Name", "", "The name '' is not"),
+        ("Pods", "Autoscale to", "many", "Autoscale to must be a whole number"),
     ],
 )
 def test_a_refusal_speaks_of_the_form(page, label, typed, advice):
@@ -393,6 +394,23 @@ def test_a_refusal_speaks_of_the_form(page, label, typed, advice):
     control(studio, label).value = typed
     assert advice in words(studio)
     studio.close()
+
+
+def test_a_refused_click_speaks_of_the_form(studio):
+    press(studio, "Environment")
+    enter(studio, Variable="LOGIN", Value_is="Secret", Value="not a name/key")
+    press(studio, "Add*")
+    assert "Write it like hf/token." in words(studio)
+    enter(studio, Value="hf/token")
+    press(studio, "Add*")
+    assert studio.value.group("tpu").env["LOGIN"] == kn.Secret("hf", "token")
+
+
+def test_a_price_that_is_missing_names_no_call(studio):
+    studio.value = studio.value.replace_group("tpu", spill=kn.SpillVolume("1Ti", storage_class="a"))
+    press(studio, "Review", "Price")
+    assert "not priced" in words(studio)
+    assert "kn.Prices" not in words(studio)
 
 
 def test_a_planned_volume_has_the_storage_class_that_was_chosen(studio):

@@ -85,7 +85,7 @@ class ClustersStep(SessionView):
         counts = ", ".join(counted(kinds[kind], kind) for kind in sorted({"cluster", *kinds}))
         found = f"{counts} in {k8s.namespace} at {clock(time.time())}."
         if len(newest) < len(listed):
-            found += f" These are the newest {len(newest)}; k8s.clusters() has all."
+            found += f" These are the newest {len(newest)}."
         if unlisted:
             found += f" You cannot list {' or '.join(unlisted)} here."
         refill(self._list, (self._row(k8s, item) for item in newest))

@@ -14,8 +14,9 @@ import ipywidgets
 from kuberay_nb import Error
 from kuberay_nb._studio.design import Design
 from kuberay_nb._views.markup import Content, notice
-from kuberay_nb._views.studio import with_buttons
+from kuberay_nb._views.studio import refusal_of, with_buttons
 from kuberay_widgets._base import (
+    Banner,
     Component,
     Pane,
     Question,
@@ -32,6 +33,13 @@ from kuberay_widgets._studio.session import Refusal, Session
 T = TypeVar("T")
 
 
+class _StudioBanner(Banner):
+    """Words its errors with the Studio's controls."""
+
+    def report(self, action: str, error: str | None) -> None:
+        super().report(action, error and with_buttons(error))
+
+
 class SessionView(Component):
     """A region of the Studio: a component that shows a session, and edits it under its lock.
 
@@ -41,7 +49,8 @@ class SessionView(Component):
     actions: Sequence[ipywidgets.Widget] = ()
 
     def __init__(self, session: Session, *classes: str) -> None:
-        super().__init__(*classes)
+        super().__init__(*classes, banner=_StudioBanner())
+        self._own(self._banner)
         self._session, self._progress = session, self._own(Pane())
         self._working = threading.Lock()
         self._latest_read: object = None
@@ -163,8 +172,8 @@ class Confirmation(SessionView):
     def withdraw(self) -> None:
         self._question.withdraw()
 
-    def _lapse(self, change: dict[str, object]) -> None:
-        what = "connection" if change["name"] == "k8s" else change["name"]
+    def _lapse(self, change: dict[str, Any]) -> None:
+        what = {"k8s": "connection", "target": "form"}.get(change["name"], change["name"])
         text = f"The {what} changed, so the question was withdrawn and nothing was done."
         why = notice(text, tone="warn", role="status")
         self._question.withdraw(why if self._question.is_open else None)
@@ -251,7 +260,7 @@ class Fields(SessionView):
                 if field.applies(part) and typed != field.read(part):
                     design = self._changed(design, field.write(part, typed))
             except Error as error:
-                refusal = self._refusal(field, place, with_buttons(f"{label}: {error}"))
+                refusal = self._refusal(field, place, refusal_of(label, str(error)))
             session.refuse(label, place, refusal)
             session.edit(design)
             self.draw()

@@ -188,3 +188,10 @@ def test_several_slices_are_the_value_only_once_they_are_chosen():
     field(fitter, "Model").value = "llama-3-8b"
     field(fitter, "Batch").value = 8
     assert fitter.slices == 1
+
+
+@pytest.mark.parametrize(("tokens", "typed"), [(100e9, "100B"), (1_234_567_890, "1,234,567,890")])
+def test_a_number_of_tokens_shows_as_one_would_type_it(tokens, typed):
+    fitter = kw.ModelFitter(tokens=tokens)
+    assert field(fitter, "Tokens in all").value == typed
+    fitter.close()

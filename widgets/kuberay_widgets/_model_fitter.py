@@ -20,7 +20,14 @@ from kuberay_nb._api.protocols import NodeSource, node_source
 from kuberay_nb._hardware.prices import prices_or_list
 from kuberay_nb._sizing.fit import Choice, best_value, choices, roomiest
 from kuberay_nb._sizing.memory import OPTIMIZERS, PRECISIONS, TASKS, ModelRun, run_in
-from kuberay_nb._sizing.models import PRESETS, Architecture, Model, find_model, parse_config
+from kuberay_nb._sizing.models import (
+    PRESETS,
+    Architecture,
+    Model,
+    find_model,
+    format_count,
+    parse_config,
+)
 from kuberay_nb._spec.files.text import decode
 from kuberay_nb._studio.design import ModelIntent
 from kuberay_nb._views import model_fit as figures
@@ -101,12 +108,14 @@ class ModelFitter(Planner):
         self._run, self._prices = run, prices
         self._chosen: Choice | None = None
         self._with_nodes: Mapping[Slice, int] = {}
-        self._tokens, self._tokens_text = count, str(tokens)
+        self._tokens, self._tokens_text = count, _as_typed(tokens)
         self._chart = _Chart(self._banner, self._choose)
         self._torus = SliceFigure(self._banner, Slice("v6e", "1x1"))
-        self._summary, self._figures, self._memory = Pane(), Pane(), Pane()
-        pictures = styled(ipywidgets.HBox([self._chart, self._torus]), "krn-trade-row")
-        self._results = self._summary, pictures, self._figures, self._memory
+        self._summary, self._notes, self._memory = Pane(), Pane(), Pane()
+        self._figures = styled(Pane(), "krn-trade-figures")
+        chosen = self._figures, self._chart, self._torus
+        pictures = styled(ipywidgets.HBox(chosen), "krn-trade-row")
+        self._results = self._summary, pictures, self._notes, self._memory
         heading, sums = Pane(title(_TITLE)), checkbox("Show the arithmetic", "krn-fit-sums")
         self._memory.add_class("krn-fit-brief")
         self._on_input(
@@ -114,7 +123,7 @@ class ModelFitter(Planner):
         )
         self._fill(
             *(heading, self._model_form(), self._options_form(), self._banner, self._summary),
-            *(self._run_form(), pictures, self._figures, self._memory, sums),
+            *(self._run_form(), pictures, self._notes, self._memory, sums),
         )
         self._compare_slices()
         if nodes is not None:
@@ -261,22 +270,24 @@ class ModelFitter(Planner):
                 # The memory bar has those of the layout.
                 caveats = [it for it in selected.caveats if it not in selected.layout.caveats]
                 warnings = [notice(caveat, tone="warn") for caveat in caveats]
-                self._figures.show([warnings, compared.figures(selected), note])
+                self._figures.show(compared.figures(selected))
+                self._notes.show([warnings, note])  # below, so that no click moves the chart
                 self._memory.show(figures.chip_memory(work, selected.tpu, selected.slices))
             else:
                 self._figures.show(figures.nothing_fits(work, several_do=bool(self._choices)))
+                self._notes.show(None)
                 self._memory.show(figures.chip_memory(work, roomiest(work)))
             with self.hold_trait_notifications():
                 self.set_trait("value", selected and selected.tpu)
                 self.set_trait("slices", selected.slices if selected else 1)
 
     def _static(self) -> Markup:
-        parts = self._summary, self._chart.picture, self._figures, self._memory
-        summary, chart, *rest = (Markup(pane.value) for pane in parts)
+        parts = self._summary, self._figures, self._chart.picture, self._notes, self._memory
+        summary, chosen, chart, *rest = (Markup(pane.value) for pane in parts)
         torus = self._torus.static() if self.value else None
         pictures = tag("div.krn-trade-row", tag("div.krn-trade-chart", chart), torus)
         caption = figures.workload_caption(self._run)
-        return tag("div.krn-card", title(_TITLE), caption, summary, pictures, rest)
+        return tag("div.krn-card", title(_TITLE), caption, summary, chosen, pictures, rest)
 
 
 class GroupFitter(ModelFitter):
@@ -321,6 +332,14 @@ def _token_count(tokens: object) -> int:
             f"{tokens!r} is not a count of tokens from 1M to 1000T. Write it like '300B' or '1.5T'."
         )
     return count
+
+
+def _as_typed(tokens: float | str) -> str:
+    """A number as `100B`, or in full where that would round it."""
+    if isinstance(tokens, str):
+        return tokens
+    count = _token_count(tokens)
+    return short if _token_count(short := format_count(count)) == count else f"{count:,}"
 
 
 class _Chart(Component):

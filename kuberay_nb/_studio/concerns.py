@@ -76,7 +76,7 @@ def _left_out(design: Design) -> _Concerns:
         if "binaryData" in path:
             yield concern("left-out", "error", where, message, "Fill in Files again."), None
         else:
-            fix = "Type it under Review and press Fill in, or use a Secret under Environment."
+            fix = "Type it and press Fill in, or use a Secret under Design, Environment."
             remedy = Remedy("Fill in", partial(design.filled, place), needs_value=True)
             yield concern("left-out", "error", where, message, fix), remedy
 

@@ -83,6 +83,16 @@ def test_the_plan_shows_without_google_or_its_libraries(studio, google, monkeypa
     assert "ct6e-standard-4t" in words(studio)
 
 
+def test_the_finders_empty_field_names_the_project_that_it_would_search(studio, google):
+    google.fail("GET", "not-ours", denied("container.clusters.list"))
+    press(studio, "Connect")
+    eventually(lambda: "1 GKE cluster of" in words(studio) and "Looking" not in words(studio))
+    enter(studio, Google_Cloud_project="not-ours")
+    press(studio, "Find GKE clusters")
+    sees(studio, "Google refused")
+    assert control(studio, "Google Cloud project").placeholder == PROJECT
+
+
 def test_flex_start_is_offered_only_its_own_zones(studio):
     flex = {"cloud.google.com/gke-flex-start": "true"}
     studio.value = studio.value.replace(
@@ -112,7 +122,7 @@ def test_teardown_deletes_only_what_its_question_named(studio, gke, inside):
     press(studio, "Apply…", APPLY)
     sees(studio, f"Applied in {PROJECT}")
     first = our_pool(gke)
-    press(studio, "Tear down…")
+    press(studio, "Show what exists", "Tear down…")
     confirm = button(studio, TEAR_DOWN)
     later = gke.add_pool("ray", "later", nodes=0)
     labels = gke.pools("ray")[first]["config"]["resourceLabels"]
@@ -120,7 +130,18 @@ def test_teardown_deletes_only_what_its_question_named(studio, gke, inside):
     confirm.click()
     sees(studio, "Torn down.")
     assert set(gke.pools("ray")) == {"theirs", "later"}
-    assert "Applied in" not in words(studio)
+    press(studio, "Back to the plan")
+    assert "pplied" not in words(studio)
+
+
+def test_an_applied_plan_is_not_taken_for_the_next_designs(studio):
+    press(studio, "Apply…", APPLY)
+    sees(studio, "This plan has been applied.")
+    assert button(studio, "Apply…").disabled
+    studio.value = studio.value.replace_group("tpu", replicas=2)
+    assert f"An earlier plan was applied in {PROJECT}" in words(studio)
+    assert "Price: about $86." in words(studio)
+    assert not button(studio, "Apply…").disabled
 
 
 def test_a_shared_pool_is_left_to_its_other_user(studio, gke, monkeypatch):
@@ -134,7 +155,7 @@ def test_a_shared_pool_is_left_to_its_other_user(studio, gke, monkeypatch):
         patch.setenv("JUPYTERHUB_USER", "ben")
         theirs = cloud.plan(studio.value, **where, existing=True)
         theirs.apply()
-    press(studio, "Tear down…")
+    press(studio, "Show what exists", "Tear down…")
     sees(studio, "Leaves to others")
     assert f"node pool {pool}" in words(studio).partition("Leaves to others")[2]
     press(studio, TEAR_DOWN)
@@ -154,8 +175,10 @@ def test_quota_and_stock_out_are_told_apart(studio, gke, failure, shown, hidden)
     gke.late_failures = dict.fromkeys(cloud.plan(studio.value, **where).steps.name, failure)
     del gke.late_failures["ray"]
     press(studio, "Apply…", APPLY)
-    eventually(lambda: words(studio).count(shown) == 2)  # by the apply, and on the pool's line
-    assert hidden not in words(studio)
+    for other_page in ("Show what exists", "Back to the plan"):
+        sees(studio, shown)  # by the apply, and then on the pool's line
+        assert hidden not in words(studio)
+        press(studio, other_page)
 
 
 def test_a_stock_out_after_the_user_has_moved_on_is_shown(studio, gke):
@@ -177,6 +200,8 @@ def test_a_request_that_may_bill_stays_in_view(studio, google, tpus):
     assert "may bill later" in words(studio)
     press(studio, "Design")
     assert "train may start billing later" in words(studio)
+    press(studio, "Review", "Get nodes…")
+    assert "train may start billing later" in words(studio)  # the plan hides the lists
 
     google.fail("GET", "queuedResources", denied("tpu.nodes.list"), times=10_000)
     sees(studio, "The last refresh failed.")

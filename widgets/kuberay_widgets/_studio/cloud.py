@@ -12,8 +12,9 @@ from kuberay_nb._core.labels import FLEX_START
 from kuberay_nb._hardware.prices import money
 from kuberay_nb._hardware.tpus import GENERATIONS
 from kuberay_nb._kube.gke_name import GkeName
-from kuberay_nb._views.markup import Markup, caption, introduction, muted, notice
+from kuberay_nb._views.markup import Markup, caption, introduction, notice, tag
 from kuberay_nb._views.studio import with_buttons
+from kuberay_nb.cloud._apply import OutcomeRow
 from kuberay_nb.cloud._errors import QuotaExceeded, StockOut
 from kuberay_nb.cloud._pools import read_cluster
 from kuberay_nb.cloud._steps import region_of
@@ -28,24 +29,25 @@ from kuberay_widgets._studio.parts import Confirmation, SessionView
 from kuberay_widgets._studio.review import fit_notice
 from kuberay_widgets._studio.session import Destination, Session
 
-_ABOUT = "The nodes that the design needs. This step contacts Google only at a click."
+_ABOUT = "Nodes for the design. Google is contacted only at a click."
 # No button's action: the click's success would clear an error that the work reports at once.
 _APPLY = "apply the plan"
 
 
 class CloudStep(SessionView):
-    """The form, the plan, and the lists of each GKE cluster that is followed."""
+    """The form, and below it the plan or the lists of each GKE cluster that is followed."""
 
     def __init__(self, session: Session) -> None:
         super().__init__(session, "krn-studio-page")
         self._form, self._plan = _CloudForm(session), _PlanPanel(session)
-        text = Pane(muted("Node pools and queued requests, with their state, age and price."))
-        show = self._button("Show what exists", "list pools and requests", self._show_existing)
-        self._offer = row(text, show, style="offer")
+        self._open = self._button("Show what exists", "list pools and requests", self._show_lists)
+        self._back = self._button(
+            "Back to the plan", "show the plan", lambda: session.go_to_cloud(lists=False), "wary"
+        )
         self._lists: dict[GkeName, CloudLists] = {}
         self._shown = ipywidgets.VBox()
-        about = Pane(introduction("Google Cloud", _ABOUT))
-        self.children = (about, self._form, self._banner, self._plan, self._offer, self._shown)
+        top = row(Pane(introduction("Google Cloud", _ABOUT)), self._open, self._back)
+        self.children = (top, self._form, self._banner, self._plan, self._shown)
         self._watch(session, "target", "draw the plan", self._plan.draw)
         self._watch(session, "target billable", "draw the lists", self._draw_lists)
 
@@ -57,13 +59,17 @@ class CloudStep(SessionView):
         self._plan.draw()
         self._draw_lists()
 
-    def _show_existing(self) -> None:
-        if self._session.target:
-            self._session.track(self._session.target.gke)
+    def _show_lists(self) -> None:
+        if target := self._session.target:
+            self._session.go_to_cloud(lists=True)
+            self._session.track(target.gke)
 
     def _draw_lists(self) -> None:
-        session = self._session
-        reveal(self._offer, bool(session.target and session.target.gke not in session.billable))
+        session, target, chosen = self._session, self._session.target, self._session.lists_chosen
+        reveal(self._open, bool(target and not (chosen and target.gke in session.billable)))
+        reveal(self._back, chosen)
+        reveal(self._shown, chosen)
+        reveal(self._plan, not chosen)
         shown = session.followed(on_show=True)
         for billable in shown:
             if billable.target not in self._lists:
@@ -110,6 +116,8 @@ class _CloudForm(SessionView):
             reveal(self._connected, k8s is not None and known is None)
             names = [field.value.strip() for field in self._names]
             self._offer_zones(location=names[1])
+            for of_plan in (self._zone, self._hint, self._from_zero):
+                reveal(of_plan, not self._session.lists_chosen)
             gke = GkeName(*names)
             connected = gke == known if known else self._connected.value
             zone, from_zero = self._zone.value.strip(), self._from_zero.value
@@ -170,7 +178,7 @@ class _PlanPanel(SessionView):
         self._bar = row(self._basis, compare, self._apply, style="offer")
         back = self._button("Back to Review", "go to Review", lambda: session.go("Review"))
         self._after = row(self._fit, back, style="finding")
-        self._applied: Destination | None = None
+        self._applied: tuple[PlanAdapter, Destination, list[OutcomeRow]] | None = None
         self._confirmation = Confirmation(session, "design", "k8s", "target")
         self._drawn: object = None
         self._shown: PlanAdapter | None = None
@@ -179,11 +187,13 @@ class _PlanPanel(SessionView):
         self._watch(session, "teardowns", "draw the plan", self._start_over)
 
     def draw(self) -> None:
-        self._draw_fit()
         spec, target = self._session.design.cluster, self._session.target
-        if (spec, target) == self._drawn:
-            return
-        self._drawn = spec, target
+        if (spec, target) != self._drawn:
+            self._drawn, self._shown = (spec, target), None
+            self._draw_plan(spec, target)
+        self._draw_applied()
+
+    def _draw_plan(self, spec: ClusterSpec, target: Destination | None) -> None:
         reveal(self._bar, False)
         if target is None:
             self._plan.show(notice("Give a project, a location and a cluster, to see the plan."))
@@ -215,10 +225,15 @@ class _PlanPanel(SessionView):
     def _show(self, plan: PlanAdapter, *, compared: bool) -> None:
         self._shown = plan
         self._plan.show(plan.figure())
-        basis = "This plan is for an empty project."
-        self._basis.show(muted("What exists is left out." if compared else basis))
+        basis = "What exists is left out." if compared else "Not yet compared with what exists."
+        self._show_basis(plan, basis, can_apply=bool(plan.steps))
         reveal(self._bar, True)
-        self._apply.disabled = not plan.steps
+
+    def _show_basis(self, plan: PlanAdapter, text: str, *, can_apply: bool) -> None:
+        """The price is here too, since the table's total may be out of view."""
+        price = tag("div", "Price: ", _price(plan), data_plan_price=True) if plan.steps else None
+        self._basis.show([price, tag("div.krn-label", text)])
+        self._apply.disabled = not can_apply
 
     def _read(self, *, ask: bool) -> None:
         session = self._session
@@ -236,6 +251,7 @@ class _PlanPanel(SessionView):
             if (spec, target) != (session.design.cluster, session.target) or self._working.locked():
                 return
             self._show(plan, compared=True)
+            self._draw_applied()
             if ask and plan.steps:
                 self._confirmation.ask(
                     _apply_question(plan),
@@ -260,45 +276,49 @@ class _PlanPanel(SessionView):
             finally:
                 session.track(gke)
             with session.lock:
-                if self._shown is plan:
-                    self._basis.show(muted("This plan has been applied."))
-            self._outcome.show(outcome_notice(f"Applied in {gke.project}.", outcome_items(outcome)))
-            self._check_again(target)
+                self._applied = plan, target, [*outcome_items(outcome)]
+                if target.k8s is not None:
+                    session.check()
+                self._draw_applied()
 
         self._outcome.show(None)
         self._applied = None
-        self._draw_fit()
+        self._draw_applied()
         session.track(gke)
         self._work(_APPLY, "Applying…", work)
 
-    def _check_again(self, target: Destination) -> None:
-        with self._session.lock:
-            self._applied = target
-            if target.k8s is not None:
-                self._session.check()
-            self._draw_fit()
-
-    def _draw_fit(self) -> None:
-        """After an apply, whether the design now fits."""
-        target, session = self._applied, self._session
-        reveal(self._after, target is not None)
-        if target and target.k8s is not None and target.k8s is session.k8s:
-            self._fit.show(fit_notice(session.review))
-        elif target:
+    def _draw_applied(self) -> None:
+        """What the last apply made and, while its plan is on show, whether the design now fits."""
+        is_shown = self._applied is not None and self._applied[0] is self._shown
+        reveal(self._after, is_shown)
+        if self._applied is None:
+            return
+        plan, target, made = self._applied
+        verb = "Applied" if is_shown else "An earlier plan was applied"
+        self._outcome.show(outcome_notice(f"{verb} in {target.gke.project}.", made))
+        if is_shown:
+            self._show_basis(plan, "This plan has been applied.", can_apply=False)
+        if target.k8s is not None and target.k8s is self._session.k8s:
+            self._fit.show(fit_notice(self._session.review))
+        else:
             text = f"Connect to {target.gke.name} under Connect, and Review checks it again."
             self._fit.show(notice(text))
 
 
-def _apply_question(plan: PlanAdapter) -> Markup:
+def _price(plan: PlanAdapter) -> str:
     full, idle = plan.price_per_hour, plan.idle_price_per_hour
     price = "not known" if full is None else f"about {money(full)} an hour"
     if idle is not None and idle != full:
         price += f" at full size, {money(idle)} with no Ray Pods"
+    return price
+
+
+def _apply_question(plan: PlanAdapter) -> Markup:
     zones = {zone for step in plan.steps if (zone := getattr(step, "zone", None))}
     facts = {
         **({"Zone": ", ".join(sorted(zones))} if zones else {}),
         "Makes": ", ".join(f"{step.kind} {step.name}" for step in plan.steps),
-        "Price": price,
+        "Price": _price(plan),
     }
     note = "What it makes stays, and its nodes bill, until you tear it down."
     return gke_question(plan.target, "Apply the plan?", note, facts)

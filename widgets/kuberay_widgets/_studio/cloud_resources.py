@@ -13,6 +13,7 @@ from kuberay_nb._api.protocols import ConnectionAdapter, outcome_items
 from kuberay_nb._core.wording import counted, duration
 from kuberay_nb._hardware.prices import money
 from kuberay_nb._kube.gke_name import GkeName
+from kuberay_nb._views.findings import widget_advice
 from kuberay_nb._views.markup import (
     Content,
     Markup,
@@ -130,6 +131,7 @@ class CloudLists(SessionView):
             finally:
                 with session.lock:
                     session.teardowns += 1
+                    session.check()
             return outcome_notice("Torn down.", outcome_items(done))
 
         def dry_run() -> None:
@@ -195,7 +197,7 @@ def _age(read: LastRead) -> Content:
 def _note(read: LastRead, text: str | None) -> Content:
     if read.failure:
         kept = " What shows is from the last reading." if read.time else ""
-        return notice(read.failure, kept, tone="warn", role="status")
+        return notice(widget_advice(read.failure), kept, tone="warn", role="status")
     if read.time is None:
         return caption("Reading…")
     return text and caption(text)
@@ -210,19 +212,19 @@ class CloudWatch(SessionView):
     def __init__(self, session: Session) -> None:
         super().__init__(session)
         self._notices = Pane()
-        go = self._button("Show", "go to Cloud", lambda: session.go("Cloud"))
+        go = self._button("Show", "show what exists", partial(session.go_to_cloud, lists=True))
         self._row = row(self._notices, go, style="finding")
         self._row.layout.margin = "8px 0 0"
         self._presence = Presence(on_answer=lambda: None)
         self._started = False
         self.children = (self._row, self._banner, self._presence)
-        self._watch(session, "billable step", "show what may bill", self.draw)
+        self._watch(session, "billable step lists_chosen", "show what may bill", self.draw)
         self.draw()
 
     def draw(self) -> None:
         session = self._session
         waiting = session.followed(on_show=False)
-        reveal(self._row, bool(waiting) and session.step != "Cloud")
+        reveal(self._row, bool(waiting) and not session.lists_on_show)
         self._notices.show(
             [
                 _pending_notice(found.target, found.pending, stale=found.is_stale)
@@ -249,7 +251,7 @@ class CloudWatch(SessionView):
     def _refresh(self) -> None:
         session = self._session
         with session.lock:
-            on_show = session.step == "Cloud"
+            on_show = session.lists_on_show
             chosen = session.target.gke if on_show and session.target else None
             due = {found.target for found in session.followed(on_show=on_show)} | session.unread
             session.unread = set()

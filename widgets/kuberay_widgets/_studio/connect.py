@@ -46,8 +46,8 @@ class ConnectStep(SessionView):
         inputs = form(self._context, self._namespace, self._known, button)
         about = introduction(
             "Where should it run?",
-            "Choose a context from your kubeconfig, or the sandbox: a Kubernetes cluster on this "
-            "machine, with real Ray and simulated TPUs, that costs nothing.",
+            "Choose a context from your kubeconfig, a GKE cluster, or the sandbox: free Kubernetes "
+            "on this machine, with real Ray and simulated TPUs.",
         )
         outcome = self._progress, self._banner, self._status
         self.children = (Pane(about), inputs, *outcome, self._finder)
@@ -180,7 +180,10 @@ class _GkeFinder(SessionView):
         def work() -> None:
             self._result.show(None)
             try:
-                self._list(_credentials.project_id(typed))
+                project = _credentials.project_id(typed)
+                if typed is None:
+                    self._project.placeholder = project
+                self._list(project)
             except Error as error:
                 if asked:
                     raise
@@ -190,7 +193,6 @@ class _GkeFinder(SessionView):
         self._work("find GKE clusters", "Looking for GKE clusters…", work)
 
     def _list(self, project: str) -> None:
-        self._project.placeholder = project
         rows, gap = list_clusters(project)
         with self._session.lock:
             self._offer(rows)

@@ -35,7 +35,7 @@ from kuberay_nb._views.studio import (
     launch_question,
     warning_lines,
 )
-from kuberay_widgets._base import Pane, busy, focus, refill, reveal, row, styled
+from kuberay_widgets._base import Pane, busy, focus, form, refill, reveal, row, styled
 from kuberay_widgets._launcher import launch_anyway
 from kuberay_widgets._studio.fields import kind_fields
 from kuberay_widgets._studio.parts import Confirmation, Pages, SessionView
@@ -187,7 +187,9 @@ class _Summary(SessionView):
         self._fields = kind_fields(session)
         self._fit, self._groups = Pane(), Pane()
         self._again = self._button("Check again", "run preflight again", session.check, "quiet")
-        self._get = self._button("Get nodes…", "plan nodes", lambda: session.go("Cloud"))
+        self._get = self._button(
+            "Get nodes…", "plan nodes", partial(session.go_to_cloud, lists=False)
+        )
         self._nearest, self._list = ipywidgets.VBox(), ipywidgets.VBox()
         self._offered: Review | None = None
         self._rows: dict[Finding, ipywidgets.HBox] = {}
@@ -244,9 +246,12 @@ class _Summary(SessionView):
         design = self._session.design
         parts: list[ipywidgets.Widget] = []
         if remedy := self._session.concerns.get(finding):
-            fields = [ipywidgets.Password(placeholder="its value")] if remedy.needs_value else []
+            fields = [ipywidgets.Password(description="Its value")] if remedy.needs_value else []
             act = partial(self._remedy, finding, fields)
-            parts = [*fields, self._button(remedy.label, remedy.label.lower(), act)]
+            button = self._button(remedy.label, remedy.label.lower(), act)
+            for field in fields:
+                field.on_msg(lambda *_enter: button.click())
+            parts = [form(*fields, button) if fields else button]
         # `repair` fixes only what shows with no cluster.
         elif any(_is_same(finding, found) and found.fixable for found in design.findings):
             parts = [
@@ -255,7 +260,7 @@ class _Summary(SessionView):
         return row(Pane(concern_notice(finding)), *parts, style="finding")
 
     def _remedy(self, finding: Finding, fields: list[ipywidgets.Password]) -> None:
-        typed = [field.value for field in fields]
+        typed = [field.value.strip() for field in fields]
         for field in fields:
             field.value = ""  # a saved notebook would keep it
         if remedy := self._session.concerns.get(finding):

@@ -100,6 +100,8 @@ class Session(traitlets.HasTraits):
     disk_types: Mapping[str, str] | None = _trait()
     """The disk type of each of the connection's storage classes, once they are read."""
     target: Destination | None = _trait()
+    lists_chosen: bool = _trait(False)
+    """Whether the Cloud step shows what exists, in place of its plan."""
     teardowns: int = _trait(0)
     """How many teardowns have run. Each outdates the plan and the outcome on show."""
     billable: Mapping[GkeName, BillableResources] = _trait({})
@@ -234,6 +236,16 @@ class Session(traitlets.HasTraits):
             if step != self.step:
                 self.news = self.news if self.can_redo else None
                 self.step = step
+
+    def go_to_cloud(self, *, lists: bool) -> None:
+        with self.lock:
+            self.lists_chosen = lists
+            self.go("Cloud")
+        self.outdated.set()
+
+    @property
+    def lists_on_show(self) -> bool:
+        return self.step == "Cloud" and self.lists_chosen
 
     def check(self) -> None:
         """Start preflight. Its answer counts only if no later one has been started."""

@@ -143,7 +143,8 @@ class _Frame(SessionView):
             *(self._banner, DraftOffer(session), CloudWatch(session)),
             *(self._body, self._news_bar, self._footer),
         )
-        self._watch(session, "design k8s disk_types review refused", "draw the Studio", self.draw)
+        drawn_from = "design k8s disk_types review refused lists_chosen"
+        self._watch(session, drawn_from, "draw the Studio", self.draw)
         self._watch(session, "step", "draw the Studio", self._moved)
         with self._banner.catching("draw the Studio"):
             self.enter()
@@ -157,8 +158,6 @@ class _Frame(SessionView):
             set_class(tab, "krn-studio-current", label == name)
         # A dashboard has its own price, state and height.
         set_class(self, "krn-studio-fixed", name != "Dashboard")
-        # Below what runs, the design's price would read as the bill.
-        reveal(self._footer, name not in ("Dashboard", "Clusters"))
         self._next.description = f"Next: {_NEXT.get(name, '')}"
         try:
             step.enter()
@@ -169,6 +168,9 @@ class _Frame(SessionView):
 
     def draw(self) -> None:
         session, k8s = self._session, self._session.k8s
+        # Below what runs, the design's price would read as the bill.
+        shows_bill = session.lists_on_show or session.step in ("Dashboard", "Clusters")
+        reveal(self._footer, not shows_bill)
         self._undo.disabled = not session.can_undo
         reveal(self._undo, session.step in _EDITING)
         reveal(self._redo, session.can_redo)

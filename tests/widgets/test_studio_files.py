@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+import ipywidgets
 import pytest
 
 import kuberay_nb as kn
@@ -40,6 +41,17 @@ def test_a_file_with_several_clusters_and_placeholders(studio, tmp_path):
     sees(studio, "vision-ray, a cluster")
 
 
+def test_a_credential_is_typed_unseen_whether_its_name_or_its_place_tells(studio, tmp_path):
+    env = {"DB_PASSWORD": "${PW}", "LOGIN": "${HF_TOKEN}", "OWNER": "${TEAM}"}
+    kn.ClusterSpec("mine", head=kn.Head(env=env)).save(tmp_path / "mine.yaml")
+    press(studio, "Open and save")
+    enter(studio, File_to_open=str(tmp_path / "mine.yaml"))
+    press(studio, "Open")
+    button(studio, "Open this design")
+    unseen = labelled(studio, "*", ipywidgets.Password)
+    assert {field.description for field in unseen} == {"PW", "HF_TOKEN"}
+
+
 def test_an_upload_is_read_and_then_forgotten(studio):
     spec = kn.ClusterSpec("uploaded", head=kn.Head(env={"HF_TOKEN": TOKEN}))
     press(studio, "Open and save")
@@ -69,10 +81,26 @@ def test_saving_asks_before_it_writes_over_a_file(studio, tmp_path):
     assert kn.load(path) == studio.value
     studio.value = first.replace(name="second")
     enter(studio, File_to_save=str(path))
-    press(studio, "Save", "Save over it", "Save it there")
+    press(studio, "Save")
+    assert "design.yaml holds another RayCluster" in words(studio)
+    press(studio, "Save it there")
     sees(studio, "Saved second")
     assert kn.load(path, name="second") == studio.value
     assert kn.load(path, name="my-cluster").group("tpu").replicas == 2
+
+
+def test_a_question_about_one_file_goes_when_another_is_named(studio, tmp_path):
+    path = tmp_path / "theirs.yaml"
+    path.write_text(text := studio.value.replace_group("tpu", replicas=3).to_yaml())
+    press(studio, "Open and save")
+    enter(studio, File_to_save=str(path))
+    press(studio, "Save")
+    late = button(studio, "Save over it")
+    enter(studio, File_to_save=str(tmp_path / "mine.yaml"))
+    assert "theirs.yaml" not in words(studio)
+    late.click()
+    saved(studio)
+    assert path.read_text() == text
 
 
 def test_saving_asks_before_it_undoes_an_edit_made_elsewhere(studio, tmp_path):

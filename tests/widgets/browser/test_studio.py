@@ -28,8 +28,8 @@ def button(within, name):
     return within.get_by_role("button", name=name, exact=isinstance(name, str))
 
 
-def type_in(within, label, text):
-    field = within.get_by_role("textbox", name=label, exact=True)
+def type_in(within, label, text, role="textbox"):
+    field = within.get_by_role(role, name=label, exact=True)
     field.fill(text)
     field.press("Enter")
 
@@ -50,6 +50,7 @@ def looker(lab, studio, prefix):
 
 def is_uncovered(part):
     """Whether its lower edge shows, and is not scrolled under the footer."""
+    expect(part).not_to_have_css("pointer-events", "none")  # which an answer has at first
     return part.evaluate(
         """part => {
             const box = part.getBoundingClientRect();
@@ -261,17 +262,22 @@ def test_rendered_files_are_opened_edited_and_launched_as_a_job_and_a_service(
         "chart/Chart.yaml": "apiVersion: v2\nname: ray\nversion: 1.0.0\n",
         "chart/templates/ray.yaml": text.replace("mine", "{{ .Values.head.name }}"),
         "values.yaml": "head: {name: charted}\n",
+        "ray.yaml.j2": "{% if tpu %}\n" + text + "{% endif %}\n",
     }
     for name, content in files.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(content)
     tools = Path(programs.require("helm")), sandbox_programs.locate()["kubectl"]
     path = os.pathsep.join([*(str(tool.parent) for tool in tools), os.environ["PATH"]])
-    cell = f"%cd -q {tmp_path}\n" + IMPORTS + CONNECTED.format(k8s.namespace) + "kw.Studio(k8s)"
+    cell = f"%cd -q {tmp_path}\n" + IMPORTS + "kw.Studio()"
     open_narrow(lab, [cell], tmp_path, KUBERAY_NB_HOME=sandbox_home, PATH=path)
     lab.run(0)
     studio = lab.output(0)
 
+    button(studio, "Open and save").click()
+    type_in(studio, "File to open", "ray.yaml.j2")
+    button(studio, "Open").click()
+    expect(studio.get_by_role("alert")).to_contain_text("Jinja template")
     for file, chart, name in (("overlay", "", "prod-mine"), ("values.yaml", "chart", "charted")):
         button(studio, "Open and save").click()
         type_in(studio, "File to open", file)
@@ -282,9 +288,25 @@ def test_rendered_files_are_opened_edited_and_launched_as_a_job_and_a_service(
     button(studio, "Model fit").click()
     studio.get_by_label("Task").select_option("Serving")
     expect(button(studio, "Forget the model")).to_be_visible()
+    type_in(studio, "Batch", "128", role="spinbutton")
     button(studio, "Spill volume").click()
     type_in(studio, "Data size", "10Ti")
     expect(studio.locator("[data-warning=spill-too-small]")).to_be_visible()
+
+    def expect_the_inputs():
+        for _ in range(2):  # for a moment, a page shows what it had at the last visit
+            button(studio, "Model fit").click()
+            expect(studio.get_by_label("Task")).to_have_value("Serving")
+            expect(studio.get_by_label("Batch", exact=True)).to_have_value("128")
+            button(studio, "Spill volume").click()
+            expect(studio.get_by_label("Data size")).to_have_value("10Ti")
+
+    button(studio, "Connect").click()
+    type_in(studio, "Namespace", k8s.namespace)
+    button(studio, "Connect").last.click()
+    expect(studio).to_contain_text("Connected to context sandbox")
+    button(studio, "Next: Design").click()
+    expect_the_inputs()
     button(studio, "Pods").click()
     type_in(studio, "Group name", "renamed")
     expect(studio.locator("[data-group=renamed]")).to_be_visible()
@@ -296,10 +318,7 @@ def test_rendered_files_are_opened_edited_and_launched_as_a_job_and_a_service(
     type_in(studio, "Autoscale to", "")
     expect(studio.locator("[data-group=tpu]")).to_contain_text("with no limit")
     expect(studio.get_by_label("Memory request")).to_have_value("80Gi")
-    button(studio, "Spill volume").click()
-    expect(studio.get_by_label("Data size")).to_have_value("10Ti")
-    button(studio, "Model fit").click()
-    expect(studio.get_by_label("Task")).to_have_value("Serving")
+    expect_the_inputs()
 
     button(studio, "Save as profile").click()
     type_in(studio, "Profile name", "ours")
@@ -340,13 +359,16 @@ def test_every_widget_works_on_a_server_without_anywidget(lab_without_anywidget,
     open_narrow(lab, cells, tmp_path, PYTHONPATH=Path(__file__).parents[3])
     lab.run(*range(len(cells)))
     designer, fitter, planner, studio, dashboard = map(lab.output, range(1, len(cells)))
+    hourly = fitter.locator(".krn-stat", has_text="Price an hour")
 
     designer.get_by_label("Generation").select_option("v5p")
     expect(designer.locator("[data-slice]").first).to_have_attribute("data-slice", "v5p 2x2x4")
+    lab.resize()
+    assert lab.out_of_view(fitter, hourly, fitter.locator(".krn-trade")) == []
     lab.resize(900)
     for card, price in (
         (designer, designer.locator(".krn-stat", has_text="Price")),
-        (fitter, fitter.get_by_label("Slices", exact=True)),
+        (fitter, hourly),
         (planner, planner.locator("[data-cost]")),
     ):
         assert lab.out_of_view(card, price) == []
@@ -398,12 +420,21 @@ def test_every_widget_works_on_a_server_without_anywidget(lab_without_anywidget,
     assert kn.load(mine).group("mine").replicas == 2
 
     other = tmp_path / "other.yaml"
-    other.write_text(text.replace("team", "other"))
+    logs_in = group.replace(env={"DB_PASSWORD": "${PW}"})
+    kn.ClusterSpec("other", workers=[logs_in]).save(other)
+    look = looker(lab, studio.locator(".krn-studio"), "studio-plain")
+    type_in(studio, "File to save", str(other))
+    button(studio, "Save").click()
+    expect(studio.locator("[data-question]")).to_contain_text("holds another RayCluster")
+    look("save-where", studio.locator("[data-question]"), button(studio, "Save it there"))
+    button(studio, "Cancel").click()
     type_in(studio, "File to open", str(other))
     button(studio, "Open").click()
+    expect(studio.get_by_label("PW")).to_have_attribute("type", "password")
+    studio.get_by_label("PW").fill("not-a-real-credential")
+    button(studio, "Open this design").click()
     expect(studio).to_contain_text("other, a cluster")
     lab.set_theme("dark")
-    look = looker(lab, studio.locator(".krn-studio"), "studio-plain")
     studio.get_by_label("Slices", exact=True).fill("0")
     button(studio, "Spill volume").click()
     expect(studio.locator("[data-group=mine]")).to_contain_text("0 Pods")
@@ -417,6 +448,15 @@ def test_every_widget_works_on_a_server_without_anywidget(lab_without_anywidget,
     expect(studio.get_by_label("Slices", exact=True)).to_have_value("0")
     button(studio, "Open and save").click()
     expect(studio.get_by_label("File to save")).to_have_value(str(other))
+
+    lab.run("kw.Studio")
+    button(studio, "Restore the draft").click()
+    button(studio, "Review").click()
+    expect(studio).to_contain_text("The value of $PW is missing")
+    look("fill-in", button(studio, "Fill in"))
+    studio.get_by_label("Its value").fill("not-a-real-credential")
+    studio.get_by_label("Its value").press("Enter")
+    expect(button(studio, "Fill in")).to_have_count(0)
 
     expect(studio.get_by_role("alert")).to_have_count(0)
     expect(lab.page.locator(".jupyter-widgets-error-widget")).to_have_count(0)

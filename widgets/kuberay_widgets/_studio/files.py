@@ -15,11 +15,11 @@ import ipywidgets
 
 from kuberay_nb import Conflict, InvalidSpec
 from kuberay_nb._core.manifest import dig_text
-from kuberay_nb._core.redaction import is_secret_name
 from kuberay_nb._core.wording import counted
 from kuberay_nb._spec.base import name_of
 from kuberay_nb._spec.files.documents import Document
 from kuberay_nb._spec.files.load import load_source
+from kuberay_nb._spec.files.origin import Origin
 from kuberay_nb._spec.files.placeholders import placeholders_in
 from kuberay_nb._spec.files.save import EditedMeanwhile
 from kuberay_nb._spec.files.sources import Readable, Source, read_source
@@ -27,8 +27,8 @@ from kuberay_nb._spec.files.text import as_path, read_text
 from kuberay_nb._spec.kinds import SPEC_TYPES
 from kuberay_nb._studio.design import Design
 from kuberay_nb._studio.drafts import Draft
-from kuberay_nb._views.markup import Markup, introduction, notice
-from kuberay_nb._views.studio import draft_line, with_buttons
+from kuberay_nb._views.markup import Markup, introduction, notice, question
+from kuberay_nb._views.studio import draft_line
 from kuberay_widgets._base import (
     Pane,
     form,
@@ -125,6 +125,7 @@ class _SavePanel(SessionView):
         notices = (self._confirmation, self._banner, self._outcome)
         self.children = (Pane(about), form(self._path, self._save), *notices)
         session.observe(lambda _change: self._outcome.show(None), "design")
+        self._on_input([self._path], "change the file", self._confirmation.withdraw)
 
     def draw(self) -> None:
         design = self._session.design
@@ -145,35 +146,35 @@ class _SavePanel(SessionView):
         self._outcome.show(None)
         self._banner.report("write the file", None)
         self._confirmation.withdraw()
-        if path.is_file() and str(path.resolve()) != design.path:
-            what = f"Saving updates {design.spec.name} in it. Its other objects stay."
-            self._confirm(introduction(f"{path} exists", what), "Save over it", design, path)
-        else:
+        if not path.is_file() or str(path.resolve()) == design.path:
             self._write(design, path)
+        elif design.spec.name in (name.rpartition("/")[2] for name in _peers(design, path)):
+            title = f"{path.name} holds a {design.kind} {design.spec.name} already"
+            note = "Saving replaces it. The file's other objects stay."
+            self._confirm(title, note, "Save over it", design, path)
+        else:
+            self._ask_where(design, path)
 
     def _confirm(
-        self, question: Markup, answer: str, design: Design, path: Path, **where: Any
+        self, title: str, note: str, answer: str, design: Design, path: Path, **where: Any
     ) -> None:
+        asked = question(title, note, {"File": str(path)})
         write = partial(self._write, design, path, **where)
         with self._session.lock:
-            self._confirmation.ask(question, answer, write, asked_by=self._save)
+            self._confirmation.ask(asked, answer, write, asked_by=self._save, style="danger")
 
     def _write(self, design: Design, path: Path, **where: Any) -> None:
         def work() -> None:
             try:
                 design.save(path, **where)
             except EditedMeanwhile as edit:
-                question = introduction(
-                    f"{edit.name} in {path} has changed since you opened it",
-                    "Nothing was saved. To keep that change, open it again or save elsewhere.",
-                )
-                self._confirm(question, "Save over that change", design, path, replace=edit.name)
+                title = f"{edit.name} in {path.name} has changed since you opened it"
+                note = "Nothing was saved. To keep that change, open it again or save elsewhere."
+                self._confirm(title, note, "Save over that change", design, path, replace=edit.name)
             except Conflict:
-                found = _designs_in(Source(read_text(path), str(path)))
-                others = [_full_name(it) for it in found if it.content["kind"] == design.kind]
-                if where or not others:
+                if where or not _peers(design, path):
                     raise
-                self._ask_where(design, path, others)
+                self._ask_where(design, path)
             else:
                 with self._session.lock, self._banner.catching("keep a draft"):
                     self.draw()
@@ -183,13 +184,15 @@ class _SavePanel(SessionView):
 
         self._in_background("write the file", work)
 
-    def _ask_where(self, design: Design, path: Path, others: list[str]) -> None:
+    def _ask_where(self, design: Design, path: Path) -> None:
+        others = _peers(design, path)
         options = [("Beside what is there", ""), *((f"In place of {n}", n) for n in others)]
         place = ipywidgets.Dropdown(description="Put it", options=options)
-        about = f"{path} holds another {design.kind}", f"Choose where {design.spec.name} goes."
+        title = f"{path.name} holds another {design.kind}" if others else f"{path.name} exists"
+        note = f"Choose where {design.spec.name} goes. The file's other objects stay."
         with self._session.lock:
             self._confirmation.ask(
-                introduction(*about),
+                question(title, note, {"File": str(path)}),
                 "Save it there",
                 lambda: self._write(design, path, replace=place.value or None, add=not place.value),
                 asked_by=self._save,
@@ -203,7 +206,7 @@ class _OpenPanel(SessionView):
     def __init__(self, session: Session) -> None:
         super().__init__(session)
         self._path = text_input("File to open", "cluster.yaml, or a folder", wide=True)
-        self._chart = text_input("Helm chart", "its folder, or repo/name")
+        self._chart = text_input("Helm chart", "its folder, or repo/name", wide=True)
         self._slot, self._choices = ipywidgets.HBox(), ipywidgets.VBox()
         button = self._button("Open", _OPEN, self._read, "primary")
         about = introduction(
@@ -256,10 +259,7 @@ class _OpenPanel(SessionView):
 
     def _open(self, what: Readable, name: str) -> None:
         def work() -> None:
-            try:
-                source = read_source(what, chart=self._chart.value.strip() or None)
-            except InvalidSpec as error:
-                raise InvalidSpec(with_buttons(str(error))) from None
+            source = read_source(what, chart=self._chart.value.strip() or None)
             designs = _designs_in(source)
             if len(designs) > 1 or any(map(_placeholders, designs)):
                 refill(self._choices, [_FileChoices(self._session, source, self)])
@@ -295,9 +295,13 @@ class _FileChoices(SessionView):
         self.draw()
 
     def draw(self) -> None:
-        names = _placeholders(self._designs[self._picker.value])
+        design = self._designs[self._picker.value]
+        names = _placeholders(design)
+        # Whether a name or its place marks a credential shows only once it has a value.
+        trial = Origin.of(design.content, {name: f"trial-{i}-x7Qk" for i, name in enumerate(names)})
+        secrets = replace(trial, templates=(design.content,)).secrets
         self._inputs = {
-            name: (ipywidgets.Password if is_secret_name(name) else ipywidgets.Text)(
+            name: (ipywidgets.Password if name in secrets else ipywidgets.Text)(
                 description=name, continuous_update=False
             )
             for name in names
@@ -321,6 +325,16 @@ class _FileChoices(SessionView):
 
 def _designs_in(source: Source, values: Mapping[str, str] | None = None) -> list[Document]:
     return [it for it in source.documents(values) if dig_text(it.content, "kind") in SPEC_TYPES]
+
+
+def _peers(design: Design, path: Path) -> list[str]:
+    """The names of the file's objects of the design's kind. Saving says why one is unreadable."""
+    origin = design.files.origins.get(design.kind)
+    try:
+        found = _designs_in(Source(read_text(path), str(path)), origin.values if origin else None)
+    except InvalidSpec:
+        return []
+    return [_full_name(it) for it in found if it.content["kind"] == design.kind]
 
 
 def _placeholders(document: Document) -> list[str]:

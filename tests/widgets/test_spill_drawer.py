@@ -47,7 +47,7 @@ def test_stores_say_that_a_job_still_runs_and_why_they_change_nothing(cluster, d
     cluster.controls.plan_stores = lambda _stores: MagicMock(__bool__=lambda _: False)
     cluster.push(working())
     field(dashboard, "Resize from this run").click()
-    eventually(lambda: "A job is still running" in shown(dashboard))
+    eventually(lambda: "A job was still running" in shown(dashboard))
     field(dashboard, "Use these stores…").click()
     eventually(lambda: "already asks for stores at least this large" in shown(dashboard))
 

@@ -56,7 +56,11 @@ def test_pick_a_slice_launch_and_watch(sandbox, sandbox_home, lab_server, lab):
         dashboard.get_by_role("tab", name=tab).click()
         expect(dashboard.locator(f"{proof}:visible").first).to_be_visible()
         lab.screenshot(f"main-job-{tab}")
-    expect(dashboard.locator("[data-event=FailedScheduling] .krn-warn")).to_have_count(0)
+    dashboard.get_by_label("Filter").fill("FailedScheduling")
+    waits = dashboard.locator("[data-event=FailedScheduling]:visible")
+    expect(waits.first).to_contain_text("resolved")
+    expect(waits.locator(".krn-warn")).to_have_count(0)
+    dashboard.get_by_role("button", name="Show all").click()
     lab.wait("cluster.submit", timeout=300)
 
     dashboard.get_by_role("tab", name="Jobs").click()

@@ -89,7 +89,7 @@ class SpillDrawer(Component):
         if not (stores := found.stores()):
             return []
         runs = any(job.ended is None for job in self._latest().jobs)
-        estimate = _ESTIMATE, " A job is still running, and may need more." if runs else None
+        estimate = _ESTIMATE, " A job was still running, and may need more." if runs else None
         if cluster.controls.is_owned:
             note = caption(estimate, " Set the object store in the design of its job or service.")
             return [Pane(join(title, stores_table(stores), note))]

@@ -21,7 +21,7 @@ from tests.support.parked import (
     user,
 )
 from tests.support.waiting import eventually
-from tests.widgets.studio_driver import button, enter, press, sees
+from tests.widgets.studio_driver import button, enter, press, sees, words
 
 pytestmark = pytest.mark.kueue
 
@@ -215,9 +215,17 @@ def test_an_elastic_cluster_scales_freely_but_takes_no_new_group(k8s, spec):
 
 def test_the_dashboard_evicts_only_with_a_tick(k8s, spec):
     cluster = launched(k8s, spec)
+    chips = "/spec/resourceGroups/0/flavors/0/resources/2/nominalQuota"
+    step = {"op": "add", "path": chips, "value": "24"}
+    k8s._client.patch(f"{API}/clusterqueues/{k8s.namespace}", [step])
     dashboard = kw.Dashboard(cluster)
     press(dashboard, "Scale…")
     button(dashboard, "Review…")
+    for slices in (3, 4):  # of 8 chips each
+        enter(dashboard, Replicas=slices)
+        press(dashboard, "Review…")
+        sees(dashboard, "Kueue evicts it for this edit")
+        assert ("would never admit it after this" in words(dashboard)) == (slices == 4)
     enter(dashboard, Replicas=1)
     press(dashboard, "Review…")
     sees(dashboard, "Kueue evicts it for this edit")

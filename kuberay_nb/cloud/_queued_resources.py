@@ -235,6 +235,8 @@ class QueuedResource:
     def __init__(self, name: str, project: str, zone: str, prices: Prices) -> None:
         self._name, self._project, self._zone, self._prices = name, project, zone, prices
         self._last: QueuedStatus | None = None  # None once it is known to be gone
+        self._created: float | None = None  # tells it from a later request of its name
+        self._namesake = ""
         self._api = GoogleApi(TPU_CLIENT, project)
         self._location = f"projects/{project}/locations/{zone}"
         self._path = f"{self._location}/queuedResources/{name}"
@@ -310,12 +312,22 @@ class QueuedResource:
     def _find(self) -> tuple[Any, QueuedStatus] | None:
         doing = f"read the queued resource {self.name!r}"
         found = self._api.find("get_queued_resource", {"name": self._path}, doing=doing)
-        self._last = None if found is None else _status_of(found, self._project, self._prices)
-        return (found, self._last) if self._last else None
+        status = None if found is None else _status_of(found, self._project, self._prices)
+        self._last, self._namesake = None, ""
+        if status is None:
+            return None
+        self._created = self._created or status.created
+        if status.created != self._created:
+            self._namesake = f"A later request has its name, and stays: {status}"
+            return None
+        self._last = status
+        return found, status
 
     def _read(self) -> tuple[Any, QueuedStatus]:
         if read := self._find():
             return read
+        if self._namesake:
+            raise NotFound(f"{self.name} was deleted. {self._namesake} Attach with {self._attach}.")
         raise NotFound(
             f"There is no queued resource {self.name!r} in {self._zone} of project "
             f"{self._project!r}. It may have been deleted. In Python, cloud.queued_resources() "
@@ -354,15 +366,13 @@ class QueuedResource:
 
     def _remove(self, *, with_vms: bool, timeout: float | None, progress: Progress) -> None:
         """Delete the request, once it is in a state in which Google allows that."""
-        was_sent, created = False, None
+        was_sent = False
 
         def deletable_state() -> str | None:
-            nonlocal was_sent, created
+            nonlocal was_sent
             if (read := self._find()) is None:
                 return None
             status = read[1]
-            if (created := created or status.created) != status.created:
-                return None  # it has gone, and its name was asked for again
             if not (with_vms or status.state in _WITHOUT_VMS):
                 raise Conflict(
                     f"Too late to cancel: {status} Delete it instead, which deletes its VMs too. "
@@ -381,8 +391,7 @@ class QueuedResource:
                     was_sent = True
             except Unreachable as error:
                 raise with_advice(error, unfinished) from None
-        later = f" A later request has its name, and stays: {self._last}" if self._last else ""
-        progress.show(f"{self.name} is deleted, and holds no quota.{later}")
+        progress.show(f"{self.name} is deleted, and holds no quota. {self._namesake}".rstrip())
 
     def _delete_in(self, state: str, change: Change) -> None:
         request = {"name": self._path, "force": state not in _WITHOUT_VMS}

@@ -265,7 +265,6 @@ def test_a_deletion_spares_a_later_request_of_the_same_name(api, capsys):
 
     def delete_and_ask_again(call, **parts):
         api.add("train", "v6e-8", "ACTIVE")
-        api.requests[ZONE, "train"]["createTime"] = "2099-01-01T00:00:00Z"
         return {"name": "operations/0", "done": True}
 
     path = "/v2/projects/{project}/locations/{zone}/queuedResources/train"
@@ -273,6 +272,19 @@ def test_a_deletion_spares_a_later_request_of_the_same_name(api, capsys):
     request.delete(timeout=30)
     assert len(sent(api, "DELETE")) == 1
     assert "A later request has its name, and stays: train (v6e-8" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("verb", ["delete", "cancel"])
+def test_an_old_handle_leaves_a_later_request_of_its_name_alone(api, capsys, verb):
+    old = ask()
+    api.add("train", "v6e-8", "ACCEPTED")
+    getattr(old, verb)()
+    assert not sent(api, "DELETE")
+    assert "A later request has its name, and stays" in capsys.readouterr().err
+    with pytest.raises(kn.NotFound, match=r"later request .* Attach with cloud\.queued_resource"):
+        old.status()
+    cloud.queued_resource("train", zone=ZONE, project=PROJECT).delete()
+    assert not api.requests
 
 
 def test_a_lasting_refusal_to_delete_is_raised(api):

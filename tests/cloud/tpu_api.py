@@ -1,7 +1,7 @@
 """The Cloud TPU API's queued resources on the loopback server, after cloud_tpu.proto."""
 
 import re
-import time
+from datetime import datetime, timezone
 
 from kuberay_nb import Slice
 from tests.cloud.google_server import PROJECT, Refusal
@@ -48,7 +48,7 @@ class TpuApi:
         self.requests[zone, name] = {
             **body,
             "name": f"projects/{PROJECT}/locations/{zone}/queuedResources/{name}",
-            "createTime": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
+            "createTime": datetime.now(timezone.utc).isoformat(),
             "state": {"state": "CREATING"},
         }
 

@@ -228,3 +228,17 @@ def test_requests_go_at_a_confirming_click_and_googles_words_stay_text(studio, t
     press(studio, "Delete…", "Delete failed")
     sees(studio, "The request failed is gone.")
     assert tpus.requests == {}
+
+
+def test_a_later_request_of_the_same_name_needs_a_question_of_its_own(studio, google, tpus):
+    tpus.add("train", "v6e-16", "WAITING_FOR_RESOURCES")
+    tpus.requests[ZONE, "train"]["createTime"] = "2026-03-01T12:00:00Z"
+    press(studio, "Show what exists", "Cancel…")
+    with google.lock:
+        tpus.add("train", "v6e-32", "WAITING_FOR_RESOURCES")
+    press(studio, "Cancel train")
+    sees(studio, "a later request has its name")
+    assert tpus.deleted == []
+    sees(studio, "v6e 4x8")
+    press(studio, "Cancel…", "Cancel train")
+    sees(studio, "The request train is gone.")

@@ -8,7 +8,7 @@ from functools import partial
 
 import ipywidgets
 
-from kuberay_nb import cloud
+from kuberay_nb import Conflict, cloud
 from kuberay_nb._api.protocols import ConnectionAdapter, outcome_items
 from kuberay_nb._core.wording import counted, duration
 from kuberay_nb._hardware.prices import money
@@ -108,7 +108,7 @@ class CloudLists(SessionView):
             else:
                 self._ask_teardown(button, {(NodePool.kind, resource.name)})
 
-        key = key_of(resource), resource.billing, verb
+        key = key_of(resource), resource.created, resource.billing, verb
         if (shown := earlier.get(key)) is None:
             button = self._button(f"{verb}…", f"{verb.lower()} {resource.name}", ask, "quiet")
             shown = row(Pane(), button, style="item")
@@ -159,6 +159,11 @@ class CloudLists(SessionView):
             request = cloud.queued_resource(
                 resource.name, project=resource.project, zone=resource.zone
             )
+            if request.status().created != resource.created:
+                raise Conflict(
+                    f"Nothing was removed: {resource.name} has gone, and a later request has its "
+                    "name. See that one in the list."
+                )
             (request.cancel if verb == "Cancel" else request.delete)(
                 quiet=True, timeout=_REMOVAL_SECONDS
             )

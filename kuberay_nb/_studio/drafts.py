@@ -16,15 +16,18 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Literal
 
 import msgspec
 
-from kuberay_nb._core.errors import Error
+from kuberay_nb._core.errors import Error, InvalidSpec
 from kuberay_nb._core.manifest import put
-from kuberay_nb._core.redaction import MASK
+from kuberay_nb._core.redaction import MASK, Masker, masked
 from kuberay_nb._sandbox.home import Home
+from kuberay_nb._spec.base import name_of
+from kuberay_nb._spec.files.documents import parse_documents
 from kuberay_nb._spec.files.origin import Origin
 from kuberay_nb._spec.files.placeholders import marked_texts, names_in, sparing
 from kuberay_nb._spec.files.write import update_file
@@ -47,6 +50,8 @@ class _StoredFile:
     values: dict[str, str]
     seen: list[tuple[str, str, str]]
     withheld: list[str]
+    upload: str | None = None
+    """The text of an upload, which cannot be read again. Empty if its secrets kept it out."""
 
 
 @dataclass(frozen=True)
@@ -68,6 +73,12 @@ class _Stored:
     file: _StoredFile | None
     is_dismissed: bool = False
     shelved: list[_Shelved] = field(default_factory=list)
+    other_files: list[_StoredFile] = field(default_factory=list)
+    """Those that it was opened from or saved to as another kind."""
+
+    @property
+    def files(self) -> list[_StoredFile]:
+        return [self.file, *self.other_files] if self.file else []
 
     @property
     def content(self) -> str:
@@ -128,9 +139,10 @@ class Drafts:
         return _drafts(newest.values())
 
     def with_intents(self, design: Design) -> Design:
-        """An opened design with the models and the data that its file's newest draft has."""
+        """An opened design with the models and the data of its newest draft in that file."""
+        wanted = design.path, design.kind, design.spec.name
         for _path, stored in self._files(with_own=True):
-            if design.path and stored.file and stored.file.path == design.path:
+            if design.path and wanted in ((it.path, it.kind, it.name) for it in stored.files):
                 return replace(design, models=stored.models, spills=stored.spills).tidied()
         return design
 
@@ -218,6 +230,7 @@ def _stored(design: Design, notebook: str, cell: str) -> _Stored:
     for document in itertools.chain(*hidden):
         if "binaryData" in document:  # it cannot be searched
             document["binaryData"] = dict.fromkeys(document["binaryData"], MASK)
+    files = [_stored_file(design.files, kind, withheld) for kind in design.files.origins]
     return _Stored(
         version=1,
         notebook=notebook,
@@ -227,17 +240,15 @@ def _stored(design: Design, notebook: str, cell: str) -> _Stored:
         models=dict(design.models),
         spills=dict(design.spills),
         paths=design.paths,
-        file=_stored_file(design, withheld),
+        file=files[0] if files else None,
+        other_files=files[1:],
         shelved=[_Shelved(hidden[at], it.paths) for at, it in enumerate(kinds) if at],
     )
 
 
-def _stored_file(design: Design, withheld: set[str]) -> _StoredFile | None:
-    files = design.files
-    if not files.origins:
-        return None
-    kind = design.kind if design.kind in files.origins else next(iter(files.origins))
+def _stored_file(files: DesignFiles, kind: str, withheld: set[str]) -> _StoredFile:
     origin = files.origins[kind]
+    upload = None if origin.real_path else files.texts.get(kind)
     return _StoredFile(
         kind=kind,
         name=origin.name,
@@ -247,18 +258,35 @@ def _stored_file(design: Design, withheld: set[str]) -> _StoredFile | None:
         values={key: text for key, text in origin.values.items() if key not in withheld},
         seen=[(*key, digest) for key, digest in origin.seen.items()],
         withheld=sorted(withheld),
+        upload=upload and _masked_upload(upload, kind, origin.name, frozenset(files.credentials)),
     )
+
+
+@lru_cache(maxsize=8)  # a draft is written at every edit
+def _masked_upload(text: str, kind: str, name: str, credentials: frozenset[str]) -> str:
+    """The text with its secrets hidden. Empty if Save would not put them all back."""
+    with contextlib.suppress(InvalidSpec):
+        objects = [it.content for it in parse_documents(text, name="the upload")]
+        hidden = Masker(objects, secrets=credentials).mask(text)
+        kept = [it.content for it in parse_documents(hidden, name="the upload")]
+        others = [it for it in objects if (it.get("kind"), name_of(it)) != (kind, name)]
+        is_encoded = any(it.get("kind") == "Secret" or "binaryData" in it for it in others)
+        if not is_encoded and masked(kept) == kept and all(it in kept for it in others):
+            return hidden
+    return ""
 
 
 def _design(stored: _Stored) -> Design:
     spec, files = spec_from(stored.documents), DesignFiles()
-    if file := stored.file:
+    for file in stored.files:
         seen = {(path, name): digest for path, name, digest in file.seen}
         origin = Origin(file.name, file.namespace, file.values, real_path=file.path, seen=seen)
-        origin = replace(origin, is_rendered=file.is_rendered)
-        files = DesignFiles({file.kind: origin}, withheld=frozenset(file.withheld))
-        if file.kind == spec._KIND:
-            vars(spec)["_origin"] = origin  # so that a cell's edit of it is known as one
+        files.origins[file.kind] = replace(origin, is_rendered=file.is_rendered)
+        files.withheld |= frozenset(file.withheld)
+        if file.upload is not None:
+            files.texts[file.kind] = file.upload
+    if spec._KIND in files.origins:  # so that a cell's edit of it is known as one
+        vars(spec)["_origin"] = files.origins[spec._KIND]
     shelved = (Design(spec_from(it.documents), paths=it.paths) for it in stored.shelved)
     return replace(
         Design.of(spec),

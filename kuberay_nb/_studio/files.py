@@ -31,7 +31,10 @@ class DesignFiles:
     All have the same placeholders and values, those of the opened file.
     """
     texts: dict[str, str] = field(default_factory=dict, repr=False)
-    """What was opened and not saved since, by kind. An upload cannot be read again."""
+    """What was opened and not saved since, by kind. An upload cannot be read again.
+
+    A text is empty if a draft could not keep it.
+    """
     withheld: frozenset[str] = frozenset()
     """The placeholders that a draft kept in place of their credentials."""
     _filled_in: set[str] = field(default_factory=set, repr=False)

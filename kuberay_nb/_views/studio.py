@@ -211,8 +211,8 @@ def design_overview(spec: Spec, cost: Cost) -> Markup:
     )
 
 
-def draft_line(spec: Spec, *, age: float, notebook: str | None) -> Markup:
-    facts = f"a {_noun(spec)} of {_extent(spec)}", f"{duration(max(age, 1))} old", notebook
+def draft_line(spec: Spec, *, when: str, notebook: str | None) -> Markup:
+    facts = f"a {_noun(spec)} of {_extent(spec)}", f"edited {when}", notebook
     about = muted(" · ", " · ".join(filter(None, facts)))
     return tag("div", "A draft of ", tag("b", spec.name), about, data_draft=spec.name)
 

@@ -1,12 +1,13 @@
 """What a design writes to files and drafts, with no widget."""
 
+import io
 import os
 from pathlib import Path
 
 import pytest
 
 import kuberay_nb as kn
-from kuberay_nb._studio.design import Design
+from kuberay_nb._studio.design import Design, SpillIntent
 from kuberay_nb._studio.drafts import Drafts
 from tests.spec.files.examples import CLUSTER
 
@@ -84,3 +85,35 @@ def test_a_copy_of_pasted_text_is_plain_yaml(around):
     Path("notes.txt").write_text(around.format(CLUSTER))
     Design.of(kn.load("notes.txt")).save(Path("copy.yaml"))
     assert Path("copy.yaml").read_text().strip() == CLUSTER.strip()
+
+
+def test_a_draft_remembers_the_file_of_each_kind():
+    job = opened(None).edited(kind="RayJob")
+    job.save(Path("job.yaml"))
+    later = restored(job)
+    paths = [it.path for it in (later, later.edited(kind="RayCluster"))]
+    assert paths == [os.path.realpath(name) for name in ("job.yaml", "mine.yaml")]
+
+
+def test_a_design_takes_no_data_from_another_one_in_its_file():
+    design = opened(None).with_spill(1, SpillIntent("9Ti"))
+    kn.ClusterSpec("b", workers=design.cluster.workers).save("mine.yaml", add=True)
+    drafts = Drafts("a.ipynb", "1")
+    drafts.keep(design.edited(name="renamed"))
+    spills = [drafts.with_intents(Design.of(kn.load("mine.yaml", name=it))).spills for it in "ab"]
+    assert spills == [design.spills, {}]
+
+
+@pytest.mark.parametrize("value", ["${PW}", "Bearer ${PW}", "q7Z"])
+def test_the_text_of_an_upload_brings_no_credential_into_a_draft_or_a_save(value):
+    group = kn.WorkerGroup("db", env={"DB_PASSWORD": value, "HOST": "${HOST}"})
+    text = f"# Mine.\n{kn.ClusterSpec('a', workers=[group]).to_yaml()}"
+    values = {"HOST": "db", **({"PW": TOKEN} if "$" in value else {})}
+    later = restored(Design.of(kn.load(io.StringIO(text), values=values), text=text))
+    assert TOKEN not in on_disk()
+    assert "q7Z" not in on_disk()
+    [place] = later.left_out
+    later.filled(place, values.get("PW", value)).save(Path("a.yaml"))
+    assert TOKEN not in on_disk()
+    assert kn.load("a.yaml", values={"PW": TOKEN} if "$" in value else None).name == "a"
+    assert "<hidden>" not in Path("a.yaml").read_text()

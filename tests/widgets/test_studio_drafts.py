@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 import stat
+import time
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -15,7 +16,8 @@ import kuberay_widgets as kw
 from kuberay_nb._studio import drafts as store
 from kuberay_nb._studio.design import Design
 from kuberay_widgets._studio import widget
-from tests.widgets.looking import parts
+from tests.support.waiting import eventually
+from tests.widgets.looking import parts, send_file
 from tests.widgets.studio_driver import button, control, enter, errors, labelled, press, sees, words
 
 TOKEN = "not-a-real-credential"
@@ -393,3 +395,51 @@ def test_a_jobs_runtime_env_and_command_keep_their_placeholders(run_cell, drafts
     assert kn.load("mine.yaml", values=values) == later.value == first.value
     written = "".join(file.read_text() for file in (Path("mine.yaml"), *drafts.iterdir()))
     assert [value for value in values.values() if value in written] == []
+
+
+def other_object(kind, **data):
+    return json.dumps({"apiVersion": "v1", "kind": kind, "metadata": {"name": "b"}, "data": data})
+
+
+def restored_upload(run_cell, text):
+    first = run_cell()
+    press(first, "Open and save")
+    send_file(control(first, "Upload"), "mine.yaml", text.encode())
+    eventually(lambda: first.value.name == "given")
+    for _ in range(2):  # a restored design is drafted again
+        later = run_cell()
+        press(later, "Restore the draft")
+    return later
+
+
+def test_an_upload_keeps_its_comments_and_other_objects_but_no_secret(run_cell, drafts):
+    spec = GIVEN.replace_group("tpu", env={"HF_TOKEN": TOKEN})
+    text = f"# Mine.\n{spec.to_yaml()}---\n{other_object('ConfigMap', a='b')}\n"
+    studio = restored_upload(run_cell, text)
+    assert "The upload" not in words(studio)
+    assert TOKEN not in "".join(file.read_text() for file in drafts.iterdir())
+    press(studio, "Review")
+    fill_in(studio)
+    press(studio, "Open and save", "Save")
+    sees(studio, "Saved given")
+    assert Path("given.yaml").read_text() == text
+
+
+@pytest.mark.parametrize(("kind", "key"), [("Secret", "a"), ("ConfigMap", "DB_PASSWORD")])
+def test_an_upload_with_a_secret_in_another_object_is_said_to_be_left_out(
+    run_cell, drafts, kind, key
+):
+    text = f"{GIVEN.to_yaml()}---\n{other_object(kind, **{key: TOKEN})}\n"
+    studio = restored_upload(run_cell, text)
+    assert "its comments and other objects were not kept" in words(studio)
+    assert TOKEN not in "".join(file.read_text() for file in drafts.iterdir())
+    press(studio, "Open and save", "Save")
+    sees(studio, "Saved given")
+    assert Path("given.yaml").read_text() == GIVEN.to_yaml()
+
+
+def test_an_offer_tells_a_time_which_stays_true_while_it_is_on_show(run_cell, drafts):
+    run_cell().value = GIVEN
+    [file] = drafts.iterdir()
+    written = time.localtime(json.loads(file.read_text())["time"])
+    assert time.strftime("edited %H:%M:%S", written) in words(run_cell())

@@ -27,7 +27,7 @@ from kuberay_nb._spec.files.text import as_path, read_text
 from kuberay_nb._spec.kinds import SPEC_TYPES
 from kuberay_nb._studio.design import Design
 from kuberay_nb._studio.drafts import Draft
-from kuberay_nb._views.markup import Markup, introduction, notice, question
+from kuberay_nb._views.markup import Markup, introduction, notice, question, short_clock
 from kuberay_nb._views.studio import draft_line
 from kuberay_widgets._base import (
     Pane,
@@ -45,6 +45,10 @@ from kuberay_widgets._studio.session import Session
 
 _OPEN = "open the file"
 _MOST_DRAFTS = 10
+_UPLOAD_LEFT_OUT = (
+    "The upload may hold secrets, so its comments and other objects were not kept. "
+    "To keep them, put that file beside the notebook and save into it."
+)
 
 
 class FilesStep(SessionView):
@@ -95,14 +99,18 @@ class DraftOffer(SessionView):
 
 def _describe(draft: Draft, *, with_notebook: bool) -> Markup:
     notebook = Path(draft.notebook).name if with_notebook else None
-    return draft_line(draft.design.spec, age=time.time() - draft.time, notebook=notebook)
+    return draft_line(
+        draft.design.spec, when=short_clock(draft.time, time.time()), notebook=notebook
+    )
 
 
 def _restore(session: Session, draft: Draft) -> None:
-    design, news = draft.design.with_files_found(), None
+    design, lacks = draft.design.with_files_found(), []
     if names := ", ".join(dict.fromkeys(design.left_out.values())):
-        text = f"Restored without {names}, since drafts keep no secrets. Review asks for them."
-        news = notice(text, tone="warn", role="status")
+        lacks += [f"Restored without {names}, since drafts keep no secrets. Review asks for them."]
+    if "" in design.files.texts.values():
+        lacks += [_UPLOAD_LEFT_OUT]
+    news = notice(" ".join(lacks), tone="warn", role="status") if lacks else None
     session.start_from(design, news=news)
 
 

@@ -82,8 +82,15 @@ def _left_out(design: Design) -> _Concerns:
 
 
 def _models_too_large(design: Design) -> _Concerns:
-    for group in design.cluster.workers:
-        if (intent := design.models.get(group.name)) and (why := intent.obstacle(group)):
+    for place, group in enumerate(design.cluster.workers, 1):
+        intent = design.models.get(group.name)
+        if intent and not isinstance(group.accelerator, Slice):
+            model = intent.run.model.name
+            message = f"{group.name} has no TPU now, so whether it holds {model} is not checked."
+            fix = "Choose TPU under Design, Pods, or forget the model."
+            remedy = Remedy("Forget the model", partial(design.with_model, place, None))
+            yield concern("model-not-checked", "warning", group.name, message, fix), remedy
+        elif intent and (why := intent.obstacle(group)):
             message, fix = f"In {group.name}, {why}", "Choose a slice under Design, Model fit."
             yield concern("model-too-large", "warning", group.name, message, fix), None
 

@@ -19,7 +19,7 @@ from kuberay_nb._core.errors import InvalidSpec
 from kuberay_nb._core.findings import FieldPath, Finding
 from kuberay_nb._core.labels import HEAD_GROUP
 from kuberay_nb._core.manifest import dig, put
-from kuberay_nb._core.quantities import parse_size
+from kuberay_nb._core.quantities import format_bytes, parse_quantity, parse_size
 from kuberay_nb._core.redaction import MASK, Masker, masked, secrets_in
 from kuberay_nb._hardware.slices import Slice
 from kuberay_nb._sizing.memory import TASKS, ModelRun
@@ -60,7 +60,13 @@ class ModelIntent:
         if not (isinstance(group, WorkerGroup) and isinstance(tpu := group.accelerator, Slice)):
             return None
         slices = max(group.replicas, 1) if group.multislice and self.run.task != "serve" else 1
-        why = self.run.layout(tpu, slices).obstacle
+        layout = self.run.layout(tpu, slices)
+        why, offloaded = layout.obstacle, layout.host_bytes * tpu.chips_per_host
+        if not why and group.memory and offloaded > (memory := int(parse_quantity(group.memory))):
+            why = (
+                f"It offloads {format_bytes(offloaded)} to each host, and Pod memory is "
+                f"{format_bytes(memory)}. Raise that under Pods."
+            )
         work = f"{self.run.model.name} ({TASKS[self.run.task]})"
         return why and f"{slices_name(tpu, slices)} does not hold {work}. {why}"
 

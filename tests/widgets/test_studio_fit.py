@@ -258,3 +258,22 @@ def test_a_choice_of_several_servers_stays_chosen(studio):
     sees(studio, f"{several} holds it")
     assert control(studio, "Slices").value == several
     assert labelled(studio, "Give the group *", ipywidgets.Button) == []
+
+
+def test_a_model_is_not_held_by_pods_too_small_for_what_it_offloads(studio):
+    press(studio, "Model fit")
+    enter(studio, Batch=64)
+    assert "v6e 4x4 holds it" in words(studio)
+    studio.value = studio.value.replace_group("tpu", memory="64Gi")
+    assert "v6e 4x4 does not hold it" in words(studio)
+    press(studio, "Review")
+    assert "It offloads 270 GiB to each host, and Pod memory is 64 GiB." in words(studio)
+
+
+def test_a_model_is_not_passed_over_when_its_group_leaves_tpus(studio):
+    press(studio, "Model fit", "Use this model", "Pods")
+    enter(studio, Hardware="CPU")
+    press(studio, "Review")
+    assert "whether it holds llama-3-70b is not checked" in words(studio)
+    press(studio, "Forget the model")
+    sees(studio, "No known mistake")

@@ -76,6 +76,7 @@ class Preflight:
         self._forecast, placement = _queue_and_place(resource, inputs, capacity, inputs.pod_of)
         self._name, self._capacity, self._placement = resource.name.text, capacity, placement
         self._spec, self._admit = spec, inputs.admission_like(resource)
+        self._is_running = inputs.is_running
         self._alternative = (
             _nearest(spec, inputs, capacity, self._admit) if placement.unplaced else None
         )

@@ -352,6 +352,7 @@ class PreflightAdapter:
     def __init__(self, report: Preflight) -> None:
         self._report = report
         self.lacks_nodes = bool(report._placement.unplaced)
+        self.is_running = report._is_running
 
     def pools(self) -> Markup:
         return pools_table(self._report._placement)

@@ -262,3 +262,27 @@ def test_contexts_come_current_first_and_a_broken_one_hides_no_other(kubeconfig)
     sees(studio, "not valid YAML")
     assert control(studio, "Context").label.startswith("The sandbox")
     studio.close()
+
+
+@pytest.mark.slow
+def test_a_second_launch_says_that_it_only_opens_the_first(studio, k8s):
+    press(studio, "Review")
+    sees(studio, "Does not fit.")
+    assert "launched already" not in words(studio)
+    press(studio, "Launch…", "Launch parked")
+    sees(studio, "Pods ready")
+    press(studio, "Review", "Launch…")
+    eventually(lambda: "launched already" in words(studio).partition("Launch parked?")[2])
+    press(studio, "Launch parked")
+    sees(studio, "Pods ready")
+    assert names(k8s) == ["parked"]
+
+
+def test_the_tick_for_the_connected_cluster_goes_when_another_is_named(studio):
+    press(studio, "Cloud")
+    tick = control(studio, "This is the cluster*")
+    tick.value = True
+    enter(studio, Project="demo-project", Location="us-east5", GKE_cluster="ray")
+    assert tick.value
+    enter(studio, GKE_cluster="other")
+    assert not tick.value

@@ -99,7 +99,13 @@ class _CloudForm(SessionView):
         places = (styled(field, "krn-studio-roomy") for field in (*self._names, self._zone))
         self.children = (form(*places), self._hint, ticks, self._banner)
         fields = (*self._names, self._zone, self._from_zero, self._connected)
+        self._on_input(self._names, "change the target", self._untick)
         self._on_input(fields, "change the target", self.draw)
+
+    def _untick(self) -> None:
+        """The tick was about the cluster that was named. With another, it would skip its pools."""
+        if self._session.target is not None:
+            self._connected.value = False
 
     def draw(self) -> None:
         with self._session.lock:

@@ -42,6 +42,7 @@ from kuberay_widgets._studio.parts import Confirmation, Pages, SessionView
 from kuberay_widgets._studio.session import Review, Session
 
 _NO_NODES = "Press Connect, or give the Studio an inventory, to see where it would run."
+_EXISTS = "It is launched already, so Launch only opens it. For a second one, change Name."
 _UNLAUNCHABLE = ("left-out", "other-namespace", "name-taken")
 """The errors that Launch anyway does not get past."""
 
@@ -61,7 +62,8 @@ def fit_notice(review: Review | None) -> Content:
     if review is None:
         return notice(_NO_NODES, tone="idle")
     if review.report is not None:
-        return fit_verdict(review.report.fits, review.report.reason)
+        exists = notice(_EXISTS) if PreflightAdapter(review.report).is_running else None
+        return fit_verdict(review.report.fits, review.report.reason), exists
     if review.failure is not None:
         return fit_verdict(None, review.failure)
     return busy("Whether it fits is not known yet. Checking…")

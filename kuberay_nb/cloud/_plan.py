@@ -161,7 +161,7 @@ def plan(
         steered = [need for need in strays if need.uses_hyperdisk and not found.has_cluster]
         steps.append(SpillClass(steers_pods=bool(steered)))
         strays = [need for need in strays if need not in steered]
-    notes = [*zones.notes, *found.notes, *_notes(resource, needs, found, planner, strays)]
+    notes = [*zones.notes, *found.notes, *_notes(resource, needs, found, planner, steps, strays)]
     identity = PlanIdentity(
         resource.name.text,
         f"{target} {_shapes(target, zone, needs, from_zero=from_zero)}",
@@ -371,7 +371,12 @@ def _policies(
 
 
 def _notes(
-    resource: Resource, needs: _Needs, found: Existing, planner: PoolPlanner, strays: _Needs
+    resource: Resource,
+    needs: _Needs,
+    found: Existing,
+    planner: PoolPlanner,
+    steps: Sequence[Step],
+    strays: _Needs,
 ) -> Iterator[str]:
     if found.autopilot:
         yield "Autopilot makes nodes for the Pods, so it needs no pools. Those nodes bill."
@@ -384,7 +389,7 @@ def _notes(
         yield from _group_notes(need, found)
         if need.group.name in planned:
             yield from _pool_notes(need)
-    if (nodes := nodes_of(planner.pools)) > _FEW_NODES:
+    if (nodes := nodes_of([step.pool for step in steps if step.pool])) > _FEW_NODES:
         yield f"Each of its {nodes:,} nodes counts against the quota of in-use IP addresses."
     for pool in planner.pools:
         if (machine := machine_named(pool.machine_type)) and not machine.may_be_in(pool.zone):

@@ -31,7 +31,7 @@ def test_a_tpu_node_takes_a_26_and_the_pod_range_grows_only_when_it_must():
     plan = planned(design(kn.Slice("v5p", "16x16x16")))
     assert "--max-pods-per-node=32" in flags(plan, pools(plan)[0].name)
     assert not any("--cluster-ipv4-cidr" in line for line in plan.commands)
-    assert "1,025 nodes" in plan.notes[-1]
+    assert "1,026 nodes" in plan.notes[-1]  # the hosts, the head's and GKE's own
     assert "in-use IP addresses" in plan.notes[-1]
     assert "--cluster-ipv4-cidr=/13" in flags(plan_for(cpus(1100)), "ml")
 

@@ -72,6 +72,7 @@ class Editor:
         self._delete(doomed)
         if (restart or plan.is_restart) and (plan.outdated or plan.retemplated):
             self._follow_restart(plan.after)
+            change._restarted = True
         return change
 
     def wait(self, deadline: Deadline, progress: Progress) -> None:

@@ -66,6 +66,7 @@ class Change:
         self._differences = differences(before, after)
         self._restarts, self._removals = tuple(restarts), tuple(removals)
         self._warnings = tuple(warnings)
+        self._restarted = False
 
     @property
     def diff(self) -> str:
@@ -111,7 +112,7 @@ class Change:
         parts = [
             self._title,
             self.diff or "No field differs.",
-            *pod_sentences(self._restarts, self._removals),
+            *pod_sentences(self._restarts, self._removals, restarted=self._restarted),
             *(f"Warning: {warning}" for warning in self._warnings),
             price_sentence(*self._costs),
         ]
@@ -123,7 +124,7 @@ class Change:
     def _html(self, reword: Callable[[str], str] = str) -> Markup:
         """Without the title. A widget may `reword` the warnings."""
         warnings = [reword(warning) for warning in self._warnings]
-        pods = pod_sentences(self._restarts, self._removals)
+        pods = pod_sentences(self._restarts, self._removals, restarted=self._restarted)
         return change_html(self._differences, pods, warnings, price_sentence(*self._costs))
 
 

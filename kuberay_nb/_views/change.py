@@ -89,9 +89,11 @@ def price_sentence(before: Cost | None, after: Cost | None) -> str:
     return f"The price goes from {was} to {now}{size if before and after and step else ''}."
 
 
-def pod_sentences(restarts: Sequence[str], removals: Sequence[str]) -> list[str]:
+def pod_sentences(
+    restarts: Sequence[str], removals: Sequence[str], *, restarted: bool
+) -> list[str]:
     """Which Pods an edit restarts, and which it deletes."""
-    lists = (("Needs a restart of", restarts), ("Deletes", removals))
+    lists = (("Restarted" if restarted else "Needs a restart of", restarts), ("Deletes", removals))
     return [f"{verb} {counted(len(pods), 'Pod')}: {some_of(pods)}." for verb, pods in lists if pods]
 
 

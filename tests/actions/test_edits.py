@@ -197,7 +197,7 @@ def test_apply_shows_then_restarts_only_what_it_must(k8s):
     for text in (repr(change), change._repr_html_()):
         assert SECRET not in text
         assert "another-credential" not in text
-    cluster.apply(change)
+    assert "Needs a restart of 2 Pods" in repr(cluster.apply(change))
     assert names(cluster, "cpu") == cpu
     assert k8s.launch(edited) is cluster
     with pytest.raises(kn.Conflict, match="different design"):
@@ -307,6 +307,7 @@ def test_a_restart_of_the_head_takes_every_pod_and_is_noted(k8s):
     first, head = set(cluster.pods().pod), cluster._editor.live().head_uid
     change = cluster.apply(design().replace_group("head", memory="9Gi"), restart=True)
     assert set(change.restarts) == first
+    assert all("Restarted 7 Pods" in text for text in (repr(change), change._repr_html_()))
     assert "Restarting the head" in change.warnings[-1]
     assert stored(k8s)["metadata"]["annotations"]["kuberay-nb/restarted-head"] == head
     eventually(lambda: len(set(cluster.pods().pod) - first) == 7)

@@ -229,7 +229,7 @@ def quota_exceeded(context: PreflightContext) -> Problems:
         if (match := QUOTA_REFUSAL.search(run.refusal)) and match[2] not in reported:
             reported.add(match[2])
             yield context.resource.top.problem(
-                f"The quota {match[2]} refuses this design: {match[3]}.",
+                f"The quota {match[2]!r} refuses this design: {match[3]}.",
                 _STATE_THEM if match[1] == "failed" else None,
             )
 
@@ -422,13 +422,13 @@ def _quota_problems(context: PreflightContext, quota: Field) -> Problems:
         for amount, container in admission.unstated(quota, pod)
     ]
     if unstated:
-        message = f"The quota {name} refuses Pods that do not state {', '.join(unstated)}."
+        message = f"The quota {name!r} refuses Pods that do not state {', '.join(unstated)}."
         yield hard.problem(message, _STATE_THEM)
     if over := _excess(context, quota, grown=False):
-        yield hard.problem(f"The quota {name} has too little left. The design needs {over}.")
+        yield hard.problem(f"The quota {name!r} has too little left. The design needs {over}.")
     elif over := _excess(context, quota, grown=True):
         yield hard.warning(
-            f"The quota {name} lets the cluster start, but not grow to its maxReplicas. "
+            f"The quota {name!r} lets the cluster start, but not grow to its maxReplicas. "
             f"Then it needs {over}.",
             "Lower maxReplicas, or have the quota raised.",
         )

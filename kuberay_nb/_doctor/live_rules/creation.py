@@ -86,7 +86,7 @@ def quota_exceeded(live: ResourceSnapshot) -> Problems:
             has_slices = any(group.hosts > 1 for group in live.resource.workers)
             churn = _CHURN if has_slices else ""
             yield (quota or _field_to_change(live, refusal, where)).problem(
-                f"The quota {found[2]} refuses Pods of {live.name}: {found[3]}{churn}",
+                f"The quota {found[2]!r} refuses Pods of {live.name}: {found[3]}{churn}",
                 "Give every container those requests and limits." if found[1] == "failed" else None,
             )
 

@@ -236,7 +236,9 @@ def test_a_user_who_may_not_launch_or_read_quotas(quick, kubectl, sandbox, tmp_p
         launch, full, watch, *_, unseen = user.preflight(design()).findings
     assert (launch.code, launch.severity) == ("right-missing", "error")
     assert "(get rayclusters.ray.io, create rayclusters.ray.io)" in launch.message
-    assert full.message.startswith("The quota team refuses this design: requested: requests.cpu=1")
+    assert full.message.startswith(
+        "The quota 'team' refuses this design: requested: requests.cpu=1"
+    )
     assert (watch.code, watch.severity) == ("right-missing", "warning")
     assert "list pods" in watch.message
     assert "ResourceQuotas" in unseen.message and "a dry run of the RayCluster" in unseen.message

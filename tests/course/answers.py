@@ -136,10 +136,10 @@ ANSWERS = {
     ),
     (9, "which_node"): Answers(
         {
-            "node = evicted['pod']": "`node`",
-            "node = 'v6e-4x4-a'": "`node`",
-            "node = ''": "`node`",
-            "node = recording.at(timedelta(seconds=20)).pods().node[0]": "`node`",
+            "node = evicted['pod']": "column node",
+            "node = 'v6e-4x4-a'": "column node",
+            "node = ''": "column node",
+            "node = recording.at(timedelta(seconds=20)).pods().node[0]": "column node",
         }
     ),
     (9, "skew"): Answers(

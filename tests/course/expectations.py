@@ -27,6 +27,11 @@ def first_code(shown):
     return re.search(r"code='([a-z-]+)'", shown)[1]
 
 
+@after(1, "cell-07")
+def the_planner_showed_the_disk_that_the_design_gets(planner, tpu):
+    assert planner._class.chosen.name == tpu.spill.storage_class
+
+
 @after(1, "pods")
 def every_host_and_the_head_is_ready(pods):
     assert pods.ready.sum() == 5
@@ -69,8 +74,10 @@ def the_repair_gives_the_slice(repair, tpu):
 
 
 @after(2, "by_design")
-def the_design_is_sound(spec):
+def the_design_is_sound_and_its_settings_are_picked_out(spec, shown):
     assert not kn.check(spec)
+    values = [line.split(": ")[1] for line in shown.splitlines()]
+    assert values == ["2", "4", "'4'", "'4'", "tpu-v5p-slice", "2x2x4"]
 
 
 @after(2, "tidy")

@@ -50,7 +50,7 @@ def kueue_waiting(live: ResourceSnapshot) -> Problems:
     elif not live.snapshot.knows("Workload"):
         message = f"It waits in Kueue's queue {queue.text!r}. Only its Workload says why."
         yield queue.warning(message, "See: kubectl describe workloads")
-    elif live.age > _GRACE_SECONDS:
+    elif live.age > _GRACE_SECONDS and not _is_being_requeued(live):
         fix = "Check that Kueue runs, with its Ray integration on."
         yield queue.problem("It waits for Kueue, but Kueue has made no Workload for it.", fix)
 
@@ -86,6 +86,12 @@ def _workload(live: ResourceSnapshot) -> Field | None:
     workloads = live.children("Workload")
     current = [w for w in workloads if condition(w, "Finished")["status"].text != "True"]
     return max(current, key=lambda w: w["metadata", "creationTimestamp"].text, default=None)
+
+
+def _is_being_requeued(live: ResourceSnapshot) -> bool:
+    """After an edit Kueue deletes the Workload, and makes the next only when the Pods have gone."""
+    deleted = latest(live.own_events, "DeletedWorkload")
+    return bool(deleted and (live.all_pods or live.snapshot.now - deleted.time < _GRACE_SECONDS))
 
 
 def _last_refusal(live: ResourceSnapshot) -> LiveEvent | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
+from dataclasses import replace
 
 from kuberay_nb._core.findings import Finding, Severity
 from kuberay_nb._core.redaction import Masker
@@ -43,7 +44,11 @@ def first_finding(text: str, manifest: object, *, has_failed: bool = True) -> Fi
     """What the end of a log or a status shows, if anything, without its manifest's secrets."""
     lines, masker = text.split("\n"), Masker(manifest)
     found = log_findings(lines, object="", has_failed=has_failed, masker=masker) if text else []
-    return next(iter(found), None)
+    if not found:
+        return None
+    # Counted from where the log was cut, a number would point at another line of the whole.
+    message = found[0].message.replace(f"Line {found[0].line or 0:,}", "Reported", 1)
+    return replace(found[0], message=message, line=None)
 
 
 def root_cause(text: str, manifest: object) -> Finding | None:

@@ -97,3 +97,13 @@ def test_a_claim_for_one_pod_is_not_shared_even_on_one_node():
     first = live_findings(o.snapshot([*mounting(replicas=2), claim]))[0]
     assert first.severity == "error"
     assert first.message.endswith("is ReadWriteOncePod, but 2 Pods mount it. Only one can start.")
+
+
+@pytest.mark.parametrize(
+    ("age", "pods", "is_blamed"), [(5, [], False), (300, [HEAD], False), (300, [], True)]
+)
+def test_kueue_is_given_time_to_replace_a_workload_after_an_edit(age, pods, is_blamed):
+    deleted = o.event("DeletedWorkload", about="RayCluster/demo", age=age)
+    other = o.thing("Workload", "other", meta=o.owned("RayJob"))
+    found = live_findings(o.snapshot([QUEUED, other, deleted, *pods]))
+    assert any("has made no Workload" in finding.message for finding in found) == is_blamed

@@ -10,7 +10,7 @@ import pytest
 
 import kuberay_nb as kn
 from kuberay_nb._cli.main import main
-from kuberay_nb._doctor.logs.read import log_findings
+from kuberay_nb._doctor.logs.read import first_finding, log_findings
 
 SAMPLES = Path(__file__).parent / "samples"
 INDEX = list(csv.DictReader((SAMPLES / "index.csv").read_text().splitlines()))
@@ -209,3 +209,9 @@ def test_of_a_timed_out_collective_and_a_dead_worker_the_earlier_is_the_cause(st
         "(raylet) A worker died. Worker unexpectedly exits with a connection error code 2.",
     ]
     assert cause in log_findings(lines[::step], object="log", has_failed=True)[0].message
+
+
+def test_the_end_of_a_log_is_quoted_with_no_line_number():
+    found = first_finding("\n".join([*STEPS, BARRIER]), {})
+    assert "Barrier timed out" in found.message
+    assert "Line" not in found.message

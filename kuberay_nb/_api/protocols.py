@@ -235,6 +235,11 @@ class WorkloadAdapter:
         return bool(dig(self._ref.latest, "spec", "suspend"))
 
     @property
+    def job_status(self) -> str | None:
+        """Ray's word for a RayJob's command, as KubeRay last heard it."""
+        return dig(self._ref.latest, "status", "jobStatus") or None
+
+    @property
     def cluster_name(self) -> str | None:
         return self._workload._cluster_name(self._ref.latest)
 

@@ -146,7 +146,7 @@ class Recorder(Discoverable):
                     end = parse_time(ended).timestamp() if ended else None
                     jobs = tuple(
                         structs.replace(job, status=status, ended=end or job.ended)
-                        if (job.id, job.status) == (job_id, "UNKNOWN")
+                        if job.id == job_id and job.status in ("UNKNOWN", "LOST")
                         else job
                         for job in jobs
                     )

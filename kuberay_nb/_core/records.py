@@ -130,7 +130,7 @@ class JobSpan(Struct, frozen=True, kw_only=True, gc=False):
     id: str
     command: str
     status: str
-    """Ray's word, or `UNKNOWN` if Ray lost the job before it was seen to end."""
+    """Ray's word. If it was not seen to end, `UNKNOWN`, and `LOST` once Ray answers without it."""
     started: float
     ended: float | None = None
 

@@ -69,20 +69,25 @@ class JobSpans:
             if asked < self._listed_at:
                 return
             state = self._store.state
-            spans = merged(state.jobs, listed, last_seen=self._listed_at)
+            spans = merged(state.jobs, listed, last_seen=self._listed_at, has_answered=not reason)
             # Where Ray is not read at all, the readings' own reason says why.
             self._store.set_jobs(spans, missing=reason if state.spill else None)
             self._listed_at = self._listed_at if reason else asked
 
 
 def merged(
-    known: Iterable[JobSpan], listed: Iterable[JobSpan], *, last_seen: float
+    known: Iterable[JobSpan],
+    listed: Iterable[JobSpan],
+    *,
+    last_seen: float,
+    has_answered: bool = False,
 ) -> tuple[JobSpan, ...]:
     """The latest jobs. One that is listed no more, and had not ended, stops where it was seen."""
+    status = "LOST" if has_answered else "UNKNOWN"
     spans = {
         (job.started, job.id): job
-        if job.ended
-        else structs.replace(job, status="UNKNOWN", ended=max(last_seen, job.started))
+        if job.ended and job.status != "UNKNOWN"
+        else structs.replace(job, status=status, ended=job.ended or max(last_seen, job.started))
         for job in known
     }
     spans.update({(job.started, job.id): job for job in listed})

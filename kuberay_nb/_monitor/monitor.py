@@ -359,7 +359,7 @@ class DiagnosisLoop:
                 findings, outdated = [], None  # the watches report the outage, or the deletion
             if state.phase == "ready":
                 findings = [finding for finding in findings if finding.severity != "note"]
-            self._store.set_findings(findings, outdated)
+            self._store.set_findings(findings, outdated, state)
             later = min(self._recheck * 2, _LAST_RECHECK_SECONDS)
             self._recheck = _RECHECK_SECONDS if starting or changed else later
             self._ended = time.monotonic()
@@ -368,7 +368,9 @@ class DiagnosisLoop:
 
 def _fingerprint(state: State) -> object:
     """What must change for a new diagnosis to be due."""
-    warnings = {
-        event.uid for event in state.events if event.type == "Warning" or "ScaleUp" in event.reason
+    news = {
+        event.uid
+        for event in state.events
+        if event.type == "Warning" or "ScaleUp" in event.reason or "Workload" in event.reason
     }
-    return state.phase, state.groups, state.pods, warnings
+    return state.phase, state.groups, state.pods, news

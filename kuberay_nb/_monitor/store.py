@@ -99,15 +99,20 @@ class Store:
             self._claim_sizes[claim] = size_bytes
             self.pods.mark_all_edited()
 
-    def set_findings(self, findings: Sequence[Finding], outdated: Iterable[str] | None) -> None:
-        """Take a diagnosis, with the uids of the outdated Pods, or None if it could not tell."""
+    def set_findings(
+        self, findings: Sequence[Finding], outdated: Iterable[str] | None, about: State
+    ) -> None:
+        """Take a diagnosis, with the uids of the outdated Pods, or None if it could not tell.
+
+        `about` is the state in which it began.
+        """
         # Without their sources, which would keep a whole snapshot alive.
         kept = tuple(replace(finding, _source=None) for finding in findings)
         with self.changed:
             if outdated is not None:
                 self._outdated_uids = frozenset(outdated)
             state = self.state
-            names = self._outdated(state)
+            kept, names = _still_true(kept, about, state.phase, state.pods), self._outdated(state)
             if (kept, names) != (state.findings, state.outdated):
                 self._state = replace(state, findings=kept, outdated=names)
                 self.changed.notify_all()
@@ -135,13 +140,15 @@ class Store:
             with self.changed:
                 state = self.state
                 self._unread = missing
+                # With no chip's reading left, their source would only grow old, and then stale.
+                earlier = {t: source for t, source in state.sources.items() if t != "tpu" or chips}
                 self._state = replace(
                     state,
                     time=time.time(),
                     spill=spill,
                     chips=chips,
                     usage=usage or {},
-                    sources=_same_if_equal(state.sources, {**state.sources, **(sources or {})}),
+                    sources=_same_if_equal(state.sources, {**earlier, **(sources or {})}),
                     history=series,
                     missing=_same_if_equal(state.missing, self._missing()),
                 )
@@ -175,8 +182,7 @@ class Store:
             time=time.time(),
             phase=phase,
             outdated=self._outdated(state),
-            # What held in another phase would mislead until the next diagnosis.
-            findings=state.findings if phase == state.phase else (),
+            findings=_still_true(state.findings, self._state, phase, state.pods),
             sources=_same_if_equal(state.sources, {**state.sources, **self._watch_sources()}),
             missing=_same_if_equal(state.missing, self._missing()),
         )
@@ -333,6 +339,19 @@ class WatchCache(Generic[Kept]):
     def _touch(self) -> None:
         self.dirty = True
         self._changed.notify_all()
+
+
+def _still_true(
+    findings: tuple[Finding, ...], about: State, phase: Phase, pods: Sequence[Pod]
+) -> tuple[Finding, ...]:
+    """Without what would mislead until the next diagnosis: another phase's, or a gone Pod's."""
+    if phase != about.phase:
+        return ()
+    if pods is about.pods or not any(each.object.startswith("Pod/") for each in findings):
+        return findings
+    gone = {pod.name for pod in about.pods} - {pod.name for pod in pods}
+    kept = tuple(each for each in findings if each.object.removeprefix("Pod/") not in gone)
+    return _same_if_equal(findings, kept)
 
 
 def _pod_order(pod: Pod) -> tuple[bool, str, int, int, str, str]:

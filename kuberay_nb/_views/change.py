@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 
+from kuberay_nb._core.quantities import format_bytes
 from kuberay_nb._core.wording import counted
 from kuberay_nb._hardware.prices import HOURS_PER_MONTH, money
 from kuberay_nb._sizing.cost import Cost, CostLine
@@ -13,6 +15,7 @@ from kuberay_nb._views.markup import Markup, badge, caption, join, muted, notice
 
 _PODS_NAMED = 6
 _DIFF_TAGS = {"-": "div.krn-change-old", "+": "div.krn-change-new"}
+_SIZE_IN_BYTES = re.compile(r"(?:memory|storage|sizeLimit)\W+(\d{4,20})'?$")
 
 
 def cost_phrase(cost: Cost) -> str:
@@ -110,7 +113,7 @@ def change_html(
     fields = [
         (
             tag("b", difference.field),
-            [tag(_DIFF_TAGS.get(line[0], "div"), line) for line in difference.lines],
+            [_diff_line(difference.field, line) for line in difference.lines],
         )
         for difference in differences
     ]
@@ -122,3 +125,10 @@ def change_html(
         [notice(warning, tone="warn") for warning in warnings],
         tag("div", tag("b", price), data_price=True),
     )
+
+
+def _diff_line(field: str, line: str) -> Markup:
+    """A line as the manifest has it. Ray takes sizes only in bytes, so those get their unit too."""
+    size = _SIZE_IN_BYTES.search(f"{field} {line}")
+    unit = f"  # {format_bytes(int(size[1]))}" if size else None
+    return tag(_DIFF_TAGS.get(line[0], "div"), line, unit)

@@ -105,13 +105,14 @@ def findings_panel(state: State, selection: Selection) -> Markup:
     )
 
 
-def totals_panel(state: State, _selection: Selection | None = None) -> Markup:
+def totals_panel(state: State, selection: Selection | None = None) -> Markup:
     if not state.groups:
         return Markup()
     ready = state.ready_pods
     of = _WANTS_NONE.get(state.phase, f"of {state.wanted_pods:,}")
     pods = stat("Pods ready", f"{ready:,}", of, data_ready_pods=ready)
-    others = _chips_stat(state), _store_stat(state), _spilled_stat(state), _jobs_stat(state)
+    jobs = _jobs_stat(state, has_logs=bool(selection and selection.has_logs))
+    others = _chips_stat(state), _store_stat(state), _spilled_stat(state), jobs
     return tag("div.krn-stats", pods, others)
 
 
@@ -164,15 +165,19 @@ def _reasons(state: State) -> Iterator[str]:
             yield reason
 
 
-def _jobs_stat(state: State) -> Markup | None:
+def _jobs_stat(state: State, *, has_logs: bool) -> Markup | None:
     if not state.jobs or not state.pods:
         return None
     running = [job for job in state.jobs if job.ended is None]
     last = (running or state.jobs)[-1]
-    if last.status == "UNKNOWN":  # Ray lists it no more, or cannot be asked
+    is_unread = "jobs" in state.missing or not state.spill
+    if last.status == "UNKNOWN" or (is_unread and not running):
         return stat("Jobs running", unknown())
-    words = f"the last {last.status.lower()}" if last.ended else "open log"
-    return stat("Jobs running", len(running), job_link(last.id, words))
+    if last.status == "LOST":
+        return stat("Jobs running", 0, "the last was lost with the head")
+    ended = f"the last {last.status.lower()}" if last.ended else None
+    detail = job_link(last.id, ended or "open log") if has_logs else ended
+    return stat("Jobs running", len(running), detail)
 
 
 def _age(source: Source, now: float) -> float:
@@ -214,7 +219,13 @@ def _store_stat(state: State) -> Markup:
     if not stores:
         return stat("Object store", unknown())
     used, capacity = map(sum, zip(*stores, strict=True))
-    return stat("Object store", format_bytes(used), f"of {format_bytes(capacity)}")
+    detail = filter(None, [f"of {format_bytes(capacity)}", _on_some(len(stores), state)])
+    return stat("Object store", format_bytes(used), " ".join(detail))
+
+
+def _on_some(read: int, state: State) -> str | None:
+    """Says that a total leaves Pods out, if it does."""
+    return f"on {read} of {len(state.pods)} Pods" if read < len(state.pods) else None
 
 
 def _spilled_stat(state: State) -> Markup:
@@ -232,7 +243,7 @@ def _spilled_stat(state: State) -> Markup:
         if state.history.get(name)
     )
     rate = sum(filter(None, rates))
-    partial = f"on {len(known)} of {len(state.pods)} Pods" if len(known) < len(state.pods) else None
+    partial = _on_some(len(known), state)
     detail = (
         ", ".join(filter(None, [f"+{format_bytes(rate)}/s" if rate else None, partial, more]))
         or None

@@ -27,6 +27,8 @@ class Selection:
     pages: int = 1
     is_live: bool = False
     """In a widget, which has one screen, and buttons to turn pages. A report has neither."""
+    has_logs: bool = False
+    """Whether a job's log can be opened, as it cannot in a replay or a report."""
 
     @property
     def terms(self) -> list[str]:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from kuberay_nb._core.records import Pod, State
 from kuberay_nb._core.wording import counted, duration
+from kuberay_nb._views.change import some_of
 from kuberay_nb._views.markup import (
     Markup,
     Tone,
@@ -32,11 +33,14 @@ _TONES: dict[str, Tone] = {"RUNNING": "busy", "SUCCEEDED": "good", "FAILED": "ba
 def jobs_table(jobs: Sequence[Submitted], state: State, now: float) -> Markup:
     """Jobs and notebooks: first those that hold hosts, then others that run, then the ended."""
     if not jobs:
-        return caption('No job yet. cluster.submit("python train.py", working_dir=".") starts one.')
+        none = "Ray lists no job now." if state.jobs else "No job yet."
+        how = ' cluster.submit("python train.py", working_dir=".") starts one.'
+        return join(_lost_notice(state), caption(none, how))
     pods = {pod.name: pod for pod in state.pods}
     shown = sorted(jobs, key=lambda job: (job.is_over, job.is_over or not job.pods))[:_MAX_ROWS]
     columns = ("Job", "Status", "Hosts", "Owner", f"Started\u00a0({clock(now, '%Z')})", ">Time")
     return join(
+        _lost_notice(state),
         table(columns, (_row(job, pods, now) for job in shown)),
         caption(f"The Job menu under Logs has all {len(jobs):,}.") if jobs[_MAX_ROWS:] else None,
     )
@@ -69,6 +73,14 @@ def job_summary(job: Submitted) -> Markup:
     command = tag("span.krn-mono", _shortened(job.command, 200)) if not job.notebook else None
     failure = notice(_shortened(job.message, 600), tone="bad") if job.status == "FAILED" else None
     return join(caption(_status(job), " ", command), failure)
+
+
+def _lost_notice(state: State) -> Markup | None:
+    """Names the jobs that Ray lost, until another one starts."""
+    last = max((job.started for job in state.jobs), default=0)
+    lost = [job.id for job in state.jobs if job.status == "LOST" and (job.ended or 0) >= last]
+    words = f"Lost with Ray’s head, and so with no log or outcome: {some_of(lost)}."
+    return notice(words, tone="warn") if lost else None
 
 
 def _status(job: Submitted) -> Markup:

@@ -13,6 +13,7 @@ from kuberay_nb._views.markup import (
     Markup,
     Tone,
     badge,
+    caption,
     context_and_namespace,
     introduction,
     join,
@@ -77,6 +78,13 @@ def fit_notice(fits: bool | None, reason: str) -> Markup:
 def deleted_notice(name: str) -> Markup:
     words = f"Deleted {name}, with its Pods. Node pools bill until they scale down."
     return notice(words, tone="good", role="status")
+
+
+def namesake_caption(kind: str, name: str) -> Markup:
+    """Says that a deleted cluster's, job's or service's dashboard does not follow its name."""
+    noun = kind.removeprefix("Ray").lower()
+    call = tag("code", f"kw.Dashboard(k8s.{noun}({name!r}))")
+    return caption(f"This is the deleted {noun}. To see a later one of its name, run ", call, ".")
 
 
 def workload_title(kind: str, name: str, context: str, namespace: str, *marks: Content) -> Markup:

@@ -24,7 +24,7 @@ def test_jobs_outlive_their_head_and_one_that_it_took_along_ends_where_it_was_se
     assert spans((503, b"away")) == [("a", "FAILED", 20), ("b", "UNKNOWN", seen)]
     assert "Jobs could not be listed. Ray answered 503" in timeline(cluster.store.state).note
     assert spans((200, [listed("b", "RUNNING", 50)]))[1:] == [
-        ("b", "UNKNOWN", seen),
+        ("b", "LOST", seen),
         ("b", "RUNNING", None),
     ]
     assert "jobs" not in cluster.store.state.missing

@@ -6,7 +6,8 @@ import pandas as pd
 import pytest
 
 import kuberay_nb as kn
-from kuberay_nb._core.records import Event, Pod, Sample, Source, SpillReading
+from kuberay_nb._core.findings import Finding
+from kuberay_nb._core.records import ChipReading, Event, Pod, Sample, Source, SpillReading
 from kuberay_nb._core.wire import WireEvent, WirePod
 from kuberay_nb._monitor.store import MAX_EVENTS, Store
 from kuberay_nb._views import frames
@@ -192,3 +193,34 @@ def test_backfill_goes_in_front_of_what_was_read(store):
     store.set_readings({"w": SpillReading(time=100, node_id="n")}, {}, missing={})
     store.backfill({"w": [Sample(time=time) for time in (40, 70, 100, 130)]})
     assert [each.time for each in store.state.history["w"]] == [40, 70, 100]
+
+
+def finding(about):
+    return Finding(code="crash-loop", severity="error", object=about, field="", message="", fix="")
+
+
+def test_a_finding_goes_with_its_pod_even_if_its_diagnosis_ends_later(store):
+    store.pods.replace([pod("v", "tpu"), pod("w", "tpu")])
+    found, began = [*map(finding, ["Pod/w", "Pod/v", "Pod/operator", "RayCluster/w"])], store.state
+    store.set_findings(found, None, began)
+    assert list(store.state.findings) == found
+    store.pods.change(pod("w", "tpu"), deleted=True)
+    assert list(store.state.findings) == found[1:]
+    store.set_findings(found, None, began)
+    assert list(store.state.findings) == found[1:]
+
+
+def test_a_diagnosis_that_began_in_another_phase_is_not_shown(store):
+    began = store.state
+    store.pods.replace([pod("h", "headgroup"), pod("w", "tpu")])
+    store.set_findings([finding("RayCluster/demo")], None, began)
+    assert store.state.findings == ()
+
+
+def test_chips_that_have_gone_leave_no_source_to_grow_stale(store):
+    store.pods.replace([pod("w", "tpu")])
+    chips, read = {"w": (ChipReading(time=1, chip=0, source="ray"),)}, Source(name="Ray", time=1)
+    store.set_readings({}, chips, missing={}, sources={"spill": read, "tpu": read})
+    assert "tpu" in store.state.sources
+    store.set_readings({}, {}, missing={}, sources={"spill": replace(read, time=999)})
+    assert "tpu" not in store.state.sources

@@ -361,3 +361,9 @@ def test_closing_leaves_no_widget_and_no_thread(cluster):
     assert opened
     assert [widget for widget in opened if widget.comm is not None] == []
     eventually(lambda: set(threading.enumerate()) <= threads)
+
+
+def test_a_deleted_cluster_is_not_taken_for_a_later_one_of_its_name(cluster, dashboard):
+    assert "later one" not in shown(dashboard)
+    cluster.push(replace(running(), phase="deleted", pods=(), spill={}, chips={}))
+    shows(dashboard, "To see a later one of its name")

@@ -1,11 +1,13 @@
 """The dashboard asks Ray who spilled on a click, and only then."""
 
+from dataclasses import replace
 from unittest.mock import MagicMock, Mock
 
 import pytest
 
 import kuberay_nb as kn
 import kuberay_widgets as kw
+from kuberay_widgets._dashboard import board
 from tests.support.waiting import eventually
 from tests.views.spilling import spilling
 from tests.views.states import MARKUP, FedCluster, running, working
@@ -64,3 +66,17 @@ def test_a_refusal_is_shown_in_place_of_the_table(dashboard):
     field(dashboard, "Who spilled").click()
     eventually(lambda: "allows no spilling" in shown(dashboard))
     assert "Reading…" not in shown(open_tab(dashboard, "Spilling"))
+
+
+def test_a_refusal_goes_when_the_cluster_changes(cluster, dashboard, monkeypatch):
+    monkeypatch.setattr(board, "READING_SECONDS", 0)
+    dashboard._updates.pause()
+    dashboard._board.show(replace(running(), phase="suspended"))
+    dashboard._tick()
+    field(dashboard, "Who spilled").click()
+    eventually(lambda: "allows no spilling" in shown(dashboard))
+    dashboard._tick()
+    assert "allows no spilling" in shown(dashboard)
+    dashboard._board.show(running())
+    dashboard._tick()
+    assert "allows no spilling" not in shown(dashboard)

@@ -1,11 +1,13 @@
 """The dashboard's jobs, against a scripted Ray."""
 
 import re
+from unittest.mock import Mock
 
 import pytest
 
 import kuberay_widgets as kw
 from kuberay_nb._ray.jobs import GROUP, HOSTS, NOTEBOOK, OWNER
+from kuberay_widgets._dashboard.workload import Workload
 from tests.api.test_outages import cluster, k8s, server  # noqa: F401
 from tests.support.waiting import eventually
 from tests.views.states import running
@@ -124,3 +126,20 @@ def test_holders_are_named_by_slice_and_a_notebook_is_released_rather_than_stopp
     assert not stops
     field(part, "Release the hosts").click()
     eventually(lambda: stops)
+
+
+def test_a_job_is_not_said_to_run_while_ray_cannot_be_asked(server, part):
+    open_tab(part, "Logs")
+    until_shown(part, "step 1")
+    server.answers["/api/jobs/"] = 503, b"away"
+    until_shown(part, "Unknown")
+
+
+def test_jobs_are_counted_again_when_a_rayjobs_command_ends(server, cluster):
+    adapter = Mock(is_deleted=False, find_cluster=lambda: cluster, obstacles=lambda _cluster: [])
+    workload = Workload(adapter)
+    for status, end in (("RUNNING", None), ("FAILED", 1500)):
+        server.answers["/api/jobs/"] = 200, [job("old", 1000) | {"status": status, "end_time": end}]
+        adapter.job_status = status
+        workload.refresh()
+        assert [span.status for span in cluster._monitor.state.jobs] == [status]

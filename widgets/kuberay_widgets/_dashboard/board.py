@@ -15,6 +15,7 @@ from kuberay_nb._api.protocols import StateSource
 from kuberay_nb._core.records import State
 from kuberay_nb._views.header import is_stale, outdated_notice, sources_line, title_line
 from kuberay_nb._views.panels import PANELS
+from kuberay_nb._views.workloads import namesake_caption
 from kuberay_widgets._base import Component, Pane, controls, reveal, set_class, styled
 from kuberay_widgets._browser import cell_is_running
 from kuberay_widgets._dashboard.dialog import READING_SECONDS, Dialog
@@ -64,6 +65,7 @@ class Board(Component):
         self._pod = PodPage(latest, cluster, self._dialog, self._range)
         self._jobs = Jobs(latest, cluster, adapter, self._dialog) if moment is None else None
         self._panels = {name: PanelView(name, panel, latest) for name, panel in PANELS.items()}
+        self._panels["totals"].selection.has_logs = self._jobs is not None
         # Each view, and its tab.
         self._views = {view: PANELS[name].tab for name, view in self._panels.items()}
         self._views |= dict.fromkeys(self._pod.views, "Pod")
@@ -141,7 +143,9 @@ class Board(Component):
             state, workload = self.latest(), self._workload
             now = time.time() if self._moment is None else self._moment
             self._title.show(workload.title(state) if workload else title_line(state))
-            self._progress.show(workload.progress(state) if workload else None)
+            is_gone = state.phase == "deleted" and self._moment is None
+            note = namesake_caption("RayCluster", state.name) if is_gone else None
+            self._progress.show(workload.progress(state) if workload else note)
             self._outdated.show(outdated_notice(state))
             self._sources.show(sources_line(state, now, live=self._moment is None))
             self._operations.refresh()
@@ -177,9 +181,10 @@ class Board(Component):
         situation = state.phase, state.outage, state.groups, state.ready_pods, state.outdated
         if situation != self._situation:
             self._situation, self._changed_at = situation, now
-        self._banner.forget(before=min(self._changed_at, now - READING_SECONDS))
+        outlived = min(self._changed_at, now - READING_SECONDS)
+        self._banner.forget(before=outlived)
         self._dialog.tick()
-        self._spill.tick()
+        self._spill.tick(outlived)
 
     def _set_filter(self, query: str) -> None:
         self._filter.value = query

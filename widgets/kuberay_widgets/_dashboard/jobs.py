@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import ipywidgets
@@ -101,7 +102,10 @@ class Jobs(Component):
     def _jobs_arrived(self, jobs: list[Submitted] | Error) -> None:
         if isinstance(jobs, Error):
             self._list.show(unread_notice(widget_advice(str(jobs))))
-            self._jobs = self._jobs or {}
+            self._jobs = {
+                name: job if job.is_over else replace(job, status="UNKNOWN")
+                for name, job in (self._jobs or {}).items()
+            }
         else:
             # A hold that has ended is of interest only if it failed.
             ended = ("SUCCEEDED", "STOPPED")

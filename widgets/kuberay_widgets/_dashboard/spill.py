@@ -50,8 +50,13 @@ class SpillDrawer(Component):
         reveal(who, cluster is not None)
         self._hold([])
 
-    def tick(self) -> None:
+    def tick(self, outlived: float) -> None:
+        """Take away the refusals that came before `outlived`, on the monotonic clock."""
+        with self._poll.lock:
+            if self._refused_at < outlived:
+                self._hold([])
         if dialog := self._dialog:
+            dialog.banner.forget(before=outlived)
             dialog.tick()
 
     def _open(self, build: _Build) -> None:
@@ -61,10 +66,13 @@ class SpillDrawer(Component):
 
     def _arrived(self, found: _Found) -> None:
         self._hold(self._build(found))
+        if isinstance(found, Error):
+            self._refused_at = time.monotonic()
 
     def _hold(self, parts: list[ipywidgets.Widget]) -> None:
         with self._poll.lock:
             self._poll.reset()
+            self._refused_at = math.inf
             refill(self._drawer, parts)
             for part in (self._drawer, self._dismiss):
                 reveal(part, bool(parts))

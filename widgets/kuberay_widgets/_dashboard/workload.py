@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from contextlib import suppress
 from dataclasses import replace
 
 from kuberay_nb import Cluster, Error, Finding
@@ -11,7 +12,7 @@ from kuberay_nb._core.records import Source, State
 from kuberay_nb._doctor.all_rules import RULES
 from kuberay_nb._views.header import is_stuck, phase_badge
 from kuberay_nb._views.markup import Markup, badge, caption, join, tag
-from kuberay_nb._views.workloads import workload_title
+from kuberay_nb._views.workloads import namesake_caption, workload_title
 
 _CODES_IN_THE_FIGURE = ("job-failed", "serve-unhealthy", "suspended")
 
@@ -23,6 +24,7 @@ class Workload:
         self.adapter = adapter
         self._cluster: Cluster | None = None
         self._lacks_cluster = False
+        self._job_status: str | None = None
         self._findings: list[Finding] = []
         self._outage: str | None = None
         self._read_at = time.time()
@@ -41,6 +43,7 @@ class Workload:
                 self._findings = []
             else:
                 self._find_cluster()
+                self._recount_jobs()
                 self._findings = [
                     *filter(_adds_to_the_figure, self.adapter.obstacles(self._cluster))
                 ]
@@ -66,7 +69,9 @@ class Workload:
         return workload_title(at.kind, at.name, at.context, at.namespace, mark)
 
     def progress(self, state: State) -> Markup | None:
-        if self.adapter.is_deleted or state.outage:
+        if self.adapter.is_deleted:
+            return namesake_caption(self.adapter.kind, self.adapter.name)
+        if state.outage:
             return None
         notes = (
             None if self.adapter.is_suspended else "It has no cluster now. ",  # the figure says why
@@ -81,6 +86,13 @@ class Workload:
             return
         current = self.adapter.find_cluster()
         self._cluster, self._lacks_cluster = current or self._cluster, current is None
+
+    def _recount_jobs(self) -> None:
+        """Jobs are listed seldom, so their count would contradict a RayJob's own progress."""
+        before, self._job_status = self._job_status, self.adapter.job_status
+        if self._job_status != before and self._cluster and not self._lacks_cluster:
+            with suppress(Error):
+                ClusterAdapter(self._cluster).controls.submissions()
 
 
 def _adds_to_the_figure(finding: Finding) -> bool:

@@ -15,7 +15,10 @@ from kuberay_nb._views.markup import Markup, badge, caption, join, muted, notice
 
 _PODS_NAMED = 6
 _DIFF_TAGS = {"-": "div.krn-change-old", "+": "div.krn-change-new"}
-_SIZE_IN_BYTES = re.compile(r"(?:memory|storage|sizeLimit)\W+(\d{4,20})'?$")
+# A whole key, since a program's own `--max-memory 16000` may be in any unit.
+_SIZE_IN_BYTES = re.compile(
+    r"(?<![\w-])(?:(?:object-store-)?memory|storage|sizeLimit)(?::|\W* [+-]) '?(\d{4,20})'?$"
+)
 
 
 def cost_phrase(cost: Cost) -> str:

@@ -75,6 +75,7 @@ def test_an_edit_gives_sizes_in_bytes_their_unit():
     after = {
         "a": {"object-store-memory": str(400 << 20), "port": "16380"},
         "b": {"rayStartParams": {"object-store-memory": str(2 << 30), "port": "16381"}},
+        "c": {"args": ["--max-memory 16000", "memory=16000", "--memory 16000", "memory 16000"]},
     }
     shown = change_html(differences(before, after), [], [], "")
     assert re.findall(r"  # ([^<]+)", shown) == ["100 MiB", "400 MiB", "2 GiB"]

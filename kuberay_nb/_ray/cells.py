@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from kuberay_nb._core.errors import CellFailed, InvalidSpec, Unreachable
+from kuberay_nb._core.magic import cell_name
 from kuberay_nb._core.redaction import Masker
 from kuberay_nb._core.timing import Deadline
 from kuberay_nb._kube.port_forward import Tunnel
@@ -109,8 +110,10 @@ class Cells:
                 call = values.dumps(code, code=True, allow_pickle=self.allow_pickle)
             except values.CannotCross as error:
                 raise InvalidSpec(f"{error} Nothing was run.") from None
+        source = code if isinstance(code, str) else ""
         fields = {
-            "source": "" if call else code,
+            "source": source,
+            "name": cell_name(source),
             "show": show,
             "allow_pickle": self.allow_pickle,
             "most_bytes": values.MAX_BYTES // len(hosts),

@@ -120,6 +120,25 @@ for line in ("hosts[{'a'}.pop()]", "", "typo", "a"):
 """
 
 
+NAMED = """
+from IPython import InteractiveShell
+shell = InteractiveShell.instance()
+from kuberay_nb._core.magic import cell_name
+class Hosts:
+    def _run_cell(self, source):
+        print(cell_name(source).split()[1], source.splitlines().index("here") + 1)
+shell.user_ns["hosts"] = Hosts()
+for cell in ("a = 1", "b = 2", "%%on hosts\\nhere"):
+    shell.run_cell(cell, store_history=True)
+"""
+
+
+def test_a_cell_and_its_lines_are_numbered_as_in_the_notebook(tmp_path, monkeypatch):
+    monkeypatch.setenv("IPYTHONDIR", str(tmp_path))
+    done = subprocess.run([sys.executable, "-c", NAMED], capture_output=True, text=True)
+    assert done.stdout.split() == ["3", "2"]
+
+
 def test_the_magic_comes_with_the_import_and_explains_mistakes(tmp_path, monkeypatch):
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path))
     done = subprocess.run([sys.executable, "-c", MAGIC], capture_output=True, text=True)

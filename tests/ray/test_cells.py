@@ -234,7 +234,8 @@ def test_a_silent_connection_is_given_up(hosts, monkeypatch):
 
 def test_another_kernel_sees_the_end_of_a_cell_and_its_variables(hosts, tmp_path, capsys):
     source = f"print('before'); runs += 1; reach('{tmp_path}/at'); 1 / 0"
-    cell = {"source": source, "show": True, "version": "", "bases": [""], "patch_bytes": 0}
+    files = {"version": "", "bases": [""], "patch_bytes": 0}
+    cell = {"source": source, "name": "<cell 1>", "show": True, **files}
     request = {"id": "left", "hosts": [0], "start": 0, "stop": False}
     with hosts._hold.connect() as gone:  # its connection stays, as through a dead VPN
         gone.sendall(message("run", cell=cell, idle_seconds=600, **request))
@@ -318,3 +319,15 @@ def test_the_relay_drops_the_oldest_output_but_no_ending(monkeypatch):
         cell.add(1, {"kind": "text", "text": str(n)})
     kept = [header["n"] for header, _ in Messages().feed(b"".join(cell.events.values()))]
     assert kept == [0, 98, 99, 100]
+
+
+def test_a_cell_has_one_name_on_all_hosts_whatever_each_ran_before(hosts):
+    hosts[0].run("runs")
+    first, second = hosts.run("sys._getframe().f_code.co_filename")
+    assert first == second
+
+
+def test_a_function_keeps_its_source_when_later_cells_have_run(hosts):
+    hosts.run("def fail(): raise ValueError(1 + 1)")
+    with pytest.raises(kn.CellFailed, match=r"raise ValueError\(1 \+ 1\)"):
+        hosts.run("fail()")

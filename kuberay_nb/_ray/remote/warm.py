@@ -29,7 +29,7 @@ class Warm:
         self.written = Path(folder).with_name("written.json")
         with contextlib.suppress(OSError, ValueError):
             self.mirror.written = dict.fromkeys(json.loads(self.written.read_bytes()))
-        self.count, self.pid = 0, os.getpid()
+        self.pid = os.getpid()
         self.may_interrupt = self.is_interrupted = False
         module = sys.modules["__main__"] = types.ModuleType("__main__")
         self.namespace = vars(module)
@@ -108,7 +108,6 @@ class Warm:
             return "raised", "Its process was replaced as the cell came. Run it again.", b""
         if reloaded := self.update(patch, cell["version"]):
             print(f"Reloaded {', '.join(reloaded)}")
-        self.count += 1
         if call:
             try:
                 function, args, kwargs = loads(
@@ -118,7 +117,7 @@ class Warm:
                 return "raised", str(error), b""
             value = function(*args, **kwargs)
         else:
-            value = run_cell(cell["source"], f"<cell {self.count}>", self.namespace)
+            value = run_cell(cell["source"], cell["name"], self.namespace)
         if cell["show"] and value is not None:
             self.display(value)
         for figure in figures():

@@ -120,7 +120,7 @@ def _inventory(args: argparse.Namespace) -> int:
     try:
         inventory.save(args.file, replace=args.replace)
     except kn.Conflict as error:
-        raise kn.Conflict(str(error).replace("replace=True", "--replace")) from None
+        raise kn.Conflict(str(error).replace("In Python, replace=True", "--replace")) from None
     print(f"Saved the inventory of {k8s.context} to {args.file}.")
     print(f"Rehearse on it with: kuberay-nb sandbox up --inventory {shlex.quote(args.file)}")
     return 0

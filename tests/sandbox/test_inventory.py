@@ -30,7 +30,7 @@ def test_the_sandbox_builds_an_inventory_and_exports_the_same(home, tmp_path, ca
     assert main(["sandbox", "up", "--inventory", str(other)]) == 2
     assert "already runs with other nodes: train (4 nodes)" in capsys.readouterr().err
     assert main(["inventory", "--sandbox", str(other)]) == 2
-    assert "Pass --replace" in capsys.readouterr().err
+    assert ". --replace takes its place" in capsys.readouterr().err
     assert main(["inventory", "--sandbox", "--replace", str(other)]) == 0
     assert kn.Inventory.load(other) == kn.Inventory.load(FILE)
 

@@ -19,6 +19,11 @@ def widget_advice(text: str) -> str:
     return _FOR_PROGRAMS.sub("", text).strip()
 
 
+def refusal_notice(error: object) -> Markup:
+    """Why a widget could not read something."""
+    return notice(widget_advice(str(error)), tone="warn")
+
+
 def findings_html(findings: Iterable[Finding], if_none: str) -> str:
     """The findings with their stylesheet, for a `_repr_html_`."""
     return standalone(findings_list(findings) or notice(if_none, tone="good"))

@@ -48,11 +48,18 @@ def fake_api(answer, *, tls=None):
         def log_message(self, *args):
             pass
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+    with listening(Handler, tls) as address:
+        yield f"{'https' if tls else 'http'}://{address}"
+
+
+@contextlib.contextmanager
+def listening(handler, tls=None):
+    """Serve on a free port of loopback, and yield its address."""
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
         if tls:
             server.socket = tls.wrap_socket(server.socket, server_side=True)
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         try:
-            yield f"{'https' if tls else 'http'}://127.0.0.1:{server.server_port}"
+            yield f"127.0.0.1:{server.server_port}"
         finally:
             server.shutdown()

@@ -1,6 +1,5 @@
 """Kustomize folders and Helm charts, through the real programs; streams; and templates."""
 
-import contextlib
 import hashlib
 import io
 import json
@@ -9,9 +8,8 @@ import shutil
 import ssl
 import subprocess
 import sys
-import threading
 from functools import partial
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from http.server import SimpleHTTPRequestHandler
 from pathlib import Path
 
 import pytest
@@ -23,6 +21,7 @@ from kuberay_nb._sandbox.credentials import Credentials
 from kuberay_nb._spec.files import render
 from tests import programs
 from tests.spec.files.examples import CLUSTER
+from tests.support.fake_api import listening
 
 TEMPLATE = CLUSTER.replace(
     "demo  # keep it short", "{{ .Release.Name }}\n  namespace: {{ .Release.Namespace }}"
@@ -159,7 +158,6 @@ def repository(helm, monkeypatch, tmp_path):
         yield address
 
 
-@contextlib.contextmanager
 def serving(folder, tls=None):
     class Handler(SimpleHTTPRequestHandler):
         def guess_type(self, path):
@@ -170,14 +168,7 @@ def serving(folder, tls=None):
                 self.send_header("Docker-Content-Digest", digest(file.read_bytes()))
             super().end_headers()
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=folder)) as server:
-        if tls:
-            server.socket = tls.wrap_socket(server.socket, server_side=True)
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        try:
-            yield f"127.0.0.1:{server.server_port}"
-        finally:
-            server.shutdown()
+    return listening(partial(Handler, directory=folder), tls)
 
 
 def digest(data):

@@ -13,8 +13,8 @@ from kuberay_nb import Error
 from kuberay_nb._api.protocols import StateSource, WorkloadAdapter
 from kuberay_nb._core.records import State
 from kuberay_nb._ray.jobs import Submitted
-from kuberay_nb._views.findings import widget_advice
-from kuberay_nb._views.markup import Content, caption, clock, join, notice, tag
+from kuberay_nb._views.findings import refusal_notice, widget_advice
+from kuberay_nb._views.markup import Content, caption, clock, join, tag
 from kuberay_nb._views.selection import idle_caption, unread_notice
 from kuberay_nb._views.submissions import job_label, job_summary, jobs_table, stop_question
 from kuberay_widgets._base import Component, Pane, form, reveal, styled
@@ -172,7 +172,7 @@ class Jobs(Component):
 
     def _stacks_arrived(self, stacks: object) -> None:
         if isinstance(stacks, Error):
-            self._stacks.show(notice(widget_advice(str(stacks)), tone="warn"))
+            self._stacks.show(refusal_notice(stacks))
         else:
             text = tag("div.krn-mono.krn-stacks", repr(stacks), tabindex=0)
             where = _ON_HEAD if (job := self._chosen) and not job.pods else None

@@ -9,9 +9,9 @@ import ipywidgets
 
 from kuberay_nb import Error
 from kuberay_nb._core.wording import counted
-from kuberay_nb._views.findings import widget_advice
+from kuberay_nb._views.findings import refusal_notice
 from kuberay_nb._views.logs import continued, log_block, log_lines
-from kuberay_nb._views.markup import Content, caption, notice, tag
+from kuberay_nb._views.markup import Content, caption, tag
 from kuberay_widgets._base import Component, Pane, reveal, styled
 from kuberay_widgets._dashboard.updates import Poll
 
@@ -77,7 +77,7 @@ class LogView(Component):
 
     def _arrived(self, reply: tuple[Log, list[str]] | Error) -> None:
         if isinstance(reply, Error):
-            self._status.show(notice(widget_advice(str(reply)), tone="warn"))
+            self._status.show(refusal_notice(reply))
             return
         log, tail = reply
         self._is_complete = log.is_final

@@ -15,8 +15,8 @@ from kuberay_nb._core.quantities import GIB, MIB, to_quantity
 from kuberay_nb._core.records import Group, State
 from kuberay_nb._hardware.slices import known_slice
 from kuberay_nb._sizing.spill_owners import Spilling
-from kuberay_nb._views.findings import widget_advice
-from kuberay_nb._views.markup import Markup, caption, clock, heading, join, muted, notice
+from kuberay_nb._views.findings import refusal_notice
+from kuberay_nb._views.markup import caption, clock, heading, join, muted, notice
 from kuberay_nb._views.spill_design import Peak, peak_notice, spill_peak
 from kuberay_nb._views.spill_owners import owners_table, stores_table
 from kuberay_widgets._base import Banner, Component, Pane, busy, controls, refill, reveal, styled
@@ -78,7 +78,7 @@ class SpillDrawer(Component):
                 reveal(part, bool(parts))
 
     def _owners(self, found: _Found) -> list[ipywidgets.Widget]:
-        body = owners_table(found) if isinstance(found, Spilling) else _refusal(found)
+        body = owners_table(found) if isinstance(found, Spilling) else refusal_notice(found)
         return [Pane(join(heading("Who spilled", muted(_as_of())), body))]
 
     def _sizes(self, found: _Found) -> list[ipywidgets.Widget]:
@@ -93,7 +93,7 @@ class SpillDrawer(Component):
     ) -> list[ipywidgets.Widget]:
         title = heading("Object store", muted(f"to stop spilling, {_as_of()}"))
         if isinstance(found, Error):
-            return [Pane(join(title, _refusal(found)))]
+            return [Pane(join(title, refusal_notice(found)))]
         if not (stores := found.stores()):
             return []
         runs = any(job.ended is None for job in self._latest().jobs)
@@ -121,10 +121,6 @@ class SpillDrawer(Component):
 
 def _as_of() -> str:
     return f"as of {clock(time.time())}"
-
-
-def _refusal(error: Error | None) -> Markup:
-    return notice(widget_advice(str(error)), tone="warn")
 
 
 def _planner(peak: Peak) -> SpillPlanner:

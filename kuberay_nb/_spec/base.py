@@ -70,6 +70,8 @@ class ResourceSpec(ManifestView):
 
     _KIND: ClassVar[str]
     _origin: Origin | None = None
+    _filled_from: Origin | None = None
+    """That of the spec which gave it its cluster, whose credentials it must not save either."""
     _bases: dict[str, Tree] | None = None
     """For a spec that was read from a cluster or service: what it was when last read, launched or
     applied, by where. Edited copies share it, and it plays no part in equality."""
@@ -110,8 +112,10 @@ class ResourceSpec(ManifestView):
         """
         from kuberay_nb._spec.files.save import save
 
-        maps = self._configmaps()
-        save(self._manifest, path, origin=self._origin, replace=replace, add=add, configmaps=maps)
+        maps, origin = self._configmaps(), self._origin
+        if origin is None and self._filled_from:
+            origin = self._filled_from.lent_to(self._manifest)
+        save(self._manifest, path, origin=origin, replace=replace, add=add, configmaps=maps)
 
     @property
     def name(self) -> str:
@@ -138,6 +142,9 @@ class ResourceSpec(ManifestView):
         spec = cls.__new__(cls)
         vars(spec)["_manifest"] = manifest
         return spec
+
+    def _share_placeholders(self, other: ResourceSpec) -> None:
+        vars(self)["_filled_from"] = other._origin or other._filled_from
 
     def _refuse_new_problems(self, old: ResourceSpec) -> None:
         """Raise for a problem that an edit added. Those that `old` had are left to `check`."""

@@ -42,6 +42,8 @@ class WorkloadSpec(ResourceSpec):
         cluster_options.write_metadata(spec._manifest, _only(changes, "name"))
         if "cluster" in changes:
             spec._write_cluster(changes["cluster"])
+            if isinstance(changes["cluster"], ClusterSpec):
+                spec._share_placeholders(changes["cluster"])
         metadata = _only(changes, "namespace", "labels", "scheduler")
         cluster_options.write_metadata(spec._manifest, metadata)
         spec._write_files(changes, self)
@@ -84,7 +86,9 @@ class WorkloadSpec(ResourceSpec):
         own = dig_mapping(self._manifest, "metadata")
         metadata = plain_copy(_only(own, "name", "namespace", "labels", "annotations"))
         top = {"apiVersion": "ray.io/v1", "kind": "RayCluster"}
-        return ClusterSpec._view({**top, "metadata": metadata, "spec": body})
+        view = ClusterSpec._view({**top, "metadata": metadata, "spec": body})
+        view._share_placeholders(self)
+        return view
 
     def _write_cluster(self, cluster: object) -> None:
         if not isinstance(cluster, ClusterSpec):

@@ -6,7 +6,7 @@ import hashlib
 import json
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from kuberay_nb._core.manifest import Tree, dig, dig_text
@@ -35,6 +35,10 @@ class Origin:
     @classmethod
     def of(cls, manifest: Tree, values: Mapping[str, str] | None = None) -> Origin:
         return cls(name_of(manifest), dig_text(manifest, "metadata", "namespace"), values or {})
+
+    def lent_to(self, manifest: Tree) -> Origin:
+        """Its placeholders, for another object, which no file holds yet."""
+        return replace(Origin.of(manifest, self.values), templates=self.templates)
 
     @property
     def names(self) -> tuple[str, ...]:

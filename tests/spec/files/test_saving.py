@@ -291,6 +291,20 @@ def test_a_credential_stays_out_of_a_text_that_was_edited(tmp_path, name, secret
         assert (again.command, again.runtime_env) == (job.command, job.runtime_env)
 
 
+@UNFILLED
+def test_a_credential_stays_out_when_its_cluster_moves_to_or_from_a_job_or_service(tmp_path):
+    file, values = tmp_path / "template.yaml", {"PW": "hunter2"}
+    kn.ClusterSpec("a", workers=[kn.WorkerGroup("w", env={"DB_PASSWORD": "$PW"})]).save(file)
+    cluster = kn.load(file, values=values)
+    job = kn.JobSpec("b", "true", cluster=cluster).replace(retries=1)
+    job.save(tmp_path / "job.yaml")
+    inner = kn.load(tmp_path / "job.yaml", values=values).cluster
+    for at, spec in enumerate([job, kn.ServiceSpec("c", "app:app", cluster=cluster), inner]):
+        spec.save(path := tmp_path / f"{at}.yaml")
+        assert "hunter2" not in path.read_text()
+        assert kn.load(path, values=values) == spec
+
+
 def test_a_credential_that_an_edit_has_quoted_is_not_saved(tmp_path):
     job_with("${PW}", file := tmp_path / "job.yaml")
     before, job = file.read_text(), kn.load(file, values={"PW": "pa$$word"})

@@ -83,16 +83,21 @@ def open_stream(given: Readable) -> Iterator[tuple[BinaryIO, str]]:
     stream: Any = getattr(sys.stdin, "buffer", sys.stdin) if given == "-" else given
     name = "stdin" if given == "-" else getattr(stream, "name", None)
     name = name if isinstance(name, str) else "The stream"
+    is_raw = isinstance(stream, io.RawIOBase)  # its `read` gives only what has come so far
     try:
-        if isinstance(stream, io.RawIOBase):  # its `read` gives only what has come so far
-            stream = io.BytesIO(stream.readall())
+        if is_raw:
+            stream = io.BufferedReader(stream)
         elif isinstance(stream.read(0), str):
             stream = io.BytesIO(stream.read().encode(errors="surrogateescape"))
     except (OSError, ValueError, AttributeError) as error:
         raise InvalidSpec(
             f"{name} cannot be read ({error}). Pass its path, or a stream opened with 'rb'."
         ) from None
-    yield stream, name
+    try:
+        yield stream, name
+    finally:
+        if is_raw:
+            stream.detach()  # or the buffer would close it
 
 
 def source_of(data: bytes, name: str, given: Readable) -> Source:

@@ -301,6 +301,24 @@ def test_rendered_text_is_saved_over_none_of_its_sources(kubectl):
     assert kn.load("new.yaml").group("cpu").replicas == 4
 
 
+def test_an_endless_unbuffered_stream_is_refused_and_left_open():
+    class Endless(io.RawIOBase):
+        given = 0
+
+        def readable(self):
+            return True
+
+        def readinto(self, buffer):
+            self.given += len(buffer)
+            assert self.given < 130 * 2**20
+            buffer[:] = b"#" * len(buffer)
+            return len(buffer)
+
+    with pytest.raises(kn.InvalidSpec, match="128 MiB"):
+        kn.load(stream := Endless())
+    assert not stream.closed
+
+
 def test_streams_are_read_and_left_open(monkeypatch):
     expected = kn.load("base/cluster.yaml")
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(CLUSTER.encode("utf-16"))))
@@ -314,6 +332,9 @@ def test_streams_are_read_and_left_open(monkeypatch):
 def test_an_unbuffered_stream_is_read_to_its_end():
     class Pipe(io.RawIOBase):
         data = io.BytesIO(CLUSTER.encode())
+
+        def readable(self):
+            return True
 
         def readinto(self, buffer):
             return self.data.readinto(memoryview(buffer)[: CLUSTER.index("  workerGroupSpecs")])
